@@ -1,0 +1,70 @@
+"""A labelled source, split into base and field classes and into training and test rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from p2p_recon.arrays import Ids, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    title: str
+    inputs: NDArray[Any]
+    """Images, or else embeddings [n, d]."""
+    ids: Ids
+    """A hash of each row's content."""
+    names: NDArray[Any]
+    """What the source calls each row: a number or a relative path."""
+    labels: Integers
+    is_test: NDArray[np.bool_]
+    class_names: NDArray[Any]
+    field_classes: int
+    """Labels below this are field classes, and the rest are base classes."""
+    quarter_turns: bool = False
+    """Whether a turned image makes a new class for pretraining."""
+
+    @property
+    def has_images(self) -> bool:
+        return self.inputs.ndim == 4
+
+    @property
+    def base_classes(self) -> int:
+        return len(self.class_names) - self.field_classes
+
+    def training_rows(self, *, field: bool) -> Integers:
+        return np.flatnonzero(~self.is_test & ((self.labels < self.field_classes) == field))
+
+    def distinct(self, rows: Integers) -> Integers:
+        """The first row of each example among these. An example is a class and an id."""
+        examples = np.stack([self.labels[rows].astype(np.uint64), self.ids[rows]], axis=1)
+        return rows[np.sort(np.unique(examples, axis=0, return_index=True)[1])]
+
+    def with_field_classes(self, count: int) -> Self:
+        rows = np.flatnonzero((self.labels < count) | (self.labels >= self.field_classes))
+        labels = self.labels[rows]
+        return replace(
+            self,
+            inputs=self.inputs[rows],
+            ids=self.ids[rows],
+            names=self.names[rows],
+            labels=np.where(labels < count, labels, labels - (self.field_classes - count)),
+            is_test=self.is_test[rows],
+            class_names=np.delete(self.class_names, slice(count, self.field_classes)),
+            field_classes=count,
+        )
+
+
+def content_ids(contents: NDArray[Any] | list[bytes]) -> Ids:
+    return np.array([xxhash.xxh3_64_intdigest(content) for content in contents], dtype=np.uint64)
+
+
+def last_of_each_class(labels: Integers, count: int) -> NDArray[np.bool_]:
+    order = np.argsort(labels, kind="stable")
+    class_ends = np.cumsum(np.bincount(labels))
+    is_last = np.empty(len(labels), dtype=np.bool_)
+    is_last[order] = class_ends[labels[order]] - np.arange(len(labels)) <= count
+    return is_last

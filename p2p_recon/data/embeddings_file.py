@@ -1,0 +1,107 @@
+"""An `.npz` of `embeddings` [n, d] and `labels` [n]."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.arrays import Floats
+from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.errors import InputError
+from p2p_recon.scenario.schema import Data
+
+MAX_BYTES = 4_000_000_000
+MAX_MAGNITUDE = 1e15
+"""Squared distances must fit in float32."""
+
+
+def load_embeddings_file(settings: Data) -> Dataset:
+    path = Path(settings.source)
+    embeddings = _checked_embeddings(path, _read_array(path, "embeddings"))
+    given_labels = _checked_labels(path, _read_array(path, "labels"), len(embeddings))
+    names, ranks, sizes = np.unique(given_labels, return_inverse=True, return_counts=True)
+    if settings.base_classes >= len(names):
+        cause = f"{settings.base_classes} leaves no field class: {path} has {len(names)} classes"
+        raise InputError(cause, key="data.base_classes")
+    if sizes.min() <= settings.test_per_class:
+        raise InputError(
+            f"{settings.test_per_class} leaves nothing to learn class "
+            f"{names[sizes.argmin()].item()!r} from: it has {sizes.min()} rows in {path}",
+            key="data.test_per_class",
+        )
+    labels = (ranks - settings.base_classes) % len(names)
+    return Dataset(
+        title=path.name,
+        inputs=embeddings,
+        ids=content_ids(embeddings),
+        names=np.arange(len(labels)),
+        labels=labels,
+        is_test=last_of_each_class(labels, settings.test_per_class),
+        class_names=np.roll(names, -settings.base_classes),
+        field_classes=len(names) - settings.base_classes,
+    )
+
+
+def _refusal(path: Path, cause: str) -> InputError:
+    return InputError(f"{path}: {cause}", key="data.source")
+
+
+def _read_array(path: Path, name: str) -> NDArray[Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            held = [member.removesuffix(".npy") for member in archive.namelist()]
+            if name not in held:
+                cause = f"has no array '{name}', only {held}; save it with"
+                raise _refusal(path, f"{cause} numpy.savez(path, embeddings=..., labels=...)")
+            if archive.getinfo(f"{name}.npy").file_size > MAX_BYTES:
+                raise _refusal(path, f"'{name}' is over the limit of {MAX_BYTES:,} bytes")
+            with archive.open(f"{name}.npy") as member:
+                return np.lib.format.read_array(member, allow_pickle=False)
+    except (
+        OSError,
+        EOFError,
+        KeyError,
+        MemoryError,
+        ValueError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        if "allow_pickle" in str(error):
+            cause = f"'{name}' holds Python objects, which are never unpickled; convert it first"
+            raise _refusal(path, f"{cause}, with numpy.array({name}.tolist())") from None
+        raise _refusal(path, f"not a readable .npz: {error}") from None
+
+
+def _checked_embeddings(path: Path, given: NDArray[Any]) -> Floats:
+    if given.ndim != 2 or not given.size or given.dtype.kind not in "biuf":
+        cause = (
+            f"'embeddings' must be numbers of shape [n, d], not {given.dtype} {list(given.shape)}"
+        )
+        raise _refusal(path, cause)
+    with np.errstate(over="ignore"):
+        embeddings = np.array(given, dtype="<f4", order="C")
+    if not (is_sound := (np.abs(embeddings) <= MAX_MAGNITUDE).all(axis=1)).all():
+        cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
+        raise _refusal(path, f"row {is_sound.argmin()} of 'embeddings' {cause}")
+    embeddings += 0  # Turns −0 into 0, so that equal rows get equal ids.
+    return embeddings
+
+
+def _checked_labels(path: Path, labels: NDArray[Any], rows: int) -> NDArray[Any]:
+    if labels.shape not in ((rows,), (rows, 1)):
+        cause = f"'labels' has shape {list(labels.shape)}, but 'embeddings' has {rows} rows"
+        raise _refusal(path, cause)
+    labels = labels.ravel()
+    match labels.dtype.kind:
+        case "i" | "u" | "U":
+            return labels
+        case "S":
+            return np.strings.decode(labels, "utf-8", "backslashreplace")
+        case "b" | "f" if (
+            (np.abs(labels, dtype=float) < 2**53) & (labels == labels.round())
+        ).all():
+            return labels.astype(np.int64)
+    raise _refusal(path, f"'labels' must be whole numbers or text, and these {labels.dtype} aren't")

@@ -1,0 +1,129 @@
+"""Omniglot (Lake, Salakhutdinov and Tenenbaum, 2015), split as in Federated Reconnaissance.
+
+`images_background` holds the base classes and `images_evaluation` the field classes. Of each
+character's 20 drawings, the last 5 by name are for testing.
+"""
+
+import io
+import os
+import socket
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections import Counter
+from contextlib import redirect_stdout
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from p2p_recon.arrays import Images
+from p2p_recon.cache import cache_folder
+from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.errors import InputError
+
+DATA_VARIABLE = "P2P_RECON_DATA"
+FIELD_PART, BASE_PART = "images_evaluation", "images_background"
+TEST_PER_CLASS = 5
+SIDE = 28
+MAX_ZIP_BYTES = 200_000_000
+_DOWNLOAD_TIMEOUT_S = 20
+
+
+def load_omniglot() -> Dataset:
+    parts = [_read_part(_find(part) or _download(part), part) for part in (FIELD_PART, BASE_PART)]
+    files = parts[0] | parts[1]
+    characters = [name.rpartition("/")[0] for name in files]
+    numbers = {character: number for number, character in enumerate(dict.fromkeys(characters))}
+    labels = np.array([numbers[character] for character in characters])
+    return Dataset(
+        title="Omniglot",
+        inputs=np.stack([_decode(name, content) for name, content in files.items()])[:, None],
+        ids=content_ids(list(files.values())),
+        names=np.array(list(files)),
+        labels=labels,
+        is_test=last_of_each_class(labels, TEST_PER_CLASS),
+        class_names=np.array([character.partition("/")[2] for character in numbers]),
+        field_classes=sum(character.startswith(FIELD_PART) for character in numbers),
+        quarter_turns=True,
+    )
+
+
+def _find(part: str) -> Path | None:
+    roots = [cache_folder()]
+    if given := os.environ.get(DATA_VARIABLE):
+        roots.insert(0, Path(given).expanduser())
+    candidates = (
+        root / folder / name
+        for root in roots
+        for folder in ("omniglot", "omniglot-py", "omniglot/python", "")
+        for name in (f"{part}.zip", part)
+    )
+    return next((path for path in candidates if path.exists()), None)
+
+
+def _download(part: str) -> Path:
+    from torchvision.datasets import Omniglot
+
+    target = cache_folder() / "omniglot" / f"{part}.zip"
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_S)  # torchvision sets none, and would wait for ever.
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch, redirect_stdout(sys.stderr):
+            Omniglot(scratch, background=part == BASE_PART, download=True)
+            return Path(scratch, Omniglot.folder, target.name).replace(target)
+    except (OSError, RuntimeError) as error:
+        root = os.environ.get(DATA_VARIABLE)
+        where = f"{root}/omniglot" if root else f"DIR/omniglot and set {DATA_VARIABLE}=DIR"
+        raise InputError(
+            f"Omniglot's {part} is not on this machine, and downloading it failed ({error}). "
+            f"Take {BASE_PART}.zip and {FIELD_PART}.zip from the python folder of "
+            f"github.com/brendenlake/omniglot; put them, or their unzipped folders, in {where}",
+            key="data.source",
+        ) from None
+    finally:
+        socket.setdefaulttimeout(usual_timeout)
+
+
+def _read_part(path: Path, part: str) -> dict[str, bytes]:
+    """The drawings as `part/alphabet/character/file`, in order, however they were wrapped."""
+    try:
+        found = _read_folder(path) if path.is_dir() else _read_zip(path)
+    except (OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} can't be read: {error}", key="data.source") from None
+    files = {"/".join((part, *name.parts[-3:])): content for name, content in found.items()}
+    if not files:
+        raise InputError(f"{path} holds no ALPHABET/CHARACTER/*.png", key="data.source")
+    for character, drawings in Counter(name.rpartition("/")[0] for name in files).items():
+        if drawings <= TEST_PER_CLASS:
+            cause = f"{path} is incomplete: {character} has {drawings} of its 20 drawings"
+            raise InputError(cause, key="data.source")
+    return dict(sorted(files.items()))
+
+
+def _is_drawing(name: PurePosixPath) -> bool:
+    is_litter = any(part.startswith((".", "__MACOSX")) for part in name.parts)
+    return name.suffix.lower() == ".png" and len(name.parts) >= 3 and not is_litter
+
+
+def _read_folder(folder: Path) -> dict[PurePosixPath, bytes]:
+    names = (PurePosixPath(path.relative_to(folder).as_posix()) for path in folder.rglob("*"))
+    return {name: (folder / name).read_bytes() for name in names if _is_drawing(name)}
+
+
+def _read_zip(path: Path) -> dict[PurePosixPath, bytes]:
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_ZIP_BYTES:
+            raise zipfile.BadZipFile(f"it unpacks to over the limit of {MAX_ZIP_BYTES:,} bytes")
+        members = {PurePosixPath(name.replace("\\", "/")): name for name in archive.namelist()}
+        return {name: archive.read(member) for name, member in members.items() if _is_drawing(name)}
+
+
+def _decode(name: str, content: bytes) -> Images:
+    try:
+        drawing = Image.open(io.BytesIO(content), formats=["PNG"]).convert("L")
+    except (OSError, SyntaxError, Image.DecompressionBombError):
+        raise InputError(f"Omniglot's {name} is not a readable PNG", key="data.source") from None
+    return np.asarray(ImageOps.invert(drawing.resize((SIDE, SIDE), Image.Resampling.BOX)))

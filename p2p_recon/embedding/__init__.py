@@ -1,0 +1,1 @@
+"""The backbone and its pretraining. Only this package uses torch."""

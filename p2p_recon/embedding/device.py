@@ -1,0 +1,32 @@
+"""Which device torch works on, and how much of the machine it may take."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def claim_device(gpu_fraction: float) -> str:
+    """CUDA with its memory capped at the fraction, or the CPU. Ray's fractions cap nothing."""
+    if not gpu_fraction or not torch.cuda.is_available():
+        return "cpu"
+    torch.cuda.set_per_process_memory_fraction(gpu_fraction)
+    return "cuda"
+
+
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+def release_gpu_memory() -> None:
+    torch.cuda.empty_cache()
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

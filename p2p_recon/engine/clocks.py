@@ -1,0 +1,99 @@
+"""The two ways to move a fleet through time."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from p2p_recon.engine.host import Tally
+from p2p_recon.engine.wall_loop import WallStatus
+from p2p_recon.engine.worker import Fleet, Parcel, Worker, call_all
+from p2p_recon.network.link import least_delay_us
+from p2p_recon.plan import GRACE_US, Plan
+from p2p_recon.scenario.units import SECOND_US
+
+Observer: TypeAlias = Callable[[int, list[Tally]], None]
+"""Told the time, and the tallies that have come in since it was last called."""
+
+_PROGRESS_STEPS = 500
+_POLL_EVERY_S = 0.1
+_LEAST_GRACE_S = 10
+
+
+class Ending(NamedTuple):
+    is_quiet: bool
+    time_us: int
+    worst_lag_us: int | None = None
+
+
+def run_virtual(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
+    """Advance in windows so short that nothing sent in one can arrive in it.
+
+    Idle time is skipped, and a Host is called only for the windows in which it has an event. Its
+    parcels wait until then, so that a window costs one call for each busy Host and no more.
+    """
+    window_us = max(1, plan.until_us // _PROGRESS_STEPS)
+    if len(fleet) > 1:
+        window_us = min(window_us, least_delay_us(plan.scenario.network))
+    next_us: list[float] = [0] * len(fleet)
+    waiting: dict[int, list[Parcel]] = {}
+    while (start_us := min(next_us)) <= plan.until_us:
+        end_us = min(int(start_us) + window_us, plan.until_us + 1)
+        busy = [host for host, time_us in enumerate(next_us) if time_us < end_us]
+        reports = fleet.call(
+            Worker.advance, {host: (end_us, waiting.pop(host, [])) for host in busy}
+        )
+        for host, (time_us, _, _) in reports.items():
+            next_us[host] = time_us
+        for _, parcels, tallies in reports.values():
+            for host, arrival_us, parcel in parcels:
+                waiting.setdefault(host, []).append(parcel)
+                next_us[host] = min(next_us[host], arrival_us)
+            observe(int(start_us), tallies)
+    if start_us == math.inf:
+        return Ending(True, max(call_all(fleet, Worker.last_event_us)))
+    fleet.call(Worker.advance, {host: (0, parcels) for host, parcels in waiting.items()})
+    return Ending(False, plan.until_us)
+
+
+def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
+    """Let the Hosts run by themselves, and poll until they are quiet or out of time."""
+    runtime = plan.scenario.runtime
+    deadline_us = math.inf if runtime.until_us is None else runtime.until_us
+    call_all(fleet, Worker.prepare_wall, runtime.speed, deadline_us)
+    call_all(fleet, Worker.start_wall)
+    started = time.monotonic()
+
+    def poll() -> tuple[int, list[WallStatus]]:
+        time.sleep(_POLL_EVERY_S)
+        answers = call_all(fleet, Worker.poll)
+        clock_us = int((time.monotonic() - started) * runtime.speed * SECOND_US)
+        observe(clock_us, [tally for _, tallies in answers for tally in tallies])
+        return clock_us, [status for status, _ in answers]
+
+    statuses: list[WallStatus] = []
+    while True:
+        earlier, (clock_us, statuses) = statuses, poll()
+        if statuses == earlier and _is_quiet(statuses):
+            break
+        if any(status.planned_left for status in statuses):
+            continue
+        if deadline_us == math.inf:
+            # Counted from when the missions really ended: a high speed can leave Hosts behind.
+            deadline_us = clock_us + max(GRACE_US, int(_LEAST_GRACE_S * runtime.speed * SECOND_US))
+        if clock_us >= deadline_us:
+            break
+    call_all(fleet, Worker.stop_wall)
+    while not _all_received(statuses := poll()[1]):
+        pass
+    is_quiet = _is_quiet(statuses)
+    end_us = max(call_all(fleet, Worker.last_event_us)) if is_quiet else int(deadline_us)
+    return Ending(is_quiet, end_us, max(status.worst_lag_us for status in statuses))
+
+
+def _all_received(statuses: list[WallStatus]) -> bool:
+    return sum(status.posted - status.received for status in statuses) == 0
+
+
+def _is_quiet(statuses: list[WallStatus]) -> bool:
+    return _all_received(statuses) and all(status.next_us == math.inf for status in statuses)

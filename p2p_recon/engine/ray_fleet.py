@@ -1,0 +1,114 @@
+"""Workers as Ray actors, each holding its share of a CPU and of a GPU."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import RayActorError
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from p2p_recon.engine.host import Event, HostSpec
+from p2p_recon.engine.layout import Layout, lay_out
+from p2p_recon.engine.shares import cpu_share, gpu_share
+from p2p_recon.engine.worker import Fleet, Parcel, Shared, Worker, call_all
+from p2p_recon.errors import InputError, RunError
+from p2p_recon.plan import Plan
+
+T = TypeVar("T")
+
+PLACEMENT_TIMEOUT_S = 8
+LARGEST_INLINE_PARCEL = 100_000
+"""Bytes. A larger parcel goes from actor to actor through the object store, not the driver."""
+
+
+class ActorWorker(Worker):
+    def connect(self, workers: list[Any]) -> None:
+        self._workers = workers
+
+    def resources(self) -> dict[str, Any]:
+        context: Any = ray.get_runtime_context()
+        # Inside a placement group Ray renames a resource, to GPU_group_<id>.
+        held = {name[:3]: amount for name, amount in context.get_assigned_resources().items()}
+        return {
+            "node": context.get_node_id(),
+            "cpu_fraction": held.get("CPU", 0.0),
+            "gpu_fraction": held.get("GPU", 0.0),
+            "gpu_ids": context.get_accelerator_ids()["GPU"],
+        }
+
+    def wrap(self, messages: list[Event]) -> Parcel:
+        is_small = sum(len(message[-1]) for message in messages) <= LARGEST_INLINE_PARCEL
+        return messages if is_small else ray.put(messages)
+
+    def unwrap(self, parcel: Parcel) -> list[Event]:
+        return super().unwrap(ray.get(parcel) if isinstance(parcel, ray.ObjectRef) else parcel)
+
+    def post(self, host: int, messages: list[Event]) -> None:
+        self._workers[host].receive.remote(messages)
+
+
+class RayFleet:
+    """Actors start at `load`, so that they don't compete with pretraining for the machine."""
+
+    def __init__(self, group: PlacementGroup, bundles: list[dict[str, float]]) -> None:
+        self._group, self._bundles = group, bundles
+        self._actors: list[Any] = []
+
+    def __len__(self) -> int:
+        return len(self._bundles)
+
+    def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
+        actor_class: Any = ray.remote(ActorWorker)
+        for index, bundle in enumerate(self._bundles):
+            gpu_fraction = bundle.get("GPU", 0.0)
+            placed = actor_class.options(
+                num_cpus=bundle["CPU"],
+                num_gpus=gpu_fraction,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
+                enable_task_events=False,
+            )
+            self._actors.append(placed.remote(gpu_fraction))
+        call_all(self, ActorWorker.connect, self._actors)
+        stored = ray.put(shared)
+        calls = {host: (spec, stored) for host, spec in enumerate(specs)}
+        return list(self.call(Worker.load, calls).values())
+
+    def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
+        pending = [
+            getattr(self._actors[host], method.__name__).remote(*arguments)
+            for host, arguments in calls.items()
+        ]
+        try:
+            return dict(zip(calls, ray.get(pending), strict=True))
+        except RayActorError as error:
+            raise RunError(f"a Ray actor died, so the run can't go on: {error}") from None
+
+
+@contextmanager
+def ray_fleet(plan: Plan) -> Iterator[tuple[Fleet, Layout]]:
+    """Reserve every actor's resources, all or none, in a Ray session that is open."""
+    totals = ray.cluster_resources()
+    cpus, gpus = totals.get("CPU", 0), int(totals.get("GPU", 0))
+    layout = lay_out(plan, int(cpus))
+    gpu = gpu_share(plan.scenario.clients.gpu_fraction, layout.client_hosts, gpus)
+    cpu = cpu_share(len(layout.hosts), cpus)
+    bundles = [
+        {"CPU": cpu, "GPU": gpu} if gpu and host < layout.client_hosts else {"CPU": cpu}
+        for host in range(len(layout.hosts))
+    ]
+    group = placement_group(bundles, strategy="SPREAD")
+    try:
+        if not group.wait(PLACEMENT_TIMEOUT_S):
+            free = ray.available_resources()
+            lacks_cpu = not gpu or free.get("CPU", 0) < cpu * len(bundles)
+            raise InputError(
+                f"Ray could not place {len(bundles)} actors of {cpu:g} CPU and {gpu:g} GPU in "
+                f"{PLACEMENT_TIMEOUT_S} s: other work leaves {free.get('CPU', 0):g} of its "
+                f"{cpus:g} CPUs and {free.get('GPU', 0):g} of its {gpus} GPUs free",
+                key="runtime.actors" if lacks_cpu else "clients.gpu_fraction",
+            )
+        yield RayFleet(group, bundles), layout
+    finally:
+        remove_placement_group(group)  # Ends its actors too.

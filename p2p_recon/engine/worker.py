@@ -1,0 +1,141 @@
+"""One Host as the driver sees it, on either clock. A Ray actor is a Worker in its own process."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from p2p_recon.cache import Arrays
+from p2p_recon.engine.host import Embed, Event, Host, HostResult, HostSpec, Tally
+from p2p_recon.engine.wall_loop import WallLoop, WallStatus
+from p2p_recon.prototypes.exam import Exam
+
+T = TypeVar("T")
+
+Parcel: TypeAlias = Any
+"""One window's messages from one Host to another, as `Worker.wrap` gives them."""
+
+WindowReport: TypeAlias = tuple[float, list[tuple[int, int, Parcel]], list[Tally]]
+"""The Host's next event; (Host, earliest arrival, parcel) for what it sent; its new tallies."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """What every Host gets a copy of."""
+
+    host_of: list[int]
+    exam: Exam
+    weights: Arrays | None
+    """None where the inputs are embeddings already."""
+
+
+class Worker:
+    _host: Host
+    _host_of: list[int]
+    _wall: WallLoop | None = None
+
+    def __init__(self, gpu_fraction: float, workers: Sequence[Any] = ()) -> None:
+        self._gpu_fraction = gpu_fraction
+        self._workers = workers
+        self._tallies_given = 0
+
+    def load(self, spec: HostSpec, shared: Shared) -> dict[str, Any]:
+        """Build the Host and its backbone, and say where they are."""
+        clients = [peer.setup.address for peer in spec.peers if peer.is_client]
+        embed: Embed = np.asarray
+        device = None
+        if clients and shared.weights is not None:
+            from p2p_recon.embedding.conv4 import Backbone
+            from p2p_recon.embedding.device import claim_device
+
+            device = claim_device(self._gpu_fraction)
+            embed = Backbone(shared.weights, device)
+        self._host = Host(spec, embed, shared.exam)
+        self._host_of = shared.host_of
+        return {"clients": clients, "pid": os.getpid(), "device": device, **self.resources()}
+
+    def resources(self) -> dict[str, Any]:
+        return {"gpu_fraction": self._gpu_fraction}
+
+    def advance(self, end_us: int, parcels: list[Parcel]) -> WindowReport:
+        """On the virtual clock: take the parcels, and run every event before `end_us`."""
+        host = self._host
+        for parcel in parcels:
+            host.accept(self.unwrap(parcel))
+        while host.next_us < end_us:
+            host.step()
+        sent = [(to, min(batch)[0], self.wrap(batch)) for to, batch in self._take_outbox().items()]
+        return host.next_us, sent, self._take_tallies()
+
+    def wrap(self, messages: list[Event]) -> Parcel:
+        return messages
+
+    def unwrap(self, parcel: Parcel) -> list[Event]:
+        messages: list[Event] = parcel
+        return messages
+
+    def prepare_wall(self, speed: float, until_us: float) -> None:
+        self._wall = WallLoop(self._host, speed, until_us, self._flush_outbox)
+
+    def start_wall(self) -> None:
+        self._loop.start()
+
+    def receive(self, messages: list[Event]) -> None:
+        """On the wall clock, other Workers call this directly."""
+        self._loop.receive(messages)
+
+    def post(self, host: int, messages: list[Event]) -> None:
+        self._workers[host].receive(messages)
+
+    def poll(self) -> tuple[WallStatus, list[Tally]]:
+        return self._loop.status(), self._take_tallies()
+
+    def stop_wall(self) -> None:
+        if self._wall is not None:
+            self._wall.stop()
+
+    def last_event_us(self) -> int:
+        return self._host.last_event_us
+
+    def result(self, end_us: int) -> HostResult:
+        return self._host.result(end_us)
+
+    @property
+    def _loop(self) -> WallLoop:
+        assert self._wall is not None
+        return self._wall
+
+    def _flush_outbox(self) -> int:
+        batches = self._take_outbox()
+        for host, messages in batches.items():
+            self.post(host, messages)
+        return len(batches)
+
+    def _take_outbox(self) -> dict[int, list[Event]]:
+        batches: dict[int, list[Event]] = {}
+        for message in self._host.outbox:
+            batches.setdefault(self._host_of[message[4]], []).append(message)
+        self._host.outbox.clear()
+        return batches
+
+    def _take_tallies(self) -> list[Tally]:
+        tallies = self._host.tallies[self._tallies_given :]
+        self._tallies_given += len(tallies)
+        return tallies
+
+
+class Fleet(Protocol):
+    """The Workers of a run, wherever they live."""
+
+    def __len__(self) -> int: ...
+
+    def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]: ...
+
+    def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
+        """Call a method of some Workers, each with its own arguments, and wait for all."""
+
+
+def call_all(fleet: Fleet, method: Callable[..., T], *arguments: Any) -> list[T]:
+    return list(fleet.call(method, dict.fromkeys(range(len(fleet)), arguments)).values())

@@ -1,0 +1,53 @@
+"""Reading users' text, writing whole files, and finding the files that ship with the package."""
+
+import codecs
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from p2p_recon.errors import InputError
+
+
+def read_text(path: Path, *, max_bytes: int, key: str | None = None) -> str:
+    """Text as editors save it: UTF-8, or UTF-16 with a byte-order mark, with any line ends."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror}", key=key) from None
+    if len(raw) > max_bytes:
+        raise InputError(f"{path}: larger than the limit of {max_bytes:,} bytes", key=key)
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8; save it as UTF-8", key=key) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` in one step, so that no reader sees half a file."""
+    scratch = path.with_name(f".{secrets.token_hex(4)}-{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def bundled_folder(name: str) -> Path:
+    """`scenarios` or `topologies`: inside an installed package, or beside it in a checkout."""
+    package = Path(__file__).resolve().parent
+    installed = package / "_bundled" / name
+    return installed if installed.is_dir() else package.parent / name
+
+
+def find_bundled(folder: str, given: Path, suffix: str) -> Path | None:
+    """The bundled file that `NAME`, `NAME.suffix` or `folder/NAME.suffix` stands for."""
+    if given.parent not in (Path(), Path(folder)) or given.suffix not in ("", suffix):
+        return None
+    path = bundled_folder(folder) / f"{given.stem}{suffix}"
+    return path if path.is_file() else None

@@ -1,0 +1,1 @@
+"""The protocols, as state machines with no I/O, and their wire format."""

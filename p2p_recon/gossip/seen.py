@@ -1,0 +1,49 @@
+"""The distinct examples that one client has seen for itself."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from p2p_recon.arrays import Floats
+from p2p_recon.gossip import wire
+from p2p_recon.gossip.peer import Mission
+
+
+class SeenExamples:
+    def __init__(self) -> None:
+        self._embeddings: dict[int, dict[int, Floats]] = {}
+
+    def add(self, mission: Mission) -> dict[int, list[int]]:
+        """Keep the mission's examples. Return the ids that are new to this client, by class."""
+        new: dict[int, list[int]] = {}
+        rows = zip(mission.classes.tolist(), mission.ids.tolist(), mission.embeddings, strict=True)
+        for label, example, embedding in rows:
+            of_class = self._embeddings.setdefault(label, {})
+            if example not in of_class:
+                of_class[example] = embedding
+                new.setdefault(label, []).append(example)
+        return new
+
+    def embedding(self, label: int, example: int) -> Floats | None:
+        return self._embeddings.get(label, {}).get(example)
+
+    def mean(self, label: int, ids: Iterable[int]) -> Floats:
+        of_class = self._embeddings[label]
+        mean: Floats = np.mean([of_class[example] for example in ids], axis=0, dtype=np.float64)
+        return mean
+
+    def rows(self) -> dict[int, tuple[Floats, int]]:
+        """The mean and the count of each class."""
+        return {label: (self.mean(label, ids), len(ids)) for label, ids in self._embeddings.items()}
+
+    def state(self) -> list[Any]:
+        return [
+            [label, example, wire.pack_vectors(embedding)]
+            for label, of_class in self._embeddings.items()
+            for example, embedding in of_class.items()
+        ]
+
+    def restore(self, state: list[Any]) -> None:
+        for label, example, packed in state:
+            self._embeddings.setdefault(label, {})[example] = wire.unpack_vector(packed)

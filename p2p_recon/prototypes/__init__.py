@@ -1,0 +1,1 @@
+"""Class means: how they merge, and how they classify."""

@@ -1,0 +1,68 @@
+"""Prototypes, and the rule that merges them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from p2p_recon.arrays import Floats, Integers
+
+MAX_COUNT = 2**53
+"""Counts stop growing here, where a double still holds them exactly. Only `naive` gets this far."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prototypes:
+    """One row a prototype: its class, its mean embedding, and the examples behind it."""
+
+    classes: Integers
+    means: Floats
+    counts: Integers
+
+    @classmethod
+    def of_examples(cls, classes: Integers, embeddings: Floats) -> Self:
+        """The plain mean of each class, taking every row as one example."""
+        order = np.argsort(classes, kind="stable")
+        present, starts, counts = np.unique(classes[order], return_index=True, return_counts=True)
+        sums = np.add.reduceat(embeddings[order], starts, dtype=np.float64)
+        return cls(present, sums / counts[:, None], counts)
+
+    @classmethod
+    def of_rows(cls, rows: dict[int, tuple[Floats, int]], dimension: int) -> Self:
+        """From the mean and the count of each class."""
+        classes = sorted(rows)
+        return cls(
+            np.array(classes, dtype=np.int64),
+            np.array([rows[label][0] for label in classes]).reshape(len(classes), dimension),
+            np.array([rows[label][1] for label in classes], dtype=np.int64),
+        )
+
+    def rows(self) -> dict[int, tuple[Floats, int]]:
+        means_and_counts = zip(self.means, self.counts.tolist(), strict=True)
+        return dict(zip(self.classes.tolist(), means_and_counts, strict=True))
+
+
+class RunningMeans:
+    """The online mean of Federated Reconnaissance (Eq. 11). It takes every batch as new."""
+
+    def __init__(self, classes: int, dimension: int) -> None:
+        self.means = np.zeros((classes, dimension))
+        self.counts = np.zeros(classes, dtype=np.int64)
+
+    def absorb(self, batch: Prototypes) -> None:
+        totals = self.counts[batch.classes] + batch.counts
+        old = self.means[batch.classes]
+        self.means[batch.classes] = old + (batch.counts / totals)[:, None] * (batch.means - old)
+        self.counts[batch.classes] = np.minimum(totals, MAX_COUNT)
+
+    def prototypes(self, classes: Integers | None = None) -> Prototypes:
+        """The given classes, or else all that have an example."""
+        rows = np.flatnonzero(self.counts) if classes is None else classes
+        return Prototypes(rows, self.means[rows], self.counts[rows])
+
+    def state(self) -> list[bytes]:
+        return [self.means.tobytes(), self.counts.tobytes()]
+
+    def restore(self, state: list[bytes]) -> None:
+        self.means[:] = np.frombuffer(state[0]).reshape(self.means.shape)
+        self.counts[:] = np.frombuffer(state[1], dtype=np.int64)

@@ -1,0 +1,50 @@
+"""Classification by the nearest prototype, base and field classes competing."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from p2p_recon.arrays import Floats, Integers
+from p2p_recon.prototypes.means import Prototypes
+
+UNKNOWN = -1
+_BLOCK_ROWS = 512  # Keeps a block of distances in the processor's cache.
+
+
+class Queries:
+    """Embeddings to classify. Base prototypes never change, so their part is worked out once."""
+
+    def __init__(self, embeddings: Floats, base: Prototypes) -> None:
+        # Centring keeps float32 accurate for embeddings that lie far from the origin.
+        self._centre = embeddings.sum(axis=0, dtype=np.float64) / max(1, len(embeddings))
+        self._embeddings = (embeddings - self._centre).astype(np.float32)
+        self._base_classes, self._base_scores = self._nearest(base)
+
+    def classify(self, field: Prototypes) -> Integers:
+        classes, scores = self._nearest(field)
+        return np.where(scores > self._base_scores, classes, self._base_classes)
+
+    def _nearest(self, prototypes: Prototypes) -> tuple[Integers, Floats]:
+        """Each query's nearest class, and a score that rises as the distance to it falls."""
+        classes = np.full(len(self._embeddings), UNKNOWN)
+        scores = np.full(len(self._embeddings), -np.inf, dtype=np.float32)
+        if not len(prototypes.classes):
+            return classes, scores
+        means = (prototypes.means - self._centre).astype(np.float32)
+        half_norms = np.square(means).sum(axis=1) / 2
+        for start in range(0, len(classes), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            block = self._embeddings[rows] @ means.T
+            block -= half_norms
+            best = block.argmax(axis=1)
+            classes[rows] = prototypes.classes[best]
+            scores[rows] = block[np.arange(len(best)), best]
+        return classes, scores
+
+
+Predictor: TypeAlias = Callable[[Queries], Integers]
+
+
+def nearest_mean(field: Prototypes) -> Predictor:
+    return lambda queries: queries.classify(field)

@@ -1,0 +1,200 @@
+"""Every scenario key, with its default and what it means. docs/scenarios.md lists them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from p2p_recon.scenario.fields import (
+    Bandwidth,
+    Duration,
+    Fraction,
+    KeyProblemError,
+    Period,
+    Section,
+    typed,
+)
+from p2p_recon.scenario.topology import Topology
+
+FORMAT = 1
+MAX_CLIENTS = 10_000
+NAMED_SOURCES = ("glyphs", "omniglot")
+
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
+
+
+class Data(Section):
+    source: str = Field(
+        default="glyphs",
+        min_length=1,
+        description="`glyphs` (rendered), `omniglot`, or the path of an `.npz` of embeddings.",
+    )
+    base_classes: int = Field(
+        default=20,
+        ge=0,
+        description="Of a path: the first classes in sorted order, known from the start.",
+    )
+    test_per_class: int = Field(
+        default=20, ge=0, description="Of a path: the last rows of each class, kept for testing."
+    )
+    field_classes: int | None = Field(
+        default=None, ge=1, description="Use only the first so many field classes; `null` uses all."
+    )
+
+
+class Pretraining(Section):
+    episodes: int = Field(
+        default=300,
+        ge=0,
+        le=10**7,
+        description="More give a better backbone; 0 keeps random weights.",
+    )
+    classes: int = Field(default=20, ge=2, description="Base classes in an episode.")
+    min_shots: int = Field(
+        default=1, ge=1, description="Least support examples a class, and least query examples."
+    )
+    max_shots: int = Field(
+        default=5,
+        ge=1,
+        description="Most of each. Equal to `min_shots`, k-shot augmentation is off.",
+    )
+    dropout: Annotated[Fraction, Field(lt=1)] = Field(
+        default=0.2, description="Dropout on the embedding."
+    )
+    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="Adam's first rate.")
+    halve_every: int = Field(
+        default=2000, ge=1, description="Episodes between halvings of the rate."
+    )
+    seed: Seed = Field(
+        default=0, description="Apart from the run's seed, so that runs share a backbone."
+    )
+
+    @model_validator(mode="after")
+    def _check_shots(self) -> Self:
+        if self.max_shots < self.min_shots:
+            raise KeyProblemError(
+                "max_shots", f"{self.max_shots} is less than min_shots, {self.min_shots}"
+            )
+        return self
+
+
+class Backbone(Section):
+    name: Literal["conv4"] = Field(default="conv4", description="Unused with an `.npz` source.")
+    pretraining: Pretraining = Pretraining()
+
+
+class Clients(Section):
+    count: int = Field(default=6, ge=1, le=MAX_CLIENTS, description="The size of the fleet.")
+    gpu_fraction: Fraction | Literal["auto"] = Field(
+        default="auto",
+        description="The share of a GPU, and of its memory, for each client actor. "
+        "`auto` shares out the GPUs there are; 0 uses none.",
+    )
+
+
+class Missions(Section):
+    classes: int = Field(default=5, ge=1, description="Field classes in a mission.")
+    examples: int = Field(default=5, ge=1, description="Examples of each.")
+    every_us: Period = Field(
+        default=typed("10s"),
+        alias="every",
+        description="A client's mean time between missions, ±50%.",
+    )
+    reshare: Fraction = Field(
+        default=0.0,
+        description="The chance that a drawn example is one that some client has already seen.",
+    )
+    count: int | None = Field(
+        default=None,
+        ge=1,
+        description="Missions a client, at most; `null` goes on until the data ends.",
+    )
+
+
+class Network(Section):
+    latency_us: Duration = Field(
+        default=typed("20ms"), alias="latency", description="One way; 0 is taken as 1us."
+    )
+    jitter_us: Duration = Field(
+        default=typed("0s"),
+        alias="jitter",
+        description="Extra delay, uniform up to this. It reorders messages.",
+    )
+    bandwidth_bit_s: Bandwidth = Field(
+        default=typed("1Mbit/s"),
+        alias="bandwidth",
+        description="Of each link, each way. Messages queue for it.",
+    )
+    loss: Fraction = Field(default=0.0, description="The chance that a message is dropped.")
+    repeat: Fraction = Field(default=0.0, description="The chance that a link makes a second copy.")
+
+
+class Gossip(Section):
+    protocol: Literal["ledger", "central", "naive", "isolated"] = Field(
+        default="ledger", description="See [Protocols](protocols.md). `central` ignores `topology`."
+    )
+    every_us: Period = Field(
+        default=typed("1s"),
+        alias="every",
+        description="How often a peer with news speaks. Shorter lowers regret and costs bytes.",
+    )
+    codec: Literal["float32"] = Field(default="float32", description="How vectors travel.")
+    budget: None = Field(default=None, description="Bytes a client may send. Only `null`: no cap.")
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _refuse_cap(cls, budget: object) -> None:
+        if budget is not None:
+            raise ValueError("must be null: this version counts bytes, but can't cap them")
+
+
+class Evaluation(Section):
+    points: int = Field(
+        default=20,
+        ge=1,
+        le=10_000,
+        description="Evaluations during the missions. More refine the regret.",
+    )
+
+
+class Runtime(Section):
+    engine: Literal["ray", "local"] = Field(
+        default="ray", description="`ray` runs actors; `local` runs in this process, without Ray."
+    )
+    clock: Literal["virtual", "wall"] = Field(
+        default="virtual", description="`virtual` is repeatable; `wall` is real asynchrony."
+    )
+    actors: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
+        default="auto",
+        description="Client actors. `auto`: one a client up to 16 clients, else one a CPU.",
+    )
+    speed: float = Field(
+        default=1.0, gt=0, le=1e6, description="On the wall clock: simulated seconds in a real one."
+    )
+    until_us: Duration | None = Field(
+        default=None,
+        alias="until",
+        description="When an unsettled run ends; `null` is ten minutes after the last mission.",
+    )
+
+
+class Scenario(Section):
+    format: int = Field(default=FORMAT, ge=1, description="The version of this file format.")
+    seed: Seed = Field(
+        default=0, description="Decides the missions, the graph, the timers and the losses."
+    )
+    data: Data = Data()
+    backbone: Backbone = Backbone()
+    clients: Clients = Clients()
+    missions: Missions = Missions()
+    topology: Topology = Topology()
+    network: Network = Network()
+    gossip: Gossip = Gossip()
+    evaluation: Evaluation = Evaluation()
+    runtime: Runtime = Runtime()
+
+    @field_validator("format")
+    @classmethod
+    def _refuse_newer_format(cls, version: int) -> int:
+        if version > FORMAT:
+            raise ValueError(f"is newer than format {FORMAT}; upgrade p2p-recon")
+        return version

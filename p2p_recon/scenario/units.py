@@ -1,0 +1,93 @@
+"""Values with units, as people type them and as they are shown."""
+
+import re
+from decimal import Decimal
+
+SECOND_US = 1_000_000
+
+_DURATIONS_US = {"d": 86_400 * SECOND_US, "h": 3_600 * SECOND_US, "min": 60 * SECOND_US}
+_DURATIONS_US |= {"s": SECOND_US, "ms": 1_000, "us": 1}
+_DURATION_SPELLINGS = {
+    **dict.fromkeys(["day", "days"], "d"),
+    **dict.fromkeys(["hr", "hour", "hours"], "h"),
+    **dict.fromkeys(["m", "mins", "minute", "minutes"], "min"),
+    **dict.fromkeys(["sec", "secs", "second", "seconds"], "s"),
+    **dict.fromkeys(["\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"], "us"),
+}
+_PREFIXES = {"G": 10**9, "M": 10**6, "k": 10**3, "": 1}
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([^\d,]*)")
+_RATE = re.compile(r"((?i:[kmg]i?)?)((?i:bits?|bytes?|b))(?i:/s|/sec|ps)")
+_LARGEST = 10**15
+
+
+def _split(value: object, example: str) -> tuple[Decimal, str]:
+    match = _QUANTITY.fullmatch(str(value).strip())
+    if not match:
+        raise ValueError(f"expected a value such as {example}")
+    number = Decimal(match[1])
+    if number < 0:
+        raise ValueError("can't be negative")
+    return number, match[2]
+
+
+def parse_duration(value: object) -> int:
+    """Whole microseconds, which are the simulator's ticks."""
+    number, unit = _split(value, "20ms, 1.5s or 10min")
+    if not unit:
+        if number:
+            raise ValueError(f"needs a unit, as in {number}s or {number}ms")
+        return 0
+    unit = _DURATION_SPELLINGS.get(unit.lower(), unit.lower())
+    if unit not in _DURATIONS_US:
+        raise ValueError(f"has an unknown unit; use one of {', '.join(_DURATIONS_US)}")
+    if number * _DURATIONS_US[unit] > _LARGEST:
+        raise ValueError("is over the limit of 31 years")
+    return round(number * _DURATIONS_US[unit])
+
+
+def format_duration(duration_us: int) -> str:
+    if not duration_us:
+        return "0s"
+    unit = next(unit for unit, size in _DURATIONS_US.items() if duration_us % size == 0)
+    return f"{duration_us // _DURATIONS_US[unit]}{unit}"
+
+
+def parse_bandwidth(value: object) -> int:
+    """Bits a second. `b` is a bit and `B` a byte; `k` is 1,000 and `Ki` 1,024."""
+    number, unit = _split(value, "1Mbit/s or 125kB/s")
+    match = _RATE.fullmatch(unit)
+    if not match:
+        raise ValueError("needs a unit of bits or bytes a second, as in 1Mbit/s or 125kB/s")
+    prefix, base = match[1].lower(), match[2]
+    power = " kmg".index(prefix[:1] or " ")
+    bits = 8 if base == "B" or base.lower().startswith("byte") else 1
+    rate: int = round(number * bits * (1024 if prefix.endswith("i") else 1000) ** power)
+    if not 1 <= rate <= _LARGEST:
+        raise ValueError("must be from 1bit/s to 1000000Gbit/s")
+    return rate
+
+
+def format_bandwidth(bits_per_s: int) -> str:
+    prefix = next(prefix for prefix, size in _PREFIXES.items() if bits_per_s % size == 0)
+    return f"{bits_per_s // _PREFIXES[prefix]}{prefix}bit/s"
+
+
+def parse_fraction(value: object) -> float:
+    number, unit = _split(value, "0.1 or 10%")
+    if unit not in ("", "%"):
+        raise ValueError("expected a value such as 0.1 or 10%")
+    fraction = float(number / 100 if unit else number)
+    if fraction > 1:
+        raise ValueError("must be from 0 to 1, or from 0% to 100%")
+    return fraction
+
+
+def byte_scale(size: float) -> tuple[str, int]:
+    """The unit that suits a size, and the bytes in one of it."""
+    prefix = next((prefix for prefix, scale in _PREFIXES.items() if size >= scale), "")
+    return f"{prefix}B", _PREFIXES[prefix]
+
+
+def format_bytes(size: float) -> str:
+    unit, scale = byte_scale(size)
+    return f"{size / scale:.{1 if scale > 1 else 0}f} {unit}"

@@ -1,0 +1,147 @@
+"""One run, from a checked scenario to its outcome.
+
+The quick checks come first, so that a bad graph, file or GPU request is refused before pretraining.
+"""
+
+import math
+import time
+from contextlib import ExitStack
+from typing import Any
+
+import networkx as nx
+
+from p2p_recon.arrays import Floats
+from p2p_recon.cache import Arrays
+from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.sources import load_dataset
+from p2p_recon.engine.clocks import Ending, run_virtual, run_wall
+from p2p_recon.engine.host import Tally
+from p2p_recon.engine.layout import Layout, host_specs
+from p2p_recon.engine.local_fleet import local_fleet
+from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
+from p2p_recon.plan import Plan, make_plan, plan_graph
+from p2p_recon.progress import Progress
+from p2p_recon.results.ascent import Ascent
+from p2p_recon.results.outcome import Outcome
+from p2p_recon.results.references import References
+from p2p_recon.scenario.schema import NAMED_SOURCES, Data, Scenario
+from p2p_recon.scenario.units import SECOND_US, format_bytes
+
+
+def simulate(scenario: Scenario, progress: Progress) -> Outcome:
+    scenario, graph = plan_graph(scenario)
+    dataset = load_dataset(scenario.data)
+    plan = make_plan(scenario, graph, dataset)
+    for note in _plan_notes(plan, dataset):
+        progress.note(note)
+    with ExitStack() as stack:
+        fleet, layout = _open_fleet(stack, plan, dataset, progress)
+        weights, embeddings = _embed(scenario, dataset, progress)
+        references = References(plan, dataset, embeddings)
+        ascent = Ascent(references, plan.evaluations_us, len(fleet))
+        specs = host_specs(plan, layout, dataset, embeddings.shape[1])
+        actors = fleet.load(specs, Shared(layout.host_of(), references.exam, weights))
+        progress.note(_describe_actors(plan, actors[: layout.client_hosts]))
+
+        started = time.monotonic()
+        ending = _run_clock(fleet, plan, ascent, progress)
+        if plan.missions_cut:
+            ending = ending._replace(time_us=plan.until_us)
+        hosts = call_all(fleet, Worker.result, ending.time_us)
+        simulate_s = time.monotonic() - started
+    for host in hosts:
+        ascent.add(host.tally)
+    return Outcome(
+        plan=plan,
+        dataset=dataset,
+        weights=weights,
+        base=references.base,
+        pooled=references.pooled(ending.time_us),
+        points=ascent.points,
+        ending=ending,
+        hosts=hosts,
+        actors=actors,
+        simulate_s=simulate_s,
+    )
+
+
+def _open_fleet(
+    stack: ExitStack, plan: Plan, dataset: Dataset, progress: Progress
+) -> tuple[Fleet, Layout]:
+    if plan.scenario.runtime.engine == "local":
+        return stack.enter_context(local_fleet(plan, needs_backbone=dataset.has_images))
+    from p2p_recon.engine.ray_fleet import ray_fleet
+    from p2p_recon.engine.ray_session import ray_session
+
+    progress.note(f"Using {stack.enter_context(ray_session())}")
+    return stack.enter_context(ray_fleet(plan))
+
+
+def _embed(
+    scenario: Scenario, dataset: Dataset, progress: Progress
+) -> tuple[Arrays | None, Floats]:
+    """The backbone's weights, if one is needed, and the driver's embedding of every row."""
+    if not dataset.has_images:
+        return None, dataset.inputs
+    from p2p_recon.embedding.device import has_gpu, release_gpu_memory
+    from p2p_recon.embedding.preparation import embed_all, pretrained_weights
+
+    device = "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
+    weights = pretrained_weights(dataset, scenario.backbone, device, progress)
+    embeddings = embed_all(dataset, weights, device, progress)
+    release_gpu_memory()
+    return weights, embeddings
+
+
+def _run_clock(fleet: Fleet, plan: Plan, ascent: Ascent, progress: Progress) -> Ending:
+    last_mission_us = max(1, plan.missions[-1].time_us if plan.missions else 0)
+    with progress.bar("Simulating") as update:
+
+        def observe(time_us: int, tallies: list[Tally]) -> None:
+            for tally in tallies:
+                ascent.add(tally)
+            status = f"{time_us / SECOND_US:,.0f} s"
+            if ascent.points and not math.isnan((point := ascent.points[-1]).accuracy_mean):
+                status += f": {point.accuracy_mean:.1%}, pooled {point.accuracy_pooled:.1%}"
+                status += f", {format_bytes(point.bytes_per_client)} a client"
+            update(min(0.99, time_us / last_mission_us), status)
+
+        run = run_wall if plan.scenario.runtime.clock == "wall" else run_virtual
+        return run(fleet, plan, observe)
+
+
+def _plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
+    scenario = plan.scenario
+    notes = [
+        f"{dataset.title}: {dataset.base_classes} base and {dataset.field_classes} field classes; "
+        f"{len(plan.missions):,} missions for {plan.clients:,} clients"
+    ]
+    if scenario.data.source in NAMED_SOURCES:
+        notes += [
+            f"Note: data.{key} applies to a path only; {scenario.data.source} has its own split"
+            for key in ("base_classes", "test_per_class")
+            if getattr(scenario.data, key) != getattr(Data(), key)
+        ]
+    if plan.missions_cut:
+        notes.append(f"Note: runtime.until leaves no time for {plan.missions_cut:,} more missions")
+    if (parts := nx.number_connected_components(plan.graph)) > 1:
+        notes.append(f"Note: the graph has {parts} separate parts, so clients can't reach pooled")
+    if scenario.runtime.clock == "wall" and plan.missions:
+        real_s = plan.missions[-1].time_us / SECOND_US / scenario.runtime.speed
+        notes.append(f"The missions take {real_s:,.0f} real seconds; runtime.speed changes that")
+    return notes
+
+
+def _describe_actors(plan: Plan, actors: list[dict[str, Any]]) -> str:
+    runtime, first = plan.scenario.runtime, actors[0]
+    if runtime.engine == "local":
+        text = "Clients run in this process"
+    else:
+        text = f"{len(actors)} client actor{'s' * (len(actors) > 1)}"
+        text += " and an aggregator" if plan.aggregator is not None else ""
+    text += (
+        f", with {first['gpu_fraction']:g} GPU each" if first["gpu_fraction"] else ", with no GPU"
+    )
+    if first["gpu_fraction"] and first["device"] == "cpu":
+        text += " (torch finds no CUDA device, so they embed on the CPU)"
+    return f"{text}, on the {runtime.clock} clock"

@@ -1,0 +1,37 @@
+"""Named random streams.
+
+A draw is a hash of the stream's name and a counter. So streams don't disturb each other, the state
+of one is a single integer, and no Python or numpy version changes what a seed means.
+"""
+
+from typing import TypeVar
+
+import xxhash
+
+T = TypeVar("T")
+
+
+def derive_seed(seed: int, *name: str | int) -> int:
+    return xxhash.xxh3_64_intdigest(" ".join(map(str, (seed, *name))).encode())
+
+
+class Stream:
+    __slots__ = ("_key", "draws")
+
+    def __init__(self, seed: int, *name: str | int) -> None:
+        self._key = derive_seed(seed, *name)
+        self.draws = 0
+
+    def below(self, bound: int) -> int:
+        """An integer from 0 to `bound` − 1."""
+        self.draws += 1
+        return xxhash.xxh3_64_intdigest(self.draws.to_bytes(8, "little"), self._key) * bound >> 64
+
+    def chance(self, probability: float) -> bool:
+        return self.below(2**53) < probability * 2**53
+
+    def take(self, items: list[T]) -> T:
+        """Remove a random item from the list, whose order changes, and return it."""
+        index = self.below(len(items))
+        items[index], items[-1] = items[-1], items[index]
+        return items.pop()
