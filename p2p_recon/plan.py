@@ -13,6 +13,8 @@ from p2p_recon.scenario.units import SECOND_US
 GRACE_US = 600 * SECOND_US
 """How long a run may go on after its last mission, unless `runtime.until` says otherwise."""
 
+_EVALUATED_SPANS = 5
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -22,7 +24,12 @@ class Plan:
     missions_cut: int
     """Those that `runtime.until` leaves no time for."""
     evaluations_us: list[int]
+    """Those that fall after the end of the run are not made."""
     until_us: int
+
+    @property
+    def regret_times_us(self) -> list[int]:
+        return [time_us for time_us in self.evaluations_us if time_us <= self.missions[-1].time_us]
 
     @property
     def clients(self) -> int:
@@ -54,11 +61,12 @@ def make_plan(scenario: Scenario, graph: Graph, dataset: Dataset) -> Plan:
 
 
 def _evaluation_times(missions: list[PlannedMission], points: int) -> list[int]:
-    """The middles of equal slices from the first mission to the last.
+    """The middles of equal slices from the first mission to the last, and on at the same pace.
 
     The two ends would bias the regret: at the instant of a mission, no other client can know of it.
     """
     if not missions:
         return []
     first_us, span_us = missions[0].time_us, missions[-1].time_us - missions[0].time_us
-    return sorted({first_us + span_us * (2 * point + 1) // (2 * points) for point in range(points)})
+    slices = range(points * _EVALUATED_SPANS)
+    return sorted({first_us + span_us * (2 * index + 1) // (2 * points) for index in slices})

@@ -38,7 +38,7 @@ def simulate(scenario: Scenario, progress: Progress) -> Outcome:
         fleet, layout = _open_fleet(stack, plan, dataset, progress)
         weights, embeddings = _embed(scenario, dataset, progress)
         references = References(plan, dataset, embeddings)
-        ascent = Ascent(references, plan.evaluations_us, len(fleet))
+        ascent = Ascent(references, plan.regret_times_us, len(fleet))
         specs = host_specs(plan, layout, dataset, embeddings.shape[1])
         actors = fleet.load(specs, Shared(layout.host_of(), references.exam, weights))
         progress.note(_describe_actors(plan, actors[: layout.client_hosts]))
@@ -50,7 +50,8 @@ def simulate(scenario: Scenario, progress: Progress) -> Outcome:
         hosts = call_all(fleet, Worker.result, ending.time_us)
         simulate_s = time.monotonic() - started
     for host in hosts:
-        ascent.add(host.tally)
+        for tally in host.tallies:
+            ascent.add(tally)
     return Outcome(
         plan=plan,
         dataset=dataset,

@@ -76,7 +76,7 @@ def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
         earlier, (clock_us, statuses) = statuses, poll()
         if statuses == earlier and _is_quiet(statuses):
             break
-        if any(status.planned_left for status in statuses):
+        if any(status.missions_left for status in statuses):
             continue
         if deadline_us == math.inf:
             # Counted from when the missions really ended: a high speed can leave Hosts behind.
@@ -87,7 +87,7 @@ def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
     while not _all_received(statuses := poll()[1]):
         pass
     is_quiet = _is_quiet(statuses)
-    end_us = max(call_all(fleet, Worker.last_event_us)) if is_quiet else int(deadline_us)
+    end_us = max(0 if is_quiet else int(deadline_us), *call_all(fleet, Worker.last_event_us))
     return Ending(is_quiet, end_us, max(status.worst_lag_us for status in statuses))
 
 

@@ -9,6 +9,7 @@ Invariants:
 import heapq
 import math
 import struct
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -24,7 +25,7 @@ from p2p_recon.prototypes.exam import Exam, Score
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.scenario.schema import Network
 
-LINK_UP, MISSION, MESSAGE, TIMER, EVALUATION = range(5)
+LINK_UP, MISSION, MESSAGE, TIMER = range(4)
 
 Event: TypeAlias = tuple[int, int, int, int, int, Any]
 """Time, kind, source, the source's counter, the peer that it is for, and its content."""
@@ -68,9 +69,11 @@ class Tally(NamedTuple):
 
 
 class HostResult(NamedTuple):
-    tally: Tally
+    tallies: list[Tally]
+    """Those not yet taken, and last the one at the end."""
     traffic: Traffic
     prototypes: dict[int, Prototypes]
+    counters: Counter[str]
     traces: dict[int, int]
     """For each peer, a hash of the times, sources, lengths and example ids of its events."""
 
@@ -96,9 +99,10 @@ class Host:
         self.traffic = Traffic()
         self.outbox: list[Event] = []
         """Messages for peers on other Hosts."""
-        self.tallies: list[Tally] = []
+        self._tallies: deque[Tally] = deque()
         self.last_event_us = 0
-        self.events: list[Event] = [(at, EVALUATION, 0, 0, 0, None) for at in spec.evaluations_us]
+        self._evaluations_us = deque(spec.evaluations_us)
+        self.events: list[Event] = []
         for address, seat in self.seats.items():
             self.events += [(0, LINK_UP, other, 0, address, None) for other in seat.links]
             for number, sighting in enumerate(seat.spec.sightings):
@@ -113,12 +117,14 @@ class Host:
         for message in messages:
             heapq.heappush(self.events, message)
 
+    def take_tallies(self) -> list[Tally]:
+        """Safe to call while another thread is in `step`."""
+        return [self._tallies.popleft() for _ in range(len(self._tallies))]
+
     def step(self, clock_us: int = 0) -> None:
         """Run the next event, at its own time or at `clock_us` if that is later."""
         time_us, kind, source, number, address, content = heapq.heappop(self.events)
-        if kind == EVALUATION:
-            self.tallies.append(self._evaluate(time_us))
-            return
+        self._evaluate_before(time_us)
         seat = self.seats[address]
         now_us = self.last_event_us = max(time_us, clock_us)
         step = Step(now_us, lambda neighbour: seat.links[neighbour].free_at_us > now_us)
@@ -158,6 +164,11 @@ class Host:
                 else:
                     self.outbox.append(message)
 
+    def _evaluate_before(self, time_us: int) -> None:
+        """Peers change only at events, so an evaluation can wait for the next one."""
+        while self._evaluations_us and self._evaluations_us[0] < time_us:
+            self._tallies.append(self._evaluate(self._evaluations_us.popleft()))
+
     def _evaluate(self, time_us: int) -> Tally:
         scores = {
             address: self._exam.score(peer.predictor(), time_us)
@@ -169,13 +180,15 @@ class Host:
         return [(address, seat.peer) for address, seat in self.seats.items() if seat.spec.is_client]
 
     def result(self, end_us: int) -> HostResult:
+        self._evaluate_before(end_us)
         in_flight = Traffic()
         for _, kind, _, _, _, content in self.events:
             if kind == MESSAGE:
                 in_flight.count("in_flight", content)
         return HostResult(
-            self._evaluate(end_us),
+            [*self.take_tallies(), self._evaluate(end_us)],
             total_traffic([self.traffic, in_flight]),
             {address: peer.prototypes() for address, peer in self._clients()},
+            sum((Counter(seat.peer.counters()) for seat in self.seats.values()), Counter()),
             {address: seat.trace for address, seat in self.seats.items()},
         )

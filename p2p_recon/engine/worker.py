@@ -39,7 +39,6 @@ class Worker:
     def __init__(self, gpu_fraction: float, workers: Sequence[Any] = ()) -> None:
         self._gpu_fraction = gpu_fraction
         self._workers = workers
-        self._tallies_given = 0
 
     def load(self, spec: HostSpec, shared: Shared) -> dict[str, Any]:
         """Build the Host and its backbone, and say where they are."""
@@ -67,7 +66,7 @@ class Worker:
         while host.next_us < end_us:
             host.step()
         sent = [(to, min(batch)[0], self.wrap(batch)) for to, batch in self._take_outbox().items()]
-        return host.next_us, sent, self._take_tallies()
+        return host.next_us, sent, self._host.take_tallies()
 
     def wrap(self, messages: list[Event]) -> Parcel:
         return messages
@@ -90,7 +89,7 @@ class Worker:
         self._workers[host].receive(messages)
 
     def poll(self) -> tuple[WallStatus, list[Tally]]:
-        return self._loop.status(), self._take_tallies()
+        return self._loop.status(), self._host.take_tallies()
 
     def stop_wall(self) -> None:
         if self._wall is not None:
@@ -119,11 +118,6 @@ class Worker:
             batches.setdefault(self._host_of[message[4]], []).append(message)
         self._host.outbox.clear()
         return batches
-
-    def _take_tallies(self) -> list[Tally]:
-        tallies = self._host.tallies[self._tallies_given :]
-        self._tallies_given += len(tallies)
-        return tallies
 
 
 class Fleet(Protocol):

@@ -60,7 +60,7 @@ class LedgerPeer(Peer):
         super().__init__(setup)
         self.log = Log()
         self._seen = SeenExamples()
-        self._sequence = 0
+        self._sequence = self._patches = 0
         self._neighbours: dict[int, _Neighbour] = {}
         self._beat = Beat(setup)
 
@@ -180,8 +180,12 @@ class LedgerPeer(Peer):
 
     def _patch_if_needed(self, label: int, example: int) -> None:
         embedding = self._seen.embedding(label, example)
-        if embedding is not None and self.log.claims(label, example) > 1:
-            self.log.append(Patch(label, example, wire.pack_vectors(embedding)))
+        if embedding is None or self.log.claims(label, example) < 2:
+            return
+        patch = Patch(label, example, wire.pack_vectors(embedding))
+        if patch.key not in self.log.positions:
+            self.log.append(patch)
+            self._patches += 1
 
     def _owes(self, neighbour: _Neighbour) -> bool:
         is_behind = neighbour.cursor < len(self.log.entries)
@@ -198,11 +202,15 @@ class LedgerPeer(Peer):
     def prototypes(self) -> Prototypes:
         return self.log.prototypes(self.setup.dimension)
 
+    def counters(self) -> dict[str, int]:
+        return {"contributions": self._sequence, "patches": self._patches}
+
     def state(self) -> State:
         return {
             "log": [list(entry) for entry in self.log.entries],
             "seen": self._seen.state(),
             "sequence": self._sequence,
+            "patches": self._patches,
             "neighbours": [[at, other.state()] for at, other in self._neighbours.items()],
             "beat": self._beat.is_set,
         }
@@ -211,6 +219,6 @@ class LedgerPeer(Peer):
         for fields in state["log"]:
             self.log.append(entry_from(fields))
         self._seen.restore(state["seen"])
-        self._sequence = state["sequence"]
+        self._sequence, self._patches = state["sequence"], state["patches"]
         self._neighbours = {at: _Neighbour.restored(other) for at, other in state["neighbours"]}
         self._beat.is_set = state["beat"]

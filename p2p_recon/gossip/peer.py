@@ -83,6 +83,10 @@ class Peer(ABC):
     def predictor(self) -> Predictor:
         return nearest_mean(self.prototypes())
 
+    def counters(self) -> dict[str, int]:
+        """Anything that the protocol wants summed over all peers in the summary."""
+        return {}
+
     @abstractmethod
     def state(self) -> State: ...
 

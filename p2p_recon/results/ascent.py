@@ -28,7 +28,8 @@ class Ascent:
     def __init__(self, references: References, times_us: list[int], hosts: int) -> None:
         self._references, self._hosts = references, hosts
         # Worked out beforehand, so that the driver takes no processor from a wall-clock run.
-        self._bounds = {time_us: self._bounds_at(time_us) for time_us in times_us}
+        for time_us in times_us:
+            references.accuracies(time_us)
         self._partial: dict[int, list[Tally]] = {}
         self.points: list[Point] = []
 
@@ -37,11 +38,6 @@ class Ascent:
         parts.append(tally)
         if len(parts) == self._hosts:
             self.points.append(self._combine(self._partial.pop(tally.time_us)))
-
-    def _bounds_at(self, time_us: int) -> tuple[float, float]:
-        return self._references.pooled_accuracy(time_us), self._references.isolated_accuracy(
-            time_us
-        )
 
     def _combine(self, parts: list[Tally]) -> Point:
         time_us = parts[0].time_us
@@ -60,5 +56,5 @@ class Ascent:
             float(accuracies.max()),
             base,
             field,
-            *(self._bounds.get(time_us) or self._bounds_at(time_us)),
+            *self._references.accuracies(time_us),
         )

@@ -1,6 +1,7 @@
 """A finished run, and its summary."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +54,7 @@ class Outcome:
         return hasher.hexdigest()
 
     def summary(self, total_s: float) -> dict[str, Any]:
-        *during, final = self.points
+        during, final = self.points[: len(self.plan.regret_times_us)], self.points[-1]
         traffic = total_traffic(host.traffic for host in self.hosts)
         lag_us = self.ending.worst_lag_us
         return {
@@ -78,6 +79,7 @@ class Outcome:
                 "observed": sum(len(mission.rows) for mission in self.plan.missions),
                 "distinct": int(self.pooled.counts.sum()),
             },
+            "counters": dict(sum((host.counters for host in self.hosts), Counter())),
             "messages": traffic.messages,
             "bytes": traffic.bytes,
             "bytes_per_client": final.bytes_per_client,

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from p2p_recon.arrays import Floats
 from p2p_recon.plan import Plan
@@ -19,6 +19,7 @@ _FLEET, _POOLED, _ISOLATED, _AGGREGATOR = "#0072b2", "#222222", "#d55e00", "#e69
 MAX_DRAWN_CLIENTS = 400
 MAX_DRAWN_LINKS = 5_000
 _MAX_LABELLED_CLIENTS = 40
+_MAX_ON_A_CIRCLE = 12
 
 
 def ascent_figure(points: list[Point], protocol: str, title: str) -> str:
@@ -27,7 +28,7 @@ def ascent_figure(points: list[Point], protocol: str, title: str) -> str:
     _draw_ascent(by_time, np.array([point.time for point in points]), points, protocol)
     by_time.set_xlabel("Simulated time (s)")
     by_time.set_ylabel("Accuracy on the classes seen so far")
-    by_time.yaxis.set_major_formatter(PercentFormatter(1))
+    by_time.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%"))
     sent = np.array([point.bytes_per_client for point in points])
     unit, scale = byte_scale(sent[-1])
     by_bytes.set_xlabel(f"Bytes sent a client ({unit})")
@@ -66,7 +67,7 @@ def graph_figure(plan: Plan) -> str | None:
     if not places:
         ring = nx.circular_layout(nx.empty_graph(plan.clients))
         places = {**ring, plan.aggregator: (0.0, 0.0)} if plan.aggregator else ring
-        if nx.is_connected(graph) and not plan.aggregator:
+        if plan.clients > _MAX_ON_A_CIRCLE and nx.is_connected(graph) and not plan.aggregator:
             places = nx.spring_layout(graph, pos=ring, iterations=200, seed=0)
     links = [(places[one], places[other]) for one, other in graph.edges]
     axes.add_collection(LineCollection(links, colors="#999999", linewidths=0.9, zorder=1))

@@ -11,6 +11,7 @@ import numpy as np
 
 from p2p_recon.arrays import Floats, Integers
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.missions import PlannedMission
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.exam import Exam
 from p2p_recon.prototypes.means import Prototypes
@@ -32,7 +33,7 @@ class Exactness(NamedTuple):
 class References:
     def __init__(self, plan: Plan, dataset: Dataset, embeddings: Floats) -> None:
         self._plan, self._dataset, self._embeddings = plan, dataset, embeddings
-        self._times_us = [mission.time_us for mission in plan.missions]
+        self._accuracies: dict[int, tuple[float, float]] = {}
         self.base = self._plain_means([dataset.training_rows(field=False)])
         first_seen_us = np.full(dataset.field_classes, np.inf)
         for mission in reversed(plan.missions):
@@ -41,15 +42,23 @@ class References:
         self.exam = Exam(embeddings[test], dataset.labels[test], self.base, first_seen_us)
 
     def pooled(self, time_us: int) -> Prototypes:
-        done = self._plan.missions[: bisect_right(self._times_us, time_us)]
-        return self._plain_means([mission.rows for mission in done])
+        return self._plain_means([mission.rows for mission in self._missions_by(time_us)])
 
-    def pooled_accuracy(self, time_us: int) -> float:
-        return self._accuracy(self.pooled(time_us), time_us)
+    def accuracies(self, time_us: int) -> tuple[float, float]:
+        """Pooled, and the clients' mean when isolated."""
+        done = len(self._missions_by(time_us))
+        if done not in self._accuracies:
+            pooled = self._accuracy(self.pooled(time_us), time_us)
+            self._accuracies[done] = pooled, self._isolated_accuracy(time_us)
+        return self._accuracies[done]
 
-    def isolated_accuracy(self, time_us: int) -> float:
+    def _missions_by(self, time_us: int) -> list[PlannedMission]:
+        missions = self._plan.missions
+        return missions[: bisect_right(missions, time_us, key=lambda mission: mission.time_us)]
+
+    def _isolated_accuracy(self, time_us: int) -> float:
         rows_of: dict[int, list[Integers]] = {}
-        for mission in self._plan.missions[: bisect_right(self._times_us, time_us)]:
+        for mission in self._missions_by(time_us):
             rows_of.setdefault(mission.client, []).append(mission.rows)
         total = sum(self._accuracy(self._plain_means(rows), time_us) for rows in rows_of.values())
         if idle := self._plan.clients - len(rows_of):

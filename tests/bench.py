@@ -1,0 +1,95 @@
+"""Peers on a test bench: no clock and no links, so a test decides every message's fate."""
+
+import msgpack
+import numpy as np
+
+from p2p_recon.gossip.peer import Mission, PeerSetup, Step
+
+CLASSES, DIMENSION = 4, 2
+
+
+class Bench:
+    def __init__(self, kinds, links):
+        self.peers = [kind(self._setup(address)) for address, kind in enumerate(kinds)]
+        self.links = set()
+        self.flying = []
+        self.timers = set()
+        self.sent = []
+        for link in links:
+            self.set_link(*link, up=True)
+
+    @staticmethod
+    def _setup(address, incarnation=0):
+        return PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation)
+
+    def _call(self, address, method, *arguments):
+        step = Step(0, is_sending=lambda neighbour: False)
+        getattr(self.peers[address], method)(step, *arguments)
+        for neighbour, payload in step.messages:
+            assert frozenset((address, neighbour)) in self.links
+            self.flying.append((address, neighbour, payload))
+            self.sent.append((address, neighbour, payload))
+        if step.timers:
+            assert address not in self.timers
+            self.timers.add(address)
+
+    def set_link(self, one, other, up):
+        if (frozenset((one, other)) in self.links) != up:
+            self.links ^= {frozenset((one, other))}
+            for address, neighbour in ((one, other), (other, one)):
+                self._call(address, "on_link_up" if up else "on_link_down", neighbour)
+
+    def see(self, address, examples):
+        """Each example is (class, id, embedding)."""
+        classes, ids, embeddings = zip(*examples, strict=True)
+        mission = Mission(
+            np.array(classes), np.array(ids, np.uint64), np.array(embeddings, np.float32)
+        )
+        self._call(address, "on_mission", mission)
+
+    def beat(self, address):
+        self.timers.remove(address)
+        self._call(address, "on_timer", 0)
+
+    def deliver(self, index=0):
+        """Return the message, or None if its link is down."""
+        sender, receiver, payload = message = self.flying.pop(index)
+        if frozenset((sender, receiver)) not in self.links:
+            return None
+        self._call(receiver, "on_message", sender, payload)
+        return message
+
+    def deliver_all(self):
+        while self.flying:
+            self.deliver()
+
+    def settle(self):
+        for _ in range(100):
+            self.deliver_all()
+            if not self.timers:
+                return
+            for address in sorted(self.timers):
+                self.beat(address)
+        raise AssertionError("the peers never fell silent")
+
+    def reload(self, address):
+        """Swap a peer for one restored from its state, by way of msgpack."""
+        old = self.peers[address]
+        self.peers[address] = type(old)(old.setup)
+        self.peers[address].restore(msgpack.unpackb(msgpack.packb(old.state())))
+
+    def restart(self, address):
+        """Swap a peer for one with no memory. Its neighbours are told nothing."""
+        old = self.peers[address]
+        self.peers[address] = type(old)(self._setup(address, old.setup.incarnation + 1))
+        self.timers.discard(address)
+        for neighbour in range(len(self.peers)):
+            if frozenset((address, neighbour)) in self.links:
+                self._call(address, "on_link_up", neighbour)
+
+    def table(self, address):
+        rows = self.peers[address].prototypes().rows()
+        return {label: (mean.tolist(), count) for label, (mean, count) in rows.items()}
+
+    def kinds_sent(self):
+        return [msgpack.unpackb(payload)[1] for _, _, payload in self.sent]

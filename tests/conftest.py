@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import save_blobs
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache_and_ray(tmp_path_factory):
+    """Leave the developer's cache and cluster alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("P2P_RECON_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RAY_ADDRESS", "local")
+        yield
+
+
+@pytest.fixture(scope="session")
+def blobs(tmp_path_factory):
+    return save_blobs(tmp_path_factory.mktemp("data") / "blobs.npz")
+
+
+@pytest.fixture(scope="session")
+def omniglot_zips():
+    folder = Path(os.environ.get("P2P_RECON_DATA", "/nowhere"), "omniglot")
+    if not (folder / "images_evaluation.zip").exists():
+        pytest.skip("needs omniglot/images_*.zip under $P2P_RECON_DATA")
+    return folder

@@ -1,0 +1,106 @@
+"""Small scenarios, and answers worked out from a run folder without the product's code."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from p2p_recon.cli import main
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+BASE_CLASSES, TEST_PER_CLASS = 3, 6
+
+
+def save_blobs(path, classes=11, rows=36, dimension=8):
+    """Overlapping Gaussian classes in shuffled rows, with labels that are not 0, 1, 2..."""
+    rng = np.random.default_rng(0)
+    labels = rng.permutation(np.repeat(np.arange(classes), rows))
+    embeddings = rng.normal(size=(classes, dimension))[labels] + rng.normal(
+        size=(len(labels), dimension)
+    )
+    np.savez(path, embeddings=embeddings.astype(np.float32), labels=10 * labels + 5)
+    return path
+
+
+def save_scenario(path, source, **changes):
+    """Eight clients on a hostile network. A change is `section__key=value`."""
+    scenario = {
+        "data": {
+            "source": str(source),
+            "base_classes": BASE_CLASSES,
+            "test_per_class": TEST_PER_CLASS,
+        },
+        "clients": {"count": 8},
+        "missions": {"classes": 3, "examples": 4, "every": "2s", "reshare": 0.4},
+        "network": {"loss": 0.2, "repeat": 0.1, "jitter": "60ms"},
+        "runtime": {"engine": "local"},
+    }
+    for name, value in changes.items():
+        section, _, key = name.partition("__")
+        scenario[section] = {**scenario.get(section, {}), key: value} if key else value
+    path.write_text(yaml.safe_dump(scenario))
+    return path
+
+
+def run(folder, source, **changes):
+    """Run in this process, and return the summary."""
+    scenario = save_scenario(folder.with_suffix(".yaml"), source, **changes)
+    assert main(["run", str(scenario), "--out", str(folder)]) == 0
+    return read_summary(folder)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "p2p_recon", *map(str, arguments)]
+
+
+def run_command(*arguments, cwd=None, **environment):
+    done = subprocess.run(
+        command(*arguments), cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def read_summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def row_embedder(source):
+    embeddings = np.load(source)["embeddings"].astype(float)
+    return lambda examples: embeddings[[int(example) for example in examples]]
+
+
+def distance_from_plain_means(folder, embed):
+    """Whether all counts are those of the distinct examples, and the worst relative mean error."""
+    seen = defaultdict(set)
+    for row in read_csv(folder / "observations.csv"):
+        seen[row["class"]].add(row["example"])
+    stored = dict(np.load(folder / "prototypes.npz"))
+    classes = [str(name) for name in stored["classes"]]
+    assert sorted(classes) == sorted(seen)
+    means = np.array([embed(sorted(seen[name])).mean(axis=0) for name in classes])
+    errors = np.linalg.norm(stored["means"] - means, axis=2) / np.linalg.norm(means, axis=1)
+    return (stored["counts"] == [len(seen[name]) for name in classes]).all(), errors.max()
+
+
+def assert_exact(folder, embed):
+    counts_agree, error = distance_from_plain_means(folder, embed)
+    assert counts_agree
+    assert error <= 1e-5
+
+
+def assert_balanced(summary):
+    for counts in (summary["messages"], summary["bytes"]):
+        arrived = counts["delivered"] + counts["dropped"] + counts["in_flight"]
+        assert counts["sent"] + counts["repeated"] == arrived

@@ -1,0 +1,114 @@
+"""Jobs on a cluster, and the main scenario on real Omniglot."""
+
+import io
+import shutil
+import subprocess
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from cluster import head_node, submit
+from helpers import (
+    CHECKOUT,
+    assert_balanced,
+    assert_exact,
+    command,
+    distance_from_plain_means,
+    read_summary,
+    row_embedder,
+    run_command,
+    save_scenario,
+)
+from PIL import Image
+from safetensors.torch import load_file
+from torch.nn import functional
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with head_node() as environment:
+        yield environment
+
+
+def test_a_jobs_results_and_inputs_outlive_its_working_directory(cluster, tmp_path, blobs):
+    shutil.copy(blobs, tmp_path / "mine.npz")
+    save_scenario(tmp_path / "mine.yaml", "mine.npz", runtime={"actors": 2})
+    folder = submit(cluster, tmp_path, "run", "mine.yaml", "--out", "first")
+    assert str(folder) == f"{cluster['HOME']}/p2p-recon-runs/first"
+    assert_exact(folder, row_embedder(blobs))
+    assert "runtime_resources" not in (folder / "scenario.yaml").read_text()
+
+    again = command("run", folder / "scenario.yaml", "--out", tmp_path / "again")
+    done = subprocess.run(again, env=cluster, capture_output=True, text=True, check=True)
+    assert "Using the Ray cluster at" in done.stderr
+    assert read_summary(tmp_path / "again")["fingerprint"] == read_summary(folder)["fingerprint"]
+
+
+def omniglot_embedder(zips, folder):
+    """conv4 as the paper states it, in double precision, on the files that the run names."""
+    weights = {
+        name: each.double() for name, each in load_file(folder / "backbone.safetensors").items()
+    }
+    with zipfile.ZipFile(zips / "images_evaluation.zip") as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+
+    def embed(names):
+        drawings = [Image.open(io.BytesIO(files[name])).convert("L") for name in names]
+        small = np.stack([each.resize((28, 28), Image.Resampling.BOX) for each in drawings])
+        x = 1 - torch.tensor(small)[:, None].double() / 255
+        for block in (0, 4, 8, 12):
+            x = functional.conv2d(
+                x, weights[f"{block}.weight"], weights[f"{block}.bias"], padding=1
+            )
+            norm = [
+                weights[f"{block + 1}.{n}"]
+                for n in ("running_mean", "running_var", "weight", "bias")
+            ]
+            x = functional.max_pool2d(functional.batch_norm(x, *norm).relu(), 2)
+        return x.flatten(1).numpy()
+
+    return embed
+
+
+@pytest.fixture(scope="module")
+def omniglot_run(omniglot_zips, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("omniglot") / "run"
+    run_command("run", "scenarios/omniglot.yaml", "--out", folder, cwd=CHECKOUT)
+    return folder
+
+
+def test_eight_actors_reach_the_plain_means_of_omniglot(omniglot_zips, omniglot_run):
+    summary = read_summary(omniglot_run)
+    assert len({actor["pid"] for actor in summary["actors"]}) == 8
+    assert summary["settled"]
+    assert summary["examples"]["observed"] > summary["examples"]["distinct"] == 659 * 15
+    assert summary["counters"]["patches"] > 0
+    assert summary["messages"]["dropped"] / summary["messages"]["sent"] == pytest.approx(
+        0.1, abs=0.02
+    )
+    assert_balanced(summary)
+    assert_exact(omniglot_run, omniglot_embedder(omniglot_zips, omniglot_run))
+    accuracy = summary["accuracy"]
+    assert accuracy["min"] == pytest.approx(accuracy["pooled"], abs=1e-3)
+    assert accuracy["min"] > accuracy["isolated"] + 0.1
+
+
+def test_omniglot_as_a_job_is_the_same_run(cluster, omniglot_run):
+    folder = submit(cluster, CHECKOUT, "run", "scenarios/omniglot.yaml")
+    assert read_summary(folder)["fingerprint"] == read_summary(omniglot_run)["fingerprint"]
+    job, direct = (np.load(each / "prototypes.npz")["means"] for each in (folder, omniglot_run))
+    np.testing.assert_allclose(job, direct, atol=1e-5)
+
+
+@pytest.mark.parametrize("protocol", ["central", "naive"])
+def test_on_omniglot_central_is_exact_and_naive_is_not(omniglot_zips, tmp_path, protocol):
+    changes = [f"--set=gossip.protocol={protocol}", "--set=runtime.engine=local"]
+    run_command("run", "omniglot", *changes, "--out", tmp_path)
+    counts_agree, error = distance_from_plain_means(
+        tmp_path, omniglot_embedder(omniglot_zips, tmp_path)
+    )
+    assert counts_agree == (protocol == "central")
+    assert error <= 1e-5 if protocol == "central" else error > 0.1

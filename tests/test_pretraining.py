@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from p2p_recon.cache import cached, digest
+from p2p_recon.data.glyphs import load_glyphs
+from p2p_recon.embedding import conv4
+from p2p_recon.embedding.device import claim_device
+from p2p_recon.embedding.preparation import pretrained_weights
+from p2p_recon.embedding.pretraining import draw_episodes
+from p2p_recon.progress import Progress
+from p2p_recon.scenario.schema import Backbone, Pretraining
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture(scope="module")
+def glyphs():
+    return load_glyphs().with_field_classes(20)
+
+
+def weights(dataset, device="cpu", **recipe):
+    return pretrained_weights(dataset, Backbone(pretraining=recipe), device, Progress())
+
+
+def field_accuracy(dataset, trained, device):
+    embeddings = conv4.Backbone(trained, device)(dataset.inputs[:800]).reshape(20, 40, -1)
+    distances = np.linalg.norm(embeddings[:, 30:, None] - embeddings[:, :30].mean(axis=1), axis=3)
+    return (distances.argmin(axis=2) == np.arange(20)[:, None]).mean()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_pretraining_on_base_classes_helps_on_field_classes(glyphs, device):
+    before, after = (weights(glyphs, device, episodes=episodes) for episodes in (0, 120))
+    assert field_accuracy(glyphs, after, device) > field_accuracy(glyphs, before, device) + 0.15
+
+
+def test_episodes_vary_their_shots_within_what_a_class_has():
+    images = np.arange(60, dtype=np.uint8).reshape(60, 1, 1, 1)
+    settings = Pretraining(episodes=200, classes=3, min_shots=2, max_shots=6)
+    episodes = list(draw_episodes(images, np.arange(60) // 10, settings, quarter_turns=False))
+    assert {episode.support for episode in episodes} == {2, 3, 4, 5, 6}
+    assert max(episode.support + episode.queries for episode in episodes) == 10
+    for episode in episodes:
+        rows = episode.images.reshape(3, episode.support + episode.queries)
+        assert len(np.unique(rows)) == rows.size
+        assert (rows // 10 == rows[:, :1] // 10).all()
+
+
+def test_the_cache_follows_everything_that_affects_the_weights(
+    glyphs, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path))
+    recipe = {"episodes": 3, "classes": 4}
+    changes = {"episodes": 4, "classes": 5, "min_shots": 5, "max_shots": 1, "dropout": 0}
+    changes |= {"learning_rate": 0.01, "halve_every": 1, "seed": 1}
+    assert changes.keys() == Pretraining.model_fields.keys()
+    first = digest(weights(glyphs, **recipe))
+    others = [weights(glyphs, **recipe | {key: value}) for key, value in changes.items()]
+    others.append(weights(replace(glyphs, inputs=255 - glyphs.inputs), **recipe))
+    others.append(weights(replace(glyphs, quarter_turns=True), **recipe))
+    assert len({first, *map(digest, others)}) == len(others) + 1
+
+    assert "Pretraining" in capsys.readouterr().err
+    assert digest(weights(glyphs.with_field_classes(5), **recipe)) == first
+    assert "Pretraining" not in capsys.readouterr().err
+    monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path / "empty"))
+    assert digest(weights(glyphs, **recipe)) == first
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:20], lambda data: data[:-1] + b"\xff"])
+def test_a_damaged_cache_entry_is_rebuilt(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path))
+    cached("kind", {}, lambda: {"a": np.zeros(4)})
+    (path,) = (tmp_path / "kind").iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cached("kind", {}, lambda: {"a": np.ones(4)})["a"].tolist() == [1] * 4
+
+
+def test_a_cache_that_cannot_be_written_loses_no_work(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path / "file"))
+    with pytest.warns(UserWarning, match="not cached"):
+        assert cached("kind", {}, lambda: {"a": np.ones(1)})["a"] == 1
+
+
+def test_torch_is_asked_to_cap_gpu_memory_at_the_fraction(monkeypatch):
+    caps = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", caps.append)
+    assert (claim_device(0), claim_device(0.25), caps) == ("cpu", "cuda", [0.25])
+
+
+@needs_cuda
+def test_the_cap_holds_on_a_real_gpu():
+    total = torch.cuda.get_device_properties(0).total_memory
+    try:
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            torch.empty(total // 5, dtype=torch.uint8, device=claim_device(0.1))
+    finally:
+        claim_device(1.0)

@@ -1,0 +1,136 @@
+"""The Ray that a run starts for itself."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+from helpers import command, read_summary, run_command, save_scenario
+from ray._common.usage import usage_lib
+from ray._private import ray_constants, services
+
+from p2p_recon.cli import main
+from p2p_recon.engine.ray_session import private_settings
+
+
+def test_the_settings_keep_ray_on_this_machine_and_are_undone(tmp_path, monkeypatch):
+    """Starts from Ray's own defaults, and lets Ray try nothing."""
+    for name in [name for name in os.environ if name.startswith(("RAY_USAGE", "RAY_ENABLE"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    outside_calls = []
+    monkeypatch.setattr(
+        usage_lib, "get_cloud_from_metadata_requests", lambda: outside_calls.append(1)
+    )
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", outside_calls.append)
+    before = dict(os.environ)
+
+    with private_settings(tmp_path) as options:
+        assert (options["address"], options["include_dashboard"]) == ("local", False)
+        assert os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] == "0"
+        assert services.get_node_ip_address() in ("127.0.0.1", "::1")
+        assert Path.home() == tmp_path
+        usage_lib.get_cluster_config_to_report(str(Path.home() / "ray_bootstrap_config.yaml"))
+        assert not usage_lib.usage_stats_enabled()
+        assert usage_lib._usage_stats_report_url().startswith("http://127.0.0.1:")
+    assert not outside_calls
+    assert dict(os.environ) == before
+    assert ray_constants.ENABLE_RAY_CLUSTER
+
+
+@contextmanager
+def long_run(tmp_path, blobs):
+    """Yield a run that has started simulating, and its Ray's processes and folder."""
+    scenario = save_scenario(
+        tmp_path / "a.yaml", blobs, runtime={"clock": "wall", "speed": 0.01, "actors": 2}
+    )
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as ray_folder,
+        subprocess.Popen(
+            command("run", scenario, "--out", tmp_path / "run"),
+            env=os.environ | {"RAY_TMPDIR": ray_folder},
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            assert any(line.startswith("Simulating") for line in process.stderr)
+            yield process, psutil.Process(process.pid).children(recursive=True), Path(ray_folder)
+        finally:
+            process.kill()
+
+
+def survivors(processes):
+    _, alive = psutil.wait_procs(processes, timeout=30)
+    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
+)
+def test_it_listens_on_loopback_and_is_gone_after_an_interruption(tmp_path, blobs, stop):
+    with long_run(tmp_path, blobs) as (process, children, ray_folder):
+        sockets = [each for child in children for each in child.net_connections("inet")]
+        listening = {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+        assert listening
+        assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+        (raylet,) = (child for child in children if child.name() == "raylet")
+        assert Path(raylet.environ()["HOME"]).parent == ray_folder
+
+        (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)  # As a terminal does.
+        status = process.wait(60)
+        assert not survivors(children)
+        if stop != signal.SIGKILL:
+            assert status == 1
+            assert "Traceback" not in process.stderr.read()
+            assert not list(ray_folder.glob("p2p*"))
+            assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.ray
+def test_a_dead_actor_ends_the_run_with_a_message(tmp_path, blobs):
+    with long_run(tmp_path, blobs) as (process, children, _):
+        next(child for child in children if "ray::ActorWorker" in child.cmdline()[0]).kill()
+        assert process.wait(120) == 1
+        assert "p2p-recon: a Ray actor died" in process.stderr.read()
+        assert not survivors(children)
+
+
+@pytest.mark.ray
+def test_a_missing_gpu_is_refused_and_ray_can_start_again(tmp_path, blobs, capsys, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    scenario = str(save_scenario(tmp_path / "a.yaml", blobs, runtime={"actors": 1}))
+    assert (
+        main(["run", scenario, "--set=clients.gpu_fraction=0.1", "--out", str(tmp_path / "a")]) == 2
+    )
+    assert "clients.gpu_fraction: is 0.1, but Ray has no GPU" in capsys.readouterr().err
+    assert main(["run", scenario, "--out", str(tmp_path / "b")]) == 0
+    assert not ray.is_initialized()
+
+
+def test_an_address_that_does_not_answer_is_refused(tmp_path, blobs, capsys, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")
+    scenario = save_scenario(tmp_path / "a.yaml", blobs, runtime={})
+    assert main(["run", str(scenario), "--out", str(tmp_path / "run")]) == 2
+    assert "no Ray cluster answers" in capsys.readouterr().err
+
+
+@pytest.mark.ray
+def test_a_bare_run_is_glyphs_on_four_actors_that_each_hold_the_backbone(tmp_path):
+    done = run_command("run", cwd=tmp_path)
+    (folder,) = tmp_path.glob("runs/demo-*")
+    summary = read_summary(folder)
+    assert "glyphs (rendered letters)" in done.stdout
+    assert [actor["clients"] for actor in summary["actors"]] == [[0], [1], [2], [3]]
+    assert all(actor["device"] for actor in summary["actors"])
+    assert all([summary["settled"], summary["exact"]["counts"], summary["exact"]["means"]])
+    assert summary["accuracy"]["min"] > summary["accuracy"]["isolated"] > 0.3
+    run_command("run", "--set=runtime.engine=local", "--out", tmp_path / "local")
+    assert read_summary(tmp_path / "local")["fingerprint"] == summary["fingerprint"]

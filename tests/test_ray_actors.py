@@ -1,0 +1,120 @@
+"""Real actors on a Ray with two logical GPUs, which these tests share."""
+
+import os
+import time
+from collections import Counter
+
+import pytest
+import ray
+from helpers import assert_balanced, assert_exact, row_embedder, run, save_blobs, save_scenario
+
+from p2p_recon.cli import main
+from p2p_recon.engine.ray_fleet import LARGEST_INLINE_PARCEL
+from p2p_recon.engine.ray_session import private_ray
+from p2p_recon.engine.shares import cpu_share, gpu_share
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray_with_two_gpus():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        with private_ray(num_cpus=2, num_gpus=2):
+            yield
+
+
+@pytest.fixture(autouse=True)
+def _everything_is_given_back():
+    yield
+    deadline = time.monotonic() + 60
+    while [ray.available_resources().get(name) for name in ("CPU", "GPU")] != [2, 2]:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "actors"), [("ledger", 1), ("ledger", 2), ("ledger", 8), ("central", 2)]
+)
+def test_one_fingerprint_in_process_and_on_any_number_of_actors(tmp_path, blobs, protocol, actors):
+    local = run(tmp_path / "local", blobs, gossip__protocol=protocol)
+    on_ray = run(tmp_path / "ray", blobs, gossip__protocol=protocol, runtime={"actors": actors})
+    for key in ("fingerprint", "bytes", "accuracy", "regret"):
+        assert on_ray[key] == local[key]
+    assert_exact(tmp_path / "ray", row_embedder(blobs))
+    processes = {actor["pid"] for actor in on_ray["actors"]} - {os.getpid()}
+    assert len(processes) == actors + (protocol == "central")
+
+
+def test_large_parcels_change_nothing(tmp_path):
+    wide = save_blobs(
+        tmp_path / "wide.npz", classes=5, rows=20, dimension=LARGEST_INLINE_PARCEL // 4
+    )
+    changes = {"clients__count": 3, "network__bandwidth": "1Gbit/s"}
+    local = run(tmp_path / "local", wide, **changes)
+    assert run(tmp_path / "ray", wide, runtime={}, **changes)["fingerprint"] == local["fingerprint"]
+    assert_exact(tmp_path / "ray", row_embedder(wide))
+
+
+@pytest.mark.parametrize("protocol", ["ledger", "central"])
+def test_the_wall_clock_settles_exactly(tmp_path, blobs, protocol):
+    summary = run(
+        tmp_path / "run", blobs, gossip__protocol=protocol, runtime={"clock": "wall", "speed": 20}
+    )
+    assert summary["settled"]
+    assert_balanced(summary)
+    assert_exact(tmp_path / "run", row_embedder(blobs))
+
+
+def test_the_wall_clock_accounts_for_every_byte_when_it_is_stopped(tmp_path, blobs):
+    runtime = {"clock": "wall", "speed": 50, "until": "40s", "actors": 3}
+    summary = run(
+        tmp_path / "run", blobs, gossip__protocol="naive", runtime=runtime, network__latency="3s"
+    )
+    assert not summary["settled"]
+    assert summary["bytes"]["in_flight"]
+    assert_balanced(summary)
+
+
+@pytest.mark.parametrize(
+    ("count", "asked", "held"), [(4, 0.4, 0.4), (5, "auto", 0.3333), (2, 0, 0)]
+)
+def test_each_client_actor_holds_its_gpu_fraction(tmp_path, blobs, count, asked, held):
+    clients = {"count": count, "gpu_fraction": asked}
+    summary = run(tmp_path / "run", blobs, clients=clients, gossip__protocol="central", runtime={})
+    *actors, aggregator = summary["actors"]
+    assert [actor["gpu_fraction"] for actor in actors] == pytest.approx([held] * count)
+    assert (aggregator["clients"], aggregator["gpu_fraction"]) == ([], 0)
+    sharing = Counter(gpu for actor in actors for gpu in actor["gpu_ids"])
+    assert sum(sharing.values()) == (count if held else 0)
+    assert all(sharers * held <= 1 for sharers in sharing.values())
+
+
+def refusal(tmp_path, blobs, capsys, **clients):
+    scenario = save_scenario(tmp_path / "a.yaml", blobs, clients=clients, runtime={})
+    assert main(["run", str(scenario), "--out", str(tmp_path / "run")]) == 2
+    return capsys.readouterr().err
+
+
+def test_five_actors_of_two_fifths_are_refused_on_two_gpus(tmp_path, blobs, capsys):
+    message = refusal(tmp_path, blobs, capsys, count=5, gpu_fraction=0.4)
+    assert "clients.gpu_fraction: 5 actors of 0.4 don't fit on 2 GPUs" in message
+
+
+def test_gpus_that_other_work_holds_are_not_waited_for(tmp_path, blobs, capsys):
+    other_work = ray.util.placement_group([{"GPU": 1}, {"GPU": 0.7}])
+    try:
+        assert other_work.wait(60)
+        message = refusal(tmp_path, blobs, capsys, count=1, gpu_fraction=0.5)
+    finally:
+        ray.util.remove_placement_group(other_work)
+    assert "clients.gpu_fraction: Ray could not place" in message
+
+
+def test_automatic_shares_always_pack():
+    for actors in range(1, 200):
+        assert 0 < cpu_share(actors, cpus=2) * actors <= 1 + 1e-9
+        for gpus in (1, 2, 3, 8):
+            share = gpu_share("auto", actors, gpus)
+            assert gpus * (10_000 // round(share * 10_000)) >= actors
+            assert gpu_share(share, actors, gpus) == share

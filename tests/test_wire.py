@@ -1,0 +1,58 @@
+import re
+
+import msgpack
+import pytest
+from bench import Bench
+from helpers import CHECKOUT
+
+from p2p_recon.gossip import wire
+from p2p_recon.gossip.central import Aggregator, CentralClient
+from p2p_recon.gossip.ledger import LedgerPeer
+from p2p_recon.gossip.naive import NaivePeer
+
+PAGE = (CHECKOUT / "docs/wire-format.md").read_text(encoding="utf-8")
+DOCUMENTED = {
+    name: bytes.fromhex(digits)
+    for name, digits in re.findall(r"^([a-z-]+) +(9\d [0-9a-f ]+)$", PAGE, re.MULTILINE)
+}
+SEEN = [(3, 10, [1, 2]), (3, 11, [1, 2])]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "names"),
+    [
+        ([LedgerPeer, LedgerPeer], ["offer", "want", "data", "ack"]),
+        ([CentralClient, Aggregator], ["upload", "receipt", "merged", "merged-ack"]),
+    ],
+)
+def test_an_exchange_is_the_documented_bytes(kinds, names):
+    bench = Bench(kinds, [(0, 1)])
+    bench.see(0, SEEN)
+    bench.settle()
+    assert [payload for _, _, payload in bench.sent] == [DOCUMENTED[name] for name in names]
+
+
+def test_a_patch_is_the_documented_bytes():
+    bench = Bench([LedgerPeer] * 3, [(0, 1), (1, 2)])
+    bench.see(0, SEEN)
+    bench.see(1, SEEN[:1])
+    bench.settle()
+    assert any(DOCUMENTED["patch"] in payload for _, _, payload in bench.sent)
+
+
+def test_naive_sends_the_documented_table_and_its_counts_never_overflow():
+    bench = Bench([NaivePeer] * 2, [(0, 1)])
+    bench.see(0, SEEN)
+    for _ in range(2000):
+        bench.beat(0), bench.deliver_all(), bench.beat(1), bench.deliver_all()
+    assert bench.sent[0][2] == DOCUMENTED["table"]
+    assert bench.table(0) == {3: ([1, 2], 2**53)}
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [b"", b"\xc1", DOCUMENTED["data"][:-1], msgpack.packb(7), msgpack.packb([2, 4, 0, 0, 1])],
+)
+def test_other_versions_and_broken_bytes_are_refused(payload):
+    with pytest.raises(wire.WireError):
+        wire.decode(payload)
