@@ -1,6 +1,7 @@
 """The command line. It imports the rest only when needed, so that `--help` answers at once."""
 
 import argparse
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ DONE, FAILED, BAD_INPUT = 0, 1, 2
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # As Ctrl-C.
     try:
         _run(options.scenario, options.set, options.out)
     except InputError as error:
@@ -25,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("p2p-recon: interrupted", file=sys.stderr)
         return FAILED
+    finally:
+        signal.signal(signal.SIGTERM, usual_handler)
     return DONE
 
 

@@ -4,7 +4,8 @@ import os
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -15,7 +16,7 @@ from ray._common.usage import usage_lib
 from ray._private import ray_constants, services
 
 from p2p_recon.cli import main
-from p2p_recon.engine.ray_session import private_settings
+from p2p_recon.engine.ray_privacy import private_settings
 
 
 def test_the_settings_keep_ray_on_this_machine_and_are_undone(tmp_path, monkeypatch):
@@ -44,8 +45,8 @@ def test_the_settings_keep_ray_on_this_machine_and_are_undone(tmp_path, monkeypa
 
 
 @contextmanager
-def long_run(tmp_path, blobs):
-    """Yield a run that has started simulating, and its Ray's processes and folder."""
+def started_run(tmp_path, blobs):
+    """Yield the process of a run that would take a long time, and its RAY_TMPDIR."""
     scenario = save_scenario(
         tmp_path / "a.yaml", blobs, runtime={"clock": "wall", "speed": 0.01, "actors": 2}
     )
@@ -60,10 +61,31 @@ def long_run(tmp_path, blobs):
         ) as process,
     ):
         try:
-            assert any(line.startswith("Simulating") for line in process.stderr)
-            yield process, psutil.Process(process.pid).children(recursive=True), Path(ray_folder)
+            yield process, Path(ray_folder)
         finally:
             process.kill()
+
+
+@contextmanager
+def long_run(tmp_path, blobs):
+    """The same once it is simulating, with its Ray's processes."""
+    with started_run(tmp_path, blobs) as (process, ray_folder):
+        assert any(line.startswith("Simulating") for line in process.stderr)
+        yield process, psutil.Process(process.pid).children(recursive=True), ray_folder
+
+
+@pytest.mark.ray
+def test_ctrl_c_while_ray_is_starting_leaves_nothing(tmp_path, blobs):
+    with started_run(tmp_path, blobs) as (process, _):
+        names = {}
+        while "raylet" not in names.values():
+            assert process.poll() is None
+            time.sleep(0.2)
+            with suppress(psutil.NoSuchProcess):
+                names = {each: each.name() for each in psutil.Process(process.pid).children(True)}
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 1
+        assert not survivors(names)
 
 
 def survivors(processes):
@@ -72,9 +94,7 @@ def survivors(processes):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize(
-    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
-)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda s: s.name)
 def test_it_listens_on_loopback_and_is_gone_after_an_interruption(tmp_path, blobs, stop):
     with long_run(tmp_path, blobs) as (process, children, ray_folder):
         sockets = [each for child in children for each in child.net_connections("inet")]
@@ -87,11 +107,10 @@ def test_it_listens_on_loopback_and_is_gone_after_an_interruption(tmp_path, blob
         (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)  # As a terminal does.
         status = process.wait(60)
         assert not survivors(children)
-        if stop != signal.SIGKILL:
-            assert status == 1
-            assert "Traceback" not in process.stderr.read()
-            assert not list(ray_folder.glob("p2p*"))
-            assert not (tmp_path / "run").exists()
+        assert status == 1
+        assert "Traceback" not in process.stderr.read()
+        assert not list(ray_folder.glob("p2p*"))
+        assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.ray

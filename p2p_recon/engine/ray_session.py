@@ -2,23 +2,23 @@
 
 import logging
 import os
-import site
+import signal
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
-from ray._private import ray_constants
-from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.utils import read_ray_address
 
+from p2p_recon.engine.ray_privacy import private_settings
 from p2p_recon.errors import InputError
 
 _CONNECT_TIMEOUT_S = 3
-_QUIET: dict[str, Any] = {"logging_level": logging.ERROR}
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def ray_session() -> Iterator[str]:
         yield "the open Ray session"
     elif address := _cluster_address():
         try:
-            ray.init(address=address, **_QUIET)
+            _connect(address=address)
             yield f"the Ray cluster at {address}"
         finally:
             ray.shutdown()
@@ -48,48 +48,57 @@ def private_ray(**resources: Any) -> Iterator[None]:
     ) as folder:
         try:
             with private_settings(Path(folder)) as options:
-                ray.init(**options, **resources)
+                _connect(**options, **resources)
             yield
         finally:
-            ray.shutdown(wait_for_processes=True)
+            _shut_down(folder)
 
 
-@contextmanager
-def private_settings(folder: Path) -> Iterator[dict[str, Any]]:
-    """While this is open, a Ray that starts with the yielded options stays on this machine."""
-    environment = private_environment(folder)
-    before = {name: os.environ.get(name) for name in environment}
-    was_open_to_clusters = ray_constants.ENABLE_RAY_CLUSTER
-    os.environ.update(environment)
-    ray_constants.ENABLE_RAY_CLUSTER = False  # This process read the variable when it imported Ray.
+def _shut_down(folder: str) -> None:
+    """`ray.shutdown` alone misses what an interrupted `ray.init` had started."""
+    started = _processes_using(folder)
     try:
-        yield {"address": "local", "include_dashboard": False, "_temp_dir": str(folder), **_QUIET}
+        ray.shutdown(wait_for_processes=True)
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = was_open_to_clusters
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        left = started | _processes_using(folder)
+        for process in left:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(left, timeout=1)
 
 
-def private_environment(folder: Path) -> dict[str, str]:
-    """Variables that keep Ray's processes on loopback and stop their outside calls.
+def _processes_using(folder: str) -> set[psutil.Process]:
+    """Our children that were given this folder, and theirs."""
+    found = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(folder in argument for argument in child.cmdline()):
+                found |= {child, *child.children(recursive=True)}
+    return found
 
-    Even with usage statistics off, Ray asks the cloud metadata addresses who its provider is,
-    unless HOME holds a `ray_bootstrap_config.yaml`. So `folder` is made into such a HOME.
-    """
-    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-    # Ray caches its token in this process, so it has to stay in the real HOME.
-    ensure_token_if_auth_enabled()
-    (folder / ".ray").symlink_to(Path.home() / ".ray")
-    return {
-        "HOME": str(folder),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: listen on loopback only.
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray can report that reports are off.
-    }
+
+def _connect(**options: Any) -> None:
+    """`ray.init`, holding back a first Ctrl-C, since a half-connected driver crashes on exit."""
+    options["logging_level"] = logging.ERROR
+    if threading.current_thread() is not threading.main_thread():
+        ray.init(**options)
+        return
+    # Ray replaces the program's SIGTERM handler, so that is put back too.
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    held: list[int] = []
+
+    def hold(number: int, frame: object) -> None:
+        held.append(number)
+        signal.signal(number, handlers[signal.SIGINT])
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        ray.init(**options)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _cluster_address() -> str | None:
