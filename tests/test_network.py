@@ -67,7 +67,8 @@ def test_central_ignores_the_generator():
 
 
 @pytest.mark.parametrize(
-    "text", ["0 1\n1 2", "\ufeff# a path\r\n0,1\r\n\r\n1, 2 # last\r\n", '"0";"1"\r1\t2\r2 1']
+    "text",
+    ["0 1\n1 2", "\ufeff# a path\r\n0,1\r\n\r\n1, 2 # last\r\n", '"0";"1"\r1\t2\r2.0 1.000e+00'],
 )
 def test_an_edge_list_however_it_is_saved(tmp_path, text):
     (tmp_path / "a.edges").write_bytes(text.encode())
@@ -78,6 +79,7 @@ def test_an_edge_list_however_it_is_saved(tmp_path, text):
     ("text", "message"),
     [
         ("source,target\n0,1", "line 1: expected two client numbers"),
+        ("0,1\n#N/A,2", "line 2: expected two client numbers"),
         ("0 1 0.5", "line 1: expected two client numbers"),
         ("1 2\n2 3", "0 has no link"),
         ("0 1\n1 1", "line 2: client 1 is linked to itself"),
