@@ -43,7 +43,8 @@ class Plan:
 def plan_graph(scenario: Scenario) -> tuple[Scenario, Graph]:
     """The graph, and the scenario with the number of clients that a topology file has set."""
     has_aggregator = PROTOCOLS[scenario.gossip.protocol].aggregator is not None
-    if has_aggregator and scenario.topology.file is None:
+    file_sets_count = scenario.topology.file and "count" not in scenario.clients.model_fields_set
+    if has_aggregator and not file_sets_count:
         return scenario, aggregator_star(scenario.clients.count)
     graph = client_graph(scenario)
     scenario = replace_key(scenario, "clients.count", len(graph))

@@ -45,6 +45,11 @@ def simulate(scenario: Scenario, progress: Progress) -> Outcome:
 
         started = time.monotonic()
         ending = _run_clock(fleet, plan, ascent, progress)
+        if (ending.worst_lag_us or 0) > scenario.gossip.every_us:
+            progress.note(
+                "Note: events ran more than one gossip.every late, so regret and bytes reflect "
+                "this machine as much as the protocol; lower runtime.speed"
+            )
         if plan.missions_cut:
             ending = ending._replace(time_us=plan.until_us)
         hosts = call_all(fleet, Worker.result, ending.time_us)

@@ -1,16 +1,20 @@
 """Peers on a test bench: no clock and no links, so a test decides every message's fate."""
 
+from types import SimpleNamespace
+
 import msgpack
 import numpy as np
 
 from p2p_recon.gossip.peer import Mission, PeerSetup, Step
 
 CLASSES, DIMENSION = 4, 2
+INSTANT_LINK = SimpleNamespace(free_at_us=0, round_trip_us=0)
 
 
 class Bench:
     def __init__(self, kinds, links):
         self.peers = [kind(self._setup(address)) for address, kind in enumerate(kinds)]
+        self._now_us = 0
         self.links = set()
         self.flying = []
         self.timers = set()
@@ -23,7 +27,8 @@ class Bench:
         return PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation)
 
     def _call(self, address, method, *arguments):
-        step = Step(0, is_sending=lambda neighbour: False)
+        self._now_us += 1
+        step = Step(self._now_us, dict.fromkeys(range(len(self.peers)), INSTANT_LINK))
         getattr(self.peers[address], method)(step, *arguments)
         for neighbour, payload in step.messages:
             assert frozenset((address, neighbour)) in self.links

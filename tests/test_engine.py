@@ -148,3 +148,20 @@ def test_a_run_that_ends_before_any_mission_has_no_regret(tmp_path, blobs):
         None,
         0,
     )
+
+
+@pytest.mark.parametrize("protocol", ["ledger", "central"])
+def test_a_beat_shorter_than_the_round_trip_causes_no_needless_retries(tmp_path, blobs, protocol):
+    changes = {"gossip": {"protocol": protocol, "every": "20ms"}, "topology": {"generator": "path"}}
+    changes["missions__reshare"] = 0  # A slower network rightly needs more patches.
+    near, far = (
+        run(tmp_path / latency, blobs, network={"latency": latency}, **changes)["bytes"]["sent"]
+        for latency in ("1ms", "200ms")
+    )
+    assert far < 1.1 * near
+
+
+def test_a_wall_clock_too_fast_to_keep_up_with_says_so(tmp_path, blobs, capsys):
+    run(tmp_path / "run", blobs, runtime__clock="wall", runtime__speed=100_000)
+    assert "lower runtime.speed" in capsys.readouterr().err
+    assert_exact(tmp_path / "run", row_embedder(blobs))

@@ -95,3 +95,35 @@ def test_only_the_count_is_exact_when_no_holder_is_left_to_patch():
     bench.restart(0), bench.restart(2)
     bench.settle()
     assert [bench.table(client) for client in range(3)] == [{0: ([5.5, 0], 3)}] * 3
+
+
+def test_a_client_that_sees_the_example_later_patches_it():
+    bench = ledger_bench((0, 1), (1, 2))
+    bench.see(0, [A, B])
+    bench.see(2, [B, C])
+    bench.beat(0), bench.beat(2), bench.deliver_all()
+    bench.restart(0), bench.restart(2)
+    bench.see(1, [B])
+    bench.settle()
+    assert [bench.table(client) for client in range(3)] == [{0: ([6, 0], 3)}] * 3
+
+
+def test_a_restarted_client_with_no_news_still_gets_everything_back():
+    bench = ledger_bench((0, 1))
+    bench.see(0, [A])
+    bench.settle()
+    bench.restart(1)
+    bench.settle()
+    assert bench.table(1) == {0: ([2, 0], 1)}
+
+
+def test_news_expected_from_a_neighbour_that_leaves_comes_from_another():
+    bench = ledger_bench((0, 1), (0, 2), (1, 2))
+    bench.see(0, [A])
+    bench.beat(0)
+    bench.deliver(1), bench.flying.pop()  # Client 2 wants the news from 0, and the want is lost.
+    bench.deliver_all()
+    bench.beat(1), bench.deliver_all()
+    bench.set_link(0, 2, up=False)
+    bench.settle()
+    assert bench.table(2) == {0: ([2, 0], 1)}

@@ -32,6 +32,13 @@ def test_reshare_is_the_share_of_draws_that_someone_had_seen(dataset):
     assert 1 - len(set(rows)) / len(rows) == pytest.approx(0.3, abs=0.015)
 
 
+def test_the_share_holds_when_classes_are_small(tmp_path):
+    path = save_blobs(tmp_path / "a.npz", classes=600, rows=15)
+    small = load_dataset(Data(source=str(path), test_per_class=0))
+    rows = rows_of(plan_missions(Missions(reshare=0.3), small, clients=4, seed=0))
+    assert 1 - len(set(rows)) / len(rows) == pytest.approx(0.3, abs=0.015)
+
+
 def test_every_client_keeps_its_own_time(dataset):
     missions = plan_missions(Missions(count=80), dataset, clients=4, seed=0)
     times = [mission.time_us / 1e6 for mission in missions]

@@ -43,6 +43,7 @@ def test_generators_have_their_shapes_and_follow_the_seed():
     assert nx.is_isomorphic(graph_of(7, generator="cycle_graph"), nx.cycle_graph(7))
     assert graph_of(7, generator="star").degree[0] == 6
     assert {degree for _, degree in graph_of(10, generator="random_regular", d=3).degree} == {3}
+    assert {degree for _, degree in graph_of(100, generator="random_regular", d=95).degree} == {95}
     assert graph_of(30).edges == graph_of(30).edges != graph_of(30, seed=1).edges
 
 
@@ -59,8 +60,9 @@ def test_an_impossible_graph_is_refused(count, topology, message):
         graph_of(count, **topology)
 
 
-def test_central_ignores_the_generator():
-    scenario = Scenario(topology={"generator": "ring"}, gossip={"protocol": "central"})
+@pytest.mark.parametrize("topology", [{"generator": "ring"}, {"file": "unread.edges"}])
+def test_central_ignores_the_topology(topology):
+    scenario = Scenario(clients={"count": 6}, topology=topology, gossip={"protocol": "central"})
     assert sorted(map(sorted, plan_graph(scenario)[1].edges)) == [
         [client, 6] for client in range(6)
     ]

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p2p_recon.errors import InputError
+from p2p_recon.plan import plan_graph
 from p2p_recon.scenario import units
 from p2p_recon.scenario.loading import check_scenario, dump_scenario, find_scenario, load_scenario
 from p2p_recon.scenario.schema import Scenario
@@ -164,6 +165,10 @@ def test_set_drops_the_settings_of_a_generator_that_it_replaces(load):
     replaced = load(DEFAULTS, "topology.d=3", "topology.generator=random_regular")
     assert replaced.topology.model_dump() == {"generator": "random_regular", "d": 3}
     assert load("topology: {k: 2}", "topology.generator=watts_strogatz_graph").topology.k == 2
+
+
+def test_a_topology_file_given_with_set_decides_the_clients(load):
+    assert plan_graph(load(DEFAULTS, "topology.file=ladder"))[0].clients.count == 8
 
 
 def test_paths_are_relative_to_the_file_and_with_set_to_the_shell(load, tmp_path, monkeypatch):

@@ -55,6 +55,7 @@ class _World:
 
     def __init__(self, settings: Missions, dataset: Dataset, luck: Stream) -> None:
         self._settings, self._luck = settings, luck
+        self._reshares_owed = 0
         self.unseen: dict[int, list[int]] = {}
         rows = dataset.training_rows(field=True)
         for row, label in zip(rows.tolist(), dataset.labels[rows].tolist(), strict=True):
@@ -71,7 +72,10 @@ class _World:
         seen, unseen = self._seen[label], self.unseen[label]
         rows: list[int] = []
         while unseen and len(rows) < self._settings.examples:
-            is_reshare = self._luck.chance(self._settings.reshare) and bool(seen)
+            # A class that is new has nothing to reshare, so such a draw is made up for later.
+            self._reshares_owed += self._luck.chance(self._settings.reshare)
+            is_reshare = bool(self._reshares_owed and seen)
+            self._reshares_owed -= is_reshare
             rows.append(self._luck.take(seen if is_reshare else unseen))
         seen += rows
         if not unseen:

@@ -127,7 +127,7 @@ class Host:
         self._evaluate_before(time_us)
         seat = self.seats[address]
         now_us = self.last_event_us = max(time_us, clock_us)
-        step = Step(now_us, lambda neighbour: seat.links[neighbour].free_at_us > now_us)
+        step = Step(now_us, seat.links)
         detail = 0
         if kind == MESSAGE:
             detail = len(content)

@@ -20,9 +20,8 @@ class Layout:
     """The peers of each Host. The clients' Hosts come first."""
     client_hosts: int
 
-    def host_of(self) -> list[int]:
-        """By address. Hosts hold consecutive addresses."""
-        return [host for host, peers in enumerate(self.hosts) for _ in peers]
+    def host_of(self) -> dict[int, int]:
+        return {address: host for host, peers in enumerate(self.hosts) for address in peers}
 
 
 def lay_out(plan: Plan, cpus: int) -> Layout:

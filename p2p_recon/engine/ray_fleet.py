@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import RayActorError
+from ray.exceptions import RayActorError, RayError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -84,6 +84,8 @@ class RayFleet:
             return dict(zip(calls, ray.get(pending), strict=True))
         except RayActorError as error:
             raise RunError(f"a Ray actor died, so the run can't go on: {error}") from None
+        except RayError as error:
+            raise RunError(f"a Ray actor failed: {error}") from None
 
 
 @contextmanager

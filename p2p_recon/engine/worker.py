@@ -25,7 +25,7 @@ WindowReport: TypeAlias = tuple[float, list[tuple[int, int, Parcel]], list[Tally
 class Shared:
     """What every Host gets a copy of."""
 
-    host_of: list[int]
+    host_of: dict[int, int]
     exam: Exam
     weights: Arrays | None
     """None where the inputs are embeddings already."""
@@ -33,7 +33,7 @@ class Shared:
 
 class Worker:
     _host: Host
-    _host_of: list[int]
+    _host_of: dict[int, int]
     _wall: WallLoop | None = None
 
     def __init__(self, gpu_fraction: float, workers: Sequence[Any] = ()) -> None:

@@ -45,7 +45,7 @@ class CentralClient(Peer):
         self._beat.fired()
         if self._aggregator is None or not self._unreceipted:
             return
-        if not step.is_sending(self._aggregator) and self._retry.take_turn():
+        if self._retry.take_turn(step, self._aggregator):
             batches = [
                 (label, wire.pack_ids(ids), wire.pack_vectors(self._seen.mean(label, ids)))
                 for label, ids in self._to_upload()
@@ -162,7 +162,7 @@ class Aggregator(Peer):
             if client.revision == self._revision:
                 continue
             self._beat.request(step)
-            if not step.is_sending(address) and client.retry.take_turn():
+            if client.retry.take_turn(step, address):
                 changed = self._table.prototypes(np.flatnonzero(self._changed_at > client.revision))
                 message = wire.encode(Kind.MERGED, self._revision, wire.pack_table(changed))
                 step.send(address, message)

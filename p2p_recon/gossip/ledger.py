@@ -92,7 +92,7 @@ class LedgerPeer(Peer):
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()
         for address, neighbour in self._neighbours.items():
-            if self._owes(neighbour) and not step.is_sending(address):
+            if self._owes(neighbour):
                 self._offer(step, address, neighbour)
         self._keep_talking(step)
 
@@ -118,6 +118,7 @@ class LedgerPeer(Peer):
                 self._answer_offer(step, sender, number, end, keys)
             case (Kind.WANT, number, keys):
                 neighbour.retry.answered()
+                neighbour.retry.expect_answer(step, sender)
                 if number > neighbour.offers_served:
                     neighbour.offers_served = neighbour.offers_sent
                     entries = [self.log.entries[self.log.positions[key]] for key in keys]
@@ -140,7 +141,7 @@ class LedgerPeer(Peer):
         keys = [entry.key for entry in entries if entry.key not in neighbour.holds]
         if not keys and neighbour.knows_us:
             self._move_cursor(neighbour, neighbour.offer_end)
-        elif neighbour.retry.take_turn():
+        elif neighbour.retry.take_turn(step, address):
             neighbour.offers_sent += 1
             self._send(step, address, Kind.OFFER, neighbour.offers_sent, neighbour.offer_end, keys)
 

@@ -29,20 +29,31 @@ class Beat:
 
 @dataclass(slots=True)
 class Retry:
-    """Ask until answered: on every beat at first, then after 2, 4 and at most 8 beats."""
+    """Ask until answered: on every beat at first, then after 2, 4 and at most 8 beats.
+
+    It never asks while an answer could still be on its way, or while the link is still sending.
+    """
 
     unanswered: int = 0
     beats_to_skip: int = 0
+    answer_due_us: int = 0
 
-    def take_turn(self) -> bool:
+    def take_turn(self, step: Step, neighbour: int) -> bool:
         """Call once a beat while there is something to ask. True means ask now."""
+        if step.now_us <= self.answer_due_us or step.is_sending(neighbour):
+            return False
         if self.beats_to_skip:
             self.beats_to_skip -= 1
             return False
         self.unanswered += 1
         doublings = min(max(0, self.unanswered - EAGER_TRIES), LONGEST_WAIT_BEATS)
         self.beats_to_skip = min(2**doublings, LONGEST_WAIT_BEATS) - 1
+        self.expect_answer(step, neighbour)
         return True
 
+    def expect_answer(self, step: Step, neighbour: int) -> None:
+        # A tenth more allows for the time that the two messages take to send.
+        self.answer_due_us = step.now_us + step.links[neighbour].round_trip_us * 11 // 10
+
     def answered(self) -> None:
-        self.unanswered = self.beats_to_skip = 0
+        self.unanswered = self.beats_to_skip = self.answer_due_us = 0

@@ -6,9 +6,9 @@ no timer; that is how a run is seen to settle.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from p2p_recon.arrays import Floats, Ids, Integers
 from p2p_recon.prototypes.means import Prototypes
@@ -39,13 +39,27 @@ class Mission:
     embeddings: Floats
 
 
+class LinkView(Protocol):
+    """What a socket would tell of an outgoing link."""
+
+    @property
+    def free_at_us(self) -> int:
+        """When the bytes sent so far will have left."""
+
+    @property
+    def round_trip_us(self) -> int:
+        """The longest that a short message and its answer take, if neither has to queue."""
+
+
 @dataclass(slots=True)
 class Step:
     now_us: int
-    is_sending: Callable[[int], bool]
-    """Whether earlier bytes are still leaving for this neighbour, as a socket would tell."""
+    links: Mapping[int, LinkView]
     messages: list[tuple[int, bytes]] = field(default_factory=list)
     timers: list[tuple[int, int]] = field(default_factory=list)
+
+    def is_sending(self, neighbour: int) -> bool:
+        return self.links[neighbour].free_at_us > self.now_us
 
     def send(self, neighbour: int, payload: bytes) -> None:
         self.messages.append((neighbour, payload))
@@ -73,7 +87,7 @@ class Peer(ABC):
         return
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        """Messages may be lost, repeated or overtaken."""
+        """Messages may be lost, repeated or overtaken. None comes over a link that is down."""
         return
 
     @abstractmethod

@@ -31,7 +31,10 @@ def client_graph(scenario: Scenario) -> Graph:
         return _generate(topology, count, derive_seed(scenario.seed, "topology"))
     graph = read_edge_list(Path(topology.file))
     if "count" in scenario.clients.model_fields_set and count != len(graph):
-        raise InputError(f"is {count}, but {topology.file} has {len(graph)}", key="clients.count")
+        raise InputError(
+            f"is {count}, but {topology.file} has {len(graph)}; leave the count out",
+            key="clients.count",
+        )
     return graph
 
 
@@ -50,6 +53,9 @@ def _generate(topology: Topology, count: int, seed: int) -> Graph:
         return _FIXED_SHAPES["complete"](range(count))
     if name in _FIXED_SHAPES:
         return _FIXED_SHAPES[name](range(count))
+    if 2 * settings.get("d", 0) > count and settings["d"] * count % 2 == 0:
+        # networkx searches for a dense regular graph almost for ever.
+        return nx.complement(nx.random_regular_graph(count - 1 - settings["d"], count, seed))
     try:
         graph: Graph = getattr(nx, f"{name}_graph")(n=count, seed=seed, **settings)
     except nx.NetworkXError as error:

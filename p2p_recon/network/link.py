@@ -18,6 +18,10 @@ class Link:
         self._luck = Stream(seed, "link", source, target)
         self.free_at_us = 0
 
+    @property
+    def round_trip_us(self) -> int:
+        return 2 * (least_delay_us(self._network) + self._network.jitter_us)
+
     def transmit(self, now_us: int, size: int) -> list[int | None]:
         """When the message arrives, and its repeat if it gets one. None is a copy that is lost."""
         network, luck = self._network, self._luck

@@ -1,5 +1,6 @@
 """The collective ascent: the Hosts' tallies, put together beside the references."""
 
+import statistics
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ class Ascent:
             time_us / SECOND_US,
             sent,
             sent / len(scores),
-            float(accuracies.mean()),
+            statistics.mean(accuracies.tolist()),  # Exact, so never below the least of equals.
             float(accuracies.min()),
             float(accuracies.max()),
             base,

@@ -7,7 +7,7 @@ from p2p_recon.scenario.units import format_bytes
 
 def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     accuracy, messages, examples = summary["accuracy"], summary["messages"], summary["examples"]
-    state = "settled" if summary["settled"] else "not settled; stopped by runtime.until"
+    state = "settled" if summary["settled"] else "not settled; out of time"
     mean, worst, pooled, isolated = (
         _percent(accuracy[key]) for key in ("mean", "min", "pooled", "isolated")
     )

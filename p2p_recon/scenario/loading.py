@@ -111,7 +111,9 @@ def _with_value(section: object, path: list[str], value: Any) -> dict[str, Any]:
 
 
 def _drop_replaced_topology(document: dict[str, Any], changes: dict[str, Any]) -> None:
-    """The file's `k` and `p` mean nothing to another generator that `--set` picks."""
+    """The file's `k`, `p` and count of clients belong to the topology that `--set` replaces."""
+    if changes.get("topology.file") and isinstance(clients := document.get("clients"), dict):
+        clients.pop("count", None)
     topology = document.get("topology")
     if not isinstance(topology, dict):
         return
