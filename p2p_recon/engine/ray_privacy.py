@@ -10,11 +10,14 @@ from typing import Any
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
+_NO_METRICS = {"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"}
+"""Nobody reads a private Ray's metrics, and their exporter's thread outlives `ray.shutdown`."""
+
 
 @contextmanager
 def private_settings(folder: Path) -> Iterator[dict[str, Any]]:
     """While this is open, a Ray that starts with the yielded options stays on this machine."""
-    environment = private_environment(folder)
+    environment = private_environment(folder) | _NO_METRICS
     before = {name: os.environ.get(name) for name in environment}
     was_open_to_clusters = ray_constants.ENABLE_RAY_CLUSTER
     os.environ.update(environment)
