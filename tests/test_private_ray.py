@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -132,6 +133,28 @@ def test_a_missing_gpu_is_refused_and_ray_can_start_again(tmp_path, blobs, capsy
     assert "clients.gpu_fraction: is 0.1, but Ray has no GPU" in capsys.readouterr().err
     assert main(["run", scenario, "--out", str(tmp_path / "b")]) == 0
     assert not ray.is_initialized()
+
+
+RESTARTS = """
+from pathlib import Path
+from p2p_recon.engine.ray_session import private_ray
+
+for _ in range(2):
+    with private_ray():
+        pass
+    # An unnamed thread has the process's name. gRPC's pool, whose size varies, names its own.
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    print("threads", names.count(Path("/proc/self/comm").read_text()))
+"""
+
+
+@pytest.mark.ray
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_restart_leaks_no_thread():
+    """A leaked metrics exporter now and then crashes the process as it exits."""
+    output = subprocess.check_output([sys.executable, "-c", RESTARTS], text=True)
+    first, second = (line for line in output.splitlines() if line.startswith("threads"))
+    assert second == first
 
 
 def test_an_address_that_does_not_answer_is_refused(tmp_path, blobs, capsys, monkeypatch):

@@ -11,7 +11,7 @@ from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
 _NO_METRICS = {"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"}
-"""Nobody reads a private Ray's metrics, and their exporter's thread outlives `ray.shutdown`."""
+"""With metrics on, each restart of Ray in a process leaks a thread that can crash it on exit."""
 
 
 @contextmanager
