@@ -38,7 +38,7 @@ def simulate(scenario: Scenario, progress: Progress) -> Outcome:
         fleet, layout = _open_fleet(stack, plan, dataset, progress)
         weights, embeddings = _embed(scenario, dataset, progress)
         references = References(plan, dataset, embeddings)
-        ascent = Ascent(references, plan.regret_times_us, len(fleet))
+        ascent = Ascent(references, plan.evaluations_us, len(fleet))
         specs = host_specs(plan, layout, dataset, embeddings.shape[1])
         actors = fleet.load(specs, Shared(layout.host_of(), references.exam, weights))
         progress.note(_describe_actors(plan, actors[: layout.client_hosts]))
