@@ -55,6 +55,13 @@ def run(folder, source, **changes):
     return read_summary(folder)
 
 
+def refusal(folder, source, capsys, **changes):
+    """Run a scenario that is bad input, and return the message."""
+    scenario = save_scenario(folder.with_suffix(".yaml"), source, **changes)
+    assert main(["run", str(scenario), "--out", str(folder)]) == 2
+    return capsys.readouterr().err
+
+
 def command(*arguments):
     return [sys.executable, "-m", "p2p_recon", *map(str, arguments)]
 
@@ -104,3 +111,9 @@ def assert_balanced(summary):
     for counts in (summary["messages"], summary["bytes"]):
         arrived = counts["delivered"] + counts["dropped"] + counts["in_flight"]
         assert counts["sent"] + counts["repeated"] == arrived
+
+
+def assert_stopped_with_bytes_in_flight(summary):
+    assert not summary["settled"]
+    assert summary["bytes"]["in_flight"]
+    assert_balanced(summary)

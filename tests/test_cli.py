@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from helpers import read_summary, run, save_scenario
+from helpers import read_summary, refusal, run, save_scenario
 
 from p2p_recon.cli import main
 
@@ -78,6 +78,5 @@ def test_a_folder_that_cannot_be_made_is_refused_before_the_run(tmp_path, capsys
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_the_local_engine_refuses_a_gpu_that_is_not_there(tmp_path, blobs, capsys):
-    scenario = save_scenario(tmp_path / "a.yaml", blobs, clients__gpu_fraction=0.1)
-    assert main(["run", str(scenario), "--out", str(tmp_path / "run")]) == 2
-    assert "clients.gpu_fraction: is 0.1, but this machine has no GPU" in capsys.readouterr().err
+    message = refusal(tmp_path / "run", blobs, capsys, clients__gpu_fraction=0.1)
+    assert "clients.gpu_fraction: is 0.1, but this machine has no GPU" in message

@@ -7,6 +7,7 @@ import pytest
 from helpers import (
     assert_balanced,
     assert_exact,
+    assert_stopped_with_bytes_in_flight,
     distance_from_plain_means,
     read_csv,
     read_summary,
@@ -119,9 +120,7 @@ def test_the_wall_clock_stops_a_protocol_that_never_settles(tmp_path, blobs):
     summary = run(
         tmp_path / "run", blobs, gossip__protocol="naive", runtime=wall, network__latency="3s"
     )
-    assert not summary["settled"]
-    assert summary["bytes"]["in_flight"]
-    assert_balanced(summary)
+    assert_stopped_with_bytes_in_flight(summary)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,15 @@ def ledger_bench(*links):
     return Bench([LedgerPeer] * (max(map(max, links)) + 1), links)
 
 
+def unpatched_overlap():
+    """Three clients in a line. Both ends claim B, and only the middle one knows it yet."""
+    bench = ledger_bench((0, 1), (1, 2))
+    bench.see(0, [A, B])
+    bench.see(2, [B, C])
+    bench.beat(0), bench.beat(2), bench.deliver_all()
+    return bench
+
+
 def test_one_exchange_is_four_messages_and_then_silence():
     bench = ledger_bench((0, 1))
     assert not bench.timers
@@ -22,10 +31,7 @@ def test_one_exchange_is_four_messages_and_then_silence():
 
 
 def test_the_worked_example_of_the_docs():
-    bench = ledger_bench((0, 1), (1, 2))
-    bench.see(0, [A, B])
-    bench.see(2, [B, C])
-    bench.beat(0), bench.beat(2), bench.deliver_all()
+    bench = unpatched_overlap()
     assert bench.table(1) == {0: ([5.5, 0], 3)}
     bench.settle()
     assert [bench.table(client) for client in range(3)] == [{0: ([6, 0], 3)}] * 3
@@ -88,20 +94,14 @@ def test_a_restarted_client_gets_everything_back_and_reuses_no_key():
 
 
 def test_only_the_count_is_exact_when_no_holder_is_left_to_patch():
-    bench = ledger_bench((0, 1), (1, 2))
-    bench.see(0, [A, B])
-    bench.see(2, [B, C])
-    bench.beat(0), bench.beat(2), bench.deliver_all()
+    bench = unpatched_overlap()
     bench.restart(0), bench.restart(2)
     bench.settle()
     assert [bench.table(client) for client in range(3)] == [{0: ([5.5, 0], 3)}] * 3
 
 
 def test_a_client_that_sees_the_example_later_patches_it():
-    bench = ledger_bench((0, 1), (1, 2))
-    bench.see(0, [A, B])
-    bench.see(2, [B, C])
-    bench.beat(0), bench.beat(2), bench.deliver_all()
+    bench = unpatched_overlap()
     bench.restart(0), bench.restart(2)
     bench.see(1, [B])
     bench.settle()

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 import ray
-from helpers import command, read_summary, run_command, save_scenario
+from helpers import command, read_summary, refusal, run_command, save_scenario
 from ray._common.usage import usage_lib
 from ray._private import ray_constants, services
 
@@ -159,9 +159,7 @@ def test_a_restart_leaks_no_thread():
 
 def test_an_address_that_does_not_answer_is_refused(tmp_path, blobs, capsys, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")
-    scenario = save_scenario(tmp_path / "a.yaml", blobs, runtime={})
-    assert main(["run", str(scenario), "--out", str(tmp_path / "run")]) == 2
-    assert "no Ray cluster answers" in capsys.readouterr().err
+    assert "no Ray cluster answers" in refusal(tmp_path / "run", blobs, capsys, runtime={})
 
 
 @pytest.mark.ray

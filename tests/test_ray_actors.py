@@ -6,9 +6,16 @@ from collections import Counter
 
 import pytest
 import ray
-from helpers import assert_balanced, assert_exact, row_embedder, run, save_blobs, save_scenario
+from helpers import (
+    assert_balanced,
+    assert_exact,
+    assert_stopped_with_bytes_in_flight,
+    refusal,
+    row_embedder,
+    run,
+    save_blobs,
+)
 
-from p2p_recon.cli import main
 from p2p_recon.engine.ray_fleet import LARGEST_INLINE_PARCEL
 from p2p_recon.engine.ray_session import private_ray
 from p2p_recon.engine.shares import cpu_share, gpu_share
@@ -71,9 +78,7 @@ def test_the_wall_clock_accounts_for_every_byte_when_it_is_stopped(tmp_path, blo
     summary = run(
         tmp_path / "run", blobs, gossip__protocol="naive", runtime=runtime, network__latency="3s"
     )
-    assert not summary["settled"]
-    assert summary["bytes"]["in_flight"]
-    assert_balanced(summary)
+    assert_stopped_with_bytes_in_flight(summary)
 
 
 @pytest.mark.parametrize(
@@ -90,14 +95,9 @@ def test_each_client_actor_holds_its_gpu_fraction(tmp_path, blobs, count, asked,
     assert all(sharers * held <= 1 for sharers in sharing.values())
 
 
-def refusal(tmp_path, blobs, capsys, **clients):
-    scenario = save_scenario(tmp_path / "a.yaml", blobs, clients=clients, runtime={})
-    assert main(["run", str(scenario), "--out", str(tmp_path / "run")]) == 2
-    return capsys.readouterr().err
-
-
 def test_five_actors_of_two_fifths_are_refused_on_two_gpus(tmp_path, blobs, capsys):
-    message = refusal(tmp_path, blobs, capsys, count=5, gpu_fraction=0.4)
+    clients = {"count": 5, "gpu_fraction": 0.4}
+    message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={})
     assert "clients.gpu_fraction: 5 actors of 0.4 don't fit on 2 GPUs" in message
 
 
@@ -105,7 +105,8 @@ def test_gpus_that_other_work_holds_are_not_waited_for(tmp_path, blobs, capsys):
     other_work = ray.util.placement_group([{"GPU": 1}, {"GPU": 0.7}])
     try:
         assert other_work.wait(60)
-        message = refusal(tmp_path, blobs, capsys, count=1, gpu_fraction=0.5)
+        clients = {"count": 1, "gpu_fraction": 0.5}
+        message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={})
     finally:
         ray.util.remove_placement_group(other_work)
     assert "clients.gpu_fraction: Ray could not place" in message
