@@ -83,3 +83,7 @@ def test_a_large_run_stores_a_stated_sample_of_clients(tmp_path, blobs, monkeypa
     stored = np.load(tmp_path / "run/prototypes.npz")
     assert stored["clients"].tolist() == [0, 2, 4, 6]
     assert stored["means"].shape == (4, 8, 8)
+
+
+def test_a_counter_that_stays_at_zero_is_reported(tmp_path, blobs):
+    assert run(tmp_path / "run", blobs, missions__reshare=0)["counters"]["patches"] == 0

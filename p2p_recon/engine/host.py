@@ -185,10 +185,13 @@ class Host:
         for _, kind, _, _, _, content in self.events:
             if kind == MESSAGE:
                 in_flight.count("in_flight", content)
+        counters: Counter[str] = Counter()
+        for seat in self.seats.values():
+            counters.update(seat.peer.counters())
         return HostResult(
             [*self.take_tallies(), self._evaluate(end_us)],
             total_traffic([self.traffic, in_flight]),
             {address: peer.prototypes() for address, peer in self._clients()},
-            sum((Counter(seat.peer.counters()) for seat in self.seats.values()), Counter()),
+            counters,
             {address: seat.trace for address, seat in self.seats.items()},
         )

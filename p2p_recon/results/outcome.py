@@ -57,6 +57,9 @@ class Outcome:
         during, final = self.points[: len(self.plan.regret_times_us)], self.points[-1]
         traffic = total_traffic(host.traffic for host in self.hosts)
         lag_us = self.ending.worst_lag_us
+        counters: Counter[str] = Counter()
+        for host in self.hosts:
+            counters.update(host.counters)  # Unlike +, this keeps a zero.
         return {
             "format": FORMAT,
             "version": __version__,
@@ -79,7 +82,7 @@ class Outcome:
                 "observed": sum(len(mission.rows) for mission in self.plan.missions),
                 "distinct": int(self.pooled.counts.sum()),
             },
-            "counters": dict(sum((host.counters for host in self.hosts), Counter())),
+            "counters": dict(counters),
             "messages": traffic.messages,
             "bytes": traffic.bytes,
             "bytes_per_client": final.bytes_per_client,
