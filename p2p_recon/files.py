@@ -45,9 +45,15 @@ def bundled_folder(name: str) -> Path:
     return installed if installed.is_dir() else package.parent / name
 
 
-def find_bundled(folder: str, given: Path, suffix: str) -> Path | None:
+def bundled_files(folder: str) -> dict[str, Path]:
+    """The data files of a bundled folder by name, without its scripts and its README."""
+    paths = sorted(bundled_folder(folder).glob("*.*"))
+    return {path.stem: path for path in paths if path.suffix not in (".py", ".md")}
+
+
+def find_bundled(folder: str, given: Path) -> Path | None:
     """The bundled file that `NAME`, `NAME.suffix` or `folder/NAME.suffix` stands for."""
-    if given.parent not in (Path(), Path(folder)) or given.suffix not in ("", suffix):
-        return None
-    path = bundled_folder(folder) / f"{given.stem}{suffix}"
-    return path if path.is_file() else None
+    path = bundled_files(folder).get(given.stem)
+    if path and given.parent in (Path(), Path(folder)) and given.suffix in ("", path.suffix):
+        return path
+    return None

@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from p2p_recon.errors import InputError, suggest
-from p2p_recon.files import bundled_folder, find_bundled, read_text
+from p2p_recon.files import bundled_files, find_bundled, read_text
 from p2p_recon.scenario.fields import KeyProblemError
 from p2p_recon.scenario.schema import NAMED_SOURCES, Scenario
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, generator_name
@@ -44,9 +44,9 @@ def find_scenario(given: str) -> Path:
     path = Path(given)
     if path.exists() and not path.is_dir():
         return path
-    if bundled := find_bundled("scenarios", path, ".yaml"):
+    if bundled := find_bundled("scenarios", path):
         return bundled
-    names = sorted(file.stem for file in bundled_folder("scenarios").glob("*.yaml"))
+    names = bundled_files("scenarios")
     cause = "a folder, not a scenario file" if path.is_dir() else "no such file"
     raise InputError(f"{given}: {cause}. For a bundled scenario, {suggest(path.stem, names)}")
 
@@ -129,7 +129,7 @@ def _with_absolute_paths(scenario: Scenario, origin: Origin) -> Scenario:
         if origin.is_overridden(key):
             folders.insert(0, Path.cwd())  # Where the shell completed the name.
         paths = [folder / os.path.expanduser(given) for folder in folders]  # noqa: PTH111
-        if key == "topology.file" and (bundled := find_bundled("topologies", given, ".edges")):
+        if key == "topology.file" and (bundled := find_bundled("topologies", given)):
             paths.append(bundled)
         found = next((path for path in paths if os.path.exists(path)), None)  # noqa: PTH110
         if found is None:
