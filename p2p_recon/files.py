@@ -9,8 +9,7 @@ from pathlib import Path
 from p2p_recon.errors import InputError
 
 
-def read_text(path: Path, *, max_bytes: int, key: str | None = None) -> str:
-    """Text as editors save it: UTF-8, or UTF-16 with a byte-order mark, with any line ends."""
+def read_bytes(path: Path, *, max_bytes: int, key: str | None = None) -> bytes:
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
@@ -18,13 +17,22 @@ def read_text(path: Path, *, max_bytes: int, key: str | None = None) -> str:
         raise InputError(f"{path}: can't be read: {error.strerror}", key=key) from None
     if len(raw) > max_bytes:
         raise InputError(f"{path}: larger than the limit of {max_bytes:,} bytes", key=key)
+    return raw
+
+
+def decode_text(raw: bytes, encoding: str = "utf-8-sig") -> str:
+    """Text as editors save it: `encoding`, or UTF-16 with a byte-order mark, with any line ends."""
     is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return raw.decode("utf-16" if is_utf16 else encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, *, max_bytes: int, key: str | None = None) -> str:
+    raw = read_bytes(path, max_bytes=max_bytes, key=key)
     try:
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return decode_text(raw)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8; save it as UTF-8", key=key) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

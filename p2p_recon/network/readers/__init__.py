@@ -1,0 +1,1 @@
+"""Readers of graph files and contact traces. docs/topology-files.md lists the formats."""

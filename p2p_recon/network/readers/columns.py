@@ -1,0 +1,135 @@
+"""Names a table's columns: from the options, from its header, or else from its values."""
+
+from itertools import pairwise
+
+from p2p_recon.network.readers.numbers import to_number, to_whole
+from p2p_recon.network.readers.roles import find_roles, names_both_ends
+from p2p_recon.network.readers.rows import Row
+from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.times import UNIX_SECONDS_FROM
+from p2p_recon.network.readers.traces import is_slotted
+
+_LAYOUTS = {
+    "edges": ["source", "target"],
+    "sociopatterns": ["time", "source", "target"],
+    "haggle": ["source", "target", "start", "end"],
+}
+_HAGGLE_WIDTH = 6
+
+
+def choose_columns(
+    source: Source, header: list[str] | None, rows: list[Row], *, is_konect: bool
+) -> tuple[str, list[str]]:
+    """The table's format, and names for its columns that `find_roles` knows."""
+    options = source.options
+    if options.columns and not names_both_ends(options.columns):
+        raise source.error("`topology.columns` must name a source and a target")
+    names = options.columns or _name_ends(source, header or [])
+    if names_both_ends(names) and (options.columns or options.format in (None, "edges")):
+        return "edges", names
+    layout = options.format or ("edges" if is_konect else _guess_layout(source, rows))
+    return layout, _LAYOUTS[layout] + names[len(_LAYOUTS[layout]) :]
+
+
+def _name_ends(source: Source, header: list[str]) -> list[str]:
+    """Beside columns of times, or pandas' nameless one, the first two others hold the nodes."""
+    roles = find_roles(header)
+    taken = {column.place for column in roles.values()}
+    free = [place for place, name in enumerate(header) if name and place not in taken]
+    if "source" in roles or len(free) < 2 or len(free) == len(header):
+        return header
+    source.note(f"took {quote(header[free[0]])} and {quote(header[free[1]])} to be the nodes")
+    ends = dict(zip(free, _LAYOUTS["edges"], strict=False))
+    return [ends.get(place, name) for place, name in enumerate(header)]
+
+
+def _guess_layout(source: Source, rows: list[Row]) -> str:
+    widths = {len(row.cells) for row in rows}
+    if max(widths) <= 2:
+        return "edges"
+    if min(widths) <= 2:
+        _check_not_neighbour_lists(source, rows, widths)
+        return "edges"
+    columns = [[row.cell(place) for row in rows] for place in range(4)]
+    if _is_sociopatterns(*columns[:3]):
+        return "sociopatterns"
+    if _is_haggle(source, rows, columns):
+        return "haggle"
+    _check_not_neighbour_lists(source, rows, widths)
+    if _may_start_with_times(*columns[:3]):
+        cause = (
+            f"is {quote(rows[0])} 'time node node' or 'node node weight'? "
+            "Set `topology.format` to sociopatterns or edges, or name `topology.columns`"
+        )
+        raise source.error(cause, rows[0].line)
+    return "edges"
+
+
+def _check_not_neighbour_lists(source: Source, rows: list[Row], widths: set[int]) -> None:
+    ids = {cell for row in rows for cell in row.cells[:2]}
+    extras = [cell for row in rows for cell in row.cells[2:]]
+    are_like_ids = all(cell in ids or to_whole(cell) is not None for cell in extras)
+    if len(widths) > 1 and are_like_ids and min(widths) > 0:
+        odd = next(row for row in rows if len(row.cells) != len(rows[0].cells))
+        cause = (
+            f"has {len(odd.cells)} values, but line {rows[0].line} has {len(rows[0].cells)}. "
+            "If each row is one edge, set `topology.format: edges`"
+        )
+        raise source.error(cause, odd.line)
+
+
+def _numbers(column: list[str]) -> list[float]:
+    """The column's numbers, if nearly all cells are: a stray cell is blamed later, by its line."""
+    numbers = [number for number in map(to_number, column) if number is not None]
+    return numbers if len(numbers) >= 0.9 * len(column) else []
+
+
+def _are_unix_times(numbers: list[float]) -> bool:
+    return bool(numbers) and min(numbers) >= UNIX_SECONDS_FROM and max(numbers) < 2 * min(numbers)
+
+
+def _is_sociopatterns(first: list[str], second: list[str], third: list[str]) -> bool:
+    times, others = _numbers(first), _numbers(second)
+    if not times or bool(others) != bool(_numbers(third)):
+        return False
+    if _are_unix_times(times):
+        return not _are_unix_times(others) and _overlap(first, second) == 0
+    is_on_a_grid = is_slotted(times) and not is_slotted(times + others if others else [])
+    return is_on_a_grid and _overlap(second, third) >= _overlap(first, second)
+
+
+def _is_haggle(source: Source, rows: list[Row], columns: list[list[str]]) -> bool:
+    starts, ends = _numbers(columns[2]), _numbers(columns[3])
+    if not starts or not ends or _are_unix_times(starts) != _are_unix_times(ends):
+        return False
+    spans = [(to_number(row.cell(2)) or 0, to_number(row.cell(3)) or 0) for row in rows]
+    if sum(start <= end for start, end in spans) < 0.75 * len(rows) or len({*starts, *ends}) == 1:
+        return False
+    pairs = {frozenset(row.cells[:2]) for row in rows}
+    has_few_nodes = len({*columns[0], *columns[1]}) <= len({*starts, *ends})
+    moves_on = len(pairs) < len(rows) or max(starts) >= min(ends) or _are_unix_times(starts)
+    if len(rows[0].cells) == _HAGGLE_WIDTH or (has_few_nodes and moves_on):
+        return True
+    cause = (
+        f"is {quote(rows[0])} 'node node start end', or an edge with other values? "
+        "Set `topology.format` to haggle or edges, or name `topology.columns`"
+    )
+    raise source.error(cause, rows[0].line)
+
+
+def _may_start_with_times(first: list[str], second: list[str], third: list[str]) -> bool:
+    """Whether the second and third columns look as much like two ends as the first two do."""
+    if len(set(third)) == 1 or any(a == b for a, b in zip(second, third, strict=True)):
+        return False
+    if bool(_numbers(second)) != bool(_numbers(third)) or _are_unix_times(_numbers(third)):
+        return False
+    if any(not number.is_integer() for number in _numbers(third)):
+        return False
+    times = _numbers(first)
+    is_sorted = bool(times) and all(a <= b for a, b in pairwise(times))
+    later, earlier = _overlap(second, third), _overlap(first, second)
+    return later >= earlier if is_sorted else later > 2 * earlier
+
+
+def _overlap(some: list[str], others: list[str]) -> float:
+    return len(set(some) & set(others)) / len({*some, *others})

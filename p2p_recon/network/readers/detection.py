@@ -1,0 +1,63 @@
+"""Tells a file's format from its content, and hands it to that format's reader."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from p2p_recon.network.readers.dot import read_dot
+from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.gexf import read_gexf
+from p2p_recon.network.readers.gml import read_gml
+from p2p_recon.network.readers.graphml import read_graphml
+from p2p_recon.network.readers.matrix_market import read_matrix_market
+from p2p_recon.network.readers.node_link import read_node_link
+from p2p_recon.network.readers.pajek import read_pajek
+from p2p_recon.network.readers.reading import Reading
+from p2p_recon.network.readers.source import Source
+from p2p_recon.network.readers.table import read_table
+from p2p_recon.scenario.file_options import FileOptions
+
+_HEAD_CHARACTERS = 100_000
+_XML = r"(?=<[?!a-z])(?=[\s\S]{0,10000}?<(?:\w+:)?%s\b)"
+_DOT_GAP = r"(?:\s|/\*[^*]*\*/|//.*\n)"
+# How the line that opens each format begins. A file with no such line is a table.
+_FORMATS: dict[str, tuple[str, Callable[[Source], Draft]]] = {
+    "graphml": (_XML % "graphml", read_graphml),
+    "gexf": (_XML % "gexf", read_gexf),
+    "gml": (r'(?:(?:creator|version) +(?:"[^"]*"|\S+) +)*graph\s*\[\s*[\w#\]]', read_gml),
+    "dot": (
+        rf'(?:/\*.*\*/ *)?(?:strict\s+)?(?:di)?graph\b{_DOT_GAP}*+(?:"[^"]*"|[\w.-]+)?{_DOT_GAP}*+'
+        r"\{(?!'|\}\n.)",
+        read_dot,
+    ),
+    "pajek": (r"\*(?:vertices|network)\b", read_pajek),
+    "mtx": (r"%* *matrix ?market[\s,;]+matrix\b", read_matrix_market),
+    "json": (r'\{\s*["}]|\[\s*[\[{\]]', read_node_link),
+}
+
+
+def read_file(path: Path, options: FileOptions) -> Reading:
+    """Read a graph or a contact trace. Whatever is wrong or unclear is an `InputError`."""
+    source = Source(path, options)
+    starts = {
+        name: match.start()
+        for name, (opening, _) in _FORMATS.items()
+        if options.format in (None, name)
+        and (match := re.search(rf"(?im)^[ \t]*+(?:{opening})", source.text[:_HEAD_CHARACTERS]))
+    }
+    earliest = min(starts, key=starts.__getitem__, default="")
+    file_format = options.format or earliest
+    if file_format not in _FORMATS:
+        if re.match(r"\s*<[?!]?(xml|html|doctype)", source.text, re.IGNORECASE):
+            raise source.error("a web page or other XML, but neither GraphML nor GEXF")
+        return read_table(source).finish()
+    _skip_title(source, starts.get(file_format, 0))
+    return _FORMATS[file_format][1](source).finish()
+
+
+def _skip_title(source: Source, start: int) -> None:
+    """Blank the lines before `start`, so that the rest keep their numbers."""
+    title = source.text[:start]
+    if re.search(r"(?im)^[ \t]*+(?!creator|version)\w", re.sub(r"(?s)/\*.*\*/", "", title)):
+        source.note("skipped the text above the graph")
+    source.text = "\n" * title.count("\n") + source.text[start:]

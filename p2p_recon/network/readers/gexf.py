@@ -1,0 +1,76 @@
+"""GEXF 1.1 to 1.3. networkx refuses mixed directions, and times of an undeclared type."""
+
+import re
+from xml.etree.ElementTree import Element
+
+from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.source import MAX_ROWS, Source
+from p2p_recon.network.readers.times import ALWAYS, Contact, read_contact
+from p2p_recon.network.readers.xml_tree import line_of, parse_graph, required
+
+
+def read_gexf(source: Source) -> Draft:
+    _, graph = parse_graph(source)
+    draft = Draft(source, "gexf")
+    node_columns, edge_columns = (_columns(graph, kind) for kind in ("node", "edge"))
+    lives = {}
+    for node in graph.iter("node"):
+        name = required(source, node, "id")
+        position = node.find("position")
+        given = _values(node, node_columns) | ({} if position is None else position.attrib)
+        draft.add_node(name, {"label": node.get("label")} | given)
+        lives[name] = _spells(source, node)
+    is_timed = False
+    for edge in graph.iter("edge"):
+        tail, head = required(source, edge, "source"), required(source, edge, "target")
+        draft.check_declared(tail, head, line=line_of(edge))
+        # An edge is there only while both of its nodes are.
+        spells = _shared(source, _shared(source, _spells(source, edge), lives[tail]), lives[head])
+        is_timed |= spells != [ALWAYS]
+        draft.add_edge(
+            tail,
+            head,
+            _values(edge, edge_columns),
+            is_one_way=edge.get("type", graph.get("defaultedgetype")) == "directed",
+            contacts=None if spells == [ALWAYS] else spells,
+            line=line_of(edge),
+        )
+    if graph.get("mode") == "dynamic" and not is_timed:
+        source.note("says that it is dynamic, but no edge has times")
+    return draft
+
+
+def _columns(graph: Element, kind: str) -> dict[str, Element]:
+    found = graph.findall(f"attributes[@class='{kind}']/attribute")
+    return {column.get("id", ""): column for column in found}
+
+
+def _values(element: Element, columns: dict[str, Element]) -> dict[str, str | None]:
+    values = {key: column.findtext("default") for key, column in columns.items()}
+    for value in element.findall("attvalues/attvalue"):
+        values[value.get("for", value.get("id", ""))] = value.get("value")
+    return {
+        columns[key].get("title", key) if key in columns else key: value
+        for key, value in values.items()
+        if value
+    }
+
+
+def _spells(source: Source, element: Element) -> list[Contact]:
+    spans: list[tuple[str | None, str | None]] = []
+    for spell in element.findall("spells/spell") or element.findall("slices/slice") or [element]:
+        start, end = (spell.get(side, spell.get(f"{side}open")) for side in ("start", "end"))
+        if start or end:
+            spans.append((start, end))
+        instants = spell.get("timestamps", spell.get("timestamp", ""))
+        spans += [(time, time) for time in re.findall(r"[^<>\[\],;\s]+", instants)]
+        spans += re.findall(
+            r"[\[(] *([^,\[(]+?) *, *([^,\])]+?) *[\])]", spell.get("intervals", "")
+        )
+    return [read_contact(source, *span, line_of(element)) for span in spans] or [ALWAYS]
+
+
+def _shared(source: Source, some: list[Contact], others: list[Contact]) -> list[Contact]:
+    source.check_limit(len(some) * len(others), MAX_ROWS, "pairs of spells on an edge and its node")
+    spans = ((max(a[0], b[0]), min(a[1], b[1])) for a in some for b in others)
+    return [(start, end) for start, end in spans if start <= end]

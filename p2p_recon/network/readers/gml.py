@@ -1,0 +1,69 @@
+"""GML, through networkx, once the text is respelled the way that networkx insists on."""
+
+import re
+from collections.abc import Iterator
+
+import networkx as nx
+
+from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.numbers import to_whole
+from p2p_recon.network.readers.source import Source
+
+# A quote ends a string only before a gap, since writers leave the ones inside it unescaped.
+_TOKEN = re.compile(r'"[^"]*(?:"(?![\s\]]|$)[^"\n]*)*"|#.*|[\[\]\n]|[^\s\[\]]+')
+_STRUCTURE = ("graph", "node", "edge", "id", "source", "target", "graphics")
+_ID_KEYS = ("id", "source", "target")
+# Put before every other key, so that none is special to networkx or to Python.
+_PREFIX = "x_"
+
+
+def read_gml(source: Source) -> Draft:
+    try:
+        graph = nx.parse_gml("".join(_respell(source.text)), label="id")
+    except (nx.NetworkXError, AttributeError, TypeError, RecursionError) as error:
+        cause = str(error) if isinstance(error, nx.NetworkXError) else "a list is out of place"
+        place = re.search(r" at \((\d+), \d+\)$", cause)
+        cause = cause.removesuffix(place[0] if place else "").replace(f"'{_PREFIX}", "'")
+        raise source.error(f"not valid GML: {cause[:200]}", place and int(place[1])) from None
+    draft = Draft(source, "gml")
+    for node, given in graph.nodes(data=True):
+        draft.add_node(str(node), _unprefixed(given.get("graphics")) | _unprefixed(given))
+    is_one_way = graph.graph.get(f"{_PREFIX}directed") in ("1", "true")
+    for tail, head, given in graph.edges(data=True):
+        draft.add_edge(str(tail), str(head), _unprefixed(given), is_one_way=is_one_way)
+    return draft
+
+
+def _respell(text: str) -> Iterator[str]:
+    """Make it a directed multigraph with plain keys, whose values are all ASCII strings."""
+    key = None
+    depth = 0
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token == "[":
+            yield "[ directed 1 multigraph 1 " if key == "graph" and not depth else "[ "
+            key, depth = None, depth + 1
+        elif token == "]":
+            yield "] "
+            key, depth = None, depth - 1
+        elif token == "\n" or token.startswith("#"):
+            yield "\n" * token.count("\n")
+        elif key is None:
+            key = token.lower()
+            yield (
+                f"{key} "
+                if key in _STRUCTURE
+                else f"{_PREFIX}{re.sub('(?a)[^A-Za-z0-9]', '_', token)} "
+            )
+        else:
+            value = " ".join(token.removeprefix('"').removesuffix('"').split())
+            if key in _ID_KEYS and value == token and (number := to_whole(value)) is not None:
+                value = str(number)
+            escaped = value.replace('"', "&quot;").encode("ascii", "xmlcharrefreplace").decode()
+            yield f'"{escaped}" ' + "\n" * token.count("\n")
+            key = None
+
+
+def _unprefixed(given: object) -> dict[str, object]:
+    pairs = given.items() if isinstance(given, dict) else ()
+    return {key.removeprefix(_PREFIX): value for key, value in pairs}

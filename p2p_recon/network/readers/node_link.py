@@ -1,0 +1,121 @@
+"""Node-link JSON, as networkx, D3, Cytoscape and graphology write it."""
+
+import json
+from typing import Any
+
+from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.times import Contact, read_contact
+
+_END_KEYS = (("source", "target"), ("from", "to"))
+_NAME_KEYS = ("id", "key", "name", "label")
+
+
+def read_node_link(source: Source) -> Draft:
+    document = _parse(source)
+    nodes = _records(source, document.get("nodes", []), "nodes")
+    links = _records(source, document.get("links") or document.get("edges") or [], "links")
+    if not {"links", "edges"} & document.keys():
+        raise source.error("expected node-link JSON, with a list of 'links' or 'edges'")
+    ends = [_ends(source, link) for link in links]
+    names, name_of = _name_nodes(source, nodes, [end for pair in ends for end in pair])
+    draft = Draft(source, "json")
+    for name, node in zip(names, nodes, strict=True):
+        draft.add_node(name, node)
+    for link, (tail, head) in zip(links, ends, strict=True):
+        draft.add_edge(
+            name_of[_text(tail)],
+            name_of[_text(head)],
+            link,
+            is_one_way=link.get("directed", document.get("directed")) in (True, "true"),
+            contacts=_contacts(source, link.get("contacts")),
+        )
+    return draft
+
+
+def _parse(source: Source) -> dict[str, Any]:
+    try:
+        document = json.loads(source.text)
+        json.dumps(document, ensure_ascii=False).encode()  # Half a surrogate can't be printed.
+    except json.JSONDecodeError as error:
+        raise source.error(f"not valid JSON: {error.msg}", error.lineno) from None
+    except (ValueError, RecursionError):
+        raise source.error("not valid JSON: too deep, or a value can't be read") from None
+    if not isinstance(document, dict):
+        return {"links": document}
+    for wrapper in ("graph", "elements"):
+        if isinstance(inner := document.get(wrapper), dict) and "nodes" not in document:
+            document |= inner
+    return document
+
+
+def _records(source: Source, given: object, what: str) -> list[dict[str, Any]]:
+    """Each node or link as one flat object."""
+    if what == "nodes" and isinstance(given, dict):
+        given = [{"id": name, "data": node} for name, node in given.items()]
+    if not isinstance(given, list):
+        raise source.error(f"expected a list of {what}")
+    records = []
+    for item in given:
+        if what == "links" and isinstance(item, list) and len(item) in (2, 3):
+            item = dict(zip(("source", "target", "data"), item, strict=False))
+        record = item if isinstance(item, dict) else {"id": item}
+        for wrapper in ("data", "attributes", "position"):
+            if isinstance(record.get(wrapper), dict):
+                record = record[wrapper] | record
+        records.append(record)
+    return records
+
+
+def _ends(source: Source, link: dict[str, Any]) -> tuple[object, object]:
+    for tail, head in _END_KEYS:
+        if link.get(tail) is not None and link.get(head) is not None:
+            return link[tail], link[head]
+    raise source.error(f"a link has no 'source' and 'target' (got {quote(link)})")
+
+
+def _text(name: object) -> str:
+    if isinstance(name, dict):  # D3 swaps a link's ends for the nodes themselves.
+        name = next((name[key] for key in (*_NAME_KEYS, "index") if key in name), name)
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
+
+
+def _name_nodes(
+    source: Source, nodes: list[dict[str, Any]], ends: list[object]
+) -> tuple[list[str], dict[str, str]]:
+    """Each node's name, and the name for each way that links refer to one."""
+    used = dict.fromkeys(map(_text, ends))
+    if not nodes:
+        return [], {end: end for end in used}
+    places = [str(place) for place in range(len(nodes))]
+    columns = {
+        key: [_text(node[key]) for node in nodes]
+        for key in _NAME_KEYS
+        if all(key in node for node in nodes)
+    }
+    if len(set(columns.get("id", places))) < len(nodes):
+        raise source.error("two nodes have the same id")
+    unique = [column for column in columns.values() if len(set(column)) == len(nodes)]
+    # A number can't be told from a place in the list, unless it is an id.
+    by_place_first = "id" not in columns and not any(isinstance(end, str) for end in ends)
+    choices = [places, *unique] if by_place_first else [*unique, places]
+    references = min(choices, key=lambda choice: len(used.keys() - choice))
+    if strays := used.keys() - references:
+        raise source.error(f"a link names {quote(min(strays))}, which is no node")
+    names = columns.get("id", references)
+    if references is places and names != places:
+        source.note("links name nodes by their place in the list, not by id")
+    return names, dict(zip(references, names, strict=True))
+
+
+def _contacts(source: Source, given: object) -> list[Contact] | None:
+    if given is None:
+        return None
+    contacts = []
+    for span in given if isinstance(given, list) else [given]:
+        if isinstance(span, dict) and "start" in span:
+            span = [span["start"], span.get("end")]
+        if not isinstance(span, list) or len(span) != 2:
+            raise source.error(f"expected contacts such as [[0, 60]] (got {quote(given)})")
+        contacts.append(read_contact(source, span[0], span[1], None))
+    return contacts

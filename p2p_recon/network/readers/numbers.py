@@ -1,0 +1,34 @@
+"""Numbers as files spell them."""
+
+import math
+import re
+
+# Not 1,000, which may as well be a thousand.
+_DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_EXACT_BELOW = 2**53
+
+
+def to_number(value: object) -> float | None:
+    """A finite number, with a decimal point or comma, or None."""
+    text = str(value).replace("\N{MINUS SIGN}", "-")
+    if "," in text and _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and "_" not in text else None
+
+
+def to_whole(text: str) -> int | None:
+    """A whole number, also as `numpy.savetxt` writes it (1.000e+00), or None."""
+    if text.isdecimal() and len(text) < 100:
+        return int(text)
+    number = to_number(text)
+    if number is None or not number.is_integer() or abs(number) >= _EXACT_BELOW:
+        return None
+    return int(number)
+
+
+def are_numbers(cells: list[str]) -> bool:
+    return all(to_number(cell) is not None for cell in cells)

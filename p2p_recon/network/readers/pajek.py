@@ -1,0 +1,99 @@
+"""Pajek. networkx reads one section of links only, and takes an empty *Arcs for direction."""
+
+import re
+from dataclasses import dataclass, field
+
+from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
+from p2p_recon.network.readers.source import Source, quote
+
+_WORD = re.compile(r'"([^"]*)"|([^\s,;]+)')
+_LINK_SECTIONS = ("edges", "arcs", "edgeslist", "arcslist", "matrix")
+_Line = tuple[int, list[str]]
+
+
+@dataclass
+class _Section:
+    name: str
+    line: int
+    arguments: list[str]
+    rows: list[_Line] = field(default_factory=list)
+
+
+def read_pajek(source: Source) -> Draft:
+    draft = Draft(source, "pajek")
+    first_mode = 0
+    for section in _sections(source):
+        if section.name == "vertices" and not draft.declared:
+            first_mode = _add_vertices(draft, section)
+        elif section.name == "matrix":
+            _add_matrix(draft, section, first_mode)
+        elif section.name in _LINK_SECTIONS:
+            _add_links(draft, section)
+        elif section.name == "network" and draft.declared:
+            raise source.error("holds a second network; expected one", section.line)
+        elif section.name not in ("network", "vertices", "partition", "vector", "permutation"):
+            raise source.error(f"unknown section {quote('*' + section.name)}", section.line)
+    if re.search(r"(?m)^[^\"\n]*(\"[^\"\n]*\"[^\"\n]*)?\s\[[\d*,-]+\]\s*$", source.text):
+        source.note("ignored Pajek's time intervals, so links are always up")
+    return draft
+
+
+def _sections(source: Source) -> list[_Section]:
+    sections: list[_Section] = []
+    for line, text in source.lines():
+        words = [quoted or bare for quoted, bare in _WORD.findall(text)]
+        if not words or words[0].startswith(("%", "#")):
+            continue
+        if words[0].startswith("*"):
+            sections.append(_Section(words[0][1:].lower().partition(":")[0], line, words[1:]))
+        elif sections:
+            sections[-1].rows.append((line, words))
+    return sections
+
+
+def _add_vertices(draft: Draft, section: _Section) -> int:
+    """Returns how many vertices are of the first mode, in a network of two modes."""
+    count, first_mode, *_ = map(to_whole, [*section.arguments, "", ""])
+    if count is None:
+        raise draft.source.error("expected a count, as in '*Vertices 10'", section.line)
+    # Some writers count from 0, against the format.
+    first = 0 if any(words[0] == "0" for _, words in section.rows) else 1
+    draft.add_numbered_nodes(first, count, section.line)
+    for line, words in section.rows:
+        given = dict(zip(("label", "x", "y"), words[1:], strict=False))
+        draft.add_node(_vertex(draft, words[0], line), given)
+    return first_mode or 0
+
+
+def _vertex(draft: Draft, word: str, line: int) -> str:
+    name = str(to_whole(word.removeprefix("-")))
+    if name not in draft.declared:
+        cause = f"{quote(word)} is not the number of one of the {len(draft.declared):,} vertices"
+        raise draft.source.error(cause, line)
+    return name
+
+
+def _add_links(draft: Draft, section: _Section) -> None:
+    is_list = section.name.endswith("list")
+    for line, words in section.rows:
+        if len(words) < 2 and not is_list:
+            raise draft.source.error("expected two vertex numbers", line)
+        tail, *heads = (_vertex(draft, word, line) for word in (words if is_list else words[:2]))
+        given = {} if is_list else dict(zip(words[3::2], words[4::2], strict=False))
+        for head in heads:
+            draft.add_edge(tail, head, given, is_one_way=section.name.startswith("arcs"), line=line)
+
+
+def _add_matrix(draft: Draft, section: _Section, first_mode: int) -> None:
+    names = list(draft.declared)
+    tails, heads = names[: first_mode or None], names[first_mode:]
+    cells = [word for _, words in section.rows for word in words]
+    if len(cells) != len(tails) * len(heads) or not are_numbers(cells):
+        cause = f"expected a matrix of {len(tails):,} × {len(heads):,} numbers"
+        raise draft.source.error(cause, section.line)
+    places = (divmod(index, len(heads)) for index, cell in enumerate(cells) if to_number(cell))
+    entries = dict.fromkeys((tails[row], heads[column]) for row, column in places)
+    is_one_way = not first_mode and any((head, tail) not in entries for tail, head in entries)
+    for tail, head in entries:
+        draft.add_edge(tail, head, is_one_way=is_one_way)

@@ -1,0 +1,78 @@
+"""A file's text, and all that is said about it: errors, doubts and notes."""
+
+import gzip
+import io
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from pathlib import Path
+
+from p2p_recon.errors import InputError
+from p2p_recon.files import decode_text, read_bytes
+from p2p_recon.scenario.file_options import FileOptions
+
+MAX_BYTES = 64_000_000
+MAX_ROWS = 2_000_000
+_KEY = "topology.file"
+_GZIP_MARK = b"\x1f\x8b"
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
+
+
+class Source:
+    def __init__(self, path: Path, options: FileOptions) -> None:
+        self.path = path
+        self.options = options
+        self.doubt: InputError | None = None
+        self._notes: Counter[str] = Counter()
+        self.text = self._decode(self._unpack(read_bytes(path, max_bytes=MAX_BYTES, key=_KEY)))
+
+    def error(self, cause: str, line: int | None = None) -> InputError:
+        where = f"{self.path}, line {line}" if line else self.path
+        return InputError(f"{where}: {cause}", key=_KEY)
+
+    def check_limit(self, count: int, limit: int, what: str, line: int | None = None) -> None:
+        if count > limit:
+            raise self.error(f"over the limit of {limit:,} {what}", line)
+
+    def defer_doubt(self, cause: str, line: int | None = None) -> None:
+        """Keep the first doubt that leaves the counts sure."""
+        self.doubt = self.doubt or self.error(cause, line)
+
+    def note(self, decision: str) -> None:
+        self._notes[decision] += 1
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{note} ({n:,} times)" if n > 1 else note for note, n in self._notes.items()]
+
+    def lines(self) -> list[tuple[int, str]]:
+        """The lines that hold anything, with their numbers."""
+        self.check_limit(self.text.count("\n"), MAX_ROWS, "lines")
+        return [(n, line) for n, line in enumerate(self.text.split("\n"), 1) if line.strip()]
+
+    def _unpack(self, raw: bytes) -> bytes:
+        if not raw.startswith(_GZIP_MARK):
+            return raw
+        try:
+            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            raise self.error("the gzip data is damaged or cut short") from None
+        self.check_limit(len(raw), MAX_BYTES, "bytes once unpacked")
+        return raw
+
+    def _decode(self, raw: bytes) -> str:
+        try:
+            text = decode_text(raw)
+        except UnicodeDecodeError:
+            # GML's standard encoding. Under any other, names still stay distinct.
+            text = decode_text(raw.decode("latin-1").encode())
+            self.note("not UTF-8, so read as Latin-1")
+        if _BINARY.search(text):
+            raise self.error("not a text file; unpack an archive, or save a spreadsheet as CSV")
+        return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
+
+
+def quote(text: object) -> str:
+    """A piece of a file, short enough for a message."""
+    return repr(str(text)[:60])

@@ -1,0 +1,76 @@
+"""The times of contacts, in seconds."""
+
+import math
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+
+from p2p_recon.network.readers.numbers import to_number
+from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.scenario.units import SECOND_US, parse_duration
+
+Contact = tuple[float, float]
+"""Its start and its end. Either is infinite if the file leaves it open."""
+ALWAYS: Contact = (-math.inf, math.inf)
+UNIX_SECONDS_FROM = 3e8  # 1979: no trace that counts from its own start runs for nine years.
+_UNIX_MILLISECONDS_FROM = 3e11
+_LONGEST_S = 1e9
+
+
+def read_time(source: Source, value: object, line: int | None, unit: str = "") -> float:
+    """A number in `unit`, a duration such as 90s, or an ISO date."""
+    if (number := to_number(value)) is not None:
+        unit = unit or source.options.time_unit or ""
+        unit = unit or ("ms" if number >= _UNIX_MILLISECONDS_FROM else "s")
+        return number * _microseconds_in(unit) / SECOND_US
+    with suppress(ValueError):
+        return parse_duration(value) / SECOND_US
+    with suppress(ValueError):
+        date = datetime.fromisoformat(str(value).replace("/", "-"))
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    cause = f"expected a time such as 90, 1.5min or 2024-05-31 14:00:00 (got {quote(value)})"
+    raise source.error(cause, line)
+
+
+@cache
+def _microseconds_in(unit: str) -> int:
+    return parse_duration(f"1{unit}")
+
+
+def read_contact(source: Source, start: object, end: object, line: int | None) -> Contact:
+    """A side that is missing or infinite is open."""
+    first, last = (
+        side if _is_open(value) else read_time(source, value, line)
+        for value, side in zip((start, end), ALWAYS, strict=True)
+    )
+    return checked_contact(source, first, last, line)
+
+
+def _is_open(value: object) -> bool:
+    return value is None or str(value).lower().lstrip("+-") in ("", "inf", "infinity")
+
+
+def checked_contact(source: Source, start: float, end: float, line: int | None) -> Contact:
+    if end < start:
+        raise source.error(
+            f"a contact ends at {end:.15g}s, before its start at {start:.15g}s", line
+        )
+    return start, end
+
+
+def find_origin(source: Source, contacts: list[Contact]) -> float:
+    """The time that becomes 0: the first, if times are negative or from the calendar."""
+    times = [time for contact in contacts for time in contact if math.isfinite(time)]
+    origin = min(times, default=0.0)
+    if 0 <= origin < UNIX_SECONDS_FROM:
+        origin = 0.0
+    else:
+        source.note(f"shifted times by {-origin:+,.15g}s, so that the first is 0")
+    if max(times, default=0.0) - origin > _LONGEST_S:
+        raise source.error("its times span over 31 years; if not seconds, set `topology.time_unit`")
+    return origin
+
+
+def from_origin(contact: Contact, origin: float) -> tuple[float, float | None]:
+    start, end = (round(time - origin, 6) for time in contact)
+    return max(start, 0.0), end if math.isfinite(end) else None
