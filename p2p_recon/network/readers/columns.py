@@ -7,11 +7,12 @@ from p2p_recon.network.readers.roles import find_roles, names_both_ends
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
 from p2p_recon.network.readers.times import UNIX_SECONDS_FROM
-from p2p_recon.network.readers.traces import is_slotted
+from p2p_recon.network.readers.traces import STATES, is_slotted
 
 _LAYOUTS = {
     "edges": ["source", "target"],
     "sociopatterns": ["time", "source", "target"],
+    "contacts": ["time", "source", "target"],
     "haggle": ["source", "target", "start", "end"],
 }
 _HAGGLE_WIDTH = 6
@@ -47,16 +48,15 @@ def _guess_layout(source: Source, rows: list[Row]) -> str:
     widths = {len(row.cells) for row in rows}
     if max(widths) <= 2:
         return "edges"
-    if min(widths) <= 2:
-        _check_not_neighbour_lists(source, rows, widths)
-        return "edges"
     columns = [[row.cell(place) for row in rows] for place in range(4)]
     if _is_sociopatterns(*columns[:3]):
         return "sociopatterns"
+    if all(cell.lower() in STATES for cell in columns[3]):
+        return "contacts"
     if _is_haggle(source, rows, columns):
         return "haggle"
     _check_not_neighbour_lists(source, rows, widths)
-    if _may_start_with_times(*columns[:3]):
+    if min(widths) > 2 and _may_start_with_times(*columns[:3]):
         cause = (
             f"is {quote(rows[0])} 'time node node' or 'node node weight'? "
             "Set `topology.format` to sociopatterns or edges, or name `topology.columns`"
@@ -69,7 +69,7 @@ def _check_not_neighbour_lists(source: Source, rows: list[Row], widths: set[int]
     ids = {cell for row in rows for cell in row.cells[:2]}
     extras = [cell for row in rows for cell in row.cells[2:]]
     are_like_ids = all(cell in ids or to_whole(cell) is not None for cell in extras)
-    if len(widths) > 1 and are_like_ids and min(widths) > 0:
+    if len(widths) > 1 and are_like_ids:
         odd = next(row for row in rows if len(row.cells) != len(rows[0].cells))
         cause = (
             f"has {len(odd.cells)} values, but line {rows[0].line} has {len(rows[0].cells)}. "
@@ -103,12 +103,17 @@ def _is_haggle(source: Source, rows: list[Row], columns: list[list[str]]) -> boo
     if not starts or not ends or _are_unix_times(starts) != _are_unix_times(ends):
         return False
     spans = [(to_number(row.cell(2)) or 0, to_number(row.cell(3)) or 0) for row in rows]
-    if sum(start <= end for start, end in spans) < 0.75 * len(rows) or len({*starts, *ends}) == 1:
+    if sum(start <= end for start, end in spans) < 2 / 3 * len(rows):
+        return False
+    # The last two of six columns number a pair's contacts, and give the gap since its last.
+    if all(len(row.cells) == _HAGGLE_WIDTH and to_whole(row.cells[4]) for row in rows[:20]):
+        return True
+    if len({*starts, *ends}) == 1:
         return False
     pairs = {frozenset(row.cells[:2]) for row in rows}
     has_few_nodes = len({*columns[0], *columns[1]}) <= len({*starts, *ends})
     moves_on = len(pairs) < len(rows) or max(starts) >= min(ends) or _are_unix_times(starts)
-    if len(rows[0].cells) == _HAGGLE_WIDTH or (has_few_nodes and moves_on):
+    if has_few_nodes and moves_on:
         return True
     cause = (
         f"is {quote(rows[0])} 'node node start end', or an edge with other values? "

@@ -30,7 +30,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Source], Draft]]] = {
         r"\{(?!'|\}\n.)",
         read_dot,
     ),
-    "pajek": (r"\*(?:vertices|network)\b", read_pajek),
+    "pajek": (r"\*(?:vertices|network|partition|vector)\b", read_pajek),
     "mtx": (r"%* *matrix ?market[\s,;]+matrix\b", read_matrix_market),
     "json": (r'\{\s*["}]|\[\s*[\[{\]]', read_node_link),
 }

@@ -1,104 +1,86 @@
-"""DOT, through pydot, which sees each name as a plain alias since it misreads many real ones."""
+"""DOT, through pydot."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from p2p_recon.network.readers.dot_blocks import Blocks, split_blocks
 from p2p_recon.network.readers.draft import Draft
 from p2p_recon.network.readers.source import Source
 
-MAX_TOKENS = 100_000
-MAX_DEPTH = 8
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_TOKEN = re.compile(
-    r"(?P<gap>\s+|//[^\n]*|#[^\n]*|/\*.*?\*/)"
-    r"|(?P<keyword>(?i:strict|digraph|graph|subgraph|node|edge)\b)"
-    rf"|(?P<string>{_STRING}(?:\s*\+\s*{_STRING})*)"
-    r"|(?P<name>-?[\d.]+e-\d+|-?[\w.\x80-\U0010ffff]+|<(?:[^<>]|<[^<>]*>)*+>)"
-    r"|->|--|.",
-    re.DOTALL,
-)
-_DEFAULTS = ("node", "edge", "graph")
+_GRAPH = re.compile(r"\s*(?:strict\s+)?(?P<kind>(?:di)?graph)\s+(?:n\d+\s+)?(?P<block>b\d+)[\s;]*")
+_Statement = Mapping[str, Any]
 
 
 def read_dot(source: Source) -> Draft:
-    from pydot.dot_parser import GraphParser
-    from pyparsing import ParseBaseException
-
-    aliases: dict[str, str] = {}
-    text = re.sub(r"\s*:\s*n\d+", _line_ends, " ".join(_respell(source, aliases)))  # Ports.
-    try:
-        graphs = GraphParser.parser.parse_string(text, parse_all=True)
-    except ParseBaseException as error:
-        raise source.error("not valid DOT, or cut short", error.lineno) from None
-    if len(graphs) > 1:
-        raise source.error(f"holds {len(graphs)} graphs; expected one")
-    names = {alias: name for name, alias in aliases.items()}
-    walk = _Walk(Draft(source, "dot"), names, graphs[0].get_type() == "digraph")
-    walk.add_graph(graphs[0].obj_dict, {})
+    blocks = split_blocks(source)
+    if not (graph := _GRAPH.fullmatch(blocks.outside)):
+        count = len(_GRAPH.findall(blocks.outside))
+        cause = "not valid DOT: expected 'graph { ... }' and nothing else"
+        raise source.error(f"holds {count} graphs; expected one" if count > 1 else cause)
+    walk = _Walk(Draft(source, "dot"), blocks, is_directed=graph["kind"] == "digraph")
+    walk.add_nodes(graph["block"], {})
     return walk.draft
 
 
-def _line_ends(match: re.Match[str]) -> str:
-    return "\n" * match[0].count("\n")
-
-
-def _respell(source: Source, aliases: dict[str, str]) -> Iterator[str]:
-    depth = count = 0
-    is_in_list = False
-    for match in _TOKEN.finditer(source.text):
-        token = match[0]
-        if match["string"]:
-            token = "".join(part[1:-1] for part in re.findall(_STRING, token, re.DOTALL))
-            token = token.replace("\\\n", "").replace('\\"', '"')
-        if match["string"] or match["name"]:
-            yield aliases.setdefault(token, f"n{len(aliases)}")
-        elif not match["gap"]:
-            depth += (token == "{") - (token == "}")
-            is_in_list = token == "[" or (is_in_list and token != "]")
-            yield "," if is_in_list and token == ";" else token.lower()
-        yield _line_ends(match)
-        count += not match["gap"]
-        source.check_limit(count, MAX_TOKENS, "words and signs in a DOT file")
-        source.check_limit(depth, MAX_DEPTH, "levels of braces in a DOT file")
-
-
 class _Walk:
-    def __init__(self, draft: Draft, names: dict[str, str], is_directed: bool) -> None:
-        self.draft = draft
-        self._names = names
-        self._is_directed = is_directed
+    """Adding a node or a block returns the nodes that it names, for an edge to fan out to."""
 
-    def add_graph(self, graph: Mapping[str, Any], edge_defaults: dict[str, str]) -> list[str]:
-        """Add a graph's statements in their order, and return the nodes that they name."""
+    def __init__(self, draft: Draft, blocks: Blocks, *, is_directed: bool) -> None:
+        self.draft = draft
+        self._blocks = blocks
+        self._is_directed = is_directed
+        self._members: dict[str, list[str]] = {}
+
+    def add_nodes(self, end: str | _Statement, edge_defaults: dict[str, str]) -> list[str]:
+        """Add one node, or a block of statements."""
+        if not isinstance(end, str):
+            return self._add_statements(end, edge_defaults)
+        if end in self._blocks.inside:
+            if end not in self._members:  # The middle of a chain comes up twice.
+                self._members[end] = self._add_statements(self._parse(end), edge_defaults)
+            return self._members[end]
+        if end not in self._blocks.names:
+            raise self.draft.source.error(f"not valid DOT: '{end}' is out of place")
+        self.draft.add_node(self._blocks.names[end])
+        return [self._blocks.names[end]]
+
+    def _parse(self, alias: str) -> _Statement:
+        from pydot.dot_parser import GraphParser
+        from pyparsing import ParseBaseException
+
+        line, text = self._blocks.inside[alias]
+        try:
+            graphs = GraphParser.parser.parse_string(f"graph {{{text}}}", parse_all=True)
+        except ParseBaseException as error:
+            raise self.draft.source.error("not valid DOT", line + error.lineno - 1) from None
+        graph: _Statement = graphs[0].obj_dict
+        return graph
+
+    def _add_statements(self, graph: _Statement, edge_defaults: dict[str, str]) -> list[str]:
         groups = (graph[kind].values() for kind in ("nodes", "edges", "subgraphs"))
         statements = [statement for group in groups for same in group for statement in same]
         members: list[str] = []
         for statement in sorted(statements, key=lambda statement: statement["sequence"]):
-            given = {
-                self._names.get(key, key): self._names.get(value, "")
-                for key, value in statement["attributes"].items()
-            }
+            given = self._attributes(statement)
             if "points" in statement:
-                tails, heads = (self._add_end(end, edge_defaults) for end in statement["points"])
+                tails, heads = (self.add_nodes(end, edge_defaults) for end in statement["points"])
                 self._add_edges(tails, heads, edge_defaults | given)
                 members += tails + heads
-            elif "nodes" in statement:
-                members += self.add_graph(statement, edge_defaults)
             elif statement["name"] == "edge":
                 edge_defaults = edge_defaults | given
-            elif statement["name"] not in _DEFAULTS:
-                members += self._add_end(statement["name"], edge_defaults)
-                self.draft.add_node(members[-1], {k: v for k, v in given.items() if v != r"\N"})
+            elif statement["name"] not in ("node", "graph"):
+                named = self.add_nodes(statement["name"] or statement, edge_defaults)
+                for name in named:
+                    self.draft.add_node(name, given)
+                members += named
         return list(dict.fromkeys(members))
 
-    def _add_end(self, end: str | Mapping[str, Any], edge_defaults: dict[str, str]) -> list[str]:
-        if not isinstance(end, str):
-            return self.add_graph(end, edge_defaults)
-        if end not in self._names:
-            raise self.draft.source.error(f"not valid DOT: '{end}' is out of place")
-        self.draft.add_node(self._names[end])
-        return [self._names[end]]
+    def _attributes(self, statement: _Statement) -> dict[str, str]:
+        name_of = self._blocks.names.get
+        given = {name_of(k, k): name_of(v, "") for k, v in statement["attributes"].items()}
+        # `\N` labels a node with its own name.
+        return {key: value for key, value in given.items() if value != r"\N"}
 
     def _add_edges(self, tails: list[str], heads: list[str], given: dict[str, str]) -> None:
         is_one_way = self._is_directed and given.get("dir") not in ("both", "none")

@@ -9,8 +9,9 @@ from p2p_recon.network.readers.draft import Draft
 from p2p_recon.network.readers.numbers import to_whole
 from p2p_recon.network.readers.source import Source
 
-# A quote ends a string only before a gap, since writers leave the ones inside it unescaped.
-_TOKEN = re.compile(r'"[^"]*(?:"(?![\s\]]|$)[^"\n]*)*"|#.*|[\[\]\n]|[^\s\[\]]+')
+# Some writers leave quotes in a string unescaped. A closing one is told by the gap after it.
+_INNER_QUOTES = r'"[^"]*+(?:"[^\s"\]][^"\n]*+"[^"\n]*+)++"'
+_TOKEN = re.compile(rf'{_INNER_QUOTES}|"[^"]*+"|#.*|[\[\]\n]|[^\s\[\]]+')
 _STRUCTURE = ("graph", "node", "edge", "id", "source", "target", "graphics")
 _ID_KEYS = ("id", "source", "target")
 # Put before every other key, so that none is special to networkx or to Python.

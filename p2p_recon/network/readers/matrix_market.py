@@ -5,7 +5,7 @@ import re
 
 from p2p_recon.network.readers.draft import Draft
 from p2p_recon.network.readers.matrix import add_entries
-from p2p_recon.network.readers.numbers import to_number, to_whole
+from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
 from p2p_recon.network.readers.rows import Row, split_rows
 from p2p_recon.network.readers.source import Source, quote
 
@@ -15,7 +15,7 @@ def read_matrix_market(source: Source) -> Draft:
     from scipy.sparse import coo_array
 
     banner = source.text.lstrip().partition("\n")[0].lower()
-    rows = [row for row in split_rows(source)[0] if "market" not in row.cells[0].lower()]
+    rows = _size_and_entries(source)
     sizes = [to_whole(cell) for cell in rows[0].cells] if rows else []
     is_dense = "array" in banner
     if len(sizes) != (2 if is_dense else 3) or None in sizes or not sizes[0]:
@@ -45,6 +45,17 @@ def read_matrix_market(source: Source) -> Draft:
     pairs = [(str(row + 1), str(column + 1)) for row, column in zip(*matrix.coords, strict=True)]
     add_entries(draft, pairs, is_mirrored=is_symmetric)
     return draft
+
+
+def _size_and_entries(source: Source) -> list[Row]:
+    rows, comments = split_rows(source)
+    rows = [row for row in rows if "market" not in str(row).lower()]  # A banner with no %.
+    if rows and comments and len(comments[-1].cells) == 3 and are_numbers(comments[-1].cells):
+        is_size = len(rows[0].cells) == 3 and to_whole(rows[0].cells[2]) == len(rows) - 1
+        if not is_size:
+            source.note(f"read the comment on line {comments[-1].line} as the matrix's size")
+            return [comments[-1], *rows]
+    return rows
 
 
 def _entry(source: Source, row: Row, index_count: int, size: int) -> str:

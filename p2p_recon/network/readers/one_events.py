@@ -3,6 +3,7 @@
 import re
 
 from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.header import note_titles
 from p2p_recon.network.readers.numbers import to_number
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
@@ -24,7 +25,7 @@ def read_one_events(source: Source, rows: list[Row]) -> Draft:
         elif row.cell(1).upper() in _MESSAGE_EVENTS and len(row.cells) > 3:
             source.note("ignored an event that is not a connection")
         elif not events and not is_connection(row) and to_number(row.cells[0]) is None:
-            source.note(f"skipped line {row.line} as a title: {quote(row)}")
+            note_titles(source, [row])
         else:
             raise source.error(
                 f"expected an event such as '0 CONN 1 2 up' (got {quote(row)})", row.line

@@ -8,7 +8,10 @@ from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
 from p2p_recon.network.readers.source import Source, quote
 
 _WORD = re.compile(r'"([^"]*)"|([^\s,;]+)')
-_LINK_SECTIONS = ("edges", "arcs", "edgeslist", "arcslist", "matrix")
+_LINK_SECTIONS = ("edges", "arcs", "edgeslist", "arcslist")
+_NODE_DATA_SECTIONS = ("partition", "vector", "permutation", "cluster")
+_OTHER_SECTIONS = ("network", *_NODE_DATA_SECTIONS)
+_TIME_INTERVALS = re.compile(r"(?m)\s\[[\d*,-]+\][ \t]*$")
 _Line = tuple[int, list[str]]
 
 
@@ -24,17 +27,17 @@ def read_pajek(source: Source) -> Draft:
     draft = Draft(source, "pajek")
     first_mode = 0
     for section in _sections(source):
-        if section.name == "vertices" and not draft.declared:
+        if section.name == "vertices" and draft.declared:
+            raise source.error("holds a second network; expected one", section.line)
+        if section.name == "vertices":
             first_mode = _add_vertices(draft, section)
         elif section.name == "matrix":
             _add_matrix(draft, section, first_mode)
         elif section.name in _LINK_SECTIONS:
             _add_links(draft, section)
-        elif section.name == "network" and draft.declared:
-            raise source.error("holds a second network; expected one", section.line)
-        elif section.name not in ("network", "vertices", "partition", "vector", "permutation"):
+        elif section.name not in _OTHER_SECTIONS:
             raise source.error(f"unknown section {quote('*' + section.name)}", section.line)
-    if re.search(r"(?m)^[^\"\n]*(\"[^\"\n]*\"[^\"\n]*)?\s\[[\d*,-]+\]\s*$", source.text):
+    if _TIME_INTERVALS.search(source.text):
         source.note("ignored Pajek's time intervals, so links are always up")
     return draft
 
@@ -45,10 +48,15 @@ def _sections(source: Source) -> list[_Section]:
         words = [quoted or bare for quoted, bare in _WORD.findall(text)]
         if not words or words[0].startswith(("%", "#")):
             continue
-        if words[0].startswith("*"):
-            sections.append(_Section(words[0][1:].lower().partition(":")[0], line, words[1:]))
+        name = words[0][1:].lower().partition(":")[0]
+        is_node_data = bool(sections) and sections[-1].name in _NODE_DATA_SECTIONS
+        if words[0].startswith("*") and not (is_node_data and name == "vertices"):
+            sections.append(_Section(name, line, words[1:]))
         elif sections:
-            sections[-1].rows.append((line, words))
+            # In a network of several relations, a link may open with its relation, as in `2:`.
+            sections[-1].rows.append(
+                (line, words[1:] if words[0].endswith(":") and words[1:] else words)
+            )
     return sections
 
 

@@ -9,17 +9,19 @@ from p2p_recon.network.readers.numbers import are_numbers
 from p2p_recon.network.readers.source import Source
 
 SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?](?![^\s,;]))"
+_COLOUR = r"#[0-9a-fA-F]{6}\b"
 _COMMENT_LINE = re.compile(rf'\s*(?:(?!{SPREADSHEET_ERROR})#|"?%|"# |//|```|"?sep=.\W*$)')
-# Elsewhere a # may be part of a name or a colour.
+# Elsewhere a # may be part of a name, as in `Gate #4`.
 _TRAILING_COMMENT = re.compile(
-    rf'^([-+\d.eE\s,;"]++)(?!{SPREADSHEET_ERROR}|(?<=[,;"])#\S)#.*'
-    r'|^((?:[^"#]|"[^"]*")++)(?<=\s)#\s.*'
+    rf'^([-+\d.eE\s,;"]++)(?!{SPREADSHEET_ERROR}|{_COLOUR})#.*'
+    r'|^((?:[^"#{]|"[^"]*"|\{[^}]*\})++)(?<=\s)#\s.*'
 )
 _DICTIONARY = re.compile(r"""\{(?:['"].*)?\}\s*$""")
 _ITEM = re.compile(r"""['"]([^'"]+)['"]: *(?:np\.\w+\()?(?:['"]([^'"]*)['"]|([^,})]+))""")
 _GROUP = r'"[^"]*"|\([^()]*\)'
 _SPACED_CELL = re.compile(rf"(?:{_GROUP})(?!\S)|\S+")
 _LOOSE_CELL = re.compile(r'[^\s,;"]+')
+_SPACED_WITH_DECIMAL_COMMA = re.compile(r"(?:[^\s,;]+ +){2,}-?\d+,\d+(?!\S)")
 _DELIMITERS = "\t;|,"
 _SAMPLE_LINES = 200
 
@@ -95,15 +97,9 @@ def _find_delimiter(sample: list[str]) -> str | None:
 
 def _is_split_by(text: str, delimiter: str) -> bool:
     """Not if spaces do the work, as in `0 1<tab>5`, or in `a b 0,5` with its decimal comma."""
-    first, found, rest = text.partition(delimiter)
-    words = first.split()
-    if len(words) > 1 and (
-        are_numbers(words)
-        or (len(words) > 2 and are_numbers([text.split()[-1], words[-1]]) and delimiter == ",")
-    ):
-        return False
-    following = rest.partition(delimiter)[0].split()
-    return bool(found) and not (len(following) > 1 and are_numbers(following))
+    first_cells = [cell.split() for cell in text.split(delimiter, 2)[:2]]
+    is_spaced = any(len(words) > 1 and are_numbers(words) for words in first_cells)
+    return delimiter in text and not is_spaced and not _SPACED_WITH_DECIMAL_COMMA.match(text)
 
 
 def _without_empty_columns(rows: list[Row]) -> list[Row]:

@@ -1,0 +1,161 @@
+"""Whether a table is an adjacency matrix, and where its labels are."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from p2p_recon.errors import InputError
+from p2p_recon.network.readers.header import MAX_TITLE_ROWS, is_named_header
+from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
+from p2p_recon.network.readers.rows import Row
+from p2p_recon.network.readers.source import Source
+
+_WORDS = {"": 0, "-": 0, "nan": 0, "inf": 0, "false": 0, "true": 1}
+_WIDEST_EDGE_ROW = 6
+_SAMPLE_SIZE = 50
+_SURE = 2
+"""The `_likeness` that no edge list is expected to reach."""
+
+
+class Matrix(NamedTuple):
+    titles: list[Row]
+    rows: list[Row]
+    """Without their labels."""
+    row_labels: list[str] | None = None
+    column_labels: list[str] | None = None
+
+
+@lru_cache(maxsize=1024)
+def entry_value(cell: str) -> float | None:
+    return _WORDS.get(cell.lower(), to_number(cell))
+
+
+def find_matrix(source: Source, rows: list[Row]) -> Matrix | None:
+    matrix = _labelled_both_ways(rows)
+    if not matrix and not any(map(is_named_header, rows[:MAX_TITLE_ROWS])):
+        matrix = _square(source, rows) or _labelled_by_row(source, rows)
+        if not matrix and _is_cut_matrix(rows):
+            raise _not_square(source, rows)
+    if not matrix and source.options.format == "matrix":
+        raise _not_square(source, rows)
+    return matrix
+
+
+def _labelled_both_ways(rows: list[Row]) -> Matrix | None:
+    """A header that names the same nodes as the first column does, with or without a corner."""
+    for index, header in enumerate(rows[:MAX_TITLE_ROWS]):
+        size = len(rows) - index - 1
+        if size < 2 or len(header.cells) not in (size, size + 1):
+            continue
+        body, labels = rows[index + 1 :], header.cells[-size:]
+        row_labels, values = _split_labels(body)
+        width = max(len(row.cells) for row in values)
+        has_corner = len(header.cells) > size
+        if (
+            sorted(labels) != sorted(row_labels)
+            or width > size
+            or (width < size and not has_corner)
+        ):
+            continue
+        is_marked = not are_numbers(header.cells) or not has_corner
+        if is_marked or (len(set(labels)) == size > 2 and _likeness(values) >= _SURE):
+            return Matrix(rows[:index], values, row_labels, labels)
+    return None
+
+
+def _square(source: Source, rows: list[Row]) -> Matrix | None:
+    """As many rows as columns, perhaps below a header."""
+    size = len(rows[-1].cells)
+    above, body = rows[:-size], rows[-size:]
+    if [len(row.cells) for row in body] != [size] * size:
+        return None
+    labels = None
+    if above and len(above[-1].cells) == size and _are_labels(source, above[-1].cells, body):
+        labels = above.pop().cells
+    if _are_titles(above, size) and (source.options.format or _is_matrix(source, body)):
+        return Matrix(above, body, column_labels=labels)
+    return None
+
+
+def _labelled_by_row(source: Source, rows: list[Row]) -> Matrix | None:
+    size = len(rows[-1].cells) - 1
+    above, body = rows[:-size], rows[-size:]
+    if size < 3 or [len(row.cells) for row in body] != [size + 1] * size:
+        return None
+    labels, values = _split_labels(body)
+    is_matrix = source.options.format or _likeness(values) >= _SURE
+    if is_matrix and _are_titles(above, size) and _are_labels(source, labels, values):
+        return Matrix(above, values, row_labels=labels)
+    return None
+
+
+def _split_labels(rows: list[Row]) -> tuple[list[str], list[Row]]:
+    return [row.cells[0] for row in rows], [row._replace(cells=row.cells[1:]) for row in rows]
+
+
+def _are_titles(rows: list[Row], size: int) -> bool:
+    """Words, or a line of counts that is too short to be a row of the matrix."""
+    return len(rows) <= MAX_TITLE_ROWS and not any(
+        len(row.cells) >= min(size, 3) and are_numbers(row.cells[1:]) for row in rows
+    )
+
+
+def _are_labels(source: Source, cells: list[str], body: list[Row]) -> bool:
+    if source.options.header or all(entry_value(cell) is None for cell in cells):
+        return True
+    are_ids = len(set(cells)) == len(cells) > 2 and None not in map(to_whole, cells)
+    return are_ids and _likeness(body) >= _SURE
+
+
+def _likeness(rows: list[Row]) -> int:
+    """A point for symmetry, one for an empty diagonal, and two for nothing but 0 and 1."""
+    size = min(len(rows), _SAMPLE_SIZE)
+    values = [[entry_value(row.cell(column)) for column in range(size)] for row in rows[:size]]
+    if any(None in row for row in values):
+        return 0
+    is_symmetric = all(values[i][j] == values[j][i] for i in range(size) for j in range(i))
+    has_empty_diagonal = not any(values[i][i] for i in range(size))
+    is_binary = all(value in (0, 1) for row in values for value in row)
+    return is_symmetric + has_empty_diagonal + 2 * is_binary
+
+
+def _is_matrix(source: Source, rows: list[Row]) -> bool:
+    """Whether a square table is a matrix, and not a few edges with values."""
+    size = len(rows)
+    columns = list(zip(*(row.cells for row in rows), strict=True))
+    if any(all(entry_value(cell) is None for cell in column) for column in columns[:7]):
+        return False
+    ends = [cell for column in columns[:2] for cell in column]
+    has_fractions = any(entry_value(cell) is not None and to_whole(cell) is None for cell in ends)
+    if size <= 2:  # Whole numbers give the same link either way, or are two edges.
+        return has_fractions and are_numbers(ends)
+    if size > _WIDEST_EDGE_ROW or has_fractions:
+        return True
+    likeness = _likeness(rows)
+    if (size, likeness) in ((3, 1), (5, 0)):  # Haggle's 4 and 6 columns have their own test.
+        cause = (
+            f"is this a {size} × {size} matrix, or {size} edges with values? "
+            "Set `topology.format` to matrix or edges"
+        )
+        raise source.error(cause, rows[0].line)
+    return likeness > 0
+
+
+def _is_cut_matrix(rows: list[Row]) -> bool:
+    """A matrix that lacks a row or a cell must not pass for an edge list."""
+    width = len(rows[len(rows) // 2].cells)
+    first = 1 if width > 3 else 0  # Skip labels, if there is room for them.
+    sample = {entry_value(cell) for row in rows[1:_SAMPLE_SIZE] for cell in row.cells[first:]}
+    is_wide = width > _WIDEST_EDGE_ROW and bool(sample) and None not in sample
+    return is_wide or (width > 2 and sample == {0, 1})
+
+
+def _not_square(source: Source, rows: list[Row]) -> InputError:
+    width = len(rows[len(rows) // 2].cells)
+    odd = next((row for row in rows[1:] if len(row.cells) != width), None)
+    cause = (
+        f"this row has {len(odd.cells):,} values where others have {width:,}"
+        if odd
+        else f"{len(rows):,} rows of {width:,} values are not a square matrix"
+    )
+    advice = "If each row is one edge, set `topology.format: edges`"
+    return source.error(f"{cause}. {advice}", (odd or rows[0]).line)

@@ -1,0 +1,195 @@
+"""Edge lists and matrices."""
+
+import pytest
+from test_readers_samples import arcs, links, read, values
+
+from p2p_recon.errors import InputError
+
+PATH = [(0, 1), (1, 2)]
+NAMED_PATH = [("ann", "bob"), ("bob", "cy")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 1\n1 2",
+        "\ufeff# a path\r\n0,1\r\n\r\n1, 2 # last\r\n",
+        '"0";"1"\r1\t2\r2.0 1.000e+00',
+        '"0 1"\n1,,2,#last',
+        "0|1\n1|2",
+        "# FromNodeId\tToNodeId\n0\t1\n1\t2",
+        "% sym unweighted\n% 2 3 3\n0 1 1 1200000000\n1 2 1 1200000020",
+        "0 1 0.5\n1 2 2",
+        "0 1 0,5\n1 2 2,5",
+        "0;1;0,5\n1;2;2,5",
+        "0 1\t7\n1 2\t9",
+        "0 1 0.5\n1 2",
+        "0 1 1\n1 2 1",
+        "0 1 1082040961\n1 2 1082155839",
+        "0 1 {}\n1 2 {'weight': 3, 'kind': 'a, b # c'}",
+        "0,1,{}\n1,2,{'weight': 3, 'colour': 'red'}",
+        "first second\n0 1\n1 2",
+        "weight,To,From\n5,1,0\n7,2,1",
+        ",source,target\n0,0,1\n1,1,2",
+        ",0,1\n0,0,1\n1,1,2\n2,1,0",
+        "source,target\n0,1\nsource,target\n1,2",
+        "sep=;\nNetwork of 2024;;\n;;\nsrc;dst;w\n0;1;3\n1;2;4\n;;\nTotal;;7",
+        "3\n0 1\n1 0\n1 2\n2 1",
+        "3\n2\n0 1\n1 2",
+        "3 2\n0 1 0.5\n1 2 0.5",
+        "0 1 0\n1 0 1\n0 1 0",
+        "3\n0 1 0\n1 0 1\n0 1 0",
+        "0 2.5 0\n2.5 0 7\n0 7 0",
+        "0;2,5;0\n2,5;0;7\n0;7;0",
+        "0,1,2\n0,1,0\n1,0,1\n0,1,0",
+        ",0,1,2\n0,0.0,1.0,0.0\n1,1.0,0.0,1.0\n2,0.0,1.0,0.0",
+    ],
+)
+def test_a_path_however_it_is_written(tmp_path, text):
+    reading = read(tmp_path, text)
+    assert (links(reading), sorted(reading.graph), reading.is_directed) == (PATH, [0, 1, 2], False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ann bob\nbob cy",
+        "ann bob 0,5\nbob cy 1,5",
+        "My own network\nann,bob\nbob,cy",
+        "who,whom,weight\nann,bob,1\nbob,cy,2",
+        'Source,Target,Note\nann,bob,"two\nlines"\nbob,cy,"a, b"',
+        ",ann,bob,cy\nann,0,1,0\nbob,1,0,1\ncy,0,1,0",
+        "name\tcy\tann\tbob\nann\t\t\t1\nbob\t1\t1\t\ncy\t\t\t1",
+        "ann bob cy\nann 0 1 0\nbob 1 0 1\ncy 0 1 0",
+        "ann,bob,cy\n0,1,0\n1,0,1\n0,1,0",
+        "ann,0,1,0\nbob,1,0,1\ncy,0,1,0",
+        ",ann,bob,cy\nann,False,True,False\nbob,True,False,True\ncy,False,True,False",
+    ],
+)
+def test_a_path_of_named_nodes(tmp_path, text):
+    assert links(read(tmp_path, text)) == NAMED_PATH
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "New York,Los Angeles\nNew York,Gate #4",
+            [("Gate #4", "New York"), ("Los Angeles", "New York")],
+        ),
+        ("(0, 0) (0, 1) {}\n(0, 1) (1, 1) {}", [("(0, 0)", "(0, 1)"), ("(0, 1)", "(1, 1)")]),
+        ("a b\nc d\nu v", [("a", "b"), ("c", "d"), ("u", "v")]),
+        ("n1 n2\nn3 n4", [("n1", "n2"), ("n3", "n4")]),
+        ("1_2 12\n12 Nan", [("12", "1_2"), ("12", "Nan")]),
+        ("9007199254740993 9007199254740992", [(2**53, 2**53 + 1)]),
+        ("% bip unweighted\n1 1\n1 2", [("a1", "b1"), ("a1", "b2")]),
+        ("100 200 5\n200 300 7", [(100, 200), (200, 300)]),
+        ("4 5\n0 1\n2 3", [(0, 1), (2, 3), (4, 5)]),
+        ("Zoë Åsa\nÅsa Zoë".encode("latin-1"), [("Zoë", "Åsa")]),
+    ],
+)
+def test_nodes_keep_their_names(tmp_path, text, expected):
+    assert links(read(tmp_path, text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes", "edges"),
+    [
+        ("5\n0 1\n1 2", [0, 1, 2, 3, 4], 2),
+        ("3 3\n1 2\n2 3\n3 1", [1, 2, 3], 3),
+        ("4 5\n0 1\n0 2\n0 3\n1 2\n1 3", [0, 1, 2, 3], 5),
+        ("3 3 2\n1 2\n2 3", [1, 2, 3], 2),
+    ],
+)
+def test_a_count_line_is_no_edge(tmp_path, text, nodes, edges):
+    reading = read(tmp_path, text)
+    assert (sorted(reading.graph), len(links(reading))) == (nodes, edges)
+    assert "line 1 as a count" in reading.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "setting", "edges"),
+    [
+        ("4 3\n0 1\n1 2\n2 3", "header", True, 3),
+        ("4 3\n0 1\n1 2\n2 3", "header", False, 4),
+        ("3 9\n0 1\n1 2", "header", True, 2),
+        ("2\n0 1\n1 7\n7 0", "header", True, 3),
+        ("pupil,friend\nann,bob\nbob,cy", "header", True, 2),
+        ("dan,eve\nann,bob\nbob,cy", "header", False, 3),
+        ("0 1 2\n1 2 3\n2 3 4", "format", "edges", 3),
+        ("0 1 2\n1 2 3\n2 3 4", "format", "matrix", 5),
+        ("1 5 6\n2 6 7\n3 7 5\n4 5 6", "format", "sociopatterns", 3),
+        ("0 1 5 100\n1 2 7 100", "format", "edges", 2),
+        ("0 1 2 3\n1 2\n2 3 4", "format", "edges", 3),
+        ("0 1\n1 2\n2 3\n3 hub", "columns", "source, target", 4),
+    ],
+)
+def test_a_doubt_names_the_key_that_settles_it(tmp_path, text, key, setting, edges):
+    with pytest.raises(InputError, match=rf"sample, line \d: .*`topology\.{key}"):
+        read(tmp_path, text)
+    assert len(links(read(tmp_path, text, **{key: setting}))) == edges
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,1\n#N/A,2", "line 2: expected two nodes"),
+        ("#N/A,2\n0,1\n1,2", "line 1: expected two nodes"),
+        ("0,1\n1,#REF!", "line 2: expected two nodes"),
+        ("0,1,5\n1,,7", "line 2: expected two nodes"),
+        ("0 1\n1 2\n2", "line 3: expected two nodes"),
+        ("0.5 1.5\n2.5 3\n1 2.25", "line 1: is '0.5' a node"),
+        ('a,b\nb,"c\nc,d', "line 2: a quote"),
+        ("source,target", "holds no links"),
+        ("0,1,0,0\n1,0,1,0\n0,1,0,1", "3 rows of 4 values are not a square matrix"),
+        (",a,b,c\na,0,1,0\nb,1,0,x\nc,0,1,0", "line 3: expected a number"),
+    ],
+)
+def test_a_slip_is_refused_by_its_line(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+def test_a_matrix_keeps_lone_nodes_and_notes_entries_with_no_mirror(tmp_path):
+    reading = read(tmp_path, "0 1 0 0\n1 0 1 0\n0 0 0 0\n0 0 0 0")
+    assert (arcs(reading), len(reading.graph)) == ([(0, 1), (1, 0), (1, 2)], 4)
+    assert reading.notes == [
+        "entries with no mirror: 1; `topology.directed: true` keeps them one-way"
+    ]
+
+
+def test_gephi_says_of_each_edge_whether_it_is_directed(tmp_path):
+    reading = read(tmp_path, "Source,Target,Type\n0,1,Directed\n1,2,Undirected")
+    assert (arcs(reading), reading.is_directed) == ([(0, 1), (1, 2), (2, 1)], True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("u,v,Latency (ms),bandwidth_mbps,loss %\n0,1,20,8,10", {}),
+        ("u,v,delay,SPEED_MBPS,loss\n0,1,0.02s,8,0.1", {}),
+        ("u;v;latency_s;bw (MB/s);loss\n0;1;0,02;1;10%", {}),
+        ("u,v,latency,bandwidth,loss\n-,-,ms,Mbit/s,%\n0,1,20,8,10", {}),
+        ("0 1 {'latency': '20ms', 'capacity': np.float64(8e6), 'loss': 0.1}", {}),
+        ("u v latency bw loss\n0 1 20 1 0.1", {"latency_unit": "ms", "bandwidth_unit": "MB/s"}),
+        ("0 1 20 8 0.1", {"columns": ["source", "target", "latency_ms", "bw_mbps", "loss"]}),
+    ],
+)
+def test_units_come_from_the_name_the_value_or_a_key(tmp_path, text, options):
+    reading = read(tmp_path, text, **options)
+    assert reading.graph.edges[0, 1, 0] == {"latency": 0.02, "bandwidth": 8e6, "loss": 0.1}
+    assert reading.doubt is None
+
+
+@pytest.mark.parametrize("name", ["latency", "bandwidth"])
+def test_a_missing_unit_leaves_the_counts_sure(tmp_path, name):
+    reading = read(tmp_path, f"source,target,{name}\n0,1,20\n1,2,30")
+    assert (links(reading), values(reading, name)) == (PATH, [None, None])
+    assert "line 2" in str(reading.doubt)
+    assert f"topology.{name}_unit" in str(reading.doubt)
+
+
+def test_an_unusable_value_is_left_out_with_a_note(tmp_path):
+    reading = read(tmp_path, "u,v,bw_mbps\n0,1,0\n1,2,nan\n2,3,\n3,4,1")
+    assert values(reading, "bandwidth") == [None, None, None, 1e6]
+    assert "left out an unusable value of 'bw_mbps' (2 times)" in reading.notes
