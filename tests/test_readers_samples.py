@@ -110,7 +110,7 @@ def test_a_damaged_file_is_read_or_refused_without_a_traceback(tmp_path, name):
     [
         (b"", "holds no links"),
         (b"# none\n", "holds no links"),
-        (b"PK\x03\x04\x00\x00", "not a text file"),
+        (b"PK\x03\x04\x00\x00", "not plain text"),
         (gzip.compress(b"0 1\n" * 50)[:-9], "cut short"),
         (b"<!DOCTYPE html>\n<html></html>", "a web page"),
         (b"*Vertices 99999999999\n", "line 1: over the limit of 1,000,000 nodes"),

@@ -119,6 +119,7 @@ def test_a_count_line_is_no_edge(tmp_path, text, nodes, edges):
         ("0 1 2\n1 2 3\n2 3 4", "format", "edges", 3),
         ("0 1 2\n1 2 3\n2 3 4", "format", "matrix", 5),
         ("1 5 6\n2 6 7\n3 7 5\n4 5 6", "format", "sociopatterns", 3),
+        ("1 3 4\n2 1 7\n3 4 6\n3 1 6\n3 1 4", "format", "sociopatterns", 5),
         ("0 1 5 100\n1 2 7 100", "format", "edges", 2),
         ("0 1 2 3\n1 2\n2 3 4", "format", "edges", 3),
         ("0 1\n1 2\n2 3\n3 hub", "columns", "source, target", 4),
@@ -141,6 +142,10 @@ def test_a_doubt_names_the_key_that_settles_it(tmp_path, text, key, setting, edg
         ("0.5 1.5\n2.5 3\n1 2.25", "line 1: is '0.5' a node"),
         ('a,b\nb,"c\nc,d', "line 2: a quote"),
         ("source,target", "holds no links"),
+        ("source,weight\n0,5\n1,7", "names one end of an edge only"),
+        ("\t8\t1\n1\t3\t1\n1\t4\t1\n3\t4\t1", "line 1: expected two nodes"),
+        ("a -> b\nb -> c", "line 1: expected two nodes"),
+        (",a,b\nx,0,1\ny,1,0", "rows and columns have different labels"),
         ("0,1,0,0\n1,0,1,0\n0,1,0,1", "3 rows of 4 values are not a square matrix"),
         (",a,b,c\na,0,1,0\nb,1,0,x\nc,0,1,0", "line 3: expected a number"),
     ],
@@ -193,3 +198,18 @@ def test_an_unusable_value_is_left_out_with_a_note(tmp_path):
     reading = read(tmp_path, "u,v,bw_mbps\n0,1,0\n1,2,nan\n2,3,\n3,4,1")
     assert values(reading, "bandwidth") == [None, None, None, 1e6]
     assert "left out an unusable value of 'bw_mbps' (2 times)" in reading.notes
+
+
+def test_a_symmetric_matrixs_first_row_is_not_its_labels(tmp_path):
+    reading = read(tmp_path, "0 7 8 9\n7 0 0 0\n8 0 0 0\n9 0 0 0")
+    assert links(reading) == [(0, 1), (0, 2), (0, 3)]
+
+
+def test_a_long_trees_count_line_is_beyond_chance(tmp_path):
+    star = "".join(f"0 {leaf}\n" for leaf in range(1, 100))
+    assert len(links(read(tmp_path, f"100 99\n{star}"))) == 99
+
+
+def test_numbers_with_thousands_marks(tmp_path):
+    text = "u;v;latency_ms\n0;1;1,200.5\n1;2;1.200,5\n2;3;1\xa0200,5\n3;4;1,200"
+    assert values(read(tmp_path, text), "latency") == [1.2005, 1.2005, 1.2005, None]

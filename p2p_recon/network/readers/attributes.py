@@ -24,7 +24,7 @@ _CAPACITY_IN_BITS_FROM = 1e6
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     """`Latency (ms)`, `latency_ms` and `latencyMs` are one name."""
-    return re.sub(r"[^\w/%]|_", "", name.lower().replace("\N{MICRO SIGN}", "u"))
+    return re.sub(r"[^\w/%]|_", "", name.casefold().replace("\N{GREEK SMALL LETTER MU}", "u"))
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,10 @@
 """Names a table's columns: from the options, from its header, or else from its values."""
 
+import math
+from bisect import bisect_right
 from itertools import pairwise
 
+from p2p_recon.network.readers.attributes import plain_name
 from p2p_recon.network.readers.numbers import to_number, to_whole
 from p2p_recon.network.readers.roles import find_roles, names_both_ends
 from p2p_recon.network.readers.rows import Row
@@ -37,6 +40,8 @@ def _name_ends(source: Source, header: list[str]) -> list[str]:
     roles = find_roles(header)
     taken = {column.place for column in roles.values()}
     free = [place for place, name in enumerate(header) if name and place not in taken]
+    if "source" not in roles and {"source", "target"} & set(map(plain_name, header)):
+        raise source.error("its header names one end of an edge only; name `topology.columns`")
     if "source" in roles or len(free) < 2 or len(free) == len(header):
         return header
     source.note(f"took {quote(header[free[0]])} and {quote(header[free[1]])} to be the nodes")
@@ -68,8 +73,8 @@ def _guess_layout(source: Source, rows: list[Row]) -> str:
 def _check_not_neighbour_lists(source: Source, rows: list[Row], widths: set[int]) -> None:
     ids = {cell for row in rows for cell in row.cells[:2]}
     extras = [cell for row in rows for cell in row.cells[2:]]
-    are_like_ids = all(cell in ids or to_whole(cell) is not None for cell in extras)
-    if len(widths) > 1 and are_like_ids:
+    are_like_ids = 2 * sum(cell in ids for cell in extras) >= len(extras)
+    if len(widths) > 1 and (are_like_ids or None not in map(to_whole, extras)):
         odd = next(row for row in rows if len(row.cells) != len(rows[0].cells))
         cause = (
             f"has {len(odd.cells)} values, but line {rows[0].line} has {len(rows[0].cells)}. "
@@ -79,8 +84,9 @@ def _check_not_neighbour_lists(source: Source, rows: list[Row], widths: set[int]
 
 
 def _numbers(column: list[str]) -> list[float]:
-    """The column's numbers, if nearly all cells are: a stray cell is blamed later, by its line."""
-    numbers = [number for number in map(to_number, column) if number is not None]
+    """The column's numbers, if nearly all cells are. A stray or a 1,000 is blamed later."""
+    found = (to_number(cell.replace(",", ".")) or to_number(cell) for cell in column)
+    numbers = [number for number in found if number is not None]
     return numbers if len(numbers) >= 0.9 * len(column) else []
 
 
@@ -94,7 +100,7 @@ def _is_sociopatterns(first: list[str], second: list[str], third: list[str]) -> 
         return False
     if _are_unix_times(times):
         return not _are_unix_times(others) and _overlap(first, second) == 0
-    is_on_a_grid = is_slotted(times) and not is_slotted(times + others if others else [])
+    is_on_a_grid = is_slotted(times) and not is_slotted(others)
     return is_on_a_grid and _overlap(second, third) >= _overlap(first, second)
 
 
@@ -102,24 +108,32 @@ def _is_haggle(source: Source, rows: list[Row], columns: list[list[str]]) -> boo
     starts, ends = _numbers(columns[2]), _numbers(columns[3])
     if not starts or not ends or _are_unix_times(starts) != _are_unix_times(ends):
         return False
-    spans = [(to_number(row.cell(2)) or 0, to_number(row.cell(3)) or 0) for row in rows]
-    if sum(start <= end for start, end in spans) < 2 / 3 * len(rows):
-        return False
     # The last two of six columns number a pair's contacts, and give the gap since its last.
-    if all(len(row.cells) == _HAGGLE_WIDTH and to_whole(row.cells[4]) for row in rows[:20]):
-        return True
-    if len({*starts, *ends}) == 1:
+    is_full = all(len(row.cells) == _HAGGLE_WIDTH and to_whole(row.cells[4]) for row in rows[:20])
+    spans = ((to_number(row.cell(2)), to_number(row.cell(3))) for row in rows)
+    backward = sum(start is not None and end is not None and end < start for start, end in spans)
+    if backward > len(rows) / (3 if is_full else 100):
         return False
-    pairs = {frozenset(row.cells[:2]) for row in rows}
-    has_few_nodes = len({*columns[0], *columns[1]}) <= len({*starts, *ends})
-    moves_on = len(pairs) < len(rows) or max(starts) >= min(ends) or _are_unix_times(starts)
-    if has_few_nodes and moves_on:
+    if is_full or _are_unix_times(starts):
         return True
+    has_few_nodes = len({*columns[0], *columns[1]}) <= len({*starts, *ends})
+    has_repeats = len({tuple(row.cells[:2]) for row in rows}) < len(rows)
+    is_hinted = ".dat" in source.path.suffixes
+    if has_few_nodes and (has_repeats or is_hinted or _chance_of_order(starts, ends) < 0.01):
+        return True
+    if len({*starts, *ends}) == 1 and len(rows) > 1:
+        return False
     cause = (
         f"is {quote(rows[0])} 'node node start end', or an edge with other values? "
         "Set `topology.format` to haggle or edges, or name `topology.columns`"
     )
     raise source.error(cause, rows[0].line)
+
+
+def _chance_of_order(starts: list[float], ends: list[float]) -> float:
+    """How likely it is that no end is before its start, if the two columns are unrelated."""
+    ordered = sorted(starts)
+    return math.prod(bisect_right(ordered, end) / len(ordered) for end in ends)
 
 
 def _may_start_with_times(first: list[str], second: list[str], third: list[str]) -> bool:
@@ -133,7 +147,12 @@ def _may_start_with_times(first: list[str], second: list[str], third: list[str])
     times = _numbers(first)
     is_sorted = bool(times) and all(a <= b for a, b in pairwise(times))
     later, earlier = _overlap(second, third), _overlap(first, second)
-    return later >= earlier if is_sorted else later > 2 * earlier
+    if not is_sorted:
+        return later > 2 * earlier
+    pairs = set(zip(first, second, strict=True))
+    has_repeats_or_loops = len(pairs) < len(first) or any(tail == head for tail, head in pairs)
+    has_many_nodes = len({*first, *second}) > 1.5 * len({*second, *third})
+    return later >= earlier or (later > 0.2 and (has_repeats_or_loops or has_many_nodes))
 
 
 def _overlap(some: list[str], others: list[str]) -> float:

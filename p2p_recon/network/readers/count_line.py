@@ -5,6 +5,8 @@ from p2p_recon.network.readers.numbers import to_whole
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
 
+_BEYOND_CHANCE_FROM = 50
+
 
 def take_count_line(draft: Draft, rows: list[Row]) -> list[Row]:
     """The rows below the counts. Nodes that are counted but have no edge go into the draft."""
@@ -45,7 +47,8 @@ def _is_count(source: Source, row: Row, counts: list[int], ids: set[int], body: 
     could_be_edge = len(row.cells) == len(body[0].cells) == 2
     if _counts_edges(edges, body) and (nodes == len(ids) or _first_id(ids, nodes) is not None):
         # A path that is listed from its far end opens with the same two numbers.
-        if not could_be_edge or nodes == edges or edges not in ids:
+        could_be_chance = len(body) < _BEYOND_CHANCE_FROM or row.cells[1] in body[0].cells
+        if not (could_be_edge and could_be_chance and nodes != edges and edges in ids):
             return True
     elif min(counts) not in (len(ids), max(ids) + 1) or max(counts) <= max(*ids, min(counts)) + 1:
         return (

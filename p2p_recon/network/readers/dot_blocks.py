@@ -44,7 +44,7 @@ def split_blocks(source: Source) -> Blocks:
     for match in _TOKEN.finditer(source.text):
         token, words = match[0], opened[-1][1]
         if match["string"] or match["name"]:
-            name = _unquote(token) if match["string"] else token
+            name = _unquote(token) if match["string"] else token.removeprefix("<").removesuffix(">")
             words.append(aliases.setdefault(name, f"n{len(aliases)}"))
         elif token == "{":
             opened.append((line, []))

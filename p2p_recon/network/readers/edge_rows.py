@@ -10,7 +10,7 @@ from p2p_recon.network.readers.rows import SPREADSHEET_ERROR, Row
 from p2p_recon.network.readers.source import Source, quote
 from p2p_recon.network.readers.traces import read_contacts
 
-_NO_NODE = re.compile(rf"(?s)|-|.*\n.*|{SPREADSHEET_ERROR}|(?i:n/a)|nan|NaN|null|NULL")
+_NO_NODE = re.compile(rf"(?s)[-<=>]*|.*\n.*|\d+:|{SPREADSHEET_ERROR}|(?i:n/a)|nan|NaN|null|NULL")
 _DIRECTIONS = {"directed", "undirected", "mutual", ""}
 
 
@@ -44,6 +44,8 @@ def _check_nodes(source: Source, rows: list[Row], pairs: list[tuple[str, str]]) 
     for row, pair in worded:
         if any(map(_NO_NODE.fullmatch, pair)):
             raise source.error(f"expected two nodes, as in '0 1' (got {quote(row)})", row.line)
+    if len({word.casefold().rstrip(".") for word in words}) < len(words):
+        source.note("kept names apart that differ only in case or a full stop")
     if not worded or source.options.columns:
         return
     are_strays = len(worded) <= 2 and len(worded) < len(rows) - len(worded)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from p2p_recon.network.readers.attributes import plain_name
 from p2p_recon.network.readers.numbers import are_numbers, to_number
 from p2p_recon.network.readers.roles import find_roles, names_both_ends
 from p2p_recon.network.readers.rows import Row
@@ -79,7 +80,8 @@ def _is_title(row: Row, below: list[Row]) -> bool:
         return True
     if is_above_numbers and not are_numbers(below[0].cells[:2]):
         return not _recurs(row, below)  # The header comes next.
-    return _is_sentence(row) and not any(map(_is_sentence, last))
+    is_phrase = row.cells[0].count(" ") > 1 and not any(" " in other.cells[0] for other in last)
+    return is_phrase or (_is_sentence(row) and _heads_numbers(row, below))
 
 
 def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
@@ -87,8 +89,8 @@ def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
         return False  # It may be a count.
     if source.options.header is not None:
         return source.options.header
-    if not row.cells[0] and are_numbers([other.cells[0] for other in below[:_SAMPLE_ROWS]]):
-        return True  # pandas' nameless column of row numbers.
+    if row.cells == ["", *map(str, range(len(row.cells) - 1))]:
+        return True  # As pandas writes columns that have no names.
     if not below or any(to_number(cell) is not None for cell in row.cells):
         return False
     if _heads_numbers(row, below):
@@ -101,9 +103,13 @@ def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
 
 def _with_units(names: list[str], rows: list[Row]) -> tuple[list[str], list[Row]]:
     """Move a row of units, which has no nodes, into the names above it."""
-    if rows and {rows[0].cell(0), rows[0].cell(1)} <= {"", "-"}:
-        return [f"{name} {rows[0].cell(i)}".strip(" -") for i, name in enumerate(names)], rows[1:]
-    return names, rows
+    if not rows or not {rows[0].cell(0), rows[0].cell(1)} <= {"", "-"}:
+        return names, rows
+    units = (rows[0].cell(place).strip("-") for place in range(len(names)))
+    return [
+        name if plain_name(name).endswith(plain_name(unit)) else f"{name} {unit}"
+        for name, unit in zip(names, units, strict=True)
+    ], rows[1:]
 
 
 def _stems(row: Row) -> list[str]:
@@ -124,5 +130,6 @@ def _recurs(row: Row, others: list[Row]) -> bool:
 def _heads_numbers(row: Row, below: list[Row]) -> bool:
     """Whether a word of the row stands over a column of numbers, and is no node's name."""
     sample = below[-_SAMPLE_ROWS:]
-    columns = ([other.cell(place) for other in sample] for place in range(len(row.cells)))
+    worded = (place for place, cell in enumerate(row.cells) if to_number(cell) is None)
+    columns = ([other.cell(place) for other in sample] for place in worded)
     return bool(sample) and any(map(are_numbers, columns)) and not _recurs(row, below)

@@ -30,7 +30,7 @@ def entry_value(cell: str) -> float | None:
 
 
 def find_matrix(source: Source, rows: list[Row]) -> Matrix | None:
-    matrix = _labelled_both_ways(rows)
+    matrix = _labelled_both_ways(source, rows)
     if not matrix and not any(map(is_named_header, rows[:MAX_TITLE_ROWS])):
         matrix = _square(source, rows) or _labelled_by_row(source, rows)
         if not matrix and _is_cut_matrix(rows):
@@ -40,25 +40,26 @@ def find_matrix(source: Source, rows: list[Row]) -> Matrix | None:
     return matrix
 
 
-def _labelled_both_ways(rows: list[Row]) -> Matrix | None:
+def _labelled_both_ways(source: Source, rows: list[Row]) -> Matrix | None:
     """A header that names the same nodes as the first column does, with or without a corner."""
     for index, header in enumerate(rows[:MAX_TITLE_ROWS]):
         size = len(rows) - index - 1
         if size < 2 or len(header.cells) not in (size, size + 1):
             continue
-        body, labels = rows[index + 1 :], header.cells[-size:]
-        row_labels, values = _split_labels(body)
-        width = max(len(row.cells) for row in values)
-        has_corner = len(header.cells) > size
-        if (
-            sorted(labels) != sorted(row_labels)
-            or width > size
-            or (width < size and not has_corner)
-        ):
+        corner = header.cells[0] if len(header.cells) > size else None
+        labels = header.cells[-size:]
+        # A symmetric matrix's first row matches its first column too.
+        is_entry = bool(corner) and entry_value(header.cells[0]) is not None
+        if is_entry or (are_numbers(labels) and len(set(labels)) < size):
             continue
-        is_marked = not are_numbers(header.cells) or not has_corner
-        if is_marked or (len(set(labels)) == size > 2 and _likeness(values) >= _SURE):
+        row_labels, values = _split_labels(rows[index + 1 :])
+        width = max(len(row.cells) for row in values)
+        if width > size or (width < size and corner is None):
+            continue
+        if sorted(labels) == sorted(row_labels):
             return Matrix(rows[:index], values, row_labels, labels)
+        if corner == "" and not any(map(str.isdecimal, row_labels)):
+            raise source.error("the matrix's rows and columns have different labels", header.line)
     return None
 
 
@@ -146,7 +147,7 @@ def _is_cut_matrix(rows: list[Row]) -> bool:
     first = 1 if width > 3 else 0  # Skip labels, if there is room for them.
     sample = {entry_value(cell) for row in rows[1:_SAMPLE_SIZE] for cell in row.cells[first:]}
     is_wide = width > _WIDEST_EDGE_ROW and bool(sample) and None not in sample
-    return is_wide or (width > 2 and sample == {0, 1})
+    return is_wide or (min(width, len(rows)) > 2 and sample == {0, 1})
 
 
 def _not_square(source: Source, rows: list[Row]) -> InputError:

@@ -57,7 +57,7 @@ def _records(source: Source, given: object, what: str) -> list[dict[str, Any]]:
         raise source.error(f"expected a list of {what}")
     records = []
     for item in given:
-        if what == "links" and isinstance(item, list) and len(item) in (2, 3):
+        if what == "links" and _is_pair(item):
             item = dict(zip(("source", "target", "data"), item, strict=False))
         record = item if isinstance(item, dict) else {"id": item}
         for wrapper in ("data", "attributes", "position"):
@@ -65,6 +65,11 @@ def _records(source: Source, given: object, what: str) -> list[dict[str, Any]]:
                 record = record[wrapper] | record
         records.append(record)
     return records
+
+
+def _is_pair(item: object) -> bool:
+    """`[0, 1]` or `[0, 1, {...}]`. Three numbers may be a row of a matrix."""
+    return isinstance(item, list) and [type(more) for more in item[2:]] in ([], [dict])
 
 
 def _ends(source: Source, link: dict[str, Any]) -> tuple[object, object]:

@@ -5,14 +5,19 @@ import re
 
 # Not 1,000, which may as well be a thousand.
 _DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_THOUSANDS_COMMAS = re.compile(r"[-+]?\d{1,3}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})")
+_THOUSANDS_POINTS = re.compile(r"[-+]?\d{1,3}(?:\.\d{3})+,\d+")
 _EXACT_BELOW = 2**53
 
 
 def to_number(value: object) -> float | None:
     """A finite number, with a decimal point or comma, or None."""
     text = str(value).replace("\N{MINUS SIGN}", "-")
-    if "," in text and _DECIMAL_COMMA.fullmatch(text):
-        text = text.replace(",", ".")
+    if "," in text:
+        if _THOUSANDS_COMMAS.fullmatch(text):
+            text = text.replace(",", "")
+        elif _DECIMAL_COMMA.fullmatch(text) or _THOUSANDS_POINTS.fullmatch(text):
+            text = text.replace(".", "").replace(",", ".")
     try:
         number = float(text)
     except ValueError:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,18 +11,19 @@ from p2p_recon.network.readers.source import Source
 
 SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?](?![^\s,;]))"
 _COLOUR = r"#[0-9a-fA-F]{6}\b"
-_COMMENT_LINE = re.compile(rf'\s*(?:(?!{SPREADSHEET_ERROR})#|"?%|"# |//|```|"?sep=.\W*$)')
+_COMMENT_LINE = re.compile(rf'\s*(?:(?!{SPREADSHEET_ERROR})#|"?%|"# |//|"?sep=.\W*$)')
 # Elsewhere a # may be part of a name, as in `Gate #4`.
 _TRAILING_COMMENT = re.compile(
     rf'^([-+\d.eE\s,;"]++)(?!{SPREADSHEET_ERROR}|{_COLOUR})#.*'
     r'|^((?:[^"#{]|"[^"]*"|\{[^}]*\})++)(?<=\s)#\s.*'
 )
-_DICTIONARY = re.compile(r"""\{(?:['"].*)?\}\s*$""")
+_DICTIONARY_START = re.compile(r"""\{['"}]""")
 _ITEM = re.compile(r"""['"]([^'"]+)['"]: *(?:np\.\w+\()?(?:['"]([^'"]*)['"]|([^,})]+))""")
 _GROUP = r'"[^"]*"|\([^()]*\)'
 _SPACED_CELL = re.compile(rf"(?:{_GROUP})(?!\S)|\S+")
 _LOOSE_CELL = re.compile(r'[^\s,;"]+')
 _SPACED_WITH_DECIMAL_COMMA = re.compile(r"(?:[^\s,;]+ +){2,}-?\d+,\d+(?!\S)")
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3}\b)")
 _DELIMITERS = "\t;|,"
 _SAMPLE_LINES = 200
 
@@ -51,8 +53,8 @@ def split_rows(source: Source) -> tuple[list[Row], list[Row]]:
             continue
         if "#" in text:
             text = _TRAILING_COMMENT.sub(r"\1\2", text)
-        if "{" in text and (match := _DICTIONARY.search(text)):
-            items[number] = {key: a or b for key, a, b in _ITEM.findall(match[0])}
+        if text.rstrip().endswith("}") and (match := _DICTIONARY_START.search(text)):
+            items[number] = {key: a or b for key, a, b in _ITEM.findall(text, match.start())}
             text = text[: match.start()]
         lines[number] = text
     rows = []
@@ -77,13 +79,20 @@ def _split(source: Source, lines: dict[int, str]) -> Iterator[tuple[int, list[st
         done = 0
         try:
             for cells in reader:
-                yield numbers[done], [cell.strip() for cell in cells]
+                yield numbers[done], list(map(_plain, cells))
                 done = reader.line_num
         except csv.Error:
             raise source.error("a quote is out of place or never closed", numbers[done]) from None
     else:
         for number, text in lines.items():
             yield number, [cell.strip('",;') for cell in _SPACED_CELL.findall(text)]
+
+
+def _plain(cell: str) -> str:
+    """Without the no-break spaces and full-width letters that text picks up when it is copied."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", _THOUSANDS_SPACE.sub("", cell))
+    return cell.strip()
 
 
 def _find_delimiter(sample: list[str]) -> str | None:
@@ -97,7 +106,7 @@ def _find_delimiter(sample: list[str]) -> str | None:
 
 def _is_split_by(text: str, delimiter: str) -> bool:
     """Not if spaces do the work, as in `0 1<tab>5`, or in `a b 0,5` with its decimal comma."""
-    first_cells = [cell.split() for cell in text.split(delimiter, 2)[:2]]
+    first_cells = [cell.strip().split(" ") for cell in text.split(delimiter, 2)[:2]]
     is_spaced = any(len(words) > 1 and are_numbers(words) for words in first_cells)
     return delimiter in text and not is_spaced and not _SPACED_WITH_DECIMAL_COMMA.match(text)
 

@@ -16,6 +16,8 @@ MAX_BYTES = 64_000_000
 MAX_ROWS = 2_000_000
 _KEY = "topology.file"
 _GZIP_MARK = b"\x1f\x8b"
+# Byte-order marks of joined files, the end mark of DOS, and the fences of Markdown.
+_WRAPPING = re.compile(r"(?m)\ufeff|\x1a|^```\w*$")
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
@@ -68,9 +70,11 @@ class Source:
             # GML's standard encoding. Under any other, names still stay distinct.
             text = decode_text(raw.decode("latin-1").encode())
             self.note("not UTF-8, so read as Latin-1")
-        if _BINARY.search(text):
-            raise self.error("not a text file; unpack an archive, or save a spreadsheet as CSV")
-        return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
+        text = _WRAPPING.sub("", text)
+        if match := _BINARY.search(text):
+            cause = "not plain text; unpack an archive, or save a spreadsheet as CSV"
+            raise self.error(cause, text.count("\n", 0, match.start()) + 1)
+        return unicodedata.normalize("NFC", text)
 
 
 def quote(text: object) -> str:

@@ -7,6 +7,7 @@ from p2p_recon.network.readers.edge_rows import add_edge_rows
 from p2p_recon.network.readers.header import take_header
 from p2p_recon.network.readers.matrix import read_matrix
 from p2p_recon.network.readers.one_events import is_connection, read_one_events
+from p2p_recon.network.readers.roles import names_both_ends
 from p2p_recon.network.readers.rows import Row, split_rows
 from p2p_recon.network.readers.source import Source
 
@@ -28,7 +29,8 @@ def read_table(source: Source) -> Draft:
         return draft
     draft = Draft(source, "edges")
     header, rows = take_header(source, rows, comments)
-    if header is None:
+    # A header that names no source and target may have been a title.
+    if header is None or not (source.options.header or names_both_ends(header)):
         rows = take_count_line(draft, rows)
     if not rows:
         raise source.error("holds no links")

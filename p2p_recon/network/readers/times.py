@@ -14,12 +14,13 @@ Contact = tuple[float, float]
 ALWAYS: Contact = (-math.inf, math.inf)
 UNIX_SECONDS_FROM = 3e8  # 1979: no trace that counts from its own start runs for nine years.
 _UNIX_MILLISECONDS_FROM = 3e11
+_LARGEST = 1e19
 _LONGEST_S = 1e9
 
 
 def read_time(source: Source, value: object, line: int | None, unit: str = "") -> float:
     """A number in `unit`, a duration such as 90s, or an ISO date."""
-    if (number := to_number(value)) is not None:
+    if (number := to_number(value)) is not None and abs(number) < _LARGEST:
         unit = unit or source.options.time_unit or ""
         unit = unit or ("ms" if number >= _UNIX_MILLISECONDS_FROM else "s")
         return number * _microseconds_in(unit) / SECOND_US
