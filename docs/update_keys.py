@@ -16,6 +16,9 @@ def rows(section: Section, prefix: str = "") -> Iterator[str]:
         key = prefix + (field.alias or name)
         if isinstance(inner := getattr(section, name), Section):
             yield from rows(inner, f"{key}.")
+        elif item := type(section).layout()[field.alias or name]:
+            for each, about in item.model_fields.items():
+                yield f"| `{key}[].{about.alias or each}` | | {about.description} |\n"
         else:
             default = "null" if values.get(name) is None else values[name]
             yield f"| `{key}` | `{default}` | {field.description} |\n"

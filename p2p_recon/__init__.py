@@ -1,6 +1,56 @@
 """A peer-to-peer gossip simulator for clients that learn class prototypes.
 
-The command line, the scenario keys and the run folder are public. The modules are internal.
+The names in `__all__`, the command line, the scenario keys and the run folder are public. The
+submodules are internal.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from p2p_recon.api.result import Result, open_run, run
+    from p2p_recon.api.scenario import Scenario
+    from p2p_recon.campaign.running import check_protocol
+    from p2p_recon.errors import InputError, RunError
+    from p2p_recon.gossip.pacing import Beat
+    from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, Step
+    from p2p_recon.prototypes.means import Prototypes
+
 __version__ = "0.1.0"
+__all__ = [
+    "Beat",
+    "InputError",
+    "Mission",
+    "Peer",
+    "PeerSetup",
+    "Prototypes",
+    "Result",
+    "RunError",
+    "Scenario",
+    "Step",
+    "check_protocol",
+    "open_run",
+    "run",
+]
+
+_HOMES = {
+    "api.result": ("Result", "open_run", "run"),
+    "api.scenario": ("Scenario",),
+    "campaign.running": ("check_protocol",),
+    "errors": ("InputError", "RunError"),
+    "gossip.pacing": ("Beat",),
+    "gossip.peer": ("Mission", "Peer", "PeerSetup", "Step"),
+    "prototypes.means": ("Prototypes",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that `--help` answers at once and an actor loads no plots."""
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

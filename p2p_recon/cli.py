@@ -1,10 +1,13 @@
-"""The command line. It imports the rest only when needed, so that `--help` answers at once."""
+"""The command line. It imports a command only when needed, so that `--help` answers at once."""
 
 import argparse
+import importlib
 import signal
 import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from p2p_recon import __version__
@@ -14,22 +17,29 @@ DONE, FAILED, BAD_INPUT = 0, 1, 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # As Ctrl-C.
+    options = _parser().parse_args(arguments, argparse.Namespace(started=time.monotonic()))
     try:
-        _run(options.scenario, options.set, options.out)
-    except InputError as error:
-        print(f"p2p-recon: {error}", file=sys.stderr)
-        return BAD_INPUT
-    except (RunError, OSError) as error:
-        print(f"p2p-recon: {error}", file=sys.stderr)
-        return FAILED
+        with _sigterm_as_ctrl_c():
+            command = importlib.import_module(f"p2p_recon.commands.{options.command}")
+            return DONE if command.main(options) else FAILED
+    except (InputError, RunError, OSError) as error:
+        print(f"p2p-recon: {error}", *getattr(error, "__notes__", []), sep=", ", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
         print("p2p-recon: interrupted", file=sys.stderr)
         return FAILED
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
     finally:
         signal.signal(signal.SIGTERM, usual_handler)
-    return DONE
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -40,12 +50,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    run = commands.add_parser(
+
+    def add_command(name: str, purpose: str, example: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose.capitalize()}.",
+            epilog=f"example: p2p-recon {name} {example}",
+            allow_abbrev=False,
+        )
+
+    run = add_command(
         "run",
-        help="run a scenario and write its run folder",
-        description="Run a scenario and write its run folder.",
-        epilog="example: p2p-recon run demo --set gossip.protocol=naive --set network.loss=10%",
-        allow_abbrev=False,
+        "run a scenario and write its run folder",
+        "demo --set gossip.protocol=naive --set network.loss=10%",
     )
     run.add_argument(
         "scenario",
@@ -55,39 +73,42 @@ def _parser() -> argparse.ArgumentParser:
         "(default: demo, rendered glyphs on 4 client actors)",
     )
     run.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a scenario key"
-    )
-    run.add_argument(
         "--out", type=Path, metavar="DIR", help="the run folder (default: runs/NAME-DATE-TIME)"
     )
+
+    topology = add_command(
+        "topology",
+        "say how a graph or a contact trace is read, and draw it",
+        "network.gml --set topology.directed=false --draw network.svg",
+    )
+    topology.add_argument(
+        "file", metavar="FILE", help="a graph, a trace, a bundled topology, or a scenario (.yaml)"
+    )
+    topology.add_argument("--json", action="store_true", help="print the facts as JSON")
+    topology.add_argument("--draw", type=Path, metavar="PICTURE", help="an .svg, .png or .pdf")
+    for command in (run, topology):
+        command.add_argument(
+            "--set", action="append", default=[], metavar="KEY=VALUE", help="change a scenario key"
+        )
+
+    check = add_command(
+        "check", "put a protocol through seeded faults", "mine:MyPeer --seeds 10000"
+    )
+    check.add_argument(
+        "protocol",
+        nargs="?",
+        default="ledger",
+        metavar="PROTOCOL",
+        help="a name, or module:Class (default: ledger)",
+    )
+    seeds = check.add_mutually_exclusive_group()
+    seeds.add_argument(
+        "--seeds", type=int, default=200, metavar="N", help="how many (default: 200)"
+    )
+    seeds.add_argument("--seed", type=int, help="replay this one, and print every event")
+    for promise, waiver in (
+        ("exact", "demand only that counts stay within what was seen"),
+        ("settle", "don't demand that the peers fall silent"),
+    ):
+        check.add_argument(f"--no-{promise}", dest=promise, action="store_false", help=waiver)
     return parser
-
-
-def _run(given: str | None, overrides: list[str], out: Path | None) -> None:
-    started = time.monotonic()
-    from p2p_recon.files import bundled_folder
-    from p2p_recon.scenario.loading import find_scenario, load_scenario
-
-    path = bundled_folder("scenarios") / "demo.yaml" if given is None else find_scenario(given)
-    scenario, origin = load_scenario(path, overrides)
-
-    from p2p_recon.progress import Progress
-    from p2p_recon.results.destination import run_folder
-    from p2p_recon.results.folder import write_run_folder
-    from p2p_recon.results.table import summary_rows
-    from p2p_recon.simulation import simulate
-
-    with run_folder(out, path.stem) as folder:
-        try:
-            outcome = simulate(scenario, Progress())
-        except InputError as error:
-            raise origin.locate(error) from None
-        summary = write_run_folder(folder, outcome, started)
-    seconds = summary["seconds"]
-    for name, text in [
-        *summary_rows(summary),
-        ("Took", f"{seconds['total']:.1f} s, of which {seconds['simulate']:.1f} s simulating"),
-        ("Results", str(folder)),
-        ("Report", str(folder / "report.html")),
-    ]:
-        print(f"{name:<12} {text}")

@@ -1,30 +1,56 @@
 """Everything that is decided before a run starts: a pure function of the scenario and the data."""
 
 from dataclasses import dataclass
+from functools import cache
+
+import networkx as nx
 
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.missions import PlannedMission, plan_missions
-from p2p_recon.gossip.protocols import PROTOCOLS
-from p2p_recon.network.graph import Graph, aggregator_star, client_graph
+from p2p_recon.errors import InputError
+from p2p_recon.gossip.peer import Peer
+from p2p_recon.network.link import LinkSpec, least_delay_us
+from p2p_recon.network.outages import Outages
+from p2p_recon.network.sources import build_wiring
+from p2p_recon.network.spans import ALWAYS, last_change_us
+from p2p_recon.network.wiring import Graph, Wiring
 from p2p_recon.scenario.loading import replace_key
-from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.schema import MAX_CLIENTS, Network, Scenario
 from p2p_recon.scenario.units import SECOND_US
+from p2p_recon.wording import counted
 
 GRACE_US = 600 * SECOND_US
-"""How long a run may go on after its last mission, unless `runtime.until` says otherwise."""
+"""How long a run may go on after all that was planned, unless `runtime.until` says otherwise."""
 
 _EVALUATED_SPANS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Cast:
+    """The part of a plan that needs no data, so that its errors come first."""
+
     scenario: Scenario
-    graph: Graph
+    """With the number of clients that the topology has set."""
+    protocol: type[Peer]
+    given: Wiring
+    wiring: Wiring
+    """The one that is used: the given one, or a star round the protocol's aggregator."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(Cast):
+    outages: Outages
+    links: dict[int, dict[int, LinkSpec]]
+    """By source and target. A link that is never up is left out."""
     missions: list[PlannedMission]
+    missions_missed: int
+    """Those that fall while their client isn't running."""
     missions_cut: int
     """Those that `runtime.until` leaves no time for."""
     evaluations_us: list[int]
     """Those that fall after the end of the run are not made."""
+    last_planned_us: int
+    """The last mission, or change of a link or a fault, within the run."""
     until_us: int
 
     @property
@@ -37,37 +63,112 @@ class Plan:
 
     @property
     def aggregator(self) -> int | None:
-        return self.clients if self.clients in self.graph else None
+        return self.wiring.aggregator
+
+    def linked_graph(self) -> Graph:
+        """The peers, with an edge wherever a link is ever up in either direction."""
+        return nx.from_dict_of_lists({peer: list(links) for peer, links in self.links.items()})
 
 
-def plan_graph(scenario: Scenario) -> tuple[Scenario, Graph]:
-    """The graph, and the scenario with the number of clients that a topology file has set."""
-    has_aggregator = PROTOCOLS[scenario.gossip.protocol].aggregator is not None
-    file_sets_count = scenario.topology.file and "count" not in scenario.clients.model_fields_set
-    if has_aggregator and not file_sets_count:
-        return scenario, aggregator_star(scenario.clients.count)
-    graph = client_graph(scenario)
-    scenario = replace_key(scenario, "clients.count", len(graph))
-    return scenario, aggregator_star(len(graph)) if has_aggregator else graph
+def make_cast(scenario: Scenario, protocol: type[Peer]) -> Cast:
+    topology = scenario.topology
+    count, has_count = scenario.clients.count, "count" in scenario.clients.model_fields_set
+    if protocol.aggregator:
+        given = None if topology.generator else build_wiring(scenario)
+        if given is None or (has_count and count != len(given.names)):
+            given = Wiring.without_links(count)
+    else:
+        given = build_wiring(scenario)
+        _check_links(given, scenario, protocol)
+    source = topology.file or "topology.links"
+    if len(given.names) > MAX_CLIENTS:
+        cause = (
+            f"{source} has {len(given.names):,} nodes, over the limit of {MAX_CLIENTS:,} clients"
+        )
+        raise InputError(cause, key="topology")
+    if has_count and count != len(given.names):
+        cause = f"is {count}, but {source} has {len(given.names)} nodes; leave the count out"
+        raise InputError(cause, key="clients.count")
+    scenario = replace_key(scenario, "clients.count", len(given.names))
+    return Cast(
+        scenario, protocol, given, given.with_aggregator() if protocol.aggregator else given
+    )
 
 
-def make_plan(scenario: Scenario, graph: Graph, dataset: Dataset) -> Plan:
+def _check_links(wiring: Wiring, scenario: Scenario, protocol: type[Peer]) -> None:
+    if wiring.doubt:
+        raise wiring.doubt
+    if protocol.needs_two_way_links and (one_way := wiring.one_way_links()):
+        source, target = (wiring.names[end] for end in one_way[0])
+        where = scenario.topology.file or "the topology"
+        raise InputError(
+            f"{scenario.gossip.protocol_name} needs two-way links, but {where} has "
+            f"{counted(len(one_way), 'one-way link')}, such as {source!r} to {target!r}; "
+            "topology.directed: false makes them two-way",
+            key="gossip.protocol",
+        )
+
+
+def make_plan(cast: Cast, dataset: Dataset) -> Plan:
+    scenario = cast.scenario
     drawn = plan_missions(scenario.missions, dataset, scenario.clients.count, scenario.seed)
+    outages = Outages(scenario.faults, cast.wiring, scenario.seed, drawn[-1].time_us)
+    links = _link_specs(cast.wiring, scenario.network, outages)
+    uptimes = (
+        span for each in links.values() for link in each.values() for span in link.uptime[-1:]
+    )
+    last_us = max(drawn[-1].time_us, outages.last_change_us, last_change_us(uptimes))
     until_us = scenario.runtime.until_us
     if until_us is None:
-        until_us = drawn[-1].time_us + GRACE_US
-    missions = [mission for mission in drawn if mission.time_us <= until_us]
-    times_us = _evaluation_times(missions, scenario.evaluation.points)
-    return Plan(scenario, graph, missions, len(drawn) - len(missions), times_us, until_us)
+        until_us = last_us + GRACE_US
+    in_time = [mission for mission in drawn if mission.time_us <= until_us]
+    missions = [each for each in in_time if outages.is_running(each.client, each.time_us)]
+    last_us = min(last_us, until_us)
+    return Plan(
+        **vars(cast),
+        outages=outages,
+        links=links,
+        missions=missions,
+        missions_missed=len(in_time) - len(missions),
+        missions_cut=len(drawn) - len(in_time),
+        evaluations_us=_evaluation_times(missions, scenario.evaluation.points, last_us),
+        last_planned_us=last_us,
+        until_us=until_us,
+    )
 
 
-def _evaluation_times(missions: list[PlannedMission], points: int) -> list[int]:
+def _link_specs(
+    wiring: Wiring, network: Network, outages: Outages
+) -> dict[int, dict[int, LinkSpec]]:
+    @cache
+    def network_with(*values: tuple[str, object]) -> Network:
+        return network.model_copy(update=dict(values))
+
+    def network_of(source: int, target: int) -> Network:
+        values = wiring.graph.get_edge_data(source, target, {})
+        return network_with(*(item for item in values.items() if item[0] != "contacts"))
+
+    links: dict[int, dict[int, LinkSpec]] = {node: {} for node in sorted(wiring.graph)}
+    for source, neighbours in wiring.graph.adjacency():
+        for target in sorted(neighbours):
+            if uptime := outages.uptime(source, target, neighbours[target].get("contacts", ALWAYS)):
+                there, back = network_of(source, target), network_of(target, source)
+                round_trip_us = least_delay_us(there) + least_delay_us(back) + 2 * network.jitter_us
+                links[source][target] = LinkSpec(there, round_trip_us, uptime)
+    return links
+
+
+def _evaluation_times(missions: list[PlannedMission], points: int, last_us: int) -> list[int]:
     """The middles of equal slices from the first mission to the last, and on at the same pace.
 
     The two ends would bias the regret: at the instant of a mission, no other client can know of it.
+    Contacts or faults that go on for longer get twice as many evaluations again.
     """
     if not missions:
         return []
     first_us, span_us = missions[0].time_us, missions[-1].time_us - missions[0].time_us
     slices = range(points * _EVALUATED_SPANS)
-    return sorted({first_us + span_us * (2 * index + 1) // (2 * points) for index in slices})
+    times_us = {first_us + span_us * (2 * index + 1) // (2 * points) for index in slices}
+    if (rest_us := last_us - (paced_us := max(times_us))) > 0:
+        times_us |= {paced_us + rest_us * step // (2 * points) for step in range(2 * points)}
+    return sorted(times_us)

@@ -15,15 +15,17 @@ _LOG_EVERY_S = 5.0
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True, markup=False, emoji=False, highlight=False, quiet=quiet
+        )
 
     def note(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
     @contextmanager
     def bar(self, title: str) -> Iterator[Update]:
-        if not self._console.is_interactive:
+        if self._console.quiet or not self._console.is_interactive:
             yield self._logger(title)
             return
         with progress.Progress(

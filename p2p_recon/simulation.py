@@ -1,4 +1,4 @@
-"""One run, from a checked scenario to its outcome.
+"""One run, from a scenario to its record.
 
 The quick checks come first, so that a bad graph, file or GPU request is refused before pretraining.
 """
@@ -8,48 +8,65 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-import networkx as nx
-
 from p2p_recon.arrays import Floats
 from p2p_recon.cache import Arrays
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.clocks import Ending, run_virtual, run_wall
 from p2p_recon.engine.host import Tally
-from p2p_recon.engine.layout import Layout, host_specs
+from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.local_fleet import local_fleet
+from p2p_recon.engine.specs import host_specs
 from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
-from p2p_recon.plan import Plan, make_plan, plan_graph
+from p2p_recon.gossip.protocols import protocol_class
+from p2p_recon.plan import Plan, make_cast, make_plan
+from p2p_recon.plan_notes import plan_notes
 from p2p_recon.progress import Progress
 from p2p_recon.results.ascent import Ascent
 from p2p_recon.results.outcome import Outcome
+from p2p_recon.results.record import Record
+from p2p_recon.results.recording import make_record
 from p2p_recon.results.references import References
-from p2p_recon.scenario.schema import NAMED_SOURCES, Data, Scenario
+from p2p_recon.scenario.loading import Draft
+from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.units import SECOND_US, format_bytes
+from p2p_recon.wording import counted
 
 
-def simulate(scenario: Scenario, progress: Progress) -> Outcome:
-    scenario, graph = plan_graph(scenario)
-    dataset = load_dataset(scenario.data)
-    plan = make_plan(scenario, graph, dataset)
-    for note in _plan_notes(plan, dataset):
-        progress.note(note)
+def simulate(draft: Draft, progress: Progress, started: float) -> Record:
+    scenario = draft.with_files_found()
+    with draft.locating():
+        protocol = protocol_class(scenario.gossip.protocol, [draft.folder, draft.folder / "inputs"])
+        cast = make_cast(scenario, protocol)
+        dataset = load_dataset(scenario.data)
+        return make_record(_carry_out(make_plan(cast, dataset), dataset, progress), started)
+
+
+def _carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
+    scenario, notes = plan.scenario, plan_notes(plan)
+    progress.note(
+        f"{dataset.title}: {dataset.base_classes} base and {dataset.field_classes} field classes; "
+        f"{counted(len(plan.missions), 'mission')} for {counted(plan.clients, 'client')}"
+    )
+    for note in notes:
+        progress.note(f"Note: {note}")
     with ExitStack() as stack:
         fleet, layout = _open_fleet(stack, plan, dataset, progress)
         weights, embeddings = _embed(scenario, dataset, progress)
         references = References(plan, dataset, embeddings)
-        ascent = Ascent(references, plan.evaluations_us, len(fleet))
-        specs = host_specs(plan, layout, dataset, embeddings.shape[1])
+        ascent = Ascent(references, plan, len(fleet))
+        specs = host_specs(plan, layout.hosts, dataset, embeddings.shape[1])
         actors = fleet.load(specs, Shared(layout.host_of(), references.exam, weights))
         progress.note(_describe_actors(plan, actors[: layout.client_hosts]))
 
         started = time.monotonic()
-        ending = _run_clock(fleet, plan, ascent, progress)
+        ending = _run_clock(fleet, plan, layout, ascent, progress)
         if (ending.worst_lag_us or 0) > scenario.gossip.every_us:
-            progress.note(
-                "Note: events ran more than one gossip.every late, so regret and bytes reflect "
+            notes.append(
+                "events ran more than one gossip.every late, so regret and bytes reflect "
                 "this machine as much as the protocol; lower runtime.speed"
             )
+            progress.note(f"Note: {notes[-1]}")
         if plan.missions_cut:
             ending = ending._replace(time_us=plan.until_us)
         hosts = call_all(fleet, Worker.result, ending.time_us)
@@ -58,16 +75,7 @@ def simulate(scenario: Scenario, progress: Progress) -> Outcome:
         for tally in host.tallies:
             ascent.add(tally)
     return Outcome(
-        plan=plan,
-        dataset=dataset,
-        weights=weights,
-        base=references.base,
-        pooled=references.pooled(ending.time_us),
-        points=ascent.points,
-        ending=ending,
-        hosts=hosts,
-        actors=actors,
-        simulate_s=simulate_s,
+        plan, dataset, weights, references, ascent, ending, hosts, actors, notes, simulate_s
     )
 
 
@@ -99,8 +107,9 @@ def _embed(
     return weights, embeddings
 
 
-def _run_clock(fleet: Fleet, plan: Plan, ascent: Ascent, progress: Progress) -> Ending:
-    last_mission_us = max(1, plan.missions[-1].time_us if plan.missions else 0)
+def _run_clock(
+    fleet: Fleet, plan: Plan, layout: Layout, ascent: Ascent, progress: Progress
+) -> Ending:
     with progress.bar("Simulating") as update:
 
         def observe(time_us: int, tallies: list[Tally]) -> None:
@@ -110,32 +119,11 @@ def _run_clock(fleet: Fleet, plan: Plan, ascent: Ascent, progress: Progress) -> 
             if ascent.points and not math.isnan((point := ascent.points[-1]).accuracy_mean):
                 status += f": {point.accuracy_mean:.1%}, pooled {point.accuracy_pooled:.1%}"
                 status += f", {format_bytes(point.bytes_per_client)} a client"
-            update(min(0.99, time_us / last_mission_us), status)
+            update(min(0.99, time_us / max(1, plan.last_planned_us)), status)
 
-        run = run_wall if plan.scenario.runtime.clock == "wall" else run_virtual
-        return run(fleet, plan, observe)
-
-
-def _plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
-    scenario = plan.scenario
-    notes = [
-        f"{dataset.title}: {dataset.base_classes} base and {dataset.field_classes} field classes; "
-        f"{len(plan.missions):,} missions for {plan.clients:,} clients"
-    ]
-    if scenario.data.source in NAMED_SOURCES:
-        notes += [
-            f"Note: data.{key} applies to a path only; {scenario.data.source} has its own split"
-            for key in ("base_classes", "test_per_class")
-            if getattr(scenario.data, key) != getattr(Data(), key)
-        ]
-    if plan.missions_cut:
-        notes.append(f"Note: runtime.until leaves no time for {plan.missions_cut:,} more missions")
-    if (parts := nx.number_connected_components(plan.graph)) > 1:
-        notes.append(f"Note: the graph has {parts} separate parts, so clients can't reach pooled")
-    if scenario.runtime.clock == "wall" and plan.missions:
-        real_s = plan.missions[-1].time_us / SECOND_US / scenario.runtime.speed
-        notes.append(f"The missions take {real_s:,.0f} real seconds; runtime.speed changes that")
-    return notes
+        if plan.scenario.runtime.clock == "wall":
+            return run_wall(fleet, plan, observe)
+        return run_virtual(fleet, plan, observe, layout.lookahead_us(plan))
 
 
 def _describe_actors(plan: Plan, actors: list[dict[str, Any]]) -> str:

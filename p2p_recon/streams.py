@@ -27,8 +27,12 @@ class Stream:
         self.draws += 1
         return xxhash.xxh3_64_intdigest(self.draws.to_bytes(8, "little"), self._key) * bound >> 64
 
+    def uniform(self) -> float:
+        """From 0 up to, but not including, 1."""
+        return self.below(2**53) / 2**53
+
     def chance(self, probability: float) -> bool:
-        return self.below(2**53) < probability * 2**53
+        return self.uniform() < probability
 
     def take(self, items: list[T]) -> T:
         """Remove a random item from the list, whose order changes, and return it."""

@@ -26,12 +26,14 @@ class Bench:
     def _setup(address, incarnation=0):
         return PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation)
 
+    def _neighbours(self, address):
+        return [other for other in range(len(self.peers)) if {address, other} in self.links]
+
     def _call(self, address, method, *arguments):
         self._now_us += 1
-        step = Step(self._now_us, dict.fromkeys(range(len(self.peers)), INSTANT_LINK))
+        step = Step(self._now_us, dict.fromkeys(self._neighbours(address), INSTANT_LINK))
         getattr(self.peers[address], method)(step, *arguments)
         for neighbour, payload in step.messages:
-            assert frozenset((address, neighbour)) in self.links
             self.flying.append((address, neighbour, payload))
             self.sent.append((address, neighbour, payload))
         if step.timers:
@@ -88,9 +90,8 @@ class Bench:
         old = self.peers[address]
         self.peers[address] = type(old)(self._setup(address, old.setup.incarnation + 1))
         self.timers.discard(address)
-        for neighbour in range(len(self.peers)):
-            if frozenset((address, neighbour)) in self.links:
-                self._call(address, "on_link_up", neighbour)
+        for neighbour in self._neighbours(address):
+            self._call(address, "on_link_up", neighbour)
 
     def table(self, address):
         rows = self.peers[address].prototypes().rows()

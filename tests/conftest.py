@@ -24,6 +24,14 @@ def blobs(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def real_topologies():
+    folder = Path(os.environ.get("P2P_RECON_DATA", "/nowhere"), "topologies")
+    if not folder.is_dir():
+        pytest.skip("needs topologies/ under $P2P_RECON_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def omniglot_zips():
     folder = Path(os.environ.get("P2P_RECON_DATA", "/nowhere"), "omniglot")
     if not (folder / "images_evaluation.zip").exists():

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+import p2p_recon
 from p2p_recon.cli import main
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -46,6 +48,35 @@ def save_scenario(path, source, **changes):
         scenario[section] = {**scenario.get(section, {}), key: value} if key else value
     path.write_text(yaml.safe_dump(scenario))
     return path
+
+
+def small(source, **changes):
+    """The same data from Python, with default clients on a clean network."""
+    data = {"source": source, "base_classes": BASE_CLASSES, "test_per_class": TEST_PER_CLASS}
+    missions = {"classes": 2, "examples": 2, "every": "4s", "reshare": 0.4}
+    runtime, evaluation = {"engine": "local"}, {"points": 4}
+    base = p2p_recon.Scenario(data=data, missions=missions, runtime=runtime, evaluation=evaluation)
+    return base.replace(**changes)
+
+
+def guide_protocol():
+    page = (CHECKOUT / "docs/own-protocol.md").read_text(encoding="utf-8")
+    return re.search(r"```python\n(# swap.py.*?)```", page, re.DOTALL)[1]
+
+
+def sightings(result):
+    """(time, client, class, example) for every observation."""
+    return list(zip(*(column.tolist() for column in result.observations.values()), strict=True))
+
+
+def assert_holds(result, client, examples, source):
+    """The client has the count and the plain mean of just these (class, row) pairs."""
+    embeddings, stored = np.load(source)["embeddings"].astype(float), result.prototypes
+    for index, label in enumerate(stored["classes"].tolist()):
+        rows = sorted({row for other, row in examples if other == label})
+        assert stored["counts"][client, index] == len(rows)
+        plain = embeddings[rows].mean(axis=0) if rows else 0
+        np.testing.assert_allclose(stored["means"][client, index], plain, atol=1e-5)
 
 
 def run(folder, source, **changes):

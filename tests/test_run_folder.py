@@ -6,7 +6,7 @@ import pytest
 from helpers import BASE_CLASSES, TEST_PER_CLASS, read_csv, read_summary, run
 
 from p2p_recon.cli import main
-from p2p_recon.results import folder as folder_writer
+from p2p_recon.results import recording
 
 
 def plain_accuracy(source, own_rows, all_rows):
@@ -71,14 +71,14 @@ def test_the_report_is_one_file_and_users_text_stays_text(tmp_path):
     report = (tmp_path / "run/report.html").read_text()
     assert "<script" not in report
     assert "&lt;script&gt;$^$&amp;.npz" in report
-    assert re.findall(r'(?:src|href)="([^,]*)', report) == ["data:image/svg+xml;base64"] * 2
+    assert re.findall(r'(?:src|href)="([^,]*)', report) == ["data:image/svg+xml;base64"] * 3
     written = {row["class"] for row in read_csv(tmp_path / "run/observations.csv")}
     assert written == {"'=1+1", 'a,"b"\nc', "''x"}
     assert set(np.load(tmp_path / "run/prototypes.npz")["classes"]) == set(labels)
 
 
 def test_a_large_run_stores_a_stated_sample_of_clients(tmp_path, blobs, monkeypatch):
-    monkeypatch.setattr(folder_writer, "MAX_STORED_NUMBERS", 4 * 8 * 8)
+    monkeypatch.setattr(recording, "MAX_STORED_NUMBERS", 4 * 8 * 8)
     run(tmp_path / "run", blobs)
     stored = np.load(tmp_path / "run/prototypes.npz")
     assert stored["clients"].tolist() == [0, 2, 4, 6]

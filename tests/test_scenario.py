@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p2p_recon.errors import InputError
-from p2p_recon.plan import plan_graph
+from p2p_recon.gossip.ledger import LedgerPeer
+from p2p_recon.plan import make_cast
 from p2p_recon.scenario import units
-from p2p_recon.scenario.loading import check_scenario, dump_scenario, find_scenario, load_scenario
+from p2p_recon.scenario.checking import check_scenario
+from p2p_recon.scenario.loading import Draft, dump_scenario, find_scenario, parse_overrides
 from p2p_recon.scenario.schema import Scenario
 
 DEFAULTS = """\
@@ -32,7 +34,7 @@ def load(tmp_path):
     def load(text, *overrides):
         path = tmp_path / "mine.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_scenario(path, overrides)[0]
+        return Draft.read(path).changed(parse_overrides(overrides), "--set").with_files_found()
 
     return load
 
@@ -137,6 +139,7 @@ def test_bad_input_names_the_file_the_key_and_the_cause(load, text, message):
 
 
 KEYS = [(name, key) for name, inner in Scenario.layout().items() if inner for key in inner.layout()]
+KEYS.remove(("topology", "links"))  # A run folder has them as a file.
 VALUES = (
     st.none()
     | st.text("0123456789.-e%smMbit/ ", max_size=8)
@@ -147,7 +150,9 @@ VALUES = (
 @given(st.sampled_from(KEYS), VALUES)
 def test_any_value_is_refused_plainly_or_survives_being_written_out(key, value):
     with contextlib.suppress(InputError):
-        scenario = check_scenario({key[0]: {key[1]: value}})
+        keys = {key[1]: value}
+        section = [{"kind": "churn", **keys}] if key[0] == "faults" else keys
+        scenario = check_scenario({key[0]: section})
         assert Scenario.model_validate(yaml.safe_load(dump_scenario(scenario))) == scenario
 
 
@@ -168,7 +173,7 @@ def test_set_drops_the_settings_of_a_generator_that_it_replaces(load):
 
 
 def test_a_topology_file_given_with_set_decides_the_clients(load):
-    assert plan_graph(load(DEFAULTS, "topology.file=ladder"))[0].clients.count == 8
+    assert make_cast(load(DEFAULTS, "topology.file=ladder"), LedgerPeer).scenario.clients.count == 8
 
 
 def test_paths_are_relative_to_the_file_and_with_set_to_the_shell(load, tmp_path, monkeypatch):

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 from p2p_recon.engine.host import Tally
 from p2p_recon.engine.wall_loop import WallStatus
 from p2p_recon.engine.worker import Fleet, Parcel, Worker, call_all
-from p2p_recon.network.link import least_delay_us
 from p2p_recon.plan import GRACE_US, Plan
 from p2p_recon.scenario.units import SECOND_US
 
@@ -26,15 +25,13 @@ class Ending(NamedTuple):
     worst_lag_us: int | None = None
 
 
-def run_virtual(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
+def run_virtual(fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int) -> Ending:
     """Advance in windows so short that nothing sent in one can arrive in it.
 
     Idle time is skipped, and a Host is called only for the windows in which it has an event. Its
     parcels wait until then, so that a window costs one call for each busy Host and no more.
     """
-    window_us = max(1, plan.until_us // _PROGRESS_STEPS)
-    if len(fleet) > 1:
-        window_us = min(window_us, least_delay_us(plan.scenario.network))
+    window_us = min(lookahead_us, max(1, plan.until_us // _PROGRESS_STEPS))
     next_us: list[float] = [0] * len(fleet)
     waiting: dict[int, list[Parcel]] = {}
     while (start_us := min(next_us)) <= plan.until_us:
@@ -76,10 +73,10 @@ def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
         earlier, (clock_us, statuses) = statuses, poll()
         if statuses == earlier and _is_quiet(statuses):
             break
-        if any(status.missions_left for status in statuses):
+        if any(status.planned_left for status in statuses):
             continue
         if deadline_us == math.inf:
-            # Counted from when the missions really ended: a high speed can leave Hosts behind.
+            # Counted from when the plan really ended: a high speed can leave Hosts behind.
             deadline_us = clock_us + max(GRACE_US, int(_LEAST_GRACE_S * runtime.speed * SECOND_US))
         if clock_us >= deadline_us:
             break

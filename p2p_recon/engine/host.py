@@ -3,29 +3,35 @@
 Invariants:
 - A peer's events run in the order (time, kind, source, source's counter), whichever Host it is on.
 - Pending events are plain data.
-- A peer learns of others through bytes alone, and only over its links.
+- A peer learns of others through bytes alone, and a message arrives only within the contact in
+  which it was sent.
 """
 
 import heapq
 import math
 import struct
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from p2p_recon.arrays import Floats, Ids, Integers
+from p2p_recon.arrays import Floats
+from p2p_recon.engine.seat import Seat
+from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.traffic import Traffic, total_traffic
-from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, Step
-from p2p_recon.network.link import Link
+from p2p_recon.gossip.peer import Mission, Step
+from p2p_recon.network.link import frame_defect
+from p2p_recon.network.spans import FOREVER
 from p2p_recon.prototypes.exam import Exam, Score
 from p2p_recon.prototypes.means import Prototypes
-from p2p_recon.scenario.schema import Network
+from p2p_recon.scenario.units import SECOND_US
 
-LINK_UP, MISSION, MESSAGE, TIMER = range(4)
+START, LINKS, STOP, MISSION, MESSAGE, TIMER = range(6)
+"""In this order, a peer is running whenever it hears of a link."""
+PLANNED = (START, LINKS, STOP, MISSION)
 
 Event: TypeAlias = tuple[int, int, int, int, int, Any]
 """Time, kind, source, the source's counter, the peer that it is for, and its content."""
@@ -35,37 +41,16 @@ Embed: TypeAlias = Callable[[NDArray[Any]], Floats]
 _TRACE_RECORD = struct.Struct("<4q")
 
 
-class Sighting(NamedTuple):
-    """A mission before it is embedded."""
-
-    time_us: int
-    classes: Integers
-    ids: Ids
-    inputs: NDArray[Any]
-
-
-@dataclass(frozen=True, eq=False)
-class PeerSpec:
-    kind: type[Peer]
-    setup: PeerSetup
-    is_client: bool
-    neighbours: list[int]
-    sightings: list[Sighting]
-
-
-@dataclass(frozen=True, eq=False)
-class HostSpec:
-    peers: list[PeerSpec]
-    network: Network
-    evaluations_us: list[int]
-
-
 class Tally(NamedTuple):
-    """One Host's part of one evaluation."""
+    """One Host's part of one evaluation, over its clients that are running."""
 
     time_us: int
     bytes_sent: int
     scores: dict[int, Score]
+    holders: Floats
+    """For each field class, the clients that have heard of it."""
+    held: Floats
+    """For each field class, the sum of their counts."""
 
 
 class HostResult(NamedTuple):
@@ -78,35 +63,22 @@ class HostResult(NamedTuple):
     """For each peer, a hash of the times, sources, lengths and example ids of its events."""
 
 
-class _Seat:
-    """A peer, and what the Host keeps for it."""
-
-    __slots__ = ("links", "outputs", "peer", "spec", "trace")
-
-    def __init__(self, spec: PeerSpec, network: Network) -> None:
-        setup = spec.setup
-        self.spec = spec
-        self.peer = spec.kind(setup)
-        self.links = {to: Link(network, setup.seed, setup.address, to) for to in spec.neighbours}
-        self.outputs = 0
-        self.trace = 0
-
-
 class Host:
     def __init__(self, spec: HostSpec, embed: Embed, exam: Exam) -> None:
         self._embed, self._exam = embed, exam
-        self.seats = {peer.setup.address: _Seat(peer, spec.network) for peer in spec.peers}
+        self._classes = spec.peers[0].setup.classes
+        self.seats = {peer.setup.address: Seat(peer) for peer in spec.peers}
         self.traffic = Traffic()
         self.outbox: list[Event] = []
         """Messages for peers on other Hosts."""
         self._tallies: deque[Tally] = deque()
         self.last_event_us = 0
         self._evaluations_us = deque(spec.evaluations_us)
-        self.events: list[Event] = []
-        for address, seat in self.seats.items():
-            self.events += [(0, LINK_UP, other, 0, address, None) for other in seat.links]
-            for number, sighting in enumerate(seat.spec.sightings):
-                self.events.append((sighting.time_us, MISSION, address, number, address, None))
+        self.events: list[Event] = [
+            (time_us, kind, address, number, address, content)
+            for address, seat in self.seats.items()
+            for number, (time_us, kind, content) in enumerate(_planned_events(seat))
+        ]
         heapq.heapify(self.events)
 
     @property
@@ -124,41 +96,70 @@ class Host:
     def step(self, clock_us: int = 0) -> None:
         """Run the next event, at its own time or at `clock_us` if that is later."""
         time_us, kind, source, number, address, content = heapq.heappop(self.events)
-        self._evaluate_before(time_us)
         seat = self.seats[address]
+        if kind == TIMER and number <= seat.born_at_output:
+            return
+        self._evaluate_before(time_us)
         now_us = self.last_event_us = max(time_us, clock_us)
         step = Step(now_us, seat.links)
-        detail = 0
-        if kind == MESSAGE:
-            detail = len(content)
-            self.traffic.count("delivered", content)
-            seat.peer.on_message(step, source, content)
-        elif kind == TIMER:
-            seat.peer.on_timer(step, content)
-        elif kind == MISSION:
-            _, classes, ids, inputs = seat.spec.sightings[number]
-            detail = xxhash.xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
-            seat.peer.on_mission(step, Mission(classes, ids, self._embed(inputs)))
-        else:
-            seat.peer.on_link_up(step, source)
+        try:
+            detail = self._dispatch(seat, step, kind, source, content)
+        except Exception as error:
+            error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")
+            raise
         record = _TRACE_RECORD.pack(now_us, kind, source, detail)
         seat.trace = xxhash.xxh3_64_intdigest(record, seat.trace)
-        self._carry_out(address, seat, step)
+        if step.timers or step.messages:
+            self._carry_out(address, seat, step)
 
-    def _carry_out(self, address: int, seat: _Seat, step: Step) -> None:
+    def _dispatch(self, seat: Seat, step: Step, kind: int, source: int, content: Any) -> int:
+        """Hand an event to its peer, and return what the trace records of its content."""
+        if kind == MESSAGE:
+            payload = content[0]
+            if defect := frame_defect(content, step.now_us):
+                self.traffic.count_dropped(defect, len(payload))
+                return -1
+            self.traffic.count_delivered((source, seat.spec.setup.address), len(payload))
+            seat.peer.on_message(step, source, payload)
+            return len(payload)
+        if kind == MISSION:
+            _, classes, ids, inputs = seat.spec.sightings[content]
+            seat.peer.on_mission(step, Mission(classes, ids, self._embed(inputs)))
+            return xxhash.xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
+        if kind == TIMER and seat.is_running:
+            seat.peer.on_timer(step, content)
+        elif kind == TIMER:
+            seat.overdue_tags.append(content)
+        elif kind == LINKS:
+            seat.change_links(step, content)
+        elif kind == STOP:
+            seat.stop(loses_memory=content)
+        else:
+            seat.is_running = True
+            while seat.overdue_tags:
+                step.set_timer(step.now_us, seat.overdue_tags.pop(0))
+        return 0
+
+    def _carry_out(self, address: int, seat: Seat, step: Step) -> None:
+        now_us = step.now_us
+        slowness = seat.slowness(now_us) if seat.spec.slowdowns else 1
         for at_us, tag in step.timers:
             seat.outputs += 1
-            timer = (max(at_us, step.now_us), TIMER, address, seat.outputs, address, tag)
-            heapq.heappush(self.events, timer)
+            at_us = max(at_us, now_us) + round((slowness - 1) * seat.spec.setup.every_us)
+            heapq.heappush(self.events, (at_us, TIMER, address, seat.outputs, address, tag))
         for neighbour, payload in step.messages:
-            arrivals_us = seat.links[neighbour].transmit(step.now_us, len(payload))
-            for copy, arrival_us in enumerate(arrivals_us):
-                self.traffic.count("repeated" if copy else "sent", payload)
-                if arrival_us is None:
-                    self.traffic.count("dropped", payload)
+            link = seat.links[neighbour]
+            if now_us >= link.down_at_us:
+                continue  # On the wall clock, the news of a contact's end can be behind.
+            self.traffic.count_sent((address, neighbour), len(payload))
+            for is_repeat, fate in enumerate(link.transmit(now_us, payload, slowness)):
+                if is_repeat:
+                    self.traffic.count("repeated", len(payload))
+                if isinstance(fate, str):
+                    self.traffic.count_dropped(fate, len(payload))
                     continue
                 seat.outputs += 1
-                message = (arrival_us, MESSAGE, address, seat.outputs, neighbour, payload)
+                message = (fate[0], MESSAGE, address, seat.outputs, neighbour, fate[1])
                 if neighbour in self.seats:
                     heapq.heappush(self.events, message)
                 else:
@@ -170,28 +171,39 @@ class Host:
             self._tallies.append(self._evaluate(self._evaluations_us.popleft()))
 
     def _evaluate(self, time_us: int) -> Tally:
-        scores = {
-            address: self._exam.score(peer.predictor(), time_us)
-            for address, peer in self._clients()
-        }
-        return Tally(time_us, self.traffic.bytes["sent"], scores)
-
-    def _clients(self) -> list[tuple[int, Peer]]:
-        return [(address, seat.peer) for address, seat in self.seats.items() if seat.spec.is_client]
+        scores, (holders, held) = {}, np.zeros((2, self._classes))
+        for address, seat in self.seats.items():
+            if seat.spec.is_client and seat.is_running:
+                prototypes = seat.prototypes()
+                holders[prototypes.classes] += 1
+                held[prototypes.classes] += prototypes.counts
+                scores[address] = self._exam.score(seat.peer.predictor(), time_us)
+        return Tally(time_us, self.traffic.bytes["sent"], scores, holders, held)
 
     def result(self, end_us: int) -> HostResult:
         self._evaluate_before(end_us)
         in_flight = Traffic()
         for _, kind, _, _, _, content in self.events:
             if kind == MESSAGE:
-                in_flight.count("in_flight", content)
+                in_flight.count("in_flight", len(content[0]))
         counters: Counter[str] = Counter()
         for seat in self.seats.values():
-            counters.update(seat.peer.counters())
+            counters.update(seat.counters())
         return HostResult(
             [*self.take_tallies(), self._evaluate(end_us)],
             total_traffic([self.traffic, in_flight]),
-            {address: peer.prototypes() for address, peer in self._clients()},
+            {at: seat.prototypes() for at, seat in self.seats.items() if seat.spec.is_client},
             counters,
             {address: seat.trace for address, seat in self.seats.items()},
         )
+
+
+def _planned_events(seat: Seat) -> Iterator[tuple[int, int, Any]]:
+    for time_us, changes in seat.planned_link_changes().items():
+        yield time_us, LINKS, changes
+    for start_us, end_us, loses_memory in seat.spec.stops:
+        yield start_us, STOP, loses_memory
+        if end_us < FOREVER:
+            yield end_us, START, None
+    for number, sighting in enumerate(seat.spec.sightings):
+        yield sighting.time_us, MISSION, number

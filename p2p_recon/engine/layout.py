@@ -1,17 +1,20 @@
-"""Which peers share a Host, and what each Host is given."""
+"""Which peers share a Host, and how far Hosts may run without hearing from each other."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from networkx.utils import UnionFind
 
-from p2p_recon.data.dataset import Dataset
-from p2p_recon.engine.host import HostSpec, PeerSpec, Sighting
-from p2p_recon.gossip.peer import PeerSetup
-from p2p_recon.gossip.protocols import PROTOCOLS
+from p2p_recon.network.link import least_delay_us
+from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
 
 MAX_AUTO_ACTORS = 16
 """An actor with torch takes about 300 MB, so larger fleets share actors unless told otherwise."""
+
+_MOST_OVER_EVEN_LOAD = 1.5
+_MANY_WINDOWS, _FEW_CHANGES = 1_000, 20
 
 
 @dataclass(frozen=True)
@@ -23,37 +26,57 @@ class Layout:
     def host_of(self) -> dict[int, int]:
         return {address: host for host, peers in enumerate(self.hosts) for address in peers}
 
+    def lookahead_us(self, plan: Plan) -> int:
+        """The least time that a message takes from one Host to another."""
+        host_of = self.host_of()
+        crossing = (delay for delay, one, other in _delays(plan) if host_of[one] != host_of[other])
+        return min(crossing, default=FOREVER)
+
 
 def lay_out(plan: Plan, cpus: int) -> Layout:
     runtime = plan.scenario.runtime
     if runtime.actors != "auto":
         count = runtime.actors
     elif runtime.engine == "local":
-        return Layout([sorted(plan.graph)], client_hosts=1)
+        return Layout([list(plan.links)], client_hosts=1)
+    elif plan.clients <= MAX_AUTO_ACTORS:
+        count = plan.clients
     else:
-        count = plan.clients if plan.clients <= MAX_AUTO_ACTORS else max(1, cpus)
-    blocks = np.array_split(np.arange(plan.clients), min(count, plan.clients))
+        count = 1 if runtime.clock == "virtual" and _changes_one_by_one(plan) else max(1, cpus)
+    blocks = _blocks(plan, min(count, plan.clients))
     aggregator_host = [] if plan.aggregator is None else [[plan.aggregator]]
-    return Layout([block.tolist() for block in blocks] + aggregator_host, len(blocks))
+    return Layout(blocks + aggregator_host, len(blocks))
 
 
-def host_specs(plan: Plan, layout: Layout, dataset: Dataset, dimension: int) -> list[HostSpec]:
-    scenario = plan.scenario
-    roles = PROTOCOLS[scenario.gossip.protocol]
-    sightings: dict[int, list[Sighting]] = {address: [] for address in plan.graph}
-    for time_us, client, rows in plan.missions:
-        seen = dataset.labels[rows], dataset.ids[rows], dataset.inputs[rows]
-        sightings[client].append(Sighting(time_us, *seen))
+def _changes_one_by_one(plan: Plan) -> bool:
+    """As in a contact trace. Each change then costs a window, and actors would only take turns."""
+    links = (link for each in plan.links.values() for link in each.values())
+    starts_us = [start_us for link in links for start_us, _ in link.uptime if start_us]
+    return len(set(starts_us)) > max(_MANY_WINDOWS, len(starts_us) / _FEW_CHANGES)
 
-    def peer_spec(address: int) -> PeerSpec:
-        is_client = address != plan.aggregator
-        kind = roles.client if is_client else roles.aggregator
-        assert kind is not None
-        every_us = scenario.gossip.every_us
-        setup = PeerSetup(address, scenario.seed, dataset.field_classes, dimension, every_us)
-        return PeerSpec(kind, setup, is_client, sorted(plan.graph[address]), sightings[address])
 
+def _delays(plan: Plan) -> list[tuple[int, int, int]]:
     return [
-        HostSpec([peer_spec(address) for address in peers], scenario.network, plan.evaluations_us)
-        for peers in layout.hosts
+        (least_delay_us(link.network), source, target)
+        for source, links in plan.links.items()
+        for target, link in links.items()
     ]
+
+
+def _blocks(plan: Plan, count: int) -> list[list[int]]:
+    """Clients that are close in latency stay together, since that lengthens the clock's windows."""
+    delays = sorted(_delays(plan))
+    if not delays or delays[0][0] == delays[-1][0]:
+        return [block.tolist() for block in np.array_split(np.arange(plan.clients), count)]
+    groups, left = UnionFind(range(plan.clients)), plan.clients
+    most = math.floor(_MOST_OVER_EVEN_LOAD * plan.clients / count)
+    for _, one, other in delays:
+        if groups[one] != groups[other]:
+            if left == count or groups.weights[groups[one]] + groups.weights[groups[other]] > most:
+                break
+            groups.union(one, other)
+            left -= 1
+    blocks: list[list[int]] = [[] for _ in range(count)]
+    for group in sorted(map(sorted, groups.to_sets()), key=lambda each: (-len(each), each)):
+        min(blocks, key=len).extend(group)
+    return sorted(map(sorted, blocks))

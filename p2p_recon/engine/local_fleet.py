@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from p2p_recon.engine.host import HostSpec
 from p2p_recon.engine.layout import Layout, lay_out
+from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
 from p2p_recon.errors import InputError
 from p2p_recon.plan import Plan

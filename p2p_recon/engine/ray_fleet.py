@@ -9,9 +9,11 @@ from ray.exceptions import RayActorError, RayError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from p2p_recon.engine.host import Event, HostSpec
+from p2p_recon.engine.host import Event
 from p2p_recon.engine.layout import Layout, lay_out
+from p2p_recon.engine.ray_shipping import code_by_value
 from p2p_recon.engine.shares import cpu_share, gpu_share
+from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.worker import Fleet, Parcel, Shared, Worker, call_all
 from p2p_recon.errors import InputError, RunError
 from p2p_recon.plan import Plan
@@ -39,7 +41,7 @@ class ActorWorker(Worker):
         }
 
     def wrap(self, messages: list[Event]) -> Parcel:
-        is_small = sum(len(message[-1]) for message in messages) <= LARGEST_INLINE_PARCEL
+        is_small = sum(len(message[-1][0]) for message in messages) <= LARGEST_INLINE_PARCEL
         return messages if is_small else ray.put(messages)
 
     def unwrap(self, parcel: Parcel) -> list[Event]:
@@ -47,6 +49,10 @@ class ActorWorker(Worker):
 
     def post(self, host: int, messages: list[Event]) -> None:
         self._workers[host].receive.remote(messages)
+
+
+_ACTOR_CLASS: Any = ray.remote(ActorWorker)
+"""Made once, since Ray keeps every class that it is given for the life of a session."""
 
 
 class RayFleet:
@@ -60,10 +66,9 @@ class RayFleet:
         return len(self._bundles)
 
     def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
-        actor_class: Any = ray.remote(ActorWorker)
         for index, bundle in enumerate(self._bundles):
             gpu_fraction = bundle.get("GPU", 0.0)
-            placed = actor_class.options(
+            placed = _ACTOR_CLASS.options(
                 num_cpus=bundle["CPU"],
                 num_gpus=gpu_fraction,
                 scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
@@ -73,7 +78,8 @@ class RayFleet:
         call_all(self, ActorWorker.connect, self._actors)
         stored = ray.put(shared)
         calls = {host: (spec, stored) for host, spec in enumerate(specs)}
-        return list(self.call(Worker.load, calls).values())
+        with code_by_value({peer.kind for spec in specs for peer in spec.peers}):
+            return list(self.call(Worker.load, calls).values())
 
     def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
         pending = [

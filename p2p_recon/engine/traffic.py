@@ -1,6 +1,9 @@
 """Counts of messages and bytes. Always: sent + repeated = delivered + dropped + in flight."""
 
+from collections import Counter
 from collections.abc import Iterable
+
+from p2p_recon.network.link import DROP_CAUSES
 
 FATES = ("sent", "repeated", "delivered", "dropped", "in_flight")
 
@@ -9,16 +12,35 @@ class Traffic:
     def __init__(self) -> None:
         self.messages = dict.fromkeys(FATES, 0)
         self.bytes = dict.fromkeys(FATES, 0)
+        self.drops = dict.fromkeys(DROP_CAUSES, 0)
+        """The dropped messages, by cause."""
+        self.messages_sent_on: Counter[tuple[int, int]] = Counter()
+        self.bytes_sent_on: Counter[tuple[int, int]] = Counter()
+        self.bytes_delivered_on: Counter[tuple[int, int]] = Counter()
 
-    def count(self, fate: str, payload: bytes) -> None:
+    def count(self, fate: str, size: int) -> None:
         self.messages[fate] += 1
-        self.bytes[fate] += len(payload)
+        self.bytes[fate] += size
+
+    def count_sent(self, link: tuple[int, int], size: int) -> None:
+        self.count("sent", size)
+        self.messages_sent_on[link] += 1
+        self.bytes_sent_on[link] += size
+
+    def count_delivered(self, link: tuple[int, int], size: int) -> None:
+        self.count("delivered", size)
+        self.bytes_delivered_on[link] += size
+
+    def count_dropped(self, cause: str, size: int) -> None:
+        self.count("dropped", size)
+        self.drops[cause] += 1
 
 
 def total_traffic(parts: Iterable[Traffic]) -> Traffic:
     total = Traffic()
     for part in parts:
-        for fate in FATES:
-            total.messages[fate] += part.messages[fate]
-            total.bytes[fate] += part.bytes[fate]
+        for name, counts in vars(part).items():
+            sums = getattr(total, name)
+            for key, count in counts.items():
+                sums[key] += count
     return total

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from p2p_recon.engine.host import MISSION, Event, Host
+from p2p_recon.engine.host import PLANNED, Event, Host
 from p2p_recon.scenario.units import SECOND_US
 
 _LONGEST_SLEEP_S = 1.0
@@ -20,7 +20,8 @@ class WallStatus(NamedTuple):
     """Batches sent to other Hosts."""
     received: int
     next_us: float
-    missions_left: int
+    planned_left: int
+    """Missions, and changes of links and faults."""
     worst_lag_us: int
 
 
@@ -35,7 +36,7 @@ class WallLoop:
         self._failure: BaseException | None = None
         self._is_stopping = self._has_stopped = False
         self._handled = self._posted = self._received = self._worst_lag_us = 0
-        self._missions_left = sum(event[1] == MISSION for event in host.events)
+        self._planned_left = sum(event[1] in PLANNED for event in host.events)
         self._publish()
 
     def start(self) -> None:
@@ -79,7 +80,7 @@ class WallLoop:
         due_us, kind = self._host.events[0][:2]
         self._host.step(clock_us)
         self._worst_lag_us = max(self._worst_lag_us, clock_us - due_us)
-        self._missions_left -= kind == MISSION
+        self._planned_left -= kind in PLANNED
         self._handled += 1
         self._posted += self._flush_outbox()
 
@@ -96,5 +97,5 @@ class WallLoop:
         # One assignment, so that a poll from another thread never sees half an event.
         counters = self._handled, self._posted, self._received
         self._status = WallStatus(
-            *counters, self._host.next_us, self._missions_left, self._worst_lag_us
+            *counters, self._host.next_us, self._planned_left, self._worst_lag_us
         )

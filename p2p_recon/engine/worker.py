@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from p2p_recon.cache import Arrays
-from p2p_recon.engine.host import Embed, Event, Host, HostResult, HostSpec, Tally
+from p2p_recon.engine.host import Embed, Event, Host, HostResult, Tally
+from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.wall_loop import WallLoop, WallStatus
 from p2p_recon.prototypes.exam import Exam
 

@@ -6,6 +6,8 @@ from p2p_recon.prototypes.means import Prototypes
 
 
 class IsolatedPeer(Peer):
+    needs_two_way_links = False
+
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._seen = SeenExamples()

@@ -20,6 +20,8 @@ from p2p_recon.prototypes.means import Prototypes
 
 MAX_OFFER = 1024
 """Log entries that one exchange covers, which bounds the size of a message."""
+MAX_DATA_BYTES = 8_000
+"""Entries travel in messages of about this size, so that a short contact still carries some."""
 
 
 @dataclass(slots=True)
@@ -66,8 +68,11 @@ class LedgerPeer(Peer):
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         new = _Neighbour(knows_us=self.setup.incarnation == 0)
-        self._neighbours.setdefault(neighbour, new).is_up = True
-        self._neighbours[neighbour].retry.answered()
+        met = self._neighbours.setdefault(neighbour, new)
+        met.is_up = True
+        met.retry.answered()
+        if self._owes(met):
+            self._offer(step, neighbour, met)  # The contact may not last until the next beat.
         self._keep_talking(step)
 
     def on_link_down(self, step: Step, neighbour: int) -> None:
@@ -121,8 +126,8 @@ class LedgerPeer(Peer):
                 neighbour.retry.expect_answer(step, sender)
                 if number > neighbour.offers_served:
                     neighbour.offers_served = neighbour.offers_sent
-                    entries = [self.log.entries[self.log.positions[key]] for key in keys]
-                    self._send(step, sender, Kind.DATA, entries)
+                    for entries in self.log.in_batches(keys, MAX_DATA_BYTES):
+                        self._send(step, sender, Kind.DATA, entries)
             case (Kind.DATA, entries):
                 for fields in entries:
                     self._record(entry_from(fields))

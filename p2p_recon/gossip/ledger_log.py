@@ -7,7 +7,7 @@ Invariants:
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -100,6 +100,20 @@ class Log:
         account.contributions.append(entry)
         account.claims.update(ids)
         return [example for example in ids if account.claims[example] > 1]
+
+    def in_batches(self, keys: Iterable[Key], most_bytes: int) -> Iterator[list[Entry]]:
+        """These entries, cut wherever their ids and vectors would pass a size."""
+        batch: list[Entry] = []
+        total = 0
+        for key in keys:
+            entry = self.entries[self.positions[key]]
+            size = sum(len(part) for part in entry if isinstance(part, bytes))
+            if batch and total + size > most_bytes:
+                yield batch
+                batch, total = [], 0
+            batch.append(entry)
+            total += size
+        yield batch
 
     def claims(self, label: int, example: int) -> int:
         return self._accounts[label].claims[example]

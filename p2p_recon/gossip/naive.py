@@ -14,19 +14,16 @@ from p2p_recon.streams import Stream
 
 
 class NaivePeer(Peer):
+    needs_two_way_links = False
+
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._table = RunningMeans(setup.classes, setup.dimension)
-        self._neighbours: list[int] = []
         self._choice = Stream(setup.seed, "peer", setup.address)
         self._beat = Beat(setup)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
-        self._neighbours.append(neighbour)
         self._keep_talking(step)
-
-    def on_link_down(self, step: Step, neighbour: int) -> None:
-        self._neighbours.remove(neighbour)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         self._table.absorb(Prototypes.of_examples(mission.classes, mission.embeddings))
@@ -42,13 +39,13 @@ class NaivePeer(Peer):
 
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()
-        if free := [other for other in self._neighbours if not step.is_sending(other)]:
+        if free := [other for other in step.links if not step.is_sending(other)]:
             table = wire.pack_table(self.prototypes())
             step.send(self._choice.take(free), wire.encode(Kind.TABLE, table))
         self._keep_talking(step)
 
     def _keep_talking(self, step: Step) -> None:
-        if self._neighbours and self._table.counts.any():
+        if step.links and self._table.counts.any():
             self._beat.request(step)
 
     def prototypes(self) -> Prototypes:
@@ -57,13 +54,11 @@ class NaivePeer(Peer):
     def state(self) -> State:
         return {
             "table": self._table.state(),
-            "neighbours": list(self._neighbours),
             "draws": self._choice.draws,
             "beat": self._beat.is_set,
         }
 
     def restore(self, state: State) -> None:
         self._table.restore(state["table"])
-        self._neighbours = list(state["neighbours"])
         self._choice.draws = state["draws"]
         self._beat.is_set = state["beat"]

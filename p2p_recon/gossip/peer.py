@@ -8,9 +8,10 @@ no timer; that is how a run is seen to settle.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 from p2p_recon.arrays import Floats, Ids, Integers
+from p2p_recon.errors import RunError
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.nearest_mean import Predictor, nearest_mean
 
@@ -20,6 +21,8 @@ State: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class PeerSetup:
+    """What a peer knows before anything has happened."""
+
     address: int
     seed: int
     classes: int
@@ -53,23 +56,40 @@ class LinkView(Protocol):
 
 @dataclass(slots=True)
 class Step:
+    """The time and the links at one input, and the place for the peer's outputs."""
+
     now_us: int
     links: Mapping[int, LinkView]
+    """The neighbours that can be sent to now."""
     messages: list[tuple[int, bytes]] = field(default_factory=list)
     timers: list[tuple[int, int]] = field(default_factory=list)
 
     def is_sending(self, neighbour: int) -> bool:
+        """Whether earlier messages to this neighbour are still queued."""
         return self.links[neighbour].free_at_us > self.now_us
 
     def send(self, neighbour: int, payload: bytes) -> None:
+        if neighbour not in self.links:
+            cause = (
+                f"a peer sent to {neighbour!r} with no link to it; step.links has those that are up"
+            )
+            raise RunError(cause)
+        if not isinstance(payload, bytes):
+            raise RunError(f"a peer sent {type(payload).__name__}; only bytes can travel")
         self.messages.append((neighbour, payload))
 
     def set_timer(self, at_us: int, tag: int = 0) -> None:
-        self.timers.append((at_us, tag))
+        """Have `on_timer` called with `tag` at this time."""
+        self.timers.append((int(at_us), tag))
 
 
 class Peer(ABC):
     """One participant. It ignores any kind of input whose method it doesn't override."""
+
+    needs_two_way_links: ClassVar[bool] = True
+    """If true, a graph with one-way links is refused before the run."""
+    aggregator: ClassVar["type[Peer] | None"] = None
+    """If set, the graph is a star of these peers round one peer of that class."""
 
     def __init__(self, setup: PeerSetup) -> None:
         self.setup = setup
@@ -87,7 +107,7 @@ class Peer(ABC):
         return
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        """Messages may be lost, repeated or overtaken. None comes over a link that is down."""
+        """Messages may be lost, repeated or overtaken, but none outlives its contact."""
         return
 
     @abstractmethod
@@ -101,9 +121,10 @@ class Peer(ABC):
         """Anything that the protocol wants summed over all peers in the summary."""
         return {}
 
-    @abstractmethod
-    def state(self) -> State: ...
+    def state(self) -> State | None:
+        """What outlasts a crash that keeps the memory. With None, the object itself does."""
+        return None
 
-    @abstractmethod
     def restore(self, state: State) -> None:
         """Make a new peer with the same setup carry on as the one that gave `state`."""
+        raise RunError(f"{type(self).__name__} gives a state, so it needs a restore method too")

@@ -33,6 +33,9 @@ class SeenExamples:
         mean: Floats = np.mean([of_class[example] for example in ids], axis=0, dtype=np.float64)
         return mean
 
+    def ids(self) -> dict[int, set[int]]:
+        return {label: set(of_class) for label, of_class in self._embeddings.items()}
+
     def rows(self) -> dict[int, tuple[Floats, int]]:
         """The mean and the count of each class."""
         return {label: (self.mean(label, ids), len(ids)) for label, ids in self._embeddings.items()}

@@ -1,8 +1,25 @@
 """One direction of a link: a queue, a delay, and the luck of each message."""
 
+import math
+import zlib
+from typing import NamedTuple, TypeAlias
+
+from p2p_recon.network.spans import ALWAYS, Span
 from p2p_recon.scenario.schema import Network
 from p2p_recon.scenario.units import SECOND_US
 from p2p_recon.streams import Stream
+
+LOST, CUT_OFF, CORRUPTED = DROP_CAUSES = ("lost", "cut_off", "corrupted")
+
+Frame: TypeAlias = tuple[bytes, int, int | None]
+"""A message on its way: its bytes, when its link goes down, and its CRC-32 if links corrupt."""
+
+
+class LinkSpec(NamedTuple):
+    network: Network
+    """The scenario's, with the edge's own values in place."""
+    round_trip_us: int
+    uptime: tuple[Span, ...] = ALWAYS
 
 
 def least_delay_us(network: Network) -> int:
@@ -10,26 +27,75 @@ def least_delay_us(network: Network) -> int:
     return max(1, network.latency_us)
 
 
+def frame_defect(frame: Frame, now_us: int) -> str | None:
+    """Why the receiver must drop a frame. It can be too late only on the wall clock."""
+    payload, down_at_us, checksum = frame
+    if now_us >= down_at_us:
+        return CUT_OFF
+    return CORRUPTED if checksum is not None and checksum != zlib.crc32(payload) else None
+
+
 class Link:
-    __slots__ = ("_luck", "_network", "free_at_us")
+    __slots__ = (
+        "_burst_seen_us",
+        "_is_in_burst",
+        "_luck",
+        "_network",
+        "down_at_us",
+        "free_at_us",
+        "round_trip_us",
+    )
 
-    def __init__(self, network: Network, seed: int, source: int, target: int) -> None:
-        self._network = network
+    def __init__(self, spec: LinkSpec, seed: int, source: int, target: int) -> None:
+        self._network, self.round_trip_us = spec.network, spec.round_trip_us
         self._luck = Stream(seed, "link", source, target)
-        self.free_at_us = 0
+        self._is_in_burst, self._burst_seen_us = False, -math.inf
+        self.free_at_us = self.down_at_us = 0
 
-    @property
-    def round_trip_us(self) -> int:
-        return 2 * (least_delay_us(self._network) + self._network.jitter_us)
+    def open(self, down_at_us: int) -> None:
+        """Begin a contact. What was queued in the last one went with it."""
+        self.free_at_us, self.down_at_us = 0, down_at_us
 
-    def transmit(self, now_us: int, size: int) -> list[int | None]:
-        """When the message arrives, and its repeat if it gets one. None is a copy that is lost."""
+    def transmit(
+        self, now_us: int, payload: bytes, slowness: float = 1
+    ) -> list[tuple[int, Frame] | str]:
+        """For the message, and its repeat if it gets one: its arrival, or why it has none."""
+        network = self._network
+        transfer_us = -(-len(payload) * 8 * SECOND_US // network.bandwidth_bit_s)
+        self.free_at_us = max(now_us, self.free_at_us) + round(transfer_us * slowness)
+        copies = 2 if self._luck.chance(network.repeat) else 1
+        return [self._carry(payload) for _ in range(copies)]
+
+    def _carry(self, payload: bytes) -> tuple[int, Frame] | str:
         network, luck = self._network, self._luck
-        transfer_us = -(-size * 8 * SECOND_US // network.bandwidth_bit_s)
-        self.free_at_us = max(now_us, self.free_at_us) + transfer_us
         arrival_us = self.free_at_us + least_delay_us(network)
-        copies = 2 if luck.chance(network.repeat) else 1
-        return [
-            None if luck.chance(network.loss) else arrival_us + luck.below(network.jitter_us + 1)
-            for _ in range(copies)
-        ]
+        if arrival_us >= self.down_at_us:
+            return CUT_OFF
+        if self._is_lost():
+            return LOST
+        arrival_us += luck.below(network.jitter_us + 1)
+        if network.reorder and luck.chance(network.reorder):
+            arrival_us += luck.below(network.reorder_delay_us + 1)
+        if arrival_us >= self.down_at_us:
+            return CUT_OFF
+        checksum = zlib.crc32(payload) if network.corrupt else None
+        if network.corrupt and luck.chance(network.corrupt):
+            payload = self._corrupted(payload)
+        return arrival_us, (payload, self.down_at_us, checksum)
+
+    def _is_lost(self) -> bool:
+        """Bursts are Gilbert's two states in continuous time, looked at as a message leaves."""
+        loss, burst_us = self._network.loss, self._network.burst_us
+        if burst_us and loss < 1:
+            memory = math.exp((self._burst_seen_us - self.free_at_us) / (burst_us * (1 - loss)))
+            self._is_in_burst = self._luck.chance(loss + (self._is_in_burst - loss) * memory)
+            self._burst_seen_us = self.free_at_us
+            return self._is_in_burst
+        return self._luck.chance(loss)
+
+    def _corrupted(self, payload: bytes) -> bytes:
+        """Up to four bytes in a row are changed, which a CRC-32 never misses."""
+        changed, start = bytearray(payload), self._luck.below(len(payload))
+        for index in range(start, min(len(payload), start + 1 + self._luck.below(4))):
+            changed[index] ^= 1 + self._luck.below(255)
+        return bytes(changed)

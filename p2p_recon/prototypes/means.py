@@ -1,5 +1,6 @@
 """Prototypes, and the rule that merges them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,8 +21,9 @@ class Prototypes:
     counts: Integers
 
     @classmethod
-    def of_examples(cls, classes: Integers, embeddings: Floats) -> Self:
+    def of_examples(cls, classes: Integers | Sequence[int], embeddings: Floats) -> Self:
         """The plain mean of each class, taking every row as one example."""
+        classes = np.asarray(classes, dtype=np.int64)
         order = np.argsort(classes, kind="stable")
         present, starts, counts = np.unique(classes[order], return_index=True, return_counts=True)
         sums = np.add.reduceat(embeddings[order], starts, dtype=np.float64)

@@ -1,13 +1,19 @@
 """The collective ascent: the Hosts' tallies, put together beside the references."""
 
+import math
 import statistics
 from typing import NamedTuple
 
 import numpy as np
 
+from p2p_recon.arrays import Floats
 from p2p_recon.engine.host import Tally
+from p2p_recon.plan import Plan
+from p2p_recon.prototypes.exam import Score
 from p2p_recon.results.references import References
 from p2p_recon.scenario.units import SECOND_US
+
+MAX_SPREAD_TIMES = 500
 
 
 class Point(NamedTuple):
@@ -23,39 +29,63 @@ class Point(NamedTuple):
     accuracy_field: float
     accuracy_pooled: float
     accuracy_isolated: float
+    clients_running: int
+
+
+class Spread(NamedTuple):
+    """How far each field class has got at one time. NaN for one that nobody has seen yet."""
+
+    time: float
+    known: Floats
+    """The share of the running clients that have heard of it."""
+    held: Floats
+    """Their mean count, as a share of the pooled count."""
 
 
 class Ascent:
-    def __init__(self, references: References, times_us: list[int], hosts: int) -> None:
-        self._references, self._hosts = references, hosts
+    def __init__(self, references: References, plan: Plan, hosts: int) -> None:
+        self._references, self._hosts, self._clients = references, hosts, plan.clients
         # Worked out beforehand, so that the driver takes no processor from a wall-clock run.
-        for time_us in times_us:
+        for time_us in plan.evaluations_us:
             references.accuracies(time_us)
+        stride = len(plan.evaluations_us) // MAX_SPREAD_TIMES + 1
+        self._without_spread_us = set(plan.evaluations_us) - set(plan.evaluations_us[::stride])
         self._partial: dict[int, list[Tally]] = {}
         self.points: list[Point] = []
+        self.spread: list[Spread] = []
+        self.latest_scores: dict[int, Score] = {}
 
     def add(self, tally: Tally) -> None:
         parts = self._partial.setdefault(tally.time_us, [])
         parts.append(tally)
-        if len(parts) == self._hosts:
-            self.points.append(self._combine(self._partial.pop(tally.time_us)))
+        if len(parts) < self._hosts:
+            return
+        del self._partial[tally.time_us]
+        self.latest_scores = dict(sorted(each for part in parts for each in part.scores.items()))
+        self.points.append(self._point(tally.time_us, sum(part.bytes_sent for part in parts)))
+        if tally.time_us not in self._without_spread_us:
+            self.spread.append(self._spread(parts))
 
-    def _combine(self, parts: list[Tally]) -> Point:
-        time_us = parts[0].time_us
-        scores = [
-            score for _, score in sorted(each for part in parts for each in part.scores.items())
-        ]
+    def _point(self, time_us: int, sent: int) -> Point:
+        scores = list(self.latest_scores.values()) or [Score(math.nan, math.nan)]
         accuracies = np.array([score.accuracy for score in scores])
         base, field = np.mean(scores, axis=0).tolist()
-        sent = sum(part.bytes_sent for part in parts)
         return Point(
             time_us / SECOND_US,
             sent,
-            sent / len(scores),
+            sent / self._clients,
             statistics.mean(accuracies.tolist()),  # Exact, so never below the least of equals.
             float(accuracies.min()),
             float(accuracies.max()),
             base,
             field,
             *self._references.accuracies(time_us),
+            len(self.latest_scores),
         )
+
+    def _spread(self, parts: list[Tally]) -> Spread:
+        pooled = self._references.pooled_counts(parts[0].time_us)
+        running = np.where(pooled > 0, len(self.latest_scores) or np.nan, np.nan)
+        known = np.sum([part.holders for part in parts], axis=0) / running
+        held = np.sum([part.held for part in parts], axis=0) / running / pooled
+        return Spread(parts[0].time_us / SECOND_US, known, held)

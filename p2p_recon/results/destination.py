@@ -14,7 +14,10 @@ RUN_FILES = (
     "summary.json",
     "metrics.csv",
     "observations.csv",
+    "links.csv",
+    "faults.csv",
     "prototypes.npz",
+    "spread.npz",
     "graph.json",
     "backbone.safetensors",
     "report.html",
@@ -27,7 +30,7 @@ def is_in_job_copy(path: Path) -> bool:
 
 
 @contextmanager
-def run_folder(given: Path | None, name: str) -> Iterator[Path]:
+def run_folder(given: Path | None, name: str, option: str) -> Iterator[Path]:
     """Make the folder first, so that no result is lost to a bad path. Leave no empty one."""
     in_job = is_in_job_copy(Path.cwd())
     root = Path.home() / "p2p-recon-runs" if in_job else Path.cwd()
@@ -41,10 +44,10 @@ def run_folder(given: Path | None, name: str) -> Iterator[Path]:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         cause = f"can't write a run folder at {given or root}: {error.strerror}"
-        raise InputError(f"--out: {cause}") from None
+        raise InputError(f"{option}: {cause}") from None
     if taken := [file for file in RUN_FILES if (folder / file).exists()]:
         raise InputError(
-            f"--out: {folder} already holds {taken[0]}; remove it or pick another folder"
+            f"{option}: {folder} already holds {taken[0]}; remove it or pick another folder"
         )
     try:
         yield folder

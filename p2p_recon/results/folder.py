@@ -1,107 +1,130 @@
-"""Writing the run folder. docs/results.md describes its files."""
+"""Writing a run folder, and reading it back. docs/results.md describes its files."""
 
 import csv
 import json
-import math
 import shutil
-import time
-from collections.abc import Iterable, Sequence
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import networkx as nx
 import numpy as np
-import safetensors.numpy
+from numpy.typing import NDArray
 
-from p2p_recon.files import bundled_folder, replacing
-from p2p_recon.results.ascent import Point
-from p2p_recon.results.destination import is_in_job_copy
-from p2p_recon.results.outcome import Outcome
-from p2p_recon.results.references import on_classes
+from p2p_recon.errors import InputError
+from p2p_recon.files import replacing
+from p2p_recon.results.graph_file import dump_graph, parse_graph
+from p2p_recon.results.record import FORMAT, Columns, Record
 from p2p_recon.results.report import render_report
-from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
-from p2p_recon.scenario.schema import Scenario
-from p2p_recon.scenario.units import SECOND_US
 
-MAX_STORED_NUMBERS = 100_000_000
-"""Past this, prototypes.npz holds an evenly spaced sample of the clients."""
+T = TypeVar("T")
+
+_TABLES = ("metrics", "observations", "links", "faults")
+_ARRAYS = ("prototypes", "spread")
 
 
-def write_run_folder(folder: Path, outcome: Outcome, started: float) -> dict[str, Any]:
-    """Write every file and return the summary. summary.json comes last, and marks a whole run."""
-    scenario_text = dump_scenario(_with_lasting_inputs(outcome.plan.scenario, folder))
-    _write_text(folder / "scenario.yaml", scenario_text)
-    metrics = ([None if math.isnan(cell) else cell for cell in point] for point in outcome.points)
-    _write_csv(folder / "metrics.csv", Point._fields, metrics)
-    _write_csv(
-        folder / "observations.csv", ("time", "client", "class", "example"), _observations(outcome)
+def write_run_folder(folder: Path, record: Record) -> None:
+    """summary.json comes last, and marks a whole run."""
+    _write_text(folder / "scenario.yaml", record.scenario_text)
+    for name in _TABLES:
+        _write_csv(folder / f"{name}.csv", getattr(record, name))
+    for name in _ARRAYS:
+        with replacing(folder / f"{name}.npz") as scratch:
+            np.savez(scratch, **getattr(record, name))
+    _write_text(folder / "graph.json", dump_graph(record.graph))
+    for name, content in record.attachments.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        with replacing(folder / name) as scratch:
+            if isinstance(content, Path):
+                shutil.copyfile(content, scratch)
+            else:
+                scratch.write_bytes(content)
+    _write_text(folder / "report.html", render_report(record))
+    summary = json.dumps(record.summary, indent=2, allow_nan=False)
+    _write_text(folder / "summary.json", summary + "\n")
+
+
+def read_run_folder(folder: Path) -> Record:
+    if not (folder / "summary.json").is_file():
+        cause = "it has no summary.json" if folder.is_dir() else "no such folder"
+        raise InputError(f"{folder}: not a finished run: {cause}")
+    summary = _read(folder / "summary.json", _read_summary)
+    arrays = {name: _read(folder / f"{name}.npz", _read_npz) for name in _ARRAYS}
+    classes = arrays["prototypes"].get("classes", np.empty(0))
+    tables = {name: _read(folder / f"{name}.csv", _read_csv, classes) for name in _TABLES}
+    attached = [*folder.glob("backbone.safetensors"), *folder.glob("inputs/*.*")]
+    return Record(
+        scenario_text=_read(folder / "scenario.yaml", _read_text),
+        summary=summary,
+        graph=_read(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
+        attachments={path.relative_to(folder).as_posix(): path.absolute() for path in attached},
+        **arrays,
+        **tables,
     )
-    _write_prototypes(folder / "prototypes.npz", outcome)
-    graph = nx.node_link_data(outcome.plan.graph, edges="edges")
-    _write_text(folder / "graph.json", json.dumps(graph) + "\n")
-    if outcome.weights is not None:
-        with replacing(folder / "backbone.safetensors") as scratch:
-            scratch.write_bytes(safetensors.numpy.save(outcome.weights))
-    summary = outcome.summary(total_s=time.monotonic() - started)
-    _write_text(folder / "report.html", render_report(outcome, summary, scenario_text))
-    _write_text(folder / "summary.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def _read(path: Path, reader: Callable[..., T], *arguments: object) -> T:
+    try:
+        return reader(path, *arguments)
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror or error}") from None
+    except (ValueError, LookupError, TypeError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: damaged, or not written by p2p-recon: {error}") from None
+
+
+def _read_summary(path: Path) -> dict[str, Any]:
+    summary: dict[str, Any] = json.loads(_read_text(path))
+    if summary["format"] > FORMAT:
+        cause = f"format: {summary['format']} is newer than format {FORMAT}; upgrade p2p-recon"
+        raise InputError(f"{path}: {cause}")
     return summary
 
 
-def _with_lasting_inputs(scenario: Scenario, folder: Path) -> Scenario:
-    """Copy in the files that will not stay where they are, so that scenario.yaml still runs."""
-    for key, path in input_files(scenario).items():
-        if is_in_job_copy(path) or path.parent == bundled_folder("topologies"):
-            copy = Path("inputs", path.name)
-            (folder / copy).parent.mkdir(exist_ok=True)
-            shutil.copyfile(path, folder / copy)
-            scenario = replace_key(scenario, key, copy.as_posix())
-    return scenario
+def _read_npz(path: Path) -> Columns:
+    with path.open("rb") as file:
+        return dict(np.load(file, allow_pickle=False))
 
 
-def _observations(outcome: Outcome) -> Iterable[Sequence[object]]:
-    dataset = outcome.dataset
-    class_names = [_as_text(name) for name in dataset.class_names.tolist()]
-    for time_us, client, rows in outcome.plan.missions:
-        for label, name in zip(dataset.labels[rows], dataset.names[rows].tolist(), strict=True):
-            yield time_us / SECOND_US, client, class_names[label], name
-
-
-def _as_text(name: object) -> object:
-    """Keep a spreadsheet from running a label as a formula. Removing one ' undoes it."""
-    is_risky = isinstance(name, str) and name.startswith(tuple("=+-@\t\r'"))
-    return f"'{name}" if is_risky else name
-
-
-def _write_prototypes(path: Path, outcome: Outcome) -> None:
-    everyone, pooled, base = outcome.client_prototypes(), outcome.pooled, outcome.base
-    stride = max(1, math.ceil(len(everyone) * pooled.means.size / MAX_STORED_NUMBERS))
-    clients = np.arange(0, len(everyone), stride)
-    means = np.empty((len(clients), *pooled.means.shape), dtype=np.float32)
-    counts = np.empty(means.shape[:2], dtype=np.int64)
-    for row, client in enumerate(clients):
-        means[row], counts[row] = on_classes(everyone[client], pooled.classes)
-    names = outcome.dataset.class_names
-    with replacing(path) as scratch:
-        np.savez(
-            scratch,
-            clients=clients,
-            classes=names[pooled.classes],
-            means=means,
-            counts=counts,
-            base_classes=names[base.classes],
-            base_means=base.means.astype(np.float32),
-            base_counts=base.counts,
-        )
-
-
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def _write_csv(path: Path, columns: Columns) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows(rows)
+        writer.writerow(columns)
+        cells = (map(_as_cell, column.tolist()) for column in columns.values())
+        writer.writerows(zip(*cells, strict=True))
+
+
+def _as_cell(value: object) -> object:
+    """NaN is empty, and a spreadsheet must not run a label as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(tuple("=+-@\t\r'")) else value
+    return value if value == value else None
+
+
+def _read_csv(path: Path, classes: NDArray[Any]) -> Columns:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        names, *cells = (row for row in csv.reader(file) if row)
+    by_name = {column[0]: column[1:] for column in zip(names, *cells, strict=True)}
+    # A class called 007 is text, which only the prototypes can tell.
+    class_of = {str(_as_cell(name)): name for name in classes.tolist()}
+    return {
+        name: np.array([class_of[cell] for cell in column]) if name == "class" else _typed(column)
+        for name, column in by_name.items()
+    }
+
+
+def _typed(cells: tuple[str, ...]) -> NDArray[Any]:
+    with suppress(ValueError):
+        return np.array([int(cell) for cell in cells])
+    with suppress(ValueError):
+        return np.array([float(cell or "nan") for cell in cells])
+    return np.array([cell.removeprefix("'") for cell in cells])
 
 
 def _write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def _read_text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig")

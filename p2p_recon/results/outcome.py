@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import xxhash
@@ -12,15 +13,17 @@ from p2p_recon.cache import Arrays
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.engine.clocks import Ending
 from p2p_recon.engine.host import HostResult
-from p2p_recon.engine.traffic import total_traffic
+from p2p_recon.engine.traffic import Traffic, total_traffic
+from p2p_recon.network.outages import Incident
+from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
-from p2p_recon.results.ascent import Point
-from p2p_recon.results.references import measure_exactness
+from p2p_recon.results.ascent import Ascent
+from p2p_recon.results.reach import describe_reach
+from p2p_recon.results.record import FORMAT
+from p2p_recon.results.references import References, measure_exactness
 from p2p_recon.scenario.units import SECOND_US
-
-FORMAT = 1
-"""Of the whole run folder."""
+from p2p_recon.wording import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +31,24 @@ class Outcome:
     plan: Plan
     dataset: Dataset
     weights: Arrays | None
-    base: Prototypes
-    pooled: Prototypes
-    points: list[Point]
+    references: References
+    ascent: Ascent
     """The planned evaluations, then one at the end."""
     ending: Ending
     hosts: list[HostResult]
     actors: list[dict[str, Any]]
+    notes: list[str]
     simulate_s: float
 
+    @cached_property
+    def pooled(self) -> Prototypes:
+        return self.references.pooled(self.ending.time_us)
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return total_traffic(host.traffic for host in self.hosts)
+
+    @cached_property
     def client_prototypes(self) -> list[Prototypes]:
         by_client = {
             client: each for host in self.hosts for client, each in host.prototypes.items()
@@ -49,24 +61,29 @@ class Outcome:
             return None
         traces = sorted(trace for host in self.hosts for trace in host.traces.items())
         hasher = xxhash.xxh3_128(repr(traces).encode())
-        for prototypes in self.client_prototypes():
+        for prototypes in self.client_prototypes:
             hasher.update(repr((prototypes.classes.tolist(), prototypes.counts.tolist())).encode())
         return hasher.hexdigest()
 
-    def summary(self, total_s: float) -> dict[str, Any]:
-        during, final = self.points[: len(self.plan.regret_times_us)], self.points[-1]
-        traffic = total_traffic(host.traffic for host in self.hosts)
-        lag_us = self.ending.worst_lag_us
+    def summary(self) -> dict[str, Any]:
+        plan, points, scores = self.plan, self.ascent.points, self.ascent.latest_scores
+        during = [at for at in points[: len(plan.regret_times_us)] if at.clients_running]
+        final, lag_us = points[-1], self.ending.worst_lag_us
         counters: Counter[str] = Counter()
         for host in self.hosts:
             counters.update(host.counters)  # Unlike +, this keeps a zero.
+        running = [self.client_prototypes[client] for client in scores]
+        reach = describe_reach(
+            plan, self.references, self.ending.time_us, scores, self.client_prototypes
+        )
         return {
             "format": FORMAT,
             "version": __version__,
             "data": self.dataset.title,
-            "protocol": self.plan.scenario.gossip.protocol,
-            "clients": self.plan.clients,
-            "settled": self.ending.is_quiet and not self.plan.missions_cut,
+            "protocol": plan.scenario.gossip.protocol_name,
+            "clients": plan.clients,
+            "clients_running": len(running),
+            "settled": self.ending.is_quiet and not plan.missions_cut,
             "time": final.time,
             "fingerprint": self.fingerprint(),
             "accuracy": {
@@ -77,24 +94,46 @@ class Outcome:
             },
             "regret": _mean([at.accuracy_pooled - at.accuracy_mean for at in during]),
             "isolated_regret": _mean([at.accuracy_pooled - at.accuracy_isolated for at in during]),
-            "exact": measure_exactness(self.client_prototypes(), self.pooled)._asdict(),
+            "exact": measure_exactness(running, self.pooled)._asdict(),
+            "reach": [{key: _defined(value) for key, value in row.items()} for row in reach],
             "examples": {
-                "observed": sum(len(mission.rows) for mission in self.plan.missions),
+                "observed": sum(len(mission.rows) for mission in plan.missions),
                 "distinct": int(self.pooled.counts.sum()),
             },
             "counters": dict(counters),
-            "messages": traffic.messages,
-            "bytes": traffic.bytes,
+            "messages": self.traffic.messages,
+            "bytes": self.traffic.bytes,
+            "drops": self.traffic.drops,
             "bytes_per_client": final.bytes_per_client,
+            "faults": [self._describe(incident) for incident in plan.outages.incidents],
+            "notes": self.notes,
             "worst_lag": None if lag_us is None else lag_us / SECOND_US,
-            "seconds": {"simulate": round(self.simulate_s, 3), "total": round(total_s, 3)},
+            "seconds": {"simulate": round(self.simulate_s, 3)},
             "actors": self.actors,
         }
 
+    def _describe(self, incident: Incident) -> dict[str, Any]:
+        fault, (start_us, end_us), spans_of, _ = incident
+        who = counted(len(spans_of), "client")
+        if len(spans_of) == 1:
+            (peer,) = spans_of
+            is_client = peer != self.plan.aggregator
+            who = f"client {self.plan.wiring.names[peer]}" if is_client else "aggregator"
+        what = {
+            "partition": "partition",
+            "offline": f"{who} offline",
+            "crash": f"{who} down, memory {fault.memory}",
+            "join": f"{who} yet to join",
+            "slow": f"{who} slow",
+            "churn": f"churn of {who}",
+        }
+        end = None if end_us == FOREVER else end_us / SECOND_US
+        return {"what": what[fault.kind], "start": start_us / SECOND_US, "end": end}
 
-def _defined(value: float) -> float | None:
-    return None if math.isnan(value) else value
+
+def _defined(value: Any) -> Any:
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _mean(values: list[float]) -> float | None:
+def _mean(values: list[float]) -> Any:
     return _defined(sum(values) / len(values)) if values else None

@@ -4,6 +4,7 @@ Both are plain means over distinct examples. They share no state with the peers,
 driver's own embeddings, so they check the protocols independently.
 """
 
+import math
 from bisect import bisect_right
 from typing import NamedTuple
 
@@ -33,22 +34,33 @@ class Exactness(NamedTuple):
 class References:
     def __init__(self, plan: Plan, dataset: Dataset, embeddings: Floats) -> None:
         self._plan, self._dataset, self._embeddings = plan, dataset, embeddings
-        self._accuracies: dict[int, tuple[float, float]] = {}
-        self.base = self._plain_means([dataset.training_rows(field=False)])
-        first_seen_us = np.full(dataset.field_classes, np.inf)
+        self._accuracies: dict[tuple[int, int], tuple[float, float]] = {}
+        stops = (stop for each in plan.outages.stops.values() for stop in each)
+        self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
+        self.base = self.plain_means([dataset.training_rows(field=False)])
+        row_seen_us = np.full(len(dataset.labels), np.inf)
         for mission in reversed(plan.missions):
-            first_seen_us[dataset.labels[mission.rows]] = mission.time_us
+            row_seen_us[mission.rows] = mission.time_us
+        seen = np.flatnonzero(row_seen_us < np.inf)
+        firsts = dataset.distinct(seen[np.argsort(row_seen_us[seen], kind="stable")])
+        self._first_labels, self._first_seen_us = dataset.labels[firsts], row_seen_us[firsts]
+        first_seen_us = np.full(dataset.field_classes, np.inf)
+        np.minimum.at(first_seen_us, self._first_labels, self._first_seen_us)
         test = dataset.is_test
         self.exam = Exam(embeddings[test], dataset.labels[test], self.base, first_seen_us)
 
     def pooled(self, time_us: int) -> Prototypes:
-        return self._plain_means([mission.rows for mission in self._missions_by(time_us)])
+        return self.plain_means([mission.rows for mission in self._missions_by(time_us)])
+
+    def pooled_counts(self, time_us: int) -> Integers:
+        labels = self._first_labels[self._first_seen_us <= time_us]
+        return np.bincount(labels, minlength=self._dataset.field_classes)
 
     def accuracies(self, time_us: int) -> tuple[float, float]:
-        """Pooled, and the clients' mean when isolated."""
-        done = len(self._missions_by(time_us))
+        """Pooled, and the running clients' mean when isolated."""
+        done = len(self._missions_by(time_us)), bisect_right(self._stop_edges_us, time_us)
         if done not in self._accuracies:
-            pooled = self._accuracy(self.pooled(time_us), time_us)
+            pooled = self.accuracy(self.pooled(time_us), time_us)
             self._accuracies[done] = pooled, self._isolated_accuracy(time_us)
         return self._accuracies[done]
 
@@ -57,18 +69,22 @@ class References:
         return missions[: bisect_right(missions, time_us, key=lambda mission: mission.time_us)]
 
     def _isolated_accuracy(self, time_us: int) -> float:
+        outages, clients = self._plan.outages, range(self._plan.clients)
+        running = [client for client in clients if outages.is_running(client, time_us)]
+        since_us = {client: outages.remembers_from_us(client, time_us) for client in running}
         rows_of: dict[int, list[Integers]] = {}
         for mission in self._missions_by(time_us):
-            rows_of.setdefault(mission.client, []).append(mission.rows)
-        total = sum(self._accuracy(self._plain_means(rows), time_us) for rows in rows_of.values())
-        if idle := self._plan.clients - len(rows_of):
-            total += idle * self._accuracy(self._plain_means([]), time_us)
-        return total / self._plan.clients
+            if mission.time_us >= since_us.get(mission.client, math.inf):
+                rows_of.setdefault(mission.client, []).append(mission.rows)
+        total = sum(self.accuracy(self.plain_means(rows), time_us) for rows in rows_of.values())
+        if idle := len(running) - len(rows_of):
+            total += idle * self.accuracy(self.plain_means([]), time_us)
+        return total / len(running) if running else math.nan
 
-    def _accuracy(self, prototypes: Prototypes, time_us: int) -> float:
+    def accuracy(self, prototypes: Prototypes, time_us: int) -> float:
         return self.exam.score(nearest_mean(prototypes), time_us).accuracy
 
-    def _plain_means(self, batches: list[Integers]) -> Prototypes:
+    def plain_means(self, batches: list[Integers]) -> Prototypes:
         rows = self._dataset.distinct(np.concatenate([np.empty(0, dtype=np.int64), *batches]))
         return Prototypes.of_examples(self._dataset.labels[rows], self._embeddings[rows])
 
@@ -77,18 +93,19 @@ def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integ
     """Means and counts for all these sorted classes, with zeros for those that are unknown."""
     means = np.zeros((len(classes), prototypes.means.shape[1]))
     counts = np.zeros(len(classes), dtype=np.int64)
-    places = np.searchsorted(classes, prototypes.classes)
-    means[places], counts[places] = prototypes.means, prototypes.counts
+    _, places, rows = np.intersect1d(classes, prototypes.classes, True, return_indices=True)
+    means[places], counts[places] = prototypes.means[rows], prototypes.counts[rows]
     return means, counts
 
 
 def measure_exactness(clients: list[Prototypes], pooled: Prototypes) -> Exactness:
     lengths = np.linalg.norm(pooled.means, axis=1)
     lengths[lengths == 0] = 1
-    counts_agree, excess, error = True, 0, 0.0
+    counts_agree, excess, error = bool(clients), 0, float(not clients)
     for prototypes in clients:
         means, counts = on_classes(prototypes, pooled.classes)
         counts_agree &= np.array_equal(counts, pooled.counts)
+        counts_agree &= bool(counts.sum() == prototypes.counts.sum())
         excess = int((counts - pooled.counts).max(initial=excess))
         error = float((np.linalg.norm(means - pooled.means, axis=1) / lengths).max(initial=error))
     return Exactness(counts_agree, error <= TOLERANCE, excess, error)

@@ -1,64 +1,120 @@
 """report.html: one file that needs no network."""
 
 import base64
+from collections.abc import Iterable, Sequence
 from html import escape
-from typing import Any
 
-from p2p_recon.results.outcome import Outcome
-from p2p_recon.results.plots import ascent_figure, graph_figure
-from p2p_recon.results.table import summary_rows
+from matplotlib.figure import Figure
+
+from p2p_recon.figures.ascent import ascent_figure
+from p2p_recon.figures.canvas import as_svg
+from p2p_recon.figures.graph import traffic_figure
+from p2p_recon.figures.spread import spread_figure
+from p2p_recon.network.wiring import names_in
+from p2p_recon.results.record import Record
+from p2p_recon.results.table import percent, summary_rows, title_of
+from p2p_recon.scenario.units import format_bytes
+from p2p_recon.wording import counted
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
-th { text-align: left; padding-right: 1.5rem; vertical-align: top }
-img { max-width: 100% } p { color: #555 }
+th, td { padding-right: 1.5rem; vertical-align: top }
+img { max-width: 100% } p, li { color: #555 }
 pre { background: #f5f5f5; padding: 1rem; overflow-x: auto }
 """
+_MOST_GROUPS, _MOST_NAMES, _BUSIEST = 60, 6, 5
 
 
-def render_report(outcome: Outcome, summary: dict[str, Any], scenario_text: str) -> str:
-    plan, protocol = outcome.plan, summary["protocol"]
-    title = f"{plan.clients:,} clients on {summary['data']}"
-    rows = "\n".join(
-        f"<tr><th>{escape(name)}</th><td>{escape(text)}</td></tr>"
-        for name, text in summary_rows(summary)
-    )
-    ascent = "<p>There are no test examples, so there is no accuracy to plot.</p>"
-    if summary["accuracy"]["mean"] is not None:
-        figure = ascent_figure(outcome.points, protocol, title)
-        ascent = _picture(figure, "Accuracy against time and against bytes")
-    graph = graph_figure(plan)
+def render_report(record: Record) -> str:
+    heading = escape(f"p2p-recon: {record.summary['protocol']}, {title_of(record.summary)}")
+    notes = "".join(f"<li>{escape(note)}</li>" for note in record.summary["notes"])
+    links = counted(record.graph.number_of_edges(), "link")
     return f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>p2p-recon: {escape(protocol)}, {escape(title)}</title>
+<title>{heading}</title>
 <style>{_STYLE}</style>
 </head>
 <body>
-<h1>p2p-recon: {escape(protocol)}, {escape(title)}</h1>
-<table>
-{rows}
-</table>
+<h1>{heading}</h1>
+{summary_table(record)}
+{notes and f"<ul>{notes}</ul>"}
 <h2>Collective ascent</h2>
-{ascent}
+{ascent_picture(record)}
 <p>Accuracy is the mean of base and field accuracy, over the classes that anyone has seen, so it can
 dip while new classes arrive. <b>Pooled</b> is one learner with every distinct example seen so far.
 <b>Isolated</b> is the same clients with no messages. Neither sends bytes: against bytes, both are
 drawn as they stood at the same moment. Regret is the mean gap to pooled during the missions.</p>
-<h2>Graph</h2>
-<p>{plan.clients:,} clients and {plan.graph.number_of_edges():,} links.</p>
-{_picture(graph, "The graph of links") if graph else "<p>That is too many to draw.</p>"}
+{_reach_section(record)}
+<h2>Traffic</h2>
+<p>{counted(record.summary["clients"], "client")} and {links}. {_busiest_links(record)}</p>
+{_picture(traffic_figure(record), "The graph, with the bytes of each link and of each client")}
+<h2>How each class spread</h2>
+{_picture(spread_figure(record.spread), "The spread of each class over time")}
+<p>A row is a field class, blank until someone sees it. Shares are of the clients that are running,
+and of the class's distinct examples that anyone has seen by then.</p>
 <h2>Scenario</h2>
-<details><summary>scenario.yaml</summary><pre>{escape(scenario_text)}</pre></details>
+<details><summary>scenario.yaml</summary><pre>{escape(record.scenario_text)}</pre></details>
 </body>
 </html>
 """
 
 
-def _picture(svg: str, description: str) -> str:
-    encoded = base64.b64encode(svg.encode()).decode()
+def summary_table(record: Record) -> str:
+    rows = summary_rows(record.summary)
+    return _table(_cells("th", [name]) + _cells("td", [text]) for name, text in rows)
+
+
+def ascent_picture(record: Record) -> str:
+    if record.summary["accuracy"]["pooled"] is None:
+        return "<p>There are no test examples, so there is no accuracy to plot.</p>"
+    figure = ascent_figure([(record.summary["protocol"], record)], title_of(record.summary))
+    return _picture(figure, "Accuracy against time and against bytes")
+
+
+def _reach_section(record: Record) -> str:
+    groups, names = record.summary["reach"], names_in(record.graph)
+    if not groups:
+        return ""
+    header = ("Component", "Clients", "Examples in reach", "Best accuracy", "Reached", "Exact")
+    rows = [_cells("th", header)]
+    for group in groups[:_MOST_GROUPS]:
+        clients = group["clients"]
+        who = ", ".join(str(names[client]) for client in clients[:_MOST_NAMES])
+        who += f" and {len(clients) - _MOST_NAMES:,} more" * (len(clients) > _MOST_NAMES)
+        figures = f"{group['examples']:,}", percent(group["best"]), percent(group["accuracy"])
+        is_exact = "yes" if group["exact"] else "no"
+        rows.append(_cells("td", [str(group["component"]), who, *figures, is_exact]))
+    more = f" summary.json has all {len(groups):,} rows." * (len(groups) > _MOST_GROUPS)
+    return f"""<h2>What each component could reach</h2>
+{_table(rows)}
+<p>The best that any protocol could do: every example with a path to the client, over links as they
+came and went, if they were instant and lossless. Clients of one component have rows of their own
+where such paths differ. <b>Exact</b> is against that best.{more}</p>"""
+
+
+def _busiest_links(record: Record) -> str:
+    links, names = record.links, names_in(record.graph)
+    busiest = [
+        f"{names[links['source'][row]]} to {names[links['target'][row]]} ({format_bytes(sent)})"
+        for row in (-links["bytes_sent"]).argsort(kind="stable")[:_BUSIEST]
+        if (sent := links["bytes_sent"][row])
+    ]
+    return escape(f"The busiest: {', '.join(busiest)}.") if busiest else ""
+
+
+def _cells(tag: str, texts: Sequence[str]) -> str:
+    return "".join(f'<{tag} style="text-align: left">{escape(text)}</{tag}>' for text in texts)
+
+
+def _table(rows: Iterable[str]) -> str:
+    return "<table>\n" + "".join(f"<tr>{row}</tr>\n" for row in rows) + "</table>"
+
+
+def _picture(figure: Figure, description: str) -> str:
+    encoded = base64.b64encode(as_svg(figure).encode()).decode()
     return f'<img alt="{description}" src="data:image/svg+xml;base64,{encoded}">'

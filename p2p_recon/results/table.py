@@ -3,17 +3,28 @@
 from typing import Any
 
 from p2p_recon.scenario.units import format_bytes
+from p2p_recon.wording import counted
+
+
+def title_of(summary: dict[str, Any]) -> str:
+    return f"{counted(summary['clients'], 'client')} on {summary['data']}"
 
 
 def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     accuracy, messages, examples = summary["accuracy"], summary["messages"], summary["examples"]
     state = "settled" if summary["settled"] else "not settled; out of time"
     mean, worst, pooled, isolated = (
-        _percent(accuracy[key]) for key in ("mean", "min", "pooled", "isolated")
+        percent(accuracy[key]) for key in ("mean", "min", "pooled", "isolated")
     )
+    stopped = summary["clients"] - summary["clients_running"]
+    absent = f", with {counted(stopped, 'client')} not running" if stopped else ""
+    drops = [f"{n:,} {cause.replace('_', ' ')}" for cause, n in summary["drops"].items() if n]
     rows = [
-        ("Run", f"{summary['protocol']}, {summary['clients']:,} clients, {summary['data']}"),
-        ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time"),
+        (
+            "Run",
+            f"{summary['protocol']}, {counted(summary['clients'], 'client')}, {summary['data']}",
+        ),
+        ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time{absent}"),
         ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated})"),
         (
             "Regret",
@@ -24,10 +35,11 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             f"{examples['distinct']:,} distinct, in {examples['observed']:,} observations",
         ),
         ("Exact", _exactness(summary["exact"])),
+        *_reach_rows(summary["reach"], examples["distinct"]),
         (
             "Traffic",
             f"{format_bytes(summary['bytes_per_client'])} a client; "
-            f"{messages['sent']:,} messages in all, {messages['dropped']:,} lost",
+            f"{messages['sent']:,} messages in all, {', '.join(drops) or 'none lost'}",
         ),
     ]
     if summary["fingerprint"]:
@@ -38,12 +50,27 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _percent(fraction: float | None) -> str:
+def percent(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{fraction:.1%}"
 
 
 def _points(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.2f} points"
+
+
+def _reach_rows(groups: list[dict[str, Any]], distinct: int) -> list[tuple[str, str]]:
+    """Said only where the network kept some example from some client."""
+    if all(group["examples"] == distinct for group in groups):
+        return []
+    bests = sorted(group["best"] for group in groups if group["best"] is not None) or [None]
+    best = " to ".join(dict.fromkeys([percent(bests[0]), percent(bests[-1])]))
+    clients = sum(len(group["clients"]) for group in groups)
+    exact = sum(len(group["clients"]) for group in groups if group["exact"])
+    components = len({group["component"] for group in groups})
+    text = f"at best {best}, in {counted(components, 'component')}; "
+    return [
+        ("In reach", f"{text}{exact:,} of {clients:,} clients are exact on what could reach them")
+    ]
 
 
 def _exactness(exact: dict[str, Any]) -> str:

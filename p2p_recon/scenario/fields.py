@@ -1,6 +1,6 @@
 """The building blocks of the schema: a section of keys, and the kinds of value."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import (
     AfterValidator,
@@ -8,6 +8,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     PlainSerializer,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
@@ -30,13 +32,10 @@ class Section(BaseModel):
 
     @classmethod
     def layout(cls) -> dict[str, type["Section"] | None]:
-        """Each key as users write it, with its section if it opens one."""
+        """Each key as users write it, with its section if it opens one or a list of them."""
         return {
-            field.alias or name: kind
-            if isinstance(kind, type) and issubclass(kind, Section)
-            else None
+            field.alias or name: _section_in(field.annotation)
             for name, field in cls.model_fields.items()
-            for kind in [field.annotation]
         }
 
     @model_validator(mode="before")
@@ -65,6 +64,26 @@ class Section(BaseModel):
         return suggest(key, cls.layout())
 
 
+class SparseSection(Section):
+    """A section with many keys, of which each use takes a few. It is written without the rest."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value is not None}
+
+
+def _section_in(annotation: Any) -> type[Section] | None:
+    kinds = (annotation, *get_args(annotation))
+    return next((k for k in kinds if isinstance(k, type) and issubclass(k, Section)), None)
+
+
+def with_defaults(given: dict[str, Any], defaults: dict[str, Any], refusal: str) -> dict[str, Any]:
+    """The given keys over the defaults. A key that has none is refused."""
+    for key in sorted(given.keys() - defaults.keys()):
+        raise KeyProblemError(key, refusal)
+    return defaults | given
+
+
 def typed(text: str) -> Any:
     """A default as a user would type it. It is parsed like any other value."""
     return text
@@ -82,5 +101,11 @@ Duration = Annotated[
 Period = Annotated[Duration, AfterValidator(_positive)]
 Bandwidth = Annotated[
     int, BeforeValidator(units.parse_bandwidth), PlainSerializer(units.format_bandwidth)
+]
+Distance = Annotated[
+    float, BeforeValidator(units.parse_distance), PlainSerializer(lambda metres: f"{metres:.15g}m")
+]
+Speed = Annotated[
+    float, BeforeValidator(units.parse_speed), PlainSerializer(lambda speed: f"{speed!r}m/s")
 ]
 Fraction = Annotated[float, BeforeValidator(units.parse_fraction)]

@@ -1,17 +1,17 @@
-"""From a file and `--set` options to a checked scenario, and back to text."""
+"""From a file and changes to a checked scenario, and back to text."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
-from pydantic import ValidationError
 
 from p2p_recon.errors import InputError, suggest
 from p2p_recon.files import bundled_files, find_bundled, read_text
-from p2p_recon.scenario.fields import KeyProblemError
+from p2p_recon.scenario.checking import check_scenario
 from p2p_recon.scenario.schema import NAMED_SOURCES, Scenario
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
@@ -20,23 +20,82 @@ MAX_BYTES = 100_000
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where a scenario's keys came from, so that any later error can point there."""
+class Draft:
+    """A scenario's keys as they were given, and where, so that any later error can point there."""
 
-    path: Path
-    lines: dict[str, int]
-    overridden: tuple[str, ...]
+    document: dict[str, Any] = field(default_factory=dict)
+    path: Path | None = None
+    folder: Path = field(default_factory=Path.cwd)
+    """What relative paths start from."""
+    lines: dict[str, int] = field(default_factory=dict)
+    changed_keys: tuple[str, ...] = ()
+    changed_by: str = ""
 
-    def is_overridden(self, key: str) -> bool:
-        return any(f"{key}.".startswith(f"{other}.") for other in self.overridden)
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        document, lines = parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
+        if not isinstance(document, dict | None):
+            raise InputError(f"{path}: must hold keys, such as 'clients: {{count: 6}}'")
+        return cls(document or {}, path, path.parent.absolute(), lines)
 
-    def locate(self, error: InputError) -> InputError:
-        if error.key is None:
-            return error
-        if self.is_overridden(error.key):
-            return InputError(f"{self.path} with --set: {error}")
-        line = f", line {self.lines[error.key]}" if error.key in self.lines else ""
-        return InputError(f"{self.path}{line}: {error}")
+    def changed(self, changes: Sequence[tuple[str, Any]], by: str) -> Self:
+        """A copy with these dotted keys set."""
+        document = _without_replaced_topology(self.document, dict(changes))
+        for key, value in changes:
+            document = _with_value(document, key.split("."), value)
+        keys = (*self.changed_keys, *(key for key, _ in changes))
+        return replace(self, document=document, changed_keys=keys, changed_by=by)
+
+    def checked(self) -> Scenario:
+        with self.locating():
+            return check_scenario(self.document)
+
+    def with_files_found(self, only: str | None = None) -> Scenario:
+        """Checked, and with an absolute path for each file, or for `only` the one of that key."""
+        scenario = self.checked()
+        with self.locating():
+            for key, given in input_files(scenario).items():
+                if only in (None, key):
+                    scenario = replace_key(scenario, key, str(self._find(key, given)))
+        return scenario
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Put the file and the line in front of an error that blames a key."""
+        try:
+            yield
+        except InputError as error:
+            if error.key is not None and self.path is not None:
+                error.args = (f"{self.path}{self._place_of(error.key)}: {error}",)
+            raise
+
+    def _place_of(self, key: str) -> str:
+        if self._is_changed(key):
+            return f" with {self.changed_by}"
+        # A fault that lacks a key has no line for it, but its first key has one.
+        item = key.rpartition(".")[0] if key.startswith("faults.") else key
+        lines = [line for known, line in self.lines.items() if known.startswith(f"{item}.")]
+        line = self.lines.get(key, min(lines, default=None))
+        return f", line {line}" if line else ""
+
+    def _is_changed(self, key: str) -> bool:
+        return any(f"{key}.".startswith(f"{other}.") for other in self.changed_keys)
+
+    def _find(self, key: str, given: Path) -> Path:
+        folders = [self.folder]
+        if self._is_changed(key):
+            folders.insert(0, Path.cwd())  # Where the shell completed the name.
+        paths = [folder / os.path.expanduser(given) for folder in folders]  # noqa: PTH111
+        if key == "topology.file" and (bundled := find_bundled("topologies", given)):
+            paths.append(bundled)
+        for path in paths:
+            if os.path.exists(path):  # noqa: PTH110
+                return path.resolve()
+        cause = f"no such file: {paths[0]}"
+        if not given.suffix:
+            names = NAMED_SOURCES if key == "data.source" else bundled_files("topologies")
+            cause += f". For a named source, {suggest(str(given), names)}"
+        raise InputError(cause, key=key)
 
 
 def find_scenario(given: str) -> Path:
@@ -46,33 +105,19 @@ def find_scenario(given: str) -> Path:
         return path
     if bundled := find_bundled("scenarios", path):
         return bundled
-    names = bundled_files("scenarios")
     cause = "a folder, not a scenario file" if path.is_dir() else "no such file"
-    raise InputError(f"{given}: {cause}. For a bundled scenario, {suggest(path.stem, names)}")
+    hint = suggest(path.stem, bundled_files("scenarios"))
+    raise InputError(f"{given}: {cause}. For a bundled scenario, {hint}")
 
 
-def load_scenario(path: Path, overrides: Sequence[str] = ()) -> tuple[Scenario, Origin]:
-    """Read a scenario. Its paths come back absolute."""
-    document, lines = parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
-    document = {} if document is None else document
-    if not isinstance(document, dict):
-        raise InputError(f"{path}: must hold keys, such as 'clients: {{count: 6}}'")
-    changes = [_parse_override(override) for override in overrides]
-    _drop_replaced_topology(document, dict(changes))
-    for key, value in changes:
-        document = _with_value(document, key.split("."), value)
-    origin = Origin(path, lines, tuple(key for key, _ in changes))
-    try:
-        return _with_absolute_paths(check_scenario(document), origin), origin
-    except InputError as error:
-        raise origin.locate(error) from None
-
-
-def check_scenario(document: dict[str, Any]) -> Scenario:
-    try:
-        return Scenario.model_validate(document)
-    except ValidationError as error:
-        raise _first_problem(error) from None
+def parse_overrides(overrides: Sequence[str]) -> list[tuple[str, Any]]:
+    changes = []
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not all(key.strip().split(".")):
+            raise InputError(f"--set {override}: expected KEY=VALUE, as in network.loss=0.1")
+        changes.append((key.strip(), parse_yaml(text, f"--set {override}")[0]))
+    return changes
 
 
 def dump_scenario(scenario: Scenario) -> str:
@@ -82,8 +127,8 @@ def dump_scenario(scenario: Scenario) -> str:
 
 def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
     """A copy with one key of a section changed, unchecked."""
-    name, field = key.split(".")
-    section = getattr(scenario, name).model_copy(update={field: value})
+    name, inner = key.split(".")
+    section = getattr(scenario, name).model_copy(update={inner: value})
     return scenario.model_copy(update={name: section})
 
 
@@ -97,72 +142,30 @@ def input_files(scenario: Scenario) -> dict[str, Path]:
     return files
 
 
-def _parse_override(override: str) -> tuple[str, Any]:
-    key, equals, text = override.partition("=")
-    if not equals or not all(key.strip().split(".")):
-        raise InputError(f"--set {override}: expected KEY=VALUE, as in network.loss=0.1")
-    return key.strip(), parse_yaml(text, f"--set {override}")[0]
-
-
-def _with_value(section: object, path: list[str], value: Any) -> dict[str, Any]:
-    keys = section if isinstance(section, dict) else {}
+def _with_value(section: object, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
     head, *rest = path
-    return {**keys, head: _with_value(keys.get(head), rest, value) if rest else value}
+    if isinstance(section, list | tuple) and head.isdecimal() and int(head) < len(section):
+        items = list(section)
+        items[int(head)] = _with_value(items[int(head)], rest, value)
+        return items
+    keys = section if isinstance(section, dict) else {}
+    return {**keys, head: _with_value(keys.get(head), rest, value)}
 
 
-def _drop_replaced_topology(document: dict[str, Any], changes: dict[str, Any]) -> None:
-    """The file's `k`, `p` and count of clients belong to the topology that `--set` replaces."""
-    if changes.get("topology.file") and isinstance(clients := document.get("clients"), dict):
-        clients.pop("count", None)
+def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The `k`, `p` and count of clients belong to the topology that a change replaces."""
+    document = dict(document)
+    has_own_nodes = any(changes.get(f"topology.{key}") is not None for key in ("file", "links"))
+    if has_own_nodes and isinstance(clients := document.get("clients"), dict):
+        document["clients"] = {key: value for key, value in clients.items() if key != "count"}
     topology = document.get("topology")
-    if not isinstance(topology, dict):
-        return
-    old = None if "file" in topology else topology.get("generator", DEFAULT_GENERATOR)
-    new = changes.get("topology.generator", old)
-    if "topology.file" in changes or generator_name(new) != generator_name(old):
-        del document["topology"]
-
-
-def _with_absolute_paths(scenario: Scenario, origin: Origin) -> Scenario:
-    for key, given in input_files(scenario).items():
-        folders = [origin.path.parent]
-        if origin.is_overridden(key):
-            folders.insert(0, Path.cwd())  # Where the shell completed the name.
-        paths = [folder / os.path.expanduser(given) for folder in folders]  # noqa: PTH111
-        if key == "topology.file" and (bundled := find_bundled("topologies", given)):
-            paths.append(bundled)
-        found = next((path for path in paths if os.path.exists(path)), None)  # noqa: PTH110
-        if found is None:
-            cause = f"no such file: {paths[0]}"
-            if key == "data.source" and not given.suffix:
-                cause += f". For a named source, {suggest(str(given), NAMED_SOURCES)}"
-            raise InputError(cause, key=key)
-        scenario = replace_key(scenario, key, str(found.resolve()))
-    return scenario
-
-
-def _first_problem(error: ValidationError) -> InputError:
-    problem = error.errors()[0]
-    path = _keys_in(problem["loc"])
-    cause = problem.get("ctx", {}).get("error")
-    if isinstance(cause, KeyProblemError):
-        return InputError(str(cause), key=".".join([*path, cause.key]))
-    text = str(cause or problem["msg"]).replace("Input should", "must").split(", unable to")[0]
-    if len(path) < len(problem["loc"]):
-        text += ", or 'auto'"  # Only a key that may be `auto` has a union's branch in its location.
-    if problem["type"] == "literal_error" and isinstance(problem["input"], str):
-        choices = problem["ctx"]["expected"].split("'")[1::2]
-        if (hint := suggest(problem["input"], choices)).endswith("?"):
-            text += f"; {hint}"
-    given = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
-    return InputError(f"{text} (got {given})", key=".".join(path))
-
-
-def _keys_in(location: tuple[int | str, ...]) -> list[str]:
-    keys, section = [], Scenario.layout()
-    for part in map(str, location):
-        if part not in section:
-            break
-        keys.append(part)
-        section = inner.layout() if (inner := section[part]) else {}
-    return keys
+    if isinstance(topology, dict):
+        old = topology.get("generator", DEFAULT_GENERATOR)
+        old = None if topology.keys() & {"file", "links"} else old
+        new = changes.get("topology.generator", old)
+        is_replaced = changes.keys() & {"topology.file", "topology.links"}
+        if is_replaced or generator_name(new) != generator_name(old):
+            del document["topology"]
+    return document

@@ -1,9 +1,12 @@
 """Every scenario key, with its default and what it means. docs/scenarios.md lists them."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
+from p2p_recon.errors import suggest
+from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,
     Duration,
@@ -18,6 +21,7 @@ from p2p_recon.scenario.topology import Topology
 FORMAT = 1
 MAX_CLIENTS = 10_000
 NAMED_SOURCES = ("glyphs", "omniglot")
+NAMED_PROTOCOLS = ("ledger", "central", "naive", "isolated")
 
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
@@ -125,12 +129,29 @@ class Network(Section):
         description="Of each link, each way. Messages queue for it.",
     )
     loss: Fraction = Field(default=0.0, description="The chance that a message is dropped.")
+    burst_us: Duration = Field(
+        default=typed("0s"),
+        alias="burst",
+        description="The mean length of a spell in which a link loses everything. "
+        "`loss` is then their share of the time; 0 loses messages one by one.",
+    )
     repeat: Fraction = Field(default=0.0, description="The chance that a link makes a second copy.")
+    reorder: Fraction = Field(
+        default=0.0, description="The chance that a message is held back, for others to overtake."
+    )
+    reorder_delay_us: Duration = Field(
+        default=typed("1s"), alias="reorder_delay", description="The longest that it is held."
+    )
+    corrupt: Fraction = Field(
+        default=0.0, description="The chance that bytes of a message are changed on the way."
+    )
 
 
 class Gossip(Section):
-    protocol: Literal["ledger", "central", "naive", "isolated"] = Field(
-        default="ledger", description="See [Protocols](protocols.md). `central` ignores `topology`."
+    protocol: Any = Field(
+        default="ledger",
+        description="One of the [protocols](protocols.md), or [your own](own-protocol.md) as "
+        "`module:Class`. `central` ignores `topology`.",
     )
     every_us: Period = Field(
         default=typed("1s"),
@@ -139,6 +160,25 @@ class Gossip(Section):
     )
     codec: Literal["float32"] = Field(default="float32", description="How vectors travel.")
     budget: None = Field(default=None, description="Bytes a client may send. Only `null`: no cap.")
+
+    @property
+    def protocol_name(self) -> str:
+        """From Python, `protocol` may be the class itself."""
+        given = self.protocol
+        return given if isinstance(given, str) else f"{given.__module__}:{given.__qualname__}"
+
+    @field_serializer("protocol")
+    def _write_protocol(self, protocol: object) -> str:
+        return self.protocol_name
+
+    @field_validator("protocol")
+    @classmethod
+    def _check_protocol(cls, given: object) -> object:
+        is_import = isinstance(given, str) and re.fullmatch(r"[^\s:]+:[^\s:]+", given)
+        if not (is_import or isinstance(given, type) or given in NAMED_PROTOCOLS):
+            hint = suggest(str(given), NAMED_PROTOCOLS)
+            raise ValueError(f"must be a protocol's name or module:Class; {hint}")
+        return given
 
     @field_validator("budget", mode="before")
     @classmethod
@@ -165,7 +205,7 @@ class Runtime(Section):
     )
     actors: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
         default="auto",
-        description="Client actors. `auto`: one a client up to 16 clients, else one a CPU.",
+        description="Client actors. `auto`: one a client up to 16 clients, else at most one a CPU.",
     )
     speed: float = Field(
         default=1.0, gt=0, le=1e6, description="On the wall clock: simulated seconds in a real one."
@@ -173,14 +213,15 @@ class Runtime(Section):
     until_us: Duration | None = Field(
         default=None,
         alias="until",
-        description="When an unsettled run ends; `null` is ten minutes after the last mission.",
+        description="When an unsettled run ends; `null` is ten minutes after the last mission, "
+        "contact or fault.",
     )
 
 
 class Scenario(Section):
     format: int = Field(default=FORMAT, ge=1, description="The version of this file format.")
     seed: Seed = Field(
-        default=0, description="Decides the missions, the graph, the timers and the losses."
+        default=0, description="Decides the missions, the graph, the timers and the faults."
     )
     data: Data = Data()
     backbone: Backbone = Backbone()
@@ -188,9 +229,17 @@ class Scenario(Section):
     missions: Missions = Missions()
     topology: Topology = Topology()
     network: Network = Network()
+    faults: tuple[Fault, ...] = ()
     gossip: Gossip = Gossip()
     evaluation: Evaluation = Evaluation()
     runtime: Runtime = Runtime()
+
+    @field_validator("faults", mode="before")
+    @classmethod
+    def _check_faults_are_listed(cls, given: object) -> object:
+        if not isinstance(given, list | tuple | None):
+            raise ValueError("must be a list, such as [{kind: partition, at: 10s, until: 1min}]")
+        return given or ()
 
     @field_validator("format")
     @classmethod

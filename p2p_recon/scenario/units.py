@@ -1,6 +1,7 @@
 """Values with units, as people type them and as they are shown."""
 
 import re
+from datetime import timedelta
 from decimal import Decimal
 
 SECOND_US = 1_000_000
@@ -32,6 +33,8 @@ def _split(value: object, example: str) -> tuple[Decimal, str]:
 
 def parse_duration(value: object) -> int:
     """Whole microseconds, which are the simulator's ticks."""
+    if isinstance(value, timedelta):
+        value = f"{value // timedelta(microseconds=1)}us"
     number, unit = _split(value, "20ms, 1.5s or 10min")
     if not unit:
         if number:
@@ -80,6 +83,23 @@ def parse_fraction(value: object) -> float:
     if fraction > 1:
         raise ValueError("must be from 0 to 1, or from 0% to 100%")
     return fraction
+
+
+def parse_distance(value: object) -> float:
+    """Metres."""
+    return _scaled(value, {"m": 1, "km": 1000}, "250m or 1.5km")
+
+
+def parse_speed(value: object) -> float:
+    """Metres a second."""
+    return _scaled(value, {"m/s": 1, "km/h": 1 / 3.6}, "10m/s or 36km/h")
+
+
+def _scaled(value: object, scales: dict[str, float], example: str) -> float:
+    number, unit = _split(value, example)
+    if number and unit.lower() not in scales:
+        raise ValueError(f"needs a unit, as in {example}")
+    return float(number) * scales.get(unit.lower(), 1)
 
 
 def byte_scale(size: float) -> tuple[str, int]:

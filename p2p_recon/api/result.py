@@ -1,0 +1,105 @@
+"""Running a scenario from Python, and what comes back."""
+
+import time
+from collections.abc import Hashable, Mapping
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import networkx as nx
+from matplotlib.figure import Figure
+
+from p2p_recon.api.scenario import PathLike, Scenario
+from p2p_recon.errors import InputError, suggest
+from p2p_recon.figures.ascent import ascent_figure
+from p2p_recon.figures.graph import traffic_figure
+from p2p_recon.figures.spread import spread_figure
+from p2p_recon.network.wiring import by_name, names_in
+from p2p_recon.progress import Progress
+from p2p_recon.results.destination import run_folder
+from p2p_recon.results.folder import read_run_folder, write_run_folder
+from p2p_recon.results.record import Columns, Record
+from p2p_recon.results.report import ascent_picture, summary_table
+from p2p_recon.results.table import summary_rows, title_of
+from p2p_recon.simulation import simulate
+from p2p_recon.wording import as_lines
+
+
+class Result:
+    """A finished run, from `run` or `open_run`.
+
+    `summary` is the run folder's summary.json. `metrics`, `observations`, `links`, `faults`,
+    `prototypes` and `spread` are its files of those names, each a dict of numpy arrays. They give
+    clients by number, and `names[number]` is what the topology calls one.
+    """
+
+    def __init__(self, record: Record, scenario: Scenario) -> None:
+        self._record = record
+        self.scenario = scenario
+        self.summary: dict[str, Any] = record.summary
+        self.metrics: Columns = record.metrics
+        self.observations: Columns = record.observations
+        self.links: Columns = record.links
+        self.faults: Columns = record.faults
+        self.prototypes: Columns = record.prototypes
+        self.spread: Columns = record.spread
+        self.names: list[Hashable] = names_in(record.graph)[: record.summary["clients"]]
+
+    @cached_property
+    def graph(self) -> "nx.Graph[Any]":
+        """The graph that was used, with names for nodes."""
+        return by_name(self._record.graph)
+
+    def plot(
+        self,
+        kind: Literal["ascent", "traffic", "spread"] = "ascent",
+        *,
+        beside: Mapping[str, "Result"] | None = None,
+    ) -> Figure:
+        """A figure of the report. `beside` adds other runs to the ascent, under those names."""
+        if kind == "ascent":
+            others = [(name, other._record) for name, other in (beside or {}).items()]
+            runs = [(self.summary["protocol"], self._record), *others]
+            return ascent_figure(runs, title_of(self.summary))
+        if kind not in ("traffic", "spread"):
+            raise InputError(suggest(kind, ("ascent", "traffic", "spread")), key="kind")
+        if beside:
+            raise InputError("only the ascent can show other runs", key="beside")
+        return traffic_figure(self._record) if kind == "traffic" else spread_figure(self.spread)
+
+    def save(self, folder: PathLike) -> Path:
+        """Write the run folder, and return its path. One that holds a run already is refused."""
+        with run_folder(Path(folder), "run", "folder") as made:
+            write_run_folder(made, self._record)
+        return made
+
+    def __repr__(self) -> str:
+        return as_lines(summary_rows(self.summary))
+
+    def _repr_html_(self) -> str:
+        return summary_table(self._record) + ascent_picture(self._record)
+
+
+def run(
+    scenario: Scenario | PathLike, *, out: PathLike | None = None, progress: bool = False
+) -> Result:
+    """Run a scenario, a scenario file or a bundled one. It writes a run folder only to `out`.
+
+    A Ray session that is open is used and left open. Raises InputError for bad input, and RunError
+    if the run can't go on.
+    """
+    started = time.monotonic()
+    if not isinstance(scenario, Scenario):
+        scenario = Scenario.load(scenario)
+    with nullcontext() if out is None else run_folder(Path(out), "run", "out") as folder:
+        record = simulate(scenario._draft, Progress(quiet=not progress), started)
+        if folder:
+            write_run_folder(folder, record)
+    return Result(record, scenario)
+
+
+def open_run(folder: PathLike) -> Result:
+    """Read a run folder. That needs none of the run's inputs, and imports none of its code."""
+    path = Path(folder).expanduser()
+    return Result(read_run_folder(path), Scenario.load(path / "scenario.yaml"))

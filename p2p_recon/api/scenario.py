@@ -1,0 +1,107 @@
+"""A scenario as a Python user builds, loads and changes it."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import networkx as nx
+
+from p2p_recon.network.sources import build_wiring
+from p2p_recon.network.wiring import by_name
+from p2p_recon.scenario.loading import Draft, find_scenario
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Keys: TypeAlias = Mapping[str, Any]
+TopologyLike: TypeAlias = (
+    "Keys | PathLike | nx.Graph[Any] | Sequence[Sequence[Any]] | Callable[[float], nx.Graph[Any]]"
+)
+
+
+class Scenario:
+    """What to run. It takes a scenario file's keys, checks them at once, and never changes.
+
+    `topology` may also be a networkx graph, a file, a list of `(a, b, start, end)` contacts, or a
+    function from seconds to a graph. `gossip["protocol"]` may be a subclass of `Peer`.
+
+    Raises InputError, which names the key at fault.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        data: Keys | None = None,
+        backbone: Keys | None = None,
+        clients: Keys | None = None,
+        missions: Keys | None = None,
+        topology: "TopologyLike | None" = None,
+        network: Keys | None = None,
+        faults: Sequence[Keys] | None = None,
+        gossip: Keys | None = None,
+        evaluation: Keys | None = None,
+        runtime: Keys | None = None,
+    ) -> None:
+        keys = {
+            key: given for key, given in locals().items() if key != "self" and given is not None
+        }
+        self._take(Draft().changed(list(_dotted(keys)), "replace()"))
+
+    def _take(self, draft: Draft) -> Self:
+        self._draft, self._checked = draft, draft.checked()
+        return self
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a scenario file, or the bundled scenario of that name."""
+        return cls()._take(Draft.read(find_scenario(os.fspath(path))))
+
+    def replace(self, changes: Keys | None = None, /, **sections: Any) -> Self:
+        """A copy with some keys changed: `replace({"network.loss": 0.1}, seed=2)`.
+
+        A section, as in `network={"loss": 0.1}`, changes only the keys that it names.
+        """
+        dotted = list(_dotted({**(changes or {}), **sections}))
+        return type(self)()._take(self._draft.changed(dotted, "replace()"))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every key with its default filled in, as `Scenario(**keys)` takes them."""
+        scenario = self._checked
+        keys = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
+        keys["gossip"]["protocol"] = scenario.gossip.protocol
+        if scenario.topology.links is not None:
+            keys["topology"]["links"] = _copied(scenario.topology.links)
+        if not scenario.topology.generator and "count" not in scenario.clients.model_fields_set:
+            del keys["clients"]["count"]  # The topology has it.
+        return keys
+
+    def graph(self) -> "nx.Graph[Any]":
+        """The topology as it is read or generated, with the attributes that links will have."""
+        scenario = self._draft.with_files_found(only="topology.file")
+        with self._draft.locating():
+            return by_name(build_wiring(scenario).numbered_graph())
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{key}={value!r}" for key, value in self._draft.document.items())
+        return f"Scenario({given})"
+
+
+def _dotted(keys: Keys, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in keys.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, nx.reportviews.OutEdgeView):
+            value = list(value)  # It is a mapping too, but not of keys.
+        if key == "topology" and not isinstance(value, Mapping | None):
+            key += ".file" if isinstance(value, str | os.PathLike) else ".links"
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{key}.")
+        else:
+            yield key, os.fspath(value) if isinstance(value, os.PathLike) else _copied(value)
+
+
+def _copied(value: Any) -> Any:
+    """So that what the caller does to its objects afterwards changes nothing."""
+    if isinstance(value, nx.Graph):
+        return value.copy()
+    if isinstance(value, Mapping):
+        return {key: _copied(inner) for key, inner in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list | Iterator) else value

@@ -1,0 +1,1 @@
+"""The fault campaign: seeded runs that inject faults, heal, and then demand exactness."""

@@ -1,0 +1,119 @@
+"""What a protocol must keep to in a trial. The checker sees the plan and prototypes, nothing else.
+
+After every event, a peer counts no example twice, and none that nobody has seen. In the end, the
+clients of each component agree on all that survived in it: what they saw since they last lost their
+memory, and what they held when the last fault was over.
+"""
+
+from collections import Counter
+from typing import TypeAlias
+
+import networkx as nx
+import numpy as np
+
+from p2p_recon.arrays import Floats
+from p2p_recon.campaign.trial import CLASSES, EXAMPLES
+from p2p_recon.engine.host import Host
+from p2p_recon.network.spans import FOREVER
+from p2p_recon.plan import Plan
+from p2p_recon.results.references import TOLERANCE, on_classes
+
+_PRESENT = 1e-4
+"""The least weight in a mean that is an example, and not rounding."""
+
+Rows: TypeAlias = set[int]
+
+
+class BrokenPromiseError(AssertionError):
+    pass
+
+
+class Checker:
+    def __init__(self, plan: Plan, host: Host, *, exact: bool) -> None:
+        self._plan, self._host, self._is_exact = plan, host, exact
+        self._seen_at_us = np.full((CLASSES, EXAMPLES), FOREVER)
+        self._sightings: Counter[int] = Counter()
+        self._remembered: dict[int, Rows] = {peer: set() for peer in plan.links}
+        for time_us, client, rows in reversed(plan.missions):
+            self._seen_at_us.flat[rows] = time_us
+            self._sightings.update(rows.tolist())
+            if time_us >= plan.outages.remembers_from_us(client, FOREVER):
+                self._remembered[client].update(rows.tolist())
+        self._survivors: list[tuple[list[int], Rows]] = []
+
+    def after_event(self, peer: int, now_us: int) -> None:
+        held = self._host.seats[peer].prototypes()
+        possible = self._seen_at_us[held.classes] <= now_us
+        if self._is_exact:
+            possible &= held.means > _PRESENT
+        for label, count, most in zip(held.classes, held.counts, possible.sum(axis=1), strict=True):
+            if count > most:
+                raise BrokenPromiseError(
+                    f"peer {peer} counts {count} examples of class {label}, "
+                    f"but can have only {most} distinct ones"
+                )
+
+    def note_survivors(self) -> None:
+        """Call once the last fault is over."""
+        plan = self._plan
+        lasting: nx.Graph[int] = nx.Graph()
+        lasting.add_nodes_from(peer for peer, seat in self._host.seats.items() if seat.is_running)
+        for source, links in plan.links.items():
+            lasting.add_edges_from(
+                (source, to) for to in links if links[to].uptime[-1][1] == FOREVER
+            )
+        for component in map(sorted, nx.connected_components(lasting)):
+            # In a star, what a client has of others is only a copy of the aggregator's.
+            keepers = component if plan.aggregator is None else [plan.aggregator]
+            survived = self._seen_in(component).union(*map(self._rows_of, keepers))
+            clients = [peer for peer in component if peer != plan.aggregator]
+            self._survivors.append((clients, survived))
+
+    def at_end(self) -> int:
+        """Return the number of classes of which only the count could be exact."""
+        only_counted = 0
+        for clients, survived in self._survivors if self._is_exact else []:
+            for client in clients:
+                self._check_counts(client, survived)
+                if np.abs(self._means_of(client) - self._means_of(clients[0])).max() > TOLERANCE:
+                    raise BrokenPromiseError(f"clients {clients[0]} and {client} end apart")
+            only_counted += self._check_means(clients) if clients else 0
+        return only_counted
+
+    def _check_counts(self, client: int, survived: Rows) -> None:
+        if missing := survived - self._rows_of(client):
+            label, example = divmod(min(missing), EXAMPLES)
+            raise BrokenPromiseError(
+                f"client {client} ends without {len(missing)} of the {len(survived)} examples "
+                f"that survived, such as example {example} of class {label}"
+            )
+        held = self._host.seats[client].prototypes()
+        if (held.counts != (held.means > _PRESENT).sum(axis=1)).any():
+            raise BrokenPromiseError(f"client {client} ends with counts that are too low")
+
+    def _check_means(self, clients: list[int]) -> int:
+        """An example may weigh more only if it was seen repeatedly, and no witness remembers it."""
+        means, witnessed = self._means_of(clients[0]), self._seen_in(clients)
+        uneven = 0
+        for label, mean in enumerate(means):
+            weights = mean[np.abs(mean) > TOLERANCE]
+            if not len(weights) or np.abs(weights - 1 / len(weights)).max() <= TOLERANCE:
+                continue
+            heavy = (label * EXAMPLES + np.flatnonzero(mean > weights.min() + TOLERANCE)).tolist()
+            is_mean = abs(weights.sum() - 1) <= TOLERANCE and weights.min() > 0
+            if not is_mean or any(row in witnessed or self._sightings[row] < 2 for row in heavy):
+                raise BrokenPromiseError(
+                    f"client {clients[0]} ends with a wrong mean of class {label}: "
+                    f"its examples weigh {np.round(weights, 4).tolist()}"
+                )
+            uneven += 1
+        return uneven
+
+    def _seen_in(self, peers: list[int]) -> Rows:
+        return set().union(*(self._remembered[peer] for peer in peers))
+
+    def _means_of(self, peer: int) -> Floats:
+        return on_classes(self._host.seats[peer].prototypes(), np.arange(CLASSES))[0]
+
+    def _rows_of(self, peer: int) -> Rows:
+        return set(np.flatnonzero(self._means_of(peer) > _PRESENT).tolist())

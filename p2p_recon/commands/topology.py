@@ -1,0 +1,87 @@
+"""`p2p-recon topology`."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from p2p_recon.errors import InputError
+from p2p_recon.files import find_bundled, replacing
+from p2p_recon.network.description import describe
+from p2p_recon.network.sources import build_wiring
+from p2p_recon.network.wiring import Wiring
+from p2p_recon.scenario.loading import Draft, find_scenario, parse_overrides
+from p2p_recon.wording import as_lines, counted
+
+_PICTURES = (".svg", ".png", ".pdf")
+
+
+def main(options: Namespace) -> bool:
+    if options.draw and options.draw.suffix.lower() not in _PICTURES:
+        raise InputError(f"--draw {options.draw}: must end in one of {', '.join(_PICTURES)}")
+    draft = _draft_for(options.file).changed(parse_overrides(options.set), "--set")
+    scenario = draft.with_files_found(only="topology.file")
+    with draft.locating():
+        wiring = build_wiring(scenario)
+    facts = describe(wiring)
+    if options.draw:
+        _draw(wiring, Path(options.file).name, options.draw)
+    print(json.dumps(facts, indent=2) if options.json else as_lines(list(_rows(facts))))
+    return True
+
+
+def _draft_for(given: str) -> Draft:
+    path = Path(given)
+    is_bundled_scenario = find_bundled("scenarios", path) and not find_bundled("topologies", path)
+    if path.suffix in (".yaml", ".yml") or (is_bundled_scenario and not path.exists()):
+        return Draft.read(find_scenario(given))
+    return Draft({"topology": {"file": given}})
+
+
+def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "Read as", facts["format"]
+    yield "Nodes", f"{facts['nodes']:,}"
+    yield "Edges", f"{facts['edges']:,} distinct pairs"
+    one_way = f"directed, with {counted(facts['one_way'], 'one-way link')}"
+    yield "Direction", one_way if facts["directed"] else "every link goes both ways"
+    sizes = (
+        f" ({facts['largest_component']:,} nodes in the largest, {facts['isolated']:,} isolated)"
+    )
+    is_split = facts["components"] > 1
+    yield "Components", f"{facts['components']:,}{sizes * is_split}"
+    yield "Diameter", counted(facts["diameter"], "hop") + ", in the largest component" * is_split
+    if facts["contacts"] is not None:
+        yield (
+            "Contacts",
+            f"{facts['contacts']:,}, with the last change at {facts['duration'] or 0:,.10g} s",
+        )
+    shapes: dict[str, Callable[[float], str]] = {
+        "latency": lambda seconds: f"{1000 * seconds:,.4g} ms",
+        "bandwidth": lambda bits: f"{bits / 1e6:,.6g} Mbit/s",
+        "loss": lambda share: f"{100 * share:.4g}%",
+    }
+    for key, shape in shapes.items():
+        if values := facts[key]:
+            low, middle, high = (shape(values[each]) for each in ("min", "median", "max"))
+            yield (
+                key.title(),
+                f"{low} to {high}, median {middle}, on {counted(values['links'], 'link')}",
+            )
+    for note in facts["notes"]:
+        yield "Note", note
+
+
+def _draw(wiring: Wiring, title: str, path: Path) -> None:
+    from p2p_recon.figures.canvas import save
+    from p2p_recon.figures.graph import MAX_DRAWN_LINKS, MAX_DRAWN_NODES, can_draw, graph_figure
+
+    if not can_draw(wiring.graph):
+        limits = f"{MAX_DRAWN_NODES:,} nodes or {MAX_DRAWN_LINKS:,} links"
+        raise InputError(f"--draw: the graph is over the limit of {limits}")
+    figure = graph_figure(wiring.numbered_graph(), title)
+    try:
+        with replacing(path) as scratch:
+            save(figure, scratch, path.suffix[1:].lower())
+    except OSError as error:
+        raise InputError(f"--draw {path}: can't be written: {error.strerror}") from None

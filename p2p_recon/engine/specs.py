@@ -1,0 +1,60 @@
+"""What a Host is given to run: plain data, cut from the plan."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from p2p_recon.arrays import Ids, Integers
+from p2p_recon.data.dataset import Dataset
+from p2p_recon.gossip.peer import Peer, PeerSetup
+from p2p_recon.network.link import LinkSpec
+from p2p_recon.network.outages import Slowdown, Stop
+from p2p_recon.plan import Plan
+
+
+class Sighting(NamedTuple):
+    """A mission before it is embedded."""
+
+    time_us: int
+    classes: Integers
+    ids: Ids
+    inputs: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class PeerSpec:
+    kind: type[Peer]
+    setup: PeerSetup
+    is_client: bool
+    links: dict[int, LinkSpec]
+    sightings: list[Sighting]
+    stops: list[Stop]
+    slowdowns: list[Slowdown]
+
+
+@dataclass(frozen=True, eq=False)
+class HostSpec:
+    peers: list[PeerSpec]
+    evaluations_us: list[int]
+
+
+def host_specs(
+    plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int
+) -> list[HostSpec]:
+    scenario, outages = plan.scenario, plan.outages
+    sightings: dict[int, list[Sighting]] = {address: [] for address in plan.links}
+    for time_us, client, rows in plan.missions:
+        seen = dataset.labels[rows], dataset.ids[rows], dataset.inputs[rows]
+        sightings[client].append(Sighting(time_us, *seen))
+
+    def peer_spec(address: int) -> PeerSpec:
+        is_client = address != plan.aggregator
+        kind = plan.protocol if is_client else plan.protocol.aggregator
+        assert kind is not None
+        every_us = scenario.gossip.every_us
+        setup = PeerSetup(address, scenario.seed, dataset.field_classes, dimension, every_us)
+        faults = outages.stops.get(address, []), outages.slowdowns.get(address, [])
+        return PeerSpec(kind, setup, is_client, plan.links[address], sightings[address], *faults)
+
+    return [HostSpec(list(map(peer_spec, peers)), plan.evaluations_us) for peers in hosts]

@@ -1,0 +1,73 @@
+"""The facts about a wiring that `p2p-recon topology` gives."""
+
+import statistics
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from p2p_recon.network.spans import last_change_us
+from p2p_recon.network.wiring import Graph, Wiring
+from p2p_recon.scenario.schema import MAX_CLIENTS
+from p2p_recon.scenario.units import SECOND_US
+
+_MOST_EDGE_VISITS = 400_000_000
+
+
+def describe(wiring: Wiring) -> dict[str, Any]:
+    """Edges, components and the diameter take no account of direction or of time."""
+    undirected: Graph = nx.empty_graph(len(wiring.graph))
+    undirected.add_edges_from(wiring.graph.edges)
+    components = sorted(nx.connected_components(undirected), key=len, reverse=True)
+    diameter, is_exact = _diameter(undirected, sorted(components[0]))
+    values = [each for _, _, each in wiring.graph.edges(data=True)]
+    contacts = [span for each in values for span in each.get("contacts", ())]
+    notes = list(wiring.notes)
+    if not is_exact:
+        notes.append("the graph is too large to search whole, so its diameter may be greater")
+    if len(undirected) > MAX_CLIENTS:
+        notes.append(f"a run can have at most {MAX_CLIENTS:,} clients")
+    if wiring.doubt:
+        notes.append(f"a run will be refused: {wiring.doubt}")
+    return {
+        "format": wiring.source,
+        "nodes": len(undirected),
+        "edges": undirected.number_of_edges(),
+        "directed": wiring.graph.is_directed(),
+        "one_way": len(wiring.one_way_links()),
+        "components": len(components),
+        "largest_component": len(components[0]),
+        "isolated": nx.number_of_isolates(undirected),
+        "diameter": diameter,
+        "contacts": len(contacts) if any("contacts" in each for each in values) else None,
+        "duration": last_change_us(contacts) / SECOND_US if contacts else None,
+        "latency": _range_of(values, "latency_us", SECOND_US),
+        "bandwidth": _range_of(values, "bandwidth_bit_s", 1),
+        "loss": _range_of(values, "loss", 1),
+        "notes": notes,
+    }
+
+
+def _range_of(values: list[dict[str, Any]], key: str, scale: int) -> dict[str, float] | None:
+    given = [each[key] / scale for each in values if key in each]
+    if not given:
+        return None
+    middle = statistics.median_low(given)
+    return {"links": len(given), "min": min(given), "median": middle, "max": max(given)}
+
+
+def _diameter(graph: Graph, nodes: list[int]) -> tuple[int, bool]:
+    """Takes and Kosters' bounds on eccentricity. networkx's search has no limit, and is slower."""
+    from scipy.sparse.csgraph import shortest_path
+
+    matrix = nx.to_scipy_sparse_array(graph, nodes, weight=None, dtype=float)  # type: ignore[call-overload]
+    lower, upper = np.zeros(len(nodes)), np.full(len(nodes), np.inf)
+    for search in range(_MOST_EDGE_VISITS // (matrix.nnz + 10 * len(nodes))):
+        unsure = np.flatnonzero(upper > lower.max())
+        if not len(unsure):
+            return int(lower.max()), True
+        start = unsure[lower[unsure].argmin() if search % 2 else upper[unsure].argmax()]
+        hops = shortest_path(matrix, method="D", unweighted=True, indices=int(start))
+        lower = np.maximum(lower, np.maximum(hops, hops.max() - hops))
+        upper = np.minimum(upper, hops.max() + hops)
+    return int(lower.max()), False

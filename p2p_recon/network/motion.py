@@ -1,0 +1,95 @@
+"""Graphs that change, looked at every so often and turned into contacts."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import networkx as nx
+import numpy as np
+
+from p2p_recon.arrays import Floats
+from p2p_recon.network.wiring import MAX_CONTACTS
+from p2p_recon.scenario.topology import Topology
+from p2p_recon.scenario.units import SECOND_US
+from p2p_recon.streams import Stream
+
+MAX_SAMPLES = 1_000_000
+MAX_POSITIONS = 20_000_000
+
+Pair: TypeAlias = tuple[Hashable, Hashable]
+Snapshot: TypeAlias = tuple[float, Mapping[Pair, Mapping[str, Any] | None]]
+"""A time in seconds, and the edges that exist then with their attributes."""
+
+
+def sample_times(every_us: int, duration_us: int) -> list[float]:
+    if duration_us // every_us > MAX_SAMPLES:
+        raise ValueError(f"duration ÷ every is over the limit of {MAX_SAMPLES:,} samples")
+    return [time_us / SECOND_US for time_us in range(0, max(1, duration_us), every_us)]
+
+
+def sample_function(
+    function: Callable[[float], object], times: list[float]
+) -> "tuple[nx.MultiDiGraph[Any], bool]":
+    """The contacts of every node that the function ever shows, and whether they are one-way."""
+    graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
+    directions: set[bool] = set()
+
+    def snapshots() -> Iterator[Snapshot]:
+        for time in times:
+            now = function(time)
+            if not isinstance(now, nx.Graph):
+                raise ValueError(f"the function gave {type(now).__name__} at {time:g} s, no graph")
+            directions.add(now.is_directed())
+            if len(directions) > 1:
+                raise ValueError("the function gave both directed and undirected graphs")
+            graph.add_nodes_from(now.nodes(data=True))
+            yield time, {(one, other): values for one, other, values in now.edges(data=True)}
+
+    _add_contacts(graph, snapshots())
+    return graph, True in directions
+
+
+def random_waypoint(
+    settings: Topology, count: int, seed: int, times: list[float]
+) -> "nx.MultiDiGraph[Any]":
+    """Each client flies straight to one random point after another, and hears those in range."""
+    from scipy.spatial import KDTree
+
+    if count * len(times) > MAX_POSITIONS:
+        cause = f"clients × duration ÷ every is over the limit of {MAX_POSITIONS:,} positions"
+        raise ValueError(cause)
+    places = np.stack([track(settings, seed, client, times) for client in range(count)], axis=1)
+    graph: nx.MultiDiGraph[Any] = nx.empty_graph(count, nx.MultiDiGraph)
+    in_range = (KDTree(now).query_pairs(settings.range_m or 0) for now in places)
+    _add_contacts(graph, zip(times, map(dict.fromkeys, in_range), strict=True))
+    return graph
+
+
+def track(settings: Topology, seed: int, client: int, times: list[float]) -> Floats:
+    """Where a client is at each time, in metres: [times, 2]."""
+    luck, side_m = Stream(seed, "waypoints", client), settings.area_m or 0
+    corners = [(0.0, side_m * luck.uniform(), side_m * luck.uniform())]
+    while settings.speed_m_s and corners[-1][0] < times[-1]:
+        if len(corners) > MAX_SAMPLES // 10:
+            raise ValueError("speed is so high for the area that clients would never stop turning")
+        time, *here = corners[-1]
+        there = side_m * luck.uniform(), side_m * luck.uniform()
+        time += math.dist(here, there) / (settings.speed_m_s * (0.5 + luck.uniform()))
+        corners += [(time, *there), (time + (settings.pause_us or 0) / SECOND_US, *there)]
+    when, *axes = np.array(corners).T
+    return np.stack([np.interp(times, when, axis) for axis in axes], axis=1)
+
+
+def _add_contacts(graph: "nx.MultiDiGraph[Any]", snapshots: Iterable[Snapshot]) -> None:
+    """An edge lasts until a snapshot lacks it. Those of the last snapshot stay for ever."""
+    lasting: dict[Pair, list[float | None]] = {}
+    contacts = 0
+    for time, edges in snapshots:
+        for pair in [pair for pair in lasting if pair not in edges]:
+            lasting.pop(pair)[1] = time
+        for pair in [pair for pair in edges if pair not in lasting]:
+            lasting[pair] = [time, None]
+            graph.add_edges_from([(*pair, {**(edges[pair] or {}), "contacts": [lasting[pair]]})])
+            contacts += 1
+        if contacts > MAX_CONTACTS:
+            raise ValueError(f"over the limit of {MAX_CONTACTS:,} contacts")

@@ -1,0 +1,166 @@
+"""A scenario's faults as spans of time. All are known before the run, so no Host has to ask."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from p2p_recon.errors import InputError, suggest
+from p2p_recon.network.spans import FOREVER, Span, last_change_us, union, without
+from p2p_recon.network.wiring import Wiring
+from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, Fault
+from p2p_recon.scenario.units import parse_fraction
+from p2p_recon.streams import Stream
+
+MAX_ABSENCES = 1_000_000
+
+
+class Stop(NamedTuple):
+    """A span in which a peer doesn't run."""
+
+    start_us: int
+    end_us: int
+    loses_memory: bool
+
+
+class Slowdown(NamedTuple):
+    start_us: int
+    end_us: int
+    factor: float
+
+
+class Incident(NamedTuple):
+    """One fault of the scenario, as it was carried out."""
+
+    fault: Fault
+    span: Span
+    spans_of: dict[int, list[Span]]
+    """When it holds for each peer that it touches. Empty for a partition."""
+    side_of: dict[int, int]
+    """For a partition. A peer that isn't listed is on one more side."""
+
+
+class Outages:
+    def __init__(
+        self, faults: tuple[Fault, ...], wiring: Wiring, seed: int, last_mission_us: int
+    ) -> None:
+        self.incidents: list[Incident] = []
+        self.notes: list[str] = []
+        for number, fault in enumerate(faults):
+            key = f"faults.{number}"
+            if fault.clients == AGGREGATOR and wiring.aggregator is None:
+                self.notes.append(f"{key} is left out: this protocol has no aggregator")
+            else:
+                luck = Stream(seed, "fault", number)
+                self.incidents.append(_carry_out(fault, key, wiring, luck, last_mission_us))
+        self._partitions = [each for each in self.incidents if each.fault.kind == "partition"]
+        self._silences: defaultdict[int, list[Span]] = defaultdict(list)
+        self.slowdowns: dict[int, list[Slowdown]] = {}
+        stops: defaultdict[int, list[Stop]] = defaultdict(list)
+        for fault, _, spans_of, _ in self.incidents:
+            for peer, spans in spans_of.items():
+                if fault.factor is not None:
+                    self.slowdowns.setdefault(peer, []).append(Slowdown(*spans[0], fault.factor))
+                    continue
+                self._silences[peer] += spans
+                if fault.memory or fault.kind == "join":
+                    stops[peer] += [Stop(*span, fault.memory == "lost") for span in spans]
+        self.stops = {peer: _joined(each) for peer, each in stops.items()}
+
+    @property
+    def last_change_us(self) -> int:
+        return last_change_us(incident.span for incident in self.incidents)
+
+    def uptime(self, source: int, target: int, contacts: tuple[Span, ...]) -> tuple[Span, ...]:
+        """What the faults leave of a link's contacts."""
+        gaps = [*self._silences.get(source, ()), *self._silences.get(target, ())]
+        for _, span, _, side_of in self._partitions:
+            if side_of.get(source) != side_of.get(target):
+                gaps.append(span)
+        return without(contacts, gaps)
+
+    def is_running(self, peer: int, time_us: int) -> bool:
+        return not any(start <= time_us < end for start, end, _ in self.stops.get(peer, ()))
+
+    def remembers_from_us(self, peer: int, time_us: int) -> int:
+        stops = self.stops.get(peer, ())
+        return max((start for start, _, wipes in stops if wipes and start <= time_us), default=0)
+
+
+def _joined(stops: list[Stop]) -> list[Stop]:
+    """Stops that overlap are one, which loses the memory if any of them does."""
+    wipes_us = np.sort([stop.start_us for stop in stops if stop.loses_memory])
+    spans = union(stop[:2] for stop in stops)
+    return [Stop(*span, bool(np.ptp(np.searchsorted(wipes_us, span)))) for span in spans]
+
+
+def _carry_out(
+    fault: Fault, key: str, wiring: Wiring, luck: Stream, last_mission_us: int
+) -> Incident:
+    span = fault.at_us, fault.until_us or FOREVER
+    if fault.groups is not None:
+        return Incident(fault, span, {}, _sides(fault.groups, f"{key}.groups", wiring))
+    peers = _chosen(fault.clients or [], f"{key}.clients", wiring, luck)
+    if fault.kind == "join":
+        span = 0, fault.at_us
+    if fault.share is None or fault.downtime_us is None:
+        return Incident(fault, span, {peer: [span] for peer in peers}, {})
+    span = fault.at_us, fault.until_us or max(fault.at_us, last_mission_us)
+    if len(peers) * (span[1] - span[0]) * fault.share / fault.downtime_us > MAX_ABSENCES:
+        cause = f"is so short that churn would pass the limit of {MAX_ABSENCES:,} absences"
+        raise InputError(cause, key=f"{key}.downtime")
+    absences = {peer: list(_churn(span, fault.share, fault.downtime_us, luck)) for peer in peers}
+    return Incident(fault, span, absences, {})
+
+
+def _churn(span: Span, share: float, downtime_us: int, luck: Stream) -> Iterator[Span]:
+    """Stays and absences of exponential length, with the share away from the first moment."""
+    (time_us, end_us), is_away = span, luck.chance(share)
+    while time_us < end_us:
+        mean_us = downtime_us if is_away else downtime_us * (1 - share) / share
+        length_us = 1 + int(-mean_us * math.log(1 - luck.uniform()))
+        if is_away:
+            yield time_us, min(end_us, time_us + length_us)
+        time_us, is_away = time_us + length_us, not is_away
+
+
+def _chosen(clients: list[str] | str, key: str, wiring: Wiring, luck: Stream) -> list[int]:
+    everyone = list(range(len(wiring.names)))
+    if clients == EVERYONE:
+        return everyone
+    if isinstance(clients, str) and clients != AGGREGATOR:
+        wanted = math.ceil(round(parse_fraction(clients) * len(everyone), 6))
+        return sorted(luck.take(everyone) for _ in range(wanted))
+    return _numbers([clients] if isinstance(clients, str) else clients, key, wiring)
+
+
+def _sides(groups: list[list[str]] | int, key: str, wiring: Wiring) -> dict[int, int]:
+    clients = len(wiring.names)
+    if isinstance(groups, int):
+        blocks = [each.tolist() for each in np.array_split(range(clients), min(groups, clients))]
+        blocks[0].append(clients)  # An aggregator stays with the first block.
+    else:
+        blocks = [_numbers(group, key, wiring) for group in groups]
+    side_of: dict[int, int] = {}
+    for side, block in enumerate(blocks):
+        for peer in block:
+            if side_of.setdefault(peer, side) != side:
+                name = [*wiring.names, AGGREGATOR][peer]
+                raise InputError(f"'{name}' is in two groups", key=key)
+    return side_of
+
+
+def _numbers(names: list[str], key: str, wiring: Wiring) -> list[int]:
+    number_of = {str(name): number for number, name in enumerate(wiring.names)}
+    if wiring.aggregator is not None:
+        number_of.setdefault(AGGREGATOR, wiring.aggregator)
+    for name in names:
+        if name not in number_of and name != AGGREGATOR:
+            first, last = wiring.names[0], wiring.names[-1]
+            hint = suggest(name, number_of)
+            if name.isdecimal() or not hint.endswith("?"):
+                hint = f"the names go from {first!r} to {last!r}"
+            raise InputError(f"no client is called '{name}'; {hint}", key=key)
+    return sorted({number_of[name] for name in names if name in number_of})

@@ -1,0 +1,112 @@
+"""From the `topology` section to a wiring, whether it names a generator, a file or links."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+
+from p2p_recon.errors import InputError
+from p2p_recon.network.generators import generate
+from p2p_recon.network.motion import random_waypoint, sample_function, sample_times
+from p2p_recon.network.readers.reading import Reading
+from p2p_recon.network.tidying import tidy
+from p2p_recon.network.wiring import Wiring
+from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.topology import Topology
+from p2p_recon.scenario.units import SECOND_US
+from p2p_recon.streams import derive_seed
+
+DEFAULT_MOTION_US = 600 * SECOND_US
+
+
+def build_wiring(scenario: Scenario) -> Wiring:
+    topology = scenario.topology
+    if topology.file is not None:
+        return read_wiring(Path(topology.file), topology)
+    try:
+        return _generated(scenario) if topology.links is None else _from_links(scenario)
+    except ValueError as error:
+        key = "topology" if topology.links is None else "topology.links"
+        raise InputError(str(error), key=key) from error
+
+
+def read_wiring(path: Path, topology: Topology) -> Wiring:
+    from p2p_recon.network.readers.detection import read_file
+
+    reading = read_file(path, topology)
+    try:
+        wiring = tidy(reading, _sorted_if_possible(reading.graph), topology)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}", key="topology.file") from None
+    labels = [reading.graph.nodes[node].get("label") for node in wiring.names]
+    if None not in labels and len(set(map(str, labels))) == len(labels):
+        return replace(wiring, names=labels)
+    if any(labels):
+        wiring.notes.append("labels are missing or repeated, so clients are named by their ids")
+    return wiring
+
+
+def motion_end_us(scenario: Scenario) -> int | None:
+    """When moving clients or a function of time stop changing. None for any other topology."""
+    topology, until_us = scenario.topology, scenario.runtime.until_us
+    if topology.every_us is None:
+        return None
+    ends_us = (topology.duration_us, until_us, DEFAULT_MOTION_US)
+    return next(end_us for end_us in ends_us if end_us is not None)
+
+
+def _motion_times(scenario: Scenario) -> list[float]:
+    return sample_times(scenario.topology.every_us or 1, motion_end_us(scenario) or 0)
+
+
+def _generated(scenario: Scenario) -> Wiring:
+    topology, count = scenario.topology, scenario.clients.count
+    seed, names = derive_seed(scenario.seed, "topology"), list[Hashable](range(count))
+    name = str(topology.generator)
+    if name != "random_waypoint":
+        return Wiring(generate(topology, count, seed), names, name)
+    contacts = random_waypoint(topology, count, seed, _motion_times(scenario))
+    return tidy(Reading(name, contacts), names, topology)
+
+
+def _from_links(scenario: Scenario) -> Wiring:
+    topology, links = scenario.topology, scenario.topology.links
+    if isinstance(links, nx.Graph):
+        graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
+        graph.add_nodes_from(links.nodes(data=True))
+        graph.add_edges_from(links.edges(data=True))
+        reading = Reading("a networkx graph", graph, links.is_directed())
+    elif callable(links):
+        reading = Reading("a function of time", *sample_function(links, _motion_times(scenario)))
+    else:
+        reading = Reading("a list of links", _listed_graph(links))
+    nodes = list(reading.graph)
+    if isinstance(links, list | tuple) or all(isinstance(node, Integral) for node in nodes):
+        nodes = _sorted_if_possible(nodes)
+    return tidy(reading, nodes, topology)
+
+
+def _listed_graph(links: Iterable[Any]) -> "nx.MultiDiGraph[Any]":
+    graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
+    for link in links:
+        is_sound = isinstance(link, list | tuple) and len(link) in (2, 4)
+        if not is_sound or not all(
+            isinstance(end, Hashable) and end is not None for end in link[:2]
+        ):
+            raise ValueError(f"expected [a, b] or [a, b, start, end] (got {repr(link)[:60]})")
+        graph.add_edge(link[0], link[1], contacts=[link[2:]] if link[2:] else None)
+    if all(isinstance(node, str) and node.isdecimal() and node == str(int(node)) for node in graph):
+        nx.relabel_nodes(
+            graph, {node: int(node) for node in graph}, copy=False
+        )  # YAML's scalars come as text.
+    return graph
+
+
+def _sorted_if_possible(nodes: Iterable[Any]) -> list[Hashable]:
+    try:
+        return sorted(nodes)
+    except TypeError:
+        return list(nodes)

@@ -1,0 +1,94 @@
+"""Who is linked to whom, in the one form that the rest of the program uses."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias
+
+import networkx as nx
+
+from p2p_recon.errors import InputError
+from p2p_recon.network.spans import FOREVER
+from p2p_recon.scenario.units import SECOND_US
+
+Graph: TypeAlias = "nx.Graph[int]"
+
+MAX_LINKS = 1_000_000
+MAX_CONTACTS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Wiring:
+    """A graph, directed or not, without loops. Clients are its nodes 0 to n − 1.
+
+    A node may have a `pos` to be drawn at. An edge may have `latency_us`, `bandwidth_bit_s` and
+    `loss` of its own, and `contacts`: the spans in which it exists, if not always.
+    """
+
+    graph: Graph
+    names: list[Hashable]
+    """What the user calls each client. An aggregator is node n, and has no name here."""
+    source: str
+    notes: list[str] = field(default_factory=list)
+    doubt: InputError | None = None
+    """What has to be settled before a run, though the graph can be described."""
+
+    @classmethod
+    def without_links(cls, clients: int) -> Self:
+        return cls(nx.empty_graph(clients), list(range(clients)), "no links")
+
+    @property
+    def aggregator(self) -> int | None:
+        return len(self.names) if len(self.graph) > len(self.names) else None
+
+    def one_way_links(self) -> list[tuple[int, int]]:
+        """Those that lack a link back, at any time or at some."""
+        graph = self.graph
+        return [
+            (source, target)
+            for source, target, values in graph.edges(data=True)
+            if not graph.has_edge(target, source)
+            or graph[target][source].get("contacts") != values.get("contacts")
+        ]
+
+    def with_aggregator(self) -> "Wiring":
+        """The same clients, linked only to an aggregator."""
+        hub = len(self.names)
+        star: Graph = nx.empty_graph(hub + 1)
+        star.add_edges_from((client, hub) for client in range(hub))
+        return Wiring(star, self.names, "a star round the aggregator")
+
+    def numbered_graph(self) -> Graph:
+        """A copy with a `name` on each node, and edges in seconds and in bits a second."""
+        graph = type(self.graph)()
+        for node, name in enumerate([*self.names, "aggregator"][: len(self.graph)]):
+            graph.add_node(node, name=name, **self.graph.nodes[node])
+        for source, target, values in sorted(self.graph.edges(data=True)):
+            graph.add_edge(source, target, **_in_users_units(values))
+        return graph
+
+
+def names_in(numbered: Graph) -> list[Hashable]:
+    return [numbered.nodes[node]["name"] for node in range(len(numbered))]
+
+
+def by_name(numbered: Graph) -> "nx.Graph[Any]":
+    """The graph as a user knows it: nodes are names, in the order of their numbers."""
+    names = names_in(numbered)
+    if len(set(names)) < len(names):  # A client is called aggregator too, or two print alike.
+        names = [(name, number) for number, name in enumerate(names)]
+    graph = nx.relabel_nodes(numbered, dict(enumerate(names)))
+    for _, values in graph.nodes(data=True):
+        del values["name"]
+    return graph
+
+
+def _in_users_units(values: dict[str, Any]) -> dict[str, Any]:
+    converted = {"bandwidth": values.get("bandwidth_bit_s"), "loss": values.get("loss")}
+    if "latency_us" in values:
+        converted["latency"] = values["latency_us"] / SECOND_US
+    if "contacts" in values:
+        converted["contacts"] = [
+            [start_us / SECOND_US, None if end_us == FOREVER else end_us / SECOND_US]
+            for start_us, end_us in values["contacts"]
+        ]
+    return {name: value for name, value in converted.items() if value is not None}

@@ -1,0 +1,36 @@
+"""What a user should know about a plan before it runs."""
+
+import networkx as nx
+
+from p2p_recon.network.sources import motion_end_us
+from p2p_recon.plan import Plan
+from p2p_recon.scenario.schema import NAMED_SOURCES, Data
+from p2p_recon.scenario.units import SECOND_US, format_duration
+from p2p_recon.wording import counted
+
+
+def plan_notes(plan: Plan) -> list[str]:
+    scenario = plan.scenario
+    notes = [f"topology: {note}" for note in plan.wiring.notes] + plan.outages.notes
+    if scenario.data.source in NAMED_SOURCES:
+        notes += [
+            f"data.{key} applies to a path only; {scenario.data.source} has its own split"
+            for key in ("base_classes", "test_per_class")
+            if getattr(scenario.data, key) != getattr(Data(), key)
+        ]
+    if plan.missions_cut:
+        notes.append(f"runtime.until leaves no time for {plan.missions_cut:,} more missions")
+    if plan.missions_missed:
+        notes.append(f"clients that aren't running miss {counted(plan.missions_missed, 'mission')}")
+    if (parts := nx.number_connected_components(plan.linked_graph())) > 1:
+        notes.append(f"the graph has {parts:,} separate parts, so clients can't reach pooled")
+    frozen_us = None if plan.aggregator else motion_end_us(scenario)
+    if frozen_us is not None and plan.missions and frozen_us < plan.missions[-1].time_us:
+        notes.append(
+            f"the topology stops changing at {format_duration(frozen_us)}, before the last "
+            "mission; topology.duration sets that"
+        )
+    if scenario.runtime.clock == "wall":
+        real_s = plan.last_planned_us / SECOND_US / scenario.runtime.speed
+        notes.append(f"this takes at least {real_s:,.0f} real seconds; runtime.speed changes that")
+    return notes

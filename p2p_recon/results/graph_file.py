@@ -1,0 +1,49 @@
+"""A numbered graph as node-link JSON, which is also a topology file that gives it back."""
+
+import json
+from collections.abc import Hashable
+from numbers import Integral
+from typing import Any
+
+import networkx as nx
+
+from p2p_recon.network.wiring import Graph
+from p2p_recon.scenario import units
+
+
+def dump_graph(graph: Graph) -> str:
+    document = nx.node_link_data(graph, edges="edges")
+    for node in document["nodes"]:
+        node["label"], node["name"] = str(node["name"]), _as_json(node["name"])
+    for edge in document["edges"]:
+        if "latency" in edge:
+            edge["latency"] = units.format_duration(round(edge["latency"] * units.SECOND_US))
+        if "bandwidth" in edge:
+            edge["bandwidth"] = units.format_bandwidth(edge["bandwidth"])
+    return json.dumps(document) + "\n"
+
+
+def parse_graph(text: str) -> Graph:
+    document = json.loads(text)
+    for node in document["nodes"]:
+        del node["label"]
+        node["name"] = _as_name(node["name"])
+    for edge in document["edges"]:
+        if "latency" in edge:
+            edge["latency"] = units.parse_duration(edge["latency"]) / units.SECOND_US
+        if "bandwidth" in edge:
+            edge["bandwidth"] = units.parse_bandwidth(edge["bandwidth"])
+    graph: Graph = nx.node_link_graph(document, edges="edges")
+    return graph
+
+
+def _as_json(name: Hashable) -> Any:
+    if isinstance(name, tuple):
+        return [_as_json(part) for part in name]
+    if isinstance(name, Integral):
+        return int(name)
+    return name if isinstance(name, float) else str(name)
+
+
+def _as_name(stored: Any) -> Hashable:
+    return tuple(map(_as_name, stored)) if isinstance(stored, list) else stored

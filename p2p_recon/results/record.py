@@ -1,0 +1,32 @@
+"""All that a finished run leaves, as plain data: the same in memory as read from its folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from p2p_recon.network.wiring import Graph
+
+FORMAT = 1
+"""Of the whole run folder."""
+
+Columns: TypeAlias = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """docs/results.md describes each part, under the name of its file."""
+
+    scenario_text: str
+    summary: dict[str, Any]
+    metrics: Columns
+    observations: Columns
+    links: Columns
+    faults: Columns
+    prototypes: Columns
+    spread: Columns
+    graph: Graph
+    """As `Wiring.numbered_graph` gives it."""
+    attachments: dict[str, bytes | Path]
+    """Files to be copied in as they are, by their paths in the folder."""

@@ -1,0 +1,135 @@
+"""From an outcome, which holds the whole simulation, to the record that outlives it."""
+
+import math
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from p2p_recon.files import bundled_folder
+from p2p_recon.network.spans import FOREVER
+from p2p_recon.plan import Plan
+from p2p_recon.results.ascent import Point
+from p2p_recon.results.destination import is_in_job_copy
+from p2p_recon.results.graph_file import dump_graph
+from p2p_recon.results.outcome import Outcome
+from p2p_recon.results.record import Columns, Record
+from p2p_recon.results.references import on_classes
+from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
+from p2p_recon.scenario.topology import Topology
+from p2p_recon.scenario.units import SECOND_US
+from p2p_recon.user_code import source_file
+
+MAX_STORED_NUMBERS = 100_000_000
+"""Past this, the prototypes are those of an evenly spaced sample of the clients."""
+
+
+def make_record(outcome: Outcome, started: float) -> Record:
+    scenario_text, attachments = _lasting_scenario(outcome.plan)
+    if outcome.weights is not None:
+        attachments["backbone.safetensors"] = safetensors.numpy.save(outcome.weights)
+    record = Record(
+        scenario_text=scenario_text,
+        summary=outcome.summary(),
+        metrics=_columns(Point._fields, outcome.ascent.points),
+        observations=_observations(outcome),
+        links=_links(outcome),
+        faults=_faults(outcome.plan),
+        prototypes=_prototypes(outcome),
+        spread=_spread(outcome),
+        graph=outcome.plan.wiring.numbered_graph(),
+        attachments=attachments,
+    )
+    record.summary["seconds"]["total"] = round(time.monotonic() - started, 3)
+    return record
+
+
+def _lasting_scenario(plan: Plan) -> tuple[str, dict[str, bytes | Path]]:
+    """scenario.yaml, and the inputs that it needs beside it because they won't stay elsewhere."""
+    scenario = plan.scenario
+    inputs: dict[str, bytes | Path] = {}
+    for key, path in input_files(scenario).items():
+        if is_in_job_copy(path) or path.parent == bundled_folder("topologies"):
+            inputs[f"inputs/{path.name}"] = path
+            scenario = replace_key(scenario, key, f"inputs/{path.name}")
+    if scenario.topology.links is not None:
+        inputs["inputs/topology.json"] = dump_graph(plan.given.numbered_graph()).encode()
+        scenario = scenario.model_copy(update={"topology": Topology(file="inputs/topology.json")})
+    module = sys.modules.get(plan.protocol.__module__)
+    is_its_home = getattr(module, plan.protocol.__name__, None) is plan.protocol
+    if is_its_home and (source := source_file(module)) and source.stem == plan.protocol.__module__:
+        inputs[f"inputs/{source.name}"] = source.read_bytes()
+    return dump_scenario(scenario), inputs
+
+
+def _columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:
+    rows = list(rows)
+    return {name: np.array([row[index] for row in rows]) for index, name in enumerate(names)}
+
+
+def _observations(outcome: Outcome) -> Columns:
+    dataset, missions = outcome.dataset, outcome.plan.missions
+    sizes = [len(mission.rows) for mission in missions]
+    rows = np.concatenate([np.empty(0, np.int64), *(mission.rows for mission in missions)])
+    return {
+        "time": np.repeat([mission.time_us / SECOND_US for mission in missions], sizes),
+        "client": np.repeat([mission.client for mission in missions], sizes),
+        "class": dataset.class_names[dataset.labels[rows]],
+        "example": dataset.names[rows],
+    }
+
+
+def _links(outcome: Outcome) -> Columns:
+    traffic = outcome.traffic
+    counts = traffic.messages_sent_on, traffic.bytes_sent_on, traffic.bytes_delivered_on
+    rows = (
+        (source, target, *(count[source, target] for count in counts))
+        for source, links in outcome.plan.links.items()
+        for target in links
+    )
+    return _columns(("source", "target", "messages_sent", "bytes_sent", "bytes_delivered"), rows)
+
+
+def _faults(plan: Plan) -> Columns:
+    rows = []
+    for number, (fault, whole, spans_of, side_of) in enumerate(plan.outages.incidents):
+        for peer in plan.links if side_of else spans_of:
+            side = side_of.get(peer, max(side_of.values()) + 1) if side_of else math.nan
+            for start_us, end_us in spans_of.get(peer, [whole]):
+                end = math.nan if end_us == FOREVER else end_us / SECOND_US
+                rows.append((number, fault.kind, peer, start_us / SECOND_US, end, float(side)))
+    return _columns(("fault", "kind", "client", "start", "end", "side"), rows)
+
+
+def _prototypes(outcome: Outcome) -> Columns:
+    everyone, pooled, base = outcome.client_prototypes, outcome.pooled, outcome.references.base
+    stride = max(1, math.ceil(len(everyone) * pooled.means.size / MAX_STORED_NUMBERS))
+    clients = np.arange(0, len(everyone), stride)
+    means = np.empty((len(clients), *pooled.means.shape), dtype=np.float32)
+    counts = np.empty(means.shape[:2], dtype=np.int64)
+    for row, client in enumerate(clients):
+        means[row], counts[row] = on_classes(everyone[client], pooled.classes)
+    names = outcome.dataset.class_names
+    return {
+        "clients": clients,
+        "classes": names[pooled.classes],
+        "means": means,
+        "counts": counts,
+        "base_classes": names[base.classes],
+        "base_means": base.means.astype(np.float32),
+        "base_counts": base.counts,
+    }
+
+
+def _spread(outcome: Outcome) -> Columns:
+    times, known, held = (np.array(each) for each in zip(*outcome.ascent.spread, strict=True))
+    classes = outcome.pooled.classes
+    return {
+        "times": times,
+        "classes": outcome.dataset.class_names[classes],
+        "known": known[:, classes].astype(np.float32),
+        "held": held[:, classes].astype(np.float32),
+    }

@@ -1,0 +1,107 @@
+"""An item of the `faults` list, whose keys depend on its kind."""
+
+from typing import Annotated, Any, Literal, Self, cast
+
+from pydantic import Field, field_validator, model_validator
+
+from p2p_recon.errors import suggest
+from p2p_recon.scenario import units
+from p2p_recon.scenario.fields import (
+    Duration,
+    Fraction,
+    KeyProblemError,
+    Period,
+    SparseSection,
+    typed,
+    with_defaults,
+)
+
+AGGREGATOR, EVERYONE = "aggregator", "all"
+
+_LISTS = (list, tuple, range, set, frozenset)
+_SPELL = {"clients": None, "at": "0s", "until": None}
+KIND_DEFAULTS: dict[str, dict[str, Any]] = {
+    "partition": {"groups": 2, "at": "0s", "until": None},
+    "offline": _SPELL,
+    "crash": _SPELL | {"memory": "lost"},
+    "join": {"clients": None, "at": None},
+    "slow": _SPELL | {"factor": 10},
+    "churn": _SPELL | {"clients": EVERYONE, "share": 0.1, "downtime": "30s", "memory": None},
+}
+
+
+class Fault(SparseSection):
+    kind: str = Field(
+        description="`partition`, `offline`, `crash`, `join`, `slow` or `churn`; "
+        "see [Links and faults](network.md#faults)."
+    )
+    clients: list[str] | str | None = Field(
+        default=None,
+        description="A list of names, a random share such as `25%`, `all` or `aggregator`.",
+    )
+    groups: list[list[str]] | int | None = Field(
+        default=None,
+        description="The sides of a partition: lists of names, or a number of equal blocks.",
+    )
+    at_us: Duration = Field(default=typed("0s"), alias="at", description="When it begins.")
+    until_us: Duration | None = Field(
+        default=None,
+        alias="until",
+        description="When it ends; `null` is never, or for churn the last mission.",
+    )
+    memory: Literal["kept", "lost"] | None = Field(
+        default=None,
+        description="`kept` or `lost`, in a crash. With churn, it makes each absence a crash.",
+    )
+    factor: float | None = Field(default=None, ge=1, le=1e6, description="How many times slower.")
+    share: Annotated[Fraction, Field(gt=0, lt=1)] | None = Field(
+        default=None, description="Of the time that churn keeps a client away."
+    )
+    downtime_us: Period | None = Field(
+        default=None, alias="downtime", description="The mean length of one absence."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not given.keys() <= cls.layout().keys():
+            return given  # Section's own check words these.
+        given = {key: value for key, value in given.items() if value is not None}
+        kind = str(given.pop("kind", ""))
+        if kind not in KIND_DEFAULTS:
+            cause = f"unknown kind '{kind}'" if kind else "is missing"
+            raise KeyProblemError("kind", f"{cause}; {suggest(kind, KIND_DEFAULTS)}")
+        defaults = KIND_DEFAULTS[kind]
+        refusal = f"not a setting of {kind}, which takes {', '.join(defaults)}"
+        filled = with_defaults(given, defaults, refusal)
+        for key in ("clients", "at"):
+            if key in filled and filled[key] is None:
+                raise KeyProblemError(key, f"is missing, and {kind} needs it")
+        return {"kind": kind, **filled}
+
+    @field_validator("clients", mode="before")
+    @classmethod
+    def _check_clients(cls, given: object) -> object:
+        if isinstance(given, _LISTS):
+            return sorted(map(str, given))
+        if isinstance(given, str) and given.endswith("%"):
+            units.parse_fraction(given)
+        elif given not in (None, AGGREGATOR, EVERYONE):
+            raise ValueError("must be a list such as [3], a share such as 30%, all or aggregator")
+        return given
+
+    @field_validator("groups", mode="before")
+    @classmethod
+    def _check_groups(cls, given: object) -> object:
+        if given is None or (str(given).isdecimal() and int(str(given)) > 1):
+            return given
+        if isinstance(given, _LISTS) and given and all(isinstance(each, _LISTS) for each in given):
+            return [sorted(map(str, group)) for group in cast("list[Any]", given)]
+        raise ValueError("must be a number from 2 up, or lists of names such as [[0, 1], [2, 3]]")
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.until_us is not None and self.until_us <= self.at_us:
+            start = units.format_duration(self.at_us)
+            raise KeyProblemError("until", f"is a time, not a length, and must come after {start}")
+        return self
