@@ -1,0 +1,18 @@
+# Seven labs on an invented backbone. Latencies follow from the coordinates.
+graph [
+  node [ id 0 label "Lisbon" Latitude 38.7 Longitude -9.1 ]
+  node [ id 1 label "Dakar" Latitude 14.7 Longitude -17.4 ]
+  node [ id 2 label "Nairobi" Latitude -1.3 Longitude 36.8 ]
+  node [ id 3 label "Mumbai" Latitude 19.1 Longitude 72.9 ]
+  node [ id 4 label "Helsinki" Latitude 60.2 Longitude 24.9 ]
+  node [ id 5 label "Recife" Latitude -8.1 Longitude -34.9 ]
+  node [ id 6 label "Halifax" Latitude 44.6 Longitude -63.6 ]
+  edge [ source 0 target 1 bandwidth "1Gbit/s" ]
+  edge [ source 0 target 4 bandwidth "10Gbit/s" ]
+  edge [ source 0 target 6 bandwidth "10Gbit/s" ]
+  edge [ source 1 target 2 bandwidth "100Mbit/s" ]
+  edge [ source 1 target 5 bandwidth "1Gbit/s" ]
+  edge [ source 2 target 3 bandwidth "1Gbit/s" ]
+  edge [ source 3 target 4 bandwidth "1Gbit/s" ]
+  edge [ source 5 target 6 bandwidth "100Mbit/s" ]
+]
