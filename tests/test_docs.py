@@ -5,9 +5,11 @@ import runpy
 import pytest
 from helpers import CHECKOUT
 
+from p2p_recon import Scenario, run
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.plan import plan_graph
-from p2p_recon.scenario.loading import load_scenario
+from p2p_recon.gossip.ledger import LedgerPeer
+from p2p_recon.plan import make_cast, make_plan
+from p2p_recon.scenario.loading import Draft
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -23,7 +25,7 @@ def test_every_generator_is_documented():
     assert [name for name in GENERATOR_DEFAULTS if f"`{name}`" not in page] == []
 
 
-def test_the_examples_load(tmp_path, monkeypatch):
+def test_the_examples_run_or_load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
@@ -32,14 +34,32 @@ def test_the_examples_load(tmp_path, monkeypatch):
     assert examples
     for example in examples:
         (tmp_path / "mine.yaml").write_text(example)
-        scenario, graph = plan_graph(load_scenario(tmp_path / "mine.yaml")[0])
-        assert len(graph) == scenario.clients.count
-        if scenario.data.source.endswith(".npz"):
-            assert load_dataset(scenario.data).field_classes
+        cast = make_cast(Draft.read(tmp_path / "mine.yaml").with_files_found(), LedgerPeer)
+        assert make_plan(cast, load_dataset(cast.scenario.data)).missions
+
+
+@pytest.mark.parametrize("script", sorted(CHECKOUT.glob("topologies/*.py")), ids=lambda at: at.stem)
+def test_the_gallerys_scripts_end_exact_and_draw(tmp_path, monkeypatch, capsys, script):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script))
+    assert set(re.findall(r"Exact +(\w+)", capsys.readouterr().out)) == {"yes"}
+    assert [picture.stem for picture in tmp_path.iterdir()] == [script.stem]
+
+
+def test_the_shipped_faults_show_what_they_say():
+    def gaps(name):
+        """Pooled minus the mean at 40 s, when a fault holds, and the messages cut off."""
+        result = run(Scenario.load(name).replace(runtime={"engine": "local"}))
+        assert result.summary["exact"]["means"]
+        gap = result.metrics["accuracy_pooled"] - result.metrics["accuracy_mean"]
+        return gap[result.metrics["time"] < 40][-1], result.summary["drops"]["cut_off"]
+
+    assert gaps("outage-star")[0] > gaps("partition")[0] > 2 * gaps("outage-gossip")[0]
+    assert min(gaps("patrol")) > 0.05
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in [*PAGES, CHECKOUT / "topologies/README.md"]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
