@@ -1,24 +1,32 @@
 """Real actors on a Ray with two logical GPUs, which these tests share."""
 
 import os
+import sys
+import threading
 import time
 from collections import Counter
 
+import networkx as nx
+import psutil
 import pytest
 import ray
 from helpers import (
     assert_balanced,
     assert_exact,
     assert_stopped_with_bytes_in_flight,
+    guide_protocol,
     refusal,
     row_embedder,
     run,
     save_blobs,
+    small,
 )
 
+import p2p_recon
 from p2p_recon.engine.ray_fleet import LARGEST_INLINE_PARCEL
 from p2p_recon.engine.ray_session import private_ray
 from p2p_recon.engine.shares import cpu_share, gpu_share
+from p2p_recon.gossip.isolated import IsolatedPeer
 
 pytestmark = pytest.mark.ray
 
@@ -51,6 +59,55 @@ def test_one_fingerprint_in_process_and_on_any_number_of_actors(tmp_path, blobs,
     assert_exact(tmp_path / "ray", row_embedder(blobs))
     processes = {actor["pid"] for actor in on_ray["actors"]} - {os.getpid()}
     assert len(processes) == actors + (protocol == "central")
+
+
+def test_a_users_protocol_reaches_actors_that_cant_import_it(tmp_path, blobs, monkeypatch):
+    (tmp_path / "swap.py").write_text(guide_protocol())
+    (tmp_path / "mine.py").write_text("import swap\nclass Mine(swap.Swap): ...")
+    changes = {"gossip__protocol": "mine:Mine", "faults": [{"kind": "churn", "downtime": "2s"}]}
+    try:
+        local = run(tmp_path / "local", blobs, **changes)
+        virtual = run(tmp_path / "virtual", blobs, runtime={"actors": 2}, **changes)
+        run(
+            tmp_path / "wall", blobs, runtime={"actors": 2, "clock": "wall", "speed": 20}, **changes
+        )
+    finally:
+        del sys.modules["mine"], sys.modules["swap"]
+    assert virtual["fingerprint"] == local["fingerprint"]
+    assert_exact(tmp_path / "wall", row_embedder(blobs))
+
+
+def test_an_error_in_a_users_protocol_comes_back_from_its_actor(blobs):
+    class Broken(IsolatedPeer):
+        def on_mission(self, step, mission):
+            raise LookupError("my mistake")
+
+    scenario = small(blobs, gossip={"protocol": Broken}, runtime={"engine": "ray", "actors": 1})
+    with pytest.raises(p2p_recon.RunError, match="my mistake"):
+        p2p_recon.run(scenario)
+
+
+def test_thirty_runs_join_the_session_and_leave_nothing_in_it(blobs):
+    def footprint():
+        me = psutil.Process()
+        return me.memory_info().rss, me.num_fds(), threading.active_count()
+
+    scenario = small(blobs, topology=nx.cycle_graph("abcd"), missions={"count": 2})
+    on_ray, actors, footprints = scenario.replace(runtime={"engine": "ray", "actors": 1}), [], []
+    for seed in range(30):
+        last = p2p_recon.run(on_ray.replace(seed=seed)).summary
+        actors += [actor["pid"] for actor in last["actors"]]
+        footprints.append(footprint())
+    assert ray.is_initialized()
+    assert last["fingerprint"] == p2p_recon.run(scenario.replace(seed=29)).summary["fingerprint"]
+    deadline = time.monotonic() + 60
+    while any(map(psutil.pid_exists, actors)):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    memory, files, threads = (
+        end - start for start, end in zip(footprints[4], footprint(), strict=True)
+    )
+    assert (memory < 20e6, files < 10, threads) == (True, True, 0)
 
 
 def test_large_parcels_change_nothing(tmp_path):
