@@ -152,7 +152,7 @@ def _may_start_with_times(first: list[str], second: list[str], third: list[str])
     pairs = set(zip(first, second, strict=True))
     has_repeats_or_loops = len(pairs) < len(first) or any(tail == head for tail, head in pairs)
     has_many_nodes = len({*first, *second}) > 1.5 * len({*second, *third})
-    return later >= earlier or (later > 0.2 and (has_repeats_or_loops or has_many_nodes))
+    return later >= earlier or (has_repeats_or_loops and (later > 0.1 or has_many_nodes))
 
 
 def _overlap(some: list[str], others: list[str]) -> float:

@@ -44,23 +44,28 @@ def _is_count(source: Source, row: Row, counts: list[int], ids: set[int], body: 
     nodes, edges = counts
     if not ids or (len(row.cells) == 3 and edges != len(body)):
         return False
-    could_be_edge = len(row.cells) == len(body[0].cells) == 2
-    if _counts_edges(edges, body) and (nodes == len(ids) or _first_id(ids, nodes) is not None):
-        # A path that is listed from its far end opens with the same two numbers.
+    are_strangers = ids.isdisjoint(counts)
+    fits_nodes = _first_id(ids, nodes) is not None or (are_strangers and nodes == len(ids))
+    if fits_nodes and _counts_edges(edges, body):
+        is_as_wide = len(row.cells) == len(body[0].cells)
+        could_be_edge = is_as_wide and nodes != edges and edges <= max(ids)
+        # A path that is listed from its far end opens with the same two numbers, at any length.
         could_be_chance = len(body) < _BEYOND_CHANCE_FROM or row.cells[1] in body[0].cells
-        if not (could_be_edge and could_be_chance and nodes != edges and edges in ids):
+        if not (could_be_edge and could_be_chance):
             return True
-    elif min(counts) not in (len(ids), max(ids) + 1) or max(counts) <= max(*ids, min(counts)) + 1:
-        return (
-            len(row.cells) < len(body[0].cells)
-            and _first_id(ids, nodes) is not None
-            and edges not in ids
-        )
+    elif not _is_half_right(counts, ids):
+        return fits_nodes and edges not in ids and len(row.cells) < len(body[0].cells)
     cause = (
         f"is {quote(row)} a count of nodes and edges, or an edge? "
         "Set `topology.header` to true for a count, or to false for an edge"
     )
     raise source.error(cause, row.line)
+
+
+def _is_half_right(counts: list[int], ids: set[int]) -> bool:
+    """Whether one number counts the nodes, and the other is too large to be the next node."""
+    low, high = sorted(counts)
+    return low in (len(ids), max(ids) + 1) and high > max(*ids, low) + 1
 
 
 def _counts_edges(count: int, body: list[Row]) -> bool:

@@ -1,5 +1,6 @@
 """Finds where a table's rows begin, below any titles and a header."""
 
+import re
 from collections import Counter
 
 from p2p_recon.network.readers.attributes import plain_name
@@ -10,13 +11,14 @@ from p2p_recon.network.readers.source import Source, quote
 
 MAX_TITLE_ROWS = 30
 _SAMPLE_ROWS = 20
+_USUAL_LETTERS = (["u", "v"], ["i", "j"])
 
 
 def take_header(
     source: Source, rows: list[Row], comments: list[Row]
 ) -> tuple[list[str] | None, list[Row]]:
     """The names of the columns, if the table has any, and the rows below them."""
-    named = None if source.options.header is False else _find_named_header(rows)
+    named = None if source.options.header is False else _find_named_header(source, rows)
     start = _count_titles(source, rows) if named is None else named
     note_titles(source, rows[:start])
     first, *below = rows = rows[start:]
@@ -48,18 +50,29 @@ def _is_sentence(row: Row) -> bool:
     return row.cells[0].istitle() and row.cell(1).islower()
 
 
-def _find_named_header(rows: list[Row]) -> int | None:
+def _find_named_header(source: Source, rows: list[Row]) -> int | None:
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if are_numbers(row.cells[:2]):
             break
-        if is_named_header(row):
-            below = [other for other in rows[index:] if other.cells != row.cells]
-            if below and find_roles(row.cells)["target"].place >= _usual_width(below):
-                continue
-            # Letters such as `a b` may as well be nodes.
-            is_letters = max(map(len, row.cells)) == 1
-            return None if is_letters and not _heads_numbers(row, below) else index
+        if not is_named_header(row):
+            continue
+        below = [other for other in rows[index:] if other.cells != row.cells]
+        if below and find_roles(row.cells)["target"].place >= _usual_width(below):
+            continue
+        return index if source.options.header or not _is_numbered_edge(rows, index, below) else None
     return None
+
+
+def _is_numbered_edge(rows: list[Row], index: int, below: list[Row]) -> bool:
+    """Whether names such as `a b` or `node1 node2` are nodes like those around them."""
+    row, others = rows[index], rows[:index] + below
+    roles = find_roles(row.cells)
+    ends = [row.cells[roles[end].place] for end in ("source", "target")]
+    if len(set(_stems(ends))) > 1 or _heads_numbers(row, below):
+        return False
+    if not index and row.cells[:2] in _USUAL_LETTERS:
+        return _recurs(row, others)
+    return _is_like_an_edge(row, others)
 
 
 def _count_titles(source: Source, rows: list[Row]) -> int:
@@ -80,8 +93,11 @@ def _is_title(row: Row, below: list[Row]) -> bool:
         return True
     if is_above_numbers and not are_numbers(below[0].cells[:2]):
         return not _recurs(row, below)  # The header comes next.
-    is_phrase = row.cells[0].count(" ") > 1 and not any(" " in other.cells[0] for other in last)
-    return is_phrase or (_is_sentence(row) and _heads_numbers(row, below))
+    first = row.cells[0]
+    is_phrase = first.count(" ") > 1 and not any(" " in other.cells[0] for other in last)
+    is_dated = first.isalpha() and first.istitle() and row.cell(1).isdecimal()  # Cogent 2010
+    is_worded = _is_sentence(row) or (is_dated and is_above_numbers and not _recurs(row, below))
+    return is_phrase or (is_worded and _heads_numbers(row, below))
 
 
 def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
@@ -91,11 +107,14 @@ def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
         return source.options.header
     if row.cells == ["", *map(str, range(len(row.cells) - 1))]:
         return True  # As pandas writes columns that have no names.
-    if not below or any(to_number(cell) is not None for cell in row.cells):
+    if not below:
         return False
-    if _heads_numbers(row, below):
+    if any(to_number(cell) is not None for cell in row.cells):
+        if _recurs(row, below) or any(to_number(cell) is not None for cell in below[0].cells):
+            return False
+    elif _heads_numbers(row, below) and not _recurs(row, below):
         return True
-    if _recurs(row, below) or _stems(row) == _stems(below[0]):
+    if _is_like_an_edge(row, below):
         return False
     cause = f"is {quote(row)} a header or an edge? Set `topology.header` to true or false"
     raise source.error(cause, row.line)
@@ -112,9 +131,13 @@ def _with_units(names: list[str], rows: list[Row]) -> tuple[list[str], list[Row]
     ], rows[1:]
 
 
-def _stems(row: Row) -> list[str]:
-    """What names such as n1 and n2 share. Single letters share the empty stem."""
-    return [cell.rstrip("0123456789") if len(cell) > 1 else "" for cell in row.cells[:2]]
+def _is_like_an_edge(row: Row, below: list[Row]) -> bool:
+    return bool(below) and (_recurs(row, below) or _stems(row.cells) == _stems(below[0].cells))
+
+
+def _stems(cells: list[str]) -> list[str]:
+    """What is left of names such as n1, hostA and b without their numbering."""
+    return [re.sub(r"(?<=\D)\d+$|[^\W\d]$", "", cell) for cell in cells[:2]]
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -128,8 +151,8 @@ def _recurs(row: Row, others: list[Row]) -> bool:
 
 
 def _heads_numbers(row: Row, below: list[Row]) -> bool:
-    """Whether a word of the row stands over a column of numbers, and is no node's name."""
+    """Whether a word of the row stands over a column of numbers."""
     sample = below[-_SAMPLE_ROWS:]
     worded = (place for place, cell in enumerate(row.cells) if to_number(cell) is None)
     columns = ([other.cell(place) for other in sample] for place in worded)
-    return bool(sample) and any(map(are_numbers, columns)) and not _recurs(row, below)
+    return bool(sample) and any(map(are_numbers, columns))

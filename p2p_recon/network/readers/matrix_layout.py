@@ -30,12 +30,11 @@ def entry_value(cell: str) -> float | None:
 
 
 def find_matrix(source: Source, rows: list[Row]) -> Matrix | None:
-    matrix = _labelled_both_ways(source, rows)
-    if not matrix and not any(map(is_named_header, rows[:MAX_TITLE_ROWS])):
-        matrix = _square(source, rows) or _labelled_by_row(source, rows)
-        if not matrix and _is_cut_matrix(rows):
-            raise _not_square(source, rows)
-    if not matrix and source.options.format == "matrix":
+    is_named = any(map(is_named_header, rows[:MAX_TITLE_ROWS]))
+    matrix = _labelled_both_ways(source, rows) or _square(source, rows, is_named=is_named)
+    if not matrix and not is_named:
+        matrix = _labelled_by_row(source, rows)
+    if not matrix and (source.options.format or (not is_named and _is_cut_matrix(rows))):
         raise _not_square(source, rows)
     return matrix
 
@@ -63,7 +62,7 @@ def _labelled_both_ways(source: Source, rows: list[Row]) -> Matrix | None:
     return None
 
 
-def _square(source: Source, rows: list[Row]) -> Matrix | None:
+def _square(source: Source, rows: list[Row], *, is_named: bool) -> Matrix | None:
     """As many rows as columns, perhaps below a header."""
     size = len(rows[-1].cells)
     above, body = rows[:-size], rows[-size:]
@@ -72,6 +71,9 @@ def _square(source: Source, rows: list[Row]) -> Matrix | None:
     labels = None
     if above and len(above[-1].cells) == size and _are_labels(source, above[-1].cells, body):
         labels = above.pop().cells
+    # Labels such as `A B C` look like the names of an edge's ends.
+    if is_named and not source.options.format and (size < 3 or _likeness(body) < _SURE):
+        return None
     if _are_titles(above, size) and (source.options.format or _is_matrix(source, body)):
         return Matrix(above, body, column_labels=labels)
     return None
