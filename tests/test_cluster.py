@@ -3,6 +3,7 @@
 import io
 import shutil
 import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -45,6 +46,17 @@ def test_a_jobs_results_and_inputs_outlive_its_working_directory(cluster, tmp_pa
     done = subprocess.run(again, env=cluster, capture_output=True, text=True, check=True)
     assert "Using the Ray cluster at" in done.stderr
     assert read_summary(tmp_path / "again")["fingerprint"] == read_summary(folder)["fingerprint"]
+
+
+def test_joining_a_cluster_again_leaks_no_thread(cluster, tmp_path, blobs):
+    scenario = save_scenario(tmp_path / "a.yaml", blobs, runtime={"actors": 1}, missions__count=1)
+    program = """import sys, psutil, p2p_recon
+for _ in range(3):
+    p2p_recon.run(sys.argv[1])
+    print("threads", psutil.Process().num_threads())"""
+    output = subprocess.check_output([sys.executable, "-c", program, scenario], env=cluster)
+    first, _, last = (line for line in output.splitlines() if line.startswith(b"threads"))
+    assert last == first
 
 
 def omniglot_embedder(zips, folder):

@@ -7,6 +7,7 @@ import torch
 from p2p_recon.cache import cached, digest
 from p2p_recon.data.glyphs import load_glyphs
 from p2p_recon.embedding import conv4
+from p2p_recon.embedding.conv4 import build_conv4, weights_of
 from p2p_recon.embedding.device import claim_device
 from p2p_recon.embedding.preparation import pretrained_weights
 from p2p_recon.embedding.pretraining import draw_episodes
@@ -84,6 +85,12 @@ def test_a_cache_that_cannot_be_written_loses_no_work(tmp_path, monkeypatch):
     monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path / "file"))
     with pytest.warns(UserWarning, match="not cached"):
         assert cached("kind", {}, lambda: {"a": np.ones(1)})["a"] == 1
+
+
+def test_a_backbone_leaves_the_callers_random_state_alone():
+    weights, before = weights_of(build_conv4(1)), torch.get_rng_state()
+    Backbone(weights, "cpu")
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_torch_is_asked_to_cap_gpu_memory_at_the_fraction(monkeypatch):

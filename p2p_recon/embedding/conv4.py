@@ -37,7 +37,8 @@ class Backbone:
 
     def __init__(self, weights: Arrays, device: str) -> None:
         self._device = device
-        self._network = build_conv4(channels=weights["0.weight"].shape[1])
+        with torch.random.fork_rng(devices=[]):  # The calling program's draws stay its own.
+            self._network = build_conv4(channels=weights["0.weight"].shape[1])
         self._network.load_state_dict(
             {name: torch.tensor(array) for name, array in weights.items()}
         )

@@ -3,29 +3,38 @@
 import os
 import site
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
-_NO_METRICS = {"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"}
-"""With metrics on, each restart of Ray in a process leaks a thread that can crash it on exit."""
-
 
 @contextmanager
 def private_settings(folder: Path) -> Iterator[dict[str, Any]]:
     """While this is open, a Ray that starts with the yielded options stays on this machine."""
-    environment = private_environment(folder) | _NO_METRICS
-    before = {name: os.environ.get(name) for name in environment}
-    was_open_to_clusters = ray_constants.ENABLE_RAY_CLUSTER
-    os.environ.update(environment)
-    ray_constants.ENABLE_RAY_CLUSTER = False  # This process read the variable when it imported Ray.
+    with _environment(private_environment(folder)), without_metrics():
+        was_open_to_clusters = ray_constants.ENABLE_RAY_CLUSTER
+        ray_constants.ENABLE_RAY_CLUSTER = False  # This process read the variable on importing Ray.
+        try:
+            yield {"address": "local", "include_dashboard": False, "_temp_dir": str(folder)}
+        finally:
+            ray_constants.ENABLE_RAY_CLUSTER = was_open_to_clusters
+
+
+def without_metrics() -> AbstractContextManager[None]:
+    """With metrics on, each `ray.init` in a process leaks a thread that can crash it on exit."""
+    return _environment({"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"})
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
     try:
-        yield {"address": "local", "include_dashboard": False, "_temp_dir": str(folder)}
+        yield
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = was_open_to_clusters
         for name, value in before.items():
             if value is None:
                 del os.environ[name]

@@ -15,7 +15,7 @@ import psutil
 import ray
 from ray._private.utils import read_ray_address
 
-from p2p_recon.engine.ray_privacy import private_settings
+from p2p_recon.engine.ray_privacy import private_settings, without_metrics
 from p2p_recon.errors import InputError
 
 _CONNECT_TIMEOUT_S = 3
@@ -28,7 +28,8 @@ def ray_session() -> Iterator[str]:
         yield "the open Ray session"
     elif address := _cluster_address():
         try:
-            _connect(address=address)
+            with without_metrics():
+                _connect(address=address)
             yield f"the Ray cluster at {address}"
         finally:
             ray.shutdown()
