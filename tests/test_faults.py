@@ -84,6 +84,12 @@ def test_a_client_that_is_away_sends_and_gets_nothing(blobs, fault):
     assert bool(missions_meanwhile) == (fault["kind"] != "crash")
 
 
+def test_the_wall_clock_ends_in_time_though_a_contact_is_still_to_come(blobs):
+    runtime = {"clock": "wall", "speed": 50, "until": "10s"}
+    result = run(small(blobs, topology=[(0, 1, "1h", "2h")], runtime=runtime))
+    assert (result.summary["settled"], result.summary["bytes"]["sent"]) == (False, 0)
+
+
 def test_edges_have_their_own_latency_bandwidth_loss_and_direction(blobs):
     graph = nx.DiGraph()
     graph.add_edge(0, 1, latency=0.25, bandwidth=6400)

@@ -36,7 +36,7 @@ class WallLoop:
         self._failure: BaseException | None = None
         self._is_stopping = self._has_stopped = False
         self._handled = self._posted = self._received = self._worst_lag_us = 0
-        self._planned_left = sum(event[1] in PLANNED for event in host.events)
+        self._planned_left = sum(kind in PLANNED and at <= until_us for at, kind, *_ in host.events)
         self._publish()
 
     def start(self) -> None:
