@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 LOCAL = "--set runtime.engine=local"
+# Scenarios that hold nothing but a file of $P2P_RECON_DATA/topologies.
+NETWORKS = {"cogentco": "zoo_Cogentco.gml", "cambridge": "one_haggle_cambridge_students.tsv"}
 # The arguments, whether the cache starts empty, and the exit status on a machine with no GPU.
 CASES = [
     ("--help", False, 0),
@@ -21,12 +23,18 @@ CASES = [
     ("run omniglot", True, 0),
     ("run omniglot", False, 0),
     (f"run omniglot {LOCAL}", False, 0),
+    ("run cogentco.yaml", False, 0),
+    ("run cambridge.yaml", False, 0),
+    (f"run cambridge.yaml {LOCAL}", False, 0),
 ]
 
 
 def time_once(arguments: str, cache: str, status: int) -> tuple[float, float | None]:
     """Seconds for the whole command, and of those, simulating."""
     with tempfile.TemporaryDirectory() as folder:
+        for name, file in NETWORKS.items():
+            path = Path(os.environ["P2P_RECON_DATA"], "topologies", file).absolute()
+            Path(folder, f"{name}.yaml").write_text(json.dumps({"topology": {"file": str(path)}}))
         started = time.monotonic()
         done = subprocess.run(
             [sys.executable, "-m", "p2p_recon", *arguments.split()],
@@ -47,6 +55,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
+    if "P2P_RECON_DATA" not in os.environ:
+        parser.error("set P2P_RECON_DATA to the folder that holds omniglot/ and topologies/")
     print("| `p2p-recon ...` | Cache | Seconds | Of which simulating |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as caches:
         cache = caches
