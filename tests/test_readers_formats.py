@@ -101,7 +101,7 @@ def test_pajek_sections(tmp_path, sections, expected, is_directed):
     head = '*Partition p\n*Vertices 3\n7\n7\n7\n*Network n\n*Vertices 3\n2 "St Mary\'s" 0.1 0.2 0.5'
     reading = read(tmp_path, f"{head}\n{sections}")
     assert (arcs(reading), reading.is_directed) == (expected, is_directed)
-    assert dict(reading.graph.nodes) == {1: {}, 2: {"label": "St Mary's", "pos": (0.1, 0.2)}, 3: {}}
+    assert dict(reading.graph.nodes) == {1: {}, 2: {"label": "St Mary's", "pos": (0.1, 0.8)}, 3: {}}
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,8 @@
 
 import codecs
 import gzip
-import os
 import random
 from contextlib import suppress
-from pathlib import Path
 
 import networkx as nx
 import pytest
@@ -134,11 +132,8 @@ def test_the_limit_on_size_holds_after_unpacking(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_a_published_file_gives_its_counts(name):
-    folder = Path(os.environ.get("P2P_RECON_DATA", "/nonexistent")) / "topologies"
-    if not folder.is_dir():
-        pytest.skip("$P2P_RECON_DATA has no topologies/")
-    reading = read_file(folder / name, FileOptions())
+def test_a_published_file_gives_its_counts(real_topologies, name):
+    reading = read_file(real_topologies / name, FileOptions())
     graph = nx.Graph(reading.graph)
     edges = graph.number_of_edges() - nx.number_of_selfloops(graph)
     assert (len(graph), edges, nx.number_connected_components(graph)) == PUBLISHED[name]

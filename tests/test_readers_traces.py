@@ -56,7 +56,7 @@ def test_the_ones_ups_nest_and_may_never_close(tmp_path):
         "7 CONN p3 c2 up",
     )
     assert contacts(reading) == {
-        (1, 2): [(0.5, 3), (2, 4.25)],
+        (1, 2): [(0.5, 4.25), (2, 3)],
         (1, 3): [],
         (2, 3): [(6, 6), (7, None)],
     }

@@ -86,6 +86,7 @@ def test_drones_keep_their_speed_and_hear_just_those_in_range():
         ({"topology": {"links": nx.Graph()}}, "holds no nodes"),
         ({"topology": {"links": [(0, 1, 5)]}}, r"expected \[a, b\] or"),
         ({"topology": {"links": [(0, 1, 5, 4)]}}, "0 to 1: its contacts can't end before"),
+        ({"topology": {"links": [(0, 1, 1.7e9, 1.8e9)]}}, "look like Unix times"),
         ({"topology": {"links": nx.Graph([(0, 1, {"latency": -1})])}}, "latency can't be negative"),
         ({"topology": {"links": nx.Graph([(0, 1, {"loss": 5})])}}, "its loss must be from 0 to 1"),
         ({"topology": {"links": lambda time: [(0, 1)]}}, "gave list at 0 s"),

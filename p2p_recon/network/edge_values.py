@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+from p2p_recon.network.readers.times import UNIX_SECONDS_FROM
 from p2p_recon.network.spans import FOREVER, Span
 from p2p_recon.scenario import units
 
@@ -30,6 +31,8 @@ def parse_contacts(contacts: Any) -> list[Span]:
         pairs = [(start, end) for start, end in contacts]
     except (TypeError, ValueError):
         raise ValueError("must be a list of (start, end)") from None
+    if any(isinstance(start, Real) and float(start) >= UNIX_SECONDS_FROM for start, _ in pairs):
+        raise ValueError("look like Unix times; count them from the start of the run")
     spans = [
         (parse_time(start), FOREVER if end in (None, math.inf) else parse_time(end))
         for start, end in pairs

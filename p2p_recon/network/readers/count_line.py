@@ -1,6 +1,6 @@
 """A first row that counts the nodes, or the nodes and the edges, and can look like an edge."""
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.numbers import to_whole
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
@@ -8,9 +8,9 @@ from p2p_recon.network.readers.source import Source, quote
 _BEYOND_CHANCE_FROM = 50
 
 
-def take_count_line(draft: Draft, rows: list[Row]) -> list[Row]:
-    """The rows below the counts. Nodes that are counted but have no edge go into the draft."""
-    source = draft.source
+def take_count_line(builder: Builder, rows: list[Row]) -> list[Row]:
+    """The rows below the counts. Nodes that are counted but have no edge go into the builder."""
+    source = builder.source
     if len(rows) < 2 or source.options.header is False:
         return rows
     first, *body = rows
@@ -29,7 +29,7 @@ def take_count_line(draft: Draft, rows: list[Row]) -> list[Row]:
     source.note(f"read line {first.line} as a count, not an edge: {quote(first)}")
     nodes = counts[0]
     if (base := _first_id(ids, nodes)) is not None:
-        draft.add_numbered_nodes(base, nodes, first.line)
+        builder.add_numbered_nodes(base, nodes, first.line)
     elif not source.options.header and nodes not in (len(names), len(body)):
         cause = (
             f"counts {nodes:,} nodes, but the edges name others; `topology.header: true` skips it"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.dot import read_dot
-from p2p_recon.network.readers.draft import Draft
 from p2p_recon.network.readers.gexf import read_gexf
 from p2p_recon.network.readers.gml import read_gml
 from p2p_recon.network.readers.graphml import read_graphml
@@ -21,7 +21,7 @@ _HEAD_CHARACTERS = 100_000
 _XML = r"(?=<[?!a-z])(?=[\s\S]{0,10000}?<(?:\w+:)?%s\b)"
 _DOT_GAP = r"(?:\s|/\*[^*]*\*/|//.*\n)"
 # How the line that opens each format begins. A file with no such line is a table.
-_FORMATS: dict[str, tuple[str, Callable[[Source], Draft]]] = {
+_FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
     "graphml": (_XML % "graphml", read_graphml),
     "gexf": (_XML % "gexf", read_gexf),
     "gml": (r'(?:(?:creator|version) +(?:"[^"]*"|\S+) +)*graph\s*\[\s*[\w#\]]', read_gml),

@@ -4,30 +4,30 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.dot_blocks import Blocks, split_blocks
-from p2p_recon.network.readers.draft import Draft
 from p2p_recon.network.readers.source import Source
 
 _GRAPH = re.compile(r"\s*(?:strict\s+)?(?P<kind>(?:di)?graph)\s+(?:n\d+\s+)?(?P<block>b\d+)[\s;]*")
 _Statement = Mapping[str, Any]
 
 
-def read_dot(source: Source) -> Draft:
+def read_dot(source: Source) -> Builder:
     blocks = split_blocks(source)
     if not (graph := _GRAPH.fullmatch(blocks.outside)):
         count = len(_GRAPH.findall(blocks.outside))
         cause = "not valid DOT: expected 'graph { ... }' and nothing else"
         raise source.error(f"holds {count} graphs; expected one" if count > 1 else cause)
-    walk = _Walk(Draft(source, "dot"), blocks, is_directed=graph["kind"] == "digraph")
+    walk = _Walk(Builder(source, "dot"), blocks, is_directed=graph["kind"] == "digraph")
     walk.add_nodes(graph["block"], {})
-    return walk.draft
+    return walk.builder
 
 
 class _Walk:
     """Adding a node or a block returns the nodes that it names, for an edge to fan out to."""
 
-    def __init__(self, draft: Draft, blocks: Blocks, *, is_directed: bool) -> None:
-        self.draft = draft
+    def __init__(self, builder: Builder, blocks: Blocks, *, is_directed: bool) -> None:
+        self.builder = builder
         self._blocks = blocks
         self._is_directed = is_directed
         self._members: dict[str, list[str]] = {}
@@ -41,8 +41,8 @@ class _Walk:
                 self._members[end] = self._add_statements(self._parse(end), edge_defaults)
             return self._members[end]
         if end not in self._blocks.names:
-            raise self.draft.source.error(f"not valid DOT: '{end}' is out of place")
-        self.draft.add_node(self._blocks.names[end])
+            raise self.builder.source.error(f"not valid DOT: '{end}' is out of place")
+        self.builder.add_node(self._blocks.names[end])
         return [self._blocks.names[end]]
 
     def _parse(self, alias: str) -> _Statement:
@@ -53,7 +53,7 @@ class _Walk:
         try:
             graphs = GraphParser.parser.parse_string(f"graph {{{text}}}", parse_all=True)
         except ParseBaseException as error:
-            raise self.draft.source.error("not valid DOT", line + error.lineno - 1) from None
+            raise self.builder.source.error("not valid DOT", line + error.lineno - 1) from None
         graph: _Statement = graphs[0].obj_dict
         return graph
 
@@ -72,7 +72,7 @@ class _Walk:
             elif statement["name"] not in ("node", "graph"):
                 named = self.add_nodes(statement["name"] or statement, edge_defaults)
                 for name in named:
-                    self.draft.add_node(name, given)
+                    self.builder.add_node(name, given)
                 members += named
         return list(dict.fromkeys(members))
 
@@ -86,4 +86,4 @@ class _Walk:
         is_one_way = self._is_directed and given.get("dir") not in ("both", "none")
         for tail in tails:
             for head in heads:
-                self.draft.add_edge(tail, head, given, is_one_way=is_one_way)
+                self.builder.add_edge(tail, head, given, is_one_way=is_one_way)

@@ -3,7 +3,7 @@
 import re
 
 from p2p_recon.network.readers.attributes import plain_name, quantity_named
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.numbers import to_number, to_whole
 from p2p_recon.network.readers.roles import find_roles
 from p2p_recon.network.readers.rows import SPREADSHEET_ERROR, Row
@@ -14,18 +14,18 @@ _NO_NODE = re.compile(rf"(?s)[-<=>]*|.*\n.*|\d+:|{SPREADSHEET_ERROR}|(?i:n/a)|na
 _DIRECTIONS = {"directed", "undirected", "mutual", ""}
 
 
-def add_edge_rows(draft: Draft, names: list[str], rows: list[Row]) -> None:
-    source = draft.source
+def add_edge_rows(builder: Builder, names: list[str], rows: list[Row]) -> None:
+    source = builder.source
     roles = find_roles(names)
     ends = [roles["source"].place, roles["target"].place]
     pairs = [(row.cell(ends[0]), row.cell(ends[1])) for row in rows]
     _check_nodes(source, rows, pairs)
-    contacts, timed = read_contacts(draft, roles, rows, pairs)
+    contacts, timed = read_contacts(builder, roles, rows, pairs)
     values = {name: place for place, name in enumerate(names) if quantity_named(name)}
     direction = _direction_column(names, rows)
     _note_ignored(source, names, rows, {*ends, *timed, *values.values(), direction})
     for index, (row, pair) in enumerate(zip(rows, pairs, strict=True)):
-        draft.add_edge(
+        builder.add_edge(
             *pair,
             {name: row.cell(place) for name, place in values.items()} | (row.items or {}),
             is_one_way=direction is not None and row.cell(direction).lower() == "directed",

@@ -3,31 +3,31 @@
 import re
 from xml.etree.ElementTree import Element
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.source import MAX_ROWS, Source
 from p2p_recon.network.readers.times import ALWAYS, Contact, read_contact
 from p2p_recon.network.readers.xml_tree import line_of, parse_graph, required
 
 
-def read_gexf(source: Source) -> Draft:
+def read_gexf(source: Source) -> Builder:
     _, graph = parse_graph(source)
-    draft = Draft(source, "gexf")
+    builder = Builder(source, "gexf")
     node_columns, edge_columns = (_columns(graph, kind) for kind in ("node", "edge"))
     lives = {}
     for node in graph.iter("node"):
         name = required(source, node, "id")
         position = node.find("position")
         given = _values(node, node_columns) | ({} if position is None else position.attrib)
-        draft.add_node(name, {"label": node.get("label")} | given)
+        builder.add_node(name, {"label": node.get("label")} | given)
         lives[name] = _spells(source, node)
     is_timed = False
     for edge in graph.iter("edge"):
         tail, head = required(source, edge, "source"), required(source, edge, "target")
-        draft.check_declared(tail, head, line=line_of(edge))
+        builder.check_declared(tail, head, line=line_of(edge))
         # An edge is there only while both of its nodes are.
         spells = _shared(source, _shared(source, _spells(source, edge), lives[tail]), lives[head])
         is_timed |= spells != [ALWAYS]
-        draft.add_edge(
+        builder.add_edge(
             tail,
             head,
             _values(edge, edge_columns),
@@ -37,7 +37,7 @@ def read_gexf(source: Source) -> Draft:
         )
     if graph.get("mode") == "dynamic" and not is_timed:
         source.note("says that it is dynamic, but no edge has times")
-    return draft
+    return builder
 
 
 def _columns(graph: Element, kind: str) -> dict[str, Element]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.numbers import to_whole
 from p2p_recon.network.readers.source import Source
 
@@ -18,7 +18,7 @@ _ID_KEYS = ("id", "source", "target")
 _PREFIX = "x_"
 
 
-def read_gml(source: Source) -> Draft:
+def read_gml(source: Source) -> Builder:
     try:
         graph = nx.parse_gml("".join(_respell(source.text)), label="id")
     except (nx.NetworkXError, AttributeError, TypeError, RecursionError) as error:
@@ -26,13 +26,13 @@ def read_gml(source: Source) -> Draft:
         place = re.search(r" at \((\d+), \d+\)$", cause)
         cause = cause.removesuffix(place[0] if place else "").replace(f"'{_PREFIX}", "'")
         raise source.error(f"not valid GML: {cause[:200]}", place and int(place[1])) from None
-    draft = Draft(source, "gml")
+    builder = Builder(source, "gml")
     for node, given in graph.nodes(data=True):
-        draft.add_node(str(node), _unprefixed(given.get("graphics")) | _unprefixed(given))
+        builder.add_node(str(node), _unprefixed(given.get("graphics")) | _unprefixed(given))
     is_one_way = graph.graph.get(f"{_PREFIX}directed") in ("1", "true")
     for tail, head, given in graph.edges(data=True):
-        draft.add_edge(str(tail), str(head), _unprefixed(given), is_one_way=is_one_way)
-    return draft
+        builder.add_edge(str(tail), str(head), _unprefixed(given), is_one_way=is_one_way)
+    return builder
 
 
 def _respell(text: str) -> Iterator[str]:

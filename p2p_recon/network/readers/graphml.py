@@ -2,30 +2,30 @@
 
 from xml.etree.ElementTree import Element
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.source import Source
 from p2p_recon.network.readers.xml_tree import line_of, parse_graph, required
 
 
-def read_graphml(source: Source) -> Draft:
+def read_graphml(source: Source) -> Builder:
     root, graph = parse_graph(source)
     if (hyperedge := graph.find(".//hyperedge")) is not None:
         raise source.error("hyperedges are not read", line_of(hyperedge))
     keys = root.findall("key")
     names = {key.get("id", ""): key.get("attr.name", key.get("id", "")) for key in keys}
     node_defaults, edge_defaults = (_defaults(keys, names, kind) for kind in ("node", "edge"))
-    draft = Draft(source, "graphml")
+    builder = Builder(source, "graphml")
     for node in graph.iter("node"):
         given = _yed_drawing(node) | node_defaults | _data(node, names)
-        draft.add_node(required(source, node, "id"), given)
+        builder.add_node(required(source, node, "id"), given)
     by_default = "true" if graph.get("edgedefault") == "directed" else "false"
     for edge in graph.iter("edge"):
         ends = required(source, edge, "source"), required(source, edge, "target")
-        draft.check_declared(*ends, line=line_of(edge))
+        builder.check_declared(*ends, line=line_of(edge))
         is_one_way = edge.get("directed", by_default) in ("true", "1")
         given = edge_defaults | _data(edge, names)
-        draft.add_edge(*ends, given, is_one_way=is_one_way, line=line_of(edge))
-    return draft
+        builder.add_edge(*ends, given, is_one_way=is_one_way, line=line_of(edge))
+    return builder
 
 
 def _defaults(keys: list[Element], names: dict[str, str], kind: str) -> dict[str, str]:

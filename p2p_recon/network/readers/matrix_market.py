@@ -3,14 +3,14 @@
 import io
 import re
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.matrix import add_entries
 from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
 from p2p_recon.network.readers.rows import Row, split_rows
 from p2p_recon.network.readers.source import Source, quote
 
 
-def read_matrix_market(source: Source) -> Draft:
+def read_matrix_market(source: Source) -> Builder:
     from scipy.io import mmread
     from scipy.sparse import coo_array
 
@@ -24,8 +24,8 @@ def read_matrix_market(source: Source) -> Draft:
     size, (size_row, *entries) = sizes[0], rows
     if sizes[1] != size:
         raise source.error(f"the matrix is {size} × {sizes[1]}, not square", size_row.line)
-    draft = Draft(source, "mtx")
-    draft.add_numbered_nodes(1, size, size_row.line)
+    builder = Builder(source, "mtx")
+    builder.add_numbered_nodes(1, size, size_row.line)
     is_symmetric = bool(re.search("symmetric|hermitian", banner))
     expected = sizes[2] if not is_dense else size * (size + 1) // 2 if is_symmetric else size**2
     if len(entries) != expected:
@@ -43,8 +43,8 @@ def read_matrix_market(source: Source) -> Draft:
         source.note(f"took entries of 0 to be no link: {zeros:,}")
         matrix.eliminate_zeros()
     pairs = [(str(row + 1), str(column + 1)) for row, column in zip(*matrix.coords, strict=True)]
-    add_entries(draft, pairs, is_mirrored=is_symmetric)
-    return draft
+    add_entries(builder, pairs, is_mirrored=is_symmetric)
+    return builder
 
 
 def _size_and_entries(source: Source) -> list[Row]:

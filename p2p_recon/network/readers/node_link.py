@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.source import Source, quote
 from p2p_recon.network.readers.times import Contact, read_contact
 
@@ -11,7 +11,7 @@ _END_KEYS = (("source", "target"), ("from", "to"))
 _NAME_KEYS = ("id", "key", "name", "label")
 
 
-def read_node_link(source: Source) -> Draft:
+def read_node_link(source: Source) -> Builder:
     document = _parse(source)
     nodes = _records(source, document.get("nodes", []), "nodes")
     links = _records(source, document.get("links") or document.get("edges") or [], "links")
@@ -19,18 +19,18 @@ def read_node_link(source: Source) -> Draft:
         raise source.error("expected node-link JSON, with a list of 'links' or 'edges'")
     ends = [_ends(source, link) for link in links]
     names, name_of = _name_nodes(source, nodes, [end for pair in ends for end in pair])
-    draft = Draft(source, "json")
+    builder = Builder(source, "json")
     for name, node in zip(names, nodes, strict=True):
-        draft.add_node(name, node)
+        builder.add_node(name, node)
     for link, (tail, head) in zip(links, ends, strict=True):
-        draft.add_edge(
+        builder.add_edge(
             name_of[_text(tail)],
             name_of[_text(head)],
             link,
             is_one_way=link.get("directed", document.get("directed")) in (True, "true"),
             contacts=_contacts(source, link.get("contacts")),
         )
-    return draft
+    return builder
 
 
 def _parse(source: Source) -> dict[str, Any]:

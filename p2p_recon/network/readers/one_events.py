@@ -2,7 +2,7 @@
 
 import re
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.header import note_titles
 from p2p_recon.network.readers.numbers import to_number
 from p2p_recon.network.readers.rows import Row
@@ -17,7 +17,7 @@ def is_connection(row: Row) -> bool:
     return row.cell(1).upper() == "CONN" and len(row.cells) > 3
 
 
-def read_one_events(source: Source, rows: list[Row]) -> Draft:
+def read_one_events(source: Source, rows: list[Row]) -> Builder:
     events: list[Row] = []
     for row in rows:
         if is_connection(row) and row.cell(4).lower() in STATES and all(row.cells[2:4]):
@@ -30,22 +30,22 @@ def read_one_events(source: Source, rows: list[Row]) -> Draft:
             raise source.error(
                 f"expected an event such as '0 CONN 1 2 up' (got {quote(row)})", row.line
             )
-    draft = Draft(source, "one")
-    address = _addresses(draft, [host for row in events for host in row.cells[2:4]])
+    builder = Builder(source, "one")
+    address = _addresses(builder, [host for row in events for host in row.cells[2:4]])
     pairs = [(address[row.cells[2]], address[row.cells[3]]) for row in events]
     times = [read_time(source, row.cells[0], row.line) for row in events]
     states = [row.cells[4].lower() for row in events]
     for pair, contacts in zip(pairs, pair_events(source, times, pairs, states), strict=True):
-        draft.add_edge(*pair, contacts=contacts)
-    return draft
+        builder.add_edge(*pair, contacts=contacts)
+    return builder
 
 
-def _addresses(draft: Draft, hosts: list[str]) -> dict[str, str]:
+def _addresses(builder: Builder, hosts: list[str]) -> dict[str, str]:
     """The ONE knows the host p12 by its number alone. Keep names if two groups share a number."""
     numbers = {host: re.sub(r"^[^\W\d]+(?=\d+$)", "", host) for host in dict.fromkeys(hosts)}
     prefixed = {host: number for host, number in numbers.items() if host != number}
     if len(set(prefixed.values())) < len(prefixed):
         return {host: host for host in numbers}
     for host, number in prefixed.items():
-        draft.add_node(number, {"label": host})
+        builder.add_node(number, {"label": host})
     return numbers

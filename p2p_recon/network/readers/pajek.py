@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
 from p2p_recon.network.readers.source import Source, quote
 
@@ -23,23 +23,23 @@ class _Section:
     rows: list[_Line] = field(default_factory=list)
 
 
-def read_pajek(source: Source) -> Draft:
-    draft = Draft(source, "pajek")
+def read_pajek(source: Source) -> Builder:
+    builder = Builder(source, "pajek")
     first_mode = 0
     for section in _sections(source):
-        if section.name == "vertices" and draft.declared:
+        if section.name == "vertices" and builder.declared:
             raise source.error("holds a second network; expected one", section.line)
         if section.name == "vertices":
-            first_mode = _add_vertices(draft, section)
+            first_mode = _add_vertices(builder, section)
         elif section.name == "matrix":
-            _add_matrix(draft, section, first_mode)
+            _add_matrix(builder, section, first_mode)
         elif section.name in _LINK_SECTIONS:
-            _add_links(draft, section)
+            _add_links(builder, section)
         elif section.name not in _OTHER_SECTIONS:
             raise source.error(f"unknown section {quote('*' + section.name)}", section.line)
     if _TIME_INTERVALS.search(source.text):
         source.note("ignored Pajek's time intervals, so links are always up")
-    return draft
+    return builder
 
 
 def _sections(source: Source) -> list[_Section]:
@@ -60,48 +60,52 @@ def _sections(source: Source) -> list[_Section]:
     return sections
 
 
-def _add_vertices(draft: Draft, section: _Section) -> int:
+def _add_vertices(builder: Builder, section: _Section) -> int:
     """Returns how many vertices are of the first mode, in a network of two modes."""
     count, first_mode, *_ = map(to_whole, [*section.arguments, "", ""])
     if count is None:
-        raise draft.source.error("expected a count, as in '*Vertices 10'", section.line)
+        raise builder.source.error("expected a count, as in '*Vertices 10'", section.line)
     # Some writers count from 0, against the format.
     first = 0 if any(words[0] == "0" for _, words in section.rows) else 1
-    draft.add_numbered_nodes(first, count, section.line)
+    builder.add_numbered_nodes(first, count, section.line)
     for line, words in section.rows:
         given = dict(zip(("label", "x", "y"), words[1:], strict=False))
-        draft.add_node(_vertex(draft, words[0], line), given)
+        if (y := to_number(given.get("y"))) is not None:
+            given["y"] = str(1 - y)  # Pajek's runs down the page.
+        builder.add_node(_vertex(builder, words[0], line), given)
     return first_mode or 0
 
 
-def _vertex(draft: Draft, word: str, line: int) -> str:
+def _vertex(builder: Builder, word: str, line: int) -> str:
     name = str(to_whole(word.removeprefix("-")))
-    if name not in draft.declared:
-        cause = f"{quote(word)} is not the number of one of the {len(draft.declared):,} vertices"
-        raise draft.source.error(cause, line)
+    if name not in builder.declared:
+        cause = f"{quote(word)} is not the number of one of the {len(builder.declared):,} vertices"
+        raise builder.source.error(cause, line)
     return name
 
 
-def _add_links(draft: Draft, section: _Section) -> None:
+def _add_links(builder: Builder, section: _Section) -> None:
     is_list = section.name.endswith("list")
     for line, words in section.rows:
         if len(words) < 2 and not is_list:
-            raise draft.source.error("expected two vertex numbers", line)
-        tail, *heads = (_vertex(draft, word, line) for word in (words if is_list else words[:2]))
+            raise builder.source.error("expected two vertex numbers", line)
+        tail, *heads = (_vertex(builder, word, line) for word in (words if is_list else words[:2]))
         given = {} if is_list else dict(zip(words[3::2], words[4::2], strict=False))
         for head in heads:
-            draft.add_edge(tail, head, given, is_one_way=section.name.startswith("arcs"), line=line)
+            builder.add_edge(
+                tail, head, given, is_one_way=section.name.startswith("arcs"), line=line
+            )
 
 
-def _add_matrix(draft: Draft, section: _Section, first_mode: int) -> None:
-    names = list(draft.declared)
+def _add_matrix(builder: Builder, section: _Section, first_mode: int) -> None:
+    names = list(builder.declared)
     tails, heads = names[: first_mode or None], names[first_mode:]
     cells = [word for _, words in section.rows for word in words]
     if len(cells) != len(tails) * len(heads) or not are_numbers(cells):
         cause = f"expected a matrix of {len(tails):,} × {len(heads):,} numbers"
-        raise draft.source.error(cause, section.line)
+        raise builder.source.error(cause, section.line)
     places = (divmod(index, len(heads)) for index, cell in enumerate(cells) if to_number(cell))
     entries = dict.fromkeys((tails[row], heads[column]) for row, column in places)
     is_one_way = not first_mode and any((head, tail) not in entries for tail, head in entries)
     for tail, head in entries:
-        draft.add_edge(tail, head, is_one_way=is_one_way)
+        builder.add_edge(tail, head, is_one_way=is_one_way)

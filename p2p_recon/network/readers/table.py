@@ -1,8 +1,8 @@
 """Tells the formats apart that are rows of cells: matrices, edge lists and contact traces."""
 
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.columns import choose_columns
 from p2p_recon.network.readers.count_line import take_count_line
-from p2p_recon.network.readers.draft import Draft
 from p2p_recon.network.readers.edge_rows import add_edge_rows
 from p2p_recon.network.readers.header import take_header
 from p2p_recon.network.readers.matrix import read_matrix
@@ -14,7 +14,7 @@ from p2p_recon.network.readers.source import Source
 _KONECT_KINDS = (["sym"], ["asym"], ["bip"])
 
 
-def read_table(source: Source) -> Draft:
+def read_table(source: Source) -> Builder:
     rows, comments = split_rows(source)
     if not rows:
         raise source.error("holds no links")
@@ -25,21 +25,21 @@ def read_table(source: Source) -> Draft:
     if chosen == "one" or (is_open and any(map(is_connection, rows))):
         return read_one_events(source, rows)
     konect = next((row.cells[0] for row in comments[:1] if row.cells[:1] in _KONECT_KINDS), None)
-    if (chosen == "matrix" or (is_open and not konect)) and (draft := read_matrix(source, rows)):
-        return draft
-    draft = Draft(source, "edges")
+    if (chosen == "matrix" or (is_open and not konect)) and (builder := read_matrix(source, rows)):
+        return builder
+    builder = Builder(source, "edges")
     header, rows = take_header(source, rows, comments)
     # A header that names no source and target may have been a title.
     if header is None or not (source.options.header or names_both_ends(header)):
-        rows = take_count_line(draft, rows)
+        rows = take_count_line(builder, rows)
     if not rows:
         raise source.error("holds no links")
-    draft.format, columns = choose_columns(source, header, rows, is_konect=bool(konect))
+    builder.format, columns = choose_columns(source, header, rows, is_konect=bool(konect))
     if konect == "bip":
         source.note("bipartite, so each column numbers its own nodes")
         rows = [row._replace(cells=[f"a{row.cell(0)}", f"b{row.cell(1)}"]) for row in rows]
-    add_edge_rows(draft, columns, rows)
-    return draft
+    add_edge_rows(builder, columns, rows)
+    return builder
 
 
 def _ends_in_totals(rows: list[Row]) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from itertools import pairwise
 
-from p2p_recon.network.readers.draft import Draft
+from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.roles import Column
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source
@@ -16,21 +16,21 @@ STATES = ("up", "down")
 
 
 def read_contacts(
-    draft: Draft, roles: dict[str, Column], rows: list[Row], pairs: list[tuple[str, str]]
+    builder: Builder, roles: dict[str, Column], rows: list[Row], pairs: list[tuple[str, str]]
 ) -> tuple[list[list[Contact]], list[int]]:
     """Each row's contacts and the columns that they come from. Both are empty without times."""
-    source = draft.source
+    source = builder.source
     start = roles.get("start") or roles.get("time")
     if start is None or source.options.format == "edges":
         return [], []
-    if draft.format == "edges":
-        draft.format = "contacts"
+    if builder.format == "edges":
+        builder.format = "contacts"
     times = [read_time(source, row.cell(start.place), row.line, start.unit) for row in rows]
     if stop := roles.get("end") or roles.get("duration"):
         contacts = []
         for row, time in zip(rows, times, strict=True):
             cell = row.cell(stop.place)
-            is_open = cell.lower() in ("", "inf") and draft.format != "haggle"
+            is_open = cell.lower() in ("", "inf") and builder.format != "haggle"
             end = math.inf if is_open else read_time(source, cell, row.line, stop.unit)
             end += 0 if "end" in roles else time
             contacts.append([checked_contact(source, time, end, row.line)])
@@ -82,7 +82,7 @@ def pair_events(
         if states[index] == "up":
             ups.append(index)
         elif ups:
-            up = ups.pop(0)
+            up = ups.pop()
             contacts[up].append((times[up], times[index]))
         else:
             source.note("ignored a down with no up before it")

@@ -21,7 +21,7 @@ class _Edge(NamedTuple):
     attributes: tuple[tuple[str, Any], ...]
 
 
-class Draft:
+class Builder:
     def __init__(self, source: Source, file_format: str) -> None:
         self.source = source
         self.format = file_format
