@@ -82,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
         "network.gml --set topology.directed=false --draw network.svg",
     )
     topology.add_argument(
-        "file", metavar="FILE", help="a graph, a trace, a bundled topology, or a scenario (.yaml)"
+        "file", metavar="FILE", help="a graph, a trace, a bundled name, a generator or a scenario"
     )
     topology.add_argument("--json", action="store_true", help="print the facts as JSON")
     topology.add_argument("--draw", type=Path, metavar="PICTURE", help="an .svg, .png or .pdf")

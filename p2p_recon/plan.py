@@ -162,7 +162,8 @@ def _evaluation_times(missions: list[PlannedMission], points: int, last_us: int)
     """The middles of equal slices from the first mission to the last, and on at the same pace.
 
     The two ends would bias the regret: at the instant of a mission, no other client can know of it.
-    Contacts or faults that go on for longer get twice as many evaluations again.
+    Contacts or faults that go on for longer get twice as many evaluations again, and one at each
+    doubling of the time until the first of those.
     """
     if not missions:
         return []
@@ -171,4 +172,6 @@ def _evaluation_times(missions: list[PlannedMission], points: int, last_us: int)
     times_us = {first_us + span_us * (2 * index + 1) // (2 * points) for index in slices}
     if (rest_us := last_us - (paced_us := max(times_us))) > 0:
         times_us |= {paced_us + rest_us * step // (2 * points) for step in range(2 * points)}
+        doubled_us = (max(1, paced_us) << doublings for doublings in range(last_us.bit_length()))
+        times_us |= {time_us for time_us in doubled_us if time_us < rest_us // (2 * points)}
     return sorted(times_us)

@@ -18,6 +18,18 @@ def plan_notes(plan: Plan) -> list[str]:
             for key in ("base_classes", "test_per_class")
             if getattr(scenario.data, key) != getattr(Data(), key)
         ]
+    if plan.aggregator is not None and not scenario.topology.generator:
+        notes.append("the star's links to its aggregator are used, and not the topology's")
+    if not isinstance(scenario.gossip.protocol, str):
+        notes.append("the protocol was given as a class, so a run folder has no copy of its code")
+    has_contacts = any("contacts" in edge for *_, edge in plan.wiring.graph.edges(data=True))
+    last_mission_s = plan.missions[-1].time_us / SECOND_US if plan.missions else 0
+    last_planned_s = plan.last_planned_us / SECOND_US
+    if has_contacts and 0 < 20 * last_mission_s < last_planned_s:
+        notes.append(
+            f"the missions, and so the regret, end at {last_mission_s:,.0f} s of "
+            f"{last_planned_s:,.0f} s; a longer missions.every spreads them out"
+        )
     if plan.missions_cut:
         notes.append(f"runtime.until leaves no time for {plan.missions_cut:,} more missions")
     if plan.missions_missed:
@@ -25,12 +37,12 @@ def plan_notes(plan: Plan) -> list[str]:
     if (parts := nx.number_connected_components(plan.linked_graph())) > 1:
         notes.append(f"the graph has {parts:,} separate parts, so clients can't reach pooled")
     frozen_us = None if plan.aggregator else motion_end_us(scenario)
-    if frozen_us is not None and plan.missions and frozen_us < plan.missions[-1].time_us:
+    if frozen_us is not None and frozen_us / SECOND_US < last_mission_s:
         notes.append(
             f"the topology stops changing at {format_duration(frozen_us)}, before the last "
             "mission; topology.duration sets that"
         )
     if scenario.runtime.clock == "wall":
-        real_s = plan.last_planned_us / SECOND_US / scenario.runtime.speed
+        real_s = last_planned_s / scenario.runtime.speed
         notes.append(f"this takes at least {real_s:,.0f} real seconds; runtime.speed changes that")
     return notes

@@ -18,7 +18,7 @@ from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.local_fleet import local_fleet
 from p2p_recon.engine.specs import host_specs
 from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
-from p2p_recon.gossip.protocols import protocol_class
+from p2p_recon.gossip.protocols import loaded_protocol
 from p2p_recon.plan import Plan, make_cast, make_plan
 from p2p_recon.plan_notes import plan_notes
 from p2p_recon.progress import Progress
@@ -35,11 +35,12 @@ from p2p_recon.wording import counted
 
 def simulate(draft: Draft, progress: Progress, started: float) -> Record:
     scenario = draft.with_files_found()
-    with draft.locating():
-        protocol = protocol_class(scenario.gossip.protocol, [draft.folder, draft.folder / "inputs"])
-        cast = make_cast(scenario, protocol)
+    folders = draft.folder, draft.folder / "inputs"
+    with draft.locating(), loaded_protocol(scenario.gossip.protocol, folders) as code:
+        cast = make_cast(scenario, code.kind)
         dataset = load_dataset(scenario.data)
-        return make_record(_carry_out(make_plan(cast, dataset), dataset, progress), started)
+        outcome = _carry_out(make_plan(cast, dataset), dataset, progress)
+    return make_record(outcome, code.sources, started)
 
 
 def _carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:

@@ -1,30 +1,72 @@
-"""Which modules are a user's own files, which no other process can be trusted to find."""
+"""A user's own modules: reading them afresh, and telling them from what is installed."""
 
+import importlib
 import sys
 import sysconfig
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 
-def own_modules(kind: type) -> list[ModuleType]:
+@contextmanager
+def importing_afresh(folders: Sequence[Path]) -> Iterator[None]:
+    """Imports in here look in these folders first, and read their files again.
+
+    So an edit takes effect, and two studies can each have a mine.py. Afterwards the program has the
+    modules that it had before.
+    """
+    earlier, wrote_bytecode = _modules_under(folders), sys.dont_write_bytecode
+    for name in earlier:
+        del sys.modules[name]
+    sys.path[:0], sys.dont_write_bytecode = map(str, folders), True
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        for name in _modules_under(folders):
+            del sys.modules[name]
+        sys.modules.update(earlier)
+        for folder in folders:
+            sys.path.remove(str(folder))
+        sys.dont_write_bytecode = wrote_bytecode
+
+
+def sources_under(folders: Sequence[Path]) -> dict[str, bytes]:
+    """The files of the loaded modules, by their paths from the folder that they were found in."""
+    return {
+        "/".join(path.parts[-name.count(".") - 1 - (path.stem == "__init__") :]): path.read_bytes()
+        for name, module in _modules_under(folders).items()
+        if (path := _source_file(module))
+    }
+
+
+def modules_beside(kind: type) -> list[str]:
     """The loaded modules in and under the folder of this class's source, unless it is installed."""
     top = sys.modules.get(kind.__module__.partition(".")[0])
-    source = source_file(top)
-    if top is None or (source is None and top.__name__ != "__main__"):
+    if source := _source_file(top):
+        folder = source.parents[hasattr(top, "__path__")]
+    elif kind.__module__ == "__main__" or _source_file(sys.modules.get(kind.__module__)):
+        folder = Path.cwd()  # A notebook has no file, and nor has a package without __init__.py.
+    else:
         return []
-    folder = source.parent if source else Path.cwd()  # A notebook has no file.
-    if hasattr(top, "__path__"):
-        folder = folder.parent
-    modules = list(sys.modules.values())
-    return [each for each in modules if (path := source_file(each)) and path.is_relative_to(folder)]
+    return list(_modules_under([folder]))
 
 
-def source_file(module: ModuleType | None) -> Path | None:
+def _modules_under(folders: Sequence[Path]) -> dict[str, ModuleType]:
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if not name.endswith("main__")
+        and (path := _source_file(module))
+        and any(map(path.is_relative_to, folders))
+    }
+
+
+def _source_file(module: ModuleType | None) -> Path | None:
     """None for a module of Python, of an installed package, or of p2p-recon."""
     file = getattr(module, "__dict__", {}).get("__file__")
-    if not isinstance(file, str) or not file.endswith(".py"):
+    if not isinstance(file, str) or not file.endswith(".py") or "-packages" in file:
         return None
-    path = Path(file)
-    is_installed = {"site-packages", "dist-packages"}.intersection(path.parts)
     homes = Path(__file__).parent, Path(sysconfig.get_path("stdlib"))
-    return None if is_installed or any(map(path.is_relative_to, homes)) else path
+    return None if any(map(Path(file).is_relative_to, homes)) else Path(file)

@@ -92,7 +92,11 @@ def test_a_folder_reopens_as_the_same_result_and_repeats_the_run(tmp_path, blobs
     result = run(small(blobs, **changes), out=tmp_path / "first")
     reopened = open_run((tmp_path / "first").rename(tmp_path / "moved"))
     assert_same(reopened, result)
-    assert run(reopened.scenario).summary["fingerprint"] == result.summary["fingerprint"]
+    again = run(reopened.scenario)
+    assert (again.summary["fingerprint"], again.names) == (
+        result.summary["fingerprint"],
+        result.names,
+    )
 
 
 def test_python_and_the_command_line_share_a_folder(tmp_path):

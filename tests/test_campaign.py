@@ -13,6 +13,8 @@ from p2p_recon.campaign.trial import DATASET, EXAMPLES, plan_trial
 from p2p_recon.cli import main
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.specs import HostSpec, host_specs
+from p2p_recon.gossip import ledger
+from p2p_recon.gossip.isolated import IsolatedPeer
 from p2p_recon.gossip.ledger import LedgerPeer
 from p2p_recon.gossip.pacing import Retry
 from p2p_recon.gossip.peer import PeerSetup
@@ -27,6 +29,29 @@ def test_the_exact_protocols_pass_every_kind_of_fault(protocol, seeds):
     assert all(met[f"{kind} faults"] > 20 for kind in kinds)
     assert all(met[f"messages {cause}"] > 200 for cause in ("lost", "cut off", "corrupted"))
     assert bool(met["classes exact in count only"]) == (protocol == "ledger")
+
+
+def test_the_ledger_passes_when_offers_and_data_have_to_be_split(monkeypatch):
+    monkeypatch.setattr(ledger, "MAX_OFFER", 3)
+    monkeypatch.setattr(ledger, "MAX_DATA_BYTES", 100)
+    assert check_protocol("ledger", range(300, 360))["seeds"] == 60
+
+
+class Telepath(IsolatedPeer):
+    def __init__(self, setup):
+        super().__init__(setup)
+        if not setup.address and not setup.incarnation:
+            Telepath.shared = self._seen
+        self._seen = Telepath.shared
+
+
+class AnswersOneWay(IsolatedPeer):
+    def on_link_up(self, step, neighbour):
+        step.send(neighbour, b"hello")
+
+    def on_message(self, step, sender, payload):
+        if payload:
+            step.send(sender, b"")
 
 
 class NeverPatches(LedgerPeer):
@@ -56,7 +81,7 @@ class Restless(LedgerPeer):
 
 class Spins(LedgerPeer):
     def on_timer(self, step, tag):
-        step.set_timer(step.now_us)
+        step.set_timer(step.now_us + 1)
 
 
 class Unseeded(LedgerPeer):
@@ -81,6 +106,7 @@ class IgnoresLostLinks(LedgerPeer):
         (SavesNoLog, "ends without"),
         (Restless, "still talk an hour after"),
         (Spins, "still busy after"),
+        (Telepath, "do peers share state"),
         (Unseeded, "two runs differ"),
         (IgnoresLostLinks, "(KeyError|no link to it).*, in peer"),
     ],
@@ -100,6 +126,11 @@ def test_promises_can_be_waived():
     assert check_protocol("isolated", 10, exact=False)["seeds"] == 10
     with pytest.raises(AssertionError, match="can have only"):
         check_protocol("naive", 10, exact=False, settle=False)
+
+
+def test_a_protocol_that_allows_one_way_links_gets_them():
+    with pytest.raises(AssertionError, match=r"seed 4: .* no link to it"):
+        check_protocol(AnswersOneWay, 10, exact=False)
 
 
 def test_the_command_passes_or_names_a_seed_that_replays(capsys):

@@ -197,6 +197,14 @@ def test_each_component_is_told_what_it_could_reach(blobs):
     assert "in 3 components; 6 of 6 clients are exact" in repr(result)
 
 
+def test_a_fault_finds_its_clients_however_python_lists_them(blobs):
+    graph = nx.path_graph([(np.int64(1), 0), 1, "1", 2])
+    crashed = run(small(blobs, topology=graph, faults=[{"kind": "crash", "clients": {(1, 0), 2}}]))
+    assert crashed.faults["client"].tolist() == [0, 3]
+    with pytest.raises(InputError, match="'1' could be any of 2 clients"):
+        run(small(blobs, topology=graph, faults=[{"kind": "crash", "clients": np.arange(1, 3)}]))
+
+
 def test_a_short_slow_contact_carries_part_of_a_long_log(tmp_path):
     source = tmp_path / "wide.npz"
     rows = np.random.default_rng(0).normal(size=(200, 1000))

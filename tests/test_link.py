@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p2p_recon.network import spans
-from p2p_recon.network.link import CORRUPTED, CUT_OFF, LOST, Link, LinkSpec, frame_defect
+from p2p_recon.network.link import CORRUPTED, CUT_OFF, LOST, Link, frame_defect
 from p2p_recon.scenario.schema import Network
 
 
 def open_link(until_us=spans.FOREVER, **network):
-    link = Link(LinkSpec(Network(**network), 0), 0, 0, 1)
+    link = Link(Network(**network), 0, 0, 1)
     link.open(until_us)
     return link
 

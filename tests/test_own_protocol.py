@@ -1,7 +1,9 @@
 """The guide's protocol, as a user would save and run it."""
 
+import shutil
 import sys
 
+import numpy as np
 import pytest
 from helpers import (
     assert_exact,
@@ -14,17 +16,11 @@ from helpers import (
 )
 
 import p2p_recon
-from p2p_recon import InputError, RunError
+from p2p_recon import InputError, Prototypes, RunError
+from p2p_recon.cli import main
 from p2p_recon.gossip.isolated import IsolatedPeer
 
 OUTAGE = [{"kind": "crash", "clients": [1], "at": "3s", "until": "6s", "memory": "kept"}]
-
-
-@pytest.fixture(autouse=True)
-def _forget_the_users_modules():
-    yield
-    for name in ("swap", "mine"):
-        sys.modules.pop(name, None)
 
 
 def test_the_guides_protocol_passes_the_fault_check(tmp_path):
@@ -43,23 +39,36 @@ def test_it_is_found_beside_the_scenario_and_is_exact_on_both_clocks(tmp_path, b
 
 
 def test_its_folder_opens_without_its_code_and_repeats_with_its_copy(tmp_path, blobs):
-    (tmp_path / "swap.py").write_text(guide_protocol())
-    summary = run(tmp_path / "run", blobs, gossip__protocol="swap:Swap")
-    (tmp_path / "swap.py").unlink()
-    del sys.modules["swap"]
-    assert p2p_recon.open_run(tmp_path / "run").summary == summary
-    assert "swap" not in sys.modules
-    run_command("run", tmp_path / "run/scenario.yaml", "--out", tmp_path / "again")
-    assert read_summary(tmp_path / "again")["fingerprint"] == summary["fingerprint"]
+    (study := tmp_path / "study/lib").mkdir(parents=True)
+    (study / "__init__.py").write_text("")
+    (study / "swap.py").write_text(guide_protocol())
+    (study.parent / "mine.py").write_text("from lib.swap import Swap")
+    summary = run(study.parent / "run", blobs, gossip__protocol="mine:Swap")
+    first = (study.parent / "run").rename(tmp_path / "first")
+    shutil.rmtree(study.parent)
+    assert p2p_recon.open_run(first).summary == summary
+    p2p_recon.run(first / "scenario.yaml", out=tmp_path / "second")
+    run_command("run", tmp_path / "second/scenario.yaml", "--out", tmp_path / "third")
+    assert read_summary(tmp_path / "third")["fingerprint"] == summary["fingerprint"]
+    assert not {"mine", "lib", "lib.swap"} & sys.modules.keys()
 
 
-def test_two_studies_may_each_have_a_module_of_one_name(tmp_path, blobs):
+def test_an_edit_takes_effect_and_is_what_the_folder_keeps(tmp_path, blobs):
     for number in (1, 2):
-        (folder := tmp_path / f"study{number}").mkdir()
-        counters = f"\n    def counters(self):\n        return {{'study': {number}}}\n"
-        (folder / "swap.py").write_text(guide_protocol() + counters)
-        summary = run(folder / "run", blobs, gossip__protocol="swap:Swap")
-        assert summary["counters"] == {"study": 8 * number}
+        code = f"{guide_protocol()}\n    def counters(self):\n        return {{'edit': {number}}}\n"
+        (tmp_path / "swap.py").write_text(code)
+        summary = run(tmp_path / f"run{number}", blobs, gossip__protocol="swap:Swap")
+        assert summary["counters"] == {"edit": 8 * number}
+        assert (tmp_path / f"run{number}/inputs/swap.py").read_text() == code
+
+
+def test_the_check_notices_an_order_that_depends_on_the_process(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONHASHSEED", "12345")
+    beat = 'Beat(type(setup)(0, hash("text"), 0, 0, setup.every_us))'
+    (tmp_path / "swap.py").write_text(guide_protocol().replace("Beat(setup)", beat))
+    assert main(["check", "swap:Swap", "--seeds", "3"]) == 1
+    assert "two processes differ" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -70,6 +79,7 @@ def test_two_studies_may_each_have_a_module_of_one_name(tmp_path, blobs):
         ("mine:Mine", "", "mine.py has no class Mine"),
         ("mine:Mine", "class Mine: ...", "is not a subclass of p2p_recon.Peer"),
         ("mine:Mine", "import p2p_recon\nclass Mine(p2p_recon.Peer): ...", "lacks .* prototypes"),
+        ("__main__:Gone", "", "defined in a script"),
         ("lib/mine:Mine", "", "not a module's name"),
     ],
 )
@@ -86,6 +96,13 @@ def test_a_class_that_cant_be_used_is_refused(tmp_path, blobs, monkeypatch, name
         ({"on_mission": lambda self, step, _: step.send(99, b"")}, "sent to 99 with no link"),
         ({"on_link_up": lambda self, step, to: step.send(to, "hi")}, "only bytes can travel"),
         ({"prototypes": lambda self: {}}, "Mine.prototypes must give Prototypes"),
+        ({"prototypes": lambda self: Prototypes.of_examples([0], [[np.nan] * 8])}, "finite"),
+        ({"prototypes": lambda self: Prototypes.of_examples([0], [[1, 2]])}, r"not \(1, 2\)"),
+        ({"prototypes": lambda self: Prototypes.of_examples([99], [[1] * 8])}, "from 0 to 7"),
+        (
+            dict.fromkeys(["on_mission", "on_timer"], lambda self, step, _: step.set_timer(5)),
+            "time",
+        ),
     ],
 )
 def test_a_peer_that_breaks_the_interface_is_told_how(blobs, methods, message):

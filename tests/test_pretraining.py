@@ -7,7 +7,6 @@ import torch
 from p2p_recon.cache import cached, digest
 from p2p_recon.data.glyphs import load_glyphs
 from p2p_recon.embedding import conv4
-from p2p_recon.embedding.conv4 import build_conv4, weights_of
 from p2p_recon.embedding.device import claim_device
 from p2p_recon.embedding.preparation import pretrained_weights
 from p2p_recon.embedding.pretraining import draw_episodes
@@ -88,8 +87,8 @@ def test_a_cache_that_cannot_be_written_loses_no_work(tmp_path, monkeypatch):
 
 
 def test_a_backbone_leaves_the_callers_random_state_alone():
-    weights, before = weights_of(build_conv4(1)), torch.get_rng_state()
-    Backbone(weights, "cpu")
+    weights, before = conv4.weights_of(conv4.build_conv4(1)), torch.get_rng_state()
+    conv4.Backbone(weights, "cpu")
     assert torch.equal(torch.get_rng_state(), before)
 
 

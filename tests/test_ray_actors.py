@@ -1,7 +1,6 @@
 """Real actors on a Ray with two logical GPUs, which these tests share."""
 
 import os
-import sys
 import threading
 import time
 from collections import Counter
@@ -61,18 +60,13 @@ def test_one_fingerprint_in_process_and_on_any_number_of_actors(tmp_path, blobs,
     assert len(processes) == actors + (protocol == "central")
 
 
-def test_a_users_protocol_reaches_actors_that_cant_import_it(tmp_path, blobs, monkeypatch):
+def test_a_users_protocol_reaches_actors_that_cant_import_it(tmp_path, blobs):
     (tmp_path / "swap.py").write_text(guide_protocol())
     (tmp_path / "mine.py").write_text("import swap\nclass Mine(swap.Swap): ...")
     changes = {"gossip__protocol": "mine:Mine", "faults": [{"kind": "churn", "downtime": "2s"}]}
-    try:
-        local = run(tmp_path / "local", blobs, **changes)
-        virtual = run(tmp_path / "virtual", blobs, runtime={"actors": 2}, **changes)
-        run(
-            tmp_path / "wall", blobs, runtime={"actors": 2, "clock": "wall", "speed": 20}, **changes
-        )
-    finally:
-        del sys.modules["mine"], sys.modules["swap"]
+    local = run(tmp_path / "local", blobs, **changes)
+    virtual = run(tmp_path / "virtual", blobs, runtime={"actors": 2}, **changes)
+    run(tmp_path / "wall", blobs, runtime={"actors": 2, "clock": "wall", "speed": 20}, **changes)
     assert virtual["fingerprint"] == local["fingerprint"]
     assert_exact(tmp_path / "wall", row_embedder(blobs))
 

@@ -142,6 +142,18 @@ def test_a_function_of_time_is_sampled_and_its_last_graph_stays():
     assert graph["courier"]["south"]["contacts"] == [[1.5, 4], [5.5, None]]
 
 
+def test_values_that_change_are_held_at_their_best_with_a_note():
+    def nearing(time):
+        return nx.Graph([(0, 1, {"latency": 5 if time < 2 else 0.01, "delay": 3})])
+
+    wiring = build_wiring(check_scenario({"topology": {"links": nearing, "duration": "5s"}}))
+    assert wiring.graph[0][1]["latency_us"] == 10_000
+    assert wiring.notes == [
+        "ignored the edge attributes delay",
+        "kept the best latency, bandwidth or loss of several on 1 link",
+    ]
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_the_description_agrees_with_networkx(seed):
     graph = nx.gnm_random_graph(40, 25 + 3 * seed, seed, directed=seed % 2)

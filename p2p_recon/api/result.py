@@ -31,7 +31,7 @@ class Result:
 
     `summary` is the run folder's summary.json. `metrics`, `observations`, `links`, `faults`,
     `prototypes` and `spread` are its files of those names, each a dict of numpy arrays. They give
-    clients by number, and `names[number]` is what the topology calls one.
+    clients by number, and `names[number]` is what the topology calls one. An aggregator is last.
     """
 
     def __init__(self, record: Record, scenario: Scenario) -> None:
@@ -44,7 +44,7 @@ class Result:
         self.faults: Columns = record.faults
         self.prototypes: Columns = record.prototypes
         self.spread: Columns = record.spread
-        self.names: list[Hashable] = names_in(record.graph)[: record.summary["clients"]]
+        self.names: list[Hashable] = names_in(record.graph)
 
     @cached_property
     def graph(self) -> "nx.Graph[Any]":

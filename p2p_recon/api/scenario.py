@@ -9,6 +9,7 @@ import networkx as nx
 from p2p_recon.network.sources import build_wiring
 from p2p_recon.network.wiring import by_name
 from p2p_recon.scenario.loading import Draft, find_scenario
+from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Keys: TypeAlias = Mapping[str, Any]
@@ -18,12 +19,14 @@ TopologyLike: TypeAlias = (
 
 
 class Scenario:
-    """What to run. It takes a scenario file's keys, checks them at once, and never changes.
+    """What to run. It takes a scenario file's keys, and never changes.
 
-    `topology` may also be a networkx graph, a file, a list of `(a, b, start, end)` contacts, or a
-    function from seconds to a graph. `gossip["protocol"]` may be a subclass of `Peer`.
+    `topology` may also be a networkx graph, a file, a generator's name, a list of
+    `(a, b, start, end)` contacts, or a function from seconds to a graph.
+    `gossip["protocol"]` may be a subclass of `Peer`.
 
-    Raises InputError, which names the key at fault.
+    Raises InputError, which names the key at fault. Files, graphs and the names of clients are
+    checked when it is run.
     """
 
     def __init__(
@@ -86,22 +89,28 @@ class Scenario:
 
 
 def _dotted(keys: Keys, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in keys.items():
+    for name, given in keys.items():
         key = f"{prefix}{name}"
-        if isinstance(value, nx.reportviews.OutEdgeView):
-            value = list(value)  # It is a mapping too, but not of keys.
-        if key == "topology" and not isinstance(value, Mapping | None):
+        value = _copied(given)
+        if key == "topology" and isinstance(value, str) and value in GENERATOR_DEFAULTS:
+            key += ".generator"
+        elif key == "topology" and not isinstance(value, Mapping | None):
             key += ".file" if isinstance(value, str | os.PathLike) else ".links"
         if isinstance(value, Mapping):
             yield from _dotted(value, f"{key}.")
         else:
-            yield key, os.fspath(value) if isinstance(value, os.PathLike) else _copied(value)
+            yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _copied(value: Any) -> Any:
     """So that what the caller does to its objects afterwards changes nothing."""
     if isinstance(value, nx.Graph):
-        return value.copy()
+        graph = value.copy()
+        for *_, values in graph.edges(data=True):
+            values.update(_copied(values))
+        return graph
+    if isinstance(value, nx.reportviews.NodeView | nx.reportviews.OutEdgeView):
+        return list(value)  # They are mappings too, but not of keys.
     if isinstance(value, Mapping):
         return {key: _copied(inner) for key, inner in value.items()}
     return list(map(_copied, value)) if isinstance(value, list | Iterator) else value

@@ -1,8 +1,8 @@
 """What a protocol must keep to in a trial. The checker sees the plan and prototypes, nothing else.
 
-After every event, a peer counts no example twice, and none that nobody has seen. In the end, the
-clients of each component agree on all that survived in it: what they saw since they last lost their
-memory, and what they held when the last fault was over.
+After every event, a peer counts no example twice, and none that no chain of delivered messages
+could have brought it. In the end, the clients of each component agree on all that survived in it:
+what they saw since they last lost their memory, and what they held when the last fault was over.
 """
 
 from collections import Counter
@@ -13,7 +13,8 @@ import numpy as np
 
 from p2p_recon.arrays import Floats
 from p2p_recon.campaign.trial import CLASSES, EXAMPLES
-from p2p_recon.engine.host import Host
+from p2p_recon.engine.host import MESSAGE, MISSION, STOP, Event, Host
+from p2p_recon.network.link import frame_defect
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
 from p2p_recon.results.references import TOLERANCE, on_classes
@@ -31,21 +32,33 @@ class BrokenPromiseError(AssertionError):
 class Checker:
     def __init__(self, plan: Plan, host: Host, *, exact: bool) -> None:
         self._plan, self._host, self._is_exact = plan, host, exact
-        self._seen_at_us = np.full((CLASSES, EXAMPLES), FOREVER)
+        self._within_reach = np.zeros((len(plan.links), CLASSES, EXAMPLES), dtype=np.bool_)
+        self._rows_seen = {(at, client): rows for at, client, rows in plan.missions}
         self._sightings: Counter[int] = Counter()
         self._remembered: dict[int, Rows] = {peer: set() for peer in plan.links}
-        for time_us, client, rows in reversed(plan.missions):
-            self._seen_at_us.flat[rows] = time_us
+        for time_us, client, rows in plan.missions:
             self._sightings.update(rows.tolist())
             if time_us >= plan.outages.remembers_from_us(client, FOREVER):
                 self._remembered[client].update(rows.tolist())
         self._survivors: list[tuple[list[int], Rows]] = []
 
-    def after_event(self, peer: int, now_us: int) -> None:
+    def after_event(self, event: Event) -> None:
+        time_us, kind, source, _, peer, content = event
+        within_reach = self._within_reach[peer]
+        if kind == MISSION:
+            within_reach.flat[self._rows_seen[time_us, peer]] = True
+        elif kind == MESSAGE and not frame_defect(content, time_us):
+            within_reach |= self._within_reach[source]
+        elif kind == STOP and content:
+            within_reach[:] = False
         held = self._host.seats[peer].prototypes()
-        possible = self._seen_at_us[held.classes] <= now_us
+        possible = within_reach[held.classes]
         if self._is_exact:
-            possible &= held.means > _PRESENT
+            is_present = held.means > _PRESENT
+            if (is_present & ~possible).any():
+                cause = "an example that no message could have brought it; do peers share state?"
+                raise BrokenPromiseError(f"peer {peer} has {cause}")
+            possible = is_present
         for label, count, most in zip(held.classes, held.counts, possible.sum(axis=1), strict=True):
             if count > most:
                 raise BrokenPromiseError(
@@ -56,6 +69,8 @@ class Checker:
     def note_survivors(self) -> None:
         """Call once the last fault is over."""
         plan = self._plan
+        if plan.wiring.graph.is_directed():
+            return  # With no way back, a peer can't know what has arrived.
         lasting: nx.Graph[int] = nx.Graph()
         lasting.add_nodes_from(peer for peer, seat in self._host.seats.items() if seat.is_running)
         for source, links in plan.links.items():

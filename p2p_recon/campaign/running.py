@@ -13,7 +13,7 @@ from p2p_recon.engine.host import LINKS, MESSAGE, MISSION, START, STOP, Event, H
 from p2p_recon.engine.specs import HostSpec, host_specs
 from p2p_recon.errors import InputError
 from p2p_recon.gossip.peer import Peer
-from p2p_recon.gossip.protocols import protocol_class
+from p2p_recon.gossip.protocols import loaded_protocol
 from p2p_recon.network.link import frame_defect
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.exam import Exam
@@ -44,14 +44,14 @@ def check_protocol(
 
     Raises AssertionError at the first seed that fails, which fails in the same way alone.
     """
-    campaign = Campaign(protocol_class(protocol), exact, settle)
     met: Counter[str] = Counter()
-    for seed in range(seeds) if isinstance(seeds, int) else seeds:
-        try:
-            met.update(campaign.try_seed(seed))
-        except Exception as error:
-            cause = f"{describe_failure(seed, error)}; replay it with seeds=[{seed}]"
-            raise AssertionError(cause) from error
+    with loaded_protocol(protocol) as code:
+        for seed in seeds if isinstance(seeds, Iterable) else range(seeds):
+            try:
+                met.update(Campaign(code.kind, exact, settle).try_seed(int(seed)))
+            except Exception as error:
+                cause = f"{describe_failure(seed, error)}; replay it with seeds=[{seed}]"
+                raise AssertionError(cause) from error
     if not met:
         raise InputError("needs at least one seed", key="seeds")
     return dict(met)
@@ -72,7 +72,7 @@ class Campaign:
         """`tell` gets a line for each event."""
         plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol)
         host, events, only_counted = self._play(plan, tell)
-        if seed % _REPEAT_EVERY == 0 and _traces(self._play(plan, None)[0]) != _traces(host):
+        if seed % _REPEAT_EVERY == 0 and self.traces(seed) != _traces(host):
             cause = "two runs differ; does the protocol use a clock or a random state of its own?"
             raise BrokenPromiseError(cause)
         met = Counter({"seeds": 1, "events": events, "classes exact in count only": only_counted})
@@ -80,6 +80,11 @@ class Campaign:
         drops = host.traffic.drops
         met.update({f"messages {cause.replace('_', ' ')}": drops[cause] for cause in drops})
         return met
+
+    def traces(self, seed: int) -> list[int]:
+        """A hash of each peer's events."""
+        plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol)
+        return _traces(self._play(plan, None)[0])
 
     def _play(self, plan: Plan, tell: Callable[[str], None] | None) -> tuple[Host, int, int]:
         (spec,) = host_specs(plan, [list(plan.links)], DATASET, EXAMPLES)
@@ -97,7 +102,7 @@ class Campaign:
                 host.step()
                 if tell:
                     tell(_describe_event(event, host))
-                checker.after_event(event[4], event[0])
+                checker.after_event(event)
 
         healed_us = plan.last_planned_us
         run_until(healed_us)

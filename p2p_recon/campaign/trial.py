@@ -44,6 +44,7 @@ class _Dice(Stream):
 def draw_scenario(seed: int, protocol: type[Peer]) -> dict[str, Any]:
     dice = _Dice(seed, "trial")
     clients = 2 + dice.below(5)
+    is_one_way = not protocol.needs_two_way_links and seed % 5 == 4
     return {
         "seed": seed,
         "missions": {
@@ -52,7 +53,7 @@ def draw_scenario(seed: int, protocol: type[Peer]) -> dict[str, Any]:
             "every": f"{dice.pick(300, 1000, 2000) * clients}ms",
             "reshare": dice.pick(0, 0.3, 0.6),
         },
-        "topology": {"links": _draw_links(dice, clients)},
+        "topology": {"links": _draw_links(dice, clients), "directed": is_one_way},
         "network": {
             "latency": dice.pick("0s", "20ms", "400ms"),
             "jitter": dice.pick("0s", "50ms", "1500ms"),

@@ -6,7 +6,9 @@ import signal
 import traceback
 from argparse import Namespace
 from collections import Counter
-from functools import cache, partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import yaml
 
@@ -14,61 +16,86 @@ from p2p_recon.campaign.checker import BrokenPromiseError
 from p2p_recon.campaign.running import Campaign, describe_failure
 from p2p_recon.campaign.trial import draw_scenario
 from p2p_recon.errors import InputError
-from p2p_recon.gossip.protocols import protocol_class
+from p2p_recon.gossip.protocols import loaded_protocol
 from p2p_recon.machine import usable_cores
 from p2p_recon.progress import Progress
 from p2p_recon.wording import counted
 
 _MOST_FAILURES = 5
-_SEEDS_A_TASK = 20
+_SEEDS_A_TASK = 25
+
+
+class _Demands(NamedTuple):
+    """A campaign as another process can be told it."""
+
+    protocol: str
+    exact: bool
+    settle: bool
+
+    @contextmanager
+    def campaign(self) -> Iterator[Campaign]:
+        with loaded_protocol(self.protocol) as code:
+            yield Campaign(code.kind, self.exact, self.settle)
+
+    def try_seeds(self, seeds: range) -> tuple[Counter[str], dict[int, str]]:
+        met: Counter[str] = Counter()
+        failures = {}
+        with self.campaign() as campaign:
+            for seed in seeds:
+                try:
+                    met.update(campaign.try_seed(seed))
+                except Exception as error:
+                    failures[seed] = describe_failure(seed, error)
+                if len(failures) == _MOST_FAILURES:
+                    break
+        return met, failures
+
+    def traces(self, seeds: range) -> list[list[int]]:
+        with self.campaign() as campaign:
+            return list(map(campaign.traces, seeds))
 
 
 def main(options: Namespace) -> bool:
-    demands = options.protocol, options.exact, options.settle
-    campaign = _campaign(*demands)
-    if options.seed is not None:
-        return _replay(campaign, options.seed)
+    demands = _Demands(options.protocol, options.exact, options.settle)
+    with demands.campaign() as campaign:
+        if options.seed is not None:
+            return _replay(campaign, options.seed)
     if options.seeds < 1:
         raise InputError("--seeds: must be at least 1")
+    seeds = range(options.seeds)
+    tasks = [seeds[start : start + _SEEDS_A_TASK] for start in seeds[::_SEEDS_A_TASK]]
+    workers, leave_ctrl_c = min(usable_cores(), len(tasks)), (signal.SIGINT, signal.SIG_IGN)
+    with multiprocessing.get_context("spawn").Pool(workers, signal.signal, leave_ctrl_c) as pool:
+        met, failures = _gather(pool.imap(demands.try_seeds, tasks), len(seeds))
+        if failures:
+            _print_failures(demands, failures)
+            return False
+        # Only another process orders a set of text or bytes differently.
+        if pool.apply(demands.traces, [tasks[0]]) != demands.traces(tasks[0]):
+            print(f"{demands.protocol} failed: two processes differ; does it loop over a set?")
+            return False
+    print(f"{demands.protocol} passed {counted(met.pop('seeds'), 'seed')}, with")
+    print("\n".join(f"{count:>12,} {name}" for name, count in sorted(met.items())))
+    return True
+
+
+def _gather(
+    verdicts: Iterator[tuple[Counter[str], dict[int, str]]], seeds: int
+) -> tuple[Counter[str], dict[int, str]]:
     met: Counter[str] = Counter()
-    failures: list[tuple[int, str]] = []
-    workers = min(usable_cores(), -(-options.seeds // _SEEDS_A_TASK))
-    context, leave_ctrl_c = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
-    with (
-        context.Pool(workers, signal.signal, leave_ctrl_c) as pool,
-        Progress().bar("Checking") as update,
-    ):
-        verdicts = pool.imap(partial(_try, demands), range(options.seeds), _SEEDS_A_TASK)
-        for seed, verdict in enumerate(verdicts):
-            if isinstance(verdict, str):
-                failures.append((seed, verdict))
-            else:
-                met.update(verdict)
-            update((seed + 1) / options.seeds, f"{met['seeds']:,} seeds passed")
-            if len(failures) == _MOST_FAILURES:
-                break
-    if not failures:
-        print(f"{options.protocol} passed {counted(met.pop('seeds'), 'seed')}, with")
-        print("\n".join(f"{count:>12,} {name}" for name, count in sorted(met.items())))
-        return True
-    tried = met["seeds"] + len(failures)
-    print(f"{options.protocol} failed {len(failures)} of the first {counted(tried, 'seed')}")
-    print("\n".join(f"  {text}" for _, text in failures))
-    flags = " --no-exact" * (not options.exact) + " --no-settle" * (not options.settle)
-    print(f"Replay: p2p-recon check {shlex.quote(options.protocol)}{flags} --seed {failures[0][0]}")
-    return False
+    with Progress().bar("Checking") as update:
+        for more, failures in verdicts:
+            if failures:
+                return met, failures
+            met.update(more)
+            update(met["seeds"] / seeds, f"{met['seeds']:,} seeds passed")
+    return met, {}
 
 
-@cache
-def _campaign(protocol: str, exact: bool, settle: bool) -> Campaign:
-    return Campaign(protocol_class(protocol), exact, settle)
-
-
-def _try(demands: tuple[str, bool, bool], seed: int) -> Counter[str] | str:
-    try:
-        return _campaign(*demands).try_seed(seed)
-    except Exception as error:
-        return describe_failure(seed, error)
+def _print_failures(demands: _Demands, failures: dict[int, str]) -> None:
+    print(f"{demands.protocol} failed", *failures.values(), sep="\n  ")
+    flags = " --no-exact" * (not demands.exact) + " --no-settle" * (not demands.settle)
+    print(f"Replay: p2p-recon check {shlex.quote(demands.protocol)}{flags} --seed {min(failures)}")
 
 
 def _replay(campaign: Campaign, seed: int) -> bool:

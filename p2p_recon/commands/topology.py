@@ -12,6 +12,7 @@ from p2p_recon.network.description import describe
 from p2p_recon.network.sources import build_wiring
 from p2p_recon.network.wiring import Wiring
 from p2p_recon.scenario.loading import Draft, find_scenario, parse_overrides
+from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 from p2p_recon.wording import as_lines, counted
 
 _PICTURES = (".svg", ".png", ".pdf")
@@ -36,7 +37,8 @@ def _draft_for(given: str) -> Draft:
     is_bundled_scenario = find_bundled("scenarios", path) and not find_bundled("topologies", path)
     if path.suffix in (".yaml", ".yml") or (is_bundled_scenario and not path.exists()):
         return Draft.read(find_scenario(given))
-    return Draft({"topology": {"file": given}})
+    is_generator = given in GENERATOR_DEFAULTS and not path.exists()
+    return Draft({"topology": {"generator" if is_generator else "file": given}})
 
 
 def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:

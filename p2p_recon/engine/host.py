@@ -144,15 +144,19 @@ class Host:
         now_us = step.now_us
         slowness = seat.slowness(now_us) if seat.spec.slowdowns else 1
         for at_us, tag in step.timers:
+            if at_us <= now_us:
+                seat.count_prompt_timer(now_us)
             seat.outputs += 1
             at_us = max(at_us, now_us) + round((slowness - 1) * seat.spec.setup.every_us)
             heapq.heappush(self.events, (at_us, TIMER, address, seat.outputs, address, tag))
         for neighbour, payload in step.messages:
-            link = seat.links[neighbour]
+            link = seat.wires[neighbour]
             if now_us >= link.down_at_us:
                 continue  # On the wall clock, the news of a contact's end can be behind.
             self.traffic.count_sent((address, neighbour), len(payload))
-            for is_repeat, fate in enumerate(link.transmit(now_us, payload, slowness)):
+            fates = link.transmit(now_us, payload, slowness)
+            seat.links[neighbour].free_at_us = link.free_at_us
+            for is_repeat, fate in enumerate(fates):
                 if is_repeat:
                     self.traffic.count("repeated", len(payload))
                 if isinstance(fate, str):

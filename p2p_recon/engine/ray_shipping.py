@@ -7,15 +7,20 @@ from typing import Any
 
 import ray.cloudpickle
 
-from p2p_recon.user_code import own_modules
+from p2p_recon.user_code import modules_beside
 
 
 @contextmanager
 def code_by_value(kinds: Iterable[type]) -> Iterator[None]:
     """While this is open, Ray sends the code of these classes, and not only their names."""
     pickler: Any = ray.cloudpickle
-    names = {module.__name__ for kind in kinds for module in own_modules(kind)}
-    names = (names & sys.modules.keys()) - pickler.list_registry_pickle_by_value()
+    names = {
+        name
+        for kind in kinds
+        for name in modules_beside(kind)
+        if sys.modules[name].__name__ == name
+    }
+    names -= pickler.list_registry_pickle_by_value()
     for name in names:
         pickler.register_pickle_by_value(sys.modules[name])
     try:

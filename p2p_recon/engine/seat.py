@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from types import MappingProxyType
 from typing import TypeAlias
 
 import msgpack
@@ -9,10 +10,12 @@ import numpy as np
 
 from p2p_recon.engine.specs import PeerSpec
 from p2p_recon.errors import RunError
-from p2p_recon.gossip.peer import Step
+from p2p_recon.gossip.peer import LinkView, PeerSetup, Step
 from p2p_recon.network.link import Link
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.prototypes.means import Prototypes
+
+MAX_TIMERS_AN_INSTANT = 10_000
 
 LinkChanges: TypeAlias = list[tuple[int, int | None]]
 """Neighbours, each with the end of the contact that now begins, or None where one ends."""
@@ -20,8 +23,9 @@ LinkChanges: TypeAlias = list[tuple[int, int | None]]
 
 class Seat:
     __slots__ = (
-        "_all_links",
         "_past_counters",
+        "_prompt_timers",
+        "_views",
         "born_at_output",
         "is_running",
         "links",
@@ -30,6 +34,7 @@ class Seat:
         "peer",
         "spec",
         "trace",
+        "wires",
     )
 
     def __init__(self, spec: PeerSpec) -> None:
@@ -37,12 +42,14 @@ class Seat:
         self.spec = spec
         self.peer = spec.kind(setup)
         self.is_running = True
-        self._all_links = {
-            target: Link(link, setup.seed, setup.address, target)
+        self.wires = {
+            target: Link(link.network, setup.seed, setup.address, target)
             for target, link in spec.links.items()
         }
-        self.links: dict[int, Link] = {}
-        """Those that are up."""
+        self._views: dict[int, LinkView] = {}
+        self.links = MappingProxyType(self._views)
+        """What the peer may know of the links that are up."""
+        self._prompt_timers = (0, 0)
         self.outputs = self.trace = 0
         self.born_at_output = 0
         """Timers up to this output were set by an incarnation that is gone."""
@@ -63,10 +70,10 @@ class Seat:
         """All of one instant take effect before the peer hears of any."""
         for neighbour, down_at_us in changes:
             if down_at_us is None:
-                del self.links[neighbour]
+                del self._views[neighbour]
             else:
-                self.links[neighbour] = self._all_links[neighbour]
-                self.links[neighbour].open(down_at_us)
+                self._views[neighbour] = LinkView(self.spec.links[neighbour].round_trip_us)
+                self.wires[neighbour].open(down_at_us)
         for neighbour, down_at_us in changes:
             if down_at_us is None:
                 self.peer.on_link_down(step, neighbour)
@@ -86,24 +93,25 @@ class Seat:
             self.peer = self.spec.kind(setup)
             self.peer.restore(msgpack.unpackb(msgpack.packb(state), strict_map_key=False))
 
+    def count_prompt_timer(self, now_us: int) -> None:
+        """A peer that keeps setting timers that are due already would stop the clock for ever."""
+        when_us, count = self._prompt_timers
+        self._prompt_timers = now_us, count + 1 if when_us == now_us else 1
+        if count > MAX_TIMERS_AN_INSTANT:
+            raise RunError(
+                f"{self.spec.kind.__name__} keeps setting timers that are due already; "
+                "set_timer takes a time, such as step.now_us + delay"
+            )
+
     def slowness(self, now_us: int) -> float:
         spells = self.spec.slowdowns
         return max((factor for start, end, factor in spells if start <= now_us < end), default=1)
 
     def prototypes(self) -> Prototypes:
         """Checked, since they may come from a user's code."""
-        held, setup = self.peer.prototypes(), self.spec.setup
-        if not (
-            isinstance(held, Prototypes)
-            and all(isinstance(each, np.ndarray) for each in vars(held).values())
-            and held.means.shape == (len(held.classes), setup.dimension)
-            and held.counts.shape == (len(held.classes),)
-            and _is_rising([-1, *held.classes.tolist(), setup.classes])
-        ):
-            raise RunError(
-                f"{self.spec.kind.__name__}.prototypes must give Prototypes of arrays: rising "
-                f"classes below {setup.classes}, each with a count and {setup.dimension} numbers"
-            )
+        held = self.peer.prototypes()
+        if flaw := _flaw_in(held, self.spec.setup):
+            raise RunError(f"{self.spec.kind.__name__}.prototypes must give {flaw}")
         return held
 
     def counters(self) -> Counter[str]:
@@ -112,5 +120,20 @@ class Seat:
         return counters
 
 
-def _is_rising(numbers: list[int]) -> bool:
-    return numbers == sorted(set(numbers))
+def _flaw_in(held: object, setup: PeerSetup) -> str | None:
+    if not isinstance(held, Prototypes):
+        return f"Prototypes, not {type(held).__name__}"
+    classes, means, counts = held.classes, held.means, held.counts
+    if not all(isinstance(each, np.ndarray) for each in (classes, means, counts)):
+        return "numpy arrays"
+    if not all(
+        each.dtype.kind in "iu" and each.shape == (len(means),) for each in (classes, counts)
+    ):
+        return "an integer class and an integer count for each mean"
+    if means.shape[1:] != (setup.dimension,):
+        return f"means of the shape (classes, {setup.dimension}), not {means.shape}"
+    if (labels := [-1, *classes.tolist(), setup.classes]) != sorted(set(labels)):
+        return f"classes in rising order, from 0 to {setup.classes - 1}"
+    if min(counts.tolist(), default=0) < 0 or not np.isfinite(means).all():
+        return "finite means, and no count below 0"
+    return None

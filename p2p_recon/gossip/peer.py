@@ -8,7 +8,7 @@ no timer; that is how a run is seen to settle.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from p2p_recon.arrays import Floats, Ids, Integers
 from p2p_recon.errors import RunError
@@ -42,16 +42,14 @@ class Mission:
     embeddings: Floats
 
 
-class LinkView(Protocol):
+@dataclass(slots=True)
+class LinkView:
     """What a socket would tell of an outgoing link."""
 
-    @property
-    def free_at_us(self) -> int:
-        """When the bytes sent so far will have left."""
-
-    @property
-    def round_trip_us(self) -> int:
-        """The longest that a short message and its answer take, if neither has to queue."""
+    round_trip_us: int
+    """The longest that a short message and its answer take, if neither has to queue."""
+    free_at_us: int = 0
+    """When the bytes sent so far will have left."""
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """What users put on edges. A bare number is in seconds or in bits a second; text has its unit."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -48,6 +48,7 @@ _QUALITIES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "loss": ("loss", units.parse_fraction),
 }
 _CONTACTS = {"contacts": ("contacts", parse_contacts)}
+ATTRIBUTES = frozenset(_QUALITIES | _CONTACTS)
 
 
 def parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, Any]:
@@ -62,9 +63,14 @@ def parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, A
     return values
 
 
-def merge_edges(edges: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def differ(edges: list[dict[str, Any]]) -> bool:
+    """Whether merging these would have to choose between values."""
+    fields = (field for field, _ in _QUALITIES.values())
+    return any(len({edge[field] for edge in edges if field in edge}) > 1 for field in fields)
+
+
+def merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
     """One link for several between the same pair: the best of each value, and all contacts."""
-    edges = list(edges)
     merged: dict[str, Any] = {}
     for field, best in (("latency_us", min), ("bandwidth_bit_s", max), ("loss", min)):
         if given := [edge[field] for edge in edges if field in edge]:

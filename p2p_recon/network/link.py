@@ -43,11 +43,10 @@ class Link:
         "_network",
         "down_at_us",
         "free_at_us",
-        "round_trip_us",
     )
 
-    def __init__(self, spec: LinkSpec, seed: int, source: int, target: int) -> None:
-        self._network, self.round_trip_us = spec.network, spec.round_trip_us
+    def __init__(self, network: Network, seed: int, source: int, target: int) -> None:
+        self._network = network
         self._luck = Stream(seed, "link", source, target)
         self._is_in_burst, self._burst_seen_us = False, -math.inf
         self.free_at_us = self.down_at_us = 0

@@ -1,7 +1,7 @@
 """Graphs that change, looked at every so often and turned into contacts."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -17,8 +17,8 @@ MAX_SAMPLES = 1_000_000
 MAX_POSITIONS = 20_000_000
 
 Pair: TypeAlias = tuple[Hashable, Hashable]
-Snapshot: TypeAlias = tuple[float, Mapping[Pair, Mapping[str, Any] | None]]
-"""A time in seconds, and the edges that exist then with their attributes."""
+Snapshot: TypeAlias = tuple[float, Iterable[Pair]]
+"""A time in seconds, and the edges that exist then."""
 
 
 def sample_times(every_us: int, duration_us: int) -> list[float]:
@@ -33,6 +33,7 @@ def sample_function(
     """The contacts of every node that the function ever shows, and whether they are one-way."""
     graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
     directions: set[bool] = set()
+    noted: set[tuple[Hashable, Hashable, str]] = set()
 
     def snapshots() -> Iterator[Snapshot]:
         for time in times:
@@ -43,7 +44,14 @@ def sample_function(
             if len(directions) > 1:
                 raise ValueError("the function gave both directed and undirected graphs")
             graph.add_nodes_from(now.nodes(data=True))
-            yield time, {(one, other): values for one, other, values in now.edges(data=True)}
+            for one, other, values in now.edges(data=True):
+                # Each new set of values is a parallel edge with no contacts, to be merged later.
+                if values and (seen := (one, other, repr(values))) not in noted:
+                    noted.add(seen)
+                    graph.add_edges_from([(one, other, {**values, "contacts": []})])
+            if len(noted) > MAX_CONTACTS:
+                raise ValueError(f"over the limit of {MAX_CONTACTS:,} changes of edges' values")
+            yield time, now.edges()
 
     _add_contacts(graph, snapshots())
     return graph, True in directions
@@ -61,7 +69,7 @@ def random_waypoint(
     places = np.stack([track(settings, seed, client, times) for client in range(count)], axis=1)
     graph: nx.MultiDiGraph[Any] = nx.empty_graph(count, nx.MultiDiGraph)
     in_range = (KDTree(now).query_pairs(settings.range_m or 0) for now in places)
-    _add_contacts(graph, zip(times, map(dict.fromkeys, in_range), strict=True))
+    _add_contacts(graph, zip(times, in_range, strict=True))
     return graph
 
 
@@ -84,12 +92,13 @@ def _add_contacts(graph: "nx.MultiDiGraph[Any]", snapshots: Iterable[Snapshot]) 
     """An edge lasts until a snapshot lacks it. Those of the last snapshot stay for ever."""
     lasting: dict[Pair, list[float | None]] = {}
     contacts = 0
-    for time, edges in snapshots:
+    for time, pairs in snapshots:
+        edges = set(pairs)
         for pair in [pair for pair in lasting if pair not in edges]:
             lasting.pop(pair)[1] = time
         for pair in [pair for pair in edges if pair not in lasting]:
             lasting[pair] = [time, None]
-            graph.add_edges_from([(*pair, {**(edges[pair] or {}), "contacts": [lasting[pair]]})])
+            graph.add_edge(*pair, contacts=[lasting[pair]])
             contacts += 1
         if contacts > MAX_CONTACTS:
             raise ValueError(f"over the limit of {MAX_CONTACTS:,} contacts")

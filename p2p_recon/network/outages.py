@@ -1,7 +1,7 @@
 """A scenario's faults as spans of time. All are known before the run, so no Host has to ask."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from p2p_recon.network.wiring import Wiring
 from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, Fault
 from p2p_recon.scenario.units import parse_fraction
 from p2p_recon.streams import Stream
+from p2p_recon.wording import text_of
 
 MAX_ABSENCES = 1_000_000
 
@@ -55,6 +56,10 @@ class Outages:
             else:
                 luck = Stream(seed, "fault", number)
                 self.incidents.append(_carry_out(fault, key, wiring, luck, last_mission_us))
+            if fault.share and not fault.until_us and fault.at_us >= last_mission_us:
+                self.notes.append(
+                    f"{key} does nothing: with no until, churn ends with the missions"
+                )
         self._partitions = [each for each in self.incidents if each.fault.kind == "partition"]
         self._silences: defaultdict[int, list[Span]] = defaultdict(list)
         self.slowdowns: dict[int, list[Slowdown]] = {}
@@ -153,7 +158,11 @@ def _sides(groups: list[list[str]] | int, key: str, wiring: Wiring) -> dict[int,
 
 
 def _numbers(names: list[str], key: str, wiring: Wiring) -> list[int]:
-    number_of = {str(name): number for number, name in enumerate(wiring.names)}
+    number_of = {text_of(name): number for number, name in enumerate(wiring.names)}
+    if len(number_of) < len(wiring.names):
+        alike = Counter(map(text_of, wiring.names))
+        for name in (name for name in names if alike[name] > 1):
+            raise InputError(f"'{name}' could be any of {alike[name]} clients", key=key)
     if wiring.aggregator is not None:
         number_of.setdefault(AGGREGATOR, wiring.aggregator)
     for name in names:

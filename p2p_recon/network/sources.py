@@ -42,7 +42,7 @@ def read_wiring(path: Path, topology: Topology) -> Wiring:
     except ValueError as error:
         raise InputError(f"{path}: {error}", key="topology.file") from None
     labels = [reading.graph.nodes[node].get("label") for node in wiring.names]
-    if None not in labels and len(set(map(str, labels))) == len(labels):
+    if None not in labels and len(set(labels)) == len(labels):
         return replace(wiring, names=labels)
     if any(labels):
         wiring.notes.append("labels are missing or repeated, so clients are named by their ids")
@@ -98,15 +98,14 @@ def _listed_graph(links: Iterable[Any]) -> "nx.MultiDiGraph[Any]":
         ):
             raise ValueError(f"expected [a, b] or [a, b, start, end] (got {repr(link)[:60]})")
         graph.add_edge(link[0], link[1], contacts=[link[2:]] if link[2:] else None)
-    if all(isinstance(node, str) and node.isdecimal() and node == str(int(node)) for node in graph):
-        nx.relabel_nodes(
-            graph, {node: int(node) for node in graph}, copy=False
-        )  # YAML's scalars come as text.
     return graph
 
 
-def _sorted_if_possible(nodes: Iterable[Any]) -> list[Hashable]:
+def _sorted_if_possible(graph: Iterable[Any]) -> list[Hashable]:
+    nodes = list(graph)
+    if all(isinstance(node, str) and node.isdecimal() for node in nodes):
+        return sorted(nodes, key=int)  # YAML's scalars come as text.
     try:
         return sorted(nodes)
     except TypeError:
-        return list(nodes)
+        return nodes

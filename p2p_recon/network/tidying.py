@@ -6,7 +6,13 @@ from typing import Any
 
 import networkx as nx
 
-from p2p_recon.network.edge_values import fibre_latency_us, merge_edges, parse_edge
+from p2p_recon.network.edge_values import (
+    ATTRIBUTES,
+    differ,
+    fibre_latency_us,
+    merge_edges,
+    parse_edge,
+)
 from p2p_recon.network.readers.reading import Reading
 from p2p_recon.network.spans import union
 from p2p_recon.network.wiring import MAX_CONTACTS, MAX_LINKS, Graph, Wiring
@@ -40,11 +46,13 @@ def _add_links(
     numbers = {node: number for number, node in enumerate(nodes)}
     edges_of: dict[tuple[int, int], list[dict[str, Any]]] = {}
     loops = repeats = 0
+    attributes: set[Hashable] = set()
     for source, target, values in given.edges(data=True):
         one, other = numbers[source], numbers[target]
         if one == other:
             loops += 1
             continue
+        attributes.update(values)
         try:
             edge = parse_edge(values, with_qualities=uses_attributes) if values else {}
         except ValueError as error:
@@ -55,6 +63,10 @@ def _add_links(
     if len(edges_of) > MAX_LINKS:
         raise ValueError(f"over the limit of {MAX_LINKS:,} links")
     graph.add_edges_from((*pair, merge_edges(edges_of[pair])) for pair in sorted(edges_of))
+    if ignored := sorted(map(str, attributes - ATTRIBUTES)):
+        yield f"ignored the edge attributes {', '.join(ignored)[:200]}"
+    if chosen := sum(len(edges) > 1 and differ(edges) for edges in edges_of.values()):
+        yield f"kept the best latency, bandwidth or loss of several on {counted(chosen, 'link')}"
     if loops:
         yield f"dropped {counted(loops, 'self-loop')}"
     if repeats:

@@ -26,7 +26,7 @@ class Prototypes:
         classes = np.asarray(classes, dtype=np.int64)
         order = np.argsort(classes, kind="stable")
         present, starts, counts = np.unique(classes[order], return_index=True, return_counts=True)
-        sums = np.add.reduceat(embeddings[order], starts, dtype=np.float64)
+        sums = np.add.reduceat(np.asarray(embeddings)[order], starts, dtype=np.float64)
         return cls(present, sums / counts[:, None], counts)
 
     @classmethod

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.errors import InputError
 from p2p_recon.files import replacing
-from p2p_recon.results.graph_file import dump_graph, parse_graph
+from p2p_recon.network.graph_file import dump_graph, parse_graph
 from p2p_recon.results.record import FORMAT, Columns, Record
 from p2p_recon.results.report import render_report
 
@@ -34,7 +34,7 @@ def write_run_folder(folder: Path, record: Record) -> None:
             np.savez(scratch, **getattr(record, name))
     _write_text(folder / "graph.json", dump_graph(record.graph))
     for name, content in record.attachments.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as scratch:
             if isinstance(content, Path):
                 shutil.copyfile(content, scratch)
@@ -53,7 +53,10 @@ def read_run_folder(folder: Path) -> Record:
     arrays = {name: _read(folder / f"{name}.npz", _read_npz) for name in _ARRAYS}
     classes = arrays["prototypes"].get("classes", np.empty(0))
     tables = {name: _read(folder / f"{name}.csv", _read_csv, classes) for name in _TABLES}
-    attached = [*folder.glob("backbone.safetensors"), *folder.glob("inputs/*.*")]
+    attached = [
+        *folder.glob("backbone.safetensors"),
+        *filter(Path.is_file, folder.glob("inputs/**/*")),
+    ]
     return Record(
         scenario_text=_read(folder / "scenario.yaml", _read_text),
         summary=summary,

@@ -1,7 +1,6 @@
 """From an outcome, which holds the whole simulation, to the record that outlives it."""
 
 import math
-import sys
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,26 +8,25 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from p2p_recon.files import bundled_folder
+from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.destination import is_in_job_copy
-from p2p_recon.results.graph_file import dump_graph
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.results.record import Columns, Record
 from p2p_recon.results.references import on_classes
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
-from p2p_recon.user_code import source_file
 
 MAX_STORED_NUMBERS = 100_000_000
 """Past this, the prototypes are those of an evenly spaced sample of the clients."""
 
 
-def make_record(outcome: Outcome, started: float) -> Record:
+def make_record(outcome: Outcome, sources: dict[str, bytes], started: float) -> Record:
     scenario_text, attachments = _lasting_scenario(outcome.plan)
+    attachments |= {f"inputs/{name}": source for name, source in sources.items()}
     if outcome.weights is not None:
         attachments["backbone.safetensors"] = safetensors.numpy.save(outcome.weights)
     record = Record(
@@ -48,20 +46,16 @@ def make_record(outcome: Outcome, started: float) -> Record:
 
 
 def _lasting_scenario(plan: Plan) -> tuple[str, dict[str, bytes | Path]]:
-    """scenario.yaml, and the inputs that it needs beside it because they won't stay elsewhere."""
+    """scenario.yaml, and the inputs to go beside it. Data is large, so it goes only if it must."""
     scenario = plan.scenario
     inputs: dict[str, bytes | Path] = {}
     for key, path in input_files(scenario).items():
-        if is_in_job_copy(path) or path.parent == bundled_folder("topologies"):
-            inputs[f"inputs/{path.name}"] = path
+        if key == "topology.file" or is_in_job_copy(path):
+            inputs[f"inputs/{path.name}"] = path.read_bytes() if key == "topology.file" else path
             scenario = replace_key(scenario, key, f"inputs/{path.name}")
     if scenario.topology.links is not None:
         inputs["inputs/topology.json"] = dump_graph(plan.given.numbered_graph()).encode()
         scenario = scenario.model_copy(update={"topology": Topology(file="inputs/topology.json")})
-    module = sys.modules.get(plan.protocol.__module__)
-    is_its_home = getattr(module, plan.protocol.__name__, None) is plan.protocol
-    if is_its_home and (source := source_file(module)) and source.stem == plan.protocol.__module__:
-        inputs[f"inputs/{source.name}"] = source.read_bytes()
     return dump_scenario(scenario), inputs
 
 

@@ -1,6 +1,7 @@
 """An item of the `faults` list, whose keys depend on its kind."""
 
-from typing import Annotated, Any, Literal, Self, cast
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -15,10 +16,10 @@ from p2p_recon.scenario.fields import (
     typed,
     with_defaults,
 )
+from p2p_recon.wording import text_of
 
 AGGREGATOR, EVERYONE = "aggregator", "all"
 
-_LISTS = (list, tuple, range, set, frozenset)
 _SPELL = {"clients": None, "at": "0s", "until": None}
 KIND_DEFAULTS: dict[str, dict[str, Any]] = {
     "partition": {"groups": 2, "at": "0s", "until": None},
@@ -28,6 +29,12 @@ KIND_DEFAULTS: dict[str, dict[str, Any]] = {
     "slow": _SPELL | {"factor": 10},
     "churn": _SPELL | {"clients": EVERYONE, "share": 0.1, "downtime": "30s", "memory": None},
 }
+
+
+def _names_in(given: object) -> list[str]:
+    if isinstance(given, str | dict) or not isinstance(given, Iterable):
+        return []
+    return sorted(map(text_of, given))
 
 
 class Fault(SparseSection):
@@ -82,11 +89,11 @@ class Fault(SparseSection):
     @field_validator("clients", mode="before")
     @classmethod
     def _check_clients(cls, given: object) -> object:
-        if isinstance(given, _LISTS):
-            return sorted(map(str, given))
+        if names := _names_in(given):
+            return names
         if isinstance(given, str) and given.endswith("%"):
             units.parse_fraction(given)
-        elif given not in (None, AGGREGATOR, EVERYONE):
+        elif given is not None and str(given) not in (AGGREGATOR, EVERYONE):
             raise ValueError("must be a list such as [3], a share such as 30%, all or aggregator")
         return given
 
@@ -95,8 +102,8 @@ class Fault(SparseSection):
     def _check_groups(cls, given: object) -> object:
         if given is None or (str(given).isdecimal() and int(str(given)) > 1):
             return given
-        if isinstance(given, _LISTS) and given and all(isinstance(each, _LISTS) for each in given):
-            return [sorted(map(str, group)) for group in cast("list[Any]", given)]
+        if isinstance(given, Iterable) and (groups := list(map(_names_in, given))) and all(groups):
+            return groups
         raise ValueError("must be a number from 2 up, or lists of names such as [[0, 1], [2, 3]]")
 
     @model_validator(mode="after")

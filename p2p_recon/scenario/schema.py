@@ -237,6 +237,8 @@ class Scenario(Section):
     @field_validator("faults", mode="before")
     @classmethod
     def _check_faults_are_listed(cls, given: object) -> object:
+        if isinstance(given, dict) and (number := next(iter(map(str, given)), "")).isdecimal():
+            raise KeyProblemError(number, "there is no such fault; they are counted from 0")
         if not isinstance(given, list | tuple | None):
             raise ValueError("must be a list, such as [{kind: partition, at: 10s, until: 1min}]")
         return given or ()

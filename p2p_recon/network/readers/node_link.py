@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from p2p_recon.network.graph_file import MARK, as_name
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.source import Source, quote
 from p2p_recon.network.readers.times import Contact, read_contact
@@ -20,8 +21,11 @@ def read_node_link(source: Source) -> Builder:
     ends = [_ends(source, link) for link in links]
     names, name_of = _name_nodes(source, nodes, [end for pair in ends for end in pair])
     builder = Builder(source, "json")
+    is_ours = isinstance(about := document.get("graph"), dict) and MARK in about
     for name, node in zip(names, nodes, strict=True):
         builder.add_node(name, node)
+        if is_ours and "name" in node:
+            builder.declared[name]["label"] = as_name(node["name"])
     for link, (tail, head) in zip(links, ends, strict=True):
         builder.add_edge(
             name_of[_text(tail)],

@@ -9,12 +9,16 @@ import networkx as nx
 
 from p2p_recon.network.wiring import Graph
 from p2p_recon.scenario import units
+from p2p_recon.wording import text_of
+
+MARK = "p2p_recon_format"
 
 
 def dump_graph(graph: Graph) -> str:
     document = nx.node_link_data(graph, edges="edges")
+    document["graph"] = {MARK: 1}
     for node in document["nodes"]:
-        node["label"], node["name"] = str(node["name"]), _as_json(node["name"])
+        node["label"], node["name"] = text_of(node["name"]), _as_json(node["name"])
     for edge in document["edges"]:
         if "latency" in edge:
             edge["latency"] = units.format_duration(round(edge["latency"] * units.SECOND_US))
@@ -24,10 +28,10 @@ def dump_graph(graph: Graph) -> str:
 
 
 def parse_graph(text: str) -> Graph:
-    document = json.loads(text)
+    document = json.loads(text) | {"graph": {}}
     for node in document["nodes"]:
         del node["label"]
-        node["name"] = _as_name(node["name"])
+        node["name"] = as_name(node["name"])
     for edge in document["edges"]:
         if "latency" in edge:
             edge["latency"] = units.parse_duration(edge["latency"]) / units.SECOND_US
@@ -45,5 +49,7 @@ def _as_json(name: Hashable) -> Any:
     return name if isinstance(name, float) else str(name)
 
 
-def _as_name(stored: Any) -> Hashable:
-    return tuple(map(_as_name, stored)) if isinstance(stored, list) else stored
+def as_name(stored: Any) -> Hashable:
+    if isinstance(stored, list):
+        return tuple(map(as_name, stored))
+    return stored if isinstance(stored, int | float) else str(stored)
