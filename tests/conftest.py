@@ -18,6 +18,12 @@ def _private_cache_and_ray(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def without_report(monkeypatch):
+    """Drawing it takes longer than a small run does."""
+    monkeypatch.setattr("p2p_recon.results.folder.render_report", lambda record: "")
+
+
 @pytest.fixture(scope="session")
 def blobs(tmp_path_factory):
     return save_blobs(tmp_path_factory.mktemp("data") / "blobs.npz")

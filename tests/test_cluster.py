@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import cache
 
 import numpy as np
 import pytest
@@ -82,7 +83,8 @@ def omniglot_embedder(zips, folder):
             x = functional.max_pool2d(functional.batch_norm(x, *norm).relu(), 2)
         return x.flatten(1).numpy()
 
-    return embed
+    known = cache(embed)
+    return lambda names: known(tuple(names))
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +94,13 @@ def omniglot_run(omniglot_zips, tmp_path_factory):
     return folder
 
 
-def test_eight_actors_reach_the_plain_means_of_omniglot(omniglot_zips, omniglot_run):
+@pytest.fixture(scope="module")
+def embed(omniglot_zips, omniglot_run):
+    """Runs share their backbone, so this serves them all."""
+    return omniglot_embedder(omniglot_zips, omniglot_run)
+
+
+def test_eight_actors_reach_the_plain_means_of_omniglot(omniglot_run, embed):
     summary = read_summary(omniglot_run)
     assert len({actor["pid"] for actor in summary["actors"]}) == 8
     assert summary["settled"]
@@ -102,7 +110,7 @@ def test_eight_actors_reach_the_plain_means_of_omniglot(omniglot_zips, omniglot_
         0.1, abs=0.02
     )
     assert_balanced(summary)
-    assert_exact(omniglot_run, omniglot_embedder(omniglot_zips, omniglot_run))
+    assert_exact(omniglot_run, embed)
     accuracy = summary["accuracy"]
     assert accuracy["min"] == pytest.approx(accuracy["pooled"], abs=1e-3)
     assert accuracy["min"] > accuracy["isolated"] + 0.1
@@ -116,11 +124,9 @@ def test_omniglot_as_a_job_is_the_same_run(cluster, omniglot_run):
 
 
 @pytest.mark.parametrize("protocol", ["central", "naive"])
-def test_on_omniglot_central_is_exact_and_naive_is_not(omniglot_zips, tmp_path, protocol):
+def test_on_omniglot_central_is_exact_and_naive_is_not(embed, tmp_path, protocol):
     changes = [f"--set=gossip.protocol={protocol}", "--set=runtime.engine=local"]
     run_command("run", "omniglot", *changes, "--out", tmp_path)
-    counts_agree, error = distance_from_plain_means(
-        tmp_path, omniglot_embedder(omniglot_zips, tmp_path)
-    )
+    counts_agree, error = distance_from_plain_means(tmp_path, embed)
     assert counts_agree == (protocol == "central")
     assert error <= 1e-5 if protocol == "central" else error > 0.1

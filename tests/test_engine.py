@@ -17,6 +17,8 @@ from helpers import (
     save_scenario,
 )
 
+pytestmark = pytest.mark.usefixtures("without_report")
+
 
 @pytest.mark.parametrize("seed", range(16))
 def test_random_networks_are_exact_balanced_and_the_same_on_any_hosts(tmp_path, blobs, seed):
@@ -135,7 +137,8 @@ def test_the_wall_clock_stops_a_protocol_that_never_settles(tmp_path, blobs):
         {"missions__every": "30d", "gossip__every": "1ms", "network": {"latency": "1ms"}},
     ],
 )
-def test_runs_at_the_edges_settle_exactly(tmp_path, blobs, changes):
+def test_runs_at_the_edges_settle_exactly(tmp_path, blobs, changes, monkeypatch):
+    monkeypatch.undo()  # Their reports have to be drawn too.
     assert run(tmp_path / "run", blobs, **changes)["settled"]
     assert_exact(tmp_path / "run", row_embedder(blobs))
 

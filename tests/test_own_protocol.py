@@ -20,6 +20,8 @@ from p2p_recon import InputError, Prototypes, RunError
 from p2p_recon.cli import main
 from p2p_recon.gossip.isolated import IsolatedPeer
 
+pytestmark = pytest.mark.usefixtures("without_report")
+
 OUTAGE = [{"kind": "crash", "clients": [1], "at": "3s", "until": "6s", "memory": "kept"}]
 
 

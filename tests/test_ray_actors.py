@@ -27,7 +27,7 @@ from p2p_recon.engine.ray_session import private_ray
 from p2p_recon.engine.shares import cpu_share, gpu_share
 from p2p_recon.gossip.isolated import IsolatedPeer
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("without_report")]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -181,7 +181,7 @@ class Host:
                 prototypes = seat.prototypes()
                 holders[prototypes.classes] += 1
                 held[prototypes.classes] += prototypes.counts
-                scores[address] = self._exam.score(seat.peer.predictor(), time_us)
+                scores[address] = self._exam.score(seat.peer.predictor(prototypes), time_us)
         return Tally(time_us, self.traffic.bytes["sent"], scores, holders, held)
 
     def result(self, end_us: int) -> HostResult:

@@ -112,8 +112,9 @@ class Peer(ABC):
     def prototypes(self) -> Prototypes:
         """What the peer knows of the field classes now, in order of class."""
 
-    def predictor(self) -> Predictor:
-        return nearest_mean(self.prototypes())
+    def predictor(self, prototypes: Prototypes) -> Predictor:
+        """How it classifies, given the prototypes that it has just reported."""
+        return nearest_mean(prototypes)
 
     def counters(self) -> dict[str, int]:
         """Anything that the protocol wants summed over all peers in the summary."""
