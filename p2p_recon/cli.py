@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import signal
 import sys
 import threading
@@ -18,6 +19,8 @@ DONE, FAILED, BAD_INPUT = 0, 1, 2
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments, argparse.Namespace(started=time.monotonic()))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit its encoding.
     try:
         with _sigterm_as_ctrl_c():
             command = importlib.import_module(f"p2p_recon.commands.{options.command}")

@@ -35,7 +35,7 @@ def plan_notes(plan: Plan) -> list[str]:
     if plan.missions_missed:
         notes.append(f"clients that aren't running miss {counted(plan.missions_missed, 'mission')}")
     if (parts := nx.number_connected_components(plan.linked_graph())) > 1:
-        notes.append(f"the graph has {parts:,} separate parts, so clients can't reach pooled")
+        notes.append(f"the links that are ever up leave the fleet in {parts:,} separate parts")
     frozen_us = None if plan.aggregator else motion_end_us(scenario)
     if frozen_us is not None and frozen_us / SECOND_US < last_mission_s:
         notes.append(

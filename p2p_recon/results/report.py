@@ -24,7 +24,7 @@ th, td { padding-right: 1.5rem; vertical-align: top }
 img { max-width: 100% } p, li { color: #555 }
 pre { background: #f5f5f5; padding: 1rem; overflow-x: auto }
 """
-_MOST_GROUPS, _MOST_NAMES, _BUSIEST = 60, 6, 5
+_MOST_GROUPS, _MOST_NAMES, _BUSIEST = 1_000, 6, 5
 
 
 def render_report(record: Record) -> str:
@@ -91,7 +91,7 @@ def _reach_section(record: Record) -> str:
         rows.append(_cells("td", [str(group["component"]), who, *figures, is_exact]))
     more = f" summary.json has all {len(groups):,} rows." * (len(groups) > _MOST_GROUPS)
     return f"""<h2>What each component could reach</h2>
-{_table(rows)}
+<div style="max-height: 22rem; overflow-y: auto">{_table(rows)}</div>
 <p>The best that any protocol could do: every example with a path to the client, over links as they
 came and went, if they were instant and lossless. Clients of one component have rows of their own
 where such paths differ. <b>Exact</b> is against that best.{more}</p>"""
