@@ -192,3 +192,11 @@ def test_a_bundled_scenario_is_found_by_name_unless_a_file_has_it(tmp_path, monk
     assert find_scenario("omniglot.yaml").resolve().parent == tmp_path
     with pytest.raises(InputError, match="did you mean 'demo'"):
         find_scenario("deom")
+
+
+def test_set_changes_one_fault_or_removes_all(load):
+    text = "faults: [{kind: partition}, {kind: churn, until: 5s}]"
+    assert [fault.until_us for fault in load(text, "faults.1.until=2us").faults] == [None, 2]
+    assert load(text, "faults=null").faults == ()
+    with pytest.raises(InputError, match=r"faults\.2: there is no such fault"):
+        load(text, "faults.2.at=1s")
