@@ -20,10 +20,11 @@ def read_bytes(path: Path, *, max_bytes: int, key: str | None = None) -> bytes:
     return raw
 
 
-def decode_text(raw: bytes, encoding: str = "utf-8-sig") -> str:
-    """Text as editors save it: `encoding`, or UTF-16 with a byte-order mark, with any line ends."""
+def decode_text(raw: bytes) -> str:
+    """Text as editors save it: UTF-8, or UTF-16 with a byte-order mark, with any line ends."""
     is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if is_utf16 else encoding).replace("\r\n", "\n").replace("\r", "\n")
+    text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, *, max_bytes: int, key: str | None = None) -> str:

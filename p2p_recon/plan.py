@@ -1,7 +1,7 @@
 """Everything that is decided before a run starts: a pure function of the scenario and the data."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import networkx as nx
 
@@ -13,7 +13,7 @@ from p2p_recon.network.link import LinkSpec, least_delay_us
 from p2p_recon.network.outages import Outages
 from p2p_recon.network.sources import build_wiring
 from p2p_recon.network.spans import ALWAYS, last_change_us
-from p2p_recon.network.wiring import Graph, Wiring
+from p2p_recon.network.wiring import Wiring
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.schema import MAX_CLIENTS, Network, Scenario
 from p2p_recon.scenario.units import SECOND_US
@@ -65,9 +65,11 @@ class Plan(Cast):
     def aggregator(self) -> int | None:
         return self.wiring.aggregator
 
-    def linked_graph(self) -> Graph:
-        """The peers, with an edge wherever a link is ever up in either direction."""
-        return nx.from_dict_of_lists({peer: list(links) for peer, links in self.links.items()})
+    @cached_property
+    def components(self) -> list[set[int]]:
+        """Of the links that are ever up, in either direction. The largest is first."""
+        linked = nx.from_dict_of_lists({peer: list(links) for peer, links in self.links.items()})
+        return sorted(nx.connected_components(linked), key=lambda each: (-len(each), min(each)))
 
 
 def make_cast(scenario: Scenario, protocol: type[Peer]) -> Cast:

@@ -1,7 +1,5 @@
 """What a user should know about a plan before it runs."""
 
-import networkx as nx
-
 from p2p_recon.network.sources import motion_end_us
 from p2p_recon.plan import Plan
 from p2p_recon.scenario.schema import NAMED_SOURCES, Data
@@ -34,7 +32,7 @@ def plan_notes(plan: Plan) -> list[str]:
         notes.append(f"runtime.until leaves no time for {plan.missions_cut:,} more missions")
     if plan.missions_missed:
         notes.append(f"clients that aren't running miss {counted(plan.missions_missed, 'mission')}")
-    if (parts := nx.number_connected_components(plan.linked_graph())) > 1:
+    if (parts := len(plan.components)) > 1:
         notes.append(f"the links that are ever up leave the fleet in {parts:,} separate parts")
     frozen_us = None if plan.aggregator else motion_end_us(scenario)
     if frozen_us is not None and frozen_us / SECOND_US < last_mission_s:

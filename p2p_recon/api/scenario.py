@@ -6,7 +6,7 @@ from typing import Any, Self, TypeAlias
 
 import networkx as nx
 
-from p2p_recon.network.sources import build_wiring
+from p2p_recon.network.sources import wiring_of
 from p2p_recon.network.wiring import by_name
 from p2p_recon.scenario.loading import Draft, find_scenario
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
@@ -47,7 +47,7 @@ class Scenario:
         keys = {
             key: given for key, given in locals().items() if key != "self" and given is not None
         }
-        self._take(Draft().changed(list(_dotted(keys)), "replace()"))
+        self._take(_changed(Draft(), keys))
 
     def _take(self, draft: Draft) -> Self:
         self._draft, self._checked = draft, draft.checked()
@@ -63,8 +63,7 @@ class Scenario:
 
         A section, as in `network={"loss": 0.1}`, changes only the keys that it names.
         """
-        dotted = list(_dotted({**(changes or {}), **sections}))
-        return type(self)()._take(self._draft.changed(dotted, "replace()"))
+        return type(self)()._take(_changed(self._draft, {**(changes or {}), **sections}))
 
     def to_dict(self) -> dict[str, Any]:
         """Every key with its default filled in, as `Scenario(**keys)` takes them."""
@@ -79,19 +78,20 @@ class Scenario:
 
     def graph(self) -> "nx.Graph[Any]":
         """The topology as it is read or generated, with the attributes that links will have."""
-        scenario = self._draft.with_files_found(only="topology.file")
-        with self._draft.locating():
-            return by_name(build_wiring(scenario).numbered_graph())
+        return by_name(wiring_of(self._draft).numbered_graph())
 
     def __repr__(self) -> str:
         given = ", ".join(f"{key}={value!r}" for key, value in self._draft.document.items())
         return f"Scenario({given})"
 
 
+def _changed(draft: Draft, keys: Keys) -> Draft:
+    return draft.changed(list(_dotted(_copied(keys))), "replace()")
+
+
 def _dotted(keys: Keys, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, given in keys.items():
+    for name, value in keys.items():
         key = f"{prefix}{name}"
-        value = _copied(given)
         if key == "topology" and isinstance(value, str) and value in GENERATOR_DEFAULTS:
             key += ".generator"
         elif key == "topology" and not isinstance(value, Mapping | None):

@@ -1,4 +1,4 @@
-"""What a protocol must keep to in a trial. The checker sees the plan and prototypes, nothing else.
+"""What a protocol must keep to in a trial. Of a peer, the checker sees only its prototypes.
 
 After every event, a peer counts no example twice, and none that no chain of delivered messages
 could have brought it. In the end, the clients of each component agree on all that survived in it:

@@ -9,7 +9,7 @@ from typing import Any
 from p2p_recon.errors import InputError
 from p2p_recon.files import find_bundled, replacing
 from p2p_recon.network.description import describe
-from p2p_recon.network.sources import build_wiring
+from p2p_recon.network.sources import wiring_of
 from p2p_recon.network.wiring import Wiring
 from p2p_recon.scenario.loading import Draft, find_scenario, parse_overrides
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
@@ -22,9 +22,7 @@ def main(options: Namespace) -> bool:
     if options.draw and options.draw.suffix.lower() not in _PICTURES:
         raise InputError(f"--draw {options.draw}: must end in one of {', '.join(_PICTURES)}")
     draft = _draft_for(options.file).changed(parse_overrides(options.set), "--set")
-    scenario = draft.with_files_found(only="topology.file")
-    with draft.locating():
-        wiring = build_wiring(scenario)
+    wiring = wiring_of(draft)
     facts = describe(wiring)
     if options.draw:
         _draw(wiring, Path(options.file).name, options.draw)

@@ -1,13 +1,14 @@
 """Which peers share a Host, and how far Hosts may run without hearing from each other."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 from networkx.utils import UnionFind
 
 from p2p_recon.network.link import least_delay_us
 from p2p_recon.network.spans import FOREVER
+from p2p_recon.network.wiring import even_blocks
 from p2p_recon.plan import Plan
 
 MAX_AUTO_ACTORS = 16
@@ -55,22 +56,19 @@ def _changes_one_by_one(plan: Plan) -> bool:
     return len(set(starts_us)) > max(_MANY_WINDOWS, len(starts_us) / _FEW_CHANGES)
 
 
-def _delays(plan: Plan) -> list[tuple[int, int, int]]:
-    return [
-        (least_delay_us(link.network), source, target)
-        for source, links in plan.links.items()
-        for target, link in links.items()
-    ]
+def _delays(plan: Plan) -> Iterator[tuple[int, int, int]]:
+    for source, links in plan.links.items():
+        for target, link in links.items():
+            yield least_delay_us(link.network), source, target
 
 
 def _blocks(plan: Plan, count: int) -> list[list[int]]:
     """Clients that are close in latency stay together, since that lengthens the clock's windows."""
-    delays = sorted(_delays(plan))
-    if not delays or delays[0][0] == delays[-1][0]:
-        return [block.tolist() for block in np.array_split(np.arange(plan.clients), count)]
+    if len({delay for delay, _, _ in _delays(plan)}) <= 1:
+        return even_blocks(plan.clients, count)
     groups, left = UnionFind(range(plan.clients)), plan.clients
     most = math.floor(_MOST_OVER_EVEN_LOAD * plan.clients / count)
-    for _, one, other in delays:
+    for _, one, other in sorted(_delays(plan)):
         if groups[one] != groups[other]:
             if left == count or groups.weights[groups[one]] + groups.weights[groups[other]] > most:
                 break

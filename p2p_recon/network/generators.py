@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import networkx as nx
-import numpy as np
 
-from p2p_recon.network.wiring import MAX_LINKS, Graph
+from p2p_recon.network.wiring import MAX_LINKS, Graph, even_blocks
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.streams import Stream, derive_seed
 
@@ -61,7 +60,7 @@ def _grid(count: int, width: int) -> Graph:
 
 def _clustered(count: int, seed: int, clusters: int, p: float, bridges: int) -> Graph:
     """Blocks of consecutive clients in a ring. Each is a path plus random links, so connected."""
-    blocks = [block.tolist() for block in np.array_split(np.arange(count), min(clusters, count))]
+    blocks = even_blocks(count, clusters)
     graph: Graph = nx.empty_graph(count)
     for block in blocks:
         inside = nx.gnp_random_graph(len(block), p, derive_seed(seed, block[0]))

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Hashable
 from numbers import Integral
-from typing import Any
 
 import networkx as nx
 
@@ -18,7 +17,7 @@ def dump_graph(graph: Graph) -> str:
     document = nx.node_link_data(graph, edges="edges")
     document["graph"] = {MARK: 1}
     for node in document["nodes"]:
-        node["label"], node["name"] = text_of(node["name"]), _as_json(node["name"])
+        node["label"], node["name"] = text_of(node["name"]), stored_name(node["name"])
     for edge in document["edges"]:
         if "latency" in edge:
             edge["latency"] = units.format_duration(round(edge["latency"] * units.SECOND_US))
@@ -31,7 +30,7 @@ def parse_graph(text: str) -> Graph:
     document = json.loads(text) | {"graph": {}}
     for node in document["nodes"]:
         del node["label"]
-        node["name"] = as_name(node["name"])
+        node["name"] = stored_name(node["name"])
     for edge in document["edges"]:
         if "latency" in edge:
             edge["latency"] = units.parse_duration(edge["latency"]) / units.SECOND_US
@@ -41,15 +40,10 @@ def parse_graph(text: str) -> Graph:
     return graph
 
 
-def _as_json(name: Hashable) -> Any:
-    if isinstance(name, tuple):
-        return [_as_json(part) for part in name]
+def stored_name(name: object) -> Hashable:
+    """A name as JSON can hold it, and as it comes back: text, a number, or a tuple of those."""
+    if isinstance(name, tuple | list):
+        return tuple(map(stored_name, name))
     if isinstance(name, Integral):
         return int(name)
     return name if isinstance(name, float) else str(name)
-
-
-def as_name(stored: Any) -> Hashable:
-    if isinstance(stored, list):
-        return tuple(map(as_name, stored))
-    return stored if isinstance(stored, int | float) else str(stored)

@@ -4,7 +4,7 @@ import math
 import zlib
 from typing import NamedTuple, TypeAlias
 
-from p2p_recon.network.spans import ALWAYS, Span
+from p2p_recon.network.spans import Span
 from p2p_recon.scenario.schema import Network
 from p2p_recon.scenario.units import SECOND_US
 from p2p_recon.streams import Stream
@@ -19,7 +19,7 @@ class LinkSpec(NamedTuple):
     network: Network
     """The scenario's, with the edge's own values in place."""
     round_trip_us: int
-    uptime: tuple[Span, ...] = ALWAYS
+    uptime: tuple[Span, ...]
 
 
 def least_delay_us(network: Network) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from p2p_recon.errors import InputError, suggest
 from p2p_recon.network.spans import FOREVER, Span, last_change_us, union, without
-from p2p_recon.network.wiring import Wiring
+from p2p_recon.network.wiring import Wiring, even_blocks
 from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, Fault
 from p2p_recon.scenario.units import parse_fraction
 from p2p_recon.streams import Stream
@@ -144,7 +144,7 @@ def _chosen(clients: list[str] | str, key: str, wiring: Wiring, luck: Stream) ->
 def _sides(groups: list[list[str]] | int, key: str, wiring: Wiring) -> dict[int, int]:
     clients = len(wiring.names)
     if isinstance(groups, int):
-        blocks = [each.tolist() for each in np.array_split(range(clients), min(groups, clients))]
+        blocks = even_blocks(clients, groups)
         blocks[0].append(clients)  # An aggregator stays with the first block.
     else:
         blocks = [_numbers(group, key, wiring) for group in groups]
@@ -152,8 +152,7 @@ def _sides(groups: list[list[str]] | int, key: str, wiring: Wiring) -> dict[int,
     for side, block in enumerate(blocks):
         for peer in block:
             if side_of.setdefault(peer, side) != side:
-                name = [*wiring.names, AGGREGATOR][peer]
-                raise InputError(f"'{name}' is in two groups", key=key)
+                raise InputError(f"'{wiring.name_of(peer)}' is in two groups", key=key)
     return side_of
 
 

@@ -14,6 +14,7 @@ from p2p_recon.network.motion import random_waypoint, sample_function, sample_ti
 from p2p_recon.network.readers.reading import Reading
 from p2p_recon.network.tidying import tidy
 from p2p_recon.network.wiring import Wiring
+from p2p_recon.scenario.loading import Draft
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
@@ -31,6 +32,13 @@ def build_wiring(scenario: Scenario) -> Wiring:
     except ValueError as error:
         key = "topology" if topology.links is None else "topology.links"
         raise InputError(str(error), key=key) from error
+
+
+def wiring_of(draft: Draft) -> Wiring:
+    """For a look at the topology alone, which needs none of the scenario's other files."""
+    scenario = draft.with_files_found(only="topology.file")
+    with draft.locating():
+        return build_wiring(scenario)
 
 
 def read_wiring(path: Path, topology: Topology) -> Wiring:

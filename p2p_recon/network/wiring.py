@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 import networkx as nx
+import numpy as np
 
 from p2p_recon.errors import InputError
 from p2p_recon.network.spans import FOREVER
+from p2p_recon.scenario.faults import AGGREGATOR
 from p2p_recon.scenario.units import SECOND_US
 
 Graph: TypeAlias = "nx.Graph[int]"
@@ -40,9 +42,14 @@ class Wiring:
     def aggregator(self) -> int | None:
         return len(self.names) if len(self.graph) > len(self.names) else None
 
+    def name_of(self, peer: int) -> Hashable:
+        return AGGREGATOR if peer == self.aggregator else self.names[peer]
+
     def one_way_links(self) -> list[tuple[int, int]]:
         """Those that lack a link back, at any time or at some."""
         graph = self.graph
+        if not graph.is_directed():
+            return []
         return [
             (source, target)
             for source, target, values in graph.edges(data=True)
@@ -60,11 +67,16 @@ class Wiring:
     def numbered_graph(self) -> Graph:
         """A copy with a `name` on each node, and edges in seconds and in bits a second."""
         graph = type(self.graph)()
-        for node, name in enumerate([*self.names, "aggregator"][: len(self.graph)]):
-            graph.add_node(node, name=name, **self.graph.nodes[node])
+        for node in range(len(self.graph)):
+            graph.add_node(node, name=self.name_of(node), **self.graph.nodes[node])
         for source, target, values in sorted(self.graph.edges(data=True)):
             graph.add_edge(source, target, **_in_users_units(values))
         return graph
+
+
+def even_blocks(clients: int, count: int) -> list[list[int]]:
+    """Consecutive clients in `count` blocks, or in one each if there are too few."""
+    return [block.tolist() for block in np.array_split(np.arange(clients), min(count, clients))]
 
 
 def names_in(numbered: Graph) -> list[Hashable]:

@@ -47,7 +47,7 @@ class Ascent:
         self._references, self._hosts, self._clients = references, hosts, plan.clients
         # Worked out beforehand, so that the driver takes no processor from a wall-clock run.
         for time_us in plan.evaluations_us:
-            references.accuracies(time_us)
+            references.at(time_us)
         stride = len(plan.evaluations_us) // MAX_SPREAD_TIMES + 1
         self._without_spread_us = set(plan.evaluations_us) - set(plan.evaluations_us[::stride])
         self._partial: dict[int, list[Tally]] = {}
@@ -70,6 +70,7 @@ class Ascent:
         scores = list(self.latest_scores.values()) or [Score(math.nan, math.nan)]
         accuracies = np.array([score.accuracy for score in scores])
         base, field = np.mean(scores, axis=0).tolist()
+        moment = self._references.at(time_us)
         return Point(
             time_us / SECOND_US,
             sent,
@@ -79,12 +80,13 @@ class Ascent:
             float(accuracies.max()),
             base,
             field,
-            *self._references.accuracies(time_us),
+            moment.pooled_accuracy,
+            moment.isolated_accuracy,
             len(self.latest_scores),
         )
 
     def _spread(self, parts: list[Tally]) -> Spread:
-        pooled = self._references.pooled_counts(parts[0].time_us)
+        pooled = self._references.at(parts[0].time_us).pooled_counts
         running = np.where(pooled > 0, len(self.latest_scores) or np.nan, np.nan)
         known = np.sum([part.holders for part in parts], axis=0) / running
         held = np.sum([part.held for part in parts], axis=0) / running / pooled

@@ -7,7 +7,6 @@ changes, that is a client's component.
 from collections import deque
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from p2p_recon.plan import Plan
@@ -76,10 +75,8 @@ def describe_reach(
 ) -> list[dict[str, Any]]:
     """The clients that are running at the end, in groups of one component and one reach."""
     known = reachable_missions(plan, end_us)
-    linked = plan.linked_graph()
-    components = sorted(nx.connected_components(linked), key=lambda each: (-len(each), min(each)))
     groups: dict[tuple[int, int], list[int]] = {}
-    for number, peers in enumerate(components):
+    for number, peers in enumerate(plan.components):
         for client in sorted(peers & scores.keys()):
             groups.setdefault((number, known[client]), []).append(client)
     rows = []

@@ -90,8 +90,9 @@ def _links(outcome: Outcome) -> Columns:
 def _faults(plan: Plan) -> Columns:
     rows = []
     for number, (fault, whole, spans_of, side_of) in enumerate(plan.outages.incidents):
+        last_side = max(side_of.values(), default=math.nan) + 1
         for peer in plan.links if side_of else spans_of:
-            side = side_of.get(peer, max(side_of.values()) + 1) if side_of else math.nan
+            side = side_of.get(peer, last_side)
             for start_us, end_us in spans_of.get(peer, [whole]):
                 end = math.nan if end_us == FOREVER else end_us / SECOND_US
                 rows.append((number, fault.kind, peer, start_us / SECOND_US, end, float(side)))

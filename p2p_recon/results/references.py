@@ -31,38 +31,41 @@ class Exactness(NamedTuple):
     """Relative to the length of the pooled prototype. A missing prototype has an error of 1."""
 
 
+class Moment(NamedTuple):
+    """The references at one time."""
+
+    pooled_accuracy: float
+    isolated_accuracy: float
+    """The mean of the clients that are running."""
+    pooled_counts: Integers
+    """For each field class."""
+
+
 class References:
     def __init__(self, plan: Plan, dataset: Dataset, embeddings: Floats) -> None:
         self._plan, self._dataset, self._embeddings = plan, dataset, embeddings
-        self._accuracies: dict[tuple[int, int], tuple[float, float]] = {}
+        self._moments: dict[tuple[int, int], Moment] = {}
         stops = (stop for each in plan.outages.stops.values() for stop in each)
         self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
         self.base = self.plain_means([dataset.training_rows(field=False)])
-        row_seen_us = np.full(len(dataset.labels), np.inf)
-        for mission in reversed(plan.missions):
-            row_seen_us[mission.rows] = mission.time_us
-        seen = np.flatnonzero(row_seen_us < np.inf)
-        firsts = dataset.distinct(seen[np.argsort(row_seen_us[seen], kind="stable")])
-        self._first_labels, self._first_seen_us = dataset.labels[firsts], row_seen_us[firsts]
         first_seen_us = np.full(dataset.field_classes, np.inf)
-        np.minimum.at(first_seen_us, self._first_labels, self._first_seen_us)
+        for mission in reversed(plan.missions):
+            first_seen_us[dataset.labels[mission.rows]] = mission.time_us
         test = dataset.is_test
         self.exam = Exam(embeddings[test], dataset.labels[test], self.base, first_seen_us)
 
     def pooled(self, time_us: int) -> Prototypes:
         return self.plain_means([mission.rows for mission in self._missions_by(time_us)])
 
-    def pooled_counts(self, time_us: int) -> Integers:
-        labels = self._first_labels[self._first_seen_us <= time_us]
-        return np.bincount(labels, minlength=self._dataset.field_classes)
-
-    def accuracies(self, time_us: int) -> tuple[float, float]:
-        """Pooled, and the running clients' mean when isolated."""
+    def at(self, time_us: int) -> Moment:
         done = len(self._missions_by(time_us)), bisect_right(self._stop_edges_us, time_us)
-        if done not in self._accuracies:
-            pooled = self.accuracy(self.pooled(time_us), time_us)
-            self._accuracies[done] = pooled, self._isolated_accuracy(time_us)
-        return self._accuracies[done]
+        if done not in self._moments:
+            pooled = self.pooled(time_us)
+            counts = np.zeros(self._dataset.field_classes, dtype=np.int64)
+            counts[pooled.classes] = pooled.counts
+            accuracies = self.accuracy(pooled, time_us), self._isolated_accuracy(time_us)
+            self._moments[done] = Moment(*accuracies, counts)
+        return self._moments[done]
 
     def _missions_by(self, time_us: int) -> list[PlannedMission]:
         missions = self._plan.missions

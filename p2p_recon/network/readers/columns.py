@@ -60,7 +60,8 @@ def _guess_layout(source: Source, rows: list[Row]) -> str:
         return "contacts"
     if _is_haggle(source, rows, columns):
         return "haggle"
-    _check_not_neighbour_lists(source, rows, widths)
+    if len(widths) > 1:
+        _check_not_neighbour_lists(source, rows)
     if min(widths) > 2 and _may_start_with_times(*columns[:3]):
         cause = (
             f"is {quote(rows[0])} 'time node node' or 'node node weight'? "
@@ -70,11 +71,11 @@ def _guess_layout(source: Source, rows: list[Row]) -> str:
     return "edges"
 
 
-def _check_not_neighbour_lists(source: Source, rows: list[Row], widths: set[int]) -> None:
+def _check_not_neighbour_lists(source: Source, rows: list[Row]) -> None:
     ids = {cell for row in rows for cell in row.cells[:2]}
     extras = [cell for row in rows for cell in row.cells[2:]]
     are_like_ids = 2 * sum(cell in ids for cell in extras) >= len(extras)
-    if len(widths) > 1 and (are_like_ids or None not in map(to_whole, extras)):
+    if are_like_ids or None not in map(to_whole, extras):
         odd = next(row for row in rows if len(row.cells) != len(rows[0].cells))
         cause = (
             f"has {len(odd.cells)} values, but line {rows[0].line} has {len(rows[0].cells)}. "
@@ -140,9 +141,10 @@ def _may_start_with_times(first: list[str], second: list[str], third: list[str])
     """Whether the second and third columns look as much like two ends as the first two do."""
     if len(set(third)) == 1 or any(a == b for a, b in zip(second, third, strict=True)):
         return False
-    if bool(_numbers(second)) != bool(_numbers(third)) or _are_unix_times(_numbers(third)):
+    values = _numbers(third)
+    if bool(_numbers(second)) != bool(values) or _are_unix_times(values):
         return False
-    if any(not number.is_integer() for number in _numbers(third)):
+    if any(not number.is_integer() for number in values):
         return False
     times = _numbers(first)
     is_sorted = bool(times) and all(a <= b for a, b in pairwise(times))

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from p2p_recon.network.graph_file import MARK, as_name
+from p2p_recon.network.graph_file import MARK, stored_name
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.source import Source, quote
 from p2p_recon.network.readers.times import Contact, read_contact
@@ -25,7 +25,7 @@ def read_node_link(source: Source) -> Builder:
     for name, node in zip(names, nodes, strict=True):
         builder.add_node(name, node)
         if is_ours and "name" in node:
-            builder.declared[name]["label"] = as_name(node["name"])
+            builder.declared[name]["label"] = stored_name(node["name"])
     for link, (tail, head) in zip(links, ends, strict=True):
         builder.add_edge(
             name_of[_text(tail)],
