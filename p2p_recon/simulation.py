@@ -6,6 +6,7 @@ The quick checks come first, so that a bad graph, file or GPU request is refused
 import math
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from p2p_recon.arrays import Floats
@@ -39,11 +40,16 @@ def simulate(draft: Draft, progress: Progress, started: float) -> Record:
     with draft.locating(), loaded_protocol(scenario.gossip.protocol, folders) as code:
         cast = make_cast(scenario, code.kind)
         dataset = load_dataset(scenario.data)
-        outcome = _carry_out(make_plan(cast, dataset), dataset, progress)
+        outcome = carry_out(make_plan(cast, dataset), dataset, progress)
     return make_record(outcome, code.sources, started)
 
 
-def _carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
+def embedded(dataset: Dataset, scenario: Scenario, progress: Progress) -> Dataset:
+    """The same examples with embeddings for images, so that runs on it need no backbone."""
+    return replace(dataset, inputs=_embed(scenario, dataset, progress)[1])
+
+
+def carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
     scenario, notes = plan.scenario, plan_notes(plan)
     progress.note(
         f"{dataset.title}: {dataset.base_classes} base and {dataset.field_classes} field classes; "

@@ -5,12 +5,9 @@ character's 20 drawings, the last 5 by name are for testing.
 """
 
 import io
-import os
 import socket
 import sys
 import tempfile
-import zipfile
-import zlib
 from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path, PurePosixPath
@@ -21,9 +18,9 @@ from PIL import Image, ImageOps
 from p2p_recon.arrays import Images
 from p2p_recon.cache import cache_folder
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.data.image_files import find_data, read_files, where_to_put
 from p2p_recon.errors import InputError
 
-DATA_VARIABLE = "P2P_RECON_DATA"
 FIELD_PART, BASE_PART = "images_evaluation", "images_background"
 TEST_PER_CLASS = 5
 SIDE = 28
@@ -51,16 +48,7 @@ def load_omniglot() -> Dataset:
 
 
 def _find(part: str) -> Path | None:
-    roots = [cache_folder()]
-    if given := os.environ.get(DATA_VARIABLE):
-        roots.insert(0, Path(given).expanduser())
-    candidates = (
-        root / folder / name
-        for root in roots
-        for folder in ("omniglot", "omniglot-py", "omniglot/python", "")
-        for name in (f"{part}.zip", part)
-    )
-    return next((path for path in candidates if path.exists()), None)
+    return find_data(("omniglot", "omniglot-py", "omniglot/python", ""), (f"{part}.zip", part))
 
 
 def _download(part: str) -> Path:
@@ -75,8 +63,7 @@ def _download(part: str) -> Path:
             Omniglot(scratch, background=part == BASE_PART, download=True)
             return Path(scratch, Omniglot.folder, target.name).replace(target)
     except (OSError, RuntimeError) as error:
-        root = os.environ.get(DATA_VARIABLE)
-        where = f"{root}/omniglot" if root else f"DIR/omniglot and set {DATA_VARIABLE}=DIR"
+        where = where_to_put("omniglot")
         raise InputError(
             f"Omniglot's {part} is not on this machine, and downloading it failed ({error}). "
             f"Take {BASE_PART}.zip and {FIELD_PART}.zip from the python folder of "
@@ -89,10 +76,7 @@ def _download(part: str) -> Path:
 
 def _read_part(path: Path, part: str) -> dict[str, bytes]:
     """The drawings as `part/alphabet/character/file`, in order, however they were wrapped."""
-    try:
-        found = _read_folder(path) if path.is_dir() else _read_zip(path)
-    except (OSError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} can't be read: {error}", key="data.source") from None
+    found = read_files(path, _is_drawing, MAX_ZIP_BYTES)
     files = {"/".join((part, *name.parts[-3:])): content for name, content in found.items()}
     if not files:
         raise InputError(f"{path} holds no ALPHABET/CHARACTER/*.png", key="data.source")
@@ -104,21 +88,7 @@ def _read_part(path: Path, part: str) -> dict[str, bytes]:
 
 
 def _is_drawing(name: PurePosixPath) -> bool:
-    is_litter = any(part.startswith((".", "__MACOSX")) for part in name.parts)
-    return name.suffix.lower() == ".png" and len(name.parts) >= 3 and not is_litter
-
-
-def _read_folder(folder: Path) -> dict[PurePosixPath, bytes]:
-    names = (PurePosixPath(path.relative_to(folder).as_posix()) for path in folder.rglob("*"))
-    return {name: (folder / name).read_bytes() for name in names if _is_drawing(name)}
-
-
-def _read_zip(path: Path) -> dict[PurePosixPath, bytes]:
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_ZIP_BYTES:
-            raise zipfile.BadZipFile(f"it unpacks to over the limit of {MAX_ZIP_BYTES:,} bytes")
-        members = {PurePosixPath(name.replace("\\", "/")): name for name in archive.namelist()}
-        return {name: archive.read(member) for name, member in members.items() if _is_drawing(name)}
+    return name.suffix.lower() == ".png" and len(name.parts) >= 3
 
 
 def _decode(name: str, content: bytes) -> Images:

@@ -27,6 +27,10 @@ def _load_source(settings: Data) -> Dataset:
         from p2p_recon.data.omniglot import load_omniglot
 
         return load_omniglot()
+    if settings.source == "mini-imagenet":
+        from p2p_recon.data.mini_imagenet import load_mini_imagenet
+
+        return load_mini_imagenet()
     if Path(settings.source).suffix.lower() != ".npz":
         cause = f"{settings.source}: a path must be an .npz of 'embeddings' and 'labels'"
         raise InputError(cause, key="data.source")

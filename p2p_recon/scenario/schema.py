@@ -20,7 +20,7 @@ from p2p_recon.scenario.topology import Topology
 
 FORMAT = 1
 MAX_CLIENTS = 10_000
-NAMED_SOURCES = ("glyphs", "omniglot")
+NAMED_SOURCES = ("glyphs", "omniglot", "mini-imagenet")
 NAMED_PROTOCOLS = ("ledger", "central", "naive", "isolated")
 
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
@@ -30,7 +30,8 @@ class Data(Section):
     source: str = Field(
         default="glyphs",
         min_length=1,
-        description="`glyphs` (rendered), `omniglot`, or the path of an `.npz` of embeddings.",
+        description="`glyphs` (rendered), `omniglot`, `mini-imagenet`, or the path of an `.npz` "
+        "of embeddings.",
     )
     base_classes: int = Field(
         default=20,
