@@ -1,7 +1,7 @@
 """A peer-to-peer gossip simulator for clients that learn class prototypes.
 
-The names in `__all__`, the command line, the scenario keys and the run folder are public. The
-submodules are internal.
+The names in `__all__`, the command line, the keys of scenarios and sweeps, and the folders that
+they write are public. The submodules are internal.
 """
 
 import importlib
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from p2p_recon.api.result import Result, open_run, run
     from p2p_recon.api.scenario import Scenario
+    from p2p_recon.api.sweep import SweepResult, open_sweep, run_sweep
     from p2p_recon.campaign.running import check_protocol
     from p2p_recon.errors import InputError, RunError
     from p2p_recon.gossip.pacing import Beat
@@ -28,14 +29,18 @@ __all__ = [
     "RunError",
     "Scenario",
     "Step",
+    "SweepResult",
     "check_protocol",
     "open_run",
+    "open_sweep",
     "run",
+    "run_sweep",
 ]
 
 _HOMES = {
     "api.result": ("Result", "open_run", "run"),
     "api.scenario": ("Scenario",),
+    "api.sweep": ("SweepResult", "open_sweep", "run_sweep"),
     "campaign.running": ("check_protocol",),
     "errors": ("InputError", "RunError"),
     "gossip.pacing": ("Beat",),

@@ -79,6 +79,29 @@ def _parser() -> argparse.ArgumentParser:
         "--out", type=Path, metavar="DIR", help="the run folder (default: runs/NAME-DATE-TIME)"
     )
 
+    sweep = add_command(
+        "sweep",
+        "run a scenario over axes and seeds, and plot regret against bytes",
+        "quick --set topology.generator=ring --out runs/ring",
+    )
+    sweep.add_argument(
+        "sweep",
+        metavar="SWEEP",
+        help="a YAML file, or a bundled sweep such as quick; with --redraw, also a sweep's folder",
+    )
+    sweep.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the sweep's folder, whose finished cells are kept (default: runs/NAME)",
+    )
+    sweep.add_argument("--seeds", metavar="N", help="how many, in place of the file's")
+    instead = sweep.add_mutually_exclusive_group()
+    instead.add_argument("--dry-run", action="store_true", help="check and list the cells")
+    instead.add_argument(
+        "--redraw", action="store_true", help="write the tables and the report from stored cells"
+    )
+
     topology = add_command(
         "topology",
         "say how a graph or a contact trace is read, and draw it",
@@ -89,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     topology.add_argument("--json", action="store_true", help="print the facts as JSON")
     topology.add_argument("--draw", type=Path, metavar="PICTURE", help="an .svg, .png or .pdf")
-    for command in (run, topology):
+    for command in (run, sweep, topology):
         command.add_argument(
             "--set", action="append", default=[], metavar="KEY=VALUE", help="change a scenario key"
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from p2p_recon.errors import InputError
+from p2p_recon.errors import InputError, suggest
 
 
 def read_bytes(path: Path, *, max_bytes: int, key: str | None = None) -> bytes:
@@ -47,8 +47,13 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
 def bundled_folder(name: str) -> Path:
-    """`scenarios` or `topologies`: inside an installed package, or beside it in a checkout."""
+    """Such as `scenarios`: inside an installed package, or beside it in a checkout."""
     package = Path(__file__).resolve().parent
     installed = package / "_bundled" / name
     return installed if installed.is_dir() else package.parent / name
@@ -66,3 +71,15 @@ def find_bundled(folder: str, given: Path) -> Path | None:
     if path and given.parent in (Path(), Path(folder)) and given.suffix in ("", path.suffix):
         return path
     return None
+
+
+def find_file(kind: str, given: str, folder: Path = Path()) -> Path:
+    """A path from `folder`, or else the bundled `scenario` or `sweep` of that name."""
+    path = folder / given
+    if path.exists() and not path.is_dir():
+        return path
+    if bundled := find_bundled(f"{kind}s", Path(given)):
+        return bundled
+    cause = f"a folder, not a {kind} file" if path.is_dir() else "no such file"
+    hint = suggest(path.stem, bundled_files(f"{kind}s"))
+    raise InputError(f"{given}: {cause}. For a bundled {kind}, {hint}")

@@ -1,5 +1,6 @@
 """Progress on standard error: a live bar on a terminal, a line now and then in a log."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,14 @@ Update: TypeAlias = Callable[[float, str], None]
 """Takes the share of the work that is done, from 0 to 1, and a short status."""
 
 _LOG_EVERY_S = 5.0
+
+
+def roughly(seconds: float) -> str:
+    """A time that is only an estimate."""
+    if seconds < 90:
+        return f"{math.ceil(seconds)} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
 class Progress:

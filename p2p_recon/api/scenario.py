@@ -8,8 +8,7 @@ import networkx as nx
 
 from p2p_recon.network.sources import wiring_of
 from p2p_recon.network.wiring import by_name
-from p2p_recon.scenario.loading import Draft, find_scenario
-from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
+from p2p_recon.scenario.loading import Draft, dotted, find_scenario
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Keys: TypeAlias = Mapping[str, Any]
@@ -71,7 +70,7 @@ class Scenario:
         keys = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
         keys["gossip"]["protocol"] = scenario.gossip.protocol
         if scenario.topology.links is not None:
-            keys["topology"]["links"] = _copied(scenario.topology.links)
+            keys["topology"]["links"] = copied(scenario.topology.links)
         if not scenario.topology.generator and "count" not in scenario.clients.model_fields_set:
             del keys["clients"]["count"]  # The topology has it.
         return keys
@@ -86,31 +85,18 @@ class Scenario:
 
 
 def _changed(draft: Draft, keys: Keys) -> Draft:
-    return draft.changed(list(_dotted(_copied(keys))), "replace()")
+    return draft.changed(list(dotted(copied(keys))), "replace()")
 
 
-def _dotted(keys: Keys, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in keys.items():
-        key = f"{prefix}{name}"
-        if key == "topology" and isinstance(value, str) and value in GENERATOR_DEFAULTS:
-            key += ".generator"
-        elif key == "topology" and not isinstance(value, Mapping | None):
-            key += ".file" if isinstance(value, str | os.PathLike) else ".links"
-        if isinstance(value, Mapping):
-            yield from _dotted(value, f"{key}.")
-        else:
-            yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """So that what the caller does to its objects afterwards changes nothing."""
     if isinstance(value, nx.Graph):
         graph = value.copy()
         for *_, values in graph.edges(data=True):
-            values.update(_copied(values))
+            values.update(copied(values))
         return graph
     if isinstance(value, nx.reportviews.NodeView | nx.reportviews.OutEdgeView):
         return list(value)  # They are mappings too, but not of keys.
     if isinstance(value, Mapping):
-        return {key: _copied(inner) for key, inner in value.items()}
-    return list(map(_copied, value)) if isinstance(value, list | Iterator) else value
+        return {key: copied(inner) for key, inner in value.items()}
+    return list(map(copied, value)) if isinstance(value, list | Iterator) else value

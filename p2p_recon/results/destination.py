@@ -20,7 +20,9 @@ RUN_FILES = (
     "spread.npz",
     "graph.json",
     "backbone.safetensors",
+    "projection.safetensors",
     "report.html",
+    "sweep.json",
 )
 
 
@@ -29,21 +31,28 @@ def is_in_job_copy(path: Path) -> bool:
     return "/runtime_resources/working_dir_files/" in path.absolute().as_posix()
 
 
+def lasting_path(given: Path | None, name: str) -> Path:
+    """The given folder, or else `runs/NAME`. A job's go outside its working directory."""
+    in_job = is_in_job_copy(Path.cwd())
+    root = Path.home() / "p2p-recon-runs" if in_job else Path.cwd()
+    if given is None:
+        return root / name if in_job else root / "runs" / name
+    return root / given.expanduser()
+
+
 @contextmanager
 def run_folder(given: Path | None, name: str, option: str) -> Iterator[Path]:
     """Make the folder first, so that no result is lost to a bad path. Leave no empty one."""
-    in_job = is_in_job_copy(Path.cwd())
-    root = Path.home() / "p2p-recon-runs" if in_job else Path.cwd()
+    folder = lasting_path(given, name)
     try:
         if given is None:
-            folder, is_new = _numbered_folder(root if in_job else root / "runs", name), True
+            folder, is_new = _numbered_folder(folder.parent, name), True
         else:
-            folder = root / given.expanduser()
             is_new = not folder.exists()
             folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        cause = f"can't write a run folder at {given or root}: {error.strerror}"
+        cause = f"can't write a run folder at {given or folder.parent}: {error.strerror}"
         raise InputError(f"{option}: {cause}") from None
     if taken := [file for file in RUN_FILES if (folder / file).exists()]:
         raise InputError(

@@ -4,7 +4,7 @@ import csv
 import json
 import shutil
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.errors import InputError
-from p2p_recon.files import replacing
+from p2p_recon.files import replacing, write_text
 from p2p_recon.network.graph_file import dump_graph, parse_graph
 from p2p_recon.results.record import FORMAT, Columns, Record
 from p2p_recon.results.report import render_report
@@ -26,48 +26,52 @@ _ARRAYS = ("prototypes", "spread")
 
 def write_run_folder(folder: Path, record: Record) -> None:
     """summary.json comes last, and marks a whole run."""
-    _write_text(folder / "scenario.yaml", record.scenario_text)
+    write_text(folder / "scenario.yaml", record.scenario_text)
     for name in _TABLES:
-        _write_csv(folder / f"{name}.csv", getattr(record, name))
+        write_csv(folder / f"{name}.csv", getattr(record, name))
     for name in _ARRAYS:
         with replacing(folder / f"{name}.npz") as scratch:
             np.savez(scratch, **getattr(record, name))
-    _write_text(folder / "graph.json", dump_graph(record.graph))
-    for name, content in record.attachments.items():
+    write_text(folder / "graph.json", dump_graph(record.graph))
+    write_attachments(folder, record.attachments)
+    write_text(folder / "report.html", render_report(record))
+    summary = json.dumps(record.summary, indent=2, allow_nan=False)
+    write_text(folder / "summary.json", summary + "\n")
+
+
+def write_attachments(folder: Path, attachments: Mapping[str, bytes | Path]) -> None:
+    for name, content in attachments.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as scratch:
             if isinstance(content, Path):
                 shutil.copyfile(content, scratch)
             else:
                 scratch.write_bytes(content)
-    _write_text(folder / "report.html", render_report(record))
-    summary = json.dumps(record.summary, indent=2, allow_nan=False)
-    _write_text(folder / "summary.json", summary + "\n")
 
 
 def read_run_folder(folder: Path) -> Record:
     if not (folder / "summary.json").is_file():
         cause = "it has no summary.json" if folder.is_dir() else "no such folder"
         raise InputError(f"{folder}: not a finished run: {cause}")
-    summary = _read(folder / "summary.json", _read_summary)
-    arrays = {name: _read(folder / f"{name}.npz", _read_npz) for name in _ARRAYS}
+    summary = read_stored(folder / "summary.json", read_versioned, FORMAT)
+    arrays = {name: read_stored(folder / f"{name}.npz", _read_npz) for name in _ARRAYS}
     classes = arrays["prototypes"].get("classes", np.empty(0))
-    tables = {name: _read(folder / f"{name}.csv", _read_csv, classes) for name in _TABLES}
+    tables = {name: read_stored(folder / f"{name}.csv", _read_csv, classes) for name in _TABLES}
     attached = [
-        *folder.glob("backbone.safetensors"),
+        *folder.glob("*.safetensors"),
         *filter(Path.is_file, folder.glob("inputs/**/*")),
     ]
     return Record(
-        scenario_text=_read(folder / "scenario.yaml", _read_text),
+        scenario_text=read_stored(folder / "scenario.yaml", _read_text),
         summary=summary,
-        graph=_read(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
+        graph=read_stored(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
         attachments={path.relative_to(folder).as_posix(): path.absolute() for path in attached},
         **arrays,
         **tables,
     )
 
 
-def _read(path: Path, reader: Callable[..., T], *arguments: object) -> T:
+def read_stored(path: Path, reader: Callable[..., T], *arguments: object) -> T:
     try:
         return reader(path, *arguments)
     except OSError as error:
@@ -76,12 +80,12 @@ def _read(path: Path, reader: Callable[..., T], *arguments: object) -> T:
         raise InputError(f"{path}: damaged, or not written by p2p-recon: {error}") from None
 
 
-def _read_summary(path: Path) -> dict[str, Any]:
-    summary: dict[str, Any] = json.loads(_read_text(path))
-    if summary["format"] > FORMAT:
-        cause = f"format: {summary['format']} is newer than format {FORMAT}; upgrade p2p-recon"
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    document: dict[str, Any] = json.loads(_read_text(path))
+    if document["format"] > newest:
+        cause = f"format: {document['format']} is newer than format {newest}; upgrade p2p-recon"
         raise InputError(f"{path}: {cause}")
-    return summary
+    return document
 
 
 def _read_npz(path: Path) -> Columns:
@@ -89,7 +93,7 @@ def _read_npz(path: Path) -> Columns:
         return dict(np.load(file, allow_pickle=False))
 
 
-def _write_csv(path: Path, columns: Columns) -> None:
+def write_csv(path: Path, columns: Columns) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
@@ -122,11 +126,6 @@ def _typed(cells: tuple[str, ...]) -> NDArray[Any]:
     with suppress(ValueError):
         return np.array([float(cell or "nan") for cell in cells])
     return np.array([cell.removeprefix("'") for cell in cells])
-
-
-def _write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
 
 
 def _read_text(path: Path) -> str:

@@ -1,7 +1,5 @@
 """report.html: one file that needs no network."""
 
-import base64
-from collections.abc import Iterable, Sequence
 from html import escape
 
 from matplotlib.figure import Figure
@@ -11,38 +9,19 @@ from p2p_recon.figures.canvas import as_svg
 from p2p_recon.figures.graph import traffic_figure
 from p2p_recon.figures.spread import spread_figure
 from p2p_recon.network.wiring import names_in
+from p2p_recon.results.markup import bullets, cells, page, picture, table
 from p2p_recon.results.record import Record
 from p2p_recon.results.table import percent, summary_rows, title_of
 from p2p_recon.scenario.units import format_bytes
 from p2p_recon.wording import counted
 
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff;
-       max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
-th, td { padding-right: 1.5rem; vertical-align: top }
-img { max-width: 100% } p, li { color: #555 }
-pre { background: #f5f5f5; padding: 1rem; overflow-x: auto }
-"""
 _MOST_GROUPS, _MOST_NAMES, _BUSIEST = 1_000, 6, 5
 
 
 def render_report(record: Record) -> str:
-    heading = escape(f"p2p-recon: {record.summary['protocol']}, {title_of(record.summary)}")
-    notes = "".join(f"<li>{escape(note)}</li>" for note in record.summary["notes"])
     links = counted(record.graph.number_of_edges(), "link")
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{heading}</title>
-<style>{_STYLE}</style>
-</head>
-<body>
-<h1>{heading}</h1>
-{summary_table(record)}
-{notes and f"<ul>{notes}</ul>"}
+    body = f"""{summary_table(record)}
+{bullets(record.summary["notes"])}
 <h2>Collective ascent</h2>
 {ascent_picture(record)}
 <p>Accuracy is the mean of base and field accuracy, over the classes that anyone has seen, so it can
@@ -58,15 +37,13 @@ drawn as they stood at the same moment. Regret is the mean gap to pooled during 
 <p>A row is a field class, blank until someone sees it. Shares are of the clients that are running,
 and of the class's distinct examples that anyone has seen by then.</p>
 <h2>Scenario</h2>
-<details><summary>scenario.yaml</summary><pre>{escape(record.scenario_text)}</pre></details>
-</body>
-</html>
-"""
+<details><summary>scenario.yaml</summary><pre>{escape(record.scenario_text)}</pre></details>"""
+    return page(f"p2p-recon: {record.summary['protocol']}, {title_of(record.summary)}", body)
 
 
 def summary_table(record: Record) -> str:
     rows = summary_rows(record.summary)
-    return _table(_cells("th", [name]) + _cells("td", [text]) for name, text in rows)
+    return table(cells("th", [name]) + cells("td", [text]) for name, text in rows)
 
 
 def ascent_picture(record: Record) -> str:
@@ -81,17 +58,17 @@ def _reach_section(record: Record) -> str:
     if not groups:
         return ""
     header = ("Component", "Clients", "Examples in reach", "Best accuracy", "Reached", "Exact")
-    rows = [_cells("th", header)]
+    rows = [cells("th", header)]
     for group in groups[:_MOST_GROUPS]:
         clients = group["clients"]
         who = ", ".join(str(names[client]) for client in clients[:_MOST_NAMES])
         who += f" and {len(clients) - _MOST_NAMES:,} more" * (len(clients) > _MOST_NAMES)
         figures = f"{group['examples']:,}", percent(group["best"]), percent(group["accuracy"])
         is_exact = "yes" if group["exact"] else "no"
-        rows.append(_cells("td", [str(group["component"]), who, *figures, is_exact]))
+        rows.append(cells("td", [str(group["component"]), who, *figures, is_exact]))
     more = f" summary.json has all {len(groups):,} rows." * (len(groups) > _MOST_GROUPS)
     return f"""<h2>What each component could reach</h2>
-<div style="max-height: 22rem; overflow-y: auto">{_table(rows)}</div>
+<div style="max-height: 22rem; overflow-y: auto">{table(rows)}</div>
 <p>The best that any protocol could do: every example with a path to the client, over links as they
 came and went, if they were instant and lossless. Clients of one component have rows of their own
 where such paths differ. <b>Exact</b> is against that best.{more}</p>"""
@@ -107,14 +84,5 @@ def _busiest_links(record: Record) -> str:
     return escape(f"The busiest: {', '.join(busiest)}.") if busiest else ""
 
 
-def _cells(tag: str, texts: Sequence[str]) -> str:
-    return "".join(f'<{tag} style="text-align: left">{escape(text)}</{tag}>' for text in texts)
-
-
-def _table(rows: Iterable[str]) -> str:
-    return "<table>\n" + "".join(f"<tr>{row}</tr>\n" for row in rows) + "</table>"
-
-
 def _picture(figure: Figure, description: str) -> str:
-    encoded = base64.b64encode(as_svg(figure).encode()).decode()
-    return f'<img alt="{description}" src="data:image/svg+xml;base64,{encoded}">'
+    return picture(as_svg(figure), description)

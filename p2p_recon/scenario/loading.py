@@ -1,22 +1,32 @@
 """From a file and changes to a checked scenario, and back to text."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import yaml
 
 from p2p_recon.errors import InputError, suggest
-from p2p_recon.files import bundled_files, find_bundled, read_text
+from p2p_recon.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.scenario.checking import check_scenario
 from p2p_recon.scenario.schema import NAMED_SOURCES, Scenario
-from p2p_recon.scenario.topology import DEFAULT_GENERATOR, generator_name
+from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
 
 MAX_BYTES = 100_000
+
+
+class Change(NamedTuple):
+    """A dotted key's new value, and where it was given."""
+
+    key: str
+    value: Any
+    place: str = ""
+    folder: Path = Path()
+    """Where a relative path is looked for first: by default, where the shell completed it."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +38,7 @@ class Draft:
     folder: Path = field(default_factory=Path.cwd)
     """What relative paths start from."""
     lines: dict[str, int] = field(default_factory=dict)
-    changed_keys: tuple[str, ...] = ()
-    changed_by: str = ""
+    changes: tuple[Change, ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -40,11 +49,14 @@ class Draft:
 
     def changed(self, changes: Sequence[tuple[str, Any]], by: str) -> Self:
         """A copy with these dotted keys set."""
-        document = _without_replaced_topology(self.document, dict(changes))
-        for key, value in changes:
-            document = _with_value(document, key.split("."), value)
-        keys = (*self.changed_keys, *(key for key, _ in changes))
-        return replace(self, document=document, changed_keys=keys, changed_by=by)
+        place = f"{self.path} with {by}" if self.path else ""
+        return self.with_changes([Change(key, value, place) for key, value in changes])
+
+    def with_changes(self, changes: Sequence[Change]) -> Self:
+        document = _without_replaced_topology(self.document, {at.key: at.value for at in changes})
+        for change in changes:
+            document = _with_value(document, change.key.split("."), change.value)
+        return replace(self, document=document, changes=(*self.changes, *changes))
 
     def checked(self) -> Scenario:
         with self.locating():
@@ -65,26 +77,28 @@ class Draft:
         try:
             yield
         except InputError as error:
-            if error.key is not None and self.path is not None:
-                error.args = (f"{self.path}{self._place_of(error.key)}: {error}",)
+            if error.key is not None and (place := self._place_of(error.key)):
+                error.args = (f"{place}: {error}",)
             raise
 
     def _place_of(self, key: str) -> str:
-        if self._is_changed(key):
-            return f" with {self.changed_by}"
+        if change := self._change_of(key):
+            return change.place
         # A fault that lacks a key has no line for it, but its first key has one.
         item = key.rpartition(".")[0] if key.startswith("faults.") else key
         lines = [line for known, line in self.lines.items() if known.startswith(f"{item}.")]
-        line = self.lines.get(key, min(lines, default=None))
-        return f", line {line}" if line else ""
+        if line := self.lines.get(key, min(lines, default=None)):
+            return f"{self.path}, line {line}"
+        inner = (change.place for change in reversed(self.changes) if is_within(change.key, key))
+        return next(inner, str(self.path or ""))
 
-    def _is_changed(self, key: str) -> bool:
-        return any(f"{key}.".startswith(f"{other}.") for other in self.changed_keys)
+    def _change_of(self, key: str) -> Change | None:
+        return next((each for each in reversed(self.changes) if is_within(key, each.key)), None)
 
     def _find(self, key: str, given: Path) -> Path:
         folders = [self.folder]
-        if self._is_changed(key):
-            folders.insert(0, Path.cwd())  # Where the shell completed the name.
+        if change := self._change_of(key):
+            folders.insert(0, change.folder.absolute())
         paths = [folder / os.path.expanduser(given) for folder in folders]  # noqa: PTH111
         if key == "topology.file" and (bundled := find_bundled("topologies", given)):
             paths.append(bundled)
@@ -98,16 +112,27 @@ class Draft:
         raise InputError(cause, key=key)
 
 
-def find_scenario(given: str) -> Path:
-    """A path as given, or else the bundled scenario of that name."""
-    path = Path(given)
-    if path.exists() and not path.is_dir():
-        return path
-    if bundled := find_bundled("scenarios", path):
-        return bundled
-    cause = "a folder, not a scenario file" if path.is_dir() else "no such file"
-    hint = suggest(path.stem, bundled_files("scenarios"))
-    raise InputError(f"{given}: {cause}. For a bundled scenario, {hint}")
+def find_scenario(given: str, folder: Path = Path()) -> Path:
+    return find_file("scenario", given, folder)
+
+
+def is_within(key: str, section: str) -> bool:
+    """Whether a dotted key is this one, or lies under it."""
+    return f"{key}.".startswith(f"{section}.")
+
+
+def dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested keys as changes. A bare `topology` is a generator's name, a file or links."""
+    for name, value in keys.items():
+        key = f"{prefix}{name}"
+        if key == "topology" and isinstance(value, str) and value in GENERATOR_DEFAULTS:
+            key += ".generator"
+        elif key == "topology" and not isinstance(value, Mapping | None):
+            key += ".file" if isinstance(value, str | os.PathLike) else ".links"
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{key}.")
+        else:
+            yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def parse_overrides(overrides: Sequence[str]) -> list[tuple[str, Any]]:

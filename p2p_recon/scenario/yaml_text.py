@@ -16,7 +16,7 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
 def parse_yaml(text: str, where: str) -> tuple[Any, dict[str, int]]:
-    """The document, and the line of each dotted key in it. `where` names the text in errors."""
+    """The document, and the line of each dotted key and item. `where` names the text in errors."""
     lines: dict[str, int] = {}
     values = 0
 
@@ -33,7 +33,9 @@ def parse_yaml(text: str, where: str) -> tuple[Any, dict[str, int]]:
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag == f"{_STANDARD_TAG}null" else node.value
         if isinstance(node, yaml.SequenceNode):
-            return [convert(item, (*path, str(index))) for index, item in enumerate(node.value)]
+            items = {(*path, str(index)): item for index, item in enumerate(node.value)}
+            lines.update({".".join(at): item.start_mark.line + 1 for at, item in items.items()})
+            return [convert(item, at) for at, item in items.items()]
         mapping = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):

@@ -1,0 +1,59 @@
+"""`p2p-recon sweep`."""
+
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from p2p_recon.errors import InputError
+from p2p_recon.files import find_file
+from p2p_recon.progress import Progress
+from p2p_recon.results.destination import lasting_path
+from p2p_recon.scenario.loading import parse_overrides
+from p2p_recon.sweep import store
+from p2p_recon.sweep.grid import Grid
+from p2p_recon.sweep.report import write_report
+from p2p_recon.sweep.running import rehearse, run_grid
+from p2p_recon.sweep.settings import panels_of
+from p2p_recon.sweep.tables import write_tables
+from p2p_recon.sweep.wording import aligned, overview
+from p2p_recon.wording import as_lines, counted
+
+
+def main(options: Namespace) -> bool:
+    if options.redraw:
+        folder = _folder_to_redraw(options)
+        write_tables(folder, record := store.read_sweep(folder))
+    else:
+        path = find_file("sweep", options.sweep)
+        grid = Grid.read(path, parse_overrides(options.set), options.seeds)
+        folder = lasting_path(options.out, path.stem)
+        if options.dry_run:
+            _list_cells(grid, folder)
+            return True
+        record = run_grid(grid, folder, "--out", Progress())
+    write_report(folder, record)
+    rows = [
+        ("Took", f"{time.monotonic() - options.started:.1f} s"),
+        ("Results", str(folder)),
+        ("Report", str(folder / "report.html")),
+    ]
+    print(overview(record, panels_of(record)), as_lines(rows), sep="\n")
+    return options.redraw or not record.with_status(store.FAILED)
+
+
+def _folder_to_redraw(options: Namespace) -> Path:
+    if options.set or options.seeds is not None:
+        raise InputError("--redraw runs no cell, so it takes neither --set nor --seeds")
+    if options.out is None and (given := lasting_path(Path(options.sweep), "")).is_dir():
+        return given
+    return lasting_path(options.out, find_file("sweep", options.sweep).stem)
+
+
+def _list_cells(grid: Grid, folder: Path) -> None:
+    cells = rehearse(grid, folder, "--out", Progress())
+    rows = [["cell", *(axis.name for axis in grid.axes), "seed", "status"]]
+    for cell, would_run in cells:
+        status = store.PENDING if would_run else store.DONE
+        rows.append([cell.id, *cell.point.labels.values(), str(cell.point.seed), status])
+    to_run = len({cell.id for cell, would_run in cells if would_run})
+    print(aligned(rows), f"{counted(len(cells), 'cell')}; {to_run:,} to run, in {folder}", sep="\n")

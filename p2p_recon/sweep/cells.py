@@ -1,0 +1,111 @@
+"""From a grid's points to checked cells, each known by a hash of all that decides its result.
+
+No path and no spelling is in that hash, so cells survive a moved folder and a reworded sweep.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from p2p_recon import __version__
+from p2p_recon.errors import InputError
+from p2p_recon.gossip.protocols import Code, loaded_protocol
+from p2p_recon.network.graph_file import dump_graph
+from p2p_recon.plan import Cast, make_cast
+from p2p_recon.results.destination import is_in_job_copy
+from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
+from p2p_recon.scenario.topology import Topology
+from p2p_recon.sweep.code_digest import code_digest
+from p2p_recon.sweep.grid import Grid, Point
+
+_ID_DIGITS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    id: str
+    point: Point
+    cast: Cast
+    """It runs in one process, and needs none of the scenario's files but the data."""
+    scenario_text: str
+    sources: dict[str, bytes]
+    """The user's protocol, by paths in the cell's folder."""
+    inputs: dict[str, bytes | Path]
+    """What cells share, by paths in the sweep's folder."""
+
+
+@contextmanager
+def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
+    """A user's protocols stay loaded while this is open."""
+    with ExitStack() as stack:
+        maker = _Maker(stack, [grid.folder, grid.base.folder, grid.base.folder / "inputs"])
+        yield [maker.cell(point) for point in grid.points()]
+
+
+class _Maker:
+    """Reads each protocol and each file once, and keeps one copy of each graph."""
+
+    def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
+        self._stack, self._folders = stack, folders
+        self._protocol, self._digest = cache(self._load_protocol), cache(_file_digest)
+        self._alike: dict[str, Cast] = {}
+        self._graphs: dict[str, bytes] = {}
+
+    def cell(self, point: Point) -> Cell:
+        with point.named():
+            scenario = point.draft.with_files_found()
+        with point.blamed():
+            code, digest = self._protocol(scenario.gossip.protocol)
+            cast = make_cast(replace_key(scenario, "runtime.engine", "local"), code.kind)
+            stored = named = cast.scenario
+            inputs: dict[str, bytes | Path] = {}
+            for key, path in input_files(stored).items():
+                content = self._digest(path, key)
+                named = replace_key(named, key, content + "".join(path.suffixes))
+                if key == "topology.file" or is_in_job_copy(path):
+                    inputs[name := f"inputs/{content}/{path.name}"] = path
+                    stored = replace_key(stored, key, f"../../{name}")
+        if stored.topology.links is not None:
+            graph = dump_graph(cast.given.numbered_graph()).encode()
+            name = f"inputs/{_short_hash(graph)}/topology.json"
+            inputs[name] = self._graphs.setdefault(name, graph)
+            update = {"topology": Topology(file=f"../../{name}")}
+            stored, named = stored.model_copy(update=update), named.model_copy(update=update)
+        keys = named.model_dump(mode="json")
+        wired = [keys["topology"], keys["clients"], keys["runtime"], keys["seed"]]
+        alike = self._alike.setdefault(_hash_of([wired, cast.wiring.aggregator]), cast)
+        # A graph or a function from Python has done its work, and might not reach a worker.
+        light = replace_key(cast.scenario, "topology.links", None)
+        cast = replace(cast, scenario=light, given=alike.given, wiring=alike.wiring)
+        sources = {f"inputs/{name}": source for name, source in code.sources.items()}
+        identity = _hash_of([__version__, keys, digest])
+        return Cell(identity, point, cast, dump_scenario(stored), sources, inputs)
+
+    def _load_protocol(self, given: str | type) -> tuple[Code, str]:
+        code = self._stack.enter_context(loaded_protocol(given, self._folders))
+        return code, code_digest(code)
+
+
+def _hash_of(plain: Any) -> str:
+    return _short_hash(json.dumps(plain, sort_keys=True).encode())
+
+
+def _short_hash(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)[:_ID_DIGITS]
+
+
+def _file_digest(path: Path, key: str) -> str:
+    hasher = xxhash.xxh3_128()
+    try:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                hasher.update(block)
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror}", key=key) from None
+    return hasher.hexdigest()[:_ID_DIGITS]

@@ -1,0 +1,62 @@
+"""The checks that need data, and the embeddings that cells share."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from p2p_recon.cache import digest
+from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.sources import load_dataset
+from p2p_recon.plan import make_plan
+from p2p_recon.progress import Progress
+from p2p_recon.simulation import check_embeddings, embedded
+from p2p_recon.sweep.cells import Cell
+from p2p_recon.sweep.grouping import grouped
+
+
+class Job(NamedTuple):
+    cell: Cell
+    dataset: Dataset
+    data: str
+    """A hash of the examples, which tells one copy of a named data set from another."""
+
+
+def prepared(
+    cells: Sequence[Cell], finished: dict[str, str], progress: Progress, *, embed: bool = True
+) -> Iterator[Job]:
+    """The cells that are still to run, checked. `finished` has the `data` of the others, by id.
+
+    Data that no unfinished cell needs is not loaded.
+    """
+    distinct = (same[0] for same in grouped(cells, lambda cell: cell.id).values())
+    for group in grouped(distinct, lambda cell: cell.cast.scenario.data).values():
+        if not all(cell.id in finished for cell in group):
+            yield from _prepared_on_one_source(group, finished, progress, embed)
+
+
+def _prepared_on_one_source(
+    cells: list[Cell], finished: dict[str, str], progress: Progress, embed: bool
+) -> Iterator[Job]:
+    with cells[0].point.blamed():
+        dataset = load_dataset(cells[0].cast.scenario.data)
+    data = digest({"ids": dataset.ids, "labels": dataset.labels, "is_test": dataset.is_test})
+    cells = [cell for cell in cells if finished.get(cell.id) != data]
+    if stale := sum(cell.id in finished for cell in cells):
+        progress.note(f"Note: {dataset.title} has changed, so {stale:,} finished cells run again")
+    with progress.bar(f"Checking the cells on {dataset.title}") as update:
+        for number, cell in enumerate(cells, 1):
+            with cell.point.blamed():
+                make_plan(cell.cast, dataset)
+            update(number / len(cells), f"{number:,}/{len(cells):,}")
+    for group in grouped(cells, _backbone_of).values():
+        with group[0].point.blamed():
+            ready = embedded(dataset, group[0].cast.scenario, progress) if embed else dataset
+        for cell in group:
+            if not ready.has_images:
+                with cell.point.blamed():
+                    check_embeddings(cell.cast.scenario, ready)
+            yield Job(cell, ready, data)
+
+
+def _backbone_of(cell: Cell) -> Hashable:
+    """A fraction of 0 keeps pretraining off the GPU, which gives other weights."""
+    return cell.cast.scenario.backbone, cell.cast.scenario.clients.gpu_fraction == 0

@@ -1,0 +1,155 @@
+"""A sweep's report.html, and its figures as files."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+
+from p2p_recon.figures.byte_split import byte_split_figure
+from p2p_recon.figures.canvas import Canvas, as_svg, save
+from p2p_recon.figures.panels import MAX_PANELS
+from p2p_recon.figures.tradeoff import tradeoff_figure
+from p2p_recon.files import replacing, write_text
+from p2p_recon.results.markup import bullets, cells, page, picture, table
+from p2p_recon.scenario.units import format_bytes
+from p2p_recon.sweep.columns import CONTENTS, USES
+from p2p_recon.sweep.settings import GAINS, Estimate, Panel, Setting, panels_of
+from p2p_recon.sweep.store import FAILED, SweepRecord
+from p2p_recon.sweep.wording import cell_counts, need_rows, shown
+
+FIGURES: dict[str, Callable[[Sequence[Panel]], Canvas]] = {
+    "regret": partial(tradeoff_figure, measure="regret"),
+    "accuracy": partial(tradeoff_figure, measure="accuracy"),
+    "bytes": byte_split_figure,
+}
+_STYLE = """
+h3 { font-size: 1rem; margin-bottom: 0.25rem }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: 0.15rem 0.6rem; border-bottom: 1px solid #e5e5e5; white-space: nowrap }
+.wide { overflow: auto; max-height: 32rem } details .wide { font-size: 0.8rem }
+"""
+_MOST_NOTES = 20
+_PDF: Any = {"pdf.fonttype": 42}
+"""Publishers refuse the Type 3 fonts that are matplotlib's default."""
+
+
+def write_report(folder: Path, record: SweepRecord) -> None:
+    panels, svgs = panels_of(record), {}
+    (folder / "figures").mkdir(exist_ok=True)
+    for name, draw in FIGURES.items():
+        svgs[name] = as_svg(figure := draw(panels))
+        write_text(folder / "figures" / f"{name}.svg", svgs[name])
+        figure.set_layout_engine("none")  # It is laid out by now.
+        with matplotlib.rc_context(_PDF), replacing(folder / "figures" / f"{name}.pdf") as scratch:
+            save(figure, scratch, "pdf")
+    body = _body(record, panels, svgs)
+    write_text(folder / "report.html", page(f"p2p-recon sweep: {record.name}", body, _STYLE))
+
+
+def needs_section(panels: Sequence[Panel]) -> str:
+    return "".join(_titled(panel, _grid(need_rows(panel), 1)) for panel in panels)
+
+
+def _body(record: SweepRecord, panels: list[Panel], svgs: dict[str, str]) -> str:
+    settings = "".join(_titled(panel, _settings_table(record, panel)) for panel in panels)
+    return f"""<p>{cell_counts(record)}.</p>
+{bullets(_notes(record, panels))}
+<h2>Regret against bytes</h2>
+{picture(svgs["regret"], "Regret against bytes a client, for each protocol")}
+<p><b>Regret</b> is how far the clients' mean accuracy lies below that of one <b>pooled</b> learner,
+averaged over the missions. <b>Isolated</b> clients send nothing. Bytes are those really sent, an
+aggregator's too, divided by the clients; the <b>floor</b> is each field prototype once, at a byte a
+number. A point is a mean over seeds, with 95% Student-t intervals if there are two or more. A curve
+joins a protocol's best settings. The <b>Pareto front</b> is the least regret that any setting had
+for so many bytes or fewer.</p>
+<h2>Bytes needed</h2>
+{needs_section(panels)}
+<p><b>Gain</b> is 1 − mean regret ÷ isolated's mean regret. Between the two best settings on either
+side of a target, it is taken as linear in the logarithm of bytes. Nothing is extrapolated: ≤ marks
+a target that the cheapest setting to send anything already meets, and “not reached” one that no
+setting meets. Multiples of the floor are in brackets.</p>
+<h2>Accuracy against bytes</h2>
+{picture(svgs["accuracy"], "Final accuracy against bytes a client, for each protocol")}
+<p>The same settings, at the end of each run. A protocol can score well here by speaking late, which
+regret doesn't allow.</p>
+<h2>Where the bytes went</h2>
+{picture(svgs["bytes"], "The bytes of each protocol, by content and by use")}
+<p>Each protocol at its cheapest setting with {GAINS[0]:.0%} of the gain, or else at its best.</p>
+{_failures_section(record)}
+<h2>Every setting</h2>
+<details><summary>Means over seeds, ± half the 95% interval</summary>{settings}</details>"""
+
+
+def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:
+    notes, seeds = [], len({row.seed for row in record.rows})
+    if any(len(setting.rows) < seeds for panel in panels for setting in panel.settings):
+        notes.append("Some means are over fewer seeds than others; the last table says which.")
+    if len(panels) > MAX_PANELS:
+        notes.append(f"Figures show the first {MAX_PANELS} of {len(panels):,} panels.")
+    if any(len(panel.floors) > 1 for panel in panels):
+        notes.append(
+            "A projection has its own floor, pooled and isolated, and its regret and gain are "
+            "against those. Only accuracy shows what the projection itself loses. The bounds "
+            "that are drawn are those with the most numbers."
+        )
+    return notes + [f"In some cells: {note}" for note in record.notes[:_MOST_NOTES]]
+
+
+def _failures_section(record: SweepRecord) -> str:
+    failed = record.with_status(FAILED)
+    rows = [[row.name, row.values["error"], f"cells/{row.values['cell']}"] for row in failed]
+    listed = _grid([["Cell", "Error", "Folder"], *rows], 3)
+    return f"<h2>Failed cells</h2>{listed}" if failed else ""
+
+
+def _settings_table(record: SweepRecord, panel: Panel) -> str:
+    axes = [name for name, is_setting in record.axes.items() if is_setting]
+    axes = [name for name in axes if name not in ("gossip.protocol", "gossip.codec")]
+    parts = [part.replace("_", " ").capitalize() for part in (*CONTENTS, *USES)]
+    figures = ["Seeds", "Bytes", "Floors", "Regret, points", "Gain", "Accuracy, %", *parts]
+    rows = [["Protocol", *axes, "Best of", *figures]]
+    for curve in panel.curves:
+        for setting in sorted(curve.settings, key=lambda each: each.bytes):
+            rank = "all" if setting in panel.front else "protocol" * (setting in curve.best)
+            labels = map(setting.rows[0].labels.__getitem__, axes)
+            rows.append([curve.name, *labels, rank, *_figures_of(setting)])
+    return _grid(rows, len(axes) + 2)
+
+
+def _figures_of(setting: Setting) -> list[str]:
+    shares = []
+    for parts in (CONTENTS, USES):
+        sizes = [setting.mean(f"bytes_{part}") for part in parts]
+        shares += [f"{size / sum(sizes):.0%}" if any(sizes) else "" for size in sizes]
+    return [
+        str(len(setting.rows)),
+        format_bytes(setting.bytes),
+        f"{setting.mean('floors'):,.1f}",
+        _in_hundredths(setting.estimates["regret"]),
+        shown(setting.gain, ".1%"),
+        _in_hundredths(setting.estimates["accuracy"]),
+        *shares,
+    ]
+
+
+def _in_hundredths(estimate: Estimate) -> str:
+    margin = "" if math.isnan(estimate.margin) else f" ± {100 * estimate.margin:.2f}"
+    return shown(100 * estimate.mean, ".2f") + margin
+
+
+def _titled(panel: Panel, content: str) -> str:
+    return f"<h3>{escape(panel.title)}</h3>{content}" if panel.title else content
+
+
+def _grid(rows: list[list[str]], words: int) -> str:
+    """The first row is the header. The first `words` columns are text, and the rest numbers."""
+    tags = ["th", *["td"] * (len(rows) - 1)]
+    lines = (
+        cells(tag, row[:words]) + cells(tag, row[words:], "right")
+        for tag, row in zip(tags, rows, strict=True)
+    )
+    return f'<div class="wide">{table(lines)}</div>'

@@ -1,0 +1,102 @@
+"""One sweep, from a grid to a folder of finished cells.
+
+Only the driver touches the folder, so workers need no disk in common with it.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TypeAlias
+
+from p2p_recon.progress import Progress, roughly
+from p2p_recon.sweep import store
+from p2p_recon.sweep.cells import Cell, checked_cells
+from p2p_recon.sweep.grid import Grid, cell_name
+from p2p_recon.sweep.preparing import Job, prepared
+from p2p_recon.sweep.tables import write_tables
+from p2p_recon.sweep.task import Failure, Finished, run_cell
+from p2p_recon.wording import counted
+
+Arrivals: TypeAlias = Iterator[dict[int, Finished | Failure]]
+"""Results as they come, by their places among the jobs. None may have come for a while."""
+
+
+def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store.SweepRecord:
+    """Run the cells that the folder lacks. `option` is what the user calls the folder."""
+    with checked_cells(grid) as cells, store.claimed(folder, option):
+        finished = _finished(folder, cells)
+        kept = sum(cell.id in finished for cell in cells)
+        progress.note(f"{counted(len(cells), 'cell')}, of which {kept:,} finished earlier")
+        # Seed by seed, so that a sweep that is cut short has whole curves.
+        jobs = list(prepared(cells, finished, progress))
+        jobs.sort(key=lambda job: grid.seeds.index(job.cell.point.seed))
+        store.write_index(folder, grid, cells)
+        for job in jobs:
+            store.forget_cell(folder, job.cell.id)
+        try:
+            if jobs:
+                write_tables(folder, store.read_sweep(folder))
+                _run(jobs, cells[0].point.draft.checked().runtime.engine, folder, progress)
+        finally:
+            write_tables(folder, record := store.read_sweep(folder))
+    return record
+
+
+def rehearse(grid: Grid, folder: Path, option: str, progress: Progress) -> list[tuple[Cell, bool]]:
+    """Each cell, and whether it would run. It makes every check that needs no pretraining."""
+    with checked_cells(grid) as cells:
+        store.check_folder(folder, option)
+        jobs = prepared(cells, _finished(folder, cells), progress, embed=False)
+        to_run = {job.cell.id for job in jobs}
+    return [(cell, cell.id in to_run) for cell in cells]
+
+
+def _finished(folder: Path, cells: Sequence[Cell]) -> dict[str, str]:
+    summaries = ((cell.id, store.finished_summary(folder, cell.id)) for cell in cells)
+    return {identity: summary["cell"]["data"] for identity, summary in summaries if summary}
+
+
+def _run(jobs: list[Job], engine: str, folder: Path, progress: Progress) -> None:
+    with ExitStack() as stack:
+        arrivals = _in_process(jobs) if engine == "local" else _on_ray(stack, jobs, progress)
+        update = stack.enter_context(progress.bar("Running cells"))
+        started, done, failed, left_s = time.monotonic(), 0, 0, None
+        for results in arrivals:
+            for index, result in results.items():
+                cell, _, data = jobs[index]
+                store.write_cell(folder, cell, result, data)
+                done += 1
+                left_s = (time.monotonic() - started) * (len(jobs) - done) / done
+                if isinstance(result, Failure):
+                    failed += 1
+                    name = cell_name(cell.point.labels, cell.point.seed)
+                    progress.note(f"Failed: {name}: {result.cause}")
+            status = f"{done:,}/{len(jobs):,}" + f", {failed:,} failed" * bool(failed)
+            update(done / len(jobs), status + (f", {roughly(left_s)} left" if left_s else ""))
+
+
+def _in_process(jobs: list[Job]) -> Arrivals:
+    return ({index: run_cell(job.dataset, job.cell.cast)} for index, job in enumerate(jobs))
+
+
+def _on_ray(stack: ExitStack, jobs: list[Job], progress: Progress) -> Arrivals:
+    from p2p_recon.engine.ray_session import ray_session
+    from p2p_recon.engine.ray_shipping import code_by_value
+    from p2p_recon.engine.ray_tasks import cluster_cpus, run_tasks
+
+    session = stack.enter_context(ray_session())
+    progress.note(f"Using {session}, with {counted(cluster_cpus(), 'CPU')}")
+    stack.enter_context(code_by_value({job.cell.cast.protocol for job in jobs}))
+    calls = [(job.dataset, job.cell.cast) for job in jobs]
+    return (
+        {
+            index: _lost(each) if isinstance(each, Exception) else each
+            for index, each in came.items()
+        }
+        for came in stack.enter_context(closing(run_tasks(run_cell, calls)))
+    )
+
+
+def _lost(error: Exception) -> Failure:
+    return Failure(f"its Ray worker died or could not run it ({type(error).__name__})", str(error))

@@ -1,0 +1,164 @@
+"""Cells averaged over seeds, and those averages as curves of regret against bytes."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from p2p_recon.sweep.columns import MEASURES, gain_of
+from p2p_recon.sweep.grouping import grouped
+from p2p_recon.sweep.store import DONE, Row, SweepRecord
+
+GAINS = (0.9, 0.95, 0.99)
+
+
+class Estimate(NamedTuple):
+    mean: float
+    margin: float
+    """Half the width of the 95% Student-t interval. NaN with one seed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The finished cells that differ only in their seed."""
+
+    rows: list[Row]
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        return {name: estimate([row.values[name] for row in self.rows]) for name in MEASURES}
+
+    def mean(self, name: str) -> float:
+        return self.estimates[name].mean
+
+    @property
+    def bytes(self) -> float:
+        return self.mean("bytes_per_client")
+
+    @property
+    def gain(self) -> float:
+        """Of the mean regrets. A mean of gains would be ruled by seeds with little to gain."""
+        gain = gain_of(self.mean("regret"), self.mean("isolated_regret"))
+        return math.nan if gain is None else gain
+
+
+class Need(NamedTuple):
+    bytes: float
+    is_bound: bool
+    """Whether no cheaper setting that sends anything was tried, so that less might do."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    protocol: str
+    variant: str
+    """Its codec and its projection, as far as those vary."""
+    settings: list[Setting]
+
+    @property
+    def name(self) -> str:
+        return f"{self.protocol}, {self.variant}" if self.variant else self.protocol
+
+    @cached_property
+    def best(self) -> list[Setting]:
+        return pareto_front(self.settings)
+
+    def need(self, gain: float) -> Need | None:
+        """Between the best settings on either side, gain is taken as linear in log bytes."""
+        below = None
+        for setting in self.best:
+            if setting.gain >= gain:
+                if below is None or not below.bytes or math.isnan(below.gain):
+                    return Need(setting.bytes, is_bound=True)
+                share = (gain - below.gain) / (setting.gain - below.gain)
+                return Need(below.bytes * (setting.bytes / below.bytes) ** share, is_bound=False)
+            below = setting
+        return None
+
+    @property
+    def typical(self) -> Setting:
+        """The cheapest that reaches the first of `GAINS`, or else the one with least regret."""
+        enough = (setting for setting in self.best if setting.gain >= GAINS[0])
+        return next(enough, (self.best or self.settings)[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """One problem, and the protocols' answers to it."""
+
+    title: str
+    curves: list[Curve]
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        return [setting for curve in self.curves for setting in curve.settings]
+
+    @cached_property
+    def front(self) -> list[Setting]:
+        return pareto_front(self.settings)
+
+    @cached_property
+    def floors(self) -> set[float]:
+        """A projection has a floor of its own."""
+        return {setting.mean("floor") for setting in self.settings}
+
+    def bound(self, name: str) -> Estimate:
+        """A measure of pooled or isolated, in the least projected space. A seed counts once."""
+        floor = max(self.floors)
+        rows = (row for each in self.settings for row in each.rows if row.values["floor"] == floor)
+        by_seed = grouped(rows, lambda row: row.seed).values()
+        return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
+
+
+def estimate(values: Iterable[float]) -> Estimate:
+    known = np.array([value for value in values if not math.isnan(value)])
+    if len(known) < 2:
+        return Estimate(float(known[0]) if len(known) else math.nan, math.nan)
+    margin = stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known))
+    return Estimate(float(known.mean()), float(margin))
+
+
+def pareto_front(settings: Sequence[Setting]) -> list[Setting]:
+    """By rising bytes: those that no other beats on bytes or regret while matching the other."""
+
+    def place(setting: Setting) -> tuple[float, float]:
+        return setting.bytes, setting.mean("regret")
+
+    front: list[Setting] = []
+    for setting in sorted((at for at in settings if not math.isnan(at.mean("regret"))), key=place):
+        if (
+            not front
+            or place(setting)[1] < place(front[-1])[1]
+            or place(setting) == place(front[-1])
+        ):
+            front.append(setting)
+    return front
+
+
+def panels_of(record: SweepRecord) -> list[Panel]:
+    """In the order of the axes. A panel, a curve or a setting with no finished cell is left out."""
+    problem = [name for name, is_setting in record.axes.items() if not is_setting]
+    problem = [name for name in problem if len({row.labels[name] for row in record.rows}) > 1]
+    codecs_vary = len({row.codec for row in record.rows}) > 1
+    projections_vary = len({row.projection for row in record.rows}) > 1
+
+    def curve_of(row: Row) -> tuple[str, str]:
+        is_projected = projections_vary and row.projection is not None
+        parts = [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
+        return row.protocol, ", ".join(parts)
+
+    def settings_in(rows: list[Row]) -> list[Setting]:
+        return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))
+
+    panels = grouped(record.with_status(DONE), lambda row: tuple(map(row.labels.get, problem)))
+    return [
+        Panel(
+            ", ".join(f"{name}: {label}" for name, label in zip(problem, labels, strict=True)),
+            [Curve(*key, settings_in(own)) for key, own in grouped(rows, curve_of).items()],
+        )
+        for labels, rows in panels.items()
+    ]

@@ -1,0 +1,179 @@
+"""A sweep's folder: which cells it has, and what each gave. docs/sweeps.md describes its files.
+
+Every file appears in one step, and a cell's summary comes last. So whenever the process is killed,
+a cell is either finished or still to be run.
+"""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+from p2p_recon.errors import InputError
+from p2p_recon.files import write_text
+from p2p_recon.results.ascent import Point
+from p2p_recon.results.destination import RUN_FILES
+from p2p_recon.results.folder import read_stored, read_versioned, write_attachments, write_csv
+from p2p_recon.sweep.cells import Cell
+from p2p_recon.sweep.columns import FACTS, MEASURES, measures_of
+from p2p_recon.sweep.grid import Grid, cell_name
+from p2p_recon.sweep.task import Failure, Finished
+
+FORMAT = 1
+"""Of the whole folder."""
+
+DONE, FAILED, PENDING = "done", "failed", "pending"
+_INDEX, _LOCK = "sweep.json", ".lock"
+_OWN_FILES = ("results.csv", "means.csv", "cells", "figures")
+
+
+class Row(NamedTuple):
+    """A cell as the folder knows it."""
+
+    labels: dict[str, str]
+    seed: int
+    protocol: str
+    codec: str
+    projection: int | None
+    values: dict[str, Any]
+    """Each of `MEASURES` and `FACTS`."""
+
+    @property
+    def name(self) -> str:
+        return cell_name(self.labels, self.seed)
+
+
+@dataclass(frozen=True)
+class SweepRecord:
+    name: str
+    axes: dict[str, bool]
+    """Whether each is a setting of the protocol."""
+    rows: list[Row]
+    notes: list[str]
+
+    def with_status(self, status: str) -> list[Row]:
+        return [row for row in self.rows if row.values["status"] == status]
+
+
+def check_folder(folder: Path, option: str) -> None:
+    """Refuse one in which a sweep would overwrite something else."""
+    if (folder / _INDEX).exists():
+        read_stored(folder / _INDEX, read_versioned, FORMAT)
+    elif taken := [name for name in (*RUN_FILES, *_OWN_FILES) if (folder / name).exists()]:
+        cause = f"{folder} holds {taken[0]}, but no sweep; remove it or pick another folder"
+        raise InputError(f"{option}: {cause}")
+
+
+@contextmanager
+def claimed(folder: Path, option: str) -> Iterator[None]:
+    """Make the folder, and keep other sweeps out. The system frees the lock of a killed one."""
+    lock, is_new = filelock.FileLock(folder / _LOCK, timeout=0), not folder.exists()
+    check_folder(folder, option)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        cause = f"another sweep is running in {folder}; wait for it, or pick another folder"
+        raise InputError(f"{option}: {cause}") from None
+    except OSError as error:
+        raise InputError(f"{option}: can't write a sweep at {folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+        if is_new and not (folder / _INDEX).exists():
+            with suppress(OSError):
+                (folder / _LOCK).unlink(missing_ok=True)
+                folder.rmdir()
+
+
+def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
+    """The cells that the tables and the report are of. Those of earlier grids stay on disk."""
+    entries = [
+        {
+            "id": cell.id,
+            "labels": list(cell.point.labels.values()),
+            "seed": cell.point.seed,
+            "protocol": (gossip := cell.cast.scenario.gossip).protocol_name,
+            "codec": gossip.codec,
+            "projection": gossip.projection,
+        }
+        for cell in cells
+    ]
+    axes = [{"name": axis.name, "is_setting": axis.is_setting} for axis in grid.axes]
+    index = {"format": FORMAT, "name": grid.name, "axes": axes, "cells": entries}
+    write_text(folder / _INDEX, json.dumps(index, indent=1) + "\n")
+    inputs = {name: content for cell in cells for name, content in cell.inputs.items()}
+    write_attachments(
+        folder, {at: each for at, each in inputs.items() if not (folder / at).exists()}
+    )
+
+
+def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) -> None:
+    """`data` is a hash of the examples that it ran on."""
+    home = cell_folder(folder, cell.id)
+    write_attachments(home, {"scenario.yaml": cell.scenario_text.encode(), **cell.sources})
+    if isinstance(result, Failure):
+        write_text(home / "error.txt", f"{result.cause}\n\n{result.details}")
+        return
+    columns = map(np.array, zip(*result.points, strict=True))
+    write_csv(home / "metrics.csv", dict(zip(Point._fields, columns, strict=True)))
+    summary = result.summary | {"cell": {"format": FORMAT, "id": cell.id, "data": data}}
+    write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
+
+
+def forget_cell(folder: Path, identity: str) -> None:
+    for name in ("summary.json", "error.txt"):
+        (cell_folder(folder, identity) / name).unlink(missing_ok=True)
+
+
+def cell_folder(folder: Path, identity: str) -> Path:
+    return folder / "cells" / identity
+
+
+def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
+    """None also for a damaged one, as a power cut can leave: that cell is simply run again."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        summary: dict[str, Any] = json.loads(
+            (cell_folder(folder, identity) / "summary.json").read_bytes()
+        )
+        if (summary["cell"]["format"], summary["cell"]["id"]) == (FORMAT, identity):
+            measures_of(summary)
+            return summary
+    return None
+
+
+def read_sweep(folder: Path) -> SweepRecord:
+    if not (folder / _INDEX).is_file():
+        cause = f"it has no {_INDEX}" if folder.is_dir() else "no such folder"
+        raise InputError(f"{folder}: not a sweep's folder: {cause}")
+    return read_stored(folder / _INDEX, _read_record)
+
+
+def _read_record(path: Path) -> SweepRecord:
+    index = read_versioned(path, FORMAT)
+    axes = {axis["name"]: axis["is_setting"] for axis in index["axes"]}
+    rows, notes = [], []
+    for entry in index["cells"]:
+        if not re.fullmatch("[0-9a-f]+", identity := entry["id"]):
+            raise ValueError(f"{identity!r} is not a cell's id")
+        values: dict[str, Any] = dict.fromkeys((*MEASURES, *FACTS))
+        values |= {"cell": identity, "status": PENDING}
+        if summary := finished_summary(path.parent, identity):
+            values |= measures_of(summary) | {"status": DONE}
+            notes += summary["notes"]
+        elif (error := cell_folder(path.parent, identity) / "error.txt").is_file():
+            cause = error.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
+            values |= {"status": FAILED, "error": cause}
+        values |= {name: math.nan for name in MEASURES if values[name] is None}
+        labels = dict(zip(axes, entry["labels"], strict=True))
+        settings = (entry[key] for key in ("seed", "protocol", "codec", "projection"))
+        rows.append(Row._make([labels, *settings, values]))
+    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)))

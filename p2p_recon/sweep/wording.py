@@ -1,0 +1,57 @@
+"""A sweep's results in words and plain tables, for the terminal and for the report."""
+
+import math
+from collections.abc import Sequence
+
+from p2p_recon.scenario.units import format_bytes
+from p2p_recon.sweep.settings import GAINS, Curve, Panel
+from p2p_recon.sweep.store import DONE, FAILED, PENDING, SweepRecord
+from p2p_recon.wording import counted
+
+_MOST_FAILURES = 5
+
+
+def cell_counts(record: SweepRecord) -> str:
+    words = {DONE: "done", FAILED: "failed", PENDING: "still to run"}
+    counts = {word: len(record.with_status(status)) for status, word in words.items()}
+    seeds = counted(len({row.seed for row in record.rows}), "seed")
+    states = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    return f"{counted(len(record.rows), 'cell')} over {seeds}: {states}"
+
+
+def need_rows(panel: Panel) -> list[list[str]]:
+    """The bytes a client that each curve needs, under a header."""
+    header = ["Bytes a client for", *(f"{gain:.0%} of the gain" for gain in GAINS), "Best gain"]
+    return [header] + [
+        [curve.name, *(_need(curve, gain) for gain in GAINS), _best_gain(curve)]
+        for curve in panel.curves
+    ]
+
+
+def _need(curve: Curve, gain: float) -> str:
+    if (need := curve.need(gain)) is None:
+        return "n/a" if _best_gain(curve) == "n/a" else "not reached"
+    floors = need.bytes / curve.best[0].mean("floor")
+    return f"{'≤ ' * need.is_bound}{format_bytes(need.bytes)} ({floors:,.1f}×)"
+
+
+def _best_gain(curve: Curve) -> str:
+    return shown(curve.best[-1].gain if curve.best else math.nan, ".1%")
+
+
+def shown(number: float, form: str) -> str:
+    return "n/a" if math.isnan(number) else format(number, form)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
+    parts = [f"{panel.title}\n{aligned(need_rows(panel))}".lstrip() for panel in panels]
+    if failed := record.with_status(FAILED):
+        lines = [f"Failed: {row.name}: {row.values['error']}" for row in failed[:_MOST_FAILURES]]
+        more = len(failed) - _MOST_FAILURES
+        parts.append("\n".join(lines) + f"\nand {more:,} more, in results.csv" * (more > 0))
+    return "\n\n".join([*parts, f"{record.name}: {cell_counts(record)}"])
