@@ -2,7 +2,7 @@
 
 from p2p_recon.network.sources import motion_end_us
 from p2p_recon.plan import Plan
-from p2p_recon.scenario.schema import NAMED_SOURCES, Data
+from p2p_recon.scenario.schema import NAMED_SOURCES, Data, Gossip
 from p2p_recon.scenario.units import SECOND_US, format_duration
 from p2p_recon.wording import counted
 
@@ -16,6 +16,11 @@ def plan_notes(plan: Plan) -> list[str]:
             for key in ("base_classes", "test_per_class")
             if getattr(scenario.data, key) != getattr(Data(), key)
         ]
+    notes += [
+        f"gossip.{key} makes no difference to {scenario.gossip.protocol_name}"
+        for key in plan.protocol.ignores
+        if getattr(scenario.gossip, key) != getattr(Gossip(), key)
+    ]
     if plan.aggregator is not None and not scenario.topology.generator:
         notes.append("the star's links to its aggregator are used, and not the topology's")
     if not isinstance(scenario.gossip.protocol, str):

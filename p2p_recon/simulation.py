@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from p2p_recon.arrays import Floats
 from p2p_recon.cache import Arrays
 from p2p_recon.data.dataset import Dataset
@@ -19,10 +21,12 @@ from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.local_fleet import local_fleet
 from p2p_recon.engine.specs import host_specs
 from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
+from p2p_recon.errors import InputError
 from p2p_recon.gossip.protocols import loaded_protocol
 from p2p_recon.plan import Plan, make_cast, make_plan
 from p2p_recon.plan_notes import plan_notes
 from p2p_recon.progress import Progress
+from p2p_recon.prototypes.projection import Projection
 from p2p_recon.results.ascent import Ascent
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.results.record import Record
@@ -49,6 +53,26 @@ def embedded(dataset: Dataset, scenario: Scenario, progress: Progress) -> Datase
     return replace(dataset, inputs=_embed(scenario, dataset, progress)[1])
 
 
+def check_embeddings(scenario: Scenario, dataset: Dataset) -> None:
+    """Refuse a projection or a codec that doesn't suit an embedded data set."""
+    gossip, embeddings = scenario.gossip, dataset.inputs
+    if gossip.projection is not None:
+        base = len(dataset.training_rows(field=False))
+        if gossip.projection > (most := min(embeddings.shape[1], max(0, base - 1))):
+            raise InputError(
+                f"is {gossip.projection}, but {counted(base, 'base example')} of "
+                f"{counted(embeddings.shape[1], 'number')} allow at most {most:,}",
+                key="gossip.projection",
+            )
+    if gossip.codec == "float16":
+        largest, limits = float(np.abs(embeddings).max()), np.finfo(np.float16)
+        if gossip.projection is not None:  # No coordinate is longer than the centred vector.
+            largest = 2 * float(np.linalg.norm(embeddings, axis=1).max())
+        if not float(limits.smallest_normal) <= largest <= float(limits.max):
+            cause = f"float16 can't hold embeddings that reach {largest:.3g}; int8 scales itself"
+            raise InputError(cause, key="gossip.codec")
+
+
 def carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
     scenario, notes = plan.scenario, plan_notes(plan)
     progress.note(
@@ -60,10 +84,16 @@ def carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
     with ExitStack() as stack:
         fleet, layout = _open_fleet(stack, plan, dataset, progress)
         weights, embeddings = _embed(scenario, dataset, progress)
+        check_embeddings(scenario, replace(dataset, inputs=embeddings))
+        projection = None
+        if scenario.gossip.projection is not None:
+            base = embeddings[dataset.training_rows(field=False)]
+            projection = Projection.fit(base, scenario.gossip.projection)
+            embeddings = projection(embeddings)
         references = References(plan, dataset, embeddings)
         ascent = Ascent(references, plan, len(fleet))
         specs = host_specs(plan, layout.hosts, dataset, embeddings.shape[1])
-        actors = fleet.load(specs, Shared(layout.host_of(), references.exam, weights))
+        actors = fleet.load(specs, Shared(layout.host_of(), references.exam, weights, projection))
         progress.note(_describe_actors(plan, actors[: layout.client_hosts]))
 
         started = time.monotonic()
@@ -82,7 +112,17 @@ def carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
         for tally in host.tallies:
             ascent.add(tally)
     return Outcome(
-        plan, dataset, weights, references, ascent, ending, hosts, actors, notes, simulate_s
+        plan,
+        dataset,
+        weights,
+        projection,
+        references,
+        ascent,
+        ending,
+        hosts,
+        actors,
+        notes,
+        simulate_s,
     )
 
 

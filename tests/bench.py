@@ -8,11 +8,12 @@ import numpy as np
 from p2p_recon.gossip.peer import Mission, PeerSetup, Step
 
 CLASSES, DIMENSION = 4, 2
-INSTANT_LINK = SimpleNamespace(free_at_us=0, round_trip_us=0)
+INSTANT_LINK = SimpleNamespace(free_at_us=0, round_trip_us=0, bandwidth_bit_s=10**15)
 
 
 class Bench:
-    def __init__(self, kinds, links):
+    def __init__(self, kinds, links, **settings):
+        self._settings = settings
         self.peers = [kind(self._setup(address)) for address, kind in enumerate(kinds)]
         self._now_us = 0
         self.links = set()
@@ -22,9 +23,8 @@ class Bench:
         for link in links:
             self.set_link(*link, up=True)
 
-    @staticmethod
-    def _setup(address, incarnation=0):
-        return PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation)
+    def _setup(self, address, incarnation=0):
+        return PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation, **self._settings)
 
     def _neighbours(self, address):
         return [other for other in range(len(self.peers)) if {address, other} in self.links]
@@ -33,7 +33,7 @@ class Bench:
         self._now_us += 1
         step = Step(self._now_us, dict.fromkeys(self._neighbours(address), INSTANT_LINK))
         getattr(self.peers[address], method)(step, *arguments)
-        for neighbour, payload in step.messages:
+        for neighbour, payload, *_ in step.messages:
             self.flying.append((address, neighbour, payload))
             self.sent.append((address, neighbour, payload))
         if step.timers:

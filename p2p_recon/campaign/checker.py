@@ -17,6 +17,7 @@ from p2p_recon.engine.host import MESSAGE, MISSION, STOP, Event, Host
 from p2p_recon.network.link import frame_defect
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
+from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.results.references import TOLERANCE, on_classes
 
 _PRESENT = 1e-4
@@ -59,12 +60,22 @@ class Checker:
                 cause = "an example that no message could have brought it; do peers share state?"
                 raise BrokenPromiseError(f"peer {peer} has {cause}")
             possible = is_present
+            if not self._plan.protocol.delivers_everything:
+                self._check_plain(peer, held)
         for label, count, most in zip(held.classes, held.counts, possible.sum(axis=1), strict=True):
             if count > most:
                 raise BrokenPromiseError(
                     f"peer {peer} counts {count} examples of class {label}, "
                     f"but can have only {most} distinct ones"
                 )
+
+    @staticmethod
+    def _check_plain(peer: int, held: Prototypes) -> None:
+        """With no exact end to compare, every mean on the way must be that of its count."""
+        weights = held.means * held.counts[:, None]
+        if (np.minimum(np.abs(weights), np.abs(weights - 1)) > _PRESENT).any():
+            cause = f"its examples weigh {np.round(weights, 4).tolist()}"
+            raise BrokenPromiseError(f"peer {peer} has a mean that isn't plain: {cause}")
 
     def note_survivors(self) -> None:
         """Call once the last fault is over."""
@@ -88,12 +99,21 @@ class Checker:
         """Return the number of classes of which only the count could be exact."""
         only_counted = 0
         for clients, survived in self._survivors if self._is_exact else []:
+            if not self._plan.protocol.delivers_everything:
+                self._check_classes(clients, survived)
+                continue
             for client in clients:
                 self._check_counts(client, survived)
                 if np.abs(self._means_of(client) - self._means_of(clients[0])).max() > TOLERANCE:
                     raise BrokenPromiseError(f"clients {clients[0]} and {client} end apart")
             only_counted += self._check_means(clients) if clients else 0
         return only_counted
+
+    def _check_classes(self, clients: list[int], survived: Rows) -> None:
+        for client in clients:
+            known = self._host.seats[client].prototypes().classes.tolist()
+            if missing := {row // EXAMPLES for row in survived}.difference(known):
+                raise BrokenPromiseError(f"client {client} ends without class {min(missing)}")
 
     def _check_counts(self, client: int, survived: Rows) -> None:
         if missing := survived - self._rows_of(client):

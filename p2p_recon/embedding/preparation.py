@@ -30,8 +30,9 @@ def pretrained_weights(
     def make() -> Arrays:
         recipe = settings.pretraining
         episodes = draw_episodes(images, labels, recipe, quarter_turns=dataset.quarter_turns)
+        classes = dataset.base_classes * (4 if dataset.quarter_turns else 1)
         with progress.bar(f"Pretraining {settings.name}") as update, torch_threads(threads):
-            return pretrain(episodes, images.shape[1], recipe, device, update)
+            return pretrain(episodes, images.shape[1], classes, recipe, device, update)
 
     key = {
         "backbone": settings.model_dump(),

@@ -1,4 +1,4 @@
-"""Episodic pretraining of conv4 on the base classes, as in prototypical networks."""
+"""Pretraining conv4 on episodes of the base classes, as in prototypical networks."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 from torch.nn import functional
 
 from p2p_recon.arrays import Images, Integers
@@ -22,6 +23,8 @@ class Episode(NamedTuple):
     classes: int
     support: int
     queries: int
+    labels: tuple[int, ...] = ()
+    """Of each class, among all that pretraining draws from."""
 
 
 def draw_episodes(
@@ -37,17 +40,24 @@ def draw_episodes(
     for _ in range(settings.episodes):
         support = min(settings.min_shots + luck.below(choices), smallest - 1)
         queries = min(settings.min_shots + luck.below(choices), smallest - support)
-        unused_classes, blocks = list(classes), []
+        unused_classes, blocks = list(enumerate(classes)), []
+        drawn = []
         for _ in range(ways):
-            rows, turns = luck.take(unused_classes)
+            label, (rows, turns) = luck.take(unused_classes)
+            drawn.append(label)
             unused_rows = list(rows)
             chosen = [luck.take(unused_rows) for _ in range(support + queries)]
             blocks.append(np.rot90(images[chosen], turns, axes=(2, 3)))
-        yield Episode(np.concatenate(blocks), ways, support, queries)
+        yield Episode(np.concatenate(blocks), ways, support, queries, tuple(drawn))
 
 
 def pretrain(
-    episodes: Iterator[Episode], channels: int, settings: Pretraining, device: str, update: Update
+    episodes: Iterator[Episode],
+    channels: int,
+    classes: int,
+    settings: Pretraining,
+    device: str,
+    update: Update,
 ) -> Arrays:
     with (
         torch.random.fork_rng(devices=[0] if device == "cuda" else []),
@@ -55,12 +65,23 @@ def pretrain(
     ):
         torch.manual_seed(settings.seed)
         network = build_conv4(channels).to(device)
-        optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate)
+        parameters = list(network.parameters())
+        head = None
+        if settings.loss == "classification":
+            head = nn.LazyLinear(classes, device=device)
+            parameters += head.parameters()
+        optimiser = torch.optim.Adam(parameters, settings.learning_rate)
         schedule = torch.optim.lr_scheduler.StepLR(optimiser, settings.halve_every, gamma=0.5)
         losses: deque[float] = deque(maxlen=50)
         for number, episode in enumerate(episodes, 1):
             embeddings = network(as_input(episode.images, device))
-            loss = episode_loss(functional.dropout(embeddings, settings.dropout), episode)
+            embeddings = functional.dropout(embeddings, settings.dropout)
+            if head is None:
+                loss = episode_loss(embeddings, episode)
+            else:
+                truth = torch.tensor(episode.labels, device=device)
+                truth = truth.repeat_interleave(episode.support + episode.queries)
+                loss = functional.cross_entropy(head(embeddings), truth)
             optimiser.zero_grad()
             torch.autograd.backward(loss)
             optimiser.step()

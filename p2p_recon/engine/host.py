@@ -22,14 +22,14 @@ from p2p_recon.arrays import Floats
 from p2p_recon.engine.seat import Seat
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.traffic import Traffic, total_traffic
-from p2p_recon.gossip.peer import Mission, Step
+from p2p_recon.gossip.peer import Mission, Outgoing, Step
 from p2p_recon.network.link import frame_defect
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.prototypes.exam import Exam, Score
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.scenario.units import SECOND_US
 
-START, LINKS, STOP, MISSION, MESSAGE, TIMER = range(6)
+START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
 """In this order, a peer is running whenever it hears of a link."""
 PLANNED = (START, LINKS, STOP, MISSION)
 
@@ -101,7 +101,16 @@ class Host:
             return
         self._evaluate_before(time_us)
         now_us = self.last_event_us = max(time_us, clock_us)
+        if kind == PAID:
+            self._release(address, seat, now_us)
+            return
         step = Step(now_us, seat.links)
+        if seat.purse:
+            if kind == LINKS:
+                for message in seat.purse.cancel({to for to, end in content if end is None}):
+                    self.traffic.count_withheld(len(message.payload))
+                self._release(address, seat, now_us)
+            step.budget_left = seat.purse.left(now_us)
         try:
             detail = self._dispatch(seat, step, kind, source, content)
         except Exception as error:
@@ -121,6 +130,8 @@ class Host:
                 return -1
             self.traffic.count_delivered((source, seat.spec.setup.address), len(payload))
             seat.peer.on_message(step, source, payload)
+            duplicate = len(payload) if content[3] else min(step.duplicate_bytes, len(payload))
+            self.traffic.waste["duplicate_bytes"] += max(0, duplicate)
             return len(payload)
         if kind == MISSION:
             _, classes, ids, inputs = seat.spec.sightings[content]
@@ -149,13 +160,40 @@ class Host:
             seat.outputs += 1
             at_us = max(at_us, now_us) + round((slowness - 1) * seat.spec.setup.every_us)
             heapq.heappush(self.events, (at_us, TIMER, address, seat.outputs, address, tag))
-        for neighbour, payload in step.messages:
+        if seat.purse is None:
+            self._transmit(address, seat, now_us, step.messages)
+            return
+        for message in step.messages:
+            if (paid_us := seat.purse.admit(message)) is None:
+                self.traffic.count_withheld(len(message.payload))
+            elif paid_us > now_us:
+                view = seat.links[message.neighbour]
+                view.free_at_us = max(view.free_at_us, paid_us)
+        self._release(address, seat, now_us)
+
+    def _release(self, address: int, seat: Seat, now_us: int) -> None:
+        """Send what the budget has paid for, and come back when it pays for more."""
+        purse = seat.purse
+        assert purse is not None
+        self._transmit(address, seat, now_us, purse.take_paid(now_us))
+        if purse.alarm_us <= now_us:
+            purse.alarm_us = math.inf
+        if purse.next_us < purse.alarm_us:
+            purse.alarm_us = purse.next_us
+            seat.outputs += 1
+            alarm = int(purse.next_us), PAID, address, seat.outputs, address, None
+            heapq.heappush(self.events, alarm)
+
+    def _transmit(self, address: int, seat: Seat, now_us: int, messages: list[Outgoing]) -> None:
+        slowness = seat.slowness(now_us) if seat.spec.slowdowns else 1
+        for neighbour, payload, vectors, ids in messages:
             link = seat.wires[neighbour]
             if now_us >= link.down_at_us:
                 continue  # On the wall clock, the news of a contact's end can be behind.
-            self.traffic.count_sent((address, neighbour), len(payload))
+            self.traffic.count_sent((address, neighbour), len(payload), vectors, ids)
             fates = link.transmit(now_us, payload, slowness)
-            seat.links[neighbour].free_at_us = link.free_at_us
+            view = seat.links[neighbour]
+            view.free_at_us = max(view.free_at_us, link.free_at_us)
             for is_repeat, fate in enumerate(fates):
                 if is_repeat:
                     self.traffic.count("repeated", len(payload))
@@ -186,16 +224,18 @@ class Host:
 
     def result(self, end_us: int) -> HostResult:
         self._evaluate_before(end_us)
-        in_flight = Traffic()
+        unfinished = Traffic()
         for _, kind, _, _, _, content in self.events:
             if kind == MESSAGE:
-                in_flight.count("in_flight", len(content[0]))
+                unfinished.count("in_flight", len(content[0]))
         counters: Counter[str] = Counter()
         for seat in self.seats.values():
             counters.update(seat.counters())
+            for message in seat.purse.waiting if seat.purse else ():
+                unfinished.count_withheld(len(message.payload))
         return HostResult(
             [*self.take_tallies(), self._evaluate(end_us)],
-            total_traffic([self.traffic, in_flight]),
+            total_traffic([self.traffic, unfinished]),
             {at: seat.prototypes() for at, seat in self.seats.items() if seat.spec.is_client},
             counters,
             {address: seat.trace for address, seat in self.seats.items()},

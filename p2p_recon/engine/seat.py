@@ -8,6 +8,7 @@ from typing import TypeAlias
 import msgpack
 import numpy as np
 
+from p2p_recon.engine.purse import Purse
 from p2p_recon.engine.specs import PeerSpec
 from p2p_recon.errors import RunError
 from p2p_recon.gossip.peer import LinkView, PeerSetup, Step
@@ -32,6 +33,7 @@ class Seat:
         "outputs",
         "overdue_tags",
         "peer",
+        "purse",
         "spec",
         "trace",
         "wires",
@@ -42,6 +44,7 @@ class Seat:
         self.spec = spec
         self.peer = spec.kind(setup)
         self.is_running = True
+        self.purse = Purse(setup.budget) if setup.budget and spec.is_client else None
         self.wires = {
             target: Link(link.network, setup.seed, setup.address, target)
             for target, link in spec.links.items()
@@ -72,7 +75,8 @@ class Seat:
             if down_at_us is None:
                 del self._views[neighbour]
             else:
-                self._views[neighbour] = LinkView(self.spec.links[neighbour].round_trip_us)
+                link = self.spec.links[neighbour]
+                self._views[neighbour] = LinkView(link.round_trip_us, link.network.bandwidth_bit_s)
                 self.wires[neighbour].open(down_at_us)
         for neighbour, down_at_us in changes:
             if down_at_us is None:

@@ -42,7 +42,8 @@ class HostSpec:
 def host_specs(
     plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int
 ) -> list[HostSpec]:
-    scenario, outages = plan.scenario, plan.outages
+    scenario, outages, gossip = plan.scenario, plan.outages, plan.scenario.gossip
+    budget = gossip.budget and gossip.budget.with_floor(dataset.field_classes * dimension)
     sightings: dict[int, list[Sighting]] = {address: [] for address in plan.links}
     for time_us, client, rows in plan.missions:
         seen = dataset.labels[rows], dataset.ids[rows], dataset.inputs[rows]
@@ -52,8 +53,18 @@ def host_specs(
         is_client = address != plan.aggregator
         kind = plan.protocol if is_client else plan.protocol.aggregator
         assert kind is not None
-        every_us = scenario.gossip.every_us
-        setup = PeerSetup(address, scenario.seed, dataset.field_classes, dimension, every_us)
+        setup = PeerSetup(
+            address,
+            scenario.seed,
+            dataset.field_classes,
+            dimension,
+            gossip.every_us,
+            codec_name=gossip.codec,
+            budget=budget,
+            growth=gossip.growth,
+            exchange=gossip.exchange,
+            fanout=gossip.fanout,
+        )
         faults = outages.stops.get(address, []), outages.slowdowns.get(address, [])
         return PeerSpec(kind, setup, is_client, plan.links[address], sightings[address], *faults)
 

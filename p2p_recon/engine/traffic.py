@@ -14,6 +14,10 @@ class Traffic:
         self.bytes = dict.fromkeys(FATES, 0)
         self.drops = dict.fromkeys(DROP_CAUSES, 0)
         """The dropped messages, by cause."""
+        self.contents = {"vectors": 0, "ids": 0}
+        """Of the bytes sent. The rest are control."""
+        self.waste = {"duplicate_bytes": 0, "withheld_messages": 0, "withheld_bytes": 0}
+        """Delivered to no purpose, or never sent for lack of budget."""
         self.messages_sent_on: Counter[tuple[int, int]] = Counter()
         self.bytes_sent_on: Counter[tuple[int, int]] = Counter()
         self.bytes_delivered_on: Counter[tuple[int, int]] = Counter()
@@ -22,8 +26,10 @@ class Traffic:
         self.messages[fate] += 1
         self.bytes[fate] += size
 
-    def count_sent(self, link: tuple[int, int], size: int) -> None:
+    def count_sent(self, link: tuple[int, int], size: int, vectors: int, ids: int) -> None:
         self.count("sent", size)
+        self.contents["vectors"] += vectors
+        self.contents["ids"] += ids
         self.messages_sent_on[link] += 1
         self.bytes_sent_on[link] += size
 
@@ -34,6 +40,28 @@ class Traffic:
     def count_dropped(self, cause: str, size: int) -> None:
         self.count("dropped", size)
         self.drops[cause] += 1
+
+    def count_withheld(self, size: int) -> None:
+        self.waste["withheld_messages"] += 1
+        self.waste["withheld_bytes"] += size
+
+    def bytes_by_content(self) -> dict[str, int]:
+        return {**self.contents, "control": self.bytes["sent"] - sum(self.contents.values())}
+
+    def bytes_by_use(self) -> dict[str, int]:
+        duplicate = self.waste["duplicate_bytes"]
+        return {
+            "useful": self.bytes["delivered"] - duplicate,
+            "duplicate": duplicate,
+            "dropped": self.bytes["dropped"],
+            "in_flight": self.bytes["in_flight"],
+        }
+
+    def bytes_sent_by(self) -> Counter[int]:
+        sent: Counter[int] = Counter()
+        for (source, _), size in self.bytes_sent_on.items():
+            sent[source] += size
+        return sent
 
 
 def total_traffic(parts: Iterable[Traffic]) -> Traffic:

@@ -12,6 +12,7 @@ from p2p_recon.engine.host import Embed, Event, Host, HostResult, Tally
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.wall_loop import WallLoop, WallStatus
 from p2p_recon.prototypes.exam import Exam
+from p2p_recon.prototypes.projection import Projection
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ class Shared:
     exam: Exam
     weights: Arrays | None
     """None where the inputs are embeddings already."""
+    projection: Projection | None = None
 
 
 class Worker:
@@ -52,7 +54,10 @@ class Worker:
 
             device = claim_device(self._gpu_fraction)
             embed = Backbone(shared.weights, device)
-        self._host = Host(spec, embed, shared.exam)
+        if (project := shared.projection) is not None:
+            self._host = Host(spec, lambda inputs: project(embed(inputs)), shared.exam)
+        else:
+            self._host = Host(spec, embed, shared.exam)
         self._host_of = shared.host_of
         return {"clients": clients, "pid": os.getpid(), "device": device, **self.resources()}
 

@@ -6,22 +6,27 @@ Invariants:
   repeated or overtaken message changes no count.
 - Every message names its sender's incarnation. One that has lost its memory speaks until it is
   answered, and the other side then starts over with it.
+- Clients are sent a class as it stood when it was last published, encoded once for all of them.
 """
 
 from dataclasses import astuple, dataclass, field
-from typing import Any
-
-import numpy as np
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from p2p_recon.arrays import Floats
 from p2p_recon.gossip import wire
-from p2p_recon.gossip.pacing import Beat, Retry
+from p2p_recon.gossip.codec import Codec
+from p2p_recon.gossip.growth import Growth
+from p2p_recon.gossip.pacing import Beat, Retry, has_total
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
 from p2p_recon.gossip.seen import SeenExamples
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import Prototypes, RunningMeans
 
 _UNGREETED = -1
+_THRIFT = 1.5
+_KEPT_FOR_ACKS = 0.1
+_UPLOAD_OVERHEAD = 12
 
 
 @dataclass(slots=True)
@@ -32,13 +37,20 @@ class _Subscriber:
     retry: Retry = field(default_factory=Retry)
 
 
+class _Edition(NamedTuple):
+    revision: int
+    examples: int
+    mean: bytes
+
+
 class Aggregator(Peer):
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._table = RunningMeans(setup.classes, setup.dimension)
         self._counted: dict[int, set[int]] = {}
-        self._revision = 0
-        self._changed_at = np.zeros(setup.classes, dtype=np.int64)
+        self._revision = self._bytes_sent = 0
+        self._published: dict[int, _Edition] = {}
+        self._codec, self._growth = setup.codec, Growth(setup, _THRIFT, without_budget=0)
         self._clients: dict[int, _Subscriber] = {}
         self._beat = Beat(setup)
 
@@ -59,8 +71,10 @@ class Aggregator(Peer):
         client = self._clients[sender]
         match kind, *fields:
             case (Kind.UPLOAD, batches):
-                receipts = [self._merge(*batch) for batch in batches]
-                step.send(sender, wire.encode(Kind.RECEIPT, self.setup.incarnation, receipts))
+                receipts = [self._merge(step, *batch) for batch in batches]
+                payload = wire.encode(Kind.RECEIPT, self.setup.incarnation, receipts)
+                step.send(sender, payload, ids=sum(len(ids) for _, ids in receipts))
+                self._bytes_sent += len(payload)
             case (Kind.MERGED_ACK, revision):
                 client.revision = max(client.revision, revision)
                 client.retry.answered()
@@ -69,27 +83,46 @@ class Aggregator(Peer):
         if client.revision != self._revision:
             self._beat.request(step)
 
-    def _merge(self, label: int, packed_ids: bytes, mean: bytes) -> tuple[int, bytes]:
+    def _merge(self, step: Step, label: int, packed_ids: bytes, mean: bytes) -> tuple[int, bytes]:
         ids = wire.unpack_ids(packed_ids)
         counted = self._counted.setdefault(label, set())
         if counted.isdisjoint(ids):
             counted.update(ids)
-            row = wire.unpack_vector(mean), len(ids)
+            row = self._codec.decode(mean)[0], len(ids)
             self._table.absorb(Prototypes.of_rows({label: row}, self.setup.dimension))
-            self._revision += 1
-            self._changed_at[label] = self._revision
+            self._publish_if_grown(step, label)
+        else:
+            step.count_duplicate(len(packed_ids) + len(mean))
         return label, wire.pack_ids(example for example in ids if example in counted)
+
+    def _publish_if_grown(self, step: Step, label: int) -> None:
+        count = len(self._counted[label])
+        if old := self._published.get(label):
+            spent = self._bytes_sent / len(self._clients)
+            if count < old.examples * (1 + self._growth.share(step, spent, len(self._published))):
+                return
+        self._revision += 1
+        mean = self._codec.encode(self._table.means[label])
+        self._published[label] = _Edition(self._revision, count, mean)
 
     def _update(self, step: Step, address: int) -> None:
         client = self._clients[address]
-        if client.revision == self._revision:
+        is_spent = has_total(self.setup) and client.retry.is_hopeless
+        if client.revision == self._revision or is_spent:
             return
         self._beat.request(step)
         if client.retry.take_turn(step, address):
             since = max(0, client.revision)
-            changed = self._table.prototypes(np.flatnonzero(self._changed_at > since))
-            fields = self.setup.incarnation, since, self._revision, wire.pack_table(changed)
-            step.send(address, wire.encode(Kind.MERGED, *fields))
+            changed = {
+                label: each
+                for label, each in sorted(self._published.items())
+                if each.revision > since
+            }
+            means = b"".join(each.mean for each in changed.values())
+            table = list(changed), [each.examples for each in changed.values()], means
+            payload = wire.encode(Kind.MERGED, self.setup.incarnation, since, self._revision, table)
+            step.send(address, payload, vectors=len(means))
+            self._bytes_sent += len(payload)
 
     def prototypes(self) -> Prototypes:
         return self._table.prototypes()
@@ -99,7 +132,8 @@ class Aggregator(Peer):
         return {
             "table": self._table.state(),
             "counted": [[label, sorted(ids)] for label, ids in self._counted.items()],
-            "changed_at": self._changed_at.tolist(),
+            "published": [[label, *edition] for label, edition in self._published.items()],
+            "bytes_sent": self._bytes_sent,
             "clients": clients,
             "beat": self._beat.is_set,
         }
@@ -107,8 +141,9 @@ class Aggregator(Peer):
     def restore(self, state: State) -> None:
         self._table.restore(state["table"])
         self._counted = {label: set(ids) for label, ids in state["counted"]}
-        self._changed_at[:] = state["changed_at"]
-        self._revision = max(state["changed_at"])
+        self._published = {label: _Edition(*edition) for label, *edition in state["published"]}
+        self._revision = max((each.revision for each in self._published.values()), default=0)
+        self._bytes_sent = state["bytes_sent"]
         for address, revision, incarnation, retry in state["clients"]:
             self._clients[address] = _Subscriber(revision, incarnation, Retry(*retry))
         self._beat.is_set = state["beat"]
@@ -116,10 +151,11 @@ class Aggregator(Peer):
 
 class CentralClient(Peer):
     aggregator = Aggregator
+    ignores = ("exchange", "fanout")
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._seen = SeenExamples()
+        self._seen, self._codec = SeenExamples(), setup.codec
         self._unreceipted: dict[int, set[int]] = {}
         self._is_known = setup.incarnation == 0
         self._merged: dict[int, tuple[Floats, int]] = {}
@@ -153,8 +189,9 @@ class CentralClient(Peer):
                     if left := self._unreceipted.pop(label, set()) - set(wire.unpack_ids(ids)):
                         self._unreceipted[label] = left
             case (Kind.MERGED, since, revision, table):
-                for label, row in wire.unpack_table(table, self.setup.dimension).rows().items():
-                    self._adopt_if_larger(self._merged, label, row)
+                for label, row in wire.unpack_table(table, self._codec).rows().items():
+                    if not self._adopt_if_larger(self._merged, label, row):
+                        step.count_duplicate(self._codec.size)
                 if since <= self._revision:
                     self._revision = max(self._revision, revision)
                 answer = wire.encode(Kind.MERGED_ACK, self.setup.incarnation, self._revision)
@@ -165,12 +202,17 @@ class CentralClient(Peer):
 
     def _upload(self, step: Step) -> None:
         for aggregator in step.links:
-            if self._has_news() and self._retry.take_turn(step, aggregator):
+            if self._has_news(step) and self._retry.take_turn(step, aggregator):
                 batches = [
-                    (label, wire.pack_ids(ids), wire.pack_vectors(self._seen.mean(label, ids)))
-                    for label, ids in self._to_upload()
+                    (label, wire.pack_ids(ids), self._codec.encode(self._seen.mean(label, ids)))
+                    for label, ids in self._affordable(step)
                 ]
-                step.send(aggregator, wire.encode(Kind.UPLOAD, self.setup.incarnation, batches))
+                step.send(
+                    aggregator,
+                    wire.encode(Kind.UPLOAD, self.setup.incarnation, batches),
+                    vectors=len(batches) * self._codec.size,
+                    ids=sum(len(ids) for _, ids, _ in batches),
+                )
         self._keep_talking(step)
 
     def prototypes(self) -> Prototypes:
@@ -183,25 +225,43 @@ class CentralClient(Peer):
     @staticmethod
     def _adopt_if_larger(
         rows: dict[int, tuple[Floats, int]], label: int, row: tuple[Floats, int]
-    ) -> None:
-        if label not in rows or row[1] > rows[label][1]:
+    ) -> bool:
+        if is_larger := label not in rows or row[1] > rows[label][1]:
             rows[label] = row
+        return is_larger
 
     def _to_upload(self) -> list[tuple[int, list[int]]]:
         return sorted((label, sorted(ids)) for label, ids in self._unreceipted.items())
 
-    def _has_news(self) -> bool:
-        return bool(self._unreceipted) or not self._is_known
+    def _affordable(self, step: Step) -> list[tuple[int, list[int]]]:
+        """Under a total, some is kept back: a client that can't acknowledge is sent no more."""
+        uploads, budget = self._to_upload(), self.setup.budget
+        if budget is None or budget.is_rate:
+            return uploads
+        sizes = (
+            self._codec.size + wire.ID_BYTES * len(ids) + _UPLOAD_OVERHEAD for _, ids in uploads
+        )
+        room = step.budget_left - _KEPT_FOR_ACKS * budget.amount
+        return uploads[: sum(total <= room for total in accumulate(sizes))]
+
+    def _has_news(self, step: Step) -> bool:
+        return bool(self._affordable(step)) or not self._is_known
 
     def _keep_talking(self, step: Step) -> None:
-        if step.links and self._has_news():
+        if step.links and self._has_news(step):
             self._beat.request(step)
+
+    @property
+    def _lossless(self) -> Codec:
+        return Codec("float32", self.setup.dimension)
 
     def state(self) -> State:
         return {
             "seen": self._seen.state(),
             "unreceipted": self._to_upload(),
-            "merged": wire.pack_table(Prototypes.of_rows(self._merged, self.setup.dimension)),
+            "merged": wire.pack_table(
+                Prototypes.of_rows(self._merged, self.setup.dimension), self._lossless
+            ),
             "aggregator": [self._is_known, self._their_incarnation, self._revision],
             "retry": astuple(self._retry),
             "beat": self._beat.is_set,
@@ -210,7 +270,7 @@ class CentralClient(Peer):
     def restore(self, state: State) -> None:
         self._seen.restore(state["seen"])
         self._unreceipted = {label: set(ids) for label, ids in state["unreceipted"]}
-        self._merged = wire.unpack_table(state["merged"], self.setup.dimension).rows()
+        self._merged = wire.unpack_table(state["merged"], self._lossless).rows()
         self._is_known, self._their_incarnation, self._revision = state["aggregator"]
         self._retry = Retry(*state["retry"])
         self._beat.is_set = state["beat"]

@@ -4,19 +4,17 @@ Neighbours reconcile their logs by offer, want, data and acknowledgement. Invari
 - A neighbour holds every entry of our log that lies before its cursor.
 - What we believe of a neighbour belongs to one incarnation of it, and one of us.
 - Only offers are retried, and an acknowledgement is never answered. So peers that agree are silent.
-- A client that holds an example which is claimed twice also holds a patch for it.
 """
 
 from dataclasses import astuple, dataclass, field
 from typing import Any, Self
 
 from p2p_recon.gossip import wire
-from p2p_recon.gossip.ledger_log import Contribution, Entry, Key, Log, Patch, entry_from
+from p2p_recon.gossip.ledger_log import Key
+from p2p_recon.gossip.log_peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, Retry
-from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
-from p2p_recon.gossip.seen import SeenExamples
+from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
 from p2p_recon.gossip.wire import Kind
-from p2p_recon.prototypes.means import Prototypes
 
 MAX_OFFER = 1024
 """Log entries that one exchange covers, which bounds the size of a message."""
@@ -57,12 +55,11 @@ class _Neighbour:
         return neighbour
 
 
-class LedgerPeer(Peer):
+class LedgerPeer(LogPeer):
+    ignores = ("growth", "exchange", "fanout")
+
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.log = Log()
-        self._seen = SeenExamples()
-        self._sequence = self._patches = 0
         self._neighbours: dict[int, _Neighbour] = {}
         self._beat = Beat(setup)
 
@@ -80,17 +77,7 @@ class LedgerPeer(Peer):
         self._neighbours[neighbour].awaited.clear()
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        origin = self.setup.address, self.setup.incarnation
-        for label, ids in self._seen.add(mission).items():
-            if unclaimed := [example for example in ids if not self.log.claims(label, example)]:
-                packed = (
-                    wire.pack_ids(unclaimed),
-                    wire.pack_vectors(self._seen.mean(label, unclaimed)),
-                )
-                self._record(Contribution(*origin, self._sequence, label, *packed))
-                self._sequence += 1
-            for example in ids:
-                self._patch_if_needed(label, example)
+        self.contribute(mission)
         self._acknowledge_completed(step)
         self._keep_talking(step)
 
@@ -126,11 +113,14 @@ class LedgerPeer(Peer):
                 neighbour.retry.expect_answer(step, sender)
                 if number > neighbour.offers_served:
                     neighbour.offers_served = neighbour.offers_sent
-                    for entries in self.log.in_batches(keys, MAX_DATA_BYTES):
-                        self._send(step, sender, Kind.DATA, entries)
+                    wanted = (self.log.entries[self.log.positions[key]] for key in keys)
+                    incarnations = self.setup.incarnation, neighbour.incarnation
+                    for entries in wire.in_batches(wanted, self.size_of, MAX_DATA_BYTES):
+                        self.send_entries(
+                            step, sender, wire.encode(Kind.DATA, *incarnations, entries), entries
+                        )
             case (Kind.DATA, entries):
-                for fields in entries:
-                    self._record(entry_from(fields))
+                self.receive_entries(step, entries)
                 self._acknowledge_completed(step)
             case (Kind.ACK, end):
                 neighbour.retry.answered()
@@ -180,19 +170,6 @@ class LedgerPeer(Peer):
         neighbour.holds.difference_update(entry.key for entry in passed)
         neighbour.cursor = max(neighbour.cursor, end)
 
-    def _record(self, entry: Entry) -> None:
-        for example in self.log.append(entry):
-            self._patch_if_needed(entry.label, example)
-
-    def _patch_if_needed(self, label: int, example: int) -> None:
-        embedding = self._seen.embedding(label, example)
-        if embedding is None or self.log.claims(label, example) < 2:
-            return
-        patch = Patch(label, example, wire.pack_vectors(embedding))
-        if patch.key not in self.log.positions:
-            self.log.append(patch)
-            self._patches += 1
-
     def _owes(self, neighbour: _Neighbour) -> bool:
         is_behind = neighbour.cursor < len(self.log.entries)
         return neighbour.is_up and (is_behind or not neighbour.knows_us)
@@ -205,26 +182,11 @@ class LedgerPeer(Peer):
         incarnations = self.setup.incarnation, self._neighbours[address].incarnation
         step.send(address, wire.encode(kind, *incarnations, *fields))
 
-    def prototypes(self) -> Prototypes:
-        return self.log.prototypes(self.setup.dimension)
-
-    def counters(self) -> dict[str, int]:
-        return {"contributions": self._sequence, "patches": self._patches}
-
     def state(self) -> State:
-        return {
-            "log": [list(entry) for entry in self.log.entries],
-            "seen": self._seen.state(),
-            "sequence": self._sequence,
-            "patches": self._patches,
-            "neighbours": [[at, other.state()] for at, other in self._neighbours.items()],
-            "beat": self._beat.is_set,
-        }
+        neighbours = [[at, other.state()] for at, other in self._neighbours.items()]
+        return super().state() | {"neighbours": neighbours, "beat": self._beat.is_set}
 
     def restore(self, state: State) -> None:
-        for fields in state["log"]:
-            self.log.append(entry_from(fields))
-        self._seen.restore(state["seen"])
-        self._sequence, self._patches = state["sequence"], state["patches"]
+        super().restore(state)
         self._neighbours = {at: _Neighbour.restored(other) for at, other in state["neighbours"]}
         self._beat.is_set = state["beat"]

@@ -7,7 +7,7 @@ Invariants:
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from p2p_recon.arrays import Floats
 from p2p_recon.gossip import wire
+from p2p_recon.gossip.codec import Codec
 from p2p_recon.prototypes.means import Prototypes
 
 Key: TypeAlias = tuple[int, ...]
@@ -34,6 +35,10 @@ class Contribution(NamedTuple):
     def key(self) -> Key:
         return self[:3]
 
+    @property
+    def id_bytes(self) -> int:
+        return len(self.ids)
+
 
 class Patch(NamedTuple):
     """The embedding of one example that is claimed more than once, for readers to subtract.
@@ -48,6 +53,10 @@ class Patch(NamedTuple):
     @property
     def key(self) -> Key:
         return self[:2]
+
+    @property
+    def id_bytes(self) -> int:
+        return wire.ID_BYTES
 
 
 Entry: TypeAlias = Contribution | Patch
@@ -64,18 +73,20 @@ class _ClassAccount:
     patches: list[Patch] = field(default_factory=list)
     cached_mean: Floats | None = None
 
-    def mean(self) -> Floats:
+    def mean(self, codec: Codec) -> Floats:
         if self.cached_mean is None:
             # Sorted, so that the sum doesn't depend on the order of arrival.
-            terms = [(len(each.ids) // 8, each.mean) for each in sorted(self.contributions)]
+            terms = [
+                (len(each.ids) // wire.ID_BYTES, each.mean) for each in sorted(self.contributions)
+            ]
             terms += [
                 (1 - self.claims[patch.example], patch.embedding)
                 for patch in sorted(self.patches)
                 if self.claims[patch.example] > 1
             ]
             weights = np.array([weight for weight, _ in terms], dtype=np.float64)
-            vectors = wire.unpack_vector(b"".join(vector for _, vector in terms))
-            self.cached_mean = weights @ vectors.reshape(len(terms), -1) / weights.sum()
+            vectors = codec.decode(b"".join(vector for _, vector in terms))
+            self.cached_mean = weights @ vectors / weights.sum()
         return self.cached_mean
 
 
@@ -101,27 +112,16 @@ class Log:
         account.claims.update(ids)
         return [example for example in ids if account.claims[example] > 1]
 
-    def in_batches(self, keys: Iterable[Key], most_bytes: int) -> Iterator[list[Entry]]:
-        """These entries, cut wherever their ids and vectors would pass a size."""
-        batch: list[Entry] = []
-        total = 0
-        for key in keys:
-            entry = self.entries[self.positions[key]]
-            size = sum(len(part) for part in entry if isinstance(part, bytes))
-            if batch and total + size > most_bytes:
-                yield batch
-                batch, total = [], 0
-            batch.append(entry)
-            total += size
-        yield batch
+    def count(self, label: int) -> int:
+        return len(self._accounts[label].claims)
 
     def claims(self, label: int, example: int) -> int:
         return self._accounts[label].claims[example]
 
-    def prototypes(self, dimension: int) -> Prototypes:
+    def prototypes(self, codec: Codec) -> Prototypes:
         rows = {
-            label: (account.mean(), len(account.claims))
+            label: (account.mean(codec), len(account.claims))
             for label, account in self._accounts.items()
             if account.contributions
         }
-        return Prototypes.of_rows(rows, dimension)
+        return Prototypes.of_rows(rows, codec.dimension)

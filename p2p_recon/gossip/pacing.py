@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from p2p_recon.gossip.peer import PeerSetup, Step
+from p2p_recon.scenario.units import SECOND_US
 from p2p_recon.streams import Stream
 
 EAGER_TRIES = 3
 LONGEST_WAIT_BEATS = 8
+PATIENCE = 10
+"""Unanswered tries, after which a peer that must save bytes takes the other for spent."""
 
 
 class Beat:
@@ -51,9 +54,27 @@ class Retry:
         self.expect_answer(step, neighbour)
         return True
 
-    def expect_answer(self, step: Step, neighbour: int) -> None:
-        # A tenth more allows for the time that the two messages take to send.
-        self.answer_due_us = step.now_us + step.links[neighbour].round_trip_us * 11 // 10
+    @property
+    def is_hopeless(self) -> bool:
+        return self.unanswered >= PATIENCE
+
+    def expect_answer(self, step: Step, neighbour: int, size: int = 0) -> None:
+        """`size` is the bytes of a long answer."""
+        link = step.links[neighbour]
+        # A tenth more allows for the time that two short messages take to send.
+        self.answer_due_us = step.now_us + link.round_trip_us * 11 // 10
+        self.answer_due_us += 8 * size * SECOND_US // link.bandwidth_bit_s
 
     def answered(self) -> None:
         self.unanswered = self.beats_to_skip = self.answer_due_us = 0
+
+
+def has_total(setup: PeerSetup) -> bool:
+    """Whether peers can run out of bytes for good."""
+    return setup.budget is not None and not setup.budget.is_rate
+
+
+def can_ever_send(setup: PeerSetup, step: Step, size: int) -> bool:
+    """Now, or once a rate has paid for it."""
+    budget = setup.budget
+    return size <= step.budget_left or (budget is not None and budget.is_refilled)

@@ -5,15 +5,18 @@ comes with a `Step`, which tells the time and collects the outputs. A peer with 
 no timer; that is how a run is seen to settle.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from p2p_recon.arrays import Floats, Ids, Integers
 from p2p_recon.errors import RunError
+from p2p_recon.gossip.codec import Codec
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.nearest_mean import Predictor, nearest_mean
+from p2p_recon.scenario.budget import Budget
 
 State: TypeAlias = dict[str, Any]
 """Plain data: whatever msgpack can write, with text for keys."""
@@ -31,6 +34,16 @@ class PeerSetup:
     every_us: int
     incarnation: int = 0
     """Rises each time that the peer starts again without its memory."""
+    codec_name: str = "float32"
+    budget: Budget | None = None
+    """A client's, in bytes. An aggregator is told it, but isn't held to it."""
+    growth: float | Literal["auto"] = "auto"
+    exchange: Literal["push", "pull", "both"] = "push"
+    fanout: int | Literal["all", "auto"] = "auto"
+
+    @property
+    def codec(self) -> Codec:
+        return Codec(self.codec_name, self.dimension)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,8 +61,16 @@ class LinkView:
 
     round_trip_us: int
     """The longest that a short message and its answer take, if neither has to queue."""
+    bandwidth_bit_s: int
     free_at_us: int = 0
     """When the bytes sent so far will have left."""
+
+
+class Outgoing(NamedTuple):
+    neighbour: int
+    payload: bytes
+    vectors: int
+    ids: int
 
 
 @dataclass(slots=True)
@@ -59,14 +80,21 @@ class Step:
     now_us: int
     links: Mapping[int, LinkView]
     """The neighbours that can be sent to now."""
-    messages: list[tuple[int, bytes]] = field(default_factory=list)
+    budget_left: float = math.inf
+    """The bytes that can be sent now. Each `send` lowers it."""
+    messages: list[Outgoing] = field(default_factory=list)
     timers: list[tuple[int, int]] = field(default_factory=list)
+    duplicate_bytes: int = 0
 
     def is_sending(self, neighbour: int) -> bool:
         """Whether earlier messages to this neighbour are still queued."""
         return self.links[neighbour].free_at_us > self.now_us
 
-    def send(self, neighbour: int, payload: bytes) -> None:
+    def send(self, neighbour: int, payload: bytes, *, vectors: int = 0, ids: int = 0) -> None:
+        """`vectors` and `ids` say how many of the bytes are those. The rest count as control.
+
+        A message that is over `budget_left` waits for a rate, and is withheld under a total.
+        """
         if neighbour not in self.links:
             cause = (
                 f"a peer sent to {neighbour!r} with no link to it; step.links has those that are up"
@@ -74,7 +102,16 @@ class Step:
             raise RunError(cause)
         if not isinstance(payload, bytes):
             raise RunError(f"a peer sent {type(payload).__name__}; only bytes can travel")
-        self.messages.append((neighbour, payload))
+        if vectors < 0 or ids < 0 or vectors + ids > len(payload):
+            cause = f"{vectors} bytes of vectors and {ids} of ids"
+            raise RunError(f"a peer said that a message of {len(payload)} bytes has {cause}")
+        if len(payload) <= self.budget_left:
+            self.budget_left -= len(payload)
+        self.messages.append(Outgoing(neighbour, payload, int(vectors), int(ids)))
+
+    def count_duplicate(self, size: int) -> None:
+        """Report that so many bytes of the message just received brought nothing new."""
+        self.duplicate_bytes += int(size)
 
     def set_timer(self, at_us: int, tag: int = 0) -> None:
         """Have `on_timer` called with `tag` at this time."""
@@ -86,6 +123,10 @@ class Peer(ABC):
 
     needs_two_way_links: ClassVar[bool] = True
     """If true, a graph with one-way links is refused before the run."""
+    delivers_everything: ClassVar[bool] = True
+    """If false, the fault check demands every class in the end, but not every example."""
+    ignores: ClassVar[tuple[str, ...]] = ()
+    """The `gossip` keys that make no difference to it. A run notes any of them that is set."""
     aggregator: ClassVar["type[Peer] | None"] = None
     """If set, the graph is a star of these peers round one peer of that class."""
 

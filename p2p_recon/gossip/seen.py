@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from p2p_recon.arrays import Floats
-from p2p_recon.gossip import wire
 from p2p_recon.gossip.peer import Mission
 
 
@@ -25,6 +24,9 @@ class SeenExamples:
                 new.setdefault(label, []).append(example)
         return new
 
+    def of(self, label: int) -> Iterable[int]:
+        return self._embeddings[label]
+
     def embedding(self, label: int, example: int) -> Floats | None:
         return self._embeddings.get(label, {}).get(example)
 
@@ -42,11 +44,11 @@ class SeenExamples:
 
     def state(self) -> list[Any]:
         return [
-            [label, example, wire.pack_vectors(embedding)]
+            [label, example, embedding.astype("<f4").tobytes()]
             for label, of_class in self._embeddings.items()
             for example, embedding in of_class.items()
         ]
 
     def restore(self, state: list[Any]) -> None:
         for label, example, packed in state:
-            self._embeddings.setdefault(label, {})[example] = wire.unpack_vector(packed)
+            self._embeddings.setdefault(label, {})[example] = np.frombuffer(packed, dtype="<f4")

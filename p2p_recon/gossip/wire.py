@@ -3,17 +3,22 @@
 No length depends on the value of a float, so traffic is the same on every processor.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.gossip.codec import Codec
 from p2p_recon.prototypes.means import Prototypes
 
+T = TypeVar("T")
+
 VERSION = 1
+ID_BYTES = 8
+RELAY_BYTES = 1_400
+"""What is relayed at once goes in messages of about this size, so the next hop can start early."""
 
 
 class Kind(IntEnum):
@@ -26,6 +31,17 @@ class Kind(IntEnum):
     MERGED = 7
     MERGED_ACK = 8
     TABLE = 9
+    SHARES = 10
+    PULL = 11
+    RELAY = 12
+    TAIL = 13
+    HELLO = 14
+    HAVE = 15
+    REMIND = 16
+    PASS = 17
+    FETCH = 18
+    BLOCK = 19
+    GATHER = 20
 
 
 class WireError(ValueError):
@@ -50,12 +66,21 @@ def decode(payload: bytes) -> tuple[Any, ...]:
     return message[1:]
 
 
-def pack_vectors(vectors: Floats) -> bytes:
-    return vectors.astype("<f4", copy=False).tobytes()
-
-
-def unpack_vector(packed: bytes) -> Floats:
-    return np.frombuffer(packed, dtype="<f4")
+def in_batches(
+    items: Iterable[T], size_of: Callable[[T], int], most_bytes: int
+) -> Iterator[list[T]]:
+    """Cut wherever a batch would pass a size. One item alone may."""
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if batch and total + size > most_bytes:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch
 
 
 def pack_ids(ids: Iterable[int]) -> bytes:
@@ -67,14 +92,12 @@ def unpack_ids(packed: bytes) -> list[int]:
     return ids
 
 
-def pack_table(table: Prototypes) -> tuple[list[int], list[int], bytes]:
-    return table.classes.tolist(), table.counts.tolist(), pack_vectors(table.means)
+def pack_table(table: Prototypes, codec: Codec) -> tuple[list[int], list[int], bytes]:
+    return table.classes.tolist(), table.counts.tolist(), codec.encode(table.means)
 
 
-def unpack_table(table: tuple[Any, ...], dimension: int) -> Prototypes:
+def unpack_table(table: tuple[Any, ...], codec: Codec) -> Prototypes:
     classes, counts, means = table
     return Prototypes(
-        np.array(classes, dtype=np.int64),
-        unpack_vector(means).reshape(len(classes), dimension),
-        np.array(counts, dtype=np.int64),
+        np.array(classes, dtype=np.int64), codec.decode(means), np.array(counts, dtype=np.int64)
     )

@@ -11,8 +11,9 @@ from p2p_recon.streams import Stream
 
 LOST, CUT_OFF, CORRUPTED = DROP_CAUSES = ("lost", "cut_off", "corrupted")
 
-Frame: TypeAlias = tuple[bytes, int, int | None]
-"""A message on its way: its bytes, when its link goes down, and its CRC-32 if links corrupt."""
+Frame: TypeAlias = tuple[bytes, int, int | None, bool]
+"""A message on its way: its bytes, when its link goes down, its CRC-32 if links corrupt, and
+whether a sound copy of it arrives earlier."""
 
 
 class LinkSpec(NamedTuple):
@@ -29,7 +30,7 @@ def least_delay_us(network: Network) -> int:
 
 def frame_defect(frame: Frame, now_us: int) -> str | None:
     """Why the receiver must drop a frame. It can be too late only on the wall clock."""
-    payload, down_at_us, checksum = frame
+    payload, down_at_us, checksum, _ = frame
     if now_us >= down_at_us:
         return CUT_OFF
     return CORRUPTED if checksum is not None and checksum != zlib.crc32(payload) else None
@@ -62,8 +63,13 @@ class Link:
         network = self._network
         transfer_us = -(-len(payload) * 8 * SECOND_US // network.bandwidth_bit_s)
         self.free_at_us = max(now_us, self.free_at_us) + round(transfer_us * slowness)
-        copies = 2 if self._luck.chance(network.repeat) else 1
-        return [self._carry(payload) for _ in range(copies)]
+        if not self._luck.chance(network.repeat):
+            return [self._carry(payload)]
+        one, other = self._carry(payload), self._carry(payload)
+        if isinstance(one, str) or isinstance(other, str) or one[1] != other[1]:
+            return [one, other]
+        is_first = one[0] <= other[0]
+        return [(one[0], (*one[1][:3], not is_first)), (other[0], (*other[1][:3], is_first))]
 
     def _carry(self, payload: bytes) -> tuple[int, Frame] | str:
         network, luck = self._network, self._luck
@@ -80,7 +86,7 @@ class Link:
         checksum = zlib.crc32(payload) if network.corrupt else None
         if network.corrupt and luck.chance(network.corrupt):
             payload = self._corrupted(payload)
-        return arrival_us, (payload, self.down_at_us, checksum)
+        return arrival_us, (payload, self.down_at_us, checksum, False)
 
     def _is_lost(self) -> bool:
         """Bursts are Gilbert's two states in continuous time, looked at as a message leaves."""

@@ -4,11 +4,15 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+import xxhash
 
 from p2p_recon.arrays import Floats, Integers
 from p2p_recon.prototypes.means import Prototypes
 
 UNKNOWN = -1
+MAX_REMEMBERED_BYTES = 64_000_000
+_WORTH_REMEMBERING = 256
+"""Below this dimension, a prototype's scores are quicker to work out than to look up."""
 _BLOCK_ROWS = 512  # Keeps a block of distances in the processor's cache.
 
 
@@ -19,7 +23,11 @@ class Queries:
         # Centring keeps float32 accurate for embeddings that lie far from the origin.
         self._centre = embeddings.sum(axis=0, dtype=np.float64) / max(1, len(embeddings))
         self._embeddings = (embeddings - self._centre).astype(np.float32)
+        self._remembered: dict[bytes, Floats] = {}
         self._base_classes, self._base_scores = self._nearest(base)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_remembered": {}}
 
     def classify(self, field: Prototypes) -> Integers:
         classes, scores = self._nearest(field)
@@ -31,16 +39,28 @@ class Queries:
         scores = np.full(len(self._embeddings), -np.inf, dtype=np.float32)
         if not len(prototypes.classes):
             return classes, scores
-        means = (prototypes.means - self._centre).astype(np.float32)
+        means = (prototypes.means - self._centre).astype(np.float32, order="C")
         half_norms = np.square(means).sum(axis=1) / 2
+        products = self._products(means) if means.shape[1] >= _WORTH_REMEMBERING else None
         for start in range(0, len(classes), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
-            block = self._embeddings[rows] @ means.T
-            block -= half_norms
+            block = self._embeddings[rows] @ means.T if products is None else products[rows]
+            block = np.subtract(block, half_norms, order="C")
             best = block.argmax(axis=1)
             classes[rows] = prototypes.classes[best]
             scores[rows] = block[np.arange(len(best)), best]
         return classes, scores
+
+    def _products(self, means: Floats) -> Floats:
+        """Of each query with each mean. Clients that hold the same prototype share them."""
+        if len(self._remembered) * 4 * len(self._embeddings) > MAX_REMEMBERED_BYTES:
+            self._remembered = {}
+        remembered, keys = self._remembered, list(map(xxhash.xxh3_128_digest, means))
+        if new := [row for row, key in enumerate(keys) if key not in remembered]:
+            # One row alone would go to another BLAS routine, whose last bits differ.
+            products = means[[*new, new[0]]] @ self._embeddings.T
+            remembered.update(zip((keys[row] for row in new), products, strict=False))
+        return np.stack([remembered[key] for key in keys]).T
 
 
 Predictor: TypeAlias = Callable[[Queries], Integers]

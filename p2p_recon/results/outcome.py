@@ -18,6 +18,7 @@ from p2p_recon.network.outages import Incident
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
+from p2p_recon.prototypes.projection import Projection
 from p2p_recon.results.ascent import Ascent
 from p2p_recon.results.reach import describe_reach
 from p2p_recon.results.record import FORMAT
@@ -31,6 +32,7 @@ class Outcome:
     plan: Plan
     dataset: Dataset
     weights: Arrays | None
+    projection: Projection | None
     references: References
     ascent: Ascent
     """The planned evaluations, then one at the end."""
@@ -54,6 +56,11 @@ class Outcome:
             client: each for host in self.hosts for client, each in host.prototypes.items()
         }
         return [by_client[client] for client in range(self.plan.clients)]
+
+    @property
+    def floor(self) -> int:
+        """Bytes a client: each field prototype received once, at a byte a number."""
+        return self.dataset.field_classes * int(self.pooled.means.shape[1])
 
     def fingerprint(self) -> str | None:
         """Covers ids, counts, event times and message lengths, and no float."""
@@ -105,11 +112,26 @@ class Outcome:
             "bytes": self.traffic.bytes,
             "drops": self.traffic.drops,
             "bytes_per_client": final.bytes_per_client,
+            "floor": self.floor,
+            "bytes_by_content": self.traffic.bytes_by_content(),
+            "bytes_by_use": self.traffic.bytes_by_use(),
+            "budget": self._spending(),
             "faults": [self._describe(incident) for incident in plan.outages.incidents],
             "notes": self.notes,
             "worst_lag": None if lag_us is None else lag_us / SECOND_US,
             "seconds": {"simulate": round(self.simulate_s, 3)},
             "actors": self.actors,
+        }
+
+    def _spending(self) -> dict[str, int | None]:
+        budget, sent = self.plan.scenario.gossip.budget, self.traffic.bytes_sent_by()
+        return {
+            "allowed": budget.with_floor(self.floor).bytes_by(self.ending.time_us)
+            if budget
+            else None,
+            "most_sent": max(sent[client] for client in range(self.plan.clients)),
+            "withheld_messages": self.traffic.waste["withheld_messages"],
+            "withheld_bytes": self.traffic.waste["withheld_bytes"],
         }
 
     def _describe(self, incident: Incident) -> dict[str, Any]:

@@ -29,6 +29,8 @@ def make_record(outcome: Outcome, sources: dict[str, bytes], started: float) -> 
     attachments |= {f"inputs/{name}": source for name, source in sources.items()}
     if outcome.weights is not None:
         attachments["backbone.safetensors"] = safetensors.numpy.save(outcome.weights)
+    if outcome.projection is not None:
+        attachments["projection.safetensors"] = safetensors.numpy.save(outcome.projection._asdict())
     record = Record(
         scenario_text=scenario_text,
         summary=outcome.summary(),

@@ -38,9 +38,10 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         *_reach_rows(summary["reach"], examples["distinct"]),
         (
             "Traffic",
-            f"{format_bytes(summary['bytes_per_client'])} a client; "
+            f"{format_bytes(summary['bytes_per_client'])} a client{_in_floors(summary)}; "
             f"{messages['sent']:,} messages in all, {', '.join(drops) or 'none lost'}",
         ),
+        *_spending_rows(summary),
     ]
     if summary["fingerprint"]:
         return [*rows, ("Fingerprint", summary["fingerprint"])]
@@ -56,6 +57,28 @@ def percent(fraction: float | None) -> str:
 
 def _points(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.2f} points"
+
+
+def _in_floors(summary: dict[str, Any]) -> str:
+    floor = summary.get("floor")
+    return f", {summary['bytes_per_client'] / floor:,.1f} floors" if floor else ""
+
+
+def _spending_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    def shares(parts: dict[str, int]) -> str:
+        total = sum(parts.values())
+        named = ((name.replace("_", " "), size) for name, size in parts.items() if size)
+        return ", ".join(f"{size / total:.0%} {name}" for name, size in named)
+
+    rows, budget = [], summary.get("budget")
+    if budget and summary["bytes"]["sent"]:
+        splits = summary["bytes_by_content"], summary["bytes_by_use"]
+        rows.append(("Bytes", "; ".join(map(shares, splits))))
+    if budget and budget["allowed"] is not None:
+        most, allowed = format_bytes(budget["most_sent"]), format_bytes(budget["allowed"])
+        withheld = counted(budget["withheld_messages"], "message")
+        rows.append(("Budget", f"the busiest client sent {most} of {allowed}; {withheld} withheld"))
+    return rows
 
 
 def _reach_rows(groups: list[dict[str, Any]], distinct: int) -> list[tuple[str, str]]:

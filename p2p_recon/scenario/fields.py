@@ -108,4 +108,5 @@ Distance = Annotated[
 Speed = Annotated[
     float, BeforeValidator(units.parse_speed), PlainSerializer(lambda speed: f"{speed!r}m/s")
 ]
+Ratio = Annotated[float, BeforeValidator(units.parse_ratio)]
 Fraction = Annotated[float, BeforeValidator(units.parse_fraction)]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from p2p_recon.errors import suggest
+from p2p_recon.scenario.budget import BudgetField
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,
@@ -13,6 +14,7 @@ from p2p_recon.scenario.fields import (
     Fraction,
     KeyProblemError,
     Period,
+    Ratio,
     Section,
     typed,
 )
@@ -21,7 +23,16 @@ from p2p_recon.scenario.topology import Topology
 FORMAT = 1
 MAX_CLIENTS = 10_000
 NAMED_SOURCES = ("glyphs", "omniglot", "mini-imagenet")
-NAMED_PROTOCOLS = ("ledger", "central", "naive", "isolated")
+NAMED_PROTOCOLS = (
+    "ledger",
+    "thrifty",
+    "central",
+    "flood",
+    "average",
+    "push-sum",
+    "naive",
+    "isolated",
+)
 
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
@@ -47,6 +58,11 @@ class Data(Section):
 
 
 class Pretraining(Section):
+    loss: Literal["prototypical", "classification"] = Field(
+        default="prototypical",
+        description="The paper's, or a linear head's over all base classes, which learns "
+        "mini-ImageNet far sooner.",
+    )
     episodes: int = Field(
         default=300,
         ge=0,
@@ -159,8 +175,33 @@ class Gossip(Section):
         alias="every",
         description="How often a peer with news speaks. Shorter lowers regret and costs bytes.",
     )
-    codec: Literal["float32"] = Field(default="float32", description="How vectors travel.")
-    budget: None = Field(default=None, description="Bytes a client may send. Only `null`: no cap.")
+    codec: Literal["float32", "float16", "int8", "int4"] = Field(
+        default="float32",
+        description="How [vectors travel](budgets.md#codecs). Fewer bits blur them.",
+    )
+    projection: int | None = Field(
+        default=None,
+        ge=1,
+        description="Keep so many principal components of the base classes; `null` keeps all.",
+    )
+    budget: BudgetField | None = Field(
+        default=None,
+        description="What a client [may send](budgets.md): a total such as `200kB` or `10 floors`, "
+        "or a rate such as `2kB/s`. `null` is no cap.",
+    )
+    growth: Ratio | Literal["auto"] = Field(
+        default="auto",
+        description="A class is sent again once its count has grown by this share. More saves "
+        "bytes, and leaves prototypes staler. `auto` follows the budget.",
+    )
+    exchange: Literal["push", "pull", "both"] = Field(
+        default="push",
+        description="Whether a baseline sends to those it picks, asks them, or both.",
+    )
+    fanout: Annotated[int, Field(ge=1)] | Literal["all", "auto"] = Field(
+        default="auto",
+        description="Neighbours that a baseline picks at once. `auto`: `all` for `flood`, else 1.",
+    )
 
     @property
     def protocol_name(self) -> str:
@@ -180,12 +221,6 @@ class Gossip(Section):
             hint = suggest(str(given), NAMED_PROTOCOLS)
             raise ValueError(f"must be a protocol's name or module:Class; {hint}")
         return given
-
-    @field_validator("budget", mode="before")
-    @classmethod
-    def _refuse_cap(cls, budget: object) -> None:
-        if budget is not None:
-            raise ValueError("must be null: this version counts bytes, but can't cap them")
 
 
 class Evaluation(Section):

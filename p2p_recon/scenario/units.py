@@ -17,11 +17,11 @@ _DURATION_SPELLINGS = {
 }
 _PREFIXES = {"G": 10**9, "M": 10**6, "k": 10**3, "": 1}
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([^\d,]*)")
-_RATE = re.compile(r"((?i:[kmg]i?)?)((?i:bits?|bytes?|b))(?i:/s|/sec|ps)")
+_DATA_UNIT = re.compile(r"((?i:[kmg]i?)?)((?i:bits?|bytes?|b))((?i: ?/ ?s| ?/ ?sec|ps)?)")
 _LARGEST = 10**15
 
 
-def _split(value: object, example: str) -> tuple[Decimal, str]:
+def split_quantity(value: object, example: str) -> tuple[Decimal, str]:
     match = _QUANTITY.fullmatch(str(value).strip())
     if not match:
         raise ValueError(f"expected a value such as {example}")
@@ -35,7 +35,7 @@ def parse_duration(value: object) -> int:
     """Whole microseconds, which are the simulator's ticks."""
     if isinstance(value, timedelta):
         value = f"{value // timedelta(microseconds=1)}us"
-    number, unit = _split(value, "20ms, 1.5s or 10min")
+    number, unit = split_quantity(value, "20ms, 1.5s or 10min")
     if not unit:
         if number:
             raise ValueError(f"needs a unit, as in {number}s or {number}ms")
@@ -55,32 +55,45 @@ def format_duration(duration_us: int) -> str:
     return f"{duration_us // _DURATIONS_US[unit]}{unit}"
 
 
-def parse_bandwidth(value: object) -> int:
-    """Bits a second. `b` is a bit and `B` a byte; `k` is 1,000 and `Ki` 1,024."""
-    number, unit = _split(value, "1Mbit/s or 125kB/s")
-    match = _RATE.fullmatch(unit)
-    if not match:
-        raise ValueError("needs a unit of bits or bytes a second, as in 1Mbit/s or 125kB/s")
+def bits_in(unit: str, *, per_second: bool) -> int | None:
+    """`b` is a bit and `B` a byte; `k` is 1,000 and `Ki` 1,024. None for any other kind of unit."""
+    match = _DATA_UNIT.fullmatch(unit)
+    if not match or bool(match[3]) != per_second:
+        return None
     prefix, base = match[1].lower(), match[2]
-    power = " kmg".index(prefix[:1] or " ")
-    bits = 8 if base == "B" or base.lower().startswith("byte") else 1
-    rate: int = round(number * bits * (1024 if prefix.endswith("i") else 1000) ** power)
-    if not 1 <= rate <= _LARGEST:
+    scale: int = (1024 if prefix.endswith("i") else 1000) ** " kmg".index(prefix[:1] or " ")
+    return scale * (8 if base == "B" or base.lower().startswith("byte") else 1)
+
+
+def with_prefix(count: int, unit: str) -> str:
+    """Exactly, with the largest prefix that allows that."""
+    prefix = next(prefix for prefix, size in _PREFIXES.items() if (count or 1) % size == 0)
+    return f"{count // _PREFIXES[prefix]}{prefix}{unit}"
+
+
+def parse_bandwidth(value: object) -> int:
+    """Bits a second."""
+    number, unit = split_quantity(value, "1Mbit/s or 125kB/s")
+    if (bits := bits_in(unit, per_second=True)) is None:
+        raise ValueError("needs a unit of bits or bytes a second, as in 1Mbit/s or 125kB/s")
+    if not 1 <= (rate := round(number * bits)) <= _LARGEST:
         raise ValueError("must be from 1bit/s to 1000000Gbit/s")
     return rate
 
 
 def format_bandwidth(bits_per_s: int) -> str:
-    prefix = next(prefix for prefix, size in _PREFIXES.items() if bits_per_s % size == 0)
-    return f"{bits_per_s // _PREFIXES[prefix]}{prefix}bit/s"
+    return with_prefix(bits_per_s, "bit/s")
+
+
+def parse_ratio(value: object) -> float:
+    number, unit = split_quantity(value, "0.1 or 10%")
+    if unit not in ("", "%"):
+        raise ValueError("expected a value such as 0.1 or 10%")
+    return float(number / 100 if unit else number)
 
 
 def parse_fraction(value: object) -> float:
-    number, unit = _split(value, "0.1 or 10%")
-    if unit not in ("", "%"):
-        raise ValueError("expected a value such as 0.1 or 10%")
-    fraction = float(number / 100 if unit else number)
-    if fraction > 1:
+    if (fraction := parse_ratio(value)) > 1:
         raise ValueError("must be from 0 to 1, or from 0% to 100%")
     return fraction
 
@@ -96,7 +109,7 @@ def parse_speed(value: object) -> float:
 
 
 def _scaled(value: object, scales: dict[str, float], example: str) -> float:
-    number, unit = _split(value, example)
+    number, unit = split_quantity(value, example)
     if number and unit.lower() not in scales:
         raise ValueError(f"needs a unit, as in {example}")
     return float(number) * scales.get(unit.lower(), 1)

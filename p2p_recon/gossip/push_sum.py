@@ -1,0 +1,36 @@
+"""`push-sum`: a client keeps half of a class's weight, and gives the other half away with its mean.
+
+Invariant: the fleet's weights add up to the examples observed, and its weighted means to their sum.
+So every mean tends to the pooled one, unless a message is lost or repeated, or an example reshared.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from p2p_recon.arrays import Integers
+from p2p_recon.gossip import wire
+from p2p_recon.gossip.table_peer import TablePeer
+from p2p_recon.gossip.wire import Kind
+from p2p_recon.prototypes.means import Prototypes
+
+_LEAST_WEIGHT = 1e-30
+"""A client that is never answered would halve its weight to zero, and forget the class."""
+
+
+class PushSumPeer(TablePeer):
+    def give(self, classes: Integers) -> bytes:
+        halves = np.maximum(self.weights[classes] / 2, _LEAST_WEIGHT).astype("<f4")
+        self.weights[classes] = np.maximum(self.weights[classes] - halves, _LEAST_WEIGHT)
+        means = self.codec.encode(self.means[classes])
+        return wire.encode(Kind.SHARES, classes.tolist(), halves.tobytes(), means)
+
+    def read(self, message: tuple[Any, ...]) -> Prototypes:
+        match message:
+            case (Kind.SHARES, classes, weights, means):
+                shares: Any = np.frombuffer(weights, dtype="<f4")
+                return Prototypes(np.array(classes), self.codec.decode(means), shares)
+        raise wire.WireError("not a message of the push-sum protocol")
+
+    def merge(self, rows: Prototypes) -> None:
+        self.absorb(rows)

@@ -1,0 +1,1 @@
+"""`thrifty`: the least regret for the bytes. docs/thrifty.md explains it."""
