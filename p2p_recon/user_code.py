@@ -1,7 +1,6 @@
 """A user's own modules: reading them afresh, and telling them from what is installed."""
 
 import importlib
-import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
@@ -56,20 +55,6 @@ def modules_beside(kind: type) -> list[str]:
 
 def is_users(module: ModuleType) -> bool:
     return _source_file(module) is not None
-
-
-def sources_used_by(module: ModuleType) -> list[bytes]:
-    """A module's file, and those that it draws on: the user's, and those of its own package."""
-    found, package = [module], module.__name__.partition(".")[0]
-    for each in found:
-        for value in list(vars(each).values()):
-            home = inspect.getmodule(value) if callable(value) or inspect.ismodule(value) else None
-            if home is None or home in found or home.__name__ == "__main__":
-                continue
-            if is_users(home) or home.__name__.startswith(f"{package}."):
-                found.append(home)
-    files = (getattr(each, "__file__", None) for each in found)
-    return [Path(file).read_bytes() for file in files if file]
 
 
 def _modules_under(folders: Sequence[Path]) -> dict[str, ModuleType]:

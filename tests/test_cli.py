@@ -23,6 +23,13 @@ def test_help_loads_no_library():
     assert libraries_loaded_by("run", "--help") == set()
 
 
+def test_a_local_sweep_needs_neither_ray_nor_torch(tmp_path, blobs):
+    save_scenario(tmp_path / "a.yaml", blobs, missions__count=1, clients__gpu_fraction=0.25)
+    (tmp_path / "sweep.yaml").write_text("base: a.yaml")
+    loaded = libraries_loaded_by("sweep", tmp_path / "sweep.yaml", "--out", tmp_path / "a")
+    assert loaded == {"numpy", "pydantic"}
+
+
 def test_the_local_engine_needs_no_ray_and_embeddings_need_no_torch(tmp_path, blobs):
     scenario = save_scenario(tmp_path / "a.yaml", blobs)
     assert libraries_loaded_by("run", scenario, "--out", tmp_path / "a") == {"numpy", "pydantic"}

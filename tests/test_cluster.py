@@ -17,6 +17,8 @@ from helpers import (
     assert_exact,
     command,
     distance_from_plain_means,
+    guide_protocol,
+    read_csv,
     read_summary,
     row_embedder,
     run_command,
@@ -25,6 +27,8 @@ from helpers import (
 from PIL import Image
 from safetensors.torch import load_file
 from torch.nn import functional
+
+import p2p_recon
 
 pytestmark = pytest.mark.ray
 
@@ -47,6 +51,29 @@ def test_a_jobs_results_and_inputs_outlive_its_working_directory(cluster, tmp_pa
     done = subprocess.run(again, env=cluster, capture_output=True, text=True, check=True)
     assert "Using the Ray cluster at" in done.stderr
     assert read_summary(tmp_path / "again")["fingerprint"] == read_summary(folder)["fingerprint"]
+
+
+def test_a_sweep_as_a_job_resumes_from_a_new_copy_of_its_folder(cluster, tmp_path, blobs):
+    shutil.copy(blobs, tmp_path / "mine.npz")
+    (tmp_path / "line.edges").write_text("a b\nb c\n")
+    (tmp_path / "swap.py").write_text(guide_protocol())
+    changes = {"runtime": {}, "clients": {}, "topology": {"file": "line.edges"}}
+    save_scenario(tmp_path / "base.yaml", "mine.npz", missions__count=2, **changes)
+    sweep = "base: base.yaml\naxes: {gossip.protocol: [ledger, swap:Swap]}\n"
+    (tmp_path / "study.yaml").write_text(sweep)
+    folder = submit(cluster, tmp_path, "sweep", "study.yaml")
+    assert str(folder) == f"{cluster['HOME']}/p2p-recon-runs/study"
+    first = {path: path.stat().st_mtime_ns for path in folder.glob("cells/*/summary.json")}
+    assert len(first) == 2
+
+    (tmp_path / "study.yaml").write_text(sweep + "seeds: 2\n")  # So Ray makes another copy.
+    assert submit(cluster, tmp_path, "sweep", "study.yaml") == folder
+    assert {path: path.stat().st_mtime_ns for path in first} == first
+    rows = read_csv(folder / "results.csv")
+    assert [row["status"] for row in rows] == ["done"] * 4
+    scenario = folder / "cells" / rows[-1]["cell"] / "scenario.yaml"
+    assert "runtime_resources" not in scenario.read_text()
+    assert p2p_recon.run(scenario).summary["fingerprint"] == rows[-1]["fingerprint"]
 
 
 def test_joining_a_cluster_again_leaks_no_thread(cluster, tmp_path, blobs):

@@ -11,6 +11,9 @@ from p2p_recon.gossip.ledger import LedgerPeer
 from p2p_recon.plan import make_cast, make_plan
 from p2p_recon.scenario.loading import Draft
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
+from p2p_recon.sweep.cells import checked_cells
+from p2p_recon.sweep.columns import RESERVED
+from p2p_recon.sweep.grid import Grid
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
@@ -25,6 +28,21 @@ def test_every_generator_is_documented():
     assert [name for name in GENERATOR_DEFAULTS if f"`{name}`" not in page] == []
 
 
+def assert_has_cells(sweep):
+    with checked_cells(Grid.read(sweep, seeds=1)) as cells:
+        assert len({cell.id for cell in cells}) > 1
+
+
+@pytest.mark.parametrize("sweep", sorted(CHECKOUT.glob("sweeps/*.yaml")), ids=lambda at: at.stem)
+def test_the_bundled_sweeps_load(sweep):
+    assert_has_cells(sweep)
+
+
+def test_every_column_of_a_sweep_is_documented():
+    page = (CHECKOUT / "docs/sweeps.md").read_text(encoding="utf-8")
+    assert [name for name in RESERVED if f"`{name}`" not in page] == []
+
+
 def test_the_examples_run_or_load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
@@ -34,6 +52,9 @@ def test_the_examples_run_or_load(tmp_path, monkeypatch):
     assert examples
     for example in examples:
         (tmp_path / "mine.yaml").write_text(example)
+        if re.search("^axes:", example, re.MULTILINE):
+            assert_has_cells(tmp_path / "mine.yaml")
+            continue
         cast = make_cast(Draft.read(tmp_path / "mine.yaml").with_files_found(), LedgerPeer)
         assert make_plan(cast, load_dataset(cast.scenario.data)).missions
 

@@ -65,3 +65,6 @@ def test_an_installed_copy_runs_its_bundled_files_outside_the_checkout(tmp_path,
     )
     summary = read_summary(tmp_path / "run")
     assert (summary["clients"], summary["settled"], summary["exact"]["means"]) == (6, True, True)
+    misspelt = [venv / "bin/p2p-recon", "sweep", "quik"]
+    said = subprocess.run(misspelt, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert "For a bundled sweep, did you mean 'quick'?" in said

@@ -1,4 +1,4 @@
-"""`p2p-recon sweep`."""
+"""`p2p-recon sweep`. The slow imports come late, so that a mistake in the file is told at once."""
 
 import time
 from argparse import Namespace
@@ -9,36 +9,27 @@ from p2p_recon.files import find_file
 from p2p_recon.progress import Progress
 from p2p_recon.results.destination import lasting_path
 from p2p_recon.scenario.loading import parse_overrides
-from p2p_recon.sweep import store
 from p2p_recon.sweep.grid import Grid
-from p2p_recon.sweep.report import write_report
-from p2p_recon.sweep.running import rehearse, run_grid
-from p2p_recon.sweep.settings import panels_of
-from p2p_recon.sweep.tables import write_tables
-from p2p_recon.sweep.wording import aligned, overview
 from p2p_recon.wording import as_lines, counted
 
 
 def main(options: Namespace) -> bool:
     if options.redraw:
-        folder = _folder_to_redraw(options)
-        write_tables(folder, record := store.read_sweep(folder))
-    else:
-        path = find_file("sweep", options.sweep)
-        grid = Grid.read(path, parse_overrides(options.set), options.seeds)
-        folder = lasting_path(options.out, path.stem)
-        if options.dry_run:
-            _list_cells(grid, folder)
-            return True
-        record = run_grid(grid, folder, "--out", Progress())
-    write_report(folder, record)
-    rows = [
-        ("Took", f"{time.monotonic() - options.started:.1f} s"),
-        ("Results", str(folder)),
-        ("Report", str(folder / "report.html")),
-    ]
-    print(overview(record, panels_of(record)), as_lines(rows), sep="\n")
-    return options.redraw or not record.with_status(store.FAILED)
+        _report(_folder_to_redraw(options), options.started)
+        return True
+    path = find_file("sweep", options.sweep)
+    grid = Grid.read(path, parse_overrides(options.set), options.seeds)
+    folder = lasting_path(options.out, path.stem)
+    if options.dry_run:
+        _list_cells(grid, folder)
+        return True
+
+    from p2p_recon.sweep.running import run_grid
+    from p2p_recon.sweep.store import FAILED
+
+    record = run_grid(grid, folder, "--out", Progress())
+    _report(folder, options.started)
+    return not record.with_status(FAILED)
 
 
 def _folder_to_redraw(options: Namespace) -> Path:
@@ -49,11 +40,33 @@ def _folder_to_redraw(options: Namespace) -> Path:
     return lasting_path(options.out, find_file("sweep", options.sweep).stem)
 
 
+def _report(folder: Path, started: float) -> None:
+    from p2p_recon.sweep.report import write_report
+    from p2p_recon.sweep.settings import panels_of
+    from p2p_recon.sweep.store import read_sweep
+    from p2p_recon.sweep.tables import write_tables
+    from p2p_recon.sweep.wording import overview
+
+    record = read_sweep(folder)
+    write_tables(folder, record)
+    write_report(folder, record)
+    rows = [
+        ("Took", f"{time.monotonic() - started:.1f} s"),
+        ("Results", str(folder)),
+        ("Report", str(folder / "report.html")),
+    ]
+    print(overview(record, panels_of(record)), as_lines(rows), sep="\n")
+
+
 def _list_cells(grid: Grid, folder: Path) -> None:
+    from p2p_recon.sweep.running import rehearse
+    from p2p_recon.sweep.store import DONE, PENDING
+    from p2p_recon.sweep.wording import aligned
+
     cells = rehearse(grid, folder, "--out", Progress())
     rows = [["cell", *(axis.name for axis in grid.axes), "seed", "status"]]
     for cell, would_run in cells:
-        status = store.PENDING if would_run else store.DONE
+        status = PENDING if would_run else DONE
         rows.append([cell.id, *cell.point.labels.values(), str(cell.point.seed), status])
     to_run = len({cell.id for cell, would_run in cells if would_run})
     print(aligned(rows), f"{counted(len(cells), 'cell')}; {to_run:,} to run, in {folder}", sep="\n")

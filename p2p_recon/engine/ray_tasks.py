@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from pickle import PicklingError
 from typing import Any, TypeVar
 
 import ray
@@ -30,10 +31,11 @@ def cluster_cpus() -> int:
 
 def run_tasks(
     function: Callable[[Any, Any], T], calls: Sequence[tuple[Any, Any]]
-) -> Generator[dict[int, T | RayError], None, None]:
+) -> Generator[dict[int, T | Exception], None, None]:
     """Yield the results that have come, by their places in `calls`, at least once a second.
 
-    A call's first argument is large, and is stored once for all the calls that have it. Closing the
+    A call that can't be sent, or whose worker dies, gives an exception as its result. A call's
+    first argument is large, and is stored once for all the calls that have it. Closing the
     generator ends the tasks that are left.
     """
     if not cluster_cpus():
@@ -47,7 +49,10 @@ def run_tasks(
             room = _QUEUED_A_CPU * max(1, cluster_cpus())
             while waiting and len(running) < room:
                 index, (shared, own) = waiting.popleft()
-                running[_TASK.remote(function, stored[id(shared)], own)] = index
+                try:
+                    running[_TASK.remote(function, stored[id(shared)], own)] = index
+                except (TypeError, PicklingError) as error:
+                    yield {index: error}
             ready, _ = ray.wait(list(running), timeout=_POLL_S)
             yield {running.pop(reference): _result(reference) for reference in ready}
     finally:

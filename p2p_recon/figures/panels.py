@@ -20,9 +20,9 @@ _LOOKS = {
     "flood": (canvas.GREEN, "^"),
     "average": (canvas.PINK, "D"),
     "push-sum": (canvas.SKY, "v"),
-    "ledger": ("#5e3c99", "P"),
+    "ledger": ("#5e3c99", "p"),
     "naive": ("#8c6d31", "X"),
-    "isolated": (canvas.RED, "p"),
+    "isolated": (canvas.RED, "P"),
 }
 _SPARE_COLOURS = ("#b2182b", "#01665e", "#4d4d4d", "#999933", "#882255")
 _SPARE_MARKERS = "h<>d"

@@ -1,7 +1,7 @@
 """Regret, or accuracy, against the bytes that were sent: a sweep's main figure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from p2p_recon.sweep.settings import Curve, Panel, Setting
 Measure = Literal["regret", "accuracy"]
 
 _LABELS = {"regret": "Regret (points of accuracy)", "accuracy": "Final accuracy"}
-_FRONT: dict[str, Any] = {"color": "#e2e2e2", "lw": 7, "solid_joinstyle": "round"}
+_FRONT: dict[str, Any] = {"color": "#e4e4e4", "lw": 7, "marker": "o", "ms": 11}
 _POOLED: dict[str, Any] = {"color": canvas.BLACK, "ls": "--", "lw": 1}
 _ISOLATED: dict[str, Any] = {"color": canvas.RED, "ls": ":", "lw": 1.6}
 _FAINT: dict[str, Any] = {"ls": "", "ms": 4, "alpha": 0.3}
@@ -68,7 +68,7 @@ def tradeoff_figure(panels: Sequence[Panel], measure: Measure) -> Canvas:
             _draw_curve(axes, curve, measure, span, looks[curve.name])
         if measure == "regret":
             _draw_front(axes, panel, span)
-        _draw_bounds(axes, panel, measure)
+        _draw_bounds(axes, panel, measure, span)
         set_heading(axes, panel.title, 64 if len(panels) == 1 else 40)
     figure.legend(
         legend.values(),
@@ -86,8 +86,8 @@ def tradeoff_figure(panels: Sequence[Panel], measure: Measure) -> Canvas:
 def _legend(
     panels: Sequence[Panel], looks: dict[str, dict[str, Any]], measure: Measure
 ) -> dict[str, Line2D]:
-    legend = {name: Line2D([], [], ms=5.5, lw=1.8, **look) for name, look in looks.items()}
-    if measure == "regret":
+    legend = {name: Line2D([], [], ms=6, lw=1.8, **look) for name, look in looks.items()}
+    if measure == "regret" and any(at.bytes for panel in panels for at in panel.front):
         legend["Pareto front"] = Line2D([], [], **_FRONT)
     if any(len(at.best) < len(at.settings) for panel in panels for at in panel.curves):
         legend["other settings"] = Line2D([], [], marker="o", color=_SOFT, **_FAINT)
@@ -113,7 +113,7 @@ def _lay_out_bytes(axes: Axes, panel: Panel, span: _Span) -> None:
         top.tick_params(which="both", labelsize=9, colors=_SOFT)
 
 
-def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Any) -> None:
+def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Callable[[float], str]) -> None:
     """At round numbers of `unit` bytes, as many as there is room for."""
     low, high = span.low / unit, span.high / unit
     powers = [10.0**n for n in range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)]
@@ -121,7 +121,7 @@ def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Any) -> None:
     def multiples(steps: Sequence[int]) -> list[float]:
         return [step * power for power in powers for step in steps if low <= step * power <= high]
 
-    choices = map(multiples, ((1, 2, 5), (1, 3)))
+    choices = map(multiples, ((1, 2, 3, 5), (1, 2, 5), (1, 3)))
     major = next((ticks for ticks in choices if len(ticks) <= 6), multiples([1]))
     ticks = {tick * unit: text_of(tick) for tick in major[:: math.ceil(len(major) / 7) or 1]}
     ticks |= {} if span.zero is None else {span.zero: "0"}
@@ -147,22 +147,19 @@ def _draw_curve(
         x_margin = [setting.estimates["bytes_per_client"].margin for setting in part]
         bars: dict[str, Any] = {"fmt": "none", "ecolor": look["color"], "elinewidth": 0.9}
         axes.errorbar(span.x(part), y, y_margin, x_margin, alpha=0.65, zorder=2.5, **bars)
-        axes.plot(span.x(part), y, ms=5.5, lw=1.8, zorder=3, **look)
+        axes.plot(span.x(part), y, ms=6, lw=1.8, zorder=3, **look)
 
 
 def _draw_front(axes: Axes, panel: Panel, span: _Span) -> None:
-    """As steps, since nothing was measured between two settings."""
-    if front := [setting for setting in panel.front if setting.bytes]:
-        regrets = [setting.mean("regret") for setting in front]
-        x, y = [*span.x(front), span.high], [*regrets, regrets[-1]]
-        axes.step(x, y, where="post", zorder=0.6, **_FRONT)
+    front = [setting for setting in panel.front if setting.bytes]
+    axes.plot(span.x(front), [setting.mean("regret") for setting in front], zorder=0.6, **_FRONT)
 
 
-def _draw_bounds(axes: Axes, panel: Panel, measure: Measure) -> None:
+def _draw_bounds(axes: Axes, panel: Panel, measure: Measure, span: _Span) -> None:
     """They set the y axis, with the means: the wide interval of two seeds may run off it."""
     if measure == "regret":
         pooled, isolated = (0.0, math.nan), panel.bound("isolated_regret")
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{round(100 * gap, 4) + 0:g}"))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{round(100 * gap, 4):zg}"))
     else:
         pooled, isolated = panel.bound("pooled"), panel.bound("isolated")
         axes.yaxis.set_major_formatter(canvas.PERCENT)
@@ -172,6 +169,7 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: Measure) -> None:
         return
     room = 0.09 * (max(known) - min(known)) or 0.01
     axes.set_ylim(min(known) - room, max(known) + room)
+    left = 0.015 if span.zero is None else 0.11
     bounds = [("pooled", pooled, _POOLED), ("isolated", isolated, _ISOLATED)]
     for name, (mean, margin), style in bounds:
         if math.isnan(mean):
@@ -182,7 +180,7 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: Measure) -> None:
         is_upper = (name == "isolated") == (measure == "regret")
         axes.annotate(  # Outside the bounds, and at the end that the curves are far from.
             name,
-            (0.015 if name == "pooled" else 0.985, mean),
+            (left if name == "pooled" else 0.985, mean),
             (0, 2.5 if is_upper else -3.5),
             xycoords=axes.get_yaxis_transform(),
             textcoords="offset points",

@@ -64,6 +64,8 @@ class Grid:
                 cause = f"overrides {key} in every cell, so --set {key} would do nothing"
                 raise source.refusal(f"axes.{axis.name}", cause)
         if seeds is None:
+            if isinstance(document.get("seeds"), list) and "seed" in dict(changes):
+                raise source.refusal("seeds", "are listed, so --set seed would do nothing")
             return cls.of(path.stem, base, axes, document.get("seeds"), source)
         return cls.of(path.stem, base, axes, seeds, Source(path, {}))
 

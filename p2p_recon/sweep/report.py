@@ -64,8 +64,8 @@ def _body(record: SweepRecord, panels: list[Panel], svgs: dict[str, str]) -> str
 averaged over the missions. <b>Isolated</b> clients send nothing. Bytes are those really sent, an
 aggregator's too, divided by the clients; the <b>floor</b> is each field prototype once, at a byte a
 number. A point is a mean over seeds, with 95% Student-t intervals if there are two or more. A curve
-joins a protocol's best settings. The <b>Pareto front</b> is the least regret that any setting had
-for so many bytes or fewer.</p>
+joins a protocol's best settings. The <b>Pareto front</b> joins the best of all protocols: those
+that no other setting beats on both bytes and regret.</p>
 <h2>Bytes needed</h2>
 {needs_section(panels)}
 <p><b>Gain</b> is 1 − mean regret ÷ isolated's mean regret. Between the two best settings on either
@@ -94,7 +94,7 @@ def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:
         notes.append(
             "A projection has its own floor, pooled and isolated, and its regret and gain are "
             "against those. Only accuracy shows what the projection itself loses. The bounds "
-            "that are drawn are those with the most numbers."
+            "and the Pareto front are those of the settings with the most numbers."
         )
     return notes + [f"In some cells: {note}" for note in record.notes[:_MOST_NOTES]]
 

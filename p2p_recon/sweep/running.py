@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+from pickle import PicklingError
 from typing import TypeAlias
 
 from p2p_recon.progress import Progress, roughly
@@ -38,6 +39,9 @@ def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store
             if jobs:
                 write_tables(folder, store.read_sweep(folder))
                 _run(jobs, cells[0].point.draft.checked().runtime.engine, folder, progress)
+        except KeyboardInterrupt:
+            progress.note(f"The finished cells are in {folder}; the same sweep goes on from there")
+            raise
         finally:
             write_tables(folder, record := store.read_sweep(folder))
     return record
@@ -99,4 +103,7 @@ def _on_ray(stack: ExitStack, jobs: list[Job], progress: Progress) -> Arrivals:
 
 
 def _lost(error: Exception) -> Failure:
-    return Failure(f"its Ray worker died or could not run it ({type(error).__name__})", str(error))
+    kind = type(error).__name__
+    if isinstance(error, TypeError | PicklingError):
+        return Failure(f"its protocol can't be pickled for a Ray worker ({kind})", str(error))
+    return Failure(f"its Ray worker died, or could not load it ({kind})", str(error))

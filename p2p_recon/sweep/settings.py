@@ -98,8 +98,13 @@ class Panel:
         return [setting for curve in self.curves for setting in curve.settings]
 
     @cached_property
+    def comparable(self) -> list[Setting]:
+        """Those with the most numbers. A projection's regret is against a pooled of its own."""
+        return [setting for setting in self.settings if setting.mean("floor") == max(self.floors)]
+
+    @cached_property
     def front(self) -> list[Setting]:
-        return pareto_front(self.settings)
+        return pareto_front(self.comparable)
 
     @cached_property
     def floors(self) -> set[float]:
@@ -107,9 +112,8 @@ class Panel:
         return {setting.mean("floor") for setting in self.settings}
 
     def bound(self, name: str) -> Estimate:
-        """A measure of pooled or isolated, in the least projected space. A seed counts once."""
-        floor = max(self.floors)
-        rows = (row for each in self.settings for row in each.rows if row.values["floor"] == floor)
+        """A measure of pooled or isolated. A seed counts once, however many settings ran on it."""
+        rows = (row for setting in self.comparable for row in setting.rows)
         by_seed = grouped(rows, lambda row: row.seed).values()
         return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
 
@@ -149,7 +153,7 @@ def panels_of(record: SweepRecord) -> list[Panel]:
     def curve_of(row: Row) -> tuple[str, str]:
         is_projected = projections_vary and row.projection is not None
         parts = [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
-        return row.protocol, ", ".join(parts)
+        return row.protocol.removeprefix("__main__:"), ", ".join(parts)
 
     def settings_in(rows: list[Row]) -> list[Setting]:
         return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))

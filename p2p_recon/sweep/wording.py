@@ -40,7 +40,7 @@ def _best_gain(curve: Curve) -> str:
 
 
 def shown(number: float, form: str) -> str:
-    return "n/a" if math.isnan(number) else format(number, form)
+    return "n/a" if math.isnan(number) else format(number, f"z{form}")
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
