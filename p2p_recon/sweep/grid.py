@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -67,7 +67,7 @@ class Grid:
             if isinstance(document.get("seeds"), list) and "seed" in dict(changes):
                 raise source.refusal("seeds", "are listed, so --set seed would do nothing")
             return cls.of(path.stem, base, axes, document.get("seeds"), source)
-        return cls.of(path.stem, base, axes, seeds, Source(path, {}))
+        return replace(cls.of(path.stem, base, axes, seeds, Source(None, {})), folder=source.folder)
 
     @classmethod
     def of(cls, name: str, base: Draft, axes: list[Axis], seeds: object, source: Source) -> Self:

@@ -30,7 +30,8 @@ _STYLE = """
 h3 { font-size: 1rem; margin-bottom: 0.25rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 0.15rem 0.6rem; border-bottom: 1px solid #e5e5e5; white-space: nowrap }
-.wide { overflow: auto; max-height: 32rem } details .wide { font-size: 0.8rem }
+.wide { overflow: auto; max-height: 32rem } details .wide { font-size: 0.75rem }
+details th, details td { padding: 0.15rem 0.3rem } details th { white-space: normal }
 """
 _MOST_NOTES = 20
 _PDF: Any = {"pdf.fonttype": 42}
