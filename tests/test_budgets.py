@@ -186,6 +186,7 @@ def test_the_aggregator_is_not_capped_but_is_counted(blobs):
 @pytest.mark.parametrize("protocol", ["ledger", "central"])
 def test_under_a_rate_the_exact_protocols_are_late_and_still_exact(blobs, protocol):
     scenario = small(blobs, gossip={"protocol": protocol, "growth": 0}, network={"loss": 0.1})
+    scenario = scenario.replace(runtime={"until": "1h"})
     free, slow = (
         p2p_recon.run(scenario),
         p2p_recon.run(scenario.replace(gossip={"budget": "40B/s"})),

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from p2p_recon.arrays import Floats
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.codec import Codec
-from p2p_recon.gossip.growth import Growth
+from p2p_recon.gossip.growth import growth_needed
 from p2p_recon.gossip.pacing import Beat, Retry, has_total
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
 from p2p_recon.gossip.seen import SeenExamples
@@ -24,7 +24,7 @@ from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import Prototypes, RunningMeans
 
 _UNGREETED = -1
-_THRIFT = 1.5
+_THRIFT = 2.5
 _KEPT_FOR_ACKS = 0.1
 _UPLOAD_OVERHEAD = 12
 
@@ -50,7 +50,7 @@ class Aggregator(Peer):
         self._counted: dict[int, set[int]] = {}
         self._revision = self._bytes_sent = 0
         self._published: dict[int, _Edition] = {}
-        self._codec, self._growth = setup.codec, Growth(setup, _THRIFT, without_budget=0)
+        self._codec = setup.codec
         self._clients: dict[int, _Subscriber] = {}
         self._beat = Beat(setup)
 
@@ -99,7 +99,8 @@ class Aggregator(Peer):
         count = len(self._counted[label])
         if old := self._published.get(label):
             spent = self._bytes_sent / len(self._clients)
-            if count < old.examples * (1 + self._growth.share(step, spent, len(self._published))):
+            growth = growth_needed(self.setup, step, _THRIFT, spent, len(self._published))
+            if count < old.examples * (1 + growth):
                 return
         self._revision += 1
         mean = self._codec.encode(self._table.means[label])
@@ -122,6 +123,7 @@ class Aggregator(Peer):
             table = list(changed), [each.examples for each in changed.values()], means
             payload = wire.encode(Kind.MERGED, self.setup.incarnation, since, self._revision, table)
             step.send(address, payload, vectors=len(means))
+            client.retry.expect_answer(step, address, len(payload))
             self._bytes_sent += len(payload)
 
     def prototypes(self) -> Prototypes:
@@ -207,12 +209,12 @@ class CentralClient(Peer):
                     (label, wire.pack_ids(ids), self._codec.encode(self._seen.mean(label, ids)))
                     for label, ids in self._affordable(step)
                 ]
+                payload = wire.encode(Kind.UPLOAD, self.setup.incarnation, batches)
+                vectors = len(batches) * self._codec.size
                 step.send(
-                    aggregator,
-                    wire.encode(Kind.UPLOAD, self.setup.incarnation, batches),
-                    vectors=len(batches) * self._codec.size,
-                    ids=sum(len(ids) for _, ids, _ in batches),
+                    aggregator, payload, vectors=vectors, ids=sum(len(row[1]) for row in batches)
                 )
+                self._retry.expect_answer(step, aggregator, len(payload))
         self._keep_talking(step)
 
     def prototypes(self) -> Prototypes:

@@ -7,7 +7,7 @@ links, and a push that is lost is not sent again. A pull fetches the tail of a n
 from collections.abc import Iterator
 
 from p2p_recon.gossip import wire
-from p2p_recon.gossip.growth import Growth
+from p2p_recon.gossip.growth import growth_needed
 from p2p_recon.gossip.ledger_log import Entry
 from p2p_recon.gossip.log_peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, can_ever_send
@@ -15,7 +15,7 @@ from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
 from p2p_recon.gossip.selection import Selection
 from p2p_recon.gossip.wire import Kind
 
-_THRIFT = 0.5
+_THRIFT = 0.2
 _MOST_IN_A_TAIL = 8_000
 _PULL_BYTES = 12
 
@@ -26,7 +26,6 @@ class FloodPeer(LogPeer):
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._selection = Selection(setup, usual_fanout=None)
-        self._growth = Growth(setup, _THRIFT, without_budget=0)
         self._bytes_received = 0
         self._cursors: dict[int, tuple[int, int]] = {}
         """For pulls: each neighbour's incarnation, and how much of its log has come."""
@@ -37,7 +36,9 @@ class FloodPeer(LogPeer):
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         start, known = len(self.log.entries), len({entry.label for entry in self.log.entries})
-        self.contribute(mission, self._growth.share(step, self._bytes_received, known))
+        self.contribute(
+            mission, growth_needed(self.setup, step, _THRIFT, self._bytes_received, known)
+        )
         self._push(step, start, None)
 
     def on_timer(self, step: Step, tag: int) -> None:

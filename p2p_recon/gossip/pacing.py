@@ -59,7 +59,7 @@ class Retry:
         return self.unanswered >= PATIENCE
 
     def expect_answer(self, step: Step, neighbour: int, size: int = 0) -> None:
-        """`size` is the bytes of a long answer."""
+        """`size` is the bytes of a long question or answer."""
         link = step.links[neighbour]
         # A tenth more allows for the time that two short messages take to send.
         self.answer_due_us = step.now_us + link.round_trip_us * 11 // 10

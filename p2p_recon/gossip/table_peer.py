@@ -1,7 +1,7 @@
 """What `naive`, `average` and `push-sum` share: rows of a table, swapped on each beat, with no ids.
 
 With no budget and no growth, a message holds the whole table. Otherwise it holds the rows that are
-most news to that neighbour: classes that it was never sent, then those whose weight has grown most.
+most news to that neighbour: classes that it may lack, then those whose weight has grown most.
 """
 
 import math
@@ -33,7 +33,7 @@ class TablePeer(Peer):
         self.weights = np.zeros(setup.classes)
         self._selection = Selection(setup, usual_fanout=1)
         self._told: dict[int, Floats] = {}
-        """For each neighbour and class, the weight and the beat at the last send."""
+        """By neighbour and class: the weight that it is known to have, and when we last sent it."""
         self._beat, self._beats = Beat(setup), 0
 
     def give(self, classes: Integers) -> bytes:
@@ -73,6 +73,8 @@ class TablePeer(Peer):
             rows = self.read(message)
             step.count_duplicate(self._count_held(rows) * self.codec.size)
             self.merge(rows)
+            weights = self._told_to(sender)[0]
+            weights[rows.classes] = np.maximum(weights[rows.classes], rows.counts)
         elif sender in step.links and not step.is_sending(sender):
             self._send_rows(step, sender)
         self._keep_talking(step)
@@ -97,13 +99,18 @@ class TablePeer(Peer):
 
     def _send_rows(self, step: Step, neighbour: int) -> None:
         classes = self._news_for(neighbour)
-        told = self._told.setdefault(neighbour, np.zeros((2, self.setup.classes)))
+        told = self._told_to(neighbour)
         if len(classes) > (most := self._rows_affordable(step)):
             staleness = told[1, classes], told[0, classes] / self.weights[classes]
             classes = np.sort(classes[np.lexsort(staleness)[: int(most)]])
         if len(classes):
             step.send(neighbour, self.give(classes), vectors=len(classes) * self.codec.size)
             told[0, classes], told[1, classes] = self.weights[classes], self._beats
+
+    def _told_to(self, neighbour: int) -> Floats:
+        if neighbour not in self._told:
+            self._told[neighbour] = np.zeros((2, self.setup.classes))
+        return self._told[neighbour]
 
     def _news_for(self, neighbour: int) -> Integers:
         if self.setup.growth == "auto" or neighbour not in self._told:

@@ -1,12 +1,16 @@
 """The test set, and the accuracy of a predictor on it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2p_recon.arrays import Floats, Integers
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.nearest_mean import Predictor, Queries
+
+Marks: TypeAlias = NDArray[np.bool_]
+"""For each test example, whether it was classified rightly."""
 
 
 class Score(NamedTuple):
@@ -33,7 +37,13 @@ class Exam:
         self._due_us[~self._is_base] = first_seen_us[labels[~self._is_base]]
 
     def score(self, predictor: Predictor, time_us: int) -> Score:
+        return self.score_marks(self.mark(predictor), time_us)
+
+    def mark(self, predictor: Predictor) -> Marks:
+        is_right: Marks = predictor(self._queries) == self._labels
+        return is_right
+
+    def score_marks(self, is_right: Marks, time_us: int) -> Score:
         """Over the base classes, and the field classes that anyone has seen by this time."""
-        is_right = predictor(self._queries) == self._labels
         base, field = is_right[self._is_base], is_right[self._due_us <= time_us]
         return Score(*(float(part.mean()) if len(part) else np.nan for part in (base, field)))

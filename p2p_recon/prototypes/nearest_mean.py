@@ -10,7 +10,7 @@ from p2p_recon.arrays import Floats, Integers
 from p2p_recon.prototypes.means import Prototypes
 
 UNKNOWN = -1
-MAX_REMEMBERED_BYTES = 64_000_000
+MAX_REMEMBERED_BYTES = 128_000_000
 _WORTH_REMEMBERING = 256
 """Below this dimension, a prototype's scores are quicker to work out than to look up."""
 _BLOCK_ROWS = 512  # Keeps a block of distances in the processor's cache.

@@ -14,7 +14,7 @@ from p2p_recon.arrays import Floats, Integers
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.missions import PlannedMission
 from p2p_recon.plan import Plan
-from p2p_recon.prototypes.exam import Exam
+from p2p_recon.prototypes.exam import Exam, Marks
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.nearest_mean import nearest_mean
 
@@ -45,6 +45,8 @@ class References:
     def __init__(self, plan: Plan, dataset: Dataset, embeddings: Floats) -> None:
         self._plan, self._dataset, self._embeddings = plan, dataset, embeddings
         self._moments: dict[tuple[int, int], Moment] = {}
+        self._alone: dict[int, tuple[tuple[float, int], Marks]] = {}
+        """Each isolated client's marks, which hold until its next mission."""
         stops = (stop for each in plan.outages.stops.values() for stop in each)
         self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
         self.base = self.plain_means([dataset.training_rows(field=False)])
@@ -79,7 +81,12 @@ class References:
         for mission in self._missions_by(time_us):
             if mission.time_us >= since_us.get(mission.client, math.inf):
                 rows_of.setdefault(mission.client, []).append(mission.rows)
-        total = sum(self.accuracy(self.plain_means(rows), time_us) for rows in rows_of.values())
+        total = 0.0
+        for client, rows in rows_of.items():
+            history = since_us[client], len(rows)
+            if client not in self._alone or self._alone[client][0] != history:
+                self._alone[client] = history, self.exam.mark(nearest_mean(self.plain_means(rows)))
+            total += self.exam.score_marks(self._alone[client][1], time_us).accuracy
         if idle := len(running) - len(rows_of):
             total += idle * self.accuracy(self.plain_means([]), time_us)
         return total / len(running) if running else math.nan

@@ -10,25 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from p2p_recon.gossip import wire
-from p2p_recon.gossip.growth import Growth
 from p2p_recon.gossip.pacing import Beat, has_total
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
 from p2p_recon.gossip.thrifty.holding import Block, Holdings
+from p2p_recon.gossip.thrifty.pace import pace_of
 from p2p_recon.gossip.thrifty.spreading import Spreader
 from p2p_recon.gossip.thrifty.turn import Turn
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import Prototypes
-
-GROWTH_WITHOUT_BUDGET = 0.6
-_THRIFT = 1.5
-_MOST_GATHERED_GROWTH = 8
-"""A version that needs more would hardly ever come, and gathering for it is waste."""
-_KEPT_FOR_CONTROL = 0.03
-"""Of a total. A peer that can't ask gets nothing more."""
-_STRAINED = 1.5
-_SLACK = 20
-_K = 0.5
-_LEAST = 0.2
 
 
 class ThriftyPeer(Peer):
@@ -39,7 +28,6 @@ class ThriftyPeer(Peer):
         super().__init__(setup)
         self._holdings = Holdings(setup.codec)
         self._spreader = Spreader(self._holdings, gives_up=has_total(setup))
-        self._growth = Growth(setup, _THRIFT, without_budget=GROWTH_WITHOUT_BUDGET)
         self._for_next_beat: set[int] = set()
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
@@ -88,28 +76,14 @@ class ThriftyPeer(Peer):
                 self._spreader.on_hello(turn, sender, digest)
             case _:
                 raise wire.WireError("not a message of the thrifty protocol")
-        self._finish(turn, is_late=turn.reluctance > 0)
+        self._finish(turn, is_late=turn.pace.reluctance > 0)
 
     def _begin(self, step: Step) -> Turn:
-        # What the fleet sends, it receives; and unlike sending, receiving is alike for everyone.
-        growth = self._growth.share(step, self._bytes_received, len(self._holdings))
-        budget, room = self.setup.budget, step.budget_left
-        if budget is not None and not budget.is_rate:
-            room -= _KEPT_FOR_CONTROL * budget.amount
-        turn = Turn(step, growth, room, is_refilled=budget is not None and budget.is_refilled)
-        if budget is not None:
-            allowed = budget.bytes_by(step.now_us)
-            slack = _SLACK * self._holdings.codec.size
-            load = (self._bytes_sent + slack) / (self._bytes_received + slack)
-            if load > _STRAINED:
-                own = self._growth.share(
-                    step, allowed - step.budget_left / load, len(self._holdings)
-                )
-                turn.reluctance = own * _K if own > _LEAST else 0
-        return turn
+        traffic = self._bytes_sent, self._bytes_received
+        return Turn(step, pace_of(self.setup, step, *traffic, len(self._holdings)))
 
     def _finish(self, turn: Turn, *, is_late: bool) -> None:
-        """A peer that is late tells its news on its next beat, when most have it from others."""
+        """A peer that is late tells its news on its next beat. The smallest classes come first."""
         for label in sorted(turn.classes, key=lambda label: (self._holdings[label].rank, label)):
             self._spreader.fetch_if_behind(turn, label)
             is_ours = not self._spreader.is_fetching(label) and self._contribute(turn, label)
@@ -127,16 +101,16 @@ class ThriftyPeer(Peer):
         if not holding.unpublished:
             return False
         if not turn.has_room_for(holding.codec.size):
-            if turn.is_refilled:
+            if turn.pace.is_refilled:
                 self._for_next_beat.add(label)
             return False
-        if not holding.count or holding.unpublished.bit_count() >= turn.growth * holding.count:
+        if not holding.count or holding.unpublished.bit_count() >= turn.pace.growth * holding.count:
             holding.publish()
             self._versions += 1
             self._spreader.note_change(turn, label)
             return True
         parent = holding.parent
-        if parent is None or parent not in turn.step.links or turn.growth > _MOST_GATHERED_GROWTH:
+        if parent is None or parent not in turn.step.links or not turn.pace.gathers:
             return False
         if block := holding.hand_on():
             turn.send_to_gather(parent, label, block)

@@ -96,7 +96,9 @@ class Spreader:
         for label, fetch in list(self._fetches.items()):
             turn.classes.add(label)
             if self._is_hopeless(fetch.retry):
-                del self.neighbours[fetch.supplier].offers[label], self._fetches[label]
+                del self._fetches[label]
+                for neighbour in self.neighbours.values():
+                    del neighbour.offers[label]
             elif fetch.retry.take_turn(turn.step, fetch.supplier):
                 self._ask(turn, label)
         for address, neighbour in self.neighbours.items():
@@ -120,7 +122,7 @@ class Spreader:
                 continue
             offer, content = neighbour.offers[label], neighbour.content[label]
             is_behind = content < holding.rank and (
-                not content or holding.count >= (1 + turn.reluctance) * (content // MARKS)
+                not content or holding.count >= (1 + turn.pace.reluctance) * (content // MARKS)
             )
             can_send = turn.has_room_for(holding.size)
             if neighbour.told[label] < holding.rank and can_send:
@@ -135,7 +137,7 @@ class Spreader:
                 turn.note(address, Kind.PASS, label, offer)
                 neighbour.told[label] = offer
             if neighbour.told[label] >= offer and not (
-                is_behind and (can_send or turn.is_refilled)
+                is_behind and (can_send or turn.pace.is_refilled)
             ):
                 neighbour.open.discard(label)
 
@@ -145,12 +147,12 @@ class Spreader:
         has_base = max(neighbour.told[label], neighbour.content[label]) >= holding.base_rank
         if label not in turn.changed or not has_base:
             return False
-        if turn.reluctance:
+        if turn.pace.reluctance:
             return False
         if is_ours or neighbour.hunger >= _SURELY_HUNGRY:
             return True
         novelty = holding.last.slots.bit_count() / holding.count
-        return (1 - neighbour.hunger) * turn.growth <= _WORTH_PUSHING * novelty
+        return (1 - neighbour.hunger) * turn.pace.price <= _WORTH_PUSHING * novelty
 
     def _remind(self, turn: Turn, address: int, neighbour: Neighbour) -> None:
         overdue = [
@@ -224,5 +226,5 @@ def _is_worth_fetching(turn: Turn, holding: Holding, rank: int) -> bool:
     if rank <= holding.rank or not holding.rank:
         return rank > holding.rank
     if gain := rank // MARKS - holding.count:
-        return gain >= min(turn.growth / 2, _ALWAYS_WORTH_FETCHING) * holding.count
-    return holding.last.slots.bit_count() >= turn.growth * holding.count
+        return gain >= min(turn.pace.price / 2, _ALWAYS_WORTH_FETCHING) * holding.count
+    return holding.last.slots.bit_count() >= turn.pace.price * holding.count

@@ -6,6 +6,7 @@ from typing import Any
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.peer import Step
 from p2p_recon.gossip.thrifty.holding import Block
+from p2p_recon.gossip.thrifty.pace import Pace
 from p2p_recon.gossip.thrifty.slots import MARKS
 from p2p_recon.gossip.wire import Kind
 
@@ -14,22 +15,10 @@ _OVERHEAD = 16
 
 
 class Turn:
-    __slots__ = (
-        "_blocks",
-        "_notes",
-        "_room",
-        "changed",
-        "classes",
-        "growth",
-        "is_refilled",
-        "reluctance",
-        "step",
-    )
+    __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step")
 
-    def __init__(self, step: Step, growth: float, room: float, *, is_refilled: bool) -> None:
-        """`room` is the bytes that blocks may take, and `is_refilled` whether a rate adds more."""
-        self.step, self.growth, self._room, self.is_refilled = step, growth, room, is_refilled
-        self.reluctance = 0.0
+    def __init__(self, step: Step, pace: Pace) -> None:
+        self.step, self.pace, self._room = step, pace, pace.room
         self.classes: set[int] = set()
         """Those that the input touched."""
         self.changed: set[int] = set()
