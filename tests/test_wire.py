@@ -7,8 +7,12 @@ from helpers import CHECKOUT
 
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.central import Aggregator, CentralClient
+from p2p_recon.gossip.codec import Codec
+from p2p_recon.gossip.flood import FloodPeer
 from p2p_recon.gossip.ledger import LedgerPeer
 from p2p_recon.gossip.naive import NaivePeer
+from p2p_recon.gossip.push_sum import PushSumPeer
+from p2p_recon.gossip.thrifty.peer import ThriftyPeer
 
 PAGE = (CHECKOUT / "docs/wire-format.md").read_text(encoding="utf-8")
 DOCUMENTED = {
@@ -30,6 +34,37 @@ def test_an_exchange_is_the_documented_bytes(kinds, names):
     bench.see(0, SEEN)
     bench.settle()
     assert [payload for _, _, payload in bench.sent] == [DOCUMENTED[name] for name in names]
+
+
+def test_thrifty_sends_the_documented_bytes():
+    bench = Bench([ThriftyPeer] * 4, [(0, 1), (1, 2), (1, 3)])
+    bench.settle(), bench.sent.clear()
+    bench.see(0, SEEN)
+    bench.deliver()
+    bench.flying.pop(0)  # The pass is lost, so a reminder follows.
+    bench.settle()
+    bench.see(2, [(3, 12, [1, 2])])
+    bench.set_link(2, 3, up=True)
+    names = ["hello", "have", "remind", "pass", "fetch", "block", "gather"]
+    assert {payload for _, _, payload in bench.sent} >= {DOCUMENTED[name] for name in names}
+
+
+@pytest.mark.parametrize(
+    ("kind", "speaker", "names"),
+    [(PushSumPeer, 0, ["shares", "pull"]), (FloodPeer, 1, ["relay", "pull-tail", "tail"])],
+)
+def test_a_baseline_pushes_and_pulls_the_documented_bytes(kind, speaker, names):
+    bench = Bench([kind] * 2, [(0, 1)], exchange="both")
+    bench.see(0, SEEN)
+    bench.beat(speaker), bench.deliver_all()
+    assert [sent[2] for sent in bench.sent[: len(names)]] == [DOCUMENTED[name] for name in names]
+
+
+@pytest.mark.parametrize("name", ["float32", "float16", "int8", "int4"])
+def test_a_vector_is_the_documented_bytes(name):
+    documented = bytes.fromhex(re.search(f"^{name}: (.*)", PAGE, re.MULTILINE)[1])
+    assert Codec(name, 3).encode([1, 4, 16]) == documented
+    assert Codec(name, 3).decode(documented)[0] == pytest.approx([1, 4, 16])
 
 
 def test_a_patch_is_the_documented_bytes():
