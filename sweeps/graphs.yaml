@@ -27,6 +27,7 @@ axes:
     thrifty 30: {gossip: {protocol: thrifty, budget: 30 floors}}
     thrifty 100: {gossip: {protocol: thrifty, budget: 100 floors}}
     flood 3: {gossip: {protocol: flood, budget: 3 floors, fanout: 2}}
+    flood 5: {gossip: {protocol: flood, budget: 5 floors, fanout: 2}}
     flood 10: {gossip: {protocol: flood, budget: 10 floors, fanout: 2}}
     flood 30: {gossip: {protocol: flood, budget: 30 floors}}
     flood 100: {gossip: {protocol: flood, budget: 100 floors}}

@@ -105,6 +105,15 @@ def test_with_a_threshold_a_table_holds_only_what_has_grown():
     assert {label: count for label, (_, count) in bench.table(1).items()} == {0: 4, 1: 7}
 
 
+def test_with_a_threshold_a_neighbour_that_forgot_is_told_again():
+    bench = Bench([AveragePeer] * 2, [(0, 1)], growth=0.5)
+    bench.see(0, [(0, 1, [1, 2])])
+    bench.settle()
+    bench.set_link(0, 1, up=False), bench.restart(1), bench.set_link(0, 1, up=True)
+    bench.settle()
+    assert bench.table(1) == {0: ([1, 2], 1)}
+
+
 def test_central_sends_a_class_once_it_has_grown(blobs):
     gossip, missions = {"protocol": "central", "growth": "100%"}, {"reshare": 0, "every": "1min"}
     result = p2p_recon.run(small(blobs, gossip=gossip, missions=missions))

@@ -1,7 +1,7 @@
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import assert_balanced, assert_holds, sightings, small
+from helpers import assert_balanced, assert_holds, save_blobs, sightings, small
 
 import p2p_recon
 from p2p_recon import InputError, Peer, Prototypes, RunError, Scenario
@@ -176,6 +176,26 @@ def test_no_client_of_any_protocol_is_a_byte_over(blobs, departures, protocol, b
     assert_balanced(summary)
     if amount > 7 and protocol != "isolated":
         assert summary["bytes_by_content"]["vectors"]
+
+
+@pytest.mark.parametrize("budget", ["0", "0B/s"])
+@pytest.mark.parametrize("protocol", ["thrifty", "flood", "central", "average", "push-sum"])
+def test_with_nothing_to_spend_a_protocol_is_isolated_and_silent(blobs, protocol, budget):
+    crash = {"kind": "crash", "clients": [0], "at": "10s", "until": "12s"}
+    gossip = {"protocol": protocol, "budget": budget}
+    summary = p2p_recon.run(
+        small(blobs, gossip=gossip, missions={"reshare": 0}, faults=[crash])
+    ).summary
+    assert summary["settled"]
+    assert summary["regret"] == pytest.approx(summary["isolated_regret"])
+
+
+def test_an_upload_that_waits_for_a_rate_holds_up_no_acknowledgement(tmp_path):
+    wide = save_blobs(tmp_path / "wide.npz", dimension=400)
+    gossip = {"protocol": "central", "budget": "100B/s", "growth": 0}
+    summary = p2p_recon.run(small(wide, gossip=gossip, missions={"reshare": 0})).summary
+    assert summary["exact"]["counts"]
+    assert summary["bytes_by_use"]["duplicate"] < 0.02 * summary["bytes"]["sent"]
 
 
 def test_the_aggregator_is_not_capped_but_is_counted(blobs):

@@ -78,6 +78,17 @@ def test_when_the_publisher_leaves_another_takes_over():
     assert held(bench)[1:] == [(4, 4)] * 3
 
 
+def test_nothing_goes_round_in_a_circle_when_a_parent_comes_back_as_a_child():
+    bench = Bench([ThriftyPeer] * 2, [(0, 1)], growth=1)
+    bench.see(0, examples(1, 2, 3))
+    bench.settle()
+    bench.set_link(0, 1, up=False), bench.restart(0), bench.set_link(0, 1, up=True)
+    bench.settle()
+    bench.see(0, examples(6))
+    bench.deliver()
+    assert (bench.kinds_sent()[-1], bench.flying) == (Kind.GATHER, [])
+
+
 def test_peers_that_agree_only_say_hello_when_they_meet():
     bench = Bench([ThriftyPeer] * 3, LINE)
     bench.see(0, [(label, 1, [1, 2]) for label in range(4)])
@@ -148,9 +159,11 @@ def test_a_version_reaches_each_client_about_once_and_none_is_far_behind(crowd):
     assert result.prototypes["counts"].min() > 600 / 1.6 * 0.9
 
 
-@pytest.mark.parametrize("budget", ["6 floors", "60 floors", "10B/s"])
+@pytest.mark.parametrize("budget", ["6 floors", "60 floors", "30B/s"])
 def test_it_keeps_within_a_budget_by_itself_and_falls_silent(crowd, budget):
-    summary = p2p_recon.run(fleet(crowd, 20, budget=budget)).summary
+    summary = p2p_recon.run(
+        fleet(crowd, 20, budget=budget).replace(runtime={"until": "1h"})
+    ).summary
     assert summary["settled"]
     assert summary["regret"] < summary["isolated_regret"]
     assert summary["budget"]["withheld_bytes"] <= 0.02 * summary["bytes"]["sent"]

@@ -121,7 +121,7 @@ def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Callable[[float], 
     def multiples(steps: Sequence[int]) -> list[float]:
         return [step * power for power in powers for step in steps if low <= step * power <= high]
 
-    choices = map(multiples, ((1, 2, 3, 5), (1, 2, 5), (1, 3)))
+    choices = map(multiples, ((1, 2, 3, 5), (1, 2, 5), (1, 3))[high > 10 * low :])
     major = next((ticks for ticks in choices if len(ticks) <= 6), multiples([1]))
     ticks = {tick * unit: text_of(tick) for tick in major[:: math.ceil(len(major) / 7) or 1]}
     ticks |= {} if span.zero is None else {span.zero: "0"}

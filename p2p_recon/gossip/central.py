@@ -26,6 +26,8 @@ from p2p_recon.prototypes.means import Prototypes, RunningMeans
 _UNGREETED = -1
 _THRIFT = 2.5
 _KEPT_FOR_ACKS = 0.1
+_ACKS_AHEAD = 32
+"""What a client keeps back: a share of a total, or bytes under a rate."""
 _UPLOAD_OVERHEAD = 12
 
 
@@ -236,21 +238,28 @@ class CentralClient(Peer):
         return sorted((label, sorted(ids)) for label, ids in self._unreceipted.items())
 
     def _affordable(self, step: Step) -> list[tuple[int, list[int]]]:
-        """Under a total, some is kept back: a client that can't acknowledge is sent no more."""
+        """Some is kept back, since a client that can't acknowledge is sent the same again."""
         uploads, budget = self._to_upload(), self.setup.budget
-        if budget is None or budget.is_rate:
+        if budget is None:
             return uploads
         sizes = (
             self._codec.size + wire.ID_BYTES * len(ids) + _UPLOAD_OVERHEAD for _, ids in uploads
         )
-        room = step.budget_left - _KEPT_FOR_ACKS * budget.amount
+        room = step.budget_left - (
+            _ACKS_AHEAD if budget.is_rate else _KEPT_FOR_ACKS * budget.amount
+        )
         return uploads[: sum(total <= room for total in accumulate(sizes))]
 
     def _has_news(self, step: Step) -> bool:
-        return bool(self._affordable(step)) or not self._is_known
+        """That can be sent now."""
+        return bool(self._affordable(step)) or (
+            not self._is_known and step.budget_left >= _UPLOAD_OVERHEAD
+        )
 
     def _keep_talking(self, step: Step) -> None:
-        if step.links and self._has_news(step):
+        budget = self.setup.budget
+        is_saving = budget and budget.is_refilled and (self._unreceipted or not self._is_known)
+        if step.links and (is_saving or self._has_news(step)):
             self._beat.request(step)
 
     @property

@@ -16,7 +16,6 @@ import numpy as np
 from p2p_recon.arrays import Floats
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.codec import Codec
-from p2p_recon.prototypes.means import Prototypes
 
 Key: TypeAlias = tuple[int, ...]
 
@@ -118,10 +117,10 @@ class Log:
     def claims(self, label: int, example: int) -> int:
         return self._accounts[label].claims[example]
 
-    def prototypes(self, codec: Codec) -> Prototypes:
-        rows = {
+    def rows(self, codec: Codec) -> dict[int, tuple[Floats, int]]:
+        """The mean and the count of each class."""
+        return {
             label: (account.mean(codec), len(account.claims))
             for label, account in self._accounts.items()
             if account.contributions
         }
-        return Prototypes.of_rows(rows, codec.dimension)

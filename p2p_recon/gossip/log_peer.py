@@ -21,21 +21,27 @@ class LogPeer(Peer):
         self.log = Log()
         self._codec = setup.codec
         self._seen = SeenExamples()
+        self._held_back: set[int] = set()
+        """The classes that may have examples which only this client uses."""
         self._sequence = self._patches = 0
 
     def contribute(self, mission: Mission, growth: float = 0) -> None:
         """Publish the unclaimed examples of each class that they would grow by this share."""
         origin = self.setup.address, self.setup.incarnation
         for label, new in self._seen.add(mission).items():
-            unclaimed = [each for each in self._seen.of(label) if not self.log.claims(label, each)]
-            count = self.log.count(label)
+            unclaimed, count = self._unclaimed(label), self.log.count(label)
             if unclaimed and (not count or len(unclaimed) >= growth * count):
                 mean = self._codec.encode(self._seen.mean(label, unclaimed))
                 ids = wire.pack_ids(unclaimed)
                 self._record(Contribution(*origin, self._sequence, label, ids, mean))
                 self._sequence += 1
+            elif unclaimed:
+                self._held_back.add(label)
             for example in new:
                 self._patch_if_needed(label, example)
+
+    def _unclaimed(self, label: int) -> list[int]:
+        return [each for each in self._seen.of(label) if not self.log.claims(label, each)]
 
     def size_of(self, entry: Entry) -> int:
         """Of its vector and its ids."""
@@ -66,7 +72,13 @@ class LogPeer(Peer):
             self._patches += 1
 
     def prototypes(self) -> Prototypes:
-        return self.log.prototypes(self._codec)
+        rows = self.log.rows(self._codec)
+        for label in self._held_back:
+            if own := self._unclaimed(label):
+                mean, count = rows[label]
+                total = count * mean + len(own) * self._seen.mean(label, own)
+                rows[label] = total / (count + len(own)), count + len(own)
+        return Prototypes.of_rows(rows, self.setup.dimension)
 
     def counters(self) -> dict[str, int]:
         return {"contributions": self._sequence, "patches": self._patches}
@@ -75,6 +87,7 @@ class LogPeer(Peer):
         return {
             "log": [list(entry) for entry in self.log.entries],
             "seen": self._seen.state(),
+            "held_back": sorted(self._held_back),
             "sequence": self._sequence,
             "patches": self._patches,
         }
@@ -83,4 +96,5 @@ class LogPeer(Peer):
         for fields in state["log"]:
             self.log.append(entry_from(fields))
         self._seen.restore(state["seen"])
+        self._held_back = set(state["held_back"])
         self._sequence, self._patches = state["sequence"], state["patches"]

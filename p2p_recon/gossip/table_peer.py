@@ -34,7 +34,7 @@ class TablePeer(Peer):
         self._selection = Selection(setup, usual_fanout=1)
         self._told: dict[int, Floats] = {}
         """By neighbour and class: the weight that it is known to have, and when we last sent it."""
-        self._beat, self._beats = Beat(setup), 0
+        self._beat = Beat(setup)
 
     def give(self, classes: Integers) -> bytes:
         """The message that carries these rows."""
@@ -61,6 +61,7 @@ class TablePeer(Peer):
         self.weights[rows.classes] = np.minimum(totals, MAX_COUNT)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
+        self._told.pop(neighbour, None)  # It may have lost its memory meanwhile.
         self._keep_talking(step)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
@@ -81,7 +82,6 @@ class TablePeer(Peer):
 
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()
-        self._beats += bool(self.weights.any())
         free = [other for other in step.links if not step.is_sending(other)]
         if not self._selection.pulls:
             free = [other for other in free if len(self._news_for(other))]
@@ -105,7 +105,7 @@ class TablePeer(Peer):
             classes = np.sort(classes[np.lexsort(staleness)[: int(most)]])
         if len(classes):
             step.send(neighbour, self.give(classes), vectors=len(classes) * self.codec.size)
-            told[0, classes], told[1, classes] = self.weights[classes], self._beats
+            told[0, classes], told[1, classes] = self.weights[classes], step.now_us
 
     def _told_to(self, neighbour: int) -> Floats:
         if neighbour not in self._told:
@@ -122,7 +122,8 @@ class TablePeer(Peer):
         if budget is None:
             return math.inf
         if not budget.is_rate and self.setup.growth == "auto":
-            room -= budget.amount * _HALF_SPENT_BEATS / (_HALF_SPENT_BEATS + self._beats)
+            beats = step.now_us / self.setup.every_us
+            room -= budget.amount * _HALF_SPENT_BEATS / (_HALF_SPENT_BEATS + beats)
         return max(0, (room - _TABLE_OVERHEAD) // (self.codec.size + _ROW_OVERHEAD))
 
     def _keep_talking(self, step: Step) -> None:
@@ -147,7 +148,7 @@ class TablePeer(Peer):
             "table": [self.means.tobytes(), self.weights.tobytes()],
             "told": [[other, told.tobytes()] for other, told in self._told.items()],
             "draws": self._selection.luck.draws,
-            "beat": [self._beat.is_set, self._beats],
+            "beat": self._beat.is_set,
         }
 
     def restore(self, state: State) -> None:
@@ -155,4 +156,4 @@ class TablePeer(Peer):
         self.means[:] = means.reshape(self.means.shape)
         self._told = {at: np.frombuffer(told).reshape(2, -1).copy() for at, told in state["told"]}
         self._selection.luck.draws = state["draws"]
-        self._beat.is_set, self._beats = state["beat"]
+        self._beat.is_set = state["beat"]

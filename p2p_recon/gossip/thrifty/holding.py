@@ -7,6 +7,7 @@ Invariants:
 - The parent held this very rank before we did. So following parents never leads in a circle.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,8 +59,8 @@ class Holding:
     base_rank: int = 0
     """The last block made the version out of this rank."""
     parent: int | None = None
-    own: dict[int, Floats] = field(default_factory=dict)
-    """By slot. They are kept, since a rival version that wins may lack them."""
+    own: dict[int, dict[int, Floats]] = field(default_factory=dict)
+    """By slot and id. They are kept, since a rival version that wins may lack them."""
     own_slots: int = 0
     handed_on: int = 0
     """The own slots that went to the parent since the version last changed."""
@@ -85,7 +86,7 @@ class Holding:
 
     def see(self, example: int, embedding: Floats) -> None:
         slot = slot_of(example)
-        self.own.setdefault(slot, embedding)
+        self.own.setdefault(slot, {}).setdefault(example, embedding)
         self.own_slots |= 1 << slot
 
     def take(self, block: Block) -> bool:
@@ -137,20 +138,22 @@ class Holding:
     def _pool_with(self, own: int) -> Block:
         if self.only_pooled and not own:
             return self.only_pooled
-        slots, total = self.pool_slots | own, self.pool_total + self._own_total(own)
+        firsts = (next(iter(self.own[slot].values())) for slot in slots_in(own))
+        slots, total = self.pool_slots | own, self._sum(self.pool_total, firsts)
         return Block(pack_slots(slots), self.codec.encode(total / slots.bit_count()))
 
-    def _own_total(self, slots: int) -> Floats:
-        return sum((self.own[slot] for slot in slots_in(slots)), np.zeros(self.codec.dimension))
+    def _sum(self, total: Floats | float, embeddings: Iterable[Floats]) -> Floats:
+        return sum(embeddings, total + np.zeros(self.codec.dimension))
 
     def row(self) -> tuple[Floats, int]:
         """The mean and the count to predict with: the version, and own examples that it lacks."""
-        own = self.own_slots & ~self.slots
-        count = self.count + own.bit_count()
-        return (self.total + self._own_total(own)) / count, count
+        lacking = slots_in(self.own_slots & ~self.slots)
+        own = [embedding for slot in lacking for embedding in self.own[slot].values()]
+        return self._sum(self.total, own) / (self.count + len(own)), self.count + len(own)
 
     def state(self) -> list[Any]:
-        own = [[slot, embedding.astype("<f4").tobytes()] for slot, embedding in self.own.items()]
+        seen = (each for in_slot in self.own.values() for each in in_slot.items())
+        own = [[example, embedding.astype("<f4").tobytes()] for example, embedding in seen]
         sets = map(pack_slots, (self.slots, self.pool_slots, self.handed_on))
         totals = (np.asarray(each, "<f8").tobytes() for each in (self.total, self.pool_total))
         return [*sets, *totals, self.last, self.only_pooled, self.base_rank, self.parent, own]
@@ -161,8 +164,8 @@ class Holding:
         last, only_pooled, self.base_rank, self.parent, own = state[5:]
         self.rank = rank_of(self.slots) if self.slots else 0
         self.last, self.only_pooled = Block(*last), only_pooled and Block(*only_pooled)
-        for slot, embedding in own:
-            self.see(slot, np.frombuffer(embedding, "<f4"))
+        for example, embedding in own:
+            self.see(example, np.frombuffer(embedding, "<f4"))
 
 
 class Holdings(dict[int, Holding]):

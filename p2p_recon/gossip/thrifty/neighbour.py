@@ -19,6 +19,8 @@ class Neighbour:
     """By class, the highest rank that it has said it doesn't need."""
     told: Counter[int] = field(default_factory=Counter)
     """By class, the highest rank that we have said we don't need."""
+    wants: Counter[int] = field(default_factory=Counter)
+    """For each class that it is waiting for, the rank that it has."""
     open: set[int] = field(default_factory=set)
     """The classes in which it may need our version, or waits for our answer."""
     just_told: set[int] = field(default_factory=set)
@@ -29,11 +31,15 @@ class Neighbour:
         self.hunger += _FORGETTING * (was_news - self.hunger)
 
     def state(self) -> list[Any]:
-        ranks = [sorted(each.items()) for each in (self.offers, self.content, self.told)]
+        ranks = [
+            sorted(each.items()) for each in (self.offers, self.content, self.told, self.wants)
+        ]
         return [self.hunger, ranks, sorted(self.open), sorted(self.just_told), astuple(self.retry)]
 
     @classmethod
     def restored(cls, state: list[Any]) -> Self:
         hunger, ranks, open_classes, just_told, retry = state
-        offers, content, told = (Counter(dict(each)) for each in ranks)
-        return cls(hunger, offers, content, told, set(open_classes), set(just_told), Retry(*retry))
+        offers, content, told, wants = (Counter(dict(each)) for each in ranks)
+        return cls(
+            hunger, offers, content, told, wants, set(open_classes), set(just_told), Retry(*retry)
+        )

@@ -7,12 +7,15 @@ from p2p_recon.gossip.growth import tables_left
 from p2p_recon.gossip.peer import PeerSetup, Step
 
 GROWTH_WITHOUT_BUDGET = 0.6
-_THRIFT, _THRIFT_UNDER_A_RATE = 2.5, 1
+_THRIFT, _THRIFT_UNDER_A_RATE = 2, 1
 """The growth that is needed with one table left. A rate has no reason to save for later."""
 _MOST_GROWTH = 1.25
 """If the bar rose without end, what had been gathered would never clear it."""
 _LAST_TABLES, _LAST_GROWTH = 0.6, 0.5
 """With so little left, nothing more is gathered, and what has been is published sooner."""
+_STARVED_TABLES, _STARVED_GROWTH, _STARVED_RELUCTANCE = 0.5, 0.1, 1.1
+"""A rate that saves up no more can't spread every version. So peers add their examples to whatever
+they hold, and pass that on only where it more than doubles a count."""
 _KEPT_FOR_CONTROL = 0.03
 """Of a total. A peer that can't ask gets nothing more."""
 _HEAVY_LOAD, _LOAD_SLACK_VECTORS = 1.3, 20
@@ -26,12 +29,17 @@ class Pace(NamedTuple):
     """How dear bytes are, as the growth that would be asked for if it had no upper limit."""
     room: float = math.inf
     """The bytes that blocks may take now."""
-    is_refilled: bool = False
-    """Whether waiting gives more room."""
+    byte_us: float = 0
+    """The time that a rate takes to pay for a byte."""
     gathers: bool = True
     reluctance: float = 0
     """A peer that serves more than its share, as a hub does, leaves alone any neighbour that is
     less than this growth behind, and speaks late, when most have heard from others."""
+
+    @property
+    def is_refilled(self) -> bool:
+        """Whether waiting gives more room."""
+        return self.byte_us > 0
 
 
 def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_known: int) -> Pace:
@@ -40,6 +48,7 @@ def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_know
         growth = GROWTH_WITHOUT_BUDGET if setup.growth == "auto" else setup.growth
         return Pace(growth, growth)
     room = step.budget_left - (0 if budget.is_rate else _KEPT_FOR_CONTROL * budget.amount)
+    byte_us = budget.time_for(1) if budget.is_refilled else 0
 
     reluctance, slack = 0.0, _LOAD_SLACK_VECTORS * setup.codec.size
     if (load := (sent + slack) / (received + slack)) > _HEAVY_LOAD:
@@ -47,13 +56,14 @@ def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_know
         if own_tables < _AMPLE_TABLES:
             reluctance = _RELUCTANCE / own_tables if own_tables > 0 else math.inf
     if setup.growth != "auto":
-        return Pace(setup.growth, setup.growth, room, budget.is_refilled, True, reluctance)
+        return Pace(setup.growth, setup.growth, room, byte_us, True, reluctance)
 
     # What the fleet sends, it receives; and unlike sending, receiving is alike for everyone.
     tables = tables_left(setup, budget.bytes_by(step.now_us) - received, classes_known)
     thrift = _THRIFT_UNDER_A_RATE if budget.is_rate else _THRIFT
-    price = growth = thrift / tables if tables > 0 else math.inf
-    gathers = budget.is_rate or tables > _LAST_TABLES
-    if tables > 0 and not budget.is_rate:
-        growth = min(price, _MOST_GROWTH) if gathers else _LAST_GROWTH
-    return Pace(growth, price, room, budget.is_refilled, gathers, reluctance)
+    price = thrift / tables if tables > 0 else math.inf
+    if budget.is_rate and tables < _STARVED_TABLES:
+        return Pace(_STARVED_GROWTH, price, room, byte_us, False, _STARVED_RELUCTANCE)
+    if budget.is_rate or tables > _LAST_TABLES:
+        return Pace(min(price, _MOST_GROWTH), price, room, byte_us, True, reluctance)
+    return Pace(_LAST_GROWTH if tables > 0 else math.inf, price, room, byte_us, False, reluctance)

@@ -84,6 +84,7 @@ class ThriftyPeer(Peer):
 
     def _finish(self, turn: Turn, *, is_late: bool) -> None:
         """A peer that is late tells its news on its next beat. The smallest classes come first."""
+        self._spreader.serve(turn)
         for label in sorted(turn.classes, key=lambda label: (self._holdings[label].rank, label)):
             self._spreader.fetch_if_behind(turn, label)
             is_ours = not self._spreader.is_fetching(label) and self._contribute(turn, label)

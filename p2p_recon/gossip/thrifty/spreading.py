@@ -45,6 +45,9 @@ class Spreader:
 
     def part(self, address: int) -> None:
         del self.neighbours[address]
+        for holding in self._holdings.values():
+            if holding.parent == address:
+                holding.parent = None  # It may come back without its memory, as our child.
         self._fetches = {at: each for at, each in self._fetches.items() if each.supplier != address}
 
     def digest(self) -> int:
@@ -57,7 +60,8 @@ class Spreader:
     @property
     def has_work(self) -> bool:
         waited_for = (
-            each.open and not self._is_hopeless(each.retry) for each in self.neighbours.values()
+            each.wants or (each.open and not self._is_hopeless(each.retry))
+            for each in self.neighbours.values()
         )
         return bool(self._fetches) or any(waited_for)
 
@@ -82,9 +86,10 @@ class Spreader:
             neighbour.open.add(label)
             neighbour.content[label] = max(neighbour.content[label], rank)
             if kind == Kind.FETCH:
-                self._serve(turn, sender, label, rank)
+                neighbour.wants[label] = rank
             elif kind != Kind.PASS:
                 neighbour.offers[label] = max(neighbour.offers[label], rank)
+                neighbour.wants.pop(label, None)
             if kind == Kind.REMIND:
                 neighbour.told[label] = 0
             elif kind == Kind.BLOCK:
@@ -131,6 +136,8 @@ class Spreader:
                 elif is_behind or neighbour.told[label] < offer <= holding.rank:
                     is_thanks = address == holding.parent and not is_behind
                     turn.note(address, Kind.PASS if is_thanks else Kind.HAVE, label, holding.rank)
+                    if is_behind:
+                        turn.set_aside(neighbour.hunger * holding.size)
                 neighbour.told[label] = holding.rank
                 neighbour.just_told.add(label)
             if neighbour.told[label] < offer and not _is_worth_fetching(turn, holding, offer):
@@ -159,6 +166,7 @@ class Spreader:
             label
             for label in sorted(neighbour.open - neighbour.just_told)
             if neighbour.content[label] < self._holdings[label].rank <= neighbour.told[label]
+            and label not in neighbour.wants
             and turn.has_room_for(self._holdings[label].size)
         ]
         neighbour.just_told.clear()
@@ -184,18 +192,31 @@ class Spreader:
         self._fetches[label] = fetch
         queued = sum(each.supplier == fetch.supplier for each in self._fetches.values())
         # The supplier may be serving others, and other classes that it has since heard of.
-        fetch.retry.expect_answer(turn.step, fetch.supplier, 3 * queued * holding.codec.size)
+        size = 3 * queued * holding.codec.size
+        fetch.retry.expect_answer(turn.step, fetch.supplier, size)
+        fetch.retry.answer_due_us += int(size * turn.pace.byte_us)
         turn.note(fetch.supplier, Kind.FETCH, label, holding.rank)
 
-    def _serve(self, turn: Turn, sender: int, label: int, rank: int) -> None:
-        holding, neighbour = self._holdings[label], self.neighbours[sender]
-        is_on_its_way = neighbour.content[label] >= holding.rank and turn.step.is_sending(sender)
-        if holding.rank <= rank or is_on_its_way:
-            return
-        if turn.has_room_for((block := holding.block_for(rank)).size):
-            turn.send_block(sender, label, block, holding.rank)
-            neighbour.content[label] = max(neighbour.content[label], holding.rank)
-            neighbour.told[label] = max(neighbour.told[label], holding.rank)
+    def serve(self, turn: Turn) -> None:
+        """Those who have least come first. Under a rate, the rest wait until it has paid."""
+        wants = (
+            (rank, address, label)
+            for address, neighbour in self.neighbours.items()
+            for label, rank in neighbour.wants.items()
+        )
+        for rank, address, label in sorted(wants):
+            holding, neighbour = self._holdings[label], self.neighbours[address]
+            is_on_its_way = neighbour.content[label] >= holding.rank and turn.step.is_sending(
+                address
+            )
+            if rank < holding.rank and not is_on_its_way:
+                if turn.has_room_for(holding.size):
+                    turn.send_block(address, label, holding.block_for(rank), holding.rank)
+                    neighbour.content[label] = max(neighbour.content[label], holding.rank)
+                    neighbour.told[label] = max(neighbour.told[label], holding.rank)
+                elif turn.pace.is_refilled:
+                    continue
+            del neighbour.wants[label]
 
     def _receive(self, turn: Turn, sender: int, label: int, rank: int, block: Block) -> None:
         holding, fetch = self._holdings[label], self._fetches.get(label)

@@ -29,6 +29,11 @@ class Turn:
     def has_room_for(self, size: int) -> bool:
         return size + _OVERHEAD <= self._room
 
+    def set_aside(self, size: float) -> None:
+        """Under a rate, so as not to announce more than can soon be sent."""
+        if self.pace.is_refilled:
+            self._room -= size
+
     def note(self, neighbour: int, kind: Kind, label: int, rank: int) -> None:
         self._notes[neighbour, kind] += label, *divmod(rank, MARKS)
 
