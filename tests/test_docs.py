@@ -3,7 +3,7 @@ import re
 import runpy
 
 import pytest
-from helpers import CHECKOUT
+from helpers import CHECKOUT, small
 
 from p2p_recon import Scenario, run
 from p2p_recon.data.sources import load_dataset
@@ -77,6 +77,15 @@ def test_the_shipped_faults_show_what_they_say():
 
     assert gaps("outage-star")[0] > gaps("partition")[0] > 2 * gaps("outage-gossip")[0]
     assert min(gaps("patrol")) > 0.05
+
+
+def test_the_other_designs_still_run_and_beat_isolated(blobs, monkeypatch):
+    monkeypatch.chdir(CHECKOUT / "benchmarks")
+    for name in ("AdoptAndAdd", "AlwaysPush", "TreeOfSums"):
+        gossip = {"protocol": f"designs:{name}", "growth": 0}
+        summary = run(small(blobs, gossip=gossip, missions={"reshare": 0})).summary
+        assert summary["regret"] < summary["isolated_regret"] / 2
+    assert summary["exact"]["means"]
 
 
 def test_links_lead_somewhere():

@@ -37,6 +37,11 @@ def test_pretraining_on_base_classes_helps_on_field_classes(glyphs, device):
     assert field_accuracy(glyphs, after, device) > field_accuracy(glyphs, before, device) + 0.15
 
 
+def test_a_classification_loss_helps_too(glyphs):
+    before, after = (weights(glyphs, loss="classification", episodes=n) for n in (0, 100))
+    assert field_accuracy(glyphs, after, "cpu") > field_accuracy(glyphs, before, "cpu") + 0.15
+
+
 def test_episodes_vary_their_shots_within_what_a_class_has():
     images = np.arange(60, dtype=np.uint8).reshape(60, 1, 1, 1)
     settings = Pretraining(episodes=200, classes=3, min_shots=2, max_shots=6)
@@ -46,7 +51,7 @@ def test_episodes_vary_their_shots_within_what_a_class_has():
     for episode in episodes:
         rows = episode.images.reshape(3, episode.support + episode.queries)
         assert len(np.unique(rows)) == rows.size
-        assert (rows // 10 == rows[:, :1] // 10).all()
+        assert (episode.labels == rows.T // 10).all()
 
 
 def test_the_cache_follows_everything_that_affects_the_weights(
@@ -55,7 +60,7 @@ def test_the_cache_follows_everything_that_affects_the_weights(
     monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path))
     recipe = {"episodes": 3, "classes": 4}
     changes = {"episodes": 4, "classes": 5, "min_shots": 5, "max_shots": 1, "dropout": 0}
-    changes |= {"learning_rate": 0.01, "halve_every": 1, "seed": 1}
+    changes |= {"learning_rate": 0.01, "halve_every": 1, "seed": 1, "loss": "classification"}
     assert changes.keys() == Pretraining.model_fields.keys()
     first = digest(weights(glyphs, **recipe))
     others = [weights(glyphs, **recipe | {key: value}) for key, value in changes.items()]

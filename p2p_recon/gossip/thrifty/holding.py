@@ -4,7 +4,8 @@ Invariants:
 - The version is a plain mean of one example for each of its slots. It changes only by adding a
   block that shares no slot with it, or by giving way to one that outranks it. So its rank rises.
 - The pool is a plain sum too, and shares no slot with the version.
-- The parent held this very rank before we did. So following parents never leads in a circle.
+- The parent held this very rank before we did, in the present contact. So following parents never
+  leads in a circle.
 """
 
 from collections.abc import Iterable

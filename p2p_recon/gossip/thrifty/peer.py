@@ -85,9 +85,10 @@ class ThriftyPeer(Peer):
     def _finish(self, turn: Turn, *, is_late: bool) -> None:
         """A peer that is late tells its news on its next beat. The smallest classes come first."""
         self._spreader.serve(turn)
+        fetcher = self._spreader.fetcher
         for label in sorted(turn.classes, key=lambda label: (self._holdings[label].rank, label)):
-            self._spreader.fetch_if_behind(turn, label)
-            is_ours = not self._spreader.is_fetching(label) and self._contribute(turn, label)
+            fetcher.ask_if_behind(turn, label)
+            is_ours = label not in fetcher.pending and self._contribute(turn, label)
             if is_late and not is_ours:
                 self._for_next_beat.add(label)
             else:
