@@ -16,12 +16,13 @@ axes:
     flood 30: {gossip: {protocol: flood, budget: 30 floors}}
     flood 100: {gossip: {protocol: flood, budget: 100 floors}}
     average 3: {gossip: {protocol: average, budget: 3 floors, every: 250ms}}
+    average 4: {gossip: {protocol: average, budget: 4 floors, every: 100ms}}
     average by 30%: {gossip: {protocol: average, growth: 30%, every: 100ms}}
     average by 0%: {gossip: {protocol: average, growth: 0, every: 100ms}}
     push-sum 3: {gossip: {protocol: push-sum, budget: 3 floors, every: 250ms}}
     push-sum 10: {gossip: {protocol: push-sum, budget: 10 floors, every: 500ms}}
     push-sum by 100%: {gossip: {protocol: push-sum, growth: 100%, every: 100ms}}
-    push-sum 100: {gossip: {protocol: push-sum, budget: 100 floors, every: 250ms}}
+    push-sum 100: {gossip: {protocol: push-sum, budget: 100 floors, every: 500ms}}
     ledger: {gossip: {protocol: ledger, every: 250ms}}
     central 3: {gossip: {protocol: central, budget: 3 floors, every: 100ms}}
     central 10: {gossip: {protocol: central, budget: 10 floors, every: 100ms}}
