@@ -88,6 +88,16 @@ def test_the_other_designs_still_run_and_beat_isolated(blobs, monkeypatch):
     assert summary["exact"]["means"]
 
 
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(CHECKOUT.glob("sweeps/*.yaml")), CHECKOUT / "benchmarks/designs.yaml"],
+    ids=lambda path: path.stem,
+)
+def test_a_shipped_sweep_is_sound_and_repeats_no_cell(path):
+    with checked_cells(Grid.read(path, [], 1)) as cells:
+        assert len({cell.id for cell in cells}) == len(cells) > 1
+
+
 def test_links_lead_somewhere():
     for page in [*PAGES, CHECKOUT / "topologies/README.md"]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):

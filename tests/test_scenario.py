@@ -103,7 +103,7 @@ def test_units_survive_being_written_out(number):
         ("network: fast", "network: must hold keys"),
         ("gossip: {protocol: leger}", "did you mean 'ledger'?"),
         ("gossip: {every: 0s}", "gossip.every: must be at least 1us"),
-        ("gossip: {budget: 200kB}", "gossip.budget: must be null"),
+        ("gossip: {budget: 200kb}", "gossip.budget: could be bits or bytes"),
         ("clients: {count: yes}", "clients.count: must be a valid integer (got 'yes')"),
         ("clients: {count: 10001}", "clients.count: must be less than or equal to 10000"),
         ("clients: {gpu_fraction: 2}", "clients.gpu_fraction: must be from 0 to 1"),
