@@ -1,5 +1,5 @@
 # Regret against bytes for every protocol on the reference workload: the README's figure.
-# Each baseline has the settings that did best for its bytes in trials on another seed. A number is
+# Each baseline has settings chosen for their regret a byte in trials on another seed. A number is
 # a budget in floors. The missions end by 246 s, and no protocol is charged for talking on after that.
 base: reference
 axes:

@@ -56,13 +56,15 @@ def tradeoff_figure(panels: Sequence[Panel], measure: Measure) -> Canvas:
     settings = [setting for panel in panels for setting in panel.settings]
     if all(math.isnan(setting.mean(measure)) for setting in settings):
         return empty_figure(f"No finished cell has measured {measure}")
-    looks, span = looks_of(panels), _Span.of(settings)
+    looks = looks_of(panels)
     legend = _legend(panels, looks, measure)
     longest = max(map(len, legend))
     columns = max(1, (86 if len(panels) == 1 else 132) // (longest + 7))
     rows = math.ceil(len(legend) / columns)
     figure, grid = panel_grid(len(panels), rows)
     for axes, panel in zip(grid, panels, strict=True):
+        alike = (other for other in panels if other.floors == panel.floors)  # They share an axis.
+        span = _Span.of([setting for other in alike for setting in other.settings])
         _lay_out_bytes(axes, panel, span)
         for curve in reversed(panel.curves):  # The first one is drawn on top.
             _draw_curve(axes, curve, measure, span, looks[curve.name])
