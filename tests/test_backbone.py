@@ -1,0 +1,56 @@
+"""The tuned backbone against the plain network."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from p2p_recon.embedding.conv4 import Backbone, build_conv4, weights_of
+
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def random_images(count, shape):
+    return np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)
+
+
+def network_with_statistics(shape):
+    """Batch norm has seen images, and has scales of both signs, which don't commute with max."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(0)
+        network = build_conv4(shape[0])
+        for layer in network.children():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.momentum = 1.0
+                layer.weight.normal_()
+                layer.bias.normal_()
+        network(torch.tensor(random_images(4, shape)) / 255)
+    return network.eval()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+@pytest.mark.parametrize(
+    ("count", "shape"),
+    [(1, (1, 28, 28)), (90, (1, 28, 28)), (11, (3, 84, 84)), (3, (3, 17, 35)), (2, (1, 260, 260))],
+)
+def test_embeddings_are_those_of_the_plain_network(count, shape, device):
+    network, images = network_with_statistics(shape), random_images(count, shape)
+    embeddings = Backbone(weights_of(network), device)(images)
+    with torch.no_grad():
+        plain = network.double()(torch.tensor(images).double() / 255).numpy()
+    assert embeddings.dtype == np.float32
+    assert embeddings.shape == plain.shape
+    errors = np.linalg.norm(embeddings - plain, axis=1) / np.linalg.norm(plain, axis=1)
+    assert errors.max() <= 1e-5
+
+
+def test_no_images_give_no_rows():
+    backbone = Backbone(weights_of(network_with_statistics((1, 28, 28))), "cpu")
+    assert backbone(random_images(0, (1, 28, 28))).shape == (0, 64)
+
+
+def test_the_weights_are_left_as_they_were():
+    weights = weights_of(network_with_statistics((1, 28, 28)))
+    before = {name: array.copy() for name, array in weights.items()}
+    Backbone(weights, "cpu")(random_images(2, (1, 28, 28)))
+    np.testing.assert_equal(weights, before)
