@@ -1,16 +1,20 @@
 """Jobs on a cluster, and the main scenario on real Omniglot."""
 
 import io
+import os
 import shutil
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
-from cluster import head_node, submit
+from cluster import head_node, second_node, submit
 from helpers import (
     CHECKOUT,
     assert_balanced,
@@ -34,9 +38,54 @@ pytestmark = pytest.mark.ray
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with head_node() as environment:
-        yield environment
+def nodes(tmp_path_factory):
+    with head_node() as (environment, address):
+        # The head's run folders and copies of jobs; the tests' data and cache; named data sets.
+        hidden = [Path(environment["HOME"]), tmp_path_factory.getbasetemp()]
+        hidden += Path(os.environ.get("P2P_RECON_DATA", "/nowhere")).glob("omniglot")
+        with second_node(address, hidden) as second_home:
+            yield environment, second_home
+
+
+@pytest.fixture
+def cluster(nodes):
+    return nodes[0]
+
+
+@pytest.fixture
+def second_home(nodes):
+    return nodes[1]
+
+
+def assert_spread_with_no_shared_folder(summary, second_home):
+    cut_off = {int(file.name) for file in (second_home / "pids").iterdir()}
+    places = {(actor["node"], actor["pid"] in cut_off) for actor in summary["actors"]}
+    assert len({node for node, _ in places}) == 2
+    assert sorted(is_cut_off for _, is_cut_off in places) == [False, True]
+    assert not [*(second_home / "cache").iterdir(), *(second_home / "work").iterdir()]
+    assert not (second_home / "p2p-recon-runs").exists()
+
+
+def test_a_job_on_two_nodes_is_the_local_run(cluster, second_home, tmp_path, blobs):
+    # The data is outside the working directory, which Ray copies to every node.
+    scenario = save_scenario(tmp_path / "two.yaml", blobs, runtime={"actors": 2})
+    folder = submit(cluster, tmp_path, "run", scenario.name)
+    summary = read_summary(folder)
+    assert len(summary["actors"]) == 2
+    assert_spread_with_no_shared_folder(summary, second_home)
+    local = p2p_recon.run(p2p_recon.Scenario.load(scenario).replace(runtime={"engine": "local"}))
+    assert summary["fingerprint"] == local.summary["fingerprint"]
+    assert_exact(folder, row_embedder(blobs))
+
+
+def test_both_nodes_listen_on_loopback_only(cluster):
+    listening = set()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections("tcp")
+            listening |= {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+    assert listening
+    assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def test_a_jobs_results_and_inputs_outlive_its_working_directory(cluster, tmp_path, blobs):
@@ -143,8 +192,9 @@ def test_eight_actors_reach_the_plain_means_of_omniglot(omniglot_run, embed):
     assert accuracy["min"] > accuracy["isolated"] + 0.1
 
 
-def test_omniglot_as_a_job_is_the_same_run(cluster, omniglot_run):
+def test_omniglot_as_a_job_is_the_same_run(cluster, second_home, omniglot_run):
     folder = submit(cluster, CHECKOUT, "run", "scenarios/omniglot.yaml")
+    assert_spread_with_no_shared_folder(read_summary(folder), second_home)
     assert read_summary(folder)["fingerprint"] == read_summary(omniglot_run)["fingerprint"]
     job, direct = (np.load(each / "prototypes.npz")["means"] for each in (folder, omniglot_run))
     np.testing.assert_allclose(job, direct, atol=1e-5)
