@@ -10,7 +10,8 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -m "not ray" --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m ray
 
 install: .venv/installed
 

@@ -8,6 +8,7 @@ import networkx as nx
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.missions import PlannedMission, plan_missions
 from p2p_recon.errors import InputError
+from p2p_recon.evaluations import Sample, paced_times, round_times, sample_for
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.network.link import LinkSpec, least_delay_us
 from p2p_recon.network.outages import Outages
@@ -21,8 +22,6 @@ from p2p_recon.wording import counted
 
 GRACE_US = 600 * SECOND_US
 """How long a run may go on after all that was planned, unless `runtime.until` says otherwise."""
-
-_EVALUATED_SPANS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +48,15 @@ class Plan(Cast):
     """Those that `runtime.until` leaves no time for."""
     evaluations_us: list[int]
     """Those that fall after the end of the run are not made."""
+    regret_times_us: list[int]
     last_planned_us: int
     """The last mission, or change of a link or a fault, within the run."""
     until_us: int
 
     @property
-    def regret_times_us(self) -> list[int]:
-        return [time_us for time_us in self.evaluations_us if time_us <= self.missions[-1].time_us]
+    def sample(self) -> Sample | None:
+        """None where every client is evaluated."""
+        return sample_for(self.scenario)
 
     @property
     def clients(self) -> int:
@@ -126,6 +127,8 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if outages.is_running(each.client, each.time_us)]
     last_us = min(last_us, until_us)
+    paced_us = paced_times(missions, scenario.evaluation.points, last_us)
+    rounds_us = round_times(missions) if scenario.missions.mode == "rounds" else set()
     return Plan(
         **vars(cast),
         outages=outages,
@@ -133,7 +136,8 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
         missions=missions,
         missions_missed=len(in_time) - len(missions),
         missions_cut=len(drawn) - len(in_time),
-        evaluations_us=_evaluation_times(missions, scenario.evaluation.points, last_us),
+        evaluations_us=sorted(rounds_us.union(paced_us)),
+        regret_times_us=[time_us for time_us in paced_us if time_us <= missions[-1].time_us],
         last_planned_us=last_us,
         until_us=until_us,
     )
@@ -147,7 +151,8 @@ def _link_specs(
         return network.model_copy(update=dict(values))
 
     def network_of(source: int, target: int) -> Network:
-        values = wiring.graph.get_edge_data(source, target, {})
+        if not (values := wiring.graph.get_edge_data(source, target)):
+            return network
         return network_with(*(item for item in values.items() if item[0] != "contacts"))
 
     links: dict[int, dict[int, LinkSpec]] = {node: {} for node in sorted(wiring.graph)}
@@ -158,22 +163,3 @@ def _link_specs(
                 round_trip_us = least_delay_us(there) + least_delay_us(back) + 2 * network.jitter_us
                 links[source][target] = LinkSpec(there, round_trip_us, uptime)
     return links
-
-
-def _evaluation_times(missions: list[PlannedMission], points: int, last_us: int) -> list[int]:
-    """The middles of equal slices from the first mission to the last, and on at the same pace.
-
-    The two ends would bias the regret: at the instant of a mission, no other client can know of it.
-    Contacts or faults that go on for longer get twice as many evaluations again, and one at each
-    doubling of the time until the first of those.
-    """
-    if not missions:
-        return []
-    first_us, span_us = missions[0].time_us, missions[-1].time_us - missions[0].time_us
-    slices = range(points * _EVALUATED_SPANS)
-    times_us = {first_us + span_us * (2 * index + 1) // (2 * points) for index in slices}
-    if (rest_us := last_us - (paced_us := max(times_us))) > 0:
-        times_us |= {paced_us + rest_us * step // (2 * points) for step in range(2 * points)}
-        doubled_us = (max(1, paced_us) << doublings for doublings in range(last_us.bit_length()))
-        times_us |= {time_us for time_us in doubled_us if time_us < rest_us // (2 * points)}
-    return sorted(times_us)

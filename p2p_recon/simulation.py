@@ -10,20 +10,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from p2p_recon.arrays import Floats
 from p2p_recon.cache import Arrays
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.clocks import Ending, run_virtual, run_wall
-from p2p_recon.engine.host import Tally
+from p2p_recon.engine.examiner import Tally
 from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.local_fleet import local_fleet
 from p2p_recon.engine.specs import host_specs
 from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
 from p2p_recon.errors import InputError
+from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.protocols import loaded_protocol
-from p2p_recon.plan import Plan, make_cast, make_plan
+from p2p_recon.machine import rare_collections
+from p2p_recon.memory import check_memory
+from p2p_recon.network.generators import expected_links
+from p2p_recon.plan import Cast, Plan, make_cast, make_plan
 from p2p_recon.plan_notes import plan_notes
 from p2p_recon.progress import Progress
 from p2p_recon.prototypes.projection import Projection
@@ -37,15 +42,32 @@ from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.units import SECOND_US, format_bytes
 from p2p_recon.wording import counted
 
+_QUICK_GRAPH_NODES = 10_000
+"""A larger graph takes a while to generate, so memory is checked before that too."""
+_WORTH_THREADS = 2_000_000
+"""Numbers in the test set. With fewer, BLAS's threads spend more on waiting than they save."""
+
 
 def simulate(draft: Draft, progress: Progress, started: float) -> Record:
     scenario = draft.with_files_found()
     folders = draft.folder, draft.folder / "inputs"
-    with draft.locating(), loaded_protocol(scenario.gossip.protocol, folders) as code:
-        cast = make_cast(scenario, code.kind)
+    with rare_collections():
+        with draft.locating(), loaded_protocol(scenario.gossip.protocol, folders) as code:
+            cast, dataset = _cast_and_data(scenario, code.kind)
+            outcome = carry_out(make_plan(cast, dataset), dataset, progress)
+        return make_record(outcome, code.sources, started)
+
+
+def _cast_and_data(scenario: Scenario, protocol: type[Peer]) -> tuple[Cast, Dataset]:
+    dataset, count = None, scenario.clients.count
+    if scenario.topology.generator and count > _QUICK_GRAPH_NODES:
         dataset = load_dataset(scenario.data)
-        outcome = carry_out(make_plan(cast, dataset), dataset, progress)
-    return make_record(outcome, code.sources, started)
+        links = count if protocol.aggregator else expected_links(scenario.topology, count)
+        check_memory(scenario, protocol, dataset, links)
+    cast = make_cast(scenario, protocol)
+    dataset = dataset or load_dataset(scenario.data)
+    check_memory(cast.scenario, protocol, dataset, cast.wiring.graph.number_of_edges())
+    return cast, dataset
 
 
 def embedded(dataset: Dataset, scenario: Scenario, progress: Progress) -> Dataset:
@@ -90,11 +112,17 @@ def carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
             base = embeddings[dataset.training_rows(field=False)]
             projection = Projection.fit(base, scenario.gossip.projection)
             embeddings = projection(embeddings)
+        if dataset.is_test.sum() * embeddings.shape[1] < _WORTH_THREADS:
+            stack.enter_context(threadpool_limits(1, "blas"))
         references = References(plan, dataset, embeddings)
         ascent = Ascent(references, plan, len(fleet))
-        specs = host_specs(plan, layout.hosts, dataset, embeddings.shape[1])
-        actors = fleet.load(specs, Shared(layout.host_of(), references.exam, weights, projection))
-        progress.note(_describe_actors(plan, actors[: layout.client_hosts]))
+        by_row = weights is None or layout.is_shared
+        given = (embeddings, None, None) if by_row else (None, weights, projection)
+        actors = fleet.load(
+            host_specs(plan, layout.hosts, dataset, embeddings.shape[1], by_row=by_row),
+            Shared(layout.host_of(), references.exam, *given),
+        )
+        progress.note(_describe_actors(plan, layout, actors[0], dataset.has_images))
 
         started = time.monotonic()
         ending = _run_clock(fleet, plan, layout, ascent, progress)
@@ -130,7 +158,7 @@ def _open_fleet(
     stack: ExitStack, plan: Plan, dataset: Dataset, progress: Progress
 ) -> tuple[Fleet, Layout]:
     if plan.scenario.runtime.engine == "local":
-        return stack.enter_context(local_fleet(plan, needs_backbone=dataset.has_images))
+        return stack.enter_context(local_fleet(plan, has_images=dataset.has_images))
     from p2p_recon.engine.ray_fleet import ray_fleet
     from p2p_recon.engine.ray_session import ray_session
 
@@ -173,13 +201,17 @@ def _run_clock(
         return run_virtual(fleet, plan, observe, layout.lookahead_us(plan))
 
 
-def _describe_actors(plan: Plan, actors: list[dict[str, Any]]) -> str:
-    runtime, first = plan.scenario.runtime, actors[0]
+def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_images: bool) -> str:
+    runtime = plan.scenario.runtime
     if runtime.engine == "local":
         text = "Clients run in this process"
     else:
-        text = f"{len(actors)} client actor{'s' * (len(actors) > 1)}"
+        text = counted(layout.client_hosts, "client actor")
+        if layout.client_hosts < plan.clients:
+            text += f", shared by {plan.clients:,} clients"
         text += " and an aggregator" if plan.aggregator is not None else ""
+    if has_images:
+        text += ", on cached embeddings" if layout.is_shared else ", embedding their own images"
     text += (
         f", with {first['gpu_fraction']:g} GPU each" if first["gpu_fraction"] else ", with no GPU"
     )

@@ -25,13 +25,20 @@ class Stream:
     def below(self, bound: int) -> int:
         """An integer from 0 to `bound` − 1."""
         self.draws += 1
+        if bound == 1:
+            return 0
         return xxhash.xxh3_64_intdigest(self.draws.to_bytes(8, "little"), self._key) * bound >> 64
 
     def uniform(self) -> float:
         """From 0 up to, but not including, 1."""
-        return self.below(2**53) / 2**53
+        self.draws += 1
+        bits = xxhash.xxh3_64_intdigest(self.draws.to_bytes(8, "little"), self._key)
+        return (bits >> 11) / 2**53
 
     def chance(self, probability: float) -> bool:
+        if not probability:
+            self.draws += 1  # So that later draws are the same as with a small probability.
+            return False
         return self.uniform() < probability
 
     def take(self, items: list[T]) -> T:

@@ -12,8 +12,10 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache_and_ray(tmp_path_factory):
     """Leave the developer's cache and cluster alone."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("P2P_RECON_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("P2P_RECON_CACHE", str(folder / "cache"))
         patch.setenv("RAY_ADDRESS", "local")
         yield
 

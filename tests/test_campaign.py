@@ -33,7 +33,8 @@ def test_the_exact_protocols_pass_every_kind_of_fault(protocol, seeds):
 
 def test_the_ledger_passes_when_offers_and_data_have_to_be_split(monkeypatch):
     monkeypatch.setattr(ledger, "MAX_OFFER", 3)
-    monkeypatch.setattr(ledger, "MAX_DATA_BYTES", 100)
+    monkeypatch.setattr(ledger, "LEAST_DATA_BYTES", 100)
+    monkeypatch.setattr(ledger, "MOST_DATA_BYTES", 100)
     assert check_protocol("ledger", range(300, 360))["seeds"] == 60
 
 
@@ -55,7 +56,7 @@ class AnswersOneWay(IsolatedPeer):
 
 
 class NeverPatches(LedgerPeer):
-    def _patch_if_needed(self, label, example):
+    def _patch_where_needed(self, examples):
         return
 
 
@@ -71,7 +72,7 @@ class AsksOnce(LedgerPeer):
 
 class SavesNoLog(LedgerPeer):
     def state(self):
-        return {**super().state(), "log": [], "neighbours": []}
+        return {**super().state(), "log": [b"", b""], "neighbours": []}
 
 
 class Restless(LedgerPeer):
@@ -153,8 +154,7 @@ def test_memory_stays_flat_while_messages_are_lost(protocol, network):
     tracemalloc.start()
     try:
         for end_us in (300 * 10**6, 3_000 * 10**6):
-            while host.next_us < end_us:
-                host.step()
+            host.run_before(end_us)
             used.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()

@@ -3,6 +3,7 @@
 The checker keeps its own account of who holds what, from the missions and the delivered bytes.
 """
 
+import io
 import random
 import struct
 from collections import Counter
@@ -29,6 +30,12 @@ EMBEDDINGS = (
 def example_id(index):
     """The same ids recur in every class, and use all 64 bits."""
     return 2**64 - 1 - index
+
+
+def contributions_in(keys, bodies):
+    entries = zip(struct.iter_unpack("<q", keys), msgpack.Unpacker(io.BytesIO(bodies)), strict=True)
+    for (key,), body in entries:
+        yield from zip(body[::3], body[1::3], strict=True) if key >= 0 else ()
 
 
 class Chaos:
@@ -92,7 +99,7 @@ class Chaos:
             _, kind, *fields = msgpack.unpackb(payload)
             lives = [self.bench.peers[address].setup.incarnation for address in (sender, receiver)]
             if kind == Kind.DATA and fields[:2] == lives:
-                for *_, label, ids, _ in (entry for entry in fields[2] if len(entry) == 6):
+                for label, ids in contributions_in(*fields[2:]):
                     indices = (example_id(value) for (value,) in struct.iter_unpack("<Q", ids))
                     self.held[receiver] |= {(label, index) for index in indices}
 

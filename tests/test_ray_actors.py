@@ -1,11 +1,13 @@
 """Real actors on a Ray with two logical GPUs, which these tests share."""
 
 import os
+import pickle
 import threading
 import time
 from collections import Counter
 
 import networkx as nx
+import numpy as np
 import psutil
 import pytest
 import ray
@@ -22,7 +24,7 @@ from helpers import (
 )
 
 import p2p_recon
-from p2p_recon.engine.ray_fleet import LARGEST_INLINE_PARCEL
+from p2p_recon.engine.ray_fleet import RayFleet
 from p2p_recon.engine.ray_session import private_ray
 from p2p_recon.engine.shares import cpu_share, gpu_share
 from p2p_recon.gossip.isolated import IsolatedPeer
@@ -104,14 +106,26 @@ def test_thirty_runs_join_the_session_and_leave_nothing_in_it(blobs):
     assert (memory < 20e6, files < 10, threads) == (True, True, 0)
 
 
-def test_large_parcels_change_nothing(tmp_path):
-    wide = save_blobs(
-        tmp_path / "wide.npz", classes=5, rows=20, dimension=LARGEST_INLINE_PARCEL // 4
-    )
-    changes = {"clients__count": 3, "network__bandwidth": "1Gbit/s"}
-    local = run(tmp_path / "local", wide, **changes)
-    assert run(tmp_path / "ray", wide, runtime={}, **changes)["fingerprint"] == local["fingerprint"]
-    assert_exact(tmp_path / "ray", row_embedder(wide))
+def test_a_large_fleets_traffic_and_embeddings_stay_out_of_the_drivers_calls(blobs, monkeypatch):
+    sizes, call = Counter(), RayFleet.call
+
+    def measured(fleet, method, calls):
+        answers = call(fleet, method, calls)
+        sizes[method.__name__] += len(pickle.dumps((calls, answers)))
+        return answers
+
+    wide = save_blobs(blobs.parent / "wide.npz", classes=5, rows=60, dimension=8_000)
+    changes = {"clients": {"count": 40}, "network": {"bandwidth": "1Gbit/s"}}
+    scenario = small(wide, topology={"generator": "ring"}, evaluation={"sample": 5}, **changes)
+    local = p2p_recon.run(scenario).summary
+    monkeypatch.setattr(RayFleet, "call", measured)
+    on_ray = p2p_recon.run(scenario.replace(runtime={"engine": "ray", "actors": 2}))
+    for key in ("fingerprint", "bytes", "accuracy", "regret", "regret_error"):
+        assert on_ray.summary[key] == local[key]
+    side = np.isin(np.arange(40), on_ray.summary["actors"][0]["clients"])
+    is_cut = side[on_ray.links["source"]] != side[on_ray.links["target"]]
+    assert sizes["advance"] < on_ray.links["bytes_sent"][is_cut].sum() / 10
+    assert sizes["load"] < wide.stat().st_size / 20
 
 
 @pytest.mark.parametrize("protocol", ["ledger", "central"])

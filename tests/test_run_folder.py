@@ -32,7 +32,7 @@ def test_metrics_and_regret_follow_their_definitions(tmp_path, blobs):
     observed, metrics = (
         read_csv(tmp_path / f"run/{name}.csv") for name in ("observations", "metrics")
     )
-    metrics = [{key: float(value) for key, value in row.items()} for row in metrics]
+    metrics = [{key: float(value or "nan") for key, value in row.items()} for row in metrics]
     for row in metrics:
         so_far = [each for each in observed if float(each["time"]) <= row["time"]]
         pooled = {int(each["example"]) for each in so_far}

@@ -105,7 +105,7 @@ def test_units_survive_being_written_out(number):
         ("gossip: {every: 0s}", "gossip.every: must be at least 1us"),
         ("gossip: {budget: 200kb}", "gossip.budget: could be bits or bytes"),
         ("clients: {count: yes}", "clients.count: must be a valid integer (got 'yes')"),
-        ("clients: {count: 10001}", "clients.count: must be less than or equal to 10000"),
+        ("clients: {count: 1000001}", "clients.count: must be less than or equal to 1000000"),
         ("clients: {gpu_fraction: 2}", "clients.gpu_fraction: must be from 0 to 1"),
         ("runtime: {actors: many}", "runtime.actors: must be a valid integer, or 'auto'"),
         (

@@ -82,7 +82,6 @@ def test_drones_keep_their_speed_and_hear_just_those_in_range():
         ({"topology": {"generator": "random_waypoint", "every": "1us"}}, "over the limit"),
         ({"topology": {"generator": "random_waypoint", "range": 250}}, "range: needs a unit"),
         ({"clients": {"count": 5}, "topology": {"file": LADDER}}, "is 5, but .*ladder.* has 8"),
-        ({"topology": {"links": nx.empty_graph(10_001)}}, "over the limit of 10,000 clients"),
         ({"topology": {"links": nx.Graph()}}, "holds no nodes"),
         ({"topology": {"links": [(0, 1, 5)]}}, r"expected \[a, b\] or"),
         ({"topology": {"links": [(0, 1, 5, 4)]}}, "0 to 1: its contacts can't end before"),

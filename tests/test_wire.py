@@ -17,7 +17,7 @@ from p2p_recon.gossip.thrifty.peer import ThriftyPeer
 PAGE = (CHECKOUT / "docs/wire-format.md").read_text(encoding="utf-8")
 DOCUMENTED = {
     name: bytes.fromhex(digits)
-    for name, digits in re.findall(r"^([a-z-]+) +(9\d [0-9a-f ]+)$", PAGE, re.MULTILINE)
+    for name, digits in re.findall(r"^([a-z-]+) +([0-9a-f]{2}[0-9a-f ]+)$", PAGE, re.MULTILINE)
 }
 SEEN = [(3, 10, [1, 2]), (3, 11, [1, 2])]
 
@@ -72,7 +72,8 @@ def test_a_patch_is_the_documented_bytes():
     bench.see(0, SEEN)
     bench.see(1, SEEN[:1])
     bench.settle()
-    assert any(DOCUMENTED["patch"] in payload for _, _, payload in bench.sent)
+    key, body = DOCUMENTED["patch-key"], DOCUMENTED["patch"]
+    assert any(key in payload and payload.endswith(body) for _, _, payload in bench.sent)
 
 
 def test_naive_sends_the_documented_table_and_its_counts_never_overflow():

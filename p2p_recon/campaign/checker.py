@@ -13,7 +13,8 @@ import numpy as np
 
 from p2p_recon.arrays import Floats
 from p2p_recon.campaign.trial import CLASSES, EXAMPLES
-from p2p_recon.engine.host import MESSAGE, MISSION, STOP, Event, Host
+from p2p_recon.engine.agenda import MESSAGE, MISSION, STOP, Event
+from p2p_recon.engine.host import Host
 from p2p_recon.network.link import frame_defect
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan

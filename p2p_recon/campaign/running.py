@@ -9,7 +9,8 @@ import numpy as np
 
 from p2p_recon.campaign.checker import BrokenPromiseError, Checker
 from p2p_recon.campaign.trial import DATASET, EXAMPLES, draw_scenario, plan_trial
-from p2p_recon.engine.host import LINKS, MESSAGE, MISSION, START, STOP, Event, Host
+from p2p_recon.engine.agenda import LINKS, MESSAGE, MISSION, START, STOP, Event
+from p2p_recon.engine.host import Host
 from p2p_recon.engine.specs import HostSpec, host_specs
 from p2p_recon.errors import InputError
 from p2p_recon.gossip.peer import Peer
@@ -93,13 +94,13 @@ class Campaign:
 
         def run_until(end_us: int) -> None:
             nonlocal events
-            while host.next_us <= end_us:
-                event, events = host.events[0], events + 1
+            while host.agenda.next_us <= end_us:
+                events += 1
                 if events > MAX_EVENTS:
                     raise BrokenPromiseError(
                         f"the peers are still busy after {MAX_EVENTS:,} events"
                     )
-                host.step()
+                event = host.step()
                 if tell:
                     tell(_describe_event(event, host))
                 checker.after_event(event)
@@ -109,9 +110,9 @@ class Campaign:
         checker.note_survivors()
         for end_us in range(healed_us + _LOOK_EVERY_US, healed_us + _PATIENCE_US, _LOOK_EVERY_US):
             run_until(end_us)
-            if host.next_us == math.inf or (not self.settle and _passes(checker)):
+            if host.agenda.next_us == math.inf or (not self.settle and _passes(checker)):
                 break
-        if self.settle and host.events:
+        if self.settle and host.agenda.first():
             raise BrokenPromiseError("the peers still talk an hour after the last fault")
         return host, events, checker.at_end()
 

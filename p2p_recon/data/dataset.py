@@ -32,6 +32,13 @@ class Dataset:
         return self.inputs.ndim == 4
 
     @property
+    def dimension(self) -> int:
+        """Of an embedding. conv4 gives 64 numbers for each 16 × 16 pixels."""
+        if not self.has_images:
+            return int(self.inputs.shape[1])
+        return int(64 * (self.inputs.shape[2] // 16) * (self.inputs.shape[3] // 16))
+
+    @property
     def base_classes(self) -> int:
         return len(self.class_names) - self.field_classes
 

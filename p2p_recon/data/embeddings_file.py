@@ -82,8 +82,9 @@ def _checked_embeddings(path: Path, given: NDArray[Any]) -> Floats:
         )
         raise _refusal(path, cause)
     with np.errstate(over="ignore"):
-        embeddings = np.array(given, dtype="<f4", order="C")
-    if not (is_sound := (np.abs(embeddings) <= MAX_MAGNITUDE).all(axis=1)).all():
+        embeddings = np.require(given, "<f4", ["C", "W"])
+    magnitudes = np.maximum(embeddings.max(axis=1), -embeddings.min(axis=1))
+    if not (is_sound := magnitudes <= MAX_MAGNITUDE).all():
         cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
         raise _refusal(path, f"row {is_sound.argmin()} of 'embeddings' {cause}")
     embeddings += 0  # Turns −0 into 0, so that equal rows get equal ids.

@@ -24,22 +24,28 @@ def plan_missions(
     settings: Missions, dataset: Dataset, clients: int, seed: int
 ) -> list[PlannedMission]:
     """In order of time, until every field example has been seen or each client has done `count`."""
-    _check_size(settings, len(dataset.training_rows(field=True)), clients)
+    expected_observations(settings, dataset, clients)
     world = _World(settings, dataset, Stream(seed, "missions"))
     every_us = settings.every_us
     timers = [Stream(seed, "mission timer", client) for client in range(clients)]
-    due = sorted((timer.below(every_us), client, 1) for client, timer in enumerate(timers))
+    in_rounds = settings.mode == "rounds"
+    firsts_us = (every_us if in_rounds else timer.below(every_us) for timer in timers)
+    due = sorted((time_us, client, 1) for client, time_us in enumerate(firsts_us))
     missions = []
     while due and world.unseen:
         time_us, client, number = heapq.heappop(due)
         missions.append(PlannedMission(time_us, client, world.draw_mission()))
         if number != settings.count:
-            wait_us = (every_us + 1) // 2 + timers[client].below(every_us)
+            wait_us = (
+                every_us if in_rounds else (every_us + 1) // 2 + timers[client].below(every_us)
+            )
             heapq.heappush(due, (time_us + wait_us, client, number + 1))
     return missions
 
 
-def _check_size(settings: Missions, examples: int, clients: int) -> None:
+def expected_observations(settings: Missions, dataset: Dataset, clients: int) -> float:
+    """Refuses too many."""
+    examples = len(dataset.training_rows(field=True))
     by_data = examples / (1 - settings.reshare) if settings.reshare < 1 else np.inf
     by_count = (settings.count or np.inf) * clients * settings.classes * settings.examples
     if min(by_data, by_count) > MAX_OBSERVATIONS:
@@ -48,6 +54,7 @@ def _check_size(settings: Missions, examples: int, clients: int) -> None:
             f"{MAX_OBSERVATIONS:,} observations; set a count that ends them sooner",
             key="missions.count",
         )
+    return min(by_data, by_count)
 
 
 class _World:

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 import torch
 
 
-def claim_device(gpu_fraction: float) -> str:
+def claim_device(gpu_fraction: float, threads: int | None = None) -> str:
     """CUDA with its memory capped at the fraction, or the CPU. Ray's fractions cap nothing."""
+    if threads:
+        torch.set_num_threads(threads)
     if not gpu_fraction or not torch.cuda.is_available():
         return "cpu"
     torch.cuda.set_per_process_memory_fraction(gpu_fraction)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from p2p_recon.engine.host import Tally
+from p2p_recon.engine.examiner import Tally
 from p2p_recon.engine.wall_loop import WallStatus
 from p2p_recon.engine.worker import Fleet, Parcel, Worker, call_all
 from p2p_recon.plan import GRACE_US, Plan

@@ -7,50 +7,32 @@ Invariants:
   which it was sent.
 """
 
-import heapq
 import math
 import struct
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-import xxhash
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from p2p_recon.arrays import Floats
+from p2p_recon.engine.agenda import LINKS, MESSAGE, MISSION, PAID, START, STOP, TIMER, Agenda, Event
+from p2p_recon.engine.examiner import Examiner, Tally
+from p2p_recon.engine.purse import size_of
 from p2p_recon.engine.seat import Seat
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.traffic import Traffic, total_traffic
 from p2p_recon.gossip.peer import Mission, Outgoing, Step
-from p2p_recon.network.link import frame_defect
+from p2p_recon.network.link import Frame, frame_defect, least_delay_us
 from p2p_recon.network.spans import FOREVER
-from p2p_recon.prototypes.exam import Exam, Score
+from p2p_recon.prototypes.exam import Exam
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.scenario.units import SECOND_US
 
-START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
-"""In this order, a peer is running whenever it hears of a link."""
-PLANNED = (START, LINKS, STOP, MISSION)
-
-Event: TypeAlias = tuple[int, int, int, int, int, Any]
-"""Time, kind, source, the source's counter, the peer that it is for, and its content."""
-
 Embed: TypeAlias = Callable[[NDArray[Any]], Floats]
 
-_TRACE_RECORD = struct.Struct("<4q")
-
-
-class Tally(NamedTuple):
-    """One Host's part of one evaluation, over its clients that are running."""
-
-    time_us: int
-    bytes_sent: int
-    scores: dict[int, Score]
-    holders: Floats
-    """For each field class, the clients that have heard of it."""
-    held: Floats
-    """For each field class, the sum of their counts."""
+_trace_record = struct.Struct("<4q").pack
 
 
 class HostResult(NamedTuple):
@@ -65,82 +47,106 @@ class HostResult(NamedTuple):
 
 class Host:
     def __init__(self, spec: HostSpec, embed: Embed, exam: Exam) -> None:
-        self._embed, self._exam = embed, exam
-        self._classes = spec.peers[0].setup.classes
+        self._embed = embed
         self.seats = {peer.setup.address: Seat(peer) for peer in spec.peers}
+        self.examiner = Examiner(spec, self.seats, exam)
         self.traffic = Traffic()
+        """What is rare. What every message adds to is kept on its link, its seat, or below."""
+        self._bytes_sent = self._vector_bytes = self._id_bytes = self._delivered = 0
         self.outbox: list[Event] = []
         """Messages for peers on other Hosts."""
-        self._tallies: deque[Tally] = deque()
         self.last_event_us = 0
-        self._evaluations_us = deque(spec.evaluations_us)
-        self.events: list[Event] = [
+        self.agenda = Agenda(
             (time_us, kind, address, number, address, content)
             for address, seat in self.seats.items()
             for number, (time_us, kind, content) in enumerate(_planned_events(seat))
-        ]
-        heapq.heapify(self.events)
+        )
+        links = (link for peer in spec.peers for link in peer.links.values())
+        self._window_us = min((least_delay_us(link.network) for link in links), default=FOREVER)
 
-    @property
-    def next_us(self) -> float:
-        return self.events[0][0] if self.events else math.inf
+    def run_before(self, end_us: int) -> None:
+        while (first := self.agenda.first()) and first[0] < end_us:
+            if self._is_void(first):
+                self.agenda.pop()
+                continue
+            self.examiner.catch_up(first[0], self._bytes_sent)
+            stop_us = min(end_us, first[0] + self._window_us, self.examiner.next_us + 1)
+            window = self.agenda.pop_window(int(stop_us))
+            while window:
+                event = window.pop()
+                self._run(event, event[0])
 
-    def accept(self, messages: Iterable[Event]) -> None:
-        for message in messages:
-            heapq.heappush(self.events, message)
+    def step(self, clock_us: int = 0) -> Event:
+        """Run the next event alone, at its own time or at `clock_us` if that is later."""
+        if not self._is_void(event := self.agenda.pop()):
+            self.examiner.catch_up(event[0], self._bytes_sent)
+            self._run(event, max(event[0], clock_us))
+        return event
 
-    def take_tallies(self) -> list[Tally]:
-        """Safe to call while another thread is in `step`."""
-        return [self._tallies.popleft() for _ in range(len(self._tallies))]
+    def _is_void(self, event: Event) -> bool:
+        """A timer of an incarnation that is gone."""
+        return event[1] == TIMER and event[3] <= self.seats[event[4]].born_at_output
 
-    def step(self, clock_us: int = 0) -> None:
-        """Run the next event, at its own time or at `clock_us` if that is later."""
-        time_us, kind, source, number, address, content = heapq.heappop(self.events)
+    def _run(self, event: Event, now_us: int) -> None:
+        _, kind, source, number, address, content = event
         seat = self.seats[address]
         if kind == TIMER and number <= seat.born_at_output:
             return
-        self._evaluate_before(time_us)
-        now_us = self.last_event_us = max(time_us, clock_us)
-        if kind == PAID:
-            self._release(address, seat, now_us)
-            return
-        step = Step(now_us, seat.links)
+        if now_us > self.last_event_us:
+            self.last_event_us = now_us
+        step = Step(now_us, seat.links, math.inf, [], [])
         if seat.purse:
             if kind == LINKS:
                 for message in seat.purse.cancel({to for to, end in content if end is None}):
-                    self.traffic.count_withheld(len(message.payload))
+                    self.traffic.count_withheld(size_of(message))
+            if kind in (LINKS, PAID):
                 self._release(address, seat, now_us)
+            if kind == PAID:
+                return
             step.budget_left = seat.purse.left(now_us)
         try:
-            detail = self._dispatch(seat, step, kind, source, content)
+            if kind == MESSAGE:
+                detail = self._deliver(seat, step, source, content)
+            else:
+                detail = self._dispatch(seat, step, kind, content)
         except Exception as error:
             error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")
             raise
-        record = _TRACE_RECORD.pack(now_us, kind, source, detail)
-        seat.trace = xxhash.xxh3_64_intdigest(record, seat.trace)
-        if step.timers or step.messages:
-            self._carry_out(address, seat, step)
+        seat.trace = xxh3_64_intdigest(_trace_record(now_us, kind, source, detail), seat.trace)
+        if step.timers:
+            self._set_timers(address, seat, step)
+        if seat.purse is None:
+            if step.messages:
+                self._transmit(address, seat, now_us, step.messages)
+        elif step.timers or step.messages:
+            self._pay_for(address, seat, step)
 
-    def _dispatch(self, seat: Seat, step: Step, kind: int, source: int, content: Any) -> int:
-        """Hand an event to its peer, and return what the trace records of its content."""
-        if kind == MESSAGE:
-            payload = content[0]
-            if defect := frame_defect(content, step.now_us):
-                self.traffic.count_dropped(defect, len(payload))
-                return -1
-            self.traffic.count_delivered((source, seat.spec.setup.address), len(payload))
-            seat.peer.on_message(step, source, payload)
-            duplicate = len(payload) if content[3] else min(step.duplicate_bytes, len(payload))
-            self.traffic.waste["duplicate_bytes"] += max(0, duplicate)
-            return len(payload)
-        if kind == MISSION:
-            _, classes, ids, inputs = seat.spec.sightings[content]
-            seat.peer.on_mission(step, Mission(classes, ids, self._embed(inputs)))
-            return xxhash.xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
+    def _deliver(self, seat: Seat, step: Step, source: int, frame: Frame) -> int:
+        """Return what the trace records of the message."""
+        payload, down_at_us, checksum, is_repeat = frame
+        size = len(payload)
+        may_be_unsound = checksum is not None or step.now_us >= down_at_us
+        if may_be_unsound and (defect := frame_defect(frame, step.now_us)):
+            self.traffic.count_dropped(defect, size)
+            return -1
+        self._delivered += 1
+        seat.bytes_from[source] += size
+        seat.peer.on_message(step, source, payload)
+        if is_repeat or step.duplicate_bytes > 0:
+            duplicate = size if is_repeat else min(step.duplicate_bytes, size)
+            self.traffic.waste["duplicate_bytes"] += duplicate
+        return size
+
+    def _dispatch(self, seat: Seat, step: Step, kind: int, content: Any) -> int:
+        """Hand any other event to its peer, and return what the trace records of its content."""
         if kind == TIMER and seat.is_running:
             seat.peer.on_timer(step, content)
         elif kind == TIMER:
             seat.overdue_tags.append(content)
+        elif kind == MISSION:
+            _, classes, ids, inputs = seat.spec.sightings[content]
+            seat.peer.on_mission(step, Mission(classes, ids, self._embed(inputs)))
+            return xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
         elif kind == LINKS:
             seat.change_links(step, content)
         elif kind == STOP:
@@ -151,25 +157,26 @@ class Host:
                 step.set_timer(step.now_us, seat.overdue_tags.pop(0))
         return 0
 
-    def _carry_out(self, address: int, seat: Seat, step: Step) -> None:
+    def _set_timers(self, address: int, seat: Seat, step: Step) -> None:
         now_us = step.now_us
-        slowness = seat.slowness(now_us) if seat.spec.slowdowns else 1
         for at_us, tag in step.timers:
             if at_us <= now_us:
                 seat.count_prompt_timer(now_us)
+                at_us = now_us
+            if seat.spec.slowdowns:
+                at_us += round((seat.slowness(now_us) - 1) * seat.spec.setup.every_us)
             seat.outputs += 1
-            at_us = max(at_us, now_us) + round((slowness - 1) * seat.spec.setup.every_us)
-            heapq.heappush(self.events, (at_us, TIMER, address, seat.outputs, address, tag))
-        if seat.purse is None:
-            self._transmit(address, seat, now_us, step.messages)
-            return
+            self.agenda.add_own((at_us, TIMER, address, seat.outputs, address, tag))
+
+    def _pay_for(self, address: int, seat: Seat, step: Step) -> None:
+        assert seat.purse is not None
         for message in step.messages:
             if (paid_us := seat.purse.admit(message)) is None:
-                self.traffic.count_withheld(len(message.payload))
-            elif paid_us > now_us:
-                view = seat.links[message.neighbour]
+                self.traffic.count_withheld(size_of(message))
+            elif paid_us > step.now_us:
+                view = seat.links[message[0]]
                 view.free_at_us = max(view.free_at_us, paid_us)
-        self._release(address, seat, now_us)
+        self._release(address, seat, step.now_us)
 
     def _release(self, address: int, seat: Seat, now_us: int) -> None:
         """Send what the budget has paid for, and come back when it pays for more."""
@@ -181,8 +188,7 @@ class Host:
         if purse.next_us < purse.alarm_us:
             purse.alarm_us = purse.next_us
             seat.outputs += 1
-            alarm = int(purse.next_us), PAID, address, seat.outputs, address, None
-            heapq.heappush(self.events, alarm)
+            self.agenda.add_own((int(purse.next_us), PAID, address, seat.outputs, address, None))
 
     def _transmit(self, address: int, seat: Seat, now_us: int, messages: list[Outgoing]) -> None:
         slowness = seat.slowness(now_us) if seat.spec.slowdowns else 1
@@ -190,56 +196,52 @@ class Host:
             link = seat.wires[neighbour]
             if now_us >= link.down_at_us:
                 continue  # On the wall clock, the news of a contact's end can be behind.
-            self.traffic.count_sent((address, neighbour), len(payload), vectors, ids)
+            self._bytes_sent += len(payload)
+            if vectors or ids:
+                self._vector_bytes += int(vectors)
+                self._id_bytes += int(ids)
             fates = link.transmit(now_us, payload, slowness)
-            view = seat.links[neighbour]
-            view.free_at_us = max(view.free_at_us, link.free_at_us)
-            for is_repeat, fate in enumerate(fates):
-                if is_repeat:
-                    self.traffic.count("repeated", len(payload))
+            if (view := seat.links[neighbour]).free_at_us < link.free_at_us:
+                view.free_at_us = link.free_at_us
+            if len(fates) > 1:
+                self.traffic.count("repeated", len(payload))
+            for fate in fates:
                 if isinstance(fate, str):
                     self.traffic.count_dropped(fate, len(payload))
                     continue
                 seat.outputs += 1
                 message = (fate[0], MESSAGE, address, seat.outputs, neighbour, fate[1])
                 if neighbour in self.seats:
-                    heapq.heappush(self.events, message)
+                    self.agenda.messages.append(message)
                 else:
                     self.outbox.append(message)
 
-    def _evaluate_before(self, time_us: int) -> None:
-        """Peers change only at events, so an evaluation can wait for the next one."""
-        while self._evaluations_us and self._evaluations_us[0] < time_us:
-            self._tallies.append(self._evaluate(self._evaluations_us.popleft()))
-
-    def _evaluate(self, time_us: int) -> Tally:
-        scores, (holders, held) = {}, np.zeros((2, self._classes))
-        for address, seat in self.seats.items():
-            if seat.spec.is_client and seat.is_running:
-                prototypes = seat.prototypes()
-                holders[prototypes.classes] += 1
-                held[prototypes.classes] += prototypes.counts
-                scores[address] = self._exam.score(seat.peer.predictor(prototypes), time_us)
-        return Tally(time_us, self.traffic.bytes["sent"], scores, holders, held)
-
     def result(self, end_us: int) -> HostResult:
-        self._evaluate_before(end_us)
-        unfinished = Traffic()
-        for _, kind, _, _, _, content in self.events:
-            if kind == MESSAGE:
-                unfinished.count("in_flight", len(content[0]))
+        prototypes = self.examiner.finish(end_us, self._bytes_sent)
         counters: Counter[str] = Counter()
         for seat in self.seats.values():
-            counters.update(seat.counters())
+            for each in seat.counters():
+                counters.update({name: int(count) for name, count in each.items()})
+        traces = {address: seat.trace for address, seat in self.seats.items()}
+        tallies = self.examiner.take_tallies()
+        return HostResult(tallies, self._all_traffic(), prototypes, counters, traces)
+
+    def _all_traffic(self) -> Traffic:
+        traffic = total_traffic([self.traffic])
+        traffic.contents.update(vectors=self._vector_bytes, ids=self._id_bytes)
+        traffic.messages["delivered"] = self._delivered
+        for address, seat in self.seats.items():
+            for target, link in seat.wires.items():
+                traffic.count_link((address, target), link.messages_sent, link.bytes_sent)
+            for source, size in seat.bytes_from.items():
+                traffic.bytes_delivered_on[source, address] = size
+                traffic.bytes["delivered"] += size
             for message in seat.purse.waiting if seat.purse else ():
-                unfinished.count_withheld(len(message.payload))
-        return HostResult(
-            [*self.take_tallies(), self._evaluate(end_us)],
-            total_traffic([self.traffic, unfinished]),
-            {at: seat.prototypes() for at, seat in self.seats.items() if seat.spec.is_client},
-            counters,
-            {address: seat.trace for address, seat in self.seats.items()},
-        )
+                traffic.count_withheld(size_of(message))
+        for _, kind, _, _, _, content in self.agenda:
+            if kind == MESSAGE:
+                traffic.count("in_flight", len(content[0]))
+        return traffic
 
 
 def _planned_events(seat: Seat) -> Iterator[tuple[int, int, Any]]:

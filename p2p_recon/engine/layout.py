@@ -11,11 +11,14 @@ from p2p_recon.network.spans import FOREVER
 from p2p_recon.network.wiring import even_blocks
 from p2p_recon.plan import Plan
 
-MAX_AUTO_ACTORS = 16
+SMALL_FLEET = 16
 """An actor with torch takes about 300 MB, so larger fleets share actors unless told otherwise."""
+CLIENTS_WORTH_AN_ACTOR = 250
+"""With fewer, a window of the virtual clock has less work than Ray's calls cost."""
 
 _MOST_OVER_EVEN_LOAD = 1.5
 _MANY_WINDOWS, _FEW_CHANGES = 1_000, 20
+_LEAST_TO_PARTITION = 8
 
 
 @dataclass(frozen=True)
@@ -23,12 +26,20 @@ class Layout:
     hosts: list[list[int]]
     """The peers of each Host. The clients' Hosts come first."""
     client_hosts: int
+    clients: int
+
+    @property
+    def is_shared(self) -> bool:
+        """A large fleet on shared Hosts takes the driver's embeddings, and needs no backbone."""
+        return self.clients > max(SMALL_FLEET, self.client_hosts)
 
     def host_of(self) -> dict[int, int]:
         return {address: host for host, peers in enumerate(self.hosts) for address in peers}
 
     def lookahead_us(self, plan: Plan) -> int:
         """The least time that a message takes from one Host to another."""
+        if len(self.hosts) == 1:
+            return FOREVER
         host_of = self.host_of()
         crossing = (delay for delay, one, other in _delays(plan) if host_of[one] != host_of[other])
         return min(crossing, default=FOREVER)
@@ -39,14 +50,17 @@ def lay_out(plan: Plan, cpus: int) -> Layout:
     if runtime.actors != "auto":
         count = runtime.actors
     elif runtime.engine == "local":
-        return Layout([list(plan.links)], client_hosts=1)
-    elif plan.clients <= MAX_AUTO_ACTORS:
+        return Layout([list(plan.links)], 1, plan.clients)
+    elif plan.clients <= SMALL_FLEET:
         count = plan.clients
+    elif runtime.clock == "wall":
+        count = max(1, cpus)
     else:
-        count = 1 if runtime.clock == "virtual" and _changes_one_by_one(plan) else max(1, cpus)
+        most = 1 if _changes_one_by_one(plan) else plan.clients // CLIENTS_WORTH_AN_ACTOR
+        count = max(1, min(cpus, most))
     blocks = _blocks(plan, min(count, plan.clients))
     aggregator_host = [] if plan.aggregator is None else [[plan.aggregator]]
-    return Layout(blocks + aggregator_host, len(blocks))
+    return Layout(blocks + aggregator_host, len(blocks), plan.clients)
 
 
 def _changes_one_by_one(plan: Plan) -> bool:
@@ -64,8 +78,8 @@ def _delays(plan: Plan) -> Iterator[tuple[int, int, int]]:
 
 def _blocks(plan: Plan, count: int) -> list[list[int]]:
     """Clients that are close in latency stay together, since that lengthens the clock's windows."""
-    if len({delay for delay, _, _ in _delays(plan)}) <= 1:
-        return even_blocks(plan.clients, count)
+    if count == 1 or len({delay for delay, _, _ in _delays(plan)}) <= 1:
+        return _cutting_few_links(plan, count)
     groups, left = UnionFind(range(plan.clients)), plan.clients
     most = math.floor(_MOST_OVER_EVEN_LOAD * plan.clients / count)
     for _, one, other in sorted(_delays(plan)):
@@ -78,3 +92,20 @@ def _blocks(plan: Plan, count: int) -> list[list[int]]:
     for group in sorted(map(sorted, groups.to_sets()), key=lambda each: (-len(each), each)):
         min(blocks, key=len).extend(group)
     return sorted(map(sorted, blocks))
+
+
+def _cutting_few_links(plan: Plan, count: int) -> list[list[int]]:
+    """Blocks of about equal size, by METIS (Karypis and Kumar), where there are links to save."""
+    if count == 1 or plan.aggregator is not None or plan.clients < _LEAST_TO_PARTITION * count:
+        return even_blocks(plan.clients, count)
+    import pymetis
+
+    neighbours = [set(plan.links[client]) for client in range(plan.clients)]
+    for source, links in plan.links.items():
+        for target in links:
+            neighbours[target].add(source)
+    parts = pymetis.part_graph(count, list(map(sorted, neighbours)), recursive=True).vertex_part
+    blocks: list[list[int]] = [[] for _ in range(count)]
+    for client, part in enumerate(parts):
+        blocks[part].append(client)
+    return blocks if all(blocks) else even_blocks(plan.clients, count)

@@ -31,9 +31,9 @@ class LocalFleet:
 
 
 @contextmanager
-def local_fleet(plan: Plan, *, needs_backbone: bool) -> Iterator[tuple[Fleet, Layout]]:
+def local_fleet(plan: Plan, *, has_images: bool) -> Iterator[tuple[Fleet, Layout]]:
     layout = lay_out(plan, cpus=1)
-    fleet = LocalFleet(len(layout.hosts), _gpu_fraction(plan, needs_backbone))
+    fleet = LocalFleet(len(layout.hosts), _gpu_fraction(plan, has_images and not layout.is_shared))
     try:
         yield fleet, layout
     finally:

@@ -10,6 +10,10 @@ from p2p_recon.gossip.peer import Outgoing
 from p2p_recon.scenario.budget import Budget
 
 
+def size_of(message: Outgoing) -> int:
+    return len(message[1])
+
+
 class Purse:
     """Messages wait here, in order, until a rate has paid for them. A total never waits."""
 
@@ -28,17 +32,17 @@ class Purse:
     def next_us(self) -> float:
         if not self.waiting:
             return math.inf
-        return self._budget.time_for(self._sent + len(self.waiting[0].payload))
+        return self._budget.time_for(self._sent + size_of(self.waiting[0]))
 
     def left(self, now_us: int) -> int:
         return max(0, self._budget.bytes_by(now_us) - self._promised)
 
     def admit(self, message: Outgoing) -> int | None:
         """Queue a message and return when it is paid for, unless that is never."""
-        paid_us = self._budget.time_for(self._promised + len(message.payload))
+        paid_us = self._budget.time_for(self._promised + size_of(message))
         if paid_us == math.inf:
             return None
-        self._promised += len(message.payload)
+        self._promised += size_of(message)
         self.waiting.append(message)
         return int(paid_us)
 
@@ -46,12 +50,12 @@ class Purse:
         paid = []
         while self.next_us <= now_us:
             paid.append(self.waiting.popleft())
-            self._sent += len(paid[-1].payload)
+            self._sent += size_of(paid[-1])
         return paid
 
     def cancel(self, neighbours: set[int]) -> list[Outgoing]:
         """Take back what waits for these links."""
-        cancelled = [each for each in self.waiting if each.neighbour in neighbours]
-        self.waiting = deque(each for each in self.waiting if each.neighbour not in neighbours)
-        self._promised -= sum(len(each.payload) for each in cancelled)
+        cancelled = [each for each in self.waiting if each[0] in neighbours]
+        self.waiting = deque(each for each in self.waiting if each[0] not in neighbours)
+        self._promised -= sum(map(size_of, cancelled))
         return cancelled

@@ -1,5 +1,6 @@
 """Workers as Ray actors, each holding its share of a CPU and of a GPU."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -9,25 +10,28 @@ from ray.exceptions import RayActorError, RayError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from p2p_recon.engine.host import Event
+from p2p_recon.engine.agenda import Event
 from p2p_recon.engine.layout import Layout, lay_out
 from p2p_recon.engine.ray_shipping import code_by_value
 from p2p_recon.engine.shares import cpu_share, gpu_share
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.worker import Fleet, Parcel, Shared, Worker, call_all
 from p2p_recon.errors import InputError, RunError
+from p2p_recon.machine import RARE_COLLECTIONS
 from p2p_recon.plan import Plan
 
 T = TypeVar("T")
 
 PLACEMENT_TIMEOUT_S = 8
-LARGEST_INLINE_PARCEL = 100_000
-"""Bytes. A larger parcel goes from actor to actor through the object store, not the driver."""
 
 
 class ActorWorker(Worker):
+    torch_threads = 1
+    """Actors share the cores already, whatever $OMP_NUM_THREADS says."""
+
     def connect(self, workers: list[Any]) -> None:
         self._workers = workers
+        gc.set_threshold(*RARE_COLLECTIONS)
 
     def resources(self) -> dict[str, Any]:
         context: Any = ray.get_runtime_context()
@@ -41,11 +45,11 @@ class ActorWorker(Worker):
         }
 
     def wrap(self, messages: list[Event]) -> Parcel:
-        is_small = sum(len(message[-1][0]) for message in messages) <= LARGEST_INLINE_PARCEL
-        return messages if is_small else ray.put(messages)
+        """The driver passes on only a reference. A value that is returned would go through it."""
+        return ray.put(messages)
 
-    def unwrap(self, parcel: Parcel) -> list[Event]:
-        return super().unwrap(ray.get(parcel) if isinstance(parcel, ray.ObjectRef) else parcel)
+    def unwrap(self, parcels: list[Parcel]) -> list[list[Event]]:
+        return ray.get(parcels)
 
     def post(self, host: int, messages: list[Event]) -> None:
         self._workers[host].receive.remote(messages)
@@ -100,7 +104,8 @@ def ray_fleet(plan: Plan) -> Iterator[tuple[Fleet, Layout]]:
     totals = ray.cluster_resources()
     cpus, gpus = totals.get("CPU", 0), int(totals.get("GPU", 0))
     layout = lay_out(plan, int(cpus))
-    gpu = gpu_share(plan.scenario.clients.gpu_fraction, layout.client_hosts, gpus)
+    asked = plan.scenario.clients.gpu_fraction
+    gpu = gpu_share(0 if asked == "auto" and layout.is_shared else asked, layout.client_hosts, gpus)
     cpu = cpu_share(len(layout.hosts), cpus)
     bundles = [
         {"CPU": cpu, "GPU": gpu} if gpu and host < layout.client_hosts else {"CPU": cpu}

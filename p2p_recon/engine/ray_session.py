@@ -38,6 +38,15 @@ def ray_session() -> Iterator[str]:
             yield "a private Ray"
 
 
+def cluster_memory() -> float | None:
+    """Of the Ray that a run would join, in bytes. None if it would start a private one."""
+    if not (ray.is_initialized() or _cluster_address()):
+        return None
+    with ray_session():
+        totals = ray.cluster_resources()
+    return float(totals.get("memory", 0) + totals.get("object_store_memory", 0))
+
+
 @contextmanager
 def private_ray(**resources: Any) -> Iterator[None]:
     # Not $TMPDIR: Ray's socket paths must stay under 108 bytes, and macOS sets a long one.

@@ -1,6 +1,6 @@
 """A peer, and what its Host keeps for it through contacts, crashes and restarts."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TypeAlias
@@ -28,6 +28,7 @@ class Seat:
         "_prompt_timers",
         "_views",
         "born_at_output",
+        "bytes_from",
         "is_running",
         "links",
         "outputs",
@@ -52,13 +53,15 @@ class Seat:
         self._views: dict[int, LinkView] = {}
         self.links = MappingProxyType(self._views)
         """What the peer may know of the links that are up."""
+        self.bytes_from: defaultdict[int, int] = defaultdict(int)
+        """Delivered, by sender."""
         self._prompt_timers = (0, 0)
         self.outputs = self.trace = 0
         self.born_at_output = 0
         """Timers up to this output were set by an incarnation that is gone."""
         self.overdue_tags: list[int] = []
         """Of the timers that fell due while the peer was stopped."""
-        self._past_counters: Counter[str] = Counter()
+        self._past_counters: list[dict[str, int]] = []
 
     def planned_link_changes(self) -> dict[int, LinkChanges]:
         changes: defaultdict[int, LinkChanges] = defaultdict(list)
@@ -90,7 +93,7 @@ class Seat:
         self.is_running = False
         setup = self.peer.setup
         if loses_memory:
-            self._past_counters.update(self.peer.counters())
+            self._past_counters.append(dict(self.peer.counters()))
             self.peer = self.spec.kind(replace(setup, incarnation=setup.incarnation + 1))
             self.born_at_output = self.outputs
         elif (state := self.peer.state()) is not None:
@@ -118,10 +121,9 @@ class Seat:
             raise RunError(f"{self.spec.kind.__name__}.prototypes must give {flaw}")
         return held
 
-    def counters(self) -> Counter[str]:
-        counters = self._past_counters.copy()
-        counters.update({name: int(count) for name, count in self.peer.counters().items()})
-        return counters
+    def counters(self) -> list[dict[str, int]]:
+        """Of each incarnation."""
+        return [*self._past_counters, self.peer.counters()]
 
 
 def _flaw_in(held: object, setup: PeerSetup) -> str | None:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.arrays import Ids, Integers
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.evaluations import Sample
 from p2p_recon.gossip.peer import Peer, PeerSetup
 from p2p_recon.network.link import LinkSpec
 from p2p_recon.network.outages import Slowdown, Stop
@@ -20,6 +21,7 @@ class Sighting(NamedTuple):
     classes: Integers
     ids: Ids
     inputs: NDArray[Any]
+    """Its images, or the numbers of its rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +39,21 @@ class PeerSpec:
 class HostSpec:
     peers: list[PeerSpec]
     evaluations_us: list[int]
+    sample: Sample | None = None
 
 
 def host_specs(
-    plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int
+    plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int, *, by_row: bool = False
 ) -> list[HostSpec]:
+    """`by_row` is for Hosts that are given every row's embedding."""
     scenario, outages, gossip = plan.scenario, plan.outages, plan.scenario.gossip
     budget = gossip.budget and gossip.budget.with_floor(dataset.field_classes * dimension)
     sightings: dict[int, list[Sighting]] = {address: [] for address in plan.links}
     for time_us, client, rows in plan.missions:
-        seen = dataset.labels[rows], dataset.ids[rows], dataset.inputs[rows]
+        seen = dataset.labels[rows], dataset.ids[rows], rows if by_row else dataset.inputs[rows]
         sightings[client].append(Sighting(time_us, *seen))
 
-    def peer_spec(address: int) -> PeerSpec:
+    def peer_spec(address: int, commons: dict[object, Any]) -> PeerSpec:
         is_client = address != plan.aggregator
         kind = plan.protocol if is_client else plan.protocol.aggregator
         assert kind is not None
@@ -64,8 +68,14 @@ def host_specs(
             growth=gossip.growth,
             exchange=gossip.exchange,
             fanout=gossip.fanout,
+            _commons=commons,
         )
         faults = outages.stops.get(address, []), outages.slowdowns.get(address, [])
         return PeerSpec(kind, setup, is_client, plan.links[address], sightings[address], *faults)
 
-    return [HostSpec(list(map(peer_spec, peers)), plan.evaluations_us) for peers in hosts]
+    def host_spec(addresses: list[int]) -> HostSpec:
+        commons: dict[object, Any] = {}
+        peers = [peer_spec(address, commons) for address in addresses]
+        return HostSpec(peers, plan.evaluations_us, plan.sample)
+
+    return list(map(host_spec, hosts))

@@ -26,16 +26,11 @@ class Traffic:
         self.messages[fate] += 1
         self.bytes[fate] += size
 
-    def count_sent(self, link: tuple[int, int], size: int, vectors: int, ids: int) -> None:
-        self.count("sent", size)
-        self.contents["vectors"] += vectors
-        self.contents["ids"] += ids
-        self.messages_sent_on[link] += 1
-        self.bytes_sent_on[link] += size
-
-    def count_delivered(self, link: tuple[int, int], size: int) -> None:
-        self.count("delivered", size)
-        self.bytes_delivered_on[link] += size
+    def count_link(self, link: tuple[int, int], messages: int, size: int) -> None:
+        """All that was sent on it."""
+        self.messages["sent"] += messages
+        self.bytes["sent"] += size
+        self.messages_sent_on[link], self.bytes_sent_on[link] = messages, size
 
     def count_dropped(self, cause: str, size: int) -> None:
         self.count("dropped", size)

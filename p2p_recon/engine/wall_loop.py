@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from p2p_recon.engine.host import PLANNED, Event, Host
+from p2p_recon.engine.agenda import PLANNED, Event
+from p2p_recon.engine.host import Host
 from p2p_recon.scenario.units import SECOND_US
 
 _LONGEST_SLEEP_S = 1.0
@@ -36,7 +37,7 @@ class WallLoop:
         self._failure: BaseException | None = None
         self._is_stopping = self._has_stopped = False
         self._handled = self._posted = self._received = self._worst_lag_us = 0
-        self._planned_left = sum(kind in PLANNED and at <= until_us for at, kind, *_ in host.events)
+        self._planned_left = sum(kind in PLANNED and at <= until_us for at, kind, *_ in host.agenda)
         self._publish()
 
     def start(self) -> None:
@@ -61,24 +62,23 @@ class WallLoop:
         self._has_stopped = True
 
     def _run(self) -> None:
-        host, started = self._host, time.monotonic()
+        agenda, started = self._host.agenda, time.monotonic()
         try:
             while not self._is_stopping:
                 clock_us = int((time.monotonic() - started) * self._us_per_second)
                 wait_s = _LONGEST_SLEEP_S
-                if host.next_us <= min(clock_us, self._until_us):
+                if agenda.next_us <= min(clock_us, self._until_us):
                     self._step(clock_us)
                     wait_s = 0
-                elif host.next_us <= self._until_us:
-                    wait_s = min(wait_s, (host.next_us - clock_us) / self._us_per_second)
+                elif agenda.next_us <= self._until_us:
+                    wait_s = min(wait_s, (agenda.next_us - clock_us) / self._us_per_second)
                 self._publish()
                 self._take_inbox(wait_s)
         except Exception as error:
             self._failure = error
 
     def _step(self, clock_us: int) -> None:
-        due_us, kind = self._host.events[0][:2]
-        self._host.step(clock_us)
+        due_us, kind = self._host.step(clock_us)[:2]
         self._worst_lag_us = max(self._worst_lag_us, clock_us - due_us)
         self._planned_left -= kind in PLANNED
         self._handled += 1
@@ -87,7 +87,7 @@ class WallLoop:
     def _take_inbox(self, wait_s: float) -> None:
         try:
             while (messages := self._inbox.get(timeout=wait_s)) is not None:
-                self._host.accept(messages)
+                self._host.agenda.messages += messages
                 self._received += 1
                 wait_s = 0
         except queue.Empty:
@@ -97,5 +97,5 @@ class WallLoop:
         # One assignment, so that a poll from another thread never sees half an event.
         counters = self._handled, self._posted, self._received
         self._status = WallStatus(
-            *counters, self._host.next_us, self._planned_left, self._worst_lag_us
+            *counters, self._host.agenda.next_us, self._planned_left, self._worst_lag_us
         )

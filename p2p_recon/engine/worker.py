@@ -7,8 +7,11 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from p2p_recon.arrays import Floats
 from p2p_recon.cache import Arrays
-from p2p_recon.engine.host import Embed, Event, Host, HostResult, Tally
+from p2p_recon.engine.agenda import Event
+from p2p_recon.engine.examiner import Tally
+from p2p_recon.engine.host import Embed, Host, HostResult
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.wall_loop import WallLoop, WallStatus
 from p2p_recon.prototypes.exam import Exam
@@ -25,12 +28,13 @@ WindowReport: TypeAlias = tuple[float, list[tuple[int, int, Parcel]], list[Tally
 
 @dataclass(frozen=True, eq=False)
 class Shared:
-    """What every Host gets a copy of."""
+    """What every Host gets. On Ray it is stored once a node, and its arrays are never copied."""
 
     host_of: dict[int, int]
     exam: Exam
-    weights: Arrays | None
-    """None where the inputs are embeddings already."""
+    embeddings: Floats | None
+    """Of every row, if missions name rows. With None, they hold images for a backbone."""
+    weights: Arrays | None = None
     projection: Projection | None = None
 
 
@@ -38,6 +42,7 @@ class Worker:
     _host: Host
     _host_of: dict[int, int]
     _wall: WallLoop | None = None
+    torch_threads: int | None = None
 
     def __init__(self, gpu_fraction: float, workers: Sequence[Any] = ()) -> None:
         self._gpu_fraction = gpu_fraction
@@ -48,16 +53,16 @@ class Worker:
         clients = [peer.setup.address for peer in spec.peers if peer.is_client]
         embed: Embed = np.asarray
         device = None
-        if clients and shared.weights is not None:
+        if shared.embeddings is not None:
+            embed = shared.embeddings.__getitem__
+        elif clients and shared.weights is not None:
             from p2p_recon.embedding.conv4 import Backbone
             from p2p_recon.embedding.device import claim_device
 
-            device = claim_device(self._gpu_fraction)
-            embed = Backbone(shared.weights, device)
-        if (project := shared.projection) is not None:
-            self._host = Host(spec, lambda inputs: project(embed(inputs)), shared.exam)
-        else:
-            self._host = Host(spec, embed, shared.exam)
+            device = claim_device(self._gpu_fraction, threads=self.torch_threads)
+            backbone, project = Backbone(shared.weights, device), shared.projection
+            embed = backbone if project is None else lambda images: project(backbone(images))
+        self._host = Host(spec, embed, shared.exam)
         self._host_of = shared.host_of
         return {"clients": clients, "pid": os.getpid(), "device": device, **self.resources()}
 
@@ -67,19 +72,17 @@ class Worker:
     def advance(self, end_us: int, parcels: list[Parcel]) -> WindowReport:
         """On the virtual clock: take the parcels, and run every event before `end_us`."""
         host = self._host
-        for parcel in parcels:
-            host.accept(self.unwrap(parcel))
-        while host.next_us < end_us:
-            host.step()
+        for messages in self.unwrap(parcels):
+            host.agenda.messages += messages
+        host.run_before(end_us)
         sent = [(to, min(batch)[0], self.wrap(batch)) for to, batch in self._take_outbox().items()]
-        return host.next_us, sent, self._host.take_tallies()
+        return host.agenda.next_us, sent, host.examiner.take_tallies()
 
     def wrap(self, messages: list[Event]) -> Parcel:
         return messages
 
-    def unwrap(self, parcel: Parcel) -> list[Event]:
-        messages: list[Event] = parcel
-        return messages
+    def unwrap(self, parcels: list[Parcel]) -> list[list[Event]]:
+        return parcels
 
     def prepare_wall(self, speed: float, until_us: float) -> None:
         self._wall = WallLoop(self._host, speed, until_us, self._flush_outbox)
@@ -95,7 +98,7 @@ class Worker:
         self._workers[host].receive(messages)
 
     def poll(self) -> tuple[WallStatus, list[Tally]]:
-        return self._loop.status(), self._host.take_tallies()
+        return self._loop.status(), self._host.examiner.take_tallies()
 
     def stop_wall(self) -> None:
         if self._wall is not None:

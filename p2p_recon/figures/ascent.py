@@ -42,7 +42,11 @@ def _draw(axes: Axes, runs: Sequence[tuple[str, Record]], xs: list[Floats]) -> N
         mean, worst, best = (record.metrics[f"accuracy_{key}"] for key in ("mean", "min", "max"))
         size = 3.5 if len(x) < 60 else 2
         axes.plot(x, mean, "o-", color=colour, ms=size, label=f"{plain(name)}: mean")
-        label = "worst to best client" if len(runs) == 1 else None
+        error = record.metrics["sampling_error"]
+        if is_sampled := (error > 0).any():
+            named = "95% interval of a sample" if record is runs[0][1] else ""
+            axes.vlines(x, mean - error, mean + error, color=colour, lw=1, label=named)
+        label = f"worst to best {'sampled ' * int(is_sampled)}client" if len(runs) == 1 else None
         axes.fill_between(x, worst, best, color=colour, alpha=0.18, lw=0, label=label)
     x, metrics = xs[0], runs[0][1].metrics
     marker = "_" if len(x) == 1 else ""

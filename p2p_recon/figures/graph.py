@@ -48,9 +48,8 @@ def traffic_figure(record: Record) -> Canvas:
     graph, links, clients = record.graph, record.links, record.summary["clients"]
     if not can_draw(graph):
         figure = canvas.new_canvas(10, 1)
-        canvas.say_instead(
-            figure.subplots(), f"Over {MAX_DRAWN_LINKS:,} links are too many to draw"
-        )
+        limits = f"{MAX_DRAWN_NODES:,} clients or {MAX_DRAWN_LINKS:,} links"
+        canvas.say_instead(figure.subplots(), f"Over {limits} are too many to draw")
         return figure
     by_link: Counter[tuple[int, int]] = Counter()
     by_peer = np.zeros(len(graph))

@@ -1,6 +1,7 @@
 """How a vector travels. Its length in bytes depends on its dimension alone."""
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -11,20 +12,20 @@ _BITS = {"float32": 32, "float16": 16, "int8": 8, "int4": 4}
 _SCALE_BYTES = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Codec:
     """The integer codecs round a vector to even steps from its least number to its greatest."""
 
     name: str
     dimension: int
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The bytes of one vector."""
         scale = 0 if self.name in _FLOAT_TYPES else _SCALE_BYTES
         return scale + -(-self.dimension * _BITS[self.name] // 8)
 
-    @property
+    @cached_property
     def precision(self) -> float:
         """About the most that a number is off, as a share of its vector's range."""
         if self.name in _FLOAT_TYPES:
@@ -60,3 +61,6 @@ class Codec:
             levels = levels.reshape(len(rows), 2 * levels.shape[1])[:, : self.dimension]
         vectors: Floats = scales[:, :1] + scales[:, 1:] * levels
         return vectors
+
+
+codec_of = cache(Codec)

@@ -4,12 +4,12 @@ No protocol is quicker, and it never counts an example twice. It pays with a dup
 links, and a push that is lost is not sent again. A pull fetches the tail of a neighbour's log.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.growth import growth_needed
-from p2p_recon.gossip.ledger_log import Entry
-from p2p_recon.gossip.log_peer import LogPeer
+from p2p_recon.gossip.log.catalogue import Numbers
+from p2p_recon.gossip.log.peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, can_ever_send
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
 from p2p_recon.gossip.selection import Selection
@@ -35,7 +35,7 @@ class FloodPeer(LogPeer):
         self._keep_pulling(step)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        start, known = len(self.log.entries), len({entry.label for entry in self.log.entries})
+        start, known = self.log.size, self.log.classes_known()
         self.contribute(
             mission, growth_needed(self.setup, step, _THRIFT, self._bytes_received, known)
         )
@@ -48,14 +48,14 @@ class FloodPeer(LogPeer):
         self._keep_pulling(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        start, patches = len(self.log.entries), self._patches
+        start, patches = self.log.size, self._patches
         self._bytes_received += len(payload)
         match wire.decode(payload):
-            case (Kind.RELAY, entries):
-                self.receive_entries(step, entries)
-            case (Kind.TAIL, incarnation, end, entries):
+            case (Kind.RELAY, keys, bodies):
+                self.receive_entries(step, keys, bodies)
+            case (Kind.TAIL, incarnation, end, keys, bodies):
                 self._cursors[sender] = max(self._cursors.get(sender, (0, 0)), (incarnation, end))
-                self.receive_entries(step, entries)
+                self.receive_entries(step, keys, bodies)
             case (Kind.PULL, incarnation, cursor):
                 self._answer(step, sender, cursor if incarnation == self.setup.incarnation else 0)
             case _:
@@ -64,22 +64,20 @@ class FloodPeer(LogPeer):
         self._push(step, start, sender if patches == self._patches else None)
 
     def _push(self, step: Step, start: int, sender: int | None) -> None:
-        if not self._selection.pushes or start == len(self.log.entries):
+        if not self._selection.pushes or start == self.log.size:
             return
         others = self._selection.pick([other for other in step.links if other != sender])
         for entries in self._batches(start, wire.RELAY_BYTES):
-            payload = wire.encode(Kind.RELAY, entries)
-            for other in others:
-                self.send_entries(step, other, payload, entries)
+            self.send_entries(step, others, (Kind.RELAY,), entries)
 
     def _answer(self, step: Step, sender: int, cursor: int) -> None:
-        entries = next(self._batches(cursor, _MOST_IN_A_TAIL), None)
-        if entries and sender in step.links and not step.is_sending(sender):
-            fields = self.setup.incarnation, cursor + len(entries), entries
-            self.send_entries(step, sender, wire.encode(Kind.TAIL, *fields), entries)
+        entries = next(iter(self._batches(cursor, _MOST_IN_A_TAIL)), None)
+        if entries is not None and sender in step.links and not step.is_sending(sender):
+            header = Kind.TAIL, self.setup.incarnation, cursor + len(entries)
+            self.send_entries(step, [sender], header, entries)
 
-    def _batches(self, start: int, most_bytes: int) -> Iterator[list[Entry]]:
-        return wire.in_batches(self.log.entries[start:], self.size_of, most_bytes)
+    def _batches(self, start: int, most_bytes: int) -> Iterable[Numbers]:
+        return self.log.batches(self.log.between(start, self.log.size), most_bytes)
 
     def _keep_pulling(self, step: Step) -> None:
         if self._selection.pulls and step.links and can_ever_send(self.setup, step, _PULL_BYTES):

@@ -9,17 +9,21 @@ Neighbours reconcile their logs by offer, want, data and acknowledgement. Invari
 from dataclasses import astuple, dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from p2p_recon.gossip import wire
-from p2p_recon.gossip.ledger_log import Key
-from p2p_recon.gossip.log_peer import LogPeer
+from p2p_recon.gossip.log.catalogue import Catalogue, Mask, Numbers
+from p2p_recon.gossip.log.log import Log
+from p2p_recon.gossip.log.peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, Retry
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
 from p2p_recon.gossip.wire import Kind
+from p2p_recon.scenario.units import SECOND_US
 
 MAX_OFFER = 1024
 """Log entries that one exchange covers, which bounds the size of a message."""
-MAX_DATA_BYTES = 8_000
-"""Entries travel in messages of about this size, so that a short contact still carries some."""
+DATA_US, LEAST_DATA_BYTES, MOST_DATA_BYTES = 64_000, 8_000, 1_000_000
+"""Entries travel in messages that take about this long, so a short contact still carries some."""
 
 
 @dataclass(slots=True)
@@ -37,21 +41,25 @@ class _Neighbour:
     """Wants that answer these offers crossed our last data on the way, and are out of date."""
     # Its log, on its way to us.
     awaited_end: int = 0
-    awaited: set[Key] = field(default_factory=set)
-    """What we still lack of its last offer. We acknowledge once this is empty."""
-    holds: set[Key] = field(default_factory=set)
-    """Keys past the cursor that it has offered us, and so need not be offered back."""
+    awaited: Numbers | None = None
+    """What we lacked of its last offer. We acknowledge once all of that has come."""
+    holds: Mask = field(default_factory=lambda: np.zeros(0, np.bool_))
+    """What it has offered us, and so need not be offered back."""
     retry: Retry = field(default_factory=Retry)
 
-    def state(self) -> list[Any]:
-        return [sorted(value) if isinstance(value, set) else value for value in astuple(self)]
+    def state(self, log: Log) -> list[Any]:
+        *counts, awaited, holds, retry = astuple(self)
+        awaited_keys = None if awaited is None else log.keys(awaited)
+        offered = np.sort(log.catalogue.keys[holds.nonzero()[0]]).tobytes()
+        return [*counts, awaited_keys, offered, retry]
 
     @classmethod
-    def restored(cls, state: list[Any]) -> Self:
-        neighbour = cls(*state)
-        neighbour.awaited = set(map(tuple, neighbour.awaited))
-        neighbour.holds = set(map(tuple, neighbour.holds))
-        neighbour.retry = Retry(*state[-1])
+    def restored(cls, state: list[Any], catalogue: Catalogue) -> Self:
+        *counts, awaited, holds, retry = state
+        neighbour, offered = cls(*counts), catalogue.numbers(holds)
+        neighbour.awaited = awaited and catalogue.numbers(awaited)
+        neighbour.holds, neighbour.retry = catalogue.fitted(neighbour.holds), Retry(*retry)
+        neighbour.holds[offered] = True
         return neighbour
 
 
@@ -74,7 +82,7 @@ class LedgerPeer(LogPeer):
 
     def on_link_down(self, step: Step, neighbour: int) -> None:
         self._neighbours[neighbour].is_up = False
-        self._neighbours[neighbour].awaited.clear()
+        self._neighbours[neighbour].awaited = None
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         self.contribute(mission)
@@ -89,104 +97,109 @@ class LedgerPeer(LogPeer):
         self._keep_talking(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        kind, their_incarnation, our_incarnation, *fields = wire.decode(payload)
-        if their_incarnation > self._neighbours[sender].incarnation:
-            self._neighbours[sender] = _Neighbour(their_incarnation, knows_us=False)
+        message = wire.decode(payload)
+        kind, their_incarnation, our_incarnation = message[:3]
         neighbour = self._neighbours[sender]
         if their_incarnation < neighbour.incarnation:
             return
+        if their_incarnation > neighbour.incarnation:
+            neighbour = self._neighbours[sender] = _Neighbour(their_incarnation, knows_us=False)
         if our_incarnation == self.setup.incarnation:
             neighbour.knows_us = True
-            self._handle(step, sender, neighbour, (kind, *fields))
+            if kind == Kind.OFFER:
+                self._on_offer(step, sender, neighbour, *message[3:])
+            elif kind == Kind.ACK:
+                neighbour.retry.answered()
+                neighbour.cursor = max(neighbour.cursor, message[3])
+            elif kind == Kind.WANT:
+                self._on_want(step, sender, neighbour, *message[3:])
+            elif kind == Kind.DATA:
+                self.receive_entries(step, *message[3:])
+                self._acknowledge_completed(step)
+            else:
+                raise wire.WireError("not a message of the ledger protocol")
         elif kind == Kind.OFFER:
             self._send(step, sender, Kind.ACK, 0)  # Promises nothing, but tells who we are now.
-        self._keep_talking(step)
-
-    def _handle(
-        self, step: Step, sender: int, neighbour: _Neighbour, message: tuple[Any, ...]
-    ) -> None:
-        match message:
-            case (Kind.OFFER, number, end, keys):
-                self._answer_offer(step, sender, number, end, keys)
-            case (Kind.WANT, number, keys):
-                neighbour.retry.answered()
-                neighbour.retry.expect_answer(step, sender)
-                if number > neighbour.offers_served:
-                    neighbour.offers_served = neighbour.offers_sent
-                    wanted = (self.log.entries[self.log.positions[key]] for key in keys)
-                    incarnations = self.setup.incarnation, neighbour.incarnation
-                    for entries in wire.in_batches(wanted, self.size_of, MAX_DATA_BYTES):
-                        self.send_entries(
-                            step, sender, wire.encode(Kind.DATA, *incarnations, entries), entries
-                        )
-            case (Kind.DATA, entries):
-                self.receive_entries(step, entries)
-                self._acknowledge_completed(step)
-            case (Kind.ACK, end):
-                neighbour.retry.answered()
-                self._move_cursor(neighbour, end)
-            case _:
-                raise wire.WireError("not a message of the ledger protocol")
+        if not self._beat.is_set:
+            self._keep_talking(step)
 
     def _offer(self, step: Step, address: int, neighbour: _Neighbour) -> None:
         # A retry repeats its range. One that grew each time might never be completed.
         if neighbour.offer_end <= neighbour.cursor:
-            neighbour.offer_end = min(len(self.log.entries), neighbour.cursor + MAX_OFFER)
-        entries = self.log.entries[neighbour.cursor : neighbour.offer_end]
-        keys = [entry.key for entry in entries if entry.key not in neighbour.holds]
+            neighbour.offer_end = min(self.log.size, neighbour.cursor + MAX_OFFER)
+        in_range = self.log.between(neighbour.cursor, neighbour.offer_end)
+        keys = self.log.keys(in_range[~self._holds(neighbour)[in_range]])
         if not keys and neighbour.knows_us:
-            self._move_cursor(neighbour, neighbour.offer_end)
+            neighbour.cursor = neighbour.offer_end
         elif neighbour.retry.take_turn(step, address):
             neighbour.offers_sent += 1
             self._send(step, address, Kind.OFFER, neighbour.offers_sent, neighbour.offer_end, keys)
 
-    def _answer_offer(
-        self, step: Step, sender: int, number: int, end: int, keys: tuple[Key, ...]
+    def _on_offer(
+        self, step: Step, sender: int, neighbour: _Neighbour, number: int, end: int, keys: bytes
     ) -> None:
-        neighbour, positions = self._neighbours[sender], self.log.positions
-        neighbour.holds.update(
-            key for key in keys if key not in positions or positions[key] >= neighbour.cursor
-        )
-        wanted = missing = [key for key in keys if key not in positions]
-        if not neighbour.awaited:
-            # Don't fetch what another neighbour is sending, unless this one has to ask again.
-            on_the_way = set().union(*(other.awaited for other in self._neighbours.values()))
-            wanted = [key for key in missing if key not in on_the_way]
-        neighbour.awaited, neighbour.awaited_end = set(missing), end
-        if wanted:
-            self._send(step, sender, Kind.WANT, number, wanted)
-        elif not missing:
+        offered = self.log.catalogue.numbers(keys)
+        self._holds(neighbour)[offered] = True
+        wanted = missing = offered[~self.log.held()[offered]]
+        if not len(missing):
+            neighbour.awaited = None
             self._send(step, sender, Kind.ACK, end)
+            return
+        if neighbour.awaited is None:
+            # Don't fetch what another neighbour is sending, unless this one has to ask again.
+            for other in self._neighbours.values():
+                if other.awaited is not None:
+                    on_the_way = np.zeros(self.log.catalogue.capacity, np.bool_)
+                    on_the_way[other.awaited] = True
+                    wanted = wanted[~on_the_way[wanted]]
+        neighbour.awaited, neighbour.awaited_end = missing, end
+        if len(wanted):
+            self._send(step, sender, Kind.WANT, number, self.log.keys(wanted))
+
+    def _on_want(
+        self, step: Step, sender: int, neighbour: _Neighbour, number: int, keys: bytes
+    ) -> None:
+        neighbour.retry.answered()
+        neighbour.retry.expect_answer(step, sender)
+        if number > neighbour.offers_served:
+            neighbour.offers_served = neighbour.offers_sent
+            header = Kind.DATA, self.setup.incarnation, neighbour.incarnation
+            size = step.links[sender].bandwidth_bit_s * DATA_US // (8 * SECOND_US)
+            size = max(LEAST_DATA_BYTES, min(size, MOST_DATA_BYTES))
+            for numbers in self.log.batches(self.log.catalogue.numbers(keys), size):
+                self.send_entries(step, (sender,), header, numbers)
 
     def _acknowledge_completed(self, step: Step) -> None:
+        held = self.log.held()
         for address, neighbour in self._neighbours.items():
-            if neighbour.awaited:
-                neighbour.awaited = neighbour.awaited.difference(self.log.positions)
-                if not neighbour.awaited:
-                    self._send(step, address, Kind.ACK, neighbour.awaited_end)
+            if neighbour.awaited is not None and 0 not in held[neighbour.awaited].tobytes():
+                neighbour.awaited = None
+                self._send(step, address, Kind.ACK, neighbour.awaited_end)
 
-    def _move_cursor(self, neighbour: _Neighbour, end: int) -> None:
-        passed = self.log.entries[neighbour.cursor : end]
-        neighbour.holds.difference_update(entry.key for entry in passed)
-        neighbour.cursor = max(neighbour.cursor, end)
+    def _holds(self, neighbour: _Neighbour) -> Mask:
+        if len(neighbour.holds) < self.log.catalogue.capacity:
+            neighbour.holds = self.log.catalogue.fitted(neighbour.holds)
+        return neighbour.holds
 
     def _owes(self, neighbour: _Neighbour) -> bool:
-        is_behind = neighbour.cursor < len(self.log.entries)
+        is_behind = neighbour.cursor < self.log.size
         return neighbour.is_up and (is_behind or not neighbour.knows_us)
 
     def _keep_talking(self, step: Step) -> None:
-        if not self._beat.is_set and any(map(self._owes, self._neighbours.values())):
+        if any(map(self._owes, self._neighbours.values())):
             self._beat.request(step)
 
-    def _send(self, step: Step, address: int, kind: Kind, *fields: object) -> None:
-        incarnations = self.setup.incarnation, self._neighbours[address].incarnation
-        step.send(address, wire.encode(kind, *incarnations, *fields))
+    def _send(self, step: Step, address: int, kind: int, *fields: object) -> None:
+        theirs = self._neighbours[address].incarnation
+        step.send(address, wire.encode(kind, self.setup.incarnation, theirs, *fields))
 
     def state(self) -> State:
-        neighbours = [[at, other.state()] for at, other in self._neighbours.items()]
+        neighbours = [[at, other.state(self.log)] for at, other in self._neighbours.items()]
         return super().state() | {"neighbours": neighbours, "beat": self._beat.is_set}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._neighbours = {at: _Neighbour.restored(other) for at, other in state["neighbours"]}
+        self._neighbours = {
+            at: _Neighbour.restored(other, self.log.catalogue) for at, other in state["neighbours"]
+        }
         self._beat.is_set = state["beat"]

@@ -7,16 +7,18 @@ no timer; that is how a run is seen to settle.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from p2p_recon.arrays import Floats, Ids, Integers
 from p2p_recon.errors import RunError
-from p2p_recon.gossip.codec import Codec
+from p2p_recon.gossip.codec import Codec, codec_of
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.nearest_mean import Predictor, nearest_mean
 from p2p_recon.scenario.budget import Budget
+
+T = TypeVar("T")
 
 State: TypeAlias = dict[str, Any]
 """Plain data: whatever msgpack can write, with text for keys."""
@@ -40,10 +42,19 @@ class PeerSetup:
     growth: float | Literal["auto"] = "auto"
     exchange: Literal["push", "pull", "both"] = "push"
     fanout: int | Literal["all", "auto"] = "auto"
+    _commons: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def codec(self) -> Codec:
-        return Codec(self.codec_name, self.dimension)
+        return codec_of(self.codec_name, self.dimension)
+
+
+def shared_on_host(setup: PeerSetup, make: Callable[[Codec], T]) -> T:
+    """One object for all the peers of a Host. It may save memory and work, but tell no news."""
+    if make not in setup._commons:
+        setup._commons[make] = make(setup.codec)
+    shared: T = setup._commons[make]
+    return shared
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,11 +77,8 @@ class LinkView:
     """When the bytes sent so far will have left."""
 
 
-class Outgoing(NamedTuple):
-    neighbour: int
-    payload: bytes
-    vectors: int
-    ids: int
+Outgoing: TypeAlias = tuple[int, bytes, int, int]
+"""A neighbour, a payload, and the bytes of that which are vectors and which are ids."""
 
 
 @dataclass(slots=True)
@@ -102,12 +110,13 @@ class Step:
             raise RunError(cause)
         if not isinstance(payload, bytes):
             raise RunError(f"a peer sent {type(payload).__name__}; only bytes can travel")
-        if vectors < 0 or ids < 0 or vectors + ids > len(payload):
+        size = len(payload)
+        if vectors < 0 or ids < 0 or vectors + ids > size:
             cause = f"{vectors} bytes of vectors and {ids} of ids"
-            raise RunError(f"a peer said that a message of {len(payload)} bytes has {cause}")
-        if len(payload) <= self.budget_left:
-            self.budget_left -= len(payload)
-        self.messages.append(Outgoing(neighbour, payload, int(vectors), int(ids)))
+            raise RunError(f"a peer said that a message of {size} bytes has {cause}")
+        if size <= self.budget_left:
+            self.budget_left -= size
+        self.messages.append((neighbour, payload, vectors, ids))
 
     def count_duplicate(self, size: int) -> None:
         """Report that so many bytes of the message just received brought nothing new."""

@@ -12,6 +12,8 @@ from p2p_recon.gossip.peer import Mission
 class SeenExamples:
     def __init__(self) -> None:
         self._embeddings: dict[int, dict[int, Floats]] = {}
+        self._means: dict[int, Floats] = {}
+        """Of whole classes, kept from when they were last read."""
 
     def add(self, mission: Mission) -> dict[int, list[int]]:
         """Keep the mission's examples. Return the ids that are new to this client, by class."""
@@ -22,13 +24,14 @@ class SeenExamples:
             if example not in of_class:
                 of_class[example] = embedding
                 new.setdefault(label, []).append(example)
+                self._means.pop(label, None)
         return new
 
     def of(self, label: int) -> Iterable[int]:
         return self._embeddings[label]
 
-    def embedding(self, label: int, example: int) -> Floats | None:
-        return self._embeddings.get(label, {}).get(example)
+    def embedding(self, label: int, example: int) -> Floats:
+        return self._embeddings[label][example]
 
     def mean(self, label: int, ids: Iterable[int]) -> Floats:
         of_class = self._embeddings[label]
@@ -40,7 +43,9 @@ class SeenExamples:
 
     def rows(self) -> dict[int, tuple[Floats, int]]:
         """The mean and the count of each class."""
-        return {label: (self.mean(label, ids), len(ids)) for label, ids in self._embeddings.items()}
+        for label in self._embeddings.keys() - self._means.keys():
+            self._means[label] = self.mean(label, self._embeddings[label])
+        return {label: (self._means[label], len(ids)) for label, ids in self._embeddings.items()}
 
     def state(self) -> list[Any]:
         return [

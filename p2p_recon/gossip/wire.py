@@ -4,7 +4,6 @@ No length depends on the value of a float, so traffic is the same on every proce
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from enum import IntEnum
 from typing import Any, TypeVar
 
 import msgpack
@@ -21,7 +20,9 @@ RELAY_BYTES = 1_400
 """What is relayed at once goes in messages of about this size, so the next hop can start early."""
 
 
-class Kind(IntEnum):
+class Kind:
+    """Plain integers: an enum's members take several times as long to look up."""
+
     OFFER = 1
     WANT = 2
     DATA = 3
@@ -48,9 +49,12 @@ class WireError(ValueError):
     """The bytes are not a message of this version."""
 
 
-def encode(kind: Kind, *fields: object) -> bytes:
-    payload: bytes = msgpack.packb((VERSION, int(kind), *fields))
-    return payload
+_pack: Callable[[object], bytes] = msgpack.Packer().pack
+"""Making one costs more than a short message. It holds the GIL, so threads can share it."""
+
+
+def encode(*kind_and_fields: object) -> bytes:
+    return _pack((VERSION, *kind_and_fields))
 
 
 def decode(payload: bytes) -> tuple[Any, ...]:

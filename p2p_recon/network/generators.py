@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import networkx as nx
 
@@ -24,7 +23,7 @@ def generate(topology: Topology, count: int, seed: int) -> Graph:
     """Raises ValueError for a graph that can't be built."""
     settings = topology.model_dump()
     name = settings.pop("generator")
-    if _expected_links(name, settings, count) > MAX_LINKS:
+    if expected_links(topology, count) > MAX_LINKS:
         raise ValueError(f"{name} on {count:,} clients is over the limit of {MAX_LINKS:,} links")
     # A fleet too small for the degree asked of it gets every link that it can have.
     if count == 1 or any(settings.get(degree, 0) >= count for degree in "kdm"):
@@ -75,9 +74,10 @@ def _clustered(count: int, seed: int, clusters: int, p: float, bridges: int) -> 
     return graph
 
 
-def _expected_links(name: str, settings: dict[str, Any], count: int) -> float:
+def expected_links(topology: Topology, count: int) -> float:
+    settings = topology.model_dump()
     pairs = count * (count - 1) / 2
-    match name:
+    match topology.generator:
         case "complete":
             return pairs
         case "erdos_renyi":
@@ -86,6 +86,8 @@ def _expected_links(name: str, settings: dict[str, Any], count: int) -> float:
             clusters = min(settings["clusters"], count)
             bridges = min(pairs, clusters * settings["bridges"])
             return float(pairs * settings["p"] / clusters + bridges)
+        case "ring" | "path" | "star" | "tree":
+            return count - 1
         case "random_geometric":
             return float(pairs * min(1, 3.14 * min(1, settings["radius"]) ** 2))
     degree = settings.get("k", 0) + settings.get("d", 0) + 2 * settings.get("m", 0)

@@ -28,6 +28,10 @@ def least_delay_us(network: Network) -> int:
     return max(1, network.latency_us)
 
 
+def _has_luck(network: Network) -> bool:
+    return any((network.loss, network.jitter_us, network.repeat, network.reorder, network.corrupt))
+
+
 def frame_defect(frame: Frame, now_us: int) -> str | None:
     """Why the receiver must drop a frame. It can be too late only on the wall clock."""
     payload, down_at_us, checksum, _ = frame
@@ -39,18 +43,21 @@ def frame_defect(frame: Frame, now_us: int) -> str | None:
 class Link:
     __slots__ = (
         "_burst_seen_us",
+        "_delay_us",
         "_is_in_burst",
         "_luck",
         "_network",
+        "bytes_sent",
         "down_at_us",
         "free_at_us",
+        "messages_sent",
     )
 
     def __init__(self, network: Network, seed: int, source: int, target: int) -> None:
-        self._network = network
-        self._luck = Stream(seed, "link", source, target)
+        self._network, self._delay_us = network, least_delay_us(network)
+        self._luck = Stream(seed, "link", source, target) if _has_luck(network) else None
         self._is_in_burst, self._burst_seen_us = False, -math.inf
-        self.free_at_us = self.down_at_us = 0
+        self.free_at_us = self.down_at_us = self.messages_sent = self.bytes_sent = 0
 
     def open(self, down_at_us: int) -> None:
         """Begin a contact. What was queued in the last one went with it."""
@@ -60,23 +67,32 @@ class Link:
         self, now_us: int, payload: bytes, slowness: float = 1
     ) -> list[tuple[int, Frame] | str]:
         """For the message, and its repeat if it gets one: its arrival, or why it has none."""
-        network = self._network
-        transfer_us = -(-len(payload) * 8 * SECOND_US // network.bandwidth_bit_s)
-        self.free_at_us = max(now_us, self.free_at_us) + round(transfer_us * slowness)
-        if not self._luck.chance(network.repeat):
-            return [self._carry(payload)]
-        one, other = self._carry(payload), self._carry(payload)
+        network, luck, size = self._network, self._luck, len(payload)
+        self.messages_sent += 1
+        self.bytes_sent += size
+        transfer_us = -(-size * 8 * SECOND_US // network.bandwidth_bit_s)
+        if slowness != 1:
+            transfer_us = round(transfer_us * slowness)
+        if self.free_at_us < now_us:
+            self.free_at_us = now_us
+        self.free_at_us += transfer_us
+        arrival_us = self.free_at_us + self._delay_us
+        if luck is None:
+            frame = payload, self.down_at_us, None, False
+            return [(arrival_us, frame) if arrival_us < self.down_at_us else CUT_OFF]
+        if not luck.chance(network.repeat):
+            return [self._carry(payload, arrival_us, luck)]
+        one, other = (self._carry(payload, arrival_us, luck) for _ in range(2))
         if isinstance(one, str) or isinstance(other, str) or one[1] != other[1]:
             return [one, other]
         is_first = one[0] <= other[0]
         return [(one[0], (*one[1][:3], not is_first)), (other[0], (*other[1][:3], is_first))]
 
-    def _carry(self, payload: bytes) -> tuple[int, Frame] | str:
-        network, luck = self._network, self._luck
-        arrival_us = self.free_at_us + least_delay_us(network)
+    def _carry(self, payload: bytes, arrival_us: int, luck: Stream) -> tuple[int, Frame] | str:
+        network = self._network
         if arrival_us >= self.down_at_us:
             return CUT_OFF
-        if self._is_lost():
+        if self._is_lost(luck):
             return LOST
         arrival_us += luck.below(network.jitter_us + 1)
         if network.reorder and luck.chance(network.reorder):
@@ -85,22 +101,23 @@ class Link:
             return CUT_OFF
         checksum = zlib.crc32(payload) if network.corrupt else None
         if network.corrupt and luck.chance(network.corrupt):
-            payload = self._corrupted(payload)
+            payload = _corrupted(payload, luck)
         return arrival_us, (payload, self.down_at_us, checksum, False)
 
-    def _is_lost(self) -> bool:
+    def _is_lost(self, luck: Stream) -> bool:
         """Bursts are Gilbert's two states in continuous time, looked at as a message leaves."""
         loss, burst_us = self._network.loss, self._network.burst_us
         if burst_us and loss < 1:
             memory = math.exp((self._burst_seen_us - self.free_at_us) / (burst_us * (1 - loss)))
-            self._is_in_burst = self._luck.chance(loss + (self._is_in_burst - loss) * memory)
+            self._is_in_burst = luck.chance(loss + (self._is_in_burst - loss) * memory)
             self._burst_seen_us = self.free_at_us
             return self._is_in_burst
-        return self._luck.chance(loss)
+        return luck.chance(loss)
 
-    def _corrupted(self, payload: bytes) -> bytes:
-        """Up to four bytes in a row are changed, which a CRC-32 never misses."""
-        changed, start = bytearray(payload), self._luck.below(len(payload))
-        for index in range(start, min(len(payload), start + 1 + self._luck.below(4))):
-            changed[index] ^= 1 + self._luck.below(255)
-        return bytes(changed)
+
+def _corrupted(payload: bytes, luck: Stream) -> bytes:
+    """Up to four bytes in a row are changed, which a CRC-32 never misses."""
+    changed, start = bytearray(payload), luck.below(len(payload))
+    for index in range(start, min(len(payload), start + 1 + luck.below(4))):
+        changed[index] ^= 1 + luck.below(255)
+    return bytes(changed)

@@ -1,28 +1,35 @@
 """The test set, and the accuracy of a predictor on it."""
 
+import math
+from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2p_recon.arrays import Floats, Integers
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.nearest_mean import Predictor, Queries
 
-Marks: TypeAlias = NDArray[np.bool_]
-"""For each test example, whether it was classified rightly."""
+Hits: TypeAlias = Floats
+"""For each class, the test examples that were classified rightly."""
 
 
 class Score(NamedTuple):
-    """Accuracy on base and on field classes; NaN where there is nothing to test."""
+    """Accuracies; NaN where there is nothing to test."""
 
     base: float
     field: float
+    """On the field classes that anyone has seen."""
+    known_field: float = math.nan
+    """On those that this peer has heard of."""
 
     @property
     def accuracy(self) -> float:
-        parts = [part for part in self if not np.isnan(part)]
-        return sum(parts) / len(parts) if parts else np.nan
+        return _mean_of_defined(self.base, self.field)
+
+    @property
+    def accuracy_on_known(self) -> float:
+        return _mean_of_defined(self.base, self.known_field)
 
 
 class Exam:
@@ -31,19 +38,27 @@ class Exam:
     ) -> None:
         """`first_seen_us` tells when anyone first sees each field class: infinity for never."""
         self._queries = Queries(embeddings, base)
-        self._labels = labels
-        self._is_base = labels >= len(first_seen_us)
-        self._due_us = np.full(len(labels), np.inf)
-        self._due_us[~self._is_base] = first_seen_us[labels[~self._is_base]]
+        self._labels, self._first_seen_us = labels, first_seen_us
+        self._sizes = np.bincount(labels, minlength=len(first_seen_us))
+        self._base = np.arange(len(first_seen_us), len(self._sizes))
 
-    def score(self, predictor: Predictor, time_us: int) -> Score:
-        return self.score_marks(self.mark(predictor), time_us)
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        """Makes marking these quicker."""
+        self._queries.prepare(tables)
 
-    def mark(self, predictor: Predictor) -> Marks:
-        is_right: Marks = predictor(self._queries) == self._labels
-        return is_right
+    def mark(self, predictor: Predictor) -> Hits:
+        is_right = predictor(self._queries) == self._labels
+        return np.bincount(self._labels[is_right], minlength=len(self._sizes)).astype(np.float64)
 
-    def score_marks(self, is_right: Marks, time_us: int) -> Score:
-        """Over the base classes, and the field classes that anyone has seen by this time."""
-        base, field = is_right[self._is_base], is_right[self._due_us <= time_us]
-        return Score(*(float(part.mean()) if len(part) else np.nan for part in (base, field)))
+    def score(self, hits: Hits, time_us: int, known: Integers | None = None) -> Score:
+        seen = (self._first_seen_us <= time_us).nonzero()[0]
+        on_known = math.nan if known is None else self._share(hits, known)
+        return Score(self._share(hits, self._base), self._share(hits, seen), on_known)
+
+    def _share(self, hits: Hits, classes: Integers) -> float:
+        tested = int(self._sizes[classes].sum())
+        return float(hits[classes].sum()) / tested if tested else math.nan
+
+
+def _mean_of_defined(one: float, other: float) -> float:
+    return other if math.isnan(one) else one if math.isnan(other) else (one + other) / 2

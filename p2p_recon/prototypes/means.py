@@ -1,6 +1,6 @@
 """Prototypes, and the rule that merges them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,11 +26,14 @@ class Prototypes:
         classes = np.asarray(classes, dtype=np.int64)
         order = np.argsort(classes, kind="stable")
         present, starts, counts = np.unique(classes[order], return_index=True, return_counts=True)
-        sums = np.add.reduceat(np.asarray(embeddings)[order], starts, dtype=np.float64)
+        embeddings = np.asarray(embeddings)
+        sums = np.empty((len(present), *embeddings.shape[1:]))
+        for row, (start, end) in enumerate(zip(starts, starts + counts, strict=True)):
+            embeddings[order[start:end]].sum(axis=0, dtype=np.float64, out=sums[row])
         return cls(present, sums / counts[:, None], counts)
 
     @classmethod
-    def of_rows(cls, rows: dict[int, tuple[Floats, int]], dimension: int) -> Self:
+    def of_rows(cls, rows: Mapping[int, tuple[Floats, int]], dimension: int) -> Self:
         """From the mean and the count of each class."""
         classes = sorted(rows)
         return cls(

@@ -1,6 +1,6 @@
 """Classification by the nearest prototype, base and field classes competing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ UNKNOWN = -1
 MAX_REMEMBERED_BYTES = 128_000_000
 _WORTH_REMEMBERING = 256
 """Below this dimension, a prototype's scores are quicker to work out than to look up."""
+_MOST_PREPARED = 1_000
 _BLOCK_ROWS = 512  # Keeps a block of distances in the processor's cache.
 
 
@@ -33,15 +34,26 @@ class Queries:
         classes, scores = self._nearest(field)
         return np.where(scores > self._base_scores, classes, self._base_classes)
 
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        """Read the queries once for the new means of a few tables, and not once for each."""
+        rows = sum(len(table.classes) for table in tables)
+        if len(self._centre) >= _WORTH_REMEMBERING and 0 < rows <= _MOST_PREPARED:
+            self._products(self._centred(np.concatenate([table.means for table in tables])))
+
+    def _centred(self, means: Floats) -> Floats:
+        centred: Floats = (means - self._centre).astype(np.float32, order="C")
+        return centred
+
     def _nearest(self, prototypes: Prototypes) -> tuple[Integers, Floats]:
         """Each query's nearest class, and a score that rises as the distance to it falls."""
         classes = np.full(len(self._embeddings), UNKNOWN)
         scores = np.full(len(self._embeddings), -np.inf, dtype=np.float32)
         if not len(prototypes.classes):
             return classes, scores
-        means = (prototypes.means - self._centre).astype(np.float32, order="C")
+        means = self._centred(prototypes.means)
         half_norms = np.square(means).sum(axis=1) / 2
-        products = self._products(means) if means.shape[1] >= _WORTH_REMEMBERING else None
+        is_wide = means.shape[1] >= _WORTH_REMEMBERING
+        products = np.stack(self._products(means)).T if is_wide else None
         for start in range(0, len(classes), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
             block = self._embeddings[rows] @ means.T if products is None else products[rows]
@@ -51,16 +63,17 @@ class Queries:
             scores[rows] = block[np.arange(len(best)), best]
         return classes, scores
 
-    def _products(self, means: Floats) -> Floats:
+    def _products(self, means: Floats) -> list[Floats]:
         """Of each query with each mean. Clients that hold the same prototype share them."""
         if len(self._remembered) * 4 * len(self._embeddings) > MAX_REMEMBERED_BYTES:
             self._remembered = {}
         remembered, keys = self._remembered, list(map(xxhash.xxh3_128_digest, means))
-        if new := [row for row, key in enumerate(keys) if key not in remembered]:
+        row_of = {key: row for row, key in enumerate(keys) if key not in remembered}
+        if new := list(row_of.values()):
             # One row alone would go to another BLAS routine, whose last bits differ.
             products = means[[*new, new[0]]] @ self._embeddings.T
-            remembered.update(zip((keys[row] for row in new), products, strict=False))
-        return np.stack([remembered[key] for key in keys]).T
+            remembered.update(zip(row_of, products, strict=False))
+        return [remembered[key] for key in keys]
 
 
 Predictor: TypeAlias = Callable[[Queries], Integers]

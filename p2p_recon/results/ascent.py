@@ -2,12 +2,14 @@
 
 import math
 import statistics
+import time
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from p2p_recon.arrays import Floats
-from p2p_recon.engine.host import Tally
+from p2p_recon.engine.examiner import Tally
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.exam import Score
 from p2p_recon.results.references import References
@@ -29,7 +31,11 @@ class Point(NamedTuple):
     accuracy_field: float
     accuracy_pooled: float
     accuracy_isolated: float
+    accuracy_known: float
+    accuracy_aggregator: float
+    sampling_error: float
     clients_running: int
+    clients_evaluated: int
 
 
 class Spread(NamedTuple):
@@ -37,7 +43,7 @@ class Spread(NamedTuple):
 
     time: float
     known: Floats
-    """The share of the running clients that have heard of it."""
+    """The share of the evaluated clients that have heard of it."""
     held: Floats
     """Their mean count, as a share of the pooled count."""
 
@@ -45,6 +51,7 @@ class Spread(NamedTuple):
 class Ascent:
     def __init__(self, references: References, plan: Plan, hosts: int) -> None:
         self._references, self._hosts, self._clients = references, hosts, plan.clients
+        started = time.monotonic()
         # Worked out beforehand, so that the driver takes no processor from a wall-clock run.
         for time_us in plan.evaluations_us:
             references.at(time_us)
@@ -54,6 +61,8 @@ class Ascent:
         self.points: list[Point] = []
         self.spread: list[Spread] = []
         self.latest_scores: dict[int, Score] = {}
+        self.seconds = time.monotonic() - started
+        """Spent on evaluating: the references, and at each time the slowest Host."""
 
     def add(self, tally: Tally) -> None:
         parts = self._partial.setdefault(tally.time_us, [])
@@ -62,14 +71,18 @@ class Ascent:
             return
         del self._partial[tally.time_us]
         self.latest_scores = dict(sorted(each for part in parts for each in part.scores.items()))
-        self.points.append(self._point(tally.time_us, sum(part.bytes_sent for part in parts)))
+        self.points.append(self._point(parts))
+        self.seconds += max(part.seconds for part in parts)
         if tally.time_us not in self._without_spread_us:
             self.spread.append(self._spread(parts))
 
-    def _point(self, time_us: int, sent: int) -> Point:
+    def _point(self, parts: list[Tally]) -> Point:
+        time_us, sent = parts[0].time_us, sum(part.bytes_sent for part in parts)
+        running, evaluated = sum(part.running for part in parts), len(self.latest_scores)
+        aggregators = (part.aggregator.accuracy for part in parts if part.aggregator)
         scores = list(self.latest_scores.values()) or [Score(math.nan, math.nan)]
         accuracies = np.array([score.accuracy for score in scores])
-        base, field = np.mean(scores, axis=0).tolist()
+        base, field, _ = np.mean(scores, axis=0).tolist()
         moment = self._references.at(time_us)
         return Point(
             time_us / SECOND_US,
@@ -82,7 +95,11 @@ class Ascent:
             field,
             moment.pooled_accuracy,
             moment.isolated_accuracy,
-            len(self.latest_scores),
+            statistics.fmean(score.accuracy_on_known for score in scores),
+            next(aggregators, math.nan),
+            _sampling_error(accuracies[:evaluated], running),
+            running,
+            evaluated,
         )
 
     def _spread(self, parts: list[Tally]) -> Spread:
@@ -91,3 +108,13 @@ class Ascent:
         known = np.sum([part.holders for part in parts], axis=0) / running
         held = np.sum([part.held for part in parts], axis=0) / running / pooled
         return Spread(parts[0].time_us / SECOND_US, known, held)
+
+
+def _sampling_error(sample: Floats, population: int) -> float:
+    """Half the width of the mean's 95% interval, for a sample drawn without replacement."""
+    if len(sample) == population:
+        return 0.0
+    if len(sample) < 2:
+        return math.nan
+    variance = sample.var(ddof=1) / len(sample) * (1 - len(sample) / population)
+    return float(stdtrit(len(sample) - 1, 0.975) * math.sqrt(variance))

@@ -19,7 +19,7 @@ from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.projection import Projection
-from p2p_recon.results.ascent import Ascent
+from p2p_recon.results.ascent import Ascent, Point
 from p2p_recon.results.reach import describe_reach
 from p2p_recon.results.record import FORMAT
 from p2p_recon.results.references import References, measure_exactness
@@ -74,7 +74,7 @@ class Outcome:
 
     def summary(self) -> dict[str, Any]:
         plan, points, scores = self.plan, self.ascent.points, self.ascent.latest_scores
-        during = [at for at in points[: len(plan.regret_times_us)] if at.clients_running]
+        during = self._points_of_regret()
         final, lag_us = points[-1], self.ending.worst_lag_us
         counters: Counter[str] = Counter()
         for host in self.hosts:
@@ -100,6 +100,7 @@ class Outcome:
                 "isolated": _defined(final.accuracy_isolated),
             },
             "regret": _mean([at.accuracy_pooled - at.accuracy_mean for at in during]),
+            "regret_error": _error_of_mean([at.sampling_error for at in during]),
             "isolated_regret": _mean([at.accuracy_pooled - at.accuracy_isolated for at in during]),
             "exact": measure_exactness(running, self.pooled)._asdict(),
             "reach": [{key: _defined(value) for key, value in row.items()} for row in reach],
@@ -119,9 +120,17 @@ class Outcome:
             "faults": [self._describe(incident) for incident in plan.outages.incidents],
             "notes": self.notes,
             "worst_lag": None if lag_us is None else lag_us / SECOND_US,
-            "seconds": {"simulate": round(self.simulate_s, 3)},
+            "seconds": {
+                "simulate": round(self.simulate_s, 3),
+                "evaluate": round(self.ascent.seconds, 3),
+            },
             "actors": self.actors,
         }
+
+    def _points_of_regret(self) -> list[Point]:
+        by_time = {point.time: point for point in self.ascent.points}
+        points = (by_time.get(time_us / SECOND_US) for time_us in self.plan.regret_times_us)
+        return [point for point in points if point and point.clients_evaluated]
 
     def _spending(self) -> dict[str, int | None]:
         budget, sent = self.plan.scenario.gossip.budget, self.traffic.bytes_sent_by()
@@ -159,3 +168,8 @@ def _defined(value: Any) -> Any:
 
 def _mean(values: list[float]) -> Any:
     return _defined(sum(values) / len(values)) if values else None
+
+
+def _error_of_mean(errors: list[float]) -> Any:
+    """Each evaluation has a sample of its own, so their errors are independent."""
+    return _defined(math.hypot(*errors) / len(errors)) if errors else None

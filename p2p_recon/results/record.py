@@ -10,6 +10,8 @@ from p2p_recon.network.wiring import Graph
 
 FORMAT = 1
 """Of the whole run folder."""
+MAX_STORED_NUMBERS = 25_000_000
+"""Past this, the prototypes are those of an evenly spaced sample of the clients."""
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 

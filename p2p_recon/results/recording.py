@@ -14,14 +14,11 @@ from p2p_recon.plan import Plan
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.destination import is_in_job_copy
 from p2p_recon.results.outcome import Outcome
-from p2p_recon.results.record import Columns, Record
+from p2p_recon.results.record import MAX_STORED_NUMBERS, Columns, Record
 from p2p_recon.results.references import on_classes
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
-
-MAX_STORED_NUMBERS = 100_000_000
-"""Past this, the prototypes are those of an evenly spaced sample of the clients."""
 
 
 def make_record(outcome: Outcome, sources: dict[str, bytes], started: float) -> Record:

@@ -28,7 +28,8 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated})"),
         (
             "Regret",
-            f"{_points(summary['regret'])} (isolated {_points(summary['isolated_regret'])})",
+            f"{_points(summary['regret'])}{_sampling(summary)} "
+            f"(isolated {_points(summary['isolated_regret'])})",
         ),
         (
             "Examples",
@@ -57,6 +58,11 @@ def percent(fraction: float | None) -> str:
 
 def _points(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.2f} points"
+
+
+def _sampling(summary: dict[str, Any]) -> str:
+    error = summary.get("regret_error")
+    return f" ± {100 * error:.2f} from sampling the clients" if error else ""
 
 
 def _in_floors(summary: dict[str, Any]) -> str:

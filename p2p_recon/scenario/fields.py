@@ -102,6 +102,11 @@ Period = Annotated[Duration, AfterValidator(_positive)]
 Bandwidth = Annotated[
     int, BeforeValidator(units.parse_bandwidth), PlainSerializer(units.format_bandwidth)
 ]
+Size = Annotated[
+    int,
+    BeforeValidator(units.parse_size),
+    PlainSerializer(lambda size: units.with_prefix(size, "B")),
+]
 Distance = Annotated[
     float, BeforeValidator(units.parse_distance), PlainSerializer(lambda metres: f"{metres:.15g}m")
 ]

@@ -16,12 +16,13 @@ from p2p_recon.scenario.fields import (
     Period,
     Ratio,
     Section,
+    Size,
     typed,
 )
 from p2p_recon.scenario.topology import Topology
 
 FORMAT = 1
-MAX_CLIENTS = 10_000
+MAX_CLIENTS = 1_000_000
 NAMED_SOURCES = ("glyphs", "omniglot", "mini-imagenet")
 NAMED_PROTOCOLS = (
     "ledger",
@@ -118,7 +119,11 @@ class Missions(Section):
     every_us: Period = Field(
         default=typed("10s"),
         alias="every",
-        description="A client's mean time between missions, ±50%.",
+        description="A client's mean time between missions, ±50%; or the time between rounds.",
+    )
+    mode: Literal["staggered", "rounds"] = Field(
+        default="staggered",
+        description="With [`rounds`](results.md#rounds), all clients have their missions at once.",
     )
     reshare: Fraction = Field(
         default=0.0,
@@ -230,6 +235,11 @@ class Evaluation(Section):
         le=10_000,
         description="Evaluations during the missions. More refine the regret.",
     )
+    sample: Annotated[int, Field(ge=2)] | Literal["all", "auto"] = Field(
+        default="auto",
+        description="The clients [drawn](results.md#large-fleets) for each evaluation but the "
+        "last. `auto`: all of up to 200, else 50.",
+    )
 
 
 class Runtime(Section):
@@ -241,7 +251,13 @@ class Runtime(Section):
     )
     actors: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
         default="auto",
-        description="Client actors. `auto`: one a client up to 16 clients, else at most one a CPU.",
+        description="Client actors. [`auto`](clusters.md#actors): one a client up to 16 clients, "
+        "else at most one a CPU.",
+    )
+    memory: Size | None = Field(
+        default=None,
+        description="A run that [would need more](clusters.md#memory) is refused. `null` is what "
+        "the machine has free, or the cluster's.",
     )
     speed: float = Field(
         default=1.0, gt=0, le=1e6, description="On the wall clock: simulated seconds in a real one."

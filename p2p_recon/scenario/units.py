@@ -81,6 +81,15 @@ def parse_bandwidth(value: object) -> int:
     return rate
 
 
+def parse_size(value: object) -> int:
+    """In bytes."""
+    number, unit = split_quantity(value, "16GB")
+    bits = bits_in(unit, per_second=False) if unit else None
+    if bits is None or number * bits < 8:
+        raise ValueError("must be a size with its unit, such as 16GB")
+    return int(number * bits / 8)
+
+
 def format_bandwidth(bits_per_s: int) -> str:
     return with_prefix(bits_per_s, "bit/s")
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from p2p_recon.cache import digest
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
+from p2p_recon.memory import check_memory
 from p2p_recon.plan import make_plan
 from p2p_recon.progress import Progress
 from p2p_recon.simulation import check_embeddings, embedded
@@ -45,7 +46,10 @@ def _prepared_on_one_source(
     with progress.bar(f"Checking the cells on {dataset.title}") as update:
         for number, cell in enumerate(cells, 1):
             with cell.point.blamed():
-                make_plan(cell.cast, dataset)
+                cast = cell.cast
+                links = cast.wiring.graph.number_of_edges()
+                check_memory(cast.scenario, cast.protocol, dataset, links)
+                make_plan(cast, dataset)
             update(number / len(cells), f"{number:,}/{len(cells):,}")
     for group in grouped(cells, _backbone_of).values():
         with group[0].point.blamed():

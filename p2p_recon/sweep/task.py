@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from threadpoolctl import threadpool_limits
 
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.machine import rare_collections
 from p2p_recon.plan import Cast, make_plan
 from p2p_recon.progress import Progress
 from p2p_recon.results.ascent import Point
@@ -32,7 +33,7 @@ def run_cell(dataset: Dataset, cast: Cast) -> Finished | Failure:
     started = time.monotonic()
     cast = replace(cast, scenario=replace_key(cast.scenario, "clients.gpu_fraction", 0))
     try:
-        with threadpool_limits(1):  # Each core has a cell of its own.
+        with rare_collections(), threadpool_limits(1):  # Each core has a cell of its own.
             outcome = carry_out(make_plan(cast, dataset), dataset, Progress(quiet=True))
             summary = json.loads(json.dumps(outcome.summary(), allow_nan=False))
     except (Exception, SystemExit) as error:

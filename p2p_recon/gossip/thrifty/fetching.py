@@ -7,10 +7,11 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 from p2p_recon.gossip.pacing import Retry
-from p2p_recon.gossip.thrifty.holding import Block, Holding, Holdings
+from p2p_recon.gossip.thrifty.holding import Holdings
 from p2p_recon.gossip.thrifty.neighbour import Neighbour
 from p2p_recon.gossip.thrifty.slots import MARKS
 from p2p_recon.gossip.thrifty.turn import Turn
+from p2p_recon.gossip.thrifty.version import Block, Version
 from p2p_recon.gossip.wire import Kind
 
 _ALWAYS_WORTH_FETCHING = 0.1
@@ -36,28 +37,24 @@ class Fetcher:
     def forget(self, supplier: int) -> None:
         self.pending = {at: each for at, each in self.pending.items() if each.supplier != supplier}
 
-    def ask_if_behind(self, turn: Turn, label: int) -> None:
-        if label not in self.pending:
-            self._ask(turn, label)
-
     def ask_again(self, turn: Turn, *, gives_up: bool) -> None:
         for label, fetch in list(self.pending.items()):
             turn.classes.add(label)
             if gives_up and fetch.retry.is_hopeless:
                 del self.pending[label]
                 for neighbour in self._neighbours.values():
-                    del neighbour.offers[label]
+                    neighbour.offers[label] = 0
             elif fetch.retry.take_turn(turn.step, fetch.supplier):
-                self._ask(turn, label)
+                self.ask(turn, label)
 
-    def _ask(self, turn: Turn, label: int) -> None:
+    def ask(self, turn: Turn, label: int) -> None:
         """The best offer first, and on a retry the next neighbour in turn."""
-        holding, fetch = self._holdings[label], self.pending.pop(label, None)
-        offers = {
-            address: neighbour.offers[label]
-            for address, neighbour in self._neighbours.items()
-            if is_worth_fetching(turn, holding, neighbour.offers[label])
-        }
+        version, fetch = self._holdings[label].version, self.pending.pop(label, None)
+        offers = {}
+        for address, neighbour in self._neighbours.items():
+            offer = neighbour.offers[label]
+            if offer > version.rank and is_worth_fetching(turn, version, offer):
+                offers[address] = offer
         if not offers:
             return
         if fetch is None:
@@ -65,26 +62,30 @@ class Fetcher:
         else:
             fetch.supplier = min((at for at in offers if at > fetch.supplier), default=min(offers))
         self.pending[label] = fetch
-        queued = sum(each.supplier == fetch.supplier for each in self.pending.values())
-        size = _SUPPLIERS_LOAD * queued * holding.codec.size
+        size = 0
+        for each in self.pending.values():
+            if each.supplier == fetch.supplier:
+                size += _SUPPLIERS_LOAD * version.codec.size
         fetch.retry.expect_answer(turn.step, fetch.supplier, size)
-        fetch.retry.answer_due_us += int(size * turn.pace.byte_us)
-        turn.note(fetch.supplier, Kind.FETCH, label, holding.rank)
+        if turn.pace.byte_us:
+            fetch.retry.answer_due_us += int(size * turn.pace.byte_us)
+        turn.note(fetch.supplier, Kind.FETCH, label, version.rank)
 
     def receive(self, turn: Turn, sender: int, label: int, rank: int, block: Block) -> bool:
         """Fetched or pushed. True if it changed the version."""
         holding, fetch = self._holdings[label], self.pending.get(label)
         was_fetched = fetch is not None and fetch.supplier == sender
         if is_taken := holding.take(block):
-            holding.parent = sender if holding.rank == rank else None
+            holding.parent = sender if holding.version.rank == rank else None
             self.pending.pop(label, None)
         else:
             turn.step.count_duplicate(block.size)
-            if was_fetched and is_worth_fetching(turn, holding, rank):
+            if was_fetched and is_worth_fetching(turn, holding.version, rank):
                 turn.note(sender, Kind.FETCH, label, 0)  # It overlaps ours: ask for the whole.
         if was_fetched:  # A supplier waits for no thanks.
-            told = self._neighbours[sender].told
-            told[label] = max(told[label], min(rank, holding.rank))
+            told, ours = self._neighbours[sender].told, holding.version.rank
+            if told[label] < (shared := rank if rank < ours else ours):
+                told[label] = shared
         return is_taken
 
     def state(self) -> list[Any]:
@@ -94,10 +95,11 @@ class Fetcher:
         self.pending = {label: _Fetch(supplier, Retry(*retry)) for label, supplier, retry in state}
 
 
-def is_worth_fetching(turn: Turn, holding: Holding, rank: int) -> bool:
+def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
     """Without a threshold, rivals that differ by an example or two would each sweep the fleet."""
-    if rank <= holding.rank or not holding.rank:
-        return rank > holding.rank
-    if gain := rank // MARKS - holding.count:
-        return gain >= min(turn.pace.price / 2, _ALWAYS_WORTH_FETCHING) * holding.count
-    return holding.last.slots.bit_count() >= turn.pace.price * holding.count
+    if rank <= version.rank or not version.rank:
+        return rank > version.rank
+    price, count = turn.pace.price, version.count
+    if gain := rank // MARKS - count:
+        return gain >= _ALWAYS_WORTH_FETCHING * count or gain >= price / 2 * count
+    return version.last_count >= price * count

@@ -1,6 +1,5 @@
 """What a peer remembers of one neighbour, for the length of one contact."""
 
-from collections import Counter
 from dataclasses import astuple, dataclass, field
 from typing import Any, Self
 
@@ -13,13 +12,13 @@ _FORGETTING = 0.15
 class Neighbour:
     hunger: float
     """How often our news has been news to it, lately."""
-    offers: Counter[int] = field(default_factory=Counter)
+    offers: list[int]
     """By class, the rank that it can send us."""
-    content: Counter[int] = field(default_factory=Counter)
+    content: list[int]
     """By class, the highest rank that it has said it doesn't need."""
-    told: Counter[int] = field(default_factory=Counter)
+    told: list[int]
     """By class, the highest rank that we have said we don't need."""
-    wants: Counter[int] = field(default_factory=Counter)
+    wants: dict[int, int] = field(default_factory=dict)
     """For each class that it is waiting for, the rank that it has."""
     open: set[int] = field(default_factory=set)
     """The classes in which it may need our version, or waits for our answer."""
@@ -31,15 +30,12 @@ class Neighbour:
         self.hunger += _FORGETTING * (was_news - self.hunger)
 
     def state(self) -> list[Any]:
-        ranks = [
-            sorted(each.items()) for each in (self.offers, self.content, self.told, self.wants)
-        ]
-        return [self.hunger, ranks, sorted(self.open), sorted(self.just_told), astuple(self.retry)]
+        ranks = self.offers, self.content, self.told
+        classes = sorted(self.wants.items()), sorted(self.open), sorted(self.just_told)
+        return [self.hunger, *ranks, *classes, astuple(self.retry)]
 
     @classmethod
     def restored(cls, state: list[Any]) -> Self:
-        hunger, ranks, open_classes, just_told, retry = state
-        offers, content, told, wants = (Counter(dict(each)) for each in ranks)
-        return cls(
-            hunger, offers, content, told, wants, set(open_classes), set(just_told), Retry(*retry)
-        )
+        hunger, offers, content, told, wants, open_classes, just_told, retry = state
+        classes = dict(wants), set(open_classes), set(just_told)
+        return cls(hunger, offers, content, told, *classes, Retry(*retry))

@@ -42,11 +42,14 @@ class Pace(NamedTuple):
         return self.byte_us > 0
 
 
+def pace_without_budget(setup: PeerSetup) -> Pace:
+    growth = GROWTH_WITHOUT_BUDGET if setup.growth == "auto" else setup.growth
+    return Pace(growth, growth)
+
+
 def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_known: int) -> Pace:
     budget = setup.budget
-    if budget is None:
-        growth = GROWTH_WITHOUT_BUDGET if setup.growth == "auto" else setup.growth
-        return Pace(growth, growth)
+    assert budget is not None
     room = step.budget_left - (0 if budget.is_rate else _KEPT_FOR_CONTROL * budget.amount)
     byte_us = budget.time_for(1) if budget.is_refilled else 0
 

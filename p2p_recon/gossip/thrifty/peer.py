@@ -6,18 +6,18 @@ Invariants:
 - Any peer may publish, so none has a role that another can't take over.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.pacing import Beat, has_total
-from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
-from p2p_recon.gossip.thrifty.holding import Block, Holdings
-from p2p_recon.gossip.thrifty.pace import pace_of
+from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step, shared_on_host
+from p2p_recon.gossip.thrifty.holding import Holdings
+from p2p_recon.gossip.thrifty.pace import pace_of, pace_without_budget
 from p2p_recon.gossip.thrifty.spreading import Spreader
 from p2p_recon.gossip.thrifty.turn import Turn
+from p2p_recon.gossip.thrifty.version import Block, Versions
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import Prototypes
+
+_WITH_RANKS = Kind.HAVE, Kind.FETCH, Kind.BLOCK, Kind.PASS, Kind.REMIND
 
 
 class ThriftyPeer(Peer):
@@ -26,8 +26,9 @@ class ThriftyPeer(Peer):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._holdings = Holdings(setup.codec)
-        self._spreader = Spreader(self._holdings, gives_up=has_total(setup))
+        self._holdings = Holdings(shared_on_host(setup, Versions))
+        self._spreader = Spreader(self._holdings, setup.classes, gives_up=has_total(setup))
+        self._steady_pace = None if setup.budget else pace_without_budget(setup)
         self._for_next_beat: set[int] = set()
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
@@ -62,51 +63,62 @@ class ThriftyPeer(Peer):
         self._bytes_received += len(payload)
         self._spreader.neighbours[sender].retry.answered()
         turn = self._begin(step)
-        match wire.decode(payload):
-            case (Kind.HAVE | Kind.REMIND | Kind.PASS | Kind.FETCH as kind, *fields):
-                self._spreader.on_ranks(turn, sender, kind, _rows(fields, 3))
-            case (Kind.BLOCK, *fields):
-                self._spreader.on_ranks(turn, sender, Kind.BLOCK, _rows(fields, 5))
-            case (Kind.GATHER, *fields):
-                for label, slots, mean in _rows(fields, 3):
-                    if not self._holdings[label].take_into_pool(block := Block(slots, mean)):
-                        step.count_duplicate(block.size)
-                    turn.classes.add(label)
-            case (Kind.HELLO, digest):
-                self._spreader.on_hello(turn, sender, digest)
-            case _:
-                raise wire.WireError("not a message of the thrifty protocol")
+        message = wire.decode(payload)
+        if message[0] in _WITH_RANKS:
+            self._spreader.on_ranks(turn, sender, message)
+        elif message[0] == Kind.GATHER:
+            for label, slots, mean in zip(message[1::3], message[2::3], message[3::3], strict=True):
+                if not self._holdings[label].take_into_pool(block := Block(slots, mean)):
+                    step.count_duplicate(block.size)
+                turn.classes.add(label)
+        elif message[0] == Kind.HELLO:
+            self._spreader.on_hello(turn, sender, message[1])
+        else:
+            raise wire.WireError("not a message of the thrifty protocol")
         self._finish(turn, is_late=turn.pace.reluctance > 0)
 
     def _begin(self, step: Step) -> Turn:
+        if self._steady_pace is not None:
+            return Turn(step, self._steady_pace)
         traffic = self._bytes_sent, self._bytes_received
         return Turn(step, pace_of(self.setup, step, *traffic, len(self._holdings)))
 
     def _finish(self, turn: Turn, *, is_late: bool) -> None:
         """A peer that is late tells its news on its next beat. The smallest classes come first."""
-        self._spreader.serve(turn)
-        fetcher = self._spreader.fetcher
-        for label in sorted(turn.classes, key=lambda label: (self._holdings[label].rank, label)):
-            fetcher.ask_if_behind(turn, label)
-            is_ours = label not in fetcher.pending and self._contribute(turn, label)
+        spreader, fetcher = self._spreader, self._spreader.fetcher
+        if spreader.may_be_wanted:
+            spreader.serve(turn)
+        labels = turn.classes
+        for label in sorted(labels, key=self._urgency) if len(labels) > 1 else labels:
+            holding, is_ours = self._holdings[label], False
+            if holding.best_offer > holding.version.rank and label not in fetcher.pending:
+                fetcher.ask(turn, label)
+            if (holding.own_slots or holding.pool_slots) and label not in fetcher.pending:
+                is_ours = self._contribute(turn, label)
             if is_late and not is_ours:
                 self._for_next_beat.add(label)
             else:
-                self._spreader.tell(turn, label, is_ours=is_ours)
+                spreader.tell(turn, label, is_ours=is_ours)
         turn.end()
-        self._bytes_sent += sum(len(each.payload) for each in turn.step.messages)
-        self._keep_talking(turn.step)
+        if self._steady_pace is None:
+            self._bytes_sent += sum(len(payload) for _, payload, _, _ in turn.step.messages)
+        if not self._beat.is_set:
+            self._keep_talking(turn.step)
+
+    def _urgency(self, label: int) -> tuple[int, int]:
+        return self._holdings[label].version.rank, label
 
     def _contribute(self, turn: Turn, label: int) -> bool:
         """Publish what the version lacks, or hand it on. True if there is a new version."""
         holding = self._holdings[label]
-        if not holding.unpublished:
+        if not (unpublished := holding.unpublished):
             return False
-        if not turn.has_room_for(holding.codec.size):
+        if not turn.has_room_for(holding.version.codec.size):
             if turn.pace.is_refilled:
                 self._for_next_beat.add(label)
             return False
-        if not holding.count or holding.unpublished.bit_count() >= turn.pace.growth * holding.count:
+        count = holding.version.count
+        if not count or unpublished.bit_count() >= turn.pace.growth * count:
             holding.publish()
             self._versions += 1
             self._spreader.note_change(turn, label)
@@ -123,9 +135,8 @@ class ThriftyPeer(Peer):
             self._beat.request(step)
 
     def prototypes(self) -> Prototypes:
-        rows = {
-            at: each.row() for at, each in self._holdings.items() if each.slots | each.own_slots
-        }
+        holdings = self._holdings.items()
+        rows = {at: each.row() for at, each in holdings if each.version.count or each.own_slots}
         return Prototypes.of_rows(rows, self.setup.dimension)
 
     def counters(self) -> dict[str, int]:
@@ -147,7 +158,3 @@ class ThriftyPeer(Peer):
         self._for_next_beat = set(state["next_beat"])
         self._bytes_sent, self._bytes_received, self._versions = state["counts"]
         self._beat.is_set = state["beat"]
-
-
-def _rows(fields: Sequence[Any], width: int) -> list[tuple[Any, ...]]:
-    return list(zip(*[iter(fields)] * width, strict=True))

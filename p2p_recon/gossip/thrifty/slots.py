@@ -30,6 +30,11 @@ def rank_of(slots: int) -> int:
     return slots.bit_count() * MARKS + mark
 
 
+@lru_cache(maxsize=65_536)  # A fleet stores each rank many times, and so holds one object for it.
+def rank_from(count: int, mark: int) -> int:
+    return count * MARKS + mark
+
+
 def pack_slots(slots: int) -> bytes:
     """Four bits of width, then each gap: its high part as ones and a zero, then its low bits."""
     width = max(0, (SLOTS // (slots.bit_count() + 1)).bit_length() - 1)

@@ -10,10 +10,12 @@ import xxhash
 
 from p2p_recon.gossip.pacing import Retry
 from p2p_recon.gossip.thrifty.fetching import Fetcher, is_worth_fetching
-from p2p_recon.gossip.thrifty.holding import Block, Holding, Holdings
+from p2p_recon.gossip.thrifty.holding import Holdings
 from p2p_recon.gossip.thrifty.neighbour import Neighbour
-from p2p_recon.gossip.thrifty.slots import MARKS
+from p2p_recon.gossip.thrifty.pace import Pace
+from p2p_recon.gossip.thrifty.slots import MARKS, rank_from
 from p2p_recon.gossip.thrifty.turn import Turn
+from p2p_recon.gossip.thrifty.version import Block, Version
 from p2p_recon.gossip.wire import Kind
 
 _WORTH_PUSHING = 0.1
@@ -23,17 +25,20 @@ _SURELY_HUNGRY = 0.88
 
 
 class Spreader:
-    __slots__ = ("_gives_up", "_holdings", "fetcher", "neighbours")
+    __slots__ = ("_classes", "_gives_up", "_holdings", "fetcher", "may_be_wanted", "neighbours")
 
-    def __init__(self, holdings: Holdings, *, gives_up: bool) -> None:
+    def __init__(self, holdings: Holdings, classes: int, *, gives_up: bool) -> None:
         """`gives_up` on a silent neighbour, which may have spent its budget."""
-        self._holdings, self._gives_up = holdings, gives_up
+        self._holdings, self._classes, self._gives_up = holdings, classes, gives_up
+        self.may_be_wanted = False
+        """False only if no neighbour is waiting to be served."""
         self.neighbours: dict[int, Neighbour] = {}
         self.fetcher = Fetcher(holdings, self.neighbours)
 
     def meet(self, address: int, links: int) -> None:
-        held = {label for label, holding in self._holdings.items() if holding.rank}
-        self.neighbours[address] = Neighbour(hunger=1 / max(1, links - 1), open=held)
+        held = {label for label, holding in self._holdings.items() if holding.version.rank}
+        offers, content, told = ([0] * self._classes for _ in range(3))
+        self.neighbours[address] = Neighbour(1 / max(1, links - 1), offers, content, told, {}, held)
 
     def part(self, address: int) -> None:
         del self.neighbours[address]
@@ -43,8 +48,8 @@ class Spreader:
         self.fetcher.forget(address)
 
     def digest(self) -> int:
-        ranks = sorted((label, each.rank) for label, each in self._holdings.items() if each.rank)
-        return xxhash.xxh32_intdigest(repr(ranks).encode())
+        ranks = ((label, each.version.rank) for label, each in self._holdings.items())
+        return xxhash.xxh32_intdigest(repr(sorted(each for each in ranks if each[1])).encode())
 
     @property
     def has_work(self) -> bool:
@@ -62,29 +67,40 @@ class Spreader:
         neighbour = self.neighbours[sender]
         if digest == self.digest():
             for label, holding in self._holdings.items():
-                neighbour.content[label] = neighbour.told[label] = holding.rank
+                neighbour.content[label] = neighbour.told[label] = holding.version.rank
         turn.classes |= neighbour.open
 
-    def on_ranks(self, turn: Turn, sender: int, kind: Kind, rows: list[tuple[Any, ...]]) -> None:
-        neighbour, is_answer = self.neighbours[sender], False
-        for label, count, mark, *block in rows:
-            rank = count * MARKS + mark
-            ours = self._holdings[label].rank
-            is_answer |= neighbour.content[label] < ours == neighbour.told[label]
+    def on_ranks(self, turn: Turn, sender: int, message: tuple[Any, ...]) -> None:
+        """The message is its kind, then rows of a class, a count, a mark and perhaps a block."""
+        kind, neighbour, is_answer = message[0], self.neighbours[sender], False
+        at, content, told = 1, neighbour.content, neighbour.told
+        while at < len(message):
+            label, rank = message[at], rank_from(message[at + 1], message[at + 2])
+            at += 3
+            holding = self._holdings[label]
+            if content[label] < holding.version.rank == told[label]:
+                is_answer = True
             turn.classes.add(label)
             neighbour.open.add(label)
-            neighbour.content[label] = max(neighbour.content[label], rank)
+            if content[label] < rank:
+                content[label] = rank
             if kind == Kind.FETCH:
-                neighbour.wants[label] = rank
+                neighbour.wants[label], self.may_be_wanted = rank, True
             elif kind != Kind.PASS:
-                neighbour.offers[label] = max(neighbour.offers[label], rank)
+                if neighbour.offers[label] < rank:
+                    neighbour.offers[label] = rank
+                if holding.best_offer < rank:
+                    holding.best_offer = rank
                 neighbour.wants.pop(label, None)
-            if kind == Kind.REMIND:
-                neighbour.told[label] = 0
-            elif block and self.fetcher.receive(turn, sender, label, rank, Block(*block)):
-                self.note_change(turn, label)
+            if kind == Kind.BLOCK:
+                block = Block(message[at], message[at + 1])
+                at += 2
+                if self.fetcher.receive(turn, sender, label, rank, block):
+                    self.note_change(turn, label)
+            elif kind == Kind.REMIND:
+                told[label] = 0
         if is_answer:
-            neighbour.record_news(was_news=kind in (Kind.FETCH, Kind.PASS))
+            neighbour.record_news(kind == Kind.FETCH or kind == Kind.PASS)
 
     def on_beat(self, turn: Turn) -> None:
         self.fetcher.ask_again(turn, gives_up=self._gives_up)
@@ -100,75 +116,76 @@ class Spreader:
     def tell(self, turn: Turn, label: int, *, is_ours: bool) -> None:
         """Say what each neighbour is owed. Nobody else can have a version that is ours."""
         holding = self._holdings[label]
+        version, pace = holding.version, turn.pace
+        rank = version.rank
         for address, neighbour in self.neighbours.items():
             if label not in neighbour.open:
                 continue
-            is_behind = _is_behind(turn, holding, neighbour.content[label])
-            offer, can_send = neighbour.offers[label], turn.has_room_for(holding.size)
-            if neighbour.told[label] < holding.rank and can_send:
+            theirs, offer, told = neighbour.content[label], neighbour.offers[label], neighbour.told
+            is_behind = theirs < rank and (
+                not pace.reluctance or _is_far_behind(pace.reluctance, version, theirs)
+            )
+            can_send = (is_behind or told[label] < rank) and turn.has_room_for(version.size)
+            if told[label] < rank and can_send:
                 if is_behind:
-                    self._announce(turn, address, label, is_ours)
-                elif neighbour.told[label] < offer <= holding.rank:
+                    self._announce(turn, address, label, version, is_ours)
+                elif told[label] < offer <= rank:
                     kind = Kind.PASS if address == holding.parent else Kind.HAVE
-                    turn.note(address, kind, label, holding.rank)
-                neighbour.told[label] = holding.rank
+                    turn.note(address, kind, label, rank)
+                told[label] = rank
                 neighbour.just_told.add(label)
-            if neighbour.told[label] < offer and not is_worth_fetching(turn, holding, offer):
+            if told[label] < offer and not is_worth_fetching(turn, version, offer):
                 turn.note(address, Kind.PASS, label, offer)
-                neighbour.told[label] = offer
-            may_be_served = is_behind and (can_send or turn.pace.is_refilled)
-            if neighbour.told[label] >= offer and not may_be_served:
+                told[label] = offer
+            if told[label] >= offer and not (is_behind and (can_send or pace.is_refilled)):
                 neighbour.open.discard(label)
 
-    def _announce(self, turn: Turn, address: int, label: int, is_ours: bool) -> None:
-        holding, neighbour = self._holdings[label], self.neighbours[address]
-        if self._should_push(turn, neighbour, label, is_ours):
-            turn.send_block(address, label, holding.last, holding.rank)
+    def _announce(
+        self, turn: Turn, address: int, label: int, version: Version, is_ours: bool
+    ) -> None:
+        neighbour = self.neighbours[address]
+        if label in turn.changed and _should_push(turn.pace, neighbour, label, version, is_ours):
+            turn.send_block(address, label, version.last, version.rank)
         else:
-            turn.note(address, Kind.HAVE, label, holding.rank)
-            turn.set_aside(neighbour.hunger * holding.size)
-
-    def _should_push(self, turn: Turn, neighbour: Neighbour, label: int, is_ours: bool) -> bool:
-        """A push saves a round trip, and is wasted if the neighbour has heard from another."""
-        holding = self._holdings[label]
-        has_base = max(neighbour.told[label], neighbour.content[label]) >= holding.base_rank
-        if label not in turn.changed or not has_base or turn.pace.reluctance:
-            return False
-        if is_ours or neighbour.hunger >= _SURELY_HUNGRY:
-            return True
-        novelty = holding.last.slots.bit_count() / holding.count
-        return (1 - neighbour.hunger) * turn.pace.price <= _WORTH_PUSHING * novelty
+            turn.note(address, Kind.HAVE, label, version.rank)
+            if turn.pace.byte_us:
+                turn.set_aside(neighbour.hunger * version.size)
 
     def _remind(self, turn: Turn, address: int, neighbour: Neighbour) -> None:
+        labels = sorted(neighbour.open - neighbour.just_told)
         overdue = [
-            label
-            for label in sorted(neighbour.open - neighbour.just_told)
-            if neighbour.content[label] < self._holdings[label].rank <= neighbour.told[label]
+            (label, version.rank)
+            for label, version in ((label, self._holdings[label].version) for label in labels)
+            if neighbour.content[label] < version.rank <= neighbour.told[label]
             and label not in neighbour.wants
-            and turn.has_room_for(self._holdings[label].size)
+            and turn.has_room_for(version.size)
         ]
         neighbour.just_told.clear()
         retry = neighbour.retry
         if overdue and not self._is_hopeless(retry) and retry.take_turn(turn.step, address):
-            for label in overdue:
-                turn.note(address, Kind.REMIND, label, self._holdings[label].rank)
+            for label, rank in overdue:
+                turn.note(address, Kind.REMIND, label, rank)
 
     def serve(self, turn: Turn) -> None:
         """Those who have least come first. Under a rate, the rest wait until it has paid."""
-        wants = (
-            (rank, address, label)
-            for address, neighbour in self.neighbours.items()
-            for label, rank in neighbour.wants.items()
-        )
-        for rank, address, label in sorted(wants):
-            holding, neighbour = self._holdings[label], self.neighbours[address]
-            was_sent = neighbour.content[label] >= holding.rank
-            if rank < holding.rank and not (was_sent and turn.step.is_sending(address)):
-                if turn.has_room_for(holding.size):
-                    turn.send_block(address, label, holding.block_for(rank), holding.rank)
-                    neighbour.content[label] = max(neighbour.content[label], holding.rank)
-                    neighbour.told[label] = max(neighbour.told[label], holding.rank)
+        wants, self.may_be_wanted = [], False
+        for address, neighbour in self.neighbours.items():
+            if neighbour.wants:
+                for label, rank in neighbour.wants.items():
+                    wants.append((rank, address, label))
+        wants.sort()
+        for rank, address, label in wants:
+            version, neighbour = self._holdings[label].version, self.neighbours[address]
+            was_sent = neighbour.content[label] >= version.rank
+            if rank < version.rank and not (was_sent and turn.step.is_sending(address)):
+                if turn.has_room_for(version.size):
+                    turn.send_block(address, label, version.block_for(rank), version.rank)
+                    if not was_sent:
+                        neighbour.content[label] = version.rank
+                    if neighbour.told[label] < version.rank:
+                        neighbour.told[label] = version.rank
                 elif turn.pace.is_refilled:
+                    self.may_be_wanted = True
                     continue
             del neighbour.wants[label]
 
@@ -179,10 +196,21 @@ class Spreader:
     def restore(self, state: list[Any]) -> None:
         self.neighbours.update((address, Neighbour.restored(each)) for address, each in state[0])
         self.fetcher.restore(state[1])
+        self.may_be_wanted = True
 
 
-def _is_behind(turn: Turn, holding: Holding, rank: int) -> bool:
-    """By enough for this peer to serve it."""
-    if not rank or rank >= holding.rank:
-        return rank < holding.rank
-    return holding.count >= (1 + turn.pace.reluctance) * (rank // MARKS)
+def _should_push(
+    pace: Pace, neighbour: Neighbour, label: int, version: Version, is_ours: bool
+) -> bool:
+    """A push saves a round trip, and is wasted if the neighbour has heard from another."""
+    if not is_ours and neighbour.hunger < _SURELY_HUNGRY:
+        novelty = version.last_count / version.count
+        if (1 - neighbour.hunger) * pace.price > _WORTH_PUSHING * novelty:
+            return False
+    has_base = max(neighbour.told[label], neighbour.content[label]) >= version.base_rank
+    return has_base and not pace.reluctance
+
+
+def _is_far_behind(reluctance: float, version: Version, rank: int) -> bool:
+    """By enough for a reluctant peer to serve it."""
+    return not rank or version.count >= (1 + reluctance) * (rank // MARKS)

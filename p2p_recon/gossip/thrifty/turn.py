@@ -1,13 +1,12 @@
 """One input to a peer: what it may spend, what has changed, and what is to be sent."""
 
-from collections import defaultdict
 from typing import Any
 
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.peer import Step
-from p2p_recon.gossip.thrifty.holding import Block
 from p2p_recon.gossip.thrifty.pace import Pace
 from p2p_recon.gossip.thrifty.slots import MARKS
+from p2p_recon.gossip.thrifty.version import Block
 from p2p_recon.gossip.wire import Kind
 
 _OVERHEAD = 16
@@ -23,40 +22,43 @@ class Turn:
         """Those that the input touched."""
         self.changed: set[int] = set()
         """Those with a new version."""
-        self._notes: defaultdict[tuple[int, Kind], list[int]] = defaultdict(list)
-        self._blocks: defaultdict[tuple[int, Kind], list[tuple[Any, ...]]] = defaultdict(list)
+        self._notes: dict[tuple[int, int], tuple[int, ...]] = {}
+        self._blocks: dict[tuple[int, int], list[tuple[Any, ...]]] = {}
 
     def has_room_for(self, size: int) -> bool:
         return size + _OVERHEAD <= self._room
 
     def set_aside(self, size: float) -> None:
         """Under a rate, so as not to announce more than can soon be sent."""
-        if self.pace.is_refilled:
-            self._room -= size
+        self._room -= size
 
-    def note(self, neighbour: int, kind: Kind, label: int, rank: int) -> None:
-        self._notes[neighbour, kind] += label, *divmod(rank, MARKS)
+    def note(self, neighbour: int, kind: int, label: int, rank: int) -> None:
+        row = label, rank // MARKS, rank % MARKS
+        if (earlier := self._notes.setdefault((neighbour, kind), row)) is not row:
+            self._notes[neighbour, kind] = earlier + row
 
     def send_block(self, neighbour: int, label: int, block: Block, rank: int) -> None:
-        self._room -= block.size + _OVERHEAD
-        self._blocks[neighbour, Kind.BLOCK].append((label, *divmod(rank, MARKS), *block))
+        self._add_row((neighbour, Kind.BLOCK), (label, rank // MARKS, rank % MARKS, *block))
 
     def send_to_gather(self, neighbour: int, label: int, block: Block) -> None:
-        self._room -= block.size + _OVERHEAD
-        self._blocks[neighbour, Kind.GATHER].append((label, *block))
+        self._add_row((neighbour, Kind.GATHER), (label, *block))
+
+    def _add_row(self, to: tuple[int, int], row: tuple[Any, ...]) -> None:
+        self._room -= _size_of(row) + _OVERHEAD
+        self._blocks.setdefault(to, []).append(row)
 
     def end(self) -> None:
         """Send it all, in few messages, with the short ones first."""
-        for (neighbour, kind), fields in self._notes.items():
-            self.step.send(neighbour, wire.encode(kind, *fields))
+        for (neighbour, kind), notes in self._notes.items():
+            self.step.send(neighbour, wire.encode(kind, *notes))
         for (neighbour, kind), rows in self._blocks.items():
-            for batch in wire.in_batches(rows, _size_of, wire.RELAY_BYTES):
-                self.step.send(
-                    neighbour,
-                    wire.encode(kind, *(field for row in batch for field in row)),
-                    vectors=sum(len(row[-1]) for row in batch),
-                    ids=sum(len(row[-2]) for row in batch),
-                )
+            batches = wire.in_batches(rows, _size_of, wire.RELAY_BYTES) if rows[1:] else [rows]
+            for batch in batches:
+                fields: tuple[Any, ...] = ()
+                ids = vectors = 0
+                for row in batch:
+                    fields, ids, vectors = fields + row, ids + len(row[-2]), vectors + len(row[-1])
+                self.step.send(neighbour, wire.encode(kind, *fields), vectors=vectors, ids=ids)
 
 
 def _size_of(row: tuple[Any, ...]) -> int:

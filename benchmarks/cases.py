@@ -1,0 +1,81 @@
+"""What `suite.py` runs, and how its tables read."""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    title: str
+    command: str
+    is_rival: bool = False
+    is_long: bool = False
+
+
+THRIFTY = "settling.py --protocol thrifty --clients"
+TABLES = {
+    "bare": Case("No simulator: a loop that packs and merges", "tables_bare.py"),
+    "simpy": Case("SimPy", "tables_simpy.py", is_rival=True),
+    "ours": Case("p2p-recon", "tables_ours.py"),
+    "gossipy-1": Case("gossipy, one tick a round", "tables_gossipy.py --ticks 1", is_rival=True),
+    "gossipy-100": Case("gossipy, 100 ticks", "tables_gossipy.py --ticks 100", is_rival=True),
+}
+SETTLING = {
+    "ledger-1k": Case("`ledger`, 1,000", "settling.py"),
+    "hostile-1k": Case("The same, 30% reshares, 10% loss", "settling.py --hostile"),
+    "ledger-10k": Case("`ledger`, 10,000", "settling.py --clients 10000", is_long=True),
+    "one-actor": Case(
+        "`ledger`, 10,000, one actor", "settling.py --clients 10000 --actors 1", is_long=True
+    ),
+    "two-actors": Case(
+        "`ledger`, 10,000, two actors", "settling.py --clients 10000 --actors 2", is_long=True
+    ),
+    "thrifty-1k": Case("`thrifty`, 1,000", f"{THRIFTY} 1000", is_long=True),
+    "thrifty-10k": Case("`thrifty`, 10,000", f"{THRIFTY} 10000", is_long=True),
+    "thrifty-100k": Case(
+        "`thrifty`, 100,000, **stopped at 0.6 s**", f"{THRIFTY} 100000 --until 0.6s", is_long=True
+    ),
+}
+EMBEDDING = {
+    f"{way}-{size}": Case(f"{title}, {size} × {size}", f"embedding.py --way {way} --size {size}")
+    for size in (28, 84)
+    for way, title in (("plain", "A plain torch loop"), ("ours", "p2p-recon"))
+}
+PAPER = {"paper": Case("35 rounds through the aggregator", "paper.py")}
+CASES = TABLES | SETTLING | PAPER | EMBEDDING
+
+_COMMON = {
+    "Runs": lambda facts: facts["runs"],
+    "CPU, s": lambda facts: f"{facts['cpu_s']:,.1f}",
+    "Wall, s": lambda facts: f"{facts['wall_s']:,.1f}",
+    "Peak, MB": lambda facts: f"{facts['memory'] / 1e6:,.0f}",
+}
+
+
+def tables(results):
+    def table(heading, cases, columns):
+        columns = _COMMON | columns
+        rows = [[heading, *columns]]
+        for name, case in cases.items():
+            rows.append([case.title, *(str(cell(results[name])) for cell in columns.values())])
+        lines = [f"| {' | '.join(row)} |" for row in rows]
+        return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+    def rate(key):
+        return lambda facts: f"{facts[key] / facts['cpu_s']:,.0f}"
+
+    if (
+        len({results[name]["fingerprint"] for name in ("ledger-10k", "one-actor", "two-actors")})
+        > 1
+    ):
+        raise SystemExit("the runs of 10,000 clients differ in their fingerprints")
+    evaluating = {"Evaluating, s": lambda facts: f"{facts['evaluate_s']:,.1f}"}
+    settling = {
+        "Simulating, s": lambda facts: f"{facts['simulate_s']:,.1f}",
+        **evaluating,
+        "Messages": lambda facts: f"{facts['messages']:,.0f}",
+    }
+    return {
+        "tables": table("Simulator", TABLES, {"Messages a CPU second": rate("messages")}),
+        "settling": table("Protocol and clients", SETTLING, settling),
+        "paper": table("From embeddings", PAPER, evaluating),
+        "embedding": table("conv4, one thread", EMBEDDING, {"Images a CPU second": rate("images")}),
+    }

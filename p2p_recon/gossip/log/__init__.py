@@ -1,0 +1,1 @@
+"""The append-only log that `ledger` and `flood` keep."""

@@ -1,0 +1,122 @@
+"""What large fleets rely on: windows, the layout, cached embeddings and the memory check."""
+
+import tracemalloc
+
+import networkx as nx
+import numpy as np
+import pytest
+from helpers import save_blobs, small
+
+import p2p_recon
+from p2p_recon import memory
+from p2p_recon.campaign.trial import DATASET, EXAMPLES, draw_scenario, plan_trial
+from p2p_recon.data.sources import load_dataset
+from p2p_recon.engine.host import Host
+from p2p_recon.engine.layout import lay_out
+from p2p_recon.engine.specs import HostSpec, host_specs
+from p2p_recon.gossip.protocols import PROTOCOLS
+from p2p_recon.plan import make_cast, make_plan
+from p2p_recon.scenario.schema import Scenario
+
+
+@pytest.mark.parametrize("protocol", ["ledger", "thrifty", "central"])
+@pytest.mark.parametrize("seed", range(12))
+def test_windows_run_each_peer_as_single_events_do(protocol, seed):
+    keys = draw_scenario(seed, PROTOCOLS[protocol])
+    if seed % 2:  # Beats and payments then fall inside the window that sets them.
+        keys["network"] = keys["network"] | {"latency": "2s"}
+        keys["gossip"] = keys.get("gossip", {}) | {"every": "300ms", "budget": "300B/s"}
+    plan = plan_trial(keys, PROTOCOLS[protocol])
+    specs = (host_specs(plan, [list(plan.links)], DATASET, EXAMPLES)[0] for _ in range(2))
+    by_window, by_event = (Host(HostSpec(spec.peers, []), np.asarray, None) for spec in specs)
+    by_window.run_before(end_us := 100 * 10**6)
+    while by_event.agenda.next_us < end_us:
+        by_event.step()
+    assert by_window.last_event_us == by_event.last_event_us
+    for one, other in zip(by_window.seats.values(), by_event.seats.values(), strict=True):
+        assert (one.trace, one.outputs) == (other.trace, other.outputs)
+
+
+def planned(scenario):
+    keys = Scenario.model_validate(scenario.to_dict())
+    cast = make_cast(keys, PROTOCOLS[keys.gossip.protocol])
+    return make_plan(cast, load_dataset(keys.data))
+
+
+@pytest.mark.parametrize(
+    ("clients", "clock", "actors"),
+    [
+        (16, "virtual", 16),
+        (17, "virtual", 1),
+        (17, "wall", 3),
+        (500, "virtual", 2),
+        (1500, "virtual", 3),
+    ],
+)
+def test_auto_shares_actors_by_the_size_of_the_fleet(blobs, clients, clock, actors):
+    scenario = small(blobs, clients={"count": clients}, runtime={"engine": "ray", "clock": clock})
+    layout = lay_out(planned(scenario), cpus=3)
+    assert (len(layout.hosts), layout.is_shared) == (actors, clients > 16)
+    assert sorted(peer for host in layout.hosts for peer in host) == list(range(clients))
+
+
+def test_hosts_are_even_and_cut_few_links(blobs):
+    regular = {"generator": "random_regular", "d": 4}
+    plan = planned(small(blobs, clients={"count": 1000}, topology=regular, runtime={"actors": 2}))
+    one, _ = lay_out(plan, cpus=2).hosts
+    assert len(one) == pytest.approx(500, abs=10)
+    assert nx.cut_size(plan.wiring.graph, one) < 0.22 * 2000  # Blocks by number would cut half.
+
+
+def test_a_large_fleet_takes_cached_embeddings_and_ends_as_with_its_own_backbones(capsys):
+    scenario = p2p_recon.Scenario(
+        backbone={"pretraining": {"episodes": 0}},
+        data={"field_classes": 2},
+        clients={"count": 17},
+        missions={"count": 1, "reshare": 0.3},
+        gossip={"projection": 8},
+        evaluation={"points": 1},
+        runtime={"engine": "local"},
+    )
+    shared = p2p_recon.run(scenario, progress=True)
+    assert "on cached embeddings" in capsys.readouterr().err
+    own = p2p_recon.run(scenario.replace({"runtime.actors": 17}), progress=True)
+    assert "embedding their own images" in capsys.readouterr().err
+    assert own.summary["actors"][0]["device"] is not None
+    assert shared.summary["actors"][0]["device"] is None
+    assert shared.summary["fingerprint"] == own.summary["fingerprint"]
+    np.testing.assert_allclose(shared.prototypes["means"], own.prototypes["means"], atol=1e-5)
+
+
+def test_a_fleet_that_cant_fit_is_refused_before_its_graph_is_made(blobs, monkeypatch):
+    monkeypatch.setattr("p2p_recon.simulation.make_cast", None)
+    monkeypatch.setattr(memory, "free_memory", lambda: 10**9)
+    with pytest.raises(p2p_recon.InputError, match=r"need about \d\.\d GB .* has 1\.0 GB free"):
+        p2p_recon.run(small(blobs, clients={"count": 400_000}))
+
+
+def test_runtime_memory_overrides_what_is_free(blobs, monkeypatch):
+    with pytest.raises(p2p_recon.InputError, match=r"runtime\.memory is 10\.0 kB"):
+        p2p_recon.run(small(blobs, runtime={"memory": "10kB"}))
+    monkeypatch.setattr(memory, "free_memory", lambda: 0)
+    result = p2p_recon.run(small(blobs, runtime={"memory": "1 GiB"}))
+    assert result.scenario.to_dict()["runtime"]["memory"] == "1073741824B"
+    with pytest.raises(p2p_recon.InputError, match="such as 16GB"):
+        small(blobs, runtime={"memory": 16})
+
+
+@pytest.mark.parametrize("protocol", ["ledger", "thrifty", "average", "central"])
+def test_the_estimate_is_within_a_factor_of_two(tmp_path, protocol):
+    data = save_blobs(tmp_path / "data.npz", classes=7, rows=10, dimension=200)
+    scenario = small(data, clients={"count": 120}, gossip={"protocol": protocol})
+    scenario = scenario.replace(runtime={"until": "6s"}, evaluation={"points": 1, "sample": 2})
+    plan = planned(scenario)
+    p2p_recon.run(scenario.replace(clients={"count": 2}))  # So that imports aren't counted.
+    tracemalloc.start()
+    try:
+        p2p_recon.run(scenario)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    links, dataset = plan.wiring.graph.number_of_edges(), load_dataset(plan.scenario.data)
+    assert 0.5 < sum(memory.estimate(plan.scenario, plan.protocol, dataset, links)) / peak < 2
