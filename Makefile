@@ -10,7 +10,8 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -m "not ray" --numprocesses 2 --dist loadfile
+	export P2P_RECON_TEST_FOLDER=$$(mktemp -d); trap 'rm -rf "$$P2P_RECON_TEST_FOLDER"' EXIT; \
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -m "not ray" --numprocesses 2 --dist loadfile && \
 	$(BIN)/pytest -m ray
 
 install: .venv/installed

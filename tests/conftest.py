@@ -11,9 +11,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache_and_ray(tmp_path_factory):
-    """Leave the developer's cache and cluster alone."""
-    folder = tmp_path_factory.getbasetemp()
-    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    """Leave the developer's cache and cluster alone. `make test` gives its processes one cache."""
+    folder = Path(os.environ.get("P2P_RECON_TEST_FOLDER") or tmp_path_factory.getbasetemp())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("P2P_RECON_CACHE", str(folder / "cache"))
         patch.setenv("RAY_ADDRESS", "local")

@@ -42,6 +42,7 @@ def nodes(tmp_path_factory):
     with head_node() as (environment, address):
         # The head's run folders and copies of jobs; the tests' data and cache; named data sets.
         hidden = [Path(environment["HOME"]), tmp_path_factory.getbasetemp()]
+        hidden.append(Path(os.environ["P2P_RECON_CACHE"]))
         hidden += Path(os.environ.get("P2P_RECON_DATA", "/nowhere")).glob("omniglot")
         with second_node(address, hidden) as second_home:
             yield environment, second_home

@@ -24,7 +24,7 @@ from helpers import (
 )
 
 import p2p_recon
-from p2p_recon.engine.ray_fleet import RayFleet
+from p2p_recon.engine.ray_fleet import LARGEST_INLINE_PARCEL, RayFleet
 from p2p_recon.engine.ray_session import private_ray
 from p2p_recon.engine.shares import cpu_share, gpu_share
 from p2p_recon.gossip.isolated import IsolatedPeer
@@ -104,6 +104,16 @@ def test_thirty_runs_join_the_session_and_leave_nothing_in_it(blobs):
         end - start for start, end in zip(footprints[4], footprint(), strict=True)
     )
     assert (memory < 20e6, files < 10, threads) == (True, True, 0)
+
+
+def test_large_parcels_change_nothing(tmp_path):
+    wide = save_blobs(
+        tmp_path / "wide.npz", classes=5, rows=20, dimension=LARGEST_INLINE_PARCEL // 4
+    )
+    changes = {"clients__count": 3, "network__bandwidth": "1Gbit/s"}
+    local = run(tmp_path / "local", wide, **changes)
+    assert run(tmp_path / "ray", wide, runtime={}, **changes)["fingerprint"] == local["fingerprint"]
+    assert_exact(tmp_path / "ray", row_embedder(wide))
 
 
 def test_a_large_fleets_traffic_and_embeddings_stay_out_of_the_drivers_calls(blobs, monkeypatch):

@@ -23,14 +23,17 @@ from p2p_recon.plan import Plan
 T = TypeVar("T")
 
 PLACEMENT_TIMEOUT_S = 8
+LARGEST_INLINE_PARCEL = 100_000
+"""Bytes that may ride with the driver's calls, in a fleet of an actor a client. Its parcels are
+many and short, and would take several times as long through the object store."""
 
 
 class ActorWorker(Worker):
     torch_threads = 1
     """Actors share the cores already, whatever $OMP_NUM_THREADS says."""
 
-    def connect(self, workers: list[Any]) -> None:
-        self._workers = workers
+    def connect(self, workers: list[Any], inlines: bool) -> None:
+        self._workers, self._inlines = workers, inlines
         gc.set_threshold(*RARE_COLLECTIONS)
 
     def resources(self) -> dict[str, Any]:
@@ -45,11 +48,12 @@ class ActorWorker(Worker):
         }
 
     def wrap(self, messages: list[Event]) -> Parcel:
-        """The driver passes on only a reference. A value that is returned would go through it."""
+        if self._inlines and sum(len(each[-1][0]) for each in messages) <= LARGEST_INLINE_PARCEL:
+            return messages
         return ray.put(messages)
 
     def unwrap(self, parcels: list[Parcel]) -> list[list[Event]]:
-        return ray.get(parcels)
+        return [ray.get(each) if isinstance(each, ray.ObjectRef) else each for each in parcels]
 
     def post(self, host: int, messages: list[Event]) -> None:
         self._workers[host].receive.remote(messages)
@@ -62,8 +66,10 @@ _ACTOR_CLASS: Any = ray.remote(ActorWorker)
 class RayFleet:
     """Actors start at `load`, so that they don't compete with pretraining for the machine."""
 
-    def __init__(self, group: PlacementGroup, bundles: list[dict[str, float]]) -> None:
-        self._group, self._bundles = group, bundles
+    def __init__(
+        self, group: PlacementGroup, bundles: list[dict[str, float]], layout: Layout, clock: str
+    ) -> None:
+        self._group, self._bundles, self._layout, self._clock = group, bundles, layout, clock
         self._actors: list[Any] = []
 
     def __len__(self) -> int:
@@ -79,7 +85,8 @@ class RayFleet:
                 enable_task_events=False,
             )
             self._actors.append(placed.remote(gpu_fraction))
-        call_all(self, ActorWorker.connect, self._actors)
+        callees = self._actors if self._clock == "wall" else []
+        call_all(self, ActorWorker.connect, callees, not self._layout.is_shared)
         stored = ray.put(shared)
         calls = {host: (spec, stored) for host, spec in enumerate(specs)}
         with code_by_value({peer.kind for spec in specs for peer in spec.peers}):
@@ -122,6 +129,6 @@ def ray_fleet(plan: Plan) -> Iterator[tuple[Fleet, Layout]]:
                 f"{cpus:g} CPUs and {free.get('GPU', 0):g} of its {gpus} GPUs free",
                 key="runtime.actors" if lacks_cpu else "clients.gpu_fraction",
             )
-        yield RayFleet(group, bundles), layout
+        yield RayFleet(group, bundles, layout, plan.scenario.runtime.clock), layout
     finally:
         remove_placement_group(group)  # Ends its actors too.
