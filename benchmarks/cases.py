@@ -28,10 +28,10 @@ SETTLING = {
     "two-actors": Case(
         "`ledger`, 10,000, two actors", "settling.py --clients 10000 --actors 2", is_long=True
     ),
-    "thrifty-1k": Case("`thrifty`, 1,000", f"{THRIFTY} 1000", is_long=True),
-    "thrifty-5k": Case("`thrifty`, 5,000", f"{THRIFTY} 5000", is_long=True),
+    "thrifty-1k": Case("`thrifty`, 1,000", f"{THRIFTY} 1000"),
+    "thrifty-10k": Case("`thrifty`, 10,000", f"{THRIFTY} 10000", is_long=True),
     "thrifty-100k": Case(
-        "`thrifty`, 100,000, **stopped at 0.6 s**", f"{THRIFTY} 100000 --until 0.6s", is_long=True
+        "`thrifty`, 100,000, two actors", f"{THRIFTY} 100000 --actors 2", is_long=True
     ),
 }
 EMBEDDING = {

@@ -16,7 +16,7 @@ from p2p_recon.arrays import Floats
 from p2p_recon.cache import Arrays
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.engine.clocks import Ending, run_virtual, run_wall
+from p2p_recon.engine.clocks import Ending, run_lockstep, run_virtual, run_wall
 from p2p_recon.engine.examiner import Tally
 from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.local_fleet import local_fleet
@@ -198,7 +198,8 @@ def _run_clock(
 
         if plan.scenario.runtime.clock == "wall":
             return run_wall(fleet, plan, observe)
-        return run_virtual(fleet, plan, observe, layout.lookahead_us(plan))
+        run = run_lockstep if layout.runs_in_lockstep(plan) else run_virtual
+        return run(fleet, plan, observe, layout.lookahead_us(plan))
 
 
 def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_images: bool) -> str:

@@ -69,7 +69,7 @@ def assert_spread_with_no_shared_folder(summary, second_home):
 
 def test_a_job_on_two_nodes_is_the_local_run(cluster, second_home, tmp_path, blobs):
     # The data is outside the working directory, which Ray copies to every node.
-    scenario = save_scenario(tmp_path / "two.yaml", blobs, runtime={"actors": 2})
+    scenario = save_scenario(tmp_path / "two.yaml", blobs, clients__count=20, runtime={"actors": 2})
     folder = submit(cluster, tmp_path, "run", scenario.name)
     summary = read_summary(folder)
     assert len(summary["actors"]) == 2

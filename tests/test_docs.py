@@ -30,12 +30,7 @@ def test_every_generator_is_documented():
 
 def assert_has_cells(sweep):
     with checked_cells(Grid.read(sweep, seeds=1)) as cells:
-        assert len({cell.id for cell in cells}) > 1
-
-
-@pytest.mark.parametrize("sweep", sorted(CHECKOUT.glob("sweeps/*.yaml")), ids=lambda at: at.stem)
-def test_the_bundled_sweeps_load(sweep):
-    assert_has_cells(sweep)
+        assert len({cell.id for cell in cells}) == len(cells) > 1
 
 
 def test_every_column_of_a_sweep_is_documented():
@@ -94,8 +89,7 @@ def test_the_other_designs_still_run_and_beat_isolated(blobs, monkeypatch):
     ids=lambda path: path.stem,
 )
 def test_a_shipped_sweep_is_sound_and_repeats_no_cell(path):
-    with checked_cells(Grid.read(path, [], 1)) as cells:
-        assert len({cell.id for cell in cells}) == len(cells) > 1
+    assert_has_cells(path)
 
 
 def test_links_lead_somewhere():

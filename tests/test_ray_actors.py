@@ -24,7 +24,7 @@ from helpers import (
 )
 
 import p2p_recon
-from p2p_recon.engine.ray_fleet import LARGEST_INLINE_PARCEL, RayFleet
+from p2p_recon.engine.ray_fleet import LARGEST_INLINE_ARGUMENT, RayFleet
 from p2p_recon.engine.ray_session import private_ray
 from p2p_recon.engine.shares import cpu_share, gpu_share
 from p2p_recon.gossip.isolated import IsolatedPeer
@@ -73,14 +73,15 @@ def test_a_users_protocol_reaches_actors_that_cant_import_it(tmp_path, blobs):
     assert_exact(tmp_path / "wall", row_embedder(blobs))
 
 
-def test_an_error_in_a_users_protocol_comes_back_from_its_actor(blobs):
+@pytest.mark.parametrize(("clients", "actors"), [(6, 1), (20, 2)])
+def test_an_error_in_a_users_protocol_comes_back_from_its_actor(blobs, clients, actors):
     class Broken(IsolatedPeer):
         def on_mission(self, step, mission):
             raise LookupError("my mistake")
 
-    scenario = small(blobs, gossip={"protocol": Broken}, runtime={"engine": "ray", "actors": 1})
+    scenario = small(blobs, gossip={"protocol": Broken}, clients={"count": clients})
     with pytest.raises(p2p_recon.RunError, match="my mistake"):
-        p2p_recon.run(scenario)
+        p2p_recon.run(scenario.replace(runtime={"engine": "ray", "actors": actors}))
 
 
 def test_thirty_runs_join_the_session_and_leave_nothing_in_it(blobs):
@@ -108,7 +109,7 @@ def test_thirty_runs_join_the_session_and_leave_nothing_in_it(blobs):
 
 def test_large_parcels_change_nothing(tmp_path):
     wide = save_blobs(
-        tmp_path / "wide.npz", classes=5, rows=20, dimension=LARGEST_INLINE_PARCEL // 4
+        tmp_path / "wide.npz", classes=5, rows=20, dimension=LARGEST_INLINE_ARGUMENT // 4
     )
     changes = {"clients__count": 3, "network__bandwidth": "1Gbit/s"}
     local = run(tmp_path / "local", wide, **changes)
@@ -134,8 +135,9 @@ def test_a_large_fleets_traffic_and_embeddings_stay_out_of_the_drivers_calls(blo
         assert on_ray.summary[key] == local[key]
     side = np.isin(np.arange(40), on_ray.summary["actors"][0]["clients"])
     is_cut = side[on_ray.links["source"]] != side[on_ray.links["target"]]
-    assert sizes["advance"] < on_ray.links["bytes_sent"][is_cut].sum() / 10
-    assert sizes["load"] < wide.stat().st_size / 20
+    assert sizes.pop("load") < wide.stat().st_size / 20
+    del sizes["result"]
+    assert sizes.total() < on_ray.links["bytes_sent"][is_cut].sum() / 10
 
 
 @pytest.mark.parametrize("protocol", ["ledger", "central"])

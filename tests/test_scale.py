@@ -49,8 +49,8 @@ def planned(scenario):
         (16, "virtual", 16),
         (17, "virtual", 1),
         (17, "wall", 3),
-        (500, "virtual", 2),
-        (1500, "virtual", 3),
+        (2000, "virtual", 2),
+        (4000, "virtual", 3),
     ],
 )
 def test_auto_shares_actors_by_the_size_of_the_fleet(blobs, clients, clock, actors):

@@ -6,11 +6,10 @@ messages never enter the heap.
 """
 
 import math
-from bisect import insort
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import chain
-from operator import itemgetter
 from typing import Any, TypeAlias
 
 START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
@@ -20,8 +19,6 @@ PLANNED = (START, LINKS, STOP, MISSION)
 Event: TypeAlias = tuple[int, int, int, int, int, Any]
 """Time, kind, source, the source's counter, the peer that it is for, and its content."""
 
-_PEER = itemgetter(4)
-
 
 class Agenda:
     def __init__(self, events: Iterable[Event]) -> None:
@@ -29,7 +26,8 @@ class Agenda:
         heapify(self._heap)
         self.messages: list[Event] = []
         """Not yet in order. Add to it at will."""
-        self._window: list[Event] = []
+        self._running: list[Event] = []
+        """A heap of what is left of the window for the peer that is running."""
         self._window_end_us = 0
 
     def __iter__(self) -> Iterator[Event]:
@@ -45,10 +43,7 @@ class Agenda:
 
     def add_own(self, event: Event) -> None:
         """One that the peer which is running has set for itself. It may fall in the window."""
-        if event[0] < self._window_end_us:
-            insort(self._window, event, key=_last_first)
-        else:
-            heappush(self._heap, event)
+        heappush(self._running if event[0] < self._window_end_us else self._heap, event)
 
     def pop(self) -> Event:
         while self.messages:
@@ -56,26 +51,22 @@ class Agenda:
         self._window_end_us = 0
         return heappop(self._heap)
 
-    def pop_window(self, end_us: int) -> list[Event]:
-        """The events before a time, to be popped, so that each message is freed once it is read.
-
-        `add_own` can add to the list while it is run.
-        """
-        heap, window = self._heap, []
+    def pop_window(self, end_us: int) -> Iterator[Event]:
+        """The events before a time, and any that `add_own` adds to them while they are run."""
+        heap = self._heap
+        by_peer: defaultdict[int, list[Event]] = defaultdict(list)
         while heap and heap[0][0] < end_us:
-            window.append(heappop(heap))
-        for message in self.messages:
-            if message[0] < end_us:
-                window.append(message)
+            event = heappop(heap)
+            by_peer[event[4]].append(event)
+        for event in self.messages:
+            if event[0] < end_us:
+                by_peer[event[4]].append(event)
             else:
-                heappush(heap, message)
+                heappush(heap, event)
         self.messages.clear()
-        window.sort()
-        window.sort(key=_PEER)
-        window.reverse()
-        self._window, self._window_end_us = window, end_us
-        return window
-
-
-def _last_first(event: Event) -> tuple[int, ...]:
-    return tuple(-part for part in (event[4], *event[:4]))
+        self._window_end_us = end_us
+        for peer in sorted(by_peer):
+            self._running = events = by_peer.pop(peer)
+            heapify(events)
+            while events:
+                yield heappop(events)  # So each message is freed once it is read.

@@ -1,4 +1,4 @@
-"""The two ways to move a fleet through time."""
+"""The ways to move a fleet through time: two on the virtual clock, and the wall clock."""
 
 import math
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from p2p_recon.engine.examiner import Tally
+from p2p_recon.engine.lockstep import Windows
 from p2p_recon.engine.wall_loop import WallStatus
 from p2p_recon.engine.worker import Fleet, Parcel, Worker, call_all
 from p2p_recon.plan import GRACE_US, Plan
@@ -15,7 +16,7 @@ Observer: TypeAlias = Callable[[int, list[Tally]], None]
 """Told the time, and the tallies that have come in since it was last called."""
 
 _PROGRESS_STEPS = 500
-_POLL_EVERY_S = 0.1
+_POLL_EVERY_S, _LOCKSTEP_POLL_EVERY_S = 0.1, 0.25
 _LEAST_GRACE_S = 10
 
 
@@ -31,11 +32,11 @@ def run_virtual(fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int) 
     Idle time is skipped, and a Host is called only for the windows in which it has an event. Its
     parcels wait until then, so that a window costs one call for each busy Host and no more.
     """
-    window_us = min(lookahead_us, max(1, plan.until_us // _PROGRESS_STEPS))
+    windows = _windows(plan, lookahead_us)
     next_us: list[float] = [0] * len(fleet)
     waiting: dict[int, list[Parcel]] = {}
     while (start_us := min(next_us)) <= plan.until_us:
-        end_us = min(int(start_us) + window_us, plan.until_us + 1)
+        end_us = windows.end_us(start_us)
         busy = [host for host, time_us in enumerate(next_us) if time_us < end_us]
         reports = fleet.call(
             Worker.advance, {host: (end_us, waiting.pop(host, [])) for host in busy}
@@ -51,6 +52,27 @@ def run_virtual(fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int) 
         return Ending(True, max(call_all(fleet, Worker.last_event_us)))
     fleet.call(Worker.advance, {host: (0, parcels) for host, parcels in waiting.items()})
     return Ending(False, plan.until_us)
+
+
+def run_lockstep(fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int) -> Ending:
+    """The same windows, with Hosts that trade their messages directly. The driver only polls."""
+    hosts, windows = range(len(fleet)), _windows(plan, lookahead_us)
+    others = {host: [other for other in hosts if other != host] for host in hosts}
+    fleet.call(Worker.prepare_lockstep, {host: (others[host], windows) for host in hosts})
+    call_all(fleet, Worker.start_lockstep)
+    while True:
+        time.sleep(_LOCKSTEP_POLL_EVERY_S)
+        answers = call_all(fleet, Worker.poll_lockstep)
+        start_us = min(start_us for start_us, _ in answers)
+        observe(int(min(start_us, plan.until_us)), [one for _, each in answers for one in each])
+        if start_us == math.inf:
+            return Ending(True, max(call_all(fleet, Worker.last_event_us)))
+        if start_us > plan.until_us:
+            return Ending(False, plan.until_us)
+
+
+def _windows(plan: Plan, lookahead_us: int) -> Windows:
+    return Windows(min(lookahead_us, max(1, plan.until_us // _PROGRESS_STEPS)), plan.until_us)
 
 
 def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:

@@ -71,9 +71,7 @@ class Host:
                 continue
             self.examiner.catch_up(first[0], self._bytes_sent)
             stop_us = min(end_us, first[0] + self._window_us, self.examiner.next_us + 1)
-            window = self.agenda.pop_window(int(stop_us))
-            while window:
-                event = window.pop()
+            for event in self.agenda.pop_window(int(stop_us)):
                 self._run(event, event[0])
 
     def step(self, clock_us: int = 0) -> Event:

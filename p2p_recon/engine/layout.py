@@ -13,8 +13,9 @@ from p2p_recon.plan import Plan
 
 SMALL_FLEET = 16
 """An actor with torch takes about 300 MB, so larger fleets share actors unless told otherwise."""
-CLIENTS_WORTH_AN_ACTOR = 250
-"""With fewer, a window of the virtual clock has less work than Ray's calls cost."""
+CLIENTS_WORTH_A_LETTER = 250
+"""Their work in a window costs about as much as writing to one other actor and reading its letter.
+So n actors pay from n² times as many."""
 
 _MOST_OVER_EVEN_LOAD = 1.5
 _MANY_WINDOWS, _FEW_CHANGES = 1_000, 20
@@ -32,6 +33,10 @@ class Layout:
     def is_shared(self) -> bool:
         """A large fleet on shared Hosts takes the driver's embeddings, and needs no backbone."""
         return self.clients > max(SMALL_FLEET, self.client_hosts)
+
+    def runs_in_lockstep(self, plan: Plan) -> bool:
+        """Shared actors are busy in most windows, so they gain by trading without the driver."""
+        return self.is_shared and len(self.hosts) > 1 and plan.scenario.runtime.engine == "ray"
 
     def host_of(self) -> dict[int, int]:
         return {address: host for host, peers in enumerate(self.hosts) for address in peers}
@@ -56,8 +61,8 @@ def lay_out(plan: Plan, cpus: int) -> Layout:
     elif runtime.clock == "wall":
         count = max(1, cpus)
     else:
-        most = 1 if _changes_one_by_one(plan) else plan.clients // CLIENTS_WORTH_AN_ACTOR
-        count = max(1, min(cpus, most))
+        most = math.isqrt(plan.clients // CLIENTS_WORTH_A_LETTER)
+        count = 1 if _changes_one_by_one(plan) else max(1, min(cpus, most))
     blocks = _blocks(plan, min(count, plan.clients))
     aggregator_host = [] if plan.aggregator is None else [[plan.aggregator]]
     return Layout(blocks + aggregator_host, len(blocks), plan.clients)

@@ -1,6 +1,7 @@
 """Workers as Ray actors, each holding its share of a CPU and of a GPU."""
 
 import gc
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from p2p_recon.engine.agenda import Event
 from p2p_recon.engine.layout import Layout, lay_out
+from p2p_recon.engine.lockstep import Letter
 from p2p_recon.engine.ray_shipping import code_by_value
 from p2p_recon.engine.shares import cpu_share, gpu_share
 from p2p_recon.engine.specs import HostSpec
@@ -23,17 +25,16 @@ from p2p_recon.plan import Plan
 T = TypeVar("T")
 
 PLACEMENT_TIMEOUT_S = 8
-LARGEST_INLINE_PARCEL = 100_000
-"""Bytes that may ride with the driver's calls, in a fleet of an actor a client. Its parcels are
-many and short, and would take several times as long through the object store."""
+LARGEST_INLINE_ARGUMENT, LARGEST_INLINE_CALL = 100_000, 8_000_000
+"""Bytes that Ray sends with a call. Through the object store they take several times as long."""
 
 
 class ActorWorker(Worker):
     torch_threads = 1
     """Actors share the cores already, whatever $OMP_NUM_THREADS says."""
 
-    def connect(self, workers: list[Any], inlines: bool) -> None:
-        self._workers, self._inlines = workers, inlines
+    def connect(self, workers: list[Any]) -> None:
+        self._workers = workers
         gc.set_threshold(*RARE_COLLECTIONS)
 
     def resources(self) -> dict[str, Any]:
@@ -48,7 +49,7 @@ class ActorWorker(Worker):
         }
 
     def wrap(self, messages: list[Event]) -> Parcel:
-        if self._inlines and sum(len(each[-1][0]) for each in messages) <= LARGEST_INLINE_PARCEL:
+        if sum(len(each[-1][0]) for each in messages) <= LARGEST_INLINE_ARGUMENT:
             return messages
         return ray.put(messages)
 
@@ -57,6 +58,15 @@ class ActorWorker(Worker):
 
     def post(self, host: int, messages: list[Event]) -> None:
         self._workers[host].receive.remote(messages)
+
+    def post_letter(self, host: int, letter: Letter) -> None:
+        whole = pickle.dumps(letter, pickle.HIGHEST_PROTOCOL)
+        size = LARGEST_INLINE_ARGUMENT if len(whole) <= LARGEST_INLINE_CALL else len(whole)
+        pieces = (whole[start : start + size] for start in range(0, len(whole), size))
+        self._workers[host].receive_pieces.remote(*pieces)
+
+    def receive_pieces(self, *pieces: bytes) -> None:
+        self.receive_letter(pickle.loads(b"".join(pieces)))
 
 
 _ACTOR_CLASS: Any = ray.remote(ActorWorker)
@@ -67,9 +77,10 @@ class RayFleet:
     """Actors start at `load`, so that they don't compete with pretraining for the machine."""
 
     def __init__(
-        self, group: PlacementGroup, bundles: list[dict[str, float]], layout: Layout, clock: str
+        self, group: PlacementGroup, bundles: list[dict[str, float]], *, is_connected: bool
     ) -> None:
-        self._group, self._bundles, self._layout, self._clock = group, bundles, layout, clock
+        """Actors that are connected can call each other."""
+        self._group, self._bundles, self._is_connected = group, bundles, is_connected
         self._actors: list[Any] = []
 
     def __len__(self) -> int:
@@ -85,8 +96,7 @@ class RayFleet:
                 enable_task_events=False,
             )
             self._actors.append(placed.remote(gpu_fraction))
-        callees = self._actors if self._clock == "wall" else []
-        call_all(self, ActorWorker.connect, callees, not self._layout.is_shared)
+        call_all(self, ActorWorker.connect, self._actors if self._is_connected else [])
         stored = ray.put(shared)
         calls = {host: (spec, stored) for host, spec in enumerate(specs)}
         with code_by_value({peer.kind for spec in specs for peer in spec.peers}):
@@ -129,6 +139,7 @@ def ray_fleet(plan: Plan) -> Iterator[tuple[Fleet, Layout]]:
                 f"{cpus:g} CPUs and {free.get('GPU', 0):g} of its {gpus} GPUs free",
                 key="runtime.actors" if lacks_cpu else "clients.gpu_fraction",
             )
-        yield RayFleet(group, bundles, layout, plan.scenario.runtime.clock), layout
+        is_connected = plan.scenario.runtime.clock == "wall" or layout.runs_in_lockstep(plan)
+        yield RayFleet(group, bundles, is_connected=is_connected), layout
     finally:
         remove_placement_group(group)  # Ends its actors too.

@@ -12,6 +12,7 @@ from p2p_recon.cache import Arrays
 from p2p_recon.engine.agenda import Event
 from p2p_recon.engine.examiner import Tally
 from p2p_recon.engine.host import Embed, Host, HostResult
+from p2p_recon.engine.lockstep import Letter, Lockstep, Windows
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.wall_loop import WallLoop, WallStatus
 from p2p_recon.prototypes.exam import Exam
@@ -41,6 +42,7 @@ class Shared:
 class Worker:
     _host: Host
     _host_of: dict[int, int]
+    _lockstep: Lockstep
     _wall: WallLoop | None = None
     torch_threads: int | None = None
 
@@ -83,6 +85,21 @@ class Worker:
 
     def unwrap(self, parcels: list[Parcel]) -> list[list[Event]]:
         return parcels
+
+    def prepare_lockstep(self, others: list[int], windows: Windows) -> None:
+        self._lockstep = Lockstep(self._host, others, windows, self._take_outbox, self.post_letter)
+
+    def start_lockstep(self) -> None:
+        self._lockstep.start()
+
+    def post_letter(self, host: int, letter: Letter) -> None:
+        self._workers[host].receive_letter(letter)
+
+    def receive_letter(self, letter: Letter) -> None:
+        self._lockstep.receive(letter)
+
+    def poll_lockstep(self) -> tuple[float, list[Tally]]:
+        return self._lockstep.start_us(), self._host.examiner.take_tallies()
 
     def prepare_wall(self, speed: float, until_us: float) -> None:
         self._wall = WallLoop(self._host, speed, until_us, self._flush_outbox)

@@ -1,0 +1,82 @@
+"""One Host's part of the virtual clock, where Hosts keep time among themselves.
+
+Before each window, every Host sends every other one letter. From those each works out the same next
+window, so no driver is needed, and none is ever more than a window ahead.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from p2p_recon.engine.agenda import Event
+from p2p_recon.engine.host import Host
+
+
+class Letter(NamedTuple):
+    number: int
+    """Of the window that it comes before."""
+    earliest_us: float
+    """Of the sender's own events, and of all that it has just sent to anyone."""
+    messages: list[Event]
+
+
+class Windows(NamedTuple):
+    length_us: int
+    until_us: int
+
+    def end_us(self, start_us: float) -> int:
+        return min(int(start_us) + self.length_us, self.until_us + 1)
+
+
+class Lockstep:
+    def __init__(
+        self,
+        host: Host,
+        others: list[int],
+        windows: Windows,
+        take_outbox: Callable[[], dict[int, list[Event]]],
+        post: Callable[[int, Letter], None],
+    ) -> None:
+        self._host, self._others, self._windows = host, others, windows
+        self._take_outbox, self._post = take_outbox, post
+        self._letters: defaultdict[int, list[Letter]] = defaultdict(list)
+        self._number = -1
+        self._earliest_us: float = 0
+        self._start_us: float = 0
+        self._failure: Exception | None = None
+
+    def start(self) -> None:
+        self._write()
+        self._run_windows()
+
+    def receive(self, letter: Letter) -> None:
+        self._letters[letter.number].append(letter)
+        try:
+            self._run_windows()
+        except Exception as error:  # The sender waits for no answer, so the driver must be told.
+            self._failure = error
+
+    def start_us(self) -> float:
+        """Of the last window: after the run's end if that has come, and infinite if all is said."""
+        if self._failure:
+            raise self._failure
+        return self._start_us
+
+    def _run_windows(self) -> None:
+        while len(self._letters.get(self._number, ())) == len(self._others):
+            self._start_us = self._earliest_us
+            for letter in self._letters.pop(self._number):
+                self._host.agenda.messages += letter.messages
+                self._start_us = min(self._start_us, letter.earliest_us)
+            if self._start_us <= self._windows.until_us:
+                self._host.run_before(self._windows.end_us(self._start_us))
+                self._write()
+
+    def _write(self) -> None:
+        first_sent_us = min(self._host.outbox, default=(math.inf,))[0]
+        self._earliest_us = min(self._host.agenda.next_us, first_sent_us)
+        self._number += 1
+        batches = self._take_outbox()
+        for other in self._others:
+            self._post(other, Letter(self._number, self._earliest_us, batches.get(other, [])))
