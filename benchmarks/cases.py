@@ -22,12 +22,8 @@ SETTLING = {
     "ledger-1k": Case("`ledger`, 1,000", "settling.py"),
     "hostile-1k": Case("The same, 30% reshares, 10% loss", "settling.py --hostile"),
     "ledger-10k": Case("`ledger`, 10,000", "settling.py --clients 10000", is_long=True),
-    "one-actor": Case(
-        "`ledger`, 10,000, one actor", "settling.py --clients 10000 --actors 1", is_long=True
-    ),
-    "two-actors": Case(
-        "`ledger`, 10,000, two actors", "settling.py --clients 10000 --actors 2", is_long=True
-    ),
+    "one-actor": Case("`ledger`, 10,000, one actor", "settling.py --clients 10000 --actors 1"),
+    "two-actors": Case("`ledger`, 10,000, two actors", "settling.py --clients 10000 --actors 2"),
     "thrifty-1k": Case("`thrifty`, 1,000", f"{THRIFTY} 1000"),
     "thrifty-10k": Case("`thrifty`, 10,000", f"{THRIFTY} 10000", is_long=True),
     "thrifty-100k": Case(
