@@ -190,7 +190,7 @@ def _run_clock(
         def observe(time_us: int, tallies: list[Tally]) -> None:
             for tally in tallies:
                 ascent.add(tally)
-            status = f"{time_us / SECOND_US:,.0f} s"
+            status = f"{time_us / SECOND_US:,.1f} s"
             if ascent.points and not math.isnan((point := ascent.points[-1]).accuracy_mean):
                 status += f": {point.accuracy_mean:.1%}, pooled {point.accuracy_pooled:.1%}"
                 status += f", {format_bytes(point.bytes_per_client)} a client"
