@@ -17,6 +17,7 @@ _FIXED_SHAPES: dict[str, Callable[[range], Graph]] = {
     "wheel": nx.wheel_graph,
     "complete": nx.complete_graph,
 }
+_MOST_DRAWN_PAIR_BY_PAIR = 10_000
 
 
 def generate(topology: Topology, count: int, seed: int) -> Graph:
@@ -37,6 +38,8 @@ def generate(topology: Topology, count: int, seed: int) -> Graph:
             return nx.full_rary_tree(min(count, settings["children"]), count)
         case "clustered":
             return _clustered(count, seed, **settings)
+        case "erdos_renyi":
+            return _each_pair_by_chance(count, settings["p"], seed)
         case "random_regular" if 2 * settings["d"] > count and settings["d"] * count % 2 == 0:
             # networkx searches for a dense regular graph almost for ever.
             return nx.complement(nx.random_regular_graph(count - 1 - settings["d"], count, seed))
@@ -45,6 +48,13 @@ def generate(topology: Topology, count: int, seed: int) -> Graph:
     except nx.NetworkXError as error:
         cause = f"{name} can't be built on n = {count} clients with {settings}: {error}"
         raise ValueError(cause) from None
+    return graph
+
+
+def _each_pair_by_chance(count: int, p: float, seed: int) -> Graph:
+    """The quick way draws another graph for a seed than `erdos_renyi_graph`, which users know."""
+    draw = nx.gnp_random_graph if count <= _MOST_DRAWN_PAIR_BY_PAIR else nx.fast_gnp_random_graph
+    graph: Graph = draw(count, p, seed)
     return graph
 
 
@@ -62,7 +72,7 @@ def _clustered(count: int, seed: int, clusters: int, p: float, bridges: int) -> 
     blocks = even_blocks(count, clusters)
     graph: Graph = nx.empty_graph(count)
     for block in blocks:
-        inside = nx.gnp_random_graph(len(block), p, derive_seed(seed, block[0]))
+        inside = _each_pair_by_chance(len(block), p, derive_seed(seed, block[0]))
         nx.add_path(graph, block)
         graph.add_edges_from((block[one], block[other]) for one, other in inside.edges)
     luck = Stream(seed, "bridges")
@@ -88,6 +98,8 @@ def expected_links(topology: Topology, count: int) -> float:
             return float(pairs * settings["p"] / clusters + bridges)
         case "ring" | "path" | "star" | "tree":
             return count - 1
+        case "grid" | "wheel":
+            return 2 * (count - 1)
         case "random_geometric":
             return float(pairs * min(1, 3.14 * min(1, settings["radius"]) ** 2))
     degree = settings.get("k", 0) + settings.get("d", 0) + 2 * settings.get("m", 0)
