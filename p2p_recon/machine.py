@@ -10,6 +10,7 @@ import psutil
 
 RARE_COLLECTIONS = (200_000, 50, 50)
 """A fleet is millions of objects that make no cycles, which Python would search again and again."""
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
@@ -21,9 +22,10 @@ def usable_cores() -> int:
 def free_memory() -> float:
     """The machine's, or less where a container has a limit."""
     free: float = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # With no limit, the file says "max".
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # With no limit, the file may say "max".
+            limit = int((_CGROUP / name).read_text())
+            free = min(free, limit - psutil.Process().memory_info().rss)
     return free
 
 

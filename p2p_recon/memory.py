@@ -46,12 +46,14 @@ def check_memory(scenario: Scenario, protocol: type[Peer], dataset: Dataset, lin
         if cluster is not None and need.driver <= room:
             room, where = cluster, "the Ray cluster has {}"
     if size > room:
+        cluster_advice = ", or a larger cluster" if scenario.runtime.engine == "ray" else ""
+        anyway = "set" if given is None else "raise"
         raise InputError(
             f"{scenario.clients.count:,} clients with {scenario.gossip.protocol_name} would need "
             f"about {format_bytes(size)} of memory, {format_bytes(need.driver)} of it in the "
             f"driver, but {where.format(format_bytes(room))}. Use fewer clients, links or "
-            "numbers, or a larger cluster; or set runtime.memory to try anyway",
-            key="clients.count",
+            f"numbers{cluster_advice}; or {anyway} runtime.memory to try anyway",
+            key="clients.count" if scenario.topology.generator else "topology",
         )
 
 
@@ -64,10 +66,15 @@ def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: 
     driver += 4 * min(clients * classes * dimension, MAX_STORED_NUMBERS)
     hosts = clients * _HOST_CLIENT + links * _HOST_LINK
     hosts += observations * (_HOST_OBSERVATION + 4 * dimension)
+    # Clients that end with equal tables share one, but a run that is cut short may have no two.
+    table = 8 * classes * dimension
+    is_cut_short = scenario.runtime.until_us is not None or scenario.gossip.budget is not None
     if issubclass(protocol, LogPeer):
-        hosts += _logs(scenario, dimension, observations)
+        hosts += _logs(scenario, dataset, dimension, observations) + table * clients * is_cut_short
     elif issubclass(protocol, ThriftyPeer):
+        missions = observations / scenario.missions.classes / scenario.missions.examples
         hosts += classes * (clients * 500 + links * 150)
+        hosts += table * (clients if is_cut_short else min(clients, missions))
     elif issubclass(protocol, TablePeer):
         hosts += clients * 8 * dimension * (dataset.field_classes + classes)
     elif issubclass(protocol, CentralClient):
@@ -75,7 +82,7 @@ def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: 
     return Need(driver, hosts)
 
 
-def _logs(scenario: Scenario, dimension: int, observations: float) -> float:
+def _logs(scenario: Scenario, dataset: Dataset, dimension: int, observations: float) -> float:
     """One copy of the entries, each client's keys, and the copies that wait on links."""
     missions, network, clients = scenario.missions, scenario.network, scenario.clients.count
     size = Codec(scenario.gossip.codec, dimension).size + ID_BYTES * missions.examples
@@ -86,6 +93,9 @@ def _logs(scenario: Scenario, dimension: int, observations: float) -> float:
     beat_bytes = log_bytes * min(1, scenario.gossip.every_us / span_us)
     flight_us = network.latency_us + 2 * beat_bytes * SECOND_US / network.bandwidth_bit_s
     in_flight = log_bytes * min(1, flight_us / max(span_us, scenario.gossip.every_us))
+    if budget := scenario.gossip.budget:
+        budget = budget.with_floor(dataset.field_classes * dimension)
+        in_flight = min(in_flight, budget.bytes_by(int(span_us + flight_us)))
     return (contributions + patches) * (2 * size + 8 * dimension) + clients * (
         30 * entries + in_flight
     )

@@ -14,6 +14,10 @@ import yaml
 
 import p2p_recon
 from p2p_recon.cli import main
+from p2p_recon.data.sources import load_dataset
+from p2p_recon.gossip.protocols import PROTOCOLS
+from p2p_recon.plan import make_cast, make_plan
+from p2p_recon.scenario.schema import Scenario as Keys
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 BASE_CLASSES, TEST_PER_CLASS = 3, 6
@@ -148,3 +152,9 @@ def assert_stopped_with_bytes_in_flight(summary):
     assert not summary["settled"]
     assert summary["bytes"]["in_flight"]
     assert_balanced(summary)
+
+
+def planned(scenario):
+    keys = Keys.model_validate(scenario.to_dict())
+    cast = make_cast(keys, PROTOCOLS[keys.gossip.protocol])
+    return make_plan(cast, load_dataset(keys.data))

@@ -5,18 +5,18 @@ import tracemalloc
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import save_blobs, small
+from helpers import planned, save_blobs, small
 
 import p2p_recon
-from p2p_recon import memory
+from p2p_recon import machine, memory
 from p2p_recon.campaign.trial import DATASET, EXAMPLES, draw_scenario, plan_trial
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.layout import lay_out
 from p2p_recon.engine.specs import HostSpec, host_specs
 from p2p_recon.gossip.protocols import PROTOCOLS
-from p2p_recon.plan import make_cast, make_plan
-from p2p_recon.scenario.schema import Scenario
+from p2p_recon.network.generators import expected_links, generate
+from p2p_recon.scenario.topology import Topology
 
 
 @pytest.mark.parametrize("protocol", ["ledger", "thrifty", "central"])
@@ -37,12 +37,6 @@ def test_windows_run_each_peer_as_single_events_do(protocol, seed):
         assert (one.trace, one.outputs) == (other.trace, other.outputs)
 
 
-def planned(scenario):
-    keys = Scenario.model_validate(scenario.to_dict())
-    cast = make_cast(keys, PROTOCOLS[keys.gossip.protocol])
-    return make_plan(cast, load_dataset(keys.data))
-
-
 @pytest.mark.parametrize(
     ("clients", "clock", "actors"),
     [
@@ -58,6 +52,12 @@ def test_auto_shares_actors_by_the_size_of_the_fleet(blobs, clients, clock, acto
     layout = lay_out(planned(scenario), cpus=3)
     assert (len(layout.hosts), layout.is_shared) == (actors, clients > 16)
     assert sorted(peer for host in layout.hosts for peer in host) == list(range(clients))
+
+
+def test_auto_takes_one_actor_where_windows_would_be_too_short(blobs):
+    fleet = small(blobs, clients={"count": 1000}, runtime={"engine": "ray"})
+    plans = (planned(fleet.replace({"network.latency": each})) for each in ("0ms", "1ms"))
+    assert [len(lay_out(plan, cpus=2).hosts) for plan in plans] == [1, 2]
 
 
 def test_hosts_are_even_and_cut_few_links(blobs):
@@ -95,6 +95,21 @@ def test_a_fleet_that_cant_fit_is_refused_before_its_graph_is_made(blobs, monkey
         p2p_recon.run(small(blobs, clients={"count": 400_000}))
 
 
+@pytest.mark.parametrize("name", ["memory.max", "memory/memory.limit_in_bytes"])
+def test_a_containers_limit_bounds_what_is_free(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    assert machine.free_memory() > 1000
+    (tmp_path / "memory").mkdir()
+    (tmp_path / name).write_text("1000\n")
+    assert machine.free_memory() < 1000
+
+
+def test_the_estimate_counts_the_tables_of_clients_that_end_apart(tmp_path):
+    data = save_blobs(tmp_path / "data.npz", classes=24, rows=30, dimension=400)
+    scenario = small(data, clients={"count": 150}, missions={"every": "2s"})
+    assert_estimate_is_near(scenario.replace({"gossip.budget": "20kB"}))
+
+
 def test_runtime_memory_overrides_what_is_free(blobs, monkeypatch):
     with pytest.raises(p2p_recon.InputError, match=r"runtime\.memory is 10\.0 kB"):
         p2p_recon.run(small(blobs, runtime={"memory": "10kB"}))
@@ -109,7 +124,11 @@ def test_runtime_memory_overrides_what_is_free(blobs, monkeypatch):
 def test_the_estimate_is_within_a_factor_of_two(tmp_path, protocol):
     data = save_blobs(tmp_path / "data.npz", classes=7, rows=10, dimension=200)
     scenario = small(data, clients={"count": 120}, gossip={"protocol": protocol})
-    scenario = scenario.replace(runtime={"until": "6s"}, evaluation={"points": 1, "sample": 2})
+    assert_estimate_is_near(scenario.replace(runtime={"until": "6s"}))
+
+
+def assert_estimate_is_near(scenario):
+    scenario = scenario.replace(evaluation={"points": 1, "sample": 2})
     plan = planned(scenario)
     p2p_recon.run(scenario.replace(clients={"count": 2}))  # So that imports aren't counted.
     tracemalloc.start()
@@ -120,3 +139,13 @@ def test_the_estimate_is_within_a_factor_of_two(tmp_path, protocol):
         tracemalloc.stop()
     links, dataset = plan.wiring.graph.number_of_edges(), load_dataset(plan.scenario.data)
     assert 0.5 < sum(memory.estimate(plan.scenario, plan.protocol, dataset, links)) / peak < 2
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"generator": "erdos_renyi", "p": 0.0002}, {"generator": "grid"}, {"generator": "wheel"}],
+)
+def test_large_sparse_graphs_have_the_links_that_the_estimate_expects(keys):
+    topology = Topology.model_validate(keys)
+    links = generate(topology, 20_000, seed=0).number_of_edges()
+    assert links == pytest.approx(expected_links(topology, 20_000), rel=0.03)

@@ -20,6 +20,8 @@ So n actors pay from n² times as many."""
 _MOST_OVER_EVEN_LOAD = 1.5
 _MANY_WINDOWS, _FEW_CHANGES = 1_000, 20
 _LEAST_TO_PARTITION = 8
+_SHORTEST_WINDOW_US = 1_000
+"""A shorter one holds too few events to pay for its letters."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,12 @@ def lay_out(plan: Plan, cpus: int) -> Layout:
     else:
         most = math.isqrt(plan.clients // CLIENTS_WORTH_A_LETTER)
         count = 1 if _changes_one_by_one(plan) else max(1, min(cpus, most))
+        layout = _on_hosts(plan, count)
+        return layout if layout.lookahead_us(plan) >= _SHORTEST_WINDOW_US else _on_hosts(plan, 1)
+    return _on_hosts(plan, count)
+
+
+def _on_hosts(plan: Plan, count: int) -> Layout:
     blocks = _blocks(plan, min(count, plan.clients))
     aggregator_host = [] if plan.aggregator is None else [[plan.aggregator]]
     return Layout(blocks + aggregator_host, len(blocks), plan.clients)
