@@ -1,6 +1,8 @@
 """When a run is evaluated, and on which clients. The protocol has no say in either."""
 
-from typing import NamedTuple
+import itertools
+import math
+from collections.abc import Callable, Iterator
 
 from p2p_recon.data.missions import PlannedMission
 from p2p_recon.scenario.schema import Scenario
@@ -10,46 +12,61 @@ _EVALUATED_SPANS = 5
 _MOST_UNSAMPLED, _USUAL_SAMPLE = 200, 50
 
 
-class Sample(NamedTuple):
-    """Clients drawn afresh for each time, so that the errors of a run's evaluations cancel."""
-
-    seed: int
-    size: int
-    clients: int
-
-    def at(self, time_us: int) -> set[int]:
-        """Floyd's algorithm: every set of this size is as likely as any other."""
-        luck, chosen = Stream(self.seed, "sample", time_us), set[int]()
-        for last in range(self.clients - self.size, self.clients):
-            drawn = luck.below(last + 1)
-            chosen.add(last if drawn in chosen else drawn)
-        return chosen
-
-
-def sample_for(scenario: Scenario) -> Sample | None:
+def draw_samples(
+    scenario: Scenario, times_us: list[int], is_running: Callable[[int, int], bool]
+) -> dict[int, set[int]] | None:
+    """Running clients, drawn afresh for each time, so that the evaluations' errors cancel."""
     size, clients = scenario.evaluation.sample, scenario.clients.count
     if size == "auto":
         size = _USUAL_SAMPLE if clients > _MOST_UNSAMPLED else "all"
-    return None if size == "all" or size >= clients else Sample(scenario.seed, size, clients)
+    if size == "all" or size >= clients:
+        return None
+    samples = {}
+    for time_us in times_us:
+        drawn = _shuffled(clients, Stream(scenario.seed, "sample", time_us))
+        running = (client for client in drawn if is_running(client, time_us))
+        samples[time_us] = set(itertools.islice(running, size))
+    return samples
 
 
-def paced_times(missions: list[PlannedMission], points: int, last_us: int) -> list[int]:
-    """The middles of equal slices from the first mission to the last, and on at the same pace.
+def _shuffled(count: int, luck: Stream) -> Iterator[int]:
+    """Fisher and Yates's shuffle of a range, at no cost for the part that isn't read."""
+    moved: dict[int, int] = {}
+    for last in reversed(range(count)):
+        place = luck.below(last + 1)
+        yield moved.get(place, place)
+        moved[place] = moved.get(last, last)
 
-    The two ends would bias the regret: at the instant of a mission, no other client can know of it.
+
+def paced_times(scenario: Scenario, missions: list[PlannedMission], last_us: int) -> list[int]:
+    """One in each equal slice from the first mission to the last, and on at the same pace.
+
     Contacts or faults that go on for longer get twice as many evaluations again, and one at each
     doubling of the time until the first of those.
     """
     if not missions:
         return []
     first_us, span_us = missions[0].time_us, missions[-1].time_us - missions[0].time_us
-    slices = range(points * _EVALUATED_SPANS)
-    times_us = {first_us + span_us * (2 * index + 1) // (2 * points) for index in slices}
+    points, in_rounds = scenario.evaluation.points, scenario.missions.mode == "rounds"
+    rounds = max(1, span_us // scenario.missions.every_us) if in_rounds else 1
+    times_us = {first_us + after_us for after_us in _one_a_slice(span_us, points, rounds)}
     if (rest_us := last_us - (paced_us := max(times_us))) > 0:
         times_us |= {paced_us + rest_us * step // (2 * points) for step in range(2 * points)}
         doubled_us = (max(1, paced_us) << doublings for doublings in range(last_us.bit_length()))
         times_us |= {time_us for time_us in doubled_us if time_us < rest_us // (2 * points)}
     return sorted(times_us)
+
+
+def _one_a_slice(span_us: int, points: int, rounds: int) -> Iterator[int]:
+    """The slices' middles, each moved within its slice to a phase of a round that no other has.
+
+    At the instant of a mission no other client can know of it, so the ends of the span would bias
+    the regret. So would middles that keep step with the rounds.
+    """
+    in_step = math.gcd(rounds, points)
+    for index in range(points * _EVALUATED_SPANS):
+        tick = index * rounds + (rounds - in_step) // 2 + index * in_step // points % in_step
+        yield span_us * (2 * tick + 1) // (2 * points * rounds)
 
 
 def round_times(missions: list[PlannedMission]) -> set[int]:

@@ -8,7 +8,7 @@ import networkx as nx
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.missions import PlannedMission, plan_missions
 from p2p_recon.errors import InputError
-from p2p_recon.evaluations import Sample, paced_times, round_times, sample_for
+from p2p_recon.evaluations import draw_samples, paced_times, round_times
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.network.link import LinkSpec, least_delay_us
 from p2p_recon.network.outages import Outages
@@ -49,14 +49,15 @@ class Plan(Cast):
     evaluations_us: list[int]
     """Those that fall after the end of the run are not made."""
     regret_times_us: list[int]
+    """Empty if all missions are at one instant."""
     last_planned_us: int
     """The last mission, or change of a link or a fault, within the run."""
     until_us: int
 
-    @property
-    def sample(self) -> Sample | None:
-        """None where every client is evaluated."""
-        return sample_for(self.scenario)
+    @cached_property
+    def samples(self) -> dict[int, set[int]] | None:
+        """The clients of each evaluation, or None where it takes them all."""
+        return draw_samples(self.scenario, self.evaluations_us, self.outages.is_running)
 
     @property
     def clients(self) -> int:
@@ -127,7 +128,7 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if outages.is_running(each.client, each.time_us)]
     last_us = min(last_us, until_us)
-    paced_us = paced_times(missions, scenario.evaluation.points, last_us)
+    paced_us = paced_times(scenario, missions, last_us)
     rounds_us = round_times(missions) if scenario.missions.mode == "rounds" else set()
     return Plan(
         **vars(cast),
@@ -137,7 +138,7 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
         missions_missed=len(in_time) - len(missions),
         missions_cut=len(drawn) - len(in_time),
         evaluations_us=sorted(rounds_us.union(paced_us)),
-        regret_times_us=[time_us for time_us in paced_us if time_us <= missions[-1].time_us],
+        regret_times_us=[time_us for time_us in paced_us if time_us < missions[-1].time_us],
         last_planned_us=last_us,
         until_us=until_us,
     )

@@ -33,6 +33,8 @@ def plan_notes(plan: Plan) -> list[str]:
             f"the missions, and so the regret, end at {last_mission_s:,.0f} s of "
             f"{last_planned_s:,.0f} s; a longer missions.every spreads them out"
         )
+    if plan.missions and not plan.regret_times_us:
+        notes.append("all missions are at one instant, so there is no regret to average")
     if plan.missions_cut:
         notes.append(f"runtime.until leaves no time for {plan.missions_cut:,} more missions")
     if plan.missions_missed:

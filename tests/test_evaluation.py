@@ -4,15 +4,17 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import BASE_CLASSES, TEST_PER_CLASS, sightings, small
+from helpers import BASE_CLASSES, TEST_PER_CLASS, planned, sightings, small
 
 import p2p_recon
-from p2p_recon.evaluations import Sample
+from p2p_recon.evaluations import draw_samples
 from p2p_recon.gossip.isolated import IsolatedPeer
+from p2p_recon.scenario.schema import Scenario
 
 
-def test_every_client_is_as_likely_to_be_drawn():
-    samples = [Sample(0, 3, 10).at(time_us) for time_us in range(5_000)]
+def test_every_running_client_is_as_likely_to_be_drawn():
+    keys = Scenario.model_validate({"clients": {"count": 30}, "evaluation": {"sample": 3}})
+    samples = draw_samples(keys, list(range(5_000)), lambda client, _: client < 10).values()
     drawn = Counter(client for sample in samples for client in sample)
     assert {len(sample) for sample in samples} == {3}
     assert [drawn[client] for client in range(10)] == pytest.approx([1_500] * 10, abs=100)
@@ -39,6 +41,31 @@ def test_a_sample_is_within_its_stated_error_of_the_whole_fleet(blobs):
     assert np.array_equal(sampled.metrics["clients_running"], whole.metrics["clients_running"])
     for key in ("fingerprint", "accuracy", "exact"):
         assert sampled.summary[key] == whole.summary[key]
+
+
+def test_a_sample_takes_all_where_few_are_running(blobs):
+    faults = [{"kind": "join", "clients": list(range(3, 40)), "at": "1000s"}]
+    fleet = small(blobs, clients={"count": 40}, missions={"count": 2}, faults=faults)
+    whole, sampled = (p2p_recon.run(fleet.replace({"evaluation.sample": n})) for n in ("all", 4))
+    assert sampled.metrics["clients_evaluated"][0] == 3
+    assert sampled.summary["regret"] == whole.summary["regret"]
+    assert sampled.summary["regret_error"] == 0
+
+
+@pytest.mark.parametrize("rounds", [2, 3, 7, 9, 13, 17])
+@pytest.mark.parametrize("points", [4, 6])
+def test_the_regret_of_rounds_takes_each_slice_and_each_phase_once(blobs, rounds, points):
+    missions = {"mode": "rounds", "every": "12s", "count": rounds, "reshare": 1}
+    plan = planned(small(blobs, missions=missions, evaluation={"points": points}))
+    since_s = np.array(plan.regret_times_us) / 1e6 - 12
+    assert (since_s // (12 * (rounds - 1) / points)).tolist() == list(range(points))
+    assert sorted(since_s % 12) == [12 * (index + 0.5) / points for index in range(points)]
+
+
+def test_a_single_round_has_no_regret_and_says_why(blobs):
+    result = p2p_recon.run(small(blobs, missions={"mode": "rounds", "count": 1}))
+    assert (result.summary["regret"], result.summary["isolated_regret"]) == (None, None)
+    assert any("no regret" in note for note in result.summary["notes"])
 
 
 def test_clients_with_one_table_are_marked_apart_if_they_have_predictors_of_their_own(blobs):

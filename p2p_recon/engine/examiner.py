@@ -35,7 +35,7 @@ class Tally(NamedTuple):
 
 class Examiner:
     def __init__(self, spec: HostSpec, seats: dict[int, Seat], exam: Exam) -> None:
-        self._exam, self._sample = exam, spec.sample
+        self._exam, self._samples = exam, spec.samples
         self._classes = spec.peers[0].setup.classes
         self._clients = {at: seat for at, seat in seats.items() if seat.spec.is_client}
         self._aggregators = [seat for seat in seats.values() if not seat.spec.is_client]
@@ -51,7 +51,7 @@ class Examiner:
         """Peers change only at events, so an evaluation can wait for the next one."""
         while self.next_us < time_us:
             due_us, started = self._times_us.popleft(), time.monotonic()
-            chosen = self._clients.keys() & self._sample.at(due_us) if self._sample else None
+            chosen = self._clients.keys() & self._samples[due_us] if self._samples else None
             tables = self._tables(self._clients if chosen is None else chosen)
             self._tallies.append(self._tally(due_us, bytes_sent, tables, started))
 

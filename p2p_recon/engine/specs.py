@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from p2p_recon.arrays import Ids, Integers
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.evaluations import Sample
 from p2p_recon.gossip.peer import Peer, PeerSetup
 from p2p_recon.network.link import LinkSpec
 from p2p_recon.network.outages import Slowdown, Stop
@@ -39,7 +38,7 @@ class PeerSpec:
 class HostSpec:
     peers: list[PeerSpec]
     evaluations_us: list[int]
-    sample: Sample | None = None
+    samples: dict[int, set[int]] | None = None
 
 
 def host_specs(
@@ -76,6 +75,6 @@ def host_specs(
     def host_spec(addresses: list[int]) -> HostSpec:
         commons: dict[object, Any] = {}
         peers = [peer_spec(address, commons) for address in addresses]
-        return HostSpec(peers, plan.evaluations_us, plan.sample)
+        return HostSpec(peers, plan.evaluations_us, plan.samples)
 
     return list(map(host_spec, hosts))

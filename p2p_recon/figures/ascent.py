@@ -42,7 +42,7 @@ def _draw(axes: Axes, runs: Sequence[tuple[str, Record]], xs: list[Floats]) -> N
         mean, worst, best = (record.metrics[f"accuracy_{key}"] for key in ("mean", "min", "max"))
         size = 3.5 if len(x) < 60 else 2
         axes.plot(x, mean, "o-", color=colour, ms=size, label=f"{plain(name)}: mean")
-        error = record.metrics["sampling_error"]
+        error = record.metrics.get("sampling_error", 0 * mean)
         if is_sampled := (error > 0).any():
             named = "95% interval of a sample" if record is runs[0][1] else ""
             axes.vlines(x, mean - error, mean + error, color=colour, lw=1, label=named)

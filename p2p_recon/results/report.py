@@ -34,7 +34,7 @@ drawn as they stood at the same moment. Regret is the mean gap to pooled during 
 {_picture(traffic_figure(record), "The graph, with the bytes of each link and of each client")}
 <h2>How each class spread</h2>
 {_picture(spread_figure(record.spread), "The spread of each class over time")}
-<p>A row is a field class, blank until someone sees it. Shares are of the clients that are running,
+<p>A row is a field class, blank until someone sees it. Shares are of the evaluated clients,
 and of the class's distinct examples that anyone has seen by then.</p>
 <h2>Scenario</h2>
 <details><summary>scenario.yaml</summary><pre>{escape(record.scenario_text)}</pre></details>"""

@@ -71,7 +71,7 @@ class LogPeer(Peer):
 
     def receive_entries(self, step: Step, keys: bytes, bodies: bytes) -> None:
         new, duplicate_bytes = self.log.extend(keys, bodies)
-        step.duplicate_bytes += duplicate_bytes
+        step.count_duplicate(duplicate_bytes)
         catalogue = self.log.catalogue
         if self._watched and catalogue.has_contests:
             for number in new[catalogue.is_contested[new]].tolist():
