@@ -55,19 +55,19 @@ class Layout:
 def lay_out(plan: Plan, cpus: int) -> Layout:
     runtime = plan.scenario.runtime
     if runtime.actors != "auto":
-        count = runtime.actors
-    elif runtime.engine == "local":
+        return _on_hosts(plan, runtime.actors)
+    if runtime.engine == "local":
         return Layout([list(plan.links)], 1, plan.clients)
-    elif plan.clients <= SMALL_FLEET:
-        count = plan.clients
-    elif runtime.clock == "wall":
-        count = max(1, cpus)
-    else:
-        most = math.isqrt(plan.clients // CLIENTS_WORTH_A_LETTER)
-        count = 1 if _changes_one_by_one(plan) else max(1, min(cpus, most))
+    if plan.clients <= SMALL_FLEET:
+        return _on_hosts(plan, plan.clients)
+    if runtime.clock == "wall":
+        return _on_hosts(plan, max(1, cpus))
+    count = min(cpus, math.isqrt(plan.clients // CLIENTS_WORTH_A_LETTER))
+    if count > 1 and not _changes_one_by_one(plan):
         layout = _on_hosts(plan, count)
-        return layout if layout.lookahead_us(plan) >= _SHORTEST_WINDOW_US else _on_hosts(plan, 1)
-    return _on_hosts(plan, count)
+        if layout.lookahead_us(plan) >= _SHORTEST_WINDOW_US:
+            return layout
+    return _on_hosts(plan, 1)
 
 
 def _on_hosts(plan: Plan, count: int) -> Layout:
