@@ -94,7 +94,7 @@ def _logs(scenario: Scenario, dataset: Dataset, dimension: int, observations: fl
     flight_us = network.latency_us + 2 * beat_bytes * SECOND_US / network.bandwidth_bit_s
     in_flight = log_bytes * min(1, flight_us / max(span_us, scenario.gossip.every_us))
     if budget := scenario.gossip.budget:
-        budget = budget.with_floor(dataset.field_classes * dimension)
+        budget = budget.with_floor(dataset.floor_bytes(dimension))
         in_flight = min(in_flight, budget.bytes_by(int(span_us + flight_us)))
     return (contributions + patches) * (2 * size + 8 * dimension) + clients * (
         30 * entries + in_flight

@@ -42,6 +42,10 @@ class Dataset:
     def base_classes(self) -> int:
         return len(self.class_names) - self.field_classes
 
+    def floor_bytes(self, dimension: int) -> int:
+        """Bytes a client: each field prototype received once, at a byte a number."""
+        return self.field_classes * dimension
+
     def training_rows(self, *, field: bool) -> Integers:
         return np.flatnonzero(~self.is_test & ((self.labels < self.field_classes) == field))
 

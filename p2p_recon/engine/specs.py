@@ -46,7 +46,7 @@ def host_specs(
 ) -> list[HostSpec]:
     """`by_row` is for Hosts that are given every row's embedding."""
     scenario, outages, gossip = plan.scenario, plan.outages, plan.scenario.gossip
-    budget = gossip.budget and gossip.budget.with_floor(dataset.field_classes * dimension)
+    budget = gossip.budget and gossip.budget.with_floor(dataset.floor_bytes(dimension))
     sightings: dict[int, list[Sighting]] = {address: [] for address in plan.links}
     for time_us, client, rows in plan.missions:
         seen = dataset.labels[rows], dataset.ids[rows], rows if by_row else dataset.inputs[rows]

@@ -59,8 +59,7 @@ class Outcome:
 
     @property
     def floor(self) -> int:
-        """Bytes a client: each field prototype received once, at a byte a number."""
-        return self.dataset.field_classes * int(self.pooled.means.shape[1])
+        return self.dataset.floor_bytes(int(self.pooled.means.shape[1]))
 
     def fingerprint(self) -> str | None:
         """Covers ids, counts, event times and message lengths, and no float."""
