@@ -10,9 +10,13 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	export P2P_RECON_TEST_FOLDER=$$(mktemp -d); trap 'rm -rf "$$P2P_RECON_TEST_FOLDER"' EXIT; \
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -m "not ray" --numprocesses 2 --dist loadfile && \
-	$(BIN)/pytest -m ray
+# The tests on Ray leave a core idle much of the time, and the others run in those gaps.
+	export P2P_RECON_TEST_FOLDER=$$(mktemp -d) OMP_WAIT_POLICY=passive; \
+	trap 'kill $$others 2>/dev/null; rm -rf "$$P2P_RECON_TEST_FOLDER"' EXIT; trap 'exit 1' INT TERM; \
+	nice -n 19 $(BIN)/pytest -m "not ray" -p no:cacheprovider >$$P2P_RECON_TEST_FOLDER/log 2>&1 & others=$$!; \
+	$(BIN)/pytest -m ray; on_ray=$$?; \
+	wait $$others; rest=$$?; cat $$P2P_RECON_TEST_FOLDER/log; \
+	test $$on_ray = 0 -a $$rest = 0
 
 install: .venv/installed
 

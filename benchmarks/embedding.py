@@ -7,7 +7,10 @@ import torch
 from stopwatch import stopwatch
 from torch import nn
 
-from p2p_recon.embedding.conv4 import WIDTH, Backbone, weights_of
+from p2p_recon.embedding.backbone import FrozenBackbone
+from p2p_recon.embedding.networks import weights_of
+from p2p_recon.scenario.backbone import CONV4_WIDTH as WIDTH
+from p2p_recon.scenario.backbone import Backbone
 
 CHANNELS = {28: 1, 84: 3}
 IMAGES = {"ours": {28: 10_240, 84: 1152}, "plain": {28: 2560, 84: 256}}
@@ -48,7 +51,11 @@ def main():
     images = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     network = textbook_conv4(CHANNELS[size])
     is_ours = options.way == "ours"
-    embed = Backbone(weights_of(network), device) if is_ours else plain_loop(network, device)
+    embed = (
+        FrozenBackbone(Backbone(), weights_of(network), device)
+        if is_ours
+        else plain_loop(network, device)
+    )
     embed(images[:PLAIN_BATCH])  # The first call chooses kernels and allocates.
     with stopwatch() as facts:
         facts["images"] = len(embed(images))

@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -35,27 +36,40 @@ def digest(arrays: Arrays) -> str:
     return hasher.hexdigest()
 
 
+class Entry:
+    def __init__(self, kind: str, key: dict[str, Any]) -> None:
+        self._description = json.dumps({"format": FORMAT, **key}, sort_keys=True)
+        name = xxhash.xxh3_128_hexdigest(self._description.encode())
+        self._path = cache_folder() / kind / f"{name}.safetensors"
+
+    def load(self) -> Arrays | None:
+        """None if it is absent or damaged."""
+        try:
+            with safetensors.safe_open(self._path, framework="numpy") as file:
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                return arrays if (file.metadata() or {}).get("digest") == digest(arrays) else None
+        except (OSError, safetensors.SafetensorError):
+            return None
+
+    def store(self, arrays: Arrays) -> None:
+        stored = safetensors.numpy.save(
+            arrays, {"key": self._description, "digest": digest(arrays)}
+        )
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self._path) as scratch:
+                scratch.write_bytes(stored)
+        except OSError as error:
+            warnings.warn(f"not cached ({error}); set {CACHE_VARIABLE} to a folder", stacklevel=1)
+
+    def delete(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+
 def cached(kind: str, key: dict[str, Any], make: Callable[[], Arrays]) -> Arrays:
     """Load the arrays for this key. If they are absent or damaged, make and store them."""
-    description = json.dumps({"format": FORMAT, **key}, sort_keys=True)
-    path = cache_folder() / kind / f"{xxhash.xxh3_128_hexdigest(description.encode())}.safetensors"
-    if (arrays := _load(path)) is not None:
-        return arrays
-    arrays = make()
-    stored = safetensors.numpy.save(arrays, {"key": description, "digest": digest(arrays)})
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            scratch.write_bytes(stored)
-    except OSError as error:
-        warnings.warn(f"not cached ({error}); set {CACHE_VARIABLE} to a folder", stacklevel=1)
+    entry = Entry(kind, key)
+    if (arrays := entry.load()) is None:
+        entry.store(arrays := make())
     return arrays
-
-
-def _load(path: Path) -> Arrays | None:
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            return arrays if (file.metadata() or {}).get("digest") == digest(arrays) else None
-    except (OSError, safetensors.SafetensorError):
-        return None

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from p2p_recon.data.missions import PlannedMission
 from p2p_recon.scenario.schema import Scenario
@@ -69,6 +70,25 @@ def _one_a_slice(span_us: int, points: int, rounds: int) -> Iterator[int]:
         yield span_us * (2 * tick + 1) // (2 * points * rounds)
 
 
-def round_times(missions: list[PlannedMission]) -> set[int]:
-    """Just before each round, and at it: after its missions, and before any message arrives."""
-    return {mission.time_us - before for mission in missions for before in (0, 1)}
+class PlannedEval(NamedTuple):
+    round: int
+    kind: int
+    """The paper's Eval 0, 1 or 2."""
+    time_us: int | None
+    """None is the end of the run."""
+
+
+def round_evals(scenario: Scenario, missions: list[PlannedMission]) -> list[PlannedEval]:
+    """Eval 1 is after a round's missions and before any message; Eval 2, just before the next."""
+    times_us = sorted({mission.time_us for mission in missions})
+    if scenario.missions.mode != "rounds" or not times_us:
+        return []
+    evals = [PlannedEval(0, 0, times_us[0] - 1)]
+    for time_us, next_us in itertools.zip_longest(times_us, times_us[1:]):
+        number = time_us // scenario.missions.every_us
+        if time_us in (times_us[0], times_us[-1]) or not number % scenario.evaluation.every_round:
+            evals += [
+                PlannedEval(number, 1, time_us),
+                PlannedEval(number, 2, next_us and next_us - 1),
+            ]
+    return evals

@@ -1,7 +1,9 @@
 """What this process may use of its machine."""
 
+import ctypes
 import gc
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ import psutil
 
 RARE_COLLECTIONS = (200_000, 50, 50)
 """A fleet is millions of objects that make no cycles, which Python would search again and again."""
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -37,3 +40,21 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+@contextmanager
+def reused_memory() -> Iterator[None]:
+    """glibc maps each large block afresh, and the page faults double a training step's time."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:  # To where glibc itself moves them in a program that frees large blocks.
+        libc.mallopt(_M_MMAP_MAX, 65_536)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
+        libc.malloc_trim(0)

@@ -23,6 +23,7 @@ from p2p_recon.scenario.units import SECOND_US, format_bytes
 
 _DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
 _HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
+_PARAMETERS = {"conv4": 114_000, "resnet18": 11_200_000}
 
 
 class Need(NamedTuple):
@@ -59,7 +60,8 @@ def check_memory(scenario: Scenario, protocol: type[Peer], dataset: Dataset, lin
 
 def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: float) -> Need:
     """`links` counts a two-way link once. What a user's own protocol keeps is left out."""
-    clients, dimension = scenario.clients.count, scenario.gossip.projection or dataset.dimension
+    clients, gossip = scenario.clients.count, scenario.gossip
+    dimension = (gossip.projection or dataset.dimension(scenario.backbone)) * (1 + gossip.variance)
     observations = expected_observations(scenario.missions, dataset, clients)
     classes = min(dataset.field_classes, observations)
     driver = clients * _DRIVER_CLIENT + links * _DRIVER_LINK + observations * _DRIVER_OBSERVATION
@@ -79,16 +81,28 @@ def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: 
         hosts += clients * 8 * dimension * (dataset.field_classes + classes)
     elif issubclass(protocol, CentralClient):
         hosts += clients * classes * (4 * dimension + 250)
+    elif protocol.takes_images:
+        hosts += clients * _networks(scenario, dataset, dimension)
     return Need(driver, hosts)
+
+
+def _networks(scenario: Scenario, dataset: Dataset, dimension: int) -> float:
+    """A client's model, its copies on the way and at the aggregator, and its exemplars."""
+    model = 4 * (_PARAMETERS[scenario.backbone.name] + len(dataset.class_names) * dimension)
+    exemplars = min(scenario.learner.exemplars, len(dataset.labels)) * dataset.inputs[0].nbytes
+    return float(4 * model + exemplars * (scenario.learner.name == "icarl"))
 
 
 def _logs(scenario: Scenario, dataset: Dataset, dimension: int, observations: float) -> float:
     """One copy of the entries, each client's keys, and the copies that wait on links."""
     missions, network, clients = scenario.missions, scenario.network, scenario.clients.count
-    size = Codec(scenario.gossip.codec, dimension).size + ID_BYTES * missions.examples
-    contributions, patches = observations / missions.examples, observations * missions.reshare / 2
+    examples = 1 if scenario.learner.name == "stored" else missions.examples
+    size = Codec(scenario.gossip.codec, dimension).size + ID_BYTES * examples
+    contributions, patches = observations / examples, observations * missions.reshare / 2
     entries = patches + contributions / max(1, min(missions.classes, MOST_BUNDLED_BYTES // size))
-    span_us = max(1, contributions / missions.classes / clients * missions.every_us)
+    span_us = max(
+        1, observations / missions.examples / missions.classes / clients * missions.every_us
+    )
     log_bytes = (contributions + patches) * size
     beat_bytes = log_bytes * min(1, scenario.gossip.every_us / span_us)
     flight_us = network.latency_us + 2 * beat_bytes * SECOND_US / network.bandwidth_bit_s

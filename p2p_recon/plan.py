@@ -8,8 +8,9 @@ import networkx as nx
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.missions import PlannedMission, plan_missions
 from p2p_recon.errors import InputError
-from p2p_recon.evaluations import draw_samples, paced_times, round_times
+from p2p_recon.evaluations import PlannedEval, draw_samples, paced_times, round_evals
 from p2p_recon.gossip.peer import Peer
+from p2p_recon.learners import check_data, peer_class
 from p2p_recon.network.link import LinkSpec, least_delay_us
 from p2p_recon.network.outages import Outages
 from p2p_recon.network.sources import build_wiring
@@ -48,6 +49,8 @@ class Plan(Cast):
     """Those that `runtime.until` leaves no time for."""
     evaluations_us: list[int]
     """Those that fall after the end of the run are not made."""
+    evals: list[PlannedEval]
+    """Empty without rounds."""
     regret_times_us: list[int]
     """Empty if all missions are at one instant."""
     last_planned_us: int
@@ -75,7 +78,7 @@ class Plan(Cast):
 
 
 def make_cast(scenario: Scenario, protocol: type[Peer]) -> Cast:
-    topology = scenario.topology
+    topology, protocol = scenario.topology, peer_class(scenario, protocol)
     count, has_count = scenario.clients.count, "count" in scenario.clients.model_fields_set
     if protocol.aggregator:
         given = None if topology.generator else build_wiring(scenario)
@@ -115,6 +118,7 @@ def _check_links(wiring: Wiring, scenario: Scenario, protocol: type[Peer]) -> No
 
 def make_plan(cast: Cast, dataset: Dataset) -> Plan:
     scenario = cast.scenario
+    check_data(scenario, cast.protocol, dataset)
     drawn = plan_missions(scenario.missions, dataset, scenario.clients.count, scenario.seed)
     outages = Outages(scenario.faults, cast.wiring, scenario.seed, drawn[-1].time_us)
     links = _link_specs(cast.wiring, scenario.network, outages)
@@ -124,12 +128,15 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
     last_us = max(drawn[-1].time_us, outages.last_change_us, last_change_us(uptimes))
     until_us = scenario.runtime.until_us
     if until_us is None:
-        until_us = last_us + GRACE_US
+        learner = scenario.learner
+        training_us = (learner.training_time_us + learner.wait_us) * cast.protocol.takes_images
+        until_us = last_us + training_us + GRACE_US
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if outages.is_running(each.client, each.time_us)]
     last_us = min(last_us, until_us)
     paced_us = paced_times(scenario, missions, last_us)
-    rounds_us = round_times(missions) if scenario.missions.mode == "rounds" else set()
+    evals = round_evals(scenario, missions)
+    rounds_us = {time_us for *_, time_us in evals if time_us is not None}
     return Plan(
         **vars(cast),
         outages=outages,
@@ -138,6 +145,7 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
         missions_missed=len(in_time) - len(missions),
         missions_cut=len(drawn) - len(in_time),
         evaluations_us=sorted(rounds_us.union(paced_us)),
+        evals=evals,
         regret_times_us=[time_us for time_us in paced_us if time_us < missions[-1].time_us],
         last_planned_us=last_us,
         until_us=until_us,

@@ -2,6 +2,7 @@
 
 from p2p_recon.network.sources import motion_end_us
 from p2p_recon.plan import Plan
+from p2p_recon.scenario.learner import METHODS, Learner
 from p2p_recon.scenario.schema import NAMED_SOURCES, Data, Gossip
 from p2p_recon.scenario.units import SECOND_US, format_duration
 from p2p_recon.wording import counted
@@ -21,6 +22,17 @@ def plan_notes(plan: Plan) -> list[str]:
         for key in plan.protocol.ignores
         if getattr(scenario.gossip, key) != getattr(Gossip(), key)
     ]
+    learner = scenario.learner
+    notes += [
+        f"learner.{about.alias or key} makes no difference to {learner.name}"
+        for key, about in Learner.model_fields.items()
+        if key not in ("name", *METHODS[learner.name].keys)
+        and getattr(learner, key) != getattr(Learner(), key)
+    ]
+    if learner.name == "oml" and (loss := scenario.backbone.pretraining.loss) != "oml":
+        notes.append(f"the backbone is pretrained with the {loss} loss, not meta-trained for OML")
+    if scenario.head != "nearest-mean" and not plan.protocol.keeps_means:
+        notes.append(f"the head is pooled's and isolated's only; {learner.name} has its own")
     if plan.aggregator is not None and not scenario.topology.generator:
         notes.append("the star's links to its aggregator are used, and not the topology's")
     if not isinstance(scenario.gossip.protocol, str):

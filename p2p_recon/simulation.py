@@ -9,11 +9,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from p2p_recon.arrays import Floats
-from p2p_recon.cache import Arrays
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.clocks import Ending, run_lockstep, run_virtual, run_wall
@@ -22,16 +19,17 @@ from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.local_fleet import local_fleet
 from p2p_recon.engine.specs import host_specs
 from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
-from p2p_recon.errors import InputError
+from p2p_recon.equipment import Equipment, check_embeddings, equip, fit_space
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.protocols import loaded_protocol
+from p2p_recon.gradient.outfit import make_outfit
+from p2p_recon.learners import peer_class
 from p2p_recon.machine import rare_collections
 from p2p_recon.memory import check_memory
 from p2p_recon.network.generators import expected_links
 from p2p_recon.plan import Cast, Plan, make_cast, make_plan
 from p2p_recon.plan_notes import plan_notes
 from p2p_recon.progress import Progress
-from p2p_recon.prototypes.projection import Projection
 from p2p_recon.results.ascent import Ascent
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.results.record import Record
@@ -61,41 +59,18 @@ def simulate(draft: Draft, progress: Progress, started: float) -> Record:
 def _cast_and_data(scenario: Scenario, protocol: type[Peer]) -> tuple[Cast, Dataset]:
     dataset, count = None, scenario.clients.count
     if scenario.topology.generator and count > _QUICK_GRAPH_NODES:
-        dataset = load_dataset(scenario.data)
-        links = count if protocol.aggregator else expected_links(scenario.topology, count)
-        check_memory(scenario, protocol, dataset, links)
+        dataset, peer = load_dataset(scenario.data), peer_class(scenario, protocol)
+        links = count if peer.aggregator else expected_links(scenario.topology, count)
+        check_memory(scenario, peer, dataset, links)
     cast = make_cast(scenario, protocol)
     dataset = dataset or load_dataset(scenario.data)
-    check_memory(cast.scenario, protocol, dataset, cast.wiring.graph.number_of_edges())
+    check_memory(cast.scenario, cast.protocol, dataset, cast.wiring.graph.number_of_edges())
     return cast, dataset
 
 
-def embedded(dataset: Dataset, scenario: Scenario, progress: Progress) -> Dataset:
-    """The same examples with embeddings for images, so that runs on it need no backbone."""
-    return replace(dataset, inputs=_embed(scenario, dataset, progress)[1])
-
-
-def check_embeddings(scenario: Scenario, dataset: Dataset) -> None:
-    """Refuse a projection or a codec that doesn't suit an embedded data set."""
-    gossip, embeddings = scenario.gossip, dataset.inputs
-    if gossip.projection is not None:
-        base = len(dataset.training_rows(field=False))
-        if gossip.projection > (most := min(embeddings.shape[1], max(0, base - 1))):
-            raise InputError(
-                f"is {gossip.projection}, but {counted(base, 'base example')} of "
-                f"{counted(embeddings.shape[1], 'number')} allow at most {most:,}",
-                key="gossip.projection",
-            )
-    if gossip.codec == "float16":
-        largest, limits = float(np.abs(embeddings).max()), np.finfo(np.float16)
-        if gossip.projection is not None:  # No coordinate is longer than the centred vector.
-            largest = 2 * float(np.linalg.norm(embeddings, axis=1).max())
-        if not float(limits.smallest_normal) <= largest <= float(limits.max):
-            cause = f"float16 can't hold embeddings that reach {largest:.3g}; int8 scales itself"
-            raise InputError(cause, key="gossip.codec")
-
-
-def carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
+def carry_out(
+    plan: Plan, dataset: Dataset, progress: Progress, equipment: Equipment | None = None
+) -> Outcome:
     scenario, notes = plan.scenario, plan_notes(plan)
     progress.note(
         f"{dataset.title}: {dataset.base_classes} base and {dataset.field_classes} field classes; "
@@ -105,23 +80,18 @@ def carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
         progress.note(f"Note: {note}")
     with ExitStack() as stack:
         fleet, layout = _open_fleet(stack, plan, dataset, progress)
-        weights, embeddings = _embed(scenario, dataset, progress)
-        check_embeddings(scenario, replace(dataset, inputs=embeddings))
-        projection = None
-        if scenario.gossip.projection is not None:
-            base = embeddings[dataset.training_rows(field=False)]
-            projection = Projection.fit(base, scenario.gossip.projection)
-            embeddings = projection(embeddings)
-        if dataset.is_test.sum() * embeddings.shape[1] < _WORTH_THREADS:
+        equipment = equipment or equip(scenario, dataset, progress)
+        check_embeddings(scenario, dataset, equipment.embeddings)
+        space = fit_space(scenario, dataset, equipment.embeddings)
+        vectors = space(equipment.embeddings)
+        if dataset.is_test.sum() * vectors.shape[1] < _WORTH_THREADS:
             stack.enter_context(threadpool_limits(1, "blas"))
-        references = References(plan, dataset, embeddings)
+        references = References(plan, dataset, vectors, space)
         ascent = Ascent(references, plan, len(fleet))
-        by_row = weights is None or layout.is_shared
-        given = (embeddings, None, None) if by_row else (None, weights, projection)
-        actors = fleet.load(
-            host_specs(plan, layout.hosts, dataset, embeddings.shape[1], by_row=by_row),
-            Shared(layout.host_of(), references.exam, *given),
-        )
+        shared = _shared(plan, layout, dataset, equipment, references)
+        by_row = shared.embeddings is not None
+        specs = host_specs(plan, layout.hosts, dataset, references.dimension, by_row=by_row)
+        actors = fleet.load(specs, shared)
         progress.note(_describe_actors(plan, layout, actors[0], dataset.has_images))
 
         started = time.monotonic()
@@ -142,8 +112,7 @@ def carry_out(plan: Plan, dataset: Dataset, progress: Progress) -> Outcome:
     return Outcome(
         plan,
         dataset,
-        weights,
-        projection,
+        equipment.weights,
         references,
         ascent,
         ending,
@@ -166,20 +135,17 @@ def _open_fleet(
     return stack.enter_context(ray_fleet(plan))
 
 
-def _embed(
-    scenario: Scenario, dataset: Dataset, progress: Progress
-) -> tuple[Arrays | None, Floats]:
-    """The backbone's weights, if one is needed, and the driver's embedding of every row."""
-    if not dataset.has_images:
-        return None, dataset.inputs
-    from p2p_recon.embedding.device import has_gpu, release_gpu_memory
-    from p2p_recon.embedding.preparation import embed_all, pretrained_weights
-
-    device = "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
-    weights = pretrained_weights(dataset, scenario.backbone, device, progress)
-    embeddings = embed_all(dataset, weights, device, progress)
-    release_gpu_memory()
-    return weights, embeddings
+def _shared(
+    plan: Plan, layout: Layout, dataset: Dataset, equipment: Equipment, references: References
+) -> Shared:
+    scenario, (_, weights, joint_weights) = plan.scenario, equipment
+    shared = Shared(layout.host_of(), references.exam, None)
+    if weights is None or not layout.runs_networks(plan):
+        return replace(shared, embeddings=references.vectors)
+    if plan.protocol.takes_images:
+        start = joint_weights if joint_weights and scenario.learner.name == "upper" else weights
+        return replace(shared, outfit=make_outfit(scenario, dataset, start))
+    return replace(shared, backbone=(scenario.backbone, weights, references.space))
 
 
 def _run_clock(
@@ -211,7 +177,9 @@ def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_imag
         if layout.client_hosts < plan.clients:
             text += f", shared by {plan.clients:,} clients"
         text += " and an aggregator" if plan.aggregator is not None else ""
-    if has_images:
+    if plan.protocol.takes_images:
+        text += ", each with a network of its own"
+    elif has_images:
         text += ", on cached embeddings" if layout.is_shared else ", embedding their own images"
     text += (
         f", with {first['gpu_fraction']:g} GPU each" if first["gpu_fraction"] else ", with no GPU"

@@ -5,8 +5,11 @@ import pytest
 import torch
 from torch import nn
 
-from p2p_recon.embedding.conv4 import Backbone, build_conv4, weights_of
+from p2p_recon.embedding.backbone import FrozenBackbone
+from p2p_recon.embedding.networks import build_network, weights_of
+from p2p_recon.scenario.backbone import Backbone
 
+CONV4 = Backbone()
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -14,11 +17,11 @@ def random_images(count, shape):
     return np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)
 
 
-def network_with_statistics(shape):
+def network_with_statistics(shape, settings=CONV4):
     """Batch norm has seen images, and has scales of both signs, which don't commute with max."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
-        network = build_conv4(shape[0])
+        network = build_network(settings, shape[0])
         for layer in network.children():
             if isinstance(layer, nn.BatchNorm2d):
                 layer.momentum = 1.0
@@ -35,7 +38,7 @@ def network_with_statistics(shape):
 )
 def test_embeddings_are_those_of_the_plain_network(count, shape, device):
     network, images = network_with_statistics(shape), random_images(count, shape)
-    embeddings = Backbone(weights_of(network), device)(images)
+    embeddings = FrozenBackbone(CONV4, weights_of(network), device)(images)
     with torch.no_grad():
         plain = network.double()(torch.tensor(images).double() / 255).numpy()
     assert embeddings.dtype == np.float32
@@ -44,13 +47,31 @@ def test_embeddings_are_those_of_the_plain_network(count, shape, device):
     assert errors.max() <= 1e-5
 
 
+@pytest.mark.parametrize(
+    ("keys", "numbers"),
+    [
+        ({}, 1600),
+        ({"pooled": True}, 64),
+        ({"last_channels": 32}, 800),
+        ({"name": "resnet18"}, 512),
+    ],
+)
+def test_the_papers_four_backbones_have_its_sizes_frozen_or_not(keys, numbers):
+    settings, images = Backbone(**keys), random_images(2, (3, 84, 84))
+    network = network_with_statistics((3, 84, 84), settings)
+    embeddings = FrozenBackbone(settings, weights_of(network), "cpu")(images)
+    assert embeddings.shape == (2, settings.dimension(84)) == (2, numbers)
+    plain = network(torch.tensor(images) / 255).detach().numpy()
+    assert np.abs(embeddings - plain).max() <= 1e-4 * np.abs(plain).max()
+
+
 def test_no_images_give_no_rows():
-    backbone = Backbone(weights_of(network_with_statistics((1, 28, 28))), "cpu")
+    backbone = FrozenBackbone(CONV4, weights_of(network_with_statistics((1, 28, 28))), "cpu")
     assert backbone(random_images(0, (1, 28, 28))).shape == (0, 64)
 
 
 def test_the_weights_are_left_as_they_were():
     weights = weights_of(network_with_statistics((1, 28, 28)))
     before = {name: array.copy() for name, array in weights.items()}
-    Backbone(weights, "cpu")(random_images(2, (1, 28, 28)))
+    FrozenBackbone(CONV4, weights, "cpu")(random_images(2, (1, 28, 28)))
     np.testing.assert_equal(weights, before)

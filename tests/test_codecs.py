@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import p2p_recon
 from p2p_recon.gossip.codec import Codec
 from p2p_recon.prototypes.means import Prototypes
-from p2p_recon.prototypes.nearest_mean import Queries
+from p2p_recon.prototypes.nearest_mean import NearestMean
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_long_prototypes_that_share_their_distances_classify_as_plain_distances_
     monkeypatch.setattr("p2p_recon.prototypes.nearest_mean.MAX_REMEMBERED_BYTES", 30_000)
     rng = np.random.default_rng(0)
     queries, means = rng.normal(size=(600, 300)), rng.normal(size=(20, 300))
-    exam = Queries(queries, Prototypes.of_rows({}, 300))
+    exam = NearestMean(queries, Prototypes.of_rows({}, 300))
     for size in (1, 5, 5, 12, 1, 20, 7):
         rows = rng.permutation(20)[:size]
         nearest = np.linalg.norm(queries[:, None] - means[rows], axis=2).argmin(axis=1)

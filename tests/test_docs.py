@@ -50,7 +50,8 @@ def test_the_examples_run_or_load(tmp_path, monkeypatch):
         if re.search("^axes:", example, re.MULTILINE):
             assert_has_cells(tmp_path / "mine.yaml")
             continue
-        cast = make_cast(Draft.read(tmp_path / "mine.yaml").with_files_found(), LedgerPeer)
+        scenario = Draft.read(tmp_path / "mine.yaml").with_files_found()
+        cast = make_cast(scenario, LedgerPeer)
         assert make_plan(cast, load_dataset(cast.scenario.data)).missions
 
 
@@ -98,8 +99,10 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-@pytest.mark.parametrize(("library", "home"), [("torch", "embedding/*"), ("ray", "engine/ray_*")])
-def test_heavy_libraries_stay_where_the_architecture_says(library, home):
+@pytest.mark.parametrize(
+    ("library", "homes"), [("torch", ["embedding/*", "gradient/*"]), ("ray", ["engine/ray_*"])]
+)
+def test_heavy_libraries_stay_where_the_architecture_says(library, homes):
     users = set()
     for path in CHECKOUT.glob("p2p_recon/**/*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -107,4 +110,4 @@ def test_heavy_libraries_stay_where_the_architecture_says(library, home):
                 module = getattr(node, "module", None) or node.names[0].name
                 users |= {path} if module.split(".")[0] == library else set()
     assert users
-    assert [path for path in users if not path.match(home)] == []
+    assert [path for path in users if not any(map(path.match, homes))] == []

@@ -82,3 +82,14 @@ def test_a_cut_off_file_is_refused(tmp_path, blobs):
     (tmp_path / "a.npz").write_bytes(blobs.read_bytes()[:500])
     with pytest.raises(InputError, match=r"not a readable \.npz"):
         load_dataset(Data(source=str(tmp_path / "a.npz")))
+
+
+def test_tuning_sees_no_field_class_and_no_test_row(blobs):
+    keys = {"source": str(blobs), "base_classes": 6, "test_per_class": 6}
+    usual, tuning = load_dataset(Data(**keys)), load_dataset(Data(**keys, hold_out=2))
+    assert sorted(tuning.names) == sorted(usual.names[usual.training_rows(field=False)])
+    assert tuning.class_names.tolist() == [45, 55, 5, 15, 25, 35]
+    assert (tuning.class_names[tuning.labels] == np.load(blobs)["labels"][tuning.names]).all()
+    assert (tuning.field_classes, tuning.is_test.sum()) == (2, 6 * 5)
+    with pytest.raises(InputError, match="hold_out: is 5, but must leave 2 of the 6"):
+        load_dataset(Data(**keys, hold_out=5))

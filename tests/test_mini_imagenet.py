@@ -8,7 +8,9 @@ import pytest
 from PIL import Image
 
 from p2p_recon.data.mini_imagenet import load_mini_imagenet
+from p2p_recon.data.sources import load_dataset
 from p2p_recon.errors import InputError
+from p2p_recon.scenario.schema import Data
 
 ORDER = ["n3", "n0", "n2", "n1"]
 
@@ -55,7 +57,7 @@ def test_without_a_list_the_title_says_that_the_order_is_sorted(folder):
     ("damage", "message"),
     [
         (shutil.rmtree, "not on this machine"),
-        (lambda at: shutil.rmtree(at / "test"), "line 1: 'n3' has no folder of images"),
+        (lambda at: shutil.rmtree(at / "test"), "line 1: 'n3' has no images"),
         (lambda at: (at / "classes.txt").write_text("n1\nn1"), "line 2: 'n1' is listed twice"),
         (lambda at: (at / "classes.txt").write_text(""), "lists no class"),
         (lambda at: (at / "train/n0/03.JPG").write_text("?"), "n0/03.JPG is not a readable"),
@@ -66,6 +68,92 @@ def test_a_damaged_copy_is_named(folder, damage, message):
     damage(folder)
     with pytest.raises(InputError, match=f"data.source: .*{message}"):
         load_mini_imagenet()
+
+
+def flatten(folder, line="{file},{label}", header="filename,label", encoding="utf-8"):
+    """As Ravi and Larochelle's lists have it: n0 and n2 train, n1 val, n3 test."""
+    (folder / "images").mkdir()
+    lists = {"train": [header], "val": [header], "test": [header]}
+    for number, path in enumerate(sorted(folder.glob("*/n?/[0-9]*"))):
+        label = path.parent.name
+        path.rename(folder / "images" / (file := f"{label}{path.name}"))
+        part = {"n1": "val", "n3": "test"}.get(label, "train")
+        lists[part].append(line.format(file=file, label=label, number=number))
+    shutil.rmtree(folder / "train"), shutil.rmtree(folder / "test")
+    for part, lines in lists.items():
+        (folder / f"{part}.csv").write_bytes(("\r\n".join(lines) + "\r\n\r\n").encode(encoding))
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        {},
+        {"header": "", "encoding": "utf-16"},
+        {"header": "Label; Filename", "line": '"{label}"; "{file}"', "encoding": "utf-8-sig"},
+        {"header": ",filename,label", "line": "{number},images\\{file},{label}"},
+    ],
+)
+def test_a_flat_folder_with_three_lists_gives_the_same_set_zipped_or_not(folder, style):
+    expected = load_mini_imagenet()
+    flatten(folder, **style)
+    flat = load_mini_imagenet()
+    shutil.make_archive(folder / "images", "zip", folder, "images")
+    shutil.rmtree(folder / "images")
+    for dataset in (flat, load_mini_imagenet()):
+        for column in ("ids", "labels", "is_test", "inputs", "class_names"):
+            assert np.array_equal(getattr(dataset, column), getattr(expected, column))
+    assert load_mini_imagenet("standard").class_names.tolist() == ["n3", "n0", "n2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "lacks val.csv"),
+        ("filename,label\n", "val.csv lists no image"),
+        ("filename,label\nn100.JPG,n1\nother.jpg,n1", "line 3: 'other.jpg' is not among"),
+        ("filename,label\nn000.JPG,n1", "line 2: 'n000.JPG' is listed twice"),
+        ("n100.JPG,n1\nn101.JPG,n1,n2", "line 2: expected a filename and a label"),
+        ("filename,label\nn100.JPG", "line 2: expected a filename and a label"),
+    ],
+)
+def test_a_damaged_list_is_named(folder, text, message):
+    flatten(folder)
+    (folder / "val.csv").unlink() if text is None else (folder / "val.csv").write_text(text)
+    with pytest.raises(InputError, match=f"data.source: .*{message}"):
+        load_mini_imagenet()
+
+
+def test_lists_outrank_folders_that_are_no_classes(folder, tmp_path):
+    expected = load_mini_imagenet().ids.tolist()
+    flatten(folder)
+    (folder / "classes.txt").unlink()
+    (folder / "images").rename(tmp_path / "elsewhere")
+    (folder / "images").symlink_to(tmp_path / "elsewhere")
+    (folder / "images" / "loop").symlink_to(folder)
+    (folder / "docs").mkdir()
+    Image.new("RGB", (9, 9)).save(folder / "docs" / "preview.png")
+    assert sorted(load_mini_imagenet().ids.tolist()) == sorted(expected)
+    (folder / "docs" / "preview.png").rename(folder / "docs" / "n000.JPG")
+    with pytest.raises(InputError, match=r"train\.csv, line 2: could mean .* which differ"):
+        load_mini_imagenet()
+
+
+def test_numbers_that_start_again_in_each_list_are_refused(folder):
+    flatten(folder, line="{file},0")
+    with pytest.raises(InputError, match=r"val\.csv, line 2: 0 is a label in train\.csv too"):
+        load_mini_imagenet()
+
+
+def test_the_standard_split_follows_the_folders_and_can_be_cut_down(folder):
+    keys = {"split": "standard", "image_size": 16, "field_examples": 3, "test_examples": 1}
+    dataset = load_dataset(Data(source="mini-imagenet", **keys))
+    assert (dataset.class_names.tolist(), dataset.field_classes) == (["n3", "n1", "n0", "n2"], 2)
+    assert dataset.inputs.shape[1:] == (3, 16, 16)
+    assert dataset.names[:4].tolist() == ["n3/00.JPG", "n3/01.JPG", "n3/02.JPG", "n3/10.JPG"]
+    assert np.bincount(dataset.labels[~dataset.is_test]).tolist() == [3, 3, 10, 10]
+    (folder / "test").rename(folder / "other")
+    with pytest.raises(InputError, match=r"data\.split: standard needs a test folder"):
+        load_mini_imagenet("standard")
 
 
 def test_the_real_set_has_fifty_base_and_fifty_field_classes():

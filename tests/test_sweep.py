@@ -272,10 +272,10 @@ def test_images_are_loaded_once_and_embedded_once_a_backbone(blobs, monkeypatch)
     dataset = preparing.load_dataset(small(blobs)._checked.data)
     pixels = np.tile(128 + 20 * dataset.inputs, 98).reshape(-1, 1, 28, 28)
     dataset = replace(dataset, inputs=pixels.clip(0, 255).astype(np.uint8))
-    calls, embedded = [], preparing.embedded
+    calls, equip = [], preparing.equip
     monkeypatch.setattr("p2p_recon.simulation.load_dataset", lambda settings: dataset)
     monkeypatch.setattr(preparing, "load_dataset", lambda _: calls.append("load") or dataset)
-    monkeypatch.setattr(preparing, "embedded", lambda *a: calls.append("embed") or embedded(*a))
+    monkeypatch.setattr(preparing, "equip", lambda *a: calls.append("embed") or equip(*a))
     recipe = {"episodes": 0, "classes": 2}
     base = small("glyphs", backbone={"pretraining": recipe}, missions={"count": 2})
     table = run_sweep(base, {"backbone.pretraining.seed": [0, 1]}, seeds=2).table

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from helpers import read_csv, save_scenario
 
@@ -33,7 +34,7 @@ def result_of(*rows):
 
 
 def needs(result):
-    lines = [re.split("  +", line) for line in repr(result).splitlines()]
+    lines = [re.split("  +", line) for line in repr(result).split("At the end")[0].splitlines()]
     return {name: rest for name, *rest in lines if rest}
 
 
@@ -52,6 +53,24 @@ def test_intervals_are_student_t_over_the_seeds_that_finished():
     assert result.means["regret_ci"].tolist() == pytest.approx([margin, math.nan], nan_ok=True)
     bars = result.plot().axes[0].containers[0].lines[2][1].get_segments()
     assert bars[0].ravel().tolist() == pytest.approx([500, 0.03 - margin, 500, 0.03 + margin])
+
+
+def test_the_ascent_is_a_mean_over_seeds_in_which_a_finished_run_stays_level():
+    ascents = [
+        {"round": [0, 1, 2], "bytes": [0, 10, 20], "accuracy": [0.2, 0.4, 0.6]},
+        {"round": [0, 1], "bytes": [0, 30], "accuracy": [0.4, 0.8]},
+    ]
+    rows = [row("flood", 9, 0.1, seed)._replace(ascent=each) for seed, each in enumerate(ascents)]
+    by_round, by_bytes = result_of(*rows).plot("ascent").axes
+    np.testing.assert_allclose(by_round.lines[0].get_xydata(), [[0, 0.3], [1, 0.6], [2, 0.7]])
+    np.testing.assert_allclose(by_bytes.lines[0].get_xydata(), [[20, 0.6], [25, 0.7]])
+
+
+def test_an_axis_of_numbers_gives_a_trend_and_a_table():
+    result = result_of(*(row("flood", 9, 1 / load, load=str(load)) for load in (10, 2, 5)))
+    (axes,) = result.plot("trend").axes
+    np.testing.assert_allclose(axes.lines[0].get_xydata(), [[2, 0.3], [5, 0.6], [10, 0.7]])
+    assert re.search(r"^load 5 +60\.00 ", repr(result), re.MULTILINE)
 
 
 def test_gain_is_of_the_mean_regrets():
@@ -165,7 +184,7 @@ axes:
     assert "ValueError: &lt;script&gt;" in html
     assert not re.search("<script|https?:", html)
     pictures = [base64.b64decode(each) for each in re.findall('base64,(.*?)"', html)]
-    for name, picture in zip(("regret", "accuracy", "bytes"), pictures, strict=True):
+    for name, picture in zip(("regret", "accuracy", "ascent", "bytes"), pictures, strict=True):
         assert Path(f"moved/figures/{name}.svg").read_bytes() == picture
         assert ElementTree.fromstring(picture).tag.endswith("svg")
         pdf = Path(f"moved/figures/{name}.pdf").read_bytes()

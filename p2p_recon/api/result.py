@@ -21,7 +21,7 @@ from p2p_recon.results.destination import run_folder
 from p2p_recon.results.folder import read_run_folder, write_run_folder
 from p2p_recon.results.record import Columns, Record
 from p2p_recon.results.report import ascent_picture, summary_table
-from p2p_recon.results.table import summary_rows, title_of
+from p2p_recon.results.table import method_of, summary_rows, title_of
 from p2p_recon.simulation import simulate
 from p2p_recon.wording import as_lines
 
@@ -30,8 +30,9 @@ class Result:
     """A finished run, from `run` or `open_run`.
 
     `summary` is the run folder's summary.json. `metrics`, `observations`, `links`, `faults`,
-    `prototypes` and `spread` are its files of those names, each a dict of numpy arrays. They give
-    clients by number, and `names[number]` is what the topology calls one. An aggregator is last.
+    `rounds`, `prototypes` and `spread` are its files of those names, each a dict of numpy arrays,
+    which is empty if the run has no such file. They give clients by number, and `names[number]` is
+    what the topology calls one. An aggregator is last.
     """
 
     def __init__(self, record: Record, scenario: Scenario) -> None:
@@ -42,6 +43,7 @@ class Result:
         self.observations: Columns = record.observations
         self.links: Columns = record.links
         self.faults: Columns = record.faults
+        self.rounds: Columns = record.rounds
         self.prototypes: Columns = record.prototypes
         self.spread: Columns = record.spread
         self.names: list[Hashable] = names_in(record.graph)
@@ -60,7 +62,7 @@ class Result:
         """A figure of the report. `beside` adds other runs to the ascent, under those names."""
         if kind == "ascent":
             others = [(name, other._record) for name, other in (beside or {}).items()]
-            runs = [(self.summary["protocol"], self._record), *others]
+            runs = [(method_of(self.summary), self._record), *others]
             return ascent_figure(runs, title_of(self.summary))
         if kind not in ("traffic", "spread"):
             raise InputError(suggest(kind, ("ascent", "traffic", "spread")), key="kind")

@@ -34,6 +34,8 @@ class Scenario:
         seed: int | None = None,
         data: Keys | None = None,
         backbone: Keys | None = None,
+        learner: Keys | None = None,
+        head: str | None = None,
         clients: Keys | None = None,
         missions: Keys | None = None,
         topology: "TopologyLike | None" = None,

@@ -43,7 +43,9 @@ class SweepResult:
         self.table: Columns = _with_numbers(results_table(record), record.axes)
         self.means: Columns = _with_numbers(means_table(record), record.axes)
 
-    def plot(self, kind: Literal["regret", "accuracy", "bytes"] = "regret") -> Figure:
+    def plot(
+        self, kind: Literal["regret", "accuracy", "bytes", "ascent", "trend"] = "regret"
+    ) -> Figure:
         """A figure of the report."""
         if kind not in FIGURES:
             raise InputError(suggest(kind, FIGURES), key="kind")

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from p2p_recon.gossip.protocols import loaded_protocol
 from p2p_recon.network.link import frame_defect
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.exam import Exam
-from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.scenario.units import SECOND_US
 
 MAX_EVENTS = 300_000
@@ -26,9 +26,8 @@ _PATIENCE_US = 3_600 * SECOND_US
 _LOOK_EVERY_US = 30 * SECOND_US
 _REPEAT_EVERY = 10
 
-_NO_EXAM = Exam(
-    DATASET.inputs[:0], DATASET.labels[:0], Prototypes.of_rows({}, EXAMPLES), np.empty(0)
-)
+_NO_EXAM = cast(Exam, None)
+"""The check makes no evaluation."""
 
 
 def check_protocol(

@@ -8,6 +8,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from p2p_recon.arrays import Ids, Integers
+from p2p_recon.scenario.backbone import Backbone
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +32,9 @@ class Dataset:
     def has_images(self) -> bool:
         return self.inputs.ndim == 4
 
-    @property
-    def dimension(self) -> int:
-        """Of an embedding. conv4 gives 64 numbers for each 16 × 16 pixels."""
-        if not self.has_images:
-            return int(self.inputs.shape[1])
-        return int(64 * (self.inputs.shape[2] // 16) * (self.inputs.shape[3] // 16))
+    def dimension(self, backbone: Backbone) -> int:
+        """Of an embedding."""
+        return backbone.dimension(self.inputs.shape[2]) if self.has_images else self.inputs.shape[1]
 
     @property
     def base_classes(self) -> int:
@@ -54,16 +52,16 @@ class Dataset:
         examples = np.stack([self.labels[rows].astype(np.uint64), self.ids[rows]], axis=1)
         return rows[np.sort(np.unique(examples, axis=0, return_index=True)[1])]
 
+    def with_rows(self, rows: Integers) -> Self:
+        columns = ("inputs", "ids", "names", "labels", "is_test")
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
     def with_field_classes(self, count: int) -> Self:
-        rows = np.flatnonzero((self.labels < count) | (self.labels >= self.field_classes))
-        labels = self.labels[rows]
+        is_kept = (self.labels < count) | (self.labels >= self.field_classes)
+        labels = self.labels[is_kept]
         return replace(
-            self,
-            inputs=self.inputs[rows],
-            ids=self.ids[rows],
-            names=self.names[rows],
+            self.with_rows(np.flatnonzero(is_kept)),
             labels=np.where(labels < count, labels, labels - (self.field_classes - count)),
-            is_test=self.is_test[rows],
             class_names=np.delete(self.class_names, slice(count, self.field_classes)),
             field_classes=count,
         )
@@ -73,9 +71,13 @@ def content_ids(contents: NDArray[Any] | list[bytes]) -> Ids:
     return np.array([xxhash.xxh3_64_intdigest(content) for content in contents], dtype=np.uint64)
 
 
+def places_in_class(labels: Integers) -> Integers:
+    """For each row, how many earlier rows have its label."""
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    places = np.empty(len(labels), dtype=np.int64)
+    places[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]
+    return places
+
+
 def last_of_each_class(labels: Integers, count: int) -> NDArray[np.bool_]:
-    order = np.argsort(labels, kind="stable")
-    class_ends = np.cumsum(np.bincount(labels))
-    is_last = np.empty(len(labels), dtype=np.bool_)
-    is_last[order] = class_ends[labels[order]] - np.arange(len(labels)) <= count
-    return is_last
+    return places_in_class(labels[::-1])[::-1] < count

@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from p2p_recon.cache import cache_folder
@@ -37,7 +37,7 @@ def read_files(
 
     try:
         if path.is_dir():
-            names = (PurePosixPath(each.relative_to(path).as_posix()) for each in path.rglob("*"))
+            names = (PurePosixPath(each.relative_to(path).as_posix()) for each in _files_in(path))
             return {name: (path / name).read_bytes() for name in names if is_kept(name)}
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > max_zip_bytes:
@@ -46,3 +46,14 @@ def read_files(
             return {name: archive.read(raw) for name, raw in members.items() if is_kept(name)}
     except (OSError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} can't be read: {error}", key="data.source") from None
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Links to folders are followed, but into no folder twice."""
+    visited: set[Path] = set()
+    for root, folders, files in os.walk(folder, followlinks=True):
+        if (real := Path(root).resolve()) in visited:
+            folders.clear()
+        else:
+            visited.add(real)
+            yield from (Path(root, name) for name in files)

@@ -28,7 +28,7 @@ MAX_ZIP_BYTES = 200_000_000
 _DOWNLOAD_TIMEOUT_S = 20
 
 
-def load_omniglot() -> Dataset:
+def load_omniglot(side: int = SIDE) -> Dataset:
     parts = [_read_part(_find(part) or _download(part), part) for part in (FIELD_PART, BASE_PART)]
     files = parts[0] | parts[1]
     characters = [name.rpartition("/")[0] for name in files]
@@ -36,7 +36,7 @@ def load_omniglot() -> Dataset:
     labels = np.array([numbers[character] for character in characters])
     return Dataset(
         title="Omniglot",
-        inputs=np.stack([_decode(name, content) for name, content in files.items()])[:, None],
+        inputs=np.stack([_decode(*file, side) for file in files.items()])[:, None],
         ids=content_ids(list(files.values())),
         names=np.array(list(files)),
         labels=labels,
@@ -91,9 +91,9 @@ def _is_drawing(name: PurePosixPath) -> bool:
     return name.suffix.lower() == ".png" and len(name.parts) >= 3
 
 
-def _decode(name: str, content: bytes) -> Images:
+def _decode(name: str, content: bytes, side: int) -> Images:
     try:
         drawing = Image.open(io.BytesIO(content), formats=["PNG"]).convert("L")
     except (OSError, SyntaxError, Image.DecompressionBombError):
         raise InputError(f"Omniglot's {name} is not a readable PNG", key="data.source") from None
-    return np.asarray(ImageOps.invert(drawing.resize((SIDE, SIDE), Image.Resampling.BOX)))
+    return np.asarray(ImageOps.invert(drawing.resize((side, side), Image.Resampling.BOX)))

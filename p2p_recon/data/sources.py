@@ -1,21 +1,28 @@
-"""From `data.source` to a data set."""
+"""From the keys of `data` to a data set."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from p2p_recon.data.dataset import Dataset
+import numpy as np
+
+from p2p_recon.data.dataset import Dataset, last_of_each_class, places_in_class
 from p2p_recon.data.embeddings_file import load_embeddings_file
 from p2p_recon.errors import InputError
 from p2p_recon.scenario.schema import Data
 
+_HELD_OUT_SHARE = 6
+
 
 def load_dataset(settings: Data) -> Dataset:
     dataset = _load_source(settings)
-    if settings.field_classes is None:
-        return dataset
-    if settings.field_classes > dataset.field_classes:
-        cause = f"is {settings.field_classes}, but {dataset.title} has {dataset.field_classes}"
-        raise InputError(cause, key="data.field_classes")
-    return dataset.with_field_classes(settings.field_classes)
+    if settings.hold_out:
+        dataset = _for_tuning(dataset, settings.hold_out)
+    if (count := settings.field_classes) is not None:
+        if count > dataset.field_classes:
+            cause = f"is {count}, but {dataset.title} has {dataset.field_classes}"
+            raise InputError(cause, key="data.field_classes")
+        dataset = dataset.with_field_classes(count)
+    return _with_fewer_examples(dataset, settings)
 
 
 def _load_source(settings: Data) -> Dataset:
@@ -24,14 +31,45 @@ def _load_source(settings: Data) -> Dataset:
 
         return load_glyphs()
     if settings.source == "omniglot":
-        from p2p_recon.data.omniglot import load_omniglot
+        from p2p_recon.data import omniglot
 
-        return load_omniglot()
+        return omniglot.load_omniglot(settings.image_size or omniglot.SIDE)
     if settings.source == "mini-imagenet":
-        from p2p_recon.data.mini_imagenet import load_mini_imagenet
+        from p2p_recon.data.mini_imagenet import SIDE, load_mini_imagenet
 
-        return load_mini_imagenet()
+        return load_mini_imagenet(settings.split, settings.image_size or SIDE)
     if Path(settings.source).suffix.lower() != ".npz":
         cause = f"{settings.source}: a path must be an .npz of 'embeddings' and 'labels'"
         raise InputError(cause, key="data.source")
     return load_embeddings_file(settings)
+
+
+def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:
+    """Nothing but the base classes' training rows, split afresh."""
+    kept = dataset.base_classes - held_out
+    if kept < 2:
+        cause = f"is {held_out}, but must leave 2 of the {dataset.base_classes} base classes"
+        raise InputError(cause, key="data.hold_out")
+    base = dataset.with_rows(dataset.training_rows(field=False))
+    labels = (base.labels - dataset.field_classes + held_out) % dataset.base_classes
+    if (smallest := int(np.bincount(labels).min())) < 3:
+        cause = f"needs 3 training examples of each base class, and one has {smallest}"
+        raise InputError(cause, key="data.hold_out")
+    return replace(
+        base,
+        title=f"{dataset.title}, {held_out} base classes held out",
+        labels=labels,
+        is_test=last_of_each_class(labels, max(1, smallest // _HELD_OUT_SHARE)),
+        class_names=np.roll(dataset.class_names[dataset.field_classes :], held_out),
+        field_classes=held_out,
+    )
+
+
+def _with_fewer_examples(dataset: Dataset, settings: Data) -> Dataset:
+    if settings.field_examples is None and settings.test_examples is None:
+        return dataset
+    is_field = dataset.labels < dataset.field_classes
+    most = np.where(is_field, settings.field_examples or np.inf, np.inf)
+    most[dataset.is_test] = settings.test_examples or np.inf
+    places = places_in_class(2 * dataset.labels + dataset.is_test)
+    return dataset.with_rows(np.flatnonzero(places < most))

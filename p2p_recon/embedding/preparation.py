@@ -4,51 +4,71 @@ import numpy as np
 import torch
 
 from p2p_recon.arrays import Floats
-from p2p_recon.cache import Arrays, cached, digest
+from p2p_recon.cache import Arrays, Entry, cached, digest
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.embedding.conv4 import Backbone
+from p2p_recon.embedding.backbone import FrozenBackbone
 from p2p_recon.embedding.device import torch_threads
-from p2p_recon.embedding.pretraining import draw_episodes, pretrain
+from p2p_recon.embedding.episodes import Episodes
+from p2p_recon.embedding.pretraining import pretrain
 from p2p_recon.machine import usable_cores
 from p2p_recon.progress import Progress
-from p2p_recon.scenario import schema
+from p2p_recon.scenario.backbone import Backbone
 
-RECIPE_VERSION = 1
-"""Raise this with any change to conv4 or its pretraining that alters the weights."""
+RECIPE_VERSION = 2
+"""Raise this with any change to a network or its pretraining that alters the weights."""
 
 _MAX_THREADS = 8
 _IMAGES_AN_UPDATE = 1024
 
 
 def pretrained_weights(
-    dataset: Dataset, settings: schema.Backbone, device: str, progress: Progress
+    dataset: Dataset, settings: Backbone, device: str, progress: Progress, *, joint: bool = False
 ) -> Arrays:
+    """From the base classes. `joint` takes the field classes too, for as many epochs."""
     rows = dataset.training_rows(field=False)
-    images, labels = dataset.inputs[rows], dataset.labels[rows] - dataset.field_classes
-    threads = min(usable_cores(), _MAX_THREADS)
-
-    def make() -> Arrays:
-        recipe = settings.pretraining
-        episodes = draw_episodes(images, labels, recipe, quarter_turns=dataset.quarter_turns)
-        classes = dataset.base_classes * (4 if dataset.quarter_turns else 1)
-        with progress.bar(f"Pretraining {settings.name}") as update, torch_threads(threads):
-            return pretrain(episodes, images.shape[1], classes, recipe, device, update)
-
+    if joint:
+        growth, rows = (~dataset.is_test).sum() / len(rows), np.flatnonzero(~dataset.is_test)
+        settings = _lengthened(settings, growth)
+    labels = dataset.labels[rows] - (0 if joint else dataset.field_classes)
+    if (first := settings.pretraining.first_classes) is not None:
+        rows, labels = rows[labels < first], labels[labels < first]
+    images, threads = dataset.inputs[rows], min(usable_cores(), _MAX_THREADS)
     key = {
-        "backbone": settings.model_dump(),
+        "backbone": settings.model_dump(exclude_defaults=True),
         "data": digest({"images": images, "labels": labels}),
         "quarter_turns": dataset.quarter_turns,
         "threads": threads,
         **_arithmetic(device),
     }
-    return cached("backbones", key, make)
+    checkpoint = Entry("unfinished", key)
+
+    def make() -> Arrays:
+        turns = dataset.quarter_turns
+        episodes = Episodes(images, labels, settings.pretraining, quarter_turns=turns)
+        title = (
+            f"Training {settings.name} on all classes" if joint else f"Pretraining {settings.name}"
+        )
+        with progress.bar(title) as update, torch_threads(threads):
+            return pretrain(episodes, settings, device, update, checkpoint)
+
+    weights = cached("backbones", key, make)
+    checkpoint.delete()
+    return weights
 
 
-def embed_all(dataset: Dataset, weights: Arrays, device: str, progress: Progress) -> Floats:
+def _lengthened(settings: Backbone, factor: float) -> Backbone:
+    recipe = settings.pretraining
+    steps = {key: round(factor * getattr(recipe, key)) for key in ("episodes", "halve_every")}
+    return settings.model_copy(update={"pretraining": recipe.model_copy(update=steps)})
+
+
+def embed_all(
+    dataset: Dataset, settings: Backbone, weights: Arrays, device: str, progress: Progress
+) -> Floats:
     images = dataset.inputs
 
     def make() -> Arrays:
-        backbone, parts = Backbone(weights, device), []
+        backbone, parts = FrozenBackbone(settings, weights, device), []
         with progress.bar("Embedding references") as update, torch_threads(usable_cores()):
             for start in range(0, len(images), _IMAGES_AN_UPDATE):
                 parts.append(backbone(images[start : start + _IMAGES_AN_UPDATE]))
@@ -57,6 +77,7 @@ def embed_all(dataset: Dataset, weights: Arrays, device: str, progress: Progress
         return {"embeddings": np.concatenate(parts)}
 
     key = {"weights": digest(weights), "images": digest({"images": images}), **_arithmetic(device)}
+    key["pooled"] = settings.pooled
     return cached("embeddings", key, make)["embeddings"]
 
 

@@ -1,102 +1,142 @@
-"""Pretraining conv4 on episodes of the base classes, as in prototypical networks."""
+"""Training a backbone from random weights. An interrupted run resumes, to the same weights."""
 
+import math
+import time
 from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
-from p2p_recon.arrays import Images, Integers
-from p2p_recon.cache import Arrays
-from p2p_recon.embedding.conv4 import as_input, build_conv4, weights_of
-from p2p_recon.progress import Update
-from p2p_recon.scenario.schema import Pretraining
-from p2p_recon.streams import Stream
+from p2p_recon.cache import Arrays, Entry
+from p2p_recon.embedding.augmentation import augmented
+from p2p_recon.embedding.device import seeded_torch
+from p2p_recon.embedding.episodes import Episode, Episodes
+from p2p_recon.embedding.losses import oml_loss, prototypical_loss
+from p2p_recon.embedding.networks import (
+    as_arrays,
+    as_input,
+    build_network,
+    load_weights,
+    weights_of,
+)
+from p2p_recon.errors import RunError
+from p2p_recon.machine import reused_memory
+from p2p_recon.progress import Update, roughly
+from p2p_recon.scenario.backbone import HEAD, Backbone, Pretraining
 
-
-class Episode(NamedTuple):
-    images: Images
-    """Class after class, each with its support and then its queries."""
-    classes: int
-    support: int
-    queries: int
-    labels: tuple[int, ...] = ()
-    """Of each class, among all that pretraining draws from."""
-
-
-def draw_episodes(
-    images: Images, labels: Integers, settings: Pretraining, *, quarter_turns: bool
-) -> Iterator[Episode]:
-    """k-shot augmentation: each episode draws its own numbers of support and query examples."""
-    luck = Stream(settings.seed, "episodes")
-    rows_of = [np.flatnonzero(labels == label).tolist() for label in np.unique(labels)]
-    classes = [(rows, turns) for rows in rows_of for turns in range(4 if quarter_turns else 1)]
-    ways = min(settings.classes, len(classes))
-    smallest = min(map(len, rows_of))
-    choices = settings.max_shots - settings.min_shots + 1
-    for _ in range(settings.episodes):
-        support = min(settings.min_shots + luck.below(choices), smallest - 1)
-        queries = min(settings.min_shots + luck.below(choices), smallest - support)
-        unused_classes, blocks = list(enumerate(classes)), []
-        drawn = []
-        for _ in range(ways):
-            label, (rows, turns) = luck.take(unused_classes)
-            drawn.append(label)
-            unused_rows = list(rows)
-            chosen = [luck.take(unused_rows) for _ in range(support + queries)]
-            blocks.append(np.rot90(images[chosen], turns, axes=(2, 3)))
-        yield Episode(np.concatenate(blocks), ways, support, queries, tuple(drawn))
+SAVE_EVERY_S = 30.0
+MOMENTUM = 0.9
+_WARM_UP = 0.05
+_SPARSE_BIAS = -2.0
+"""OML needs embeddings that are mostly 0, and takes very long to find that out for itself."""
 
 
 def pretrain(
-    episodes: Iterator[Episode],
-    channels: int,
-    classes: int,
-    settings: Pretraining,
-    device: str,
-    update: Update,
+    episodes: Episodes, settings: Backbone, device: str, update: Update, checkpoint: Entry
 ) -> Arrays:
-    with (
-        torch.random.fork_rng(devices=[0] if device == "cuda" else []),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True),
-    ):
-        torch.manual_seed(settings.seed)
-        network = build_conv4(channels).to(device)
-        parameters = list(network.parameters())
-        head = None
-        if settings.loss == "classification":
-            head = nn.LazyLinear(classes, device=device)
-            parameters += head.parameters()
-        optimiser = torch.optim.Adam(parameters, settings.learning_rate)
-        schedule = torch.optim.lr_scheduler.StepLR(optimiser, settings.halve_every, gamma=0.5)
+    total = settings.pretraining.episodes
+    with seeded_torch(settings.pretraining.seed, device), reused_memory():
+        training = _Training(episodes, settings, device)
+        if (saved := checkpoint.load()) is not None:
+            training.restore(saved)
         losses: deque[float] = deque(maxlen=50)
-        for number, episode in enumerate(episodes, 1):
-            embeddings = network(as_input(episode.images, device))
-            embeddings = functional.dropout(embeddings, settings.dropout)
-            if head is None:
-                loss = episode_loss(embeddings, episode)
-            else:
-                truth = torch.tensor(episode.labels, device=device)
-                truth = truth.repeat_interleave(episode.support + episode.queries)
-                loss = functional.cross_entropy(head(embeddings), truth)
-            optimiser.zero_grad()
-            torch.autograd.backward(loss)
-            optimiser.step()
-            schedule.step()
-            losses.append(loss.item())
-            status = f"episode {number}/{settings.episodes}, loss {np.mean(losses):.2f}"
-            update(number / settings.episodes, status)
-    return weights_of(network)
+        first, started = training.done, time.monotonic()
+        saved_at = started
+        while training.done < total:
+            losses.append(training.step())
+            if (now := time.monotonic()) - saved_at >= SAVE_EVERY_S:
+                checkpoint.store(training.state())
+                saved_at = now
+            left = roughly((now - started) / (training.done - first) * (total - training.done))
+            status = f"episode {training.done}/{total}, loss {np.mean(losses):.2f}, {left} left"
+            update(training.done / total, status)
+    return training.weights()
 
 
-def episode_loss(embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
-    """Cross-entropy of the softmax over negative squared distances to the support means."""
-    by_class = embeddings.reshape(episode.classes, episode.support + episode.queries, -1)
-    prototypes = by_class[:, : episode.support].mean(dim=1)
-    queries = by_class[:, episode.support :].flatten(0, 1)
-    distances = (queries[:, None] - prototypes).square().sum(dim=2)
-    truth = torch.arange(episode.classes, device=embeddings.device)
-    return functional.cross_entropy(-distances, truth.repeat_interleave(episode.queries))
+def learning_rate(settings: Pretraining, step: int) -> float:
+    if settings.schedule == "cosine":
+        done = (step + 0.5) / settings.episodes
+        return settings.learning_rate * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+    fall = 0.5 if settings.schedule == "halves" else 0.1
+    return settings.learning_rate * fall ** (step // settings.halve_every)
+
+
+class _Training:
+    def __init__(self, episodes: Episodes, settings: Backbone, device: str) -> None:
+        self._episodes, self._device = episodes, device
+        self._recipe = recipe = settings.pretraining
+        self._network = build_network(settings, episodes.channels).to(device)
+        if recipe.loss == "oml":
+            *_, norm = (at for at in self._network.modules() if isinstance(at, nn.BatchNorm2d))
+            nn.init.constant_(norm.bias, _SPARSE_BIAS)
+        self._head: nn.Module = nn.Identity()
+        self._is_averaged = bool(recipe.crop) and recipe.loss == "classification"
+        """A head on a small map's cells wouldn't fit the whole image's."""
+        if recipe.loss == "classification":
+            read = settings.model_copy(update={"pooled": settings.pooled or self._is_averaged})
+            self._head = nn.Linear(read.dimension(episodes.side), episodes.classes).to(device)
+        parameters = [*self._network.parameters(), *self._head.parameters()]
+        self._optimiser = (
+            torch.optim.Adam(parameters, weight_decay=recipe.weight_decay)
+            if recipe.optimiser == "adam"
+            else torch.optim.SGD(
+                parameters, momentum=MOMENTUM, nesterov=True, weight_decay=recipe.weight_decay
+            )
+        )
+        self.done = 0
+
+    def step(self) -> float:
+        self._optimiser.param_groups[0]["lr"] = learning_rate(self._recipe, self.done)
+        loss = self._loss(self._episodes.draw(self.done))
+        if not math.isfinite(value := loss.item()):
+            raise RunError(
+                f"pretraining diverged at episode {self.done + 1}; "
+                "lower backbone.pretraining.learning_rate"
+            )
+        self._optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        self._optimiser.step()
+        self.done += 1
+        return value
+
+    def _loss(self, episode: Episode) -> torch.Tensor:
+        recipe = self._recipe
+        images = augmented(as_input(episode.images, self._device), recipe.augment, recipe.crop)
+        maps = self._network[:-1](images)
+        embeddings = maps.mean(dim=(2, 3)) if self._is_averaged else maps.flatten(1)
+        embeddings = functional.dropout(embeddings, recipe.dropout)
+        if recipe.loss == "classification":
+            truth = torch.tensor(episode.labels, device=self._device)
+            return functional.cross_entropy(self._head(embeddings), truth)
+        return (oml_loss if recipe.loss == "oml" else prototypical_loss)(embeddings, episode)
+
+    def weights(self) -> Arrays:
+        return weights_of(self._network) | weights_of(self._head, HEAD)
+
+    def state(self) -> Arrays:
+        tensors = {
+            f"optimiser.{parameter}.{name}": tensor
+            for parameter, kept in self._optimiser.state_dict()["state"].items()
+            for name, tensor in kept.items()
+        }
+        tensors["random.cpu"] = torch.get_rng_state()
+        if self._device == "cuda":
+            tensors["random.cuda"] = torch.cuda.get_rng_state()
+        place = np.array([self.done, self._episodes.luck.draws])
+        return self.weights() | as_arrays(tensors) | {"place": place}
+
+    def restore(self, state: Arrays) -> None:
+        load_weights(self._network, state)
+        load_weights(self._head, state, HEAD)
+        optimiser = self._optimiser.state_dict()
+        for key, array in state.items():
+            if key.startswith("optimiser."):
+                _, parameter, name = key.split(".")
+                optimiser["state"].setdefault(int(parameter), {})[name] = torch.tensor(array)
+        self._optimiser.load_state_dict(optimiser)
+        torch.set_rng_state(torch.tensor(state["random.cpu"]))
+        if self._device == "cuda":
+            torch.cuda.set_rng_state(torch.tensor(state["random.cuda"]))
+        self.done, self._episodes.luck.draws = state["place"].tolist()

@@ -36,6 +36,7 @@ class Tally(NamedTuple):
 class Examiner:
     def __init__(self, spec: HostSpec, seats: dict[int, Seat], exam: Exam) -> None:
         self._exam, self._samples = exam, spec.samples
+        self._keeps_means = spec.peers[0].kind.keeps_means
         self._classes = spec.peers[0].setup.classes
         self._clients = {at: seat for at, seat in seats.items() if seat.spec.is_client}
         self._aggregators = [seat for seat in seats.values() if not seat.spec.is_client]
@@ -80,7 +81,8 @@ class Examiner:
     ) -> Tally:
         scores, (holders, held) = {}, np.zeros((2, self._classes))
         marked: dict[Prototypes, Score] = {}
-        self._exam.prepare(dict.fromkeys(tables.values()))
+        if self._keeps_means:
+            self._exam.prepare(dict.fromkeys(tables.values()))
         for address, table in tables.items():
             if (seat := self._clients[address]).is_running:
                 holders[table.classes] += 1
@@ -96,12 +98,12 @@ class Examiner:
         return Tally(time_us, bytes_sent, running, scores, holders, held, aggregator, seconds)
 
     def _score(self, seat: Seat, table: Prototypes, time_us: int) -> Score:
-        hits = self._exam.mark(seat.peer.predictor(table))
-        return self._exam.score(hits, time_us, table.classes)
+        marks = self._exam.mark(seat.peer.predictor(table))
+        return self._exam.score(marks, time_us, table.classes)
 
 
 def _digest(table: Prototypes) -> bytes:
     hasher = xxhash.xxh3_128()
     for column in (table.classes, table.counts, table.means):
         hasher.update(column.tobytes())
-    return hasher.digest()
+    return hasher.digest() + (_digest(table.contributions) if table.contributions else b"")

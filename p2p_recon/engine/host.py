@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -143,7 +144,9 @@ class Host:
             seat.overdue_tags.append(content)
         elif kind == MISSION:
             _, classes, ids, inputs = seat.spec.sightings[content]
-            seat.peer.on_mission(step, Mission(classes, ids, self._embed(inputs)))
+            images = inputs if seat.peer.takes_images else None
+            embeddings = self._embed(inputs) if images is None else np.empty((len(ids), 0))
+            seat.peer.on_mission(step, Mission(classes, ids, embeddings, images))
             return xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
         elif kind == LINKS:
             seat.change_links(step, content)

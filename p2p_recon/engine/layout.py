@@ -36,6 +36,10 @@ class Layout:
         """A large fleet on shared Hosts takes the driver's embeddings, and needs no backbone."""
         return self.clients > max(SMALL_FLEET, self.client_hosts)
 
+    def runs_networks(self, plan: Plan) -> bool:
+        """Whether its Hosts have a use for a GPU, given images."""
+        return plan.protocol.takes_images or not self.is_shared
+
     def runs_in_lockstep(self, plan: Plan) -> bool:
         """Shared actors are busy in most windows, so they gain by trading without the driver."""
         return self.is_shared and len(self.hosts) > 1 and plan.scenario.runtime.engine == "ray"

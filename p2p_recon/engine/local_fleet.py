@@ -33,7 +33,9 @@ class LocalFleet:
 @contextmanager
 def local_fleet(plan: Plan, *, has_images: bool) -> Iterator[tuple[Fleet, Layout]]:
     layout = lay_out(plan, cpus=1)
-    fleet = LocalFleet(len(layout.hosts), _gpu_fraction(plan, has_images and not layout.is_shared))
+    fleet = LocalFleet(
+        len(layout.hosts), _gpu_fraction(plan, has_images and layout.runs_networks(plan))
+    )
     try:
         yield fleet, layout
     finally:

@@ -122,7 +122,8 @@ def ray_fleet(plan: Plan) -> Iterator[tuple[Fleet, Layout]]:
     cpus, gpus = totals.get("CPU", 0), int(totals.get("GPU", 0))
     layout = lay_out(plan, int(cpus))
     asked = plan.scenario.clients.gpu_fraction
-    gpu = gpu_share(0 if asked == "auto" and layout.is_shared else asked, layout.client_hosts, gpus)
+    asked = 0 if asked == "auto" and not layout.runs_networks(plan) else asked
+    gpu = gpu_share(asked, layout.client_hosts, gpus)
     cpu = cpu_share(len(layout.hosts), cpus)
     bundles = [
         {"CPU": cpu, "GPU": gpu} if gpu and host < layout.client_hosts else {"CPU": cpu}

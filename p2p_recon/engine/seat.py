@@ -11,7 +11,7 @@ import numpy as np
 from p2p_recon.engine.purse import Purse
 from p2p_recon.engine.specs import PeerSpec
 from p2p_recon.errors import RunError
-from p2p_recon.gossip.peer import LinkView, PeerSetup, Step
+from p2p_recon.gossip.peer import LinkView, Step
 from p2p_recon.network.link import Link
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.prototypes.means import Prototypes
@@ -117,7 +117,8 @@ class Seat:
     def prototypes(self) -> Prototypes:
         """Checked, since they may come from a user's code."""
         held = self.peer.prototypes()
-        if flaw := _flaw_in(held, self.spec.setup):
+        setup = self.spec.setup
+        if flaw := _flaw_in(held, setup.classes, setup.dimension if self.peer.keeps_means else 0):
             raise RunError(f"{self.spec.kind.__name__}.prototypes must give {flaw}")
         return held
 
@@ -126,7 +127,7 @@ class Seat:
         return [*self._past_counters, self.peer.counters()]
 
 
-def _flaw_in(held: object, setup: PeerSetup) -> str | None:
+def _flaw_in(held: object, count: int, dimension: int) -> str | None:
     if not isinstance(held, Prototypes):
         return f"Prototypes, not {type(held).__name__}"
     classes, means, counts = held.classes, held.means, held.counts
@@ -136,10 +137,10 @@ def _flaw_in(held: object, setup: PeerSetup) -> str | None:
         each.dtype.kind in "iu" and each.shape == (len(means),) for each in (classes, counts)
     ):
         return "an integer class and an integer count for each mean"
-    if means.shape[1:] != (setup.dimension,):
-        return f"means of the shape (classes, {setup.dimension}), not {means.shape}"
-    if (labels := [-1, *classes.tolist(), setup.classes]) != sorted(set(labels)):
-        return f"classes in rising order, from 0 to {setup.classes - 1}"
+    if means.shape[1:] != (dimension,):
+        return f"means of the shape (classes, {dimension}), not {means.shape}"
+    if (labels := [-1, *classes.tolist(), count]) != sorted(set(labels)):
+        return f"classes in rising order, from 0 to {count - 1}"
     if min(counts.tolist(), default=0) < 0 or not np.isfinite(means).all():
         return "finite means, and no count below 0"
     return None

@@ -1,6 +1,6 @@
 """What a Host is given to run: plain data, cut from the plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -40,11 +40,15 @@ class HostSpec:
     evaluations_us: list[int]
     samples: dict[int, set[int]] | None = None
 
+    def with_outfit(self, outfit: object) -> "HostSpec":
+        peers = [replace(peer, setup=replace(peer.setup, _outfit=outfit)) for peer in self.peers]
+        return replace(self, peers=peers)
+
 
 def host_specs(
     plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int, *, by_row: bool = False
 ) -> list[HostSpec]:
-    """`by_row` is for Hosts that are given every row's embedding."""
+    """`dimension` is a prototype's. `by_row` is for Hosts that are given every row's vector."""
     scenario, outages, gossip = plan.scenario, plan.outages, plan.scenario.gossip
     budget = gossip.budget and gossip.budget.with_floor(dataset.floor_bytes(dimension))
     sightings: dict[int, list[Sighting]] = {address: [] for address in plan.links}
@@ -60,7 +64,7 @@ def host_specs(
             address,
             scenario.seed,
             dataset.field_classes,
-            dimension,
+            dimension * (2 if gossip.variance else 1),
             gossip.every_us,
             codec_name=gossip.codec,
             budget=budget,
@@ -68,6 +72,8 @@ def host_specs(
             exchange=gossip.exchange,
             fanout=gossip.fanout,
             _commons=commons,
+            _learner=scenario.learner,
+            _wants_contributions=scenario.head == "scatter",
         )
         faults = outages.stops.get(address, []), outages.slowdowns.get(address, [])
         return PeerSpec(kind, setup, is_client, plan.links[address], sightings[address], *faults)

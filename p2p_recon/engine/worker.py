@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,8 +15,10 @@ from p2p_recon.engine.host import Embed, Host, HostResult
 from p2p_recon.engine.lockstep import Letter, Lockstep, Windows
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.wall_loop import WallLoop, WallStatus
+from p2p_recon.gradient.outfit import Outfit
 from p2p_recon.prototypes.exam import Exam
-from p2p_recon.prototypes.projection import Projection
+from p2p_recon.prototypes.space import Space
+from p2p_recon.scenario.backbone import Backbone
 
 T = TypeVar("T")
 
@@ -35,8 +37,9 @@ class Shared:
     exam: Exam
     embeddings: Floats | None
     """Of every row, if missions name rows. With None, they hold images for a backbone."""
-    weights: Arrays | None = None
-    projection: Projection | None = None
+    backbone: tuple[Backbone, Arrays, Space] | None = None
+    outfit: Outfit | None = None
+    """In place of both, for peers that take images."""
 
 
 class Worker:
@@ -57,16 +60,20 @@ class Worker:
         device = None
         if shared.embeddings is not None:
             embed = shared.embeddings.__getitem__
-        elif clients and shared.weights is not None:
-            from p2p_recon.embedding.conv4 import Backbone
-            from p2p_recon.embedding.device import claim_device
-
-            device = claim_device(self._gpu_fraction, threads=self.torch_threads)
-            backbone, project = Backbone(shared.weights, device), shared.projection
-            embed = backbone if project is None else lambda images: project(backbone(images))
+        elif shared.outfit is not None:
+            device = self._claim_device()
+            spec = spec.with_outfit(replace(shared.outfit, device=device))
+        elif clients and shared.backbone is not None:
+            device = self._claim_device()
+            embed = _embedder(*shared.backbone, device)
         self._host = Host(spec, embed, shared.exam)
         self._host_of = shared.host_of
         return {"clients": clients, "pid": os.getpid(), "device": device, **self.resources()}
+
+    def _claim_device(self) -> str:
+        from p2p_recon.embedding.device import claim_device
+
+        return claim_device(self._gpu_fraction, threads=self.torch_threads)
 
     def resources(self) -> dict[str, Any]:
         return {"gpu_fraction": self._gpu_fraction}
@@ -144,6 +151,13 @@ class Worker:
             batches.setdefault(self._host_of[message[4]], []).append(message)
         self._host.outbox.clear()
         return batches
+
+
+def _embedder(settings: Backbone, weights: Arrays, space: Space, device: str) -> Embed:
+    from p2p_recon.embedding.backbone import FrozenBackbone
+
+    backbone = FrozenBackbone(settings, weights, device)
+    return lambda images: space(backbone(images))
 
 
 class Fleet(Protocol):

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from p2p_recon.scenario.units import byte_scale
+
 BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
 BLACK, RED, ORANGE, GREY = "#222222", "#d55e00", "#e69f00", "#999999"
 PERCENT = FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%")
@@ -31,6 +33,15 @@ def new_canvas(width: float, height: float, title: str = "") -> Canvas:
 def plain(text: object) -> str:
     """A user's text, which matplotlib must not take for mathematics."""
     return "".join(filter(str.isprintable, str(text))).replace("$", r"\$")
+
+
+def legend_text(name: str) -> str:
+    return f"\N{ZERO WIDTH SPACE}{plain(name)}"  # Else `_mine` is left out.
+
+
+def bytes_text(size: float) -> str:
+    unit, scale = byte_scale(size)
+    return f"{size / scale:g} {unit}"
 
 
 def label_time(axes: Axes, last_s: float) -> float:

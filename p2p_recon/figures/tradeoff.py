@@ -11,9 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas, plain
+from p2p_recon.figures.canvas import Canvas
 from p2p_recon.figures.panels import MAX_PANELS, empty_figure, looks_of, panel_grid, set_heading
-from p2p_recon.scenario.units import byte_scale
 from p2p_recon.sweep.settings import Curve, Panel, Setting
 
 Measure = Literal["regret", "accuracy"]
@@ -74,7 +73,7 @@ def tradeoff_figure(panels: Sequence[Panel], measure: Measure) -> Canvas:
         set_heading(axes, panel.title, 64 if len(panels) == 1 else 40)
     figure.legend(
         legend.values(),
-        [f"\N{ZERO WIDTH SPACE}{plain(name)}" for name in legend],  # Else `_mine` is left out.
+        list(map(canvas.legend_text, legend)),
         loc="outside lower center",
         ncols=math.ceil(len(legend) / rows),
         frameon=False,
@@ -103,7 +102,7 @@ def _lay_out_bytes(axes: Axes, panel: Panel, span: _Span) -> None:
     axes.set_axisbelow(True)
     axes.grid(color="#000000", alpha=0.07)
     axes.spines[:].set_color(_SOFT)
-    _set_ticks(axes.xaxis, span, 1, _bytes_text)
+    _set_ticks(axes.xaxis, span, 1, canvas.bytes_text)
     if span.zero is not None:
         places = [span.low * (span.zero / span.low) ** share for share in (0.3, 0.45)]
         axes.plot(places, [0, 0], transform=axes.get_xaxis_transform(), clip_on=False, **_BREAK)
@@ -130,11 +129,6 @@ def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Callable[[float], 
     axis.set_ticks(list(ticks), list(ticks.values()))
     axis.set_ticks([tick * unit for tick in multiples(range(1, 10))], minor=True)
     axis.set_minor_formatter(NullFormatter())
-
-
-def _bytes_text(size: float) -> str:
-    unit, scale = byte_scale(size)
-    return f"{size / scale:g} {unit}"
 
 
 def _draw_curve(

@@ -48,10 +48,12 @@ class _Edition(NamedTuple):
 class Aggregator(Peer):
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._table = RunningMeans(setup.classes, setup.dimension)
+        self.table = RunningMeans(setup.classes, setup.dimension)
         self._counted: dict[int, set[int]] = {}
         self._revision = self._bytes_sent = 0
         self._published: dict[int, _Edition] = {}
+        self._grown: list[int] = []
+        """The classes of the upload that is being read."""
         self._codec = setup.codec
         self._clients: dict[int, _Subscriber] = {}
         self._beat = Beat(setup)
@@ -74,6 +76,8 @@ class Aggregator(Peer):
         match kind, *fields:
             case (Kind.UPLOAD, batches):
                 receipts = [self._merge(step, *batch) for batch in batches]
+                while self._grown:
+                    self._publish_if_grown(step, self._grown.pop(0))
                 payload = wire.encode(Kind.RECEIPT, self.setup.incarnation, receipts)
                 step.send(sender, payload, ids=sum(len(ids) for _, ids in receipts))
                 self._bytes_sent += len(payload)
@@ -90,12 +94,18 @@ class Aggregator(Peer):
         counted = self._counted.setdefault(label, set())
         if counted.isdisjoint(ids):
             counted.update(ids)
-            row = self._codec.decode(mean)[0], len(ids)
-            self._table.absorb(Prototypes.of_rows({label: row}, self.setup.dimension))
-            self._publish_if_grown(step, label)
+            self.absorb(label, self._codec.decode(mean)[0], len(ids))
+            self._grown += [] if label in self._grown else [label]
         else:
             step.count_duplicate(len(packed_ids) + len(mean))
         return label, wire.pack_ids(example for example in ids if example in counted)
+
+    def absorb(self, label: int, mean: Floats, count: int) -> None:
+        self.table.absorb(Prototypes.of_rows({label: (mean, count)}, self.setup.dimension))
+
+    def mean_of(self, label: int) -> Floats:
+        mean: Floats = self.table.means[label]
+        return mean
 
     def _publish_if_grown(self, step: Step, label: int) -> None:
         count = len(self._counted[label])
@@ -105,7 +115,7 @@ class Aggregator(Peer):
             if count < old.examples * (1 + growth):
                 return
         self._revision += 1
-        mean = self._codec.encode(self._table.means[label])
+        mean = self._codec.encode(self.mean_of(label))
         self._published[label] = _Edition(self._revision, count, mean)
 
     def _update(self, step: Step, address: int) -> None:
@@ -129,12 +139,13 @@ class Aggregator(Peer):
             self._bytes_sent += len(payload)
 
     def prototypes(self) -> Prototypes:
-        return self._table.prototypes()
+        rows = {label: (self.mean_of(label), len(ids)) for label, ids in self._counted.items()}
+        return Prototypes.of_rows(rows, self.setup.dimension)
 
     def state(self) -> State:
         clients: list[Any] = [[at, *astuple(client)] for at, client in self._clients.items()]
         return {
-            "table": self._table.state(),
+            "table": self.table.state(),
             "counted": [[label, sorted(ids)] for label, ids in self._counted.items()],
             "published": [[label, *edition] for label, edition in self._published.items()],
             "bytes_sent": self._bytes_sent,
@@ -143,7 +154,7 @@ class Aggregator(Peer):
         }
 
     def restore(self, state: State) -> None:
-        self._table.restore(state["table"])
+        self.table.restore(state["table"])
         self._counted = {label: set(ids) for label, ids in state["counted"]}
         self._published = {label: _Edition(*edition) for label, *edition in state["published"]}
         self._revision = max((each.revision for each in self._published.values()), default=0)
@@ -156,6 +167,7 @@ class Aggregator(Peer):
 class CentralClient(Peer):
     aggregator = Aggregator
     ignores = ("exchange", "fanout")
+    sends_each_example = False
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
@@ -240,6 +252,8 @@ class CentralClient(Peer):
     def _affordable(self, step: Step) -> list[tuple[int, list[int]]]:
         """Some is kept back, since a client that can't acknowledge is sent the same again."""
         uploads, budget = self._to_upload(), self.setup.budget
+        if self.sends_each_example:
+            uploads = [(label, [example]) for label, ids in uploads for example in ids]
         if budget is None:
             return uploads
         sizes = (

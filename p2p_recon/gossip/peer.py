@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from p2p_recon.arrays import Floats, Ids, Integers
+from p2p_recon.arrays import Floats, Ids, Images, Integers
 from p2p_recon.errors import RunError
 from p2p_recon.gossip.codec import Codec, codec_of
+from p2p_recon.prototypes.exam import Predictor, by_prototypes
 from p2p_recon.prototypes.means import Prototypes
-from p2p_recon.prototypes.nearest_mean import Predictor, nearest_mean
 from p2p_recon.scenario.budget import Budget
+from p2p_recon.scenario.learner import Learner
 
 T = TypeVar("T")
 
@@ -43,6 +44,9 @@ class PeerSetup:
     exchange: Literal["push", "pull", "both"] = "push"
     fanout: int | Literal["all", "auto"] = "auto"
     _commons: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+    _learner: Learner = field(default=Learner(), repr=False)
+    _outfit: Any = field(default=None, compare=False, repr=False)
+    _wants_contributions: bool = field(default=False, repr=False)
 
     @property
     def codec(self) -> Codec:
@@ -64,6 +68,8 @@ class Mission:
     classes: Integers
     ids: Ids
     embeddings: Floats
+    images: Images | None = None
+    """In place of the embeddings, which then have no columns, for a peer that `takes_images`."""
 
 
 @dataclass(slots=True)
@@ -138,6 +144,12 @@ class Peer(ABC):
     """The `gossip` keys that make no difference to it. A run notes any of them that is set."""
     aggregator: ClassVar["type[Peer] | None"] = None
     """If set, the graph is a star of these peers round one peer of that class."""
+    keeps_contributions: ClassVar[bool] = False
+    """Whether its prototypes can have their `contributions`, as the head `scatter` needs."""
+    keeps_means: ClassVar[bool] = True
+    """If false, its prototypes have no columns, and only tell which classes it can predict."""
+    takes_images: ClassVar[bool] = False
+    """If true, it runs a network of its own, and its missions aren't embedded."""
 
     def __init__(self, setup: PeerSetup) -> None:
         self.setup = setup
@@ -164,7 +176,7 @@ class Peer(ABC):
 
     def predictor(self, prototypes: Prototypes) -> Predictor:
         """How it classifies, given the prototypes that it has just reported."""
-        return nearest_mean(prototypes)
+        return by_prototypes(prototypes)
 
     def counters(self) -> dict[str, int]:
         """Anything that the protocol wants summed over all peers in the summary."""

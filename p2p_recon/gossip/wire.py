@@ -43,6 +43,11 @@ class Kind:
     FETCH = 18
     BLOCK = 19
     GATHER = 20
+    UPDATE = 21
+    UPDATE_ACK = 22
+    MODEL = 23
+    MODEL_ACK = 24
+    ASK = 25
 
 
 class WireError(ValueError):

@@ -19,6 +19,8 @@ class Prototypes:
     classes: Integers
     means: Floats
     counts: Integers
+    contributions: "Prototypes | None" = None
+    """The batches' means that these were merged from, several a class. Only `scatter` reads it."""
 
     @classmethod
     def of_examples(cls, classes: Integers | Sequence[int], embeddings: Floats) -> Self:

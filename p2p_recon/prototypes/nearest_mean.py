@@ -1,8 +1,5 @@
 """Classification by the nearest prototype, base and field classes competing."""
 
-from collections.abc import Callable, Collection
-from typing import TypeAlias
-
 import numpy as np
 import xxhash
 
@@ -17,7 +14,7 @@ _MOST_PREPARED = 1_000
 _BLOCK_ROWS = 512  # Keeps a block of distances in the processor's cache.
 
 
-class Queries:
+class NearestMean:
     """Embeddings to classify. Base prototypes never change, so their part is worked out once."""
 
     def __init__(self, embeddings: Floats, base: Prototypes) -> None:
@@ -25,6 +22,7 @@ class Queries:
         self._centre = embeddings.sum(axis=0, dtype=np.float64) / max(1, len(embeddings))
         self._embeddings = (embeddings - self._centre).astype(np.float32)
         self._remembered: dict[bytes, Floats] = {}
+        self._base_means = base.means
         self._base_classes, self._base_scores = self._nearest(base)
 
     def __getstate__(self) -> dict[str, object]:
@@ -34,11 +32,20 @@ class Queries:
         classes, scores = self._nearest(field)
         return np.where(scores > self._base_scores, classes, self._base_classes)
 
-    def prepare(self, tables: Collection[Prototypes]) -> None:
+    def logits(self, field: Prototypes) -> Floats:
+        """Negative squared distances, base classes first, less a number that each row shares."""
+        means = self._centred(np.concatenate([self._base_means, field.means]))
+        is_wide = len(means) and means.shape[1] >= _WORTH_REMEMBERING
+        products = np.stack(self._products(means)).T if is_wide else self._embeddings @ means.T
+        logits: Floats = 2 * products - np.square(means).sum(axis=1)
+        return logits
+
+    def gains_by_preparing(self, rows: int) -> bool:
+        return len(self._centre) >= _WORTH_REMEMBERING and 0 < rows <= _MOST_PREPARED
+
+    def prepare(self, means: Floats) -> None:
         """Read the queries once for the new means of a few tables, and not once for each."""
-        rows = sum(len(table.classes) for table in tables)
-        if len(self._centre) >= _WORTH_REMEMBERING and 0 < rows <= _MOST_PREPARED:
-            self._products(self._centred(np.concatenate([table.means for table in tables])))
+        self._products(self._centred(means))
 
     def _centred(self, means: Floats) -> Floats:
         centred: Floats = (means - self._centre).astype(np.float32, order="C")
@@ -74,10 +81,3 @@ class Queries:
             products = means[[*new, new[0]]] @ self._embeddings.T
             remembered.update(zip(row_of, products, strict=False))
         return [remembered[key] for key in keys]
-
-
-Predictor: TypeAlias = Callable[[Queries], Integers]
-
-
-def nearest_mean(field: Prototypes) -> Predictor:
-    return lambda queries: queries.classify(field)

@@ -16,6 +16,7 @@ from p2p_recon.results.references import References
 from p2p_recon.scenario.units import SECOND_US
 
 MAX_SPREAD_TIMES = 500
+_NO_SCORE = Score(math.nan, math.nan)
 
 
 class Point(NamedTuple):
@@ -36,6 +37,8 @@ class Point(NamedTuple):
     sampling_error: float
     clients_running: int
     clients_evaluated: int
+    cross_entropy: float
+    cross_entropy_pooled: float
 
 
 class Spread(NamedTuple):
@@ -59,6 +62,8 @@ class Ascent:
         self._without_spread_us = set(plan.evaluations_us) - set(plan.evaluations_us[::stride])
         self._partial: dict[int, list[Tally]] = {}
         self.points: list[Point] = []
+        self.scores: list[tuple[Score, Score]] = []
+        """At each point: the clients' mean, and the aggregator's."""
         self.spread: list[Spread] = []
         self.latest_scores: dict[int, Score] = {}
         self.seconds = time.monotonic() - started
@@ -71,18 +76,18 @@ class Ascent:
             return
         del self._partial[tally.time_us]
         self.latest_scores = dict(sorted(each for part in parts for each in part.scores.items()))
-        self.points.append(self._point(parts))
+        aggregator = next((part.aggregator for part in parts if part.aggregator), _NO_SCORE)
+        self.scores.append((_mean_score(list(self.latest_scores.values())), aggregator))
+        self.points.append(self._point(parts, *self.scores[-1]))
         self.seconds += max(part.seconds for part in parts)
         if tally.time_us not in self._without_spread_us:
             self.spread.append(self._spread(parts))
 
-    def _point(self, parts: list[Tally]) -> Point:
+    def _point(self, parts: list[Tally], mean: Score, aggregator: Score) -> Point:
         time_us, sent = parts[0].time_us, sum(part.bytes_sent for part in parts)
         running, evaluated = sum(part.running for part in parts), len(self.latest_scores)
-        aggregators = (part.aggregator.accuracy for part in parts if part.aggregator)
-        scores = list(self.latest_scores.values()) or [Score(math.nan, math.nan)]
+        scores = list(self.latest_scores.values()) or [_NO_SCORE]
         accuracies = np.array([score.accuracy for score in scores])
-        base, field, _ = np.mean(scores, axis=0).tolist()
         moment = self._references.at(time_us)
         return Point(
             time_us / SECOND_US,
@@ -91,15 +96,17 @@ class Ascent:
             statistics.mean(accuracies.tolist()),  # Exact, so never below the least of equals.
             float(accuracies.min()),
             float(accuracies.max()),
-            base,
-            field,
-            moment.pooled_accuracy,
+            mean.base,
+            mean.field,
+            moment.pooled.accuracy,
             moment.isolated_accuracy,
             statistics.fmean(score.accuracy_on_known for score in scores),
-            next(aggregators, math.nan),
+            aggregator.accuracy,
             _sampling_error(accuracies[:evaluated], running),
             running,
             evaluated,
+            mean.cross_entropy,
+            moment.pooled.cross_entropy,
         )
 
     def _spread(self, parts: list[Tally]) -> Spread:
@@ -108,6 +115,15 @@ class Ascent:
         known = np.sum([part.holders for part in parts], axis=0) / running
         held = np.sum([part.held for part in parts], axis=0) / running / pooled
         return Spread(parts[0].time_us / SECOND_US, known, held)
+
+
+def _mean_score(scores: list[Score]) -> Score:
+    """Each measure over the clients that have it: one with no mission yet knows no field class."""
+    columns = (
+        [each for each in column if not math.isnan(each)]
+        for column in zip(*scores or [_NO_SCORE], strict=True)
+    )
+    return Score(*(statistics.fmean(column) if column else math.nan for column in columns))
 
 
 def _sampling_error(sample: Floats, population: int) -> float:

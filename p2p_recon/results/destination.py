@@ -16,6 +16,7 @@ RUN_FILES = (
     "observations.csv",
     "links.csv",
     "faults.csv",
+    "rounds.csv",
     "prototypes.npz",
     "spread.npz",
     "graph.json",

@@ -20,18 +20,27 @@ from p2p_recon.results.report import render_report
 
 T = TypeVar("T")
 
-_TABLES = ("metrics", "observations", "links", "faults")
-_ARRAYS = ("prototypes", "spread")
+
+def _files_of(summary: dict[str, Any]) -> list[str]:
+    """Those that hold columns. The names of the classes come first, in spread.npz."""
+    files = ["spread.npz", "metrics.csv", "observations.csv", "links.csv", "faults.csv"]
+    return (
+        files
+        + ["rounds.csv"] * bool(summary["evals"])
+        + ["prototypes.npz"] * bool(summary["exact"])
+    )
 
 
 def write_run_folder(folder: Path, record: Record) -> None:
     """summary.json comes last, and marks a whole run."""
     write_text(folder / "scenario.yaml", record.scenario_text)
-    for name in _TABLES:
-        write_csv(folder / f"{name}.csv", getattr(record, name))
-    for name in _ARRAYS:
-        with replacing(folder / f"{name}.npz") as scratch:
-            np.savez(scratch, **getattr(record, name))
+    for name in _files_of(record.summary):
+        columns = getattr(record, Path(name).stem)
+        if name.endswith(".csv"):
+            write_csv(folder / name, columns)
+        else:
+            with replacing(folder / name) as scratch:
+                np.savez(scratch, **columns)
     write_text(folder / "graph.json", dump_graph(record.graph))
     write_attachments(folder, record.attachments)
     write_text(folder / "report.html", render_report(record))
@@ -53,10 +62,15 @@ def read_run_folder(folder: Path) -> Record:
     if not (folder / "summary.json").is_file():
         cause = "it has no summary.json" if folder.is_dir() else "no such folder"
         raise InputError(f"{folder}: not a finished run: {cause}")
-    summary = read_stored(folder / "summary.json", read_versioned, FORMAT)
-    arrays = {name: read_stored(folder / f"{name}.npz", _read_npz) for name in _ARRAYS}
-    classes = arrays["prototypes"].get("classes", np.empty(0))
-    tables = {name: read_stored(folder / f"{name}.csv", _read_csv, classes) for name in _TABLES}
+    summary = read_stored(folder / "summary.json", _read_summary)
+    parts: dict[str, Columns] = {"rounds": {}, "prototypes": {}}
+    for path in map(folder.joinpath, _files_of(summary)):
+        if path.suffix == ".npz":
+            parts[path.stem] = read_stored(path, _read_npz)
+        else:
+            parts[path.stem] = read_stored(
+                path, _read_csv, parts["spread"].get("classes", np.empty(0))
+            )
     attached = [
         *folder.glob("*.safetensors"),
         *filter(Path.is_file, folder.glob("inputs/**/*")),
@@ -66,8 +80,7 @@ def read_run_folder(folder: Path) -> Record:
         summary=summary,
         graph=read_stored(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
         attachments={path.relative_to(folder).as_posix(): path.absolute() for path in attached},
-        **arrays,
-        **tables,
+        **parts,
     )
 
 
@@ -86,6 +99,18 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
         cause = f"format: {document['format']} is newer than format {newest}; upgrade p2p-recon"
         raise InputError(f"{path}: {cause}")
     return document
+
+
+def _read_summary(path: Path) -> dict[str, Any]:
+    return with_later_keys(read_versioned(path, FORMAT))
+
+
+def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has gained keys, which an earlier folder lacks."""
+    later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
+    later["cross_entropy"] = {"mean": None, "pooled": None}
+    later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
+    return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}
 
 
 def _read_npz(path: Path) -> Columns:
@@ -111,8 +136,10 @@ def _as_cell(value: object) -> object:
 def _read_csv(path: Path, classes: NDArray[Any]) -> Columns:
     with path.open(encoding="utf-8-sig", newline="") as file:
         names, *cells = (row for row in csv.reader(file) if row)
+    if not cells and not path.read_bytes().endswith(b"\n"):
+        raise ValueError("it ends within its header")
     by_name = {column[0]: column[1:] for column in zip(names, *cells, strict=True)}
-    # A class called 007 is text, which only the prototypes can tell.
+    # A class called 007 is text, which only an array of the classes can tell.
     class_of = {str(_as_cell(name)): name for name in classes.tolist()}
     return {
         name: np.array([class_of[cell] for cell in column]) if name == "class" else _typed(column)

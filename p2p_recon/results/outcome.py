@@ -18,11 +18,11 @@ from p2p_recon.network.outages import Incident
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
-from p2p_recon.prototypes.projection import Projection
 from p2p_recon.results.ascent import Ascent, Point
 from p2p_recon.results.reach import describe_reach
 from p2p_recon.results.record import FORMAT
 from p2p_recon.results.references import References, measure_exactness
+from p2p_recon.results.rounds import Eval, evals_of
 from p2p_recon.scenario.units import SECOND_US
 from p2p_recon.wording import counted
 
@@ -32,7 +32,6 @@ class Outcome:
     plan: Plan
     dataset: Dataset
     weights: Arrays | None
-    projection: Projection | None
     references: References
     ascent: Ascent
     """The planned evaluations, then one at the end."""
@@ -57,9 +56,13 @@ class Outcome:
         }
         return [by_client[client] for client in range(self.plan.clients)]
 
+    @cached_property
+    def evals(self) -> list[Eval]:
+        return evals_of(self.plan, self.ascent)
+
     @property
     def floor(self) -> int:
-        return self.dataset.floor_bytes(int(self.pooled.means.shape[1]))
+        return self.dataset.floor_bytes(self.references.dimension)
 
     def fingerprint(self) -> str | None:
         """Covers ids, counts, event times and message lengths, and no float."""
@@ -87,6 +90,8 @@ class Outcome:
             "version": __version__,
             "data": self.dataset.title,
             "protocol": plan.scenario.gossip.protocol_name,
+            "learner": plan.scenario.learner.name,
+            "head": plan.scenario.head,
             "clients": plan.clients,
             "clients_running": len(running),
             "settled": self.ending.is_quiet and not plan.missions_cut,
@@ -97,11 +102,23 @@ class Outcome:
                 "min": _defined(final.accuracy_min),
                 "pooled": _defined(final.accuracy_pooled),
                 "isolated": _defined(final.accuracy_isolated),
+                "base": _defined(final.accuracy_base),
+                "field": _defined(final.accuracy_field),
             },
+            "cross_entropy": {
+                "mean": _defined(final.cross_entropy),
+                "pooled": _defined(final.cross_entropy_pooled),
+            },
+            "evals": [
+                {key: _defined(value) for key, value in row._asdict().items()}
+                for row in {each.eval: each for each in self.evals}.values()
+            ],
             "regret": _mean([at.accuracy_pooled - at.accuracy_mean for at in during]),
             "regret_error": _error_of_mean([at.sampling_error for at in during]),
             "isolated_regret": _mean([at.accuracy_pooled - at.accuracy_isolated for at in during]),
-            "exact": measure_exactness(running, self.pooled)._asdict(),
+            "exact": measure_exactness(running, self.pooled)._asdict()
+            if plan.protocol.keeps_means
+            else None,
             "reach": [{key: _defined(value) for key, value in row.items()} for row in reach],
             "examples": {
                 "observed": sum(len(mission.rows) for mission in plan.missions),

@@ -74,6 +74,8 @@ def describe_reach(
     prototypes: list[Prototypes],
 ) -> list[dict[str, Any]]:
     """The clients that are running at the end, in groups of one component and one reach."""
+    if not plan.protocol.keeps_means:
+        return []
     known = reachable_missions(plan, end_us)
     groups: dict[tuple[int, int], list[int]] = {}
     for number, peers in enumerate(plan.components):
@@ -82,14 +84,14 @@ def describe_reach(
     rows = []
     for (component, missions), clients in groups.items():
         bits = enumerate(reversed(f"{missions:b}"))
-        best = references.plain_means([plan.missions[at].rows for at, bit in bits if bit == "1"])
+        best = references.of_missions([at for at, bit in bits if bit == "1"])
         exactness = measure_exactness([prototypes[client] for client in clients], best)
         rows.append(
             {
                 "component": component,
                 "clients": clients,
                 "examples": int(best.counts.sum()),
-                "best": references.accuracy(best, end_us),
+                "best": references.score(best, end_us).accuracy,
                 "accuracy": float(np.mean([scores[client].accuracy for client in clients])),
                 "exact": exactness.counts and exactness.means,
             }

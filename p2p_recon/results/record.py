@@ -1,9 +1,11 @@
 """All that a finished run leaves, as plain data: the same in memory as read from its folder."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.network.wiring import Graph
@@ -26,9 +28,17 @@ class Record:
     observations: Columns
     links: Columns
     faults: Columns
+    rounds: Columns
+    """Empty without rounds."""
     prototypes: Columns
+    """Empty for a learner that keeps none."""
     spread: Columns
     graph: Graph
     """As `Wiring.numbered_graph` gives it."""
     attachments: dict[str, bytes | Path]
     """Files to be copied in as they are, by their paths in the folder."""
+
+
+def as_columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:
+    rows = list(rows)
+    return {name: np.array([row[index] for row in rows]) for index, name in enumerate(names)}

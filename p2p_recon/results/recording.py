@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +13,9 @@ from p2p_recon.plan import Plan
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.destination import is_in_job_copy
 from p2p_recon.results.outcome import Outcome
-from p2p_recon.results.record import MAX_STORED_NUMBERS, Columns, Record
+from p2p_recon.results.record import MAX_STORED_NUMBERS, Columns, Record, as_columns
 from p2p_recon.results.references import on_classes
+from p2p_recon.results.rounds import Eval
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
@@ -26,16 +26,17 @@ def make_record(outcome: Outcome, sources: dict[str, bytes], started: float) -> 
     attachments |= {f"inputs/{name}": source for name, source in sources.items()}
     if outcome.weights is not None:
         attachments["backbone.safetensors"] = safetensors.numpy.save(outcome.weights)
-    if outcome.projection is not None:
-        attachments["projection.safetensors"] = safetensors.numpy.save(outcome.projection._asdict())
+    if (projection := outcome.references.space.projection) is not None:
+        attachments["projection.safetensors"] = safetensors.numpy.save(projection._asdict())
     record = Record(
         scenario_text=scenario_text,
         summary=outcome.summary(),
-        metrics=_columns(Point._fields, outcome.ascent.points),
+        metrics=as_columns(Point._fields, outcome.ascent.points),
         observations=_observations(outcome),
         links=_links(outcome),
         faults=_faults(outcome.plan),
-        prototypes=_prototypes(outcome),
+        rounds=as_columns(Eval._fields, outcome.evals) if outcome.evals else {},
+        prototypes=_prototypes(outcome) if outcome.plan.protocol.keeps_means else {},
         spread=_spread(outcome),
         graph=outcome.plan.wiring.numbered_graph(),
         attachments=attachments,
@@ -58,11 +59,6 @@ def _lasting_scenario(plan: Plan) -> tuple[str, dict[str, bytes | Path]]:
     return dump_scenario(scenario), inputs
 
 
-def _columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:
-    rows = list(rows)
-    return {name: np.array([row[index] for row in rows]) for index, name in enumerate(names)}
-
-
 def _observations(outcome: Outcome) -> Columns:
     dataset, missions = outcome.dataset, outcome.plan.missions
     sizes = [len(mission.rows) for mission in missions]
@@ -83,7 +79,7 @@ def _links(outcome: Outcome) -> Columns:
         for source, links in outcome.plan.links.items()
         for target in links
     )
-    return _columns(("source", "target", "messages_sent", "bytes_sent", "bytes_delivered"), rows)
+    return as_columns(("source", "target", "messages_sent", "bytes_sent", "bytes_delivered"), rows)
 
 
 def _faults(plan: Plan) -> Columns:
@@ -95,7 +91,7 @@ def _faults(plan: Plan) -> Columns:
             for start_us, end_us in spans_of.get(peer, [whole]):
                 end = math.nan if end_us == FOREVER else end_us / SECOND_US
                 rows.append((number, fault.kind, peer, start_us / SECOND_US, end, float(side)))
-    return _columns(("fault", "kind", "client", "start", "end", "side"), rows)
+    return as_columns(("fault", "kind", "client", "start", "end", "side"), rows)
 
 
 def _prototypes(outcome: Outcome) -> Columns:
@@ -107,7 +103,7 @@ def _prototypes(outcome: Outcome) -> Columns:
     for row, client in enumerate(clients):
         means[row], counts[row] = on_classes(everyone[client], pooled.classes)
     names = outcome.dataset.class_names
-    return {
+    table = {
         "clients": clients,
         "classes": names[pooled.classes],
         "means": means,
@@ -116,6 +112,12 @@ def _prototypes(outcome: Outcome) -> Columns:
         "base_means": base.means.astype(np.float32),
         "base_counts": base.counts,
     }
+    if moments := outcome.references.space.moments:
+        for part in ("", "base_"):
+            table[f"{part}means"], variances = moments.split(table[f"{part}means"])
+            variances[table[f"{part}counts"] == 0] = 0
+            table[f"{part}variances"] = variances.astype(np.float32)
+    return table
 
 
 def _spread(outcome: Outcome) -> Columns:

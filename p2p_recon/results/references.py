@@ -7,6 +7,7 @@ driver's own embeddings, so they check the protocols independently.
 import math
 from bisect import bisect_right
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ import numpy as np
 from p2p_recon.arrays import Floats, Integers
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.plan import Plan
-from p2p_recon.prototypes.exam import Exam, Hits
+from p2p_recon.prototypes.exam import Exam, Marks, Queries, Score, by_prototypes
+from p2p_recon.prototypes.heads import Fitting, fit_head
 from p2p_recon.prototypes.means import Prototypes
-from p2p_recon.prototypes.nearest_mean import nearest_mean
+from p2p_recon.prototypes.space import Space
 
 TOLERANCE = 1e-5
 
@@ -34,7 +36,7 @@ class Exactness(NamedTuple):
 class Moment(NamedTuple):
     """The references at one time."""
 
-    pooled_accuracy: float
+    pooled: Score
     isolated_accuracy: float
     """The mean of the clients that are running."""
     pooled_counts: Integers
@@ -49,45 +51,76 @@ class _Learner:
         self._missions: list[int] = []
         self._examples: set[tuple[int, int]] = set()
         self._sums: dict[int, tuple[Floats, int]] = {}
+        self._contributions: dict[int, Prototypes] = {}
+        """What was new in each mission, if the head reads that."""
 
     def learn(self, plan: Plan, missions: list[int]) -> Prototypes:
         """From just these missions. It is quick if they begin with those of the last call."""
         if missions[: len(self._missions)] != self._missions:
-            self._missions, self._examples, self._sums = [], set(), {}
+            self._missions, self._examples, self._sums, self._contributions = [], set(), {}, {}
         new: dict[int, list[int]] = {}
         for number in missions[len(self._missions) :]:
-            rows = plan.missions[number].rows
-            labels, ids = self._dataset.labels[rows].tolist(), self._dataset.ids[rows].tolist()
-            for row, example in zip(rows.tolist(), zip(labels, ids, strict=True), strict=True):
-                if example not in self._examples:
-                    self._examples.add(example)
-                    new.setdefault(example[0], []).append(row)
+            rows = self._first_seen(plan.missions[number].rows)
+            labels = self._dataset.labels[rows]
+            for row, label in zip(rows, labels.tolist(), strict=True):
+                new.setdefault(label, []).append(row)
+            if plan.scenario.head == "scatter":
+                self._contributions[number] = Prototypes.of_examples(labels, self._embeddings[rows])
         self._missions = list(missions)
         for label, of_class in new.items():
             total, count = self._sums.get(label, (0, 0))
             total += self._embeddings[of_class].sum(axis=0, dtype=np.float64)
             self._sums[label] = total, count + len(of_class)
         means = {label: (total / count, count) for label, (total, count) in self._sums.items()}
-        return Prototypes.of_rows(means, self._embeddings.shape[1])
+        table = Prototypes.of_rows(means, self._embeddings.shape[1])
+        if parts := [(at.classes, at.means, at.counts) for at in self._contributions.values()]:
+            classes, batch_means, counts = map(np.concatenate, zip(*parts, strict=True))
+            return replace(table, contributions=Prototypes(classes, batch_means, counts))
+        return table
+
+    def _first_seen(self, rows: Integers) -> list[int]:
+        labels, ids = self._dataset.labels[rows].tolist(), self._dataset.ids[rows].tolist()
+        first = []
+        for row, example in zip(rows.tolist(), zip(labels, ids, strict=True), strict=True):
+            if example not in self._examples:
+                self._examples.add(example)
+                first.append(row)
+        return first
 
 
 class References:
-    def __init__(self, plan: Plan, dataset: Dataset, embeddings: Floats) -> None:
-        self._plan, self._dataset, self._embeddings = plan, dataset, embeddings
+    def __init__(self, plan: Plan, dataset: Dataset, vectors: Floats, space: Space) -> None:
+        """`vectors` are every row's, in the space in which the peers work."""
+        self._plan, self._dataset, self.vectors, self.space = plan, dataset, vectors, space
+        self.dimension = space.dimension(vectors.shape[1])
         self._moments: dict[tuple[int, int], Moment] = {}
-        self._pooled = _Learner(dataset, embeddings)
-        self._alone: defaultdict[int, _Learner] = defaultdict(lambda: _Learner(dataset, embeddings))
-        self._hits_alone: dict[int, tuple[list[int], Hits]] = {}
+        self._pooled = _Learner(dataset, vectors)
+        self._alone: defaultdict[int, _Learner] = defaultdict(lambda: _Learner(dataset, vectors))
+        self._hits_alone: dict[int, tuple[list[int], Floats]] = {}
         """Each isolated client's missions, and what they let it classify."""
         stops = (stop for each in plan.outages.stops.values() for stop in each)
         self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
-        self.base = self.plain_means([dataset.training_rows(field=False)])
+        rows = dataset.distinct(dataset.training_rows(field=False))
+        labels, examples = dataset.labels[rows], vectors[rows]
+        self.base = Prototypes.of_examples(labels, examples)
+        self.exam = self._set_exam(examples, labels)
+        self._idle_hits = self.exam.mark(by_prototypes(self.of_missions([]))).hits
+
+    def _set_exam(self, base_examples: Floats, base_labels: Integers) -> Exam:
+        plan, dataset, settings = self._plan, self._dataset, self._plan.scenario.evaluation
         first_seen_us = np.full(dataset.field_classes, np.inf)
         for mission in reversed(plan.missions):
             first_seen_us[dataset.labels[mission.rows]] = mission.time_us
-        test = dataset.is_test
-        self.exam = Exam(embeddings[test], dataset.labels[test], self.base, first_seen_us)
-        self._idle_hits = self.exam.mark(nearest_mean(self.plain_means([])))
+        test = dataset.is_test & ((dataset.labels < dataset.field_classes) | settings.base)
+        embeddings = self.vectors[test, : self.dimension]
+        competing = self.base if settings.base else self.of_missions([])
+        known = embeddings, base_examples, base_labels, competing, self.space.moments
+        head = fit_head(plan.scenario.head, Fitting(*known, settings.cross_entropy))
+        inputs = None
+        if not plan.protocol.keeps_means:
+            inputs = dataset.inputs[test] if plan.protocol.takes_images else embeddings
+        labels = dataset.labels[test]
+        return Exam(Queries(head, inputs), labels, first_seen_us, wants_loss=settings.cross_entropy)
 
     def pooled(self, time_us: int) -> Prototypes:
         return self._pooled.learn(self._plan, list(range(self._missions_by(time_us))))
@@ -98,8 +131,8 @@ class References:
             pooled = self.pooled(time_us)
             counts = np.zeros(self._dataset.field_classes, dtype=np.int64)
             counts[pooled.classes] = pooled.counts
-            accuracies = self.accuracy(pooled, time_us), self._isolated_accuracy(time_us)
-            self._moments[done] = Moment(*accuracies, counts)
+            score, isolated = self.score(pooled, time_us), self._isolated_accuracy(time_us)
+            self._moments[done] = Moment(score, isolated, counts)
         return self._moments[done]
 
     def _missions_by(self, time_us: int) -> int:
@@ -122,17 +155,19 @@ class References:
         }
         self.exam.prepare(changed.values())
         for client, table in changed.items():
-            self._hits_alone[client] = missions_of[client], self.exam.mark(nearest_mean(table))
+            self._hits_alone[client] = (
+                missions_of[client],
+                self.exam.mark(by_prototypes(table)).hits,
+            )
         hits = self._idle_hits * (running - len(missions_of))
         hits += sum(self._hits_alone[client][1] for client in missions_of)
-        return self.exam.score(hits / running, time_us).accuracy
+        return self.exam.score(Marks(hits / running), time_us).accuracy
 
-    def accuracy(self, prototypes: Prototypes, time_us: int) -> float:
-        return self.exam.score(self.exam.mark(nearest_mean(prototypes)), time_us).accuracy
+    def score(self, table: Prototypes, time_us: int) -> Score:
+        return self.exam.score(self.exam.mark(by_prototypes(table)), time_us, table.classes)
 
-    def plain_means(self, batches: list[Integers]) -> Prototypes:
-        rows = self._dataset.distinct(np.concatenate([np.empty(0, dtype=np.int64), *batches]))
-        return Prototypes.of_examples(self._dataset.labels[rows], self._embeddings[rows])
+    def of_missions(self, numbers: list[int]) -> Prototypes:
+        return _Learner(self._dataset, self.vectors).learn(self._plan, numbers)
 
 
 def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integers]:

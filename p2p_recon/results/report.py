@@ -11,7 +11,7 @@ from p2p_recon.figures.spread import spread_figure
 from p2p_recon.network.wiring import names_in
 from p2p_recon.results.markup import bullets, cells, page, picture, table
 from p2p_recon.results.record import Record
-from p2p_recon.results.table import percent, summary_rows, title_of
+from p2p_recon.results.table import method_of, percent, summary_rows, title_of
 from p2p_recon.scenario.units import format_bytes
 from p2p_recon.wording import counted
 
@@ -38,7 +38,7 @@ drawn as they stood at the same moment. Regret is the mean gap to pooled during 
 and of the class's distinct examples that anyone has seen by then.</p>
 <h2>Scenario</h2>
 <details><summary>scenario.yaml</summary><pre>{escape(record.scenario_text)}</pre></details>"""
-    return page(f"p2p-recon: {record.summary['protocol']}, {title_of(record.summary)}", body)
+    return page(f"p2p-recon: {method_of(record.summary)}, {title_of(record.summary)}", body)
 
 
 def summary_table(record: Record) -> str:
@@ -49,7 +49,7 @@ def summary_table(record: Record) -> str:
 def ascent_picture(record: Record) -> str:
     if record.summary["accuracy"]["pooled"] is None:
         return "<p>There are no test examples, so there is no accuracy to plot.</p>"
-    figure = ascent_figure([(record.summary["protocol"], record)], title_of(record.summary))
+    figure = ascent_figure([(method_of(record.summary), record)], title_of(record.summary))
     return _picture(figure, "Accuracy against time and against bytes")
 
 

@@ -2,12 +2,24 @@
 
 from typing import Any
 
+from p2p_recon.scenario.learner import METHODS
 from p2p_recon.scenario.units import format_bytes
 from p2p_recon.wording import counted
 
 
 def title_of(summary: dict[str, Any]) -> str:
     return f"{counted(summary['clients'], 'client')} on {summary['data']}"
+
+
+def method_of(summary: dict[str, Any]) -> str:
+    return method_name(summary["learner"], summary["protocol"])
+
+
+def method_name(learner: str, protocol: str) -> str:
+    """The learner or the protocol, whichever tells it from others."""
+    if learner == "prototypes":
+        return protocol
+    return learner if protocol == METHODS[learner].protocols[0] else f"{learner} over {protocol}"
 
 
 def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
@@ -22,10 +34,12 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [
         (
             "Run",
-            f"{summary['protocol']}, {counted(summary['clients'], 'client')}, {summary['data']}",
+            f"{method_of(summary)}, {counted(summary['clients'], 'client')}, {summary['data']}",
         ),
         ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time{absent}"),
         ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated})"),
+        *((f"Eval {row['eval']}", _eval_text(row)) for row in summary["evals"]),
+        *_loss_rows(summary),
         (
             "Regret",
             f"{_points(summary['regret'])}{_sampling(summary)} "
@@ -35,7 +49,7 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             "Examples",
             f"{examples['distinct']:,} distinct, in {examples['observed']:,} observations",
         ),
-        ("Exact", _exactness(summary["exact"])),
+        *([("Exact", _exactness(summary["exact"]))] if summary["exact"] else []),
         *_reach_rows(summary["reach"], examples["distinct"]),
         (
             "Traffic",
@@ -58,6 +72,21 @@ def percent(fraction: float | None) -> str:
 
 def _points(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.2f} points"
+
+
+def _eval_text(row: dict[str, Any]) -> str:
+    when = ("before deployment", "in round {}, before merging", "after round {}")[row["eval"]]
+    parts = [f"{part} {percent(row[f'accuracy_{part}'])}" for part in ("base", "field")]
+    if row["cross_entropy"] is not None:
+        parts.append(f"cross-entropy {row['cross_entropy']:.3f}")
+    return f"{percent(row['accuracy'])} {when.format(row['round'])} ({', '.join(parts)})"
+
+
+def _loss_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    mean, pooled = (summary["cross_entropy"][key] for key in ("mean", "pooled"))
+    if mean is None or pooled is None or summary["evals"]:
+        return []
+    return [("Cross-entropy", f"{mean:.3f} (pooled {pooled:.3f})")]
 
 
 def _sampling(summary: dict[str, Any]) -> str:

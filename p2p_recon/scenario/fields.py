@@ -7,6 +7,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     SerializerFunctionWrapHandler,
     model_serializer,
@@ -115,3 +116,4 @@ Speed = Annotated[
 ]
 Ratio = Annotated[float, BeforeValidator(units.parse_ratio)]
 Fraction = Annotated[float, BeforeValidator(units.parse_fraction)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from p2p_recon.errors import suggest
+from p2p_recon.scenario.backbone import CONV4_STRIDE, MAX_SIDE, Backbone
 from p2p_recon.scenario.budget import BudgetField
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
@@ -16,9 +17,11 @@ from p2p_recon.scenario.fields import (
     Period,
     Ratio,
     Section,
+    Seed,
     Size,
     typed,
 )
+from p2p_recon.scenario.learner import METHODS, HeadName, Learner
 from p2p_recon.scenario.topology import Topology
 
 FORMAT = 1
@@ -34,8 +37,6 @@ NAMED_PROTOCOLS = (
     "naive",
     "isolated",
 )
-
-Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
 class Data(Section):
@@ -56,52 +57,36 @@ class Data(Section):
     field_classes: int | None = Field(
         default=None, ge=1, description="Use only the first so many field classes; `null` uses all."
     )
-
-
-class Pretraining(Section):
-    loss: Literal["prototypical", "classification"] = Field(
-        default="prototypical",
-        description="The paper's, or a linear head's over all base classes, which learns "
-        "mini-ImageNet far sooner.",
+    field_examples: int | None = Field(
+        default=None, ge=1, description="Likewise, of each field class's training examples."
     )
-    episodes: int = Field(
-        default=300,
+    test_examples: int | None = Field(
+        default=None, ge=1, description="Likewise, of every class's test examples."
+    )
+    split: Literal["halves", "standard"] = Field(
+        default="halves",
+        description="Of mini-ImageNet. `standard` has its train classes for base, and its test "
+        "classes for field.",
+    )
+    image_size: int | None = Field(
+        default=None,
+        ge=CONV4_STRIDE,
+        le=MAX_SIDE,
+        description="The side in pixels; `null` is 84 for mini-ImageNet and 28 for Omniglot.",
+    )
+    hold_out: int = Field(
+        default=0,
         ge=0,
-        le=10**7,
-        description="More give a better backbone; 0 keeps random weights.",
-    )
-    classes: int = Field(default=20, ge=2, description="Base classes in an episode.")
-    min_shots: int = Field(
-        default=1, ge=1, description="Least support examples a class, and least query examples."
-    )
-    max_shots: int = Field(
-        default=5,
-        ge=1,
-        description="Most of each. Equal to `min_shots`, k-shot augmentation is off.",
-    )
-    dropout: Annotated[Fraction, Field(lt=1)] = Field(
-        default=0.2, description="Dropout on the embedding."
-    )
-    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="Adam's first rate.")
-    halve_every: int = Field(
-        default=2000, ge=1, description="Episodes between halvings of the rate."
-    )
-    seed: Seed = Field(
-        default=0, description="Apart from the run's seed, so that runs share a backbone."
+        description="For [tuning](data.md#tuning): so many base classes stand in for the field.",
     )
 
     @model_validator(mode="after")
-    def _check_shots(self) -> Self:
-        if self.max_shots < self.min_shots:
-            raise KeyProblemError(
-                "max_shots", f"{self.max_shots} is less than min_shots, {self.min_shots}"
-            )
+    def _check_source_has_keys(self) -> Self:
+        if self.split != "halves" and self.source != "mini-imagenet":
+            raise KeyProblemError("split", "only mini-imagenet has two splits")
+        if self.image_size and self.source not in ("mini-imagenet", "omniglot"):
+            raise KeyProblemError("image_size", "only mini-imagenet and omniglot can be resized")
         return self
-
-
-class Backbone(Section):
-    name: Literal["conv4"] = Field(default="conv4", description="Unused with an `.npz` source.")
-    pretraining: Pretraining = Pretraining()
 
 
 class Clients(Section):
@@ -189,6 +174,10 @@ class Gossip(Section):
         ge=1,
         description="Keep so many principal components of the base classes; `null` keeps all.",
     )
+    variance: bool = Field(
+        default=False,
+        description="Carry each class's [variance](learners.md#variance) too, at twice the bytes.",
+    )
     budget: BudgetField | None = Field(
         default=None,
         description="What a client [may send](budgets.md): a total such as `200kB` or `10 floors`, "
@@ -240,6 +229,19 @@ class Evaluation(Section):
         description="The clients [drawn](results.md#large-fleets) for each evaluation but the "
         "last. `auto`: all of up to 200, else 50.",
     )
+    every_round: int = Field(
+        default=1,
+        ge=1,
+        description="With [rounds](results.md#rounds): evaluate the first, the last, and one in "
+        "so many.",
+    )
+    base: bool = Field(
+        default=True,
+        description="With `false`, base classes are neither tested nor among the answers.",
+    )
+    cross_entropy: bool = Field(
+        default=False, description="Measure the cross-entropy too, which takes longer."
+    )
 
 
 class Runtime(Section):
@@ -277,6 +279,10 @@ class Scenario(Section):
     )
     data: Data = Data()
     backbone: Backbone = Backbone()
+    learner: Learner = Learner()
+    head: HeadName = Field(
+        default="nearest-mean", description="How prototypes [classify](learners.md#heads)."
+    )
     clients: Clients = Clients()
     missions: Missions = Missions()
     topology: Topology = Topology()
@@ -285,6 +291,26 @@ class Scenario(Section):
     gossip: Gossip = Gossip()
     evaluation: Evaluation = Evaluation()
     runtime: Runtime = Runtime()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_what_is_implied(cls, given: Any) -> Any:
+        """A learner or a head brings the defaults that it needs. Keys that are given stay."""
+        if not isinstance(given, dict):
+            return given
+        learner = given.get("learner")
+        name = str(learner.get("name")) if isinstance(learner, dict) else ""
+        method = METHODS.get(name, METHODS["prototypes"])
+        implied = {
+            "gossip.protocol": next(iter(method.protocols), None),
+            "backbone.pretraining.loss": method.loss,
+            "evaluation.base": False if name == "oml" else None,
+            "gossip.variance": given.get("head") == "class-variance" or None,
+        }
+        for key, value in implied.items():
+            if value is not None:
+                given = _with_default(given, key.split("."), value)
+        return given
 
     @field_validator("faults", mode="before")
     @classmethod
@@ -301,3 +327,12 @@ class Scenario(Section):
         if version > FORMAT:
             raise ValueError(f"is newer than format {FORMAT}; upgrade p2p-recon")
         return version
+
+
+def _with_default(section: Any, path: list[str], value: object) -> Any:
+    if not isinstance(section, dict | None):
+        return section
+    head, *rest = path
+    keys = section or {}
+    inner = _with_default(keys.get(head), rest, value) if rest else keys.get(head, value)
+    return {**keys, head: inner}

@@ -58,8 +58,8 @@ class Axis:
 
     @property
     def is_setting(self) -> bool:
-        """Whether it tunes the protocol, and leaves the problem to be solved as it is."""
-        return all(is_within(key, "gossip") for key in self.keys)
+        """Whether it tunes the method, and leaves the problem to be solved as it is."""
+        return all(is_within(key, "gossip") or is_within(key, "learner") for key in self.keys)
 
 
 def read_axes(given: object, source: Source) -> list[Axis]:

@@ -54,6 +54,7 @@ class _Maker:
     def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
         self._stack, self._folders = stack, folders
         self._protocol, self._digest = cache(self._load_protocol), cache(_file_digest)
+        self._learner_digest = cache(lambda kind: code_digest(Code(kind, {})))
         self._alike: dict[str, Cast] = {}
         self._graphs: dict[str, bytes] = {}
 
@@ -84,6 +85,8 @@ class _Maker:
         light = replace_key(cast.scenario, "topology.links", None)
         cast = replace(cast, scenario=light, given=alike.given, wiring=alike.wiring)
         sources = {f"inputs/{name}": source for name, source in code.sources.items()}
+        if cast.protocol is not code.kind:
+            digest = self._learner_digest(cast.protocol)
         identity = _hash_of([__version__, keys, digest])
         return Cell(identity, point, cast, dump_scenario(stored), sources, inputs)
 

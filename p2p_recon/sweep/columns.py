@@ -1,9 +1,13 @@
 """The columns of results.csv that a cell's summary gives."""
 
+import math
 from typing import Any
+
+from p2p_recon.sweep.task import Finished
 
 CONTENTS = ("vectors", "ids", "control")
 USES = ("useful", "duplicate", "dropped", "in_flight")
+EVALS = ("eval_0", "eval_1", "eval_2")
 MEASURES = (
     "regret",
     "accuracy",
@@ -18,10 +22,19 @@ MEASURES = (
     "most_sent",
     "withheld_bytes",
     "seconds",
+    "accuracy_base",
+    "accuracy_field",
+    "cross_entropy",
+    *EVALS,
 )
 """Numbers, which are NaN where they are undefined."""
 FACTS = ("settled", "fingerprint", "status", "error", "cell")
-RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, "regret_ci", "accuracy_ci", "bytes_ci")
+MARGINS = {"bytes_per_client": "bytes_ci"} | {
+    name: f"{name}_ci"
+    for name in ("regret", "accuracy", "accuracy_base", "accuracy_field", "cross_entropy", *EVALS)
+}
+"""The measures whose intervals means.csv gives, and the columns of those."""
+RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
 """No axis may have the name of another column."""
 
 
@@ -45,6 +58,21 @@ def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
         "most_sent": summary["budget"]["most_sent"],
         "withheld_bytes": summary["budget"]["withheld_bytes"] / summary["clients"],
         "seconds": summary["seconds"]["total"],
+        "accuracy_base": accuracy["base"],
+        "accuracy_field": accuracy["field"],
+        "cross_entropy": summary["cross_entropy"]["mean"],
+        **dict.fromkeys(EVALS),
+        **{f"eval_{row['eval']}": row["accuracy"] for row in summary["evals"]},
         "settled": summary["settled"],
         "fingerprint": summary["fingerprint"],
     }
+
+
+def ascent_of(result: Finished) -> dict[str, list[float]]:
+    """Accuracy and bytes against the round, after its merge; or without rounds, against time."""
+    rows: list[tuple[float, float, float]]
+    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval != 1]
+    rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
+    names = "round" if result.evals else "time", "bytes", "accuracy"
+    rows = [row for row in rows if not math.isnan(row[-1])]
+    return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}

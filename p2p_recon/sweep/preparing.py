@@ -1,22 +1,24 @@
 """The checks that need data, and the embeddings that cells share."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from p2p_recon.cache import digest
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
+from p2p_recon.equipment import check_embeddings, equip
 from p2p_recon.memory import check_memory
 from p2p_recon.plan import make_plan
 from p2p_recon.progress import Progress
-from p2p_recon.simulation import check_embeddings, embedded
 from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.grouping import grouped
+from p2p_recon.sweep.task import Materials
 
 
 class Job(NamedTuple):
     cell: Cell
-    dataset: Dataset
+    materials: Materials
     data: str
     """A hash of the examples, which tells one copy of a named data set from another."""
 
@@ -52,13 +54,23 @@ def _prepared_on_one_source(
                 make_plan(cast, dataset)
             update(number / len(cells), f"{number:,}/{len(cells):,}")
     for group in grouped(cells, _backbone_of).values():
-        with group[0].point.blamed():
-            ready = embedded(dataset, group[0].cast.scenario, progress) if embed else dataset
-        for cell in group:
-            if not ready.has_images:
-                with cell.point.blamed():
-                    check_embeddings(cell.cast.scenario, ready)
-            yield Job(cell, ready, data)
+        if embed or not dataset.has_images:
+            yield from _equipped(group, dataset, data, progress)
+        else:
+            yield from (Job(cell, Materials(dataset), data) for cell in group)
+
+
+def _equipped(cells: list[Cell], dataset: Dataset, data: str, progress: Progress) -> Iterator[Job]:
+    """Only the cells that train a network are given the images."""
+    neediest = max(cells, key=lambda cell: cell.cast.scenario.learner.name == "upper")
+    with neediest.point.blamed():
+        equipment = equip(neediest.cast.scenario, dataset, progress)
+    embedded = Materials(replace(dataset, inputs=equipment.embeddings))
+    whole = Materials(dataset, equipment)
+    for cell in cells:
+        with cell.point.blamed():
+            check_embeddings(cell.cast.scenario, dataset, equipment.embeddings)
+        yield Job(cell, whole if cell.cast.protocol.takes_images else embedded, data)
 
 
 def _backbone_of(cell: Cell) -> Hashable:

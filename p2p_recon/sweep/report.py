@@ -1,6 +1,5 @@
 """A sweep's report.html, and its figures as files."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
@@ -9,6 +8,7 @@ from typing import Any
 
 import matplotlib
 
+from p2p_recon.figures.accuracy import MAX_CURVES, numeric_axis, sweep_ascent_figure, trend_figure
 from p2p_recon.figures.byte_split import byte_split_figure
 from p2p_recon.figures.canvas import Canvas, as_svg, save
 from p2p_recon.figures.panels import MAX_PANELS
@@ -17,14 +17,16 @@ from p2p_recon.files import replacing, write_text
 from p2p_recon.results.markup import bullets, cells, page, picture, table
 from p2p_recon.scenario.units import format_bytes
 from p2p_recon.sweep.columns import CONTENTS, USES
-from p2p_recon.sweep.settings import GAINS, Estimate, Panel, Setting, panels_of
+from p2p_recon.sweep.settings import GAINS, Panel, Setting, panels_of
 from p2p_recon.sweep.store import FAILED, SweepRecord
-from p2p_recon.sweep.wording import cell_counts, need_rows, shown
+from p2p_recon.sweep.wording import accuracy_rows, cell_counts, need_rows, shown, with_margin
 
 FIGURES: dict[str, Callable[[Sequence[Panel]], Canvas]] = {
     "regret": partial(tradeoff_figure, measure="regret"),
     "accuracy": partial(tradeoff_figure, measure="accuracy"),
     "bytes": byte_split_figure,
+    "ascent": sweep_ascent_figure,
+    "trend": trend_figure,
 }
 _STYLE = """
 h3 { font-size: 1rem; margin-bottom: 0.25rem }
@@ -42,6 +44,8 @@ def write_report(folder: Path, record: SweepRecord) -> None:
     panels, svgs = panels_of(record), {}
     (folder / "figures").mkdir(exist_ok=True)
     for name, draw in FIGURES.items():
+        if name == "trend" and numeric_axis(panels) is None:
+            continue
         svgs[name] = as_svg(figure := draw(panels))
         write_text(folder / "figures" / f"{name}.svg", svgs[name])
         figure.set_layout_engine("none")  # It is laid out by now.
@@ -77,6 +81,16 @@ setting meets. Multiples of the floor are in brackets.</p>
 {picture(svgs["accuracy"], "Final accuracy against bytes a client, for each protocol")}
 <p>The same settings, at the end of each run. A protocol can score well here by speaking late, which
 regret doesn't allow.</p>
+<h2>Collective ascent</h2>
+{picture(svgs["ascent"], "Accuracy as the runs go on, and against the bytes sent so far")}
+<p>Means over seeds, with 95% intervals. With rounds, each is taken after its merge. A setting that
+sends nothing is a level line on the right. Of more than {MAX_CURVES} settings, only the first
+panel's are drawn, as for the bytes below.</p>
+<h2>Final accuracy</h2>
+{picture(svgs["trend"], "Final accuracy against an axis") if "trend" in svgs else ""}
+{_grid(accuracy_rows(panels), 1)}
+<p>The clients' mean, ± half its 95% interval over seeds. With rounds, <b>Eval 0</b> is before
+deployment, <b>Eval 1</b> is the clients' before the last merge, and <b>Eval 2</b> is after it.</p>
 <h2>Where the bytes went</h2>
 {picture(svgs["bytes"], "The bytes of each protocol, by content and by use")}
 <p>Each protocol at its cheapest setting with {GAINS[0]:.0%} of the gain, or else at its best.</p>
@@ -130,16 +144,11 @@ def _figures_of(setting: Setting) -> list[str]:
         str(len(setting.rows)),
         format_bytes(setting.bytes),
         f"{setting.mean('floors'):,.1f}",
-        _in_hundredths(setting.estimates["regret"]),
+        with_margin(setting.estimates["regret"]),
         shown(setting.gain, ".1%"),
-        _in_hundredths(setting.estimates["accuracy"]),
+        with_margin(setting.estimates["accuracy"]),
         *shares,
     ]
-
-
-def _in_hundredths(estimate: Estimate) -> str:
-    margin = "" if math.isnan(estimate.margin) else f" ± {100 * estimate.margin:.2f}"
-    return shown(100 * estimate.mean, ".2f") + margin
 
 
 def _titled(panel: Panel, content: str) -> str:

@@ -81,7 +81,7 @@ def _run(jobs: list[Job], engine: str, folder: Path, progress: Progress) -> None
 
 
 def _in_process(jobs: list[Job]) -> Arrivals:
-    return ({index: run_cell(job.dataset, job.cell.cast)} for index, job in enumerate(jobs))
+    return ({index: run_cell(job.materials, job.cell.cast)} for index, job in enumerate(jobs))
 
 
 def _on_ray(stack: ExitStack, jobs: list[Job], progress: Progress) -> Arrivals:
@@ -92,7 +92,7 @@ def _on_ray(stack: ExitStack, jobs: list[Job], progress: Progress) -> Arrivals:
     session = stack.enter_context(ray_session())
     progress.note(f"Using {session}, with {counted(cluster_cpus(), 'CPU')}")
     stack.enter_context(code_by_value({job.cell.cast.protocol for job in jobs}))
-    calls = [(job.dataset, job.cell.cast) for job in jobs]
+    calls = [(job.materials, job.cell.cast) for job in jobs]
     return (
         {
             index: _lost(each) if isinstance(each, Exception) else each

@@ -118,6 +118,29 @@ class Panel:
         return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
 
 
+def varied_axes(settings: Sequence[Setting]) -> list[str]:
+    labels = [setting.rows[0].labels for setting in settings]
+    return [name for name in next(iter(labels), ()) if len({at[name] for at in labels}) > 1]
+
+
+def names_of(settings: Sequence[Setting], without: str = "") -> dict[Setting, str]:
+    """What tells each from the others. A value that says too little follows its axis."""
+    axes = [name for name in varied_axes(settings) if name != without]
+
+    def name_of(row: Row) -> str:
+        labels = ((name.rpartition(".")[2], row.labels[name]) for name in axes)
+        parts = [f"{name} {label}" if _is_bare(label) else label for name, label in labels]
+        return ", ".join(parts) or row.method
+
+    return {setting: name_of(setting.rows[0]) for setting in settings}
+
+
+def _is_bare(label: str) -> bool:
+    return label in ("true", "false", "null", "auto") or (
+        label[:1].isdecimal() and " " not in label
+    )
+
+
 def estimate(values: Iterable[float]) -> Estimate:
     known = np.array([value for value in values if not math.isnan(value)])
     if len(known) < 2:
@@ -153,16 +176,19 @@ def panels_of(record: SweepRecord) -> list[Panel]:
     def curve_of(row: Row) -> tuple[str, str]:
         is_projected = projections_vary and row.projection is not None
         parts = [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
-        return row.protocol.removeprefix("__main__:"), ", ".join(parts)
+        return row.method, ", ".join(parts)
 
     def settings_in(rows: list[Row]) -> list[Setting]:
         return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))
 
-    panels = grouped(record.with_status(DONE), lambda row: tuple(map(row.labels.get, problem)))
-    return [
-        Panel(
-            ", ".join(f"{name}: {label}" for name, label in zip(problem, labels, strict=True)),
-            [Curve(*key, settings_in(own)) for key, own in grouped(rows, curve_of).items()],
-        )
-        for labels, rows in panels.items()
-    ]
+    panels = []
+    for labels, rows in grouped(
+        record.with_status(DONE), lambda row: tuple(map(row.labels.get, problem))
+    ).items():
+        title = [f"{name}: {label}" for name, label in zip(problem, labels, strict=True)]
+        for reference, alike in (references := grouped(rows, lambda row: row.reference)).items():
+            curves = [
+                Curve(*key, settings_in(own)) for key, own in grouped(alike, curve_of).items()
+            ]
+            panels.append(Panel(", ".join(title + [reference] * (len(references) > 1)), curves))
+    return panels

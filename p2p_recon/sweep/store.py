@@ -14,15 +14,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import numpy as np
 
 from p2p_recon.errors import InputError
 from p2p_recon.files import write_text
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.destination import RUN_FILES
-from p2p_recon.results.folder import read_stored, read_versioned, write_attachments, write_csv
+from p2p_recon.results.folder import (
+    read_stored,
+    read_versioned,
+    with_later_keys,
+    write_attachments,
+    write_csv,
+)
+from p2p_recon.results.record import as_columns
+from p2p_recon.results.rounds import Eval
+from p2p_recon.results.table import method_name
+from p2p_recon.scenario.schema import Scenario
 from p2p_recon.sweep.cells import Cell
-from p2p_recon.sweep.columns import FACTS, MEASURES, measures_of
+from p2p_recon.sweep.columns import FACTS, MEASURES, ascent_of, measures_of
 from p2p_recon.sweep.grid import Grid, cell_name
 from p2p_recon.sweep.task import Failure, Finished
 
@@ -44,6 +53,14 @@ class Row(NamedTuple):
     projection: int | None
     values: dict[str, Any]
     """Each of `MEASURES` and `FACTS`."""
+    learner: str = "prototypes"
+    reference: str = ""
+    ascent: dict[str, list[float]] | None = None
+    """As `ascent_of` gives it."""
+
+    @property
+    def method(self) -> str:
+        return method_name(self.learner, self.protocol.removeprefix("__main__:"))
 
     @property
     def name(self) -> str:
@@ -102,6 +119,8 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
             "labels": list(cell.point.labels.values()),
             "seed": cell.point.seed,
             "protocol": (gossip := cell.cast.scenario.gossip).protocol_name,
+            "learner": cell.cast.scenario.learner.name,
+            "reference": _reference_of(cell.cast.scenario),
             "codec": gossip.codec,
             "projection": gossip.projection,
         }
@@ -116,6 +135,12 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
     )
 
 
+def _reference_of(scenario: Scenario) -> str:
+    """What a learner may change unasked, and pooled with it."""
+    tested = "" if scenario.evaluation.base else ", field classes only"
+    return f"{scenario.backbone.pretraining.loss} pretraining{tested}"
+
+
 def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) -> None:
     """`data` is a hash of the examples that it ran on."""
     home = cell_folder(folder, cell.id)
@@ -123,9 +148,11 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
     if isinstance(result, Failure):
         write_text(home / "error.txt", f"{result.cause}\n\n{result.details}")
         return
-    columns = map(np.array, zip(*result.points, strict=True))
-    write_csv(home / "metrics.csv", dict(zip(Point._fields, columns, strict=True)))
-    summary = result.summary | {"cell": {"format": FORMAT, "id": cell.id, "data": data}}
+    write_csv(home / "metrics.csv", as_columns(Point._fields, result.points))
+    if result.evals:
+        write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
+    about = {"format": FORMAT, "id": cell.id, "data": data, "ascent": ascent_of(result)}
+    summary = result.summary | {"cell": about}
     write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
 
 
@@ -141,9 +168,8 @@ def cell_folder(folder: Path, identity: str) -> Path:
 def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
     """None also for a damaged one, as a power cut can leave: that cell is simply run again."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        summary: dict[str, Any] = json.loads(
-            (cell_folder(folder, identity) / "summary.json").read_bytes()
-        )
+        stored = (cell_folder(folder, identity) / "summary.json").read_bytes()
+        summary = with_later_keys(json.loads(stored))
         if (summary["cell"]["format"], summary["cell"]["id"]) == (FORMAT, identity):
             measures_of(summary)
             return summary
@@ -175,5 +201,7 @@ def _read_record(path: Path) -> SweepRecord:
         values |= {name: math.nan for name in MEASURES if values[name] is None}
         labels = dict(zip(axes, entry["labels"], strict=True))
         settings = (entry[key] for key in ("seed", "protocol", "codec", "projection"))
-        rows.append(Row._make([labels, *settings, values]))
+        ascent = summary["cell"].get("ascent") if summary else None
+        later = entry.get("learner", "prototypes"), entry.get("reference", ""), ascent
+        rows.append(Row._make([labels, *settings, values, *later]))
     return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)))

@@ -7,11 +7,9 @@ import numpy as np
 
 from p2p_recon.results.folder import write_csv
 from p2p_recon.results.record import Columns
-from p2p_recon.sweep.columns import FACTS, MEASURES
+from p2p_recon.sweep.columns import FACTS, MARGINS, MEASURES
 from p2p_recon.sweep.settings import panels_of
 from p2p_recon.sweep.store import Row, SweepRecord
-
-_MARGINS = {"regret": "regret_ci", "accuracy": "accuracy_ci", "bytes_per_client": "bytes_ci"}
 
 
 def write_tables(folder: Path, record: SweepRecord) -> None:
@@ -41,8 +39,8 @@ def means_table(record: SweepRecord) -> Columns:
     columns["seeds"] = np.array([len(setting.rows) for setting in settings])
     for name in MEASURES:
         columns[name] = np.array([setting.mean(name) for setting in settings])
-        if name in _MARGINS:
-            columns[_MARGINS[name]] = np.array([at.estimates[name].margin for at in settings])
+        if name in MARGINS:
+            columns[MARGINS[name]] = np.array([at.estimates[name].margin for at in settings])
     columns["gain"] = np.array([setting.gain for setting in settings])
     columns["front"] = np.array([setting in on_front for setting in settings])
     return columns | _protocol_column(record, firsts)

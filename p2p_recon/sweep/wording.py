@@ -4,11 +4,20 @@ import math
 from collections.abc import Sequence
 
 from p2p_recon.scenario.units import format_bytes
-from p2p_recon.sweep.settings import GAINS, Curve, Panel
+from p2p_recon.sweep.settings import GAINS, Curve, Estimate, Panel, names_of
 from p2p_recon.sweep.store import DONE, FAILED, PENDING, SweepRecord
 from p2p_recon.wording import counted
 
 _MOST_FAILURES = 5
+_FINALS = {
+    "Accuracy, %": "accuracy",
+    "Base": "accuracy_base",
+    "Field": "accuracy_field",
+    "Cross-entropy": "cross_entropy",
+    "Eval 0": "eval_0",
+    "Eval 1": "eval_1",
+    "Eval 2": "eval_2",
+}
 
 
 def cell_counts(record: SweepRecord) -> str:
@@ -26,6 +35,24 @@ def need_rows(panel: Panel) -> list[list[str]]:
         [curve.name, *(_need(curve, gain) for gain in GAINS), _best_gain(curve)]
         for curve in panel.curves
     ]
+
+
+def accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
+    """Every setting's final figures, under a header. A column that none has is left out."""
+    names = names_of([setting for panel in panels for setting in panel.settings])
+    columns = [["At the end", *names.values()]]
+    for heading, measure in _FINALS.items():
+        estimates = [setting.estimates[measure] for setting in names]
+        if not all(math.isnan(mean) for mean, _ in estimates):
+            scale = 1 if measure == "cross_entropy" else 100
+            columns.append([heading, *(with_margin(each, scale) for each in estimates)])
+    columns.append(["Bytes a client", *(format_bytes(setting.bytes) for setting in names)])
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def with_margin(estimate: Estimate, scale: int = 100) -> str:
+    margin = "" if math.isnan(estimate.margin) else f" ± {scale * estimate.margin:.2f}"
+    return shown(scale * estimate.mean, ".2f") + margin
 
 
 def _need(curve: Curve, gain: float) -> str:
@@ -49,7 +76,13 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
-    parts = [f"{panel.title}\n{aligned(need_rows(panel))}".lstrip() for panel in panels]
+    parts = [
+        f"{panel.title}\n{aligned(need_rows(panel))}".lstrip()
+        for panel in panels
+        if len(panel.settings) > 1
+    ]
+    if panels and all(len(curve.settings) == 1 for panel in panels for curve in panel.curves):
+        parts.append(aligned(accuracy_rows(panels)))
     if failed := record.with_status(FAILED):
         lines = [f"Failed: {row.name}: {row.values['error']}" for row in failed[:_MOST_FAILURES]]
         more = len(failed) - _MOST_FAILURES

@@ -88,3 +88,6 @@ class Log:
 
     def prototypes(self) -> Prototypes:
         return self.catalogue.sums.prototypes(self.held().tobytes())
+
+    def contributions(self) -> Prototypes:
+        return self.catalogue.sums.contributions(self.held())

@@ -6,6 +6,7 @@ Invariants:
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.log.catalogue import Catalogue, Numbers
@@ -25,6 +26,9 @@ from p2p_recon.prototypes.means import Prototypes
 
 
 class LogPeer(Peer):
+    keeps_contributions = True
+    sends_each_example = False
+
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self.log = Log(shared_on_host(setup, Catalogue))
@@ -43,8 +47,11 @@ class LogPeer(Peer):
             unclaimed = self._unclaimed(label)
             count = self.log.count(label) if growth else 0
             if unclaimed and (not count or len(unclaimed) >= growth * count):
-                mean = self._codec.encode(self._seen.mean(label, unclaimed))
-                rows.append(Row(label, wire.pack_ids(unclaimed), mean))
+                for ids in (
+                    [[each] for each in unclaimed] if self.sends_each_example else [unclaimed]
+                ):
+                    mean = self._codec.encode(self._seen.mean(label, ids))
+                    rows.append(Row(label, wire.pack_ids(ids), mean))
             elif unclaimed:
                 self._held_back.add(label)
         for bundle in wire.in_batches(rows, lambda row: row.size, MOST_BUNDLED_BYTES):
@@ -89,6 +96,11 @@ class LogPeer(Peer):
             self._patches += len(new)
 
     def prototypes(self) -> Prototypes:
+        if self.setup._wants_contributions:
+            return replace(self._merged(), contributions=self.log.contributions())
+        return self._merged()
+
+    def _merged(self) -> Prototypes:
         if not self._held_back:
             return self.log.prototypes()
         rows = self.log.prototypes().rows()

@@ -8,6 +8,7 @@ Invariants:
 """
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from p2p_recon.arrays import Floats
@@ -64,6 +65,11 @@ class Sums:
             for column in (table.classes, table.means, table.counts):
                 column.flags.writeable = False
         return self._remembered[held]
+
+    def contributions(self, held: NDArray[np.bool_]) -> Prototypes:
+        rows = np.setdiff1d(held[self._holder].nonzero()[0], self._patches)
+        classes = np.repeat(self._classes, np.diff(self._row_starts))[rows]
+        return Prototypes(classes, self._vectors[rows], self._sizes[rows].astype(np.int64))
 
     def _add_up(self, held: Floats) -> Prototypes:
         claims = np.bincount(self._claimed, held.take(self._claimant))

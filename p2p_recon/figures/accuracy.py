@@ -1,0 +1,119 @@
+"""A sweep's accuracy: as the runs go on, and at their end against an axis of numbers."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.ticker import FuncFormatter
+
+from p2p_recon.arrays import Floats
+from p2p_recon.figures import canvas
+from p2p_recon.figures.canvas import Canvas, plain
+from p2p_recon.figures.panels import empty_figure
+from p2p_recon.sweep.grouping import grouped
+from p2p_recon.sweep.settings import Panel, Setting, estimate, names_of, varied_axes
+
+MAX_CURVES = 12
+_MOST_POINTS = 120
+_COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
+
+
+def sweep_ascent_figure(panels: Sequence[Panel]) -> Canvas:
+    """Of many settings, each protocol's typical one in the first panel."""
+    settings = [setting for panel in panels for setting in panel.settings]
+    names = names_of(settings)
+    if len(settings) > MAX_CURVES:
+        settings = [curve.typical for curve in panels[0].curves][:MAX_CURVES]
+    ascents = {at: each for at in settings if (each := _ascents_of(at))}
+    if not ascents:
+        return empty_figure("No finished cell has measured accuracy")
+    clock = next(iter(next(iter(ascents.values()))[0]))
+    ascents = {at: each for at, each in ascents.items() if clock in each[0]}
+    figure = canvas.new_canvas(10, 3.9 + 0.12 * len(ascents))
+    by_clock, by_bytes = figure.subplots(1, 2, sharey=True)
+    by_clock.set_xlabel("Round")
+    last = max(each[clock][-1] for seeds in ascents.values() for each in seeds)
+    scale = canvas.label_time(by_clock, last) if clock == "time" else 1
+    lines: dict[Setting, Artist] = {}
+    for (setting, seeds), look in zip(ascents.items(), _looks(), strict=False):
+        x, sent, (mean, margin) = _over_seeds(seeds, clock)
+        (lines[setting],) = by_clock.plot(x / scale, mean, **look)
+        by_clock.fill_between(x / scale, mean - margin, mean + margin, **_band(look))
+        if sent.any():
+            by_bytes.plot(sent[sent > 0], mean[sent > 0], **look)
+        else:
+            by_bytes.axhline(mean[-1], **look)
+    by_clock.set_ylabel("Accuracy on the classes seen so far")
+    by_clock.yaxis.set_major_formatter(canvas.PERCENT)
+    canvas.tidy_axes(by_clock)
+    if any(setting.bytes for setting in ascents):
+        by_bytes.set(xscale="log", xlabel="Bytes sent a client")
+        by_bytes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: canvas.bytes_text(size)))
+        canvas.tidy_axes(by_bytes)
+    else:
+        by_clock.set_subplotspec(figure.add_gridspec()[0])
+        by_bytes.remove()
+    _add_legend(figure, {names[setting]: line for setting, line in lines.items()})
+    return figure
+
+
+def _ascents_of(setting: Setting) -> list[dict[str, list[float]]]:
+    return [row.ascent for row in setting.rows if row.ascent and row.ascent["accuracy"]]
+
+
+def _over_seeds(seeds: list[dict[str, list[float]]], clock: str) -> tuple[Floats, Floats, Floats]:
+    """Places, mean bytes, and accuracy's mean and margin. A run that has ended stays as it was."""
+    x = np.unique(np.concatenate([each[clock] for each in seeds]))
+    x = x[::-1][:: math.ceil(len(x) / _MOST_POINTS)][::-1]
+    sent, accuracy = (
+        np.array([np.interp(x, each[clock], each[name]) for each in seeds])
+        for name in ("bytes", "accuracy")
+    )
+    return x, sent.mean(axis=0), np.transpose([estimate(column) for column in accuracy.T])
+
+
+def numeric_axis(panels: Sequence[Panel]) -> str | None:
+    """The first axis whose values are plain numbers."""
+    settings = [setting for panel in panels for setting in panel.settings]
+    for name in varied_axes(settings):
+        with suppress(ValueError):
+            if all(math.isfinite(float(at.rows[0].labels[name])) for at in settings):
+                return name
+    return None
+
+
+def trend_figure(panels: Sequence[Panel]) -> Canvas:
+    if (axis := numeric_axis(panels)) is None:
+        return empty_figure("No axis has plain numbers for values")
+    settings = [setting for panel in panels for setting in panel.settings]
+    names = names_of(settings, without=axis)
+    curves = list(grouped(settings, names.__getitem__).items())[:MAX_CURVES]
+    figure = canvas.new_canvas(7.2, 4 + 0.12 * len(curves))
+    axes, lines = figure.subplots(), {}
+    for (name, own), look in zip(curves, _looks(), strict=False):
+        points = sorted((float(at.rows[0].labels[axis]), *at.estimates["accuracy"]) for at in own)
+        lines[name] = axes.errorbar(*np.transpose(points), marker="o", capsize=3, **look)[0]
+    axes.set(xlabel=plain(axis), ylabel="Final accuracy")
+    axes.yaxis.set_major_formatter(canvas.PERCENT)
+    canvas.tidy_axes(axes)
+    _add_legend(figure, lines)
+    return figure
+
+
+def _looks() -> Iterator[dict[str, Any]]:
+    for dashes, colour in itertools.product(("-", "--"), _COLOURS):
+        yield {"color": colour, "linestyle": dashes, "lw": 1.6}
+
+
+def _band(look: dict[str, Any]) -> dict[str, Any]:
+    return {"color": look["color"], "alpha": 0.15, "lw": 0}
+
+
+def _add_legend(figure: Canvas, lines: dict[str, Artist]) -> None:
+    labels = [canvas.legend_text(name[:60]) for name in lines]
+    columns = max(1, int(11 * figure.get_figwidth()) // (max(map(len, labels)) + 7))
+    figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns, frameon=False)

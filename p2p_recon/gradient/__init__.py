@@ -1,0 +1,1 @@
+"""The baselines that learn by gradient steps. They are peers, like the protocols."""

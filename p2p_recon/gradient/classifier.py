@@ -1,0 +1,73 @@
+"""A network and its linear head as plain arrays: what gradient methods hold, send and average."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from p2p_recon.arrays import Floats, Integers
+from p2p_recon.cache import Arrays, digest
+from p2p_recon.gossip.codec import codec_of
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    weights: Arrays
+    """The backbone's."""
+    classes: Integers
+    """In rising order."""
+    head: Floats
+    """A row a class: its weights, then its bias."""
+    counts: Integers
+    """Of each class, the observations in missions that it was trained on."""
+
+    @cached_property
+    def key(self) -> bytes:
+        return digest(self.weights | {"classes": self.classes, "head": self.head}).encode()
+
+    def with_classes(self, labels: Integers) -> Self:
+        """A class that is new gets a row of zeros."""
+        classes = np.union1d(self.classes, labels)
+        head = np.zeros((len(classes), self.head.shape[1]), dtype=np.float32)
+        counts, old = np.zeros(len(classes), dtype=np.int64), classes.searchsorted(self.classes)
+        head[old], counts[old] = self.head, self.counts
+        return replace(self, classes=classes, head=head, counts=counts)
+
+    def pack(self, codec: str) -> tuple[list[int], list[int], list[bytes]]:
+        """Each tensor is one vector to the codec, in the order of their names; the head is last."""
+        tensors = [*(self.weights[name] for name in self._learnt), self.head]
+        packed = [codec_of(codec, tensor.size).encode(tensor) for tensor in tensors]
+        return self.classes.tolist(), self.counts.tolist(), packed
+
+    def unpack(self, packed: Sequence[Any], codec: str) -> Self:
+        """One that has the same layers as this."""
+        classes, counts, tensors = packed
+        shapes = [self.weights[name].shape for name in self._learnt]
+        shapes.append((len(classes), self.head.shape[1]))
+        *arrays, head = (
+            codec_of(codec, int(np.prod(shape))).decode(tensor).reshape(shape)
+            for shape, tensor in zip(shapes, tensors, strict=True)
+        )
+        weights = self.weights | dict(zip(self._learnt, arrays, strict=True))
+        return type(self)(weights, np.array(classes, np.int64), head, np.array(counts, np.int64))
+
+    @property
+    def _learnt(self) -> list[str]:
+        """All but batch norm's counters, which nothing reads."""
+        return sorted(name for name, array in self.weights.items() if array.dtype.kind == "f")
+
+
+def average(updates: Sequence[Classifier], old: Classifier) -> Classifier:
+    """The updates' plain mean. A row of the head is that of those that have it, or else the old."""
+    classes = np.unique(np.concatenate([model.classes for model in (old, *updates)]))
+    old, *whole = (model.with_classes(classes) for model in (old, *updates))
+    holders = np.sum([np.isin(classes, model.classes) for model in updates], axis=0)[:, None]
+    weights = {
+        name: np.asarray(np.mean([model.weights[name] for model in updates], axis=0), array.dtype)
+        for name, array in old.weights.items()
+    }
+    means = np.sum([model.head for model in whole], axis=0) / np.maximum(1, holders)
+    head = np.where(holders > 0, means, old.head).astype(np.float32)
+    return Classifier(weights, classes, head, old.counts + sum(model.counts for model in whole))

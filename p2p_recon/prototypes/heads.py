@@ -1,0 +1,169 @@
+"""The rules that turn a table of prototypes into predictions. docs/learners.md defines each.
+
+A head is fitted once, on the base classes, and then holds the test set's embeddings.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from p2p_recon.arrays import Floats, Integers
+from p2p_recon.prototypes.covariance import WHITE_VARIANCE, shrunk_solve, whitening
+from p2p_recon.prototypes.means import Prototypes
+from p2p_recon.prototypes.moments import Moments
+from p2p_recon.prototypes.nearest_mean import NearestMean
+from p2p_recon.scenario.learner import HeadName
+
+COSINE_SCALE = 10
+"""Logits a unit of cosine. It changes the cross-entropy, and no prediction."""
+_LEAST_SCATTER = 0.05
+"""As a share of that between classes. Reshared contributions may not differ at all."""
+_SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
+"""A class's variance keeps this share of the average one, and more while it has few examples."""
+
+
+class Logits(NamedTuple):
+    classes: Integers
+    values: Floats
+    """A row a query, and a column a class. Their softmax is the prediction."""
+
+
+Answers: TypeAlias = Integers | Logits
+"""For each query: its class, which is quicker, or its logits."""
+
+
+class Head(ABC):
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        """Makes classifying with these quicker."""
+        return
+
+    @abstractmethod
+    def classify(self, field: Prototypes) -> Answers: ...
+
+
+class Fitting(NamedTuple):
+    """What is known before deployment."""
+
+    queries: Floats
+    examples: Floats
+    labels: Integers
+    """The base classes' training examples, of which there may be none."""
+    base: Prototypes
+    """Those that compete with the field classes."""
+    moments: Moments | None
+    """If the examples and the tables carry second moments. The queries never do."""
+    wants_logits: bool
+
+
+def fit_head(name: HeadName, fitting: Fitting) -> Head:
+    if name == "class-variance":
+        return _ClassVariance(fitting)
+    dimension = fitting.queries.shape[1]
+    examples = fitting.examples[:, :dimension]
+    if name == "nearest-mean":
+        return _InMetric(fitting, _Linear(None))
+    if name == "cosine":
+        return _InMetric(fitting, _OnSphere(examples.sum(0, np.float64) / max(1, len(examples))))
+    whitened = _Linear(whitening(examples, fitting.labels))
+    return (_Scatter if name == "scatter" else _InMetric)(fitting, whitened)
+
+
+@dataclass(frozen=True)
+class _Linear:
+    matrix: Floats | None
+
+    def __call__(self, vectors: Floats) -> Floats:
+        return vectors if self.matrix is None else vectors.astype(np.float32) @ self.matrix
+
+
+@dataclass(frozen=True)
+class _OnSphere:
+    centre: Floats
+
+    def __call__(self, vectors: Floats) -> Floats:
+        lengths = np.linalg.norm(centred := vectors - self.centre, axis=1, keepdims=True)
+        scaled: Floats = centred * (COSINE_SCALE / 2) ** 0.5 / np.where(lengths > 0, lengths, 1)
+        return scaled
+
+
+class _InMetric(Head):
+    """The nearest mean, after a map of the space. A logit is a negative squared distance there."""
+
+    def __init__(self, fitting: Fitting, mapping: Callable[[Floats], Floats]) -> None:
+        self._mapping, self._dimension = mapping, fitting.queries.shape[1]
+        self._wants_logits = fitting.wants_logits
+        self._base = self._mapped(fitting.base)
+        self._nearest = NearestMean(mapping(fitting.queries), self._base)
+
+    def _mapped(self, table: Prototypes) -> Prototypes:
+        means = self._mapping(table.means[:, : self._dimension])
+        return Prototypes(table.classes, means, table.counts)
+
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        if self._nearest.gains_by_preparing(sum(len(table.classes) for table in tables)):
+            self._nearest.prepare(np.concatenate([self._mapped(each).means for each in tables]))
+
+    def classify(self, field: Prototypes) -> Answers:
+        if not self._wants_logits:
+            return self._nearest.classify(self._mapped(field))
+        classes = np.append(self._base.classes, field.classes)
+        return Logits(classes, self._nearest.logits(self._mapped(field)))
+
+
+class _Scatter(Head):
+    """Linear discriminants, with a covariance from how a class's contributions differ (FedCOF).
+
+    The mean of n examples has 1/n of their covariance. What the contributions can't tell is made
+    up from the base classes' covariance, which is round in this space.
+    """
+
+    def __init__(self, fitting: Fitting, whitened: _Linear) -> None:
+        self._whitened, self._dimension = whitened, fitting.queries.shape[1]
+        queries = whitened(fitting.queries)
+        self._centre = queries.sum(0, np.float64) / max(1, len(queries))
+        self._queries = (queries - self._centre).astype(np.float32)
+        self._base_classes, self._base_means = fitting.base.classes, self._placed(fitting.base)
+
+    def _placed(self, table: Prototypes) -> Floats:
+        placed: Floats = self._whitened(table.means[:, : self._dimension]) - self._centre
+        return placed
+
+    def classify(self, field: Prototypes) -> Logits:
+        parts, field_means = field.contributions or field, self._placed(field)
+        offsets = self._placed(parts) - field_means[field.classes.searchsorted(parts.classes)]
+        means = np.concatenate([self._base_means, field_means])
+        freedom = len(parts.classes) - len(np.unique(parts.classes))
+        offsets, variance = offsets * np.sqrt(parts.counts)[:, None], WHITE_VARIANCE
+        if self._whitened.matrix is None and freedom:
+            least = _LEAST_SCATTER * means.var(axis=0).mean()
+            variance = max(np.square(offsets).sum() / freedom / self._dimension, least) or variance
+        weights = shrunk_solve(offsets, freedom, variance, means)
+        biases = (-(weights * means).sum(axis=1) / 2).astype(np.float32)
+        values = self._queries @ weights.astype(np.float32).T + biases
+        return Logits(np.append(self._base_classes, field.classes), values)
+
+
+class _ClassVariance(Head):
+    """A Gaussian for each class, with its own variance along each axis."""
+
+    def __init__(self, fitting: Fitting) -> None:
+        assert fitting.moments is not None
+        self._moments, self._base = fitting.moments, fitting.base
+        centred = (fitting.queries - self._moments.centre).astype(np.float32)
+        self._powers = np.hstack([centred, np.square(centred)])
+
+    def classify(self, field: Prototypes) -> Logits:
+        counts = np.append(self._base.counts, field.counts).astype(np.float64)
+        means, variances = self._moments.split(np.concatenate([self._base.means, field.means]))
+        means = means - self._moments.centre
+        usual = counts @ variances / max(1, counts.sum())
+        usual = (usual + usual.mean()) / 2 if usual.any() else np.ones_like(usual)
+        own = ((1 - _SHARED_VARIANCE) * (counts - 1) / (counts + _EXAMPLES_OF_TRUST))[:, None]
+        variances = own * variances + (1 - own) * usual
+        weights = np.hstack([means, np.full_like(means, -0.5)]) / np.tile(variances, 2)
+        biases = -(np.square(means) / variances + np.log(variances)).sum(axis=1) / 2
+        values = self._powers @ weights.astype(np.float32).T + biases.astype(np.float32)
+        return Logits(np.append(self._base.classes, field.classes), values)

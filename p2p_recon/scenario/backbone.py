@@ -1,0 +1,110 @@
+"""The keys of `backbone`: the network, and how it is pretrained."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed
+
+CONV4_WIDTH, CONV4_STRIDE = 64, 16
+RESNET_WIDTH = 512
+MAX_SIDE = 512
+HEAD = "head."
+"""Before the names of the linear head's weights, which a classification loss leaves."""
+
+
+class Pretraining(Section):
+    loss: Literal["prototypical", "classification", "oml"] = Field(
+        default="prototypical",
+        description="The paper's; a linear head's over all base classes, which learns "
+        "mini-ImageNet far sooner; or [OML's](learners.md#oml).",
+    )
+    episodes: int = Field(
+        default=300,
+        ge=0,
+        le=10**7,
+        description="Steps of the optimiser. More give a better backbone; 0 keeps random weights.",
+    )
+    classes: int = Field(default=20, ge=2, description="Base classes in an episode.")
+    min_shots: int = Field(
+        default=1, ge=1, description="Least support examples a class, and least query examples."
+    )
+    max_shots: int = Field(
+        default=5,
+        ge=1,
+        description="Most of each. Equal to `min_shots`, k-shot augmentation is off.",
+    )
+    batch: int | None = Field(
+        default=None,
+        ge=2,
+        le=65_536,
+        description="With `classification`: a step takes so many shuffled images, not an episode.",
+    )
+    first_classes: int | None = Field(
+        default=None, ge=2, description="Pretrain on only so many base classes; `null` takes all."
+    )
+    augment: Literal["none", "photos", "drawings"] = Field(
+        default="none",
+        description="`photos` are cropped and mirrored; `drawings` are turned, sheared and moved.",
+    )
+    crop: int | None = Field(
+        default=None,
+        ge=CONV4_STRIDE,
+        le=MAX_SIDE,
+        description="The side of the augmented images. Smaller ones train faster.",
+    )
+    dropout: Annotated[Fraction, Field(lt=1)] = Field(
+        default=0.2, description="Dropout on the embedding."
+    )
+    optimiser: Literal["adam", "sgd"] = Field(
+        default="adam", description="`sgd` has Nesterov momentum of 0.9."
+    )
+    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="The highest rate.")
+    weight_decay: float = Field(default=0.0, ge=0, le=1, description="The L2 penalty.")
+    schedule: Literal["halves", "tenths", "cosine"] = Field(
+        default="halves",
+        description="The rate falls in steps, or warms up and then falls along a cosine to 0.",
+    )
+    halve_every: int = Field(
+        default=2000, ge=1, description="Episodes between falls, by `halves` or by `tenths`."
+    )
+    seed: Seed = Field(
+        default=0, description="Apart from the run's seed, so that runs share a backbone."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.max_shots < self.min_shots:
+            raise KeyProblemError(
+                "max_shots", f"{self.max_shots} is less than min_shots, {self.min_shots}"
+            )
+        if self.batch and self.loss != "classification":
+            raise KeyProblemError("batch", f"the {self.loss} loss needs episodes; leave it out")
+        if self.crop and self.augment == "none":
+            raise KeyProblemError("crop", "needs augment: photos or drawings")
+        return self
+
+
+class Backbone(Section):
+    name: Literal["conv4", "resnet18"] = Field(
+        default="conv4", description="From random weights. Unused with an `.npz` source."
+    )
+    last_channels: int = Field(
+        default=CONV4_WIDTH, ge=1, le=4096, description="Of conv4's fourth block."
+    )
+    pooled: bool = Field(
+        default=False, description="Average conv4's last map, for one number a channel."
+    )
+    pretraining: Pretraining = Pretraining()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.name != "conv4" and self.last_channels != CONV4_WIDTH:
+            raise KeyProblemError("last_channels", f"is conv4's; {self.name} has {RESNET_WIDTH}")
+        return self
+
+    def dimension(self, side: int) -> int:
+        """Of a square image's embedding."""
+        if self.name == "resnet18":
+            return RESNET_WIDTH
+        return self.last_channels * (1 if self.pooled else (side // CONV4_STRIDE) ** 2)

@@ -1,0 +1,19 @@
+# The single-client curve of Federated Reconnaissance on Omniglot: 600 classes, one at a time.
+# This much pretraining needs a GPU; docs/paper.md gives the shorter command for a CPU.
+base:
+  data: {source: omniglot, field_classes: 600}
+  backbone: {pretraining: {episodes: 30000}}
+  clients: {count: 1}
+  missions: {mode: rounds, classes: 1, examples: 15, every: 1s}
+  gossip: {protocol: isolated}
+  evaluation: {base: false, every_round: 10}
+axes:
+  method:
+    prototypes:
+      backbone.pretraining: {classes: 5, min_shots: 5, max_shots: 50}
+    OML:
+      learner: {name: oml, learning_rate: 0.0003}
+      backbone:
+        last_channels: 1024
+        pretraining: {classes: 60, max_shots: 1, dropout: 0, learning_rate: 0.005, schedule: cosine}
+seeds: 5
