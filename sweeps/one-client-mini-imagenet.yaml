@@ -12,8 +12,10 @@ axes:
     prototypes:
       backbone.pretraining: {classes: 5, min_shots: 5, max_shots: 50}
     OML:
-      learner: {name: oml, learning_rate: 0.0003}
+      learner: {name: oml, learning_rate: 0.001}
       backbone:
-        last_channels: 256
-        pretraining: {classes: 20, min_shots: 3, max_shots: 3, dropout: 0, learning_rate: 0.005, schedule: cosine}
+        last_channels: 1024
+        pooled: true
+        pretraining:
+          {classes: 20, min_shots: 3, max_shots: 3, dropout: 0, learning_rate: 0.002, schedule: cosine}
 seeds: 5

@@ -12,8 +12,9 @@ axes:
     prototypes:
       backbone.pretraining: {classes: 5, min_shots: 5, max_shots: 50}
     OML:
-      learner: {name: oml, learning_rate: 0.0003}
+      learner: {name: oml, learning_rate: 0.001}
       backbone:
         last_channels: 1024
-        pretraining: {classes: 60, max_shots: 1, dropout: 0, learning_rate: 0.005, schedule: cosine}
+        pretraining:
+          {classes: 20, min_shots: 3, max_shots: 3, dropout: 0, learning_rate: 0.002, schedule: cosine}
 seeds: 5

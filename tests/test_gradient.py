@@ -83,10 +83,10 @@ def test_upper_knows_every_class_and_sends_nothing():
 
 def test_oml_forgets_less_after_meta_training():
     def final(episodes):
-        recipe = {"episodes": episodes, "classes": 12, "max_shots": 1, "learning_rate": 0.005}
+        recipe = {"episodes": episodes, "classes": 6, "min_shots": 3, "max_shots": 3}
         keys = Scenario(
-            data={"field_classes": 10, "field_examples": 5},
-            backbone={"last_channels": 256, "pretraining": recipe | {"dropout": 0}},
+            data={"field_classes": 10, "field_examples": 15},
+            backbone={"last_channels": 1024, "pretraining": recipe | {"dropout": 0}},
             learner={"name": "oml", "learning_rate": 0.003},
             clients={"count": 1},
             missions={"mode": "rounds", "classes": 1},
