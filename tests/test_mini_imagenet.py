@@ -90,7 +90,7 @@ def flatten(folder, line="{file},{label}", header="filename,label", encoding="ut
         {},
         {"header": "", "encoding": "utf-16"},
         {"header": "Label; Filename", "line": '"{label}"; "{file}"', "encoding": "utf-8-sig"},
-        {"header": ",filename,label", "line": "{number},images\\{file},{label}"},
+        {"header": "My list\n,filename,label", "line": "{number},images\\{file},{label}"},
     ],
 )
 def test_a_flat_folder_with_three_lists_gives_the_same_set_zipped_or_not(folder, style):

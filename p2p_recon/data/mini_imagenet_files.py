@@ -115,7 +115,8 @@ def _rows(part: str, path: Path, content: bytes) -> Iterator[_Row]:
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"{path}: not a CSV file in UTF-8: {error}", key=KEY) from None
     rows = [(line, row) for line, row in rows if any(row) and not row[0].startswith(("#", "sep="))]
-    label_column = None
+    headers = (at for at, (_, row) in enumerate(rows[:9]) if "label" in map(str.lower, row))
+    rows, label_column = rows[next(headers, 0) :], None
     if rows and not any(_is_image(PurePosixPath(cell)) for cell in rows[0][1]):
         header = [cell.lower() for cell in rows.pop(0)[1]]
         label_column = header.index("label") if "label" in header else None
