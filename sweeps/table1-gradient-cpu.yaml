@@ -1,4 +1,4 @@
-# `table1-gradient`, cut down to about an hour of one CPU core: images of 32 pixels, 6 epochs on the
+# `table1-gradient`, cut down to 20 CPU minutes a seed: images of 32 pixels, 6 epochs on the
 # base classes in place of 200, a quarter of the exemplars, and far fewer epochs a mission.
 base: mini-imagenet-icarl
 axes:

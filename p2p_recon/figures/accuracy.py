@@ -105,8 +105,9 @@ def trend_figure(panels: Sequence[Panel]) -> Canvas:
 
 
 def _looks() -> Iterator[dict[str, Any]]:
-    for dashes, colour in itertools.product(("-", "--"), _COLOURS):
-        yield {"color": colour, "linestyle": dashes, "lw": 1.6}
+    """The first is thick, so that it shows under an exact method's equal curve."""
+    for place, (dashes, colour) in enumerate(itertools.product(("-", "--"), _COLOURS)):
+        yield {"color": colour, "linestyle": dashes, "lw": 1.5 if place else 3}
 
 
 def _band(look: dict[str, Any]) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
 def ascent_of(result: Finished) -> dict[str, list[float]]:
     """Accuracy and bytes against the round, after its merge; or without rounds, against time."""
     rows: list[tuple[float, float, float]]
-    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval != 1]
+    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
     rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
     names = "round" if result.evals else "time", "bytes", "accuracy"
     rows = [row for row in rows if not math.isnan(row[-1])]
