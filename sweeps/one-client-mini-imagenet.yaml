@@ -13,9 +13,11 @@ axes:
       backbone.pretraining: {classes: 5, min_shots: 5, max_shots: 50}
     OML:
       learner: {name: oml, learning_rate: 0.001}
-      backbone:
+      backbone: &wide
         last_channels: 1024
         pooled: true
         pretraining:
           {classes: 20, min_shots: 3, max_shots: 3, dropout: 0, learning_rate: 0.002, schedule: cosine}
+    prototypes, wide:  # OML's network and episodes, with the prototypical loss.
+      backbone: *wide
 seeds: 5

@@ -42,7 +42,8 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Canvas:
     for (setting, seeds), look in zip(ascents.items(), _looks(), strict=False):
         x, sent, (mean, margin) = _over_seeds(seeds, clock)
         (lines[setting],) = by_clock.plot(x / scale, mean, **look)
-        by_clock.fill_between(x / scale, mean - margin, mean + margin, **_band(look))
+        low, high = np.clip([mean - margin, mean + margin], 0, 1)
+        by_clock.fill_between(x / scale, low, high, **_band(look))
         if sent.any():
             by_bytes.plot(sent[sent > 0], mean[sent > 0], **look)
         else:
