@@ -36,6 +36,7 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Canvas:
     figure = canvas.new_canvas(10, 3.9 + 0.12 * len(ascents))
     by_clock, by_bytes = figure.subplots(1, 2, sharey=True)
     by_clock.set_xlabel("Round")
+    by_clock.locator_params("x", integer=clock == "round")
     last = max(each[clock][-1] for seeds in ascents.values() for each in seeds)
     scale = canvas.label_time(by_clock, last) if clock == "time" else 1
     lines: dict[Setting, Artist] = {}
