@@ -52,8 +52,6 @@ class Aggregator(Peer):
         self._counted: dict[int, set[int]] = {}
         self._revision = self._bytes_sent = 0
         self._published: dict[int, _Edition] = {}
-        self._grown: list[int] = []
-        """The classes of the upload that is being read."""
         self._codec = setup.codec
         self._clients: dict[int, _Subscriber] = {}
         self._beat = Beat(setup)
@@ -75,9 +73,11 @@ class Aggregator(Peer):
         client = self._clients[sender]
         match kind, *fields:
             case (Kind.UPLOAD, batches):
+                before = {label: len(self._counted.get(label, ())) for label, _, _ in batches}
                 receipts = [self._merge(step, *batch) for batch in batches]
-                while self._grown:
-                    self._publish_if_grown(step, self._grown.pop(0))
+                for label, count in before.items():
+                    if len(self._counted[label]) > count:
+                        self._publish_if_grown(step, label)
                 payload = wire.encode(Kind.RECEIPT, self.setup.incarnation, receipts)
                 step.send(sender, payload, ids=sum(len(ids) for _, ids in receipts))
                 self._bytes_sent += len(payload)
@@ -95,7 +95,6 @@ class Aggregator(Peer):
         if counted.isdisjoint(ids):
             counted.update(ids)
             self.absorb(label, self._codec.decode(mean)[0], len(ids))
-            self._grown += [] if label in self._grown else [label]
         else:
             step.count_duplicate(len(packed_ids) + len(mean))
         return label, wire.pack_ids(example for example in ids if example in counted)
