@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from p2p_recon.data.domains.course import Course
 from p2p_recon.data.missions import PlannedMission
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.streams import Stream
@@ -68,6 +69,11 @@ def _one_a_slice(span_us: int, points: int, rounds: int) -> Iterator[int]:
     for index in range(points * _EVALUATED_SPANS):
         tick = index * rounds + (rounds - in_step) // 2 + index * in_step // points % in_step
         yield span_us * (2 * tick + 1) // (2 * points * rounds)
+
+
+def course_times(scenario: Scenario, course: Course) -> list[int]:
+    rounds = course.evaluated_rounds(scenario.evaluation.every_round)
+    return [course.end_us(stage, each) for stage in range(course.stages) for each in rounds]
 
 
 class PlannedEval(NamedTuple):

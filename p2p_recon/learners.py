@@ -9,27 +9,14 @@ from p2p_recon.gossip.peer import Peer
 from p2p_recon.scenario.learner import METHODS
 from p2p_recon.scenario.schema import Scenario
 
-_PEERS = {
-    ("stored", "central"): "gossip.stored:StoringClient",
-    ("stored", "ledger"): "gossip.stored:StoringLedger",
-    ("stored", "flood"): "gossip.stored:StoringFlood",
-    ("squared-step", "central"): "gossip.squared_step:SquaredStepClient",
-    ("icarl", "central"): "gradient.icarl:IcarlClient",
-    ("lower", "central"): "gradient.lower:LowerClient",
-    ("upper", "isolated"): "gradient.upper:UpperPeer",
-    ("oml", "isolated"): "gradient.oml:OmlPeer",
-}
-"""By name, since some of them import torch."""
-
 
 def peer_class(scenario: Scenario, protocol: type[Peer]) -> type[Peer]:
     learner, name = scenario.learner.name, scenario.gossip.protocol_name
-    if learner != "prototypes":
-        if (learner, name) not in _PEERS:
-            carriers = " or ".join(METHODS[learner].protocols)
-            cause = f"is {name}, but the learner {learner} needs {carriers}"
+    if peers := METHODS[learner].peers:
+        if name not in peers:
+            cause = f"is {name}, but the learner {learner} needs {' or '.join(peers)}"
             raise InputError(cause, key="gossip.protocol")
-        module, _, kind = _PEERS[learner, name].partition(":")
+        module, _, kind = peers[name].partition(":")  # By name, since some of them import torch.
         protocol = getattr(importlib.import_module(f"p2p_recon.{module}"), kind)
     for key, cause in _conflicts(scenario, protocol):
         raise InputError(cause, key=key)
@@ -39,6 +26,19 @@ def peer_class(scenario: Scenario, protocol: type[Peer]) -> type[Peer]:
 def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]]:
     """Each key at fault, and why."""
     learner, gossip, backbone = scenario.learner.name, scenario.gossip, scenario.backbone
+    meets, in_domains = METHODS[learner].meets, scenario.missions.mode == "domains"
+    if meets == "domains" and not in_domains:
+        yield "missions.mode", f"must be domains, or be left out, for {learner}"
+    if meets == "classes" and in_domains:
+        yield "learner.name", f"{learner} needs base classes, and domains have none; try fedavg"
+    if in_domains and scenario.data.domains is None:
+        yield "data.domains", "must name the domains, or be all, with missions.mode: domains"
+    if scenario.data.domains is not None and not in_domains:
+        yield "missions.mode", "must be domains, or be left out, when the data has domains"
+    if meets == "classes" and backbone.is_frozen:
+        yield "backbone.name", f"{learner} trains its backbone, and {backbone.name} stays frozen"
+    if learner == "domain-prototypes" and gossip.variance:
+        yield "gossip.variance", f"{learner} carries no variance"
     if scenario.head == "scatter" and not (learner == "prototypes" and peer.keeps_contributions):
         yield "head", "scatter needs the contributions, which prototypes over ledger or flood keep"
     if scenario.head == "class-variance" and not gossip.variance:
@@ -50,7 +50,7 @@ def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]
             yield f"gossip.{key}", f"is for prototypes, and {learner} keeps none"
     if learner == "oml" and scenario.evaluation.base:
         yield "evaluation.base", "must be false, since oml has no outputs for base classes"
-    if peer.takes_images:
+    if peer.takes_images and not in_domains:
         at, recipe = "backbone.pretraining", backbone.pretraining
         if recipe.loss != "classification":
             yield f"{at}.loss", f"{learner} starts from a head, which only classification leaves"
@@ -62,10 +62,10 @@ def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]
 
 def check_data(scenario: Scenario, peer: type[Peer], dataset: Dataset) -> None:
     """The checks that need the data, but no backbone."""
-    if peer.takes_images and not dataset.has_images:
+    if peer.takes_images and not dataset.has_images and dataset.domains is None:
         cause = f"{scenario.learner.name} trains on images, and {dataset.title} holds embeddings"
         raise InputError(cause, key="learner.name")
     first = scenario.backbone.pretraining.first_classes
-    if dataset.has_images and first and first > dataset.base_classes:
+    if dataset.has_images and dataset.domains is None and first and first > dataset.base_classes:
         cause = f"is {first}, but {dataset.title} has {dataset.base_classes} base classes"
         raise InputError(cause, key="backbone.pretraining.first_classes")

@@ -12,6 +12,7 @@ from p2p_recon.gossip.central import CentralClient
 from p2p_recon.gossip.codec import Codec
 from p2p_recon.gossip.log.entries import MOST_BUNDLED_BYTES
 from p2p_recon.gossip.log.peer import LogPeer
+from p2p_recon.gossip.matching import MatchingPeer
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.table_peer import TablePeer
 from p2p_recon.gossip.thrifty.peer import ThriftyPeer
@@ -23,7 +24,7 @@ from p2p_recon.scenario.units import SECOND_US, format_bytes
 
 _DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
 _HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
-_PARAMETERS = {"conv4": 114_000, "resnet18": 11_200_000}
+_PARAMETERS = {"conv4": 114_000, "conv3": 98_000, "resnet18": 11_200_000}
 
 
 class Need(NamedTuple):
@@ -71,6 +72,8 @@ def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: 
     # Clients that end with equal tables share one, but a run that is cut short may have no two.
     table = 8 * classes * dimension
     is_cut_short = scenario.runtime.until_us is not None or scenario.gossip.budget is not None
+    if issubclass(protocol, MatchingPeer):
+        protocol, classes = protocol.carrier, classes * len(dataset.domain_names)
     if issubclass(protocol, LogPeer):
         hosts += _logs(scenario, dataset, dimension, observations) + table * clients * is_cut_short
     elif issubclass(protocol, ThriftyPeer):
@@ -87,10 +90,15 @@ def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: 
 
 
 def _networks(scenario: Scenario, dataset: Dataset, dimension: int) -> float:
-    """A client's model, its copies on the way and at the aggregator, and its exemplars."""
-    model = 4 * (_PARAMETERS[scenario.backbone.name] + len(dataset.class_names) * dimension)
+    """A client's models, their copies on the way and at the aggregator, and its exemplars."""
+    parameters = dimension * scenario.learner.hidden
+    parameters = (
+        _PARAMETERS.get(scenario.backbone.name, parameters) if dataset.has_images else parameters
+    )
+    model = 4 * (parameters + len(dataset.class_names) * dimension)
     exemplars = min(scenario.learner.exemplars, len(dataset.labels)) * dataset.inputs[0].nbytes
-    return float(4 * model + exemplars * (scenario.learner.name == "icarl"))
+    models = 4 + len(dataset.domain_names)
+    return float(models * model + exemplars * (scenario.learner.name == "icarl"))
 
 
 def _logs(scenario: Scenario, dataset: Dataset, dimension: int, observations: float) -> float:

@@ -6,9 +6,11 @@ from functools import cache, cached_property
 import networkx as nx
 
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.domains.course import Course
+from p2p_recon.data.domains.tasks import plan_course, plan_tasks
 from p2p_recon.data.missions import PlannedMission, plan_missions
 from p2p_recon.errors import InputError
-from p2p_recon.evaluations import PlannedEval, draw_samples, paced_times, round_evals
+from p2p_recon.evaluations import PlannedEval, course_times, draw_samples, paced_times, round_evals
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.learners import check_data, peer_class
 from p2p_recon.network.link import LinkSpec, least_delay_us
@@ -42,6 +44,10 @@ class Plan(Cast):
     outages: Outages
     links: dict[int, dict[int, LinkSpec]]
     """By source and target. A link that is never up is left out."""
+    course: Course | None
+    """With domains."""
+    orders: list[list[int]]
+    """With domains: each client's sequence of them."""
     missions: list[PlannedMission]
     missions_missed: int
     """Those that fall while their client isn't running."""
@@ -60,7 +66,11 @@ class Plan(Cast):
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
         """The clients of each evaluation, or None where it takes them all."""
-        return draw_samples(self.scenario, self.evaluations_us, self.outages.is_running)
+        samples = draw_samples(self.scenario, self.evaluations_us, self.outages.is_running)
+        if samples and self.course:
+            ends_us = map(self.course.end_us, range(self.course.stages))
+            samples |= {end_us: set(range(self.clients)) for end_us in ends_us}
+        return samples
 
     @property
     def clients(self) -> int:
@@ -119,13 +129,18 @@ def _check_links(wiring: Wiring, scenario: Scenario, protocol: type[Peer]) -> No
 def make_plan(cast: Cast, dataset: Dataset) -> Plan:
     scenario = cast.scenario
     check_data(scenario, cast.protocol, dataset)
-    drawn = plan_missions(scenario.missions, dataset, scenario.clients.count, scenario.seed)
-    outages = Outages(scenario.faults, cast.wiring, scenario.seed, drawn[-1].time_us)
+    course, orders = (None, []) if dataset.domains is None else plan_course(scenario, dataset)
+    if course is None:
+        drawn = plan_missions(scenario.missions, dataset, scenario.clients.count, scenario.seed)
+    else:
+        drawn = plan_tasks(course, orders, scenario.missions, dataset, scenario.seed)
+    end_us = course.end_us(course.stages - 1) if course else drawn[-1].time_us
+    outages = Outages(scenario.faults, cast.wiring, scenario.seed, end_us)
     links = _link_specs(cast.wiring, scenario.network, outages)
     uptimes = (
         span for each in links.values() for link in each.values() for span in link.uptime[-1:]
     )
-    last_us = max(drawn[-1].time_us, outages.last_change_us, last_change_us(uptimes))
+    last_us = max(end_us, outages.last_change_us, last_change_us(uptimes))
     until_us = scenario.runtime.until_us
     if until_us is None:
         learner = scenario.learner
@@ -134,19 +149,25 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if outages.is_running(each.client, each.time_us)]
     last_us = min(last_us, until_us)
-    paced_us = paced_times(scenario, missions, last_us)
+    paced_us = (
+        course_times(scenario, course) if course else paced_times(scenario, missions, last_us)
+    )
     evals = round_evals(scenario, missions)
     rounds_us = {time_us for *_, time_us in evals if time_us is not None}
     return Plan(
         **vars(cast),
         outages=outages,
         links=links,
+        course=course,
+        orders=orders,
         missions=missions,
         missions_missed=len(in_time) - len(missions),
         missions_cut=len(drawn) - len(in_time),
         evaluations_us=sorted(rounds_us.union(paced_us)),
         evals=evals,
-        regret_times_us=[time_us for time_us in paced_us if time_us < missions[-1].time_us],
+        regret_times_us=[
+            time_us for time_us in paced_us if missions and time_us < missions[-1].time_us
+        ],
         last_planned_us=last_us,
         until_us=until_us,
     )

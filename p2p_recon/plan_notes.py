@@ -2,8 +2,10 @@
 
 from p2p_recon.network.sources import motion_end_us
 from p2p_recon.plan import Plan
+from p2p_recon.scenario.data import NAMED_SOURCES, Data
 from p2p_recon.scenario.learner import METHODS, Learner
-from p2p_recon.scenario.schema import NAMED_SOURCES, Data, Gossip
+from p2p_recon.scenario.missions import KEYS_OF_CLASSES, KEYS_OF_DOMAINS, Missions
+from p2p_recon.scenario.schema import Gossip
 from p2p_recon.scenario.units import SECOND_US, format_duration
 from p2p_recon.wording import counted
 
@@ -11,14 +13,25 @@ from p2p_recon.wording import counted
 def plan_notes(plan: Plan) -> list[str]:
     scenario = plan.scenario
     notes = [f"topology: {note}" for note in plan.wiring.notes] + plan.outages.notes
-    if scenario.data.source in NAMED_SOURCES:
+    notes += [
+        f"missions.{key} makes no difference {'with' if plan.course else 'without'} domains"
+        for key in (KEYS_OF_CLASSES if plan.course else KEYS_OF_DOMAINS)
+        if getattr(scenario.missions, key) != getattr(Missions(), key)
+    ]
+    if plan.course and scenario.data.base_classes not in (0, Data().base_classes):
+        notes.append("data.base_classes makes no difference with domains, which have none")
+    is_trained = plan.course is None and not scenario.backbone.is_frozen
+    recipe = scenario.backbone.pretraining.model_dump(exclude_defaults=True)
+    if not is_trained and recipe.keys() - {"seed"}:
+        notes.append("backbone.pretraining makes no difference, since nothing is pretrained")
+    if scenario.data.source in NAMED_SOURCES and not plan.course:
         notes += [
             f"data.{key} applies to a path only; {scenario.data.source} has its own split"
             for key in ("base_classes", "test_per_class")
             if getattr(scenario.data, key) != getattr(Data(), key)
         ]
     notes += [
-        f"gossip.{key} makes no difference to {scenario.gossip.protocol_name}"
+        f"gossip.{key.removesuffix('_us')} makes no difference to {scenario.gossip.protocol_name}"
         for key in plan.protocol.ignores
         if getattr(scenario.gossip, key) != getattr(Gossip(), key)
     ]

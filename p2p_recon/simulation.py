@@ -72,8 +72,11 @@ def carry_out(
     plan: Plan, dataset: Dataset, progress: Progress, equipment: Equipment | None = None
 ) -> Outcome:
     scenario, notes = plan.scenario, plan_notes(plan)
+    held = f"{dataset.base_classes} base and {dataset.field_classes} field classes"
+    if plan.course:
+        held = f"{dataset.field_classes} classes in {', '.join(dataset.domain_names)}"
     progress.note(
-        f"{dataset.title}: {dataset.base_classes} base and {dataset.field_classes} field classes; "
+        f"{dataset.title}: {held}; "
         f"{counted(len(plan.missions), 'mission')} for {counted(plan.clients, 'client')}"
     )
     for note in notes:
@@ -82,6 +85,8 @@ def carry_out(
         fleet, layout = _open_fleet(stack, plan, dataset, progress)
         equipment = equipment or equip(scenario, dataset, progress)
         check_embeddings(scenario, dataset, equipment.embeddings)
+        if scenario.backbone.is_frozen and plan.protocol.takes_images:
+            dataset = replace(dataset, inputs=equipment.embeddings)
         space = fit_space(scenario, dataset, equipment.embeddings)
         vectors = space(equipment.embeddings)
         if dataset.is_test.sum() * vectors.shape[1] < _WORTH_THREADS:
@@ -127,7 +132,9 @@ def _open_fleet(
     stack: ExitStack, plan: Plan, dataset: Dataset, progress: Progress
 ) -> tuple[Fleet, Layout]:
     if plan.scenario.runtime.engine == "local":
-        return stack.enter_context(local_fleet(plan, has_images=dataset.has_images))
+        return stack.enter_context(
+            local_fleet(plan, has_images=dataset.has_images or plan.protocol.takes_images)
+        )
     from p2p_recon.engine.ray_fleet import ray_fleet
     from p2p_recon.engine.ray_session import ray_session
 
@@ -140,11 +147,11 @@ def _shared(
 ) -> Shared:
     scenario, (_, weights, joint_weights) = plan.scenario, equipment
     shared = Shared(layout.host_of(), references.exam, None)
-    if weights is None or not layout.runs_networks(plan):
-        return replace(shared, embeddings=references.vectors)
     if plan.protocol.takes_images:
         start = joint_weights if joint_weights and scenario.learner.name == "upper" else weights
         return replace(shared, outfit=make_outfit(scenario, dataset, start))
+    if weights is None or not layout.runs_networks(plan):
+        return replace(shared, embeddings=references.vectors)
     return replace(shared, backbone=(scenario.backbone, weights, references.space))
 
 

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from p2p_recon.api.scenario import PathLike, Scenario
 from p2p_recon.errors import InputError, suggest
 from p2p_recon.figures.ascent import ascent_figure
+from p2p_recon.figures.domains import domains_figure
 from p2p_recon.figures.graph import traffic_figure
 from p2p_recon.figures.spread import spread_figure
 from p2p_recon.network.wiring import by_name, names_in
@@ -30,9 +31,9 @@ class Result:
     """A finished run, from `run` or `open_run`.
 
     `summary` is the run folder's summary.json. `metrics`, `observations`, `links`, `faults`,
-    `rounds`, `prototypes` and `spread` are its files of those names, each a dict of numpy arrays,
-    which is empty if the run has no such file. They give clients by number, and `names[number]` is
-    what the topology calls one. An aggregator is last.
+    `rounds`, `domains`, `prototypes` and `spread` are its files of those names, each a dict of
+    numpy arrays, which is empty if the run has no such file. They give clients by number, and
+    `names[number]` is what the topology calls one. An aggregator is last.
     """
 
     def __init__(self, record: Record, scenario: Scenario) -> None:
@@ -44,6 +45,7 @@ class Result:
         self.links: Columns = record.links
         self.faults: Columns = record.faults
         self.rounds: Columns = record.rounds
+        self.domains: Columns = record.domains
         self.prototypes: Columns = record.prototypes
         self.spread: Columns = record.spread
         self.names: list[Hashable] = names_in(record.graph)
@@ -55,7 +57,7 @@ class Result:
 
     def plot(
         self,
-        kind: Literal["ascent", "traffic", "spread"] = "ascent",
+        kind: Literal["ascent", "traffic", "spread", "domains"] = "ascent",
         *,
         beside: Mapping[str, "Result"] | None = None,
     ) -> Figure:
@@ -64,10 +66,14 @@ class Result:
             others = [(name, other._record) for name, other in (beside or {}).items()]
             runs = [(method_of(self.summary), self._record), *others]
             return ascent_figure(runs, title_of(self.summary))
-        if kind not in ("traffic", "spread"):
-            raise InputError(suggest(kind, ("ascent", "traffic", "spread")), key="kind")
+        if kind not in (kinds := ("traffic", "spread", "domains")):
+            raise InputError(suggest(kind, ("ascent", *kinds)), key="kind")
         if beside:
             raise InputError("only the ascent can show other runs", key="beside")
+        if kind == "domains":
+            if not self.summary["domains"]:
+                raise InputError("this run has no domains", key="kind")
+            return domains_figure(self.summary["domains"], self.domains)
         return traffic_figure(self._record) if kind == "traffic" else spread_figure(self.spread)
 
     def save(self, folder: PathLike) -> Path:

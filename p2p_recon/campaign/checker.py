@@ -35,10 +35,10 @@ class Checker:
     def __init__(self, plan: Plan, host: Host, *, exact: bool) -> None:
         self._plan, self._host, self._is_exact = plan, host, exact
         self._within_reach = np.zeros((len(plan.links), CLASSES, EXAMPLES), dtype=np.bool_)
-        self._rows_seen = {(at, client): rows for at, client, rows in plan.missions}
+        self._rows_seen = {(at, client): rows for at, client, rows, _ in plan.missions}
         self._sightings: Counter[int] = Counter()
         self._remembered: dict[int, Rows] = {peer: set() for peer in plan.links}
-        for time_us, client, rows in plan.missions:
+        for time_us, client, rows, _ in plan.missions:
             self._sightings.update(rows.tolist())
             if time_us >= plan.outages.remembers_from_us(client, FOREVER):
                 self._remembered[client].update(rows.tolist())

@@ -27,6 +27,9 @@ class Dataset:
     """Labels below this are field classes, and the rest are base classes."""
     quarter_turns: bool = False
     """Whether a turned image makes a new class for pretraining."""
+    domains: Integers | None = None
+    """Each row's. With domains there are no base classes."""
+    domain_names: tuple[str, ...] = ()
 
     @property
     def has_images(self) -> bool:
@@ -52,8 +55,14 @@ class Dataset:
         examples = np.stack([self.labels[rows].astype(np.uint64), self.ids[rows]], axis=1)
         return rows[np.sort(np.unique(examples, axis=0, return_index=True)[1])]
 
+    @property
+    def cells(self) -> Integers:
+        """A number for each row that tells its class and its domain."""
+        return self.labels + len(self.class_names) * (0 if self.domains is None else self.domains)
+
     def with_rows(self, rows: Integers) -> Self:
-        columns = ("inputs", "ids", "names", "labels", "is_test")
+        columns = ["inputs", "ids", "names", "labels", "is_test"]
+        columns += [] if self.domains is None else ["domains"]
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
     def with_field_classes(self, count: int) -> Self:
@@ -81,3 +90,10 @@ def places_in_class(labels: Integers) -> Integers:
 
 def last_of_each_class(labels: Integers, count: int) -> NDArray[np.bool_]:
     return places_in_class(labels[::-1])[::-1] < count
+
+
+def last_share_of_each(groups: Integers, share: float) -> NDArray[np.bool_]:
+    """At least one row of a group, but never all."""
+    sizes = np.bincount(groups)[groups]
+    counts = np.minimum(np.maximum(np.rint(share * sizes), share > 0), sizes - 1)
+    return places_in_class(groups) >= sizes - counts  # type: ignore[no-any-return]

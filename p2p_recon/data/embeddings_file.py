@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from p2p_recon.arrays import Floats
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
 from p2p_recon.errors import InputError
-from p2p_recon.scenario.schema import Data
+from p2p_recon.scenario.data import Data
 
 MAX_BYTES = 4_000_000_000
 MAX_MAGNITUDE = 1e15
@@ -20,8 +20,8 @@ MAX_MAGNITUDE = 1e15
 
 def load_embeddings_file(settings: Data) -> Dataset:
     path = Path(settings.source)
-    embeddings = _checked_embeddings(path, _read_array(path, "embeddings"))
-    given_labels = _checked_labels(path, _read_array(path, "labels"), len(embeddings))
+    embeddings = read_embeddings(path)
+    given_labels = read_labels(path, "labels", len(embeddings))
     names, ranks, sizes = np.unique(given_labels, return_inverse=True, return_counts=True)
     if settings.base_classes >= len(names):
         cause = f"{settings.base_classes} leaves no field class: {path} has {len(names)} classes"
@@ -49,13 +49,13 @@ def _refusal(path: Path, cause: str) -> InputError:
     return InputError(f"{path}: {cause}", key="data.source")
 
 
-def _read_array(path: Path, name: str) -> NDArray[Any]:
+def read_array(path: Path, name: str) -> NDArray[Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             held = [member.removesuffix(".npy") for member in archive.namelist()]
             if name not in held:
                 cause = f"has no array '{name}', only {held}; save it with"
-                raise _refusal(path, f"{cause} numpy.savez(path, embeddings=..., labels=...)")
+                raise _refusal(path, f"{cause} numpy.savez(path, {name}=..., ...)")
             if archive.getinfo(f"{name}.npy").file_size > MAX_BYTES:
                 raise _refusal(path, f"'{name}' is over the limit of {MAX_BYTES:,} bytes")
             with archive.open(f"{name}.npy") as member:
@@ -75,7 +75,8 @@ def _read_array(path: Path, name: str) -> NDArray[Any]:
         raise _refusal(path, f"not a readable .npz: {error}") from None
 
 
-def _checked_embeddings(path: Path, given: NDArray[Any]) -> Floats:
+def read_embeddings(path: Path) -> Floats:
+    given = read_array(path, "embeddings")
     if given.ndim != 2 or not given.size or given.dtype.kind not in "biuf":
         cause = (
             f"'embeddings' must be numbers of shape [n, d], not {given.dtype} {list(given.shape)}"
@@ -91,9 +92,10 @@ def _checked_embeddings(path: Path, given: NDArray[Any]) -> Floats:
     return embeddings
 
 
-def _checked_labels(path: Path, labels: NDArray[Any], rows: int) -> NDArray[Any]:
+def read_labels(path: Path, name: str, rows: int) -> NDArray[Any]:
+    labels = read_array(path, name)
     if labels.shape not in ((rows,), (rows, 1)):
-        cause = f"'labels' has shape {list(labels.shape)}, but 'embeddings' has {rows} rows"
+        cause = f"'{name}' has shape {list(labels.shape)}, but there are {rows} rows"
         raise _refusal(path, cause)
     labels = labels.ravel()
     match labels.dtype.kind:
@@ -105,4 +107,4 @@ def _checked_labels(path: Path, labels: NDArray[Any], rows: int) -> NDArray[Any]
             (np.abs(labels, dtype=float) < 2**53) & (labels == labels.round())
         ).all():
             return labels.astype(np.int64)
-    raise _refusal(path, f"'labels' must be whole numbers or text, and these {labels.dtype} aren't")
+    raise _refusal(path, f"'{name}' must be whole numbers or text, and these {labels.dtype} aren't")

@@ -32,7 +32,8 @@ _CANVAS = 2 * SIDE
 _LAST_CYRILLIC = 0x4FF
 
 
-def load_glyphs() -> Dataset:
+def letter_drawings() -> dict[str, list[Image.Image]]:
+    """Each letter in every face. The letters are in a shuffled order that never changes."""
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
     paths = [str(folder / f"{face}.ttf") for face in _FACES]
     fonts = [
@@ -41,14 +42,18 @@ def load_glyphs() -> Dataset:
     ]
     drawings = _distinct_letters(paths, fonts)
     unsplit, split = list(drawings), Stream(0, "glyph split")
-    letters = [split.take(unsplit) for _ in drawings]
+    return {letter: drawings[letter] for letter in [split.take(unsplit) for _ in drawings]}
 
+
+def load_glyphs() -> Dataset:
+    drawings = letter_drawings()
+    letters = list(drawings)
     per_class = TRAIN_PER_CLASS + TEST_PER_CLASS
     pictures = []
     for letter in letters:
         luck = Stream(0, "glyph", ord(letter))
         for _ in range(per_class):
-            pictures.append(_distort(drawings[letter][luck.below(len(fonts))], luck))
+            pictures.append(distort(drawings[letter][luck.below(len(_FACES))], luck))
     images = np.stack(pictures)[:, None]
     labels = np.repeat(np.arange(len(letters)), per_class)
     return Dataset(
@@ -90,7 +95,7 @@ def _draw(letter: str, font: ImageFont.FreeTypeFont) -> Image.Image:
     return canvas
 
 
-def _distort(drawing: Image.Image, luck: Stream) -> Images:
+def distort(drawing: Image.Image, luck: Stream) -> Images:
     def within(limit: float) -> float:
         return limit * (luck.below(2001) - 1000) / 1000
 

@@ -1,15 +1,19 @@
 """Finding a named data set on this machine, and reading its files from a folder or a zip."""
 
 import os
+import socket
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path, PurePosixPath
 
 from p2p_recon.cache import cache_folder
 from p2p_recon.errors import InputError
 
 DATA_VARIABLE = "P2P_RECON_DATA"
+_DOWNLOAD_TIMEOUT_S = 20
 
 
 def find_data(folders: Sequence[str], names: Sequence[str]) -> Path | None:
@@ -37,7 +41,7 @@ def read_files(
 
     try:
         if path.is_dir():
-            names = (PurePosixPath(each.relative_to(path).as_posix()) for each in _files_in(path))
+            names = (PurePosixPath(each.relative_to(path).as_posix()) for each in files_in(path))
             return {name: (path / name).read_bytes() for name in names if is_kept(name)}
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > max_zip_bytes:
@@ -48,7 +52,24 @@ def read_files(
         raise InputError(f"{path} can't be read: {error}", key="data.source") from None
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def download_failed(name: str, error: Exception, advice: str) -> InputError:
+    cause = f"{name} is not on this machine, and downloading it failed ({error}). {advice}"
+    return InputError(cause, key="data.source")
+
+
+@contextmanager
+def downloading() -> Iterator[None]:
+    """torchvision sets no timeout, so it would wait for ever; and it talks on standard output."""
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_S)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        socket.setdefaulttimeout(usual_timeout)
+
+
+def files_in(folder: Path) -> Iterator[Path]:
     """Links to folders are followed, but into no folder twice."""
     visited: set[Path] = set()
     for root, folders, files in os.walk(folder, followlinks=True):

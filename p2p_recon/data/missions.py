@@ -7,8 +7,9 @@ import numpy as np
 
 from p2p_recon.arrays import Integers
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.domains.course import Task
 from p2p_recon.errors import InputError
-from p2p_recon.scenario.schema import Missions
+from p2p_recon.scenario.missions import Missions
 from p2p_recon.streams import Stream
 
 MAX_OBSERVATIONS = 10_000_000
@@ -18,6 +19,7 @@ class PlannedMission(NamedTuple):
     time_us: int
     client: int
     rows: Integers
+    task: Task | None = None
 
 
 def plan_missions(
@@ -46,6 +48,8 @@ def plan_missions(
 def expected_observations(settings: Missions, dataset: Dataset, clients: int) -> float:
     """Refuses too many."""
     examples = len(dataset.training_rows(field=True))
+    if settings.mode == "domains":
+        return examples
     by_data = examples / (1 - settings.reshare) if settings.reshare < 1 else np.inf
     by_count = (settings.count or np.inf) * clients * settings.classes * settings.examples
     if min(by_data, by_count) > MAX_OBSERVATIONS:

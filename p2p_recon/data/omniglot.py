@@ -5,11 +5,8 @@ character's 20 drawings, the last 5 by name are for testing.
 """
 
 import io
-import socket
-import sys
 import tempfile
 from collections import Counter
-from contextlib import redirect_stdout
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -18,14 +15,19 @@ from PIL import Image, ImageOps
 from p2p_recon.arrays import Images
 from p2p_recon.cache import cache_folder
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
-from p2p_recon.data.image_files import find_data, read_files, where_to_put
+from p2p_recon.data.image_files import (
+    download_failed,
+    downloading,
+    find_data,
+    read_files,
+    where_to_put,
+)
 from p2p_recon.errors import InputError
 
 FIELD_PART, BASE_PART = "images_evaluation", "images_background"
 TEST_PER_CLASS = 5
 SIDE = 28
 MAX_ZIP_BYTES = 200_000_000
-_DOWNLOAD_TIMEOUT_S = 20
 
 
 def load_omniglot(side: int = SIDE) -> Dataset:
@@ -55,23 +57,18 @@ def _download(part: str) -> Path:
     from torchvision.datasets import Omniglot
 
     target = cache_folder() / "omniglot" / f"{part}.zip"
-    usual_timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_S)  # torchvision sets none, and would wait for ever.
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch, redirect_stdout(sys.stderr):
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch, downloading():
             Omniglot(scratch, background=part == BASE_PART, download=True)
             return Path(scratch, Omniglot.folder, target.name).replace(target)
     except (OSError, RuntimeError) as error:
-        where = where_to_put("omniglot")
-        raise InputError(
-            f"Omniglot's {part} is not on this machine, and downloading it failed ({error}). "
+        advice = (
             f"Take {BASE_PART}.zip and {FIELD_PART}.zip from the python folder of "
-            f"github.com/brendenlake/omniglot; put them, or their unzipped folders, in {where}",
-            key="data.source",
-        ) from None
-    finally:
-        socket.setdefaulttimeout(usual_timeout)
+            "github.com/brendenlake/omniglot; put them, or their unzipped folders, in "
+            f"{where_to_put('omniglot')}"
+        )
+        raise download_failed(f"Omniglot's {part}", error, advice) from None
 
 
 def _read_part(path: Path, part: str) -> dict[str, bytes]:

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from p2p_recon.data.dataset import Dataset, last_of_each_class, places_in_class
+from p2p_recon.data.domains.sources import load_domains
 from p2p_recon.data.embeddings_file import load_embeddings_file
 from p2p_recon.errors import InputError
-from p2p_recon.scenario.schema import Data
+from p2p_recon.scenario.data import Data
 
 _HELD_OUT_SHARE = 6
 
 
 def load_dataset(settings: Data) -> Dataset:
-    dataset = _load_source(settings)
+    dataset = _load_source(settings) if settings.domains is None else load_domains(settings)
     if settings.hold_out:
         dataset = _for_tuning(dataset, settings.hold_out)
     if (count := settings.field_classes) is not None:
@@ -40,6 +41,7 @@ def _load_source(settings: Data) -> Dataset:
         return load_mini_imagenet(settings.split, settings.image_size or SIDE)
     if Path(settings.source).suffix.lower() != ".npz":
         cause = f"{settings.source}: a path must be an .npz of 'embeddings' and 'labels'"
+        cause += "; a folder or zip of DOMAIN/CLASS/IMAGE needs data.domains: all"
         raise InputError(cause, key="data.source")
     return load_embeddings_file(settings)
 
@@ -71,5 +73,5 @@ def _with_fewer_examples(dataset: Dataset, settings: Data) -> Dataset:
     is_field = dataset.labels < dataset.field_classes
     most = np.where(is_field, settings.field_examples or np.inf, np.inf)
     most[dataset.is_test] = settings.test_examples or np.inf
-    places = places_in_class(2 * dataset.labels + dataset.is_test)
+    places = places_in_class(2 * dataset.cells + dataset.is_test)
     return dataset.with_rows(np.flatnonzero(places < most))

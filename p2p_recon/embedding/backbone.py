@@ -12,7 +12,7 @@ from p2p_recon.cache import Arrays
 from p2p_recon.embedding.networks import loaded_network
 from p2p_recon.scenario.backbone import Backbone
 
-_CPU_BATCH_PIXELS = {"conv4": 1 << 16, "resnet18": 1 << 19}
+_CPU_BATCH_PIXELS = {"conv4": 1 << 16, "conv3": 1 << 17}
 """conv4's first block makes 256 bytes of each pixel, and those should stay in the cache."""
 _CUDA_BATCH_PIXELS = 1 << 20
 """Few launches, yet small enough for an actor that has a fraction of a GPU."""
@@ -22,7 +22,7 @@ class FrozenBackbone:
     def __init__(self, settings: Backbone, weights: Arrays, device: str) -> None:
         self._device = device
         self._batch_pixels = (
-            _CPU_BATCH_PIXELS[settings.name] if device == "cpu" else _CUDA_BATCH_PIXELS
+            _CPU_BATCH_PIXELS.get(settings.name, 1 << 19) if device == "cpu" else _CUDA_BATCH_PIXELS
         )
         network = loaded_network(settings, weights).double().eval().requires_grad_(False)
         layers = _fused_conv4(network) if settings.name == "conv4" else list(network)

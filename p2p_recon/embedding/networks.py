@@ -1,4 +1,4 @@
-"""The networks, untrained: conv4 of prototypical networks, and ResNet-18."""
+"""Untrained networks: conv4 of prototypical networks, a quicker conv3, ResNet-18 and timm's."""
 
 from collections.abc import Mapping
 
@@ -7,12 +7,17 @@ from torch import nn
 
 from p2p_recon.arrays import Images
 from p2p_recon.cache import Arrays
-from p2p_recon.scenario.backbone import CONV4_WIDTH, Backbone
+from p2p_recon.embedding.hub import timm_layers
+from p2p_recon.scenario.backbone import CONV3_WIDTH, CONV4_WIDTH, Backbone
 
 
 def build_network(settings: Backbone, channels: int) -> nn.Sequential:
-    """From images to embeddings. Its last layer flattens a map."""
-    if settings.name == "resnet18":
+    """From images to embeddings. Its first layer is a convolution, and its last flattens."""
+    if settings.is_frozen:
+        layers = timm_layers(settings.name, channels)
+    elif settings.name == "conv3":
+        layers = _conv3(channels)
+    elif settings.name == "resnet18":
         layers = _resnet18(channels)
     else:
         layers = _conv4(channels, settings.last_channels)
@@ -28,6 +33,30 @@ def _conv4(channels: int, last_channels: int) -> list[nn.Module]:
         layers += [nn.MaxPool2d(2), nn.ReLU()]
         channels = width
     return layers
+
+
+def _conv3(channels: int) -> list[nn.Module]:
+    """With no batch norm, whose statistics would differ among clients that hold few classes."""
+    layers: list[nn.Module] = []
+    for width, kernel in ((16, 4), (32, 3), (64, 3)):
+        layers += [nn.Conv2d(channels, width, kernel, stride=2, padding=1), nn.GroupNorm(1, width)]
+        layers += [nn.ReLU(inplace=True)]
+        channels = width
+    dense = nn.Linear(3 * 3 * channels, CONV3_WIDTH)
+    return [
+        *layers,
+        nn.AdaptiveAvgPool2d(3),
+        nn.Flatten(),
+        dense,
+        nn.LayerNorm(CONV3_WIDTH),
+        nn.ReLU(),
+    ]
+
+
+def dense_network(inputs: int, hidden: int) -> nn.Sequential:
+    """What is trained on a frozen backbone. It is blind to the scale of the embeddings."""
+    norm = nn.LayerNorm(inputs, eps=1e-12, elementwise_affine=False)
+    return nn.Sequential(norm, nn.Linear(inputs, hidden), nn.ReLU())
 
 
 def _resnet18(channels: int) -> list[nn.Module]:
@@ -46,6 +75,9 @@ def loaded_network(settings: Backbone, weights: Arrays) -> nn.Sequential:
 
 
 def as_input(images: Images, device: str) -> torch.Tensor:
+    """Embeddings pass as they are."""
+    if images.ndim == 2:
+        return torch.tensor(images, device=device)
     return torch.tensor(images, device=device).to(memory_format=torch.channels_last) / 255
 
 

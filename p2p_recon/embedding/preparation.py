@@ -7,8 +7,10 @@ from p2p_recon.arrays import Floats
 from p2p_recon.cache import Arrays, Entry, cached, digest
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.embedding.backbone import FrozenBackbone
-from p2p_recon.embedding.device import torch_threads
+from p2p_recon.embedding.device import seeded_torch, torch_threads
 from p2p_recon.embedding.episodes import Episodes
+from p2p_recon.embedding.hub import downloaded
+from p2p_recon.embedding.networks import build_network, weights_of
 from p2p_recon.embedding.pretraining import pretrain
 from p2p_recon.machine import usable_cores
 from p2p_recon.progress import Progress
@@ -24,7 +26,16 @@ _IMAGES_AN_UPDATE = 1024
 def pretrained_weights(
     dataset: Dataset, settings: Backbone, device: str, progress: Progress, *, joint: bool = False
 ) -> Arrays:
-    """From the base classes. `joint` takes the field classes too, for as many epochs."""
+    """From the base classes, or random with none. `joint` takes all classes, for as many epochs."""
+    _, channels, _, side = dataset.inputs.shape
+    if settings.is_frozen:
+        named = {"name": settings.name, "channels": channels, "side": side}
+        return cached(
+            "backbones", named, lambda: weights_of(downloaded(settings.name, channels, side))
+        )
+    if dataset.domains is not None:
+        with seeded_torch(settings.pretraining.seed, "cpu"):
+            return weights_of(build_network(settings, channels))
     rows = dataset.training_rows(field=False)
     if joint:
         growth, rows = (~dataset.is_test).sum() / len(rows), np.flatnonzero(~dataset.is_test)

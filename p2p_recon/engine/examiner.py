@@ -99,11 +99,12 @@ class Examiner:
 
     def _score(self, seat: Seat, table: Prototypes, time_us: int) -> Score:
         marks = self._exam.mark(seat.peer.predictor(table))
-        return self._exam.score(marks, time_us, table.classes)
+        return self._exam.score(marks, time_us, table.classes)._replace(pool=seat.peer._pool_size())
 
 
 def _digest(table: Prototypes) -> bytes:
     hasher = xxhash.xxh3_128()
     for column in (table.classes, table.counts, table.means):
         hasher.update(column.tobytes())
-    return hasher.digest() + (_digest(table.contributions) if table.contributions else b"")
+    parts = filter(None, (table.contributions, table._by_domain))
+    return hasher.digest() + b"".join(map(_digest, parts))

@@ -143,10 +143,12 @@ class Host:
         elif kind == TIMER:
             seat.overdue_tags.append(content)
         elif kind == MISSION:
-            _, classes, ids, inputs = seat.spec.sightings[content]
+            _, classes, ids, inputs, task = seat.spec.sightings[content]
+            if not (len(ids) or seat.peer.takes_images):
+                return 0
             images = inputs if seat.peer.takes_images else None
             embeddings = self._embed(inputs) if images is None else np.empty((len(ids), 0))
-            seat.peer.on_mission(step, Mission(classes, ids, embeddings, images))
+            seat.peer.on_mission(step, Mission(classes, ids, embeddings, images, task))
             return xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
         elif kind == LINKS:
             seat.change_links(step, content)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.arrays import Ids, Integers
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.domains.course import Task
 from p2p_recon.gossip.peer import Peer, PeerSetup
 from p2p_recon.network.link import LinkSpec
 from p2p_recon.network.outages import Slowdown, Stop
@@ -21,6 +22,7 @@ class Sighting(NamedTuple):
     ids: Ids
     inputs: NDArray[Any]
     """Its images, or the numbers of its rows."""
+    task: Task | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +54,9 @@ def host_specs(
     scenario, outages, gossip = plan.scenario, plan.outages, plan.scenario.gossip
     budget = gossip.budget and gossip.budget.with_floor(dataset.floor_bytes(dimension))
     sightings: dict[int, list[Sighting]] = {address: [] for address in plan.links}
-    for time_us, client, rows in plan.missions:
+    for time_us, client, rows, task in plan.missions:
         seen = dataset.labels[rows], dataset.ids[rows], rows if by_row else dataset.inputs[rows]
-        sightings[client].append(Sighting(time_us, *seen))
+        sightings[client].append(Sighting(time_us, *seen, task))
 
     def peer_spec(address: int, commons: dict[object, Any]) -> PeerSpec:
         is_client = address != plan.aggregator
@@ -72,6 +74,7 @@ def host_specs(
             exchange=gossip.exchange,
             fanout=gossip.fanout,
             _commons=commons,
+            _course=plan.course,
             _learner=scenario.learner,
             _wants_contributions=scenario.head == "scatter",
         )

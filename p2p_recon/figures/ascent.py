@@ -19,7 +19,7 @@ def ascent_figure(runs: Sequence[tuple[str, Record]], title: str) -> Canvas:
     """Pooled and isolated are those of the first run."""
     figure = canvas.new_canvas(10, 4.1, title)
     by_time, by_bytes = figure.subplots(1, 2, sharey=True)
-    by_time.set_ylabel("Accuracy on the classes seen so far")
+    by_time.set_ylabel(canvas.accuracy_label(in_domains=bool(runs[0][1].summary["domains"])))
     by_time.yaxis.set_major_formatter(canvas.PERCENT)
     last_s = max(record.metrics["time"][-1] for _, record in runs)
     scale_s = canvas.label_time(by_time, last_s)

@@ -44,6 +44,10 @@ def bytes_text(size: float) -> str:
     return f"{size / scale:g} {unit}"
 
 
+def accuracy_label(*, in_domains: bool) -> str:
+    return "Accuracy over all domains" if in_domains else "Accuracy on the classes seen so far"
+
+
 def label_time(axes: Axes, last_s: float) -> float:
     """Label the x axis in a unit that suits, and return the seconds in one of it."""
     scales = {"days": 86_400, "h": 3_600, "min": 60}

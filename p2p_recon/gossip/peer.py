@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from p2p_recon.arrays import Floats, Ids, Images, Integers
+from p2p_recon.data.domains.course import Course, Task
 from p2p_recon.errors import RunError
 from p2p_recon.gossip.codec import Codec, codec_of
 from p2p_recon.prototypes.exam import Predictor, by_prototypes
@@ -45,6 +46,7 @@ class PeerSetup:
     fanout: int | Literal["all", "auto"] = "auto"
     _commons: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
     _learner: Learner = field(default=Learner(), repr=False)
+    _course: Course | None = field(default=None, repr=False)
     _outfit: Any = field(default=None, compare=False, repr=False)
     _wants_contributions: bool = field(default=False, repr=False)
 
@@ -70,6 +72,7 @@ class Mission:
     embeddings: Floats
     images: Images | None = None
     """In place of the embeddings, which then have no columns, for a peer that `takes_images`."""
+    _task: Task | None = None
 
 
 @dataclass(slots=True)
@@ -177,6 +180,10 @@ class Peer(ABC):
     def predictor(self, prototypes: Prototypes) -> Predictor:
         """How it classifies, given the prototypes that it has just reported."""
         return by_prototypes(prototypes)
+
+    def _pool_size(self) -> int:
+        """With domains: the models, or the tables of prototypes, that it keeps apart."""
+        return 1
 
     def counters(self) -> dict[str, int]:
         """Anything that the protocol wants summed over all peers in the summary."""

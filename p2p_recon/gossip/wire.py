@@ -48,6 +48,10 @@ class Kind:
     MODEL = 23
     MODEL_ACK = 24
     ASK = 25
+    CHECK_OUT = 26
+    CHECKED_OUT = 27
+    CHECK_IN = 28
+    MODEL_SHARE = 29
 
 
 class WireError(ValueError):

@@ -1,8 +1,9 @@
 """A network and its linear head as plain arrays: what gradient methods hold, send and average."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,13 @@ from p2p_recon.arrays import Floats, Integers
 from p2p_recon.cache import Arrays, digest
 from p2p_recon.gossip.codec import codec_of
 
+LOSSLESS = "float32"
+
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
     weights: Arrays
-    """The backbone's."""
+    """The backbone's, and those of any other part that a method sends."""
     classes: Integers
     """In rising order."""
     head: Floats
@@ -26,6 +29,9 @@ class Classifier:
     @cached_property
     def key(self) -> bytes:
         return digest(self.weights | {"classes": self.classes, "head": self.head}).encode()
+
+    def logits(self, features: Floats) -> Floats:
+        return features @ self.head[:, :-1].T + self.head[:, -1]
 
     def with_classes(self, labels: Integers) -> Self:
         """A class that is new gets a row of zeros."""
@@ -57,6 +63,22 @@ class Classifier:
     def _learnt(self) -> list[str]:
         """All but batch norm's counters, which nothing reads."""
         return sorted(name for name, array in self.weights.items() if array.dtype.kind == "f")
+
+
+def weighted_mean(parts: Sequence[tuple[float, Classifier]]) -> Classifier:
+    """Of models that have the same classes."""
+    total, (_, first) = sum(weight for weight, _ in parts), parts[0]
+    if len(parts) == 1:
+        return first
+
+    def mean(arrays: list[Floats]) -> Floats:
+        terms = (
+            np.float32(weight / total) * at for (weight, _), at in zip(parts, arrays, strict=True)
+        )
+        return reduce(operator.iadd, terms)
+
+    weights = {name: mean([model.weights[name] for _, model in parts]) for name in first._learnt}
+    return replace(first, weights=first.weights | weights, head=mean([at.head for _, at in parts]))
 
 
 def average(updates: Sequence[Classifier], old: Classifier) -> Classifier:

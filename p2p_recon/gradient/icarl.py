@@ -45,6 +45,6 @@ class IcarlClient(AveragingClient):
 def distillation(taught: torch.Tensor, columns: Integers) -> Penalty:
     """`taught` has the old model's logits, which are those `columns` of the new one's."""
     targets = (taught / TEMPERATURE).softmax(dim=1)
-    return lambda logits, rows: functional.cross_entropy(
-        logits[:, columns] / TEMPERATURE, targets[rows]
+    return lambda batch: functional.cross_entropy(
+        batch.logits[:, columns] / TEMPERATURE, targets[batch.rows]
     )

@@ -33,8 +33,7 @@ class NetworkPeer(Peer):
 
         def answer(queries: Queries) -> Logits:
             images = cast(Images, queries.inputs)
-            return queries.remembered(
-                model.key, lambda: Logits(model.classes, logits_of(model, images, self.outfit))
-            )
+            values = queries.remembered(model.key, lambda: logits_of(model, images, self.outfit))
+            return Logits(model.classes, values)
 
         return answer

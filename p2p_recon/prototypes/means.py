@@ -21,6 +21,8 @@ class Prototypes:
     counts: Integers
     contributions: "Prototypes | None" = None
     """The batches' means that these were merged from, several a class. Only `scatter` reads it."""
+    _by_domain: "Prototypes | None" = None
+    """Those that these merge, with domain × classes + class for a class."""
 
     @classmethod
     def of_examples(cls, classes: Integers | Sequence[int], embeddings: Floats) -> Self:

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from p2p_recon.arrays import Floats
 from p2p_recon.engine.examiner import Tally
 from p2p_recon.plan import Plan
-from p2p_recon.prototypes.exam import Score
+from p2p_recon.prototypes.exam import Score, mean_of_defined
 from p2p_recon.results.references import References
 from p2p_recon.scenario.units import SECOND_US
 
@@ -66,6 +66,9 @@ class Ascent:
         """At each point: the clients' mean, and the aggregator's."""
         self.spread: list[Spread] = []
         self.latest_scores: dict[int, Score] = {}
+        self._has_domains = plan.course is not None
+        self.clients_scores: list[dict[int, Score]] = []
+        """At each point, with domains."""
         self.seconds = time.monotonic() - started
         """Spent on evaluating: the references, and at each time the slowest Host."""
 
@@ -76,6 +79,7 @@ class Ascent:
             return
         del self._partial[tally.time_us]
         self.latest_scores = dict(sorted(each for part in parts for each in part.scores.items()))
+        self.clients_scores += [self.latest_scores] * self._has_domains
         aggregator = next((part.aggregator for part in parts if part.aggregator), _NO_SCORE)
         self.scores.append((_mean_score(list(self.latest_scores.values())), aggregator))
         self.points.append(self._point(parts, *self.scores[-1]))
@@ -119,11 +123,10 @@ class Ascent:
 
 def _mean_score(scores: list[Score]) -> Score:
     """Each measure over the clients that have it: one with no mission yet knows no field class."""
-    columns = (
-        [each for each in column if not math.isnan(each)]
-        for column in zip(*scores or [_NO_SCORE], strict=True)
-    )
-    return Score(*(statistics.fmean(column) if column else math.nan for column in columns))
+    columns = zip(*(score[:-1] for score in scores or [_NO_SCORE]), strict=True)
+    base, field, known, loss, pool = (mean_of_defined(*column) for column in columns)
+    by_domain = zip(*(score.by_domain for score in scores), strict=True)
+    return Score(base, field, known, loss, pool, tuple(mean_of_defined(*at) for at in by_domain))
 
 
 def _sampling_error(sample: Floats, population: int) -> float:

@@ -17,6 +17,7 @@ RUN_FILES = (
     "links.csv",
     "faults.csv",
     "rounds.csv",
+    "domains.csv",
     "prototypes.npz",
     "spread.npz",
     "graph.json",

@@ -27,6 +27,7 @@ def _files_of(summary: dict[str, Any]) -> list[str]:
     return (
         files
         + ["rounds.csv"] * bool(summary["evals"])
+        + ["domains.csv"] * bool(summary["domains"])
         + ["prototypes.npz"] * bool(summary["exact"])
     )
 
@@ -50,6 +51,9 @@ def write_run_folder(folder: Path, record: Record) -> None:
 
 def write_attachments(folder: Path, attachments: Mapping[str, bytes | Path]) -> None:
     for name, content in attachments.items():
+        if isinstance(content, Path) and content.is_dir():
+            shutil.copytree(content, folder / name, dirs_exist_ok=True)
+            continue
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as scratch:
             if isinstance(content, Path):
@@ -63,14 +67,14 @@ def read_run_folder(folder: Path) -> Record:
         cause = "it has no summary.json" if folder.is_dir() else "no such folder"
         raise InputError(f"{folder}: not a finished run: {cause}")
     summary = read_stored(folder / "summary.json", _read_summary)
-    parts: dict[str, Columns] = {"rounds": {}, "prototypes": {}}
+    parts: dict[str, Columns] = {"rounds": {}, "domains": {}, "prototypes": {}}
     for path in map(folder.joinpath, _files_of(summary)):
         if path.suffix == ".npz":
             parts[path.stem] = read_stored(path, _read_npz)
         else:
-            parts[path.stem] = read_stored(
-                path, _read_csv, parts["spread"].get("classes", np.empty(0))
-            )
+            known = {"class": parts["spread"].get("classes", np.empty(0)).tolist()}
+            known["domain"] = summary["domains"]["names"] if summary["domains"] else []
+            parts[path.stem] = read_stored(path, _read_csv, known)
     attached = [
         *folder.glob("*.safetensors"),
         *filter(Path.is_file, folder.glob("inputs/**/*")),
@@ -108,6 +112,7 @@ def _read_summary(path: Path) -> dict[str, Any]:
 def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has gained keys, which an earlier folder lacks."""
     later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
+    later["domains"] = None
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
     return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}
@@ -133,16 +138,18 @@ def _as_cell(value: object) -> object:
     return value if value == value else None
 
 
-def _read_csv(path: Path, classes: NDArray[Any]) -> Columns:
+def _read_csv(path: Path, known: Mapping[str, list[Any]]) -> Columns:
     with path.open(encoding="utf-8-sig", newline="") as file:
         names, *cells = (row for row in csv.reader(file) if row)
     if not cells and not path.read_bytes().endswith(b"\n"):
         raise ValueError("it ends within its header")
     by_name = {column[0]: column[1:] for column in zip(names, *cells, strict=True)}
-    # A class called 007 is text, which only an array of the classes can tell.
-    class_of = {str(_as_cell(name)): name for name in classes.tolist()}
+    # A class called 007 is text, which only a list of the classes can tell.
+    value_of = {name: {str(_as_cell(at)): at for at in values} for name, values in known.items()}
     return {
-        name: np.array([class_of[cell] for cell in column]) if name == "class" else _typed(column)
+        name: np.array([value_of[name][cell] for cell in column])
+        if name in known
+        else _typed(column)
         for name, column in by_name.items()
     }
 

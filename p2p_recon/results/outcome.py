@@ -23,6 +23,7 @@ from p2p_recon.results.reach import describe_reach
 from p2p_recon.results.record import FORMAT
 from p2p_recon.results.references import References, measure_exactness
 from p2p_recon.results.rounds import Eval, evals_of
+from p2p_recon.results.stages import Stages
 from p2p_recon.scenario.units import SECOND_US
 from p2p_recon.wording import counted
 
@@ -59,6 +60,12 @@ class Outcome:
     @cached_property
     def evals(self) -> list[Eval]:
         return evals_of(self.plan, self.ascent)
+
+    @cached_property
+    def stages(self) -> Stages | None:
+        if self.plan.course is None:
+            return None
+        return Stages(self.plan, self.dataset.domain_names, self.ascent, self.ending.is_quiet)
 
     @property
     def floor(self) -> int:
@@ -113,6 +120,7 @@ class Outcome:
                 {key: _defined(value) for key, value in row._asdict().items()}
                 for row in {each.eval: each for each in self.evals}.values()
             ],
+            "domains": self.stages and _defined(self.stages.summary()),
             "regret": _mean([at.accuracy_pooled - at.accuracy_mean for at in during]),
             "regret_error": _error_of_mean([at.sampling_error for at in during]),
             "isolated_regret": _mean([at.accuracy_pooled - at.accuracy_isolated for at in during]),
@@ -179,6 +187,11 @@ class Outcome:
 
 
 def _defined(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _defined(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_defined, value))
     return None if isinstance(value, float) and math.isnan(value) else value
 
 

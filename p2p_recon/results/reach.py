@@ -56,7 +56,7 @@ def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
 
 
 def _changes(plan: Plan) -> list[tuple[int, int, int, int]]:
-    changes = [(at, _MISSION, client, bit) for bit, (at, client, _) in enumerate(plan.missions)]
+    changes = [(at, _MISSION, client, bit) for bit, (at, client, *_) in enumerate(plan.missions)]
     for source, links in plan.links.items():
         for target, link in links.items():
             for start_us, end_us in link.uptime:

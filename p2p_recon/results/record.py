@@ -30,6 +30,8 @@ class Record:
     faults: Columns
     rounds: Columns
     """Empty without rounds."""
+    domains: Columns
+    """Empty without domains."""
     prototypes: Columns
     """Empty for a learner that keeps none."""
     spread: Columns

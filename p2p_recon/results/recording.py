@@ -10,12 +10,14 @@ import safetensors.numpy
 from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.plan import Plan
+from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.destination import is_in_job_copy
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.results.record import MAX_STORED_NUMBERS, Columns, Record, as_columns
 from p2p_recon.results.references import on_classes
 from p2p_recon.results.rounds import Eval
+from p2p_recon.results.stages import DomainRow
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
@@ -36,6 +38,7 @@ def make_record(outcome: Outcome, sources: dict[str, bytes], started: float) -> 
         links=_links(outcome),
         faults=_faults(outcome.plan),
         rounds=as_columns(Eval._fields, outcome.evals) if outcome.evals else {},
+        domains=as_columns(DomainRow._fields, outcome.stages.rows()) if outcome.stages else {},
         prototypes=_prototypes(outcome) if outcome.plan.protocol.keeps_means else {},
         spread=_spread(outcome),
         graph=outcome.plan.wiring.numbered_graph(),
@@ -96,7 +99,8 @@ def _faults(plan: Plan) -> Columns:
 
 def _prototypes(outcome: Outcome) -> Columns:
     everyone, pooled, base = outcome.client_prototypes, outcome.pooled, outcome.references.base
-    stride = max(1, math.ceil(len(everyone) * pooled.means.size / MAX_STORED_NUMBERS))
+    tables = 1 + len(outcome.dataset.domain_names) * (everyone[0]._by_domain is not None)
+    stride = max(1, math.ceil(len(everyone) * tables * pooled.means.size / MAX_STORED_NUMBERS))
     clients = np.arange(0, len(everyone), stride)
     means = np.empty((len(clients), *pooled.means.shape), dtype=np.float32)
     counts = np.empty(means.shape[:2], dtype=np.int64)
@@ -112,12 +116,26 @@ def _prototypes(outcome: Outcome) -> Columns:
         "base_means": base.means.astype(np.float32),
         "base_counts": base.counts,
     }
+    if everyone[0]._by_domain is not None:
+        table |= _by_domain(outcome, [everyone[client]._by_domain or pooled for client in clients])
     if moments := outcome.references.space.moments:
         for part in ("", "base_"):
             table[f"{part}means"], variances = moments.split(table[f"{part}means"])
             variances[table[f"{part}counts"] == 0] = 0
             table[f"{part}variances"] = variances.astype(np.float32)
     return table
+
+
+def _by_domain(outcome: Outcome, tables: list[Prototypes]) -> Columns:
+    names, classes = outcome.dataset.domain_names, outcome.pooled.classes
+    cells = (outcome.dataset.field_classes * np.arange(len(names))[:, None] + classes).ravel()
+    means, counts = zip(*(on_classes(table, cells) for table in tables), strict=True)
+    shape = len(tables), len(names), len(classes)
+    return {
+        "domains": np.array(names),
+        "domain_means": np.array(means, np.float32).reshape(*shape, outcome.pooled.means.shape[1]),
+        "domain_counts": np.reshape(counts, shape),
+    }
 
 
 def _spread(outcome: Outcome) -> Columns:

@@ -119,8 +119,14 @@ class References:
         inputs = None
         if not plan.protocol.keeps_means:
             inputs = dataset.inputs[test] if plan.protocol.takes_images else embeddings
-        labels = dataset.labels[test]
-        return Exam(Queries(head, inputs), labels, first_seen_us, wants_loss=settings.cross_entropy)
+        queries = Queries(head, inputs, None if dataset.domains is None else dataset.domains[test])
+        return Exam(
+            queries,
+            dataset.labels[test],
+            first_seen_us,
+            wants_loss=settings.cross_entropy,
+            domains=len(dataset.domain_names),
+        )
 
     def pooled(self, time_us: int) -> Prototypes:
         return self._pooled.learn(self._plan, list(range(self._missions_by(time_us))))
@@ -145,7 +151,7 @@ class References:
             return math.nan
         since_us = {peer: outages.remembers_from_us(peer, time_us) for peer in outages.stops}
         missions_of: dict[int, list[int]] = {}
-        for number, (at_us, client, _) in enumerate(plan.missions[: self._missions_by(time_us)]):
+        for number, (at_us, client, *_) in enumerate(plan.missions[: self._missions_by(time_us)]):
             if client not in stopped and at_us >= since_us.get(client, 0):
                 missions_of.setdefault(client, []).append(number)
         changed = {

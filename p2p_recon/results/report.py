@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from p2p_recon.figures.ascent import ascent_figure
 from p2p_recon.figures.canvas import as_svg
+from p2p_recon.figures.domains import domains_figure
 from p2p_recon.figures.graph import traffic_figure
 from p2p_recon.figures.spread import spread_figure
 from p2p_recon.network.wiring import names_in
@@ -20,12 +21,18 @@ _MOST_GROUPS, _MOST_NAMES, _BUSIEST = 1_000, 6, 5
 
 def render_report(record: Record) -> str:
     links = counted(record.graph.number_of_edges(), "link")
+    accuracy = (
+        "Accuracy is the mean over all the domains, met or not."
+        if record.summary["domains"]
+        else "Accuracy is the mean of base and field accuracy, over the classes that anyone has "
+        "seen, so it can dip while new classes arrive."
+    )
     body = f"""{summary_table(record)}
 {bullets(record.summary["notes"])}
+{_domains_section(record)}
 <h2>Collective ascent</h2>
 {ascent_picture(record)}
-<p>Accuracy is the mean of base and field accuracy, over the classes that anyone has seen, so it can
-dip while new classes arrive. <b>Pooled</b> is one learner with every distinct example seen so far.
+<p>{accuracy} <b>Pooled</b> is one learner of prototypes with every distinct example seen so far.
 <b>Isolated</b> is the same clients with no messages. Neither sends bytes: against bytes, both are
 drawn as they stood at the same moment. Regret is the mean gap to pooled during the missions.</p>
 {_reach_section(record)}
@@ -51,6 +58,15 @@ def ascent_picture(record: Record) -> str:
         return "<p>There are no test examples, so there is no accuracy to plot.</p>"
     figure = ascent_figure([(method_of(record.summary), record)], title_of(record.summary))
     return _picture(figure, "Accuracy against time and against bytes")
+
+
+def _domains_section(record: Record) -> str:
+    if not (found := record.summary["domains"]):
+        return ""
+    return f"""<h2>Domains</h2>
+{_picture(domains_figure(found, record.domains), "Accuracy on each domain, stage by stage")}
+<p>The clients' mean, in percent. If all of them met one domain in a stage, its cell is framed. A
+fall below that cell is forgetting.</p>"""
 
 
 def _reach_section(record: Record) -> str:

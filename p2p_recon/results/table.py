@@ -19,7 +19,9 @@ def method_name(learner: str, protocol: str) -> str:
     """The learner or the protocol, whichever tells it from others."""
     if learner == "prototypes":
         return protocol
-    return learner if protocol == METHODS[learner].protocols[0] else f"{learner} over {protocol}"
+    return (
+        learner if protocol == next(iter(METHODS[learner].peers)) else f"{learner} over {protocol}"
+    )
 
 
 def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
@@ -39,6 +41,7 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time{absent}"),
         ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated})"),
         *((f"Eval {row['eval']}", _eval_text(row)) for row in summary["evals"]),
+        *_domain_rows(summary["domains"]),
         *_loss_rows(summary),
         (
             "Regret",
@@ -80,6 +83,23 @@ def _eval_text(row: dict[str, Any]) -> str:
     if row["cross_entropy"] is not None:
         parts.append(f"cross-entropy {row['cross_entropy']:.3f}")
     return f"{percent(row['accuracy'])} {when.format(row['round'])} ({', '.join(parts)})"
+
+
+def _domain_rows(found: dict[str, Any] | None) -> list[tuple[str, str]]:
+    if not found or not found["matrix"]:
+        return []
+    finals = zip(found["names"], map(percent, found["matrix"][-1]), strict=True)
+    stages = f"{percent(found['average_accuracy'])} on the domains met so far, "
+    stages += f"{percent(found['stage_accuracy'])} on each stage's own; "
+    converged = counted(found["rounds_to_converge"], "round")
+    if found["bytes_to_converge"] is not None:
+        converged += f" over the stages; {format_bytes(found['bytes_to_converge'])} a client"
+    return [
+        ("Domains", ", ".join(map(" ".join, finals))),
+        ("Stages", f"{stages}forgetting {_points(found['forgetting'])}"),
+        ("Pool", "n/a" if found["pool_size"] is None else f"{found['pool_size']:.3g} a client"),
+        ("Converged", converged),
+    ]
 
 
 def _loss_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:

@@ -1,13 +1,18 @@
 """The keys of `backbone`: the network, and how it is pretrained."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from p2p_recon.errors import suggest
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16
-RESNET_WIDTH = 512
+CONV3_WIDTH, RESNET_WIDTH = 128, 512
+TIMM = "timm/"
+_USUAL_TIMM_WIDTH = 2048
+_OURS = ("conv4", "conv3", "resnet18")
 MAX_SIDE = 512
 HEAD = "head."
 """Before the names of the linear head's weights, which a classification loss leaves."""
@@ -86,8 +91,10 @@ class Pretraining(Section):
 
 
 class Backbone(Section):
-    name: Literal["conv4", "resnet18"] = Field(
-        default="conv4", description="From random weights. Unused with an `.npz` source."
+    name: str = Field(
+        default="conv4",
+        description="`conv4`, `conv3` or `resnet18`, from random weights; or a frozen, "
+        "[pretrained](data.md#backbones) `timm/NAME`. Unused with an `.npz` source.",
     )
     last_channels: int = Field(
         default=CONV4_WIDTH, ge=1, le=4096, description="Of conv4's fourth block."
@@ -97,14 +104,28 @@ class Backbone(Section):
     )
     pretraining: Pretraining = Pretraining()
 
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if name not in _OURS and not re.fullmatch(rf"{TIMM}\w[\w.-]*", name):
+            hint = suggest(name, (*_OURS, f"{TIMM}resnet18.a1_in1k"))
+            raise ValueError(f"must be a backbone's name; {hint}")
+        return name
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.name != "conv4" and self.last_channels != CONV4_WIDTH:
-            raise KeyProblemError("last_channels", f"is conv4's; {self.name} has {RESNET_WIDTH}")
+            raise KeyProblemError("last_channels", f"is conv4's, and not {self.name}'s")
         return self
 
+    @property
+    def is_frozen(self) -> bool:
+        return self.name.startswith(TIMM)
+
     def dimension(self, side: int) -> int:
-        """Of a square image's embedding."""
-        if self.name == "resnet18":
-            return RESNET_WIDTH
+        """Of a square image's embedding. For timm's it is a guess, which spares loading one."""
+        if self.name != "conv4":
+            return {"conv3": CONV3_WIDTH, "resnet18": RESNET_WIDTH}.get(
+                self.name, _USUAL_TIMM_WIDTH
+            )
         return self.last_channels * (1 if self.pooled else (side // CONV4_STRIDE) ** 2)

@@ -12,7 +12,8 @@ import yaml
 from p2p_recon.errors import InputError, suggest
 from p2p_recon.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.scenario.checking import check_scenario
-from p2p_recon.scenario.schema import NAMED_SOURCES, Scenario
+from p2p_recon.scenario.data import NAMED_SOURCES
+from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
 

@@ -1,13 +1,14 @@
 """Every scenario key, with its default and what it means. docs/scenarios.md lists them."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from p2p_recon.errors import suggest
-from p2p_recon.scenario.backbone import CONV4_STRIDE, MAX_SIDE, Backbone
+from p2p_recon.scenario.backbone import Backbone
 from p2p_recon.scenario.budget import BudgetField
+from p2p_recon.scenario.data import DOMAIN_SOURCES, Data
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,
@@ -22,11 +23,11 @@ from p2p_recon.scenario.fields import (
     typed,
 )
 from p2p_recon.scenario.learner import METHODS, HeadName, Learner
+from p2p_recon.scenario.missions import Missions
 from p2p_recon.scenario.topology import Topology
 
 FORMAT = 1
 MAX_CLIENTS = 1_000_000
-NAMED_SOURCES = ("glyphs", "omniglot", "mini-imagenet")
 NAMED_PROTOCOLS = (
     "ledger",
     "thrifty",
@@ -39,85 +40,12 @@ NAMED_PROTOCOLS = (
 )
 
 
-class Data(Section):
-    source: str = Field(
-        default="glyphs",
-        min_length=1,
-        description="`glyphs` (rendered), `omniglot`, `mini-imagenet`, or the path of an `.npz` "
-        "of embeddings.",
-    )
-    base_classes: int = Field(
-        default=20,
-        ge=0,
-        description="Of a path: the first classes in sorted order, known from the start.",
-    )
-    test_per_class: int = Field(
-        default=20, ge=0, description="Of a path: the last rows of each class, kept for testing."
-    )
-    field_classes: int | None = Field(
-        default=None, ge=1, description="Use only the first so many field classes; `null` uses all."
-    )
-    field_examples: int | None = Field(
-        default=None, ge=1, description="Likewise, of each field class's training examples."
-    )
-    test_examples: int | None = Field(
-        default=None, ge=1, description="Likewise, of every class's test examples."
-    )
-    split: Literal["halves", "standard"] = Field(
-        default="halves",
-        description="Of mini-ImageNet. `standard` has its train classes for base, and its test "
-        "classes for field.",
-    )
-    image_size: int | None = Field(
-        default=None,
-        ge=CONV4_STRIDE,
-        le=MAX_SIDE,
-        description="The side in pixels; `null` is 84 for mini-ImageNet and 28 for Omniglot.",
-    )
-    hold_out: int = Field(
-        default=0,
-        ge=0,
-        description="For [tuning](data.md#tuning): so many base classes stand in for the field.",
-    )
-
-    @model_validator(mode="after")
-    def _check_source_has_keys(self) -> Self:
-        if self.split != "halves" and self.source != "mini-imagenet":
-            raise KeyProblemError("split", "only mini-imagenet has two splits")
-        if self.image_size and self.source not in ("mini-imagenet", "omniglot"):
-            raise KeyProblemError("image_size", "only mini-imagenet and omniglot can be resized")
-        return self
-
-
 class Clients(Section):
     count: int = Field(default=6, ge=1, le=MAX_CLIENTS, description="The size of the fleet.")
     gpu_fraction: Fraction | Literal["auto"] = Field(
         default="auto",
         description="The share of a GPU, and of its memory, for each client actor. "
         "`auto` shares out the GPUs there are; 0 uses none.",
-    )
-
-
-class Missions(Section):
-    classes: int = Field(default=5, ge=1, description="Field classes in a mission.")
-    examples: int = Field(default=5, ge=1, description="Examples of each.")
-    every_us: Period = Field(
-        default=typed("10s"),
-        alias="every",
-        description="A client's mean time between missions, ±50%; or the time between rounds.",
-    )
-    mode: Literal["staggered", "rounds"] = Field(
-        default="staggered",
-        description="With [`rounds`](results.md#rounds), all clients have their missions at once.",
-    )
-    reshare: Fraction = Field(
-        default=0.0,
-        description="The chance that a drawn example is one that some client has already seen.",
-    )
-    count: int | None = Field(
-        default=None,
-        ge=1,
-        description="Missions a client, at most; `null` goes on until the data ends.",
     )
 
 
@@ -232,8 +160,8 @@ class Evaluation(Section):
     every_round: int = Field(
         default=1,
         ge=1,
-        description="With [rounds](results.md#rounds): evaluate the first, the last, and one in "
-        "so many.",
+        description="With [rounds](results.md#rounds) or domains: evaluate one round in so many, "
+        "and the last.",
     )
     base: bool = Field(
         default=True,
@@ -295,21 +223,11 @@ class Scenario(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_what_is_implied(cls, given: Any) -> Any:
-        """A learner or a head brings the defaults that it needs. Keys that are given stay."""
-        if not isinstance(given, dict):
-            return given
-        learner = given.get("learner")
-        name = str(learner.get("name")) if isinstance(learner, dict) else ""
-        method = METHODS.get(name, METHODS["prototypes"])
-        implied = {
-            "gossip.protocol": next(iter(method.protocols), None),
-            "backbone.pretraining.loss": method.loss,
-            "evaluation.base": False if name == "oml" else None,
-            "gossip.variance": given.get("head") == "class-variance" or None,
-        }
-        for key, value in implied.items():
-            if value is not None:
-                given = _with_default(given, key.split("."), value)
+        """A learner, a head or domains bring the defaults that they need. Given keys stay."""
+        if isinstance(given, dict):
+            for key, value in _implied_by(given).items():
+                if value is not None:
+                    given = _with_default(given, key.split("."), value)
         return given
 
     @field_validator("faults", mode="before")
@@ -327,6 +245,30 @@ class Scenario(Section):
         if version > FORMAT:
             raise ValueError(f"is newer than format {FORMAT}; upgrade p2p-recon")
         return version
+
+
+def _implied_by(given: dict[str, Any]) -> dict[str, object]:
+    learner, data, missions = (
+        section if isinstance(section := given.get(key), dict) else {}
+        for key in ("learner", "data", "missions")
+    )
+    method = METHODS.get(str(learner.get("name")), METHODS["prototypes"])
+    implied: dict[str, object] = {
+        "gossip.protocol": next(iter(method.peers), None),
+        "backbone.pretraining.loss": method.loss,
+        "evaluation.base": False if learner.get("name") == "oml" else None,
+        "gossip.variance": given.get("head") == "class-variance" or None,
+    }
+    has_domains = data.get("domains") is not None or data.get("source") in DOMAIN_SOURCES
+    if has_domains or method.meets == "domains" or missions.get("mode") == "domains":
+        implied |= {
+            "data.domains": "all",
+            "data.test_share": None if "test_per_class" in data else 0.2,
+            "backbone.name": "conv3",
+            "missions.mode": "domains",
+            "missions.every": "1min",
+        }
+    return implied
 
 
 def _with_default(section: Any, path: list[str], value: object) -> Any:

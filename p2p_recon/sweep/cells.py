@@ -4,6 +4,7 @@ No path and no spelling is in that hash, so cells survive a moved folder and a r
 """
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from typing import Any
 import xxhash
 
 from p2p_recon import __version__
+from p2p_recon.data.image_files import files_in
 from p2p_recon.errors import InputError
 from p2p_recon.gossip.protocols import Code, loaded_protocol
 from p2p_recon.network.graph_file import dump_graph
@@ -106,9 +108,11 @@ def _short_hash(content: bytes) -> str:
 def _file_digest(path: Path, key: str) -> str:
     hasher = xxhash.xxh3_128()
     try:
-        with path.open("rb") as file:
-            while block := file.read(2**20):
-                hasher.update(block)
+        for each in sorted(files_in(path)) if path.is_dir() else [path]:
+            hasher.update(os.fsencode(each.relative_to(path)) if each != path else b"")
+            with each.open("rb") as file:
+                while block := file.read(2**20):
+                    hasher.update(block)
     except OSError as error:
         raise InputError(f"{path}: can't be read: {error.strerror}", key=key) from None
     return hasher.hexdigest()[:_ID_DIGITS]

@@ -3,11 +3,21 @@
 import math
 from typing import Any
 
+from p2p_recon.prototypes.exam import mean_of_defined
+from p2p_recon.sweep.grouping import grouped
 from p2p_recon.sweep.task import Finished
 
 CONTENTS = ("vectors", "ids", "control")
 USES = ("useful", "duplicate", "dropped", "in_flight")
 EVALS = ("eval_0", "eval_1", "eval_2")
+OF_DOMAINS = (
+    "average_accuracy",
+    "stage_accuracy",
+    "forgetting",
+    "pool_size",
+    "rounds_to_converge",
+    "bytes_to_converge",
+)
 MEASURES = (
     "regret",
     "accuracy",
@@ -26,12 +36,21 @@ MEASURES = (
     "accuracy_field",
     "cross_entropy",
     *EVALS,
+    *OF_DOMAINS,
 )
 """Numbers, which are NaN where they are undefined."""
 FACTS = ("settled", "fingerprint", "status", "error", "cell")
 MARGINS = {"bytes_per_client": "bytes_ci"} | {
     name: f"{name}_ci"
-    for name in ("regret", "accuracy", "accuracy_base", "accuracy_field", "cross_entropy", *EVALS)
+    for name in (
+        "regret",
+        "accuracy",
+        "accuracy_base",
+        "accuracy_field",
+        "cross_entropy",
+        *EVALS,
+        *OF_DOMAINS[:3],
+    )
 }
 """The measures whose intervals means.csv gives, and the columns of those."""
 RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
@@ -63,6 +82,7 @@ def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
         "cross_entropy": summary["cross_entropy"]["mean"],
         **dict.fromkeys(EVALS),
         **{f"eval_{row['eval']}": row["accuracy"] for row in summary["evals"]},
+        **{name: summary["domains"] and summary["domains"][name] for name in OF_DOMAINS},
         "settled": summary["settled"],
         "fingerprint": summary["fingerprint"],
     }
@@ -72,7 +92,20 @@ def ascent_of(result: Finished) -> dict[str, list[float]]:
     """Accuracy and bytes against the round, after its merge; or without rounds, against time."""
     rows: list[tuple[float, float, float]]
     rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
+    if result.domains:
+        rounds, by_time = (
+            max(at.round for at in result.domains),
+            grouped(result.domains, lambda at: at.time),
+        )
+        rows = [
+            (
+                (at.stage - 1) * rounds + at.round,
+                at.bytes_per_client,
+                mean_of_defined(at.accuracy, *(each.accuracy for each in rest)),
+            )
+            for at, *rest in by_time.values()
+        ]
+    names = "round" if rows else "time", "bytes", "accuracy"
     rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
-    names = "round" if result.evals else "time", "bytes", "accuracy"
     rows = [row for row in rows if not math.isnan(row[-1])]
     return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}

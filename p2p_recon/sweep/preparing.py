@@ -41,7 +41,7 @@ def _prepared_on_one_source(
 ) -> Iterator[Job]:
     with cells[0].point.blamed():
         dataset = load_dataset(cells[0].cast.scenario.data)
-    data = digest({"ids": dataset.ids, "labels": dataset.labels, "is_test": dataset.is_test})
+    data = digest({"ids": dataset.ids, "labels": dataset.cells, "is_test": dataset.is_test})
     cells = [cell for cell in cells if finished.get(cell.id) != data]
     if stale := sum(cell.id in finished for cell in cells):
         progress.note(f"Note: {dataset.title} has changed, so {stale:,} finished cells run again")
@@ -66,7 +66,7 @@ def _equipped(cells: list[Cell], dataset: Dataset, data: str, progress: Progress
     with neediest.point.blamed():
         equipment = equip(neediest.cast.scenario, dataset, progress)
     embedded = Materials(replace(dataset, inputs=equipment.embeddings))
-    whole = Materials(dataset, equipment)
+    whole = embedded if cells[0].cast.scenario.backbone.is_frozen else Materials(dataset, equipment)
     for cell in cells:
         with cell.point.blamed():
             check_embeddings(cell.cast.scenario, dataset, equipment.embeddings)

@@ -28,6 +28,7 @@ from p2p_recon.results.folder import (
 )
 from p2p_recon.results.record import as_columns
 from p2p_recon.results.rounds import Eval
+from p2p_recon.results.stages import DomainRow
 from p2p_recon.results.table import method_name
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.sweep.cells import Cell
@@ -57,6 +58,8 @@ class Row(NamedTuple):
     reference: str = ""
     ascent: dict[str, list[float]] | None = None
     """As `ascent_of` gives it."""
+    domains: dict[str, Any] | None = None
+    """The summary's."""
 
     @property
     def method(self) -> str:
@@ -137,6 +140,8 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
 
 def _reference_of(scenario: Scenario) -> str:
     """What a learner may change unasked, and pooled with it."""
+    if scenario.data.domains is not None:
+        return "domains"
     tested = "" if scenario.evaluation.base else ", field classes only"
     return f"{scenario.backbone.pretraining.loss} pretraining{tested}"
 
@@ -151,6 +156,8 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
     write_csv(home / "metrics.csv", as_columns(Point._fields, result.points))
     if result.evals:
         write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
+    if result.domains:
+        write_csv(home / "domains.csv", as_columns(DomainRow._fields, result.domains))
     about = {"format": FORMAT, "id": cell.id, "data": data, "ascent": ascent_of(result)}
     summary = result.summary | {"cell": about}
     write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
@@ -203,5 +210,5 @@ def _read_record(path: Path) -> SweepRecord:
         settings = (entry[key] for key in ("seed", "protocol", "codec", "projection"))
         ascent = summary["cell"].get("ascent") if summary else None
         later = entry.get("learner", "prototypes"), entry.get("reference", ""), ascent
-        rows.append(Row._make([labels, *settings, values, *later]))
+        rows.append(Row._make([labels, *settings, values, *later, summary and summary["domains"]]))
     return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)))

@@ -15,6 +15,7 @@ from p2p_recon.plan import Cast, make_plan
 from p2p_recon.progress import Progress
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.rounds import Eval
+from p2p_recon.results.stages import DomainRow
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.simulation import carry_out
 
@@ -29,6 +30,7 @@ class Finished(NamedTuple):
     summary: dict[str, Any]
     points: list[Point]
     evals: list[Eval]
+    domains: list[DomainRow]
 
 
 class Failure(NamedTuple):
@@ -50,4 +52,9 @@ def run_cell(materials: Materials, cast: Cast) -> Finished | Failure:
         said = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", [])]
         return Failure(" ".join(", ".join(said).split()), traceback.format_exc())
     summary["seconds"]["total"] = round(time.monotonic() - started, 3)
-    return Finished(summary, outcome.ascent.points, outcome.evals)
+    return Finished(
+        summary,
+        outcome.ascent.points,
+        outcome.evals,
+        outcome.stages.rows() if outcome.stages else [],
+    )

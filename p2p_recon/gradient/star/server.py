@@ -9,9 +9,9 @@ from p2p_recon.gossip import wire
 from p2p_recon.gossip.pacing import has_total
 from p2p_recon.gossip.peer import PeerSetup, State, Step
 from p2p_recon.gossip.wire import Kind
-from p2p_recon.gradient.classifier import Classifier, average
+from p2p_recon.gradient.classifier import LOSSLESS, Classifier, average
 from p2p_recon.gradient.star.delivery import UNASKED, Delivery, Message
-from p2p_recon.gradient.star.member import LOSSLESS, StarMember
+from p2p_recon.gradient.star.member import StarMember
 
 _DEADLINE = 1
 

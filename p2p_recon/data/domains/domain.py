@@ -1,0 +1,77 @@
+"""One domain as a source gives it, and several as one data set."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.arrays import Ids
+from p2p_recon.data.dataset import Dataset, last_of_each_class, last_share_of_each
+from p2p_recon.errors import InputError, suggest
+from p2p_recon.scenario.data import MAX_STAGES, Data
+
+
+class Domain(NamedTuple):
+    inputs: NDArray[Any]
+    ids: Ids
+    names: NDArray[Any]
+    classes: NDArray[Any]
+    """Each row's, by name."""
+    is_test: NDArray[np.bool_] | None = None
+    """None if the source has no split of its own."""
+
+
+class Source(NamedTuple):
+    title: str
+    names: Sequence[str]
+    """Of its domains, in its own order."""
+    read: Callable[[str], Domain]
+
+
+def chosen_domains(source: Source, settings: Data) -> Dataset:
+    """Only these are read."""
+    wanted = settings.domains if isinstance(settings.domains, tuple) else source.names
+    if len(wanted) > MAX_STAGES:
+        cause = f"{source.title} has {len(wanted):,}, over the limit of {MAX_STAGES}; name some"
+        raise InputError(cause, key="data.domains")
+    for name in wanted:
+        if name not in source.names:
+            cause = f"{source.title} has no domain {name!r}; {suggest(name, source.names)}"
+            raise InputError(cause, key="data.domains")
+    return _joined(
+        source.title, {name: source.read(name) for name in dict.fromkeys(wanted)}, settings
+    )
+
+
+def _joined(title: str, domains: Mapping[str, Domain], settings: Data) -> Dataset:
+    parts = list(domains.values())
+    class_names, labels = np.unique(
+        np.concatenate([at.classes for at in parts]), return_inverse=True
+    )
+    if len(class_names) < 2:
+        raise InputError(f"{title} has only the class {class_names[0]!s}", key="data.source")
+    return Dataset(
+        title=title,
+        inputs=np.concatenate([part.inputs for part in parts]),
+        ids=np.concatenate([part.ids for part in parts]),
+        names=np.concatenate([part.names for part in parts]),
+        labels=labels,
+        is_test=np.concatenate([_split(*each, settings) for each in domains.items()]),
+        class_names=class_names,
+        field_classes=len(class_names),
+        domains=np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts]),
+        domain_names=tuple(domains),
+    )
+
+
+def _split(name: str, domain: Domain, settings: Data) -> NDArray[np.bool_]:
+    if domain.is_test is not None:
+        return domain.is_test
+    labels = np.unique(domain.classes, return_inverse=True)[1]
+    if settings.test_share is not None:
+        return last_share_of_each(labels, settings.test_share)
+    if (is_test := last_of_each_class(labels, settings.test_per_class)).all():
+        cause = f"{settings.test_per_class} leaves nothing to learn the domain {name!r} from"
+        raise InputError(cause, key="data.test_per_class")
+    return is_test

@@ -1,0 +1,100 @@
+"""Who meets which domain when, with which of its rows, and in which rounds each client trains."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+from scipy.special import gammaincinv, softmax
+
+from p2p_recon.arrays import Floats, Integers
+from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.domains.course import Course, Task
+from p2p_recon.data.missions import PlannedMission
+from p2p_recon.errors import InputError, suggest
+from p2p_recon.scenario.missions import Missions
+from p2p_recon.scenario.schema import Scenario
+from p2p_recon.streams import Stream
+
+T = TypeVar("T")
+
+MAX_DRAWS = 10_000_000
+"""Of clients × stages × rounds, and likewise × classes."""
+
+
+def plan_course(scenario: Scenario, dataset: Dataset) -> tuple[Course, list[list[int]]]:
+    """And each client's sequence of domains."""
+    settings, names, given = scenario.missions, dataset.domain_names, scenario.data.domains
+    usual = given if isinstance(given, tuple) else names
+    dealt = settings.order if isinstance(settings.order, tuple) else (usual,)
+    for name in sorted({name for sequence in dealt for name in sequence} - set(names)):
+        cause = f"{name!r} is not among data.domains; {suggest(name, names)}"
+        raise InputError(cause, key="missions.order")
+    clients, stages = scenario.clients.count, len(dealt[0])
+    if clients * stages * max(settings.rounds, dataset.field_classes) > MAX_DRAWS:
+        cause = f"clients × stages × rounds, or × classes, is over the limit of {MAX_DRAWS:,}"
+        raise InputError(cause, key="clients.count")
+    orders = [list(map(names.index, dealt[client % len(dealt)])) for client in range(clients)]
+    if settings.order == "shuffled":
+        luck = Stream(scenario.seed, "order")
+        orders = [_shuffled(order, luck) for order in orders]
+    return Course(stages, settings.rounds, settings.every_us, len(names)), orders
+
+
+def plan_tasks(
+    course: Course, orders: list[list[int]], settings: Missions, dataset: Dataset, seed: int
+) -> list[PlannedMission]:
+    """One for each client and stage, in order of time. It may have no rows."""
+    visits: dict[int, list[tuple[int, int]]] = {}
+    for client, order in enumerate(orders):
+        for stage, domain in enumerate(order):
+            visits.setdefault(domain, []).append((stage, client))
+    rows_of: dict[tuple[int, int], Integers] = {}
+    rows = dataset.distinct(dataset.training_rows(field=True))
+    assert dataset.domains is not None
+    for domain, visitors in visits.items():
+        own, luck = rows[dataset.domains[rows] == domain], Stream(seed, "shares", domain)
+        shares = _shared_out(own, dataset.labels[own], len(visitors), settings.alpha, luck)
+        rows_of |= zip(visitors, shares, strict=True)
+    missions = []
+    for stage in range(course.stages):
+        active = _active_rounds(settings, len(orders), Stream(seed, "active", stage))
+        for client, order in enumerate(orders):
+            task = Task(stage, order[stage], tuple(active[client]))
+            missions.append(
+                PlannedMission(course.start_us(stage), client, rows_of[stage, client], task)
+            )
+    return missions
+
+
+def _shared_out(
+    rows: Integers, labels: Integers, parties: int, alpha: float, luck: Stream
+) -> Iterator[Integers]:
+    owners = np.empty(len(rows), np.int64)
+    for label in np.unique(labels):
+        places = _shuffled(np.flatnonzero(labels == label).tolist(), luck)
+        ends = np.cumsum(dirichlet(alpha, parties, luck))[:-1] * len(places)
+        owners[places] = ends.searchsorted(np.arange(len(places)) + luck.uniform())
+    order = owners.argsort(kind="stable")
+    return iter(np.split(rows[order], owners[order].searchsorted(np.arange(1, parties))))
+
+
+def dirichlet(alpha: float, count: int, luck: Stream) -> Floats:
+    """Gamma(α) is Gamma(α + 1) × U^(1/α), whose logarithm can't underflow."""
+    first, second = np.reshape([luck.uniform() or 0.5 for _ in range(2 * count)], (2, count))
+    shares: Floats = softmax(np.log(gammaincinv(alpha + 1, first)) + np.log(second) / alpha)
+    return shares
+
+
+def _active_rounds(settings: Missions, clients: int, luck: Stream) -> list[list[int]]:
+    rounds: list[list[int]] = [[] for _ in range(clients)]
+    for number in range(settings.rounds):
+        idle = list(range(clients))
+        for _ in range(max(1, math.floor(settings.active * clients + 0.5))):
+            rounds[luck.take(idle)].append(number)
+    return rounds
+
+
+def _shuffled(items: Sequence[T], luck: Stream) -> list[T]:
+    left = list(items)
+    return [luck.take(left) for _ in items]

@@ -1,0 +1,126 @@
+"""`domain-prototypes`: a prototype for each class in each domain that a client has told apart.
+
+A client matches a task against the tables that it knows, and files it under the best one or under a
+new one. The protocol carries (table, class) as if it were a class, so it is as exact as ever.
+A table has the identity of the task that began it, so clients that begin one together share it.
+"""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from p2p_recon.arrays import Integers
+from p2p_recon.gossip.central import Aggregator, CentralClient
+from p2p_recon.gossip.flood import FloodPeer
+from p2p_recon.gossip.isolated import IsolatedPeer
+from p2p_recon.gossip.ledger import LedgerPeer
+from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
+from p2p_recon.gossip.thrifty.peer import ThriftyPeer
+from p2p_recon.prototypes.exam import Predictor, Queries
+from p2p_recon.prototypes.heads import Answers, Logits
+from p2p_recon.prototypes.matching import overlap, selected
+from p2p_recon.prototypes.means import Prototypes
+
+
+class MatchingPeer(Peer):
+    carrier: ClassVar[type[Peer]]
+
+    def __init_subclass__(cls) -> None:
+        cls.ignores, cls.needs_two_way_links = cls.carrier.ignores, cls.carrier.needs_two_way_links
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        assert setup._course is not None
+        self._inner = self.carrier(replace(setup, classes=setup.classes * setup._course.domains))
+
+    def on_mission(self, step: Step, mission: Mission) -> None:
+        assert mission._task is not None
+        tables = self._tables(self._inner.prototypes())
+        matches = {at: overlap(mission.classes, mission.embeddings, tables[at]) for at in tables}
+        # With nothing known, λ = 0 still puts every client's task in one table.
+        best = selected(matches or {0: 0.0}, self.setup._learner.threshold)
+        first = self.setup.classes * (mission._task.domain if best is None else best)
+        self._inner.on_mission(step, replace(mission, classes=first + mission.classes))
+
+    def _tables(self, held: Prototypes) -> dict[int, Prototypes]:
+        identities, classes = np.divmod(held.classes, self.setup.classes)
+        masks = {identity: identities == identity for identity in np.unique(identities).tolist()}
+        return {
+            at: Prototypes(classes[own], held.means[own], held.counts[own])
+            for at, own in masks.items()
+        }
+
+    def prototypes(self) -> Prototypes:
+        """One a class, which is what pooled has, with those of the domains inside."""
+        held = self._inner.prototypes()
+        classes, rows = np.unique(held.classes % self.setup.classes, return_inverse=True)
+        counts, sums = np.zeros_like(classes), np.zeros((len(classes), self.setup.dimension))
+        np.add.at(counts, rows, held.counts)
+        np.add.at(sums, rows, held.counts[:, None] * held.means)
+        return Prototypes(classes, sums / counts[:, None], counts, _by_domain=held)
+
+    def predictor(self, prototypes: Prototypes) -> Predictor:
+        def answer(queries: Queries) -> Answers:
+            assert prototypes._by_domain is not None
+            found = queries.head.classify(prototypes._by_domain)
+            if isinstance(found, Logits):
+                return _by_class(found, found.classes % self.setup.classes)
+            return np.where(found < 0, found, found % self.setup.classes)
+
+        return answer
+
+    def _pool_size(self) -> int:
+        return len(self._tables(self._inner.prototypes()))
+
+    def on_link_up(self, step: Step, neighbour: int) -> None:
+        self._inner.on_link_up(step, neighbour)
+
+    def on_link_down(self, step: Step, neighbour: int) -> None:
+        self._inner.on_link_down(step, neighbour)
+
+    def on_timer(self, step: Step, tag: int) -> None:
+        self._inner.on_timer(step, tag)
+
+    def on_message(self, step: Step, sender: int, payload: bytes) -> None:
+        self._inner.on_message(step, sender, payload)
+
+    def counters(self) -> dict[str, int]:
+        return self._inner.counters()
+
+    def state(self) -> State | None:
+        return self._inner.state()
+
+    def restore(self, state: State) -> None:
+        self._inner.restore(state)
+
+
+def _by_class(logits: Logits, labels: Integers) -> Logits:
+    """A class's logit is that of its nearest prototype."""
+    classes = np.unique(labels)
+    columns = [logits.values[:, labels == label].max(axis=1) for label in classes]
+    return Logits(classes, np.transpose(columns).reshape(len(logits.values), len(classes)))
+
+
+class MatchingAggregator(MatchingPeer):
+    carrier = Aggregator
+
+
+class MatchingCentral(MatchingPeer):
+    carrier, aggregator = CentralClient, MatchingAggregator
+
+
+class MatchingLedger(MatchingPeer):
+    carrier = LedgerPeer
+
+
+class MatchingThrifty(MatchingPeer):
+    carrier = ThriftyPeer
+
+
+class MatchingFlood(MatchingPeer):
+    carrier = FloodPeer
+
+
+class MatchingIsolated(MatchingPeer):
+    carrier = IsolatedPeer
