@@ -68,7 +68,10 @@ def check_embeddings(scenario: Scenario, dataset: Dataset, embeddings: Floats) -
         cause = "shared-covariance needs a base class with two or more training examples"
         raise InputError(cause, key="head")
     dimension = gossip.projection or embeddings.shape[1]
-    if scenario.head in ("shared-covariance", "scatter") and dimension > MAX_COVARIANCE_SIDE:
+    if (
+        scenario.head in ("shared-covariance", "scatter", "own-covariance")
+        and dimension > MAX_COVARIANCE_SIDE
+    ):
         raise InputError(
             f"{scenario.head} is limited to {MAX_COVARIANCE_SIDE:,} numbers, and embeddings have "
             f"{dimension:,}; backbone.pooled gives fewer",

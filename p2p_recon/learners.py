@@ -39,6 +39,8 @@ def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]
         yield "backbone.name", f"{learner} trains its backbone, and {backbone.name} stays frozen"
     if learner == "domain-prototypes" and gossip.variance:
         yield "gossip.variance", f"{learner} carries no variance"
+    if scenario.head == "own-covariance" and meets != "domains":
+        yield "head", "own-covariance needs the learner domain-prototypes"
     if scenario.head == "scatter" and not (learner == "prototypes" and peer.keeps_contributions):
         yield "head", "scatter needs the contributions, which prototypes over ledger or flood keep"
     if scenario.head == "class-variance" and not gossip.variance:

@@ -1,13 +1,33 @@
 """What a user should know about a plan before it runs."""
 
+from p2p_recon.gradient.outfit import Outfit
 from p2p_recon.network.sources import motion_end_us
 from p2p_recon.plan import Plan
 from p2p_recon.scenario.data import NAMED_SOURCES, Data
 from p2p_recon.scenario.learner import METHODS, Learner
 from p2p_recon.scenario.missions import KEYS_OF_CLASSES, KEYS_OF_DOMAINS, Missions
 from p2p_recon.scenario.schema import Gossip
-from p2p_recon.scenario.units import SECOND_US, format_duration
+from p2p_recon.scenario.units import SECOND_US, format_bytes, format_duration
 from p2p_recon.wording import counted
+
+
+def slow_link_notes(plan: Plan, outfit: Outfit | None) -> list[str]:
+    """A round with domains needs time for a model to come and go, or for each of its mixes."""
+    scenario = plan.scenario
+    speeds = [
+        link.network.bandwidth_bit_s for each in plan.links.values() for link in each.values()
+    ]
+    if not (plan.course and outfit and speeds) or scenario.gossip.protocol == "isolated":
+        return []
+    size = sum(map(len, outfit.model.pack(scenario.gossip.codec)[-1]))
+    trips = 2 if plan.aggregator is not None else scenario.learner.mixes + 1
+    needed_us = scenario.learner.training_time_us + trips * 8 * size * SECOND_US // min(speeds)
+    if needed_us < plan.course.every_us:
+        return []
+    return [
+        f"a round's models of {format_bytes(size)} take {needed_us / SECOND_US:,.1f} s, which is "
+        "longer than missions.every, so some come late; raise that or network.bandwidth"
+    ]
 
 
 def plan_notes(plan: Plan) -> list[str]:
@@ -44,7 +64,7 @@ def plan_notes(plan: Plan) -> list[str]:
     ]
     if learner.name == "oml" and (loss := scenario.backbone.pretraining.loss) != "oml":
         notes.append(f"the backbone is pretrained with the {loss} loss, not meta-trained for OML")
-    if scenario.head != "nearest-mean" and not plan.protocol.keeps_means:
+    if scenario.head not in ("nearest-mean", "own-covariance") and not plan.protocol.keeps_means:
         notes.append(f"the head is pooled's and isolated's only; {learner.name} has its own")
     if plan.aggregator is not None and not scenario.topology.generator:
         notes.append("the star's links to its aggregator are used, and not the topology's")

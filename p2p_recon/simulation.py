@@ -28,7 +28,7 @@ from p2p_recon.machine import rare_collections
 from p2p_recon.memory import check_memory
 from p2p_recon.network.generators import expected_links
 from p2p_recon.plan import Cast, Plan, make_cast, make_plan
-from p2p_recon.plan_notes import plan_notes
+from p2p_recon.plan_notes import plan_notes, slow_link_notes
 from p2p_recon.progress import Progress
 from p2p_recon.results.ascent import Ascent
 from p2p_recon.results.outcome import Outcome
@@ -94,6 +94,9 @@ def carry_out(
         references = References(plan, dataset, vectors, space)
         ascent = Ascent(references, plan, len(fleet))
         shared = _shared(plan, layout, dataset, equipment, references)
+        for note in slow_link_notes(plan, shared.outfit):
+            notes.append(note)
+            progress.note(f"Note: {note}")
         by_row = shared.embeddings is not None
         specs = host_specs(plan, layout.hosts, dataset, references.dimension, by_row=by_row)
         actors = fleet.load(specs, shared)

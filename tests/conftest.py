@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import save_blobs
+from helpers import save_blobs, save_domains
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,6 +28,11 @@ def without_report(monkeypatch):
 @pytest.fixture(scope="session")
 def blobs(tmp_path_factory):
     return save_blobs(tmp_path_factory.mktemp("data") / "blobs.npz")
+
+
+@pytest.fixture(scope="session")
+def shifted(tmp_path_factory):
+    return save_domains(tmp_path_factory.mktemp("data") / "shifted.npz")
 
 
 @pytest.fixture(scope="session")

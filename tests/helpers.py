@@ -34,6 +34,32 @@ def save_blobs(path, classes=11, rows=36, dimension=8):
     return path
 
 
+def save_domains(path, classes=4, rows=60, dimension=24):
+    """Each domain has its classes along axes of its own. `twin` is drawn just as `a` is."""
+    rng, names = np.random.default_rng(0), ["a", "b", "c", "twin"]
+    labels, domains = np.tile(np.arange(classes), 4 * rows), np.repeat(np.arange(4), classes * rows)
+    centres = np.zeros((3, classes, dimension))
+    for domain in range(3):
+        centres[domain, :, 4 + 6 * domain : 10 + 6 * domain] = 2
+        centres[domain, np.arange(classes), (np.arange(classes) + domain) % classes] = 4
+    embeddings = centres[domains % 3, labels] + rng.normal(0, 0.3, (len(labels), dimension))
+    np.savez(path, embeddings=embeddings, labels=labels, domains=np.array(names)[domains])
+    return path
+
+
+def in_domains(source, name, **changes):
+    """Four clients meet three domains, which give the same axis to different classes."""
+    return p2p_recon.Scenario(
+        data={"source": source, "domains": ["a", "b", "c"]},
+        learner={"name": name, "hidden": 32, "batch": 16, "epochs": 2, "learning_rate": 0.1},
+        clients={"count": 4},
+        missions={"rounds": 3, "active": 0.75, "alpha": 5},
+        topology={"generator": "ring"},
+        evaluation={"cross_entropy": True},
+        runtime={"engine": "local"},
+    ).replace(**changes)
+
+
 def save_scenario(path, source, **changes):
     """Eight clients on a hostile network. A change is `section__key=value`."""
     scenario = {

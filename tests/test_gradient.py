@@ -1,6 +1,7 @@
 """iCaRL, Lower, Upper and OML, on images small enough to learn in seconds."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -225,5 +226,5 @@ def test_exemplars_are_balanced_and_the_same_in_any_order():
 def test_distillation_is_cross_entropy_at_temperature_2_on_the_old_classes():
     penalty = distillation(torch.tensor([[9.0, 9.0], [0.0, 2.0]]), np.array([0, 2]))
     targets, guesses = (np.exp(at) / np.exp(at).sum() for at in ([0, 1], [2, 0]))
-    found = penalty(torch.tensor([[4.0, 50.0, 0.0]]), np.array([1]))
+    found = penalty(SimpleNamespace(logits=torch.tensor([[4.0, 50.0, 0.0]]), rows=np.array([1])))
     assert found.item() == pytest.approx(-targets @ np.log(guesses))

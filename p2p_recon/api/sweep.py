@@ -44,7 +44,7 @@ class SweepResult:
         self.means: Columns = _with_numbers(means_table(record), record.axes)
 
     def plot(
-        self, kind: Literal["regret", "accuracy", "bytes", "ascent", "trend"] = "regret"
+        self, kind: Literal["regret", "accuracy", "bytes", "ascent", "trend", "domains"] = "regret"
     ) -> Figure:
         """A figure of the report."""
         if kind not in FIGURES:

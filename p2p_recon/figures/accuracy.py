@@ -15,10 +15,10 @@ from p2p_recon.figures import canvas
 from p2p_recon.figures.canvas import Canvas, plain
 from p2p_recon.figures.panels import empty_figure
 from p2p_recon.sweep.grouping import grouped
-from p2p_recon.sweep.settings import Panel, Setting, estimate, names_of, varied_axes
+from p2p_recon.sweep.settings import Panel, Setting, estimate, in_domains, names_of, varied_axes
 
-MAX_CURVES = 12
-_MOST_POINTS = 120
+MAX_CURVES = 18
+_MOST_POINTS, _WORTH_LOGARITHMS = 120, 100
 _COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
 
 
@@ -49,7 +49,7 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Canvas:
             by_bytes.plot(sent[sent > 0], mean[sent > 0], **look)
         else:
             by_bytes.axhline(mean[-1], **look)
-    by_clock.set_ylabel("Accuracy on the classes seen so far")
+    by_clock.set_ylabel(canvas.accuracy_label(in_domains=in_domains(settings)))
     by_clock.yaxis.set_major_formatter(canvas.PERCENT)
     canvas.tidy_axes(by_clock)
     if any(setting.bytes for setting in ascents):
@@ -94,21 +94,27 @@ def trend_figure(panels: Sequence[Panel]) -> Canvas:
     settings = [setting for panel in panels for setting in panel.settings]
     names = names_of(settings, without=axis)
     curves = list(grouped(settings, names.__getitem__).items())[:MAX_CURVES]
-    figure = canvas.new_canvas(7.2, 4 + 0.12 * len(curves))
-    axes, lines = figure.subplots(), {}
-    for (name, own), look in zip(curves, _looks(), strict=False):
-        points = sorted((float(at.rows[0].labels[axis]), *at.estimates["accuracy"]) for at in own)
-        lines[name] = axes.errorbar(*np.transpose(points), marker="o", capsize=3, **look)[0]
-    axes.set(xlabel=plain(axis), ylabel="Final accuracy")
-    axes.yaxis.set_major_formatter(canvas.PERCENT)
-    canvas.tidy_axes(axes)
+    measures = {"accuracy": "Final accuracy"}
+    if any(setting.mean("pool_size") > 1 for setting in settings):
+        measures["pool_size"] = "Pool size"
+    figure = canvas.new_canvas(4.4 + 2.8 * len(measures), 4 + 0.12 * len(curves))
+    values, lines = sorted(float(at.rows[0].labels[axis]) for at in settings), {}
+    for place, (measure, label) in enumerate(measures.items(), 1):
+        axes = figure.add_subplot(1, len(measures), place, xlabel=plain(axis), ylabel=label)
+        for (name, own), look in zip(curves, _looks(), strict=False):
+            points = sorted((float(at.rows[0].labels[axis]), *at.estimates[measure]) for at in own)
+            lines[name] = axes.errorbar(*np.transpose(points), marker="o", capsize=3, **look)[0]
+        if values[0] > 0 and values[-1] >= _WORTH_LOGARITHMS * values[0]:
+            axes.set_xscale("log")
+        canvas.tidy_axes(axes)
+    figure.axes[0].yaxis.set_major_formatter(canvas.PERCENT)
     _add_legend(figure, lines)
     return figure
 
 
 def _looks() -> Iterator[dict[str, Any]]:
     """The first is thick, so that it shows under an exact method's equal curve."""
-    for place, (dashes, colour) in enumerate(itertools.product(("-", "--"), _COLOURS)):
+    for place, (dashes, colour) in enumerate(itertools.product(("-", "--", ":"), _COLOURS)):
         yield {"color": colour, "linestyle": dashes, "lw": 1.5 if place else 3}
 
 

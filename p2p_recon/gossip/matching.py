@@ -20,7 +20,7 @@ from p2p_recon.gossip.thrifty.peer import ThriftyPeer
 from p2p_recon.prototypes.exam import Predictor, Queries
 from p2p_recon.prototypes.heads import Answers, Logits
 from p2p_recon.prototypes.matching import overlap, selected
-from p2p_recon.prototypes.means import Prototypes
+from p2p_recon.prototypes.means import Prototypes, Residuals
 
 
 class MatchingPeer(Peer):
@@ -33,6 +33,7 @@ class MatchingPeer(Peer):
         super().__init__(setup)
         assert setup._course is not None
         self._inner = self.carrier(replace(setup, classes=setup.classes * setup._course.domains))
+        self._residuals: list[Residuals] = []
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         assert mission._task is not None
@@ -41,6 +42,7 @@ class MatchingPeer(Peer):
         # With nothing known, λ = 0 still puts every client's task in one table.
         best = selected(matches or {0: 0.0}, self.setup._learner.threshold)
         first = self.setup.classes * (mission._task.domain if best is None else best)
+        self._residuals.append(Residuals.of_examples(mission.classes, mission.embeddings))
         self._inner.on_mission(step, replace(mission, classes=first + mission.classes))
 
     def _tables(self, held: Prototypes) -> dict[int, Prototypes]:
@@ -63,7 +65,9 @@ class MatchingPeer(Peer):
     def predictor(self, prototypes: Prototypes) -> Predictor:
         def answer(queries: Queries) -> Answers:
             assert prototypes._by_domain is not None
-            found = queries.head.classify(prototypes._by_domain)
+            found = queries.head.classify(
+                replace(prototypes._by_domain, _residuals=self._residuals)
+            )
             if isinstance(found, Logits):
                 return _by_class(found, found.classes % self.setup.classes)
             return np.where(found < 0, found, found % self.setup.classes)
@@ -88,11 +92,15 @@ class MatchingPeer(Peer):
     def counters(self) -> dict[str, int]:
         return self._inner.counters()
 
-    def state(self) -> State | None:
-        return self._inner.state()
+    def state(self) -> State:
+        residuals = [(offsets.tobytes(), freedom) for offsets, freedom in self._residuals]
+        return {"carrier": self._inner.state(), "residuals": residuals}
 
     def restore(self, state: State) -> None:
-        self._inner.restore(state)
+        self._inner.restore(state["carrier"])
+        for packed, freedom in state["residuals"]:
+            offsets = np.frombuffer(packed, np.float32).reshape(-1, self.setup.dimension)
+            self._residuals.append(Residuals(offsets, freedom))
 
 
 def _by_class(logits: Logits, labels: Integers) -> Logits:

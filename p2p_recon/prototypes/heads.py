@@ -11,14 +11,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from p2p_recon.arrays import Floats, Integers
+from p2p_recon.cache import digest
 from p2p_recon.prototypes.covariance import WHITE_VARIANCE, shrunk_solve, whitening
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.moments import Moments
-from p2p_recon.prototypes.nearest_mean import NearestMean
+from p2p_recon.prototypes.nearest_mean import UNKNOWN, NearestMean
 from p2p_recon.scenario.learner import HeadName
 
 COSINE_SCALE = 10
 """Logits a unit of cosine. It changes the cross-entropy, and no prediction."""
+_QUERIES_AT_ONCE, _MOST_ANSWERS = 4096, 64
 _LEAST_SCATTER = 0.05
 """As a share of that between classes. Reshared contributions may not differ at all."""
 _SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
@@ -61,6 +63,8 @@ class Fitting(NamedTuple):
 def fit_head(name: HeadName, fitting: Fitting) -> Head:
     if name == "class-variance":
         return _ClassVariance(fitting)
+    if name == "own-covariance":
+        return _OwnCovariance(fitting)
     dimension = fitting.queries.shape[1]
     examples = fitting.examples[:, :dimension]
     if name == "nearest-mean":
@@ -144,6 +148,43 @@ class _Scatter(Head):
         biases = (-(weights * means).sum(axis=1) / 2).astype(np.float32)
         values = self._queries @ weights.astype(np.float32).T + biases
         return Logits(np.append(self._base_classes, field.classes), values)
+
+
+class _OwnCovariance(Head):
+    """Linear discriminants, with the covariance of the examples that the holder saw for itself."""
+
+    def __init__(self, fitting: Fitting) -> None:
+        self._centre = fitting.queries.sum(0, np.float64) / max(1, len(fitting.queries))
+        self._queries = (fitting.queries - self._centre).astype(np.float32)
+        self._wants_logits = fitting.wants_logits
+        self._answers: dict[str, Integers] = {}
+
+    def classify(self, field: Prototypes) -> Answers:
+        if not len(field.classes):
+            return np.full(len(self._queries), UNKNOWN)
+        offsets = np.concatenate([self._queries[:0], *(at.offsets for at in field._residuals)])
+        key = digest({"offsets": offsets, "means": field.means, "classes": field.classes})
+        if (found := self._answers.get(key)) is not None:
+            return found
+        freedom, means = (
+            sum(at.freedom for at in field._residuals) * offsets.any(),
+            field.means - self._centre,
+        )
+        variance = (
+            np.square(offsets, dtype=float).mean(axis=1).sum() / freedom
+            if freedom
+            else WHITE_VARIANCE
+        )
+        weights = shrunk_solve(offsets.astype(float), int(freedom), variance, means)
+        biases, weights = -(weights * means).sum(axis=1) / 2, weights.astype(np.float32)
+        parts = np.array_split(self._queries, 1 + len(self._queries) // _QUERIES_AT_ONCE)
+        values = (part @ weights.T + biases for part in parts)
+        if self._wants_logits:
+            return Logits(field.classes, np.concatenate(list(values)))
+        if len(self._answers) >= _MOST_ANSWERS:
+            self._answers = {}
+        self._answers[key] = field.classes[np.concatenate([at.argmax(axis=1) for at in values])]
+        return self._answers[key]
 
 
 class _ClassVariance(Head):

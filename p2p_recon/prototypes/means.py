@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Prototypes:
     """The batches' means that these were merged from, several a class. Only `scatter` reads it."""
     _by_domain: "Prototypes | None" = None
     """Those that these merge, with domain × classes + class for a class."""
+    _residuals: "Sequence[Residuals]" = ()
+    """Of each mission that the holder saw for itself. Only `own-covariance` reads them."""
 
     @classmethod
     def of_examples(cls, classes: Integers | Sequence[int], embeddings: Floats) -> Self:
@@ -49,6 +51,19 @@ class Prototypes:
     def rows(self) -> dict[int, tuple[Floats, int]]:
         means_and_counts = zip(self.means, self.counts.tolist(), strict=True)
         return dict(zip(self.classes.tolist(), means_and_counts, strict=True))
+
+
+class Residuals(NamedTuple):
+    """Some examples, each less the mean of its class among them."""
+
+    offsets: Floats
+    freedom: int
+
+    @classmethod
+    def of_examples(cls, classes: Integers, embeddings: Floats) -> Self:
+        table = Prototypes.of_examples(classes, embeddings)
+        offsets = embeddings - table.means[table.classes.searchsorted(classes)]
+        return cls(offsets.astype(np.float32), len(classes) - len(table.classes))
 
 
 class RunningMeans:

@@ -17,7 +17,7 @@ from p2p_recon.data.dataset import Dataset
 from p2p_recon.plan import Plan
 from p2p_recon.prototypes.exam import Exam, Marks, Queries, Score, by_prototypes
 from p2p_recon.prototypes.heads import Fitting, fit_head
-from p2p_recon.prototypes.means import Prototypes
+from p2p_recon.prototypes.means import Prototypes, Residuals
 from p2p_recon.prototypes.space import Space
 
 TOLERANCE = 1e-5
@@ -53,11 +53,13 @@ class _Learner:
         self._sums: dict[int, tuple[Floats, int]] = {}
         self._contributions: dict[int, Prototypes] = {}
         """What was new in each mission, if the head reads that."""
+        self._residuals: list[Residuals] = []
 
     def learn(self, plan: Plan, missions: list[int]) -> Prototypes:
         """From just these missions. It is quick if they begin with those of the last call."""
         if missions[: len(self._missions)] != self._missions:
             self._missions, self._examples, self._sums, self._contributions = [], set(), {}, {}
+            self._residuals = []
         new: dict[int, list[int]] = {}
         for number in missions[len(self._missions) :]:
             rows = self._first_seen(plan.missions[number].rows)
@@ -66,6 +68,8 @@ class _Learner:
                 new.setdefault(label, []).append(row)
             if plan.scenario.head == "scatter":
                 self._contributions[number] = Prototypes.of_examples(labels, self._embeddings[rows])
+            if plan.scenario.head == "own-covariance" and rows:
+                self._residuals.append(Residuals.of_examples(labels, self._embeddings[rows]))
         self._missions = list(missions)
         for label, of_class in new.items():
             total, count = self._sums.get(label, (0, 0))
@@ -76,7 +80,7 @@ class _Learner:
         if parts := [(at.classes, at.means, at.counts) for at in self._contributions.values()]:
             classes, batch_means, counts = map(np.concatenate, zip(*parts, strict=True))
             return replace(table, contributions=Prototypes(classes, batch_means, counts))
-        return table
+        return replace(table, _residuals=tuple(self._residuals))
 
     def _first_seen(self, rows: Integers) -> list[int]:
         labels, ids = self._dataset.labels[rows].tolist(), self._dataset.ids[rows].tolist()

@@ -257,6 +257,7 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
         "gossip.protocol": next(iter(method.peers), None),
         "backbone.pretraining.loss": method.loss,
         "evaluation.base": False if learner.get("name") == "oml" else None,
+        "head": "own-covariance" if method.meets == "domains" else None,
         "gossip.variance": given.get("head") == "class-variance" or None,
     }
     has_domains = data.get("domains") is not None or data.get("source") in DOMAIN_SOURCES

@@ -11,6 +11,7 @@ import matplotlib
 from p2p_recon.figures.accuracy import MAX_CURVES, numeric_axis, sweep_ascent_figure, trend_figure
 from p2p_recon.figures.byte_split import byte_split_figure
 from p2p_recon.figures.canvas import Canvas, as_svg, save
+from p2p_recon.figures.matrices import matrices_figure
 from p2p_recon.figures.panels import MAX_PANELS
 from p2p_recon.figures.tradeoff import tradeoff_figure
 from p2p_recon.files import replacing, write_text
@@ -27,6 +28,7 @@ FIGURES: dict[str, Callable[[Sequence[Panel]], Canvas]] = {
     "bytes": byte_split_figure,
     "ascent": sweep_ascent_figure,
     "trend": trend_figure,
+    "domains": matrices_figure,
 }
 _STYLE = """
 h3 { font-size: 1rem; margin-bottom: 0.25rem }
@@ -42,9 +44,13 @@ _PDF: Any = {"pdf.fonttype": 42}
 
 def write_report(folder: Path, record: SweepRecord) -> None:
     panels, svgs = panels_of(record), {}
+    is_empty = {
+        "trend": numeric_axis(panels) is None,
+        "domains": not any(row.domains for row in record.rows),
+    }
     (folder / "figures").mkdir(exist_ok=True)
     for name, draw in FIGURES.items():
-        if name == "trend" and numeric_axis(panels) is None:
+        if is_empty.get(name):
             continue
         svgs[name] = as_svg(figure := draw(panels))
         write_text(folder / "figures" / f"{name}.svg", svgs[name])
@@ -61,9 +67,20 @@ def needs_section(panels: Sequence[Panel]) -> str:
 
 def _body(record: SweepRecord, panels: list[Panel], svgs: dict[str, str]) -> str:
     settings = "".join(_titled(panel, _settings_table(record, panel)) for panel in panels)
+    sections = _regret_sections(panels, svgs), _accuracy_sections(panels, svgs)
     return f"""<p>{cell_counts(record)}.</p>
 {bullets(_notes(record, panels))}
-<h2>Regret against bytes</h2>
+{"".join(sections[::-1] if "domains" in svgs else sections)}
+<h2>Where the bytes went</h2>
+{picture(svgs["bytes"], "The bytes of each protocol, by content and by use")}
+<p>Each protocol at its cheapest setting with {GAINS[0]:.0%} of the gain, or else at its best.</p>
+{_failures_section(record)}
+<h2>Every setting</h2>
+<details><summary>Means over seeds, ± half the 95% interval</summary>{settings}</details>"""
+
+
+def _regret_sections(panels: list[Panel], svgs: dict[str, str]) -> str:
+    return f"""<h2>Regret against bytes</h2>
 {picture(svgs["regret"], "Regret against bytes a client, for each protocol")}
 <p><b>Regret</b> is how far the clients' mean accuracy lies below that of one <b>pooled</b> learner,
 averaged over the missions. <b>Isolated</b> clients send nothing. Bytes are those really sent, an
@@ -81,7 +98,20 @@ setting meets. Multiples of the floor are in brackets.</p>
 {picture(svgs["accuracy"], "Final accuracy against bytes a client, for each protocol")}
 <p>The same settings, at the end of each run. A protocol can score well here by speaking late, which
 regret doesn't allow.</p>
-<h2>Collective ascent</h2>
+"""
+
+
+def _accuracy_sections(panels: list[Panel], svgs: dict[str, str]) -> str:
+    words = """<p>The clients' mean, ± half its 95% interval over seeds. With rounds, <b>Eval 0</b>
+is before deployment, <b>Eval 1</b> is the clients' before the last merge, and <b>Eval 2</b> is
+after it.</p>"""
+    if "domains" in svgs:
+        words = f"""<p>The clients' mean over all domains, ± half its 95% interval over seeds.
+<b>Average</b> is the mean over stages on the domains met so far, and <b>own stage</b> that on each
+stage's own. <b>Rounds</b> and <b>bytes to converge</b> are until within a point of the end.</p>
+<h2>Each domain after each stage</h2>
+{picture(svgs["domains"], "Accuracy on each domain after each stage, for each setting")}"""
+    return f"""<h2>Collective ascent</h2>
 {picture(svgs["ascent"], "Accuracy as the runs go on, and against the bytes sent so far")}
 <p>Means over seeds, with 95% intervals. With rounds, each is taken after its merge. A setting that
 sends nothing is a level line on the right. Of more than {MAX_CURVES} settings, only the first
@@ -89,14 +119,8 @@ panel's are drawn, as for the bytes below.</p>
 <h2>Final accuracy</h2>
 {picture(svgs["trend"], "Final accuracy against an axis") if "trend" in svgs else ""}
 {_grid(accuracy_rows(panels), 1)}
-<p>The clients' mean, ± half its 95% interval over seeds. With rounds, <b>Eval 0</b> is before
-deployment, <b>Eval 1</b> is the clients' before the last merge, and <b>Eval 2</b> is after it.</p>
-<h2>Where the bytes went</h2>
-{picture(svgs["bytes"], "The bytes of each protocol, by content and by use")}
-<p>Each protocol at its cheapest setting with {GAINS[0]:.0%} of the gain, or else at its best.</p>
-{_failures_section(record)}
-<h2>Every setting</h2>
-<details><summary>Means over seeds, ± half the 95% interval</summary>{settings}</details>"""
+{words}
+"""
 
 
 def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:

@@ -118,6 +118,10 @@ class Panel:
         return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
 
 
+def in_domains(settings: Sequence[Setting]) -> bool:
+    return any(setting.rows[0].domains for setting in settings)
+
+
 def varied_axes(settings: Sequence[Setting]) -> list[str]:
     labels = [setting.rows[0].labels for setting in settings]
     return [name for name in next(iter(labels), ()) if len({at[name] for at in labels}) > 1]

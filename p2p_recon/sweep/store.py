@@ -141,7 +141,7 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
 def _reference_of(scenario: Scenario) -> str:
     """What a learner may change unasked, and pooled with it."""
     if scenario.data.domains is not None:
-        return "domains"
+        return f"pooled by {scenario.head}"
     tested = "" if scenario.evaluation.base else ", field classes only"
     return f"{scenario.backbone.pretraining.loss} pretraining{tested}"
 

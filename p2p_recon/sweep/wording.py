@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from p2p_recon.scenario.units import format_bytes
-from p2p_recon.sweep.settings import GAINS, Curve, Estimate, Panel, names_of
+from p2p_recon.sweep.settings import GAINS, Curve, Estimate, Panel, in_domains, names_of
 from p2p_recon.sweep.store import DONE, FAILED, PENDING, SweepRecord
 from p2p_recon.wording import counted
 
@@ -17,6 +17,14 @@ _FINALS = {
     "Eval 0": "eval_0",
     "Eval 1": "eval_1",
     "Eval 2": "eval_2",
+    "Average": "average_accuracy",
+    "Own stage": "stage_accuracy",
+    "Forgetting": "forgetting",
+}
+_TO_CONVERGE = {
+    "Pool": ("pool_size", "{:.3g}".format),
+    "Rounds": ("rounds_to_converge", "{:.0f}".format),
+    "Bytes to converge": ("bytes_to_converge", format_bytes),
 }
 
 
@@ -43,9 +51,13 @@ def accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
     columns = [["At the end", *names.values()]]
     for heading, measure in _FINALS.items():
         estimates = [setting.estimates[measure] for setting in names]
-        if not all(math.isnan(mean) for mean, _ in estimates):
+        is_repeat = measure == "accuracy_field" and in_domains(list(names))
+        if not (is_repeat or all(math.isnan(mean) for mean, _ in estimates)):
             scale = 1 if measure == "cross_entropy" else 100
             columns.append([heading, *(with_margin(each, scale) for each in estimates)])
+    for heading, (measure, form) in _TO_CONVERGE.items() if in_domains(list(names)) else ():
+        means = (setting.mean(measure) for setting in names)
+        columns.append([heading, *("n/a" if math.isnan(mean) else form(mean) for mean in means)])
     columns.append(["Bytes a client", *(format_bytes(setting.bytes) for setting in names)])
     return list(map(list, zip(*columns, strict=True)))
 
@@ -76,12 +88,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
+    has_domains = in_domains([setting for panel in panels for setting in panel.settings])
     parts = [
         f"{panel.title}\n{aligned(need_rows(panel))}".lstrip()
         for panel in panels
-        if len(panel.settings) > 1
+        if len(panel.settings) > 1 and not has_domains
     ]
-    if panels and all(len(curve.settings) == 1 for panel in panels for curve in panel.curves):
+    has_one_each = all(len(curve.settings) == 1 for panel in panels for curve in panel.curves)
+    if has_domains or (panels and has_one_each):
         parts.append(aligned(accuracy_rows(panels)))
     if failed := record.with_status(FAILED):
         lines = [f"Failed: {row.name}: {row.values['error']}" for row in failed[:_MOST_FAILURES]]
