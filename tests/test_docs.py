@@ -86,7 +86,7 @@ def test_the_other_designs_still_run_and_beat_isolated(blobs, monkeypatch):
 
 @pytest.mark.parametrize(
     "path",
-    [*sorted(CHECKOUT.glob("sweeps/*.yaml")), CHECKOUT / "benchmarks/designs.yaml"],
+    [*sorted(CHECKOUT.glob("sweeps/*.yaml")), *sorted(CHECKOUT.glob("benchmarks/**/*.yaml"))],
     ids=lambda path: path.stem,
 )
 def test_a_shipped_sweep_is_sound_and_repeats_no_cell(path):

@@ -1,0 +1,8 @@
+# The first step of tuning: the same rates for every method, judged on held-out training examples.
+base: office31
+axes:
+  data.validation: [20%]
+  evaluation.every_round: [60]
+  learner.name: [fedcil, pfeddil, fedavg, fedprox, dann, source-only, sharing, disjoint]
+  learner.learning_rate: [0.01, 0.03, 0.1]
+seeds: [100]
