@@ -37,6 +37,11 @@ def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]
         yield "missions.mode", "must be domains, or be left out, when the data has domains"
     if meets == "classes" and backbone.is_frozen:
         yield "backbone.name", f"{learner} trains its backbone, and {backbone.name} stays frozen"
+    is_timed = in_domains and "training_time_us" in METHODS[learner].keys
+    if is_timed and scenario.learner.training_time_us >= scenario.missions.every_us:
+        yield "learner.training_time", "must be less than missions.every, the length of a round"
+    if in_domains and gossip.projection is not None:
+        yield "gossip.projection", "is fitted on base classes, and domains have none"
     if learner == "domain-prototypes" and gossip.variance:
         yield "gossip.variance", f"{learner} carries no variance"
     if scenario.head == "own-covariance" and meets != "domains":

@@ -3,7 +3,7 @@
 from p2p_recon.gradient.outfit import Outfit
 from p2p_recon.network.sources import motion_end_us
 from p2p_recon.plan import Plan
-from p2p_recon.scenario.data import NAMED_SOURCES, Data
+from p2p_recon.scenario.data import NAMED_SOURCES, TEST_SHARE, Data
 from p2p_recon.scenario.learner import METHODS, Learner
 from p2p_recon.scenario.missions import KEYS_OF_CLASSES, KEYS_OF_DOMAINS, Missions
 from p2p_recon.scenario.schema import Gossip
@@ -44,6 +44,9 @@ def plan_notes(plan: Plan) -> list[str]:
     recipe = scenario.backbone.pretraining.model_dump(exclude_defaults=True)
     if not is_trained and recipe.keys() - {"seed"}:
         notes.append("backbone.pretraining makes no difference, since nothing is pretrained")
+    has_split = plan.course and scenario.data.source in ("glyphs", "digits")
+    if has_split and scenario.data.test_share != TEST_SHARE:
+        notes.append(f"{scenario.data.source} has its own split into training and test examples")
     if scenario.data.source in NAMED_SOURCES and not plan.course:
         notes += [
             f"data.{key} applies to a path only; {scenario.data.source} has its own split"

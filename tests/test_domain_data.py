@@ -63,6 +63,30 @@ def as_office_31(folder):
     return folder
 
 
+def zipped_from_inside(folder):
+    for domain in list(folder.iterdir()):
+        shutil.make_archive(domain, "zip", domain)
+        shutil.rmtree(domain)
+    return folder
+
+
+def zips_of_images(folder):
+    return zipped_from_inside(as_office_31(folder))
+
+
+def zips_of_one_name(folder):
+    for images in list(as_office_31(folder).glob("*/images")):
+        images.rename(images.with_name("export"))
+    return zipped_from_inside(folder)
+
+
+def half_unzipped(folder):
+    zipped(folder).rename(folder / "all.zip")
+    zipped(folder / "2019")
+    shutil.rmtree(folder / "=day")
+    return folder
+
+
 def from_a_mac(folder):
     for place in list(folder.glob("*/*")):
         (place / ".DS_Store").write_text("")
@@ -73,7 +97,10 @@ def from_a_mac(folder):
     return zipped(folder)
 
 
-@pytest.mark.parametrize("repack", [zipped, a_zip_a_domain, as_office_31, from_a_mac])
+ZIPS = [zipped, a_zip_a_domain, zipped_from_inside, zips_of_images, zips_of_one_name, half_unzipped]
+
+
+@pytest.mark.parametrize("repack", [*ZIPS, as_office_31, from_a_mac])
 def test_any_wrapping_gives_the_same_data(tmp_path, repack):
     plain, other = (
         load(save_folders(tmp_path / "plain")),
@@ -87,6 +114,33 @@ def test_any_wrapping_gives_the_same_data(tmp_path, repack):
     assert plain.is_test.tolist() == [0, 0, 0, 0, 1] * 4
     for column in ("inputs", "ids", "names", "labels", "domains", "is_test", "class_names"):
         assert np.array_equal(getattr(plain, column), getattr(other, column))
+
+
+@pytest.mark.parametrize("repack", [Path, zipped_from_inside])
+@pytest.mark.parametrize("tested", ["Test", "val"])
+def test_folders_for_training_and_testing_give_the_split(tmp_path, repack, tested):
+    for image in list(save_folders(tmp_path).glob("*/*/*")):
+        split = tested if image.stem[-1] in "01" else "train"
+        (place := image.parents[1] / split / image.parent.name).mkdir(parents=True, exist_ok=True)
+        image.rename(place / image.name)
+    data = load(repack(tmp_path))
+    assert (data.domain_names, len(data.class_names), len(data.ids)) == (("2019", "=day"), 2, 20)
+    assert data.is_test.tolist() == [name[-5] in "01" for name in data.names]
+
+
+def test_what_could_be_read_two_ways_is_refused(tmp_path):
+    folder = save_folders(tmp_path / "cases")
+    (folder / "2019/café").rename(folder / "2019/Café")
+    with pytest.raises(InputError, match="2019/Café and =day/café differ only in case"):
+        load(folder)
+    shutil.copytree(folder / "2019/Café", folder / "2019/café")
+    assert len(load(folder).class_names) == 3
+    (tmp_path / "zips").mkdir()
+    for name in "ab":
+        (folder / "2019/café/2019_0.png").write_text(name)
+        shutil.make_archive(tmp_path / "zips" / name, "zip", folder)
+    with pytest.raises(InputError, match=r"b\.zip: two different images .* 2019/café/2019_0\.png"):
+        load(tmp_path / "zips")
 
 
 def test_every_kind_of_image_comes_out_upright_and_in_colour(tmp_path):

@@ -1,6 +1,7 @@
 """Fleets that meet domains: how their models travel, and what a run reports."""
 
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +9,12 @@ import torch
 from helpers import assert_balanced, in_domains
 
 from p2p_recon import InputError, Scenario, open_run, open_sweep, run, run_sweep
+from p2p_recon.gradient.domains import dann
 from p2p_recon.gradient.domains.fedavg import FedAvg
 from p2p_recon.gradient.domains.methods import BY_NAME
+from p2p_recon.gradient.domains.pfeddil import PFedDil
+from p2p_recon.gradient.rounds import mesh
+from p2p_recon.sweep.code_digest import _files_used_by
 
 MODEL_BYTES = 4 * (25 * 32 + 33 * 4)
 BAD_LINKS = {"loss": 0.3, "repeat": 0.2, "reorder": 0.2}
@@ -42,6 +47,36 @@ def test_a_lambda_of_0_keeps_one_model_and_1_one_a_domain(shifted, name, mission
     if not missions:
         assert every["pool_sizes"] == [1, 2, 3]
         assert run(keys).summary["domains"]["pool_sizes"] == [1, 1, 2]
+
+
+def test_a_domain_that_comes_back_takes_nothing_from_the_others(shifted, monkeypatch):
+    keys = in_domains(shifted, "pfeddil", data={"domains": ["a", "b", "a"]})
+    monkeypatch.setattr(
+        PFedDil, "match", lambda _, identity, work: float(identity == 1 and work.task.stage == 2)
+    )
+    found = run(keys).summary["domains"]
+    assert found["pool_sizes"] == [1, 2, 2]
+    assert found["matrix"][2][1] > found["matrix"][1][1] - 0.1
+
+
+def test_the_aggregator_puts_no_old_average_in_place_of_a_selected_model(shifted, monkeypatch):
+    starts, learn = defaultdict(list), FedAvg.learn
+
+    def watched(self, work, seed, progress):
+        starts[work.task.stage, progress].append((self.model.key, self.earlier.get(1)))
+        return learn(self, work, seed, progress)
+
+    monkeypatch.setattr(FedAvg, "learn", watched)
+    run(in_domains(shifted, "pfeddil", data={"domains": ["a", "b", "a"]}, learner={"lambda": 0}))
+    assert [key == of_b.key for key, of_b in starts[2, 0]] == [True] * 3
+
+
+@pytest.mark.parametrize("gossip", [{}, MESH])
+def test_a_training_time_within_the_round_changes_no_weight(shifted, gossip):
+    keys = in_domains(shifted, "fedavg", gossip=gossip)
+    quick, slow = (run(keys.replace(learner={"training_time": at})).summary for at in (0, "50s"))
+    assert quick["cross_entropy"] == slow["cross_entropy"]
+    assert quick["fingerprint"] != slow["fingerprint"]
 
 
 def test_the_aggregator_averages_by_examples_and_only_active_clients_fetch(shifted, monkeypatch):
@@ -212,6 +247,8 @@ def test_a_sweep_has_the_measures_and_puts_every_learner_on_one_plot(shifted, tm
         ({"learner": {"name": "icarl"}}, "learner.name: icarl needs base classes"),
         ({"gossip": {"protocol": "ledger"}}, "gossip.protocol: .*central or push-sum or isolated"),
         ({"missions": {"mode": "rounds"}}, "missions.mode: must be domains"),
+        ({"learner": {"training_time": "1min"}}, "learner.training_time: must be less"),
+        ({"gossip": {"projection": 4}}, "gossip.projection: .*domains have none"),
         ({"missions": {"alpha": 0}}, "missions.alpha"),
         ({"missions": {"active": 0}}, "missions.active"),
         ({"missions": {"order": ["a", "b"]}}, r"missions.order: .*\[\[a, b\], \[b, a\]\]"),
@@ -228,6 +265,10 @@ def test_a_sweep_has_the_measures_and_puts_every_learner_on_one_plot(shifted, tm
 def test_bad_keys_are_refused(shifted, changes, message):
     with pytest.raises(InputError, match=message):
         run(in_domains(shifted, "pfeddil", **changes))
+
+
+def test_a_sweep_counts_every_methods_file_as_code():
+    assert Path(dann.__file__).read_bytes() in _files_used_by(mesh)
 
 
 def test_a_learner_alone_brings_domains_and_the_embedded_styles():

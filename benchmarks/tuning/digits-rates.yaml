@@ -4,5 +4,5 @@ axes:
   data.validation: [10%]
   evaluation.every_round: [15]
   learner.name: [fedcil, pfeddil, fedavg, fedprox, dann, source-only, sharing, disjoint]
-  learner.learning_rate: [0.01, 0.03, 0.1]
+  learner.learning_rate: [0.003, 0.01, 0.03, 0.1]
 seeds: [100]

@@ -10,6 +10,7 @@ from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section
 DOMAIN_SOURCES = ("digits", "office31", "domainnet")
 NAMED_SOURCES = ("glyphs", "omniglot", "mini-imagenet", *DOMAIN_SOURCES)
 MAX_STAGES = 100
+TEST_SHARE = 0.2
 
 
 def as_sequence(given: object) -> tuple[str, ...]:

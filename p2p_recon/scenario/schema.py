@@ -8,7 +8,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from p2p_recon.errors import suggest
 from p2p_recon.scenario.backbone import Backbone
 from p2p_recon.scenario.budget import BudgetField
-from p2p_recon.scenario.data import DOMAIN_SOURCES, Data
+from p2p_recon.scenario.data import DOMAIN_SOURCES, TEST_SHARE, Data
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,
@@ -264,7 +264,7 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
     if has_domains or method.meets == "domains" or missions.get("mode") == "domains":
         implied |= {
             "data.domains": "all",
-            "data.test_share": None if "test_per_class" in data else 0.2,
+            "data.test_share": None if "test_per_class" in data else TEST_SHARE,
             "backbone.name": "conv3",
             "missions.mode": "domains",
             "missions.every": "1min",

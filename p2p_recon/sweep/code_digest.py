@@ -97,7 +97,9 @@ def _files_used_by(module: ModuleType) -> tuple[bytes, ...]:
     """Its own, and those of the modules of its package that it draws on."""
     found, package = [module], module.__name__.partition(".")[0]
     for each in found:
-        for value in list(vars(each).values()):
+        values = list(vars(each).values())
+        tables = [at for name, at in vars(each).items() if type(at) is dict and name[:2] != "__"]
+        for value in (*values, *(value for table in tables for value in table.values())):
             home = inspect.getmodule(value) if callable(value) or inspect.ismodule(value) else None
             if home and home not in found and home.__name__.startswith(f"{package}."):
                 found.append(home)

@@ -1,4 +1,8 @@
-"""Disjoint: a model a domain, each from the start. It is told every test example's domain."""
+"""Disjoint: a model a domain. It is told every test example's domain.
+
+A new model starts from the latest, as pFedDIL's starts from a match. From random weights it would
+be no upper bound, since a short stage can't learn a hard domain.
+"""
 
 import numpy as np
 
@@ -11,8 +15,8 @@ from p2p_recon.prototypes.exam import Queries
 
 class Disjoint(FedAvg):
     def begin(self, work: Work) -> bool:
-        self.identity = work.task.domain
-        self.adopt(self.model)
+        latest, self.identity = self.model, work.task.domain
+        self.pool.setdefault(self.identity, latest)
         return True
 
     def logits(self, queries: Queries) -> Floats:

@@ -39,6 +39,8 @@ class FedAvg:
         """By identity. Clients average the models that have the same one."""
         self.identity = 0
         """Of the model that is being trained."""
+        self.is_carried_over = False
+        """If that model had another identity, no average from before this task may replace it."""
         self.earlier: dict[int, Classifier] = {}
         """What a method keeps of the pool as it was when the task came."""
 
@@ -94,13 +96,13 @@ class FedAvg:
 
     def state(self) -> State:
         return {
-            "identity": self.identity,
+            "identity": [self.identity, self.is_carried_over],
             "pool": packed(self.pool),
             "earlier": packed(self.earlier),
         }
 
     def restore(self, state: State) -> None:
-        self.identity = state["identity"]
+        self.identity, self.is_carried_over = state["identity"]
         self.pool, self.earlier = (unpacked(state[at], self.initial) for at in ("pool", "earlier"))
 
 

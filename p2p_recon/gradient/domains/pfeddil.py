@@ -1,7 +1,8 @@
 """pFedDIL (Li et al., ECCV 2024): a pool of models, each with a head that knows its own task.
 
 A model's identity is the task that it was last trained on. So clients on one task always average,
-whether they have added a model for it or gone on with an old one.
+whether they have added a model for it or gone on with an old one. A task whose identity is in the
+pool goes on with that model.
 """
 
 from dataclasses import replace
@@ -39,11 +40,14 @@ class PFedDil(FedAvg):
         self.earlier, model, head = dict(self.pool), self.model, self.new_head()
         if any(self.matches.values()):
             model = self.pool[max(self.matches, key=self.matches.__getitem__)]
-        if (best := selected(self.matches, self.settings.threshold)) is not None:
-            model, head = self.pool.pop(best), self.heads.pop(best)
         self.identity = work.task.domain
-        self.pool[self.identity] = model
-        self.heads[self.identity] = head if len(work) else auxiliary.doubtful(head)
+        best = selected(self.matches, self.settings.threshold)
+        self.is_carried_over = best is not None and self.identity not in self.pool
+        if self.identity not in self.pool:
+            if best is not None:
+                model, head = self.pool.pop(best), self.heads.pop(best)
+            self.pool[self.identity] = model
+            self.heads[self.identity] = head if len(work) else auxiliary.doubtful(head)
         return True
 
     def match(self, identity: int, work: Work) -> float:

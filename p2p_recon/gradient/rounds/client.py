@@ -4,6 +4,7 @@ It reads its place in the timetable from the time, so rounds that pass while it 
 """
 
 from abc import abstractmethod
+from bisect import bisect_right
 
 import numpy as np
 
@@ -16,13 +17,13 @@ from p2p_recon.streams import derive_seed
 
 
 class Client(Member):
-    ticks_a_round = 1
-
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self.work: Work | None = None
         """None between a task's end and the next."""
         self.round = -1
+        self.ticks_us = [0]
+        """When `on_tick` is called, from a round's start."""
 
     @abstractmethod
     def on_round(self, step: Step, is_active: bool) -> None:
@@ -51,9 +52,10 @@ class Client(Member):
             self._keep_time(step, self.work)
 
     def _keep_time(self, step: Step, work: Work) -> None:
-        course, ticks = self.course, self.ticks_a_round
-        start_us, last = course.start_us(work.task.stage), (course.rounds + 1) * ticks - 1
-        passed = min(last, (step.now_us - start_us) * ticks // course.every_us)
+        course, ticks = self.course, len(self.ticks_us)
+        number, within_us = divmod(step.now_us - course.start_us(work.task.stage), course.every_us)
+        last = (course.rounds + 1) * ticks - 1
+        passed = min(last, number * ticks + bisect_right(self.ticks_us, within_us) - 1)
         number, tick = divmod(passed, ticks)
         if number > self.round:
             self.round = number
@@ -63,7 +65,9 @@ class Client(Member):
                 self.on_closing(step)
         self.on_tick(step, tick)
         if passed < last:
-            step.set_timer(start_us - (-(passed + 1) * course.every_us // ticks), _tag_of(work))
+            number, tick = divmod(passed + 1, ticks)
+            at_us = course.start_us(work.task.stage, number) + self.ticks_us[tick]
+            step.set_timer(at_us, _tag_of(work))
 
     def learn(self) -> Classifier:
         assert self.work is not None

@@ -25,23 +25,23 @@ class MeshClient(Client):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.ticks_a_round = setup._learner.mixes + 1
-        """At the last one, the last mix's messages have had time to come."""
+        ready_us, parts = setup._learner.training_time_us, setup._learner.mixes + 1
+        left_us = self.course.every_us - ready_us
+        # At the last one, the last mix's messages have had time to come.
+        self.ticks_us = sorted({0, *(ready_us + at * left_us // parts for at in range(parts))})
         self._held: dict[int, tuple[float, Classifier]] = {}
-        self._ready_us = 0
 
     def on_round(self, step: Step, is_active: bool) -> None:
         self._held = {}
         if is_active and self.work is not None:
-            self._ready_us = step.now_us + self.setup._learner.training_time_us
             self._hold(self.method.identity, float(len(self.work)), self.learn())
 
     def on_closing(self, step: Step) -> None:
         """The last round's weights go on mixing."""
 
     def on_tick(self, step: Step, tick: int) -> None:
-        if tick + 1 < self.ticks_a_round:
-            if step.now_us >= self._ready_us:
+        if tick + 1 < len(self.ticks_us):
+            if self.ticks_us[tick] >= self.setup._learner.training_time_us:
                 self._mix(step)
         elif self.round == self.course.rounds:
             self.finish()
@@ -74,9 +74,9 @@ class MeshClient(Client):
 
     def state(self) -> State:
         held = [[at, weight, model.pack(LOSSLESS)] for at, (weight, model) in self._held.items()]
-        return super().state() | {"held": held, "ready_us": self._ready_us}
+        return super().state() | {"held": held}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        unpack, self._ready_us = self.method.initial.unpack, state["ready_us"]
+        unpack = self.method.initial.unpack
         self._held = {at: (weight, unpack(model, LOSSLESS)) for at, weight, model in state["held"]}

@@ -38,12 +38,12 @@ class Server(Member):
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         match wire.decode(payload):
-            case (Kind.CHECK_OUT, number, attempt, identity):
+            case (Kind.CHECK_OUT, number, attempt, identity, earliest):
                 served = self._served.get(sender, [0, 0])
                 is_on_the_way = number == served[0] and step.is_sending(sender)
                 if [number, attempt] > served and not is_on_the_way:
                     self._served[sender] = [number, attempt]
-                    self._serve(step, sender, number, identity)
+                    self._serve(step, sender, number, identity, earliest)
             case (Kind.CHECK_IN, number, identity, examples, model):
                 if number > self._taken.get(sender, 0):
                     self._taken[sender] = number
@@ -58,8 +58,8 @@ class Server(Member):
             case _:
                 raise wire.WireError("not a message for an aggregator in rounds")
 
-    def _serve(self, step: Step, client: int, number: int, identity: int) -> None:
-        if identity in self.method.pool:
+    def _serve(self, step: Step, client: int, number: int, identity: int, earliest: int) -> None:
+        if identity in self._averaged and self._averaged[identity][0] >= earliest:
             payload, vectors, _ = self.message(self.method.pool[identity], Kind.CHECKED_OUT, number)
             step.send(client, payload, vectors=vectors)
         else:

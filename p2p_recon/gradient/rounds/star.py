@@ -101,9 +101,15 @@ class StarClient(Client):
             self._beat.request(step)
             if self._retry.take_turn(step, aggregator):
                 self._tries += 1
-                fields = self._awaited, self._tries, self.method.identity
+                fields = self._awaited, self._tries, self.method.identity, self._earliest()
                 step.send(aggregator, wire.encode(Kind.CHECK_OUT, *fields))
                 self._retry.expect_answer(step, aggregator, self.model_bytes)
+
+    def _earliest(self) -> int:
+        """The round of the oldest average that it wants."""
+        if self.work is None or not self.method.is_carried_over:
+            return 0
+        return self.course.start_us(self.work.task.stage) // self.course.every_us
 
     def state(self) -> State:
         return super().state() | {
