@@ -1,5 +1,7 @@
 """Domain-matched prototypes, against plain means over the rows of each domain."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from helpers import in_domains
@@ -65,18 +67,23 @@ def test_selection_at_its_edges():
     assert selected({4: 1.0}, 1) is selected({}, 0) is None
 
 
+@pytest.mark.parametrize("missions", [1, 2])
 @pytest.mark.parametrize("examples", [12, 90])
-def test_own_covariance_is_linear_discriminants_with_the_holders_covariance(examples):
+def test_own_covariance_is_linear_discriminants_with_the_holders_covariance(examples, missions):
     rng, labels = np.random.default_rng(0), np.arange(examples) % 3
     mixing, queries, means = (rng.normal(size=(rows, 20)) for rows in (20, 50, 4))
     own = rng.normal(size=(examples, 20)) @ mixing
+    means[:3] = own.reshape(-1, 3, 20).mean(axis=0)
     covariance = np.mean([np.cov(own[labels == label].T) for label in range(3)], axis=0)
     share = max(0.2, 20 / (20 + examples - 3))
     covariance = (1 - share) * covariance + share * np.trace(covariance) / 20 * np.eye(20)
     offsets = queries[:, None] - means
     expected = -np.einsum("qci,ij,qcj->qc", offsets, np.linalg.inv(covariance), offsets) / 2
-    residuals = [Residuals.of_examples(labels, own)]
-    table = Prototypes(np.arange(4), means, np.ones(4, int), _residuals=residuals)
+    batches = list(zip(np.split(labels, missions), np.split(own, missions), strict=True))
+    parts = [astuple(Prototypes.of_examples(*batch))[:3] for batch in batches]
+    contributions = Prototypes(*map(np.concatenate, zip(*parts, strict=True)))
+    residuals = [Residuals.of_examples(*batch) for batch in batches]
+    table = Prototypes(np.arange(4), means, np.ones(4, int), contributions, _residuals=residuals)
     quick, whole = (
         fit_head("own-covariance", Fitting(queries, None, None, None, None, wanted)).classify(table)
         for wanted in (False, True)

@@ -12,6 +12,7 @@ from p2p_recon.gossip.peer import Peer, PeerSetup
 from p2p_recon.network.link import LinkSpec
 from p2p_recon.network.outages import Slowdown, Stop
 from p2p_recon.plan import Plan
+from p2p_recon.scenario.learner import HEADS_OF_CONTRIBUTIONS
 
 
 class Sighting(NamedTuple):
@@ -76,7 +77,7 @@ def host_specs(
             _commons=commons,
             _course=plan.course,
             _learner=scenario.learner,
-            _wants_contributions=scenario.head == "scatter",
+            _wants_contributions=scenario.head in HEADS_OF_CONTRIBUTIONS,
         )
         faults = outages.stops.get(address, []), outages.slowdowns.get(address, [])
         return PeerSpec(kind, setup, is_client, plan.links[address], sightings[address], *faults)

@@ -13,7 +13,7 @@ import numpy as np
 from p2p_recon.arrays import Floats, Integers
 from p2p_recon.cache import digest
 from p2p_recon.prototypes.covariance import WHITE_VARIANCE, shrunk_solve, whitening
-from p2p_recon.prototypes.means import Prototypes
+from p2p_recon.prototypes.means import Prototypes, Residuals
 from p2p_recon.prototypes.moments import Moments
 from p2p_recon.prototypes.nearest_mean import UNKNOWN, NearestMean
 from p2p_recon.scenario.learner import HeadName
@@ -151,7 +151,7 @@ class _Scatter(Head):
 
 
 class _OwnCovariance(Head):
-    """Linear discriminants, with the covariance of the examples that the holder saw for itself."""
+    """Linear discriminants, with a covariance from the holder's own examples and contributions."""
 
     def __init__(self, fitting: Fitting) -> None:
         self._centre = fitting.queries.sum(0, np.float64) / max(1, len(fitting.queries))
@@ -162,20 +162,18 @@ class _OwnCovariance(Head):
     def classify(self, field: Prototypes) -> Answers:
         if not len(field.classes):
             return np.full(len(self._queries), UNKNOWN)
-        offsets = np.concatenate([self._queries[:0], *(at.offsets for at in field._residuals)])
+        known = [*field._residuals, Residuals.of_contributions(field)]
+        offsets = np.concatenate([each.offsets for each in known])
         key = digest({"offsets": offsets, "means": field.means, "classes": field.classes})
         if (found := self._answers.get(key)) is not None:
             return found
-        freedom, means = (
-            sum(at.freedom for at in field._residuals) * offsets.any(),
+        freedom = sum(each.freedom for each in known) if offsets.any() else 0
+        spread = np.square(offsets, dtype=float).mean(axis=1).sum()
+        means, variance = (
             field.means - self._centre,
+            spread / freedom if freedom else WHITE_VARIANCE,
         )
-        variance = (
-            np.square(offsets, dtype=float).mean(axis=1).sum() / freedom
-            if freedom
-            else WHITE_VARIANCE
-        )
-        weights = shrunk_solve(offsets.astype(float), int(freedom), variance, means)
+        weights = shrunk_solve(offsets.astype(float), freedom, variance, means)
         biases, weights = -(weights * means).sum(axis=1) / 2, weights.astype(np.float32)
         parts = np.array_split(self._queries, 1 + len(self._queries) // _QUERIES_AT_ONCE)
         values = (part @ weights.T + biases for part in parts)

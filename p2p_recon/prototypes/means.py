@@ -20,7 +20,7 @@ class Prototypes:
     means: Floats
     counts: Integers
     contributions: "Prototypes | None" = None
-    """The batches' means that these were merged from, several a class. Only `scatter` reads it."""
+    """The batches' means that these were merged from, several a class. Some heads read them."""
     _by_domain: "Prototypes | None" = None
     """Those that these merge, with domain × classes + class for a class."""
     _residuals: "Sequence[Residuals]" = ()
@@ -64,6 +64,14 @@ class Residuals(NamedTuple):
         table = Prototypes.of_examples(classes, embeddings)
         offsets = embeddings - table.means[table.classes.searchsorted(classes)]
         return cls(offsets.astype(np.float32), len(classes) - len(table.classes))
+
+    @classmethod
+    def of_contributions(cls, table: Prototypes) -> Self:
+        """The mean of n examples has 1/n of their covariance, so its offset counts n times."""
+        parts = table.contributions or table
+        offsets = parts.means - table.means[table.classes.searchsorted(parts.classes)]
+        offsets = offsets * np.sqrt(parts.counts)[:, None]
+        return cls(offsets.astype(np.float32), len(parts.classes) - len(np.unique(parts.classes)))
 
 
 class RunningMeans:

@@ -19,6 +19,7 @@ from p2p_recon.prototypes.exam import Exam, Marks, Queries, Score, by_prototypes
 from p2p_recon.prototypes.heads import Fitting, fit_head
 from p2p_recon.prototypes.means import Prototypes, Residuals
 from p2p_recon.prototypes.space import Space
+from p2p_recon.scenario.learner import HEADS_OF_CONTRIBUTIONS
 
 TOLERANCE = 1e-5
 
@@ -66,7 +67,7 @@ class _Learner:
             labels = self._dataset.labels[rows]
             for row, label in zip(rows, labels.tolist(), strict=True):
                 new.setdefault(label, []).append(row)
-            if plan.scenario.head == "scatter":
+            if plan.scenario.head in HEADS_OF_CONTRIBUTIONS:
                 self._contributions[number] = Prototypes.of_examples(labels, self._embeddings[rows])
             if plan.scenario.head == "own-covariance" and rows:
                 self._residuals.append(Residuals.of_examples(labels, self._embeddings[rows]))
@@ -79,7 +80,7 @@ class _Learner:
         table = Prototypes.of_rows(means, self._embeddings.shape[1])
         if parts := [(at.classes, at.means, at.counts) for at in self._contributions.values()]:
             classes, batch_means, counts = map(np.concatenate, zip(*parts, strict=True))
-            return replace(table, contributions=Prototypes(classes, batch_means, counts))
+            table = replace(table, contributions=Prototypes(classes, batch_means, counts))
         return replace(table, _residuals=tuple(self._residuals))
 
     def _first_seen(self, rows: Integers) -> list[int]:

@@ -12,6 +12,7 @@ from p2p_recon.scenario.fields import Duration, Fraction, Section, typed
 HeadName: TypeAlias = Literal[
     "nearest-mean", "cosine", "shared-covariance", "scatter", "class-variance", "own-covariance"
 ]
+HEADS_OF_CONTRIBUTIONS = ("scatter", "own-covariance")
 
 OML_RATE, OML_OUTPUTS = 0.03, 1000
 
