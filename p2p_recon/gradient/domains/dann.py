@@ -18,7 +18,7 @@ _HIDDEN = 64
 
 
 class Dann(FedAvg):
-    usual_strength = 0.1
+    usual_strength = 0.01
 
     def parts(self) -> nn.ModuleDict:
         layers = nn.Linear(self.width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1)

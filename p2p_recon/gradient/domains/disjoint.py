@@ -14,6 +14,8 @@ from p2p_recon.prototypes.exam import Queries
 
 
 class Disjoint(FedAvg):
+    usual_rate = 0.03
+
     def begin(self, work: Work) -> bool:
         latest, self.identity = self.model, work.task.domain
         self.pool.setdefault(self.identity, latest)

@@ -26,7 +26,8 @@ _PARTS = "parts."
 
 
 class FedAvg:
-    usual_rate: ClassVar[float] = 0.03
+    usual_rate: ClassVar[float] = 0.01
+    """Both are tuned on the digits: see benchmarks/tuning."""
     usual_strength: ClassVar[float] = 0.0
 
     def __init__(self, settings: Learner, outfit: Outfit) -> None:

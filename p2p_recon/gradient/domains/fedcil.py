@@ -24,7 +24,7 @@ TEMPERATURE = 2
 
 
 class FedCil(FedAvg):
-    usual_strength = 1.0
+    usual_strength = 10.0
 
     def parts(self) -> nn.ModuleDict:
         first = nn.Linear(_NOISE + len(self.initial.classes), _HIDDEN)

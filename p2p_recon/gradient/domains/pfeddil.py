@@ -26,7 +26,7 @@ from p2p_recon.scenario.learner import Learner
 
 
 class PFedDil(FedAvg):
-    usual_strength = 0.01
+    usual_rate, usual_strength = 0.03, 0.01
 
     def __init__(self, settings: Learner, outfit: Outfit) -> None:
         super().__init__(settings, outfit)

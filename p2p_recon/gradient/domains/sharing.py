@@ -8,6 +8,8 @@ from p2p_recon.gradient.domains.work import Work
 
 
 class Sharing(Disjoint):
+    usual_rate = 0.1
+
     def begin(self, work: Work) -> bool:
         front, self.identity = self.model, work.task.domain
         self.adopt(replace(front, head=self.model.head))

@@ -5,5 +5,7 @@ from p2p_recon.gradient.domains.work import Work
 
 
 class SourceOnly(FedAvg):
+    usual_rate = 0.03
+
     def begin(self, work: Work) -> bool:
         return work.task.stage == 0
