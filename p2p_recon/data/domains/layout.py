@@ -56,8 +56,9 @@ def class_of(name: str) -> str:
 
 
 def _composed(name: str) -> str:
-    """macOS stores accents apart from letters."""
-    return unicodedata.normalize("NFC", name)
+    """macOS stores accents apart from letters, and in an ASCII locale they come as raw bytes."""
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
 
 
 def _read(path: Path, depth: int) -> Layout:
