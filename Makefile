@@ -10,6 +10,7 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 # The tests on Ray leave a core idle much of the time, and the others run in those gaps.
 	export P2P_RECON_TEST_FOLDER=$$(mktemp -d) OMP_WAIT_POLICY=passive; \
 	trap 'kill $$others 2>/dev/null; rm -rf "$$P2P_RECON_TEST_FOLDER"' EXIT; trap 'exit 1' INT TERM; \

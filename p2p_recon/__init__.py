@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from p2p_recon.api.result import Result, open_run, run
     from p2p_recon.api.scenario import Scenario
     from p2p_recon.api.sweep import SweepResult, open_sweep, run_sweep
+    from p2p_recon.basics.errors import InputError, RunError
     from p2p_recon.campaign.running import check_protocol
-    from p2p_recon.errors import InputError, RunError
     from p2p_recon.gossip.pacing import Beat
     from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, Step
     from p2p_recon.prototypes.means import Prototypes
@@ -42,7 +42,7 @@ _HOMES = {
     "api.scenario": ("Scenario",),
     "api.sweep": ("SweepResult", "open_sweep", "run_sweep"),
     "campaign.running": ("check_protocol",),
-    "errors": ("InputError", "RunError"),
+    "basics.errors": ("InputError", "RunError"),
     "gossip.pacing": ("Beat",),
     "gossip.peer": ("Mission", "Peer", "PeerSetup", "Step"),
     "prototypes.means": ("Prototypes",),

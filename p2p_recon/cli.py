@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from p2p_recon import __version__
-from p2p_recon.errors import InputError, RunError
+from p2p_recon.basics.errors import InputError, RunError
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 

@@ -16,7 +16,7 @@ import p2p_recon
 from p2p_recon.cli import main
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.gossip.protocols import PROTOCOLS
-from p2p_recon.plan import make_cast, make_plan
+from p2p_recon.planning.plan import make_cast, make_plan
 from p2p_recon.scenario.schema import Scenario as Keys
 
 CHECKOUT = Path(__file__).resolve().parent.parent

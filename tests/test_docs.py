@@ -8,7 +8,7 @@ from helpers import CHECKOUT, small
 from p2p_recon import Scenario, run
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.gossip.ledger import LedgerPeer
-from p2p_recon.plan import make_cast, make_plan
+from p2p_recon.planning.plan import make_cast, make_plan
 from p2p_recon.scenario.loading import Draft
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 from p2p_recon.sweep.cells import checked_cells

@@ -15,14 +15,14 @@ from helpers import in_domains
 from PIL import Image
 
 from p2p_recon import InputError, Scenario, open_run, run, run_sweep
+from p2p_recon.basics.streams import Stream
 from p2p_recon.data.domains.tasks import dirichlet
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.embedding.backbone import FrozenBackbone
 from p2p_recon.embedding.preparation import pretrained_weights
 from p2p_recon.gossip.central import CentralClient
-from p2p_recon.plan import make_cast, make_plan
+from p2p_recon.planning.plan import make_cast, make_plan
 from p2p_recon.scenario.backbone import Backbone
-from p2p_recon.streams import Stream
 
 DOMAINNET = ["clipart", "infograph", "painting", "quickdraw", "real", "sketch"]
 TINY = "timm/test_resnet.r160_in1k"

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.errors import InputError
 from p2p_recon.scenario.schema import Data
 
 EMBEDDINGS = np.arange(18, dtype=np.float32).reshape(9, 2)

@@ -7,8 +7,8 @@ import pytest
 from helpers import BASE_CLASSES, TEST_PER_CLASS, planned, sightings, small
 
 import p2p_recon
-from p2p_recon.evaluations import draw_samples
 from p2p_recon.gossip.isolated import IsolatedPeer
+from p2p_recon.planning.evaluations import draw_samples
 from p2p_recon.scenario.schema import Scenario
 
 

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 from torchvision.datasets import Omniglot
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.glyphs import load_glyphs
 from p2p_recon.data.omniglot import load_omniglot
-from p2p_recon.errors import InputError
 
 PARTS = ("images_background", "images_evaluation")
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.mini_imagenet import load_mini_imagenet
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.errors import InputError
 from p2p_recon.scenario.schema import Data
 
 ORDER = ["n3", "n0", "n2", "n1"]

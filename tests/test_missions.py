@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from helpers import save_blobs
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.missions import plan_missions
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.errors import InputError
 from p2p_recon.scenario.schema import Data, Missions
 
 

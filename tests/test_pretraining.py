@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from p2p_recon.cache import cached, digest
+from p2p_recon.basics.cache import cached, digest
+from p2p_recon.basics.errors import RunError
+from p2p_recon.basics.progress import Progress
 from p2p_recon.data.glyphs import load_glyphs
 from p2p_recon.embedding import pretraining
 from p2p_recon.embedding.augmentation import augmented
@@ -13,8 +15,6 @@ from p2p_recon.embedding.device import claim_device
 from p2p_recon.embedding.episodes import Episodes
 from p2p_recon.embedding.networks import build_network, weights_of
 from p2p_recon.embedding.preparation import pretrained_weights
-from p2p_recon.errors import RunError
-from p2p_recon.progress import Progress
 from p2p_recon.scenario.backbone import Backbone, Pretraining
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -5,7 +5,7 @@ import json
 import pytest
 from test_readers_samples import arcs, links, read, values
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 
 ZOO = """Creator "Mark Newman on Fri Jul 21"
 graph

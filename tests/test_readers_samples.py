@@ -8,7 +8,7 @@ from contextlib import suppress
 import networkx as nx
 import pytest
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 from p2p_recon.network.readers import source
 from p2p_recon.network.readers.detection import read_file
 from p2p_recon.scenario.file_options import FileOptions

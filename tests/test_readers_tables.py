@@ -3,7 +3,7 @@
 import pytest
 from test_readers_samples import arcs, links, read, values
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 
 PATH = [(0, 1), (1, 2)]
 NAMED_PATH = [("ann", "bob"), ("bob", "cy")]

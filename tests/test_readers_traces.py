@@ -3,7 +3,7 @@
 import pytest
 from test_readers_samples import read
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 
 
 def contacts(reading):

@@ -8,7 +8,7 @@ import pytest
 from helpers import planned, save_blobs, small
 
 import p2p_recon
-from p2p_recon import machine, memory
+from p2p_recon.basics import machine
 from p2p_recon.campaign.trial import DATASET, EXAMPLES, draw_scenario, plan_trial
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.host import Host
@@ -17,6 +17,7 @@ from p2p_recon.engine.specs import HostSpec, host_specs
 from p2p_recon.gossip.protocols import PROTOCOLS
 from p2p_recon.network.generators import expected_links, generate
 from p2p_recon.scenario.topology import Topology
+from p2p_recon.simulation import memory
 
 
 @pytest.mark.parametrize("protocol", ["ledger", "thrifty", "central"])
@@ -89,7 +90,7 @@ def test_a_large_fleet_takes_cached_embeddings_and_ends_as_with_its_own_backbone
 
 
 def test_a_fleet_that_cant_fit_is_refused_before_its_graph_is_made(blobs, monkeypatch):
-    monkeypatch.setattr("p2p_recon.simulation.make_cast", None)
+    monkeypatch.setattr("p2p_recon.simulation.running.make_cast", None)
     monkeypatch.setattr(memory, "free_memory", lambda: 10**9)
     with pytest.raises(p2p_recon.InputError, match=r"need about \d\.\d GB .* has 1\.0 GB free"):
         p2p_recon.run(small(blobs, clients={"count": 400_000}))

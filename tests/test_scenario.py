@@ -5,9 +5,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 from p2p_recon.gossip.ledger import LedgerPeer
-from p2p_recon.plan import make_cast
+from p2p_recon.planning.plan import make_cast
 from p2p_recon.scenario import units
 from p2p_recon.scenario.checking import check_scenario
 from p2p_recon.scenario.loading import Draft, dump_scenario, find_scenario, parse_overrides

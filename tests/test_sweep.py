@@ -17,9 +17,9 @@ import pytest
 from helpers import command, read_csv, read_summary, save_blobs, small
 
 from p2p_recon import InputError, open_sweep, run, run_sweep
+from p2p_recon.basics.progress import roughly
 from p2p_recon.cli import main
 from p2p_recon.gossip.isolated import IsolatedPeer
-from p2p_recon.progress import roughly
 from p2p_recon.sweep import preparing, running
 
 BASE = """\
@@ -273,7 +273,7 @@ def test_images_are_loaded_once_and_embedded_once_a_backbone(blobs, monkeypatch)
     pixels = np.tile(128 + 20 * dataset.inputs, 98).reshape(-1, 1, 28, 28)
     dataset = replace(dataset, inputs=pixels.clip(0, 255).astype(np.uint8))
     calls, equip = [], preparing.equip
-    monkeypatch.setattr("p2p_recon.simulation.load_dataset", lambda settings: dataset)
+    monkeypatch.setattr("p2p_recon.simulation.running.load_dataset", lambda settings: dataset)
     monkeypatch.setattr(preparing, "load_dataset", lambda _: calls.append("load") or dataset)
     monkeypatch.setattr(preparing, "equip", lambda *a: calls.append("embed") or equip(*a))
     recipe = {"episodes": 0, "classes": 2}
@@ -299,7 +299,7 @@ def test_a_dry_run_lists_the_cells_and_writes_nothing(ran, capsys):
 
 
 def test_progress_counts_cells_and_tells_the_time_left(monkeypatch, capsys):
-    monkeypatch.setattr("p2p_recon.progress._LOG_EVERY_S", 0)
+    monkeypatch.setattr("p2p_recon.basics.progress._LOG_EVERY_S", 0)
     sweep("base: base.yaml\nseeds: 4")
     assert re.search(r"25% +1/4, \d+ s left", capsys.readouterr().err)
     assert [roughly(s) for s in (0.2, 89, 150.1, 7190)] == ["1 s", "89 s", "3 min", "2 h 0 min"]

@@ -13,7 +13,7 @@ from helpers import read_csv, save_scenario
 
 from p2p_recon import InputError, SweepResult, open_sweep
 from p2p_recon.cli import main
-from p2p_recon.figures.canvas import as_svg
+from p2p_recon.results.figures.canvas import as_svg
 from p2p_recon.sweep.columns import FACTS, MEASURES
 from p2p_recon.sweep.store import Row, SweepRecord
 

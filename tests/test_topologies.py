@@ -8,17 +8,17 @@ import pytest
 from helpers import CHECKOUT
 
 from p2p_recon import InputError, Scenario
+from p2p_recon.basics.files import bundled_files
+from p2p_recon.basics.streams import derive_seed
 from p2p_recon.cli import main
-from p2p_recon.files import bundled_files
 from p2p_recon.gossip.central import CentralClient
 from p2p_recon.gossip.ledger import LedgerPeer
 from p2p_recon.network.description import describe
 from p2p_recon.network.motion import track
 from p2p_recon.network.sources import build_wiring
-from p2p_recon.plan import make_cast
+from p2p_recon.planning.plan import make_cast
 from p2p_recon.scenario.checking import check_scenario
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
-from p2p_recon.streams import derive_seed
 
 LADDER = str(CHECKOUT / "topologies/ladder.edges")
 

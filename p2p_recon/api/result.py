@@ -11,20 +11,20 @@ import networkx as nx
 from matplotlib.figure import Figure
 
 from p2p_recon.api.scenario import PathLike, Scenario
-from p2p_recon.errors import InputError, suggest
-from p2p_recon.figures.ascent import ascent_figure
-from p2p_recon.figures.domains import domains_figure
-from p2p_recon.figures.graph import traffic_figure
-from p2p_recon.figures.spread import spread_figure
+from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.progress import Progress
+from p2p_recon.basics.wording import as_lines
 from p2p_recon.network.wiring import by_name, names_in
-from p2p_recon.progress import Progress
 from p2p_recon.results.destination import run_folder
+from p2p_recon.results.figures.ascent import ascent_figure
+from p2p_recon.results.figures.domains import domains_figure
+from p2p_recon.results.figures.graph import traffic_figure
+from p2p_recon.results.figures.spread import spread_figure
 from p2p_recon.results.folder import read_run_folder, write_run_folder
 from p2p_recon.results.record import Columns, Record
 from p2p_recon.results.report import ascent_picture, summary_table
 from p2p_recon.results.table import method_of, summary_rows, title_of
-from p2p_recon.simulation import simulate
-from p2p_recon.wording import as_lines
+from p2p_recon.simulation.running import simulate
 
 
 class Result:

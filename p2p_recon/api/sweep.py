@@ -13,11 +13,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from p2p_recon.api.scenario import PathLike, Scenario, copied
-from p2p_recon.errors import InputError, suggest
-from p2p_recon.figures.canvas import as_svg
-from p2p_recon.files import find_file
-from p2p_recon.progress import Progress
+from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.files import find_file
+from p2p_recon.basics.progress import Progress
 from p2p_recon.results.destination import lasting_path
+from p2p_recon.results.figures.canvas import as_svg
 from p2p_recon.results.markup import picture
 from p2p_recon.results.record import Columns
 from p2p_recon.sweep.axes import Source, read_axes

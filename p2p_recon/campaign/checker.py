@@ -11,13 +11,13 @@ from typing import TypeAlias
 import networkx as nx
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.campaign.trial import CLASSES, EXAMPLES
 from p2p_recon.engine.agenda import MESSAGE, MISSION, STOP, Event
 from p2p_recon.engine.host import Host
 from p2p_recon.network.link import frame_defect
 from p2p_recon.network.spans import FOREVER
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.results.references import TOLERANCE, on_classes
 

@@ -8,16 +8,16 @@ from typing import cast
 
 import numpy as np
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.campaign.checker import BrokenPromiseError, Checker
 from p2p_recon.campaign.trial import DATASET, EXAMPLES, draw_scenario, plan_trial
 from p2p_recon.engine.agenda import LINKS, MESSAGE, MISSION, START, STOP, Event
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.specs import HostSpec, host_specs
-from p2p_recon.errors import InputError
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.protocols import loaded_protocol
 from p2p_recon.network.link import frame_defect
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.exam import Exam
 from p2p_recon.scenario.units import SECOND_US
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from p2p_recon.basics.streams import Stream
 from p2p_recon.data.dataset import Dataset, content_ids
 from p2p_recon.gossip.peer import Peer
-from p2p_recon.plan import Plan, make_cast, make_plan
+from p2p_recon.planning.plan import Plan, make_cast, make_plan
 from p2p_recon.scenario.checking import check_scenario
-from p2p_recon.streams import Stream
 
 T = TypeVar("T")
 

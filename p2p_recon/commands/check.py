@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import yaml
 
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.machine import usable_cores
+from p2p_recon.basics.progress import Progress
+from p2p_recon.basics.wording import counted
 from p2p_recon.campaign.checker import BrokenPromiseError
 from p2p_recon.campaign.running import Campaign, describe_failure
 from p2p_recon.campaign.trial import draw_scenario
-from p2p_recon.errors import InputError
 from p2p_recon.gossip.protocols import loaded_protocol
-from p2p_recon.machine import usable_cores
-from p2p_recon.progress import Progress
-from p2p_recon.wording import counted
 
 _MOST_FAILURES = 5
 _SEEDS_A_TASK = 25

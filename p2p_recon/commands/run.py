@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from p2p_recon.files import bundled_folder
+from p2p_recon.basics.files import bundled_folder
 from p2p_recon.scenario.loading import Draft, find_scenario, parse_overrides
 
 
@@ -12,12 +12,12 @@ def main(options: Namespace) -> bool:
     draft = Draft.read(path).changed(parse_overrides(options.set), "--set")
     draft.with_files_found()  # A mistake is told before the slow imports.
 
-    from p2p_recon.progress import Progress
+    from p2p_recon.basics.progress import Progress
+    from p2p_recon.basics.wording import as_lines
     from p2p_recon.results.destination import run_folder
     from p2p_recon.results.folder import write_run_folder
     from p2p_recon.results.table import summary_rows
-    from p2p_recon.simulation import simulate
-    from p2p_recon.wording import as_lines
+    from p2p_recon.simulation.running import simulate
 
     with run_folder(options.out, path.stem, "--out") as folder:
         record = simulate(draft, Progress(), options.started)

@@ -4,13 +4,13 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from p2p_recon.errors import InputError
-from p2p_recon.files import find_file
-from p2p_recon.progress import Progress
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import find_file
+from p2p_recon.basics.progress import Progress
+from p2p_recon.basics.wording import as_lines, counted
 from p2p_recon.results.destination import lasting_path
 from p2p_recon.scenario.loading import parse_overrides
 from p2p_recon.sweep.grid import Grid
-from p2p_recon.wording import as_lines, counted
 
 
 def main(options: Namespace) -> bool:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from p2p_recon.errors import InputError
-from p2p_recon.files import find_bundled, replacing
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import find_bundled, replacing
+from p2p_recon.basics.wording import as_lines, counted
 from p2p_recon.network.description import describe
 from p2p_recon.network.sources import wiring_of
 from p2p_recon.network.wiring import Wiring
 from p2p_recon.scenario.loading import Draft, find_scenario, parse_overrides
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
-from p2p_recon.wording import as_lines, counted
 
 _PICTURES = (".svg", ".png", ".pdf")
 
@@ -73,8 +73,13 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _draw(wiring: Wiring, title: str, path: Path) -> None:
-    from p2p_recon.figures.canvas import save
-    from p2p_recon.figures.graph import MAX_DRAWN_LINKS, MAX_DRAWN_NODES, can_draw, graph_figure
+    from p2p_recon.results.figures.canvas import save
+    from p2p_recon.results.figures.graph import (
+        MAX_DRAWN_LINKS,
+        MAX_DRAWN_NODES,
+        can_draw,
+        graph_figure,
+    )
 
     if not can_draw(wiring.graph):
         limits = f"{MAX_DRAWN_NODES:,} nodes or {MAX_DRAWN_LINKS:,} links"

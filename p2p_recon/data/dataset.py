@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from p2p_recon.arrays import Ids, Integers
+from p2p_recon.basics.arrays import Ids, Integers
 from p2p_recon.scenario.backbone import Backbone
 
 

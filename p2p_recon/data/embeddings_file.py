@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
-from p2p_recon.errors import InputError
 from p2p_recon.scenario.data import Data
 
 MAX_BYTES = 4_000_000_000

@@ -13,9 +13,9 @@ import numpy as np
 from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont
 
-from p2p_recon.arrays import Images
+from p2p_recon.basics.arrays import Images
+from p2p_recon.basics.streams import Stream
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
-from p2p_recon.streams import Stream
 
 FIELD_CLASSES = 100
 TRAIN_PER_CLASS = 30

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path, PurePosixPath
 
-from p2p_recon.cache import cache_folder
-from p2p_recon.errors import InputError
+from p2p_recon.basics.cache import cache_folder
+from p2p_recon.basics.errors import InputError
 
 DATA_VARIABLE = "P2P_RECON_DATA"
 _DOWNLOAD_TIMEOUT_S = 20

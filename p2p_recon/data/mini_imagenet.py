@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from p2p_recon.arrays import Images
+from p2p_recon.basics.arrays import Images
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import read_text
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
 from p2p_recon.data.image_files import find_data, where_to_put
 from p2p_recon.data.mini_imagenet_files import KEY, Photo, read_photos
-from p2p_recon.errors import InputError
-from p2p_recon.files import read_text
 
 SIDE = 84
 TEST_SHARE = 6

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import decode_text
 from p2p_recon.data.image_files import read_files
-from p2p_recon.errors import InputError
-from p2p_recon.files import decode_text
 
 KEY = "data.source"
 MAX_ZIP_BYTES = 8_000_000_000

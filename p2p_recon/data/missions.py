@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2p_recon.arrays import Integers
+from p2p_recon.basics.arrays import Integers
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.streams import Stream
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.domains.course import Task
-from p2p_recon.errors import InputError
 from p2p_recon.scenario.missions import Missions
-from p2p_recon.streams import Stream
 
 MAX_OBSERVATIONS = 10_000_000
 

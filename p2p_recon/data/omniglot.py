@@ -12,8 +12,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image, ImageOps
 
-from p2p_recon.arrays import Images
-from p2p_recon.cache import cache_folder
+from p2p_recon.basics.arrays import Images
+from p2p_recon.basics.cache import cache_folder
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
 from p2p_recon.data.image_files import (
     download_failed,
@@ -22,7 +23,6 @@ from p2p_recon.data.image_files import (
     read_files,
     where_to_put,
 )
-from p2p_recon.errors import InputError
 
 FIELD_PART, BASE_PART = "images_evaluation", "images_background"
 TEST_PER_CLASS = 5

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import Dataset, last_of_each_class, places_in_class
 from p2p_recon.data.domains.sources import load_domains
 from p2p_recon.data.embeddings_file import load_embeddings_file
-from p2p_recon.errors import InputError
 from p2p_recon.scenario.data import Data
 
 _HELD_OUT_SHARE = 6

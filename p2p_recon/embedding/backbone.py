@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from p2p_recon.arrays import Floats, Images
-from p2p_recon.cache import Arrays
+from p2p_recon.basics.arrays import Floats, Images
+from p2p_recon.basics.cache import Arrays
 from p2p_recon.embedding.networks import loaded_network
 from p2p_recon.scenario.backbone import Backbone
 

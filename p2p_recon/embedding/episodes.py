@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2p_recon.arrays import Images, Integers
+from p2p_recon.basics.arrays import Images, Integers
+from p2p_recon.basics.streams import Stream, derive_seed
 from p2p_recon.scenario.backbone import Pretraining
-from p2p_recon.streams import Stream, derive_seed
 
 
 class Episode(NamedTuple):

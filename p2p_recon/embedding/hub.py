@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 from p2p_recon.scenario.backbone import TIMM
 
 _KEY = "backbone.name"

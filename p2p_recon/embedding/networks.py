@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import nn
 
-from p2p_recon.arrays import Images
-from p2p_recon.cache import Arrays
+from p2p_recon.basics.arrays import Images
+from p2p_recon.basics.cache import Arrays
 from p2p_recon.embedding.hub import timm_layers
 from p2p_recon.scenario.backbone import CONV3_WIDTH, CONV4_WIDTH, Backbone
 

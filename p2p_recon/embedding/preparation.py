@@ -3,8 +3,10 @@
 import numpy as np
 import torch
 
-from p2p_recon.arrays import Floats
-from p2p_recon.cache import Arrays, Entry, cached, digest
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.cache import Arrays, Entry, cached, digest
+from p2p_recon.basics.machine import usable_cores
+from p2p_recon.basics.progress import Progress
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.embedding.backbone import FrozenBackbone
 from p2p_recon.embedding.device import seeded_torch, torch_threads
@@ -12,8 +14,6 @@ from p2p_recon.embedding.episodes import Episodes
 from p2p_recon.embedding.hub import downloaded
 from p2p_recon.embedding.networks import build_network, weights_of
 from p2p_recon.embedding.pretraining import pretrain
-from p2p_recon.machine import usable_cores
-from p2p_recon.progress import Progress
 from p2p_recon.scenario.backbone import Backbone
 
 RECIPE_VERSION = 2

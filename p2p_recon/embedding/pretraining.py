@@ -9,7 +9,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from p2p_recon.cache import Arrays, Entry
+from p2p_recon.basics.cache import Arrays, Entry
+from p2p_recon.basics.errors import RunError
+from p2p_recon.basics.machine import reused_memory
+from p2p_recon.basics.progress import Update, roughly
 from p2p_recon.embedding.augmentation import augmented
 from p2p_recon.embedding.device import seeded_torch
 from p2p_recon.embedding.episodes import Episode, Episodes
@@ -21,9 +24,6 @@ from p2p_recon.embedding.networks import (
     load_weights,
     weights_of,
 )
-from p2p_recon.errors import RunError
-from p2p_recon.machine import reused_memory
-from p2p_recon.progress import Update, roughly
 from p2p_recon.scenario.backbone import HEAD, Backbone, Pretraining
 
 SAVE_EVERY_S = 30.0

@@ -9,7 +9,7 @@ from p2p_recon.engine.examiner import Tally
 from p2p_recon.engine.lockstep import Windows
 from p2p_recon.engine.wall_loop import WallStatus
 from p2p_recon.engine.worker import Fleet, Parcel, Worker, call_all
-from p2p_recon.plan import GRACE_US, Plan
+from p2p_recon.planning.plan import GRACE_US, Plan
 from p2p_recon.scenario.units import SECOND_US
 
 Observer: TypeAlias = Callable[[int, list[Tally]], None]

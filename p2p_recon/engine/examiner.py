@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.engine.seat import Seat
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.gossip.peer import Peer

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.engine.agenda import LINKS, MESSAGE, MISSION, PAID, START, STOP, TIMER, Agenda, Event
 from p2p_recon.engine.examiner import Examiner, Tally
 from p2p_recon.engine.purse import size_of

@@ -9,7 +9,7 @@ from networkx.utils import UnionFind
 from p2p_recon.network.link import least_delay_us
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.network.wiring import even_blocks
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 
 SMALL_FLEET = 16
 """An actor with torch takes about 300 MB, so larger fleets share actors unless told otherwise."""

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.engine.layout import Layout, lay_out
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
-from p2p_recon.errors import InputError
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 
 T = TypeVar("T")
 

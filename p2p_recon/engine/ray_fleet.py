@@ -11,6 +11,8 @@ from ray.exceptions import RayActorError, RayError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from p2p_recon.basics.errors import InputError, RunError
+from p2p_recon.basics.machine import RARE_COLLECTIONS
 from p2p_recon.engine.agenda import Event
 from p2p_recon.engine.layout import Layout, lay_out
 from p2p_recon.engine.lockstep import Letter
@@ -18,9 +20,7 @@ from p2p_recon.engine.ray_shipping import code_by_value
 from p2p_recon.engine.shares import cpu_share, gpu_share
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.worker import Fleet, Parcel, Shared, Worker, call_all
-from p2p_recon.errors import InputError, RunError
-from p2p_recon.machine import RARE_COLLECTIONS
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ import psutil
 import ray
 from ray._private.utils import read_ray_address
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.engine.ray_privacy import private_settings, without_metrics
-from p2p_recon.errors import InputError
 
 _CONNECT_TIMEOUT_S = 3
 

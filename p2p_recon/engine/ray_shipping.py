@@ -7,7 +7,7 @@ from typing import Any
 
 import ray.cloudpickle
 
-from p2p_recon.user_code import modules_beside
+from p2p_recon.basics.user_code import modules_beside
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from typing import TypeAlias
 import msgpack
 import numpy as np
 
+from p2p_recon.basics.errors import RunError
 from p2p_recon.engine.purse import Purse
 from p2p_recon.engine.specs import PeerSpec
-from p2p_recon.errors import RunError
 from p2p_recon.gossip.peer import LinkView, Step
 from p2p_recon.network.link import Link
 from p2p_recon.network.spans import FOREVER

@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 
 _GRAINS = 10_000
 """Ray counts resources in ten-thousandths."""

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from p2p_recon.arrays import Ids, Integers
+from p2p_recon.basics.arrays import Ids, Integers
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.domains.course import Task
 from p2p_recon.gossip.peer import Peer, PeerSetup
 from p2p_recon.network.link import LinkSpec
 from p2p_recon.network.outages import Slowdown, Stop
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.scenario.learner import HEADS_OF_CONTRIBUTIONS
 
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
-from p2p_recon.cache import Arrays
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.cache import Arrays
 from p2p_recon.engine.agenda import Event
 from p2p_recon.engine.examiner import Tally
 from p2p_recon.engine.host import Embed, Host, HostResult

@@ -13,7 +13,7 @@ from dataclasses import astuple, dataclass, field
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.codec import Codec
 from p2p_recon.gossip.growth import growth_needed

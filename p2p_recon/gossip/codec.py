@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 
 _FLOAT_TYPES = {"float32": "<f4", "float16": "<f2"}
 _BITS = {"float32": 32, "float16": 16, "int8": 8, "int4": 4}

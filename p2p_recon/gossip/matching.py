@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from p2p_recon.arrays import Integers
+from p2p_recon.basics.arrays import Integers
 from p2p_recon.gossip.central import Aggregator, CentralClient
 from p2p_recon.gossip.flood import FloodPeer
 from p2p_recon.gossip.isolated import IsolatedPeer

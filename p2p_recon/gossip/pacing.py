@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from p2p_recon.basics.streams import Stream
 from p2p_recon.gossip.peer import PeerSetup, Step
 from p2p_recon.scenario.units import SECOND_US
-from p2p_recon.streams import Stream
 
 EAGER_TRIES = 3
 LONGEST_WAIT_BEATS = 8

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from p2p_recon.arrays import Floats, Ids, Images, Integers
+from p2p_recon.basics.arrays import Floats, Ids, Images, Integers
+from p2p_recon.basics.errors import RunError
 from p2p_recon.data.domains.course import Course, Task
-from p2p_recon.errors import RunError
 from p2p_recon.gossip.codec import Codec, codec_of
 from p2p_recon.prototypes.exam import Predictor, by_prototypes
 from p2p_recon.prototypes.means import Prototypes

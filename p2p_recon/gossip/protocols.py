@@ -8,7 +8,8 @@ from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
-from p2p_recon.errors import InputError, suggest
+from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.user_code import importing_afresh, sources_under
 from p2p_recon.gossip.average import AveragePeer
 from p2p_recon.gossip.central import CentralClient
 from p2p_recon.gossip.flood import FloodPeer
@@ -18,7 +19,6 @@ from p2p_recon.gossip.naive import NaivePeer
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.push_sum import PushSumPeer
 from p2p_recon.gossip.thrifty.peer import ThriftyPeer
-from p2p_recon.user_code import importing_afresh, sources_under
 
 PROTOCOLS: dict[str, type[Peer]] = {
     "ledger": LedgerPeer,

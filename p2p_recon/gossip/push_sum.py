@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from p2p_recon.arrays import Integers
+from p2p_recon.basics.arrays import Integers
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.table_peer import TablePeer
 from p2p_recon.gossip.wire import Kind

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gossip.peer import Mission
 
 

@@ -1,7 +1,7 @@
 """Which neighbours a baseline talks to: `gossip.fanout` of them, at random."""
 
+from p2p_recon.basics.streams import Stream
 from p2p_recon.gossip.peer import PeerSetup
-from p2p_recon.streams import Stream
 
 
 class Selection:

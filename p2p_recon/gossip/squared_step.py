@@ -4,7 +4,7 @@ There a client first moves its copy of a prototype by n/(k+n) of the way to its 
 server then takes that for the batch's mean, and moves by the same share of that way.
 """
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gossip.central import Aggregator, CentralClient
 
 

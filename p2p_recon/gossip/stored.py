@@ -5,7 +5,7 @@ Each example travels as a batch of its own, and a prototype is worked out from a
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gossip.central import Aggregator, CentralClient
 from p2p_recon.gossip.flood import FloodPeer
 from p2p_recon.gossip.ledger import LedgerPeer

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from p2p_recon.arrays import Floats, Integers
+from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.pacing import Beat, can_ever_send
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from p2p_recon.arrays import Floats, Integers
-from p2p_recon.cache import Arrays, digest
+from p2p_recon.basics.arrays import Floats, Integers
+from p2p_recon.basics.cache import Arrays, digest
 from p2p_recon.gossip.codec import codec_of
 
 LOSSLESS = "float32"

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from p2p_recon.arrays import Ids, Images, Integers
-from p2p_recon.streams import derive_seed
+from p2p_recon.basics.arrays import Ids, Images, Integers
+from p2p_recon.basics.streams import derive_seed
 
 
 class Exemplar(NamedTuple):

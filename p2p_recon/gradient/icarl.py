@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from p2p_recon.arrays import Images, Integers
+from p2p_recon.basics.arrays import Images, Integers
 from p2p_recon.gradient.classifier import Classifier
 from p2p_recon.gradient.exemplars import as_examples
 from p2p_recon.gradient.star.client import AveragingClient

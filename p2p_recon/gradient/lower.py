@@ -1,6 +1,6 @@
 """Lower: each client trains on its mission alone, and the aggregator averages. So it forgets."""
 
-from p2p_recon.arrays import Images, Integers
+from p2p_recon.basics.arrays import Images, Integers
 from p2p_recon.gradient.classifier import Classifier
 from p2p_recon.gradient.star.client import AveragingClient
 from p2p_recon.gradient.training import Lesson, steps_in, train

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
-from p2p_recon.cache import Arrays
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.cache import Arrays
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.gradient.classifier import Classifier
 from p2p_recon.gradient.exemplars import Memory, exemplars_of

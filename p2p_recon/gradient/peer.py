@@ -4,7 +4,7 @@ from typing import cast
 
 import numpy as np
 
-from p2p_recon.arrays import Images
+from p2p_recon.basics.arrays import Images
 from p2p_recon.gossip.peer import Peer, PeerSetup
 from p2p_recon.gradient.outfit import Outfit
 from p2p_recon.gradient.training import logits_of

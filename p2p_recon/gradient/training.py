@@ -12,7 +12,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from p2p_recon.arrays import Floats, Images, Integers
+from p2p_recon.basics.arrays import Floats, Images, Integers
+from p2p_recon.basics.errors import RunError
+from p2p_recon.basics.machine import reused_memory
 from p2p_recon.embedding.backbone import FrozenBackbone
 from p2p_recon.embedding.device import seeded_torch
 from p2p_recon.embedding.networks import (
@@ -23,10 +25,8 @@ from p2p_recon.embedding.networks import (
     weights_of,
 )
 from p2p_recon.embedding.pretraining import MOMENTUM
-from p2p_recon.errors import RunError
 from p2p_recon.gradient.classifier import Classifier, weighted_mean
 from p2p_recon.gradient.outfit import Outfit
-from p2p_recon.machine import reused_memory
 from p2p_recon.scenario.learner import Learner
 
 RATE = 0.01

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import networkx as nx
 
+from p2p_recon.basics.streams import Stream, derive_seed
 from p2p_recon.network.wiring import MAX_LINKS, Graph, even_blocks
 from p2p_recon.scenario.topology import Topology
-from p2p_recon.streams import Stream, derive_seed
 
 _FIXED_SHAPES: dict[str, Callable[[range], Graph]] = {
     "ring": nx.cycle_graph,

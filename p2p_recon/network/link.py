@@ -4,10 +4,10 @@ import math
 import zlib
 from typing import NamedTuple, TypeAlias
 
+from p2p_recon.basics.streams import Stream
 from p2p_recon.network.spans import Span
 from p2p_recon.scenario.schema import Network
 from p2p_recon.scenario.units import SECOND_US
-from p2p_recon.streams import Stream
 
 LOST, CUT_OFF, CORRUPTED = DROP_CAUSES = ("lost", "cut_off", "corrupted")
 

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import networkx as nx
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.streams import Stream
 from p2p_recon.network.wiring import MAX_CONTACTS
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
-from p2p_recon.streams import Stream
 
 MAX_SAMPLES = 1_000_000
 MAX_POSITIONS = 20_000_000

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2p_recon.errors import InputError, suggest
+from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.streams import Stream
+from p2p_recon.basics.wording import text_of
 from p2p_recon.network.spans import FOREVER, Span, last_change_us, union, without
 from p2p_recon.network.wiring import Wiring, even_blocks
 from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, Fault
 from p2p_recon.scenario.units import parse_fraction
-from p2p_recon.streams import Stream
-from p2p_recon.wording import text_of
 
 MAX_ABSENCES = 1_000_000
 

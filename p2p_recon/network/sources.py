@@ -8,7 +8,8 @@ from typing import Any
 
 import networkx as nx
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.streams import derive_seed
 from p2p_recon.network.generators import generate
 from p2p_recon.network.motion import random_waypoint, sample_function, sample_times
 from p2p_recon.network.readers.reading import Reading
@@ -18,7 +19,6 @@ from p2p_recon.scenario.loading import Draft
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
-from p2p_recon.streams import derive_seed
 
 DEFAULT_MOTION_US = 600 * SECOND_US
 

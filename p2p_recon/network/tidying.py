@@ -6,6 +6,7 @@ from typing import Any
 
 import networkx as nx
 
+from p2p_recon.basics.wording import counted
 from p2p_recon.network.edge_values import (
     ATTRIBUTES,
     differ,
@@ -17,7 +18,6 @@ from p2p_recon.network.readers.reading import Reading
 from p2p_recon.network.spans import union
 from p2p_recon.network.wiring import MAX_CONTACTS, MAX_LINKS, Graph, Wiring
 from p2p_recon.scenario.topology import Topology
-from p2p_recon.wording import counted
 
 
 def tidy(reading: Reading, nodes: list[Hashable], settings: Topology) -> Wiring:

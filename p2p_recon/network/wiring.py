@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import networkx as nx
 import numpy as np
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.scenario.faults import AGGREGATOR
 from p2p_recon.scenario.units import SECOND_US

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from p2p_recon.arrays import Floats, Integers
+from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.prototypes.means import Prototypes
 
 LEAST_SHRINKAGE = 0.2

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.arrays import Floats, Images, Integers
+from p2p_recon.basics.arrays import Floats, Images, Integers
 from p2p_recon.prototypes.heads import Answers, Head, Logits
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.prototypes.nearest_mean import UNKNOWN

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from p2p_recon.arrays import Floats, Integers
-from p2p_recon.cache import digest
+from p2p_recon.basics.arrays import Floats, Integers
+from p2p_recon.basics.cache import digest
 from p2p_recon.prototypes.covariance import WHITE_VARIANCE, shrunk_solve, whitening
 from p2p_recon.prototypes.means import Prototypes, Residuals
 from p2p_recon.prototypes.moments import Moments

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from p2p_recon.arrays import Floats, Integers
+from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.prototypes.means import Prototypes
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from p2p_recon.arrays import Floats, Integers
+from p2p_recon.basics.arrays import Floats, Integers
 
 MAX_COUNT = 2**53
 """Counts stop growing here, where a double still holds them exactly. Only `naive` gets this far."""

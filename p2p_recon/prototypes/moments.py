@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 
 
 class Moments(NamedTuple):

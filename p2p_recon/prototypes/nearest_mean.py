@@ -3,7 +3,7 @@
 import numpy as np
 import xxhash
 
-from p2p_recon.arrays import Floats, Integers
+from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.prototypes.means import Prototypes
 
 UNKNOWN = -1

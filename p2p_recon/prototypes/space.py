@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.prototypes.moments import Moments
 from p2p_recon.prototypes.projection import Projection
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.engine.examiner import Tally
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.exam import Score, mean_of_defined
 from p2p_recon.results.references import References
 from p2p_recon.scenario.units import SECOND_US

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 
 RUN_FILES = (
     "scenario.yaml",

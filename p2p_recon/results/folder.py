@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.errors import InputError
-from p2p_recon.files import replacing, write_text
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import replacing, write_text
 from p2p_recon.network.graph_file import dump_graph, parse_graph
 from p2p_recon.results.record import FORMAT, Columns, Record
 from p2p_recon.results.report import render_report

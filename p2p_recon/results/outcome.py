@@ -9,14 +9,15 @@ from typing import Any
 import xxhash
 
 from p2p_recon import __version__
-from p2p_recon.cache import Arrays
+from p2p_recon.basics.cache import Arrays
+from p2p_recon.basics.wording import counted
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.engine.clocks import Ending
 from p2p_recon.engine.host import HostResult
 from p2p_recon.engine.traffic import Traffic, total_traffic
 from p2p_recon.network.outages import Incident
 from p2p_recon.network.spans import FOREVER
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.results.ascent import Ascent, Point
 from p2p_recon.results.reach import describe_reach
@@ -25,7 +26,6 @@ from p2p_recon.results.references import References, measure_exactness
 from p2p_recon.results.rounds import Eval, evals_of
 from p2p_recon.results.stages import Stages
 from p2p_recon.scenario.units import SECOND_US
-from p2p_recon.wording import counted
 
 
 @dataclass(frozen=True, eq=False)

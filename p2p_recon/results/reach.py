@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.exam import Score
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.results.references import References, measure_exactness

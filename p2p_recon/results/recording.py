@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.network.spans import FOREVER
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.destination import is_in_job_copy

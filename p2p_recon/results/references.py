@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2p_recon.arrays import Floats, Integers
+from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.exam import Exam, Marks, Queries, Score, by_prototypes
 from p2p_recon.prototypes.heads import Fitting, fit_head
 from p2p_recon.prototypes.means import Prototypes, Residuals

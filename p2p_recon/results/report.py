@@ -4,17 +4,17 @@ from html import escape
 
 from matplotlib.figure import Figure
 
-from p2p_recon.figures.ascent import ascent_figure
-from p2p_recon.figures.canvas import as_svg
-from p2p_recon.figures.domains import domains_figure
-from p2p_recon.figures.graph import traffic_figure
-from p2p_recon.figures.spread import spread_figure
+from p2p_recon.basics.wording import counted
 from p2p_recon.network.wiring import names_in
+from p2p_recon.results.figures.ascent import ascent_figure
+from p2p_recon.results.figures.canvas import as_svg
+from p2p_recon.results.figures.domains import domains_figure
+from p2p_recon.results.figures.graph import traffic_figure
+from p2p_recon.results.figures.spread import spread_figure
 from p2p_recon.results.markup import bullets, cells, page, picture, table
 from p2p_recon.results.record import Record
 from p2p_recon.results.table import method_of, percent, summary_rows, title_of
 from p2p_recon.scenario.units import format_bytes
-from p2p_recon.wording import counted
 
 _MOST_GROUPS, _MOST_NAMES, _BUSIEST = 1_000, 6, 5
 

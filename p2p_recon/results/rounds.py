@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.results.ascent import Ascent
 from p2p_recon.scenario.units import SECOND_US
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
-from p2p_recon.plan import Plan
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.exam import Score, mean_of_defined
 from p2p_recon.results.ascent import Ascent, Point
 from p2p_recon.scenario.units import SECOND_US

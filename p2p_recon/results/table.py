@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from p2p_recon.basics.wording import counted
 from p2p_recon.scenario.learner import METHODS
 from p2p_recon.scenario.units import format_bytes
-from p2p_recon.wording import counted
 
 
 def title_of(summary: dict[str, Any]) -> str:

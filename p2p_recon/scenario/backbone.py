@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from p2p_recon.errors import suggest
+from p2p_recon.basics.errors import suggest
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from p2p_recon.errors import InputError, suggest
+from p2p_recon.basics.errors import InputError, suggest
 from p2p_recon.scenario.fields import KeyProblemError
 from p2p_recon.scenario.schema import Scenario
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from p2p_recon.errors import suggest
+from p2p_recon.basics.errors import suggest
+from p2p_recon.basics.wording import text_of
 from p2p_recon.scenario import units
 from p2p_recon.scenario.fields import (
     Duration,
@@ -16,7 +17,6 @@ from p2p_recon.scenario.fields import (
     typed,
     with_defaults,
 )
-from p2p_recon.wording import text_of
 
 AGGREGATOR, EVERYONE = "aggregator", "all"
 

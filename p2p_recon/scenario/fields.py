@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from p2p_recon.errors import suggest
+from p2p_recon.basics.errors import suggest
 from p2p_recon.scenario import units
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from pydantic import Field, field_validator
 
-from p2p_recon.errors import suggest
+from p2p_recon.basics.errors import suggest
 from p2p_recon.scenario.fields import Duration, Fraction, Section, typed
 
 HeadName: TypeAlias = Literal[

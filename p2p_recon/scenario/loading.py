@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import yaml
 
-from p2p_recon.errors import InputError, suggest
-from p2p_recon.files import bundled_files, find_bundled, find_file, read_text
+from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.scenario.checking import check_scenario
 from p2p_recon.scenario.data import NAMED_SOURCES
 from p2p_recon.scenario.schema import Scenario

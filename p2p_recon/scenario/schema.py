@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from p2p_recon.errors import suggest
+from p2p_recon.basics.errors import suggest
 from p2p_recon.scenario.backbone import Backbone
 from p2p_recon.scenario.budget import BudgetField
 from p2p_recon.scenario.data import DOMAIN_SOURCES, TEST_SHARE, Data

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator, model_validator
 
-from p2p_recon.errors import suggest
+from p2p_recon.basics.errors import suggest
 from p2p_recon.scenario.fields import (
     Distance,
     Duration,

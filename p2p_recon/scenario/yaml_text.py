@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from p2p_recon.errors import InputError
+from p2p_recon.basics.errors import InputError
 
 MAX_DEPTH = 10
 MAX_VALUES = 10_000

@@ -7,7 +7,7 @@ from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from p2p_recon.errors import InputError, suggest
+from p2p_recon.basics.errors import InputError, suggest
 from p2p_recon.scenario.fields import Section
 from p2p_recon.scenario.loading import Change, dotted, is_within
 from p2p_recon.scenario.schema import Scenario

@@ -15,11 +15,11 @@ from typing import Any
 import xxhash
 
 from p2p_recon import __version__
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.image_files import files_in
-from p2p_recon.errors import InputError
 from p2p_recon.gossip.protocols import Code, loaded_protocol
 from p2p_recon.network.graph_file import dump_graph
-from p2p_recon.plan import Cast, make_cast
+from p2p_recon.planning.plan import Cast, make_cast
 from p2p_recon.results.destination import is_in_job_copy
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import Topology

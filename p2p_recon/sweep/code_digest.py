@@ -18,9 +18,9 @@ from types import CodeType, FunctionType, ModuleType
 import numpy as np
 import xxhash
 
+from p2p_recon.basics.user_code import is_users
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.protocols import Code
-from p2p_recon.user_code import is_users
 
 _BOOKKEEPING = {"__dict__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")

@@ -8,8 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from p2p_recon.errors import InputError, suggest
-from p2p_recon.files import read_text
+from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.files import read_text
 from p2p_recon.scenario.loading import MAX_BYTES, Change, Draft, find_scenario, is_within
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.yaml_text import parse_yaml

@@ -4,13 +4,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from p2p_recon.cache import digest
+from p2p_recon.basics.cache import digest
+from p2p_recon.basics.progress import Progress
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.equipment import check_embeddings, equip
-from p2p_recon.memory import check_memory
-from p2p_recon.plan import make_plan
-from p2p_recon.progress import Progress
+from p2p_recon.planning.equipment import check_embeddings, equip
+from p2p_recon.planning.plan import make_plan
+from p2p_recon.simulation.memory import check_memory
 from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.grouping import grouped
 from p2p_recon.sweep.task import Materials

@@ -8,16 +8,21 @@ from typing import Any
 
 import matplotlib
 
-from p2p_recon.figures.accuracy import MAX_CURVES, numeric_axis, sweep_ascent_figure, trend_figure
-from p2p_recon.figures.byte_split import byte_split_figure
-from p2p_recon.figures.canvas import Canvas, as_svg, save
-from p2p_recon.figures.matrices import matrices_figure
-from p2p_recon.figures.panels import MAX_PANELS
-from p2p_recon.figures.tradeoff import tradeoff_figure
-from p2p_recon.files import replacing, write_text
+from p2p_recon.basics.files import replacing, write_text
+from p2p_recon.results.figures.canvas import Canvas, as_svg, save
 from p2p_recon.results.markup import bullets, cells, page, picture, table
 from p2p_recon.scenario.units import format_bytes
 from p2p_recon.sweep.columns import CONTENTS, USES
+from p2p_recon.sweep.figures.accuracy import (
+    MAX_CURVES,
+    numeric_axis,
+    sweep_ascent_figure,
+    trend_figure,
+)
+from p2p_recon.sweep.figures.byte_split import byte_split_figure
+from p2p_recon.sweep.figures.matrices import matrices_figure
+from p2p_recon.sweep.figures.panels import MAX_PANELS
+from p2p_recon.sweep.figures.tradeoff import tradeoff_figure
 from p2p_recon.sweep.settings import GAINS, Panel, Setting, panels_of
 from p2p_recon.sweep.store import FAILED, SweepRecord
 from p2p_recon.sweep.wording import accuracy_rows, cell_counts, need_rows, shown, with_margin

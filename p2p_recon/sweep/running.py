@@ -10,14 +10,14 @@ from pathlib import Path
 from pickle import PicklingError
 from typing import TypeAlias
 
-from p2p_recon.progress import Progress, roughly
+from p2p_recon.basics.progress import Progress, roughly
+from p2p_recon.basics.wording import counted
 from p2p_recon.sweep import store
 from p2p_recon.sweep.cells import Cell, checked_cells
 from p2p_recon.sweep.grid import Grid, cell_name
 from p2p_recon.sweep.preparing import Job, prepared
 from p2p_recon.sweep.tables import write_tables
 from p2p_recon.sweep.task import Failure, Finished, run_cell
-from p2p_recon.wording import counted
 
 Arrivals: TypeAlias = Iterator[dict[int, Finished | Failure]]
 """Results as they come, by their places among the jobs. None may have come for a while."""

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from p2p_recon.errors import InputError
-from p2p_recon.files import write_text
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import write_text
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.destination import RUN_FILES
 from p2p_recon.results.folder import (

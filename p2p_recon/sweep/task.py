@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
+from p2p_recon.basics.machine import rare_collections
+from p2p_recon.basics.progress import Progress
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.equipment import Equipment
-from p2p_recon.machine import rare_collections
-from p2p_recon.plan import Cast, make_plan
-from p2p_recon.progress import Progress
+from p2p_recon.planning.equipment import Equipment
+from p2p_recon.planning.plan import Cast, make_plan
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.rounds import Eval
 from p2p_recon.results.stages import DomainRow
 from p2p_recon.scenario.loading import replace_key
-from p2p_recon.simulation import carry_out
+from p2p_recon.simulation.running import carry_out
 
 
 class Materials(NamedTuple):

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from p2p_recon.basics.wording import counted
 from p2p_recon.scenario.units import format_bytes
 from p2p_recon.sweep.settings import GAINS, Curve, Estimate, Panel, in_domains, names_of
 from p2p_recon.sweep.store import DONE, FAILED, PENDING, SweepRecord
-from p2p_recon.wording import counted
 
 _MOST_FAILURES = 5
 _FINALS = {

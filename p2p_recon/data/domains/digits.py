@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from p2p_recon.arrays import Images
-from p2p_recon.cache import cache_folder
+from p2p_recon.basics.arrays import Images
+from p2p_recon.basics.cache import cache_folder
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import content_ids
 from p2p_recon.data.domains.domain import Domain, Source
 from p2p_recon.data.embeddings_file import read_array, read_labels
 from p2p_recon.data.image_files import download_failed, downloading, find_data, where_to_put
-from p2p_recon.errors import InputError
 
 SIDE = 32
 _PARTS = ("train", "test")

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from p2p_recon.arrays import Images
+from p2p_recon.basics.arrays import Images
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import decode_text
+from p2p_recon.basics.machine import free_memory
 from p2p_recon.data.dataset import content_ids
 from p2p_recon.data.domains.domain import Domain, Source
 from p2p_recon.data.domains.layout import KEY, TEST_LIST, class_of, read_layout
 from p2p_recon.data.image_files import find_data, where_to_put
-from p2p_recon.errors import InputError
-from p2p_recon.files import decode_text
-from p2p_recon.machine import free_memory
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.units import format_bytes
 

@@ -10,8 +10,8 @@ from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.image_files import read_files
-from p2p_recon.errors import InputError
 
 MAX_ZIP_BYTES = 20_000_000_000
 TEST_LIST = "_test.txt"

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
+from p2p_recon.basics.streams import Stream
 from p2p_recon.data.dataset import content_ids, last_of_each_class
 from p2p_recon.data.domains.domain import Domain, Source
 from p2p_recon.data.glyphs import distort, letter_drawings
-from p2p_recon.streams import Stream
 
 CLASSES, TRAIN_PER_CLASS, TEST_PER_CLASS = 10, 80, 30
 

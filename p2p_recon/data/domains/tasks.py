@@ -7,14 +7,14 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import gammaincinv, softmax
 
-from p2p_recon.arrays import Floats, Integers
+from p2p_recon.basics.arrays import Floats, Integers
+from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.streams import Stream
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.domains.course import Course, Task
 from p2p_recon.data.missions import PlannedMission
-from p2p_recon.errors import InputError, suggest
 from p2p_recon.scenario.missions import Missions
 from p2p_recon.scenario.schema import Scenario
-from p2p_recon.streams import Stream
 
 T = TypeVar("T")
 

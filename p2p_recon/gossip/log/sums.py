@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.codec import Codec
 from p2p_recon.gossip.log.entries import Entry

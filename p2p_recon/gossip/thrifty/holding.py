@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gossip.thrifty.slots import pack_slots, slot_of, slots_in, unpack_slots
 from p2p_recon.gossip.thrifty.version import Block, Version, Versions
 

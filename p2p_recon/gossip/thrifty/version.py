@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gossip.codec import Codec
 from p2p_recon.gossip.thrifty.slots import MARKS, most_slot_bytes, pack_slots, rank_of, unpack_slots
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gradient.classifier import Classifier
 from p2p_recon.gradient.domains.auxiliary import binary_loss
 from p2p_recon.gradient.domains.pfeddil import PFedDil

@@ -6,7 +6,7 @@ be no upper bound, since a short stage can't learn a hard domain.
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gradient.classifier import Classifier
 from p2p_recon.gradient.domains.fedavg import FedAvg
 from p2p_recon.gradient.domains.work import Work

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, cast
 import torch
 from torch import nn
 
-from p2p_recon.arrays import Floats, Images, Integers
+from p2p_recon.basics.arrays import Floats, Images, Integers
 from p2p_recon.embedding.device import seeded_torch
 from p2p_recon.embedding.networks import as_input, load_weights, weights_of
 from p2p_recon.gossip.peer import State

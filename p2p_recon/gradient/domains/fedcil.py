@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from p2p_recon.arrays import Integers
+from p2p_recon.basics.arrays import Integers
 from p2p_recon.embedding.device import seeded_torch
 from p2p_recon.gradient.classifier import Classifier
 from p2p_recon.gradient.domains.auxiliary import binary_loss

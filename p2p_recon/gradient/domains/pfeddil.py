@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy.special import expit, log_expit, log_softmax, logsumexp
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.gossip.peer import State
 from p2p_recon.gradient.classifier import Classifier
 from p2p_recon.gradient.domains import auxiliary

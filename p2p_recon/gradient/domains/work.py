@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.arrays import Integers
+from p2p_recon.basics.arrays import Integers
 from p2p_recon.data.domains.course import Task
 from p2p_recon.gradient.domains.decoys import decoys_of
 

@@ -8,12 +8,12 @@ from bisect import bisect_right
 
 import numpy as np
 
+from p2p_recon.basics.streams import derive_seed
 from p2p_recon.gossip.isolated import IsolatedPeer
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
 from p2p_recon.gradient.classifier import Classifier
 from p2p_recon.gradient.domains.work import Work
 from p2p_recon.gradient.rounds.member import Member
-from p2p_recon.streams import derive_seed
 
 
 class Client(Member):

@@ -9,12 +9,12 @@ and its weighted models to their weighted sum. So each client's model tends to t
 A message that is lost or repeated only shifts weight, so nothing is acknowledged.
 """
 
+from p2p_recon.basics.streams import Stream
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.peer import PeerSetup, State, Step
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.gradient.classifier import LOSSLESS, Classifier, weighted_mean
 from p2p_recon.gradient.rounds.client import Client
-from p2p_recon.streams import Stream
 
 _LEAST_WEIGHT = 1e-30
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2p_recon.arrays import Images, Integers
+from p2p_recon.basics.arrays import Images, Integers
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.pacing import can_ever_send
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from p2p_recon.basics.streams import derive_seed
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.pacing import Beat
 from p2p_recon.gossip.peer import PeerSetup, State, Step
@@ -9,7 +10,6 @@ from p2p_recon.gradient.classifier import LOSSLESS, Classifier
 from p2p_recon.gradient.exemplars import Exemplar
 from p2p_recon.gradient.peer import NetworkPeer
 from p2p_recon.gradient.star.delivery import Message
-from p2p_recon.streams import derive_seed
 
 
 class StarMember(NetworkPeer):

@@ -8,8 +8,8 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
-from p2p_recon.errors import InputError
-from p2p_recon.files import decode_text, read_bytes
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import decode_text, read_bytes
 from p2p_recon.scenario.file_options import FileOptions
 
 MAX_BYTES = 64_000_000

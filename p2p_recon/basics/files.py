@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from p2p_recon.errors import InputError, suggest
+from p2p_recon.basics.errors import InputError, suggest
 
 
 def read_bytes(path: Path, *, max_bytes: int, key: str | None = None) -> bytes:
@@ -54,7 +54,7 @@ def write_text(path: Path, text: str) -> None:
 
 def bundled_folder(name: str) -> Path:
     """Such as `scenarios`: inside an installed package, or beside it in a checkout."""
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parents[1]
     installed = package / "_bundled" / name
     return installed if installed.is_dir() else package.parent / name
 

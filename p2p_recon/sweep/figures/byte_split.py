@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas, plain
-from p2p_recon.figures.panels import MAX_PANELS, empty_figure, set_heading
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas, plain
 from p2p_recon.scenario.units import format_bytes
 from p2p_recon.sweep.columns import CONTENTS, USES
+from p2p_recon.sweep.figures.panels import MAX_PANELS, empty_figure, set_heading
 from p2p_recon.sweep.settings import Panel, Setting
 
 _SPLITS = {

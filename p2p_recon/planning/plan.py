@@ -5,23 +5,29 @@ from functools import cache, cached_property
 
 import networkx as nx
 
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.wording import counted
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.domains.course import Course
 from p2p_recon.data.domains.tasks import plan_course, plan_tasks
 from p2p_recon.data.missions import PlannedMission, plan_missions
-from p2p_recon.errors import InputError
-from p2p_recon.evaluations import PlannedEval, course_times, draw_samples, paced_times, round_evals
 from p2p_recon.gossip.peer import Peer
-from p2p_recon.learners import check_data, peer_class
 from p2p_recon.network.link import LinkSpec, least_delay_us
 from p2p_recon.network.outages import Outages
 from p2p_recon.network.sources import build_wiring
 from p2p_recon.network.spans import ALWAYS, last_change_us
 from p2p_recon.network.wiring import Wiring
+from p2p_recon.planning.evaluations import (
+    PlannedEval,
+    course_times,
+    draw_samples,
+    paced_times,
+    round_evals,
+)
+from p2p_recon.planning.learners import check_data, peer_class
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.schema import MAX_CLIENTS, Network, Scenario
 from p2p_recon.scenario.units import SECOND_US
-from p2p_recon.wording import counted
 
 GRACE_US = 600 * SECOND_US
 """How long a run may go on after all that was planned, unless `runtime.until` says otherwise."""

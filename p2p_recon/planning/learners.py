@@ -3,8 +3,8 @@
 import importlib
 from collections.abc import Iterator
 
+from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.errors import InputError
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.scenario.learner import METHODS
 from p2p_recon.scenario.schema import Scenario

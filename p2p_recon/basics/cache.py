@@ -14,7 +14,7 @@ import safetensors.numpy
 import xxhash
 from numpy.typing import NDArray
 
-from p2p_recon.files import replacing
+from p2p_recon.basics.files import replacing
 
 FORMAT = 1
 CACHE_VARIABLE = "P2P_RECON_CACHE"

@@ -8,8 +8,8 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas, plain
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas, plain
 from p2p_recon.sweep.settings import Panel
 
 MAX_PANELS = 12

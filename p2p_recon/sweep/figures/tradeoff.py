@@ -10,9 +10,15 @@ from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas
-from p2p_recon.figures.panels import MAX_PANELS, empty_figure, looks_of, panel_grid, set_heading
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas
+from p2p_recon.sweep.figures.panels import (
+    MAX_PANELS,
+    empty_figure,
+    looks_of,
+    panel_grid,
+    set_heading,
+)
 from p2p_recon.sweep.settings import Curve, Panel, Setting
 
 Measure = Literal["regret", "accuracy"]

@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from p2p_recon.basics.streams import Stream
 from p2p_recon.data.domains.course import Course
 from p2p_recon.data.missions import PlannedMission
 from p2p_recon.scenario.schema import Scenario
-from p2p_recon.streams import Stream
 
 _EVALUATED_SPANS = 5
 _MOST_UNSAMPLED, _USUAL_SAMPLE = 200, 50

@@ -72,5 +72,5 @@ def _source_file(module: ModuleType | None) -> Path | None:
     file = getattr(module, "__dict__", {}).get("__file__")
     if not isinstance(file, str) or not file.endswith(".py") or "-packages" in file:
         return None
-    homes = Path(__file__).parent, Path(sysconfig.get_path("stdlib"))
+    homes = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
     return None if any(map(Path(file).is_relative_to, homes)) else Path(file)

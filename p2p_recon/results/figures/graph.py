@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import ListedColormap, Normalize
 
-from p2p_recon.arrays import Floats
-from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas, plain
-from p2p_recon.figures.placing import place_nodes
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.network.wiring import Graph, names_in
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas, plain
+from p2p_recon.results.figures.placing import place_nodes
 from p2p_recon.results.record import Record
 from p2p_recon.scenario.units import byte_scale
 

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2p_recon.arrays import Floats
-from p2p_recon.cache import Arrays
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.cache import Arrays
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.progress import Progress
+from p2p_recon.basics.wording import counted
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.errors import InputError
-from p2p_recon.progress import Progress
 from p2p_recon.prototypes.moments import Moments
 from p2p_recon.prototypes.projection import Projection
 from p2p_recon.prototypes.space import Space
 from p2p_recon.scenario.schema import Scenario
-from p2p_recon.wording import counted
 
 MAX_COVARIANCE_SIDE = 10_000
 

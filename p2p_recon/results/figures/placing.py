@@ -5,7 +5,7 @@ import math
 import networkx as nx
 import numpy as np
 
-from p2p_recon.arrays import Floats
+from p2p_recon.basics.arrays import Floats
 from p2p_recon.network.wiring import Graph
 
 _MOST_FOR_SPRINGS = 350

@@ -11,6 +11,9 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from p2p_recon.basics.machine import rare_collections
+from p2p_recon.basics.progress import Progress
+from p2p_recon.basics.wording import counted
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.clocks import Ending, run_lockstep, run_virtual, run_wall
@@ -19,17 +22,14 @@ from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.local_fleet import local_fleet
 from p2p_recon.engine.specs import host_specs
 from p2p_recon.engine.worker import Fleet, Shared, Worker, call_all
-from p2p_recon.equipment import Equipment, check_embeddings, equip, fit_space
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.protocols import loaded_protocol
 from p2p_recon.gradient.outfit import make_outfit
-from p2p_recon.learners import peer_class
-from p2p_recon.machine import rare_collections
-from p2p_recon.memory import check_memory
 from p2p_recon.network.generators import expected_links
-from p2p_recon.plan import Cast, Plan, make_cast, make_plan
-from p2p_recon.plan_notes import plan_notes, slow_link_notes
-from p2p_recon.progress import Progress
+from p2p_recon.planning.equipment import Equipment, check_embeddings, equip, fit_space
+from p2p_recon.planning.learners import peer_class
+from p2p_recon.planning.notes import plan_notes, slow_link_notes
+from p2p_recon.planning.plan import Cast, Plan, make_cast, make_plan
 from p2p_recon.results.ascent import Ascent
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.results.record import Record
@@ -38,7 +38,7 @@ from p2p_recon.results.references import References
 from p2p_recon.scenario.loading import Draft
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.units import SECOND_US, format_bytes
-from p2p_recon.wording import counted
+from p2p_recon.simulation.memory import check_memory
 
 _QUICK_GRAPH_NODES = 10_000
 """A larger graph takes a while to generate, so memory is checked before that too."""

@@ -5,9 +5,10 @@ The constants are bytes, fitted to `benchmarks/settling.py` at 1,000 clients and
 
 from typing import NamedTuple
 
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.machine import free_memory
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.missions import expected_observations
-from p2p_recon.errors import InputError
 from p2p_recon.gossip.central import CentralClient
 from p2p_recon.gossip.codec import Codec
 from p2p_recon.gossip.log.entries import MOST_BUNDLED_BYTES
@@ -17,7 +18,6 @@ from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.table_peer import TablePeer
 from p2p_recon.gossip.thrifty.peer import ThriftyPeer
 from p2p_recon.gossip.wire import ID_BYTES
-from p2p_recon.machine import free_memory
 from p2p_recon.results.record import MAX_STORED_NUMBERS
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.units import SECOND_US, format_bytes

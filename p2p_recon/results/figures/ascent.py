@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from p2p_recon.arrays import Floats
-from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas, plain
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas, plain
 from p2p_recon.results.record import Record
 from p2p_recon.scenario.units import byte_scale
 

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas, plain
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas, plain
 from p2p_recon.results.record import Columns
 
 _MOST_LABELLED = 12

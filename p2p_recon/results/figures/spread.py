@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas, plain
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas, plain
 from p2p_recon.results.record import Columns
 
 _MOST_NAMED_CLASSES = 30

@@ -1,14 +1,14 @@
 """What a user should know about a plan before it runs."""
 
+from p2p_recon.basics.wording import counted
 from p2p_recon.gradient.outfit import Outfit
 from p2p_recon.network.sources import motion_end_us
-from p2p_recon.plan import Plan
+from p2p_recon.planning.plan import Plan
 from p2p_recon.scenario.data import NAMED_SOURCES, TEST_SHARE, Data
 from p2p_recon.scenario.learner import METHODS, Learner
 from p2p_recon.scenario.missions import KEYS_OF_CLASSES, KEYS_OF_DOMAINS, Missions
 from p2p_recon.scenario.schema import Gossip
 from p2p_recon.scenario.units import SECOND_US, format_bytes, format_duration
-from p2p_recon.wording import counted
 
 
 def slow_link_notes(plan: Plan, outfit: Outfit | None) -> list[str]:

@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.ticker import FuncFormatter
 
-from p2p_recon.arrays import Floats
-from p2p_recon.figures import canvas
-from p2p_recon.figures.canvas import Canvas, plain
-from p2p_recon.figures.panels import empty_figure
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas, plain
+from p2p_recon.sweep.figures.panels import empty_figure
 from p2p_recon.sweep.grouping import grouped
 from p2p_recon.sweep.settings import Panel, Setting, estimate, in_domains, names_of, varied_axes
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from p2p_recon.figures import canvas
-from p2p_recon.figures.accuracy import MAX_CURVES
-from p2p_recon.figures.canvas import Canvas
-from p2p_recon.figures.domains import draw_matrix
-from p2p_recon.figures.panels import empty_figure, set_heading
+from p2p_recon.results.figures import canvas
+from p2p_recon.results.figures.canvas import Canvas
+from p2p_recon.results.figures.domains import draw_matrix
+from p2p_recon.sweep.figures.accuracy import MAX_CURVES
+from p2p_recon.sweep.figures.panels import empty_figure, set_heading
 from p2p_recon.sweep.settings import Panel, names_of
 
 _COLUMNS = 3

@@ -1,1 +1,0 @@
-"""The plots of a run and of a graph."""

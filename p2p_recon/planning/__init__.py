@@ -1,0 +1,1 @@
+"""What is decided or made before a run starts."""
