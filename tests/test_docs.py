@@ -100,7 +100,8 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.parametrize(
-    ("library", "homes"), [("torch", ["embedding/*", "gradient/*"]), ("ray", ["engine/ray_*"])]
+    ("library", "homes"),
+    [("torch", ["embedding/*", "gradient/*", "gradient/*/*"]), ("ray", ["engine/ray_*"])],
 )
 def test_heavy_libraries_stay_where_the_architecture_says(library, homes):
     users = set()

@@ -63,7 +63,7 @@ def test_field_classes_keeps_the_first_and_all_base_classes(load):
     [
         ({}, {"labels": None}, "data.source: .* has no array 'labels'"),
         ({}, {"labels": LABELS.astype(object)}, "never unpickled"),
-        ({}, {"labels": LABELS[:5]}, r"shape \[5\], but 'embeddings' has 9 rows"),
+        ({}, {"labels": LABELS[:5]}, r"shape \[5\], but there are 9 rows"),
         ({}, {"labels": LABELS + 0.5}, "whole numbers or text"),
         ({}, {"embeddings": np.zeros(9)}, r"shape \[n, d\]"),
         ({}, {"embeddings": np.where(EMBEDDINGS == 7, np.nan, EMBEDDINGS)}, "row 3 .* NaN"),

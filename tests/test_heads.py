@@ -177,7 +177,7 @@ def test_rounds_hold_the_papers_three_evaluations(cigars, tmp_path, protocol):
         ({"learner.name": "oml", "gossip.projection": 2}, "gossip.projection: .*oml keeps none"),
         ({"learner.name": "oml", "evaluation.base": True}, "evaluation.base: must be false"),
         ({"backbone.pretraining.batch": 8}, "pretraining.batch: .*needs episodes"),
-        ({"data.image_size": 32}, "data.image_size: only"),
+        ({"data.image_size": 32}, "data.image_size: .*can't be resized"),
     ],
 )
 def test_keys_that_do_not_go_together_are_refused(cigars, changes, message):
