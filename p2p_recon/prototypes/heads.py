@@ -5,7 +5,7 @@ A head is fitted once, on the base classes, and then holds the test set's embedd
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -120,8 +120,7 @@ class _InMetric(Head):
 class _Scatter(Head):
     """Linear discriminants, with a covariance from how a class's contributions differ (FedCOF).
 
-    The mean of n examples has 1/n of their covariance. What the contributions can't tell is made
-    up from the base classes' covariance, which is round in this space.
+    What they can't tell is made up from the base classes' covariance, which is round in this space.
     """
 
     def __init__(self, fitting: Fitting, whitened: _Linear) -> None:
@@ -136,11 +135,10 @@ class _Scatter(Head):
         return placed
 
     def classify(self, field: Prototypes) -> Logits:
-        parts, field_means = field.contributions or field, self._placed(field)
-        offsets = self._placed(parts) - field_means[field.classes.searchsorted(parts.classes)]
-        means = np.concatenate([self._base_means, field_means])
-        freedom = len(parts.classes) - len(np.unique(parts.classes))
-        offsets, variance = offsets * np.sqrt(parts.counts)[:, None], WHITE_VARIANCE
+        tables = field.contributions or field, field
+        parts, merged = (replace(table, means=self._placed(table)) for table in tables)
+        offsets, freedom = Residuals.of_contributions(parts, merged)
+        means, variance = np.concatenate([self._base_means, merged.means]), WHITE_VARIANCE
         if self._whitened.matrix is None and freedom:
             least = _LEAST_SCATTER * means.var(axis=0).mean()
             variance = max(np.square(offsets).sum() / freedom / self._dimension, least) or variance
@@ -162,17 +160,15 @@ class _OwnCovariance(Head):
     def classify(self, field: Prototypes) -> Answers:
         if not len(field.classes):
             return np.full(len(self._queries), UNKNOWN)
-        known = [*field._residuals, Residuals.of_contributions(field)]
-        offsets = np.concatenate([each.offsets for each in known])
+        known = [*field._residuals, Residuals.of_contributions(field.contributions or field, field)]
+        offsets = np.concatenate([each.offsets for each in known], dtype=np.float32)
         key = digest({"offsets": offsets, "means": field.means, "classes": field.classes})
         if (found := self._answers.get(key)) is not None:
             return found
         freedom = sum(each.freedom for each in known) if offsets.any() else 0
         spread = np.square(offsets, dtype=float).mean(axis=1).sum()
-        means, variance = (
-            field.means - self._centre,
-            spread / freedom if freedom else WHITE_VARIANCE,
-        )
+        variance = spread / freedom if freedom else WHITE_VARIANCE
+        means = field.means - self._centre
         weights = shrunk_solve(offsets.astype(float), freedom, variance, means)
         biases, weights = -(weights * means).sum(axis=1) / 2, weights.astype(np.float32)
         parts = np.array_split(self._queries, 1 + len(self._queries) // _QUERIES_AT_ONCE)

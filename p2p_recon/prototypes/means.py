@@ -66,12 +66,11 @@ class Residuals(NamedTuple):
         return cls(offsets.astype(np.float32), len(classes) - len(table.classes))
 
     @classmethod
-    def of_contributions(cls, table: Prototypes) -> Self:
+    def of_contributions(cls, parts: Prototypes, merged: Prototypes) -> Self:
         """The mean of n examples has 1/n of their covariance, so its offset counts n times."""
-        parts = table.contributions or table
-        offsets = parts.means - table.means[table.classes.searchsorted(parts.classes)]
-        offsets = offsets * np.sqrt(parts.counts)[:, None]
-        return cls(offsets.astype(np.float32), len(parts.classes) - len(np.unique(parts.classes)))
+        offsets = parts.means - merged.means[merged.classes.searchsorted(parts.classes)]
+        freedom = len(parts.classes) - len(np.unique(parts.classes))
+        return cls(offsets * np.sqrt(parts.counts)[:, None], freedom)
 
 
 class RunningMeans:
