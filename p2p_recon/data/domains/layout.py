@@ -88,9 +88,12 @@ def _place(name: PurePosixPath, depth: int) -> tuple[list[str], list[str]]:
     parts = _composed(str(name)).split("/")
     split: list[str] = []
     while len(parts) > depth and (level := parts[-3].lower()) in ("images", *SPLITS):
-        split += [level] * (level in SPLITS and not split)
+        if level in SPLITS and not split:
+            split = [level]
         del parts[-3]
-    return [""] * (len(parts) == depth == 2) + parts, split
+    if len(parts) == depth == 2:
+        parts.insert(0, "")
+    return parts, split
 
 
 def _add(path: Path, domains: dict[str, Files], domain: str, name: str, content: bytes) -> None:

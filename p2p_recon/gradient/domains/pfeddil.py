@@ -37,17 +37,17 @@ class PFedDil(FedAvg):
 
     def begin(self, work: Work) -> bool:
         self.matches = {identity: self.match(identity, work) for identity in self.pool}
-        self.earlier, model, head = dict(self.pool), self.model, self.new_head()
-        if any(self.matches.values()):
+        self.earlier, model = dict(self.pool), self.model
+        self.identity, self.is_carried_over = work.task.domain, False
+        if self.identity in self.pool:
+            return True
+        head = self.new_head()
+        if (best := selected(self.matches, self.settings.threshold)) is not None:
+            model, head, self.is_carried_over = self.pool.pop(best), self.heads.pop(best), True
+        elif any(self.matches.values()):
             model = self.pool[max(self.matches, key=self.matches.__getitem__)]
-        self.identity = work.task.domain
-        best = selected(self.matches, self.settings.threshold)
-        self.is_carried_over = best is not None and self.identity not in self.pool
-        if self.identity not in self.pool:
-            if best is not None:
-                model, head = self.pool.pop(best), self.heads.pop(best)
-            self.pool[self.identity] = model
-            self.heads[self.identity] = head if len(work) else auxiliary.doubtful(head)
+        self.adopt(model)
+        self.heads[self.identity] = head if len(work) else auxiliary.doubtful(head)
         return True
 
     def match(self, identity: int, work: Work) -> float:
