@@ -78,6 +78,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--out", type=Path, metavar="DIR", help="the run folder (default: runs/NAME-DATE-TIME)"
     )
+    run.add_argument(
+        "--resume",
+        action="store_true",
+        help="go on from the checkpoint in --out, or else from this scenario's latest in runs/",
+    )
 
     sweep = add_command(
         "sweep",
@@ -116,6 +121,23 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--set", action="append", default=[], metavar="KEY=VALUE", help="change a scenario key"
         )
+
+    predict = add_command(
+        "predict",
+        "classify images with a client's final knowledge",
+        "runs/mine photo.jpg --client 3",
+    )
+    predict.add_argument("run", type=Path, metavar="RUN_DIR", help="a finished run's folder")
+    predict.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="a file or a folder")
+    predict.add_argument("--client", metavar="NAME", help="whose knowledge (default: the first)")
+    predict.add_argument(
+        "--unknown",
+        default="5%",
+        metavar="SHARE",
+        help="answer unknown beyond the distance that this share of the base classes' test images "
+        "pass; 0 never does (default: 5%%)",
+    )
+    predict.add_argument("--json", action="store_true", help="print the answers as JSON")
 
     check = add_command(
         "check", "put a protocol through seeded faults", "mine:MyPeer --seeds 10000"

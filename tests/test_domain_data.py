@@ -16,7 +16,7 @@ from PIL import Image
 
 from p2p_recon import InputError, Scenario, open_run, run, run_sweep
 from p2p_recon.basics.streams import Stream
-from p2p_recon.data.domains.tasks import dirichlet
+from p2p_recon.data.shares import dirichlet
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.embedding.backbone import FrozenBackbone
 from p2p_recon.embedding.preparation import pretrained_weights

@@ -1,7 +1,9 @@
 """Running a scenario from Python, and what comes back."""
 
+import os
 import time
-from collections.abc import Hashable, Mapping
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +23,7 @@ from p2p_recon.results.figures.domains import domains_figure
 from p2p_recon.results.figures.graph import traffic_figure
 from p2p_recon.results.figures.spread import spread_figure
 from p2p_recon.results.folder import read_run_folder, write_run_folder
+from p2p_recon.results.prediction import Knowledge, Prediction
 from p2p_recon.results.record import Columns, Record
 from p2p_recon.results.report import ascent_picture, summary_table
 from p2p_recon.results.table import method_of, summary_rows, title_of
@@ -75,6 +78,25 @@ class Result:
                 raise InputError("this run has no domains", key="kind")
             return domains_figure(self.summary["domains"], self.domains)
         return traffic_figure(self._record) if kind == "traffic" else spread_figure(self.spread)
+
+    def predict(
+        self,
+        images: PathLike | Iterable[PathLike],
+        *,
+        client: Hashable | None = None,
+        unknown: float | str = 0.05,
+    ) -> list[Prediction]:
+        """Classify image files with the final knowledge of a client, by default the first.
+
+        Each answer has a `label`, which is None for unknown; the `nearest` class; the `distance` to
+        the nearest prototype; and the `threshold` on that, which the share `unknown` of the base
+        classes' test images would pass.
+        """
+        knowledge = Knowledge(self._record, self.scenario._checked, client, unknown)
+        for note in knowledge.notes:
+            warnings.warn(note, stacklevel=2)
+        given = [images] if isinstance(images, str | os.PathLike) else images
+        return knowledge.predict([Path(each).expanduser() for each in given])
 
     def save(self, folder: PathLike) -> Path:
         """Write the run folder, and return its path. One that holds a run already is refused."""

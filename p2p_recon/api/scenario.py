@@ -8,7 +8,7 @@ import networkx as nx
 
 from p2p_recon.network.sources import wiring_of
 from p2p_recon.network.wiring import by_name
-from p2p_recon.scenario.loading import Draft, dotted, find_scenario
+from p2p_recon.scenario.loading import Draft, dotted, find_scenario, keys_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Keys: TypeAlias = Mapping[str, Any]
@@ -22,7 +22,7 @@ class Scenario:
 
     `topology` may also be a networkx graph, a file, a generator's name, a list of
     `(a, b, start, end)` contacts, or a function from seconds to a graph.
-    `gossip["protocol"]` may be a subclass of `Peer`.
+    `gossip["protocol"]` may be a subclass of `Peer`, and `backbone` an `nn.Module`.
 
     Raises InputError, which names the key at fault. Files, graphs and the names of clients are
     checked when it is run.
@@ -33,7 +33,7 @@ class Scenario:
         *,
         seed: int | None = None,
         data: Keys | None = None,
-        backbone: Keys | None = None,
+        backbone: "Keys | Callable[..., Any] | None" = None,
         learner: Keys | None = None,
         head: str | None = None,
         clients: Keys | None = None,
@@ -68,13 +68,7 @@ class Scenario:
 
     def to_dict(self) -> dict[str, Any]:
         """Every key with its default filled in, as `Scenario(**keys)` takes them."""
-        scenario = self._checked
-        keys = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
-        keys["gossip"]["protocol"] = scenario.gossip.protocol
-        if scenario.topology.links is not None:
-            keys["topology"]["links"] = copied(scenario.topology.links)
-        if not scenario.topology.generator and "count" not in scenario.clients.model_fields_set:
-            del keys["clients"]["count"]  # The topology has it.
+        keys: dict[str, Any] = copied(keys_of(self._checked))
         return keys
 
     def graph(self) -> "nx.Graph[Any]":

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import platformdirs
 import safetensors
 import safetensors.numpy
@@ -32,7 +33,7 @@ def digest(arrays: Arrays) -> str:
     hasher = xxhash.xxh3_128()
     for name, array in sorted(arrays.items()):
         hasher.update(f"{name} {array.dtype} {array.shape}".encode())
-        hasher.update(array.tobytes())
+        hasher.update(np.ascontiguousarray(array).data if array.size else b"")
     return hasher.hexdigest()
 
 

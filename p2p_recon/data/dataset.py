@@ -1,14 +1,33 @@
 """A labelled source, split into base and field classes and into training and test rows."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from p2p_recon.basics.arrays import Ids, Integers
+from p2p_recon.basics.errors import InputError
 from p2p_recon.scenario.backbone import Backbone
+from p2p_recon.scenario.data import Data
+
+
+class Diary(NamedTuple):
+    """Observations that a table gives: of which row, and by whom or when, or both."""
+
+    rows: Integers
+    clients: NDArray[np.str_] | None
+    times_us: Integers | None
+
+    def only(self, is_kept: NDArray[np.bool_]) -> "Diary":
+        clients, times_us = self.clients, self.times_us
+        return Diary(
+            self.rows[is_kept],
+            None if clients is None else clients[is_kept],
+            None if times_us is None else times_us[is_kept],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +49,10 @@ class Dataset:
     domains: Integers | None = None
     """Each row's. With domains there are no base classes."""
     domain_names: tuple[str, ...] = ()
+    diary: Diary | None = None
+    notes: tuple[str, ...] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """Unreadable images, each with why."""
 
     @property
     def has_images(self) -> bool:
@@ -61,9 +84,21 @@ class Dataset:
         return self.labels + len(self.class_names) * (0 if self.domains is None else self.domains)
 
     def with_rows(self, rows: Integers) -> Self:
+        """They are in rising order."""
         columns = ["inputs", "ids", "names", "labels", "is_test"]
         columns += [] if self.domains is None else ["domains"]
-        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+        kept = {name: getattr(self, name)[rows] for name in columns}
+        diary = self.diary and self.diary.only(np.isin(self.diary.rows, rows))
+        diary = diary and diary._replace(rows=rows.searchsorted(diary.rows))
+        return replace(self, **kept, diary=diary)
+
+    def leaks(self) -> list[tuple[Any, Any]]:
+        """The name of each test row that training has too, under any label, and that copy's."""
+        trained = np.flatnonzero(~self.is_test)
+        leaked = np.flatnonzero(self.is_test & np.isin(self.ids, self.ids[trained]))
+        trained = trained[self.ids[trained].argsort(kind="stable")]
+        copies = trained[self.ids[trained].searchsorted(self.ids[leaked])]
+        return list(zip(self.names[leaked].tolist(), self.names[copies].tolist(), strict=True))
 
     def with_field_classes(self, count: int) -> Self:
         is_kept = (self.labels < count) | (self.labels >= self.field_classes)
@@ -74,6 +109,15 @@ class Dataset:
             class_names=np.delete(self.class_names, slice(count, self.field_classes)),
             field_classes=count,
         )
+
+
+def classes_of_path(given: ArrayLike, settings: Data) -> tuple[NDArray[Any], Integers]:
+    """The classes' names, with the base classes last, and each row's label."""
+    names, ranks = np.unique(given, return_inverse=True)
+    if (base := settings.base_classes) >= len(names):
+        cause = f"{base} leaves no field class: {settings.source} has {len(names)} classes"
+        raise InputError(f"{cause}; set fewer, or 0", key="data.base_classes")
+    return np.roll(names, -base), (ranks - base) % len(names)
 
 
 def content_ids(contents: NDArray[Any] | list[bytes]) -> Ids:

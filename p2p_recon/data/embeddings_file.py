@@ -10,8 +10,14 @@ from numpy.typing import NDArray
 
 from p2p_recon.basics.arrays import Floats
 from p2p_recon.basics.errors import InputError
-from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
-from p2p_recon.scenario.data import Data
+from p2p_recon.data.dataset import (
+    Dataset,
+    classes_of_path,
+    content_ids,
+    last_of_each_class,
+    last_share_of_each,
+)
+from p2p_recon.scenario.data import SOURCE_KEY, Data
 
 MAX_BYTES = 4_000_000_000
 MAX_MAGNITUDE = 1e15
@@ -21,32 +27,30 @@ MAX_MAGNITUDE = 1e15
 def load_embeddings_file(settings: Data) -> Dataset:
     path = Path(settings.source)
     embeddings = read_embeddings(path)
-    given_labels = read_labels(path, "labels", len(embeddings))
-    names, ranks, sizes = np.unique(given_labels, return_inverse=True, return_counts=True)
-    if settings.base_classes >= len(names):
-        cause = f"{settings.base_classes} leaves no field class: {path} has {len(names)} classes"
-        raise InputError(cause, key="data.base_classes")
-    if sizes.min() <= settings.test_per_class:
+    names, labels = classes_of_path(read_labels(path, "labels", len(embeddings)), settings)
+    sizes, share = np.bincount(labels), settings.test_share
+    if share is None and sizes.min() <= settings.test_per_class:
         raise InputError(
             f"{settings.test_per_class} leaves nothing to learn class "
             f"{names[sizes.argmin()].item()!r} from: it has {sizes.min()} rows in {path}",
             key="data.test_per_class",
         )
-    labels = (ranks - settings.base_classes) % len(names)
     return Dataset(
         title=path.name,
         inputs=embeddings,
         ids=content_ids(embeddings),
         names=np.arange(len(labels)),
         labels=labels,
-        is_test=last_of_each_class(labels, settings.test_per_class),
-        class_names=np.roll(names, -settings.base_classes),
+        is_test=last_of_each_class(labels, settings.test_per_class)
+        if share is None
+        else last_share_of_each(labels, share),
+        class_names=names,
         field_classes=len(names) - settings.base_classes,
     )
 
 
 def _refusal(path: Path, cause: str) -> InputError:
-    return InputError(f"{path}: {cause}", key="data.source")
+    return InputError(f"{path}: {cause}", key=SOURCE_KEY)
 
 
 def read_array(path: Path, name: str) -> NDArray[Any]:

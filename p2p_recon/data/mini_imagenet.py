@@ -14,8 +14,9 @@ from p2p_recon.basics.arrays import Images
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.files import read_text
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
-from p2p_recon.data.image_files import find_data, where_to_put
-from p2p_recon.data.mini_imagenet_files import KEY, Photo, read_photos
+from p2p_recon.data.mini_imagenet_files import Photo, read_photos
+from p2p_recon.data.named_sets import find_data, where_to_put
+from p2p_recon.scenario.data import SOURCE_KEY
 
 SIDE = 84
 TEST_SHARE = 6
@@ -29,7 +30,7 @@ def load_mini_imagenet(split: str = "halves", side: int = SIDE) -> Dataset:
             "mini-ImageNet is not on this machine, and its licence allows no download. Put its "
             "class folders, or its images and CSV files, or one zip of either, in "
             f"{where_to_put(_FOLDERS[0])}",
-            key=KEY,
+            key=SOURCE_KEY,
         )
     found = read_photos(folder)
     order, is_listed = _class_order(folder, {photo.label for photo in found})
@@ -46,7 +47,7 @@ def load_mini_imagenet(split: str = "halves", side: int = SIDE) -> Dataset:
     sizes = np.bincount(labels)
     if len(order) < 2 or sizes.min() < TEST_SHARE:
         cause = f"{len(order)} classes, and {class_names[sizes.argmin()]} has {sizes.min()} images"
-        raise InputError(f"{folder} is incomplete: it has {cause}", key=KEY)
+        raise InputError(f"{folder} is incomplete: it has {cause}", key=SOURCE_KEY)
     images = np.empty((len(photos), 3, side, side), dtype=np.uint8)
     for row, photo in enumerate(photos):
         images[row] = _decode(photo, side)
@@ -78,15 +79,15 @@ def _class_order(folder: Path, found: set[str]) -> tuple[list[str], bool]:
     if not path.exists():
         return sorted(found), False
     order: list[str] = []
-    for number, line in enumerate(read_text(path, max_bytes=10**6, key=KEY).split("\n"), 1):
+    for number, line in enumerate(read_text(path, max_bytes=10**6, key=SOURCE_KEY).split("\n"), 1):
         if not (name := line.strip()):
             continue
         if name in order or name not in found:
             cause = "is listed twice" if name in order else "has no images"
-            raise InputError(f"{path}, line {number}: {name!r} {cause}", key=KEY)
+            raise InputError(f"{path}, line {number}: {name!r} {cause}", key=SOURCE_KEY)
         order.append(name)
     if not order:
-        raise InputError(f"{path} lists no class", key=KEY)
+        raise InputError(f"{path} lists no class", key=SOURCE_KEY)
     return order, True
 
 
@@ -94,7 +95,9 @@ def _decode(photo: Photo, side: int) -> Images:
     try:
         image = Image.open(io.BytesIO(photo.content), formats=["JPEG", "PNG"]).convert("RGB")
     except (OSError, SyntaxError, Image.DecompressionBombError):
-        raise InputError(f"mini-ImageNet's {photo.name} is not a readable image", key=KEY) from None
+        raise InputError(
+            f"mini-ImageNet's {photo.name} is not a readable image", key=SOURCE_KEY
+        ) from None
     if image.size != (side, side):
         image = ImageOps.fit(image, (side, side))
     return np.asarray(image).transpose(2, 0, 1)

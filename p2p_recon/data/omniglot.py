@@ -15,14 +15,15 @@ from PIL import Image, ImageOps
 from p2p_recon.basics.arrays import Images
 from p2p_recon.basics.cache import cache_folder
 from p2p_recon.basics.errors import InputError
+from p2p_recon.data.archives import read_files
 from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
-from p2p_recon.data.image_files import (
+from p2p_recon.data.named_sets import (
     download_failed,
     downloading,
     find_data,
-    read_files,
     where_to_put,
 )
+from p2p_recon.scenario.data import SOURCE_KEY
 
 FIELD_PART, BASE_PART = "images_evaluation", "images_background"
 TEST_PER_CLASS = 5
@@ -76,11 +77,11 @@ def _read_part(path: Path, part: str) -> dict[str, bytes]:
     found = read_files(path, _is_drawing, MAX_ZIP_BYTES)
     files = {"/".join((part, *name.parts[-3:])): content for name, content in found.items()}
     if not files:
-        raise InputError(f"{path} holds no ALPHABET/CHARACTER/*.png", key="data.source")
+        raise InputError(f"{path} holds no ALPHABET/CHARACTER/*.png", key=SOURCE_KEY)
     for character, drawings in Counter(name.rpartition("/")[0] for name in files).items():
         if drawings <= TEST_PER_CLASS:
             cause = f"{path} is incomplete: {character} has {drawings} of its 20 drawings"
-            raise InputError(cause, key="data.source")
+            raise InputError(cause, key=SOURCE_KEY)
     return dict(sorted(files.items()))
 
 
@@ -92,5 +93,9 @@ def _decode(name: str, content: bytes, side: int) -> Images:
     try:
         drawing = Image.open(io.BytesIO(content), formats=["PNG"]).convert("L")
     except (OSError, SyntaxError, Image.DecompressionBombError):
-        raise InputError(f"Omniglot's {name} is not a readable PNG", key="data.source") from None
+        raise InputError(f"Omniglot's {name} is not a readable PNG", key=SOURCE_KEY) from None
+    return light_on_dark(drawing, side)
+
+
+def light_on_dark(drawing: Image.Image, side: int) -> Images:
     return np.asarray(ImageOps.invert(drawing.resize((side, side), Image.Resampling.BOX)))

@@ -9,7 +9,7 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import Dataset, last_of_each_class, places_in_class
 from p2p_recon.data.domains.sources import load_domains
 from p2p_recon.data.embeddings_file import load_embeddings_file
-from p2p_recon.scenario.data import Data
+from p2p_recon.scenario.data import SOURCE_KEY, Data, names_images
 
 _HELD_OUT_SHARE = 6
 
@@ -39,11 +39,15 @@ def _load_source(settings: Data) -> Dataset:
         from p2p_recon.data.mini_imagenet import SIDE, load_mini_imagenet
 
         return load_mini_imagenet(settings.split, settings.image_size or SIDE)
-    if Path(settings.source).suffix.lower() != ".npz":
-        cause = f"{settings.source}: a path must be an .npz of 'embeddings' and 'labels'"
-        cause += "; a folder or zip of DOMAIN/CLASS/IMAGE needs data.domains: all"
-        raise InputError(cause, key="data.source")
-    return load_embeddings_file(settings)
+    if not names_images(settings.source):
+        return load_embeddings_file(settings)
+    path = Path(settings.source)
+    if not (settings.is_table or path.is_dir() or path.suffix.lower() == ".zip"):
+        cause = "must be a folder or a .zip of images, a .csv of them, or an .npz of embeddings"
+        raise InputError(f"{path}: a path {cause}", key=SOURCE_KEY)
+    from p2p_recon.data.photos.source import load_photos
+
+    return load_photos(settings)
 
 
 def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:
@@ -64,6 +68,7 @@ def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:
         is_test=last_of_each_class(labels, max(1, smallest // _HELD_OUT_SHARE)),
         class_names=np.roll(dataset.class_names[dataset.field_classes :], held_out),
         field_classes=held_out,
+        diary=None,
     )
 
 

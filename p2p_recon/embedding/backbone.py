@@ -10,6 +10,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from p2p_recon.basics.arrays import Floats, Images
 from p2p_recon.basics.cache import Arrays
 from p2p_recon.embedding.networks import loaded_network
+from p2p_recon.embedding.pretrained import restored
 from p2p_recon.scenario.backbone import Backbone
 
 _CPU_BATCH_PIXELS = {"conv4": 1 << 16, "conv3": 1 << 17}
@@ -20,10 +21,14 @@ _CUDA_BATCH_PIXELS = 1 << 20
 
 class FrozenBackbone:
     def __init__(self, settings: Backbone, weights: Arrays, device: str) -> None:
-        self._device = device
+        self._device, self._is_frozen = device, settings.is_frozen
         self._batch_pixels = (
             _CPU_BATCH_PIXELS.get(settings.name, 1 << 19) if device == "cpu" else _CUDA_BATCH_PIXELS
         )
+        if settings.is_frozen:
+            with torch.random.fork_rng(devices=[]):
+                self._network = restored(settings, weights).to(device)
+            return
         network = loaded_network(settings, weights).double().eval().requires_grad_(False)
         layers = _fused_conv4(network) if settings.name == "conv4" else list(network)
         layers[0].get_parameter("weight").div_(255)
@@ -38,7 +43,10 @@ class FrozenBackbone:
 
     def _embed(self, images: Images) -> torch.Tensor:
         pixels = torch.tensor(images, device=self._device)
-        features: torch.Tensor = pixels.to(torch.float32, memory_format=torch.channels_last)
+        if self._is_frozen:  # Another's network may rely on the usual order in memory.
+            features = (pixels / 255).contiguous()
+        else:
+            features = pixels.to(torch.float32, memory_format=torch.channels_last)
         return self._network(features)  # type: ignore[no-any-return]
 
 

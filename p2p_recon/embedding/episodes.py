@@ -1,5 +1,7 @@
 """What each step of pretraining sees."""
 
+import math
+import statistics
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,15 +44,16 @@ class Episodes:
     def _episode(self) -> Episode:
         """k-shot augmentation: each draws its own numbers of support and query examples."""
         settings, luck = self._settings, self.luck
-        smallest = min(map(len, self._rows_of))
+        usual = max(2, statistics.median_low(map(len, self._rows_of)))
         choices = settings.max_shots - settings.min_shots + 1
-        support = min(settings.min_shots + luck.below(choices), smallest - 1)
-        queries = min(settings.min_shots + luck.below(choices), smallest - support)
+        support = min(settings.min_shots + luck.below(choices), usual - 1)
+        queries = min(settings.min_shots + luck.below(choices), usual - support)
         unused_classes, drawn, blocks = list(range(self.classes)), [], []
         for _ in range(min(settings.classes, self.classes)):
             drawn.append(luck.take(unused_classes))
             label, turns = divmod(drawn[-1], self.turns)
-            unused_rows = list(self._rows_of[label])
+            rows = self._rows_of[label]
+            unused_rows = rows * math.ceil((support + queries) / len(rows))  # A tiny class repeats.
             chosen = [luck.take(unused_rows) for _ in range(support + queries)]
             blocks.append(np.rot90(self._images[chosen], turns, axes=(2, 3)))
         labels = np.repeat(drawn, support + queries)

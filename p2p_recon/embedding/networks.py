@@ -1,4 +1,4 @@
-"""Untrained networks: conv4 of prototypical networks, a quicker conv3, ResNet-18 and timm's."""
+"""Untrained networks: conv4 of prototypical networks, a quicker conv3, and ResNet-18."""
 
 from collections.abc import Mapping
 
@@ -7,15 +7,12 @@ from torch import nn
 
 from p2p_recon.basics.arrays import Images
 from p2p_recon.basics.cache import Arrays
-from p2p_recon.embedding.hub import timm_layers
 from p2p_recon.scenario.backbone import CONV3_WIDTH, CONV4_WIDTH, Backbone
 
 
 def build_network(settings: Backbone, channels: int) -> nn.Sequential:
     """From images to embeddings. Its first layer is a convolution, and its last flattens."""
-    if settings.is_frozen:
-        layers = timm_layers(settings.name, channels)
-    elif settings.name == "conv3":
+    if settings.name == "conv3":
         layers = _conv3(channels)
     elif settings.name == "resnet18":
         layers = _resnet18(channels)

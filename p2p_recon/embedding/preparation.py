@@ -1,26 +1,30 @@
 """The pretrained weights, and every image's embedding for the references. Both are cached."""
 
+import time
+
 import numpy as np
 import torch
 
 from p2p_recon.basics.arrays import Floats
 from p2p_recon.basics.cache import Arrays, Entry, cached, digest
+from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.machine import usable_cores
 from p2p_recon.basics.progress import Progress
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.embedding.backbone import FrozenBackbone
 from p2p_recon.embedding.device import seeded_torch, torch_threads
 from p2p_recon.embedding.episodes import Episodes
-from p2p_recon.embedding.hub import downloaded
 from p2p_recon.embedding.networks import build_network, weights_of
-from p2p_recon.embedding.pretraining import pretrain
-from p2p_recon.scenario.backbone import Backbone
+from p2p_recon.embedding.pretrained import fetched
+from p2p_recon.embedding.pretraining import SAVE_EVERY_S, pretrain
+from p2p_recon.embedding.weights_file import load_weights_file
+from p2p_recon.scenario.backbone import PYTHON, Backbone
 
 RECIPE_VERSION = 2
 """Raise this with any change to a network or its pretraining that alters the weights."""
 
 _MAX_THREADS = 8
-_IMAGES_AN_UPDATE = 1024
+_IMAGES_AN_UPDATE, _FROZEN_IMAGES_AN_UPDATE = 1024, 64
 
 
 def pretrained_weights(
@@ -29,11 +33,12 @@ def pretrained_weights(
     """From the base classes, or random with none. `joint` takes all classes, for as many epochs."""
     _, channels, _, side = dataset.inputs.shape
     if settings.is_frozen:
-        named = {"name": settings.name, "channels": channels, "side": side}
-        return cached(
-            "backbones", named, lambda: weights_of(downloaded(settings.name, channels, side))
-        )
-    if dataset.domains is not None:
+        return _frozen_weights(settings, channels, side, progress)
+    if settings.weights is not None:
+        with seeded_torch(0, "cpu"):
+            network = build_network(settings, channels)
+        return weights_of(load_weights_file(network, settings))
+    if dataset.domains is not None or not dataset.base_classes:
         with seeded_torch(settings.pretraining.seed, "cpu"):
             return weights_of(build_network(settings, channels))
     rows = dataset.training_rows(field=False)
@@ -67,6 +72,17 @@ def pretrained_weights(
     return weights
 
 
+def _frozen_weights(settings: Backbone, channels: int, side: int, progress: Progress) -> Arrays:
+    def make() -> Arrays:
+        progress.note(f"Loading {settings.name}...")
+        with seeded_torch(0, "cpu"):
+            return fetched(settings, channels, side)
+
+    if settings.weights is not None or settings.name.startswith(PYTHON):
+        return make()
+    return cached("backbones", {"name": settings.name, "channels": channels, "side": side}, make)
+
+
 def _lengthened(settings: Backbone, factor: float) -> Backbone:
     recipe = settings.pretraining
     steps = {key: round(factor * getattr(recipe, key)) for key in ("episodes", "halve_every")}
@@ -76,20 +92,33 @@ def _lengthened(settings: Backbone, factor: float) -> Backbone:
 def embed_all(
     dataset: Dataset, settings: Backbone, weights: Arrays, device: str, progress: Progress
 ) -> Floats:
+    """An interrupted run goes on from what it had embedded."""
     images = dataset.inputs
+    key = {"weights": digest(weights), "images": digest({"images": images}), **_arithmetic(device)}
+    key |= {"pooled": settings.pooled} | ({"name": settings.name} if settings.is_frozen else {})
+    unfinished = Entry("unfinished", key)
 
     def make() -> Arrays:
-        backbone, parts = FrozenBackbone(settings, weights, device), []
+        backbone = FrozenBackbone(settings, weights, device)
+        parts = list((unfinished.load() or {}).values())
+        size = _FROZEN_IMAGES_AN_UPDATE if settings.is_frozen else _IMAGES_AN_UPDATE
         with progress.bar("Embedding references") as update, torch_threads(usable_cores()):
-            for start in range(0, len(images), _IMAGES_AN_UPDATE):
-                parts.append(backbone(images[start : start + _IMAGES_AN_UPDATE]))
-                done = sum(map(len, parts))
+            saved_at = time.monotonic()
+            for start in range(sum(map(len, parts)), len(images), size):
+                parts.append(backbone(images[start : start + size]))
+                if not np.isfinite(parts[-1]).all():
+                    raise InputError(f"{settings.name} gives NaN or infinity", key="backbone")
+                if time.monotonic() - saved_at >= SAVE_EVERY_S and settings.module is None:
+                    unfinished.store({"embeddings": np.concatenate(parts)})
+                    saved_at = time.monotonic()
+                done = start + len(parts[-1])
                 update(done / len(images), f"{done:,}/{len(images):,} images")
         return {"embeddings": np.concatenate(parts)}
 
-    key = {"weights": digest(weights), "images": digest({"images": images}), **_arithmetic(device)}
-    key["pooled"] = settings.pooled
-    return cached("embeddings", key, make)["embeddings"]
+    # Nothing tells whether a module's `forward` has been edited, so its embeddings aren't kept.
+    found = cached("embeddings", key, make) if settings.module is None else make()
+    unfinished.delete()
+    return found["embeddings"]
 
 
 def _arithmetic(device: str) -> dict[str, object]:

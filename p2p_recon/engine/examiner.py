@@ -104,7 +104,12 @@ class Examiner:
 
 def _digest(table: Prototypes) -> bytes:
     hasher = xxhash.xxh3_128()
-    for column in (table.classes, table.counts, table.means):
+    for column in (
+        table.classes,
+        table.counts,
+        table.means,
+        *(at.offsets for at in table._residuals),
+    ):
         hasher.update(column.tobytes())
     parts = filter(None, (table.contributions, table._by_domain))
     return hasher.digest() + b"".join(map(_digest, parts))

@@ -38,7 +38,8 @@ class Layout:
 
     def runs_networks(self, plan: Plan) -> bool:
         """Whether its Hosts have a use for a GPU, given images."""
-        return plan.protocol.takes_images or not self.is_shared
+        is_embedded = self.is_shared or plan.scenario.backbone.is_frozen
+        return plan.protocol.takes_images or not is_embedded
 
     def runs_in_lockstep(self, plan: Plan) -> bool:
         """Shared actors are busy in most windows, so they gain by trading without the driver."""

@@ -55,7 +55,7 @@ class MatchingPeer(Peer):
 
     def prototypes(self) -> Prototypes:
         """One a class, which is what pooled has, with those of the domains inside."""
-        held = self._inner.prototypes()
+        held = replace(self._inner.prototypes(), _residuals=tuple(self._residuals))
         classes, rows = np.unique(held.classes % self.setup.classes, return_inverse=True)
         counts, sums = np.zeros_like(classes), np.zeros((len(classes), self.setup.dimension))
         np.add.at(counts, rows, held.counts)
@@ -65,9 +65,7 @@ class MatchingPeer(Peer):
     def predictor(self, prototypes: Prototypes) -> Predictor:
         def answer(queries: Queries) -> Answers:
             assert prototypes._by_domain is not None
-            found = queries.head.classify(
-                replace(prototypes._by_domain, _residuals=self._residuals)
-            )
+            found = queries.head.classify(prototypes._by_domain)
             if isinstance(found, Logits):
                 return _by_class(found, found.classes % self.setup.classes)
             return np.where(found < 0, found, found % self.setup.classes)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.streams import Stream
 from p2p_recon.basics.wording import text_of
 from p2p_recon.network.spans import FOREVER, Span, last_change_us, union, without
-from p2p_recon.network.wiring import Wiring, even_blocks
+from p2p_recon.network.wiring import Wiring, even_blocks, no_such_client
 from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, Fault
 from p2p_recon.scenario.units import parse_fraction
 
@@ -166,9 +166,5 @@ def _numbers(names: list[str], key: str, wiring: Wiring) -> list[int]:
         number_of.setdefault(AGGREGATOR, wiring.aggregator)
     for name in names:
         if name not in number_of and name != AGGREGATOR:
-            first, last = wiring.names[0], wiring.names[-1]
-            hint = suggest(name, number_of)
-            if name.isdecimal() or not hint.endswith("?"):
-                hint = f"the names go from {first!r} to {last!r}"
-            raise InputError(f"no client is called '{name}'; {hint}", key=key)
+            raise no_such_client(name, wiring.names, key)
     return sorted({number_of[name] for name in names if name in number_of})

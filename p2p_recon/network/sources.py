@@ -14,7 +14,7 @@ from p2p_recon.network.generators import generate
 from p2p_recon.network.motion import random_waypoint, sample_function, sample_times
 from p2p_recon.network.readers.reading import Reading
 from p2p_recon.network.tidying import tidy
-from p2p_recon.network.wiring import Wiring
+from p2p_recon.network.wiring import Wiring, sorted_if_possible
 from p2p_recon.scenario.loading import Draft
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.topology import Topology
@@ -46,7 +46,7 @@ def read_wiring(path: Path, topology: Topology) -> Wiring:
 
     reading = read_file(path, topology)
     try:
-        wiring = tidy(reading, _sorted_if_possible(reading.graph), topology)
+        wiring = tidy(reading, sorted_if_possible(reading.graph), topology)
     except ValueError as error:
         raise InputError(f"{path}: {error}", key="topology.file") from None
     labels = [reading.graph.nodes[node].get("label") for node in wiring.names]
@@ -93,7 +93,7 @@ def _from_links(scenario: Scenario) -> Wiring:
         reading = Reading("a list of links", _listed_graph(links))
     nodes = list(reading.graph)
     if isinstance(links, list | tuple) or all(isinstance(node, Integral) for node in nodes):
-        nodes = _sorted_if_possible(nodes)
+        nodes = sorted_if_possible(nodes)
     return tidy(reading, nodes, topology)
 
 
@@ -107,13 +107,3 @@ def _listed_graph(links: Iterable[Any]) -> "nx.MultiDiGraph[Any]":
             raise ValueError(f"expected [a, b] or [a, b, start, end] (got {repr(link)[:60]})")
         graph.add_edge(link[0], link[1], contacts=[link[2:]] if link[2:] else None)
     return graph
-
-
-def _sorted_if_possible(graph: Iterable[Any]) -> list[Hashable]:
-    nodes = list(graph)
-    if all(isinstance(node, str) and node.isdecimal() for node in nodes):
-        return sorted(nodes, key=int)  # YAML's scalars come as text.
-    try:
-        return sorted(nodes)
-    except TypeError:
-        return nodes

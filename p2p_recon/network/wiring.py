@@ -1,13 +1,14 @@
 """Who is linked to whom, in the one form that the rest of the program uses."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 import networkx as nx
 import numpy as np
 
-from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.wording import text_of
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.scenario.faults import AGGREGATOR
 from p2p_recon.scenario.units import SECOND_US
@@ -104,3 +105,20 @@ def _in_users_units(values: dict[str, Any]) -> dict[str, Any]:
             for start_us, end_us in values["contacts"]
         ]
     return {name: value for name, value in converted.items() if value is not None}
+
+
+def sorted_if_possible(names: Iterable[Any]) -> list[Hashable]:
+    nodes = list(names)
+    if all(isinstance(node, str) and node.isdecimal() for node in nodes):
+        return sorted(nodes, key=int)  # YAML's scalars come as text.
+    try:
+        return sorted(nodes)
+    except TypeError:
+        return nodes
+
+
+def no_such_client(name: str, names: list[Hashable], key: str) -> InputError:
+    hint = suggest(name, map(text_of, names))
+    if name.isdecimal() or not hint.endswith("?"):
+        hint = f"the names go from {names[0]!r} to {names[-1]!r}"
+    return InputError(f"no client is called '{name}'; {hint}", key=key)

@@ -37,6 +37,8 @@ def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]
         yield "missions.mode", "must be domains, or be left out, when the data has domains"
     if meets == "classes" and backbone.is_frozen:
         yield "backbone.name", f"{learner} trains its backbone, and {backbone.name} stays frozen"
+    if meets == "classes" and learner != "oml" and backbone.weights is not None:
+        yield "backbone.weights", f"{learner} starts from a head, which only pretraining leaves"
     is_timed = in_domains and "training_time_us" in METHODS[learner].keys
     if is_timed and scenario.learner.training_time_us >= scenario.missions.every_us:
         yield "learner.training_time", "must be less than missions.every, the length of a round"
@@ -72,7 +74,19 @@ def check_data(scenario: Scenario, peer: type[Peer], dataset: Dataset) -> None:
     if peer.takes_images and not dataset.has_images and dataset.domains is None:
         cause = f"{scenario.learner.name} trains on images, and {dataset.title} holds embeddings"
         raise InputError(cause, key="learner.name")
-    first = scenario.backbone.pretraining.first_classes
+    backbone = scenario.backbone
+    is_trained = dataset.has_images and dataset.domains is None and backbone.is_pretrained_here
+    if (
+        is_trained
+        and dataset.base_classes < 2
+        and (backbone.pretraining.episodes or peer.takes_images)
+    ):
+        raise InputError(
+            f"is {dataset.base_classes}, but {backbone.name} is pretrained on 2 base classes or "
+            "more; or use a pretrained backbone.name, such as timm/resnet18.a1_in1k",
+            key="data.base_classes",
+        )
+    first = backbone.pretraining.first_classes
     if dataset.has_images and dataset.domains is None and first and first > dataset.base_classes:
         cause = f"is {first}, but {dataset.title} has {dataset.base_classes} base classes"
         raise InputError(cause, key="backbone.pretraining.first_classes")

@@ -1,14 +1,17 @@
 """What a user should know about a plan before it runs."""
 
 from p2p_recon.basics.wording import counted
+from p2p_recon.data.dataset import Dataset
 from p2p_recon.gradient.outfit import Outfit
 from p2p_recon.network.sources import motion_end_us
 from p2p_recon.planning.plan import Plan
 from p2p_recon.scenario.data import NAMED_SOURCES, TEST_SHARE, Data
 from p2p_recon.scenario.learner import METHODS, Learner
-from p2p_recon.scenario.missions import KEYS_OF_CLASSES, KEYS_OF_DOMAINS, Missions
+from p2p_recon.scenario.missions import KEYS_OF_DOMAINS, KEYS_OF_DRAWS, KEYS_OF_SKEWS, Missions
 from p2p_recon.scenario.schema import Gossip
 from p2p_recon.scenario.units import SECOND_US, format_bytes, format_duration
+
+_MOST_NAMED = 20
 
 
 def slow_link_notes(plan: Plan, outfit: Outfit | None) -> list[str]:
@@ -30,17 +33,13 @@ def slow_link_notes(plan: Plan, outfit: Outfit | None) -> list[str]:
     ]
 
 
-def plan_notes(plan: Plan) -> list[str]:
+def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     scenario = plan.scenario
     notes = [f"topology: {note}" for note in plan.wiring.notes] + plan.outages.notes
-    notes += [
-        f"missions.{key} makes no difference {'with' if plan.course else 'without'} domains"
-        for key in (KEYS_OF_CLASSES if plan.course else KEYS_OF_DOMAINS)
-        if getattr(scenario.missions, key) != getattr(Missions(), key)
-    ]
+    notes += _missions_notes(plan, dataset) + _data_notes(dataset, scenario.data)
     if plan.course and scenario.data.base_classes not in (0, Data().base_classes):
         notes.append("data.base_classes makes no difference with domains, which have none")
-    is_trained = plan.course is None and not scenario.backbone.is_frozen
+    is_trained = plan.course is None and scenario.backbone.is_pretrained_here
     recipe = scenario.backbone.pretraining.model_dump(exclude_defaults=True)
     if not is_trained and recipe.keys() - {"seed"}:
         notes.append("backbone.pretraining makes no difference, since nothing is pretrained")
@@ -99,3 +98,37 @@ def plan_notes(plan: Plan) -> list[str]:
         real_s = last_planned_s / scenario.runtime.speed
         notes.append(f"this takes at least {real_s:,.0f} real seconds; runtime.speed changes that")
     return notes
+
+
+def _missions_notes(plan: Plan, dataset: Dataset) -> list[str]:
+    settings, sizes = plan.scenario.missions, ("classes", "examples")
+    if plan.course:
+        unused = dict.fromkeys((*sizes, *KEYS_OF_DRAWS, "regions", "zipf"), "with domains")
+    else:
+        unused = dict.fromkeys(KEYS_OF_DOMAINS, "without domains")
+        unused |= {key: f"without the skew {skew}" for skew, key in KEYS_OF_SKEWS.items()}
+        unused["alpha"] = "without domains or the skew dirichlet"
+        unused.pop(KEYS_OF_SKEWS.get(settings.skew, ""), None)
+    if dataset.diary is not None:
+        timing = () if dataset.diary.times_us is None else (*sizes, "every_us")
+        unused |= dict.fromkeys((*KEYS_OF_DRAWS, *timing), f"when {dataset.title} is replayed")
+    return [
+        f"missions.{key.removesuffix('_us')} makes no difference {when}"
+        for key, when in unused.items()
+        if getattr(settings, key) != getattr(Missions(), key)
+    ]
+
+
+def _data_notes(dataset: Dataset, settings: Data) -> list[str]:
+    skipped = list(dataset.skipped.items())
+    notes = [f"{name} is left out: {cause}" for name, cause in skipped[:_MOST_NAMED]]
+    if len(skipped) > _MOST_NAMED:
+        notes.append(f"summary.json names all {len(skipped):,} images that are left out")
+    if settings.source not in NAMED_SOURCES and (leaks := dataset.leaks()):
+        notes.append(
+            f"both train and test have {counted(len(leaks), 'example')}, which flatters the "
+            f"accuracy: {leaks[0][0]} is tested on, and is a copy of {leaks[0][1]}"
+            + ". summary.json has them all"
+            * (len(leaks) > 1)
+        )
+    return [*dataset.notes, *notes]

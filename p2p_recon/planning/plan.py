@@ -6,14 +6,16 @@ from functools import cache, cached_property
 import networkx as nx
 
 from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.wording import counted
+from p2p_recon.basics.wording import counted, text_of
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.diary_missions import replay_missions
 from p2p_recon.data.domains.course import Course
 from p2p_recon.data.domains.tasks import plan_course, plan_tasks
 from p2p_recon.data.missions import PlannedMission, plan_missions
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.network.link import LinkSpec, least_delay_us
 from p2p_recon.network.outages import Outages
+from p2p_recon.network.regions import regions_of
 from p2p_recon.network.sources import build_wiring
 from p2p_recon.network.spans import ALWAYS, last_change_us
 from p2p_recon.network.wiring import Wiring
@@ -25,6 +27,8 @@ from p2p_recon.planning.evaluations import (
     round_evals,
 )
 from p2p_recon.planning.learners import check_data, peer_class
+from p2p_recon.planning.roster import roster_of, with_roster_count, with_roster_names
+from p2p_recon.scenario.data import SOURCE_KEY
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.schema import MAX_CLIENTS, Network, Scenario
 from p2p_recon.scenario.units import SECOND_US
@@ -95,6 +99,7 @@ class Plan(Cast):
 
 def make_cast(scenario: Scenario, protocol: type[Peer]) -> Cast:
     topology, protocol = scenario.topology, peer_class(scenario, protocol)
+    scenario = with_roster_count(scenario, roster := roster_of(scenario))
     count, has_count = scenario.clients.count, "count" in scenario.clients.model_fields_set
     if protocol.aggregator:
         given = None if topology.generator else build_wiring(scenario)
@@ -113,6 +118,7 @@ def make_cast(scenario: Scenario, protocol: type[Peer]) -> Cast:
         cause = f"is {count}, but {source} has {len(given.names)} nodes; leave the count out"
         raise InputError(cause, key="clients.count")
     scenario = replace_key(scenario, "clients.count", len(given.names))
+    given = with_roster_names(given, scenario, roster)
     return Cast(
         scenario, protocol, given, given.with_aggregator() if protocol.aggregator else given
     )
@@ -136,10 +142,16 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
     scenario = cast.scenario
     check_data(scenario, cast.protocol, dataset)
     course, orders = (None, []) if dataset.domains is None else plan_course(scenario, dataset)
-    if course is None:
-        drawn = plan_missions(scenario.missions, dataset, scenario.clients.count, scenario.seed)
+    if dataset.diary is not None:
+        names = list(map(text_of, cast.wiring.names))
+        drawn = replay_missions(scenario.missions, dataset, names, scenario.seed)
+    elif course is None:
+        clients, regions = scenario.clients.count, _regions(cast, dataset)
+        drawn = plan_missions(scenario.missions, dataset, clients, scenario.seed, regions)
     else:
         drawn = plan_tasks(course, orders, scenario.missions, dataset, scenario.seed)
+    if not drawn:
+        raise InputError(f"{dataset.title} has no field class to train on", key=SOURCE_KEY)
     end_us = course.end_us(course.stages - 1) if course else drawn[-1].time_us
     outages = Outages(scenario.faults, cast.wiring, scenario.seed, end_us)
     links = _link_specs(cast.wiring, scenario.network, outages)
@@ -177,6 +189,20 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
         last_planned_us=last_us,
         until_us=until_us,
     )
+
+
+def _regions(cast: Cast, dataset: Dataset) -> list[int]:
+    """Of the topology, also under a star, so that every protocol has the same missions."""
+    scenario, count = cast.scenario, cast.scenario.missions.regions
+    if scenario.missions.skew != "region":
+        return []
+    if count > min(scenario.clients.count, dataset.field_classes):
+        cause = f"is {count}, but each needs one of the {counted(scenario.clients.count, 'client')}"
+        raise InputError(
+            f"{cause} and of the {dataset.field_classes} field classes", key="missions.regions"
+        )
+    is_unbuilt = cast.protocol.aggregator and scenario.topology.generator
+    return regions_of((build_wiring(scenario) if is_unbuilt else cast.given).graph, count)
 
 
 def _link_specs(

@@ -86,6 +86,7 @@ class Exam:
     ) -> None:
         """`first_seen_us` tells when anyone first sees each field class: infinity for never."""
         self._queries, self._wants_loss = queries, wants_loss
+        self.head = queries.head
         self._labels, self._first_seen_us = labels, first_seen_us
         self._classes = max(len(first_seen_us), labels.max(initial=-1) + 1)
         self._base = np.arange(len(first_seen_us), self._classes)
@@ -103,7 +104,7 @@ class Exam:
 
     def prepare(self, tables: Collection[Prototypes]) -> None:
         """Makes marking these quicker."""
-        self._queries.head.prepare(tables)
+        self.head.prepare(tables)
 
     def mark(self, predictor: Predictor) -> Marks:
         answers, losses = predictor(self._queries), None

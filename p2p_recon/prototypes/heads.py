@@ -4,7 +4,7 @@ A head is fitted once, on the base classes, and then holds the test set's embedd
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +16,7 @@ from p2p_recon.prototypes.covariance import WHITE_VARIANCE, shrunk_solve, whiten
 from p2p_recon.prototypes.means import Prototypes, Residuals
 from p2p_recon.prototypes.moments import Moments
 from p2p_recon.prototypes.nearest_mean import UNKNOWN, NearestMean
+from p2p_recon.prototypes.rule import Rule
 from p2p_recon.scenario.learner import HeadName
 
 COSINE_SCALE = 10
@@ -45,6 +46,10 @@ class Head(ABC):
     @abstractmethod
     def classify(self, field: Prototypes) -> Answers: ...
 
+    @abstractmethod
+    def rule(self, field: Prototypes) -> Rule:
+        """It gives the same answers, from embeddings as they are."""
+
 
 class Fitting(NamedTuple):
     """What is known before deployment."""
@@ -70,9 +75,14 @@ def fit_head(name: HeadName, fitting: Fitting) -> Head:
     if name == "nearest-mean":
         return _InMetric(fitting, _Linear(None))
     if name == "cosine":
-        return _InMetric(fitting, _OnSphere(examples.sum(0, np.float64) / max(1, len(examples))))
+        return _InMetric(fitting, _OnSphere(_centre_of(examples)))
     whitened = _Linear(whitening(examples, fitting.labels))
     return (_Scatter if name == "scatter" else _InMetric)(fitting, whitened)
+
+
+def _centre_of(vectors: Floats) -> Floats:
+    centre: Floats = vectors.sum(0, np.float64) / max(1, len(vectors))
+    return centre
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,14 @@ class _Linear:
 
     def __call__(self, vectors: Floats) -> Floats:
         return vectors if self.matrix is None else vectors.astype(np.float32) @ self.matrix
+
+    def rule(self, classes: Integers, means: Floats, centre: Floats) -> Rule:
+        centred = means - centre
+        return Rule.linear(classes, centred, self.pulled_back(self(centred)), centre)
+
+    def pulled_back(self, weights: Floats) -> Floats:
+        """The weights that give an embedding the score that these give its image."""
+        return weights if self.matrix is None else weights @ self.matrix.T
 
 
 @dataclass(frozen=True)
@@ -92,14 +110,19 @@ class _OnSphere:
         scaled: Floats = centred * (COSINE_SCALE / 2) ** 0.5 / np.where(lengths > 0, lengths, 1)
         return scaled
 
+    def rule(self, classes: Integers, means: Floats, centre: Floats) -> Rule:
+        """A query's length changes no answer."""
+        return Rule(classes, self(means), np.zeros(len(classes)), self.centre)
+
 
 class _InMetric(Head):
     """The nearest mean, after a map of the space. A logit is a negative squared distance there."""
 
-    def __init__(self, fitting: Fitting, mapping: Callable[[Floats], Floats]) -> None:
+    def __init__(self, fitting: Fitting, mapping: _Linear | _OnSphere) -> None:
         self._mapping, self._dimension = mapping, fitting.queries.shape[1]
         self._wants_logits = fitting.wants_logits
-        self._base = self._mapped(fitting.base)
+        self._given_base, self._base = fitting.base, self._mapped(fitting.base)
+        self._centre = _centre_of(fitting.queries)
         self._nearest = NearestMean(mapping(fitting.queries), self._base)
 
     def _mapped(self, table: Prototypes) -> Prototypes:
@@ -116,6 +139,10 @@ class _InMetric(Head):
         classes = np.append(self._base.classes, field.classes)
         return Logits(classes, self._nearest.logits(self._mapped(field)))
 
+    def rule(self, field: Prototypes) -> Rule:
+        means = np.concatenate([self._given_base.means, field.means])[:, : self._dimension]
+        return self._mapping.rule(np.append(self._base.classes, field.classes), means, self._centre)
+
 
 class _Scatter(Head):
     """Linear discriminants, with a covariance from how a class's contributions differ (FedCOF).
@@ -126,7 +153,7 @@ class _Scatter(Head):
     def __init__(self, fitting: Fitting, whitened: _Linear) -> None:
         self._whitened, self._dimension = whitened, fitting.queries.shape[1]
         queries = whitened(fitting.queries)
-        self._centre = queries.sum(0, np.float64) / max(1, len(queries))
+        self._given_centre, self._centre = _centre_of(fitting.queries), _centre_of(queries)
         self._queries = (queries - self._centre).astype(np.float32)
         self._base_classes, self._base_means = fitting.base.classes, self._placed(fitting.base)
 
@@ -135,6 +162,15 @@ class _Scatter(Head):
         return placed
 
     def classify(self, field: Prototypes) -> Logits:
+        classes, weights, biases, _ = self._whitened_rule(field)
+        values = self._queries @ weights.astype(np.float32).T + biases.astype(np.float32)
+        return Logits(classes, values)
+
+    def rule(self, field: Prototypes) -> Rule:
+        classes, weights, biases, _ = self._whitened_rule(field)
+        return Rule(classes, self._whitened.pulled_back(weights), biases, self._given_centre)
+
+    def _whitened_rule(self, field: Prototypes) -> Rule:
         tables = field.contributions or field, field
         parts, merged = (replace(table, means=self._placed(table)) for table in tables)
         offsets, freedom = Residuals.of_contributions(parts, merged)
@@ -143,16 +179,16 @@ class _Scatter(Head):
             least = _LEAST_SCATTER * means.var(axis=0).mean()
             variance = max(np.square(offsets).sum() / freedom / self._dimension, least) or variance
         weights = shrunk_solve(offsets, freedom, variance, means)
-        biases = (-(weights * means).sum(axis=1) / 2).astype(np.float32)
-        values = self._queries @ weights.astype(np.float32).T + biases
-        return Logits(np.append(self._base_classes, field.classes), values)
+        return Rule.linear(
+            np.append(self._base_classes, field.classes), means, weights, self._centre
+        )
 
 
 class _OwnCovariance(Head):
     """Linear discriminants, with a covariance from the holder's own examples and contributions."""
 
     def __init__(self, fitting: Fitting) -> None:
-        self._centre = fitting.queries.sum(0, np.float64) / max(1, len(fitting.queries))
+        self._centre = _centre_of(fitting.queries)
         self._queries = (fitting.queries - self._centre).astype(np.float32)
         self._wants_logits = fitting.wants_logits
         self._answers: dict[str, Integers] = {}
@@ -160,17 +196,12 @@ class _OwnCovariance(Head):
     def classify(self, field: Prototypes) -> Answers:
         if not len(field.classes):
             return np.full(len(self._queries), UNKNOWN)
-        known = [*field._residuals, Residuals.of_contributions(field.contributions or field, field)]
-        offsets = np.concatenate([each.offsets for each in known], dtype=np.float32)
+        offsets, _ = self._spread(field)
         key = digest({"offsets": offsets, "means": field.means, "classes": field.classes})
         if (found := self._answers.get(key)) is not None:
             return found
-        freedom = sum(each.freedom for each in known) if offsets.any() else 0
-        spread = np.square(offsets, dtype=float).mean(axis=1).sum()
-        variance = spread / freedom if freedom else WHITE_VARIANCE
-        means = field.means - self._centre
-        weights = shrunk_solve(offsets.astype(float), freedom, variance, means)
-        biases, weights = -(weights * means).sum(axis=1) / 2, weights.astype(np.float32)
+        _, weights, biases, _ = self.rule(field)
+        weights = weights.astype(np.float32)
         parts = np.array_split(self._queries, 1 + len(self._queries) // _QUERIES_AT_ONCE)
         values = (part @ weights.T + biases for part in parts)
         if self._wants_logits:
@@ -179,6 +210,20 @@ class _OwnCovariance(Head):
             self._answers = {}
         self._answers[key] = field.classes[np.concatenate([at.argmax(axis=1) for at in values])]
         return self._answers[key]
+
+    def rule(self, field: Prototypes) -> Rule:
+        offsets, freedom = self._spread(field)
+        spread = np.square(offsets, dtype=float).mean(axis=1).sum()
+        variance = spread / freedom if freedom else WHITE_VARIANCE
+        means = field.means - self._centre
+        weights = shrunk_solve(offsets.astype(float), freedom, variance, means)
+        return Rule.linear(field.classes, means, weights, self._centre)
+
+    @staticmethod
+    def _spread(field: Prototypes) -> Residuals:
+        known = [*field._residuals, Residuals.of_contributions(field.contributions or field, field)]
+        offsets = np.concatenate([each.offsets for each in known], dtype=np.float32)
+        return Residuals(offsets, sum(each.freedom for each in known) if offsets.any() else 0)
 
 
 class _ClassVariance(Head):
@@ -191,6 +236,11 @@ class _ClassVariance(Head):
         self._powers = np.hstack([centred, np.square(centred)])
 
     def classify(self, field: Prototypes) -> Logits:
+        classes, weights, biases, _ = self.rule(field)
+        values = self._powers @ weights.astype(np.float32).T + biases.astype(np.float32)
+        return Logits(classes, values)
+
+    def rule(self, field: Prototypes) -> Rule:
         counts = np.append(self._base.counts, field.counts).astype(np.float64)
         means, variances = self._moments.split(np.concatenate([self._base.means, field.means]))
         means = means - self._moments.centre
@@ -200,5 +250,5 @@ class _ClassVariance(Head):
         variances = own * variances + (1 - own) * usual
         weights = np.hstack([means, np.full_like(means, -0.5)]) / np.tile(variances, 2)
         biases = -(np.square(means) / variances + np.log(variances)).sum(axis=1) / 2
-        values = self._powers @ weights.astype(np.float32).T + biases.astype(np.float32)
-        return Logits(np.append(self._base.classes, field.classes), values)
+        classes = np.append(self._base.classes, field.classes)
+        return Rule(classes, weights, biases, self._moments.centre)

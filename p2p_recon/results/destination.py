@@ -23,6 +23,7 @@ RUN_FILES = (
     "graph.json",
     "backbone.safetensors",
     "projection.safetensors",
+    "classifiers.safetensors",
     "report.html",
     "sweep.json",
 )

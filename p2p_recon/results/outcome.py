@@ -132,6 +132,8 @@ class Outcome:
                 "observed": sum(len(mission.rows) for mission in plan.missions),
                 "distinct": int(self.pooled.counts.sum()),
             },
+            "skipped": dict(self.dataset.skipped),
+            "in_train_and_test": list(map(list, self.dataset.leaks())),
             "counters": dict(counters),
             "messages": self.traffic.messages,
             "bytes": self.traffic.bytes,

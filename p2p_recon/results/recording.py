@@ -11,6 +11,7 @@ from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
+from p2p_recon.results import classifiers
 from p2p_recon.results.ascent import Point
 from p2p_recon.results.destination import is_in_job_copy
 from p2p_recon.results.outcome import Outcome
@@ -30,6 +31,10 @@ def make_record(outcome: Outcome, sources: dict[str, bytes], started: float) -> 
         attachments["backbone.safetensors"] = safetensors.numpy.save(outcome.weights)
     if (projection := outcome.references.space.projection) is not None:
         attachments["projection.safetensors"] = safetensors.numpy.save(projection._asdict())
+    prototypes = _prototypes(outcome) if outcome.plan.protocol.keeps_means else {}
+    if prototypes and outcome.weights is not None:
+        arrays = classifiers.classifier_arrays(outcome, prototypes["clients"])
+        attachments[classifiers.FILE] = safetensors.numpy.save(arrays)
     record = Record(
         scenario_text=scenario_text,
         summary=outcome.summary(),
@@ -39,7 +44,7 @@ def make_record(outcome: Outcome, sources: dict[str, bytes], started: float) -> 
         faults=_faults(outcome.plan),
         rounds=as_columns(Eval._fields, outcome.evals) if outcome.evals else {},
         domains=as_columns(DomainRow._fields, outcome.stages.rows()) if outcome.stages else {},
-        prototypes=_prototypes(outcome) if outcome.plan.protocol.keeps_means else {},
+        prototypes=prototypes,
         spread=_spread(outcome),
         graph=outcome.plan.wiring.numbered_graph(),
         attachments=attachments,

@@ -1,8 +1,9 @@
 """The keys of `backbone`: the network, and how it is pretrained."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import xxhash
 from pydantic import Field, field_validator, model_validator
 
 from p2p_recon.basics.errors import suggest
@@ -10,8 +11,9 @@ from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16
 CONV3_WIDTH, RESNET_WIDTH = 128, 512
-TIMM = "timm/"
-_USUAL_TIMM_WIDTH = 2048
+TIMM, TORCHVISION, PYTHON = "timm/", "torchvision/", "python:"
+PRETRAINED_SIDE = 224
+_USUAL_PRETRAINED_WIDTH = 2048
 _OURS = ("conv4", "conv3", "resnet18")
 MAX_SIDE = 512
 HEAD = "head."
@@ -94,7 +96,17 @@ class Backbone(Section):
     name: str = Field(
         default="conv4",
         description="`conv4`, `conv3` or `resnet18`, from random weights; or a frozen, "
-        "[pretrained](data.md#backbones) `timm/NAME`. Unused with an `.npz` source.",
+        "[pretrained](data.md#backbones) `torchvision/NAME`, `timm/NAME` or Hugging Face "
+        "`OWNER/NAME`. Unused with an `.npz` source.",
+    )
+    weights: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A `.safetensors` file for that network, in place of pretraining or of the "
+        "download. For a Hugging Face model, its folder.",
+    )
+    module: Any = Field(
+        default=None, exclude=True, description="From Python: any `nn.Module`, in place of a name."
     )
     last_channels: int = Field(
         default=CONV4_WIDTH, ge=1, le=4096, description="Of conv4's fourth block."
@@ -104,12 +116,21 @@ class Backbone(Section):
     )
     pretraining: Pretraining = Pretraining()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_module(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or (module := given.get("module")) is None:
+            return given
+        if not hasattr(module, "state_dict") or isinstance(module, type):
+            raise KeyProblemError("module", "must be an instance of nn.Module, given from Python")
+        return given | {"name": f"{PYTHON}{type(module).__name__}-{_digest_of(module)}"}
+
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
-        if name not in _OURS and not re.fullmatch(rf"{TIMM}\w[\w.-]*", name):
-            hint = suggest(name, (*_OURS, f"{TIMM}resnet18.a1_in1k"))
-            raise ValueError(f"must be a backbone's name; {hint}")
+        if name not in _OURS and not re.fullmatch(rf"\w[\w.-]*/\w[\w.-]*|{PYTHON}.+", name):
+            others = f"{TORCHVISION}resnet50", f"{TIMM}resnet18.a1_in1k", "facebook/dinov2-small"
+            raise ValueError(f"must be a backbone's name; {suggest(name, (*_OURS, *others))}")
         return name
 
     @model_validator(mode="after")
@@ -120,12 +141,25 @@ class Backbone(Section):
 
     @property
     def is_frozen(self) -> bool:
-        return self.name.startswith(TIMM)
+        return self.name not in _OURS
+
+    @property
+    def is_pretrained_here(self) -> bool:
+        return not self.is_frozen and self.weights is None
 
     def dimension(self, side: int) -> int:
-        """Of a square image's embedding. For timm's it is a guess, which spares loading one."""
+        """Of a square image's embedding. For a frozen one it is a guess, to spare loading it."""
         if self.name != "conv4":
             return {"conv3": CONV3_WIDTH, "resnet18": RESNET_WIDTH}.get(
-                self.name, _USUAL_TIMM_WIDTH
+                self.name, _USUAL_PRETRAINED_WIDTH
             )
         return self.last_channels * (1 if self.pooled else (side // CONV4_STRIDE) ** 2)
+
+
+def _digest_of(module: Any) -> str:
+    """Of its layers and weights, so that a sweep or a checkpoint can tell it from another."""
+    hasher = xxhash.xxh3_64(re.sub(r" at 0x\w+", "", repr(module)).encode())
+    for tensor in module.state_dict().values():
+        if hasattr(tensor, "numpy"):
+            hasher.update(tensor.detach().cpu().float().numpy().tobytes())
+    return hasher.hexdigest()

@@ -7,10 +7,16 @@ from pydantic import BeforeValidator, Field, model_validator
 from p2p_recon.scenario.backbone import CONV4_STRIDE, MAX_SIDE
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section
 
+SOURCE_KEY = "data.source"
 DOMAIN_SOURCES = ("digits", "office31", "domainnet")
 NAMED_SOURCES = ("glyphs", "omniglot", "mini-imagenet", *DOMAIN_SOURCES)
 MAX_STAGES = 100
 TEST_SHARE = 0.2
+
+
+def names_images(source: str) -> bool:
+    """Whether a source is the path of a user's images."""
+    return source not in NAMED_SOURCES and not source.lower().endswith(".npz")
 
 
 def as_sequence(given: object) -> tuple[str, ...]:
@@ -30,9 +36,9 @@ class Data(Section):
     source: str = Field(
         default="glyphs",
         min_length=1,
-        description="`glyphs` (rendered), `omniglot`, `mini-imagenet`, or the path of an `.npz` "
-        "of embeddings. With [domains](domains.md#data), also `digits`, `office31`, `domainnet`, "
-        "or a folder or zip of images.",
+        description="`glyphs` (rendered), `omniglot`, `mini-imagenet`, or a path: "
+        "[your images](own-data.md), in a folder, a zip or a CSV file, or an `.npz` of embeddings. "
+        "With [domains](domains.md#data), also `digits`, `office31` or `domainnet`.",
     )
     domains: Annotated[tuple[str, ...] | Literal["all"] | None, BeforeValidator(_as_domains)] = (
         Field(
@@ -51,8 +57,18 @@ class Data(Section):
     )
     test_share: Annotated[Fraction, Field(lt=1)] | None = Field(
         default=None,
-        description="With domains: the last share of each class, in place of `test_per_class`. It "
-        "is 20% if neither is given.",
+        description="Of a path: the last share of each class, in place of `test_per_class`. With "
+        "domains it is 20% if neither is given.",
+    )
+    unreadable: Literal["refuse", "skip"] = Field(
+        default="refuse",
+        description="Of a path: whether an image that can't be read ends the run, or is named "
+        "and left out.",
+    )
+    ids: Literal["content", "perceptual"] = Field(
+        default="content",
+        description="Of your images. With [`perceptual`](own-data.md#copies), a resized or "
+        "recompressed copy is the same example too.",
     )
     field_classes: int | None = Field(
         default=None, ge=1, description="Use only the first so many field classes; `null` uses all."
@@ -73,7 +89,8 @@ class Data(Section):
         ge=CONV4_STRIDE,
         le=MAX_SIDE,
         description="The side in pixels; `null` is 84 for mini-ImageNet, 28 for Omniglot, 32 for "
-        "digits, and 128 for folders of domains.",
+        "digits, and 128 for folders of domains. Your images have 84, or 224 for a pretrained "
+        "backbone.",
     )
     hold_out: int = Field(
         default=0,
@@ -91,9 +108,10 @@ class Data(Section):
         if self.split != "halves" and self.source != "mini-imagenet":
             raise KeyProblemError("split", "only mini-imagenet has two splits")
         if self.domains is None:
-            for key in ("test_share", "validation"):
-                if getattr(self, key):
-                    raise KeyProblemError(key, "applies only with data.domains")
+            if self.validation:
+                raise KeyProblemError("validation", "applies only with data.domains")
+            if self.test_share and self.source in NAMED_SOURCES:
+                raise KeyProblemError("test_share", "applies only to a path, or with data.domains")
             if self.source in DOMAIN_SOURCES:
                 raise KeyProblemError("domains", f"can't be null for {self.source}")
         elif self.source in ("omniglot", "mini-imagenet"):
@@ -101,8 +119,12 @@ class Data(Section):
             raise KeyProblemError("source", f"has no domains; try {others} or a folder")
         elif self.hold_out:
             raise KeyProblemError("hold_out", "domains have no base classes; use data.validation")
-        is_resized = self.source in ("mini-imagenet", "omniglot") or self.domains is not None
-        is_fixed = self.source == "glyphs" or self.source.lower().endswith(".npz")
-        if self.image_size and (is_fixed or not is_resized):
+        if self.ids == "perceptual" and (self.domains or not names_images(self.source)):
+            raise KeyProblemError("ids", "perceptual is for your own images, without domains")
+        if self.image_size and (self.source == "glyphs" or self.source.lower().endswith(".npz")):
             raise KeyProblemError("image_size", f"{self.source} can't be resized")
         return self
+
+    @property
+    def is_table(self) -> bool:
+        return self.domains is None and self.source.lower().endswith((".csv", ".tsv", ".txt"))

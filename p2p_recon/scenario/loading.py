@@ -107,7 +107,7 @@ class Draft:
             if os.path.exists(path):  # noqa: PTH110
                 return path.resolve()
         cause = f"no such file: {paths[0]}"
-        if not given.suffix:
+        if not given.suffix and key != "backbone.weights":
             names = NAMED_SOURCES if key == "data.source" else bundled_files("topologies")
             cause += f". For a named source, {suggest(str(given), names)}"
         raise InputError(cause, key=key)
@@ -130,6 +130,8 @@ def dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             key += ".generator"
         elif key == "topology" and not isinstance(value, Mapping | None):
             key += ".file" if isinstance(value, str | os.PathLike) else ".links"
+        elif key == "backbone" and hasattr(value, "state_dict"):
+            key += ".module"
         if isinstance(value, Mapping):
             yield from dotted(value, f"{key}.")
         else:
@@ -151,6 +153,20 @@ def dump_scenario(scenario: Scenario) -> str:
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
 
 
+def keys_of(scenario: Scenario) -> dict[str, Any]:
+    """Every key with its default filled in, and with any objects that were given from Python."""
+    keys = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
+    keys["gossip"]["protocol"] = scenario.gossip.protocol
+    if scenario.backbone.module is not None:
+        keys["backbone"]["module"] = scenario.backbone.module
+    if scenario.topology.links is not None:
+        keys["topology"]["links"] = scenario.topology.links
+    is_implied = not scenario.topology.generator or scenario.data.is_table
+    if is_implied and "count" not in scenario.clients.model_fields_set:
+        del keys["clients"]["count"]  # The topology has it, or the table.
+    return keys
+
+
 def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
     """A copy with one key of a section changed, unchecked."""
     name, inner = key.split(".")
@@ -163,6 +179,8 @@ def input_files(scenario: Scenario) -> dict[str, Path]:
     files = {}
     if scenario.data.source not in NAMED_SOURCES:
         files["data.source"] = Path(scenario.data.source)
+    if scenario.backbone.weights is not None:
+        files["backbone.weights"] = Path(scenario.backbone.weights)
     if scenario.topology.file is not None:
         files["topology.file"] = Path(scenario.topology.file)
     return files

@@ -7,8 +7,10 @@ from pydantic import BeforeValidator, Field
 from p2p_recon.scenario.data import as_sequence
 from p2p_recon.scenario.fields import Fraction, Period, Section, typed
 
-KEYS_OF_CLASSES = ("classes", "examples", "reshare", "count")
 KEYS_OF_DOMAINS = ("order", "alpha", "rounds", "active")
+KEYS_OF_SKEWS = {"region": "regions", "dirichlet": "alpha", "popularity": "zipf"}
+KEYS_OF_DRAWS = ("reshare", "count", "skew")
+POPULAR_RESHARE = 0.3
 
 
 def _as_order(given: object) -> object:
@@ -49,6 +51,22 @@ class Missions(Section):
         ge=1,
         description="Missions a client, at most; `null` goes on until the data ends.",
     )
+    skew: Literal["none", "region", "dirichlet", "popularity"] = Field(
+        default="none", description="How clients come to [see different things](#skew)."
+    )
+    regions: int = Field(
+        default=4,
+        ge=1,
+        le=100,
+        description="With `region`: parts of the graph, each with its classes.",
+    )
+    zipf: float = Field(
+        default=1.0,
+        ge=0,
+        le=10,
+        description="With `popularity`: a class, or an image to reshare, is drawn in proportion to "
+        "1 ÷ its rank to this power.",
+    )
     order: Order = Field(
         default="same",
         description="With domains: `same` for all clients, `shuffled` for each, or sequences that "
@@ -58,8 +76,8 @@ class Missions(Section):
         default=1.0,
         ge=1e-6,
         le=1e6,
-        description="With domains: the Dirichlet α that shares each class among the clients. A "
-        "small one gives each client few classes.",
+        description="With `dirichlet` or domains: the α that shares each class among the clients. "
+        "A small one gives each client few classes.",
     )
     rounds: int = Field(
         default=10, ge=1, le=10_000, description="With domains: rounds of training on each."

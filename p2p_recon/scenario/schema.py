@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from p2p_recon.basics.errors import suggest
-from p2p_recon.scenario.backbone import Backbone
+from p2p_recon.scenario.backbone import PRETRAINED_SIDE, Backbone
 from p2p_recon.scenario.budget import BudgetField
-from p2p_recon.scenario.data import DOMAIN_SOURCES, TEST_SHARE, Data
+from p2p_recon.scenario.data import DOMAIN_SOURCES, TEST_SHARE, Data, names_images
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,
@@ -23,7 +23,7 @@ from p2p_recon.scenario.fields import (
     typed,
 )
 from p2p_recon.scenario.learner import METHODS, HeadName, Learner
-from p2p_recon.scenario.missions import Missions
+from p2p_recon.scenario.missions import POPULAR_RESHARE, Missions
 from p2p_recon.scenario.topology import Topology
 
 FORMAT = 1
@@ -225,6 +225,8 @@ class Scenario(Section):
     def _fill_in_what_is_implied(cls, given: Any) -> Any:
         """A learner, a head or domains bring the defaults that they need. Given keys stay."""
         if isinstance(given, dict):
+            if isinstance(data := given.get("data"), dict) and data.get("image_size", 0) is None:
+                given = given | {"data": {key: data[key] for key in data if key != "image_size"}}
             for key, value in _implied_by(given).items():
                 if value is not None:
                     given = _with_default(given, key.split("."), value)
@@ -248,9 +250,9 @@ class Scenario(Section):
 
 
 def _implied_by(given: dict[str, Any]) -> dict[str, object]:
-    learner, data, missions = (
+    learner, data, missions, backbone = (
         section if isinstance(section := given.get(key), dict) else {}
-        for key in ("learner", "data", "missions")
+        for key in ("learner", "data", "missions", "backbone")
     )
     method = METHODS.get(str(learner.get("name")), METHODS["prototypes"])
     implied: dict[str, object] = {
@@ -259,6 +261,7 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
         "evaluation.base": False if learner.get("name") == "oml" else None,
         "head": "own-covariance" if method.meets == "domains" else None,
         "gossip.variance": given.get("head") == "class-variance" or None,
+        "missions.reshare": POPULAR_RESHARE if missions.get("skew") == "popularity" else None,
     }
     has_domains = data.get("domains") is not None or data.get("source") in DOMAIN_SOURCES
     if has_domains or method.meets == "domains" or missions.get("mode") == "domains":
@@ -269,6 +272,9 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
             "missions.mode": "domains",
             "missions.every": "1min",
         }
+    elif names_images(str(data.get("source", "glyphs"))):
+        is_pretrained = "/" in str(backbone.get("name")) or backbone.get("module") is not None
+        implied["data.image_size"] = PRETRAINED_SIDE if is_pretrained else None
     return implied
 
 

@@ -71,7 +71,7 @@ def _cast_and_data(scenario: Scenario, protocol: type[Peer]) -> tuple[Cast, Data
 def carry_out(
     plan: Plan, dataset: Dataset, progress: Progress, equipment: Equipment | None = None
 ) -> Outcome:
-    scenario, notes = plan.scenario, plan_notes(plan)
+    scenario, notes = plan.scenario, plan_notes(plan, dataset)
     held = f"{dataset.base_classes} base and {dataset.field_classes} field classes"
     if plan.course:
         held = f"{dataset.field_classes} classes in {', '.join(dataset.domain_names)}"
@@ -190,7 +190,8 @@ def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_imag
     if plan.protocol.takes_images:
         text += ", each with a network of its own"
     elif has_images:
-        text += ", on cached embeddings" if layout.is_shared else ", embedding their own images"
+        embeds = layout.runs_networks(plan)
+        text += ", embedding their own images" if embeds else ", on cached embeddings"
     text += (
         f", with {first['gpu_fraction']:g} GPU each" if first["gpu_fraction"] else ", with no GPU"
     )

@@ -16,7 +16,7 @@ import xxhash
 
 from p2p_recon import __version__
 from p2p_recon.basics.errors import InputError
-from p2p_recon.data.image_files import files_in
+from p2p_recon.data.archives import files_in
 from p2p_recon.gossip.protocols import Code, loaded_protocol
 from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.planning.plan import Cast, make_cast
@@ -82,7 +82,9 @@ class _Maker:
             stored, named = stored.model_copy(update=update), named.model_copy(update=update)
         keys = named.model_dump(mode="json")
         wired = [keys["topology"], keys["clients"], keys["runtime"], keys["seed"]]
-        alike = self._alike.setdefault(_hash_of([wired, cast.wiring.aggregator]), cast)
+        alike = self._alike.setdefault(
+            _hash_of([wired, keys["data"]["source"], cast.wiring.aggregator]), cast
+        )
         # A graph or a function from Python has done its work, and might not reach a worker.
         light = replace_key(cast.scenario, "topology.links", None)
         cast = replace(cast, scenario=light, given=alike.given, wiring=alike.wiring)

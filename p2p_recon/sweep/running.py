@@ -6,12 +6,15 @@ Only the driver touches the folder, so workers need no disk in common with it.
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from pickle import PicklingError
 from typing import TypeAlias
 
 from p2p_recon.basics.progress import Progress, roughly
 from p2p_recon.basics.wording import counted
+from p2p_recon.planning.plan import Cast
+from p2p_recon.scenario.loading import replace_key
 from p2p_recon.sweep import store
 from p2p_recon.sweep.cells import Cell, checked_cells
 from p2p_recon.sweep.grid import Grid, cell_name
@@ -92,7 +95,7 @@ def _on_ray(stack: ExitStack, jobs: list[Job], progress: Progress) -> Arrivals:
     session = stack.enter_context(ray_session())
     progress.note(f"Using {session}, with {counted(cluster_cpus(), 'CPU')}")
     stack.enter_context(code_by_value({job.cell.cast.protocol for job in jobs}))
-    calls = [(job.materials, job.cell.cast) for job in jobs]
+    calls = [(job.materials, _without_module(job.cell.cast)) for job in jobs]
     return (
         {
             index: _lost(each) if isinstance(each, Exception) else each
@@ -100,6 +103,11 @@ def _on_ray(stack: ExitStack, jobs: list[Job], progress: Progress) -> Arrivals:
         }
         for came in stack.enter_context(closing(run_tasks(run_cell, calls)))
     )
+
+
+def _without_module(cast: Cast) -> Cast:
+    """The driver has embedded with it."""
+    return replace(cast, scenario=replace_key(cast.scenario, "backbone.module", None))
 
 
 def _lost(error: Exception) -> Failure:

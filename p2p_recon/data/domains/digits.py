@@ -13,7 +13,8 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import content_ids
 from p2p_recon.data.domains.domain import Domain, Source
 from p2p_recon.data.embeddings_file import read_array, read_labels
-from p2p_recon.data.image_files import download_failed, downloading, find_data, where_to_put
+from p2p_recon.data.named_sets import download_failed, downloading, find_data, where_to_put
+from p2p_recon.scenario.data import SOURCE_KEY
 
 SIDE = 32
 _PARTS = ("train", "test")
@@ -40,7 +41,7 @@ def _read(name: str, side: int) -> Domain:
         f"{name}/{part}/{row}" for part, n in zip(_PARTS, sizes, strict=True) for row in range(n)
     ]
     return Domain(
-        np.stack([_resized(image, side) for images, _ in parts for image in images]),
+        np.stack([resized(image, side) for images, _ in parts for image in images]),
         np.concatenate([content_ids(np.ascontiguousarray(images)) for images, _ in parts]),
         np.array(names),
         np.concatenate([labels for _, labels in parts]),
@@ -58,7 +59,7 @@ def _stored(path: Path, part: str) -> _Part:
     ):
         cause = f"{path}: '{part}_images' must be uint8 of shape [n, height, width] or [n, height, "
         raise InputError(
-            f"{cause}width, 3], not {images.dtype} {list(images.shape)}", key="data.source"
+            f"{cause}width, 3], not {images.dtype} {list(images.shape)}", key=SOURCE_KEY
         )
     return images, read_labels(path, f"{part}_labels", len(images))
 
@@ -87,6 +88,6 @@ def _downloaded(name: str, part: str) -> _Part:
     return images.transpose(0, 2, 1) if name == "emnist" else images, np.asarray(found.targets)
 
 
-def _resized(pixels: NDArray[np.uint8], side: int) -> Images:
+def resized(pixels: NDArray[np.uint8], side: int) -> Images:
     image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
     return np.asarray(image.convert("RGB")).transpose(2, 0, 1)

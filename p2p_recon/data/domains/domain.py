@@ -1,6 +1,7 @@
 """One domain as a source gives it, and several as one data set."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from p2p_recon.basics.arrays import Ids
 from p2p_recon.basics.errors import InputError, suggest
 from p2p_recon.data.dataset import Dataset, last_of_each_class, last_share_of_each
-from p2p_recon.scenario.data import MAX_STAGES, Data
+from p2p_recon.scenario.data import MAX_STAGES, SOURCE_KEY, Data
 
 
 class Domain(NamedTuple):
@@ -20,6 +21,8 @@ class Domain(NamedTuple):
     """Each row's, by name."""
     is_test: NDArray[np.bool_] | None = None
     """None if the source has no split of its own."""
+
+    skipped: Mapping[str, str] = MappingProxyType({})
 
 
 class Source(NamedTuple):
@@ -50,7 +53,7 @@ def _joined(title: str, domains: Mapping[str, Domain], settings: Data) -> Datase
         np.concatenate([at.classes for at in parts]), return_inverse=True
     )
     if len(class_names) < 2:
-        raise InputError(f"{title} has only the class {class_names[0]!s}", key="data.source")
+        raise InputError(f"{title} has only the class {class_names[0]!s}", key=SOURCE_KEY)
     return Dataset(
         title=title,
         inputs=np.concatenate([part.inputs for part in parts]),
@@ -62,6 +65,7 @@ def _joined(title: str, domains: Mapping[str, Domain], settings: Data) -> Datase
         field_classes=len(class_names),
         domains=np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts]),
         domain_names=tuple(domains),
+        skipped={name: why for part in parts for name, why in part.skipped.items()},
     )
 
 

@@ -5,24 +5,19 @@ Images lie at DOMAIN/CLASS/IMAGE. Folders round those three levels are looked th
 does a list, DOMAIN_test.txt, as DomainNet has.
 """
 
-import unicodedata
 from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
 
 from p2p_recon.basics.errors import InputError
-from p2p_recon.data.image_files import read_files
+from p2p_recon.data.archives import File, composed, content_of, list_files
+from p2p_recon.data.photos.decoding import is_common_image
+from p2p_recon.scenario.data import SOURCE_KEY
 
-MAX_ZIP_BYTES = 20_000_000_000
 TEST_LIST = "_test.txt"
-KEY = "data.source"
 SPLITS = ("train", "val", "test")
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
-    *(".webp", ".tif", ".tiff", ".ppm", ".pgm"),
-)
 
-Files: TypeAlias = dict[str, bytes]
+Files: TypeAlias = dict[str, File]
 """One domain's images, as CLASS/IMAGE or SPLIT/CLASS/IMAGE."""
 
 
@@ -42,11 +37,11 @@ def read_layout(path: Path) -> Layout:
         for name, files in part.domains.items():
             # Zips that each wrap their classes in a folder of one name are told apart by their own.
             is_unnamed = not name or inner[name,] > 1
-            if (domain := _composed(at.stem) if is_unnamed else name) not in loose:
-                for file, content in files.items():
-                    _add(at, domains, domain, file, content)
+            if (domain := composed(at.stem) if is_unnamed else name) not in loose:
+                for image, file in files.items():
+                    _add(at, domains, domain, image, file)
     if not domains:
-        raise InputError(f"{path} holds no DOMAIN/CLASS/IMAGE", key=KEY)
+        raise InputError(f"{path} holds no DOMAIN/CLASS/IMAGE", key=SOURCE_KEY)
     _check_spelling(path, domains)
     return Layout(domains, lists)
 
@@ -55,21 +50,14 @@ def class_of(name: str) -> str:
     return name.split("/")[-2]
 
 
-def _composed(name: str) -> str:
-    """macOS stores accents apart from letters, and in an ASCII locale they come as raw bytes."""
-    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", text)
-
-
 def _read(path: Path, depth: int) -> Layout:
     """With a `depth` of 2, the domain may have no folder, and then its name is empty."""
 
-    def is_image(name: PurePosixPath) -> bool:
-        return name.suffix.lower() in _SUFFIXES
-
-    found = read_files(path, lambda at: is_image(at) or at.name.endswith(TEST_LIST), MAX_ZIP_BYTES)
-    lists = {_composed(at.name): found[at] for at in found if not is_image(at)}
-    places = {at: _place(at, depth) for at in found if is_image(at)}
+    found = list_files(path, lambda at: is_common_image(at) or at.name.endswith(TEST_LIST))
+    lists = {
+        composed(at.name): content_of(found[at], path) for at in found if not is_common_image(at)
+    }
+    places = {at: _place(at, depth) for at in found if is_common_image(at)}
     usual = Counter(tuple(parts[:-3]) for parts, _ in places.values() if len(parts) > 2)
     domains: dict[str, Files] = {}
     for wrapping, _ in usual.most_common(1):
@@ -78,14 +66,16 @@ def _read(path: Path, depth: int) -> Layout:
                 continue  # A picture beside the domains, as of a README, belongs to none.
             if tuple(parts[:-3]) != wrapping or len(parts) < 3:
                 layout = "/".join([*wrapping, "DOMAIN/CLASS/IMAGE"])
-                raise InputError(f"{path}: {name} is not at {layout}, as most images are", key=KEY)
+                raise InputError(
+                    f"{path}: {name} is not at {layout}, as most images are", key=SOURCE_KEY
+                )
             _add(path, domains, parts[-3], "/".join(split + parts[-2:]), found[name])
     return Layout(domains, lists)
 
 
 def _place(name: PurePosixPath, depth: int) -> tuple[list[str], list[str]]:
     """Its path without the levels that name no domain and no class; and any split."""
-    parts = _composed(str(name)).split("/")
+    parts = composed(str(name)).split("/")
     split: list[str] = []
     while len(parts) > depth and (level := parts[-3].lower()) in ("images", *SPLITS):
         if level in SPLITS and not split:
@@ -96,9 +86,12 @@ def _place(name: PurePosixPath, depth: int) -> tuple[list[str], list[str]]:
     return parts, split
 
 
-def _add(path: Path, domains: dict[str, Files], domain: str, name: str, content: bytes) -> None:
-    if domains.setdefault(domain, {}).setdefault(name, content) != content:
-        raise InputError(f"{path}: two different images would both be {domain}/{name}", key=KEY)
+def _add(path: Path, domains: dict[str, Files], domain: str, name: str, file: File) -> None:
+    first = domains.setdefault(domain, {}).setdefault(name, file)
+    if first is not file and content_of(first, path) != content_of(file, path):
+        raise InputError(
+            f"{path}: two different images would both be {domain}/{name}", key=SOURCE_KEY
+        )
 
 
 def _check_spelling(path: Path, domains: dict[str, Files]) -> None:
@@ -111,4 +104,4 @@ def _check_spelling(path: Path, domains: dict[str, Files]) -> None:
         if len(spellings) > 1 and not set.intersection(*spellings.values()):
             both = " and ".join(f"{min(at)}/{name}" for name, at in sorted(spellings.items()))
             cause = f"{path}: {both} differ only in case; spell them alike, or further apart"
-            raise InputError(cause, key=KEY)
+            raise InputError(cause, key=SOURCE_KEY)

@@ -1,25 +1,16 @@
 """Who meets which domain when, with which of its rows, and in which rounds each client trains."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
-import numpy as np
-from scipy.special import gammaincinv, softmax
-
-from p2p_recon.basics.arrays import Floats, Integers
+from p2p_recon.basics.arrays import Integers
 from p2p_recon.basics.errors import InputError, suggest
 from p2p_recon.basics.streams import Stream
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.domains.course import Course, Task
 from p2p_recon.data.missions import PlannedMission
+from p2p_recon.data.shares import MAX_DRAWS, shared_out, shuffled
 from p2p_recon.scenario.missions import Missions
 from p2p_recon.scenario.schema import Scenario
-
-T = TypeVar("T")
-
-MAX_DRAWS = 10_000_000
-"""Of clients × stages × rounds, and likewise × classes."""
 
 
 def plan_course(scenario: Scenario, dataset: Dataset) -> tuple[Course, list[list[int]]]:
@@ -37,7 +28,7 @@ def plan_course(scenario: Scenario, dataset: Dataset) -> tuple[Course, list[list
     orders = [list(map(names.index, dealt[client % len(dealt)])) for client in range(clients)]
     if settings.order == "shuffled":
         luck = Stream(scenario.seed, "order")
-        orders = [_shuffled(order, luck) for order in orders]
+        orders = [shuffled(order, luck) for order in orders]
     return Course(stages, settings.rounds, settings.every_us, len(names)), orders
 
 
@@ -54,7 +45,7 @@ def plan_tasks(
     assert dataset.domains is not None
     for domain, visitors in visits.items():
         own, luck = rows[dataset.domains[rows] == domain], Stream(seed, "shares", domain)
-        shares = _shared_out(own, dataset.labels[own], len(visitors), settings.alpha, luck)
+        shares = shared_out(own, dataset.labels[own], len(visitors), settings.alpha, luck)
         rows_of |= zip(visitors, shares, strict=True)
     missions = []
     for stage in range(course.stages):
@@ -67,25 +58,6 @@ def plan_tasks(
     return missions
 
 
-def _shared_out(
-    rows: Integers, labels: Integers, parties: int, alpha: float, luck: Stream
-) -> Iterator[Integers]:
-    owners = np.empty(len(rows), np.int64)
-    for label in np.unique(labels):
-        places = _shuffled(np.flatnonzero(labels == label).tolist(), luck)
-        ends = np.cumsum(dirichlet(alpha, parties, luck))[:-1] * len(places)
-        owners[places] = ends.searchsorted(np.arange(len(places)) + luck.uniform())
-    order = owners.argsort(kind="stable")
-    return iter(np.split(rows[order], owners[order].searchsorted(np.arange(1, parties))))
-
-
-def dirichlet(alpha: float, count: int, luck: Stream) -> Floats:
-    """Gamma(α) is Gamma(α + 1) × U^(1/α), whose logarithm can't underflow."""
-    first, second = np.reshape([luck.uniform() or 0.5 for _ in range(2 * count)], (2, count))
-    shares: Floats = softmax(np.log(gammaincinv(alpha + 1, first)) + np.log(second) / alpha)
-    return shares
-
-
 def _active_rounds(settings: Missions, clients: int, luck: Stream) -> list[list[int]]:
     rounds: list[list[int]] = [[] for _ in range(clients)]
     for number in range(settings.rounds):
@@ -93,8 +65,3 @@ def _active_rounds(settings: Missions, clients: int, luck: Stream) -> list[list[
         for _ in range(max(1, math.floor(settings.active * clients + 0.5))):
             rounds[luck.take(idle)].append(number)
     return rounds
-
-
-def _shuffled(items: Sequence[T], luck: Stream) -> list[T]:
-    left = list(items)
-    return [luck.take(left) for _ in items]

@@ -1,0 +1,48 @@
+"""`p2p-recon predict`."""
+
+import json
+import math
+from argparse import Namespace
+from pathlib import Path
+
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.progress import Progress
+from p2p_recon.data.archives import list_files
+from p2p_recon.data.photos.decoding import is_image
+from p2p_recon.results.folder import read_run_folder
+from p2p_recon.results.prediction import Knowledge, Prediction
+from p2p_recon.scenario.loading import Draft
+
+
+def main(options: Namespace) -> bool:
+    folder = options.run.expanduser()
+    record = read_run_folder(folder)
+    scenario = Draft.read(folder / "scenario.yaml").checked()
+    paths = [path for given in options.images for path in _images_at(given)]
+    try:
+        knowledge = Knowledge(record, scenario, options.client, options.unknown)
+    except InputError as error:
+        raise InputError(f"{folder}: {'--' * bool(error.key)}{error}") from None
+    for note in knowledge.notes:
+        Progress().note(f"Note: {note}")
+    answers = list(zip(paths, knowledge.predict(paths), strict=True))
+    if options.json:
+        print(json.dumps([_as_json(*answer) for answer in answers], indent=2))
+        return True
+    for path, found in answers:
+        answer = f"unknown\t(nearest: {found.nearest})" if found.label is None else found.label
+        print(f"{path}\t{answer}")
+    return True
+
+
+def _images_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if not (names := sorted(list_files(path, is_image))):
+        raise InputError(f"{path}: a folder with no image")
+    return [path / name for name in names]
+
+
+def _as_json(path: Path, found: Prediction) -> dict[str, object]:
+    threshold = None if found.threshold == math.inf else found.threshold
+    return {"image": str(path), **found._asdict(), "threshold": threshold}

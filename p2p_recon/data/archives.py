@@ -1,0 +1,127 @@
+"""The files of a folder or a zip, listed at once and read when they are needed."""
+
+import lzma
+import os
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from p2p_recon.basics.errors import InputError
+from p2p_recon.scenario.data import SOURCE_KEY
+
+MAX_ZIP_BYTES = 20_000_000_000
+MAX_FILE_BYTES = 500_000_000
+MAX_EXPANSION, _HARMLESS_BYTES = 100, 100_000_000
+"""A zip may unpack to so many times its size. Photographs hardly shrink at all."""
+
+_IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
+_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
+
+
+class File(NamedTuple):
+    place: Path | zipfile.ZipInfo
+    archive: zipfile.ZipFile | None = None
+
+    def read(self) -> bytes:
+        """Raises OSError, whatever is wrong."""
+        place = self.place
+        size = place.stat().st_size if isinstance(place, Path) else place.file_size
+        if size > MAX_FILE_BYTES:
+            raise OSError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
+        if isinstance(place, Path):
+            if not place.is_file():  # A pipe would wait for ever.
+                raise OSError("it is not a file")
+            return place.read_bytes()
+        assert self.archive is not None
+        try:
+            with self.archive.open(place) as member:
+                return member.read(size + 1)
+        except _ZIP_ERRORS as error:
+            raise OSError(f"the zip is damaged there: {error}") from None
+
+
+def list_files(
+    path: Path, is_wanted: Callable[[PurePosixPath], bool], max_zip_bytes: int = MAX_ZIP_BYTES
+) -> dict[PurePosixPath, File]:
+    """By their paths inside the folder or the zip, without what file managers leave there."""
+    try:
+        if path.is_dir():
+            found = {each.relative_to(path).as_posix(): File(each) for each in files_in(path)}
+        else:
+            found = _members(zipfile.ZipFile(path), max_zip_bytes, path.stat().st_size)
+    except (OSError, *_ZIP_ERRORS) as error:
+        raise _unreadable(path, error) from None
+    named = ((PurePosixPath(name), file) for name, file in found.items())
+    return {name: file for name, file in named if not _is_litter(name) and is_wanted(name)}
+
+
+def read_files(
+    path: Path, is_wanted: Callable[[PurePosixPath], bool], max_zip_bytes: int
+) -> dict[PurePosixPath, bytes]:
+    files = list_files(path, is_wanted, max_zip_bytes)
+    return {name: content_of(file, path) for name, file in files.items()}
+
+
+def content_of(file: File, home: Path) -> bytes:
+    try:
+        return file.read()
+    except OSError as error:
+        raise _unreadable(home, error) from None
+
+
+def _unreadable(path: Path, error: BaseException) -> InputError:
+    return InputError(f"{path} can't be read: {error}", key=SOURCE_KEY)
+
+
+def _is_litter(name: PurePosixPath) -> bool:
+    """Also the thumbnails that a Synology disk keeps beside each image."""
+    return any(part.startswith((".", "__MACOSX", "@eaDir")) for part in name.parts)
+
+
+def _members(archive: zipfile.ZipFile, most_bytes: int, packed_bytes: int) -> dict[str, File]:
+    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+    size = sum(member.file_size for member in members)
+    if size > most_bytes:
+        raise zipfile.BadZipFile(f"it unpacks to over the limit of {most_bytes:,} bytes")
+    if size > max(_HARMLESS_BYTES, MAX_EXPANSION * packed_bytes):
+        cause = f"it unpacks to over the limit of {MAX_EXPANSION} times its size; unzip it yourself"
+        raise zipfile.BadZipFile(cause)
+    if any(member.flag_bits & _IS_ENCRYPTED for member in members):
+        raise zipfile.BadZipFile("it needs a password; unzip it yourself")
+    return {_name_of(member): File(member, archive) for member in members}
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 without saying so, which Python then takes for DOS's letters."""
+    name = member.filename
+    if not member.flag_bits & _IS_UTF8:
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return name.replace("\\", "/").lstrip("/")
+
+
+def composed(name: str) -> str:
+    """macOS stores accents apart from letters, and in an ASCII locale they come as raw bytes."""
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Links to folders are followed, but into no folder twice."""
+
+    def refuse(error: OSError) -> None:
+        if not Path(error.filename).name.startswith((".", "lost+found")):
+            raise error
+
+    visited: set[Path] = set()
+    for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        folders.sort()
+        if (real := Path(root).resolve()) in visited:
+            folders.clear()
+        else:
+            visited.add(real)
+            yield from (Path(root, name) for name in files)

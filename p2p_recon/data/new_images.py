@@ -1,0 +1,40 @@
+"""Images from outside a data set, prepared as its own were."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import ImageOps, ImageStat
+
+from p2p_recon.basics.arrays import Images
+from p2p_recon.basics.errors import InputError
+from p2p_recon.data import glyphs, mini_imagenet, omniglot
+from p2p_recon.data.archives import File
+from p2p_recon.data.domains import digits, folders
+from p2p_recon.data.photos import source
+from p2p_recon.data.photos.decoding import UnreadableImageError, middle_square, upright
+from p2p_recon.scenario.data import Data
+
+_SIDES = {
+    "glyphs": glyphs.SIDE,
+    "omniglot": omniglot.SIDE,
+    "mini-imagenet": mini_imagenet.SIDE,
+    "digits": digits.SIDE,
+}
+
+
+def read_new_image(path: Path, settings: Data) -> Images:
+    usual_side = source.SIDE if settings.domains is None else folders.SIDE
+    side = settings.image_size or _SIDES.get(settings.source, usual_side)
+    try:
+        image, _ = upright(File(path), side)
+    except UnreadableImageError as error:
+        raise InputError(f"{path} is not a readable image: {error}") from None
+    if settings.source == "digits":
+        return digits.resized(np.asarray(image), side)
+    if settings.source not in ("glyphs", "omniglot"):
+        return middle_square(image, side)
+    drawing = image.convert("L")
+    if settings.domains is None and ImageStat.Stat(drawing).median[0] < 128:
+        drawing = ImageOps.invert(drawing)
+    pixels = omniglot.light_on_dark(drawing, side)[None]
+    return pixels if settings.domains is None else np.invert(pixels)  # Styles are either way.

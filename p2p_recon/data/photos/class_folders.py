@@ -1,0 +1,75 @@
+"""Images at CLASS/IMAGE, in a folder or a zip. A class may have folders of its own inside."""
+
+from collections import Counter
+from pathlib import Path
+
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.wording import counted
+from p2p_recon.data.archives import composed, list_files
+from p2p_recon.data.photos.decoding import is_image
+from p2p_recon.data.photos.listing import SPLITS, Listed
+from p2p_recon.scenario.data import SOURCE_KEY
+
+
+def list_class_folders(path: Path) -> tuple[list[Listed], list[str]]:
+    """The images in order of class and name, and notes."""
+    found = list_files(path, is_image)
+    files = {composed(str(name)): file for name, file in found.items()}
+    if len(files) < len(found):
+        name = Counter(composed(str(name)) for name in found).most_common(1)[0][0]
+        cause = f"two files are called {name}, with their accents stored in different ways"
+        raise InputError(f"{path}: {cause}", key=SOURCE_KEY)
+    places, listed = _unwrapped({name: name.split("/") for name in files}), []
+    for split, of_split in _by_split(places).items():
+        _refuse_domains(path, of_split)
+        listed += [
+            Listed(name, files[name], parts[0], str(path), split)
+            for name, parts in of_split.items()
+        ]
+    if len({each.label for each in listed}) < 2:
+        cause = "must hold a folder of images for each class, and two classes or more"
+        raise InputError(f"{path} {cause}; it has {counted(len(files), 'image')}", key=SOURCE_KEY)
+    listed.sort(key=lambda each: (each.label, each.name.split("/")))
+    loose = sorted(files.keys() - {each.name for each in listed})
+    left_out = f"{counted(len(loose), 'image')} in no class folder left out, such as"
+    return listed, [f"{left_out} {name}" for name in loose[:1]]
+
+
+def _unwrapped(places: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Without any folders that hold everything, and without the images beside folders."""
+    while True:
+        places = {name: parts for name, parts in places.items() if len(parts) > 1}
+        is_wrapped = len({parts[0] for parts in places.values()}) == 1
+        if not is_wrapped or all(len(parts) == 2 for parts in places.values()):
+            return places
+        places = {name: parts[1:] for name, parts in places.items()}
+
+
+def _by_split(places: dict[str, list[str]]) -> dict[str | None, dict[str, list[str]]]:
+    is_split = all(parts[0].lower() in SPLITS for parts in places.values())
+    if not is_split or all(len(parts) == 2 for parts in places.values()):
+        return {None: places}
+    splits: dict[str | None, dict[str, list[str]]] = {}
+    for name, (split, *parts) in places.items():
+        splits.setdefault(SPLITS[split.lower()], {})[name] = parts
+    return {split: _unwrapped(each) for split, each in splits.items()}
+
+
+def _refuse_domains(path: Path, places: dict[str, list[str]]) -> None:
+    """Where the folders inside the folders have the same names, either could be the classes."""
+    inner = {
+        (parts[0], parts[-2])
+        for parts in places.values()
+        if len(parts) > 2 and parts[-2].lower() not in ("images", *SPLITS)
+    }
+    names = Counter(name for _, name in inner)
+    is_deep = 2 * sum(len(parts) > 2 for parts in places.values()) > len(places)
+    if is_deep and sum(count > 1 for count in names.values()) > 1:
+        name = min(name for name, count in names.items() if count > 1)
+        one, other, *_ = sorted(outer for outer, each in inner if each == name)
+        raise InputError(
+            f"{path} has both {one}/{name} and {other}/{name}, so either level could be the "
+            f"classes. Name one of its folders, such as {one}; or set data.domains: all for "
+            "DOMAIN/CLASS/IMAGE; or list the images in a CSV file of path and label",
+            key=SOURCE_KEY,
+        )

@@ -1,0 +1,120 @@
+"""From a folder, a zip or a table of images to a data set."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.basics.arrays import Integers
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.wording import counted
+from p2p_recon.data.dataset import (
+    Dataset,
+    Diary,
+    classes_of_path,
+    last_share_of_each,
+    places_in_class,
+)
+from p2p_recon.data.photos.class_folders import list_class_folders
+from p2p_recon.data.photos.decoding import decode_all
+from p2p_recon.data.photos.listing import Listed, tested_split
+from p2p_recon.data.photos.perceptual import shared_ids
+from p2p_recon.data.photos.table import list_table
+from p2p_recon.scenario.data import SOURCE_KEY, Data
+
+SIDE = 84
+
+
+def load_photos(settings: Data) -> Dataset:
+    path = Path(settings.source)
+    listed, notes = (list_table(path), []) if settings.is_table else list_class_folders(path)
+    classes_of_path([each.label for each in listed], settings)  # Refuses before the slow part.
+    firsts = {each.name: each for each in reversed(listed)}
+    files = {each.name: each.file for each in listed}
+    decoded = decode_all(files, settings.image_size or SIDE, settings, lambda at: firsts[at].place)
+    if not (listed := [each for each in listed if each.name not in decoded.skipped]):
+        name, cause = next(iter(decoded.skipped.items()))
+        raise InputError(f"{path} has no readable image; of {name}, {cause}", key=SOURCE_KEY)
+
+    tested = tested_split({each.split for each in listed})
+    examples = list(dict.fromkeys((at.name, at.label, at.split == tested) for at in listed))
+    names, given_labels, is_test = map(np.array, zip(*examples, strict=True))
+    class_names, labels = classes_of_path(given_labels, settings)
+    if is_test.all():
+        raise InputError(f"{path} has only {tested} images, and none to train on", key=SOURCE_KEY)
+    if not is_test.any():
+        is_test = _split(labels, class_names, settings, notes)
+
+    file_of = {name: number for number, name in enumerate(decoded.names)}
+    rows = np.array([file_of[name] for name in names.tolist()])
+    ids = decoded.ids[rows]
+    if settings.ids == "perceptual":
+        ids = shared_ids(ids, decoded.looks[rows], labels)
+        alike = (ids != decoded.ids[rows]).sum()
+        notes.append(f"{counted(alike, 'image')} taken for a copy of another, by their looks")
+    dataset = Dataset(
+        title=path.name,
+        inputs=decoded.images if len(rows) == len(file_of) else decoded.images[rows],
+        ids=ids,
+        names=names,
+        labels=labels,
+        is_test=is_test,
+        class_names=class_names,
+        field_classes=len(class_names) - settings.base_classes,
+    )
+    diary = _diary(listed, {each: row for row, each in enumerate(examples)}, dataset, notes)
+    return replace(dataset, diary=diary, notes=tuple(notes), skipped=decoded.skipped)
+
+
+def _split(
+    labels: Integers, class_names: NDArray[np.str_], settings: Data, notes: list[str]
+) -> NDArray[np.bool_]:
+    if settings.test_share is not None:
+        return last_share_of_each(labels, settings.test_share)
+    sizes = np.bincount(labels)
+    is_small = sizes <= settings.test_per_class
+    if is_small.any():
+        notes.append(
+            f"data.test_per_class would take all of {is_small.sum():,} of the {len(sizes):,} "
+            f"classes, such as {class_names[sizes.argmin()]}, so those are tested on half; "
+            "data.test_share suits classes of any size"
+        )
+    tested = np.where(is_small, sizes // 2, settings.test_per_class)
+    is_test: NDArray[np.bool_] = places_in_class(labels) >= (sizes - tested)[labels]
+    return is_test
+
+
+def _diary(
+    listed: list[Listed],
+    row_of: dict[tuple[str, str, bool], int],
+    dataset: Dataset,
+    notes: list[str],
+) -> Diary | None:
+    tested = tested_split({each.split for each in listed})
+    logged = [
+        each
+        for each in listed
+        if each.split != tested and (each.client is not None or each.time_us is not None)
+    ]
+    if not logged:
+        return None
+    for each in logged:
+        if (each.client is None, each.time_us is None) != (
+            logged[0].client is None,
+            logged[0].time_us is None,
+        ):
+            raise InputError(f"{each.place}: has no client, or no time", key=SOURCE_KEY)
+    rows = np.array([row_of[each.name, each.label, False] for each in logged])
+    if taken := dataset.is_test[rows].sum():
+        notes.append(
+            f"{taken:,} of the table's observations are kept for testing, and not replayed; "
+            "rows of the split test would be used in their place"
+        )
+    if known := (~dataset.is_test[rows] & (dataset.labels[rows] >= dataset.field_classes)).sum():
+        notes.append(f"{known:,} of the table's observations are of base classes, and not replayed")
+    return Diary(
+        rows,
+        None if logged[0].client is None else np.array([each.client for each in logged]),
+        None if logged[0].time_us is None else np.array([each.time_us for each in logged]),
+    )

@@ -1,0 +1,137 @@
+"""Classifying new images with what one client knew at the end of a run."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.cache import Arrays
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.wording import text_of
+from p2p_recon.data.new_images import read_new_image
+from p2p_recon.network.wiring import names_in, no_such_client
+from p2p_recon.prototypes.projection import Projection
+from p2p_recon.prototypes.rule import Rule, nearest_distances
+from p2p_recon.results import classifiers
+from p2p_recon.results.record import Record
+from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.units import parse_fraction
+
+_IMAGES_AT_ONCE = 64
+
+
+class Prediction(NamedTuple):
+    label: Any
+    """None is unknown."""
+
+    nearest: Any
+    """The best of the classes that the client knows."""
+
+    distance: float
+    """To the nearest prototype."""
+
+    threshold: float
+    """Beyond it an image is unknown. It is infinite if none is."""
+
+
+class Knowledge:
+    def __init__(self, record: Record, scenario: Scenario, client: object, unknown: object) -> None:
+        """`unknown` is the share of the base classes' test images that may be called unknown."""
+        if not (table := record.prototypes):
+            cause = f"{record.summary['learner']} keeps no prototypes, so the run has none stored"
+            raise InputError(f"can't predict: {cause}")
+        if "backbone.safetensors" not in record.attachments:
+            cause = f"{record.summary['data']} holds embeddings, or backbone.safetensors is gone"
+            raise InputError(f"can't predict without a backbone: {cause}")
+        self._record, self._scenario = record, scenario
+        self.notes: list[str] = []
+        row, stored = _row_of(record, client), _arrays(record, classifiers.FILE) or {}
+        self._names = [*table["classes"].tolist(), *table["base_classes"].tolist()]
+        counts = np.append(table["counts"][row], table["base_counts"] * scenario.evaluation.base)
+        if not len(known := counts.nonzero()[0]):
+            raise InputError("knows no class at the end of the run; choose another", key="client")
+        self._means = np.concatenate([table["means"][row], table["base_means"]])[known]
+        centred = self._means - (centre := self._means.mean(axis=0, dtype=np.float64))
+        nearest_mean = Rule.linear(known, centred, centred, centre)
+        self._rule = classifiers.stored_rule(stored, row) or nearest_mean
+        self._threshold = self._calibrated(stored.get("base_distances"), unknown)
+
+    def _calibrated(self, distances: Floats | None, unknown: object) -> float:
+        """The split conformal quantile: a new base image passes it with at most that chance."""
+        try:
+            share = parse_fraction(unknown)
+        except ValueError as error:
+            raise InputError(str(error), key="unknown") from None
+        if distances is None:
+            self.notes.append(
+                f"the run has no {classifiers.FILE}, so the nearest mean answers, and never unknown"
+            )
+            return math.inf
+        if beyond := min(len(distances), math.floor(round(share * (len(distances) + 1), 9))):
+            return float(distances[-beyond])
+        if share:
+            self.notes.append(
+                f"no image is called unknown: that needs {math.ceil(1 / share) - 1:,} test images "
+                f"of base classes, and the run had {len(distances):,}"
+            )
+        return math.inf
+
+    def predict(self, paths: Sequence[Path]) -> list[Prediction]:
+        if not paths:
+            return []
+        vectors = self._embed(paths)
+        best = self._rule.classes[self._rule.scores(vectors).argmax(axis=1)]
+        names = (self._names[at] for at in best)
+        return [
+            Prediction(
+                None if distance > self._threshold else name, name, distance, self._threshold
+            )
+            for name, distance in zip(
+                names, nearest_distances(vectors, self._means).tolist(), strict=True
+            )
+        ]
+
+    def _embed(self, paths: Sequence[Path]) -> Floats:
+        backbone, parts = None, []
+        for start in range(0, len(paths), _IMAGES_AT_ONCE):
+            batch = paths[start : start + _IMAGES_AT_ONCE]
+            images = np.stack([read_new_image(path, self._scenario.data) for path in batch])
+            if backbone is None:  # Late, so that a mistyped name is told before the slow imports.
+                from p2p_recon.embedding.backbone import FrozenBackbone
+
+                weights = _arrays(self._record, "backbone.safetensors") or {}
+                backbone = FrozenBackbone(self._scenario.backbone, weights, "cpu")
+            parts.append(backbone(images))
+        if self._scenario.gossip.projection is None:
+            return np.concatenate(parts)
+        if (projection := _arrays(self._record, "projection.safetensors")) is None:
+            raise InputError("can't predict: the run's projection.safetensors is gone")
+        return Projection(**projection)(np.concatenate(parts))
+
+
+def _row_of(record: Record, client: object) -> int:
+    stored = record.prototypes["clients"].tolist()
+    names = list(map(text_of, names_in(record.graph)[: record.summary["clients"]]))
+    if client is None:
+        return 0
+    if (name := text_of(client)) not in names:
+        raise no_such_client(name, names_in(record.graph)[: len(names)], "client")
+    if names.index(name) not in stored:
+        some = ", ".join(names[number] for number in stored[:3])
+        raise InputError(f"of so large a fleet only a sample is stored: {some}...", key="client")
+    return int(stored.index(names.index(name)))
+
+
+def _arrays(record: Record, name: str) -> Arrays | None:
+    if (content := record.attachments.get(name)) is None:
+        return None
+    try:
+        return safetensors.numpy.load(
+            content if isinstance(content, bytes) else content.read_bytes()
+        )
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{content!s}: damaged: {error}") from None
