@@ -4,6 +4,7 @@ import random
 
 import pytest
 from helpers import small
+from interruptions import always_rolling_back, lasting
 
 import p2p_recon
 from p2p_recon.engine import clocks
@@ -50,6 +51,15 @@ def test_the_run_is_that_of_one_host(blobs, monkeypatch, protocol, actors, until
     assert (alone["bytes"]["in_flight"] > 0) == (until is not None)
     for key in ("fingerprint", "settled", "time", "messages", "bytes", "accuracy", "regret"):
         assert together[key] == alone[key]
+
+
+def test_hosts_pause_together_for_checkpoints_and_roll_back(blobs, monkeypatch):
+    scenario = small(blobs, clients={"count": 12}, network={"loss": 0.2, "jitter": "2s"})
+    alone = p2p_recon.run(scenario).summary
+    with always_rolling_back(looks_a_leg=200):
+        together = run_by_slow_post(scenario.replace({"runtime.actors": 3}), monkeypatch)
+    assert together["recoveries"]["rollbacks"] >= 5
+    assert lasting(together) == lasting(alone)
 
 
 def test_an_error_in_a_window_reaches_the_driver(blobs, monkeypatch):

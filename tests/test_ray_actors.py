@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import threading
 import time
 from collections import Counter
@@ -22,6 +23,7 @@ from helpers import (
     save_blobs,
     small,
 )
+from interruptions import lasting
 
 import p2p_recon
 from p2p_recon.engine.ray_fleet import LARGEST_INLINE_ARGUMENT, RayFleet
@@ -196,3 +198,35 @@ def test_automatic_shares_always_pack():
             share = gpu_share("auto", actors, gpus)
             assert gpus * (10_000 // round(share * 10_000)) >= actors
             assert gpu_share(share, actors, gpus) == share
+
+
+@pytest.mark.parametrize(("clients", "has_checkpoints"), [(6, True), (20, True), (6, False)])
+def test_when_an_actor_is_killed_all_roll_back_to_the_same_run(
+    blobs, monkeypatch, clients, has_checkpoints
+):
+    call, calls = RayFleet.call, Counter()
+
+    def killing(fleet, method, arguments):
+        """In the first leg that follows two checkpoints, or else in the very first."""
+        calls[name := method.__name__] += 1
+        if name in ("advance", "poll_lockstep") and calls["snapshot"] >= 2 * has_checkpoints:
+            calls["chances"] += 1
+            if calls["chances"] == 1:
+                os.kill(pids[-1], signal.SIGKILL)
+        answers = call(fleet, method, arguments)
+        if name == "load":
+            pids.extend(actor["pid"] for actor in answers.values())
+        return answers
+
+    pids = []
+    monkeypatch.setattr(RayFleet, "call", killing)
+    scenario = small(blobs, clients={"count": clients}, network={"loss": 0.2})
+    runtime = {
+        "engine": "ray",
+        "actors": 2,
+        "checkpoint_every": "10ms" if has_checkpoints else None,
+    }
+    found = p2p_recon.run(scenario.replace(runtime=runtime)).summary
+    assert found["recoveries"]["rollbacks"] == 1
+    assert len(set(pids)) == 4
+    assert lasting(found) == lasting(p2p_recon.run(scenario).summary)

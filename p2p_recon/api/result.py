@@ -4,7 +4,6 @@ import os
 import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -27,6 +26,7 @@ from p2p_recon.results.prediction import Knowledge, Prediction
 from p2p_recon.results.record import Columns, Record
 from p2p_recon.results.report import ascent_picture, summary_table
 from p2p_recon.results.table import method_of, summary_rows, title_of
+from p2p_recon.simulation.resuming import run_in_folder
 from p2p_recon.simulation.running import simulate
 
 
@@ -112,20 +112,27 @@ class Result:
 
 
 def run(
-    scenario: Scenario | PathLike, *, out: PathLike | None = None, progress: bool = False
+    scenario: Scenario | PathLike,
+    *,
+    out: PathLike | None = None,
+    progress: bool = False,
+    resume: bool = False,
 ) -> Result:
     """Run a scenario, a scenario file or a bundled one. It writes a run folder only to `out`.
 
-    A Ray session that is open is used and left open. Raises InputError for bad input, and RunError
-    if the run can't go on.
+    With `resume`, it goes on from the checkpoint there, if there is one. A Ray session that is open
+    is used and left open. Raises InputError for bad input, and RunError if the run can't go on.
     """
     started = time.monotonic()
     if not isinstance(scenario, Scenario):
         scenario = Scenario.load(scenario)
-    with nullcontext() if out is None else run_folder(Path(out), "run", "out") as folder:
-        record = simulate(scenario._draft, Progress(quiet=not progress), started)
-        if folder:
-            write_run_folder(folder, record)
+    draft, shown = scenario._draft, Progress(quiet=not progress)
+    if out is not None:
+        record, _ = run_in_folder(draft, Path(out), "run", "out", shown, started, resume=resume)
+    elif resume:
+        raise InputError("needs out, the folder of the run", key="resume")
+    else:
+        record = simulate(draft, shown, started)
     return Result(record, scenario)
 
 

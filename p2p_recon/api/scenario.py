@@ -42,6 +42,7 @@ class Scenario:
         network: Keys | None = None,
         faults: Sequence[Keys] | None = None,
         gossip: Keys | None = None,
+        privacy: Keys | None = None,
         evaluation: Keys | None = None,
         runtime: Keys | None = None,
     ) -> None:

@@ -1,12 +1,16 @@
 """Reading users' text, writing whole files, and finding the files that ship with the package."""
 
 import codecs
+import errno
+import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from p2p_recon.basics.errors import InputError, suggest
+
+_SCRATCH_BYTES = 4
 
 
 def read_bytes(path: Path, *, max_bytes: int, key: str | None = None) -> bytes:
@@ -36,15 +40,35 @@ def read_text(path: Path, *, max_bytes: int, key: str | None = None) -> str:
         raise InputError(f"{path}, line {line}: not UTF-8; save it as UTF-8", key=key) from None
 
 
+class WriteError(OSError):
+    def __str__(self) -> str:
+        causes = {errno.ENOSPC: "the disk is full", errno.EDQUOT: "the disk quota is used up"}
+        return f"{self.filename} can't be written: {causes.get(self.errno or 0, self.strerror)}"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` in one step, so that no reader sees half a file."""
-    scratch = path.with_name(f".{secrets.token_hex(4)}-{path.name}")
+    """Yield a scratch path that becomes `path` in one step, so that no reader sees half a file.
+
+    Its bytes reach the disk first, so that not even a power cut leaves an empty one.
+    """
+    scratch = path.with_name(f".{secrets.token_hex(_SCRATCH_BYTES)}-{path.name}")
     try:
         yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file)
         scratch.replace(path)
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def remove_scratch_files(folder: Path) -> None:
+    """Those of a writer that was killed."""
+    for path in folder.glob(f".{'[0-9a-f]' * 2 * _SCRATCH_BYTES}-*"):
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -16,8 +16,9 @@ from p2p_recon.engine.host import Host
 from p2p_recon.engine.specs import HostSpec, host_specs
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.protocols import loaded_protocol
-from p2p_recon.network.link import frame_defect
+from p2p_recon.network.link import LINK_DROPS, frame_defect
 from p2p_recon.planning.plan import Plan
+from p2p_recon.planning.sightings import sightings_of
 from p2p_recon.prototypes.exam import Exam
 from p2p_recon.scenario.units import SECOND_US
 
@@ -78,7 +79,7 @@ class Campaign:
         met = Counter({"seeds": 1, "events": events, "classes exact in count only": only_counted})
         met.update(f"{incident.fault.kind} faults" for incident in plan.outages.incidents)
         drops = host.traffic.drops
-        met.update({f"messages {cause.replace('_', ' ')}": drops[cause] for cause in drops})
+        met.update({f"messages {cause.replace('_', ' ')}": drops[cause] for cause in LINK_DROPS})
         return met
 
     def traces(self, seed: int) -> list[int]:
@@ -87,7 +88,8 @@ class Campaign:
         return _traces(self._play(plan, None)[0])
 
     def _play(self, plan: Plan, tell: Callable[[str], None] | None) -> tuple[Host, int, int]:
-        (spec,) = host_specs(plan, [list(plan.links)], DATASET, EXAMPLES)
+        sightings = sightings_of(plan, DATASET, DATASET.inputs)
+        (spec,) = host_specs(plan, [list(plan.links)], DATASET, EXAMPLES, sightings)
         host = Host(HostSpec(spec.peers, evaluations_us=[]), np.asarray, _NO_EXAM)
         checker, events = Checker(plan, host, exact=self.exact), 0
 

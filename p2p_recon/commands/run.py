@@ -1,27 +1,27 @@
 """`p2p-recon run`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from p2p_recon.basics.files import bundled_folder
+from p2p_recon.results.destination import lasting_path
 from p2p_recon.scenario.loading import Draft, find_scenario, parse_overrides
 
 
 def main(options: Namespace) -> bool:
-    given = options.scenario
-    path = bundled_folder("scenarios") / "demo.yaml" if given is None else find_scenario(given)
-    draft = Draft.read(path).changed(parse_overrides(options.set), "--set")
+    draft, out = _draft_and_folder(options.scenario, options.out, resume=options.resume)
+    draft = draft.changed(parse_overrides(options.set), "--set")
     draft.with_files_found()  # A mistake is told before the slow imports.
 
     from p2p_recon.basics.progress import Progress
     from p2p_recon.basics.wording import as_lines
-    from p2p_recon.results.destination import run_folder
-    from p2p_recon.results.folder import write_run_folder
     from p2p_recon.results.table import summary_rows
-    from p2p_recon.simulation.running import simulate
+    from p2p_recon.simulation.resuming import run_in_folder
 
-    with run_folder(options.out, path.stem, "--out") as folder:
-        record = simulate(draft, Progress(), options.started)
-        write_run_folder(folder, record)
+    name = draft.path.stem if draft.path else "run"
+    record, folder = run_in_folder(
+        draft, out, name, "--out", Progress(), options.started, resume=options.resume
+    )
     seconds = record.summary["seconds"]
     rows = [
         *summary_rows(record.summary),
@@ -31,3 +31,17 @@ def main(options: Namespace) -> bool:
     ]
     print(as_lines(rows))
     return True
+
+
+def _draft_and_folder(
+    given: str | None, out: Path | None, *, resume: bool
+) -> tuple[Draft, Path | None]:
+    """To resume, a run's folder is enough: as `--out`, or in the scenario's place."""
+    folder = out if given is None else Path(given)
+    if resume and folder and not (given and out):
+        from p2p_recon.simulation.resuming import stored_draft
+
+        if draft := stored_draft(lasting_path(folder, "")):
+            return draft, folder
+    demo = bundled_folder("scenarios") / "demo.yaml"
+    return Draft.read(demo if given is None else find_scenario(given)), out

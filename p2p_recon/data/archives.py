@@ -19,7 +19,7 @@ MAX_EXPANSION, _HARMLESS_BYTES = 100, 100_000_000
 """A zip may unpack to so many times its size. Photographs hardly shrink at all."""
 
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
-_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
+ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
 
 
 class File(NamedTuple):
@@ -40,7 +40,7 @@ class File(NamedTuple):
         try:
             with self.archive.open(place) as member:
                 return member.read(size + 1)
-        except _ZIP_ERRORS as error:
+        except ZIP_ERRORS as error:
             raise OSError(f"the zip is damaged there: {error}") from None
 
 
@@ -53,7 +53,7 @@ def list_files(
             found = {each.relative_to(path).as_posix(): File(each) for each in files_in(path)}
         else:
             found = _members(zipfile.ZipFile(path), max_zip_bytes, path.stat().st_size)
-    except (OSError, *_ZIP_ERRORS) as error:
+    except (OSError, *ZIP_ERRORS) as error:
         raise _unreadable(path, error) from None
     named = ((PurePosixPath(name), file) for name, file in found.items())
     return {name: file for name, file in named if not _is_litter(name) and is_wanted(name)}

@@ -1,8 +1,8 @@
 """An `.npz` of `embeddings` [n, d] and `labels` [n]."""
 
 import zipfile
-import zlib
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.basics.arrays import Floats
 from p2p_recon.basics.errors import InputError
+from p2p_recon.data.archives import ZIP_ERRORS
 from p2p_recon.data.dataset import (
     Dataset,
     classes_of_path,
@@ -64,15 +65,7 @@ def read_array(path: Path, name: str) -> NDArray[Any]:
                 raise _refusal(path, f"'{name}' is over the limit of {MAX_BYTES:,} bytes")
             with archive.open(f"{name}.npy") as member:
                 return np.lib.format.read_array(member, allow_pickle=False)
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        MemoryError,
-        ValueError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (OSError, KeyError, MemoryError, SyntaxError, TokenError, *ZIP_ERRORS) as error:
         if "allow_pickle" in str(error):
             cause = f"'{name}' holds Python objects, which are never unpickled; convert it first"
             raise _refusal(path, f"{cause}, with numpy.array({name}.tolist())") from None

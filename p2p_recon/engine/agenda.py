@@ -6,6 +6,7 @@ messages never enter the heap.
 """
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from heapq import heapify, heappop, heappush
@@ -51,8 +52,11 @@ class Agenda:
         self._window_end_us = 0
         return heappop(self._heap)
 
-    def pop_window(self, end_us: int) -> Iterator[Event]:
-        """The events before a time, and any that `add_own` adds to them while they are run."""
+    def pop_window(self, end_us: int, pause_at: float = math.inf) -> Iterator[Event]:
+        """The events before a time, and any that `add_own` adds to them while they are run.
+
+        Once the real time `pause_at` has come, the peers that are left keep theirs for later.
+        """
         heap = self._heap
         by_peer: defaultdict[int, list[Event]] = defaultdict(list)
         while heap and heap[0][0] < end_us:
@@ -70,3 +74,7 @@ class Agenda:
             heapify(events)
             while events:
                 yield heappop(events)  # So each message is freed once it is read.
+            if time.monotonic() >= pause_at:
+                self._heap += chain.from_iterable(by_peer.values())
+                heapify(self._heap)
+                return

@@ -26,21 +26,27 @@ class Ending(NamedTuple):
     worst_lag_us: int | None = None
 
 
-def run_virtual(fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int) -> Ending:
+def run_virtual(
+    fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int, leg_s: float
+) -> Ending | None:
     """Advance in windows so short that nothing sent in one can arrive in it.
 
     Idle time is skipped, and a Host is called only for the windows in which it has an event. Its
     parcels wait until then, so that a window costs one call for each busy Host and no more.
+
+    After `leg_s` real seconds it pauses and returns None, and then every message is with a Host.
     """
-    windows = _windows(plan, lookahead_us)
-    next_us: list[float] = [0] * len(fleet)
+    windows, next_us = _windows(plan, lookahead_us), call_all(fleet, Worker.next_us)
+    pause_at, is_paused = time.monotonic() + leg_s, False
     waiting: dict[int, list[Parcel]] = {}
-    while (start_us := min(next_us)) <= plan.until_us:
+    while (start_us := min(next_us)) <= plan.until_us and not is_paused:
         end_us = windows.end_us(start_us)
         busy = [host for host, time_us in enumerate(next_us) if time_us < end_us]
+        left_s = pause_at - time.monotonic()
         reports = fleet.call(
-            Worker.advance, {host: (end_us, waiting.pop(host, [])) for host in busy}
+            Worker.advance, {host: (end_us, waiting.pop(host, []), left_s) for host in busy}
         )
+        is_paused = time.monotonic() >= pause_at
         for host, (time_us, _, _) in reports.items():
             next_us[host] = time_us
         for _, parcels, tallies in reports.values():
@@ -51,24 +57,28 @@ def run_virtual(fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int) 
     if start_us == math.inf:
         return Ending(True, max(call_all(fleet, Worker.last_event_us)))
     fleet.call(Worker.advance, {host: (0, parcels) for host, parcels in waiting.items()})
-    return Ending(False, plan.until_us)
+    return Ending(False, plan.until_us) if start_us > plan.until_us else None
 
 
-def run_lockstep(fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int) -> Ending:
+def run_lockstep(
+    fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int, leg_s: float
+) -> Ending | None:
     """The same windows, with Hosts that trade their messages directly. The driver only polls."""
     hosts, windows = range(len(fleet)), _windows(plan, lookahead_us)
     others = {host: [other for other in hosts if other != host] for host in hosts}
-    fleet.call(Worker.prepare_lockstep, {host: (others[host], windows) for host in hosts})
+    fleet.call(Worker.prepare_lockstep, {host: (others[host], windows, leg_s) for host in hosts})
     call_all(fleet, Worker.start_lockstep)
     while True:
-        time.sleep(_LOCKSTEP_POLL_EVERY_S)
+        time.sleep(min(_LOCKSTEP_POLL_EVERY_S, leg_s))
         answers = call_all(fleet, Worker.poll_lockstep)
-        start_us = min(start_us for start_us, _ in answers)
-        observe(int(min(start_us, plan.until_us)), [one for _, each in answers for one in each])
+        start_us = min(start_us for start_us, _, _ in answers)
+        observe(int(min(start_us, plan.until_us)), [one for *_, each in answers for one in each])
         if start_us == math.inf:
             return Ending(True, max(call_all(fleet, Worker.last_event_us)))
         if start_us > plan.until_us:
             return Ending(False, plan.until_us)
+        if all(is_paused for _, is_paused, _ in answers):
+            return None
 
 
 def _windows(plan: Plan, lookahead_us: int) -> Windows:

@@ -40,13 +40,23 @@ class Examiner:
         self._classes = spec.peers[0].setup.classes
         self._clients = {at: seat for at, seat in seats.items() if seat.spec.is_client}
         self._aggregators = [seat for seat in seats.values() if not seat.spec.is_client]
-        self._stoppable = [seat for seat in self._clients.values() if seat.spec.stops]
+        self._stoppable = [
+            seat for seat in self._clients.values() if seat.spec.stops or not seat.spec.is_judged
+        ]
         self._times_us = deque(spec.evaluations_us)
         self._tallies: deque[Tally] = deque()
 
     @property
     def next_us(self) -> float:
         return self._times_us[0] if self._times_us else math.inf
+
+    @property
+    def left(self) -> int:
+        return len(self._times_us)
+
+    def skip_to(self, left: int) -> None:
+        while len(self._times_us) > left:
+            self._times_us.popleft()
 
     def catch_up(self, time_us: int, bytes_sent: int) -> None:
         """Peers change only at events, so an evaluation can wait for the next one."""
@@ -84,7 +94,7 @@ class Examiner:
         if self._keeps_means:
             self._exam.prepare(dict.fromkeys(tables.values()))
         for address, table in tables.items():
-            if (seat := self._clients[address]).is_running:
+            if (seat := self._clients[address]).is_judged:
                 holders[table.classes] += 1
                 held[table.classes] += table.counts
                 if table not in marked or type(seat.peer).predictor is not Peer.predictor:
@@ -93,7 +103,7 @@ class Examiner:
         aggregator = None
         for seat in self._aggregators:
             aggregator = self._score(seat, seat.prototypes(), time_us) if seat.is_running else None
-        running = len(self._clients) - sum(not seat.is_running for seat in self._stoppable)
+        running = len(self._clients) - sum(not seat.is_judged for seat in self._stoppable)
         seconds = time.monotonic() - started
         return Tally(time_us, bytes_sent, running, scores, holders, held, aggregator, seconds)
 

@@ -9,6 +9,7 @@ Invariants:
 
 import math
 import struct
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -25,7 +26,7 @@ from p2p_recon.engine.seat import Seat
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.traffic import Traffic, total_traffic
 from p2p_recon.gossip.peer import Mission, Outgoing, Step
-from p2p_recon.network.link import Frame, frame_defect, least_delay_us
+from p2p_recon.network.link import MALFORMED, OTHER_BACKBONE, Frame, frame_defect, least_delay_us
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.prototypes.exam import Exam
 from p2p_recon.prototypes.means import Prototypes
@@ -48,7 +49,9 @@ class HostResult(NamedTuple):
 
 class Host:
     def __init__(self, spec: HostSpec, embed: Embed, exam: Exam) -> None:
-        self._embed = embed
+        self._embed, self._strangers, self._screens = embed, spec.strangers, spec.screens
+        self._commons = spec.peers[0].setup._commons
+        self._commons.clear()  # An earlier Host may have had this spec.
         self.seats = {peer.setup.address: Seat(peer) for peer in spec.peers}
         self.examiner = Examiner(spec, self.seats, exam)
         self.traffic = Traffic()
@@ -65,15 +68,18 @@ class Host:
         links = (link for peer in spec.peers for link in peer.links.values())
         self._window_us = min((least_delay_us(link.network) for link in links), default=FOREVER)
 
-    def run_before(self, end_us: int) -> None:
+    def run_before(self, end_us: int, pause_at: float = math.inf) -> None:
+        """Or until the real time `pause_at`, but at least one peer's part of one window."""
         while (first := self.agenda.first()) and first[0] < end_us:
             if self._is_void(first):
                 self.agenda.pop()
                 continue
             self.examiner.catch_up(first[0], self._bytes_sent)
             stop_us = min(end_us, first[0] + self._window_us, self.examiner.next_us + 1)
-            for event in self.agenda.pop_window(int(stop_us)):
+            for event in self.agenda.pop_window(int(stop_us), pause_at):
                 self._run(event, event[0])
+            if time.monotonic() >= pause_at:
+                return
 
     def step(self, clock_us: int = 0) -> Event:
         """Run the next event alone, at its own time or at `clock_us` if that is later."""
@@ -112,6 +118,8 @@ class Host:
             error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")
             raise
         seat.trace = xxh3_64_intdigest(_trace_record(now_us, kind, source, detail), seat.trace)
+        if self._screens and seat.spec.garblings:
+            seat.garble(step)
         if step.timers:
             self._set_timers(address, seat, step)
         if seat.purse is None:
@@ -128,6 +136,9 @@ class Host:
         if may_be_unsound and (defect := frame_defect(frame, step.now_us)):
             self.traffic.count_dropped(defect, size)
             return -1
+        if self._screens and (refusal := self._refusal(seat, source, payload)):
+            self.traffic.count_dropped(refusal, size)
+            return -1
         self._delivered += 1
         seat.bytes_from[source] += size
         seat.peer.on_message(step, source, payload)
@@ -135,6 +146,11 @@ class Host:
             duplicate = size if is_repeat else min(step.duplicate_bytes, size)
             self.traffic.waste["duplicate_bytes"] += duplicate
         return size
+
+    def _refusal(self, seat: Seat, source: int, payload: bytes) -> str | None:
+        if (source in self._strangers) != (seat.spec.setup.address in self._strangers):
+            return OTHER_BACKBONE
+        return None if seat.peer.is_sound(payload) else MALFORMED
 
     def _dispatch(self, seat: Seat, step: Step, kind: int, content: Any) -> int:
         """Hand any other event to its peer, and return what the trace records of its content."""
@@ -218,6 +234,21 @@ class Host:
                     self.agenda.messages.append(message)
                 else:
                     self.outbox.append(message)
+
+    def state(self) -> list[Any]:
+        """All but its seats and its agenda."""
+        sums = self._bytes_sent, self._vector_bytes, self._id_bytes, self._delivered
+        rare = self.traffic.messages, self.traffic.bytes, self.traffic.drops, self.traffic.waste
+        commons = [each.state() for each in self._commons.values()]
+        return [sums, rare, commons, self.examiner.left, self.last_event_us]
+
+    def restore(self, state: list[Any]) -> None:
+        sums, rare, commons, evaluations_left, self.last_event_us = state
+        self._bytes_sent, self._vector_bytes, self._id_bytes, self._delivered = sums
+        self.traffic.messages, self.traffic.bytes, self.traffic.drops, self.traffic.waste = rare
+        for each, own in zip(self._commons.values(), commons, strict=True):
+            each.restore(own)
+        self.examiner.skip_to(evaluations_left)
 
     def result(self, end_us: int) -> HostResult:
         prototypes = self.examiner.finish(end_us, self._bytes_sent)

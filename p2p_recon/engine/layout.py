@@ -38,7 +38,7 @@ class Layout:
 
     def runs_networks(self, plan: Plan) -> bool:
         """Whether its Hosts have a use for a GPU, given images."""
-        is_embedded = self.is_shared or plan.scenario.backbone.is_frozen
+        is_embedded = self.is_shared or plan.scenario.backbone.is_frozen or plan.changes_vectors
         return plan.protocol.takes_images or not is_embedded
 
     def runs_in_lockstep(self, plan: Plan) -> bool:

@@ -31,8 +31,10 @@ class LocalFleet:
 
 
 @contextmanager
-def local_fleet(plan: Plan, *, has_images: bool) -> Iterator[tuple[Fleet, Layout]]:
-    layout = lay_out(plan, cpus=1)
+def local_fleet(
+    plan: Plan, layout: Layout | None, *, has_images: bool
+) -> Iterator[tuple[Fleet, Layout]]:
+    layout = layout or lay_out(plan, cpus=1)
     fleet = LocalFleet(
         len(layout.hosts), _gpu_fraction(plan, has_images and layout.runs_networks(plan))
     )

@@ -5,6 +5,7 @@ window, so no driver is needed, and none is ever more than a window ahead.
 """
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,6 +20,8 @@ class Letter(NamedTuple):
     earliest_us: float
     """Of the sender's own events, and of all that it has just sent to anyone."""
     messages: list[Event]
+    asks_for_pause: bool = False
+    """If any does, all stop before that window, with no message between Hosts."""
 
 
 class Windows(NamedTuple):
@@ -37,6 +40,7 @@ class Lockstep:
         windows: Windows,
         take_outbox: Callable[[], dict[int, list[Event]]],
         post: Callable[[int, Letter], None],
+        leg_s: float = math.inf,
     ) -> None:
         self._host, self._others, self._windows = host, others, windows
         self._take_outbox, self._post = take_outbox, post
@@ -45,6 +49,8 @@ class Lockstep:
         self._earliest_us: float = 0
         self._start_us: float = 0
         self._failure: Exception | None = None
+        self._pause_at = time.monotonic() + leg_s
+        self._asks_for_pause = self.is_paused = False
 
     def start(self) -> None:
         self._write()
@@ -66,11 +72,14 @@ class Lockstep:
     def _run_windows(self) -> None:
         while len(self._letters.get(self._number, ())) == len(self._others):
             self._start_us = self._earliest_us
+            self.is_paused = self._asks_for_pause
             for letter in self._letters.pop(self._number):
                 self._host.agenda.messages += letter.messages
                 self._start_us = min(self._start_us, letter.earliest_us)
-            if self._start_us <= self._windows.until_us:
-                self._host.run_before(self._windows.end_us(self._start_us))
+                self.is_paused |= letter.asks_for_pause
+            if self._start_us <= self._windows.until_us and not self.is_paused:
+                self._host.run_before(self._windows.end_us(self._start_us), self._pause_at)
+                self._asks_for_pause = time.monotonic() >= self._pause_at
                 self._write()
 
     def _write(self) -> None:
@@ -79,4 +88,9 @@ class Lockstep:
         self._number += 1
         batches = self._take_outbox()
         for other in self._others:
-            self._post(other, Letter(self._number, self._earliest_us, batches.get(other, [])))
+            self._post(
+                other,
+                Letter(
+                    self._number, self._earliest_us, batches.get(other, []), self._asks_for_pause
+                ),
+            )

@@ -5,6 +5,7 @@ Invariant: the bytes that have been sent by any time are at most the budget's by
 
 import math
 from collections import deque
+from typing import Any
 
 from p2p_recon.gossip.peer import Outgoing
 from p2p_recon.scenario.budget import Budget
@@ -59,3 +60,10 @@ class Purse:
         self.waiting = deque(each for each in self.waiting if each[0] not in neighbours)
         self._promised -= sum(map(size_of, cancelled))
         return cancelled
+
+    def state(self) -> list[Any]:
+        return [self._sent, self._promised, self.alarm_us, list(self.waiting)]
+
+    def restore(self, state: list[Any]) -> None:
+        self._sent, self._promised, self.alarm_us, waiting = state
+        self.waiting = deque(map(tuple, waiting))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import ObjectLostError, RayActorError, RayError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -19,12 +19,12 @@ from p2p_recon.engine.lockstep import Letter
 from p2p_recon.engine.ray_shipping import code_by_value
 from p2p_recon.engine.shares import cpu_share, gpu_share
 from p2p_recon.engine.specs import HostSpec
-from p2p_recon.engine.worker import Fleet, Parcel, Shared, Worker, call_all
+from p2p_recon.engine.worker import ActorDiedError, Fleet, Parcel, Shared, Worker, call_all
 from p2p_recon.planning.plan import Plan
 
 T = TypeVar("T")
 
-PLACEMENT_TIMEOUT_S = 8
+PLACEMENT_TIMEOUT_S, REPLACEMENT_TIMEOUT_S = 8, 600
 LARGEST_INLINE_ARGUMENT, LARGEST_INLINE_CALL = 100_000, 8_000_000
 """Bytes that Ray sends with a call. Through the object store they take several times as long."""
 
@@ -87,6 +87,9 @@ class RayFleet:
         return len(self._bundles)
 
     def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
+        """Any earlier actors are ended first."""
+        if self._actors:
+            self._start_afresh()
         for index, bundle in enumerate(self._bundles):
             gpu_fraction = bundle.get("GPU", 0.0)
             placed = _ACTOR_CLASS.options(
@@ -102,6 +105,15 @@ class RayFleet:
         with code_by_value({peer.kind for spec in specs for peer in spec.peers}):
             return list(self.call(Worker.load, calls).values())
 
+    def _start_afresh(self) -> None:
+        while self._actors:
+            ray.kill(self._actors.pop())
+        if not self._group.wait(REPLACEMENT_TIMEOUT_S):
+            cause = (
+                f"Ray lost a node, and found no other for its actors in {REPLACEMENT_TIMEOUT_S} s"
+            )
+            raise RunError(cause)
+
     def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
         pending = [
             getattr(self._actors[host], method.__name__).remote(*arguments)
@@ -109,18 +121,18 @@ class RayFleet:
         ]
         try:
             return dict(zip(calls, ray.get(pending), strict=True))
-        except RayActorError as error:
-            raise RunError(f"a Ray actor died, so the run can't go on: {error}") from None
+        except (RayActorError, ObjectLostError) as error:
+            raise ActorDiedError(f"a Ray actor died: {error}") from None
         except RayError as error:
             raise RunError(f"a Ray actor failed: {error}") from None
 
 
 @contextmanager
-def ray_fleet(plan: Plan) -> Iterator[tuple[Fleet, Layout]]:
+def ray_fleet(plan: Plan, layout: Layout | None = None) -> Iterator[tuple[Fleet, Layout]]:
     """Reserve every actor's resources, all or none, in a Ray session that is open."""
     totals = ray.cluster_resources()
     cpus, gpus = totals.get("CPU", 0), int(totals.get("GPU", 0))
-    layout = lay_out(plan, int(cpus))
+    layout = layout or lay_out(plan, int(cpus))
     asked = plan.scenario.clients.gpu_fraction
     asked = 0 if asked == "auto" and not layout.runs_networks(plan) else asked
     gpu = gpu_share(asked, layout.client_hosts, gpus)

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from dataclasses import replace
 from types import MappingProxyType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgpack
 import numpy as np
 
 from p2p_recon.basics.errors import RunError
+from p2p_recon.basics.streams import Stream
 from p2p_recon.engine.purse import Purse
 from p2p_recon.engine.specs import PeerSpec
-from p2p_recon.gossip.peer import LinkView, Step
+from p2p_recon.gossip.peer import LinkView, State, Step
+from p2p_recon.network.garbling import garbled
 from p2p_recon.network.link import Link
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.prototypes.means import Prototypes
@@ -78,8 +80,7 @@ class Seat:
             if down_at_us is None:
                 del self._views[neighbour]
             else:
-                link = self.spec.links[neighbour]
-                self._views[neighbour] = LinkView(link.round_trip_us, link.network.bandwidth_bit_s)
+                self._open_view(neighbour)
                 self.wires[neighbour].open(down_at_us)
         for neighbour, down_at_us in changes:
             if down_at_us is None:
@@ -87,6 +88,11 @@ class Seat:
         for neighbour, down_at_us in changes:
             if down_at_us is not None:
                 self.peer.on_link_up(step, neighbour)
+
+    def _open_view(self, neighbour: int) -> LinkView:
+        link = self.spec.links[neighbour]
+        self._views[neighbour] = view = LinkView(link.round_trip_us, link.network.bandwidth_bit_s)
+        return view
 
     def stop(self, loses_memory: bool) -> None:
         """Put in place the peer that will start again."""
@@ -110,6 +116,21 @@ class Seat:
                 "set_timer takes a time, such as step.now_us + delay"
             )
 
+    @property
+    def is_judged(self) -> bool:
+        return self.is_running and self.spec.is_judged
+
+    def garble(self, step: Step) -> None:
+        """Spoil some of the step's messages that carry vectors."""
+        setup, spells = self.spec.setup, self.spec.garblings
+        share = max((at for start, end, at in spells if start <= step.now_us < end), default=0)
+        luck = Stream(setup.seed, "garbling", setup.address, self.trace)
+        for at, (neighbour, payload, vectors, ids) in enumerate(step.messages):
+            if vectors and luck.chance(share):
+                payload = garbled(payload, min(vectors, setup.codec.size), luck)
+                vectors = min(vectors, len(payload))
+                step.messages[at] = neighbour, payload, vectors, min(ids, len(payload) - vectors)
+
     def slowness(self, now_us: int) -> float:
         spells = self.spec.slowdowns
         return max((factor for start, end, factor in spells if start <= now_us < end), default=1)
@@ -121,6 +142,31 @@ class Seat:
         if flaw := _flaw_in(held, setup.classes, setup.dimension if self.peer.keeps_means else 0):
             raise RunError(f"{self.spec.kind.__name__}.prototypes must give {flaw}")
         return held
+
+    def state(self) -> list[Any]:
+        """All but its peer's."""
+        return [
+            [self.peer.setup.incarnation, self.is_running, self.overdue_tags, self._past_counters],
+            [self.outputs, self.born_at_output, self.trace, self._prompt_timers],
+            [link.state() for link in self.wires.values()],
+            {neighbour: view.free_at_us for neighbour, view in self._views.items()},
+            self.bytes_from,
+            self.purse and self.purse.state(),
+        ]
+
+    def restore(self, state: list[Any], peer_state: State) -> None:
+        life, numbers, wires, views, bytes_from, purse = state
+        incarnation, self.is_running, self.overdue_tags, self._past_counters = life
+        self.outputs, self.born_at_output, self.trace, self._prompt_timers = numbers
+        for link, own in zip(self.wires.values(), wires, strict=True):
+            link.restore(own)
+        for neighbour, free_at_us in views.items():
+            self._open_view(neighbour).free_at_us = free_at_us
+        self.bytes_from.update(bytes_from)
+        if self.purse:
+            self.purse.restore(purse)
+        self.peer = self.spec.kind(replace(self.spec.setup, incarnation=incarnation))
+        self.peer.restore(peer_state)
 
     def counters(self) -> list[dict[str, int]]:
         """Of each incarnation."""

@@ -1,29 +1,15 @@
 """What a Host is given to run: plain data, cut from the plan."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from numpy.typing import NDArray
-
-from p2p_recon.basics.arrays import Ids, Integers
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.data.domains.course import Task
 from p2p_recon.gossip.peer import Peer, PeerSetup
 from p2p_recon.network.link import LinkSpec
-from p2p_recon.network.outages import Slowdown, Stop
+from p2p_recon.network.outages import Garbling, Slowdown, Stop
 from p2p_recon.planning.plan import Plan
+from p2p_recon.planning.sightings import Sighting, Sightings
 from p2p_recon.scenario.learner import HEADS_OF_CONTRIBUTIONS
-
-
-class Sighting(NamedTuple):
-    """A mission before it is embedded."""
-
-    time_us: int
-    classes: Integers
-    ids: Ids
-    inputs: NDArray[Any]
-    """Its images, or the numbers of its rows."""
-    task: Task | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +21,9 @@ class PeerSpec:
     sightings: list[Sighting]
     stops: list[Stop]
     slowdowns: list[Slowdown]
+    garblings: list[Garbling]
+    is_judged: bool
+    """Whether it counts in the clients' accuracy while it runs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +31,11 @@ class HostSpec:
     peers: list[PeerSpec]
     evaluations_us: list[int]
     samples: dict[int, set[int]] | None = None
+    strangers: frozenset[int] = frozenset()
+    """The clients that have another backbone."""
+
+    screens: bool = False
+    """Whether any peer of the run can send what isn't sound."""
 
     def with_outfit(self, outfit: object) -> "HostSpec":
         peers = [replace(peer, setup=replace(peer.setup, _outfit=outfit)) for peer in self.peers]
@@ -49,15 +43,11 @@ class HostSpec:
 
 
 def host_specs(
-    plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int, *, by_row: bool = False
+    plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int, sightings: Sightings
 ) -> list[HostSpec]:
-    """`dimension` is a prototype's. `by_row` is for Hosts that are given every row's vector."""
+    """`dimension` is a prototype's."""
     scenario, outages, gossip = plan.scenario, plan.outages, plan.scenario.gossip
     budget = gossip.budget and gossip.budget.with_floor(dataset.floor_bytes(dimension))
-    sightings: dict[int, list[Sighting]] = {address: [] for address in plan.links}
-    for time_us, client, rows, task in plan.missions:
-        seen = dataset.labels[rows], dataset.ids[rows], rows if by_row else dataset.inputs[rows]
-        sightings[client].append(Sighting(time_us, *seen, task))
 
     def peer_spec(address: int, commons: dict[object, Any]) -> PeerSpec:
         is_client = address != plan.aggregator
@@ -78,13 +68,27 @@ def host_specs(
             _course=plan.course,
             _learner=scenario.learner,
             _wants_contributions=scenario.head in HEADS_OF_CONTRIBUTIONS,
+            _is_robust=gossip.merge == "robust",
+            _sends_patches=not scenario.privacy.is_on,
         )
-        faults = outages.stops.get(address, []), outages.slowdowns.get(address, [])
-        return PeerSpec(kind, setup, is_client, plan.links[address], sightings[address], *faults)
+        return PeerSpec(
+            kind,
+            setup,
+            is_client,
+            plan.links[address],
+            sightings.get(address, []),
+            outages.stops.get(address, []),
+            outages.slowdowns.get(address, []),
+            outages.garblings.get(address, []),
+            is_judged=address not in outages.unjudged,
+        )
 
     def host_spec(addresses: list[int]) -> HostSpec:
         commons: dict[object, Any] = {}
         peers = [peer_spec(address, commons) for address in addresses]
-        return HostSpec(peers, plan.evaluations_us, plan.samples)
+        screens = bool(outages.faulty or outages.garblings)
+        return HostSpec(
+            peers, plan.evaluations_us, plan.samples, frozenset(outages.strangers), screens
+        )
 
     return list(map(host_spec, hosts))

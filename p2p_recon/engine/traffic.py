@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from p2p_recon.network.link import DROP_CAUSES
+from p2p_recon.network.link import LINK_DROPS, REFUSALS
 
 FATES = ("sent", "repeated", "delivered", "dropped", "in_flight")
 
@@ -12,7 +12,7 @@ class Traffic:
     def __init__(self) -> None:
         self.messages = dict.fromkeys(FATES, 0)
         self.bytes = dict.fromkeys(FATES, 0)
-        self.drops = dict.fromkeys(DROP_CAUSES, 0)
+        self.drops = dict.fromkeys((*LINK_DROPS, *REFUSALS), 0)
         """The dropped messages, by cause."""
         self.contents = {"vectors": 0, "ids": 0}
         """Of the bytes sent. The rest are control."""

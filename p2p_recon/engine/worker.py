@@ -1,6 +1,8 @@
 """One Host as the driver sees it, on either clock. A Ray actor is a Worker in its own process."""
 
+import math
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -9,10 +11,12 @@ import numpy as np
 
 from p2p_recon.basics.arrays import Floats
 from p2p_recon.basics.cache import Arrays
+from p2p_recon.basics.errors import RunError
 from p2p_recon.engine.agenda import Event
 from p2p_recon.engine.examiner import Tally
 from p2p_recon.engine.host import Embed, Host, HostResult
 from p2p_recon.engine.lockstep import Letter, Lockstep, Windows
+from p2p_recon.engine.snapshot import StatelessPeerError, restore, snapshot_of
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.wall_loop import WallLoop, WallStatus
 from p2p_recon.gradient.outfit import Outfit
@@ -29,6 +33,10 @@ WindowReport: TypeAlias = tuple[float, list[tuple[int, int, Parcel]], list[Tally
 """The Host's next event; (Host, earliest arrival, parcel) for what it sent; its new tallies."""
 
 
+class ActorDiedError(RunError):
+    pass
+
+
 @dataclass(frozen=True, eq=False)
 class Shared:
     """What every Host gets. On Ray it is stored once a node, and its arrays are never copied."""
@@ -36,7 +44,7 @@ class Shared:
     host_of: dict[int, int]
     exam: Exam
     embeddings: Floats | None
-    """Of every row, if missions name rows. With None, they hold images for a backbone."""
+    """Of every row, if missions name rows. With None they hold images, or vectors."""
     backbone: tuple[Backbone, Arrays, Space] | None = None
     outfit: Outfit | None = None
     """In place of both, for peers that take images."""
@@ -78,14 +86,24 @@ class Worker:
     def resources(self) -> dict[str, Any]:
         return {"gpu_fraction": self._gpu_fraction}
 
-    def advance(self, end_us: int, parcels: list[Parcel]) -> WindowReport:
-        """On the virtual clock: take the parcels, and run every event before `end_us`."""
+    def advance(self, end_us: int, parcels: list[Parcel], most_s: float = math.inf) -> WindowReport:
+        """On the virtual clock: take the parcels, and run the events before `end_us`."""
         host = self._host
         for messages in self.unwrap(parcels):
             host.agenda.messages += messages
-        host.run_before(end_us)
+        host.run_before(end_us, time.monotonic() + most_s)
         sent = [(to, min(batch)[0], self.wrap(batch)) for to, batch in self._take_outbox().items()]
         return host.agenda.next_us, sent, host.examiner.take_tallies()
+
+    def snapshot(self) -> bytes | str:
+        """Or why there is none. The driver has taken the tallies, and handed over all parcels."""
+        try:
+            return snapshot_of(self._host)
+        except StatelessPeerError as error:
+            return str(error)
+
+    def restore(self, snapshot: bytes) -> None:
+        restore(self._host, snapshot)
 
     def wrap(self, messages: list[Event]) -> Parcel:
         return messages
@@ -93,8 +111,10 @@ class Worker:
     def unwrap(self, parcels: list[Parcel]) -> list[list[Event]]:
         return parcels
 
-    def prepare_lockstep(self, others: list[int], windows: Windows) -> None:
-        self._lockstep = Lockstep(self._host, others, windows, self._take_outbox, self.post_letter)
+    def prepare_lockstep(self, others: list[int], windows: Windows, leg_s: float) -> None:
+        self._lockstep = Lockstep(
+            self._host, others, windows, self._take_outbox, self.post_letter, leg_s
+        )
 
     def start_lockstep(self) -> None:
         self._lockstep.start()
@@ -105,8 +125,12 @@ class Worker:
     def receive_letter(self, letter: Letter) -> None:
         self._lockstep.receive(letter)
 
-    def poll_lockstep(self) -> tuple[float, list[Tally]]:
-        return self._lockstep.start_us(), self._host.examiner.take_tallies()
+    def poll_lockstep(self) -> tuple[float, bool, list[Tally]]:
+        return (
+            self._lockstep.start_us(),
+            self._lockstep.is_paused,
+            self._host.examiner.take_tallies(),
+        )
 
     def prepare_wall(self, speed: float, until_us: float) -> None:
         self._wall = WallLoop(self._host, speed, until_us, self._flush_outbox)
@@ -127,6 +151,9 @@ class Worker:
     def stop_wall(self) -> None:
         if self._wall is not None:
             self._wall.stop()
+
+    def next_us(self) -> float:
+        return self._host.agenda.next_us
 
     def last_event_us(self) -> int:
         return self._host.last_event_us

@@ -14,11 +14,12 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from p2p_recon.basics.arrays import Floats
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.codec import Codec
 from p2p_recon.gossip.growth import growth_needed
 from p2p_recon.gossip.pacing import Beat, Retry, has_total
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
+from p2p_recon.gossip.screening import array_of, distinct_ids, number
 from p2p_recon.gossip.seen import SeenExamples
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import Prototypes, RunningMeans
@@ -88,6 +89,16 @@ class Aggregator(Peer):
                 raise wire.WireError("not a message for the aggregator")
         if client.revision != self._revision:
             self._beat.request(step)
+
+    def is_sound(self, payload: bytes) -> bool:
+        label, mean = screening.label(self.setup.classes), screening.vectors(self._codec)
+        kinds = {
+            Kind.UPLOAD: screening.fields(
+                number, array_of(screening.fields(label, distinct_ids(1), mean))
+            ),
+            Kind.MERGED_ACK: screening.fields(number, number),
+        }
+        return screening.is_message(payload, kinds)
 
     def _merge(self, step: Step, label: int, packed_ids: bytes, mean: bytes) -> tuple[int, bytes]:
         ids = wire.unpack_ids(packed_ids)
@@ -214,6 +225,15 @@ class CentralClient(Peer):
             case _:
                 raise wire.WireError("not a message for a client of the central protocol")
         self._keep_talking(step)
+
+    def is_sound(self, payload: bytes) -> bool:
+        receipt = screening.fields(screening.label(self.setup.classes), distinct_ids())
+        table = screening.table(self.setup.classes, self._codec)
+        kinds = {
+            Kind.RECEIPT: screening.fields(number, array_of(receipt)),
+            Kind.MERGED: screening.fields(number, number, number, table),
+        }
+        return screening.is_message(payload, kinds)
 
     def _upload(self, step: Step) -> None:
         for aggregator in step.links:

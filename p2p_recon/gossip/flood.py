@@ -6,12 +6,16 @@ links, and a push that is lost is not sent again. A pull fetches the tail of a n
 
 from collections.abc import Iterable
 
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.growth import growth_needed
 from p2p_recon.gossip.log.catalogue import Numbers
 from p2p_recon.gossip.log.peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, can_ever_send
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
+from p2p_recon.gossip.screening import (
+    fields,
+    number,
+)
 from p2p_recon.gossip.selection import Selection
 from p2p_recon.gossip.wire import Kind
 
@@ -62,6 +66,14 @@ class FloodPeer(LogPeer):
                 raise wire.WireError("not a message of the flood protocol")
         # A patch of our own is news to the sender too.
         self._push(step, start, sender if patches == self._patches else None)
+
+    def is_sound(self, payload: bytes) -> bool:
+        kinds = {
+            Kind.RELAY: self.has_entries(),
+            Kind.TAIL: self.has_entries(number, number),
+            Kind.PULL: fields(number, number),
+        }
+        return screening.is_message(payload, kinds)
 
     def _push(self, step: Step, start: int, sender: int | None) -> None:
         if not self._selection.pushes or start == self.log.size:

@@ -16,6 +16,9 @@ class IsolatedPeer(Peer):
     def on_mission(self, step: Step, mission: Mission) -> None:
         self._seen.add(mission)
 
+    def is_sound(self, payload: bytes) -> bool:
+        return False
+
     def prototypes(self) -> Prototypes:
         return Prototypes.of_rows(self._seen.rows(), self.setup.dimension)
 

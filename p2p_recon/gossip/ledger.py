@@ -11,12 +11,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.log.catalogue import Catalogue, Mask, Numbers
-from p2p_recon.gossip.log.log import Log
 from p2p_recon.gossip.log.peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, Retry
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
+from p2p_recon.gossip.screening import (
+    distinct_ids,
+    fields,
+    number,
+)
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.scenario.units import SECOND_US
 
@@ -47,19 +51,18 @@ class _Neighbour:
     """What it has offered us, and so need not be offered back."""
     retry: Retry = field(default_factory=Retry)
 
-    def state(self, log: Log) -> list[Any]:
-        *counts, awaited, holds, retry = astuple(self)
-        awaited_keys = None if awaited is None else log.keys(awaited)
-        offered = np.sort(log.catalogue.keys[holds.nonzero()[0]]).tobytes()
-        return [*counts, awaited_keys, offered, retry]
+    def state(self) -> list[Any]:
+        *counts, awaited, holds, retry = (getattr(self, at) for at in self.__dataclass_fields__)
+        awaited = None if awaited is None else awaited.tolist()
+        return [*counts, awaited, np.packbits(holds).tobytes().rstrip(b"\0"), astuple(retry)]
 
     @classmethod
     def restored(cls, state: list[Any], catalogue: Catalogue) -> Self:
         *counts, awaited, holds, retry = state
-        neighbour, offered = cls(*counts), catalogue.numbers(holds)
-        neighbour.awaited = awaited and catalogue.numbers(awaited)
-        neighbour.holds, neighbour.retry = catalogue.fitted(neighbour.holds), Retry(*retry)
-        neighbour.holds[offered] = True
+        neighbour, bits = cls(*counts), np.unpackbits(np.frombuffer(holds, np.uint8))
+        neighbour.awaited = None if awaited is None else np.array(awaited, np.intp)
+        neighbour.holds = catalogue.fitted(bits[: catalogue.capacity].astype(np.bool_))
+        neighbour.retry = Retry(*retry)
         return neighbour
 
 
@@ -110,7 +113,7 @@ class LedgerPeer(LogPeer):
                 self._on_offer(step, sender, neighbour, *message[3:])
             elif kind == Kind.ACK:
                 neighbour.retry.answered()
-                neighbour.cursor = max(neighbour.cursor, message[3])
+                neighbour.cursor = max(neighbour.cursor, min(message[3], self.log.size))
             elif kind == Kind.WANT:
                 self._on_want(step, sender, neighbour, *message[3:])
             elif kind == Kind.DATA:
@@ -122,6 +125,16 @@ class LedgerPeer(LogPeer):
             self._send(step, sender, Kind.ACK, 0)  # Promises nothing, but tells who we are now.
         if not self._beat.is_set:
             self._keep_talking(step)
+
+    def is_sound(self, payload: bytes) -> bool:
+        lives, keys = (number, number), distinct_ids()
+        kinds = {
+            Kind.OFFER: fields(*lives, number, number, keys),
+            Kind.WANT: fields(*lives, number, keys),
+            Kind.DATA: self.has_entries(*lives),
+            Kind.ACK: fields(*lives, number),
+        }
+        return screening.is_message(payload, kinds)
 
     def _offer(self, step: Step, address: int, neighbour: _Neighbour) -> None:
         # A retry repeats its range. One that grew each time might never be completed.
@@ -166,7 +179,8 @@ class LedgerPeer(LogPeer):
             header = Kind.DATA, self.setup.incarnation, neighbour.incarnation
             size = step.links[sender].bandwidth_bit_s * DATA_US // (8 * SECOND_US)
             size = max(LEAST_DATA_BYTES, min(size, MOST_DATA_BYTES))
-            for numbers in self.log.batches(self.log.catalogue.numbers(keys), size):
+            wanted = self.log.catalogue.numbers(keys)
+            for numbers in self.log.batches(wanted[self.log.held()[wanted]], size):
                 self.send_entries(step, (sender,), header, numbers)
 
     def _acknowledge_completed(self, step: Step) -> None:
@@ -194,7 +208,7 @@ class LedgerPeer(LogPeer):
         step.send(address, wire.encode(kind, self.setup.incarnation, theirs, *fields))
 
     def state(self) -> State:
-        neighbours = [[at, other.state(self.log)] for at, other in self._neighbours.items()]
+        neighbours = [[at, other.state()] for at, other in self._neighbours.items()]
         return super().state() | {"neighbours": neighbours, "beat": self._beat.is_set}
 
     def restore(self, state: State) -> None:

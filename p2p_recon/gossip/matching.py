@@ -87,6 +87,9 @@ class MatchingPeer(Peer):
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         self._inner.on_message(step, sender, payload)
 
+    def is_sound(self, payload: bytes) -> bool:
+        return self._inner.is_sound(payload)
+
     def counters(self) -> dict[str, int]:
         return self._inner.counters()
 

@@ -49,6 +49,8 @@ class PeerSetup:
     _course: Course | None = field(default=None, repr=False)
     _outfit: Any = field(default=None, compare=False, repr=False)
     _wants_contributions: bool = field(default=False, repr=False)
+    _is_robust: bool = field(default=False, repr=False)
+    _sends_patches: bool = field(default=True, repr=False)
 
     @property
     def codec(self) -> Codec:
@@ -56,7 +58,10 @@ class PeerSetup:
 
 
 def shared_on_host(setup: PeerSetup, make: Callable[[Codec], T]) -> T:
-    """One object for all the peers of a Host. It may save memory and work, but tell no news."""
+    """One object for all the peers of a Host. It may save memory and work, but tell no news.
+
+    It has `state` and `restore`, as a peer has, and a peer's state may refer to its own.
+    """
     if make not in setup._commons:
         setup._commons[make] = make(setup.codec)
     shared: T = setup._commons[make]
@@ -173,6 +178,10 @@ class Peer(ABC):
         """Messages may be lost, repeated or overtaken, but none outlives its contact."""
         return
 
+    def is_sound(self, payload: bytes) -> bool:
+        """Asked before `on_message` in a run with faulty clients. A false drops the message."""
+        return True
+
     @abstractmethod
     def prototypes(self) -> Prototypes:
         """What the peer knows of the field classes now, in order of class."""
@@ -190,7 +199,7 @@ class Peer(ABC):
         return {}
 
     def state(self) -> State | None:
-        """What outlasts a crash that keeps the memory. With None, the object itself does."""
+        """For a checkpoint, and for a crash that keeps the memory. None allows no checkpoint."""
         return None
 
     def restore(self, state: State) -> None:

@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from p2p_recon.basics.arrays import Floats, Integers
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.pacing import Beat, can_ever_send
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
+from p2p_recon.gossip.screening import (
+    fields,
+)
 from p2p_recon.gossip.selection import Selection
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import MAX_COUNT, Prototypes
@@ -79,6 +82,10 @@ class TablePeer(Peer):
         elif sender in step.links and not step.is_sending(sender):
             self._send_rows(step, sender)
         self._keep_talking(step)
+
+    def is_sound(self, payload: bytes) -> bool:
+        table = screening.table(self.setup.classes, self.codec)
+        return screening.is_message(payload, {Kind.TABLE: fields(table), Kind.PULL: fields()})
 
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()

@@ -70,7 +70,7 @@ def decode(payload: bytes) -> tuple[Any, ...]:
     """The kind, then the fields. Arrays come back as tuples."""
     try:
         message = msgpack.unpackb(payload, use_list=False)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise WireError(f"not msgpack: {error}") from None
     if not isinstance(message, tuple) or len(message) < 2:
         raise WireError("not an array of version, kind and fields")

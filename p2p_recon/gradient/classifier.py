@@ -10,6 +10,7 @@ import numpy as np
 
 from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.basics.cache import Arrays, digest
+from p2p_recon.gossip import screening
 from p2p_recon.gossip.codec import codec_of
 
 LOSSLESS = "float32"
@@ -58,6 +59,16 @@ class Classifier:
         )
         weights = self.weights | dict(zip(self._learnt, arrays, strict=True))
         return type(self)(weights, np.array(classes, np.int64), head, np.array(counts, np.int64))
+
+    def is_packed(self, packed: Any, codec: str, classes: int) -> bool:
+        """Whether a message's field is a finite model with the same layers as this."""
+        labels, counts = screening.rising_labels(classes), screening.array_of(screening.number)
+        if not screening.fields(labels, counts, lambda _: True)(packed):
+            return False
+        sizes = [self.weights[name].size for name in self._learnt]
+        sizes.append(len(packed[0]) * self.head.shape[1])
+        tensors = screening.fields(*(screening.vectors(codec_of(codec, size)) for size in sizes))
+        return 0 < len(packed[0]) == len(packed[1]) and tensors(packed[2])
 
     @property
     def _learnt(self) -> list[str]:

@@ -2,14 +2,16 @@
 
 import math
 import zlib
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from p2p_recon.basics.streams import Stream
 from p2p_recon.network.spans import Span
 from p2p_recon.scenario.schema import Network
 from p2p_recon.scenario.units import SECOND_US
 
-LOST, CUT_OFF, CORRUPTED = DROP_CAUSES = ("lost", "cut_off", "corrupted")
+LOST, CUT_OFF, CORRUPTED = LINK_DROPS = ("lost", "cut_off", "corrupted")
+MALFORMED, OTHER_BACKBONE = REFUSALS = ("malformed", "other_backbone")
+"""Why a receiver drops a message that came whole."""
 
 Frame: TypeAlias = tuple[bytes, int, int | None, bool]
 """A message on its way: its bytes, when its link goes down, its CRC-32 if links corrupt, and
@@ -87,6 +89,16 @@ class Link:
             return [one, other]
         is_first = one[0] <= other[0]
         return [(one[0], (*one[1][:3], not is_first)), (other[0], (*other[1][:3], is_first))]
+
+    def state(self) -> list[Any]:
+        luck = self._luck.draws if self._luck else 0, self._is_in_burst, self._burst_seen_us
+        return [self.free_at_us, self.down_at_us, self.messages_sent, self.bytes_sent, *luck]
+
+    def restore(self, state: list[Any]) -> None:
+        self.free_at_us, self.down_at_us, self.messages_sent, self.bytes_sent = state[:4]
+        draws, self._is_in_burst, self._burst_seen_us = state[4:]
+        if self._luck:
+            self._luck.draws = draws
 
     def _carry(self, payload: bytes, arrival_us: int, luck: Stream) -> tuple[int, Frame] | str:
         network = self._network

@@ -12,7 +12,7 @@ from p2p_recon.basics.streams import Stream
 from p2p_recon.basics.wording import text_of
 from p2p_recon.network.spans import FOREVER, Span, last_change_us, union, without
 from p2p_recon.network.wiring import Wiring, even_blocks, no_such_client
-from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, Fault
+from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, MISCONDUCT, Fault
 from p2p_recon.scenario.units import parse_fraction
 
 MAX_ABSENCES = 1_000_000
@@ -30,6 +30,12 @@ class Slowdown(NamedTuple):
     start_us: int
     end_us: int
     factor: float
+
+
+class Garbling(NamedTuple):
+    start_us: int
+    end_us: int
+    share: float
 
 
 class Incident(NamedTuple):
@@ -56,7 +62,7 @@ class Outages:
             else:
                 luck = Stream(seed, "fault", number)
                 self.incidents.append(_carry_out(fault, key, wiring, luck, last_mission_us))
-            if fault.share and not fault.until_us and fault.at_us >= last_mission_us:
+            if fault.kind == "churn" and not fault.until_us and fault.at_us >= last_mission_us:
                 self.notes.append(
                     f"{key} does nothing: with no until, churn ends with the missions"
                 )
@@ -64,8 +70,22 @@ class Outages:
         self._silences: defaultdict[int, list[Span]] = defaultdict(list)
         self.slowdowns: dict[int, list[Slowdown]] = {}
         stops: defaultdict[int, list[Stop]] = defaultdict(list)
+        self.garblings: dict[int, list[Garbling]] = {}
+        self.strangers: set[int] = set()
+        """The clients that have another backbone."""
+
+        faulty: set[int] = set()
         for fault, _, spans_of, _ in self.incidents:
             for peer, spans in spans_of.items():
+                if fault.kind == "garbled_messages":
+                    self.garblings.setdefault(peer, []).append(
+                        Garbling(*spans[0], fault.share or 0)
+                    )
+                if fault.kind == "other_backbone":
+                    self.strangers.add(peer)
+                if fault.kind in MISCONDUCT:
+                    faulty.add(peer)
+                    continue
                 if fault.factor is not None:
                     self.slowdowns.setdefault(peer, []).append(Slowdown(*spans[0], fault.factor))
                     continue
@@ -73,10 +93,13 @@ class Outages:
                 if fault.memory or fault.kind == "join":
                     stops[peer] += [Stop(*span, fault.memory == "lost") for span in spans]
         self.stops = {peer: _joined(each) for peer, each in stops.items()}
+        self.faulty = faulty - {wiring.aggregator}
+        self.unjudged = self.faulty if len(self.faulty) < len(wiring.names) else set()
+        """Accuracy is that of the sound clients, if there are any."""
 
     @property
     def last_change_us(self) -> int:
-        return last_change_us(incident.span for incident in self.incidents)
+        return last_change_us(at.span for at in self.incidents if at.fault.kind not in MISCONDUCT)
 
     def uptime(self, source: int, target: int, contacts: tuple[Span, ...]) -> tuple[Span, ...]:
         """What the faults leave of a link's contacts."""
@@ -88,6 +111,9 @@ class Outages:
 
     def is_running(self, peer: int, time_us: int) -> bool:
         return not any(start <= time_us < end for start, end, _ in self.stops.get(peer, ()))
+
+    def is_judged(self, peer: int, time_us: int) -> bool:
+        return peer not in self.unjudged and self.is_running(peer, time_us)
 
     def remembers_from_us(self, peer: int, time_us: int) -> int:
         stops = self.stops.get(peer, ())

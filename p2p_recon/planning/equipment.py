@@ -26,7 +26,10 @@ class Equipment(NamedTuple):
     """Upper's, from all classes."""
 
 
-def equip(scenario: Scenario, dataset: Dataset, progress: Progress) -> Equipment:
+def equip(
+    scenario: Scenario, dataset: Dataset, progress: Progress, weights: Arrays | None = None
+) -> Equipment:
+    """`weights` are those of a run that is resumed."""
     if not dataset.has_images:
         return Equipment(dataset.inputs)
     from p2p_recon.embedding.device import has_gpu, release_gpu_memory
@@ -34,7 +37,7 @@ def equip(scenario: Scenario, dataset: Dataset, progress: Progress) -> Equipment
 
     device = "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
     backbone, joint = scenario.backbone, None
-    weights = pretrained_weights(dataset, backbone, device, progress)
+    weights = weights or pretrained_weights(dataset, backbone, device, progress)
     if scenario.learner.name == "upper":
         joint = pretrained_weights(dataset, backbone, device, progress, joint=True)
     embeddings = embed_all(dataset, backbone, weights, device, progress)

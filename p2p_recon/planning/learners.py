@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.gossip.log.peer import LogPeer
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.scenario.learner import METHODS
 from p2p_recon.scenario.schema import Scenario
@@ -57,6 +58,19 @@ def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]
     for key in ("variance", "projection"):
         if getattr(gossip, key) and not peer.keeps_means:
             yield f"gossip.{key}", f"is for prototypes, and {learner} keeps none"
+    if gossip.merge == "robust" and not (issubclass(peer, LogPeer)):
+        yield "gossip.merge", "robust needs each client's means, which ledger and flood keep"
+    if scenario.privacy.is_on and (in_domains or not peer.keeps_means):
+        yield "privacy", "is for learners that keep prototypes, without domains"
+    if scenario.privacy.clip is not None and gossip.variance:
+        yield "gossip.variance", "can't be used with privacy.clip or privacy.noise"
+    for number, fault in enumerate(scenario.faults):
+        if fault.kind in ("noisy_vectors", "other_backbone") and peer.takes_images:
+            yield f"faults.{number}.kind", f"{fault.kind} needs embeddings, and {learner} has none"
+        screens = (each.is_sound is not Peer.is_sound for each in (peer, peer.aggregator or peer))
+        if fault.kind == "garbled_messages" and not all(screens):
+            cause = f"{gossip.protocol_name} needs a method is_sound, to drop garbled_messages"
+            yield f"faults.{number}.kind", cause
     if learner == "oml" and scenario.evaluation.base:
         yield "evaluation.base", "must be false, since oml has no outputs for base classes"
     if peer.takes_images and not in_domains:

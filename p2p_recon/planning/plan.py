@@ -76,7 +76,7 @@ class Plan(Cast):
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
         """The clients of each evaluation, or None where it takes them all."""
-        samples = draw_samples(self.scenario, self.evaluations_us, self.outages.is_running)
+        samples = draw_samples(self.scenario, self.evaluations_us, self.outages.is_judged)
         if samples and self.course:
             ends_us = map(self.course.end_us, range(self.course.stages))
             samples |= {end_us: set(range(self.clients)) for end_us in ends_us}
@@ -89,6 +89,12 @@ class Plan(Cast):
     @property
     def aggregator(self) -> int | None:
         return self.wiring.aggregator
+
+    @property
+    def changes_vectors(self) -> bool:
+        """Whether peers are given anything but their examples' own embeddings."""
+        kinds = {incident.fault.kind for incident in self.outages.incidents}
+        return self.scenario.privacy.is_on or bool(kinds & {"noisy_vectors", "other_backbone"})
 
     @cached_property
     def components(self) -> list[set[int]]:

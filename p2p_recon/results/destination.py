@@ -1,14 +1,18 @@
 """Where a run's folder goes."""
 
-import tempfile
+import errno
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from p2p_recon.basics.errors import InputError
+import filelock
 
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import WriteError
+
+CHECKPOINT, _LOCK = "checkpoint.msgpack", ".lock"
 RUN_FILES = (
     "scenario.yaml",
     "summary.json",
@@ -44,29 +48,60 @@ def lasting_path(given: Path | None, name: str) -> Path:
 
 
 @contextmanager
-def run_folder(given: Path | None, name: str, option: str) -> Iterator[Path]:
-    """Make the folder first, so that no result is lost to a bad path. Leave no empty one."""
+def run_folder(
+    given: Path | None, name: str, option: str, *, may_be_unfinished: bool = False
+) -> Iterator[Path]:
+    """Make the folder first, so that no result is lost to a bad path."""
     folder = lasting_path(given, name)
-    try:
-        if given is None:
-            folder, is_new = _numbered_folder(folder.parent, name), True
-        else:
-            is_new = not folder.exists()
-            folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        cause = f"can't write a run folder at {given or folder.parent}: {error.strerror}"
-        raise InputError(f"{option}: {cause}") from None
-    if taken := [file for file in RUN_FILES if (folder / file).exists()]:
-        raise InputError(
-            f"{option}: {folder} already holds {taken[0]}; remove it or pick another folder"
-        )
-    try:
+
+    def check() -> None:
+        is_unfinished = (folder / CHECKPOINT).exists() and not (folder / "summary.json").exists()
+        taken = [file for file in (*RUN_FILES, CHECKPOINT) if (folder / file).exists()]
+        if taken and not (is_unfinished and may_be_unfinished):
+            cause = f"{folder} already holds {taken[0]}; remove it or pick another folder"
+            raise InputError(f"{option}: {cause}")
+
+    if given is None:
+        with _writing(folder.parent, "run folder", option):
+            folder = _numbered_folder(folder.parent, name)
+    with _writing(folder, "run folder", option):
+        check()
+    with claimed(folder, "run", option, is_new=given is None):
+        check()  # Another run may have ended here meanwhile.
         yield folder
+
+
+@contextmanager
+def claimed(folder: Path, kind: str, option: str, *, is_new: bool = False) -> Iterator[None]:
+    """Make the folder, keep others out, and leave no empty one. A killed process's lock is free."""
+    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    with _writing(folder, "run folder" if kind == "run" else kind, option):
+        is_new = is_new or not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            cause = f"another {kind} is running in {folder}; wait for it, or pick another folder"
+            raise InputError(f"{option}: {cause}") from None
+    try:
+        yield
     finally:
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
         if is_new:
             with suppress(OSError):
                 folder.rmdir()
+
+
+@contextmanager
+def _writing(folder: Path, what: str, option: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise WriteError(error.errno, error.strerror, str(folder)) from None
+        raise InputError(f"{option}: can't write a {what} at {folder}: {error.strerror}") from None
 
 
 def _numbered_folder(parent: Path, name: str) -> Path:

@@ -41,6 +41,8 @@ class Outcome:
     actors: list[dict[str, Any]]
     notes: list[str]
     simulate_s: float
+    privacy: dict[str, Any] | None
+    recoveries: dict[str, int]
 
     @cached_property
     def pooled(self) -> Prototypes:
@@ -100,7 +102,11 @@ class Outcome:
             "learner": plan.scenario.learner.name,
             "head": plan.scenario.head,
             "clients": plan.clients,
-            "clients_running": len(running),
+            "clients_running": sum(
+                plan.outages.is_running(at, self.ending.time_us) for at in plan.outages.unjudged
+            )
+            + len(running),
+            "clients_faulty": sorted(plan.outages.faulty),
             "settled": self.ending.is_quiet and not plan.missions_cut,
             "time": final.time,
             "fingerprint": self.fingerprint(),
@@ -134,6 +140,8 @@ class Outcome:
             },
             "skipped": dict(self.dataset.skipped),
             "in_train_and_test": list(map(list, self.dataset.leaks())),
+            "privacy": self.privacy,
+            "recoveries": self.recoveries,
             "counters": dict(counters),
             "messages": self.traffic.messages,
             "bytes": self.traffic.bytes,
@@ -185,7 +193,8 @@ class Outcome:
             "churn": f"churn of {who}",
         }
         end = None if end_us == FOREVER else end_us / SECOND_US
-        return {"what": what[fault.kind], "start": start_us / SECOND_US, "end": end}
+        text = what.get(fault.kind, f"{who} with {fault.kind.replace('_', ' ')}")
+        return {"what": text, "start": start_us / SECOND_US, "end": end}
 
 
 def _defined(value: Any) -> Any:

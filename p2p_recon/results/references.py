@@ -152,6 +152,7 @@ class References:
     def _isolated_accuracy(self, time_us: int) -> float:
         plan, outages = self._plan, self._plan.outages
         stopped = {peer for peer in outages.stops if not outages.is_running(peer, time_us)}
+        stopped |= outages.unjudged
         if not (running := plan.clients - len(stopped - {plan.aggregator})):
             return math.nan
         since_us = {peer: outages.remembers_from_us(peer, time_us) for peer in outages.stops}

@@ -53,6 +53,8 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             f"{examples['distinct']:,} distinct, in {examples['observed']:,} observations",
         ),
         *([("Exact", _exactness(summary["exact"]))] if summary["exact"] else []),
+        *_privacy_rows(summary["privacy"]),
+        *_faulty_rows(summary),
         *_reach_rows(summary["reach"], examples["distinct"]),
         (
             "Traffic",
@@ -60,6 +62,7 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             f"{messages['sent']:,} messages in all, {', '.join(drops) or 'none lost'}",
         ),
         *_spending_rows(summary),
+        *_recovery_rows(summary["recoveries"]),
     ]
     if summary["fingerprint"]:
         return [*rows, ("Fingerprint", summary["fingerprint"])]
@@ -134,6 +137,44 @@ def _spending_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         withheld = counted(budget["withheld_messages"], "message")
         rows.append(("Budget", f"the busiest client sent {most} of {allowed}; {withheld} withheld"))
     return rows
+
+
+def _privacy_rows(found: dict[str, Any] | None) -> list[tuple[str, str]]:
+    if not found:
+        return []
+    rows = []
+    if (least := found["min_examples"]) > 1:
+        text = f"no vector has under {least} examples behind it. That kept back "
+        text += f"{found['withheld']:,} of {found['withheld'] + found['released']:,}"
+        if again := found["released_again"]:
+            text += f", and left {again:,} that are in several batches unpatched"
+        rows.append(("Privacy", text))
+    if found["clip"] is not None:
+        text = f"{found['clipped']:.0%} of the embeddings were clipped, to {found['clip']:.3g}"
+        if found["epsilon"] is not None:
+            text = (
+                f"ε = {found['epsilon']:.3g} at δ = {found['delta']:g}"
+                + (
+                    f" for an example in {found['most_releases']} batches, and "
+                    f"{found['epsilon_once']:.3g} for one in a single batch"
+                )
+                * (found["most_releases"] > 1)
+                + f"; {text}"
+            )
+        rows.append(("Noise" if found["noise"] else "Clipping", text))
+    return rows
+
+
+def _faulty_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    if not (faulty := len(summary["clients_faulty"])):
+        return []
+    judged = "; accuracy and exactness are the others'" * (faulty < summary["clients"])
+    return [("Faulty", counted(faulty, "client") + judged)]
+
+
+def _recovery_rows(found: dict[str, int]) -> list[tuple[str, str]]:
+    parts = [counted(count, name[:-1]) for name, count in found.items() if count]
+    return [("Recovered", f"by {' and '.join(parts)}")] if parts else []
 
 
 def _reach_rows(groups: list[dict[str, Any]], distinct: int) -> list[tuple[str, str]]:

@@ -23,7 +23,7 @@ def _first_problem(error: ValidationError) -> InputError:
     if isinstance(cause, KeyProblemError):
         return InputError(str(cause), key=".".join([*path, cause.key]))
     text = str(cause or problem["msg"]).replace("Input should", "must").split(", unable to")[0]
-    if len(path) < len(problem["loc"]) and path[0] in ("clients", "gossip", "runtime"):
+    if len(path) < len(problem["loc"]) and path[0] in ("clients", "gossip", "privacy", "runtime"):
         # Only a key that may be `auto` has a union's branch in its location.
         text += ", 'all' or 'auto'" if path[-1] == "fanout" else ", or 'auto'"
     if problem["type"] == "literal_error" and isinstance(problem["input"], str):

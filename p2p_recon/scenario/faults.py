@@ -21,6 +21,15 @@ from p2p_recon.scenario.fields import (
 AGGREGATOR, EVERYONE = "aggregator", "all"
 
 _SPELL = {"clients": None, "at": "0s", "until": None}
+MISCONDUCT: dict[str, dict[str, Any]] = {
+    "wrong_labels": _SPELL | {"share": 1},
+    "noisy_vectors": _SPELL | {"factor": 3},
+    "inflated_counts": _SPELL | {"factor": 10},
+    "garbled_messages": _SPELL | {"share": 0.5},
+    "other_backbone": {"clients": None, "at": "0s"},
+}
+"""The kinds that make a client faulty, and leave its links alone."""
+
 KIND_DEFAULTS: dict[str, dict[str, Any]] = {
     "partition": {"groups": 2, "at": "0s", "until": None},
     "offline": _SPELL,
@@ -28,6 +37,7 @@ KIND_DEFAULTS: dict[str, dict[str, Any]] = {
     "join": {"clients": None, "at": None},
     "slow": _SPELL | {"factor": 10},
     "churn": _SPELL | {"clients": EVERYONE, "share": 0.1, "downtime": "30s", "memory": None},
+    **MISCONDUCT,
 }
 
 
@@ -39,8 +49,9 @@ def _names_in(given: object) -> list[str]:
 
 class Fault(SparseSection):
     kind: str = Field(
-        description="`partition`, `offline`, `crash`, `join`, `slow` or `churn`; "
-        "see [Links and faults](network.md#faults)."
+        description="[Of the network](network.md#faults): `partition`, `offline`, `crash`, `join`, "
+        "`slow` or `churn`. [Of a client](bad-peers.md): `wrong_labels`, `noisy_vectors`, "
+        "`inflated_counts`, `garbled_messages` or `other_backbone`."
     )
     clients: list[str] | str | None = Field(
         default=None,
@@ -60,9 +71,13 @@ class Fault(SparseSection):
         default=None,
         description="`kept` or `lost`, in a crash. With churn, it makes each absence a crash.",
     )
-    factor: float | None = Field(default=None, ge=1, le=1e6, description="How many times slower.")
-    share: Annotated[Fraction, Field(gt=0, lt=1)] | None = Field(
-        default=None, description="Of the time that churn keeps a client away."
+    factor: float | None = Field(
+        default=None, gt=0, le=1e6, description="How many times slower, noisier or more."
+    )
+    share: Annotated[Fraction, Field(gt=0)] | None = Field(
+        default=None,
+        description="Of the time that churn keeps a client away, or of the labels or messages "
+        "that are spoilt.",
     )
     downtime_us: Period | None = Field(
         default=None, alias="downtime", description="The mean length of one absence."
@@ -74,7 +89,7 @@ class Fault(SparseSection):
         if not isinstance(given, dict) or not given.keys() <= cls.layout().keys():
             return given  # Section's own check words these.
         given = {key: value for key, value in given.items() if value is not None}
-        kind = str(given.pop("kind", ""))
+        kind = str(given.pop("kind", "")).replace("-", "_")
         if kind not in KIND_DEFAULTS:
             cause = f"unknown kind '{kind}'" if kind else "is missing"
             raise KeyProblemError("kind", f"{cause}; {suggest(kind, KIND_DEFAULTS)}")
@@ -107,7 +122,16 @@ class Fault(SparseSection):
         raise ValueError("must be a number from 2 up, or lists of names such as [[0, 1], [2, 3]]")
 
     @model_validator(mode="after")
-    def _check_order(self) -> Self:
+    def _check_values(self) -> Self:
+        if self.kind == "churn" and self.share == 1:
+            raise KeyProblemError("share", "must be less than 1")
+        if self.kind != "noisy_vectors" and (self.factor or 1) < 1:
+            raise KeyProblemError("factor", "must be greater than or equal to 1")
+        if self.kind == "other_backbone" and self.at_us:
+            raise KeyProblemError("at", "must be 0, since a client has one backbone for a run")
+        is_of_missions = self.kind in MISCONDUCT and self.kind != "garbled_messages"
+        if is_of_missions and AGGREGATOR in (self.clients, *(self.clients or ())):
+            raise KeyProblemError("clients", f"an aggregator can't have {self.kind}")
         if self.until_us is not None and self.until_us <= self.at_us:
             start = units.format_duration(self.at_us)
             raise KeyProblemError("until", f"is a time, not a length, and must come after {start}")

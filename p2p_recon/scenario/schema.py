@@ -24,6 +24,7 @@ from p2p_recon.scenario.fields import (
 )
 from p2p_recon.scenario.learner import METHODS, HeadName, Learner
 from p2p_recon.scenario.missions import POPULAR_RESHARE, Missions
+from p2p_recon.scenario.privacy import Privacy
 from p2p_recon.scenario.topology import Topology
 
 FORMAT = 1
@@ -38,6 +39,9 @@ NAMED_PROTOCOLS = (
     "naive",
     "isolated",
 )
+
+
+_IMPLIED_IF_NULL = ("data", "image_size"), ("privacy", "clip")
 
 
 class Clients(Section):
@@ -105,6 +109,11 @@ class Gossip(Section):
     variance: bool = Field(
         default=False,
         description="Carry each class's [variance](learners.md#variance) too, at twice the bytes.",
+    )
+    merge: Literal["mean", "robust"] = Field(
+        default="mean",
+        description="With `ledger` or `flood`, [`robust`](bad-peers.md#the-robust-merge) "
+        "withstands faulty clients, and is no longer exact.",
     )
     budget: BudgetField | None = Field(
         default=None,
@@ -189,6 +198,12 @@ class Runtime(Section):
         description="A run that [would need more](clusters.md#memory) is refused. `null` is what "
         "the machine has free, or the cluster's.",
     )
+    checkpoint_every_us: Period | None = Field(
+        default=typed("5min"),
+        alias="checkpoint_every",
+        description="The real time between [checkpoints](checkpoints.md), on the virtual clock; "
+        "`null` makes none.",
+    )
     speed: float = Field(
         default=1.0, gt=0, le=1e6, description="On the wall clock: simulated seconds in a real one."
     )
@@ -217,6 +232,7 @@ class Scenario(Section):
     network: Network = Network()
     faults: tuple[Fault, ...] = ()
     gossip: Gossip = Gossip()
+    privacy: Privacy = Privacy()
     evaluation: Evaluation = Evaluation()
     runtime: Runtime = Runtime()
 
@@ -225,8 +241,9 @@ class Scenario(Section):
     def _fill_in_what_is_implied(cls, given: Any) -> Any:
         """A learner, a head or domains bring the defaults that they need. Given keys stay."""
         if isinstance(given, dict):
-            if isinstance(data := given.get("data"), dict) and data.get("image_size", 0) is None:
-                given = given | {"data": {key: data[key] for key in data if key != "image_size"}}
+            for name, key in _IMPLIED_IF_NULL:
+                if isinstance(section := given.get(name), dict) and section.get(key, 0) is None:
+                    given = given | {name: {at: section[at] for at in section if at != key}}
             for key, value in _implied_by(given).items():
                 if value is not None:
                     given = _with_default(given, key.split("."), value)
@@ -250,9 +267,9 @@ class Scenario(Section):
 
 
 def _implied_by(given: dict[str, Any]) -> dict[str, object]:
-    learner, data, missions, backbone = (
+    learner, data, missions, backbone, privacy = (
         section if isinstance(section := given.get(key), dict) else {}
-        for key in ("learner", "data", "missions", "backbone")
+        for key in ("learner", "data", "missions", "backbone", "privacy")
     )
     method = METHODS.get(str(learner.get("name")), METHODS["prototypes"])
     implied: dict[str, object] = {
@@ -261,6 +278,7 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
         "evaluation.base": False if learner.get("name") == "oml" else None,
         "head": "own-covariance" if method.meets == "domains" else None,
         "gossip.variance": given.get("head") == "class-variance" or None,
+        "privacy.clip": "auto" if _is_positive(privacy.get("noise")) else None,
         "missions.reshare": POPULAR_RESHARE if missions.get("skew") == "popularity" else None,
     }
     has_domains = data.get("domains") is not None or data.get("source") in DOMAIN_SOURCES
@@ -276,6 +294,13 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
         is_pretrained = "/" in str(backbone.get("name")) or backbone.get("module") is not None
         implied["data.image_size"] = PRETRAINED_SIDE if is_pretrained else None
     return implied
+
+
+def _is_positive(given: Any) -> bool:
+    try:
+        return float(given) > 0
+    except (TypeError, ValueError, OverflowError):
+        return False
 
 
 def _with_default(section: Any, path: list[str], value: object) -> Any:

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from p2p_recon.basics.progress import Progress, roughly
 from p2p_recon.basics.wording import counted
 from p2p_recon.planning.plan import Cast
+from p2p_recon.results.destination import claimed
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.sweep import store
 from p2p_recon.sweep.cells import Cell, checked_cells
@@ -28,7 +29,8 @@ Arrivals: TypeAlias = Iterator[dict[int, Finished | Failure]]
 
 def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store.SweepRecord:
     """Run the cells that the folder lacks. `option` is what the user calls the folder."""
-    with checked_cells(grid) as cells, store.claimed(folder, option):
+    with checked_cells(grid) as cells, claimed(folder, "sweep", option):
+        store.check_folder(folder, option)
         finished = _finished(folder, cells)
         kept = sum(cell.id in finished for cell in cells)
         progress.note(f"{counted(len(cells), 'cell')}, of which {kept:,} finished earlier")

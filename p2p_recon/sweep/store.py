@@ -7,18 +7,16 @@ a cell is either finished or still to be run.
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
-
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.files import write_text
 from p2p_recon.results.ascent import Point
-from p2p_recon.results.destination import RUN_FILES
+from p2p_recon.results.destination import CHECKPOINT, RUN_FILES
 from p2p_recon.results.folder import (
     read_stored,
     read_versioned,
@@ -40,7 +38,7 @@ FORMAT = 1
 """Of the whole folder."""
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
-_INDEX, _LOCK = "sweep.json", ".lock"
+_INDEX = "sweep.json"
 _OWN_FILES = ("results.csv", "means.csv", "cells", "figures")
 
 
@@ -86,32 +84,11 @@ def check_folder(folder: Path, option: str) -> None:
     """Refuse one in which a sweep would overwrite something else."""
     if (folder / _INDEX).exists():
         read_stored(folder / _INDEX, read_versioned, FORMAT)
-    elif taken := [name for name in (*RUN_FILES, *_OWN_FILES) if (folder / name).exists()]:
+    elif taken := [
+        name for name in (*RUN_FILES, CHECKPOINT, *_OWN_FILES) if (folder / name).exists()
+    ]:
         cause = f"{folder} holds {taken[0]}, but no sweep; remove it or pick another folder"
         raise InputError(f"{option}: {cause}")
-
-
-@contextmanager
-def claimed(folder: Path, option: str) -> Iterator[None]:
-    """Make the folder, and keep other sweeps out. The system frees the lock of a killed one."""
-    lock, is_new = filelock.FileLock(folder / _LOCK, timeout=0), not folder.exists()
-    check_folder(folder, option)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        cause = f"another sweep is running in {folder}; wait for it, or pick another folder"
-        raise InputError(f"{option}: {cause}") from None
-    except OSError as error:
-        raise InputError(f"{option}: can't write a sweep at {folder}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
-        if is_new and not (folder / _INDEX).exists():
-            with suppress(OSError):
-                (folder / _LOCK).unlink(missing_ok=True)
-                folder.rmdir()
 
 
 def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:

@@ -51,7 +51,7 @@ def load_photos(settings: Data) -> Dataset:
     ids = decoded.ids[rows]
     if settings.ids == "perceptual":
         ids = shared_ids(ids, decoded.looks[rows], labels)
-        alike = (ids != decoded.ids[rows]).sum()
+        alike = int((ids != decoded.ids[rows]).sum())
         notes.append(f"{counted(alike, 'image')} taken for a copy of another, by their looks")
     dataset = Dataset(
         title=path.name,

@@ -85,6 +85,15 @@ class Catalogue:
             copy.add(number, self.bodies[number])
         return copy
 
+    def state(self) -> list[Any]:
+        bodies = [(number, self.bodies[number]) for number in self.entries]
+        return [self.keys[: len(self._sorted_keys)].tobytes(), bodies]
+
+    def restore(self, state: list[Any]) -> None:
+        self._number(np.frombuffer(state[0], KEY_TYPE))
+        for number, body in state[1]:
+            self.add(number, body)
+
     @property
     def sums(self) -> Sums:
         if self._sums is None:

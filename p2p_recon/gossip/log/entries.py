@@ -12,7 +12,9 @@ import msgpack
 import numpy as np
 import xxhash
 
+from p2p_recon.basics.arrays import Integers
 from p2p_recon.gossip import wire
+from p2p_recon.gossip.screening import Check
 
 Key: TypeAlias = int
 Example: TypeAlias = tuple[int, int]
@@ -39,6 +41,10 @@ def contribution_key(client: int, incarnation: int, sequence: int) -> Key:
     return (incarnation << _SEQUENCE_BITS | sequence) << _CLIENT_BITS | client
 
 
+def client_of(keys: Integers) -> Integers:
+    return keys & (1 << _CLIENT_BITS) - 1
+
+
 def patch_key(label: int, example: int) -> Key:
     """It names the example and not the publisher, so a reader fetches one holder's patch only."""
     return ~(xxhash.xxh3_64_intdigest(wire.pack_ids([label, example])) >> 1)
@@ -59,6 +65,22 @@ def split_bodies(joined: bytes) -> Iterator[bytes]:
     while (start := reader.tell()) < len(joined):
         reader.skip()
         yield joined[start : reader.tell()]
+
+
+def are_entries(keys: bytes, bodies: bytes, are_rows: Check) -> bool:
+    try:
+        read = [msgpack.unpackb(body, use_list=False) for body in split_bodies(bodies)]
+    except (ValueError, TypeError, msgpack.UnpackException):
+        return False
+    if len(read) * KEY_TYPE.itemsize != len(keys) or not all(map(are_rows, read)):
+        return False
+    for key, fields in zip(np.frombuffer(keys, KEY_TYPE).tolist(), read, strict=True):
+        rows = zip(fields[::3], fields[1::3], strict=True)
+        examples = [(label, each) for label, ids in rows for each in wire.unpack_ids(ids)]
+        is_own_patch = len(examples) == 1 and key == patch_key(*examples[0])
+        if len(set(examples)) < len(examples) or (key < 0 and not is_own_patch):
+            return False
+    return True
 
 
 class Entry:

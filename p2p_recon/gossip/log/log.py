@@ -6,6 +6,7 @@ Invariants:
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,10 @@ from p2p_recon.prototypes.means import Prototypes
 
 
 class Log:
-    __slots__ = ("_held", "_order", "catalogue", "size")
+    __slots__ = ("_held", "_order", "_shared", "catalogue", "size")
 
     def __init__(self, catalogue: Catalogue) -> None:
-        self.catalogue = catalogue
+        self.catalogue = self._shared = catalogue
         self.size = 0
         self._order, self._held = np.zeros(0, np.int32), np.zeros(0, np.bool_)
 
@@ -86,8 +87,21 @@ class Log:
         held, of_class = self.held(), self.catalogue.claimants.get(label, {})
         return (any(held[entry.number] for entry in each) for each in of_class.values())
 
-    def prototypes(self) -> Prototypes:
-        return self.catalogue.sums.prototypes(self.held().tobytes())
+    def prototypes(self, is_robust: bool = False) -> Prototypes:
+        return self.catalogue.sums.prototypes(self.held().tobytes(), is_robust)
 
     def contributions(self) -> Prototypes:
         return self.catalogue.sums.contributions(self.held())
+
+    def state(self) -> list[Any]:
+        """It refers to the Host's catalogue, unless this log has had to copy that."""
+        own = None if self.catalogue is self._shared else self.catalogue.state()
+        return [self._order[: self.size].astype("<i4").tobytes(), own]
+
+    def restore(self, state: list[Any]) -> None:
+        order = np.frombuffer(state[0], "<i4")
+        if state[1] is not None:
+            self.catalogue = Catalogue(self.catalogue.codec)
+            self.catalogue.restore(state[1])
+        self.held()[order] = True
+        self._order[: len(order)], self.size = order, len(order)

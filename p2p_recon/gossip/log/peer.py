@@ -8,12 +8,13 @@ Invariants:
 from collections.abc import Iterable
 from dataclasses import replace
 
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.log.catalogue import Catalogue, Numbers
 from p2p_recon.gossip.log.entries import (
     MOST_BUNDLED_BYTES,
     Example,
     Row,
+    are_entries,
     contribution_key,
     pack_body,
     pack_keys,
@@ -60,8 +61,9 @@ class LogPeer(Peer):
             self._sequence += 1
         self._contributions += len(rows)
         examples = [(label, example) for label, ids in new.items() for example in ids]
-        self._watched.update(examples)
-        self._patch_where_needed(examples)
+        if self.setup._sends_patches:
+            self._watched.update(examples)
+            self._patch_where_needed(examples)
 
     def _unclaimed(self, label: int) -> list[int]:
         return [each for each in self._seen.of(label) if not self.log.claims(label, each)]
@@ -75,6 +77,13 @@ class LogPeer(Peer):
         ids = sum(catalogue.id_bytes[numbers].tolist())
         for neighbour in to:
             step.send(neighbour, payload, vectors=vectors, ids=ids)
+
+    def has_entries(self, *header: screening.Check) -> screening.Check:
+        """The check of a message that has these fields, and then entries."""
+        label, mean = screening.label(self.setup.classes), screening.vectors(self._codec)
+        contributions = screening.rows_of(label, screening.distinct_ids(1), mean)
+        shape = screening.fields(*header, screening.distinct_ids(), lambda at: type(at) is bytes)
+        return lambda given: shape(given) and are_entries(given[-2], given[-1], contributions)
 
     def receive_entries(self, step: Step, keys: bytes, bodies: bytes) -> None:
         new, duplicate_bytes = self.log.extend(keys, bodies)
@@ -102,8 +111,8 @@ class LogPeer(Peer):
 
     def _merged(self) -> Prototypes:
         if not self._held_back:
-            return self.log.prototypes()
-        rows = self.log.prototypes().rows()
+            return self.log.prototypes(self.setup._is_robust)
+        rows = self.log.prototypes(self.setup._is_robust).rows()
         for label in self._held_back:
             if own := self._unclaimed(label):
                 mean, count = rows[label]
@@ -115,9 +124,8 @@ class LogPeer(Peer):
         return {"contributions": self._contributions, "patches": self._patches}
 
     def state(self) -> State:
-        numbers = self.log.between(0, self.log.size)
         return {
-            "log": [self.log.keys(numbers), self.log.bodies(numbers)],
+            "log": self.log.state(),
             "seen": self._seen.state(),
             "watched": sorted(self._watched),
             "held_back": sorted(self._held_back),
@@ -125,7 +133,7 @@ class LogPeer(Peer):
         }
 
     def restore(self, state: State) -> None:
-        self.log.extend(*state["log"])
+        self.log.restore(state["log"])
         self._seen.restore(state["seen"])
         self._watched = {(label, example) for label, example in state["watched"]}
         self._held_back = set(state["held_back"])

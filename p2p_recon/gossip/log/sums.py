@@ -7,14 +7,17 @@ Invariants:
   a mean depends on the order of arrival, or on what other peers hold.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.gossip import wire
 from p2p_recon.gossip.codec import Codec
-from p2p_recon.gossip.log.entries import Entry
+from p2p_recon.gossip.log.entries import Entry, client_of
+from p2p_recon.gossip.log.robust import robust_means
 from p2p_recon.prototypes.means import Prototypes
 
 _MOST_REMEMBERED = 16
@@ -49,27 +52,35 @@ class Sums:
             shape=(len(self._classes), len(rows)),
         )
 
+        self._origins = client_of(keys)
         self._patches = (keys < 0).nonzero()[0]
         patched = [(rows[at][0], wire.unpack_ids(rows[at][3].ids)[0]) for at in self._patches]
         names = ((label, each) for label in sorted(claimants) for each in claimants[label])
         number_of = {example: at for at, example in enumerate(names)} if patched else {}
         self._patched = np.array([number_of[example] for example in patched], dtype=np.intp)
 
-    def prototypes(self, held: bytes) -> Prototypes:
+    def prototypes(self, held: bytes, is_robust: bool) -> Prototypes:
         """`held` has a 1 at each held entry's number. Equal subsets get one read-only answer."""
         if held not in self._remembered:
             if len(self._remembered) >= _MOST_REMEMBERED:
                 self._remembered.clear()
             marks = np.frombuffer(held, dtype=np.uint8).astype(np.float64)
-            self._remembered[held] = table = self._add_up(marks)
+            table = self._add_up(marks)
+            if is_robust:
+                origins = self._origins[self._contributed(marks > 0)]
+                table = replace(table, means=robust_means(self.contributions(marks > 0), origins))
+            self._remembered[held] = table
             for column in (table.classes, table.means, table.counts):
                 column.flags.writeable = False
         return self._remembered[held]
 
     def contributions(self, held: NDArray[np.bool_]) -> Prototypes:
-        rows = np.setdiff1d(held[self._holder].nonzero()[0], self._patches)
+        rows = self._contributed(held)
         classes = np.repeat(self._classes, np.diff(self._row_starts))[rows]
         return Prototypes(classes, self._vectors[rows], self._sizes[rows].astype(np.int64))
+
+    def _contributed(self, held: NDArray[np.bool_]) -> Integers:
+        return np.setdiff1d(held[self._holder].nonzero()[0], self._patches)
 
     def _add_up(self, held: Floats) -> Prototypes:
         claims = np.bincount(self._claimed, held.take(self._claimant))

@@ -100,20 +100,23 @@ class Holding:
         return self._sum(version.total, own) / count, count
 
     def state(self) -> list[Any]:
-        version = self.version
         seen = (each for in_slot in self.own.values() for each in in_slot.items())
         own = [[example, embedding.astype("<f4").tobytes()] for example, embedding in seen]
-        sets = map(pack_slots, (version.slots, self.pool_slots, self.handed_on))
-        totals = (np.asarray(each, "<f8").tobytes() for each in (version.total, self.pool_total))
-        ranks = version.base_rank, self.best_offer
-        return [*sets, *totals, version.last, self.only_pooled, *ranks, self.parent, own]
+        pool = self.pool_slots and (
+            pack_slots(self.pool_slots),
+            np.asarray(self.pool_total, "<f8").tobytes(),
+            self.only_pooled,
+        )
+        handed_on = self.handed_on and pack_slots(self.handed_on)
+        return [self.version.state, self.best_offer, self.parent, own, handed_on, pool]
 
     def restore(self, state: list[Any]) -> None:
-        slots, self.pool_slots, self.handed_on = map(unpack_slots, state[:3])
-        total, self.pool_total = (np.frombuffer(each, "<f8") for each in state[3:5])
-        last, only_pooled, base_rank, self.best_offer, self.parent, own = state[5:]
-        self.version = Version(self.versions.codec, slots, total, Block(*last), base_rank)
-        self.only_pooled = only_pooled and Block(*only_pooled)
+        version, self.best_offer, self.parent, own, handed_on, pool = state
+        self.version = self.versions.restored(*version)
+        self.handed_on = handed_on and unpack_slots(handed_on)
+        if pool:
+            self.pool_slots, self.pool_total = unpack_slots(pool[0]), np.frombuffer(pool[1], "<f8")
+            self.only_pooled = pool[2] and Block(*pool[2])
         for example, embedding in own:
             self.see(example, np.frombuffer(embedding, "<f4"))
 

@@ -6,11 +6,18 @@ Invariants:
 - Any peer may publish, so none has a role that another can't take over.
 """
 
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.pacing import Beat, has_total
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step, shared_on_host
+from p2p_recon.gossip.screening import (
+    fields,
+    number,
+    rows_of,
+    whole,
+)
 from p2p_recon.gossip.thrifty.holding import Holdings
 from p2p_recon.gossip.thrifty.pace import pace_of, pace_without_budget
+from p2p_recon.gossip.thrifty.slots import MARKS, SLOTS, are_slots
 from p2p_recon.gossip.thrifty.spreading import Spreader
 from p2p_recon.gossip.thrifty.turn import Turn
 from p2p_recon.gossip.thrifty.version import Block, Versions
@@ -76,6 +83,17 @@ class ThriftyPeer(Peer):
         else:
             raise wire.WireError("not a message of the thrifty protocol")
         self._finish(turn, is_late=turn.pace.reluctance > 0)
+
+    def is_sound(self, payload: bytes) -> bool:
+        label = screening.label(self.setup.classes)
+        rank = whole(0, SLOTS), whole(0, MARKS - 1)
+        block = are_slots, screening.vectors(self.setup.codec)
+        kinds = dict.fromkeys(_WITH_RANKS, rows_of(label, *rank)) | {
+            Kind.BLOCK: rows_of(label, *rank, *block),
+            Kind.GATHER: rows_of(label, *block),
+            Kind.HELLO: fields(number),
+        }
+        return screening.is_message(payload, kinds)
 
     def _begin(self, step: Step) -> Turn:
         if self._steady_pace is not None:

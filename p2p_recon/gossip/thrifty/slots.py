@@ -62,3 +62,13 @@ def unpack_slots(packed: bytes) -> int:
         slot += 1 + ((zero - start) << width) + int(text[zero:end], 2)
         slots, start = slots | 1 << slot, end
     return slots
+
+
+def are_slots(packed: object) -> bool:
+    """Whether these bytes from a message are a set that `unpack_slots` can read."""
+    if type(packed) is not bytes or not 0 < len(packed) <= most_slot_bytes(SLOTS):
+        return False
+    if 1 << (packed[0] >> 4) > SLOTS:
+        return False
+    slots = unpack_slots.__wrapped__(packed)
+    return 0 < slots < 1 << SLOTS and pack_slots(slots) == packed

@@ -53,6 +53,11 @@ class Version:
         mean: Floats = np.divide(self.total, self.count)
         return mean
 
+    @cached_property
+    def state(self) -> tuple[bytes, bytes, bytes, bytes, int]:
+        total = np.asarray(self.total, "<f8").tobytes()
+        return pack_slots(self.slots), total, *self.last, self.base_rank
+
     def block_for(self, rank: int) -> Block:
         """The last block for a peer that is one behind or a rival, or else the whole version."""
         if not self.base_rank or rank == self.base_rank or rank // MARKS == self.count:
@@ -72,6 +77,21 @@ class Versions:
         self.empty = Version(codec, 0, 0.0, Block(b"", b""), 0)
         most = _MOST_REMEMBERED_BYTES // (2_000 + 24 * codec.dimension)
         self.after = lru_cache(most)(self._after)
+        self.restored = lru_cache(most)(self._restored)
+
+    def state(self) -> None:
+        """It only remembers what can be worked out again."""
+
+    def restore(self, state: None) -> None:
+        return
+
+    def _restored(
+        self, slots: bytes, total: bytes, last_slots: bytes, mean: bytes, base_rank: int
+    ) -> Version:
+        last = Block(last_slots, mean)
+        return Version(
+            self.codec, unpack_slots(slots), np.frombuffer(total, "<f8"), last, base_rank
+        )
 
     def _after(self, old: Version, block: Block) -> Version | None:
         slots = block.slots

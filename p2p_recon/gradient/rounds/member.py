@@ -1,6 +1,6 @@
 """What clients and the aggregator share in a run with domains."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class Member(Peer):
 
     def unpack(self, packed: tuple[object, ...]) -> Classifier:
         return self.method.initial.unpack(packed, self.setup.codec_name)
+
+    def is_model(self, field: Any) -> bool:
+        initial, classes = self.method.initial, self.setup.classes
+        return initial.is_packed(field, self.setup.codec_name, classes) and len(field[0]) == classes
 
     def prototypes(self) -> Prototypes:
         classes = np.arange(self.setup.classes)

@@ -10,7 +10,7 @@ A message that is lost or repeated only shifts weight, so nothing is acknowledge
 """
 
 from p2p_recon.basics.streams import Stream
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.peer import PeerSetup, State, Step
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.gradient.classifier import LOSSLESS, Classifier, weighted_mean
@@ -64,6 +64,13 @@ class MeshClient(Client):
                 self._hold(identity, weight, self.unpack(model))
             case _:
                 raise wire.WireError("not a message for a client that mixes models")
+
+    def is_sound(self, payload: bytes) -> bool:
+        def is_weight(field: object) -> bool:
+            return type(field) is float and 0 < field < screening.MAX_MAGNITUDE
+
+        share = screening.fields(screening.label(self.course.domains), is_weight, self.is_model)
+        return screening.is_message(payload, {Kind.MODEL_SHARE: share})
 
     def _hold(self, identity: int, weight: float, model: Classifier) -> None:
         if old := self._held.get(identity):

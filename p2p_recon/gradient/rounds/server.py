@@ -5,7 +5,7 @@ It only answers, so a client that asks for nothing costs nothing.
 
 from typing import NamedTuple
 
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.peer import PeerSetup, State, Step
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.gradient.classifier import LOSSLESS, Classifier, weighted_mean
@@ -57,6 +57,15 @@ class Server(Member):
                 self._acknowledge(step, sender, question)
             case _:
                 raise wire.WireError("not a message for an aggregator in rounds")
+
+    def is_sound(self, payload: bytes) -> bool:
+        number, identity = screening.number, screening.label(self.course.domains)
+        kinds = {
+            Kind.CHECK_OUT: screening.fields(number, number, identity, number),
+            Kind.CHECK_IN: screening.fields(number, identity, screening.count, self.is_model),
+            Kind.ASK: screening.fields(number, number),
+        }
+        return screening.is_message(payload, kinds)
 
     def _serve(self, step: Step, client: int, number: int, identity: int, earliest: int) -> None:
         if identity in self._averaged and self._averaged[identity][0] >= earliest:

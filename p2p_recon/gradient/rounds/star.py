@@ -9,7 +9,7 @@ Invariants:
 from dataclasses import astuple
 from typing import Any, NamedTuple
 
-from p2p_recon.gossip import wire
+from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.pacing import Beat, Retry, can_ever_send
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
 from p2p_recon.gossip.wire import Kind
@@ -76,6 +76,13 @@ class StarClient(Client):
             case _:
                 raise wire.WireError("not a message for a client in rounds")
         self._speak(step)
+
+    def is_sound(self, payload: bytes) -> bool:
+        kinds = {
+            Kind.CHECKED_OUT: screening.fields(screening.count, screening.optional(self.is_model)),
+            Kind.UPDATE_ACK: screening.fields(*[screening.number] * 3),
+        }
+        return screening.is_message(payload, kinds)
 
     def _take(self, step: Step, model: Any) -> None:
         assert self.work is not None

@@ -1,0 +1,84 @@
+"""A Host between two events, as bytes: a zstd stream of msgpack values. Nothing is pickled.
+
+Peers hold much the same things, and the compressor's long window stores those about once.
+"""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from p2p_recon.basics.errors import RunError
+from p2p_recon.engine.agenda import MESSAGE, Agenda, Event
+from p2p_recon.engine.host import Host
+
+_WINDOW_BITS = 27
+_EVENTS_AT_ONCE = 1_000
+
+
+class StatelessPeerError(Exception):
+    """A protocol doesn't give its state as plain data."""
+
+
+def snapshot_of(host: Host) -> bytes:
+    import zstandard  # A short run never gets here.
+
+    settings = zstandard.ZstdCompressionParameters(
+        compression_level=1, window_log=_WINDOW_BITS, enable_ldm=True
+    )
+    compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
+    pack = msgpack.Packer(default=_plain).pack
+    try:
+        pieces = [compressor.compress(pack(part)) for part in _parts(host, pack)]
+    except StatelessPeerError:
+        raise
+    except Exception as error:  # A user's `state` may never have been called before.
+        raise StatelessPeerError(f"its state can't be written: {error!r}") from error
+    return b"".join([*pieces, compressor.flush()])
+
+
+def _parts(host: Host, pack: Any) -> Iterator[Any]:
+    yield host.state()
+    for seat in host.seats.values():
+        if (state := seat.peer.state()) is None:
+            raise StatelessPeerError(f"{type(seat.peer).__name__} has no method state")
+        yield seat.state(), state
+    events = list(host.agenda)
+    for start in range(0, len(events), _EVENTS_AT_ONCE):
+        yield pack(events[start : start + _EVENTS_AT_ONCE])
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"msgpack can't write a {type(value).__name__}")
+
+
+def restore(host: Host, snapshot: bytes) -> None:
+    """The Host is new, and has the spec of the one that gave the snapshot."""
+    import zstandard
+
+    stream = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(snapshot))
+    parts = msgpack.Unpacker(stream, strict_map_key=False, max_buffer_size=0)
+    try:
+        host.restore(next(parts))
+        for seat in host.seats.values():
+            seat.restore(*next(parts))
+        payloads: dict[bytes, bytes] = {}
+        host.agenda = Agenda(
+            _sharing(event, payloads)
+            for packed in parts
+            for event in msgpack.unpackb(packed, use_list=False)
+        )
+    except (ValueError, TypeError, LookupError, StopIteration, zstandard.ZstdError) as error:
+        raise RunError(f"the checkpoint doesn't fit this protocol: {error!r}") from error
+
+
+def _sharing(event: Event, payloads: dict[bytes, bytes]) -> Event:
+    """A message to many neighbours was one object, and is again."""
+    if event[1] != MESSAGE:
+        return event
+    payload, *rest = event[5]
+    return (*event[:5], (payloads.setdefault(payload, payload), *rest))

@@ -1,0 +1,147 @@
+"""A run in its folder: new, resumed or finished already.
+
+A folder holds a checkpoint from before a run's first file until after its last. So whenever the
+process is killed, what the folder holds is known to be that run's.
+"""
+
+import glob
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from p2p_recon.basics.errors import InputError
+from p2p_recon.basics.files import remove_scratch_files
+from p2p_recon.basics.progress import Progress
+from p2p_recon.results.destination import CHECKPOINT, RUN_FILES, lasting_path, run_folder
+from p2p_recon.results.folder import read_run_folder, write_run_folder
+from p2p_recon.results.record import Record
+from p2p_recon.scenario.loading import Draft, keys_of
+from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.units import SECOND_US
+from p2p_recon.simulation.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from p2p_recon.simulation.keeper import Keeper
+from p2p_recon.simulation.running import simulate
+
+_FREE_TO_CHANGE = (
+    *("runtime.engine", "runtime.actors", "runtime.memory", "runtime.checkpoint_every"),
+    "clients.gpu_fraction",
+)
+_PATHS = ("data.source", "topology.file", "backbone.weights")
+"""Files may move. Their contents are compared."""
+
+
+def run_in_folder(
+    draft: Draft,
+    given: Path | None,
+    name: str,
+    option: str,
+    progress: Progress,
+    started: float,
+    *,
+    resume: bool,
+) -> tuple[Record, Path]:
+    """`option` is what the user calls the folder, and `name` begins that of a new one."""
+    keys = _plain_keys(draft.with_files_found())
+    out = _latest_unfinished(name, keys) if resume and given is None else given
+    if resume and out and (lasting_path(out, name) / "summary.json").exists():
+        return _finished(draft, keys, lasting_path(out, name), progress)
+    with run_folder(out, name, option, may_be_unfinished=True) as folder:
+        start = Checkpoint(keys, str(draft.folder))
+        if (folder / CHECKPOINT).exists():
+            start = _taken_over(draft, start, folder, option, resume)
+        if resume:
+            progress.note(
+                f"Resuming {folder} from {start.time_us / SECOND_US:,.1f} s of simulated time"
+                if start.snapshots
+                else f"There is no checkpoint in {folder}, so the run starts from the beginning"
+            )
+        keeper = Keeper(start, folder, progress)
+        try:
+            if start.snapshots:
+                keeper.count("resumes")
+            else:
+                write_checkpoint(folder / CHECKPOINT, start)
+            write_run_folder(folder, record := simulate(draft, progress, started, keeper))
+        except BaseException:
+            if keeper.latest.snapshots or any((folder / file).exists() for file in RUN_FILES):
+                progress.note(f"The unfinished run is in {folder}; --resume goes on with it")
+            else:
+                (folder / CHECKPOINT).unlink(missing_ok=True)
+            raise
+        (folder / CHECKPOINT).unlink()
+    return record, folder
+
+
+def stored_draft(folder: Path) -> Draft | None:
+    """The scenario of the run in a folder, finished or not."""
+    if (folder / "summary.json").exists():
+        return Draft.read(folder / "scenario.yaml")
+    if not (folder / CHECKPOINT).exists():
+        return None
+    stored = read_checkpoint(folder / CHECKPOINT)
+    return Draft(stored.keys, folder / CHECKPOINT, Path(stored.folder))
+
+
+def _taken_over(
+    draft: Draft, new: Checkpoint, folder: Path, option: str, resume: bool
+) -> Checkpoint:
+    stored = read_checkpoint(folder / CHECKPOINT)
+    if resume:
+        _check_same(draft, new.keys, stored.keys, folder)
+    elif stored.snapshots:
+        cause = f"{folder} holds an unfinished run; add --resume, remove it, or pick another folder"
+        raise InputError(f"{option}: {cause}")
+    remove_scratch_files(folder)
+    if stored.snapshots:
+        return replace(stored, keys=new.keys, folder=new.folder)
+    for file in RUN_FILES:
+        (folder / file).unlink(missing_ok=True)
+    return new
+
+
+def _finished(
+    draft: Draft, keys: dict[str, Any], folder: Path, progress: Progress
+) -> tuple[Record, Path]:
+    record = read_run_folder(folder)
+    _check_same(draft, keys, _plain_keys(Draft.read(folder / "scenario.yaml").checked()), folder)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    progress.note(f"The run in {folder} is finished already")
+    return record, folder
+
+
+def _latest_unfinished(name: str, keys: dict[str, Any]) -> Path | None:
+    parent = lasting_path(None, name).parent
+    found = parent.glob(f"{glob.escape(name)}-[0-9]*-[0-9]*/{CHECKPOINT}")
+    for path in sorted(found, key=os.path.getmtime, reverse=True):
+        if not any(_differences(keys, read_checkpoint(path).keys)):
+            return path.parent
+    return None
+
+
+def _check_same(draft: Draft, keys: dict[str, Any], stored: dict[str, Any], folder: Path) -> None:
+    with draft.locating():
+        for key, now, then in _differences(keys, stored):
+            cause = f"is {now}, but the run in {folder} had {then}, so that can't be resumed"
+            raise InputError(cause, key=key)
+
+
+def _differences(keys: Any, stored: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """A key that only one has is left out, since a later release may have more."""
+    if isinstance(keys, dict) and isinstance(stored, dict):
+        for name in (name for name in keys if name in stored):
+            yield from _differences(keys[name], stored[name], f"{key}.{name}".lstrip("."))
+    elif keys != stored and key not in _FREE_TO_CHANGE:
+        is_moved = key in _PATHS and os.sep in str(keys) and os.sep in str(stored)
+        yield from [] if is_moved else [(key, keys, stored)]
+
+
+def _plain_keys(scenario: Scenario) -> dict[str, Any]:
+    keys = keys_of(scenario)
+    keys["gossip"]["protocol"] = scenario.gossip.protocol_name
+    keys["backbone"].pop("module", None)
+    links = keys["topology"].get("links")
+    if not isinstance(links, list) or not all(type(at) is str for link in links for at in link):
+        keys["topology"].pop("links", None)
+    return keys

@@ -1,0 +1,67 @@
+"""Small folders of images, and a backbone whose embeddings can be worked out by hand."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from p2p_recon import Scenario
+from p2p_recon.data.sources import load_dataset
+from p2p_recon.scenario.data import Data
+
+SIDE = 16
+COLOURS = {
+    "blue": (30, 30, 220),
+    "cyan": (30, 220, 220),
+    "green": (30, 220, 30),
+    "red": (220, 30, 30),
+    "yellow": (220, 220, 30),
+}
+
+
+def picture(colour, number=0, side=SIDE):
+    """Blotches round a colour, which differ with the number."""
+    rng = np.random.default_rng([number, *colour])
+    blotches = np.clip(rng.normal(colour, 25, (4, 4, 3)), 0, 255).astype(np.uint8)
+    return Image.fromarray(blotches).resize((side, side), Image.Resampling.BICUBIC)
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def colour_files(each=8):
+    return {
+        f"{name}/{number:02}.png": encoded(picture(colour, number))
+        for name, colour in COLOURS.items()
+        for number in range(each)
+    }
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def load(source, **keys):
+    usual = {"base_classes": 0, "test_per_class": 2, "image_size": SIDE}
+    return load_dataset(Data(source=str(source), **usual | keys))
+
+
+def mean_colour():
+    from torch import nn
+
+    return nn.AdaptiveAvgPool2d(1)
+
+
+def on_pictures(source, **changes):
+    return Scenario(
+        data={"source": source, "base_classes": 2, "test_per_class": 2, "image_size": SIDE},
+        backbone=mean_colour(),
+        missions={"classes": 1, "examples": 2},
+        evaluation={"points": 2},
+        runtime={"engine": "local"},
+    ).replace(**changes)

@@ -1,0 +1,109 @@
+"""Each kind of frozen backbone gives what its own library gives."""
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+from huggingface_hub import try_to_load_from_cache
+from pictures import colour_files, load, on_pictures, write_files
+from torch import nn
+
+from p2p_recon import InputError, Scenario, open_run, run, run_sweep
+
+pytestmark = pytest.mark.usefixtures("without_report")
+
+IMAGENET = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+@pytest.fixture(scope="module")
+def colours(tmp_path_factory):
+    return write_files(tmp_path_factory.mktemp("colours"), colour_files(3))
+
+
+def named(source, name, weights=None, side=32):
+    backbone = {"module": None, "name": name, "weights": weights}
+    return on_pictures(source, backbone=backbone, data={"image_size": side})
+
+
+def assert_embeds_as(scenario, embed):
+    """Each field class has one training image, which is therefore its prototype."""
+    keys, result = scenario.to_dict()["data"], run(scenario)
+    dataset = load(keys["source"], base_classes=2, image_size=keys["image_size"])
+    with torch.no_grad():
+        expected = embed(torch.tensor(dataset.inputs[dataset.training_rows(field=True)]) / 255)
+    np.testing.assert_allclose(result.prototypes["means"][0], expected, atol=1e-3)
+    return result
+
+
+class Mine(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 4, 5, 4), nn.BatchNorm2d(4), nn.Dropout())
+
+    def forward(self, images):
+        return self.layers(images).view(len(images), -1)
+
+
+def test_a_module_is_used_in_eval_mode_and_left_as_it_was(colours, tmp_path):
+    scenario = on_pictures(colours, backbone=(module := Mine()))
+    run(scenario, out=tmp_path)
+    assert module.training
+    assert all(each.requires_grad for each in module.parameters())
+    assert_embeds_as(scenario, module.eval())
+    with pytest.raises(InputError, match="whose code isn't stored; give it again"):
+        run(open_run(tmp_path).scenario)
+
+
+def test_a_sweep_tells_two_modules_of_one_class_apart(colours):
+    axes = {"net": {"one": {"backbone": Mine()}, "other": {"backbone": Mine()}}}
+    assert len(set(run_sweep(on_pictures(colours), axes).table["cell"])) == 2
+
+
+def test_torchvision_with_a_weights_file_gives_what_its_classifier_reads(colours, tmp_path):
+    network = torchvision.models.shufflenet_v2_x0_5().eval()
+    for layer in network.modules():  # With the usual statistics, its outputs are all but 0.
+        if isinstance(layer, nn.BatchNorm2d):
+            nn.init.normal_(layer.bias)
+    wrapped = {f"module.{name}": tensor for name, tensor in network.state_dict().items()}
+    safetensors.torch.save_file(wrapped, path := tmp_path / "net.safetensors")
+    network.fc = nn.Identity()
+    scenario = named(colours, "torchvision/shufflenet_v2_x0_5", path)
+    assert_embeds_as(scenario, lambda images: network(IMAGENET(images)))
+
+
+def test_a_runs_own_weights_spare_another_the_pretraining(colours, tmp_path, monkeypatch):
+    first = run(named(colours, "conv4").replace({"backbone.pretraining.episodes": 1}), out=tmp_path)
+    monkeypatch.setattr("p2p_recon.embedding.preparation.pretrain", None)
+    second = run(named(colours, "conv4", tmp_path / "backbone.safetensors"))
+    np.testing.assert_array_equal(second.prototypes["means"], first.prototypes["means"])
+    with pytest.raises(InputError, match=r"conv3 needs 0\.weight of shape \[16, 3, 4, 4\]"):
+        run(named(colours, "conv3", tmp_path / "backbone.safetensors"))
+
+
+def test_a_pickle_is_never_opened_and_a_wrong_name_gets_a_hint(colours, tmp_path):
+    torch.save({}, tmp_path / "net.pt")
+    with pytest.raises(InputError, match=r"backbone\.weights: .*net\.pt: not a \.safetensors file"):
+        run(named(colours, "conv4", tmp_path / "net.pt"))
+    with pytest.raises(InputError, match="did you mean 'resnet50'"):
+        run(named(colours, "torchvision/resnet_50"))
+
+
+def test_your_images_are_larger_for_a_pretrained_backbone():
+    for name, side in (("conv4", None), ("timm/resnet18", 224), ("facebook/dinov2-small", 224)):
+        keys = Scenario(data={"source": "photos"}, backbone={"name": name}).to_dict()
+        assert keys["data"]["image_size"] == side
+
+
+def test_dinov2_gives_its_pooled_output_and_predicts_with_no_download(colours, monkeypatch):
+    name = "facebook/dinov2-small"
+    if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
+        pytest.skip(f"needs {name} in Hugging Face's cache")
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained(name)
+    scenario = named(colours, name, side=28)
+    result = assert_embeds_as(scenario, lambda images: model(IMAGENET(images)).pooler_output)
+    monkeypatch.setattr(AutoModel, "from_pretrained", None)
+    (found,) = result.predict(colours / "red/00.png", unknown=0)
+    assert (found.label, found.distance) == ("red", pytest.approx(0, abs=0.01))
