@@ -166,7 +166,7 @@ def test_a_folder_that_is_wrong_is_refused_by_name(tmp_path):
     folder = save_folders(tmp_path / "photos")
     with pytest.raises(InputError, match="holds no DOMAIN/CLASS/IMAGE"):
         load(folder / "2019")
-    with pytest.raises(InputError, match=r"needs data\.domains"):
+    with pytest.raises(InputError, match=r"or set data\.domains: all"):
         load(folder, domains=None, image_size=None)
     with pytest.raises(InputError, match="test_per_class: 5 leaves nothing"):
         load(folder, test_per_class=5)

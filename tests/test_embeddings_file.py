@@ -69,7 +69,7 @@ def test_field_classes_keeps_the_first_and_all_base_classes(load):
         ({}, {"embeddings": np.where(EMBEDDINGS == 7, np.nan, EMBEDDINGS)}, "row 3 .* NaN"),
         ({}, {"embeddings": np.full((9, 2), 1e300)}, "row 0 .* beyond"),
         ({"base_classes": 3}, {}, "data.base_classes: 3 leaves no field class"),
-        ({"test_per_class": 3}, {}, "data.test_per_class: 3 leaves nothing to learn class 2 from"),
+        ({"test_per_class": 3}, {}, "data.test_per_class: 3 leaves nothing to learn class 7 from"),
         ({"field_classes": 3}, {}, "data.field_classes: is 3, but a.npz has 2"),
     ],
 )

@@ -9,11 +9,10 @@ from helpers import planned, save_blobs, small
 
 import p2p_recon
 from p2p_recon.basics import machine
-from p2p_recon.campaign.trial import DATASET, EXAMPLES, draw_scenario, plan_trial
+from p2p_recon.campaign.running import trial_host
+from p2p_recon.campaign.trial import draw_scenario, plan_trial
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.engine.host import Host
 from p2p_recon.engine.layout import lay_out
-from p2p_recon.engine.specs import HostSpec, host_specs
 from p2p_recon.gossip.protocols import PROTOCOLS
 from p2p_recon.network.generators import expected_links, generate
 from p2p_recon.scenario.topology import Topology
@@ -28,8 +27,7 @@ def test_windows_run_each_peer_as_single_events_do(protocol, seed):
         keys["network"] = keys["network"] | {"latency": "2s"}
         keys["gossip"] = keys.get("gossip", {}) | {"every": "300ms", "budget": "300B/s"}
     plan = plan_trial(keys, PROTOCOLS[protocol])
-    specs = (host_specs(plan, [list(plan.links)], DATASET, EXAMPLES)[0] for _ in range(2))
-    by_window, by_event = (Host(HostSpec(spec.peers, []), np.asarray, None) for spec in specs)
+    by_window, by_event = trial_host(plan), trial_host(plan)
     by_window.run_before(end_us := 100 * 10**6)
     while by_event.agenda.next_us < end_us:
         by_event.step()

@@ -88,9 +88,7 @@ class Campaign:
         return _traces(self._play(plan, None)[0])
 
     def _play(self, plan: Plan, tell: Callable[[str], None] | None) -> tuple[Host, int, int]:
-        sightings = sightings_of(plan, DATASET, DATASET.inputs)
-        (spec,) = host_specs(plan, [list(plan.links)], DATASET, EXAMPLES, sightings)
-        host = Host(HostSpec(spec.peers, evaluations_us=[]), np.asarray, _NO_EXAM)
+        host = trial_host(plan)
         checker, events = Checker(plan, host, exact=self.exact), 0
 
         def run_until(end_us: int) -> None:
@@ -116,6 +114,12 @@ class Campaign:
         if self.settle and host.agenda.first():
             raise BrokenPromiseError("the peers still talk an hour after the last fault")
         return host, events, checker.at_end()
+
+
+def trial_host(plan: Plan) -> Host:
+    sightings = sightings_of(plan, DATASET, DATASET.inputs)
+    (spec,) = host_specs(plan, [list(plan.links)], DATASET, EXAMPLES, sightings)
+    return Host(HostSpec(spec.peers, evaluations_us=[]), np.asarray, _NO_EXAM)
 
 
 def _passes(checker: Checker) -> bool:

@@ -33,7 +33,7 @@ def pretrained_weights(
     """From the base classes, or random with none. `joint` takes all classes, for as many epochs."""
     _, channels, _, side = dataset.inputs.shape
     if settings.is_frozen:
-        return _frozen_weights(settings, channels, side, progress)
+        return _frozen_weights(settings, channels, side)
     if settings.weights is not None:
         with seeded_torch(0, "cpu"):
             network = build_network(settings, channels)
@@ -72,9 +72,8 @@ def pretrained_weights(
     return weights
 
 
-def _frozen_weights(settings: Backbone, channels: int, side: int, progress: Progress) -> Arrays:
+def _frozen_weights(settings: Backbone, channels: int, side: int) -> Arrays:
     def make() -> Arrays:
-        progress.note(f"Loading {settings.name}...")
         with seeded_torch(0, "cpu"):
             return fetched(settings, channels, side)
 

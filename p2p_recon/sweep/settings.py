@@ -56,7 +56,7 @@ class Need(NamedTuple):
 class Curve:
     protocol: str
     variant: str
-    """Its codec and its projection, as far as those vary."""
+    """Its codec and its projection, as far as those vary; and any robust merge."""
     settings: list[Setting]
 
     @property
@@ -180,7 +180,7 @@ def panels_of(record: SweepRecord) -> list[Panel]:
     def curve_of(row: Row) -> tuple[str, str]:
         is_projected = projections_vary and row.projection is not None
         parts = [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
-        return row.method, ", ".join(parts)
+        return row.method, ", ".join(parts + [row.merge] * (row.merge != "mean"))
 
     def settings_in(rows: list[Row]) -> list[Setting]:
         return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))

@@ -58,6 +58,7 @@ class Row(NamedTuple):
     """As `ascent_of` gives it."""
     domains: dict[str, Any] | None = None
     """The summary's."""
+    merge: str = "mean"
 
     @property
     def method(self) -> str:
@@ -103,6 +104,7 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
             "reference": _reference_of(cell.cast.scenario),
             "codec": gossip.codec,
             "projection": gossip.projection,
+            "merge": gossip.merge,
         }
         for cell in cells
     ]
@@ -187,5 +189,6 @@ def _read_record(path: Path) -> SweepRecord:
         settings = (entry[key] for key in ("seed", "protocol", "codec", "projection"))
         ascent = summary["cell"].get("ascent") if summary else None
         later = entry.get("learner", "prototypes"), entry.get("reference", ""), ascent
-        rows.append(Row._make([labels, *settings, values, *later, summary and summary["domains"]]))
+        latest = summary and summary["domains"], entry.get("merge", "mean")
+        rows.append(Row._make([labels, *settings, values, *later, *latest]))
     return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)))
