@@ -4,15 +4,13 @@ import random
 import re
 import tracemalloc
 
-import numpy as np
 import pytest
 
 from p2p_recon import check_protocol
 from p2p_recon.campaign import running
-from p2p_recon.campaign.trial import DATASET, EXAMPLES, plan_trial
+from p2p_recon.campaign.running import trial_host
+from p2p_recon.campaign.trial import EXAMPLES, plan_trial
 from p2p_recon.cli import main
-from p2p_recon.engine.host import Host
-from p2p_recon.engine.specs import HostSpec, host_specs
 from p2p_recon.gossip import ledger
 from p2p_recon.gossip.isolated import IsolatedPeer
 from p2p_recon.gossip.ledger import LedgerPeer
@@ -72,7 +70,7 @@ class AsksOnce(LedgerPeer):
 
 class SavesNoLog(LedgerPeer):
     def state(self):
-        return {**super().state(), "log": [b"", b""], "neighbours": []}
+        return {**super().state(), "log": [b"", None], "neighbours": []}
 
 
 class Restless(LedgerPeer):
@@ -149,8 +147,7 @@ def test_the_command_passes_or_names_a_seed_that_replays(capsys):
 @pytest.mark.parametrize("network", [{"loss": 1}, {"loss": 0.999, "bandwidth": "100bit/s"}])
 def test_memory_stays_flat_while_messages_are_lost(protocol, network):
     plan = plan_trial({"network": network, "missions": {"reshare": 0.5}}, PROTOCOLS[protocol])
-    (spec,) = host_specs(plan, [list(plan.links)], DATASET, EXAMPLES)
-    host, used = Host(HostSpec(spec.peers, []), np.asarray, None), []
+    host, used = trial_host(plan), []
     tracemalloc.start()
     try:
         for end_us in (300 * 10**6, 3_000 * 10**6):

@@ -1,15 +1,24 @@
 import ast
+import os
 import re
 import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from helpers import CHECKOUT, small
+from helpers import CHECKOUT, read_summary, small
+from huggingface_hub import try_to_load_from_cache
+from pictures import encoded, picture, write_files
 
 from p2p_recon import Scenario, run
+from p2p_recon.basics.files import find_file
+from p2p_recon.cli import _parser
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.gossip.ledger import LedgerPeer
 from p2p_recon.planning.plan import make_cast, make_plan
-from p2p_recon.scenario.loading import Draft
+from p2p_recon.scenario.loading import Draft, find_scenario, parse_overrides
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 from p2p_recon.sweep.cells import checked_cells
 from p2p_recon.sweep.columns import RESERVED
@@ -40,10 +49,14 @@ def test_every_column_of_a_sweep_is_documented():
 
 def test_the_examples_run_or_load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    for program in blocks("python", *PAGES):
         exec(program, {})
-    examples = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
+    for label in range(12):
+        write_files(
+            tmp_path / f"webcam/{label}",
+            {f"{n}.png": encoded(picture((label,) * 3, n)) for n in (0, 1)},
+        )
+    examples = blocks("yaml", *PAGES)
     assert examples
     for example in examples:
         (tmp_path / "mine.yaml").write_text(example)
@@ -53,6 +66,52 @@ def test_the_examples_run_or_load(tmp_path, monkeypatch):
         scenario = Draft.read(tmp_path / "mine.yaml").with_files_found()
         cast = make_cast(scenario, LedgerPeer)
         assert make_plan(cast, load_dataset(cast.scenario.data)).missions
+
+
+def blocks(language, *pages):
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_every_command_in_the_docs_has_real_flags_names_and_keys(monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    lines = re.findall(
+        r"(?:^p2p-recon|-m p2p_recon) (.*)", "".join(blocks("sh", *PAGES)), re.MULTILINE
+    )
+    assert len(lines) > 30
+    for line in lines:
+        options = _parser().parse_args(shlex.split(line, comments=True))
+        given = getattr(options, "scenario", None) or getattr(options, "sweep", None) or "demo"
+        is_users = given.endswith(".yaml") and "/" not in given
+        if options.command == "run":
+            draft = Draft() if is_users else Draft.read(find_scenario(given))
+            draft.changed(parse_overrides(options.set), "--set").checked()
+        elif options.command == "sweep" and not (is_users or options.redraw):
+            next(
+                Grid.read(find_file("sweep", given), parse_overrides(options.set)).points()
+            ).draft.checked()
+
+
+@pytest.mark.ray
+def test_the_tutorial_does_what_it_says(tmp_path):
+    office = Path(os.environ.get("P2P_RECON_DATA", "/nowhere"), "office31/office31_128.zip")
+    weights = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
+    if not (office.exists() and isinstance(weights, str)):
+        pytest.skip("needs Office-31 under $P2P_RECON_DATA, and its backbone in the hub's cache")
+    page = CHECKOUT / "docs/tutorial.md"
+    (tmp_path / "office31.zip").symlink_to(office)
+    (tmp_path / "webcam.yaml").write_text(blocks("yaml", page)[0])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    _, *steps = blocks("sh", page)  # The first installs.
+    printed = subprocess.check_output(
+        ["sh", "-ec", "".join(steps)], cwd=tmp_path, env=os.environ | {"PATH": path}, text=True
+    )
+    assert blocks("text", page)[-1] in printed
+    ledger, thrifty = (read_summary(tmp_path / "runs" / name) for name in ("webcam", "thrifty"))
+    assert len({actor["pid"] for actor in ledger["actors"]}) == 12
+    assert ledger["exact"]["means"]
+    assert ledger["accuracy"]["min"] > ledger["accuracy"]["isolated"] + 0.1
+    assert thrifty["bytes_per_client"] < ledger["bytes_per_client"] / 3
 
 
 @pytest.mark.parametrize("script", sorted(CHECKOUT.glob("topologies/*.py")), ids=lambda at: at.stem)

@@ -121,6 +121,7 @@ def test_with_only_clients_or_only_times_the_rest_is_drawn(table):
         (LOG.format(0, 0, "01/02/2026", 1), "line 4: the time '01/02/2026' must be seconds"),
         (LOG.format(0, 0, "2026-01-02", 1), "line 4: the time '2026-01-02' is a date with no zone"),
         (LOG.format(*[1767225600000] * 4), "line 2: .* if it is in milliseconds"),
+        (LOG.format(*[46082.5] * 4), "line 2: the time 46082.5 could be seconds, or a spreadsheet"),
         ("path,label,split\nred/00.png,red,later\n", "line 2: split must be train, val or test"),
     ],
 )

@@ -1,10 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from p2p_recon.basics.cache import cached, digest
+from p2p_recon.basics.cache import Entry, cached, digest
 from p2p_recon.basics.errors import RunError
 from p2p_recon.basics.progress import Progress
 from p2p_recon.data.glyphs import load_glyphs
@@ -14,7 +16,7 @@ from p2p_recon.embedding.backbone import FrozenBackbone
 from p2p_recon.embedding.device import claim_device
 from p2p_recon.embedding.episodes import Episodes
 from p2p_recon.embedding.networks import build_network, weights_of
-from p2p_recon.embedding.preparation import pretrained_weights
+from p2p_recon.embedding.preparation import embed_all, pretrained_weights
 from p2p_recon.scenario.backbone import Backbone, Pretraining
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -166,6 +168,36 @@ def test_a_damaged_cache_entry_is_rebuilt(tmp_path, monkeypatch, damage):
     (path,) = (tmp_path / "kind").iterdir()
     path.write_bytes(damage(path.read_bytes()))
     assert cached("kind", {}, lambda: {"a": np.ones(4)})["a"].tolist() == [1] * 4
+
+
+def test_writers_that_share_the_cache_never_show_a_reader_half_an_entry(tmp_path, monkeypatch):
+    monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path))
+    entry, arrays = Entry("kind", {}), {"a": np.arange(500_000)}
+    entry.store(arrays)
+    with ThreadPoolExecutor(3) as pool:
+        writes = [pool.submit(entry.store, arrays) for _ in range(12)]
+        while not all(write.done() for write in writes):
+            assert entry.load() is not None
+    assert len(list(tmp_path.glob("kind/*"))) == 1
+
+
+def test_an_interrupted_embedding_goes_on_from_what_it_had(tmp_path, monkeypatch):
+    def embed(backbone, images):
+        sizes.append(len(images))
+        if len(sizes) == 2:
+            raise KeyboardInterrupt
+        return images.mean(axis=(1, 2))
+
+    monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path))
+    monkeypatch.setattr("p2p_recon.embedding.preparation.SAVE_EVERY_S", 0)
+    monkeypatch.setattr(FrozenBackbone, "__call__", embed)
+    images, sizes = np.random.default_rng(0).integers(0, 255, (1500, 1, 16, 16), np.uint8), []
+    weights = weights_of(build_network(Backbone(), 1))
+    given = SimpleNamespace(inputs=images), Backbone(), weights, "cpu", Progress(quiet=True)
+    with pytest.raises(KeyboardInterrupt):
+        embed_all(*given)
+    np.testing.assert_array_equal(embed_all(*given), images.mean(axis=(1, 2)))
+    assert sizes == [1024, 476, 476]
 
 
 def test_a_cache_that_cannot_be_written_loses_no_work(tmp_path, monkeypatch):

@@ -200,3 +200,14 @@ def test_set_changes_one_fault_or_removes_all(load):
     assert load(text, "faults=null").faults == ()
     with pytest.raises(InputError, match=r"faults\.2: there is no such fault"):
         load(text, "faults.2.at=1s")
+
+
+def test_a_whole_number_may_have_an_exponent_but_a_name_keeps_its_own(tmp_path):
+    text = "clients: {count: 1.5e3}\nruntime: {actors: 1e1}\ndata: {source: 1e3}\n"
+    (tmp_path / "a.yaml").write_text(text)
+    scenario = Draft.read(tmp_path / "a.yaml").checked()
+    assert (scenario.clients.count, scenario.runtime.actors, scenario.data.source) == (
+        1500,
+        10,
+        "1e3",
+    )

@@ -114,6 +114,7 @@ def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
     later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
     later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
     later |= {"clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
+    later |= dict.fromkeys(("regret_error", "floor", "budget"))
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
     return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}

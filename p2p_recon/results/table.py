@@ -113,12 +113,12 @@ def _loss_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _sampling(summary: dict[str, Any]) -> str:
-    error = summary.get("regret_error")
+    error = summary["regret_error"]
     return f" ± {100 * error:.2f} from sampling the clients" if error else ""
 
 
 def _in_floors(summary: dict[str, Any]) -> str:
-    floor = summary.get("floor")
+    floor = summary["floor"]
     return f", {summary['bytes_per_client'] / floor:,.1f} floors" if floor else ""
 
 
@@ -128,7 +128,7 @@ def _spending_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         named = ((name.replace("_", " "), size) for name, size in parts.items() if size)
         return ", ".join(f"{size / total:.0%} {name}" for name, size in named)
 
-    rows, budget = [], summary.get("budget")
+    rows, budget = [], summary["budget"]
     if budget and summary["bytes"]["sent"]:
         splits = summary["bytes_by_content"], summary["bytes_by_use"]
         rows.append(("Bytes", "; ".join(map(shares, splits))))

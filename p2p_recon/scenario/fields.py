@@ -52,7 +52,10 @@ class Section(BaseModel):
         for key in given:
             if key not in known:
                 raise KeyProblemError(key, f"unknown key; {cls._hint(key)}")
-        return given
+        wholes = (
+            at.alias or name for name, at in cls.model_fields.items() if _is_whole(at.annotation)
+        )
+        return given | {key: units.spelt_out(given[key]) for key in wholes if key in given}
 
     @classmethod
     def _hint(cls, key: str) -> str:
@@ -76,6 +79,10 @@ class SparseSection(Section):
 def _section_in(annotation: Any) -> type[Section] | None:
     kinds = (annotation, *get_args(annotation))
     return next((k for k in kinds if isinstance(k, type) and issubclass(k, Section)), None)
+
+
+def _is_whole(annotation: Any) -> bool:
+    return annotation is int or any(map(_is_whole, get_args(annotation)))
 
 
 def with_defaults(given: dict[str, Any], defaults: dict[str, Any], refusal: str) -> dict[str, Any]:

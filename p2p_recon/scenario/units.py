@@ -31,6 +31,13 @@ def split_quantity(value: object, example: str) -> tuple[Decimal, str]:
     return number, match[2]
 
 
+def spelt_out(value: object) -> object:
+    """`2e3` as `2000`, for a key that takes a whole number. Anything else stays as it is."""
+    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", value):
+        return f"{Decimal(value):f}"
+    return value
+
+
 def parse_duration(value: object) -> int:
     """Whole microseconds, which are the simulator's ticks."""
     if isinstance(value, timedelta):

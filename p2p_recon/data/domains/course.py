@@ -20,6 +20,10 @@ class Course(NamedTuple):
         """The last instant of a round, or of the stage."""
         return self.start_us(stage, 1 + (self.rounds if round_ is None else round_)) - 1
 
+    def number_at(self, time_us: int) -> int:
+        """Of the round in the whole run, from 1. Messages carry it."""
+        return time_us // self.every_us
+
     def evaluated_rounds(self, one_in: int) -> list[int]:
         return [*range(one_in - 1, self.rounds - 1, one_in), self.rounds]
 

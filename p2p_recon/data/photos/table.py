@@ -29,6 +29,9 @@ _SPELLINGS = {
 }
 _MOST_TITLE_ROWS = 10
 _EARLIEST_UNIX_S, _LATEST_UNIX_S, _LONGEST_US = 10**8, 10**10, 10**15
+_SPREADSHEET_DAYS = range(36_526, 51_136)
+"""The years 2000 to 2039, as Excel writes dates that have lost their format."""
+
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d)?")
 
 
@@ -71,8 +74,11 @@ def _refusal(place: str | Path, cause: str) -> InputError:
 
 def _as_stored(folder: Path, name: str) -> Path:
     """The table and the disk may store an accent in different ways."""
-    forms = [folder / unicodedata.normalize(form, name) for form in ("NFC", "NFD")]
-    return next(filter(os.path.exists, forms), forms[0]) if not name.isascii() else forms[0]
+    if name.isascii():
+        return folder / name
+    forms = (unicodedata.normalize(form, name).encode() for form in ("NFC", "NFD"))
+    paths = [folder / os.fsdecode(form) for form in forms]
+    return next(filter(os.path.exists, paths), paths[0])
 
 
 def _rows(path: Path) -> Iterator[_Row]:
@@ -142,6 +148,13 @@ def _times_us(rows: list[_Row]) -> list[int | None]:
         (usual, _), (kind, row), *_ = kinds.items()
         raise _refusal(row.place, f"the time {row.cells['time']!r} is {kind}, and others {usual}")
     times_us = [time_us for _, time_us in moments.values()]
+    first = next(iter(kinds.values()), None)
+    is_serial = first and _NUMBER.fullmatch(first.cells["time"])
+    if first and is_serial and all(at // SECOND_US in _SPREADSHEET_DAYS for at in times_us):
+        cause = f"the time {first.cells['time']} could be seconds, or a spreadsheet's date"
+        raise _refusal(
+            first.place, f"{cause}; add an s to it, or write dates as 2026-03-01 14:05:00"
+        )
     start_us = 0 if "a length of time" in kinds else min(times_us, default=0)
     for at in (at for at, (_, time_us) in moments.items() if time_us - start_us > _LONGEST_US):
         raise _refusal(rows[at].place, "is over the limit of 31 years after the earliest time")
@@ -155,9 +168,9 @@ def _moment(row: _Row) -> tuple[str, int]:
             if _EARLIEST_UNIX_S <= float(text) < _LATEST_UNIX_S:
                 return "a Unix time", round(float(text) * SECOND_US)
             return "a length of time", parse_duration(f"{text}s")
-        if not re.match(r"\d{4}-", text):
+        if not re.match(r"\d{4}[-/]", text):
             return "a length of time", parse_duration(text)
-        date = datetime.fromisoformat(text)
+        date = datetime.fromisoformat(text.replace("/", "-"))
         since = date.replace(tzinfo=date.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
         return f"a date with {'a' if date.tzinfo else 'no'} zone", since // timedelta(
             microseconds=1

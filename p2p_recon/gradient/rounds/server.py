@@ -81,7 +81,7 @@ class Server(Member):
     def _take(self, step: Step, update: _Update) -> None:
         if not self._updates:
             every_us = self.course.every_us
-            step.set_timer((step.now_us // every_us + 1) * every_us - 1)
+            step.set_timer((self.course.number_at(step.now_us) + 1) * every_us - 1)
         self._updates.append(update)
 
     def on_timer(self, step: Step, tag: int) -> None:
@@ -91,7 +91,7 @@ class Server(Member):
             parts: list[tuple[float, Classifier]] = [(each.examples, each.model) for each in own]
             number, examples = self._averaged.get(identity, [0, 0])
             self._averaged[identity] = [
-                step.now_us // self.course.every_us,
+                self.course.number_at(step.now_us),
                 sum(at.examples for at in own),
             ]
             if any(update.number <= number for update in own):

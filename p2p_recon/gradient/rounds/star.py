@@ -47,7 +47,7 @@ class StarClient(Client):
         self._ask(step)
 
     def _ask(self, step: Step) -> None:
-        self._awaited = step.now_us // self.course.every_us
+        self._awaited = self.course.number_at(step.now_us)
         self._retry.answered()
         self._speak(step)
 
@@ -116,7 +116,7 @@ class StarClient(Client):
         """The round of the oldest average that it wants."""
         if self.work is None or not self.method.is_carried_over:
             return 0
-        return self.course.start_us(self.work.task.stage) // self.course.every_us
+        return self.course.number_at(self.course.start_us(self.work.task.stage))
 
     def state(self) -> State:
         return super().state() | {
