@@ -172,10 +172,35 @@ def test_data_may_move_but_not_change(unfinished, blobs):
     path, out = unfinished
     moved = Scenario.load(path).replace({"data.source": out.with_name("moved.npz")})
     save_blobs(out.with_name("moved.npz"), rows=35)
-    with pytest.raises(InputError, match=r"data\.source: has changed since the checkpoint"):
+    with pytest.raises(InputError, match=r"data\.source: is not what the run in"):
         run(moved, out=out, resume=True)
     shutil.copy(blobs, out.with_name("moved.npz"))
     assert run(moved, out=out, resume=True).summary["recoveries"]["resumes"] == 1
+    save_blobs(out.with_name("moved.npz"), rows=35)
+    with pytest.raises(InputError, match=r"data\.source: is not what the run in"):
+        run(moved, out=out, resume=True)  # Though it is finished.
+
+
+def test_before_its_first_checkpoint_a_folder_knows_its_scenario_and_deletes_nothing(
+    blobs, tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    scenario = small(blobs, topology=[("a", "b"), ("b", "c")])
+    with monkeypatch.context() as patch:
+        patch.setattr("p2p_recon.simulation.running.equip", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            run(scenario, out=tmp_path)
+    for name in ("links.csv", ".20260301-notes"):
+        (tmp_path / name).write_text("mine")
+    before = listing(tmp_path)
+    with pytest.raises(InputError, match="add --resume"):
+        run(scenario, out=tmp_path)
+    assert listing(tmp_path) == before
+    assert main(["run", "--out", str(tmp_path), "--resume"]) == 0
+    assert_same_run(run(scenario, out=tmp_path, resume=True), run(scenario))
+    assert (tmp_path / ".20260301-notes").exists()
 
 
 def test_a_damaged_or_newer_checkpoint_is_named(unfinished):

@@ -63,6 +63,7 @@ def test_a_table_as_people_save_it_is_the_folder(table, text, encoding):
     [
         (0, 0, 2.5, 90),
         ("0s", "0 s", "2500ms", "1.5min"),
+        ("1.7672256e+12", 1767225600000, 1767225602500, 1767225690000),
         (1767225600, 1767225600, 1767225602.5, 1767225690),
         ("2026-01-01 00:00:00", "2026-01-01", "2026-01-01T00:00:02.5", "2026-01-01 00:01:30"),
         ("2026-01-01T00:00Z",) * 2 + ("2026-01-01T01:00:02.5+01:00", "2026-01-01T00:01:30Z"),
@@ -120,8 +121,11 @@ def test_with_only_clients_or_only_times_the_rest_is_drawn(table):
         (SECONDS + "red/02.png,red,Oslo,\n", "line 8: has no time"),
         (LOG.format(0, 0, "01/02/2026", 1), "line 4: the time '01/02/2026' must be seconds"),
         (LOG.format(0, 0, "2026-01-02", 1), "line 4: the time '2026-01-02' is a date with no zone"),
-        (LOG.format(*[1767225600000] * 4), "line 2: .* if it is in milliseconds"),
-        (LOG.format(*[46082.5] * 4), "line 2: the time 46082.5 could be seconds, or a spreadsheet"),
+        (LOG.format(*[46082.5] * 4), "line 2: the time 46082.5 could be seconds, or a date"),
+        (LOG.format(*[20260301] * 4), "line 2: the time 20260301 could be seconds, or a date"),
+        (PLAIN.replace(",cyan", ',"cyan', 1), "line 6: a quote is never closed"),
+        (PLAIN.replace("label", "label,note").replace(",cyan", ',cyan,"', 1), "line 6: a quote"),
+        ("path,label,date,time\n", "line 1: has both a date and a time"),
         ("path,label,split\nred/00.png,red,later\n", "line 2: split must be train, val or test"),
     ],
 )

@@ -74,6 +74,8 @@ def stored_forms():
         "transparent.png": (encoded(holed), on_white),
         "16 bits.png": (encoded(deep), grey),
         "16 bits.tif": (encoded(deep, "TIFF"), grey),
+        "8 bits in 32.tif": (encoded(grey.convert("I"), "TIFF"), grey),
+        "large floats.tif": (encoded(Image.fromarray(np.float32(deep)), "TIFF"), grey),
         "floats.tif": (encoded(Image.fromarray(np.float32(grey) / 255), "TIFF"), grey),
         "turned.jpg": (
             encoded(plain.rotate(90), "JPEG", exif=exif, quality=100, subsampling=0),

@@ -58,9 +58,12 @@ def test_on_the_test_images_it_has_the_runs_own_accuracy(alike, changes):
     assert np.mean(hits) == pytest.approx(result.summary["accuracy"]["field"])
 
 
-def test_so_it_has_with_a_prototype_a_domain(alike):
+@pytest.mark.parametrize("head", ["own-covariance", "nearest-mean"])
+def test_so_it_has_with_a_prototype_a_domain(alike, head):
     data = {"domains": "all", "test_per_class": 15}
-    result = run(on_pictures(alike, data=data, learner={"name": "domain-prototypes"}))
+    result = run(
+        on_pictures(alike, data=data, head=head, learner={"name": "domain-prototypes", "lambda": 1})
+    )
     paths = [path for path in sorted(alike.glob("*/*/*")) if int(path.stem) >= 15]
     hits = [
         found.label == path.parent.name

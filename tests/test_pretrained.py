@@ -1,11 +1,14 @@
 """Each kind of frozen backbone gives what its own library gives."""
 
+import shutil
+
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 import torchvision
 from huggingface_hub import try_to_load_from_cache
+from interruptions import interrupted
 from pictures import colour_files, load, on_pictures, write_files
 from torch import nn
 
@@ -77,6 +80,14 @@ def test_a_runs_own_weights_spare_another_the_pretraining(colours, tmp_path, mon
     monkeypatch.setattr("p2p_recon.embedding.preparation.pretrain", None)
     second = run(named(colours, "conv4", tmp_path / "backbone.safetensors"))
     np.testing.assert_array_equal(second.prototypes["means"], first.prototypes["means"])
+    shutil.copy(tmp_path / "backbone.safetensors", mine := tmp_path / "mine.safetensors")
+    with interrupted(20):
+        run(named(colours, "conv4", mine), out=tmp_path / "out")
+    safetensors.torch.save_file(
+        {k: v + 1 for k, v in safetensors.torch.load(mine.read_bytes()).items()}, mine
+    )
+    with pytest.raises(InputError, match=r"backbone\.weights: is not what the run in"):
+        run(named(colours, "conv4", mine), out=tmp_path / "out", resume=True)
     with pytest.raises(InputError, match=r"conv3 needs 0\.weight of shape \[16, 3, 4, 4\]"):
         run(named(colours, "conv3", tmp_path / "backbone.safetensors"))
 

@@ -4,7 +4,7 @@ import codecs
 import errno
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -65,10 +65,11 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
-def remove_scratch_files(folder: Path) -> None:
+def remove_scratch_files(folder: Path, names: Collection[str]) -> None:
     """Those of a writer that was killed."""
     for path in folder.glob(f".{'[0-9a-f]' * 2 * _SCRATCH_BYTES}-*"):
-        path.unlink(missing_ok=True)
+        if path.name.partition("-")[2] in names:
+            path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

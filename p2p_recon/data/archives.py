@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import xxhash
+
 from p2p_recon.basics.errors import InputError
 from p2p_recon.scenario.data import SOURCE_KEY
 
@@ -125,3 +127,17 @@ def files_in(folder: Path) -> Iterator[Path]:
         else:
             visited.add(real)
             yield from (Path(root, name) for name in files)
+
+
+def digest_of_files(path: Path, key: str) -> str:
+    """Of a file, or of all in a folder with their names."""
+    hasher = xxhash.xxh3_128()
+    try:
+        for each in sorted(files_in(path)) if path.is_dir() else [path]:
+            hasher.update(os.fsencode(each.relative_to(path)) if each != path else b"")
+            with each.open("rb") as file:
+                while block := file.read(2**20):
+                    hasher.update(block)
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror}", key=key) from None
+    return hasher.hexdigest()

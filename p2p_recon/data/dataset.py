@@ -9,6 +9,7 @@ import xxhash
 from numpy.typing import ArrayLike, NDArray
 
 from p2p_recon.basics.arrays import Ids, Integers
+from p2p_recon.basics.cache import digest
 from p2p_recon.basics.errors import InputError
 from p2p_recon.scenario.backbone import Backbone
 from p2p_recon.scenario.data import Data
@@ -82,6 +83,11 @@ class Dataset:
     def cells(self) -> Integers:
         """A number for each row that tells its class and its domain."""
         return self.labels + len(self.class_names) * (0 if self.domains is None else self.domains)
+
+    @property
+    def digest(self) -> str:
+        """It tells one copy of a data set from another."""
+        return digest({"ids": self.ids, "labels": self.cells, "is_test": self.is_test})
 
     def with_rows(self, rows: Integers) -> Self:
         """They are in rising order."""

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.files import decode_text
 from p2p_recon.data.archives import read_files
+from p2p_recon.data.photos.listing import SPLITS
 from p2p_recon.scenario.data import SOURCE_KEY
 
 MAX_ZIP_BYTES = 8_000_000_000
 MAX_LIST_BYTES = 20_000_000
-_PARTS = ("train", "val", "test")
 _FEWEST_IMAGES = 12
 """Fewer loose ones are strays, and not the set."""
 
@@ -52,14 +52,14 @@ def read_photos(folder: Path) -> list[Photo]:
     if not images:
         raise InputError(f"{folder} holds no .jpg or .png, and no zip of them", key=SOURCE_KEY)
     lists = {name.stem.lower(): name for name in files if name not in images}
-    folders = {name.parent.name for name in images if name.parent.name.lower() not in ("", *_PARTS)}
-    if missing := [f"{part}.csv" for part in _PARTS if part not in lists]:
+    folders = {name.parent.name for name in images if name.parent.name.lower() not in ("", *SPLITS)}
+    if missing := [f"{part}.csv" for part in SPLITS if part not in lists]:
         if len(folders) < 2:
             cause = f"its images are not in class folders, and it lacks {' and '.join(missing)}"
             raise InputError(f"{folder}: {cause}", key=SOURCE_KEY)
     else:
         rows = [
-            row for part in _PARTS for row in _rows(part, folder / lists[part], files[lists[part]])
+            row for part in SPLITS for row in _rows(part, folder / lists[part], files[lists[part]])
         ]
         if not (folders := folders & {row.label for row in rows}):
             return _listed(rows, images)
@@ -75,11 +75,11 @@ def _is_image(name: PurePosixPath) -> bool:
 
 
 def _is_wanted(name: PurePosixPath) -> bool:
-    return _is_image(name) or (name.suffix.lower() == ".csv" and name.stem.lower() in _PARTS)
+    return _is_image(name) or (name.suffix.lower() == ".csv" and name.stem.lower() in SPLITS)
 
 
 def _part_in(name: PurePosixPath) -> str | None:
-    return next((part.lower() for part in name.parts[-3::-1] if part.lower() in _PARTS), None)
+    return next((part.lower() for part in name.parts[-3::-1] if part.lower() in SPLITS), None)
 
 
 def _listed(rows: list[_Row], images: dict[PurePosixPath, bytes]) -> list[Photo]:

@@ -1,10 +1,7 @@
 """Finding a named data set on this machine, or downloading it."""
 
 import os
-import socket
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
 from pathlib import Path
 
 from p2p_recon.basics.cache import cache_folder
@@ -12,7 +9,6 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.scenario.data import SOURCE_KEY
 
 DATA_VARIABLE = "P2P_RECON_DATA"
-_DOWNLOAD_TIMEOUT_S = 20
 
 
 def find_data(folders: Sequence[str], names: Sequence[str]) -> Path | None:
@@ -32,15 +28,3 @@ def where_to_put(folder: str) -> str:
 def download_failed(name: str, error: Exception, advice: str) -> InputError:
     cause = f"{name} is not on this machine, and downloading it failed ({error}). {advice}"
     return InputError(cause, key=SOURCE_KEY)
-
-
-@contextmanager
-def downloading() -> Iterator[None]:
-    """torchvision sets no timeout, so it would wait for ever; and it talks on standard output."""
-    usual_timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_S)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        socket.setdefaulttimeout(usual_timeout)

@@ -16,8 +16,8 @@ import torch
 from torch import nn
 
 from p2p_recon.basics.cache import Arrays
+from p2p_recon.basics.downloads import downloading
 from p2p_recon.basics.errors import InputError, suggest
-from p2p_recon.data.named_sets import downloading
 from p2p_recon.embedding.networks import load_weights, weights_of
 from p2p_recon.embedding.weights_file import load_weights_file
 from p2p_recon.scenario.backbone import PYTHON, TIMM, TORCHVISION, Backbone

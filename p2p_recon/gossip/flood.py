@@ -12,10 +12,7 @@ from p2p_recon.gossip.log.catalogue import Numbers
 from p2p_recon.gossip.log.peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, can_ever_send
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
-from p2p_recon.gossip.screening import (
-    fields,
-    number,
-)
+from p2p_recon.gossip.screening import fields, number
 from p2p_recon.gossip.selection import Selection
 from p2p_recon.gossip.wire import Kind
 

@@ -16,11 +16,7 @@ from p2p_recon.gossip.log.catalogue import Catalogue, Mask, Numbers
 from p2p_recon.gossip.log.peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, Retry
 from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
-from p2p_recon.gossip.screening import (
-    distinct_ids,
-    fields,
-    number,
-)
+from p2p_recon.gossip.screening import distinct_ids, fields, number
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.scenario.units import SECOND_US
 

@@ -11,9 +11,7 @@ import numpy as np
 from p2p_recon.basics.arrays import Integers
 from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.codec import codec_of
-from p2p_recon.gossip.screening import (
-    fields,
-)
+from p2p_recon.gossip.screening import fields
 from p2p_recon.gossip.table_peer import TablePeer
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import Prototypes

@@ -14,9 +14,7 @@ from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.pacing import Beat, can_ever_send
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
-from p2p_recon.gossip.screening import (
-    fields,
-)
+from p2p_recon.gossip.screening import fields
 from p2p_recon.gossip.selection import Selection
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import MAX_COUNT, Prototypes

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
-from p2p_recon.network.readers.times import UNIX_SECONDS_FROM
 from p2p_recon.network.spans import FOREVER, Span
 from p2p_recon.scenario import units
+from p2p_recon.scenario.dates import UNIX_SECONDS_FROM
 
 _EARTH_RADIUS_KM = 6371
 _FIBRE_US_PER_KM = 5

@@ -62,8 +62,8 @@ def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]
         yield "gossip.merge", "robust needs each client's means, which ledger and flood keep"
     if scenario.privacy.is_on and (in_domains or not peer.keeps_means):
         yield "privacy", "is for learners that keep prototypes, without domains"
-    if scenario.privacy.clip is not None and gossip.variance:
-        yield "gossip.variance", "can't be used with privacy.clip or privacy.noise"
+    if scenario.privacy.is_on and gossip.variance:
+        yield "gossip.variance", "can't be used with privacy, since it tells more than a mean does"
     for number, fault in enumerate(scenario.faults):
         if fault.kind in ("noisy_vectors", "other_backbone") and peer.takes_images:
             yield f"faults.{number}.kind", f"{fault.kind} needs embeddings, and {learner} has none"

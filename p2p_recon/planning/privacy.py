@@ -16,6 +16,7 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.streams import derive_seed
 from p2p_recon.planning.plan import Plan
 from p2p_recon.planning.sightings import Sighting, Sightings
+from p2p_recon.prototypes.means import centre_of
 from p2p_recon.scenario.privacy import Privacy
 
 _SENSITIVITY = 2
@@ -32,7 +33,7 @@ class Gate:
     def __init__(self, plan: Plan, base_vectors: Floats) -> None:
         """The base classes' vectors are public, and so is what is fitted on them."""
         self._plan, self._settings = plan, plan.scenario.privacy
-        self._centre = base_vectors.sum(axis=0, dtype=np.float64) / max(1, len(base_vectors))
+        self._centre = centre_of(base_vectors)
         clip = self._settings.clip
         if clip == "auto":
             distances = np.linalg.norm(base_vectors - self._centre, axis=1)

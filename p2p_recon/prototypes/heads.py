@@ -13,7 +13,7 @@ import numpy as np
 from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.basics.cache import digest
 from p2p_recon.prototypes.covariance import WHITE_VARIANCE, shrunk_solve, whitening
-from p2p_recon.prototypes.means import Prototypes, Residuals
+from p2p_recon.prototypes.means import Prototypes, Residuals, centre_of
 from p2p_recon.prototypes.moments import Moments
 from p2p_recon.prototypes.nearest_mean import UNKNOWN, NearestMean
 from p2p_recon.prototypes.rule import Rule
@@ -75,14 +75,9 @@ def fit_head(name: HeadName, fitting: Fitting) -> Head:
     if name == "nearest-mean":
         return _InMetric(fitting, _Linear(None))
     if name == "cosine":
-        return _InMetric(fitting, _OnSphere(_centre_of(examples)))
+        return _InMetric(fitting, _OnSphere(centre_of(examples)))
     whitened = _Linear(whitening(examples, fitting.labels))
     return (_Scatter if name == "scatter" else _InMetric)(fitting, whitened)
-
-
-def _centre_of(vectors: Floats) -> Floats:
-    centre: Floats = vectors.sum(0, np.float64) / max(1, len(vectors))
-    return centre
 
 
 @dataclass(frozen=True)
@@ -122,7 +117,7 @@ class _InMetric(Head):
         self._mapping, self._dimension = mapping, fitting.queries.shape[1]
         self._wants_logits = fitting.wants_logits
         self._given_base, self._base = fitting.base, self._mapped(fitting.base)
-        self._centre = _centre_of(fitting.queries)
+        self._centre = centre_of(fitting.queries)
         self._nearest = NearestMean(mapping(fitting.queries), self._base)
 
     def _mapped(self, table: Prototypes) -> Prototypes:
@@ -153,7 +148,7 @@ class _Scatter(Head):
     def __init__(self, fitting: Fitting, whitened: _Linear) -> None:
         self._whitened, self._dimension = whitened, fitting.queries.shape[1]
         queries = whitened(fitting.queries)
-        self._given_centre, self._centre = _centre_of(fitting.queries), _centre_of(queries)
+        self._given_centre, self._centre = centre_of(fitting.queries), centre_of(queries)
         self._queries = (queries - self._centre).astype(np.float32)
         self._base_classes, self._base_means = fitting.base.classes, self._placed(fitting.base)
 
@@ -188,7 +183,7 @@ class _OwnCovariance(Head):
     """Linear discriminants, with a covariance from the holder's own examples and contributions."""
 
     def __init__(self, fitting: Fitting) -> None:
-        self._centre = _centre_of(fitting.queries)
+        self._centre = centre_of(fitting.queries)
         self._queries = (fitting.queries - self._centre).astype(np.float32)
         self._wants_logits = fitting.wants_logits
         self._answers: dict[str, Integers] = {}

@@ -97,3 +97,9 @@ class RunningMeans:
     def restore(self, state: list[bytes]) -> None:
         self.means[:] = np.frombuffer(state[0]).reshape(self.means.shape)
         self.counts[:] = np.frombuffer(state[1], dtype=np.int64)
+
+
+def centre_of(vectors: Floats) -> Floats:
+    """Their mean, or the origin if there are none."""
+    centre: Floats = vectors.sum(0, np.float64) / max(1, len(vectors))
+    return centre

@@ -4,7 +4,7 @@ import numpy as np
 import xxhash
 
 from p2p_recon.basics.arrays import Floats, Integers
-from p2p_recon.prototypes.means import Prototypes
+from p2p_recon.prototypes.means import Prototypes, centre_of
 
 UNKNOWN = -1
 MAX_REMEMBERED_BYTES = 128_000_000
@@ -19,7 +19,7 @@ class NearestMean:
 
     def __init__(self, embeddings: Floats, base: Prototypes) -> None:
         # Centring keeps float32 accurate for embeddings that lie far from the origin.
-        self._centre = embeddings.sum(axis=0, dtype=np.float64) / max(1, len(embeddings))
+        self._centre = centre_of(embeddings)
         self._embeddings = (embeddings - self._centre).astype(np.float32)
         self._remembered: dict[bytes, Floats] = {}
         self._base_means = base.means

@@ -7,8 +7,6 @@ from p2p_recon.basics.cache import Arrays
 from p2p_recon.prototypes.rule import Rule, nearest_distances
 from p2p_recon.results.outcome import Outcome
 
-FILE = "classifiers.safetensors"
-
 _MOST_CALIBRATING = 10_000
 
 
@@ -21,10 +19,10 @@ def classifier_arrays(outcome: Outcome, clients: Integers) -> Arrays:
     means = base.means[:, :dimension]
     distances = nearest_distances(queries, means) if len(tested) else np.empty(0)
     arrays: Arrays = {"base_distances": np.sort(distances).astype(np.float32)}
-    if outcome.plan.scenario.head == "nearest-mean":
+    tables = [outcome.client_prototypes[client] for client in clients]
+    if outcome.plan.scenario.head == "nearest-mean" and tables[0]._by_domain is None:
         return arrays
 
-    tables = [outcome.client_prototypes[client] for client in clients]
     number_of = {table: number for number, table in enumerate(dict.fromkeys(tables))}
     arrays["rule_of"] = np.array([number_of[table] for table in tables])
     stored = np.append(outcome.pooled.classes, base.classes)

@@ -11,6 +11,7 @@ import filelock
 
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.files import WriteError
+from p2p_recon.results.record import BACKBONE, CLASSIFIERS, PROJECTION
 
 CHECKPOINT, _LOCK = "checkpoint.msgpack", ".lock"
 RUN_FILES = (
@@ -25,9 +26,9 @@ RUN_FILES = (
     "prototypes.npz",
     "spread.npz",
     "graph.json",
-    "backbone.safetensors",
-    "projection.safetensors",
-    "classifiers.safetensors",
+    BACKBONE,
+    PROJECTION,
+    CLASSIFIERS,
     "report.html",
     "sweep.json",
 )

@@ -113,7 +113,7 @@ def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has gained keys, which an earlier folder lacks."""
     later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
     later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
-    later |= {"clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
+    later |= {"digests": {}, "clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
     later |= dict.fromkeys(("regret_error", "floor", "budget"))
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]

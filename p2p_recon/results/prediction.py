@@ -16,8 +16,8 @@ from p2p_recon.data.new_images import read_new_image
 from p2p_recon.network.wiring import names_in, no_such_client
 from p2p_recon.prototypes.projection import Projection
 from p2p_recon.prototypes.rule import Rule, nearest_distances
-from p2p_recon.results import classifiers
-from p2p_recon.results.record import Record
+from p2p_recon.results.classifiers import stored_rule
+from p2p_recon.results.record import BACKBONE, CLASSIFIERS, PROJECTION, Record
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.units import parse_fraction
 
@@ -44,12 +44,12 @@ class Knowledge:
         if not (table := record.prototypes):
             cause = f"{record.summary['learner']} keeps no prototypes, so the run has none stored"
             raise InputError(f"can't predict: {cause}")
-        if "backbone.safetensors" not in record.attachments:
+        if BACKBONE not in record.attachments:
             cause = f"{record.summary['data']} holds embeddings, or backbone.safetensors is gone"
             raise InputError(f"can't predict without a backbone: {cause}")
         self._record, self._scenario = record, scenario
         self.notes: list[str] = []
-        row, stored = _row_of(record, client), _arrays(record, classifiers.FILE) or {}
+        row, stored = _row_of(record, client), _arrays(record, CLASSIFIERS) or {}
         self._names = [*table["classes"].tolist(), *table["base_classes"].tolist()]
         counts = np.append(table["counts"][row], table["base_counts"] * scenario.evaluation.base)
         if not len(known := counts.nonzero()[0]):
@@ -57,7 +57,7 @@ class Knowledge:
         self._means = np.concatenate([table["means"][row], table["base_means"]])[known]
         centred = self._means - (centre := self._means.mean(axis=0, dtype=np.float64))
         nearest_mean = Rule.linear(known, centred, centred, centre)
-        self._rule = classifiers.stored_rule(stored, row) or nearest_mean
+        self._rule = stored_rule(stored, row) or nearest_mean
         self._threshold = self._calibrated(stored.get("base_distances"), unknown)
 
     def _calibrated(self, distances: Floats | None, unknown: object) -> float:
@@ -68,7 +68,7 @@ class Knowledge:
             raise InputError(str(error), key="unknown") from None
         if distances is None:
             self.notes.append(
-                f"the run has no {classifiers.FILE}, so the nearest mean answers, and never unknown"
+                f"the run has no {CLASSIFIERS}, so the nearest mean answers, and never unknown"
             )
             return math.inf
         if beyond := min(len(distances), math.floor(round(share * (len(distances) + 1), 9))):
@@ -103,12 +103,12 @@ class Knowledge:
             if backbone is None:  # Late, so that a mistyped name is told before the slow imports.
                 from p2p_recon.embedding.backbone import FrozenBackbone
 
-                weights = _arrays(self._record, "backbone.safetensors") or {}
+                weights = _arrays(self._record, BACKBONE) or {}
                 backbone = FrozenBackbone(self._scenario.backbone, weights, "cpu")
             parts.append(backbone(images))
         if self._scenario.gossip.projection is None:
             return np.concatenate(parts)
-        if (projection := _arrays(self._record, "projection.safetensors")) is None:
+        if (projection := _arrays(self._record, PROJECTION)) is None:
             raise InputError("can't predict: the run's projection.safetensors is gone")
         return Projection(**projection)(np.concatenate(parts))
 

@@ -15,6 +15,11 @@ FORMAT = 1
 MAX_STORED_NUMBERS = 25_000_000
 """Past this, the prototypes are those of an evenly spaced sample of the clients."""
 
+BACKBONE, PROJECTION, CLASSIFIERS = (
+    f"{name}.safetensors" for name in ("backbone", "projection", "classifiers")
+)
+"""The attachments that `predict` reads."""
+
 Columns: TypeAlias = dict[str, NDArray[Any]]
 
 

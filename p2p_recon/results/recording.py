@@ -11,11 +11,19 @@ from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.planning.plan import Plan
 from p2p_recon.prototypes.means import Prototypes
-from p2p_recon.results import classifiers
 from p2p_recon.results.ascent import Point
+from p2p_recon.results.classifiers import classifier_arrays
 from p2p_recon.results.destination import is_in_job_copy
 from p2p_recon.results.outcome import Outcome
-from p2p_recon.results.record import MAX_STORED_NUMBERS, Columns, Record, as_columns
+from p2p_recon.results.record import (
+    BACKBONE,
+    CLASSIFIERS,
+    MAX_STORED_NUMBERS,
+    PROJECTION,
+    Columns,
+    Record,
+    as_columns,
+)
 from p2p_recon.results.references import on_classes
 from p2p_recon.results.rounds import Eval
 from p2p_recon.results.stages import DomainRow
@@ -24,20 +32,22 @@ from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
 
 
-def make_record(outcome: Outcome, sources: dict[str, bytes], started: float) -> Record:
+def make_record(
+    outcome: Outcome, sources: dict[str, bytes], digests: dict[str, str], started: float
+) -> Record:
     scenario_text, attachments = _lasting_scenario(outcome.plan)
     attachments |= {f"inputs/{name}": source for name, source in sources.items()}
     if outcome.weights is not None:
-        attachments["backbone.safetensors"] = safetensors.numpy.save(outcome.weights)
+        attachments[BACKBONE] = safetensors.numpy.save(outcome.weights)
     if (projection := outcome.references.space.projection) is not None:
-        attachments["projection.safetensors"] = safetensors.numpy.save(projection._asdict())
+        attachments[PROJECTION] = safetensors.numpy.save(projection._asdict())
     prototypes = _prototypes(outcome) if outcome.plan.protocol.keeps_means else {}
     if prototypes and outcome.weights is not None:
-        arrays = classifiers.classifier_arrays(outcome, prototypes["clients"])
-        attachments[classifiers.FILE] = safetensors.numpy.save(arrays)
+        arrays = classifier_arrays(outcome, prototypes["clients"])
+        attachments[CLASSIFIERS] = safetensors.numpy.save(arrays)
     record = Record(
         scenario_text=scenario_text,
-        summary=outcome.summary(),
+        summary=outcome.summary() | {"digests": digests},
         metrics=as_columns(Point._fields, outcome.ascent.points),
         observations=_observations(outcome),
         links=_links(outcome),

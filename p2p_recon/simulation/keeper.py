@@ -5,19 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
-import xxhash
 
 from p2p_recon.basics.cache import Arrays, digest
-from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.progress import Progress
-from p2p_recon.data.dataset import Dataset
 from p2p_recon.engine.layout import Layout
 from p2p_recon.planning.plan import Plan
 from p2p_recon.results.destination import CHECKPOINT
 from p2p_recon.results.folder import write_attachments
+from p2p_recon.results.record import BACKBONE
 from p2p_recon.simulation.checkpoint import Checkpoint, write_checkpoint
-
-_WEIGHTS = "backbone.safetensors"
+from p2p_recon.simulation.digests import check_digests
 
 
 class Keeper:
@@ -43,28 +40,19 @@ class Keeper:
         if self._folder is None or not self.latest.snapshots:
             return None
         try:
-            stored = safetensors.numpy.load((self._folder / _WEIGHTS).read_bytes())
+            stored = safetensors.numpy.load((self._folder / BACKBONE).read_bytes())
         except (OSError, safetensors.SafetensorError):
             return None
         return stored if digest(stored) == self.latest.digests.get("backbone") else None
 
-    def note_plan(self, plan: Plan, dataset: Dataset) -> None:
-        if self._folder is not None:
-            columns = {"ids": dataset.ids, "labels": dataset.cells, "is_test": dataset.is_test}
-            self._note("data.source", digest(columns))
-            self._note("missions", _missions_digest(plan))
-            self._note("topology", _links_digest(plan))
+    def note_digests(self, digests: dict[str, str]) -> None:
+        check_digests(digests, self.latest.digests, self._folder)
+        self.latest = replace(self.latest, digests=self.latest.digests | digests)
 
     def note_weights(self, weights: Arrays | None) -> None:
         if self._folder is not None and weights is not None:
-            self._note("backbone", digest(weights))
+            self.note_digests({"backbone": digest(weights)})
             self._unwritten_weights = weights
-
-    def _note(self, key: str, found: str) -> None:
-        if self.latest.digests.get(key, found) != found:
-            cause = f"has changed since the checkpoint in {self._folder}, so that can't be resumed"
-            raise InputError(cause, key=key)
-        self.latest = replace(self.latest, digests=self.latest.digests | {key: found})
 
     def count(self, recovery: str) -> None:
         counts = self.latest.recoveries
@@ -79,25 +67,7 @@ class Keeper:
             write_checkpoint(self._folder / CHECKPOINT, self.latest)
             if self._unwritten_weights is not None:
                 packed = safetensors.numpy.save(self._unwritten_weights)
-                write_attachments(self._folder, {_WEIGHTS: packed})
+                write_attachments(self._folder, {BACKBONE: packed})
                 self._unwritten_weights = None
         except OSError as error:
             self._progress.note(f"Warning: {error}. The run goes on, and tries again")
-
-
-def _missions_digest(plan: Plan) -> str:
-    hasher = xxhash.xxh3_128()
-    for time_us, client, rows, _ in plan.missions:
-        hasher.update(repr((time_us, client, rows.tolist())).encode())
-    return hasher.hexdigest()
-
-
-def _links_digest(plan: Plan) -> str:
-    hasher = xxhash.xxh3_128()
-    for source, links in plan.links.items():
-        for target, (network, _, uptime) in links.items():
-            values = network.latency_us, network.bandwidth_bit_s, network.loss
-            hasher.update(
-                f"{source} {target} {values} {[list(map(int, at)) for at in uptime]}".encode()
-            )
-    return hasher.hexdigest()

@@ -7,6 +7,7 @@ process is killed, what the folder holds is known to be that run's.
 import glob
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,9 @@ from p2p_recon.scenario.loading import Draft, keys_of
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.units import SECOND_US
 from p2p_recon.simulation.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from p2p_recon.simulation.digests import check_digests, input_digests
 from p2p_recon.simulation.keeper import Keeper
-from p2p_recon.simulation.running import simulate
+from p2p_recon.simulation.running import planned, simulate
 
 _FREE_TO_CHANGE = (
     *("runtime.engine", "runtime.actors", "runtime.memory", "runtime.checkpoint_every"),
@@ -64,8 +66,12 @@ def run_in_folder(
             else:
                 write_checkpoint(folder / CHECKPOINT, start)
             write_run_folder(folder, record := simulate(draft, progress, started, keeper))
-        except BaseException:
-            if keeper.latest.snapshots or any((folder / file).exists() for file in RUN_FILES):
+        except BaseException as error:
+            # Before the first checkpoint, a named folder still remembers its scenario.
+            is_paused = (
+                isinstance(error, KeyboardInterrupt) and keys["runtime"]["clock"] == "virtual"
+            )
+            if keeper.latest.snapshots or _has_files(folder) or (is_paused and given):
                 progress.note(f"The unfinished run is in {folder}; --resume goes on with it")
             else:
                 (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -90,15 +96,15 @@ def _taken_over(
     stored = read_checkpoint(folder / CHECKPOINT)
     if resume:
         _check_same(draft, new.keys, stored.keys, folder)
-    elif stored.snapshots:
+    elif stored.snapshots or _has_files(folder):
         cause = f"{folder} holds an unfinished run; add --resume, remove it, or pick another folder"
         raise InputError(f"{option}: {cause}")
-    remove_scratch_files(folder)
-    if stored.snapshots:
-        return replace(stored, keys=new.keys, folder=new.folder)
-    for file in RUN_FILES:
-        (folder / file).unlink(missing_ok=True)
-    return new
+    remove_scratch_files(folder, (*RUN_FILES, CHECKPOINT))
+    return replace(stored, keys=new.keys, folder=new.folder) if stored.snapshots else new
+
+
+def _has_files(folder: Path) -> bool:
+    return any((folder / file).exists() for file in RUN_FILES)
 
 
 def _finished(
@@ -106,6 +112,8 @@ def _finished(
 ) -> tuple[Record, Path]:
     record = read_run_folder(folder)
     _check_same(draft, keys, _plain_keys(Draft.read(folder / "scenario.yaml").checked()), folder)
+    with planned(draft) as (plan, dataset, _):
+        check_digests(input_digests(plan, dataset), record.summary["digests"], folder)
     (folder / CHECKPOINT).unlink(missing_ok=True)
     progress.note(f"The run in {folder} is finished already")
     return record, folder
@@ -141,7 +149,8 @@ def _plain_keys(scenario: Scenario) -> dict[str, Any]:
     keys = keys_of(scenario)
     keys["gossip"]["protocol"] = scenario.gossip.protocol_name
     keys["backbone"].pop("module", None)
-    links = keys["topology"].get("links")
-    if not isinstance(links, list) or not all(type(at) is str for link in links for at in link):
-        keys["topology"].pop("links", None)
+    links = keys["topology"].pop("links", None)
+    with suppress(TypeError):  # Only a file's links, which are lists of text, can be stored.
+        if isinstance(links, list) and all(type(at) is str for link in links for at in link):
+            keys["topology"]["links"] = list(map(list, links))
     return keys

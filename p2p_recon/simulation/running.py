@@ -3,7 +3,8 @@
 The quick checks come first, so that a bad graph, file or GPU request is refused before pretraining.
 """
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +30,7 @@ from p2p_recon.planning.learners import peer_class
 from p2p_recon.planning.notes import plan_notes, slow_link_notes
 from p2p_recon.planning.plan import Cast, Plan, make_cast, make_plan
 from p2p_recon.planning.privacy import Gate, epsilon
-from p2p_recon.planning.sightings import Sightings, sightings_of
+from p2p_recon.planning.sightings import Sightings, check_range, sightings_of
 from p2p_recon.planning.tampering import tampered
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.results.record import Record
@@ -38,6 +39,7 @@ from p2p_recon.results.references import References
 from p2p_recon.scenario.loading import Draft
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.simulation.checkpoint import Checkpoint
+from p2p_recon.simulation.digests import input_digests
 from p2p_recon.simulation.driving import Driver
 from p2p_recon.simulation.keeper import Keeper
 from p2p_recon.simulation.memory import check_memory
@@ -51,13 +53,22 @@ _WORTH_THREADS = 2_000_000
 def simulate(
     draft: Draft, progress: Progress, started: float, keeper: Keeper | None = None
 ) -> Record:
-    scenario = draft.with_files_found()
-    folders = draft.folder, draft.folder / "inputs"
     with rare_collections():
-        with draft.locating(), loaded_protocol(scenario.gossip.protocol, folders) as code:
-            cast, dataset = _cast_and_data(scenario, code.kind)
-            outcome = carry_out(make_plan(cast, dataset), dataset, progress, keeper=keeper)
-        return make_record(outcome, code.sources, started)
+        with planned(draft) as (plan, dataset, sources):
+            digests = input_digests(plan, dataset)
+            if keeper:
+                keeper.note_digests(digests)
+            outcome = carry_out(plan, dataset, progress, keeper=keeper)
+        return make_record(outcome, sources, digests, started)
+
+
+@contextmanager
+def planned(draft: Draft) -> Iterator[tuple[Plan, Dataset, dict[str, bytes]]]:
+    """And the files of a user's protocol, which stays loaded while this is open."""
+    scenario, folders = draft.with_files_found(), (draft.folder, draft.folder / "inputs")
+    with draft.locating(), loaded_protocol(scenario.gossip.protocol, folders) as code:
+        cast, dataset = _cast_and_data(scenario, code.kind)
+        yield make_plan(cast, dataset), dataset, code.sources
 
 
 def _cast_and_data(scenario: Scenario, protocol: type[Peer]) -> tuple[Cast, Dataset]:
@@ -80,7 +91,6 @@ def carry_out(
     keeper: Keeper | None = None,
 ) -> Outcome:
     keeper = keeper or Keeper(Checkpoint({}, ""), None, progress)
-    keeper.note_plan(plan, dataset)
     epsilon(plan.scenario.privacy, 0)  # Its accountant may not be installed.
     scenario, notes = plan.scenario, plan_notes(plan, dataset)
     held = f"{dataset.base_classes} base and {dataset.field_classes} field classes"
@@ -141,10 +151,13 @@ def _sightings(
     inputs = dataset.inputs if shared.embeddings is None else np.arange(len(vectors))
     sightings = sightings_of(plan, dataset, vectors if plan.changes_vectors else inputs)
     sightings = tampered(sightings, plan, dataset.field_classes, vectors)
-    if not plan.scenario.privacy.is_on:
-        return sightings, None
-    gate = Gate(plan, vectors[dataset.training_rows(field=False)])
-    return gate.released(sightings), gate.summary()
+    privacy = None
+    if plan.scenario.privacy.is_on:
+        gate = Gate(plan, vectors[dataset.training_rows(field=False)])
+        sightings, privacy = gate.released(sightings), gate.summary()
+    if plan.changes_vectors:
+        check_range(sightings, plan.scenario.gossip.codec)
+    return sightings, privacy
 
 
 def _open_fleet(

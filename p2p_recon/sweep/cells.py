@@ -4,7 +4,6 @@ No path and no spelling is in that hash, so cells survive a moved folder and a r
 """
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -15,8 +14,7 @@ from typing import Any
 import xxhash
 
 from p2p_recon import __version__
-from p2p_recon.basics.errors import InputError
-from p2p_recon.data.archives import files_in
+from p2p_recon.data.archives import digest_of_files
 from p2p_recon.gossip.protocols import Code, loaded_protocol
 from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.planning.plan import Cast, make_cast
@@ -55,7 +53,7 @@ class _Maker:
 
     def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
         self._stack, self._folders = stack, folders
-        self._protocol, self._digest = cache(self._load_protocol), cache(_file_digest)
+        self._protocol, self._digest = cache(self._load_protocol), cache(digest_of_files)
         self._learner_digest = cache(lambda kind: code_digest(Code(kind, {})))
         self._alike: dict[str, Cast] = {}
         self._graphs: dict[str, bytes] = {}
@@ -69,7 +67,7 @@ class _Maker:
             stored = named = cast.scenario
             inputs: dict[str, bytes | Path] = {}
             for key, path in input_files(stored).items():
-                content = self._digest(path, key)
+                content = self._digest(path, key)[:_ID_DIGITS]
                 named = replace_key(named, key, content + "".join(path.suffixes))
                 if key == "topology.file" or is_in_job_copy(path):
                     inputs[name := f"inputs/{content}/{path.name}"] = path
@@ -105,16 +103,3 @@ def _hash_of(plain: Any) -> str:
 
 def _short_hash(content: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(content)[:_ID_DIGITS]
-
-
-def _file_digest(path: Path, key: str) -> str:
-    hasher = xxhash.xxh3_128()
-    try:
-        for each in sorted(files_in(path)) if path.is_dir() else [path]:
-            hasher.update(os.fsencode(each.relative_to(path)) if each != path else b"")
-            with each.open("rb") as file:
-                while block := file.read(2**20):
-                    hasher.update(block)
-    except OSError as error:
-        raise InputError(f"{path}: can't be read: {error.strerror}", key=key) from None
-    return hasher.hexdigest()[:_ID_DIGITS]

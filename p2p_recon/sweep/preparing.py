@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from p2p_recon.basics.cache import digest
 from p2p_recon.basics.progress import Progress
 from p2p_recon.data.dataset import Dataset
 from p2p_recon.data.sources import load_dataset
@@ -41,7 +40,7 @@ def _prepared_on_one_source(
 ) -> Iterator[Job]:
     with cells[0].point.blamed():
         dataset = load_dataset(cells[0].cast.scenario.data)
-    data = digest({"ids": dataset.ids, "labels": dataset.cells, "is_test": dataset.is_test})
+    data = dataset.digest
     cells = [cell for cell in cells if finished.get(cell.id) != data]
     if stale := sum(cell.id in finished for cell in cells):
         progress.note(f"Note: {dataset.title} has changed, so {stale:,} finished cells run again")

@@ -12,10 +12,10 @@ from typing import NamedTuple, TypeAlias
 from p2p_recon.basics.errors import InputError
 from p2p_recon.data.archives import File, composed, content_of, list_files
 from p2p_recon.data.photos.decoding import is_common_image
+from p2p_recon.data.photos.listing import SPLITS
 from p2p_recon.scenario.data import SOURCE_KEY
 
 TEST_LIST = "_test.txt"
-SPLITS = ("train", "val", "test")
 
 Files: TypeAlias = dict[str, File]
 """One domain's images, as CLASS/IMAGE or SPLIT/CLASS/IMAGE."""

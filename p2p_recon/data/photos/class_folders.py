@@ -7,7 +7,7 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.wording import counted
 from p2p_recon.data.archives import composed, list_files
 from p2p_recon.data.photos.decoding import is_image
-from p2p_recon.data.photos.listing import SPLITS, Listed
+from p2p_recon.data.photos.listing import SPLIT_OF, Listed
 from p2p_recon.scenario.data import SOURCE_KEY
 
 
@@ -46,12 +46,12 @@ def _unwrapped(places: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 def _by_split(places: dict[str, list[str]]) -> dict[str | None, dict[str, list[str]]]:
-    is_split = all(parts[0].lower() in SPLITS for parts in places.values())
+    is_split = all(parts[0].lower() in SPLIT_OF for parts in places.values())
     if not is_split or all(len(parts) == 2 for parts in places.values()):
         return {None: places}
     splits: dict[str | None, dict[str, list[str]]] = {}
     for name, (split, *parts) in places.items():
-        splits.setdefault(SPLITS[split.lower()], {})[name] = parts
+        splits.setdefault(SPLIT_OF[split.lower()], {})[name] = parts
     return {split: _unwrapped(each) for split, each in splits.items()}
 
 
@@ -60,7 +60,7 @@ def _refuse_domains(path: Path, places: dict[str, list[str]]) -> None:
     inner = {
         (parts[0], parts[-2])
         for parts in places.values()
-        if len(parts) > 2 and parts[-2].lower() not in ("images", *SPLITS)
+        if len(parts) > 2 and parts[-2].lower() not in ("images", *SPLIT_OF)
     }
     names = Counter(name for _, name in inner)
     is_deep = 2 * sum(len(parts) > 2 for parts in places.values()) > len(places)

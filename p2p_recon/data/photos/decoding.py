@@ -87,10 +87,13 @@ def _why_unknown(content: bytes) -> str:
 
 
 def _in_colour(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
-    elif image.mode == "F" and np.asarray(image).max() <= 1:
-        image = image.point(lambda level: level * 255)
+    if image.mode.startswith(("I", "F")):  # Nothing but the levels tells their range.
+        levels = np.nan_to_num(np.asarray(image))
+        if levels.max() > 255:
+            levels = levels // 256
+        elif image.mode == "F" and levels.max() <= 1:
+            levels = levels * 255
+        image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

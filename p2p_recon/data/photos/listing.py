@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from p2p_recon.data.archives import File
 
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+SPLITS = ("train", "val", "test")
+SPLIT_OF = {split: split for split in SPLITS}
+SPLIT_OF |= {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
 class Listed(NamedTuple):

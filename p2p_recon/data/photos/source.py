@@ -92,19 +92,9 @@ def _diary(
     notes: list[str],
 ) -> Diary | None:
     tested = tested_split({each.split for each in listed})
-    logged = [
-        each
-        for each in listed
-        if each.split != tested and (each.client is not None or each.time_us is not None)
-    ]
-    if not logged:
+    logged = [each for each in listed if each.split != tested]
+    if logged[0].client is None and logged[0].time_us is None:
         return None
-    for each in logged:
-        if (each.client is None, each.time_us is None) != (
-            logged[0].client is None,
-            logged[0].time_us is None,
-        ):
-            raise InputError(f"{each.place}: has no client, or no time", key=SOURCE_KEY)
     rows = np.array([row_of[each.name, each.label, False] for each in logged])
     if taken := dataset.is_test[rows].sum():
         notes.append(

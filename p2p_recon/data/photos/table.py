@@ -6,7 +6,6 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -14,8 +13,9 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.files import read_text
 from p2p_recon.data.archives import File, composed
 from p2p_recon.data.photos.decoding import is_image
-from p2p_recon.data.photos.listing import SPLITS, Listed
+from p2p_recon.data.photos.listing import SPLIT_OF, Listed, tested_split
 from p2p_recon.scenario.data import SOURCE_KEY
+from p2p_recon.scenario.dates import UNIX_MILLISECONDS_FROM, UNIX_SECONDS_FROM, parse_date
 from p2p_recon.scenario.units import SECOND_US, parse_duration
 
 MAX_BYTES = 200_000_000
@@ -24,15 +24,17 @@ _SPELLINGS = {
     "path": ("path", "filepath", "imagepath", "file", "filename", "image", "example"),
     "label": ("label", "class", "classname", "category"),
     "client": ("client", "clientid"),
-    "time": ("time", "timestamp", "datetime"),
+    "time": ("time", "timestamp", "datetime", "date"),
     "split": ("split",),
 }
 _MOST_TITLE_ROWS = 10
-_EARLIEST_UNIX_S, _LATEST_UNIX_S, _LONGEST_US = 10**8, 10**10, 10**15
-_SPREADSHEET_DAYS = range(36_526, 51_136)
-"""The years 2000 to 2039, as Excel writes dates that have lost their format."""
+_LONGEST_US = 10**15
+_BARE_DATE = re.compile(r"(3[6-9]|4\d|5[01])\d{3}(\.\d*)?|20[0-3]\d[01]\d[0-3]\d(\d{6})?")
+_NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d\d?)?")
+_SWALLOWED_ROW = re.compile(r"\n.*\.(jpe?g|png)\b", re.IGNORECASE)
+"""Any other column may have several lines, but those won't name an image."""
 
-_NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d)?")
+_DATE = re.compile(r"\d{4}[-/]|\d{8}T")
 
 
 class _Row(NamedTuple):
@@ -45,15 +47,17 @@ def list_table(path: Path) -> list[Listed]:
     """In the table's order. A row with no client and no time, where others have them, is tested."""
     rows = list(_rows(path))
     logged = [key for key in ("client", "time") if any(key in row.cells for row in rows)]
-    listed = []
+    splits = {SPLIT_OF.get(row.cells.get("split", "").lower()) for row in rows}
+    has_untold = any(not row.cells.keys() & {*logged, "split"} for row in rows)
+    tested, listed = "test" if logged and has_untold else tested_split(splits), []
     for row, time_us in zip(rows, _times_us(rows), strict=True):
         cells = row.cells
-        split = SPLITS.get(cells["split"].lower()) if "split" in cells else None
+        split = SPLIT_OF.get(cells["split"].lower()) if "split" in cells else None
         if "split" in cells and split is None:
             raise _refusal(row.place, f"split must be train, val or test, not {cells['split']!r}")
         if logged and split is None and not cells.keys() & logged:
             split = "test"
-        for key in ("path", "label", *(logged if split in (None, "train") else ())):
+        for key in ("path", "label", *(() if split == tested else logged)):
             if key not in cells:
                 raise _refusal(row.place, f"has no {key}")
         name = PurePosixPath(cells["path"].replace("\\", "/")).as_posix()
@@ -95,6 +99,10 @@ def _rows(path: Path) -> Iterator[_Row]:
                 cause = f"has more than {width} cells; put a value with {separator!r} in quotes"
                 raise _refusal(f"{path}, line {line}", cause)
             given = {key: cells[at] for key, at in columns.items() if any(cells[at : at + 1])}
+            if any("\n" in cell for cell in given.values()) or _SWALLOWED_ROW.search(
+                "".join(cells)
+            ):
+                raise _refusal(f"{path}, line {line}", "a quote is never closed")
             yield _Row(f"{path}, line {line}", given)
             count += 1
     if not count:
@@ -106,12 +114,14 @@ def _is_comment(cells: list[str]) -> bool:
 
 
 def _cells(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    """A row's line is its first."""
+    reader, done = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 0
     try:
         for row in reader:
-            yield reader.line_num, [composed(cell.strip()) for cell in row]
+            yield done + 1, [composed(cell.strip(" \t\xa0")) for cell in row]
+            done = reader.line_num
     except csv.Error as error:
-        raise _refusal(f"{path}, line {reader.line_num}", f"not CSV: {error}") from None
+        raise _refusal(f"{path}, line {done + 1}", f"not CSV: {error}") from None
 
 
 def _header(path: Path, text: str) -> tuple[str, int, dict[str, int]]:
@@ -129,6 +139,9 @@ def _header(path: Path, text: str) -> tuple[str, int, dict[str, int]]:
             if columns.keys() >= {"path", "label"}:
                 for at in (at for at in columns.values() if names.count(names[at]) > 1):
                     raise _refusal(f"{path}, line {line}", f"two columns are called {cells[at]}")
+                if {"date", "time"} <= set(names):
+                    cause = "has both a date and a time; join them in one column, time"
+                    raise _refusal(f"{path}, line {line}", cause)
                 return separator, line, columns
     for separator, rows in tables.items():
         first = next((cells for _, cells in rows if any(cells)), [])
@@ -148,34 +161,36 @@ def _times_us(rows: list[_Row]) -> list[int | None]:
         (usual, _), (kind, row), *_ = kinds.items()
         raise _refusal(row.place, f"the time {row.cells['time']!r} is {kind}, and others {usual}")
     times_us = [time_us for _, time_us in moments.values()]
-    first = next(iter(kinds.values()), None)
-    is_serial = first and _NUMBER.fullmatch(first.cells["time"])
-    if first and is_serial and all(at // SECOND_US in _SPREADSHEET_DAYS for at in times_us):
-        cause = f"the time {first.cells['time']} could be seconds, or a spreadsheet's date"
-        raise _refusal(
-            first.place, f"{cause}; add an s to it, or write dates as 2026-03-01 14:05:00"
-        )
+    if kinds:
+        _refuse_bare_dates([rows[at] for at in moments])
     start_us = 0 if "a length of time" in kinds else min(times_us, default=0)
     for at in (at for at, (_, time_us) in moments.items() if time_us - start_us > _LONGEST_US):
         raise _refusal(rows[at].place, "is over the limit of 31 years after the earliest time")
     return [moments[at][1] - start_us if at in moments else None for at in range(len(rows))]
 
 
+def _refuse_bare_dates(rows: list[_Row]) -> None:
+    """Days as a spreadsheet counts them, or such as 20260301, in the years 2000 to 2039."""
+    if all(_BARE_DATE.fullmatch(row.cells["time"]) for row in rows):
+        cause = f"the time {rows[0].cells['time']} could be seconds, or a date"
+        advice = "add an s to it, or write dates as 2026-03-01 14:05:00"
+        raise _refusal(rows[0].place, f"{cause}; {advice}")
+
+
 def _moment(row: _Row) -> tuple[str, int]:
     text = row.cells["time"]
     try:
-        if is_number := _NUMBER.fullmatch(text):
-            if _EARLIEST_UNIX_S <= float(text) < _LATEST_UNIX_S:
-                return "a Unix time", round(float(text) * SECOND_US)
-            return "a length of time", parse_duration(f"{text}s")
-        if not re.match(r"\d{4}[-/]", text):
+        if _DATE.match(text):
+            seconds, has_zone = parse_date(text)
+            return f"a date with {'a' if has_zone else 'no'} zone", round(seconds * SECOND_US)
+        if not _NUMBER.fullmatch(text):
             return "a length of time", parse_duration(text)
-        date = datetime.fromisoformat(text.replace("/", "-"))
-        since = date.replace(tzinfo=date.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
-        return f"a date with {'a' if date.tzinfo else 'no'} zone", since // timedelta(
-            microseconds=1
-        )
+        if (number := float(text)) < UNIX_SECONDS_FROM:
+            return "a length of time", parse_duration(f"{text}s")
+        if number < UNIX_MILLISECONDS_FROM * 100:
+            is_seconds = number < UNIX_MILLISECONDS_FROM
+            return "a Unix time", round(number * (SECOND_US if is_seconds else 1000))
     except (ValueError, OverflowError):
-        advice = "; if it is in milliseconds, divide it by 1,000" * bool(is_number)
-        cause = f"the time {text[:40]!r} must be seconds, or such as 90s or 2026-03-01 14:05:00"
-        raise _refusal(row.place, cause + advice) from None
+        pass
+    cause = f"the time {text[:40]!r} must be seconds, or such as 90s or 2026-03-01 14:05:00"
+    raise _refusal(row.place, cause)

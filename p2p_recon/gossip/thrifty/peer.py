@@ -9,12 +9,7 @@ Invariants:
 from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.pacing import Beat, has_total
 from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step, shared_on_host
-from p2p_recon.gossip.screening import (
-    fields,
-    number,
-    rows_of,
-    whole,
-)
+from p2p_recon.gossip.screening import fields, number, rows_of, whole
 from p2p_recon.gossip.thrifty.holding import Holdings
 from p2p_recon.gossip.thrifty.pace import pace_of, pace_without_budget
 from p2p_recon.gossip.thrifty.slots import MARKS, SLOTS, are_slots

@@ -9,8 +9,8 @@ from p2p_recon.network.readers.numbers import to_number, to_whole
 from p2p_recon.network.readers.roles import find_roles, names_both_ends
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
-from p2p_recon.network.readers.times import UNIX_SECONDS_FROM
 from p2p_recon.network.readers.traces import STATES, is_slotted
+from p2p_recon.scenario.dates import UNIX_SECONDS_FROM
 
 _LAYOUTS = {
     "edges": ["source", "target"],

@@ -2,18 +2,16 @@
 
 import math
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cache
 
 from p2p_recon.network.readers.numbers import to_number
 from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.scenario.dates import UNIX_MILLISECONDS_FROM, UNIX_SECONDS_FROM, parse_date
 from p2p_recon.scenario.units import SECOND_US, parse_duration
 
 Contact = tuple[float, float]
 """Its start and its end. Either is infinite if the file leaves it open."""
 ALWAYS: Contact = (-math.inf, math.inf)
-UNIX_SECONDS_FROM = 3e8  # 1979: no trace that counts from its own start runs for nine years.
-_UNIX_MILLISECONDS_FROM = 3e11
 _LARGEST = 1e19
 _LONGEST_S = 1e9
 
@@ -22,13 +20,12 @@ def read_time(source: Source, value: object, line: int | None, unit: str = "") -
     """A number in `unit`, a duration such as 90s, or an ISO date."""
     if (number := to_number(value)) is not None and abs(number) < _LARGEST:
         unit = unit or source.options.time_unit or ""
-        unit = unit or ("ms" if number >= _UNIX_MILLISECONDS_FROM else "s")
+        unit = unit or ("ms" if number >= UNIX_MILLISECONDS_FROM else "s")
         return number * _microseconds_in(unit) / SECOND_US
     with suppress(ValueError):
         return parse_duration(value) / SECOND_US
     with suppress(ValueError):
-        date = datetime.fromisoformat(str(value).replace("/", "-"))
-        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+        return parse_date(str(value))[0]
     cause = f"expected a time such as 90, 1.5min or 2024-05-31 14:00:00 (got {quote(value)})"
     raise source.error(cause, line)
 
