@@ -129,7 +129,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("run", type=Path, metavar="RUN_DIR", help="a finished run's folder")
     predict.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="a file or a folder")
-    predict.add_argument("--client", metavar="NAME", help="whose knowledge (default: the first)")
+    predict.add_argument(
+        "--client", metavar="NAME", help="whose knowledge (default: the first sound one)"
+    )
     predict.add_argument(
         "--unknown",
         default="5%",

@@ -293,7 +293,7 @@ def test_after_kill_and_ctrl_c_a_process_goes_on_to_the_same_fingerprint(blobs, 
 def test_a_stored_checkpoint_of_format_1_still_resumes(stored, tmp_path):
     """They are never made again. A change to a peer's state must go on reading these."""
     shutil.copy(stored, tmp_path / "checkpoint.msgpack")
-    source = stored.with_name(os.path.basename(read_checkpoint(stored).keys["data"]["source"]))  # noqa: PTH119
+    source = CHECKOUT / "tests" / read_checkpoint(stored).keys["data"]["source"]
     assert main(["run", str(tmp_path), "--resume", "--set", f"data.source={source}"]) == 0
     resumed = open_run(tmp_path)
     assert resumed.summary["recoveries"]["resumes"] == 1

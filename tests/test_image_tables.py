@@ -65,7 +65,7 @@ def test_a_table_as_people_save_it_is_the_folder(table, text, encoding):
         ("0s", "0 s", "2500ms", "1.5min"),
         ("1.7672256e+12", 1767225600000, 1767225602500, 1767225690000),
         (1767225600, 1767225600, 1767225602.5, 1767225690),
-        ("2026-01-01 00:00:00", "2026-01-01", "2026-01-01T00:00:02.5", "2026-01-01 00:01:30"),
+        ("2026-01-01 00:00:00", "2026-01-01", "2026-01-01T00:00:02.5", "2026/1/1 0:01:30"),
         ("2026-01-01T00:00Z",) * 2 + ("2026-01-01T01:00:02.5+01:00", "2026-01-01T00:01:30Z"),
     ],
 )
@@ -95,6 +95,10 @@ def test_a_logs_names_work_in_faults_in_graphs_and_from_its_run_folder(table, tm
         run(replay(table(SECONDS), topology=nx.path_graph(["Oslo", "Berne", "Lima"])))
     with pytest.raises(InputError, match=r"clients\.count: is 5, but .* names 3 clients"):
         run(scenario.replace({"clients.count": 5}))
+
+
+def test_a_column_that_isnt_read_is_named(table):
+    assert "passed over 'camera'" in load(table(SECONDS.replace("client", "camera"))).notes[0]
 
 
 def test_with_only_clients_or_only_times_the_rest_is_drawn(table):

@@ -102,6 +102,8 @@ def test_the_command_needs_only_the_run_folder(tmp_path, capsys):
     assert first["distance"] > first["threshold"]
     assert [each["nearest"] for each in greens] == ["green"] * 24
 
+    assert main(["predict", out, "nothing.png", str(red), "--unknown", "0"]) == 2
+    assert capsys.readouterr().out == f"{red}\tred\n"
     for arguments, said in [
         ([out, "nothing.png"], "nothing.png is not a readable image: No such file"),
         ([out, str(red), "--client", "6"], "--client: no client is called '6'"),
@@ -114,6 +116,13 @@ def test_the_command_needs_only_the_run_folder(tmp_path, capsys):
     (tmp_path / "out/classifiers.safetensors").unlink()
     with pytest.warns(UserWarning, match="so the nearest mean answers"):
         assert open_run(out).predict(red)[0].label == "red"
+
+
+def test_the_usual_client_is_a_sound_one(colours):
+    result = run(on_pictures(colours, faults=[{"kind": "other_backbone", "clients": [0]}]))
+    assert result.predict(colours / "red/00.png", unknown=0)[0].label == "red"
+    with pytest.warns(UserWarning, match="that client was faulty"):
+        assert result.predict(colours / "red/00.png", client=0, unknown=0)[0].label != "red"
 
 
 def test_a_glyph_is_read_alike_in_ink_and_in_chalk(tmp_path):

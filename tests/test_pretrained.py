@@ -59,7 +59,7 @@ def test_a_module_is_used_in_eval_mode_and_left_as_it_was(colours, tmp_path):
 
 
 def test_a_sweep_tells_two_modules_of_one_class_apart(colours):
-    axes = {"net": {"one": {"backbone": Mine()}, "other": {"backbone": Mine()}}}
+    axes = {"backbone": [Mine(), Mine()]}
     assert len(set(run_sweep(on_pictures(colours), axes).table["cell"])) == 2
 
 

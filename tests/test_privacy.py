@@ -4,7 +4,7 @@ import pytest
 from helpers import in_domains, sightings, small
 from scipy.stats import norm
 
-from p2p_recon import InputError, run
+from p2p_recon import InputError, open_run, run
 from p2p_recon.gossip.codec import Codec
 
 
@@ -64,6 +64,16 @@ def test_the_summary_has_what_was_kept_back_and_the_rest_is_exact(blobs):
     assert result.summary["privacy"]["withheld"] == withheld > 0
     assert not result.summary["exact"]["counts"]
     assert f"kept back {withheld} of 240" in repr(result)
+
+
+def test_keeping_everything_back_changes_no_reference(blobs, tmp_path, without_report):
+    free, strict = (
+        run(small(blobs, privacy={"min_examples": k}), out=tmp_path / str(k)) for k in (1, 99)
+    )
+    assert open_run(tmp_path / "99").summary["examples"] == free.summary["examples"]
+    for key in ("pooled", "isolated"):
+        assert strict.summary["accuracy"][key] == free.summary["accuracy"][key]
+    assert (strict.summary["accuracy"]["field"], strict.summary["bytes"]["sent"]) == (0, 0)
 
 
 def alone(tmp_path, rows, **privacy):

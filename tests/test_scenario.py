@@ -211,3 +211,12 @@ def test_a_whole_number_may_have_an_exponent_but_a_name_keeps_its_own(tmp_path):
         10,
         "1e3",
     )
+
+
+def test_spaces_as_they_are_pasted_and_commas_in_numbers(tmp_path):
+    (path := tmp_path / "a.yaml").write_text("network:\n\xa0\xa0loss:\t5%\t# c\n", encoding="utf-8")
+    assert Draft.read(path).checked().network.loss == 0.05
+    for text, hint in (("{count: 1,000}", "a comma ends a value"), ("{count:12}", "put a space")):
+        path.write_text(f"clients: {text}")
+        with pytest.raises(InputError, match=f"line 1: .*{hint}"):
+            Draft.read(path).checked()

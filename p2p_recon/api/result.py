@@ -86,7 +86,7 @@ class Result:
         client: Hashable | None = None,
         unknown: float | str = 0.05,
     ) -> list[Prediction]:
-        """Classify image files with the final knowledge of a client, by default the first.
+        """Classify image files with the final knowledge of a client, by default a sound one.
 
         Each answer has a `label`, which is None for unknown; the `nearest` class; the `distance` to
         the nearest prototype; and the `threshold` on that, which the share `unknown` of the base
@@ -96,7 +96,7 @@ class Result:
         for note in knowledge.notes:
             warnings.warn(note, stacklevel=2)
         given = [images] if isinstance(images, str | os.PathLike) else images
-        return knowledge.predict([Path(each).expanduser() for each in given])
+        return list(knowledge.predict(knowledge.read(Path(each).expanduser()) for each in given))
 
     def save(self, folder: PathLike) -> Path:
         """Write the run folder, and return its path. One that holds a run already is refused."""

@@ -2,9 +2,12 @@
 
 import json
 import math
+import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
+from p2p_recon.basics.arrays import Images
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.progress import Progress
 from p2p_recon.data.archives import list_files
@@ -25,14 +28,32 @@ def main(options: Namespace) -> bool:
         raise InputError(f"{folder}: {'--' * bool(error.key)}{error}") from None
     for note in knowledge.notes:
         Progress().note(f"Note: {note}")
-    answers = list(zip(paths, knowledge.predict(paths), strict=True))
+    readable: list[Path] = []
+    refusals: list[str] = []
+
+    def images() -> Iterator[Images]:
+        for path in paths:
+            try:
+                image = knowledge.read(path)
+            except InputError as error:
+                refusals.append(str(error))
+            else:
+                readable.append(path)
+                yield image
+
+    found = list(knowledge.predict(images()))
     if options.json:
-        print(json.dumps([_as_json(*answer) for answer in answers], indent=2))
-        return True
-    for path, found in answers:
-        answer = f"unknown\t(nearest: {found.nearest})" if found.label is None else found.label
-        print(f"{path}\t{answer}")
+        print(json.dumps(list(map(_as_json, readable, found)), indent=2))
+    else:
+        sys.stdout.writelines(map(_as_line, readable, found))
+    if refusals:
+        raise InputError("\n".join(refusals))
     return True
+
+
+def _as_line(path: Path, found: Prediction) -> str:
+    answer = f"unknown\t(nearest: {found.nearest})" if found.label is None else found.label
+    return f"{path}\t{answer}\n"
 
 
 def _images_at(path: Path) -> list[Path]:

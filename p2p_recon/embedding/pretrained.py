@@ -150,9 +150,14 @@ def _from_hugging_face(settings: Backbone) -> _Found:
     if settings.weights is not None and not Path(source).is_dir():
         cause = f"{source}: must be the model's folder, with config.json and model.safetensors"
         raise InputError(cause, key="backbone.weights")
-    model, report = transformers.AutoModel.from_pretrained(
-        source, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-    )
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # It would list the classifier that is left out.
+    try:
+        model, report = transformers.AutoModel.from_pretrained(
+            source, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
     if getattr(model, "vision_model", model).main_input_name != "pixel_values":
         raise InputError(f"{settings.name} is not a model of images", key=_KEY)
     if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):

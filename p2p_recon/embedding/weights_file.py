@@ -1,6 +1,7 @@
 """A user's file of weights. It is never unpickled."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -32,6 +33,9 @@ def load_weights_file(network: nn.Module, settings: Backbone) -> nn.Module:
 
 
 def _read(path: str) -> Mapping[str, torch.Tensor]:
+    if Path(path).is_dir():
+        cause = f"{path} is a folder, which suits only a Hugging Face backbone.name, OWNER/NAME"
+        raise InputError(cause, key="backbone.weights")
     try:
         return safetensors.torch.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:

@@ -108,11 +108,12 @@ class RayFleet:
     def _start_afresh(self) -> None:
         while self._actors:
             ray.kill(self._actors.pop())
-        if not self._group.wait(REPLACEMENT_TIMEOUT_S):
-            cause = (
-                f"Ray lost a node, and found no other for its actors in {REPLACEMENT_TIMEOUT_S} s"
-            )
-            raise RunError(cause)
+        try:
+            is_placed = self._group.wait(REPLACEMENT_TIMEOUT_S)
+        except Exception as error:  # Ray raises no narrower kind when its head node has gone.
+            raise RunError(f"Ray itself has failed, so the run can't roll back: {error}") from None
+        if not is_placed:
+            raise RunError(f"Ray lost a node, and had no other within {REPLACEMENT_TIMEOUT_S} s")
 
     def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
         pending = [

@@ -38,7 +38,7 @@ def equip(
     device = "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
     backbone, joint = scenario.backbone, None
     if backbone.is_frozen:
-        progress.note(f"Loading {backbone.name}...")
+        progress.note(f"Loading {backbone.weights or backbone.name}...")
     weights = weights or pretrained_weights(dataset, backbone, device, progress)
     if scenario.learner.name == "upper":
         joint = pretrained_weights(dataset, backbone, device, progress, joint=True)

@@ -24,7 +24,6 @@ _SENSITIVITY = 2
 
 
 class _Batch(NamedTuple):
-    label: int
     ids: list[int]
     mean: Floats
 
@@ -62,14 +61,15 @@ class Gate:
                     self._seen.add((label, example))
                     waiting.setdefault(label, {})[example] = vector
             ready = [at for at, own in waiting.items() if len(own) >= self._settings.min_examples]
-            if batches := [self._batch(label, waiting.pop(label), luck) for label in ready]:
-                sizes = [len(batch.ids) for batch in batches]
-                yield Sighting(
-                    time_us,
-                    np.repeat([batch.label for batch in batches], sizes),
-                    np.array([each for batch in batches for each in batch.ids], np.uint64),
-                    np.repeat(np.array([at.mean for at in batches], np.float32), sizes, axis=0),
-                )
+            batches = [self._batch(label, waiting.pop(label), luck) for label in ready]
+            sizes = np.array([len(batch.ids) for batch in batches], np.intp)
+            # One that releases nothing is still an event, so that the run lasts until it.
+            yield Sighting(
+                time_us,
+                np.array(ready, np.int64).repeat(sizes),
+                np.array([each for batch in batches for each in batch.ids], np.uint64),
+                np.array([batch.mean for batch in batches], np.float32).repeat(sizes, axis=0),
+            )
 
     def _batch(self, label: int, examples: dict[int, Floats], luck: np.random.Generator) -> _Batch:
         self._releases.update((label, example) for example in examples)
@@ -82,7 +82,7 @@ class Gate:
             self._clipped += int((lengths > self._clip).sum())
             total = (offsets * self._clip / np.maximum(lengths, self._clip)).sum(axis=0)
             total += luck.normal(0, self._settings.noise * self._clip, len(total))
-        return _Batch(label, list(examples), self._centre + total / len(examples))
+        return _Batch(list(examples), self._centre + total / len(examples))
 
     def summary(self) -> dict[str, Any]:
         settings = self._settings

@@ -1,14 +1,16 @@
 """Classifying new images with what one client knew at the end of a run."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
-from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.arrays import Floats, Images
 from p2p_recon.basics.cache import Arrays
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.wording import text_of
@@ -16,6 +18,7 @@ from p2p_recon.data.new_images import read_new_image
 from p2p_recon.network.wiring import names_in, no_such_client
 from p2p_recon.prototypes.projection import Projection
 from p2p_recon.prototypes.rule import Rule, nearest_distances
+from p2p_recon.prototypes.space import Space
 from p2p_recon.results.classifiers import stored_rule
 from p2p_recon.results.record import BACKBONE, CLASSIFIERS, PROJECTION, Record
 from p2p_recon.scenario.schema import Scenario
@@ -50,6 +53,8 @@ class Knowledge:
         self._record, self._scenario = record, scenario
         self.notes: list[str] = []
         row, stored = _row_of(record, client), _arrays(record, CLASSIFIERS) or {}
+        if table["clients"][row] in record.summary["clients_faulty"]:
+            self.notes.append("that client was faulty")
         self._names = [*table["classes"].tolist(), *table["base_classes"].tolist()]
         counts = np.append(table["counts"][row], table["base_counts"] * scenario.evaluation.base)
         if not len(known := counts.nonzero()[0]):
@@ -80,44 +85,39 @@ class Knowledge:
             )
         return math.inf
 
-    def predict(self, paths: Sequence[Path]) -> list[Prediction]:
-        if not paths:
-            return []
-        vectors = self._embed(paths)
-        best = self._rule.classes[self._rule.scores(vectors).argmax(axis=1)]
-        names = (self._names[at] for at in best)
-        return [
-            Prediction(
-                None if distance > self._threshold else name, name, distance, self._threshold
-            )
-            for name, distance in zip(
-                names, nearest_distances(vectors, self._means).tolist(), strict=True
-            )
-        ]
+    def read(self, path: Path) -> Images:
+        return read_new_image(path, self._scenario.data)
 
-    def _embed(self, paths: Sequence[Path]) -> Floats:
-        backbone, parts = None, []
-        for start in range(0, len(paths), _IMAGES_AT_ONCE):
-            batch = paths[start : start + _IMAGES_AT_ONCE]
-            images = np.stack([read_new_image(path, self._scenario.data) for path in batch])
-            if backbone is None:  # Late, so that a mistyped name is told before the slow imports.
-                from p2p_recon.embedding.backbone import FrozenBackbone
+    def predict(self, images: Iterable[Images]) -> Iterator[Prediction]:
+        unread = iter(images)
+        while batch := list(itertools.islice(unread, _IMAGES_AT_ONCE)):
+            vectors = self._embed(np.stack(batch))
+            best = self._rule.classes[self._rule.scores(vectors).argmax(axis=1)]
+            for row, distance in zip(
+                best, nearest_distances(vectors, self._means).tolist(), strict=True
+            ):
+                label = None if distance > self._threshold else self._names[row]
+                yield Prediction(label, self._names[row], distance, self._threshold)
 
-                weights = _arrays(self._record, BACKBONE) or {}
-                backbone = FrozenBackbone(self._scenario.backbone, weights, "cpu")
-            parts.append(backbone(images))
-        if self._scenario.gossip.projection is None:
-            return np.concatenate(parts)
-        if (projection := _arrays(self._record, PROJECTION)) is None:
-            raise InputError("can't predict: the run's projection.safetensors is gone")
-        return Projection(**projection)(np.concatenate(parts))
+    @cached_property
+    def _embed(self) -> Callable[[Images], Floats]:
+        """Made late, so that a mistyped name is told before the slow imports."""
+        from p2p_recon.embedding.backbone import FrozenBackbone
+
+        weights, projection = (_arrays(self._record, at) for at in (BACKBONE, PROJECTION))
+        if projection is None and self._scenario.gossip.projection is not None:
+            raise InputError(f"can't predict: the run's {PROJECTION} is gone")
+        backbone = FrozenBackbone(self._scenario.backbone, weights or {}, "cpu")
+        space = Space(Projection(**projection) if projection else None)
+        return lambda images: space(backbone(images))
 
 
 def _row_of(record: Record, client: object) -> int:
     stored = record.prototypes["clients"].tolist()
     names = list(map(text_of, names_in(record.graph)[: record.summary["clients"]]))
     if client is None:
-        return 0
+        judged = {each for group in record.summary["reach"] for each in group["clients"]}
+        return next((row for row, each in enumerate(stored) if each in judged), 0)
     if (name := text_of(client)) not in names:
         raise no_such_client(name, names_in(record.graph)[: len(names)], "client")
     if names.index(name) not in stored:

@@ -97,7 +97,7 @@ def _busiest_links(record: Record) -> str:
         for row in (-links["bytes_sent"]).argsort(kind="stable")[:_BUSIEST]
         if (sent := links["bytes_sent"][row])
     ]
-    return escape(f"The busiest: {', '.join(busiest)}.") if busiest else ""
+    return escape(f"The busiest, one way: {', '.join(busiest)}.") if busiest else ""
 
 
 def _picture(figure: Figure, description: str) -> str:

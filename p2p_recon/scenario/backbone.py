@@ -130,7 +130,11 @@ class Backbone(Section):
     def _check_name(cls, name: str) -> str:
         if name not in _OURS and not re.fullmatch(rf"\w[\w.-]*/\w[\w.-]*|{PYTHON}.+", name):
             others = f"{TORCHVISION}resnet50", f"{TIMM}resnet18.a1_in1k", "facebook/dinov2-small"
-            raise ValueError(f"must be a backbone's name; {suggest(name, (*_OURS, *others))}")
+            hint = suggest(name, (*_OURS, *others))
+            saved = ", or any such OWNER/NAME. A saved model's path goes in backbone.weights" * (
+                "/" in name
+            )
+            raise ValueError(f"must be a backbone's name; {hint}{saved}")
         return name
 
     @model_validator(mode="after")

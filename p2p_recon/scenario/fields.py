@@ -51,7 +51,7 @@ class Section(BaseModel):
             raise ValueError(f"must hold keys, such as {{{next(iter(known))}: ...}}")
         for key in given:
             if key not in known:
-                raise KeyProblemError(key, f"unknown key; {cls._hint(key)}")
+                raise KeyProblemError(key, f"unknown key; {cls._hint(str(key))}")
         wholes = (
             at.alias or name for name, at in cls.model_fields.items() if _is_whole(at.annotation)
         )
@@ -59,6 +59,10 @@ class Section(BaseModel):
 
     @classmethod
     def _hint(cls, key: str) -> str:
+        if key[:1].isdecimal():
+            return "a comma ends a value here, so write numbers as 1000 or 0.5"
+        if key.partition(":")[0] in cls.layout():
+            return "put a space after the colon"
         head, dot, rest = key.partition(".")
         if dot and cls.layout().get(head):
             return f"did you mean '{head}: {{{rest}: ...}}'?"

@@ -4,6 +4,7 @@ Scalars stay text, and the schema gives them their types. That avoids YAML's own
 eight, `1e-3` as a string, `no` as false.
 """
 
+import re
 from typing import Any
 
 import yaml
@@ -12,6 +13,9 @@ from p2p_recon.basics.errors import InputError
 
 MAX_DEPTH = 10
 MAX_VALUES = 10_000
+_ODD_SPACE = re.compile(r"(?m)^[ \xa0]+|(?<=[:,])[ \t\xa0]+|(?<=\S)[ \t]+(?=#)")
+"""No-break spaces, as copied from a page, and the tabs that YAML allows but PyYAML doesn't."""
+
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
@@ -52,6 +56,7 @@ def parse_yaml(text: str, where: str) -> tuple[Any, dict[str, int]]:
 
 
 def _compose(text: str, where: str) -> yaml.Node | None:
+    text = _ODD_SPACE.sub(lambda found: " " * len(found[0]), text)
     text = "\n".join(line.rstrip() for line in text.split("\n"))
     try:
         root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)

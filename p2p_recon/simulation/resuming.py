@@ -59,7 +59,7 @@ def run_in_folder(
                 if start.snapshots
                 else f"There is no checkpoint in {folder}, so the run starts from the beginning"
             )
-        keeper = Keeper(start, folder, progress)
+        keeper, started = Keeper(start, folder, progress), started - start.simulate_s
         try:
             if start.snapshots:
                 keeper.count("resumes")

@@ -163,6 +163,8 @@ def _label(value: object, index: int) -> str:
         return f"[{', '.join(_label(inner, index) for inner in value)}]"
     if isinstance(value, type):
         return value.__name__
+    if hasattr(value, "state_dict"):
+        return f"{type(value).__name__} {index + 1}"
     if hasattr(value, "adjacency") or callable(value):
         return f"graph {index + 1}"
     if isinstance(value, os.PathLike):

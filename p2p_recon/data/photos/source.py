@@ -28,7 +28,7 @@ SIDE = 84
 
 def load_photos(settings: Data) -> Dataset:
     path = Path(settings.source)
-    listed, notes = (list_table(path), []) if settings.is_table else list_class_folders(path)
+    listed, notes = (list_table if settings.is_table else list_class_folders)(path)
     classes_of_path([each.label for each in listed], settings)  # Refuses before the slow part.
     firsts = {each.name: each for each in reversed(listed)}
     files = {each.name: each.file for each in listed}
@@ -77,7 +77,7 @@ def _split(
     if is_small.any():
         notes.append(
             f"data.test_per_class would take all of {is_small.sum():,} of the {len(sizes):,} "
-            f"classes, such as {class_names[sizes.argmin()]}, so those are tested on half; "
+            f"classes, such as '{class_names[sizes.argmin()]}', so those are tested on half; "
             "data.test_share suits classes of any size"
         )
     tested = np.where(is_small, sizes // 2, settings.test_per_class)

@@ -43,9 +43,13 @@ class _Row(NamedTuple):
     """Those that aren't empty."""
 
 
-def list_table(path: Path) -> list[Listed]:
-    """In the table's order. A row with no client and no time, where others have them, is tested."""
-    rows = list(_rows(path))
+def list_table(path: Path) -> tuple[list[Listed], list[str]]:
+    """The images in the table's order, and notes.
+
+    A row with no client and no time, where others have them, is for testing.
+    """
+    notes: list[str] = []
+    rows = list(_rows(path, notes))
     logged = [key for key in ("client", "time") if any(key in row.cells for row in rows)]
     splits = {SPLIT_OF.get(row.cells.get("split", "").lower()) for row in rows}
     has_untold = any(not row.cells.keys() & {*logged, "split"} for row in rows)
@@ -65,11 +69,11 @@ def list_table(path: Path) -> list[Listed]:
         listed.append(
             Listed(name, file, cells["label"], row.place, split, cells.get("client"), time_us)
         )
-    return listed
+    return listed, notes
 
 
 def logged_clients(path: Path) -> set[str]:
-    return {row.cells["client"] for row in _rows(path) if "client" in row.cells}
+    return {row.cells["client"] for row in _rows(path, []) if "client" in row.cells}
 
 
 def _refusal(place: str | Path, cause: str) -> InputError:
@@ -85,7 +89,7 @@ def _as_stored(folder: Path, name: str) -> Path:
     return next(filter(os.path.exists, paths), paths[0])
 
 
-def _rows(path: Path) -> Iterator[_Row]:
+def _rows(path: Path, notes: list[str]) -> Iterator[_Row]:
     text = read_text(path, max_bytes=MAX_BYTES, key=SOURCE_KEY)
     if "\0" in text:
         raise _refusal(path, "is not text; save it as CSV in UTF-8")
@@ -94,6 +98,11 @@ def _rows(path: Path) -> Iterator[_Row]:
     for line, cells in _cells(path, text, separator):
         if line == header_line:
             width = len(cells)
+            if unread := [at for n, at in enumerate(cells) if at and n not in columns.values()]:
+                names = ", ".join(map(repr, unread))[:200]
+                notes.append(
+                    f"{path.name}: passed over {names}; it may have {', '.join(_SPELLINGS)}"
+                )
         elif line > header_line and any(cells) and not _is_comment(cells):
             if any(cells[width:]):
                 cause = f"has more than {width} cells; put a value with {separator!r} in quotes"

@@ -13,6 +13,7 @@ from p2p_recon.scenario.units import byte_scale
 
 BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
 BLACK, RED, ORANGE, GREY = "#222222", "#d55e00", "#e69f00", "#999999"
+COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 PERCENT = FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%")
 
 

@@ -12,7 +12,6 @@ from p2p_recon.results.figures.canvas import Canvas, plain
 from p2p_recon.results.record import Columns
 
 _MOST_LABELLED = 12
-_COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
 
 
 def domains_figure(found: dict[str, Any], rows: Columns) -> Canvas:
@@ -25,7 +24,7 @@ def domains_figure(found: dict[str, Any], rows: Columns) -> Canvas:
     draw_matrix(heat, found["matrix"], found["names"], found["sequence"])
     heat.set_title("Accuracy after each stage", size=11)
     rounds = rows["round"].max()
-    looks = itertools.cycle(itertools.product(("-", "--"), _COLOURS))
+    looks = itertools.cycle(itertools.product(("-", "--"), canvas.COLOURS))
     for name, (dashes, colour) in zip(found["names"][:_MOST_LABELLED], looks, strict=False):
         own = rows["domain"] == name
         done = (rows["stage"][own] - 1) * rounds + rows["round"][own]

@@ -21,7 +21,8 @@ def spread_figure(spread: Columns) -> Canvas:
         return figure
     panels = figure.subplots(1, 2, sharey=True)
     order = np.argsort(np.isnan(spread["known"]).sum(axis=0), kind="stable")
-    edges = np.concatenate([[0], (times[:-1] + times[1:]) / 2, [max(times[-1], 1e-6)]])
+    start = max(0, times[0] - np.ptp(times[:2]) / 2) if len(times) > 1 else 0
+    edges = np.concatenate([[start], (times[:-1] + times[1:]) / 2, [max(times[-1], 1e-6)]])
     for axes, (name, title) in zip(panels, _TITLES.items(), strict=True):
         scale_s = canvas.label_time(axes, times[-1])
         cells = edges / scale_s, np.arange(len(classes) + 1) - 0.5, spread[name][:, order].T

@@ -19,7 +19,6 @@ from p2p_recon.sweep.settings import Panel, Setting, estimate, in_domains, names
 
 MAX_CURVES = 18
 _MOST_POINTS, _WORTH_LOGARITHMS = 120, 100
-_COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
 
 
 def sweep_ascent_figure(panels: Sequence[Panel]) -> Canvas:
@@ -114,7 +113,7 @@ def trend_figure(panels: Sequence[Panel]) -> Canvas:
 
 def _looks() -> Iterator[dict[str, Any]]:
     """The first is thick, so that it shows under an exact method's equal curve."""
-    for place, (dashes, colour) in enumerate(itertools.product(("-", "--", ":"), _COLOURS)):
+    for place, (dashes, colour) in enumerate(itertools.product(("-", "--", ":"), canvas.COLOURS)):
         yield {"color": colour, "linestyle": dashes, "lw": 1.5 if place else 3}
 
 
