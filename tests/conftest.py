@@ -1,9 +1,12 @@
+import functools
 import os
 from pathlib import Path
 
 import pytest
 from helpers import save_blobs, save_domains
 from hypothesis import settings
+
+from p2p_recon.data import glyphs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,6 +19,14 @@ def _private_cache_and_ray(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("P2P_RECON_CACHE", str(folder / "cache"))
         patch.setenv("RAY_ADDRESS", "local")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _glyphs_rendered_once():
+    """That takes seconds, and dozens of tests load them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(glyphs, "load_glyphs", functools.cache(glyphs.load_glyphs))
         yield
 
 

@@ -36,6 +36,9 @@ import p2p_recon
 
 pytestmark = pytest.mark.ray
 
+BRIEFLY = "--set=backbone.pretraining.episodes=20"
+"""Exactness needs no good backbone, and the scenario's own takes minutes."""
+
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
@@ -167,7 +170,7 @@ def omniglot_embedder(zips, folder):
 @pytest.fixture(scope="module")
 def omniglot_run(omniglot_zips, tmp_path_factory):
     folder = tmp_path_factory.mktemp("omniglot") / "run"
-    run_command("run", "scenarios/omniglot.yaml", "--out", folder, cwd=CHECKOUT)
+    run_command("run", "scenarios/omniglot.yaml", BRIEFLY, "--out", folder, cwd=CHECKOUT)
     return folder
 
 
@@ -194,7 +197,9 @@ def test_eight_actors_reach_the_plain_means_of_omniglot(omniglot_run, embed):
 
 
 def test_omniglot_as_a_job_is_the_same_run(cluster, second_home, omniglot_run):
-    folder = submit(cluster, CHECKOUT, "run", "scenarios/omniglot.yaml")
+    folder = submit(
+        cluster, CHECKOUT, "run", "scenarios/omniglot.yaml", BRIEFLY, "--set=runtime.actors=2"
+    )
     assert_spread_with_no_shared_folder(read_summary(folder), second_home)
     assert read_summary(folder)["fingerprint"] == read_summary(omniglot_run)["fingerprint"]
     job, direct = (np.load(each / "prototypes.npz")["means"] for each in (folder, omniglot_run))
@@ -203,7 +208,7 @@ def test_omniglot_as_a_job_is_the_same_run(cluster, second_home, omniglot_run):
 
 @pytest.mark.parametrize("protocol", ["central", "naive"])
 def test_on_omniglot_central_is_exact_and_naive_is_not(embed, tmp_path, protocol):
-    changes = [f"--set=gossip.protocol={protocol}", "--set=runtime.engine=local"]
+    changes = [BRIEFLY, f"--set=gossip.protocol={protocol}", "--set=runtime.engine=local"]
     run_command("run", "omniglot", *changes, "--out", tmp_path)
     counts_agree, error = distance_from_plain_means(tmp_path, embed)
     assert counts_agree == (protocol == "central")

@@ -76,7 +76,9 @@ def blocks(language, *pages):
 def test_every_command_in_the_docs_has_real_flags_names_and_keys(monkeypatch):
     monkeypatch.chdir(CHECKOUT)
     lines = re.findall(
-        r"(?:^p2p-recon|-m p2p_recon) (.*)", "".join(blocks("sh", *PAGES)), re.MULTILINE
+        r"(?:^p2p-recon|-m p2p_recon) (.*)",
+        "".join(blocks("sh", *PAGES)).replace("\\\n", ""),
+        re.MULTILINE,
     )
     assert len(lines) > 30
     for line in lines:

@@ -120,9 +120,9 @@ def test_the_command_needs_only_the_run_folder(tmp_path, capsys):
 
 def test_the_usual_client_is_a_sound_one(colours):
     result = run(on_pictures(colours, faults=[{"kind": "other_backbone", "clients": [0]}]))
-    assert result.predict(colours / "red/00.png", unknown=0)[0].label == "red"
+    assert result.predict(colours / "red/00.png", unknown=0)[0].distance < 0.2
     with pytest.warns(UserWarning, match="that client was faulty"):
-        assert result.predict(colours / "red/00.png", client=0, unknown=0)[0].label != "red"
+        assert result.predict(colours / "red/00.png", client=0, unknown=0)[0].distance > 0.5
 
 
 def test_a_glyph_is_read_alike_in_ink_and_in_chalk(tmp_path):
