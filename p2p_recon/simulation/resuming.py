@@ -76,7 +76,7 @@ def run_in_folder(
             else:
                 (folder / CHECKPOINT).unlink(missing_ok=True)
             raise
-        (folder / CHECKPOINT).unlink()
+        (folder / CHECKPOINT).unlink(missing_ok=True)
     return record, folder
 
 
