@@ -193,7 +193,7 @@ def test_eight_actors_reach_the_plain_means_of_omniglot(omniglot_run, embed):
     assert_exact(omniglot_run, embed)
     accuracy = summary["accuracy"]
     assert accuracy["min"] == pytest.approx(accuracy["pooled"], abs=1e-3)
-    assert accuracy["min"] > accuracy["isolated"] + 0.1
+    assert accuracy["min"] > 1.2 * accuracy["isolated"]  # About 1.3, however long it pretrains.
 
 
 def test_omniglot_as_a_job_is_the_same_run(cluster, second_home, omniglot_run):
