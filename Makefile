@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+.PHONY: demo test install constraints
 
 demo: install
 	$(BIN)/p2p-recon run
@@ -21,8 +21,13 @@ test: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "p2p-recon needs Python 3.11 or 3.12: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+constraints:
+	rm -rf .venv && $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[dev]'
+	pins=$$(grep '^#' constraints.txt && $(BIN)/pip freeze --exclude-editable) && echo "$$pins" >constraints.txt
