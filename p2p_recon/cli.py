@@ -28,6 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, RunError, OSError) as error:
         print(f"p2p-recon: {error}", *getattr(error, "__notes__", []), sep=", ", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except MemoryError:
+        print("p2p-recon: out of memory; use a smaller fleet, graph or data set", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt:
         print("p2p-recon: interrupted", file=sys.stderr)
         return FAILED

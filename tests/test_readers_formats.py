@@ -201,3 +201,75 @@ def test_dot_subgraphs_fans_chains_ports_and_defaults(tmp_path):
 def test_a_broken_file_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+CYRILLIC = """<?xml version="1.0" encoding="{}"?><graphml><graph>
+<node id="Омск"/><node id="Уфа"/><edge source="Омск" target="Уфа"/></graph></graphml>"""
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved", "options"),
+    [
+        ("windows-1251", "cp1251", {}),
+        ("KOI8-R", "koi8-r", {}),
+        ("windows-1251", "utf-8", {}),
+        ("UTF-8", "cp1251", {"encoding": "cp1251"}),
+        ("Shift_JIS", "shift_jis", {"encoding": "shift_jis"}),
+    ],
+)
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, declared, saved, options):
+    reading = read(tmp_path, CYRILLIC.format(declared).encode(saved), **options)
+    assert (links(reading), reading.notes) == ([("Омск", "Уфа")], [])
+
+
+@pytest.mark.parametrize("declared", ["Shift_JIS", "klingon"])
+def test_an_encoding_that_the_xml_parser_lacks_has_to_be_named(tmp_path, declared):
+    with pytest.raises(InputError, match=r"`topology\.encoding`"):
+        read(tmp_path, CYRILLIC.format(declared).encode("shift_jis"))
+
+
+def test_a_nested_graph_has_its_own_edgedefault(tmp_path):
+    reading = read(
+        tmp_path,
+        """<graphml><graph edgedefault="undirected"><node id="a"><graph edgedefault="directed">
+        <node id="b"><graph><node id="d"/><edge source="b" target="d"/></graph></node>
+        <node id="c"/><edge source="b" target="c"/></graph></node>
+        <edge source="a" target="b"/></graph></graphml>""",
+    )
+    assert arcs(reading) == [("a", "b"), ("b", "a"), ("b", "c"), ("b", "d")]
+
+
+def test_a_gexf_link_keeps_the_best_of_its_timed_values_and_says_so(tmp_path):
+    timed = "".join(
+        f'<attvalue for="{name}" value="{value}" start="{start}" end="{start + 1}"/>'
+        for name, some in {"latency_ms": (30, 10, 20), "bw_mbps": (1, 3, 2)}.items()
+        for start, value in enumerate(some)
+    )
+    edge = f'<edge source="0" target="1"><attvalues>{timed}</attvalues></edge>'
+    reading = read(tmp_path, gexf("", edge))
+    assert reading.graph.edges[0, 1, 0] == {"latency": 0.01, "bandwidth": 3e6}
+    assert "ignored the times of the values of 'latency_ms'" in reading.notes[0]
+
+
+def test_dots_dir_back_turns_an_edge_round_or_is_noted(tmp_path):
+    reading = read(tmp_path, "digraph { a -> b [dir=back]; edge [dir=back]; c -> {d e} }")
+    assert arcs(reading) == [("b", "a"), ("d", "c"), ("e", "c")]
+    assert "ignored the dir" in read(tmp_path, "graph { a -- b [dir=back] }").notes[0]
+
+
+def test_a_dot_subgraph_that_is_opened_again_keeps_its_nodes_and_defaults(tmp_path):
+    reading = read(
+        tmp_path,
+        """digraph { subgraph s { edge [latency="5ms"]; a } subgraph t { z } subgraph { y }
+        subgraph "s" { b -> c } x -> subgraph s {} w -> subgraph { v } }""",
+    )
+    assert sorted(reading.graph.edges(data="latency")) == [
+        ("b", "c", 0.005),
+        ("w", "v", None),
+        *(("x", node, None) for node in "abc"),
+    ]
+
+
+def test_an_edges_attribute_that_has_no_effect_is_named(tmp_path):
+    text = '{"links": [{"source": 0, "target": 1, "start": 5, "weight": 2, "label": "x"}]}'
+    assert read(tmp_path, text).notes == ["ignored the edge attributes start, weight"]

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import random
 from contextlib import suppress
+from itertools import pairwise
 
 import networkx as nx
 import pytest
@@ -20,6 +21,7 @@ PATH_OF_FOUR = {
     "sociopatterns": "20 1 2\n40 2 3\n40 3 4\n80 1 2\n",
     "one": "0 CONN 1 2 up\n3 CONN 2 3 up\n5 CONN 1 2 down\n9 CONN 3 4 up\n",
     "haggle": "1 2 10 30 1 0\n2 3 5 5 1 0\n3 4 50 70 1 0\n",
+    "ion": "".join(f"a contact +0 +9 {a} {b} 50\n" for a, b in pairwise("1234321")),
     "mtx": "%%MatrixMarket matrix coordinate pattern symmetric\n4 4 3\n2 1\n3 2\n4 3\n",
     "pajek": '*Vertices 4\n1 "a b" 0.1 0.2\n*Edges\n1 2 1\n*Edgeslist\n3 2 4\n',
     "dot": 'graph g {\n1 -- 2 [latency="5ms"];\n3 -- {2; 4}\n}\n',

@@ -223,3 +223,89 @@ def test_a_long_trees_count_line_is_beyond_chance(tmp_path):
 def test_numbers_with_thousands_marks(tmp_path):
     text = "u;v;latency_ms\n0;1;1,200.5\n1;2;1.200,5\n2;3;1\xa0200,5\n3;4;1,200"
     assert values(read(tmp_path, text), "latency") == [1.2005, 1.2005, 1.2005, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("Santa Fe Reno {}\nReno Las Vegas {}\nSanta Fe Waco {}", "columns"),
+        ("Santa Fe Reno\nReno Waco\nWaco Tulsa", "header"),
+        ("Reno Waco\nWaco Santa Fe\nReno Tulsa\nTulsa Waco", "columns"),
+        ("source target\nReno Waco\nWaco Santa Fe", "columns"),
+        ("fir\tpd\tbox\nbox\tpd\tbay", "columns"),
+        ("fir pp box\nbay pp gum\nfig pp lime", "columns"),
+        ("subject,predicate,object\nfir,knows,box\nbox,knows,bay\nbay,likes,fir", "header"),
+        ("subject,verb,object,n\nfir,knows,box,1\nbox,knows,bay,2", "columns"),
+        ("c roads\np sp 3 3\na 1 2 40\na 2 3 9\na 3 1 12", "columns"),
+        ("p edge 4 2\ne 1 2\ne 3 4", "columns"),
+        ("2024-05-01,fir,box\n2024-05-02,box,bay\n2024-05-02,bay,fir", "header"),
+        ("1 Fir\n2 Box\n3 Bay\n4 Gum\n#\n1 2 near\n2 3 far", "format"),
+        ("f Fir\nb Box\n#\nf b", "format"),
+        ("1 Fir\n2 Box\n3 Bay\n1 2\n2 3", "columns"),
+        ("# fir\nbox 1\nbay 2\n# gum\nbay 4", "format"),
+        ("# 0\n1 5\n2 7\n# 1\n2 3", "format"),
+        ("fir 0.5\nbox 2\nbay 1.5", "columns"),
+        ("10 20 50\n20 10 30\n30 20 40\n40 30 50\n50 40 10", "format"),
+        ("id,label\n1,Fir\n2,Box\n3,Bay", "columns"),
+        ("id,lat,lon\n1,50,8\n2,48,11", "columns"),
+        ("from to\n1 5 6\n2 6 7\n3 7 5", "columns"),
+    ],
+)
+def test_a_table_that_fits_another_reading_is_refused_with_the_key(tmp_path, text, key):
+    with pytest.raises(InputError, match=rf"`topology\.{key}"):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("ann\tpp\tbob\nbob\tpp\tcy", {"columns": "source, kind, target"}),
+        ('"from" "to"\n"1" "ann" "bob"\n"2" "bob" "cy"', {}),
+        ("from,to,weight\n7,ann,bob,0.5\n3,bob,cy,2", {}),
+        ("from to\nann bob friend\nbob cy friend", {}),
+        ("ann,bob,friend\nbob,cy,rival", {}),
+        ("# friends\nann bob\n# rivals\nbob cy", {}),
+        ("ann bob\n#\nbob cy", {}),
+    ],
+)
+def test_a_table_with_one_reading_is_read(tmp_path, text, options):
+    assert links(read(tmp_path, text, **options)) == NAMED_PATH
+
+
+def test_rs_quotes_tell_its_row_names_from_numbered_nodes(tmp_path):
+    assert links(read(tmp_path, '"from" "to"\n"1" 0 1\n"2" 1 2')) == PATH
+    assert links(read(tmp_path, "from to\n0 1 5\n1 2 7")) == PATH
+    assert links(read(tmp_path, "1 hub\n2 hub\n1 2\n3 hub\n3 2"))[-1] == ("3", "hub")
+
+
+@pytest.mark.parametrize(
+    ("raw", "options"),
+    [
+        ("Cœur,Évry\nÉvry,Šid".encode("cp1252"), {}),
+        ("Cœur,Évry\n".encode() + "Évry,Šid".encode("cp1252"), {}),
+        ("Cœur,Évry\nÉvry,Šid".encode("iso8859-15"), {"encoding": "latin9"}),
+        ("Cœur,Évry\nÉvry,Šid".encode("utf-16-le"), {"encoding": "utf-16-le"}),
+        ("Cœur,Évry\nÉvry,Šid".encode("gb18030"), {"encoding": "GB18030"}),
+    ],
+)
+def test_names_are_the_same_in_any_encoding(tmp_path, raw, options):
+    reading = read(tmp_path, raw, **options)
+    assert links(reading) == [("Cœur", "Évry"), ("Évry", "Šid")]
+    assert ["topology.encoding" in note for note in reading.notes] == [True] * (not options)
+
+
+def test_an_encoding_that_is_named_must_fit_and_exist(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: not utf-8; check `topology\.encoding`"):
+        read(tmp_path, b"a,b\nb,\xe9", encoding="utf-8")
+    for name in ("klingon", "rot13"):
+        with pytest.raises(ValueError, match="expected an encoding"):
+            read(tmp_path, "0 1", encoding=name)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("slot", "1s"), ("time_unit", "ms"), ("latency_unit", "ms"), ("range", "9m")],
+)
+def test_a_key_that_the_file_has_no_use_for_is_noted(tmp_path, key, value):
+    notes = read(tmp_path, "0 1\n1 2", **{key: value}).notes
+    assert notes == [f"`topology.{key}` makes no difference to this file"]

@@ -74,7 +74,10 @@ class Scenario:
 
     def graph(self) -> "nx.Graph[Any]":
         """The topology as it is read or generated, with the attributes that links will have."""
-        return by_name(wiring_of(self._draft).numbered_graph())
+        wiring = wiring_of(self._draft)
+        if wiring.lacks_slot and wiring.doubt:
+            raise wiring.doubt
+        return by_name(wiring.numbered_graph())
 
     def __repr__(self) -> str:
         given = ", ".join(f"{key}={value!r}" for key, value in self._draft.document.items())

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import webencodings
+
 from p2p_recon.basics.errors import InputError, suggest
 
 _SCRATCH_BYTES = 4
@@ -24,10 +26,12 @@ def read_bytes(path: Path, *, max_bytes: int, key: str | None = None) -> bytes:
     return raw
 
 
-def decode_text(raw: bytes) -> str:
-    """Text as editors save it: UTF-8, or UTF-16 with a byte-order mark, with any line ends."""
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+def decode_text(raw: bytes, encoding: str = "utf-8", errors: str = "strict") -> str:
+    """A byte-order mark overrules the encoding, and every line end becomes a newline."""
+    text: str
+    text, _ = webencodings.decode(
+        raw, webencodings.Encoding(encoding, codecs.lookup(encoding)), errors
+    )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -2,8 +2,8 @@
 
 import ctypes
 import gc
-import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,18 +17,21 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The machine's, or fewer where the process is pinned or its container has a CPU quota."""
+    import joblib  # Slow to import, and an actor has no use for it.
+
+    return int(joblib.cpu_count())
 
 
 def free_memory() -> float:
-    """The machine's, or less where a container has a limit."""
+    """The machine's, or less where a container or `ulimit -v` sets a limit."""
     free: float = psutil.virtual_memory().available
+    process = psutil.Process()
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):  # With no limit, the file may say "max".
-            limit = int((_CGROUP / name).read_text())
-            free = min(free, limit - psutil.Process().memory_info().rss)
+            free = min(free, int((_CGROUP / name).read_text()) - process.memory_info().rss)
+    if sys.platform == "linux" and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
+        free = min(free, limit - process.memory_info().vms)
     return free
 
 

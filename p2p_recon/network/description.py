@@ -22,6 +22,7 @@ def describe(wiring: Wiring) -> dict[str, Any]:
     diameter, is_exact = _diameter(undirected, sorted(components[0]))
     values = [each for _, _, each in wiring.graph.edges(data=True)]
     contacts = [span for each in values for span in each.get("contacts", ())]
+    has_contacts = any("contacts" in each for each in values) and not wiring.lacks_slot
     notes = list(wiring.notes)
     if not is_exact:
         notes.append("the graph is too large to search whole, so its diameter may be greater")
@@ -39,8 +40,8 @@ def describe(wiring: Wiring) -> dict[str, Any]:
         "largest_component": len(components[0]),
         "isolated": nx.number_of_isolates(undirected),
         "diameter": diameter,
-        "contacts": len(contacts) if any("contacts" in each for each in values) else None,
-        "duration": last_change_us(contacts) / SECOND_US if contacts else None,
+        "contacts": len(contacts) if has_contacts else None,
+        "duration": last_change_us(contacts) / SECOND_US if contacts and has_contacts else None,
         "latency": _range_of(values, "latency_us", SECOND_US),
         "bandwidth": _range_of(values, "bandwidth_bit_s", 1),
         "loss": _range_of(values, "loss", 1),

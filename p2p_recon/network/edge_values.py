@@ -1,7 +1,7 @@
 """What users put on edges. A bare number is in seconds or in bits a second; text has its unit."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -48,6 +48,7 @@ _QUALITIES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "loss": ("loss", units.parse_fraction),
 }
 _CONTACTS = {"contacts": ("contacts", parse_contacts)}
+BEST: dict[str, Callable[[Iterable[Any]], Any]] = {"latency": min, "bandwidth": max, "loss": min}
 ATTRIBUTES = frozenset(_QUALITIES | _CONTACTS)
 
 
@@ -72,9 +73,9 @@ def differ(edges: list[dict[str, Any]]) -> bool:
 def merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
     """One link for several between the same pair: the best of each value, and all contacts."""
     merged: dict[str, Any] = {}
-    for field, best in (("latency_us", min), ("bandwidth_bit_s", max), ("loss", min)):
+    for name, (field, _) in _QUALITIES.items():
         if given := [edge[field] for edge in edges if field in edge]:
-            merged[field] = best(given)
+            merged[field] = BEST[name](given)
     if all("contacts" in edge for edge in edges):
         merged["contacts"] = [span for edge in edges for span in edge["contacts"]]
     return merged

@@ -7,16 +7,19 @@ from typing import Any, TypeAlias
 import networkx as nx
 import numpy as np
 
-from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.basics.streams import Stream
-from p2p_recon.network.wiring import MAX_CONTACTS
+from p2p_recon.network.wiring import MAX_CONTACTS, MAX_LINKS, check_graph_fits
 from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
 
 MAX_SAMPLES = 1_000_000
 MAX_POSITIONS = 20_000_000
+_FEWER = "use fewer clients, a shorter topology.range or a shorter topology.duration"
 
 Pair: TypeAlias = tuple[Hashable, Hashable]
+Contacts: TypeAlias = list[tuple[float, float]]
+"""Starts and ends in seconds. One that lasts to the last sample never ends."""
 Snapshot: TypeAlias = tuple[float, Iterable[Pair]]
 """A time in seconds, and the edges that exist then."""
 
@@ -61,16 +64,66 @@ def random_waypoint(
     settings: Topology, count: int, seed: int, times: list[float]
 ) -> "nx.MultiDiGraph[Any]":
     """Each client flies straight to one random point after another, and hears those in range."""
-    from scipy.spatial import KDTree
+    check_positions(count, len(times))
+    places = np.empty((len(times), count, 2))
+    for client in range(count):
+        places[:, client] = track(settings, seed, client, times)
+    graph: nx.MultiDiGraph[Any] = nx.empty_graph(count, nx.MultiDiGraph)
+    for pair, contacts in contacts_in_range(places, times, settings.range_m or 0).items():
+        graph.add_edge(*pair, contacts=contacts)
+    return graph
 
-    if count * len(times) > MAX_POSITIONS:
+
+def check_positions(clients: int, samples: int) -> None:
+    if clients * samples > MAX_POSITIONS:
         cause = f"clients × duration ÷ every is over the limit of {MAX_POSITIONS:,} positions"
         raise ValueError(cause)
-    places = np.stack([track(settings, seed, client, times) for client in range(count)], axis=1)
-    graph: nx.MultiDiGraph[Any] = nx.empty_graph(count, nx.MultiDiGraph)
-    in_range = (KDTree(now).query_pairs(settings.range_m or 0) for now in places)
-    _add_contacts(graph, zip(times, in_range, strict=True))
-    return graph
+
+
+def contacts_in_range(
+    places: Floats, times: list[float], range_m: float
+) -> dict[tuple[int, int], Contacts]:
+    """`places` is [times, clients, axes] in metres, with NaN for a client that isn't there yet.
+
+    Contacts are counted in arrays first, so that too many are refused before they fill the memory.
+    """
+    clients, count = places.shape[1], 0
+    linked: Integers = np.empty(0, np.int64)
+    changes = [(linked, 0.0)]
+    for time, now in zip(times, places, strict=True):
+        before, linked = linked, _pairs_in_range(now, range_m)
+        if len(changed := np.setxor1d(before, linked, assume_unique=True)):
+            changes.append((changed, time))
+        count += (len(changed) + len(linked) - len(before)) // 2
+        if count > MAX_CONTACTS:
+            raise ValueError(f"over the limit of {MAX_CONTACTS:,} contacts; {_FEWER}")
+    changes.append((linked, math.inf))
+    pairs = np.concatenate([changed for changed, _ in changes])
+    when = np.repeat([time for _, time in changes], [len(changed) for changed, _ in changes])
+    if (links := len(np.unique(pairs))) > MAX_LINKS:
+        raise ValueError(f"over the limit of {MAX_LINKS:,} links; {_FEWER}")
+    check_graph_fits(clients, links, count)
+    # A pair's changes are in order of time, so they are starts and ends by turns.
+    order = pairs.argsort(kind="stable")
+    contacts: dict[tuple[int, int], Contacts] = {}
+    for pair, (start, end) in zip(
+        pairs[order[::2]].tolist(), when[order].reshape(-1, 2).tolist(), strict=True
+    ):
+        contacts.setdefault(divmod(pair, clients), []).append((start, end))
+    return contacts
+
+
+def _pairs_in_range(places: Floats, range_m: float) -> Integers:
+    """Each pair is one number: its lower client × the clients + its higher one."""
+    from scipy.spatial import KDTree
+
+    present = np.flatnonzero(~np.isnan(places[:, 0]))
+    tree, could_be_too_many = KDTree(places[present]), math.comb(len(present), 2) > MAX_LINKS
+    if could_be_too_many and tree.count_neighbors(tree, range_m) > 2 * MAX_LINKS + len(present):
+        raise ValueError(f"the pairs in range are over the limit of {MAX_LINKS:,} links; {_FEWER}")
+    lower, higher = present[tree.query_pairs(range_m, output_type="ndarray")].T
+    pairs: Integers = lower * len(places) + higher
+    return pairs
 
 
 def track(settings: Topology, seed: int, client: int, times: list[float]) -> Floats:

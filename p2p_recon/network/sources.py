@@ -58,9 +58,9 @@ def read_wiring(path: Path, topology: Topology) -> Wiring:
 
 
 def motion_end_us(scenario: Scenario) -> int | None:
-    """When moving clients or a function of time stop changing. None for any other topology."""
+    """When generated motion or a function of time stops changing. None for any other topology."""
     topology, until_us = scenario.topology, scenario.runtime.until_us
-    if topology.every_us is None:
+    if topology.every_us is None or topology.file is not None:
         return None
     ends_us = (topology.duration_us, until_us, DEFAULT_MOTION_US)
     return next(end_us for end_us in ends_us if end_us is not None)

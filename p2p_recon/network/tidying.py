@@ -29,15 +29,18 @@ def tidy(reading: Reading, nodes: list[Hashable], settings: Topology) -> Wiring:
     graph: Graph = nx.DiGraph() if is_directed else nx.Graph()
     graph.add_nodes_from(range(len(nodes)))
     details = [reading.graph.nodes[node] for node in nodes]
+    adding = list(_add_links(graph, reading.graph, nodes, uses_attributes))
+    joining = list(_join_contacts(graph, settings.min_contact_us or 0))
     notes = [
         *reading.notes,
-        *_add_links(graph, reading.graph, nodes, uses_attributes),
-        *_join_contacts(graph, settings.min_contact_us or 0),
+        *adding,
+        *([] if reading.lacks_slot else joining),
         *_place_nodes(graph, details, uses_attributes),
     ]
     if reading.is_directed and not is_directed:
         notes.append("made every one-way edge a two-way link")
-    return Wiring(graph, nodes, reading.format, notes, reading.doubt if uses_attributes else None)
+    doubt = reading.doubt if uses_attributes or reading.lacks_slot else None
+    return Wiring(graph, nodes, reading.format, notes, doubt, reading.lacks_slot)
 
 
 def _add_links(
@@ -86,6 +89,8 @@ def _join_contacts(graph: Graph, least_us: int) -> Iterator[str]:
             joined += sum(start < end for start, end in spans) - len(values["contacts"])
     if listed - joined > MAX_CONTACTS:
         raise ValueError(f"over the limit of {MAX_CONTACTS:,} contacts")
+    if least_us and not listed:
+        yield "`topology.min_contact` makes no difference, since there are no contacts"
     if short and least_us:
         yield f"lengthened {short:,} of {counted(listed, 'contact')} to topology.min_contact"
     elif short:

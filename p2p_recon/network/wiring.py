@@ -8,15 +8,18 @@ import networkx as nx
 import numpy as np
 
 from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.machine import free_memory
 from p2p_recon.basics.wording import text_of
 from p2p_recon.network.spans import FOREVER
 from p2p_recon.scenario.faults import AGGREGATOR
-from p2p_recon.scenario.units import SECOND_US
+from p2p_recon.scenario.units import SECOND_US, format_bytes
 
 Graph: TypeAlias = "nx.Graph[int]"
 
 MAX_LINKS = 1_000_000
 MAX_CONTACTS = 2_000_000
+_NODE_BYTES, _EDGE_BYTES, _CONTACT_BYTES = 1_500, 1_800, 400
+"""The peak while a graph is built and tidied."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,8 @@ class Wiring:
     notes: list[str] = field(default_factory=list)
     doubt: InputError | None = None
     """What has to be settled before a run, though the graph can be described."""
+    lacks_slot: bool = False
+    """Whether that is how long its contacts last."""
 
     @classmethod
     def without_links(cls, clients: int) -> Self:
@@ -73,6 +78,16 @@ class Wiring:
         for source, target, values in sorted(self.graph.edges(data=True)):
             graph.add_edge(source, target, **_in_users_units(values))
         return graph
+
+
+def check_graph_fits(nodes: int, edges: int, contacts: int) -> None:
+    """Raises ValueError before a graph is built that this process has no memory for."""
+    size = nodes * _NODE_BYTES + edges * _EDGE_BYTES + contacts * _CONTACT_BYTES
+    if size > (free := free_memory()):
+        raise ValueError(
+            f"{nodes:,} nodes, {edges:,} edges and {contacts:,} contacts would need about "
+            f"{format_bytes(size)} of memory, and {format_bytes(free)} is free"
+        )
 
 
 def even_blocks(clients: int, count: int) -> list[list[int]]:

@@ -10,7 +10,6 @@ from p2p_recon.scenario.fields import (
     Duration,
     Fraction,
     KeyProblemError,
-    Period,
     SparseSection,
     Speed,
     with_defaults,
@@ -104,24 +103,11 @@ class Topology(FileOptions, _Sources):
     area_m: Annotated[Distance, Field(gt=0)] | None = Field(
         default=None, alias="area", description="The side of the square that clients move in."
     )
-    range_m: Distance | None = Field(
-        default=None, alias="range", description="How far a radio reaches."
-    )
     speed_m_s: Speed | None = Field(
         default=None, alias="speed", description="Of a moving client, ±50% on each leg."
     )
     pause_us: Duration | None = Field(
         default=None, alias="pause", description="The wait at each waypoint."
-    )
-    every_us: Period | None = Field(
-        default=None,
-        alias="every",
-        description="How often moving clients, or a function of time, are looked at.",
-    )
-    duration_us: Duration | None = Field(
-        default=None,
-        alias="duration",
-        description="When they stop changing; `null` is `runtime.until`, or else ten minutes.",
     )
 
     @model_validator(mode="before")

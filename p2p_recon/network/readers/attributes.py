@@ -17,6 +17,11 @@ _QUANTITY_NAMES = {
     ),
     "loss": re.compile(r"(?:packet)?loss(?:rate)?(%|pct|percent|)"),
 }
+# What a format uses to lay out or to draw an edge. None of it could matter to a run.
+_STRUCTURE = re.compile(
+    r"id|key|source|target|from|to|directed|dir|contacts|data|attributes|linkspeed(?:raw|units)"
+    r"|label|colou?r|style|graphics|pos|c|w|l"
+)
 _EXAMPLE_UNITS = {"latency": "ms", "bandwidth": "Mbit/s"}
 _CAPACITY_IN_BITS_FROM = 1e6
 
@@ -37,6 +42,11 @@ def quantity_named(name: str) -> tuple[str, str] | None:
                 unit = unit.replace("b", "B")
             return quantity, "%" if quantity == "loss" and unit else unit
     return None
+
+
+def is_read(name: str) -> bool:
+    """Whether an edge's attribute has a meaning here, or could have none."""
+    return bool(quantity_named(name) or _STRUCTURE.fullmatch(plain_name(name)))
 
 
 def node_attributes(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,6 +110,7 @@ def _zoo_speed(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _missing_unit(source: Source, quantity: str, name: str, number: float) -> str:
+    source.used_keys.add(f"{quantity}_unit")
     if quantity == "latency":
         return source.options.latency_unit or ""
     if quantity == "loss":

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 
-from p2p_recon.network.readers.attributes import edge_attributes, node_attributes
+from p2p_recon.network.readers.attributes import edge_attributes, is_read, node_attributes
 from p2p_recon.network.readers.numbers import to_whole
 from p2p_recon.network.readers.reading import Reading
-from p2p_recon.network.readers.source import MAX_ROWS, Source, quote
+from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source, quote
 from p2p_recon.network.readers.times import Contact, find_origin, from_origin
-
-MAX_NODES = 1_000_000
+from p2p_recon.network.wiring import check_graph_fits
 
 
 class _Edge(NamedTuple):
@@ -28,6 +27,7 @@ class Builder:
         self.declared: dict[str, dict[str, Any]] = {}
         self._edges: list[_Edge] = []
         self._contacts: dict[_Edge, list[Contact]] = {}
+        self._attribute_names: set[str] = set()
 
     def add_node(self, name: str, given: Mapping[str, Any] | None = None) -> None:
         found = node_attributes(self.source, given) if given else {}
@@ -49,6 +49,7 @@ class Builder:
         line: int | None = None,
     ) -> None:
         found = edge_attributes(self.source, given, line) if given else {}
+        self._attribute_names.update(given or ())
         edge = _Edge(tail, head, is_one_way, tuple(found.items()))
         if contacts is None:
             self._edges.append(edge)
@@ -63,10 +64,17 @@ class Builder:
 
     def finish(self) -> Reading:
         keys = self._node_keys()
+        listed = [contact for some in self._contacts.values() for contact in some]
+        try:
+            check_graph_fits(len(keys), len(self._edges) + len(self._contacts), len(listed))
+        except ValueError as error:
+            raise self.source.error(str(error)) from None
+        if ignored := sorted(name for name in self._attribute_names if not is_read(name)):
+            self.source.note(f"ignored the edge attributes {', '.join(ignored)[:200]}")
         graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
         graph.add_nodes_from((key, self.declared.get(name, {})) for name, key in keys.items())
         edges = [(edge, dict(edge.attributes)) for edge in self._edges]
-        origin = find_origin(self.source, [c for some in self._contacts.values() for c in some])
+        origin = find_origin(self.source, listed)
         for edge, contacts in self._contacts.items():
             shifted = [from_origin(contact, origin) for contact in contacts]
             edges.append((edge, dict(edge.attributes, contacts=shifted)))
@@ -76,7 +84,10 @@ class Builder:
             if is_directed and not edge.is_one_way and edge.tail != edge.head:
                 graph.add_edge(keys[edge.head], keys[edge.tail], **attributes)
                 self.source.note("added a two-way edge among one-way ones in both directions")
-        return Reading(self.format, graph, is_directed, self.source.notes, self.source.doubt)
+        source = self.source
+        return Reading(
+            self.format, graph, is_directed, source.notes, source.doubt, source.lacks_slot
+        )
 
     def _node_keys(self) -> Mapping[str, int | str | None]:
         """Whole numbers if every name is one, unless that would merge nodes such as 1 and 01."""

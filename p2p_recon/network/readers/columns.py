@@ -6,6 +6,12 @@ from itertools import pairwise
 
 from p2p_recon.network.readers.attributes import plain_name
 from p2p_recon.network.readers.numbers import to_number, to_whole
+from p2p_recon.network.readers.other_readings import (
+    check_named_edges,
+    check_not_positions,
+    check_unnamed_edges,
+    with_row_names,
+)
 from p2p_recon.network.readers.roles import find_roles, names_both_ends
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
@@ -28,11 +34,22 @@ def choose_columns(
     options = source.options
     if options.columns and not names_both_ends(options.columns):
         raise source.error("`topology.columns` must name a source and a target")
-    names = options.columns or _name_ends(source, header or [])
-    if names_both_ends(names) and (options.columns or options.format in (None, "edges")):
-        return "edges", names
-    layout = options.format or ("edges" if is_konect else _guess_layout(source, rows))
-    return layout, _LAYOUTS[layout] + names[len(_LAYOUTS[layout]) :]
+    if options.columns:
+        return "edges", options.columns
+    header = with_row_names(source, header, rows) if header else []
+    names = _name_ends(source, header)
+    if names_both_ends(names) and options.format in (None, "edges"):
+        layout = "edges"
+    else:
+        layout = options.format or ("edges" if is_konect else _guess_layout(source, rows))
+        names = _LAYOUTS[layout] + names[len(_LAYOUTS[layout]) :]
+    if layout == "edges" and not (options.format or is_konect):
+        ends = [find_roles(names)[end].place for end in _LAYOUTS["edges"]]
+        if ends == [0, 1] and any(len(row.cells) > len(header) for row in rows):
+            check_unnamed_edges(source, rows)
+        if header and not names_both_ends(header):
+            check_named_edges(source, header, ends, rows)
+    return layout, names
 
 
 def _name_ends(source: Source, header: list[str]) -> list[str]:
@@ -58,6 +75,8 @@ def _guess_layout(source: Source, rows: list[Row]) -> str:
         return "sociopatterns"
     if all(cell.lower() in STATES for cell in columns[3]):
         return "contacts"
+    if max(widths) < _HAGGLE_WIDTH:
+        check_not_positions(source, rows)
     if _is_haggle(source, rows, columns):
         return "haggle"
     if len(widths) > 1:

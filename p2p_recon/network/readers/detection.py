@@ -9,8 +9,10 @@ from p2p_recon.network.readers.dot import read_dot
 from p2p_recon.network.readers.gexf import read_gexf
 from p2p_recon.network.readers.gml import read_gml
 from p2p_recon.network.readers.graphml import read_graphml
+from p2p_recon.network.readers.ion import read_ion
 from p2p_recon.network.readers.matrix_market import read_matrix_market
 from p2p_recon.network.readers.node_link import read_node_link
+from p2p_recon.network.readers.ns2 import read_ns2
 from p2p_recon.network.readers.pajek import read_pajek
 from p2p_recon.network.readers.reading import Reading
 from p2p_recon.network.readers.source import Source
@@ -33,6 +35,8 @@ _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
     "pajek": (r"\*(?:vertices|network|partition|vector)\b", read_pajek),
     "mtx": (r"%* *matrix ?market[\s,;]+matrix\b", read_matrix_market),
     "json": (r'\{\s*["}]|\[\s*[\[{\]]', read_node_link),
+    "ion": (r"a[ \t]+(?:contact|range)(?:[ \t]+[+\d]\S*){4}|@[ \t]+\d{4}/\d", read_ion),
+    "ns2": (r"\$(?:node_\(|ns_[ \t]+at\b)", read_ns2),
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from p2p_recon.network.readers.builder import Builder
@@ -19,8 +20,27 @@ def read_dot(source: Source) -> Builder:
         cause = "not valid DOT: expected 'graph { ... }' and nothing else"
         raise source.error(f"holds {count} graphs; expected one" if count > 1 else cause)
     walk = _Walk(Builder(source, "dot"), blocks, is_directed=graph["kind"] == "digraph")
-    walk.add_nodes(graph["block"], {})
+    walk.add_nodes(graph["block"], _Subgraph())
     return walk.builder
+
+
+@dataclass
+class _Subgraph:
+    """One with a name goes on from here when it is opened again."""
+
+    inherited: dict[str, str] = field(default_factory=dict)
+    own_defaults: dict[str, str] = field(default_factory=dict)
+    members: dict[str, None] = field(default_factory=dict)
+    children: "dict[str, _Subgraph]" = field(default_factory=dict)
+
+    @property
+    def edge_defaults(self) -> dict[str, str]:
+        return self.inherited | self.own_defaults
+
+    def child(self, name: str | None) -> "_Subgraph":
+        child = _Subgraph() if name is None else self.children.setdefault(name, _Subgraph())
+        child.inherited = self.edge_defaults
+        return child
 
 
 class _Walk:
@@ -32,13 +52,14 @@ class _Walk:
         self._is_directed = is_directed
         self._members: dict[str, list[str]] = {}
 
-    def add_nodes(self, end: str | _Statement, edge_defaults: dict[str, str]) -> list[str]:
+    def add_nodes(self, end: str | _Statement, parent: _Subgraph) -> list[str]:
         """Add one node, or a block of statements."""
         if not isinstance(end, str):
-            return self._add_statements(end, edge_defaults)
+            return self._add_statements(end, parent.child(None))
         if end in self._blocks.inside:
             if end not in self._members:  # The middle of a chain comes up twice.
-                self._members[end] = self._add_statements(self._parse(end), edge_defaults)
+                subgraph = parent.child(self._blocks.inside[end].name)
+                self._members[end] = self._add_statements(self._parse(end), subgraph)
             return self._members[end]
         if end not in self._blocks.names:
             raise self.builder.source.error(f"not valid DOT: '{end}' is out of place")
@@ -49,7 +70,7 @@ class _Walk:
         from pydot.dot_parser import GraphParser
         from pyparsing import ParseBaseException
 
-        line, text = self._blocks.inside[alias]
+        line, text, _ = self._blocks.inside[alias]
         try:
             graphs = GraphParser.parser.parse_string(f"graph {{{text}}}", parse_all=True)
         except ParseBaseException as error:
@@ -57,24 +78,25 @@ class _Walk:
         graph: _Statement = graphs[0].obj_dict
         return graph
 
-    def _add_statements(self, graph: _Statement, edge_defaults: dict[str, str]) -> list[str]:
+    def _add_statements(self, graph: _Statement, subgraph: _Subgraph) -> list[str]:
         groups = (graph[kind].values() for kind in ("nodes", "edges", "subgraphs"))
         statements = [statement for group in groups for same in group for statement in same]
         members: list[str] = []
         for statement in sorted(statements, key=lambda statement: statement["sequence"]):
             given = self._attributes(statement)
             if "points" in statement:
-                tails, heads = (self.add_nodes(end, edge_defaults) for end in statement["points"])
-                self._add_edges(tails, heads, edge_defaults | given)
+                tails, heads = (self.add_nodes(end, subgraph) for end in statement["points"])
+                self._add_edges(tails, heads, subgraph.edge_defaults | given)
                 members += tails + heads
             elif statement["name"] == "edge":
-                edge_defaults = edge_defaults | given
+                subgraph.own_defaults |= given
             elif statement["name"] not in ("node", "graph"):
-                named = self.add_nodes(statement["name"] or statement, edge_defaults)
+                named = self.add_nodes(statement["name"] or statement, subgraph)
                 for name in named:
                     self.builder.add_node(name, given)
                 members += named
-        return list(dict.fromkeys(members))
+        subgraph.members |= dict.fromkeys(members)
+        return list(subgraph.members)
 
     def _attributes(self, statement: _Statement) -> dict[str, str]:
         name_of = self._blocks.names.get
@@ -84,6 +106,11 @@ class _Walk:
 
     def _add_edges(self, tails: list[str], heads: list[str], given: dict[str, str]) -> None:
         is_one_way = self._is_directed and given.get("dir") not in ("both", "none")
+        if is_one_way and given.get("dir") == "back":
+            tails, heads = heads, tails
+            self.builder.source.note("turned round an edge with dir=back")
+        elif not self._is_directed and given.get("dir") in ("forward", "back"):
+            self.builder.source.note("ignored the dir of an edge, since the graph is no digraph")
         for tail in tails:
             for head in heads:
                 self.builder.add_edge(tail, head, given, is_one_way=is_one_way)

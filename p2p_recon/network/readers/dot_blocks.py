@@ -27,6 +27,8 @@ _NODE_LIST = re.compile(r"(?P<arrow>-[->]\s*)?(?P<nodes>n\d+(?:\s*,\s*n\d+)+)(?P
 class Block(NamedTuple):
     line: int
     text: str
+    name: str | None
+    """The alias of a subgraph's name, by which it can be opened again."""
 
 
 class Blocks(NamedTuple):
@@ -40,6 +42,8 @@ def split_blocks(source: Source) -> Blocks:
     aliases: dict[str, str] = {}
     blocks: dict[str, Block] = {}
     opened: list[tuple[int, list[str]]] = [(1, [])]
+    names: list[str | None] = []
+    last_two = ["", ""]
     line, count, is_in_list = 1, 0, False
     for match in _TOKEN.finditer(source.text):
         token, words = match[0], opened[-1][1]
@@ -48,14 +52,18 @@ def split_blocks(source: Source) -> Blocks:
             words.append(aliases.setdefault(name, f"n{len(aliases)}"))
         elif token == "{":
             opened.append((line, []))
+            is_named = last_two[0] == "subgraph" and last_two[1] != "{"
+            names.append(last_two[1] if is_named else None)
         elif token == "}" and len(opened) > 1:
             start, _ = opened.pop()
             alias = f"b{len(blocks)}"
-            blocks[alias] = Block(start, _simplify(" ".join(words)))
+            blocks[alias] = Block(start, _simplify(" ".join(words)), names.pop())
             opened[-1][1].append(alias + "\n" * (line - start))
         elif not match["gap"]:
             is_in_list = token == "[" or (is_in_list and token != "]")
             words.append("" if is_in_list and token in ",;" else token.lower())
+        if not match["gap"]:
+            last_two = [last_two[1], token if token in "{}" else words[-1]]
         words.append(_line_ends(match))
         line += token.count("\n")
         count += not match["gap"]

@@ -4,7 +4,7 @@ import re
 
 from p2p_recon.network.readers.attributes import plain_name, quantity_named
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.numbers import to_number, to_whole
+from p2p_recon.network.readers.numbers import are_numbers, to_whole
 from p2p_recon.network.readers.roles import find_roles
 from p2p_recon.network.readers.rows import SPREADSHEET_ERROR, Row
 from p2p_recon.network.readers.source import Source, quote
@@ -24,7 +24,12 @@ def add_edge_rows(builder: Builder, names: list[str], rows: list[Row]) -> None:
     values = {name: place for place, name in enumerate(names) if quantity_named(name)}
     direction = _direction_column(names, rows)
     _note_ignored(source, names, rows, {*ends, *timed, *values.values(), direction})
+    marks = _marks_among_ids(source, pairs, is_trace=bool(contacts))
     for index, (row, pair) in enumerate(zip(rows, pairs, strict=True)):
+        if not marks.isdisjoint(pair):
+            for name in set(pair) - marks:
+                builder.add_node(name)
+            continue
         builder.add_edge(
             *pair,
             {name: row.cell(place) for name, place in values.items()} | (row.items or {}),
@@ -49,13 +54,42 @@ def _check_nodes(source: Source, rows: list[Row], pairs: list[tuple[str, str]]) 
     if not worded or source.options.columns:
         return
     are_strays = len(worded) <= 2 and len(worded) < len(rows) - len(worded)
-    if are_strays or all(to_number(word) is not None for word in words):
+    columns = [list(column) for column in zip(*pairs, strict=True)]
+    has_fractions = any(are_numbers(each) and not words.isdisjoint(each) for each in columns)
+    if are_strays or has_fractions or _are_labels(words, columns):
         row, pair = worded[0]
         cause = (
             f"is {quote(min(words.intersection(pair)))} a node? It is not a whole number. "
             "If it is, name `topology.columns`, as in [source, target]"
         )
         raise source.error(cause, row.line)
+
+
+def _are_labels(words: set[str], columns: list[list[str]]) -> bool:
+    """Whether the words lie among one column's numbers, once each, as in a list of nodes."""
+    mixed = [at for at in columns if not (words.isdisjoint(at) or words.issuperset(at))]
+    if len(mixed) != 1:
+        return False
+    labels = words.intersection(mixed[0])
+    return len(labels) == sum(cell in labels for column in columns for cell in column)
+
+
+def _marks_among_ids(source: Source, pairs: list[tuple[str, str]], *, is_trace: bool) -> set[str]:
+    """Scanners log -1 for an empty scan, or -2 for a stranger, in the place of whom they saw."""
+    negative = {at for pair in pairs for at in pair if at[:1] == "-" and to_whole(at) is not None}
+    if not negative:
+        return set()
+    source.used_keys.add("negative_ids")
+    are_nodes, some = source.options.negative_ids, ", ".join(sorted(negative)[:3])
+    if are_nodes is None:
+        are_nodes = not is_trace or any(tail in negative for tail, _ in pairs)
+        source.note(
+            f"took negative ids ({some}) to be nodes; `topology.negative_ids: false` drops them"
+            if are_nodes
+            else f"took negative ids ({some}) to mark a scan that found no node; "
+            "`topology.negative_ids: true` keeps them"
+        )
+    return set() if are_nodes else negative
 
 
 def _direction_column(names: list[str], rows: list[Row]) -> int | None:

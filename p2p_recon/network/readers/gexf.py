@@ -3,10 +3,14 @@
 import re
 from xml.etree.ElementTree import Element
 
+from p2p_recon.network.edge_values import BEST
+from p2p_recon.network.readers.attributes import edge_attributes
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.source import MAX_ROWS, Source
-from p2p_recon.network.readers.times import ALWAYS, Contact, read_contact
+from p2p_recon.network.readers.source import MAX_ROWS, Source, quote
+from p2p_recon.network.readers.times import ALWAYS, Contact, bracketed_times, read_contact
 from p2p_recon.network.readers.xml_tree import line_of, parse_graph, required
+
+_TIMES = {"start", "end", "startopen", "endopen", "timestamp", "timestamps", "intervals"}
 
 
 def read_gexf(source: Source) -> Builder:
@@ -17,7 +21,7 @@ def read_gexf(source: Source) -> Builder:
     for node in graph.iter("node"):
         name = required(source, node, "id")
         position = node.find("position")
-        given = _values(node, node_columns) | ({} if position is None else position.attrib)
+        given = _values(source, node, node_columns) | ({} if position is None else position.attrib)
         builder.add_node(name, {"label": node.get("label")} | given)
         lives[name] = _spells(source, node)
     is_timed = False
@@ -30,7 +34,7 @@ def read_gexf(source: Source) -> Builder:
         builder.add_edge(
             tail,
             head,
-            _values(edge, edge_columns),
+            _values(source, edge, edge_columns),
             is_one_way=edge.get("type", graph.get("defaultedgetype")) == "directed",
             contacts=None if spells == [ALWAYS] else spells,
             line=line_of(edge),
@@ -45,15 +49,32 @@ def _columns(graph: Element, kind: str) -> dict[str, Element]:
     return {column.get("id", ""): column for column in found}
 
 
-def _values(element: Element, columns: dict[str, Element]) -> dict[str, str | None]:
-    values = {key: column.findtext("default") for key, column in columns.items()}
-    for value in element.findall("attvalues/attvalue"):
-        values[value.get("for", value.get("id", ""))] = value.get("value")
-    return {
-        columns[key].get("title", key) if key in columns else key: value
-        for key, value in values.items()
-        if value
-    }
+def _values(source: Source, element: Element, columns: dict[str, Element]) -> dict[str, str]:
+    def title(key: str) -> str:
+        return columns[key].get("title", key) if key in columns else key
+
+    defaults = {title(key): column.findtext("default") for key, column in columns.items()}
+    given: dict[str, list[str]] = {}
+    for each in element.findall("attvalues/attvalue"):
+        name = title(each.get("for", each.get("id", "")))
+        given.setdefault(name, []).append(each.get("value", ""))
+        if not _TIMES.isdisjoint(each.attrib):
+            source.note(
+                f"ignored the times of the values of {quote(name)}: a link keeps its best "
+                "latency, bandwidth and loss, and is up whatever they say"
+            )
+    chosen = {name: _best(source, name, values, line_of(element)) for name, values in given.items()}
+    return {name: value for name, value in (defaults | chosen).items() if value}
+
+
+def _best(source: Source, name: str, values: list[str], line: int) -> str:
+    """Of a latency, a bandwidth or a loss; and of anything else, the last."""
+    parsed = [
+        (number, quantity, value)
+        for value in (values if len(values) > 1 else ())
+        for quantity, number in edge_attributes(source, {name: value}, line).items()
+    ]
+    return BEST[parsed[0][1]](parsed)[2] if parsed else values[-1]
 
 
 def _spells(source: Source, element: Element) -> list[Contact]:
@@ -64,9 +85,7 @@ def _spells(source: Source, element: Element) -> list[Contact]:
             spans.append((start, end))
         instants = spell.get("timestamps", spell.get("timestamp", ""))
         spans += [(time, time) for time in re.findall(r"[^<>\[\],;\s]+", instants)]
-        spans += re.findall(
-            r"[\[(] *([^,\[(]+?) *, *([^,\])]+?) *[\])]", spell.get("intervals", "")
-        )
+        spans += [(times[0], times[-1]) for times in bracketed_times(spell.get("intervals", ""))]
     return [read_contact(source, *span, line_of(element)) for span in spans] or [ALWAYS]
 
 

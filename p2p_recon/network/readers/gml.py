@@ -7,7 +7,7 @@ import networkx as nx
 
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.numbers import to_whole
-from p2p_recon.network.readers.source import Source
+from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source
 
 # Some writers leave quotes in a string unescaped. A closing one is told by the gap after it.
 _INNER_QUOTES = r'"[^"]*+(?:"[^\s"\]][^"\n]*+"[^"\n]*+)++"'
@@ -16,11 +16,13 @@ _STRUCTURE = ("graph", "node", "edge", "id", "source", "target", "graphics")
 _ID_KEYS = ("id", "source", "target")
 # Put before every other key, so that none is special to networkx or to Python.
 _PREFIX = "x_"
+MAX_DEPTH = 40
 
 
 def read_gml(source: Source) -> Builder:
+    source.check_limit(source.text.count("["), MAX_NODES + MAX_ROWS, "lists in a GML file")
     try:
-        graph = nx.parse_gml("".join(_respell(source.text)), label="id")
+        graph = nx.parse_gml("".join(_respell(source)), label="id")
     except (nx.NetworkXError, AttributeError, TypeError, RecursionError) as error:
         cause = str(error) if isinstance(error, nx.NetworkXError) else "a list is out of place"
         place = re.search(r" at \((\d+), \d+\)$", cause)
@@ -35,18 +37,21 @@ def read_gml(source: Source) -> Builder:
     return builder
 
 
-def _respell(text: str) -> Iterator[str]:
+def _respell(source: Source) -> Iterator[str]:
     """Make it a directed multigraph with plain keys, whose values are all ASCII strings."""
     key = None
     depth = 0
-    for match in _TOKEN.finditer(text):
+    for match in _TOKEN.finditer(source.text):
         token = match[0]
         if token == "[":
             yield "[ directed 1 multigraph 1 " if key == "graph" and not depth else "[ "
             key, depth = None, depth + 1
+            source.check_limit(depth, MAX_DEPTH, "levels of brackets in a GML file")
         elif token == "]":
             yield "] "
             key, depth = None, depth - 1
+            if depth < 0:
+                return  # networkx says where, and needn't be given the rest.
         elif token == "\n" or token.startswith("#"):
             yield "\n" * token.count("\n")
         elif key is None:

@@ -1,5 +1,6 @@
 """GraphML. networkx refuses mixed directions and mistyped values, and drops nested graphs."""
 
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from p2p_recon.network.readers.builder import Builder
@@ -18,14 +19,23 @@ def read_graphml(source: Source) -> Builder:
     for node in graph.iter("node"):
         given = _yed_drawing(node) | node_defaults | _data(node, names)
         builder.add_node(required(source, node, "id"), given)
-    by_default = "true" if graph.get("edgedefault") == "directed" else "false"
-    for edge in graph.iter("edge"):
+    for edge, direction in _edges(graph, "undirected"):
         ends = required(source, edge, "source"), required(source, edge, "target")
         builder.check_declared(*ends, line=line_of(edge))
-        is_one_way = edge.get("directed", by_default) in ("true", "1")
+        is_one_way = edge.get("directed", direction) in ("true", "1", "directed")
         given = edge_defaults | _data(edge, names)
         builder.add_edge(*ends, given, is_one_way=is_one_way, line=line_of(edge))
     return builder
+
+
+def _edges(element: Element, direction: str) -> Iterator[tuple[Element, str]]:
+    """Each edge, with the `edgedefault` of the nearest graph round it that has one."""
+    direction = element.get("edgedefault", direction)
+    for child in element:
+        if child.tag == "edge":
+            yield child, direction
+        if len(child):
+            yield from _edges(child, direction)
 
 
 def _defaults(keys: list[Element], names: dict[str, str], kind: str) -> dict[str, str]:

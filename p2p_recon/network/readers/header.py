@@ -83,11 +83,11 @@ def _count_titles(source: Source, rows: list[Row]) -> int:
 
 
 def _is_title(row: Row, below: list[Row]) -> bool:
-    if not below or not row.cells[0] or are_numbers(row.cells[:2]):
+    if not below or not row.cells[0] or are_numbers(row.cells[:2]) or row.items is not None:
         return False
     last = below[-_SAMPLE_ROWS:]
     is_above_numbers = all(are_numbers(other.cells[:2]) for other in last[len(last) // 2 :])
-    if len(row.cells) > 1 and not is_above_numbers and _recurs(row, below):
+    if len(row.cells) > 1 and not is_above_numbers and _recurs(row, below, len(row.cells)):
         return False
     if len(row.cells) != _usual_width(below):
         return True
@@ -144,9 +144,9 @@ def _usual_width(rows: list[Row]) -> int:
     return Counter(len(row.cells) for row in reversed(rows[-_SAMPLE_ROWS:])).most_common(1)[0][0]
 
 
-def _recurs(row: Row, others: list[Row]) -> bool:
-    """Whether one of the row's two nodes, if it is an edge, is on another edge."""
-    names = {cell for cell in row.cells[:2] if cell}
+def _recurs(row: Row, others: list[Row], cells: int = 2) -> bool:
+    """Whether one of the row's first cells is a node of another edge."""
+    names = {cell for cell in row.cells[:cells] if cell}
     return any(not names.isdisjoint(other.cells[:2]) for other in others)
 
 

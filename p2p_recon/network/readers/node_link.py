@@ -5,9 +5,10 @@ from typing import Any
 
 from p2p_recon.network.graph_file import MARK, stored_name
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source, quote
 from p2p_recon.network.readers.times import Contact, read_contact
 
+MAX_CONTAINERS, MAX_COMMAS = 6_000_000, 12_000_000
 _END_KEYS = (("source", "target"), ("from", "to"))
 _NAME_KEYS = ("id", "key", "name", "label")
 
@@ -38,6 +39,9 @@ def read_node_link(source: Source) -> Builder:
 
 
 def _parse(source: Source) -> dict[str, Any]:
+    containers = source.text.count("{") + source.text.count("[")
+    source.check_limit(containers, MAX_CONTAINERS, "objects and lists in a JSON file")
+    source.check_limit(source.text.count(","), MAX_COMMAS, "values in a JSON file")
     try:
         document = json.loads(source.text)
         json.dumps(document, ensure_ascii=False).encode()  # Half a surrogate can't be printed.
@@ -55,6 +59,8 @@ def _parse(source: Source) -> dict[str, Any]:
 
 def _records(source: Source, given: object, what: str) -> list[dict[str, Any]]:
     """Each node or link as one flat object."""
+    if isinstance(given, list | dict):
+        source.check_limit(len(given), MAX_NODES if what == "nodes" else MAX_ROWS, what)
     if what == "nodes" and isinstance(given, dict):
         given = [{"id": name, "data": node} for name, node in given.items()]
     if not isinstance(given, list):

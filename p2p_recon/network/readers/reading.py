@@ -25,3 +25,5 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     doubt: InputError | None = None
     """What leaves the counts sure, but has to be settled before a run uses the edges' values."""
+    lacks_slot: bool = False
+    """Whether the doubt is how long contacts last, so that their lengths here mean nothing."""

@@ -23,6 +23,12 @@ _TIME_NAMES = {
     "end": rf"(?:t|time|contact)?(?:end|stop|finish|terminus|down)(?:time)?{TIME_UNIT}",
     "duration": rf"(?:contact)?duration{TIME_UNIT}",
     "time": rf"(?:t$|ts$|time|timestamp|datetime|contacttime){TIME_UNIT}",
+    "timeset": "timeset|timestamps|(?:time)?intervals?",
+}
+_POSITION_NAMES = {
+    "time": _TIME_NAMES["time"],
+    "node": rf"{_NODE}+|name|vehicle(?:id)?",
+    **{axis: rf"(?:pos|position)?{axis}(?:m|pos)?" for axis in "xyz"},
 }
 
 
@@ -33,19 +39,27 @@ class Column(NamedTuple):
 
 def find_roles(names: list[str]) -> dict[str, Column]:
     """The columns that hold an edge's `source` and `target`, and those that hold its times."""
-    plain = [plain_name(name) for name in names]
-
-    def find(pattern: str) -> Column | None:
-        for place, name in enumerate(plain):
-            if match := re.fullmatch(pattern, name):
-                return Column(place, match[1] if match.lastindex else "")
-        return None
-
-    roles = {role: column for role, pattern in _TIME_NAMES.items() if (column := find(pattern))}
+    roles = _find(names, _TIME_NAMES)
     for tail_name, head_name in _END_NAMES:
-        if (tail := find(tail_name)) and (head := find(head_name)):
-            return roles | {"source": tail, "target": head}
+        if len(ends := _find(names, {"source": tail_name, "target": head_name})) == 2:
+            return roles | ends
     return roles
+
+
+def position_roles(names: list[str]) -> dict[str, Column] | None:
+    """The columns `time`, `node`, `x`, `y` and any `z`, if the table is one of moving nodes."""
+    roles = _find(names, _POSITION_NAMES)
+    return roles if roles.keys() >= {"time", "node", "x", "y"} else None
+
+
+def _find(names: list[str], patterns: dict[str, str]) -> dict[str, Column]:
+    """For each role, the first column whose name fits its pattern."""
+    found: dict[str, Column] = {}
+    for role, pattern in patterns.items():
+        for place, name in enumerate(names):
+            if match := re.fullmatch(pattern, plain_name(name)):
+                found.setdefault(role, Column(place, match[1] if match.lastindex else ""))
+    return found
 
 
 def names_both_ends(names: list[str]) -> bool:

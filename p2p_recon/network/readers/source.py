@@ -13,11 +13,16 @@ from p2p_recon.basics.files import decode_text, read_bytes
 from p2p_recon.scenario.file_options import FileOptions
 
 MAX_BYTES = 64_000_000
+MAX_NODES = 1_000_000
 MAX_ROWS = 2_000_000
 _KEY = "topology.file"
 _GZIP_MARK = b"\x1f\x8b"
 # Byte-order marks of joined files, the end mark of DOS, and the fences of Markdown.
 _WRAPPING = re.compile(r"(?m)\ufeff|\x1a|^```\w*$")
+# Older Windows programs save Western text in this encoding, which includes GML's Latin-1.
+_AS_WINDOWS_1252 = {
+    0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)
+}
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
@@ -26,8 +31,14 @@ class Source:
         self.path = path
         self.options = options
         self.doubt: InputError | None = None
+        self.lacks_slot = False
+        self.used_keys = {"format", "encoding"}
+        """The options that a reader has had a use for. Any other that is set gets a note."""
         self._notes: Counter[str] = Counter()
-        self.text = self._decode(self._unpack(read_bytes(path, max_bytes=MAX_BYTES, key=_KEY)))
+        self.raw = self._unpack(read_bytes(path, max_bytes=MAX_BYTES, key=_KEY))
+        self.has_stray_bytes = False
+        """Whether `text` holds bytes that weren't UTF-8, with no encoding named for them."""
+        self.text = self._decode()
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         where = f"{self.path}, line {line}" if line else self.path
@@ -46,7 +57,16 @@ class Source:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{note} ({n:,} times)" if n > 1 else note for note, n in self._notes.items()]
+        notes = [f"{note} ({n:,} times)" if n > 1 else note for note, n in self._notes.items()]
+        if self.has_stray_bytes:
+            advice = "`topology.encoding` names another"
+            notes.insert(0, f"read the bytes that are not UTF-8 as Windows-1252; {advice}")
+        return notes + [
+            f"`topology.{key}` makes no difference to this file"
+            for name, field in FileOptions.model_fields.items()
+            if getattr(self.options, name) is not None
+            and (key := field.alias or name) not in self.used_keys
+        ]
 
     def lines(self) -> list[tuple[int, str]]:
         """The lines that hold anything, with their numbers."""
@@ -63,14 +83,16 @@ class Source:
         self.check_limit(len(raw), MAX_BYTES, "bytes once unpacked")
         return raw
 
-    def _decode(self, raw: bytes) -> str:
+    def _decode(self) -> str:
+        named = self.options.encoding
         try:
-            text = decode_text(raw)
-        except UnicodeDecodeError:
-            # GML's standard encoding. Under any other, names still stay distinct.
-            text = decode_text(raw.decode("latin-1").encode())
-            self.note("not UTF-8, so read as Latin-1")
-        text = _WRAPPING.sub("", text)
+            text = decode_text(self.raw, named or "utf-8", "strict" if named else "surrogateescape")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise self.error(f"not {named or 'UTF-16'}; check `topology.encoding`", line) from None
+        western = text.translate(_AS_WINDOWS_1252)
+        self.has_stray_bytes = western != text
+        text = _WRAPPING.sub("", western)
         if match := _BINARY.search(text):
             cause = "not plain text; unpack an archive, or save a spreadsheet as CSV"
             raise self.error(cause, text.count("\n", 0, match.start()) + 1)

@@ -1,13 +1,15 @@
-"""Tells the formats apart that are rows of cells: matrices, edge lists and contact traces."""
+"""Tells the formats apart that are rows of cells: matrices, edges, contacts and positions."""
 
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.columns import choose_columns
 from p2p_recon.network.readers.count_line import take_count_line
 from p2p_recon.network.readers.edge_rows import add_edge_rows
-from p2p_recon.network.readers.header import take_header
+from p2p_recon.network.readers.header import note_titles, take_header
 from p2p_recon.network.readers.matrix import read_matrix
 from p2p_recon.network.readers.one_events import is_connection, read_one_events
-from p2p_recon.network.readers.roles import names_both_ends
+from p2p_recon.network.readers.other_readings import check_no_sections
+from p2p_recon.network.readers.positions import find_bounds, read_positions
+from p2p_recon.network.readers.roles import names_both_ends, position_roles
 from p2p_recon.network.readers.rows import Row, split_rows
 from p2p_recon.network.readers.source import Source
 
@@ -24,11 +26,22 @@ def read_table(source: Source) -> Builder:
     is_open = not chosen and not source.options.columns
     if chosen == "one" or (is_open and any(map(is_connection, rows))):
         return read_one_events(source, rows)
+    if (is_open or chosen == "positions") and (bounds := find_bounds(rows)) is not None:
+        note_titles(source, rows[:bounds])
+        return read_positions(source, rows[bounds + 1 :], bounds=rows[bounds])
+    if is_open:
+        check_no_sections(source, rows)
+    source.used_keys.add("header")
     konect = next((row.cells[0] for row in comments[:1] if row.cells[:1] in _KONECT_KINDS), None)
     if (chosen == "matrix" or (is_open and not konect)) and (builder := read_matrix(source, rows)):
         return builder
     builder = Builder(source, "edges")
     header, rows = take_header(source, rows, comments)
+    source.used_keys.add("columns")
+    names = source.options.columns or header or []
+    roles = None if names_both_ends(names) else position_roles(names)
+    if chosen == "positions" or (roles and not chosen):
+        return read_positions(source, rows, roles)
     # A header that names no source and target may have been a title.
     if header is None or not (source.options.header or names_both_ends(header)):
         rows = take_count_line(builder, rows)

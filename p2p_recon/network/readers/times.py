@@ -1,6 +1,7 @@
 """The times of contacts, in seconds."""
 
 import math
+import re
 from contextlib import suppress
 from functools import cache
 
@@ -19,6 +20,8 @@ _LONGEST_S = 1e9
 def read_time(source: Source, value: object, line: int | None, unit: str = "") -> float:
     """A number in `unit`, a duration such as 90s, or an ISO date."""
     if (number := to_number(value)) is not None and abs(number) < _LARGEST:
+        if not unit:
+            source.used_keys.add("time_unit")
         unit = unit or source.options.time_unit or ""
         unit = unit or ("ms" if number >= UNIX_MILLISECONDS_FROM else "s")
         return number * _microseconds_in(unit) / SECOND_US
@@ -42,6 +45,12 @@ def read_contact(source: Source, start: object, end: object, line: int | None) -
         for value, side in zip((start, end), ALWAYS, strict=True)
     )
     return checked_contact(source, first, last, line)
+
+
+def bracketed_times(text: str) -> list[list[str]]:
+    """Of Gephi's `<[0, 60]; [90, 120)>`: what each pair of brackets holds."""
+    groups = re.findall(r"[\[(]([^\[\]()]*)[\])]", text)
+    return [[time.strip(' "') for time in group.split(",")] for group in groups]
 
 
 def _is_open(value: object) -> bool:

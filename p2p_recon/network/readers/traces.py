@@ -2,13 +2,20 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.roles import Column
 from p2p_recon.network.readers.rows import Row
-from p2p_recon.network.readers.source import Source
-from p2p_recon.network.readers.times import Contact, checked_contact, read_time
+from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.times import (
+    Contact,
+    bracketed_times,
+    checked_contact,
+    read_contact,
+    read_time,
+)
 from p2p_recon.scenario.units import SECOND_US
 
 SOCIOPATTERNS_SLOT_S = 20
@@ -17,14 +24,19 @@ STATES = ("up", "down")
 
 def read_contacts(
     builder: Builder, roles: dict[str, Column], rows: list[Row], pairs: list[tuple[str, str]]
-) -> tuple[list[list[Contact]], list[int]]:
+) -> tuple[Sequence[list[Contact] | None], list[int]]:
     """Each row's contacts and the columns that they come from. Both are empty without times."""
     source = builder.source
     start = roles.get("start") or roles.get("time")
-    if start is None or source.options.format == "edges":
+    timesets = (roles[role].place for role in ("timeset", "time") if role in roles)
+    timeset = next((at for at in timesets if any(_is_timeset(r.cell(at)) for r in rows)), None)
+    if (start is None and timeset is None) or source.options.format == "edges":
         return [], []
     if builder.format == "edges":
         builder.format = "contacts"
+    if timeset is not None:
+        return _read_timesets(source, rows, timeset), [timeset]
+    assert start is not None
     times = [read_time(source, row.cell(start.place), row.line, start.unit) for row in rows]
     if stop := roles.get("end") or roles.get("duration"):
         contacts = []
@@ -46,6 +58,32 @@ def read_contacts(
     return [[(time - slot, time)] for time in times], [start.place]
 
 
+def _is_timeset(cell: str) -> bool:
+    return cell.startswith(("<[", "<(", "[", "("))
+
+
+def _read_timesets(source: Source, rows: list[Row], place: int) -> list[list[Contact] | None]:
+    """Gephi's intervals, or its timestamps. An edge with neither is always there, as in Gephi."""
+    timesets = [bracketed_times(row.cell(place)) for row in rows]
+    for row, groups in zip(rows, timesets, strict=True):
+        if not groups and row.cell(place) not in ("", "<empty>"):
+            cause = (
+                f"expected intervals such as <[0, 60]; [90, 120]> (got {quote(row.cell(place))})"
+            )
+            raise source.error(cause, row.line)
+    if not source.options.slot and all(len(group) == 2 for each in timesets for group in each):
+        return [
+            [read_contact(source, start, end, row.line) for start, end in groups] or None
+            for row, groups in zip(rows, timesets, strict=True)
+        ]
+    stamps = [
+        [read_time(source, time, row.line) for group in groups for time in group]
+        for row, groups in zip(rows, timesets, strict=True)
+    ]
+    slot = _slot(source, [], rows[0].line)
+    return [[(time - slot, time) for time in times] or None for times in stamps]
+
+
 def is_slotted(times: list[float]) -> bool:
     """Whether times step by SocioPatterns' slot. Its clock may restart on another day."""
     steps = [later - earlier for earlier, later in pairwise(sorted(set(times)))]
@@ -54,40 +92,69 @@ def is_slotted(times: list[float]) -> bool:
 
 
 def _slot(source: Source, times: list[float], line: int) -> float:
+    source.used_keys.add("slot")
     if source.options.slot:
         return source.options.slot / SECOND_US
-    distinct = sorted(set(times))
-    is_coarser = len(distinct) > 10 and all(
-        later - earlier > SOCIOPATTERNS_SLOT_S for earlier, later in pairwise(distinct)
-    )
+    steps = [later - earlier for earlier, later in pairwise(sorted(set(times)))]
+    slots = [int(step // SOCIOPATTERNS_SLOT_S) for step in steps if not step % SOCIOPATTERNS_SLOT_S]
+    # Scans every five minutes are on the grid of 20 s too, and so are a few by chance.
+    is_coarser = math.gcd(*slots) > 1 or (len(steps) >= 10 and 1 not in slots)
     if source.options.format or (is_slotted(times) and not is_coarser):
         source.note(f"each row is a contact of {SOCIOPATTERNS_SLOT_S}s that ends at its time")
     else:
         cause = (
-            "each row has one time, but how long does its contact last? Set `topology.slot`, "
+            "a contact has one time, but how long does it last? Set `topology.slot`, "
             "or `topology.format: edges` to ignore the times"
         )
-        source.defer_doubt(cause, line)
+        source.doubt, source.lacks_slot = source.error(cause, line), True
     return SOCIOPATTERNS_SLOT_S
 
 
 def pair_events(
     source: Source, times: list[float], pairs: list[tuple[str, str]], states: list[str]
 ) -> list[list[Contact]]:
-    """For each up, the contact that it opens. Ups nest, so a link is up while any is open."""
+    """For each up, the contact that it opens.
+
+    Where two devices logged one contact, ups nest, and each has a down of its own. Where that
+    would leave a repeated up open for ever, the first down ends the contact, as in The ONE.
+    """
+    source.used_keys.add("nested_ups")
+    nests = source.options.nested_ups
     contacts: list[list[Contact]] = [[] for _ in times]
-    opened: dict[frozenset[str], list[int]] = defaultdict(list)
+    events_of: dict[frozenset[str], list[int]] = defaultdict(list)
     for index in sorted(range(len(times)), key=times.__getitem__):
-        ups = opened[frozenset(pairs[index])]
-        if states[index] == "up":
-            ups.append(index)
-        elif ups:
-            up = ups.pop()
-            contacts[up].append((times[up], times[index]))
+        events_of[frozenset(pairs[index])].append(index)
+    for events in events_of.values():
+        if nests is None:
+            nesting = _closed_events([states[index] for index in events])
         else:
-            source.note("ignored a down with no up before it")
-    for ups in opened.values():
+            nesting = len(events) * nests
+        ups: list[int] = []
+        for place, index in enumerate(events):
+            if states[index] == "down" and ups:
+                up = ups.pop()
+                contacts[up].append((times[up], times[index]))
+            elif states[index] == "down":
+                source.note("ignored a down of a link that was down")
+            elif ups and place >= nesting:
+                source.note("ignored an up of a link that was up, as The ONE does")
+            else:
+                if ups and nests is None:
+                    source.note(
+                        "kept a link up until each of its ups had a down; with "
+                        "`topology.nested_ups: false` the first down ends it, as in The ONE"
+                    )
+                ups.append(index)
         for up in ups:
             contacts[up].append((times[up], math.inf))
             source.note("an up with no down after it stays up")
     return contacts
+
+
+def _closed_events(states: list[str]) -> int:
+    """How many of a link's events come before the first up that has no down of its own."""
+    depth = closed = 0
+    for count, state in enumerate(states, 1):
+        depth = max(0, depth + (1 if state == "up" else -1))
+        closed = closed if depth else count
+    return closed

@@ -1,0 +1,97 @@
+"""Moving nodes, as tables of `time node x y`. Two have a contact while they are in range."""
+
+import numpy as np
+
+from p2p_recon.network.motion import check_positions, contacts_in_range, sample_times
+from p2p_recon.network.readers.builder import Builder
+from p2p_recon.network.readers.header import MAX_TITLE_ROWS
+from p2p_recon.network.readers.numbers import are_numbers, to_number
+from p2p_recon.network.readers.roles import Column
+from p2p_recon.network.readers.rows import Row
+from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.times import find_origin, read_time
+from p2p_recon.scenario.units import SECOND_US
+
+Waypoint = tuple[float, float, float, float]
+"""A time in seconds, and x, y and z in metres. A node goes straight from one to the next."""
+
+_USUAL_ROLES = {role: Column(place) for place, role in enumerate(("time", "node", "x", "y", "z"))}
+_FARTHEST_M = 1e15
+
+
+def find_bounds(rows: list[Row]) -> int | None:
+    """The row that opens The ONE's movements: the least and greatest time, x, y and any z."""
+    for index, row in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
+        if are_numbers(row.cells):
+            widths = len(row.cells), len(rows[index + 1].cells)
+            return index if widths in ((6, 4), (8, 4), (8, 5)) else None
+    return None
+
+
+def read_positions(
+    source: Source,
+    rows: list[Row],
+    roles: dict[str, Column] | None = None,
+    *,
+    bounds: Row | None = None,
+) -> Builder:
+    """Without `roles`, the columns are The ONE's. Its times count from the least in `bounds`."""
+    columns = roles or _USUAL_ROLES
+    tracks: dict[str, list[Waypoint]] = {}
+    for row in rows:
+        cells = {role: row.cell(column.place) for role, column in columns.items()}
+        if not cells["node"] or (not roles and len(row.cells) not in (4, 5)):
+            raise source.error(f"expected 'time node x y' (got {quote(row)})", row.line)
+        time = read_time(source, cells["time"], row.line, columns["time"].unit)
+        given = cells["x"], cells["y"], cells.get("z") or "0"
+        x, y, z = (read_metres(source, cell, row.line) for cell in given)
+        tracks.setdefault(cells["node"], []).append((time, x, y, z))
+    if not tracks:
+        raise source.error("holds no positions")
+    first = min(time for track in tracks.values() for time, *_ in track)
+    if bounds:
+        origin = min(first, read_time(source, bounds.cells[0], bounds.line))
+    else:
+        origin = find_origin(source, [(first, first)])
+    for node, track in tracks.items():
+        tracks[node] = sorted({(time - origin, x, y, z) for time, x, y, z in track})
+        if len({time for time, *_ in tracks[node]}) < len(tracks[node]):
+            raise source.error(f"{quote(node)} is in two places at one time")
+    return linked_in_range(source, "positions", tracks)
+
+
+def read_metres(source: Source, text: str, line: int) -> float:
+    if (number := to_number(text)) is None or abs(number) > _FARTHEST_M:
+        raise source.error(f"expected a number of metres (got {quote(text)})", line)
+    return number
+
+
+def linked_in_range(source: Source, file_format: str, tracks: dict[str, list[Waypoint]]) -> Builder:
+    """A node isn't there before its first waypoint, and stays at its last."""
+    options = source.options
+    source.used_keys |= {"range", "every", "duration"}
+    if options.range_m is None:
+        raise source.error(
+            f"holds the positions of {len(tracks):,} nodes, and no links. How far does a radio "
+            "reach? Set it, as in `topology.range: 100m`"
+        )
+    every_us, end_us = options.every_us or SECOND_US, options.duration_us
+    if end_us is None:
+        end_us = round(max(track[-1][0] for track in tracks.values()) * SECOND_US) + every_us
+    try:
+        times = sample_times(every_us, end_us)
+        check_positions(len(tracks), len(times))
+        places = np.empty((len(times), len(tracks), 3))
+        for number, track in enumerate(tracks.values()):
+            when, *axes = np.array(track).T
+            places[:, number] = np.transpose([np.interp(times, when, at, np.nan) for at in axes])
+        contacts = contacts_in_range(places, times, options.range_m)
+    except ValueError as error:
+        raise source.error(str(error)) from None
+    builder, names = Builder(source, file_format), list(tracks)
+    for name, ((_, x, y, _), *_) in tracks.items():
+        builder.add_node(name, {"x": x, "y": y})
+    for (one, other), spans in contacts.items():
+        builder.add_edge(names[one], names[other], contacts=spans)
+    source.note(f"looked at the positions every {every_us / SECOND_US:g}s (`topology.every`)")
+    return builder
