@@ -12,7 +12,7 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 # The tests on Ray leave a core idle much of the time, and the others run in those gaps.
-	export P2P_RECON_TEST_FOLDER=$$(mktemp -d) OMP_WAIT_POLICY=passive; \
+	export P2P_RECON_TEST_FOLDER=$$(mktemp -d); \
 	trap 'kill $$others 2>/dev/null; rm -rf "$$P2P_RECON_TEST_FOLDER"' EXIT; trap 'exit 1' INT TERM; \
 	nice -n 19 $(BIN)/pytest -m "not ray" -p no:cacheprovider >$$P2P_RECON_TEST_FOLDER/log 2>&1 & others=$$!; \
 	$(BIN)/pytest -m ray; on_ray=$$?; \

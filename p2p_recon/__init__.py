@@ -5,6 +5,7 @@ they write are public. The submodules are internal.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
     from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, Step
     from p2p_recon.prototypes.means import Prototypes
 
-__version__ = "0.1.0"
+# By default torch's threads spin while they wait for each other, which on a machine with other
+# work makes training many times slower. OpenMP reads this once, when torch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+__version__ = "0.2.0"
 __all__ = [
     "Beat",
     "InputError",

@@ -77,11 +77,11 @@ def _node(start, environment, cwd=None):
 
 
 @contextmanager
-def head_node():
+def head_node(cpus=1):
     """Yield the environment of a shell that uses the cluster, and the cluster's address."""
     names = ("port", "dashboard-port", "ray-client-server-port", "dashboard-agent-listen-port")
     ports = dict(zip(names, _free_ports(len(names)), strict=True))
-    start = [BIN / "ray", "start", "--head", "--block", "--num-cpus=1"]
+    start = [BIN / "ray", "start", "--head", "--block", f"--num-cpus={cpus}"]
     start += ["--min-worker-port=0", "--max-worker-port=0"]
     start += [f"--{name}={port}" for name, port in ports.items()]
     with _home() as environment:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
 
 import p2p_recon
@@ -184,3 +185,12 @@ def planned(scenario):
     keys = Keys.model_validate(scenario.to_dict())
     cast = make_cast(keys, PROTOCOLS[keys.gossip.protocol])
     return make_plan(cast, load_dataset(keys.data))
+
+
+def needs_model(name):
+    """CI downloads its models first, so there a missing one is a failure."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
+        is_required = os.environ.get("P2P_RECON_TEST_MODELS") == "required"
+        (pytest.fail if is_required else pytest.skip)(f"needs {name} in Hugging Face's cache")

@@ -65,3 +65,14 @@ def on_pictures(source, **changes):
         evaluation={"points": 2},
         runtime={"engine": "local"},
     ).replace(**changes)
+
+
+def photographs(each=3):
+    """Wide and tall, with detail at their edges, so that every crop and filter gives another."""
+    rng, files = np.random.default_rng(0), {}
+    for name, colour in COLOURS.items():
+        for number in range(each):
+            blotches = np.clip(rng.normal(colour, 70, (9, 9, 3)), 0, 255).astype(np.uint8)
+            size = (150, 100) if number % 2 else (90, 140)
+            files[f"{name}/{number:02}.png"] = encoded(Image.fromarray(blotches).resize(size, 0))
+    return files

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from p2p_recon.embedding.backbone import FrozenBackbone
-from p2p_recon.embedding.networks import build_network, weights_of
+from p2p_recon.embedding.networks import build_network, pooled_by_products, weights_of
 from p2p_recon.scenario.backbone import Backbone
 
 CONV4 = Backbone()
@@ -75,3 +75,23 @@ def test_the_weights_are_left_as_they_were():
     before = {name: array.copy() for name, array in weights.items()}
     FrozenBackbone(CONV4, weights, "cpu")(random_images(2, (1, 28, 28)))
     np.testing.assert_equal(weights, before)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (3, 3), (2, 7), (16, 11)])
+def test_pooling_by_products_is_torchs_own_forwards_and_backwards(shape):
+    maps, weights = torch.randn(2, 5, *shape, requires_grad=True), torch.randn(2, 5, 3, 3)
+    ours, theirs = pooled_by_products(maps, 3), torch.nn.functional.adaptive_avg_pool2d(maps, 3)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(at, maps, weights) for at in (ours, theirs)))
+
+
+@pytest.mark.parametrize("keys", [{"name": "conv3"}, {"pooled": True}, {"name": "resnet18"}])
+def test_off_the_cpu_no_network_needs_the_pooling_gradient_that_cuda_cant_repeat(keys):
+    network = build_network(Backbone(**keys), 3).to("meta")
+    steps, seen = [network(torch.zeros(2, 3, 64, 64, device="meta")).grad_fn], set()
+    while steps:
+        seen.add(step := steps.pop())
+        steps += (each for each, _ in step.next_functions if each and each not in seen)
+    names = {step.name() for step in seen}
+    assert "ConvolutionBackward0" in names
+    assert not [name for name in names if "AdaptiveAvgPool" in name]

@@ -8,8 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import CHECKOUT, read_summary, small
-from huggingface_hub import try_to_load_from_cache
+from helpers import CHECKOUT, needs_model, read_summary, small
 from pictures import encoded, picture, write_files
 
 from p2p_recon import Scenario, run
@@ -97,9 +96,9 @@ def test_every_command_in_the_docs_has_real_flags_names_and_keys(monkeypatch):
 @pytest.mark.ray
 def test_the_tutorial_does_what_it_says(tmp_path):
     office = Path(os.environ.get("P2P_RECON_DATA", "/nowhere"), "office31/office31_128.zip")
-    weights = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
-    if not (office.exists() and isinstance(weights, str)):
-        pytest.skip("needs Office-31 under $P2P_RECON_DATA, and its backbone in the hub's cache")
+    needs_model("timm/resnet18.a1_in1k")
+    if not office.exists():
+        pytest.skip("needs Office-31 under $P2P_RECON_DATA")
     page = CHECKOUT / "docs/tutorial.md"
     (tmp_path / "office31.zip").symlink_to(office)
     (tmp_path / "webcam.yaml").write_text(blocks("yaml", page)[0])

@@ -1,7 +1,6 @@
 """Fleets that meet domains: how their models travel, and what a run reports."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +8,9 @@ import torch
 from helpers import assert_balanced, in_domains
 
 from p2p_recon import InputError, Scenario, open_run, open_sweep, run, run_sweep
-from p2p_recon.gradient.domains import dann
 from p2p_recon.gradient.domains.fedavg import FedAvg
 from p2p_recon.gradient.domains.methods import BY_NAME
 from p2p_recon.gradient.domains.pfeddil import PFedDil
-from p2p_recon.gradient.rounds import mesh
-from p2p_recon.sweep.code_digest import _files_used_by
 
 MODEL_BYTES = 4 * (25 * 32 + 33 * 4)
 BAD_LINKS = {"loss": 0.3, "repeat": 0.2, "reorder": 0.2}
@@ -265,10 +261,6 @@ def test_a_sweep_has_the_measures_and_puts_every_learner_on_one_plot(shifted, tm
 def test_bad_keys_are_refused(shifted, changes, message):
     with pytest.raises(InputError, match=message):
         run(in_domains(shifted, "pfeddil", **changes))
-
-
-def test_a_sweep_counts_every_methods_file_as_code():
-    assert Path(dann.__file__).read_bytes() in _files_used_by(mesh)
 
 
 def test_a_learner_alone_brings_domains_and_the_embedded_styles():

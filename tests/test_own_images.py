@@ -74,8 +74,7 @@ def stored_forms():
         "transparent.png": (encoded(holed), on_white),
         "16 bits.png": (encoded(deep), grey),
         "16 bits.tif": (encoded(deep, "TIFF"), grey),
-        "8 bits in 32.tif": (encoded(grey.convert("I"), "TIFF"), grey),
-        "large floats.tif": (encoded(Image.fromarray(np.float32(deep)), "TIFF"), grey),
+        "16 bits.pgm": (encoded(deep, "PPM"), grey),
         "floats.tif": (encoded(Image.fromarray(np.float32(grey) / 255), "TIFF"), grey),
         "turned.jpg": (
             encoded(plain.rotate(90), "JPEG", exif=exif, quality=100, subsampling=0),
@@ -94,6 +93,52 @@ def test_each_way_to_store_a_picture_gives_that_picture(tmp_path, name):
     dataset = load(write_files(tmp_path, {f"a/{name}": content, "b/1.png": FILES["red/00.png"]}))
     found = dataset.inputs[0].transpose(1, 2, 0)
     np.testing.assert_allclose(found, np.asarray(expected.convert("RGB"), float), atol=4)
+
+
+def flat(level, kind):
+    return encoded(Image.fromarray(np.full((SIDE, SIDE), level, kind)), "TIFF")
+
+
+def test_all_deep_images_are_on_one_scale(tmp_path):
+    levels = 255, 256, 4095, 65535
+    files = {
+        f"{'ab'[number % 2]}/{level:05}.png": encoded(Image.new("I;16", (SIDE, SIDE), level))
+        for number, level in enumerate(levels)
+    }
+    assert sorted(load(write_files(tmp_path, files)).inputs[:, 0, 0, 0]) == [0, 1, 15, 255]
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.float32, np.uint16])
+def test_the_white_of_other_ranges_has_to_be_given(tmp_path, kind):
+    write_files(tmp_path, {"a/1.tif": flat(1000, kind), "b/1.tif": flat(200, kind)})
+    if kind is np.uint16:
+        assert "set data.white_level" in str(run(on_pictures(tmp_path, data={"base_classes": 0})))
+    else:
+        with pytest.raises(InputError, match=r"reach 1000 in 32 bits.*set data\.white_level"):
+            load(tmp_path)
+    assert load(tmp_path, white_level=1000).inputs[:, 0, 0, 0].tolist() == [255, 51]
+    with pytest.raises(InputError, match=r"over data\.white_level"):
+        load(tmp_path, white_level=255)
+
+
+def test_a_split_with_no_labels_is_left_out_with_a_note(tmp_path):
+    trained = {f"train/{name.replace('/', '/images/')}": each for name, each in FILES.items()}
+    loose = {f"{split}/images/0.png": FILES["red/00.png"] for split in ("val", "test")}
+    dataset = load(write_files(tmp_path / "a", trained | loose))
+    assert sorted(dataset.class_names) == sorted({name.split("/")[0] for name in FILES})
+    assert (len(dataset.labels), dataset.is_test.sum()) == (len(FILES), 2 * 5)
+    assert sorted(note.partition(",")[0] for note in dataset.notes) == [
+        "left out test",
+        "left out val",
+    ]
+
+    one_class = load(
+        write_files(tmp_path / "b", trained | {"test/red/images/0.png": FILES["red/00.png"]})
+    )
+    assert one_class.class_names[one_class.labels[one_class.is_test]].tolist() == ["red"]
+    strangers = {f"test/{name}/0.png": FILES["red/00.png"] for name in ("x", "y")}
+    with pytest.raises(InputError, match="all 2 of the classes in test have no image to train on"):
+        load(write_files(tmp_path / "c", trained | strangers))
 
 
 def with_size(png, side):

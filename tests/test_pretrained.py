@@ -1,5 +1,6 @@
-"""Each kind of frozen backbone gives what its own library gives."""
+"""Frozen backbones and files of weights. test_preprocessing.py holds them to their libraries."""
 
+import re
 import shutil
 
 import numpy as np
@@ -7,7 +8,6 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from huggingface_hub import try_to_load_from_cache
 from interruptions import interrupted
 from pictures import colour_files, load, on_pictures, write_files
 from torch import nn
@@ -25,7 +25,7 @@ def colours(tmp_path_factory):
 
 
 def named(source, name, weights=None, side=32):
-    backbone = {"module": None, "name": name, "weights": weights}
+    backbone = {"module": None, "name": name, "weights": weights, "preprocessing": "square"}
     return on_pictures(source, backbone=backbone, data={"image_size": side})
 
 
@@ -100,21 +100,17 @@ def test_a_pickle_is_never_opened_and_a_wrong_name_gets_a_hint(colours, tmp_path
         run(named(colours, "torchvision/resnet_50"))
 
 
-def test_your_images_are_larger_for_a_pretrained_backbone():
+def test_middle_squares_are_larger_for_a_pretrained_backbone():
     for name, side in (("conv4", None), ("timm/resnet18", 224), ("facebook/dinov2-small", 224)):
-        keys = Scenario(data={"source": "photos"}, backbone={"name": name}).to_dict()
+        backbone = {"name": name, "preprocessing": "square"}
+        keys = Scenario(data={"source": "photos"}, backbone=backbone).to_dict()
         assert keys["data"]["image_size"] == side
 
 
-def test_dinov2_gives_its_pooled_output_and_predicts_with_no_download(colours, monkeypatch):
-    name = "facebook/dinov2-small"
-    if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
-        pytest.skip(f"needs {name} in Hugging Face's cache")
-    from transformers import AutoModel
-
-    model = AutoModel.from_pretrained(name)
-    scenario = named(colours, name, side=28)
-    result = assert_embeds_as(scenario, lambda images: model(IMAGENET(images)).pooler_output)
-    monkeypatch.setattr(AutoModel, "from_pretrained", None)
-    (found,) = result.predict(colours / "red/00.png", unknown=0)
-    assert (found.label, found.distance) == ("red", pytest.approx(0, abs=0.01))
+def test_a_gradient_learner_says_that_a_module_stays_frozen(tmp_path):
+    files = {f"{at}/{name}": each for at in "ab" for name, each in colour_files(3).items()}
+    changes = {"data.base_classes": 0, "missions": None, "missions.rounds": 1}
+    scenario = on_pictures(
+        write_files(tmp_path, files), backbone=Mine(), learner={"name": "fedavg"}
+    )
+    assert re.search(r"Note +python:Mine-\w+ stays frozen", str(run(scenario.replace(changes))))

@@ -193,7 +193,13 @@ def test_an_interrupted_embedding_goes_on_from_what_it_had(tmp_path, monkeypatch
     monkeypatch.setattr(FrozenBackbone, "__call__", embed)
     images, sizes = np.random.default_rng(0).integers(0, 255, (1500, 1, 16, 16), np.uint8), []
     weights = weights_of(build_network(Backbone(), 1))
-    given = SimpleNamespace(inputs=images), Backbone(), weights, "cpu", Progress(quiet=True)
+    given = (
+        SimpleNamespace(inputs=images, preprocessing=None),
+        Backbone(),
+        weights,
+        "cpu",
+        Progress(quiet=True),
+    )
     with pytest.raises(KeyboardInterrupt):
         embed_all(*given)
     np.testing.assert_array_equal(embed_all(*given), images.mean(axis=(1, 2)))

@@ -16,7 +16,9 @@ from helpers import command, read_summary, refusal, run_command, save_scenario
 from ray._common.usage import usage_lib
 from ray._private import ray_constants, services
 
+from p2p_recon import InputError
 from p2p_recon.cli import main
+from p2p_recon.engine import ray_session
 from p2p_recon.engine.ray_privacy import private_settings
 
 
@@ -160,6 +162,55 @@ def test_a_restart_leaks_no_thread():
 def test_an_address_that_does_not_answer_is_refused(tmp_path, blobs, capsys, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")
     assert "no Ray cluster answers" in refusal(tmp_path / "run", blobs, capsys, runtime={})
+
+
+@pytest.mark.parametrize(
+    ("url", "started", "joined"),
+    [
+        ("http://127.0.0.1:8265", None, False),
+        ("https://head.invalid:8265", "127.0.0.1:6379", False),
+        ("http://localhost:8265", "127.0.0.1:6379", True),
+    ],
+)
+def test_a_dashboards_url_never_means_another_ray(monkeypatch, url, started, joined):
+    """Nothing is connected to."""
+    monkeypatch.setenv("RAY_ADDRESS", url)
+    monkeypatch.setattr(ray_session, "read_ray_address", lambda: started)
+    monkeypatch.setattr(ray_session, "_answers", lambda address: address == started)
+    if joined:
+        assert ray_session._cluster_address() == started
+    else:
+        with pytest.raises(InputError, match="a dashboard, which takes only jobs"):
+            ray_session._cluster_address()
+
+
+ORPHANING = """
+import os, signal, time, psutil
+from p2p_recon.engine.ray_session import private_ray
+
+with private_ray():
+    (raylet,) = (each for each in psutil.Process().children() if each.name() == "raylet")
+    agents = raylet.children()
+    print("agents", *(each.pid for each in agents), flush=True)
+    for each in agents:
+        each.suspend()  # So that none notices the raylet's end, and leaves by itself.
+    raylet.kill()
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(60)
+"""
+
+
+@pytest.mark.ray
+def test_sigterm_to_a_program_leaves_no_agent_even_if_the_raylet_went_first():
+    with subprocess.Popen([sys.executable, "-c", ORPHANING], stdout=subprocess.PIPE) as process:
+        _, *ids = next(line for line in process.stdout if line.startswith(b"agents")).split()
+        agents = [psutil.Process(int(each)) for each in ids]
+        assert process.wait(60) == -signal.SIGTERM
+    left = survivors(agents)
+    for each in left:
+        each.kill()
+    assert agents
+    assert not left
 
 
 @pytest.mark.ray

@@ -230,3 +230,19 @@ def test_when_an_actor_is_killed_all_roll_back_to_the_same_run(
     assert found["recoveries"]["rollbacks"] == 1
     assert len(set(pids)) == 4
     assert lasting(found) == lasting(p2p_recon.run(scenario).summary)
+
+
+@pytest.mark.parametrize("kind", ["OutOfMemoryError", "NodeDiedError"])
+def test_rays_other_words_for_a_dead_actor_roll_back_too(blobs, monkeypatch, kind):
+    errors, get = [getattr(ray.exceptions, kind)("killed")], ray.get
+
+    def failing_once(references, **options):
+        results = get(references, **options)
+        if errors and isinstance(results, list) and any(type(at) is tuple for at in results):
+            raise errors.pop()
+        return results
+
+    monkeypatch.setattr(ray, "get", failing_once)
+    summary = p2p_recon.run(small(blobs, runtime={"engine": "ray", "actors": 1})).summary
+    assert summary["recoveries"]["rollbacks"] == 1
+    assert summary["fingerprint"] == p2p_recon.run(small(blobs)).summary["fingerprint"]

@@ -1,11 +1,17 @@
 import json
+import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import BASE_CLASSES, TEST_PER_CLASS, read_csv, read_summary, run
+from helpers import BASE_CLASSES, TEST_PER_CLASS, read_csv, read_summary, run, small
+from pictures import write_files
 
+import p2p_recon
+from p2p_recon import InputError, RunError, open_run
 from p2p_recon.cli import main
+from p2p_recon.gossip.isolated import IsolatedPeer
 from p2p_recon.results import recording
 
 
@@ -87,3 +93,54 @@ def test_a_large_run_stores_a_stated_sample_of_clients(tmp_path, blobs, monkeypa
 
 def test_a_counter_that_stays_at_zero_is_reported(tmp_path, blobs):
     assert run(tmp_path / "run", blobs, missions__reshare=0)["counters"]["patches"] == 0
+
+
+def contents(folder):
+    files = filter(Path.is_file, folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+@pytest.mark.usefixtures("without_report")
+def test_a_run_touches_and_copies_only_its_own_files(tmp_path, blobs):
+    mine = {".lock": b"a", "inputs/notes.txt": b"b", "inputs/x.py": b"", "other.safetensors": b"c"}
+    out = write_files(tmp_path / "out", mine | {"inputs/net.txt": b"0 1\n"})
+    scenario = small(blobs, topology=write_files(tmp_path, {"net.txt": b"0 1\n1 2\n"}) / "net.txt")
+    before, result = contents(out), p2p_recon.run(scenario)
+    for write in (lambda: p2p_recon.run(scenario, out=out), lambda: result.save(out)):
+        with pytest.raises(InputError, match=r"already holds another inputs/net\.txt"):
+            write()
+        assert contents(out) == before
+
+    p2p_recon.run(scenario.replace(topology=out / "inputs/net.txt"), out=out)
+    assert before.items() <= contents(out).items()
+    copied = contents(open_run(out).save(tmp_path / "copy"))
+    assert copied.keys() == contents(out).keys() - mine.keys()
+
+    summary = read_summary(out)
+    del summary["inputs"]  # As version 0.1 wrote it.
+    (out / "summary.json").write_text(json.dumps(summary))
+    assert contents(open_run(out).save(tmp_path / "older")).keys() == copied.keys()
+
+
+@pytest.mark.parametrize("actors", [1, 3])
+def test_counters_keep_their_fractions(blobs, actors):
+    class Counting(IsolatedPeer):
+        def counters(self):
+            tenths = np.float64(0.1) * self.setup.address
+            return {"tenths": tenths, "whole": np.int32(2), "lost": math.nan}
+
+    scenario = small(blobs, gossip={"protocol": Counting}, runtime={"actors": actors})
+    counters = p2p_recon.run(scenario).summary["counters"]
+    assert counters == {"tenths": math.fsum(0.1 * n for n in range(6)), "whole": 12, "lost": None}
+    assert type(counters["whole"]) is int
+    Counting.counters = lambda self: {"word": "many"}
+    with pytest.raises(RunError, match=r"Counting\.counters must give numbers, but 'word'"):
+        p2p_recon.run(scenario)
+
+
+def test_the_table_gives_base_and_field_and_names_a_codec_that_rounds(blobs):
+    result = p2p_recon.run(small(blobs, topology=[(0, 1), (2, 3)], gossip={"codec": "int8"}))
+    accuracy, text = result.summary["accuracy"], str(result)
+    assert f"base {accuracy['base']:.1%}, field {accuracy['field']:.1%}" in text
+    assert re.search(r"4 of 4 clients have exact counts .* int8 rounds their means", text)
+    assert re.search(r"Exact .* int8 rounds them", text)

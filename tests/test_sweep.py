@@ -1,8 +1,8 @@
 """Running, resuming and refusing sweeps, held against runs made alone."""
 
+import importlib
 import json
 import re
-import runpy
 import shutil
 import signal
 import subprocess
@@ -14,7 +14,9 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import command, read_csv, read_summary, save_blobs, small
+import torch
+from helpers import CHECKOUT, command, read_csv, read_summary, save_blobs, small
+from pictures import colour_files, on_pictures, write_files
 
 from p2p_recon import InputError, open_sweep, run, run_sweep
 from p2p_recon.basics.progress import roughly
@@ -158,7 +160,7 @@ def test_only_new_cells_run_whatever_the_spelling_or_the_order(ran, study, monke
         row["seconds"] for row in reversed(first)
     ]
 
-    monkeypatch.setattr(preparing, "load_dataset", None)
+    monkeypatch.setattr(preparing, "load_data", None)
     monkeypatch.setattr(running, "_on_ray", None)
     (study / "blobs.npz").rename(study / "moved.npz")
     changes = ["--set=data.source=moved.npz", "--set=runtime.engine=ray"]
@@ -190,10 +192,10 @@ def test_an_edited_input_never_reuses_a_stale_cell(ran, study, name, more):
 
 
 def test_another_copy_of_a_named_data_set_is_not_mixed_with_the_first(ran, study, monkeypatch):
-    dataset = preparing.load_dataset(small(study / "blobs.npz")._checked.data)
-    copies = iter([dataset, dataset, replace(dataset, ids=dataset.ids + 1)])
-    monkeypatch.setattr(preparing, "load_dataset", lambda settings: next(copies))
-    for seeds, expected in ((1, [0]), (2, [1]), (3, [0, 1, 2])):
+    dataset = preparing.load_data(small(study / "blobs.npz")._checked)
+    copies = iter([dataset] * 3 + [replace(dataset, ids=dataset.ids + 1)])
+    monkeypatch.setattr(preparing, "load_data", lambda scenario: next(copies))
+    for seeds, expected in ((1, [0]), (2, [1]), (2, []), (2, [0, 1])):
         sweep("base: base.yaml", "--set=data.source=omniglot", f"--seeds={seeds}")
         assert ran() == expected
 
@@ -269,12 +271,12 @@ seeds: 2
 
 
 def test_images_are_loaded_once_and_embedded_once_a_backbone(blobs, monkeypatch):
-    dataset = preparing.load_dataset(small(blobs)._checked.data)
+    dataset = preparing.load_data(small(blobs)._checked)
     pixels = np.tile(128 + 20 * dataset.inputs, 98).reshape(-1, 1, 28, 28)
     dataset = replace(dataset, inputs=pixels.clip(0, 255).astype(np.uint8))
     calls, equip = [], preparing.equip
-    monkeypatch.setattr("p2p_recon.simulation.running.load_dataset", lambda settings: dataset)
-    monkeypatch.setattr(preparing, "load_dataset", lambda _: calls.append("load") or dataset)
+    monkeypatch.setattr("p2p_recon.simulation.running.load_data", lambda settings: dataset)
+    monkeypatch.setattr(preparing, "load_data", lambda _: calls.append("load") or dataset)
     monkeypatch.setattr(preparing, "equip", lambda *a: calls.append("embed") or equip(*a))
     recipe = {"episodes": 0, "classes": 2}
     base = small("glyphs", backbone={"pretraining": recipe}, missions={"count": 2})
@@ -402,52 +404,108 @@ def test_python_sweeps_graphs_and_numbers_and_resumes(ran, blobs):
         run_sweep("study/base.yaml", {"network.loss": [0]})
 
 
-def test_a_scripts_class_is_known_by_its_code_and_its_values(ran, blobs):
-    script = """
-from p2p_recon.gossip.isolated import IsolatedPeer
-LEAST = {least}
-def enough(mission):
-    return len(mission.ids) > LEAST
-class Picky(IsolatedPeer):
+def rumor(chance):
     def on_mission(self, step, mission):
-        if {test}(mission):
-            super().on_mission(step, mission)
-"""
-    for lead, least, test, runs in (
-        ("", 1, "enough", 1),
-        ("# Moved down a line.", 1, "enough", 0),
-        ("", 2, "enough", 1),
-        ("", 2, "not enough", 1),
-    ):
-        Path("script.py").write_text(lead + script.format(least=least, test=test))
-        kind = runpy.run_path("script.py", run_name="__main__")["Picky"]
-        table = run_sweep(small(blobs), {"gossip.protocol": [kind]}, out="mine").table
-        assert (len(ran()), table["status"].tolist()) == (runs, ["done"])
+        IsolatedPeer.on_mission(self, step, mission)
+        for neighbour in step.links:
+            step.send(neighbour, bytes(int(100 * self.chance)))
+
+    return type(
+        "R", (type("Rumor", (IsolatedPeer,), {"on_mission": on_mission}),), {"chance": chance}
+    )
 
 
-def test_a_class_that_is_given_has_one_hash_in_every_process_until_it_is_edited(study):
-    program = """
-import dataclasses, functools, typing, knobs, mine
-from p2p_recon.gossip.protocols import Code
-from p2p_recon.sweep.code_digest import code_digest
-Pair = typing.NamedTuple("Pair", [("a", int)])
-@dataclasses.dataclass
-class Box:
-    size: int = 3
-class Rich(mine.Mine):
-    box, loop = Box(), []
-    loop.append(loop)
-    @functools.cache
-    def odd(self, word):
-        return word in {"a", "b", "c"} and Pair(knobs.HOME)
-print(code_digest(Code(Rich, {})))
-knobs.HOME += "/"
-print(code_digest(Code(Rich, {})))
+def test_classes_of_one_name_get_a_cell_and_a_curve_each_and_are_never_reused(ran, blobs, capsys):
+    def alone(kind):
+        return run(small(blobs, gossip={"protocol": kind})).summary["bytes_per_client"]
+
+    low, high = rumor(0.1), rumor(0.9)
+    result = run_sweep(small(blobs), {"gossip.protocol": [low, high]}, out="mine", progress=True)
+    assert result.table["bytes_per_client"].tolist() == [alone(low), alone(high)]
+    assert alone(low) < alone(high)
+    assert {"R 1", "R 2"} <= {
+        text.get_text().lstrip("\u200b") for text in result.plot().legends[0].texts
+    }
+    assert "its cells run every time" in capsys.readouterr().err
+    ran()
+    low.chance = 0.5
+    again = run_sweep(small(blobs), {"gossip.protocol": {"a": low, "b": high}}, out="mine")
+    assert (again.table["bytes_per_client"][0], ran()) == (alone(low), [0, 0])
+
+
+LOUD = """
+import os
+from p2p_recon.gossip.isolated import IsolatedPeer
+class Loud(IsolatedPeer):
+    size = int(os.environ.get("LOUDNESS", 1))
+    def on_mission(self, step, mission):
+        import elsewhere
+        step.send(min(step.links), bytes(self.size * elsewhere.FACTOR))
 """
-    python = [sys.executable, "-c", program]
-    first, second = (subprocess.check_output(python, cwd=study).split() for _ in range(2))
-    assert first == second
-    assert first[0] != first[1]
+
+
+def test_a_named_protocol_is_known_by_all_that_it_imports_and_by_its_values(
+    ran, study, tmp_path, monkeypatch
+):
+    def sent():
+        (row,) = sweep("base: base.yaml\naxes: {gossip.protocol: [loud:Loud]}")
+        return float(row["bytes_per_client"]), len(ran())
+
+    (study / "loud.py").write_text(LOUD)
+    (library := tmp_path.with_name(f"{tmp_path.name}-library")).mkdir()
+    monkeypatch.syspath_prepend(library)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for factor, loudness, runs in ((1, 1, 1), (1, 1, 0), (30, 1, 1), (30, 2, 1), (1, 1, 0)):
+        (library / "elsewhere.py").write_text(f"FACTOR = {factor}")
+        monkeypatch.setenv("LOUDNESS", str(loudness))
+        sys.modules.pop("elsewhere", None)
+        assert sent() == (2 * factor * loudness, runs)
+    # A module that the program has loaded may no longer be what its file says.
+    monkeypatch.setattr(importlib.import_module("elsewhere"), "FACTOR", 7)
+    assert sent() == (14, 1)
+    del sys.modules["elsewhere"]
+
+
+def test_modules_that_differ_only_in_code_get_a_cell_each(tmp_path):
+    class Channel(torch.nn.Module):
+        def __init__(self, channel):
+            super().__init__()
+            self.forward = lambda images: images[:, channel].mean(dim=(1, 2))[:, None]
+
+    base = on_pictures(write_files(tmp_path / "photos", colour_files(4)))
+    base, modules = base.replace({"evaluation.cross_entropy": True}), [Channel(0), Channel(2)]
+    table = run_sweep(base, {"backbone": modules}).table
+    alone = [run(base.replace(backbone=each)).summary["cross_entropy"]["mean"] for each in modules]
+    assert table["cross_entropy"] == pytest.approx(alone)
+    assert alone[0] != pytest.approx(alone[1])
+
+
+def test_an_edited_image_that_a_table_lists_runs_its_cells_again(ran, tmp_path):
+    files = colour_files(4)
+    rows = "".join(f"{name},{name.split('/')[0]}\n" for name in files)
+    write_files(tmp_path / "photos", files | {"all.csv": rows.encode()})
+    base = on_pictures(tmp_path / "photos/all.csv", backbone={"module": None, "name": "conv3"})
+    for edits, runs in (({}, [0]), ({}, []), ({"red/00.png": files["blue/00.png"]}, [0])):
+        write_files(tmp_path / "photos", edits)
+        run_sweep(base.replace({"backbone.pretraining.episodes": 0}), out="mine")
+        assert ran() == runs
+
+
+def test_an_axis_or_a_label_is_no_formula_in_the_tables(blobs):
+    run_sweep(small(blobs), {"=1+1": {"@a": {}}}, out="mine")
+    for name in ("results.csv", "means.csv"):
+        assert read_csv(Path("mine", name))[0]["'=1+1"] == "'@a"
+    assert open_sweep("mine").table["=1+1"].tolist() == ["@a"]
+
+
+def test_with_no_regret_the_accuracy_figure_and_table_still_have_every_setting(blobs):
+    base = small(blobs, missions={"mode": "rounds", "count": 1})
+    result = run_sweep(base, {"gossip.budget": ["150B", "10kB"]})
+    assert np.isnan(result.table["regret"]).all()
+    (curve,) = (at for at in result.plot("accuracy").axes[0].lines if at.get_linewidth() == 1.8)
+    assert list(curve.get_xdata()) == result.table["bytes_per_client"].tolist()
+    assert list(curve.get_ydata()) == result.table["accuracy"].tolist()
+    assert f"{100 * result.table['accuracy_field'][0]:.2f}" in str(result)
 
 
 def test_classes_from_one_function_are_told_apart_and_a_failure_warns(blobs):
@@ -462,3 +520,16 @@ def test_classes_from_one_function_are_told_apart_and_a_failure_warns(blobs):
     with pytest.warns(UserWarning, match="protocol=zero, seed=0: ZeroDivisionError"):
         result = run_sweep(small(blobs), axes)
     assert (result.table["status"].tolist(), result.folder) == (["done", "failed"], None)
+
+
+def test_an_edit_to_p2p_recon_itself_runs_the_cells_again(tmp_path):
+    shutil.copytree(CHECKOUT / "p2p_recon", tmp_path / "p2p_recon")
+    program = [
+        sys.executable,
+        "-c",
+        "import p2p_recon.sweep.code_digest as d; print(d.own_digest())",
+    ]
+    first, second = (subprocess.check_output(program, cwd=tmp_path) for _ in range(2))
+    with (tmp_path / "p2p_recon/gradient/domains/dann.py").open("a") as file:
+        file.write("EDITED = True\n")
+    assert first == second != subprocess.check_output(program, cwd=tmp_path)

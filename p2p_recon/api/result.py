@@ -26,7 +26,8 @@ from p2p_recon.results.prediction import Knowledge, Prediction
 from p2p_recon.results.record import Columns, Record
 from p2p_recon.results.report import ascent_picture, summary_table
 from p2p_recon.results.table import method_of, summary_rows, title_of
-from p2p_recon.simulation.resuming import run_in_folder
+from p2p_recon.scenario.stored import read_stored_scenario
+from p2p_recon.simulation.resuming import as_run_in, run_in_folder
 from p2p_recon.simulation.running import simulate
 
 
@@ -105,7 +106,7 @@ class Result:
         return made
 
     def __repr__(self) -> str:
-        return as_lines(summary_rows(self.summary))
+        return as_lines(summary_rows(self.summary) + [("Note", at) for at in self.summary["notes"]])
 
     def _repr_html_(self) -> str:
         return summary_table(self._record) + ascent_picture(self._record)
@@ -128,7 +129,11 @@ def run(
         scenario = Scenario.load(scenario)
     draft, shown = scenario._draft, Progress(quiet=not progress)
     if out is not None:
-        record, _ = run_in_folder(draft, Path(out), "run", "out", shown, started, resume=resume)
+        record, folder = run_in_folder(
+            draft, Path(out), "run", "out", shown, started, resume=resume
+        )
+        if resume:
+            scenario = Scenario()._take(as_run_in(folder, draft))
     elif resume:
         raise InputError("needs out, the folder of the run", key="resume")
     else:
@@ -139,4 +144,4 @@ def run(
 def open_run(folder: PathLike) -> Result:
     """Read a run folder. That needs none of the run's inputs, and imports none of its code."""
     path = Path(folder).expanduser()
-    return Result(read_run_folder(path), Scenario.load(path / "scenario.yaml"))
+    return Result(read_run_folder(path), Scenario()._take(read_stored_scenario(path)))

@@ -5,10 +5,11 @@ import gc
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from threadpoolctl import ThreadpoolController
 
 RARE_COLLECTIONS = (200_000, 50, 50)
 """A fleet is millions of objects that make no cycles, which Python would search again and again."""
@@ -33,6 +34,14 @@ def free_memory() -> float:
     if sys.platform == "linux" and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
         free = min(free, limit - process.memory_info().vms)
     return free
+
+
+def blas_threads(most: int) -> AbstractContextManager[object]:
+    """BLAS counts the machine's cores, and knows nothing of a container's quota."""
+    pools = ThreadpoolController().select(user_api="blas")
+    limit: AbstractContextManager[object]
+    limit = pools.limit(limits=min([most, *(pool["num_threads"] for pool in pools.info())]))
+    return limit
 
 
 @contextmanager

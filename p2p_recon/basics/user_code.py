@@ -53,8 +53,18 @@ def modules_beside(kind: type) -> list[str]:
     return list(_modules_under([folder]))
 
 
-def is_users(module: ModuleType) -> bool:
-    return _source_file(module) is not None
+def loaded_outside(folders: Sequence[Path]) -> set[str]:
+    """The user's top-level modules that are loaded, and that `importing_afresh` would keep."""
+    loaded = {name for name, module in list(sys.modules.items()) if _source_file(module)}
+    return {name.partition(".")[0] for name in loaded - _modules_under(folders).keys()}
+
+
+def is_users_file(path: str | Path) -> bool:
+    """Whether it is neither Python's, nor an installed package's, nor p2p-recon's."""
+    if "-packages" in str(path):
+        return False
+    homes = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
+    return not any(map(Path(path).is_relative_to, homes))
 
 
 def _modules_under(folders: Sequence[Path]) -> dict[str, ModuleType]:
@@ -68,9 +78,7 @@ def _modules_under(folders: Sequence[Path]) -> dict[str, ModuleType]:
 
 
 def _source_file(module: ModuleType | None) -> Path | None:
-    """None for a module of Python, of an installed package, or of p2p-recon."""
     file = getattr(module, "__dict__", {}).get("__file__")
-    if not isinstance(file, str) or not file.endswith(".py") or "-packages" in file:
+    if not isinstance(file, str) or not file.endswith(".py"):
         return None
-    homes = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
-    return None if any(map(Path(file).is_relative_to, homes)) else Path(file)
+    return Path(file) if is_users_file(file) else None

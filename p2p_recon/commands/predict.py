@@ -14,13 +14,13 @@ from p2p_recon.data.archives import list_files
 from p2p_recon.data.photos.decoding import is_image
 from p2p_recon.results.folder import read_run_folder
 from p2p_recon.results.prediction import Knowledge, Prediction
-from p2p_recon.scenario.loading import Draft
+from p2p_recon.scenario.stored import read_stored_scenario
 
 
 def main(options: Namespace) -> bool:
     folder = options.run.expanduser()
     record = read_run_folder(folder)
-    scenario = Draft.read(folder / "scenario.yaml").checked()
+    scenario = read_stored_scenario(folder).checked()
     paths = [path for given in options.images for path in _images_at(given)]
     try:
         knowledge = Knowledge(record, scenario, options.client, options.unknown)

@@ -54,6 +54,12 @@ class Dataset:
     notes: tuple[str, ...] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Unreadable images, each with why."""
+    has_own_split: bool = False
+    """Whether a user's source says which rows are for testing."""
+    preprocessing: str | None = None
+    """That of a pretrained model's library, as JSON, if the images are meant for one."""
+    awaits_resizing: bool = False
+    """Small images are kept as they are, and get that library's size as they are embedded."""
 
     @property
     def has_images(self) -> bool:

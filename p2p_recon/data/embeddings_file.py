@@ -47,7 +47,23 @@ def load_embeddings_file(settings: Data) -> Dataset:
         else last_share_of_each(labels, share),
         class_names=names,
         field_classes=len(names) - settings.base_classes,
+        notes=unread_notes(path, "embeddings", "labels"),
     )
+
+
+def unread_notes(path: Path, *read: str) -> tuple[str, ...]:
+    with zipfile.ZipFile(path) as archive:
+        names = (member.removesuffix(".npy") for member in archive.namelist())
+        unread = [name for name in names if name not in read]
+    if not unread:
+        return ()
+    instead = {
+        "split": "the last rows of each class are for testing",
+        "client": "the missions decide who sees what",
+        "domains": "data.domains: all reads 'domains'",
+    }
+    note = f"{path.name}: ignored the arrays {', '.join(map(repr, unread))[:200]}"
+    return ("; ".join([note, *(instead[name] for name in unread if name in instead)]),)
 
 
 def _refusal(path: Path, cause: str) -> InputError:

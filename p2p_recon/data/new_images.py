@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import ImageOps, ImageStat
+from PIL import Image, ImageOps, ImageStat
 
 from p2p_recon.basics.arrays import Images
 from p2p_recon.basics.errors import InputError
@@ -11,7 +11,13 @@ from p2p_recon.data import glyphs, mini_imagenet, omniglot
 from p2p_recon.data.archives import File
 from p2p_recon.data.domains import digits, folders
 from p2p_recon.data.photos import source
-from p2p_recon.data.photos.decoding import UnreadableImageError, middle_square, upright
+from p2p_recon.data.photos.decoding import (
+    Resizing,
+    UnreadableImageError,
+    as_picture,
+    middle_square,
+    upright,
+)
 from p2p_recon.scenario.data import Data
 
 _SIDES = {
@@ -22,13 +28,22 @@ _SIDES = {
 }
 
 
-def read_new_image(path: Path, settings: Data) -> Images:
+def read_new_image(path: Path, settings: Data, resizing: Resizing | None) -> Images:
     usual_side = source.SIDE if settings.domains is None else folders.SIDE
     side = settings.image_size or _SIDES.get(settings.source, usual_side)
+    is_resized_whole = resizing and settings.has_image_files
     try:
-        image, _ = upright(File(path), side)
+        image, _ = upright(File(path), None if is_resized_whole else side, settings.white_level)
     except UnreadableImageError as error:
         raise InputError(f"{path} is not a readable image: {error}") from None
+    if resizing is None:
+        return _as_source_has_it(image, side, settings)
+    if not is_resized_whole:
+        image = as_picture(_as_source_has_it(image, side, settings))
+    return resizing.apply(image)
+
+
+def _as_source_has_it(image: Image.Image, side: int, settings: Data) -> Images:
     if settings.source == "digits":
         return digits.resized(np.asarray(image), side)
     if settings.source not in ("glyphs", "omniglot"):

@@ -9,13 +9,15 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.data.dataset import Dataset, last_of_each_class, places_in_class
 from p2p_recon.data.domains.sources import load_domains
 from p2p_recon.data.embeddings_file import load_embeddings_file
+from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.scenario.data import SOURCE_KEY, Data, names_images
 
 _HELD_OUT_SHARE = 6
 
 
-def load_dataset(settings: Data) -> Dataset:
-    dataset = _load_source(settings) if settings.domains is None else load_domains(settings)
+def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
+    """`resizing` applies to a source of image files, and not to one of a fixed small size."""
+    dataset = (_load_source if settings.domains is None else load_domains)(settings, resizing)
     if settings.hold_out:
         dataset = _for_tuning(dataset, settings.hold_out)
     if (count := settings.field_classes) is not None:
@@ -26,7 +28,7 @@ def load_dataset(settings: Data) -> Dataset:
     return _with_fewer_examples(dataset, settings)
 
 
-def _load_source(settings: Data) -> Dataset:
+def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
     if settings.source == "glyphs":
         from p2p_recon.data.glyphs import load_glyphs
 
@@ -47,7 +49,7 @@ def _load_source(settings: Data) -> Dataset:
         raise InputError(f"{path}: a path {cause}", key=SOURCE_KEY)
     from p2p_recon.data.photos.source import load_photos
 
-    return load_photos(settings)
+    return load_photos(settings, resizing)
 
 
 def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:

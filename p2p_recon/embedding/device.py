@@ -5,11 +5,12 @@ from contextlib import contextmanager
 
 import torch
 
+from p2p_recon.basics.machine import usable_cores
+
 
 def claim_device(gpu_fraction: float, threads: int | None = None) -> str:
     """CUDA with its memory capped at the fraction, or the CPU. Ray's fractions cap nothing."""
-    if threads:
-        torch.set_num_threads(threads)
+    torch.set_num_threads(threads or min(torch.get_num_threads(), usable_cores()))
     if not gpu_fraction or not torch.cuda.is_available():
         return "cpu"
     torch.cuda.set_per_process_memory_fraction(gpu_fraction)

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from p2p_recon.basics.arrays import Images
 from p2p_recon.basics.cache import Arrays
 from p2p_recon.scenario.backbone import CONV3_WIDTH, CONV4_WIDTH, Backbone
+
+_CONV3_CELLS = 3
 
 
 def build_network(settings: Backbone, channels: int) -> nn.Sequential:
@@ -39,15 +42,32 @@ def _conv3(channels: int) -> list[nn.Module]:
         layers += [nn.Conv2d(channels, width, kernel, stride=2, padding=1), nn.GroupNorm(1, width)]
         layers += [nn.ReLU(inplace=True)]
         channels = width
-    dense = nn.Linear(3 * 3 * channels, CONV3_WIDTH)
+    dense = nn.Linear(_CONV3_CELLS**2 * channels, CONV3_WIDTH)
     return [
         *layers,
-        nn.AdaptiveAvgPool2d(3),
+        _AveragePool(),
         nn.Flatten(),
         dense,
         nn.LayerNorm(CONV3_WIDTH),
         nn.ReLU(),
     ]
+
+
+class _AveragePool(nn.Module):
+    """On a GPU it is two products of matrices, since CUDA's own adds gradients in any order."""
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        pool = functional.adaptive_avg_pool2d if maps.is_cpu else pooled_by_products
+        return pool(maps, _CONV3_CELLS)
+
+
+def pooled_by_products(maps: torch.Tensor, side: int) -> torch.Tensor:
+    """What `adaptive_avg_pool2d` gives, with a backward pass that is deterministic."""
+    rows, columns = (
+        functional.adaptive_avg_pool1d(torch.eye(length), side).to(maps)
+        for length in maps.shape[2:]
+    )
+    return rows.T @ maps @ columns
 
 
 def dense_network(inputs: int, hidden: int) -> nn.Sequential:

@@ -1,20 +1,23 @@
 """The pretrained weights, and every image's embedding for the references. Both are cached."""
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from p2p_recon.basics.arrays import Floats
+from p2p_recon.basics.arrays import Floats, Images
 from p2p_recon.basics.cache import Arrays, Entry, cached, digest
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.machine import usable_cores
 from p2p_recon.basics.progress import Progress
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.photos.decoding import as_picture
 from p2p_recon.embedding.backbone import FrozenBackbone
 from p2p_recon.embedding.device import seeded_torch, torch_threads
 from p2p_recon.embedding.episodes import Episodes
 from p2p_recon.embedding.networks import build_network, weights_of
+from p2p_recon.embedding.preprocessing import resizing_of
 from p2p_recon.embedding.pretrained import fetched
 from p2p_recon.embedding.pretraining import SAVE_EVERY_S, pretrain
 from p2p_recon.embedding.weights_file import load_weights_file
@@ -31,9 +34,9 @@ def pretrained_weights(
     dataset: Dataset, settings: Backbone, device: str, progress: Progress, *, joint: bool = False
 ) -> Arrays:
     """From the base classes, or random with none. `joint` takes all classes, for as many epochs."""
-    _, channels, _, side = dataset.inputs.shape
+    channels = dataset.inputs.shape[1]
     if settings.is_frozen:
-        return _frozen_weights(settings, channels, side)
+        return _frozen_weights(settings, dataset)
     if settings.weights is not None:
         with seeded_torch(0, "cpu"):
             network = build_network(settings, channels)
@@ -72,14 +75,24 @@ def pretrained_weights(
     return weights
 
 
-def _frozen_weights(settings: Backbone, channels: int, side: int) -> Arrays:
+def _frozen_weights(settings: Backbone, dataset: Dataset) -> Arrays:
+    shape = _as_model_takes(dataset)(dataset.inputs[:1]).shape[1:]
+
     def make() -> Arrays:
         with seeded_torch(0, "cpu"):
-            return fetched(settings, channels, side)
+            return fetched(settings, shape, dataset.preprocessing)
 
     if settings.weights is not None or settings.name.startswith(PYTHON):
         return make()
-    return cached("backbones", {"name": settings.name, "channels": channels, "side": side}, make)
+    key = {"name": settings.name, "shape": shape, "preprocessing": dataset.preprocessing}
+    return cached("backbones", key, make)
+
+
+def _as_model_takes(dataset: Dataset) -> Callable[[Images], Images]:
+    if not (dataset.preprocessing and dataset.awaits_resizing):
+        return lambda images: images
+    resize = resizing_of(dataset.preprocessing).apply
+    return lambda images: np.stack([resize(as_picture(pixels)) for pixels in images])
 
 
 def _lengthened(settings: Backbone, factor: float) -> Backbone:
@@ -98,13 +111,13 @@ def embed_all(
     unfinished = Entry("unfinished", key)
 
     def make() -> Arrays:
-        backbone = FrozenBackbone(settings, weights, device)
+        backbone, resized = FrozenBackbone(settings, weights, device), _as_model_takes(dataset)
         parts = list((unfinished.load() or {}).values())
         size = _FROZEN_IMAGES_AN_UPDATE if settings.is_frozen else _IMAGES_AN_UPDATE
         with progress.bar("Embedding references") as update, torch_threads(usable_cores()):
             saved_at = time.monotonic()
             for start in range(sum(map(len, parts)), len(images), size):
-                parts.append(backbone(images[start : start + size]))
+                parts.append(backbone(resized(images[start : start + size])))
                 if not np.isfinite(parts[-1]).all():
                     raise InputError(f"{settings.name} gives NaN or infinity", key="backbone")
                 if time.monotonic() - saved_at >= SAVE_EVERY_S and settings.module is None:

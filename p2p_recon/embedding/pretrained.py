@@ -5,10 +5,7 @@ needed to make it again with no download.
 """
 
 import copy
-import importlib
 import json
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,39 +14,51 @@ from torch import nn
 
 from p2p_recon.basics.cache import Arrays
 from p2p_recon.basics.downloads import downloading
-from p2p_recon.basics.errors import InputError, suggest
+from p2p_recon.basics.errors import InputError
+from p2p_recon.embedding.libraries import (
+    KEY,
+    first_line,
+    hugging_face_source,
+    loading,
+    optional,
+    torchvision_weights,
+)
 from p2p_recon.embedding.networks import load_weights, weights_of
+from p2p_recon.embedding.preprocessing import PixelMap, processor_pixel_map
 from p2p_recon.embedding.weights_file import load_weights_file
-from p2p_recon.scenario.backbone import PYTHON, TIMM, TORCHVISION, Backbone
+from p2p_recon.scenario.backbone import PRETRAINED_SIDE, PYTHON, TIMM, TORCHVISION, Backbone
 
-_KEY, _CONFIG = "backbone.name", "config"
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CONFIG, _PREPROCESSING = "config", "preprocessing"
 
 
 class _Found(NamedTuple):
     network: nn.Module
-    mean: Sequence[float] = (0, 0, 0)
-    deviation: Sequence[float] = (1, 1, 1)
-    """Of the pixels that it was trained on."""
-
+    pixels: PixelMap = PixelMap.normalising()
     config: str = ""
 
 
-def fetched(settings: Backbone, channels: int, side: int) -> Arrays:
+def fetched(settings: Backbone, shape: tuple[int, ...], preprocessing: str | None) -> Arrays:
+    """`shape` is that of an image as the network will get it."""
     found = _find(settings, None)
     if settings.weights is not None and not found.config:
         load_weights_file(found.network, settings)
-    network = _wrapped(found, channels)
+    network = _wrapped(found, channels=shape[0])
     try:
         with torch.inference_mode():
-            rows = network(torch.zeros(2, channels, side, side))
+            rows = network(torch.zeros(2, *shape))
     except Exception as error:
-        cause = f"{settings.name} can't embed images of {side} pixels: {_first_line(error)}"
+        cause = f"{settings.name} can't embed images of {shape[-1]} pixels: {first_line(error)}"
         raise InputError(cause, key="data.image_size") from error
     if len(rows) != 2:
-        raise InputError(f"{settings.name} must give a row for each image", key=_KEY)
-    config = {_CONFIG: np.frombuffer(found.config.encode(), np.uint8)} if found.config else {}
-    return weights_of(network) | config
+        raise InputError(f"{settings.name} must give a row for each image", key=KEY)
+    texts = {_CONFIG: found.config, _PREPROCESSING: preprocessing}
+    return weights_of(network) | {
+        name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items() if text
+    }
+
+
+def stored_preprocessing(weights: Arrays) -> str | None:
+    return weights[_PREPROCESSING].tobytes().decode() if _PREPROCESSING in weights else None
 
 
 def restored(settings: Backbone, weights: Arrays) -> nn.Sequential:
@@ -57,37 +66,29 @@ def restored(settings: Backbone, weights: Arrays) -> nn.Sequential:
     try:
         load_weights(network, weights)
     except (KeyError, RuntimeError) as error:
-        cause = f"the stored weights don't fit this {settings.name}: {_first_line(error)}"
-        raise InputError(cause, key=_KEY) from None
+        cause = f"the stored weights don't fit this {settings.name}: {first_line(error)}"
+        raise InputError(cause, key=KEY) from None
     return network
 
 
 def _find(settings: Backbone, stored: Arrays | None) -> _Found:
     name, downloads = settings.name, stored is None and settings.weights is None
-    try:
+    with loading(settings, downloads=downloads):
         if name.startswith(PYTHON):
             return _from_python(settings)
         if name.startswith(TORCHVISION):
-            return _from_torchvision(name.removeprefix(TORCHVISION), downloads)
+            return _from_torchvision(settings, downloads)
         if name.startswith(TIMM):
             return _from_timm(name.removeprefix(TIMM), downloads)
         return _from_hugging_face(settings) if stored is None else _from_config(stored)
-    except InputError:
-        raise
-    except Exception as error:  # Each library, the hub's client and the network have their kinds.
-        advice = "; with no network, give backbone.weights" * downloads
-        raise InputError(
-            f"{name} can't be loaded: {_first_line(error)}{advice}", key=_KEY
-        ) from None
 
 
 def _wrapped(found: _Found, channels: int) -> nn.Sequential:
     """The first layer scales pixels as the network's own training did, and makes grey colour."""
-    mean, deviation = torch.tensor(found.mean), torch.tensor(found.deviation)
-    colours = torch.eye(3) if channels == 3 else torch.ones(3, channels)
-    weights = {"weight": (colours / deviation[:, None])[..., None, None], "bias": -mean / deviation}
+    matrix, offset = (torch.tensor(each, dtype=torch.float32) for each in found.pixels)
+    matrix = matrix if channels == 3 else matrix.sum(dim=1, keepdim=True)
     scaling = nn.Conv2d(channels, 3, 1)
-    scaling.load_state_dict(weights)
+    scaling.load_state_dict({"weight": matrix[..., None, None], "bias": offset})
     network = nn.Sequential(scaling, found.network, nn.Flatten())
     return network.float().cpu().eval().requires_grad_(False)
 
@@ -95,16 +96,14 @@ def _wrapped(found: _Found, channels: int) -> nn.Sequential:
 def _from_python(settings: Backbone) -> _Found:
     if settings.module is None:
         cause = f"{settings.name} was a module in Python, whose code isn't stored; give it again"
-        raise InputError(cause, key=_KEY)
+        raise InputError(cause, key=KEY)
     return _Found(copy.deepcopy(settings.module))
 
 
-def _from_torchvision(name: str, downloads: bool) -> _Found:
-    import torchvision.models as models
+def _from_torchvision(settings: Backbone, downloads: bool) -> _Found:
+    from torchvision import models
 
-    if name not in (names := models.list_models(models)):
-        raise InputError(f"torchvision has no {name}; {suggest(name, names)}", key=_KEY)
-    weights = models.get_model_weights(name).DEFAULT
+    name, weights = settings.name.removeprefix(TORCHVISION), torchvision_weights(settings)
     # These two would otherwise be built in one way with their weights, and in another without.
     is_inception = name in ("googlenet", "inception_v3")
     options = {"transform_input": True, "init_weights": False} if is_inception else {}
@@ -120,20 +119,20 @@ def _from_torchvision(name: str, downloads: bool) -> _Found:
         owner, _, attribute = last.rpartition(".")
         setattr(network.get_submodule(owner), attribute, nn.Identity())
     scaling = weights.transforms()
-    return _Found(network, scaling.mean, scaling.std)
+    return _Found(network, PixelMap.normalising(scaling.mean, scaling.std))
 
 
 def _from_timm(name: str, downloads: bool) -> _Found:
-    timm = _optional("timm")
+    timm = optional("timm")
     network = timm.create_model(name, pretrained=downloads, num_classes=0)
     config = timm.data.resolve_model_data_config(network)
-    return _Found(network, config["mean"], config["std"])
+    return _Found(network, PixelMap.normalising(config["mean"], config["std"]))
 
 
-class _Transformer(nn.Module):
-    """Its pooled output; or its first token, where the weights came without a pooler's."""
+class _Pooled(nn.Module):
+    """A model's pooled output. Runs of version 0.1 took the first token where it had none."""
 
-    def __init__(self, model: Any, has_pooler: bool) -> None:
+    def __init__(self, model: Any, has_pooler: bool = True) -> None:
         super().__init__()
         self.model, self._has_pooler = getattr(model, "vision_model", model), has_pooler
 
@@ -144,52 +143,83 @@ class _Transformer(nn.Module):
         return rows
 
 
+class _BeforeClassifier(nn.Module):
+    """What the last layer of the library's image classifier would read."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, model.classifier = model, nn.Identity()
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        rows: torch.Tensor = self.model(pixel_values=pixels).logits
+        return rows
+
+
 def _from_hugging_face(settings: Backbone) -> _Found:
-    """No code of the model's own is run, and no pickle is read."""
-    source, transformers = settings.weights or settings.name, _optional("transformers")
-    if settings.weights is not None and not Path(source).is_dir():
-        cause = f"{source}: must be the model's folder, with config.json and model.safetensors"
-        raise InputError(cause, key="backbone.weights")
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # It would list the classifier that is left out.
+    source, transformers = hugging_face_source(settings), optional("transformers")
+    model, missing = _load_transformer(transformers.AutoModel, source)
+    vision = getattr(model, "vision_model", model)
+    if vision.main_input_name != "pixel_values":
+        raise InputError(f"{settings.name} is not a model of images", key=KEY)
+    network: nn.Module
+    if has_pooler := _gives_pooled_output(vision) and not any("pooler" in at for at in missing):
+        network = _Pooled(model)
+    else:
+        if type(model.config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+            model, missing = _load_transformer(transformers.AutoModelForImageClassification, source)
+        if not hasattr(model, "classifier"):
+            raise InputError(
+                f"transformers has no way to pool {model.config.model_type}'s output into one "
+                "vector. Use timm's copy of the model, or give your own nn.Module from Python",
+                key=KEY,
+            )
+        network = _BeforeClassifier(model)
+        # The classifier's own norm starts as no change, so it needs no weights.
+        missing = [
+            at for at in missing if at in model.state_dict() and not _is_added_norm(model, at)
+        ]
+    if missing:
+        raise InputError(f"{source} has no weights for {missing[0]}", key=KEY)
+    layers = model.config.to_dict() | {"_name_or_path": ""}
+    config = {"model": layers, "has_pooler": has_pooler, "reads_classifier": not has_pooler}
+    text = json.dumps(config, default=str, sort_keys=True)
+    return _Found(network, processor_pixel_map(settings), text)
+
+
+def _load_transformer(loader: Any, source: str) -> tuple[Any, list[str]]:
+    """The model, and the weights that it lacks. No code of its own is run, and no pickle read."""
+    logging = optional("transformers").logging
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # It would list the classifier that is left out.
     try:
-        model, report = transformers.AutoModel.from_pretrained(
+        model, report = loader.from_pretrained(
             source, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     finally:
-        transformers.logging.set_verbosity(verbosity)
-    if getattr(model, "vision_model", model).main_input_name != "pixel_values":
-        raise InputError(f"{settings.name} is not a model of images", key=_KEY)
-    if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
-        raise InputError(f"{source} has no weights for {missing[0]}", key=_KEY)
-    try:
-        scaling, _ = transformers.ImageProcessingMixin.get_image_processor_dict(source)
-    except OSError:
-        scaling = {}
-    has_pooler = not report["missing_keys"]
-    config = model.config.to_dict() | {"_name_or_path": ""}
-    return _Found(
-        _Transformer(model, has_pooler),
-        scaling.get("image_mean", _IMAGENET[0]),
-        scaling.get("image_std", _IMAGENET[1]),
-        json.dumps({"model": config, "has_pooler": has_pooler}, default=str, sort_keys=True),
-    )
+        logging.set_verbosity(verbosity)
+    return model.float(), sorted(report["missing_keys"])
+
+
+def _gives_pooled_output(model: Any) -> bool:
+    size = getattr(model.config, "image_size", None) or PRETRAINED_SIDE
+    shape = (size, size) if isinstance(size, int) else size
+    with torch.inference_mode():
+        output = model(pixel_values=torch.zeros(1, 3, *shape))
+    pooled = getattr(output, "pooler_output", None)
+    return pooled is not None and pooled.numel() == pooled.shape[1]
+
+
+def _is_added_norm(model: Any, weight: str) -> bool:
+    is_added = "pooler" in weight or not weight.startswith(f"{model.base_model_prefix}.")
+    layer = model.get_submodule(weight.rpartition(".")[0])
+    return is_added and isinstance(layer, nn.LayerNorm | nn.GroupNorm)
 
 
 def _from_config(stored: Arrays) -> _Found:
-    transformers, config = _optional("transformers"), json.loads(stored[_CONFIG].tobytes())
+    transformers, config = optional("transformers"), json.loads(stored[_CONFIG].tobytes())
     layers = transformers.AutoConfig.for_model(**config["model"])
+    if config.get("reads_classifier"):
+        loader = transformers.AutoModelForImageClassification
+        return _Found(_BeforeClassifier(loader.from_config(layers, trust_remote_code=False)))
     model = transformers.AutoModel.from_config(layers, trust_remote_code=False)
-    return _Found(_Transformer(model, config["has_pooler"]))
-
-
-def _optional(library: str) -> Any:
-    try:
-        return importlib.import_module(library)
-    except ImportError:
-        cause = f"this backbone needs {library}: pip install 'p2p-recon[models]'"
-        raise InputError(cause, key=_KEY) from None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")
+    return _Found(_Pooled(model, config["has_pooler"]))

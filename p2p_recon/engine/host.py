@@ -10,7 +10,6 @@ Invariants:
 import math
 import struct
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,7 +41,7 @@ class HostResult(NamedTuple):
     """Those not yet taken, and last the one at the end."""
     traffic: Traffic
     prototypes: dict[int, Prototypes]
-    counters: Counter[str]
+    counters: list[tuple[str, float]]
     traces: dict[int, int]
     """For each peer, a hash of the times, sources, lengths and example ids of its events."""
 
@@ -252,10 +251,7 @@ class Host:
 
     def result(self, end_us: int) -> HostResult:
         prototypes = self.examiner.finish(end_us, self._bytes_sent)
-        counters: Counter[str] = Counter()
-        for seat in self.seats.values():
-            for each in seat.counters():
-                counters.update({name: int(count) for name, count in each.items()})
+        counters = [each for seat in self.seats.values() for each in seat.counters()]
         traces = {address: seat.trace for address, seat in self.seats.items()}
         tallies = self.examiner.take_tallies()
         return HostResult(tallies, self._all_traffic(), prototypes, counters, traces)

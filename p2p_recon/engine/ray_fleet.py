@@ -7,26 +7,36 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import ObjectLostError, RayActorError, RayError
-from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray import exceptions
+from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from p2p_recon.basics.errors import InputError, RunError
+from p2p_recon.basics.errors import RunError
 from p2p_recon.basics.machine import RARE_COLLECTIONS
+from p2p_recon.basics.progress import Progress
 from p2p_recon.engine.agenda import Event
 from p2p_recon.engine.layout import Layout, lay_out
 from p2p_recon.engine.lockstep import Letter
+from p2p_recon.engine.ray_resources import grow_to, reserved
 from p2p_recon.engine.ray_shipping import code_by_value
-from p2p_recon.engine.shares import cpu_share, gpu_share
+from p2p_recon.engine.shares import LEAST_GPU, MOST_CPU, cpu_share, gpu_share
 from p2p_recon.engine.specs import HostSpec
 from p2p_recon.engine.worker import ActorDiedError, Fleet, Parcel, Shared, Worker, call_all
 from p2p_recon.planning.plan import Plan
 
 T = TypeVar("T")
 
-PLACEMENT_TIMEOUT_S, REPLACEMENT_TIMEOUT_S = 8, 600
+REPLACEMENT_TIMEOUT_S = 600
 LARGEST_INLINE_ARGUMENT, LARGEST_INLINE_CALL = 100_000, 8_000_000
 """Bytes that Ray sends with a call. Through the object store they take several times as long."""
+_DEATHS = (
+    exceptions.RayActorError,
+    exceptions.ObjectLostError,
+    exceptions.OutOfMemoryError,
+    exceptions.NodeDiedError,
+    exceptions.WorkerCrashedError,
+)
+"""Ray's memory monitor and the loss of a node have errors of their own, beside a dead actor's."""
 
 
 class ActorWorker(Worker):
@@ -122,38 +132,30 @@ class RayFleet:
         ]
         try:
             return dict(zip(calls, ray.get(pending), strict=True))
-        except (RayActorError, ObjectLostError) as error:
+        except _DEATHS as error:
             raise ActorDiedError(f"a Ray actor died: {error}") from None
-        except RayError as error:
+        except exceptions.RayError as error:
             raise RunError(f"a Ray actor failed: {error}") from None
 
 
 @contextmanager
-def ray_fleet(plan: Plan, layout: Layout | None = None) -> Iterator[tuple[Fleet, Layout]]:
+def ray_fleet(
+    plan: Plan, layout: Layout | None, progress: Progress
+) -> Iterator[tuple[Fleet, Layout]]:
     """Reserve every actor's resources, all or none, in a Ray session that is open."""
+    asked, wait_us = plan.scenario.clients.gpu_fraction, plan.scenario.runtime.cluster_wait_us
+    grow_to([{"CPU": MOST_CPU}], wait_us, progress)
+    layout = layout or lay_out(plan, int(ray.cluster_resources().get("CPU", 0)))
+    if asked != "auto" and asked >= LEAST_GPU:
+        grow_to([{"GPU": asked}] * layout.client_hosts, wait_us, progress)
     totals = ray.cluster_resources()
-    cpus, gpus = totals.get("CPU", 0), int(totals.get("GPU", 0))
-    layout = layout or lay_out(plan, int(cpus))
-    asked = plan.scenario.clients.gpu_fraction
     asked = 0 if asked == "auto" and not layout.runs_networks(plan) else asked
-    gpu = gpu_share(asked, layout.client_hosts, gpus)
-    cpu = cpu_share(len(layout.hosts), cpus)
+    gpu = gpu_share(asked, layout.client_hosts, int(totals.get("GPU", 0)))
+    cpu = cpu_share(len(layout.hosts), totals.get("CPU", 0))
     bundles = [
         {"CPU": cpu, "GPU": gpu} if gpu and host < layout.client_hosts else {"CPU": cpu}
         for host in range(len(layout.hosts))
     ]
-    group = placement_group(bundles, strategy="SPREAD")
-    try:
-        if not group.wait(PLACEMENT_TIMEOUT_S):
-            free = ray.available_resources()
-            lacks_cpu = not gpu or free.get("CPU", 0) < cpu * len(bundles)
-            raise InputError(
-                f"Ray could not place {len(bundles)} actors of {cpu:g} CPU and {gpu:g} GPU in "
-                f"{PLACEMENT_TIMEOUT_S} s: other work leaves {free.get('CPU', 0):g} of its "
-                f"{cpus:g} CPUs and {free.get('GPU', 0):g} of its {gpus} GPUs free",
-                key="runtime.actors" if lacks_cpu else "clients.gpu_fraction",
-            )
+    with reserved(bundles, wait_us, progress) as group:
         is_connected = plan.scenario.runtime.clock == "wall" or layout.runs_in_lockstep(plan)
         yield RayFleet(group, bundles, is_connected=is_connected), layout
-    finally:
-        remove_placement_group(group)  # Ends its actors too.

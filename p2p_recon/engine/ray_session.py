@@ -1,6 +1,7 @@
 """Joining a Ray cluster, or starting a private one that is gone afterwards."""
 
 import logging
+import math
 import os
 import signal
 import socket
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import psutil
 import ray
@@ -17,8 +19,10 @@ from ray._private.utils import read_ray_address
 
 from p2p_recon.basics.errors import InputError
 from p2p_recon.engine.ray_privacy import private_settings, without_metrics
+from p2p_recon.engine.systems import can_keep_ray_private
 
 _CONNECT_TIMEOUT_S = 3
+_RAY_FOLDER = str(Path(ray.__file__).parent)
 
 
 @contextmanager
@@ -44,24 +48,52 @@ def cluster_memory() -> float | None:
         return None
     with ray_session():
         totals = ray.cluster_resources()
+    if not totals.get("CPU"):
+        return math.inf  # It has yet to scale up, so its size isn't known.
     return float(totals.get("memory", 0) + totals.get("object_store_memory", 0))
 
 
 @contextmanager
 def private_ray(**resources: Any) -> Iterator[None]:
+    if not can_keep_ray_private():
+        cause = "a private Ray is kept from the network only on Linux and macOS; use local"
+        raise InputError(cause, key="runtime.engine")
     # Not $TMPDIR: Ray's socket paths must stay under 108 bytes, and macOS sets a long one.
     parent = os.environ.get("RAY_TMPDIR", "/tmp" if os.name == "posix" else None)
     if parent:
         Path(parent).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(
-        prefix="p2p", dir=parent, ignore_cleanup_errors=True
-    ) as folder:
+    with (
+        _sigterm_after_cleaning_up(),
+        tempfile.TemporaryDirectory(prefix="p2p", dir=parent, ignore_cleanup_errors=True) as folder,
+    ):
         try:
             with private_settings(Path(folder)) as options:
                 _connect(**options, **resources)
             yield
         finally:
             _shut_down(folder)
+
+
+@contextmanager
+def _sigterm_after_cleaning_up() -> Iterator[None]:
+    """A program with no handler for SIGTERM would end at once, and leave Ray's agents running."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    received = []
+
+    def unwind(number: int, frame: object) -> None:
+        received.append(number)
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(signal.SIGTERM)
 
 
 def _shut_down(folder: str) -> None:
@@ -78,13 +110,20 @@ def _shut_down(folder: str) -> None:
 
 
 def _processes_using(folder: str) -> set[psutil.Process]:
-    """Our children that were given this folder, and theirs."""
-    found = set()
-    for child in psutil.Process().children():
+    """Ray's processes that were given this folder or write their logs in it, and their children.
+
+    An agent outlives a raylet that a signal has ended, and is then no child of ours. It also
+    overwrites its command line, so only its logs tell whose it is.
+    """
+    found, ours = set(), psutil.Process().children()
+    for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if any(folder in argument for argument in child.cmdline()):
-                found |= {child, *child.children(recursive=True)}
-    return found
+            command = " ".join(process.cmdline())
+            is_rays = process in ours or command.startswith("ray::") or _RAY_FOLDER in command
+            paths = (file.path for file in process.open_files()) if is_rays else ()
+            if is_rays and (folder in command or any(folder in path for path in paths)):
+                found |= {process, *process.children(recursive=True)}
+    return found - {psutil.Process()}
 
 
 def _connect(**options: Any) -> None:
@@ -116,11 +155,20 @@ def _cluster_address() -> str | None:
     given = os.environ.get("RAY_ADDRESS", "")
     if given == "local":
         return None
-    if given in ("", "auto") or given.startswith("http"):  # A URL is for the job client.
-        started: str | None = read_ray_address()
+    started: str | None = read_ray_address()
+    if given.startswith(("http://", "https://")):
+        # A dashboard on this machine stands for the cluster that was started here.
+        own_hosts = "localhost", "127.0.0.1", "::1", urlsplit(f"//{started}").hostname
+        if started and urlsplit(given).hostname in own_hosts and _answers(started):
+            return started
+        raise InputError(
+            f"RAY_ADDRESS is {given}, a dashboard, which takes only jobs. Use `ray job submit`; "
+            "or set it to the cluster's own HOST:6379, or to local for a private Ray"
+        )
+    if given in ("", "auto"):
         if started and _answers(started):
             return started
-        if given != "auto":
+        if not given:
             return None
     elif _answers(given):
         return given

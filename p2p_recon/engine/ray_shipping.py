@@ -17,7 +17,8 @@ def code_by_value(kinds: Iterable[type]) -> Iterator[None]:
     names = {
         name
         for kind in kinds
-        for name in modules_beside(kind)
+        for base in kind.__mro__
+        for name in modules_beside(base)
         if sys.modules[name].__name__ == name
     }
     names -= pickler.list_registry_pickle_by_value()

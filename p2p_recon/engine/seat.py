@@ -1,7 +1,9 @@
 """A peer, and what its Host keeps for it through contacts, crashes and restarts."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Integral
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -63,7 +65,7 @@ class Seat:
         """Timers up to this output were set by an incarnation that is gone."""
         self.overdue_tags: list[int] = []
         """Of the timers that fell due while the peer was stopped."""
-        self._past_counters: list[dict[str, int]] = []
+        self._past_counters: list[dict[str, float]] = []
 
     def planned_link_changes(self) -> dict[int, LinkChanges]:
         changes: defaultdict[int, LinkChanges] = defaultdict(list)
@@ -168,9 +170,16 @@ class Seat:
         self.peer = self.spec.kind(replace(self.spec.setup, incarnation=incarnation))
         self.peer.restore(peer_state)
 
-    def counters(self) -> list[dict[str, int]]:
-        """Of each incarnation."""
-        return [*self._past_counters, self.peer.counters()]
+    def counters(self) -> Iterator[tuple[str, float]]:
+        """Those of each incarnation, as Python's own numbers."""
+        for counters in (*self._past_counters, self.peer.counters()):
+            for name, value in counters.items():
+                try:
+                    is_whole = isinstance(value, Integral | np.bool_)
+                    yield str(name), int(value) if is_whole else float(value)
+                except (TypeError, ValueError):
+                    cause = f"must give numbers, but {name!r} is {repr(value)[:60]}"
+                    raise RunError(f"{self.spec.kind.__name__}.counters {cause}") from None
 
 
 def _flaw_in(held: object, count: int, dimension: int) -> str | None:

@@ -8,12 +8,12 @@ from p2p_recon.basics.errors import InputError
 _GRAINS = 10_000
 """Ray counts resources in ten-thousandths."""
 
-_MOST_CPU = 0.25
+MOST_CPU, LEAST_GPU = 0.25, 1 / _GRAINS
 
 
 def cpu_share(actors: int, cpus: float) -> float:
     """Small enough that all actors together reserve at most half of the CPUs."""
-    grains = math.floor(min(_MOST_CPU, cpus / 2 / actors) * _GRAINS)
+    grains = math.floor(min(MOST_CPU, cpus / 2 / actors) * _GRAINS)
     if not grains:
         cause = f"{actors} actors don't fit on Ray's {cpus:g} CPUs"
         raise InputError(cause, key="runtime.actors")
@@ -31,7 +31,7 @@ def gpu_share(asked: float | Literal["auto"], actors: int, gpus: int) -> float:
         return largest
     grains = math.floor(round(asked * _GRAINS, 6))
     if not grains:
-        cause = f"is {asked}, below Ray's least share of {1 / _GRAINS}"
+        cause = f"is {asked}, below Ray's least share of {LEAST_GPU}"
         raise InputError(cause, key="clients.gpu_fraction")
     if grains / _GRAINS > largest:
         raise InputError(

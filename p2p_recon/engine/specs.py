@@ -58,7 +58,7 @@ def host_specs(
             scenario.seed,
             dataset.field_classes,
             dimension * (2 if gossip.variance else 1),
-            gossip.every_us,
+            plan.every_us,
             codec_name=gossip.codec,
             budget=budget,
             growth=gossip.growth,
@@ -70,6 +70,7 @@ def host_specs(
             _wants_contributions=scenario.head in HEADS_OF_CONTRIBUTIONS,
             _is_robust=gossip.merge == "robust",
             _sends_patches=not scenario.privacy.is_on,
+            _paced_over_us=plan.paced_over_us,
         )
         return PeerSpec(
             kind,

@@ -11,10 +11,11 @@ from p2p_recon.gossip.growth import growth_needed
 from p2p_recon.gossip.log.catalogue import Numbers
 from p2p_recon.gossip.log.peer import LogPeer
 from p2p_recon.gossip.pacing import Beat, can_ever_send
-from p2p_recon.gossip.peer import Mission, PeerSetup, State, Step
+from p2p_recon.gossip.peer import BeatUse, Mission, PeerSetup, State, Step
 from p2p_recon.gossip.screening import fields, number
 from p2p_recon.gossip.selection import Selection
 from p2p_recon.gossip.wire import Kind
+from p2p_recon.scenario.schema import Gossip
 
 _THRIFT = 0.2
 _MOST_IN_A_TAIL = 8_000
@@ -31,6 +32,10 @@ class FloodPeer(LogPeer):
         self._cursors: dict[int, tuple[int, int]] = {}
         """For pulls: each neighbour's incarnation, and how much of its log has come."""
         self._beat = Beat(setup)
+
+    @classmethod
+    def _beat_use(cls, gossip: Gossip) -> BeatUse:
+        return "none" if gossip.exchange == "push" else "always"
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._keep_pulling(step)

@@ -7,7 +7,7 @@ from p2p_recon.prototypes.means import Prototypes
 
 class IsolatedPeer(Peer):
     needs_two_way_links = False
-    ignores = ("codec", "budget", "growth", "exchange", "fanout")
+    ignores = ("every_us", "codec", "budget", "growth", "exchange", "fanout")
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)

@@ -5,6 +5,7 @@ new one. The protocol carries (table, class) as if it were a class, so it is as 
 A table has the identity of the task that began it, so clients that begin one together share it.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -90,7 +91,7 @@ class MatchingPeer(Peer):
     def is_sound(self, payload: bytes) -> bool:
         return self._inner.is_sound(payload)
 
-    def counters(self) -> dict[str, int]:
+    def counters(self) -> Mapping[str, float]:
         return self._inner.counters()
 
     def state(self) -> State:

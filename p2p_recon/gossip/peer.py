@@ -19,9 +19,12 @@ from p2p_recon.prototypes.exam import Predictor, by_prototypes
 from p2p_recon.prototypes.means import Prototypes
 from p2p_recon.scenario.budget import Budget
 from p2p_recon.scenario.learner import Learner
+from p2p_recon.scenario.schema import Gossip
 
 T = TypeVar("T")
 
+BeatUse: TypeAlias = Literal["none", "news", "always"]
+"""Whether a protocol has no beat, sets it while it has news, or speaks on every one."""
 State: TypeAlias = dict[str, Any]
 """Plain data: whatever msgpack can write, with text for keys."""
 
@@ -51,6 +54,7 @@ class PeerSetup:
     _wants_contributions: bool = field(default=False, repr=False)
     _is_robust: bool = field(default=False, repr=False)
     _sends_patches: bool = field(default=True, repr=False)
+    _paced_over_us: int | None = field(default=None, repr=False)
 
     @property
     def codec(self) -> Codec:
@@ -162,6 +166,10 @@ class Peer(ABC):
     def __init__(self, setup: PeerSetup) -> None:
         self.setup = setup
 
+    @classmethod
+    def _beat_use(cls, gossip: Gossip) -> BeatUse:
+        return "none" if "every_us" in cls.ignores else "news"
+
     def on_link_up(self, step: Step, neighbour: int) -> None:
         return
 
@@ -194,7 +202,7 @@ class Peer(ABC):
         """With domains: the models, or the tables of prototypes, that it keeps apart."""
         return 1
 
-    def counters(self) -> dict[str, int]:
+    def counters(self) -> Mapping[str, float]:
         """Anything that the protocol wants summed over all peers in the summary."""
         return {}
 

@@ -13,11 +13,12 @@ import numpy as np
 from p2p_recon.basics.arrays import Floats, Integers
 from p2p_recon.gossip import screening, wire
 from p2p_recon.gossip.pacing import Beat, can_ever_send
-from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, State, Step
+from p2p_recon.gossip.peer import BeatUse, Mission, Peer, PeerSetup, State, Step
 from p2p_recon.gossip.screening import fields
 from p2p_recon.gossip.selection import Selection
 from p2p_recon.gossip.wire import Kind
 from p2p_recon.prototypes.means import MAX_COUNT, Prototypes
+from p2p_recon.scenario.schema import Gossip
 
 _ROW_OVERHEAD, _TABLE_OVERHEAD = 12, 16
 _HALF_SPENT_BEATS = 60
@@ -36,6 +37,10 @@ class TablePeer(Peer):
         self._told: dict[int, Floats] = {}
         """By neighbour and class: the weight that it is known to have, and when we last sent it."""
         self._beat = Beat(setup)
+
+    @classmethod
+    def _beat_use(cls, gossip: Gossip) -> BeatUse:
+        return "always"
 
     def give(self, classes: Integers) -> bytes:
         """The message that carries these rows."""
@@ -127,8 +132,12 @@ class TablePeer(Peer):
         if budget is None:
             return math.inf
         if not budget.is_rate and self.setup.growth == "auto":
-            beats = step.now_us / self.setup.every_us
-            room -= budget.amount * _HALF_SPENT_BEATS / (_HALF_SPENT_BEATS + beats)
+            if span_us := self.setup._paced_over_us:
+                # Early bytes lower the regret for longer, so half go in the first quarter.
+                room -= budget.amount * max(0, 1 - math.sqrt(step.now_us / span_us))
+            else:
+                beats = step.now_us / self.setup.every_us
+                room -= budget.amount * _HALF_SPENT_BEATS / (_HALF_SPENT_BEATS + beats)
         return max(0, (room - _TABLE_OVERHEAD) // (self.codec.size + _ROW_OVERHEAD))
 
     def _keep_talking(self, step: Step) -> None:

@@ -1,5 +1,6 @@
 """What is made before deployment: weights, every row's embedding, and what is fitted on them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.progress import Progress
 from p2p_recon.basics.wording import counted
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.data.sources import load_dataset
 from p2p_recon.prototypes.moments import Moments
 from p2p_recon.prototypes.projection import Projection
 from p2p_recon.prototypes.space import Space
@@ -24,6 +26,27 @@ class Equipment(NamedTuple):
     weights: Arrays | None = None
     joint_weights: Arrays | None = None
     """Upper's, from all classes."""
+
+
+def load_data(scenario: Scenario) -> Dataset:
+    """With its images as the backbone takes them."""
+    data, backbone = scenario.data, scenario.backbone
+    if not scenario.uses_library_preprocessing:
+        return load_dataset(data)
+    from p2p_recon.embedding.preprocessing import find_preprocessing, resizing_of
+
+    preprocessing = find_preprocessing(backbone, data.image_size)
+    resizing = resizing_of(preprocessing)
+    dataset = load_dataset(data, resizing)
+    notes = dataset.notes
+    if not data.has_image_files and (side := dataset.inputs.shape[-1]) < resizing.width:
+        notes += (
+            f"images of {side} pixels are enlarged to the {resizing.width} that {backbone.name} "
+            "takes; backbone.preprocessing: square leaves them as they are, which is quicker",
+        )
+    return replace(
+        dataset, preprocessing=preprocessing, awaits_resizing=not data.has_image_files, notes=notes
+    )
 
 
 def equip(

@@ -1,17 +1,22 @@
 """What a user should know about a plan before it runs."""
 
+import statistics
+from collections.abc import Sequence
+
 from p2p_recon.basics.wording import counted
 from p2p_recon.data.dataset import Dataset
+from p2p_recon.gossip.flood import FloodPeer
 from p2p_recon.gradient.outfit import Outfit
 from p2p_recon.network.sources import motion_end_us
+from p2p_recon.network.spans import FOREVER
 from p2p_recon.planning.plan import Plan
-from p2p_recon.scenario.data import NAMED_SOURCES, TEST_SHARE, Data
-from p2p_recon.scenario.learner import METHODS, Learner
-from p2p_recon.scenario.missions import KEYS_OF_DOMAINS, KEYS_OF_DRAWS, KEYS_OF_SKEWS, Missions
-from p2p_recon.scenario.schema import Gossip
+from p2p_recon.planning.unused_keys import unused_key_notes
+from p2p_recon.scenario.data import NAMED_SOURCES, Data
 from p2p_recon.scenario.units import SECOND_US, format_bytes, format_duration
 
 _MOST_NAMED = 20
+_EARLY, _MOSTLY_SPENT = 0.25, 0.75
+_NEARLY_BLACK = 32
 
 
 def slow_link_notes(plan: Plan, outfit: Outfit | None) -> list[str]:
@@ -36,34 +41,19 @@ def slow_link_notes(plan: Plan, outfit: Outfit | None) -> list[str]:
 def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     scenario = plan.scenario
     notes = [f"topology: {note}" for note in plan.wiring.notes] + plan.outages.notes
-    notes += _missions_notes(plan, dataset) + _data_notes(dataset, scenario.data)
-    if plan.course and scenario.data.base_classes not in (0, Data().base_classes):
-        notes.append("data.base_classes makes no difference with domains, which have none")
-    is_trained = plan.course is None and scenario.backbone.is_pretrained_here
-    recipe = scenario.backbone.pretraining.model_dump(exclude_defaults=True)
-    if not is_trained and recipe.keys() - {"seed"}:
-        notes.append("backbone.pretraining makes no difference, since nothing is pretrained")
-    has_split = plan.course and scenario.data.source in ("glyphs", "digits")
-    if has_split and scenario.data.test_share != TEST_SHARE:
-        notes.append(f"{scenario.data.source} has its own split into training and test examples")
-    if scenario.data.source in NAMED_SOURCES and not plan.course:
-        notes += [
-            f"data.{key} applies to a path only; {scenario.data.source} has its own split"
-            for key in ("base_classes", "test_per_class")
-            if getattr(scenario.data, key) != getattr(Data(), key)
-        ]
-    notes += [
-        f"gossip.{key.removesuffix('_us')} makes no difference to {scenario.gossip.protocol_name}"
-        for key in plan.protocol.ignores
-        if getattr(scenario.gossip, key) != getattr(Gossip(), key)
-    ]
+    notes += _data_notes(dataset, scenario.data) + unused_key_notes(plan, dataset)
+    notes += _beat_notes(plan)
     learner = scenario.learner
-    notes += [
-        f"learner.{about.alias or key} makes no difference to {learner.name}"
-        for key, about in Learner.model_fields.items()
-        if key not in ("name", *METHODS[learner.name].keys)
-        and getattr(learner, key) != getattr(Learner(), key)
-    ]
+    if (
+        plan.protocol.takes_images
+        and scenario.backbone.is_frozen
+        and not scenario.data.has_embeddings
+    ):
+        notes.append(
+            f"{scenario.backbone.name} stays frozen as it was given: {learner.name} trains only a "
+            f"layer of {learner.hidden:,} units on its embeddings. conv3, conv4 and resnet18 are "
+            "trained whole"
+        )
     if learner.name == "oml" and (loss := scenario.backbone.pretraining.loss) != "oml":
         notes.append(f"the backbone is pretrained with the {loss} loss, not meta-trained for OML")
     if scenario.head not in ("nearest-mean", "own-covariance") and not plan.protocol.keeps_means:
@@ -100,23 +90,51 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     return notes
 
 
-def _missions_notes(plan: Plan, dataset: Dataset) -> list[str]:
-    settings, sizes = plan.scenario.missions, ("classes", "examples")
-    if plan.course:
-        unused = dict.fromkeys((*sizes, *KEYS_OF_DRAWS, "regions", "zipf"), "with domains")
-    else:
-        unused = dict.fromkeys(KEYS_OF_DOMAINS, "without domains")
-        unused |= {key: f"without the skew {skew}" for skew, key in KEYS_OF_SKEWS.items()}
-        unused["alpha"] = "without domains or the skew dirichlet"
-        unused.pop(KEYS_OF_SKEWS.get(settings.skew, ""), None)
-    if dataset.diary is not None:
-        timing = () if dataset.diary.times_us is None else (*sizes, "every_us")
-        unused |= dict.fromkeys((*KEYS_OF_DRAWS, *timing), f"when {dataset.title} is replayed")
-    return [
-        f"missions.{key.removesuffix('_us')} makes no difference {when}"
-        for key, when in unused.items()
-        if getattr(settings, key) != getattr(Missions(), key)
-    ]
+def _beat_notes(plan: Plan) -> list[str]:
+    gossip, notes = plan.scenario.gossip, []
+    use, name = plan.protocol._beat_use(gossip), gossip.protocol_name
+    if gossip.every_us == "auto" and use != "none":
+        notes.append(f"gossip.every: auto is {format_duration(plan.every_us)} here")
+    spans = (
+        at for *_, edge in plan.wiring.graph.edges(data=True) for at in edge.get("contacts", ())
+    )
+    lengths_us: list[int] = [end - start for start, end in spans if end != FOREVER]
+    if not lengths_us or gossip.every_us == "auto":
+        return notes
+    if use == "always":
+        # A contact that is shorter than the beat has one only by chance.
+        missed = statistics.fmean(max(0, 1 - length_us / plan.every_us) for length_us in lengths_us)
+        if missed > 0.5:
+            notes.append(
+                f"{missed:.0%} of the contacts are over before a beat comes, and {name} asks or "
+                "sends only on one; try a shorter gossip.every, or auto"
+            )
+    elif issubclass(plan.protocol, FloodPeer):
+        notes.append(
+            "flood pushes only to those in contact at that moment, and never again. With contacts "
+            "that come and go, give it gossip.exchange: both and gossip.every: auto"
+        )
+    return notes
+
+
+def early_spending_notes(
+    plan: Plan, floor: int, points: Sequence[tuple[float, float]]
+) -> list[str]:
+    """`points` are the evaluations' seconds, each with the bytes per client by then."""
+    gossip = plan.scenario.gossip
+    if not gossip.budget or gossip.budget.is_rate or not plan.regret_times_us:
+        return []
+    allowed, last_s = gossip.budget.with_floor(floor).amount, plan.missions[-1].time_us / SECOND_US
+    for time, sent in points:
+        if time <= last_s * _EARLY and sent >= allowed * _MOSTLY_SPENT > 0:
+            can_wait = plan.protocol._beat_use(gossip) == "always" and gossip.every_us != "auto"
+            return [
+                f"the budget went early: {format_bytes(sent)} of {format_bytes(allowed)} per "
+                f"client in the first {time / last_s:.0%} of the missions' {last_s:,.0f} s"
+                + "; gossip.every: auto spreads it over the run"
+                * can_wait
+            ]
+    return []
 
 
 def _data_notes(dataset: Dataset, settings: Data) -> list[str]:
@@ -124,6 +142,8 @@ def _data_notes(dataset: Dataset, settings: Data) -> list[str]:
     notes = [f"{name} is left out: {cause}" for name, cause in skipped[:_MOST_NAMED]]
     if len(skipped) > _MOST_NAMED:
         notes.append(f"summary.json names all {len(skipped):,} images that are left out")
+    if settings.has_image_files and dataset.has_images and dataset.inputs.max() < _NEARLY_BLACK:
+        notes.append("every image is nearly black; if they have over 8 bits, set data.white_level")
     if settings.source not in NAMED_SOURCES and (leaks := dataset.leaks()):
         notes.append(
             f"both train and test have {counted(len(leaks), 'example')}, which flatters the "

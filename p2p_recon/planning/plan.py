@@ -19,6 +19,7 @@ from p2p_recon.network.regions import regions_of
 from p2p_recon.network.sources import build_wiring
 from p2p_recon.network.spans import ALWAYS, last_change_us
 from p2p_recon.network.wiring import Wiring
+from p2p_recon.planning.beats import planned_beat_us
 from p2p_recon.planning.evaluations import (
     PlannedEval,
     course_times,
@@ -72,6 +73,14 @@ class Plan(Cast):
     last_planned_us: int
     """The last mission, or change of a link or a fault, within the run."""
     until_us: int
+    every_us: int
+    """The beat: `gossip.every`, or what `auto` comes to."""
+
+    @property
+    def paced_over_us(self) -> int | None:
+        """With `gossip.every: auto`: the time that a total is spread over."""
+        is_auto = self.scenario.gossip.every_us == "auto"
+        return max(1, self.missions[-1].time_us) if is_auto and self.missions else None
 
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
@@ -194,6 +203,9 @@ def make_plan(cast: Cast, dataset: Dataset) -> Plan:
         ],
         last_planned_us=last_us,
         until_us=until_us,
+        every_us=planned_beat_us(
+            scenario, cast.protocol, dataset, links, min(end_us, until_us), until_us
+        ),
     )
 
 

@@ -63,6 +63,8 @@ class Fitting(NamedTuple):
     moments: Moments | None
     """If the examples and the tables carry second moments. The queries never do."""
     wants_logits: bool
+    changes_little: bool = False
+    """Whether tables are evaluated so often that few rows change in between."""
 
 
 def fit_head(name: HeadName, fitting: Fitting) -> Head:
@@ -118,7 +120,7 @@ class _InMetric(Head):
         self._wants_logits = fitting.wants_logits
         self._given_base, self._base = fitting.base, self._mapped(fitting.base)
         self._centre = centre_of(fitting.queries)
-        self._nearest = NearestMean(mapping(fitting.queries), self._base)
+        self._nearest = NearestMean(mapping(fitting.queries), self._base, fitting.changes_little)
 
     def _mapped(self, table: Prototypes) -> Prototypes:
         means = self._mapping(table.means[:, : self._dimension])

@@ -4,32 +4,40 @@ import numpy as np
 import xxhash
 
 from p2p_recon.basics.arrays import Floats, Integers
+from p2p_recon.prototypes.incremental import IncrementalNearest
 from p2p_recon.prototypes.means import Prototypes, centre_of
 
 UNKNOWN = -1
 MAX_REMEMBERED_BYTES = 128_000_000
 _WORTH_REMEMBERING = 256
 """Below this dimension, a prototype's scores are quicker to work out than to look up."""
-_MOST_PREPARED = 1_000
+_MOST_PREPARED, _MANY_CLASSES = 1_000, 100
 _BLOCK_ROWS = 512  # Keeps a block of distances in the processor's cache.
 
 
 class NearestMean:
     """Embeddings to classify. Base prototypes never change, so their part is worked out once."""
 
-    def __init__(self, embeddings: Floats, base: Prototypes) -> None:
+    def __init__(self, embeddings: Floats, base: Prototypes, changes_little: bool = False) -> None:
+        """`changes_little` says that most tables will differ in few rows from an earlier one."""
         # Centring keeps float32 accurate for embeddings that lie far from the origin.
         self._centre = centre_of(embeddings)
         self._embeddings = (embeddings - self._centre).astype(np.float32)
         self._remembered: dict[bytes, Floats] = {}
+        self._changes_little = changes_little
+        self._incremental: IncrementalNearest | None = None
         self._base_means = base.means
         self._base_classes, self._base_scores = self._nearest(base)
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_remembered": {}}
+        return vars(self) | {"_remembered": {}, "_incremental": None}
 
     def classify(self, field: Prototypes) -> Integers:
-        classes, scores = self._nearest(field)
+        if self._changes_little and len(field.classes) >= _MANY_CLASSES:
+            self._incremental = self._incremental or IncrementalNearest(self._embeddings)
+            classes, scores = self._incremental(field.classes, self._centred(field.means))
+        else:
+            classes, scores = self._nearest(field)
         return np.where(scores > self._base_scores, classes, self._base_classes)
 
     def logits(self, field: Prototypes) -> Floats:

@@ -1,6 +1,7 @@
 """Where a run's folder goes."""
 
 import errno
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.files import WriteError
 from p2p_recon.results.record import BACKBONE, CLASSIFIERS, PROJECTION
 
-CHECKPOINT, _LOCK = "checkpoint.msgpack", ".lock"
+CHECKPOINT, _LOCK = "checkpoint.msgpack", ".p2p-recon.lock"
 RUN_FILES = (
     "scenario.yaml",
     "summary.json",
@@ -57,7 +58,7 @@ def run_folder(
 
     def check() -> None:
         is_unfinished = (folder / CHECKPOINT).exists() and not (folder / "summary.json").exists()
-        taken = [file for file in (*RUN_FILES, CHECKPOINT) if (folder / file).exists()]
+        taken = [file for file in (*RUN_FILES, CHECKPOINT) if os.path.lexists(folder / file)]
         if taken and not (is_unfinished and may_be_unfinished):
             cause = f"{folder} already holds {taken[0]}; remove it or pick another folder"
             raise InputError(f"{option}: {cause}")

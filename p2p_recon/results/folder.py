@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 import zipfile
 from collections.abc import Callable, Mapping
@@ -14,9 +15,19 @@ from numpy.typing import NDArray
 
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.files import replacing, write_text
+from p2p_recon.data.archives import digest_of_files
 from p2p_recon.network.graph_file import dump_graph, parse_graph
-from p2p_recon.results.record import FORMAT, Columns, Record
+from p2p_recon.results.record import (
+    BACKBONE,
+    CLASSIFIERS,
+    FORMAT,
+    INPUTS,
+    PROJECTION,
+    Columns,
+    Record,
+)
 from p2p_recon.results.report import render_report
+from p2p_recon.scenario.loading import Draft, input_files
 
 T = TypeVar("T")
 
@@ -34,6 +45,7 @@ def _files_of(summary: dict[str, Any]) -> list[str]:
 
 def write_run_folder(folder: Path, record: Record) -> None:
     """summary.json comes last, and marks a whole run."""
+    there = inputs_already_in(folder, record.attachments)
     write_text(folder / "scenario.yaml", record.scenario_text)
     for name in _files_of(record.summary):
         columns = getattr(record, Path(name).stem)
@@ -43,10 +55,31 @@ def write_run_folder(folder: Path, record: Record) -> None:
             with replacing(folder / name) as scratch:
                 np.savez(scratch, **columns)
     write_text(folder / "graph.json", dump_graph(record.graph))
-    write_attachments(folder, record.attachments)
+    write_attachments(
+        folder, {at: each for at, each in record.attachments.items() if at not in there}
+    )
     write_text(folder / "report.html", render_report(record))
     summary = json.dumps(record.summary, indent=2, allow_nan=False)
     write_text(folder / "summary.json", summary + "\n")
+
+
+def inputs_already_in(folder: Path, attachments: Mapping[str, bytes | Path]) -> set[str]:
+    """A file under inputs/ may be the user's own, so one that differs is refused, not replaced."""
+    wanted = [name for name in attachments if name.startswith(f"{INPUTS}/")]
+    there = {name for name in wanted if os.path.lexists(folder / name)}
+    there |= {INPUTS} if wanted and (folder / INPUTS).is_file() else set()
+    for name in sorted(there):
+        if not _is_same(folder / name, attachments.get(name)):
+            raise InputError(
+                f"{folder} already holds another {name}; move it or pick another folder"
+            )
+    return there
+
+
+def _is_same(path: Path, content: bytes | Path | None) -> bool:
+    if isinstance(content, Path):
+        return path.exists() and digest_of_files(path, "out") == digest_of_files(content, "out")
+    return path.is_file() and path.read_bytes() == content
 
 
 def write_attachments(folder: Path, attachments: Mapping[str, bytes | Path]) -> None:
@@ -75,17 +108,24 @@ def read_run_folder(folder: Path) -> Record:
             known = {"class": parts["spread"].get("classes", np.empty(0)).tolist()}
             known["domain"] = summary["domains"]["names"] if summary["domains"] else []
             parts[path.stem] = read_stored(path, _read_csv, known)
-    attached = [
-        *folder.glob("*.safetensors"),
-        *filter(Path.is_file, folder.glob("inputs/**/*")),
-    ]
+    names = BACKBONE, PROJECTION, CLASSIFIERS, *_input_names(folder, summary)
     return Record(
         scenario_text=read_stored(folder / "scenario.yaml", _read_text),
         summary=summary,
         graph=read_stored(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
-        attachments={path.relative_to(folder).as_posix(): path.absolute() for path in attached},
+        attachments={at: folder.absolute() / at for at in names if (folder / at).exists()},
         **parts,
     )
+
+
+def _input_names(folder: Path, summary: dict[str, Any]) -> list[str]:
+    """Version 0.1 didn't list them. Its scenario names the files, and any module may be its own."""
+    if (names := summary.get("inputs")) is None:
+        paths = list(input_files(Draft.read(folder / "scenario.yaml").checked()).values())
+        if ":" in summary["protocol"]:
+            paths += (path.relative_to(folder) for path in folder.glob(f"{INPUTS}/**/*.py"))
+        names = [path.as_posix() for path in paths]
+    return [at for at in names if at.startswith(f"{INPUTS}/") and ".." not in Path(at).parts]
 
 
 def read_stored(path: Path, reader: Callable[..., T], *arguments: object) -> T:
@@ -114,7 +154,7 @@ def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
     later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
     later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
     later |= {"digests": {}, "clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
-    later |= dict.fromkeys(("regret_error", "floor", "budget"))
+    later |= dict.fromkeys(("regret_error", "floor", "budget", "codec", "every"))
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
     return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}
@@ -128,7 +168,7 @@ def _read_npz(path: Path) -> Columns:
 def write_csv(path: Path, columns: Columns) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(columns)
+        writer.writerow(map(_as_cell, columns))
         cells = (map(_as_cell, column.tolist()) for column in columns.values())
         writer.writerows(zip(*cells, strict=True))
 

@@ -1,7 +1,6 @@
 """A finished run, and its summary."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -87,9 +86,6 @@ class Outcome:
         plan, points, scores = self.plan, self.ascent.points, self.ascent.latest_scores
         during = self._points_of_regret()
         final, lag_us = points[-1], self.ending.worst_lag_us
-        counters: Counter[str] = Counter()
-        for host in self.hosts:
-            counters.update(host.counters)  # Unlike +, this keeps a zero.
         running = [self.client_prototypes[client] for client in scores]
         reach = describe_reach(
             plan, self.references, self.ending.time_us, scores, self.client_prototypes
@@ -101,6 +97,8 @@ class Outcome:
             "protocol": plan.scenario.gossip.protocol_name,
             "learner": plan.scenario.learner.name,
             "head": plan.scenario.head,
+            "codec": plan.scenario.gossip.codec,
+            "every": plan.every_us / SECOND_US,
             "clients": plan.clients,
             "clients_running": sum(
                 plan.outages.is_running(at, self.ending.time_us) for at in plan.outages.unjudged
@@ -142,7 +140,7 @@ class Outcome:
             "in_train_and_test": list(map(list, self.dataset.leaks())),
             "privacy": self.privacy,
             "recoveries": self.recoveries,
-            "counters": dict(counters),
+            "counters": self._counters(),
             "messages": self.traffic.messages,
             "bytes": self.traffic.bytes,
             "drops": self.traffic.drops,
@@ -160,6 +158,19 @@ class Outcome:
             },
             "actors": self.actors,
         }
+
+    def _counters(self) -> dict[str, float | None]:
+        """`fsum` gives one sum in any order, and so on any number of actors."""
+        parts: dict[str, list[float]] = {}
+        for name, value in (each for host in self.hosts for each in host.counters):
+            parts.setdefault(name, []).append(value)
+        totals: dict[str, float | None] = {}
+        for name, values in parts.items():
+            if all(isinstance(value, int) for value in values):
+                totals[name] = sum(values)
+            else:
+                totals[name] = math.fsum(values) if math.isfinite(sum(values)) else None
+        return totals
 
     def _points_of_regret(self) -> list[Point]:
         by_time = {point.time: point for point in self.ascent.points}

@@ -15,6 +15,7 @@ from p2p_recon.basics.cache import Arrays
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.wording import text_of
 from p2p_recon.data.new_images import read_new_image
+from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.network.wiring import names_in, no_such_client
 from p2p_recon.prototypes.projection import Projection
 from p2p_recon.prototypes.rule import Rule, nearest_distances
@@ -86,7 +87,7 @@ class Knowledge:
         return math.inf
 
     def read(self, path: Path) -> Images:
-        return read_new_image(path, self._scenario.data)
+        return read_new_image(path, self._scenario.data, self._resizing)
 
     def predict(self, images: Iterable[Images]) -> Iterator[Prediction]:
         unread = iter(images)
@@ -100,14 +101,27 @@ class Knowledge:
                 yield Prediction(label, self._names[row], distance, self._threshold)
 
     @cached_property
+    def _weights(self) -> Arrays:
+        return _arrays(self._record, BACKBONE) or {}
+
+    @cached_property
+    def _resizing(self) -> Resizing | None:
+        from p2p_recon.embedding.preprocessing import resizing_of
+        from p2p_recon.embedding.pretrained import stored_preprocessing
+
+        preprocessing = stored_preprocessing(self._weights)
+        return resizing_of(preprocessing) if preprocessing else None
+
+    @cached_property
     def _embed(self) -> Callable[[Images], Floats]:
         """Made late, so that a mistyped name is told before the slow imports."""
         from p2p_recon.embedding.backbone import FrozenBackbone
+        from p2p_recon.embedding.device import claim_device
 
-        weights, projection = (_arrays(self._record, at) for at in (BACKBONE, PROJECTION))
+        projection = _arrays(self._record, PROJECTION)
         if projection is None and self._scenario.gossip.projection is not None:
             raise InputError(f"can't predict: the run's {PROJECTION} is gone")
-        backbone = FrozenBackbone(self._scenario.backbone, weights or {}, "cpu")
+        backbone = FrozenBackbone(self._scenario.backbone, self._weights, claim_device(0))
         space = Space(Projection(**projection) if projection else None)
         return lambda images: space(backbone(images))
 

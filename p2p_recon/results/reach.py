@@ -94,6 +94,7 @@ def describe_reach(
                 "best": references.score(best, end_us).accuracy,
                 "accuracy": float(np.mean([scores[client].accuracy for client in clients])),
                 "exact": exactness.counts and exactness.means,
+                "exact_counts": exactness.counts,
             }
         )
     return sorted(rows, key=lambda row: (row["component"], -len(row["clients"]), -row["examples"]))

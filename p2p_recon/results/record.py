@@ -19,6 +19,8 @@ BACKBONE, PROJECTION, CLASSIFIERS = (
     f"{name}.safetensors" for name in ("backbone", "projection", "classifiers")
 )
 """The attachments that `predict` reads."""
+INPUTS = "inputs"
+"""The folder of the other attachments."""
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 

@@ -3,6 +3,7 @@
 import math
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -18,6 +19,7 @@ from p2p_recon.results.outcome import Outcome
 from p2p_recon.results.record import (
     BACKBONE,
     CLASSIFIERS,
+    INPUTS,
     MAX_STORED_NUMBERS,
     PROJECTION,
     Columns,
@@ -32,11 +34,17 @@ from p2p_recon.scenario.topology import Topology
 from p2p_recon.scenario.units import SECOND_US
 
 
+class StoredScenario(NamedTuple):
+    """scenario.yaml, and the inputs to go beside it, by their paths in the folder."""
+
+    text: str
+    inputs: dict[str, bytes | Path]
+
+
 def make_record(
-    outcome: Outcome, sources: dict[str, bytes], digests: dict[str, str], started: float
+    outcome: Outcome, scenario: StoredScenario, digests: dict[str, str], started: float
 ) -> Record:
-    scenario_text, attachments = _lasting_scenario(outcome.plan)
-    attachments |= {f"inputs/{name}": source for name, source in sources.items()}
+    attachments = dict(scenario.inputs)
     if outcome.weights is not None:
         attachments[BACKBONE] = safetensors.numpy.save(outcome.weights)
     if (projection := outcome.references.space.projection) is not None:
@@ -46,8 +54,8 @@ def make_record(
         arrays = classifier_arrays(outcome, prototypes["clients"])
         attachments[CLASSIFIERS] = safetensors.numpy.save(arrays)
     record = Record(
-        scenario_text=scenario_text,
-        summary=outcome.summary() | {"digests": digests},
+        scenario_text=scenario.text,
+        summary=outcome.summary() | {"digests": digests, "inputs": sorted(scenario.inputs)},
         metrics=as_columns(Point._fields, outcome.ascent.points),
         observations=_observations(outcome),
         links=_links(outcome),
@@ -63,18 +71,21 @@ def make_record(
     return record
 
 
-def _lasting_scenario(plan: Plan) -> tuple[str, dict[str, bytes | Path]]:
-    """scenario.yaml, and the inputs to go beside it. Data is large, so it goes only if it must."""
+def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
+    """`sources` are a user's protocol's. Data is large, so it is copied only if it must be."""
     scenario = plan.scenario
-    inputs: dict[str, bytes | Path] = {}
+    inputs: dict[str, bytes | Path] = {f"{INPUTS}/{at}": each for at, each in sources.items()}
     for key, path in input_files(scenario).items():
         if key == "topology.file" or is_in_job_copy(path):
-            inputs[f"inputs/{path.name}"] = path.read_bytes() if key == "topology.file" else path
-            scenario = replace_key(scenario, key, f"inputs/{path.name}")
+            if (name := f"{INPUTS}/{path.name}") in inputs:
+                name = f"{INPUTS}/{key}/{path.name}"
+            inputs[name] = path.read_bytes() if key == "topology.file" else path
+            scenario = replace_key(scenario, key, name)
     if scenario.topology.links is not None:
-        inputs["inputs/topology.json"] = dump_graph(plan.given.numbered_graph()).encode()
-        scenario = scenario.model_copy(update={"topology": Topology(file="inputs/topology.json")})
-    return dump_scenario(scenario), inputs
+        name = f"{INPUTS}/topology.json"
+        inputs[name] = dump_graph(plan.given.numbered_graph()).encode()
+        scenario = scenario.model_copy(update={"topology": Topology(file=name)})
+    return StoredScenario(dump_scenario(scenario), inputs)
 
 
 def _observations(outcome: Outcome) -> Columns:

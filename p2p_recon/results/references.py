@@ -51,7 +51,8 @@ class _Learner:
         self._dataset, self._embeddings = dataset, embeddings
         self._missions: list[int] = []
         self._examples: set[tuple[int, int]] = set()
-        self._sums: dict[int, tuple[Floats, int]] = {}
+        self._sums: dict[int, Floats] = {}
+        self._means: dict[int, tuple[Floats, int]] = {}
         self._contributions: dict[int, Prototypes] = {}
         """What was new in each mission, if the head reads that."""
         self._residuals: list[Residuals] = []
@@ -60,7 +61,7 @@ class _Learner:
         """From just these missions. It is quick if they begin with those of the last call."""
         if missions[: len(self._missions)] != self._missions:
             self._missions, self._examples, self._sums, self._contributions = [], set(), {}, {}
-            self._residuals = []
+            self._means, self._residuals = {}, []
         new: dict[int, list[int]] = {}
         for number in missions[len(self._missions) :]:
             rows = self._first_seen(plan.missions[number].rows)
@@ -73,11 +74,10 @@ class _Learner:
                 self._residuals.append(Residuals.of_examples(labels, self._embeddings[rows]))
         self._missions = list(missions)
         for label, of_class in new.items():
-            total, count = self._sums.get(label, (0, 0))
-            total += self._embeddings[of_class].sum(axis=0, dtype=np.float64)
-            self._sums[label] = total, count + len(of_class)
-        means = {label: (total / count, count) for label, (total, count) in self._sums.items()}
-        table = Prototypes.of_rows(means, self._embeddings.shape[1])
+            total = self._sums.get(label, 0) + self._embeddings[of_class].sum(0, np.float64)
+            count = self._means.get(label, (0, 0))[1] + len(of_class)
+            self._sums[label], self._means[label] = total, (total / count, count)
+        table = Prototypes.of_rows(self._means, self._embeddings.shape[1])
         if parts := [(at.classes, at.means, at.counts) for at in self._contributions.values()]:
             classes, batch_means, counts = map(np.concatenate, zip(*parts, strict=True))
             table = replace(table, contributions=Prototypes(classes, batch_means, counts))
@@ -120,7 +120,9 @@ class References:
         embeddings = self.vectors[test, : self.dimension]
         competing = self.base if settings.base else self.of_missions([])
         known = embeddings, base_examples, base_labels, competing, self.space.moments
-        head = fit_head(plan.scenario.head, Fitting(*known, settings.cross_entropy))
+        head = fit_head(
+            plan.scenario.head, Fitting(*known, settings.cross_entropy, bool(plan.evals))
+        )
         inputs = None
         if not plan.protocol.keeps_means:
             inputs = dataset.inputs[test] if plan.protocol.takes_images else embeddings

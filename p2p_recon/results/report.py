@@ -13,7 +13,7 @@ from p2p_recon.results.figures.graph import traffic_figure
 from p2p_recon.results.figures.spread import spread_figure
 from p2p_recon.results.markup import bullets, cells, page, picture, table
 from p2p_recon.results.record import Record
-from p2p_recon.results.table import method_of, percent, summary_rows, title_of
+from p2p_recon.results.table import method_of, percent, rounding_codec, summary_rows, title_of
 from p2p_recon.scenario.units import format_bytes
 
 _MOST_GROUPS, _MOST_NAMES, _BUSIEST = 1_000, 6, 5
@@ -28,7 +28,6 @@ def render_report(record: Record) -> str:
         "seen, so it can dip while new classes arrive."
     )
     body = f"""{summary_table(record)}
-{bullets(record.summary["notes"])}
 {_domains_section(record)}
 <h2>Collective ascent</h2>
 {ascent_picture(record)}
@@ -50,7 +49,8 @@ and of the class's distinct examples that anyone has seen by then.</p>
 
 def summary_table(record: Record) -> str:
     rows = summary_rows(record.summary)
-    return table(cells("th", [name]) + cells("td", [text]) for name, text in rows)
+    listed = table(cells("th", [name]) + cells("td", [text]) for name, text in rows)
+    return listed + bullets(record.summary["notes"])
 
 
 def ascent_picture(record: Record) -> str:
@@ -81,6 +81,12 @@ def _reach_section(record: Record) -> str:
         who += f" and {len(clients) - _MOST_NAMES:,} more" * (len(clients) > _MOST_NAMES)
         figures = f"{group['examples']:,}", percent(group["best"]), percent(group["accuracy"])
         is_exact = "yes" if group["exact"] else "no"
+        if (
+            not group["exact"]
+            and (codec := rounding_codec(record.summary))
+            and group["exact_counts"]
+        ):
+            is_exact = f"in counts; {codec} rounds the means"
         rows.append(cells("td", [str(group["component"]), who, *figures, is_exact]))
     more = f" summary.json has all {len(groups):,} rows." * (len(groups) > _MOST_GROUPS)
     return f"""<h2>What each component could reach</h2>

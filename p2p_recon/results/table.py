@@ -30,6 +30,8 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     mean, worst, pooled, isolated = (
         percent(accuracy[key]) for key in ("mean", "min", "pooled", "isolated")
     )
+    parts = f"; base {percent(accuracy['base'])}, field {percent(accuracy['field'])}"
+    parts *= accuracy["base"] is not None
     stopped = summary["clients"] - summary["clients_running"]
     absent = f", with {counted(stopped, 'client')} not running" if stopped else ""
     drops = [f"{n:,} {cause.replace('_', ' ')}" for cause, n in summary["drops"].items() if n]
@@ -39,7 +41,7 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             f"{method_of(summary)}, {counted(summary['clients'], 'client')}, {summary['data']}",
         ),
         ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time{absent}"),
-        ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated})"),
+        ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated}){parts}"),
         *((f"Eval {row['eval']}", _eval_text(row)) for row in summary["evals"]),
         *_domain_rows(summary["domains"]),
         *_loss_rows(summary),
@@ -52,10 +54,10 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             "Examples",
             f"{examples['distinct']:,} distinct, in {examples['observed']:,} observations",
         ),
-        *([("Exact", _exactness(summary["exact"]))] if summary["exact"] else []),
+        *([("Exact", _exactness(summary))] if summary["exact"] else []),
         *_privacy_rows(summary["privacy"]),
         *_faulty_rows(summary),
-        *_reach_rows(summary["reach"], examples["distinct"]),
+        *_reach_rows(summary),
         (
             "Traffic",
             f"{format_bytes(summary['bytes_per_client'])} a client{_in_floors(summary)}; "
@@ -177,26 +179,38 @@ def _recovery_rows(found: dict[str, int]) -> list[tuple[str, str]]:
     return [("Recovered", f"by {' and '.join(parts)}")] if parts else []
 
 
-def _reach_rows(groups: list[dict[str, Any]], distinct: int) -> list[tuple[str, str]]:
+def _reach_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     """Said only where the network kept some example from some client."""
+    groups, distinct = summary["reach"], summary["examples"]["distinct"]
     if all(group["examples"] == distinct for group in groups):
         return []
     bests = sorted(group["best"] for group in groups if group["best"] is not None) or [None]
     best = " to ".join(dict.fromkeys([percent(bests[0]), percent(bests[-1])]))
     clients = sum(len(group["clients"]) for group in groups)
-    exact = sum(len(group["clients"]) for group in groups if group["exact"])
+    codec = rounding_codec(summary)
+    key, have = ("exact_counts", "have exact counts") if codec else ("exact", "are exact")
+    exact = sum(len(group["clients"]) for group in groups if group[key])
     components = len({group["component"] for group in groups})
     text = f"at best {best}, in {counted(components, 'component')}; "
-    return [
-        ("In reach", f"{text}{exact:,} of {clients:,} clients are exact on what could reach them")
-    ]
+    text += f"{exact:,} of {clients:,} clients {have} on what could reach them"
+    return [("In reach", text + f", and {codec} rounds their means" * bool(codec))]
 
 
-def _exactness(exact: dict[str, Any]) -> str:
+def rounding_codec(summary: dict[str, Any]) -> str | None:
+    """The run's codec, if it keeps means from being exact."""
+    codec: str | None = summary["codec"]
+    return codec if codec != "float32" and summary["bytes"]["sent"] else None
+
+
+def _exactness(summary: dict[str, Any]) -> str:
+    exact, codec = summary["exact"], rounding_codec(summary)
     error, excess = exact["largest_mean_error"], exact["largest_count_excess"]
     if exact["counts"] and exact["means"]:
         return f"yes: every count equals pooled, and every mean is within {error:.1e}"
     counts = "counts equal pooled" if exact["counts"] else "some counts fall short of pooled"
     if excess:
         counts = f"counts up to {excess:.3g} too high"
-    return f"no: {counts}; means off by up to {error:.2g} of their length"
+    return (
+        f"no: {counts}; means off by up to {error:.2g} of their length"
+        + f"; {codec} rounds them" * bool(codec)
+    )

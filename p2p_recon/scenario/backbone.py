@@ -15,7 +15,7 @@ TIMM, TORCHVISION, PYTHON = "timm/", "torchvision/", "python:"
 PRETRAINED_SIDE = 224
 _USUAL_PRETRAINED_WIDTH = 2048
 _OURS = ("conv4", "conv3", "resnet18")
-MAX_SIDE = 512
+MAX_SIDE = 1024
 HEAD = "head."
 """Before the names of the linear head's weights, which a classification loss leaves."""
 
@@ -105,6 +105,11 @@ class Backbone(Section):
         description="A `.safetensors` file for that network, in place of pretraining or of the "
         "download. For a Hugging Face model, its folder.",
     )
+    preprocessing: Literal["library", "square"] = Field(
+        default="library",
+        description="Of a pretrained model. `library` [resizes and crops](data.md#preprocessing) "
+        "as its own library does; `square` takes each image's middle square.",
+    )
     module: Any = Field(
         default=None, exclude=True, description="From Python: any `nn.Module`, in place of a name."
     )
@@ -146,6 +151,11 @@ class Backbone(Section):
     @property
     def is_frozen(self) -> bool:
         return self.name not in _OURS
+
+    @property
+    def is_from_library(self) -> bool:
+        """Whether torchvision, timm or transformers has it."""
+        return self.is_frozen and not self.name.startswith(PYTHON)
 
     @property
     def is_pretrained_here(self) -> bool:

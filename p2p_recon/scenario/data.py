@@ -88,9 +88,14 @@ class Data(Section):
         default=None,
         ge=CONV4_STRIDE,
         le=MAX_SIDE,
-        description="The side in pixels; `null` is 84 for mini-ImageNet, 28 for Omniglot, 32 for "
-        "digits, and 128 for folders of domains. Your images have 84, or 224 for a pretrained "
-        "backbone.",
+        description="The side in pixels. `null` is a pretrained model's own; or else 84, but 28 "
+        "for Omniglot, 32 for digits, 128 for folders of domains, and 224 for a module from "
+        "Python.",
+    )
+    white_level: Annotated[float, Field(gt=0)] | Literal["per-image"] | None = Field(
+        default=None,
+        description="The level that is white in grey images of [over 8 bits](own-data.md#images); "
+        "`null` is 65535, or 1 for floats.",
     )
     hold_out: int = Field(
         default=0,
@@ -121,9 +126,18 @@ class Data(Section):
             raise KeyProblemError("hold_out", "domains have no base classes; use data.validation")
         if self.ids == "perceptual" and (self.domains or not names_images(self.source)):
             raise KeyProblemError("ids", "perceptual is for your own images, without domains")
-        if self.image_size and (self.source == "glyphs" or self.source.lower().endswith(".npz")):
+        if self.image_size and (self.source == "glyphs" or self.has_embeddings):
             raise KeyProblemError("image_size", f"{self.source} can't be resized")
         return self
+
+    @property
+    def has_embeddings(self) -> bool:
+        return self.source.lower().endswith(".npz")
+
+    @property
+    def has_image_files(self) -> bool:
+        """Whether the images come in any size, as a user's do."""
+        return names_images(self.source) or self.source in ("office31", "domainnet")
 
     @property
     def is_table(self) -> bool:

@@ -1,6 +1,6 @@
 """The building blocks of the schema: a section of keys, and the kinds of value."""
 
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     SerializerFunctionWrapHandler,
     model_serializer,
     model_validator,
@@ -111,6 +112,13 @@ Duration = Annotated[
     int, BeforeValidator(units.parse_duration), PlainSerializer(units.format_duration)
 ]
 Period = Annotated[Duration, AfterValidator(_positive)]
+PeriodOrAuto = Annotated[
+    int | Literal["auto"],
+    PlainValidator(
+        lambda given: given if given == "auto" else _positive(units.parse_duration(given))
+    ),
+    PlainSerializer(lambda value: value if value == "auto" else units.format_duration(value)),
+]
 Bandwidth = Annotated[
     int, BeforeValidator(units.parse_bandwidth), PlainSerializer(units.format_bandwidth)
 ]

@@ -82,8 +82,8 @@ class FileOptions(Section):
     )
     nested_ups: bool | None = Field(
         default=None,
-        description="Whether each `up` of a link needs a `down` of its own. `false` ignores a second "
-        "`up`, as The ONE does; `null` does so only where it has no `down`.",
+        description="Whether each `up` of a link needs a `down` of its own. `false` ignores a "
+        "second `up`, as The ONE does; `null` does so only where it has no `down`.",
     )
     negative_ids: bool | None = Field(
         default=None,

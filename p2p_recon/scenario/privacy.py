@@ -2,9 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from p2p_recon.scenario.fields import Fraction, Section
+
+_LEAST_NOISE = 1e-100
 
 
 class Privacy(Section):
@@ -29,6 +31,15 @@ class Privacy(Section):
     delta: Annotated[Fraction, Field(ge=1e-30, lt=1)] = Field(
         default=1e-5, description="The δ at which the summary gives ε."
     )
+
+    @field_validator("noise")
+    @classmethod
+    def _check_noise(cls, noise: float) -> float:
+        if 0 < noise < _LEAST_NOISE:
+            raise ValueError(
+                f"must be 0, or at least {_LEAST_NOISE:g}; ε would be too large to work out"
+            )
+        return noise
 
     @property
     def is_on(self) -> bool:

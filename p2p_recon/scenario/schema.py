@@ -16,6 +16,7 @@ from p2p_recon.scenario.fields import (
     Fraction,
     KeyProblemError,
     Period,
+    PeriodOrAuto,
     Ratio,
     Section,
     Seed,
@@ -92,10 +93,11 @@ class Gossip(Section):
         description="One of the [protocols](protocols.md), or [your own](own-protocol.md) as "
         "`module:Class`. `central` ignores `topology`.",
     )
-    every_us: Period = Field(
+    every_us: PeriodOrAuto = Field(
         default=typed("1s"),
         alias="every",
-        description="How often a peer with news speaks. Shorter lowers regret and costs bytes.",
+        description="How often a peer with news speaks. Shorter lowers regret and costs bytes. "
+        "[`auto`](protocols.md#choosing-the-beat) paces the protocol over the run.",
     )
     codec: Literal["float32", "float16", "int8", "int4"] = Field(
         default="float32",
@@ -204,6 +206,12 @@ class Runtime(Section):
         description="The real time between [checkpoints](checkpoints.md), on the virtual clock; "
         "`null` makes none.",
     )
+    cluster_wait_us: Duration = Field(
+        default=typed("5min"),
+        alias="cluster_wait",
+        description="The real time that a cluster is given to [find room](clusters.md#actors), "
+        "as by scaling up.",
+    )
     speed: float = Field(
         default=1.0, gt=0, le=1e6, description="On the wall clock: simulated seconds in a real one."
     )
@@ -235,6 +243,11 @@ class Scenario(Section):
     privacy: Privacy = Privacy()
     evaluation: Evaluation = Evaluation()
     runtime: Runtime = Runtime()
+
+    @property
+    def uses_library_preprocessing(self) -> bool:
+        is_asked = self.backbone.is_from_library and self.backbone.preprocessing == "library"
+        return is_asked and not self.data.has_embeddings
 
     @model_validator(mode="before")
     @classmethod
@@ -291,8 +304,9 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
             "missions.every": "1min",
         }
     elif names_images(str(data.get("source", "glyphs"))):
-        is_pretrained = "/" in str(backbone.get("name")) or backbone.get("module") is not None
-        implied["data.image_size"] = PRETRAINED_SIDE if is_pretrained else None
+        is_square = "/" in str(backbone.get("name")) and backbone.get("preprocessing") == "square"
+        has_module = backbone.get("module") is not None
+        implied["data.image_size"] = PRETRAINED_SIDE if is_square or has_module else None
     return implied
 
 

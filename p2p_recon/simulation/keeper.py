@@ -19,12 +19,12 @@ from p2p_recon.simulation.digests import check_digests
 
 class Keeper:
     def __init__(self, latest: Checkpoint, folder: Path | None, progress: Progress) -> None:
-        self.latest, self._folder, self._progress = latest, folder, progress
+        self.latest, self.folder, self._progress = latest, folder, progress
         self._unwritten_weights: Arrays | None = None
 
     @property
     def is_lasting(self) -> bool:
-        return self._folder is not None
+        return self.folder is not None
 
     def layout(self, plan: Plan) -> Layout | None:
         """A run goes on with the Hosts that it had, whatever CPUs there are now."""
@@ -37,20 +37,20 @@ class Keeper:
 
     def weights(self) -> Arrays | None:
         """Those that the run began with, since another machine would pretrain to others."""
-        if self._folder is None or not self.latest.snapshots:
+        if self.folder is None or not self.latest.snapshots:
             return None
         try:
-            stored = safetensors.numpy.load((self._folder / BACKBONE).read_bytes())
+            stored = safetensors.numpy.load((self.folder / BACKBONE).read_bytes())
         except (OSError, safetensors.SafetensorError):
             return None
         return stored if digest(stored) == self.latest.digests.get("backbone") else None
 
     def note_digests(self, digests: dict[str, str]) -> None:
-        check_digests(digests, self.latest.digests, self._folder)
+        check_digests(digests, self.latest.digests, self.folder)
         self.latest = replace(self.latest, digests=self.latest.digests | digests)
 
     def note_weights(self, weights: Arrays | None) -> None:
-        if self._folder is not None and weights is not None:
+        if self.folder is not None and weights is not None:
             self.note_digests({"backbone": digest(weights)})
             self._unwritten_weights = weights
 
@@ -61,13 +61,13 @@ class Keeper:
     def keep(self, **parts: Any) -> None:
         """A disk that is full may be cleared before the run ends, so that doesn't end it."""
         self.latest = replace(self.latest, **parts)
-        if self._folder is None:
+        if self.folder is None:
             return
         try:
-            write_checkpoint(self._folder / CHECKPOINT, self.latest)
+            write_checkpoint(self.folder / CHECKPOINT, self.latest)
             if self._unwritten_weights is not None:
                 packed = safetensors.numpy.save(self._unwritten_weights)
-                write_attachments(self._folder, {BACKBONE: packed})
+                write_attachments(self.folder, {BACKBONE: packed})
                 self._unwritten_weights = None
         except OSError as error:
             self._progress.note(f"Warning: {error}. The run goes on, and tries again")

@@ -112,9 +112,10 @@ def _logs(scenario: Scenario, dataset: Dataset, dimension: int, observations: fl
         1, observations / missions.examples / missions.classes / clients * missions.every_us
     )
     log_bytes = (contributions + patches) * size
-    beat_bytes = log_bytes * min(1, scenario.gossip.every_us / span_us)
+    every_us = SECOND_US if scenario.gossip.every_us == "auto" else scenario.gossip.every_us
+    beat_bytes = log_bytes * min(1, every_us / span_us)
     flight_us = network.latency_us + 2 * beat_bytes * SECOND_US / network.bandwidth_bit_s
-    in_flight = log_bytes * min(1, flight_us / max(span_us, scenario.gossip.every_us))
+    in_flight = log_bytes * min(1, flight_us / max(span_us, every_us))
     if budget := scenario.gossip.budget:
         budget = budget.with_floor(dataset.floor_bytes(dimension))
         in_flight = min(in_flight, budget.bytes_by(int(span_us + flight_us)))

@@ -20,6 +20,7 @@ from p2p_recon.results.folder import read_run_folder, write_run_folder
 from p2p_recon.results.record import Record
 from p2p_recon.scenario.loading import Draft, keys_of
 from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.stored import as_stored, read_stored_scenario
 from p2p_recon.scenario.units import SECOND_US
 from p2p_recon.simulation.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from p2p_recon.simulation.digests import check_digests, input_digests
@@ -28,7 +29,7 @@ from p2p_recon.simulation.running import planned, simulate
 
 _FREE_TO_CHANGE = (
     *("runtime.engine", "runtime.actors", "runtime.memory", "runtime.checkpoint_every"),
-    "clients.gpu_fraction",
+    *("runtime.cluster_wait", "clients.gpu_fraction"),
 )
 _PATHS = ("data.source", "topology.file", "backbone.weights")
 """Files may move. Their contents are compared."""
@@ -45,8 +46,10 @@ def run_in_folder(
     resume: bool,
 ) -> tuple[Record, Path]:
     """`option` is what the user calls the folder, and `name` begins that of a new one."""
+    out = _latest_unfinished(name, draft) if resume and given is None else given
+    if resume and out:
+        draft = as_run_in(lasting_path(out, name), draft)
     keys = _plain_keys(draft.with_files_found())
-    out = _latest_unfinished(name, keys) if resume and given is None else given
     if resume and out and (lasting_path(out, name) / "summary.json").exists():
         return _finished(draft, keys, lasting_path(out, name), progress)
     with run_folder(out, name, option, may_be_unfinished=True) as folder:
@@ -90,6 +93,12 @@ def stored_draft(folder: Path) -> Draft | None:
     return Draft(stored.keys, folder / CHECKPOINT, Path(stored.folder))
 
 
+def as_run_in(folder: Path, draft: Draft) -> Draft:
+    """With its images prepared as they were for any run in the folder."""
+    stored = stored_draft(folder)
+    return as_stored(draft, stored.document) if stored else draft
+
+
 def _taken_over(
     draft: Draft, new: Checkpoint, folder: Path, option: str, resume: bool
 ) -> Checkpoint:
@@ -111,7 +120,7 @@ def _finished(
     draft: Draft, keys: dict[str, Any], folder: Path, progress: Progress
 ) -> tuple[Record, Path]:
     record = read_run_folder(folder)
-    _check_same(draft, keys, _plain_keys(Draft.read(folder / "scenario.yaml").checked()), folder)
+    _check_same(draft, keys, _plain_keys(read_stored_scenario(folder).checked()), folder)
     with planned(draft) as (plan, dataset, _):
         check_digests(input_digests(plan, dataset), record.summary["digests"], folder)
     (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -119,11 +128,12 @@ def _finished(
     return record, folder
 
 
-def _latest_unfinished(name: str, keys: dict[str, Any]) -> Path | None:
+def _latest_unfinished(name: str, draft: Draft) -> Path | None:
     parent = lasting_path(None, name).parent
     found = parent.glob(f"{glob.escape(name)}-[0-9]*-[0-9]*/{CHECKPOINT}")
     for path in sorted(found, key=os.path.getmtime, reverse=True):
-        if not any(_differences(keys, read_checkpoint(path).keys)):
+        stored = read_checkpoint(path).keys
+        if not any(_differences(_plain_keys(as_stored(draft, stored).with_files_found()), stored)):
             return path.parent
     return None
 

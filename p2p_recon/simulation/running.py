@@ -9,34 +9,34 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from p2p_recon.basics.arrays import Floats
-from p2p_recon.basics.machine import rare_collections
+from p2p_recon.basics.machine import blas_threads, rare_collections, usable_cores
 from p2p_recon.basics.progress import Progress
 from p2p_recon.basics.wording import counted
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.local_fleet import local_fleet
 from p2p_recon.engine.specs import host_specs
+from p2p_recon.engine.systems import engine_here
 from p2p_recon.engine.worker import Fleet, Shared
 from p2p_recon.gossip.peer import Peer
 from p2p_recon.gossip.protocols import loaded_protocol
 from p2p_recon.gradient.outfit import make_outfit
 from p2p_recon.network.generators import expected_links
-from p2p_recon.planning.equipment import Equipment, check_embeddings, equip, fit_space
+from p2p_recon.planning.equipment import Equipment, check_embeddings, equip, fit_space, load_data
 from p2p_recon.planning.learners import peer_class
-from p2p_recon.planning.notes import plan_notes, slow_link_notes
+from p2p_recon.planning.notes import early_spending_notes, plan_notes, slow_link_notes
 from p2p_recon.planning.plan import Cast, Plan, make_cast, make_plan
 from p2p_recon.planning.privacy import Gate, epsilon
 from p2p_recon.planning.sightings import Sightings, check_range, sightings_of
 from p2p_recon.planning.tampering import tampered
+from p2p_recon.results.folder import inputs_already_in
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.results.record import Record
-from p2p_recon.results.recording import make_record
+from p2p_recon.results.recording import make_record, scenario_to_store
 from p2p_recon.results.references import References
-from p2p_recon.scenario.loading import Draft
+from p2p_recon.scenario.loading import Change, Draft
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.simulation.checkpoint import Checkpoint
 from p2p_recon.simulation.digests import input_digests
@@ -53,13 +53,17 @@ _WORTH_THREADS = 2_000_000
 def simulate(
     draft: Draft, progress: Progress, started: float, keeper: Keeper | None = None
 ) -> Record:
+    if engine_here(draft.checked().runtime.engine, progress) == "local":
+        draft = draft.with_changes([Change("runtime.engine", "local")])
     with rare_collections():
         with planned(draft) as (plan, dataset, sources):
             digests = input_digests(plan, dataset)
-            if keeper:
+            stored = scenario_to_store(plan, sources)
+            if keeper and keeper.folder:
                 keeper.note_digests(digests)
+                inputs_already_in(keeper.folder, stored.inputs)  # A clash is told before the run.
             outcome = carry_out(plan, dataset, progress, keeper=keeper)
-        return make_record(outcome, sources, digests, started)
+        return make_record(outcome, stored, digests, started)
 
 
 @contextmanager
@@ -74,11 +78,11 @@ def planned(draft: Draft) -> Iterator[tuple[Plan, Dataset, dict[str, bytes]]]:
 def _cast_and_data(scenario: Scenario, protocol: type[Peer]) -> tuple[Cast, Dataset]:
     dataset, count = None, scenario.clients.count
     if scenario.topology.generator and count > _QUICK_GRAPH_NODES:
-        dataset, peer = load_dataset(scenario.data), peer_class(scenario, protocol)
+        dataset, peer = load_data(scenario), peer_class(scenario, protocol)
         links = count if peer.aggregator else expected_links(scenario.topology, count)
         check_memory(scenario, peer, dataset, links)
     cast = make_cast(scenario, protocol)
-    dataset = dataset or load_dataset(scenario.data)
+    dataset = dataset or load_data(scenario)
     check_memory(cast.scenario, cast.protocol, dataset, cast.wiring.graph.number_of_edges())
     return cast, dataset
 
@@ -111,8 +115,8 @@ def carry_out(
             dataset = replace(dataset, inputs=equipment.embeddings)
         space = fit_space(scenario, dataset, equipment.embeddings)
         vectors = space(equipment.embeddings)
-        if dataset.is_test.sum() * vectors.shape[1] < _WORTH_THREADS:
-            stack.enter_context(threadpool_limits(1, "blas"))
+        is_large = dataset.is_test.sum() * vectors.shape[1] >= _WORTH_THREADS
+        stack.enter_context(blas_threads(usable_cores() if is_large else 1))
         references = References(plan, dataset, vectors, space)
         shared = _shared(plan, layout, dataset, equipment, references)
         for note in slow_link_notes(plan, shared.outfit):
@@ -122,12 +126,15 @@ def carry_out(
         specs = host_specs(plan, layout.hosts, dataset, references.dimension, sightings)
         driver = Driver(fleet, plan, layout, references, keeper, progress)
         ascent, ending, hosts, actors, simulate_s = driver.drive(specs, shared, dataset.has_images)
-    if (ending.worst_lag_us or 0) > scenario.gossip.every_us:
-        notes.append(
+    spending = [(point.time, point.bytes_per_client) for point in ascent.points]
+    late_notes = early_spending_notes(plan, dataset.floor_bytes(references.dimension), spending)
+    if (ending.worst_lag_us or 0) > plan.every_us:
+        late_notes.append(
             "events ran more than one gossip.every late, so regret and bytes reflect "
             "this machine as much as the protocol; lower runtime.speed"
         )
-        progress.note(f"Note: {notes[-1]}")
+    for note in late_notes:
+        progress.note(f"Note: {note}")
     return Outcome(
         plan,
         dataset,
@@ -137,7 +144,7 @@ def carry_out(
         ending,
         hosts,
         actors,
-        notes,
+        notes + late_notes,
         simulate_s,
         privacy,
         keeper.latest.recoveries,
@@ -171,7 +178,7 @@ def _open_fleet(
     from p2p_recon.engine.ray_session import ray_session
 
     progress.note(f"Using {stack.enter_context(ray_session())}")
-    return stack.enter_context(ray_fleet(plan, layout))
+    return stack.enter_context(ray_fleet(plan, layout, progress))
 
 
 def _shared(

@@ -1,6 +1,7 @@
 """The `axes` of a sweep: what each one may be, and what that changes in the scenario."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -101,10 +102,13 @@ def _axis(name: str, values: object, source: Source) -> Axis:
         cause = f"not a scenario key, nor named variants such as {{clean: {{}}}}; {hint}"
         raise source.refusal(at, cause)
     elif isinstance(values, Iterable) and not isinstance(values, str):
-        choices = [
-            Choice(_label(value, index), _changes(name, value, f"{at}.{index}", source))
-            for index, value in enumerate(values)
-        ]
+        listed = list(values)
+        namesakes = Counter(kind.__name__ for kind in {v for v in listed if isinstance(v, type)})
+        choices = []
+        for index, value in enumerate(listed):
+            label = _label(value, index)
+            label += f" {index + 1}" * (namesakes[label] > 1)
+            choices.append(Choice(label, _changes(name, value, f"{at}.{index}", source)))
     else:
         raise source.refusal(at, f"must be a list of values, such as [{_label(values, 0)}]")
     if not choices:

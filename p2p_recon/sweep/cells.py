@@ -1,9 +1,12 @@
 """From a grid's points to checked cells, each known by a hash of all that decides its result.
 
 No path and no spelling is in that hash, so cells survive a moved folder and a reworded sweep.
+A class or a network that was given as an object can't be hashed. Such a cell is told from the
+others of its sweep by a number, and is never taken for one that has finished.
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +16,7 @@ from typing import Any
 
 import xxhash
 
-from p2p_recon import __version__
+from p2p_recon.basics.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.gossip.protocols import Code, loaded_protocol
 from p2p_recon.network.graph_file import dump_graph
@@ -21,7 +24,7 @@ from p2p_recon.planning.plan import Cast, make_cast
 from p2p_recon.results.destination import is_in_job_copy
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import Topology
-from p2p_recon.sweep.code_digest import code_digest
+from p2p_recon.sweep.code_digest import own_digest, protocol_digest
 from p2p_recon.sweep.grid import Grid, Point
 
 _ID_DIGITS = 16
@@ -30,6 +33,10 @@ _ID_DIGITS = 16
 @dataclass(frozen=True, eq=False)
 class Cell:
     id: str
+    unknown: str | None
+    """What the id can't vouch for, if anything."""
+    protocol: str
+    """Its name in tables and figures."""
     point: Point
     cast: Cast
     """It runs in one process, and needs none of the scenario's files but the data."""
@@ -45,7 +52,21 @@ def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
     """A user's protocols stay loaded while this is open."""
     with ExitStack() as stack:
         maker = _Maker(stack, [grid.folder, grid.base.folder, grid.base.folder / "inputs"])
-        yield [maker.cell(point) for point in grid.points()]
+        yield _with_distinct_names([maker.cell(point) for point in grid.points()], grid)
+
+
+def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:
+    """Classes that share a name are called by their labels, so that each has a curve of its own."""
+    given = {cell.cast.scenario.gossip.protocol: cell.protocol for cell in cells}
+    shared = {name for name, count in Counter(given.values()).items() if count > 1}
+    axes = [axis.name for axis in grid.axes if "gossip.protocol" in axis.keys]
+    labels = {at.cast.scenario.gossip.protocol: at.point.labels for at in reversed(cells)}
+    return [
+        replace(cell, protocol=labels[cell.cast.scenario.gossip.protocol][axes[-1]])
+        if cell.protocol in shared
+        else cell
+        for cell in cells
+    ]
 
 
 class _Maker:
@@ -54,7 +75,8 @@ class _Maker:
     def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
         self._stack, self._folders = stack, folders
         self._protocol, self._digest = cache(self._load_protocol), cache(digest_of_files)
-        self._learner_digest = cache(lambda kind: code_digest(Code(kind, {})))
+        self._own_digest, self._stale = own_digest(), loaded_outside([*folders, Path.cwd()])
+        self._numbers: dict[int, int] = {}
         self._alike: dict[str, Cast] = {}
         self._graphs: dict[str, bytes] = {}
 
@@ -78,7 +100,7 @@ class _Maker:
             inputs[name] = self._graphs.setdefault(name, graph)
             update = {"topology": Topology(file=f"../../{name}")}
             stored, named = stored.model_copy(update=update), named.model_copy(update=update)
-        keys = named.model_dump(mode="json")
+        keys = named.model_dump(mode="json", exclude={"runtime": {"cluster_wait_us"}})
         wired = [keys["topology"], keys["clients"], keys["runtime"], keys["seed"]]
         alike = self._alike.setdefault(
             _hash_of([wired, keys["data"]["source"], cast.wiring.aggregator]), cast
@@ -87,14 +109,19 @@ class _Maker:
         light = replace_key(cast.scenario, "topology.links", None)
         cast = replace(cast, scenario=light, given=alike.given, wiring=alike.wiring)
         sources = {f"inputs/{name}": source for name, source in code.sources.items()}
-        if cast.protocol is not code.kind:
-            digest = self._learner_digest(cast.protocol)
-        identity = _hash_of([__version__, keys, digest])
-        return Cell(identity, point, cast, dump_scenario(stored), sources, inputs)
+        protocol, module = scenario.gossip.protocol_name, scenario.backbone.module
+        objects = {f"the protocol {protocol}": code.kind} if digest is None else {}
+        objects |= {} if module is None else {"a backbone from Python": module}
+        numbers = [self._numbers.setdefault(id(at), len(self._numbers)) for at in objects.values()]
+        identity = _hash_of([self._own_digest, keys, digest, numbers])
+        unknown = " and ".join(objects) or None
+        return Cell(
+            identity, unknown, protocol, point, cast, dump_scenario(stored), sources, inputs
+        )
 
-    def _load_protocol(self, given: str | type) -> tuple[Code, str]:
+    def _load_protocol(self, given: str | type) -> tuple[Code, str | None]:
         code = self._stack.enter_context(loaded_protocol(given, self._folders))
-        return code, code_digest(code)
+        return code, protocol_digest(given, code.kind, self._stale)
 
 
 def _hash_of(plain: Any) -> str:

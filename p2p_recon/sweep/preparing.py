@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from p2p_recon.basics.progress import Progress
 from p2p_recon.data.dataset import Dataset
-from p2p_recon.data.sources import load_dataset
-from p2p_recon.planning.equipment import check_embeddings, equip
+from p2p_recon.planning.equipment import check_embeddings, equip, load_data
 from p2p_recon.planning.plan import make_plan
+from p2p_recon.scenario.data import NAMED_SOURCES
 from p2p_recon.simulation.memory import check_memory
 from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.grouping import grouped
@@ -27,11 +27,13 @@ def prepared(
 ) -> Iterator[Job]:
     """The cells that are still to run, checked. `finished` has the `data` of the others, by id.
 
-    Data that no unfinished cell needs is not loaded.
+    Data that no unfinished cell needs is not loaded, if the cells' ids cover all of its content.
     """
     distinct = (same[0] for same in grouped(cells, lambda cell: cell.id).values())
-    for group in grouped(distinct, lambda cell: cell.cast.scenario.data).values():
-        if not all(cell.id in finished for cell in group):
+    for group in grouped(distinct, _data_of).values():
+        data = group[0].cast.scenario.data
+        is_hashed = data.source not in NAMED_SOURCES and not data.is_table
+        if not (is_hashed and all(cell.id in finished for cell in group)):
             yield from _prepared_on_one_source(group, finished, progress, embed)
 
 
@@ -39,9 +41,11 @@ def _prepared_on_one_source(
     cells: list[Cell], finished: dict[str, str], progress: Progress, embed: bool
 ) -> Iterator[Job]:
     with cells[0].point.blamed():
-        dataset = load_dataset(cells[0].cast.scenario.data)
+        dataset = load_data(cells[0].cast.scenario)
     data = dataset.digest
     cells = [cell for cell in cells if finished.get(cell.id) != data]
+    if not cells:
+        return
     if stale := sum(cell.id in finished for cell in cells):
         progress.note(f"Note: {dataset.title} has changed, so {stale:,} finished cells run again")
     with progress.bar(f"Checking the cells on {dataset.title}") as update:
@@ -70,6 +74,13 @@ def _equipped(cells: list[Cell], dataset: Dataset, data: str, progress: Progress
         with cell.point.blamed():
             check_embeddings(cell.cast.scenario, dataset, equipment.embeddings)
         yield Job(cell, whole if cell.cast.protocol.takes_images else embedded, data)
+
+
+def _data_of(cell: Cell) -> Hashable:
+    """A pretrained model's library decides how images are resized."""
+    scenario = cell.cast.scenario
+    model = scenario.backbone.name, scenario.backbone.weights
+    return scenario.data, model if scenario.uses_library_preprocessing else None
 
 
 def _backbone_of(cell: Cell) -> Hashable:

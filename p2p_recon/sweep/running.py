@@ -13,9 +13,11 @@ from typing import TypeAlias
 
 from p2p_recon.basics.progress import Progress, roughly
 from p2p_recon.basics.wording import counted
+from p2p_recon.engine.systems import engine_here
 from p2p_recon.planning.plan import Cast
 from p2p_recon.results.destination import claimed
 from p2p_recon.scenario.loading import replace_key
+from p2p_recon.scenario.schema import Runtime
 from p2p_recon.sweep import store
 from p2p_recon.sweep.cells import Cell, checked_cells
 from p2p_recon.sweep.grid import Grid, cell_name
@@ -34,16 +36,21 @@ def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store
         finished = _finished(folder, cells)
         kept = sum(cell.id in finished for cell in cells)
         progress.note(f"{counted(len(cells), 'cell')}, of which {kept:,} finished earlier")
+        for unknown in dict.fromkeys(cell.unknown for cell in cells if cell.unknown):
+            progress.note(
+                f"Note: no file tells what {unknown} does, so its cells run every time. "
+                "A protocol that is named as module:Class can resume"
+            )
         # Seed by seed, so that a sweep that is cut short has whole curves.
         jobs = list(prepared(cells, finished, progress))
         jobs.sort(key=lambda job: grid.seeds.index(job.cell.point.seed))
-        store.write_index(folder, grid, cells)
         for job in jobs:
             store.forget_cell(folder, job.cell.id)
+        store.write_index(folder, grid, cells)
         try:
             if jobs:
                 write_tables(folder, store.read_sweep(folder))
-                _run(jobs, cells[0].point.draft.checked().runtime.engine, folder, progress)
+                _run(jobs, cells[0].point.draft.checked().runtime, folder, progress)
         except KeyboardInterrupt:
             progress.note(f"The finished cells are in {folder}; the same sweep goes on from there")
             raise
@@ -62,13 +69,15 @@ def rehearse(grid: Grid, folder: Path, option: str, progress: Progress) -> list[
 
 
 def _finished(folder: Path, cells: Sequence[Cell]) -> dict[str, str]:
-    summaries = ((cell.id, store.finished_summary(folder, cell.id)) for cell in cells)
+    known = (cell.id for cell in cells if not cell.unknown)
+    summaries = ((identity, store.finished_summary(folder, identity)) for identity in known)
     return {identity: summary["cell"]["data"] for identity, summary in summaries if summary}
 
 
-def _run(jobs: list[Job], engine: str, folder: Path, progress: Progress) -> None:
+def _run(jobs: list[Job], runtime: Runtime, folder: Path, progress: Progress) -> None:
     with ExitStack() as stack:
-        arrivals = _in_process(jobs) if engine == "local" else _on_ray(stack, jobs, progress)
+        is_local = engine_here(runtime.engine, progress) == "local"
+        arrivals = _in_process(jobs) if is_local else _on_ray(stack, jobs, runtime, progress)
         update = stack.enter_context(progress.bar("Running cells"))
         started, done, failed, left_s = time.monotonic(), 0, 0, None
         for results in arrivals:
@@ -89,12 +98,14 @@ def _in_process(jobs: list[Job]) -> Arrivals:
     return ({index: run_cell(job.materials, job.cell.cast)} for index, job in enumerate(jobs))
 
 
-def _on_ray(stack: ExitStack, jobs: list[Job], progress: Progress) -> Arrivals:
+def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progress) -> Arrivals:
+    from p2p_recon.engine.ray_resources import grow_to
     from p2p_recon.engine.ray_session import ray_session
     from p2p_recon.engine.ray_shipping import code_by_value
     from p2p_recon.engine.ray_tasks import cluster_cpus, run_tasks
 
     session = stack.enter_context(ray_session())
+    grow_to([{"CPU": 1}], runtime.cluster_wait_us, progress)
     progress.note(f"Using {session}, with {counted(cluster_cpus(), 'CPU')}")
     stack.enter_context(code_by_value({job.cell.cast.protocol for job in jobs}))
     calls = [(job.materials, _without_module(job.cell.cast)) for job in jobs]

@@ -67,6 +67,10 @@ class Curve:
     def best(self) -> list[Setting]:
         return pareto_front(self.settings)
 
+    def best_by(self, measure: str) -> list[Setting]:
+        """A single round has no regret, and then accuracy ranks the settings."""
+        return self.best or ([] if measure == "regret" else pareto_front(self.settings, measure))
+
     def need(self, gain: float) -> Need | None:
         """Between the best settings on either side, gain is taken as linear in log bytes."""
         below = None
@@ -81,9 +85,9 @@ class Curve:
 
     @property
     def typical(self) -> Setting:
-        """The cheapest that reaches the first of `GAINS`, or else the one with least regret."""
+        """The cheapest that reaches the first of `GAINS`, or else the best."""
         enough = (setting for setting in self.best if setting.gain >= GAINS[0])
-        return next(enough, (self.best or self.settings)[-1])
+        return next(enough, (self.best_by("accuracy") or self.settings)[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,14 +157,14 @@ def estimate(values: Iterable[float]) -> Estimate:
     return Estimate(float(known.mean()), float(margin))
 
 
-def pareto_front(settings: Sequence[Setting]) -> list[Setting]:
-    """By rising bytes: those that no other beats on bytes or regret while matching the other."""
+def pareto_front(settings: Sequence[Setting], measure: str = "regret") -> list[Setting]:
+    """By rising bytes: those that no other beats on bytes or the measure, and matches on both."""
 
     def place(setting: Setting) -> tuple[float, float]:
-        return setting.bytes, setting.mean("regret")
+        return setting.bytes, setting.mean(measure) * (1 if measure == "regret" else -1)
 
     front: list[Setting] = []
-    for setting in sorted((at for at in settings if not math.isnan(at.mean("regret"))), key=place):
+    for setting in sorted((at for at in settings if not math.isnan(at.mean(measure))), key=place):
         if (
             not front
             or place(setting)[1] < place(front[-1])[1]

@@ -6,6 +6,7 @@ a cell is either finished or still to be run.
 
 import json
 import math
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -86,7 +87,7 @@ def check_folder(folder: Path, option: str) -> None:
     if (folder / _INDEX).exists():
         read_stored(folder / _INDEX, read_versioned, FORMAT)
     elif taken := [
-        name for name in (*RUN_FILES, CHECKPOINT, *_OWN_FILES) if (folder / name).exists()
+        name for name in (*RUN_FILES, CHECKPOINT, *_OWN_FILES) if os.path.lexists(folder / name)
     ]:
         cause = f"{folder} holds {taken[0]}, but no sweep; remove it or pick another folder"
         raise InputError(f"{option}: {cause}")
@@ -99,10 +100,10 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
             "id": cell.id,
             "labels": list(cell.point.labels.values()),
             "seed": cell.point.seed,
-            "protocol": (gossip := cell.cast.scenario.gossip).protocol_name,
+            "protocol": cell.protocol,
             "learner": cell.cast.scenario.learner.name,
             "reference": _reference_of(cell.cast.scenario),
-            "codec": gossip.codec,
+            "codec": (gossip := cell.cast.scenario.gossip).codec,
             "projection": gossip.projection,
             "merge": gossip.merge,
         }

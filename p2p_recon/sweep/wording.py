@@ -8,7 +8,7 @@ from p2p_recon.scenario.units import format_bytes
 from p2p_recon.sweep.settings import GAINS, Curve, Estimate, Panel, in_domains, names_of
 from p2p_recon.sweep.store import DONE, FAILED, PENDING, SweepRecord
 
-_MOST_FAILURES = 5
+_MOST_FAILURES = _MOST_NOTES = 5
 _FINALS = {
     "Accuracy, %": "accuracy",
     "Base": "accuracy_base",
@@ -92,11 +92,16 @@ def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
     parts = [
         f"{panel.title}\n{aligned(need_rows(panel))}".lstrip()
         for panel in panels
-        if len(panel.settings) > 1 and not has_domains
+        if len(panel.settings) > 1 and panel.front and not has_domains
     ]
     has_one_each = all(len(curve.settings) == 1 for panel in panels for curve in panel.curves)
-    if has_domains or (panels and has_one_each):
+    if has_domains or (panels and has_one_each) or not all(panel.front for panel in panels):
         parts.append(aligned(accuracy_rows(panels)))
+    if notes := [f"Note: in some cells, {note}" for note in record.notes[:_MOST_NOTES]]:
+        more = len(record.notes) - _MOST_NOTES
+        parts.append(
+            "\n".join(notes) + f"\nand {more:,} more, in the cells' summaries" * (more > 0)
+        )
     if failed := record.with_status(FAILED):
         lines = [f"Failed: {row.name}: {row.values['error']}" for row in failed[:_MOST_FAILURES]]
         more = len(failed) - _MOST_FAILURES

@@ -30,6 +30,7 @@ class Source(NamedTuple):
     names: Sequence[str]
     """Of its domains, in its own order."""
     read: Callable[[str], Domain]
+    notes: tuple[str, ...] = ()
 
 
 def chosen_domains(source: Source, settings: Data) -> Dataset:
@@ -42,13 +43,11 @@ def chosen_domains(source: Source, settings: Data) -> Dataset:
         if name not in source.names:
             cause = f"{source.title} has no domain {name!r}; {suggest(name, source.names)}"
             raise InputError(cause, key="data.domains")
-    return _joined(
-        source.title, {name: source.read(name) for name in dict.fromkeys(wanted)}, settings
-    )
+    return _joined(source, {name: source.read(name) for name in dict.fromkeys(wanted)}, settings)
 
 
-def _joined(title: str, domains: Mapping[str, Domain], settings: Data) -> Dataset:
-    parts = list(domains.values())
+def _joined(source: Source, domains: Mapping[str, Domain], settings: Data) -> Dataset:
+    title, parts = source.title, list(domains.values())
     class_names, labels = np.unique(
         np.concatenate([at.classes for at in parts]), return_inverse=True
     )
@@ -65,6 +64,8 @@ def _joined(title: str, domains: Mapping[str, Domain], settings: Data) -> Datase
         field_classes=len(class_names),
         domains=np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts]),
         domain_names=tuple(domains),
+        has_own_split=all(part.is_test is not None for part in parts),
+        notes=source.notes,
         skipped={name: why for part in parts for name, why in part.skipped.items()},
     )
 

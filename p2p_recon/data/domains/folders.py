@@ -11,7 +11,7 @@ from p2p_recon.basics.files import decode_text
 from p2p_recon.data.domains.domain import Domain, Source
 from p2p_recon.data.domains.layout import TEST_LIST, class_of, read_layout
 from p2p_recon.data.named_sets import find_data, where_to_put
-from p2p_recon.data.photos.decoding import decode_all
+from p2p_recon.data.photos.decoding import Resizing, decode_all
 from p2p_recon.data.photos.listing import tested_split
 from p2p_recon.scenario.data import SOURCE_KEY, Data
 
@@ -22,14 +22,14 @@ _NAMED = {
 }
 
 
-def image_folders(settings: Data) -> Source:
+def image_folders(settings: Data, resizing: Resizing | None) -> Source:
     title, path = _locate(settings.source)
     layout = read_layout(path)
 
     def read(domain: str) -> Domain:
         own = sorted(layout.domains[domain].items(), key=lambda each: each[0].split("/"))
         files = {f"{domain}/{name}": file for name, file in own}
-        decoded = decode_all(files, settings.image_size or SIDE, settings, lambda _: path)
+        decoded = decode_all(files, settings.image_size or SIDE, settings, lambda _: path, resizing)
         if not (names := decoded.names):
             raise InputError(f"{path}: {domain} has no readable image", key=SOURCE_KEY)
         is_test = _by_folder([name.partition("/")[2] for name in names])

@@ -1,6 +1,7 @@
 """Images at CLASS/IMAGE, in a folder or a zip. A class may have folders of its own inside."""
 
 from collections import Counter
+from collections.abc import Set
 from pathlib import Path
 
 from p2p_recon.basics.errors import InputError
@@ -20,7 +21,17 @@ def list_class_folders(path: Path) -> tuple[list[Listed], list[str]]:
         cause = f"two files are called {name}, with their accents stored in different ways"
         raise InputError(f"{path}: {cause}", key=SOURCE_KEY)
     places, listed = _unwrapped({name: name.split("/") for name in files}), []
-    for split, of_split in _by_split(places).items():
+    splits, notes = _by_split(places), []
+    trained = {parts[0] for parts in splits.get("train", {}).values()}
+    for split, of_split in splits.items():
+        classes = {parts[0] for parts in of_split.values()}
+        if trained and len(classes) == 1 and classes.isdisjoint(trained):
+            notes.append(
+                f"left out {split}, whose {counted(len(of_split), 'image')} are all in "
+                f"'{min(classes)}', which is no class of train; a CSV file can give their labels"
+            )
+            files = {name: file for name, file in files.items() if name not in of_split}
+            continue
         _refuse_domains(path, of_split)
         listed += [
             Listed(name, files[name], parts[0], str(path), split)
@@ -32,14 +43,17 @@ def list_class_folders(path: Path) -> tuple[list[Listed], list[str]]:
     listed.sort(key=lambda each: (each.label, each.name.split("/")))
     loose = sorted(files.keys() - {each.name for each in listed})
     left_out = f"{counted(len(loose), 'image')} in no class folder left out, such as"
-    return listed, [f"{left_out} {name}" for name in loose[:1]]
+    return listed, notes + [f"{left_out} {name}" for name in loose[:1]]
 
 
-def _unwrapped(places: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Without any folders that hold everything, and without the images beside folders."""
+def _unwrapped(
+    places: dict[str, list[str]], classes: Set[str] = frozenset()
+) -> dict[str, list[str]]:
+    """Without any folders that hold everything but aren't `classes`, or images beside folders."""
     while True:
         places = {name: parts for name, parts in places.items() if len(parts) > 1}
-        is_wrapped = len({parts[0] for parts in places.values()}) == 1
+        tops = {parts[0] for parts in places.values()}
+        is_wrapped = len(tops) == 1 and tops.isdisjoint(classes)
         if not is_wrapped or all(len(parts) == 2 for parts in places.values()):
             return places
         places = {name: parts[1:] for name, parts in places.items()}
@@ -52,7 +66,8 @@ def _by_split(places: dict[str, list[str]]) -> dict[str | None, dict[str, list[s
     splits: dict[str | None, dict[str, list[str]]] = {}
     for name, (split, *parts) in places.items():
         splits.setdefault(SPLIT_OF[split.lower()], {})[name] = parts
-    return {split: _unwrapped(each) for split, each in splits.items()}
+    trained = {parts[0] for parts in _unwrapped(splits.get("train", {})).values()}
+    return {split: _unwrapped(each, trained) for split, each in splits.items()}
 
 
 def _refuse_domains(path: Path, places: dict[str, list[str]]) -> None:

@@ -1,4 +1,4 @@
-"""From image files, as cameras and editors write them, to squares of RGB."""
+"""From image files, as cameras and editors write them, to RGB of one size."""
 
 import io
 import warnings
@@ -35,6 +35,14 @@ class UnreadableImageError(Exception):
     pass
 
 
+class Resizing(NamedTuple):
+    """How a pretrained model's library brings an image to the size of the model's input."""
+
+    height: int
+    width: int
+    apply: Callable[[Image.Image], Images]
+
+
 class Decoded(NamedTuple):
     """Each column has a row for every file that could be read, in the order given."""
 
@@ -57,8 +65,13 @@ def is_image(name: PurePosixPath) -> bool:
     return is_common_image(name) or name.suffix.lower() in _RARE_SUFFIXES
 
 
-def upright(file: File, side: int) -> tuple[Image.Image, int]:
-    """In RGB, on white where it is transparent; and its id. A JPEG may come smaller, for speed."""
+def upright(
+    file: File, side: int | None, white_level: float | str | None = None
+) -> tuple[Image.Image, int]:
+    """In RGB, on white where it is transparent; and its id.
+
+    Given the side that it will be resized to, a JPEG may come smaller, for speed.
+    """
     try:
         content = file.read()
     except OSError as error:
@@ -69,10 +82,17 @@ def upright(file: File, side: int) -> tuple[Image.Image, int]:
         formats = [name for name in _FORMATS if name in Image.OPEN]
         image: Image.Image = Image.open(io.BytesIO(content), formats=formats)
         if image.width * image.height <= MAX_PIXELS:
-            image.draft("RGB", (2 * side, 2 * side))
-            return _in_colour(ImageOps.exif_transpose(image)), xxhash.xxh3_64_intdigest(content)
+            if side:
+                image.draft("RGB", (2 * side, 2 * side))
+            turned = ImageOps.exif_transpose(image)
+            if image.mode.startswith(("I", "F")):
+                has_16_bits = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
+                turned = _in_8_bits(turned, white_level, has_16_bits and image.mode != "F")
+            return _in_colour(turned), xxhash.xxh3_64_intdigest(content)
     except Image.DecompressionBombError:
         pass
+    except UnreadableImageError:
+        raise
     except UnidentifiedImageError:
         raise UnreadableImageError(_why_unknown(content)) from None
     except Exception as error:  # Each of Pillow's decoders has its own kinds.
@@ -86,14 +106,27 @@ def _why_unknown(content: bytes) -> str:
     return "it is not in a known format" if content else "it is empty"
 
 
+def _in_8_bits(image: Image.Image, white: float | str | None, has_16_bits: bool) -> Image.Image:
+    """One scale serves all images, or two greys that are nearly alike could come far apart."""
+    levels = np.nan_to_num(np.asarray(image))
+    top = float(levels.max())
+    if white == "per-image":
+        levels = (
+            levels // 256 if top > 255 else levels * (255 if image.mode == "F" and top <= 1 else 1)
+        )
+    elif white is None and has_16_bits:
+        levels = levels // 256
+    elif white is None and (image.mode != "F" or top > 1):
+        cause = f"its levels reach {top:g} in 32 bits, and nothing says which is white"
+        raise UnreadableImageError(f"{cause}; set data.white_level")
+    elif top > float(white or 1):
+        raise UnreadableImageError(f"its levels reach {top:g}, which is over data.white_level")
+    else:
+        levels = levels * (255 / float(white or 1))
+    return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+
+
 def _in_colour(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Nothing but the levels tells their range.
-        levels = np.nan_to_num(np.asarray(image))
-        if levels.max() > 255:
-            levels = levels // 256
-        elif image.mode == "F" and levels.max() <= 1:
-            levels = levels * 255
-        image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -103,25 +136,37 @@ def middle_square(image: Image.Image, side: int) -> Images:
     return np.asarray(ImageOps.fit(image, (side, side))).transpose(2, 0, 1)
 
 
+def as_picture(pixels: Images) -> Image.Image:
+    """One image of a data set, in RGB."""
+    return Image.fromarray(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0))
+
+
 def decode_all(
-    files: Mapping[str, File], side: int, settings: Data, place_of: Callable[[str], str | Path]
+    files: Mapping[str, File],
+    side: int,
+    settings: Data,
+    place_of: Callable[[str], str | Path],
+    resizing: Resizing | None = None,
 ) -> Decoded:
-    """`place_of` tells where a file of that name was found or listed."""
-    if 2 * (size := len(files) * 3 * side**2) > free_memory():
-        cause = f"{len(files):,} images of {side} pixels need twice {format_bytes(size)} of memory"
+    """To middle squares, or by `resizing`. `place_of` tells where a file was found or listed."""
+    height, width, resize = resizing or (side, side, lambda image: middle_square(image, side))
+    if 2 * (size := len(files) * 3 * height * width) > free_memory():
+        cause = (
+            f"{len(files):,} images of {height} pixels need twice {format_bytes(size)} of memory"
+        )
         raise InputError(
             f"{cause}, and {format_bytes(free_memory())} is free", key="data.image_size"
         )
 
     def decode(file: File) -> tuple[Images, int, int] | str:
         try:
-            image, content_id = upright(file, side)
+            image, content_id = upright(file, None if resizing else side, settings.white_level)
         except UnreadableImageError as error:
             return str(error)
         look = perceptual_hash(image) if settings.ids == "perceptual" else 0
-        return middle_square(image, side), content_id, look
+        return resize(image), content_id, look
 
-    images = np.empty((len(files), 3, side, side), dtype=np.uint8)
+    images = np.empty((len(files), 3, height, width), dtype=np.uint8)
     ids, looks = np.empty((2, len(files)), dtype=np.uint64)
     names: list[str] = []
     skipped = {}

@@ -17,7 +17,7 @@ from p2p_recon.data.dataset import (
     places_in_class,
 )
 from p2p_recon.data.photos.class_folders import list_class_folders
-from p2p_recon.data.photos.decoding import decode_all
+from p2p_recon.data.photos.decoding import Resizing, decode_all
 from p2p_recon.data.photos.listing import Listed, tested_split
 from p2p_recon.data.photos.perceptual import shared_ids
 from p2p_recon.data.photos.table import list_table
@@ -26,13 +26,14 @@ from p2p_recon.scenario.data import SOURCE_KEY, Data
 SIDE = 84
 
 
-def load_photos(settings: Data) -> Dataset:
+def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     path = Path(settings.source)
     listed, notes = (list_table if settings.is_table else list_class_folders)(path)
     classes_of_path([each.label for each in listed], settings)  # Refuses before the slow part.
     firsts = {each.name: each for each in reversed(listed)}
     files = {each.name: each.file for each in listed}
-    decoded = decode_all(files, settings.image_size or SIDE, settings, lambda at: firsts[at].place)
+    side = settings.image_size or SIDE
+    decoded = decode_all(files, side, settings, lambda at: firsts[at].place, resizing)
     if not (listed := [each for each in listed if each.name not in decoded.skipped]):
         name, cause = next(iter(decoded.skipped.items()))
         raise InputError(f"{path} has no readable image; of {name}, {cause}", key=SOURCE_KEY)
@@ -43,8 +44,15 @@ def load_photos(settings: Data) -> Dataset:
     class_names, labels = classes_of_path(given_labels, settings)
     if is_test.all():
         raise InputError(f"{path} has only {tested} images, and none to train on", key=SOURCE_KEY)
-    if not is_test.any():
+    if not (has_own_split := bool(is_test.any())):
         is_test = _split(labels, class_names, settings, notes)
+    elif len(untrained := np.setdiff1d(labels, labels[~is_test])):
+        cause = f"{len(untrained):,} of the classes in {tested} have no image to train on, such as "
+        cause += f"'{class_names[untrained[0]]}'"
+        if len(untrained) == len(set(labels[is_test])):
+            advice = "Name the folder train alone, or give each split the same classes"
+            raise InputError(f"{path}: all {cause}. {advice}", key=SOURCE_KEY)
+        notes.append(cause)
 
     file_of = {name: number for number, name in enumerate(decoded.names)}
     rows = np.array([file_of[name] for name in names.tolist()])
@@ -62,6 +70,7 @@ def load_photos(settings: Data) -> Dataset:
         is_test=is_test,
         class_names=class_names,
         field_classes=len(class_names) - settings.base_classes,
+        has_own_split=has_own_split,
     )
     diary = _diary(listed, {each: row for row, each in enumerate(examples)}, dataset, notes)
     return replace(dataset, diary=diary, notes=tuple(notes), skipped=decoded.skipped)

@@ -13,7 +13,7 @@ MAX_TOKENS = 100_000
 MAX_DEPTH = 40
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _TOKEN = re.compile(
-    r"(?P<gap>\s+|//[^\n]*|#[^\n]*|/\*.*?(?:\*/|\Z))"
+    r"(?P<gap>(?:\s+|//[^\n]*|#[^\n]*|/\*.*?(?:\*/|\Z))++)"
     r"|(?i:strict|digraph|graph|subgraph|node|edge)\b"
     rf"|(?P<string>{_STRING}(?:\s*\+\s*{_STRING})*)"
     r"|(?P<name>-?[\d.]++e-\d+|-?[\w.\x80-\U0010ffff]+|<(?:[^<>]|<[^<>]*+>)*+>)"

@@ -14,6 +14,7 @@ _TIMES = {"start", "end", "startopen", "endopen", "timestamp", "timestamps", "in
 
 
 def read_gexf(source: Source) -> Builder:
+    source.check_limit(source.text.count(","), MAX_ROWS * 2, "commas in a GEXF file")
     _, graph = parse_graph(source)
     builder = Builder(source, "gexf")
     node_columns, edge_columns = (_columns(graph, kind) for kind in ("node", "edge"))

@@ -21,6 +21,7 @@ MAX_DEPTH = 40
 
 def read_gml(source: Source) -> Builder:
     source.check_limit(source.text.count("["), MAX_NODES + MAX_ROWS, "lists in a GML file")
+    source.check_words()
     try:
         graph = nx.parse_gml("".join(_respell(source)), label="id")
     except (nx.NetworkXError, AttributeError, TypeError, RecursionError) as error:

@@ -24,6 +24,7 @@ class _Section:
 
 
 def read_pajek(source: Source) -> Builder:
+    source.check_words()
     builder = Builder(source, "pajek")
     first_mode = 0
     for section in _sections(source):

@@ -8,6 +8,8 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
 from p2p_recon.basics.errors import InputError
 from p2p_recon.basics.files import decode_text, read_bytes
 from p2p_recon.scenario.file_options import FileOptions
@@ -15,6 +17,7 @@ from p2p_recon.scenario.file_options import FileOptions
 MAX_BYTES = 64_000_000
 MAX_NODES = 1_000_000
 MAX_ROWS = 2_000_000
+MAX_LINE, MAX_WORDS = 1_000_000, 12_000_000
 _KEY = "topology.file"
 _GZIP_MARK = b"\x1f\x8b"
 # Byte-order marks of joined files, the end mark of DOS, and the fences of Markdown.
@@ -71,7 +74,14 @@ class Source:
     def lines(self) -> list[tuple[int, str]]:
         """The lines that hold anything, with their numbers."""
         self.check_limit(self.text.count("\n"), MAX_ROWS, "lines")
-        return [(n, line) for n, line in enumerate(self.text.split("\n"), 1) if line.strip()]
+        lines = self.text.split("\n")
+        self.check_limit(max(map(len, lines)), MAX_LINE, "characters on a line")
+        return [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+
+    def check_words(self) -> None:
+        """Counting is far quicker than parsing, so too many are refused at once."""
+        is_gap = np.frombuffer(self.text.encode(), np.uint8) <= ord(" ")
+        self.check_limit(int((is_gap[:-1] > is_gap[1:]).sum()), MAX_WORDS, "words")
 
     def _unpack(self, raw: bytes) -> bytes:
         if not raw.startswith(_GZIP_MARK):

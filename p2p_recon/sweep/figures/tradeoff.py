@@ -96,7 +96,8 @@ def _legend(
     legend = {name: Line2D([], [], ms=6, lw=1.8, **look) for name, look in looks.items()}
     if measure == "regret" and any(at.bytes for panel in panels for at in panel.front):
         legend["Pareto front"] = Line2D([], [], **_FRONT)
-    if any(len(at.best) < len(at.settings) for panel in panels for at in panel.curves):
+    curves = [curve for panel in panels for curve in panel.curves]
+    if any(len(curve.best_by(measure)) < len(curve.settings) for curve in curves):
         legend["other settings"] = Line2D([], [], marker="o", color=_SOFT, **_FAINT)
     return legend
 
@@ -140,11 +141,12 @@ def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Callable[[float], 
 def _draw_curve(
     axes: Axes, curve: Curve, measure: Measure, span: _Span, look: dict[str, Any]
 ) -> None:
-    others = [setting for setting in curve.settings if setting not in curve.best]
+    best = curve.best_by(measure)
+    others = [setting for setting in curve.settings if setting not in best]
     dots = {key: value for key, value in look.items() if key != "linestyle"}
     axes.plot(span.x(others), [at.mean(measure) for at in others], **dots, **_FAINT)
-    silent = [setting for setting in curve.best if not setting.bytes]
-    for part in filter(None, (silent, curve.best[len(silent) :])):
+    silent = [setting for setting in best if not setting.bytes]
+    for part in filter(None, (silent, best[len(silent) :])):
         y, y_margin = np.transpose([setting.estimates[measure] for setting in part])
         x_margin = [setting.estimates["bytes_per_client"].margin for setting in part]
         bars: dict[str, Any] = {"fmt": "none", "ecolor": look["color"], "elinewidth": 0.9}
@@ -165,7 +167,8 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: Measure, span: _Span) -> Non
     else:
         pooled, isolated = panel.bound("pooled"), panel.bound("isolated")
         axes.yaxis.set_major_formatter(canvas.PERCENT)
-    axes.set_ylabel(_LABELS[measure])
+    is_mixed = measure == "accuracy" and not math.isnan(panel.bound("accuracy_base").mean)
+    axes.set_ylabel(_LABELS[measure] + ", mean of base and field" * is_mixed)
     means = [pooled[0], isolated[0], *(setting.mean(measure) for setting in panel.settings)]
     if not (known := [mean for mean in means if not math.isnan(mean)]):
         return
