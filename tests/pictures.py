@@ -76,3 +76,13 @@ def photographs(each=3):
             size = (150, 100) if number % 2 else (90, 140)
             files[f"{name}/{number:02}.png"] = encoded(Image.fromarray(blotches).resize(size, 0))
     return files
+
+
+def bitmaps(each=8):
+    """BMP has no compression, so these have the same bytes, and so the same ids, everywhere."""
+    files = {}
+    for number, (name, colour) in enumerate(COLOURS.items()):
+        noise = np.random.default_rng(number).integers(-30, 30, (each, SIDE, SIDE, 3))
+        for place, pixels in enumerate((noise + colour).astype(np.uint8)):
+            files[f"{name}/{place}.bmp"] = encoded(Image.fromarray(pixels), "BMP")
+    return files

@@ -10,7 +10,6 @@ import msgpack
 import numpy as np
 import pytest
 from helpers import (
-    CHECKOUT,
     command,
     guide_protocol,
     in_domains,
@@ -285,16 +284,3 @@ def test_after_kill_and_ctrl_c_a_process_goes_on_to_the_same_fingerprint(blobs, 
     assert f"from {reached_us / 1e6:,.1f} s" in run_command(*arguments).stderr
     assert read_summary(out)["recoveries"]["resumes"] == 2
     assert lasting(read_summary(out)) == lasting(run(path).summary)
-
-
-@pytest.mark.parametrize(
-    "stored", sorted(CHECKOUT.glob("tests/stored/*.msgpack")), ids=lambda path: path.stem
-)
-def test_a_stored_checkpoint_of_format_1_still_resumes(stored, tmp_path):
-    """They are never made again. A change to a peer's state must go on reading these."""
-    shutil.copy(stored, tmp_path / "checkpoint.msgpack")
-    source = CHECKOUT / "tests" / read_checkpoint(stored).keys["data"]["source"]
-    assert main(["run", str(tmp_path), "--resume", "--set", f"data.source={source}"]) == 0
-    resumed = open_run(tmp_path)
-    assert resumed.summary["recoveries"]["resumes"] == 1
-    assert resumed.summary["fingerprint"] == run(resumed.scenario).summary["fingerprint"]

@@ -14,8 +14,8 @@ from p2p_recon.engine.examiner import Tally
 from p2p_recon.prototypes.exam import Score
 
 FORMAT = 1
-"""It covers every built-in peer's state. tests/stored has a checkpoint of each, which must go on
-resuming."""
+"""It covers every built-in peer's state. tests/stored has a checkpoint of each protocol and each
+learner, which must go on resuming."""
 
 
 @dataclass(frozen=True)
