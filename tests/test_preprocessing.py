@@ -99,6 +99,7 @@ CROPPED = {"size": {"shortest_edge": 44}, "crop_size": {"height": 32, "width": 3
         ("Bit", CROPPED),
         ("MobileViT", CROPPED),  # It gives BGR.
         ("ConvNext", {"size": {"shortest_edge": 32}, "crop_pct": 0.6}),
+        ("DINOv3ViT", SQUARE),  # It resizes floats.
         ("EfficientNet", SQUARE),  # It normalises twice.
     ],
     ids=str,
@@ -128,6 +129,23 @@ def test_with_no_pooler_it_is_what_the_classifier_reads(photos, tmp_path, kind, 
     inputs = saved(tmp_path, model if has_head else model.base_model, processor)
     scenario = on(photos, "mine/tiny", tmp_path)
     assert_embeds_as(scenario, photos, lambda image: model(**inputs(image)) and read.pop())
+
+
+def test_a_distilled_model_and_one_that_transformers_wraps_from_timm(photos, tmp_path):
+    config = transformers.DeiTConfig(**TINY_VIT, initializer_range=0.3)
+    model = transformers.DeiTForImageClassificationWithTeacher(config).eval()
+    inputs = saved(tmp_path / "a", model, transformers.ViTImageProcessor(**SQUARE))
+    scenario = on(photos, "mine/tiny", tmp_path / "a")
+    assert_embeds_as(scenario, photos, lambda image: model.deit(**inputs(image))[0][:, 0])
+
+    keys = {"pretrained_cfg": timm.get_pretrained_cfg("test_resnet").to_dict()}
+    wrapped = transformers.TimmWrapperModel(
+        transformers.TimmWrapperConfig(architecture="test_resnet", **keys)
+    )
+    wrapped.eval().save_pretrained(tmp_path / "b")
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "b")
+    scenario = on(photos, "mine/tiny", tmp_path / "b")
+    assert_embeds_as(scenario, photos, lambda image: wrapped(**processor(image)).pooler_output)
 
 
 def test_what_has_no_pooling_or_no_preprocessing_is_refused(photos, tmp_path):

@@ -24,6 +24,7 @@ PASSING = {
         $ns_ at 7.5 "$god_ set-dist 0 1 1" """,
     "the ONE": "50 70 0 200 0 9\n50 0 0 5\n50 1 100 5\n70 0 200 5\n70 1 100 5",
     "a table": "x;y;node;time_ms\n200;5;0;20000\n0;5;0;0\n100;5;1;0",
+    "SUMO": "timestep_time;vehicle_id;vehicle_x;vehicle_y\n0;0;0;5\n0;1;100;5\n20;0;200;5",
     "dates": "time,id,x,y\n2030-01-01 00:00:00,0,0,5\n2030-01-01 00:00:20,0,200,5\n"
     "2030-01-01 00:00:00,1,100,5",
 }
@@ -74,6 +75,8 @@ def test_contacts_are_those_of_plain_distances(tmp_path, seed):
         ("$node_(0) set X_ [expr 1]", "line 1: expected a node's"),
         ("$node_(0) set X_ $far", "line 1: expected a number of metres"),
         ("0 9 0 9 0 9\n0 0 1 1\n0 1 1", "line 3: expected 'time node x y'"),
+        ("t,id,x,y\n0,a,1,\n0,b,2,", "line 2: expected a number of metres"),
+        ('$ns_ at 1 "$node_(0) setdest 9 9 1e-320"', "over the limit of 1,000,000 samples"),
         ("t,id,x,y\n0,a,1,1\n0,a,2,2", "'a' is in two places at one time"),
         ("t,id,x,y\n0,a,1,1\n9e7,a,2,2", "over the limit of 1,000,000 samples"),
     ],

@@ -249,6 +249,15 @@ def test_numbers_with_thousands_marks(tmp_path):
         ("id,label\n1,Fir\n2,Box\n3,Bay", "columns"),
         ("id,lat,lon\n1,50,8\n2,48,11", "columns"),
         ("from to\n1 5 6\n2 6 7\n3 7 5", "columns"),
+        ("from to\n2 5 6\n5 6 7\n9 7 5", "columns"),
+        ('"source","target"\n"10",20,5\n"20",30,7', "columns"),
+        ("source target\n1 ann friend\n2 bob friend\n3 ann foe", "columns"),
+        ("7 pp 2\n7 pp 3\n3 pd 4\n4 pp 5", "columns"),
+        ("# hub\na 1\nb 2\nc 3", "format"),
+        ("# 0\n10 5\n11 7\n# 1\n10 3", "format"),
+        ("# Nodes\n1 10\n2 20\n3 30\n# Edges\n1 2\n2 3", "format"),
+        ("time,id,x (km),y (km)\n0,1,5,5\n20,1,6,5", "columns"),
+        ("".join(f"{t} p{n} {t / 3} 9\n" for t in range(9) for n in range(3) if t >= n), "format"),
     ],
 )
 def test_a_table_that_fits_another_reading_is_refused_with_the_key(tmp_path, text, key):
@@ -264,6 +273,9 @@ def test_a_table_that_fits_another_reading_is_refused_with_the_key(tmp_path, tex
         ("from,to,weight\n7,ann,bob,0.5\n3,bob,cy,2", {}),
         ("from to\nann bob friend\nbob cy friend", {}),
         ("ann,bob,friend\nbob,cy,rival", {}),
+        ("bob,ann,wifi\nbob,cy,wifi", {}),
+        ("bob ann 20ms\nbob cy", {}),
+        ("x,y,weight\nann,bob,1\nbob,cy,2", {}),
         ("# friends\nann bob\n# rivals\nbob cy", {}),
         ("ann bob\n#\nbob cy", {}),
     ],
@@ -275,6 +287,9 @@ def test_a_table_with_one_reading_is_read(tmp_path, text, options):
 def test_rs_quotes_tell_its_row_names_from_numbered_nodes(tmp_path):
     assert links(read(tmp_path, '"from" "to"\n"1" 0 1\n"2" 1 2')) == PATH
     assert links(read(tmp_path, "from to\n0 1 5\n1 2 7")) == PATH
+    assert links(read(tmp_path, "from to\n1 0 0.5\n2 1 0.7")) == PATH
+    mixed = read(tmp_path, '"from" "to"\n"1" "ann" 10\n"2" "ann" 11\n"3" "bob" 10')
+    assert set(mixed.graph) == {"ann", "bob", "10", "11"}
     assert links(read(tmp_path, "1 hub\n2 hub\n1 2\n3 hub\n3 2"))[-1] == ("3", "hub")
 
 

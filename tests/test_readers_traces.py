@@ -152,6 +152,8 @@ def test_gephis_timestamps_are_not_taken_for_intervals(tmp_path):
     assert "topology.slot" in str(read(tmp_path, text).doubt)
     expected = {(1, 2): [(5, 10), (45, 50)], (2, 3): [(25, 30)]}
     assert contacts(read(tmp_path, text, slot="5s")) == expected
+    assert read(tmp_path, 'Source,Target,timestamps\n1,2,"<[10.0, 50.0]>"').lacks_slot
+    assert read(tmp_path, 'Source,Target,interval\n1,2,"(0.4, 0.6)"').format == "edges"
 
 
 def both_ways(*lines):
@@ -171,6 +173,7 @@ def test_an_ion_plan_gives_contacts_rates_and_light_times(tmp_path):
 
 def test_an_ion_contact_goes_one_way_and_may_have_dates(tmp_path):
     plan = "@ 2030/01/01-00:00:00\na contact +0 +60 1 2 9\na contact 2030/01/01-00:02:00 +180 2 1 9"
+    assert contacts(read(tmp_path, "@ +100\na,contact,+0,+60,1,2,9")) == {(1, 2): [(100, 160)]}
     reading = read(tmp_path, plan)
     assert reading.is_directed
     assert sorted(reading.graph.edges(data="contacts")) == [(1, 2, [(0, 60)]), (2, 1, [(120, 180)])]

@@ -466,6 +466,31 @@ def test_a_named_protocol_is_known_by_all_that_it_imports_and_by_its_values(
     del sys.modules["elsewhere"]
 
 
+@pytest.mark.parametrize(
+    "size",
+    [
+        "def made(n): return lambda self: n\nsize = made(int(os.environ['N']))",
+        "def size(self, n=int(os.environ['N'])): return n",
+        "@dataclasses.dataclass\nclass Box: n: int\nBOX = Box(int(os.environ['N']))\n"
+        "def size(self): return BOX.n",
+        "helper = importlib.import_module('helper')\ndef size(self): return helper.size()",
+    ],
+    ids=["closure", "default", "object", "import_module"],
+)
+def test_a_value_from_outside_the_module_is_part_of_the_cell(ran, study, monkeypatch, size):
+    (study / "loud.py").write_text(
+        "import dataclasses, importlib, os\nfrom p2p_recon.gossip.isolated import IsolatedPeer\n"
+        f"{size}\nWORDS = {{'a', 'b', 'c'}}\n"
+        "def on_mission(self, step, _): step.send(min(step.links), bytes(self.size()))\n"
+        "Loud = type('Loud', (IsolatedPeer,), {'size': size, 'on_mission': on_mission})"
+    )
+    for number, runs in ((10, [0]), (10, []), (500, [0])):
+        monkeypatch.setenv("N", str(number))
+        (study / "helper.py").write_text(f"def size(): return {number}")
+        (row,) = sweep("base: base.yaml\naxes: {gossip.protocol: [loud:Loud]}")
+        assert (float(row["bytes_per_client"]), ran()) == (2 * number, runs)
+
+
 def test_modules_that_differ_only_in_code_get_a_cell_each(tmp_path):
     class Channel(torch.nn.Module):
         def __init__(self, channel):

@@ -17,6 +17,7 @@ from p2p_recon.basics.errors import InputError
 from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.embedding.libraries import (
     KEY,
+    first_line,
     hugging_face_source,
     loading,
     optional,
@@ -54,9 +55,11 @@ def find_preprocessing(settings: Backbone, side: int | None) -> str:
             }
         elif settings.name.startswith(TIMM):
             library, config = "timm", _timm_config(settings.name.removeprefix(TIMM))
-            config |= {"input_size": (3, side, side)} if side else {}
+        elif hasattr(processor := _needed_processor(settings), "data_config"):
+            library, config = "timm", dict(processor.data_config)  # transformers wraps timm.
         else:
-            library, config = "transformers", _processor_config(settings, side)
+            library, config = "transformers", _processor_config(processor, side)
+        config |= {"input_size": (3, side, side)} if side and library == "timm" else {}
     return json.dumps({"format": FORMAT, "library": library, "config": config}, sort_keys=True)
 
 
@@ -64,8 +67,12 @@ def resizing_of(preprocessing: str) -> Resizing:
     stored = json.loads(preprocessing)
     if stored["format"] > FORMAT:
         raise InputError(f"its preprocessing is newer than format {FORMAT}; upgrade p2p-recon")
-    resize = _RESIZERS[stored["library"]](stored["config"])
-    wide, tall = (resize(_noise(*size)).shape for size in ((300, 420), (420, 300)))
+    try:
+        resize = _RESIZERS[stored["library"]](stored["config"])
+        wide, tall = (resize(_blotches(*size)).shape for size in ((300, 420), (420, 300)))
+    except (TypeError, ValueError, LookupError) as error:
+        cause = f"its preprocessing can't be used: {first_line(error)}; {_OR_SQUARE}"
+        raise InputError(cause, key=KEY) from None
     if wide != tall:
         cause = (
             f"its image processor gives images of any shape, which can't be batched; {_OR_SQUARE}"
@@ -108,7 +115,7 @@ def _load_processor(settings: Backbone) -> Any:
         return None
 
 
-def _processor_config(settings: Backbone, side: int | None) -> dict[str, Any]:
+def _needed_processor(settings: Backbone) -> Any:
     if (processor := _load_processor(settings)) is None:
         raise InputError(
             f"{settings.weights or settings.name} has no preprocessor_config.json, so nothing says "
@@ -116,9 +123,13 @@ def _processor_config(settings: Backbone, side: int | None) -> dict[str, Any]:
             f"or {_OR_SQUARE}, with ImageNet's mean and deviation",
             key=KEY if settings.weights is None else "backbone.weights",
         )
+    return processor
+
+
+def _processor_config(processor: Any, side: int | None) -> dict[str, Any]:
     config: dict[str, Any] = json.loads(processor.to_json_string())
     if side:
-        scale = side / _resized_by(processor, _noise(300, 300)).shape[1]
+        scale = side / _resized_by(processor, _blotches(300, 300)).shape[1]
         for name in (name for name in ("size", "crop_size") if isinstance(config.get(name), dict)):
             config[name] = {key: round(at * scale) for key, at in config[name].items() if at}
     return config
@@ -141,10 +152,12 @@ def _resized_by(processor: Any, image: Image.Image) -> Images:
 
 
 def processor_pixel_map(settings: Backbone) -> PixelMap:
-    """Measured on noise, since processors rescale, normalise and swap channels in many ways."""
+    """Measured on a picture, since processors rescale, normalise and swap channels in many ways."""
     if (processor := _load_processor(settings)) is None:
         return PixelMap.normalising(*_IMAGENET)
-    probe = _noise(300, 420)
+    if timm := getattr(processor, "data_config", None):
+        return PixelMap.normalising(timm["mean"], timm["std"])
+    probe = _blotches(300, 420)
     given = _resized_by(processor, probe).reshape(3, -1).T / 255
     taken = processor(probe, return_tensors="pt")["pixel_values"][0].reshape(3, -1).T.numpy()
     given = np.column_stack([given, np.ones(len(given))])
@@ -155,8 +168,10 @@ def processor_pixel_map(settings: Backbone) -> PixelMap:
     return PixelMap(solution[:3].T.round(5), solution[3].round(5))
 
 
-def _noise(height: int, width: int) -> Image.Image:
-    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
+def _blotches(height: int, width: int) -> Image.Image:
+    """Coarse, so that shrinking keeps its range; and pale, so that no filter overshoots a byte."""
+    colours = np.random.default_rng(0).integers(32, 224, (6, 6, 3), np.uint8)
+    return Image.fromarray(colours).resize((width, height), Image.Resampling.BILINEAR)
 
 
 _RESIZERS = {

@@ -166,7 +166,7 @@ def _from_hugging_face(settings: Backbone) -> _Found:
         network = _Pooled(model)
     else:
         if type(model.config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
-            model, missing = _load_transformer(transformers.AutoModelForImageClassification, source)
+            model, missing = _load_transformer(_classifier_of(model.config), source)
         if not hasattr(model, "classifier"):
             raise InputError(
                 f"transformers has no way to pool {model.config.model_type}'s output into one "
@@ -184,6 +184,12 @@ def _from_hugging_face(settings: Backbone) -> _Found:
     config = {"model": layers, "has_pooler": has_pooler, "reads_classifier": not has_pooler}
     text = json.dumps(config, default=str, sort_keys=True)
     return _Found(network, processor_pixel_map(settings), text)
+
+
+def _classifier_of(config: Any) -> Any:
+    """Of several classes, as for a distilled model, the first is the plain one."""
+    found = optional("transformers").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
+    return found[0] if isinstance(found, tuple) else found
 
 
 def _load_transformer(loader: Any, source: str) -> tuple[Any, list[str]]:
@@ -219,7 +225,6 @@ def _from_config(stored: Arrays) -> _Found:
     transformers, config = optional("transformers"), json.loads(stored[_CONFIG].tobytes())
     layers = transformers.AutoConfig.for_model(**config["model"])
     if config.get("reads_classifier"):
-        loader = transformers.AutoModelForImageClassification
-        return _Found(_BeforeClassifier(loader.from_config(layers, trust_remote_code=False)))
+        return _Found(_BeforeClassifier(_classifier_of(layers)(layers)))
     model = transformers.AutoModel.from_config(layers, trust_remote_code=False)
     return _Found(_Pooled(model, config["has_pooler"]))

@@ -1,7 +1,6 @@
 """The `axes` of a sweep: what each one may be, and what that changes in the scenario."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -102,13 +101,21 @@ def _axis(name: str, values: object, source: Source) -> Axis:
         cause = f"not a scenario key, nor named variants such as {{clean: {{}}}}; {hint}"
         raise source.refusal(at, cause)
     elif isinstance(values, Iterable) and not isinstance(values, str):
-        listed = list(values)
-        namesakes = Counter(kind.__name__ for kind in {v for v in listed if isinstance(v, type)})
-        choices = []
-        for index, value in enumerate(listed):
-            label = _label(value, index)
-            label += f" {index + 1}" * (namesakes[label] > 1)
-            choices.append(Choice(label, _changes(name, value, f"{at}.{index}", source)))
+        listed = [(_label(value, index), value) for index, value in enumerate(values)]
+        # Different classes may have one name. A value that is given twice is refused below.
+        firsts = dict(reversed(listed))
+        shared = {
+            label
+            for label, value in listed
+            if value is not firsts[label] and value != firsts[label]
+        }
+        choices = [
+            Choice(
+                f"{label} {index + 1}" if label in shared else label,
+                _changes(name, value, f"{at}.{index}", source),
+            )
+            for index, (label, value) in enumerate(listed)
+        ]
     else:
         raise source.refusal(at, f"must be a list of values, such as [{_label(values, 0)}]")
     if not choices:

@@ -121,7 +121,7 @@ class _Maker:
 
     def _load_protocol(self, given: str | type) -> tuple[Code, str | None]:
         code = self._stack.enter_context(loaded_protocol(given, self._folders))
-        return code, protocol_digest(given, code.kind, self._stale)
+        return code, protocol_digest(given, code, self._stale)
 
 
 def _hash_of(plain: Any) -> str:

@@ -5,18 +5,19 @@ hash can stand for it.
 """
 
 import ast
+import builtins
 import importlib.util
-import json
+import pickle
 import sys
 from collections.abc import Iterator, Set
 from pathlib import Path
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 
-import numpy as np
 import xxhash
 
 from p2p_recon.basics.user_code import is_users_file
 from p2p_recon.gossip.peer import Peer
-from p2p_recon.gossip.protocols import PROTOCOLS
+from p2p_recon.gossip.protocols import PROTOCOLS, Code
 
 _OURS = __name__.partition(".")[0]
 
@@ -29,8 +30,8 @@ def own_digest() -> str:
     return hasher.hexdigest()
 
 
-def protocol_digest(given: str | type, kind: type[Peer], stale: Set[str]) -> str | None:
-    """Of a protocol that is loaded, or None if its files don't tell what it does.
+def protocol_digest(given: str | type, code: Code, stale: Set[str]) -> str | None:
+    """Of a protocol that is loaded, or None if its files and values don't tell what it does.
 
     `stale` has the user's top-level modules that may be older than their files.
     """
@@ -38,8 +39,9 @@ def protocol_digest(given: str | type, kind: type[Peer], stale: Set[str]) -> str
         return None
     if given in PROTOCOLS:
         return ""
-    kinds = [base for each in (kind, kind.aggregator or kind) for base in each.__mro__]
-    homes = [given.partition(":")[0], *(at.__module__ for at in kinds if issubclass(at, Peer))]
+    bases = (base for each in (code.kind, code.kind.aggregator or Peer) for base in each.__mro__)
+    homes = [given.partition(":")[0], *(at.__module__ for at in bases if issubclass(at, Peer))]
+    homes += (path.partition("/")[0] for path in sorted(code.sources))
     names = list(dict.fromkeys(home.partition(".")[0] for home in homes))
     hasher = xxhash.xxh3_128()
     try:
@@ -51,14 +53,65 @@ def protocol_digest(given: str | type, kind: type[Peer], stale: Set[str]) -> str
                 if is_users_file(path):
                     imported = (at for at in _imports(source) if at not in names)
                     names += sorted({at for at in imported if at == "__main__" or _is_users(at)})
-        # These may have come from the environment, or from a file of settings.
         modules = [sys.modules[name] for name in sorted(sys.modules) if _is_within(name, names)]
-        holders = *modules, *(at for at in kinds if not at.__module__.startswith(f"{_OURS}."))
-        values = [{at: v for at, v in vars(each).items() if at[:2] != "__"} for each in holders]
-        hasher.update(json.dumps(values, default=_as_plain, skipkeys=True).encode())
-    except (OSError, SyntaxError, ValueError, RecursionError):
+        _ValueWriter(hasher, names).dump([code.kind, *map(_attributes, modules)])
+    except Exception:  # A user's values can refuse to be written in any way.
         return None
     return hasher.hexdigest()
+
+
+class _ValueWriter(pickle.Pickler):
+    """Hashes what modules hold once imported, which may have come from the environment or a file.
+
+    Nothing is ever read back. Code itself is left out, since its files are hashed.
+    """
+
+    def __init__(self, hasher: xxhash.xxh3_128, modules: list[str]) -> None:
+        super().__init__(SimpleNamespace(write=hasher.update))
+        self._modules, self._seen = modules, set[object]()
+
+    def persistent_id(self, value: object) -> object:
+        match value:
+            case set() | frozenset():
+                return sorted(map(repr, value))
+            case ModuleType():
+                if (top := value.__name__.partition(".")[0]) not in self._modules and _is_users(
+                    top
+                ):
+                    raise LookupError(f"no statement imports {top}, so its files aren't hashed")
+                return value.__name__
+            case type() | FunctionType() if value in self._seen or _is_installed(value):
+                return value.__qualname__
+            case type():
+                self._seen.add(value)
+                return [value.__bases__, _attributes(value)]
+            case FunctionType():
+                self._seen.add(value)
+                closure = [cell.cell_contents for cell in value.__closure__ or ()]
+                return [value.__qualname__, value.__defaults__, value.__kwdefaults__, closure]
+            case staticmethod() | classmethod():
+                return [value.__func__]
+            case property():
+                return [value.fget]
+        is_handle = type(value).__module__ in ("_abc", "_io", "_thread")
+        return (
+            type(value).__name__ if is_handle or isinstance(value, MemberDescriptorType) else None
+        )
+
+
+def _attributes(holder: object) -> dict[str, object]:
+    """Without Python's own, such as `__file__`, which would change with the folder."""
+    named = vars(holder).items()
+    return {at: each for at, each in named if at[:2] != "__" or isinstance(each, FunctionType)}
+
+
+def _is_installed(value: type | FunctionType) -> bool:
+    """A class that `type()` has made names `abc` as its module, which doesn't have it."""
+    if isinstance(value, FunctionType):
+        return not is_users_file(value.__code__.co_filename)
+    home = sys.modules.get(value.__module__)
+    is_there = home is builtins or hasattr(home, value.__qualname__.partition(".")[0])
+    return is_there and not _is_users(value.__module__.partition(".")[0])
 
 
 def _files_of(name: str) -> list[Path]:
@@ -89,9 +142,3 @@ def _imports(source: bytes) -> Iterator[str]:
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module.partition(".")[0]
-
-
-def _as_plain(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return sorted(map(repr, value)) if isinstance(value, set | frozenset) else None

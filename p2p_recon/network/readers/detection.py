@@ -35,7 +35,10 @@ _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
     "pajek": (r"\*(?:vertices|network|partition|vector)\b", read_pajek),
     "mtx": (r"%* *matrix ?market[\s,;]+matrix\b", read_matrix_market),
     "json": (r'\{\s*["}]|\[\s*[\[{\]]', read_node_link),
-    "ion": (r"a[ \t]+(?:contact|range)(?:[ \t]+[+\d]\S*){4}|@[ \t]+\d{4}/\d", read_ion),
+    "ion": (
+        r"a[ \t,;]+(?:contact|range)(?:[ \t,;]+[+\d][^\s,;]*){4}|@[ \t]+(?:\+|\d{4}/)\d",
+        read_ion,
+    ),
     "ns2": (r"\$(?:node_\(|ns_[ \t]+at\b)", read_ns2),
 }
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from p2p_recon.network.readers.attributes import plain_name
 from p2p_recon.network.readers.numbers import are_numbers, to_number
-from p2p_recon.network.readers.roles import find_roles, names_both_ends
+from p2p_recon.network.readers.roles import find_roles, names_both_ends, position_roles
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
 
@@ -54,6 +54,8 @@ def _find_named_header(source: Source, rows: list[Row]) -> int | None:
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if are_numbers(row.cells[:2]):
             break
+        if position_roles(row.cells) and not names_both_ends(row.cells):
+            return index
         if not is_named_header(row):
             continue
         below = [other for other in rows[index:] if other.cells != row.cells]

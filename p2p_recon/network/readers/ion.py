@@ -44,22 +44,22 @@ def read_ion(source: Source) -> Builder:
 
 def _entries(source: Source) -> tuple[list[_Entry], list[_Entry]]:
     found: dict[str, list[_Entry]] = {"contact": [], "range": []}
-    reference: float | None = None
+    reference, has_date = 0.0, False
     are_dated = set()
     for line, text in source.lines():
-        match text.partition("#")[0].lower().split():
+        match re.findall(r"[^\s,;]+", text.partition("#")[0].lower()):
             case []:
                 pass
             case ["@", time]:
-                reference = _time(source, time, line) if _DATE.fullmatch(time) else None
+                reference, has_date = _time(source, time, line), bool(_DATE.fullmatch(time))
             case ["a", "contact" | "range" as kind, start, end, tail, head, value, *confidence] if (
                 number := to_number(value)
             ) is not None and number >= 0:
                 times = []
                 for time in (start, end):
                     is_date = bool(_DATE.fullmatch(time))
-                    are_dated.add(is_date or reference is not None)
-                    times.append(_time(source, time, line) + (0 if is_date else reference or 0))
+                    are_dated.add(is_date or has_date)
+                    times.append(_time(source, time, line) + (0 if is_date else reference))
                 if len(are_dated) > 1:
                     cause = "mixes dates with times such as +600; add `@ DATE` above, for +0"
                     raise source.error(cause, line)

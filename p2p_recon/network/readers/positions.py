@@ -16,7 +16,7 @@ Waypoint = tuple[float, float, float, float]
 """A time in seconds, and x, y and z in metres. A node goes straight from one to the next."""
 
 _USUAL_ROLES = {role: Column(place) for place, role in enumerate(("time", "node", "x", "y", "z"))}
-_FARTHEST_M = 1e15
+_FARTHEST_M, _LONGEST_S = 1e15, 1e15
 
 
 def find_bounds(rows: list[Row]) -> int | None:
@@ -77,7 +77,8 @@ def linked_in_range(source: Source, file_format: str, tracks: dict[str, list[Way
         )
     every_us, end_us = options.every_us or SECOND_US, options.duration_us
     if end_us is None:
-        end_us = round(max(track[-1][0] for track in tracks.values()) * SECOND_US) + every_us
+        last_s = min(_LONGEST_S, max(track[-1][0] for track in tracks.values()))
+        end_us = round(last_s * SECOND_US) + every_us
     try:
         times = sample_times(every_us, end_us)
         check_positions(len(tracks), len(times))

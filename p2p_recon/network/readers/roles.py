@@ -23,12 +23,13 @@ _TIME_NAMES = {
     "end": rf"(?:t|time|contact)?(?:end|stop|finish|terminus|down)(?:time)?{TIME_UNIT}",
     "duration": rf"(?:contact)?duration{TIME_UNIT}",
     "time": rf"(?:t$|ts$|time|timestamp|datetime|contacttime){TIME_UNIT}",
-    "timeset": "timeset|timestamps|(?:time)?intervals?",
+    "timeset": "timeset|(?:time)?intervals?",
+    "timestamps": "timestamps",
 }
 _POSITION_NAMES = {
-    "time": _TIME_NAMES["time"],
+    "time": rf"(?:t$|ts$|time|timestamp|datetime|timestep(?:time)?){TIME_UNIT}",
     "node": rf"{_NODE}+|name|vehicle(?:id)?",
-    **{axis: rf"(?:pos|position)?{axis}(?:m|pos)?" for axis in "xyz"},
+    **{axis: rf"(?:pos|position|vehicle)?{axis}(?:m|pos)?" for axis in "xyz"},
 }
 
 

@@ -28,14 +28,15 @@ def read_contacts(
     """Each row's contacts and the columns that they come from. Both are empty without times."""
     source = builder.source
     start = roles.get("start") or roles.get("time")
-    timesets = (roles[role].place for role in ("timeset", "time") if role in roles)
-    timeset = next((at for at in timesets if any(_is_timeset(r.cell(at)) for r in rows)), None)
+    timesets = (roles[role] for role in ("timeset", "timestamps", "time") if role in roles)
+    timeset = next((at for at in timesets if any(r.cell(at.place)[:1] == "<" for r in rows)), None)
     if (start is None and timeset is None) or source.options.format == "edges":
         return [], []
     if builder.format == "edges":
         builder.format = "contacts"
     if timeset is not None:
-        return _read_timesets(source, rows, timeset), [timeset]
+        are_stamps = timeset != roles.get("timeset") or bool(source.options.slot)
+        return _read_timesets(source, rows, timeset.place, are_stamps), [timeset.place]
     assert start is not None
     times = [read_time(source, row.cell(start.place), row.line, start.unit) for row in rows]
     if stop := roles.get("end") or roles.get("duration"):
@@ -58,11 +59,9 @@ def read_contacts(
     return [[(time - slot, time)] for time in times], [start.place]
 
 
-def _is_timeset(cell: str) -> bool:
-    return cell.startswith(("<[", "<(", "[", "("))
-
-
-def _read_timesets(source: Source, rows: list[Row], place: int) -> list[list[Contact] | None]:
+def _read_timesets(
+    source: Source, rows: list[Row], place: int, are_stamps: bool
+) -> list[list[Contact] | None]:
     """Gephi's intervals, or its timestamps. An edge with neither is always there, as in Gephi."""
     timesets = [bracketed_times(row.cell(place)) for row in rows]
     for row, groups in zip(rows, timesets, strict=True):
@@ -71,7 +70,10 @@ def _read_timesets(source: Source, rows: list[Row], place: int) -> list[list[Con
                 f"expected intervals such as <[0, 60]; [90, 120]> (got {quote(row.cell(place))})"
             )
             raise source.error(cause, row.line)
-    if not source.options.slot and all(len(group) == 2 for each in timesets for group in each):
+    if not are_stamps and all(len(group) == 2 for each in timesets for group in each):
+        source.note(
+            "read each pair of times as an interval; with `topology.slot` they are two stamps"
+        )
         return [
             [read_contact(source, start, end, row.line) for start, end in groups] or None
             for row, groups in zip(rows, timesets, strict=True)
