@@ -479,8 +479,9 @@ def test_a_named_protocol_is_known_by_all_that_it_imports_and_by_its_values(
 )
 def test_a_value_from_outside_the_module_is_part_of_the_cell(ran, study, monkeypatch, size):
     (study / "loud.py").write_text(
-        "import dataclasses, importlib, os\nfrom p2p_recon.gossip.isolated import IsolatedPeer\n"
-        f"{size}\nWORDS = {{'a', 'b', 'c'}}\n"
+        "import dataclasses, importlib, os, struct\n"
+        "from p2p_recon.gossip.isolated import IsolatedPeer\n"
+        f"{size}\nWORDS, HEAD = {{'a', 'b', 'c'}}, struct.Struct('<i')\n"
         "def on_mission(self, step, _): step.send(min(step.links), bytes(self.size()))\n"
         "Loud = type('Loud', (IsolatedPeer,), {'size': size, 'on_mission': on_mission})"
     )

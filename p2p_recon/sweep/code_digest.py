@@ -8,6 +8,7 @@ import ast
 import builtins
 import importlib.util
 import pickle
+import struct
 import sys
 from collections.abc import Iterator, Set
 from pathlib import Path
@@ -91,6 +92,8 @@ class _ValueWriter(pickle.Pickler):
                 return [value.__qualname__, value.__defaults__, value.__kwdefaults__, closure]
             case staticmethod() | classmethod():
                 return [value.__func__]
+            case struct.Struct():
+                return value.format
             case property():
                 return [value.fget]
         is_handle = type(value).__module__ in ("_abc", "_io", "_thread")

@@ -4,6 +4,7 @@ Almost any rows of words can pass for edges. So such a table is refused if its r
 reading too, with the key that settles the matter. Nothing here chooses between readings.
 """
 
+import operator
 import re
 
 from p2p_recon.basics.errors import InputError
@@ -74,6 +75,9 @@ def check_not_positions(source: Source, rows: list[Row]) -> None:
     first, second, x, y = (_column(rows, place) for place in range(4))
     if not (are_numbers(x) and are_numbers(y)) or len({*zip(first, second, strict=True)}) < len(x):
         return
+    has_loops = any(map(operator.eq, first, second))
+    if len({*first} & {*second}) > 2 and not has_loops:
+        return  # Times and ids that overlap so much would be equal on some row.
     for times, nodes in ((first, second), (second, first)):
         if not are_numbers(times):
             continue
@@ -84,7 +88,7 @@ def check_not_positions(source: Source, rows: list[Row]) -> None:
         present = sum(max(own) - min(own) + 1 for own in steps.values())
         is_grid = len(rows) == len(step_of) * len(steps) and len(step_of) > 1
         is_tracked = len(rows) >= max(_LEAST_STEPS * len(steps), _LEAST_PRESENT * present)
-        if len(steps) > 1 and (is_grid or is_tracked):
+        if len(steps) > 1 and (is_grid or is_tracked or (has_loops and not _are_whole(x + y))):
             cause = (
                 f"is {quote(rows[0])} 'time node x y'? If so, set `topology.format: positions`; "
                 "if not, set it to edges or haggle, or name `topology.columns`"
@@ -116,9 +120,9 @@ def check_unnamed_edges(source: Source, rows: list[Row]) -> None:
     if worded and not are_numbers(list(nodes)):
         is_even = len({len(row.cells) for row in rows}) == 1 and worded[0].items is None
         words = (cell for row in worded for cell in row.cells[2:] if _is_word(cell))
-        # Where commas or tabs separate, a column that repeats more than the second holds kinds.
+        # Words are kinds of edge after a number, or if they repeat and no spaces separate them.
         is_spaced = str(worded[0]) in source.text.split("\n")[worded[0].line - 1]
-        are_kinds = not is_spaced and len(set(thirds)) < len(set(heads))
+        are_kinds = are_numbers(thirds) or (not is_spaced and len(set(thirds)) < len(set(heads)))
         if not (is_even and nodes.isdisjoint(words) and (_share(tails, heads) or are_kinds)):
             raise source.error(
                 f"expected two nodes, but which of {quote(worded[0])}? If names hold spaces, put "
