@@ -3,7 +3,7 @@ base: office31
 axes:
   method:
     pFedDIL: {}
-    FedAvg: {learner: {name: fedavg, learning_rate: 0.3}}
+    FedAvg: {learner.name: fedavg}
     prototypes: {learner.name: domain-prototypes}
     prototypes by the star: {learner.name: domain-prototypes, gossip.protocol: central}
   gossip.codec: [float32, int8]

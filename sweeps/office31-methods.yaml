@@ -10,10 +10,10 @@ axes:
     no migration: {learner.name: pfeddil-no-migration}
     strength 1: {learner.strength: 1}
     FedCIL: {learner: {name: fedcil, strength: 0.1}}
-    DANN: {learner: {name: dann, learning_rate: 0.03, strength: 1}}
-    FedProx: {learner: {name: fedprox, learning_rate: 0.03}}
-    FedAvg: {learner: {name: fedavg, learning_rate: 0.3}}
+    DANN: {learner: {name: dann, strength: 1}}
+    FedProx: {learner.name: fedprox}
+    FedAvg: {learner.name: fedavg}
     Sharing: {learner.name: sharing}
-    Source-Only: {learner.name: source-only}
+    Source-Only: {learner: {name: source-only, learning_rate: 0.03}}
     prototypes: {learner.name: domain-prototypes}
 seeds: 3

@@ -8,8 +8,8 @@ axes:
     - {name: fedcil, learning_rate: 0.1, strength: 10}
     - {name: pfeddil, learning_rate: 0.1, strength: 0.001}
     - {name: pfeddil, learning_rate: 0.1, strength: 0.1}
-    - {name: fedprox, learning_rate: 0.03, strength: 0.01}
-    - {name: fedprox, learning_rate: 0.03, strength: 1}
-    - {name: dann, learning_rate: 0.03, strength: 0.01}
-    - {name: dann, learning_rate: 0.03, strength: 1}
+    - {name: fedprox, learning_rate: 0.1, strength: 0.01}
+    - {name: fedprox, learning_rate: 0.1, strength: 1}
+    - {name: dann, learning_rate: 0.1, strength: 0.01}
+    - {name: dann, learning_rate: 0.1, strength: 1}
 seeds: [100]

@@ -50,7 +50,7 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
         and not scenario.data.has_embeddings
     ):
         notes.append(
-            f"{scenario.backbone.name} stays frozen as it was given: {learner.name} trains only a "
+            f"{scenario.backbone.name} stays frozen as it was given: the learner trains only a "
             f"layer of {learner.hidden:,} units on its embeddings. conv3, conv4 and resnet18 are "
             "trained whole"
         )

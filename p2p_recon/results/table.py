@@ -207,10 +207,8 @@ def _exactness(summary: dict[str, Any]) -> str:
     error, excess = exact["largest_mean_error"], exact["largest_count_excess"]
     if exact["counts"] and exact["means"]:
         return f"yes: every count equals pooled, and every mean is within {error:.1e}"
+    rounding = f"; {codec} {'' if exact['counts'] else 'also '}rounds them" if codec else ""
     counts = "counts equal pooled" if exact["counts"] else "some counts fall short of pooled"
     if excess:
         counts = f"counts up to {excess:.3g} too high"
-    return (
-        f"no: {counts}; means off by up to {error:.2g} of their length"
-        + f"; {codec} rounds them" * bool(codec)
-    )
+    return f"no: {counts}; means off by up to {error:.2g} of their length{rounding}"
