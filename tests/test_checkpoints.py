@@ -26,6 +26,7 @@ from p2p_recon.cli import main
 from p2p_recon.engine.agenda import MESSAGE
 from p2p_recon.engine.snapshot import snapshot_of
 from p2p_recon.engine.worker import ActorDiedError
+from p2p_recon.gossip.protocols import PROTOCOLS
 from p2p_recon.results.destination import claimed
 from p2p_recon.simulation.checkpoint import read_checkpoint
 
@@ -235,6 +236,46 @@ def test_a_resumed_run_keeps_its_weights_though_pretraining_would_give_others(
         run(scenario, out=tmp_path)
     monkeypatch.setattr("p2p_recon.embedding.preparation.pretrained_weights", None)
     assert_same_run(run(scenario, out=tmp_path, resume=True), whole)
+
+
+OWN_LEDGER = """
+from p2p_recon.gossip.protocols import PROTOCOLS
+
+class Mine(PROTOCOLS["ledger"]):
+    pass
+"""
+
+
+@pytest.mark.parametrize("edit", ["", "    mended = True\n"])
+def test_an_edit_to_a_protocol_is_noted_on_the_way_and_refused_after_the_end(
+    blobs, tmp_path, monkeypatch, edit
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(OWN_LEDGER)
+    scenario = small(blobs, gossip={"protocol": "mine:Mine"})
+    with interrupted():
+        run(scenario, out="out")
+    (tmp_path / "mine.py").write_text(OWN_LEDGER + edit)
+    with interrupted():
+        run(scenario, out="out", resume=True)
+    summary = run(scenario, out="out", resume=True).summary
+    assert any("have been edited" in note for note in summary["notes"]) == bool(edit)
+    assert run(scenario, out="out", resume=True).summary == summary
+    (tmp_path / "mine.py").write_text(OWN_LEDGER + "    other = True\n")
+    with pytest.raises(InputError, match=r"gossip\.protocol.*not what the run"):
+        run(scenario, out="out", resume=True)
+
+
+def test_a_resumed_run_says_that_it_cannot_check_a_class(blobs, tmp_path):
+    def notes(out, **options):
+        scenario = small(blobs, gossip={"protocol": type("Mine", (PROTOCOLS["ledger"],), {})})
+        found = run(scenario, out=tmp_path / out, **options).summary["notes"]
+        return sum("known only by its name" in note for note in found)
+
+    assert (notes("whole"), notes("whole", resume=True)) == (0, 1)
+    with interrupted():
+        notes("cut")
+    assert (notes("cut", resume=True), notes("cut", resume=True)) == (1, 1)
 
 
 def test_a_protocol_without_a_state_runs_on_and_says_so(blobs, tmp_path, monkeypatch, capsys):

@@ -14,12 +14,13 @@ from p2p_recon.results.destination import CHECKPOINT
 from p2p_recon.results.folder import write_attachments
 from p2p_recon.results.record import BACKBONE
 from p2p_recon.simulation.checkpoint import Checkpoint, write_checkpoint
-from p2p_recon.simulation.digests import check_digests
+from p2p_recon.simulation.digests import PROTOCOL, check_digests, unchecked_code_notes
 
 
 class Keeper:
     def __init__(self, latest: Checkpoint, folder: Path | None, progress: Progress) -> None:
         self.latest, self.folder, self._progress = latest, folder, progress
+        self.notes: list[str] = []
         self._unwritten_weights: Arrays | None = None
 
     @property
@@ -45,13 +46,21 @@ class Keeper:
             return None
         return stored if digest(stored) == self.latest.digests.get("backbone") else None
 
-    def note_digests(self, digests: dict[str, str]) -> None:
+    def note_inputs(self, plan: Plan, digests: dict[str, str]) -> None:
+        """A protocol that was mended after a crash may go on, but the results must say so."""
+        self.notes = unchecked_code_notes(plan) if self.latest.snapshots else []
+        if (began := self.latest.digests.get(PROTOCOL)) and began != digests.get(PROTOCOL):
+            self.notes.append("the protocol's files have been edited since this run began")
+            digests = digests | {PROTOCOL: began}
+        self._note_digests(digests)
+
+    def _note_digests(self, digests: dict[str, str]) -> None:
         check_digests(digests, self.latest.digests, self.folder)
         self.latest = replace(self.latest, digests=self.latest.digests | digests)
 
     def note_weights(self, weights: Arrays | None) -> None:
         if self.folder is not None and weights is not None:
-            self.note_digests({"backbone": digest(weights)})
+            self._note_digests({"backbone": digest(weights)})
             self._unwritten_weights = weights
 
     def count(self, recovery: str) -> None:

@@ -23,7 +23,7 @@ from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.stored import as_stored, read_stored_scenario
 from p2p_recon.scenario.units import SECOND_US
 from p2p_recon.simulation.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from p2p_recon.simulation.digests import check_digests, input_digests
+from p2p_recon.simulation.digests import check_digests, input_digests, unchecked_code_notes
 from p2p_recon.simulation.keeper import Keeper
 from p2p_recon.simulation.running import planned, simulate
 
@@ -121,8 +121,11 @@ def _finished(
 ) -> tuple[Record, Path]:
     record = read_run_folder(folder)
     _check_same(draft, keys, _plain_keys(read_stored_scenario(folder).checked()), folder)
-    with planned(draft) as (plan, dataset, _):
-        check_digests(input_digests(plan, dataset), record.summary["digests"], folder)
+    with planned(draft) as (plan, dataset, sources):
+        check_digests(input_digests(plan, dataset, sources), record.summary["digests"], folder)
+    for note in unchecked_code_notes(plan):
+        progress.note(f"Note: {note}")
+        record.summary["notes"] += [note] * (note not in record.summary["notes"])
     (folder / CHECKPOINT).unlink(missing_ok=True)
     progress.note(f"The run in {folder} is finished already")
     return record, folder

@@ -57,10 +57,10 @@ def simulate(
         draft = draft.with_changes([Change("runtime.engine", "local")])
     with rare_collections():
         with planned(draft) as (plan, dataset, sources):
-            digests = input_digests(plan, dataset)
+            digests = input_digests(plan, dataset, sources)
             stored = scenario_to_store(plan, sources)
             if keeper and keeper.folder:
-                keeper.note_digests(digests)
+                keeper.note_inputs(plan, digests)
                 inputs_already_in(keeper.folder, stored.inputs)  # A clash is told before the run.
             outcome = carry_out(plan, dataset, progress, keeper=keeper)
         return make_record(outcome, stored, digests, started)
@@ -96,7 +96,7 @@ def carry_out(
 ) -> Outcome:
     keeper = keeper or Keeper(Checkpoint({}, ""), None, progress)
     epsilon(plan.scenario.privacy, 0)  # Its accountant may not be installed.
-    scenario, notes = plan.scenario, plan_notes(plan, dataset)
+    scenario, notes = plan.scenario, plan_notes(plan, dataset) + keeper.notes
     held = f"{dataset.base_classes} base and {dataset.field_classes} field classes"
     if plan.course:
         held = f"{dataset.field_classes} classes in {', '.join(dataset.domain_names)}"
