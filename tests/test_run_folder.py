@@ -143,4 +143,4 @@ def test_the_table_gives_base_and_field_and_names_a_codec_that_rounds(blobs):
     accuracy, text = result.summary["accuracy"], str(result)
     assert f"base {accuracy['base']:.1%}, field {accuracy['field']:.1%}" in text
     assert re.search(r"4 of 4 clients have exact counts .* int8 rounds their means", text)
-    assert re.search(r"Exact .* int8 rounds them", text)
+    assert re.search(r"Exact .* fall short .* int8 also rounds them", text)
