@@ -6,9 +6,9 @@ import numpy as np
 
 
 def write_blobs(path: Path, classes: int, rows: int, dimension: int) -> Path:
-    luck = np.random.default_rng(0)
-    centres = luck.standard_normal((classes, 1, dimension), dtype=np.float32)
-    embeddings = luck.standard_normal((classes, rows, dimension), dtype=np.float32)
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((classes, 1, dimension), dtype=np.float32)
+    embeddings = rng.standard_normal((classes, rows, dimension), dtype=np.float32)
     embeddings += centres * 1.2 / dimension**0.25
     labels = np.repeat(np.arange(classes), rows)
     np.savez(path, embeddings=embeddings.reshape(-1, dimension), labels=labels)

@@ -7,10 +7,10 @@ import torch
 from stopwatch import stopwatch
 from torch import nn
 
-from p2p_recon.embedding.backbone import FrozenBackbone
-from p2p_recon.embedding.networks import weights_of
-from p2p_recon.scenario.backbone import CONV4_WIDTH as WIDTH
-from p2p_recon.scenario.backbone import Backbone
+from p2p_recon.data.backbones.backbone import FrozenBackbone
+from p2p_recon.data.backbones.networks import weights_of
+from p2p_recon.scenario.data import CONV4_WIDTH as WIDTH
+from p2p_recon.scenario.data import Backbone
 
 CHANNELS = {28: 1, 84: 3}
 IMAGES = {"ours": {28: 10_240, 84: 1152}, "plain": {28: 2560, 84: 256}}

@@ -37,7 +37,7 @@ def main(path):
         copies = [look_of_copy(image, *how) for how in RESHARES.values()]
         originals.setdefault(content_id, (str(name.parent), [perceptual_hash(image), *copies]))
     labels = np.unique([folder for folder, _ in originals.values()], return_inverse=True)[1]
-    looks = np.array([each for _, each in originals.values()], np.uint64)
+    evaluations = np.array([each for _, each in originals.values()], np.uint64)
     ids = np.arange(len(labels), dtype=np.uint64)
 
     def row(title, shares):
@@ -45,10 +45,10 @@ def main(path):
 
     print(f"{len(ids):,} distinct files\n\n| Bits that may differ |", *(f"{at} |" for at in BITS))
     for column, title in enumerate(RESHARES, 1):
-        both = np.arange(2 * len(ids)), looks[:, [0, column]].T.ravel(), np.tile(labels, 2)
+        both = np.arange(2 * len(ids)), evaluations[:, [0, column]].T.ravel(), np.tile(labels, 2)
         found = (shared_ids(*both, bits).reshape(2, -1) for bits in BITS)
         row(f"Missed: {title}", ((original != copy).mean() for original, copy in found))
-    merged = ((shared_ids(ids, looks[:, 0], labels, bits) != ids).mean() for bits in BITS)
+    merged = ((shared_ids(ids, evaluations[:, 0], labels, bits) != ids).mean() for bits in BITS)
     row("Taken for another file", merged)
 
 

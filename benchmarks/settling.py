@@ -9,8 +9,8 @@ from blobs import write_blobs
 from stopwatch import stopwatch
 
 from p2p_recon import Scenario, run
-from p2p_recon.data.missions import plan_missions
 from p2p_recon.data.sources import load_dataset
+from p2p_recon.data.workloads import plan_missions
 from p2p_recon.scenario.schema import Scenario as Keys
 
 BASE_CLASSES, FIELD_CLASSES, EXAMPLES, TESTS, DIMENSION = 20, 50, 250, 20, 64

@@ -19,15 +19,15 @@ def pusher(rounds):
             super().__init__(setup)
             self.table, self.merges = tables.first_table(setup.address), 0
             self.neighbours, self.rounds_left = [], rounds
-            self.luck = random.Random(setup.address)
+            self.rng = random.Random(setup.address)
 
         def on_link_up(self, step, neighbour):
             if not self.neighbours:
-                step.set_timer(self.luck.randrange(ROUND_US))
+                step.set_timer(self.rng.randrange(ROUND_US))
             self.neighbours.append(neighbour)
 
         def on_timer(self, step, tag):
-            step.send(self.luck.choice(self.neighbours), tables.pack(self.table))
+            step.send(self.rng.choice(self.neighbours), tables.pack(self.table))
             self.rounds_left -= 1
             if self.rounds_left:
                 step.set_timer(step.now_us + ROUND_US)

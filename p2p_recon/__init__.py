@@ -9,14 +9,13 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from p2p_recon.api.result import Result, open_run, run
-    from p2p_recon.api.scenario import Scenario
-    from p2p_recon.api.sweep import SweepResult, open_sweep, run_sweep
-    from p2p_recon.basics.errors import InputError, RunError
-    from p2p_recon.campaign.running import check_protocol
-    from p2p_recon.gossip.pacing import Beat
-    from p2p_recon.gossip.peer import Mission, Peer, PeerSetup, Step
-    from p2p_recon.prototypes.means import Prototypes
+    from p2p_recon.core.errors import InputError, RunError
+    from p2p_recon.core.peer import Mission, Peer, PeerSetup, Step
+    from p2p_recon.core.prototypes import Prototypes
+    from p2p_recon.experiments.api import Result, Scenario, open_run, run
+    from p2p_recon.experiments.fault_check import check_protocol
+    from p2p_recon.experiments.sweep.api import SweepResult, open_sweep, run_sweep
+    from p2p_recon.protocols.pacing import Beat
 
 # By default torch's threads spin while they wait for each other, which on a machine with other
 # work makes training many times slower. OpenMP reads this once, when torch is imported.
@@ -43,14 +42,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api.result": ("Result", "open_run", "run"),
-    "api.scenario": ("Scenario",),
-    "api.sweep": ("SweepResult", "open_sweep", "run_sweep"),
-    "campaign.running": ("check_protocol",),
-    "basics.errors": ("InputError", "RunError"),
-    "gossip.pacing": ("Beat",),
-    "gossip.peer": ("Mission", "Peer", "PeerSetup", "Step"),
-    "prototypes.means": ("Prototypes",),
+    "experiments.api": ("Result", "Scenario", "open_run", "run"),
+    "experiments.sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
+    "experiments.fault_check": ("check_protocol",),
+    "core.errors": ("InputError", "RunError"),
+    "protocols.pacing": ("Beat",),
+    "core.peer": ("Mission", "Peer", "PeerSetup", "Step"),
+    "core.prototypes": ("Prototypes",),
 }
 
 if not TYPE_CHECKING:

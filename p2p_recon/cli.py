@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from p2p_recon import __version__
-from p2p_recon.basics.errors import InputError, RunError
+from p2p_recon.core.errors import InputError, RunError
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit its encoding.
     try:
         with _sigterm_as_ctrl_c():
-            command = importlib.import_module(f"p2p_recon.commands.{options.command}")
+            command = importlib.import_module(f"p2p_recon.experiments.commands.{options.command}")
             return DONE if command.main(options) else FAILED
     except (InputError, RunError, OSError) as error:
         print(f"p2p-recon: {error}", *getattr(error, "__notes__", []), sep=", ", file=sys.stderr)

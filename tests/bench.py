@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import msgpack
 import numpy as np
 
-from p2p_recon.gossip.peer import Mission, PeerSetup, Step
+from p2p_recon.core.peer import Mission, PeerSetup, Step
 
 CLASSES, DIMENSION = 4, 2
 INSTANT_LINK = SimpleNamespace(free_at_us=0, round_trip_us=0, bandwidth_bit_s=10**15)

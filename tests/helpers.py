@@ -16,8 +16,8 @@ import yaml
 import p2p_recon
 from p2p_recon.cli import main
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.gossip.protocols import PROTOCOLS
-from p2p_recon.planning.plan import make_cast, make_plan
+from p2p_recon.engine.plan import make_plan, resolve
+from p2p_recon.scenario.plugins import PROTOCOLS
 from p2p_recon.scenario.schema import Scenario as Keys
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -183,8 +183,8 @@ def assert_stopped_with_bytes_in_flight(summary):
 
 def planned(scenario):
     keys = Keys.model_validate(scenario.to_dict())
-    cast = make_cast(keys, PROTOCOLS[keys.gossip.protocol])
-    return make_plan(cast, load_dataset(keys.data))
+    resolved = resolve(keys, PROTOCOLS[keys.gossip.protocol])
+    return make_plan(resolved, load_dataset(keys.data))
 
 
 def needs_model(name):

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from p2p_recon.engine.worker import ActorDiedError
-from p2p_recon.simulation.driving import Driver
+from p2p_recon.engine.fleet import ActorDiedError
+from p2p_recon.experiments.checkpoint import Driver
 
 
 @contextmanager
-def failing_after_checkpoints(error, looks_a_leg):
+def failing_after_checkpoints(error, reads_per_interval):
     """The engine's clock moves a second each time that it is read."""
     ticks, checkpoint = itertools.count(), Driver._checkpoint
 
@@ -23,21 +23,21 @@ def failing_after_checkpoints(error, looks_a_leg):
 
     clock = SimpleNamespace(monotonic=lambda: next(ticks), sleep=time.sleep)
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("agenda", "host", "worker", "clocks", "lockstep"):
+        for module in ("loop", "fleet", "clocks", "lockstep"):
             patch.setattr(f"p2p_recon.engine.{module}.time", clock)
         patch.setattr(Driver, "_checkpoint", checkpoint_and_fail)
-        patch.setattr(Driver, "_leg_s", lambda self: looks_a_leg)
+        patch.setattr(Driver, "_interval_s", lambda self: reads_per_interval)
         yield
 
 
-def always_rolling_back(looks_a_leg):
-    return failing_after_checkpoints(ActorDiedError, looks_a_leg)
+def always_rolling_back(reads_per_interval):
+    return failing_after_checkpoints(ActorDiedError, reads_per_interval)
 
 
 @contextmanager
-def interrupted(looks_a_leg=300):
+def interrupted(reads_per_interval=300):
     with (
-        failing_after_checkpoints(KeyboardInterrupt, looks_a_leg),
+        failing_after_checkpoints(KeyboardInterrupt, reads_per_interval),
         pytest.raises(KeyboardInterrupt),
     ):
         yield

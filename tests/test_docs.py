@@ -12,16 +12,16 @@ from helpers import CHECKOUT, needs_model, read_summary, small
 from pictures import encoded, picture, write_files
 
 from p2p_recon import Scenario, run
-from p2p_recon.basics.files import find_file
 from p2p_recon.cli import _parser
+from p2p_recon.core.files import find_file
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.gossip.ledger import LedgerPeer
-from p2p_recon.planning.plan import make_cast, make_plan
-from p2p_recon.scenario.loading import Draft, find_scenario, parse_overrides
+from p2p_recon.engine.plan import make_plan, resolve
+from p2p_recon.experiments.sweep.cells import checked_cells
+from p2p_recon.experiments.sweep.columns import RESERVED
+from p2p_recon.experiments.sweep.grid import Grid
+from p2p_recon.protocols.ledger import LedgerPeer
+from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrides
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
-from p2p_recon.sweep.cells import checked_cells
-from p2p_recon.sweep.columns import RESERVED
-from p2p_recon.sweep.grid import Grid
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
@@ -62,9 +62,9 @@ def test_the_examples_run_or_load(tmp_path, monkeypatch):
         if re.search("^axes:", example, re.MULTILINE):
             assert_has_cells(tmp_path / "mine.yaml")
             continue
-        scenario = Draft.read(tmp_path / "mine.yaml").with_files_found()
-        cast = make_cast(scenario, LedgerPeer)
-        assert make_plan(cast, load_dataset(cast.scenario.data)).missions
+        scenario = RawScenario.read(tmp_path / "mine.yaml").with_files_found()
+        resolved = resolve(scenario, LedgerPeer)
+        assert make_plan(resolved, load_dataset(resolved.scenario.data)).missions
 
 
 def blocks(language, *pages):
@@ -85,12 +85,12 @@ def test_every_command_in_the_docs_has_real_flags_names_and_keys(monkeypatch):
         given = getattr(options, "scenario", None) or getattr(options, "sweep", None) or "demo"
         is_users = given.endswith(".yaml") and "/" not in given
         if options.command == "run":
-            draft = Draft() if is_users else Draft.read(find_scenario(given))
-            draft.changed(parse_overrides(options.set), "--set").checked()
+            raw = RawScenario() if is_users else RawScenario.read(find_scenario(given))
+            raw.changed(parse_overrides(options.set), "--set").checked()
         elif options.command == "sweep" and not (is_users or options.redraw):
             next(
                 Grid.read(find_file("sweep", given), parse_overrides(options.set)).points()
-            ).draft.checked()
+            ).raw.checked()
 
 
 @pytest.mark.ray

@@ -1,1 +1,1 @@
-"""Data sources, their splits, and the missions drawn from them."""
+"""Data sources, backbones, and the workloads that say who sees what."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.errors import InputError
 from p2p_recon.scenario.data import SOURCE_KEY
 
 MAX_ZIP_BYTES = 20_000_000_000

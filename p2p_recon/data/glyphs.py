@@ -13,9 +13,9 @@ import numpy as np
 from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont
 
-from p2p_recon.basics.arrays import Images
-from p2p_recon.basics.streams import Stream
-from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.core.arrays import Images
+from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.core.streams import Stream
 
 FIELD_CLASSES = 100
 TRAIN_PER_CLASS = 30
@@ -42,7 +42,7 @@ def letter_drawings() -> dict[str, list[Image.Image]]:
     ]
     drawings = _distinct_letters(paths, fonts)
     unsplit, split = list(drawings), Stream(0, "glyph split")
-    return {letter: drawings[letter] for letter in [split.take(unsplit) for _ in drawings]}
+    return {batch: drawings[batch] for batch in [split.take(unsplit) for _ in drawings]}
 
 
 def load_glyphs() -> Dataset:
@@ -50,10 +50,10 @@ def load_glyphs() -> Dataset:
     letters = list(drawings)
     per_class = TRAIN_PER_CLASS + TEST_PER_CLASS
     pictures = []
-    for letter in letters:
-        luck = Stream(0, "glyph", ord(letter))
+    for batch in letters:
+        rng = Stream(0, "glyph", ord(batch))
         for _ in range(per_class):
-            pictures.append(distort(drawings[letter][luck.below(len(_FACES))], luck))
+            pictures.append(distort(drawings[batch][rng.below(len(_FACES))], rng))
     images = np.stack(pictures)[:, None]
     labels = np.repeat(np.arange(len(letters)), per_class)
     return Dataset(
@@ -75,29 +75,29 @@ def _distinct_letters(
     codes = set.intersection(*(set(FT2Font(path).get_charmap()) for path in paths))
     drawings: dict[str, list[Image.Image]] = {}
     shapes: set[bytes] = set()
-    for letter in (chr(code) for code in sorted(codes) if code <= _LAST_CYRILLIC):
-        if unicodedata.category(letter) not in ("Ll", "Lu") or unicodedata.decomposition(letter):
+    for batch in (chr(code) for code in sorted(codes) if code <= _LAST_CYRILLIC):
+        if unicodedata.category(batch) not in ("Ll", "Lu") or unicodedata.decomposition(batch):
             continue
-        faces = [_draw(letter, font) for font in fonts]
+        faces = [_draw(batch, font) for font in fonts]
         upright_shapes = {face.tobytes() for face in faces[::4]}
         if shapes.isdisjoint(upright_shapes):
-            drawings[letter] = faces
+            drawings[batch] = faces
         shapes |= upright_shapes
     return drawings
 
 
-def _draw(letter: str, font: ImageFont.FreeTypeFont) -> Image.Image:
-    left, top, right, bottom = font.getmask(letter).getbbox() or (0, 0, 0, 0)
-    origin_x, origin_y = font.getbbox(letter)[:2]
+def _draw(batch: str, font: ImageFont.FreeTypeFont) -> Image.Image:
+    left, top, right, bottom = font.getmask(batch).getbbox() or (0, 0, 0, 0)
+    origin_x, origin_y = font.getbbox(batch)[:2]
     corner = (_CANVAS - left - right) // 2 - origin_x, (_CANVAS - top - bottom) // 2 - origin_y
     canvas = Image.new("L", (_CANVAS, _CANVAS))
-    ImageDraw.Draw(canvas).text(corner, letter, fill=255, font=font)
+    ImageDraw.Draw(canvas).text(corner, batch, fill=255, font=font)
     return canvas
 
 
-def distort(drawing: Image.Image, luck: Stream) -> Images:
+def distort(drawing: Image.Image, rng: Stream) -> Images:
     def within(limit: float) -> float:
-        return limit * (luck.below(2001) - 1000) / 1000
+        return limit * (rng.below(2001) - 1000) / 1000
 
     angle, shear = within(0.3), within(0.2)
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from p2p_recon.basics.arrays import Images
-from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.files import read_text
-from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.core.arrays import Images
+from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import read_text
 from p2p_recon.data.mini_imagenet_files import Photo, read_photos
 from p2p_recon.data.named_sets import find_data, where_to_put
 from p2p_recon.scenario.data import SOURCE_KEY

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.files import decode_text
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import decode_text
 from p2p_recon.data.archives import read_files
 from p2p_recon.data.photos.listing import SPLITS
 from p2p_recon.scenario.data import SOURCE_KEY

@@ -1,12 +1,30 @@
-"""Finding a named data set on this machine, or downloading it."""
+"""Letting torchvision download."""
 
 import os
-from collections.abc import Sequence
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
-from p2p_recon.basics.cache import cache_folder
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.cache import cache_folder
+from p2p_recon.core.errors import InputError
 from p2p_recon.scenario.data import SOURCE_KEY
+
+_DOWNLOAD_TIMEOUT_S = 20
+
+
+@contextmanager
+def downloading() -> Iterator[None]:
+    """torchvision sets no timeout, so it would wait for ever; and it talks on standard output."""
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_S)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        socket.setdefaulttimeout(usual_timeout)
+
 
 DATA_VARIABLE = "P2P_RECON_DATA"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, ImageStat
 
-from p2p_recon.basics.arrays import Images
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.arrays import Images
+from p2p_recon.core.errors import InputError
 from p2p_recon.data import glyphs, mini_imagenet, omniglot
 from p2p_recon.data.archives import File
 from p2p_recon.data.domains import digits, folders

@@ -12,14 +12,14 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image, ImageOps
 
-from p2p_recon.basics.arrays import Images
-from p2p_recon.basics.cache import cache_folder
-from p2p_recon.basics.downloads import downloading
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.arrays import Images
+from p2p_recon.core.cache import cache_folder
+from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.core.errors import InputError
 from p2p_recon.data.archives import read_files
-from p2p_recon.data.dataset import Dataset, content_ids, last_of_each_class
 from p2p_recon.data.named_sets import (
     download_failed,
+    downloading,
     find_data,
     where_to_put,
 )

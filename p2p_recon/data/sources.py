@@ -1,14 +1,25 @@
 """From the keys of `data` to a data set."""
 
+import zipfile
 from dataclasses import replace
 from pathlib import Path
+from tokenize import TokenError
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from p2p_recon.basics.errors import InputError
-from p2p_recon.data.dataset import Dataset, last_of_each_class, places_in_class
-from p2p_recon.data.domains.sources import load_domains
-from p2p_recon.data.embeddings_file import load_embeddings_file
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.dataset import (
+    Dataset,
+    classes_of_path,
+    content_ids,
+    last_of_each_class,
+    last_share_of_each,
+    places_in_class,
+)
+from p2p_recon.core.errors import InputError
+from p2p_recon.data.archives import ZIP_ERRORS
 from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.scenario.data import SOURCE_KEY, Data, names_images
 
@@ -17,7 +28,7 @@ _HELD_OUT_SHARE = 6
 
 def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
     """`resizing` applies to a source of image files, and not to one of a fixed small size."""
-    dataset = (_load_source if settings.domains is None else load_domains)(settings, resizing)
+    dataset = _load_source(settings, resizing)
     if settings.hold_out:
         dataset = _for_tuning(dataset, settings.hold_out)
     if (count := settings.field_classes) is not None:
@@ -29,6 +40,10 @@ def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
 
 
 def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
+    if settings.domains is not None:
+        from p2p_recon.data.domains.sources import load_domains
+
+        return load_domains(settings, resizing)
     if settings.source == "glyphs":
         from p2p_recon.data.glyphs import load_glyphs
 
@@ -70,7 +85,7 @@ def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:
         is_test=last_of_each_class(labels, max(1, smallest // _HELD_OUT_SHARE)),
         class_names=np.roll(dataset.class_names[dataset.field_classes :], held_out),
         field_classes=held_out,
-        diary=None,
+        observation_log=None,
     )
 
 
@@ -82,3 +97,106 @@ def _with_fewer_examples(dataset: Dataset, settings: Data) -> Dataset:
     most[dataset.is_test] = settings.test_examples or np.inf
     places = places_in_class(2 * dataset.cells + dataset.is_test)
     return dataset.with_rows(np.flatnonzero(places < most))
+
+
+MAX_BYTES = 4_000_000_000
+MAX_MAGNITUDE = 1e15
+"""Squared distances must fit in float32."""
+
+
+def load_embeddings_file(settings: Data) -> Dataset:
+    path = Path(settings.source)
+    embeddings = read_embeddings(path)
+    names, labels = classes_of_path(read_labels(path, "labels", len(embeddings)), settings)
+    sizes, share = np.bincount(labels), settings.test_share
+    if share is None and sizes.min() <= settings.test_per_class:
+        raise InputError(
+            f"{settings.test_per_class} leaves nothing to learn class "
+            f"{names[sizes.argmin()].item()!r} from: it has {sizes.min()} rows in {path}",
+            key="data.test_per_class",
+        )
+    return Dataset(
+        title=path.name,
+        inputs=embeddings,
+        ids=content_ids(embeddings),
+        names=np.arange(len(labels)),
+        labels=labels,
+        is_test=last_of_each_class(labels, settings.test_per_class)
+        if share is None
+        else last_share_of_each(labels, share),
+        class_names=names,
+        field_classes=len(names) - settings.base_classes,
+        notes=unread_notes(path, "embeddings", "labels"),
+    )
+
+
+def unread_notes(path: Path, *read: str) -> tuple[str, ...]:
+    with zipfile.ZipFile(path) as archive:
+        names = (member.removesuffix(".npy") for member in archive.namelist())
+        unread = [name for name in names if name not in read]
+    if not unread:
+        return ()
+    instead = {
+        "split": "the last rows of each class are for testing",
+        "client": "the missions decide who sees what",
+        "domains": "data.domains: all reads 'domains'",
+    }
+    note = f"{path.name}: ignored the arrays {', '.join(map(repr, unread))[:200]}"
+    return ("; ".join([note, *(instead[name] for name in unread if name in instead)]),)
+
+
+def _refusal(path: Path, cause: str) -> InputError:
+    return InputError(f"{path}: {cause}", key=SOURCE_KEY)
+
+
+def read_array(path: Path, name: str) -> NDArray[Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            held = [member.removesuffix(".npy") for member in archive.namelist()]
+            if name not in held:
+                cause = f"has no array '{name}', only {held}; save it with"
+                raise _refusal(path, f"{cause} numpy.savez(path, {name}=..., ...)")
+            if archive.getinfo(f"{name}.npy").file_size > MAX_BYTES:
+                raise _refusal(path, f"'{name}' is over the limit of {MAX_BYTES:,} bytes")
+            with archive.open(f"{name}.npy") as member:
+                return np.lib.format.read_array(member, allow_pickle=False)
+    except (OSError, KeyError, MemoryError, SyntaxError, TokenError, *ZIP_ERRORS) as error:
+        if "allow_pickle" in str(error):
+            cause = f"'{name}' holds Python objects, which are never unpickled; convert it first"
+            raise _refusal(path, f"{cause}, with numpy.array({name}.tolist())") from None
+        raise _refusal(path, f"not a readable .npz: {error}") from None
+
+
+def read_embeddings(path: Path) -> Floats:
+    given = read_array(path, "embeddings")
+    if given.ndim != 2 or not given.size or given.dtype.kind not in "biuf":
+        cause = (
+            f"'embeddings' must be numbers of shape [n, d], not {given.dtype} {list(given.shape)}"
+        )
+        raise _refusal(path, cause)
+    with np.errstate(over="ignore"):
+        embeddings = np.require(given, "<f4", ["C", "W"])
+    magnitudes = np.maximum(embeddings.max(axis=1), -embeddings.min(axis=1))
+    if not (is_sound := magnitudes <= MAX_MAGNITUDE).all():
+        cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
+        raise _refusal(path, f"row {is_sound.argmin()} of 'embeddings' {cause}")
+    embeddings += 0  # Turns −0 into 0, so that equal rows get equal ids.
+    return embeddings
+
+
+def read_labels(path: Path, name: str, rows: int) -> NDArray[Any]:
+    labels = read_array(path, name)
+    if labels.shape not in ((rows,), (rows, 1)):
+        cause = f"'{name}' has shape {list(labels.shape)}, but there are {rows} rows"
+        raise _refusal(path, cause)
+    labels = labels.ravel()
+    match labels.dtype.kind:
+        case "i" | "u" | "U":
+            return labels
+        case "S":
+            return np.strings.decode(labels, "utf-8", "backslashreplace")
+        case "b" | "f" if (
+            (np.abs(labels, dtype=float) < 2**53) & (labels == labels.round())
+        ).all():
+            return labels.astype(np.int64)
+    raise _refusal(path, f"'{name}' must be whole numbers or text, and these {labels.dtype} aren't")

@@ -1,1 +1,1 @@
-"""Hosts that run peers, the two clocks, and Ray (in the `ray_*` modules alone)."""
+"""The plan of a run, the event loop, the clocks, and Ray, which only `ray_*` modules import."""

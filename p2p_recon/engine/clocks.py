@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from p2p_recon.engine.examiner import Tally
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.engine.evaluation import PartialMetrics
+from p2p_recon.engine.fleet import Fleet, Parcel, Worker, call_all
 from p2p_recon.engine.lockstep import Windows
-from p2p_recon.engine.wall_loop import WallStatus
-from p2p_recon.engine.worker import Fleet, Parcel, Worker, call_all
-from p2p_recon.planning.plan import GRACE_US, Plan
-from p2p_recon.scenario.units import SECOND_US
+from p2p_recon.engine.plan import GRACE_US, Plan
+from p2p_recon.engine.wall_clock import WallStatus
 
-Observer: TypeAlias = Callable[[int, list[Tally]], None]
+Observer: TypeAlias = Callable[[int, list[PartialMetrics]], None]
 """Told the time, and the tallies that have come in since it was last called."""
 
 _PROGRESS_STEPS = 500
@@ -27,7 +27,7 @@ class Ending(NamedTuple):
 
 
 def run_virtual(
-    fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int, leg_s: float
+    fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int, interval_s: float
 ) -> Ending | None:
     """Advance in windows so short that nothing sent in one can arrive in it.
 
@@ -37,7 +37,7 @@ def run_virtual(
     After `leg_s` real seconds it pauses and returns None, and then every message is with a Host.
     """
     windows, next_us = _windows(plan, lookahead_us), call_all(fleet, Worker.next_us)
-    pause_at, is_paused = time.monotonic() + leg_s, False
+    pause_at, is_paused = time.monotonic() + interval_s, False
     waiting: dict[int, list[Parcel]] = {}
     while (start_us := min(next_us)) <= plan.until_us and not is_paused:
         end_us = windows.end_us(start_us)
@@ -61,15 +61,17 @@ def run_virtual(
 
 
 def run_lockstep(
-    fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int, leg_s: float
+    fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int, interval_s: float
 ) -> Ending | None:
     """The same windows, with Hosts that trade their messages directly. The driver only polls."""
     hosts, windows = range(len(fleet)), _windows(plan, lookahead_us)
     others = {host: [other for other in hosts if other != host] for host in hosts}
-    fleet.call(Worker.prepare_lockstep, {host: (others[host], windows, leg_s) for host in hosts})
+    fleet.call(
+        Worker.prepare_lockstep, {host: (others[host], windows, interval_s) for host in hosts}
+    )
     call_all(fleet, Worker.start_lockstep)
     while True:
-        time.sleep(min(_LOCKSTEP_POLL_EVERY_S, leg_s))
+        time.sleep(min(_LOCKSTEP_POLL_EVERY_S, interval_s))
         answers = call_all(fleet, Worker.poll_lockstep)
         start_us = min(start_us for start_us, _, _ in answers)
         observe(int(min(start_us, plan.until_us)), [one for *_, each in answers for one in each])
@@ -97,7 +99,9 @@ def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
         time.sleep(_POLL_EVERY_S)
         answers = call_all(fleet, Worker.poll)
         clock_us = int((time.monotonic() - started) * runtime.speed * SECOND_US)
-        observe(clock_us, [tally for _, tallies in answers for tally in tallies])
+        observe(
+            clock_us, [partial_metrics for _, tallies in answers for partial_metrics in tallies]
+        )
         return clock_us, [status for status, _ in answers]
 
     statuses: list[WallStatus] = []

@@ -10,11 +10,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from p2p_recon.engine.agenda import Event
-from p2p_recon.engine.host import Host
+from p2p_recon.engine.loop import Event, Host
 
 
-class Letter(NamedTuple):
+class WindowBatch(NamedTuple):
     number: int
     """Of the window that it comes before."""
     earliest_us: float
@@ -39,25 +38,25 @@ class Lockstep:
         others: list[int],
         windows: Windows,
         take_outbox: Callable[[], dict[int, list[Event]]],
-        post: Callable[[int, Letter], None],
-        leg_s: float = math.inf,
+        post: Callable[[int, WindowBatch], None],
+        interval_s: float = math.inf,
     ) -> None:
         self._host, self._others, self._windows = host, others, windows
         self._take_outbox, self._post = take_outbox, post
-        self._letters: defaultdict[int, list[Letter]] = defaultdict(list)
+        self._batches: defaultdict[int, list[WindowBatch]] = defaultdict(list)
         self._number = -1
         self._earliest_us: float = 0
         self._start_us: float = 0
         self._failure: Exception | None = None
-        self._pause_at = time.monotonic() + leg_s
+        self._pause_at = time.monotonic() + interval_s
         self._asks_for_pause = self.is_paused = False
 
     def start(self) -> None:
         self._write()
         self._run_windows()
 
-    def receive(self, letter: Letter) -> None:
-        self._letters[letter.number].append(letter)
+    def receive(self, batch: WindowBatch) -> None:
+        self._batches[batch.number].append(batch)
         try:
             self._run_windows()
         except Exception as error:  # The sender waits for no answer, so the driver must be told.
@@ -70,13 +69,13 @@ class Lockstep:
         return self._start_us
 
     def _run_windows(self) -> None:
-        while len(self._letters.get(self._number, ())) == len(self._others):
+        while len(self._batches.get(self._number, ())) == len(self._others):
             self._start_us = self._earliest_us
             self.is_paused = self._asks_for_pause
-            for letter in self._letters.pop(self._number):
-                self._host.agenda.messages += letter.messages
-                self._start_us = min(self._start_us, letter.earliest_us)
-                self.is_paused |= letter.asks_for_pause
+            for batch in self._batches.pop(self._number):
+                self._host.queue.messages += batch.messages
+                self._start_us = min(self._start_us, batch.earliest_us)
+                self.is_paused |= batch.asks_for_pause
             if self._start_us <= self._windows.until_us and not self.is_paused:
                 self._host.run_before(self._windows.end_us(self._start_us), self._pause_at)
                 self._asks_for_pause = time.monotonic() >= self._pause_at
@@ -84,13 +83,13 @@ class Lockstep:
 
     def _write(self) -> None:
         first_sent_us = min(self._host.outbox, default=(math.inf,))[0]
-        self._earliest_us = min(self._host.agenda.next_us, first_sent_us)
+        self._earliest_us = min(self._host.queue.next_us, first_sent_us)
         self._number += 1
         batches = self._take_outbox()
         for other in self._others:
             self._post(
                 other,
-                Letter(
+                WindowBatch(
                     self._number, self._earliest_us, batches.get(other, []), self._asks_for_pause
                 ),
             )

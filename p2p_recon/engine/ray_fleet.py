@@ -1,28 +1,161 @@
-"""Workers as Ray actors, each holding its share of a CPU and of a GPU."""
+"""Each actor's share of the CPUs and GPUs. Ray would wait for ever for what doesn't fit."""
 
 import gc
+import math
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from pickle import PicklingError
+from typing import Any, Literal, TypeVar
 
 import ray
+import ray.cloudpickle
 from ray import exceptions
-from ray.util.placement_group import PlacementGroup
+from ray.exceptions import RayError
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from p2p_recon.basics.errors import RunError
-from p2p_recon.basics.machine import RARE_COLLECTIONS
-from p2p_recon.basics.progress import Progress
-from p2p_recon.engine.agenda import Event
-from p2p_recon.engine.layout import Layout, lay_out
-from p2p_recon.engine.lockstep import Letter
-from p2p_recon.engine.ray_resources import grow_to, reserved
-from p2p_recon.engine.ray_shipping import code_by_value
-from p2p_recon.engine.shares import LEAST_GPU, MOST_CPU, cpu_share, gpu_share
-from p2p_recon.engine.specs import HostSpec
-from p2p_recon.engine.worker import ActorDiedError, Fleet, Parcel, Shared, Worker, call_all
-from p2p_recon.planning.plan import Plan
+from p2p_recon.core.errors import InputError, RunError
+from p2p_recon.core.machine import RARE_COLLECTIONS
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.core.user_code import modules_beside
+from p2p_recon.engine.fleet import (
+    ActorDiedError,
+    Fleet,
+    Layout,
+    Parcel,
+    Shared,
+    Worker,
+    call_all,
+    lay_out,
+)
+from p2p_recon.engine.lockstep import WindowBatch
+from p2p_recon.engine.loop import Event
+from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.slot import HostSpec
+
+_GRAINS = 10_000
+"""Ray counts resources in ten-thousandths."""
+
+MOST_CPU, LEAST_GPU = 0.25, 1 / _GRAINS
+
+
+def cpu_share(actors: int, cpus: float) -> float:
+    """Small enough that all actors together reserve at most half of the CPUs."""
+    grains = math.floor(min(MOST_CPU, cpus / 2 / actors) * _GRAINS)
+    if not grains:
+        cause = f"{actors} actors don't fit on Ray's {cpus:g} CPUs"
+        raise InputError(cause, key="runtime.actors")
+    return grains / _GRAINS
+
+
+def gpu_share(asked: float | Literal["auto"], actors: int, gpus: int) -> float:
+    if asked == 0 or (asked == "auto" and not gpus):
+        return 0.0
+    if not gpus:
+        cause = f"is {asked}, but Ray has no GPU; use auto or 0"
+        raise InputError(cause, key="clients.gpu_fraction")
+    largest = _GRAINS // math.ceil(actors / gpus) / _GRAINS
+    if asked == "auto":
+        return largest
+    grains = math.floor(round(asked * _GRAINS, 6))
+    if not grains:
+        cause = f"is {asked}, below Ray's least share of {LEAST_GPU}"
+        raise InputError(cause, key="clients.gpu_fraction")
+    if grains / _GRAINS > largest:
+        raise InputError(
+            f"{actors} actors of {asked} don't fit on {gpus} GPU{'s' * (gpus > 1)}: a fraction "
+            f"can't span GPUs, so there is room for {gpus * (_GRAINS // grains)}. "
+            f"Use auto, at most {largest}, or fewer runtime.actors",
+            key="clients.gpu_fraction",
+        )
+    return grains / _GRAINS
+
+
+OWN_RAY_WAIT_S = 8
+_POLL_S = 2
+
+
+def can_grow() -> bool:
+    """A Ray that this process started has no autoscaler."""
+    node: Any = ray._private.worker.global_worker.node
+    return not (node and node.is_head())
+
+
+@contextmanager
+def reserved(
+    bundles: list[dict[str, float]], wait_us: int, progress: Progress
+) -> Iterator[PlacementGroup]:
+    """All of them or none. Leaving gives them back, which ends the actors that they hold."""
+    wait_s = wait_us / SECOND_US if can_grow() else OWN_RAY_WAIT_S
+    group, deadline = placement_group(bundles, strategy="SPREAD"), time.monotonic() + wait_s
+    try:
+        if not (is_placed := group.wait(_POLL_S)) and can_grow():
+            progress.note(
+                f"Waiting up to {wait_s:g} s (runtime.cluster_wait) for the Ray cluster to scale "
+                "up, or for other work on it to end"
+            )
+        while not is_placed:
+            if time.monotonic() >= deadline:
+                raise _no_room(bundles, wait_s)
+            is_placed = group.wait(_POLL_S)
+        yield group
+    finally:
+        remove_placement_group(group)
+
+
+def grow_to(bundles: list[dict[str, float]], wait_us: int, progress: Progress) -> None:
+    """Have a cluster that could not hold these, even if it were idle, scale up until it can."""
+    totals = ray.cluster_resources()
+    if can_grow() and any(need > totals.get(name, 0) for name, need in _needs(bundles).items()):
+        with reserved(bundles, wait_us, progress):
+            pass
+
+
+def _needs(bundles: list[dict[str, float]]) -> dict[str, float]:
+    return {name: round(sum(at.get(name, 0) for at in bundles), 4) for name in ("CPU", "GPU")}
+
+
+def _no_room(bundles: list[dict[str, float]], wait_s: float) -> InputError:
+    needs, free, totals = _needs(bundles), ray.available_resources(), ray.cluster_resources()
+    lacking = "CPU" if not needs["GPU"] or free.get("CPU", 0) < needs["CPU"] else "GPU"
+    cause = f"Ray could not place {needs['CPU']:g} CPU and {needs['GPU']:g} GPU in {wait_s:g} s: "
+    if totals.get(lacking):
+        cause += (
+            f"other work leaves {free.get(lacking, 0):g} of its {totals[lacking]:g} {lacking}s free"
+        )
+    else:
+        cause += f"it has no {lacking}, and added no node"
+    advice = ". runtime.cluster_wait sets how long to wait" * can_grow()
+    return InputError(
+        cause + advice, key="runtime.actors" if lacking == "CPU" else "clients.gpu_fraction"
+    )
+
+
+@contextmanager
+def code_by_value(kinds: Iterable[type]) -> Iterator[None]:
+    """While this is open, Ray sends the code of these classes, and not only their names."""
+    pickler: Any = ray.cloudpickle
+    names = {
+        name
+        for kind in kinds
+        for base in kind.__mro__
+        for name in modules_beside(base)
+        if sys.modules[name].__name__ == name
+    }
+    names -= pickler.list_registry_pickle_by_value()
+    for name in names:
+        pickler.register_pickle_by_value(sys.modules[name])
+    try:
+        yield
+    finally:
+        for name in names:
+            pickler.unregister_pickle_by_value(sys.modules[name])
+
 
 T = TypeVar("T")
 
@@ -69,14 +202,14 @@ class ActorWorker(Worker):
     def post(self, host: int, messages: list[Event]) -> None:
         self._workers[host].receive.remote(messages)
 
-    def post_letter(self, host: int, letter: Letter) -> None:
-        whole = pickle.dumps(letter, pickle.HIGHEST_PROTOCOL)
+    def post_batch(self, host: int, batch: WindowBatch) -> None:
+        whole = pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)
         size = LARGEST_INLINE_ARGUMENT if len(whole) <= LARGEST_INLINE_CALL else len(whole)
         pieces = (whole[start : start + size] for start in range(0, len(whole), size))
         self._workers[host].receive_pieces.remote(*pieces)
 
     def receive_pieces(self, *pieces: bytes) -> None:
-        self.receive_letter(pickle.loads(b"".join(pieces)))
+        self.receive_batch(pickle.loads(b"".join(pieces)))
 
 
 _ACTOR_CLASS: Any = ray.remote(ActorWorker)
@@ -159,3 +292,58 @@ def ray_fleet(
     with reserved(bundles, wait_us, progress) as group:
         is_connected = plan.scenario.runtime.clock == "wall" or layout.runs_in_lockstep(plan)
         yield RayFleet(group, bundles, is_connected=is_connected), layout
+
+
+_QUEUED_A_CPU = 2
+"""Enough that no CPU waits for the driver, and that a cluster sees a reason to grow."""
+_TASK_POLL_S = 1.0
+
+
+def _call(function: Callable[[Any, Any], T], shared: object, own: object) -> T:
+    return function(shared, own)
+
+
+# A call that killed its worker would kill the next one too, so it isn't retried.
+_TASK: Any = ray.remote(num_cpus=1, max_retries=0)(_call)
+
+
+def cluster_cpus() -> int:
+    return int(ray.cluster_resources().get("CPU", 0))
+
+
+def run_tasks(
+    function: Callable[[Any, Any], T], calls: Sequence[tuple[Any, Any]]
+) -> Generator[dict[int, T | Exception], None, None]:
+    """Yield the results that have come, by their places in `calls`, at least once a second.
+
+    A call that can't be sent, or whose worker dies, gives an exception as its result. A call's
+    first argument is large, and is stored once for all the calls that have it. Closing the
+    generator ends the tasks that are left.
+    """
+    if not cluster_cpus():
+        cause = "the Ray cluster has no CPU to run on; add a node, or use local"
+        raise InputError(cause, key="runtime.engine")
+    stored = {key: ray.put(each) for key, each in {id(at[0]): at[0] for at in calls}.items()}
+    waiting = deque(enumerate(calls))
+    running: dict[Any, int] = {}
+    try:
+        while waiting or running:
+            room = _QUEUED_A_CPU * max(1, cluster_cpus())
+            while waiting and len(running) < room:
+                index, (shared, own) = waiting.popleft()
+                try:
+                    running[_TASK.remote(function, stored[id(shared)], own)] = index
+                except (TypeError, PicklingError) as error:
+                    yield {index: error}
+            ready, _ = ray.wait(list(running), timeout=_TASK_POLL_S)
+            yield {running.pop(reference): _result(reference) for reference in ready}
+    finally:
+        for reference in running:
+            ray.cancel(reference, force=True)
+
+
+def _result(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except RayError as error:
+        return error

@@ -10,9 +10,8 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from p2p_recon.basics.errors import RunError
-from p2p_recon.engine.agenda import MESSAGE, Agenda, Event
-from p2p_recon.engine.host import Host
+from p2p_recon.core.errors import RunError
+from p2p_recon.engine.loop import MESSAGE, Event, EventQueue, Host
 
 _WINDOW_BITS = 27
 _EVENTS_AT_ONCE = 1_000
@@ -41,11 +40,11 @@ def snapshot_of(host: Host) -> bytes:
 
 def _parts(host: Host, pack: Any) -> Iterator[Any]:
     yield host.state()
-    for seat in host.seats.values():
-        if (state := seat.peer.state()) is None:
-            raise StatelessPeerError(f"{type(seat.peer).__name__} has no method state")
-        yield seat.state(), state
-    events = list(host.agenda)
+    for slot in host.slots.values():
+        if (state := slot.peer.state()) is None:
+            raise StatelessPeerError(f"{type(slot.peer).__name__} has no method state")
+        yield slot.state(), state
+    events = list(host.queue)
     for start in range(0, len(events), _EVENTS_AT_ONCE):
         yield pack(events[start : start + _EVENTS_AT_ONCE])
 
@@ -64,10 +63,10 @@ def restore(host: Host, snapshot: bytes) -> None:
     parts = msgpack.Unpacker(stream, strict_map_key=False, max_buffer_size=0)
     try:
         host.restore(next(parts))
-        for seat in host.seats.values():
-            seat.restore(*next(parts))
+        for slot in host.slots.values():
+            slot.restore(*next(parts))
         payloads: dict[bytes, bytes] = {}
-        host.agenda = Agenda(
+        host.queue = EventQueue(
             _sharing(event, payloads)
             for packed in parts
             for event in msgpack.unpackb(packed, use_list=False)

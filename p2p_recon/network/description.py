@@ -6,36 +6,36 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from p2p_recon.network.spans import last_change_us
-from p2p_recon.network.wiring import Graph, Wiring
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.network.faults import last_change_us
+from p2p_recon.network.topology import Graph, Topology
 from p2p_recon.scenario.schema import MAX_CLIENTS
-from p2p_recon.scenario.units import SECOND_US
 
 _MOST_EDGE_VISITS = 400_000_000
 
 
-def describe(wiring: Wiring) -> dict[str, Any]:
+def describe(topology: Topology) -> dict[str, Any]:
     """Edges, components and the diameter take no account of direction or of time."""
-    undirected: Graph = nx.empty_graph(len(wiring.graph))
-    undirected.add_edges_from(wiring.graph.edges)
+    undirected: Graph = nx.empty_graph(len(topology.graph))
+    undirected.add_edges_from(topology.graph.edges)
     components = sorted(nx.connected_components(undirected), key=len, reverse=True)
     diameter, is_exact = _diameter(undirected, sorted(components[0]))
-    values = [each for _, _, each in wiring.graph.edges(data=True)]
+    values = [each for _, _, each in topology.graph.edges(data=True)]
     contacts = [span for each in values for span in each.get("contacts", ())]
-    has_contacts = any("contacts" in each for each in values) and not wiring.lacks_slot
-    notes = list(wiring.notes)
+    has_contacts = any("contacts" in each for each in values) and not topology.lacks_slot
+    notes = list(topology.notes)
     if not is_exact:
         notes.append("the graph is too large to search whole, so its diameter may be greater")
     if len(undirected) > MAX_CLIENTS:
         notes.append(f"a run can have at most {MAX_CLIENTS:,} clients")
-    if wiring.doubt:
-        notes.append(f"a run will be refused: {wiring.doubt}")
+    if topology.doubt:
+        notes.append(f"a run will be refused: {topology.doubt}")
     return {
-        "format": wiring.source,
+        "format": topology.source,
         "nodes": len(undirected),
         "edges": undirected.number_of_edges(),
-        "directed": wiring.graph.is_directed(),
-        "one_way": len(wiring.one_way_links()),
+        "directed": topology.graph.is_directed(),
+        "one_way": len(topology.one_way_links()),
         "components": len(components),
         "largest_component": len(components[0]),
         "isolated": nx.number_of_isolates(undirected),

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
-from p2p_recon.network.spans import FOREVER, Span
-from p2p_recon.scenario import units
-from p2p_recon.scenario.dates import UNIX_SECONDS_FROM
+from p2p_recon.core import units
+from p2p_recon.core.units import FOREVER, UNIX_SECONDS_FROM
+from p2p_recon.network.faults import Span
 
 _EARTH_RADIUS_KM = 6371
 _FIBRE_US_PER_KM = 5
@@ -53,7 +53,7 @@ ATTRIBUTES = frozenset(_QUALITIES | _CONTACTS)
 
 
 def parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, Any]:
-    """An edge's values under the names that `Wiring` uses. Others are ignored."""
+    """An edge's values under the names that `Topology` uses. Others are ignored."""
     values = {}
     for name, (field, parse) in (_QUALITIES | _CONTACTS if with_qualities else _CONTACTS).items():
         if given.get(name) is not None:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import networkx as nx
 
-from p2p_recon.basics.streams import Stream, derive_seed
-from p2p_recon.network.wiring import MAX_LINKS, Graph, even_blocks
-from p2p_recon.scenario.topology import Topology
+from p2p_recon.core.streams import Stream, derive_seed
+from p2p_recon.network.topology import MAX_LINKS, Graph, even_blocks
+from p2p_recon.scenario.topology import TopologySettings
 
 _FIXED_SHAPES: dict[str, Callable[[range], Graph]] = {
     "ring": nx.cycle_graph,
@@ -20,7 +20,7 @@ _FIXED_SHAPES: dict[str, Callable[[range], Graph]] = {
 _MOST_DRAWN_PAIR_BY_PAIR = 10_000
 
 
-def generate(topology: Topology, count: int, seed: int) -> Graph:
+def generate(topology: TopologySettings, count: int, seed: int) -> Graph:
     """Raises ValueError for a graph that can't be built."""
     settings = topology.model_dump()
     name = settings.pop("generator")
@@ -75,16 +75,16 @@ def _clustered(count: int, seed: int, clusters: int, p: float, bridges: int) -> 
         inside = _each_pair_by_chance(len(block), p, derive_seed(seed, block[0]))
         nx.add_path(graph, block)
         graph.add_edges_from((block[one], block[other]) for one, other in inside.edges)
-    luck = Stream(seed, "bridges")
+    rng = Stream(seed, "bridges")
     for block, following in itertools.pairwise(blocks + blocks[:1] * (len(blocks) > 2)):
         pairs: set[tuple[int, int]] = set()
         while len(pairs) < min(bridges, len(block) * len(following)):
-            pairs.add((block[luck.below(len(block))], following[luck.below(len(following))]))
+            pairs.add((block[rng.below(len(block))], following[rng.below(len(following))]))
         graph.add_edges_from(sorted(pairs))
     return graph
 
 
-def expected_links(topology: Topology, count: int) -> float:
+def expected_links(topology: TopologySettings, count: int) -> float:
     settings = topology.model_dump()
     pairs = count * (count - 1) / 2
     match topology.generator:

@@ -6,9 +6,9 @@ from numbers import Integral
 
 import networkx as nx
 
-from p2p_recon.basics.wording import text_of
-from p2p_recon.network.wiring import Graph
-from p2p_recon.scenario import units
+from p2p_recon.core import units
+from p2p_recon.core.units import text_of
+from p2p_recon.network.topology import Graph
 
 MARK = "p2p_recon_format"
 

@@ -2,12 +2,15 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from p2p_recon.basics.streams import Stream
-from p2p_recon.network.spans import Span
+import msgpack
+
+from p2p_recon.core.streams import Stream
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.network.faults import Span
 from p2p_recon.scenario.schema import Network
-from p2p_recon.scenario.units import SECOND_US
 
 LOST, CUT_OFF, CORRUPTED = LINK_DROPS = ("lost", "cut_off", "corrupted")
 MALFORMED, OTHER_BACKBONE = REFUSALS = ("malformed", "other_backbone")
@@ -47,8 +50,8 @@ class Link:
         "_burst_seen_us",
         "_delay_us",
         "_is_in_burst",
-        "_luck",
         "_network",
+        "_rng",
         "bytes_sent",
         "down_at_us",
         "free_at_us",
@@ -57,7 +60,7 @@ class Link:
 
     def __init__(self, network: Network, seed: int, source: int, target: int) -> None:
         self._network, self._delay_us = network, least_delay_us(network)
-        self._luck = Stream(seed, "link", source, target) if _has_luck(network) else None
+        self._rng = Stream(seed, "link", source, target) if _has_luck(network) else None
         self._is_in_burst, self._burst_seen_us = False, -math.inf
         self.free_at_us = self.down_at_us = self.messages_sent = self.bytes_sent = 0
 
@@ -69,7 +72,7 @@ class Link:
         self, now_us: int, payload: bytes, slowness: float = 1
     ) -> list[tuple[int, Frame] | str]:
         """For the message, and its repeat if it gets one: its arrival, or why it has none."""
-        network, luck, size = self._network, self._luck, len(payload)
+        network, rng, size = self._network, self._rng, len(payload)
         self.messages_sent += 1
         self.bytes_sent += size
         transfer_us = -(-size * 8 * SECOND_US // network.bandwidth_bit_s)
@@ -79,57 +82,87 @@ class Link:
             self.free_at_us = now_us
         self.free_at_us += transfer_us
         arrival_us = self.free_at_us + self._delay_us
-        if luck is None:
+        if rng is None:
             frame = payload, self.down_at_us, None, False
             return [(arrival_us, frame) if arrival_us < self.down_at_us else CUT_OFF]
-        if not luck.chance(network.repeat):
-            return [self._carry(payload, arrival_us, luck)]
-        one, other = (self._carry(payload, arrival_us, luck) for _ in range(2))
+        if not rng.chance(network.repeat):
+            return [self._carry(payload, arrival_us, rng)]
+        one, other = (self._carry(payload, arrival_us, rng) for _ in range(2))
         if isinstance(one, str) or isinstance(other, str) or one[1] != other[1]:
             return [one, other]
         is_first = one[0] <= other[0]
         return [(one[0], (*one[1][:3], not is_first)), (other[0], (*other[1][:3], is_first))]
 
     def state(self) -> list[Any]:
-        luck = self._luck.draws if self._luck else 0, self._is_in_burst, self._burst_seen_us
-        return [self.free_at_us, self.down_at_us, self.messages_sent, self.bytes_sent, *luck]
+        rng = self._rng.draws if self._rng else 0, self._is_in_burst, self._burst_seen_us
+        return [self.free_at_us, self.down_at_us, self.messages_sent, self.bytes_sent, *rng]
 
     def restore(self, state: list[Any]) -> None:
         self.free_at_us, self.down_at_us, self.messages_sent, self.bytes_sent = state[:4]
         draws, self._is_in_burst, self._burst_seen_us = state[4:]
-        if self._luck:
-            self._luck.draws = draws
+        if self._rng:
+            self._rng.draws = draws
 
-    def _carry(self, payload: bytes, arrival_us: int, luck: Stream) -> tuple[int, Frame] | str:
+    def _carry(self, payload: bytes, arrival_us: int, rng: Stream) -> tuple[int, Frame] | str:
         network = self._network
         if arrival_us >= self.down_at_us:
             return CUT_OFF
-        if self._is_lost(luck):
+        if self._is_lost(rng):
             return LOST
-        arrival_us += luck.below(network.jitter_us + 1)
-        if network.reorder and luck.chance(network.reorder):
-            arrival_us += luck.below(network.reorder_delay_us + 1)
+        arrival_us += rng.below(network.jitter_us + 1)
+        if network.reorder and rng.chance(network.reorder):
+            arrival_us += rng.below(network.reorder_delay_us + 1)
         if arrival_us >= self.down_at_us:
             return CUT_OFF
         checksum = zlib.crc32(payload) if network.corrupt else None
-        if network.corrupt and luck.chance(network.corrupt):
-            payload = _corrupted(payload, luck)
+        if network.corrupt and rng.chance(network.corrupt):
+            payload = _corrupted(payload, rng)
         return arrival_us, (payload, self.down_at_us, checksum, False)
 
-    def _is_lost(self, luck: Stream) -> bool:
+    def _is_lost(self, rng: Stream) -> bool:
         """Bursts are Gilbert's two states in continuous time, looked at as a message leaves."""
         loss, burst_us = self._network.loss, self._network.burst_us
         if burst_us and loss < 1:
             memory = math.exp((self._burst_seen_us - self.free_at_us) / (burst_us * (1 - loss)))
-            self._is_in_burst = luck.chance(loss + (self._is_in_burst - loss) * memory)
+            self._is_in_burst = rng.chance(loss + (self._is_in_burst - loss) * memory)
             self._burst_seen_us = self.free_at_us
             return self._is_in_burst
-        return luck.chance(loss)
+        return rng.chance(loss)
 
 
-def _corrupted(payload: bytes, luck: Stream) -> bytes:
+def _corrupted(payload: bytes, rng: Stream) -> bytes:
     """Up to four bytes in a row are changed, which a CRC-32 never misses."""
-    changed, start = bytearray(payload), luck.below(len(payload))
-    for index in range(start, min(len(payload), start + 1 + luck.below(4))):
-        changed[index] ^= 1 + luck.below(255)
+    changed, start = bytearray(payload), rng.below(len(payload))
+    for index in range(start, min(len(payload), start + 1 + rng.below(4))):
+        changed[index] ^= 1 + rng.below(255)
     return bytes(changed)
+
+
+def garbled(payload: bytes, vector_bytes: int, rng: Stream) -> bytes:
+    """It is cut short; or its vector is NaN, in any codec; or that has the wrong size."""
+    match rng.below(3):
+        case 0:
+            return payload[: 1 + rng.below(max(1, len(payload) - 1))]
+        case 1:
+            return _with_last_bytes(
+                payload, lambda old: old[:-vector_bytes].ljust(len(old), b"\xff")
+            )
+    return _with_last_bytes(payload, lambda old: old[:-1])
+
+
+def _with_last_bytes(payload: bytes, change: Callable[[bytes], bytes]) -> bytes:
+    def is_changed(fields: list[Any]) -> bool:
+        for at, field in reversed(list(enumerate(fields))):
+            if isinstance(field, bytes) and field:
+                fields[at] = change(field)
+                return True
+            if isinstance(field, list) and is_changed(field):
+                return True
+        return False
+
+    try:
+        message = [msgpack.unpackb(payload, strict_map_key=False)]
+    except (ValueError, TypeError):  # A user's protocol need not send msgpack.
+        return change(payload)
+    changed: bytes = msgpack.packb(message[0]) if is_changed(message) else change(payload)
+    return changed

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import networkx as nx
 import numpy as np
 
-from p2p_recon.basics.arrays import Floats, Integers
-from p2p_recon.basics.streams import Stream
-from p2p_recon.network.wiring import MAX_CONTACTS, MAX_LINKS, check_graph_fits
-from p2p_recon.scenario.topology import Topology
-from p2p_recon.scenario.units import SECOND_US
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.streams import Stream
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.network.topology import MAX_CONTACTS, MAX_LINKS, check_graph_fits
+from p2p_recon.scenario.topology import TopologySettings
 
 MAX_SAMPLES = 1_000_000
 MAX_POSITIONS = 20_000_000
@@ -61,7 +61,7 @@ def sample_function(
 
 
 def random_waypoint(
-    settings: Topology, count: int, seed: int, times: list[float]
+    settings: TopologySettings, count: int, seed: int, times: list[float]
 ) -> "nx.MultiDiGraph[Any]":
     """Each client flies straight to one random point after another, and hears those in range."""
     check_positions(count, len(times))
@@ -126,16 +126,16 @@ def _pairs_in_range(places: Floats, range_m: float) -> Integers:
     return pairs
 
 
-def track(settings: Topology, seed: int, client: int, times: list[float]) -> Floats:
+def track(settings: TopologySettings, seed: int, client: int, times: list[float]) -> Floats:
     """Where a client is at each time, in metres: [times, 2]."""
-    luck, side_m = Stream(seed, "waypoints", client), settings.area_m or 0
-    corners = [(0.0, side_m * luck.uniform(), side_m * luck.uniform())]
+    rng, side_m = Stream(seed, "waypoints", client), settings.area_m or 0
+    corners = [(0.0, side_m * rng.uniform(), side_m * rng.uniform())]
     while settings.speed_m_s and corners[-1][0] < times[-1]:
         if len(corners) > MAX_SAMPLES // 10:
             raise ValueError("speed is so high for the area that clients would never stop turning")
         time, *here = corners[-1]
-        there = side_m * luck.uniform(), side_m * luck.uniform()
-        time += math.dist(here, there) / (settings.speed_m_s * (0.5 + luck.uniform()))
+        there = side_m * rng.uniform(), side_m * rng.uniform()
+        time += math.dist(here, there) / (settings.speed_m_s * (0.5 + rng.uniform()))
         corners += [(time, *there), (time + (settings.pause_us or 0) / SECOND_US, *there)]
     when, *axes = np.array(corners).T
     return np.stack([np.interp(times, when, axis) for axis in axes], axis=1)

@@ -5,7 +5,7 @@ from collections import deque
 
 import networkx as nx
 
-from p2p_recon.network.wiring import Graph
+from p2p_recon.network.topology import Graph
 
 
 def regions_of(graph: Graph, count: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""From any graph that a user gives to a `Wiring`, with a note of everything that was changed."""
+"""From any graph that a user gives to a `Topology`, with a note of everything that was changed."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 import networkx as nx
 
-from p2p_recon.basics.wording import counted
+from p2p_recon.core.units import counted
 from p2p_recon.network.edge_values import (
     ATTRIBUTES,
     differ,
@@ -14,13 +14,13 @@ from p2p_recon.network.edge_values import (
     merge_edges,
     parse_edge,
 )
+from p2p_recon.network.faults import union
 from p2p_recon.network.readers.reading import Reading
-from p2p_recon.network.spans import union
-from p2p_recon.network.wiring import MAX_CONTACTS, MAX_LINKS, Graph, Wiring
-from p2p_recon.scenario.topology import Topology
+from p2p_recon.network.topology import MAX_CONTACTS, MAX_LINKS, Graph, Topology
+from p2p_recon.scenario.topology import TopologySettings
 
 
-def tidy(reading: Reading, nodes: list[Hashable], settings: Topology) -> Wiring:
+def tidy(reading: Reading, nodes: list[Hashable], settings: TopologySettings) -> Topology:
     """`nodes` gives the clients' order. Raises ValueError for what can't be mended."""
     if not nodes:
         raise ValueError("holds no nodes")
@@ -40,7 +40,7 @@ def tidy(reading: Reading, nodes: list[Hashable], settings: Topology) -> Wiring:
     if reading.is_directed and not is_directed:
         notes.append("made every one-way edge a two-way link")
     doubt = reading.doubt if uses_attributes or reading.lacks_slot else None
-    return Wiring(graph, nodes, reading.format, notes, doubt, reading.lacks_slot)
+    return Topology(graph, nodes, reading.format, notes, doubt, reading.lacks_slot)
 
 
 def _add_links(

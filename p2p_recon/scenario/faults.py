@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from p2p_recon.basics.errors import suggest
-from p2p_recon.basics.wording import text_of
-from p2p_recon.scenario import units
+from p2p_recon.core import units
+from p2p_recon.core.errors import suggest
+from p2p_recon.core.units import text_of
 from p2p_recon.scenario.fields import (
     Duration,
     Fraction,

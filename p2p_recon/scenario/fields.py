@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from p2p_recon.basics.errors import suggest
-from p2p_recon.scenario import units
+from p2p_recon.core import units
+from p2p_recon.core.errors import suggest
 
 
 class KeyProblemError(ValueError):

@@ -1,4 +1,4 @@
-"""From a file and changes to a checked scenario, and back to text."""
+"""The schema's verdict on a document, as one problem in plain words."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,14 +8,52 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import yaml
+from pydantic import ValidationError
 
-from p2p_recon.basics.errors import InputError, suggest
-from p2p_recon.basics.files import bundled_files, find_bundled, find_file, read_text
-from p2p_recon.scenario.checking import check_scenario
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.scenario.data import NAMED_SOURCES
+from p2p_recon.scenario.fields import KeyProblemError
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
+
+
+def check_scenario(document: dict[str, Any]) -> Scenario:
+    try:
+        return Scenario.model_validate(document)
+    except ValidationError as error:
+        raise _first_problem(error) from None
+
+
+def _first_problem(error: ValidationError) -> InputError:
+    problem = error.errors()[0]
+    path = _keys_in(problem["loc"])
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblemError):
+        return InputError(str(cause), key=".".join([*path, cause.key]))
+    text = str(cause or problem["msg"]).replace("Input should", "must").split(", unable to")[0]
+    if len(path) < len(problem["loc"]) and path[0] in ("clients", "gossip", "privacy", "runtime"):
+        # Only a key that may be `auto` has a union's branch in its location.
+        text += ", 'all' or 'auto'" if path[-1] == "fanout" else ", or 'auto'"
+    if problem["type"] == "literal_error" and isinstance(problem["input"], str):
+        choices = problem["ctx"]["expected"].split("'")[1::2]
+        if (hint := suggest(problem["input"], choices)).endswith("?"):
+            text += f"; {hint}"
+    given = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
+    return InputError(f"{text} (got {given})", key=".".join(path))
+
+
+def _keys_in(location: tuple[int | str, ...]) -> list[str]:
+    keys, section = [], Scenario.layout()
+    for part in location:
+        if isinstance(part, str):
+            if part not in section:
+                break
+            section = inner.layout() if (inner := section[part]) else {}
+        keys.append(str(part))
+    return keys
+
 
 MAX_BYTES = 100_000
 
@@ -31,7 +69,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Draft:
+class RawScenario:
     """A scenario's keys as they were given, and where, so that any later error can point there."""
 
     document: dict[str, Any] = field(default_factory=dict)
@@ -213,3 +251,26 @@ def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]
         if is_replaced or generator_name(new) != generator_name(old):
             del document["topology"]
     return document
+
+
+def read_stored_scenario(folder: Path) -> RawScenario:
+    raw = RawScenario.read(folder / "scenario.yaml")
+    return as_stored(raw, raw.document)
+
+
+def as_stored(raw: RawScenario, stored: dict[str, Any]) -> RawScenario:
+    """Prepare images as the run with the keys `stored` did, unless the draft says how.
+
+    A run stores every key. So one that is missing came later, and gets the value of that time.
+    """
+    scenario, earlier = raw.checked(), {}
+    if scenario.backbone.is_from_library:
+        earlier["backbone", "preprocessing"] = "square"
+    if scenario.data.has_image_files:
+        earlier["data", "white_level"] = "per-image"
+    changes = [
+        Change(f"{section}.{key}", (stored.get(section) or {}).get(key, value))
+        for (section, key), value in earlier.items()
+        if key not in (raw.document.get(section) or {})
+    ]
+    return raw.with_changes(changes)

@@ -1,14 +1,23 @@
-"""Every scenario key, with its default and what it means. docs/scenarios.md lists them."""
+"""The keys of `learner`: what a client does with the examples that it sees."""
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
-from p2p_recon.basics.errors import suggest
-from p2p_recon.scenario.backbone import PRETRAINED_SIDE, Backbone
-from p2p_recon.scenario.budget import BudgetField
-from p2p_recon.scenario.data import DOMAIN_SOURCES, TEST_SHARE, Data, names_images
+from p2p_recon.core.errors import suggest
+from p2p_recon.core.units import BudgetField
+from p2p_recon.scenario.data import (
+    DOMAIN_SOURCES,
+    PRETRAINED_SIDE,
+    TEST_SHARE,
+    Backbone,
+    Data,
+    as_sequence,
+    names_images,
+)
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,
@@ -23,10 +32,263 @@ from p2p_recon.scenario.fields import (
     Size,
     typed,
 )
-from p2p_recon.scenario.learner import METHODS, HeadName, Learner
-from p2p_recon.scenario.missions import POPULAR_RESHARE, Missions
-from p2p_recon.scenario.privacy import Privacy
-from p2p_recon.scenario.topology import Topology
+from p2p_recon.scenario.topology import TopologySettings
+
+HeadName: TypeAlias = Literal[
+    "nearest-mean", "cosine", "shared-covariance", "scatter", "class-variance", "own-covariance"
+]
+HEADS_OF_CONTRIBUTIONS = ("scatter", "own-covariance")
+
+OML_RATE, OML_OUTPUTS = 0.03, 1000
+
+
+class Method(NamedTuple):
+    peers: Mapping[str, str] = MappingProxyType({})
+    """For each protocol that can carry it, its class of peer. The default is first; none is any."""
+    loss: str | None = None
+    """The pretraining that it has by default."""
+    keys: tuple[str, ...] = ()
+    """Those of `learner` that it reads."""
+    meets: Literal["classes", "domains", "either"] = "either"
+
+
+_SGD = ("epochs", "batch", "learning_rate", "weight_decay", "training_time_us")
+_IN_DOMAINS = {
+    "central": "protocols.rounds:StarClient",
+    "push-sum": "protocols.rounds:MeshClient",
+    "isolated": "protocols.rounds:LoneClient",
+}
+_STORING = {"central": "Client", "ledger": "Ledger", "flood": "Flood"}
+_MATCHING = ("ledger", "central", "thrifty", "flood", "isolated")
+
+
+def _in_domains(*keys: str) -> Method:
+    return Method(_IN_DOMAINS, None, (*_SGD, "hidden", "mixes", *keys), "domains")
+
+
+def _from_a_head(protocol: str, peer: str, *keys: str) -> Method:
+    return Method({protocol: f"learners.{peer}"}, "classification", keys, "classes")
+
+
+METHODS = {
+    "prototypes": Method(),
+    "stored": Method(
+        {name: f"learners.prototypes:Storing{kind}" for name, kind in _STORING.items()}
+    ),
+    "squared-step": Method({"central": "learners.prototypes:SquaredStepClient"}),
+    "icarl": _from_a_head(
+        "central", "incremental:IcarlClient", *_SGD, "wait_us", "exemplars", "server_steps"
+    ),
+    "lower": _from_a_head("central", "incremental:LowerClient", *_SGD, "wait_us"),
+    "upper": _from_a_head("isolated", "incremental:UpperPeer"),
+    "oml": Method({"isolated": "learners.oml:OmlPeer"}, "oml", ("learning_rate",), "classes"),
+    "domain-prototypes": Method(
+        {name: f"learners.domain_prototypes:Matching{name.title()}" for name in _MATCHING},
+        keys=("threshold",),
+        meets="domains",
+    ),
+    "pfeddil": _in_domains("threshold", "strength"),
+    "pfeddil-no-shared-layers": _in_domains("threshold", "strength"),
+    "pfeddil-no-correlation": _in_domains("threshold", "strength"),
+    "pfeddil-no-migration": _in_domains("threshold"),
+    "fedavg": _in_domains(),
+    "fedprox": _in_domains("strength"),
+    "fedcil": _in_domains("strength"),
+    "dann": _in_domains("strength"),
+    "source-only": _in_domains(),
+    "sharing": _in_domains(),
+    "disjoint": _in_domains(),
+}
+
+
+class LearnerSettings(Section):
+    name: str = Field(
+        default="prototypes",
+        description="One of the [learners](learners.md), or of those for [domains](domains.md).",
+    )
+    epochs: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description="Of a client on a mission; `null` is 30 for `icarl`, 50 for `lower`, and with "
+        "domains 1 a round.",
+    )
+    batch: int = Field(default=64, ge=2, le=65_536, description="Images in a step of SGD.")
+    learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        le=10,
+        description="SGD's; `null` is 0.01, 0.03 for `oml`, and with domains the "
+        "[method's own](domains.md#learners).",
+    )
+    weight_decay: float = Field(default=1e-3, ge=0, le=1, description="The L2 penalty.")
+    exemplars: int = Field(
+        default=4000, ge=1, description="Images that `icarl` keeps, shared evenly among classes."
+    )
+    server_steps: int = Field(
+        default=50, ge=0, le=10**6, description="Of `icarl`'s aggregator, after each average."
+    )
+    training_time_us: Duration = Field(
+        default=typed("0s"),
+        alias="training_time",
+        description="The simulated time from a mission until its weights are ready to send.",
+    )
+    wait_us: Duration = Field(
+        default=typed("30s"),
+        alias="wait",
+        description="How long after one client's weights the aggregator waits for the others'.",
+    )
+    threshold: Fraction = Field(
+        default=0.5,
+        alias="lambda",
+        description="A task that [matches](domains.md#pfeddil) nothing so well gets a model of its "
+        "own. 0 keeps one model, and 1 one a domain.",
+    )
+    strength: float | None = Field(
+        default=None,
+        ge=0,
+        le=1000,
+        description="The weight of a method's own term of the loss, such as migration or "
+        "FedProx's pull. `null` is the [method's own](domains.md#learners).",
+    )
+    hidden: int = Field(
+        default=256, ge=1, le=8192, description="Units of the layer trained on a frozen backbone."
+    )
+    mixes: int = Field(
+        default=4,
+        ge=1,
+        le=1000,
+        description="With [no server](domains.md#with-no-server): the times a round that clients "
+        "share their models. More bring them closer, and cost bytes.",
+    )
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"must be a learner's name; {suggest(name, METHODS)}")
+        return name
+
+
+KEYS_OF_DOMAINS = ("order", "alpha", "rounds", "active")
+KEYS_OF_SKEWS = {"region": "regions", "dirichlet": "alpha", "popularity": "zipf"}
+KEYS_OF_DRAWS = ("reshare", "count", "skew")
+POPULAR_RESHARE = 0.3
+
+
+def _as_order(given: object) -> object:
+    if given in ("same", "shuffled"):
+        return given
+    if not isinstance(given, list | tuple) or not given or isinstance(given[0], str):
+        raise ValueError("must be same, shuffled, or sequences such as [[a, b], [b, a]]")
+    sequences = tuple(map(as_sequence, given))
+    if len(set(map(len, sequences))) > 1:
+        raise ValueError("must hold sequences of one length")
+    return sequences
+
+
+Order = Annotated[
+    Literal["same", "shuffled"] | tuple[tuple[str, ...], ...], BeforeValidator(_as_order)
+]
+
+
+class Missions(Section):
+    classes: int = Field(default=5, ge=1, description="Field classes in a mission.")
+    examples: int = Field(default=5, ge=1, description="Examples of each.")
+    every_us: Period = Field(
+        default=typed("10s"),
+        alias="every",
+        description="A client's mean time between missions, ±50%; or the time between rounds.",
+    )
+    mode: Literal["staggered", "rounds", "domains"] = Field(
+        default="staggered",
+        description="With [`rounds`](results.md#rounds), all clients have their missions at once. "
+        "With [`domains`](domains.md), each has one a domain.",
+    )
+    reshare: Fraction = Field(
+        default=0.0,
+        description="The chance that a drawn example is one that some client has already seen.",
+    )
+    count: int | None = Field(
+        default=None,
+        ge=1,
+        description="Missions a client, at most; `null` goes on until the data ends.",
+    )
+    skew: Literal["none", "region", "dirichlet", "popularity"] = Field(
+        default="none", description="How clients come to [see different things](#skew)."
+    )
+    regions: int = Field(
+        default=4,
+        ge=1,
+        le=100,
+        description="With `region`: parts of the graph, each with its classes.",
+    )
+    zipf: float = Field(
+        default=1.0,
+        ge=0,
+        le=10,
+        description="With `popularity`: a class, or an image to reshare, is drawn in proportion to "
+        "1 ÷ its rank to this power.",
+    )
+    order: Order = Field(
+        default="same",
+        description="With domains: `same` for all clients, `shuffled` for each, or sequences that "
+        "are dealt to the clients in turn.",
+    )
+    alpha: float = Field(
+        default=1.0,
+        ge=1e-6,
+        le=1e6,
+        description="With `dirichlet` or domains: the α that shares each class among the clients. "
+        "A small one gives each client few classes.",
+    )
+    rounds: int = Field(
+        default=10, ge=1, le=10_000, description="With domains: rounds of training on each."
+    )
+    active: Annotated[Fraction, Field(gt=0)] = Field(
+        default=1.0, description="With domains: the share of the clients that train in a round."
+    )
+
+
+_LEAST_NOISE = 1e-100
+
+
+class Privacy(Section):
+    min_examples: int = Field(
+        default=1,
+        ge=1,
+        description="[No vector leaves](privacy.md#a-least-number-of-examples) a client with "
+        "fewer examples behind it. More hold more back.",
+    )
+    noise: float = Field(
+        default=0.0,
+        ge=0,
+        le=1e4,
+        description="[Gaussian noise](privacy.md#noise) on each sum of clipped embeddings: its "
+        "deviation, in units of `clip`.",
+    )
+    clip: Annotated[float, Field(gt=0, le=1e15)] | Literal["auto"] | None = Field(
+        default=None,
+        description="The farthest that an embedding may lie from the base classes' centre. "
+        "`auto` is their examples' median. `null` clips nothing, or with noise is `auto`.",
+    )
+    delta: Annotated[Fraction, Field(ge=1e-30, lt=1)] = Field(
+        default=1e-5, description="The δ at which the summary gives ε."
+    )
+
+    @field_validator("noise")
+    @classmethod
+    def _check_noise(cls, noise: float) -> float:
+        if 0 < noise < _LEAST_NOISE:
+            raise ValueError(
+                f"must be 0, or at least {_LEAST_NOISE:g}; ε would be too large to work out"
+            )
+        return noise
+
+    @property
+    def is_on(self) -> bool:
+        return self.min_examples > 1 or self.clip is not None
+
 
 FORMAT = 1
 MAX_CLIENTS = 1_000_000
@@ -230,13 +492,13 @@ class Scenario(Section):
     )
     data: Data = Data()
     backbone: Backbone = Backbone()
-    learner: Learner = Learner()
+    learner: LearnerSettings = LearnerSettings()
     head: HeadName = Field(
         default="nearest-mean", description="How prototypes [classify](learners.md#heads)."
     )
     clients: Clients = Clients()
     missions: Missions = Missions()
-    topology: Topology = Topology()
+    topology: TopologySettings = TopologySettings()
     network: Network = Network()
     faults: tuple[Fault, ...] = ()
     gossip: Gossip = Gossip()

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.errors import InputError
 
 MAX_DEPTH = 10
 MAX_VALUES = 10_000

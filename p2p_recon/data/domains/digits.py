@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from p2p_recon.basics.arrays import Images
-from p2p_recon.basics.cache import cache_folder
-from p2p_recon.basics.downloads import downloading
-from p2p_recon.basics.errors import InputError
-from p2p_recon.data.dataset import content_ids
+from p2p_recon.core.arrays import Images
+from p2p_recon.core.cache import cache_folder
+from p2p_recon.core.dataset import content_ids
+from p2p_recon.core.errors import InputError
 from p2p_recon.data.domains.domain import Domain, Source
-from p2p_recon.data.embeddings_file import read_array, read_labels
-from p2p_recon.data.named_sets import download_failed, find_data, where_to_put
+from p2p_recon.data.named_sets import download_failed, downloading, find_data, where_to_put
+from p2p_recon.data.sources import read_array, read_labels
 from p2p_recon.scenario.data import SOURCE_KEY
 
 SIDE = 32

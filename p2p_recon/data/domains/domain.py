@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.basics.arrays import Ids
-from p2p_recon.basics.errors import InputError, suggest
-from p2p_recon.data.dataset import Dataset, last_of_each_class, last_share_of_each
+from p2p_recon.core.arrays import Ids
+from p2p_recon.core.dataset import Dataset, last_of_each_class, last_share_of_each
+from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.scenario.data import MAX_STAGES, SOURCE_KEY, Data
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.files import decode_text
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import decode_text
 from p2p_recon.data.domains.domain import Domain, Source
 from p2p_recon.data.domains.layout import TEST_LIST, class_of, read_layout
 from p2p_recon.data.named_sets import find_data, where_to_put

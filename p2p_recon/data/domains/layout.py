@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
 
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.errors import InputError
 from p2p_recon.data.archives import File, composed, content_of, list_files
 from p2p_recon.data.photos.decoding import is_common_image
 from p2p_recon.data.photos.listing import SPLITS

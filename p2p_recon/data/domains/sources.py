@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from p2p_recon.data.dataset import Dataset, content_ids, last_share_of_each
+from p2p_recon.core.dataset import Dataset, content_ids, last_share_of_each
 from p2p_recon.data.domains.domain import Domain, Source, chosen_domains
-from p2p_recon.data.embeddings_file import read_embeddings, read_labels, unread_notes
 from p2p_recon.data.photos.decoding import Resizing
+from p2p_recon.data.sources import read_embeddings, read_labels, unread_notes
 from p2p_recon.scenario.data import Data
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
-from p2p_recon.basics.streams import Stream
-from p2p_recon.data.dataset import content_ids, last_of_each_class
+from p2p_recon.core.dataset import content_ids, last_of_each_class
+from p2p_recon.core.streams import Stream
 from p2p_recon.data.domains.domain import Domain, Source
 from p2p_recon.data.glyphs import distort, letter_drawings
 
@@ -37,10 +37,10 @@ def glyph_styles() -> Source:
     per_class = TRAIN_PER_CLASS + TEST_PER_CLASS
 
     def read(name: str) -> Domain:
-        (restyle, is_inverted), luck, pictures = _STYLES[name], Stream(0, "style", name), []
+        (restyle, is_inverted), rng, pictures = _STYLES[name], Stream(0, "style", name), []
         for faces in drawings.values():
             styled = list(map(restyle, faces))
-            pictures += [distort(styled[luck.below(len(styled))], luck) for _ in range(per_class)]
+            pictures += [distort(styled[rng.below(len(styled))], rng) for _ in range(per_class)]
         images = np.stack(pictures)[:, None]
         images = np.invert(images) if is_inverted else images
         labels = np.repeat(np.arange(CLASSES), per_class)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Set
 from pathlib import Path
 
-from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.wording import counted
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.units import counted
 from p2p_recon.data.archives import composed, list_files
 from p2p_recon.data.photos.decoding import is_image
 from p2p_recon.data.photos.listing import SPLIT_OF, Listed

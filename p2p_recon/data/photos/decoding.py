@@ -11,13 +11,13 @@ import numpy as np
 import xxhash
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from p2p_recon.basics.arrays import Ids, Images
-from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.machine import free_memory, usable_cores
+from p2p_recon.core.arrays import Ids, Images
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.machine import free_memory, usable_cores
+from p2p_recon.core.units import format_bytes
 from p2p_recon.data.archives import File
 from p2p_recon.data.photos.perceptual import perceptual_hash
 from p2p_recon.scenario.data import SOURCE_KEY, Data
-from p2p_recon.scenario.units import format_bytes
 
 MAX_PIXELS = 178_000_000
 """Just under where Pillow itself refuses."""
@@ -49,7 +49,7 @@ class Decoded(NamedTuple):
     names: list[str]
     images: Images
     ids: Ids
-    looks: Ids
+    evaluations: Ids
     """Perceptual hashes, if `data.ids` asks for them."""
 
     skipped: dict[str, str]
@@ -163,11 +163,11 @@ def decode_all(
             image, content_id = upright(file, None if resizing else side, settings.white_level)
         except UnreadableImageError as error:
             return str(error)
-        look = perceptual_hash(image) if settings.ids == "perceptual" else 0
-        return resize(image), content_id, look
+        evaluation = perceptual_hash(image) if settings.ids == "perceptual" else 0
+        return resize(image), content_id, evaluation
 
     images = np.empty((len(files), 3, height, width), dtype=np.uint8)
-    ids, looks = np.empty((2, len(files)), dtype=np.uint64)
+    ids, evaluations = np.empty((2, len(files)), dtype=np.uint64)
     names: list[str] = []
     skipped = {}
     threads = min(usable_cores(), _MOST_THREADS)
@@ -175,7 +175,7 @@ def decode_all(
         try:
             for name, found in zip(files, pool.map(decode, files.values()), strict=True):
                 if not isinstance(found, str):
-                    images[len(names)], ids[len(names)], looks[len(names)] = found
+                    images[len(names)], ids[len(names)], evaluations[len(names)] = found
                     names.append(name)
                 elif settings.unreadable == "skip":
                     skipped[name] = found
@@ -185,4 +185,6 @@ def decode_all(
                     raise InputError(f"{cause}. {advice}", key=SOURCE_KEY)
         finally:
             pool.shutdown(cancel_futures=True)
-    return Decoded(names, images[: len(names)], ids[: len(names)], looks[: len(names)], skipped)
+    return Decoded(
+        names, images[: len(names)], ids[: len(names)], evaluations[: len(names)], skipped
+    )

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy.fft import dctn
 
-from p2p_recon.basics.arrays import Ids, Integers
+from p2p_recon.core.arrays import Ids, Integers
 
 MOST_DIFFERING_BITS = 4
 """Of 64. benchmarks/perceptual.py measures what other values miss and confuse."""
@@ -19,7 +19,9 @@ def perceptual_hash(image: Image.Image) -> int:
     return int.from_bytes(np.packbits(lowest > np.median(lowest)).tobytes())
 
 
-def shared_ids(ids: Ids, looks: Ids, labels: Integers, most_bits: int = MOST_DIFFERING_BITS) -> Ids:
+def shared_ids(
+    ids: Ids, evaluations: Ids, labels: Integers, most_bits: int = MOST_DIFFERING_BITS
+) -> Ids:
     """Each image takes the id of the first original in its class that looks like it, or is one.
 
     Only originals are compared with, so a slow pan of a camera doesn't become one example.
@@ -28,7 +30,7 @@ def shared_ids(ids: Ids, looks: Ids, labels: Integers, most_bits: int = MOST_DIF
     originals: dict[int, list[int]] = {}
     for row, label in enumerate(labels.tolist()):
         earlier = originals.setdefault(label, [])
-        is_alike = np.bitwise_count(looks[earlier] ^ looks[row]) <= most_bits
+        is_alike = np.bitwise_count(evaluations[earlier] ^ evaluations[row]) <= most_bits
         if is_alike.any():
             shared[row] = ids[earlier[is_alike.argmax()]]
         else:

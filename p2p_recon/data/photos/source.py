@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.basics.arrays import Integers
-from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.wording import counted
-from p2p_recon.data.dataset import (
+from p2p_recon.core.arrays import Integers
+from p2p_recon.core.dataset import (
     Dataset,
-    Diary,
+    ObservationLog,
     classes_of_path,
     last_share_of_each,
     places_in_class,
 )
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.units import counted
 from p2p_recon.data.photos.class_folders import list_class_folders
 from p2p_recon.data.photos.decoding import Resizing, decode_all
 from p2p_recon.data.photos.listing import Listed, tested_split
@@ -58,7 +58,7 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     rows = np.array([file_of[name] for name in names.tolist()])
     ids = decoded.ids[rows]
     if settings.ids == "perceptual":
-        ids = shared_ids(ids, decoded.looks[rows], labels)
+        ids = shared_ids(ids, decoded.evaluations[rows], labels)
         alike = int((ids != decoded.ids[rows]).sum())
         notes.append(f"{counted(alike, 'image')} taken for a copy of another, by their looks")
     dataset = Dataset(
@@ -72,8 +72,12 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
         field_classes=len(class_names) - settings.base_classes,
         has_own_split=has_own_split,
     )
-    diary = _diary(listed, {each: row for row, each in enumerate(examples)}, dataset, notes)
-    return replace(dataset, diary=diary, notes=tuple(notes), skipped=decoded.skipped)
+    observation_log = _diary(
+        listed, {each: row for row, each in enumerate(examples)}, dataset, notes
+    )
+    return replace(
+        dataset, observation_log=observation_log, notes=tuple(notes), skipped=decoded.skipped
+    )
 
 
 def _split(
@@ -99,7 +103,7 @@ def _diary(
     row_of: dict[tuple[str, str, bool], int],
     dataset: Dataset,
     notes: list[str],
-) -> Diary | None:
+) -> ObservationLog | None:
     tested = tested_split({each.split for each in listed})
     logged = [each for each in listed if each.split != tested]
     if logged[0].client is None and logged[0].time_us is None:
@@ -112,7 +116,7 @@ def _diary(
         )
     if known := (~dataset.is_test[rows] & (dataset.labels[rows] >= dataset.field_classes)).sum():
         notes.append(f"{known:,} of the table's observations are of base classes, and not replayed")
-    return Diary(
+    return ObservationLog(
         rows,
         None if logged[0].client is None else np.array([each.client for each in logged]),
         None if logged[0].time_us is None else np.array([each.time_us for each in logged]),

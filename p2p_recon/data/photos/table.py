@@ -9,14 +9,19 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.files import read_text
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import read_text
+from p2p_recon.core.units import (
+    SECOND_US,
+    UNIX_MILLISECONDS_FROM,
+    UNIX_SECONDS_FROM,
+    parse_date,
+    parse_duration,
+)
 from p2p_recon.data.archives import File, composed
 from p2p_recon.data.photos.decoding import is_image
 from p2p_recon.data.photos.listing import SPLIT_OF, Listed, tested_split
 from p2p_recon.scenario.data import SOURCE_KEY
-from p2p_recon.scenario.dates import UNIX_MILLISECONDS_FROM, UNIX_SECONDS_FROM, parse_date
-from p2p_recon.scenario.units import SECOND_US, parse_duration
 
 MAX_BYTES = 200_000_000
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from p2p_recon.core import units
 from p2p_recon.network.readers.numbers import to_number
 from p2p_recon.network.readers.source import Source, quote
-from p2p_recon.scenario import units
 
 TIME_UNIT = r"(?:in)?(us|ms|s|sec|seconds|min|minutes|h|hours|d|days|)"
 _QUANTITY_NAMES = {

@@ -10,7 +10,7 @@ from p2p_recon.network.readers.numbers import to_whole
 from p2p_recon.network.readers.reading import Reading
 from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source, quote
 from p2p_recon.network.readers.times import Contact, find_origin, from_origin
-from p2p_recon.network.wiring import check_graph_fits
+from p2p_recon.network.topology import check_graph_fits
 
 
 class _Edge(NamedTuple):

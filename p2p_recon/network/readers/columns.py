@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from itertools import pairwise
 
+from p2p_recon.core.units import UNIX_SECONDS_FROM
 from p2p_recon.network.readers.attributes import plain_name
 from p2p_recon.network.readers.numbers import to_number, to_whole
 from p2p_recon.network.readers.other_readings import (
@@ -16,7 +17,6 @@ from p2p_recon.network.readers.roles import find_roles, names_both_ends
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
 from p2p_recon.network.readers.traces import STATES, is_slotted
-from p2p_recon.scenario.dates import UNIX_SECONDS_FROM
 
 _LAYOUTS = {
     "edges": ["source", "target"],

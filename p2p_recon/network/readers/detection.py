@@ -17,7 +17,7 @@ from p2p_recon.network.readers.pajek import read_pajek
 from p2p_recon.network.readers.reading import Reading
 from p2p_recon.network.readers.source import Source
 from p2p_recon.network.readers.table import read_table
-from p2p_recon.scenario.file_options import FileOptions
+from p2p_recon.scenario.topology import FileOptions
 
 _HEAD_CHARACTERS = 100_000
 _XML = r"(?=<[?!a-z])(?=[\s\S]{0,10000}?<(?:\w+:)?%s\b)"

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.errors import InputError
 from p2p_recon.network.readers.header import MAX_TITLE_ROWS, is_named_header
 from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
 from p2p_recon.network.readers.rows import Row

@@ -7,7 +7,7 @@ reading too, with the key that settles the matter. Nothing here chooses between 
 import operator
 import re
 
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.errors import InputError
 from p2p_recon.network.readers.attributes import plain_name, quantity_named
 from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
 from p2p_recon.network.readers.roles import find_roles

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.motion import check_positions, contacts_in_range, sample_times
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.header import MAX_TITLE_ROWS
@@ -10,7 +11,6 @@ from p2p_recon.network.readers.roles import Column
 from p2p_recon.network.readers.rows import Row
 from p2p_recon.network.readers.source import Source, quote
 from p2p_recon.network.readers.times import find_origin, read_time
-from p2p_recon.scenario.units import SECOND_US
 
 Waypoint = tuple[float, float, float, float]
 """A time in seconds, and x, y and z in metres. A node goes straight from one to the next."""

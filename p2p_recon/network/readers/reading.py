@@ -5,7 +5,7 @@ from typing import Any
 
 import networkx as nx
 
-from p2p_recon.basics.errors import InputError
+from p2p_recon.core.errors import InputError
 
 
 @dataclass

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from p2p_recon.basics.errors import InputError
-from p2p_recon.basics.files import decode_text, read_bytes
-from p2p_recon.scenario.file_options import FileOptions
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import decode_text, read_bytes
+from p2p_recon.scenario.topology import FileOptions
 
 MAX_BYTES = 64_000_000
 MAX_NODES = 1_000_000

@@ -5,10 +5,15 @@ import re
 from contextlib import suppress
 from functools import cache
 
+from p2p_recon.core.units import (
+    SECOND_US,
+    UNIX_MILLISECONDS_FROM,
+    UNIX_SECONDS_FROM,
+    parse_date,
+    parse_duration,
+)
 from p2p_recon.network.readers.numbers import to_number
 from p2p_recon.network.readers.source import Source, quote
-from p2p_recon.scenario.dates import UNIX_MILLISECONDS_FROM, UNIX_SECONDS_FROM, parse_date
-from p2p_recon.scenario.units import SECOND_US, parse_duration
 
 Contact = tuple[float, float]
 """Its start and its end. Either is infinite if the file leaves it open."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
+from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.roles import Column
 from p2p_recon.network.readers.rows import Row
@@ -16,7 +17,6 @@ from p2p_recon.network.readers.times import (
     read_contact,
     read_time,
 )
-from p2p_recon.scenario.units import SECOND_US
 
 SOCIOPATTERNS_SLOT_S = 20
 STATES = ("up", "down")

@@ -1,1 +1,0 @@
-"""What every layer may use, and which knows nothing of gossip."""

@@ -1,0 +1,1 @@
+"""The six interfaces that plug-ins implement, and what every layer needs beside them."""

@@ -1,0 +1,76 @@
+"""Arrays that are slow to make, kept on disk under a hash of everything that went into them."""
+
+import json
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import platformdirs
+import safetensors
+import safetensors.numpy
+import xxhash
+from numpy.typing import NDArray
+
+from p2p_recon.core.files import replacing
+
+FORMAT = 1
+CACHE_VARIABLE = "P2P_RECON_CACHE"
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+
+def cache_folder() -> Path:
+    return Path(
+        os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("p2p-recon")
+    ).expanduser()
+
+
+def digest(arrays: Arrays) -> str:
+    hasher = xxhash.xxh3_128()
+    for name, array in sorted(arrays.items()):
+        hasher.update(f"{name} {array.dtype} {array.shape}".encode())
+        hasher.update(np.ascontiguousarray(array).data if array.size else b"")
+    return hasher.hexdigest()
+
+
+class Entry:
+    def __init__(self, kind: str, key: dict[str, Any]) -> None:
+        self._description = json.dumps({"format": FORMAT, **key}, sort_keys=True)
+        name = xxhash.xxh3_128_hexdigest(self._description.encode())
+        self._path = cache_folder() / kind / f"{name}.safetensors"
+
+    def load(self) -> Arrays | None:
+        """None if it is absent or damaged."""
+        try:
+            with safetensors.safe_open(self._path, framework="numpy") as file:
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                return arrays if (file.metadata() or {}).get("digest") == digest(arrays) else None
+        except (OSError, safetensors.SafetensorError):
+            return None
+
+    def store(self, arrays: Arrays) -> None:
+        stored = safetensors.numpy.save(
+            arrays, {"key": self._description, "digest": digest(arrays)}
+        )
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self._path) as scratch:
+                scratch.write_bytes(stored)
+        except OSError as error:
+            warnings.warn(f"not cached ({error}); set {CACHE_VARIABLE} to a folder", stacklevel=1)
+
+    def delete(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+
+def cached(kind: str, key: dict[str, Any], make: Callable[[], Arrays]) -> Arrays:
+    """Load the arrays for this key. If they are absent or damaged, make and store them."""
+    entry = Entry(kind, key)
+    if (arrays := entry.load()) is None:
+        entry.store(arrays := make())
+    return arrays

@@ -1,0 +1,67 @@
+"""A frozen network on one device: what it gives in eval mode, for less work."""
+
+import itertools
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from p2p_recon.core.arrays import Floats, Images
+from p2p_recon.core.cache import Arrays
+from p2p_recon.data.backbones.networks import loaded_network
+from p2p_recon.data.backbones.pretrained import restored
+from p2p_recon.scenario.data import Backbone
+
+_CPU_BATCH_PIXELS = {"conv4": 1 << 16, "conv3": 1 << 17}
+"""conv4's first block makes 256 bytes of each pixel, and those should stay in the cache."""
+_CUDA_BATCH_PIXELS = 1 << 20
+"""Few launches, yet small enough for an actor that has a fraction of a GPU."""
+
+
+class FrozenBackbone:
+    def __init__(self, settings: Backbone, weights: Arrays, device: str) -> None:
+        self._device, self._is_frozen = device, settings.is_frozen
+        self._batch_pixels = (
+            _CPU_BATCH_PIXELS.get(settings.name, 1 << 19) if device == "cpu" else _CUDA_BATCH_PIXELS
+        )
+        if settings.is_frozen:
+            with torch.random.fork_rng(devices=[]):
+                self._network = restored(settings, weights).to(device)
+            return
+        network = loaded_network(settings, weights).double().eval().requires_grad_(False)
+        layers = _fused_conv4(network) if settings.name == "conv4" else list(network)
+        layers[0].get_parameter("weight").div_(255)
+        self._network = nn.Sequential(*layers).float().to(device)
+
+    def __call__(self, images: Images) -> Floats:
+        size = max(1, self._batch_pixels // (images.shape[2] * images.shape[3]))
+        batches = np.array_split(images, range(size, len(images), size))
+        # With TF32, two clients' embeddings of one image could differ by far more than 1e-5.
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return torch.cat([self._embed(batch) for batch in batches]).cpu().numpy()
+
+    def _embed(self, images: Images) -> torch.Tensor:
+        pixels = torch.tensor(images, device=self._device)
+        if self._is_frozen:  # Another's network may rely on the usual order in memory.
+            features = (pixels / 255).contiguous()
+        else:
+            features = pixels.to(torch.float32, memory_format=torch.channels_last)
+        return self._network(features)  # type: ignore[no-any-return]
+
+
+def _fused_conv4(network: nn.Sequential) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for convolution, norm in itertools.pairwise(network):
+        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            layers += [fuse_conv_bn_eval(convolution, norm), _PoolAndRectify()]
+    return [*layers, *list(network)[2 * len(layers) :]]
+
+
+class _PoolAndRectify(nn.Module):
+    """`max_pool2d` also finds where each maximum was, which takes longer."""
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        height, width = (side - side % 2 for side in maps.shape[2:])
+        rows = torch.maximum(maps[:, :, 0:height:2, :width], maps[:, :, 1:height:2, :width])
+        return torch.maximum(rows[..., 0::2], rows[..., 1::2]).relu_()

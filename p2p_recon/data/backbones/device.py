@@ -1,0 +1,48 @@
+"""Which device torch works on, and how much of the machine it may take."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from p2p_recon.core.machine import usable_cores
+
+
+def claim_device(gpu_fraction: float, threads: int | None = None) -> str:
+    """CUDA with its memory capped at the fraction, or the CPU. Ray's fractions cap nothing."""
+    torch.set_num_threads(threads or min(torch.get_num_threads(), usable_cores()))
+    if not gpu_fraction or not torch.cuda.is_available():
+        return "cpu"
+    torch.cuda.set_per_process_memory_fraction(gpu_fraction)
+    return "cuda"
+
+
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+def release_gpu_memory() -> None:
+    torch.cuda.empty_cache()
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded_torch(seed: int, device: str) -> Iterator[None]:
+    """Repeatable work that leaves the calling program's draws alone."""
+    with (
+        torch.random.fork_rng(devices=[0] if device == "cuda" else []),
+        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+    ):
+        torch.default_generator.manual_seed(seed)
+        if device == "cuda":
+            torch.cuda.manual_seed(seed)
+        yield

@@ -1,0 +1,112 @@
+"""Untrained networks: conv4 of prototypical networks, a quicker conv3, and ResNet-18."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from p2p_recon.core.arrays import Images
+from p2p_recon.core.cache import Arrays
+from p2p_recon.scenario.data import CONV3_WIDTH, CONV4_WIDTH, Backbone
+
+_CONV3_CELLS = 3
+
+
+def build_network(settings: Backbone, channels: int) -> nn.Sequential:
+    """From images to embeddings. Its first layer is a convolution, and its last flattens."""
+    if settings.name == "conv3":
+        layers = _conv3(channels)
+    elif settings.name == "resnet18":
+        layers = _resnet18(channels)
+    else:
+        layers = _conv4(channels, settings.last_channels)
+        layers += [nn.AdaptiveAvgPool2d(1)] if settings.pooled else []
+    return nn.Sequential(*layers, nn.Flatten()).to(memory_format=torch.channels_last)
+
+
+def _conv4(channels: int, last_channels: int) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for width in (CONV4_WIDTH, CONV4_WIDTH, CONV4_WIDTH, last_channels):
+        # Pooling before the ReLU gives the same numbers for less work.
+        layers += [nn.Conv2d(channels, width, 3, padding=1), nn.BatchNorm2d(width)]
+        layers += [nn.MaxPool2d(2), nn.ReLU()]
+        channels = width
+    return layers
+
+
+def _conv3(channels: int) -> list[nn.Module]:
+    """With no batch norm, whose statistics would differ among clients that hold few classes."""
+    layers: list[nn.Module] = []
+    for width, kernel in ((16, 4), (32, 3), (64, 3)):
+        layers += [nn.Conv2d(channels, width, kernel, stride=2, padding=1), nn.GroupNorm(1, width)]
+        layers += [nn.ReLU(inplace=True)]
+        channels = width
+    dense = nn.Linear(_CONV3_CELLS**2 * channels, CONV3_WIDTH)
+    return [
+        *layers,
+        _AveragePool(),
+        nn.Flatten(),
+        dense,
+        nn.LayerNorm(CONV3_WIDTH),
+        nn.ReLU(),
+    ]
+
+
+class _AveragePool(nn.Module):
+    """On a GPU it is two products of matrices, since CUDA's own adds gradients in any order."""
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        pool = functional.adaptive_avg_pool2d if maps.is_cpu else pooled_by_products
+        return pool(maps, _CONV3_CELLS)
+
+
+def pooled_by_products(maps: torch.Tensor, side: int) -> torch.Tensor:
+    """What `adaptive_avg_pool2d` gives, with a backward pass that is deterministic."""
+    rows, columns = (
+        functional.adaptive_avg_pool1d(torch.eye(length), side).to(maps)
+        for length in maps.shape[2:]
+    )
+    return rows.T @ maps @ columns
+
+
+def dense_network(inputs: int, hidden: int) -> nn.Sequential:
+    """What is trained on a frozen backbone. It is blind to the scale of the embeddings."""
+    norm = nn.LayerNorm(inputs, eps=1e-12, elementwise_affine=False)
+    return nn.Sequential(norm, nn.Linear(inputs, hidden), nn.ReLU())
+
+
+def _resnet18(channels: int) -> list[nn.Module]:
+    from torchvision.models import resnet18
+
+    _, *layers, _ = resnet18().children()
+    return [nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False), *layers]
+
+
+def loaded_network(settings: Backbone, weights: Arrays) -> nn.Sequential:
+    """`weights` may have a linear head too, which is left out."""
+    with torch.random.fork_rng(devices=[]):  # The calling program's draws stay its own.
+        network = build_network(settings, channels=weights["0.weight"].shape[1])
+    load_weights(network, weights)
+    return network
+
+
+def as_input(images: Images, device: str) -> torch.Tensor:
+    """Embeddings pass as they are."""
+    if images.ndim == 2:
+        return torch.tensor(images, device=device)
+    return torch.tensor(images, device=device).to(memory_format=torch.channels_last) / 255
+
+
+def weights_of(module: nn.Module, prefix: str = "") -> Arrays:
+    return as_arrays(module.state_dict(prefix=prefix))
+
+
+def as_arrays(tensors: Mapping[str, torch.Tensor]) -> Arrays:
+    """Copies, which later training leaves alone."""
+    return {name: each.cpu().numpy().copy(order="C") for name, each in tensors.items()}
+
+
+def load_weights(module: nn.Module, weights: Arrays, prefix: str = "") -> None:
+    names = module.state_dict()
+    module.load_state_dict({name: torch.tensor(weights[prefix + name]) for name in names})

@@ -1,0 +1,181 @@
+"""What a pretrained model's own library does to an image before the model sees it.
+
+That is split in two. Resizing and cropping give bytes, which a data set can hold. The rest is one
+affine map of each pixel, which becomes the network's first layer. A library's settings are kept as
+JSON, so that a stored run needs no download.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from p2p_recon.core.arrays import Floats, Images
+from p2p_recon.core.errors import InputError
+from p2p_recon.data.backbones.libraries import (
+    KEY,
+    first_line,
+    hugging_face_source,
+    loading,
+    optional,
+    torchvision_weights,
+)
+from p2p_recon.data.photos.decoding import Resizing
+from p2p_recon.scenario.data import TIMM, TORCHVISION, Backbone
+
+FORMAT = 1
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_PIXEL_STEPS = ("do_rescale", "do_normalize", "do_flip_channel_order", "include_top")
+_OR_SQUARE = "set backbone.preprocessing: square to take middle squares"
+
+
+class PixelMap(NamedTuple):
+    """From a pixel's RGB, each from 0 to 1, to what the model takes."""
+
+    matrix: Floats
+    offset: Floats
+
+    @classmethod
+    def normalising(cls, mean: Any = (0, 0, 0), deviation: Any = (1, 1, 1)) -> Self:
+        mean, deviation = (np.array(each, np.float32) for each in (mean, deviation))
+        return cls(np.eye(3, dtype=np.float32) / deviation[:, None], -mean / deviation)
+
+
+def find_preprocessing(settings: Backbone, side: int | None) -> str:
+    """The library's settings for this model. A `side` scales its sizes, and keeps its crop."""
+    with loading(settings, downloads=settings.weights is None):
+        if settings.name.startswith(TORCHVISION):
+            preset = torchvision_weights(settings).transforms()
+            scale = (side or preset.crop_size[0]) / preset.crop_size[0]
+            library, config = "torchvision", {"interpolation": preset.interpolation.value}
+            config |= {
+                at: round(getattr(preset, at)[0] * scale) for at in ("resize_size", "crop_size")
+            }
+        elif settings.name.startswith(TIMM):
+            library, config = "timm", _timm_config(settings.name.removeprefix(TIMM))
+        elif hasattr(processor := _needed_processor(settings), "data_config"):
+            library, config = "timm", dict(processor.data_config)  # transformers wraps timm.
+        else:
+            library, config = "transformers", _processor_config(processor, side)
+        config |= {"input_size": (3, side, side)} if side and library == "timm" else {}
+    return json.dumps({"format": FORMAT, "library": library, "config": config}, sort_keys=True)
+
+
+def resizing_of(preprocessing: str) -> Resizing:
+    stored = json.loads(preprocessing)
+    if stored["format"] > FORMAT:
+        raise InputError(f"its preprocessing is newer than format {FORMAT}; upgrade p2p-recon")
+    try:
+        resize = _RESIZERS[stored["library"]](stored["config"])
+        wide, tall = (resize(_blotches(*size)).shape for size in ((300, 420), (420, 300)))
+    except (TypeError, ValueError, LookupError) as error:
+        cause = f"its preprocessing can't be used: {first_line(error)}; {_OR_SQUARE}"
+        raise InputError(cause, key=KEY) from None
+    if wide != tall:
+        cause = (
+            f"its image processor gives images of any shape, which can't be batched; {_OR_SQUARE}"
+        )
+        raise InputError(cause, key=KEY)
+    return Resizing(wide[1], wide[2], resize)
+
+
+def _timm_config(name: str) -> dict[str, Any]:
+    timm = optional("timm")
+    if not timm.is_model(name) or not (trained := timm.get_pretrained_cfg(name)):
+        raise InputError(f"timm has no {name}; timm.list_pretrained() has its names", key=KEY)
+    config: dict[str, Any] = timm.data.resolve_data_config(pretrained_cfg=trained.to_dict())
+    return config
+
+
+def _timm_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Images]:
+    config = config | {"input_size": tuple(config["input_size"])}
+    transform = optional("timm").data.create_transform(**config, normalize=False)
+    return lambda image: transform(image).numpy()
+
+
+def _torchvision_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Images]:
+    from torchvision import transforms
+
+    resize = transforms.Resize(
+        config["resize_size"], transforms.InterpolationMode(config["interpolation"])
+    )
+    steps = [resize, transforms.CenterCrop(config["crop_size"]), transforms.PILToTensor()]
+    return lambda image: transforms.Compose(steps)(image).numpy()
+
+
+def _load_processor(settings: Backbone) -> Any:
+    """None if the model has none. No code of the model's own is run."""
+    transformers, source = optional("transformers"), hugging_face_source(settings)
+    transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)  # Is it there at all?
+    try:
+        return transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    except OSError:
+        return None
+
+
+def _needed_processor(settings: Backbone) -> Any:
+    if (processor := _load_processor(settings)) is None:
+        raise InputError(
+            f"{settings.weights or settings.name} has no preprocessor_config.json, so nothing says "
+            "which size and scale its pixels have. Save the model's image processor beside it; "
+            f"or {_OR_SQUARE}, with ImageNet's mean and deviation",
+            key=KEY if settings.weights is None else "backbone.weights",
+        )
+    return processor
+
+
+def _processor_config(processor: Any, side: int | None) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads(processor.to_json_string())
+    if side:
+        scale = side / _resized_by(processor, _blotches(300, 300)).shape[1]
+        for name in (name for name in ("size", "crop_size") if isinstance(config.get(name), dict)):
+            config[name] = {key: round(at * scale) for key, at in config[name].items() if at}
+    return config
+
+
+def _processor_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Images]:
+    transformers = optional("transformers")
+    kind: Any = getattr(transformers, config["image_processor_type"], None)
+    if transformers.ImageProcessingMixin not in getattr(kind, "__mro__", ()):
+        raise InputError(f"transformers has no {config['image_processor_type']}", key=KEY)
+    processor = kind.from_dict(config)
+    return lambda image: _resized_by(processor, image)
+
+
+def _resized_by(processor: Any, image: Image.Image) -> Images:
+    without = {step: False for step in _PIXEL_STEPS if getattr(processor, step, None)}
+    pixels = processor(image, return_tensors="pt", **without)["pixel_values"][0]
+    resized: Images = pixels.numpy().round().clip(0, 255).astype(np.uint8)
+    return resized
+
+
+def processor_pixel_map(settings: Backbone) -> PixelMap:
+    """Measured on a picture, since processors rescale, normalise and swap channels in many ways."""
+    if (processor := _load_processor(settings)) is None:
+        return PixelMap.normalising(*_IMAGENET)
+    if timm := getattr(processor, "data_config", None):
+        return PixelMap.normalising(timm["mean"], timm["std"])
+    probe = _blotches(300, 420)
+    given = _resized_by(processor, probe).reshape(3, -1).T / 255
+    taken = processor(probe, return_tensors="pt")["pixel_values"][0].reshape(3, -1).T.numpy()
+    given = np.column_stack([given, np.ones(len(given))])
+    solution = np.linalg.lstsq(given, taken)[0]
+    if np.abs(given @ solution - taken).max() > 0.01 * np.ptp(taken):
+        cause = f"{type(processor).__name__} does more than resize and scale, so it can't be used"
+        raise InputError(cause, key=KEY)
+    return PixelMap(solution[:3].T.round(5), solution[3].round(5))
+
+
+def _blotches(height: int, width: int) -> Image.Image:
+    """Coarse, so that shrinking keeps its range; and pale, so that no filter overshoots a byte."""
+    colours = np.random.default_rng(0).integers(32, 224, (6, 6, 3), np.uint8)
+    return Image.fromarray(colours).resize((width, height), Image.Resampling.BILINEAR)
+
+
+_RESIZERS = {
+    "torchvision": _torchvision_resizer,
+    "timm": _timm_resizer,
+    "transformers": _processor_resizer,
+}

@@ -1,0 +1,230 @@
+"""Frozen networks that others made: torchvision's, timm's, Hugging Face's, or a user's module.
+
+Each is wrapped to take pixels from 0 to 1 and give a row an image. Its arrays are all that is
+needed to make it again with no download.
+"""
+
+import copy
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from p2p_recon.core.cache import Arrays
+from p2p_recon.core.errors import InputError
+from p2p_recon.data.backbones.libraries import (
+    KEY,
+    first_line,
+    hugging_face_source,
+    loading,
+    optional,
+    torchvision_weights,
+)
+from p2p_recon.data.backbones.networks import load_weights, weights_of
+from p2p_recon.data.backbones.preprocessing import PixelMap, processor_pixel_map
+from p2p_recon.data.backbones.weights_file import load_weights_file
+from p2p_recon.data.named_sets import downloading
+from p2p_recon.scenario.data import PRETRAINED_SIDE, PYTHON, TIMM, TORCHVISION, Backbone
+
+_CONFIG, _PREPROCESSING = "config", "preprocessing"
+
+
+class _Found(NamedTuple):
+    network: nn.Module
+    pixels: PixelMap = PixelMap.normalising()
+    config: str = ""
+
+
+def fetched(settings: Backbone, shape: tuple[int, ...], preprocessing: str | None) -> Arrays:
+    """`shape` is that of an image as the network will get it."""
+    found = _find(settings, None)
+    if settings.weights is not None and not found.config:
+        load_weights_file(found.network, settings)
+    network = _wrapped(found, channels=shape[0])
+    try:
+        with torch.inference_mode():
+            rows = network(torch.zeros(2, *shape))
+    except Exception as error:
+        cause = f"{settings.name} can't embed images of {shape[-1]} pixels: {first_line(error)}"
+        raise InputError(cause, key="data.image_size") from error
+    if len(rows) != 2:
+        raise InputError(f"{settings.name} must give a row for each image", key=KEY)
+    texts = {_CONFIG: found.config, _PREPROCESSING: preprocessing}
+    return weights_of(network) | {
+        name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items() if text
+    }
+
+
+def stored_preprocessing(weights: Arrays) -> str | None:
+    return weights[_PREPROCESSING].tobytes().decode() if _PREPROCESSING in weights else None
+
+
+def restored(settings: Backbone, weights: Arrays) -> nn.Sequential:
+    network = _wrapped(_find(settings, weights), channels=weights["0.weight"].shape[1])
+    try:
+        load_weights(network, weights)
+    except (KeyError, RuntimeError) as error:
+        cause = f"the stored weights don't fit this {settings.name}: {first_line(error)}"
+        raise InputError(cause, key=KEY) from None
+    return network
+
+
+def _find(settings: Backbone, stored: Arrays | None) -> _Found:
+    name, downloads = settings.name, stored is None and settings.weights is None
+    with loading(settings, downloads=downloads):
+        if name.startswith(PYTHON):
+            return _from_python(settings)
+        if name.startswith(TORCHVISION):
+            return _from_torchvision(settings, downloads)
+        if name.startswith(TIMM):
+            return _from_timm(name.removeprefix(TIMM), downloads)
+        return _from_hugging_face(settings) if stored is None else _from_config(stored)
+
+
+def _wrapped(found: _Found, channels: int) -> nn.Sequential:
+    """The first layer scales pixels as the network's own training did, and makes grey colour."""
+    matrix, offset = (torch.tensor(each, dtype=torch.float32) for each in found.pixels)
+    matrix = matrix if channels == 3 else matrix.sum(dim=1, keepdim=True)
+    scaling = nn.Conv2d(channels, 3, 1)
+    scaling.load_state_dict({"weight": matrix[..., None, None], "bias": offset})
+    network = nn.Sequential(scaling, found.network, nn.Flatten())
+    return network.float().cpu().eval().requires_grad_(False)
+
+
+def _from_python(settings: Backbone) -> _Found:
+    if settings.module is None:
+        cause = f"{settings.name} was a module in Python, whose code isn't stored; give it again"
+        raise InputError(cause, key=KEY)
+    return _Found(copy.deepcopy(settings.module))
+
+
+def _from_torchvision(settings: Backbone, downloads: bool) -> _Found:
+    from torchvision import models
+
+    name, weights = settings.name.removeprefix(TORCHVISION), torchvision_weights(settings)
+    # These two would otherwise be built in one way with their weights, and in another without.
+    is_inception = name in ("googlenet", "inception_v3")
+    options = {"transform_input": True, "init_weights": False} if is_inception else {}
+    with downloading():
+        network = models.get_model(name, weights=weights if downloads else None, **options)
+    if is_inception:
+        for unused in ("aux1", "aux2", "AuxLogits"):
+            setattr(network, unused, None)
+    if name.startswith("squeezenet"):
+        network.classifier = nn.AdaptiveAvgPool2d(1)
+    else:
+        *_, last = (at for at, layer in network.named_modules() if isinstance(layer, nn.Linear))
+        owner, _, attribute = last.rpartition(".")
+        setattr(network.get_submodule(owner), attribute, nn.Identity())
+    scaling = weights.transforms()
+    return _Found(network, PixelMap.normalising(scaling.mean, scaling.std))
+
+
+def _from_timm(name: str, downloads: bool) -> _Found:
+    timm = optional("timm")
+    network = timm.create_model(name, pretrained=downloads, num_classes=0)
+    config = timm.data.resolve_model_data_config(network)
+    return _Found(network, PixelMap.normalising(config["mean"], config["std"]))
+
+
+class _Pooled(nn.Module):
+    """A model's pooled output. Runs of version 0.1 took the first token where it had none."""
+
+    def __init__(self, model: Any, has_pooler: bool = True) -> None:
+        super().__init__()
+        self.model, self._has_pooler = getattr(model, "vision_model", model), has_pooler
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        output = self.model(pixel_values=pixels)
+        pooled = getattr(output, "pooler_output", None) if self._has_pooler else None
+        rows: torch.Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled
+        return rows
+
+
+class _BeforeClassifier(nn.Module):
+    """What the last layer of the library's image classifier would read."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, model.classifier = model, nn.Identity()
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        rows: torch.Tensor = self.model(pixel_values=pixels).logits
+        return rows
+
+
+def _from_hugging_face(settings: Backbone) -> _Found:
+    source, transformers = hugging_face_source(settings), optional("transformers")
+    model, missing = _load_transformer(transformers.AutoModel, source)
+    vision = getattr(model, "vision_model", model)
+    if vision.main_input_name != "pixel_values":
+        raise InputError(f"{settings.name} is not a model of images", key=KEY)
+    network: nn.Module
+    if has_pooler := _gives_pooled_output(vision) and not any("pooler" in at for at in missing):
+        network = _Pooled(model)
+    else:
+        if type(model.config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+            model, missing = _load_transformer(_classifier_of(model.config), source)
+        if not hasattr(model, "classifier"):
+            raise InputError(
+                f"transformers has no way to pool {model.config.model_type}'s output into one "
+                "vector. Use timm's copy of the model, or give your own nn.Module from Python",
+                key=KEY,
+            )
+        network = _BeforeClassifier(model)
+        # The classifier's own norm starts as no change, so it needs no weights.
+        missing = [
+            at for at in missing if at in model.state_dict() and not _is_added_norm(model, at)
+        ]
+    if missing:
+        raise InputError(f"{source} has no weights for {missing[0]}", key=KEY)
+    layers = model.config.to_dict() | {"_name_or_path": ""}
+    config = {"model": layers, "has_pooler": has_pooler, "reads_classifier": not has_pooler}
+    text = json.dumps(config, default=str, sort_keys=True)
+    return _Found(network, processor_pixel_map(settings), text)
+
+
+def _classifier_of(config: Any) -> Any:
+    """Of several classes, as for a distilled model, the first is the plain one."""
+    found = optional("transformers").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
+    return found[0] if isinstance(found, tuple) else found
+
+
+def _load_transformer(loader: Any, source: str) -> tuple[Any, list[str]]:
+    """The model, and the weights that it lacks. No code of its own is run, and no pickle read."""
+    logging = optional("transformers").logging
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # It would list the classifier that is left out.
+    try:
+        model, report = loader.from_pretrained(
+            source, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+    return model.float(), sorted(report["missing_keys"])
+
+
+def _gives_pooled_output(model: Any) -> bool:
+    size = getattr(model.config, "image_size", None) or PRETRAINED_SIDE
+    shape = (size, size) if isinstance(size, int) else size
+    with torch.inference_mode():
+        output = model(pixel_values=torch.zeros(1, 3, *shape))
+    pooled = getattr(output, "pooler_output", None)
+    return pooled is not None and pooled.numel() == pooled.shape[1]
+
+
+def _is_added_norm(model: Any, weight: str) -> bool:
+    is_added = "pooler" in weight or not weight.startswith(f"{model.base_model_prefix}.")
+    layer = model.get_submodule(weight.rpartition(".")[0])
+    return is_added and isinstance(layer, nn.LayerNorm | nn.GroupNorm)
+
+
+def _from_config(stored: Arrays) -> _Found:
+    transformers, config = optional("transformers"), json.loads(stored[_CONFIG].tobytes())
+    layers = transformers.AutoConfig.for_model(**config["model"])
+    if config.get("reads_classifier"):
+        return _Found(_BeforeClassifier(_classifier_of(layers)(layers)))
+    model = transformers.AutoModel.from_config(layers, trust_remote_code=False)
+    return _Found(_Pooled(model, config["has_pooler"]))

@@ -1,0 +1,218 @@
+"""The test set, and the accuracy of a predictor on it."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.head import Logits, Predictor, Queries
+from p2p_recon.core.metric import Score, mean_of_defined
+from p2p_recon.core.peer import Peer
+from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.engine.slot import HostSpec, PeerSlot
+from p2p_recon.learners.nearest_mean import UNKNOWN
+
+
+class TestSums(NamedTuple):
+    """Sums over each class's test examples; with domains, a row of those a domain."""
+
+    hits: Floats
+    losses: Floats | None = None
+
+
+class TestSet:
+    def __init__(
+        self,
+        queries: Queries,
+        labels: Integers,
+        first_seen_us: Floats,
+        *,
+        wants_loss: bool = False,
+        domains: int = 0,
+    ) -> None:
+        """`first_seen_us` tells when anyone first sees each field class: infinity for never."""
+        self._queries, self._wants_loss = queries, wants_loss
+        self.head = queries.head
+        self._labels, self._first_seen_us = labels, first_seen_us
+        self._classes = max(len(first_seen_us), labels.max(initial=-1) + 1)
+        self._base = np.arange(len(first_seen_us), self._classes)
+        self._cells, self._shape = labels, [self._classes]
+        if queries.domains is not None:
+            self._cells, self._shape = (
+                labels + self._classes * queries.domains,
+                [domains, self._classes],
+            )
+        self._sizes = self._sums(np.ones(len(labels)))
+
+    def _sums(self, values: NDArray[Any]) -> Floats:
+        sums = np.bincount(self._cells, values, math.prod(self._shape))
+        return sums.astype(np.float64).reshape(self._shape)
+
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        """Makes marking these quicker."""
+        self.head.prepare(tables)
+
+    def mark(self, predictor: Predictor) -> TestSums:
+        answers, losses = predictor(self._queries), None
+        if isinstance(answers, Logits):
+            answers, losses = self._read(answers)
+        return TestSums(self._sums(answers == self._labels), losses)
+
+    def _read(self, logits: Logits) -> tuple[Integers, Floats | None]:
+        classes, values = logits
+        if not self._base.size:  # A trained network still has their outputs.
+            is_field = classes < len(self._first_seen_us)
+            classes, values = classes[is_field], values[:, is_field]
+        if not classes.size:
+            return np.full(len(self._labels), UNKNOWN), None
+        best = classes[values.argmax(axis=1)]
+        if not self._wants_loss:
+            return best, None
+        values = values - values.max(axis=1, keepdims=True)
+        columns = np.zeros(max(self._classes, classes.max() + 1), dtype=np.intp)
+        columns[classes] = np.arange(len(classes))  # An unknown class's loss is never read.
+        of_truth = values[np.arange(len(values)), columns[self._labels]]
+        losses = np.log(np.exp(values).sum(axis=1)) - of_truth
+        return best, self._sums(losses)
+
+    def score(self, marks: TestSums, time_us: int, known: Integers | None = None) -> Score:
+        seen, (hits, losses) = (self._first_seen_us <= time_us).nonzero()[0], marks
+        on_known = loss = math.nan
+        if known is not None:
+            known = known[self._first_seen_us[known] <= time_us]  # Upper knows them all.
+            on_known = self._share(hits, known)
+            if losses is not None:
+                loss = mean_of_defined(self._share(losses, self._base), self._share(losses, known))
+        by_domain = tuple(self._shares(hits, seen)) if hits.ndim > 1 else ()
+        base, field = self._share(hits, self._base), self._share(hits, seen)
+        return Score(base, field, on_known, loss, by_domain=by_domain)
+
+    def _share(self, sums: Floats, classes: Integers) -> float:
+        """Each domain counts the same."""
+        return mean_of_defined(*self._shares(sums, classes))
+
+    def _shares(self, sums: Floats, classes: Integers) -> list[float]:
+        totals, sizes = (
+            np.atleast_2d(each)[:, classes].sum(axis=1).tolist() for each in (sums, self._sizes)
+        )
+        return [
+            total / size if size else math.nan for total, size in zip(totals, sizes, strict=True)
+        ]
+
+
+class PartialMetrics(NamedTuple):
+    """One Host's part of one evaluation."""
+
+    time_us: int
+    bytes_sent: int
+    running: int
+    scores: dict[int, Score]
+    """Of the running clients that were evaluated."""
+    holders: Floats
+    """For each field class, those of them that have heard of it."""
+    held: Floats
+    """For each field class, the sum of their counts."""
+    aggregator: Score | None
+    seconds: float
+
+
+class Evaluator:
+    def __init__(self, spec: HostSpec, slots: dict[int, PeerSlot], test_set: TestSet) -> None:
+        self._test_set, self._samples = test_set, spec.samples
+        self._keeps_means = spec.peers[0].kind.keeps_means
+        self._classes = spec.peers[0].setup.classes
+        self._clients = {at: slot for at, slot in slots.items() if slot.spec.is_client}
+        self._aggregators = [slot for slot in slots.values() if not slot.spec.is_client]
+        self._stoppable = [
+            slot for slot in self._clients.values() if slot.spec.stops or not slot.spec.is_judged
+        ]
+        self._times_us = deque(spec.evaluations_us)
+        self._tallies: deque[PartialMetrics] = deque()
+
+    @property
+    def next_us(self) -> float:
+        return self._times_us[0] if self._times_us else math.inf
+
+    @property
+    def left(self) -> int:
+        return len(self._times_us)
+
+    def skip_to(self, left: int) -> None:
+        while len(self._times_us) > left:
+            self._times_us.popleft()
+
+    def catch_up(self, time_us: int, bytes_sent: int) -> None:
+        """Peers change only at events, so an evaluation can wait for the next one."""
+        while self.next_us < time_us:
+            due_us, started = self._times_us.popleft(), time.monotonic()
+            chosen = self._clients.keys() & self._samples[due_us] if self._samples else None
+            tables = self._tables(self._clients if chosen is None else chosen)
+            self._tallies.append(self._tally(due_us, bytes_sent, tables, started))
+
+    def take_metrics(self) -> list[PartialMetrics]:
+        """Safe to call while another thread is evaluating."""
+        return [self._tallies.popleft() for _ in range(len(self._tallies))]
+
+    def finish(self, end_us: int, bytes_sent: int) -> dict[int, Prototypes]:
+        """Evaluate every client, and return their tables."""
+        self.catch_up(end_us, bytes_sent)
+        started, tables = time.monotonic(), self._tables(self._clients)
+        self._tallies.append(self._tally(end_us, bytes_sent, tables, started))
+        return tables
+
+    def _tables(self, clients: Iterable[int]) -> dict[int, Prototypes]:
+        """Equal tables are one object, here and wherever they are pickled to."""
+        distinct: dict[bytes, Prototypes] = {}
+        tables = {}
+        for address in clients:
+            table = self._clients[address].prototypes()
+            tables[address] = distinct.setdefault(_digest(table), table)
+        return tables
+
+    def _tally(
+        self, time_us: int, bytes_sent: int, tables: dict[int, Prototypes], started: float
+    ) -> PartialMetrics:
+        scores, (holders, held) = {}, np.zeros((2, self._classes))
+        marked: dict[Prototypes, Score] = {}
+        if self._keeps_means:
+            self._test_set.prepare(dict.fromkeys(tables.values()))
+        for address, table in tables.items():
+            if (slot := self._clients[address]).is_judged:
+                holders[table.classes] += 1
+                held[table.classes] += table.counts
+                if table not in marked or type(slot.peer).predictor is not Peer.predictor:
+                    marked[table] = self._score(slot, table, time_us)
+                scores[address] = marked[table]
+        aggregator = None
+        for slot in self._aggregators:
+            aggregator = self._score(slot, slot.prototypes(), time_us) if slot.is_running else None
+        running = len(self._clients) - sum(not slot.is_judged for slot in self._stoppable)
+        seconds = time.monotonic() - started
+        return PartialMetrics(
+            time_us, bytes_sent, running, scores, holders, held, aggregator, seconds
+        )
+
+    def _score(self, slot: PeerSlot, table: Prototypes, time_us: int) -> Score:
+        marks = self._test_set.mark(slot.peer.predictor(table))
+        return self._test_set.score(marks, time_us, table.classes)._replace(
+            pool=slot.peer._pool_size()
+        )
+
+
+def _digest(table: Prototypes) -> bytes:
+    hasher = xxhash.xxh3_128()
+    for column in (
+        table.classes,
+        table.counts,
+        table.means,
+        *(at.offsets for at in table._residuals),
+    ):
+        hasher.update(column.tobytes())
+    parts = filter(None, (table.contributions, table._by_domain))
+    return hasher.digest() + b"".join(map(_digest, parts))

@@ -1,0 +1,370 @@
+"""Which peers share a Host, and how far Hosts may run without hearing from each other."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from networkx.utils import UnionFind
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.cache import Arrays
+from p2p_recon.core.errors import InputError, RunError
+from p2p_recon.core.prototypes import Space
+from p2p_recon.core.units import FOREVER
+from p2p_recon.engine.evaluation import PartialMetrics, TestSet
+from p2p_recon.engine.lockstep import Lockstep, WindowBatch, Windows
+from p2p_recon.engine.loop import Embed, Event, Host, HostResult
+from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.slot import HostSpec
+from p2p_recon.engine.snapshot import StatelessPeerError, restore, snapshot_of
+from p2p_recon.engine.wall_clock import WallLoop, WallStatus
+from p2p_recon.learners.training import InitialModel
+from p2p_recon.network.link import least_delay_us
+from p2p_recon.network.topology import even_blocks
+from p2p_recon.scenario.data import Backbone
+
+SMALL_FLEET = 16
+"""An actor with torch takes about 300 MB, so larger fleets share actors unless told otherwise."""
+CLIENTS_WORTH_A_BATCH = 250
+"""Their work in a window costs about as much as writing to one other actor and reading its letter.
+So n actors pay from n² times as many."""
+
+_MOST_OVER_EVEN_LOAD = 1.5
+_MANY_WINDOWS, _FEW_CHANGES = 1_000, 20
+_LEAST_TO_PARTITION = 8
+_SHORTEST_WINDOW_US = 1_000
+"""A shorter one holds too few events to pay for its letters."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    hosts: list[list[int]]
+    """The peers of each Host. The clients' Hosts come first."""
+    client_hosts: int
+    clients: int
+
+    @property
+    def is_shared(self) -> bool:
+        """A large fleet on shared Hosts takes the driver's embeddings, and needs no backbone."""
+        return self.clients > max(SMALL_FLEET, self.client_hosts)
+
+    def runs_networks(self, plan: Plan) -> bool:
+        """Whether its Hosts have a use for a GPU, given images."""
+        is_embedded = self.is_shared or plan.scenario.backbone.is_frozen or plan.changes_vectors
+        return plan.protocol.takes_images or not is_embedded
+
+    def runs_in_lockstep(self, plan: Plan) -> bool:
+        """Shared actors are busy in most windows, so they gain by trading without the driver."""
+        return self.is_shared and len(self.hosts) > 1 and plan.scenario.runtime.engine == "ray"
+
+    def host_of(self) -> dict[int, int]:
+        return {address: host for host, peers in enumerate(self.hosts) for address in peers}
+
+    def lookahead_us(self, plan: Plan) -> int:
+        """The least time that a message takes from one Host to another."""
+        if len(self.hosts) == 1:
+            return FOREVER
+        host_of = self.host_of()
+        crossing = (delay for delay, one, other in _delays(plan) if host_of[one] != host_of[other])
+        return min(crossing, default=FOREVER)
+
+
+def lay_out(plan: Plan, cpus: int) -> Layout:
+    runtime = plan.scenario.runtime
+    if runtime.actors != "auto":
+        return _on_hosts(plan, runtime.actors)
+    if runtime.engine == "local":
+        return Layout([list(plan.links)], 1, plan.clients)
+    if plan.clients <= SMALL_FLEET:
+        return _on_hosts(plan, plan.clients)
+    if runtime.clock == "wall":
+        return _on_hosts(plan, max(1, cpus))
+    count = min(cpus, math.isqrt(plan.clients // CLIENTS_WORTH_A_BATCH))
+    if count > 1 and not _changes_one_by_one(plan):
+        layout = _on_hosts(plan, count)
+        if layout.lookahead_us(plan) >= _SHORTEST_WINDOW_US:
+            return layout
+    return _on_hosts(plan, 1)
+
+
+def _on_hosts(plan: Plan, count: int) -> Layout:
+    blocks = _blocks(plan, min(count, plan.clients))
+    aggregator_host = [] if plan.aggregator is None else [[plan.aggregator]]
+    return Layout(blocks + aggregator_host, len(blocks), plan.clients)
+
+
+def _changes_one_by_one(plan: Plan) -> bool:
+    """As in a contact trace. Each change then costs a window, and actors would only take turns."""
+    links = (link for each in plan.links.values() for link in each.values())
+    starts_us = [start_us for link in links for start_us, _ in link.uptime if start_us]
+    return len(set(starts_us)) > max(_MANY_WINDOWS, len(starts_us) / _FEW_CHANGES)
+
+
+def _delays(plan: Plan) -> Iterator[tuple[int, int, int]]:
+    for source, links in plan.links.items():
+        for target, link in links.items():
+            yield least_delay_us(link.network), source, target
+
+
+def _blocks(plan: Plan, count: int) -> list[list[int]]:
+    """Clients that are close in latency stay together, since that lengthens the clock's windows."""
+    if count == 1 or len({delay for delay, _, _ in _delays(plan)}) <= 1:
+        return _cutting_few_links(plan, count)
+    groups, left = UnionFind(range(plan.clients)), plan.clients
+    most = math.floor(_MOST_OVER_EVEN_LOAD * plan.clients / count)
+    for _, one, other in sorted(_delays(plan)):
+        if groups[one] != groups[other]:
+            if left == count or groups.weights[groups[one]] + groups.weights[groups[other]] > most:
+                break
+            groups.union(one, other)
+            left -= 1
+    blocks: list[list[int]] = [[] for _ in range(count)]
+    for group in sorted(map(sorted, groups.to_sets()), key=lambda each: (-len(each), each)):
+        min(blocks, key=len).extend(group)
+    return sorted(map(sorted, blocks))
+
+
+def _cutting_few_links(plan: Plan, count: int) -> list[list[int]]:
+    """Blocks of about equal size, by METIS (Karypis and Kumar), where there are links to save."""
+    if count == 1 or plan.aggregator is not None or plan.clients < _LEAST_TO_PARTITION * count:
+        return even_blocks(plan.clients, count)
+    import pymetis
+
+    neighbours = [set(plan.links[client]) for client in range(plan.clients)]
+    for source, links in plan.links.items():
+        for target in links:
+            neighbours[target].add(source)
+    parts = pymetis.part_graph(count, list(map(sorted, neighbours)), recursive=True).vertex_part
+    blocks: list[list[int]] = [[] for _ in range(count)]
+    for client, part in enumerate(parts):
+        blocks[part].append(client)
+    return blocks if all(blocks) else even_blocks(plan.clients, count)
+
+
+T = TypeVar("T")
+
+Parcel: TypeAlias = Any
+"""One window's messages from one Host to another, as `Worker.wrap` gives them."""
+
+WindowReport: TypeAlias = tuple[float, list[tuple[int, int, Parcel]], list[PartialMetrics]]
+"""The Host's next event; (Host, earliest arrival, parcel) for what it sent; its new tallies."""
+
+
+class ActorDiedError(RunError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """What every Host gets. On Ray it is stored once a node, and its arrays are never copied."""
+
+    host_of: dict[int, int]
+    test_set: TestSet
+    embeddings: Floats | None
+    """Of every row, if missions name rows. With None they hold images, or vectors."""
+    backbone: tuple[Backbone, Arrays, Space] | None = None
+    initial_model: InitialModel | None = None
+    """In place of both, for peers that take images."""
+
+
+class Worker:
+    _host: Host
+    _host_of: dict[int, int]
+    _lockstep: Lockstep
+    _wall: WallLoop | None = None
+    torch_threads: int | None = None
+
+    def __init__(self, gpu_fraction: float, workers: Sequence[Any] = ()) -> None:
+        self._gpu_fraction = gpu_fraction
+        self._workers = workers
+
+    def load(self, spec: HostSpec, shared: Shared) -> dict[str, Any]:
+        """Build the Host and its backbone, and say where they are."""
+        clients = [peer.setup.address for peer in spec.peers if peer.is_client]
+        embed: Embed = np.asarray
+        device = None
+        if shared.embeddings is not None:
+            embed = shared.embeddings.__getitem__
+        elif shared.initial_model is not None:
+            device = self._claim_device()
+            spec = spec.with_outfit(replace(shared.initial_model, device=device))
+        elif clients and shared.backbone is not None:
+            device = self._claim_device()
+            embed = _embedder(*shared.backbone, device)
+        self._host = Host(spec, embed, shared.test_set)
+        self._host_of = shared.host_of
+        return {"clients": clients, "pid": os.getpid(), "device": device, **self.resources()}
+
+    def _claim_device(self) -> str:
+        from p2p_recon.data.backbones.device import claim_device
+
+        return claim_device(self._gpu_fraction, threads=self.torch_threads)
+
+    def resources(self) -> dict[str, Any]:
+        return {"gpu_fraction": self._gpu_fraction}
+
+    def advance(self, end_us: int, parcels: list[Parcel], most_s: float = math.inf) -> WindowReport:
+        """On the virtual clock: take the parcels, and run the events before `end_us`."""
+        host = self._host
+        for messages in self.unwrap(parcels):
+            host.queue.messages += messages
+        host.run_before(end_us, time.monotonic() + most_s)
+        sent = [(to, min(batch)[0], self.wrap(batch)) for to, batch in self._take_outbox().items()]
+        return host.queue.next_us, sent, host.evaluator.take_metrics()
+
+    def snapshot(self) -> bytes | str:
+        """Or why there is none. The driver has taken the tallies, and handed over all parcels."""
+        try:
+            return snapshot_of(self._host)
+        except StatelessPeerError as error:
+            return str(error)
+
+    def restore(self, snapshot: bytes) -> None:
+        restore(self._host, snapshot)
+
+    def wrap(self, messages: list[Event]) -> Parcel:
+        return messages
+
+    def unwrap(self, parcels: list[Parcel]) -> list[list[Event]]:
+        return parcels
+
+    def prepare_lockstep(self, others: list[int], windows: Windows, interval_s: float) -> None:
+        self._lockstep = Lockstep(
+            self._host, others, windows, self._take_outbox, self.post_batch, interval_s
+        )
+
+    def start_lockstep(self) -> None:
+        self._lockstep.start()
+
+    def post_batch(self, host: int, batch: WindowBatch) -> None:
+        self._workers[host].receive_batch(batch)
+
+    def receive_batch(self, batch: WindowBatch) -> None:
+        self._lockstep.receive(batch)
+
+    def poll_lockstep(self) -> tuple[float, bool, list[PartialMetrics]]:
+        return (
+            self._lockstep.start_us(),
+            self._lockstep.is_paused,
+            self._host.evaluator.take_metrics(),
+        )
+
+    def prepare_wall(self, speed: float, until_us: float) -> None:
+        self._wall = WallLoop(self._host, speed, until_us, self._flush_outbox)
+
+    def start_wall(self) -> None:
+        self._loop.start()
+
+    def receive(self, messages: list[Event]) -> None:
+        """On the wall clock, other Workers call this directly."""
+        self._loop.receive(messages)
+
+    def post(self, host: int, messages: list[Event]) -> None:
+        self._workers[host].receive(messages)
+
+    def poll(self) -> tuple[WallStatus, list[PartialMetrics]]:
+        return self._loop.status(), self._host.evaluator.take_metrics()
+
+    def stop_wall(self) -> None:
+        if self._wall is not None:
+            self._wall.stop()
+
+    def next_us(self) -> float:
+        return self._host.queue.next_us
+
+    def last_event_us(self) -> int:
+        return self._host.last_event_us
+
+    def result(self, end_us: int) -> HostResult:
+        return self._host.result(end_us)
+
+    @property
+    def _loop(self) -> WallLoop:
+        assert self._wall is not None
+        return self._wall
+
+    def _flush_outbox(self) -> int:
+        batches = self._take_outbox()
+        for host, messages in batches.items():
+            self.post(host, messages)
+        return len(batches)
+
+    def _take_outbox(self) -> dict[int, list[Event]]:
+        batches: dict[int, list[Event]] = {}
+        for message in self._host.outbox:
+            batches.setdefault(self._host_of[message[4]], []).append(message)
+        self._host.outbox.clear()
+        return batches
+
+
+def _embedder(settings: Backbone, weights: Arrays, space: Space, device: str) -> Embed:
+    from p2p_recon.data.backbones.backbone import FrozenBackbone
+
+    backbone = FrozenBackbone(settings, weights, device)
+    return lambda images: space(backbone(images))
+
+
+class Fleet(Protocol):
+    """The Workers of a run, wherever they live."""
+
+    def __len__(self) -> int: ...
+
+    def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]: ...
+
+    def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
+        """Call a method of some Workers, each with its own arguments, and wait for all."""
+
+
+def call_all(fleet: Fleet, method: Callable[..., T], *arguments: Any) -> list[T]:
+    return list(fleet.call(method, dict.fromkeys(range(len(fleet)), arguments)).values())
+
+
+class LocalFleet:
+    def __init__(self, hosts: int, gpu_fraction: float) -> None:
+        self._workers: list[Worker] = []
+        self._workers += [Worker(gpu_fraction, self._workers) for _ in range(hosts)]
+
+    def __len__(self) -> int:
+        return len(self._workers)
+
+    def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
+        return [
+            worker.load(spec, shared) for worker, spec in zip(self._workers, specs, strict=True)
+        ]
+
+    def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
+        return {host: method(self._workers[host], *arguments) for host, arguments in calls.items()}
+
+
+@contextmanager
+def local_fleet(
+    plan: Plan, layout: Layout | None, *, has_images: bool
+) -> Iterator[tuple[Fleet, Layout]]:
+    layout = layout or lay_out(plan, cpus=1)
+    fleet = LocalFleet(
+        len(layout.hosts), _gpu_fraction(plan, has_images and layout.runs_networks(plan))
+    )
+    try:
+        yield fleet, layout
+    finally:
+        call_all(fleet, Worker.stop_wall)
+
+
+def _gpu_fraction(plan: Plan, needs_backbone: bool) -> float:
+    """The whole process's share, since all its Hosts have one memory cap."""
+    asked = plan.scenario.clients.gpu_fraction
+    if asked == 0 or (asked == "auto" and not needs_backbone):
+        return 0.0
+    from p2p_recon.data.backbones.device import has_gpu
+
+    if asked == "auto":
+        return float(has_gpu())
+    if not has_gpu():
+        cause = f"is {asked}, but this machine has no GPU; use auto or 0"
+        raise InputError(cause, key="clients.gpu_fraction")
+    return asked

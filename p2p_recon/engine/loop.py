@@ -1,0 +1,357 @@
+"""A Host's pending events, handed out one at a time or a window at a time.
+
+Nothing that is sent in a window of the least latency arrives in it, so its peers can't affect each
+other. A window is therefore run peer by peer, which keeps each in the processor's cache, and most
+messages never enter the heap.
+
+Invariants:
+- A peer's events run in the order (time, kind, source, source's counter), whichever Host it is on.
+- Pending events are plain data.
+- A peer learns of others through bytes alone, and a message arrives only within the contact in
+  which it was sent.
+"""
+
+import math
+import struct
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from heapq import heapify, heappop, heappush
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.peer import Mission, Outgoing, Step
+from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.units import FOREVER, SECOND_US
+from p2p_recon.engine.evaluation import Evaluator, PartialMetrics, TestSet
+from p2p_recon.engine.slot import HostSpec, PeerSlot, Traffic, size_of, total_traffic
+from p2p_recon.network.link import MALFORMED, OTHER_BACKBONE, Frame, frame_defect, least_delay_us
+
+START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
+"""In this order, a peer is running whenever it hears of a link."""
+PLANNED = (START, LINKS, STOP, MISSION)
+
+Event: TypeAlias = tuple[int, int, int, int, int, Any]
+"""Time, kind, source, the source's counter, the peer that it is for, and its content."""
+
+
+class EventQueue:
+    def __init__(self, events: Iterable[Event]) -> None:
+        self._heap = list(events)
+        heapify(self._heap)
+        self.messages: list[Event] = []
+        """Not yet in order. Add to it at will."""
+        self._running: list[Event] = []
+        """A heap of what is left of the window for the peer that is running."""
+        self._window_end_us = 0
+
+    def __iter__(self) -> Iterator[Event]:
+        return chain(self._heap, self.messages)
+
+    def first(self) -> Event | None:
+        candidates = self._heap[:1] + ([min(self.messages)] if self.messages else [])
+        return min(candidates, default=None)
+
+    @property
+    def next_us(self) -> float:
+        return first[0] if (first := self.first()) else math.inf
+
+    def add_own(self, event: Event) -> None:
+        """One that the peer which is running has set for itself. It may fall in the window."""
+        heappush(self._running if event[0] < self._window_end_us else self._heap, event)
+
+    def pop(self) -> Event:
+        while self.messages:
+            heappush(self._heap, self.messages.pop())
+        self._window_end_us = 0
+        return heappop(self._heap)
+
+    def pop_window(self, end_us: int, pause_at: float = math.inf) -> Iterator[Event]:
+        """The events before a time, and any that `add_own` adds to them while they are run.
+
+        Once the real time `pause_at` has come, the peers that are left keep theirs for later.
+        """
+        heap = self._heap
+        by_peer: defaultdict[int, list[Event]] = defaultdict(list)
+        while heap and heap[0][0] < end_us:
+            event = heappop(heap)
+            by_peer[event[4]].append(event)
+        for event in self.messages:
+            if event[0] < end_us:
+                by_peer[event[4]].append(event)
+            else:
+                heappush(heap, event)
+        self.messages.clear()
+        self._window_end_us = end_us
+        for peer in sorted(by_peer):
+            self._running = events = by_peer.pop(peer)
+            heapify(events)
+            while events:
+                yield heappop(events)  # So each message is freed once it is read.
+            if time.monotonic() >= pause_at:
+                self._heap += chain.from_iterable(by_peer.values())
+                heapify(self._heap)
+                return
+
+
+Embed: TypeAlias = Callable[[NDArray[Any]], Floats]
+
+_trace_record = struct.Struct("<4q").pack
+
+
+class HostResult(NamedTuple):
+    tallies: list[PartialMetrics]
+    """Those not yet taken, and last the one at the end."""
+    traffic: Traffic
+    prototypes: dict[int, Prototypes]
+    counters: list[tuple[str, float]]
+    traces: dict[int, int]
+    """For each peer, a hash of the times, sources, lengths and example ids of its events."""
+
+
+class Host:
+    def __init__(self, spec: HostSpec, embed: Embed, test_set: TestSet) -> None:
+        self._embed, self._strangers, self._screens = embed, spec.strangers, spec.screens
+        self._commons = spec.peers[0].setup._commons
+        self._commons.clear()  # An earlier Host may have had this spec.
+        self.slots = {peer.setup.address: PeerSlot(peer) for peer in spec.peers}
+        self.evaluator = Evaluator(spec, self.slots, test_set)
+        self.traffic = Traffic()
+        """What is rare. What every message adds to is kept on its link, its seat, or below."""
+        self._bytes_sent = self._vector_bytes = self._id_bytes = self._delivered = 0
+        self.outbox: list[Event] = []
+        """Messages for peers on other Hosts."""
+        self.last_event_us = 0
+        self.queue = EventQueue(
+            (time_us, kind, address, number, address, content)
+            for address, slot in self.slots.items()
+            for number, (time_us, kind, content) in enumerate(_planned_events(slot))
+        )
+        links = (link for peer in spec.peers for link in peer.links.values())
+        self._window_us = min((least_delay_us(link.network) for link in links), default=FOREVER)
+
+    def run_before(self, end_us: int, pause_at: float = math.inf) -> None:
+        """Or until the real time `pause_at`, but at least one peer's part of one window."""
+        while (first := self.queue.first()) and first[0] < end_us:
+            if self._is_void(first):
+                self.queue.pop()
+                continue
+            self.evaluator.catch_up(first[0], self._bytes_sent)
+            stop_us = min(end_us, first[0] + self._window_us, self.evaluator.next_us + 1)
+            for event in self.queue.pop_window(int(stop_us), pause_at):
+                self._run(event, event[0])
+            if time.monotonic() >= pause_at:
+                return
+
+    def step(self, clock_us: int = 0) -> Event:
+        """Run the next event alone, at its own time or at `clock_us` if that is later."""
+        if not self._is_void(event := self.queue.pop()):
+            self.evaluator.catch_up(event[0], self._bytes_sent)
+            self._run(event, max(event[0], clock_us))
+        return event
+
+    def _is_void(self, event: Event) -> bool:
+        """A timer of an incarnation that is gone."""
+        return event[1] == TIMER and event[3] <= self.slots[event[4]].born_at_output
+
+    def _run(self, event: Event, now_us: int) -> None:
+        _, kind, source, number, address, content = event
+        slot = self.slots[address]
+        if kind == TIMER and number <= slot.born_at_output:
+            return
+        if now_us > self.last_event_us:
+            self.last_event_us = now_us
+        step = Step(now_us, slot.links, math.inf, [], [])
+        if slot.byte_budget:
+            if kind == LINKS:
+                for message in slot.byte_budget.cancel({to for to, end in content if end is None}):
+                    self.traffic.count_withheld(size_of(message))
+            if kind in (LINKS, PAID):
+                self._release(address, slot, now_us)
+            if kind == PAID:
+                return
+            step.budget_left = slot.byte_budget.left(now_us)
+        try:
+            if kind == MESSAGE:
+                detail = self._deliver(slot, step, source, content)
+            else:
+                detail = self._dispatch(slot, step, kind, content)
+        except Exception as error:
+            error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")
+            raise
+        slot.trace = xxh3_64_intdigest(_trace_record(now_us, kind, source, detail), slot.trace)
+        if self._screens and slot.spec.garblings:
+            slot.garble(step)
+        if step.timers:
+            self._set_timers(address, slot, step)
+        if slot.byte_budget is None:
+            if step.messages:
+                self._transmit(address, slot, now_us, step.messages)
+        elif step.timers or step.messages:
+            self._pay_for(address, slot, step)
+
+    def _deliver(self, slot: PeerSlot, step: Step, source: int, frame: Frame) -> int:
+        """Return what the trace records of the message."""
+        payload, down_at_us, checksum, is_repeat = frame
+        size = len(payload)
+        may_be_unsound = checksum is not None or step.now_us >= down_at_us
+        if may_be_unsound and (defect := frame_defect(frame, step.now_us)):
+            self.traffic.count_dropped(defect, size)
+            return -1
+        if self._screens and (refusal := self._refusal(slot, source, payload)):
+            self.traffic.count_dropped(refusal, size)
+            return -1
+        self._delivered += 1
+        slot.bytes_from[source] += size
+        slot.peer.on_message(step, source, payload)
+        if is_repeat or step.duplicate_bytes > 0:
+            duplicate = size if is_repeat else min(step.duplicate_bytes, size)
+            self.traffic.waste["duplicate_bytes"] += duplicate
+        return size
+
+    def _refusal(self, slot: PeerSlot, source: int, payload: bytes) -> str | None:
+        if (source in self._strangers) != (slot.spec.setup.address in self._strangers):
+            return OTHER_BACKBONE
+        return None if slot.peer.is_sound(payload) else MALFORMED
+
+    def _dispatch(self, slot: PeerSlot, step: Step, kind: int, content: Any) -> int:
+        """Hand any other event to its peer, and return what the trace records of its content."""
+        if kind == TIMER and slot.is_running:
+            slot.peer.on_timer(step, content)
+        elif kind == TIMER:
+            slot.overdue_tags.append(content)
+        elif kind == MISSION:
+            _, classes, ids, inputs, task = slot.spec.inputs_of[content]
+            if not (len(ids) or slot.peer.takes_images):
+                return 0
+            images = inputs if slot.peer.takes_images else None
+            embeddings = self._embed(inputs) if images is None else np.empty((len(ids), 0))
+            slot.peer.on_mission(step, Mission(classes, ids, embeddings, images, task))
+            return xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
+        elif kind == LINKS:
+            slot.change_links(step, content)
+        elif kind == STOP:
+            slot.stop(loses_memory=content)
+        else:
+            slot.is_running = True
+            while slot.overdue_tags:
+                step.set_timer(step.now_us, slot.overdue_tags.pop(0))
+        return 0
+
+    def _set_timers(self, address: int, slot: PeerSlot, step: Step) -> None:
+        now_us = step.now_us
+        for at_us, tag in step.timers:
+            if at_us <= now_us:
+                slot.count_prompt_timer(now_us)
+                at_us = now_us
+            if slot.spec.slowdowns:
+                at_us += round((slot.slowness(now_us) - 1) * slot.spec.setup.every_us)
+            slot.outputs += 1
+            self.queue.add_own((at_us, TIMER, address, slot.outputs, address, tag))
+
+    def _pay_for(self, address: int, slot: PeerSlot, step: Step) -> None:
+        assert slot.byte_budget is not None
+        for message in step.messages:
+            if (paid_us := slot.byte_budget.admit(message)) is None:
+                self.traffic.count_withheld(size_of(message))
+            elif paid_us > step.now_us:
+                view = slot.links[message[0]]
+                view.free_at_us = max(view.free_at_us, paid_us)
+        self._release(address, slot, step.now_us)
+
+    def _release(self, address: int, slot: PeerSlot, now_us: int) -> None:
+        """Send what the budget has paid for, and come back when it pays for more."""
+        byte_budget = slot.byte_budget
+        assert byte_budget is not None
+        self._transmit(address, slot, now_us, byte_budget.take_paid(now_us))
+        if byte_budget.alarm_us <= now_us:
+            byte_budget.alarm_us = math.inf
+        if byte_budget.next_us < byte_budget.alarm_us:
+            byte_budget.alarm_us = byte_budget.next_us
+            slot.outputs += 1
+            self.queue.add_own(
+                (int(byte_budget.next_us), PAID, address, slot.outputs, address, None)
+            )
+
+    def _transmit(
+        self, address: int, slot: PeerSlot, now_us: int, messages: list[Outgoing]
+    ) -> None:
+        slowness = slot.slowness(now_us) if slot.spec.slowdowns else 1
+        for neighbour, payload, vectors, ids in messages:
+            link = slot.wires[neighbour]
+            if now_us >= link.down_at_us:
+                continue  # On the wall clock, the news of a contact's end can be behind.
+            self._bytes_sent += len(payload)
+            if vectors or ids:
+                self._vector_bytes += int(vectors)
+                self._id_bytes += int(ids)
+            fates = link.transmit(now_us, payload, slowness)
+            if (view := slot.links[neighbour]).free_at_us < link.free_at_us:
+                view.free_at_us = link.free_at_us
+            if len(fates) > 1:
+                self.traffic.count("repeated", len(payload))
+            for fate in fates:
+                if isinstance(fate, str):
+                    self.traffic.count_dropped(fate, len(payload))
+                    continue
+                slot.outputs += 1
+                message = (fate[0], MESSAGE, address, slot.outputs, neighbour, fate[1])
+                if neighbour in self.slots:
+                    self.queue.messages.append(message)
+                else:
+                    self.outbox.append(message)
+
+    def state(self) -> list[Any]:
+        """All but its seats and its agenda."""
+        sums = self._bytes_sent, self._vector_bytes, self._id_bytes, self._delivered
+        rare = self.traffic.messages, self.traffic.bytes, self.traffic.drops, self.traffic.waste
+        host_cache = [each.state() for each in self._commons.values()]
+        return [sums, rare, host_cache, self.evaluator.left, self.last_event_us]
+
+    def restore(self, state: list[Any]) -> None:
+        sums, rare, host_cache, evaluations_left, self.last_event_us = state
+        self._bytes_sent, self._vector_bytes, self._id_bytes, self._delivered = sums
+        self.traffic.messages, self.traffic.bytes, self.traffic.drops, self.traffic.waste = rare
+        for each, own in zip(self._commons.values(), host_cache, strict=True):
+            each.restore(own)
+        self.evaluator.skip_to(evaluations_left)
+
+    def result(self, end_us: int) -> HostResult:
+        prototypes = self.evaluator.finish(end_us, self._bytes_sent)
+        counters = [each for slot in self.slots.values() for each in slot.counters()]
+        traces = {address: slot.trace for address, slot in self.slots.items()}
+        tallies = self.evaluator.take_metrics()
+        return HostResult(tallies, self._all_traffic(), prototypes, counters, traces)
+
+    def _all_traffic(self) -> Traffic:
+        traffic = total_traffic([self.traffic])
+        traffic.contents.update(vectors=self._vector_bytes, ids=self._id_bytes)
+        traffic.messages["delivered"] = self._delivered
+        for address, slot in self.slots.items():
+            for target, link in slot.wires.items():
+                traffic.count_link((address, target), link.messages_sent, link.bytes_sent)
+            for source, size in slot.bytes_from.items():
+                traffic.bytes_delivered_on[source, address] = size
+                traffic.bytes["delivered"] += size
+            for message in slot.byte_budget.waiting if slot.byte_budget else ():
+                traffic.count_withheld(size_of(message))
+        for _, kind, _, _, _, content in self.queue:
+            if kind == MESSAGE:
+                traffic.count("in_flight", len(content[0]))
+        return traffic
+
+
+def _planned_events(slot: PeerSlot) -> Iterator[tuple[int, int, Any]]:
+    for time_us, changes in slot.planned_link_changes().items():
+        yield time_us, LINKS, changes
+    for start_us, end_us, loses_memory in slot.spec.stops:
+        yield start_us, STOP, loses_memory
+        if end_us < FOREVER:
+            yield end_us, START, None
+    for number, sighting in enumerate(slot.spec.inputs_of):
+        yield sighting.time_us, MISSION, number

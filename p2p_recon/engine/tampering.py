@@ -1,0 +1,79 @@
+"""What faulty clients make of their missions, before any protocol has a say."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.streams import derive_seed
+from p2p_recon.data.workloads import MAX_OBSERVATIONS
+from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
+
+
+def tampered(inputs_of: MissionInputs, plan: Plan, classes: int, vectors: Floats) -> MissionInputs:
+    """Faults act in the scenario's order. `vectors` are every row's, and set the noise's scale."""
+    inputs_of, seed = dict(inputs_of), plan.scenario.seed
+    for number, (fault, (start_us, end_us), spans_of, _) in enumerate(plan.outages.incidents):
+        if fault.kind == "wrong_labels":
+            change = _wrong_labels(fault.share or 0, classes)
+        elif fault.kind == "noisy_vectors":
+            change = _noisy_vectors((fault.factor or 0) * np.sqrt(vectors.var(axis=0).mean()))
+        elif fault.kind == "inflated_counts":
+            own = (each for client in spans_of for each in inputs_of.get(client, ()))
+            if (fault.factor or 1) * sum(len(each.ids) for each in own) > MAX_OBSERVATIONS:
+                cause = f"inflated_counts would pass the limit of {MAX_OBSERVATIONS:,} observations"
+                raise InputError(cause, key="faults")
+            change = _inflated_counts(fault.factor or 1)
+        elif fault.kind == "other_backbone":
+            change = _other_backbone
+        else:
+            continue
+        for client in spans_of.keys() & inputs_of.keys():
+            inputs_of[client] = [
+                change(each, np.random.default_rng(derive_seed(seed, "fault", number, client, at)))
+                if start_us <= each.time_us < end_us
+                else each
+                for at, each in enumerate(inputs_of[client])
+            ]
+    return inputs_of
+
+
+_Change = Callable[[MissionInput, np.random.Generator], MissionInput]
+
+
+def _wrong_labels(share: float, classes: int) -> _Change:
+    """Each class is taken for the next, so the faulty clients agree with each other."""
+
+    def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
+        return seen._replace(classes=(seen.classes + (rng.random(len(seen.ids)) < share)) % classes)
+
+    return change
+
+
+def _noisy_vectors(deviation: float) -> _Change:
+    """The examples of a class share one offset, which their mean therefore keeps."""
+
+    def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
+        present, rows = np.unique(seen.classes, return_inverse=True)
+        offsets = rng.normal(0, deviation, (len(present), seen.inputs.shape[1]))
+        return seen._replace(inputs=(seen.inputs + offsets[rows]).astype(np.float32))
+
+    return change
+
+
+def _inflated_counts(factor: float) -> _Change:
+    """A count is a number of ids, so the client invents ids for copies of its examples."""
+
+    def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
+        rows = np.resize(np.arange(len(seen.ids)), round(factor * len(seen.ids)))
+        invented = rng.bit_generator.random_raw(len(rows) - len(seen.ids))
+        ids = np.concatenate([seen.ids, invented])
+        return seen._replace(classes=seen.classes[rows], ids=ids, inputs=seen.inputs[rows])
+
+    return change
+
+
+def _other_backbone(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
+    """As good a backbone, whose axes mean other things."""
+    return seen._replace(inputs=np.roll(seen.inputs, 1, axis=1))

@@ -1,0 +1,242 @@
+"""A scenario as a Python user builds, loads and changes it."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+import networkx as nx
+from matplotlib.figure import Figure
+
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.units import as_lines
+from p2p_recon.experiments.destination import run_folder
+from p2p_recon.experiments.folder import read_run_folder, write_run_folder
+from p2p_recon.experiments.prediction import ClientClassifier, Prediction
+from p2p_recon.experiments.record import Columns, Record
+from p2p_recon.experiments.report.ascent import ascent_figure
+from p2p_recon.experiments.report.domains import domains_figure
+from p2p_recon.experiments.report.graph import traffic_figure
+from p2p_recon.experiments.report.page import ascent_picture, summary_table
+from p2p_recon.experiments.report.spread import spread_figure
+from p2p_recon.experiments.report.table import method_of, summary_rows, title_of
+from p2p_recon.experiments.resuming import as_run_in, run_in_folder
+from p2p_recon.experiments.running import simulate
+from p2p_recon.network.sources import topology_of
+from p2p_recon.network.topology import by_name, names_in
+from p2p_recon.scenario.loading import (
+    RawScenario,
+    dotted,
+    find_scenario,
+    keys_of,
+    read_stored_scenario,
+)
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Keys: TypeAlias = Mapping[str, Any]
+TopologyLike: TypeAlias = (
+    "Keys | PathLike | nx.Graph[Any] | Sequence[Sequence[Any]] | Callable[[float], nx.Graph[Any]]"
+)
+
+
+class Scenario:
+    """What to run. It takes a scenario file's keys, and never changes.
+
+    `topology` may also be a networkx graph, a file, a generator's name, a list of
+    `(a, b, start, end)` contacts, or a function from seconds to a graph.
+    `gossip["protocol"]` may be a subclass of `Peer`, and `backbone` an `nn.Module`.
+
+    Raises InputError, which names the key at fault. Files, graphs and the names of clients are
+    checked when it is run.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        data: Keys | None = None,
+        backbone: "Keys | Callable[..., Any] | None" = None,
+        learner: Keys | None = None,
+        head: str | None = None,
+        clients: Keys | None = None,
+        missions: Keys | None = None,
+        topology: "TopologyLike | None" = None,
+        network: Keys | None = None,
+        faults: Sequence[Keys] | None = None,
+        gossip: Keys | None = None,
+        privacy: Keys | None = None,
+        evaluation: Keys | None = None,
+        runtime: Keys | None = None,
+    ) -> None:
+        keys = {
+            key: given for key, given in locals().items() if key != "self" and given is not None
+        }
+        self._take(_changed(RawScenario(), keys))
+
+    def _take(self, raw: RawScenario) -> Self:
+        self._raw, self._checked = raw, raw.checked()
+        return self
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a scenario file, or the bundled scenario of that name."""
+        return cls()._take(RawScenario.read(find_scenario(os.fspath(path))))
+
+    def replace(self, changes: Keys | None = None, /, **sections: Any) -> Self:
+        """A copy with some keys changed: `replace({"network.loss": 0.1}, seed=2)`.
+
+        A section, as in `network={"loss": 0.1}`, changes only the keys that it names.
+        """
+        return type(self)()._take(_changed(self._raw, {**(changes or {}), **sections}))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every key with its default filled in, as `Scenario(**keys)` takes them."""
+        keys: dict[str, Any] = copied(keys_of(self._checked))
+        return keys
+
+    def graph(self) -> "nx.Graph[Any]":
+        """The topology as it is read or generated, with the attributes that links will have."""
+        topology = topology_of(self._raw)
+        if topology.lacks_slot and topology.doubt:
+            raise topology.doubt
+        return by_name(topology.numbered_graph())
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{key}={value!r}" for key, value in self._raw.document.items())
+        return f"Scenario({given})"
+
+
+def _changed(raw: RawScenario, keys: Keys) -> RawScenario:
+    return raw.changed(list(dotted(copied(keys))), "replace()")
+
+
+def copied(value: Any) -> Any:
+    """So that what the caller does to its objects afterwards changes nothing."""
+    if isinstance(value, nx.Graph):
+        graph = value.copy()
+        for *_, values in graph.edges(data=True):
+            values.update(copied(values))
+        return graph
+    if isinstance(value, nx.reportviews.NodeView | nx.reportviews.OutEdgeView):
+        return list(value)  # They are mappings too, but not of keys.
+    if isinstance(value, Mapping):
+        return {key: copied(inner) for key, inner in value.items()}
+    return list(map(copied, value)) if isinstance(value, list | Iterator) else value
+
+
+class Result:
+    """A finished run, from `run` or `open_run`.
+
+    `summary` is the run folder's summary.json. `metrics`, `observations`, `links`, `faults`,
+    `rounds`, `domains`, `prototypes` and `spread` are its files of those names, each a dict of
+    numpy arrays, which is empty if the run has no such file. They give clients by number, and
+    `names[number]` is what the topology calls one. An aggregator is last.
+    """
+
+    def __init__(self, record: Record, scenario: Scenario) -> None:
+        self._record = record
+        self.scenario = scenario
+        self.summary: dict[str, Any] = record.summary
+        self.metrics: Columns = record.metrics
+        self.observations: Columns = record.observations
+        self.links: Columns = record.links
+        self.faults: Columns = record.faults
+        self.rounds: Columns = record.rounds
+        self.domains: Columns = record.domains
+        self.prototypes: Columns = record.prototypes
+        self.spread: Columns = record.spread
+        self.names: list[Hashable] = names_in(record.graph)
+
+    @cached_property
+    def graph(self) -> "nx.Graph[Any]":
+        """The graph that was used, with names for nodes."""
+        return by_name(self._record.graph)
+
+    def plot(
+        self,
+        kind: Literal["ascent", "traffic", "spread", "domains"] = "ascent",
+        *,
+        beside: Mapping[str, "Result"] | None = None,
+    ) -> Figure:
+        """A figure of the report. `beside` adds other runs to the ascent, under those names."""
+        if kind == "ascent":
+            others = [(name, other._record) for name, other in (beside or {}).items()]
+            runs = [(method_of(self.summary), self._record), *others]
+            return ascent_figure(runs, title_of(self.summary))
+        if kind not in (kinds := ("traffic", "spread", "domains")):
+            raise InputError(suggest(kind, ("ascent", *kinds)), key="kind")
+        if beside:
+            raise InputError("only the ascent can show other runs", key="beside")
+        if kind == "domains":
+            if not self.summary["domains"]:
+                raise InputError("this run has no domains", key="kind")
+            return domains_figure(self.summary["domains"], self.domains)
+        return traffic_figure(self._record) if kind == "traffic" else spread_figure(self.spread)
+
+    def predict(
+        self,
+        images: PathLike | Iterable[PathLike],
+        *,
+        client: Hashable | None = None,
+        unknown: float | str = 0.05,
+    ) -> list[Prediction]:
+        """Classify image files with the final knowledge of a client, by default a sound one.
+
+        Each answer has a `label`, which is None for unknown; the `nearest` class; the `distance` to
+        the nearest prototype; and the `threshold` on that, which the share `unknown` of the base
+        classes' test images would pass.
+        """
+        classifier = ClientClassifier(self._record, self.scenario._checked, client, unknown)
+        for note in classifier.notes:
+            warnings.warn(note, stacklevel=2)
+        given = [images] if isinstance(images, str | os.PathLike) else images
+        return list(classifier.predict(classifier.read(Path(each).expanduser()) for each in given))
+
+    def save(self, folder: PathLike) -> Path:
+        """Write the run folder, and return its path. One that holds a run already is refused."""
+        with run_folder(Path(folder), "run", "folder") as made:
+            write_run_folder(made, self._record)
+        return made
+
+    def __repr__(self) -> str:
+        return as_lines(summary_rows(self.summary) + [("Note", at) for at in self.summary["notes"]])
+
+    def _repr_html_(self) -> str:
+        return summary_table(self._record) + ascent_picture(self._record)
+
+
+def run(
+    scenario: Scenario | PathLike,
+    *,
+    out: PathLike | None = None,
+    progress: bool = False,
+    resume: bool = False,
+) -> Result:
+    """Run a scenario, a scenario file or a bundled one. It writes a run folder only to `out`.
+
+    With `resume`, it goes on from the checkpoint there, if there is one. A Ray session that is open
+    is used and left open. Raises InputError for bad input, and RunError if the run can't go on.
+    """
+    started = time.monotonic()
+    if not isinstance(scenario, Scenario):
+        scenario = Scenario.load(scenario)
+    raw, shown = scenario._raw, Progress(quiet=not progress)
+    if out is not None:
+        record, folder = run_in_folder(raw, Path(out), "run", "out", shown, started, resume=resume)
+        if resume:
+            scenario = Scenario()._take(as_run_in(folder, raw))
+    elif resume:
+        raise InputError("needs out, the folder of the run", key="resume")
+    else:
+        record = simulate(raw, shown, started)
+    return Result(record, scenario)
+
+
+def open_run(folder: PathLike) -> Result:
+    """Read a run folder. That needs none of the run's inputs, and imports none of its code."""
+    path = Path(folder).expanduser()
+    return Result(read_run_folder(path), Scenario()._take(read_stored_scenario(path)))

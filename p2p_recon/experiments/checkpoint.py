@@ -1,0 +1,344 @@
+"""checkpoint.msgpack: an unfinished run, in one file. docs/checkpoints.md describes it."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgpack
+import numpy as np
+import safetensors.numpy
+import xxhash
+
+from p2p_recon.core.cache import Arrays, digest
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.errors import InputError, RunError
+from p2p_recon.core.files import replacing
+from p2p_recon.core.metric import Score
+from p2p_recon.core.progress import Progress, Update
+from p2p_recon.core.units import SECOND_US, counted, format_bytes
+from p2p_recon.data.archives import digest_of_files
+from p2p_recon.engine.clocks import Ending, run_lockstep, run_virtual, run_wall
+from p2p_recon.engine.evaluation import PartialMetrics
+from p2p_recon.engine.fleet import ActorDiedError, Fleet, Layout, Shared, Worker, call_all
+from p2p_recon.engine.loop import HostResult
+from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.slot import HostSpec
+from p2p_recon.experiments.destination import CHECKPOINT
+from p2p_recon.experiments.folder import write_attachments
+from p2p_recon.experiments.outcome import Ascent
+from p2p_recon.experiments.record import BACKBONE
+from p2p_recon.experiments.references import References
+
+CHECKPOINT_FORMAT = 1
+"""It covers every built-in peer's state. tests/stored has a checkpoint of each protocol and each
+learner, which must go on resuming."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One with no snapshots only tells which run a folder is for."""
+
+    keys: dict[str, Any]
+    """The scenario's, less any objects from Python."""
+
+    folder: str
+    """Where its protocol's module is looked for."""
+
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of what the keys name but don't hold, such as the data."""
+
+    hosts: list[list[int]] = field(default_factory=list)
+    snapshots: list[bytes] = field(default_factory=list)
+    tallies: list[PartialMetrics] = field(default_factory=list)
+    time_us: int = 0
+    simulate_s: float = 0
+    recoveries: dict[str, int] = field(default_factory=lambda: {"resumes": 0, "rollbacks": 0})
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    body = msgpack.packb(
+        vars(checkpoint), default=lambda numbers: numbers.tolist(), unicode_errors="surrogateescape"
+    )
+    header = msgpack.packb({"format": CHECKPOINT_FORMAT, "digest": xxhash.xxh3_128_hexdigest(body)})
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.writelines([header, body])
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with path.open("rb") as file:
+            reader = msgpack.Unpacker(file, max_buffer_size=4096)
+            header = next(reader)
+            if header["format"] > CHECKPOINT_FORMAT:
+                cause = f"{header['format']} is newer than format {CHECKPOINT_FORMAT}"
+                raise InputError(f"{path}: format: {cause}; upgrade p2p-recon")
+            file.seek(reader.tell())
+            body = file.read()
+        if xxhash.xxh3_128_hexdigest(body) != header["digest"]:
+            raise ValueError
+        parts = msgpack.unpackb(body, strict_map_key=False, unicode_errors="surrogateescape")
+        return Checkpoint(**parts | {"tallies": list(map(_tally, parts["tallies"]))})
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror}") from None
+    except (ValueError, TypeError, LookupError, StopIteration, msgpack.UnpackException):
+        cause = "damaged, or not written by p2p-recon; remove its folder to start again"
+        raise InputError(f"{path}: {cause}") from None
+
+
+def _tally(stored: list[Any]) -> PartialMetrics:
+    def score(parts: list[Any]) -> Score:
+        return Score._make([*parts[:-1], tuple(parts[-1])])
+
+    partial_metrics = PartialMetrics._make(stored)
+    return partial_metrics._replace(
+        scores={client: score(parts) for client, parts in stored[3].items()},
+        holders=np.array(partial_metrics.holders),
+        held=np.array(partial_metrics.held),
+        aggregator=partial_metrics.aggregator and score(stored[6]),
+    )
+
+
+PROTOCOL = "gossip.protocol"
+
+
+def input_digests(plan: Plan, dataset: Dataset, sources: dict[str, bytes]) -> dict[str, str]:
+    """By the key to blame for a difference. `sources` are the files of a user's protocol."""
+    digests = {
+        "data.source": dataset.digest,
+        "missions": _missions_digest(plan),
+        "topology": _links_digest(plan),
+    }
+    if (weights := plan.scenario.backbone.weights) is not None:
+        digests["backbone.weights"] = digest_of_files(Path(weights), "backbone.weights")
+    if sources:
+        digests[PROTOCOL] = xxhash.xxh3_128_hexdigest(repr(sorted(sources.items())).encode())
+    return digests
+
+
+def check_digests(found: dict[str, str], stored: dict[str, str], folder: Path | None) -> None:
+    for key in found:
+        if stored.get(key, found[key]) != found[key]:
+            cause = f"is not what the run in {folder} had, so that can't be resumed"
+            raise InputError(cause, key=key)
+
+
+def unchecked_code_notes(plan: Plan) -> list[str]:
+    """For a run that is resumed."""
+    if isinstance((gossip := plan.scenario.gossip).protocol, str):
+        return []
+    return [
+        f"{gossip.protocol_name} is known only by its name, and is taken to be the class that "
+        "this run began with"
+    ]
+
+
+def _missions_digest(plan: Plan) -> str:
+    hasher = xxhash.xxh3_128()
+    for time_us, client, rows, _ in plan.missions:
+        hasher.update(repr((time_us, client, rows.tolist())).encode())
+    return hasher.hexdigest()
+
+
+def _links_digest(plan: Plan) -> str:
+    hasher = xxhash.xxh3_128()
+    for source, links in plan.links.items():
+        for target, (network, _, uptime) in links.items():
+            values = network.latency_us, network.bandwidth_bit_s, network.loss
+            hasher.update(
+                f"{source} {target} {values} {[list(map(int, at)) for at in uptime]}".encode()
+            )
+    return hasher.hexdigest()
+
+
+class CheckpointManager:
+    def __init__(self, latest: Checkpoint, folder: Path | None, progress: Progress) -> None:
+        self.latest, self.folder, self._progress = latest, folder, progress
+        self.notes: list[str] = []
+        self._unwritten_weights: Arrays | None = None
+
+    @property
+    def is_lasting(self) -> bool:
+        return self.folder is not None
+
+    def layout(self, plan: Plan) -> Layout | None:
+        """A run goes on with the Hosts that it had, whatever CPUs there are now."""
+        hosts = self.latest.hosts
+        return (
+            Layout(hosts, len(hosts) - (plan.aggregator is not None), plan.clients)
+            if hosts
+            else None
+        )
+
+    def weights(self) -> Arrays | None:
+        """Those that the run began with, since another machine would pretrain to others."""
+        if self.folder is None or not self.latest.snapshots:
+            return None
+        try:
+            stored = safetensors.numpy.load((self.folder / BACKBONE).read_bytes())
+        except (OSError, safetensors.SafetensorError):
+            return None
+        return stored if digest(stored) == self.latest.digests.get("backbone") else None
+
+    def note_inputs(self, plan: Plan, digests: dict[str, str]) -> None:
+        """A protocol that was mended after a crash may go on, but the results must say so."""
+        self.notes = unchecked_code_notes(plan) if self.latest.snapshots else []
+        if (began := self.latest.digests.get(PROTOCOL)) and began != digests.get(PROTOCOL):
+            self.notes.append("the protocol's files have been edited since this run began")
+            digests = digests | {PROTOCOL: began}
+        self._note_digests(digests)
+
+    def _note_digests(self, digests: dict[str, str]) -> None:
+        check_digests(digests, self.latest.digests, self.folder)
+        self.latest = replace(self.latest, digests=self.latest.digests | digests)
+
+    def note_weights(self, weights: Arrays | None) -> None:
+        if self.folder is not None and weights is not None:
+            self._note_digests({"backbone": digest(weights)})
+            self._unwritten_weights = weights
+
+    def count(self, recovery: str) -> None:
+        counts = self.latest.recoveries
+        self.latest = replace(self.latest, recoveries=counts | {recovery: counts[recovery] + 1})
+
+    def keep(self, **parts: Any) -> None:
+        """A disk that is full may be cleared before the run ends, so that doesn't end it."""
+        self.latest = replace(self.latest, **parts)
+        if self.folder is None:
+            return
+        try:
+            write_checkpoint(self.folder / CHECKPOINT, self.latest)
+            if self._unwritten_weights is not None:
+                packed = safetensors.numpy.save(self._unwritten_weights)
+                write_attachments(self.folder, {BACKBONE: packed})
+                self._unwritten_weights = None
+        except OSError as error:
+            self._progress.note(f"Warning: {error}. The run goes on, and tries again")
+
+
+MOST_ROLLBACKS_IN_A_ROW = 3
+"""With no checkpoint between them. An actor that runs out of memory would do so for ever."""
+
+
+class Simulation(NamedTuple):
+    ascent: Ascent
+    ending: Ending
+    hosts: list[HostResult]
+    actors: list[dict[str, Any]]
+    simulate_s: float
+
+
+@dataclass
+class Driver:
+    fleet: Fleet
+    plan: Plan
+    layout: Layout
+    references: References
+    checkpoints: CheckpointManager
+    progress: Progress
+
+    _rollbacks_in_a_row = 0
+    _time_us = 0
+
+    def drive(self, specs: list[HostSpec], shared: Shared, has_images: bool) -> Simulation:
+        while True:
+            try:
+                ascent = Ascent(self.references, self.plan, len(self.fleet))
+                actors = self.fleet.load(specs, shared)
+                self.progress.note(_describe_actors(self.plan, self.layout, actors[0], has_images))
+                with self.progress.bar("Simulating") as update:
+                    return self._go_on(ascent, actors, update)
+            except ActorDiedError as error:
+                self._rollbacks_in_a_row += 1
+                if self.plan.scenario.runtime.clock == "wall":
+                    raise RunError(f"{error}. Only the virtual clock can roll back") from None
+                if self._rollbacks_in_a_row > MOST_ROLLBACKS_IN_A_ROW:
+                    cause = f"gave up after {MOST_ROLLBACKS_IN_A_ROW} rollbacks in a row"
+                    raise RunError(f"{cause}: {error}") from None
+                self.checkpoints.count("rollbacks")
+                time_s = self.checkpoints.latest.time_us / SECOND_US
+                self.progress.note(f"A Ray actor died; all roll back to {time_s:,.1f} s")
+
+    def _go_on(self, ascent: Ascent, actors: list[dict[str, Any]], update: Update) -> Simulation:
+        fleet, plan, latest = self.fleet, self.plan, self.checkpoints.latest
+        started, tallies = time.monotonic() - latest.simulate_s, list[PartialMetrics]()
+
+        def observe(time_us: int, new: list[PartialMetrics]) -> None:
+            self._time_us = time_us
+            tallies.extend(new)
+            for partial_metrics in new:
+                ascent.add(partial_metrics)
+            update(min(0.99, time_us / max(1, plan.last_planned_us)), _status(time_us, ascent))
+
+        fleet.call(Worker.restore, {at: (each,) for at, each in enumerate(latest.snapshots)})
+        observe(latest.time_us, latest.tallies)
+        if plan.scenario.runtime.clock == "wall":
+            ending = run_wall(fleet, plan, observe)
+        else:
+            run_interval = run_lockstep if self.layout.runs_in_lockstep(plan) else run_virtual
+            interval_s, lookahead_us = self._interval_s(), self.layout.lookahead_us(plan)
+            while (found := run_interval(fleet, plan, observe, lookahead_us, interval_s)) is None:
+                if not self._checkpoint(tallies, started):
+                    interval_s = math.inf
+            ending = found
+        if plan.missions_cut:
+            ending = ending._replace(time_us=plan.until_us)
+        hosts = call_all(fleet, Worker.result, ending.time_us)
+        simulate_s = time.monotonic() - started
+        observe(
+            ending.time_us, [partial_metrics for host in hosts for partial_metrics in host.tallies]
+        )
+        return Simulation(ascent, ending, hosts, actors, simulate_s)
+
+    def _interval_s(self) -> float:
+        runtime = self.plan.scenario.runtime
+        is_of_use = self.checkpoints.is_lasting or runtime.engine == "ray"
+        every_us = runtime.checkpoint_every_us
+        return every_us / SECOND_US if every_us and is_of_use else math.inf
+
+    def _checkpoint(self, tallies: list[PartialMetrics], started: float) -> bool:
+        """False if this protocol allows none."""
+        snapshots = call_all(self.fleet, Worker.snapshot)
+        for cause in (each for each in snapshots if isinstance(each, str)):
+            self.progress.note(f"Warning: there are no checkpoints, since {cause}")
+            return False
+        self.checkpoints.keep(
+            hosts=self.layout.hosts,
+            snapshots=snapshots,
+            tallies=list(tallies),
+            time_us=self._time_us,
+            simulate_s=time.monotonic() - started,
+        )
+        self._rollbacks_in_a_row = 0
+        return True
+
+
+def _status(time_us: int, ascent: Ascent) -> str:
+    status = f"{time_us / SECOND_US:,.1f} s"
+    if ascent.points and not math.isnan((point := ascent.points[-1]).accuracy_mean):
+        status += f": {point.accuracy_mean:.1%}, pooled {point.accuracy_pooled:.1%}"
+        status += f", {format_bytes(point.bytes_per_client)} a client"
+    return status
+
+
+def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_images: bool) -> str:
+    runtime = plan.scenario.runtime
+    if runtime.engine == "local":
+        text = "Clients run in this process"
+    else:
+        text = counted(layout.client_hosts, "client actor")
+        if layout.client_hosts < plan.clients:
+            text += f", shared by {plan.clients:,} clients"
+        text += " and an aggregator" if plan.aggregator is not None else ""
+    if plan.protocol.takes_images:
+        text += ", each with a network of its own"
+    elif has_images:
+        embeds = layout.runs_networks(plan)
+        text += ", embedding their own images" if embeds else ", on cached embeddings"
+    text += (
+        f", with {first['gpu_fraction']:g} GPU each" if first["gpu_fraction"] else ", with no GPU"
+    )
+    if first["gpu_fraction"] and first["device"] == "cpu":
+        text += " (torch finds no CUDA device, so they embed on the CPU)"
+    return f"{text}, on the {runtime.clock} clock"

@@ -1,0 +1,72 @@
+"""`p2p-recon sweep`. The slow imports come late, so that a mistake in the file is told at once."""
+
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import find_file
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.units import as_lines, counted
+from p2p_recon.experiments.destination import lasting_path
+from p2p_recon.experiments.sweep.grid import Grid
+from p2p_recon.scenario.loading import parse_overrides
+
+
+def main(options: Namespace) -> bool:
+    if options.redraw:
+        _report(_folder_to_redraw(options), options.started)
+        return True
+    path = find_file("sweep", options.sweep)
+    grid = Grid.read(path, parse_overrides(options.set), options.seeds)
+    folder = lasting_path(options.out, path.stem)
+    if options.dry_run:
+        _list_cells(grid, folder)
+        return True
+
+    from p2p_recon.experiments.sweep.running import run_grid
+    from p2p_recon.experiments.sweep.store import FAILED
+
+    record = run_grid(grid, folder, "--out", Progress())
+    _report(folder, options.started)
+    return not record.with_status(FAILED)
+
+
+def _folder_to_redraw(options: Namespace) -> Path:
+    if options.set or options.seeds is not None:
+        raise InputError("--redraw runs no cell, so it takes neither --set nor --seeds")
+    if options.out is None and (given := lasting_path(Path(options.sweep), "")).is_dir():
+        return given
+    return lasting_path(options.out, find_file("sweep", options.sweep).stem)
+
+
+def _report(folder: Path, started: float) -> None:
+    from p2p_recon.experiments.sweep.report import write_report
+    from p2p_recon.experiments.sweep.settings import panels_of
+    from p2p_recon.experiments.sweep.store import read_sweep
+    from p2p_recon.experiments.sweep.tables import write_tables
+    from p2p_recon.experiments.sweep.wording import overview
+
+    record = read_sweep(folder)
+    write_tables(folder, record)
+    write_report(folder, record)
+    rows = [
+        ("Took", f"{time.monotonic() - started:.1f} s"),
+        ("Results", str(folder)),
+        ("Report", str(folder / "report.html")),
+    ]
+    print(overview(record, panels_of(record)), as_lines(rows), sep="\n")
+
+
+def _list_cells(grid: Grid, folder: Path) -> None:
+    from p2p_recon.experiments.sweep.running import rehearse
+    from p2p_recon.experiments.sweep.store import DONE, PENDING
+    from p2p_recon.experiments.sweep.wording import aligned
+
+    cells = rehearse(grid, folder, "--out", Progress())
+    rows = [["cell", *(axis.name for axis in grid.axes), "seed", "status"]]
+    for cell, would_run in cells:
+        status = PENDING if would_run else DONE
+        rows.append([cell.id, *cell.point.labels.values(), str(cell.point.seed), status])
+    to_run = len({cell.id for cell, would_run in cells if would_run})
+    print(aligned(rows), f"{counted(len(cells), 'cell')}; {to_run:,} to run, in {folder}", sep="\n")

@@ -1,0 +1,208 @@
+"""Writing a run folder, and reading it back. docs/results.md describes its files."""
+
+import csv
+import json
+import os
+import shutil
+import zipfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import replacing, write_text
+from p2p_recon.data.archives import digest_of_files
+from p2p_recon.experiments.record import (
+    BACKBONE,
+    CLASSIFIERS,
+    FORMAT,
+    INPUTS,
+    PROJECTION,
+    Columns,
+    Record,
+)
+from p2p_recon.experiments.report.page import render_report
+from p2p_recon.network.graph_file import dump_graph, parse_graph
+from p2p_recon.scenario.loading import RawScenario, input_files
+
+T = TypeVar("T")
+
+
+def _files_of(summary: dict[str, Any]) -> list[str]:
+    """Those that hold columns. The names of the classes come first, in spread.npz."""
+    files = ["spread.npz", "metrics.csv", "observations.csv", "links.csv", "faults.csv"]
+    return (
+        files
+        + ["rounds.csv"] * bool(summary["evals"])
+        + ["domains.csv"] * bool(summary["domains"])
+        + ["prototypes.npz"] * bool(summary["exact"])
+    )
+
+
+def write_run_folder(folder: Path, record: Record) -> None:
+    """summary.json comes last, and marks a whole run."""
+    there = inputs_already_in(folder, record.attachments)
+    write_text(folder / "scenario.yaml", record.scenario_text)
+    for name in _files_of(record.summary):
+        columns = getattr(record, Path(name).stem)
+        if name.endswith(".csv"):
+            write_csv(folder / name, columns)
+        else:
+            with replacing(folder / name) as scratch:
+                np.savez(scratch, **columns)
+    write_text(folder / "graph.json", dump_graph(record.graph))
+    write_attachments(
+        folder, {at: each for at, each in record.attachments.items() if at not in there}
+    )
+    write_text(folder / "report.html", render_report(record))
+    summary = json.dumps(record.summary, indent=2, allow_nan=False)
+    write_text(folder / "summary.json", summary + "\n")
+
+
+def inputs_already_in(folder: Path, attachments: Mapping[str, bytes | Path]) -> set[str]:
+    """A file under inputs/ may be the user's own, so one that differs is refused, not replaced."""
+    wanted = [name for name in attachments if name.startswith(f"{INPUTS}/")]
+    there = {name for name in wanted if os.path.lexists(folder / name)}
+    there |= {INPUTS} if wanted and (folder / INPUTS).is_file() else set()
+    for name in sorted(there):
+        if not _is_same(folder / name, attachments.get(name)):
+            raise InputError(
+                f"{folder} already holds another {name}; move it or pick another folder"
+            )
+    return there
+
+
+def _is_same(path: Path, content: bytes | Path | None) -> bool:
+    if isinstance(content, Path):
+        return path.exists() and digest_of_files(path, "out") == digest_of_files(content, "out")
+    return path.is_file() and path.read_bytes() == content
+
+
+def write_attachments(folder: Path, attachments: Mapping[str, bytes | Path]) -> None:
+    for name, content in attachments.items():
+        if isinstance(content, Path) and content.is_dir():
+            shutil.copytree(content, folder / name, dirs_exist_ok=True)
+            continue
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / name) as scratch:
+            if isinstance(content, Path):
+                shutil.copyfile(content, scratch)
+            else:
+                scratch.write_bytes(content)
+
+
+def read_run_folder(folder: Path) -> Record:
+    if not (folder / "summary.json").is_file():
+        cause = "it has no summary.json" if folder.is_dir() else "no such folder"
+        raise InputError(f"{folder}: not a finished run: {cause}")
+    summary = read_stored(folder / "summary.json", _read_summary)
+    parts: dict[str, Columns] = {"rounds": {}, "domains": {}, "prototypes": {}}
+    for path in map(folder.joinpath, _files_of(summary)):
+        if path.suffix == ".npz":
+            parts[path.stem] = read_stored(path, _read_npz)
+        else:
+            known = {"class": parts["spread"].get("classes", np.empty(0)).tolist()}
+            known["domain"] = summary["domains"]["names"] if summary["domains"] else []
+            parts[path.stem] = read_stored(path, _read_csv, known)
+    names = BACKBONE, PROJECTION, CLASSIFIERS, *_input_names(folder, summary)
+    return Record(
+        scenario_text=read_stored(folder / "scenario.yaml", _read_text),
+        summary=summary,
+        graph=read_stored(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
+        attachments={at: folder.absolute() / at for at in names if (folder / at).exists()},
+        **parts,
+    )
+
+
+def _input_names(folder: Path, summary: dict[str, Any]) -> list[str]:
+    """Version 0.1 didn't list them. Its scenario names the files, and any module may be its own."""
+    if (names := summary.get("inputs")) is None:
+        paths = list(input_files(RawScenario.read(folder / "scenario.yaml").checked()).values())
+        if ":" in summary["protocol"]:
+            paths += (path.relative_to(folder) for path in folder.glob(f"{INPUTS}/**/*.py"))
+        names = [path.as_posix() for path in paths]
+    return [at for at in names if at.startswith(f"{INPUTS}/") and ".." not in Path(at).parts]
+
+
+def read_stored(path: Path, reader: Callable[..., T], *arguments: object) -> T:
+    try:
+        return reader(path, *arguments)
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror or error}") from None
+    except (ValueError, LookupError, TypeError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: damaged, or not written by p2p-recon: {error}") from None
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    document: dict[str, Any] = json.loads(_read_text(path))
+    if document["format"] > newest:
+        cause = f"format: {document['format']} is newer than format {newest}; upgrade p2p-recon"
+        raise InputError(f"{path}: {cause}")
+    return document
+
+
+def _read_summary(path: Path) -> dict[str, Any]:
+    return with_later_keys(read_versioned(path, FORMAT))
+
+
+def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has gained keys, which an earlier folder lacks."""
+    later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
+    later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
+    later |= {"digests": {}, "clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
+    later |= dict.fromkeys(("regret_error", "floor", "budget", "codec", "every"))
+    later["cross_entropy"] = {"mean": None, "pooled": None}
+    later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
+    return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}
+
+
+def _read_npz(path: Path) -> Columns:
+    with path.open("rb") as file:
+        return dict(np.load(file, allow_pickle=False))
+
+
+def write_csv(path: Path, columns: Columns) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_as_cell, columns))
+        cells = (map(_as_cell, column.tolist()) for column in columns.values())
+        writer.writerows(zip(*cells, strict=True))
+
+
+def _as_cell(value: object) -> object:
+    """NaN is empty, and a spreadsheet must not run a label as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(tuple("=+-@\t\r'")) else value
+    return value if value == value else None
+
+
+def _read_csv(path: Path, known: Mapping[str, list[Any]]) -> Columns:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        names, *cells = (row for row in csv.reader(file) if row)
+    if not cells and not path.read_bytes().endswith(b"\n"):
+        raise ValueError("it ends within its header")
+    by_name = {column[0]: column[1:] for column in zip(names, *cells, strict=True)}
+    # A class called 007 is text, which only a list of the classes can tell.
+    value_of = {name: {str(_as_cell(at)): at for at in values} for name, values in known.items()}
+    return {
+        name: np.array([value_of[name][cell] for cell in column])
+        if name in known
+        else _typed(column)
+        for name, column in by_name.items()
+    }
+
+
+def _typed(cells: tuple[str, ...]) -> NDArray[Any]:
+    with suppress(ValueError):
+        return np.array([int(cell) for cell in cells])
+    with suppress(ValueError):
+        return np.array([float(cell or "nan") for cell in cells])
+    return np.array([cell.removeprefix("'") for cell in cells])
+
+
+def _read_text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig")

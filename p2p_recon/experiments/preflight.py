@@ -1,0 +1,430 @@
+"""How much memory a run will take, so that one which can't fit is refused before it starts.
+
+The constants are bytes, fitted to `benchmarks/settling.py` at 1,000 clients and more.
+"""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple, TypeAlias
+
+from p2p_recon.core.codec import Codec
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.machine import free_memory
+from p2p_recon.core.peer import Peer
+from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_bytes, format_duration
+from p2p_recon.data.workloads import expected_observations
+from p2p_recon.engine.plan import Plan
+from p2p_recon.experiments.record import MAX_STORED_NUMBERS
+from p2p_recon.learners.domain_prototypes import MatchingPeer
+from p2p_recon.learners.training import InitialModel
+from p2p_recon.network.sources import motion_end_us
+from p2p_recon.protocols.central import CentralClient
+from p2p_recon.protocols.flood import FloodPeer
+from p2p_recon.protocols.log import MOST_BUNDLED_BYTES
+from p2p_recon.protocols.log_peer import LogPeer
+from p2p_recon.protocols.tables import TablePeer
+from p2p_recon.protocols.thrifty.peer import ThriftyPeer
+from p2p_recon.protocols.wire import ID_BYTES
+from p2p_recon.scenario.data import NAMED_SOURCES, TEST_SHARE, Data
+from p2p_recon.scenario.schema import (
+    KEYS_OF_DOMAINS,
+    KEYS_OF_DRAWS,
+    KEYS_OF_SKEWS,
+    METHODS,
+    LearnerSettings,
+    Scenario,
+)
+
+_DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
+_HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
+_PARAMETERS = {"conv4": 114_000, "conv3": 98_000, "resnet18": 11_200_000}
+
+
+class Need(NamedTuple):
+    """Beyond what Python and the data set take."""
+
+    driver: float
+    """The graph, the plan, the references and the results."""
+    hosts: float
+    """The peers, their links and their messages."""
+
+
+def check_memory(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: float) -> None:
+    need, given = estimate(scenario, protocol, dataset, links), scenario.runtime.memory
+    size, room, where = sum(need), free_memory(), "this machine has {} free"
+    if given is not None:
+        room, where = given, "runtime.memory is {}"
+    elif size > room and scenario.runtime.engine == "ray":
+        from p2p_recon.engine.ray_session import cluster_memory
+
+        cluster = cluster_memory()
+        if cluster is not None and need.driver <= room:
+            room, where = cluster, "the Ray cluster has {}"
+    if size > room:
+        cluster_advice = ", or a larger cluster" if scenario.runtime.engine == "ray" else ""
+        anyway = "set" if given is None else "raise"
+        raise InputError(
+            f"{scenario.clients.count:,} clients with {scenario.gossip.protocol_name} would need "
+            f"about {format_bytes(size)} of memory, {format_bytes(need.driver)} of it in the "
+            f"driver, but {where.format(format_bytes(room))}. Use fewer clients, links or "
+            f"numbers{cluster_advice}; or {anyway} runtime.memory to try anyway",
+            key="clients.count" if scenario.topology.generator else "topology",
+        )
+
+
+def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: float) -> Need:
+    """`links` counts a two-way link once. What a user's own protocol keeps is left out."""
+    clients, gossip = scenario.clients.count, scenario.gossip
+    dimension = (gossip.projection or dataset.dimension(scenario.backbone)) * (1 + gossip.variance)
+    observations = expected_observations(scenario.missions, dataset, clients)
+    classes = min(dataset.field_classes, observations)
+    driver = clients * _DRIVER_CLIENT + links * _DRIVER_LINK + observations * _DRIVER_OBSERVATION
+    driver += 4 * min(clients * classes * dimension, MAX_STORED_NUMBERS)
+    hosts = clients * _HOST_CLIENT + links * _HOST_LINK
+    hosts += observations * (_HOST_OBSERVATION + 4 * dimension)
+    # Clients that end with equal tables share one, but a run that is cut short may have no two.
+    table = 8 * classes * dimension
+    is_cut_short = scenario.runtime.until_us is not None or scenario.gossip.budget is not None
+    if issubclass(protocol, MatchingPeer):
+        protocol, classes = protocol.carrier, classes * len(dataset.domain_names)
+    if issubclass(protocol, LogPeer):
+        hosts += _logs(scenario, dataset, dimension, observations) + table * clients * is_cut_short
+    elif issubclass(protocol, ThriftyPeer):
+        missions = observations / scenario.missions.classes / scenario.missions.examples
+        hosts += classes * (clients * 500 + links * 150)
+        hosts += table * (clients if is_cut_short else min(clients, missions))
+    elif issubclass(protocol, TablePeer):
+        hosts += clients * 8 * dimension * (dataset.field_classes + classes)
+    elif issubclass(protocol, CentralClient):
+        hosts += clients * classes * (4 * dimension + 250)
+    elif protocol.takes_images:
+        hosts += clients * _networks(scenario, dataset, dimension)
+    return Need(driver, hosts)
+
+
+def _networks(scenario: Scenario, dataset: Dataset, dimension: int) -> float:
+    """A client's models, their copies on the way and at the aggregator, and its exemplars."""
+    parameters = dimension * scenario.learner.hidden
+    parameters = (
+        _PARAMETERS.get(scenario.backbone.name, parameters) if dataset.has_images else parameters
+    )
+    model = 4 * (parameters + len(dataset.class_names) * dimension)
+    exemplars = min(scenario.learner.exemplars, len(dataset.labels)) * dataset.inputs[0].nbytes
+    models = 4 + len(dataset.domain_names)
+    return float(models * model + exemplars * (scenario.learner.name == "icarl"))
+
+
+def _logs(scenario: Scenario, dataset: Dataset, dimension: int, observations: float) -> float:
+    """One copy of the entries, each client's keys, and the copies that wait on links."""
+    missions, network, clients = scenario.missions, scenario.network, scenario.clients.count
+    examples = 1 if scenario.learner.name == "stored" else missions.examples
+    size = Codec(scenario.gossip.codec, dimension).size + ID_BYTES * examples
+    contributions, patches = observations / examples, observations * missions.reshare / 2
+    entries = patches + contributions / max(1, min(missions.classes, MOST_BUNDLED_BYTES // size))
+    span_us = max(
+        1, observations / missions.examples / missions.classes / clients * missions.every_us
+    )
+    log_bytes = (contributions + patches) * size
+    every_us = SECOND_US if scenario.gossip.every_us == "auto" else scenario.gossip.every_us
+    beat_bytes = log_bytes * min(1, every_us / span_us)
+    flight_us = network.latency_us + 2 * beat_bytes * SECOND_US / network.bandwidth_bit_s
+    in_flight = log_bytes * min(1, flight_us / max(span_us, every_us))
+    if budget := scenario.gossip.budget:
+        budget = budget.with_floor(dataset.floor_bytes(dimension))
+        in_flight = min(in_flight, budget.bytes_by(int(span_us + flight_us)))
+    return (contributions + patches) * (2 * size + 8 * dimension) + clients * (
+        30 * entries + in_flight
+    )
+
+
+_Unused: TypeAlias = Iterator[tuple[tuple[str, ...], str]]
+"""Fields of one section, each with when or why they make no difference."""
+
+_DEFAULTS = Scenario()
+
+
+def unused_key_notes(plan: Plan, dataset: Dataset) -> list[str]:
+    notes: dict[str, str] = {}
+    for section, find in _SECTIONS.items():
+        given, usual = (
+            reduce(getattr, section.split("."), at) for at in (plan.scenario, _DEFAULTS)
+        )
+        for names, why in find(plan, dataset):
+            for name in (name for name in names if getattr(given, name) != getattr(usual, name)):
+                key = f"{section}.{type(given).model_fields[name].alias or name}"
+                notes.setdefault(key, f"{key} makes no difference {why}")
+    return list(notes.values())
+
+
+def _data(plan: Plan, dataset: Dataset) -> _Unused:
+    data = plan.scenario.data
+    if plan.schedule and data.base_classes:
+        yield ("base_classes",), "with domains, which have none"
+    if dataset.has_own_split or (data.source in NAMED_SOURCES and not plan.schedule):
+        share = () if plan.schedule and data.test_share == TEST_SHARE else ("test_share",)
+        yield ("test_per_class", *share), f"to {dataset.title}, which has its own split"
+    if data.source in NAMED_SOURCES and not plan.schedule:
+        yield ("base_classes",), f"to {dataset.title}, which has its own split"
+    if data.test_share is not None:
+        yield ("test_per_class",), "beside data.test_share"
+    if not data.has_image_files:
+        yield ("unreadable", "white_level"), f"to {dataset.title}"
+
+
+def _backbone(plan: Plan, dataset: Dataset) -> _Unused:
+    backbone = plan.scenario.backbone
+    if plan.scenario.data.has_embeddings:
+        name = () if plan.schedule and backbone.name == "conv3" else ("name",)
+        keys = (*name, "weights", "preprocessing", "last_channels", "pooled")
+        yield keys, f"since {dataset.title} holds embeddings"
+    if backbone.name != "conv4":
+        yield ("pooled",), f"to {backbone.name}"
+    if not backbone.is_from_library:
+        yield ("preprocessing",), f"to {backbone.name}"
+
+
+def _pretraining(plan: Plan, dataset: Dataset) -> _Unused:
+    backbone, recipe = plan.scenario.backbone, plan.scenario.backbone.pretraining
+    if plan.schedule or not backbone.is_pretrained_here or plan.scenario.data.has_embeddings:
+        # With domains, the seed draws the layers that are trained.
+        keys = tuple(at for at in type(recipe).model_fields if at != "seed" or not plan.schedule)
+        yield keys, "since nothing is pretrained"
+    if recipe.schedule == "cosine":
+        yield ("halve_every",), "with the schedule cosine"
+    if recipe.batch:
+        yield ("classes", "min_shots", "max_shots"), "with a batch"
+
+
+def _learner(plan: Plan, dataset: Dataset) -> _Unused:
+    name = plan.scenario.learner.name
+    read = ("name", *METHODS[name].keys)
+    yield tuple(key for key in LearnerSettings.model_fields if key not in read), f"to {name}"
+    if not (plan.scenario.backbone.is_frozen or plan.scenario.data.has_embeddings):
+        yield ("hidden",), "when the backbone itself is trained"
+    if plan.scenario.gossip.protocol != "push-sum":
+        yield ("mixes",), "without push-sum"
+
+
+def _missions(plan: Plan, dataset: Dataset) -> _Unused:
+    sizes, own = ("classes", "examples"), KEYS_OF_SKEWS.get(plan.scenario.missions.skew)
+    if dataset.observation_log is not None:
+        timing = () if dataset.observation_log.times_us is None else (*sizes, "every_us")
+        yield (*KEYS_OF_DRAWS, *timing), f"when {dataset.title} is replayed"
+    if plan.schedule:
+        yield (*sizes, *KEYS_OF_DRAWS, "regions", "zipf"), "with domains"
+        return
+    if own != "alpha":
+        yield ("alpha",), "without domains or the skew dirichlet"
+    yield tuple(key for key in KEYS_OF_DOMAINS if key != own), "without domains"
+    yield from (
+        ((key,), f"without the skew {at}") for at, key in KEYS_OF_SKEWS.items() if key != own
+    )
+
+
+def _topology(plan: Plan, dataset: Dataset) -> _Unused:
+    settings = plan.scenario.topology
+    if (
+        plan.aggregator is not None
+        and settings.generator
+        and plan.scenario.missions.skew != "region"
+    ):
+        is_usual = settings.generator == _DEFAULTS.topology.generator
+        yield ("k", "p") if is_usual else ("generator",), "to a star round an aggregator"
+
+
+def _network(plan: Plan, dataset: Dataset) -> _Unused:
+    edges = [values for *_, values in plan.topology.graph.edges(data=True)]
+    for name in ("latency_us", "bandwidth_bit_s", "loss"):
+        if edges and all(name in values for values in edges):
+            yield (name,), "since every link has its own; topology.attributes: false ignores those"
+    if not (plan.scenario.network.loss or any(values.get("loss") for values in edges)):
+        yield ("burst_us",), "without loss"
+    if not plan.scenario.network.reorder:
+        yield ("reorder_delay_us",), "without network.reorder"
+
+
+def _gossip(plan: Plan, dataset: Dataset) -> _Unused:
+    gossip = plan.scenario.gossip
+    yield tuple(plan.protocol.ignores), f"to {gossip.protocol_name}"
+    if plan.protocol._beat_use(gossip) == "none":
+        yield ("every_us",), f"to {gossip.protocol_name} unless it pulls"
+
+
+def _privacy(plan: Plan, dataset: Dataset) -> _Unused:
+    if not plan.scenario.privacy.noise:
+        yield ("delta",), "without privacy.noise"
+
+
+def _evaluation(plan: Plan, dataset: Dataset) -> _Unused:
+    if plan.schedule:
+        yield ("points",), "with domains, which are evaluated by rounds"
+    elif plan.scenario.missions.mode != "rounds":
+        yield ("every_round",), "without rounds or domains"
+    if not dataset.base_classes:
+        yield ("base",), "with no base classes"
+
+
+def _runtime(plan: Plan, dataset: Dataset) -> _Unused:
+    if plan.scenario.runtime.clock == "virtual":
+        yield ("speed",), "on the virtual clock"
+    elif plan.scenario.runtime.checkpoint_every_us:
+        yield ("checkpoint_every_us",), "on the wall clock, which has no checkpoints"
+    if plan.scenario.runtime.engine == "local":
+        yield ("cluster_wait_us",), "without Ray"
+
+
+_SECTIONS = {
+    "data": _data,
+    "backbone": _backbone,
+    "backbone.pretraining": _pretraining,
+    "learner": _learner,
+    "missions": _missions,
+    "topology": _topology,
+    "network": _network,
+    "gossip": _gossip,
+    "privacy": _privacy,
+    "evaluation": _evaluation,
+    "runtime": _runtime,
+}
+
+
+_MOST_NAMED = 20
+_EARLY, _MOSTLY_SPENT = 0.25, 0.75
+_NEARLY_BLACK = 32
+
+
+def slow_link_notes(plan: Plan, initial_model: InitialModel | None) -> list[str]:
+    """A round with domains needs time for a model to come and go, or for each of its mixes."""
+    scenario = plan.scenario
+    speeds = [
+        link.network.bandwidth_bit_s for each in plan.links.values() for link in each.values()
+    ]
+    if not (plan.schedule and initial_model and speeds) or scenario.gossip.protocol == "isolated":
+        return []
+    size = sum(map(len, initial_model.model.pack(scenario.gossip.codec)[-1]))
+    trips = 2 if plan.aggregator is not None else scenario.learner.mixes + 1
+    needed_us = scenario.learner.training_time_us + trips * 8 * size * SECOND_US // min(speeds)
+    if needed_us < plan.schedule.every_us:
+        return []
+    return [
+        f"a round's models of {format_bytes(size)} take {needed_us / SECOND_US:,.1f} s, which is "
+        "longer than missions.every, so some come late; raise that or network.bandwidth"
+    ]
+
+
+def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
+    scenario = plan.scenario
+    notes = [f"topology: {note}" for note in plan.topology.notes] + plan.outages.notes
+    notes += _data_notes(dataset, scenario.data) + unused_key_notes(plan, dataset)
+    notes += _beat_notes(plan)
+    learner = scenario.learner
+    if (
+        plan.protocol.takes_images
+        and scenario.backbone.is_frozen
+        and not scenario.data.has_embeddings
+    ):
+        notes.append(
+            f"{scenario.backbone.name} stays frozen as it was given: the learner trains only a "
+            f"layer of {learner.hidden:,} units on its embeddings. conv3, conv4 and resnet18 are "
+            "trained whole"
+        )
+    if learner.name == "oml" and (loss := scenario.backbone.pretraining.loss) != "oml":
+        notes.append(f"the backbone is pretrained with the {loss} loss, not meta-trained for OML")
+    if scenario.head not in ("nearest-mean", "own-covariance") and not plan.protocol.keeps_means:
+        notes.append(f"the head is pooled's and isolated's only; {learner.name} has its own")
+    if plan.aggregator is not None and not scenario.topology.generator:
+        notes.append("the star's links to its aggregator are used, and not the topology's")
+    if not isinstance(scenario.gossip.protocol, str):
+        notes.append("the protocol was given as a class, so a run folder has no copy of its code")
+    has_contacts = any("contacts" in edge for *_, edge in plan.topology.graph.edges(data=True))
+    last_mission_s = plan.missions[-1].time_us / SECOND_US if plan.missions else 0
+    last_planned_s = plan.last_planned_us / SECOND_US
+    if has_contacts and 0 < 20 * last_mission_s < last_planned_s:
+        notes.append(
+            f"the missions, and so the regret, end at {last_mission_s:,.0f} s of "
+            f"{last_planned_s:,.0f} s; a longer missions.every spreads them out"
+        )
+    if plan.missions and not plan.regret_times_us:
+        notes.append("all missions are at one instant, so there is no regret to average")
+    if plan.missions_cut:
+        notes.append(f"runtime.until leaves no time for {plan.missions_cut:,} more missions")
+    if plan.missions_missed:
+        notes.append(f"clients that aren't running miss {counted(plan.missions_missed, 'mission')}")
+    if (parts := len(plan.components)) > 1:
+        notes.append(f"the links that are ever up leave the fleet in {parts:,} separate parts")
+    frozen_us = None if plan.aggregator else motion_end_us(scenario)
+    if frozen_us is not None and frozen_us / SECOND_US < last_mission_s:
+        notes.append(
+            f"the topology stops changing at {format_duration(frozen_us)}, before the last "
+            "mission; topology.duration sets that"
+        )
+    if scenario.runtime.clock == "wall":
+        real_s = last_planned_s / scenario.runtime.speed
+        notes.append(f"this takes at least {real_s:,.0f} real seconds; runtime.speed changes that")
+    return notes
+
+
+def _beat_notes(plan: Plan) -> list[str]:
+    gossip, notes = plan.scenario.gossip, []
+    use, name = plan.protocol._beat_use(gossip), gossip.protocol_name
+    if gossip.every_us == "auto" and use != "none":
+        notes.append(f"gossip.every: auto is {format_duration(plan.every_us)} here")
+    spans = (
+        at for *_, edge in plan.topology.graph.edges(data=True) for at in edge.get("contacts", ())
+    )
+    lengths_us: list[int] = [end - start for start, end in spans if end != FOREVER]
+    if not lengths_us or gossip.every_us == "auto":
+        return notes
+    if use == "always":
+        # A contact that is shorter than the beat has one only by chance.
+        missed = statistics.fmean(max(0, 1 - length_us / plan.every_us) for length_us in lengths_us)
+        if missed > 0.5:
+            notes.append(
+                f"{missed:.0%} of the contacts are over before a beat comes, and {name} asks or "
+                "sends only on one; try a shorter gossip.every, or auto"
+            )
+    elif issubclass(plan.protocol, FloodPeer):
+        notes.append(
+            "flood pushes only to those in contact at that moment, and never again. With contacts "
+            "that come and go, give it gossip.exchange: both and gossip.every: auto"
+        )
+    return notes
+
+
+def early_spending_notes(
+    plan: Plan, floor: int, points: Sequence[tuple[float, float]]
+) -> list[str]:
+    """`points` are the evaluations' seconds, each with the bytes per client by then."""
+    gossip = plan.scenario.gossip
+    if not gossip.budget or gossip.budget.is_rate or not plan.regret_times_us:
+        return []
+    allowed, last_s = gossip.budget.with_floor(floor).amount, plan.missions[-1].time_us / SECOND_US
+    for time, sent in points:
+        if time <= last_s * _EARLY and sent >= allowed * _MOSTLY_SPENT > 0:
+            can_wait = plan.protocol._beat_use(gossip) == "always" and gossip.every_us != "auto"
+            return [
+                f"the budget went early: {format_bytes(sent)} of {format_bytes(allowed)} per "
+                f"client in the first {time / last_s:.0%} of the missions' {last_s:,.0f} s"
+                + "; gossip.every: auto spreads it over the run"
+                * can_wait
+            ]
+    return []
+
+
+def _data_notes(dataset: Dataset, settings: Data) -> list[str]:
+    skipped = list(dataset.skipped.items())
+    notes = [f"{name} is left out: {cause}" for name, cause in skipped[:_MOST_NAMED]]
+    if len(skipped) > _MOST_NAMED:
+        notes.append(f"summary.json names all {len(skipped):,} images that are left out")
+    if settings.has_image_files and dataset.has_images and dataset.inputs.max() < _NEARLY_BLACK:
+        notes.append("every image is nearly black; if they have over 8 bits, set data.white_level")
+    if settings.source not in NAMED_SOURCES and (leaks := dataset.leaks()):
+        notes.append(
+            f"both train and test have {counted(len(leaks), 'example')}, which flatters the "
+            f"accuracy: {leaks[0][0]} is tested on, and is a copy of {leaks[0][1]}"
+            + ". summary.json has them all"
+            * (len(leaks) > 1)
+        )
+    return [*dataset.notes, *notes]

@@ -1,0 +1,215 @@
+"""classifiers.safetensors: what `predict` needs beside the prototypes."""
+
+import math
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from p2p_recon.core.arrays import Integers
+from p2p_recon.core.cache import Arrays
+from p2p_recon.core.head import Rule, nearest_distances
+from p2p_recon.core.metric import Point
+from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.units import FOREVER, SECOND_US
+from p2p_recon.engine.plan import Plan
+from p2p_recon.experiments.destination import is_in_job_copy
+from p2p_recon.experiments.outcome import Outcome
+from p2p_recon.experiments.record import (
+    BACKBONE,
+    CLASSIFIERS,
+    INPUTS,
+    MAX_STORED_NUMBERS,
+    PROJECTION,
+    Columns,
+    Record,
+    as_columns,
+)
+from p2p_recon.experiments.references import on_classes
+from p2p_recon.experiments.stages import DomainRow, Eval
+from p2p_recon.network.graph_file import dump_graph
+from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
+from p2p_recon.scenario.topology import TopologySettings
+
+_MOST_CALIBRATING = 10_000
+
+
+def classifier_arrays(outcome: Outcome, clients: Integers) -> Arrays:
+    """Clients with one table have one rule. The nearest mean's follows from the prototypes."""
+    references, dataset = outcome.references, outcome.dataset
+    base, dimension = references.base, references.dimension
+    tested = np.flatnonzero(dataset.is_test & (dataset.labels >= dataset.field_classes))
+    queries = references.vectors[tested[:: 1 + len(tested) // _MOST_CALIBRATING], :dimension]
+    means = base.means[:, :dimension]
+    distances = nearest_distances(queries, means) if len(tested) else np.empty(0)
+    arrays: Arrays = {"base_distances": np.sort(distances).astype(np.float32)}
+    tables = [outcome.client_prototypes[client] for client in clients]
+    if outcome.plan.scenario.head == "nearest-mean" and tables[0]._by_domain is None:
+        return arrays
+
+    number_of = {table: number for number, table in enumerate(dict.fromkeys(tables))}
+    arrays["rule_of"] = np.array([number_of[table] for table in tables])
+    stored = np.append(outcome.pooled.classes, base.classes)
+    for table, number in number_of.items():
+        rule = references.test_set.head.rule(table._by_domain or table)
+        labels = rule.classes % len(dataset.class_names)
+        rows = np.isin(labels, stored)  # A wrong label can be one that nobody has seen.
+        arrays |= {
+            f"{number}.classes": stored.searchsorted(labels[rows]),
+            f"{number}.weights": np.ascontiguousarray(rule.weights[rows], np.float32),
+            f"{number}.biases": rule.biases[rows].astype(np.float64),
+            "centre": np.ascontiguousarray(rule.centre),
+        }
+    return arrays
+
+
+def stored_rule(arrays: Arrays, row: int) -> Rule | None:
+    """Its classes number prototypes.npz's `classes` and then its `base_classes`."""
+    if "rule_of" not in arrays:
+        return None
+    number = arrays["rule_of"][row]
+    classes, weights, biases = (arrays[f"{number}.{part}"] for part in Rule._fields[:3])
+    return Rule(classes, weights, biases, arrays["centre"])
+
+
+class StoredScenario(NamedTuple):
+    """scenario.yaml, and the inputs to go beside it, by their paths in the folder."""
+
+    text: str
+    inputs: dict[str, bytes | Path]
+
+
+def make_record(
+    outcome: Outcome, scenario: StoredScenario, digests: dict[str, str], started: float
+) -> Record:
+    attachments = dict(scenario.inputs)
+    if outcome.weights is not None:
+        attachments[BACKBONE] = safetensors.numpy.save(outcome.weights)
+    if (projection := outcome.references.space.projection) is not None:
+        attachments[PROJECTION] = safetensors.numpy.save(projection._asdict())
+    prototypes = _prototypes(outcome) if outcome.plan.protocol.keeps_means else {}
+    if prototypes and outcome.weights is not None:
+        arrays = classifier_arrays(outcome, prototypes["clients"])
+        attachments[CLASSIFIERS] = safetensors.numpy.save(arrays)
+    record = Record(
+        scenario_text=scenario.text,
+        summary=outcome.summary() | {"digests": digests, "inputs": sorted(scenario.inputs)},
+        metrics=as_columns(Point._fields, outcome.ascent.points),
+        observations=_observations(outcome),
+        links=_links(outcome),
+        faults=_faults(outcome.plan),
+        rounds=as_columns(Eval._fields, outcome.evals) if outcome.evals else {},
+        domains=as_columns(DomainRow._fields, outcome.stages.rows()) if outcome.stages else {},
+        prototypes=prototypes,
+        spread=_spread(outcome),
+        graph=outcome.plan.topology.numbered_graph(),
+        attachments=attachments,
+    )
+    record.summary["seconds"]["total"] = round(time.monotonic() - started, 3)
+    return record
+
+
+def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
+    """`sources` are a user's protocol's. Data is large, so it is copied only if it must be."""
+    scenario = plan.scenario
+    inputs: dict[str, bytes | Path] = {f"{INPUTS}/{at}": each for at, each in sources.items()}
+    for key, path in input_files(scenario).items():
+        if key == "topology.file" or is_in_job_copy(path):
+            if (name := f"{INPUTS}/{path.name}") in inputs:
+                name = f"{INPUTS}/{key}/{path.name}"
+            inputs[name] = path.read_bytes() if key == "topology.file" else path
+            scenario = replace_key(scenario, key, name)
+    if scenario.topology.links is not None:
+        name = f"{INPUTS}/topology.json"
+        inputs[name] = dump_graph(plan.given.numbered_graph()).encode()
+        scenario = scenario.model_copy(update={"topology": TopologySettings(file=name)})
+    return StoredScenario(dump_scenario(scenario), inputs)
+
+
+def _observations(outcome: Outcome) -> Columns:
+    dataset, missions = outcome.dataset, outcome.plan.missions
+    sizes = [len(mission.rows) for mission in missions]
+    rows = np.concatenate([np.empty(0, np.int64), *(mission.rows for mission in missions)])
+    return {
+        "time": np.repeat([mission.time_us / SECOND_US for mission in missions], sizes),
+        "client": np.repeat([mission.client for mission in missions], sizes),
+        "class": dataset.class_names[dataset.labels[rows]],
+        "example": dataset.names[rows],
+    }
+
+
+def _links(outcome: Outcome) -> Columns:
+    traffic = outcome.traffic
+    counts = traffic.messages_sent_on, traffic.bytes_sent_on, traffic.bytes_delivered_on
+    rows = (
+        (source, target, *(count[source, target] for count in counts))
+        for source, links in outcome.plan.links.items()
+        for target in links
+    )
+    return as_columns(("source", "target", "messages_sent", "bytes_sent", "bytes_delivered"), rows)
+
+
+def _faults(plan: Plan) -> Columns:
+    rows = []
+    for number, (fault, whole, spans_of, side_of) in enumerate(plan.outages.incidents):
+        last_side = max(side_of.values(), default=math.nan) + 1
+        for peer in plan.links if side_of else spans_of:
+            side = side_of.get(peer, last_side)
+            for start_us, end_us in spans_of.get(peer, [whole]):
+                end = math.nan if end_us == FOREVER else end_us / SECOND_US
+                rows.append((number, fault.kind, peer, start_us / SECOND_US, end, float(side)))
+    return as_columns(("fault", "kind", "client", "start", "end", "side"), rows)
+
+
+def _prototypes(outcome: Outcome) -> Columns:
+    everyone, pooled, base = outcome.client_prototypes, outcome.pooled, outcome.references.base
+    tables = 1 + len(outcome.dataset.domain_names) * (everyone[0]._by_domain is not None)
+    stride = max(1, math.ceil(len(everyone) * tables * pooled.means.size / MAX_STORED_NUMBERS))
+    clients = np.arange(0, len(everyone), stride)
+    means = np.empty((len(clients), *pooled.means.shape), dtype=np.float32)
+    counts = np.empty(means.shape[:2], dtype=np.int64)
+    for row, client in enumerate(clients):
+        means[row], counts[row] = on_classes(everyone[client], pooled.classes)
+    names = outcome.dataset.class_names
+    table = {
+        "clients": clients,
+        "classes": names[pooled.classes],
+        "means": means,
+        "counts": counts,
+        "base_classes": names[base.classes],
+        "base_means": base.means.astype(np.float32),
+        "base_counts": base.counts,
+    }
+    if everyone[0]._by_domain is not None:
+        table |= _by_domain(outcome, [everyone[client]._by_domain or pooled for client in clients])
+    if moments := outcome.references.space.moments:
+        for part in ("", "base_"):
+            table[f"{part}means"], variances = moments.split(table[f"{part}means"])
+            variances[table[f"{part}counts"] == 0] = 0
+            table[f"{part}variances"] = variances.astype(np.float32)
+    return table
+
+
+def _by_domain(outcome: Outcome, tables: list[Prototypes]) -> Columns:
+    names, classes = outcome.dataset.domain_names, outcome.pooled.classes
+    cells = (outcome.dataset.field_classes * np.arange(len(names))[:, None] + classes).ravel()
+    means, counts = zip(*(on_classes(table, cells) for table in tables), strict=True)
+    shape = len(tables), len(names), len(classes)
+    return {
+        "domains": np.array(names),
+        "domain_means": np.array(means, np.float32).reshape(*shape, outcome.pooled.means.shape[1]),
+        "domain_counts": np.reshape(counts, shape),
+    }
+
+
+def _spread(outcome: Outcome) -> Columns:
+    times, known, held = (np.array(each) for each in zip(*outcome.ascent.spread, strict=True))
+    classes = outcome.pooled.classes
+    return {
+        "times": times,
+        "classes": outcome.dataset.class_names[classes],
+        "known": known[:, classes].astype(np.float32),
+        "held": held[:, classes].astype(np.float32),
+    }

@@ -1,0 +1,298 @@
+"""Pooled and isolated: what the same missions give with no network in between.
+
+Both are plain means over distinct examples. They share no state with the peers, and come from the
+driver's own embeddings, so they check the protocols independently.
+
+Links are taken as instant and lossless here, so no protocol can do better. On a graph that never
+changes, that is a client's component.
+"""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict, deque
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.head import Queries, by_prototypes
+from p2p_recon.core.metric import Score
+from p2p_recon.core.prototypes import Prototypes, Residuals, Space
+from p2p_recon.engine.evaluation import TestSet, TestSums
+from p2p_recon.engine.plan import Plan
+from p2p_recon.learners.heads import HeadSetup, fit_head
+from p2p_recon.scenario.schema import HEADS_OF_CONTRIBUTIONS
+
+TOLERANCE = 1e-5
+
+
+class Exactness(NamedTuple):
+    """The clients' final prototypes against pooled."""
+
+    counts: bool
+    means: bool
+    largest_count_excess: int
+    largest_mean_error: float
+    """Relative to the length of the pooled prototype. A missing prototype has an error of 1."""
+
+
+class ReferenceScores(NamedTuple):
+    """The references at one time."""
+
+    pooled: Score
+    isolated_accuracy: float
+    """The mean of the clients that are running."""
+    pooled_counts: Integers
+    """For each field class."""
+
+
+class _PlainMeans:
+    """Sums over distinct examples, kept up as missions are added."""
+
+    def __init__(self, dataset: Dataset, embeddings: Floats) -> None:
+        self._dataset, self._embeddings = dataset, embeddings
+        self._missions: list[int] = []
+        self._examples: set[tuple[int, int]] = set()
+        self._sums: dict[int, Floats] = {}
+        self._means: dict[int, tuple[Floats, int]] = {}
+        self._contributions: dict[int, Prototypes] = {}
+        """What was new in each mission, if the head reads that."""
+        self._residuals: list[Residuals] = []
+
+    def learn(self, plan: Plan, missions: list[int]) -> Prototypes:
+        """From just these missions. It is quick if they begin with those of the last call."""
+        if missions[: len(self._missions)] != self._missions:
+            self._missions, self._examples, self._sums, self._contributions = [], set(), {}, {}
+            self._means, self._residuals = {}, []
+        new: dict[int, list[int]] = {}
+        for number in missions[len(self._missions) :]:
+            rows = self._first_seen(plan.missions[number].rows)
+            labels = self._dataset.labels[rows]
+            for row, label in zip(rows, labels.tolist(), strict=True):
+                new.setdefault(label, []).append(row)
+            if plan.scenario.head in HEADS_OF_CONTRIBUTIONS:
+                self._contributions[number] = Prototypes.of_examples(labels, self._embeddings[rows])
+            if plan.scenario.head == "own-covariance" and rows:
+                self._residuals.append(Residuals.of_examples(labels, self._embeddings[rows]))
+        self._missions = list(missions)
+        for label, of_class in new.items():
+            total = self._sums.get(label, 0) + self._embeddings[of_class].sum(0, np.float64)
+            count = self._means.get(label, (0, 0))[1] + len(of_class)
+            self._sums[label], self._means[label] = total, (total / count, count)
+        table = Prototypes.of_rows(self._means, self._embeddings.shape[1])
+        if parts := [(at.classes, at.means, at.counts) for at in self._contributions.values()]:
+            classes, batch_means, counts = map(np.concatenate, zip(*parts, strict=True))
+            table = replace(table, contributions=Prototypes(classes, batch_means, counts))
+        return replace(table, _residuals=tuple(self._residuals))
+
+    def _first_seen(self, rows: Integers) -> list[int]:
+        labels, ids = self._dataset.labels[rows].tolist(), self._dataset.ids[rows].tolist()
+        first = []
+        for row, example in zip(rows.tolist(), zip(labels, ids, strict=True), strict=True):
+            if example not in self._examples:
+                self._examples.add(example)
+                first.append(row)
+        return first
+
+
+class References:
+    def __init__(self, plan: Plan, dataset: Dataset, vectors: Floats, space: Space) -> None:
+        """`vectors` are every row's, in the space in which the peers work."""
+        self._plan, self._dataset, self.vectors, self.space = plan, dataset, vectors, space
+        self.dimension = space.dimension(vectors.shape[1])
+        self._moments: dict[tuple[int, int], ReferenceScores] = {}
+        self._pooled = _PlainMeans(dataset, vectors)
+        self._alone: defaultdict[int, _PlainMeans] = defaultdict(
+            lambda: _PlainMeans(dataset, vectors)
+        )
+        self._hits_alone: dict[int, tuple[list[int], Floats]] = {}
+        """Each isolated client's missions, and what they let it classify."""
+        stops = (stop for each in plan.outages.stops.values() for stop in each)
+        self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
+        rows = dataset.distinct(dataset.training_rows(field=False))
+        labels, examples = dataset.labels[rows], vectors[rows]
+        self.base = Prototypes.of_examples(labels, examples)
+        self.test_set = self._make_test_set(examples, labels)
+        self._idle_hits = self.test_set.mark(by_prototypes(self.of_missions([]))).hits
+
+    def _make_test_set(self, base_examples: Floats, base_labels: Integers) -> TestSet:
+        plan, dataset, settings = self._plan, self._dataset, self._plan.scenario.evaluation
+        first_seen_us = np.full(dataset.field_classes, np.inf)
+        for mission in reversed(plan.missions):
+            first_seen_us[dataset.labels[mission.rows]] = mission.time_us
+        test = dataset.is_test & ((dataset.labels < dataset.field_classes) | settings.base)
+        embeddings = self.vectors[test, : self.dimension]
+        competing = self.base if settings.base else self.of_missions([])
+        known = embeddings, base_examples, base_labels, competing, self.space.moments
+        head = fit_head(
+            plan.scenario.head, HeadSetup(*known, settings.cross_entropy, bool(plan.evals))
+        )
+        inputs = None
+        if not plan.protocol.keeps_means:
+            inputs = dataset.inputs[test] if plan.protocol.takes_images else embeddings
+        queries = Queries(head, inputs, None if dataset.domains is None else dataset.domains[test])
+        return TestSet(
+            queries,
+            dataset.labels[test],
+            first_seen_us,
+            wants_loss=settings.cross_entropy,
+            domains=len(dataset.domain_names),
+        )
+
+    def pooled(self, time_us: int) -> Prototypes:
+        return self._pooled.learn(self._plan, list(range(self._missions_by(time_us))))
+
+    def at(self, time_us: int) -> ReferenceScores:
+        done = self._missions_by(time_us), bisect_right(self._stop_edges_us, time_us)
+        if done not in self._moments:
+            pooled = self.pooled(time_us)
+            counts = np.zeros(self._dataset.field_classes, dtype=np.int64)
+            counts[pooled.classes] = pooled.counts
+            score, isolated = self.score(pooled, time_us), self._isolated_accuracy(time_us)
+            self._moments[done] = ReferenceScores(score, isolated, counts)
+        return self._moments[done]
+
+    def _missions_by(self, time_us: int) -> int:
+        return bisect_right(self._plan.missions, time_us, key=lambda mission: mission.time_us)
+
+    def _isolated_accuracy(self, time_us: int) -> float:
+        plan, outages = self._plan, self._plan.outages
+        stopped = {peer for peer in outages.stops if not outages.is_running(peer, time_us)}
+        stopped |= outages.unjudged
+        if not (running := plan.clients - len(stopped - {plan.aggregator})):
+            return math.nan
+        since_us = {peer: outages.remembers_from_us(peer, time_us) for peer in outages.stops}
+        missions_of: dict[int, list[int]] = {}
+        for number, (at_us, client, *_) in enumerate(plan.missions[: self._missions_by(time_us)]):
+            if client not in stopped and at_us >= since_us.get(client, 0):
+                missions_of.setdefault(client, []).append(number)
+        changed = {
+            client: self._alone[client].learn(plan, missions)
+            for client, missions in missions_of.items()
+            if client not in self._hits_alone or self._hits_alone[client][0] != missions
+        }
+        self.test_set.prepare(changed.values())
+        for client, table in changed.items():
+            self._hits_alone[client] = (
+                missions_of[client],
+                self.test_set.mark(by_prototypes(table)).hits,
+            )
+        hits = self._idle_hits * (running - len(missions_of))
+        hits += sum(self._hits_alone[client][1] for client in missions_of)
+        return self.test_set.score(TestSums(hits / running), time_us).accuracy
+
+    def score(self, table: Prototypes, time_us: int) -> Score:
+        return self.test_set.score(self.test_set.mark(by_prototypes(table)), time_us, table.classes)
+
+    def of_missions(self, numbers: list[int]) -> Prototypes:
+        return _PlainMeans(self._dataset, self.vectors).learn(self._plan, numbers)
+
+
+def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integers]:
+    """Means and counts for all these sorted classes, with zeros for those that are unknown."""
+    means = np.zeros((len(classes), prototypes.means.shape[1]))
+    counts = np.zeros(len(classes), dtype=np.int64)
+    _, places, rows = np.intersect1d(classes, prototypes.classes, True, return_indices=True)
+    means[places], counts[places] = prototypes.means[rows], prototypes.counts[rows]
+    return means, counts
+
+
+def measure_exactness(clients: list[Prototypes], pooled: Prototypes) -> Exactness:
+    lengths = np.linalg.norm(pooled.means, axis=1)
+    lengths[lengths == 0] = 1
+    counts_agree, excess, error = bool(clients), 0, float(not clients)
+    for prototypes in set(clients):  # Clients with equal tables have one object.
+        means, counts = on_classes(prototypes, pooled.classes)
+        counts_agree &= np.array_equal(counts, pooled.counts)
+        counts_agree &= bool(counts.sum() == prototypes.counts.sum())
+        excess = int((counts - pooled.counts).max(initial=excess))
+        error = float((np.linalg.norm(means - pooled.means, axis=1) / lengths).max(initial=error))
+    return Exactness(counts_agree, error <= TOLERANCE, excess, error)
+
+
+_DOWN, _WIPE, _UP, _MISSION = range(4)
+
+
+def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
+    """For each peer, a bit for each of the plan's missions."""
+    known = dict.fromkeys(plan.links, 0)
+    linked: dict[int, set[int]] = {peer: set() for peer in plan.links}
+    with_news: deque[int] = deque()
+    queued: set[int] = set()
+
+    def tell(peer: int, missions: int) -> None:
+        if missions & ~known[peer]:
+            known[peer] |= missions
+            if peer not in queued:
+                queued.add(peer)
+                with_news.append(peer)
+
+    def spread() -> None:
+        while with_news:
+            queued.remove(peer := with_news.popleft())
+            for neighbour in linked[peer]:
+                tell(neighbour, known[peer])
+
+    for time_us, kind, peer, other in _changes(plan):
+        if time_us > end_us:
+            break
+        if kind == _UP:
+            linked[peer].add(other)
+            tell(other, known[peer])
+        elif kind == _MISSION:
+            tell(peer, 1 << other)
+        else:
+            spread()  # It can wait until something is about to be taken away.
+            if kind == _DOWN:
+                linked[peer].remove(other)
+            else:
+                known[peer] = 0
+    spread()
+    return known
+
+
+def _changes(plan: Plan) -> list[tuple[int, int, int, int]]:
+    changes = [(at, _MISSION, client, bit) for bit, (at, client, *_) in enumerate(plan.missions)]
+    for source, links in plan.links.items():
+        for target, link in links.items():
+            for start_us, end_us in link.uptime:
+                changes += [(start_us, _UP, source, target), (end_us, _DOWN, source, target)]
+    for peer, stops in plan.outages.stops.items():
+        changes += [(stop.start_us, _WIPE, peer, 0) for stop in stops if stop.loses_memory]
+    return sorted(changes)
+
+
+def describe_reach(
+    plan: Plan,
+    references: References,
+    end_us: int,
+    scores: dict[int, Score],
+    prototypes: list[Prototypes],
+) -> list[dict[str, Any]]:
+    """The clients that are running at the end, in groups of one component and one reach."""
+    if not plan.protocol.keeps_means:
+        return []
+    known = reachable_missions(plan, end_us)
+    groups: dict[tuple[int, int], list[int]] = {}
+    for number, peers in enumerate(plan.components):
+        for client in sorted(peers & scores.keys()):
+            groups.setdefault((number, known[client]), []).append(client)
+    rows = []
+    for (component, missions), clients in groups.items():
+        bits = enumerate(reversed(f"{missions:b}"))
+        best = references.of_missions([at for at, bit in bits if bit == "1"])
+        exactness = measure_exactness([prototypes[client] for client in clients], best)
+        rows.append(
+            {
+                "component": component,
+                "clients": clients,
+                "examples": int(best.counts.sum()),
+                "best": references.score(best, end_us).accuracy,
+                "accuracy": float(np.mean([scores[client].accuracy for client in clients])),
+                "exact": exactness.counts and exactness.means,
+                "exact_counts": exactness.counts,
+            }
+        )
+    return sorted(rows, key=lambda row: (row["component"], -len(row["clients"]), -row["examples"]))

@@ -1,0 +1,179 @@
+"""A run in its folder: new, resumed or finished already.
+
+A folder holds a checkpoint from before a run's first file until after its last. So whenever the
+process is killed, what the folder holds is known to be that run's.
+"""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import remove_scratch_files
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.experiments.checkpoint import (
+    Checkpoint,
+    CheckpointManager,
+    check_digests,
+    input_digests,
+    read_checkpoint,
+    unchecked_code_notes,
+    write_checkpoint,
+)
+from p2p_recon.experiments.destination import CHECKPOINT, RUN_FILES, lasting_path, run_folder
+from p2p_recon.experiments.folder import read_run_folder, write_run_folder
+from p2p_recon.experiments.record import Record
+from p2p_recon.experiments.running import planned, simulate
+from p2p_recon.scenario.loading import RawScenario, as_stored, keys_of, read_stored_scenario
+from p2p_recon.scenario.schema import Scenario
+
+_FREE_TO_CHANGE = (
+    *("runtime.engine", "runtime.actors", "runtime.memory", "runtime.checkpoint_every"),
+    *("runtime.cluster_wait", "clients.gpu_fraction"),
+)
+_PATHS = ("data.source", "topology.file", "backbone.weights")
+"""Files may move. Their contents are compared."""
+
+
+def run_in_folder(
+    raw: RawScenario,
+    given: Path | None,
+    name: str,
+    option: str,
+    progress: Progress,
+    started: float,
+    *,
+    resume: bool,
+) -> tuple[Record, Path]:
+    """`option` is what the user calls the folder, and `name` begins that of a new one."""
+    out = _latest_unfinished(name, raw) if resume and given is None else given
+    if resume and out:
+        raw = as_run_in(lasting_path(out, name), raw)
+    keys = _plain_keys(raw.with_files_found())
+    if resume and out and (lasting_path(out, name) / "summary.json").exists():
+        return _finished(raw, keys, lasting_path(out, name), progress)
+    with run_folder(out, name, option, may_be_unfinished=True) as folder:
+        start = Checkpoint(keys, str(raw.folder))
+        if (folder / CHECKPOINT).exists():
+            start = _taken_over(raw, start, folder, option, resume)
+        if resume:
+            progress.note(
+                f"Resuming {folder} from {start.time_us / SECOND_US:,.1f} s of simulated time"
+                if start.snapshots
+                else f"There is no checkpoint in {folder}, so the run starts from the beginning"
+            )
+        checkpoints, started = (
+            CheckpointManager(start, folder, progress),
+            started - start.simulate_s,
+        )
+        try:
+            if start.snapshots:
+                checkpoints.count("resumes")
+            else:
+                write_checkpoint(folder / CHECKPOINT, start)
+            write_run_folder(folder, record := simulate(raw, progress, started, checkpoints))
+        except BaseException as error:
+            # Before the first checkpoint, a named folder still remembers its scenario.
+            is_paused = (
+                isinstance(error, KeyboardInterrupt) and keys["runtime"]["clock"] == "virtual"
+            )
+            if checkpoints.latest.snapshots or _has_files(folder) or (is_paused and given):
+                progress.note(f"The unfinished run is in {folder}; --resume goes on with it")
+            else:
+                (folder / CHECKPOINT).unlink(missing_ok=True)
+            raise
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+    return record, folder
+
+
+def stored_scenario(folder: Path) -> RawScenario | None:
+    """The scenario of the run in a folder, finished or not."""
+    if (folder / "summary.json").exists():
+        return RawScenario.read(folder / "scenario.yaml")
+    if not (folder / CHECKPOINT).exists():
+        return None
+    stored = read_checkpoint(folder / CHECKPOINT)
+    return RawScenario(stored.keys, folder / CHECKPOINT, Path(stored.folder))
+
+
+def as_run_in(folder: Path, raw: RawScenario) -> RawScenario:
+    """With its images prepared as they were for any run in the folder."""
+    stored = stored_scenario(folder)
+    return as_stored(raw, stored.document) if stored else raw
+
+
+def _taken_over(
+    raw: RawScenario, new: Checkpoint, folder: Path, option: str, resume: bool
+) -> Checkpoint:
+    stored = read_checkpoint(folder / CHECKPOINT)
+    if resume:
+        _check_same(raw, new.keys, stored.keys, folder)
+    elif stored.snapshots or _has_files(folder):
+        cause = f"{folder} holds an unfinished run; add --resume, remove it, or pick another folder"
+        raise InputError(f"{option}: {cause}")
+    remove_scratch_files(folder, (*RUN_FILES, CHECKPOINT))
+    return replace(stored, keys=new.keys, folder=new.folder) if stored.snapshots else new
+
+
+def _has_files(folder: Path) -> bool:
+    return any((folder / file).exists() for file in RUN_FILES)
+
+
+def _finished(
+    raw: RawScenario, keys: dict[str, Any], folder: Path, progress: Progress
+) -> tuple[Record, Path]:
+    record = read_run_folder(folder)
+    _check_same(raw, keys, _plain_keys(read_stored_scenario(folder).checked()), folder)
+    with planned(raw) as (plan, dataset, sources):
+        check_digests(input_digests(plan, dataset, sources), record.summary["digests"], folder)
+    for note in unchecked_code_notes(plan):
+        progress.note(f"Note: {note}")
+        record.summary["notes"] += [note] * (note not in record.summary["notes"])
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    progress.note(f"The run in {folder} is finished already")
+    return record, folder
+
+
+def _latest_unfinished(name: str, raw: RawScenario) -> Path | None:
+    parent = lasting_path(None, name).parent
+    found = parent.glob(f"{glob.escape(name)}-[0-9]*-[0-9]*/{CHECKPOINT}")
+    for path in sorted(found, key=os.path.getmtime, reverse=True):
+        stored = read_checkpoint(path).keys
+        if not any(_differences(_plain_keys(as_stored(raw, stored).with_files_found()), stored)):
+            return path.parent
+    return None
+
+
+def _check_same(
+    raw: RawScenario, keys: dict[str, Any], stored: dict[str, Any], folder: Path
+) -> None:
+    with raw.locating():
+        for key, now, then in _differences(keys, stored):
+            cause = f"is {now}, but the run in {folder} had {then}, so that can't be resumed"
+            raise InputError(cause, key=key)
+
+
+def _differences(keys: Any, stored: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """A key that only one has is left out, since a later release may have more."""
+    if isinstance(keys, dict) and isinstance(stored, dict):
+        for name in (name for name in keys if name in stored):
+            yield from _differences(keys[name], stored[name], f"{key}.{name}".lstrip("."))
+    elif keys != stored and key not in _FREE_TO_CHANGE:
+        is_moved = key in _PATHS and os.sep in str(keys) and os.sep in str(stored)
+        yield from [] if is_moved else [(key, keys, stored)]
+
+
+def _plain_keys(scenario: Scenario) -> dict[str, Any]:
+    keys = keys_of(scenario)
+    keys["gossip"]["protocol"] = scenario.gossip.protocol_name
+    keys["backbone"].pop("module", None)
+    links = keys["topology"].pop("links", None)
+    with suppress(TypeError):  # Only a file's links, which are lists of text, can be stored.
+        if isinstance(links, list) and all(type(at) is str for link in links for at in link):
+            keys["topology"]["links"] = list(map(list, links))
+    return keys

@@ -1,0 +1,334 @@
+"""The systems on which a run may start a Ray of its own.
+
+The quick checks come first, so that a bad graph, file or GPU request is refused before pretraining.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.cache import Arrays
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.machine import (
+    blas_threads,
+    can_keep_ray_private,
+    rare_collections,
+    usable_cores,
+)
+from p2p_recon.core.peer import Peer
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.prototypes import Moments, Projection, Space
+from p2p_recon.core.units import counted
+from p2p_recon.data.sources import load_dataset
+from p2p_recon.engine.fleet import Fleet, Layout, Shared, local_fleet
+from p2p_recon.engine.plan import (
+    MissionInputs,
+    Plan,
+    ResolvedScenario,
+    check_range,
+    make_plan,
+    mission_inputs_of,
+    peer_class,
+    resolve,
+)
+from p2p_recon.engine.privacy import GaussianMechanism, epsilon
+from p2p_recon.engine.slot import host_specs
+from p2p_recon.engine.tampering import tampered
+from p2p_recon.experiments.checkpoint import Checkpoint, CheckpointManager, Driver, input_digests
+from p2p_recon.experiments.folder import inputs_already_in
+from p2p_recon.experiments.outcome import Outcome
+from p2p_recon.experiments.preflight import (
+    check_memory,
+    early_spending_notes,
+    plan_notes,
+    slow_link_notes,
+)
+from p2p_recon.experiments.record import Record
+from p2p_recon.experiments.recording import make_record, scenario_to_store
+from p2p_recon.experiments.references import References
+from p2p_recon.learners.training import make_initial_model
+from p2p_recon.network.generators import expected_links
+from p2p_recon.scenario.loading import Change, RawScenario
+from p2p_recon.scenario.plugins import loaded_protocol
+from p2p_recon.scenario.schema import Scenario
+
+
+def engine_here(asked: str, progress: Progress) -> str:
+    """Elsewhere a run uses Ray only where the user has named a cluster, or opened a session."""
+    if asked == "local" or can_keep_ray_private():
+        return asked
+    is_open = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if is_open or os.environ.get("RAY_ADDRESS", "") not in ("", "local"):
+        return asked
+    progress.note(
+        "Note: a private Ray is kept from the network only on Linux and macOS, "
+        "so this runs with runtime.engine: local, which gives the same results"
+    )
+    return "local"
+
+
+MAX_COVARIANCE_SIDE = 10_000
+
+
+class PretrainedAssets(NamedTuple):
+    embeddings: Floats
+    """The driver's, of every row."""
+    weights: Arrays | None = None
+    joint_weights: Arrays | None = None
+    """Upper's, from all classes."""
+
+
+def load_data(scenario: Scenario) -> Dataset:
+    """With its images as the backbone takes them."""
+    data, backbone = scenario.data, scenario.backbone
+    if not scenario.uses_library_preprocessing:
+        return load_dataset(data)
+    from p2p_recon.data.backbones.preprocessing import find_preprocessing, resizing_of
+
+    preprocessing = find_preprocessing(backbone, data.image_size)
+    resizing = resizing_of(preprocessing)
+    dataset = load_dataset(data, resizing)
+    notes = dataset.notes
+    if not data.has_image_files and (side := dataset.inputs.shape[-1]) < resizing.width:
+        notes += (
+            f"images of {side} pixels are enlarged to the {resizing.width} that {backbone.name} "
+            "takes; backbone.preprocessing: square leaves them as they are, which is quicker",
+        )
+    return replace(
+        dataset, preprocessing=preprocessing, awaits_resizing=not data.has_image_files, notes=notes
+    )
+
+
+def make_assets(
+    scenario: Scenario, dataset: Dataset, progress: Progress, weights: Arrays | None = None
+) -> PretrainedAssets:
+    """`weights` are those of a run that is resumed."""
+    if not dataset.has_images:
+        return PretrainedAssets(dataset.inputs)
+    from p2p_recon.data.backbones.device import has_gpu, release_gpu_memory
+    from p2p_recon.data.backbones.preparation import embed_all, pretrained_weights
+
+    device = "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
+    backbone, joint = scenario.backbone, None
+    if backbone.is_frozen:
+        progress.note(f"Loading {backbone.weights or backbone.name}...")
+    weights = weights or pretrained_weights(dataset, backbone, device, progress)
+    if scenario.learner.name == "upper":
+        joint = pretrained_weights(dataset, backbone, device, progress, joint=True)
+    embeddings = embed_all(dataset, backbone, weights, device, progress)
+    release_gpu_memory()
+    return PretrainedAssets(embeddings, weights, joint)
+
+
+def fit_space(scenario: Scenario, dataset: Dataset, embeddings: Floats) -> Space:
+    gossip, base = scenario.gossip, dataset.training_rows(field=False)
+    projection = moments = None
+    if gossip.projection is not None:
+        projection = Projection.fit(embeddings[base], gossip.projection)
+    if gossip.variance:
+        # It only keeps the squares' precision, and gives away nothing about any class.
+        examples = embeddings[base if len(base) else dataset.training_rows(field=True)]
+        moments = Moments.fit(Space(projection)(examples))
+    return Space(projection, moments)
+
+
+def check_embeddings(scenario: Scenario, dataset: Dataset, embeddings: Floats) -> None:
+    """Refuse a projection, a head or a codec that doesn't suit them."""
+    gossip, base = scenario.gossip, dataset.training_rows(field=False)
+    most = min(embeddings.shape[1], max(0, len(base) - 1))
+    if gossip.projection is not None and gossip.projection > most:
+        raise InputError(
+            f"is {gossip.projection}, but {counted(len(base), 'base example')} of "
+            f"{counted(embeddings.shape[1], 'number')} allow at most {most:,}",
+            key="gossip.projection",
+        )
+    if scenario.head == "shared-covariance" and len(base) <= dataset.base_classes:
+        cause = "shared-covariance needs a base class with two or more training examples"
+        raise InputError(cause, key="head")
+    dimension = gossip.projection or embeddings.shape[1]
+    if (
+        scenario.head in ("shared-covariance", "scatter", "own-covariance")
+        and dimension > MAX_COVARIANCE_SIDE
+    ):
+        raise InputError(
+            f"{scenario.head} is limited to {MAX_COVARIANCE_SIDE:,} numbers, and embeddings have "
+            f"{dimension:,}; backbone.pooled gives fewer",
+            key="head",
+        )
+    if gossip.codec == "float16":
+        largest, limits = float(np.abs(embeddings).max()), np.finfo(np.float16)
+        if gossip.projection is not None:  # No coordinate is longer than the centred vector.
+            largest = 2 * float(np.linalg.norm(embeddings, axis=1).max())
+        if gossip.variance:
+            largest = max(
+                largest, float(fit_space(scenario, dataset, embeddings)(embeddings).max())
+            )
+        if not float(limits.smallest_normal) <= largest <= float(limits.max):
+            cause = f"float16 can't hold embeddings that reach {largest:.3g}; int8 scales itself"
+            raise InputError(cause, key="gossip.codec")
+
+
+_QUICK_GRAPH_NODES = 10_000
+"""A larger graph takes a while to generate, so memory is checked before that too."""
+_WORTH_THREADS = 2_000_000
+"""Numbers in the test set. With fewer, BLAS's threads spend more on waiting than they save."""
+
+
+def simulate(
+    raw: RawScenario,
+    progress: Progress,
+    started: float,
+    checkpoints: CheckpointManager | None = None,
+) -> Record:
+    if engine_here(raw.checked().runtime.engine, progress) == "local":
+        raw = raw.with_changes([Change("runtime.engine", "local")])
+    with rare_collections():
+        with planned(raw) as (plan, dataset, sources):
+            digests = input_digests(plan, dataset, sources)
+            stored = scenario_to_store(plan, sources)
+            if checkpoints and checkpoints.folder:
+                checkpoints.note_inputs(plan, digests)
+                inputs_already_in(
+                    checkpoints.folder, stored.inputs
+                )  # A clash is told before the run.
+            outcome = execute(plan, dataset, progress, checkpoints=checkpoints)
+        return make_record(outcome, stored, digests, started)
+
+
+@contextmanager
+def planned(raw: RawScenario) -> Iterator[tuple[Plan, Dataset, dict[str, bytes]]]:
+    """And the files of a user's protocol, which stays loaded while this is open."""
+    scenario, folders = raw.with_files_found(), (raw.folder, raw.folder / "inputs")
+    with raw.locating(), loaded_protocol(scenario.gossip.protocol, folders) as code:
+        resolved, dataset = _resolve_and_load(scenario, code.kind)
+        yield make_plan(resolved, dataset), dataset, code.sources
+
+
+def _resolve_and_load(scenario: Scenario, protocol: type[Peer]) -> tuple[ResolvedScenario, Dataset]:
+    dataset, count = None, scenario.clients.count
+    if scenario.topology.generator and count > _QUICK_GRAPH_NODES:
+        dataset, peer = load_data(scenario), peer_class(scenario, protocol)
+        links = count if peer.aggregator else expected_links(scenario.topology, count)
+        check_memory(scenario, peer, dataset, links)
+    resolved = resolve(scenario, protocol)
+    dataset = dataset or load_data(scenario)
+    check_memory(
+        resolved.scenario, resolved.protocol, dataset, resolved.topology.graph.number_of_edges()
+    )
+    return resolved, dataset
+
+
+def execute(
+    plan: Plan,
+    dataset: Dataset,
+    progress: Progress,
+    assets: PretrainedAssets | None = None,
+    checkpoints: CheckpointManager | None = None,
+) -> Outcome:
+    checkpoints = checkpoints or CheckpointManager(Checkpoint({}, ""), None, progress)
+    epsilon(plan.scenario.privacy, 0)  # Its accountant may not be installed.
+    scenario, notes = plan.scenario, plan_notes(plan, dataset) + checkpoints.notes
+    held = f"{dataset.base_classes} base and {dataset.field_classes} field classes"
+    if plan.schedule:
+        held = f"{dataset.field_classes} classes in {', '.join(dataset.domain_names)}"
+    progress.note(
+        f"{dataset.title}: {held}; "
+        f"{counted(len(plan.missions), 'mission')} for {counted(plan.clients, 'client')}"
+    )
+    for note in notes:
+        progress.note(f"Note: {note}")
+    with ExitStack() as stack:
+        fleet, layout = _open_fleet(stack, plan, checkpoints.layout(plan), dataset, progress)
+        assets = assets or make_assets(scenario, dataset, progress, checkpoints.weights())
+        checkpoints.note_weights(assets.weights)
+        check_embeddings(scenario, dataset, assets.embeddings)
+        if scenario.backbone.is_frozen and plan.protocol.takes_images:
+            dataset = replace(dataset, inputs=assets.embeddings)
+        space = fit_space(scenario, dataset, assets.embeddings)
+        vectors = space(assets.embeddings)
+        is_large = dataset.is_test.sum() * vectors.shape[1] >= _WORTH_THREADS
+        stack.enter_context(blas_threads(usable_cores() if is_large else 1))
+        references = References(plan, dataset, vectors, space)
+        shared = _shared(plan, layout, dataset, assets, references)
+        for note in slow_link_notes(plan, shared.initial_model):
+            notes.append(note)
+            progress.note(f"Note: {note}")
+        inputs_of, privacy = _mission_inputs(plan, dataset, vectors, shared)
+        specs = host_specs(plan, layout.hosts, dataset, references.dimension, inputs_of)
+        driver = Driver(fleet, plan, layout, references, checkpoints, progress)
+        ascent, ending, hosts, actors, simulate_s = driver.drive(specs, shared, dataset.has_images)
+    spending = [(point.time, point.bytes_per_client) for point in ascent.points]
+    late_notes = early_spending_notes(plan, dataset.floor_bytes(references.dimension), spending)
+    if (ending.worst_lag_us or 0) > plan.every_us:
+        late_notes.append(
+            "events ran more than one gossip.every late, so regret and bytes reflect "
+            "this machine as much as the protocol; lower runtime.speed"
+        )
+    for note in late_notes:
+        progress.note(f"Note: {note}")
+    return Outcome(
+        plan,
+        dataset,
+        assets.weights,
+        references,
+        ascent,
+        ending,
+        hosts,
+        actors,
+        notes + late_notes,
+        simulate_s,
+        privacy,
+        checkpoints.latest.recoveries,
+    )
+
+
+def _mission_inputs(
+    plan: Plan, dataset: Dataset, vectors: Floats, shared: Shared
+) -> tuple[MissionInputs, dict[str, Any] | None]:
+    """And the summary's `privacy`."""
+    inputs = dataset.inputs if shared.embeddings is None else np.arange(len(vectors))
+    inputs_of = mission_inputs_of(plan, dataset, vectors if plan.changes_vectors else inputs)
+    inputs_of = tampered(inputs_of, plan, dataset.field_classes, vectors)
+    privacy = None
+    if plan.scenario.privacy.is_on:
+        gate = GaussianMechanism(plan, vectors[dataset.training_rows(field=False)])
+        inputs_of, privacy = gate.released(inputs_of), gate.summary()
+    if plan.changes_vectors:
+        check_range(inputs_of, plan.scenario.gossip.codec)
+    return inputs_of, privacy
+
+
+def _open_fleet(
+    stack: ExitStack, plan: Plan, layout: Layout | None, dataset: Dataset, progress: Progress
+) -> tuple[Fleet, Layout]:
+    if plan.scenario.runtime.engine == "local":
+        return stack.enter_context(
+            local_fleet(plan, layout, has_images=dataset.has_images or plan.protocol.takes_images)
+        )
+    from p2p_recon.engine.ray_fleet import ray_fleet
+    from p2p_recon.engine.ray_session import ray_session
+
+    progress.note(f"Using {stack.enter_context(ray_session())}")
+    return stack.enter_context(ray_fleet(plan, layout, progress))
+
+
+def _shared(
+    plan: Plan, layout: Layout, dataset: Dataset, assets: PretrainedAssets, references: References
+) -> Shared:
+    scenario, (_, weights, joint_weights) = plan.scenario, assets
+    shared = Shared(layout.host_of(), references.test_set, None)
+    if plan.protocol.takes_images:
+        start = joint_weights if joint_weights and scenario.learner.name == "upper" else weights
+        return replace(shared, initial_model=make_initial_model(scenario, dataset, start))
+    if plan.changes_vectors:
+        return shared
+    if weights is None or not layout.runs_networks(plan):
+        return replace(shared, embeddings=references.vectors)
+    return replace(shared, backbone=(scenario.backbone, weights, references.space))

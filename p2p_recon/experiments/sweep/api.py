@@ -1,0 +1,117 @@
+"""Running a sweep from Python, and what comes back."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.files import find_file
+from p2p_recon.core.progress import Progress
+from p2p_recon.experiments.api import PathLike, Scenario, copied
+from p2p_recon.experiments.destination import lasting_path
+from p2p_recon.experiments.record import Columns
+from p2p_recon.experiments.report.canvas import as_svg
+from p2p_recon.experiments.report.markup import picture
+from p2p_recon.experiments.sweep.axes import Source, read_axes
+from p2p_recon.experiments.sweep.grid import Grid
+from p2p_recon.experiments.sweep.report import FIGURES, needs_section, write_report
+from p2p_recon.experiments.sweep.running import run_grid
+from p2p_recon.experiments.sweep.settings import panels_of
+from p2p_recon.experiments.sweep.store import FAILED, SweepRecord, read_sweep
+from p2p_recon.experiments.sweep.tables import means_table, results_table
+from p2p_recon.experiments.sweep.wording import cell_counts, overview
+
+
+class SweepResult:
+    """A sweep's cells, from `run_sweep` or `open_sweep`.
+
+    `table` is results.csv, with a row a cell, and `means` is means.csv, with a row a setting. Each
+    is a dict of numpy columns. `folder` is None for a sweep that was run without `out`.
+    """
+
+    def __init__(self, record: SweepRecord, folder: Path | None) -> None:
+        self._record, self._panels = record, panels_of(record)
+        self.folder = folder
+        self.table: Columns = _with_numbers(results_table(record), record.axes)
+        self.means: Columns = _with_numbers(means_table(record), record.axes)
+
+    def plot(
+        self, kind: Literal["regret", "accuracy", "bytes", "ascent", "trend", "domains"] = "regret"
+    ) -> Figure:
+        """A figure of the report."""
+        if kind not in FIGURES:
+            raise InputError(suggest(kind, FIGURES), key="kind")
+        return FIGURES[kind](self._panels)
+
+    def __repr__(self) -> str:
+        return overview(self._record, self._panels)
+
+    def _repr_html_(self) -> str:
+        heading = f"<p>{escape(self._record.name)}: {cell_counts(self._record)}</p>"
+        figure = picture(as_svg(self.plot()), "Regret against bytes a client")
+        return heading + figure + needs_section(self._panels)
+
+
+def run_sweep(
+    base: Scenario | PathLike,
+    axes: Mapping[str, Any] | None = None,
+    seeds: int | Iterable[int] | None = None,
+    *,
+    out: PathLike | None = None,
+    progress: bool = False,
+) -> SweepResult:
+    """Run a `Scenario` over axes and seeds; or else a sweep file, or a bundled one by name.
+
+    With `out`, it writes a sweep's folder there, and runs only the cells that this lacks. Raises
+    InputError before any cell starts. A cell that fails gives a warning, and a row that says why.
+    """
+    grid, shown = _grid(base, axes, seeds), Progress(quiet=not progress)
+    folder = None if out is None else lasting_path(Path(out), grid.name)
+    if folder is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            record = run_grid(grid, Path(scratch), "out", shown)
+    else:
+        write_report(folder, record := run_grid(grid, folder, "out", shown))
+    if failed := record.with_status(FAILED):
+        first = f"{failed[0].name}: {failed[0].values['error']}"
+        warnings.warn(f"{cell_counts(record)}. The first to fail was {first}", stacklevel=2)
+    return SweepResult(record, folder)
+
+
+def open_sweep(folder: PathLike) -> SweepResult:
+    """Read a sweep's folder, even one that is still running. That needs none of its inputs."""
+    path = Path(folder).expanduser().absolute()
+    return SweepResult(read_sweep(path), path)
+
+
+def _grid(base: Scenario | PathLike, axes: Mapping[str, Any] | None, seeds: object) -> Grid:
+    if isinstance(base, Scenario):
+        source = Source(None, {})
+        return Grid.of("sweep", base._raw, read_axes(copied(axes), source), seeds, source)
+    if axes is not None:
+        cause = "a sweep file has its own; to vary a scenario file, give Scenario.load(path)"
+        raise InputError(cause, key="axes")
+    return Grid.read(find_file("sweep", os.fspath(base)), seeds=seeds)
+
+
+def _with_numbers(columns: Columns, axes: Iterable[str]) -> Columns:
+    """An axis of plain numbers is a column of numbers. One with `007` or `1s` in it stays text."""
+
+    def number(label: str) -> float:
+        value = int(label) if label.isdecimal() else float(label)
+        if str(value) != label:
+            raise ValueError(label)
+        return value
+
+    for name in axes:
+        with suppress(ValueError):
+            columns[name] = np.array(list(map(number, columns[name].tolist())))
+    return columns

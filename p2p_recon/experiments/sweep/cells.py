@@ -1,0 +1,132 @@
+"""From a grid's points to checked cells, each known by a hash of all that decides its result.
+
+No path and no spelling is in that hash, so cells survive a moved folder and a reworded sweep.
+A class or a network that was given as an object can't be hashed. Such a cell is told from the
+others of its sweep by a number, and is never taken for one that has finished.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from p2p_recon.core.user_code import loaded_outside
+from p2p_recon.data.archives import digest_of_files
+from p2p_recon.engine.plan import ResolvedScenario, resolve
+from p2p_recon.experiments.destination import is_in_job_copy
+from p2p_recon.experiments.sweep.code_digest import own_digest, protocol_digest
+from p2p_recon.experiments.sweep.grid import Grid, Point
+from p2p_recon.network.graph_file import dump_graph
+from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
+from p2p_recon.scenario.plugins import Code, loaded_protocol
+from p2p_recon.scenario.topology import TopologySettings
+
+_ID_DIGITS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    id: str
+    unknown: str | None
+    """What the id can't vouch for, if anything."""
+    protocol: str
+    """Its name in tables and figures."""
+    point: Point
+    resolved: ResolvedScenario
+    """It runs in one process, and needs none of the scenario's files but the data."""
+    scenario_text: str
+    sources: dict[str, bytes]
+    """The user's protocol, by paths in the cell's folder."""
+    inputs: dict[str, bytes | Path]
+    """What cells share, by paths in the sweep's folder."""
+
+
+@contextmanager
+def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
+    """A user's protocols stay loaded while this is open."""
+    with ExitStack() as stack:
+        maker = _Maker(stack, [grid.folder, grid.base.folder, grid.base.folder / "inputs"])
+        yield _with_distinct_names([maker.cell(point) for point in grid.points()], grid)
+
+
+def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:
+    """Classes that share a name are called by their labels, so that each has a curve of its own."""
+    given = {cell.resolved.scenario.gossip.protocol: cell.protocol for cell in cells}
+    shared = {name for name, count in Counter(given.values()).items() if count > 1}
+    axes = [axis.name for axis in grid.axes if "gossip.protocol" in axis.keys]
+    labels = {at.resolved.scenario.gossip.protocol: at.point.labels for at in reversed(cells)}
+    return [
+        replace(cell, protocol=labels[cell.resolved.scenario.gossip.protocol][axes[-1]])
+        if cell.protocol in shared
+        else cell
+        for cell in cells
+    ]
+
+
+class _Maker:
+    """Reads each protocol and each file once, and keeps one copy of each graph."""
+
+    def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
+        self._stack, self._folders = stack, folders
+        self._protocol, self._digest = cache(self._load_protocol), cache(digest_of_files)
+        self._own_digest, self._stale = own_digest(), loaded_outside([*folders, Path.cwd()])
+        self._numbers: dict[int, int] = {}
+        self._alike: dict[str, ResolvedScenario] = {}
+        self._graphs: dict[str, bytes] = {}
+
+    def cell(self, point: Point) -> Cell:
+        with point.named():
+            scenario = point.raw.with_files_found()
+        with point.blamed():
+            code, digest = self._protocol(scenario.gossip.protocol)
+            resolved = resolve(replace_key(scenario, "runtime.engine", "local"), code.kind)
+            stored = named = resolved.scenario
+            inputs: dict[str, bytes | Path] = {}
+            for key, path in input_files(stored).items():
+                content = self._digest(path, key)[:_ID_DIGITS]
+                named = replace_key(named, key, content + "".join(path.suffixes))
+                if key == "topology.file" or is_in_job_copy(path):
+                    inputs[name := f"inputs/{content}/{path.name}"] = path
+                    stored = replace_key(stored, key, f"../../{name}")
+        if stored.topology.links is not None:
+            graph = dump_graph(resolved.given.numbered_graph()).encode()
+            name = f"inputs/{_short_hash(graph)}/topology.json"
+            inputs[name] = self._graphs.setdefault(name, graph)
+            update = {"topology": TopologySettings(file=f"../../{name}")}
+            stored, named = stored.model_copy(update=update), named.model_copy(update=update)
+        keys = named.model_dump(mode="json", exclude={"runtime": {"cluster_wait_us"}})
+        wired = [keys["topology"], keys["clients"], keys["runtime"], keys["seed"]]
+        alike = self._alike.setdefault(
+            _hash_of([wired, keys["data"]["source"], resolved.topology.aggregator]), resolved
+        )
+        # A graph or a function from Python has done its work, and might not reach a worker.
+        light = replace_key(resolved.scenario, "topology.links", None)
+        resolved = replace(resolved, scenario=light, given=alike.given, topology=alike.topology)
+        sources = {f"inputs/{name}": source for name, source in code.sources.items()}
+        protocol, module = scenario.gossip.protocol_name, scenario.backbone.module
+        objects = {f"the protocol {protocol}": code.kind} if digest is None else {}
+        objects |= {} if module is None else {"a backbone from Python": module}
+        numbers = [self._numbers.setdefault(id(at), len(self._numbers)) for at in objects.values()]
+        identity = _hash_of([self._own_digest, keys, digest, numbers])
+        unknown = " and ".join(objects) or None
+        return Cell(
+            identity, unknown, protocol, point, resolved, dump_scenario(stored), sources, inputs
+        )
+
+    def _load_protocol(self, given: str | type) -> tuple[Code, str | None]:
+        code = self._stack.enter_context(loaded_protocol(given, self._folders))
+        return code, protocol_digest(given, code, self._stale)
+
+
+def _hash_of(plain: Any) -> str:
+    return _short_hash(json.dumps(plain, sort_keys=True).encode())
+
+
+def _short_hash(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)[:_ID_DIGITS]

@@ -1,0 +1,111 @@
+"""The columns of results.csv that a cell's summary gives."""
+
+import math
+from typing import Any
+
+from p2p_recon.core.metric import mean_of_defined
+from p2p_recon.experiments.sweep.grouping import grouped
+from p2p_recon.experiments.sweep.task import Finished
+
+CONTENTS = ("vectors", "ids", "control")
+USES = ("useful", "duplicate", "dropped", "in_flight")
+EVALS = ("eval_0", "eval_1", "eval_2")
+OF_DOMAINS = (
+    "average_accuracy",
+    "stage_accuracy",
+    "forgetting",
+    "pool_size",
+    "rounds_to_converge",
+    "bytes_to_converge",
+)
+MEASURES = (
+    "regret",
+    "accuracy",
+    "bytes_per_client",
+    "isolated_regret",
+    "pooled",
+    "isolated",
+    "gain",
+    "floor",
+    "floors",
+    *(f"bytes_{part}" for part in (*CONTENTS, *USES)),
+    "most_sent",
+    "withheld_bytes",
+    "seconds",
+    "accuracy_base",
+    "accuracy_field",
+    "cross_entropy",
+    *EVALS,
+    *OF_DOMAINS,
+)
+"""Numbers, which are NaN where they are undefined."""
+FACTS = ("settled", "fingerprint", "status", "error", "cell")
+MARGINS = {"bytes_per_client": "bytes_ci"} | {
+    name: f"{name}_ci"
+    for name in (
+        "regret",
+        "accuracy",
+        "accuracy_base",
+        "accuracy_field",
+        "cross_entropy",
+        *EVALS,
+        *OF_DOMAINS[:3],
+    )
+}
+"""The measures whose intervals means.csv gives, and the columns of those."""
+RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
+"""No axis may have the name of another column."""
+
+
+def gain_of(regret: float | None, isolated_regret: float | None) -> float | None:
+    """The share of isolated's regret that is gone. There is none to gain if it has no regret."""
+    if regret is None or isolated_regret is None or not isolated_regret > 0:
+        return None
+    return 1 - regret / isolated_regret
+
+
+def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
+    accuracy, parts = summary["accuracy"], summary["bytes_by_content"] | summary["bytes_by_use"]
+    return {
+        **{key: summary[key] for key in ("regret", "isolated_regret", "bytes_per_client", "floor")},
+        "accuracy": accuracy["mean"],
+        "pooled": accuracy["pooled"],
+        "isolated": accuracy["isolated"],
+        "gain": gain_of(summary["regret"], summary["isolated_regret"]),
+        "floors": summary["bytes_per_client"] / summary["floor"],
+        **{f"bytes_{part}": parts[part] / summary["clients"] for part in (*CONTENTS, *USES)},
+        "most_sent": summary["budget"]["most_sent"],
+        "withheld_bytes": summary["budget"]["withheld_bytes"] / summary["clients"],
+        "seconds": summary["seconds"]["total"],
+        "accuracy_base": accuracy["base"],
+        "accuracy_field": accuracy["field"],
+        "cross_entropy": summary["cross_entropy"]["mean"],
+        **dict.fromkeys(EVALS),
+        **{f"eval_{row['eval']}": row["accuracy"] for row in summary["evals"]},
+        **{name: summary["domains"] and summary["domains"][name] for name in OF_DOMAINS},
+        "settled": summary["settled"],
+        "fingerprint": summary["fingerprint"],
+    }
+
+
+def ascent_of(result: Finished) -> dict[str, list[float]]:
+    """Accuracy and bytes against the round, after its merge; or without rounds, against time."""
+    rows: list[tuple[float, float, float]]
+    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
+    if result.domains:
+        rounds, by_time = (
+            max(at.round for at in result.domains),
+            grouped(result.domains, lambda at: at.time),
+        )
+        rows = [
+            (
+                (at.stage - 1) * rounds + at.round,
+                at.bytes_per_client,
+                mean_of_defined(at.accuracy, *(each.accuracy for each in rest)),
+            )
+            for at, *rest in by_time.values()
+        ]
+    names = "round" if rows else "time", "bytes", "accuracy"
+    rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
+    rows = [row for row in rows if not math.isnan(row[-1])]
+    return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}

@@ -1,0 +1,92 @@
+"""The checks that need data, and the embeddings that cells share."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.progress import Progress
+from p2p_recon.engine.plan import make_plan
+from p2p_recon.experiments.preflight import check_memory
+from p2p_recon.experiments.running import check_embeddings, load_data, make_assets
+from p2p_recon.experiments.sweep.cells import Cell
+from p2p_recon.experiments.sweep.grouping import grouped
+from p2p_recon.experiments.sweep.task import CellInputs
+from p2p_recon.scenario.data import NAMED_SOURCES
+
+
+class Job(NamedTuple):
+    cell: Cell
+    cell_inputs: CellInputs
+    data: str
+    """A hash of the examples, which tells one copy of a named data set from another."""
+
+
+def prepared(
+    cells: Sequence[Cell], finished: dict[str, str], progress: Progress, *, embed: bool = True
+) -> Iterator[Job]:
+    """The cells that are still to run, checked. `finished` has the `data` of the others, by id.
+
+    Data that no unfinished cell needs is not loaded, if the cells' ids cover all of its content.
+    """
+    distinct = (same[0] for same in grouped(cells, lambda cell: cell.id).values())
+    for group in grouped(distinct, _data_of).values():
+        data = group[0].resolved.scenario.data
+        is_hashed = data.source not in NAMED_SOURCES and not data.is_table
+        if not (is_hashed and all(cell.id in finished for cell in group)):
+            yield from _prepared_on_one_source(group, finished, progress, embed)
+
+
+def _prepared_on_one_source(
+    cells: list[Cell], finished: dict[str, str], progress: Progress, embed: bool
+) -> Iterator[Job]:
+    with cells[0].point.blamed():
+        dataset = load_data(cells[0].resolved.scenario)
+    data = dataset.digest
+    cells = [cell for cell in cells if finished.get(cell.id) != data]
+    if not cells:
+        return
+    if stale := sum(cell.id in finished for cell in cells):
+        progress.note(f"Note: {dataset.title} has changed, so {stale:,} finished cells run again")
+    with progress.bar(f"Checking the cells on {dataset.title}") as update:
+        for number, cell in enumerate(cells, 1):
+            with cell.point.blamed():
+                resolved = cell.resolved
+                links = resolved.topology.graph.number_of_edges()
+                check_memory(resolved.scenario, resolved.protocol, dataset, links)
+                make_plan(resolved, dataset)
+            update(number / len(cells), f"{number:,}/{len(cells):,}")
+    for group in grouped(cells, _backbone_of).values():
+        if embed or not dataset.has_images:
+            yield from _with_assets(group, dataset, data, progress)
+        else:
+            yield from (Job(cell, CellInputs(dataset), data) for cell in group)
+
+
+def _with_assets(
+    cells: list[Cell], dataset: Dataset, data: str, progress: Progress
+) -> Iterator[Job]:
+    """Only the cells that train a network are given the images."""
+    neediest = max(cells, key=lambda cell: cell.resolved.scenario.learner.name == "upper")
+    with neediest.point.blamed():
+        assets = make_assets(neediest.resolved.scenario, dataset, progress)
+    embedded = CellInputs(replace(dataset, inputs=assets.embeddings))
+    whole = (
+        embedded if cells[0].resolved.scenario.backbone.is_frozen else CellInputs(dataset, assets)
+    )
+    for cell in cells:
+        with cell.point.blamed():
+            check_embeddings(cell.resolved.scenario, dataset, assets.embeddings)
+        yield Job(cell, whole if cell.resolved.protocol.takes_images else embedded, data)
+
+
+def _data_of(cell: Cell) -> Hashable:
+    """A pretrained model's library decides how images are resized."""
+    scenario = cell.resolved.scenario
+    model = scenario.backbone.name, scenario.backbone.weights
+    return scenario.data, model if scenario.uses_library_preprocessing else None
+
+
+def _backbone_of(cell: Cell) -> Hashable:
+    """A fraction of 0 keeps pretraining off the GPU, which gives other weights."""
+    return cell.resolved.scenario.backbone, cell.resolved.scenario.clients.gpu_fraction == 0

@@ -1,0 +1,202 @@
+"""Cells averaged over seeds, and those averages as curves of regret against bytes."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from p2p_recon.experiments.sweep.columns import MEASURES, gain_of
+from p2p_recon.experiments.sweep.grouping import grouped
+from p2p_recon.experiments.sweep.store import DONE, Row, SweepRecord
+
+GAINS = (0.9, 0.95, 0.99)
+
+
+class Estimate(NamedTuple):
+    mean: float
+    margin: float
+    """Half the width of the 95% Student-t interval. NaN with one seed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The finished cells that differ only in their seed."""
+
+    rows: list[Row]
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        return {name: estimate([row.values[name] for row in self.rows]) for name in MEASURES}
+
+    def mean(self, name: str) -> float:
+        return self.estimates[name].mean
+
+    @property
+    def bytes(self) -> float:
+        return self.mean("bytes_per_client")
+
+    @property
+    def gain(self) -> float:
+        """Of the mean regrets. A mean of gains would be ruled by seeds with little to gain."""
+        gain = gain_of(self.mean("regret"), self.mean("isolated_regret"))
+        return math.nan if gain is None else gain
+
+
+class Need(NamedTuple):
+    bytes: float
+    is_bound: bool
+    """Whether no cheaper setting that sends anything was tried, so that less might do."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    protocol: str
+    variant: str
+    """Its codec and its projection, as far as those vary; and any robust merge."""
+    settings: list[Setting]
+
+    @property
+    def name(self) -> str:
+        return f"{self.protocol}, {self.variant}" if self.variant else self.protocol
+
+    @cached_property
+    def best(self) -> list[Setting]:
+        return pareto_front(self.settings)
+
+    def best_by(self, measure: str) -> list[Setting]:
+        """A single round has no regret, and then accuracy ranks the settings."""
+        return self.best or ([] if measure == "regret" else pareto_front(self.settings, measure))
+
+    def need(self, gain: float) -> Need | None:
+        """Between the best settings on either side, gain is taken as linear in log bytes."""
+        below = None
+        for setting in self.best:
+            if setting.gain >= gain:
+                if below is None or not below.bytes or math.isnan(below.gain):
+                    return Need(setting.bytes, is_bound=True)
+                share = (gain - below.gain) / (setting.gain - below.gain)
+                return Need(below.bytes * (setting.bytes / below.bytes) ** share, is_bound=False)
+            below = setting
+        return None
+
+    @property
+    def typical(self) -> Setting:
+        """The cheapest that reaches the first of `GAINS`, or else the best."""
+        enough = (setting for setting in self.best if setting.gain >= GAINS[0])
+        return next(enough, (self.best_by("accuracy") or self.settings)[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """One problem, and the protocols' answers to it."""
+
+    title: str
+    curves: list[Curve]
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        return [setting for curve in self.curves for setting in curve.settings]
+
+    @cached_property
+    def comparable(self) -> list[Setting]:
+        """Those with the most numbers. A projection's regret is against a pooled of its own."""
+        return [setting for setting in self.settings if setting.mean("floor") == max(self.floors)]
+
+    @cached_property
+    def front(self) -> list[Setting]:
+        return pareto_front(self.comparable)
+
+    @cached_property
+    def floors(self) -> set[float]:
+        """A projection has a floor of its own."""
+        return {setting.mean("floor") for setting in self.settings}
+
+    def bound(self, name: str) -> Estimate:
+        """A measure of pooled or isolated. A seed counts once, however many settings ran on it."""
+        rows = (row for setting in self.comparable for row in setting.rows)
+        by_seed = grouped(rows, lambda row: row.seed).values()
+        return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
+
+
+def in_domains(settings: Sequence[Setting]) -> bool:
+    return any(setting.rows[0].domains for setting in settings)
+
+
+def varied_axes(settings: Sequence[Setting]) -> list[str]:
+    labels = [setting.rows[0].labels for setting in settings]
+    return [name for name in next(iter(labels), ()) if len({at[name] for at in labels}) > 1]
+
+
+def names_of(settings: Sequence[Setting], without: str = "") -> dict[Setting, str]:
+    """What tells each from the others. A value that says too little follows its axis."""
+    axes = [name for name in varied_axes(settings) if name != without]
+
+    def name_of(row: Row) -> str:
+        labels = ((name.rpartition(".")[2], row.labels[name]) for name in axes)
+        parts = [f"{name} {label}" if _is_bare(label) else label for name, label in labels]
+        return ", ".join(parts) or row.method
+
+    return {setting: name_of(setting.rows[0]) for setting in settings}
+
+
+def _is_bare(label: str) -> bool:
+    return label in ("true", "false", "null", "auto") or (
+        label[:1].isdecimal() and " " not in label
+    )
+
+
+def estimate(values: Iterable[float]) -> Estimate:
+    known = np.array([value for value in values if not math.isnan(value)])
+    if len(known) < 2:
+        return Estimate(float(known[0]) if len(known) else math.nan, math.nan)
+    margin = stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known))
+    return Estimate(float(known.mean()), float(margin))
+
+
+def pareto_front(settings: Sequence[Setting], measure: str = "regret") -> list[Setting]:
+    """By rising bytes: those that no other beats on bytes or the measure, and matches on both."""
+
+    def place(setting: Setting) -> tuple[float, float]:
+        return setting.bytes, setting.mean(measure) * (1 if measure == "regret" else -1)
+
+    front: list[Setting] = []
+    for setting in sorted((at for at in settings if not math.isnan(at.mean(measure))), key=place):
+        if (
+            not front
+            or place(setting)[1] < place(front[-1])[1]
+            or place(setting) == place(front[-1])
+        ):
+            front.append(setting)
+    return front
+
+
+def panels_of(record: SweepRecord) -> list[Panel]:
+    """In the order of the axes. A panel, a curve or a setting with no finished cell is left out."""
+    problem = [name for name, is_setting in record.axes.items() if not is_setting]
+    problem = [name for name in problem if len({row.labels[name] for row in record.rows}) > 1]
+    codecs_vary = len({row.codec for row in record.rows}) > 1
+    projections_vary = len({row.projection for row in record.rows}) > 1
+
+    def curve_of(row: Row) -> tuple[str, str]:
+        is_projected = projections_vary and row.projection is not None
+        parts = [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
+        return row.method, ", ".join(parts + [row.merge] * (row.merge != "mean"))
+
+    def settings_in(rows: list[Row]) -> list[Setting]:
+        return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))
+
+    panels = []
+    for labels, rows in grouped(
+        record.with_status(DONE), lambda row: tuple(map(row.labels.get, problem))
+    ).items():
+        title = [f"{name}: {label}" for name, label in zip(problem, labels, strict=True)]
+        for reference, alike in (references := grouped(rows, lambda row: row.reference)).items():
+            curves = [
+                Curve(*key, settings_in(own)) for key, own in grouped(alike, curve_of).items()
+            ]
+            panels.append(Panel(", ".join(title + [reference] * (len(references) > 1)), curves))
+    return panels

@@ -1,0 +1,62 @@
+"""Running one cell, in whatever process. This is all that a Ray worker imports of a sweep."""
+
+import json
+import time
+import traceback
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from threadpoolctl import threadpool_limits
+
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.machine import rare_collections
+from p2p_recon.core.metric import Point
+from p2p_recon.core.progress import Progress
+from p2p_recon.engine.plan import ResolvedScenario, make_plan
+from p2p_recon.experiments.running import PretrainedAssets, execute
+from p2p_recon.experiments.stages import DomainRow, Eval
+from p2p_recon.scenario.loading import replace_key
+
+
+class CellInputs(NamedTuple):
+    dataset: Dataset
+    """Of embeddings; or of images, which then come with the equipment."""
+    assets: PretrainedAssets | None = None
+
+
+class Finished(NamedTuple):
+    summary: dict[str, Any]
+    points: list[Point]
+    evals: list[Eval]
+    domains: list[DomainRow]
+
+
+class Failure(NamedTuple):
+    cause: str
+    """One line."""
+    details: str = ""
+
+
+def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | Failure:
+    """Unless it trains a network, the cell has no use for a GPU, or for torch."""
+    started, (dataset, assets) = time.monotonic(), cell_inputs
+    share = (
+        "auto" if resolved.protocol.takes_images and resolved.scenario.clients.gpu_fraction else 0
+    )
+    resolved = replace(
+        resolved, scenario=replace_key(resolved.scenario, "clients.gpu_fraction", share)
+    )
+    try:
+        with rare_collections(), threadpool_limits(1):  # Each core has a cell of its own.
+            outcome = execute(make_plan(resolved, dataset), dataset, Progress(quiet=True), assets)
+            summary = json.loads(json.dumps(outcome.summary(), allow_nan=False))
+    except (Exception, SystemExit) as error:
+        said = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", [])]
+        return Failure(" ".join(", ".join(said).split()), traceback.format_exc())
+    summary["seconds"]["total"] = round(time.monotonic() - started, 3)
+    return Finished(
+        summary,
+        outcome.ascent.points,
+        outcome.evals,
+        outcome.stages.rows() if outcome.stages else [],
+    )

@@ -1,1 +1,0 @@
-"""The protocols, as state machines with no I/O, and their wire format."""

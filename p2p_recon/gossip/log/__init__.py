@@ -1,1 +1,0 @@
-"""The append-only log that `ledger` and `flood` keep."""

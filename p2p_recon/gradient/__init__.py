@@ -1,1 +1,0 @@
-"""The baselines that learn by gradient steps. They are peers, like the protocols."""

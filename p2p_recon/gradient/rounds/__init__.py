@@ -1,1 +1,0 @@
-"""How the models of `domains/` are averaged, round by round: by a server, or by neighbours."""

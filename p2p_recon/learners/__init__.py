@@ -1,0 +1,1 @@
+"""What clients learn: prototypes and their heads, and the gradient methods."""

@@ -1,0 +1,267 @@
+"""Covariances within classes, shrunk towards a sphere since there are few examples a dimension.
+
+A head is fitted once, on the base classes, and then holds the test set's embeddings.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.cache import digest
+from p2p_recon.core.head import Answers, Head, Logits, Rule
+from p2p_recon.core.prototypes import Moments, Prototypes, Residuals, centre_of
+from p2p_recon.learners.nearest_mean import UNKNOWN, NearestMean
+from p2p_recon.scenario.schema import HeadName
+
+LEAST_SHRINKAGE = 0.2
+WHITE_VARIANCE = 0.5
+"""So that a negative squared distance is a Gaussian's log density."""
+_BLOCK_ROWS = 4096
+
+
+def shrinkage(dimension: int, freedom: int) -> float:
+    """The sphere's share. It counts for as many examples as there are dimensions."""
+    return max(LEAST_SHRINKAGE, dimension / (dimension + freedom))
+
+
+def whitening(examples: Floats, labels: Integers) -> Floats | None:
+    """It gives classes `WHITE_VARIANCE` in every direction. None if no class has a spread."""
+    table, dimension = Prototypes.of_examples(labels, examples), examples.shape[1]
+    rows, scatter = table.classes.searchsorted(labels), np.zeros((dimension, dimension))
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        offsets = examples[block] - table.means[rows[block]]
+        scatter += offsets.T @ offsets
+    if not scatter.any():
+        return None
+    freedom = len(labels) - len(table.classes)
+    variances, axes = np.linalg.eigh(scatter / freedom)
+    share = shrinkage(dimension, freedom)
+    variances = (1 - share) * variances + share * variances.mean()
+    return np.asarray(axes * np.sqrt(WHITE_VARIANCE / variances), dtype=np.float32)
+
+
+def shrunk_solve(offsets: Floats, freedom: int, variance: float, vectors: Floats) -> Floats:
+    """Each vector times the inverse of the offsets' covariance, shrunk towards this variance."""
+    if not freedom:
+        return vectors / variance
+    count, dimension = offsets.shape
+    share = shrinkage(dimension, freedom)
+    sphere, rows = share * variance, offsets * ((1 - share) / freedom) ** 0.5
+    if count >= dimension:
+        return np.linalg.solve(rows.T @ rows + sphere * np.eye(dimension), vectors.T).T
+    inner = np.linalg.solve(rows @ rows.T + sphere * np.eye(count), rows @ vectors.T)
+    solved: Floats = (vectors - inner.T @ rows) / sphere  # Woodbury's identity.
+    return solved
+
+
+COSINE_SCALE = 10
+"""Logits a unit of cosine. It changes the cross-entropy, and no prediction."""
+_QUERIES_AT_ONCE, _MOST_ANSWERS = 4096, 64
+_LEAST_SCATTER = 0.05
+"""As a share of that between classes. Reshared contributions may not differ at all."""
+_SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
+"""A class's variance keeps this share of the average one, and more while it has few examples."""
+
+
+class HeadSetup(NamedTuple):
+    """What is known before deployment."""
+
+    queries: Floats
+    examples: Floats
+    labels: Integers
+    """The base classes' training examples, of which there may be none."""
+    base: Prototypes
+    """Those that compete with the field classes."""
+    moments: Moments | None
+    """If the examples and the tables carry second moments. The queries never do."""
+    wants_logits: bool
+    changes_little: bool = False
+    """Whether tables are evaluated so often that few rows change in between."""
+
+
+def fit_head(name: HeadName, setup: HeadSetup) -> Head:
+    if name == "class-variance":
+        return _ClassVariance(setup)
+    if name == "own-covariance":
+        return _OwnCovariance(setup)
+    dimension = setup.queries.shape[1]
+    examples = setup.examples[:, :dimension]
+    if name == "nearest-mean":
+        return _InMetric(setup, _Linear(None))
+    if name == "cosine":
+        return _InMetric(setup, _OnSphere(centre_of(examples)))
+    whitened = _Linear(whitening(examples, setup.labels))
+    return (_Scatter if name == "scatter" else _InMetric)(setup, whitened)
+
+
+@dataclass(frozen=True)
+class _Linear:
+    matrix: Floats | None
+
+    def __call__(self, vectors: Floats) -> Floats:
+        return vectors if self.matrix is None else vectors.astype(np.float32) @ self.matrix
+
+    def rule(self, classes: Integers, means: Floats, centre: Floats) -> Rule:
+        centred = means - centre
+        return Rule.linear(classes, centred, self.pulled_back(self(centred)), centre)
+
+    def pulled_back(self, weights: Floats) -> Floats:
+        """The weights that give an embedding the score that these give its image."""
+        return weights if self.matrix is None else weights @ self.matrix.T
+
+
+@dataclass(frozen=True)
+class _OnSphere:
+    centre: Floats
+
+    def __call__(self, vectors: Floats) -> Floats:
+        lengths = np.linalg.norm(centred := vectors - self.centre, axis=1, keepdims=True)
+        scaled: Floats = centred * (COSINE_SCALE / 2) ** 0.5 / np.where(lengths > 0, lengths, 1)
+        return scaled
+
+    def rule(self, classes: Integers, means: Floats, centre: Floats) -> Rule:
+        """A query's length changes no answer."""
+        return Rule(classes, self(means), np.zeros(len(classes)), self.centre)
+
+
+class _InMetric(Head):
+    """The nearest mean, after a map of the space. A logit is a negative squared distance there."""
+
+    def __init__(self, setup: HeadSetup, mapping: _Linear | _OnSphere) -> None:
+        self._mapping, self._dimension = mapping, setup.queries.shape[1]
+        self._wants_logits = setup.wants_logits
+        self._given_base, self._base = setup.base, self._mapped(setup.base)
+        self._centre = centre_of(setup.queries)
+        self._nearest = NearestMean(mapping(setup.queries), self._base, setup.changes_little)
+
+    def _mapped(self, table: Prototypes) -> Prototypes:
+        means = self._mapping(table.means[:, : self._dimension])
+        return Prototypes(table.classes, means, table.counts)
+
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        if self._nearest.gains_by_preparing(sum(len(table.classes) for table in tables)):
+            self._nearest.prepare(np.concatenate([self._mapped(each).means for each in tables]))
+
+    def classify(self, field: Prototypes) -> Answers:
+        if not self._wants_logits:
+            return self._nearest.classify(self._mapped(field))
+        classes = np.append(self._base.classes, field.classes)
+        return Logits(classes, self._nearest.logits(self._mapped(field)))
+
+    def rule(self, field: Prototypes) -> Rule:
+        means = np.concatenate([self._given_base.means, field.means])[:, : self._dimension]
+        return self._mapping.rule(np.append(self._base.classes, field.classes), means, self._centre)
+
+
+class _Scatter(Head):
+    """Linear discriminants, with a covariance from how a class's contributions differ (FedCOF).
+
+    What they can't tell is made up from the base classes' covariance, which is round in this space.
+    """
+
+    def __init__(self, setup: HeadSetup, whitened: _Linear) -> None:
+        self._whitened, self._dimension = whitened, setup.queries.shape[1]
+        queries = whitened(setup.queries)
+        self._given_centre, self._centre = centre_of(setup.queries), centre_of(queries)
+        self._queries = (queries - self._centre).astype(np.float32)
+        self._base_classes, self._base_means = setup.base.classes, self._placed(setup.base)
+
+    def _placed(self, table: Prototypes) -> Floats:
+        placed: Floats = self._whitened(table.means[:, : self._dimension]) - self._centre
+        return placed
+
+    def classify(self, field: Prototypes) -> Logits:
+        classes, weights, biases, _ = self._whitened_rule(field)
+        values = self._queries @ weights.astype(np.float32).T + biases.astype(np.float32)
+        return Logits(classes, values)
+
+    def rule(self, field: Prototypes) -> Rule:
+        classes, weights, biases, _ = self._whitened_rule(field)
+        return Rule(classes, self._whitened.pulled_back(weights), biases, self._given_centre)
+
+    def _whitened_rule(self, field: Prototypes) -> Rule:
+        tables = field.contributions or field, field
+        parts, merged = (replace(table, means=self._placed(table)) for table in tables)
+        offsets, freedom = Residuals.of_contributions(parts, merged)
+        means, variance = np.concatenate([self._base_means, merged.means]), WHITE_VARIANCE
+        if self._whitened.matrix is None and freedom:
+            least = _LEAST_SCATTER * means.var(axis=0).mean()
+            variance = max(np.square(offsets).sum() / freedom / self._dimension, least) or variance
+        weights = shrunk_solve(offsets, freedom, variance, means)
+        return Rule.linear(
+            np.append(self._base_classes, field.classes), means, weights, self._centre
+        )
+
+
+class _OwnCovariance(Head):
+    """Linear discriminants, with a covariance from the holder's own examples and contributions."""
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self._centre = centre_of(setup.queries)
+        self._queries = (setup.queries - self._centre).astype(np.float32)
+        self._wants_logits = setup.wants_logits
+        self._answers: dict[str, Integers] = {}
+
+    def classify(self, field: Prototypes) -> Answers:
+        if not len(field.classes):
+            return np.full(len(self._queries), UNKNOWN)
+        offsets, _ = self._spread(field)
+        key = digest({"offsets": offsets, "means": field.means, "classes": field.classes})
+        if (found := self._answers.get(key)) is not None:
+            return found
+        _, weights, biases, _ = self.rule(field)
+        weights = weights.astype(np.float32)
+        parts = np.array_split(self._queries, 1 + len(self._queries) // _QUERIES_AT_ONCE)
+        values = (part @ weights.T + biases for part in parts)
+        if self._wants_logits:
+            return Logits(field.classes, np.concatenate(list(values)))
+        if len(self._answers) >= _MOST_ANSWERS:
+            self._answers = {}
+        self._answers[key] = field.classes[np.concatenate([at.argmax(axis=1) for at in values])]
+        return self._answers[key]
+
+    def rule(self, field: Prototypes) -> Rule:
+        offsets, freedom = self._spread(field)
+        spread = np.square(offsets, dtype=float).mean(axis=1).sum()
+        variance = spread / freedom if freedom else WHITE_VARIANCE
+        means = field.means - self._centre
+        weights = shrunk_solve(offsets.astype(float), freedom, variance, means)
+        return Rule.linear(field.classes, means, weights, self._centre)
+
+    @staticmethod
+    def _spread(field: Prototypes) -> Residuals:
+        known = [*field._residuals, Residuals.of_contributions(field.contributions or field, field)]
+        offsets = np.concatenate([each.offsets for each in known], dtype=np.float32)
+        return Residuals(offsets, sum(each.freedom for each in known) if offsets.any() else 0)
+
+
+class _ClassVariance(Head):
+    """A Gaussian for each class, with its own variance along each axis."""
+
+    def __init__(self, setup: HeadSetup) -> None:
+        assert setup.moments is not None
+        self._moments, self._base = setup.moments, setup.base
+        centred = (setup.queries - self._moments.centre).astype(np.float32)
+        self._powers = np.hstack([centred, np.square(centred)])
+
+    def classify(self, field: Prototypes) -> Logits:
+        classes, weights, biases, _ = self.rule(field)
+        values = self._powers @ weights.astype(np.float32).T + biases.astype(np.float32)
+        return Logits(classes, values)
+
+    def rule(self, field: Prototypes) -> Rule:
+        counts = np.append(self._base.counts, field.counts).astype(np.float64)
+        means, variances = self._moments.split(np.concatenate([self._base.means, field.means]))
+        means = means - self._moments.centre
+        usual = counts @ variances / max(1, counts.sum())
+        usual = (usual + usual.mean()) / 2 if usual.any() else np.ones_like(usual)
+        own = ((1 - _SHARED_VARIANCE) * (counts - 1) / (counts + _EXAMPLES_OF_TRUST))[:, None]
+        variances = own * variances + (1 - own) * usual
+        weights = np.hstack([means, np.full_like(means, -0.5)]) / np.tile(variances, 2)
+        biases = -(np.square(means) / variances + np.log(variances)).sum(axis=1) / 2
+        classes = np.append(self._base.classes, field.classes)
+        return Rule(classes, weights, biases, self._moments.centre)

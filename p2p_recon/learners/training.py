@@ -1,0 +1,226 @@
+"""What a gradient method's peers are given before deployment, at no cost in bytes."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from p2p_recon.core.arrays import Floats, Images, Integers
+from p2p_recon.core.cache import Arrays
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.errors import RunError
+from p2p_recon.core.machine import reused_memory
+from p2p_recon.core.model import ExemplarMemory, Model, exemplars_of, weighted_mean
+from p2p_recon.data.backbones.backbone import FrozenBackbone
+from p2p_recon.data.backbones.device import seeded_torch
+from p2p_recon.data.backbones.networks import (
+    as_input,
+    dense_network,
+    load_weights,
+    loaded_network,
+    weights_of,
+)
+from p2p_recon.data.backbones.pretraining import MOMENTUM
+from p2p_recon.scenario.data import HEAD, Backbone
+from p2p_recon.scenario.schema import LearnerSettings, Scenario
+
+
+@dataclass(frozen=True, eq=False)
+class InitialModel:
+    backbone: Backbone
+    model: Model
+    memory: ExemplarMemory
+    """Of base images. It is empty, and stays so, for a method that keeps none."""
+    image_shape: tuple[int, ...]
+    device: str = "cpu"
+
+    @property
+    def has_images(self) -> bool:
+        """If not, it trains on embeddings, and `image_shape` is their length."""
+        return len(self.image_shape) > 1
+
+
+def make_initial_model(
+    scenario: Scenario, dataset: Dataset, trained: Arrays | None
+) -> InitialModel:
+    """Without domains, `trained` has a head over the base classes, or over all."""
+    if dataset.domains is not None:
+        model = _untrained(scenario, dataset, trained)
+        return InitialModel(
+            scenario.backbone, model, ExemplarMemory(0, 0), dataset.inputs.shape[1:]
+        )
+    assert trained is not None
+    head = np.column_stack([trained[f"{HEAD}weight"], trained[f"{HEAD}bias"]])
+    head = head[:: 4 if dataset.quarter_turns else 1]
+    classes = np.arange(len(dataset.class_names))[-len(head) :]
+    weights = {name: array for name, array in trained.items() if not name.startswith(HEAD)}
+    model = Model(weights, classes, head, np.zeros_like(classes))
+    size = scenario.learner.exemplars if scenario.learner.name == "icarl" else 0
+    rows = dataset.training_rows(field=False)[: None if size else 0]
+    offered = exemplars_of(dataset.labels[rows], dataset.ids[rows], dataset.inputs[rows])
+    memory = ExemplarMemory(size, scenario.seed, offered)
+    return InitialModel(scenario.backbone, model, memory, dataset.inputs.shape[1:])
+
+
+def _untrained(scenario: Scenario, dataset: Dataset, weights: Arrays | None) -> Model:
+    """Drawn as torch draws a linear layer's: evenly within ±1/√inputs."""
+    rng = np.random.default_rng(scenario.backbone.pretraining.seed)
+
+    def layer(outputs: int, inputs: int) -> Floats:
+        bound = 1 / math.sqrt(inputs)
+        return rng.uniform(-bound, bound, (outputs, inputs + 1)).astype(np.float32)
+
+    width = dataset.dimension(scenario.backbone)
+    if weights is None or not dataset.has_images:
+        hidden = layer(scenario.learner.hidden, width)
+        weights, width = (
+            {"1.weight": hidden[:, :-1].copy(), "1.bias": hidden[:, -1].copy()},
+            len(hidden),
+        )
+    classes = np.arange(dataset.field_classes)
+    return Model(weights, classes, layer(len(classes), width), np.zeros_like(classes))
+
+
+RATE = 0.01
+EPOCHS_A_RATE = 30
+"""After so many, the rate falls to a tenth."""
+
+
+class Batch(NamedTuple):
+    """What a method's own term of the loss can read."""
+
+    network: nn.Module
+    head: Callable[[torch.Tensor], torch.Tensor]
+    rows: Integers
+    """Among the lesson's images."""
+    features: torch.Tensor
+    logits: torch.Tensor
+    companions: torch.Tensor
+    """The features of the lesson's companions."""
+
+
+Penalty: TypeAlias = Callable[[Batch], torch.Tensor]
+
+
+class TrainingJob(NamedTuple):
+    images: Images
+    """Or, on a frozen backbone, their embeddings."""
+    labels: Integers
+    steps: int
+    seed: int
+    penalty: Penalty | None = None
+    companions: Callable[[Integers], torch.Tensor] | None = None
+    """From a batch's rows, more inputs for the same pass, which only the penalty reads."""
+    parameters: Sequence[torch.Tensor] = ()
+    """The penalty's own, which are trained alongside."""
+    pulls: Sequence[tuple[float, Model]] = ()
+    """Each adds its weight × the squared distance from its model to the loss."""
+    rate: float | None = None
+    longest_gradient: float | None = None
+
+
+def steps_in(epochs: int, examples: int, settings: LearnerSettings) -> int:
+    return epochs * math.ceil(examples / settings.batch)
+
+
+def train(
+    model: Model, job: TrainingJob, settings: LearnerSettings, initial_model: InitialModel
+) -> Model:
+    """Cross-entropy over all the model's classes, which include the lesson's."""
+    device, rate = initial_model.device, job.rate or settings.learning_rate or RATE
+    truth = torch.tensor(model.classes.searchsorted(job.labels), device=device)
+    with seeded_torch(job.seed, device), reused_memory():
+        network = network_of(model, initial_model)
+        # Batch norm can't take its statistics from a single image.
+        network.train(len(truth) > 1)
+        head = torch.tensor(model.head, device=device, requires_grad=True)
+        classify = partial(linear, head)
+        add_pulls = _pulling(job.pulls, network, head)
+        parameters = [*network.parameters(), head, *job.parameters]
+        optimiser = torch.optim.SGD(
+            parameters,
+            momentum=MOMENTUM,
+            nesterov=True,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        for epoch, rows in itertools.islice(_batches(job, settings), job.steps):
+            optimiser.param_groups[0]["lr"] = rate * 0.1 ** (epoch // EPOCHS_A_RATE)
+            inputs = as_input(job.images[rows], device)
+            if job.companions:
+                inputs = torch.cat([inputs, job.companions(rows)])
+            features, companions = network(inputs).tensor_split([len(rows)])
+            loss = functional.cross_entropy(logits := classify(features), truth[rows])
+            if job.penalty:
+                loss = loss + job.penalty(
+                    Batch(network, classify, rows, features, logits, companions)
+                )
+            optimiser.zero_grad()
+            torch.autograd.backward(loss)
+            add_pulls()
+            if job.longest_gradient:
+                nn.utils.clip_grad_norm_(parameters, job.longest_gradient, foreach=True)
+            optimiser.step()
+    if not head.isfinite().all():
+        raise RunError("training diverged; lower learner.learning_rate")
+    return replace(model, weights=model.weights | weights_of(network), head=as_array(head))
+
+
+def _pulling(
+    pulls: Sequence[tuple[float, Model]], network: nn.Module, head: torch.Tensor
+) -> Callable[[], None]:
+    """Together they are one pull to their weighted mean, whose gradient needs no autograd."""
+    if not (total := sum(weight for weight, _ in pulls)):
+        return lambda: None
+    mean = weighted_mean(pulls)
+    pairs = [(each, mean.weights[name]) for name, each in network.named_parameters()]
+    anchors = [(each, each.new_tensor(array)) for each, array in (*pairs, (head, mean.head))]
+
+    def add() -> None:
+        for parameter, anchor in anchors:
+            assert parameter.grad is not None
+            parameter.grad.add_(parameter.detach() - anchor, alpha=2 * total)
+
+    return add
+
+
+def _batches(job: TrainingJob, settings: LearnerSettings) -> Iterator[tuple[int, Integers]]:
+    """Of even sizes, so that none is a remnant too small for batch norm."""
+    rng, count = np.random.default_rng(job.seed), len(job.labels)
+    parts = max(1, min(steps_in(1, count, settings), count // 2))
+    for epoch in itertools.count():
+        yield from ((epoch, rows) for rows in np.array_split(rng.permutation(count), parts))
+
+
+def linear(head: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+    return functional.linear(features, head[:, :-1], head[:, -1])
+
+
+def as_array(tensor: torch.Tensor) -> Floats:
+    return tensor.detach().cpu().numpy()
+
+
+def network_of(model: Model, initial_model: InitialModel) -> nn.Module:
+    if initial_model.has_images:
+        return loaded_network(initial_model.backbone, model.weights).to(initial_model.device)
+    with torch.random.fork_rng(devices=[]):
+        network = dense_network(initial_model.image_shape[0], model.head.shape[1] - 1)
+    load_weights(network, model.weights)
+    return network.to(initial_model.device)
+
+
+def features_of(model: Model, images: Images, initial_model: InitialModel) -> Floats:
+    if initial_model.has_images:
+        return FrozenBackbone(initial_model.backbone, model.weights, initial_model.device)(images)
+    return as_array(network_of(model, initial_model)(as_input(images, initial_model.device)))
+
+
+def logits_of(model: Model, images: Images, initial_model: InitialModel) -> Floats:
+    return model.logits(features_of(model, images, initial_model))

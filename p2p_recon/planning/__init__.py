@@ -1,1 +1,0 @@
-"""What is decided or made before a run starts."""

@@ -1,0 +1,1 @@
+"""How knowledge spreads: state machines with no I/O, and their messages."""

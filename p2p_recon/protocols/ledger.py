@@ -1,0 +1,214 @@
+"""`ledger`: every contribution reaches every client, and no example is counted twice.
+
+Neighbours reconcile their logs by offer, want, data and acknowledgement. Invariants:
+- A neighbour holds every entry of our log that lies before its cursor.
+- What we believe of a neighbour belongs to one incarnation of it, and one of us.
+- Only offers are retried, and an acknowledgement is never answered. So peers that agree are silent.
+"""
+
+from dataclasses import astuple, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from p2p_recon.core.peer import Mission, PeerSetup, State, Step
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.protocols import wire
+from p2p_recon.protocols.log import EntryStore, Mask, Numbers
+from p2p_recon.protocols.log_peer import LogPeer
+from p2p_recon.protocols.pacing import Beat, Retry
+from p2p_recon.protocols.wire import Kind, distinct_ids, fields, number
+
+MAX_OFFER = 1024
+"""Log entries that one exchange covers, which bounds the size of a message."""
+DATA_US, LEAST_DATA_BYTES, MOST_DATA_BYTES = 64_000, 8_000, 1_000_000
+"""Entries travel in messages that take about this long, so a short contact still carries some."""
+
+
+@dataclass(slots=True)
+class _Neighbour:
+    incarnation: int = 0
+    is_up: bool = True
+    knows_us: bool = True
+    """False after our restart until it answers. It won't send its log again unless told."""
+
+    # Our log, on its way to the neighbour.
+    cursor: int = 0
+    offer_end: int = 0
+    offers_sent: int = 0
+    offers_served: int = 0
+    """Wants that answer these offers crossed our last data on the way, and are out of date."""
+    # Its log, on its way to us.
+    awaited_end: int = 0
+    awaited: Numbers | None = None
+    """What we lacked of its last offer. We acknowledge once all of that has come."""
+    holds: Mask = field(default_factory=lambda: np.zeros(0, np.bool_))
+    """What it has offered us, and so need not be offered back."""
+    retry: Retry = field(default_factory=Retry)
+
+    def state(self) -> list[Any]:
+        *counts, awaited, holds, retry = (getattr(self, at) for at in self.__dataclass_fields__)
+        awaited = None if awaited is None else awaited.tolist()
+        return [*counts, awaited, np.packbits(holds).tobytes().rstrip(b"\0"), astuple(retry)]
+
+    @classmethod
+    def restored(cls, state: list[Any], store: EntryStore) -> Self:
+        *counts, awaited, holds, retry = state
+        neighbour, bits = cls(*counts), np.unpackbits(np.frombuffer(holds, np.uint8))
+        neighbour.awaited = None if awaited is None else np.array(awaited, np.intp)
+        neighbour.holds = store.fitted(bits[: store.capacity].astype(np.bool_))
+        neighbour.retry = Retry(*retry)
+        return neighbour
+
+
+class LedgerPeer(LogPeer):
+    ignores = ("growth", "exchange", "fanout")
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self._neighbours: dict[int, _Neighbour] = {}
+        self._beat = Beat(setup)
+
+    def on_link_up(self, step: Step, neighbour: int) -> None:
+        new = _Neighbour(knows_us=self.setup.incarnation == 0)
+        met = self._neighbours.setdefault(neighbour, new)
+        met.is_up = True
+        met.retry.answered()
+        if self._owes(met):
+            self._offer(step, neighbour, met)  # The contact may not last until the next beat.
+        self._keep_talking(step)
+
+    def on_link_down(self, step: Step, neighbour: int) -> None:
+        self._neighbours[neighbour].is_up = False
+        self._neighbours[neighbour].awaited = None
+
+    def on_mission(self, step: Step, mission: Mission) -> None:
+        self.contribute(mission)
+        self._acknowledge_completed(step)
+        self._keep_talking(step)
+
+    def on_timer(self, step: Step, tag: int) -> None:
+        self._beat.fired()
+        for address, neighbour in self._neighbours.items():
+            if self._owes(neighbour):
+                self._offer(step, address, neighbour)
+        self._keep_talking(step)
+
+    def on_message(self, step: Step, sender: int, payload: bytes) -> None:
+        message = wire.decode(payload)
+        kind, their_incarnation, our_incarnation = message[:3]
+        neighbour = self._neighbours[sender]
+        if their_incarnation < neighbour.incarnation:
+            return
+        if their_incarnation > neighbour.incarnation:
+            neighbour = self._neighbours[sender] = _Neighbour(their_incarnation, knows_us=False)
+        if our_incarnation == self.setup.incarnation:
+            neighbour.knows_us = True
+            if kind == Kind.OFFER:
+                self._on_offer(step, sender, neighbour, *message[3:])
+            elif kind == Kind.ACK:
+                neighbour.retry.answered()
+                neighbour.cursor = max(neighbour.cursor, min(message[3], self.log.size))
+            elif kind == Kind.WANT:
+                self._on_want(step, sender, neighbour, *message[3:])
+            elif kind == Kind.DATA:
+                self.receive_entries(step, *message[3:])
+                self._acknowledge_completed(step)
+            else:
+                raise wire.WireError("not a message of the ledger protocol")
+        elif kind == Kind.OFFER:
+            self._send(step, sender, Kind.ACK, 0)  # Promises nothing, but tells who we are now.
+        if not self._beat.is_set:
+            self._keep_talking(step)
+
+    def is_sound(self, payload: bytes) -> bool:
+        lives, keys = (number, number), distinct_ids()
+        kinds = {
+            Kind.OFFER: fields(*lives, number, number, keys),
+            Kind.WANT: fields(*lives, number, keys),
+            Kind.DATA: self.has_entries(*lives),
+            Kind.ACK: fields(*lives, number),
+        }
+        return wire.is_message(payload, kinds)
+
+    def _offer(self, step: Step, address: int, neighbour: _Neighbour) -> None:
+        # A retry repeats its range. One that grew each time might never be completed.
+        if neighbour.offer_end <= neighbour.cursor:
+            neighbour.offer_end = min(self.log.size, neighbour.cursor + MAX_OFFER)
+        in_range = self.log.between(neighbour.cursor, neighbour.offer_end)
+        keys = self.log.keys(in_range[~self._holds(neighbour)[in_range]])
+        if not keys and neighbour.knows_us:
+            neighbour.cursor = neighbour.offer_end
+        elif neighbour.retry.take_turn(step, address):
+            neighbour.offers_sent += 1
+            self._send(step, address, Kind.OFFER, neighbour.offers_sent, neighbour.offer_end, keys)
+
+    def _on_offer(
+        self, step: Step, sender: int, neighbour: _Neighbour, number: int, end: int, keys: bytes
+    ) -> None:
+        offered = self.log.store.numbers(keys)
+        self._holds(neighbour)[offered] = True
+        wanted = missing = offered[~self.log.held()[offered]]
+        if not len(missing):
+            neighbour.awaited = None
+            self._send(step, sender, Kind.ACK, end)
+            return
+        if neighbour.awaited is None:
+            # Don't fetch what another neighbour is sending, unless this one has to ask again.
+            for other in self._neighbours.values():
+                if other.awaited is not None:
+                    on_the_way = np.zeros(self.log.store.capacity, np.bool_)
+                    on_the_way[other.awaited] = True
+                    wanted = wanted[~on_the_way[wanted]]
+        neighbour.awaited, neighbour.awaited_end = missing, end
+        if len(wanted):
+            self._send(step, sender, Kind.WANT, number, self.log.keys(wanted))
+
+    def _on_want(
+        self, step: Step, sender: int, neighbour: _Neighbour, number: int, keys: bytes
+    ) -> None:
+        neighbour.retry.answered()
+        neighbour.retry.expect_answer(step, sender)
+        if number > neighbour.offers_served:
+            neighbour.offers_served = neighbour.offers_sent
+            header = Kind.DATA, self.setup.incarnation, neighbour.incarnation
+            size = step.links[sender].bandwidth_bit_s * DATA_US // (8 * SECOND_US)
+            size = max(LEAST_DATA_BYTES, min(size, MOST_DATA_BYTES))
+            wanted = self.log.store.numbers(keys)
+            for numbers in self.log.batches(wanted[self.log.held()[wanted]], size):
+                self.send_entries(step, (sender,), header, numbers)
+
+    def _acknowledge_completed(self, step: Step) -> None:
+        held = self.log.held()
+        for address, neighbour in self._neighbours.items():
+            if neighbour.awaited is not None and 0 not in held[neighbour.awaited].tobytes():
+                neighbour.awaited = None
+                self._send(step, address, Kind.ACK, neighbour.awaited_end)
+
+    def _holds(self, neighbour: _Neighbour) -> Mask:
+        if len(neighbour.holds) < self.log.store.capacity:
+            neighbour.holds = self.log.store.fitted(neighbour.holds)
+        return neighbour.holds
+
+    def _owes(self, neighbour: _Neighbour) -> bool:
+        is_behind = neighbour.cursor < self.log.size
+        return neighbour.is_up and (is_behind or not neighbour.knows_us)
+
+    def _keep_talking(self, step: Step) -> None:
+        if any(map(self._owes, self._neighbours.values())):
+            self._beat.request(step)
+
+    def _send(self, step: Step, address: int, kind: int, *fields: object) -> None:
+        theirs = self._neighbours[address].incarnation
+        step.send(address, wire.encode(kind, self.setup.incarnation, theirs, *fields))
+
+    def state(self) -> State:
+        neighbours = [[at, other.state()] for at, other in self._neighbours.items()]
+        return super().state() | {"neighbours": neighbours, "beat": self._beat.is_set}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._neighbours = {
+            at: _Neighbour.restored(other, self.log.store) for at, other in state["neighbours"]
+        }
+        self._beat.is_set = state["beat"]

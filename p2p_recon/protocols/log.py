@@ -1,0 +1,407 @@
+"""What a log is made of. An entry is a key and a body, and never changes.
+
+A body is rows of one class, some example ids and their mean. Under a positive key they are
+contributions from one mission. Under a negative one, the only row is a patch: the embedding of an
+example that is claimed more than once, for readers to subtract.
+
+No client weighs more than the median one, whatever count it claims. So while fewer than a quarter
+of a class's clients are faulty, they hold under half of its weight, and can move it only so far
+(Pillutla, Kakade and Harchaoui, 2022).
+
+Invariants:
+- A class's count is the size of the union of its contributions' ids, so it is never too high.
+- A class's mean is exact when every example that several contributions claim has its patch.
+- Rows are added in the order of their keys, and one that isn't held weighs exactly 0. So no bit of
+  a mean depends on the order of arrival, or on what other peers hold.
+
+Each key gets a number when it is first heard of, so a peer's sets are masks, and a message's
+entries are one numpy batch. Numbers depend on which peers share the Host, so no output may.
+
+Invariants:
+- The log only grows, and holds each key once.
+- It holds an entry only once it has been given that entry's very bytes.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+
+import msgpack
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.codec import Codec
+from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.protocols import wire
+from p2p_recon.protocols.wire import Check
+
+Key: TypeAlias = int
+Example: TypeAlias = tuple[int, int]
+"""A class and an id."""
+
+KEY_TYPE = np.dtype("<i8")
+MOST_BUNDLED_BYTES = 2_000
+"""A mission's contributions share entries up to this size, since most work is done by the entry."""
+_CLIENT_BITS, _SEQUENCE_BITS = 20, 24
+
+
+class Row(NamedTuple):
+    label: int
+    ids: bytes
+    vector: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) + len(self.vector)
+
+
+def contribution_key(client: int, incarnation: int, sequence: int) -> Key:
+    """The limits on clients and on observations keep each part within its bits."""
+    return (incarnation << _SEQUENCE_BITS | sequence) << _CLIENT_BITS | client
+
+
+def client_of(keys: Integers) -> Integers:
+    return keys & (1 << _CLIENT_BITS) - 1
+
+
+def patch_key(label: int, example: int) -> Key:
+    """It names the example and not the publisher, so a reader fetches one holder's patch only."""
+    return ~(xxhash.xxh3_64_intdigest(wire.pack_ids([label, example])) >> 1)
+
+
+def pack_keys(keys: Iterable[Key]) -> bytes:
+    return np.fromiter(keys, KEY_TYPE).tobytes()
+
+
+def pack_body(rows: Iterable[Row]) -> bytes:
+    body: bytes = msgpack.packb([field for row in rows for field in row])
+    return body
+
+
+def split_bodies(joined: bytes) -> Iterator[bytes]:
+    reader = msgpack.Unpacker(max_buffer_size=max(1, len(joined)))
+    reader.feed(joined)
+    while (start := reader.tell()) < len(joined):
+        reader.skip()
+        yield joined[start : reader.tell()]
+
+
+def are_entries(keys: bytes, bodies: bytes, are_rows: Check) -> bool:
+    try:
+        read = [msgpack.unpackb(body, use_list=False) for body in split_bodies(bodies)]
+    except (ValueError, TypeError, msgpack.UnpackException):
+        return False
+    if len(read) * KEY_TYPE.itemsize != len(keys) or not all(map(are_rows, read)):
+        return False
+    for key, fields in zip(np.frombuffer(keys, KEY_TYPE).tolist(), read, strict=True):
+        rows = zip(fields[::3], fields[1::3], strict=True)
+        examples = [(label, each) for label, ids in rows for each in wire.unpack_ids(ids)]
+        is_own_patch = len(examples) == 1 and key == patch_key(*examples[0])
+        if len(set(examples)) < len(examples) or (key < 0 and not is_own_patch):
+            return False
+    return True
+
+
+class Entry:
+    """A body, read once."""
+
+    __slots__ = ("claims", "key", "number", "rows")
+
+    def __init__(self, number: int, key: Key, body: bytes) -> None:
+        self.number, self.key = number, key
+        fields = iter(msgpack.unpackb(body))
+        self.rows = [Row(*row) for row in zip(fields, fields, fields, strict=True)]
+        self.claims: frozenset[Example] = frozenset(
+            (row.label, example)
+            for row in self.rows
+            for example in wire.unpack_ids(row.ids)
+            if key >= 0
+        )
+
+
+_STEPS = 30
+_SMOOTHING = 1e-6
+"""As a share of the median distance. It keeps a step finite where the estimate meets a point."""
+
+
+def robust_means(contributions: Prototypes, origins: Integers) -> Floats:
+    """A row for each class that is among them, in rising order."""
+    rows = []
+    for label in np.unique(contributions.classes):
+        own = contributions.classes == label
+        counts, clients = contributions.counts[own], np.unique(origins[own], return_inverse=True)[1]
+        weights = np.bincount(clients, counts)
+        means = np.zeros((len(weights), contributions.means.shape[1]))
+        np.add.at(means, clients, contributions.means[own] * (counts / weights[clients])[:, None])
+        most = np.quantile(weights, 0.5, method="lower")
+        rows.append(geometric_median(means, np.minimum(weights, most)))
+    return np.reshape(rows, (len(rows), contributions.means.shape[1]))
+
+
+def geometric_median(points: Floats, weights: Floats) -> Floats:
+    """Weiszfeld's steps, from each coordinate's median, which no outlier can drag away."""
+    estimate: Floats = np.median(points, axis=0)
+    for _ in range(_STEPS):
+        distances = np.linalg.norm(points - estimate, axis=1)
+        if not (least := _SMOOTHING * np.median(distances)):
+            break
+        pulls = weights / np.maximum(distances, least)
+        estimate = pulls @ points / pulls.sum()
+    return estimate
+
+
+_MOST_REMEMBERED = 16
+
+
+class Sums:
+    def __init__(
+        self, entries: list[Entry], claimants: dict[int, dict[int, list[Entry]]], codec: Codec
+    ) -> None:
+        self._remembered: dict[bytes, Prototypes] = {}
+        self._classes = np.array(sorted(claimants), dtype=np.int64)
+
+        # Examples are numbered class by class. A claim is one entry's, on one example.
+        by_class = [claimants[label] for label in self._classes.tolist()]
+        examples = [each for of_class in by_class for each in of_class.values()]
+        self._class_starts = np.cumsum([0, *map(len, by_class)])[:-1]
+        self._claimed = np.repeat(np.arange(len(examples)), np.fromiter(map(len, examples), int))
+        self._claimant = np.array([entry.number for each in examples for entry in each], int)
+
+        rows = sorted(
+            (row.label, entry.key, entry.number, row)
+            for entry in entries
+            for row in entry.rows
+            if entry.key >= 0 or wire.unpack_ids(row.ids)[0] in claimants.get(row.label, ())
+        )
+        labels, keys, self._holder = (np.array([row[at] for row in rows], int) for at in range(3))
+        self._sizes = np.array([len(row.ids) // wire.ID_BYTES for *_, row in rows], np.float64)
+        self._vectors = codec.decode(b"".join(row.vector for *_, row in rows)).astype(np.float64)
+        self._row_starts = np.append(np.searchsorted(labels, self._classes), len(rows))
+        self._matrix = csr_array(
+            (self._sizes.copy(), np.arange(len(rows)), self._row_starts),
+            shape=(len(self._classes), len(rows)),
+        )
+
+        self._origins = client_of(keys)
+        self._patches = (keys < 0).nonzero()[0]
+        patched = [(rows[at][0], wire.unpack_ids(rows[at][3].ids)[0]) for at in self._patches]
+        names = ((label, each) for label in sorted(claimants) for each in claimants[label])
+        number_of = {example: at for at, example in enumerate(names)} if patched else {}
+        self._patched = np.array([number_of[example] for example in patched], dtype=np.intp)
+
+    def prototypes(self, held: bytes, is_robust: bool) -> Prototypes:
+        """`held` has a 1 at each held entry's number. Equal subsets get one read-only answer."""
+        if held not in self._remembered:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            marks = np.frombuffer(held, dtype=np.uint8).astype(np.float64)
+            table = self._add_up(marks)
+            if is_robust:
+                origins = self._origins[self._contributed(marks > 0)]
+                table = replace(table, means=robust_means(self.contributions(marks > 0), origins))
+            self._remembered[held] = table
+            for column in (table.classes, table.means, table.counts):
+                column.flags.writeable = False
+        return self._remembered[held]
+
+    def contributions(self, held: NDArray[np.bool_]) -> Prototypes:
+        rows = self._contributed(held)
+        classes = np.repeat(self._classes, np.diff(self._row_starts))[rows]
+        return Prototypes(classes, self._vectors[rows], self._sizes[rows].astype(np.int64))
+
+    def _contributed(self, held: NDArray[np.bool_]) -> Integers:
+        return np.setdiff1d(held[self._holder].nonzero()[0], self._patches)
+
+    def _add_up(self, held: Floats) -> Prototypes:
+        claims = np.bincount(self._claimed, held.take(self._claimant))
+        counts = np.add.reduceat(claims > 0, self._class_starts, dtype=np.int64)
+        weights = self._matrix.data
+        weights[:] = self._sizes
+        weights[self._patches] = np.minimum(0, 1 - claims[self._patched])
+        weights *= held[self._holder]
+        known = counts.nonzero()[0]
+        totals = np.add.reduceat(weights, self._row_starts[:-1])[known]
+        means = (self._matrix @ self._vectors)[known] / totals[:, None]
+        return Prototypes(self._classes[known], means, counts[known])
+
+
+Numbers: TypeAlias = NDArray[np.signedinteger[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+Column = TypeVar("Column", bound=NDArray[Any])
+
+
+class EntryStore:
+    def __init__(self, codec: Codec) -> None:
+        self.codec = codec
+        self.capacity = 0
+        """The length of the columns. It grows by a quarter at a time."""
+        self.keys = np.zeros(0, KEY_TYPE)
+        self.vector_bytes, self.id_bytes = np.zeros((2, 0), np.int64)
+        self.largest = 0
+        """The most bytes of any body."""
+        self.bodies = np.zeros(0, object)
+        """Empty until some peer has received it."""
+        self.is_contested = np.zeros(0, np.bool_)
+        """Whether another entry claims one of its examples."""
+        self.has_contests = False
+        self.entries: dict[int, Entry] = {}
+        self.claimants: dict[int, dict[int, list[Entry]]] = {}
+        """By class and id, the entries that claim an example."""
+        self._sorted_keys, self._sorted_numbers = np.zeros(0, KEY_TYPE), np.zeros(0, np.intp)
+        self._sums: Sums | None = None
+
+    def numbers(self, packed_keys: bytes) -> Numbers:
+        keys = np.frombuffer(packed_keys, KEY_TYPE)
+        places = self._sorted_keys.searchsorted(keys)
+        found = self._sorted_keys.take(places, mode="clip") if self.capacity else ~keys
+        if found.tobytes() != packed_keys:
+            self._number(np.unique(keys[found != keys]))
+            places = self._sorted_keys.searchsorted(keys)
+        return self._sorted_numbers[places]
+
+    def fitted(self, column: Column) -> Column:
+        """With zeros added up to the capacity."""
+        added = np.zeros(self.capacity - len(column), column.dtype)
+        return np.concatenate([column, added])  # type: ignore[return-value]
+
+    def _number(self, new_keys: NDArray[np.int64]) -> None:
+        start = len(self._sorted_keys)
+        if (end := start + len(new_keys)) > self.capacity:
+            self.capacity = end + 16 + end // 4
+            self.keys, self.is_contested = self.fitted(self.keys), self.fitted(self.is_contested)
+            self.vector_bytes, self.id_bytes = map(self.fitted, (self.vector_bytes, self.id_bytes))
+            self.bodies = self.fitted(self.bodies)
+            self.bodies[start:] = b""
+        self.keys[start:end] = new_keys
+        merged = np.append(self._sorted_numbers, np.arange(start, end))
+        self._sorted_numbers = merged[self.keys[merged].argsort(kind="stable")]
+        self._sorted_keys = self.keys[self._sorted_numbers]
+
+    def add(self, number: int, body: bytes) -> None:
+        entry = self.entries[number] = Entry(number, int(self.keys[number]), body)
+        self.bodies[number], self.largest = body, max(self.largest, len(body))
+        self.vector_bytes[number] = sum(len(row.vector) for row in entry.rows)
+        self.id_bytes[number] = sum(len(row.ids) for row in entry.rows)
+        for label, example in entry.claims:
+            claimants = self.claimants.setdefault(label, {}).setdefault(example, [])
+            if claimants:
+                self.is_contested[[number, claimants[0].number]] = self.has_contests = True
+            claimants.append(entry)
+        self._sums = None
+
+    def copy_with(self, numbers: Numbers) -> Self:
+        """The same numbering, and only these entries."""
+        copy = type(self)(self.codec)
+        copy._number(self.keys[: len(self._sorted_keys)])
+        for number in numbers.tolist():
+            copy.add(number, self.bodies[number])
+        return copy
+
+    def state(self) -> list[Any]:
+        bodies = [(number, self.bodies[number]) for number in self.entries]
+        return [self.keys[: len(self._sorted_keys)].tobytes(), bodies]
+
+    def restore(self, state: list[Any]) -> None:
+        self._number(np.frombuffer(state[0], KEY_TYPE))
+        for number, body in state[1]:
+            self.add(number, body)
+
+    @property
+    def sums(self) -> Sums:
+        if self._sums is None:
+            self._sums = Sums(list(self.entries.values()), self.claimants, self.codec)
+        return self._sums
+
+
+class Log:
+    __slots__ = ("_held", "_order", "_shared", "size", "store")
+
+    def __init__(self, store: EntryStore) -> None:
+        self.store = self._shared = store
+        self.size = 0
+        self._order, self._held = np.zeros(0, np.int32), np.zeros(0, np.bool_)
+
+    def held(self) -> Mask:
+        if len(self._held) < self.store.capacity:
+            self._held = self.store.fitted(self._held)
+            self._order = self.store.fitted(self._order)
+        return self._held
+
+    def between(self, start: int, end: int) -> Numbers:
+        return self._order[start:end].astype(np.intp)
+
+    def keys(self, numbers: Numbers) -> bytes:
+        return self.store.keys[numbers].tobytes()
+
+    def bodies(self, numbers: Numbers) -> bytes:
+        return b"".join(self.store.bodies[numbers].tolist())
+
+    def batches(self, numbers: Numbers, most_bytes: int) -> Iterable[Numbers]:
+        """Cut wherever their vectors and ids would pass a size."""
+        if 0 < len(numbers) * self.store.largest <= most_bytes:
+            return [numbers]
+        sizes = (self.store.vector_bytes[numbers] + self.store.id_bytes[numbers]).tolist()
+        places = wire.in_batches(range(len(sizes)), sizes.__getitem__, most_bytes)
+        return (numbers[each[0] : each[-1] + 1] for each in places)
+
+    def extend(self, keys: bytes, bodies: bytes) -> tuple[Numbers, int]:
+        """Return the entries that were new, and the size of the others."""
+        new = numbers = self.store.numbers(keys)
+        if self.bodies(numbers) != bodies:
+            self._enter(numbers, bodies)
+        held, duplicate_bytes = self.held(), 0
+        if 1 in (is_old := held[numbers]).tobytes():  # Quicker than `any`.
+            old, new = numbers[is_old], numbers[~is_old]
+            sizes = self.store.vector_bytes[old] + self.store.id_bytes[old]
+            duplicate_bytes = sum(sizes.tolist())
+        held[new] = True
+        start, self.size = self.size, self.size + len(new)
+        self._order[start : self.size] = new
+        return new, duplicate_bytes
+
+    def _enter(self, numbers: Numbers, bodies: bytes) -> None:
+        """Put into the catalogue what it lacks of these."""
+        held, given = self.held(), zip(numbers.tolist(), split_bodies(bodies), strict=True)
+        new = [(number, body) for number, body in given if not held[number]]
+        if any(self.store.bodies[number] not in (b"", body) for number, body in new):
+            # Two holders' patches can differ in their last bits. This peer keeps the one it got.
+            self.store = self.store.copy_with(self.between(0, self.size))
+        for number, body in new:
+            if number not in self.store.entries:
+                self.store.add(number, body)
+
+    def claims(self, label: int, example: int) -> int:
+        held, of_class = self.held(), self.store.claimants.get(label, {})
+        return sum(1 for entry in of_class.get(example, ()) if held[entry.number])
+
+    def count(self, label: int) -> int:
+        return sum(self._are_claimed(label))
+
+    def classes_known(self) -> int:
+        return sum(any(self._are_claimed(label)) for label in self.store.claimants)
+
+    def _are_claimed(self, label: int) -> Iterable[bool]:
+        held, of_class = self.held(), self.store.claimants.get(label, {})
+        return (any(held[entry.number] for entry in each) for each in of_class.values())
+
+    def prototypes(self, is_robust: bool = False) -> Prototypes:
+        return self.store.sums.prototypes(self.held().tobytes(), is_robust)
+
+    def contributions(self) -> Prototypes:
+        return self.store.sums.contributions(self.held())
+
+    def state(self) -> list[Any]:
+        """It refers to the Host's catalogue, unless this log has had to copy that."""
+        own = None if self.store is self._shared else self.store.state()
+        return [self._order[: self.size].astype("<i4").tobytes(), own]
+
+    def restore(self, state: list[Any]) -> None:
+        order = np.frombuffer(state[0], "<i4")
+        if state[1] is not None:
+            self.store = EntryStore(self.store.codec)
+            self.store.restore(state[1])
+        self.held()[order] = True
+        self._order[: len(order)], self.size = order, len(order)

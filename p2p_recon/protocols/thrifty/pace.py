@@ -1,0 +1,131 @@
+"""From what is left of the budget to how freely a peer acts. The numbers were found by trial."""
+
+import math
+from typing import Any, NamedTuple
+
+from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.protocols import wire
+from p2p_recon.protocols.pacing import tables_left
+from p2p_recon.protocols.thrifty.versions import MARKS, Block
+from p2p_recon.protocols.wire import Kind
+
+GROWTH_WITHOUT_BUDGET = 0.6
+_THRIFT, _THRIFT_UNDER_A_RATE = 2, 1
+"""The growth that is needed with one table left. A rate has no reason to save for later."""
+_MOST_GROWTH = 1.25
+"""If the bar rose without end, what had been gathered would never clear it."""
+_LAST_TABLES, _LAST_GROWTH = 0.6, 0.5
+"""With so little left, nothing more is gathered, and what has been is published sooner."""
+_STARVED_TABLES, _STARVED_GROWTH, _STARVED_RELUCTANCE = 0.5, 0.1, 1.1
+"""A rate that saves up no more can't spread every version. So peers add their examples to whatever
+they hold, and pass that on only where it more than doubles a count."""
+_KEPT_FOR_CONTROL = 0.03
+"""Of a total. A peer that can't ask gets nothing more."""
+_HEAVY_LOAD, _LOAD_SLACK_VECTORS = 1.3, 20
+_RELUCTANCE, _AMPLE_TABLES = 0.5, 10
+
+
+class Pace(NamedTuple):
+    growth: float
+    """What a peer must add to a class's count to publish."""
+    price: float
+    """How dear bytes are, as the growth that would be asked for if it had no upper limit."""
+    room: float = math.inf
+    """The bytes that blocks may take now."""
+    byte_us: float = 0
+    """The time that a rate takes to pay for a byte."""
+    gathers: bool = True
+    reluctance: float = 0
+    """A peer that serves more than its share, as a hub does, leaves alone any neighbour that is
+    less than this growth behind, and speaks late, when most have heard from others."""
+
+    @property
+    def is_refilled(self) -> bool:
+        """Whether waiting gives more room."""
+        return self.byte_us > 0
+
+
+def pace_without_budget(setup: PeerSetup) -> Pace:
+    growth = GROWTH_WITHOUT_BUDGET if setup.growth == "auto" else setup.growth
+    return Pace(growth, growth)
+
+
+def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_known: int) -> Pace:
+    budget = setup.budget
+    assert budget is not None
+    room = step.budget_left - (0 if budget.is_rate else _KEPT_FOR_CONTROL * budget.amount)
+    byte_us = budget.time_for(1) if budget.is_refilled else 0
+
+    reluctance, slack = 0.0, _LOAD_SLACK_VECTORS * setup.codec.size
+    if (load := (sent + slack) / (received + slack)) > _HEAVY_LOAD:
+        own_tables = tables_left(setup, step.budget_left / load, classes_known)
+        if own_tables < _AMPLE_TABLES:
+            reluctance = _RELUCTANCE / own_tables if own_tables > 0 else math.inf
+    if setup.growth != "auto":
+        return Pace(setup.growth, setup.growth, room, byte_us, True, reluctance)
+
+    # What the fleet sends, it receives; and unlike sending, receiving is alike for everyone.
+    tables = tables_left(setup, budget.bytes_by(step.now_us) - received, classes_known)
+    thrift = _THRIFT_UNDER_A_RATE if budget.is_rate else _THRIFT
+    price = thrift / tables if tables > 0 else math.inf
+    if budget.is_rate and tables < _STARVED_TABLES:
+        return Pace(_STARVED_GROWTH, price, room, byte_us, False, _STARVED_RELUCTANCE)
+    if budget.is_rate or tables > _LAST_TABLES:
+        return Pace(min(price, _MOST_GROWTH), price, room, byte_us, True, reluctance)
+    return Pace(_LAST_GROWTH if tables > 0 else math.inf, price, room, byte_us, False, reluctance)
+
+
+_BLOCK_OVERHEAD = 16
+"""Bytes round a block, at most."""
+
+
+class Turn:
+    __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step")
+
+    def __init__(self, step: Step, pace: Pace) -> None:
+        self.step, self.pace, self._room = step, pace, pace.room
+        self.classes: set[int] = set()
+        """Those that the input touched."""
+        self.changed: set[int] = set()
+        """Those with a new version."""
+        self._notes: dict[tuple[int, int], tuple[int, ...]] = {}
+        self._blocks: dict[tuple[int, int], list[tuple[Any, ...]]] = {}
+
+    def has_room_for(self, size: int) -> bool:
+        return size + _BLOCK_OVERHEAD <= self._room
+
+    def set_aside(self, size: float) -> None:
+        """Under a rate, so as not to announce more than can soon be sent."""
+        self._room -= size
+
+    def note(self, neighbour: int, kind: int, label: int, rank: int) -> None:
+        row = label, rank // MARKS, rank % MARKS
+        if (earlier := self._notes.setdefault((neighbour, kind), row)) is not row:
+            self._notes[neighbour, kind] = earlier + row
+
+    def send_block(self, neighbour: int, label: int, block: Block, rank: int) -> None:
+        self._add_row((neighbour, Kind.BLOCK), (label, rank // MARKS, rank % MARKS, *block))
+
+    def send_to_gather(self, neighbour: int, label: int, block: Block) -> None:
+        self._add_row((neighbour, Kind.GATHER), (label, *block))
+
+    def _add_row(self, to: tuple[int, int], row: tuple[Any, ...]) -> None:
+        self._room -= _size_of(row) + _BLOCK_OVERHEAD
+        self._blocks.setdefault(to, []).append(row)
+
+    def end(self) -> None:
+        """Send it all, in few messages, with the short ones first."""
+        for (neighbour, kind), notes in self._notes.items():
+            self.step.send(neighbour, wire.encode(kind, *notes))
+        for (neighbour, kind), rows in self._blocks.items():
+            batches = wire.in_batches(rows, _size_of, wire.RELAY_BYTES) if rows[1:] else [rows]
+            for batch in batches:
+                fields: tuple[Any, ...] = ()
+                ids = vectors = 0
+                for row in batch:
+                    fields, ids, vectors = fields + row, ids + len(row[-2]), vectors + len(row[-1])
+                self.step.send(neighbour, wire.encode(kind, *fields), vectors=vectors, ids=ids)
+
+
+def _size_of(row: tuple[Any, ...]) -> int:
+    return len(row[-2]) + len(row[-1])

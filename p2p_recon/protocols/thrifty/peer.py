@@ -1,0 +1,512 @@
+"""What a peer remembers of one neighbour, for the length of one contact.
+
+Invariant: a peer fetches a class from one neighbour at a time, and asks until the block comes.
+
+Invariant: a peer says that it has a rank only if it can afford to send it, and reminds the
+neighbour until that fetches it, passes, or has as much. A pass is never answered, so talk ends.
+
+Invariants:
+- A peer publishes once what it could add would grow the count by `growth`. Until then it hands that
+  on to its parent, so examples meet where the version came from.
+- Any peer may publish, so none has a role that another can't take over.
+"""
+
+from dataclasses import astuple, dataclass, field
+from typing import Any, Self
+
+import xxhash
+
+from p2p_recon.core.peer import Mission, Peer, PeerSetup, State, Step, shared_on_host
+from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.protocols import wire
+from p2p_recon.protocols.pacing import Beat, Retry, has_total
+from p2p_recon.protocols.thrifty.pace import Pace, Turn, pace_of, pace_without_budget
+from p2p_recon.protocols.thrifty.versions import (
+    MARKS,
+    SLOTS,
+    Block,
+    Holdings,
+    Version,
+    Versions,
+    are_slots,
+    rank_from,
+)
+from p2p_recon.protocols.wire import Kind, fields, number, rows_of, whole
+
+_FORGETTING = 0.15
+
+
+@dataclass(slots=True)
+class Neighbour:
+    hunger: float
+    """How often our news has been news to it, lately."""
+    offers: list[int]
+    """By class, the rank that it can send us."""
+    content: list[int]
+    """By class, the highest rank that it has said it doesn't need."""
+    told: list[int]
+    """By class, the highest rank that we have said we don't need."""
+    wants: dict[int, int] = field(default_factory=dict)
+    """For each class that it is waiting for, the rank that it has."""
+    open: set[int] = field(default_factory=set)
+    """The classes in which it may need our version, or waits for our answer."""
+    just_told: set[int] = field(default_factory=set)
+    """Since our last beat, so it is too soon for a reminder."""
+    retry: Retry = field(default_factory=Retry)
+
+    def record_news(self, was_news: bool) -> None:
+        self.hunger += _FORGETTING * (was_news - self.hunger)
+
+    def state(self) -> list[Any]:
+        ranks = self.offers, self.content, self.told
+        classes = sorted(self.wants.items()), sorted(self.open), sorted(self.just_told)
+        return [self.hunger, *ranks, *classes, astuple(self.retry)]
+
+    @classmethod
+    def restored(cls, state: list[Any]) -> Self:
+        hunger, offers, content, told, wants, open_classes, just_told, retry = state
+        classes = dict(wants), set(open_classes), set(just_told)
+        return cls(hunger, offers, content, told, *classes, Retry(*retry))
+
+
+_ALWAYS_WORTH_FETCHING = 0.1
+"""A growth that is fetched whatever the budget, since its publisher could afford it."""
+_SUPPLIERS_LOAD = 3
+"""A supplier may be serving others too, so its answers may take so many times as long."""
+
+
+@dataclass(slots=True)
+class _Fetch:
+    supplier: int
+    retry: Retry
+
+
+class Fetcher:
+    __slots__ = ("_holdings", "_neighbours", "pending")
+
+    def __init__(self, holdings: Holdings, neighbours: dict[int, Neighbour]) -> None:
+        self._holdings, self._neighbours = holdings, neighbours
+        self.pending: dict[int, _Fetch] = {}
+        """By class."""
+
+    def forget(self, supplier: int) -> None:
+        self.pending = {at: each for at, each in self.pending.items() if each.supplier != supplier}
+
+    def ask_again(self, turn: Turn, *, gives_up: bool) -> None:
+        for label, fetch in list(self.pending.items()):
+            turn.classes.add(label)
+            if gives_up and fetch.retry.is_hopeless:
+                del self.pending[label]
+                for neighbour in self._neighbours.values():
+                    neighbour.offers[label] = 0
+            elif fetch.retry.take_turn(turn.step, fetch.supplier):
+                self.ask(turn, label)
+
+    def ask(self, turn: Turn, label: int) -> None:
+        """The best offer first, and on a retry the next neighbour in turn."""
+        version, fetch = self._holdings[label].version, self.pending.pop(label, None)
+        offers = {}
+        for address, neighbour in self._neighbours.items():
+            offer = neighbour.offers[label]
+            if offer > version.rank and is_worth_fetching(turn, version, offer):
+                offers[address] = offer
+        if not offers:
+            return
+        if fetch is None:
+            fetch = _Fetch(max(offers, key=offers.__getitem__), Retry())
+        else:
+            fetch.supplier = min((at for at in offers if at > fetch.supplier), default=min(offers))
+        self.pending[label] = fetch
+        size = 0
+        for each in self.pending.values():
+            if each.supplier == fetch.supplier:
+                size += _SUPPLIERS_LOAD * version.codec.size
+        fetch.retry.expect_answer(turn.step, fetch.supplier, size)
+        if turn.pace.byte_us:
+            fetch.retry.answer_due_us += int(size * turn.pace.byte_us)
+        turn.note(fetch.supplier, Kind.FETCH, label, version.rank)
+
+    def receive(self, turn: Turn, sender: int, label: int, rank: int, block: Block) -> bool:
+        """Fetched or pushed. True if it changed the version."""
+        holding, fetch = self._holdings[label], self.pending.get(label)
+        was_fetched = fetch is not None and fetch.supplier == sender
+        if is_taken := holding.take(block):
+            holding.parent = sender if holding.version.rank == rank else None
+            self.pending.pop(label, None)
+        else:
+            turn.step.count_duplicate(block.size)
+            if was_fetched and is_worth_fetching(turn, holding.version, rank):
+                turn.note(sender, Kind.FETCH, label, 0)  # It overlaps ours: ask for the whole.
+        if was_fetched:  # A supplier waits for no thanks.
+            told, ours = self._neighbours[sender].told, holding.version.rank
+            if told[label] < (shared := rank if rank < ours else ours):
+                told[label] = shared
+        return is_taken
+
+    def state(self) -> list[Any]:
+        return [[label, *astuple(each)] for label, each in self.pending.items()]
+
+    def restore(self, state: list[Any]) -> None:
+        self.pending = {label: _Fetch(supplier, Retry(*retry)) for label, supplier, retry in state}
+
+
+def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
+    """Without a threshold, rivals that differ by an example or two would each sweep the fleet."""
+    if rank <= version.rank or not version.rank:
+        return rank > version.rank
+    price, count = turn.pace.price, version.count
+    if gain := rank // MARKS - count:
+        return gain >= _ALWAYS_WORTH_FETCHING * count or gain >= price / 2 * count
+    return version.last_count >= price * count
+
+
+_WORTH_PUSHING = 0.1
+"""The most that a push may be expected to waste, at the price of bytes, for a wholly new class."""
+_SURELY_HUNGRY = 0.88
+"""One push in vain takes a neighbour below this."""
+
+
+class Spreader:
+    __slots__ = ("_classes", "_gives_up", "_holdings", "fetcher", "may_be_wanted", "neighbours")
+
+    def __init__(self, holdings: Holdings, classes: int, *, gives_up: bool) -> None:
+        """`gives_up` on a silent neighbour, which may have spent its budget."""
+        self._holdings, self._classes, self._gives_up = holdings, classes, gives_up
+        self.may_be_wanted = False
+        """False only if no neighbour is waiting to be served."""
+        self.neighbours: dict[int, Neighbour] = {}
+        self.fetcher = Fetcher(holdings, self.neighbours)
+
+    def meet(self, address: int, links: int) -> None:
+        held = {label for label, holding in self._holdings.items() if holding.version.rank}
+        offers, content, told = ([0] * self._classes for _ in range(3))
+        self.neighbours[address] = Neighbour(1 / max(1, links - 1), offers, content, told, {}, held)
+
+    def part(self, address: int) -> None:
+        del self.neighbours[address]
+        for holding in self._holdings.values():
+            if holding.parent == address:
+                holding.parent = None  # It may come back without its memory, as our child.
+        self.fetcher.forget(address)
+
+    def digest(self) -> int:
+        ranks = ((label, each.version.rank) for label, each in self._holdings.items())
+        return xxhash.xxh32_intdigest(repr(sorted(each for each in ranks if each[1])).encode())
+
+    @property
+    def has_work(self) -> bool:
+        waited_for = (
+            each.wants or (each.open and not self._is_hopeless(each.retry))
+            for each in self.neighbours.values()
+        )
+        return bool(self.fetcher.pending) or any(waited_for)
+
+    def _is_hopeless(self, retry: Retry) -> bool:
+        return self._gives_up and retry.is_hopeless
+
+    def on_hello(self, turn: Turn, sender: int, digest: int) -> None:
+        """Peers that meet with the same ranks needn't list them."""
+        neighbour = self.neighbours[sender]
+        if digest == self.digest():
+            for label, holding in self._holdings.items():
+                neighbour.content[label] = neighbour.told[label] = holding.version.rank
+        turn.classes |= neighbour.open
+
+    def on_ranks(self, turn: Turn, sender: int, message: tuple[Any, ...]) -> None:
+        """The message is its kind, then rows of a class, a count, a mark and perhaps a block."""
+        kind, neighbour, is_answer = message[0], self.neighbours[sender], False
+        at, content, told = 1, neighbour.content, neighbour.told
+        while at < len(message):
+            label, rank = message[at], rank_from(message[at + 1], message[at + 2])
+            at += 3
+            holding = self._holdings[label]
+            if content[label] < holding.version.rank == told[label]:
+                is_answer = True
+            turn.classes.add(label)
+            neighbour.open.add(label)
+            if content[label] < rank:
+                content[label] = rank
+            if kind == Kind.FETCH:
+                neighbour.wants[label], self.may_be_wanted = rank, True
+            elif kind != Kind.PASS:
+                if neighbour.offers[label] < rank:
+                    neighbour.offers[label] = rank
+                if holding.best_offer < rank:
+                    holding.best_offer = rank
+                neighbour.wants.pop(label, None)
+            if kind == Kind.BLOCK:
+                block = Block(message[at], message[at + 1])
+                at += 2
+                if self.fetcher.receive(turn, sender, label, rank, block):
+                    self.note_change(turn, label)
+            elif kind == Kind.REMIND:
+                told[label] = 0
+        if is_answer:
+            neighbour.record_news(kind == Kind.FETCH or kind == Kind.PASS)
+
+    def on_beat(self, turn: Turn) -> None:
+        self.fetcher.ask_again(turn, gives_up=self._gives_up)
+        for address, neighbour in self.neighbours.items():
+            self._remind(turn, address, neighbour)
+            turn.classes |= neighbour.open
+
+    def note_change(self, turn: Turn, label: int) -> None:
+        turn.changed.add(label)
+        for neighbour in self.neighbours.values():
+            neighbour.open.add(label)
+
+    def tell(self, turn: Turn, label: int, *, is_ours: bool) -> None:
+        """Say what each neighbour is owed. Nobody else can have a version that is ours."""
+        holding = self._holdings[label]
+        version, pace = holding.version, turn.pace
+        rank = version.rank
+        for address, neighbour in self.neighbours.items():
+            if label not in neighbour.open:
+                continue
+            theirs, offer, told = neighbour.content[label], neighbour.offers[label], neighbour.told
+            is_behind = theirs < rank and (
+                not pace.reluctance or _is_far_behind(pace.reluctance, version, theirs)
+            )
+            can_send = (is_behind or told[label] < rank) and turn.has_room_for(version.size)
+            if told[label] < rank and can_send:
+                if is_behind:
+                    self._announce(turn, address, label, version, is_ours)
+                elif told[label] < offer <= rank:
+                    kind = Kind.PASS if address == holding.parent else Kind.HAVE
+                    turn.note(address, kind, label, rank)
+                told[label] = rank
+                neighbour.just_told.add(label)
+            if told[label] < offer and not is_worth_fetching(turn, version, offer):
+                turn.note(address, Kind.PASS, label, offer)
+                told[label] = offer
+            if told[label] >= offer and not (is_behind and (can_send or pace.is_refilled)):
+                neighbour.open.discard(label)
+
+    def _announce(
+        self, turn: Turn, address: int, label: int, version: Version, is_ours: bool
+    ) -> None:
+        neighbour = self.neighbours[address]
+        if label in turn.changed and _should_push(turn.pace, neighbour, label, version, is_ours):
+            turn.send_block(address, label, version.last, version.rank)
+        else:
+            turn.note(address, Kind.HAVE, label, version.rank)
+            if turn.pace.byte_us:
+                turn.set_aside(neighbour.hunger * version.size)
+
+    def _remind(self, turn: Turn, address: int, neighbour: Neighbour) -> None:
+        labels = sorted(neighbour.open - neighbour.just_told)
+        overdue = [
+            (label, version.rank)
+            for label, version in ((label, self._holdings[label].version) for label in labels)
+            if neighbour.content[label] < version.rank <= neighbour.told[label]
+            and label not in neighbour.wants
+            and turn.has_room_for(version.size)
+        ]
+        neighbour.just_told.clear()
+        retry = neighbour.retry
+        if overdue and not self._is_hopeless(retry) and retry.take_turn(turn.step, address):
+            for label, rank in overdue:
+                turn.note(address, Kind.REMIND, label, rank)
+
+    def serve(self, turn: Turn) -> None:
+        """Those who have least come first. Under a rate, the rest wait until it has paid."""
+        wants, self.may_be_wanted = [], False
+        for address, neighbour in self.neighbours.items():
+            if neighbour.wants:
+                for label, rank in neighbour.wants.items():
+                    wants.append((rank, address, label))
+        wants.sort()
+        for rank, address, label in wants:
+            version, neighbour = self._holdings[label].version, self.neighbours[address]
+            was_sent = neighbour.content[label] >= version.rank
+            if rank < version.rank and not (was_sent and turn.step.is_sending(address)):
+                if turn.has_room_for(version.size):
+                    turn.send_block(address, label, version.block_for(rank), version.rank)
+                    if not was_sent:
+                        neighbour.content[label] = version.rank
+                    if neighbour.told[label] < version.rank:
+                        neighbour.told[label] = version.rank
+                elif turn.pace.is_refilled:
+                    self.may_be_wanted = True
+                    continue
+            del neighbour.wants[label]
+
+    def state(self) -> list[Any]:
+        neighbours = [[address, each.state()] for address, each in self.neighbours.items()]
+        return [neighbours, self.fetcher.state()]
+
+    def restore(self, state: list[Any]) -> None:
+        self.neighbours.update((address, Neighbour.restored(each)) for address, each in state[0])
+        self.fetcher.restore(state[1])
+        self.may_be_wanted = True
+
+
+def _should_push(
+    pace: Pace, neighbour: Neighbour, label: int, version: Version, is_ours: bool
+) -> bool:
+    """A push saves a round trip, and is wasted if the neighbour has heard from another."""
+    if not is_ours and neighbour.hunger < _SURELY_HUNGRY:
+        novelty = version.last_count / version.count
+        if (1 - neighbour.hunger) * pace.price > _WORTH_PUSHING * novelty:
+            return False
+    has_base = max(neighbour.told[label], neighbour.content[label]) >= version.base_rank
+    return has_base and not pace.reluctance
+
+
+def _is_far_behind(reluctance: float, version: Version, rank: int) -> bool:
+    """By enough for a reluctant peer to serve it."""
+    return not rank or version.count >= (1 + reluctance) * (rank // MARKS)
+
+
+_WITH_RANKS = Kind.HAVE, Kind.FETCH, Kind.BLOCK, Kind.PASS, Kind.REMIND
+
+
+class ThriftyPeer(Peer):
+    delivers_everything = False
+    ignores = ("exchange", "fanout")
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self._holdings = Holdings(shared_on_host(setup, Versions))
+        self._spreader = Spreader(self._holdings, setup.classes, gives_up=has_total(setup))
+        self._steady_pace = None if setup.budget else pace_without_budget(setup)
+        self._for_next_beat: set[int] = set()
+        self._bytes_sent = self._bytes_received = self._versions = 0
+        self._beat = Beat(setup)
+
+    def on_link_up(self, step: Step, neighbour: int) -> None:
+        self._spreader.meet(neighbour, len(step.links))
+        if step.now_us:
+            step.send(neighbour, wire.encode(Kind.HELLO, self._spreader.digest()))
+        self._for_next_beat.update(at for at, each in self._holdings.items() if each.unpublished)
+        self._keep_talking(step)
+
+    def on_link_down(self, step: Step, neighbour: int) -> None:
+        self._spreader.part(neighbour)
+        self._keep_talking(step)
+
+    def on_mission(self, step: Step, mission: Mission) -> None:
+        turn, labels = self._begin(step), mission.classes.tolist()
+        rows = zip(labels, mission.ids.tolist(), mission.embeddings, strict=True)
+        for label, example, embedding in rows:
+            self._holdings[label].see(example, embedding)
+        turn.classes.update(labels)
+        self._finish(turn, is_late=False)
+
+    def on_timer(self, step: Step, tag: int) -> None:
+        self._beat.fired()
+        turn = self._begin(step)
+        turn.classes, self._for_next_beat = self._for_next_beat, set()
+        self._spreader.on_beat(turn)
+        self._finish(turn, is_late=False)
+
+    def on_message(self, step: Step, sender: int, payload: bytes) -> None:
+        self._bytes_received += len(payload)
+        self._spreader.neighbours[sender].retry.answered()
+        turn = self._begin(step)
+        message = wire.decode(payload)
+        if message[0] in _WITH_RANKS:
+            self._spreader.on_ranks(turn, sender, message)
+        elif message[0] == Kind.GATHER:
+            for label, slots, mean in zip(message[1::3], message[2::3], message[3::3], strict=True):
+                if not self._holdings[label].take_into_pool(block := Block(slots, mean)):
+                    step.count_duplicate(block.size)
+                turn.classes.add(label)
+        elif message[0] == Kind.HELLO:
+            self._spreader.on_hello(turn, sender, message[1])
+        else:
+            raise wire.WireError("not a message of the thrifty protocol")
+        self._finish(turn, is_late=turn.pace.reluctance > 0)
+
+    def is_sound(self, payload: bytes) -> bool:
+        label = wire.label(self.setup.classes)
+        rank = whole(0, SLOTS), whole(0, MARKS - 1)
+        block = are_slots, wire.vectors(self.setup.codec)
+        kinds = dict.fromkeys(_WITH_RANKS, rows_of(label, *rank)) | {
+            Kind.BLOCK: rows_of(label, *rank, *block),
+            Kind.GATHER: rows_of(label, *block),
+            Kind.HELLO: fields(number),
+        }
+        return wire.is_message(payload, kinds)
+
+    def _begin(self, step: Step) -> Turn:
+        if self._steady_pace is not None:
+            return Turn(step, self._steady_pace)
+        traffic = self._bytes_sent, self._bytes_received
+        return Turn(step, pace_of(self.setup, step, *traffic, len(self._holdings)))
+
+    def _finish(self, turn: Turn, *, is_late: bool) -> None:
+        """A peer that is late tells its news on its next beat. The smallest classes come first."""
+        spreader, fetcher = self._spreader, self._spreader.fetcher
+        if spreader.may_be_wanted:
+            spreader.serve(turn)
+        labels = turn.classes
+        for label in sorted(labels, key=self._urgency) if len(labels) > 1 else labels:
+            holding, is_ours = self._holdings[label], False
+            if holding.best_offer > holding.version.rank and label not in fetcher.pending:
+                fetcher.ask(turn, label)
+            if (holding.own_slots or holding.pool_slots) and label not in fetcher.pending:
+                is_ours = self._contribute(turn, label)
+            if is_late and not is_ours:
+                self._for_next_beat.add(label)
+            else:
+                spreader.tell(turn, label, is_ours=is_ours)
+        turn.end()
+        if self._steady_pace is None:
+            self._bytes_sent += sum(len(payload) for _, payload, _, _ in turn.step.messages)
+        if not self._beat.is_set:
+            self._keep_talking(turn.step)
+
+    def _urgency(self, label: int) -> tuple[int, int]:
+        return self._holdings[label].version.rank, label
+
+    def _contribute(self, turn: Turn, label: int) -> bool:
+        """Publish what the version lacks, or hand it on. True if there is a new version."""
+        holding = self._holdings[label]
+        if not (unpublished := holding.unpublished):
+            return False
+        if not turn.has_room_for(holding.version.codec.size):
+            if turn.pace.is_refilled:
+                self._for_next_beat.add(label)
+            return False
+        count = holding.version.count
+        if not count or unpublished.bit_count() >= turn.pace.growth * count:
+            holding.publish()
+            self._versions += 1
+            self._spreader.note_change(turn, label)
+            return True
+        parent = holding.parent
+        if parent is None or parent not in turn.step.links or not turn.pace.gathers:
+            return False
+        if block := holding.hand_on():
+            turn.send_to_gather(parent, label, block)
+        return False
+
+    def _keep_talking(self, step: Step) -> None:
+        if not self._beat.is_set and (self._for_next_beat or self._spreader.has_work):
+            self._beat.request(step)
+
+    def prototypes(self) -> Prototypes:
+        holdings = self._holdings.items()
+        rows = {at: each.row() for at, each in holdings if each.version.count or each.own_slots}
+        return Prototypes.of_rows(rows, self.setup.dimension)
+
+    def counters(self) -> dict[str, int]:
+        return {"versions": self._versions}
+
+    def state(self) -> State:
+        return {
+            "holdings": [[label, each.state()] for label, each in self._holdings.items()],
+            "spreader": self._spreader.state(),
+            "next_beat": sorted(self._for_next_beat),
+            "counts": [self._bytes_sent, self._bytes_received, self._versions],
+            "beat": self._beat.is_set,
+        }
+
+    def restore(self, state: State) -> None:
+        for label, holding in state["holdings"]:
+            self._holdings[label].restore(holding)
+        self._spreader.restore(state["spreader"])
+        self._for_next_beat = set(state["next_beat"])
+        self._bytes_sent, self._bytes_received, self._versions = state["counts"]
+        self._beat.is_set = state["beat"]

@@ -1,1 +1,0 @@
-"""Class means: how they merge, and how they classify."""

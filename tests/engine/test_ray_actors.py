@@ -1,0 +1,247 @@
+"""Real actors on a Ray with two logical GPUs, which these tests share."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+from collections import Counter
+
+import networkx as nx
+import numpy as np
+import psutil
+import pytest
+import ray
+from helpers import (
+    assert_balanced,
+    assert_exact,
+    assert_stopped_with_bytes_in_flight,
+    guide_protocol,
+    refusal,
+    row_embedder,
+    run,
+    save_blobs,
+    small,
+)
+from interruptions import lasting
+
+import p2p_recon
+from p2p_recon.engine.ray_fleet import LARGEST_INLINE_ARGUMENT, RayFleet, cpu_share, gpu_share
+from p2p_recon.engine.ray_session import private_ray
+from p2p_recon.protocols.isolated import IsolatedPeer
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("without_report")]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray_with_two_gpus():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        with private_ray(num_cpus=2, num_gpus=2):
+            yield
+
+
+@pytest.fixture(autouse=True)
+def _everything_is_given_back():
+    yield
+    deadline = time.monotonic() + 60
+    while [ray.available_resources().get(name) for name in ("CPU", "GPU")] != [2, 2]:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "actors"), [("ledger", 1), ("ledger", 2), ("ledger", 8), ("central", 2)]
+)
+def test_one_fingerprint_in_process_and_on_any_number_of_actors(tmp_path, blobs, protocol, actors):
+    local = run(tmp_path / "local", blobs, gossip__protocol=protocol)
+    on_ray = run(tmp_path / "ray", blobs, gossip__protocol=protocol, runtime={"actors": actors})
+    for key in ("fingerprint", "bytes", "accuracy", "regret"):
+        assert on_ray[key] == local[key]
+    assert_exact(tmp_path / "ray", row_embedder(blobs))
+    processes = {actor["pid"] for actor in on_ray["actors"]} - {os.getpid()}
+    assert len(processes) == actors + (protocol == "central")
+
+
+def test_a_users_protocol_reaches_actors_that_cant_import_it(tmp_path, blobs):
+    (tmp_path / "swap.py").write_text(guide_protocol())
+    (tmp_path / "mine.py").write_text("import swap\nclass Mine(swap.Swap): ...")
+    changes = {"gossip__protocol": "mine:Mine", "faults": [{"kind": "churn", "downtime": "2s"}]}
+    local = run(tmp_path / "local", blobs, **changes)
+    virtual = run(tmp_path / "virtual", blobs, runtime={"actors": 2}, **changes)
+    run(tmp_path / "wall", blobs, runtime={"actors": 2, "clock": "wall", "speed": 20}, **changes)
+    assert virtual["fingerprint"] == local["fingerprint"]
+    assert_exact(tmp_path / "wall", row_embedder(blobs))
+
+
+@pytest.mark.parametrize(("clients", "actors"), [(6, 1), (20, 2)])
+def test_an_error_in_a_users_protocol_comes_back_from_its_actor(blobs, clients, actors):
+    class Broken(IsolatedPeer):
+        def on_mission(self, step, mission):
+            raise LookupError("my mistake")
+
+    scenario = small(blobs, gossip={"protocol": Broken}, clients={"count": clients})
+    with pytest.raises(p2p_recon.RunError, match="my mistake"):
+        p2p_recon.run(scenario.replace(runtime={"engine": "ray", "actors": actors}))
+
+
+def test_thirty_runs_join_the_session_and_leave_nothing_in_it(blobs):
+    def footprint():
+        me = psutil.Process()
+        return me.memory_info().rss, me.num_fds(), threading.active_count()
+
+    scenario = small(blobs, topology=nx.cycle_graph("abcd"), missions={"count": 2})
+    on_ray, actors, footprints = scenario.replace(runtime={"engine": "ray", "actors": 1}), [], []
+    for seed in range(30):
+        last = p2p_recon.run(on_ray.replace(seed=seed)).summary
+        actors += [actor["pid"] for actor in last["actors"]]
+        footprints.append(footprint())
+    assert ray.is_initialized()
+    assert last["fingerprint"] == p2p_recon.run(scenario.replace(seed=29)).summary["fingerprint"]
+    deadline = time.monotonic() + 60
+    while any(map(psutil.pid_exists, actors)):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    memory, files, threads = (
+        end - start for start, end in zip(footprints[4], footprint(), strict=True)
+    )
+    assert (memory < 20e6, files < 10, threads) == (True, True, 0)
+
+
+def test_large_parcels_change_nothing(tmp_path):
+    wide = save_blobs(
+        tmp_path / "wide.npz", classes=5, rows=20, dimension=LARGEST_INLINE_ARGUMENT // 4
+    )
+    changes = {"clients__count": 3, "network__bandwidth": "1Gbit/s"}
+    local = run(tmp_path / "local", wide, **changes)
+    assert run(tmp_path / "ray", wide, runtime={}, **changes)["fingerprint"] == local["fingerprint"]
+    assert_exact(tmp_path / "ray", row_embedder(wide))
+
+
+def test_a_large_fleets_traffic_and_embeddings_stay_out_of_the_drivers_calls(blobs, monkeypatch):
+    sizes, call = Counter(), RayFleet.call
+
+    def measured(fleet, method, calls):
+        answers = call(fleet, method, calls)
+        sizes[method.__name__] += len(pickle.dumps((calls, answers)))
+        return answers
+
+    wide = save_blobs(blobs.parent / "wide.npz", classes=5, rows=60, dimension=8_000)
+    changes = {"clients": {"count": 40}, "network": {"bandwidth": "1Gbit/s"}}
+    scenario = small(wide, topology={"generator": "ring"}, evaluation={"sample": 5}, **changes)
+    local = p2p_recon.run(scenario).summary
+    monkeypatch.setattr(RayFleet, "call", measured)
+    on_ray = p2p_recon.run(scenario.replace(runtime={"engine": "ray", "actors": 2}))
+    for key in ("fingerprint", "bytes", "accuracy", "regret", "regret_error"):
+        assert on_ray.summary[key] == local[key]
+    side = np.isin(np.arange(40), on_ray.summary["actors"][0]["clients"])
+    is_cut = side[on_ray.links["source"]] != side[on_ray.links["target"]]
+    assert sizes.pop("load") < wide.stat().st_size / 20
+    del sizes["result"]
+    assert sizes.total() < on_ray.links["bytes_sent"][is_cut].sum() / 10
+
+
+@pytest.mark.parametrize("protocol", ["ledger", "central"])
+def test_the_wall_clock_settles_exactly(tmp_path, blobs, protocol):
+    summary = run(
+        tmp_path / "run", blobs, gossip__protocol=protocol, runtime={"clock": "wall", "speed": 20}
+    )
+    assert summary["settled"]
+    assert_balanced(summary)
+    assert_exact(tmp_path / "run", row_embedder(blobs))
+
+
+def test_the_wall_clock_accounts_for_every_byte_when_it_is_stopped(tmp_path, blobs):
+    runtime = {"clock": "wall", "speed": 50, "until": "40s", "actors": 3}
+    summary = run(
+        tmp_path / "run", blobs, gossip__protocol="naive", runtime=runtime, network__latency="3s"
+    )
+    assert_stopped_with_bytes_in_flight(summary)
+
+
+@pytest.mark.parametrize(
+    ("count", "asked", "held"), [(4, 0.4, 0.4), (5, "auto", 0.3333), (2, 0, 0)]
+)
+def test_each_client_actor_holds_its_gpu_fraction(tmp_path, blobs, count, asked, held):
+    clients = {"count": count, "gpu_fraction": asked}
+    summary = run(tmp_path / "run", blobs, clients=clients, gossip__protocol="central", runtime={})
+    *actors, aggregator = summary["actors"]
+    assert [actor["gpu_fraction"] for actor in actors] == pytest.approx([held] * count)
+    assert (aggregator["clients"], aggregator["gpu_fraction"]) == ([], 0)
+    sharing = Counter(gpu for actor in actors for gpu in actor["gpu_ids"])
+    assert sum(sharing.values()) == (count if held else 0)
+    assert all(sharers * held <= 1 for sharers in sharing.values())
+
+
+def test_five_actors_of_two_fifths_are_refused_on_two_gpus(tmp_path, blobs, capsys):
+    clients = {"count": 5, "gpu_fraction": 0.4}
+    message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={})
+    assert "clients.gpu_fraction: 5 actors of 0.4 don't fit on 2 GPUs" in message
+
+
+def test_gpus_that_other_work_holds_are_not_waited_for(tmp_path, blobs, capsys):
+    other_work = ray.util.placement_group([{"GPU": 1}, {"GPU": 0.7}])
+    try:
+        assert other_work.wait(60)
+        clients = {"count": 1, "gpu_fraction": 0.5}
+        message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={})
+    finally:
+        ray.util.remove_placement_group(other_work)
+    assert "clients.gpu_fraction: Ray could not place" in message
+
+
+def test_automatic_shares_always_pack():
+    for actors in range(1, 200):
+        assert 0 < cpu_share(actors, cpus=2) * actors <= 1 + 1e-9
+        for gpus in (1, 2, 3, 8):
+            share = gpu_share("auto", actors, gpus)
+            assert gpus * (10_000 // round(share * 10_000)) >= actors
+            assert gpu_share(share, actors, gpus) == share
+
+
+@pytest.mark.parametrize(("clients", "has_checkpoints"), [(6, True), (20, True), (6, False)])
+def test_when_an_actor_is_killed_all_roll_back_to_the_same_run(
+    blobs, monkeypatch, clients, has_checkpoints
+):
+    call, calls = RayFleet.call, Counter()
+
+    def killing(fleet, method, arguments):
+        """In the first leg that follows two checkpoints, or else in the very first."""
+        calls[name := method.__name__] += 1
+        if name in ("advance", "poll_lockstep") and calls["snapshot"] >= 2 * has_checkpoints:
+            calls["chances"] += 1
+            if calls["chances"] == 1:
+                os.kill(pids[-1], signal.SIGKILL)
+        answers = call(fleet, method, arguments)
+        if name == "load":
+            pids.extend(actor["pid"] for actor in answers.values())
+        return answers
+
+    pids = []
+    monkeypatch.setattr(RayFleet, "call", killing)
+    scenario = small(blobs, clients={"count": clients}, network={"loss": 0.2})
+    runtime = {
+        "engine": "ray",
+        "actors": 2,
+        "checkpoint_every": "10ms" if has_checkpoints else None,
+    }
+    found = p2p_recon.run(scenario.replace(runtime=runtime)).summary
+    assert found["recoveries"]["rollbacks"] == 1
+    assert len(set(pids)) == 4
+    assert lasting(found) == lasting(p2p_recon.run(scenario).summary)
+
+
+@pytest.mark.parametrize("kind", ["OutOfMemoryError", "NodeDiedError"])
+def test_rays_other_words_for_a_dead_actor_roll_back_too(blobs, monkeypatch, kind):
+    errors, get = [getattr(ray.exceptions, kind)("killed")], ray.get
+
+    def failing_once(references, **options):
+        results = get(references, **options)
+        if errors and isinstance(results, list) and any(type(at) is tuple for at in results):
+            raise errors.pop()
+        return results
+
+    monkeypatch.setattr(ray, "get", failing_once)
+    summary = p2p_recon.run(small(blobs, runtime={"engine": "ray", "actors": 1})).summary
+    assert summary["recoveries"]["rollbacks"] == 1
+    assert summary["fingerprint"] == p2p_recon.run(small(blobs)).summary["fingerprint"]

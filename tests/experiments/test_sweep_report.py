@@ -1,0 +1,194 @@
+"""A sweep's statistics against figures worked by hand, and its report."""
+
+import base64
+import math
+import re
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from helpers import read_csv, save_scenario
+
+from p2p_recon import InputError, SweepResult, open_sweep
+from p2p_recon.cli import main
+from p2p_recon.experiments.report.canvas import as_svg
+from p2p_recon.experiments.sweep.columns import FACTS, MEASURES
+from p2p_recon.experiments.sweep.store import Row, SweepRecord
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def row(protocol, sent, regret, seed=0, load="clean", codec="int8", projection=None, **more):
+    """Isolated's regret is 10 points, and the floor 100 bytes."""
+    values = dict.fromkeys(MEASURES, 1.0) | dict.fromkeys(FACTS) | {"status": "done"}
+    values |= {"bytes_per_client": sent, "regret": regret, "isolated_regret": 0.1}
+    values |= {"floor": projection or 100, "accuracy": 0.8 - regret, "pooled": 0.8, "isolated": 0.7}
+    labels = {"way": f"{protocol} {codec} {sent}", "load": load}
+    return Row(labels, seed, protocol, codec, projection, values | more)
+
+
+def result_of(*rows):
+    return SweepResult(SweepRecord("made up", {"way": True, "load": False}, list(rows), []), None)
+
+
+def needs(result):
+    lines = [re.split("  +", line) for line in repr(result).split("At the end")[0].splitlines()]
+    return {name: rest for name, *rest in lines if rest}
+
+
+def lines_in(axes, marker):
+    drawn = (line for line in axes.lines if line.get_marker() == marker and line.get_xydata().size)
+    return {line.get_linewidth() == 1.8: line.get_xydata().tolist() for line in drawn}
+
+
+def test_intervals_are_student_t_over_the_seeds_that_finished():
+    rows = [row("flood", 500, regret, seed) for seed, regret in enumerate([0.01, 0.02, 0.06])]
+    failed = row("flood", 500, math.nan, 3, status="failed")
+    result = result_of(*rows, failed, row("flood", 900, 0.01))
+    margin = 4.302653 * math.sqrt(0.0007 / 3)  # From a table of t; the variance is 0.0007.
+    assert result.means["seeds"].tolist() == [3, 1]
+    assert result.means["regret"].tolist() == pytest.approx([0.03, 0.01])
+    assert result.means["regret_ci"].tolist() == pytest.approx([margin, math.nan], nan_ok=True)
+    bars = result.plot().axes[0].containers[0].lines[2][1].get_segments()
+    assert bars[0].ravel().tolist() == pytest.approx([500, 0.03 - margin, 500, 0.03 + margin])
+
+
+def test_the_ascent_is_a_mean_over_seeds_in_which_a_finished_run_stays_level():
+    ascents = [
+        {"round": [0, 1, 2], "bytes": [0, 10, 20], "accuracy": [0.2, 0.4, 0.6]},
+        {"round": [0, 1], "bytes": [0, 30], "accuracy": [0.4, 0.8]},
+    ]
+    rows = [row("flood", 9, 0.1, seed)._replace(ascent=each) for seed, each in enumerate(ascents)]
+    by_round, by_bytes = result_of(*rows).plot("ascent").axes
+    np.testing.assert_allclose(by_round.lines[0].get_xydata(), [[0, 0.3], [1, 0.6], [2, 0.7]])
+    np.testing.assert_allclose(by_bytes.lines[0].get_xydata(), [[20, 0.6], [25, 0.7]])
+
+
+def test_an_axis_of_numbers_gives_a_trend_and_a_table():
+    result = result_of(*(row("flood", 9, 1 / load, load=str(load)) for load in (10, 2, 5)))
+    (axes,) = result.plot("trend").axes
+    np.testing.assert_allclose(axes.lines[0].get_xydata(), [[2, 0.3], [5, 0.6], [10, 0.7]])
+    assert re.search(r"^load 5 +60\.00 ", repr(result), re.MULTILINE)
+
+
+def test_gain_is_of_the_mean_regrets():
+    means = result_of(row("a", 5, 0.01, 0, isolated_regret=0.01), row("a", 5, 0.01, 1)).means
+    assert means["gain"][0] == pytest.approx(1 - 0.02 / 0.11)
+
+
+def test_bytes_needed_are_interpolated_in_log_bytes_and_never_extrapolated():
+    result = result_of(
+        *(row("a", sent, regret) for sent, regret in [(100, 0.015), (900, 0.05), (10_000, 0.005)]),
+        *(row("b", sent, regret) for sent, regret in [(0, 0.1), (300, 0.008), (4_800, -0.004)]),
+        row("c", 700, 0.12),
+        row("d", 700, 0.0, isolated_regret=0.0),
+    )
+    table = needs(result)
+    assert table["a"] == ["1.0 kB (10.0×)", "10.0 kB (100.0×)", "not reached", "95.0%"]
+    assert table["b"] == ["≤ 300 B (3.0×)", "600 B (6.0×)", "1.5 kB (15.1×)", "104.0%"]
+    assert table["c"] == ["not reached"] * 3 + ["-20.0%"]
+    assert table["d"] == ["n/a"] * 4
+
+
+def test_a_curve_joins_a_protocols_best_settings_and_the_front_the_best_of_all():
+    result = result_of(
+        *(row("flood", sent, regret) for sent, regret in [(800, 0.01), (200, 0.05), (900, 0.02)]),
+        *(row("central", sent, regret) for sent, regret in [(200, 0.04), (1_000, 0.01)]),
+        row("flood", 50, 0.09, load="hostile"),
+    )
+    assert result.means["front"].tolist() == [True, False, False, True, False, True]
+    clean, hostile = result.plot().axes
+    assert (clean.get_title("left"), clean.get_xscale()) == ("load: clean", "log")
+    assert lines_in(clean, "^") == {True: [[200, 0.05], [800, 0.01]], False: [[900, 0.02]]}
+    assert lines_in(clean, "o") == {False: [[200, 0.04], [800, 0.01]]}
+    assert lines_in(hostile, "^") == {True: [[50, 0.09]]}
+    floors, gains = clean.child_axes
+    ticks = {text.get_text(): text.get_position() for text in floors.get_xticklabels()}
+    assert ticks["10×"][0] == 1_000
+    ticks = {text.get_text(): text.get_position() for text in gains.get_yticklabels()}
+    assert ticks["90%"][1] == pytest.approx(0.01)
+
+
+def test_codecs_get_curves_and_a_projection_is_kept_off_the_front():
+    result = result_of(
+        row("flood", 800, 0.01),
+        row("flood", 400, 0.02, codec="int4"),
+        row("flood", 90, 0.0, projection=10, pooled=0.5),
+    )
+    assert list(needs(result))[1:] == ["flood, int8", "flood, int4", "flood, int8, 10 numbers"]
+    assert result.means["front"].tolist() == [True, True, False]
+    bounds = [line.get_ydata()[0] for line in result.plot("accuracy").axes[0].lines[-2:]]
+    assert bounds == pytest.approx([0.8, 0.7])
+
+
+@pytest.mark.parametrize(
+    ("rows", "shown"),
+    [
+        ([row("isolated", 0, 0.1)], "isolated"),
+        ([row("a", 0, 0.1), row("a", 3e9, -0.02), row("b", 0.5, 0.3)], "Pareto front"),
+        ([row("a", 9, math.nan, isolated_regret=math.nan)], "No finished cell has measured regret"),
+        ([row("a", 9, 0.1, status="failed")], "No finished cell"),
+        ([row("a", 9, 0.0, isolated_regret=0.0)], "pooled"),
+        ([row("_mine:A", 9, 0.1)], "_mine:A"),
+    ],
+)
+def test_awkward_results_are_drawn_within_the_axes(rows, shown):
+    result = result_of(*rows)
+    figure = result.plot()
+    assert shown in as_svg(figure)
+    axes = figure.axes[0]
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    points = [at for line in axes.lines if line.get_linewidth() == 1.8 for at in line.get_xydata()]
+    assert len(points) == len(rows) * (not shown.startswith("No"))
+    assert all(left < x < right and bottom < y < top for x, y in points)
+    assert result.plot("bytes").axes
+    assert "<img" in result._repr_html_()
+
+
+def test_an_unknown_figure_is_refused():
+    with pytest.raises(InputError, match="did you mean 'regret'"):
+        result_of(row("a", 9, 0.1)).plot("regrets")
+
+
+def test_the_report_is_redrawn_from_its_folder_alone_and_text_stays_text(
+    tmp_path, blobs, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(blobs, "mine.npz")
+    save_scenario(Path("base.yaml"), "mine.npz", missions__count=2)
+    Path("bad.py").write_text(
+        "from p2p_recon.protocols.isolated import IsolatedPeer\n"
+        "class Bad(IsolatedPeer):\n"
+        "    def on_mission(self, step, mission): raise ValueError('<script>')\n"
+    )
+    Path("a.yaml").write_text(r"""
+base: base.yaml
+axes:
+  gossip.protocol: [ledger, bad:Bad]
+  load: {"=1+1": {}, '<b>$\frac$': {network.loss: 0}}
+""")
+    assert main(["sweep", "a.yaml"]) == 1
+    shutil.move("runs/a", "moved")
+    first = Path("moved/report.html").read_text(encoding="utf-8")
+    for name in ("mine.npz", "base.yaml", "bad.py", "a.yaml", "moved/results.csv"):
+        Path(name).unlink()
+    Path("moved/report.html").unlink()
+    shutil.rmtree("moved/figures")
+    assert main(["sweep", "moved", "--redraw"]) == 0
+
+    html = Path("moved/report.html").read_text(encoding="utf-8")
+    assert html == first
+    assert "load: &lt;b&gt;$\\frac$" in html
+    assert "ValueError: &lt;script&gt;" in html
+    assert not re.search("<script|https?:", html)
+    pictures = [base64.b64decode(each) for each in re.findall('base64,(.*?)"', html)]
+    for name, picture in zip(("regret", "accuracy", "ascent", "bytes"), pictures, strict=True):
+        assert Path(f"moved/figures/{name}.svg").read_bytes() == picture
+        assert ElementTree.fromstring(picture).tag.endswith("svg")
+        pdf = Path(f"moved/figures/{name}.pdf").read_bytes()
+        assert b"/FontFile2" in pdf
+        assert b"/Type3" not in pdf
+    assert read_csv(Path("moved/results.csv"))[0]["load"] == "'=1+1"
+    assert open_sweep("moved").table["load"][0] == "=1+1"

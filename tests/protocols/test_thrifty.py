@@ -1,0 +1,190 @@
+from dataclasses import replace
+
+import msgpack
+import networkx as nx
+import numpy as np
+import pytest
+from bench import Bench
+from helpers import sightings, small
+from hypothesis import given
+from hypothesis import strategies as st
+
+import p2p_recon
+from p2p_recon import check_protocol
+from p2p_recon.protocols.thrifty import versions as slots
+from p2p_recon.protocols.thrifty.peer import ThriftyPeer
+from p2p_recon.protocols.thrifty.versions import Holding
+from p2p_recon.protocols.wire import Kind
+
+LINE = [(0, 1), (1, 2)]
+
+
+def examples(*numbers):
+    return [(0, number, [number, 0]) for number in numbers]
+
+
+def held(bench):
+    rows = (bench.table(address)[0] for address in range(len(bench.peers)))
+    return [(pytest.approx(mean[0]), count) for mean, count in rows]
+
+
+@given(st.sets(st.integers(0, slots.SLOTS - 1)) | st.builds(range, st.integers(0, slots.SLOTS)))
+def test_slots_come_back_as_they_went(chosen):
+    packed = slots.pack_slots(sum(1 << slot for slot in chosen))
+    assert list(slots.slots_in(slots.unpack_slots(packed))) == sorted(chosen)
+    assert len(packed) <= slots.most_slot_bytes(len(chosen))
+
+
+def test_the_manuals_three_clients():
+    bench = Bench([ThriftyPeer] * 3, LINE, growth=1)
+    bench.see(0, examples(2, 4))
+    bench.settle()
+    assert held(bench) == [(3, 2)] * 3
+    bench.see(2, examples(4, 12))
+    bench.settle()
+    assert held(bench) == [(3, 2), (3, 2), (6, 3)]
+    bench.see(1, examples(6))
+    bench.settle()
+    assert held(bench) == [(6, 4)] * 3
+    assert [peer.counters()["versions"] for peer in bench.peers] == [2, 0, 0]
+
+
+def test_two_examples_in_one_slot_cost_one_of_them():
+    bench = Bench([ThriftyPeer] * 3, LINE, growth=0)
+    bench.see(0, examples(1, 2))
+    bench.settle()
+    bench.see(2, examples(1 + slots.SLOTS, 6))
+    bench.settle()
+    assert held(bench) == [(3, 3)] * 3
+
+
+@pytest.mark.parametrize(("other", "mean", "count"), [((5, 8), 4, 4), ((2, 9), 4, 3)])
+def test_rival_versions_end_as_their_union(other, mean, count):
+    bench = Bench([ThriftyPeer] * 3, LINE, growth=0)
+    bench.see(0, examples(1, 2))
+    bench.see(2, examples(*other))
+    bench.settle()
+    assert held(bench) == [(mean, count)] * 3
+
+
+def test_when_the_publisher_leaves_another_takes_over():
+    bench = Bench([ThriftyPeer] * 4, [*LINE, (2, 3)], growth=1)
+    bench.see(0, examples(1, 3))
+    bench.settle()
+    bench.set_link(0, 1, up=False)
+    for client, example in ((3, 5), (2, 7)):
+        bench.see(client, examples(example))
+        bench.settle()
+    assert held(bench)[1:] == [(4, 4)] * 3
+
+
+def test_nothing_goes_round_in_a_circle_when_a_parent_comes_back_as_a_child():
+    bench = Bench([ThriftyPeer] * 2, [(0, 1)], growth=1)
+    bench.see(0, examples(1, 2, 3))
+    bench.settle()
+    bench.set_link(0, 1, up=False), bench.restart(0), bench.set_link(0, 1, up=True)
+    bench.settle()
+    bench.see(0, examples(6))
+    bench.deliver()
+    assert (bench.kinds_sent()[-1], bench.flying) == (Kind.GATHER, [])
+
+
+def test_peers_that_agree_only_say_hello_when_they_meet():
+    bench = Bench([ThriftyPeer] * 3, LINE)
+    bench.see(0, [(label, 1, [1, 2]) for label in range(4)])
+    bench.settle()
+    bench.sent.clear()
+    bench.set_link(0, 2, up=True)
+    bench.settle()
+    assert bench.kinds_sent() == [Kind.HELLO] * 2
+
+
+def with_settings(**settings):
+    class Tuned(ThriftyPeer):
+        def __init__(self, setup):
+            super().__init__(replace(setup, **settings))
+
+    return Tuned
+
+
+@pytest.mark.parametrize("protocol", ["thrifty", with_settings(growth=0)], ids=["usual", "eager"])
+def test_every_mean_is_plain_under_every_kind_of_fault(protocol):
+    met = check_protocol(protocol, 100)
+    assert all(met[f"{kind} faults"] > 10 for kind in ("partition", "crash", "churn"))
+
+
+def test_the_fault_check_catches_a_pool_that_takes_an_example_twice(monkeypatch):
+    def take_anything(holding, block):
+        holding.pool_total += block.total(holding.versions.codec)
+        holding.pool_slots |= block.slots
+
+    monkeypatch.setattr(Holding, "take_into_pool", take_anything)
+    with pytest.raises(AssertionError, match="isn't plain"):
+        check_protocol("thrifty", 100)
+
+
+def test_the_fault_check_catches_a_class_that_never_arrives(monkeypatch):
+    monkeypatch.setattr("p2p_recon.protocols.thrifty.peer.Spreader.has_work", False)
+    with pytest.raises(AssertionError, match="ends without class"):
+        check_protocol("thrifty", 100)
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    """Four field classes of 600 examples, with 32 numbers."""
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(7), 606)
+    embeddings = 0.3 * rng.normal(size=(7, 32))[labels] + rng.normal(size=(len(labels), 32))
+    np.savez(
+        path := tmp_path_factory.mktemp("data") / "crowd.npz", embeddings=embeddings, labels=labels
+    )
+    return path
+
+
+def fleet(source, clients, **gossip):
+    return small(
+        source,
+        clients={"count": clients},
+        topology={"generator": "random_regular", "d": 4},
+        missions={"examples": 5, "every": f"{clients}s", "reshare": 0},
+        gossip={"protocol": "thrifty", "codec": "int8", **gossip},
+    )
+
+
+def test_a_version_reaches_each_client_about_once_and_none_is_far_behind(crowd):
+    result = p2p_recon.run(fleet(crowd, 40))
+    summary = result.summary
+    assert summary["settled"]
+    assert summary["counters"]["versions"] <= 4 * (1 + np.log(600 / 5) / np.log(1.6))
+    assert summary["bytes_by_use"]["duplicate"] < 0.1 * summary["bytes"]["sent"]
+    assert result.prototypes["counts"].min() > 600 / 1.6 * 0.9
+
+
+@pytest.mark.parametrize("budget", ["6 floors", "60 floors", "30B/s"])
+def test_it_keeps_within_a_budget_by_itself_and_falls_silent(crowd, budget):
+    summary = p2p_recon.run(
+        fleet(crowd, 20, budget=budget).replace(runtime={"until": "1h"})
+    ).summary
+    assert summary["settled"]
+    assert summary["regret"] < summary["isolated_regret"]
+    assert summary["budget"]["withheld_bytes"] <= 0.02 * summary["bytes"]["sent"]
+
+
+def test_a_peers_state_does_not_grow_with_the_fleet(crowd):
+    class Weighed(ThriftyPeer):
+        def counters(self):
+            return {str(len(msgpack.packb(self.state()))): 1}
+
+    def largest(clients):
+        scenario = fleet(crowd, clients, protocol=Weighed).replace(missions={"count": 1})
+        return max(map(int, p2p_recon.run(scenario).summary["counters"]))
+
+    assert largest(200) < 1.5 * largest(25)
+
+
+def test_what_it_holds_of_real_valued_examples_is_never_more_than_was_seen(blobs):
+    changes = {"network": {"loss": 0.2, "repeat": 0.2}, "topology": nx.petersen_graph()}
+    result = p2p_recon.run(small(blobs, gossip={"protocol": "thrifty"}, **changes))
+    distinct = {(label, row) for *_, label, row in sightings(result)}
+    most = [sum(label == each for label, _ in distinct) for each in result.prototypes["classes"]]
+    assert (result.prototypes["counts"] <= most).all()
+    assert result.prototypes["counts"].min() > 0
