@@ -9,9 +9,16 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from p2p_recon.core.codec import Codec
     from p2p_recon.core.errors import InputError, RunError
-    from p2p_recon.core.peer import Mission, Peer, PeerSetup, Step
+    from p2p_recon.core.evaluation import Head, Logits, Metric, Rule
+    from p2p_recon.core.learner import Learner, ModelLearner, RoundLearner
+    from p2p_recon.core.model import Model
+    from p2p_recon.core.peer import Peer, PeerSetup, Step
+    from p2p_recon.core.plugins import Traits, option
     from p2p_recon.core.prototypes import Prototypes
+    from p2p_recon.core.state import Saved
+    from p2p_recon.core.workload import Mission, Workload
     from p2p_recon.experiments.api import Result, Scenario, open_run, run
     from p2p_recon.experiments.fault_check import check_protocol
     from p2p_recon.experiments.sweep.api import SweepResult, open_sweep, run_sweep
@@ -24,31 +31,51 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 __version__ = "0.2.0"
 __all__ = [
     "Beat",
+    "Codec",
+    "Head",
     "InputError",
+    "Learner",
+    "Logits",
+    "Metric",
     "Mission",
+    "Model",
+    "ModelLearner",
     "Peer",
     "PeerSetup",
     "Prototypes",
     "Result",
+    "RoundLearner",
+    "Rule",
     "RunError",
+    "Saved",
     "Scenario",
     "Step",
     "SweepResult",
+    "Traits",
+    "Workload",
     "check_protocol",
     "open_run",
     "open_sweep",
+    "option",
     "run",
     "run_sweep",
 ]
 
 _HOMES = {
-    "experiments.api": ("Result", "Scenario", "open_run", "run"),
-    "experiments.sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
-    "experiments.fault_check": ("check_protocol",),
+    "core.codec": ("Codec",),
     "core.errors": ("InputError", "RunError"),
-    "protocols.pacing": ("Beat",),
-    "core.peer": ("Mission", "Peer", "PeerSetup", "Step"),
+    "core.evaluation": ("Head", "Logits", "Metric", "Rule"),
+    "core.learner": ("Learner", "ModelLearner", "RoundLearner"),
+    "core.model": ("Model",),
+    "core.peer": ("Peer", "PeerSetup", "Step"),
+    "core.plugins": ("Traits", "option"),
     "core.prototypes": ("Prototypes",),
+    "core.state": ("Saved",),
+    "core.workload": ("Mission", "Workload"),
+    "experiments.api": ("Result", "Scenario", "open_run", "run"),
+    "experiments.fault_check": ("check_protocol",),
+    "experiments.sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
+    "protocols.pacing": ("Beat",),
 }
 
 if not TYPE_CHECKING:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from p2p_recon import __version__
 from p2p_recon.core.errors import InputError, RunError
+from p2p_recon.core.plugins import plugin_failure
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 
@@ -25,15 +26,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _sigterm_as_ctrl_c():
             command = importlib.import_module(f"p2p_recon.experiments.commands.{options.command}")
             return DONE if command.main(options) else FAILED
-    except (InputError, RunError, OSError) as error:
-        print(f"p2p-recon: {error}", *getattr(error, "__notes__", []), sep=", ", file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else FAILED
     except MemoryError:
         print("p2p-recon: out of memory; use a smaller fleet, graph or data set", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
         print("p2p-recon: interrupted", file=sys.stderr)
         return FAILED
+    except Exception as error:
+        is_input = isinstance(error, InputError)
+        if not is_input and (failure := plugin_failure(error)):
+            said = [failure]
+        elif isinstance(error, InputError | RunError | OSError):
+            said = [str(error), *getattr(error, "__notes__", [])]
+        else:
+            raise
+        print(f"p2p-recon: {', '.join(said)}", file=sys.stderr)
+        return BAD_INPUT if is_input else FAILED
 
 
 @contextmanager
@@ -153,6 +161,9 @@ def _parser() -> argparse.ArgumentParser:
         default="ledger",
         metavar="PROTOCOL",
         help="a name, or module:Class (default: ledger)",
+    )
+    check.add_argument(
+        "--option", action="append", default=[], metavar="NAME=VALUE", help="set one of its options"
     )
     seeds = check.add_mutually_exclusive_group()
     seeds.add_argument(

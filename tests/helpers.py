@@ -15,13 +15,12 @@ import yaml
 
 import p2p_recon
 from p2p_recon.cli import main
-from p2p_recon.data.sources import load_dataset
-from p2p_recon.engine.plan import make_plan, resolve
-from p2p_recon.scenario.plugins import PROTOCOLS
-from p2p_recon.scenario.schema import Scenario as Keys
+from p2p_recon.experiments import running
+from p2p_recon.core import plugins
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 BASE_CLASSES, TEST_PER_CLASS = 3, 6
+PROTOCOLS = {name: plugins.PROTOCOLS.built_in_class(name) for name in plugins.PROTOCOLS.built_in}
 
 
 def save_blobs(path, classes=11, rows=36, dimension=8):
@@ -182,9 +181,7 @@ def assert_stopped_with_bytes_in_flight(summary):
 
 
 def planned(scenario):
-    keys = Keys.model_validate(scenario.to_dict())
-    resolved = resolve(keys, PROTOCOLS[keys.gossip.protocol])
-    return make_plan(resolved, load_dataset(keys.data))
+    return running.planned(scenario._raw.load())[0]
 
 
 def needs_model(name):

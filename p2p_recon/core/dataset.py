@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.cache import digest
 from p2p_recon.core.errors import InputError
-from p2p_recon.scenario.data import Backbone, Data
 
 
 class ObservationLog(NamedTuple):
@@ -64,9 +63,10 @@ class Dataset:
     def has_images(self) -> bool:
         return self.inputs.ndim == 4
 
-    def dimension(self, backbone: Backbone) -> int:
-        """Of an embedding."""
-        return backbone.dimension(self.inputs.shape[2]) if self.has_images else self.inputs.shape[1]
+    def dimension(self, backbone: Any) -> int:
+        """Return the numbers in an embedding, given the scenario's `backbone` section."""
+        shape = self.inputs.shape
+        return int(backbone.dimension(shape[2]) if self.has_images else shape[1])
 
     @property
     def base_classes(self) -> int:
@@ -126,7 +126,7 @@ class Dataset:
         )
 
 
-def classes_of_path(given: ArrayLike, settings: Data) -> tuple[NDArray[Any], Integers]:
+def classes_of_path(given: ArrayLike, settings: Any) -> tuple[NDArray[Any], Integers]:
     """The classes' names, with the base classes last, and each row's label."""
     names, ranks = np.unique(given, return_inverse=True)
     if (base := settings.base_classes) >= len(names):

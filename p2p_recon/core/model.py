@@ -1,12 +1,8 @@
-"""A network and its linear head as plain arrays: what gradient methods hold, send and average.
-
-The draw is by a hash of each image's id, and a class keeps its lowest. So peers that have been
-given the same images keep the same ones, in any order, and no message need say which to drop.
-"""
+"""Models and exemplars as plain arrays: what gradient methods hold, send and average."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
@@ -14,23 +10,22 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats, Ids, Images, Integers
 from p2p_recon.core.cache import Arrays, digest
-from p2p_recon.core.codec import codec_of
+from p2p_recon.core.codec import Codecs
 from p2p_recon.core.streams import derive_seed
-from p2p_recon.protocols import wire
-
-LOSSLESS = "float32"
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A linear head and the layers under it, as plain arrays that can be sent and averaged."""
+
     weights: Arrays
-    """The backbone's, and those of any other part that a method sends."""
+    """The tensors of the layers under the head, and of any other part, by name."""
     classes: Integers
-    """In rising order."""
+    """The classes that the head has a row for, in rising order."""
     head: Floats
-    """A row a class: its weights, then its bias."""
+    """Each class's row holds its weights and then its bias."""
     counts: Integers
-    """Of each class, the observations in missions that it was trained on."""
+    """The number of observations of each class that the model was trained on."""
 
     @cached_property
     def key(self) -> bytes:
@@ -47,42 +42,32 @@ class Model:
         head[old], counts[old] = self.head, self.counts
         return replace(self, classes=classes, head=head, counts=counts)
 
-    def pack(self, codec: str) -> tuple[list[int], list[int], list[bytes]]:
+    def pack(self, codecs: Codecs) -> tuple[list[int], list[int], list[bytes]]:
         """Each tensor is one vector to the codec, in the order of their names; the head is last."""
-        tensors = [*(self.weights[name] for name in self._learnt), self.head]
-        packed = [codec_of(codec, tensor.size).encode(tensor) for tensor in tensors]
+        tensors = [*(self.weights[name] for name in self.learnt), self.head]
+        packed = [codecs[tensor.size].encode(tensor) for tensor in tensors]
         return self.classes.tolist(), self.counts.tolist(), packed
 
-    def unpack(self, packed: Sequence[Any], codec: str) -> Self:
-        """One that has the same layers as this."""
+    def unpack(self, packed: Sequence[Any], codecs: Codecs) -> Self:
+        """Return the packed model, which has the same layers as this one."""
         classes, counts, tensors = packed
-        shapes = [self.weights[name].shape for name in self._learnt]
+        shapes = [self.weights[name].shape for name in self.learnt]
         shapes.append((len(classes), self.head.shape[1]))
         *arrays, head = (
-            codec_of(codec, int(np.prod(shape))).decode(tensor).reshape(shape)
+            codecs[int(np.prod(shape))].decode(tensor).reshape(shape)
             for shape, tensor in zip(shapes, tensors, strict=True)
         )
-        weights = self.weights | dict(zip(self._learnt, arrays, strict=True))
+        weights = self.weights | dict(zip(self.learnt, arrays, strict=True))
         return type(self)(weights, np.array(classes, np.int64), head, np.array(counts, np.int64))
 
-    def is_packed(self, packed: Any, codec: str, classes: int) -> bool:
-        """Whether a message's field is a finite model with the same layers as this."""
-        labels, counts = wire.rising_labels(classes), wire.array_of(wire.number)
-        if not wire.fields(labels, counts, lambda _: True)(packed):
-            return False
-        sizes = [self.weights[name].size for name in self._learnt]
-        sizes.append(len(packed[0]) * self.head.shape[1])
-        tensors = wire.fields(*(wire.vectors(codec_of(codec, size)) for size in sizes))
-        return 0 < len(packed[0]) == len(packed[1]) and tensors(packed[2])
-
     @property
-    def _learnt(self) -> list[str]:
-        """All but batch norm's counters, which nothing reads."""
+    def learnt(self) -> list[str]:
+        """The names of the tensors that travel: all but batch norm's counters."""
         return sorted(name for name, array in self.weights.items() if array.dtype.kind == "f")
 
 
 def weighted_mean(parts: Sequence[tuple[float, Model]]) -> Model:
-    """Of models that have the same classes."""
+    """Average models that have the same classes."""
     total, (_, first) = sum(weight for weight, _ in parts), parts[0]
     if len(parts) == 1:
         return first
@@ -93,7 +78,7 @@ def weighted_mean(parts: Sequence[tuple[float, Model]]) -> Model:
         )
         return reduce(operator.iadd, terms)
 
-    weights = {name: mean([model.weights[name] for _, model in parts]) for name in first._learnt}
+    weights = {name: mean([model.weights[name] for _, model in parts]) for name in first.learnt}
     return replace(first, weights=first.weights | weights, head=mean([at.head for _, at in parts]))
 
 
@@ -126,26 +111,47 @@ def as_examples(exemplars: Sequence[Exemplar], shape: Sequence[int]) -> tuple[Im
     return pixels.reshape(-1, *shape), np.array([each.label for each in exemplars], np.int64)
 
 
+@dataclass(frozen=True, eq=False)
 class ExemplarMemory:
-    """It never changes."""
+    """iCaRL's memory of images, with an equal number of each class. It never changes.
 
-    def __init__(self, size: int, seed: int, offered: Iterable[Sequence[Any]] = ()) -> None:
-        self._size, self._seed = size, seed
+    A class keeps the images whose ids have the lowest hashes. So peers that have been given the
+    same images keep the same ones, in any order, and no message need say which to drop.
+    """
+
+    size: int = 0
+    seed: int = 0
+    kept: tuple[Exemplar, ...] = ()
+
+    def plus(self, offered: Iterable[Sequence[Any]]) -> Self:
         by_class: dict[int, dict[int, Exemplar]] = {}
-        for each in map(Exemplar._make, offered if size else ()):
+        for each in map(Exemplar._make, (*self.kept, *offered) if self.size else ()):
             by_class.setdefault(each.label, {})[each.id] = each
-        share = max(1, size // max(1, len(by_class)))
-        self._kept = {
-            (label, example): of_class[example]
-            for label, of_class in sorted(by_class.items())
-            for example in sorted(of_class, key=lambda each: derive_seed(seed, each))[:share]
-        }
+        share = max(1, self.size // max(1, len(by_class)))
+        kept = (
+            of_class[example]
+            for _, of_class in sorted(by_class.items())
+            for example in sorted(of_class, key=lambda each: derive_seed(self.seed, each))[:share]
+        )
+        return replace(self, kept=tuple(kept))
 
-    def plus(self, offered: Iterable[Sequence[Any]]) -> "ExemplarMemory":
-        return ExemplarMemory(self._size, self._seed, [*self, *offered])
+    def beyond(self, other: Self) -> list[Exemplar]:
+        theirs = {each[:2] for each in other.kept}
+        return [each for each in self.kept if each[:2] not in theirs]
 
-    def beyond(self, other: "ExemplarMemory") -> list[Exemplar]:
-        return [each for key, each in self._kept.items() if key not in other._kept]
 
-    def __iter__(self) -> Iterator[Exemplar]:
-        return iter(self._kept.values())
+@dataclass(frozen=True, eq=False)
+class InitialModel:
+    """What the clients of a learner with a model are given before deployment, for no bytes."""
+
+    model: Model
+    input_shape: tuple[int, ...]
+    """The shape of one image, or of one embedding."""
+    exemplars: ExemplarMemory = field(default_factory=ExemplarMemory)
+    backbone: Any = None
+    """The scenario's `backbone` section, if the model's layers are that network's."""
+    device: str = "cpu"
+
+    @property
+    def has_images(self) -> bool:
+        return len(self.input_shape) > 1

@@ -1,4 +1,4 @@
-"""The interface between a protocol and the engine.
+"""The `Peer` interface, between a protocol and the engine.
 
 A peer is a state machine: it has no I/O, no clock, no global random state and no Ray. Each input
 comes with a `Step`, which tells the time and collects the outputs. A peer with nothing to say sets
@@ -6,26 +6,24 @@ no timer; that is how a run is seen to settle.
 """
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from p2p_recon.core.arrays import Floats, Ids, Images, Integers
-from p2p_recon.core.codec import Codec, codec_of
+from p2p_recon.core.codec import Codec, Codecs
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.head import Predictor, by_prototypes
+from p2p_recon.core.plugins import CODECS, Plugin, Traits
 from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.state import State, Stateful
 from p2p_recon.core.units import Budget
-from p2p_recon.core.workload import Task, TaskSchedule
-from p2p_recon.scenario.schema import Gossip, LearnerSettings
+from p2p_recon.core.workload import Mission
 
 T = TypeVar("T")
-
 BeatUse: TypeAlias = Literal["none", "news", "always"]
-"""Whether a protocol has no beat, sets it while it has news, or speaks on every one."""
-State: TypeAlias = dict[str, Any]
-"""Plain data: whatever msgpack can write, with text for keys."""
+"""A protocol has no beat, sets it while it has news, or speaks on every one."""
+_BUILT_IN_CODECS = cache(lambda name: Codecs(CODECS.built_in_class(name)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,49 +36,44 @@ class PeerSetup:
     """Field classes are numbered from 0 to this, less one."""
     dimension: int
     every_us: int
+    """The time between beats."""
     incarnation: int = 0
-    """Rises each time that the peer starts again without its memory."""
+    """This rises each time that the peer starts again without its memory."""
     codec_name: str = "float32"
     budget: Budget | None = None
-    """A client's, in bytes. An aggregator is told it, but isn't held to it."""
+    """What a client may send. An aggregator is told it, but isn't held to it."""
     growth: float | Literal["auto"] = "auto"
     exchange: Literal["push", "pull", "both"] = "push"
     fanout: int | Literal["all", "auto"] = "auto"
-    _commons: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
-    _learner: LearnerSettings = field(default=LearnerSettings(), repr=False)
-    _course: TaskSchedule | None = field(default=None, repr=False)
-    _outfit: Any = field(default=None, compare=False, repr=False)
-    _wants_contributions: bool = field(default=False, repr=False)
-    _is_robust: bool = field(default=False, repr=False)
-    _sends_patches: bool = field(default=True, repr=False)
-    _paced_over_us: int | None = field(default=None, repr=False)
+    options: Any = None
+    """The values of the class's `Options`."""
+    learner: Any = field(default=None, compare=False, repr=False)
+    """This client's `Learner`, which has seen each mission before the peer does."""
+    codecs: Codecs | None = field(default=None, compare=False, repr=False)
+    """The scenario's codec for vectors of any dimension, as `codecs[dimension]`."""
+    host_cache: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+    wants_contributions: bool = False
+    """Whether the head reads the `contributions` of the peer's prototypes."""
+    is_private: bool = False
+    """Whether missions hold batches' means in place of embeddings, as with `privacy`."""
+    pacing_span_us: int | None = None
+    """With `gossip.every: auto`, the time over which a total budget should be spread."""
 
     @property
     def codec(self) -> Codec:
-        return codec_of(self.codec_name, self.dimension)
+        """The codec for one prototype."""
+        codecs = _BUILT_IN_CODECS(self.codec_name) if self.codecs is None else self.codecs
+        return codecs[self.dimension]
 
+    def shared(self, make: Callable[[Codec], T]) -> T:
+        """Return one object for all the peers of a Host, to save memory and work.
 
-def shared_on_host(setup: PeerSetup, make: Callable[[Codec], T]) -> T:
-    """One object for all the peers of a Host. It may save memory and work, but tell no news.
-
-    It has `state` and `restore`, as a peer has, and a peer's state may refer to its own.
-    """
-    if make not in setup._commons:
-        setup._commons[make] = make(setup.codec)
-    shared: T = setup._commons[make]
-    return shared
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Mission:
-    """What a client has just seen, a row an example. An example is its class and its id."""
-
-    classes: Integers
-    ids: Ids
-    embeddings: Floats
-    images: Images | None = None
-    """In place of the embeddings, which then have no columns, for a peer that `takes_images`."""
-    _task: Task | None = None
+        It must tell no peer any news. If it has `state` and `restore`, checkpoints hold it.
+        """
+        if make not in self.host_cache:
+            self.host_cache[make] = make(self.codec)
+        shared: T = self.host_cache[make]
+        return shared
 
 
 @dataclass(slots=True)
@@ -144,9 +137,11 @@ class Step:
         self.timers.append((int(at_us), tag))
 
 
-class Peer(ABC):
-    """One participant. It ignores any kind of input whose method it doesn't override."""
+class Peer(Plugin, Stateful):
+    """Says what a client sends, to whom and when. It ignores inputs that it has no method for."""
 
+    setup: PeerSetup
+    traits = Traits(needs=("means",))
     needs_two_way_links: ClassVar[bool] = True
     """If true, a graph with one-way links is refused before the run."""
     delivers_everything: ClassVar[bool] = True
@@ -155,60 +150,48 @@ class Peer(ABC):
     """The `gossip` keys that make no difference to it. A run notes any of them that is set."""
     aggregator: ClassVar["type[Peer] | None"] = None
     """If set, the graph is a star of these peers round one peer of that class."""
-    keeps_contributions: ClassVar[bool] = False
-    """Whether its prototypes can have their `contributions`, as the head `scatter` needs."""
-    keeps_means: ClassVar[bool] = True
-    """If false, its prototypes have no columns, and only tell which classes it can predict."""
-    takes_images: ClassVar[bool] = False
-    """If true, it runs a network of its own, and its missions aren't embedded."""
-
-    def __init__(self, setup: PeerSetup) -> None:
-        self.setup = setup
 
     @classmethod
-    def _beat_use(cls, gossip: Gossip) -> BeatUse:
+    def use_of_beats(cls, options: Any) -> BeatUse:
+        """Say when it sets a beat, so that `gossip.every` can be checked or chosen."""
         return "none" if "every_us" in cls.ignores else "news"
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
-        return
+        """Handle a new outgoing link. Those that are there from the start come at time 0."""
 
     def on_link_down(self, step: Step, neighbour: int) -> None:
-        return
+        """Handle the end of a contact."""
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        return
+        """Handle the examples that the client has just seen."""
 
     def on_timer(self, step: Step, tag: int) -> None:
-        return
+        """Handle a timer that has fallen due."""
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        """Messages may be lost, repeated or overtaken, but none outlives its contact."""
-        return
+        """Handle a message. It may be repeated or overtaken, but never outlives its contact."""
 
     def is_sound(self, payload: bytes) -> bool:
-        """Asked before `on_message` in a run with faulty clients. A false drops the message."""
+        """Screen a message in a run with faulty clients. One that isn't sound is dropped."""
         return True
 
     @abstractmethod
     def prototypes(self) -> Prototypes:
-        """What the peer knows of the field classes now, in order of class."""
-
-    def predictor(self, prototypes: Prototypes) -> Predictor:
-        """How it classifies, given the prototypes that it has just reported."""
-        return by_prototypes(prototypes)
-
-    def _pool_size(self) -> int:
-        """With domains: the models, or the tables of prototypes, that it keeps apart."""
-        return 1
+        """Return what the peer knows of the field classes now, in order of class."""
 
     def counters(self) -> Mapping[str, float]:
-        """Anything that the protocol wants summed over all peers in the summary."""
+        """Return numbers by name, which the results give summed over all peers."""
         return {}
 
     def state(self) -> State | None:
-        """For a checkpoint, and for a crash that keeps the memory. None allows no checkpoint."""
-        return None
+        """Return plain data for a checkpoint: by default, the `Saved` attributes.
+
+        It is also used for a crash that keeps the memory. None allows no checkpoint.
+        """
+        return super().state() if self._saved_types else None
 
     def restore(self, state: State) -> None:
         """Make a new peer with the same setup carry on as the one that gave `state`."""
-        raise RunError(f"{type(self).__name__} gives a state, so it needs a restore method too")
+        if not self._saved_types:
+            raise RunError(f"{type(self).__name__} gives a state, so it needs a restore method too")
+        super().restore(state)

@@ -3,13 +3,14 @@
 Both are then plain means, so every protocol merges, patches and encodes them with no more code.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.arrays import Floats, Ids, Integers
+from p2p_recon.core.state import Saved, Stateful
 
 MAX_COUNT = 2**53
 """Counts stop growing here, where a double still holds them exactly. Only `naive` gets this far."""
@@ -24,10 +25,10 @@ class Prototypes:
     counts: Integers
     contributions: "Prototypes | None" = None
     """The batches' means that these were merged from, several a class. Some heads read them."""
-    _by_domain: "Prototypes | None" = None
-    """Those that these merge, with domain × classes + class for a class."""
-    _residuals: "Sequence[Residuals]" = ()
-    """Of each mission that the holder saw for itself. Only `own-covariance` reads them."""
+    clusters: "Prototypes | None" = None
+    """Several prototypes per class that these merge, numbered cluster × classes + class."""
+    residuals: "Sequence[Residuals]" = ()
+    """The spread in each mission that the holder saw for itself. Some heads read it."""
 
     @classmethod
     def of_examples(cls, classes: Integers | Sequence[int], embeddings: Floats) -> Self:
@@ -50,6 +51,15 @@ class Prototypes:
             np.array([rows[label][0] for label in classes]).reshape(len(classes), dimension),
             np.array([rows[label][1] for label in classes], dtype=np.int64),
         )
+
+    def joined(self, other: "Prototypes") -> "Prototypes":
+        """Return these rows followed by the other's, as a head puts base and field classes."""
+        means = np.concatenate([self.means, other.means])
+        classes, counts = (
+            np.append(self.classes, other.classes),
+            np.append(self.counts, other.counts),
+        )
+        return Prototypes(classes, means, counts)
 
     def rows(self) -> dict[int, tuple[Floats, int]]:
         means_and_counts = zip(self.means, self.counts.tolist(), strict=True)
@@ -74,32 +84,6 @@ class Residuals(NamedTuple):
         offsets = parts.means - merged.means[merged.classes.searchsorted(parts.classes)]
         freedom = len(parts.classes) - len(np.unique(parts.classes))
         return cls(offsets * np.sqrt(parts.counts)[:, None], freedom)
-
-
-class RunningMeans:
-    """The online mean of Federated Reconnaissance (Eq. 11). It takes every batch as new."""
-
-    def __init__(self, classes: int, dimension: int) -> None:
-        self.means = np.zeros((classes, dimension))
-        self.counts = np.zeros(classes, dtype=np.int64)
-
-    def absorb(self, batch: Prototypes) -> None:
-        totals = self.counts[batch.classes] + batch.counts
-        old = self.means[batch.classes]
-        self.means[batch.classes] = old + (batch.counts / totals)[:, None] * (batch.means - old)
-        self.counts[batch.classes] = np.minimum(totals, MAX_COUNT)
-
-    def prototypes(self, classes: Integers | None = None) -> Prototypes:
-        """The given classes, or else all that have an example."""
-        rows = np.flatnonzero(self.counts) if classes is None else classes
-        return Prototypes(rows, self.means[rows], self.counts[rows])
-
-    def state(self) -> list[bytes]:
-        return [self.means.tobytes(), self.counts.tobytes()]
-
-    def restore(self, state: list[bytes]) -> None:
-        self.means[:] = np.frombuffer(state[0]).reshape(self.means.shape)
-        self.counts[:] = np.frombuffer(state[1], dtype=np.int64)
 
 
 def centre_of(vectors: Floats) -> Floats:
@@ -163,3 +147,54 @@ class Space(NamedTuple):
     def dimension(self, width: int) -> int:
         """Of the prototype in a vector of this width."""
         return width if self.moments is None else width // 2
+
+
+def nearest_distances(queries: Floats, means: Floats) -> Floats:
+    centre = means.mean(axis=0, dtype=np.float64)
+    queries, means = queries - centre, means - centre
+    nearest = (np.square(means).sum(axis=1) - 2 * queries @ means.T).min(axis=1)
+    distances: Floats = np.sqrt(np.maximum(0, nearest + np.square(queries).sum(axis=1)))
+    return distances
+
+
+class SeenExamples(Stateful):
+    """The distinct examples that one client has seen for itself."""
+
+    _embeddings: Saved[dict[int, dict[int, Floats]]]
+
+    def __init__(self) -> None:
+        self._embeddings = {}
+        self._means: dict[int, Floats] = {}
+        """The means of whole classes are kept from when they were last read."""
+
+    def add(self, classes: Integers, ids: Ids, embeddings: Floats) -> dict[int, list[int]]:
+        """Keep these examples. Return the ids that are new to this client, by class."""
+        new: dict[int, list[int]] = {}
+        rows = zip(classes.tolist(), ids.tolist(), embeddings, strict=True)
+        for label, example, embedding in rows:
+            of_class = self._embeddings.setdefault(label, {})
+            if example not in of_class:
+                of_class[example] = embedding
+                new.setdefault(label, []).append(example)
+                self._means.pop(label, None)
+        return new
+
+    def of(self, label: int) -> Iterable[int]:
+        return self._embeddings[label]
+
+    def embedding(self, label: int, example: int) -> Floats:
+        return self._embeddings[label][example]
+
+    def mean(self, label: int, ids: Iterable[int]) -> Floats:
+        of_class = self._embeddings[label]
+        mean: Floats = np.mean([of_class[example] for example in ids], axis=0, dtype=np.float64)
+        return mean
+
+    def ids(self) -> dict[int, set[int]]:
+        return {label: set(of_class) for label, of_class in self._embeddings.items()}
+
+    def rows(self) -> dict[int, tuple[Floats, int]]:
+        """The mean and the count of each class."""
+        for label in self._embeddings.keys() - self._means.keys():
+            self._means[label] = self.mean(label, self._embeddings[label])
+        return {label: (self._means[label], len(ids)) for label, ids in self._embeddings.items()}

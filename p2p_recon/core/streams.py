@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import xxhash
 
+from p2p_recon.core.state import Saved, Stateful
+
 T = TypeVar("T")
 
 
@@ -15,8 +17,11 @@ def derive_seed(seed: int, *name: str | int) -> int:
     return xxhash.xxh3_64_intdigest(" ".join(map(str, (seed, *name))).encode())
 
 
-class Stream:
+class Stream(Stateful):
+    """The random numbers of one seed and name."""
+
     __slots__ = ("_key", "draws")
+    draws: Saved[int]
 
     def __init__(self, seed: int, *name: str | int) -> None:
         self._key = derive_seed(seed, *name)

@@ -1,17 +1,33 @@
-"""The timetable of a run with domains. Every peer knows it.
+"""The `Workload` interface: who sees what and when, and what the test is."""
 
-A stage is one domain for each client: some rounds of training, then a closing round in which
-nobody trains and the last models get round. Rounds count from 0.
-"""
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from typing import NamedTuple
+import numpy as np
+
+from p2p_recon.core.arrays import Floats, Ids, Images, Integers
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.plugins import Plugin, Traits
+
+_EVALUATED_SPANS = 5
 
 
 class TaskSchedule(NamedTuple):
+    """The timetable of a run with domains, which every client knows.
+
+    A stage is one domain for each client: some rounds of training, then a closing round in which
+    nobody trains and the last models get round. Rounds count from 0.
+    """
+
     stages: int
     rounds: int
     every_us: int
     domains: int
+    orders: list[list[int]]
+    """The sequence of domains that each client meets."""
 
     def start_us(self, stage: int, round_: int = 0) -> int:
         return self.every_us * (1 + stage * (self.rounds + 1) + round_)
@@ -21,7 +37,7 @@ class TaskSchedule(NamedTuple):
         return self.start_us(stage, 1 + (self.rounds if round_ is None else round_)) - 1
 
     def number_at(self, time_us: int) -> int:
-        """Of the round in the whole run, from 1. Messages carry it."""
+        """Return the round's number in the whole run, from 1. Messages carry it."""
         return time_us // self.every_us
 
     def evaluated_rounds(self, one_in: int) -> list[int]:
@@ -35,3 +51,115 @@ class Task(NamedTuple):
     domain: int
     active: tuple[int, ...]
     """The rounds in which it trains."""
+
+
+class PlannedMission(NamedTuple):
+    """Some rows of the data set that one client sees at one time."""
+
+    time_us: int
+    client: int
+    rows: Integers
+    task: Task | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Mission:
+    """What a client has just seen, a row per example. An example is its class and its id."""
+
+    classes: Integers
+    ids: Ids
+    embeddings: Floats
+    images: Images | None = None
+    """A learner that `takes_images` gets these, and embeddings with no columns."""
+    task: Task | None = None
+    """With domains, this is the client's part in the stage that begins."""
+
+
+class RoundEvaluation(NamedTuple):
+    """One of the three evaluations that Federated Reconnaissance makes round by round."""
+
+    round: int
+    kind: int
+    """This is the paper's Eval 0, 1 or 2."""
+    time_us: int | None
+    """None is the end of the run."""
+
+
+class WorkloadSetup(NamedTuple):
+    """What a workload draws its missions from."""
+
+    clients: int
+    seed: int
+    every_us: int
+    """The value of `missions.every`."""
+    rows: Integers
+    """The rows that missions may hold, which are the field classes' training examples."""
+    labels: Integers
+    """The class of every row of the data set."""
+    options: Any
+    dataset: Dataset
+    client_names: list[str]
+    regions: Callable[[int], list[int]]
+    """Cuts the graph into so many connected parts, and returns each client's."""
+    points: int
+    """The value of `evaluation.points`."""
+    every_round: int
+    """The value of `evaluation.every_round`."""
+
+
+class Workload(Plugin):
+    """Says who sees which examples and when. It runs once, before the simulation."""
+
+    setup: WorkloadSetup
+    traits = Traits(gives=("classes",))
+    schedule: TaskSchedule | None = None
+    """A workload that gives `domains` has this timetable."""
+
+    @abstractmethod
+    def missions(self) -> Iterable[Sequence[Any]]:
+        """Give `(time_us, client, rows)` for each mission, in any order."""
+
+    def end_us(self, missions: list[PlannedMission]) -> int:
+        """Return when the clients' work ends."""
+        if self.schedule is None:
+            return missions[-1].time_us
+        return self.schedule.end_us(self.schedule.stages - 1)
+
+    def test_rows(self) -> Integers:
+        """Return the rows that clients are tested on. No mission may hold any of them."""
+        return np.flatnonzero(self.setup.dataset.is_test)
+
+    def round_evaluations(self, missions: list[PlannedMission]) -> list[RoundEvaluation]:
+        """Return the evaluations for rounds.csv, if missions come in rounds."""
+        return []
+
+    def evaluation_times(
+        self, missions: list[PlannedMission], last_us: int, rounds: int = 1
+    ) -> list[int]:
+        """Choose one time in each equal slice from the first mission to the last, and go on so.
+
+        Contacts or faults that go on for longer, until `last_us`, get twice as many evaluations
+        again, and one at each doubling of the time until the first of those.
+        """
+        if not missions:
+            return []
+        first_us, points = missions[0].time_us, self.setup.points
+        span_us = missions[-1].time_us - first_us
+        times_us = {first_us + after_us for after_us in _one_a_slice(span_us, points, rounds)}
+        if (rest_us := last_us - (paced_us := max(times_us))) > 0:
+            times_us |= {paced_us + rest_us * step // (2 * points) for step in range(2 * points)}
+            doubled_us = (max(1, paced_us) << power for power in range(last_us.bit_length()))
+            times_us |= {time_us for time_us in doubled_us if time_us < rest_us // (2 * points)}
+        return sorted(times_us)
+
+
+def _one_a_slice(span_us: int, points: int, rounds: int) -> Iterator[int]:
+    """Give the slices' middles, each moved within its slice to a phase of its own in a round.
+
+    At the instant of a mission no other client can know of it, so the ends of the span would bias
+    the regret. So would middles that keep step with the rounds.
+    """
+    in_step = math.gcd(rounds, points)
+    for index in range(points * _EVALUATED_SPANS):
+        tick = index * rounds + (rounds - in_step) // 2 + index * in_step // points % in_step
+        yield span_us * (2 * tick + 1) // (2 * points * rounds)

@@ -1,22 +1,32 @@
-"""Dealing examples out unevenly."""
+"""The built-in workloads: `staggered`, `rounds` and `domains`."""
 
 import heapq
 import itertools
+import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from scipy.special import gammaincinv, softmax
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.dataset import Dataset
-from p2p_recon.core.errors import InputError
+from p2p_recon.core.dataset import Dataset, ObservationLog
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.workload import Task
+from p2p_recon.core.units import counted
+from p2p_recon.core.workload import (
+    PlannedMission,
+    RoundEvaluation,
+    Task,
+    TaskSchedule,
+    Workload,
+    WorkloadSetup,
+)
 from p2p_recon.scenario.data import SOURCE_KEY
-from p2p_recon.scenario.schema import Missions
 
 T = TypeVar("T")
 
@@ -55,61 +65,191 @@ _Unseen: TypeAlias = dict[int, list[int]]
 """By class, the rows that no one has seen."""
 
 
-class PlannedMission(NamedTuple):
-    time_us: int
-    client: int
-    rows: Integers
-    task: Task | None = None
+class Staggered(Workload):
+    """Gives each client missions at its own random times, until every example has been seen.
 
-
-def plan_missions(
-    settings: Missions, dataset: Dataset, clients: int, seed: int, regions: Sequence[int] = ()
-) -> list[PlannedMission]:
-    """In order of time, until every field example has been seen or each client has done `count`.
-
-    `regions` has each client's, if the skew needs them.
+    If the data is a table that says who saw each example or when, it replays that instead.
     """
-    expected_observations(settings, dataset, clients)
-    sampler = (_ZipfSampler if settings.skew == "popularity" else _Sampler)(settings, dataset, seed)
-    unseen_by = [
-        _by_class(rows, dataset) for rows in _dealt(settings, dataset, clients, seed, regions)
-    ]
-    party_of = {"region": regions, "dirichlet": range(clients)}.get(settings.skew, [0] * clients)
-    timers = [mission_times(settings, seed, client) for client in range(clients)]
-    due = sorted((next(timer), client, 1) for client, timer in enumerate(timers))
-    missions = []
-    while due:
-        time_us, client, number = heapq.heappop(due)
-        if unseen := unseen_by[party_of[client]]:
-            missions.append(PlannedMission(time_us, client, sampler.draw_mission(unseen)))
-            if number != settings.count:
-                heapq.heappush(due, (next(timers[client]), client, number + 1))
-    return missions
+
+    @dataclass(frozen=True)
+    class Options:
+        classes: int = option(5, key="missions.classes")
+        examples: int = option(5, key="missions.examples")
+        reshare: float = option(0.0, key="missions.reshare")
+        count: int | None = option(None, key="missions.count")
+        skew: str = option("none", key="missions.skew")
+        regions: int = option(4, key="missions.regions")
+        zipf: float = option(1.0, key="missions.zipf")
+        alpha: float = option(1.0, key="missions.alpha")
+
+    def times(self, client: int) -> Iterator[int]:
+        every_us, rng = self.setup.every_us, Stream(self.setup.seed, "mission timer", client)
+        waits_us = ((every_us + 1) // 2 + rng.below(every_us) for _ in itertools.count())
+        return itertools.accumulate(waits_us, initial=rng.below(every_us))
+
+    def missions(self) -> Iterator[PlannedMission]:
+        dataset, options, clients = self.setup.dataset, self.setup.options, self.setup.clients
+        if dataset.observation_log is not None:
+            yield from self.replayed(dataset.observation_log)
+            return
+        expected_observations(options, dataset, clients)
+        kind = _ZipfSampler if options.skew == "popularity" else _Sampler
+        sampler, (dealt, party_of) = kind(options, dataset, self.setup.seed), self._dealt()
+        unseen_by = [_by_class(rows, dataset) for rows in dealt]
+        timers = list(map(self.times, range(clients)))
+        due = sorted((next(timer), client, 1) for client, timer in enumerate(timers))
+        while due:
+            time_us, client, number = heapq.heappop(due)
+            if unseen := unseen_by[party_of[client]]:
+                yield PlannedMission(time_us, client, sampler.draw_mission(unseen))
+                if number != options.count:
+                    heapq.heappush(due, (next(timers[client]), client, number + 1))
+
+    def _dealt(self) -> tuple[Iterable[Integers], Sequence[int]]:
+        """Return the rows that each party is the first to see, and each client's party.
+
+        A party is a client, a region, or the whole fleet.
+        """
+        options, rows, clients = self.setup.options, self.setup.rows, self.setup.clients
+        labels, classes = self.setup.labels[rows], self.setup.dataset.field_classes
+        rng = Stream(self.setup.seed, "skew")
+        if options.skew == "dirichlet":
+            if clients * classes > MAX_DRAWS:
+                cause = f"dirichlet is limited to {MAX_DRAWS:,} clients × classes"
+                raise InputError(cause, key="missions.skew")
+            return shared_out(rows, labels, clients, options.alpha, rng), range(clients)
+        if options.skew != "region":
+            return [rows], [0] * clients
+        if (count := options.regions) > min(clients, classes):
+            cause = f"is {count}, but each needs one of the {counted(clients, 'client')}"
+            raise InputError(f"{cause} and of the {classes} field classes", key="missions.regions")
+        homes = np.array(shuffled(range(classes), rng)) % count
+        return (rows[homes[labels] == at] for at in range(count)), self.setup.regions(count)
+
+    def replayed(self, log: ObservationLog) -> list[PlannedMission]:
+        """Where the table gives no client, one is drawn for each row."""
+        setup, log = self.setup, log.only(np.isin(log.rows, self.setup.rows))
+        if not len(log.rows):
+            cause = f"{setup.dataset.title} has no observation of a field class left to replay"
+            raise InputError(cause, key=SOURCE_KEY)
+        if log.clients is None:
+            rng = Stream(setup.seed, "observers")
+            observers = [rng.below(setup.clients) for _ in log.rows]
+        else:
+            number_of = {name: number for number, name in enumerate(setup.client_names)}
+            observers = [number_of[name] for name in log.clients.tolist()]
+        if log.times_us is None:
+            size = setup.options.classes * setup.options.examples
+            timers = {client: self.times(client) for client in set(observers)}
+            counts, latest_us, times_us = dict.fromkeys(timers, 0), dict.fromkeys(timers, 0), []
+            for client in observers:
+                if not counts[client] % size:
+                    latest_us[client] = next(timers[client])
+                counts[client] += 1
+                times_us.append(latest_us[client])
+        else:
+            times_us = log.times_us.tolist()
+        seen: dict[tuple[int, int], list[int]] = {}
+        for time_us, client, row in zip(times_us, observers, log.rows.tolist(), strict=True):
+            seen.setdefault((time_us, client), []).append(row)
+        return [PlannedMission(*at, np.array(rows)) for at, rows in sorted(seen.items())]
 
 
-def mission_times(settings: Missions, seed: int, client: int) -> Iterator[int]:
-    every_us, rng = settings.every_us, Stream(seed, "mission timer", client)
-    if settings.mode == "rounds":
-        return itertools.count(every_us, every_us)
-    waits_us = ((every_us + 1) // 2 + rng.below(every_us) for _ in itertools.count())
-    return itertools.accumulate(waits_us, initial=rng.below(every_us))
+class Rounds(Staggered):
+    """Gives all clients their missions at once, as Federated Reconnaissance does."""
+
+    def times(self, client: int) -> Iterator[int]:
+        return itertools.count(self.setup.every_us, self.setup.every_us)
+
+    def replayed(self, log: ObservationLog) -> list[PlannedMission]:
+        if log.times_us is not None:
+            cause = f"can't be rounds, since {self.setup.dataset.title} gives times"
+            raise InputError(cause, key="missions.mode")
+        return super().replayed(log)
+
+    def evaluation_times(
+        self, missions: list[PlannedMission], last_us: int, rounds: int = 1
+    ) -> list[int]:
+        span_us = missions[-1].time_us - missions[0].time_us if missions else 0
+        return super().evaluation_times(missions, last_us, max(1, span_us // self.setup.every_us))
+
+    def round_evaluations(self, missions: list[PlannedMission]) -> list[RoundEvaluation]:
+        """Eval 1 comes after a round's missions and before any message, and Eval 2 at its end."""
+        times_us = sorted({mission.time_us for mission in missions})
+        evals = [RoundEvaluation(0, 0, time_us - 1) for time_us in times_us[:1]]
+        for time_us, next_us in itertools.zip_longest(times_us, times_us[1:]):
+            number = time_us // self.setup.every_us
+            if time_us in (times_us[0], times_us[-1]) or not number % self.setup.every_round:
+                evals.append(RoundEvaluation(number, 1, time_us))
+                evals.append(RoundEvaluation(number, 2, next_us and next_us - 1))
+        return evals
 
 
-def _dealt(
-    settings: Missions, dataset: Dataset, clients: int, seed: int, regions: Sequence[int]
-) -> Iterable[Integers]:
-    """The rows that each party is the first to see: a client, a region, or the whole fleet."""
-    rows, rng = dataset.training_rows(field=True), Stream(seed, "skew")
-    labels = dataset.labels[rows]
-    if settings.skew == "dirichlet":
-        if clients * dataset.field_classes > MAX_DRAWS:
-            cause = f"dirichlet is limited to {MAX_DRAWS:,} clients × classes"
-            raise InputError(cause, key="missions.skew")
-        return shared_out(rows, labels, clients, settings.alpha, rng)
-    if settings.skew == "region":
-        homes = np.array(shuffled(range(dataset.field_classes), rng)) % settings.regions
-        return (rows[homes[labels] == region] for region in range(settings.regions))
-    return [rows]
+class Domains(Workload):
+    """Has each client meet one domain after another, and train on each for some rounds."""
+
+    @dataclass(frozen=True)
+    class Options:
+        domains: Any = option("all", key="data.domains")
+        order: Any = option("same", key="missions.order")
+        alpha: float = option(1.0, key="missions.alpha")
+        rounds: int = option(10, key="missions.rounds")
+        active: float = option(1.0, key="missions.active")
+
+    traits = Traits(needs=("domain labels",), gives=("domains",))
+    schedule: TaskSchedule
+
+    def __init__(self, setup: WorkloadSetup) -> None:
+        super().__init__(setup)
+        options, names, clients = setup.options, setup.dataset.domain_names, setup.clients
+        usual = options.domains if isinstance(options.domains, tuple) else names
+        dealt = options.order if isinstance(options.order, tuple) else (usual,)
+        for name in sorted({name for sequence in dealt for name in sequence} - set(names)):
+            cause = f"{name!r} is not among data.domains; {suggest(name, names)}"
+            raise InputError(cause, key="missions.order")
+        if clients * len(dealt[0]) * max(options.rounds, setup.dataset.field_classes) > MAX_DRAWS:
+            cause = f"clients × stages × rounds, or × classes, is over the limit of {MAX_DRAWS:,}"
+            raise InputError(cause, key="clients.count")
+        orders = [list(map(names.index, dealt[client % len(dealt)])) for client in range(clients)]
+        if options.order == "shuffled":
+            rng = Stream(setup.seed, "order")
+            orders = [shuffled(order, rng) for order in orders]
+        self.schedule = TaskSchedule(
+            len(dealt[0]), options.rounds, setup.every_us, len(names), orders
+        )
+
+    def missions(self) -> Iterator[PlannedMission]:
+        """Give one for each client and stage. It may have no rows."""
+        setup, orders, visits = self.setup, self.schedule.orders, defaultdict(list)
+        for client, order in enumerate(orders):
+            for stage, domain in enumerate(order):
+                visits[domain].append((stage, client))
+        rows_of: dict[tuple[int, int], Integers] = {}
+        rows, domains = setup.dataset.distinct(setup.rows), cast(Integers, setup.dataset.domains)
+        for domain, visitors in visits.items():
+            own, rng = rows[domains[rows] == domain], Stream(setup.seed, "shares", domain)
+            shares = shared_out(own, setup.labels[own], len(visitors), setup.options.alpha, rng)
+            rows_of |= zip(visitors, shares, strict=True)
+        for stage in range(self.schedule.stages):
+            start_us, active = self.schedule.start_us(stage), self._active_rounds(stage)
+            for client, order in enumerate(orders):
+                task = Task(stage, order[stage], tuple(active[client]))
+                yield PlannedMission(start_us, client, rows_of[stage, client], task)
+
+    def _active_rounds(self, stage: int) -> list[list[int]]:
+        clients, rng = self.setup.clients, Stream(self.setup.seed, "active", stage)
+        rounds: list[list[int]] = [[] for _ in range(clients)]
+        for number in range(self.schedule.rounds):
+            idle = list(range(clients))
+            for _ in range(max(1, math.floor(self.setup.options.active * clients + 0.5))):
+                rounds[rng.take(idle)].append(number)
+        return rounds
+
+    def evaluation_times(
+        self, missions: list[PlannedMission], last_us: int, rounds: int = 1
+    ) -> list[int]:
+        schedule, evaluated = self.schedule, self.schedule.evaluated_rounds(self.setup.every_round)
+        return [schedule.end_us(stage, at) for stage in range(schedule.stages) for at in evaluated]
 
 
 def _by_class(rows: Integers, dataset: Dataset) -> _Unseen:
@@ -119,12 +259,12 @@ def _by_class(rows: Integers, dataset: Dataset) -> _Unseen:
     return unseen
 
 
-def expected_observations(settings: Missions, dataset: Dataset, clients: int) -> float:
-    """Refuses too many."""
+def expected_observations(settings: Any, dataset: Dataset, clients: int) -> float:
+    """Estimate them from the keys of `missions`, and refuse too many."""
     examples = len(dataset.training_rows(field=True))
     if dataset.observation_log is not None:
         return len(dataset.observation_log.rows)
-    if settings.mode == "domains":
+    if dataset.domains is not None:
         return examples
     by_data = examples / (1 - settings.reshare) if settings.reshare < 1 else np.inf
     by_count = (settings.count or np.inf) * clients * settings.classes * settings.examples
@@ -138,9 +278,9 @@ def expected_observations(settings: Missions, dataset: Dataset, clients: int) ->
 
 
 class _Sampler:
-    """It remembers what has been seen, and so can be reshared."""
+    """Draws missions, and remembers what has been seen so that it can be reshared."""
 
-    def __init__(self, settings: Missions, dataset: Dataset, seed: int) -> None:
+    def __init__(self, settings: Staggered.Options, dataset: Dataset, seed: int) -> None:
         self._settings, self._rng = settings, Stream(seed, "missions")
         self._reshares_owed = 0
         self._seen: defaultdict[int, list[int]] = defaultdict(list)
@@ -181,7 +321,7 @@ class _Sampler:
 class _ZipfSampler(_Sampler):
     """Zipf's law. Classes have a random rank, and a class's images that of their first sighting."""
 
-    def __init__(self, settings: Missions, dataset: Dataset, seed: int) -> None:
+    def __init__(self, settings: Staggered.Options, dataset: Dataset, seed: int) -> None:
         super().__init__(settings, dataset, seed)
         self._rank_of_class = shuffled(range(dataset.field_classes), Stream(seed, "skew"))
         self._rank_of_row: dict[int, int] = {}
@@ -199,44 +339,3 @@ class _ZipfSampler(_Sampler):
         return items.pop(
             bisect_right(self._totals, self._rng.uniform() * self._totals[last], hi=last)
         )
-
-
-def replay_missions(
-    settings: Missions, dataset: Dataset, clients: list[str], seed: int
-) -> list[PlannedMission]:
-    """In order of time. Where the table gives no client, one is drawn for each row."""
-    observation_log = dataset.observation_log
-    assert observation_log is not None
-    observation_log = observation_log.only(
-        np.isin(observation_log.rows, dataset.training_rows(field=True))
-    )
-    if not len(observation_log.rows):
-        cause = f"{dataset.title} has no observation of a field class left to replay"
-        raise InputError(cause, key=SOURCE_KEY)
-    if observation_log.times_us is not None and settings.mode == "rounds":
-        raise InputError(f"can't be rounds, since {dataset.title} gives times", key="missions.mode")
-    if observation_log.clients is None:
-        rng = Stream(seed, "observers")
-        observers = [rng.below(len(clients)) for _ in observation_log.rows]
-    else:
-        number_of = {name: number for number, name in enumerate(clients)}
-        observers = [number_of[name] for name in observation_log.clients.tolist()]
-
-    if observation_log.times_us is None:
-        size = settings.classes * settings.examples
-        timers = {client: mission_times(settings, seed, client) for client in set(observers)}
-        counts, latest_us, times_us = dict.fromkeys(timers, 0), dict.fromkeys(timers, 0), []
-        for client in observers:
-            if not counts[client] % size:
-                latest_us[client] = next(timers[client])
-            counts[client] += 1
-            times_us.append(latest_us[client])
-    else:
-        times_us = observation_log.times_us.tolist()
-
-    seen: dict[tuple[int, int], list[int]] = {}
-    for time_us, client, row in zip(
-        times_us, observers, observation_log.rows.tolist(), strict=True
-    ):
-        seen.setdefault((time_us, client), []).append(row)
-    return [PlannedMission(*at, np.array(rows)) for at, rows in sorted(seen.items())]

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.engine.evaluation import PartialMetrics
-from p2p_recon.engine.fleet import Fleet, Parcel, Worker, call_all
+from p2p_recon.engine.fleet import Fleet, MessageBatch, Worker, call_all
 from p2p_recon.engine.lockstep import Windows
 from p2p_recon.engine.plan import GRACE_US, Plan
 from p2p_recon.engine.wall_clock import WallStatus
@@ -32,13 +32,13 @@ def run_virtual(
     """Advance in windows so short that nothing sent in one can arrive in it.
 
     Idle time is skipped, and a Host is called only for the windows in which it has an event. Its
-    parcels wait until then, so that a window costs one call for each busy Host and no more.
+    batches wait until then, so that a window costs one call for each busy Host and no more.
 
     After `leg_s` real seconds it pauses and returns None, and then every message is with a Host.
     """
     windows, next_us = _windows(plan, lookahead_us), call_all(fleet, Worker.next_us)
     pause_at, is_paused = time.monotonic() + interval_s, False
-    waiting: dict[int, list[Parcel]] = {}
+    waiting: dict[int, list[MessageBatch]] = {}
     while (start_us := min(next_us)) <= plan.until_us and not is_paused:
         end_us = windows.end_us(start_us)
         busy = [host for host, time_us in enumerate(next_us) if time_us < end_us]
@@ -49,14 +49,14 @@ def run_virtual(
         is_paused = time.monotonic() >= pause_at
         for host, (time_us, _, _) in reports.items():
             next_us[host] = time_us
-        for _, parcels, tallies in reports.values():
-            for host, arrival_us, parcel in parcels:
-                waiting.setdefault(host, []).append(parcel)
+        for _, batches, tallies in reports.values():
+            for host, arrival_us, batch in batches:
+                waiting.setdefault(host, []).append(batch)
                 next_us[host] = min(next_us[host], arrival_us)
             observe(int(start_us), tallies)
     if start_us == math.inf:
         return Ending(True, max(call_all(fleet, Worker.last_event_us)))
-    fleet.call(Worker.advance, {host: (0, parcels) for host, parcels in waiting.items()})
+    fleet.call(Worker.advance, {host: (0, batches) for host, batches in waiting.items()})
     return Ending(False, plan.until_us) if start_us > plan.until_us else None
 
 

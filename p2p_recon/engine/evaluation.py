@@ -1,9 +1,10 @@
-"""The test set, and the accuracy of a predictor on it."""
+"""The test set, and how a Host evaluates its peers. Clients with equal tables are scored once."""
 
 import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,23 @@ import xxhash
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.head import Logits, Predictor, Queries
-from p2p_recon.core.metric import Score, mean_of_defined
-from p2p_recon.core.peer import Peer
+from p2p_recon.core.evaluation import (
+    UNKNOWN,
+    Answers,
+    ClientView,
+    Logits,
+    Metric,
+    MetricSetup,
+    Queries,
+    Score,
+    mean_of_defined,
+)
+from p2p_recon.core.learner import Learner
+from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.prototypes import Prototypes
-from p2p_recon.engine.slot import HostSpec, PeerSlot
-from p2p_recon.learners.nearest_mean import UNKNOWN
+from p2p_recon.core.state import Saved, Stateful
+from p2p_recon.engine.slot import HostSpec, PeerSlot, numbers_of
+from p2p_recon.scenario.plugins import Chosen
 
 
 class TestSums(NamedTuple):
@@ -24,9 +36,12 @@ class TestSums(NamedTuple):
 
     hits: Floats
     losses: Floats | None = None
+    predictions: Integers | None = None
 
 
 class TestSet:
+    """The test examples with their labels, which turns a client's answers into its score."""
+
     def __init__(
         self,
         queries: Queries,
@@ -37,9 +52,9 @@ class TestSet:
         domains: int = 0,
     ) -> None:
         """`first_seen_us` tells when anyone first sees each field class: infinity for never."""
-        self._queries, self._wants_loss = queries, wants_loss
+        self.queries, self._wants_loss = queries, wants_loss
         self.head = queries.head
-        self._labels, self._first_seen_us = labels, first_seen_us
+        self.labels, self._first_seen_us = labels, first_seen_us
         self._classes = max(len(first_seen_us), labels.max(initial=-1) + 1)
         self._base = np.arange(len(first_seen_us), self._classes)
         self._cells, self._shape = labels, [self._classes]
@@ -58,11 +73,14 @@ class TestSet:
         """Makes marking these quicker."""
         self.head.prepare(tables)
 
-    def mark(self, predictor: Predictor) -> TestSums:
-        answers, losses = predictor(self._queries), None
-        if isinstance(answers, Logits):
-            answers, losses = self._read(answers)
-        return TestSums(self._sums(answers == self._labels), losses)
+    def mark(self, answers: Answers) -> TestSums:
+        predictions, losses = (
+            self._read(answers) if isinstance(answers, Logits) else (answers, None)
+        )
+        return TestSums(self._sums(predictions == self.labels), losses, predictions)
+
+    def mark_table(self, table: Prototypes) -> TestSums:
+        return self.mark(self.queries.classify(table))
 
     def _read(self, logits: Logits) -> tuple[Integers, Floats | None]:
         classes, values = logits
@@ -70,19 +88,19 @@ class TestSet:
             is_field = classes < len(self._first_seen_us)
             classes, values = classes[is_field], values[:, is_field]
         if not classes.size:
-            return np.full(len(self._labels), UNKNOWN), None
+            return np.full(len(self.labels), UNKNOWN), None
         best = classes[values.argmax(axis=1)]
         if not self._wants_loss:
             return best, None
         values = values - values.max(axis=1, keepdims=True)
         columns = np.zeros(max(self._classes, classes.max() + 1), dtype=np.intp)
         columns[classes] = np.arange(len(classes))  # An unknown class's loss is never read.
-        of_truth = values[np.arange(len(values)), columns[self._labels]]
+        of_truth = values[np.arange(len(values)), columns[self.labels]]
         losses = np.log(np.exp(values).sum(axis=1)) - of_truth
         return best, self._sums(losses)
 
     def score(self, marks: TestSums, time_us: int, known: Integers | None = None) -> Score:
-        seen, (hits, losses) = (self._first_seen_us <= time_us).nonzero()[0], marks
+        seen, (hits, losses, _) = (self._first_seen_us <= time_us).nonzero()[0], marks
         on_known = loss = math.nan
         if known is not None:
             known = known[self._first_seen_us[known] <= time_us]  # Upper knows them all.
@@ -120,32 +138,42 @@ class PartialMetrics(NamedTuple):
     """For each field class, the sum of their counts."""
     aggregator: Score | None
     seconds: float
+    measures: dict[int, list[dict[str, float]]]
+    """What each metric gave for each evaluated client."""
+    counters: list[tuple[str, float]]
+    """The counters of every peer, if a user's class gives any."""
 
 
-class Evaluator:
+def metrics_of(chosen: Iterable[Chosen], classes: int, test_set: TestSet) -> list[Metric]:
+    return [each.kind(MetricSetup(classes, test_set.labels, each.options)) for each in chosen]
+
+
+class Evaluator(Stateful):
+    """Makes one Host's part of each planned evaluation."""
+
+    _times_us: Saved[deque[int]]
+
     def __init__(self, spec: HostSpec, slots: dict[int, PeerSlot], test_set: TestSet) -> None:
         self._test_set, self._samples = test_set, spec.samples
-        self._keeps_means = spec.peers[0].kind.keeps_means
-        self._classes = spec.peers[0].setup.classes
+        self._classes = spec.learner_setup.classes
+        self._metrics = metrics_of(spec.metrics, self._classes, test_set)
+        self._has_plain_learner = spec.learner.predict is Learner.predict
+        self._counted = [
+            slot
+            for slot in slots.values()
+            if not (is_built_in(slot.spec.kind) and is_built_in(spec.learner))
+        ]
         self._clients = {at: slot for at, slot in slots.items() if slot.spec.is_client}
         self._aggregators = [slot for slot in slots.values() if not slot.spec.is_client]
         self._stoppable = [
             slot for slot in self._clients.values() if slot.spec.stops or not slot.spec.is_judged
         ]
         self._times_us = deque(spec.evaluations_us)
-        self._tallies: deque[PartialMetrics] = deque()
+        self._done: deque[PartialMetrics] = deque()
 
     @property
     def next_us(self) -> float:
         return self._times_us[0] if self._times_us else math.inf
-
-    @property
-    def left(self) -> int:
-        return len(self._times_us)
-
-    def skip_to(self, left: int) -> None:
-        while len(self._times_us) > left:
-            self._times_us.popleft()
 
     def catch_up(self, time_us: int, bytes_sent: int) -> None:
         """Peers change only at events, so an evaluation can wait for the next one."""
@@ -153,17 +181,17 @@ class Evaluator:
             due_us, started = self._times_us.popleft(), time.monotonic()
             chosen = self._clients.keys() & self._samples[due_us] if self._samples else None
             tables = self._tables(self._clients if chosen is None else chosen)
-            self._tallies.append(self._tally(due_us, bytes_sent, tables, started))
+            self._done.append(self._evaluate(due_us, bytes_sent, tables, started))
 
     def take_metrics(self) -> list[PartialMetrics]:
         """Safe to call while another thread is evaluating."""
-        return [self._tallies.popleft() for _ in range(len(self._tallies))]
+        return [self._done.popleft() for _ in range(len(self._done))]
 
     def finish(self, end_us: int, bytes_sent: int) -> dict[int, Prototypes]:
         """Evaluate every client, and return their tables."""
         self.catch_up(end_us, bytes_sent)
         started, tables = time.monotonic(), self._tables(self._clients)
-        self._tallies.append(self._tally(end_us, bytes_sent, tables, started))
+        self._done.append(self._evaluate(end_us, bytes_sent, tables, started))
         return tables
 
     def _tables(self, clients: Iterable[int]) -> dict[int, Prototypes]:
@@ -175,34 +203,57 @@ class Evaluator:
             tables[address] = distinct.setdefault(_digest(table), table)
         return tables
 
-    def _tally(
+    def _evaluate(
         self, time_us: int, bytes_sent: int, tables: dict[int, Prototypes], started: float
     ) -> PartialMetrics:
-        scores, (holders, held) = {}, np.zeros((2, self._classes))
-        marked: dict[Prototypes, Score] = {}
-        if self._keeps_means:
+        scores, measures, (holders, held) = {}, {}, np.zeros((2, self._classes))
+        scored: dict[Prototypes, tuple[Score, Any]] = {}
+        if self._has_plain_learner:
             self._test_set.prepare(dict.fromkeys(tables.values()))
         for address, table in tables.items():
             if (slot := self._clients[address]).is_judged:
                 holders[table.classes] += 1
                 held[table.classes] += table.counts
-                if table not in marked or type(slot.peer).predictor is not Peer.predictor:
-                    marked[table] = self._score(slot, table, time_us)
-                scores[address] = marked[table]
+                if table not in scored or not self._has_plain_learner:
+                    scored[table] = self._score(slot, table, time_us)
+                scores[address], predictions = scored[table]
+                if self._metrics:
+                    view = ClientView(time_us, address, table, predictions, slot.peer, slot.learner)
+                    measures[address] = [
+                        numbers_of(at.measure(view), at, "measure") for at in self._metrics
+                    ]
         aggregator = None
-        for slot in self._aggregators:
-            aggregator = self._score(slot, slot.prototypes(), time_us) if slot.is_running else None
+        for slot in (each for each in self._aggregators if each.is_running):
+            aggregator, _ = self._score(slot, slot.prototypes(), time_us)
+        counters = []
+        for slot in self._counted:
+            with suppress(Exception):  # A counter may have no value until the end, as a ratio has.
+                counters += slot.counters()
         running = len(self._clients) - sum(not slot.is_judged for slot in self._stoppable)
         seconds = time.monotonic() - started
         return PartialMetrics(
-            time_us, bytes_sent, running, scores, holders, held, aggregator, seconds
+            time_us,
+            bytes_sent,
+            running,
+            scores,
+            holders,
+            held,
+            aggregator,
+            seconds,
+            measures,
+            counters,
         )
 
-    def _score(self, slot: PeerSlot, table: Prototypes, time_us: int) -> Score:
-        marks = self._test_set.mark(slot.peer.predictor(table))
-        return self._test_set.score(marks, time_us, table.classes)._replace(
-            pool=slot.peer._pool_size()
+    def _score(self, slot: PeerSlot, table: Prototypes, time_us: int) -> tuple[Score, Any]:
+        """Return a client's score, and its predictions if a metric may read them."""
+        queries, learner = self._test_set.queries, slot.learner
+        sums = self._test_set.mark(
+            queries.checked(learner.predict(table, queries), learner, "predict")
         )
+        score = self._test_set.score(sums, time_us, table.classes)
+        return score._replace(
+            pool=learner.pool_size(table)
+        ), sums.predictions if self._metrics else None
 
 
 def _digest(table: Prototypes) -> bytes:
@@ -211,8 +262,8 @@ def _digest(table: Prototypes) -> bytes:
         table.classes,
         table.counts,
         table.means,
-        *(at.offsets for at in table._residuals),
+        *(at.offsets for at in table.residuals),
     ):
         hasher.update(column.tobytes())
-    parts = filter(None, (table.contributions, table._by_domain))
+    parts = filter(None, (table.contributions, table.clusters))
     return hasher.digest() + b"".join(map(_digest, parts))

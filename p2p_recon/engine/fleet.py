@@ -1,4 +1,7 @@
-"""Which peers share a Host, and how far Hosts may run without hearing from each other."""
+"""The fleet as the driver sees it: which peers share a Host, and the Workers that hold the Hosts.
+
+A Ray actor is a Worker in its own process. With `engine: local`, all Workers are in this one.
+"""
 
 import math
 import os
@@ -23,7 +26,6 @@ from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.slot import HostSpec
 from p2p_recon.engine.snapshot import StatelessPeerError, restore, snapshot_of
 from p2p_recon.engine.wall_clock import WallLoop, WallStatus
-from p2p_recon.learners.training import InitialModel
 from p2p_recon.network.link import least_delay_us
 from p2p_recon.network.topology import even_blocks
 from p2p_recon.scenario.data import Backbone
@@ -43,6 +45,8 @@ _SHORTEST_WINDOW_US = 1_000
 
 @dataclass(frozen=True)
 class Layout:
+    """Which peers share a Host, and so how far Hosts may run without hearing from each other."""
+
     hosts: list[list[int]]
     """The peers of each Host. The clients' Hosts come first."""
     client_hosts: int
@@ -56,7 +60,7 @@ class Layout:
     def runs_networks(self, plan: Plan) -> bool:
         """Whether its Hosts have a use for a GPU, given images."""
         is_embedded = self.is_shared or plan.scenario.backbone.is_frozen or plan.changes_vectors
-        return plan.protocol.takes_images or not is_embedded
+        return plan.learner.takes_images or not is_embedded
 
     def runs_in_lockstep(self, plan: Plan) -> bool:
         """Shared actors are busy in most windows, so they gain by trading without the driver."""
@@ -148,15 +152,15 @@ def _cutting_few_links(plan: Plan, count: int) -> list[list[int]]:
 
 T = TypeVar("T")
 
-Parcel: TypeAlias = Any
+MessageBatch: TypeAlias = Any
 """One window's messages from one Host to another, as `Worker.wrap` gives them."""
 
-WindowReport: TypeAlias = tuple[float, list[tuple[int, int, Parcel]], list[PartialMetrics]]
-"""The Host's next event; (Host, earliest arrival, parcel) for what it sent; its new tallies."""
+WindowReport: TypeAlias = tuple[float, list[tuple[int, int, MessageBatch]], list[PartialMetrics]]
+"""The Host's next event; (Host, earliest arrival, batch) for what it sent; its new tallies."""
 
 
 class ActorDiedError(RunError):
-    pass
+    """A Worker is gone, so the run must roll back to its last checkpoint."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,11 +172,13 @@ class Shared:
     embeddings: Floats | None
     """Of every row, if missions name rows. With None they hold images, or vectors."""
     backbone: tuple[Backbone, Arrays, Space] | None = None
-    initial_model: InitialModel | None = None
-    """In place of both, for peers that take images."""
+    prepared: Any = None
+    """What the learner has prepared for its clients."""
 
 
 class Worker:
+    """One Host as the driver sees it, on either clock."""
+
     _host: Host
     _host_of: dict[int, int]
     _lockstep: Lockstep
@@ -185,18 +191,18 @@ class Worker:
 
     def load(self, spec: HostSpec, shared: Shared) -> dict[str, Any]:
         """Build the Host and its backbone, and say where they are."""
-        clients = [peer.setup.address for peer in spec.peers if peer.is_client]
+        clients = [peer.address for peer in spec.peers if peer.is_client]
         embed: Embed = np.asarray
         device = None
-        if shared.embeddings is not None:
+        if spec.learner.takes_images:
+            embed, device = None, self._claim_device()
+        elif shared.embeddings is not None:
             embed = shared.embeddings.__getitem__
-        elif shared.initial_model is not None:
-            device = self._claim_device()
-            spec = spec.with_outfit(replace(shared.initial_model, device=device))
         elif clients and shared.backbone is not None:
             device = self._claim_device()
             embed = _embedder(*shared.backbone, device)
-        self._host = Host(spec, embed, shared.test_set)
+        setup = spec.learner_setup._replace(prepared=shared.prepared, device=device or "cpu")
+        self._host = Host(replace(spec, learner_setup=setup), embed, shared.test_set)
         self._host_of = shared.host_of
         return {"clients": clients, "pid": os.getpid(), "device": device, **self.resources()}
 
@@ -208,17 +214,19 @@ class Worker:
     def resources(self) -> dict[str, Any]:
         return {"gpu_fraction": self._gpu_fraction}
 
-    def advance(self, end_us: int, parcels: list[Parcel], most_s: float = math.inf) -> WindowReport:
-        """On the virtual clock: take the parcels, and run the events before `end_us`."""
+    def advance(
+        self, end_us: int, batches: list[MessageBatch], most_s: float = math.inf
+    ) -> WindowReport:
+        """On the virtual clock: take the batches, and run the events before `end_us`."""
         host = self._host
-        for messages in self.unwrap(parcels):
+        for messages in self.unwrap(batches):
             host.queue.messages += messages
         host.run_before(end_us, time.monotonic() + most_s)
         sent = [(to, min(batch)[0], self.wrap(batch)) for to, batch in self._take_outbox().items()]
         return host.queue.next_us, sent, host.evaluator.take_metrics()
 
     def snapshot(self) -> bytes | str:
-        """Or why there is none. The driver has taken the tallies, and handed over all parcels."""
+        """Or why there is none. The driver has taken the tallies, and handed over all batches."""
         try:
             return snapshot_of(self._host)
         except StatelessPeerError as error:
@@ -227,11 +235,11 @@ class Worker:
     def restore(self, snapshot: bytes) -> None:
         restore(self._host, snapshot)
 
-    def wrap(self, messages: list[Event]) -> Parcel:
+    def wrap(self, messages: list[Event]) -> MessageBatch:
         return messages
 
-    def unwrap(self, parcels: list[Parcel]) -> list[list[Event]]:
-        return parcels
+    def unwrap(self, batches: list[MessageBatch]) -> list[list[Event]]:
+        return batches
 
     def prepare_lockstep(self, others: list[int], windows: Windows, interval_s: float) -> None:
         self._lockstep = Lockstep(
@@ -325,6 +333,8 @@ def call_all(fleet: Fleet, method: Callable[..., T], *arguments: Any) -> list[T]
 
 
 class LocalFleet:
+    """Workers in this process."""
+
     def __init__(self, hosts: int, gpu_fraction: float) -> None:
         self._workers: list[Worker] = []
         self._workers += [Worker(gpu_fraction, self._workers) for _ in range(hosts)]

@@ -1,8 +1,7 @@
-"""A Host's pending events, handed out one at a time or a window at a time.
+"""The event loop. A `Host` runs one or many peers, and knows neither the clock nor Ray.
 
-Nothing that is sent in a window of the least latency arrives in it, so its peers can't affect each
-other. A window is therefore run peer by peer, which keeps each in the processor's cache, and most
-messages never enter the heap.
+Read `Host.run_before` first: it takes events from the `EventQueue` and gives each to `Host._run`,
+which calls the peer and then acts on what the peer put in its `Step`.
 
 Invariants:
 - A peer's events run in the order (time, kind, source, source's counter), whichever Host it is on.
@@ -16,6 +15,7 @@ import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
@@ -25,9 +25,11 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.peer import Mission, Outgoing, Step
+from p2p_recon.core.peer import Outgoing, Step
 from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.units import FOREVER, SECOND_US
+from p2p_recon.core.workload import Mission
 from p2p_recon.engine.evaluation import Evaluator, PartialMetrics, TestSet
 from p2p_recon.engine.slot import HostSpec, PeerSlot, Traffic, size_of, total_traffic
 from p2p_recon.network.link import MALFORMED, OTHER_BACKBONE, Frame, frame_defect, least_delay_us
@@ -41,6 +43,13 @@ Event: TypeAlias = tuple[int, int, int, int, int, Any]
 
 
 class EventQueue:
+    """A Host's pending events, handed out one at a time or a window at a time.
+
+    Nothing that is sent in a window of the least latency arrives in it, so its peers can't affect
+    each other. A window is therefore run peer by peer, which keeps each in the processor's cache,
+    and most messages never enter the heap.
+    """
+
     def __init__(self, events: Iterable[Event]) -> None:
         self._heap = list(events)
         heapify(self._heap)
@@ -99,12 +108,15 @@ class EventQueue:
                 return
 
 
-Embed: TypeAlias = Callable[[NDArray[Any]], Floats]
+Embed: TypeAlias = Callable[[NDArray[Any]], Floats] | None
+"""This turns a mission's inputs into embeddings. With None, the learner gets them as images."""
 
 _trace_record = struct.Struct("<4q").pack
 
 
 class HostResult(NamedTuple):
+    """What a Host has to tell at the end of a run."""
+
     tallies: list[PartialMetrics]
     """Those not yet taken, and last the one at the end."""
     traffic: Traffic
@@ -114,15 +126,24 @@ class HostResult(NamedTuple):
     """For each peer, a hash of the times, sources, lengths and example ids of its events."""
 
 
-class Host:
+class Host(Stateful):
+    """Runs the events of some peers, in order of time."""
+
+    last_event_us: Saved[int]
+    evaluator: Saved[Evaluator]
+    traffic: Saved[Traffic]
+    """This counts what is rare. What every message adds to is on its link, its slot, or below."""
+    _bytes_sent: Saved[int]
+    _vector_bytes: Saved[int]
+    _id_bytes: Saved[int]
+    _delivered: Saved[int]
+
     def __init__(self, spec: HostSpec, embed: Embed, test_set: TestSet) -> None:
         self._embed, self._strangers, self._screens = embed, spec.strangers, spec.screens
-        self._commons = spec.peers[0].setup._commons
-        self._commons.clear()  # An earlier Host may have had this spec.
-        self.slots = {peer.setup.address: PeerSlot(peer) for peer in spec.peers}
-        self.evaluator = Evaluator(spec, self.slots, test_set)
-        self.traffic = Traffic()
-        """What is rare. What every message adds to is kept on its link, its seat, or below."""
+        self.cache: dict[object, Any] = {}
+        spec = replace(spec, peer_setup=replace(spec.peer_setup, host_cache=self.cache))
+        self.slots = {peer.address: PeerSlot(peer, spec) for peer in spec.peers}
+        self.evaluator, self.traffic = Evaluator(spec, self.slots, test_set), Traffic()
         self._bytes_sent = self._vector_bytes = self._id_bytes = self._delivered = 0
         self.outbox: list[Event] = []
         """Messages for peers on other Hosts."""
@@ -215,7 +236,7 @@ class Host:
         return size
 
     def _refusal(self, slot: PeerSlot, source: int, payload: bytes) -> str | None:
-        if (source in self._strangers) != (slot.spec.setup.address in self._strangers):
+        if (source in self._strangers) != (slot.spec.address in self._strangers):
             return OTHER_BACKBONE
         return None if slot.peer.is_sound(payload) else MALFORMED
 
@@ -226,13 +247,12 @@ class Host:
         elif kind == TIMER:
             slot.overdue_tags.append(content)
         elif kind == MISSION:
-            _, classes, ids, inputs, task = slot.spec.inputs_of[content]
-            if not (len(ids) or slot.peer.takes_images):
-                return 0
-            images = inputs if slot.peer.takes_images else None
-            embeddings = self._embed(inputs) if images is None else np.empty((len(ids), 0))
-            slot.peer.on_mission(step, Mission(classes, ids, embeddings, images, task))
-            return xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
+            _, classes, ids, inputs, task = slot.spec.missions[content]
+            embed = self._embed if len(ids) else None
+            embeddings = embed(inputs) if embed else np.empty((len(ids), 0))
+            mission = Mission(classes, ids, embeddings, None if self._embed else inputs, task)
+            if slot.observe(step, mission):
+                return xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
         elif kind == LINKS:
             slot.change_links(step, content)
         elif kind == STOP:
@@ -250,7 +270,7 @@ class Host:
                 slot.count_prompt_timer(now_us)
                 at_us = now_us
             if slot.spec.slowdowns:
-                at_us += round((slot.slowness(now_us) - 1) * slot.spec.setup.every_us)
+                at_us += round((slot.slowness(now_us) - 1) * slot.setup.every_us)
             slot.outputs += 1
             self.queue.add_own((at_us, TIMER, address, slot.outputs, address, tag))
 
@@ -306,44 +326,20 @@ class Host:
                 else:
                     self.outbox.append(message)
 
-    def state(self) -> list[Any]:
-        """All but its seats and its agenda."""
-        sums = self._bytes_sent, self._vector_bytes, self._id_bytes, self._delivered
-        rare = self.traffic.messages, self.traffic.bytes, self.traffic.drops, self.traffic.waste
-        host_cache = [each.state() for each in self._commons.values()]
-        return [sums, rare, host_cache, self.evaluator.left, self.last_event_us]
-
-    def restore(self, state: list[Any]) -> None:
-        sums, rare, host_cache, evaluations_left, self.last_event_us = state
-        self._bytes_sent, self._vector_bytes, self._id_bytes, self._delivered = sums
-        self.traffic.messages, self.traffic.bytes, self.traffic.drops, self.traffic.waste = rare
-        for each, own in zip(self._commons.values(), host_cache, strict=True):
-            each.restore(own)
-        self.evaluator.skip_to(evaluations_left)
-
     def result(self, end_us: int) -> HostResult:
         prototypes = self.evaluator.finish(end_us, self._bytes_sent)
         counters = [each for slot in self.slots.values() for each in slot.counters()]
         traces = {address: slot.trace for address, slot in self.slots.items()}
         tallies = self.evaluator.take_metrics()
-        return HostResult(tallies, self._all_traffic(), prototypes, counters, traces)
-
-    def _all_traffic(self) -> Traffic:
         traffic = total_traffic([self.traffic])
         traffic.contents.update(vectors=self._vector_bytes, ids=self._id_bytes)
         traffic.messages["delivered"] = self._delivered
-        for address, slot in self.slots.items():
-            for target, link in slot.wires.items():
-                traffic.count_link((address, target), link.messages_sent, link.bytes_sent)
-            for source, size in slot.bytes_from.items():
-                traffic.bytes_delivered_on[source, address] = size
-                traffic.bytes["delivered"] += size
-            for message in slot.byte_budget.waiting if slot.byte_budget else ():
-                traffic.count_withheld(size_of(message))
+        for slot in self.slots.values():
+            traffic.count_slot(slot)
         for _, kind, _, _, _, content in self.queue:
             if kind == MESSAGE:
                 traffic.count("in_flight", len(content[0]))
-        return traffic
+        return HostResult(tallies, traffic, prototypes, counters, traces)
 
 
 def _planned_events(slot: PeerSlot) -> Iterator[tuple[int, int, Any]]:
@@ -353,5 +349,5 @@ def _planned_events(slot: PeerSlot) -> Iterator[tuple[int, int, Any]]:
         yield start_us, STOP, loses_memory
         if end_us < FOREVER:
             yield end_us, START, None
-    for number, sighting in enumerate(slot.spec.inputs_of):
-        yield sighting.time_us, MISSION, number
+    for number, mission in enumerate(slot.spec.missions):
+        yield mission.time_us, MISSION, number

@@ -1,14 +1,17 @@
-"""The clients that a table of observations names, and the graph that they are put on."""
+"""Everything that is decided before a run starts: a pure function of the scenario and the data.
 
-import importlib
+That is the topology, the missions, the links and their faults, the beat, and when the run is
+evaluated and on which clients. The protocol has no say in the missions or the evaluations.
+"""
+
 import itertools
-import math
+import operator
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import networkx as nx
 import numpy as np
@@ -17,23 +20,30 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.peer import Peer
+from p2p_recon.core.learner import Learner
+from p2p_recon.core.peer import BeatUse, Peer
+from p2p_recon.core.plugins import WORKLOADS, name_of
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import SECOND_US, counted, format_duration, text_of
-from p2p_recon.core.workload import Task, TaskSchedule
-from p2p_recon.data.domain_workload import plan_schedule, plan_tasks
+from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_duration, text_of
+from p2p_recon.core.workload import (
+    PlannedMission,
+    RoundEvaluation,
+    Task,
+    TaskSchedule,
+    Workload,
+    WorkloadSetup,
+)
 from p2p_recon.data.photos.table import logged_clients
-from p2p_recon.data.workloads import PlannedMission, plan_missions, replay_missions
+from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.network.faults import ALWAYS, FaultSchedule, last_change_us, union
 from p2p_recon.network.link import LinkSpec, least_delay_us
 from p2p_recon.network.regions import regions_of
 from p2p_recon.network.sources import build_topology
 from p2p_recon.network.topology import Topology, sorted_if_possible
-from p2p_recon.protocols.log_peer import LogPeer
-from p2p_recon.protocols.wire import MAX_MAGNITUDE
 from p2p_recon.scenario.data import SOURCE_KEY
 from p2p_recon.scenario.loading import replace_key
-from p2p_recon.scenario.schema import MAX_CLIENTS, METHODS, Network, Scenario
+from p2p_recon.scenario.plugins import Plugins, check_fit
+from p2p_recon.scenario.schema import MAX_CLIENTS, Network, Scenario
 
 
 def roster_of(scenario: Scenario) -> list[str]:
@@ -63,7 +73,6 @@ def with_roster_names(topology: Topology, scenario: Scenario, roster: list[str])
     return replace(topology, names=list(roster))
 
 
-_EVALUATED_SPANS = 5
 _MOST_UNSAMPLED, _USUAL_SAMPLE = 200, 50
 
 
@@ -93,66 +102,6 @@ def _shuffled(count: int, rng: Stream) -> Iterator[int]:
         moved[place] = moved.get(last, last)
 
 
-def paced_times(scenario: Scenario, missions: list[PlannedMission], last_us: int) -> list[int]:
-    """One in each equal slice from the first mission to the last, and on at the same pace.
-
-    Contacts or faults that go on for longer get twice as many evaluations again, and one at each
-    doubling of the time until the first of those.
-    """
-    if not missions:
-        return []
-    first_us, span_us = missions[0].time_us, missions[-1].time_us - missions[0].time_us
-    points, in_rounds = scenario.evaluation.points, scenario.missions.mode == "rounds"
-    rounds = max(1, span_us // scenario.missions.every_us) if in_rounds else 1
-    times_us = {first_us + after_us for after_us in _one_a_slice(span_us, points, rounds)}
-    if (rest_us := last_us - (paced_us := max(times_us))) > 0:
-        times_us |= {paced_us + rest_us * step // (2 * points) for step in range(2 * points)}
-        doubled_us = (max(1, paced_us) << doublings for doublings in range(last_us.bit_length()))
-        times_us |= {time_us for time_us in doubled_us if time_us < rest_us // (2 * points)}
-    return sorted(times_us)
-
-
-def _one_a_slice(span_us: int, points: int, rounds: int) -> Iterator[int]:
-    """The slices' middles, each moved within its slice to a phase of a round that no other has.
-
-    At the instant of a mission no other client can know of it, so the ends of the span would bias
-    the regret. So would middles that keep step with the rounds.
-    """
-    in_step = math.gcd(rounds, points)
-    for index in range(points * _EVALUATED_SPANS):
-        tick = index * rounds + (rounds - in_step) // 2 + index * in_step // points % in_step
-        yield span_us * (2 * tick + 1) // (2 * points * rounds)
-
-
-def schedule_times(scenario: Scenario, schedule: TaskSchedule) -> list[int]:
-    rounds = schedule.evaluated_rounds(scenario.evaluation.every_round)
-    return [schedule.end_us(stage, each) for stage in range(schedule.stages) for each in rounds]
-
-
-class PlannedEval(NamedTuple):
-    round: int
-    kind: int
-    """The paper's Eval 0, 1 or 2."""
-    time_us: int | None
-    """None is the end of the run."""
-
-
-def round_evals(scenario: Scenario, missions: list[PlannedMission]) -> list[PlannedEval]:
-    """Eval 1 is after a round's missions and before any message; Eval 2, just before the next."""
-    times_us = sorted({mission.time_us for mission in missions})
-    if scenario.missions.mode != "rounds" or not times_us:
-        return []
-    evals = [PlannedEval(0, 0, times_us[0] - 1)]
-    for time_us, next_us in itertools.zip_longest(times_us, times_us[1:]):
-        number = time_us // scenario.missions.every_us
-        if time_us in (times_us[0], times_us[-1]) or not number % scenario.evaluation.every_round:
-            evals += [
-                PlannedEval(number, 1, time_us),
-                PlannedEval(number, 2, next_us and next_us - 1),
-            ]
-    return evals
-
-
 Links: TypeAlias = dict[int, dict[int, LinkSpec]]
 
 MOST_BEATS_AN_EXCHANGE, MOST_BEATS_A_CLIENT = 1_000, 10_000_000
@@ -162,10 +111,11 @@ _AUTO_BEATS, _BYTES_A_BEAT, _FEWEST_AUTO_BEATS = 500, 100, 20
 
 
 def planned_beat_us(
-    scenario: Scenario, peer: type[Peer], dataset: Dataset, links: Links, end_us: int, until_us: int
+    resolved: "ResolvedScenario", dataset: Dataset, links: Links, end_us: int, until_us: int
 ) -> int:
-    """`end_us` is when the missions end."""
-    every_us, use = scenario.gossip.every_us, peer._beat_use(scenario.gossip)
+    """Choose the beat for `auto`, or refuse one too short. `end_us` is when the missions end."""
+    scenario, use = resolved.scenario, resolved.use_of_beats
+    every_us = scenario.gossip.every_us
     if use == "none" or not any(links.values()):
         return SECOND_US if every_us == "auto" else every_us
     if every_us != "auto" and every_us >= SECOND_US:
@@ -216,98 +166,20 @@ def _rounded(duration_us: int) -> int:
     return round(duration_us, 2 - len(str(duration_us)))
 
 
-def peer_class(scenario: Scenario, protocol: type[Peer]) -> type[Peer]:
-    learner, name = scenario.learner.name, scenario.gossip.protocol_name
-    if peers := METHODS[learner].peers:
-        if name not in peers:
-            cause = f"is {name}, but the learner {learner} needs {' or '.join(peers)}"
-            raise InputError(cause, key="gossip.protocol")
-        module, _, kind = peers[name].partition(":")  # By name, since some of them import torch.
-        protocol = getattr(importlib.import_module(f"p2p_recon.{module}"), kind)
-    for key, cause in _conflicts(scenario, protocol):
-        raise InputError(cause, key=key)
-    return protocol
-
-
-def _conflicts(scenario: Scenario, peer: type[Peer]) -> Iterator[tuple[str, str]]:
-    """Each key at fault, and why."""
-    learner, gossip, backbone = scenario.learner.name, scenario.gossip, scenario.backbone
-    meets, in_domains = METHODS[learner].meets, scenario.missions.mode == "domains"
-    if meets == "domains" and not in_domains:
-        yield "missions.mode", f"must be domains, or be left out, for {learner}"
-    if meets == "classes" and in_domains:
-        yield "learner.name", f"{learner} needs base classes, and domains have none; try fedavg"
-    if in_domains and scenario.data.domains is None:
-        yield "data.domains", "must name the domains, or be all, with missions.mode: domains"
-    if scenario.data.domains is not None and not in_domains:
-        yield "missions.mode", "must be domains, or be left out, when the data has domains"
-    if meets == "classes" and backbone.is_frozen:
-        yield "backbone.name", f"{learner} trains its backbone, and {backbone.name} stays frozen"
-    if meets == "classes" and learner != "oml" and backbone.weights is not None:
-        yield "backbone.weights", f"{learner} starts from a head, which only pretraining leaves"
-    is_timed = in_domains and "training_time_us" in METHODS[learner].keys
-    if is_timed and scenario.learner.training_time_us >= scenario.missions.every_us:
-        yield "learner.training_time", "must be less than missions.every, the length of a round"
-    if in_domains and gossip.projection is not None:
-        yield "gossip.projection", "is fitted on base classes, and domains have none"
-    if learner == "domain-prototypes" and gossip.variance:
-        yield "gossip.variance", f"{learner} carries no variance"
-    if scenario.head == "own-covariance" and meets != "domains":
-        yield "head", "own-covariance needs the learner domain-prototypes"
-    if scenario.head == "scatter" and not (learner == "prototypes" and peer.keeps_contributions):
-        yield "head", "scatter needs the contributions, which prototypes over ledger or flood keep"
-    if scenario.head == "class-variance" and not gossip.variance:
-        yield "gossip.variance", "the head class-variance needs it to be true"
-    if scenario.head == "class-variance" and not peer.keeps_means:
-        yield "head", f"class-variance is for prototypes, and {learner} keeps none"
-    for key in ("variance", "projection"):
-        if getattr(gossip, key) and not peer.keeps_means:
-            yield f"gossip.{key}", f"is for prototypes, and {learner} keeps none"
-    if gossip.merge == "robust" and not (issubclass(peer, LogPeer)):
-        yield "gossip.merge", "robust needs each client's means, which ledger and flood keep"
-    if scenario.privacy.is_on and (in_domains or not peer.keeps_means):
-        yield "privacy", "is for learners that keep prototypes, without domains"
-    if scenario.privacy.is_on and gossip.variance:
-        yield "gossip.variance", "can't be used with privacy, since it tells more than a mean does"
-    for number, fault in enumerate(scenario.faults):
-        if fault.kind in ("noisy_vectors", "other_backbone") and peer.takes_images:
-            yield f"faults.{number}.kind", f"{fault.kind} needs embeddings, and {learner} has none"
-        screens = (each.is_sound is not Peer.is_sound for each in (peer, peer.aggregator or peer))
-        if fault.kind == "garbled_messages" and not all(screens):
-            cause = f"{gossip.protocol_name} needs a method is_sound, to drop garbled_messages"
-            yield f"faults.{number}.kind", cause
-    if learner == "oml" and scenario.evaluation.base:
-        yield "evaluation.base", "must be false, since oml has no outputs for base classes"
-    if peer.takes_images and not in_domains:
-        at, recipe = "backbone.pretraining", backbone.pretraining
-        if recipe.loss != "classification":
-            yield f"{at}.loss", f"{learner} starts from a head, which only classification leaves"
-        if recipe.crop and backbone.name == "conv4" and not backbone.pooled:
-            yield f"{at}.crop", f"leaves a head that {learner} can use only with backbone.pooled"
-        if recipe.first_classes:
-            yield f"{at}.first_classes", f"{learner} needs a head for every base class"
-
-
-def check_data(scenario: Scenario, peer: type[Peer], dataset: Dataset) -> None:
-    """The checks that need the data, but no backbone."""
-    if peer.takes_images and not dataset.has_images and dataset.domains is None:
-        cause = f"{scenario.learner.name} trains on images, and {dataset.title} holds embeddings"
-        raise InputError(cause, key="learner.name")
-    backbone = scenario.backbone
-    is_trained = dataset.has_images and dataset.domains is None and backbone.is_pretrained_here
-    if (
-        is_trained
-        and dataset.base_classes < 2
-        and (backbone.pretraining.episodes or peer.takes_images)
-    ):
+def _check_pretraining(resolved: "ResolvedScenario", dataset: Dataset) -> None:
+    """Make the checks that need the data, but no backbone."""
+    backbone, base = resolved.scenario.backbone, dataset.base_classes
+    if not (dataset.has_images and resolved.plugins.give("classes")):
+        return
+    is_needed = backbone.pretraining.episodes or resolved.learner.takes_images
+    if backbone.is_pretrained_here and base < 2 and is_needed:
         raise InputError(
-            f"is {dataset.base_classes}, but {backbone.name} is pretrained on 2 base classes or "
+            f"is {base}, but {backbone.name} is pretrained on 2 base classes or "
             "more; or use a pretrained backbone.name, such as timm/resnet18.a1_in1k",
             key="data.base_classes",
         )
-    first = backbone.pretraining.first_classes
-    if dataset.has_images and dataset.domains is None and first and first > dataset.base_classes:
-        cause = f"is {first}, but {dataset.title} has {dataset.base_classes} base classes"
+    if (first := backbone.pretraining.first_classes or 0) > base:
+        cause = f"is {first}, but {dataset.title} has {base} base classes"
         raise InputError(cause, key="backbone.pretraining.first_classes")
 
 
@@ -320,22 +192,34 @@ class ResolvedScenario:
     """The part of a plan that needs no data, so that its errors come first."""
 
     scenario: Scenario
-    """With the number of clients that the topology has set."""
-    protocol: type[Peer]
+    """It has the number of clients that the topology has set."""
+    plugins: Plugins
     given: Topology
     topology: Topology
-    """The one that is used: the given one, or a star round the protocol's aggregator."""
+    """This is the one that is used: the given one, or a star round the protocol's aggregator."""
+
+    @property
+    def protocol(self) -> type[Peer]:
+        return cast(type[Peer], self.plugins.protocol.kind)
+
+    @property
+    def learner(self) -> type[Learner]:
+        return cast(type[Learner], self.plugins.learner.kind)
+
+    @property
+    def use_of_beats(self) -> BeatUse:
+        return self.protocol.use_of_beats(self.plugins.protocol.options)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan(ResolvedScenario):
+    """All that is known of a run before it starts."""
+
     outages: FaultSchedule
     links: dict[int, dict[int, LinkSpec]]
     """By source and target. A link that is never up is left out."""
     schedule: TaskSchedule | None
-    """With domains."""
-    orders: list[list[int]]
-    """With domains: each client's sequence of them."""
+    test_rows: Integers
     missions: list[PlannedMission]
     missions_missed: int
     """Those that fall while their client isn't running."""
@@ -343,7 +227,7 @@ class Plan(ResolvedScenario):
     """Those that `runtime.until` leaves no time for."""
     evaluations_us: list[int]
     """Those that fall after the end of the run are not made."""
-    evals: list[PlannedEval]
+    evals: list[RoundEvaluation]
     """Empty without rounds."""
     regret_times_us: list[int]
     """Empty if all missions are at one instant."""
@@ -389,8 +273,9 @@ class Plan(ResolvedScenario):
         return sorted(nx.connected_components(linked), key=lambda each: (-len(each), min(each)))
 
 
-def resolve(scenario: Scenario, protocol: type[Peer]) -> ResolvedScenario:
-    settings, protocol = scenario.topology, peer_class(scenario, protocol)
+def resolve(scenario: Scenario, plugins: Plugins) -> ResolvedScenario:
+    check_fit(scenario, plugins)
+    settings, protocol = scenario.topology, plugins.protocol.kind
     scenario = with_roster_count(scenario, roster := roster_of(scenario))
     count, has_count = scenario.clients.count, "count" in scenario.clients.model_fields_set
     if protocol.aggregator:
@@ -412,7 +297,7 @@ def resolve(scenario: Scenario, protocol: type[Peer]) -> ResolvedScenario:
     scenario = replace_key(scenario, "clients.count", len(given.names))
     given = with_roster_names(given, scenario, roster)
     return ResolvedScenario(
-        scenario, protocol, given, given.with_aggregator() if protocol.aggregator else given
+        scenario, plugins, given, given.with_aggregator() if protocol.aggregator else given
     )
 
 
@@ -423,7 +308,7 @@ def _check_links(topology: Topology, scenario: Scenario, protocol: type[Peer]) -
         source, target = (topology.names[end] for end in one_way[0])
         where = scenario.topology.file or "the topology"
         raise InputError(
-            f"{scenario.gossip.protocol_name} needs two-way links, but {where} has "
+            f"{name_of(scenario.gossip.protocol)} needs two-way links, but {where} has "
             f"{counted(len(one_way), 'one-way link')}, such as {source!r} to {target!r}; "
             "topology.directed: false makes them two-way",
             key="gossip.protocol",
@@ -432,19 +317,10 @@ def _check_links(topology: Topology, scenario: Scenario, protocol: type[Peer]) -
 
 def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
     scenario = resolved.scenario
-    check_data(scenario, resolved.protocol, dataset)
-    schedule, orders = (None, []) if dataset.domains is None else plan_schedule(scenario, dataset)
-    if dataset.observation_log is not None:
-        names = list(map(text_of, resolved.topology.names))
-        drawn = replay_missions(scenario.missions, dataset, names, scenario.seed)
-    elif schedule is None:
-        clients, regions = scenario.clients.count, _regions(resolved, dataset)
-        drawn = plan_missions(scenario.missions, dataset, clients, scenario.seed, regions)
-    else:
-        drawn = plan_tasks(schedule, orders, scenario.missions, dataset, scenario.seed)
-    if not drawn:
-        raise InputError(f"{dataset.title} has no field class to train on", key=SOURCE_KEY)
-    end_us = schedule.end_us(schedule.stages - 1) if schedule else drawn[-1].time_us
+    _check_pretraining(resolved, dataset)
+    workload = _workload(resolved, dataset)
+    drawn, test_rows = _checked_missions(workload)
+    end_us = workload.end_us(drawn)
     outages = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, end_us)
     links = _link_specs(resolved.topology, scenario.network, outages)
     uptimes = (
@@ -454,22 +330,20 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
     until_us = scenario.runtime.until_us
     if until_us is None:
         learner = scenario.learner
-        training_us = (learner.training_time_us + learner.wait_us) * resolved.protocol.takes_images
+        training_us = (learner.training_time_us + learner.wait_us) * resolved.learner.takes_images
         until_us = last_us + training_us + GRACE_US
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if outages.is_running(each.client, each.time_us)]
     last_us = min(last_us, until_us)
-    paced_us = (
-        schedule_times(scenario, schedule) if schedule else paced_times(scenario, missions, last_us)
-    )
-    evals = round_evals(scenario, missions)
+    paced_us = sorted(set(map(int, workload.evaluation_times(missions, last_us))))
+    evals = workload.round_evaluations(missions)
     rounds_us = {time_us for *_, time_us in evals if time_us is not None}
     return Plan(
         **vars(resolved),
         outages=outages,
         links=links,
-        schedule=schedule,
-        orders=orders,
+        schedule=workload.schedule,
+        test_rows=test_rows,
         missions=missions,
         missions_missed=len(in_time) - len(missions),
         missions_cut=len(drawn) - len(in_time),
@@ -480,24 +354,71 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         ],
         last_planned_us=last_us,
         until_us=until_us,
-        every_us=planned_beat_us(
-            scenario, resolved.protocol, dataset, links, min(end_us, until_us), until_us
-        ),
+        every_us=planned_beat_us(resolved, dataset, links, min(end_us, until_us), until_us),
     )
 
 
-def _regions(resolved: ResolvedScenario, dataset: Dataset) -> list[int]:
-    """Of the topology, also under a star, so that every protocol has the same missions."""
-    scenario, count = resolved.scenario, resolved.scenario.missions.regions
-    if scenario.missions.skew != "region":
-        return []
-    if count > min(scenario.clients.count, dataset.field_classes):
-        cause = f"is {count}, but each needs one of the {counted(scenario.clients.count, 'client')}"
-        raise InputError(
-            f"{cause} and of the {dataset.field_classes} field classes", key="missions.regions"
-        )
-    is_unbuilt = resolved.protocol.aggregator and scenario.topology.generator
-    return regions_of((build_topology(scenario) if is_unbuilt else resolved.given).graph, count)
+def _workload(resolved: ResolvedScenario, dataset: Dataset) -> Workload:
+    scenario, chosen = resolved.scenario, resolved.plugins.workload
+
+    def regions(count: int) -> list[int]:
+        """Cut the given topology, also under a star, so that every protocol has these missions."""
+        is_unbuilt = resolved.protocol.aggregator and scenario.topology.generator
+        return regions_of((build_topology(scenario) if is_unbuilt else resolved.given).graph, count)
+
+    setup = WorkloadSetup(
+        clients=scenario.clients.count,
+        seed=scenario.seed,
+        every_us=scenario.missions.every_us,
+        rows=dataset.training_rows(field=True),
+        labels=dataset.labels,
+        options=chosen.options,
+        dataset=dataset,
+        client_names=list(map(text_of, resolved.given.names)),
+        regions=regions,
+        points=scenario.evaluation.points,
+        every_round=scenario.evaluation.every_round,
+    )
+    return cast(Workload, chosen.kind(setup))
+
+
+def _checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integers]:
+    """Return its missions in order of time, and its test rows. They may come from a user's code."""
+    setup, name, missions, size = workload.setup, type(workload).__name__, [], 0
+    if not len(setup.rows):
+        raise InputError(f"{setup.dataset.title} has no field class to train on", key=SOURCE_KEY)
+
+    def refusal(method: str, wanted: str) -> InputError:
+        return InputError(f"{name}.{method} must give {wanted}", key=WORKLOADS.key)
+
+    for given in workload.missions() or ():
+        try:
+            time_us, client, rows, task = PlannedMission(*given)
+            rows = np.asarray(rows).astype(np.int64, casting="same_kind" if len(rows) else "unsafe")
+            mission = PlannedMission(operator.index(time_us), operator.index(client), rows, task)
+        except (TypeError, ValueError):
+            raise refusal(
+                "missions", f"integers (time_us, client, rows), not {given!r:.80}"
+            ) from None
+        if rows.ndim != 1 or not (0 <= time_us < FOREVER and 0 <= client < setup.clients):
+            wanted = (
+                f"a time from 0, a client from 0 to {setup.clients - 1} and a flat list of rows"
+            )
+            raise refusal("missions", f"{wanted}, not {given!r:.80}")
+        if (size := size + max(1, len(rows))) > 2 * MAX_OBSERVATIONS:
+            raise refusal("missions", f"at most {MAX_OBSERVATIONS:,} observations")
+        missions.append(mission)
+    if not missions:
+        raise refusal("missions", "at least one mission")
+    seen, test_rows = np.concatenate([at.rows for at in missions]), np.asarray(workload.test_rows())
+    if len(strays := seen[~np.isin(seen, setup.rows)]):
+        raise refusal("missions", f"only rows that setup.rows has, and not {strays[0]}")
+    is_rows = test_rows.ndim == 1 and test_rows.dtype.kind in "iu"
+    if not (is_rows and np.all((test_rows >= 0) & (test_rows < len(setup.labels)))):
+        raise refusal("test_rows", f"a flat array of rows from 0 to {len(setup.labels) - 1}")
+    if len(leaked := test_rows[np.isin(test_rows, seen)]):
+        raise refusal("test_rows", f"no row that a mission holds, such as {leaked[0]}")
+    return sorted(missions, key=lambda mission: mission.time_us), test_rows
 
 
 def _link_specs(
@@ -545,12 +466,3 @@ def mission_inputs_of(plan: Plan, dataset: Dataset, inputs: NDArray[Any]) -> Mis
         seen = MissionInput(time_us, dataset.labels[rows], dataset.ids[rows], inputs[rows], task)
         inputs_of.setdefault(client, []).append(seen)
     return inputs_of
-
-
-def check_range(inputs_of: MissionInputs, codec: str) -> None:
-    """Noise can take vectors beyond what the embeddings themselves were checked for."""
-    seen = (each.inputs for own in inputs_of.values() for each in own)
-    largest = max((float(np.abs(vectors).max(initial=0)) for vectors in seen), default=0)
-    if not largest <= (float(np.finfo(np.float16).max) if codec == "float16" else MAX_MAGNITUDE):
-        cause = f"{codec} can't carry vectors that reach {largest:.3g} with their noise"
-        raise InputError(cause, key="gossip.codec")

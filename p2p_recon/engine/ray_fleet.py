@@ -20,6 +20,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.machine import RARE_COLLECTIONS
+from p2p_recon.core.plugins import plugin_failure
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.user_code import modules_beside
@@ -27,7 +28,7 @@ from p2p_recon.engine.fleet import (
     ActorDiedError,
     Fleet,
     Layout,
-    Parcel,
+    MessageBatch,
     Shared,
     Worker,
     call_all,
@@ -37,6 +38,7 @@ from p2p_recon.engine.lockstep import WindowBatch
 from p2p_recon.engine.loop import Event
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.slot import HostSpec
+from p2p_recon.scenario.plugins import Chosen, Plugins
 
 _GRAINS = 10_000
 """Ray counts resources in ten-thousandths."""
@@ -137,13 +139,13 @@ def _no_room(bundles: list[dict[str, float]], wait_s: float) -> InputError:
 
 
 @contextmanager
-def code_by_value(kinds: Iterable[type]) -> Iterator[None]:
-    """While this is open, Ray sends the code of these classes, and not only their names."""
+def code_by_value(plugins: Iterable[Chosen]) -> Iterator[None]:
+    """While this is open, Ray sends the code of these plug-ins, and not only their names."""
     pickler: Any = ray.cloudpickle
     names = {
         name
-        for kind in kinds
-        for base in kind.__mro__
+        for kind in {each.kind for each in plugins}
+        for base in (*kind.__mro__, getattr(kind, "aggregator", None) or kind)
         for name in modules_beside(base)
         if sys.modules[name].__name__ == name
     }
@@ -176,6 +178,15 @@ class ActorWorker(Worker):
     torch_threads = 1
     """Actors share the cores already, whatever $OMP_NUM_THREADS says."""
 
+    def call(self, method: str, *arguments: Any) -> Any:
+        """A traceback can't leave this process, so a plug-in's failure is put into words here."""
+        try:
+            return getattr(self, method)(*arguments)
+        except Exception as error:
+            if failure := plugin_failure(error):
+                raise RunError(failure) from None
+            raise
+
     def connect(self, workers: list[Any]) -> None:
         self._workers = workers
         gc.set_threshold(*RARE_COLLECTIONS)
@@ -191,13 +202,13 @@ class ActorWorker(Worker):
             "gpu_ids": context.get_accelerator_ids()["GPU"],
         }
 
-    def wrap(self, messages: list[Event]) -> Parcel:
+    def wrap(self, messages: list[Event]) -> MessageBatch:
         if sum(len(each[-1][0]) for each in messages) <= LARGEST_INLINE_ARGUMENT:
             return messages
         return ray.put(messages)
 
-    def unwrap(self, parcels: list[Parcel]) -> list[list[Event]]:
-        return [ray.get(each) if isinstance(each, ray.ObjectRef) else each for each in parcels]
+    def unwrap(self, batches: list[MessageBatch]) -> list[list[Event]]:
+        return [ray.get(each) if isinstance(each, ray.ObjectRef) else each for each in batches]
 
     def post(self, host: int, messages: list[Event]) -> None:
         self._workers[host].receive.remote(messages)
@@ -220,10 +231,16 @@ class RayFleet:
     """Actors start at `load`, so that they don't compete with pretraining for the machine."""
 
     def __init__(
-        self, group: PlacementGroup, bundles: list[dict[str, float]], *, is_connected: bool
+        self,
+        group: PlacementGroup,
+        bundles: list[dict[str, float]],
+        plugins: Plugins,
+        *,
+        is_connected: bool,
     ) -> None:
         """Actors that are connected can call each other."""
         self._group, self._bundles, self._is_connected = group, bundles, is_connected
+        self._plugins = plugins
         self._actors: list[Any] = []
 
     def __len__(self) -> int:
@@ -243,9 +260,9 @@ class RayFleet:
             )
             self._actors.append(placed.remote(gpu_fraction))
         call_all(self, ActorWorker.connect, self._actors if self._is_connected else [])
-        stored = ray.put(shared)
-        calls = {host: (spec, stored) for host, spec in enumerate(specs)}
-        with code_by_value({peer.kind for spec in specs for peer in spec.peers}):
+        with code_by_value(self._plugins):
+            stored = ray.put(shared)
+            calls = {host: (spec, stored) for host, spec in enumerate(specs)}
             return list(self.call(Worker.load, calls).values())
 
     def _start_afresh(self) -> None:
@@ -260,7 +277,7 @@ class RayFleet:
 
     def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
         pending = [
-            getattr(self._actors[host], method.__name__).remote(*arguments)
+            self._actors[host].call.remote(method.__name__, *arguments)
             for host, arguments in calls.items()
         ]
         try:
@@ -268,6 +285,8 @@ class RayFleet:
         except _DEATHS as error:
             raise ActorDiedError(f"a Ray actor died: {error}") from None
         except exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), RunError):
+                raise cause from None
             raise RunError(f"a Ray actor failed: {error}") from None
 
 
@@ -291,7 +310,7 @@ def ray_fleet(
     ]
     with reserved(bundles, wait_us, progress) as group:
         is_connected = plan.scenario.runtime.clock == "wall" or layout.runs_in_lockstep(plan)
-        yield RayFleet(group, bundles, is_connected=is_connected), layout
+        yield RayFleet(group, bundles, plan.plugins, is_connected=is_connected), layout
 
 
 _QUEUED_A_CPU = 2

@@ -1,48 +1,55 @@
-"""A client's budget, as the engine enforces it. It outlasts a loss of memory.
-
-Invariant: the bytes that have been sent by any time are at most the budget's bytes by that time.
-"""
+"""What a Host is given to run, and what it keeps for each peer: its links, budget and traffic."""
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import msgpack
 import numpy as np
 
+from p2p_recon.core.codec import Codecs
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.peer import LinkView, Outgoing, Peer, PeerSetup, State, Step
+from p2p_recon.core.learner import Learner, LearnerSetup
+from p2p_recon.core.peer import LinkView, Outgoing, Peer, PeerSetup, Step
+from p2p_recon.core.plugins import Plugin, traits_of
 from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, Budget
+from p2p_recon.core.workload import Mission
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
 from p2p_recon.network.faults import Garbling, Slowdown, Stop
 from p2p_recon.network.link import LINK_DROPS, REFUSALS, Link, LinkSpec, garbled
-from p2p_recon.scenario.schema import HEADS_OF_CONTRIBUTIONS
+from p2p_recon.scenario.plugins import Chosen
 
 
 def size_of(message: Outgoing) -> int:
     return len(message[1])
 
 
-class ByteBudget:
-    """Messages wait here, in order, until a rate has paid for them. A total never waits."""
+class ByteBudget(Stateful):
+    """A client's budget, as the engine enforces it. It outlasts a loss of memory.
+
+    Messages wait here, in order, until a rate has paid for them. Under a total none ever waits.
+    Invariant: the bytes sent by any time are at most the budget's bytes by that time.
+    """
 
     __slots__ = ("_budget", "_promised", "_sent", "alarm_us", "waiting")
+    _sent: Saved[int]
+    _promised: Saved[int]
+    """The bytes that have been sent, or are waiting."""
+    waiting: Saved[deque[Outgoing]]
+    alarm_us: Saved[float]
+    """When the Host has arranged to look again."""
 
     def __init__(self, budget: Budget) -> None:
-        self._budget = budget
-        self._sent = 0
-        self._promised = 0
-        """Sent, or waiting."""
-        self.waiting: deque[Outgoing] = deque()
-        self.alarm_us = math.inf
-        """When the Host has arranged to look again."""
+        self._budget, self._sent, self._promised = budget, 0, 0
+        self.waiting, self.alarm_us = deque(), math.inf
 
     @property
     def next_us(self) -> float:
@@ -76,18 +83,18 @@ class ByteBudget:
         self._promised -= sum(map(size_of, cancelled))
         return cancelled
 
-    def state(self) -> list[Any]:
-        return [self._sent, self._promised, self.alarm_us, list(self.waiting)]
-
-    def restore(self, state: list[Any]) -> None:
-        self._sent, self._promised, self.alarm_us, waiting = state
-        self.waiting = deque(map(tuple, waiting))
-
 
 FATES = ("sent", "repeated", "delivered", "dropped", "in_flight")
 
 
-class Traffic:
+class Traffic(Stateful):
+    """Counts of messages and bytes. Always: sent + repeated = delivered + dropped + in flight."""
+
+    messages: Saved[dict[str, int]]
+    bytes: Saved[dict[str, int]]
+    drops: Saved[dict[str, int]]
+    waste: Saved[dict[str, int]]
+
     def __init__(self) -> None:
         self.messages = dict.fromkeys(FATES, 0)
         self.bytes = dict.fromkeys(FATES, 0)
@@ -105,11 +112,19 @@ class Traffic:
         self.messages[fate] += 1
         self.bytes[fate] += size
 
-    def count_link(self, link: tuple[int, int], messages: int, size: int) -> None:
-        """All that was sent on it."""
-        self.messages["sent"] += messages
-        self.bytes["sent"] += size
-        self.messages_sent_on[link], self.bytes_sent_on[link] = messages, size
+    def count_slot(self, slot: "PeerSlot") -> None:
+        """Add what a slot and its links have counted for themselves, which is quicker."""
+        address = slot.spec.address
+        for target, link in slot.wires.items():
+            self.messages["sent"] += link.messages_sent
+            self.bytes["sent"] += link.bytes_sent
+            self.messages_sent_on[address, target] = link.messages_sent
+            self.bytes_sent_on[address, target] = link.bytes_sent
+        for source, size in slot.bytes_from.items():
+            self.bytes_delivered_on[source, address] = size
+            self.bytes["delivered"] += size
+        for message in slot.byte_budget.waiting if slot.byte_budget else ():
+            self.count_withheld(size_of(message))
 
     def count_dropped(self, cause: str, size: int) -> None:
         self.count("dropped", size)
@@ -150,11 +165,13 @@ def total_traffic(parts: Iterable[Traffic]) -> Traffic:
 
 @dataclass(frozen=True, eq=False)
 class PeerSpec:
+    """One peer's part of the plan."""
+
+    address: int
     kind: type[Peer]
-    setup: PeerSetup
     is_client: bool
     links: dict[int, LinkSpec]
-    inputs_of: list[MissionInput]
+    missions: list[MissionInput]
     stops: list[Stop]
     slowdowns: list[Slowdown]
     garblings: list[Garbling]
@@ -164,8 +181,15 @@ class PeerSpec:
 
 @dataclass(frozen=True, eq=False)
 class HostSpec:
+    """One Host's part of the plan."""
+
     peers: list[PeerSpec]
+    peer_setup: PeerSetup
+    learner: type[Learner]
+    learner_setup: LearnerSetup
+    """Each peer and learner gets its setup with its own address and incarnation."""
     evaluations_us: list[int]
+    metrics: tuple[Chosen, ...] = ()
     samples: dict[int, set[int]] | None = None
     strangers: frozenset[int] = frozenset()
     """The clients that have another backbone."""
@@ -173,46 +197,40 @@ class HostSpec:
     screens: bool = False
     """Whether any peer of the run can send what isn't sound."""
 
-    def with_outfit(self, initial_model: object) -> "HostSpec":
-        peers = [
-            replace(peer, setup=replace(peer.setup, _outfit=initial_model)) for peer in self.peers
-        ]
-        return replace(self, peers=peers)
-
 
 def host_specs(
     plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int, inputs_of: MissionInputs
 ) -> list[HostSpec]:
-    """`dimension` is a prototype's."""
-    scenario, outages, gossip = plan.scenario, plan.outages, plan.scenario.gossip
-    budget = gossip.budget and gossip.budget.with_floor(dataset.floor_bytes(dimension))
+    """Cut the plan into each Host's part. `dimension` is a prototype's."""
+    scenario, outages, gossip, plugins = (
+        plan.scenario,
+        plan.outages,
+        plan.scenario.gossip,
+        plan.plugins,
+    )
+    shape = dataset.field_classes, dimension * (2 if gossip.variance else 1)
+    setup = PeerSetup(
+        0,
+        scenario.seed,
+        *shape,
+        plan.every_us,
+        codec_name=plugins.codec.name,
+        budget=gossip.budget and gossip.budget.with_floor(dataset.floor_bytes(dimension)),
+        growth=gossip.growth,
+        exchange=gossip.exchange,
+        fanout=gossip.fanout,
+        options=plugins.protocol.options,
+        codecs=Codecs(plugins.codec.kind, plugins.codec.options),
+        wants_contributions=plugins.head.kind.reads_contributions,
+        is_private=scenario.privacy.is_on,
+        pacing_span_us=plan.paced_over_us,
+    )
 
-    def peer_spec(address: int, host_cache: dict[object, Any]) -> PeerSpec:
+    def peer_spec(address: int) -> PeerSpec:
         is_client = address != plan.aggregator
-        kind = plan.protocol if is_client else plan.protocol.aggregator
-        assert kind is not None
-        setup = PeerSetup(
-            address,
-            scenario.seed,
-            dataset.field_classes,
-            dimension * (2 if gossip.variance else 1),
-            plan.every_us,
-            codec_name=gossip.codec,
-            budget=budget,
-            growth=gossip.growth,
-            exchange=gossip.exchange,
-            fanout=gossip.fanout,
-            _commons=host_cache,
-            _course=plan.schedule,
-            _learner=scenario.learner,
-            _wants_contributions=scenario.head in HEADS_OF_CONTRIBUTIONS,
-            _is_robust=gossip.merge == "robust",
-            _sends_patches=not scenario.privacy.is_on,
-            _paced_over_us=plan.paced_over_us,
-        )
         return PeerSpec(
-            kind,
-            setup,
+            address,
+            plan.protocol if is_client else cast(type[Peer], plan.protocol.aggregator),
             is_client,
             plan.links[address],
             inputs_of.get(address, []),
@@ -222,15 +240,19 @@ def host_specs(
             is_judged=address not in outages.unjudged,
         )
 
-    def host_spec(addresses: list[int]) -> HostSpec:
-        host_cache: dict[object, Any] = {}
-        peers = [peer_spec(address, host_cache) for address in addresses]
-        screens = bool(outages.faulty or outages.garblings)
-        return HostSpec(
-            peers, plan.evaluations_us, plan.samples, frozenset(outages.strangers), screens
-        )
-
-    return list(map(host_spec, hosts))
+    options = plugins.learner.options
+    spec = HostSpec(
+        [],
+        setup,
+        plan.learner,
+        LearnerSetup(0, scenario.seed, *shape, options=options, schedule=plan.schedule),
+        plan.evaluations_us,
+        plugins.metrics,
+        plan.samples,
+        frozenset(outages.strangers),
+        screens=bool(outages.faulty or outages.garblings),
+    )
+    return [replace(spec, peers=list(map(peer_spec, addresses))) for addresses in hosts]
 
 
 MAX_TIMERS_AN_INSTANT = 10_000
@@ -239,46 +261,89 @@ LinkChanges: TypeAlias = list[tuple[int, int | None]]
 """Neighbours, each with the end of the contact that now begins, or None where one ends."""
 
 
-class PeerSlot:
-    __slots__ = (
-        "_past_counters",
-        "_prompt_timers",
-        "_views",
-        "born_at_output",
-        "byte_budget",
-        "bytes_from",
-        "is_running",
-        "links",
-        "outputs",
-        "overdue_tags",
-        "peer",
-        "spec",
-        "trace",
-        "wires",
-    )
+class PeerSlot(Stateful):
+    """A peer and its learner, and what their Host keeps for them through contacts and crashes."""
 
-    def __init__(self, spec: PeerSpec) -> None:
-        setup = spec.setup
-        self.spec = spec
-        self.peer = spec.kind(setup)
-        self.is_running = True
-        self.byte_budget = ByteBudget(setup.budget) if setup.budget and spec.is_client else None
-        self.wires = {
-            target: Link(link.network, setup.seed, setup.address, target)
-            for target, link in spec.links.items()
-        }
-        self._views: dict[int, LinkView] = {}
+    incarnation: Saved[int]
+    is_running: Saved[bool]
+    byte_budget: Saved[ByteBudget | None]
+    wires: Saved[dict[int, Link]]
+    _views: Saved[dict[int, LinkView]]
+    bytes_from: Saved[dict[int, int]]
+    """The bytes that were delivered, by sender."""
+    outputs: Saved[int]
+    """The timers and messages so far, which orders those of one instant."""
+    trace: Saved[int]
+    born_at_output: Saved[int]
+    """Timers up to this output were set by an incarnation that is gone."""
+    overdue_tags: Saved[list[int]]
+    """The timers that fell due while the peer was stopped."""
+    _prompt_timers: Saved[tuple[int, int]]
+    _past_counters: Saved[list[tuple[str, int | float]]]
+
+    def __init__(self, spec: PeerSpec, host: HostSpec) -> None:
+        self.spec, self._host, setup = spec, host, host.peer_setup
+        self.is_running, self._views, self.bytes_from = True, {}, defaultdict(int)
         self.links = MappingProxyType(self._views)
         """What the peer may know of the links that are up."""
-        self.bytes_from: defaultdict[int, int] = defaultdict(int)
-        """Delivered, by sender."""
-        self._prompt_timers = (0, 0)
-        self.outputs = self.trace = 0
-        self.born_at_output = 0
-        """Timers up to this output were set by an incarnation that is gone."""
-        self.overdue_tags: list[int] = []
-        """Of the timers that fell due while the peer was stopped."""
-        self._past_counters: list[dict[str, float]] = []
+        self.byte_budget = ByteBudget(setup.budget) if setup.budget and spec.is_client else None
+        self.wires = {
+            target: Link(link.network, setup.seed, spec.address, target)
+            for target, link in spec.links.items()
+        }
+        self.incarnation = self.outputs = self.trace = self.born_at_output = 0
+        self.overdue_tags, self._prompt_timers, self._past_counters = [], (0, 0), []
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Make a learner and a peer that know nothing."""
+        own: dict[str, Any] = {"address": self.spec.address, "incarnation": self.incarnation}
+        setup = self._host.learner_setup._replace(is_aggregator=not self.spec.is_client, **own)
+        self.learner = learner = self._host.learner(setup)
+        self.setup = replace(
+            self._host.peer_setup, classes=learner.table_size, learner=learner, **own
+        )
+        self.peer = self.spec.kind(self.setup)
+
+    def stop(self, loses_memory: bool) -> None:
+        """Put in place the peer that will start again."""
+        self.is_running = False
+        if loses_memory:
+            self._past_counters = self.counters()
+            self.incarnation, self.born_at_output = self.incarnation + 1, self.outputs
+            self.start_afresh()
+        elif (state := self.peer.state()) is not None:
+            self.peer = self.spec.kind(self.setup)
+            self.peer.restore(msgpack.unpackb(msgpack.packb(state), strict_map_key=False))
+
+    def observe(self, step: Step, mission: Mission) -> bool:
+        """Give a mission to the learner, and then to the peer. False if the peer wasn't told."""
+        told = self.learner.observe(mission, self.peer.prototypes)
+        if not isinstance(told, Mission | None):
+            cause = f"must give a Mission or None, not {type(told).__name__}"
+            raise RunError(f"{type(self.learner).__name__}.observe {cause}")
+        if told is not None:
+            self.peer.on_mission(step, told)
+        return told is not None
+
+    def prototypes(self) -> Prototypes:
+        """Return what the client knows. It is checked, since it may come from a user's code."""
+        table, setup = self.peer.prototypes(), self.learner.setup
+        if flaw := _flaw_in(table, self.setup.classes, setup.dimension):
+            raise RunError(f"{self.spec.kind.__name__}.prototypes must give {flaw}")
+        if (known := self.learner.summarise(table)) is table:
+            return table
+        width = setup.dimension * ("means" in traits_of(type(self.learner)).gives)
+        if flaw := _flaw_in(known, setup.classes, width):
+            raise RunError(f"{type(self.learner).__name__}.summarise must give {flaw}")
+        return known
+
+    def counters(self) -> list[tuple[str, int | float]]:
+        """Return those of every incarnation so far, as Python's own numbers."""
+        found = list(self._past_counters)
+        for owner in (self.peer, self.learner):
+            found += numbers_of(owner.counters(), owner, "counters").items()
+        return found
 
     def planned_link_changes(self) -> dict[int, LinkChanges]:
         changes: defaultdict[int, LinkChanges] = defaultdict(list)
@@ -309,18 +374,6 @@ class PeerSlot:
         self._views[neighbour] = view = LinkView(link.round_trip_us, link.network.bandwidth_bit_s)
         return view
 
-    def stop(self, loses_memory: bool) -> None:
-        """Put in place the peer that will start again."""
-        self.is_running = False
-        setup = self.peer.setup
-        if loses_memory:
-            self._past_counters.append(dict(self.peer.counters()))
-            self.peer = self.spec.kind(replace(setup, incarnation=setup.incarnation + 1))
-            self.born_at_output = self.outputs
-        elif (state := self.peer.state()) is not None:
-            self.peer = self.spec.kind(setup)
-            self.peer.restore(msgpack.unpackb(msgpack.packb(state), strict_map_key=False))
-
     def count_prompt_timer(self, now_us: int) -> None:
         """A peer that keeps setting timers that are due already would stop the clock for ever."""
         when_us, count = self._prompt_timers
@@ -337,7 +390,7 @@ class PeerSlot:
 
     def garble(self, step: Step) -> None:
         """Spoil some of the step's messages that carry vectors."""
-        setup, spells = self.spec.setup, self.spec.garblings
+        setup, spells = self.setup, self.spec.garblings
         share = max((at for start, end, at in spells if start <= step.now_us < end), default=0)
         rng = Stream(setup.seed, "garbling", setup.address, self.trace)
         for at, (neighbour, payload, vectors, ids) in enumerate(step.messages):
@@ -349,50 +402,6 @@ class PeerSlot:
     def slowness(self, now_us: int) -> float:
         spells = self.spec.slowdowns
         return max((factor for start, end, factor in spells if start <= now_us < end), default=1)
-
-    def prototypes(self) -> Prototypes:
-        """Checked, since they may come from a user's code."""
-        held = self.peer.prototypes()
-        setup = self.spec.setup
-        if flaw := _flaw_in(held, setup.classes, setup.dimension if self.peer.keeps_means else 0):
-            raise RunError(f"{self.spec.kind.__name__}.prototypes must give {flaw}")
-        return held
-
-    def state(self) -> list[Any]:
-        """All but its peer's."""
-        return [
-            [self.peer.setup.incarnation, self.is_running, self.overdue_tags, self._past_counters],
-            [self.outputs, self.born_at_output, self.trace, self._prompt_timers],
-            [link.state() for link in self.wires.values()],
-            {neighbour: view.free_at_us for neighbour, view in self._views.items()},
-            self.bytes_from,
-            self.byte_budget and self.byte_budget.state(),
-        ]
-
-    def restore(self, state: list[Any], peer_state: State) -> None:
-        life, numbers, wires, views, bytes_from, byte_budget = state
-        incarnation, self.is_running, self.overdue_tags, self._past_counters = life
-        self.outputs, self.born_at_output, self.trace, self._prompt_timers = numbers
-        for link, own in zip(self.wires.values(), wires, strict=True):
-            link.restore(own)
-        for neighbour, free_at_us in views.items():
-            self._open_view(neighbour).free_at_us = free_at_us
-        self.bytes_from.update(bytes_from)
-        if self.byte_budget:
-            self.byte_budget.restore(byte_budget)
-        self.peer = self.spec.kind(replace(self.spec.setup, incarnation=incarnation))
-        self.peer.restore(peer_state)
-
-    def counters(self) -> Iterator[tuple[str, float]]:
-        """Those of each incarnation, as Python's own numbers."""
-        for counters in (*self._past_counters, self.peer.counters()):
-            for name, value in counters.items():
-                try:
-                    is_whole = isinstance(value, Integral | np.bool_)
-                    yield str(name), int(value) if is_whole else float(value)
-                except (TypeError, ValueError):
-                    cause = f"must give numbers, but {name!r} is {repr(value)[:60]}"
-                    raise RunError(f"{self.spec.kind.__name__}.counters {cause}") from None
 
 
 def _flaw_in(held: object, count: int, dimension: int) -> str | None:
@@ -412,3 +421,19 @@ def _flaw_in(held: object, count: int, dimension: int) -> str | None:
     if min(counts.tolist(), default=0) < 0 or not np.isfinite(means).all():
         return "finite means, and no count below 0"
     return None
+
+
+def numbers_of(given: object, owner: Plugin, method: str) -> dict[str, int | float]:
+    """Return a plug-in's numbers by name as Python's own."""
+    who = f"{type(owner).__name__}.{method}"
+    if not isinstance(given, Mapping):
+        raise RunError(f"{who} must give a dict of numbers by name, not {type(given).__name__}")
+    numbers: dict[str, int | float] = {}
+    for name, value in given.items():
+        try:
+            numbers[str(name)] = (
+                int(value) if isinstance(value, Integral | np.bool_) else float(value)
+            )
+        except (TypeError, ValueError):
+            raise RunError(f"{who} must give numbers, but {name!r} is {value!r:.60}") from None
+    return numbers

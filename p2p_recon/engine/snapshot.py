@@ -13,6 +13,8 @@ import numpy as np
 from p2p_recon.core.errors import RunError
 from p2p_recon.engine.loop import MESSAGE, Event, EventQueue, Host
 
+FORMAT = 2
+"""A snapshot begins with this. One of format 1 begins with its Host's state."""
 _WINDOW_BITS = 27
 _EVENTS_AT_ONCE = 1_000
 
@@ -39,11 +41,14 @@ def snapshot_of(host: Host) -> bytes:
 
 
 def _parts(host: Host, pack: Any) -> Iterator[Any]:
-    yield host.state()
+    yield FORMAT
+    yield host.state(), [at.state() if hasattr(at, "state") else None for at in host.cache.values()]
     for slot in host.slots.values():
         if (state := slot.peer.state()) is None:
-            raise StatelessPeerError(f"{type(slot.peer).__name__} has no method state")
-        yield slot.state(), state
+            raise StatelessPeerError(
+                f"{type(slot.peer).__name__} has no Saved attribute or method state"
+            )
+        yield slot.state(), slot.learner.state(), state
     events = list(host.queue)
     for start in range(0, len(events), _EVENTS_AT_ONCE):
         yield pack(events[start : start + _EVENTS_AT_ONCE])
@@ -56,15 +61,26 @@ def _plain(value: object) -> object:
 
 
 def restore(host: Host, snapshot: bytes) -> None:
-    """The Host is new, and has the spec of the one that gave the snapshot."""
+    """Put a snapshot into a new Host that has the spec of the one that gave it."""
     import zstandard
+
+    from p2p_recon.engine.format1 import upgraded_host, upgraded_slot
 
     stream = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(snapshot))
     parts = msgpack.Unpacker(stream, strict_map_key=False, max_buffer_size=0)
     try:
-        host.restore(next(parts))
+        is_old = (first := next(parts)) != FORMAT
+        state, cached = upgraded_host(first, host) if is_old else next(parts)
+        host.restore(state)
+        for each, own in zip(host.cache.values(), cached, strict=True):
+            if hasattr(each, "restore"):
+                each.restore(own)
         for slot in host.slots.values():
-            slot.restore(*next(parts))
+            states = upgraded_slot(next(parts), slot) if is_old else next(parts)
+            slot.restore(states[0])
+            slot.start_afresh()
+            slot.learner.restore(states[1])
+            slot.peer.restore(states[2])
         payloads: dict[bytes, bytes] = {}
         host.queue = EventQueue(
             _sharing(event, payloads)
@@ -72,7 +88,7 @@ def restore(host: Host, snapshot: bytes) -> None:
             for event in msgpack.unpackb(packed, use_list=False)
         )
     except (ValueError, TypeError, LookupError, StopIteration, zstandard.ZstdError) as error:
-        raise RunError(f"the checkpoint doesn't fit this protocol: {error!r}") from error
+        raise RunError(f"the checkpoint doesn't fit this protocol or learner: {error!r}") from error
 
 
 def _sharing(event: Event, payloads: dict[bytes, bytes]) -> Event:

@@ -6,9 +6,11 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.plugins import name_of
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
+from p2p_recon.protocols.wire import MAX_MAGNITUDE
 
 
 def tampered(inputs_of: MissionInputs, plan: Plan, classes: int, vectors: Floats) -> MissionInputs:
@@ -77,3 +79,12 @@ def _inflated_counts(factor: float) -> _Change:
 def _other_backbone(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
     """As good a backbone, whose axes mean other things."""
     return seen._replace(inputs=np.roll(seen.inputs, 1, axis=1))
+
+
+def check_range(inputs_of: MissionInputs, codec: object) -> None:
+    """Noise can take vectors beyond what the embeddings themselves were checked for."""
+    seen = (each.inputs for own in inputs_of.values() for each in own)
+    largest = max((float(np.abs(vectors).max(initial=0)) for vectors in seen), default=0)
+    if not largest <= (float(np.finfo(np.float16).max) if codec == "float16" else MAX_MAGNITUDE):
+        cause = f"{name_of(codec)} can't carry vectors that reach {largest:.3g} with their noise"
+        raise InputError(cause, key="gossip.codec")

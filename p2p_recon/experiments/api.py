@@ -48,7 +48,7 @@ class Scenario:
 
     `topology` may also be a networkx graph, a file, a generator's name, a list of
     `(a, b, start, end)` contacts, or a function from seconds to a graph.
-    `gossip["protocol"]` may be a subclass of `Peer`, and `backbone` an `nn.Module`.
+    Any plug-in may be given as its class, and `backbone` may be an `nn.Module`.
 
     Raises InputError, which names the key at fault. Files, graphs and the names of clients are
     checked when it is run.
@@ -61,7 +61,8 @@ class Scenario:
         data: Keys | None = None,
         backbone: "Keys | Callable[..., Any] | None" = None,
         learner: Keys | None = None,
-        head: str | None = None,
+        head: str | type | None = None,
+        head_options: Keys | None = None,
         clients: Keys | None = None,
         missions: Keys | None = None,
         topology: "TopologyLike | None" = None,
@@ -232,7 +233,8 @@ def run(
     elif resume:
         raise InputError("needs out, the folder of the run", key="resume")
     else:
-        record = simulate(raw, shown, started)
+        with raw.loaded() as loaded:
+            record = simulate(raw, loaded, shown, started)
     return Result(record, scenario)
 
 

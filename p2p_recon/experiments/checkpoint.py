@@ -1,4 +1,7 @@
-"""checkpoint.msgpack: an unfinished run, in one file. docs/checkpoints.md describes it."""
+"""Running a fleet to its end, with a checkpoint now and then, and a rollback if an actor dies.
+
+An unfinished run is one file, checkpoint.msgpack, which docs/checkpoints.md describes.
+"""
 
 import math
 import time
@@ -14,8 +17,9 @@ import xxhash
 from p2p_recon.core.cache import Arrays, digest
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError, RunError
+from p2p_recon.core.evaluation import Score
 from p2p_recon.core.files import replacing
-from p2p_recon.core.metric import Score
+from p2p_recon.core.plugins import KINDS, PROTOCOLS, name_of
 from p2p_recon.core.progress import Progress, Update
 from p2p_recon.core.units import SECOND_US, counted, format_bytes
 from p2p_recon.data.archives import digest_of_files
@@ -30,10 +34,12 @@ from p2p_recon.experiments.folder import write_attachments
 from p2p_recon.experiments.outcome import Ascent
 from p2p_recon.experiments.record import BACKBONE
 from p2p_recon.experiments.references import References
+from p2p_recon.scenario.fields import as_list, setting_at
+from p2p_recon.scenario.plugins import names_a_module
 
-CHECKPOINT_FORMAT = 1
-"""It covers every built-in peer's state. tests/stored has a checkpoint of each protocol and each
-learner, which must go on resuming."""
+CHECKPOINT_FORMAT = 2
+"""It covers the `Saved` attributes of every built-in class. tests/stored has a checkpoint of format
+1 for each protocol and each learner, which must go on resuming."""
 
 
 @dataclass(frozen=True)
@@ -91,16 +97,15 @@ def _tally(stored: list[Any]) -> PartialMetrics:
     def score(parts: list[Any]) -> Score:
         return Score._make([*parts[:-1], tuple(parts[-1])])
 
-    partial_metrics = PartialMetrics._make(stored)
+    partial_metrics = PartialMetrics._make(
+        [*stored, {}, []][:10]
+    )  # Format 1 had no metrics or counters.
     return partial_metrics._replace(
         scores={client: score(parts) for client, parts in stored[3].items()},
         holders=np.array(partial_metrics.holders),
         held=np.array(partial_metrics.held),
         aggregator=partial_metrics.aggregator and score(stored[6]),
     )
-
-
-PROTOCOL = "gossip.protocol"
 
 
 def input_digests(plan: Plan, dataset: Dataset, sources: dict[str, bytes]) -> dict[str, str]:
@@ -113,7 +118,7 @@ def input_digests(plan: Plan, dataset: Dataset, sources: dict[str, bytes]) -> di
     if (weights := plan.scenario.backbone.weights) is not None:
         digests["backbone.weights"] = digest_of_files(Path(weights), "backbone.weights")
     if sources:
-        digests[PROTOCOL] = xxhash.xxh3_128_hexdigest(repr(sorted(sources.items())).encode())
+        digests[_code_key(plan)] = xxhash.xxh3_128_hexdigest(repr(sorted(sources.items())).encode())
     return digests
 
 
@@ -126,12 +131,19 @@ def check_digests(found: dict[str, str], stored: dict[str, str], folder: Path | 
 
 def unchecked_code_notes(plan: Plan) -> list[str]:
     """For a run that is resumed."""
-    if isinstance((gossip := plan.scenario.gossip).protocol, str):
-        return []
+    given = (each for kind in KINDS for each in as_list(setting_at(plan.scenario, kind.key)))
     return [
-        f"{gossip.protocol_name} is known only by its name, and is taken to be the class that "
-        "this run began with"
+        f"{name_of(each)} is known only by its name, and is taken to be the class that this run "
+        "began with"
+        for each in given
+        if isinstance(each, type)
     ]
+
+
+def _code_key(plan: Plan) -> str:
+    """Return the key that stands for all of the user's modules."""
+    keys = [each.key for each in plan.plugins if names_a_module(each.name)]
+    return PROTOCOLS.key if PROTOCOLS.key in keys or not keys else keys[0]
 
 
 def _missions_digest(plan: Plan) -> str:
@@ -153,6 +165,8 @@ def _links_digest(plan: Plan) -> str:
 
 
 class CheckpointManager:
+    """Holds the latest checkpoint: in memory to roll back to, and in the folder to resume from."""
+
     def __init__(self, latest: Checkpoint, folder: Path | None, progress: Progress) -> None:
         self.latest, self.folder, self._progress = latest, folder, progress
         self.notes: list[str] = []
@@ -184,9 +198,10 @@ class CheckpointManager:
     def note_inputs(self, plan: Plan, digests: dict[str, str]) -> None:
         """A protocol that was mended after a crash may go on, but the results must say so."""
         self.notes = unchecked_code_notes(plan) if self.latest.snapshots else []
-        if (began := self.latest.digests.get(PROTOCOL)) and began != digests.get(PROTOCOL):
-            self.notes.append("the protocol's files have been edited since this run began")
-            digests = digests | {PROTOCOL: began}
+        if (began := self.latest.digests.get(key := _code_key(plan))) and began != digests.get(key):
+            noun = next(kind.noun for kind in KINDS if kind.key == key)
+            self.notes.append(f"the {noun}'s files have been edited since this run began")
+            digests = digests | {key: began}
         self._note_digests(digests)
 
     def _note_digests(self, digests: dict[str, str]) -> None:
@@ -222,6 +237,8 @@ MOST_ROLLBACKS_IN_A_ROW = 3
 
 
 class Simulation(NamedTuple):
+    """What came of driving a fleet to its end."""
+
     ascent: Ascent
     ending: Ending
     hosts: list[HostResult]
@@ -231,6 +248,8 @@ class Simulation(NamedTuple):
 
 @dataclass
 class Driver:
+    """Moves a fleet through time, and gathers its evaluations."""
+
     fleet: Fleet
     plan: Plan
     layout: Layout
@@ -318,7 +337,7 @@ def _status(time_us: int, ascent: Ascent) -> str:
     status = f"{time_us / SECOND_US:,.1f} s"
     if ascent.points and not math.isnan((point := ascent.points[-1]).accuracy_mean):
         status += f": {point.accuracy_mean:.1%}, pooled {point.accuracy_pooled:.1%}"
-        status += f", {format_bytes(point.bytes_per_client)} a client"
+        status += f", {format_bytes(point.bytes_per_client)} per client"
     return status
 
 
@@ -331,7 +350,7 @@ def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_imag
         if layout.client_hosts < plan.clients:
             text += f", shared by {plan.clients:,} clients"
         text += " and an aggregator" if plan.aggregator is not None else ""
-    if plan.protocol.takes_images:
+    if plan.learner.takes_images:
         text += ", each with a network of its own"
     elif has_images:
         embeds = layout.runs_networks(plan)

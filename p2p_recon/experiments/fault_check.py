@@ -1,4 +1,4 @@
-"""The small, hostile scenario that a seed stands for.
+"""The fault check: seeded runs that inject faults, heal, and then demand exactness.
 
 Example i of a class has the i-th unit vector for its embedding. So a mean shows which examples are
 in it, and how often, and any protocol can be checked from its prototypes alone.
@@ -10,8 +10,9 @@ what they saw since they last lost their memory, and what they held when the las
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import networkx as nx
@@ -21,17 +22,17 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.dataset import Dataset, content_ids
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.peer import Peer
+from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.evaluation import TestSet
 from p2p_recon.engine.loop import LINKS, MESSAGE, MISSION, START, STOP, Event, Host
 from p2p_recon.engine.plan import Plan, make_plan, mission_inputs_of, resolve
-from p2p_recon.engine.slot import HostSpec, host_specs
+from p2p_recon.engine.slot import host_specs
 from p2p_recon.experiments.references import TOLERANCE, on_classes
 from p2p_recon.network.link import LINK_DROPS, frame_defect
-from p2p_recon.scenario.loading import check_scenario
-from p2p_recon.scenario.plugins import loaded_protocol
+from p2p_recon.scenario.loading import RawScenario
 
 T = TypeVar("T")
 
@@ -89,8 +90,19 @@ def draw_scenario(seed: int, protocol: type[Peer]) -> dict[str, Any]:
     }
 
 
-def plan_trial(document: dict[str, Any], protocol: type[Peer]) -> Plan:
-    return make_plan(resolve(check_scenario(document), protocol), UNIT_VECTORS)
+def plan_trial(document: dict[str, Any], protocol: type[Peer], options: Any = None) -> Plan:
+    chosen = {**document.get("gossip", {}), "protocol": protocol, "options": options}
+    scenario, plugins, _ = RawScenario(document | {"gossip": chosen}).load()
+    return make_plan(resolve(scenario, plugins), UNIT_VECTORS)
+
+
+@contextmanager
+def loaded_check(
+    protocol: type[Peer] | str, options: Any, exact: bool, settle: bool
+) -> Iterator["FaultCheck"]:
+    """A user's module stays loaded while this is open."""
+    with RawScenario({"gossip": {"protocol": protocol, "options": options}}).loaded() as loaded:
+        yield FaultCheck(loaded.plugins.protocol.kind, exact, settle, options)
 
 
 def _draw_links(rng: _Choices, clients: int) -> list[list[Any]]:
@@ -133,10 +145,12 @@ Rows: TypeAlias = set[int]
 
 
 class InvariantError(AssertionError):
-    pass
+    """A protocol has broken what the check demands."""
 
 
 class Checker:
+    """Checks the invariants of one trial. Of a peer, it sees only the prototypes."""
+
     def __init__(self, plan: Plan, host: Host, *, exact: bool) -> None:
         self._plan, self._host, self._is_exact = plan, host, exact
         self._within_reach = np.zeros((len(plan.links), CLASSES, EXAMPLES), dtype=np.bool_)
@@ -275,19 +289,21 @@ def check_protocol(
     *,
     exact: bool = True,
     settle: bool = True,
+    options: Mapping[str, Any] | None = None,
 ) -> dict[str, int]:
     """Put a protocol through seeded faults, and return how many of each kind it met.
 
     `seeds` is a number of them, or the seeds themselves. With `exact=False`, counts need only stay
-    within what was seen. With `settle=False`, the peers need not fall silent.
+    within what was seen. With `settle=False`, the peers need not fall silent. `options` are the
+    values of the protocol's `Options`.
 
     Raises AssertionError at the first seed that fails, which fails in the same way alone.
     """
     met: Counter[str] = Counter()
-    with loaded_protocol(protocol) as code:
+    with loaded_check(protocol, dict(options or {}), exact, settle) as check:
         for seed in seeds if isinstance(seeds, Iterable) else range(seeds):
             try:
-                met.update(FaultCheck(code.kind, exact, settle).try_seed(int(seed)))
+                met.update(check.try_seed(int(seed)))
             except Exception as error:
                 cause = f"{describe_failure(seed, error)}; replay it with seeds=[{seed}]"
                 raise AssertionError(cause) from error
@@ -298,18 +314,22 @@ def check_protocol(
 
 def describe_failure(seed: int, error: Exception) -> str:
     kind = "" if isinstance(error, InvariantError) else f"{type(error).__name__}: "
-    return ", ".join([f"seed {seed}: {kind}{error}", *getattr(error, "__notes__", [])])
+    where = [f"in {culprit.method}"] if (culprit := culprit_of(error)) else []
+    return ", ".join([f"seed {seed}: {kind}{error}", *getattr(error, "__notes__", []), *where])
 
 
 @dataclass(frozen=True)
 class FaultCheck:
+    """One protocol, and what is demanded of it."""
+
     protocol: type[Peer]
     exact: bool
     settle: bool
+    options: Any = None
 
     def try_seed(self, seed: int, tell: Callable[[str], None] | None = None) -> Counter[str]:
         """`tell` gets a line for each event."""
-        plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol)
+        plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol, self.options)
         host, events, only_counted = self._play(plan, tell)
         if seed % _REPEAT_EVERY == 0 and self.traces(seed) != _traces(host):
             cause = "two runs differ; does the protocol use a clock or a random state of its own?"
@@ -322,7 +342,7 @@ class FaultCheck:
 
     def traces(self, seed: int) -> list[int]:
         """A hash of each peer's events."""
-        plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol)
+        plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol, self.options)
         return _traces(self._play(plan, None)[0])
 
     def _play(self, plan: Plan, tell: Callable[[str], None] | None) -> tuple[Host, int, int]:
@@ -355,7 +375,7 @@ class FaultCheck:
 def trial_host(plan: Plan) -> Host:
     inputs_of = mission_inputs_of(plan, UNIT_VECTORS, UNIT_VECTORS.inputs)
     (spec,) = host_specs(plan, [list(plan.links)], UNIT_VECTORS, EXAMPLES, inputs_of)
-    return Host(HostSpec(spec.peers, evaluations_us=[]), np.asarray, _NO_EXAM)
+    return Host(replace(spec, evaluations_us=[]), np.asarray, _NO_EXAM)
 
 
 def _passes(checker: Checker) -> bool:

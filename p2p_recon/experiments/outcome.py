@@ -1,4 +1,4 @@
-"""The collective ascent: the Hosts' tallies, put together beside the references."""
+"""A finished run: its ascent, from the Hosts' evaluations and the references, and its summary."""
 
 import math
 import statistics
@@ -15,15 +15,16 @@ from p2p_recon import __version__
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.cache import Arrays
 from p2p_recon.core.dataset import Dataset
-from p2p_recon.core.metric import Point, Score, mean_of_defined
+from p2p_recon.core.errors import RunError
+from p2p_recon.core.evaluation import Point, Score, mean_of_defined, total_counters
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.units import FOREVER, SECOND_US, counted
 from p2p_recon.engine.clocks import Ending
-from p2p_recon.engine.evaluation import PartialMetrics
+from p2p_recon.engine.evaluation import PartialMetrics, metrics_of
 from p2p_recon.engine.loop import HostResult
 from p2p_recon.engine.plan import Plan
-from p2p_recon.engine.slot import Traffic, total_traffic
-from p2p_recon.experiments.record import FORMAT
+from p2p_recon.engine.slot import Traffic, numbers_of, total_traffic
+from p2p_recon.experiments.record import FORMAT, Columns, as_columns
 from p2p_recon.experiments.references import References, describe_reach, measure_exactness
 from p2p_recon.experiments.stages import Eval, Stages, evals_of
 from p2p_recon.network.faults import PlannedFault
@@ -43,6 +44,8 @@ class Spread(NamedTuple):
 
 
 class Ascent:
+    """Puts the Hosts' parts of each evaluation together, beside the references."""
+
     def __init__(self, references: References, plan: Plan, hosts: int) -> None:
         self._references, self._hosts, self._clients = references, hosts, plan.clients
         started = time.monotonic()
@@ -55,6 +58,12 @@ class Ascent:
         self.points: list[Point] = []
         self.scores: list[tuple[Score, Score]] = []
         """At each point: the clients' mean, and the aggregator's."""
+        self.measures: list[dict[str, float]] = []
+        """The metrics' values at each point."""
+        self._counters: list[dict[str, float]] = []
+        self._metrics = metrics_of(
+            plan.plugins.metrics, references.field_classes, references.test_set
+        )
         self.spread: list[Spread] = []
         self.latest_scores: dict[int, Score] = {}
         self._has_domains = plan.schedule is not None
@@ -74,9 +83,36 @@ class Ascent:
         aggregator = next((part.aggregator for part in parts if part.aggregator), _NO_SCORE)
         self.scores.append((_mean_score(list(self.latest_scores.values())), aggregator))
         self.points.append(self._point(parts, *self.scores[-1]))
+        self.measures.append(self._combined(parts))
+        self._counters.append(total_counters(each for part in parts for each in part.counters))
         self.seconds += max(part.seconds for part in parts)
         if partial_metrics.time_us not in self._without_spread_us:
             self.spread.append(self._spread(parts))
+
+    def columns(self) -> Columns:
+        """Return metrics.csv. A counter gives way to any other column that has its name."""
+        columns = as_columns(Point._fields, self.points)
+        for rows, prefix in ((self.measures, "metric_"), (self._counters, "counter_")):
+            for name in sorted({name for row in rows for name in row}):
+                values = np.array([row.get(name, math.nan) for row in rows], np.float64)
+                columns[prefix * (name in columns) + name] = values
+        return columns
+
+    def _combined(self, parts: list[PartialMetrics]) -> dict[str, float]:
+        of_clients = [
+            own for _, own in sorted(at for part in parts for at in part.measures.items())
+        ]
+        combined: dict[str, float] = {}
+        for number, metric in enumerate(self._metrics):
+            for name in dict.fromkeys(name for own in of_clients for name in own[number]):
+                if name in combined:
+                    cause = f"gives {name!r}, as another metric does"
+                    raise RunError(f"{type(metric).__name__}.measure {cause}")
+                values = (own[number].get(name, math.nan) for own in of_clients)
+                defined = [value for value in values if not math.isnan(value)]
+                value = metric.combine(defined) if defined else math.nan
+                combined |= numbers_of({name: value}, metric, "combine")
+        return combined
 
     def _point(self, parts: list[PartialMetrics], mean: Score, aggregator: Score) -> Point:
         time_us, sent = parts[0].time_us, sum(part.bytes_sent for part in parts)
@@ -132,6 +168,8 @@ def _sampling_error(sample: Floats, population: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
+    """Everything that a finished simulation holds."""
+
     plan: Plan
     dataset: Dataset
     weights: Arrays | None
@@ -203,10 +241,11 @@ class Outcome:
             "format": FORMAT,
             "version": __version__,
             "data": self.dataset.title,
-            "protocol": plan.scenario.gossip.protocol_name,
-            "learner": plan.scenario.learner.name,
-            "head": plan.scenario.head,
-            "codec": plan.scenario.gossip.codec,
+            "protocol": plan.plugins.protocol.name,
+            "learner": plan.plugins.learner.name,
+            "head": plan.plugins.head.name,
+            "codec": plan.plugins.codec.name,
+            "options": plan.plugins.stored_options(),
             "every": plan.every_us / SECOND_US,
             "clients": plan.clients,
             "clients_running": sum(
@@ -238,7 +277,7 @@ class Outcome:
             "regret_error": _error_of_mean([at.sampling_error for at in during]),
             "isolated_regret": _mean([at.accuracy_pooled - at.accuracy_isolated for at in during]),
             "exact": measure_exactness(running, self.pooled)._asdict()
-            if plan.protocol.keeps_means
+            if plan.plugins.give("means")
             else None,
             "reach": [{key: _defined(value) for key, value in row.items()} for row in reach],
             "examples": {
@@ -249,7 +288,8 @@ class Outcome:
             "in_train_and_test": list(map(list, self.dataset.leaks())),
             "privacy": self.privacy,
             "recoveries": self.recoveries,
-            "counters": self._counters(),
+            "metrics": _defined(self.ascent.measures[-1]),
+            "counters": _defined(total_counters(at for host in self.hosts for at in host.counters)),
             "messages": self.traffic.messages,
             "bytes": self.traffic.bytes,
             "drops": self.traffic.drops,
@@ -267,19 +307,6 @@ class Outcome:
             },
             "actors": self.actors,
         }
-
-    def _counters(self) -> dict[str, float | None]:
-        """`fsum` gives one sum in any order, and so on any number of actors."""
-        parts: dict[str, list[float]] = {}
-        for name, value in (each for host in self.hosts for each in host.counters):
-            parts.setdefault(name, []).append(value)
-        totals: dict[str, float | None] = {}
-        for name, values in parts.items():
-            if all(isinstance(value, int) for value in values):
-                totals[name] = sum(values)
-            else:
-                totals[name] = math.fsum(values) if math.isfinite(sum(values)) else None
-        return totals
 
     def _points_of_regret(self) -> list[Point]:
         by_time = {point.time: point for point in self.ascent.points}
@@ -318,12 +345,12 @@ class Outcome:
 
 
 def _defined(value: Any) -> Any:
-    """JSON has no NaN."""
+    """JSON has no NaN and no infinity."""
     if isinstance(value, dict):
         return {key: _defined(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(_defined, value))
-    return None if isinstance(value, float) and math.isnan(value) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _mean(values: list[float]) -> Any:

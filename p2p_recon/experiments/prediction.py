@@ -13,8 +13,8 @@ import safetensors.numpy
 from p2p_recon.core.arrays import Floats, Images
 from p2p_recon.core.cache import Arrays
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.head import Rule, nearest_distances
-from p2p_recon.core.prototypes import Projection, Space
+from p2p_recon.core.evaluation import Rule
+from p2p_recon.core.prototypes import Projection, Space, nearest_distances
 from p2p_recon.core.units import parse_fraction, text_of
 from p2p_recon.data.new_images import read_new_image
 from p2p_recon.data.photos.decoding import Resizing
@@ -52,6 +52,11 @@ class ClientClassifier:
         self._record, self._scenario = record, scenario
         self.notes: list[str] = []
         row, stored = _row_of(record, client), _arrays(record, CLASSIFIERS) or {}
+        if "has_no_rule" in stored:
+            cause = (
+                f"{record.summary['head']} has no method rule, or its learner predicts by itself"
+            )
+            raise InputError(f"can't predict: {cause}, so the run has no classifier stored")
         if table["clients"][row] in record.summary["clients_faulty"]:
             self.notes.append("that client was faulty")
         self._names = [*table["classes"].tolist(), *table["base_classes"].tolist()]

@@ -1,6 +1,6 @@
-"""How much memory a run will take, so that one which can't fit is refused before it starts.
+"""What a user is told before a run: whether it fits in memory, and notes on its plan.
 
-The constants are bytes, fitted to `benchmarks/settling.py` at 1,000 clients and more.
+A key that is set to no effect gets a note, so that nobody credits it with a result.
 """
 
 import statistics
@@ -8,35 +8,28 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
-from p2p_recon.core.codec import Codec
+from p2p_recon.core.codec import Codecs
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory
-from p2p_recon.core.peer import Peer
+from p2p_recon.core.model import InitialModel
+from p2p_recon.core.plugins import KINDS, traits_of
 from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_bytes, format_duration
 from p2p_recon.data.workloads import expected_observations
 from p2p_recon.engine.plan import Plan
 from p2p_recon.experiments.record import MAX_STORED_NUMBERS
-from p2p_recon.learners.domain_prototypes import MatchingPeer
-from p2p_recon.learners.training import InitialModel
 from p2p_recon.network.sources import motion_end_us
 from p2p_recon.protocols.central import CentralClient
-from p2p_recon.protocols.flood import FloodPeer
-from p2p_recon.protocols.log import MOST_BUNDLED_BYTES
-from p2p_recon.protocols.log_peer import LogPeer
+from p2p_recon.protocols.log import MOST_BUNDLED_BYTES, LogPeer
 from p2p_recon.protocols.tables import TablePeer
 from p2p_recon.protocols.thrifty.peer import ThriftyPeer
 from p2p_recon.protocols.wire import ID_BYTES
 from p2p_recon.scenario.data import NAMED_SOURCES, TEST_SHARE, Data
-from p2p_recon.scenario.schema import (
-    KEYS_OF_DOMAINS,
-    KEYS_OF_DRAWS,
-    KEYS_OF_SKEWS,
-    METHODS,
-    LearnerSettings,
-    Scenario,
-)
+from p2p_recon.scenario.fields import as_list, setting_at
+from p2p_recon.scenario.plugins import Plugins
+from p2p_recon.scenario.schema import Scenario
 
+# These are bytes, fitted to benchmarks/settling.py at 1,000 clients and more.
 _DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
 _HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
 _PARAMETERS = {"conv4": 114_000, "conv3": 98_000, "resnet18": 11_200_000}
@@ -51,8 +44,8 @@ class Need(NamedTuple):
     """The peers, their links and their messages."""
 
 
-def check_memory(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: float) -> None:
-    need, given = estimate(scenario, protocol, dataset, links), scenario.runtime.memory
+def check_memory(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: float) -> None:
+    need, given = estimate(scenario, plugins, dataset, links), scenario.runtime.memory
     size, room, where = sum(need), free_memory(), "this machine has {} free"
     if given is not None:
         room, where = given, "runtime.memory is {}"
@@ -66,7 +59,7 @@ def check_memory(scenario: Scenario, protocol: type[Peer], dataset: Dataset, lin
         cluster_advice = ", or a larger cluster" if scenario.runtime.engine == "ray" else ""
         anyway = "set" if given is None else "raise"
         raise InputError(
-            f"{scenario.clients.count:,} clients with {scenario.gossip.protocol_name} would need "
+            f"{scenario.clients.count:,} clients with {plugins.protocol.name} would need "
             f"about {format_bytes(size)} of memory, {format_bytes(need.driver)} of it in the "
             f"driver, but {where.format(format_bytes(room))}. Use fewer clients, links or "
             f"numbers{cluster_advice}; or {anyway} runtime.memory to try anyway",
@@ -74,7 +67,7 @@ def check_memory(scenario: Scenario, protocol: type[Peer], dataset: Dataset, lin
         )
 
 
-def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: float) -> Need:
+def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: float) -> Need:
     """`links` counts a two-way link once. What a user's own protocol keeps is left out."""
     clients, gossip = scenario.clients.count, scenario.gossip
     dimension = (gossip.projection or dataset.dimension(scenario.backbone)) * (1 + gossip.variance)
@@ -87,10 +80,14 @@ def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: 
     # Clients that end with equal tables share one, but a run that is cut short may have no two.
     table = 8 * classes * dimension
     is_cut_short = scenario.runtime.until_us is not None or scenario.gossip.budget is not None
-    if issubclass(protocol, MatchingPeer):
-        protocol, classes = protocol.carrier, classes * len(dataset.domain_names)
+    protocol = plugins.protocol.kind
+    if plugins.give("domain matching"):
+        classes *= len(dataset.domain_names)
     if issubclass(protocol, LogPeer):
-        hosts += _logs(scenario, dataset, dimension, observations) + table * clients * is_cut_short
+        hosts += (
+            _logs(scenario, plugins, dataset, dimension, observations)
+            + table * clients * is_cut_short
+        )
     elif issubclass(protocol, ThriftyPeer):
         missions = observations / scenario.missions.classes / scenario.missions.examples
         hosts += classes * (clients * 500 + links * 150)
@@ -99,7 +96,7 @@ def estimate(scenario: Scenario, protocol: type[Peer], dataset: Dataset, links: 
         hosts += clients * 8 * dimension * (dataset.field_classes + classes)
     elif issubclass(protocol, CentralClient):
         hosts += clients * classes * (4 * dimension + 250)
-    elif protocol.takes_images:
+    elif plugins.learner.kind.takes_images:
         hosts += clients * _networks(scenario, dataset, dimension)
     return Need(driver, hosts)
 
@@ -116,11 +113,13 @@ def _networks(scenario: Scenario, dataset: Dataset, dimension: int) -> float:
     return float(models * model + exemplars * (scenario.learner.name == "icarl"))
 
 
-def _logs(scenario: Scenario, dataset: Dataset, dimension: int, observations: float) -> float:
+def _logs(
+    scenario: Scenario, plugins: Plugins, dataset: Dataset, dimension: int, observations: float
+) -> float:
     """One copy of the entries, each client's keys, and the copies that wait on links."""
     missions, network, clients = scenario.missions, scenario.network, scenario.clients.count
     examples = 1 if scenario.learner.name == "stored" else missions.examples
-    size = Codec(scenario.gossip.codec, dimension).size + ID_BYTES * examples
+    size = Codecs(plugins.codec.kind, plugins.codec.options)[dimension].size + ID_BYTES * examples
     contributions, patches = observations / examples, observations * missions.reshare / 2
     entries = patches + contributions / max(1, min(missions.classes, MOST_BUNDLED_BYTES // size))
     span_us = max(
@@ -197,30 +196,30 @@ def _pretraining(plan: Plan, dataset: Dataset) -> _Unused:
         yield ("classes", "min_shots", "max_shots"), "with a batch"
 
 
+def _unread(plan: Plan, section: str, always: tuple[str, ...]) -> tuple[str, ...]:
+    """Return a section's fields that are spellings of no option of this run's plug-ins."""
+    fields, read = type(getattr(plan.scenario, section)).model_fields, plan.plugins.spelt_keys()
+    unread = (name for name, at in fields.items() if f"{section}.{at.alias or name}" not in read)
+    return tuple(name for name in unread if name not in (*always, "options"))
+
+
 def _learner(plan: Plan, dataset: Dataset) -> _Unused:
-    name = plan.scenario.learner.name
-    read = ("name", *METHODS[name].keys)
-    yield tuple(key for key in LearnerSettings.model_fields if key not in read), f"to {name}"
+    names = f"to {plan.plugins.learner.name} over {plan.plugins.protocol.name}"
+    yield _unread(plan, "learner", ("name",)), names
     if not (plan.scenario.backbone.is_frozen or plan.scenario.data.has_embeddings):
         yield ("hidden",), "when the backbone itself is trained"
-    if plan.scenario.gossip.protocol != "push-sum":
-        yield ("mixes",), "without push-sum"
 
 
 def _missions(plan: Plan, dataset: Dataset) -> _Unused:
-    sizes, own = ("classes", "examples"), KEYS_OF_SKEWS.get(plan.scenario.missions.skew)
-    if dataset.observation_log is not None:
-        timing = () if dataset.observation_log.times_us is None else (*sizes, "every_us")
-        yield (*KEYS_OF_DRAWS, *timing), f"when {dataset.title} is replayed"
-    if plan.schedule:
-        yield (*sizes, *KEYS_OF_DRAWS, "regions", "zipf"), "with domains"
+    yield _unread(plan, "missions", ("mode", "every_us")), f"to {plan.plugins.workload.name}"
+    if "missions.skew" not in plan.plugins.spelt_keys():
         return
-    if own != "alpha":
-        yield ("alpha",), "without domains or the skew dirichlet"
-    yield tuple(key for key in KEYS_OF_DOMAINS if key != own), "without domains"
-    yield from (
-        ((key,), f"without the skew {at}") for at, key in KEYS_OF_SKEWS.items() if key != own
-    )
+    if (log := dataset.observation_log) is not None:
+        timing = () if log.times_us is None else ("classes", "examples", "every_us")
+        yield ("reshare", "count", "skew", *timing), f"when {dataset.title} is replayed"
+    for skew, key in {"region": "regions", "dirichlet": "alpha", "popularity": "zipf"}.items():
+        if skew != plan.scenario.missions.skew:
+            yield (key,), f"without the skew {skew}"
 
 
 def _topology(plan: Plan, dataset: Dataset) -> _Unused:
@@ -246,10 +245,9 @@ def _network(plan: Plan, dataset: Dataset) -> _Unused:
 
 
 def _gossip(plan: Plan, dataset: Dataset) -> _Unused:
-    gossip = plan.scenario.gossip
-    yield tuple(plan.protocol.ignores), f"to {gossip.protocol_name}"
-    if plan.protocol._beat_use(gossip) == "none":
-        yield ("every_us",), f"to {gossip.protocol_name} unless it pulls"
+    yield tuple(plan.protocol.ignores), f"to {plan.plugins.protocol.name}"
+    if plan.use_of_beats == "none":
+        yield ("every_us",), f"to {plan.plugins.protocol.name} unless it pulls"
 
 
 def _privacy(plan: Plan, dataset: Dataset) -> _Unused:
@@ -260,7 +258,7 @@ def _privacy(plan: Plan, dataset: Dataset) -> _Unused:
 def _evaluation(plan: Plan, dataset: Dataset) -> _Unused:
     if plan.schedule:
         yield ("points",), "with domains, which are evaluated by rounds"
-    elif plan.scenario.missions.mode != "rounds":
+    elif not plan.evals:
         yield ("every_round",), "without rounds or domains"
     if not dataset.base_classes:
         yield ("base",), "with no base classes"
@@ -295,15 +293,19 @@ _EARLY, _MOSTLY_SPENT = 0.25, 0.75
 _NEARLY_BLACK = 32
 
 
-def slow_link_notes(plan: Plan, initial_model: InitialModel | None) -> list[str]:
+def slow_link_notes(plan: Plan, prepared: object) -> list[str]:
     """A round with domains needs time for a model to come and go, or for each of its mixes."""
     scenario = plan.scenario
     speeds = [
         link.network.bandwidth_bit_s for each in plan.links.values() for link in each.values()
     ]
-    if not (plan.schedule and initial_model and speeds) or scenario.gossip.protocol == "isolated":
+    if (
+        not (plan.schedule and isinstance(prepared, InitialModel) and speeds)
+        or "budget" in plan.protocol.ignores
+    ):
         return []
-    size = sum(map(len, initial_model.model.pack(scenario.gossip.codec)[-1]))
+    codec = plan.plugins.codec
+    size = sum(map(len, prepared.model.pack(Codecs(codec.kind, codec.options))[-1]))
     trips = 2 if plan.aggregator is not None else scenario.learner.mixes + 1
     needed_us = scenario.learner.training_time_us + trips * 8 * size * SECOND_US // min(speeds)
     if needed_us < plan.schedule.every_us:
@@ -321,7 +323,7 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     notes += _beat_notes(plan)
     learner = scenario.learner
     if (
-        plan.protocol.takes_images
+        plan.learner.takes_images
         and scenario.backbone.is_frozen
         and not scenario.data.has_embeddings
     ):
@@ -332,12 +334,17 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
         )
     if learner.name == "oml" and (loss := scenario.backbone.pretraining.loss) != "oml":
         notes.append(f"the backbone is pretrained with the {loss} loss, not meta-trained for OML")
-    if scenario.head not in ("nearest-mean", "own-covariance") and not plan.protocol.keeps_means:
-        notes.append(f"the head is pooled's and isolated's only; {learner.name} has its own")
+    usual_head = traits_of(plan.learner).defaults.get("head", "nearest-mean")
+    if scenario.head != usual_head and not plan.plugins.give("means"):
+        own = f"{plan.plugins.learner.name} has its own"
+        notes.append(f"the head is pooled's and isolated's only; {own}")
     if plan.aggregator is not None and not scenario.topology.generator:
         notes.append("the star's links to its aggregator are used, and not the topology's")
-    if not isinstance(scenario.gossip.protocol, str):
-        notes.append("the protocol was given as a class, so a run folder has no copy of its code")
+    for kind in KINDS:
+        if any(isinstance(each, type) for each in as_list(setting_at(scenario, kind.key))):
+            notes.append(
+                f"the {kind.noun} was given as a class, so a run folder has no copy of its code"
+            )
     has_contacts = any("contacts" in edge for *_, edge in plan.topology.graph.edges(data=True))
     last_mission_s = plan.missions[-1].time_us / SECOND_US if plan.missions else 0
     last_planned_s = plan.last_planned_us / SECOND_US
@@ -368,7 +375,7 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
 
 def _beat_notes(plan: Plan) -> list[str]:
     gossip, notes = plan.scenario.gossip, []
-    use, name = plan.protocol._beat_use(gossip), gossip.protocol_name
+    use, name = plan.use_of_beats, plan.plugins.protocol.name
     if gossip.every_us == "auto" and use != "none":
         notes.append(f"gossip.every: auto is {format_duration(plan.every_us)} here")
     spans = (
@@ -385,7 +392,7 @@ def _beat_notes(plan: Plan) -> list[str]:
                 f"{missed:.0%} of the contacts are over before a beat comes, and {name} asks or "
                 "sends only on one; try a shorter gossip.every, or auto"
             )
-    elif issubclass(plan.protocol, FloodPeer):
+    elif plan.plugins.give("one push"):
         notes.append(
             "flood pushes only to those in contact at that moment, and never again. With contacts "
             "that come and go, give it gossip.exchange: both and gossip.every: auto"
@@ -403,7 +410,7 @@ def early_spending_notes(
     allowed, last_s = gossip.budget.with_floor(floor).amount, plan.missions[-1].time_us / SECOND_US
     for time, sent in points:
         if time <= last_s * _EARLY and sent >= allowed * _MOSTLY_SPENT > 0:
-            can_wait = plan.protocol._beat_use(gossip) == "always" and gossip.every_us != "auto"
+            can_wait = plan.use_of_beats == "always" and gossip.every_us != "auto"
             return [
                 f"the budget went early: {format_bytes(sent)} of {format_bytes(allowed)} per "
                 f"client in the first {time / last_s:.0%} of the missions' {last_s:,.0f} s"

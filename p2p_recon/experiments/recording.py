@@ -1,4 +1,4 @@
-"""classifiers.safetensors: what `predict` needs beside the prototypes."""
+"""From an outcome, which holds the whole simulation, to the record that outlives it."""
 
 import math
 import time
@@ -10,9 +10,9 @@ import safetensors.numpy
 
 from p2p_recon.core.arrays import Integers
 from p2p_recon.core.cache import Arrays
-from p2p_recon.core.head import Rule, nearest_distances
-from p2p_recon.core.metric import Point
-from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.evaluation import Rule
+from p2p_recon.core.learner import Learner
+from p2p_recon.core.prototypes import Prototypes, nearest_distances
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.plan import Plan
 from p2p_recon.experiments.destination import is_in_job_copy
@@ -46,14 +46,18 @@ def classifier_arrays(outcome: Outcome, clients: Integers) -> Arrays:
     distances = nearest_distances(queries, means) if len(tested) else np.empty(0)
     arrays: Arrays = {"base_distances": np.sort(distances).astype(np.float32)}
     tables = [outcome.client_prototypes[client] for client in clients]
-    if outcome.plan.scenario.head == "nearest-mean" and tables[0]._by_domain is None:
+    is_built_in_prediction = outcome.plan.learner.predict.__module__.startswith("p2p_recon.")
+    is_plain = outcome.plan.learner.predict is Learner.predict
+    if outcome.plan.scenario.head == "nearest-mean" and is_plain:
         return arrays
 
     number_of = {table: number for number, table in enumerate(dict.fromkeys(tables))}
     arrays["rule_of"] = np.array([number_of[table] for table in tables])
     stored = np.append(outcome.pooled.classes, base.classes)
     for table, number in number_of.items():
-        rule = references.test_set.head.rule(table._by_domain or table)
+        rule = references.test_set.head.rule(table.clusters or table)
+        if rule is None or not is_built_in_prediction:
+            return {"has_no_rule": np.ones(1, np.bool_)}
         labels = rule.classes % len(dataset.class_names)
         rows = np.isin(labels, stored)  # A wrong label can be one that nobody has seen.
         arrays |= {
@@ -89,14 +93,14 @@ def make_record(
         attachments[BACKBONE] = safetensors.numpy.save(outcome.weights)
     if (projection := outcome.references.space.projection) is not None:
         attachments[PROJECTION] = safetensors.numpy.save(projection._asdict())
-    prototypes = _prototypes(outcome) if outcome.plan.protocol.keeps_means else {}
+    prototypes = _prototypes(outcome) if outcome.plan.plugins.give("means") else {}
     if prototypes and outcome.weights is not None:
         arrays = classifier_arrays(outcome, prototypes["clients"])
         attachments[CLASSIFIERS] = safetensors.numpy.save(arrays)
     record = Record(
         scenario_text=scenario.text,
         summary=outcome.summary() | {"digests": digests, "inputs": sorted(scenario.inputs)},
-        metrics=as_columns(Point._fields, outcome.ascent.points),
+        metrics=outcome.ascent.columns(),
         observations=_observations(outcome),
         links=_links(outcome),
         faults=_faults(outcome.plan),
@@ -165,7 +169,7 @@ def _faults(plan: Plan) -> Columns:
 
 def _prototypes(outcome: Outcome) -> Columns:
     everyone, pooled, base = outcome.client_prototypes, outcome.pooled, outcome.references.base
-    tables = 1 + len(outcome.dataset.domain_names) * (everyone[0]._by_domain is not None)
+    tables = 1 + len(outcome.dataset.domain_names) * (everyone[0].clusters is not None)
     stride = max(1, math.ceil(len(everyone) * tables * pooled.means.size / MAX_STORED_NUMBERS))
     clients = np.arange(0, len(everyone), stride)
     means = np.empty((len(clients), *pooled.means.shape), dtype=np.float32)
@@ -182,8 +186,8 @@ def _prototypes(outcome: Outcome) -> Columns:
         "base_means": base.means.astype(np.float32),
         "base_counts": base.counts,
     }
-    if everyone[0]._by_domain is not None:
-        table |= _by_domain(outcome, [everyone[client]._by_domain or pooled for client in clients])
+    if everyone[0].clusters is not None:
+        table |= _by_domain(outcome, [everyone[client].clusters or pooled for client in clients])
     if moments := outcome.references.space.moments:
         for part in ("", "base_"):
             table[f"{part}means"], variances = moments.split(table[f"{part}means"])

@@ -3,8 +3,9 @@
 Both are plain means over distinct examples. They share no state with the peers, and come from the
 driver's own embeddings, so they check the protocols independently.
 
-Links are taken as instant and lossless here, so no protocol can do better. On a graph that never
-changes, that is a client's component.
+A client's *reach* is the most that it could know: the missions with a time-respecting path to it.
+Links are taken as instant and lossless for that, so no protocol can do better. On a graph that
+never changes, it is the client's component.
 """
 
 import math
@@ -17,13 +18,11 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.dataset import Dataset
-from p2p_recon.core.head import Queries, by_prototypes
-from p2p_recon.core.metric import Score
+from p2p_recon.core.evaluation import HeadSetup, Queries, Score
+from p2p_recon.core.learner import Learner
 from p2p_recon.core.prototypes import Prototypes, Residuals, Space
 from p2p_recon.engine.evaluation import TestSet, TestSums
 from p2p_recon.engine.plan import Plan
-from p2p_recon.learners.heads import HeadSetup, fit_head
-from p2p_recon.scenario.schema import HEADS_OF_CONTRIBUTIONS
 
 TOLERANCE = 1e-5
 
@@ -72,9 +71,9 @@ class _PlainMeans:
             labels = self._dataset.labels[rows]
             for row, label in zip(rows, labels.tolist(), strict=True):
                 new.setdefault(label, []).append(row)
-            if plan.scenario.head in HEADS_OF_CONTRIBUTIONS:
+            if plan.plugins.head.kind.reads_contributions:
                 self._contributions[number] = Prototypes.of_examples(labels, self._embeddings[rows])
-            if plan.scenario.head == "own-covariance" and rows:
+            if plan.plugins.head.kind.reads_residuals and rows:
                 self._residuals.append(Residuals.of_examples(labels, self._embeddings[rows]))
         self._missions = list(missions)
         for label, of_class in new.items():
@@ -85,7 +84,7 @@ class _PlainMeans:
         if parts := [(at.classes, at.means, at.counts) for at in self._contributions.values()]:
             classes, batch_means, counts = map(np.concatenate, zip(*parts, strict=True))
             table = replace(table, contributions=Prototypes(classes, batch_means, counts))
-        return replace(table, _residuals=tuple(self._residuals))
+        return replace(table, residuals=tuple(self._residuals))
 
     def _first_seen(self, rows: Integers) -> list[int]:
         labels, ids = self._dataset.labels[rows].tolist(), self._dataset.ids[rows].tolist()
@@ -98,9 +97,12 @@ class _PlainMeans:
 
 
 class References:
+    """The pooled and isolated references, which are worked out once for each time."""
+
     def __init__(self, plan: Plan, dataset: Dataset, vectors: Floats, space: Space) -> None:
         """`vectors` are every row's, in the space in which the peers work."""
         self._plan, self._dataset, self.vectors, self.space = plan, dataset, vectors, space
+        self.field_classes = dataset.field_classes
         self.dimension = space.dimension(vectors.shape[1])
         self._moments: dict[tuple[int, int], ReferenceScores] = {}
         self._pooled = _PlainMeans(dataset, vectors)
@@ -115,24 +117,27 @@ class References:
         labels, examples = dataset.labels[rows], vectors[rows]
         self.base = Prototypes.of_examples(labels, examples)
         self.test_set = self._make_test_set(examples, labels)
-        self._idle_hits = self.test_set.mark(by_prototypes(self.of_missions([]))).hits
+        self._idle_hits = self.test_set.mark_table(self.of_missions([])).hits
 
     def _make_test_set(self, base_examples: Floats, base_labels: Integers) -> TestSet:
         plan, dataset, settings = self._plan, self._dataset, self._plan.scenario.evaluation
         first_seen_us = np.full(dataset.field_classes, np.inf)
         for mission in reversed(plan.missions):
             first_seen_us[dataset.labels[mission.rows]] = mission.time_us
-        test = dataset.is_test & ((dataset.labels < dataset.field_classes) | settings.base)
+        test = plan.test_rows[
+            (dataset.labels[plan.test_rows] < dataset.field_classes) | settings.base
+        ]
         embeddings = self.vectors[test, : self.dimension]
         competing = self.base if settings.base else self.of_missions([])
         known = embeddings, base_examples, base_labels, competing, self.space.moments
-        head = fit_head(
-            plan.scenario.head, HeadSetup(*known, settings.cross_entropy, bool(plan.evals))
+        setup = HeadSetup(
+            *known, settings.cross_entropy, bool(plan.evals), plan.plugins.head.options
         )
         inputs = None
-        if not plan.protocol.keeps_means:
-            inputs = dataset.inputs[test] if plan.protocol.takes_images else embeddings
-        queries = Queries(head, inputs, None if dataset.domains is None else dataset.domains[test])
+        if plan.learner.predict is not Learner.predict:
+            inputs = dataset.inputs[test] if plan.learner.takes_images else embeddings
+        domains = None if dataset.domains is None else dataset.domains[test]
+        queries = Queries(plan.plugins.head.kind(setup), len(test), inputs, domains)
         return TestSet(
             queries,
             dataset.labels[test],
@@ -177,14 +182,14 @@ class References:
         for client, table in changed.items():
             self._hits_alone[client] = (
                 missions_of[client],
-                self.test_set.mark(by_prototypes(table)).hits,
+                self.test_set.mark_table(table).hits,
             )
         hits = self._idle_hits * (running - len(missions_of))
         hits += sum(self._hits_alone[client][1] for client in missions_of)
         return self.test_set.score(TestSums(hits / running), time_us).accuracy
 
     def score(self, table: Prototypes, time_us: int) -> Score:
-        return self.test_set.score(self.test_set.mark(by_prototypes(table)), time_us, table.classes)
+        return self.test_set.score(self.test_set.mark_table(table), time_us, table.classes)
 
     def of_missions(self, numbers: list[int]) -> Prototypes:
         return _PlainMeans(self._dataset, self.vectors).learn(self._plan, numbers)
@@ -272,7 +277,7 @@ def describe_reach(
     prototypes: list[Prototypes],
 ) -> list[dict[str, Any]]:
     """The clients that are running at the end, in groups of one component and one reach."""
-    if not plan.protocol.keeps_means:
+    if not plan.plugins.give("means"):
         return []
     known = reachable_missions(plan, end_us)
     groups: dict[tuple[int, int], list[int]] = {}

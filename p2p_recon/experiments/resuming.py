@@ -29,7 +29,8 @@ from p2p_recon.experiments.destination import CHECKPOINT, RUN_FILES, lasting_pat
 from p2p_recon.experiments.folder import read_run_folder, write_run_folder
 from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.running import planned, simulate
-from p2p_recon.scenario.loading import RawScenario, as_stored, keys_of, read_stored_scenario
+from p2p_recon.scenario.fields import with_value
+from p2p_recon.scenario.loading import Loaded, RawScenario, as_stored, keys_of, read_stored_scenario
 from p2p_recon.scenario.schema import Scenario
 
 _FREE_TO_CHANGE = (
@@ -54,40 +55,43 @@ def run_in_folder(
     out = _latest_unfinished(name, raw) if resume and given is None else given
     if resume and out:
         raw = as_run_in(lasting_path(out, name), raw)
-    keys = _plain_keys(raw.with_files_found())
-    if resume and out and (lasting_path(out, name) / "summary.json").exists():
-        return _finished(raw, keys, lasting_path(out, name), progress)
-    with run_folder(out, name, option, may_be_unfinished=True) as folder:
-        start = Checkpoint(keys, str(raw.folder))
-        if (folder / CHECKPOINT).exists():
-            start = _taken_over(raw, start, folder, option, resume)
-        if resume:
-            progress.note(
-                f"Resuming {folder} from {start.time_us / SECOND_US:,.1f} s of simulated time"
-                if start.snapshots
-                else f"There is no checkpoint in {folder}, so the run starts from the beginning"
+    with raw.loaded() as loaded:
+        keys = _plain_keys(loaded.scenario)
+        if resume and out and (lasting_path(out, name) / "summary.json").exists():
+            return _finished(raw, loaded, lasting_path(out, name), progress)
+        with run_folder(out, name, option, may_be_unfinished=True) as folder:
+            start = Checkpoint(keys, str(raw.folder))
+            if (folder / CHECKPOINT).exists():
+                start = _taken_over(raw, start, folder, option, resume)
+            if resume:
+                progress.note(
+                    f"Resuming {folder} from {start.time_us / SECOND_US:,.1f} s of simulated time"
+                    if start.snapshots
+                    else f"There is no checkpoint in {folder}, so the run starts from the beginning"
+                )
+            checkpoints, started = (
+                CheckpointManager(start, folder, progress),
+                started - start.simulate_s,
             )
-        checkpoints, started = (
-            CheckpointManager(start, folder, progress),
-            started - start.simulate_s,
-        )
-        try:
-            if start.snapshots:
-                checkpoints.count("resumes")
-            else:
-                write_checkpoint(folder / CHECKPOINT, start)
-            write_run_folder(folder, record := simulate(raw, progress, started, checkpoints))
-        except BaseException as error:
-            # Before the first checkpoint, a named folder still remembers its scenario.
-            is_paused = (
-                isinstance(error, KeyboardInterrupt) and keys["runtime"]["clock"] == "virtual"
-            )
-            if checkpoints.latest.snapshots or _has_files(folder) or (is_paused and given):
-                progress.note(f"The unfinished run is in {folder}; --resume goes on with it")
-            else:
-                (folder / CHECKPOINT).unlink(missing_ok=True)
-            raise
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+            try:
+                if start.snapshots:
+                    checkpoints.count("resumes")
+                else:
+                    write_checkpoint(folder / CHECKPOINT, start)
+                write_run_folder(
+                    folder, record := simulate(raw, loaded, progress, started, checkpoints)
+                )
+            except BaseException as error:
+                # Before the first checkpoint, a named folder still remembers its scenario.
+                is_paused = (
+                    isinstance(error, KeyboardInterrupt) and keys["runtime"]["clock"] == "virtual"
+                )
+                if checkpoints.latest.snapshots or _has_files(folder) or (is_paused and given):
+                    progress.note(f"The unfinished run is in {folder}; --resume goes on with it")
+                else:
+                    (folder / CHECKPOINT).unlink(missing_ok=True)
+                raise
+            (folder / CHECKPOINT).unlink(missing_ok=True)
     return record, folder
 
 
@@ -125,12 +129,18 @@ def _has_files(folder: Path) -> bool:
 
 
 def _finished(
-    raw: RawScenario, keys: dict[str, Any], folder: Path, progress: Progress
+    raw: RawScenario, loaded: Loaded, folder: Path, progress: Progress
 ) -> tuple[Record, Path]:
     record = read_run_folder(folder)
-    _check_same(raw, keys, _plain_keys(read_stored_scenario(folder).checked()), folder)
-    with planned(raw) as (plan, dataset, sources):
-        check_digests(input_digests(plan, dataset, sources), record.summary["digests"], folder)
+    stored = _plain_keys(read_stored_scenario(folder).checked())
+    for key, values in record.summary.get("options", {}).items():
+        stored = with_value(stored, key, values)  # Without their class, the file's are only text.
+    _check_same(raw, _plain_keys(loaded.scenario), stored, folder)
+    with raw.locating():
+        plan, dataset = planned(loaded)
+        check_digests(
+            input_digests(plan, dataset, loaded.sources), record.summary["digests"], folder
+        )
     for note in unchecked_code_notes(plan):
         progress.note(f"Note: {note}")
         record.summary["notes"] += [note] * (note not in record.summary["notes"])
@@ -144,8 +154,9 @@ def _latest_unfinished(name: str, raw: RawScenario) -> Path | None:
     found = parent.glob(f"{glob.escape(name)}-[0-9]*-[0-9]*/{CHECKPOINT}")
     for path in sorted(found, key=os.path.getmtime, reverse=True):
         stored = read_checkpoint(path).keys
-        if not any(_differences(_plain_keys(as_stored(raw, stored).with_files_found()), stored)):
-            return path.parent
+        with as_stored(raw, stored).loaded() as loaded:
+            if not any(_differences(_plain_keys(loaded.scenario), stored)):
+                return path.parent
     return None
 
 
@@ -169,8 +180,7 @@ def _differences(keys: Any, stored: Any, key: str = "") -> Iterator[tuple[str, A
 
 
 def _plain_keys(scenario: Scenario) -> dict[str, Any]:
-    keys = keys_of(scenario)
-    keys["gossip"]["protocol"] = scenario.gossip.protocol_name
+    keys = keys_of(scenario, with_classes=False)
     keys["backbone"].pop("module", None)
     links = keys["topology"].pop("links", None)
     with suppress(TypeError):  # Only a file's links, which are lists of text, can be stored.

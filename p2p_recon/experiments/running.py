@@ -1,12 +1,11 @@
-"""The systems on which a run may start a Ray of its own.
+"""One run, from a scenario to its record: plan it, prepare its assets, simulate it, and record it.
 
 The quick checks come first, so that a bad graph, file or GPU request is refused before pretraining.
 """
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,13 +15,14 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.cache import Arrays
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.learner import Deployment
 from p2p_recon.core.machine import (
     blas_threads,
     can_keep_ray_private,
     rare_collections,
     usable_cores,
 )
-from p2p_recon.core.peer import Peer
+from p2p_recon.core.plugins import naming_plugins
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.prototypes import Moments, Projection, Space
 from p2p_recon.core.units import counted
@@ -32,15 +32,13 @@ from p2p_recon.engine.plan import (
     MissionInputs,
     Plan,
     ResolvedScenario,
-    check_range,
     make_plan,
     mission_inputs_of,
-    peer_class,
     resolve,
 )
 from p2p_recon.engine.privacy import GaussianMechanism, epsilon
 from p2p_recon.engine.slot import host_specs
-from p2p_recon.engine.tampering import tampered
+from p2p_recon.engine.tampering import check_range, tampered
 from p2p_recon.experiments.checkpoint import Checkpoint, CheckpointManager, Driver, input_digests
 from p2p_recon.experiments.folder import inputs_already_in
 from p2p_recon.experiments.outcome import Outcome
@@ -53,10 +51,8 @@ from p2p_recon.experiments.preflight import (
 from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.recording import make_record, scenario_to_store
 from p2p_recon.experiments.references import References
-from p2p_recon.learners.training import make_initial_model
 from p2p_recon.network.generators import expected_links
-from p2p_recon.scenario.loading import Change, RawScenario
-from p2p_recon.scenario.plugins import loaded_protocol
+from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
 from p2p_recon.scenario.schema import Scenario
 
 
@@ -74,15 +70,14 @@ def engine_here(asked: str, progress: Progress) -> str:
     return "local"
 
 
-MAX_COVARIANCE_SIDE = 10_000
-
-
 class PretrainedAssets(NamedTuple):
+    """What is made before deployment, and shared by all the cells of a sweep that can use it."""
+
     embeddings: Floats
-    """The driver's, of every row."""
+    """The driver's own embedding of every row."""
     weights: Arrays | None = None
     joint_weights: Arrays | None = None
-    """Upper's, from all classes."""
+    """The weights from all classes, for a learner that asks for those."""
 
 
 def load_data(scenario: Scenario) -> Dataset:
@@ -107,7 +102,7 @@ def load_data(scenario: Scenario) -> Dataset:
 
 
 def make_assets(
-    scenario: Scenario, dataset: Dataset, progress: Progress, weights: Arrays | None = None
+    resolved: ResolvedScenario, dataset: Dataset, progress: Progress, weights: Arrays | None = None
 ) -> PretrainedAssets:
     """`weights` are those of a run that is resumed."""
     if not dataset.has_images:
@@ -115,12 +110,13 @@ def make_assets(
     from p2p_recon.data.backbones.device import has_gpu, release_gpu_memory
     from p2p_recon.data.backbones.preparation import embed_all, pretrained_weights
 
+    scenario = resolved.scenario
     device = "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
     backbone, joint = scenario.backbone, None
     if backbone.is_frozen:
         progress.note(f"Loading {backbone.weights or backbone.name}...")
     weights = weights or pretrained_weights(dataset, backbone, device, progress)
-    if scenario.learner.name == "upper":
+    if resolved.learner.pretrains_on_all_classes:
         joint = pretrained_weights(dataset, backbone, device, progress, joint=True)
     embeddings = embed_all(dataset, backbone, weights, device, progress)
     release_gpu_memory()
@@ -139,8 +135,9 @@ def fit_space(scenario: Scenario, dataset: Dataset, embeddings: Floats) -> Space
     return Space(projection, moments)
 
 
-def check_embeddings(scenario: Scenario, dataset: Dataset, embeddings: Floats) -> None:
+def check_embeddings(resolved: ResolvedScenario, dataset: Dataset, embeddings: Floats) -> None:
     """Refuse a projection, a head or a codec that doesn't suit them."""
+    scenario = resolved.scenario
     gossip, base = scenario.gossip, dataset.training_rows(field=False)
     most = min(embeddings.shape[1], max(0, len(base) - 1))
     if gossip.projection is not None and gossip.projection > most:
@@ -149,19 +146,10 @@ def check_embeddings(scenario: Scenario, dataset: Dataset, embeddings: Floats) -
             f"{counted(embeddings.shape[1], 'number')} allow at most {most:,}",
             key="gossip.projection",
         )
-    if scenario.head == "shared-covariance" and len(base) <= dataset.base_classes:
-        cause = "shared-covariance needs a base class with two or more training examples"
-        raise InputError(cause, key="head")
+    head = resolved.plugins.head
     dimension = gossip.projection or embeddings.shape[1]
-    if (
-        scenario.head in ("shared-covariance", "scatter", "own-covariance")
-        and dimension > MAX_COVARIANCE_SIDE
-    ):
-        raise InputError(
-            f"{scenario.head} is limited to {MAX_COVARIANCE_SIDE:,} numbers, and embeddings have "
-            f"{dimension:,}; backbone.pooled gives fewer",
-            key="head",
-        )
+    if problem := head.kind.data_problem(dataset.labels[base], dimension):
+        raise InputError(f"{head.name} {problem}", key="head")
     if gossip.codec == "float16":
         largest, limits = float(np.abs(embeddings).max()), np.finfo(np.float16)
         if gossip.projection is not None:  # No coordinate is longer than the centred vector.
@@ -183,46 +171,35 @@ _WORTH_THREADS = 2_000_000
 
 def simulate(
     raw: RawScenario,
+    loaded: Loaded,
     progress: Progress,
     started: float,
     checkpoints: CheckpointManager | None = None,
 ) -> Record:
-    if engine_here(raw.checked().runtime.engine, progress) == "local":
-        raw = raw.with_changes([Change("runtime.engine", "local")])
-    with rare_collections():
-        with planned(raw) as (plan, dataset, sources):
-            digests = input_digests(plan, dataset, sources)
-            stored = scenario_to_store(plan, sources)
-            if checkpoints and checkpoints.folder:
-                checkpoints.note_inputs(plan, digests)
-                inputs_already_in(
-                    checkpoints.folder, stored.inputs
-                )  # A clash is told before the run.
-            outcome = execute(plan, dataset, progress, checkpoints=checkpoints)
+    engine = engine_here(loaded.scenario.runtime.engine, progress)
+    loaded = loaded._replace(scenario=replace_key(loaded.scenario, "runtime.engine", engine))
+    with rare_collections(), raw.locating(), naming_plugins():
+        plan, dataset = planned(loaded)
+        digests = input_digests(plan, dataset, loaded.sources)
+        stored = scenario_to_store(plan, loaded.sources)
+        if checkpoints and checkpoints.folder:
+            checkpoints.note_inputs(plan, digests)
+            inputs_already_in(checkpoints.folder, stored.inputs)  # A clash is told before the run.
+        outcome = execute(plan, dataset, progress, checkpoints=checkpoints)
         return make_record(outcome, stored, digests, started)
 
 
-@contextmanager
-def planned(raw: RawScenario) -> Iterator[tuple[Plan, Dataset, dict[str, bytes]]]:
-    """And the files of a user's protocol, which stays loaded while this is open."""
-    scenario, folders = raw.with_files_found(), (raw.folder, raw.folder / "inputs")
-    with raw.locating(), loaded_protocol(scenario.gossip.protocol, folders) as code:
-        resolved, dataset = _resolve_and_load(scenario, code.kind)
-        yield make_plan(resolved, dataset), dataset, code.sources
-
-
-def _resolve_and_load(scenario: Scenario, protocol: type[Peer]) -> tuple[ResolvedScenario, Dataset]:
+def planned(loaded: Loaded) -> tuple[Plan, Dataset]:
+    scenario, plugins, _ = loaded
     dataset, count = None, scenario.clients.count
     if scenario.topology.generator and count > _QUICK_GRAPH_NODES:
-        dataset, peer = load_data(scenario), peer_class(scenario, protocol)
-        links = count if peer.aggregator else expected_links(scenario.topology, count)
-        check_memory(scenario, peer, dataset, links)
-    resolved = resolve(scenario, protocol)
+        is_star, dataset = plugins.protocol.kind.aggregator, load_data(scenario)
+        links = count if is_star else expected_links(scenario.topology, count)
+        check_memory(scenario, plugins, dataset, links)
+    resolved = resolve(scenario, plugins)
     dataset = dataset or load_data(scenario)
-    check_memory(
-        resolved.scenario, resolved.protocol, dataset, resolved.topology.graph.number_of_edges()
-    )
-    return resolved, dataset
+    check_memory(resolved.scenario, plugins, dataset, resolved.topology.graph.number_of_edges())
+    return make_plan(resolved, dataset), dataset
 
 
 def execute(
@@ -246,10 +223,10 @@ def execute(
         progress.note(f"Note: {note}")
     with ExitStack() as stack:
         fleet, layout = _open_fleet(stack, plan, checkpoints.layout(plan), dataset, progress)
-        assets = assets or make_assets(scenario, dataset, progress, checkpoints.weights())
+        assets = assets or make_assets(plan, dataset, progress, checkpoints.weights())
         checkpoints.note_weights(assets.weights)
-        check_embeddings(scenario, dataset, assets.embeddings)
-        if scenario.backbone.is_frozen and plan.protocol.takes_images:
+        check_embeddings(plan, dataset, assets.embeddings)
+        if scenario.backbone.is_frozen and plan.learner.takes_images:
             dataset = replace(dataset, inputs=assets.embeddings)
         space = fit_space(scenario, dataset, assets.embeddings)
         vectors = space(assets.embeddings)
@@ -257,7 +234,7 @@ def execute(
         stack.enter_context(blas_threads(usable_cores() if is_large else 1))
         references = References(plan, dataset, vectors, space)
         shared = _shared(plan, layout, dataset, assets, references)
-        for note in slow_link_notes(plan, shared.initial_model):
+        for note in slow_link_notes(plan, shared.prepared):
             notes.append(note)
             progress.note(f"Note: {note}")
         inputs_of, privacy = _mission_inputs(plan, dataset, vectors, shared)
@@ -310,7 +287,7 @@ def _open_fleet(
 ) -> tuple[Fleet, Layout]:
     if plan.scenario.runtime.engine == "local":
         return stack.enter_context(
-            local_fleet(plan, layout, has_images=dataset.has_images or plan.protocol.takes_images)
+            local_fleet(plan, layout, has_images=dataset.has_images or plan.learner.takes_images)
         )
     from p2p_recon.engine.ray_fleet import ray_fleet
     from p2p_recon.engine.ray_session import ray_session
@@ -323,11 +300,14 @@ def _shared(
     plan: Plan, layout: Layout, dataset: Dataset, assets: PretrainedAssets, references: References
 ) -> Shared:
     scenario, (_, weights, joint_weights) = plan.scenario, assets
-    shared = Shared(layout.host_of(), references.test_set, None)
-    if plan.protocol.takes_images:
-        start = joint_weights if joint_weights and scenario.learner.name == "upper" else weights
-        return replace(shared, initial_model=make_initial_model(scenario, dataset, start))
-    if plan.changes_vectors:
+    start = joint_weights if plan.learner.pretrains_on_all_classes else weights
+    deployment = Deployment(
+        dataset, references.vectors, start, plan.plugins.learner.options, scenario
+    )
+    shared = Shared(
+        layout.host_of(), references.test_set, None, None, plan.learner.prepare(deployment)
+    )
+    if plan.learner.takes_images or plan.changes_vectors:
         return shared
     if weights is None or not layout.runs_networks(plan):
         return replace(shared, embeddings=references.vectors)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.metric import Point, Score, mean_of_defined
+from p2p_recon.core.evaluation import Point, Score, mean_of_defined
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.engine.plan import Plan
 
@@ -73,7 +73,7 @@ class Stages:
         is_quiet: bool,
     ) -> None:
         assert plan.schedule is not None
-        schedule, self._names, self._orders = plan.schedule, names, plan.orders
+        schedule, self._names, self._orders = plan.schedule, names, plan.schedule.orders
         self._rounds, self._points = schedule.rounds, points
         *planned, last = zip(points, of_clients, strict=True)
         by_time = {point.time: (point, scores) for point, scores in planned}

@@ -1,12 +1,7 @@
-"""DANN (Ganin et al., 2016) under FedAvg: a domain discriminator behind a gradient reversal.
-
-With no replay a client has one domain at a time, so the other is that of its decoys.
-
-The classifier's layers are the discriminator's too, as in an ACGAN. The generator and the model as
-they were when a task came give the replay and its soft labels. The next generator learns both.
-"""
+"""The baselines of pFedDIL that train a discriminator beside the model."""
 
 import math
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -14,17 +9,26 @@ from torch import nn
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Integers
+from p2p_recon.core.learner import TaskData
 from p2p_recon.core.model import Model
+from p2p_recon.core.plugins import option
 from p2p_recon.data.backbones.device import seeded_torch
-from p2p_recon.learners.fedavg import FedAvg, TaskData
+from p2p_recon.learners.fedavg import FedAvg
 from p2p_recon.learners.pfeddil import binary_loss
-from p2p_recon.learners.training import Batch, TrainingJob, linear, network_of
+from p2p_recon.learners.training import TrainingBatch, TrainingJob, linear, network_of
 
 _DISCRIMINATOR_HIDDEN = 64
 
 
 class Dann(FedAvg):
-    usual_strength = 0.01
+    """DANN (Ganin et al., 2016) puts a domain discriminator behind a gradient reversal.
+
+    With no replay a client has one domain at a time, so the other is that of its decoys.
+    """
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        strength: float = option(0.01, key="learner.strength")
 
     def parts(self) -> nn.ModuleDict:
         layers = (
@@ -37,8 +41,10 @@ class Dann(FedAvg):
     def train(self, work: TaskData, job: TrainingJob) -> Model:
         parts = self.parts_of(self.model)
 
-        def penalty(batch: Batch) -> torch.Tensor:
-            own, other = (reversal(at, self.strength) for at in (batch.features, batch.companions))
+        def penalty(batch: TrainingBatch) -> torch.Tensor:
+            own, other = (
+                reversal(at, self.settings.strength) for at in (batch.features, batch.companions)
+            )
             return binary_loss(parts["discriminator"](own), parts["discriminator"](other))
 
         job = job._replace(
@@ -60,13 +66,22 @@ TEMPERATURE = 2
 
 
 class FedCil(FedAvg):
-    usual_strength = 10.0
+    """FedCIL (Qi et al., 2023) replays earlier domains from a conditional GAN, under distillation.
+
+    The classifier's layers are the discriminator's too, as in an ACGAN. The generator and the model
+    as they were when a task came give the replay and its soft labels. The next generator learns
+    both.
+    """
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        strength: float = option(10.0, key="learner.strength")
 
     def parts(self) -> nn.ModuleDict:
         first = nn.Linear(_NOISE + len(self.initial.classes), _HIDDEN)
-        last = nn.Linear(_HIDDEN, math.prod(self.initial_model.image_shape))
+        last = nn.Linear(_HIDDEN, math.prod(self.initial_model.input_shape))
         pixels = [nn.Sigmoid()] if self.initial_model.has_images else []
-        shaped = nn.Unflatten(1, self.initial_model.image_shape)
+        shaped = nn.Unflatten(1, self.initial_model.input_shape)
         generator = nn.Sequential(first, nn.LeakyReLU(0.2), last, *pixels, shaped)
         return nn.ModuleDict({"generator": generator, "critic": nn.Linear(self.width, 1)})
 
@@ -91,14 +106,14 @@ class FedCil(FedAvg):
                 fakes = self.draw(generator, labels[half(rows)])
             return fakes if replay is None else torch.cat([fakes, replay[half(rows)]])
 
-        def penalty(batch: Batch) -> torch.Tensor:
+        def penalty(batch: TrainingBatch) -> torch.Tensor:
             rows = half(batch.rows)
             fakes, replayed = batch.companions.tensor_split([len(rows)])
             wanted = labels[rows]
             loss = binary_loss(critic(torch.cat([batch.features, replayed])), critic(fakes))
             if taught is not None:
                 kept = functional.cross_entropy(batch.head(replayed) / TEMPERATURE, taught[rows])
-                loss = loss + self.strength * kept
+                loss = loss + self.settings.strength * kept
             features = batch.network(self.draw(generator, wanted))
             fooling = functional.softplus(-critic(features)).mean()
             fooling += functional.cross_entropy(batch.head(features), wanted)

@@ -1,15 +1,9 @@
-"""A client's examples of one domain, which it keeps until the next comes.
-
-Every other method is this one with some of its steps changed.
-
-A new model starts from the latest, as pFedDIL's starts from a match. From random weights it would
-be no upper bound, since a short stage can't learn a hard domain.
-"""
+"""FedAvg on one domain after another, and the simple baselines of pFedDIL that build on it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,89 +11,93 @@ from numpy.typing import NDArray
 from torch import nn
 
 from p2p_recon.core.arrays import Floats, Images, Integers
-from p2p_recon.core.head import Queries
-from p2p_recon.core.model import LOSSLESS, Model
-from p2p_recon.core.peer import State
-from p2p_recon.core.workload import Task
+from p2p_recon.core.evaluation import Answers, Logits, Queries
+from p2p_recon.core.learner import Deployment, LearnerSetup, RoundLearner, TaskData
+from p2p_recon.core.model import InitialModel, Model
+from p2p_recon.core.plugins import option
+from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.state import Saved
 from p2p_recon.data.backbones.device import seeded_torch
 from p2p_recon.data.backbones.networks import as_input, load_weights, weights_of
 from p2p_recon.learners.decoys import decoys_of
-from p2p_recon.learners.training import InitialModel, TrainingJob, features_of, steps_in, train
-from p2p_recon.scenario.schema import LearnerSettings
-
-
-@dataclass(frozen=True, eq=False)
-class TaskData:
-    task: Task
-    inputs: NDArray[Any]
-    labels: Integers
-    seed: int
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    @cached_property
-    def decoys(self) -> NDArray[Any]:
-        return decoys_of(self.inputs, self.seed)
-
-    def state(self) -> list[Any]:
-        inputs = self.inputs.tobytes(), self.inputs.dtype.str, self.inputs.shape
-        return [self.task, inputs, self.labels.tolist(), self.seed]
-
-    @classmethod
-    def restored(cls, state: list[Any]) -> Self:
-        (stage, domain, active), (content, kind, shape), labels, seed = state
-        inputs = np.frombuffer(content, kind).reshape(shape)
-        return cls(Task(stage, domain, tuple(active)), inputs, np.array(labels, np.int64), seed)
-
+from p2p_recon.learners.training import SgdOptions, TrainingJob, features_of, steps_in, train
 
 LONGEST_GRADIENT = 5.0
 _PARTS = "parts."
 
 
-class FedAvg:
-    usual_rate: ClassVar[float] = 0.01
-    """Both are tuned on the digits: see benchmarks/tuning."""
-    usual_strength: ClassVar[float] = 0.0
+class FedAvg(RoundLearner):
+    """FedAvg (McMahan et al., 2017) trains one model on whatever domain has come.
 
-    def __init__(self, settings: LearnerSettings, initial_model: InitialModel) -> None:
-        self.settings, self.initial_model = settings, initial_model
-        self.strength = self.usual_strength if settings.strength is None else settings.strength
-        self.initial = initial_model.model
-        self.width = self.initial.head.shape[1] - 1
+    Every other method for domains is this one with some of its steps changed. Their default rates
+    and strengths are tuned on the digits, by the sweeps in benchmarks/tuning.
+    """
+
+    @dataclass(frozen=True)
+    class Options(SgdOptions):
+        hidden: int = option(256, key="learner.hidden")
+
+    settings: Any
+    initial_model: InitialModel
+    width: int
+    earlier: Saved[dict[int, Model]]
+    """What a method keeps of the pool as it was when the task came."""
+    _decoys: tuple[TaskData, NDArray[Any]] | None = None
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        self.settings, self.initial_model = (
+            setup.options,
+            replace(setup.prepared, device=setup.device),
+        )
+        self.width, self.earlier = self.initial.head.shape[1] - 1, {}
         self.initial = self.with_parts(self.initial, self._new_parts())
-        self.pool: dict[int, Model] = {}
-        """By identity. Clients average the models that have the same one."""
-        self.identity = 0
-        """Of the model that is being trained."""
-        self.is_carried_over = False
-        """If that model had another identity, no average from before this task may replace it."""
-        self.earlier: dict[int, Model] = {}
-        """What a method keeps of the pool as it was when the task came."""
 
-    @property
-    def model(self) -> Model:
-        return self.pool.get(self.identity, self.initial)
+    @classmethod
+    def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
+        if scenario.learner.training_time_us >= scenario.missions.every_us:
+            yield "learner.training_time", "must be less than missions.every, the length of a round"
 
-    def begin(self, work: TaskData) -> bool:
-        """Choose the model for a task that has just come. False leaves the task out."""
-        return True
+    @classmethod
+    def prepare(cls, deployment: Deployment) -> InitialModel:
+        """Draw the layers as torch draws a linear layer's: evenly within ±1/√inputs."""
+        dataset, weights, backbone = (
+            deployment.dataset,
+            deployment.weights,
+            deployment.scenario.backbone,
+        )
+        rng = np.random.default_rng(backbone.pretraining.seed)
 
-    def adopt(self, model: Model) -> None:
-        self.pool[self.identity] = model
+        def layer(outputs: int, inputs: int) -> Floats:
+            bound = 1 / math.sqrt(inputs)
+            return rng.uniform(-bound, bound, (outputs, inputs + 1)).astype(np.float32)
+
+        width, classes = dataset.dimension(backbone), np.arange(dataset.field_classes)
+        if weights is None or not dataset.has_images:
+            hidden, width = layer(deployment.options.hidden, width), deployment.options.hidden
+            weights = {"1.weight": hidden[:, :-1].copy(), "1.bias": hidden[:, -1].copy()}
+        model = Model(weights, classes, layer(len(classes), width), np.zeros_like(classes))
+        return InitialModel(model, dataset.inputs.shape[1:], backbone=backbone)
+
+    def predict(self, known: Prototypes, queries: Queries) -> Answers:
+        """The aggregator has no auxiliary heads, so it uses the model that it averaged last."""
+        method = FedAvg if self.setup.is_aggregator else type(self)
+        return Logits(known.classes, method.logits(self, queries))
+
+    def decoys(self, work: TaskData) -> NDArray[Any]:
+        if self._decoys is None or self._decoys[0] is not work:
+            self._decoys = work, decoys_of(work.inputs, work.seed)
+        return self._decoys[1]
 
     def learn(self, work: TaskData, seed: int, progress: float) -> Model:
         """One round's training. The rate falls along a cosine as `progress` goes from 0 to 1."""
-        rate = (self.settings.learning_rate or self.usual_rate) * (1 + math.cos(math.pi * progress))
-        steps = steps_in(self.settings.epochs or 1, len(work), self.settings)
+        rate = self.settings.learning_rate * (1 + math.cos(math.pi * progress))
+        steps = steps_in(self.settings.epochs, len(work), self.settings)
         job = TrainingJob(work.inputs, work.labels, steps, seed, rate=rate / 2)
         return self.train(work, job._replace(longest_gradient=LONGEST_GRADIENT))
 
     def train(self, work: TaskData, job: TrainingJob) -> Model:
         return train(self.model, job, self.settings, self.initial_model)
-
-    def finish(self, work: TaskData) -> None:
-        """The task's last average has come."""
 
     def logits(self, queries: Queries) -> Floats:
         return self.model.logits(self.features(self.model, queries))
@@ -110,7 +108,7 @@ class FedAvg:
 
     def some_decoys(self, work: TaskData, rows: Integers) -> torch.Tensor:
         """Half as many as the batch has, which trains nearly as well for less work."""
-        return as_input(work.decoys[rows[: (len(rows) + 1) // 2]], self.initial_model.device)
+        return as_input(self.decoys(work)[rows[: (len(rows) + 1) // 2]], self.initial_model.device)
 
     def parts(self) -> nn.ModuleDict:
         """Any other networks that travel with the model."""
@@ -127,42 +125,39 @@ class FedAvg:
     def with_parts(self, model: Model, parts: nn.ModuleDict) -> Model:
         return replace(model, weights=model.weights | weights_of(parts, _PARTS))
 
-    def state(self) -> State:
-        return {
-            "identity": [self.identity, self.is_carried_over],
-            "pool": packed(self.pool),
-            "earlier": packed(self.earlier),
-        }
-
-    def restore(self, state: State) -> None:
-        self.identity, self.is_carried_over = state["identity"]
-        self.pool, self.earlier = (unpacked(state[at], self.initial) for at in ("pool", "earlier"))
-
-
-def packed(models: dict[int, Model]) -> list[Any]:
-    return [(identity, model.pack(LOSSLESS)) for identity, model in models.items()]
-
-
-def unpacked(state: list[Any], like: Model) -> dict[int, Model]:
-    return {identity: like.unpack(model, LOSSLESS) for identity, model in state}
-
 
 class FedProx(FedAvg):
-    usual_strength = 0.1
+    """FedProx (Li et al., 2020) adds μ/2 ‖w − g‖², which holds a client near the last average."""
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        strength: float = option(0.1, key="learner.strength")
 
     def train(self, work: TaskData, job: TrainingJob) -> Model:
-        return super().train(work, job._replace(pulls=[(self.strength / 2, self.model)]))
+        return super().train(work, job._replace(pulls=[(self.settings.strength / 2, self.model)]))
 
 
 class SourceOnly(FedAvg):
-    usual_rate = 0.03
+    """Trains on a client's first domain, and on nothing after it."""
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        learning_rate: float = option(0.03, key="learner.learning_rate")
 
     def begin(self, work: TaskData) -> bool:
         return work.task.stage == 0
 
 
 class Disjoint(FedAvg):
-    usual_rate = 0.03
+    """Keeps a model for each domain, and is told every test example's domain.
+
+    A new model starts from the latest, as pFedDIL's starts from a match. From random weights it
+    would be no upper bound, since a short stage can't learn a hard domain.
+    """
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        learning_rate: float = option(0.03, key="learner.learning_rate")
 
     def begin(self, work: TaskData) -> bool:
         latest, self.identity = self.model, work.task.domain
@@ -183,7 +178,11 @@ class Disjoint(FedAvg):
 
 
 class Sharing(Disjoint):
-    usual_rate = 0.1
+    """Shares the front layers, and keeps a head for each domain, which it is told."""
+
+    @dataclass(frozen=True)
+    class Options(Disjoint.Options):
+        learning_rate: float = option(0.1, key="learner.learning_rate")
 
     def begin(self, work: TaskData) -> bool:
         front, self.identity = self.model, work.task.domain

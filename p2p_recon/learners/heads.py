@@ -1,21 +1,20 @@
-"""Covariances within classes, shrunk towards a sphere since there are few examples a dimension.
+"""The heads beyond the nearest mean. docs/learners.md defines each.
 
-A head is fitted once, on the base classes, and then holds the test set's embeddings.
+Covariances within classes are shrunk towards a sphere, since there are few examples per dimension.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.cache import digest
-from p2p_recon.core.head import Answers, Head, Logits, Rule
-from p2p_recon.core.prototypes import Moments, Prototypes, Residuals, centre_of
-from p2p_recon.learners.nearest_mean import UNKNOWN, NearestMean
-from p2p_recon.scenario.schema import HeadName
+from p2p_recon.core.evaluation import UNKNOWN, Answers, Head, HeadSetup, Logits, Rule
+from p2p_recon.core.plugins import Traits
+from p2p_recon.core.prototypes import Prototypes, Residuals, centre_of
+from p2p_recon.learners.nearest_mean import NearestMeanHead
 
+MAX_COVARIANCE_SIDE = 10_000
 LEAST_SHRINKAGE = 0.2
 WHITE_VARIANCE = 0.5
 """So that a negative squared distance is a Gaussian's log density."""
@@ -67,105 +66,82 @@ _SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
 """A class's variance keeps this share of the average one, and more while it has few examples."""
 
 
-class HeadSetup(NamedTuple):
-    """What is known before deployment."""
+class _Whitening:
+    """The linear map that makes the base classes round, or none if they have no spread."""
 
-    queries: Floats
-    examples: Floats
-    labels: Integers
-    """The base classes' training examples, of which there may be none."""
-    base: Prototypes
-    """Those that compete with the field classes."""
-    moments: Moments | None
-    """If the examples and the tables carry second moments. The queries never do."""
-    wants_logits: bool
-    changes_little: bool = False
-    """Whether tables are evaluated so often that few rows change in between."""
-
-
-def fit_head(name: HeadName, setup: HeadSetup) -> Head:
-    if name == "class-variance":
-        return _ClassVariance(setup)
-    if name == "own-covariance":
-        return _OwnCovariance(setup)
-    dimension = setup.queries.shape[1]
-    examples = setup.examples[:, :dimension]
-    if name == "nearest-mean":
-        return _InMetric(setup, _Linear(None))
-    if name == "cosine":
-        return _InMetric(setup, _OnSphere(centre_of(examples)))
-    whitened = _Linear(whitening(examples, setup.labels))
-    return (_Scatter if name == "scatter" else _InMetric)(setup, whitened)
-
-
-@dataclass(frozen=True)
-class _Linear:
-    matrix: Floats | None
+    def __init__(self, setup: HeadSetup) -> None:
+        self.matrix = whitening(setup.examples[:, : setup.queries.shape[1]], setup.labels)
 
     def __call__(self, vectors: Floats) -> Floats:
         return vectors if self.matrix is None else vectors.astype(np.float32) @ self.matrix
 
-    def rule(self, classes: Integers, means: Floats, centre: Floats) -> Rule:
-        centred = means - centre
-        return Rule.linear(classes, centred, self.pulled_back(self(centred)), centre)
-
     def pulled_back(self, weights: Floats) -> Floats:
-        """The weights that give an embedding the score that these give its image."""
+        """Return the weights that give an embedding the score that these give its image."""
         return weights if self.matrix is None else weights @ self.matrix.T
 
 
-@dataclass(frozen=True)
-class _OnSphere:
-    centre: Floats
+class _CovarianceHead(Head):
+    """A head that holds a square matrix with the embeddings' dimension for its side."""
 
-    def __call__(self, vectors: Floats) -> Floats:
-        lengths = np.linalg.norm(centred := vectors - self.centre, axis=1, keepdims=True)
+    @classmethod
+    def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
+        if dimension <= MAX_COVARIANCE_SIDE:
+            return None
+        return (
+            f"is limited to {MAX_COVARIANCE_SIDE:,} numbers, and embeddings have {dimension:,}; "
+            "backbone.pooled gives fewer"
+        )
+
+
+class Cosine(NearestMeanHead):
+    """Answers by the angle to each prototype, as seen from the base classes' centre."""
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self._origin = centre_of(setup.examples[:, : setup.queries.shape[1]])
+        super().__init__(setup)
+
+    def map(self, vectors: Floats) -> Floats:
+        lengths = np.linalg.norm(centred := vectors - self._origin, axis=1, keepdims=True)
         scaled: Floats = centred * (COSINE_SCALE / 2) ** 0.5 / np.where(lengths > 0, lengths, 1)
         return scaled
 
-    def rule(self, classes: Integers, means: Floats, centre: Floats) -> Rule:
+    def linear_rule(self, classes: Integers, means: Floats) -> Rule:
         """A query's length changes no answer."""
-        return Rule(classes, self(means), np.zeros(len(classes)), self.centre)
+        return Rule(classes, self.map(means), np.zeros(len(classes)), self._origin)
 
 
-class _InMetric(Head):
-    """The nearest mean, after a map of the space. A logit is a negative squared distance there."""
+class SharedCovariance(NearestMeanHead, _CovarianceHead):
+    """Answers by the Mahalanobis distance, with the base classes' covariance."""
 
-    def __init__(self, setup: HeadSetup, mapping: _Linear | _OnSphere) -> None:
-        self._mapping, self._dimension = mapping, setup.queries.shape[1]
-        self._wants_logits = setup.wants_logits
-        self._given_base, self._base = setup.base, self._mapped(setup.base)
-        self._centre = centre_of(setup.queries)
-        self._nearest = NearestMean(mapping(setup.queries), self._base, setup.changes_little)
+    def __init__(self, setup: HeadSetup) -> None:
+        self._whitened = _Whitening(setup)
+        super().__init__(setup)
 
-    def _mapped(self, table: Prototypes) -> Prototypes:
-        means = self._mapping(table.means[:, : self._dimension])
-        return Prototypes(table.classes, means, table.counts)
+    def map(self, vectors: Floats) -> Floats:
+        return self._whitened(vectors)
 
-    def prepare(self, tables: Collection[Prototypes]) -> None:
-        if self._nearest.gains_by_preparing(sum(len(table.classes) for table in tables)):
-            self._nearest.prepare(np.concatenate([self._mapped(each).means for each in tables]))
+    def linear_rule(self, classes: Integers, means: Floats) -> Rule:
+        weights = self._whitened.pulled_back(self.map(centred := means - self._centre))
+        return Rule.linear(classes, centred, weights, self._centre)
 
-    def classify(self, field: Prototypes) -> Answers:
-        if not self._wants_logits:
-            return self._nearest.classify(self._mapped(field))
-        classes = np.append(self._base.classes, field.classes)
-        return Logits(classes, self._nearest.logits(self._mapped(field)))
-
-    def rule(self, field: Prototypes) -> Rule:
-        means = np.concatenate([self._given_base.means, field.means])[:, : self._dimension]
-        return self._mapping.rule(np.append(self._base.classes, field.classes), means, self._centre)
+    @classmethod
+    def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
+        if len(base_labels) <= len(np.unique(base_labels)):
+            return "needs a base class with two or more training examples"
+        return super().data_problem(base_labels, dimension)
 
 
-class _Scatter(Head):
+class Scatter(_CovarianceHead):
     """Linear discriminants, with a covariance from how a class's contributions differ (FedCOF).
 
     What they can't tell is made up from the base classes' covariance, which is round in this space.
     """
 
-    def __init__(self, setup: HeadSetup, whitened: _Linear) -> None:
-        self._whitened, self._dimension = whitened, setup.queries.shape[1]
-        queries = whitened(setup.queries)
+    traits, reads_contributions = Traits(needs=("contributions", "batch means")), True
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self._whitened, self._dimension = _Whitening(setup), setup.queries.shape[1]
+        queries = self._whitened(setup.queries)
         self._given_centre, self._centre = centre_of(setup.queries), centre_of(queries)
         self._queries = (queries - self._centre).astype(np.float32)
         self._base_classes, self._base_means = setup.base.classes, self._placed(setup.base)
@@ -197,8 +173,11 @@ class _Scatter(Head):
         )
 
 
-class _OwnCovariance(Head):
+class OwnCovariance(_CovarianceHead):
     """Linear discriminants, with a covariance from the holder's own examples and contributions."""
+
+    traits = Traits(needs=("domain matching",))
+    reads_contributions = reads_residuals = True
 
     def __init__(self, setup: HeadSetup) -> None:
         self._centre = centre_of(setup.queries)
@@ -234,13 +213,15 @@ class _OwnCovariance(Head):
 
     @staticmethod
     def _spread(field: Prototypes) -> Residuals:
-        known = [*field._residuals, Residuals.of_contributions(field.contributions or field, field)]
+        known = [*field.residuals, Residuals.of_contributions(field.contributions or field, field)]
         offsets = np.concatenate([each.offsets for each in known], dtype=np.float32)
         return Residuals(offsets, sum(each.freedom for each in known) if offsets.any() else 0)
 
 
-class _ClassVariance(Head):
+class ClassVariance(Head):
     """A Gaussian for each class, with its own variance along each axis."""
+
+    traits = Traits(needs=("means", "variance"), defaults={"gossip.variance": True})
 
     def __init__(self, setup: HeadSetup) -> None:
         assert setup.moments is not None

@@ -1,15 +1,17 @@
-"""The nearest prototype of each query, from that of an earlier table and the rows that differ.
+"""The head `nearest-mean`: base and field prototypes compete, and the nearest one wins.
 
 A round changes a few classes of many. Every query is then scored against those rows, and only the
 queries whose nearest prototype was among them are scored against all.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.evaluation import UNKNOWN, Answers, Head, HeadSetup, Logits, Rule
 from p2p_recon.core.prototypes import Prototypes, centre_of
 
 MOST_TABLES, MOST_BYTES = 64, 128_000_000
@@ -17,6 +19,8 @@ _SCORES_AT_ONCE = 1 << 17
 
 
 class _Scored(NamedTuple):
+    """An earlier table, with each query's nearest class in it."""
+
     classes: Integers
     means: Floats
     sums: Floats
@@ -26,6 +30,8 @@ class _Scored(NamedTuple):
 
 
 class IncrementalNearest:
+    """Finds each query's nearest prototype from an earlier table's and the rows that differ."""
+
     def __init__(self, queries: Floats) -> None:
         self._queries, self._columns = queries, np.ascontiguousarray(queries.T)
         self._lengths = np.linalg.norm(queries, axis=1)
@@ -94,7 +100,6 @@ class IncrementalNearest:
         return nearest, scores
 
 
-UNKNOWN = -1
 MAX_REMEMBERED_BYTES = 128_000_000
 _WORTH_REMEMBERING = 256
 """Below this dimension, a prototype's scores are quicker to work out than to look up."""
@@ -176,3 +181,39 @@ class NearestMean:
             products = means[[*new, new[0]]] @ self._embeddings.T
             remembered.update(zip(row_of, products, strict=False))
         return [remembered[key] for key in keys]
+
+
+class NearestMeanHead(Head):
+    """Answers with the nearest prototype. A logit is a negative squared distance.
+
+    A subclass measures that distance after a map of the space.
+    """
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self._dimension, self._wants_logits = setup.queries.shape[1], setup.wants_logits
+        self._given_base, self._base = setup.base, self._mapped(setup.base)
+        self._centre = centre_of(setup.queries)
+        self._nearest = NearestMean(self.map(setup.queries), self._base, setup.changes_little)
+
+    def map(self, vectors: Floats) -> Floats:
+        return vectors
+
+    def linear_rule(self, classes: Integers, means: Floats) -> Rule:
+        return Rule.linear(classes, means - self._centre, means - self._centre, self._centre)
+
+    def _mapped(self, table: Prototypes) -> Prototypes:
+        return Prototypes(table.classes, self.map(table.means[:, : self._dimension]), table.counts)
+
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        if self._nearest.gains_by_preparing(sum(len(table.classes) for table in tables)):
+            self._nearest.prepare(np.concatenate([self._mapped(each).means for each in tables]))
+
+    def classify(self, field: Prototypes) -> Answers:
+        if not self._wants_logits:
+            return self._nearest.classify(self._mapped(field))
+        classes = np.append(self._base.classes, field.classes)
+        return Logits(classes, self._nearest.logits(self._mapped(field)))
+
+    def rule(self, field: Prototypes) -> Rule:
+        table = self._given_base.joined(field)
+        return self.linear_rule(table.classes, table.means[:, : self._dimension])

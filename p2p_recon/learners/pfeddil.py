@@ -1,13 +1,14 @@
-"""The auxiliary head: the chance that an input is from its model's task, and not a decoy.
-
-It is a `Model` with one row. It has no weights of its own if it shares the model's layers.
+"""pFedDIL (Li et al., ECCV 2024): a pool of models, each with a head that knows its own task.
 
 A model's identity is the task that it was last trained on. So clients on one task always average,
 whether they have added a model for it or gone on with an old one. A task whose identity is in the
 pool goes on with that model.
+
+An auxiliary head gives the chance that an input is from its model's task, and not a decoy. It is a
+`Model` with one row, which has no weights of its own if it shares the model's layers.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,22 +18,21 @@ from scipy.special import expit, log_expit, log_softmax, logsumexp
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.head import Queries
+from p2p_recon.core.evaluation import Queries
+from p2p_recon.core.learner import LearnerSetup, TaskData
 from p2p_recon.core.model import Model
-from p2p_recon.core.peer import State
-from p2p_recon.learners import pfeddil as auxiliary
-from p2p_recon.learners.domain_prototypes import selected
-from p2p_recon.learners.fedavg import FedAvg, TaskData, packed, unpacked
+from p2p_recon.core.plugins import option
+from p2p_recon.core.state import Saved
+from p2p_recon.learners.fedavg import FedAvg
+from p2p_recon.learners.prototypes import selected
 from p2p_recon.learners.training import (
-    Batch,
-    InitialModel,
+    TrainingBatch,
     TrainingJob,
     as_array,
     features_of,
     linear,
     train,
 )
-from p2p_recon.scenario.schema import LearnerSettings
 
 MOST_FITTED = 500
 _ITERATIONS = 30
@@ -74,14 +74,22 @@ def refitted(head: Model, own: Floats, decoys: Floats) -> Model:
 
 
 class PFedDil(FedAvg):
-    usual_rate, usual_strength = 0.03, 0.01
+    """Matches each task against its pool, trains the best model, and mixes all to predict."""
 
-    def __init__(self, settings: LearnerSettings, initial_model: InitialModel) -> None:
-        super().__init__(settings, initial_model)
-        self.heads: dict[int, Model] = {}
-        """The auxiliary ones, which are never sent."""
-        self.matches: dict[int, float] = {}
-        """Of the task with each earlier model: the matching intensity ρ."""
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        learning_rate: float = option(0.03, key="learner.learning_rate")
+        strength: float = option(0.01, key="learner.strength")
+        threshold: float = option(0.5, key="learner.lambda")
+
+    heads: Saved[dict[int, Model]]
+    """The auxiliary heads, which are never sent."""
+    matches: Saved[dict[int, float]]
+    """The matching intensity ρ of the task with each earlier model."""
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        self.heads, self.matches = {}, {}
 
     def begin(self, work: TaskData) -> bool:
         self.matches = {identity: self.match(identity, work) for identity in self.pool}
@@ -95,7 +103,7 @@ class PFedDil(FedAvg):
         elif any(self.matches.values()):
             model = self.pool[max(self.matches, key=self.matches.__getitem__)]
         self.adopt(model)
-        self.heads[self.identity] = head if len(work) else auxiliary.doubtful(head)
+        self.heads[self.identity] = head if len(work) else doubtful(head)
         return True
 
     def match(self, identity: int, work: TaskData) -> float:
@@ -108,8 +116,8 @@ class PFedDil(FedAvg):
         head = self.heads[self.identity]
         row = torch.tensor(head.head, device=self.initial_model.device, requires_grad=True)
 
-        def penalty(batch: Batch) -> torch.Tensor:
-            return auxiliary.binary_loss(linear(row, batch.features), linear(row, batch.companions))
+        def penalty(batch: TrainingBatch) -> torch.Tensor:
+            return binary_loss(linear(row, batch.features), linear(row, batch.companions))
 
         job = job._replace(
             penalty=penalty, companions=partial(self.some_decoys, work), parameters=[row]
@@ -119,19 +127,22 @@ class PFedDil(FedAvg):
         return model
 
     def migrate(self, work: TaskData, job: TrainingJob) -> Model:
-        pulls = [(self.strength * rho, self.earlier[at]) for at, rho in self.intensities().items()]
+        pulls = [
+            (self.settings.strength * rho, self.earlier[at])
+            for at, rho in self.intensities().items()
+        ]
         return super().train(work, job._replace(pulls=pulls))
 
     def finish(self, work: TaskData) -> None:
         """The layers under the head have been averaged since it was last trained."""
         if len(work):
-            rows = np.random.default_rng(work.seed).permutation(len(work))[: auxiliary.MOST_FITTED]
+            rows = np.random.default_rng(work.seed).permutation(len(work))[:MOST_FITTED]
             layers = self.layers_under_head(self.identity)
             both = (
                 features_of(layers, at[rows], self.initial_model)
-                for at in (work.inputs, work.decoys)
+                for at in (work.inputs, self.decoys(work))
             )
-            self.heads[self.identity] = auxiliary.refitted(self.heads[self.identity], *both)
+            self.heads[self.identity] = refitted(self.heads[self.identity], *both)
 
     def logits(self, queries: Queries) -> Floats:
         """Of the models' predictions, mixed for each input by their normalised claims on it."""
@@ -156,17 +167,17 @@ class PFedDil(FedAvg):
         return self.pool[identity]
 
     def new_head(self) -> Model:
-        return auxiliary.new_head(self.initial)
-
-    def state(self) -> State:
-        return super().state() | {"heads": packed(self.heads), "matches": [*self.matches.items()]}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self.heads, self.matches = unpacked(state["heads"], self.new_head()), dict(state["matches"])
+        return new_head(self.initial)
 
 
 class NoMigration(PFedDil):
+    """Leaves out the pull towards earlier models."""
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        learning_rate: float = option(0.03, key="learner.learning_rate")
+        threshold: float = option(0.5, key="learner.lambda")
+
     def intensities(self) -> dict[int, float]:
         return {}
 
@@ -191,7 +202,7 @@ class NoSharedLayers(PFedDil):
         return self.heads[identity]
 
     def train(self, work: TaskData, job: TrainingJob) -> Model:
-        def penalty(batch: Batch) -> torch.Tensor:
+        def penalty(batch: TrainingBatch) -> torch.Tensor:
             return binary_loss(batch.logits, batch.head(batch.companions))
 
         # With one class the cross-entropy is 0, which leaves the penalty.

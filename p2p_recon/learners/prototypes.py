@@ -1,62 +1,157 @@
-"""`stored`: the paper's second variant, which ships and keeps every embedding.
+"""The learners that share means in other ways than the plain `Learner` does."""
 
-Each example travels as a batch of its own, and a prototype is worked out from all that are kept.
-
-There a client first moves its copy of a prototype by n/(k+n) of the way to its batch's mean. The
-server then takes that for the batch's mean, and moves by the same share of that way.
-"""
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats
-from p2p_recon.core.peer import PeerSetup, State
-from p2p_recon.protocols.central import Aggregator, CentralClient
-from p2p_recon.protocols.flood import FloodPeer
-from p2p_recon.protocols.ledger import LedgerPeer
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.evaluation import Answers, Logits, Queries
+from p2p_recon.core.learner import Learner, LearnerSetup
+from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.prototypes import Prototypes, Residuals
+from p2p_recon.core.state import Saved
+from p2p_recon.core.workload import Mission, TaskSchedule
 
 
-class StoringAggregator(Aggregator):
-    def __init__(self, setup: PeerSetup) -> None:
+class Stored(Learner):
+    """The second variant of Federated Reconnaissance, which ships and keeps every embedding."""
+
+    traits = Traits(("batches",), ("means", "embeddings"), {"gossip.protocol": "central"})
+    _stored: Saved[dict[int, list[Floats]]]
+
+    def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
-        self._stored: dict[int, list[Floats]] = {}
+        self._stored = {}
 
-    def absorb(self, label: int, mean: Floats, count: int) -> None:
+    def batches(self, ids: list[int]) -> list[list[int]]:
+        return [[example] for example in ids]
+
+    def merge_mean(self, label: int, old: Floats, count: int, mean: Floats, added: int) -> Floats:
         self._stored.setdefault(label, []).append(mean)
-
-    def mean_of(self, label: int) -> Floats:
-        mean: Floats = np.mean(self._stored[label], axis=0, dtype=np.float64)
-        return mean
-
-    def state(self) -> State:
-        stored = [[label, np.array(rows, "<f4").tobytes()] for label, rows in self._stored.items()]
-        return super().state() | {"stored": stored}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        for label, packed in state["stored"]:
-            self._stored[label] = list(
-                np.frombuffer(packed, "<f4").reshape(-1, self.setup.dimension)
-            )
+        merged: Floats = np.mean(self._stored[label], axis=0, dtype=np.float64)
+        return merged
 
 
-class StoringClient(CentralClient):
-    aggregator = StoringAggregator
-    sends_each_example = True
+class SquaredStep(Learner):
+    """The merge of the code that was published with Federated Reconnaissance, as an ablation.
+
+    There a client first moves its copy of a prototype by n/(k+n) of the way to its batch's mean.
+    The server then takes that for the batch's mean, and moves by the same share of that way.
+    """
+
+    traits = Stored.traits._replace(needs=("merge rule",))
+
+    def merge_mean(self, label: int, old: Floats, count: int, mean: Floats, added: int) -> Floats:
+        moved = super().merge_mean(label, old, count, mean, added)
+        return super().merge_mean(label, old, count, moved, added)
 
 
-class StoringLedger(LedgerPeer):
-    sends_each_example = True
+class DomainPrototypes(Learner):
+    """Keeps a prototype for each class in each domain that the client has told apart.
+
+    It matches a task against the tables that it knows, and files it under the best one or under a
+    new one. The protocol carries (table, class) as if it were a class, so it is as exact as ever. A
+    table has the identity of the task that began it, so clients that begin one together share it.
+    """
+
+    @dataclass(frozen=True)
+    class Options:
+        threshold: float = option(0.5, key="learner.lambda")
+
+    traits = Traits(
+        needs=("domains",),
+        gives=("means", "embeddings", "domain matching"),
+        defaults={"missions.mode": "domains", "head": "own-covariance"},
+    )
+    _residuals: Saved[list[Residuals]]
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        self._residuals = []
+
+    @classmethod
+    def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
+        if scenario.gossip.variance:
+            yield "gossip.variance", f"{scenario.learner.name} carries no variance"
+
+    @property
+    def table_size(self) -> int:
+        return self.setup.classes * cast(TaskSchedule, self.setup.schedule).domains
+
+    def observe(self, mission: Mission, known: Callable[[], Prototypes]) -> Mission | None:
+        if mission.task is None or not len(mission.ids):
+            return None
+        tables = self._tables(known())
+        matches = {at: overlap(mission.classes, mission.embeddings, tables[at]) for at in tables}
+        # With nothing known, λ = 0 still puts every client's task in one table.
+        best = selected(matches or {0: 0.0}, self.setup.options.threshold)
+        first = self.setup.classes * (mission.task.domain if best is None else best)
+        self._residuals.append(Residuals.of_examples(mission.classes, mission.embeddings))
+        return replace(mission, classes=first + mission.classes)
+
+    def _tables(self, held: Prototypes) -> dict[int, Prototypes]:
+        identities, classes = np.divmod(held.classes, self.setup.classes)
+        masks = {identity: identities == identity for identity in np.unique(identities).tolist()}
+        return {
+            at: Prototypes(classes[own], held.means[own], held.counts[own])
+            for at, own in masks.items()
+        }
+
+    def summarise(self, table: Prototypes) -> Prototypes:
+        """Return one prototype per class, as pooled has, with those of the domains inside."""
+        held = replace(table, residuals=tuple(self._residuals))
+        classes, rows = np.unique(held.classes % self.setup.classes, return_inverse=True)
+        counts, sums = np.zeros_like(classes), np.zeros((len(classes), self.setup.dimension))
+        np.add.at(counts, rows, held.counts)
+        np.add.at(sums, rows, held.counts[:, None] * held.means)
+        return Prototypes(classes, sums / counts[:, None], counts, clusters=held)
+
+    def predict(self, known: Prototypes, queries: Queries) -> Answers:
+        found = queries.classify(known.clusters or known)
+        if isinstance(found, Logits):
+            return _by_class(found, found.classes % self.setup.classes)
+        return np.where(found < 0, found, found % self.setup.classes)
+
+    def pool_size(self, known: Prototypes) -> int:
+        return len(self._tables(known.clusters or known))
 
 
-class StoringFlood(FloodPeer):
-    sends_each_example = True
+def selected(matches: Mapping[int, float], threshold: float) -> int | None:
+    """The best match, or None to add one. Rounding can make a ρ of 1, so λ = 1 always adds."""
+    best = max(matches, key=matches.__getitem__, default=None)
+    return best if best is not None and threshold <= matches[best] and threshold < 1 else None
 
 
-class SquaredStepAggregator(Aggregator):
-    def absorb(self, label: int, mean: Floats, count: int) -> None:
-        old, share = self.table.means[label], count / (self.table.counts[label] + count)
-        super().absorb(label, old + share * (mean - old), count)
+def overlap(labels: Integers, embeddings: Floats, known: Prototypes) -> float:
+    """Twice the share of examples that lie nearer their class's known prototype than their own.
+
+    For Gaussians that is the overlap of the two densities: about 1 in one domain, and towards 0 as
+    they part. An example's own prototype leaves it out, and each squared distance is less what the
+    noise of its mean adds. It is 0 if no known class has two examples.
+    """
+    own = Prototypes.of_examples(labels, embeddings)
+    rows = own.classes.searchsorted(labels)
+    is_judged = (own.counts[rows] > 1) & np.isin(labels, known.classes)
+    if not is_judged.any():
+        return 0.0
+    examples, rows, theirs = (
+        embeddings[is_judged],
+        rows[is_judged],
+        known.classes.searchsorted(labels[is_judged]),
+    )
+    counts, to_own = own.counts[rows], np.square(examples - own.means[rows]).sum(axis=1)
+    spread = (to_own * counts / (counts - 1)).mean()
+    to_own = to_own * np.square(counts / (counts - 1)) - spread / (counts - 1)
+    to_theirs = (
+        np.square(examples - known.means[theirs]).sum(axis=1) - spread / known.counts[theirs]
+    )
+    return min(1.0, 2 * float(np.mean(to_theirs <= to_own)))
 
 
-class SquaredStepClient(CentralClient):
-    aggregator = SquaredStepAggregator
+def _by_class(logits: Logits, labels: Integers) -> Logits:
+    """A class's logit is that of its nearest prototype."""
+    classes = np.unique(labels)
+    columns = [logits.values[:, labels == label].max(axis=1) for label in classes]
+    return Logits(classes, np.transpose(columns).reshape(len(logits.values), len(classes)))

@@ -1,4 +1,4 @@
-"""What a gradient method's peers are given before deployment, at no cost in bytes."""
+"""The one loop of SGD that the gradient methods share, and their models' predictions."""
 
 import itertools
 import math
@@ -13,11 +13,10 @@ from torch import nn
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Floats, Images, Integers
-from p2p_recon.core.cache import Arrays
-from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.machine import reused_memory
-from p2p_recon.core.model import ExemplarMemory, Model, exemplars_of, weighted_mean
+from p2p_recon.core.model import InitialModel, Model, weighted_mean
+from p2p_recon.core.plugins import option
 from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.device import seeded_torch
 from p2p_recon.data.backbones.networks import (
@@ -28,88 +27,40 @@ from p2p_recon.data.backbones.networks import (
     weights_of,
 )
 from p2p_recon.data.backbones.pretraining import MOMENTUM
-from p2p_recon.scenario.data import HEAD, Backbone
-from p2p_recon.scenario.schema import LearnerSettings, Scenario
 
-
-@dataclass(frozen=True, eq=False)
-class InitialModel:
-    backbone: Backbone
-    model: Model
-    memory: ExemplarMemory
-    """Of base images. It is empty, and stays so, for a method that keeps none."""
-    image_shape: tuple[int, ...]
-    device: str = "cpu"
-
-    @property
-    def has_images(self) -> bool:
-        """If not, it trains on embeddings, and `image_shape` is their length."""
-        return len(self.image_shape) > 1
-
-
-def make_initial_model(
-    scenario: Scenario, dataset: Dataset, trained: Arrays | None
-) -> InitialModel:
-    """Without domains, `trained` has a head over the base classes, or over all."""
-    if dataset.domains is not None:
-        model = _untrained(scenario, dataset, trained)
-        return InitialModel(
-            scenario.backbone, model, ExemplarMemory(0, 0), dataset.inputs.shape[1:]
-        )
-    assert trained is not None
-    head = np.column_stack([trained[f"{HEAD}weight"], trained[f"{HEAD}bias"]])
-    head = head[:: 4 if dataset.quarter_turns else 1]
-    classes = np.arange(len(dataset.class_names))[-len(head) :]
-    weights = {name: array for name, array in trained.items() if not name.startswith(HEAD)}
-    model = Model(weights, classes, head, np.zeros_like(classes))
-    size = scenario.learner.exemplars if scenario.learner.name == "icarl" else 0
-    rows = dataset.training_rows(field=False)[: None if size else 0]
-    offered = exemplars_of(dataset.labels[rows], dataset.ids[rows], dataset.inputs[rows])
-    memory = ExemplarMemory(size, scenario.seed, offered)
-    return InitialModel(scenario.backbone, model, memory, dataset.inputs.shape[1:])
-
-
-def _untrained(scenario: Scenario, dataset: Dataset, weights: Arrays | None) -> Model:
-    """Drawn as torch draws a linear layer's: evenly within ±1/√inputs."""
-    rng = np.random.default_rng(scenario.backbone.pretraining.seed)
-
-    def layer(outputs: int, inputs: int) -> Floats:
-        bound = 1 / math.sqrt(inputs)
-        return rng.uniform(-bound, bound, (outputs, inputs + 1)).astype(np.float32)
-
-    width = dataset.dimension(scenario.backbone)
-    if weights is None or not dataset.has_images:
-        hidden = layer(scenario.learner.hidden, width)
-        weights, width = (
-            {"1.weight": hidden[:, :-1].copy(), "1.bias": hidden[:, -1].copy()},
-            len(hidden),
-        )
-    classes = np.arange(dataset.field_classes)
-    return Model(weights, classes, layer(len(classes), width), np.zeros_like(classes))
-
-
-RATE = 0.01
 EPOCHS_A_RATE = 30
 """After so many, the rate falls to a tenth."""
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class SgdOptions:
+    """The options that every gradient method has. A method gives its own defaults."""
+
+    epochs: int = option(1, key="learner.epochs")
+    batch: int = option(64, key="learner.batch")
+    learning_rate: float = option(0.01, key="learner.learning_rate")
+    weight_decay: float = option(1e-3, key="learner.weight_decay")
+
+
+class TrainingBatch(NamedTuple):
     """What a method's own term of the loss can read."""
 
     network: nn.Module
     head: Callable[[torch.Tensor], torch.Tensor]
     rows: Integers
-    """Among the lesson's images."""
+    """Among the job's images."""
     features: torch.Tensor
     logits: torch.Tensor
     companions: torch.Tensor
-    """The features of the lesson's companions."""
+    """The features of the job's companions."""
 
 
-Penalty: TypeAlias = Callable[[Batch], torch.Tensor]
+Penalty: TypeAlias = Callable[[TrainingBatch], torch.Tensor]
 
 
 class TrainingJob(NamedTuple):
+    """Some steps of SGD on some examples, and what a method adds to their loss."""
+
     images: Images
     """Or, on a frozen backbone, their embeddings."""
     labels: Integers
@@ -126,15 +77,15 @@ class TrainingJob(NamedTuple):
     longest_gradient: float | None = None
 
 
-def steps_in(epochs: int, examples: int, settings: LearnerSettings) -> int:
+def steps_in(epochs: int, examples: int, settings: SgdOptions) -> int:
     return epochs * math.ceil(examples / settings.batch)
 
 
 def train(
-    model: Model, job: TrainingJob, settings: LearnerSettings, initial_model: InitialModel
+    model: Model, job: TrainingJob, settings: SgdOptions, initial_model: InitialModel
 ) -> Model:
-    """Cross-entropy over all the model's classes, which include the lesson's."""
-    device, rate = initial_model.device, job.rate or settings.learning_rate or RATE
+    """Cross-entropy over all the model's classes, which include the job's."""
+    device, rate = initial_model.device, job.rate or settings.learning_rate
     truth = torch.tensor(model.classes.searchsorted(job.labels), device=device)
     with seeded_torch(job.seed, device), reused_memory():
         network = network_of(model, initial_model)
@@ -160,7 +111,7 @@ def train(
             loss = functional.cross_entropy(logits := classify(features), truth[rows])
             if job.penalty:
                 loss = loss + job.penalty(
-                    Batch(network, classify, rows, features, logits, companions)
+                    TrainingBatch(network, classify, rows, features, logits, companions)
                 )
             optimiser.zero_grad()
             torch.autograd.backward(loss)
@@ -191,7 +142,7 @@ def _pulling(
     return add
 
 
-def _batches(job: TrainingJob, settings: LearnerSettings) -> Iterator[tuple[int, Integers]]:
+def _batches(job: TrainingJob, settings: SgdOptions) -> Iterator[tuple[int, Integers]]:
     """Of even sizes, so that none is a remnant too small for batch norm."""
     rng, count = np.random.default_rng(job.seed), len(job.labels)
     parts = max(1, min(steps_in(1, count, settings), count // 2))
@@ -211,7 +162,7 @@ def network_of(model: Model, initial_model: InitialModel) -> nn.Module:
     if initial_model.has_images:
         return loaded_network(initial_model.backbone, model.weights).to(initial_model.device)
     with torch.random.fork_rng(devices=[]):
-        network = dense_network(initial_model.image_shape[0], model.head.shape[1] - 1)
+        network = dense_network(initial_model.input_shape[0], model.head.shape[1] - 1)
     load_weights(network, model.weights)
     return network.to(initial_model.device)
 

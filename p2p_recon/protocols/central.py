@@ -1,5 +1,7 @@
 """`central`: the star of Federated Reconnaissance, made exact under reshares, loss and crashes.
 
+This file carries means. The same star carries a learner's models by the rules of `model_star.py`.
+
 Invariants:
 - The aggregator merges an uploaded mean only if every example in it is new. Its receipt names the
   examples that it now has, and the client uploads the mean of the rest, if any are left. So a lost,
@@ -9,18 +11,22 @@ Invariants:
 - Clients are sent a class as it stood when it was last published, encoded once for all of them.
 """
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.codec import Codec
-from p2p_recon.core.peer import Mission, Peer, PeerSetup, State, Step
-from p2p_recon.core.prototypes import Prototypes, RunningMeans
+from p2p_recon.core.peer import Peer, PeerSetup, Step
+from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.prototypes import Prototypes, SeenExamples
+from p2p_recon.core.state import Saved
+from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.isolated import SeenExamples
+from p2p_recon.protocols.model_star import CheckOutClient, UpdateClient
 from p2p_recon.protocols.pacing import Beat, Retry, growth_needed, has_total
-from p2p_recon.protocols.wire import Kind, array_of, distinct_ids, number
+from p2p_recon.protocols.wire import Batch, Label, Messages, Number, PackedIds, Table
 
 _UNGREETED = -1
 _THRIFT = 2.5
@@ -30,8 +36,47 @@ _ACKS_AHEAD = 32
 _UPLOAD_OVERHEAD = 12
 
 
+class Upload(NamedTuple):
+    """Batches of a client's examples that have no receipt yet."""
+
+    incarnation: Number
+    batches: tuple[Batch, ...]
+
+
+class Counted(NamedTuple):
+    """The examples of one uploaded batch that the aggregator now has."""
+
+    label: Label
+    ids: PackedIds
+
+
+class Receipt(NamedTuple):
+    incarnation: Number
+    batches: tuple[Counted, ...]
+
+
+class Merged(NamedTuple):
+    """The classes that were published after the revision `since`."""
+
+    incarnation: Number
+    since: Number
+    revision: Number
+    table: Table
+
+
+class MergedAck(NamedTuple):
+    incarnation: Number
+    revision: Number
+
+
+TO_AGGREGATOR = Messages({5: Upload, 8: MergedAck})
+TO_CLIENT = Messages({6: Receipt, 7: Merged})
+
+
 @dataclass(slots=True)
 class _Subscriber:
+    """What the aggregator knows of one client."""
+
     revision: int
     """The client has every class as it stood at this revision, or newer."""
     incarnation: int = 0
@@ -39,21 +84,29 @@ class _Subscriber:
 
 
 class _Published(NamedTuple):
+    """A class as it stood at one revision."""
+
     revision: int
     examples: int
     mean: bytes
 
 
 class Aggregator(Peer):
+    """Merges its clients' batches by the learner's rule, and publishes the means."""
+
+    _means: Saved[dict[int, Floats]]
+    _counted: Saved[dict[int, set[int]]]
+    _published: Saved[dict[int, _Published]]
+    _clients: Saved[dict[int, _Subscriber]]
+    _revision: Saved[int]
+    _bytes_sent: Saved[int]
+    _beat: Saved[Beat]
+
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.table = RunningMeans(setup.classes, setup.dimension)
-        self._counted: dict[int, set[int]] = {}
+        self._means, self._counted, self._published, self._clients = {}, {}, {}, {}
         self._revision = self._bytes_sent = 0
-        self._published: dict[int, _Published] = {}
-        self._codec = setup.codec
-        self._clients: dict[int, _Subscriber] = {}
-        self._beat = Beat(setup)
+        self._codec, self._beat = setup.codec, Beat(setup)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         new = _Subscriber(_UNGREETED if self.setup.incarnation else 0)
@@ -66,52 +119,40 @@ class Aggregator(Peer):
             self._update(step, address)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        kind, incarnation, *fields = wire.decode(payload)
-        if incarnation > self._clients[sender].incarnation:
-            self._clients[sender] = _Subscriber(0, incarnation)
+        message = TO_AGGREGATOR.decode(payload)
+        if message.incarnation > self._clients[sender].incarnation:
+            self._clients[sender] = _Subscriber(0, message.incarnation)
         client = self._clients[sender]
-        match kind, *fields:
-            case (Kind.UPLOAD, batches):
+        match message:
+            case Upload(_, batches):
                 before = {label: len(self._counted.get(label, ())) for label, _, _ in batches}
-                receipts = [self._merge(step, *batch) for batch in batches]
+                counted = tuple(self._merge(step, Batch(*batch)) for batch in batches)
                 for label, count in before.items():
                     if len(self._counted[label]) > count:
                         self._publish_if_grown(step, label)
-                payload = wire.encode(Kind.RECEIPT, self.setup.incarnation, receipts)
-                step.send(sender, payload, ids=sum(len(ids) for _, ids in receipts))
+                payload = TO_CLIENT.encode(Receipt(self.setup.incarnation, counted))
+                step.send(sender, payload, ids=sum(len(each.ids) for each in counted))
                 self._bytes_sent += len(payload)
-            case (Kind.MERGED_ACK, revision):
+            case MergedAck(_, revision):
                 client.revision = max(client.revision, revision)
                 client.retry.answered()
-            case _:
-                raise wire.WireError("not a message for the aggregator")
         if client.revision != self._revision:
             self._beat.request(step)
 
     def is_sound(self, payload: bytes) -> bool:
-        label, mean = wire.label(self.setup.classes), wire.vectors(self._codec)
-        kinds = {
-            Kind.UPLOAD: wire.fields(number, array_of(wire.fields(label, distinct_ids(1), mean))),
-            Kind.MERGED_ACK: wire.fields(number, number),
-        }
-        return wire.is_message(payload, kinds)
+        return TO_AGGREGATOR.is_sound(payload, self.setup)
 
-    def _merge(self, step: Step, label: int, packed_ids: bytes, mean: bytes) -> tuple[int, bytes]:
-        ids = wire.unpack_ids(packed_ids)
+    def _merge(self, step: Step, batch: Batch) -> Counted:
+        label, ids = batch.label, wire.unpack_ids(batch.ids)
         counted = self._counted.setdefault(label, set())
         if counted.isdisjoint(ids):
+            old = self._means[label] if counted else np.zeros(self.setup.dimension)
+            new = self._codec.decode(batch.mean)[0], len(ids)
+            self._means[label] = self.setup.learner.merge_mean(label, old, len(counted), *new)
             counted.update(ids)
-            self.absorb(label, self._codec.decode(mean)[0], len(ids))
         else:
-            step.count_duplicate(len(packed_ids) + len(mean))
-        return label, wire.pack_ids(example for example in ids if example in counted)
-
-    def absorb(self, label: int, mean: Floats, count: int) -> None:
-        self.table.absorb(Prototypes.of_rows({label: (mean, count)}, self.setup.dimension))
-
-    def mean_of(self, label: int) -> Floats:
-        mean: Floats = self.table.means[label]
-        return mean
+            step.count_duplicate(batch.size)
+        return Counted(label, wire.pack_ids(example for example in ids if example in counted))
 
     def _publish_if_grown(self, step: Step, label: int) -> None:
         count = len(self._counted[label])
@@ -121,7 +162,7 @@ class Aggregator(Peer):
             if count < old.examples * (1 + growth):
                 return
         self._revision += 1
-        mean = self._codec.encode(self.mean_of(label))
+        mean = self._codec.encode(self._means[label])
         self._published[label] = _Published(self._revision, count, mean)
 
     def _update(self, step: Step, address: int) -> None:
@@ -138,59 +179,49 @@ class Aggregator(Peer):
                 if each.revision > since
             }
             means = b"".join(each.mean for each in changed.values())
-            table = list(changed), [each.examples for each in changed.values()], means
-            payload = wire.encode(Kind.MERGED, self.setup.incarnation, since, self._revision, table)
+            table = Table(tuple(changed), tuple(at.examples for at in changed.values()), means)
+            payload = TO_CLIENT.encode(Merged(self.setup.incarnation, since, self._revision, table))
             step.send(address, payload, vectors=len(means))
             client.retry.expect_answer(step, address, len(payload))
             self._bytes_sent += len(payload)
 
     def prototypes(self) -> Prototypes:
-        rows = {label: (self.mean_of(label), len(ids)) for label, ids in self._counted.items()}
+        rows = {label: (self._means[label], len(ids)) for label, ids in self._counted.items()}
         return Prototypes.of_rows(rows, self.setup.dimension)
-
-    def state(self) -> State:
-        clients: list[Any] = [[at, *astuple(client)] for at, client in self._clients.items()]
-        return {
-            "table": self.table.state(),
-            "counted": [[label, sorted(ids)] for label, ids in self._counted.items()],
-            "published": [[label, *edition] for label, edition in self._published.items()],
-            "bytes_sent": self._bytes_sent,
-            "clients": clients,
-            "beat": self._beat.is_set,
-        }
-
-    def restore(self, state: State) -> None:
-        self.table.restore(state["table"])
-        self._counted = {label: set(ids) for label, ids in state["counted"]}
-        self._published = {label: _Published(*edition) for label, *edition in state["published"]}
-        self._revision = max((each.revision for each in self._published.values()), default=0)
-        self._bytes_sent = state["bytes_sent"]
-        for address, revision, incarnation, retry in state["clients"]:
-            self._clients[address] = _Subscriber(revision, incarnation, Retry(*retry))
-        self._beat.is_set = state["beat"]
 
 
 class CentralClient(Peer):
-    aggregator = Aggregator
-    ignores = ("exchange", "fanout")
-    sends_each_example = False
+    """Uploads its examples' means until it has a receipt, and adopts what is published."""
+
+    @dataclass(frozen=True)
+    class Options:
+        growth: float | Literal["auto"] = option("auto", key="gossip.growth")
+
+    traits = Traits(("means",), ("batches", "merge rule"), variants=(UpdateClient, CheckOutClient))
+    aggregator, ignores = Aggregator, ("exchange", "fanout")
+    _seen: Saved[SeenExamples]
+    _unreceipted: Saved[dict[int, set[int]]]
+    _merged: Saved[dict[int, tuple[Floats, int]]]
+    _is_known: Saved[bool]
+    """Whether the aggregator knows of this incarnation."""
+    _their_incarnation: Saved[int]
+    _revision: Saved[int]
+    _retry: Saved[Retry]
+    _beat: Saved[Beat]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._seen, self._codec = SeenExamples(), setup.codec
-        self._unreceipted: dict[int, set[int]] = {}
+        self._seen, self._unreceipted, self._merged = SeenExamples(), {}, {}
         self._is_known = setup.incarnation == 0
-        self._merged: dict[int, tuple[Floats, int]] = {}
         self._revision = self._their_incarnation = 0
-        self._retry = Retry()
-        self._beat = Beat(setup)
+        self._codec, self._retry, self._beat = setup.codec, Retry(), Beat(setup)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._retry.answered()
         self._upload(step)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        for label, ids in self._seen.add(mission).items():
+        for label, ids in self._seen.add(mission.classes, mission.ids, mission.embeddings).items():
             self._unreceipted.setdefault(label, set()).update(ids)
         self._keep_talking(step)
 
@@ -199,50 +230,42 @@ class CentralClient(Peer):
         self._upload(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        kind, incarnation, *fields = wire.decode(payload)
-        if incarnation > self._their_incarnation:
-            self._their_incarnation, self._revision = incarnation, 0
+        message = TO_CLIENT.decode(payload)
+        if message.incarnation > self._their_incarnation:
+            self._their_incarnation, self._revision = message.incarnation, 0
             self._merged, self._unreceipted = {}, self._seen.ids()
-        match kind, *fields:
-            case (Kind.RECEIPT, receipts):
+        match message:
+            case Receipt(_, receipts):
                 self._retry.answered()
                 self._is_known = True
                 for label, ids in receipts:
                     if left := self._unreceipted.pop(label, set()) - set(wire.unpack_ids(ids)):
                         self._unreceipted[label] = left
-            case (Kind.MERGED, since, revision, table):
-                for label, row in wire.unpack_table(table, self._codec).rows().items():
+            case Merged(_, since, revision, table):
+                for label, row in Table(*table).prototypes(self._codec).rows().items():
                     if not self._adopt_if_larger(self._merged, label, row):
                         step.count_duplicate(self._codec.size)
                 if since <= self._revision:
                     self._revision = max(self._revision, revision)
-                answer = wire.encode(Kind.MERGED_ACK, self.setup.incarnation, self._revision)
+                answer = TO_AGGREGATOR.encode(MergedAck(self.setup.incarnation, self._revision))
                 step.send(sender, answer)
-            case _:
-                raise wire.WireError("not a message for a client of the central protocol")
         self._keep_talking(step)
 
     def is_sound(self, payload: bytes) -> bool:
-        receipt = wire.fields(wire.label(self.setup.classes), distinct_ids())
-        table = wire.table(self.setup.classes, self._codec)
-        kinds = {
-            Kind.RECEIPT: wire.fields(number, array_of(receipt)),
-            Kind.MERGED: wire.fields(number, number, number, table),
-        }
-        return wire.is_message(payload, kinds)
+        return TO_CLIENT.is_sound(payload, self.setup)
 
     def _upload(self, step: Step) -> None:
         for aggregator in step.links:
             if self._has_news(step) and self._retry.take_turn(step, aggregator):
-                batches = [
-                    (label, wire.pack_ids(ids), self._codec.encode(self._seen.mean(label, ids)))
+                batches = tuple(
+                    Batch(
+                        label, wire.pack_ids(ids), self._codec.encode(self._seen.mean(label, ids))
+                    )
                     for label, ids in self._affordable(step)
-                ]
-                payload = wire.encode(Kind.UPLOAD, self.setup.incarnation, batches)
-                vectors = len(batches) * self._codec.size
-                step.send(
-                    aggregator, payload, vectors=vectors, ids=sum(len(row[1]) for row in batches)
                 )
+                payload = TO_AGGREGATOR.encode(Upload(self.setup.incarnation, batches))
+                vectors, ids = len(batches) * self._codec.size, sum(len(at.ids) for at in batches)
+                step.send(aggregator, payload, vectors=vectors, ids=ids)
                 self._retry.expect_answer(step, aggregator, len(payload))
         self._keep_talking(step)
 
@@ -261,14 +284,14 @@ class CentralClient(Peer):
             rows[label] = row
         return is_larger
 
-    def _to_upload(self) -> list[tuple[int, list[int]]]:
-        return sorted((label, sorted(ids)) for label, ids in self._unreceipted.items())
-
     def _affordable(self, step: Step) -> list[tuple[int, list[int]]]:
-        """Some is kept back, since a client that can't acknowledge is sent the same again."""
-        uploads, budget = self._to_upload(), self.setup.budget
-        if self.sends_each_example:
-            uploads = [(label, [example]) for label, ids in uploads for example in ids]
+        """Keep some budget back, since a client that can't acknowledge is sent the same again."""
+        batches, budget = self.setup.learner.batches, self.setup.budget
+        uploads = [
+            (label, batch)
+            for label, ids in sorted(self._unreceipted.items())
+            for batch in batches(sorted(ids))
+        ]
         if budget is None:
             return uploads
         sizes = (
@@ -280,7 +303,7 @@ class CentralClient(Peer):
         return uploads[: sum(total <= room for total in accumulate(sizes))]
 
     def _has_news(self, step: Step) -> bool:
-        """That can be sent now."""
+        """Say whether it has anything to tell that it can pay for now."""
         return bool(self._affordable(step)) or (
             not self._is_known and step.budget_left >= _UPLOAD_OVERHEAD
         )
@@ -290,27 +313,3 @@ class CentralClient(Peer):
         is_saving = budget and budget.is_refilled and (self._unreceipted or not self._is_known)
         if step.links and (is_saving or self._has_news(step)):
             self._beat.request(step)
-
-    @property
-    def _lossless(self) -> Codec:
-        return Codec("float32", self.setup.dimension)
-
-    def state(self) -> State:
-        return {
-            "seen": self._seen.state(),
-            "unreceipted": self._to_upload(),
-            "merged": wire.pack_table(
-                Prototypes.of_rows(self._merged, self.setup.dimension), self._lossless
-            ),
-            "aggregator": [self._is_known, self._their_incarnation, self._revision],
-            "retry": astuple(self._retry),
-            "beat": self._beat.is_set,
-        }
-
-    def restore(self, state: State) -> None:
-        self._seen.restore(state["seen"])
-        self._unreceipted = {label: set(ids) for label, ids in state["unreceipted"]}
-        self._merged = wire.unpack_table(state["merged"], self._lossless).rows()
-        self._is_known, self._their_incarnation, self._revision = state["aggregator"]
-        self._retry = Retry(*state["retry"])
-        self._beat.is_set = state["beat"]

@@ -5,34 +5,76 @@ links, and a push that is lost is not sent again. A pull fetches the tail of a n
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from p2p_recon.core.peer import BeatUse, Mission, PeerSetup, State, Step
+from p2p_recon.core.peer import BeatUse, PeerSetup, Step
+from p2p_recon.core.state import Saved
+from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.log import Numbers
-from p2p_recon.protocols.log_peer import LogPeer
-from p2p_recon.protocols.pacing import Beat, Selection, can_ever_send, growth_needed
-from p2p_recon.protocols.wire import Kind, fields, number
-from p2p_recon.scenario.schema import Gossip
+from p2p_recon.protocols.log import LogPeer, Numbers, are_entries
+from p2p_recon.protocols.pacing import Selection, can_ever_send, growth_needed
+from p2p_recon.protocols.wire import Messages, Number, PackedIds
 
 _THRIFT = 0.2
 _MOST_IN_A_TAIL = 8_000
 _PULL_BYTES = 12
 
 
+class TailRequest(NamedTuple):
+    """A request for the receiver's log from `cursor` on, if it is still that incarnation."""
+
+    incarnation: Number
+    cursor: Number
+
+
+class Relay(NamedTuple):
+    """Entries that were news to the sender."""
+
+    keys: PackedIds
+    bodies: bytes
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        return are_entries(self.keys, self.bodies, setup)
+
+
+class Tail(NamedTuple):
+    """The answer to a request: the sender's log up to `end`."""
+
+    incarnation: Number
+    end: Number
+    keys: PackedIds
+    bodies: bytes
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        return are_entries(self.keys, self.bodies, setup)
+
+
+MESSAGES = Messages({11: TailRequest, 12: Relay, 13: Tail})
+
+
 class FloodPeer(LogPeer):
+    """Passes on each new entry at once, and asks for what it has missed if it pulls."""
+
+    @dataclass(frozen=True)
+    class Options(LogPeer.Options, Selection.Options):
+        """It takes `merge`, `exchange`, `fanout` and `growth`."""
+
+    traits = LogPeer.traits._replace(gives=(*LogPeer.traits.gives, "one push"))
     needs_two_way_links = False
+    _selection: Saved[Selection]
+    _bytes_received: Saved[int]
+    _cursors: Saved[dict[int, tuple[int, int]]]
+    """Each neighbour's incarnation, and how much of its log has been pulled."""
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._selection = Selection(setup, usual_fanout=None)
-        self._bytes_received = 0
-        self._cursors: dict[int, tuple[int, int]] = {}
-        """For pulls: each neighbour's incarnation, and how much of its log has come."""
-        self._beat = Beat(setup)
+        self._bytes_received, self._cursors = 0, {}
 
     @classmethod
-    def _beat_use(cls, gossip: Gossip) -> BeatUse:
-        return "none" if gossip.exchange == "push" else "always"
+    def use_of_beats(cls, options: Any) -> BeatUse:
+        return "none" if options.exchange == "push" else "always"
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._keep_pulling(step)
@@ -47,45 +89,40 @@ class FloodPeer(LogPeer):
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()
         for other in self._selection.pick([at for at in step.links if not step.is_sending(at)]):
-            step.send(other, wire.encode(Kind.PULL, *self._cursors.get(other, (0, 0))))
+            step.send(other, MESSAGES.encode(TailRequest(*self._cursors.get(other, (0, 0)))))
         self._keep_pulling(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         start, patches = self.log.size, self._patches
         self._bytes_received += len(payload)
-        match wire.decode(payload):
-            case (Kind.RELAY, keys, bodies):
+        match MESSAGES.decode(payload):
+            case Relay(keys, bodies):
                 self.receive_entries(step, keys, bodies)
-            case (Kind.TAIL, incarnation, end, keys, bodies):
+            case Tail(incarnation, end, keys, bodies):
                 self._cursors[sender] = max(self._cursors.get(sender, (0, 0)), (incarnation, end))
                 self.receive_entries(step, keys, bodies)
-            case (Kind.PULL, incarnation, cursor):
+            case TailRequest(incarnation, cursor):
                 self._answer(step, sender, cursor if incarnation == self.setup.incarnation else 0)
-            case _:
-                raise wire.WireError("not a message of the flood protocol")
         # A patch of our own is news to the sender too.
         self._push(step, start, sender if patches == self._patches else None)
 
     def is_sound(self, payload: bytes) -> bool:
-        kinds = {
-            Kind.RELAY: self.has_entries(),
-            Kind.TAIL: self.has_entries(number, number),
-            Kind.PULL: fields(number, number),
-        }
-        return wire.is_message(payload, kinds)
+        return MESSAGES.is_sound(payload, self.setup)
 
     def _push(self, step: Step, start: int, sender: int | None) -> None:
         if not self._selection.pushes or start == self.log.size:
             return
         others = self._selection.pick([other for other in step.links if other != sender])
         for entries in self._batches(start, wire.RELAY_BYTES):
-            self.send_entries(step, others, (Kind.RELAY,), entries)
+            relay = Relay(self.log.keys(entries), self.log.bodies(entries))
+            self.send_entries(step, others, MESSAGES.encode(relay), entries)
 
     def _answer(self, step: Step, sender: int, cursor: int) -> None:
         entries = next(iter(self._batches(cursor, _MOST_IN_A_TAIL)), None)
         if entries is not None and sender in step.links and not step.is_sending(sender):
-            header = Kind.TAIL, self.setup.incarnation, cursor + len(entries)
-            self.send_entries(step, [sender], header, entries)
+            keys, bodies = self.log.keys(entries), self.log.bodies(entries)
+            tail = Tail(self.setup.incarnation, cursor + len(entries), keys, bodies)
+            self.send_entries(step, [sender], MESSAGES.encode(tail), entries)
 
     def _batches(self, start: int, most_bytes: int) -> Iterable[Numbers]:
         return self.log.batches(self.log.between(start, self.log.size), most_bytes)
@@ -93,17 +130,3 @@ class FloodPeer(LogPeer):
     def _keep_pulling(self, step: Step) -> None:
         if self._selection.pulls and step.links and can_ever_send(self.setup, step, _PULL_BYTES):
             self._beat.request(step)
-
-    def state(self) -> State:
-        return super().state() | {
-            "received": self._bytes_received,
-            "cursors": [[other, *cursor] for other, cursor in self._cursors.items()],
-            "draws": self._selection.rng.draws,
-            "beat": self._beat.is_set,
-        }
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._bytes_received, self._selection.rng.draws = state["received"], state["draws"]
-        self._cursors = {other: (life, end) for other, life, end in state["cursors"]}
-        self._beat.is_set = state["beat"]

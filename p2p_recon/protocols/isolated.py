@@ -1,84 +1,53 @@
-"""The distinct examples that one client has seen for itself."""
+"""`isolated`: each client keeps what it sees and sends nothing. It is the lower bound."""
 
-from collections.abc import Iterable
-from typing import Any
+from p2p_recon.core.peer import Peer, PeerSetup, Step
+from p2p_recon.core.plugins import Traits
+from p2p_recon.core.prototypes import Prototypes, SeenExamples
+from p2p_recon.core.state import Saved, State
+from p2p_recon.core.workload import Mission
+from p2p_recon.protocols.rounds import ModelPeer, RoundClient
 
-import numpy as np
-
-from p2p_recon.core.arrays import Floats
-from p2p_recon.core.peer import Mission, Peer, PeerSetup, State, Step
-from p2p_recon.core.prototypes import Prototypes
+_UNUSED = ("every_us", "codec", "budget", "growth", "exchange", "fanout")
 
 
-class SeenExamples:
-    def __init__(self) -> None:
-        self._embeddings: dict[int, dict[int, Floats]] = {}
-        self._means: dict[int, Floats] = {}
-        """Of whole classes, kept from when they were last read."""
+class SilentPeer(ModelPeer):
+    """Leaves everything to a learner that keeps its own model."""
 
-    def add(self, mission: Mission) -> dict[int, list[int]]:
-        """Keep the mission's examples. Return the ids that are new to this client, by class."""
-        new: dict[int, list[int]] = {}
-        rows = zip(mission.classes.tolist(), mission.ids.tolist(), mission.embeddings, strict=True)
-        for label, example, embedding in rows:
-            of_class = self._embeddings.setdefault(label, {})
-            if example not in of_class:
-                of_class[example] = embedding
-                new.setdefault(label, []).append(example)
-                self._means.pop(label, None)
-        return new
+    traits, needs_two_way_links, ignores = Traits(), False, _UNUSED
 
-    def of(self, label: int) -> Iterable[int]:
-        return self._embeddings[label]
+    def state(self) -> State:
+        return {}
 
-    def embedding(self, label: int, example: int) -> Floats:
-        return self._embeddings[label][example]
+    def restore(self, state: State) -> None:
+        """It has nothing to restore."""
 
-    def mean(self, label: int, ids: Iterable[int]) -> Floats:
-        of_class = self._embeddings[label]
-        mean: Floats = np.mean([of_class[example] for example in ids], axis=0, dtype=np.float64)
-        return mean
 
-    def ids(self) -> dict[int, set[int]]:
-        return {label: set(of_class) for label, of_class in self._embeddings.items()}
+class LoneClient(RoundClient):
+    """Follows the timetable of rounds, and adopts whatever it has trained."""
 
-    def rows(self) -> dict[int, tuple[Floats, int]]:
-        """The mean and the count of each class."""
-        for label in self._embeddings.keys() - self._means.keys():
-            self._means[label] = self.mean(label, self._embeddings[label])
-        return {label: (self._means[label], len(ids)) for label, ids in self._embeddings.items()}
+    needs_two_way_links, ignores = False, _UNUSED
 
-    def state(self) -> list[Any]:
-        return [
-            [label, example, embedding.astype("<f4").tobytes()]
-            for label, of_class in self._embeddings.items()
-            for example, embedding in of_class.items()
-        ]
-
-    def restore(self, state: list[Any]) -> None:
-        for label, example, packed in state:
-            self._embeddings.setdefault(label, {})[example] = np.frombuffer(packed, dtype="<f4")
+    def on_round(self, step: Step, is_active: bool) -> None:
+        if is_active:
+            self.learner.adopt(self.learn())
 
 
 class IsolatedPeer(Peer):
-    needs_two_way_links = False
-    ignores = ("every_us", "codec", "budget", "growth", "exchange", "fanout")
+    """Keeps the plain mean of the distinct examples that its client has seen."""
+
+    traits = Traits(needs=("means",), variants=(LoneClient, SilentPeer))
+    needs_two_way_links, ignores = False, _UNUSED
+    _seen: Saved[SeenExamples]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._seen = SeenExamples()
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        self._seen.add(mission)
+        self._seen.add(mission.classes, mission.ids, mission.embeddings)
 
     def is_sound(self, payload: bytes) -> bool:
         return False
 
     def prototypes(self) -> Prototypes:
         return Prototypes.of_rows(self._seen.rows(), self.setup.dimension)
-
-    def state(self) -> State:
-        return {"seen": self._seen.state()}
-
-    def restore(self, state: State) -> None:
-        self._seen.restore(state["seen"])

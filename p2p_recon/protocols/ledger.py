@@ -6,18 +6,18 @@ Neighbours reconcile their logs by offer, want, data and acknowledgement. Invari
 - Only offers are retried, and an acknowledgement is never answered. So peers that agree are silent.
 """
 
-from dataclasses import astuple, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from p2p_recon.core.peer import Mission, PeerSetup, State, Step
+from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.state import Saved
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.protocols import wire
-from p2p_recon.protocols.log import EntryStore, Mask, Numbers
-from p2p_recon.protocols.log_peer import LogPeer
-from p2p_recon.protocols.pacing import Beat, Retry
-from p2p_recon.protocols.wire import Kind, distinct_ids, fields, number
+from p2p_recon.core.workload import Mission
+from p2p_recon.protocols.log import LogPeer, Mask, Numbers, are_entries
+from p2p_recon.protocols.pacing import Retry
+from p2p_recon.protocols.wire import Messages, Number, PackedIds
 
 MAX_OFFER = 1024
 """Log entries that one exchange covers, which bounds the size of a message."""
@@ -25,8 +25,53 @@ DATA_US, LEAST_DATA_BYTES, MOST_DATA_BYTES = 64_000, 8_000, 1_000_000
 """Entries travel in messages that take about this long, so a short contact still carries some."""
 
 
+class Offer(NamedTuple):
+    """The keys in the next stretch of the sender's log, less those that the receiver offered."""
+
+    sender_incarnation: Number
+    receiver_incarnation: Number
+    number: Number
+    end: Number
+    """Where the stretch ends, which the receiver acknowledges once it has all of it."""
+    keys: PackedIds
+
+
+class Want(NamedTuple):
+    """The keys of one offer that its receiver lacks."""
+
+    sender_incarnation: Number
+    receiver_incarnation: Number
+    offer: Number
+    keys: PackedIds
+
+
+class Entries(NamedTuple):
+    """Some of the entries that were wanted."""
+
+    sender_incarnation: Number
+    receiver_incarnation: Number
+    keys: PackedIds
+    bodies: bytes
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        return are_entries(self.keys, self.bodies, setup)
+
+
+class Ack(NamedTuple):
+    """The sender holds everything in the receiver's log before `end`."""
+
+    sender_incarnation: Number
+    receiver_incarnation: Number
+    end: Number
+
+
+MESSAGES = Messages({1: Offer, 2: Want, 3: Entries, 4: Ack})
+
+
 @dataclass(slots=True)
 class _Neighbour:
+    """How far our log has got to one neighbour, and its log to us."""
+
     incarnation: int = 0
     is_up: bool = True
     knows_us: bool = True
@@ -46,28 +91,16 @@ class _Neighbour:
     """What it has offered us, and so need not be offered back."""
     retry: Retry = field(default_factory=Retry)
 
-    def state(self) -> list[Any]:
-        *counts, awaited, holds, retry = (getattr(self, at) for at in self.__dataclass_fields__)
-        awaited = None if awaited is None else awaited.tolist()
-        return [*counts, awaited, np.packbits(holds).tobytes().rstrip(b"\0"), astuple(retry)]
-
-    @classmethod
-    def restored(cls, state: list[Any], store: EntryStore) -> Self:
-        *counts, awaited, holds, retry = state
-        neighbour, bits = cls(*counts), np.unpackbits(np.frombuffer(holds, np.uint8))
-        neighbour.awaited = None if awaited is None else np.array(awaited, np.intp)
-        neighbour.holds = store.fitted(bits[: store.capacity].astype(np.bool_))
-        neighbour.retry = Retry(*retry)
-        return neighbour
-
 
 class LedgerPeer(LogPeer):
+    """Reconciles its log with each neighbour's."""
+
     ignores = ("growth", "exchange", "fanout")
+    _neighbours: Saved[dict[int, _Neighbour]]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._neighbours: dict[int, _Neighbour] = {}
-        self._beat = Beat(setup)
+        self._neighbours = {}
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         new = _Neighbour(knows_us=self.setup.incarnation == 0)
@@ -95,41 +128,31 @@ class LedgerPeer(LogPeer):
         self._keep_talking(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        message = wire.decode(payload)
-        kind, their_incarnation, our_incarnation = message[:3]
-        neighbour = self._neighbours[sender]
-        if their_incarnation < neighbour.incarnation:
+        message, neighbour = MESSAGES.decode(payload), self._neighbours[sender]
+        kind, incarnation = type(message), message.sender_incarnation
+        if incarnation < neighbour.incarnation:
             return
-        if their_incarnation > neighbour.incarnation:
-            neighbour = self._neighbours[sender] = _Neighbour(their_incarnation, knows_us=False)
-        if our_incarnation == self.setup.incarnation:
+        if incarnation > neighbour.incarnation:
+            neighbour = self._neighbours[sender] = _Neighbour(incarnation, knows_us=False)
+        if message.receiver_incarnation == self.setup.incarnation:
             neighbour.knows_us = True
-            if kind == Kind.OFFER:
-                self._on_offer(step, sender, neighbour, *message[3:])
-            elif kind == Kind.ACK:
+            if kind is Offer:
+                self._on_offer(step, sender, neighbour, message)
+            elif kind is Ack:
                 neighbour.retry.answered()
-                neighbour.cursor = max(neighbour.cursor, min(message[3], self.log.size))
-            elif kind == Kind.WANT:
-                self._on_want(step, sender, neighbour, *message[3:])
-            elif kind == Kind.DATA:
-                self.receive_entries(step, *message[3:])
-                self._acknowledge_completed(step)
+                neighbour.cursor = max(neighbour.cursor, min(message.end, self.log.size))
+            elif kind is Want:
+                self._on_want(step, sender, neighbour, message)
             else:
-                raise wire.WireError("not a message of the ledger protocol")
-        elif kind == Kind.OFFER:
-            self._send(step, sender, Kind.ACK, 0)  # Promises nothing, but tells who we are now.
+                self.receive_entries(step, message.keys, message.bodies)
+                self._acknowledge_completed(step)
+        elif kind is Offer:
+            self._send(step, sender, Ack, 0)  # This promises nothing, but tells who we are now.
         if not self._beat.is_set:
             self._keep_talking(step)
 
     def is_sound(self, payload: bytes) -> bool:
-        lives, keys = (number, number), distinct_ids()
-        kinds = {
-            Kind.OFFER: fields(*lives, number, number, keys),
-            Kind.WANT: fields(*lives, number, keys),
-            Kind.DATA: self.has_entries(*lives),
-            Kind.ACK: fields(*lives, number),
-        }
-        return wire.is_message(payload, kinds)
+        return MESSAGES.is_sound(payload, self.setup)
 
     def _offer(self, step: Step, address: int, neighbour: _Neighbour) -> None:
         # A retry repeats its range. One that grew each time might never be completed.
@@ -141,17 +164,15 @@ class LedgerPeer(LogPeer):
             neighbour.cursor = neighbour.offer_end
         elif neighbour.retry.take_turn(step, address):
             neighbour.offers_sent += 1
-            self._send(step, address, Kind.OFFER, neighbour.offers_sent, neighbour.offer_end, keys)
+            self._send(step, address, Offer, neighbour.offers_sent, neighbour.offer_end, keys)
 
-    def _on_offer(
-        self, step: Step, sender: int, neighbour: _Neighbour, number: int, end: int, keys: bytes
-    ) -> None:
-        offered = self.log.store.numbers(keys)
+    def _on_offer(self, step: Step, sender: int, neighbour: _Neighbour, offer: Offer) -> None:
+        offered = self.log.store.numbers(offer.keys)
         self._holds(neighbour)[offered] = True
         wanted = missing = offered[~self.log.held()[offered]]
         if not len(missing):
             neighbour.awaited = None
-            self._send(step, sender, Kind.ACK, end)
+            self._send(step, sender, Ack, offer.end)
             return
         if neighbour.awaited is None:
             # Don't fetch what another neighbour is sending, unless this one has to ask again.
@@ -160,30 +181,29 @@ class LedgerPeer(LogPeer):
                     on_the_way = np.zeros(self.log.store.capacity, np.bool_)
                     on_the_way[other.awaited] = True
                     wanted = wanted[~on_the_way[wanted]]
-        neighbour.awaited, neighbour.awaited_end = missing, end
+        neighbour.awaited, neighbour.awaited_end = missing, offer.end
         if len(wanted):
-            self._send(step, sender, Kind.WANT, number, self.log.keys(wanted))
+            self._send(step, sender, Want, offer.number, self.log.keys(wanted))
 
-    def _on_want(
-        self, step: Step, sender: int, neighbour: _Neighbour, number: int, keys: bytes
-    ) -> None:
+    def _on_want(self, step: Step, sender: int, neighbour: _Neighbour, want: Want) -> None:
         neighbour.retry.answered()
         neighbour.retry.expect_answer(step, sender)
-        if number > neighbour.offers_served:
+        if want.offer > neighbour.offers_served:
             neighbour.offers_served = neighbour.offers_sent
-            header = Kind.DATA, self.setup.incarnation, neighbour.incarnation
+            incarnations = self.setup.incarnation, neighbour.incarnation
             size = step.links[sender].bandwidth_bit_s * DATA_US // (8 * SECOND_US)
             size = max(LEAST_DATA_BYTES, min(size, MOST_DATA_BYTES))
-            wanted = self.log.store.numbers(keys)
+            wanted = self.log.store.numbers(want.keys)
             for numbers in self.log.batches(wanted[self.log.held()[wanted]], size):
-                self.send_entries(step, (sender,), header, numbers)
+                data = Entries(*incarnations, self.log.keys(numbers), self.log.bodies(numbers))
+                self.send_entries(step, (sender,), MESSAGES.encode(data), numbers)
 
     def _acknowledge_completed(self, step: Step) -> None:
         held = self.log.held()
         for address, neighbour in self._neighbours.items():
             if neighbour.awaited is not None and 0 not in held[neighbour.awaited].tobytes():
                 neighbour.awaited = None
-                self._send(step, address, Kind.ACK, neighbour.awaited_end)
+                self._send(step, address, Ack, neighbour.awaited_end)
 
     def _holds(self, neighbour: _Neighbour) -> Mask:
         if len(neighbour.holds) < self.log.store.capacity:
@@ -198,17 +218,6 @@ class LedgerPeer(LogPeer):
         if any(map(self._owes, self._neighbours.values())):
             self._beat.request(step)
 
-    def _send(self, step: Step, address: int, kind: int, *fields: object) -> None:
+    def _send(self, step: Step, address: int, kind: Any, *fields: object) -> None:
         theirs = self._neighbours[address].incarnation
-        step.send(address, wire.encode(kind, self.setup.incarnation, theirs, *fields))
-
-    def state(self) -> State:
-        neighbours = [[at, other.state()] for at, other in self._neighbours.items()]
-        return super().state() | {"neighbours": neighbours, "beat": self._beat.is_set}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._neighbours = {
-            at: _Neighbour.restored(other, self.log.store) for at, other in state["neighbours"]
-        }
-        self._beat.is_set = state["beat"]
+        step.send(address, MESSAGES.encode(kind(self.setup.incarnation, theirs, *fields)))

@@ -1,30 +1,13 @@
-"""What a log is made of. An entry is a key and a body, and never changes.
+"""The append-only log that `ledger` and `flood` keep, and the peer that writes and reads it.
 
-A body is rows of one class, some example ids and their mean. Under a positive key they are
-contributions from one mission. Under a negative one, the only row is a patch: the embedding of an
-example that is claimed more than once, for readers to subtract.
-
-No client weighs more than the median one, whatever count it claims. So while fewer than a quarter
-of a class's clients are faulty, they hold under half of its weight, and can move it only so far
-(Pillutla, Kakade and Harchaoui, 2022).
-
-Invariants:
-- A class's count is the size of the union of its contributions' ids, so it is never too high.
-- A class's mean is exact when every example that several contributions claim has its patch.
-- Rows are added in the order of their keys, and one that isn't held weighs exactly 0. So no bit of
-  a mean depends on the order of arrival, or on what other peers hold.
-
-Each key gets a number when it is first heard of, so a peer's sets are masks, and a message's
-entries are one numpy batch. Numbers depend on which peers share the Host, so no output may.
-
-Invariants:
-- The log only grows, and holds each key once.
-- It holds an entry only once it has been given that entry's very bytes.
+An entry is a key and a body, and never changes. A body is batches, each of one class. Under a
+positive key they are contributions from one mission. Under a negative one, the only batch is a
+patch: the embedding of an example that is claimed more than once, for readers to subtract.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import msgpack
 import numpy as np
@@ -34,9 +17,14 @@ from scipy.sparse import csr_array
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.codec import Codec
-from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.peer import Peer, PeerSetup, Step
+from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.prototypes import Prototypes, SeenExamples
+from p2p_recon.core.state import Saved
+from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.wire import Check
+from p2p_recon.protocols.pacing import Beat
+from p2p_recon.protocols.wire import Batch
 
 Key: TypeAlias = int
 Example: TypeAlias = tuple[int, int]
@@ -46,16 +34,6 @@ KEY_TYPE = np.dtype("<i8")
 MOST_BUNDLED_BYTES = 2_000
 """A mission's contributions share entries up to this size, since most work is done by the entry."""
 _CLIENT_BITS, _SEQUENCE_BITS = 20, 24
-
-
-class Row(NamedTuple):
-    label: int
-    ids: bytes
-    vector: bytes
-
-    @property
-    def size(self) -> int:
-        return len(self.ids) + len(self.vector)
 
 
 def contribution_key(client: int, incarnation: int, sequence: int) -> Key:
@@ -76,7 +54,7 @@ def pack_keys(keys: Iterable[Key]) -> bytes:
     return np.fromiter(keys, KEY_TYPE).tobytes()
 
 
-def pack_body(rows: Iterable[Row]) -> bytes:
+def pack_body(rows: Iterable[Batch]) -> bytes:
     body: bytes = msgpack.packb([field for row in rows for field in row])
     return body
 
@@ -89,14 +67,17 @@ def split_bodies(joined: bytes) -> Iterator[bytes]:
         yield joined[start : reader.tell()]
 
 
-def are_entries(keys: bytes, bodies: bytes, are_rows: Check) -> bool:
+def are_entries(keys: bytes, bodies: bytes, setup: PeerSetup) -> bool:
+    """Say whether a message's keys and bodies are sound entries."""
     try:
         read = [msgpack.unpackb(body, use_list=False) for body in split_bodies(bodies)]
     except (ValueError, TypeError, msgpack.UnpackException):
         return False
-    if len(read) * KEY_TYPE.itemsize != len(keys) or not all(map(are_rows, read)):
+    if len(read) * KEY_TYPE.itemsize != len(keys):
         return False
     for key, fields in zip(np.frombuffer(keys, KEY_TYPE).tolist(), read, strict=True):
+        if not wire.are_rows(Batch, fields, setup):
+            return False
         rows = zip(fields[::3], fields[1::3], strict=True)
         examples = [(label, each) for label, ids in rows for each in wire.unpack_ids(ids)]
         is_own_patch = len(examples) == 1 and key == patch_key(*examples[0])
@@ -113,7 +94,7 @@ class Entry:
     def __init__(self, number: int, key: Key, body: bytes) -> None:
         self.number, self.key = number, key
         fields = iter(msgpack.unpackb(body))
-        self.rows = [Row(*row) for row in zip(fields, fields, fields, strict=True)]
+        self.rows = [Batch(*row) for row in zip(fields, fields, fields, strict=True)]
         self.claims: frozenset[Example] = frozenset(
             (row.label, example)
             for row in self.rows
@@ -128,7 +109,12 @@ _SMOOTHING = 1e-6
 
 
 def robust_means(contributions: Prototypes, origins: Integers) -> Floats:
-    """A row for each class that is among them, in rising order."""
+    """Return the geometric median of each class's clients' means, in order of class.
+
+    No client weighs more than the median one, whatever count it claims. So while fewer than a
+    quarter of a class's clients are faulty, they hold under half of its weight, and can move it
+    only so far (Pillutla, Kakade and Harchaoui, 2022).
+    """
     rows = []
     for label in np.unique(contributions.classes):
         own = contributions.classes == label
@@ -157,6 +143,15 @@ _MOST_REMEMBERED = 16
 
 
 class Sums:
+    """The prototypes that follow from any subset of some entries, as one sparse product.
+
+    Invariants:
+    - A class's count is the size of the union of its contributions' ids, so it is never too high.
+    - A class's mean is exact when every example that several contributions claim has its patch.
+    - Rows are added in the order of their keys, and one that isn't held weighs exactly 0. So no bit
+      of a mean depends on the order of arrival, or on what other peers hold.
+    """
+
     def __init__(
         self, entries: list[Entry], claimants: dict[int, dict[int, list[Entry]]], codec: Codec
     ) -> None:
@@ -178,7 +173,7 @@ class Sums:
         )
         labels, keys, self._holder = (np.array([row[at] for row in rows], int) for at in range(3))
         self._sizes = np.array([len(row.ids) // wire.ID_BYTES for *_, row in rows], np.float64)
-        self._vectors = codec.decode(b"".join(row.vector for *_, row in rows)).astype(np.float64)
+        self._vectors = codec.decode(b"".join(row.mean for *_, row in rows)).astype(np.float64)
         self._row_starts = np.append(np.searchsorted(labels, self._classes), len(rows))
         self._matrix = csr_array(
             (self._sizes.copy(), np.arange(len(rows)), self._row_starts),
@@ -234,6 +229,12 @@ Column = TypeVar("Column", bound=NDArray[Any])
 
 
 class EntryStore:
+    """One copy of every entry that some peer of a Host holds, in columns.
+
+    Each key gets a number when it is first heard of, so a peer's sets are masks, and a message's
+    entries are one numpy batch. Numbers depend on which peers share the Host, so no output may.
+    """
+
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
         self.capacity = 0
@@ -283,7 +284,7 @@ class EntryStore:
     def add(self, number: int, body: bytes) -> None:
         entry = self.entries[number] = Entry(number, int(self.keys[number]), body)
         self.bodies[number], self.largest = body, max(self.largest, len(body))
-        self.vector_bytes[number] = sum(len(row.vector) for row in entry.rows)
+        self.vector_bytes[number] = sum(len(row.mean) for row in entry.rows)
         self.id_bytes[number] = sum(len(row.ids) for row in entry.rows)
         for label, example in entry.claims:
             claimants = self.claimants.setdefault(label, {}).setdefault(example, [])
@@ -317,6 +318,12 @@ class EntryStore:
 
 
 class Log:
+    """One peer's log: which of the store's entries it holds, and in what order they came.
+
+    It only grows, and holds each key once. It holds an entry only once it has been given that
+    entry's very bytes.
+    """
+
     __slots__ = ("_held", "_order", "_shared", "size", "store")
 
     def __init__(self, store: EntryStore) -> None:
@@ -363,7 +370,7 @@ class Log:
         return new, duplicate_bytes
 
     def _enter(self, numbers: Numbers, bodies: bytes) -> None:
-        """Put into the catalogue what it lacks of these."""
+        """Put into the store what it lacks of these."""
         held, given = self.held(), zip(numbers.tolist(), split_bodies(bodies), strict=True)
         new = [(number, body) for number, body in given if not held[number]]
         if any(self.store.bodies[number] not in (b"", body) for number, body in new):
@@ -394,7 +401,7 @@ class Log:
         return self.store.sums.contributions(self.held())
 
     def state(self) -> list[Any]:
-        """It refers to the Host's catalogue, unless this log has had to copy that."""
+        """It refers to the Host's store, unless this log has had to copy that."""
         own = None if self.store is self._shared else self.store.state()
         return [self._order[: self.size].astype("<i4").tobytes(), own]
 
@@ -405,3 +412,106 @@ class Log:
             self.store.restore(state[1])
         self.held()[order] = True
         self._order[: len(order)], self.size = order, len(order)
+
+
+class LogPeer(Peer):
+    """A client that writes what it sees into a log, and reads its prototypes from that.
+
+    Invariants:
+    - A client that holds an example which is claimed twice also holds a patch for it.
+    - A vector is encoded once, by its origin. Everyone, the origin too, keeps those very bytes.
+    """
+
+    @dataclass(frozen=True)
+    class Options:
+        merge: Literal["mean", "robust"] = option("mean", key="gossip.merge")
+
+    traits = Traits(needs=("means",), gives=("contributions", "batches"))
+    log: Saved[Log]
+    _seen: Saved[SeenExamples]
+    _watched: Saved[set[Example]]
+    """The examples that this client has seen, and has not yet found claimed twice."""
+    _held_back: Saved[set[int]]
+    """The classes that may have examples which only this client uses."""
+    _sequence: Saved[int]
+    _contributions: Saved[int]
+    _patches: Saved[int]
+    _beat: Saved[Beat]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self.log = Log(setup.shared(EntryStore))
+        self._codec = setup.codec
+        self._seen = SeenExamples()
+        self._watched, self._held_back, self._beat = set(), set(), Beat(setup)
+        self._sequence = self._contributions = self._patches = 0
+
+    def contribute(self, mission: Mission, growth: float = 0) -> None:
+        """Publish the unclaimed examples of each class that they would grow by this share."""
+        new, rows = self._seen.add(mission.classes, mission.ids, mission.embeddings), []
+        for label in new:
+            unclaimed = self._unclaimed(label)
+            count = self.log.count(label) if growth else 0
+            if unclaimed and (not count or len(unclaimed) >= growth * count):
+                for ids in self.setup.learner.batches(unclaimed):
+                    mean = self._codec.encode(self._seen.mean(label, ids))
+                    rows.append(Batch(label, wire.pack_ids(ids), mean))
+            elif unclaimed:
+                self._held_back.add(label)
+        for bundle in wire.in_batches(rows, lambda row: row.size, MOST_BUNDLED_BYTES):
+            key = contribution_key(self.setup.address, self.setup.incarnation, self._sequence)
+            self.log.extend(pack_keys([key]), pack_body(bundle))
+            self._sequence += 1
+        self._contributions += len(rows)
+        examples = [(label, example) for label, ids in new.items() for example in ids]
+        if not self.setup.is_private:
+            self._watched.update(examples)
+            self._patch_where_needed(examples)
+
+    def _unclaimed(self, label: int) -> list[int]:
+        return [each for each in self._seen.of(label) if not self.log.claims(label, each)]
+
+    def send_entries(self, step: Step, to: Iterable[int], payload: bytes, numbers: Numbers) -> None:
+        vectors = sum(self.log.store.vector_bytes[numbers].tolist())
+        ids = sum(self.log.store.id_bytes[numbers].tolist())
+        for neighbour in to:
+            step.send(neighbour, payload, vectors=vectors, ids=ids)
+
+    def receive_entries(self, step: Step, keys: bytes, bodies: bytes) -> None:
+        new, duplicate_bytes = self.log.extend(keys, bodies)
+        step.count_duplicate(duplicate_bytes)
+        store = self.log.store
+        if self._watched and store.has_contests:
+            for number in new[store.is_contested[new]].tolist():
+                if not self._watched.isdisjoint(claims := store.entries[number].claims):
+                    self._patch_where_needed(sorted(self._watched & claims))
+
+    def _patch_where_needed(self, examples: Iterable[Example]) -> None:
+        for label, example in examples:
+            if self.log.claims(label, example) < 2:
+                continue
+            self._watched.remove((label, example))
+            embedding = self._codec.encode(self._seen.embedding(label, example))
+            patch = pack_body([Batch(label, wire.pack_ids([example]), embedding)])
+            new, _ = self.log.extend(pack_keys([patch_key(label, example)]), patch)
+            self._patches += len(new)
+
+    def prototypes(self) -> Prototypes:
+        if self.setup.wants_contributions:
+            return replace(self._merged(), contributions=self.log.contributions())
+        return self._merged()
+
+    def _merged(self) -> Prototypes:
+        merged = self.log.prototypes(self.setup.options.merge == "robust")
+        if not self._held_back:
+            return merged
+        rows = merged.rows()
+        for label in self._held_back:
+            if own := self._unclaimed(label):
+                mean, count = rows[label]
+                total = count * mean + len(own) * self._seen.mean(label, own)
+                rows[label] = total / (count + len(own)), count + len(own)
+        return Prototypes.of_rows(rows, self.setup.dimension)
+
+    def counters(self) -> dict[str, int]:
+        return {"contributions": self._contributions, "patches": self._patches}

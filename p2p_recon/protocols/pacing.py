@@ -1,14 +1,17 @@
-"""When to speak: a peer's own beat, and how long to wait before asking again.
+"""When a peer speaks, to whom, and how long it waits before asking again.
 
-A mean's squared error falls as 1 ÷ count, so for a given number of sends the regret is least when
-each comes at a fixed multiple of the last count. No peer knows how long the run will be, so under a
-budget that multiple rises as the budget drains.
+A class is worth sending again once it has grown enough. A mean's squared error falls as 1 ÷ count,
+so for a given number of sends the regret is least when each comes at a fixed multiple of the last
+count. No peer knows how long the run will be, so under a budget that multiple rises as it drains.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.plugins import option
+from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import SECOND_US
 
@@ -18,8 +21,10 @@ PATIENCE = 10
 """Unanswered tries, after which a peer that must save bytes takes the other for spent."""
 
 
-class Beat:
+class Beat(Stateful):
     """A timer every `gossip.every`, at a phase of the peer's own, set only when asked for."""
+
+    is_set: Saved[bool]
 
     def __init__(self, setup: PeerSetup) -> None:
         self._every_us = setup.every_us
@@ -27,12 +32,14 @@ class Beat:
         self.is_set = False
 
     def request(self, step: Step) -> None:
+        """Set the timer for the next beat, unless it is set."""
         if not self.is_set:
             self.is_set = True
             since_last_us = (step.now_us - self._phase_us) % self._every_us
             step.set_timer(step.now_us - since_last_us + self._every_us)
 
     def fired(self) -> None:
+        """Call this from `on_timer`, so that the next beat can be requested."""
         self.is_set = False
 
 
@@ -99,21 +106,30 @@ def growth_needed(
     setup: PeerSetup, step: Step, thrift: float, spent: float, classes_known: int
 ) -> float:
     """`thrift` is what is needed with one table left, and `spent` the average client's bytes."""
-    if setup.growth != "auto":
-        return setup.growth
+    if setup.options.growth != "auto":
+        return float(setup.options.growth)
     if setup.budget is None:
         return 0
     tables = tables_left(setup, setup.budget.bytes_by(step.now_us) - spent, classes_known)
     return thrift / tables if tables > 0 else math.inf
 
 
-class Selection:
+class Selection(Stateful):
+    """Chooses the neighbours that a baseline talks to, at random."""
+
+    @dataclass(frozen=True)
+    class Options:
+        exchange: Literal["push", "pull", "both"] = option("push", key="gossip.exchange")
+        fanout: int | Literal["all", "auto"] = option("auto", key="gossip.fanout")
+        growth: float | Literal["auto"] = option("auto", key="gossip.growth")
+
+    rng: Saved[Stream]
+
     def __init__(self, setup: PeerSetup, usual_fanout: int | None) -> None:
         """A fan-out of None is every neighbour."""
-        self.rng = Stream(setup.seed, "peer", setup.address)
-        named = {"auto": usual_fanout, "all": None}
-        self._fanout = setup.fanout if isinstance(setup.fanout, int) else named[setup.fanout]
-        self.pushes, self.pulls = setup.exchange != "pull", setup.exchange != "push"
+        self.rng, options = Stream(setup.seed, "peer", setup.address), setup.options
+        self._fanout = {"auto": usual_fanout, "all": None}.get(options.fanout, options.fanout)
+        self.pushes, self.pulls = options.exchange != "pull", options.exchange != "push"
 
     def pick(self, neighbours: list[int]) -> list[int]:
         count = min(self._fanout or len(neighbours), len(neighbours))

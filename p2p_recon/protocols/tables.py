@@ -1,67 +1,89 @@
-"""What `naive`, `average` and `push-sum` share: rows of a table, swapped on each beat, with no ids.
+"""`naive`, `average` and `push-sum`: baselines that swap rows of a table on each beat, with no ids.
 
 With no budget and no growth, a message holds the whole table. Otherwise it holds the rows that are
 most news to that neighbour: classes that it may lack, then those whose weight has grown most.
-
-On each beat a client sends its whole table to one random neighbour, who takes it as new examples.
-Every echo is counted again, so counts grow exponentially, the first examples drown out all later
-ones, and the fleet never falls silent.
-
-A class's age is the examples that it has learned from along its longest history: a mission adds to
-it, and a merge keeps the greater. So counts don't explode, but an example's weight in a mean
-depends on the routes that it took, and one that two clients saw is learned twice.
-
-Invariant: the fleet's weights add up to the examples observed, and its weighted means to their sum.
-So every mean tends to the pooled one, unless a message is lost or repeated, or an example reshared.
 """
 
 import math
 from abc import abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.codec import codec_of
-from p2p_recon.core.peer import BeatUse, Mission, Peer, PeerSetup, State, Step
+from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step
+from p2p_recon.core.plugins import Traits
 from p2p_recon.core.prototypes import MAX_COUNT, Prototypes
+from p2p_recon.core.state import Saved
+from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import Beat, Selection, can_ever_send
-from p2p_recon.protocols.wire import Kind, fields
-from p2p_recon.scenario.schema import Gossip
+from p2p_recon.protocols.rounds import MixingClient
+from p2p_recon.protocols.wire import Labels, Messages, Table
 
 _ROW_OVERHEAD, _TABLE_OVERHEAD = 12, 16
 _HALF_SPENT_BEATS = 60
 """A total is half spent after so many beats, two thirds after twice as many, and so on."""
 
 
+_LEAST_WEIGHT = 1e-30
+"""A client that is never answered would halve its weight to zero, and forget the class."""
+
+
+class Rows(NamedTuple):
+    table: Table
+
+
+class Shares(NamedTuple):
+    """Half of the sender's weight in each of some classes, with its means."""
+
+    classes: Labels
+    weights: bytes
+    means: bytes
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        if len(self.weights) != 4 * len(self.classes):
+            return False
+        weights = np.frombuffer(self.weights, "<f4")
+        is_finite = bool(((weights > 0) & (weights <= wire.MAX_MAGNITUDE)).all())
+        return is_finite and wire.are_vectors(self.means, setup.codec, len(self.classes))
+
+
+class Pull(NamedTuple):
+    """A request for the receiver's rows."""
+
+
 class TablePeer(Peer):
+    """Keeps a mean and a weight for each class. A subclass says how a neighbour's are merged."""
+
+    Options = Selection.Options
+    messages = Messages({9: Rows, 11: Pull})
     needs_two_way_links = False
+    means: Saved[Floats]
+    weights: Saved[Floats]
+    _told: Saved[dict[int, Floats]]
+    """For each neighbour and class, the weight that it is known to have and when we sent that."""
+    _selection: Saved[Selection]
+    _beat: Saved[Beat]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.codec = setup.codec
+        self.codec, self._growth = setup.codec, setup.options.growth
         self.means = np.zeros((setup.classes, setup.dimension))
-        self.weights = np.zeros(setup.classes)
-        self._selection = Selection(setup, usual_fanout=1)
-        self._told: dict[int, Floats] = {}
-        """By neighbour and class: the weight that it is known to have, and when we last sent it."""
-        self._beat = Beat(setup)
+        self.weights, self._told = np.zeros(setup.classes), {}
+        self._selection, self._beat = Selection(setup, usual_fanout=1), Beat(setup)
 
     @classmethod
-    def _beat_use(cls, gossip: Gossip) -> BeatUse:
+    def use_of_beats(cls, options: Any) -> BeatUse:
         return "always"
 
-    def give(self, classes: Integers) -> bytes:
-        """The message that carries these rows."""
+    def give(self, classes: Integers) -> tuple[Any, ...]:
+        """Return the message that carries these rows."""
         rows = Prototypes(classes, self.means[classes], self.weights[classes].astype(np.int64))
-        return wire.encode(Kind.TABLE, wire.pack_table(rows, self.codec))
+        return Rows(Table.of(rows, self.codec))
 
-    def read(self, message: tuple[Any, ...]) -> Prototypes:
-        match message:
-            case (Kind.TABLE, table):
-                return wire.unpack_table(table, self.codec)
-        raise wire.WireError("not a table")
+    def read(self, message: Any) -> Prototypes:
+        return Table(*message.table).prototypes(self.codec)
 
     @abstractmethod
     def merge(self, rows: Prototypes) -> None:
@@ -85,8 +107,8 @@ class TablePeer(Peer):
         self._keep_talking(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        message = wire.decode(payload)
-        if message != (Kind.PULL,):
+        message = self.messages.decode(payload)
+        if type(message) is not Pull:
             rows = self.read(message)
             step.count_duplicate(self._count_held(rows) * self.codec.size)
             self.merge(rows)
@@ -97,8 +119,7 @@ class TablePeer(Peer):
         self._keep_talking(step)
 
     def is_sound(self, payload: bytes) -> bool:
-        table = wire.table(self.setup.classes, self.codec)
-        return wire.is_message(payload, {Kind.TABLE: fields(table), Kind.PULL: fields()})
+        return self.messages.is_sound(payload, self.setup)
 
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()
@@ -109,7 +130,7 @@ class TablePeer(Peer):
             if self._selection.pushes:
                 self._send_rows(step, other)
             if self._selection.pulls:
-                step.send(other, wire.encode(Kind.PULL))
+                step.send(other, self.messages.encode(Pull()))
         self._keep_talking(step)
 
     def _count_held(self, rows: Prototypes) -> int:
@@ -124,7 +145,8 @@ class TablePeer(Peer):
             staleness = told[1, classes], told[0, classes] / self.weights[classes]
             classes = np.sort(classes[np.lexsort(staleness)[: int(most)]])
         if len(classes):
-            step.send(neighbour, self.give(classes), vectors=len(classes) * self.codec.size)
+            payload = self.messages.encode(self.give(classes))
+            step.send(neighbour, payload, vectors=len(classes) * self.codec.size)
             told[0, classes], told[1, classes] = self.weights[classes], step.now_us
 
     def _told_to(self, neighbour: int) -> Floats:
@@ -133,16 +155,16 @@ class TablePeer(Peer):
         return self._told[neighbour]
 
     def _news_for(self, neighbour: int) -> Integers:
-        if self.setup.growth == "auto" or neighbour not in self._told:
+        if self._growth == "auto" or neighbour not in self._told:
             return np.flatnonzero(self.weights)
-        return np.flatnonzero(self.weights > self._told[neighbour][0] * (1 + self.setup.growth))
+        return np.flatnonzero(self.weights > self._told[neighbour][0] * (1 + self._growth))
 
     def _rows_affordable(self, step: Step) -> float:
         budget, room = self.setup.budget, step.budget_left
         if budget is None:
             return math.inf
-        if not budget.is_rate and self.setup.growth == "auto":
-            if span_us := self.setup._paced_over_us:
+        if not budget.is_rate and self._growth == "auto":
+            if span_us := self.setup.pacing_span_us:
                 # Early bytes lower the regret for longer, so half go in the first quarter.
                 room -= budget.amount * max(0, 1 - math.sqrt(step.now_us / span_us))
             else:
@@ -167,64 +189,53 @@ class TablePeer(Peer):
         counts = np.rint(self.weights[classes]).clip(1).astype(np.int64)
         return Prototypes(classes, self.means[classes], counts)
 
-    def state(self) -> State:
-        return {
-            "table": [self.means.tobytes(), self.weights.tobytes()],
-            "told": [[other, told.tobytes()] for other, told in self._told.items()],
-            "draws": self._selection.rng.draws,
-            "beat": self._beat.is_set,
-        }
-
-    def restore(self, state: State) -> None:
-        means, self.weights[:] = map(np.frombuffer, state["table"])
-        self.means[:] = means.reshape(self.means.shape)
-        self._told = {at: np.frombuffer(told).reshape(2, -1).copy() for at, told in state["told"]}
-        self._selection.rng.draws = state["draws"]
-        self._beat.is_set = state["beat"]
-
 
 class NaivePeer(TablePeer):
+    """The paper's Algorithm 1 between peers, with no bookkeeping. It exists to show the harm.
+
+    A client takes each table that it is sent as new examples. Every echo is counted again, so
+    counts grow exponentially, the first examples drown out all later ones, and the fleet never
+    falls silent.
+    """
+
     def merge(self, rows: Prototypes) -> None:
         self.absorb(rows)
 
 
 class AveragePeer(TablePeer):
+    """Gossip learning: neighbours average their means, each weighted by its age.
+
+    A class's age is the examples that it has learned from along its longest history: a mission adds
+    to it, and a merge keeps the greater. So counts don't explode, but an example's weight in a mean
+    depends on the routes that it took, and one that two clients saw is learned twice.
+    """
+
     def merge(self, rows: Prototypes) -> None:
         ages = np.maximum(self.weights[rows.classes], rows.counts)
         self.absorb(rows)
         self.weights[rows.classes] = ages
 
 
-_LEAST_WEIGHT = 1e-30
-"""A client that is never answered would halve its weight to zero, and forget the class."""
-
-
 class PushSumPeer(TablePeer):
-    def give(self, classes: Integers) -> bytes:
+    """Keeps half of a class's weight, and gives the other half away with its mean.
+
+    Invariant: the fleet's weights add up to the examples observed, and its weighted means to their
+    sum. So every mean tends to the pooled one, unless a message is lost or repeated, or an example
+    is reshared.
+    """
+
+    traits = Traits(needs=("means",), variants=(MixingClient,))
+    messages = Messages({10: Shares, 11: Pull})
+
+    def give(self, classes: Integers) -> Shares:
         halves = np.maximum(self.weights[classes] / 2, _LEAST_WEIGHT).astype("<f4")
         self.weights[classes] = np.maximum(self.weights[classes] - halves, _LEAST_WEIGHT)
-        means = self.codec.encode(self.means[classes])
-        return wire.encode(Kind.SHARES, classes.tolist(), halves.tobytes(), means)
+        return Shares(classes.tolist(), halves.tobytes(), self.codec.encode(self.means[classes]))
 
-    def read(self, message: tuple[Any, ...]) -> Prototypes:
-        match message:
-            case (Kind.SHARES, classes, weights, means):
-                shares: Any = np.frombuffer(weights, dtype="<f4")
-                return Prototypes(np.array(classes, np.int64), self.codec.decode(means), shares)
-        raise wire.WireError("not a message of the push-sum protocol")
-
-    def is_sound(self, payload: bytes) -> bool:
-        def are_shares(given: tuple[Any, ...]) -> bool:
-            if len(given) != 3 or not wire.rising_labels(self.setup.classes)(given[0]):
-                return False
-            classes, weights, means = given
-            return (
-                wire.vectors(codec_of("float32", 1), len(classes))(weights)
-                and bool((np.frombuffer(weights, "<f4") > 0).all())
-                and wire.vectors(self.codec, len(classes))(means)
-            )
-
-        return wire.is_message(payload, {Kind.SHARES: are_shares, Kind.PULL: fields()})
+    def read(self, message: Any) -> Prototypes:
+        weights: Any = np.frombuffer(message.weights, dtype="<f4")
+        classes = np.array(message.classes, np.int64)
+        return Prototypes(classes, self.codec.decode(message.means), weights)
 
     def merge(self, rows: Prototypes) -> None:
         self.absorb(rows)

@@ -1,59 +1,31 @@
-"""The envelope of every message, and the packed columns inside. docs/wire-format.md has the bytes.
+"""Messages on the wire. docs/wire-format.md has the bytes.
 
-No length depends on the value of a float, so traffic is the same on every processor.
-
-A *check* takes one field and says whether it is sound. A protocol lists the checks of each kind.
+Each kind of message is described once, as a named tuple whose fields' types carry their checks.
+`Messages` packs it, reads it and screens it from that description. No length depends on the value
+of a float, so traffic is the same on every processor.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias, TypeVar, cast, get_args, get_origin
 
 import msgpack
 import numpy as np
 
-from p2p_recon.core.codec import Codec
+from p2p_recon.core.codec import Codec, Codecs
+from p2p_recon.core.peer import PeerSetup
 from p2p_recon.core.prototypes import MAX_COUNT, Prototypes
 
 T = TypeVar("T")
+Check: TypeAlias = Callable[[Any, PeerSetup], bool]
+"""A check says whether a field is sound, for a peer with this setup."""
 
 VERSION = 1
 ID_BYTES = 8
 RELAY_BYTES = 1_400
 """What is relayed at once goes in messages of about this size, so the next hop can start early."""
-
-
-class Kind:
-    """Plain integers: an enum's members take several times as long to look up."""
-
-    OFFER = 1
-    WANT = 2
-    DATA = 3
-    ACK = 4
-    UPLOAD = 5
-    RECEIPT = 6
-    MERGED = 7
-    MERGED_ACK = 8
-    TABLE = 9
-    SHARES = 10
-    PULL = 11
-    RELAY = 12
-    TAIL = 13
-    HELLO = 14
-    HAVE = 15
-    REMIND = 16
-    PASS = 17
-    FETCH = 18
-    BLOCK = 19
-    GATHER = 20
-    UPDATE = 21
-    UPDATE_ACK = 22
-    MODEL = 23
-    MODEL_ACK = 24
-    ASK = 25
-    CHECK_OUT = 26
-    CHECKED_OUT = 27
-    CHECK_IN = 28
-    MODEL_SHARE = 29
+MAX_MAGNITUDE = 1e18
+"""The square of any number in a vector must fit in float32."""
 
 
 class WireError(ValueError):
@@ -61,7 +33,7 @@ class WireError(ValueError):
 
 
 _pack: Callable[[object], bytes] = msgpack.Packer().pack
-"""Making one costs more than a short message. It holds the GIL, so threads can share it."""
+"""Making a packer costs more than a short message. It holds the GIL, so threads can share it."""
 
 
 def encode(*kind_and_fields: object) -> bytes:
@@ -69,7 +41,7 @@ def encode(*kind_and_fields: object) -> bytes:
 
 
 def decode(payload: bytes) -> tuple[Any, ...]:
-    """The kind, then the fields. Arrays come back as tuples."""
+    """Return the kind and then the fields. Arrays come back as tuples."""
     try:
         message = msgpack.unpackb(payload, use_list=False)
     except (ValueError, TypeError) as error:
@@ -107,102 +79,141 @@ def unpack_ids(packed: bytes) -> list[int]:
     return ids
 
 
-def pack_table(table: Prototypes, codec: Codec) -> tuple[list[int], list[int], bytes]:
-    return table.classes.tolist(), table.counts.tolist(), codec.encode(table.means)
+class Messages:
+    """The messages that one role of a protocol receives, by their numbers on the wire."""
 
+    def __init__(self, kinds: Mapping[int, Any], rows: Mapping[int, Any] = {}) -> None:
+        """A kind in `rows` has any number of that record, with no array round them."""
+        self._kinds, self._rows = kinds, rows
+        self._headers = {record: (VERSION, kind) for kind, record in kinds.items()}
 
-def unpack_table(table: tuple[Any, ...], codec: Codec) -> Prototypes:
-    classes, counts, means = table
-    return Prototypes(
-        np.array(classes, dtype=np.int64), codec.decode(means), np.array(counts, dtype=np.int64)
-    )
+    def encode(self, message: tuple[Any, ...]) -> bytes:
+        return _pack(self._headers[type(message)] + message)
 
-
-Check: TypeAlias = Callable[[Any], bool]
-
-MAX_MAGNITUDE = 1e18
-"""Its square must fit in float32."""
-
-
-def is_message(payload: bytes, kinds: Mapping[int, Check]) -> bool:
-    """Each kind's check is given all the fields after the kind."""
-    try:
+    def decode(self, payload: bytes) -> Any:
         message = decode(payload)
-    except WireError:
-        return False
-    return type(message[0]) is int and message[0] in kinds and kinds[message[0]](message[1:])
+        if message[0] not in self._kinds:
+            raise WireError(f"kind {message[0]} is not a message for this peer")
+        return tuple.__new__(self._kinds[message[0]], message[1:])
 
-
-def whole(least: int = 0, most: int = MAX_COUNT) -> Check:
-    return lambda field: type(field) is int and least <= field <= most
-
-
-number, count = whole(), whole(1)
-
-
-def label(classes: int) -> Check:
-    return whole(0, classes - 1)
-
-
-def optional(check: Check) -> Check:
-    return lambda field: field is None or check(field)
-
-
-def fields(*checks: Check) -> Check:
-    return lambda given: (
-        type(given) is tuple
-        and len(given) == len(checks)
-        and all(check(field) for check, field in zip(checks, given, strict=True))
-    )
-
-
-def array_of(check: Check) -> Check:
-    return lambda given: type(given) is tuple and all(map(check, given))
-
-
-def rows_of(*checks: Check) -> Check:
-    """Fields that repeat, with no array round them."""
-    row, width = fields(*checks), len(checks)
-    return lambda given: (
-        type(given) is tuple
-        and len(given) > 0
-        and all(row(given[at : at + width]) for at in range(0, len(given), width))
-    )
-
-
-def distinct_ids(least: int = 0) -> Check:
-    """Or keys, which have the same size."""
-    return lambda field: (
-        type(field) is bytes
-        and not len(field) % ID_BYTES
-        and least <= len(field) // ID_BYTES == len(set(unpack_ids(field)))
-    )
-
-
-def vectors(codec: Codec, rows: int = 1) -> Check:
-    def check(field: Any) -> bool:
-        if type(field) is not bytes or len(field) != rows * codec.size:
+    def is_sound(self, payload: bytes, setup: PeerSetup) -> bool:
+        """Say whether every part of a message is sound, before a peer acts on any."""
+        try:
+            kind, *fields = decode(payload)
+        except WireError:
             return False
-        with np.errstate(all="ignore"):
-            return bool((np.abs(codec.decode(field), dtype=np.float32) <= MAX_MAGNITUDE).all())
-
-    return check
-
-
-def rising_labels(classes: int) -> Check:
-    return lambda given: array_of(label(classes))(given) and _is_rising(given)
+        if type(kind) is int and kind in self._rows:
+            return are_rows(self._rows[kind], tuple(fields), setup)
+        is_known = type(kind) is int and kind in self._kinds
+        return is_known and _fits(self._kinds[kind], tuple(fields), setup)
 
 
-def table(classes: int, codec: Codec) -> Check:
-    def check(given: Any) -> bool:
-        return (
-            fields(rising_labels(classes), array_of(count), lambda _: True)(given)
-            and len(given[0]) == len(given[1])
-            and vectors(codec, len(given[0]))(given[2])
-        )
-
-    return check
+def are_rows(record: Any, fields: Any, setup: PeerSetup) -> bool:
+    """Say whether these are the fields of one or more sound records, one after another."""
+    if type(fields) is not tuple or not fields:
+        return False
+    width = len(record._fields)
+    return all(_fits(record, fields[at : at + width], setup) for at in range(0, len(fields), width))
 
 
-def _is_rising(values: Sequence[int]) -> bool:
+def _fits(kind: Any, value: Any, setup: PeerSetup) -> bool:
+    """A record may have a method `is_consistent`, for what must hold between its fields."""
+    inner = get_args(kind)
+    if get_origin(kind) is Annotated:
+        return _fits(inner[0], value, setup) and all(check(value, setup) for check in inner[1:])
+    if get_origin(kind) is tuple:
+        return type(value) is tuple and all(_fits(inner[0], each, setup) for each in value)
+    if inner:
+        return any(_fits(each, value, setup) for each in inner)
+    if not hasattr(kind, "_fields"):
+        return type(value) is kind
+    return (
+        type(value) is tuple
+        and len(value) == len(kind._fields)
+        and all(map(_fits, kind.__annotations__.values(), value, itertools.repeat(setup)))
+        and (not hasattr(kind, "is_consistent") or kind(*value).is_consistent(setup))
+    )
+
+
+def within(least: int, most: int = MAX_COUNT) -> Check:
+    return lambda value, _: bool(least <= value <= most)
+
+
+def are_vectors(packed: bytes, codec: Codec, rows: int = 1) -> bool:
+    if len(packed) != rows * codec.size:
+        return False
+    with np.errstate(all="ignore"):
+        return bool((np.abs(codec.decode(packed)) <= MAX_MAGNITUDE).all())
+
+
+def _are_distinct(packed: bytes, setup: PeerSetup) -> bool:
+    return not len(packed) % ID_BYTES and len(packed) // ID_BYTES == len(set(unpack_ids(packed)))
+
+
+def _is_rising(values: Any, setup: PeerSetup) -> bool:
     return list(values) == sorted(set(values))
+
+
+Number: TypeAlias = Annotated[int, within(0)]
+Count: TypeAlias = Annotated[int, within(1)]
+Label: TypeAlias = Annotated[int, lambda label, setup: 0 <= label < setup.classes]
+Labels: TypeAlias = Annotated[tuple[Label, ...], _is_rising]
+PackedIds: TypeAlias = Annotated[bytes, _are_distinct]
+"""These are distinct example ids, or a log's keys, which have the same size."""
+Vector: TypeAlias = Annotated[bytes, lambda packed, setup: are_vectors(packed, setup.codec)]
+
+
+class Batch(NamedTuple):
+    """Some examples of one class, as their ids and their mean."""
+
+    label: Label
+    ids: Annotated[PackedIds, lambda packed, _: len(packed) > 0]
+    mean: Vector
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) + len(self.mean)
+
+
+class Table(NamedTuple):
+    """Some prototypes as they travel."""
+
+    classes: Labels
+    counts: tuple[Count, ...]
+    means: bytes
+
+    @classmethod
+    def of(cls, rows: Prototypes, codec: Codec) -> Self:
+        return cls(rows.classes.tolist(), rows.counts.tolist(), codec.encode(rows.means))
+
+    def prototypes(self, codec: Codec) -> Prototypes:
+        classes, counts = np.array(self.classes, np.int64), np.array(self.counts, np.int64)
+        return Prototypes(classes, codec.decode(self.means), counts)
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        rows = len(self.classes)
+        return rows == len(self.counts) and are_vectors(self.means, setup.codec, rows)
+
+
+class PackedModel(NamedTuple):
+    """A model as `Model.pack` gives it."""
+
+    classes: Annotated[tuple[Number, ...], _is_rising]
+    counts: tuple[Number, ...]
+    tensors: tuple[bytes, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.tensors))
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        """Say whether it is finite, and has the layers of the learner's own model."""
+        own, codecs = setup.learner.model, cast(Codecs, setup.codecs)
+        sizes = [own.weights[name].size for name in own.learnt]
+        sizes.append(len(self.classes) * own.head.shape[1])
+        return (
+            0 < len(self.classes) == len(self.counts)
+            and self.classes[-1] < max(setup.classes, own.classes.max(initial=0) + 1)
+            and len(sizes) == len(self.tensors)
+            and all(map(are_vectors, self.tensors, map(codecs.__getitem__, sizes)))
+        )

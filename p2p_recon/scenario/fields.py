@@ -11,12 +11,14 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     SerializerFunctionWrapHandler,
+    ValidationError,
     model_serializer,
     model_validator,
 )
 
 from p2p_recon.core import units
-from p2p_recon.core.errors import suggest
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.plugins import name_of
 
 
 class KeyProblemError(ValueError):
@@ -136,3 +138,63 @@ Speed = Annotated[
 Ratio = Annotated[float, BeforeValidator(units.parse_ratio)]
 Fraction = Annotated[float, BeforeValidator(units.parse_fraction)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
+
+
+def _check_plugin_name(given: object) -> object:
+    if not isinstance(given, str | type):
+        raise ValueError("must be a name or module:Class; from Python, it may be the class itself")
+    return given
+
+
+def as_list(given: object) -> Any:
+    """One value stands for a list of it, and null for an empty one."""
+    return given if isinstance(given, list | tuple) else () if given is None else (given,)
+
+
+PluginName = Annotated[Any, AfterValidator(_check_plugin_name), PlainSerializer(name_of)]
+OptionValues = Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})]
+
+
+def first_problem(error: ValidationError, path: list[str], choices: str = "") -> InputError:
+    """Word pydantic's first complaint, which is about the key at this path."""
+    problem = error.errors()[0]
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblemError):
+        return InputError(str(cause), key=".".join([*path, cause.key]))
+    text = str(cause or problem["msg"]).replace("Input should", "must").split(", unable to")[0]
+    if problem["type"] == "literal_error" and isinstance(problem["input"], str):
+        hint = suggest(problem["input"], problem["ctx"]["expected"].split("'")[1::2])
+        choices += f"; {hint}" * hint.endswith("?")
+    given = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
+    return InputError(f"{text}{choices} (got {given})", key=".".join(path))
+
+
+def value_at(document: Any, key: str, default: Any = None) -> Any:
+    """Return what a document has at a dotted key."""
+    for part in key.split("."):
+        if not isinstance(document, dict) or part not in document:
+            return default
+        document = document[part]
+    return document
+
+
+def with_value(section: Any, key: str, value: Any, *, overwrite: bool = True) -> Any:
+    """Return a copy with a dotted key set. Without `overwrite`, whatever is there stays."""
+    head, _, rest = key.partition(".")
+    if isinstance(section, list | tuple) and head.isdecimal() and int(head) < len(section):
+        items = list(section)
+        items[int(head)] = with_value(items[int(head)], rest, value) if rest else value
+        return items
+    keys = section if isinstance(section, dict) else {}
+    if not overwrite and (not isinstance(section, dict | None) or (not rest and head in keys)):
+        return section
+    inner = with_value(keys.get(head), rest, value, overwrite=overwrite) if rest else value
+    return {**keys, head: inner}
+
+
+def setting_at(section: Section, key: str) -> Any:
+    """Return the checked value of a dotted key, which is spelt as users write it."""
+    for part in key.split("."):
+        fields = type(section).model_fields
+        section = getattr(section, next(at for at in fields if (fields[at].alias or at) == part))
+    return section

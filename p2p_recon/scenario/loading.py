@@ -1,59 +1,32 @@
-"""The schema's verdict on a document, as one problem in plain words."""
+"""From a file and changes to a checked scenario with its plug-ins, and back to text."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import yaml
-from pydantic import ValidationError
 
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
+from p2p_recon.core.plugins import KINDS, METRICS
+from p2p_recon.core.user_code import importing_afresh, sources_under
 from p2p_recon.scenario.data import NAMED_SOURCES
-from p2p_recon.scenario.fields import KeyProblemError
-from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.fields import setting_at, value_at, with_value
+from p2p_recon.scenario.plugins import (
+    Finder,
+    Plugins,
+    choose,
+    find_class,
+    find_without_importing,
+    given_in,
+    names_a_module,
+)
+from p2p_recon.scenario.schema import Scenario, check_scenario
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
-
-
-def check_scenario(document: dict[str, Any]) -> Scenario:
-    try:
-        return Scenario.model_validate(document)
-    except ValidationError as error:
-        raise _first_problem(error) from None
-
-
-def _first_problem(error: ValidationError) -> InputError:
-    problem = error.errors()[0]
-    path = _keys_in(problem["loc"])
-    cause = problem.get("ctx", {}).get("error")
-    if isinstance(cause, KeyProblemError):
-        return InputError(str(cause), key=".".join([*path, cause.key]))
-    text = str(cause or problem["msg"]).replace("Input should", "must").split(", unable to")[0]
-    if len(path) < len(problem["loc"]) and path[0] in ("clients", "gossip", "privacy", "runtime"):
-        # Only a key that may be `auto` has a union's branch in its location.
-        text += ", 'all' or 'auto'" if path[-1] == "fanout" else ", or 'auto'"
-    if problem["type"] == "literal_error" and isinstance(problem["input"], str):
-        choices = problem["ctx"]["expected"].split("'")[1::2]
-        if (hint := suggest(problem["input"], choices)).endswith("?"):
-            text += f"; {hint}"
-    given = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
-    return InputError(f"{text} (got {given})", key=".".join(path))
-
-
-def _keys_in(location: tuple[int | str, ...]) -> list[str]:
-    keys, section = [], Scenario.layout()
-    for part in location:
-        if isinstance(part, str):
-            if part not in section:
-                break
-            section = inner.layout() if (inner := section[part]) else {}
-        keys.append(str(part))
-    return keys
-
 
 MAX_BYTES = 100_000
 
@@ -68,6 +41,15 @@ class Change(NamedTuple):
     """Where a relative path is looked for first: by default, where the shell completed it."""
 
 
+class Loaded(NamedTuple):
+    """A checked scenario, whose paths are absolute and whose options have their defaults."""
+
+    scenario: Scenario
+    plugins: Plugins
+    sources: dict[str, bytes]
+    """The user's files that were read for the plug-ins, by their relative paths."""
+
+
 @dataclass(frozen=True)
 class RawScenario:
     """A scenario's keys as they were given, and where, so that any later error can point there."""
@@ -78,6 +60,10 @@ class RawScenario:
     """What relative paths start from."""
     lines: dict[str, int] = field(default_factory=dict)
     changes: tuple[Change, ...] = ()
+    leftovers: frozenset[str] = frozenset()
+    """The keys of options that were given for a plug-in which a change has replaced."""
+    is_stored: bool = False
+    """A stored run has every key, so it opens without any of its plug-ins."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -93,22 +79,70 @@ class RawScenario:
 
     def with_changes(self, changes: Sequence[Change]) -> Self:
         document = _without_replaced_topology(self.document, {at.key: at.value for at in changes})
+        leftovers, new = set(self.leftovers), {each.key: each.value for each in changes}
+        for kind in KINDS:
+            old = value_at(document, kind.key)
+            options = value_at(document, kind.options_key)
+            if old and new.get(kind.key, old) != old and isinstance(options, dict):
+                leftovers.update(f"{kind.options_key}.{name}" for name in options)
         for change in changes:
-            document = _with_value(document, change.key.split("."), change.value)
-        return replace(self, document=document, changes=(*self.changes, *changes))
+            document = with_value(document, change.key, change.value)
+        return replace(
+            self,
+            document=document,
+            changes=(*self.changes, *changes),
+            leftovers=frozenset(
+                at for at in leftovers if not any(is_within(at, key) for key in new)
+            ),
+            is_stored=False,
+        )
 
     def checked(self) -> Scenario:
+        """Check all that can be checked without importing a user's module."""
         with self.locating():
-            return check_scenario(self.document)
+            if self.is_stored:
+                return check_scenario(self.document)
+            return choose(self.document, find_without_importing, self.leftovers)[0]
 
-    def with_files_found(self, only: str | None = None) -> Scenario:
-        """Checked, and with an absolute path for each file, or for `only` the one of that key."""
-        scenario = self.checked()
+    def with_files_found(
+        self, only: str | None = None, scenario: Scenario | None = None
+    ) -> Scenario:
+        """Check it, and make each file's path absolute, or `only` that of one key."""
+        scenario = scenario or self.checked()
         with self.locating():
             for key, given in input_files(scenario).items():
                 if only in (None, key):
                     scenario = replace_key(scenario, key, str(self._find(key, given)))
         return scenario
+
+    def module_paths(self) -> tuple[str, ...]:
+        """Return the plug-ins that are given as `module:Class`."""
+        given = (each for kind in KINDS for each in given_in(self.document, kind))
+        return tuple(filter(names_a_module, given))
+
+    @contextmanager
+    def loaded(self, folders: Sequence[Path] = ()) -> Iterator[Loaded]:
+        """Import its plug-ins afresh. They stay loaded while this is open.
+
+        A module is looked for in `folders`, beside the file, in the current folder, and then on
+        Python's path.
+        """
+        searched = [*folders, self.folder, self.folder / "inputs", Path.cwd()]
+        with importing_afresh(searched) if self.module_paths() else nullcontext():
+            loaded = self.load()
+            yield loaded._replace(sources=sources_under(searched) if self.module_paths() else {})
+
+    def load(self, find: Finder = find_class) -> Loaded:
+        with self.locating():
+            scenario, plugins = choose(self.document, find, self.leftovers)
+        assert plugins is not None
+        scenario = replace_key(scenario, METRICS.options_key, {})
+        for key, values in plugins.stored_options().items():
+            if key.startswith(f"{METRICS.options_key}."):
+                values = scenario.evaluation.metric_options | {key.rpartition(".")[2]: values}
+                key = METRICS.options_key
+            scenario = replace_key(scenario, key, values)
+        return Loaded(self.with_files_found(scenario=scenario), plugins, {})
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -176,13 +210,13 @@ def dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def parse_overrides(overrides: Sequence[str]) -> list[tuple[str, Any]]:
+def parse_overrides(overrides: Sequence[str], flag: str = "--set") -> list[tuple[str, Any]]:
     changes = []
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not all(key.strip().split(".")):
-            raise InputError(f"--set {override}: expected KEY=VALUE, as in network.loss=0.1")
-        changes.append((key.strip(), parse_yaml(text, f"--set {override}")[0]))
+            raise InputError(f"{flag} {override}: expected KEY=VALUE, as in network.loss=0.1")
+        changes.append((key.strip(), parse_yaml(text, f"{flag} {override}")[0]))
     return changes
 
 
@@ -191,10 +225,12 @@ def dump_scenario(scenario: Scenario) -> str:
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
 
 
-def keys_of(scenario: Scenario) -> dict[str, Any]:
+def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
     """Every key with its default filled in, and with any objects that were given from Python."""
-    keys = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
-    keys["gossip"]["protocol"] = scenario.gossip.protocol
+    keys: dict[str, Any] = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
+    for kind in KINDS if with_classes else ():
+        given = setting_at(scenario, kind.key)
+        keys = with_value(keys, kind.key, list(given) if kind is METRICS else given)
     if scenario.backbone.module is not None:
         keys["backbone"]["module"] = scenario.backbone.module
     if scenario.topology.links is not None:
@@ -207,9 +243,9 @@ def keys_of(scenario: Scenario) -> dict[str, Any]:
 
 def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
     """A copy with one key of a section changed, unchecked."""
-    name, inner = key.split(".")
-    section = getattr(scenario, name).model_copy(update={inner: value})
-    return scenario.model_copy(update={name: section})
+    name, _, inner = key.partition(".")
+    value = getattr(scenario, name).model_copy(update={inner: value}) if inner else value
+    return scenario.model_copy(update={name: value})
 
 
 def input_files(scenario: Scenario) -> dict[str, Path]:
@@ -222,18 +258,6 @@ def input_files(scenario: Scenario) -> dict[str, Path]:
     if scenario.topology.file is not None:
         files["topology.file"] = Path(scenario.topology.file)
     return files
-
-
-def _with_value(section: object, path: list[str], value: Any) -> Any:
-    if not path:
-        return value
-    head, *rest = path
-    if isinstance(section, list | tuple) and head.isdecimal() and int(head) < len(section):
-        items = list(section)
-        items[int(head)] = _with_value(items[int(head)], rest, value)
-        return items
-    keys = section if isinstance(section, dict) else {}
-    return {**keys, head: _with_value(keys.get(head), rest, value)}
 
 
 def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -254,8 +278,8 @@ def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]
 
 
 def read_stored_scenario(folder: Path) -> RawScenario:
-    raw = RawScenario.read(folder / "scenario.yaml")
-    return as_stored(raw, raw.document)
+    raw = replace(RawScenario.read(folder / "scenario.yaml"), is_stored=True)
+    return replace(as_stored(raw, raw.document), is_stored=True)
 
 
 def as_stored(raw: RawScenario, stored: dict[str, Any]) -> RawScenario:

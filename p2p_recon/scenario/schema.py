@@ -1,13 +1,15 @@
-"""The keys of `learner`: what a client does with the examples that it sees."""
+"""Every scenario key, with its default and what it means. docs/scenarios.md lists them."""
 
-import re
-from collections.abc import Mapping
-from types import MappingProxyType
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from p2p_recon.core.errors import suggest
 from p2p_recon.core.units import BudgetField
 from p2p_recon.scenario.data import (
     DOMAIN_SOURCES,
@@ -24,87 +26,32 @@ from p2p_recon.scenario.fields import (
     Duration,
     Fraction,
     KeyProblemError,
+    OptionValues,
     Period,
     PeriodOrAuto,
+    PluginName,
     Ratio,
     Section,
     Seed,
     Size,
+    as_list,
+    first_problem,
     typed,
+    with_value,
 )
 from p2p_recon.scenario.topology import TopologySettings
-
-HeadName: TypeAlias = Literal[
-    "nearest-mean", "cosine", "shared-covariance", "scatter", "class-variance", "own-covariance"
-]
-HEADS_OF_CONTRIBUTIONS = ("scatter", "own-covariance")
 
 OML_RATE, OML_OUTPUTS = 0.03, 1000
 
 
-class Method(NamedTuple):
-    peers: Mapping[str, str] = MappingProxyType({})
-    """For each protocol that can carry it, its class of peer. The default is first; none is any."""
-    loss: str | None = None
-    """The pretraining that it has by default."""
-    keys: tuple[str, ...] = ()
-    """Those of `learner` that it reads."""
-    meets: Literal["classes", "domains", "either"] = "either"
-
-
-_SGD = ("epochs", "batch", "learning_rate", "weight_decay", "training_time_us")
-_IN_DOMAINS = {
-    "central": "protocols.rounds:StarClient",
-    "push-sum": "protocols.rounds:MeshClient",
-    "isolated": "protocols.rounds:LoneClient",
-}
-_STORING = {"central": "Client", "ledger": "Ledger", "flood": "Flood"}
-_MATCHING = ("ledger", "central", "thrifty", "flood", "isolated")
-
-
-def _in_domains(*keys: str) -> Method:
-    return Method(_IN_DOMAINS, None, (*_SGD, "hidden", "mixes", *keys), "domains")
-
-
-def _from_a_head(protocol: str, peer: str, *keys: str) -> Method:
-    return Method({protocol: f"learners.{peer}"}, "classification", keys, "classes")
-
-
-METHODS = {
-    "prototypes": Method(),
-    "stored": Method(
-        {name: f"learners.prototypes:Storing{kind}" for name, kind in _STORING.items()}
-    ),
-    "squared-step": Method({"central": "learners.prototypes:SquaredStepClient"}),
-    "icarl": _from_a_head(
-        "central", "incremental:IcarlClient", *_SGD, "wait_us", "exemplars", "server_steps"
-    ),
-    "lower": _from_a_head("central", "incremental:LowerClient", *_SGD, "wait_us"),
-    "upper": _from_a_head("isolated", "incremental:UpperPeer"),
-    "oml": Method({"isolated": "learners.oml:OmlPeer"}, "oml", ("learning_rate",), "classes"),
-    "domain-prototypes": Method(
-        {name: f"learners.domain_prototypes:Matching{name.title()}" for name in _MATCHING},
-        keys=("threshold",),
-        meets="domains",
-    ),
-    "pfeddil": _in_domains("threshold", "strength"),
-    "pfeddil-no-shared-layers": _in_domains("threshold", "strength"),
-    "pfeddil-no-correlation": _in_domains("threshold", "strength"),
-    "pfeddil-no-migration": _in_domains("threshold"),
-    "fedavg": _in_domains(),
-    "fedprox": _in_domains("strength"),
-    "fedcil": _in_domains("strength"),
-    "dann": _in_domains("strength"),
-    "source-only": _in_domains(),
-    "sharing": _in_domains(),
-    "disjoint": _in_domains(),
-}
-
-
 class LearnerSettings(Section):
-    name: str = Field(
+    name: PluginName = Field(
         default="prototypes",
-        description="One of the [learners](learners.md), or of those for [domains](domains.md).",
+        description="One of the [learners](learners.md), one of those for [domains](domains.md), "
+        "or [your own](plugins.md#learner).",
+    )
+    options: OptionValues = Field(
+        default={}, description="The [options](plugins.md#options) of the learner."
     )
     epochs: int | None = Field(
         default=None,
@@ -162,17 +109,7 @@ class LearnerSettings(Section):
         "share their models. More bring them closer, and cost bytes.",
     )
 
-    @field_validator("name")
-    @classmethod
-    def _check_name(cls, name: str) -> str:
-        if name not in METHODS:
-            raise ValueError(f"must be a learner's name; {suggest(name, METHODS)}")
-        return name
 
-
-KEYS_OF_DOMAINS = ("order", "alpha", "rounds", "active")
-KEYS_OF_SKEWS = {"region": "regions", "dirichlet": "alpha", "popularity": "zipf"}
-KEYS_OF_DRAWS = ("reshare", "count", "skew")
 POPULAR_RESHARE = 0.3
 
 
@@ -200,10 +137,14 @@ class Missions(Section):
         alias="every",
         description="A client's mean time between missions, ±50%; or the time between rounds.",
     )
-    mode: Literal["staggered", "rounds", "domains"] = Field(
+    mode: PluginName = Field(
         default="staggered",
         description="With [`rounds`](results.md#rounds), all clients have their missions at once. "
-        "With [`domains`](domains.md), each has one a domain.",
+        "With [`domains`](domains.md), each has one per domain. It can also be "
+        "[your own workload](plugins.md#workload).",
+    )
+    options: OptionValues = Field(
+        default={}, description="The [options](plugins.md#options) of the workload."
     )
     reshare: Fraction = Field(
         default=0.0,
@@ -292,16 +233,6 @@ class Privacy(Section):
 
 FORMAT = 1
 MAX_CLIENTS = 1_000_000
-NAMED_PROTOCOLS = (
-    "ledger",
-    "thrifty",
-    "central",
-    "flood",
-    "average",
-    "push-sum",
-    "naive",
-    "isolated",
-)
 
 
 _IMPLIED_IF_NULL = ("data", "image_size"), ("privacy", "clip")
@@ -350,10 +281,13 @@ class Network(Section):
 
 
 class Gossip(Section):
-    protocol: Any = Field(
+    protocol: PluginName = Field(
         default="ledger",
         description="One of the [protocols](protocols.md), or [your own](own-protocol.md) as "
         "`module:Class`. `central` ignores `topology`.",
+    )
+    options: OptionValues = Field(
+        default={}, description="The [options](plugins.md#options) of the protocol."
     )
     every_us: PeriodOrAuto = Field(
         default=typed("1s"),
@@ -361,9 +295,13 @@ class Gossip(Section):
         description="How often a peer with news speaks. Shorter lowers regret and costs bytes. "
         "[`auto`](protocols.md#choosing-the-beat) paces the protocol over the run.",
     )
-    codec: Literal["float32", "float16", "int8", "int4"] = Field(
+    codec: PluginName = Field(
         default="float32",
-        description="How [vectors travel](budgets.md#codecs). Fewer bits blur them.",
+        description="How [vectors travel](budgets.md#codecs): `float32`, `float16`, `int8`, `int4` "
+        "or [your own](plugins.md#codec). Fewer bits blur them.",
+    )
+    codec_options: OptionValues = Field(
+        default={}, description="The [options](plugins.md#options) of the codec."
     )
     projection: int | None = Field(
         default=None,
@@ -398,25 +336,6 @@ class Gossip(Section):
         description="Neighbours that a baseline picks at once. `auto`: `all` for `flood`, else 1.",
     )
 
-    @property
-    def protocol_name(self) -> str:
-        """From Python, `protocol` may be the class itself."""
-        given = self.protocol
-        return given if isinstance(given, str) else f"{given.__module__}:{given.__qualname__}"
-
-    @field_serializer("protocol")
-    def _write_protocol(self, protocol: object) -> str:
-        return self.protocol_name
-
-    @field_validator("protocol")
-    @classmethod
-    def _check_protocol(cls, given: object) -> object:
-        is_import = isinstance(given, str) and re.fullmatch(r"[^\s:]+:[^\s:]+", given)
-        if not (is_import or isinstance(given, type) or given in NAMED_PROTOCOLS):
-            hint = suggest(str(given), NAMED_PROTOCOLS)
-            raise ValueError(f"must be a protocol's name or module:Class; {hint}")
-        return given
-
 
 class Evaluation(Section):
     points: int = Field(
@@ -442,6 +361,15 @@ class Evaluation(Section):
     )
     cross_entropy: bool = Field(
         default=False, description="Measure the cross-entropy too, which takes longer."
+    )
+    metrics: Annotated[tuple[PluginName, ...], BeforeValidator(as_list)] = Field(
+        default=(),
+        description="Further [metrics](plugins.md#metric) to measure: `classes-known`, "
+        "`worst-class` or your own.",
+    )
+    metric_options: OptionValues = Field(
+        default={},
+        description="The [options](plugins.md#options) of the metrics, under each one's name.",
     )
 
 
@@ -493,8 +421,13 @@ class Scenario(Section):
     data: Data = Data()
     backbone: Backbone = Backbone()
     learner: LearnerSettings = LearnerSettings()
-    head: HeadName = Field(
-        default="nearest-mean", description="How prototypes [classify](learners.md#heads)."
+    head: PluginName = Field(
+        default="nearest-mean",
+        description="How prototypes classify: one of the [heads](learners.md#heads), or "
+        "[your own](plugins.md#head).",
+    )
+    head_options: OptionValues = Field(
+        default={}, description="The [options](plugins.md#options) of the head."
     )
     clients: Clients = Clients()
     missions: Missions = Missions()
@@ -514,15 +447,7 @@ class Scenario(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_what_is_implied(cls, given: Any) -> Any:
-        """A learner, a head or domains bring the defaults that they need. Given keys stay."""
-        if isinstance(given, dict):
-            for name, key in _IMPLIED_IF_NULL:
-                if isinstance(section := given.get(name), dict) and section.get(key, 0) is None:
-                    given = given | {name: {at: section[at] for at in section if at != key}}
-            for key, value in _implied_by(given).items():
-                if value is not None:
-                    given = _with_default(given, key.split("."), value)
-        return given
+        return with_implied_keys(given) if isinstance(given, dict) else given
 
     @field_validator("faults", mode="before")
     @classmethod
@@ -541,23 +466,28 @@ class Scenario(Section):
         return version
 
 
+def with_implied_keys(given: dict[str, Any]) -> dict[str, Any]:
+    """Add the defaults that other keys imply, such as those of domains. Given keys stay."""
+    for name, key in _IMPLIED_IF_NULL:
+        if isinstance(section := given.get(name), dict) and section.get(key, 0) is None:
+            given = given | {name: {at: section[at] for at in section if at != key}}
+    for key, value in _implied_by(given).items():
+        if value is not None:
+            given = with_value(given, key, value, overwrite=False)
+    return given
+
+
 def _implied_by(given: dict[str, Any]) -> dict[str, object]:
-    learner, data, missions, backbone, privacy = (
+    data, missions, backbone, privacy = (
         section if isinstance(section := given.get(key), dict) else {}
-        for key in ("learner", "data", "missions", "backbone", "privacy")
+        for key in ("data", "missions", "backbone", "privacy")
     )
-    method = METHODS.get(str(learner.get("name")), METHODS["prototypes"])
     implied: dict[str, object] = {
-        "gossip.protocol": next(iter(method.peers), None),
-        "backbone.pretraining.loss": method.loss,
-        "evaluation.base": False if learner.get("name") == "oml" else None,
-        "head": "own-covariance" if method.meets == "domains" else None,
-        "gossip.variance": given.get("head") == "class-variance" or None,
         "privacy.clip": "auto" if _is_positive(privacy.get("noise")) else None,
         "missions.reshare": POPULAR_RESHARE if missions.get("skew") == "popularity" else None,
     }
     has_domains = data.get("domains") is not None or data.get("source") in DOMAIN_SOURCES
-    if has_domains or method.meets == "domains" or missions.get("mode") == "domains":
+    if has_domains or missions.get("mode") == "domains":
         implied |= {
             "data.domains": "all",
             "data.test_share": None if "test_per_class" in data else TEST_SHARE,
@@ -579,10 +509,25 @@ def _is_positive(given: Any) -> bool:
         return False
 
 
-def _with_default(section: Any, path: list[str], value: object) -> Any:
-    if not isinstance(section, dict | None):
-        return section
-    head, *rest = path
-    keys = section or {}
-    inner = _with_default(keys.get(head), rest, value) if rest else keys.get(head, value)
-    return {**keys, head: inner}
+def check_scenario(document: dict[str, Any]) -> Scenario:
+    """Check a document against the schema, and tell its first problem in plain words."""
+    try:
+        return Scenario.model_validate(document)
+    except ValidationError as error:
+        location = error.errors()[0]["loc"]
+        path, choices = _keys_in(location), ""
+        if len(path) < len(location) and path[0] in ("clients", "gossip", "privacy", "runtime"):
+            # Only a key that may be `auto` has a union's branch in its location.
+            choices = ", 'all' or 'auto'" if path[-1] == "fanout" else ", or 'auto'"
+        raise first_problem(error, path, choices) from None
+
+
+def _keys_in(location: tuple[int | str, ...]) -> list[str]:
+    keys, section = [], Scenario.layout()
+    for part in location:
+        if isinstance(part, str):
+            if part not in section:
+                break
+            section = inner.layout() if (inner := section[part]) else {}
+        keys.append(str(part))
+    return keys

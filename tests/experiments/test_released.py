@@ -12,8 +12,8 @@ from helpers import CHECKOUT
 from pictures import bitmaps, write_files
 
 from p2p_recon import Scenario, run
+from p2p_recon.core.plugins import LEARNERS, PROTOCOLS, WORKLOADS
 from p2p_recon.experiments.checkpoint import read_checkpoint
-from p2p_recon.scenario.schema import METHODS, NAMED_PROTOCOLS
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -28,9 +28,9 @@ def keys_of(name):
 def test_every_protocol_learner_and_mode_is_there():
     assert RESULTS.keys() == {path.stem for path in STORED.glob("*.msgpack")}
     keys = list(map(keys_of, RESULTS))
-    assert {each["gossip"]["protocol"] for each in keys} == set(NAMED_PROTOCOLS)
-    assert {each["learner"]["name"] for each in keys} == METHODS.keys()
-    assert {each["missions"]["mode"] for each in keys} == {"staggered", "rounds", "domains"}
+    assert {each["gossip"]["protocol"] for each in keys} == PROTOCOLS.built_in.keys()
+    assert {each["learner"]["name"] for each in keys} == LEARNERS.built_in.keys()
+    assert {each["missions"]["mode"] for each in keys} == WORKLOADS.built_in.keys()
 
 
 @pytest.mark.parametrize("is_resumed", [False, True], ids=["afresh", "resumed"])
@@ -52,6 +52,6 @@ def test_a_run_ends_as_it_did(name, is_resumed, tmp_path):
     assert summary["fingerprint"] == expected["fingerprint"]
     assert summary["bytes"]["sent"] == expected["bytes"]
     # Training magnifies the last bits, which differ with the processor.
-    is_trained = has_images or "hidden" in METHODS[keys["learner"]["name"]].keys
+    is_trained = has_images or LEARNERS.built_in_class(keys["learner"]["name"]).takes_images
     found = summary["accuracy"] | {"regret": summary["regret"]}
     assert found == pytest.approx(expected["accuracy"], abs=0.1 if is_trained else 1e-9)

@@ -7,7 +7,7 @@ import traceback
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import yaml
@@ -21,24 +21,25 @@ from p2p_recon.experiments.fault_check import (
     InvariantError,
     describe_failure,
     draw_scenario,
+    loaded_check,
 )
-from p2p_recon.scenario.plugins import loaded_protocol
+from p2p_recon.scenario.loading import parse_overrides
 
 _MOST_FAILURES = 5
 _SEEDS_A_TASK = 25
 
 
 class _Demands(NamedTuple):
-    """A campaign as another process can be told it."""
+    """A fault check, in a form that can be sent to another process."""
 
     protocol: str
     exact: bool
     settle: bool
+    options: list[str]
 
-    @contextmanager
-    def fault_check(self) -> Iterator[FaultCheck]:
-        with loaded_protocol(self.protocol) as code:
-            yield FaultCheck(code.kind, self.exact, self.settle)
+    def fault_check(self) -> AbstractContextManager[FaultCheck]:
+        options = dict(parse_overrides(self.options, "--option"))
+        return loaded_check(self.protocol, options, self.exact, self.settle)
 
     def try_seeds(self, seeds: range) -> tuple[Counter[str], dict[int, str]]:
         met: Counter[str] = Counter()
@@ -59,7 +60,7 @@ class _Demands(NamedTuple):
 
 
 def main(options: Namespace) -> bool:
-    demands = _Demands(options.protocol, options.exact, options.settle)
+    demands = _Demands(options.protocol, options.exact, options.settle, options.option)
     with demands.fault_check() as fault_check:
         if options.seed is not None:
             return _replay(fault_check, options.seed)
@@ -98,6 +99,7 @@ def _gather(
 def _print_failures(demands: _Demands, failures: dict[int, str]) -> None:
     print(f"{demands.protocol} failed", *failures.values(), sep="\n  ")
     flags = " --no-exact" * (not demands.exact) + " --no-settle" * (not demands.settle)
+    flags += "".join(f" --option {shlex.quote(each)}" for each in demands.options)
     print(f"Replay: p2p-recon check {shlex.quote(demands.protocol)}{flags} --seed {min(failures)}")
 
 

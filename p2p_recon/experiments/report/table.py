@@ -3,7 +3,6 @@
 from typing import Any
 
 from p2p_recon.core.units import counted, format_bytes
-from p2p_recon.scenario.schema import METHODS
 
 
 def title_of(summary: dict[str, Any]) -> str:
@@ -18,9 +17,7 @@ def method_name(learner: str, protocol: str) -> str:
     """The learner or the protocol, whichever tells it from others."""
     if learner == "prototypes":
         return protocol
-    return (
-        learner if protocol == next(iter(METHODS[learner].peers)) else f"{learner} over {protocol}"
-    )
+    return learner if protocol == "central" else f"{learner} over {protocol}"
 
 
 def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.plugins import KINDS
 from p2p_recon.experiments.sweep.columns import RESERVED
 from p2p_recon.scenario.fields import Section
 from p2p_recon.scenario.loading import Change, dotted, is_within
@@ -80,7 +81,15 @@ def _unnested(axes: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
     """`gossip: {codec: [...]}` is the axis `gossip.codec`."""
     for name, values in axes.items():
         key = f"{prefix}{name}"
-        if isinstance(values, Mapping) and values and values.keys() <= _keys_of(key).keys():
+        is_options = any(is_within(key, kind.options_key) for kind in KINDS)
+        if (
+            isinstance(values, Mapping)
+            and values
+            and (
+                values.keys() <= _keys_of(key).keys()
+                or (is_options and all(isinstance(each, list | tuple) for each in values.values()))
+            )
+        ):
             yield from _unnested(values, f"{key}.")
         else:
             yield key, values

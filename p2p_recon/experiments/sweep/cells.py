@@ -16,15 +16,17 @@ from typing import Any
 
 import xxhash
 
+from p2p_recon.core.plugins import KINDS
 from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.plan import ResolvedScenario, resolve
 from p2p_recon.experiments.destination import is_in_job_copy
-from p2p_recon.experiments.sweep.code_digest import own_digest, protocol_digest
+from p2p_recon.experiments.sweep.code_digest import own_digest, plugin_digest
 from p2p_recon.experiments.sweep.grid import Grid, Point
 from p2p_recon.network.graph_file import dump_graph
-from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
-from p2p_recon.scenario.plugins import Code, loaded_protocol
+from p2p_recon.scenario.fields import as_list, setting_at
+from p2p_recon.scenario.loading import Loaded, RawScenario, dump_scenario, input_files, replace_key
+from p2p_recon.scenario.plugins import find_class, given_in
 from p2p_recon.scenario.topology import TopologySettings
 
 _ID_DIGITS = 16
@@ -42,16 +44,16 @@ class Cell:
     """It runs in one process, and needs none of the scenario's files but the data."""
     scenario_text: str
     sources: dict[str, bytes]
-    """The user's protocol, by paths in the cell's folder."""
+    """The user's modules, by paths in the cell's folder."""
     inputs: dict[str, bytes | Path]
     """What cells share, by paths in the sweep's folder."""
 
 
 @contextmanager
 def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
-    """A user's protocols stay loaded while this is open."""
+    """A user's plug-ins stay loaded while this is open."""
     with ExitStack() as stack:
-        maker = _Maker(stack, [grid.folder, grid.base.folder, grid.base.folder / "inputs"])
+        maker = _Maker(stack, [grid.folder, grid.base.folder])
         yield _with_distinct_names([maker.cell(point) for point in grid.points()], grid)
 
 
@@ -70,11 +72,13 @@ def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:
 
 
 class _Maker:
-    """Reads each protocol and each file once, and keeps one copy of each graph."""
+    """Reads each module and each file once, and keeps one copy of each graph."""
 
     def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
         self._stack, self._folders = stack, folders
-        self._protocol, self._digest = cache(self._load_protocol), cache(digest_of_files)
+        self._digest = cache(digest_of_files)
+        self._code_digests: dict[tuple[object, type], str | None] = {}
+        self._imported: dict[tuple[str, ...], tuple[dict[str, type], dict[str, bytes]]] = {}
         self._own_digest, self._stale = own_digest(), loaded_outside([*folders, Path.cwd()])
         self._numbers: dict[int, int] = {}
         self._alike: dict[str, ResolvedScenario] = {}
@@ -82,10 +86,9 @@ class _Maker:
 
     def cell(self, point: Point) -> Cell:
         with point.named():
-            scenario = point.raw.with_files_found()
+            scenario, plugins, sources = self._loaded(point.raw)
         with point.blamed():
-            code, digest = self._protocol(scenario.gossip.protocol)
-            resolved = resolve(replace_key(scenario, "runtime.engine", "local"), code.kind)
+            resolved = resolve(replace_key(scenario, "runtime.engine", "local"), plugins)
             stored = named = resolved.scenario
             inputs: dict[str, bytes | Path] = {}
             for key, path in input_files(stored).items():
@@ -108,9 +111,17 @@ class _Maker:
         # A graph or a function from Python has done its work, and might not reach a worker.
         light = replace_key(resolved.scenario, "topology.links", None)
         resolved = replace(resolved, scenario=light, given=alike.given, topology=alike.topology)
-        sources = {f"inputs/{name}": source for name, source in code.sources.items()}
-        protocol, module = scenario.gossip.protocol_name, scenario.backbone.module
-        objects = {f"the protocol {protocol}": code.kind} if digest is None else {}
+        digest, objects = [], dict[str, object]()
+        for kind in KINDS:
+            chosen = (each for each in plugins if each.key == kind.key)
+            for each, given in zip(chosen, as_list(setting_at(scenario, kind.key)), strict=True):
+                if (given, each.kind) not in self._code_digests:
+                    found = plugin_digest(kind, given, each.kind, sources, self._stale)
+                    self._code_digests[given, each.kind] = found
+                digest.append(self._code_digests[given, each.kind])
+                objects |= {f"the {kind.noun} {each.name}": each.kind} if digest[-1] is None else {}
+        sources = {f"inputs/{name}": source for name, source in sources.items()}
+        protocol, module = plugins.protocol.name, scenario.backbone.module
         objects |= {} if module is None else {"a backbone from Python": module}
         numbers = [self._numbers.setdefault(id(at), len(self._numbers)) for at in objects.values()]
         identity = _hash_of([self._own_digest, keys, digest, numbers])
@@ -119,9 +130,18 @@ class _Maker:
             identity, unknown, protocol, point, resolved, dump_scenario(stored), sources, inputs
         )
 
-    def _load_protocol(self, given: str | type) -> tuple[Code, str | None]:
-        code = self._stack.enter_context(loaded_protocol(given, self._folders))
-        return code, protocol_digest(given, code, self._stale)
+    def _loaded(self, raw: RawScenario) -> Loaded:
+        """Cells that name the same modules share one import of them."""
+        if (paths := raw.module_paths()) not in self._imported:
+            loaded = self._stack.enter_context(raw.loaded(self._folders))
+            named = ((kind, given) for kind in KINDS for given in given_in(raw.document, kind))
+            classes = {given: find_class(kind, given) for kind, given in named if given in paths}
+            self._imported[paths] = classes, loaded.sources
+        classes, sources = self._imported[paths]
+        found = raw.load(
+            lambda kind, given: classes[given] if given in paths else find_class(kind, given)
+        )
+        return found._replace(sources=sources)
 
 
 def _hash_of(plain: Any) -> str:

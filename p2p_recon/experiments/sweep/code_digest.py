@@ -6,19 +6,20 @@ hash can stand for it.
 
 import ast
 import builtins
+import dataclasses
 import importlib.util
 import pickle
 import struct
 import sys
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 
 import xxhash
 
-from p2p_recon.core.peer import Peer
+from p2p_recon.core.plugins import Kind, Plugin
 from p2p_recon.core.user_code import is_users_file
-from p2p_recon.scenario.plugins import PROTOCOLS, Code
+from p2p_recon.scenario.plugins import names_a_module
 
 _OURS = __name__.partition(".")[0]
 
@@ -31,18 +32,21 @@ def own_digest() -> str:
     return hasher.hexdigest()
 
 
-def protocol_digest(given: str | type, code: Code, stale: Set[str]) -> str | None:
-    """Of a protocol that is loaded, or None if its files and values don't tell what it does.
+def plugin_digest(
+    kind: Kind, given: str | type, plugin: type, sources: Iterable[str], stale: Set[str]
+) -> str | None:
+    """Hash a plug-in that is loaded, or return None if its files don't tell what it does.
 
     `stale` has the user's top-level modules that may be older than their files.
     """
     if not isinstance(given, str):
         return None
-    if given in PROTOCOLS:
+    if given in kind.built_in:
         return ""
-    bases = (base for each in (code.kind, code.kind.aggregator or Peer) for base in each.__mro__)
-    homes = [given.partition(":")[0], *(at.__module__ for at in bases if issubclass(at, Peer))]
-    homes += (path.partition("/")[0] for path in sorted(code.sources))
+    roles = plugin, getattr(plugin, "aggregator", None) or Plugin
+    homes = [given.partition(":")[0]] * names_a_module(given)
+    homes += (at.__module__ for role in roles for at in role.__mro__ if issubclass(at, Plugin))
+    homes += (path.partition("/")[0] for path in sorted(sources))
     names = list(dict.fromkeys(home.partition(".")[0] for home in homes))
     hasher = xxhash.xxh3_128()
     try:
@@ -55,7 +59,7 @@ def protocol_digest(given: str | type, code: Code, stale: Set[str]) -> str | Non
                     imported = (at for at in _imports(source) if at not in names)
                     names += sorted({at for at in imported if at == "__main__" or _is_users(at)})
         modules = [sys.modules[name] for name in sorted(sys.modules) if _is_within(name, names)]
-        _ValueWriter(hasher, names).dump([code.kind, *map(_attributes, modules)])
+        _ValueWriter(hasher, names).dump([plugin, *map(_attributes, modules)])
     except Exception:  # A user's values can refuse to be written in any way.
         return None
     return hasher.hexdigest()
@@ -92,6 +96,8 @@ class _ValueWriter(pickle.Pickler):
                 return [value.__qualname__, value.__defaults__, value.__kwdefaults__, closure]
             case staticmethod() | classmethod():
                 return [value.__func__]
+            case dataclasses.Field():
+                return [value.name, repr(value.type), value.default, value.default_factory]
             case struct.Struct():
                 return value.format
             case property():

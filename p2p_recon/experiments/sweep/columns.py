@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from p2p_recon.core.metric import mean_of_defined
+from p2p_recon.core.evaluation import mean_of_defined
 from p2p_recon.experiments.sweep.grouping import grouped
 from p2p_recon.experiments.sweep.task import Finished
 

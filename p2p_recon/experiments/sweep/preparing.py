@@ -53,7 +53,7 @@ def _prepared_on_one_source(
             with cell.point.blamed():
                 resolved = cell.resolved
                 links = resolved.topology.graph.number_of_edges()
-                check_memory(resolved.scenario, resolved.protocol, dataset, links)
+                check_memory(resolved.scenario, resolved.plugins, dataset, links)
                 make_plan(resolved, dataset)
             update(number / len(cells), f"{number:,}/{len(cells):,}")
     for group in grouped(cells, _backbone_of).values():
@@ -67,17 +67,17 @@ def _with_assets(
     cells: list[Cell], dataset: Dataset, data: str, progress: Progress
 ) -> Iterator[Job]:
     """Only the cells that train a network are given the images."""
-    neediest = max(cells, key=lambda cell: cell.resolved.scenario.learner.name == "upper")
+    neediest = max(cells, key=lambda cell: cell.resolved.learner.pretrains_on_all_classes)
     with neediest.point.blamed():
-        assets = make_assets(neediest.resolved.scenario, dataset, progress)
+        assets = make_assets(neediest.resolved, dataset, progress)
     embedded = CellInputs(replace(dataset, inputs=assets.embeddings))
     whole = (
         embedded if cells[0].resolved.scenario.backbone.is_frozen else CellInputs(dataset, assets)
     )
     for cell in cells:
         with cell.point.blamed():
-            check_embeddings(cell.resolved.scenario, dataset, assets.embeddings)
-        yield Job(cell, whole if cell.resolved.protocol.takes_images else embedded, data)
+            check_embeddings(cell.resolved, dataset, assets.embeddings)
+        yield Job(cell, whole if cell.resolved.learner.takes_images else embedded, data)
 
 
 def _data_of(cell: Cell) -> Hashable:

@@ -39,7 +39,7 @@ def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store
         for unknown in dict.fromkeys(cell.unknown for cell in cells if cell.unknown):
             progress.note(
                 f"Note: no file tells what {unknown} does, so its cells run every time. "
-                "A protocol that is named as module:Class can resume"
+                "A class that is named as module:Class can resume"
             )
         # Seed by seed, so that a sweep that is cut short has whole curves.
         jobs = list(prepared(cells, finished, progress))
@@ -105,7 +105,7 @@ def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progr
     session = stack.enter_context(ray_session())
     grow_to([{"CPU": 1}], runtime.cluster_wait_us, progress)
     progress.note(f"Using {session}, with {counted(cluster_cpus(), 'CPU')}")
-    stack.enter_context(code_by_value({job.cell.resolved.protocol for job in jobs}))
+    stack.enter_context(code_by_value(each for job in jobs for each in job.cell.resolved.plugins))
     calls = [(job.cell_inputs, _without_module(job.cell.resolved)) for job in jobs]
     return (
         {
@@ -124,5 +124,5 @@ def _without_module(resolved: ResolvedScenario) -> ResolvedScenario:
 def _lost(error: Exception) -> Failure:
     kind = type(error).__name__
     if isinstance(error, TypeError | PicklingError):
-        return Failure(f"its protocol can't be pickled for a Ray worker ({kind})", str(error))
+        return Failure(f"its plug-ins can't be pickled for a Ray worker ({kind})", str(error))
     return Failure(f"its Ray worker died, or could not load it ({kind})", str(error))

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.evaluation import Point
 from p2p_recon.core.files import write_text
-from p2p_recon.core.metric import Point
 from p2p_recon.experiments.destination import CHECKPOINT, RUN_FILES
 from p2p_recon.experiments.folder import (
     read_stored,

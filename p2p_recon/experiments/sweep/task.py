@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from threadpoolctl import threadpool_limits
 
 from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.evaluation import Point
 from p2p_recon.core.machine import rare_collections
-from p2p_recon.core.metric import Point
+from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.progress import Progress
 from p2p_recon.engine.plan import ResolvedScenario, make_plan
 from p2p_recon.experiments.running import PretrainedAssets, execute
@@ -41,7 +42,7 @@ def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | 
     """Unless it trains a network, the cell has no use for a GPU, or for torch."""
     started, (dataset, assets) = time.monotonic(), cell_inputs
     share = (
-        "auto" if resolved.protocol.takes_images and resolved.scenario.clients.gpu_fraction else 0
+        "auto" if resolved.learner.takes_images and resolved.scenario.clients.gpu_fraction else 0
     )
     resolved = replace(
         resolved, scenario=replace_key(resolved.scenario, "clients.gpu_fraction", share)
@@ -52,6 +53,7 @@ def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | 
             summary = json.loads(json.dumps(outcome.summary(), allow_nan=False))
     except (Exception, SystemExit) as error:
         said = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", [])]
+        said += [f"in {culprit.method}"] if (culprit := culprit_of(error)) else []
         return Failure(" ".join(", ".join(said).split()), traceback.format_exc())
     summary["seconds"]["total"] = round(time.monotonic() - started, 3)
     return Finished(

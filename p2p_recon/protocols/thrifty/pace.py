@@ -1,13 +1,13 @@
-"""From what is left of the budget to how freely a peer acts. The numbers were found by trial."""
+"""What `thrifty` sends, and how much of it the budget allows. The constants were found by trial."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import tables_left
-from p2p_recon.protocols.thrifty.versions import MARKS, Block
-from p2p_recon.protocols.wire import Kind
+from p2p_recon.protocols.thrifty.versions import MARKS, SLOTS, Block, are_slots
+from p2p_recon.protocols.wire import Label, Messages, Number, Vector, within
 
 GROWTH_WITHOUT_BUDGET = 0.6
 _THRIFT, _THRIFT_UNDER_A_RATE = 2, 1
@@ -25,7 +25,47 @@ _HEAVY_LOAD, _LOAD_SLACK_VECTORS = 1.3, 20
 _RELUCTANCE, _AMPLE_TABLES = 0.5, 10
 
 
+class Hello(NamedTuple):
+    """A hash of the sender's ranks, with which a contact begins."""
+
+    digest: Number
+
+
+class Rank(NamedTuple):
+    """One class's version, named by its count of examples and a mark that hashes them."""
+
+    label: Label
+    size: Annotated[int, within(0, SLOTS)]
+    mark: Annotated[int, within(0, MARKS - 1)]
+
+
+class RankedBlock(NamedTuple):
+    """A block, and the rank that it makes of the sender's version."""
+
+    label: Label
+    size: Annotated[int, within(0, SLOTS)]
+    mark: Annotated[int, within(0, MARKS - 1)]
+    slots: Annotated[bytes, are_slots]
+    mean: Vector
+
+
+class Gathered(NamedTuple):
+    """Examples that the version lacks, on their way to where it came from."""
+
+    label: Label
+    slots: Annotated[bytes, are_slots]
+    mean: Vector
+
+
+HELLO, HAVE, REMIND, PASS, FETCH, BLOCK, GATHER = range(14, 21)
+_RANKS = dict.fromkeys((HAVE, REMIND, PASS, FETCH), Rank)
+MESSAGES = Messages({HELLO: Hello}, rows=_RANKS | {BLOCK: RankedBlock, GATHER: Gathered})
+"""Rows are packed and read as flat tuples, since making a record of each would be slow."""
+
+
 class Pace(NamedTuple):
+    """How freely a peer acts, given what is left of its budget."""
+
     growth: float
     """What a peer must add to a class's count to publish."""
     price: float
@@ -46,7 +86,7 @@ class Pace(NamedTuple):
 
 
 def pace_without_budget(setup: PeerSetup) -> Pace:
-    growth = GROWTH_WITHOUT_BUDGET if setup.growth == "auto" else setup.growth
+    growth = GROWTH_WITHOUT_BUDGET if setup.options.growth == "auto" else setup.options.growth
     return Pace(growth, growth)
 
 
@@ -61,8 +101,8 @@ def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_know
         own_tables = tables_left(setup, step.budget_left / load, classes_known)
         if own_tables < _AMPLE_TABLES:
             reluctance = _RELUCTANCE / own_tables if own_tables > 0 else math.inf
-    if setup.growth != "auto":
-        return Pace(setup.growth, setup.growth, room, byte_us, True, reluctance)
+    if setup.options.growth != "auto":
+        return Pace(setup.options.growth, setup.options.growth, room, byte_us, True, reluctance)
 
     # What the fleet sends, it receives; and unlike sending, receiving is alike for everyone.
     tables = tables_left(setup, budget.bytes_by(step.now_us) - received, classes_known)
@@ -80,6 +120,8 @@ _BLOCK_OVERHEAD = 16
 
 
 class Turn:
+    """One input to a peer: what it may spend, what has changed, and what is to be sent."""
+
     __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step")
 
     def __init__(self, step: Step, pace: Pace) -> None:
@@ -104,10 +146,10 @@ class Turn:
             self._notes[neighbour, kind] = earlier + row
 
     def send_block(self, neighbour: int, label: int, block: Block, rank: int) -> None:
-        self._add_row((neighbour, Kind.BLOCK), (label, rank // MARKS, rank % MARKS, *block))
+        self._add_row((neighbour, BLOCK), (label, rank // MARKS, rank % MARKS, *block))
 
     def send_to_gather(self, neighbour: int, label: int, block: Block) -> None:
-        self._add_row((neighbour, Kind.GATHER), (label, *block))
+        self._add_row((neighbour, GATHER), (label, *block))
 
     def _add_row(self, to: tuple[int, int], row: tuple[Any, ...]) -> None:
         self._room -= _size_of(row) + _BLOCK_OVERHEAD

@@ -1,43 +1,58 @@
-"""What a peer remembers of one neighbour, for the length of one contact.
-
-Invariant: a peer fetches a class from one neighbour at a time, and asks until the block comes.
-
-Invariant: a peer says that it has a rank only if it can afford to send it, and reminds the
-neighbour until that fetches it, passes, or has as much. A pass is never answered, so talk ends.
+"""`thrifty`: the least regret for the bytes. docs/thrifty.md explains it.
 
 Invariants:
 - A peer publishes once what it could add would grow the count by `growth`. Until then it hands that
   on to its parent, so examples meet where the version came from.
 - Any peer may publish, so none has a role that another can't take over.
+- A peer says that it has a rank only if it can afford to send it, and reminds the neighbour until
+  that fetches it, passes, or has as much. A pass is never answered, so talk ends.
+- A peer fetches a class from one neighbour at a time, and asks until the block comes.
 """
 
-from dataclasses import astuple, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import xxhash
 
-from p2p_recon.core.peer import Mission, Peer, PeerSetup, State, Step, shared_on_host
+from p2p_recon.core.peer import Peer, PeerSetup, Step
+from p2p_recon.core.plugins import option
 from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.state import Saved, Stateful
+from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import Beat, Retry, has_total
-from p2p_recon.protocols.thrifty.pace import Pace, Turn, pace_of, pace_without_budget
+from p2p_recon.protocols.thrifty.pace import (
+    BLOCK,
+    FETCH,
+    GATHER,
+    HAVE,
+    HELLO,
+    MESSAGES,
+    PASS,
+    REMIND,
+    Hello,
+    Pace,
+    Turn,
+    pace_of,
+    pace_without_budget,
+)
 from p2p_recon.protocols.thrifty.versions import (
     MARKS,
-    SLOTS,
     Block,
+    Holding,
     Holdings,
     Version,
     Versions,
-    are_slots,
     rank_from,
 )
-from p2p_recon.protocols.wire import Kind, fields, number, rows_of, whole
 
 _FORGETTING = 0.15
 
 
 @dataclass(slots=True)
 class Neighbour:
+    """What a peer remembers of one neighbour, for the length of one contact."""
+
     hunger: float
     """How often our news has been news to it, lately."""
     offers: list[int]
@@ -57,17 +72,6 @@ class Neighbour:
     def record_news(self, was_news: bool) -> None:
         self.hunger += _FORGETTING * (was_news - self.hunger)
 
-    def state(self) -> list[Any]:
-        ranks = self.offers, self.content, self.told
-        classes = sorted(self.wants.items()), sorted(self.open), sorted(self.just_told)
-        return [self.hunger, *ranks, *classes, astuple(self.retry)]
-
-    @classmethod
-    def restored(cls, state: list[Any]) -> Self:
-        hunger, offers, content, told, wants, open_classes, just_told, retry = state
-        classes = dict(wants), set(open_classes), set(just_told)
-        return cls(hunger, offers, content, told, *classes, Retry(*retry))
-
 
 _ALWAYS_WORTH_FETCHING = 0.1
 """A growth that is fetched whatever the budget, since its publisher could afford it."""
@@ -77,17 +81,21 @@ _SUPPLIERS_LOAD = 3
 
 @dataclass(slots=True)
 class _Fetch:
+    """A request for one class that hasn't been answered."""
+
     supplier: int
     retry: Retry
 
 
-class Fetcher:
+class Fetcher(Stateful):
+    """Decides which offers a peer takes up, and from whom."""
+
     __slots__ = ("_holdings", "_neighbours", "pending")
+    pending: Saved[dict[int, _Fetch]]
 
     def __init__(self, holdings: Holdings, neighbours: dict[int, Neighbour]) -> None:
         self._holdings, self._neighbours = holdings, neighbours
-        self.pending: dict[int, _Fetch] = {}
-        """By class."""
+        self.pending = {}
 
     def forget(self, supplier: int) -> None:
         self.pending = {at: each for at, each in self.pending.items() if each.supplier != supplier}
@@ -124,7 +132,7 @@ class Fetcher:
         fetch.retry.expect_answer(turn.step, fetch.supplier, size)
         if turn.pace.byte_us:
             fetch.retry.answer_due_us += int(size * turn.pace.byte_us)
-        turn.note(fetch.supplier, Kind.FETCH, label, version.rank)
+        turn.note(fetch.supplier, FETCH, label, version.rank)
 
     def receive(self, turn: Turn, sender: int, label: int, rank: int, block: Block) -> bool:
         """Fetched or pushed. True if it changed the version."""
@@ -136,18 +144,12 @@ class Fetcher:
         else:
             turn.step.count_duplicate(block.size)
             if was_fetched and is_worth_fetching(turn, holding.version, rank):
-                turn.note(sender, Kind.FETCH, label, 0)  # It overlaps ours: ask for the whole.
+                turn.note(sender, FETCH, label, 0)  # It overlaps ours: ask for the whole.
         if was_fetched:  # A supplier waits for no thanks.
             told, ours = self._neighbours[sender].told, holding.version.rank
             if told[label] < (shared := rank if rank < ours else ours):
                 told[label] = shared
         return is_taken
-
-    def state(self) -> list[Any]:
-        return [[label, *astuple(each)] for label, each in self.pending.items()]
-
-    def restore(self, state: list[Any]) -> None:
-        self.pending = {label: _Fetch(supplier, Retry(*retry)) for label, supplier, retry in state}
 
 
 def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
@@ -166,15 +168,19 @@ _SURELY_HUNGRY = 0.88
 """One push in vain takes a neighbour below this."""
 
 
-class Spreader:
+class Spreader(Stateful):
+    """Gets each version to every peer about once, by announcing it and serving who fetches it."""
+
     __slots__ = ("_classes", "_gives_up", "_holdings", "fetcher", "may_be_wanted", "neighbours")
+    neighbours: Saved[dict[int, Neighbour]]
+    fetcher: Saved[Fetcher]
+    may_be_wanted: Saved[bool]
+    """This is false only if no neighbour is waiting to be served."""
 
     def __init__(self, holdings: Holdings, classes: int, *, gives_up: bool) -> None:
         """`gives_up` on a silent neighbour, which may have spent its budget."""
         self._holdings, self._classes, self._gives_up = holdings, classes, gives_up
-        self.may_be_wanted = False
-        """False only if no neighbour is waiting to be served."""
-        self.neighbours: dict[int, Neighbour] = {}
+        self.may_be_wanted, self.neighbours = False, {}
         self.fetcher = Fetcher(holdings, self.neighbours)
 
     def meet(self, address: int, links: int) -> None:
@@ -226,23 +232,23 @@ class Spreader:
             neighbour.open.add(label)
             if content[label] < rank:
                 content[label] = rank
-            if kind == Kind.FETCH:
+            if kind == FETCH:
                 neighbour.wants[label], self.may_be_wanted = rank, True
-            elif kind != Kind.PASS:
+            elif kind != PASS:
                 if neighbour.offers[label] < rank:
                     neighbour.offers[label] = rank
                 if holding.best_offer < rank:
                     holding.best_offer = rank
                 neighbour.wants.pop(label, None)
-            if kind == Kind.BLOCK:
+            if kind == BLOCK:
                 block = Block(message[at], message[at + 1])
                 at += 2
                 if self.fetcher.receive(turn, sender, label, rank, block):
                     self.note_change(turn, label)
-            elif kind == Kind.REMIND:
+            elif kind == REMIND:
                 told[label] = 0
         if is_answer:
-            neighbour.record_news(kind == Kind.FETCH or kind == Kind.PASS)
+            neighbour.record_news(kind in (FETCH, PASS))
 
     def on_beat(self, turn: Turn) -> None:
         self.fetcher.ask_again(turn, gives_up=self._gives_up)
@@ -272,12 +278,12 @@ class Spreader:
                 if is_behind:
                     self._announce(turn, address, label, version, is_ours)
                 elif told[label] < offer <= rank:
-                    kind = Kind.PASS if address == holding.parent else Kind.HAVE
+                    kind = PASS if address == holding.parent else HAVE
                     turn.note(address, kind, label, rank)
                 told[label] = rank
                 neighbour.just_told.add(label)
             if told[label] < offer and not is_worth_fetching(turn, version, offer):
-                turn.note(address, Kind.PASS, label, offer)
+                turn.note(address, PASS, label, offer)
                 told[label] = offer
             if told[label] >= offer and not (is_behind and (can_send or pace.is_refilled)):
                 neighbour.open.discard(label)
@@ -289,7 +295,7 @@ class Spreader:
         if label in turn.changed and _should_push(turn.pace, neighbour, label, version, is_ours):
             turn.send_block(address, label, version.last, version.rank)
         else:
-            turn.note(address, Kind.HAVE, label, version.rank)
+            turn.note(address, HAVE, label, version.rank)
             if turn.pace.byte_us:
                 turn.set_aside(neighbour.hunger * version.size)
 
@@ -306,7 +312,7 @@ class Spreader:
         retry = neighbour.retry
         if overdue and not self._is_hopeless(retry) and retry.take_turn(turn.step, address):
             for label, rank in overdue:
-                turn.note(address, Kind.REMIND, label, rank)
+                turn.note(address, REMIND, label, rank)
 
     def serve(self, turn: Turn) -> None:
         """Those who have least come first. Under a rate, the rest wait until it has paid."""
@@ -331,15 +337,6 @@ class Spreader:
                     continue
             del neighbour.wants[label]
 
-    def state(self) -> list[Any]:
-        neighbours = [[address, each.state()] for address, each in self.neighbours.items()]
-        return [neighbours, self.fetcher.state()]
-
-    def restore(self, state: list[Any]) -> None:
-        self.neighbours.update((address, Neighbour.restored(each)) for address, each in state[0])
-        self.fetcher.restore(state[1])
-        self.may_be_wanted = True
-
 
 def _should_push(
     pace: Pace, neighbour: Neighbour, label: int, version: Version, is_ours: bool
@@ -358,26 +355,38 @@ def _is_far_behind(reluctance: float, version: Version, rank: int) -> bool:
     return not rank or version.count >= (1 + reluctance) * (rank // MARKS)
 
 
-_WITH_RANKS = Kind.HAVE, Kind.FETCH, Kind.BLOCK, Kind.PASS, Kind.REMIND
+_WITH_RANKS = HAVE, FETCH, BLOCK, PASS, REMIND
 
 
 class ThriftyPeer(Peer):
-    delivers_everything = False
-    ignores = ("exchange", "fanout")
+    """Gathers the examples that a class's version lacks, and publishes them when they pay."""
+
+    @dataclass(frozen=True)
+    class Options:
+        growth: float | Literal["auto"] = option("auto", key="gossip.growth")
+
+    delivers_everything, ignores = False, ("exchange", "fanout")
+    _holdings: Saved[dict[int, Holding]]
+    _spreader: Saved[Spreader]
+    _for_next_beat: Saved[set[int]]
+    _bytes_sent: Saved[int]
+    _bytes_received: Saved[int]
+    _versions: Saved[int]
+    _beat: Saved[Beat]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._holdings = Holdings(shared_on_host(setup, Versions))
-        self._spreader = Spreader(self._holdings, setup.classes, gives_up=has_total(setup))
+        self._holdings = holdings = Holdings(setup.shared(Versions))
+        self._spreader = Spreader(holdings, setup.classes, gives_up=has_total(setup))
         self._steady_pace = None if setup.budget else pace_without_budget(setup)
-        self._for_next_beat: set[int] = set()
+        self._for_next_beat = set()
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._spreader.meet(neighbour, len(step.links))
         if step.now_us:
-            step.send(neighbour, wire.encode(Kind.HELLO, self._spreader.digest()))
+            step.send(neighbour, MESSAGES.encode(Hello(self._spreader.digest())))
         self._for_next_beat.update(at for at, each in self._holdings.items() if each.unpublished)
         self._keep_talking(step)
 
@@ -407,27 +416,19 @@ class ThriftyPeer(Peer):
         message = wire.decode(payload)
         if message[0] in _WITH_RANKS:
             self._spreader.on_ranks(turn, sender, message)
-        elif message[0] == Kind.GATHER:
+        elif message[0] == GATHER:
             for label, slots, mean in zip(message[1::3], message[2::3], message[3::3], strict=True):
                 if not self._holdings[label].take_into_pool(block := Block(slots, mean)):
                     step.count_duplicate(block.size)
                 turn.classes.add(label)
-        elif message[0] == Kind.HELLO:
+        elif message[0] == HELLO:
             self._spreader.on_hello(turn, sender, message[1])
         else:
             raise wire.WireError("not a message of the thrifty protocol")
         self._finish(turn, is_late=turn.pace.reluctance > 0)
 
     def is_sound(self, payload: bytes) -> bool:
-        label = wire.label(self.setup.classes)
-        rank = whole(0, SLOTS), whole(0, MARKS - 1)
-        block = are_slots, wire.vectors(self.setup.codec)
-        kinds = dict.fromkeys(_WITH_RANKS, rows_of(label, *rank)) | {
-            Kind.BLOCK: rows_of(label, *rank, *block),
-            Kind.GATHER: rows_of(label, *block),
-            Kind.HELLO: fields(number),
-        }
-        return wire.is_message(payload, kinds)
+        return MESSAGES.is_sound(payload, self.setup)
 
     def _begin(self, step: Step) -> Turn:
         if self._steady_pace is not None:
@@ -493,20 +494,3 @@ class ThriftyPeer(Peer):
 
     def counters(self) -> dict[str, int]:
         return {"versions": self._versions}
-
-    def state(self) -> State:
-        return {
-            "holdings": [[label, each.state()] for label, each in self._holdings.items()],
-            "spreader": self._spreader.state(),
-            "next_beat": sorted(self._for_next_beat),
-            "counts": [self._bytes_sent, self._bytes_received, self._versions],
-            "beat": self._beat.is_set,
-        }
-
-    def restore(self, state: State) -> None:
-        for label, holding in state["holdings"]:
-            self._holdings[label].restore(holding)
-        self._spreader.restore(state["spreader"])
-        self._for_next_beat = set(state["next_beat"])
-        self._bytes_sent, self._bytes_received, self._versions = state["counts"]
-        self._beat.is_set = state["beat"]

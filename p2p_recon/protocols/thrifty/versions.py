@@ -1,24 +1,18 @@
-"""Short example ids. A set of them is a bitmap in an integer, and Rice-coded gaps on the wire.
+"""What `thrifty` keeps: sets of short example ids, blocks, and the versions that blocks make.
 
-An example has the same slot everywhere, and a mean holds at most one example a slot. So sets that
+An example has the same slot everywhere, and a mean holds at most one example per slot. So sets that
 share no slot share no example. Two examples with one slot cost one of them, never a double count.
-
-Invariant: a version is a plain mean of one example for each of its slots. It gives way only to
-itself plus a block that shares no slot with it, or to a block that outranks it. So ranks rise.
-
-Invariants:
-- The pool is a plain sum, and shares no slot with the version.
-- The parent held this very rank before we did, in the present contact. So following parents never
-  leads in a circle.
+A set of slots is a bitmap in an integer, and Rice-coded gaps on the wire.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import xxhash
+from pydantic import PlainSerializer, PlainValidator
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codec
@@ -78,9 +72,9 @@ def unpack_slots(packed: bytes) -> int:
     return slots
 
 
-def are_slots(packed: object) -> bool:
+def are_slots(packed: bytes, setup: object = None) -> bool:
     """Whether these bytes from a message are a set that `unpack_slots` can read."""
-    if type(packed) is not bytes or not 0 < len(packed) <= most_slot_bytes(SLOTS):
+    if not 0 < len(packed) <= most_slot_bytes(SLOTS):
         return False
     if 1 << (packed[0] >> 4) > SLOTS:
         return False
@@ -111,11 +105,18 @@ class Block(NamedTuple):
 
 
 class Version:
+    """A plain mean of one example for each of its slots. It never changes, so peers share it.
+
+    Invariant: it gives way only to itself plus a block that shares no slot with it, or to a block
+    that outranks it. So ranks rise.
+    """
+
     def __init__(
-        self, codec: Codec, slots: int, total: Floats | float, last: Block, base_rank: int
+        self, versions: "Versions", slots: int, total: Floats | float, last: Block, base_rank: int
     ) -> None:
         """`total` is the sum of its examples. The `last` block made it out of `base_rank`."""
-        self.codec, self.slots, self.total = codec, slots, total
+        codec = versions.codec
+        self.versions, self.codec, self.slots, self.total = versions, codec, slots, total
         self.last, self.base_rank = last, base_rank
         self.rank = rank_of(slots) if slots else 0
         self.count = self.rank // MARKS
@@ -149,37 +150,42 @@ class Versions:
 
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
-        self.empty = Version(codec, 0, 0.0, Block(b"", b""), 0)
+        self.empty = Version(self, 0, 0.0, Block(b"", b""), 0)
         most = _MOST_REMEMBERED_BYTES // (2_000 + 24 * codec.dimension)
         self.after = lru_cache(most)(self._after)
         self.restored = lru_cache(most)(self._restored)
-
-    def state(self) -> None:
-        """It only remembers what can be worked out again."""
-
-    def restore(self, state: None) -> None:
-        return
 
     def _restored(
         self, slots: bytes, total: bytes, last_slots: bytes, mean: bytes, base_rank: int
     ) -> Version:
         last = Block(last_slots, mean)
-        return Version(
-            self.codec, unpack_slots(slots), np.frombuffer(total, "<f8"), last, base_rank
-        )
+        return Version(self, unpack_slots(slots), np.frombuffer(total, "<f8"), last, base_rank)
 
     def _after(self, old: Version, block: Block) -> Version | None:
         slots = block.slots
         if not slots & old.slots:
             total = old.total + block.total(self.codec)
-            return Version(self.codec, old.slots | slots, total, block, old.rank)
+            return Version(self, old.slots | slots, total, block, old.rank)
         return self.after(self.empty, block) if rank_of(slots) > old.rank else None
+
+
+_SAVED_AS_BLOCKS = PlainSerializer(lambda version: version.state)
+_SHARED_AGAIN = PlainValidator(
+    lambda state, info: info.context.setup.shared(Versions).restored(*state)
+)
 
 
 @dataclass(slots=True, eq=False)
 class Holding:
-    versions: Versions
-    version: Version
+    """What one peer holds of one class.
+
+    Invariants:
+    - The pool is a plain sum, and shares no slot with the version.
+    - The parent held this very rank before we did, in the present contact. So following parents
+      never leads in a circle.
+    """
+
+    version: Annotated[Version, _SAVED_AS_BLOCKS, _SHARED_AGAIN]
     best_offer: int = 0
     """No neighbour offers a higher rank."""
     parent: int | None = None
@@ -206,7 +212,7 @@ class Holding:
 
     def take(self, block: Block) -> bool:
         """Let a block extend or replace the version, and say whether it could."""
-        version = self.versions.after(self.version, block)
+        version = self.version.versions.after(self.version, block)
         if version is None:
             return False
         self.version, self.parent = version, None
@@ -219,7 +225,7 @@ class Holding:
         if block.slots & (self.version.slots | self.pool_slots):
             return False
         self.only_pooled = None if self.pool_slots else block
-        self.pool_total = self.pool_total + block.total(self.versions.codec)
+        self.pool_total = self.pool_total + block.total(self.version.codec)
         self.pool_slots |= block.slots
         return True
 
@@ -244,10 +250,10 @@ class Holding:
             return self.only_pooled
         firsts = (next(iter(self.own[slot].values())) for slot in slots_in(own))
         slots, total = self.pool_slots | own, self._sum(self.pool_total, firsts)
-        return Block(pack_slots(slots), self.versions.codec.encode(total / slots.bit_count()))
+        return Block(pack_slots(slots), self.version.codec.encode(total / slots.bit_count()))
 
     def _sum(self, total: Floats | float, embeddings: Iterable[Floats]) -> Floats:
-        return sum(embeddings, total + np.zeros(self.versions.codec.dimension))
+        return sum(embeddings, total + np.zeros(self.version.codec.dimension))
 
     def row(self) -> tuple[Floats, int]:
         """The mean and the count to predict with: the version, and own examples that it lacks."""
@@ -258,30 +264,9 @@ class Holding:
         count = version.count + len(own)
         return self._sum(version.total, own) / count, count
 
-    def state(self) -> list[Any]:
-        seen = (each for in_slot in self.own.values() for each in in_slot.items())
-        own = [[example, embedding.astype("<f4").tobytes()] for example, embedding in seen]
-        pool = self.pool_slots and (
-            pack_slots(self.pool_slots),
-            np.asarray(self.pool_total, "<f8").tobytes(),
-            self.only_pooled,
-        )
-        handed_on = self.handed_on and pack_slots(self.handed_on)
-        return [self.version.state, self.best_offer, self.parent, own, handed_on, pool]
-
-    def restore(self, state: list[Any]) -> None:
-        version, self.best_offer, self.parent, own, handed_on, pool = state
-        self.version = self.versions.restored(*version)
-        self.handed_on = handed_on and unpack_slots(handed_on)
-        if pool:
-            self.pool_slots, self.pool_total = unpack_slots(pool[0]), np.frombuffer(pool[1], "<f8")
-            self.only_pooled = pool[2] and Block(*pool[2])
-        for example, embedding in own:
-            self.see(example, np.frombuffer(embedding, "<f4"))
-
 
 class Holdings(dict[int, Holding]):
-    """By class. One that is looked up for the first time is empty."""
+    """A peer's holding of each class. One that is looked up for the first time is empty."""
 
     __slots__ = ("_versions",)
 
@@ -289,4 +274,4 @@ class Holdings(dict[int, Holding]):
         self._versions = versions
 
     def __missing__(self, label: int) -> Holding:
-        return self.setdefault(label, Holding(self._versions, self._versions.empty))
+        return self.setdefault(label, Holding(self._versions.empty))

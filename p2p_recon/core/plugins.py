@@ -1,0 +1,189 @@
+"""What the six kinds of plug-in share: options, traits, and the registry of their names."""
+
+import dataclasses
+import pkgutil
+import traceback
+from abc import ABC
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+
+class Traits(NamedTuple):
+    """What a plug-in needs of the others and gives to them, in words such as `means`.
+
+    A run is refused unless something gives every word that is needed.
+    """
+
+    needs: tuple[str, ...] = ()
+    gives: tuple[str, ...] = ()
+    defaults: Mapping[str, object] = {}
+    """The values that it implies for scenario keys that aren't given, by their dotted names."""
+    variants: tuple[type, ...] = ()
+    """Other classes of the same protocol. A run takes the first that suits its learner."""
+
+
+class Plugin(ABC):
+    """The base of the six interfaces. The values of a nested dataclass `Options` are in `setup`."""
+
+    traits: ClassVar[Traits] = Traits()
+
+    def __init__(self, setup: Any) -> None:
+        self.setup = setup
+
+
+def option(default: Any, description: str = "", *, key: str | None = None) -> Any:
+    """Declare a field of `Options`. `key` is a scenario key that is another spelling of it."""
+    return dataclasses.field(default=default, metadata={"description": description, "key": key})
+
+
+def traits_of(plugin: type) -> Traits:
+    """A protocol may use the name `traits` for something of its own, which is passed over."""
+    found = (vars(base).get("traits") for base in plugin.__mro__)
+    return next(each for each in found if isinstance(each, Traits))
+
+
+class Kind(NamedTuple):
+    """One of the six interfaces, with the scenario keys that choose and configure a class of it."""
+
+    noun: str
+    interface: str
+    key: str
+    options_key: str
+    built_in: dict[str, str]
+    """The classes by name, as paths that are imported on first use. The first is the default."""
+
+    @property
+    def group(self) -> str:
+        """The group of entry points in which an installed package offers its own."""
+        return f"p2p_recon.{self.noun}s"
+
+    @property
+    def base(self) -> Any:
+        return pkgutil.resolve_name(f"p2p_recon.{self.interface}")
+
+    def built_in_class(self, name: str) -> Any:
+        return pkgutil.resolve_name(f"p2p_recon.{self.built_in[name]}")
+
+
+_PROTOCOLS = {
+    "ledger": "protocols.ledger:LedgerPeer",
+    "thrifty": "protocols.thrifty.peer:ThriftyPeer",
+    "central": "protocols.central:CentralClient",
+    "flood": "protocols.flood:FloodPeer",
+    "average": "protocols.tables:AveragePeer",
+    "push-sum": "protocols.tables:PushSumPeer",
+    "naive": "protocols.tables:NaivePeer",
+    "isolated": "protocols.isolated:IsolatedPeer",
+}
+_LEARNERS = {
+    "prototypes": "core.learner:Learner",
+    "stored": "learners.prototypes:Stored",
+    "squared-step": "learners.prototypes:SquaredStep",
+    "icarl": "learners.incremental:Icarl",
+    "lower": "learners.incremental:Lower",
+    "upper": "learners.incremental:Upper",
+    "oml": "learners.oml:Oml",
+    "domain-prototypes": "learners.prototypes:DomainPrototypes",
+    "pfeddil": "learners.pfeddil:PFedDil",
+    "pfeddil-no-shared-layers": "learners.pfeddil:NoSharedLayers",
+    "pfeddil-no-correlation": "learners.pfeddil:NoCorrelation",
+    "pfeddil-no-migration": "learners.pfeddil:NoMigration",
+    "fedavg": "learners.fedavg:FedAvg",
+    "fedprox": "learners.fedavg:FedProx",
+    "fedcil": "learners.adversarial:FedCil",
+    "dann": "learners.adversarial:Dann",
+    "source-only": "learners.fedavg:SourceOnly",
+    "sharing": "learners.fedavg:Sharing",
+    "disjoint": "learners.fedavg:Disjoint",
+}
+_HEADS = {
+    "nearest-mean": "learners.nearest_mean:NearestMeanHead",
+    "cosine": "learners.heads:Cosine",
+    "shared-covariance": "learners.heads:SharedCovariance",
+    "scatter": "learners.heads:Scatter",
+    "class-variance": "learners.heads:ClassVariance",
+    "own-covariance": "learners.heads:OwnCovariance",
+}
+_CODECS = {
+    "float32": "core.codec:Float32",
+    "float16": "core.codec:Float16",
+    "int8": "core.codec:Int8",
+    "int4": "core.codec:Int4",
+}
+_WORKLOADS = {
+    "staggered": "data.workloads:Staggered",
+    "rounds": "data.workloads:Rounds",
+    "domains": "data.workloads:Domains",
+}
+_METRICS = {
+    "classes-known": "core.evaluation:ClassesKnown",
+    "worst-class": "core.evaluation:WorstClass",
+}
+PROTOCOLS = Kind("protocol", "core.peer:Peer", "gossip.protocol", "gossip.options", _PROTOCOLS)
+LEARNERS = Kind("learner", "core.learner:Learner", "learner.name", "learner.options", _LEARNERS)
+HEADS = Kind("head", "core.evaluation:Head", "head", "head_options", _HEADS)
+CODECS = Kind("codec", "core.codec:Codec", "gossip.codec", "gossip.codec_options", _CODECS)
+WORKLOADS = Kind(
+    "workload", "core.workload:Workload", "missions.mode", "missions.options", _WORKLOADS
+)
+METRICS = Kind(
+    "metric", "core.evaluation:Metric", "evaluation.metrics", "evaluation.metric_options", _METRICS
+)
+KINDS = LEARNERS, PROTOCOLS, HEADS, CODECS, WORKLOADS, METRICS
+"""The learner is first, since its defaults may choose the others."""
+
+
+def name_of(given: object) -> str:
+    """Return a plug-in's name as a file writes it. From Python, `given` may be the class."""
+    return f"{given.__module__}:{given.__qualname__}" if isinstance(given, type) else str(given)
+
+
+def is_built_in(plugin: type) -> bool:
+    return plugin.__module__.startswith("p2p_recon.")
+
+
+class Culprit(NamedTuple):
+    """The method of a user's plug-in in which an error arose, and the user's frames from there."""
+
+    method: str
+    frames: str
+
+
+def culprit_of(error: BaseException) -> Culprit | None:
+    """Find the last call from this package into a user's plug-in. It costs a sound run nothing."""
+    package, method, was_ours, frames = Path(__file__).parents[1], None, True, []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        is_ours = Path(code.co_filename).is_relative_to(package)
+        owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+        owner = owner if isinstance(owner, type) else type(owner)
+        if was_ours and not is_ours and issubclass(owner, Plugin):
+            method = f"{owner.__name__}.{code.co_name}"
+        if method and not is_ours:
+            frames.append((frame, line))
+        was_ours = is_ours
+    if method is None:
+        return None
+    return Culprit(method, "".join(traceback.StackSummary.extract(iter(frames)).format()).rstrip())
+
+
+@contextmanager
+def naming_plugins() -> Iterator[None]:
+    """Add a note to an error from a user's plug-in that names the class and the method."""
+    try:
+        yield
+    except Exception as error:
+        if culprit := culprit_of(error):
+            error.add_note(f"in {culprit.method}")
+        raise
+
+
+def plugin_failure(error: BaseException) -> str | None:
+    """Return one message for an error that arose in a user's plug-in, or None for any other."""
+    if (culprit := culprit_of(error)) is None:
+        return None
+    notes = (each for each in getattr(error, "__notes__", []) if each != f"in {culprit.method}")
+    said = ", ".join([f"{culprit.method} raised {type(error).__name__}: {error}", *notes])
+    return f"{said}\nTraceback (most recent call last):\n{culprit.frames}"
