@@ -9,9 +9,9 @@ from blobs import write_blobs
 from stopwatch import stopwatch
 
 from p2p_recon import Scenario, run
+from p2p_recon.core.workload import WorkloadSetup
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.data.workloads import plan_missions
-from p2p_recon.scenario.schema import Scenario as Keys
+from p2p_recon.scenario.loading import RawScenario
 
 BASE_CLASSES, FIELD_CLASSES, EXAMPLES, TESTS, DIMENSION = 20, 50, 250, 20, 64
 MISSIONS_END_S = 10
@@ -32,9 +32,23 @@ def scenario_for(data: Path, clients: int, protocol: str, is_hostile: bool) -> S
 
 def _mission_period_ms(scenario: Scenario) -> int:
     """The one that puts the last mission just inside the ten seconds."""
-    keys = Keys.model_validate(scenario.to_dict())
-    last = plan_missions(keys.missions, load_dataset(keys.data), keys.clients.count, keys.seed)[-1]
-    return int(MISSIONS_END_S * 1000 * keys.missions.every_us / last.time_us) - 1
+    keys, plugins, _ = RawScenario(scenario.to_dict()).load()
+    data, every_us = load_dataset(keys.data), keys.missions.every_us
+    rows = data.training_rows(field=True), data.labels
+    setup = WorkloadSetup(
+        keys.clients.count,
+        keys.seed,
+        every_us,
+        *rows,
+        plugins.workload.options,
+        data,
+        [],
+        None,
+        1,
+        1,
+    )
+    *_, last = plugins.workload.kind(setup).missions()
+    return int(MISSIONS_END_S * 1000 * every_us / last.time_us) - 1
 
 
 def main() -> None:

@@ -1,14 +1,23 @@
 """Peers on a test bench: no clock and no links, so a test decides every message's fate."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import msgpack
 import numpy as np
 
-from p2p_recon.core.peer import Mission, PeerSetup, Step
+from p2p_recon.core.learner import Learner
+from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.workload import Mission
 
 CLASSES, DIMENSION = 4, 2
 INSTANT_LINK = SimpleNamespace(free_at_us=0, round_trip_us=0, bandwidth_bit_s=10**15)
+
+
+class Kind:
+    """The numbers that docs/wire-format.md gives."""
+
+    OFFER, WANT, DATA, ACK, PULL, HELLO, GATHER = 1, 2, 3, 4, 11, 14, 20
 
 
 class Bench:
@@ -24,7 +33,11 @@ class Bench:
             self.set_link(*link, up=True)
 
     def _setup(self, address, incarnation=0):
-        return PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation, **self._settings)
+        setup = PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation, **self._settings)
+        options = SimpleNamespace(
+            growth=setup.growth, exchange=setup.exchange, fanout=setup.fanout, merge="mean"
+        )
+        return replace(setup, options=options, learner=Learner(None))
 
     def _neighbours(self, address):
         return [other for other in range(len(self.peers)) if {address, other} in self.links]

@@ -15,8 +15,11 @@ import yaml
 
 import p2p_recon
 from p2p_recon.cli import main
-from p2p_recon.experiments import running
 from p2p_recon.core import plugins
+from p2p_recon.core.codec import Codecs
+from p2p_recon.engine.plan import resolve
+from p2p_recon.experiments import running
+from p2p_recon.scenario.loading import RawScenario
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 BASE_CLASSES, TEST_PER_CLASS = 3, 6
@@ -191,3 +194,17 @@ def needs_model(name):
     if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
         is_required = os.environ.get("P2P_RECON_TEST_MODELS") == "required"
         (pytest.fail if is_required else pytest.skip)(f"needs {name} in Hugging Face's cache")
+
+
+def codec_of(name, dimension):
+    return Codecs(plugins.CODECS.built_in_class(name))[dimension]
+
+
+def round_learners():
+    kinds = {name: plugins.LEARNERS.built_in_class(name) for name in plugins.LEARNERS.built_in}
+    return [name for name, kind in kinds.items() if issubclass(kind, p2p_recon.RoundLearner)]
+
+
+def resolved(keys):
+    scenario, chosen, _ = RawScenario(keys).load()
+    return resolve(scenario, chosen)

@@ -14,12 +14,10 @@ from pictures import encoded, picture, write_files
 from p2p_recon import Scenario, run
 from p2p_recon.cli import _parser
 from p2p_recon.core.files import find_file
-from p2p_recon.data.sources import load_dataset
-from p2p_recon.engine.plan import make_plan, resolve
+from p2p_recon.experiments.running import planned
 from p2p_recon.experiments.sweep.cells import checked_cells
 from p2p_recon.experiments.sweep.columns import RESERVED
 from p2p_recon.experiments.sweep.grid import Grid
-from p2p_recon.protocols.ledger import LedgerPeer
 from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrides
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 
@@ -62,9 +60,8 @@ def test_the_examples_run_or_load(tmp_path, monkeypatch):
         if re.search("^axes:", example, re.MULTILINE):
             assert_has_cells(tmp_path / "mine.yaml")
             continue
-        scenario = RawScenario.read(tmp_path / "mine.yaml").with_files_found()
-        resolved = resolve(scenario, LedgerPeer)
-        assert make_plan(resolved, load_dataset(resolved.scenario.data)).missions
+        with RawScenario.read(tmp_path / "mine.yaml").loaded() as loaded:
+            assert planned(loaded)[0].missions
 
 
 def blocks(language, *pages):

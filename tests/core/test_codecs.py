@@ -5,7 +5,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import refusal, run, save_blobs, sightings, small
+from helpers import codec_of, refusal, run, save_blobs, sightings, small
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,7 +21,7 @@ from p2p_recon.learners.nearest_mean import NearestMean
 )
 def test_a_vector_has_one_length_whatever_its_values(name, sizes):
     for dimension, size in zip((5, 1600), sizes, strict=True):
-        codec = Codec(name, dimension)
+        codec = codec_of(name, dimension)
         rows = [np.zeros(dimension), np.full(dimension, 7.5), np.linspace(-9, 9, dimension)]
         assert [len(codec.encode(row)) for row in rows] == [size] * 3 == [codec.size] * 3
         assert (
@@ -39,7 +39,7 @@ def test_a_vector_has_one_length_whatever_its_values(name, sizes):
 )
 def test_integers_are_within_half_a_step(kind, dimension, scale, offset, seed):
     rows = scale * (offset + np.random.default_rng(seed).normal(size=(3, dimension)))
-    codec = Codec(kind[0], dimension)
+    codec = codec_of(kind[0], dimension)
     errors = np.abs(codec.decode(codec.encode(rows)) - rows).max(axis=1)
     assert (errors <= np.ptp(rows, axis=1) / kind[1] / 2 + 3e-7 * np.abs(rows).max()).all()
 

@@ -20,8 +20,7 @@ from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.preparation import pretrained_weights
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.data.workloads import dirichlet
-from p2p_recon.engine.plan import make_plan, resolve
-from p2p_recon.protocols.central import CentralClient
+from p2p_recon.experiments.running import planned
 from p2p_recon.scenario.data import Backbone
 
 DOMAINNET = ["clipart", "infograph", "painting", "quickdraw", "real", "sketch"]
@@ -294,9 +293,7 @@ def test_the_real_office_31():
 
 def plan_of(source, **changes):
     keys = in_domains(source, "prototypes", gossip={"protocol": "central"}, **changes)
-    keys = keys._raw.with_files_found()
-    data = load_dataset(keys.data)
-    return make_plan(resolve(keys, CentralClient), data), data
+    return planned(keys._raw.load())
 
 
 @pytest.mark.parametrize("order", ["same", "shuffled", [["a", "b", "a"], ["c", "c", "b"]]])

@@ -5,7 +5,7 @@ import tracemalloc
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import planned, save_blobs, small
+from helpers import PROTOCOLS, planned, save_blobs, small
 
 import p2p_recon
 from p2p_recon.core import machine
@@ -14,7 +14,6 @@ from p2p_recon.engine.fleet import lay_out
 from p2p_recon.experiments import preflight as memory
 from p2p_recon.experiments.fault_check import draw_scenario, plan_trial, trial_host
 from p2p_recon.network.generators import expected_links, generate
-from p2p_recon.scenario.plugins import PROTOCOLS
 from p2p_recon.scenario.topology import TopologySettings
 
 

@@ -10,6 +10,7 @@ import msgpack
 import numpy as np
 import pytest
 from helpers import (
+    PROTOCOLS,
     command,
     guide_protocol,
     in_domains,
@@ -28,7 +29,6 @@ from p2p_recon.engine.loop import MESSAGE
 from p2p_recon.engine.snapshot import snapshot_of
 from p2p_recon.experiments.checkpoint import read_checkpoint
 from p2p_recon.experiments.destination import claimed
-from p2p_recon.scenario.plugins import PROTOCOLS
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -239,9 +239,9 @@ def test_a_resumed_run_keeps_its_weights_though_pretraining_would_give_others(
 
 
 OWN_LEDGER = """
-from p2p_recon.scenario.plugins import PROTOCOLS
+from p2p_recon.protocols.ledger import LedgerPeer
 
-class Mine(PROTOCOLS["ledger"]):
+class Mine(LedgerPeer):
     pass
 """
 

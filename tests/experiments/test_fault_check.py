@@ -3,19 +3,19 @@
 import random
 import re
 import tracemalloc
+from dataclasses import replace
 
 import pytest
+from helpers import PROTOCOLS
 
 from p2p_recon import check_protocol
 from p2p_recon.cli import main
-from p2p_recon.core.peer import PeerSetup
 from p2p_recon.experiments import fault_check as running
-from p2p_recon.experiments.fault_check import EXAMPLES, plan_trial, trial_host
+from p2p_recon.experiments.fault_check import plan_trial, trial_host
 from p2p_recon.protocols import ledger
 from p2p_recon.protocols.isolated import IsolatedPeer
 from p2p_recon.protocols.ledger import LedgerPeer
 from p2p_recon.protocols.pacing import Retry
-from p2p_recon.scenario.plugins import PROTOCOLS
 
 
 @pytest.mark.parametrize(("protocol", "seeds"), [("ledger", 300), ("central", 150)])
@@ -59,7 +59,7 @@ class NeverPatches(LedgerPeer):
 
 class ForgetsItsIncarnation(LedgerPeer):
     def __init__(self, setup):
-        super().__init__(PeerSetup(setup.address, setup.seed, 2, EXAMPLES, setup.every_us))
+        super().__init__(replace(setup, incarnation=0, host_cache={}))
 
 
 class AsksOnce(LedgerPeer):

@@ -8,9 +8,10 @@ from helpers import in_domains
 from scipy.stats import norm
 
 from p2p_recon import open_run, run
+from p2p_recon.core.evaluation import HeadSetup
 from p2p_recon.core.prototypes import Prototypes, Residuals
-from p2p_recon.learners.domain_prototypes import overlap, selected
-from p2p_recon.learners.heads import HeadSetup, fit_head
+from p2p_recon.learners.heads import OwnCovariance
+from p2p_recon.learners.prototypes import overlap, selected
 
 
 @pytest.mark.parametrize("protocol", ["ledger", "central", "flood"])
@@ -83,11 +84,9 @@ def test_own_covariance_is_linear_discriminants_with_the_holders_covariance(exam
     parts = [astuple(Prototypes.of_examples(*batch))[:3] for batch in batches]
     contributions = Prototypes(*map(np.concatenate, zip(*parts, strict=True)))
     residuals = [Residuals.of_examples(*batch) for batch in batches]
-    table = Prototypes(np.arange(4), means, np.ones(4, int), contributions, _residuals=residuals)
+    table = Prototypes(np.arange(4), means, np.ones(4, int), contributions, residuals=residuals)
     quick, whole = (
-        fit_head("own-covariance", HeadSetup(queries, None, None, None, None, wanted)).classify(
-            table
-        )
+        OwnCovariance(HeadSetup(queries, None, None, None, None, wanted)).classify(table)
         for wanted in (False, True)
     )
     assert np.array_equal(quick, expected.argmax(axis=1))

@@ -5,11 +5,10 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import torch
-from helpers import assert_balanced, in_domains
+from helpers import assert_balanced, in_domains, round_learners
 
 from p2p_recon import InputError, Scenario, open_run, open_sweep, run, run_sweep
 from p2p_recon.learners.fedavg import FedAvg
-from p2p_recon.learners.methods import BY_NAME
 from p2p_recon.learners.pfeddil import PFedDil
 
 MODEL_BYTES = 4 * (25 * 32 + 33 * 4)
@@ -120,7 +119,7 @@ def test_in_different_orders_clients_on_one_domain_average_past_those_on_another
     assert min(star["stage_accuracy"], mesh["stage_accuracy"]) > alone["stage_accuracy"] + 0.1
 
 
-@pytest.mark.parametrize("name", [*BY_NAME, "domain-prototypes", "prototypes"])
+@pytest.mark.parametrize("name", [*round_learners(), "domain-prototypes", "prototypes"])
 def test_empty_clients_and_missing_classes_are_fine(shifted, name):
     missions = {"alpha": 0.001, "rounds": 1}
     result = run(in_domains(shifted, name, missions=missions, clients={"count": 7}))

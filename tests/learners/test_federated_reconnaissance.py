@@ -7,12 +7,13 @@ from helpers import assert_holds, sightings, small
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p2p_recon import PeerSetup, run
-from p2p_recon.core.prototypes import Prototypes, RunningMeans
+from p2p_recon import run
+from p2p_recon.core.learner import Learner
+from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.data.backbones.episodes import Episode
 from p2p_recon.data.backbones.losses import oml_loss, prototypical_loss
 from p2p_recon.learners.nearest_mean import NearestMean
-from p2p_recon.learners.prototypes import SquaredStepAggregator
+from p2p_recon.learners.prototypes import SquaredStep
 
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=12))
@@ -22,13 +23,13 @@ def test_equation_11_the_online_mean_equals_the_mean_of_all_embeddings(batch_siz
         rng.normal(size=(sum(batch_sizes), 5)),
         rng.integers(3, size=sum(batch_sizes)),
     )
-    table = RunningMeans(classes=3, dimension=5)
+    learner, means, counts = Learner(None), np.zeros((3, 5)), np.zeros(3, int)
     for rows in np.split(np.arange(len(labels)), np.cumsum(batch_sizes)[:-1]):
-        table.absorb(Prototypes.of_examples(labels[rows], embeddings[rows]))
-    assert table.prototypes().classes.tolist() == sorted(set(labels))
-    for label, (mean, count) in table.prototypes().rows().items():
-        assert count == (labels == label).sum()
-        np.testing.assert_allclose(mean, embeddings[labels == label].mean(axis=0), atol=1e-12)
+        for label, new in Prototypes.of_examples(labels[rows], embeddings[rows]).rows().items():
+            means[label] = learner.merge_mean(label, means[label], counts[label], *new)
+            counts[label] += new[1]
+    for label in set(labels):
+        np.testing.assert_allclose(means[label], embeddings[labels == label].mean(0), atol=1e-12)
 
 
 @pytest.mark.parametrize("offset", [0, 10_000])
@@ -65,10 +66,7 @@ def test_storing_every_embedding_gives_the_online_means_for_more_bytes(blobs, pr
 
 
 def test_the_squared_step_takes_a_mean_of_0_and_4_for_1():
-    server = SquaredStepAggregator(PeerSetup(0, 0, classes=1, dimension=1, every_us=1))
-    for mean in (0.0, 4.0):
-        server.absorb(0, np.array([mean]), 1)
-    assert server.mean_of(0) == 1
+    assert SquaredStep(None).merge_mean(0, np.array([0.0]), 1, np.array([4.0]), 1) == 1
 
 
 def test_the_squared_step_counts_rightly_and_misplaces_the_means(blobs):

@@ -10,6 +10,7 @@ from helpers import assert_balanced
 from PIL import Image
 
 from p2p_recon import Scenario, open_run, run, run_sweep
+from p2p_recon.core.codec import Codecs, Float32
 from p2p_recon.core.model import Exemplar, ExemplarMemory, Model, average
 from p2p_recon.learners.incremental import distillation
 
@@ -210,16 +211,16 @@ def test_a_row_of_the_head_is_averaged_over_those_that_have_its_class():
     mean = average([model(1, [0, 5]), model(3, [1, 5])], old=model(9, [2, 5]))
     assert (mean.weights["w"], mean.classes.tolist()) == (2, [0, 1, 2, 5])
     assert (mean.head[:, 0].tolist(), mean.counts.tolist()) == ([1, 3, 9, 2], [1, 1, 1, 3])
-    assert replace(mean).key == mean.unpack(mean.pack("float32"), "float32").key
+    assert replace(mean).key == mean.unpack(mean.pack(Codecs(Float32)), Codecs(Float32)).key
 
 
 def test_exemplars_are_balanced_and_the_same_in_any_order():
     offered = [Exemplar(number % 5, number, b"") for number in range(100)]
-    at_once, bit_by_bit = ExemplarMemory(22, 0, offered), ExemplarMemory(22, 0)
+    at_once, bit_by_bit = ExemplarMemory(22, 0).plus(offered), ExemplarMemory(22, 0)
     for rows in np.array_split(np.random.default_rng(0).permutation(200) % 100, 30):
         bit_by_bit = bit_by_bit.plus(offered[row] for row in rows)
-    assert list(bit_by_bit) == list(at_once) != list(ExemplarMemory(22, 1, offered))
-    assert np.bincount([each.label for each in at_once]).tolist() == [4] * 5
+    assert bit_by_bit.kept == at_once.kept != ExemplarMemory(22, 1).plus(offered).kept
+    assert np.bincount([each.label for each in at_once.kept]).tolist() == [4] * 5
 
 
 def test_distillation_is_cross_entropy_at_temperature_2_on_the_old_classes():

@@ -8,38 +8,35 @@ import msgpack
 import numpy as np
 import pytest
 import torch
-from helpers import in_domains
+from helpers import in_domains, round_learners
 from scipy.special import expit, softmax
 
 from p2p_recon import Scenario
-from p2p_recon.core.head import Queries
+from p2p_recon.core.evaluation import Queries
+from p2p_recon.core.learner import Deployment, LearnerSetup, TaskData
 from p2p_recon.core.workload import Task
 from p2p_recon.data.backbones.preparation import pretrained_weights
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.learners.adversarial import reversal
 from p2p_recon.learners.decoys import decoys_of
-from p2p_recon.learners.fedavg import TaskData
-from p2p_recon.learners.methods import BY_NAME
 from p2p_recon.learners.training import (
     TrainingJob,
     features_of,
     linear,
     logits_of,
-    make_initial_model,
     train,
 )
-from p2p_recon.scenario.schema import METHODS
 
 
 class OneClient:
     def __init__(self, scenario, most=10**6):
-        self.keys, self.most = scenario._raw.with_files_found(), most
+        (self.keys, plugins, _), self.most, self.stage = scenario._raw.load(), most, 0
         self.data = data = load_dataset(self.keys.data)
         start = data.has_images and pretrained_weights(data, self.keys.backbone, "cpu", None)
-        self.initial_model = make_initial_model(self.keys, data, start or None)
-        self.method, self.stage = (
-            BY_NAME[self.keys.learner.name](self.keys.learner, self.initial_model),
-            0,
+        kind, options = plugins.learner.kind, plugins.learner.options
+        self.initial_model = kind.prepare(Deployment(data, None, start or None, options, self.keys))
+        self.method = kind(
+            LearnerSetup(0, 0, data.field_classes, 0, 0, options, self.initial_model)
         )
 
     def rows(self, domain, test=False):
@@ -64,7 +61,9 @@ class OneClient:
 
     def logits(self, domain):
         rows = self.rows(domain, test=True)
-        return self.method.logits(Queries(None, self.data.inputs[rows], self.data.domains[rows]))
+        return self.method.logits(
+            Queries(None, len(rows), self.data.inputs[rows], self.data.domains[rows])
+        )
 
     def accuracy(self, domain):
         return np.mean(self.logits(domain).argmax(axis=1) == self.work(domain, test=True).labels)
@@ -77,11 +76,6 @@ def one_client(source, name, **learner):
 def distance(one, other):
     arrays = zip([one.head, *one.weights.values()], [other.head, *other.weights.values()])  # noqa: B905
     return sum(np.square(a - b).sum() for a, b in arrays)
-
-
-def test_every_name_has_a_method():
-    trained = {name for name, method in METHODS.items() if "push-sum" in method.peers}
-    assert trained == BY_NAME.keys()
 
 
 def test_the_auxiliary_head_tells_its_own_style_from_those_that_it_has_never_seen():
@@ -222,14 +216,14 @@ def test_fedcils_replay_keeps_a_domain_that_it_forgets_without(shifted):
     assert kept(1) > kept(0) + 0.25
 
 
-@pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.parametrize("name", round_learners())
 def test_a_method_goes_on_from_its_plain_state(shifted, name):
     one, other = one_client(shifted, name), one_client(shifted, name)
     one.meet("a", rounds=1).begin(work := one.work("b"))
-    plain = msgpack.unpackb(msgpack.packb([one.method.state(), work.state()]))
-    other.method.restore(plain[0])
+    one.method.work = work
+    other.method.restore(msgpack.unpackb(msgpack.packb(one.method.state())))
     one.method.adopt(one.method.learn(work, 1, 0))
-    other.method.adopt(other.method.learn(TaskData.restored(plain[1]), 1, 0))
+    other.method.adopt(other.method.learn(other.method.work, 1, 0))
     assert np.array_equal(one.logits("a"), other.logits("a"))
 
 

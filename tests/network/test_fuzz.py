@@ -11,7 +11,7 @@ import msgpack
 import networkx as nx
 import pytest
 from bench import Bench
-from helpers import CHECKOUT, save_blobs
+from helpers import CHECKOUT, PROTOCOLS, save_blobs
 from pictures import colour_files, encoded, load, write_files
 from PIL import Image
 
@@ -22,7 +22,6 @@ from p2p_recon.experiments.sweep.grid import Grid
 from p2p_recon.network.sources import read_wiring
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.loading import RawScenario
-from p2p_recon.scenario.plugins import PROTOCOLS
 from p2p_recon.scenario.topology import TopologySettings
 
 SCALE = int(os.environ.get("P2P_RECON_FUZZ", "1"))

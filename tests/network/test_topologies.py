@@ -5,19 +5,16 @@ from datetime import timedelta
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import CHECKOUT
+from helpers import CHECKOUT, resolved
 
 from p2p_recon import InputError, Scenario
 from p2p_recon.cli import main
 from p2p_recon.core.files import bundled_files
 from p2p_recon.core.streams import derive_seed
-from p2p_recon.engine.plan import resolve
 from p2p_recon.network.description import describe
 from p2p_recon.network.motion import track
 from p2p_recon.network.sources import build_topology
-from p2p_recon.protocols.central import CentralClient
-from p2p_recon.protocols.ledger import LedgerPeer
-from p2p_recon.scenario.loading import check_scenario
+from p2p_recon.scenario.schema import check_scenario
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 
 LADDER = str(CHECKOUT / "topologies/ladder.edges")
@@ -94,13 +91,13 @@ def test_drones_keep_their_speed_and_hear_just_those_in_range():
 )
 def test_an_impossible_graph_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
-        resolve(check_scenario(keys), LedgerPeer)
+        resolved(keys)
 
 
 @pytest.mark.parametrize("topology", [{"generator": "ring"}, {"file": LADDER}])
 def test_central_ignores_the_topology(topology):
-    scenario = check_scenario({"clients": {"count": 6}, "topology": topology})
-    edges = resolve(scenario, CentralClient).topology.graph.edges
+    keys = {"clients": {"count": 6}, "topology": topology, "gossip": {"protocol": "central"}}
+    edges = resolved(keys).topology.graph.edges
     assert sorted(map(sorted, edges)) == [[client, 6] for client in range(6)]
 
 

@@ -3,13 +3,12 @@ from collections import Counter
 import networkx as nx
 import numpy as np
 import pytest
-from bench import Bench
+from bench import Bench, Kind
 from helpers import assert_holds, sightings, small
 
 import p2p_recon
 from p2p_recon.protocols.flood import FloodPeer
 from p2p_recon.protocols.tables import AveragePeer, PushSumPeer
-from p2p_recon.protocols.wire import Kind
 
 EXCHANGES = ["push", "pull", "both"]
 

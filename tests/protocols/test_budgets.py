@@ -1,12 +1,11 @@
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import assert_balanced, assert_holds, save_blobs, sightings, small
+from helpers import PROTOCOLS, assert_balanced, assert_holds, save_blobs, sightings, small
 
 import p2p_recon
 from p2p_recon import InputError, Peer, Prototypes, RunError, Scenario
 from p2p_recon.network.link import Link
-from p2p_recon.scenario.schema import NAMED_PROTOCOLS
 
 HOSTILE = {
     "network": {"loss": 0.2, "repeat": 0.2, "jitter": "60ms"},
@@ -159,7 +158,7 @@ def test_a_message_has_no_more_parts_than_bytes(blobs):
 
 
 @pytest.mark.parametrize("budget", ["0", "0B/s", "7", "900", "40B/s"])
-@pytest.mark.parametrize("protocol", NAMED_PROTOCOLS)
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_no_client_of_any_protocol_is_a_byte_over(blobs, departures, protocol, budget):
     gossip = {"protocol": protocol, "budget": budget, "codec": "int8", "exchange": "both"}
     summary = p2p_recon.run(

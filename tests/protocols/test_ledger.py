@@ -1,9 +1,8 @@
 """The ledger's rules, one at a time."""
 
-from bench import Bench
+from bench import Bench, Kind
 
 from p2p_recon.protocols.ledger import LedgerPeer
-from p2p_recon.protocols.wire import Kind
 
 A, B, C = (0, 1, [2, 0]), (0, 2, [4, 0]), (0, 3, [12, 0])
 

@@ -4,14 +4,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from helpers import codec_of
 
-from p2p_recon.core.codec import Codec
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.log import (
     EntryStore,
     Log,
-    Row,
     contribution_key,
     pack_body,
     pack_keys,
@@ -19,11 +18,11 @@ from p2p_recon.protocols.log import (
 )
 from p2p_recon.scenario.schema import MAX_CLIENTS
 
-CODEC = Codec("float32", 3)
+CODEC = codec_of("float32", 3)
 
 
 def row(label, ids, vector):
-    return Row(label, wire.pack_ids(ids), CODEC.encode(np.array(vector, np.float32)))
+    return wire.Batch(label, wire.pack_ids(ids), CODEC.encode(np.array(vector, np.float32)))
 
 
 def log_of(store, entries):

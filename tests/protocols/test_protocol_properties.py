@@ -12,14 +12,13 @@ import msgpack
 import networkx as nx
 import numpy as np
 import pytest
-from bench import CLASSES, DIMENSION, Bench
+from bench import CLASSES, DIMENSION, Bench, Kind
 
 from p2p_recon.protocols import ledger
 from p2p_recon.protocols.central import Aggregator, CentralClient
 from p2p_recon.protocols.isolated import IsolatedPeer
 from p2p_recon.protocols.ledger import LedgerPeer
 from p2p_recon.protocols.tables import NaivePeer
-from p2p_recon.protocols.wire import Kind
 
 EXAMPLES = 14
 EMBEDDINGS = (

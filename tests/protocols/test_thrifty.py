@@ -4,7 +4,7 @@ import msgpack
 import networkx as nx
 import numpy as np
 import pytest
-from bench import Bench
+from bench import Bench, Kind
 from helpers import sightings, small
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +14,6 @@ from p2p_recon import check_protocol
 from p2p_recon.protocols.thrifty import versions as slots
 from p2p_recon.protocols.thrifty.peer import ThriftyPeer
 from p2p_recon.protocols.thrifty.versions import Holding
-from p2p_recon.protocols.wire import Kind
 
 LINE = [(0, 1), (1, 2)]
 

@@ -3,9 +3,8 @@ import re
 import msgpack
 import pytest
 from bench import Bench
-from helpers import CHECKOUT
+from helpers import CHECKOUT, codec_of
 
-from p2p_recon.core.codec import Codec
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.central import Aggregator, CentralClient
 from p2p_recon.protocols.flood import FloodPeer
@@ -62,8 +61,8 @@ def test_a_baseline_pushes_and_pulls_the_documented_bytes(kind, speaker, names):
 @pytest.mark.parametrize("name", ["float32", "float16", "int8", "int4"])
 def test_a_vector_is_the_documented_bytes(name):
     documented = bytes.fromhex(re.search(f"^{name}: (.*)", PAGE, re.MULTILINE)[1])
-    assert Codec(name, 3).encode([1, 4, 16]) == documented
-    assert Codec(name, 3).decode(documented)[0] == pytest.approx([1, 4, 16])
+    assert codec_of(name, 3).encode([1, 4, 16]) == documented
+    assert codec_of(name, 3).decode(documented)[0] == pytest.approx([1, 4, 16])
 
 
 def test_a_patch_is_the_documented_bytes():

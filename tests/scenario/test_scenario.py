@@ -8,15 +8,8 @@ from hypothesis import strategies as st
 from p2p_recon.core import units
 from p2p_recon.core.errors import InputError
 from p2p_recon.engine.plan import resolve
-from p2p_recon.protocols.ledger import LedgerPeer
-from p2p_recon.scenario.loading import (
-    RawScenario,
-    check_scenario,
-    dump_scenario,
-    find_scenario,
-    parse_overrides,
-)
-from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.loading import RawScenario, dump_scenario, find_scenario, parse_overrides
+from p2p_recon.scenario.schema import Scenario, check_scenario
 
 DEFAULTS = """\
 seed: 0
@@ -180,7 +173,12 @@ def test_set_drops_the_settings_of_a_generator_that_it_replaces(load):
 
 
 def test_a_topology_file_given_with_set_decides_the_clients(load):
-    assert resolve(load(DEFAULTS, "topology.file=ladder"), LedgerPeer).scenario.clients.count == 8
+    assert (
+        resolve(
+            *RawScenario.read(DEFAULTS).changed([("topology.file", "ladder")], "--set").load()[:2]
+        ).scenario.clients.count
+        == 8
+    )
 
 
 def test_paths_are_relative_to_the_file_and_with_set_to_the_shell(load, tmp_path, monkeypatch):
