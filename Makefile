@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install constraints
+.PHONY: demo docs test install constraints
 
 demo: install
 	$(BIN)/p2p-recon run
 
-test: install
+docs: install
+	$(BIN)/mkdocs build --strict
+
+test: install docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

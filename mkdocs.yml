@@ -1,0 +1,76 @@
+# `make docs` builds the manual into site/. Neither the build nor the pages use the network.
+site_name: p2p-recon
+use_directory_urls: false  # So that the pages can be opened as files.
+exclude_docs: |
+  *.py
+  __pycache__/
+
+theme:
+  name: readthedocs
+  highlightjs: false  # It would come from a CDN. Pygments colours the code at build time.
+extra_css: [site.css]
+hooks: [docs/outside_links.py]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - toc: {permalink: true}
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: ["!^_"]
+            heading_level: 2
+            show_root_toc_entry: false
+            show_source: false
+            show_if_no_docstring: true
+            show_signature_annotations: true
+            separate_signature: true
+            merge_init_into_class: true
+
+nav:
+  - Home: index.md
+  - Tutorial:
+      - From photographs to a classifier: tutorial.md
+  - How-to guides:
+      - Use your own images: own-data.md
+      - Classify new images: predict.md
+      - Use it from Python: python.md
+      - Choose a topology: topologies.md
+      - Simulate bad links and faults: network.md
+      - Simulate faulty clients: bad-peers.md
+      - Limit and compress traffic: budgets.md
+      - Limit what clients reveal: privacy.md
+      - Run a sweep: sweeps.md
+      - Resume a run: checkpoints.md
+      - Run on Ray, clusters and GPUs: clusters.md
+      - Your own protocol: own-protocol.md
+      - Your own learner, head, codec, workload or metric: plugins.md
+      - Upgrading: upgrading.md
+  - Reference:
+      - Glossary: glossary.md
+      - Scenarios: scenarios.md
+      - Data and backbones: data.md
+      - Learners and heads: learners.md
+      - Domains: domains.md
+      - Topology files: topology-files.md
+      - Results: results.md
+      - Wire format: wire-format.md
+      - API reference: api.md
+  - Explanation:
+      - Protocols: protocols.md
+      - The thrifty protocol: thrifty.md
+      - Performance: performance.md
+      - "Federated Reconnaissance: results": paper.md
+      - "pFedDIL: results": pfeddil.md
+      - Architecture: architecture.md
