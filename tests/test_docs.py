@@ -11,6 +11,7 @@ import pytest
 from helpers import CHECKOUT, needs_model, read_summary, small
 from pictures import encoded, picture, write_files
 
+import p2p_recon
 from p2p_recon import Scenario, run
 from p2p_recon.cli import _parser
 from p2p_recon.core.files import find_file
@@ -24,6 +25,7 @@ from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrid
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+GRADIENT_MODULES = ["adversarial", "decoys", "fedavg", "incremental", "pfeddil", "training"]
 
 
 def test_the_table_of_keys_matches_the_schema():
@@ -159,9 +161,47 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
+@pytest.mark.parametrize("contents", ["README.md", "docs/index.md"])
+def test_the_contents_list_every_page(contents):
+    text = (CHECKOUT / contents).read_text(encoding="utf-8")
+    listed = re.findall(r"\| \[.*?\]\((?:docs/)?([\w-]+\.md)\) \|", text)
+    assert sorted([*listed, "index.md"]) == sorted(page.name for page in PAGES[1:])
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
+    subprocess.run(build, cwd=CHECKOUT, check=True)
+    return folder
+
+
+def test_the_api_reference_has_every_public_name(site):
+    """It is read from the source, so a name needs an import there, if only for type checkers."""
+    page = (site / "api.html").read_text(encoding="utf-8")
+    assert [name for name in p2p_recon.__all__ if f'id="p2p_recon.{name}"' not in page] == []
+
+
+def test_the_readmes_anchors_exist(site):
+    """The strict build checks those of the other pages."""
+    links = re.findall(r"\(docs/([\w-]+)\.md#([\w-]+)\)", PAGES[0].read_text(encoding="utf-8"))
+    assert links
+    for page, anchor in links:
+        assert f'id="{anchor}"' in (site / f"{page}.html").read_text(encoding="utf-8"), anchor
+
+
+def test_the_site_loads_nothing_from_the_network(site):
+    remote = re.compile(r"""(<(script|link|img)\b[^>]*=|url\(|@import )["']?(https?:)?//""")
+    files = [*site.rglob("*.html"), *site.rglob("*.css")]
+    assert [at.name for at in files if remote.search(at.read_text(encoding="utf-8"))] == []
+
+
 @pytest.mark.parametrize(
     ("library", "homes"),
-    [("torch", ["embedding/*", "gradient/*", "gradient/*/*"]), ("ray", ["engine/ray_*"])],
+    [
+        ("torch", ["data/backbones/*", *(f"learners/{name}.py" for name in GRADIENT_MODULES)]),
+        ("ray", ["engine/ray_*"]),
+    ],
 )
 def test_heavy_libraries_stay_where_the_architecture_says(library, homes):
     users = set()
