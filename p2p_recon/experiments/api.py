@@ -14,8 +14,7 @@ from matplotlib.figure import Figure
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines
-from p2p_recon.experiments.destination import run_folder
-from p2p_recon.experiments.folder import read_run_folder, write_run_folder
+from p2p_recon.experiments.folder import read_run_folder, run_folder, write_run_folder
 from p2p_recon.experiments.prediction import ClientClassifier, Prediction
 from p2p_recon.experiments.record import Columns, Record
 from p2p_recon.experiments.report.ascent import ascent_figure

@@ -25,8 +25,7 @@ from p2p_recon.engine.fleet import ActorDiedError, Fleet, Layout, Shared, Worker
 from p2p_recon.engine.loop import HostResult
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.slot import HostSpec
-from p2p_recon.experiments.destination import CHECKPOINT
-from p2p_recon.experiments.folder import write_attachments
+from p2p_recon.experiments.folder import CHECKPOINT, write_attachments
 from p2p_recon.experiments.outcome import Ascent
 from p2p_recon.experiments.record import BACKBONE
 from p2p_recon.experiments.references import References

@@ -1,20 +1,27 @@
-"""Writing a run folder, and reading it back. docs/results.md describes its files."""
+"""A run's folder: choosing and locking it, writing it, and reading it back.
+
+docs/results.md describes its files.
+"""
 
 import csv
+import errno
 import json
 import os
 import shutil
+import time
 import zipfile
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
+import filelock
 import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.files import replacing, write_text
+from p2p_recon.core.files import WriteError, replacing, write_text
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.experiments.record import (
     BACKBONE,
@@ -24,16 +31,116 @@ from p2p_recon.experiments.record import (
     PROJECTION,
     Columns,
     Record,
+    is_in_job_copy,
 )
-from p2p_recon.experiments.report.page import render_report
 from p2p_recon.network.graph_file import dump_graph, parse_graph
 from p2p_recon.scenario.loading import RawScenario, input_files
 
 T = TypeVar("T")
 
+CHECKPOINT, _LOCK = "checkpoint.msgpack", ".p2p-recon.lock"
+RUN_FILES = (
+    "scenario.yaml",
+    "summary.json",
+    "metrics.csv",
+    "observations.csv",
+    "links.csv",
+    "faults.csv",
+    "rounds.csv",
+    "domains.csv",
+    "prototypes.npz",
+    "spread.npz",
+    "graph.json",
+    BACKBONE,
+    PROJECTION,
+    CLASSIFIERS,
+    "report.html",
+    "sweep.json",
+)
 
-def _files_of(summary: dict[str, Any]) -> list[str]:
-    """Those that hold columns. The names of the classes come first, in spread.npz."""
+
+def lasting_path(given: Path | None, name: str) -> Path:
+    """Return the given folder, or else `runs/NAME`; in a Ray job, one that outlasts the job."""
+    in_job = is_in_job_copy(Path.cwd())
+    root = Path.home() / "p2p-recon-runs" if in_job else Path.cwd()
+    if given is None:
+        return root / name if in_job else root / "runs" / name
+    return root / given.expanduser()
+
+
+@contextmanager
+def run_folder(
+    given: Path | None, name: str, option: str, *, may_be_unfinished: bool = False
+) -> Iterator[Path]:
+    """Make and lock a run's folder before the run, so that no result is lost to a bad path."""
+    folder = lasting_path(given, name)
+
+    def check() -> None:
+        is_unfinished = (folder / CHECKPOINT).exists() and not (folder / "summary.json").exists()
+        taken = [file for file in (*RUN_FILES, CHECKPOINT) if os.path.lexists(folder / file)]
+        if taken and not (is_unfinished and may_be_unfinished):
+            cause = f"{folder} already holds {taken[0]}; remove it or pick another folder"
+            raise InputError(f"{option}: {cause}")
+
+    if given is None:
+        with _explaining_os_errors(folder.parent, "run folder", option):
+            folder = _numbered_folder(folder.parent, name)
+    with _explaining_os_errors(folder, "run folder", option):
+        check()
+    with claimed(folder, "run", option, is_new=given is None):
+        check()  # Another run may have ended here meanwhile.
+        yield folder
+
+
+@contextmanager
+def claimed(folder: Path, kind: str, option: str, *, is_new: bool = False) -> Iterator[None]:
+    """Make and lock a folder, and remove it if it stays empty. A killed process's lock is free."""
+    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    with _explaining_os_errors(folder, "run folder" if kind == "run" else kind, option):
+        is_new = is_new or not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            cause = f"another {kind} is running in {folder}; wait for it, or pick another folder"
+            raise InputError(f"{option}: {cause}") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def _explaining_os_errors(folder: Path, what: str, option: str) -> Iterator[None]:
+    """Report a failure to write as bad input, unless the disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise WriteError(error.errno, error.strerror, str(folder)) from None
+        raise InputError(f"{option}: can't write a {what} at {folder}: {error.strerror}") from None
+
+
+def _numbered_folder(parent: Path, name: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    numbers, folder = count(2), parent / stem
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            folder = parent / f"{stem}-{next(numbers)}"
+        else:
+            return folder
+
+
+def _column_files(summary: dict[str, Any]) -> list[str]:
+    """List the files that hold columns. spread.npz is first, since it names the classes."""
     files = ["spread.npz", "metrics.csv", "observations.csv", "links.csv", "faults.csv"]
     return (
         files
@@ -44,10 +151,12 @@ def _files_of(summary: dict[str, Any]) -> list[str]:
 
 
 def write_run_folder(folder: Path, record: Record) -> None:
-    """summary.json comes last, and marks a whole run."""
+    """Write every file of a run. summary.json comes last, and marks the run as whole."""
+    from p2p_recon.experiments.report.page import render_report  # Matplotlib is slow to import.
+
     there = inputs_already_in(folder, record.attachments)
     write_text(folder / "scenario.yaml", record.scenario_text)
-    for name in _files_of(record.summary):
+    for name in _column_files(record.summary):
         columns = getattr(record, Path(name).stem)
         if name.endswith(".csv"):
             write_csv(folder / name, columns)
@@ -64,7 +173,7 @@ def write_run_folder(folder: Path, record: Record) -> None:
 
 
 def inputs_already_in(folder: Path, attachments: Mapping[str, bytes | Path]) -> set[str]:
-    """A file under inputs/ may be the user's own, so one that differs is refused, not replaced."""
+    """Find the inputs that the folder has. One that differs may be the user's, so it is refused."""
     wanted = [name for name in attachments if name.startswith(f"{INPUTS}/")]
     there = {name for name in wanted if os.path.lexists(folder / name)}
     there |= {INPUTS} if wanted and (folder / INPUTS).is_file() else set()
@@ -101,7 +210,7 @@ def read_run_folder(folder: Path) -> Record:
         raise InputError(f"{folder}: not a finished run: {cause}")
     summary = read_stored(folder / "summary.json", _read_summary)
     parts: dict[str, Columns] = {"rounds": {}, "domains": {}, "prototypes": {}}
-    for path in map(folder.joinpath, _files_of(summary)):
+    for path in map(folder.joinpath, _column_files(summary)):
         if path.suffix == ".npz":
             parts[path.stem] = read_stored(path, _read_npz)
         else:
@@ -119,7 +228,10 @@ def read_run_folder(folder: Path) -> Record:
 
 
 def _input_names(folder: Path, summary: dict[str, Any]) -> list[str]:
-    """Version 0.1 didn't list them. Its scenario names the files, and any module may be its own."""
+    """List a run's files under inputs/.
+
+    Version 0.1 kept no list: its scenario names the files, and any module there may be the run's.
+    """
     if (names := summary.get("inputs")) is None:
         paths = list(input_files(RawScenario.read(folder / "scenario.yaml").checked()).values())
         if ":" in summary["protocol"]:
@@ -129,6 +241,7 @@ def _input_names(folder: Path, summary: dict[str, Any]) -> list[str]:
 
 
 def read_stored(path: Path, reader: Callable[..., T], *arguments: object) -> T:
+    """Call `reader` on a stored file, and report a missing or damaged one as bad input."""
     try:
         return reader(path, *arguments)
     except OSError as error:
@@ -138,6 +251,7 @@ def read_stored(path: Path, reader: Callable[..., T], *arguments: object) -> T:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Read a JSON file, and refuse it if its format is later than `newest`."""
     document: dict[str, Any] = json.loads(_read_text(path))
     if document["format"] > newest:
         cause = f"format: {document['format']} is newer than format {newest}; upgrade p2p-recon"
@@ -150,7 +264,7 @@ def _read_summary(path: Path) -> dict[str, Any]:
 
 
 def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 has gained keys, which an earlier folder lacks."""
+    """Fill in the keys that format 1 has gained since an older summary was written."""
     later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
     later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
     later |= {"digests": {}, "clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
@@ -174,7 +288,7 @@ def write_csv(path: Path, columns: Columns) -> None:
 
 
 def _as_cell(value: object) -> object:
-    """NaN is empty, and a spreadsheet must not run a label as a formula."""
+    """Write NaN as an empty cell, and quote text that a spreadsheet would run as a formula."""
     if isinstance(value, str):
         return f"'{value}" if value.startswith(tuple("=+-@\t\r'")) else value
     return value if value == value else None

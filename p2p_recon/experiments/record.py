@@ -11,23 +11,23 @@ from numpy.typing import NDArray
 from p2p_recon.network.topology import Graph
 
 FORMAT = 1
-"""Of the whole run folder."""
+"""The version of the run folder's format."""
 MAX_STORED_NUMBERS = 25_000_000
-"""Past this, the prototypes are those of an evenly spaced sample of the clients."""
+"""A run with more numbers in its prototypes stores an evenly spaced sample of its clients."""
 
 BACKBONE, PROJECTION, CLASSIFIERS = (
     f"{name}.safetensors" for name in ("backbone", "projection", "classifiers")
 )
-"""The attachments that `predict` reads."""
+"""`predict` reads these attachments."""
 INPUTS = "inputs"
-"""The folder of the other attachments."""
+"""A run's input files are copied to this subfolder."""
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """docs/results.md describes each part, under the name of its file."""
+    """A finished run. docs/results.md describes each part, under the name of its file."""
 
     scenario_text: str
     summary: dict[str, Any]
@@ -36,18 +36,23 @@ class Record:
     links: Columns
     faults: Columns
     rounds: Columns
-    """Empty without rounds."""
+    """`rounds` is empty if the run had no rounds."""
     domains: Columns
-    """Empty without domains."""
+    """`domains` is empty if the run had no domains."""
     prototypes: Columns
-    """Empty for a learner that keeps none."""
+    """`prototypes` is empty if the learner keeps none."""
     spread: Columns
     graph: Graph
-    """As `Wiring.numbered_graph` gives it."""
+    """The nodes are numbered, as `Topology.numbered_graph` gives them."""
     attachments: dict[str, bytes | Path]
-    """Files to be copied in as they are, by their paths in the folder."""
+    """These files are copied in as they are. The keys are their paths in the folder."""
 
 
 def as_columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:
     rows = list(rows)
     return {name: np.array([row[index] for row in rows]) for index, name in enumerate(names)}
+
+
+def is_in_job_copy(path: Path) -> bool:
+    """Tell whether a path is in the copy of a job's working directory, which Ray later deletes."""
+    return "/runtime_resources/working_dir_files/" in path.absolute().as_posix()

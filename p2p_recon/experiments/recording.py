@@ -15,7 +15,6 @@ from p2p_recon.core.metric import Point
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.plan import Plan
-from p2p_recon.experiments.destination import is_in_job_copy
 from p2p_recon.experiments.outcome import Outcome
 from p2p_recon.experiments.record import (
     BACKBONE,
@@ -26,6 +25,7 @@ from p2p_recon.experiments.record import (
     Columns,
     Record,
     as_columns,
+    is_in_job_copy,
 )
 from p2p_recon.experiments.references import on_classes
 from p2p_recon.experiments.stages import DomainRow, Eval

@@ -25,8 +25,14 @@ from p2p_recon.experiments.checkpoint import (
     unchecked_code_notes,
     write_checkpoint,
 )
-from p2p_recon.experiments.destination import CHECKPOINT, RUN_FILES, lasting_path, run_folder
-from p2p_recon.experiments.folder import read_run_folder, write_run_folder
+from p2p_recon.experiments.folder import (
+    CHECKPOINT,
+    RUN_FILES,
+    lasting_path,
+    read_run_folder,
+    run_folder,
+    write_run_folder,
+)
 from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.running import planned, simulate
 from p2p_recon.scenario.loading import RawScenario, as_stored, keys_of, read_stored_scenario

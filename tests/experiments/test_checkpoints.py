@@ -27,7 +27,7 @@ from p2p_recon.engine.fleet import ActorDiedError
 from p2p_recon.engine.loop import MESSAGE
 from p2p_recon.engine.snapshot import snapshot_of
 from p2p_recon.experiments.checkpoint import read_checkpoint
-from p2p_recon.experiments.destination import claimed
+from p2p_recon.experiments.folder import claimed
 from p2p_recon.scenario.plugins import PROTOCOLS
 
 pytestmark = pytest.mark.usefixtures("without_report")

@@ -66,7 +66,7 @@ class Lean(LedgerPeer):
 def study(tmp_path, blobs, monkeypatch):
     """A folder of inputs, which isn't the current one. Reports have tests of their own."""
     monkeypatch.chdir(tmp_path)
-    for home in ("sweep.report", "api.sweep"):
+    for home in ("experiments.sweep.report", "experiments.sweep.api"):
         monkeypatch.setattr(f"p2p_recon.{home}.write_report", lambda folder, record: None)
     (folder := tmp_path / "study").mkdir()
     shutil.copy(blobs, folder / "blobs.npz")

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from p2p_recon.core.files import bundled_folder
-from p2p_recon.experiments.destination import lasting_path
+from p2p_recon.experiments.folder import lasting_path
 from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrides
 
 

@@ -8,7 +8,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import find_file
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines, counted
-from p2p_recon.experiments.destination import lasting_path
+from p2p_recon.experiments.folder import lasting_path
 from p2p_recon.experiments.sweep.grid import Grid
 from p2p_recon.scenario.loading import parse_overrides
 

@@ -16,7 +16,7 @@ from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import find_file
 from p2p_recon.core.progress import Progress
 from p2p_recon.experiments.api import PathLike, Scenario, copied
-from p2p_recon.experiments.destination import lasting_path
+from p2p_recon.experiments.folder import lasting_path
 from p2p_recon.experiments.record import Columns
 from p2p_recon.experiments.report.canvas import as_svg
 from p2p_recon.experiments.report.markup import picture

@@ -19,7 +19,7 @@ import xxhash
 from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.plan import ResolvedScenario, resolve
-from p2p_recon.experiments.destination import is_in_job_copy
+from p2p_recon.experiments.record import is_in_job_copy
 from p2p_recon.experiments.sweep.code_digest import own_digest, protocol_digest
 from p2p_recon.experiments.sweep.grid import Grid, Point
 from p2p_recon.network.graph_file import dump_graph

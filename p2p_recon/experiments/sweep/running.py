@@ -14,7 +14,7 @@ from typing import TypeAlias
 from p2p_recon.core.progress import Progress, roughly
 from p2p_recon.core.units import counted
 from p2p_recon.engine.plan import ResolvedScenario
-from p2p_recon.experiments.destination import claimed
+from p2p_recon.experiments.folder import claimed
 from p2p_recon.experiments.running import engine_here
 from p2p_recon.experiments.sweep import store
 from p2p_recon.experiments.sweep.cells import Cell, checked_cells

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import write_text
 from p2p_recon.core.metric import Point
-from p2p_recon.experiments.destination import CHECKPOINT, RUN_FILES
 from p2p_recon.experiments.folder import (
+    CHECKPOINT,
+    RUN_FILES,
     read_stored,
     read_versioned,
     with_later_keys,
