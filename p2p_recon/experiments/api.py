@@ -17,11 +17,9 @@ from p2p_recon.core.units import as_lines
 from p2p_recon.experiments.folder import read_run_folder, run_folder, write_run_folder
 from p2p_recon.experiments.prediction import ClientClassifier, Prediction
 from p2p_recon.experiments.record import Columns, Record
-from p2p_recon.experiments.report.ascent import ascent_figure
-from p2p_recon.experiments.report.domains import domains_figure
 from p2p_recon.experiments.report.graph import traffic_figure
 from p2p_recon.experiments.report.page import ascent_picture, summary_table
-from p2p_recon.experiments.report.spread import spread_figure
+from p2p_recon.experiments.report.plots import ascent_figure, domains_figure, spread_figure
 from p2p_recon.experiments.report.table import method_of, summary_rows, title_of
 from p2p_recon.experiments.resuming import as_run_in, run_in_folder
 from p2p_recon.experiments.running import simulate

@@ -13,7 +13,7 @@ from helpers import read_csv, save_scenario
 
 from p2p_recon import InputError, SweepResult, open_sweep
 from p2p_recon.cli import main
-from p2p_recon.experiments.report.canvas import as_svg
+from p2p_recon.experiments.report.style import as_svg
 from p2p_recon.experiments.sweep.columns import FACTS, MEASURES
 from p2p_recon.experiments.sweep.store import Row, SweepRecord
 

@@ -41,11 +41,9 @@ def _folder_to_redraw(options: Namespace) -> Path:
 
 
 def _report(folder: Path, started: float) -> None:
-    from p2p_recon.experiments.sweep.report import write_report
-    from p2p_recon.experiments.sweep.settings import panels_of
+    from p2p_recon.experiments.sweep.report import overview, write_report
+    from p2p_recon.experiments.sweep.results import panels_of, write_tables
     from p2p_recon.experiments.sweep.store import read_sweep
-    from p2p_recon.experiments.sweep.tables import write_tables
-    from p2p_recon.experiments.sweep.wording import overview
 
     record = read_sweep(folder)
     write_tables(folder, record)
@@ -59,9 +57,9 @@ def _report(folder: Path, started: float) -> None:
 
 
 def _list_cells(grid: Grid, folder: Path) -> None:
+    from p2p_recon.experiments.sweep.report import aligned
     from p2p_recon.experiments.sweep.running import rehearse
     from p2p_recon.experiments.sweep.store import DONE, PENDING
-    from p2p_recon.experiments.sweep.wording import aligned
 
     cells = rehearse(grid, folder, "--out", Progress())
     rows = [["cell", *(axis.name for axis in grid.axes), "seed", "status"]]

@@ -73,13 +73,13 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _draw(topology: Topology, title: str, path: Path) -> None:
-    from p2p_recon.experiments.report.canvas import save
     from p2p_recon.experiments.report.graph import (
         MAX_DRAWN_LINKS,
         MAX_DRAWN_NODES,
         can_draw,
         graph_figure,
     )
+    from p2p_recon.experiments.report.style import save
 
     if not can_draw(topology.graph):
         limits = f"{MAX_DRAWN_NODES:,} nodes or {MAX_DRAWN_LINKS:,} links"

@@ -1,20 +1,22 @@
 """A graph, bare or with its traffic."""
 
+import math
 from collections import Counter
 from typing import Any
 
 import matplotlib
+import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.units import byte_scale
 from p2p_recon.experiments.record import Record
-from p2p_recon.experiments.report import canvas
-from p2p_recon.experiments.report.canvas import Canvas, plain
-from p2p_recon.experiments.report.placing import place_nodes
+from p2p_recon.experiments.report import style
+from p2p_recon.experiments.report.style import literal, new_figure
 from p2p_recon.network.topology import Graph, names_in
 
 MAX_DRAWN_NODES, MAX_DRAWN_LINKS = 20_000, 100_000
@@ -26,10 +28,10 @@ def can_draw(graph: Graph) -> bool:
     return len(graph) <= MAX_DRAWN_NODES and graph.number_of_edges() <= MAX_DRAWN_LINKS
 
 
-def graph_figure(graph: Graph, title: str) -> Canvas:
-    figure = canvas.new_canvas(9, 7, title)
+def graph_figure(graph: Graph, title: str) -> Figure:
+    figure = new_figure(9, 7, title)
     axes, places, edges = figure.subplots(), place_nodes(graph), list(graph.edges)
-    _draw_links(axes, places, edges).set(color=canvas.GREY, linewidth=0.9 * _thinning(len(edges)))
+    _draw_links(axes, places, edges).set(color=style.GREY, linewidth=0.9 * _thinning(len(edges)))
     if graph.is_directed() and 0 < len(edges) <= _MOST_AS_VECTORS:
         tails, heads = places[np.array(edges).T]
         arrows = *tails.T, *(0.8 * (heads - tails)).T
@@ -39,17 +41,17 @@ def graph_figure(graph: Graph, title: str) -> Canvas:
             "headlength": 12,
             "headaxislength": 10,
         }
-        axes.quiver(*arrows, angles="xy", scale_units="xy", scale=1, color=canvas.GREY, **shape)
-    _draw_nodes(axes, graph, places).set_facecolor(canvas.BLUE)
+        axes.quiver(*arrows, angles="xy", scale_units="xy", scale=1, color=style.GREY, **shape)
+    _draw_nodes(axes, graph, places).set_facecolor(style.BLUE)
     return figure
 
 
-def traffic_figure(record: Record) -> Canvas:
+def traffic_figure(record: Record) -> Figure:
     graph, links, clients = record.graph, record.links, record.summary["clients"]
     if not can_draw(graph):
-        figure = canvas.new_canvas(10, 1)
+        figure = new_figure(10, 1)
         limits = f"{MAX_DRAWN_NODES:,} clients or {MAX_DRAWN_LINKS:,} links"
-        canvas.say_instead(figure.subplots(), f"Over {limits} are too many to draw")
+        style.show_message(figure.subplots(), f"Over {limits} are too many to draw")
         return figure
     by_link: Counter[tuple[int, int]] = Counter()
     by_peer = np.zeros(len(graph))
@@ -61,7 +63,7 @@ def traffic_figure(record: Record) -> Canvas:
     loads = np.array([by_link[edge] for edge in edges], dtype=float)
     places = place_nodes(graph)
     wide, high = np.ptp(places, axis=0)
-    figure = canvas.new_canvas(10, 3.5 if len(graph) < 3 or 2 * high < wide else 6)
+    figure = new_figure(10, 3.5 if len(graph) < 3 or 2 * high < wide else 6)
     axes = figure.subplots()
     lines = _draw_links(axes, places, edges)
     lines.set_linewidth((0.5 + 3.5 * loads / loads.max(initial=1)) * _thinning(len(edges)))
@@ -102,9 +104,76 @@ def _draw_nodes(axes: Axes, graph: Graph, places: Floats) -> PathCollection:
     if len(graph) <= _MOST_LABELLED:
         backing = {"fc": "white", "alpha": 0.8, "lw": 0, "pad": 0.6}
         for name, (x, y) in zip(names_in(graph), places, strict=True):
-            label = axes.annotate(plain(name)[:24], (x, y), (0, 10), textcoords="offset points")
+            label = axes.annotate(literal(name)[:24], (x, y), (0, 10), textcoords="offset points")
             label.set(size=8, ha="center", bbox=backing)
     axes.margins(0.06)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()
     return dots
+
+
+_MOST_FOR_SPRINGS = 350
+_PIVOTS = 50
+
+
+def place_nodes(graph: Graph) -> Floats:
+    """[nodes, 2]. Positions that the graph has are kept, and others fall among their neighbours."""
+    given = nx.get_node_attributes(graph, "pos")
+    undirected = graph.to_undirected(as_view=True)
+    if 2 * len({tuple(place) for place in given.values()}) > len(graph):
+        return _completed(undirected, given)
+    places = np.zeros((len(graph), 2))
+    components = sorted(map(sorted, nx.connected_components(undirected)), key=len, reverse=True)
+    sides = [math.sqrt(len(component)) for component in components]
+    width = max(sides[0] + 0.01, 1.25 * math.sqrt(len(graph)))
+    left = top = row_height = 0.0
+    for component, side in zip(components, sides, strict=True):
+        if left + side > width:
+            left, top, row_height = 0, top + row_height, 0
+        inside = _place_connected(nx.Graph(undirected.subgraph(component)), component)
+        places[component] = 0.42 * side * inside + (left + side / 2, -top - side / 2)
+        left, row_height = left + side, max(row_height, side)
+    return places
+
+
+def _place_connected(graph: Graph, nodes: list[int]) -> Floats:
+    """Within ±1."""
+    if len(nodes) < 4:
+        return np.array(list(nx.circular_layout(nodes).values()))  # type: ignore[arg-type]
+    hub = max(nodes, key=graph.degree)
+    if graph.number_of_edges() == graph.degree(hub):
+        ring = nx.circular_layout(graph.subgraph(set(nodes) - {hub}))
+        return np.array([ring.get(node, (0, 0)) for node in nodes])
+    places = _by_distances_from_pivots(graph, nodes)
+    if len(nodes) <= _MOST_FOR_SPRINGS:
+        relaxed = nx.kamada_kawai_layout(graph, pos=dict(zip(nodes, places, strict=True)))
+        places = np.array([relaxed[node] for node in nodes])
+    return places
+
+
+def _by_distances_from_pivots(graph: Graph, nodes: list[int]) -> Floats:
+    """Pivot MDS (Brandes and Pich), shaken a little so that twins come apart."""
+    from scipy.sparse.csgraph import shortest_path
+
+    rng = np.random.default_rng(0)
+    pivots = rng.permutation(len(nodes))[:_PIVOTS]
+    matrix = nx.to_scipy_sparse_array(graph, nodes, weight=None)
+    squares = shortest_path(matrix, unweighted=True, indices=pivots).T ** 2
+    squares -= squares.mean(axis=0)
+    squares -= squares.mean(axis=1, keepdims=True)
+    directions, lengths, _ = np.linalg.svd(squares, full_matrices=False)
+    places = nx.rescale_layout(directions[:, :2] * np.sqrt(lengths[:2]))
+    shaken: Floats = places + rng.normal(scale=0.01, size=places.shape)
+    return shaken
+
+
+def _completed(graph: Graph, given: dict[int, Floats]) -> Floats:
+    places = {node: np.array(place, dtype=float) for node, place in given.items()}
+    (left, bottom), (right, top) = np.quantile(list(places.values()), [0, 1], axis=0)
+    for layer in nx.bfs_layers(graph, list(given)):
+        for node in set(layer) - given.keys():
+            places[node] = np.mean([places[each] for each in graph[node] if each in places], axis=0)
+    apart = [node for node in graph if node not in places]
+    for node, x in zip(apart, np.linspace(left, right, len(apart)), strict=True):
+        places[node] = np.array([x, bottom - 0.1 * (top - bottom)])
+    return np.array([places[node] for node in range(len(graph))])

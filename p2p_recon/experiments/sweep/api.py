@@ -18,16 +18,20 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.experiments.api import PathLike, Scenario, copied
 from p2p_recon.experiments.folder import lasting_path
 from p2p_recon.experiments.record import Columns
-from p2p_recon.experiments.report.canvas import as_svg
-from p2p_recon.experiments.report.markup import picture
+from p2p_recon.experiments.report.page import picture
+from p2p_recon.experiments.report.style import as_svg
 from p2p_recon.experiments.sweep.axes import Source, read_axes
 from p2p_recon.experiments.sweep.grid import Grid
-from p2p_recon.experiments.sweep.report import FIGURES, needs_section, write_report
+from p2p_recon.experiments.sweep.report import (
+    FIGURES,
+    cell_counts,
+    needs_section,
+    overview,
+    write_report,
+)
+from p2p_recon.experiments.sweep.results import means_table, panels_of, results_table
 from p2p_recon.experiments.sweep.running import run_grid
-from p2p_recon.experiments.sweep.settings import panels_of
 from p2p_recon.experiments.sweep.store import FAILED, SweepRecord, read_sweep
-from p2p_recon.experiments.sweep.tables import means_table, results_table
-from p2p_recon.experiments.sweep.wording import cell_counts, overview
 
 
 class SweepResult:
@@ -56,7 +60,7 @@ class SweepResult:
 
     def _repr_html_(self) -> str:
         heading = f"<p>{escape(self._record.name)}: {cell_counts(self._record)}</p>"
-        figure = picture(as_svg(self.plot()), "Regret against bytes a client")
+        figure = picture(as_svg(self.plot()), "Regret against bytes per client")
         return heading + figure + needs_section(self._panels)
 
 

@@ -21,7 +21,7 @@ from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.plan import ResolvedScenario, resolve
 from p2p_recon.experiments.record import is_in_job_copy
 from p2p_recon.experiments.sweep.code_digest import own_digest, protocol_digest
-from p2p_recon.experiments.sweep.grid import Grid, Point
+from p2p_recon.experiments.sweep.grid import Grid, GridPoint
 from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.plugins import Code, loaded_protocol
@@ -37,7 +37,7 @@ class Cell:
     """What the id can't vouch for, if anything."""
     protocol: str
     """Its name in tables and figures."""
-    point: Point
+    point: GridPoint
     resolved: ResolvedScenario
     """It runs in one process, and needs none of the scenario's files but the data."""
     scenario_text: str
@@ -80,7 +80,7 @@ class _Maker:
         self._alike: dict[str, ResolvedScenario] = {}
         self._graphs: dict[str, bytes] = {}
 
-    def cell(self, point: Point) -> Cell:
+    def cell(self, point: GridPoint) -> Cell:
         with point.named():
             scenario = point.raw.with_files_found()
         with point.blamed():

@@ -1,11 +1,6 @@
 """The columns of results.csv that a cell's summary gives."""
 
-import math
 from typing import Any
-
-from p2p_recon.core.metric import mean_of_defined
-from p2p_recon.experiments.sweep.grouping import grouped
-from p2p_recon.experiments.sweep.task import Finished
 
 CONTENTS = ("vectors", "ids", "control")
 USES = ("useful", "duplicate", "dropped", "in_flight")
@@ -86,26 +81,3 @@ def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
         "settled": summary["settled"],
         "fingerprint": summary["fingerprint"],
     }
-
-
-def ascent_of(result: Finished) -> dict[str, list[float]]:
-    """Accuracy and bytes against the round, after its merge; or without rounds, against time."""
-    rows: list[tuple[float, float, float]]
-    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
-    if result.domains:
-        rounds, by_time = (
-            max(at.round for at in result.domains),
-            grouped(result.domains, lambda at: at.time),
-        )
-        rows = [
-            (
-                (at.stage - 1) * rounds + at.round,
-                at.bytes_per_client,
-                mean_of_defined(at.accuracy, *(each.accuracy for each in rest)),
-            )
-            for at, *rest in by_time.values()
-        ]
-    names = "round" if rows else "time", "bytes", "accuracy"
-    rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
-    rows = [row for row in rows if not math.isnan(row[-1])]
-    return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}

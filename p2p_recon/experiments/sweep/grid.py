@@ -1,12 +1,12 @@
 """What a sweep asks for: a base scenario, axes and seeds, and the points that they span."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import read_text
@@ -15,12 +15,15 @@ from p2p_recon.scenario.loading import MAX_BYTES, Change, RawScenario, find_scen
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.yaml_text import parse_yaml
 
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
 FORMAT = 1
 MAX_CELLS = 10_000
 _KEYS = ("format", "base", "axes", "seeds")
 
 
-class Point(NamedTuple):
+class GridPoint(NamedTuple):
     """One choice on each axis, and a seed."""
 
     labels: dict[str, str]
@@ -83,12 +86,12 @@ class Grid:
             raise source.refusal("axes", f"{cause}, over the limit of {MAX_CELLS:,}")
         return cls(name, base, axes, listed, source.folder)
 
-    def points(self) -> Iterator[Point]:
+    def points(self) -> Iterator[GridPoint]:
         """The first axis changes slowest, and the seed fastest."""
         for choices, seed in product(product(*(axis.choices for axis in self.axes)), self.seeds):
             labels = {axis.name: at.label for axis, at in zip(self.axes, choices, strict=True)}
             changes = [change for choice in choices for change in choice.changes]
-            yield Point(labels, seed, self.base.with_changes([*changes, Change("seed", seed)]))
+            yield GridPoint(labels, seed, self.base.with_changes([*changes, Change("seed", seed)]))
 
 
 def cell_name(labels: Mapping[str, str], seed: int) -> str:
@@ -145,3 +148,11 @@ def _seeds(given: object, first: int, source: Source) -> list[int]:
     if not seeds:
         raise source.refusal("seeds", "has no values")
     return list(seeds)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Groups and their members are in the order in which they first came."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

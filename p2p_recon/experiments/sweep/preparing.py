@@ -10,7 +10,7 @@ from p2p_recon.engine.plan import make_plan
 from p2p_recon.experiments.preflight import check_memory
 from p2p_recon.experiments.running import check_embeddings, load_data, make_assets
 from p2p_recon.experiments.sweep.cells import Cell
-from p2p_recon.experiments.sweep.grouping import grouped
+from p2p_recon.experiments.sweep.grid import grouped
 from p2p_recon.experiments.sweep.task import CellInputs
 from p2p_recon.scenario.data import NAMED_SOURCES
 

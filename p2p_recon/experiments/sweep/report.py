@@ -1,5 +1,6 @@
-"""A sweep's report.html, and its figures as files."""
+"""A sweep's results in words and plain tables, for the terminal and for the report."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
@@ -7,33 +8,137 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.figure import Figure
 
 from p2p_recon.core.files import replacing, write_text
-from p2p_recon.core.units import format_bytes
-from p2p_recon.experiments.report.canvas import Canvas, as_svg, save
-from p2p_recon.experiments.report.markup import bullets, cells, page, picture, table
+from p2p_recon.core.units import counted, format_bytes
+from p2p_recon.experiments.report.page import bullets, cells, page, picture, table
+from p2p_recon.experiments.report.style import as_svg, save
 from p2p_recon.experiments.sweep.columns import CONTENTS, USES
-from p2p_recon.experiments.sweep.figures.accuracy import (
+from p2p_recon.experiments.sweep.plots import (
     MAX_CURVES,
+    MAX_PANELS,
+    byte_split_figure,
+    matrices_figure,
     numeric_axis,
     sweep_ascent_figure,
+    tradeoff_figure,
     trend_figure,
 )
-from p2p_recon.experiments.sweep.figures.byte_split import byte_split_figure
-from p2p_recon.experiments.sweep.figures.matrices import matrices_figure
-from p2p_recon.experiments.sweep.figures.panels import MAX_PANELS
-from p2p_recon.experiments.sweep.figures.tradeoff import tradeoff_figure
-from p2p_recon.experiments.sweep.settings import GAINS, Panel, Setting, panels_of
-from p2p_recon.experiments.sweep.store import FAILED, SweepRecord
-from p2p_recon.experiments.sweep.wording import (
-    accuracy_rows,
-    cell_counts,
-    need_rows,
-    shown,
-    with_margin,
+from p2p_recon.experiments.sweep.results import (
+    GAINS,
+    Curve,
+    Estimate,
+    Panel,
+    Setting,
+    in_domains,
+    names_of,
+    panels_of,
 )
+from p2p_recon.experiments.sweep.store import DONE, FAILED, PENDING, SweepRecord
 
-FIGURES: dict[str, Callable[[Sequence[Panel]], Canvas]] = {
+_MOST_PRINTED = 5
+_FINALS = {
+    "Accuracy, %": "accuracy",
+    "Base": "accuracy_base",
+    "Field": "accuracy_field",
+    "Cross-entropy": "cross_entropy",
+    "Eval 0": "eval_0",
+    "Eval 1": "eval_1",
+    "Eval 2": "eval_2",
+    "Average": "average_accuracy",
+    "Own stage": "stage_accuracy",
+    "Forgetting": "forgetting",
+}
+_TO_CONVERGE = {
+    "Pool": ("pool_size", "{:.3g}".format),
+    "Rounds": ("rounds_to_converge", "{:.0f}".format),
+    "Bytes to converge": ("bytes_to_converge", format_bytes),
+}
+
+
+def cell_counts(record: SweepRecord) -> str:
+    words = {DONE: "done", FAILED: "failed", PENDING: "still to run"}
+    counts = {word: len(record.with_status(status)) for status, word in words.items()}
+    seeds = counted(len({row.seed for row in record.rows}), "seed")
+    states = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    return f"{counted(len(record.rows), 'cell')} over {seeds}: {states}"
+
+
+def need_rows(panel: Panel) -> list[list[str]]:
+    """The bytes per client that each curve needs, under a header."""
+    header = ["Bytes per client for", *(f"{gain:.0%} of the gain" for gain in GAINS), "Best gain"]
+    return [header] + [
+        [curve.name, *(_need(curve, gain) for gain in GAINS), _best_gain(curve)]
+        for curve in panel.curves
+    ]
+
+
+def accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
+    """Every setting's final figures, under a header. A column that none has is left out."""
+    names = names_of([setting for panel in panels for setting in panel.settings])
+    columns = [["At the end", *names.values()]]
+    for heading, measure in _FINALS.items():
+        estimates = [setting.estimates[measure] for setting in names]
+        is_repeat = measure == "accuracy_field" and in_domains(list(names))
+        if not (is_repeat or all(math.isnan(mean) for mean, _ in estimates)):
+            scale = 1 if measure == "cross_entropy" else 100
+            columns.append([heading, *(with_margin(each, scale) for each in estimates)])
+    for heading, (measure, form) in _TO_CONVERGE.items() if in_domains(list(names)) else ():
+        means = (setting.mean(measure) for setting in names)
+        columns.append([heading, *("n/a" if math.isnan(mean) else form(mean) for mean in means)])
+    columns.append(["Bytes per client", *(format_bytes(setting.bytes) for setting in names)])
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def with_margin(estimate: Estimate, scale: int = 100) -> str:
+    margin = "" if math.isnan(estimate.margin) else f" ± {scale * estimate.margin:.2f}"
+    return shown(scale * estimate.mean, ".2f") + margin
+
+
+def _need(curve: Curve, gain: float) -> str:
+    if (need := curve.need(gain)) is None:
+        return "n/a" if _best_gain(curve) == "n/a" else "not reached"
+    floors = need.bytes / curve.best[0].mean("floor")
+    return f"{'≤ ' * need.is_bound}{format_bytes(need.bytes)} ({floors:,.1f}×)"
+
+
+def _best_gain(curve: Curve) -> str:
+    return shown(curve.best[-1].gain if curve.best else math.nan, ".1%")
+
+
+def shown(number: float, form: str) -> str:
+    return "n/a" if math.isnan(number) else format(number, f"z{form}")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
+    has_domains = in_domains([setting for panel in panels for setting in panel.settings])
+    parts = [
+        f"{panel.title}\n{aligned(need_rows(panel))}".lstrip()
+        for panel in panels
+        if len(panel.settings) > 1 and panel.front and not has_domains
+    ]
+    has_one_each = all(len(curve.settings) == 1 for panel in panels for curve in panel.curves)
+    if has_domains or (panels and has_one_each) or not all(panel.front for panel in panels):
+        parts.append(aligned(accuracy_rows(panels)))
+    if notes := [f"Note: in some cells, {note}" for note in record.notes[:_MOST_PRINTED]]:
+        more = len(record.notes) - _MOST_PRINTED
+        parts.append(
+            "\n".join(notes) + f"\nand {more:,} more, in the cells' summaries" * (more > 0)
+        )
+    if failed := record.with_status(FAILED):
+        lines = [f"Failed: {row.name}: {row.values['error']}" for row in failed[:_MOST_PRINTED]]
+        more = len(failed) - _MOST_PRINTED
+        parts.append("\n".join(lines) + f"\nand {more:,} more, in results.csv" * (more > 0))
+    return "\n\n".join([*parts, f"{record.name}: {cell_counts(record)}"])
+
+
+FIGURES: dict[str, Callable[[Sequence[Panel]], Figure]] = {
     "regret": partial(tradeoff_figure, measure="regret"),
     "accuracy": partial(tradeoff_figure, measure="accuracy"),
     "bytes": byte_split_figure,
@@ -92,7 +197,7 @@ def _body(record: SweepRecord, panels: list[Panel], svgs: dict[str, str]) -> str
 
 def _regret_sections(panels: list[Panel], svgs: dict[str, str]) -> str:
     return f"""<h2>Regret against bytes</h2>
-{picture(svgs["regret"], "Regret against bytes a client, for each protocol")}
+{picture(svgs["regret"], "Regret against bytes per client, for each protocol")}
 <p><b>Regret</b> is how far the clients' mean accuracy lies below that of one <b>pooled</b> learner,
 averaged over the missions. <b>Isolated</b> clients send nothing. Bytes are those really sent, an
 aggregator's too, divided by the clients; the <b>floor</b> is each field prototype once, at a byte a
@@ -106,7 +211,7 @@ side of a target, it is taken as linear in the logarithm of bytes. Nothing is ex
 a target that the cheapest setting to send anything already meets, and “not reached” one that no
 setting meets. Multiples of the floor are in brackets.</p>
 <h2>Accuracy against bytes</h2>
-{picture(svgs["accuracy"], "Final accuracy against bytes a client, for each protocol")}
+{picture(svgs["accuracy"], "Final accuracy against bytes per client, for each protocol")}
 <p>The same settings, at the end of each run. A protocol can score well here by speaking late, which
 regret doesn't allow.</p>
 """

@@ -20,7 +20,7 @@ from p2p_recon.experiments.sweep import store
 from p2p_recon.experiments.sweep.cells import Cell, checked_cells
 from p2p_recon.experiments.sweep.grid import Grid, cell_name
 from p2p_recon.experiments.sweep.preparing import Job, prepared
-from p2p_recon.experiments.sweep.tables import write_tables
+from p2p_recon.experiments.sweep.results import write_tables
 from p2p_recon.experiments.sweep.task import Failure, Finished, run_cell
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.schema import Runtime

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import write_text
-from p2p_recon.core.metric import Point
+from p2p_recon.core.metric import Point, mean_of_defined
 from p2p_recon.experiments.folder import (
     CHECKPOINT,
     RUN_FILES,
@@ -30,8 +30,8 @@ from p2p_recon.experiments.record import as_columns
 from p2p_recon.experiments.report.table import method_name
 from p2p_recon.experiments.stages import DomainRow, Eval
 from p2p_recon.experiments.sweep.cells import Cell
-from p2p_recon.experiments.sweep.columns import FACTS, MEASURES, ascent_of, measures_of
-from p2p_recon.experiments.sweep.grid import Grid, cell_name
+from p2p_recon.experiments.sweep.columns import FACTS, MEASURES, measures_of
+from p2p_recon.experiments.sweep.grid import Grid, cell_name, grouped
 from p2p_recon.experiments.sweep.task import Failure, Finished
 from p2p_recon.scenario.schema import Scenario
 
@@ -193,3 +193,26 @@ def _read_record(path: Path) -> SweepRecord:
         latest = summary and summary["domains"], entry.get("merge", "mean")
         rows.append(Row._make([labels, *settings, values, *later, *latest]))
     return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)))
+
+
+def ascent_of(result: Finished) -> dict[str, list[float]]:
+    """Accuracy and bytes against the round, after its merge; or without rounds, against time."""
+    rows: list[tuple[float, float, float]]
+    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
+    if result.domains:
+        rounds, by_time = (
+            max(at.round for at in result.domains),
+            grouped(result.domains, lambda at: at.time),
+        )
+        rows = [
+            (
+                (at.stage - 1) * rounds + at.round,
+                at.bytes_per_client,
+                mean_of_defined(at.accuracy, *(each.accuracy for each in rest)),
+            )
+            for at, *rest in by_time.values()
+        ]
+    names = "round" if rows else "time", "bytes", "accuracy"
+    rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
+    rows = [row for row in rows if not math.isnan(row[-1])]
+    return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}

@@ -1,6 +1,7 @@
 """What every figure shares: its colours, its axes, and how it is saved or shown."""
 
 import io
+import textwrap
 import warnings
 from pathlib import Path
 
@@ -24,20 +25,20 @@ class Canvas(Figure):
         return as_svg(self)
 
 
-def new_canvas(width: float, height: float, title: str = "") -> Canvas:
+def new_figure(width: float, height: float, title: str = "") -> Canvas:
     figure = Canvas(figsize=(width, height), layout="constrained")
     if title:
-        figure.suptitle(plain(title))
+        figure.suptitle(literal(title))
     return figure
 
 
-def plain(text: object) -> str:
+def literal(text: object) -> str:
     """A user's text, which matplotlib must not take for mathematics."""
     return "".join(filter(str.isprintable, str(text))).replace("$", r"\$")
 
 
 def legend_text(name: str) -> str:
-    return f"\N{ZERO WIDTH SPACE}{plain(name)}"  # Else `_mine` is left out.
+    return f"\N{ZERO WIDTH SPACE}{literal(name)}"  # Else `_mine` is left out.
 
 
 def bytes_text(size: float) -> str:
@@ -62,7 +63,7 @@ def tidy_axes(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def say_instead(axes: Axes, text: str) -> None:
+def show_message(axes: Axes, text: str) -> None:
     axes.set_axis_off()
     axes.text(0.5, 0.5, text, ha="center", transform=axes.transAxes)
 
@@ -77,3 +78,14 @@ def save(figure: Figure, file: Path | io.StringIO, kind: str) -> None:
 def as_svg(figure: Figure) -> str:
     save(figure, text := io.StringIO(), "svg")
     return text.getvalue()
+
+
+def set_heading(axes: Axes, text: str, width: int) -> None:
+    lines = textwrap.fill(literal(text), width, max_lines=3, break_on_hyphens=False)
+    axes.set_title(lines, loc="left", size=10.5, weight="bold")
+
+
+def message_figure(text: str) -> Canvas:
+    figure = new_figure(7.2, 1)
+    show_message(figure.subplots(), text)
+    return figure

@@ -1,0 +1,465 @@
+"""What a sweep's figures share: a grid of panels, and the look of each protocol."""
+
+import itertools
+import math
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import cycle
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.units import format_bytes
+from p2p_recon.experiments.report import style
+from p2p_recon.experiments.report.plots import draw_matrix
+from p2p_recon.experiments.report.style import (
+    literal,
+    message_figure,
+    new_figure,
+    set_heading,
+)
+from p2p_recon.experiments.sweep.columns import CONTENTS, USES
+from p2p_recon.experiments.sweep.grid import grouped
+from p2p_recon.experiments.sweep.results import (
+    Curve,
+    Panel,
+    Setting,
+    estimate,
+    in_domains,
+    names_of,
+    varied_axes,
+)
+
+MAX_PANELS = 12
+
+_LOOKS = {
+    "thrifty": (style.BLUE, "o"),
+    "central": (style.ORANGE, "s"),
+    "flood": (style.GREEN, "^"),
+    "average": (style.PINK, "D"),
+    "push-sum": (style.SKY, "v"),
+    "ledger": ("#5e3c99", "p"),
+    "naive": ("#8c6d31", "X"),
+    "isolated": (style.RED, "P"),
+}
+_SPARE_COLOURS = ("#b2182b", "#01665e", "#4d4d4d", "#999933", "#882255")
+_SPARE_MARKERS = "h<>d"
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)))
+_FILLS = ("full", "none", "left", "bottom")
+
+
+def looks_of(panels: Sequence[Panel]) -> dict[str, dict[str, Any]]:
+    """By a curve's name. A protocol has a colour and a marker; a codec, a dash and a fill."""
+    curves = [curve for panel in panels for curve in panel.curves]
+    others = sorted({curve.protocol for curve in curves} - _LOOKS.keys())
+    spares = zip(cycle(_SPARE_COLOURS), cycle(_SPARE_MARKERS))
+    line_styles = _LOOKS | dict(zip(others, spares, strict=False))
+    variants = list(dict.fromkeys(curve.variant for curve in curves))
+    return {
+        curve.name: {
+            "color": line_styles[curve.protocol][0],
+            "marker": line_styles[curve.protocol][1],
+            "linestyle": _DASHES[variants.index(curve.variant) % len(_DASHES)],
+            "fillstyle": _FILLS[variants.index(curve.variant) % len(_FILLS)],
+        }
+        for curve in curves
+    }
+
+
+def panel_grid(count: int, legend_rows: int) -> tuple[Figure, list[Axes]]:
+    columns = 2 if count == 4 else min(3, count)
+    rows = math.ceil(count / columns)
+    width, height = {1: (7.2, 4.4), 2: (5.5, 4.0), 3: (4.6, 3.6)}[columns]
+    figure = new_figure(width * columns, height * rows + 0.24 * legend_rows)
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+Measure = Literal["regret", "accuracy"]
+
+_LABELS = {"regret": "Regret (points of accuracy)", "accuracy": "Final accuracy"}
+_FRONT: dict[str, Any] = {"color": "#e4e4e4", "lw": 7, "marker": "o", "ms": 11}
+_POOLED: dict[str, Any] = {"color": style.BLACK, "ls": "--", "lw": 1}
+_ISOLATED: dict[str, Any] = {"color": style.RED, "ls": ":", "lw": 1.6}
+_FAINT: dict[str, Any] = {"ls": "", "ms": 4, "alpha": 0.3}
+_SOFT = "#555555"
+_BREAK: dict[str, Any] = {"marker": [(-0.5, -1), (0.5, 1)], "ms": 8, "ls": "", "color": _SOFT}
+
+
+class _Span(NamedTuple):
+    """The x axis. A log scale has no zero, so no bytes at all stand apart, on its left."""
+
+    low: float
+    high: float
+    zero: float | None
+
+    @classmethod
+    def of(cls, settings: Sequence[Setting]) -> Self:
+        sent = [at.bytes for at in settings if at.bytes] or [settings[0].mean("floor")]
+        ratio = max(sent) / min(sent)
+        margin = max(ratio**0.06, (4 / ratio) ** 0.5)
+        low, high = min(sent) / margin, max(sent) * margin
+        has_zero = not all(setting.bytes for setting in settings)
+        return cls(low, high, low / (high / low) ** 0.07 if has_zero else None)
+
+    @property
+    def left(self) -> float:
+        return self.low if self.zero is None else self.zero * (self.zero / self.low) ** 0.6
+
+    def x(self, settings: Sequence[Setting]) -> list[float]:
+        return [setting.bytes or self.zero or 0 for setting in settings]
+
+
+def tradeoff_figure(panels: Sequence[Panel], measure: Measure) -> Figure:
+    panels = panels[:MAX_PANELS]
+    settings = [setting for panel in panels for setting in panel.settings]
+    if all(math.isnan(setting.mean(measure)) for setting in settings):
+        return message_figure(f"No finished cell has measured {measure}")
+    line_styles = looks_of(panels)
+    legend = _legend(panels, line_styles, measure)
+    longest = max(map(len, legend))
+    columns = max(1, (86 if len(panels) == 1 else 132) // (longest + 7))
+    rows = math.ceil(len(legend) / columns)
+    figure, grid = panel_grid(len(panels), rows)
+    for axes, panel in zip(grid, panels, strict=True):
+        alike = (other for other in panels if other.floors == panel.floors)  # They share an axis.
+        span = _Span.of([setting for other in alike for setting in other.settings])
+        _lay_out_bytes(axes, panel, span)
+        for curve in reversed(panel.curves):  # The first one is drawn on top.
+            _draw_curve(axes, curve, measure, span, line_styles[curve.name])
+        if measure == "regret":
+            _draw_front(axes, panel, span)
+        _draw_bounds(axes, panel, measure, span)
+        set_heading(axes, panel.title, 64 if len(panels) == 1 else 40)
+    figure.legend(
+        legend.values(),
+        list(map(style.legend_text, legend)),
+        loc="outside lower center",
+        ncols=math.ceil(len(legend) / rows),
+        frameon=False,
+        fontsize=9.5,
+        handlelength=2.4,
+        columnspacing=1.4,
+    )
+    return figure
+
+
+def _legend(
+    panels: Sequence[Panel], line_styles: dict[str, dict[str, Any]], measure: Measure
+) -> dict[str, Line2D]:
+    legend = {
+        name: Line2D([], [], ms=6, lw=1.8, **line_style) for name, line_style in line_styles.items()
+    }
+    if measure == "regret" and any(at.bytes for panel in panels for at in panel.front):
+        legend["Pareto front"] = Line2D([], [], **_FRONT)
+    curves = [curve for panel in panels for curve in panel.curves]
+    if any(len(curve.best_by(measure)) < len(curve.settings) for curve in curves):
+        legend["other settings"] = Line2D([], [], marker="o", color=_SOFT, **_FAINT)
+    return legend
+
+
+def _lay_out_bytes(axes: Axes, panel: Panel, span: _Span) -> None:
+    axes.set_xscale("log")
+    axes.set_xlim(span.left, span.high)
+    axes.set_xlabel("Bytes sent per client")
+    axes.set_axisbelow(True)
+    axes.grid(color="#000000", alpha=0.07)
+    axes.spines[:].set_color(_SOFT)
+    _set_ticks(axes.xaxis, span, 1, style.bytes_text)
+    if span.zero is not None:
+        places = [span.low * (span.zero / span.low) ** share for share in (0.3, 0.45)]
+        axes.plot(places, [0, 0], transform=axes.get_xaxis_transform(), clip_on=False, **_BREAK)
+    if len(panel.floors) == 1:
+        (floor,) = panel.floors
+        top = axes.secondary_xaxis("top")
+        top.set_xlabel(f"Multiples of the floor ({floor:,.0f} bytes)", size=9, color=_SOFT)
+        _set_ticks(top.xaxis, span, floor, lambda floors: f"{floors:,g}×")
+        top.tick_params(which="both", labelsize=9, colors=_SOFT)
+
+
+def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Callable[[float], str]) -> None:
+    """At round numbers of `unit` bytes, as many as there is room for."""
+    low, high = span.low / unit, span.high / unit
+    powers = [10.0**n for n in range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)]
+
+    def multiples(steps: Sequence[int]) -> list[float]:
+        return [step * power for power in powers for step in steps if low <= step * power <= high]
+
+    choices = map(multiples, ((1, 2, 3, 5), (1, 2, 5), (1, 3))[high > 10 * low :])
+    major = next((ticks for ticks in choices if len(ticks) <= 6), multiples([1]))
+    ticks = {tick * unit: text_of(tick) for tick in major[:: math.ceil(len(major) / 7) or 1]}
+    ticks |= {} if span.zero is None else {span.zero: "0"}
+    axis.set_ticks(list(ticks), list(ticks.values()))
+    axis.set_ticks([tick * unit for tick in multiples(range(1, 10))], minor=True)
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _draw_curve(
+    axes: Axes, curve: Curve, measure: Measure, span: _Span, line_style: dict[str, Any]
+) -> None:
+    best = curve.best_by(measure)
+    others = [setting for setting in curve.settings if setting not in best]
+    dots = {key: value for key, value in line_style.items() if key != "linestyle"}
+    axes.plot(span.x(others), [at.mean(measure) for at in others], **dots, **_FAINT)
+    silent = [setting for setting in best if not setting.bytes]
+    for part in filter(None, (silent, best[len(silent) :])):
+        y, y_margin = np.transpose([setting.estimates[measure] for setting in part])
+        x_margin = [setting.estimates["bytes_per_client"].margin for setting in part]
+        bars: dict[str, Any] = {"fmt": "none", "ecolor": line_style["color"], "elinewidth": 0.9}
+        axes.errorbar(span.x(part), y, y_margin, x_margin, alpha=0.65, zorder=2.5, **bars)
+        axes.plot(span.x(part), y, ms=6, lw=1.8, zorder=3, **line_style)
+
+
+def _draw_front(axes: Axes, panel: Panel, span: _Span) -> None:
+    front = [setting for setting in panel.front if setting.bytes]
+    axes.plot(span.x(front), [setting.mean("regret") for setting in front], zorder=0.6, **_FRONT)
+
+
+def _draw_bounds(axes: Axes, panel: Panel, measure: Measure, span: _Span) -> None:
+    """They set the y axis, with the means: the wide interval of two seeds may run off it."""
+    if measure == "regret":
+        pooled, isolated = (0.0, math.nan), panel.bound("isolated_regret")
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{round(100 * gap, 4):zg}"))
+    else:
+        pooled, isolated = panel.bound("pooled"), panel.bound("isolated")
+        axes.yaxis.set_major_formatter(style.PERCENT)
+    is_mixed = measure == "accuracy" and not math.isnan(panel.bound("accuracy_base").mean)
+    axes.set_ylabel(_LABELS[measure] + ", mean of base and field" * is_mixed)
+    means = [pooled[0], isolated[0], *(setting.mean(measure) for setting in panel.settings)]
+    if not (known := [mean for mean in means if not math.isnan(mean)]):
+        return
+    room = 0.09 * (max(known) - min(known)) or 0.01
+    axes.set_ylim(min(known) - room, max(known) + room)
+    left = 0.015 if span.zero is None else 0.11
+    bounds = [("pooled", pooled, _POOLED), ("isolated", isolated, _ISOLATED)]
+    for name, (mean, margin), line_style in bounds:
+        if math.isnan(mean):
+            continue
+        axes.axhline(mean, zorder=1, **line_style)
+        if margin > 0:
+            axes.axhspan(mean - margin, mean + margin, color=line_style["color"], alpha=0.06, lw=0)
+        is_upper = (name == "isolated") == (measure == "regret")
+        axes.annotate(  # Outside the bounds, and at the end that the curves are far from.
+            name,
+            (left if name == "pooled" else 0.985, mean),
+            (0, 2.5 if is_upper else -3.5),
+            xycoords=axes.get_yaxis_transform(),
+            textcoords="offset points",
+            ha="left" if name == "pooled" else "right",
+            va="bottom" if is_upper else "top",
+            size=9,
+            color=line_style["color"],
+        )
+    if measure == "regret" and len(panel.floors) == 1 and isolated[0] > 0:
+        gains = (0, 0.25, 0.5, 0.75, 0.9, 1)
+        right = axes.secondary_yaxis("right")
+        right.set_yticks([isolated[0] * (1 - at) for at in gains], [f"{at:.0%}" for at in gains])
+        right.set_ylabel("Share of the gain", size=9, color=_SOFT)
+        right.tick_params(labelsize=9, colors=_SOFT)
+
+
+MAX_CURVES = 18
+_MOST_POINTS, _WORTH_LOGARITHMS = 120, 100
+
+
+def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
+    """Of many settings, each protocol's typical one in the first panel."""
+    settings = [setting for panel in panels for setting in panel.settings]
+    names = names_of(settings)
+    if len(settings) > MAX_CURVES:
+        settings = [curve.typical for curve in panels[0].curves][:MAX_CURVES]
+    ascents = {at: each for at in settings if (each := _ascents_of(at))}
+    if not ascents:
+        return message_figure("No finished cell has measured accuracy")
+    clock = next(iter(next(iter(ascents.values()))[0]))
+    ascents = {at: each for at, each in ascents.items() if clock in each[0]}
+    figure = new_figure(10, 3.9 + 0.12 * len(ascents))
+    by_clock, by_bytes = figure.subplots(1, 2, sharey=True)
+    by_clock.set_xlabel("Round")
+    by_clock.locator_params("x", integer=clock == "round")
+    last = max(each[clock][-1] for seeds in ascents.values() for each in seeds)
+    scale = style.label_time(by_clock, last) if clock == "time" else 1
+    lines: dict[Setting, Artist] = {}
+    for (setting, seeds), line_style in zip(ascents.items(), _line_styles(), strict=False):
+        x, sent, (mean, margin) = _over_seeds(seeds, clock)
+        (lines[setting],) = by_clock.plot(x / scale, mean, **line_style)
+        low, high = np.clip([mean - margin, mean + margin], 0, 1)
+        by_clock.fill_between(x / scale, low, high, **_band(line_style))
+        if sent.any():
+            by_bytes.plot(sent[sent > 0], mean[sent > 0], **line_style)
+        else:
+            by_bytes.axhline(mean[-1], **line_style)
+    by_clock.set_ylabel(style.accuracy_label(in_domains=in_domains(settings)))
+    by_clock.yaxis.set_major_formatter(style.PERCENT)
+    style.tidy_axes(by_clock)
+    if any(setting.bytes for setting in ascents):
+        by_bytes.set(xscale="log", xlabel="Bytes sent per client")
+        by_bytes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: style.bytes_text(size)))
+        style.tidy_axes(by_bytes)
+    else:
+        by_clock.set_subplotspec(figure.add_gridspec()[0])
+        by_bytes.remove()
+    _add_legend(figure, {names[setting]: line for setting, line in lines.items()})
+    return figure
+
+
+def _ascents_of(setting: Setting) -> list[dict[str, list[float]]]:
+    return [row.ascent for row in setting.rows if row.ascent and row.ascent["accuracy"]]
+
+
+def _over_seeds(seeds: list[dict[str, list[float]]], clock: str) -> tuple[Floats, Floats, Floats]:
+    """Places, mean bytes, and accuracy's mean and margin. A run that has ended stays as it was."""
+    x = np.unique(np.concatenate([each[clock] for each in seeds]))
+    x = x[::-1][:: math.ceil(len(x) / _MOST_POINTS)][::-1]
+    sent, accuracy = (
+        np.array([np.interp(x, each[clock], each[name]) for each in seeds])
+        for name in ("bytes", "accuracy")
+    )
+    return x, sent.mean(axis=0), np.transpose([estimate(column) for column in accuracy.T])
+
+
+def numeric_axis(panels: Sequence[Panel]) -> str | None:
+    """The first axis whose values are plain numbers."""
+    settings = [setting for panel in panels for setting in panel.settings]
+    for name in varied_axes(settings):
+        with suppress(ValueError):
+            if all(math.isfinite(float(at.rows[0].labels[name])) for at in settings):
+                return name
+    return None
+
+
+def trend_figure(panels: Sequence[Panel]) -> Figure:
+    if (axis := numeric_axis(panels)) is None:
+        return message_figure("No axis has plain numbers for values")
+    settings = [setting for panel in panels for setting in panel.settings]
+    names = names_of(settings, without=axis)
+    curves = list(grouped(settings, names.__getitem__).items())[:MAX_CURVES]
+    measures = {"accuracy": "Final accuracy"}
+    if any(setting.mean("pool_size") > 1 for setting in settings):
+        measures["pool_size"] = "Pool size"
+    figure = new_figure(4.4 + 2.8 * len(measures), 4 + 0.12 * len(curves))
+    values, lines = sorted(float(at.rows[0].labels[axis]) for at in settings), {}
+    for place, (measure, label) in enumerate(measures.items(), 1):
+        axes = figure.add_subplot(1, len(measures), place, xlabel=literal(axis), ylabel=label)
+        for (name, own), line_style in zip(curves, _line_styles(), strict=False):
+            points = sorted((float(at.rows[0].labels[axis]), *at.estimates[measure]) for at in own)
+            lines[name] = axes.errorbar(*np.transpose(points), marker="o", capsize=3, **line_style)[
+                0
+            ]
+        if values[0] > 0 and values[-1] >= _WORTH_LOGARITHMS * values[0]:
+            axes.set_xscale("log")
+        style.tidy_axes(axes)
+    figure.axes[0].yaxis.set_major_formatter(style.PERCENT)
+    _add_legend(figure, lines)
+    return figure
+
+
+def _line_styles() -> Iterator[dict[str, Any]]:
+    """The first is thick, so that it shows under an exact method's equal curve."""
+    for place, (dashes, colour) in enumerate(itertools.product(("-", "--", ":"), style.COLOURS)):
+        yield {"color": colour, "linestyle": dashes, "lw": 1.5 if place else 3}
+
+
+def _band(line_style: dict[str, Any]) -> dict[str, Any]:
+    return {"color": line_style["color"], "alpha": 0.15, "lw": 0}
+
+
+def _add_legend(figure: Figure, lines: dict[str, Artist]) -> None:
+    labels = [style.legend_text(name[:60]) for name in lines]
+    columns = max(1, int(11 * figure.get_figwidth()) // (max(map(len, labels)) + 7))
+    figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns, frameon=False)
+
+
+_SPLITS = {
+    "What was sent": dict(zip(CONTENTS, ("#27496d", "#6c9bc3", "#c9dbea"), strict=True)),
+    "What became of it": dict(zip(USES, ("#2f6b4f", "#e0b252", "#d9805f", "#cccccc"), strict=True)),
+}
+_LEAST_LABELLED = 0.08
+
+
+def byte_split_figure(panels: Sequence[Panel]) -> Figure:
+    """A bar for each curve, at its typical setting."""
+    shown = [
+        (panel.title, sending)
+        for panel in panels[:MAX_PANELS]
+        if (sending := {at.name: at.typical for at in panel.curves if at.typical.bytes})
+    ]
+    if not shown:
+        return message_figure("No bytes were sent")
+    heights = [len(settings) for _, settings in shown]
+    figure = new_figure(9.5, 0.3 * sum(heights) + 0.45 * len(shown) + 0.75)
+    grid = figure.subplots(
+        len(shown), 2, sharex=True, sharey="row", squeeze=False, height_ratios=heights
+    )
+    for (left, right), (title, settings) in zip(grid, shown, strict=True):
+        for axes, colours in zip((left, right), _SPLITS.values(), strict=True):
+            _draw_shares(axes, list(settings.values()), colours)
+        names = [
+            f"{textwrap.shorten(literal(name), 60)}: {format_bytes(setting.bytes)}"
+            for name, setting in settings.items()
+        ]
+        left.set_yticks(range(len(names)), names)
+        left.set_ylim(len(names) - 0.5, -0.5)
+        set_heading(left, title, 44)
+    for axes, title in zip(grid[-1], _SPLITS, strict=True):
+        axes.legend(
+            title=title,
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            ncols=4,
+            frameon=False,
+            fontsize=9,
+            handlelength=1,
+            handletextpad=0.4,
+            columnspacing=1,
+        )
+    return figure
+
+
+def _draw_shares(axes: Axes, settings: list[Setting], colours: dict[str, str]) -> None:
+    sizes = np.array([[at.mean(f"bytes_{part}") for at in settings] for part in colours])
+    shares = sizes / sizes.sum(axis=0)
+    for index, (part, colour) in enumerate(colours.items()):
+        start, label = shares[:index].sum(axis=0), part.replace("_", " ")
+        bars = axes.barh(
+            range(len(settings)), shares[index], 0.75, start, color=colour, label=label
+        )
+        texts = [f"{share:.0%}" * bool(share >= _LEAST_LABELLED) for share in shares[index]]
+        ink = style.BLACK if index else "white"
+        axes.bar_label(bars, texts, label_type="center", size=8.5, color=ink)
+    axes.set(xlim=(0, 1), xticks=[])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+_COLUMNS = 3
+
+
+def matrices_figure(panels: Sequence[Panel]) -> Figure:
+    """Means over seeds, of the stages that every seed finished."""
+    names = names_of([setting for panel in panels for setting in panel.settings])
+    found = {
+        at: [row.domains for row in at.rows if row.domains and row.domains["matrix"]]
+        for at in names
+    }
+    drawn = [(names[at], seeds) for at, seeds in found.items() if seeds][:MAX_CURVES]
+    if not drawn:
+        return message_figure("No finished cell has domains")
+    columns = min(_COLUMNS, len(drawn))
+    rows = math.ceil(len(drawn) / columns)
+    figure = new_figure(3.9 * columns, 2.3 * rows)
+    for place, (name, seeds) in enumerate(drawn, 1):
+        stages, first = min(len(each["matrix"]) for each in seeds), seeds[0]
+        mean = np.array([each["matrix"][:stages] for each in seeds], dtype=float).mean(axis=0)
+        is_shared = all(each["sequence"] == first["sequence"] for each in seeds)
+        axes = figure.add_subplot(rows, columns, place)
+        draw_matrix(axes, mean, first["names"], first["sequence"] if is_shared else None)
+        set_heading(axes, name, 30)
+    return figure
