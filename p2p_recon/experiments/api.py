@@ -11,16 +11,15 @@ from typing import Any, Literal, Self, TypeAlias
 import networkx as nx
 from matplotlib.figure import Figure
 
-from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines
 from p2p_recon.experiments.folder import read_run_folder, run_folder, write_run_folder
 from p2p_recon.experiments.prediction import ClientClassifier, Prediction
 from p2p_recon.experiments.record import Columns, Record
-from p2p_recon.experiments.report.graph import traffic_figure
-from p2p_recon.experiments.report.page import ascent_picture, summary_table
-from p2p_recon.experiments.report.plots import ascent_figure, domains_figure, spread_figure
-from p2p_recon.experiments.report.table import method_of, summary_rows, title_of
+from p2p_recon.experiments.report.page import render_for_notebook
+from p2p_recon.experiments.report.plots import run_figure
+from p2p_recon.experiments.report.table import summary_rows
 from p2p_recon.experiments.resuming import as_run_in, run_in_folder
 from p2p_recon.experiments.running import simulate
 from p2p_recon.network.sources import topology_of
@@ -160,19 +159,8 @@ class Result:
         beside: Mapping[str, "Result"] | None = None,
     ) -> Figure:
         """A figure of the report. `beside` adds other runs to the ascent, under those names."""
-        if kind == "ascent":
-            others = [(name, other._record) for name, other in (beside or {}).items()]
-            runs = [(method_of(self.summary), self._record), *others]
-            return ascent_figure(runs, title_of(self.summary))
-        if kind not in (kinds := ("traffic", "spread", "domains")):
-            raise InputError(suggest(kind, ("ascent", *kinds)), key="kind")
-        if beside:
-            raise InputError("only the ascent can show other runs", key="beside")
-        if kind == "domains":
-            if not self.summary["domains"]:
-                raise InputError("this run has no domains", key="kind")
-            return domains_figure(self.summary["domains"], self.domains)
-        return traffic_figure(self._record) if kind == "traffic" else spread_figure(self.spread)
+        others = {name: other._record for name, other in (beside or {}).items()}
+        return run_figure(self._record, kind, others)
 
     def predict(
         self,
@@ -203,7 +191,7 @@ class Result:
         return as_lines(summary_rows(self.summary) + [("Note", at) for at in self.summary["notes"]])
 
     def _repr_html_(self) -> str:
-        return summary_table(self._record) + ascent_picture(self._record)
+        return render_for_notebook(self._record)
 
 
 def run(

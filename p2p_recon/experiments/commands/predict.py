@@ -1,4 +1,4 @@
-"""`p2p-recon predict`."""
+"""`p2p-recon predict` classifies images with what a client of a finished run knows."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""`p2p-recon sweep`. The slow imports come late, so that a mistake in the file is told at once."""
+"""`p2p-recon sweep` runs a sweep. Slow imports come late, so that a mistake is told at once."""
 
 import time
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""`p2p-recon topology`."""
+"""`p2p-recon topology` describes a graph, and can draw it."""
 
 import json
 from argparse import Namespace
@@ -21,7 +21,7 @@ _PICTURES = (".svg", ".png", ".pdf")
 def main(options: Namespace) -> bool:
     if options.draw and options.draw.suffix.lower() not in _PICTURES:
         raise InputError(f"--draw {options.draw}: must end in one of {', '.join(_PICTURES)}")
-    raw = _draft_for(options.file).changed(parse_overrides(options.set), "--set")
+    raw = _scenario_for(options.file).changed(parse_overrides(options.set), "--set")
     topology = topology_of(raw)
     facts = describe(topology)
     if options.draw:
@@ -30,7 +30,8 @@ def main(options: Namespace) -> bool:
     return True
 
 
-def _draft_for(given: str) -> RawScenario:
+def _scenario_for(given: str) -> RawScenario:
+    """Read a scenario, or make one around a topology file or a generator's name."""
     path = Path(given)
     is_bundled_scenario = find_bundled("scenarios", path) and not find_bundled("topologies", path)
     if path.suffix in (".yaml", ".yml") or (is_bundled_scenario and not path.exists()):
@@ -52,10 +53,8 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Components", f"{facts['components']:,}{sizes * is_split}"
     yield "Diameter", counted(facts["diameter"], "hop") + ", in the largest component" * is_split
     if facts["contacts"] is not None:
-        yield (
-            "Contacts",
-            f"{facts['contacts']:,}, with the last change at {facts['duration'] or 0:,.10g} s",
-        )
+        last_s = facts["duration"] or 0
+        yield "Contacts", f"{facts['contacts']:,}, with the last change at {last_s:,.10g} s"
     shapes: dict[str, Callable[[float], str]] = {
         "latency": lambda seconds: f"{1000 * seconds:,.4g} ms",
         "bandwidth": lambda bits: f"{bits / 1e6:,.6g} Mbit/s",
@@ -64,29 +63,21 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for key, shape in shapes.items():
         if values := facts[key]:
             low, middle, high = (shape(values[each]) for each in ("min", "median", "max"))
-            yield (
-                key.title(),
-                f"{low} to {high}, median {middle}, on {counted(values['links'], 'link')}",
-            )
+            links = counted(values["links"], "link")
+            yield key.title(), f"{low} to {high}, median {middle}, on {links}"
     for note in facts["notes"]:
         yield "Note", note
 
 
 def _draw(topology: Topology, title: str, path: Path) -> None:
-    from p2p_recon.experiments.report.graph import (
-        MAX_DRAWN_LINKS,
-        MAX_DRAWN_NODES,
-        can_draw,
-        graph_figure,
-    )
-    from p2p_recon.experiments.report.style import save
+    from p2p_recon.experiments.report import graph, style
 
-    if not can_draw(topology.graph):
-        limits = f"{MAX_DRAWN_NODES:,} nodes or {MAX_DRAWN_LINKS:,} links"
+    if not graph.can_draw(topology.graph):
+        limits = f"{graph.MAX_DRAWN_NODES:,} nodes or {graph.MAX_DRAWN_LINKS:,} links"
         raise InputError(f"--draw: the graph is over the limit of {limits}")
-    figure = graph_figure(topology.numbered_graph(), title)
+    figure = graph.graph_figure(topology.numbered_graph(), title)
     try:
         with replacing(path) as scratch:
-            save(figure, scratch, path.suffix[1:].lower())
+            style.save(figure, scratch, path.suffix[1:].lower())
     except OSError as error:
         raise InputError(f"--draw {path}: can't be written: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""A graph, bare or with its traffic."""
+"""Laying out a graph, and drawing it bare or with its traffic."""
 
 import math
 from collections import Counter
@@ -20,8 +20,11 @@ from p2p_recon.experiments.report.style import literal, new_figure
 from p2p_recon.network.topology import Graph, names_in
 
 MAX_DRAWN_NODES, MAX_DRAWN_LINKS = 20_000, 100_000
-_MOST_LABELLED = 50
-_MOST_AS_VECTORS = 3_000
+_MAX_LABELLED = 50
+_MAX_AS_VECTORS = 3_000
+_MAX_FOR_SPRINGS = 350
+_PIVOTS = 50
+_ARROW: dict[str, Any] = {"width": 0.001, "headwidth": 9, "headlength": 12, "headaxislength": 10}
 
 
 def can_draw(graph: Graph) -> bool:
@@ -30,18 +33,12 @@ def can_draw(graph: Graph) -> bool:
 
 def graph_figure(graph: Graph, title: str) -> Figure:
     figure = new_figure(9, 7, title)
-    axes, places, edges = figure.subplots(), place_nodes(graph), list(graph.edges)
-    _draw_links(axes, places, edges).set(color=style.GREY, linewidth=0.9 * _thinning(len(edges)))
-    if graph.is_directed() and 0 < len(edges) <= _MOST_AS_VECTORS:
+    axes, places, edges = figure.subplots(), _layout(graph), list(graph.edges)
+    _draw_links(axes, places, edges).set(color=style.GREY, linewidth=0.9 * _width_scale(len(edges)))
+    if graph.is_directed() and 0 < len(edges) <= _MAX_AS_VECTORS:
         tails, heads = places[np.array(edges).T]
         arrows = *tails.T, *(0.8 * (heads - tails)).T
-        shape: dict[str, Any] = {
-            "width": 0.001,
-            "headwidth": 9,
-            "headlength": 12,
-            "headaxislength": 10,
-        }
-        axes.quiver(*arrows, angles="xy", scale_units="xy", scale=1, color=style.GREY, **shape)
+        axes.quiver(*arrows, angles="xy", scale_units="xy", scale=1, color=style.GREY, **_ARROW)
     _draw_nodes(axes, graph, places).set_facecolor(style.BLUE)
     return figure
 
@@ -49,10 +46,8 @@ def graph_figure(graph: Graph, title: str) -> Figure:
 def traffic_figure(record: Record) -> Figure:
     graph, links, clients = record.graph, record.links, record.summary["clients"]
     if not can_draw(graph):
-        figure = new_figure(10, 1)
         limits = f"{MAX_DRAWN_NODES:,} clients or {MAX_DRAWN_LINKS:,} links"
-        style.show_message(figure.subplots(), f"Over {limits} are too many to draw")
-        return figure
+        return style.message_figure(f"Over {limits} are too many to draw", 10)
     by_link: Counter[tuple[int, int]] = Counter()
     by_peer = np.zeros(len(graph))
     columns = (links[key].tolist() for key in ("source", "target", "bytes_sent"))
@@ -61,21 +56,17 @@ def traffic_figure(record: Record) -> Figure:
         by_peer[source] += sent
     edges = sorted(by_link, key=by_link.__getitem__)  # The busiest are drawn on top.
     loads = np.array([by_link[edge] for edge in edges], dtype=float)
-    places = place_nodes(graph)
+    places = _layout(graph)
     wide, high = np.ptp(places, axis=0)
     figure = new_figure(10, 3.5 if len(graph) < 3 or 2 * high < wide else 6)
     axes = figure.subplots()
     lines = _draw_links(axes, places, edges)
-    lines.set_linewidth((0.5 + 3.5 * loads / loads.max(initial=1)) * _thinning(len(edges)))
+    lines.set_linewidth((0.5 + 3.5 * loads / loads.max(initial=1)) * _width_scale(len(edges)))
     dots = _draw_nodes(axes, graph, places)
+    has_aggregator = len(graph) > clients
     for drawn, sizes, shade, label in (
         (lines, loads, "Oranges", "Sent over a link, both ways"),
-        (
-            dots,
-            by_peer,
-            "Blues",
-            f"Sent by a client{' or the aggregator' * (len(graph) > clients)}",
-        ),
+        (dots, by_peer, "Blues", "Sent by a client" + " or the aggregator" * has_aggregator),
     ):
         unit, scale = byte_scale(most := sizes.max(initial=1))
         colours = ListedColormap(matplotlib.colormaps[shade](np.linspace(0.2, 1, 64)))
@@ -84,27 +75,29 @@ def traffic_figure(record: Record) -> Figure:
     return figure
 
 
-def _thinning(links: int) -> float:
+def _width_scale(links: int) -> float:
     return float(min(1, (60 / max(1, links)) ** 0.3))
 
 
 def _draw_links(axes: Axes, places: Floats, edges: list[tuple[int, int]]) -> LineCollection:
     ends = [(places[one], places[other]) for one, other in edges]
-    lines = LineCollection(ends, zorder=1, rasterized=len(edges) > _MOST_AS_VECTORS)
+    lines = LineCollection(ends, zorder=1, rasterized=len(edges) > _MAX_AS_VECTORS)
     axes.add_collection(lines)
     return lines
 
 
 def _draw_nodes(axes: Axes, graph: Graph, places: Floats) -> PathCollection:
     size = min(170, 5_000 / len(graph) ** 0.9)
-    is_many = len(graph) > _MOST_AS_VECTORS
+    is_many = len(graph) > _MAX_AS_VECTORS
     dots = axes.scatter(
         places[:, 0], places[:, 1], s=size, ec="white", lw=size / 170, rasterized=is_many
     )
-    if len(graph) <= _MOST_LABELLED:
+    if len(graph) <= _MAX_LABELLED:
         backing = {"fc": "white", "alpha": 0.8, "lw": 0, "pad": 0.6}
         for name, (x, y) in zip(names_in(graph), places, strict=True):
-            label = axes.annotate(literal(name)[:24], (x, y), (0, 10), textcoords="offset points")
+            label = axes.annotate(
+                literal(str(name)[:24]), (x, y), (0, 10), textcoords="offset points"
+            )
             label.set(size=8, ha="center", bbox=backing)
     axes.margins(0.06)
     axes.set_aspect("equal", adjustable="datalim")
@@ -112,16 +105,12 @@ def _draw_nodes(axes: Axes, graph: Graph, places: Floats) -> PathCollection:
     return dots
 
 
-_MOST_FOR_SPRINGS = 350
-_PIVOTS = 50
-
-
-def place_nodes(graph: Graph) -> Floats:
-    """[nodes, 2]. Positions that the graph has are kept, and others fall among their neighbours."""
+def _layout(graph: Graph) -> Floats:
+    """Return an x and a y for each node. The graph's own positions are kept, if it has enough."""
     given = nx.get_node_attributes(graph, "pos")
     undirected = graph.to_undirected(as_view=True)
     if 2 * len({tuple(place) for place in given.values()}) > len(graph):
-        return _completed(undirected, given)
+        return _with_missing_positions(undirected, given)
     places = np.zeros((len(graph), 2))
     components = sorted(map(sorted, nx.connected_components(undirected)), key=len, reverse=True)
     sides = [math.sqrt(len(component)) for component in components]
@@ -130,29 +119,29 @@ def place_nodes(graph: Graph) -> Floats:
     for component, side in zip(components, sides, strict=True):
         if left + side > width:
             left, top, row_height = 0, top + row_height, 0
-        inside = _place_connected(nx.Graph(undirected.subgraph(component)), component)
+        inside = _layout_connected(nx.Graph(undirected.subgraph(component)), component)
         places[component] = 0.42 * side * inside + (left + side / 2, -top - side / 2)
         left, row_height = left + side, max(row_height, side)
     return places
 
 
-def _place_connected(graph: Graph, nodes: list[int]) -> Floats:
-    """Within ±1."""
+def _layout_connected(graph: Graph, nodes: list[int]) -> Floats:
+    """Lay out one component, with coordinates from -1 to 1."""
     if len(nodes) < 4:
         return np.array(list(nx.circular_layout(nodes).values()))  # type: ignore[arg-type]
     hub = max(nodes, key=graph.degree)
     if graph.number_of_edges() == graph.degree(hub):
         ring = nx.circular_layout(graph.subgraph(set(nodes) - {hub}))
         return np.array([ring.get(node, (0, 0)) for node in nodes])
-    places = _by_distances_from_pivots(graph, nodes)
-    if len(nodes) <= _MOST_FOR_SPRINGS:
+    places = _pivot_mds(graph, nodes)
+    if len(nodes) <= _MAX_FOR_SPRINGS:
         relaxed = nx.kamada_kawai_layout(graph, pos=dict(zip(nodes, places, strict=True)))
         places = np.array([relaxed[node] for node in nodes])
     return places
 
 
-def _by_distances_from_pivots(graph: Graph, nodes: list[int]) -> Floats:
-    """Pivot MDS (Brandes and Pich), shaken a little so that twins come apart."""
+def _pivot_mds(graph: Graph, nodes: list[int]) -> Floats:
+    """Lay out by pivot MDS (Brandes and Pich), with jitter so that no two nodes coincide."""
     from scipy.sparse.csgraph import shortest_path
 
     rng = np.random.default_rng(0)
@@ -163,11 +152,12 @@ def _by_distances_from_pivots(graph: Graph, nodes: list[int]) -> Floats:
     squares -= squares.mean(axis=1, keepdims=True)
     directions, lengths, _ = np.linalg.svd(squares, full_matrices=False)
     places = nx.rescale_layout(directions[:, :2] * np.sqrt(lengths[:2]))
-    shaken: Floats = places + rng.normal(scale=0.01, size=places.shape)
-    return shaken
+    jittered: Floats = places + rng.normal(scale=0.01, size=places.shape)
+    return jittered
 
 
-def _completed(graph: Graph, given: dict[int, Floats]) -> Floats:
+def _with_missing_positions(graph: Graph, given: dict[int, Floats]) -> Floats:
+    """Put a node with no position among its neighbours, or else in a row underneath."""
     places = {node: np.array(place, dtype=float) for node, place in given.items()}
     (left, bottom), (right, top) = np.quantile(list(places.values()), [0, 1], axis=0)
     for layer in nx.bfs_layers(graph, list(given)):

@@ -1,8 +1,8 @@
-"""Accuracy against time, with the faults marked, and against bytes."""
+"""A run's figures. The one of its traffic is in graph.py."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,30 +10,52 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from p2p_recon.core.arrays import Floats
+from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.units import byte_scale
-from p2p_recon.experiments.record import Columns, Record
+from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.report import style
+from p2p_recon.experiments.report.graph import traffic_figure
 from p2p_recon.experiments.report.style import literal, new_figure
+from p2p_recon.experiments.report.table import method_of, title_of
 
 _COLOURS = (style.BLUE, style.GREEN, style.PINK, style.SKY)
-_MOST_NAMED_FAULTS = 6
+_MAX_NAMED_FAULTS, _MAX_NAMED_DOMAINS, _MAX_NAMED_CLASSES = 6, 12, 30
+_SPREAD_TITLES = {
+    "known": "Clients that have heard of it",
+    "held": "Its examples that the mean client has",
+}
+
+Runs: TypeAlias = Sequence[tuple[str, Record]]
+"""Each run comes with its name in the legend."""
 
 
-def ascent_figure(runs: Sequence[tuple[str, Record]], title: str) -> Figure:
-    """Pooled and isolated are those of the first run."""
-    figure = new_figure(10, 4.1, title)
+def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figure:
+    """Draw the figure that `Result.plot` was asked for."""
+    runs = [(method_of(record.summary), record), *beside.items()]
+    if kind == "ascent":
+        return _ascent_figure(runs)
+    figures = {"traffic": traffic_figure, "spread": spread_figure, "domains": domains_figure}
+    if kind not in figures:
+        raise InputError(suggest(kind, ("ascent", *figures)), key="kind")
+    if beside:
+        raise InputError("only the ascent can show other runs", key="beside")
+    return figures[kind](record)
+
+
+def _ascent_figure(runs: Runs) -> Figure:
+    """Draw accuracy against time and against bytes, with the first run's pooled and isolated."""
+    figure = new_figure(10, 4.1, title_of(runs[0][1].summary))
     by_time, by_bytes = figure.subplots(1, 2, sharey=True)
-    by_time.set_ylabel(style.accuracy_label(in_domains=bool(runs[0][1].summary["domains"])))
-    by_time.yaxis.set_major_formatter(style.PERCENT)
+    style.label_accuracy(by_time, in_domains=bool(runs[0][1].summary["domains"]))
     last_s = max(record.metrics["time"][-1] for _, record in runs)
     scale_s = style.label_time(by_time, last_s)
-    _draw(by_time, runs, [record.metrics["time"] / scale_s for _, record in runs])
+    _draw_accuracy(by_time, runs, [record.metrics["time"] / scale_s for _, record in runs])
     _mark_faults(by_time, runs, last_s, scale_s)
     sent = [record.metrics["bytes_per_client"] for _, record in runs]
     if most := max(each[-1] for each in sent):
         unit, scale = byte_scale(most)
         by_bytes.set_xlabel(f"Bytes sent per client ({unit})")
-        _draw(by_bytes, runs, [each / scale for each in sent])
+        _draw_accuracy(by_bytes, runs, [each / scale for each in sent])
     else:
         style.show_message(by_bytes, "No bytes were sent")
     handles, labels = by_time.get_legend_handles_labels()
@@ -41,7 +63,7 @@ def ascent_figure(runs: Sequence[tuple[str, Record]], title: str) -> Figure:
     return figure
 
 
-def _draw(axes: Axes, runs: Sequence[tuple[str, Record]], xs: list[Floats]) -> None:
+def _draw_accuracy(axes: Axes, runs: Runs, xs: list[Floats]) -> None:
     for (name, record), x, colour in zip(runs, xs, itertools.cycle(_COLOURS)):
         mean, worst, best = (record.metrics[f"accuracy_{key}"] for key in ("mean", "min", "max"))
         size = 3.5 if len(x) < 60 else 2
@@ -61,10 +83,8 @@ def _draw(axes: Axes, runs: Sequence[tuple[str, Record]], xs: list[Floats]) -> N
     style.tidy_axes(axes)
 
 
-def _mark_faults(
-    axes: Axes, runs: Sequence[tuple[str, Record]], last_s: float, scale_s: float
-) -> None:
-    """A band for each fault, and its name on a line of its own above the curves."""
+def _mark_faults(axes: Axes, runs: Runs, last_s: float, scale_s: float) -> None:
+    """Shade the time of each fault, and name it on a line of its own above the curves."""
     faults = {
         (fault["start"], min(last_s, fault["end"] or last_s), fault["what"])
         for _, record in runs
@@ -73,7 +93,7 @@ def _mark_faults(
     }
     if not faults:
         return
-    lanes = min(len(faults), _MOST_NAMED_FAULTS)
+    lanes = min(len(faults), _MAX_NAMED_FAULTS)
     low, high = axes.get_ylim()
     axes.set_ylim(low, low + (high - low) / (1 - 0.07 * lanes))
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(1, high)])
@@ -84,34 +104,32 @@ def _mark_faults(
         if lane < lanes:
             axes.plot(span, [height] * 2, "|-", color=style.ORANGE, transform=along_time)
             x, side = (span[0], "left") if start < 0.55 * last_s else (span[1], "right")
-            text = f" {literal(what)[:48]} "
+            text = f" {literal(what[:48])} "
             axes.text(x, height + 0.005, text, size=8, ha=side, va="bottom", transform=along_time)
 
 
-_MOST_LABELLED = 12
-
-
-def domains_figure(found: dict[str, Any], rows: Columns) -> Figure:
-    """`found` is the summary's `domains`, and `rows` is domains.csv."""
-    figure = new_figure(10, 4.2)
+def domains_figure(record: Record) -> Figure:
+    """Draw the accuracy on each domain, after each stage and round by round."""
+    found, rows = record.summary["domains"], record.domains
+    if not found:
+        raise InputError("this run has no domains", key="kind")
     if not found["matrix"]:
-        style.show_message(figure.subplots(), "No stage was finished")
-        return figure
+        return style.message_figure("No stage was finished", 10)
+    figure = new_figure(10, 4.2)
     heat, curves = figure.subplots(1, 2, width_ratios=(4, 5))
     draw_matrix(heat, found["matrix"], found["names"], found["sequence"])
     heat.set_title("Accuracy after each stage", size=11)
     rounds = rows["round"].max()
-    line_styles = itertools.cycle(itertools.product(("-", "--"), style.COLOURS))
-    for name, (dashes, colour) in zip(found["names"][:_MOST_LABELLED], line_styles, strict=False):
+    for name, line in zip(found["names"][:_MAX_NAMED_DOMAINS], style.line_styles(), strict=False):
         own = rows["domain"] == name
         done = (rows["stage"][own] - 1) * rounds + rows["round"][own]
         label = style.legend_text(name[:30])
-        curves.plot(done, rows["accuracy"][own], ".", ls=dashes, color=colour, label=label)
+        curves.plot(done, rows["accuracy"][own], marker=".", label=label, **line)
     for stage in range(1, len(found["matrix"])):
         curves.axvline(stage * rounds, color=style.GREY, lw=0.8)
     curves.set(xlabel="Round", xlim=(0, None), ylim=(0, 1.02))
     curves.locator_params("x", integer=True)
-    curves.set_title("And round by round", size=11)
+    curves.set_title("Accuracy round by round", size=11)
     curves.yaxis.set_major_formatter(style.PERCENT)
     curves.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     style.tidy_axes(curves)
@@ -119,11 +137,11 @@ def domains_figure(found: dict[str, Any], rows: Columns) -> Figure:
 
 
 def draw_matrix(axes: Axes, matrix: Any, names: list[str], sequence: list[str] | None) -> None:
-    """A row a stage. If all clients met one domain in it, that cell is framed."""
+    """Draw a heat map with a row per stage, and frame the domain that all clients met in it."""
     values = 100 * np.array(matrix, dtype=float)
     axes.imshow(values, vmin=0, vmax=100, cmap="viridis", aspect="auto")
     axes.set(xlabel="Tested on", ylabel="After stage")
-    if max(values.shape) > _MOST_LABELLED:
+    if max(values.shape) > _MAX_NAMED_DOMAINS:
         return
     labels = [literal(name[:14]) for name in names]
     is_crowded = len(names) * max(map(len, labels)) > 32
@@ -133,56 +151,35 @@ def draw_matrix(axes: Axes, matrix: Any, names: list[str], sequence: list[str] |
     stages = [str(stage + 1) for stage in range(len(values))]
     for stage, name in enumerate((sequence or [])[: len(values)]):
         stages[stage] += f": {literal(name[:14])}"
-        axes.add_patch(
-            Rectangle(
-                (names.index(name) - 0.47, stage - 0.47),
-                0.94,
-                0.94,
-                fill=False,
-                color=style.RED,
-                lw=1.5,
-            )
-        )
+        corner = names.index(name) - 0.47, stage - 0.47
+        axes.add_patch(Rectangle(corner, 0.94, 0.94, fill=False, color=style.RED, lw=1.5))
     axes.set_yticks(range(len(values)), stages)
     for (stage, column), value in np.ndenumerate(values):
         text = "" if np.isnan(value) else f"{value:.{int(len(names) < 8)}f}"
-        axes.text(
-            column,
-            stage,
-            text,
-            ha="center",
-            va="center",
-            size=9,
-            color="black" if value > 55 else "white",
-        )
+        ink = "black" if value > 55 else "white"
+        axes.text(column, stage, text, ha="center", va="center", size=9, color=ink)
 
 
-_MOST_NAMED_CLASSES = 30
-_TITLES = {
-    "known": "Clients that have heard of it",
-    "held": "Its examples that the mean client has",
-}
-
-
-def spread_figure(spread: Columns) -> Figure:
-    figure = new_figure(10, 4)
+def spread_figure(record: Record) -> Figure:
+    """Draw how each class spread through the clients over time."""
+    spread = record.spread
     times, classes = spread["times"], spread["classes"]
     if not len(classes):
-        style.show_message(figure.subplots(), "No class was seen")
-        return figure
+        return style.message_figure("No class was seen", 10)
+    figure = new_figure(10, 4)
     panels = figure.subplots(1, 2, sharey=True)
     order = np.argsort(np.isnan(spread["known"]).sum(axis=0), kind="stable")
     start = max(0, times[0] - np.ptp(times[:2]) / 2) if len(times) > 1 else 0
     edges = np.concatenate([[start], (times[:-1] + times[1:]) / 2, [max(times[-1], 1e-6)]])
-    for axes, (name, title) in zip(panels, _TITLES.items(), strict=True):
+    for axes, (name, title) in zip(panels, _SPREAD_TITLES.items(), strict=True):
         scale_s = style.label_time(axes, times[-1])
         cells = edges / scale_s, np.arange(len(classes) + 1) - 0.5, spread[name][:, order].T
         mesh = axes.pcolormesh(*cells, vmin=0, vmax=1, cmap="viridis", rasterized=True)
         axes.set_title(title, size=11)
     panels[0].invert_yaxis()
-    panels[0].set_ylabel("Class, in order of first sighting")
-    if len(classes) <= _MOST_NAMED_CLASSES:
-        names = [literal(name)[-20:] for name in classes[order].tolist()]
+    panels[0].set_ylabel("Class, in order of first observation")
+    if len(classes) <= _MAX_NAMED_CLASSES:
+        names = [literal(str(name)[-20:]) for name in classes[order].tolist()]
         panels[0].set_yticks(range(len(classes)), names, size=7)
     figure.colorbar(mesh, ax=panels, format=style.PERCENT)
     return figure

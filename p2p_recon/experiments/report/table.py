@@ -1,9 +1,10 @@
 """A summary in words, for the terminal and for the report."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from p2p_recon.core.units import counted, format_bytes
-from p2p_recon.scenario.schema import METHODS
+
+Rows: TypeAlias = list[tuple[str, str]]
 
 
 def title_of(summary: dict[str, Any]) -> str:
@@ -15,62 +16,48 @@ def method_of(summary: dict[str, Any]) -> str:
 
 
 def method_name(learner: str, protocol: str) -> str:
-    """The learner or the protocol, whichever tells it from others."""
-    if learner == "prototypes":
-        return protocol
-    return (
-        learner if protocol == next(iter(METHODS[learner].peers)) else f"{learner} over {protocol}"
-    )
+    """Name a learner and its protocol. The default learner goes without saying."""
+    return protocol if learner == "prototypes" else f"{learner} over {protocol}"
 
 
-def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    accuracy, messages, examples = summary["accuracy"], summary["messages"], summary["examples"]
+def printable(text: object) -> str:
+    """Drop line breaks and control characters from a user's text."""
+    return "".join(filter(str.isprintable, str(text)))
+
+
+def summary_rows(summary: dict[str, Any]) -> Rows:
+    """List the rows of a run's summary table, each as a heading and a text."""
+    accuracy, examples = summary["accuracy"], summary["examples"]
     state = "settled" if summary["settled"] else "not settled; out of time"
     mean, worst, pooled, isolated = (
         percent(accuracy[key]) for key in ("mean", "min", "pooled", "isolated")
     )
     parts = f"; base {percent(accuracy['base'])}, field {percent(accuracy['field'])}"
     parts *= accuracy["base"] is not None
+    clients = counted(summary["clients"], "client")
     stopped = summary["clients"] - summary["clients_running"]
     absent = f", with {counted(stopped, 'client')} not running" if stopped else ""
-    drops = [f"{n:,} {cause.replace('_', ' ')}" for cause, n in summary["drops"].items() if n]
     rows = [
-        (
-            "Run",
-            f"{method_of(summary)}, {counted(summary['clients'], 'client')}, {summary['data']}",
-        ),
+        ("Run", f"{method_of(summary)}, {clients}, {summary['data']}"),
         ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time{absent}"),
         ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated}){parts}"),
         *((f"Eval {row['eval']}", _eval_text(row)) for row in summary["evals"]),
         *_domain_rows(summary["domains"]),
         *_loss_rows(summary),
-        (
-            "Regret",
-            f"{_points(summary['regret'])}{_sampling(summary)} "
-            f"(isolated {_points(summary['isolated_regret'])})",
-        ),
-        (
-            "Examples",
-            f"{examples['distinct']:,} distinct, in {examples['observed']:,} observations",
-        ),
+        ("Regret", _regret_text(summary)),
+        ("Examples", "{distinct:,} distinct, in {observed:,} observations".format(**examples)),
         *([("Exact", _exactness(summary))] if summary["exact"] else []),
         *_privacy_rows(summary["privacy"]),
         *_faulty_rows(summary),
         *_reach_rows(summary),
-        (
-            "Traffic",
-            f"{format_bytes(summary['bytes_per_client'])} a client{_in_floors(summary)}; "
-            f"{messages['sent']:,} messages in all, {', '.join(drops) or 'none lost'}",
-        ),
+        ("Traffic", _traffic_text(summary)),
         *_spending_rows(summary),
         *_recovery_rows(summary["recoveries"]),
     ]
     if summary["fingerprint"]:
         return [*rows, ("Fingerprint", summary["fingerprint"])]
-    return [
-        *rows,
-        ("Worst lag", f"{summary['worst_lag']:,.2f} s of simulated time behind the clock"),
-    ]
+    lag = f"{summary['worst_lag']:,.2f} s of simulated time behind the clock"
+    return [*rows, ("Worst lag", lag)]
 
 
 def percent(fraction: float | None) -> str:
@@ -89,7 +76,7 @@ def _eval_text(row: dict[str, Any]) -> str:
     return f"{percent(row['accuracy'])} {when.format(row['round'])} ({', '.join(parts)})"
 
 
-def _domain_rows(found: dict[str, Any] | None) -> list[tuple[str, str]]:
+def _domain_rows(found: dict[str, Any] | None) -> Rows:
     if not found or not found["matrix"]:
         return []
     finals = zip(found["names"], map(percent, found["matrix"][-1]), strict=True)
@@ -97,33 +84,37 @@ def _domain_rows(found: dict[str, Any] | None) -> list[tuple[str, str]]:
     stages += f"{percent(found['stage_accuracy'])} on each stage's own; "
     converged = counted(found["rounds_to_converge"], "round")
     if found["bytes_to_converge"] is not None:
-        converged += f" over the stages; {format_bytes(found['bytes_to_converge'])} a client"
+        converged += f" over the stages; {format_bytes(found['bytes_to_converge'])} per client"
     return [
         ("Domains", ", ".join(map(" ".join, finals))),
         ("Stages", f"{stages}forgetting {_points(found['forgetting'])}"),
-        ("Pool", "n/a" if found["pool_size"] is None else f"{found['pool_size']:.3g} a client"),
+        ("Pool", "n/a" if found["pool_size"] is None else f"{found['pool_size']:.3g} per client"),
         ("Converged", converged),
     ]
 
 
-def _loss_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def _loss_rows(summary: dict[str, Any]) -> Rows:
     mean, pooled = (summary["cross_entropy"][key] for key in ("mean", "pooled"))
     if mean is None or pooled is None or summary["evals"]:
         return []
     return [("Cross-entropy", f"{mean:.3f} (pooled {pooled:.3f})")]
 
 
-def _sampling(summary: dict[str, Any]) -> str:
-    error = summary["regret_error"]
-    return f" ± {100 * error:.2f} from sampling the clients" if error else ""
+def _regret_text(summary: dict[str, Any]) -> str:
+    text = _points(summary["regret"])
+    if error := summary["regret_error"]:
+        text += f" ± {100 * error:.2f} from sampling the clients"
+    return f"{text} (isolated {_points(summary['isolated_regret'])})"
 
 
-def _in_floors(summary: dict[str, Any]) -> str:
-    floor = summary["floor"]
-    return f", {summary['bytes_per_client'] / floor:,.1f} floors" if floor else ""
+def _traffic_text(summary: dict[str, Any]) -> str:
+    sent, floor, messages = summary["bytes_per_client"], summary["floor"], summary["messages"]
+    size = f"{format_bytes(sent)} per client" + (f", {sent / floor:,.1f} floors" if floor else "")
+    drops = [f"{n:,} {cause.replace('_', ' ')}" for cause, n in summary["drops"].items() if n]
+    return f"{size}; {messages['sent']:,} messages in all, {', '.join(drops) or 'none lost'}"
 
 
-def _spending_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def _spending_rows(summary: dict[str, Any]) -> Rows:
     def shares(parts: dict[str, int]) -> str:
         total = sum(parts.values())
         named = ((name.replace("_", " "), size) for name, size in parts.items() if size)
@@ -140,7 +131,7 @@ def _spending_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     return rows
 
 
-def _privacy_rows(found: dict[str, Any] | None) -> list[tuple[str, str]]:
+def _privacy_rows(found: dict[str, Any] | None) -> Rows:
     if not found:
         return []
     rows = []
@@ -153,33 +144,29 @@ def _privacy_rows(found: dict[str, Any] | None) -> list[tuple[str, str]]:
     if found["clip"] is not None:
         text = f"{found['clipped']:.0%} of the embeddings were clipped, to {found['clip']:.3g}"
         if found["epsilon"] is not None:
-            text = (
-                f"ε = {found['epsilon']:.3g} at δ = {found['delta']:g}"
-                + (
-                    f" for an example in {found['most_releases']} batches, and "
-                    f"{found['epsilon_once']:.3g} for one in a single batch"
-                )
-                * (found["most_releases"] > 1)
-                + f"; {text}"
-            )
+            bound = f"ε = {found['epsilon']:.3g} at δ = {found['delta']:g}"
+            if found["most_releases"] > 1:
+                bound += f" for an example in {found['most_releases']} batches, and "
+                bound += f"{found['epsilon_once']:.3g} for one in a single batch"
+            text = f"{bound}; {text}"
         rows.append(("Noise" if found["noise"] else "Clipping", text))
     return rows
 
 
-def _faulty_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def _faulty_rows(summary: dict[str, Any]) -> Rows:
     if not (faulty := len(summary["clients_faulty"])):
         return []
     judged = "; accuracy and exactness are the others'" * (faulty < summary["clients"])
     return [("Faulty", counted(faulty, "client") + judged)]
 
 
-def _recovery_rows(found: dict[str, int]) -> list[tuple[str, str]]:
+def _recovery_rows(found: dict[str, int]) -> Rows:
     parts = [counted(count, name[:-1]) for name, count in found.items() if count]
     return [("Recovered", f"by {' and '.join(parts)}")] if parts else []
 
 
-def _reach_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    """Said only where the network kept some example from some client."""
+def _reach_rows(summary: dict[str, Any]) -> Rows:
+    """Say what was in reach, if the network kept some example from some client."""
     groups, distinct = summary["reach"], summary["examples"]["distinct"]
     if all(group["examples"] == distinct for group in groups):
         return []
@@ -196,7 +183,7 @@ def _reach_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def rounding_codec(summary: dict[str, Any]) -> str | None:
-    """The run's codec, if it keeps means from being exact."""
+    """Return the run's codec, if it may keep means from being exact."""
     codec: str | None = summary["codec"]
     return codec if codec != "float32" and summary["bytes"]["sent"] else None
 

@@ -5,7 +5,6 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from html import escape
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,27 +17,20 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.experiments.api import PathLike, Scenario, copied
 from p2p_recon.experiments.folder import lasting_path
 from p2p_recon.experiments.record import Columns
-from p2p_recon.experiments.report.page import picture
-from p2p_recon.experiments.report.style import as_svg
 from p2p_recon.experiments.sweep.axes import Source, read_axes
 from p2p_recon.experiments.sweep.grid import Grid
-from p2p_recon.experiments.sweep.report import (
-    FIGURES,
-    cell_counts,
-    needs_section,
-    overview,
-    write_report,
-)
+from p2p_recon.experiments.sweep.plots import FIGURES
+from p2p_recon.experiments.sweep.report import cell_counts, notebook_html, overview, write_report
 from p2p_recon.experiments.sweep.results import means_table, panels_of, results_table
 from p2p_recon.experiments.sweep.running import run_grid
 from p2p_recon.experiments.sweep.store import FAILED, SweepRecord, read_sweep
 
 
 class SweepResult:
-    """A sweep's cells, from `run_sweep` or `open_sweep`.
+    """The results of a sweep, as `run_sweep` and `open_sweep` return them.
 
-    `table` is results.csv, with a row a cell, and `means` is means.csv, with a row a setting. Each
-    is a dict of numpy columns. `folder` is None for a sweep that was run without `out`.
+    `table` is results.csv, with a row per cell, and `means` is means.csv, with a row per setting.
+    Each is a dict of numpy columns. `folder` is None for a sweep that was run without `out`.
     """
 
     def __init__(self, record: SweepRecord, folder: Path | None) -> None:
@@ -59,9 +51,7 @@ class SweepResult:
         return overview(self._record, self._panels)
 
     def _repr_html_(self) -> str:
-        heading = f"<p>{escape(self._record.name)}: {cell_counts(self._record)}</p>"
-        figure = picture(as_svg(self.plot()), "Regret against bytes per client")
-        return heading + figure + needs_section(self._panels)
+        return notebook_html(self._record, self._panels)
 
 
 def run_sweep(
@@ -72,10 +62,11 @@ def run_sweep(
     out: PathLike | None = None,
     progress: bool = False,
 ) -> SweepResult:
-    """Run a `Scenario` over axes and seeds; or else a sweep file, or a bundled one by name.
+    """Run a `Scenario` over axes and seeds, or run a sweep file or a bundled sweep.
 
-    With `out`, it writes a sweep's folder there, and runs only the cells that this lacks. Raises
-    InputError before any cell starts. A cell that fails gives a warning, and a row that says why.
+    The sweep's folder is written to `out`, if that is given, and only the cells that it lacks are
+    run. Bad input raises InputError before any cell starts. A cell that fails gives a warning, and
+    a row that says why.
     """
     grid, shown = _grid(base, axes, seeds), Progress(quiet=not progress)
     folder = None if out is None else lasting_path(Path(out), grid.name)
@@ -107,7 +98,7 @@ def _grid(base: Scenario | PathLike, axes: Mapping[str, Any] | None, seeds: obje
 
 
 def _with_numbers(columns: Columns, axes: Iterable[str]) -> Columns:
-    """An axis of plain numbers is a column of numbers. One with `007` or `1s` in it stays text."""
+    """Turn each axis of plain numbers into numbers. An axis with `007` or `1s` stays text."""
 
     def number(label: str) -> float:
         value = int(label) if label.isdecimal() else float(label)

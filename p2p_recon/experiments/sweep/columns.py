@@ -33,27 +33,19 @@ MEASURES = (
     *EVALS,
     *OF_DOMAINS,
 )
-"""Numbers, which are NaN where they are undefined."""
+"""These columns hold numbers, which are NaN where they are undefined."""
 FACTS = ("settled", "fingerprint", "status", "error", "cell")
+_ACCURACIES = ("accuracy", "accuracy_base", "accuracy_field", *EVALS)
 MARGINS = {"bytes_per_client": "bytes_ci"} | {
-    name: f"{name}_ci"
-    for name in (
-        "regret",
-        "accuracy",
-        "accuracy_base",
-        "accuracy_field",
-        "cross_entropy",
-        *EVALS,
-        *OF_DOMAINS[:3],
-    )
+    name: f"{name}_ci" for name in ("regret", "cross_entropy", *_ACCURACIES, *OF_DOMAINS[:3])
 }
-"""The measures whose intervals means.csv gives, and the columns of those."""
+"""means.csv gives the intervals of these measures, in the columns that they map to."""
 RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
 """No axis may have the name of another column."""
 
 
 def gain_of(regret: float | None, isolated_regret: float | None) -> float | None:
-    """The share of isolated's regret that is gone. There is none to gain if it has no regret."""
+    """Return the share of isolated's regret that is gone, or None if isolated has no regret."""
     if regret is None or isolated_regret is None or not isolated_regret > 0:
         return None
     return 1 - regret / isolated_regret

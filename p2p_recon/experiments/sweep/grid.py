@@ -24,7 +24,7 @@ _KEYS = ("format", "base", "axes", "seeds")
 
 
 class GridPoint(NamedTuple):
-    """One choice on each axis, and a seed."""
+    """A point of the grid is one choice on each axis, and a seed."""
 
     labels: dict[str, str]
     seed: int
@@ -32,12 +32,13 @@ class GridPoint(NamedTuple):
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Give an error its file and line, and this cell."""
+        """Add the file, the line and this cell's name to an InputError."""
         with self.named(), self.raw.locating():
             yield
 
     @contextmanager
     def named(self) -> Iterator[None]:
+        """Add this cell's name to an InputError."""
         try:
             yield
         except InputError as error:
@@ -47,16 +48,18 @@ class GridPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
+    """A grid is a base scenario, with the axes and the seeds to run it over."""
+
     name: str
     base: RawScenario
     axes: list[Axis]
     seeds: list[int]
     folder: Path
-    """What the axes' paths and modules start from."""
+    """Paths and modules in the axes are relative to this folder."""
 
     @classmethod
     def read(cls, path: Path, changes: Sequence[tuple[str, Any]] = (), seeds: Any = None) -> Self:
-        """`changes` to the base, and `seeds`, come from the command line or from Python."""
+        """Read a sweep file. `changes` apply to its base, and `seeds` replace the file's own."""
         document, lines = parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
         source = Source(path, lines)
         _check_keys(document, source)
@@ -87,7 +90,7 @@ class Grid:
         return cls(name, base, axes, listed, source.folder)
 
     def points(self) -> Iterator[GridPoint]:
-        """The first axis changes slowest, and the seed fastest."""
+        """Yield every point. The first axis changes slowest, and the seed fastest."""
         for choices, seed in product(product(*(axis.choices for axis in self.axes)), self.seeds):
             labels = {axis.name: at.label for axis, at in zip(self.axes, choices, strict=True)}
             changes = [change for choice in choices for change in choice.changes]
@@ -151,7 +154,7 @@ def _seeds(given: object, first: int, source: Source) -> list[int]:
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """Groups and their members are in the order in which they first came."""
+    """Group items by a key. Groups and their members keep the order in which they came."""
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -1,12 +1,12 @@
-"""What a sweep's figures share: a grid of panels, and the look of each protocol."""
+"""A sweep's figures. Each is drawn from the panels of its finished cells."""
 
-import itertools
 import math
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import cycle
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -21,6 +21,7 @@ from p2p_recon.core.units import format_bytes
 from p2p_recon.experiments.report import style
 from p2p_recon.experiments.report.plots import draw_matrix
 from p2p_recon.experiments.report.style import (
+    LineStyle,
     literal,
     message_figure,
     new_figure,
@@ -35,12 +36,16 @@ from p2p_recon.experiments.sweep.results import (
     estimate,
     in_domains,
     names_of,
+    settings_in,
     varied_axes,
 )
 
-MAX_PANELS = 12
+MAX_PANELS, MAX_CURVES = 12, 18
+_MAX_POINTS, _MAX_NAME = 120, 60
+_LOG_SCALE_RATIO = 100
+"""An axis whose values span this ratio gets a logarithmic scale."""
 
-_LOOKS = {
+_PROTOCOL_STYLES = {
     "thrifty": (style.BLUE, "o"),
     "central": (style.ORANGE, "s"),
     "flood": (style.GREEN, "^"),
@@ -54,27 +59,53 @@ _SPARE_COLOURS = ("#b2182b", "#01665e", "#4d4d4d", "#999933", "#882255")
 _SPARE_MARKERS = "h<>d"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)))
 _FILLS = ("full", "none", "left", "bottom")
+_LABELS = {"regret": "Regret (points of accuracy)", "accuracy": "Final accuracy"}
+_FRONT: LineStyle = {"color": "#e4e4e4", "lw": 7, "marker": "o", "ms": 11}
+_POOLED: LineStyle = {"color": style.BLACK, "ls": "--", "lw": 1}
+_ISOLATED: LineStyle = {"color": style.RED, "ls": ":", "lw": 1.6}
+_FAINT: LineStyle = {"ls": "", "ms": 4, "alpha": 0.3}
+_DARK_GREY = "#555555"
+_BREAK: LineStyle = {"marker": [(-0.5, -1), (0.5, 1)], "ms": 8, "ls": "", "color": _DARK_GREY}
+_SPLITS = {
+    "What was sent": dict(zip(CONTENTS, ("#27496d", "#6c9bc3", "#c9dbea"), strict=True)),
+    "What became of it": dict(zip(USES, ("#2f6b4f", "#e0b252", "#d9805f", "#cccccc"), strict=True)),
+}
+_COMPACT: dict[str, Any] = {
+    "frameon": False,
+    "fontsize": 9,
+    "handlelength": 1,
+    "handletextpad": 0.4,
+    "columnspacing": 1,
+}
+_MIN_LABELLED_SHARE = 0.08
 
 
-def looks_of(panels: Sequence[Panel]) -> dict[str, dict[str, Any]]:
-    """By a curve's name. A protocol has a colour and a marker; a codec, a dash and a fill."""
+def _curve_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
+    """Give each curve a style, by its name. Its codec or other variant sets the dashes."""
     curves = [curve for panel in panels for curve in panel.curves]
-    others = sorted({curve.protocol for curve in curves} - _LOOKS.keys())
-    spares = zip(cycle(_SPARE_COLOURS), cycle(_SPARE_MARKERS))
-    line_styles = _LOOKS | dict(zip(others, spares, strict=False))
-    variants = list(dict.fromkeys(curve.variant for curve in curves))
+    by_protocol, variants = _protocol_styles(panels), list(grouped(curves, lambda at: at.variant))
     return {
-        curve.name: {
-            "color": line_styles[curve.protocol][0],
-            "marker": line_styles[curve.protocol][1],
-            "linestyle": _DASHES[variants.index(curve.variant) % len(_DASHES)],
-            "fillstyle": _FILLS[variants.index(curve.variant) % len(_FILLS)],
-        }
-        for curve in curves
+        at.name: by_protocol[at.protocol] | _dashes(variants.index(at.variant)) for at in curves
     }
 
 
-def panel_grid(count: int, legend_rows: int) -> tuple[Figure, list[Axes]]:
+def _protocol_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
+    """Give each protocol a colour and a marker. A built-in one has the same in every sweep."""
+    others = {curve.protocol for panel in panels for curve in panel.curves} - set(_PROTOCOL_STYLES)
+    spares = zip(cycle(_SPARE_COLOURS), cycle(_SPARE_MARKERS))
+    pairs = _PROTOCOL_STYLES | dict(zip(sorted(others), spares, strict=False))
+    return {name: {"color": colour, "marker": marker} for name, (colour, marker) in pairs.items()}
+
+
+def _dashes(variant: int) -> LineStyle:
+    """Tell the lines of one protocol apart by their dashes and by how their markers are filled."""
+    return {
+        "linestyle": _DASHES[variant % len(_DASHES)],
+        "fillstyle": _FILLS[variant % len(_FILLS)],
+    }
+
+
+def _panel_grid(count: int, legend_rows: int) -> tuple[Figure, list[Axes]]:
     columns = 2 if count == 4 else min(3, count)
     rows = math.ceil(count / columns)
     width, height = {1: (7.2, 4.4), 2: (5.5, 4.0), 3: (4.6, 3.6)}[columns]
@@ -82,19 +113,8 @@ def panel_grid(count: int, legend_rows: int) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-Measure = Literal["regret", "accuracy"]
-
-_LABELS = {"regret": "Regret (points of accuracy)", "accuracy": "Final accuracy"}
-_FRONT: dict[str, Any] = {"color": "#e4e4e4", "lw": 7, "marker": "o", "ms": 11}
-_POOLED: dict[str, Any] = {"color": style.BLACK, "ls": "--", "lw": 1}
-_ISOLATED: dict[str, Any] = {"color": style.RED, "ls": ":", "lw": 1.6}
-_FAINT: dict[str, Any] = {"ls": "", "ms": 4, "alpha": 0.3}
-_SOFT = "#555555"
-_BREAK: dict[str, Any] = {"marker": [(-0.5, -1), (0.5, 1)], "ms": 8, "ls": "", "color": _SOFT}
-
-
-class _Span(NamedTuple):
-    """The x axis. A log scale has no zero, so no bytes at all stand apart, on its left."""
+class _BytesAxis(NamedTuple):
+    """This is a logarithmic axis of bytes. Settings that sent nothing stand apart, at `zero`."""
 
     low: float
     high: float
@@ -117,61 +137,54 @@ class _Span(NamedTuple):
         return [setting.bytes or self.zero or 0 for setting in settings]
 
 
-def tradeoff_figure(panels: Sequence[Panel], measure: Measure) -> Figure:
+def tradeoff_figure(panels: Sequence[Panel], measure: str) -> Figure:
+    """Draw a measure against the bytes that were sent. For regret, this is the main figure."""
     panels = panels[:MAX_PANELS]
-    settings = [setting for panel in panels for setting in panel.settings]
+    settings = settings_in(panels)
     if all(math.isnan(setting.mean(measure)) for setting in settings):
         return message_figure(f"No finished cell has measured {measure}")
-    line_styles = looks_of(panels)
-    legend = _legend(panels, line_styles, measure)
+    styles = _curve_styles(panels)
+    legend = _legend(panels, styles, measure)
     longest = max(map(len, legend))
     columns = max(1, (86 if len(panels) == 1 else 132) // (longest + 7))
     rows = math.ceil(len(legend) / columns)
-    figure, grid = panel_grid(len(panels), rows)
+    figure, grid = _panel_grid(len(panels), rows)
     for axes, panel in zip(grid, panels, strict=True):
-        alike = (other for other in panels if other.floors == panel.floors)  # They share an axis.
-        span = _Span.of([setting for other in alike for setting in other.settings])
+        alike = (other for other in panels if other.floors == panel.floors)  # These share an axis.
+        span = _BytesAxis.of([setting for other in alike for setting in other.settings])
         _lay_out_bytes(axes, panel, span)
-        for curve in reversed(panel.curves):  # The first one is drawn on top.
-            _draw_curve(axes, curve, measure, span, line_styles[curve.name])
+        for curve in reversed(panel.curves):  # The first curve is drawn on top.
+            _draw_curve(axes, curve, measure, span, styles[curve.name])
         if measure == "regret":
             _draw_front(axes, panel, span)
         _draw_bounds(axes, panel, measure, span)
         set_heading(axes, panel.title, 64 if len(panels) == 1 else 40)
-    figure.legend(
-        legend.values(),
-        list(map(style.legend_text, legend)),
-        loc="outside lower center",
-        ncols=math.ceil(len(legend) / rows),
-        frameon=False,
-        fontsize=9.5,
-        handlelength=2.4,
-        columnspacing=1.4,
-    )
+    spacing = {"fontsize": 9.5, "handlelength": 2.4, "columnspacing": 1.4}
+    style.legend_below(figure, legend.items(), math.ceil(len(legend) / rows), **spacing)
     return figure
 
 
 def _legend(
-    panels: Sequence[Panel], line_styles: dict[str, dict[str, Any]], measure: Measure
+    panels: Sequence[Panel], styles: dict[str, LineStyle], measure: str
 ) -> dict[str, Line2D]:
     legend = {
-        name: Line2D([], [], ms=6, lw=1.8, **line_style) for name, line_style in line_styles.items()
+        name: Line2D([], [], ms=6, lw=1.8, **line_style) for name, line_style in styles.items()
     }
     if measure == "regret" and any(at.bytes for panel in panels for at in panel.front):
         legend["Pareto front"] = Line2D([], [], **_FRONT)
     curves = [curve for panel in panels for curve in panel.curves]
     if any(len(curve.best_by(measure)) < len(curve.settings) for curve in curves):
-        legend["other settings"] = Line2D([], [], marker="o", color=_SOFT, **_FAINT)
+        legend["other settings"] = Line2D([], [], marker="o", color=_DARK_GREY, **_FAINT)
     return legend
 
 
-def _lay_out_bytes(axes: Axes, panel: Panel, span: _Span) -> None:
+def _lay_out_bytes(axes: Axes, panel: Panel, span: _BytesAxis) -> None:
     axes.set_xscale("log")
     axes.set_xlim(span.left, span.high)
     axes.set_xlabel("Bytes sent per client")
     axes.set_axisbelow(True)
     axes.grid(color="#000000", alpha=0.07)
-    axes.spines[:].set_color(_SOFT)
+    axes.spines[:].set_color(_DARK_GREY)
     _set_ticks(axes.xaxis, span, 1, style.bytes_text)
     if span.zero is not None:
         places = [span.low * (span.zero / span.low) ** share for share in (0.3, 0.45)]
@@ -179,13 +192,13 @@ def _lay_out_bytes(axes: Axes, panel: Panel, span: _Span) -> None:
     if len(panel.floors) == 1:
         (floor,) = panel.floors
         top = axes.secondary_xaxis("top")
-        top.set_xlabel(f"Multiples of the floor ({floor:,.0f} bytes)", size=9, color=_SOFT)
+        top.set_xlabel(f"Multiples of the floor ({floor:,.0f} bytes)", size=9, color=_DARK_GREY)
         _set_ticks(top.xaxis, span, floor, lambda floors: f"{floors:,g}×")
-        top.tick_params(which="both", labelsize=9, colors=_SOFT)
+        top.tick_params(which="both", labelsize=9, colors=_DARK_GREY)
 
 
-def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Callable[[float], str]) -> None:
-    """At round numbers of `unit` bytes, as many as there is room for."""
+def _set_ticks(axis: Axis, span: _BytesAxis, unit: float, text_of: Callable[[float], str]) -> None:
+    """Put ticks at round multiples of `unit` bytes, as many as there is room for."""
     low, high = span.low / unit, span.high / unit
     powers = [10.0**n for n in range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)]
 
@@ -202,7 +215,7 @@ def _set_ticks(axis: Axis, span: _Span, unit: float, text_of: Callable[[float], 
 
 
 def _draw_curve(
-    axes: Axes, curve: Curve, measure: Measure, span: _Span, line_style: dict[str, Any]
+    axes: Axes, curve: Curve, measure: str, span: _BytesAxis, line_style: LineStyle
 ) -> None:
     best = curve.best_by(measure)
     others = [setting for setting in curve.settings if setting not in best]
@@ -217,13 +230,13 @@ def _draw_curve(
         axes.plot(span.x(part), y, ms=6, lw=1.8, zorder=3, **line_style)
 
 
-def _draw_front(axes: Axes, panel: Panel, span: _Span) -> None:
+def _draw_front(axes: Axes, panel: Panel, span: _BytesAxis) -> None:
     front = [setting for setting in panel.front if setting.bytes]
     axes.plot(span.x(front), [setting.mean("regret") for setting in front], zorder=0.6, **_FRONT)
 
 
-def _draw_bounds(axes: Axes, panel: Panel, measure: Measure, span: _Span) -> None:
-    """They set the y axis, with the means: the wide interval of two seeds may run off it."""
+def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> None:
+    """Draw pooled and isolated, and fit the y axis to the means. A wide interval may run off it."""
     if measure == "regret":
         pooled, isolated = (0.0, math.nan), panel.bound("isolated_regret")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{round(100 * gap, 4):zg}"))
@@ -246,7 +259,8 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: Measure, span: _Span) -> Non
         if margin > 0:
             axes.axhspan(mean - margin, mean + margin, color=line_style["color"], alpha=0.06, lw=0)
         is_upper = (name == "isolated") == (measure == "regret")
-        axes.annotate(  # Outside the bounds, and at the end that the curves are far from.
+        # The name goes outside the bounds, at the end that the curves are far from.
+        axes.annotate(
             name,
             (left if name == "pooled" else 0.985, mean),
             (0, 2.5 if is_upper else -3.5),
@@ -261,17 +275,13 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: Measure, span: _Span) -> Non
         gains = (0, 0.25, 0.5, 0.75, 0.9, 1)
         right = axes.secondary_yaxis("right")
         right.set_yticks([isolated[0] * (1 - at) for at in gains], [f"{at:.0%}" for at in gains])
-        right.set_ylabel("Share of the gain", size=9, color=_SOFT)
-        right.tick_params(labelsize=9, colors=_SOFT)
-
-
-MAX_CURVES = 18
-_MOST_POINTS, _WORTH_LOGARITHMS = 120, 100
+        right.set_ylabel("Share of the gain", size=9, color=_DARK_GREY)
+        right.tick_params(labelsize=9, colors=_DARK_GREY)
 
 
 def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
-    """Of many settings, each protocol's typical one in the first panel."""
-    settings = [setting for panel in panels for setting in panel.settings]
+    """Draw accuracy as the runs go on. Of too many settings, only typical ones are drawn."""
+    settings = settings_in(panels)
     names = names_of(settings)
     if len(settings) > MAX_CURVES:
         settings = [curve.typical for curve in panels[0].curves][:MAX_CURVES]
@@ -287,17 +297,16 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
     last = max(each[clock][-1] for seeds in ascents.values() for each in seeds)
     scale = style.label_time(by_clock, last) if clock == "time" else 1
     lines: dict[Setting, Artist] = {}
-    for (setting, seeds), line_style in zip(ascents.items(), _line_styles(), strict=False):
+    for (setting, seeds), line_style in zip(ascents.items(), _overlapping_styles(), strict=False):
         x, sent, (mean, margin) = _over_seeds(seeds, clock)
         (lines[setting],) = by_clock.plot(x / scale, mean, **line_style)
         low, high = np.clip([mean - margin, mean + margin], 0, 1)
-        by_clock.fill_between(x / scale, low, high, **_band(line_style))
+        by_clock.fill_between(x / scale, low, high, color=line_style["color"], alpha=0.15, lw=0)
         if sent.any():
             by_bytes.plot(sent[sent > 0], mean[sent > 0], **line_style)
         else:
             by_bytes.axhline(mean[-1], **line_style)
-    by_clock.set_ylabel(style.accuracy_label(in_domains=in_domains(settings)))
-    by_clock.yaxis.set_major_formatter(style.PERCENT)
+    style.label_accuracy(by_clock, in_domains=in_domains(settings))
     style.tidy_axes(by_clock)
     if any(setting.bytes for setting in ascents):
         by_bytes.set(xscale="log", xlabel="Bytes sent per client")
@@ -315,9 +324,9 @@ def _ascents_of(setting: Setting) -> list[dict[str, list[float]]]:
 
 
 def _over_seeds(seeds: list[dict[str, list[float]]], clock: str) -> tuple[Floats, Floats, Floats]:
-    """Places, mean bytes, and accuracy's mean and margin. A run that has ended stays as it was."""
+    """Return x, the mean bytes, and accuracy's mean and margin. A run that ended stays level."""
     x = np.unique(np.concatenate([each[clock] for each in seeds]))
-    x = x[::-1][:: math.ceil(len(x) / _MOST_POINTS)][::-1]
+    x = x[::-1][:: math.ceil(len(x) / _MAX_POINTS)][::-1]
     sent, accuracy = (
         np.array([np.interp(x, each[clock], each[name]) for each in seeds])
         for name in ("bytes", "accuracy")
@@ -325,9 +334,8 @@ def _over_seeds(seeds: list[dict[str, list[float]]], clock: str) -> tuple[Floats
     return x, sent.mean(axis=0), np.transpose([estimate(column) for column in accuracy.T])
 
 
-def numeric_axis(panels: Sequence[Panel]) -> str | None:
-    """The first axis whose values are plain numbers."""
-    settings = [setting for panel in panels for setting in panel.settings]
+def numeric_axis(settings: Sequence[Setting]) -> str | None:
+    """Find the first axis that varies and whose values are plain numbers."""
     for name in varied_axes(settings):
         with suppress(ValueError):
             if all(math.isfinite(float(at.rows[0].labels[name])) for at in settings):
@@ -336,56 +344,54 @@ def numeric_axis(panels: Sequence[Panel]) -> str | None:
 
 
 def trend_figure(panels: Sequence[Panel]) -> Figure:
-    if (axis := numeric_axis(panels)) is None:
+    """Draw final accuracy, and the size of any pool, against the first axis of numbers."""
+    settings = settings_in(panels)
+    if (axis := numeric_axis(settings)) is None:
         return message_figure("No axis has plain numbers for values")
-    settings = [setting for panel in panels for setting in panel.settings]
-    names = names_of(settings, without=axis)
-    curves = list(grouped(settings, names.__getitem__).items())[:MAX_CURVES]
+    curves = grouped(settings, names_of(settings, without=axis).__getitem__)
     measures = {"accuracy": "Final accuracy"}
     if any(setting.mean("pool_size") > 1 for setting in settings):
         measures["pool_size"] = "Pool size"
-    figure = new_figure(4.4 + 2.8 * len(measures), 4 + 0.12 * len(curves))
-    values, lines = sorted(float(at.rows[0].labels[axis]) for at in settings), {}
-    for place, (measure, label) in enumerate(measures.items(), 1):
-        axes = figure.add_subplot(1, len(measures), place, xlabel=literal(axis), ylabel=label)
-        for (name, own), line_style in zip(curves, _line_styles(), strict=False):
-            points = sorted((float(at.rows[0].labels[axis]), *at.estimates[measure]) for at in own)
-            lines[name] = axes.errorbar(*np.transpose(points), marker="o", capsize=3, **line_style)[
-                0
-            ]
-        if values[0] > 0 and values[-1] >= _WORTH_LOGARITHMS * values[0]:
+    figure = _against_axis(axis, measures, curves, _overlapping_styles())
+    figure.axes[0].yaxis.set_major_formatter(style.PERCENT)
+    return figure
+
+
+def _against_axis(
+    axis: str, labels: dict[str, str], curves: dict[str, list[Setting]], styles: Iterable[LineStyle]
+) -> Figure:
+    """Draw measures side by side against an axis of numbers. `labels` maps each to its y label."""
+    drawn = list(zip(curves.items(), styles, strict=False))[:MAX_CURVES]
+    figure = new_figure(4.4 + 2.8 * len(labels), 4 + 0.12 * len(drawn))
+    x = {at: float(at.rows[0].labels[axis]) for own in curves.values() for at in own}
+    lines: dict[str, Artist] = {}
+    for place, (measure, label) in enumerate(labels.items(), 1):
+        axes = figure.add_subplot(1, len(labels), place, xlabel=literal(axis), ylabel=label)
+        for (name, own), line_style in drawn:
+            points = np.transpose(sorted((x[at], *at.estimates[measure]) for at in own))
+            options: LineStyle = {"marker": "o", "capsize": 3, **line_style}
+            lines[name] = axes.errorbar(*points, **options)[0]
+        if 0 < _LOG_SCALE_RATIO * min(x.values()) <= max(x.values()):
             axes.set_xscale("log")
         style.tidy_axes(axes)
-    figure.axes[0].yaxis.set_major_formatter(style.PERCENT)
     _add_legend(figure, lines)
     return figure
 
 
-def _line_styles() -> Iterator[dict[str, Any]]:
-    """The first is thick, so that it shows under an exact method's equal curve."""
-    for place, (dashes, colour) in enumerate(itertools.product(("-", "--", ":"), style.COLOURS)):
-        yield {"color": colour, "linestyle": dashes, "lw": 1.5 if place else 3}
-
-
-def _band(line_style: dict[str, Any]) -> dict[str, Any]:
-    return {"color": line_style["color"], "alpha": 0.15, "lw": 0}
+def _overlapping_styles() -> Iterator[LineStyle]:
+    """Yield line styles. The first is thick, so that it shows under an equal curve."""
+    return (each | {"lw": 1.5 if place else 3} for place, each in enumerate(style.line_styles()))
 
 
 def _add_legend(figure: Figure, lines: dict[str, Artist]) -> None:
-    labels = [style.legend_text(name[:60]) for name in lines]
-    columns = max(1, int(11 * figure.get_figwidth()) // (max(map(len, labels)) + 7))
-    figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns, frameon=False)
-
-
-_SPLITS = {
-    "What was sent": dict(zip(CONTENTS, ("#27496d", "#6c9bc3", "#c9dbea"), strict=True)),
-    "What became of it": dict(zip(USES, ("#2f6b4f", "#e0b252", "#d9805f", "#cccccc"), strict=True)),
-}
-_LEAST_LABELLED = 0.08
+    """Add a legend with as many columns as fit."""
+    longest = min(_MAX_NAME, max(map(len, lines)))
+    columns = max(1, int(11 * figure.get_figwidth()) // (longest + 8))
+    style.legend_below(figure, [(name[:_MAX_NAME], line) for name, line in lines.items()], columns)
 
 
 def byte_split_figure(panels: Sequence[Panel]) -> Figure:
-    """A bar for each curve, at its typical setting."""
+    """Draw what each curve's typical setting sent, and what became of those bytes."""
     shown = [
         (panel.title, sending)
         for panel in panels[:MAX_PANELS]
@@ -402,24 +408,14 @@ def byte_split_figure(panels: Sequence[Panel]) -> Figure:
         for axes, colours in zip((left, right), _SPLITS.values(), strict=True):
             _draw_shares(axes, list(settings.values()), colours)
         names = [
-            f"{textwrap.shorten(literal(name), 60)}: {format_bytes(setting.bytes)}"
+            f"{literal(textwrap.shorten(name, 60))}: {format_bytes(setting.bytes)}"
             for name, setting in settings.items()
         ]
         left.set_yticks(range(len(names)), names)
         left.set_ylim(len(names) - 0.5, -0.5)
         set_heading(left, title, 44)
     for axes, title in zip(grid[-1], _SPLITS, strict=True):
-        axes.legend(
-            title=title,
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            ncols=4,
-            frameon=False,
-            fontsize=9,
-            handlelength=1,
-            handletextpad=0.4,
-            columnspacing=1,
-        )
+        axes.legend(title=title, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, **_COMPACT)
     return figure
 
 
@@ -431,7 +427,7 @@ def _draw_shares(axes: Axes, settings: list[Setting], colours: dict[str, str]) -
         bars = axes.barh(
             range(len(settings)), shares[index], 0.75, start, color=colour, label=label
         )
-        texts = [f"{share:.0%}" * bool(share >= _LEAST_LABELLED) for share in shares[index]]
+        texts = [f"{share:.0%}" * bool(share >= _MIN_LABELLED_SHARE) for share in shares[index]]
         ink = style.BLACK if index else "white"
         axes.bar_label(bars, texts, label_type="center", size=8.5, color=ink)
     axes.set(xlim=(0, 1), xticks=[])
@@ -439,12 +435,9 @@ def _draw_shares(axes: Axes, settings: list[Setting], colours: dict[str, str]) -
     axes.spines[:].set_visible(False)
 
 
-_COLUMNS = 3
-
-
 def matrices_figure(panels: Sequence[Panel]) -> Figure:
-    """Means over seeds, of the stages that every seed finished."""
-    names = names_of([setting for panel in panels for setting in panel.settings])
+    """Draw a heat map per setting: the mean over seeds, of the stages that all of them finished."""
+    names = names_of(settings_in(panels))
     found = {
         at: [row.domains for row in at.rows if row.domains and row.domains["matrix"]]
         for at in names
@@ -452,7 +445,7 @@ def matrices_figure(panels: Sequence[Panel]) -> Figure:
     drawn = [(names[at], seeds) for at, seeds in found.items() if seeds][:MAX_CURVES]
     if not drawn:
         return message_figure("No finished cell has domains")
-    columns = min(_COLUMNS, len(drawn))
+    columns = min(3, len(drawn))
     rows = math.ceil(len(drawn) / columns)
     figure = new_figure(3.9 * columns, 2.3 * rows)
     for place, (name, seeds) in enumerate(drawn, 1):
@@ -463,3 +456,13 @@ def matrices_figure(panels: Sequence[Panel]) -> Figure:
         draw_matrix(axes, mean, first["names"], first["sequence"] if is_shared else None)
         set_heading(axes, name, 30)
     return figure
+
+
+FIGURES: dict[str, Callable[[Sequence[Panel]], Figure]] = {
+    "regret": partial(tradeoff_figure, measure="regret"),
+    "accuracy": partial(tradeoff_figure, measure="accuracy"),
+    "bytes": byte_split_figure,
+    "ascent": sweep_ascent_figure,
+    "trend": trend_figure,
+    "domains": matrices_figure,
+}

@@ -1,4 +1,7 @@
-"""Cells averaged over seeds, and those averages as curves of regret against bytes."""
+"""A sweep's cells averaged over seeds, arranged as curves in panels, and written as tables.
+
+results.csv has a row per cell, and means.csv has a row per setting.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -20,14 +23,16 @@ GAINS = (0.9, 0.95, 0.99)
 
 
 class Estimate(NamedTuple):
+    """A mean over seeds, with its confidence interval."""
+
     mean: float
     margin: float
-    """Half the width of the 95% Student-t interval. NaN with one seed."""
+    """The margin is half the width of the 95% Student-t interval, or NaN with one seed."""
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """The finished cells that differ only in their seed."""
+    """A setting is a group of finished cells that differ only in their seed."""
 
     rows: list[Row]
 
@@ -44,22 +49,26 @@ class Setting:
 
     @property
     def gain(self) -> float:
-        """Of the mean regrets. A mean of gains would be ruled by seeds with little to gain."""
+        """The gain comes from the mean regrets, or seeds with little to gain would dominate it."""
         gain = gain_of(self.mean("regret"), self.mean("isolated_regret"))
         return math.nan if gain is None else gain
 
 
-class Need(NamedTuple):
+class BytesNeeded(NamedTuple):
+    """A curve reaches some share of the gain with this many bytes per client."""
+
     bytes: float
     is_bound: bool
-    """Whether no cheaper setting that sends anything was tried, so that less might do."""
+    """The bytes are only an upper bound if no cheaper setting that sends anything was tried."""
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
+    """A curve holds the settings of one method on one problem, such as several budgets."""
+
     protocol: str
     variant: str
-    """Its codec and its projection, as far as those vary; and any robust merge."""
+    """The variant names the codec and the projection, if those vary, and any robust merge."""
     settings: list[Setting]
 
     @property
@@ -71,31 +80,33 @@ class Curve:
         return pareto_front(self.settings)
 
     def best_by(self, measure: str) -> list[Setting]:
-        """A single round has no regret, and then accuracy ranks the settings."""
+        """Return the Pareto front on regret, or on `measure` if a single round left no regret."""
         return self.best or ([] if measure == "regret" else pareto_front(self.settings, measure))
 
-    def need(self, gain: float) -> Need | None:
-        """Between the best settings on either side, gain is taken as linear in log bytes."""
+    def bytes_needed(self, gain: float) -> BytesNeeded | None:
+        """Interpolate between the best settings on either side, with gain linear in log bytes."""
         below = None
         for setting in self.best:
             if setting.gain >= gain:
                 if below is None or not below.bytes or math.isnan(below.gain):
-                    return Need(setting.bytes, is_bound=True)
+                    return BytesNeeded(setting.bytes, is_bound=True)
                 share = (gain - below.gain) / (setting.gain - below.gain)
-                return Need(below.bytes * (setting.bytes / below.bytes) ** share, is_bound=False)
+                return BytesNeeded(
+                    below.bytes * (setting.bytes / below.bytes) ** share, is_bound=False
+                )
             below = setting
         return None
 
     @property
     def typical(self) -> Setting:
-        """The cheapest that reaches the first of `GAINS`, or else the best."""
+        """The typical setting is the cheapest to reach the first of `GAINS`, or else the best."""
         enough = (setting for setting in self.best if setting.gain >= GAINS[0])
         return next(enough, (self.best_by("accuracy") or self.settings)[-1])
 
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """One problem, and the protocols' answers to it."""
+    """A panel holds the curves of all methods on one problem, such as one topology."""
 
     title: str
     curves: list[Curve]
@@ -106,7 +117,7 @@ class Panel:
 
     @cached_property
     def comparable(self) -> list[Setting]:
-        """Those with the most numbers. A projection's regret is against a pooled of its own."""
+        """Only settings with the longest vectors compare, since a projection has its own pooled."""
         return [setting for setting in self.settings if setting.mean("floor") == max(self.floors)]
 
     @cached_property
@@ -119,10 +130,14 @@ class Panel:
         return {setting.mean("floor") for setting in self.settings}
 
     def bound(self, name: str) -> Estimate:
-        """A measure of pooled or isolated. A seed counts once, however many settings ran on it."""
+        """Estimate a measure of pooled or isolated, counting each seed once."""
         rows = (row for setting in self.comparable for row in setting.rows)
         by_seed = grouped(rows, lambda row: row.seed).values()
         return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
+
+
+def settings_in(panels: Sequence[Panel]) -> list[Setting]:
+    return [setting for panel in panels for setting in panel.settings]
 
 
 def in_domains(settings: Sequence[Setting]) -> bool:
@@ -135,7 +150,7 @@ def varied_axes(settings: Sequence[Setting]) -> list[str]:
 
 
 def names_of(settings: Sequence[Setting], without: str = "") -> dict[Setting, str]:
-    """What tells each from the others. A value that says too little follows its axis."""
+    """Name each setting by the axes that vary. A bare value, such as 5, gets its axis's name."""
     axes = [name for name in varied_axes(settings) if name != without]
 
     def name_of(row: Row) -> str:
@@ -161,35 +176,36 @@ def estimate(values: Iterable[float]) -> Estimate:
 
 
 def pareto_front(settings: Sequence[Setting], measure: str = "regret") -> list[Setting]:
-    """By rising bytes: those that no other beats on bytes or the measure, and matches on both."""
+    """List the settings that no other dominates on bytes and the measure, by rising bytes."""
 
     def place(setting: Setting) -> tuple[float, float]:
         return setting.bytes, setting.mean(measure) * (1 if measure == "regret" else -1)
 
     front: list[Setting] = []
     for setting in sorted((at for at in settings if not math.isnan(at.mean(measure))), key=place):
-        if (
-            not front
-            or place(setting)[1] < place(front[-1])[1]
-            or place(setting) == place(front[-1])
-        ):
+        here, last = place(setting), place(front[-1] if front else setting)
+        if here[1] < last[1] or here == last:
             front.append(setting)
     return front
 
 
 def panels_of(record: SweepRecord) -> list[Panel]:
-    """In the order of the axes. A panel, a curve or a setting with no finished cell is left out."""
+    """Arrange the finished cells into panels, curves and settings, in the order of the axes."""
     problem = [name for name, is_setting in record.axes.items() if not is_setting]
     problem = [name for name in problem if len({row.labels[name] for row in record.rows}) > 1]
     codecs_vary = len({row.codec for row in record.rows}) > 1
     projections_vary = len({row.projection for row in record.rows}) > 1
+    by_learner = grouped(record.rows, lambda row: row.learner)
+    protocols = {name: {row.protocol for row in rows} for name, rows in by_learner.items()}
 
     def curve_of(row: Row) -> tuple[str, str]:
+        is_learner_enough = row.learner != "prototypes" and len(protocols[row.learner]) == 1
+        method = row.learner.removeprefix("__main__:") if is_learner_enough else row.method
         is_projected = projections_vary and row.projection is not None
         parts = [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
-        return row.method, ", ".join(parts + [row.merge] * (row.merge != "mean"))
+        return method, ", ".join(parts + [row.merge] * (row.merge != "mean"))
 
-    def settings_in(rows: list[Row]) -> list[Setting]:
+    def settings_of(rows: list[Row]) -> list[Setting]:
         return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))
 
     panels = []
@@ -199,7 +215,7 @@ def panels_of(record: SweepRecord) -> list[Panel]:
         title = [f"{name}: {label}" for name, label in zip(problem, labels, strict=True)]
         for reference, alike in (references := grouped(rows, lambda row: row.reference)).items():
             curves = [
-                Curve(*key, settings_in(own)) for key, own in grouped(alike, curve_of).items()
+                Curve(*key, settings_of(own)) for key, own in grouped(alike, curve_of).items()
             ]
             panels.append(Panel(", ".join(title + [reference] * (len(references) > 1)), curves))
     return panels
@@ -225,7 +241,7 @@ def results_table(record: SweepRecord) -> Columns:
 
 def means_table(record: SweepRecord) -> Columns:
     panels = panels_of(record)
-    settings = [setting for panel in panels for setting in panel.settings]
+    settings = settings_in(panels)
     on_front = {setting for panel in panels for setting in panel.front}
     firsts = [setting.rows[0] for setting in settings]
     columns = _axis_columns(record, firsts)
@@ -240,7 +256,7 @@ def means_table(record: SweepRecord) -> Columns:
 
 
 def _seed_type(rows: Sequence[Row]) -> type:
-    """Left to itself, numpy would round the largest seeds to floats."""
+    """Choose an integer type, since numpy would round the largest seeds to floats."""
     return np.int64 if all(row.seed < 2**63 for row in rows) else np.uint64
 
 

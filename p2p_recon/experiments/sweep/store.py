@@ -36,15 +36,16 @@ from p2p_recon.experiments.sweep.task import Failure, Finished
 from p2p_recon.scenario.schema import Scenario
 
 FORMAT = 1
-"""Of the whole folder."""
+"""The version of the sweep folder's format."""
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
 _INDEX = "sweep.json"
+_INDEXED_FIELDS = ("seed", "protocol", "codec", "projection", "learner", "reference", "merge")
 _OWN_FILES = ("results.csv", "means.csv", "cells", "figures")
 
 
 class Row(NamedTuple):
-    """A cell as the folder knows it."""
+    """A row holds what a sweep's folder knows about one cell."""
 
     labels: dict[str, str]
     seed: int
@@ -52,18 +53,18 @@ class Row(NamedTuple):
     codec: str
     projection: int | None
     values: dict[str, Any]
-    """Each of `MEASURES` and `FACTS`."""
+    """The values have a key for each of `MEASURES` and `FACTS`."""
     learner: str = "prototypes"
     reference: str = ""
     ascent: dict[str, list[float]] | None = None
-    """As `ascent_of` gives it."""
+    """The ascent is accuracy as the run went on, as `_ascent_of` gives it."""
     domains: dict[str, Any] | None = None
-    """The summary's."""
+    """These are the `domains` of the cell's summary."""
     merge: str = "mean"
 
     @property
     def method(self) -> str:
-        return method_name(self.learner, self.protocol.removeprefix("__main__:"))
+        return method_name(self.learner, self.protocol).replace("__main__:", "")
 
     @property
     def name(self) -> str:
@@ -72,9 +73,11 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class SweepRecord:
+    """A sweep as it is read from its folder, with a row for every cell, finished or not."""
+
     name: str
     axes: dict[str, bool]
-    """Whether each is a setting of the protocol."""
+    """An axis maps to True if it tunes the method, and to False if it changes the problem."""
     rows: list[Row]
     notes: list[str]
 
@@ -83,7 +86,7 @@ class SweepRecord:
 
 
 def check_folder(folder: Path, option: str) -> None:
-    """Refuse one in which a sweep would overwrite something else."""
+    """Refuse a folder in which a sweep would overwrite something else."""
     if (folder / _INDEX).exists():
         read_stored(folder / _INDEX, read_versioned, FORMAT)
     elif taken := [
@@ -94,7 +97,7 @@ def check_folder(folder: Path, option: str) -> None:
 
 
 def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
-    """The cells that the tables and the report are of. Those of earlier grids stay on disk."""
+    """Write sweep.json, which lists the current cells. Cells of earlier grids stay on disk."""
     entries = [
         {
             "id": cell.id,
@@ -119,7 +122,7 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
 
 
 def _reference_of(scenario: Scenario) -> str:
-    """What a learner may change unasked, and pooled with it."""
+    """Describe the defaults that a learner may change, and that pooled depends on."""
     if scenario.data.domains is not None:
         return f"pooled by {scenario.head}"
     tested = "" if scenario.evaluation.base else ", field classes only"
@@ -127,7 +130,7 @@ def _reference_of(scenario: Scenario) -> str:
 
 
 def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) -> None:
-    """`data` is a hash of the examples that it ran on."""
+    """Store a cell's result or failure. `data` is a hash of the examples that it ran on."""
     home = cell_folder(folder, cell.id)
     write_attachments(home, {"scenario.yaml": cell.scenario_text.encode(), **cell.sources})
     if isinstance(result, Failure):
@@ -138,7 +141,7 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
         write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
     if result.domains:
         write_csv(home / "domains.csv", as_columns(DomainRow._fields, result.domains))
-    about = {"format": FORMAT, "id": cell.id, "data": data, "ascent": ascent_of(result)}
+    about = {"format": FORMAT, "id": cell.id, "data": data, "ascent": _ascent_of(result)}
     summary = result.summary | {"cell": about}
     write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
 
@@ -153,7 +156,7 @@ def cell_folder(folder: Path, identity: str) -> Path:
 
 
 def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
-    """None also for a damaged one, as a power cut can leave: that cell is simply run again."""
+    """Read a cell's summary. A missing or damaged one gives None, so the cell is run again."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = (cell_folder(folder, identity) / "summary.json").read_bytes()
         summary = with_later_keys(json.loads(stored))
@@ -179,39 +182,29 @@ def _read_record(path: Path) -> SweepRecord:
             raise ValueError(f"{identity!r} is not a cell's id")
         values: dict[str, Any] = dict.fromkeys((*MEASURES, *FACTS))
         values |= {"cell": identity, "status": PENDING}
+        # An older index lacks the keys that have defaults in `Row`.
+        fields = {key: entry[key] for key in _INDEXED_FIELDS if key in entry}
         if summary := finished_summary(path.parent, identity):
             values |= measures_of(summary) | {"status": DONE}
+            fields |= {"ascent": summary["cell"].get("ascent"), "domains": summary["domains"]}
             notes += summary["notes"]
         elif (error := cell_folder(path.parent, identity) / "error.txt").is_file():
             cause = error.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
             values |= {"status": FAILED, "error": cause}
         values |= {name: math.nan for name in MEASURES if values[name] is None}
-        labels = dict(zip(axes, entry["labels"], strict=True))
-        settings = (entry[key] for key in ("seed", "protocol", "codec", "projection"))
-        ascent = summary["cell"].get("ascent") if summary else None
-        later = entry.get("learner", "prototypes"), entry.get("reference", ""), ascent
-        latest = summary and summary["domains"], entry.get("merge", "mean")
-        rows.append(Row._make([labels, *settings, values, *later, *latest]))
+        rows.append(Row(dict(zip(axes, entry["labels"], strict=True)), values=values, **fields))
     return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)))
 
 
-def ascent_of(result: Finished) -> dict[str, list[float]]:
-    """Accuracy and bytes against the round, after its merge; or without rounds, against time."""
+def _ascent_of(result: Finished) -> dict[str, list[float]]:
+    """List accuracy and bytes after each round's merge, or at each time if there are no rounds."""
     rows: list[tuple[float, float, float]]
     rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
     if result.domains:
-        rounds, by_time = (
-            max(at.round for at in result.domains),
-            grouped(result.domains, lambda at: at.time),
-        )
-        rows = [
-            (
-                (at.stage - 1) * rounds + at.round,
-                at.bytes_per_client,
-                mean_of_defined(at.accuracy, *(each.accuracy for each in rest)),
-            )
-            for at, *rest in by_time.values()
-        ]
+        rounds, rows = max(at.round for at in result.domains), []
+        for domains in grouped(result.domains, lambda at: at.time).values():
+            at, mean = domains[0], mean_of_defined(*(each.accuracy for each in domains))
+            rows.append(((at.stage - 1) * rounds + at.round, at.bytes_per_client, mean))
     names = "round" if rows else "time", "bytes", "accuracy"
     rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
     rows = [row for row in rows if not math.isnan(row[-1])]
