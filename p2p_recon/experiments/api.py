@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import networkx as nx
 from matplotlib.figure import Figure
@@ -152,13 +152,13 @@ class Result:
         """The graph that was used, with names for nodes."""
         return by_name(self._record.graph)
 
-    def plot(
-        self,
-        kind: Literal["ascent", "traffic", "spread", "domains"] = "ascent",
-        *,
-        beside: Mapping[str, "Result"] | None = None,
-    ) -> Figure:
-        """A figure of the report. `beside` adds other runs to the ascent, under those names."""
+    def plot(self, kind: str = "ascent", *, beside: Mapping[str, "Result"] | None = None) -> Figure:
+        """Draw a figure of the report, or a metric or a counter of yours against time.
+
+        The figures are `ascent`, `traffic`, `spread` and `domains`. A column with one of those
+        names is `metric_NAME` or `counter_NAME` here. `beside` adds other runs, under the names
+        that it gives them, to the ascent or to a column.
+        """
         others = {name: other._record for name, other in (beside or {}).items()}
         return run_figure(self._record, kind, others)
 

@@ -213,6 +213,8 @@ def read_run_folder(folder: Path) -> Record:
     for path in map(folder.joinpath, _column_files(summary)):
         if path.suffix == ".npz":
             parts[path.stem] = read_stored(path, _read_npz)
+        elif path.name == "metrics.csv":  # A user's column of numbers may be called `class`.
+            parts[path.stem] = read_stored(path, _read_csv, {})
         else:
             known = {"class": parts["spread"].get("classes", np.empty(0)).tolist()}
             known["domain"] = summary["domains"]["names"] if summary["domains"] else []
@@ -299,7 +301,7 @@ def _read_csv(path: Path, known: Mapping[str, list[Any]]) -> Columns:
         names, *cells = (row for row in csv.reader(file) if row)
     if not cells and not path.read_bytes().endswith(b"\n"):
         raise ValueError("it ends within its header")
-    by_name = {column[0]: column[1:] for column in zip(names, *cells, strict=True)}
+    by_name = {at[0].removeprefix("'"): at[1:] for at in zip(names, *cells, strict=True)}
     # A class called 007 is text, which only a list of the classes can tell.
     value_of = {name: {str(_as_cell(at)): at for at in values} for name, values in known.items()}
     return {

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from p2p_recon.core.metric import Point
 from p2p_recon.network.topology import Graph
 
 FORMAT = 1
@@ -46,6 +47,11 @@ class Record:
     """The nodes are numbered, as `Topology.numbered_graph` gives them."""
     attachments: dict[str, bytes | Path]
     """These files are copied in as they are. The keys are their paths in the folder."""
+
+    @property
+    def extra_columns(self) -> list[str]:
+        """These columns of metrics.csv hold a user's metrics and counters."""
+        return [name for name in self.metrics if name not in Point._fields]
 
 
 def as_columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:

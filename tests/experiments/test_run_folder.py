@@ -1,3 +1,4 @@
+import csv
 import json
 import math
 import re
@@ -144,3 +145,46 @@ def test_the_table_gives_base_and_field_and_names_a_codec_that_rounds(blobs):
     assert f"base {accuracy['base']:.1%}, field {accuracy['field']:.1%}" in text
     assert re.search(r"4 of 4 clients have exact counts .* int8 rounds their means", text)
     assert re.search(r"Exact .* fall short .* int8 also rounds them", text)
+
+
+def with_columns(folder, blobs, columns, **summary):
+    """Open a run whose metrics.csv has these further columns, each a function of the time."""
+    p2p_recon.run(small(blobs), out=folder)
+    rows = read_csv(folder / "metrics.csv")
+    rows = [at | {name: of(float(at["time"])) for name, of in columns.items()} for at in rows]
+    with (folder / "metrics.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    (folder / "summary.json").write_text(json.dumps(read_summary(folder) | summary))
+    return open_run(folder)
+
+
+def test_a_further_column_is_plotted_against_time_and_final_values_are_shown(tmp_path, blobs):
+    odd = '"><script>$\\frac$'
+    columns = {odd: lambda time: time / 2, "spread": math.sqrt, "'=1": abs, "class": lambda _: ""}
+    finals = {odd: 0.125, "class": None}
+    opened = with_columns(tmp_path / "a", blobs, columns, metrics=finals, learner="mine:<Class>")
+    result = open_run(opened.save(tmp_path / "b"))
+    times = result.metrics["time"]
+    assert list(result.metrics)[-4:] == [odd, "spread", "=1", "class"]
+    for name, values in ((odd, times / 2), ("metric_spread", times**0.5), ("=1", times)):
+        (line,) = result.plot(name).axes[0].lines
+        np.testing.assert_allclose(line.get_xydata().T, [times, values])
+    assert len(result.plot(odd, beside={"again": opened}).axes[0].lines) == 2
+    assert result.plot("spread").axes[0].get_title() == "Clients that have heard of it"
+    assert "No value was measured for class" in result.plot("class")._repr_svg_()
+    with pytest.raises(InputError, match="did you mean 'class'"):
+        result.plot("clas")
+
+    assert f"{odd}: 0.125\nMetric       class: n/a" in str(result)
+    report = (tmp_path / "b/report.html").read_text(encoding="utf-8")
+    assert report.count("<img") == 3 + 4
+    assert "&lt;script&gt;$\\frac$: 0.125" in report
+    assert "mine:&lt;Class&gt; over ledger" in report
+    assert "<script" not in report + result._repr_html_()
+
+
+def test_a_report_says_when_it_leaves_columns_out(tmp_path, blobs):
+    result = with_columns(tmp_path / "a", blobs, {f"column {n}": abs for n in range(13)})
+    report = (result.save(tmp_path / "b") / "report.html").read_text(encoding="utf-8")
+    assert report.count("<img") == 3 + 12
+    assert "the first 12 of 13 columns" in report

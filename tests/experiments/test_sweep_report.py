@@ -1,6 +1,7 @@
 """A sweep's statistics against figures worked by hand, and its report."""
 
 import base64
+import json
 import math
 import re
 import shutil
@@ -9,13 +10,14 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import read_csv, save_scenario
+from helpers import read_csv, save_scenario, small
 
-from p2p_recon import InputError, SweepResult, open_sweep
+from p2p_recon import InputError, SweepResult, open_sweep, run_sweep
 from p2p_recon.cli import main
 from p2p_recon.experiments.report.style import as_svg
 from p2p_recon.experiments.sweep.columns import FACTS, MEASURES
 from p2p_recon.experiments.sweep.store import Row, SweepRecord
+from p2p_recon.protocols.isolated import IsolatedPeer
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -192,3 +194,118 @@ axes:
         assert b"/Type3" not in pdf
     assert read_csv(Path("moved/results.csv"))[0]["load"] == "'=1+1"
     assert open_sweep("moved").table["load"][0] == "=1+1"
+
+
+class Counting(IsolatedPeer):
+    def counters(self):
+        return {"quarters": 0.25, "seconds": 2, "lost": math.nan}
+
+
+def test_counters_get_columns_and_only_a_users_get_figures(tmp_path, blobs):
+    axes = {"gossip.protocol": ["ledger", Counting], "clients.count": [2, 5]}
+    ran = run_sweep(small(blobs, missions={"count": 2}), axes, out=tmp_path)
+    added = ["contributions", "lost", "patches", "quarters", "counter_seconds"]
+    for result in (ran, open_sweep(tmp_path)):
+        assert list(result.table)[-6:] == ["cell", *added]
+        assert list(result.means)[-10:] == [name + end for name in added for end in ("", "_ci")]
+        np.testing.assert_equal(result.table["quarters"], [math.nan, math.nan, 0.5, 1.25])
+        np.testing.assert_equal(result.means["counter_seconds"], [math.nan, 4, math.nan, 10])
+    assert [at["quarters"] for at in read_csv(tmp_path / "results.csv")] == ["", "", "0.5", "1.25"]
+    (drawn,) = ran.plot("quarters").axes[0].containers
+    assert drawn.lines[0].get_xydata().tolist() == [[2, 0.5], [5, 1.25]]
+    assert ran.plot("contributions").axes[0].get_xlabel() == "clients.count"
+    assert "No finished cell has measured lost" in as_svg(ran.plot("lost"))
+    files = {path.stem for path in tmp_path.glob("figures/*.pdf")}
+    assert files & set(added) == {"lost", "quarters", "counter_seconds"}
+
+
+@pytest.fixture(scope="module")
+def finished_sweep(tmp_path_factory, blobs):
+    axes = {"gossip.protocol": ["flood", "central"], "gossip.budget": ["2 floors", "40 floors"]}
+    folder = tmp_path_factory.mktemp("sweep")
+    return run_sweep(small(blobs, missions={"count": 2}), axes, 2, out=folder).folder
+
+
+@pytest.fixture
+def reporting(finished_sweep, tmp_path):
+    """Open a copy of the sweep in which cell number n reports `metrics(n)` and `counters`."""
+    shutil.copytree(finished_sweep, tmp_path, dirs_exist_ok=True)
+
+    def rewrite(metrics, counters=None):
+        for number, cell in enumerate(read_csv(tmp_path / "results.csv")):
+            path = tmp_path / "cells" / cell["cell"] / "summary.json"
+            summary = json.loads(path.read_text()) | {"counters": counters or {}}
+            summary.pop("metrics", None)
+            path.write_text(json.dumps(summary | ({"metrics": metrics(number)} if metrics else {})))
+        return open_sweep(tmp_path)
+
+    return rewrite
+
+
+def test_a_sweep_from_before_metrics_opens(reporting):
+    assert list(reporting(None).table)[-1] == "cell"
+
+
+def test_a_metric_is_averaged_over_seeds_and_drawn_against_bytes(reporting):
+    result = reporting(lambda n: {"f1": n / 8 if n != 7 else None})
+    margin = 12.706205 / 16  # From a table of t; two values 1/8 apart have an error of 1/16.
+    np.testing.assert_allclose(result.means["f1"], [1 / 16, 5 / 16, 9 / 16, 6 / 8])
+    np.testing.assert_allclose(result.means["f1_ci"], [margin] * 3 + [math.nan], rtol=1e-6)
+    (axes,) = result.plot("f1").axes
+    sent = result.means["bytes_per_client"]
+    assert lines_in(axes, "^") == {True: [[sent[0], 1 / 16], [sent[1], 5 / 16]]}
+    assert lines_in(axes, "s") == {True: [[sent[2], 9 / 16], [sent[3], 6 / 8]]}
+    with pytest.raises(InputError, match="did you mean 'f1'"):
+        result.plot("f11")
+
+
+def test_with_one_setting_per_protocol_a_metric_is_a_point_per_setting(reporting):
+    (axes,) = reporting(lambda n: {"f1": n} if n % 4 < 2 else {}).plot("f1").axes
+    names = [text.get_text() for text in axes.get_yticklabels()]
+    assert names == ["flood, 2 floors", "central, 2 floors"]
+    points = [(at.lines[0].get_marker(), *at.lines[0].get_xdata()) for at in axes.containers]
+    assert points == [("^", 0.5), ("s", 4.5)]
+
+
+def test_no_metric_or_counter_takes_the_place_of_another_column(reporting):
+    before = reporting(None)
+    names = ["accuracy", "metric_accuracy", "gossip.budget", "bytes", "x", "x_ci", "trend"]
+    result = reporting(lambda _: {name: place for place, name in enumerate(names)}, {"x": 7})
+    np.testing.assert_equal({name: result.means[name] for name in before.means}, before.means)
+    assert {name: result.table[name][0] for name in result.table.keys() - before.table.keys()} == {
+        "metric_metric_accuracy": 0,
+        "metric_accuracy": 1,
+        "metric_gossip.budget": 2,
+        "metric_bytes": 3,
+        "x": 4,
+        "metric_x_ci": 5,
+        "trend": 6,
+        "counter_x": 7,
+    }
+    assert result.plot("metric_trend").axes[0].get_ylabel() == "trend"
+
+
+def test_any_name_gets_a_figure_of_its_own_up_to_a_stated_limit(reporting, tmp_path):
+    names = ["", "$\\frac$", "../up", '"><script>', "=1+1", "A", "a", "a\nb", "b" * 300, "trend"]
+    names += ["y", "z", "zz"]
+    reporting(lambda n: dict.fromkeys(names, n / 3))
+    before = set(tmp_path.rglob("*"))
+    assert main(["sweep", str(tmp_path), "--redraw"]) == 0
+    added = set(tmp_path.rglob("*")) - before
+    assert len({path.name.lower() for path in added}) == 2 * 12
+    assert {path.parent for path in added} == {tmp_path / "figures"}
+    assert all(re.fullmatch(r"[\w-]{1,80}\.(svg|pdf)", path.name) for path in added)
+    html = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "the first 12 of 13 columns" in html
+    assert "<script" not in html
+    assert float(read_csv(tmp_path / "results.csv")[1]["'=1+1"]) == 1 / 3
+
+
+def test_a_learner_is_named_with_its_protocol_only_if_it_has_several():
+    pairs = [("mine:A", "central"), ("mine:B", "central"), ("mine:B", "flood")]
+    rows = [row(by, 10 + n, 0.01)._replace(learner=name) for n, (name, by) in enumerate(pairs)]
+    assert list(needs(result_of(*rows)))[1:] == [
+        "mine:A",
+        "mine:B over central",
+        "mine:B over flood",
+    ]

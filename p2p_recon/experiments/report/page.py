@@ -8,7 +8,13 @@ import jinja2
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.report.graph import traffic_figure
-from p2p_recon.experiments.report.plots import domains_figure, run_figure, spread_figure
+from p2p_recon.experiments.report.plots import (
+    MAX_COLUMN_FIGURES,
+    domains_figure,
+    run_figure,
+    spread_figure,
+    time_figure,
+)
 from p2p_recon.experiments.report.style import as_svg
 from p2p_recon.experiments.report.table import (
     method_of,
@@ -38,13 +44,16 @@ def render(template: str, **values: object) -> str:
 
 
 def render_report(record: Record) -> str:
-    summary = record.summary
+    summary, extras = record.summary, record.extra_columns
+    runs = [(method_of(summary), record)]
     return render(
         "run.html",
         **_overview(record),
         method=method_of(summary),
         title=title_of(summary),
         domains=summary["domains"] and as_svg(domains_figure(record)),
+        columns={name: as_svg(time_figure(runs, name)) for name in extras[:MAX_COLUMN_FIGURES]},
+        column_count=len(extras),
         reach=_reach_rows(record),
         link_count=record.graph.number_of_edges(),
         busiest_links=_busiest_links(record),

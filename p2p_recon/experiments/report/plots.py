@@ -1,7 +1,7 @@
 """A run's figures. The one of its traffic is in graph.py."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +19,8 @@ from p2p_recon.experiments.report.style import literal, new_figure
 from p2p_recon.experiments.report.table import method_of, title_of
 
 _COLOURS = (style.BLUE, style.GREEN, style.PINK, style.SKY)
+MAX_COLUMN_FIGURES = 12
+"""A report draws at most this many of a user's metrics and counters."""
 _MAX_NAMED_FAULTS, _MAX_NAMED_DOMAINS, _MAX_NAMED_CLASSES = 6, 12, 30
 _SPREAD_TITLES = {
     "known": "Clients that have heard of it",
@@ -36,10 +38,34 @@ def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figur
         return _ascent_figure(runs)
     figures = {"traffic": traffic_figure, "spread": spread_figure, "domains": domains_figure}
     if kind not in figures:
-        raise InputError(suggest(kind, ("ascent", *figures)), key="kind")
+        return time_figure(runs, find_column(kind, record.extra_columns, ["ascent", *figures]))
     if beside:
-        raise InputError("only the ascent can show other runs", key="beside")
+        raise InputError("only the ascent and a metric can show other runs", key="beside")
     return figures[kind](record)
+
+
+def find_column(kind: str, columns: Collection[str], figures: Iterable[str]) -> str:
+    """Find the column to plot. A prefix reaches a column that has a built-in figure's name."""
+    for name in (kind, kind.removeprefix("metric_"), kind.removeprefix("counter_")):
+        if name in columns:
+            return name
+    raise InputError(suggest(kind, [*figures, *columns]), key="kind")
+
+
+def time_figure(runs: Runs, column: str) -> Figure:
+    """Draw a user's metric or counter against time, for each run that has values of it."""
+    drawn = [(name, at.metrics) for name, at in runs if column in at.metrics]
+    if not any(np.isfinite(metrics[column]).any() for _, metrics in drawn):
+        return style.message_figure(f"No value was measured for {column}")
+    figure = new_figure(7.2, 3.6, title_of(runs[0][1].summary))
+    axes = figure.add_subplot(ylabel=style.wrapped(column, 32))
+    scale_s = style.label_time(axes, max(metrics["time"][-1] for _, metrics in drawn))
+    for (_, metrics), colour in zip(drawn, itertools.cycle(_COLOURS)):
+        axes.plot(metrics["time"] / scale_s, metrics[column], "o-", color=colour, ms=3)
+    axes.set_xlim(left=0)
+    style.tidy_axes(axes)
+    style.legend_below(figure, zip((name for name, _ in drawn), axes.lines, strict=True), 3)
+    return figure
 
 
 def _ascent_figure(runs: Runs) -> Figure:

@@ -109,7 +109,7 @@ def tidy_axes(axes: Axes) -> None:
 
 def show_message(axes: Axes, text: str) -> None:
     axes.set_axis_off()
-    axes.text(0.5, 0.5, text, ha="center", transform=axes.transAxes)
+    axes.text(0.5, 0.5, wrapped(text, 80), ha="center", transform=axes.transAxes)
 
 
 def save(figure: Figure, file: Path | io.StringIO, kind: str) -> None:

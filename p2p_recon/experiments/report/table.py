@@ -44,6 +44,7 @@ def summary_rows(summary: dict[str, Any]) -> Rows:
         *((f"Eval {row['eval']}", _eval_text(row)) for row in summary["evals"]),
         *_domain_rows(summary["domains"]),
         *_loss_rows(summary),
+        *(("Metric", _metric_text(*each)) for each in summary.get("metrics", {}).items()),
         ("Regret", _regret_text(summary)),
         ("Examples", "{distinct:,} distinct, in {observed:,} observations".format(**examples)),
         *([("Exact", _exactness(summary))] if summary["exact"] else []),
@@ -98,6 +99,10 @@ def _loss_rows(summary: dict[str, Any]) -> Rows:
     if mean is None or pooled is None or summary["evals"]:
         return []
     return [("Cross-entropy", f"{mean:.3f} (pooled {pooled:.3f})")]
+
+
+def _metric_text(name: str, value: float | None) -> str:
+    return f"{printable(name)}: {'n/a' if value is None else format(value, '.6g')}"
 
 
 def _regret_text(summary: dict[str, Any]) -> str:

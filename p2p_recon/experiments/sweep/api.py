@@ -6,20 +6,21 @@ import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import find_file
 from p2p_recon.core.progress import Progress
 from p2p_recon.experiments.api import PathLike, Scenario, copied
 from p2p_recon.experiments.folder import lasting_path
 from p2p_recon.experiments.record import Columns
+from p2p_recon.experiments.report.plots import find_column
 from p2p_recon.experiments.sweep.axes import Source, read_axes
 from p2p_recon.experiments.sweep.grid import Grid
-from p2p_recon.experiments.sweep.plots import FIGURES
+from p2p_recon.experiments.sweep.plots import FIGURES, column_figure
 from p2p_recon.experiments.sweep.report import cell_counts, notebook_html, overview, write_report
 from p2p_recon.experiments.sweep.results import means_table, panels_of, results_table
 from p2p_recon.experiments.sweep.running import run_grid
@@ -39,13 +40,15 @@ class SweepResult:
         self.table: Columns = _with_numbers(results_table(record), record.axes)
         self.means: Columns = _with_numbers(means_table(record), record.axes)
 
-    def plot(
-        self, kind: Literal["regret", "accuracy", "bytes", "ascent", "trend", "domains"] = "regret"
-    ) -> Figure:
-        """A figure of the report."""
-        if kind not in FIGURES:
-            raise InputError(suggest(kind, FIGURES), key="kind")
-        return FIGURES[kind](self._panels)
+    def plot(self, kind: str = "regret") -> Figure:
+        """Draw a figure of the report, or the column of a metric or a counter.
+
+        The figures are `regret`, `accuracy`, `bytes`, `ascent`, `trend` and `domains`. A column
+        with one of those names is `metric_NAME` or `counter_NAME` here.
+        """
+        if kind in FIGURES:
+            return FIGURES[kind](self._panels)
+        return column_figure(self._panels, find_column(kind, self._record.extras, FIGURES))
 
     def __repr__(self) -> str:
         return overview(self._record, self._panels)

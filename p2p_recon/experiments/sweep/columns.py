@@ -1,6 +1,8 @@
 """The columns of results.csv that a cell's summary gives."""
 
-from typing import Any
+import math
+from collections.abc import Iterable, Set
+from typing import Any, Literal, NamedTuple
 
 CONTENTS = ("vectors", "ids", "control")
 USES = ("useful", "duplicate", "dropped", "in_flight")
@@ -42,6 +44,41 @@ MARGINS = {"bytes_per_client": "bytes_ci"} | {
 """means.csv gives the intervals of these measures, in the columns that they map to."""
 RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
 """No axis may have the name of another column."""
+_BUILT_IN_COUNTERS = ("contributions", "patches", "versions", "averages")
+
+
+class Extra(NamedTuple):
+    """An extra is a metric or a counter that a cell reports. Each gets a column of its own."""
+
+    kind: Literal["metric", "counter"]
+    name: str
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.kind == "counter" and self.name in _BUILT_IN_COUNTERS
+
+
+def extras_of(summary: dict[str, Any]) -> dict[Extra, float]:
+    """Return a summary's metrics and counters. An undefined one is NaN."""
+    found = {Extra("metric", name): value for name, value in summary.get("metrics", {}).items()}
+    found |= {Extra("counter", name): value for name, value in summary["counters"].items()}
+    return {extra: math.nan if value is None else value for extra, value in found.items()}
+
+
+def name_columns(extras: Set[Extra], axes: Iterable[str]) -> dict[str, Extra]:
+    """Name a column for each extra: metrics first, and then counters, in the order of the alphabet.
+
+    A name gets its kind as a prefix if it, or the name of its interval, is taken.
+    """
+    taken, plain = {*RESERVED, *axes, "gossip.protocol"}, {extra.name for extra in extras}
+    columns = {}
+    for extra in sorted(extras, key=lambda each: (each.kind != "metric", each.name)):
+        name = extra.name
+        while {name, f"{name}_ci"} & taken or (name != extra.name and name in plain):
+            name = f"{extra.kind}_{name}"
+        taken |= {name, f"{name}_ci"}
+        columns[name] = extra
+    return columns
 
 
 def gain_of(regret: float | None, isolated_regret: float | None) -> float | None:

@@ -33,7 +33,9 @@ from p2p_recon.experiments.sweep.results import (
     Curve,
     Panel,
     Setting,
+    curves_in,
     estimate,
+    having,
     in_domains,
     names_of,
     settings_in,
@@ -41,7 +43,7 @@ from p2p_recon.experiments.sweep.results import (
 )
 
 MAX_PANELS, MAX_CURVES = 12, 18
-_MAX_POINTS, _MAX_NAME = 120, 60
+_MAX_POINTS, _MAX_ROWS, _MAX_NAME = 120, 40, 60
 _LOG_SCALE_RATIO = 100
 """An axis whose values span this ratio gets a logarithmic scale."""
 
@@ -82,7 +84,7 @@ _MIN_LABELLED_SHARE = 0.08
 
 def _curve_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
     """Give each curve a style, by its name. Its codec or other variant sets the dashes."""
-    curves = [curve for panel in panels for curve in panel.curves]
+    curves = curves_in(panels)
     by_protocol, variants = _protocol_styles(panels), list(grouped(curves, lambda at: at.variant))
     return {
         at.name: by_protocol[at.protocol] | _dashes(variants.index(at.variant)) for at in curves
@@ -91,7 +93,7 @@ def _curve_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
 
 def _protocol_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
     """Give each protocol a colour and a marker. A built-in one has the same in every sweep."""
-    others = {curve.protocol for panel in panels for curve in panel.curves} - set(_PROTOCOL_STYLES)
+    others = {curve.protocol for curve in curves_in(panels)} - set(_PROTOCOL_STYLES)
     spares = zip(cycle(_SPARE_COLOURS), cycle(_SPARE_MARKERS))
     pairs = _PROTOCOL_STYLES | dict(zip(sorted(others), spares, strict=False))
     return {name: {"color": colour, "marker": marker} for name, (colour, marker) in pairs.items()}
@@ -140,8 +142,7 @@ class _BytesAxis(NamedTuple):
 def tradeoff_figure(panels: Sequence[Panel], measure: str) -> Figure:
     """Draw a measure against the bytes that were sent. For regret, this is the main figure."""
     panels = panels[:MAX_PANELS]
-    settings = settings_in(panels)
-    if all(math.isnan(setting.mean(measure)) for setting in settings):
+    if not having(measure, settings_in(panels)):
         return message_figure(f"No finished cell has measured {measure}")
     styles = _curve_styles(panels)
     legend = _legend(panels, styles, measure)
@@ -157,7 +158,10 @@ def tradeoff_figure(panels: Sequence[Panel], measure: str) -> Figure:
             _draw_curve(axes, curve, measure, span, styles[curve.name])
         if measure == "regret":
             _draw_front(axes, panel, span)
-        _draw_bounds(axes, panel, measure, span)
+        if measure in _LABELS:
+            _draw_bounds(axes, panel, measure, span)
+        else:
+            axes.set_ylabel(style.wrapped(measure, 32))
         set_heading(axes, panel.title, 64 if len(panels) == 1 else 40)
     spacing = {"fontsize": 9.5, "handlelength": 2.4, "columnspacing": 1.4}
     style.legend_below(figure, legend.items(), math.ceil(len(legend) / rows), **spacing)
@@ -167,13 +171,13 @@ def tradeoff_figure(panels: Sequence[Panel], measure: str) -> Figure:
 def _legend(
     panels: Sequence[Panel], styles: dict[str, LineStyle], measure: str
 ) -> dict[str, Line2D]:
-    legend = {
-        name: Line2D([], [], ms=6, lw=1.8, **line_style) for name, line_style in styles.items()
-    }
+    curves = curves_in(panels)
+    if measure not in _LABELS:
+        curves = [curve for curve in curves if having(measure, curve.settings)]
+    legend = {at.name: Line2D([], [], ms=6, lw=1.8, **styles[at.name]) for at in curves}
     if measure == "regret" and any(at.bytes for panel in panels for at in panel.front):
         legend["Pareto front"] = Line2D([], [], **_FRONT)
-    curves = [curve for panel in panels for curve in panel.curves]
-    if any(len(curve.best_by(measure)) < len(curve.settings) for curve in curves):
+    if any(len(curve.best_by(measure)) < len(having(measure, curve.settings)) for curve in curves):
         legend["other settings"] = Line2D([], [], marker="o", color=_DARK_GREY, **_FAINT)
     return legend
 
@@ -357,12 +361,55 @@ def trend_figure(panels: Sequence[Panel]) -> Figure:
     return figure
 
 
+def column_figure(panels: Sequence[Panel], column: str) -> Figure:
+    """Draw a metric or a counter of the cells, leaving out the settings that have no value.
+
+    It goes against an axis of numbers if there is one. Otherwise it goes against bytes if some
+    curve has several settings, and is a point per setting if none has.
+    """
+    curves = curves_in(panels)
+    protocols = {at: curve.protocol for curve in curves for at in having(column, curve.settings)}
+    if not protocols:
+        return message_figure(f"No finished cell has measured {column}")
+    axis, styles = numeric_axis(list(protocols)), _protocol_styles(panels)
+    if axis is None and any(len(having(column, curve.settings)) > 1 for curve in curves):
+        return tradeoff_figure([at for at in panels if having(column, at.settings)], column)
+    names = names_of(settings_in(panels), without=axis)
+    if axis is None:
+        return _point_figure(column, {at: (names[at], styles[of]) for at, of in protocols.items()})
+    lines = grouped(protocols, names.__getitem__)
+    owners = [protocols[own[0]] for own in lines.values()]
+    line_styles = (
+        styles[of] | _dashes(owners[:place].count(of)) for place, of in enumerate(owners)
+    )
+    return _against_axis(axis, {column: style.wrapped(column, 32)}, lines, line_styles)
+
+
+def _point_figure(column: str, settings: dict[Setting, tuple[str, LineStyle]]) -> Figure:
+    """Draw a row for each setting, with its name, its mean and its interval."""
+    drawn = list(settings.items())[:_MAX_ROWS]
+    figure = new_figure(7.2, 1.1 + 0.3 * len(drawn), _left_out(len(settings), _MAX_ROWS))
+    axes = figure.add_subplot(xlabel=style.wrapped(column, 50), ylim=(len(drawn) - 0.5, -0.5))
+    for place, (setting, (_, line_style)) in enumerate(drawn):
+        mean, margin = setting.estimates[column]
+        axes.errorbar([mean], [place], xerr=[margin], capsize=3, **line_style)
+    axes.set_yticks(range(len(drawn)), [literal(name[:_MAX_NAME]) for _, (name, _) in drawn])
+    style.tidy_axes(axes)
+    return figure
+
+
+def _left_out(count: int, limit: int) -> str:
+    """Return a title that says how many curves or settings are drawn, if not all of them are."""
+    return f"The first {limit} of {count:,}" if count > limit else ""
+
+
 def _against_axis(
     axis: str, labels: dict[str, str], curves: dict[str, list[Setting]], styles: Iterable[LineStyle]
 ) -> Figure:
     """Draw measures side by side against an axis of numbers. `labels` maps each to its y label."""
     drawn = list(zip(curves.items(), styles, strict=False))[:MAX_CURVES]
-    figure = new_figure(4.4 + 2.8 * len(labels), 4 + 0.12 * len(drawn))
+    title = _left_out(len(curves), MAX_CURVES)
+    figure = new_figure(4.4 + 2.8 * len(labels), 4 + 0.12 * len(drawn), title)
     x = {at: float(at.rows[0].labels[axis]) for own in curves.values() for at in own}
     lines: dict[str, Artist] = {}
     for place, (measure, label) in enumerate(labels.items(), 1):

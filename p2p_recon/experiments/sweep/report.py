@@ -1,21 +1,25 @@
 """A sweep's results for people: as text for the terminal, as report.html, and as figure files."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from matplotlib.figure import Figure
 
 from p2p_recon.core.files import replacing, write_text
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.experiments.report.page import render
+from p2p_recon.experiments.report.plots import MAX_COLUMN_FIGURES
 from p2p_recon.experiments.report.style import as_svg, save
 from p2p_recon.experiments.sweep.columns import CONTENTS, USES
 from p2p_recon.experiments.sweep.plots import (
     FIGURES,
     MAX_CURVES,
     MAX_PANELS,
+    column_figure,
     numeric_axis,
 )
 from p2p_recon.experiments.sweep.results import (
@@ -24,6 +28,7 @@ from p2p_recon.experiments.sweep.results import (
     Estimate,
     Panel,
     Setting,
+    curves_in,
     in_domains,
     names_of,
     panels_of,
@@ -118,7 +123,7 @@ def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
         for panel in panels
         if len(panel.settings) > 1 and panel.front and not has_domains
     ]
-    has_one_each = all(len(curve.settings) == 1 for panel in panels for curve in panel.curves)
+    has_one_each = all(len(curve.settings) == 1 for curve in curves_in(panels))
     if has_domains or (panels and has_one_each) or not all(panel.front for panel in panels):
         parts.append(aligned(_accuracy_rows(panels)))
     notes = [f"Note: in some cells, {note}" for note in record.notes]
@@ -145,6 +150,11 @@ def write_report(folder: Path, record: SweepRecord) -> None:
         for name, draw in FIGURES.items()
         if not is_empty.get(name)
     }
+    extras = [name for name, extra in record.extras.items() if not extra.is_built_in]
+    columns = {
+        name: _write_figure(folder / "figures" / _file_stem(name), column_figure(panels, name))
+        for name in extras[:MAX_COLUMN_FIGURES]
+    }
     axes = [name for name, is_setting in record.axes.items() if is_setting]
     axes = [name for name in axes if name not in ("gossip.protocol", "gossip.codec")]
     failed = record.with_status(FAILED)
@@ -153,6 +163,8 @@ def write_report(folder: Path, record: SweepRecord) -> None:
         **_overview_values(record, panels),
         notes=_notes(record, panels),
         figures=figures,
+        columns=columns,
+        column_count=len(extras),
         max_curves=MAX_CURVES,
         typical_gain=f"{GAINS[0]:.0%}",
         final_accuracy=_accuracy_rows(panels),
@@ -172,6 +184,14 @@ def _overview_values(record: SweepRecord, panels: Sequence[Panel]) -> dict[str, 
     """Gather what both the report and a notebook show."""
     needed = [(panel.title, _bytes_needed_rows(panel)) for panel in panels]
     return {"name": record.name, "cell_counts": cell_counts(record), "bytes_needed": needed}
+
+
+def _file_stem(column: str) -> str:
+    """Make a file name for any column: its own if that is safe, and otherwise one with a hash."""
+    safe = re.sub("[^a-z0-9_]+", "_", column.lower())[:60]
+    if safe == column and column not in ("", *FIGURES):
+        return column
+    return f"{safe.strip('_') or 'column'}-{xxhash.xxh32_hexdigest(column.encode())}"
 
 
 def _write_figure(stem: Path, figure: Figure) -> str:

@@ -38,7 +38,8 @@ class Setting:
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        return {name: estimate([row.values[name] for row in self.rows]) for name in MEASURES}
+        names = self.rows[0].values.keys() - FACTS
+        return {name: estimate([row.values[name] for row in self.rows]) for name in names}
 
     def mean(self, name: str) -> float:
         return self.estimates[name].mean
@@ -80,7 +81,12 @@ class Curve:
         return pareto_front(self.settings)
 
     def best_by(self, measure: str) -> list[Setting]:
-        """Return the Pareto front on regret, or on `measure` if a single round left no regret."""
+        """Return the Pareto front on regret, or on `measure` if a single round left no regret.
+
+        A user's column has no better direction, so every setting that has a value counts.
+        """
+        if measure not in MEASURES:
+            return sorted(having(measure, self.settings), key=lambda setting: setting.bytes)
         return self.best or ([] if measure == "regret" else pareto_front(self.settings, measure))
 
     def bytes_needed(self, gain: float) -> BytesNeeded | None:
@@ -140,6 +146,15 @@ def settings_in(panels: Sequence[Panel]) -> list[Setting]:
     return [setting for panel in panels for setting in panel.settings]
 
 
+def curves_in(panels: Sequence[Panel]) -> list[Curve]:
+    return [curve for panel in panels for curve in panel.curves]
+
+
+def having(measure: str, settings: Iterable[Setting]) -> list[Setting]:
+    """Keep the settings that have a value of this measure."""
+    return [setting for setting in settings if not math.isnan(setting.mean(measure))]
+
+
 def in_domains(settings: Sequence[Setting]) -> bool:
     return any(setting.rows[0].domains for setting in settings)
 
@@ -149,7 +164,7 @@ def varied_axes(settings: Sequence[Setting]) -> list[str]:
     return [name for name in next(iter(labels), ()) if len({at[name] for at in labels}) > 1]
 
 
-def names_of(settings: Sequence[Setting], without: str = "") -> dict[Setting, str]:
+def names_of(settings: Sequence[Setting], without: str | None = None) -> dict[Setting, str]:
     """Name each setting by the axes that vary. A bare value, such as 5, gets its axis's name."""
     axes = [name for name in varied_axes(settings) if name != without]
 
@@ -168,7 +183,7 @@ def _is_bare(label: str) -> bool:
 
 
 def estimate(values: Iterable[float]) -> Estimate:
-    known = np.array([value for value in values if not math.isnan(value)])
+    known = np.array([value for value in values if not math.isnan(value)], float)
     if len(known) < 2:
         return Estimate(float(known[0]) if len(known) else math.nan, math.nan)
     margin = stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known))
@@ -182,7 +197,7 @@ def pareto_front(settings: Sequence[Setting], measure: str = "regret") -> list[S
         return setting.bytes, setting.mean(measure) * (1 if measure == "regret" else -1)
 
     front: list[Setting] = []
-    for setting in sorted((at for at in settings if not math.isnan(at.mean(measure))), key=place):
+    for setting in sorted(having(measure, settings), key=place):
         here, last = place(setting), place(front[-1] if front else setting)
         if here[1] < last[1] or here == last:
             front.append(setting)
@@ -228,7 +243,7 @@ def write_tables(folder: Path, record: SweepRecord) -> None:
 
 def results_table(record: SweepRecord) -> Columns:
     rows = record.rows
-    values = {name: [row.values[name] for row in rows] for name in (*MEASURES, *FACTS)}
+    values = {at: [row.values[at] for row in rows] for at in (*MEASURES, *FACTS, *record.extras)}
     return {
         **_axis_columns(record, rows),
         "seed": np.array([row.seed for row in rows], dtype=_seed_type(rows)),
@@ -236,6 +251,7 @@ def results_table(record: SweepRecord) -> Columns:
         "settled": np.array(values["settled"]),
         **{name: np.array([text or "" for text in values[name]]) for name in FACTS[1:]},
         **_protocol_column(record, rows),
+        **{name: np.array(values[name]) for name in record.extras},
     }
 
 
@@ -252,7 +268,11 @@ def means_table(record: SweepRecord) -> Columns:
             columns[MARGINS[name]] = np.array([at.estimates[name].margin for at in settings])
     columns["gain"] = np.array([setting.gain for setting in settings])
     columns["front"] = np.array([setting in on_front for setting in settings])
-    return columns | _protocol_column(record, firsts)
+    columns |= _protocol_column(record, firsts)
+    for name in record.extras:
+        columns[name] = np.array([setting.mean(name) for setting in settings])
+        columns[f"{name}_ci"] = np.array([at.estimates[name].margin for at in settings])
+    return columns
 
 
 def _seed_type(rows: Sequence[Row]) -> type:

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +30,14 @@ from p2p_recon.experiments.record import as_columns
 from p2p_recon.experiments.report.table import method_name
 from p2p_recon.experiments.stages import DomainRow, Eval
 from p2p_recon.experiments.sweep.cells import Cell
-from p2p_recon.experiments.sweep.columns import FACTS, MEASURES, measures_of
+from p2p_recon.experiments.sweep.columns import (
+    FACTS,
+    MEASURES,
+    Extra,
+    extras_of,
+    measures_of,
+    name_columns,
+)
 from p2p_recon.experiments.sweep.grid import Grid, cell_name, grouped
 from p2p_recon.experiments.sweep.task import Failure, Finished
 from p2p_recon.scenario.schema import Scenario
@@ -53,7 +60,7 @@ class Row(NamedTuple):
     codec: str
     projection: int | None
     values: dict[str, Any]
-    """The values have a key for each of `MEASURES` and `FACTS`."""
+    """The values have a key for each of `MEASURES` and `FACTS`, and for each extra column."""
     learner: str = "prototypes"
     reference: str = ""
     ascent: dict[str, list[float]] | None = None
@@ -80,6 +87,8 @@ class SweepRecord:
     """An axis maps to True if it tunes the method, and to False if it changes the problem."""
     rows: list[Row]
     notes: list[str]
+    extras: dict[str, Extra] = field(default_factory=dict)
+    """The keys are the columns of every metric and counter that any cell has."""
 
     def with_status(self, status: str) -> list[Row]:
         return [row for row in self.rows if row.values["status"] == status]
@@ -161,7 +170,7 @@ def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
         stored = (cell_folder(folder, identity) / "summary.json").read_bytes()
         summary = with_later_keys(json.loads(stored))
         if (summary["cell"]["format"], summary["cell"]["id"]) == (FORMAT, identity):
-            measures_of(summary)
+            measures_of(summary)  # This raises if a key is missing.
             return summary
     return None
 
@@ -176,7 +185,7 @@ def read_sweep(folder: Path) -> SweepRecord:
 def _read_record(path: Path) -> SweepRecord:
     index = read_versioned(path, FORMAT)
     axes = {axis["name"]: axis["is_setting"] for axis in index["axes"]}
-    rows, notes = [], []
+    rows, notes, reported = [], [], []
     for entry in index["cells"]:
         if not re.fullmatch("[0-9a-f]+", identity := entry["id"]):
             raise ValueError(f"{identity!r} is not a cell's id")
@@ -192,8 +201,12 @@ def _read_record(path: Path) -> SweepRecord:
             cause = error.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
             values |= {"status": FAILED, "error": cause}
         values |= {name: math.nan for name in MEASURES if values[name] is None}
+        reported.append(extras_of(summary) if summary else {})
         rows.append(Row(dict(zip(axes, entry["labels"], strict=True)), values=values, **fields))
-    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)))
+    extras = name_columns({extra for own in reported for extra in own}, axes)
+    for row, own in zip(rows, reported, strict=True):
+        row.values.update({name: own.get(extra, math.nan) for name, extra in extras.items()})
+    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)), extras)
 
 
 def _ascent_of(result: Finished) -> dict[str, list[float]]:
