@@ -12,7 +12,7 @@ from p2p_recon.core.metric import Point
 from p2p_recon.network.topology import Graph
 
 FORMAT = 1
-"""The version of the run folder's format."""
+"""This is the version of the run folder's format."""
 MAX_STORED_NUMBERS = 25_000_000
 """A run with more numbers in its prototypes stores an evenly spaced sample of its clients."""
 
@@ -28,7 +28,7 @@ Columns: TypeAlias = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """A finished run. docs/results.md describes each part, under the name of its file."""
+    """A record holds a finished run. docs/results.md describes each part, by its file's name."""
 
     scenario_text: str
     summary: dict[str, Any]

@@ -1,4 +1,4 @@
-"""A run's figures. The one of its traffic is in graph.py."""
+"""A run's figures. Its traffic is drawn in graph.py."""
 
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence

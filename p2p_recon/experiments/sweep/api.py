@@ -28,7 +28,7 @@ from p2p_recon.experiments.sweep.store import FAILED, SweepRecord, read_sweep
 
 
 class SweepResult:
-    """The results of a sweep, as `run_sweep` and `open_sweep` return them.
+    """`run_sweep` and `open_sweep` return the results of a sweep as this class.
 
     `table` is results.csv, with a row per cell, and `means` is means.csv, with a row per setting.
     Each is a dict of numpy columns. `folder` is None for a sweep that was run without `out`.

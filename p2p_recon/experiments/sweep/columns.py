@@ -66,7 +66,7 @@ def extras_of(summary: dict[str, Any]) -> dict[Extra, float]:
 
 
 def name_columns(extras: Set[Extra], axes: Iterable[str]) -> dict[str, Extra]:
-    """Name a column for each extra: metrics first, and then counters, in the order of the alphabet.
+    """Name a column for each extra: metrics first, and then counters, each sorted by name.
 
     A name gets its kind as a prefix if it, or the name of its interval, is taken.
     """

@@ -20,13 +20,7 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.units import format_bytes
 from p2p_recon.experiments.report import style
 from p2p_recon.experiments.report.plots import draw_matrix
-from p2p_recon.experiments.report.style import (
-    LineStyle,
-    literal,
-    message_figure,
-    new_figure,
-    set_heading,
-)
+from p2p_recon.experiments.report.style import LineStyle, literal, message_figure, new_figure
 from p2p_recon.experiments.sweep.columns import CONTENTS, USES
 from p2p_recon.experiments.sweep.grid import grouped
 from p2p_recon.experiments.sweep.results import (
@@ -84,11 +78,9 @@ _MIN_LABELLED_SHARE = 0.08
 
 def _curve_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
     """Give each curve a style, by its name. Its codec or other variant sets the dashes."""
-    curves = curves_in(panels)
-    by_protocol, variants = _protocol_styles(panels), list(grouped(curves, lambda at: at.variant))
-    return {
-        at.name: by_protocol[at.protocol] | _dashes(variants.index(at.variant)) for at in curves
-    }
+    curves, styles = curves_in(panels), _protocol_styles(panels)
+    variants = list(dict.fromkeys(curve.variant for curve in curves))
+    return {at.name: styles[at.protocol] | _dashes(variants.index(at.variant)) for at in curves}
 
 
 def _protocol_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
@@ -116,7 +108,7 @@ def _panel_grid(count: int, legend_rows: int) -> tuple[Figure, list[Axes]]:
 
 
 class _BytesAxis(NamedTuple):
-    """This is a logarithmic axis of bytes. Settings that sent nothing stand apart, at `zero`."""
+    """The axis of bytes is logarithmic, so settings that sent nothing stand apart, at `zero`."""
 
     low: float
     high: float
@@ -162,7 +154,7 @@ def tradeoff_figure(panels: Sequence[Panel], measure: str) -> Figure:
             _draw_bounds(axes, panel, measure, span)
         else:
             axes.set_ylabel(style.wrapped(measure, 32))
-        set_heading(axes, panel.title, 64 if len(panels) == 1 else 40)
+        style.set_heading(axes, panel.title, 64 if len(panels) == 1 else 40)
     spacing = {"fontsize": 9.5, "handlelength": 2.4, "columnspacing": 1.4}
     style.legend_below(figure, legend.items(), math.ceil(len(legend) / rows), **spacing)
     return figure
@@ -378,10 +370,8 @@ def column_figure(panels: Sequence[Panel], column: str) -> Figure:
     if axis is None:
         return _point_figure(column, {at: (names[at], styles[of]) for at, of in protocols.items()})
     lines = grouped(protocols, names.__getitem__)
-    owners = [protocols[own[0]] for own in lines.values()]
-    line_styles = (
-        styles[of] | _dashes(owners[:place].count(of)) for place, of in enumerate(owners)
-    )
+    by_line = [protocols[own[0]] for own in lines.values()]
+    line_styles = (styles[at] | _dashes(by_line[:n].count(at)) for n, at in enumerate(by_line))
     return _against_axis(axis, {column: style.wrapped(column, 32)}, lines, line_styles)
 
 
@@ -460,7 +450,7 @@ def byte_split_figure(panels: Sequence[Panel]) -> Figure:
         ]
         left.set_yticks(range(len(names)), names)
         left.set_ylim(len(names) - 0.5, -0.5)
-        set_heading(left, title, 44)
+        style.set_heading(left, title, 44)
     for axes, title in zip(grid[-1], _SPLITS, strict=True):
         axes.legend(title=title, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, **_COMPACT)
     return figure
@@ -501,7 +491,7 @@ def matrices_figure(panels: Sequence[Panel]) -> Figure:
         is_shared = all(each["sequence"] == first["sequence"] for each in seeds)
         axes = figure.add_subplot(rows, columns, place)
         draw_matrix(axes, mean, first["names"], first["sequence"] if is_shared else None)
-        set_heading(axes, name, 30)
+        style.set_heading(axes, name, 30)
     return figure
 
 

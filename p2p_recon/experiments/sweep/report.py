@@ -14,14 +14,8 @@ from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.experiments.report.page import render
 from p2p_recon.experiments.report.plots import MAX_COLUMN_FIGURES
 from p2p_recon.experiments.report.style import as_svg, save
+from p2p_recon.experiments.sweep import plots
 from p2p_recon.experiments.sweep.columns import CONTENTS, USES
-from p2p_recon.experiments.sweep.plots import (
-    FIGURES,
-    MAX_CURVES,
-    MAX_PANELS,
-    column_figure,
-    numeric_axis,
-)
 from p2p_recon.experiments.sweep.results import (
     GAINS,
     Curve,
@@ -141,18 +135,18 @@ def write_report(folder: Path, record: SweepRecord) -> None:
     """Write report.html, and each of its figures as SVG and as PDF."""
     panels = panels_of(record)
     is_empty = {
-        "trend": numeric_axis(settings_in(panels)) is None,
+        "trend": plots.numeric_axis(settings_in(panels)) is None,
         "domains": not any(row.domains for row in record.rows),
     }
-    (folder / "figures").mkdir(exist_ok=True)
+    (home := folder / "figures").mkdir(exist_ok=True)
     figures = {
-        name: _write_figure(folder / "figures" / name, draw(panels))
-        for name, draw in FIGURES.items()
+        name: _write_figure(home / name, draw(panels))
+        for name, draw in plots.FIGURES.items()
         if not is_empty.get(name)
     }
     extras = [name for name, extra in record.extras.items() if not extra.is_built_in]
     columns = {
-        name: _write_figure(folder / "figures" / _file_stem(name), column_figure(panels, name))
+        name: _write_figure(home / _file_stem(name), plots.column_figure(panels, name))
         for name in extras[:MAX_COLUMN_FIGURES]
     }
     axes = [name for name, is_setting in record.axes.items() if is_setting]
@@ -165,7 +159,7 @@ def write_report(folder: Path, record: SweepRecord) -> None:
         figures=figures,
         columns=columns,
         column_count=len(extras),
-        max_curves=MAX_CURVES,
+        max_curves=plots.MAX_CURVES,
         typical_gain=f"{GAINS[0]:.0%}",
         final_accuracy=_accuracy_rows(panels),
         failures=[[row.name, row.values["error"], f"cells/{row.values['cell']}"] for row in failed],
@@ -176,7 +170,7 @@ def write_report(folder: Path, record: SweepRecord) -> None:
 
 
 def notebook_html(record: SweepRecord, panels: Sequence[Panel]) -> str:
-    regret = as_svg(FIGURES["regret"](panels))
+    regret = as_svg(plots.FIGURES["regret"](panels))
     return render("sweep_notebook.html", **_overview_values(record, panels), regret=regret)
 
 
@@ -189,7 +183,7 @@ def _overview_values(record: SweepRecord, panels: Sequence[Panel]) -> dict[str, 
 def _file_stem(column: str) -> str:
     """Make a file name for any column: its own if that is safe, and otherwise one with a hash."""
     safe = re.sub("[^a-z0-9_]+", "_", column.lower())[:60]
-    if safe == column and column not in ("", *FIGURES):
+    if safe == column and column not in ("", *plots.FIGURES):
         return column
     return f"{safe.strip('_') or 'column'}-{xxhash.xxh32_hexdigest(column.encode())}"
 
@@ -207,8 +201,8 @@ def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:
     notes, seeds = [], len({row.seed for row in record.rows})
     if any(len(setting.rows) < seeds for setting in settings_in(panels)):
         notes.append("Some means are over fewer seeds than others; the last table says which.")
-    if len(panels) > MAX_PANELS:
-        notes.append(f"Figures show the first {MAX_PANELS} of {len(panels):,} panels.")
+    if len(panels) > plots.MAX_PANELS:
+        notes.append(f"Figures show the first {plots.MAX_PANELS} of {len(panels):,} panels.")
     if any(len(panel.floors) > 1 for panel in panels):
         notes.append(
             "A projection has its own floor, pooled and isolated, and its regret and gain are "

@@ -4,7 +4,7 @@ results.csv has a row per cell, and means.csv has a row per setting.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from p2p_recon.core.arrays import Floats
 from p2p_recon.experiments.folder import write_csv
 from p2p_recon.experiments.record import Columns
 from p2p_recon.experiments.sweep.columns import FACTS, MARGINS, MEASURES, gain_of
@@ -23,7 +24,7 @@ GAINS = (0.9, 0.95, 0.99)
 
 
 class Estimate(NamedTuple):
-    """A mean over seeds, with its confidence interval."""
+    """An estimate is a mean over seeds, with its confidence interval."""
 
     mean: float
     margin: float
@@ -224,9 +225,8 @@ def panels_of(record: SweepRecord) -> list[Panel]:
         return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))
 
     panels = []
-    for labels, rows in grouped(
-        record.with_status(DONE), lambda row: tuple(map(row.labels.get, problem))
-    ).items():
+    by_problem = grouped(record.with_status(DONE), lambda row: tuple(map(row.labels.get, problem)))
+    for labels, rows in by_problem.items():
         title = [f"{name}: {label}" for name, label in zip(problem, labels, strict=True)]
         for reference, alike in (references := grouped(rows, lambda row: row.reference)).items():
             curves = [
@@ -243,15 +243,19 @@ def write_tables(folder: Path, record: SweepRecord) -> None:
 
 def results_table(record: SweepRecord) -> Columns:
     rows = record.rows
-    values = {at: [row.values[at] for row in rows] for at in (*MEASURES, *FACTS, *record.extras)}
+
+    def columns(*names: str) -> Columns:
+        return {name: np.array([row.values[name] for row in rows]) for name in names}
+
+    # Without a type, numpy would round the largest seeds to floats.
+    seed_type = np.int64 if all(row.seed < 2**63 for row in rows) else np.uint64
     return {
         **_axis_columns(record, rows),
-        "seed": np.array([row.seed for row in rows], dtype=_seed_type(rows)),
-        **{name: np.array(values[name]) for name in MEASURES},
-        "settled": np.array(values["settled"]),
-        **{name: np.array([text or "" for text in values[name]]) for name in FACTS[1:]},
+        "seed": np.array([row.seed for row in rows], dtype=seed_type),
+        **columns(*MEASURES, "settled"),
+        **{name: np.array([row.values[name] or "" for row in rows]) for name in FACTS[1:]},
         **_protocol_column(record, rows),
-        **{name: np.array(values[name]) for name in record.extras},
+        **columns(*record.extras),
     }
 
 
@@ -260,24 +264,22 @@ def means_table(record: SweepRecord) -> Columns:
     settings = settings_in(panels)
     on_front = {setting for panel in panels for setting in panel.front}
     firsts = [setting.rows[0] for setting in settings]
-    columns = _axis_columns(record, firsts)
-    columns["seeds"] = np.array([len(setting.rows) for setting in settings])
-    for name in MEASURES:
-        columns[name] = np.array([setting.mean(name) for setting in settings])
-        if name in MARGINS:
-            columns[MARGINS[name]] = np.array([at.estimates[name].margin for at in settings])
-    columns["gain"] = np.array([setting.gain for setting in settings])
-    columns["front"] = np.array([setting in on_front for setting in settings])
-    columns |= _protocol_column(record, firsts)
-    for name in record.extras:
-        columns[name] = np.array([setting.mean(name) for setting in settings])
-        columns[f"{name}_ci"] = np.array([at.estimates[name].margin for at in settings])
-    return columns
 
+    def means(names: Iterable[str], margins: dict[str, str]) -> Iterator[tuple[str, Floats]]:
+        for name in names:
+            yield name, np.array([setting.mean(name) for setting in settings])
+            if name in margins:
+                yield margins[name], np.array([at.estimates[name].margin for at in settings])
 
-def _seed_type(rows: Sequence[Row]) -> type:
-    """Choose an integer type, since numpy would round the largest seeds to floats."""
-    return np.int64 if all(row.seed < 2**63 for row in rows) else np.uint64
+    return {
+        **_axis_columns(record, firsts),
+        "seeds": np.array([len(setting.rows) for setting in settings]),
+        **dict(means(MEASURES, MARGINS)),
+        "gain": np.array([setting.gain for setting in settings]),
+        "front": np.array([setting in on_front for setting in settings]),
+        **_protocol_column(record, firsts),
+        **dict(means(record.extras, {name: f"{name}_ci" for name in record.extras})),
+    }
 
 
 def _axis_columns(record: SweepRecord, rows: Sequence[Row]) -> Columns:

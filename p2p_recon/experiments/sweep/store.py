@@ -43,7 +43,7 @@ from p2p_recon.experiments.sweep.task import Failure, Finished
 from p2p_recon.scenario.schema import Scenario
 
 FORMAT = 1
-"""The version of the sweep folder's format."""
+"""This is the version of the sweep folder's format."""
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
 _INDEX = "sweep.json"
@@ -80,7 +80,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class SweepRecord:
-    """A sweep as it is read from its folder, with a row for every cell, finished or not."""
+    """A sweep's record is read from its folder, and has a row for every cell, finished or not."""
 
     name: str
     axes: dict[str, bool]
