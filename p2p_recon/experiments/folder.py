@@ -271,6 +271,7 @@ def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
     later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
     later |= {"digests": {}, "clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
     later |= dict.fromkeys(("regret_error", "floor", "budget", "codec", "every"))
+    later |= {"metrics": {}, "options": {}}
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
     return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}

@@ -60,7 +60,7 @@ class Extra(NamedTuple):
 
 def extras_of(summary: dict[str, Any]) -> dict[Extra, float]:
     """Return a summary's metrics and counters. An undefined one is NaN."""
-    found = {Extra("metric", name): value for name, value in summary.get("metrics", {}).items()}
+    found = {Extra("metric", name): value for name, value in summary["metrics"].items()}
     found |= {Extra("counter", name): value for name, value in summary["counters"].items()}
     return {extra: math.nan if value is None else value for extra, value in found.items()}
 
