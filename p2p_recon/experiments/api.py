@@ -6,24 +6,20 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import networkx as nx
 from matplotlib.figure import Figure
 
-from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines
-from p2p_recon.experiments.destination import run_folder
-from p2p_recon.experiments.folder import read_run_folder, write_run_folder
+from p2p_recon.experiments.folder import read_run_folder, run_folder, write_run_folder
 from p2p_recon.experiments.prediction import ClientClassifier, Prediction
 from p2p_recon.experiments.record import Columns, Record
-from p2p_recon.experiments.report.ascent import ascent_figure
-from p2p_recon.experiments.report.domains import domains_figure
-from p2p_recon.experiments.report.graph import traffic_figure
-from p2p_recon.experiments.report.page import ascent_picture, summary_table
-from p2p_recon.experiments.report.spread import spread_figure
-from p2p_recon.experiments.report.table import method_of, summary_rows, title_of
+from p2p_recon.experiments.report.page import render_for_notebook
+from p2p_recon.experiments.report.plots import run_figure
+from p2p_recon.experiments.report.table import summary_rows
 from p2p_recon.experiments.resuming import as_run_in, run_in_folder
 from p2p_recon.experiments.running import simulate
 from p2p_recon.network.sources import topology_of
@@ -157,26 +153,15 @@ class Result:
         """The graph that was used, with names for nodes."""
         return by_name(self._record.graph)
 
-    def plot(
-        self,
-        kind: Literal["ascent", "traffic", "spread", "domains"] = "ascent",
-        *,
-        beside: Mapping[str, "Result"] | None = None,
-    ) -> Figure:
-        """A figure of the report. `beside` adds other runs to the ascent, under those names."""
-        if kind == "ascent":
-            others = [(name, other._record) for name, other in (beside or {}).items()]
-            runs = [(method_of(self.summary), self._record), *others]
-            return ascent_figure(runs, title_of(self.summary))
-        if kind not in (kinds := ("traffic", "spread", "domains")):
-            raise InputError(suggest(kind, ("ascent", *kinds)), key="kind")
-        if beside:
-            raise InputError("only the ascent can show other runs", key="beside")
-        if kind == "domains":
-            if not self.summary["domains"]:
-                raise InputError("this run has no domains", key="kind")
-            return domains_figure(self.summary["domains"], self.domains)
-        return traffic_figure(self._record) if kind == "traffic" else spread_figure(self.spread)
+    def plot(self, kind: str = "ascent", *, beside: Mapping[str, "Result"] | None = None) -> Figure:
+        """Draw a figure of the report, or a metric or a counter of yours against time.
+
+        The figures are `ascent`, `traffic`, `spread` and `domains`. A column with one of those
+        names is `metric_NAME` or `counter_NAME` here. `beside` adds other runs, under the names
+        that it gives them, to the ascent or to a column.
+        """
+        others = {name: other._record for name, other in (beside or {}).items()}
+        return run_figure(self._record, kind, others)
 
     def predict(
         self,
@@ -207,7 +192,7 @@ class Result:
         return as_lines(summary_rows(self.summary) + [("Note", at) for at in self.summary["notes"]])
 
     def _repr_html_(self) -> str:
-        return summary_table(self._record) + ascent_picture(self._record)
+        return render_for_notebook(self._record)
 
 
 def run(

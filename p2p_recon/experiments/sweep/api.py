@@ -5,36 +5,33 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from html import escape
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import find_file
 from p2p_recon.core.progress import Progress
 from p2p_recon.experiments.api import PathLike, Scenario, copied
-from p2p_recon.experiments.destination import lasting_path
+from p2p_recon.experiments.folder import lasting_path
 from p2p_recon.experiments.record import Columns
-from p2p_recon.experiments.report.canvas import as_svg
-from p2p_recon.experiments.report.markup import picture
+from p2p_recon.experiments.report.plots import find_column
 from p2p_recon.experiments.sweep.axes import Source, read_axes
 from p2p_recon.experiments.sweep.grid import Grid
-from p2p_recon.experiments.sweep.report import FIGURES, needs_section, write_report
+from p2p_recon.experiments.sweep.plots import FIGURES, column_figure
+from p2p_recon.experiments.sweep.report import cell_counts, notebook_html, overview, write_report
+from p2p_recon.experiments.sweep.results import means_table, panels_of, results_table
 from p2p_recon.experiments.sweep.running import run_grid
-from p2p_recon.experiments.sweep.settings import panels_of
 from p2p_recon.experiments.sweep.store import FAILED, SweepRecord, read_sweep
-from p2p_recon.experiments.sweep.tables import means_table, results_table
-from p2p_recon.experiments.sweep.wording import cell_counts, overview
 
 
 class SweepResult:
-    """A sweep's cells, from `run_sweep` or `open_sweep`.
+    """`run_sweep` and `open_sweep` return the results of a sweep as this class.
 
-    `table` is results.csv, with a row a cell, and `means` is means.csv, with a row a setting. Each
-    is a dict of numpy columns. `folder` is None for a sweep that was run without `out`.
+    `table` is results.csv, with a row per cell, and `means` is means.csv, with a row per setting.
+    Each is a dict of numpy columns. `folder` is None for a sweep that was run without `out`.
     """
 
     def __init__(self, record: SweepRecord, folder: Path | None) -> None:
@@ -43,21 +40,21 @@ class SweepResult:
         self.table: Columns = _with_numbers(results_table(record), record.axes)
         self.means: Columns = _with_numbers(means_table(record), record.axes)
 
-    def plot(
-        self, kind: Literal["regret", "accuracy", "bytes", "ascent", "trend", "domains"] = "regret"
-    ) -> Figure:
-        """A figure of the report."""
-        if kind not in FIGURES:
-            raise InputError(suggest(kind, FIGURES), key="kind")
-        return FIGURES[kind](self._panels)
+    def plot(self, kind: str = "regret") -> Figure:
+        """Draw a figure of the report, or the column of a metric or a counter.
+
+        The figures are `regret`, `accuracy`, `bytes`, `ascent`, `trend` and `domains`. A column
+        with one of those names is `metric_NAME` or `counter_NAME` here.
+        """
+        if kind in FIGURES:
+            return FIGURES[kind](self._panels)
+        return column_figure(self._panels, find_column(kind, self._record.extras, FIGURES))
 
     def __repr__(self) -> str:
         return overview(self._record, self._panels)
 
     def _repr_html_(self) -> str:
-        heading = f"<p>{escape(self._record.name)}: {cell_counts(self._record)}</p>"
-        figure = picture(as_svg(self.plot()), "Regret against bytes a client")
-        return heading + figure + needs_section(self._panels)
+        return notebook_html(self._record, self._panels)
 
 
 def run_sweep(
@@ -68,10 +65,11 @@ def run_sweep(
     out: PathLike | None = None,
     progress: bool = False,
 ) -> SweepResult:
-    """Run a `Scenario` over axes and seeds; or else a sweep file, or a bundled one by name.
+    """Run a `Scenario` over axes and seeds, or run a sweep file or a bundled sweep.
 
-    With `out`, it writes a sweep's folder there, and runs only the cells that this lacks. Raises
-    InputError before any cell starts. A cell that fails gives a warning, and a row that says why.
+    The sweep's folder is written to `out`, if that is given, and only the cells that it lacks are
+    run. Bad input raises InputError before any cell starts. A cell that fails gives a warning, and
+    a row that says why.
     """
     grid, shown = _grid(base, axes, seeds), Progress(quiet=not progress)
     folder = None if out is None else lasting_path(Path(out), grid.name)
@@ -103,7 +101,7 @@ def _grid(base: Scenario | PathLike, axes: Mapping[str, Any] | None, seeds: obje
 
 
 def _with_numbers(columns: Columns, axes: Iterable[str]) -> Columns:
-    """An axis of plain numbers is a column of numbers. One with `007` or `1s` in it stays text."""
+    """Turn each axis of plain numbers into numbers. An axis with `007` or `1s` stays text."""
 
     def number(label: str) -> float:
         value = int(label) if label.isdecimal() else float(label)

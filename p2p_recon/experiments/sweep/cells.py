@@ -20,9 +20,9 @@ from p2p_recon.core.plugins import KINDS
 from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.plan import ResolvedScenario, resolve
-from p2p_recon.experiments.destination import is_in_job_copy
+from p2p_recon.experiments.record import is_in_job_copy
 from p2p_recon.experiments.sweep.code_digest import own_digest, plugin_digest
-from p2p_recon.experiments.sweep.grid import Grid, Point
+from p2p_recon.experiments.sweep.grid import Grid, GridPoint
 from p2p_recon.network.graph_file import dump_graph
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.loading import Loaded, RawScenario, dump_scenario, input_files, replace_key
@@ -39,7 +39,7 @@ class Cell:
     """What the id can't vouch for, if anything."""
     protocol: str
     """Its name in tables and figures."""
-    point: Point
+    point: GridPoint
     resolved: ResolvedScenario
     """It runs in one process, and needs none of the scenario's files but the data."""
     scenario_text: str
@@ -84,7 +84,7 @@ class _Maker:
         self._alike: dict[str, ResolvedScenario] = {}
         self._graphs: dict[str, bytes] = {}
 
-    def cell(self, point: Point) -> Cell:
+    def cell(self, point: GridPoint) -> Cell:
         with point.named():
             scenario, plugins, sources = self._loaded(point.raw)
         with point.blamed():

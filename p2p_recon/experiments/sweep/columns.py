@@ -1,11 +1,8 @@
 """The columns of results.csv that a cell's summary gives."""
 
 import math
-from typing import Any
-
-from p2p_recon.core.evaluation import mean_of_defined
-from p2p_recon.experiments.sweep.grouping import grouped
-from p2p_recon.experiments.sweep.task import Finished
+from collections.abc import Iterable, Set
+from typing import Any, Literal, NamedTuple
 
 CONTENTS = ("vectors", "ids", "control")
 USES = ("useful", "duplicate", "dropped", "in_flight")
@@ -38,27 +35,54 @@ MEASURES = (
     *EVALS,
     *OF_DOMAINS,
 )
-"""Numbers, which are NaN where they are undefined."""
+"""These columns hold numbers, which are NaN where they are undefined."""
 FACTS = ("settled", "fingerprint", "status", "error", "cell")
+_ACCURACIES = ("accuracy", "accuracy_base", "accuracy_field", *EVALS)
 MARGINS = {"bytes_per_client": "bytes_ci"} | {
-    name: f"{name}_ci"
-    for name in (
-        "regret",
-        "accuracy",
-        "accuracy_base",
-        "accuracy_field",
-        "cross_entropy",
-        *EVALS,
-        *OF_DOMAINS[:3],
-    )
+    name: f"{name}_ci" for name in ("regret", "cross_entropy", *_ACCURACIES, *OF_DOMAINS[:3])
 }
-"""The measures whose intervals means.csv gives, and the columns of those."""
+"""means.csv gives the intervals of these measures, in the columns that they map to."""
 RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
 """No axis may have the name of another column."""
+_BUILT_IN_COUNTERS = ("contributions", "patches", "versions", "averages")
+
+
+class Extra(NamedTuple):
+    """An extra is a metric or a counter that a cell reports. Each gets a column of its own."""
+
+    kind: Literal["metric", "counter"]
+    name: str
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.kind == "counter" and self.name in _BUILT_IN_COUNTERS
+
+
+def extras_of(summary: dict[str, Any]) -> dict[Extra, float]:
+    """Return a summary's metrics and counters. An undefined one is NaN."""
+    found = {Extra("metric", name): value for name, value in summary["metrics"].items()}
+    found |= {Extra("counter", name): value for name, value in summary["counters"].items()}
+    return {extra: math.nan if value is None else value for extra, value in found.items()}
+
+
+def name_columns(extras: Set[Extra], axes: Iterable[str]) -> dict[str, Extra]:
+    """Name a column for each extra: metrics first, and then counters, each sorted by name.
+
+    A name gets its kind as a prefix if it, or the name of its interval, is taken.
+    """
+    taken, plain = {*RESERVED, *axes, "gossip.protocol"}, {extra.name for extra in extras}
+    columns = {}
+    for extra in sorted(extras, key=lambda each: (each.kind != "metric", each.name)):
+        name = extra.name
+        while {name, f"{name}_ci"} & taken or (name != extra.name and name in plain):
+            name = f"{extra.kind}_{name}"
+        taken |= {name, f"{name}_ci"}
+        columns[name] = extra
+    return columns
 
 
 def gain_of(regret: float | None, isolated_regret: float | None) -> float | None:
-    """The share of isolated's regret that is gone. There is none to gain if it has no regret."""
+    """Return the share of isolated's regret that is gone, or None if isolated has no regret."""
     if regret is None or isolated_regret is None or not isolated_regret > 0:
         return None
     return 1 - regret / isolated_regret
@@ -86,26 +110,3 @@ def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
         "settled": summary["settled"],
         "fingerprint": summary["fingerprint"],
     }
-
-
-def ascent_of(result: Finished) -> dict[str, list[float]]:
-    """Accuracy and bytes against the round, after its merge; or without rounds, against time."""
-    rows: list[tuple[float, float, float]]
-    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
-    if result.domains:
-        rounds, by_time = (
-            max(at.round for at in result.domains),
-            grouped(result.domains, lambda at: at.time),
-        )
-        rows = [
-            (
-                (at.stage - 1) * rounds + at.round,
-                at.bytes_per_client,
-                mean_of_defined(at.accuracy, *(each.accuracy for each in rest)),
-            )
-            for at, *rest in by_time.values()
-        ]
-    names = "round" if rows else "time", "bytes", "accuracy"
-    rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
-    rows = [row for row in rows if not math.isnan(row[-1])]
-    return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}

@@ -1,12 +1,12 @@
 """What a sweep asks for: a base scenario, axes and seeds, and the points that they span."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import read_text
@@ -15,13 +15,16 @@ from p2p_recon.scenario.loading import MAX_BYTES, Change, RawScenario, find_scen
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.yaml_text import parse_yaml
 
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
 FORMAT = 1
 MAX_CELLS = 10_000
 _KEYS = ("format", "base", "axes", "seeds")
 
 
-class Point(NamedTuple):
-    """One choice on each axis, and a seed."""
+class GridPoint(NamedTuple):
+    """A point of the grid is one choice on each axis, and a seed."""
 
     labels: dict[str, str]
     seed: int
@@ -29,12 +32,13 @@ class Point(NamedTuple):
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Give an error its file and line, and this cell."""
+        """Add the file, the line and this cell's name to an InputError."""
         with self.named(), self.raw.locating():
             yield
 
     @contextmanager
     def named(self) -> Iterator[None]:
+        """Add this cell's name to an InputError."""
         try:
             yield
         except InputError as error:
@@ -44,16 +48,18 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
+    """A grid is a base scenario, with the axes and the seeds to run it over."""
+
     name: str
     base: RawScenario
     axes: list[Axis]
     seeds: list[int]
     folder: Path
-    """What the axes' paths and modules start from."""
+    """Paths and modules in the axes are relative to this folder."""
 
     @classmethod
     def read(cls, path: Path, changes: Sequence[tuple[str, Any]] = (), seeds: Any = None) -> Self:
-        """`changes` to the base, and `seeds`, come from the command line or from Python."""
+        """Read a sweep file. `changes` apply to its base, and `seeds` replace the file's own."""
         document, lines = parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
         source = Source(path, lines)
         _check_keys(document, source)
@@ -83,12 +89,12 @@ class Grid:
             raise source.refusal("axes", f"{cause}, over the limit of {MAX_CELLS:,}")
         return cls(name, base, axes, listed, source.folder)
 
-    def points(self) -> Iterator[Point]:
-        """The first axis changes slowest, and the seed fastest."""
+    def points(self) -> Iterator[GridPoint]:
+        """Yield every point. The first axis changes slowest, and the seed fastest."""
         for choices, seed in product(product(*(axis.choices for axis in self.axes)), self.seeds):
             labels = {axis.name: at.label for axis, at in zip(self.axes, choices, strict=True)}
             changes = [change for choice in choices for change in choice.changes]
-            yield Point(labels, seed, self.base.with_changes([*changes, Change("seed", seed)]))
+            yield GridPoint(labels, seed, self.base.with_changes([*changes, Change("seed", seed)]))
 
 
 def cell_name(labels: Mapping[str, str], seed: int) -> str:
@@ -145,3 +151,11 @@ def _seeds(given: object, first: int, source: Source) -> list[int]:
     if not seeds:
         raise source.refusal("seeds", "has no values")
     return list(seeds)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Group items by a key. Groups and their members keep the order in which they came."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

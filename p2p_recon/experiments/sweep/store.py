@@ -10,15 +10,16 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.evaluation import Point
+from p2p_recon.core.evaluation import Point, mean_of_defined
 from p2p_recon.core.files import write_text
-from p2p_recon.experiments.destination import CHECKPOINT, RUN_FILES
 from p2p_recon.experiments.folder import (
+    CHECKPOINT,
+    RUN_FILES,
     read_stored,
     read_versioned,
     with_later_keys,
@@ -29,21 +30,29 @@ from p2p_recon.experiments.record import as_columns
 from p2p_recon.experiments.report.table import method_name
 from p2p_recon.experiments.stages import DomainRow, Eval
 from p2p_recon.experiments.sweep.cells import Cell
-from p2p_recon.experiments.sweep.columns import FACTS, MEASURES, ascent_of, measures_of
-from p2p_recon.experiments.sweep.grid import Grid, cell_name
+from p2p_recon.experiments.sweep.columns import (
+    FACTS,
+    MEASURES,
+    Extra,
+    extras_of,
+    measures_of,
+    name_columns,
+)
+from p2p_recon.experiments.sweep.grid import Grid, cell_name, grouped
 from p2p_recon.experiments.sweep.task import Failure, Finished
 from p2p_recon.scenario.schema import Scenario
 
 FORMAT = 1
-"""Of the whole folder."""
+"""This is the version of the sweep folder's format."""
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
 _INDEX = "sweep.json"
+_INDEXED_FIELDS = ("seed", "protocol", "codec", "projection", "learner", "reference", "merge")
 _OWN_FILES = ("results.csv", "means.csv", "cells", "figures")
 
 
 class Row(NamedTuple):
-    """A cell as the folder knows it."""
+    """A row holds what a sweep's folder knows about one cell."""
 
     labels: dict[str, str]
     seed: int
@@ -51,18 +60,18 @@ class Row(NamedTuple):
     codec: str
     projection: int | None
     values: dict[str, Any]
-    """Each of `MEASURES` and `FACTS`."""
+    """The values have a key for each of `MEASURES` and `FACTS`, and for each extra column."""
     learner: str = "prototypes"
     reference: str = ""
     ascent: dict[str, list[float]] | None = None
-    """As `ascent_of` gives it."""
+    """The ascent is accuracy as the run went on, as `_ascent_of` gives it."""
     domains: dict[str, Any] | None = None
-    """The summary's."""
+    """These are the `domains` of the cell's summary."""
     merge: str = "mean"
 
     @property
     def method(self) -> str:
-        return method_name(self.learner, self.protocol.removeprefix("__main__:"))
+        return method_name(self.learner, self.protocol).replace("__main__:", "")
 
     @property
     def name(self) -> str:
@@ -71,18 +80,22 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class SweepRecord:
+    """A sweep's record is read from its folder, and has a row for every cell, finished or not."""
+
     name: str
     axes: dict[str, bool]
-    """Whether each is a setting of the protocol."""
+    """An axis maps to True if it tunes the method, and to False if it changes the problem."""
     rows: list[Row]
     notes: list[str]
+    extras: dict[str, Extra] = field(default_factory=dict)
+    """The keys are the columns of every metric and counter that any cell has."""
 
     def with_status(self, status: str) -> list[Row]:
         return [row for row in self.rows if row.values["status"] == status]
 
 
 def check_folder(folder: Path, option: str) -> None:
-    """Refuse one in which a sweep would overwrite something else."""
+    """Refuse a folder in which a sweep would overwrite something else."""
     if (folder / _INDEX).exists():
         read_stored(folder / _INDEX, read_versioned, FORMAT)
     elif taken := [
@@ -93,7 +106,7 @@ def check_folder(folder: Path, option: str) -> None:
 
 
 def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
-    """The cells that the tables and the report are of. Those of earlier grids stay on disk."""
+    """Write sweep.json, which lists the current cells. Cells of earlier grids stay on disk."""
     entries = [
         {
             "id": cell.id,
@@ -118,7 +131,7 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
 
 
 def _reference_of(scenario: Scenario) -> str:
-    """What a learner may change unasked, and pooled with it."""
+    """Describe the defaults that a learner may change, and that pooled depends on."""
     if scenario.data.domains is not None:
         return f"pooled by {scenario.head}"
     tested = "" if scenario.evaluation.base else ", field classes only"
@@ -126,7 +139,7 @@ def _reference_of(scenario: Scenario) -> str:
 
 
 def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) -> None:
-    """`data` is a hash of the examples that it ran on."""
+    """Store a cell's result or failure. `data` is a hash of the examples that it ran on."""
     home = cell_folder(folder, cell.id)
     write_attachments(home, {"scenario.yaml": cell.scenario_text.encode(), **cell.sources})
     if isinstance(result, Failure):
@@ -137,7 +150,7 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
         write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
     if result.domains:
         write_csv(home / "domains.csv", as_columns(DomainRow._fields, result.domains))
-    about = {"format": FORMAT, "id": cell.id, "data": data, "ascent": ascent_of(result)}
+    about = {"format": FORMAT, "id": cell.id, "data": data, "ascent": _ascent_of(result)}
     summary = result.summary | {"cell": about}
     write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
 
@@ -152,12 +165,12 @@ def cell_folder(folder: Path, identity: str) -> Path:
 
 
 def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
-    """None also for a damaged one, as a power cut can leave: that cell is simply run again."""
+    """Read a cell's summary. A missing or damaged one gives None, so the cell is run again."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = (cell_folder(folder, identity) / "summary.json").read_bytes()
         summary = with_later_keys(json.loads(stored))
         if (summary["cell"]["format"], summary["cell"]["id"]) == (FORMAT, identity):
-            measures_of(summary)
+            measures_of(summary)  # This raises if a key is missing.
             return summary
     return None
 
@@ -172,23 +185,40 @@ def read_sweep(folder: Path) -> SweepRecord:
 def _read_record(path: Path) -> SweepRecord:
     index = read_versioned(path, FORMAT)
     axes = {axis["name"]: axis["is_setting"] for axis in index["axes"]}
-    rows, notes = [], []
+    rows, notes, reported = [], [], []
     for entry in index["cells"]:
         if not re.fullmatch("[0-9a-f]+", identity := entry["id"]):
             raise ValueError(f"{identity!r} is not a cell's id")
         values: dict[str, Any] = dict.fromkeys((*MEASURES, *FACTS))
         values |= {"cell": identity, "status": PENDING}
+        # An older index lacks the keys that have defaults in `Row`.
+        fields = {key: entry[key] for key in _INDEXED_FIELDS if key in entry}
         if summary := finished_summary(path.parent, identity):
             values |= measures_of(summary) | {"status": DONE}
+            fields |= {"ascent": summary["cell"].get("ascent"), "domains": summary["domains"]}
             notes += summary["notes"]
         elif (error := cell_folder(path.parent, identity) / "error.txt").is_file():
             cause = error.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
             values |= {"status": FAILED, "error": cause}
         values |= {name: math.nan for name in MEASURES if values[name] is None}
-        labels = dict(zip(axes, entry["labels"], strict=True))
-        settings = (entry[key] for key in ("seed", "protocol", "codec", "projection"))
-        ascent = summary["cell"].get("ascent") if summary else None
-        later = entry.get("learner", "prototypes"), entry.get("reference", ""), ascent
-        latest = summary and summary["domains"], entry.get("merge", "mean")
-        rows.append(Row._make([labels, *settings, values, *later, *latest]))
-    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)))
+        reported.append(extras_of(summary) if summary else {})
+        rows.append(Row(dict(zip(axes, entry["labels"], strict=True)), values=values, **fields))
+    extras = name_columns({extra for own in reported for extra in own}, axes)
+    for row, own in zip(rows, reported, strict=True):
+        row.values.update({name: own.get(extra, math.nan) for name, extra in extras.items()})
+    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)), extras)
+
+
+def _ascent_of(result: Finished) -> dict[str, list[float]]:
+    """List accuracy and bytes after each round's merge, or at each time if there are no rounds."""
+    rows: list[tuple[float, float, float]]
+    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
+    if result.domains:
+        rounds, rows = max(at.round for at in result.domains), []
+        for domains in grouped(result.domains, lambda at: at.time).values():
+            at, mean = domains[0], mean_of_defined(*(each.accuracy for each in domains))
+            rows.append(((at.stage - 1) * rounds + at.round, at.bytes_per_client, mean))
+    names = "round" if rows else "time", "bytes", "accuracy"
+    rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
+    rows = [row for row in rows if not math.isnan(row[-1])]
+    return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}
