@@ -9,11 +9,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from p2p_recon.core.codec import Codec, Codecs
 from p2p_recon.core.errors import RunError
+from p2p_recon.core.evaluation import Answers, Queries
 from p2p_recon.core.plugins import CODECS, Plugin, Traits
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import State, Stateful
@@ -178,6 +179,10 @@ class Peer(Plugin, Stateful):
     @abstractmethod
     def prototypes(self) -> Prototypes:
         """Return what the peer knows of the field classes now, in order of class."""
+
+    def predictor(self, prototypes: Prototypes) -> Callable[[Queries], Answers]:
+        """Return how it classifies the test set, which is the learner's way unless overridden."""
+        return partial(self.setup.learner.predict, prototypes)
 
     def counters(self) -> Mapping[str, float]:
         """Return numbers by name, which the results give summed over all peers."""

@@ -24,6 +24,7 @@ from p2p_recon.core.evaluation import (
     mean_of_defined,
 )
 from p2p_recon.core.learner import Learner
+from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
@@ -157,7 +158,9 @@ class Evaluator(Stateful):
         self._test_set, self._samples = test_set, spec.samples
         self._classes = spec.learner_setup.classes
         self._metrics = metrics_of(spec.metrics, self._classes, test_set)
-        self._has_plain_learner = spec.learner.predict is Learner.predict
+        self._asks_the_head = spec.learner.predict is Learner.predict and all(
+            peer.kind.predictor is Peer.predictor for peer in spec.peers
+        )
         self._counted = [
             slot
             for slot in slots.values()
@@ -208,13 +211,13 @@ class Evaluator(Stateful):
     ) -> PartialMetrics:
         scores, measures, (holders, held) = {}, {}, np.zeros((2, self._classes))
         scored: dict[Prototypes, tuple[Score, Any]] = {}
-        if self._has_plain_learner:
+        if self._asks_the_head:
             self._test_set.prepare(dict.fromkeys(tables.values()))
         for address, table in tables.items():
             if (slot := self._clients[address]).is_judged:
                 holders[table.classes] += 1
                 held[table.classes] += table.counts
-                if table not in scored or not self._has_plain_learner:
+                if table not in scored or not self._asks_the_head:
                     scored[table] = self._score(slot, table, time_us)
                 scores[address], predictions = scored[table]
                 if self._metrics:
@@ -247,9 +250,8 @@ class Evaluator(Stateful):
     def _score(self, slot: PeerSlot, table: Prototypes, time_us: int) -> tuple[Score, Any]:
         """Return a client's score, and its predictions if a metric may read them."""
         queries, learner = self._test_set.queries, slot.learner
-        sums = self._test_set.mark(
-            queries.checked(learner.predict(table, queries), learner, "predict")
-        )
+        answers = queries.checked(slot.peer.predictor(table)(queries), learner, "predict")
+        sums = self._test_set.mark(answers)
         score = self._test_set.score(sums, time_us, table.classes)
         return score._replace(
             pool=learner.pool_size(table)

@@ -1,6 +1,9 @@
 """Each actor's share of the CPUs and GPUs. Ray would wait for ever for what doesn't fit."""
 
+import copyreg
+import dataclasses
 import gc
+import pkgutil
 import math
 import pickle
 import sys
@@ -136,6 +139,12 @@ def _no_room(bundles: list[dict[str, float]], wait_s: float) -> InputError:
     return InputError(
         cause + advice, key="runtime.actors" if lacking == "CPU" else "clients.gpu_fraction"
     )
+
+
+# A dataclass that is sent by value would get a copy of this marker, and seem to have more defaults.
+copyreg.pickle(
+    type(dataclasses.MISSING), lambda _: (pkgutil.resolve_name, ("dataclasses:MISSING",))
+)
 
 
 @contextmanager

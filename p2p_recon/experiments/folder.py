@@ -59,7 +59,7 @@ RUN_FILES = (
 )
 
 
-def lasting_path(given: Path | None, name: str) -> Path:
+def output_path(given: Path | None, name: str) -> Path:
     """Return the given folder, or else `runs/NAME`; in a Ray job, one that outlasts the job."""
     in_job = is_in_job_copy(Path.cwd())
     root = Path.home() / "p2p-recon-runs" if in_job else Path.cwd()
@@ -73,7 +73,7 @@ def run_folder(
     given: Path | None, name: str, option: str, *, may_be_unfinished: bool = False
 ) -> Iterator[Path]:
     """Make and lock a run's folder before the run, so that no result is lost to a bad path."""
-    folder = lasting_path(given, name)
+    folder = output_path(given, name)
 
     def check() -> None:
         is_unfinished = (folder / CHECKPOINT).exists() and not (folder / "summary.json").exists()
@@ -87,13 +87,13 @@ def run_folder(
             folder = _numbered_folder(folder.parent, name)
     with _explaining_os_errors(folder, "run folder", option):
         check()
-    with claimed(folder, "run", option, is_new=given is None):
+    with locked(folder, "run", option, is_new=given is None):
         check()  # Another run may have ended here meanwhile.
         yield folder
 
 
 @contextmanager
-def claimed(folder: Path, kind: str, option: str, *, is_new: bool = False) -> Iterator[None]:
+def locked(folder: Path, kind: str, option: str, *, is_new: bool = False) -> Iterator[None]:
     """Make and lock a folder, and remove it if it stays empty. A killed process's lock is free."""
     lock = filelock.FileLock(folder / _LOCK, timeout=0)
     with _explaining_os_errors(folder, "run folder" if kind == "run" else kind, option):
@@ -262,10 +262,10 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def _read_summary(path: Path) -> dict[str, Any]:
-    return with_later_keys(read_versioned(path, FORMAT))
+    return with_newer_keys(read_versioned(path, FORMAT))
 
 
-def with_later_keys(summary: dict[str, Any]) -> dict[str, Any]:
+def with_newer_keys(summary: dict[str, Any]) -> dict[str, Any]:
     """Fill in the keys that format 1 has gained since an older summary was written."""
     later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
     later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}

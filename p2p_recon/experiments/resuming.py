@@ -28,7 +28,7 @@ from p2p_recon.experiments.checkpoint import (
 from p2p_recon.experiments.folder import (
     CHECKPOINT,
     RUN_FILES,
-    lasting_path,
+    output_path,
     read_run_folder,
     run_folder,
     write_run_folder,
@@ -60,11 +60,11 @@ def run_in_folder(
     """`option` is what the user calls the folder, and `name` begins that of a new one."""
     out = _latest_unfinished(name, raw) if resume and given is None else given
     if resume and out:
-        raw = as_run_in(lasting_path(out, name), raw)
+        raw = as_run_in(output_path(out, name), raw)
     with raw.loaded() as loaded:
         keys = _plain_keys(loaded.scenario)
-        if resume and out and (lasting_path(out, name) / "summary.json").exists():
-            return _finished(raw, loaded, lasting_path(out, name), progress)
+        if resume and out and (output_path(out, name) / "summary.json").exists():
+            return _finished(raw, loaded, output_path(out, name), progress)
         with run_folder(out, name, option, may_be_unfinished=True) as folder:
             start = Checkpoint(keys, str(raw.folder))
             if (folder / CHECKPOINT).exists():
@@ -139,7 +139,7 @@ def _finished(
 ) -> tuple[Record, Path]:
     record = read_run_folder(folder)
     stored = _plain_keys(read_stored_scenario(folder).checked())
-    for key, values in record.summary.get("options", {}).items():
+    for key, values in record.summary["options"].items():
         stored = with_value(stored, key, values)  # Without their class, the file's are only text.
     _check_same(raw, _plain_keys(loaded.scenario), stored, folder)
     with raw.locating():
@@ -156,7 +156,7 @@ def _finished(
 
 
 def _latest_unfinished(name: str, raw: RawScenario) -> Path | None:
-    parent = lasting_path(None, name).parent
+    parent = output_path(None, name).parent
     found = parent.glob(f"{glob.escape(name)}-[0-9]*-[0-9]*/{CHECKPOINT}")
     for path in sorted(found, key=os.path.getmtime, reverse=True):
         stored = read_checkpoint(path).keys

@@ -39,8 +39,6 @@ class Lower(ModelLearner):
     @classmethod
     def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
         name, backbone, at = scenario.learner.name, scenario.backbone, "backbone.pretraining"
-        if scenario.data.has_embeddings:
-            yield "learner.name", f"{name} trains on images, and the data holds embeddings"
         if backbone.weights is not None:
             yield "backbone.weights", f"{name} starts from a head, which only pretraining leaves"
         if backbone.pretraining.loss != "classification":
@@ -49,6 +47,8 @@ class Lower(ModelLearner):
             yield f"{at}.crop", f"leaves a head that {name} can use only with backbone.pooled"
         if backbone.pretraining.first_classes:
             yield f"{at}.first_classes", f"{name} needs a head for every base class"
+        if scenario.data.has_embeddings:
+            yield "learner.name", f"{name} trains on images, and the data holds embeddings"
 
     @classmethod
     def prepare(cls, deployment: Deployment) -> InitialModel:

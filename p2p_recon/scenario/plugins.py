@@ -40,7 +40,7 @@ _TRAITS = {
     "batches": ("a protocol that sends the learner's batches", PROTOCOLS.key),
     "merge rule": ("an aggregator that merges by the learner's rule", PROTOCOLS.key),
     "classes": ("missions of new classes beside base classes", WORKLOADS.key),
-    "domains": ("missions.mode: domains", WORKLOADS.key),
+    "domains": ("one domain after another", WORKLOADS.key),
     "domain labels": ("data with domains, named or as all", "data.domains"),
     "variance": ("each class's variance", "gossip.variance"),
     "trainable backbone": ("a backbone that isn't frozen", "backbone.name"),
@@ -294,7 +294,9 @@ def check_fit(scenario: Scenario, plugins: Plugins) -> None:
     for key, who, word in (*needs, *_needs_of_keys(scenario)):
         if not (of_keys.get(word) or plugins.give(word)):
             what, decider = _TRAITS.get(word, (f"something that gives {word!r}", key))
-            given = name_of(setting_at(scenario, decider))
+            given = {None: "null", False: "false"}.get(
+                value := setting_at(scenario, decider), name_of(value)
+            )
             cause = f"{who} needs {what}" + f", but {decider} is {given}" * (decider != key)
             if PROTOCOLS.key in (key, decider) and (
                 others := _protocols_for(plugins.learner, word)

@@ -111,7 +111,10 @@ def test_epsilon_meets_the_gaussian_mechanisms_exact_condition(blobs):
 
 def test_what_privacy_would_not_cover_is_refused(blobs, shifted):
     for scenario, said in [
-        (in_domains(shifted, "fedavg", privacy={"min_examples": 2}), "privacy: is for learners"),
+        (
+            in_domains(shifted, "fedavg", privacy={"min_examples": 2}),
+            "privacy: it needs a learner that shares prototypes",
+        ),
         (small(blobs, privacy={"min_examples": 2}, gossip={"variance": True}), "gossip.variance"),
         (small(blobs, privacy={"noise": 1e4, "clip": 99}, gossip={"codec": "float16"}), "carry"),
         (small(blobs, privacy={"noise": 1}, data={"base_classes": 0}), "privacy.clip: auto needs"),

@@ -135,7 +135,7 @@ def assert_estimate_is_near(scenario):
     finally:
         tracemalloc.stop()
     links, dataset = plan.topology.graph.number_of_edges(), load_dataset(plan.scenario.data)
-    assert 0.5 < sum(memory.estimate(plan.scenario, plan.protocol, dataset, links)) / peak < 2
+    assert 0.5 < sum(memory.estimate(plan.scenario, plan.plugins, dataset, links)) / peak < 2
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ from p2p_recon.engine.fleet import ActorDiedError
 from p2p_recon.engine.loop import MESSAGE
 from p2p_recon.engine.snapshot import snapshot_of
 from p2p_recon.experiments.checkpoint import read_checkpoint
-from p2p_recon.experiments.folder import claimed
+from p2p_recon.experiments.folder import locked
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -219,7 +219,7 @@ def test_a_damaged_or_newer_checkpoint_is_named(unfinished):
 
 def test_two_runs_never_share_a_folder(unfinished):
     path, out = unfinished
-    with claimed(out, "run", "out"), pytest.raises(InputError, match="another run is running"):
+    with locked(out, "run", "out"), pytest.raises(InputError, match="another run is running"):
         run(path, out=out, resume=True)
 
 

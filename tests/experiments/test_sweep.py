@@ -558,6 +558,6 @@ def test_an_edit_to_p2p_recon_itself_runs_the_cells_again(tmp_path):
         "import p2p_recon.experiments.sweep.code_digest as d; print(d.own_digest())",
     ]
     first, second = (subprocess.check_output(program, cwd=tmp_path) for _ in range(2))
-    with (tmp_path / "p2p_recon/gradient/domains/dann.py").open("a") as file:
+    with (tmp_path / "p2p_recon/learners/adversarial.py").open("a") as file:
         file.write("EDITED = True\n")
     assert first == second != subprocess.check_output(program, cwd=tmp_path)

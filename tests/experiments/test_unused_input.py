@@ -57,10 +57,12 @@ OTHER_VALUES = {
         "every_round": 2,
         "base": False,
         "cross_entropy": True,
+        "metrics": ["worst-class"],
     },
     "runtime": {"speed": 2, "until": "3s", "cluster_wait": "1s"},
 }
 NOT_FOR_RESULTS = {"engine", "clock", "actors", "memory", "checkpoint_every"}
+OF_PLUGINS = {"options", "codec_options", "metric_options"}
 KEYS = {
     f"{section}.{key}" if key else section: value
     for section, keys in OTHER_VALUES.items()
@@ -75,7 +77,7 @@ def test_every_key_is_tried():
         for key in (keys if isinstance(keys, dict) and section != "topology" else ())
         if f"{section}.{key}" not in KEYS
     }
-    assert untried == NOT_FOR_RESULTS | {"source", "domains", "weights", "pretraining"}
+    assert untried == NOT_FOR_RESULTS | {"source", "domains", "weights", "pretraining"} | OF_PLUGINS
 
 
 @pytest.mark.parametrize("study", ["ledger", "flood", "central", "fedavg"])

@@ -239,11 +239,14 @@ def test_a_sweep_has_the_measures_and_puts_every_learner_on_one_plot(shifted, tm
     [
         ({"learner": {"name": "pfedil"}}, "learner.name: .*did you mean 'pfeddil'"),
         ({"learner": {"lambda": 1.5}}, "learner.lambda"),
-        ({"learner": {"name": "icarl"}}, "learner.name: icarl needs base classes"),
+        ({"learner": {"name": "icarl"}}, "missions.mode: icarl needs missions of new classes"),
         ({"gossip": {"protocol": "ledger"}}, "gossip.protocol: .*central or push-sum or isolated"),
-        ({"missions": {"mode": "rounds"}}, "missions.mode: must be domains"),
+        ({"missions": {"mode": "rounds"}}, "missions.mode: pfeddil needs one domain after another"),
         ({"learner": {"training_time": "1min"}}, "learner.training_time: must be less"),
-        ({"gossip": {"projection": 4}}, "gossip.projection: .*domains have none"),
+        (
+            {"gossip": {"projection": 4}},
+            "gossip.projection: .*needs a learner that shares prototypes",
+        ),
         ({"missions": {"alpha": 0}}, "missions.alpha"),
         ({"missions": {"active": 0}}, "missions.active"),
         ({"missions": {"order": ["a", "b"]}}, r"missions.order: .*\[\[a, b\], \[b, a\]\]"),

@@ -168,13 +168,25 @@ def test_rounds_hold_the_papers_three_evaluations(cigars, tmp_path, protocol):
     ("changes", "message"),
     [
         ({"head": "cosin"}, "head: .*did you mean 'cosine'"),
-        ({"head": "scatter", "gossip.protocol": "central"}, "head: scatter needs the contrib"),
+        (
+            {"head": "scatter", "gossip.protocol": "central"},
+            "head: scatter needs .* try ledger or flood",
+        ),
         ({"head": "shared-covariance", "data.base_classes": 0}, "head: .*needs a base class"),
-        ({"head": "class-variance", "gossip.variance": False}, "gossip.variance: the head"),
+        (
+            {"head": "class-variance", "gossip.variance": False},
+            "gossip.variance: class-variance needs .* is false",
+        ),
         ({"learner.name": "icarl"}, "learner.name: icarl trains on images"),
-        ({"learner.name": "lower", "gossip.protocol": "ledger"}, "protocol: .*needs central"),
+        (
+            {"learner.name": "lower", "gossip.protocol": "ledger"},
+            "protocol: .*try central or isolated",
+        ),
         ({"learner.name": "upper", "backbone.pretraining.loss": "oml"}, "pretraining.loss: upper"),
-        ({"learner.name": "oml", "gossip.projection": 2}, "gossip.projection: .*oml keeps none"),
+        (
+            {"learner.name": "oml", "gossip.projection": 2},
+            "gossip.projection: .*learner.name is oml",
+        ),
         ({"learner.name": "oml", "evaluation.base": True}, "evaluation.base: must be false"),
         ({"backbone.pretraining.batch": 8}, "pretraining.batch: .*needs episodes"),
         ({"data.image_size": 32}, "data.image_size: .*can't be resized"),

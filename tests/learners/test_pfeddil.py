@@ -12,6 +12,7 @@ from helpers import in_domains, round_learners
 from scipy.special import expit, softmax
 
 from p2p_recon import Scenario
+from p2p_recon.core.codec import Codecs, Float32
 from p2p_recon.core.evaluation import Queries
 from p2p_recon.core.learner import Deployment, LearnerSetup, TaskData
 from p2p_recon.core.workload import Task
@@ -202,7 +203,7 @@ def test_dann_reverses_the_gradient_and_sends_its_discriminator(shifted):
     (output := linear(torch.tensor([[5.0, 7.0, 0.0]]), reversal(features, 0.5))).backward()
     assert (output.item(), features.grad.tolist()) == (31, [[-2.5, -3.5]])
     method, name = one_client(shifted, "dann").meet("a"), "parts.discriminator.0.weight"
-    sent = method.initial.unpack(method.model.pack("float32"), "float32")
+    sent = method.initial.unpack(method.model.pack(Codecs(Float32)), Codecs(Float32))
     assert not np.allclose(sent.weights[name], method.initial.weights[name])
 
 

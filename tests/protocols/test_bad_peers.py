@@ -118,5 +118,5 @@ def test_the_robust_merge_withstands_what_ruins_the_mean(blobs, protocol):
 
 
 def test_a_protocol_that_keeps_no_contributions_has_no_robust_merge(blobs):
-    with pytest.raises(InputError, match=r"gossip\.merge: robust needs"):
+    with pytest.raises(InputError, match=r"gossip\.merge: .* keeps each .*; try ledger or flood"):
         run(small(blobs, gossip={"protocol": "thrifty", "merge": "robust"}))

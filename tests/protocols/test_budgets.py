@@ -93,7 +93,7 @@ def test_budgets_as_people_type_them(given, stored):
         ("budget", "2kB/fortnight", "unknown unit"),
         ("budget", "1,5MB", "such as 200kB, 2kB/s or 10 floors"),
         ("budget", "1e30", "too large"),
-        ("codec", "int2", "'int8' or 'int4'"),
+        ("codec", "int2", "did you mean 'int8'"),
         ("growth", "lots", "such as 0.1 or 10%, or 'auto'"),
         ("fanout", 0, "'all' or 'auto'"),
         ("exchange", "pushpull", "'push', 'pull' or 'both'"),

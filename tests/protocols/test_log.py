@@ -49,7 +49,7 @@ def plain_table(entries):
     totals, weights = Counter(), Counter()
     for key, each, ids in rows:
         weight = len(ids) if key >= 0 else min(0, 1 - claims[each.label, ids[0]])
-        totals[each.label] += weight * CODEC.decode(each.vector)[0].astype(float)
+        totals[each.label] += weight * CODEC.decode(each.mean)[0].astype(float)
         weights[each.label] += weight
     counts = Counter(label for label, _ in claims)
     return {label: (totals[label] / weights[label], counts[label]) for label in sorted(counts)}

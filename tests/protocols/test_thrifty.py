@@ -114,7 +114,7 @@ def test_every_mean_is_plain_under_every_kind_of_fault(protocol):
 
 def test_the_fault_check_catches_a_pool_that_takes_an_example_twice(monkeypatch):
     def take_anything(holding, block):
-        holding.pool_total += block.total(holding.versions.codec)
+        holding.pool_total += block.total(holding.version.codec)
         holding.pool_slots |= block.slots
 
     monkeypatch.setattr(Holding, "take_into_pool", take_anything)

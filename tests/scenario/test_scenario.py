@@ -172,13 +172,10 @@ def test_set_drops_the_settings_of_a_generator_that_it_replaces(load):
     assert load("topology: {k: 2}", "topology.generator=watts_strogatz_graph").topology.k == 2
 
 
-def test_a_topology_file_given_with_set_decides_the_clients(load):
-    assert (
-        resolve(
-            *RawScenario.read(DEFAULTS).changed([("topology.file", "ladder")], "--set").load()[:2]
-        ).scenario.clients.count
-        == 8
-    )
+def test_a_topology_file_given_with_set_decides_the_clients(tmp_path, load):
+    (tmp_path / "a.yaml").write_text(DEFAULTS)
+    raw = RawScenario.read(tmp_path / "a.yaml").changed([("topology.file", "ladder")], "--set")
+    assert resolve(*raw.load()[:2]).scenario.clients.count == 8
 
 
 def test_paths_are_relative_to_the_file_and_with_set_to_the_shell(load, tmp_path, monkeypatch):

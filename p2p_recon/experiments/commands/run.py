@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from p2p_recon.core.files import bundled_folder
-from p2p_recon.experiments.folder import lasting_path
+from p2p_recon.experiments.folder import output_path
 from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrides
 
 
@@ -41,7 +41,7 @@ def _draft_and_folder(
     if resume and folder and not (given and out):
         from p2p_recon.experiments.resuming import stored_scenario
 
-        if raw := stored_scenario(lasting_path(folder, "")):
+        if raw := stored_scenario(output_path(folder, "")):
             return raw, folder
     demo = bundled_folder("scenarios") / "demo.yaml"
     return RawScenario.read(demo if given is None else find_scenario(given)), out

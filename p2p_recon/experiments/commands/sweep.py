@@ -8,7 +8,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import find_file
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines, counted
-from p2p_recon.experiments.folder import lasting_path
+from p2p_recon.experiments.folder import output_path
 from p2p_recon.experiments.sweep.grid import Grid
 from p2p_recon.scenario.loading import parse_overrides
 
@@ -19,7 +19,7 @@ def main(options: Namespace) -> bool:
         return True
     path = find_file("sweep", options.sweep)
     grid = Grid.read(path, parse_overrides(options.set), options.seeds)
-    folder = lasting_path(options.out, path.stem)
+    folder = output_path(options.out, path.stem)
     if options.dry_run:
         _list_cells(grid, folder)
         return True
@@ -35,9 +35,9 @@ def main(options: Namespace) -> bool:
 def _folder_to_redraw(options: Namespace) -> Path:
     if options.set or options.seeds is not None:
         raise InputError("--redraw runs no cell, so it takes neither --set nor --seeds")
-    if options.out is None and (given := lasting_path(Path(options.sweep), "")).is_dir():
+    if options.out is None and (given := output_path(Path(options.sweep), "")).is_dir():
         return given
-    return lasting_path(options.out, find_file("sweep", options.sweep).stem)
+    return output_path(options.out, find_file("sweep", options.sweep).stem)
 
 
 def _report(folder: Path, started: float) -> None:
@@ -58,10 +58,10 @@ def _report(folder: Path, started: float) -> None:
 
 def _list_cells(grid: Grid, folder: Path) -> None:
     from p2p_recon.experiments.sweep.report import aligned
-    from p2p_recon.experiments.sweep.running import rehearse
+    from p2p_recon.experiments.sweep.running import dry_run_cells
     from p2p_recon.experiments.sweep.store import DONE, PENDING
 
-    cells = rehearse(grid, folder, "--out", Progress())
+    cells = dry_run_cells(grid, folder, "--out", Progress())
     rows = [["cell", *(axis.name for axis in grid.axes), "seed", "status"]]
     for cell, would_run in cells:
         status = PENDING if would_run else DONE

@@ -44,7 +44,7 @@ def summary_rows(summary: dict[str, Any]) -> Rows:
         *((f"Eval {row['eval']}", _eval_text(row)) for row in summary["evals"]),
         *_domain_rows(summary["domains"]),
         *_loss_rows(summary),
-        *(("Metric", _metric_text(*each)) for each in summary.get("metrics", {}).items()),
+        *(("Metric", _metric_text(*each)) for each in summary["metrics"].items()),
         ("Regret", _regret_text(summary)),
         ("Examples", "{distinct:,} distinct, in {observed:,} observations".format(**examples)),
         *([("Exact", _exactness(summary))] if summary["exact"] else []),

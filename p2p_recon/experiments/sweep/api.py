@@ -15,7 +15,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import find_file
 from p2p_recon.core.progress import Progress
 from p2p_recon.experiments.api import PathLike, Scenario, copied
-from p2p_recon.experiments.folder import lasting_path
+from p2p_recon.experiments.folder import output_path
 from p2p_recon.experiments.record import Columns
 from p2p_recon.experiments.report.plots import find_column
 from p2p_recon.experiments.sweep.axes import Source, read_axes
@@ -72,7 +72,7 @@ def run_sweep(
     a row that says why.
     """
     grid, shown = _grid(base, axes, seeds), Progress(quiet=not progress)
-    folder = None if out is None else lasting_path(Path(out), grid.name)
+    folder = None if out is None else output_path(Path(out), grid.name)
     if folder is None:
         with tempfile.TemporaryDirectory() as scratch:
             record = run_grid(grid, Path(scratch), "out", shown)

@@ -85,9 +85,9 @@ class _Maker:
         self._graphs: dict[str, bytes] = {}
 
     def cell(self, point: GridPoint) -> Cell:
-        with point.named():
+        with point.naming_errors():
             scenario, plugins, sources = self._loaded(point.raw)
-        with point.blamed():
+        with point.locating_errors():
             resolved = resolve(replace_key(scenario, "runtime.engine", "local"), plugins)
             stored = named = resolved.scenario
             inputs: dict[str, bytes | Path] = {}

@@ -31,13 +31,13 @@ class GridPoint(NamedTuple):
     raw: RawScenario
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Add the file, the line and this cell's name to an InputError."""
-        with self.named(), self.raw.locating():
+        with self.naming_errors(), self.raw.locating():
             yield
 
     @contextmanager
-    def named(self) -> Iterator[None]:
+    def naming_errors(self) -> Iterator[None]:
         """Add this cell's name to an InputError."""
         try:
             yield

@@ -40,7 +40,7 @@ def prepared(
 def _prepared_on_one_source(
     cells: list[Cell], finished: dict[str, str], progress: Progress, embed: bool
 ) -> Iterator[Job]:
-    with cells[0].point.blamed():
+    with cells[0].point.locating_errors():
         dataset = load_data(cells[0].resolved.scenario)
     data = dataset.digest
     cells = [cell for cell in cells if finished.get(cell.id) != data]
@@ -50,7 +50,7 @@ def _prepared_on_one_source(
         progress.note(f"Note: {dataset.title} has changed, so {stale:,} finished cells run again")
     with progress.bar(f"Checking the cells on {dataset.title}") as update:
         for number, cell in enumerate(cells, 1):
-            with cell.point.blamed():
+            with cell.point.locating_errors():
                 resolved = cell.resolved
                 links = resolved.topology.graph.number_of_edges()
                 check_memory(resolved.scenario, resolved.plugins, dataset, links)
@@ -68,14 +68,14 @@ def _with_assets(
 ) -> Iterator[Job]:
     """Only the cells that train a network are given the images."""
     neediest = max(cells, key=lambda cell: cell.resolved.learner.pretrains_on_all_classes)
-    with neediest.point.blamed():
+    with neediest.point.locating_errors():
         assets = make_assets(neediest.resolved, dataset, progress)
     embedded = CellInputs(replace(dataset, inputs=assets.embeddings))
     whole = (
         embedded if cells[0].resolved.scenario.backbone.is_frozen else CellInputs(dataset, assets)
     )
     for cell in cells:
-        with cell.point.blamed():
+        with cell.point.locating_errors():
             check_embeddings(cell.resolved, dataset, assets.embeddings)
         yield Job(cell, whole if cell.resolved.learner.takes_images else embedded, data)
 

@@ -14,7 +14,7 @@ from typing import TypeAlias
 from p2p_recon.core.progress import Progress, roughly
 from p2p_recon.core.units import counted
 from p2p_recon.engine.plan import ResolvedScenario
-from p2p_recon.experiments.folder import claimed
+from p2p_recon.experiments.folder import locked
 from p2p_recon.experiments.running import engine_here
 from p2p_recon.experiments.sweep import store
 from p2p_recon.experiments.sweep.cells import Cell, checked_cells
@@ -31,7 +31,7 @@ Arrivals: TypeAlias = Iterator[dict[int, Finished | Failure]]
 
 def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store.SweepRecord:
     """Run the cells that the folder lacks. `option` is what the user calls the folder."""
-    with checked_cells(grid) as cells, claimed(folder, "sweep", option):
+    with checked_cells(grid) as cells, locked(folder, "sweep", option):
         store.check_folder(folder, option)
         finished = _finished(folder, cells)
         kept = sum(cell.id in finished for cell in cells)
@@ -45,7 +45,7 @@ def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store
         jobs = list(prepared(cells, finished, progress))
         jobs.sort(key=lambda job: grid.seeds.index(job.cell.point.seed))
         for job in jobs:
-            store.forget_cell(folder, job.cell.id)
+            store.clear_cell(folder, job.cell.id)
         store.write_index(folder, grid, cells)
         try:
             if jobs:
@@ -59,7 +59,9 @@ def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store
     return record
 
 
-def rehearse(grid: Grid, folder: Path, option: str, progress: Progress) -> list[tuple[Cell, bool]]:
+def dry_run_cells(
+    grid: Grid, folder: Path, option: str, progress: Progress
+) -> list[tuple[Cell, bool]]:
     """Each cell, and whether it would run. It makes every check that needs no pretraining."""
     with checked_cells(grid) as cells:
         store.check_folder(folder, option)

@@ -15,14 +15,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.evaluation import Point, mean_of_defined
+from p2p_recon.core.evaluation import mean_of_defined
 from p2p_recon.core.files import write_text
+from p2p_recon.core.plugins import name_of
 from p2p_recon.experiments.folder import (
     CHECKPOINT,
     RUN_FILES,
     read_stored,
     read_versioned,
-    with_later_keys,
+    with_newer_keys,
     write_attachments,
     write_csv,
 )
@@ -113,10 +114,10 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
             "labels": list(cell.point.labels.values()),
             "seed": cell.point.seed,
             "protocol": cell.protocol,
-            "learner": cell.resolved.scenario.learner.name,
+            "learner": cell.resolved.plugins.learner.name,
             "reference": _reference_of(cell.resolved.scenario),
-            "codec": (gossip := cell.resolved.scenario.gossip).codec,
-            "projection": gossip.projection,
+            "codec": cell.resolved.plugins.codec.name,
+            "projection": (gossip := cell.resolved.scenario.gossip).projection,
             "merge": gossip.merge,
         }
         for cell in cells
@@ -133,7 +134,7 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
 def _reference_of(scenario: Scenario) -> str:
     """Describe the defaults that a learner may change, and that pooled depends on."""
     if scenario.data.domains is not None:
-        return f"pooled by {scenario.head}"
+        return f"pooled by {name_of(scenario.head)}"
     tested = "" if scenario.evaluation.base else ", field classes only"
     return f"{scenario.backbone.pretraining.loss} pretraining{tested}"
 
@@ -145,7 +146,7 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
     if isinstance(result, Failure):
         write_text(home / "error.txt", f"{result.cause}\n\n{result.details}")
         return
-    write_csv(home / "metrics.csv", as_columns(Point._fields, result.points))
+    write_csv(home / "metrics.csv", result.metrics)
     if result.evals:
         write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
     if result.domains:
@@ -155,7 +156,7 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
     write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
 
 
-def forget_cell(folder: Path, identity: str) -> None:
+def clear_cell(folder: Path, identity: str) -> None:
     for name in ("summary.json", "error.txt"):
         (cell_folder(folder, identity) / name).unlink(missing_ok=True)
 
@@ -168,7 +169,7 @@ def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
     """Read a cell's summary. A missing or damaged one gives None, so the cell is run again."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = (cell_folder(folder, identity) / "summary.json").read_bytes()
-        summary = with_later_keys(json.loads(stored))
+        summary = with_newer_keys(json.loads(stored))
         if (summary["cell"]["format"], summary["cell"]["id"]) == (FORMAT, identity):
             measures_of(summary)  # This raises if a key is missing.
             return summary
@@ -219,6 +220,7 @@ def _ascent_of(result: Finished) -> dict[str, list[float]]:
             at, mean = domains[0], mean_of_defined(*(each.accuracy for each in domains))
             rows.append(((at.stage - 1) * rounds + at.round, at.bytes_per_client, mean))
     names = "round" if rows else "time", "bytes", "accuracy"
-    rows = rows or [(at.time, at.bytes_per_client, at.accuracy_mean) for at in result.points]
+    by_time = (result.metrics[at].tolist() for at in ("time", "bytes_per_client", "accuracy_mean"))
+    rows = rows or list(zip(*by_time, strict=True))
     rows = [row for row in rows if not math.isnan(row[-1])]
     return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}

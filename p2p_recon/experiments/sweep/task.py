@@ -9,25 +9,29 @@ from typing import Any, NamedTuple
 from threadpoolctl import threadpool_limits
 
 from p2p_recon.core.dataset import Dataset
-from p2p_recon.core.evaluation import Point
 from p2p_recon.core.machine import rare_collections
 from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.progress import Progress
 from p2p_recon.engine.plan import ResolvedScenario, make_plan
+from p2p_recon.experiments.record import Columns
 from p2p_recon.experiments.running import PretrainedAssets, execute
 from p2p_recon.experiments.stages import DomainRow, Eval
 from p2p_recon.scenario.loading import replace_key
 
 
 class CellInputs(NamedTuple):
+    """What cells on one data set and backbone share."""
+
     dataset: Dataset
     """Of embeddings; or of images, which then come with the equipment."""
     assets: PretrainedAssets | None = None
 
 
 class Finished(NamedTuple):
+    """What a cell gave."""
+
     summary: dict[str, Any]
-    points: list[Point]
+    metrics: Columns
     evals: list[Eval]
     domains: list[DomainRow]
 
@@ -58,7 +62,7 @@ def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | 
     summary["seconds"]["total"] = round(time.monotonic() - started, 3)
     return Finished(
         summary,
-        outcome.ascent.points,
+        outcome.ascent.columns(),
         outcome.evals,
         outcome.stages.rows() if outcome.stages else [],
     )
