@@ -24,11 +24,10 @@ from p2p_recon.core.workload import Task, TaskSchedule
 from p2p_recon.data.domain_workload import plan_schedule, plan_tasks
 from p2p_recon.data.photos.table import logged_clients
 from p2p_recon.data.workloads import PlannedMission, plan_missions, replay_missions
-from p2p_recon.network.faults import ALWAYS, FaultSchedule, last_change_us, union
-from p2p_recon.network.link import LinkSpec, least_delay_us
+from p2p_recon.network.faults import FaultSchedule
+from p2p_recon.network.link import ALWAYS, LinkSpec, last_change_us, least_delay_us, union
 from p2p_recon.network.regions import regions_of
-from p2p_recon.network.sources import build_topology
-from p2p_recon.network.topology import Topology, sorted_if_possible
+from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
 from p2p_recon.protocols.log_peer import LogPeer
 from p2p_recon.protocols.wire import MAX_MAGNITUDE
 from p2p_recon.scenario.data import SOURCE_KEY

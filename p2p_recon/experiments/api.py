@@ -26,8 +26,7 @@ from p2p_recon.experiments.report.spread import spread_figure
 from p2p_recon.experiments.report.table import method_of, summary_rows, title_of
 from p2p_recon.experiments.resuming import as_run_in, run_in_folder
 from p2p_recon.experiments.running import simulate
-from p2p_recon.network.sources import topology_of
-from p2p_recon.network.topology import by_name, names_in
+from p2p_recon.network.topology import by_name, names_in, topology_of
 from p2p_recon.scenario.loading import (
     RawScenario,
     dotted,

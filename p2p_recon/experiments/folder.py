@@ -26,7 +26,7 @@ from p2p_recon.experiments.record import (
     Record,
 )
 from p2p_recon.experiments.report.page import render_report
-from p2p_recon.network.graph_file import dump_graph, parse_graph
+from p2p_recon.network.topology import dump_graph, parse_graph
 from p2p_recon.scenario.loading import RawScenario, input_files
 
 T = TypeVar("T")

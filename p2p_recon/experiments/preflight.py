@@ -19,7 +19,7 @@ from p2p_recon.engine.plan import Plan
 from p2p_recon.experiments.record import MAX_STORED_NUMBERS
 from p2p_recon.learners.domain_prototypes import MatchingPeer
 from p2p_recon.learners.training import InitialModel
-from p2p_recon.network.sources import motion_end_us
+from p2p_recon.network.topology import motion_end_us
 from p2p_recon.protocols.central import CentralClient
 from p2p_recon.protocols.flood import FloodPeer
 from p2p_recon.protocols.log import MOST_BUNDLED_BYTES

@@ -29,7 +29,7 @@ from p2p_recon.experiments.record import (
 )
 from p2p_recon.experiments.references import on_classes
 from p2p_recon.experiments.stages import DomainRow, Eval
-from p2p_recon.network.graph_file import dump_graph
+from p2p_recon.network.topology import dump_graph
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import TopologySettings
 

@@ -54,7 +54,7 @@ from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.recording import make_record, scenario_to_store
 from p2p_recon.experiments.references import References
 from p2p_recon.learners.training import make_initial_model
-from p2p_recon.network.generators import expected_links
+from p2p_recon.network.topology import expected_links
 from p2p_recon.scenario.loading import Change, RawScenario
 from p2p_recon.scenario.plugins import loaded_protocol
 from p2p_recon.scenario.schema import Scenario

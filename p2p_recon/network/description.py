@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.faults import last_change_us
+from p2p_recon.network.link import last_change_us
 from p2p_recon.network.topology import Graph, Topology
 from p2p_recon.scenario.schema import MAX_CLIENTS
 

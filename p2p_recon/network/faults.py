@@ -2,45 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, parse_fraction, text_of
+from p2p_recon.network.link import Span, last_change_us, union, without
 from p2p_recon.network.topology import Topology, even_blocks, no_such_client
 from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, MISCONDUCT, Fault
-
-Span: TypeAlias = tuple[int, int]
-
-ALWAYS: tuple[Span, ...] = ((0, FOREVER),)
-
-
-def union(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """In order, with those that overlap or touch joined, and those of no length left out."""
-    joined: list[Span] = []
-    for start, end in sorted(spans):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(end, joined[-1][1])
-        elif start < end:
-            joined.append((start, end))
-    return tuple(joined)
-
-
-def without(spans: tuple[Span, ...], gaps: list[Span]) -> tuple[Span, ...]:
-    return _complement(union([*_complement(spans), *gaps])) if gaps else spans
-
-
-def last_change_us(spans: Iterable[Span]) -> int:
-    return max((start if end == FOREVER else end for start, end in spans), default=0)
-
-
-def _complement(spans: tuple[Span, ...]) -> tuple[Span, ...]:
-    edges = [0, *(edge for span in spans for edge in span), FOREVER]
-    return union(zip(edges[::2], edges[1::2], strict=True))
-
 
 MAX_ABSENCES = 1_000_000
 

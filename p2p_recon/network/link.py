@@ -2,14 +2,13 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import msgpack
 
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.faults import Span
+from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.scenario.schema import Network
 
 LOST, CUT_OFF, CORRUPTED = LINK_DROPS = ("lost", "cut_off", "corrupted")
@@ -19,6 +18,35 @@ MALFORMED, OTHER_BACKBONE = REFUSALS = ("malformed", "other_backbone")
 Frame: TypeAlias = tuple[bytes, int, int | None, bool]
 """A message on its way: its bytes, when its link goes down, its CRC-32 if links corrupt, and
 whether a sound copy of it arrives earlier."""
+
+
+Span: TypeAlias = tuple[int, int]
+
+ALWAYS: tuple[Span, ...] = ((0, FOREVER),)
+
+
+def union(spans: Iterable[Span]) -> tuple[Span, ...]:
+    """In order, with those that overlap or touch joined, and those of no length left out."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        elif start < end:
+            joined.append((start, end))
+    return tuple(joined)
+
+
+def without(spans: tuple[Span, ...], gaps: list[Span]) -> tuple[Span, ...]:
+    return _complement(union([*_complement(spans), *gaps])) if gaps else spans
+
+
+def last_change_us(spans: Iterable[Span]) -> int:
+    return max((start if end == FOREVER else end for start, end in spans), default=0)
+
+
+def _complement(spans: tuple[Span, ...]) -> tuple[Span, ...]:
+    edges = [0, *(edge for span in spans for edge in span), FOREVER]
+    return union(zip(edges[::2], edges[1::2], strict=True))
 
 
 class LinkSpec(NamedTuple):

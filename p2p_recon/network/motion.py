@@ -10,7 +10,7 @@ import numpy as np
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.topology import MAX_CONTACTS, MAX_LINKS, check_graph_fits
+from p2p_recon.network.raw_graph import MAX_CONTACTS, MAX_LINKS, check_graph_fits
 from p2p_recon.scenario.topology import TopologySettings
 
 MAX_SAMPLES = 1_000_000

@@ -1,23 +1,39 @@
 """Who is linked to whom, in the one form that the rest of the program uses."""
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+import itertools
+import json
+import math
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import networkx as nx
 import numpy as np
 
+from p2p_recon.core import units
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.machine import free_memory
-from p2p_recon.core.units import FOREVER, SECOND_US, format_bytes, text_of
+from p2p_recon.core.streams import Stream, derive_seed
+from p2p_recon.core.units import FOREVER, SECOND_US, text_of
+from p2p_recon.network.motion import random_waypoint, sample_function, sample_times
+from p2p_recon.network.raw_graph import MARK, MAX_LINKS, Reading, simple_graph
 from p2p_recon.scenario.faults import AGGREGATOR
+from p2p_recon.scenario.loading import RawScenario
+from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.topology import TopologySettings
 
 Graph: TypeAlias = "nx.Graph[int]"
 
-MAX_LINKS = 1_000_000
-MAX_CONTACTS = 2_000_000
-_NODE_BYTES, _EDGE_BYTES, _CONTACT_BYTES = 1_500, 1_800, 400
-"""The peak while a graph is built and tidied."""
+DEFAULT_MOTION_US = 600 * SECOND_US
+_FIXED_SHAPES: dict[str, Callable[[range], Graph]] = {
+    "ring": nx.cycle_graph,
+    "path": nx.path_graph,
+    "star": nx.star_graph,
+    "wheel": nx.wheel_graph,
+    "complete": nx.complete_graph,
+}
+_MOST_DRAWN_PAIR_BY_PAIR = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,16 +94,6 @@ class Topology:
         return graph
 
 
-def check_graph_fits(nodes: int, edges: int, contacts: int) -> None:
-    """Raises ValueError before a graph is built that this process has no memory for."""
-    size = nodes * _NODE_BYTES + edges * _EDGE_BYTES + contacts * _CONTACT_BYTES
-    if size > (free := free_memory()):
-        raise ValueError(
-            f"{nodes:,} nodes, {edges:,} edges and {contacts:,} contacts would need about "
-            f"{format_bytes(size)} of memory, and {format_bytes(free)} is free"
-        )
-
-
 def even_blocks(clients: int, count: int) -> list[list[int]]:
     """Consecutive clients in `count` blocks, or in one each if there are too few."""
     return [block.tolist() for block in np.array_split(np.arange(clients), min(count, clients))]
@@ -135,3 +141,218 @@ def no_such_client(name: str, names: list[Hashable], key: str) -> InputError:
     if name.isdecimal() or not hint.endswith("?"):
         hint = f"the names go from {names[0]!r} to {names[-1]!r}"
     return InputError(f"no client is called '{name}'; {hint}", key=key)
+
+
+def build_topology(scenario: Scenario) -> Topology:
+    settings = scenario.topology
+    if settings.file is not None:
+        return read_wiring(Path(settings.file), settings)
+    try:
+        return _generated(scenario) if settings.links is None else _from_links(scenario)
+    except ValueError as error:
+        key = "topology" if settings.links is None else "topology.links"
+        raise InputError(str(error), key=key) from error
+
+
+def topology_of(raw: RawScenario) -> Topology:
+    """For a look at the topology alone, which needs none of the scenario's other files."""
+    scenario = raw.with_files_found(only="topology.file")
+    with raw.locating():
+        return build_topology(scenario)
+
+
+def read_wiring(path: Path, settings: TopologySettings) -> Topology:
+    from p2p_recon.network.readers.detection import read_file
+
+    reading = read_file(path, settings)
+    try:
+        topology = _from_raw(reading, sorted_if_possible(reading.graph), settings)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}", key="topology.file") from None
+    nodes = (reading.graph.nodes[node] for node in topology.names)
+    labels = [stored_name(node["label"]) if "label" in node else None for node in nodes]
+    if None not in labels and len(set(labels)) == len(labels):
+        return replace(topology, names=labels)
+    if any(labels):
+        topology.notes.append("labels are missing or repeated, so clients are named by their ids")
+    return topology
+
+
+def motion_end_us(scenario: Scenario) -> int | None:
+    """When generated motion or a function of time stops changing. None for any other topology."""
+    settings, until_us = scenario.topology, scenario.runtime.until_us
+    if settings.every_us is None or settings.file is not None:
+        return None
+    ends_us = (settings.duration_us, until_us, DEFAULT_MOTION_US)
+    return next(end_us for end_us in ends_us if end_us is not None)
+
+
+def _motion_times(scenario: Scenario) -> list[float]:
+    return sample_times(scenario.topology.every_us or 1, motion_end_us(scenario) or 0)
+
+
+def _from_raw(raw: Reading, nodes: list[Hashable], settings: TopologySettings) -> Topology:
+    graph, notes = simple_graph(raw, nodes, settings)
+    error = raw.doubt if settings.attributes is not False or raw.lacks_slot else None
+    return Topology(graph, nodes, raw.format, notes, error, raw.lacks_slot)
+
+
+def _generated(scenario: Scenario) -> Topology:
+    settings, count = scenario.topology, scenario.clients.count
+    seed, names = derive_seed(scenario.seed, "topology"), list[Hashable](range(count))
+    name = str(settings.generator)
+    if name != "random_waypoint":
+        return Topology(generate(settings, count, seed), names, name)
+    contacts = random_waypoint(settings, count, seed, _motion_times(scenario))
+    return _from_raw(Reading(name, contacts), names, settings)
+
+
+def _from_links(scenario: Scenario) -> Topology:
+    settings, links = scenario.topology, scenario.topology.links
+    if isinstance(links, nx.Graph):
+        graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
+        graph.add_nodes_from(links.nodes(data=True))
+        graph.add_edges_from(links.edges(data=True))
+        reading = Reading("a networkx graph", graph, links.is_directed())
+    elif callable(links):
+        reading = Reading("a function of time", *sample_function(links, _motion_times(scenario)))
+    else:
+        reading = Reading("a list of links", _listed_graph(links))
+    nodes = list(reading.graph)
+    if isinstance(links, list | tuple) or all(isinstance(node, Integral) for node in nodes):
+        nodes = sorted_if_possible(nodes)
+    return _from_raw(reading, nodes, settings)
+
+
+def _listed_graph(links: Iterable[Any]) -> "nx.MultiDiGraph[Any]":
+    graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
+    for link in links:
+        is_sound = isinstance(link, list | tuple) and len(link) in (2, 4)
+        if not is_sound or not all(
+            isinstance(end, Hashable) and end is not None for end in link[:2]
+        ):
+            raise ValueError(f"expected [a, b] or [a, b, start, end] (got {repr(link)[:60]})")
+        graph.add_edge(link[0], link[1], contacts=[link[2:]] if link[2:] else None)
+    return graph
+
+
+def generate(topology: TopologySettings, count: int, seed: int) -> Graph:
+    """Raises ValueError for a graph that can't be built."""
+    settings = topology.model_dump()
+    name = settings.pop("generator")
+    if expected_links(topology, count) > MAX_LINKS:
+        raise ValueError(f"{name} on {count:,} clients is over the limit of {MAX_LINKS:,} links")
+    # A fleet too small for the degree asked of it gets every link that it can have.
+    if count == 1 or any(settings.get(degree, 0) >= count for degree in "kdm"):
+        return _FIXED_SHAPES["complete"](range(count))
+    match name:
+        case _ if name in _FIXED_SHAPES:
+            return _FIXED_SHAPES[name](range(count))
+        case "grid":
+            return _grid(count, settings.get("width", math.ceil(math.sqrt(count))))
+        case "tree":
+            return nx.full_rary_tree(min(count, settings["children"]), count)
+        case "clustered":
+            return _clustered(count, seed, **settings)
+        case "erdos_renyi":
+            return _each_pair_by_chance(count, settings["p"], seed)
+        case "random_regular" if 2 * settings["d"] > count and settings["d"] * count % 2 == 0:
+            # networkx searches for a dense regular graph almost for ever.
+            return nx.complement(nx.random_regular_graph(count - 1 - settings["d"], count, seed))
+    try:
+        graph: Graph = getattr(nx, f"{name}_graph")(n=count, seed=seed, **settings)
+    except nx.NetworkXError as error:
+        cause = f"{name} can't be built on n = {count} clients with {settings}: {error}"
+        raise ValueError(cause) from None
+    return graph
+
+
+def _each_pair_by_chance(count: int, p: float, seed: int) -> Graph:
+    """The quick way draws another graph for a seed than `erdos_renyi_graph`, which users know."""
+    draw = nx.gnp_random_graph if count <= _MOST_DRAWN_PAIR_BY_PAIR else nx.fast_gnp_random_graph
+    graph: Graph = draw(count, p, seed)
+    return graph
+
+
+def _grid(count: int, width: int) -> Graph:
+    """Filled row by row, so that any number of clients fits."""
+    graph: Graph = nx.Graph()
+    graph.add_nodes_from((node, {"pos": [node % width, -(node // width)]}) for node in range(count))
+    graph.add_edges_from((node - 1, node) for node in range(count) if node % width)
+    graph.add_edges_from((node - width, node) for node in range(width, count))
+    return graph
+
+
+def _clustered(count: int, seed: int, clusters: int, p: float, bridges: int) -> Graph:
+    """Blocks of consecutive clients in a ring. Each is a path plus random links, so connected."""
+    blocks = even_blocks(count, clusters)
+    graph: Graph = nx.empty_graph(count)
+    for block in blocks:
+        inside = _each_pair_by_chance(len(block), p, derive_seed(seed, block[0]))
+        nx.add_path(graph, block)
+        graph.add_edges_from((block[one], block[other]) for one, other in inside.edges)
+    rng = Stream(seed, "bridges")
+    for block, following in itertools.pairwise(blocks + blocks[:1] * (len(blocks) > 2)):
+        pairs: set[tuple[int, int]] = set()
+        while len(pairs) < min(bridges, len(block) * len(following)):
+            pairs.add((block[rng.below(len(block))], following[rng.below(len(following))]))
+        graph.add_edges_from(sorted(pairs))
+    return graph
+
+
+def expected_links(topology: TopologySettings, count: int) -> float:
+    settings = topology.model_dump()
+    pairs = count * (count - 1) / 2
+    match topology.generator:
+        case "complete":
+            return pairs
+        case "erdos_renyi":
+            return float(pairs * settings["p"])
+        case "clustered":
+            clusters = min(settings["clusters"], count)
+            bridges = min(pairs, clusters * settings["bridges"])
+            return float(pairs * settings["p"] / clusters + bridges)
+        case "ring" | "path" | "star" | "tree":
+            return count - 1
+        case "grid" | "wheel":
+            return 2 * (count - 1)
+        case "random_geometric":
+            return float(pairs * min(1, 3.14 * min(1, settings["radius"]) ** 2))
+    degree = settings.get("k", 0) + settings.get("d", 0) + 2 * settings.get("m", 0)
+    return float(count * min(degree, count) / 2)
+
+
+def dump_graph(graph: Graph) -> str:
+    document = nx.node_link_data(graph, edges="edges")
+    document["graph"] = {MARK: 1}
+    for node in document["nodes"]:
+        node["label"], node["name"] = text_of(node["name"]), stored_name(node["name"])
+    for edge in document["edges"]:
+        if "latency" in edge:
+            edge["latency"] = units.format_duration(round(edge["latency"] * units.SECOND_US))
+        if "bandwidth" in edge:
+            edge["bandwidth"] = units.format_bandwidth(edge["bandwidth"])
+    return json.dumps(document) + "\n"
+
+
+def parse_graph(text: str) -> Graph:
+    document = json.loads(text) | {"graph": {}}
+    for node in document["nodes"]:
+        del node["label"]
+        node["name"] = stored_name(node["name"])
+    for edge in document["edges"]:
+        if "latency" in edge:
+            edge["latency"] = units.parse_duration(edge["latency"]) / units.SECOND_US
+        if "bandwidth" in edge:
+            edge["bandwidth"] = units.parse_bandwidth(edge["bandwidth"])
+    graph: Graph = nx.node_link_graph(document, edges="edges")
+    return graph
+
+
+def stored_name(name: object) -> Hashable:
+    """A name as JSON can hold it, and as it comes back: text, a number, or a tuple of those."""
+    if isinstance(name, tuple | list):
+        return tuple(map(stored_name, name))
+    if isinstance(name, Integral):
+        return int(name)
+    return name if isinstance(name, float) else str(name)

@@ -13,7 +13,7 @@ from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.fleet import lay_out
 from p2p_recon.experiments import preflight as memory
 from p2p_recon.experiments.fault_check import draw_scenario, plan_trial, trial_host
-from p2p_recon.network.generators import expected_links, generate
+from p2p_recon.network.topology import expected_links, generate
 from p2p_recon.scenario.plugins import PROTOCOLS
 from p2p_recon.scenario.topology import TopologySettings
 

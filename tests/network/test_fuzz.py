@@ -19,7 +19,7 @@ from p2p_recon import InputError
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.slot import _flaw_in
 from p2p_recon.experiments.sweep.grid import Grid
-from p2p_recon.network.sources import read_wiring
+from p2p_recon.network.topology import read_wiring
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.loading import RawScenario
 from p2p_recon.scenario.plugins import PROTOCOLS

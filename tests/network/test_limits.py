@@ -56,7 +56,7 @@ def test_a_fleet_is_held_to_the_limit_on_the_address_space(tmp_path, blobs):
 
 def test_a_graph_that_would_not_fit_is_not_built(tmp_path, blobs, monkeypatch):
     (path := tmp_path / "a.edges").write_text("0 1\n1 2")
-    monkeypatch.setattr("p2p_recon.network.topology.free_memory", lambda: 5000)
+    monkeypatch.setattr("p2p_recon.network.raw_graph.free_memory", lambda: 5000)
     for topology in (path, "random_waypoint"):
         with pytest.raises(InputError, match=r"topology.*would need about .* 5\.0 kB is free"):
             run(small(blobs, topology=topology))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p2p_recon.network import faults as spans
+from p2p_recon.network import link as spans
 from p2p_recon.network.link import CORRUPTED, CUT_OFF, LOST, Link, frame_defect
 from p2p_recon.scenario.schema import Network
 

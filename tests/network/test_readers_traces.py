@@ -7,7 +7,7 @@ from test_readers_samples import read
 
 from p2p_recon import InputError, Scenario
 from p2p_recon.network.description import describe
-from p2p_recon.network.sources import read_wiring
+from p2p_recon.network.topology import read_wiring
 from p2p_recon.scenario.topology import TopologySettings
 
 

@@ -14,7 +14,7 @@ from p2p_recon.core.streams import derive_seed
 from p2p_recon.engine.plan import resolve
 from p2p_recon.network.description import describe
 from p2p_recon.network.motion import track
-from p2p_recon.network.sources import build_topology
+from p2p_recon.network.topology import build_topology
 from p2p_recon.protocols.central import CentralClient
 from p2p_recon.protocols.ledger import LedgerPeer
 from p2p_recon.scenario.loading import check_scenario

@@ -10,8 +10,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import find_bundled, replacing
 from p2p_recon.core.units import as_lines, counted
 from p2p_recon.network.description import describe
-from p2p_recon.network.sources import topology_of
-from p2p_recon.network.topology import Topology
+from p2p_recon.network.topology import Topology, topology_of
 from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrides
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 

@@ -22,7 +22,7 @@ from p2p_recon.engine.plan import ResolvedScenario, resolve
 from p2p_recon.experiments.destination import is_in_job_copy
 from p2p_recon.experiments.sweep.code_digest import own_digest, protocol_digest
 from p2p_recon.experiments.sweep.grid import Grid, Point
-from p2p_recon.network.graph_file import dump_graph
+from p2p_recon.network.topology import dump_graph
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.plugins import Code, loaded_protocol
 from p2p_recon.scenario.topology import TopologySettings

@@ -1,12 +1,35 @@
 """Adjacency matrices."""
 
+import io
+import re
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
 
+from p2p_recon.core.errors import InputError
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.header import note_titles
-from p2p_recon.network.readers.matrix_layout import entry_value, find_matrix
-from p2p_recon.network.readers.rows import Row
-from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.rows import (
+    MAX_TITLE_ROWS,
+    Row,
+    is_named_header,
+    note_titles,
+    split_rows,
+)
+from p2p_recon.network.readers.source import Source, are_numbers, quote, to_number, to_whole
+
+_WORDS = {"": 0, "-": 0, "nan": 0, "inf": 0, "false": 0, "true": 1}
+_WIDEST_EDGE_ROW = 6
+_SAMPLE_SIZE = 50
+_SURE = 2
+"""The `_likeness` that no edge list is expected to reach."""
+
+
+class Matrix(NamedTuple):
+    titles: list[Row]
+    rows: list[Row]
+    """Without their labels."""
+    row_labels: list[str] | None = None
+    column_labels: list[str] | None = None
 
 
 def read_matrix(source: Source, rows: list[Row]) -> Builder | None:
@@ -52,3 +75,201 @@ def _is_link(source: Source, cell: str, line: int) -> bool:
     if value < 0:
         source.note("took a negative entry to be a link")
     return value != 0
+
+
+@lru_cache(maxsize=1024)
+def entry_value(cell: str) -> float | None:
+    return _WORDS.get(cell.lower(), to_number(cell))
+
+
+def find_matrix(source: Source, rows: list[Row]) -> Matrix | None:
+    is_named = any(map(is_named_header, rows[:MAX_TITLE_ROWS]))
+    matrix = _labelled_both_ways(source, rows) or _square(source, rows, is_named=is_named)
+    if not matrix and not is_named:
+        matrix = _labelled_by_row(source, rows)
+    if not matrix and (source.options.format or (not is_named and _is_cut_matrix(rows))):
+        raise _not_square(source, rows)
+    return matrix
+
+
+def _labelled_both_ways(source: Source, rows: list[Row]) -> Matrix | None:
+    """A header that names the same nodes as the first column does, with or without a corner."""
+    for index, header in enumerate(rows[:MAX_TITLE_ROWS]):
+        size = len(rows) - index - 1
+        if size < 2 or len(header.cells) not in (size, size + 1):
+            continue
+        corner = header.cells[0] if len(header.cells) > size else None
+        labels = header.cells[-size:]
+        # A symmetric matrix's first row matches its first column too.
+        is_entry = bool(corner) and entry_value(header.cells[0]) is not None
+        if is_entry or (are_numbers(labels) and len(set(labels)) < size):
+            continue
+        row_labels, values = _split_labels(rows[index + 1 :])
+        width = max(len(row.cells) for row in values)
+        if width > size or (width < size and corner is None):
+            continue
+        if sorted(labels) == sorted(row_labels):
+            return Matrix(rows[:index], values, row_labels, labels)
+        if corner == "" and not any(map(str.isdecimal, row_labels)):
+            raise source.error("the matrix's rows and columns have different labels", header.line)
+    return None
+
+
+def _square(source: Source, rows: list[Row], *, is_named: bool) -> Matrix | None:
+    """As many rows as columns, perhaps below a header."""
+    size = len(rows[-1].cells)
+    above, body = rows[:-size], rows[-size:]
+    if [len(row.cells) for row in body] != [size] * size:
+        return None
+    labels = None
+    if above and len(above[-1].cells) == size and _are_labels(source, above[-1].cells, body):
+        labels = above.pop().cells
+    # Labels such as `A B C` look like the names of an edge's ends.
+    if is_named and not source.options.format and (size < 3 or _likeness(body) < _SURE):
+        return None
+    if _are_titles(above, size) and (source.options.format or _is_matrix(source, body)):
+        return Matrix(above, body, column_labels=labels)
+    return None
+
+
+def _labelled_by_row(source: Source, rows: list[Row]) -> Matrix | None:
+    size = len(rows[-1].cells) - 1
+    above, body = rows[:-size], rows[-size:]
+    if size < 3 or [len(row.cells) for row in body] != [size + 1] * size:
+        return None
+    labels, values = _split_labels(body)
+    is_matrix = source.options.format or _likeness(values) >= _SURE
+    if is_matrix and _are_titles(above, size) and _are_labels(source, labels, values):
+        return Matrix(above, values, row_labels=labels)
+    return None
+
+
+def _split_labels(rows: list[Row]) -> tuple[list[str], list[Row]]:
+    return [row.cells[0] for row in rows], [row._replace(cells=row.cells[1:]) for row in rows]
+
+
+def _are_titles(rows: list[Row], size: int) -> bool:
+    """Words, or a line of counts that is too short to be a row of the matrix."""
+    return len(rows) <= MAX_TITLE_ROWS and not any(
+        len(row.cells) >= min(size, 3) and are_numbers(row.cells[1:]) for row in rows
+    )
+
+
+def _are_labels(source: Source, cells: list[str], body: list[Row]) -> bool:
+    if source.options.header or all(entry_value(cell) is None for cell in cells):
+        return True
+    are_ids = len(set(cells)) == len(cells) > 2 and None not in map(to_whole, cells)
+    return are_ids and _likeness(body) >= _SURE
+
+
+def _likeness(rows: list[Row]) -> int:
+    """A point for symmetry, one for an empty diagonal, and two for nothing but 0 and 1."""
+    size = min(len(rows), _SAMPLE_SIZE)
+    values = [[entry_value(row.cell(column)) for column in range(size)] for row in rows[:size]]
+    if any(None in row for row in values):
+        return 0
+    is_symmetric = all(values[i][j] == values[j][i] for i in range(size) for j in range(i))
+    has_empty_diagonal = not any(values[i][i] for i in range(size))
+    is_binary = all(value in (0, 1) for row in values for value in row)
+    return is_symmetric + has_empty_diagonal + 2 * is_binary
+
+
+def _is_matrix(source: Source, rows: list[Row]) -> bool:
+    """Whether a square table is a matrix, and not a few edges with values."""
+    size = len(rows)
+    columns = list(zip(*(row.cells for row in rows), strict=True))
+    if any(all(entry_value(cell) is None for cell in column) for column in columns[:7]):
+        return False
+    ends = [cell for column in columns[:2] for cell in column]
+    has_fractions = any(entry_value(cell) is not None and to_whole(cell) is None for cell in ends)
+    if size <= 2:  # Whole numbers give the same link either way, or are two edges.
+        return has_fractions and are_numbers(ends)
+    if size > _WIDEST_EDGE_ROW or has_fractions:
+        return True
+    likeness = _likeness(rows)
+    if (size, likeness) in ((3, 1), (5, 0)):  # Haggle's 4 and 6 columns have their own test.
+        cause = (
+            f"is this a {size} × {size} matrix, or {size} edges with values? "
+            "Set `topology.format` to matrix or edges"
+        )
+        raise source.error(cause, rows[0].line)
+    return likeness > 0
+
+
+def _is_cut_matrix(rows: list[Row]) -> bool:
+    """A matrix that lacks a row or a cell must not pass for an edge list."""
+    width = len(rows[len(rows) // 2].cells)
+    first = 1 if width > 3 else 0  # Skip labels, if there is room for them.
+    sample = {entry_value(cell) for row in rows[1:_SAMPLE_SIZE] for cell in row.cells[first:]}
+    is_wide = width > _WIDEST_EDGE_ROW and bool(sample) and None not in sample
+    return is_wide or (min(width, len(rows)) > 2 and sample == {0, 1})
+
+
+def _not_square(source: Source, rows: list[Row]) -> InputError:
+    width = len(rows[len(rows) // 2].cells)
+    odd = next((row for row in rows[1:] if len(row.cells) != width), None)
+    cause = (
+        f"this row has {len(odd.cells):,} values where others have {width:,}"
+        if odd
+        else f"{len(rows):,} rows of {width:,} values are not a square matrix"
+    )
+    advice = "If each row is one edge, set `topology.format: edges`"
+    return source.error(f"{cause}. {advice}", (odd or rows[0]).line)
+
+
+def read_matrix_market(source: Source) -> Builder:
+    from scipy.io import mmread
+    from scipy.sparse import coo_array
+
+    banner = source.text.lstrip().partition("\n")[0].lower()
+    rows = _size_and_entries(source)
+    sizes = [to_whole(cell) for cell in rows[0].cells] if rows else []
+    is_dense = "array" in banner
+    if len(sizes) != (2 if is_dense else 3) or None in sizes or not sizes[0]:
+        cause = "expected the size of the matrix, as in '62 62 159' for rows, columns and entries"
+        raise source.error(cause, rows[0].line if rows else None)
+    size, (size_row, *entries) = sizes[0], rows
+    if sizes[1] != size:
+        raise source.error(f"the matrix is {size} × {sizes[1]}, not square", size_row.line)
+    builder = Builder(source, "mtx")
+    builder.add_numbered_nodes(1, size, size_row.line)
+    is_symmetric = bool(re.search("symmetric|hermitian", banner))
+    expected = sizes[2] if not is_dense else size * (size + 1) // 2 if is_symmetric else size**2
+    if len(entries) != expected:
+        cause = f"promises {expected:,} entries, but {len(entries):,} follow"
+        raise source.error(cause, size_row.line)
+    # scipy mirrors a symmetric matrix, which would turn every edge into two.
+    symmetry = "symmetric" if is_symmetric and is_dense else "general"
+    lines = [
+        f"%%MatrixMarket matrix {'array' if is_dense else 'coordinate'} real {symmetry}",
+        " ".join(map(str, sizes)),
+        *(_entry(source, row, 0 if is_dense else 2, size) for row in entries),
+    ]
+    matrix = coo_array(mmread(io.BytesIO("\n".join([*lines, ""]).encode())))
+    if zeros := int((matrix.data == 0).sum()):
+        source.note(f"took entries of 0 to be no link: {zeros:,}")
+        matrix.eliminate_zeros()
+    pairs = [(str(row + 1), str(column + 1)) for row, column in zip(*matrix.coords, strict=True)]
+    add_entries(builder, pairs, is_mirrored=is_symmetric)
+    return builder
+
+
+def _size_and_entries(source: Source) -> list[Row]:
+    rows, comments = split_rows(source)
+    rows = [row for row in rows if "market" not in str(row).lower()]  # A banner with no %.
+    if rows and comments and len(comments[-1].cells) == 3 and are_numbers(comments[-1].cells):
+        is_size = len(rows[0].cells) == 3 and to_whole(rows[0].cells[2]) == len(rows) - 1
+        if not is_size:
+            source.note(f"read the comment on line {comments[-1].line} as the matrix's size")
+            return [comments[-1], *rows]
+    return rows
+
+
+def _entry(source: Source, row: Row, index_count: int, size: int) -> str:
+    """The entry as a real number, whatever the banner calls it. scipy can't take a stray word."""
+    indices = [to_whole(cell) or 0 for cell in row.cells[:index_count]]
+    values = [to_number(cell) for cell in row.cells[index_count:]] or [1]
+    if len(indices) < index_count or None in values or not all(0 < i <= size for i in indices):
+        cause = f"expected an entry of the {size} × {size} matrix (got {quote(row)})"
+        raise source.error(cause, row.line)
+    return " ".join(map(str, [*indices, int(any(values))]))

@@ -3,10 +3,16 @@
 import json
 from typing import Any
 
-from p2p_recon.network.graph_file import MARK, stored_name
+from p2p_recon.network.raw_graph import MARK
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source, quote
-from p2p_recon.network.readers.times import Contact, read_contact
+from p2p_recon.network.readers.source import (
+    MAX_NODES,
+    MAX_ROWS,
+    Contact,
+    Source,
+    quote,
+    read_contact,
+)
 
 MAX_CONTAINERS, MAX_COMMAS = 6_000_000, 12_000_000
 _END_KEYS = (("source", "target"), ("from", "to"))
@@ -26,7 +32,7 @@ def read_node_link(source: Source) -> Builder:
     for name, node in zip(names, nodes, strict=True):
         builder.add_node(name, node)
         if is_ours and "name" in node:
-            builder.declared[name]["label"] = stored_name(node["name"])
+            builder.declared[name]["label"] = node["name"]
     for link, (tail, head) in zip(links, ends, strict=True):
         builder.add_edge(
             name_of[_text(tail)],

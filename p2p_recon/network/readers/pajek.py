@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.numbers import are_numbers, to_number, to_whole
-from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.source import Source, are_numbers, quote, to_number, to_whole
 
 _WORD = re.compile(r'"([^"]*)"|([^\s,;]+)')
 _LINK_SECTIONS = ("edges", "arcs", "edgeslist", "arcslist")

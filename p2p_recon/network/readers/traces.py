@@ -1,25 +1,32 @@
 """The contacts that a table's columns of times stand for."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.roles import Column
-from p2p_recon.network.readers.rows import Row
-from p2p_recon.network.readers.source import Source, quote
-from p2p_recon.network.readers.times import (
+from p2p_recon.network.readers.rows import Column, Row, note_titles
+from p2p_recon.network.readers.source import (
     Contact,
+    Source,
     bracketed_times,
     checked_contact,
+    quote,
     read_contact,
     read_time,
+    to_number,
 )
 
 SOCIOPATTERNS_SLOT_S = 20
 STATES = ("up", "down")
+
+_MESSAGE_EVENTS = ("C", "S", "DE", "A", "DR", "R")
+_DATE = re.compile(r"(\d{4}/\d+/\d+)-(\d+:\d+:\d+)")
+_EXAMPLE = "a contact +0 +600 1 2 125000"
 
 
 def read_contacts(
@@ -160,3 +167,108 @@ def _closed_events(states: list[str]) -> int:
         depth = max(0, depth + (1 if state == "up" else -1))
         closed = closed if depth else count
     return closed
+
+
+def is_connection(row: Row) -> bool:
+    return row.cell(1).upper() == "CONN" and len(row.cells) > 3
+
+
+def read_one_events(source: Source, rows: list[Row]) -> Builder:
+    events: list[Row] = []
+    for row in rows:
+        if is_connection(row) and row.cell(4).lower() in STATES and all(row.cells[2:4]):
+            events.append(row)
+        elif row.cell(1).upper() in _MESSAGE_EVENTS and len(row.cells) > 3:
+            source.note("ignored an event that is not a connection")
+        elif not events and not is_connection(row) and to_number(row.cells[0]) is None:
+            note_titles(source, [row])
+        else:
+            raise source.error(
+                f"expected an event such as '0 CONN 1 2 up' (got {quote(row)})", row.line
+            )
+    builder = Builder(source, "one")
+    address = _addresses(builder, [host for row in events for host in row.cells[2:4]])
+    pairs = [(address[row.cells[2]], address[row.cells[3]]) for row in events]
+    times = [read_time(source, row.cells[0], row.line) for row in events]
+    states = [row.cells[4].lower() for row in events]
+    for pair, contacts in zip(pairs, pair_events(source, times, pairs, states), strict=True):
+        builder.add_edge(*pair, contacts=contacts)
+    return builder
+
+
+def _addresses(builder: Builder, hosts: list[str]) -> dict[str, str]:
+    """The ONE knows the host p12 by its number alone. Keep names if two groups share a number."""
+    numbers = {host: re.sub(r"^[^\W\d]+(?=\d+$)", "", host) for host in dict.fromkeys(hosts)}
+    prefixed = {host: number for host, number in numbers.items() if host != number}
+    if len(set(prefixed.values())) < len(prefixed):
+        return {host: host for host in numbers}
+    for host, number in prefixed.items():
+        builder.add_node(number, {"label": host})
+    return numbers
+
+
+class _Entry(NamedTuple):
+    tail: str
+    head: str
+    span: Contact
+    value: float
+    """A contact's bytes a second, or a range's seconds."""
+
+
+def read_ion(source: Source) -> Builder:
+    contacts, ranges = _entries(source)
+    latencies: dict[tuple[str, str], float] = {}
+    for tail, head, _, seconds in ranges:
+        if latencies.setdefault((tail, head), seconds) != seconds:
+            source.note("a link keeps one latency, so it has the least of its ranges")
+        latencies[tail, head] = min(seconds, latencies[tail, head])
+    # A range holds both ways, unless the way back has one of its own.
+    latencies = {pair[::-1]: seconds for pair, seconds in latencies.items()} | latencies
+    arcs = dict.fromkeys((*each, latencies.get(each[:2])) for each in contacts)
+    is_mirrored = all((head, tail, *rest) in arcs for tail, head, *rest in arcs)
+    builder = Builder(source, "ion")
+    for tail, head, span, rate, latency in arcs:
+        if not is_mirrored or tail <= head:
+            given = {"latency (s)": latency, "bandwidth (B/s)": rate or None}
+            spans = [span] if rate else []
+            builder.add_edge(tail, head, given, is_one_way=not is_mirrored, contacts=spans)
+        if not rate:
+            source.note("left out a contact whose rate is 0")
+    return builder
+
+
+def _entries(source: Source) -> tuple[list[_Entry], list[_Entry]]:
+    found: dict[str, list[_Entry]] = {"contact": [], "range": []}
+    reference, has_date = 0.0, False
+    are_dated = set()
+    for line, text in source.lines():
+        match re.findall(r"[^\s,;]+", text.partition("#")[0].lower()):
+            case []:
+                pass
+            case ["@", time]:
+                reference, has_date = _time(source, time, line), bool(_DATE.fullmatch(time))
+            case ["a", "contact" | "range" as kind, start, end, tail, head, value, *confidence] if (
+                number := to_number(value)
+            ) is not None and number >= 0:
+                times = []
+                for time in (start, end):
+                    is_date = bool(_DATE.fullmatch(time))
+                    are_dated.add(is_date or has_date)
+                    times.append(_time(source, time, line) + (0 if is_date else reference))
+                if len(are_dated) > 1:
+                    cause = "mixes dates with times such as +600; add `@ DATE` above, for +0"
+                    raise source.error(cause, line)
+                if confidence and to_number(confidence[0]) != 1:
+                    source.note("took a contact to be certain, whatever its confidence")
+                span = checked_contact(source, times[0], times[1], line)
+                found[kind].append(_Entry(tail, head, span, number))
+            case ["a" | "c" | "d", "contact" | "range", *_]:
+                cause = f"expected a contact or a range to be added, as in '{_EXAMPLE}'"
+                raise source.error(f"{cause} (got {quote(text)})", line)
+            case _:
+                source.note("ignored a command that is neither a contact nor a range")
+    return found["contact"], found["range"]
+
+
+def _time(source: Source, text: str, line: int) -> float:
+    return read_time(source, _DATE.sub(r"\1 \2", text), line)

@@ -1,0 +1,209 @@
+"""GraphML. networkx refuses mixed directions and mistyped values, and drops nested graphs."""
+
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from p2p_recon.network.raw_graph import BEST
+from p2p_recon.network.readers.builder import Builder, edge_attributes
+from p2p_recon.network.readers.source import (
+    ALWAYS,
+    MAX_NODES,
+    MAX_ROWS,
+    Contact,
+    Source,
+    bracketed_times,
+    quote,
+    read_contact,
+)
+
+_TIMES = {"start", "end", "startopen", "endopen", "timestamp", "timestamps", "intervals"}
+MAX_ELEMENTS, MAX_DEPTH = 3_000_000, 100
+_LINE = " line"  # No attribute of a file can have this name.
+_OWN_ENCODING = re.compile(rb"""(?i)\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf|us-ascii)""")
+
+
+def read_graphml(source: Source) -> Builder:
+    root, graph = parse_graph(source)
+    if (hyperedge := graph.find(".//hyperedge")) is not None:
+        raise source.error("hyperedges are not read", line_of(hyperedge))
+    keys = root.findall("key")
+    names = {key.get("id", ""): key.get("attr.name", key.get("id", "")) for key in keys}
+    node_defaults, edge_defaults = (_defaults(keys, names, kind) for kind in ("node", "edge"))
+    builder = Builder(source, "graphml")
+    for node in graph.iter("node"):
+        given = _yed_drawing(node) | node_defaults | _data(node, names)
+        builder.add_node(required(source, node, "id"), given)
+    for edge, direction in _edges(graph, "undirected"):
+        ends = required(source, edge, "source"), required(source, edge, "target")
+        builder.check_declared(*ends, line=line_of(edge))
+        is_one_way = edge.get("directed", direction) in ("true", "1", "directed")
+        given = edge_defaults | _data(edge, names)
+        builder.add_edge(*ends, given, is_one_way=is_one_way, line=line_of(edge))
+    return builder
+
+
+def _edges(element: Element, direction: str) -> Iterator[tuple[Element, str]]:
+    """Each edge, with the `edgedefault` of the nearest graph round it that has one."""
+    direction = element.get("edgedefault", direction)
+    for child in element:
+        if child.tag == "edge":
+            yield child, direction
+        if len(child):
+            yield from _edges(child, direction)
+
+
+def _defaults(keys: list[Element], names: dict[str, str], kind: str) -> dict[str, str]:
+    return {
+        names[key.get("id", "")]: default.strip()
+        for key in keys
+        if key.get("for", "all") in (kind, "all") and (default := key.findtext("default"))
+    }
+
+
+def _data(element: Element, names: dict[str, str]) -> dict[str, str]:
+    values = {data.get("key", ""): (data.text or "").strip() for data in element.findall("data")}
+    return {names.get(key, key): value for key, value in values.items() if value}
+
+
+def _yed_drawing(node: Element) -> dict[str, str]:
+    geometry = node.find("data/*/Geometry")
+    label = {"label": node.findtext("data/*/NodeLabel", "").strip()}
+    return label if geometry is None else label | geometry.attrib
+
+
+def read_gexf(source: Source) -> Builder:
+    source.check_limit(source.text.count(","), MAX_ROWS * 2, "commas in a GEXF file")
+    _, graph = parse_graph(source)
+    builder = Builder(source, "gexf")
+    node_columns, edge_columns = (_columns(graph, kind) for kind in ("node", "edge"))
+    lives = {}
+    for node in graph.iter("node"):
+        name = required(source, node, "id")
+        position = node.find("position")
+        given = _values(source, node, node_columns) | ({} if position is None else position.attrib)
+        builder.add_node(name, {"label": node.get("label")} | given)
+        lives[name] = _spells(source, node)
+    is_timed = False
+    for edge in graph.iter("edge"):
+        tail, head = required(source, edge, "source"), required(source, edge, "target")
+        builder.check_declared(tail, head, line=line_of(edge))
+        # An edge is there only while both of its nodes are.
+        spells = _shared(source, _shared(source, _spells(source, edge), lives[tail]), lives[head])
+        is_timed |= spells != [ALWAYS]
+        builder.add_edge(
+            tail,
+            head,
+            _values(source, edge, edge_columns),
+            is_one_way=edge.get("type", graph.get("defaultedgetype")) == "directed",
+            contacts=None if spells == [ALWAYS] else spells,
+            line=line_of(edge),
+        )
+    if graph.get("mode") == "dynamic" and not is_timed:
+        source.note("says that it is dynamic, but no edge has times")
+    return builder
+
+
+def _columns(graph: Element, kind: str) -> dict[str, Element]:
+    found = graph.findall(f"attributes[@class='{kind}']/attribute")
+    return {column.get("id", ""): column for column in found}
+
+
+def _values(source: Source, element: Element, columns: dict[str, Element]) -> dict[str, str]:
+    def title(key: str) -> str:
+        return columns[key].get("title", key) if key in columns else key
+
+    defaults = {title(key): column.findtext("default") for key, column in columns.items()}
+    given: dict[str, list[str]] = {}
+    for each in element.findall("attvalues/attvalue"):
+        name = title(each.get("for", each.get("id", "")))
+        given.setdefault(name, []).append(each.get("value", ""))
+        if not _TIMES.isdisjoint(each.attrib):
+            source.note(
+                f"ignored the times of the values of {quote(name)}: a link keeps its best "
+                "latency, bandwidth and loss, and is up whatever they say"
+            )
+    chosen = {name: _best(source, name, values, line_of(element)) for name, values in given.items()}
+    return {name: value for name, value in (defaults | chosen).items() if value}
+
+
+def _best(source: Source, name: str, values: list[str], line: int) -> str:
+    """Of a latency, a bandwidth or a loss; and of anything else, the last."""
+    parsed = [
+        (number, quantity, value)
+        for value in (values if len(values) > 1 else ())
+        for quantity, number in edge_attributes(source, {name: value}, line).items()
+    ]
+    return BEST[parsed[0][1]](parsed)[2] if parsed else values[-1]
+
+
+def _spells(source: Source, element: Element) -> list[Contact]:
+    spans: list[tuple[str | None, str | None]] = []
+    for spell in element.findall("spells/spell") or element.findall("slices/slice") or [element]:
+        start, end = (spell.get(side, spell.get(f"{side}open")) for side in ("start", "end"))
+        if start or end:
+            spans.append((start, end))
+        instants = spell.get("timestamps", spell.get("timestamp", ""))
+        spans += [(time, time) for time in re.findall(r"[^<>\[\],;\s]+", instants)]
+        spans += [(times[0], times[-1]) for times in bracketed_times(spell.get("intervals", ""))]
+    return [read_contact(source, *span, line_of(element)) for span in spans] or [ALWAYS]
+
+
+def _shared(source: Source, some: list[Contact], others: list[Contact]) -> list[Contact]:
+    source.check_limit(len(some) * len(others), MAX_ROWS, "pairs of spells on an edge and its node")
+    spans = ((max(a[0], b[0]), min(a[1], b[1])) for a in some for b in others)
+    return [(start, end) for start, end in spans if start <= end]
+
+
+def parse_graph(source: Source) -> tuple[Element, Element]:
+    """The root element, and the one graph in it."""
+    source.check_limit(source.text.count("<node "), MAX_NODES, "nodes")
+    elements = source.text.count("<") - source.text.count("</")
+    source.check_limit(elements, MAX_ELEMENTS, "XML elements")
+    builder, parser, depth = TreeBuilder(), expat.ParserCreate(), 0
+    text = source.text.lstrip()
+    lines_above = source.text.count("\n", 0, len(source.text) - len(text))
+    content: str | bytes = text
+    if source.has_stray_bytes and _OWN_ENCODING.match(source.raw):
+        content, source.has_stray_bytes = source.raw.lstrip(), False
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        line = parser.CurrentLineNumber + lines_above
+        source.check_limit(depth := depth + 1, MAX_DEPTH, "levels of XML", line)
+        builder.start(tag.rpartition(":")[2], attributes | {_LINE: str(line)})
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag.rpartition(":")[2])
+
+    def refuse_entity(*_: object) -> None:
+        raise source.error("XML entities are not read", parser.CurrentLineNumber + lines_above)
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = refuse_entity
+    try:
+        parser.Parse(content, True)
+    except expat.ExpatError as error:
+        cause = f"not valid XML: {expat.ErrorString(error.code)}"
+        raise source.error(cause, error.lineno + lines_above) from None
+    except (ValueError, LookupError) as error:  # expat decodes only a byte to a letter by itself.
+        raise source.error(f"{error}; name its encoding in `topology.encoding`") from None
+    root = builder.close()
+    graphs = root.findall("graph")
+    if len(graphs) != 1:
+        raise source.error(f"holds {len(graphs)} graphs; expected one")
+    return root, graphs[0]
+
+
+def line_of(element: Element) -> int:
+    return int(element.attrib[_LINE])
+
+
+def required(source: Source, element: Element, name: str) -> str:
+    if name not in element.attrib:
+        raise source.error(f"<{element.tag}> has no '{name}'", line_of(element))
+    return element.attrib[name]
