@@ -11,8 +11,13 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from p2p_recon.data.archives import list_files
-from p2p_recon.data.photos.decoding import is_image, upright
-from p2p_recon.data.photos.perceptual import MOST_DIFFERING_BITS, perceptual_hash, shared_ids
+from p2p_recon.data.photos.decoding import (
+    MOST_DIFFERING_BITS,
+    is_image,
+    perceptual_hash,
+    shared_ids,
+    upright,
+)
 
 BITS = (0, 2, MOST_DIFFERING_BITS, 6, 8, 10)
 RESHARES = {

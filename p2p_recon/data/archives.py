@@ -2,16 +2,19 @@
 
 import lzma
 import os
+import socket
+import sys
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import xxhash
 
+from p2p_recon.core.cache import cache_folder
 from p2p_recon.core.errors import InputError
 from p2p_recon.scenario.data import SOURCE_KEY
 
@@ -22,6 +25,9 @@ MAX_EXPANSION, _HARMLESS_BYTES = 100, 100_000_000
 
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
+
+_DOWNLOAD_TIMEOUT_S = 20
+DATA_VARIABLE = "P2P_RECON_DATA"
 
 
 class File(NamedTuple):
@@ -141,3 +147,34 @@ def digest_of_files(path: Path, key: str) -> str:
     except OSError as error:
         raise InputError(f"{path}: can't be read: {error.strerror}", key=key) from None
     return hasher.hexdigest()
+
+
+@contextmanager
+def downloading() -> Iterator[None]:
+    """torchvision sets no timeout, so it would wait for ever; and it talks on standard output."""
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_S)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        socket.setdefaulttimeout(usual_timeout)
+
+
+def find_data(folders: Sequence[str], names: Sequence[str]) -> Path | None:
+    """The first of these names in these folders of $P2P_RECON_DATA, or else of the cache."""
+    roots = [cache_folder()]
+    if given := os.environ.get(DATA_VARIABLE):
+        roots.insert(0, Path(given).expanduser())
+    candidates = (root / folder / name for root in roots for folder in folders for name in names)
+    return next((path for path in candidates if path.exists()), None)
+
+
+def where_to_put(folder: str) -> str:
+    root = os.environ.get(DATA_VARIABLE)
+    return f"{root}/{folder}" if root else f"DIR/{folder} and set {DATA_VARIABLE}=DIR"
+
+
+def download_failed(name: str, error: Exception, advice: str) -> InputError:
+    cause = f"{name} is not on this machine, and downloading it failed ({error}). {advice}"
+    return InputError(cause, key=SOURCE_KEY)

@@ -7,9 +7,8 @@ from PIL import Image, ImageOps, ImageStat
 
 from p2p_recon.core.arrays import Images
 from p2p_recon.core.errors import InputError
-from p2p_recon.data import glyphs, mini_imagenet, omniglot
+from p2p_recon.data import domains, glyphs, mini_imagenet, omniglot
 from p2p_recon.data.archives import File
-from p2p_recon.data.domains import digits, folders
 from p2p_recon.data.photos import source
 from p2p_recon.data.photos.decoding import (
     Resizing,
@@ -24,12 +23,12 @@ _SIDES = {
     "glyphs": glyphs.SIDE,
     "omniglot": omniglot.SIDE,
     "mini-imagenet": mini_imagenet.SIDE,
-    "digits": digits.SIDE,
+    "digits": domains.DIGIT_SIDE,
 }
 
 
 def read_new_image(path: Path, settings: Data, resizing: Resizing | None) -> Images:
-    usual_side = source.SIDE if settings.domains is None else folders.SIDE
+    usual_side = source.SIDE if settings.domains is None else domains.PHOTO_SIDE
     side = settings.image_size or _SIDES.get(settings.source, usual_side)
     is_resized_whole = resizing and settings.has_image_files
     try:
@@ -45,7 +44,7 @@ def read_new_image(path: Path, settings: Data, resizing: Resizing | None) -> Ima
 
 def _as_source_has_it(image: Image.Image, side: int, settings: Data) -> Images:
     if settings.source == "digits":
-        return digits.resized(np.asarray(image), side)
+        return domains.resized_digit(np.asarray(image), side)
     if settings.source not in ("glyphs", "omniglot"):
         return middle_square(image, side)
     drawing = image.convert("L")

@@ -16,11 +16,11 @@ from p2p_recon.core.arrays import Images
 from p2p_recon.core.cache import cache_folder
 from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.archives import read_files
-from p2p_recon.data.named_sets import (
+from p2p_recon.data.archives import (
     download_failed,
     downloading,
     find_data,
+    read_files,
     where_to_put,
 )
 from p2p_recon.scenario.data import SOURCE_KEY

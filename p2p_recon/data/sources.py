@@ -25,6 +25,10 @@ from p2p_recon.scenario.data import SOURCE_KEY, Data, names_images
 
 _HELD_OUT_SHARE = 6
 
+MAX_BYTES = 4_000_000_000
+MAX_MAGNITUDE = 1e15
+"""Squared distances must fit in float32."""
+
 
 def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
     """`resizing` applies to a source of image files, and not to one of a fixed small size."""
@@ -41,7 +45,7 @@ def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
 
 def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
     if settings.domains is not None:
-        from p2p_recon.data.domains.sources import load_domains
+        from p2p_recon.data.domains import load_domains
 
         return load_domains(settings, resizing)
     if settings.source == "glyphs":
@@ -97,11 +101,6 @@ def _with_fewer_examples(dataset: Dataset, settings: Data) -> Dataset:
     most[dataset.is_test] = settings.test_examples or np.inf
     places = places_in_class(2 * dataset.cells + dataset.is_test)
     return dataset.with_rows(np.flatnonzero(places < most))
-
-
-MAX_BYTES = 4_000_000_000
-MAX_MAGNITUDE = 1e15
-"""Squared distances must fit in float32."""
 
 
 def load_embeddings_file(settings: Data) -> Dataset:

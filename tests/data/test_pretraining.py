@@ -10,12 +10,11 @@ from p2p_recon.core.cache import Entry, cached, digest
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.progress import Progress
 from p2p_recon.data.backbones import pretraining
-from p2p_recon.data.backbones.augmentation import augmented
 from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.device import claim_device
-from p2p_recon.data.backbones.episodes import Episodes
 from p2p_recon.data.backbones.networks import build_network, weights_of
 from p2p_recon.data.backbones.preparation import embed_all, pretrained_weights
+from p2p_recon.data.backbones.pretraining import Episodes, augmented
 from p2p_recon.data.glyphs import load_glyphs
 from p2p_recon.scenario.data import Backbone, Pretraining
 

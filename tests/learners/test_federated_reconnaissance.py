@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from p2p_recon import PeerSetup, run
 from p2p_recon.core.prototypes import Prototypes, RunningMeans
-from p2p_recon.data.backbones.episodes import Episode
-from p2p_recon.data.backbones.losses import oml_loss, prototypical_loss
+from p2p_recon.data.backbones.pretraining import Episode, oml_loss, prototypical_loss
 from p2p_recon.learners.nearest_mean import NearestMean
 from p2p_recon.learners.prototypes import SquaredStepAggregator
 

@@ -14,12 +14,10 @@ from p2p_recon.core.machine import usable_cores
 from p2p_recon.core.progress import Progress
 from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.device import seeded_torch, torch_threads
-from p2p_recon.data.backbones.episodes import Episodes
-from p2p_recon.data.backbones.networks import build_network, weights_of
+from p2p_recon.data.backbones.networks import build_network, load_weights_file, weights_of
 from p2p_recon.data.backbones.preprocessing import resizing_of
 from p2p_recon.data.backbones.pretrained import fetched
-from p2p_recon.data.backbones.pretraining import SAVE_EVERY_S, pretrain
-from p2p_recon.data.backbones.weights_file import load_weights_file
+from p2p_recon.data.backbones.pretraining import SAVE_EVERY_S, Episodes, pretrain
 from p2p_recon.data.photos.decoding import as_picture
 from p2p_recon.scenario.data import PYTHON, Backbone
 

@@ -5,23 +5,18 @@ affine map of each pixel, which becomes the network's first layer. A library's s
 JSON, so that a stored run needs no download.
 """
 
+import importlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
 from p2p_recon.core.arrays import Floats, Images
-from p2p_recon.core.errors import InputError
-from p2p_recon.data.backbones.libraries import (
-    KEY,
-    first_line,
-    hugging_face_source,
-    loading,
-    optional,
-    torchvision_weights,
-)
+from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.scenario.data import TIMM, TORCHVISION, Backbone
 
@@ -29,6 +24,8 @@ FORMAT = 1
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PIXEL_STEPS = ("do_rescale", "do_normalize", "do_flip_channel_order", "include_top")
 _OR_SQUARE = "set backbone.preprocessing: square to take middle squares"
+
+KEY = "backbone.name"
 
 
 class PixelMap(NamedTuple):
@@ -179,3 +176,44 @@ _RESIZERS = {
     "timm": _timm_resizer,
     "transformers": _processor_resizer,
 }
+
+
+def optional(library: str) -> Any:
+    try:
+        return importlib.import_module(library)
+    except ImportError:
+        cause = f"this backbone needs {library}: pip install 'p2p-recon[models]'"
+        raise InputError(cause, key=KEY) from None
+
+
+@contextmanager
+def loading(settings: Backbone, *, downloads: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Each library, the hub's client and the network have their kinds.
+        advice = "; with no network, give backbone.weights" * downloads
+        cause = f"{settings.name} can't be loaded: {first_line(error)}{advice}"
+        raise InputError(cause, key=KEY) from None
+
+
+def torchvision_weights(settings: Backbone) -> Any:
+    from torchvision import models
+
+    if (name := settings.name.removeprefix(TORCHVISION)) not in (
+        names := models.list_models(models)
+    ):
+        raise InputError(f"torchvision has no {name}; {suggest(name, names)}", key=KEY)
+    return models.get_model_weights(name).DEFAULT
+
+
+def hugging_face_source(settings: Backbone) -> str:
+    if settings.weights is not None and not Path(settings.weights).is_dir():
+        cause = "must be the model's folder, with config.json and model.safetensors"
+        raise InputError(f"{settings.weights}: {cause}", key="backbone.weights")
+    return settings.weights or settings.name
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")

@@ -14,18 +14,18 @@ from torch import nn
 
 from p2p_recon.core.cache import Arrays
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.backbones.libraries import (
+from p2p_recon.data.archives import downloading
+from p2p_recon.data.backbones.networks import load_weights, load_weights_file, weights_of
+from p2p_recon.data.backbones.preprocessing import (
     KEY,
+    PixelMap,
     first_line,
     hugging_face_source,
     loading,
     optional,
+    processor_pixel_map,
     torchvision_weights,
 )
-from p2p_recon.data.backbones.networks import load_weights, weights_of
-from p2p_recon.data.backbones.preprocessing import PixelMap, processor_pixel_map
-from p2p_recon.data.backbones.weights_file import load_weights_file
-from p2p_recon.data.named_sets import downloading
 from p2p_recon.scenario.data import PRETRAINED_SIDE, PYTHON, TIMM, TORCHVISION, Backbone
 
 _CONFIG, _PREPROCESSING = "config", "preprocessing"

@@ -1,22 +1,24 @@
-"""Training a backbone from random weights. An interrupted run resumes, to the same weights."""
+"""What each step of pretraining sees."""
 
 import math
+import statistics
 import time
 from collections import deque
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
+from p2p_recon.core.arrays import Images, Integers
 from p2p_recon.core.cache import Arrays, Entry
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.machine import reused_memory
 from p2p_recon.core.progress import Update, roughly
-from p2p_recon.data.backbones.augmentation import augmented
+from p2p_recon.core.streams import Stream, derive_seed
 from p2p_recon.data.backbones.device import seeded_torch
-from p2p_recon.data.backbones.episodes import Episode, Episodes
-from p2p_recon.data.backbones.losses import oml_loss, prototypical_loss
 from p2p_recon.data.backbones.networks import (
     as_arrays,
     as_input,
@@ -25,12 +27,80 @@ from p2p_recon.data.backbones.networks import (
     weights_of,
 )
 from p2p_recon.scenario.data import HEAD, Backbone, Pretraining
+from p2p_recon.scenario.schema import OML_OUTPUTS, OML_RATE
 
 SAVE_EVERY_S = 30.0
 MOMENTUM = 0.9
 _WARM_UP = 0.05
 _SPARSE_BIAS = -2.0
 """OML needs embeddings that are mostly 0, and takes very long to find that out for itself."""
+_LEAST_CROP, _MOST_STRETCH = 0.55, 1.15
+"""Of a photo's side."""
+_TURN, _SHEAR, _ZOOM, _SHIFT = math.radians(12), 0.15, 0.12, 0.12
+"""The most that a drawing is changed, either way. Its side is 2 long."""
+
+
+class Episode(NamedTuple):
+    images: Images
+    """Class after class, each with its support and then its queries."""
+    labels: Integers
+    """Of each image, among all the classes that pretraining draws from."""
+    support: int = 0
+    queries: int = 0
+    """Both are 0 in a shuffled batch."""
+
+
+class Episodes:
+    """With `quarter_turns`, each turn of a class is a class of its own."""
+
+    def __init__(
+        self, images: Images, labels: Integers, settings: Pretraining, *, quarter_turns: bool
+    ) -> None:
+        self._images, self._labels, self._settings = images, labels, settings
+        self._rows_of = [
+            np.flatnonzero(labels == each).tolist() for each in range(labels.max() + 1)
+        ]
+        self.turns = 4 if quarter_turns else 1
+        self.classes = len(self._rows_of) * self.turns
+        self.channels, self.side = images.shape[1:3]
+        self.rng = Stream(settings.seed, "episodes")
+
+    def draw(self, step: int) -> Episode:
+        """Steps are drawn in order, or else `luck.draws` is put back first."""
+        return self._batch(step, size) if (size := self._settings.batch) else self._episode()
+
+    def _episode(self) -> Episode:
+        """k-shot augmentation: each draws its own numbers of support and query examples."""
+        settings, rng = self._settings, self.rng
+        usual = max(2, statistics.median_low(map(len, self._rows_of)))
+        choices = settings.max_shots - settings.min_shots + 1
+        support = min(settings.min_shots + rng.below(choices), usual - 1)
+        queries = min(settings.min_shots + rng.below(choices), usual - support)
+        unused_classes, drawn, blocks = list(range(self.classes)), [], []
+        for _ in range(min(settings.classes, self.classes)):
+            drawn.append(rng.take(unused_classes))
+            label, turns = divmod(drawn[-1], self.turns)
+            rows = self._rows_of[label]
+            unused_rows = rows * math.ceil((support + queries) / len(rows))  # A tiny class repeats.
+            chosen = [rng.take(unused_rows) for _ in range(support + queries)]
+            blocks.append(np.rot90(self._images[chosen], turns, axes=(2, 3)))
+        labels = np.repeat(drawn, support + queries)
+        return Episode(np.concatenate(blocks), labels, support, queries)
+
+    def _batch(self, step: int, size: int) -> Episode:
+        count = len(self._images) * self.turns
+        epoch, place = divmod(step, max(1, count // size))
+        order = _shuffled(count, derive_seed(self._settings.seed, "epoch", epoch))
+        rows, turns = np.divmod(order[place * size : (place + 1) * size], self.turns)
+        images = self._images[rows]
+        for turn in range(1, self.turns):
+            images[turns == turn] = np.rot90(images[turns == turn], turn, axes=(2, 3))
+        return Episode(images, self._labels[rows] * self.turns + turns)
+
+
+@lru_cache(maxsize=1)
+def _shuffled(count: int, seed: int) -> Integers:
+    return np.random.default_rng(seed).permutation(count)
 
 
 def pretrain(
@@ -140,3 +210,64 @@ class _Training:
         if self._device == "cuda":
             torch.cuda.set_rng_state(torch.tensor(state["random.cuda"]))
         self.done, self._episodes.rng.draws = state["place"].tolist()
+
+
+def prototypical_loss(embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
+    """Cross-entropy of the softmax over negative squared distances to the support means."""
+    support, queries, truth = _support_and_queries(embeddings, episode)
+    distances = (queries[:, None] - support.mean(dim=1)).square().sum(dim=2)
+    return functional.cross_entropy(-distances, truth)
+
+
+def oml_loss(embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
+    """The queries' cross-entropy once a zero linear head has had SGD on the support, in order.
+
+    Such a head is a sum of its steps, each an error times an example. So its output needs only the
+    products of examples, and the gradient through all the steps is cheap.
+    """
+    support, queries, truth = _support_and_queries(embeddings, episode)
+    examples = support.flatten(0, 1)
+    targets = functional.one_hot(truth[:: episode.queries], max(OML_OUTPUTS, len(support)))
+    products = examples @ examples.T
+    steps = examples.new_zeros(0, targets.shape[1])
+    for number, row in enumerate(products):
+        error = targets[number // episode.support] - (row[:number] @ steps).softmax(dim=0)
+        steps = torch.cat([steps, OML_RATE * error[None]])
+    return functional.cross_entropy(queries @ examples.T @ steps[:, : len(support)], truth)
+
+
+def _support_and_queries(
+    embeddings: torch.Tensor, episode: Episode
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The support by class, the queries, and the queries' places among the classes."""
+    by_class = embeddings.reshape(-1, episode.support + episode.queries, embeddings.shape[1])
+    truth = torch.arange(len(by_class), device=embeddings.device).repeat_interleave(episode.queries)
+    return by_class[:, : episode.support], by_class[:, episode.support :].flatten(0, 1), truth
+
+
+def augmented(images: torch.Tensor, kind: str, side: int | None) -> torch.Tensor:
+    if kind == "none":
+        return images
+    count, channels, usual_side, _ = images.shape
+    rng = torch.rand(6, count) * 2 - 1
+    warps = _crops(rng) if kind == "photos" else _wobbles(rng)
+    shape = [count, channels, side or usual_side, side or usual_side]
+    grid = functional.affine_grid(warps.T.reshape(count, 2, 3).to(images), shape, False)
+    views = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return views.contiguous(memory_format=torch.channels_last)
+
+
+def _crops(rng: torch.Tensor) -> torch.Tensor:
+    size = _LEAST_CROP + (1 - _LEAST_CROP) * rng[0].abs()
+    stretch = _MOST_STRETCH ** rng[1]
+    width, height = (size * stretch).clamp(max=1), (size / stretch).clamp(max=1)
+    across, down, none = rng[2] * (1 - width), rng[3] * (1 - height), torch.zeros_like(size)
+    return torch.stack([width.copysign(rng[4]), none, across, none, height, down])
+
+
+def _wobbles(rng: torch.Tensor) -> torch.Tensor:
+    angle, shear = rng[0] * _TURN, rng[1] * _SHEAR
+    width, height = 1 + rng[2:4] * _ZOOM
+    across, down = rng[4:] * _SHIFT
+    cos, sin = angle.cos(), angle.sin()
+    return torch.stack([width * cos, shear - sin, across, sin, height * cos, down])

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 from PIL import Image, ImageOps, UnidentifiedImageError
+from scipy.fft import dctn
 
-from p2p_recon.core.arrays import Ids, Images
+from p2p_recon.core.arrays import Ids, Images, Integers
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory, usable_cores
 from p2p_recon.core.units import format_bytes
 from p2p_recon.data.archives import File
-from p2p_recon.data.photos.perceptual import perceptual_hash
 from p2p_recon.scenario.data import SOURCE_KEY, Data
 
 MAX_PIXELS = 178_000_000
@@ -29,6 +29,10 @@ _SUFFIXES = (
 _RARE_SUFFIXES = (".jpe", ".mpo", ".pbm", ".avif", ".heic", ".heif")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _MOST_THREADS = 8
+
+MOST_DIFFERING_BITS = 4
+"""Of 64. benchmarks/perceptual.py measures what other values miss and confuse."""
+_SIDE, _FREQUENCIES = 32, 8
 
 
 class UnreadableImageError(Exception):
@@ -188,3 +192,29 @@ def decode_all(
     return Decoded(
         names, images[: len(names)], ids[: len(names)], evaluations[: len(names)], skipped
     )
+
+
+def perceptual_hash(image: Image.Image) -> int:
+    """A bit for each of the lowest frequencies: whether it is stronger than their median."""
+    grey = np.asarray(image.convert("L").resize((_SIDE, _SIDE), Image.Resampling.LANCZOS), float)
+    lowest = dctn(grey)[:_FREQUENCIES, :_FREQUENCIES].round(3)  # A flat image's are all rounding.
+    return int.from_bytes(np.packbits(lowest > np.median(lowest)).tobytes())
+
+
+def shared_ids(
+    ids: Ids, evaluations: Ids, labels: Integers, most_bits: int = MOST_DIFFERING_BITS
+) -> Ids:
+    """Each image takes the id of the first original in its class that looks like it, or is one.
+
+    Only originals are compared with, so a slow pan of a camera doesn't become one example.
+    """
+    shared = ids.copy()
+    originals: dict[int, list[int]] = {}
+    for row, label in enumerate(labels.tolist()):
+        earlier = originals.setdefault(label, [])
+        is_alike = np.bitwise_count(evaluations[earlier] ^ evaluations[row]) <= most_bits
+        if is_alike.any():
+            shared[row] = ids[earlier[is_alike.argmax()]]
+        else:
+            earlier.append(row)
+    return shared

@@ -16,10 +16,8 @@ from p2p_recon.core.dataset import (
 )
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.units import counted
-from p2p_recon.data.photos.class_folders import list_class_folders
-from p2p_recon.data.photos.decoding import Resizing, decode_all
-from p2p_recon.data.photos.listing import Listed, tested_split
-from p2p_recon.data.photos.perceptual import shared_ids
+from p2p_recon.data.photos.decoding import Resizing, decode_all, shared_ids
+from p2p_recon.data.photos.listing import Listed, list_class_folders, tested_split
 from p2p_recon.data.photos.table import list_table
 from p2p_recon.scenario.data import SOURCE_KEY, Data
 

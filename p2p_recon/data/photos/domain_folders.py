@@ -5,14 +5,19 @@ Images lie at DOMAIN/CLASS/IMAGE. Folders round those three levels are looked th
 does a list, DOMAIN_test.txt, as DomainNet has.
 """
 
+import unicodedata
 from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import decode_text
 from p2p_recon.data.archives import File, composed, content_of, list_files
 from p2p_recon.data.photos.decoding import is_common_image
-from p2p_recon.data.photos.listing import SPLITS
+from p2p_recon.data.photos.listing import SPLITS, tested_split
 from p2p_recon.scenario.data import SOURCE_KEY
 
 TEST_LIST = "_test.txt"
@@ -105,3 +110,25 @@ def _check_spelling(path: Path, domains: dict[str, Files]) -> None:
             both = " and ".join(f"{min(at)}/{name}" for name, at in sorted(spellings.items()))
             cause = f"{path}: {both} differ only in case; spell them alike, or further apart"
             raise InputError(cause, key=SOURCE_KEY)
+
+
+def split_by_folder(names: list[str]) -> NDArray[np.bool_] | None:
+    splits = np.array([name.split("/")[0] if name.count("/") > 1 else "" for name in names])
+    is_test: NDArray[np.bool_] = splits == tested_split(set(splits))
+    return is_test if is_test.any() and not is_test.all() else None
+
+
+def split_by_list(path: Path, content: bytes, names: list[str]) -> NDArray[np.bool_]:
+    """A line is an image's path, and then perhaps its class's number."""
+    try:
+        listed, text = set(), unicodedata.normalize("NFC", decode_text(content))
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8; save it as UTF-8", key=SOURCE_KEY) from None
+    for line in text.splitlines():
+        words = line.strip().replace("\\", "/").rsplit(maxsplit=1)
+        listed.add(words[0] if words and words[-1].isdecimal() else " ".join(words))
+    is_test = np.array([name in listed for name in names])
+    if is_test.all() or not is_test.any():
+        cause = f"lists {'every' if is_test.all() else 'no'} image, with paths such as {names[0]}"
+        raise InputError(f"{path} {cause}", key=SOURCE_KEY)
+    return is_test

@@ -1,0 +1,291 @@
+"""One domain as a source gives it, and several as one data set."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageChops, ImageFilter, ImageOps
+
+from p2p_recon.core.arrays import Ids, Images
+from p2p_recon.core.cache import cache_folder
+from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class, last_share_of_each
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.streams import Stream
+from p2p_recon.data.archives import download_failed, downloading, find_data, where_to_put
+from p2p_recon.data.photos.decoding import Resizing, decode_all
+from p2p_recon.data.photos.domain_folders import (
+    TEST_LIST,
+    class_of,
+    read_layout,
+    split_by_folder,
+    split_by_list,
+)
+from p2p_recon.data.sources import read_array, read_embeddings, read_labels, unread_notes
+from p2p_recon.scenario.data import MAX_STAGES, SOURCE_KEY, Data
+
+_STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30
+DIGIT_SIDE = 32
+_DIGIT_PARTS = ("train", "test")
+_Digits: TypeAlias = tuple[NDArray[np.uint8], NDArray[Any]]
+"""Images [n, height, width] or [n, height, width, 3], and labels."""
+PHOTO_SIDE = 128
+_NAMED = {
+    "office31": ("Office-31", ("office31", "office-31", "Office31", "Office-31")),
+    "domainnet": ("DomainNet", ("domainnet", "domain-net", "DomainNet")),
+}
+
+
+class Domain(NamedTuple):
+    inputs: NDArray[Any]
+    ids: Ids
+    names: NDArray[Any]
+    classes: NDArray[Any]
+    """Each row's, by name."""
+    is_test: NDArray[np.bool_] | None = None
+    """None if the source has no split of its own."""
+
+    skipped: Mapping[str, str] = MappingProxyType({})
+
+
+class Source(NamedTuple):
+    title: str
+    names: Sequence[str]
+    """Of its domains, in its own order."""
+    read: Callable[[str], Domain]
+    notes: tuple[str, ...] = ()
+
+
+def chosen_domains(source: Source, settings: Data) -> Dataset:
+    """Only these are read."""
+    wanted = settings.domains if isinstance(settings.domains, tuple) else source.names
+    if len(wanted) > MAX_STAGES:
+        cause = f"{source.title} has {len(wanted):,}, over the limit of {MAX_STAGES}; name some"
+        raise InputError(cause, key="data.domains")
+    for name in wanted:
+        if name not in source.names:
+            cause = f"{source.title} has no domain {name!r}; {suggest(name, source.names)}"
+            raise InputError(cause, key="data.domains")
+    return _joined(source, {name: source.read(name) for name in dict.fromkeys(wanted)}, settings)
+
+
+def _joined(source: Source, domains: Mapping[str, Domain], settings: Data) -> Dataset:
+    title, parts = source.title, list(domains.values())
+    class_names, labels = np.unique(
+        np.concatenate([at.classes for at in parts]), return_inverse=True
+    )
+    if len(class_names) < 2:
+        raise InputError(f"{title} has only the class {class_names[0]!s}", key=SOURCE_KEY)
+    return Dataset(
+        title=title,
+        inputs=np.concatenate([part.inputs for part in parts]),
+        ids=np.concatenate([part.ids for part in parts]),
+        names=np.concatenate([part.names for part in parts]),
+        labels=labels,
+        is_test=np.concatenate([_split(*each, settings) for each in domains.items()]),
+        class_names=class_names,
+        field_classes=len(class_names),
+        domains=np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts]),
+        domain_names=tuple(domains),
+        has_own_split=all(part.is_test is not None for part in parts),
+        notes=source.notes,
+        skipped={name: why for part in parts for name, why in part.skipped.items()},
+    )
+
+
+def _split(name: str, domain: Domain, settings: Data) -> NDArray[np.bool_]:
+    if domain.is_test is not None:
+        return domain.is_test
+    labels = np.unique(domain.classes, return_inverse=True)[1]
+    if settings.test_share is not None:
+        return last_share_of_each(labels, settings.test_share)
+    if (is_test := last_of_each_class(labels, settings.test_per_class)).all():
+        cause = f"{settings.test_per_class} leaves nothing to learn the domain {name!r} from"
+        raise InputError(cause, key="data.test_per_class")
+    return is_test
+
+
+def load_domains(settings: Data, resizing: Resizing | None) -> Dataset:
+    dataset = chosen_domains(_source(settings, resizing), settings)
+    if not settings.validation:
+        return dataset
+    kept = dataset.with_rows(np.flatnonzero(~dataset.is_test))
+    is_test = last_share_of_each(kept.cells, settings.validation)
+    return replace(kept, title=f"{kept.title}, for validation", is_test=is_test)
+
+
+def _source(settings: Data, resizing: Resizing | None) -> Source:
+    if settings.source == "glyphs":
+        return glyph_styles()
+    if settings.source == "digits":
+        return digit_sets(settings.image_size)
+    if settings.has_embeddings:
+        return _embeddings_by_domain(Path(settings.source))
+    return image_folders(settings, resizing)
+
+
+def _embeddings_by_domain(path: Path) -> Source:
+    embeddings = read_embeddings(path)
+    labels, domains = (read_labels(path, name, len(embeddings)) for name in ("labels", "domains"))
+
+    def read(name: str) -> Domain:
+        rows = np.flatnonzero(domains.astype(str) == name)
+        return Domain(embeddings[rows], content_ids(embeddings[rows]), rows, labels[rows])
+
+    names = list(map(str, np.unique(domains).tolist()))
+    return Source(path.name, names, read, unread_notes(path, "embeddings", "labels", "domains"))
+
+
+def _outline(drawing: Image.Image) -> Image.Image:
+    return ImageChops.subtract(drawing.filter(ImageFilter.MaxFilter(7)), drawing)
+
+
+def _faint_and_small(drawing: Image.Image) -> Image.Image:
+    small = ImageOps.expand(drawing, drawing.width // 4).resize(drawing.size)
+    return small.point(lambda level: level // 2)
+
+
+_STYLES: dict[str, tuple[Callable[[Image.Image], Image.Image], bool]] = {
+    "chalk": (Image.Image.copy, False),
+    "ink": (Image.Image.copy, True),
+    "outline": (_outline, False),
+    "pencil": (_faint_and_small, True),
+}
+"""What is done to a drawing, and whether it is then dark on light."""
+
+
+def glyph_styles() -> Source:
+    from p2p_recon.data.glyphs import distort, letter_drawings
+
+    drawings = dict(itertools.islice(letter_drawings().items(), _STYLE_CLASSES))
+    per_class = _STYLE_TRAIN_PER_CLASS + _STYLE_TEST_PER_CLASS
+
+    def read(name: str) -> Domain:
+        (restyle, is_inverted), rng, pictures = _STYLES[name], Stream(0, "style", name), []
+        for faces in drawings.values():
+            styled = list(map(restyle, faces))
+            pictures += [distort(styled[rng.below(len(styled))], rng) for _ in range(per_class)]
+        images = np.stack(pictures)[:, None]
+        images = np.invert(images) if is_inverted else images
+        labels = np.repeat(np.arange(_STYLE_CLASSES), per_class)
+        names = np.array([f"{name}/{row}" for row in range(len(labels))])
+        is_test = last_of_each_class(labels, _STYLE_TEST_PER_CLASS)
+        return Domain(images, content_ids(images), names, np.array(list(drawings))[labels], is_test)
+
+    return Source("glyph styles (rendered letters)", list(_STYLES), read)
+
+
+def digit_sets(side: int | None) -> Source:
+    """FEMNIST's digits come from the same forms as EMNIST's, and stand in if they are at hand."""
+    second = "femnist" if _find_digits("femnist") and not _find_digits("emnist") else "emnist"
+    return Source(
+        "digits", ["mnist", second, "usps", "svhn"], lambda at: _read_digits(at, side or DIGIT_SIDE)
+    )
+
+
+def _find_digits(name: str) -> Path | None:
+    return find_data(("digits", ""), (f"{name}.npz", f"{name}_digits.npz"))
+
+
+def _read_digits(name: str, side: int) -> Domain:
+    path = _find_digits(name)
+    parts = [
+        _stored_digits(path, part) if path else _downloaded_digits(name, part)
+        for part in _DIGIT_PARTS
+    ]
+    sizes = [len(labels) for _, labels in parts]
+    names = [
+        f"{name}/{part}/{row}"
+        for part, n in zip(_DIGIT_PARTS, sizes, strict=True)
+        for row in range(n)
+    ]
+    return Domain(
+        np.stack([resized_digit(image, side) for images, _ in parts for image in images]),
+        np.concatenate([content_ids(np.ascontiguousarray(images)) for images, _ in parts]),
+        np.array(names),
+        np.concatenate([labels for _, labels in parts]),
+        np.repeat([False, True], sizes),
+    )
+
+
+def _stored_digits(path: Path, part: str) -> _Digits:
+    images = read_array(path, f"{part}_images")
+    if (
+        images.dtype != np.uint8
+        or not images.size
+        or images.ndim < 3
+        or images.shape[3:] not in ((), (3,))
+    ):
+        cause = f"{path}: '{part}_images' must be uint8 of shape [n, height, width] or [n, height, "
+        raise InputError(
+            f"{cause}width, 3], not {images.dtype} {list(images.shape)}", key=SOURCE_KEY
+        )
+    return images, read_labels(path, f"{part}_labels", len(images))
+
+
+def _downloaded_digits(name: str, part: str) -> _Digits:
+    from torchvision import datasets
+
+    root = str(cache_folder() / "digits")
+    try:
+        with downloading():
+            if name == "svhn":
+                found = datasets.SVHN(root, split=part, download=True)
+                return found.data.transpose(0, 2, 3, 1), found.labels
+            extra = {"split": "digits"} if name == "emnist" else {}
+            found = getattr(datasets, name.upper())(
+                root, train=part == "train", download=True, **extra
+            )
+    except (OSError, RuntimeError) as error:
+        advice = (
+            f"Put {name}.npz, with train_images, train_labels, test_images and test_labels, in "
+            f"{where_to_put('digits')}"
+        )
+        raise download_failed(name.upper(), error, advice) from None
+    images = np.asarray(found.data)
+    # EMNIST's files hold each image column by column.
+    return images.transpose(0, 2, 1) if name == "emnist" else images, np.asarray(found.targets)
+
+
+def resized_digit(pixels: NDArray[np.uint8], side: int) -> Images:
+    image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
+    return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
+
+
+def image_folders(settings: Data, resizing: Resizing | None) -> Source:
+    title, path = _locate(settings.source)
+    layout = read_layout(path)
+
+    def read(domain: str) -> Domain:
+        own = sorted(layout.domains[domain].items(), key=lambda each: each[0].split("/"))
+        files = {f"{domain}/{name}": file for name, file in own}
+        decoded = decode_all(
+            files, settings.image_size or PHOTO_SIDE, settings, lambda _: path, resizing
+        )
+        if not (names := decoded.names):
+            raise InputError(f"{path}: {domain} has no readable image", key=SOURCE_KEY)
+        is_test = split_by_folder([name.partition("/")[2] for name in names])
+        if (listed := layout.lists.get(domain + TEST_LIST)) is not None:
+            is_test = split_by_list(path / (domain + TEST_LIST), listed, names)
+        classes = np.array(list(map(class_of, names)))
+        return Domain(
+            decoded.images, decoded.ids, np.array(names), classes, is_test, decoded.skipped
+        )
+
+    return Source(title, sorted(layout.domains), read)
+
+
+def _locate(source: str) -> tuple[str, Path]:
+    if source not in _NAMED:
+        return Path(source).name, Path(source)
+    title, folders = _NAMED[source]
+    if (path := find_data([""], [*folders, f"{source}.zip"])) is None:
+        cause = f"{title} is not on this machine, and isn't downloaded. Put its DOMAIN/CLASS/IMAGE "
+        raise InputError(
+            f"{cause}folders, or zips of them, in {where_to_put(source)}", key=SOURCE_KEY
+        )
+    return title, path
