@@ -4,7 +4,6 @@ The first half of the classes are base classes, in the order of `classes.txt`. T
 class's images by name are for testing, which is 100 of the full set's 600.
 """
 
-import csv
 import io
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -17,6 +16,7 @@ from p2p_recon.core.arrays import Images
 from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import decode_text, read_text
+from p2p_recon.core.tables import TableError, commonest_delimiter, split_rows
 from p2p_recon.data.archives import find_data, read_files, where_to_put
 from p2p_recon.data.photos.listing import SPLITS
 from p2p_recon.scenario.data import SOURCE_KEY
@@ -43,7 +43,7 @@ class Photo(NamedTuple):
         return f"{self.label}/{self.file}"
 
 
-class _Row(NamedTuple):
+class _ListEntry(NamedTuple):
     part: str
     place: str
     file: str
@@ -152,7 +152,9 @@ def read_photos(folder: Path) -> list[Photo]:
             raise InputError(f"{folder}: {cause}", key=SOURCE_KEY)
     else:
         rows = [
-            row for part in SPLITS for row in _rows(part, folder / lists[part], files[lists[part]])
+            row
+            for part in SPLITS
+            for row in _read_list(part, folder / lists[part], files[lists[part]])
         ]
         if not (folders := folders & {row.label for row in rows}):
             return _listed(rows, images)
@@ -175,7 +177,7 @@ def _part_in(name: PurePosixPath) -> str | None:
     return next((part.lower() for part in name.parts[-3::-1] if part.lower() in SPLITS), None)
 
 
-def _listed(rows: list[_Row], images: dict[PurePosixPath, bytes]) -> list[Photo]:
+def _listed(rows: list[_ListEntry], images: dict[PurePosixPath, bytes]) -> list[Photo]:
     by_file: dict[str, list[PurePosixPath]] = {}
     for name in images:
         by_file.setdefault(name.name.lower(), []).append(name)
@@ -198,30 +200,29 @@ def _listed(rows: list[_Row], images: dict[PurePosixPath, bytes]) -> list[Photo]
     return list(photos.values())
 
 
-def _rows(part: str, path: Path, content: bytes) -> Iterator[_Row]:
+def _read_list(part: str, path: Path, content: bytes) -> Iterator[_ListEntry]:
     """A file is told by its suffix, so only a list with further columns needs a header."""
     if len(content) > MAX_LIST_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_LIST_BYTES:,} bytes", key=SOURCE_KEY)
     try:
         text = decode_text(content)
-        separator = max(",;\t", key=text.count)
-        reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except (UnicodeDecodeError, csv.Error) as error:
+        separator = commonest_delimiter([text], ",;\t")
+        rows = list(split_rows(io.StringIO(text), separator))
+    except (UnicodeDecodeError, TableError) as error:
         raise InputError(f"{path}: not a CSV file in UTF-8: {error}", key=SOURCE_KEY) from None
-    rows = [(line, row) for line, row in rows if any(row) and not row[0].startswith(("#", "sep="))]
-    headers = (at for at, (_, row) in enumerate(rows[:9]) if "label" in map(str.lower, row))
+    rows = [row for row in rows if any(row.cells) and not row.cell(0).startswith(("#", "sep="))]
+    headers = (at for at, row in enumerate(rows[:9]) if "label" in map(str.lower, row.cells))
     rows, label_column = rows[next(headers, 0) :], None
-    if rows and not any(_is_image(PurePosixPath(cell)) for cell in rows[0][1]):
-        header = [cell.lower() for cell in rows.pop(0)[1]]
+    if rows and not any(_is_image(PurePosixPath(cell)) for cell in rows[0].cells):
+        header = [cell.lower() for cell in rows.pop(0).cells]
         label_column = header.index("label") if "label" in header else None
     if not rows:
         raise InputError(f"{path} lists no image", key=SOURCE_KEY)
-    for line, row in rows:
+    for line, row, _ in rows:
         files = [cell for cell in row if _is_image(PurePosixPath(cell))]
         labels = row if label_column is None else row[label_column : label_column + 1]
         labels = [cell for cell in labels if cell and cell not in files]
         if len(files) != 1 or len(labels) != 1:
             cause = f"expected a filename and a label, but got {separator.join(row)[:80]!r}"
             raise InputError(f"{path}, line {line}: {cause}", key=SOURCE_KEY)
-        yield _Row(part, f"{path}, line {line}", files[0], labels[0])
+        yield _ListEntry(part, f"{path}, line {line}", files[0], labels[0])

@@ -1,6 +1,5 @@
 """A CSV file of images: `path` and `label`, and perhaps `client`, `time` and `split`."""
 
-import csv
 import io
 import os
 import re
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_text
+from p2p_recon.core.tables import Row, TableError, split_rows
 from p2p_recon.core.units import (
     SECOND_US,
     UNIX_MILLISECONDS_FROM,
@@ -25,7 +25,7 @@ from p2p_recon.scenario.data import SOURCE_KEY
 
 MAX_BYTES = 200_000_000
 
-_SPELLINGS = {
+_COLUMN_NAMES = {
     "path": ("path", "filepath", "imagepath", "file", "filename", "image", "example"),
     "label": ("label", "class", "classname", "category"),
     "client": ("client", "clientid"),
@@ -33,6 +33,7 @@ _SPELLINGS = {
     "split": ("split",),
 }
 _MOST_TITLE_ROWS = 10
+_BLANKS = " \t\xa0"
 _LONGEST_US = 10**15
 _BARE_DATE = re.compile(r"(3[6-9]|4\d|5[01])\d{3}(\.\d*)?|20[0-3]\d[01]\d[0-3]\d(\d{6})?")
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d\d?)?")
@@ -42,7 +43,7 @@ _SWALLOWED_ROW = re.compile(r"\n.*\.(jpe?g|png)\b", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}[-/]|\d{8}T")
 
 
-class _Row(NamedTuple):
+class _Record(NamedTuple):
     place: str
     cells: dict[str, str]
     """Those that aren't empty."""
@@ -54,7 +55,7 @@ def list_table(path: Path) -> tuple[list[Listed], list[str]]:
     A row with no client and no time, where others have them, is for testing.
     """
     notes: list[str] = []
-    rows = list(_rows(path, notes))
+    rows = list(_records(path, notes))
     logged = [key for key in ("client", "time") if any(key in row.cells for row in rows)]
     splits = {SPLIT_OF.get(row.cells.get("split", "").lower()) for row in rows}
     has_untold = any(not row.cells.keys() & {*logged, "split"} for row in rows)
@@ -78,7 +79,7 @@ def list_table(path: Path) -> tuple[list[Listed], list[str]]:
 
 
 def logged_clients(path: Path) -> set[str]:
-    return {row.cells["client"] for row in _rows(path, []) if "client" in row.cells}
+    return {row.cells["client"] for row in _records(path, []) if "client" in row.cells}
 
 
 def _refusal(place: str | Path, cause: str) -> InputError:
@@ -94,19 +95,19 @@ def _as_stored(folder: Path, name: str) -> Path:
     return next(filter(os.path.exists, paths), paths[0])
 
 
-def _rows(path: Path, notes: list[str]) -> Iterator[_Row]:
+def _records(path: Path, notes: list[str]) -> Iterator[_Record]:
     text = read_text(path, max_bytes=MAX_BYTES, key=SOURCE_KEY)
     if "\0" in text:
         raise _refusal(path, "is not text; save it as CSV in UTF-8")
     separator, header_line, columns = _header(path, text)
     count, width = 0, max(columns.values()) + 1
-    for line, cells in _cells(path, text, separator):
+    for line, cells, _ in _split(path, text, separator):
         if line == header_line:
             width = len(cells)
             if unread := [at for n, at in enumerate(cells) if at and n not in columns.values()]:
                 names = ", ".join(map(repr, unread))[:200]
                 notes.append(
-                    f"{path.name}: passed over {names}; it may have {', '.join(_SPELLINGS)}"
+                    f"{path.name}: passed over {names}; it may have {', '.join(_COLUMN_NAMES)}"
                 )
         elif line > header_line and any(cells) and not _is_comment(cells):
             if any(cells[width:]):
@@ -117,7 +118,7 @@ def _rows(path: Path, notes: list[str]) -> Iterator[_Row]:
                 "".join(cells)
             ):
                 raise _refusal(f"{path}, line {line}", "a quote is never closed")
-            yield _Row(f"{path}, line {line}", given)
+            yield _Record(f"{path}, line {line}", given)
             count += 1
     if not count:
         raise _refusal(path, "lists no image")
@@ -127,28 +128,24 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("#") and not any(is_image(PurePosixPath(at)) for at in cells)
 
 
-def _cells(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """A row's line is its first."""
-    reader, done = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 0
+def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
     try:
-        for row in reader:
-            yield done + 1, [composed(cell.strip(" \t\xa0")) for cell in row]
-            done = reader.line_num
-    except csv.Error as error:
-        raise _refusal(f"{path}, line {done + 1}", f"not CSV: {error}") from None
+        yield from split_rows(io.StringIO(text), separator, lambda at: composed(at.strip(_BLANKS)))
+    except TableError as error:
+        raise _refusal(f"{path}, line {error.line}", f"not CSV: {error}") from None
 
 
 def _header(path: Path, text: str) -> tuple[str, int, dict[str, int]]:
     """The separator, the header's line or 0, and where each column is."""
     top = "\n".join(text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS])
-    tables = {separator: list(_cells(path, top, separator)) for separator in ",;\t|"}
+    tables = {separator: list(_split(path, top, separator)) for separator in ",;\t|"}
     for separator, rows in tables.items():
-        for line, cells in rows:
+        for line, cells, _ in rows:
             names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
             columns = {
-                key: next(names.index(name) for name in spellings if name in names)
-                for key, spellings in _SPELLINGS.items()
-                if set(names) & set(spellings)
+                key: next(names.index(name) for name in aliases if name in names)
+                for key, aliases in _COLUMN_NAMES.items()
+                if set(names) & set(aliases)
             }
             if columns.keys() >= {"path", "label"}:
                 for at in (at for at in columns.values() if names.count(names[at]) > 1):
@@ -158,17 +155,17 @@ def _header(path: Path, text: str) -> tuple[str, int, dict[str, int]]:
                     raise _refusal(f"{path}, line {line}", cause)
                 return separator, line, columns
     for separator, rows in tables.items():
-        first = next((cells for _, cells in rows if any(cells)), [])
+        first = next((row.cells for row in rows if any(row.cells)), [])
         if len(first) == 2 and is_image(PurePosixPath(first[0])):
             return separator, 0, {"path": 0, "label": 1}
     cause = "needs a header with the columns path and label, and perhaps client, time and split"
     raise _refusal(path, f"{cause}; it begins {top.partition(chr(10))[0][:60]!r}")
 
 
-def _times_us(rows: list[_Row]) -> list[int | None]:
+def _times_us(rows: list[_Record]) -> list[int | None]:
     """Lengths of time count from the run's start. With dates, the run starts at the earliest."""
     moments = {at: _moment(row) for at, row in enumerate(rows) if "time" in row.cells}
-    kinds: dict[str, _Row] = {}
+    kinds: dict[str, _Record] = {}
     for at, (kind, _) in moments.items():
         kinds.setdefault(kind, rows[at])
     if len(kinds) > 1:
@@ -183,7 +180,7 @@ def _times_us(rows: list[_Row]) -> list[int | None]:
     return [moments[at][1] - start_us if at in moments else None for at in range(len(rows))]
 
 
-def _refuse_bare_dates(rows: list[_Row]) -> None:
+def _refuse_bare_dates(rows: list[_Record]) -> None:
     """Days as a spreadsheet counts them, or such as 20260301, in the years 2000 to 2039."""
     if all(_BARE_DATE.fullmatch(row.cells["time"]) for row in rows):
         cause = f"the time {rows[0].cells['time']} could be seconds, or a date"
@@ -191,7 +188,7 @@ def _refuse_bare_dates(rows: list[_Row]) -> None:
         raise _refusal(rows[0].place, f"{cause}; {advice}")
 
 
-def _moment(row: _Row) -> tuple[str, int]:
+def _moment(row: _Record) -> tuple[str, int]:
     text = row.cells["time"]
     try:
         if _DATE.match(text):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import networkx as nx
 
 from p2p_recon.core import units
+from p2p_recon.core.tables import to_number, to_whole
 from p2p_recon.network.raw_graph import Reading, check_graph_fits
 from p2p_recon.network.readers.source import (
     MAX_NODES,
@@ -17,8 +18,6 @@ from p2p_recon.network.readers.source import (
     find_origin,
     from_origin,
     quote,
-    to_number,
-    to_whole,
 )
 
 TIME_UNIT = r"(?:in)?(us|ms|s|sec|seconds|min|minutes|h|hours|d|days|)"

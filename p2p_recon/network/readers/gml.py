@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import networkx as nx
 
+from p2p_recon.core.tables import to_whole
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source, to_whole
+from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source
 
 # Some writers leave quotes in a string unescaped. A closing one is told by the gap after it.
 _INNER_QUOTES = r'"[^"]*+(?:"[^\s"\]][^"\n]*+"[^"\n]*+)++"'

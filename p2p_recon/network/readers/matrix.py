@@ -7,15 +7,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.tables import Row, are_numbers, are_whole, to_number, to_whole
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.rows import (
     MAX_TITLE_ROWS,
-    Row,
     is_named_header,
     note_titles,
-    split_rows,
+    table_rows,
 )
-from p2p_recon.network.readers.source import Source, are_numbers, quote, to_number, to_whole
+from p2p_recon.network.readers.source import Source, quote
 
 _WORDS = {"": 0, "-": 0, "nan": 0, "inf": 0, "false": 0, "true": 1}
 _WIDEST_EDGE_ROW = 6
@@ -158,7 +158,7 @@ def _are_titles(rows: list[Row], size: int) -> bool:
 def _are_labels(source: Source, cells: list[str], body: list[Row]) -> bool:
     if source.options.header or all(entry_value(cell) is None for cell in cells):
         return True
-    are_ids = len(set(cells)) == len(cells) > 2 and None not in map(to_whole, cells)
+    are_ids = len(set(cells)) == len(cells) > 2 and are_whole(cells)
     return are_ids and _likeness(body) >= _SURE
 
 
@@ -255,7 +255,7 @@ def read_matrix_market(source: Source) -> Builder:
 
 
 def _size_and_entries(source: Source) -> list[Row]:
-    rows, comments = split_rows(source)
+    rows, comments = table_rows(source)
     rows = [row for row in rows if "market" not in str(row).lower()]  # A banner with no %.
     if rows and comments and len(comments[-1].cells) == 3 and are_numbers(comments[-1].cells):
         is_size = len(rows[0].cells) == 3 and to_whole(rows[0].cells[2]) == len(rows) - 1

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
+from p2p_recon.core.tables import are_numbers, to_number, to_whole
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.source import Source, are_numbers, quote, to_number, to_whole
+from p2p_recon.network.readers.source import Source, quote
 
 _WORD = re.compile(r'"([^"]*)"|([^\s,;]+)')
 _LINK_SECTIONS = ("edges", "arcs", "edgeslist", "arcslist")

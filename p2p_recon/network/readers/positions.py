@@ -5,18 +5,12 @@ import re
 
 import numpy as np
 
+from p2p_recon.core.tables import Row, are_numbers, to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.motion import check_positions, contacts_in_range, sample_times
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, Column, Row
-from p2p_recon.network.readers.source import (
-    Source,
-    are_numbers,
-    find_origin,
-    quote,
-    read_time,
-    to_number,
-)
+from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, Column
+from p2p_recon.network.readers.source import Source, find_origin, quote, read_time
 
 Waypoint = tuple[float, float, float, float]
 """A time in seconds, and x, y and z in metres. A node goes straight from one to the next."""

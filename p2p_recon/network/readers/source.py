@@ -15,6 +15,7 @@ import numpy as np
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import decode_text, read_bytes
+from p2p_recon.core.tables import to_number
 from p2p_recon.core.units import (
     SECOND_US,
     UNIX_MILLISECONDS_FROM,
@@ -38,11 +39,6 @@ _AS_WINDOWS_1252 = {
 }
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
-# Not 1,000, which may as well be a thousand.
-_DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
-_THOUSANDS_COMMAS = re.compile(r"[-+]?\d{1,3}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})")
-_THOUSANDS_POINTS = re.compile(r"[-+]?\d{1,3}(?:\.\d{3})+,\d+")
-_EXACT_BELOW = 2**53
 Contact = tuple[float, float]
 """Its start and its end. Either is infinite if the file leaves it open."""
 ALWAYS: Contact = (-math.inf, math.inf)
@@ -133,35 +129,6 @@ class Source:
 def quote(text: object) -> str:
     """A piece of a file, short enough for a message."""
     return repr(str(text)[:60])
-
-
-def to_number(value: object) -> float | None:
-    """A finite number, with a decimal point or comma, or None."""
-    text = str(value).replace("\N{MINUS SIGN}", "-")
-    if "," in text:
-        if _THOUSANDS_COMMAS.fullmatch(text):
-            text = text.replace(",", "")
-        elif _DECIMAL_COMMA.fullmatch(text) or _THOUSANDS_POINTS.fullmatch(text):
-            text = text.replace(".", "").replace(",", ".")
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) and "_" not in text else None
-
-
-def to_whole(text: str) -> int | None:
-    """A whole number, also as `numpy.savetxt` writes it (1.000e+00), or None."""
-    if text.isdecimal() and len(text) < 100:
-        return int(text)
-    number = to_number(text)
-    if number is None or not number.is_integer() or abs(number) >= _EXACT_BELOW:
-        return None
-    return int(number)
-
-
-def are_numbers(cells: list[str]) -> bool:
-    return all(to_number(cell) is not None for cell in cells)
 
 
 def read_time(source: Source, value: object, line: int | None, unit: str = "") -> float:

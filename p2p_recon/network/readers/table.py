@@ -2,21 +2,21 @@
 
 import re
 
+from p2p_recon.core.tables import Row, are_numbers, to_whole
 from p2p_recon.network.readers.builder import Builder, plain_name, quantity_named
 from p2p_recon.network.readers.columns import check_no_sections, choose_columns
 from p2p_recon.network.readers.matrix import read_matrix
 from p2p_recon.network.readers.positions import find_bounds, read_positions
 from p2p_recon.network.readers.rows import (
     SPREADSHEET_ERROR,
-    Row,
     find_roles,
     names_both_ends,
     note_titles,
     position_roles,
-    split_rows,
+    table_rows,
     take_header,
 )
-from p2p_recon.network.readers.source import Source, are_numbers, quote, to_whole
+from p2p_recon.network.readers.source import Source, quote
 from p2p_recon.network.readers.traces import is_connection, read_contacts, read_one_events
 
 _KONECT_KINDS = (["sym"], ["asym"], ["bip"])
@@ -27,7 +27,7 @@ _DIRECTIONS = {"directed", "undirected", "mutual", ""}
 
 
 def read_table(source: Source) -> Builder:
-    rows, comments = split_rows(source)
+    rows, comments = table_rows(source)
     if not rows:
         raise source.error("holds no links")
     if _ends_in_totals(rows):

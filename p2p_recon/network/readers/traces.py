@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from p2p_recon.core.tables import Row, to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.rows import Column, Row, note_titles
+from p2p_recon.network.readers.rows import Column, note_titles
 from p2p_recon.network.readers.source import (
     Contact,
     Source,
@@ -18,7 +19,6 @@ from p2p_recon.network.readers.source import (
     quote,
     read_contact,
     read_time,
-    to_number,
 )
 
 SOCIOPATTERNS_SLOT_S = 20
