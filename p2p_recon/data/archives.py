@@ -52,6 +52,11 @@ class File(NamedTuple):
             raise OSError(f"the zip is damaged there: {error}") from None
 
 
+def source_error(cause: str, place: str | Path | None = None) -> InputError:
+    """Make an error that blames `data.source`, and names the file or line if one is given."""
+    return InputError(cause if place is None else f"{place}: {cause}", key=SOURCE_KEY)
+
+
 def list_files(
     path: Path, is_wanted: Callable[[PurePosixPath], bool], max_zip_bytes: int = MAX_ZIP_BYTES
 ) -> dict[PurePosixPath, File]:
@@ -62,9 +67,9 @@ def list_files(
         else:
             found = _members(zipfile.ZipFile(path), max_zip_bytes, path.stat().st_size)
     except (OSError, *ZIP_ERRORS) as error:
-        raise _unreadable(path, error) from None
+        raise source_error(f"{path} can't be read: {error}") from None
     named = ((PurePosixPath(name), file) for name, file in found.items())
-    return {name: file for name, file in named if not _is_litter(name) and is_wanted(name)}
+    return {name: file for name, file in named if not _is_system_file(name) and is_wanted(name)}
 
 
 def read_files(
@@ -78,14 +83,10 @@ def content_of(file: File, home: Path) -> bytes:
     try:
         return file.read()
     except OSError as error:
-        raise _unreadable(home, error) from None
+        raise source_error(f"{home} can't be read: {error}") from None
 
 
-def _unreadable(path: Path, error: BaseException) -> InputError:
-    return InputError(f"{path} can't be read: {error}", key=SOURCE_KEY)
-
-
-def _is_litter(name: PurePosixPath) -> bool:
+def _is_system_file(name: PurePosixPath) -> bool:
     """Also the thumbnails that a Synology disk keeps beside each image."""
     return any(part.startswith((".", "__MACOSX", "@eaDir")) for part in name.parts)
 
@@ -177,4 +178,4 @@ def where_to_put(folder: str) -> str:
 
 def download_failed(name: str, error: Exception, advice: str) -> InputError:
     cause = f"{name} is not on this machine, and downloading it failed ({error}). {advice}"
-    return InputError(cause, key=SOURCE_KEY)
+    return source_error(cause)

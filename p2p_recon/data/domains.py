@@ -16,7 +16,13 @@ from p2p_recon.core.cache import cache_folder
 from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class, last_share_of_each
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream
-from p2p_recon.data.archives import download_failed, downloading, find_data, where_to_put
+from p2p_recon.data.archives import (
+    download_failed,
+    downloading,
+    find_data,
+    source_error,
+    where_to_put,
+)
 from p2p_recon.data.photos.decoding import Resizing, decode_all
 from p2p_recon.data.photos.domain_folders import (
     TEST_LIST,
@@ -26,7 +32,7 @@ from p2p_recon.data.photos.domain_folders import (
     split_by_list,
 )
 from p2p_recon.data.sources import read_array, read_embeddings, read_labels, unread_notes
-from p2p_recon.scenario.data import MAX_STAGES, SOURCE_KEY, Data
+from p2p_recon.scenario.data import MAX_STAGES, Data
 
 _STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30
 DIGIT_SIDE = 32
@@ -52,7 +58,7 @@ class Domain(NamedTuple):
     skipped: Mapping[str, str] = MappingProxyType({})
 
 
-class Source(NamedTuple):
+class DomainSource(NamedTuple):
     title: str
     names: Sequence[str]
     """Of its domains, in its own order."""
@@ -60,7 +66,7 @@ class Source(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def chosen_domains(source: Source, settings: Data) -> Dataset:
+def _chosen_domains(source: DomainSource, settings: Data) -> Dataset:
     """Only these are read."""
     wanted = settings.domains if isinstance(settings.domains, tuple) else source.names
     if len(wanted) > MAX_STAGES:
@@ -73,13 +79,13 @@ def chosen_domains(source: Source, settings: Data) -> Dataset:
     return _joined(source, {name: source.read(name) for name in dict.fromkeys(wanted)}, settings)
 
 
-def _joined(source: Source, domains: Mapping[str, Domain], settings: Data) -> Dataset:
+def _joined(source: DomainSource, domains: Mapping[str, Domain], settings: Data) -> Dataset:
     title, parts = source.title, list(domains.values())
     class_names, labels = np.unique(
         np.concatenate([at.classes for at in parts]), return_inverse=True
     )
     if len(class_names) < 2:
-        raise InputError(f"{title} has only the class {class_names[0]!s}", key=SOURCE_KEY)
+        raise source_error(f"{title} has only the class {class_names[0]!s}")
     return Dataset(
         title=title,
         inputs=np.concatenate([part.inputs for part in parts]),
@@ -110,7 +116,7 @@ def _split(name: str, domain: Domain, settings: Data) -> NDArray[np.bool_]:
 
 
 def load_domains(settings: Data, resizing: Resizing | None) -> Dataset:
-    dataset = chosen_domains(_source(settings, resizing), settings)
+    dataset = _chosen_domains(_source(settings, resizing), settings)
     if not settings.validation:
         return dataset
     kept = dataset.with_rows(np.flatnonzero(~dataset.is_test))
@@ -118,17 +124,17 @@ def load_domains(settings: Data, resizing: Resizing | None) -> Dataset:
     return replace(kept, title=f"{kept.title}, for validation", is_test=is_test)
 
 
-def _source(settings: Data, resizing: Resizing | None) -> Source:
+def _source(settings: Data, resizing: Resizing | None) -> DomainSource:
     if settings.source == "glyphs":
-        return glyph_styles()
+        return _glyph_styles()
     if settings.source == "digits":
-        return digit_sets(settings.image_size)
+        return _digit_sets(settings.image_size)
     if settings.has_embeddings:
         return _embeddings_by_domain(Path(settings.source))
-    return image_folders(settings, resizing)
+    return _image_folders(settings, resizing)
 
 
-def _embeddings_by_domain(path: Path) -> Source:
+def _embeddings_by_domain(path: Path) -> DomainSource:
     embeddings = read_embeddings(path)
     labels, domains = (read_labels(path, name, len(embeddings)) for name in ("labels", "domains"))
 
@@ -137,7 +143,9 @@ def _embeddings_by_domain(path: Path) -> Source:
         return Domain(embeddings[rows], content_ids(embeddings[rows]), rows, labels[rows])
 
     names = list(map(str, np.unique(domains).tolist()))
-    return Source(path.name, names, read, unread_notes(path, "embeddings", "labels", "domains"))
+    return DomainSource(
+        path.name, names, read, unread_notes(path, "embeddings", "labels", "domains")
+    )
 
 
 def _outline(drawing: Image.Image) -> Image.Image:
@@ -158,7 +166,7 @@ _STYLES: dict[str, tuple[Callable[[Image.Image], Image.Image], bool]] = {
 """What is done to a drawing, and whether it is then dark on light."""
 
 
-def glyph_styles() -> Source:
+def _glyph_styles() -> DomainSource:
     from p2p_recon.data.glyphs import distort, letter_drawings
 
     drawings = dict(itertools.islice(letter_drawings().items(), _STYLE_CLASSES))
@@ -176,13 +184,13 @@ def glyph_styles() -> Source:
         is_test = last_of_each_class(labels, _STYLE_TEST_PER_CLASS)
         return Domain(images, content_ids(images), names, np.array(list(drawings))[labels], is_test)
 
-    return Source("glyph styles (rendered letters)", list(_STYLES), read)
+    return DomainSource("glyph styles (rendered letters)", list(_STYLES), read)
 
 
-def digit_sets(side: int | None) -> Source:
+def _digit_sets(side: int | None) -> DomainSource:
     """FEMNIST's digits come from the same forms as EMNIST's, and stand in if they are at hand."""
     second = "femnist" if _find_digits("femnist") and not _find_digits("emnist") else "emnist"
-    return Source(
+    return DomainSource(
         "digits", ["mnist", second, "usps", "svhn"], lambda at: _read_digits(at, side or DIGIT_SIDE)
     )
 
@@ -214,16 +222,11 @@ def _read_digits(name: str, side: int) -> Domain:
 
 def _stored_digits(path: Path, part: str) -> _Digits:
     images = read_array(path, f"{part}_images")
-    if (
-        images.dtype != np.uint8
-        or not images.size
-        or images.ndim < 3
-        or images.shape[3:] not in ((), (3,))
-    ):
-        cause = f"{path}: '{part}_images' must be uint8 of shape [n, height, width] or [n, height, "
-        raise InputError(
-            f"{cause}width, 3], not {images.dtype} {list(images.shape)}", key=SOURCE_KEY
-        )
+    has_shape = images.ndim >= 3 and images.shape[3:] in ((), (3,))
+    if images.dtype != np.uint8 or not images.size or not has_shape:
+        wanted = "uint8 of shape [n, height, width] or [n, height, width, 3]"
+        found = f"{images.dtype} {list(images.shape)}"
+        raise source_error(f"'{part}_images' must be {wanted}, not {found}", path)
     return images, read_labels(path, f"{part}_labels", len(images))
 
 
@@ -256,7 +259,7 @@ def resized_digit(pixels: NDArray[np.uint8], side: int) -> Images:
     return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
 
 
-def image_folders(settings: Data, resizing: Resizing | None) -> Source:
+def _image_folders(settings: Data, resizing: Resizing | None) -> DomainSource:
     title, path = _locate(settings.source)
     layout = read_layout(path)
 
@@ -267,7 +270,7 @@ def image_folders(settings: Data, resizing: Resizing | None) -> Source:
             files, settings.image_size or PHOTO_SIDE, settings, lambda _: path, resizing
         )
         if not (names := decoded.names):
-            raise InputError(f"{path}: {domain} has no readable image", key=SOURCE_KEY)
+            raise source_error(f"{path}: {domain} has no readable image")
         is_test = split_by_folder([name.partition("/")[2] for name in names])
         if (listed := layout.lists.get(domain + TEST_LIST)) is not None:
             is_test = split_by_list(path / (domain + TEST_LIST), listed, names)
@@ -276,7 +279,7 @@ def image_folders(settings: Data, resizing: Resizing | None) -> Source:
             decoded.images, decoded.ids, np.array(names), classes, is_test, decoded.skipped
         )
 
-    return Source(title, sorted(layout.domains), read)
+    return DomainSource(title, sorted(layout.domains), read)
 
 
 def _locate(source: str) -> tuple[str, Path]:
@@ -285,7 +288,5 @@ def _locate(source: str) -> tuple[str, Path]:
     title, folders = _NAMED[source]
     if (path := find_data([""], [*folders, f"{source}.zip"])) is None:
         cause = f"{title} is not on this machine, and isn't downloaded. Put its DOMAIN/CLASS/IMAGE "
-        raise InputError(
-            f"{cause}folders, or zips of them, in {where_to_put(source)}", key=SOURCE_KEY
-        )
+        raise source_error(f"{cause}folders, or zips of them, in {where_to_put(source)}")
     return title, path

@@ -42,7 +42,7 @@ def letter_drawings() -> dict[str, list[Image.Image]]:
     ]
     drawings = _distinct_letters(paths, fonts)
     unsplit, split = list(drawings), Stream(0, "glyph split")
-    return {batch: drawings[batch] for batch in [split.take(unsplit) for _ in drawings]}
+    return {letter: drawings[letter] for letter in [split.take(unsplit) for _ in drawings]}
 
 
 def load_glyphs() -> Dataset:
@@ -50,10 +50,10 @@ def load_glyphs() -> Dataset:
     letters = list(drawings)
     per_class = TRAIN_PER_CLASS + TEST_PER_CLASS
     pictures = []
-    for batch in letters:
-        rng = Stream(0, "glyph", ord(batch))
+    for letter in letters:
+        rng = Stream(0, "glyph", ord(letter))
         for _ in range(per_class):
-            pictures.append(distort(drawings[batch][rng.below(len(_FACES))], rng))
+            pictures.append(distort(drawings[letter][rng.below(len(_FACES))], rng))
     images = np.stack(pictures)[:, None]
     labels = np.repeat(np.arange(len(letters)), per_class)
     return Dataset(
@@ -75,23 +75,23 @@ def _distinct_letters(
     codes = set.intersection(*(set(FT2Font(path).get_charmap()) for path in paths))
     drawings: dict[str, list[Image.Image]] = {}
     shapes: set[bytes] = set()
-    for batch in (chr(code) for code in sorted(codes) if code <= _LAST_CYRILLIC):
-        if unicodedata.category(batch) not in ("Ll", "Lu") or unicodedata.decomposition(batch):
+    for letter in (chr(code) for code in sorted(codes) if code <= _LAST_CYRILLIC):
+        if unicodedata.category(letter) not in ("Ll", "Lu") or unicodedata.decomposition(letter):
             continue
-        faces = [_draw(batch, font) for font in fonts]
+        faces = [_draw(letter, font) for font in fonts]
         upright_shapes = {face.tobytes() for face in faces[::4]}
         if shapes.isdisjoint(upright_shapes):
-            drawings[batch] = faces
+            drawings[letter] = faces
         shapes |= upright_shapes
     return drawings
 
 
-def _draw(batch: str, font: ImageFont.FreeTypeFont) -> Image.Image:
-    left, top, right, bottom = font.getmask(batch).getbbox() or (0, 0, 0, 0)
-    origin_x, origin_y = font.getbbox(batch)[:2]
+def _draw(letter: str, font: ImageFont.FreeTypeFont) -> Image.Image:
+    left, top, right, bottom = font.getmask(letter).getbbox() or (0, 0, 0, 0)
+    origin_x, origin_y = font.getbbox(letter)[:2]
     corner = (_CANVAS - left - right) // 2 - origin_x, (_CANVAS - top - bottom) // 2 - origin_y
     canvas = Image.new("L", (_CANVAS, _CANVAS))
-    ImageDraw.Draw(canvas).text(corner, batch, fill=255, font=font)
+    ImageDraw.Draw(canvas).text(corner, letter, fill=255, font=font)
     return canvas
 
 

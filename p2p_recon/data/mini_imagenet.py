@@ -17,7 +17,7 @@ from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import decode_text, read_text
 from p2p_recon.core.tables import TableError, commonest_delimiter, split_rows
-from p2p_recon.data.archives import find_data, read_files, where_to_put
+from p2p_recon.data.archives import find_data, read_files, source_error, where_to_put
 from p2p_recon.data.photos.listing import SPLITS
 from p2p_recon.scenario.data import SOURCE_KEY
 
@@ -53,13 +53,12 @@ class _ListEntry(NamedTuple):
 def load_mini_imagenet(split: str = "halves", side: int = SIDE) -> Dataset:
     folder = find_data([""], _FOLDERS)
     if folder is None or not folder.is_dir():
-        raise InputError(
+        raise source_error(
             "mini-ImageNet is not on this machine, and its licence allows no download. Put its "
             "class folders, or its images and CSV files, or one zip of either, in "
-            f"{where_to_put(_FOLDERS[0])}",
-            key=SOURCE_KEY,
+            f"{where_to_put(_FOLDERS[0])}"
         )
-    found = read_photos(folder)
+    found = _read_photos(folder)
     order, is_listed = _class_order(folder, {photo.label for photo in found})
     base, field = order[: len(order) // 2], order[len(order) // 2 :]
     if split == "standard":
@@ -74,7 +73,7 @@ def load_mini_imagenet(split: str = "halves", side: int = SIDE) -> Dataset:
     sizes = np.bincount(labels)
     if len(order) < 2 or sizes.min() < TEST_SHARE:
         cause = f"{len(order)} classes, and {class_names[sizes.argmin()]} has {sizes.min()} images"
-        raise InputError(f"{folder} is incomplete: it has {cause}", key=SOURCE_KEY)
+        raise source_error(f"{folder} is incomplete: it has {cause}")
     images = np.empty((len(photos), 3, side, side), dtype=np.uint8)
     for row, photo in enumerate(photos):
         images[row] = _decode(photo, side)
@@ -111,10 +110,10 @@ def _class_order(folder: Path, found: set[str]) -> tuple[list[str], bool]:
             continue
         if name in order or name not in found:
             cause = "is listed twice" if name in order else "has no images"
-            raise InputError(f"{path}, line {number}: {name!r} {cause}", key=SOURCE_KEY)
+            raise source_error(f"{path}, line {number}: {name!r} {cause}")
         order.append(name)
     if not order:
-        raise InputError(f"{path} lists no class", key=SOURCE_KEY)
+        raise source_error(f"{path} lists no class")
     return order, True
 
 
@@ -122,34 +121,32 @@ def _decode(photo: Photo, side: int) -> Images:
     try:
         image = Image.open(io.BytesIO(photo.content), formats=["JPEG", "PNG"]).convert("RGB")
     except (OSError, SyntaxError, Image.DecompressionBombError):
-        raise InputError(
-            f"mini-ImageNet's {photo.name} is not a readable image", key=SOURCE_KEY
-        ) from None
+        raise source_error(f"mini-ImageNet's {photo.name} is not a readable image") from None
     if image.size != (side, side):
         image = ImageOps.fit(image, (side, side))
     return np.asarray(image).transpose(2, 0, 1)
 
 
-def read_photos(folder: Path) -> list[Photo]:
+def _read_photos(folder: Path) -> list[Photo]:
     files = read_files(folder, _is_wanted, MAX_ZIP_BYTES)
     if sum(map(_is_image, files)) < _FEWEST_IMAGES:
         zips = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() == ".zip")
         if len(zips) > 1:
             names = " and ".join(path.name for path in zips)
-            raise InputError(f"{folder} holds {names}; leave one zip there", key=SOURCE_KEY)
+            raise source_error(f"{folder} holds {names}; leave one zip there")
         if zips:
             zipped = read_files(zips[0], _is_wanted, MAX_ZIP_BYTES)
             beside = {name: content for name, content in files.items() if not _is_image(name)}
             files = {zips[0].name / name: content for name, content in zipped.items()} | beside
     images = {name: content for name, content in files.items() if _is_image(name)}
     if not images:
-        raise InputError(f"{folder} holds no .jpg or .png, and no zip of them", key=SOURCE_KEY)
+        raise source_error(f"{folder} holds no .jpg or .png, and no zip of them")
     lists = {name.stem.lower(): name for name in files if name not in images}
     folders = {name.parent.name for name in images if name.parent.name.lower() not in ("", *SPLITS)}
     if missing := [f"{part}.csv" for part in SPLITS if part not in lists]:
         if len(folders) < 2:
             cause = f"its images are not in class folders, and it lacks {' and '.join(missing)}"
-            raise InputError(f"{folder}: {cause}", key=SOURCE_KEY)
+            raise source_error(cause, folder)
     else:
         rows = [
             row
@@ -187,15 +184,13 @@ def _listed(rows: list[_ListEntry], images: dict[PurePosixPath, bytes]) -> list[
         found = by_file.get(PurePosixPath(file.replace("\\", "/")).name.lower())
         if not found or (name := found[0]) in photos:
             cause = "is listed twice" if found else "is not among the images"
-            raise InputError(f"{place}: {file[:80]!r} {cause}", key=SOURCE_KEY)
+            raise source_error(f"{place}: {file[:80]!r} {cause}")
         for other in found:
             if images[other] != images[name]:
-                raise InputError(
-                    f"{place}: could mean {name} or {other}, which differ", key=SOURCE_KEY
-                )
+                raise source_error(f"{place}: could mean {name} or {other}, which differ")
         if part_of.setdefault(label, part) != part and label.isdecimal():
             cause = f"{label} is a label in {part_of[label]}.csv too; give each class its own"
-            raise InputError(f"{place}: {cause}", key=SOURCE_KEY)
+            raise source_error(cause, place)
         photos[name] = Photo(label, name.name, part, images[name])
     return list(photos.values())
 
@@ -203,13 +198,13 @@ def _listed(rows: list[_ListEntry], images: dict[PurePosixPath, bytes]) -> list[
 def _read_list(part: str, path: Path, content: bytes) -> Iterator[_ListEntry]:
     """A file is told by its suffix, so only a list with further columns needs a header."""
     if len(content) > MAX_LIST_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_LIST_BYTES:,} bytes", key=SOURCE_KEY)
+        raise source_error(f"{path} is over the limit of {MAX_LIST_BYTES:,} bytes")
     try:
         text = decode_text(content)
         separator = commonest_delimiter([text], ",;\t")
         rows = list(split_rows(io.StringIO(text), separator))
     except (UnicodeDecodeError, TableError) as error:
-        raise InputError(f"{path}: not a CSV file in UTF-8: {error}", key=SOURCE_KEY) from None
+        raise source_error(f"{path}: not a CSV file in UTF-8: {error}") from None
     rows = [row for row in rows if any(row.cells) and not row.cell(0).startswith(("#", "sep="))]
     headers = (at for at, row in enumerate(rows[:9]) if "label" in map(str.lower, row.cells))
     rows, label_column = rows[next(headers, 0) :], None
@@ -217,12 +212,12 @@ def _read_list(part: str, path: Path, content: bytes) -> Iterator[_ListEntry]:
         header = [cell.lower() for cell in rows.pop(0).cells]
         label_column = header.index("label") if "label" in header else None
     if not rows:
-        raise InputError(f"{path} lists no image", key=SOURCE_KEY)
+        raise source_error(f"{path} lists no image")
     for line, row, _ in rows:
         files = [cell for cell in row if _is_image(PurePosixPath(cell))]
         labels = row if label_column is None else row[label_column : label_column + 1]
         labels = [cell for cell in labels if cell and cell not in files]
         if len(files) != 1 or len(labels) != 1:
             cause = f"expected a filename and a label, but got {separator.join(row)[:80]!r}"
-            raise InputError(f"{path}, line {line}: {cause}", key=SOURCE_KEY)
+            raise source_error(f"{path}, line {line}: {cause}")
         yield _ListEntry(part, f"{path}, line {line}", files[0], labels[0])

@@ -15,15 +15,14 @@ from PIL import Image, ImageOps
 from p2p_recon.core.arrays import Images
 from p2p_recon.core.cache import cache_folder
 from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class
-from p2p_recon.core.errors import InputError
 from p2p_recon.data.archives import (
     download_failed,
     downloading,
     find_data,
     read_files,
+    source_error,
     where_to_put,
 )
-from p2p_recon.scenario.data import SOURCE_KEY
 
 FIELD_PART, BASE_PART = "images_evaluation", "images_background"
 TEST_PER_CLASS = 5
@@ -77,11 +76,11 @@ def _read_part(path: Path, part: str) -> dict[str, bytes]:
     found = read_files(path, _is_drawing, MAX_ZIP_BYTES)
     files = {"/".join((part, *name.parts[-3:])): content for name, content in found.items()}
     if not files:
-        raise InputError(f"{path} holds no ALPHABET/CHARACTER/*.png", key=SOURCE_KEY)
+        raise source_error(f"{path} holds no ALPHABET/CHARACTER/*.png")
     for character, drawings in Counter(name.rpartition("/")[0] for name in files).items():
         if drawings <= TEST_PER_CLASS:
             cause = f"{path} is incomplete: {character} has {drawings} of its 20 drawings"
-            raise InputError(cause, key=SOURCE_KEY)
+            raise source_error(cause)
     return dict(sorted(files.items()))
 
 
@@ -93,7 +92,7 @@ def _decode(name: str, content: bytes, side: int) -> Images:
     try:
         drawing = Image.open(io.BytesIO(content), formats=["PNG"]).convert("L")
     except (OSError, SyntaxError, Image.DecompressionBombError):
-        raise InputError(f"Omniglot's {name} is not a readable PNG", key=SOURCE_KEY) from None
+        raise source_error(f"Omniglot's {name} is not a readable PNG") from None
     return light_on_dark(drawing, side)
 
 

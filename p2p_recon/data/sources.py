@@ -19,9 +19,9 @@ from p2p_recon.core.dataset import (
     places_in_class,
 )
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.archives import ZIP_ERRORS
+from p2p_recon.data.archives import ZIP_ERRORS, source_error
 from p2p_recon.data.photos.decoding import Resizing
-from p2p_recon.scenario.data import SOURCE_KEY, Data, names_images
+from p2p_recon.scenario.data import Data, names_images
 
 _HELD_OUT_SHARE = 6
 
@@ -65,7 +65,7 @@ def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
     path = Path(settings.source)
     if not (settings.is_table or path.is_dir() or path.suffix.lower() == ".zip"):
         cause = "must be a folder or a .zip of images, a .csv of them, or an .npz of embeddings"
-        raise InputError(f"{path}: a path {cause}", key=SOURCE_KEY)
+        raise source_error(f"{path}: a path {cause}")
     from p2p_recon.data.photos.source import load_photos
 
     return load_photos(settings, resizing)
@@ -144,26 +144,22 @@ def unread_notes(path: Path, *read: str) -> tuple[str, ...]:
     return ("; ".join([note, *(instead[name] for name in unread if name in instead)]),)
 
 
-def _refusal(path: Path, cause: str) -> InputError:
-    return InputError(f"{path}: {cause}", key=SOURCE_KEY)
-
-
 def read_array(path: Path, name: str) -> NDArray[Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             held = [member.removesuffix(".npy") for member in archive.namelist()]
             if name not in held:
                 cause = f"has no array '{name}', only {held}; save it with"
-                raise _refusal(path, f"{cause} numpy.savez(path, {name}=..., ...)")
+                raise source_error(f"{cause} numpy.savez(path, {name}=..., ...)", path)
             if archive.getinfo(f"{name}.npy").file_size > MAX_BYTES:
-                raise _refusal(path, f"'{name}' is over the limit of {MAX_BYTES:,} bytes")
+                raise source_error(f"'{name}' is over the limit of {MAX_BYTES:,} bytes", path)
             with archive.open(f"{name}.npy") as member:
                 return np.lib.format.read_array(member, allow_pickle=False)
     except (OSError, KeyError, MemoryError, SyntaxError, TokenError, *ZIP_ERRORS) as error:
         if "allow_pickle" in str(error):
             cause = f"'{name}' holds Python objects, which are never unpickled; convert it first"
-            raise _refusal(path, f"{cause}, with numpy.array({name}.tolist())") from None
-        raise _refusal(path, f"not a readable .npz: {error}") from None
+            raise source_error(f"{cause}, with numpy.array({name}.tolist())", path) from None
+        raise source_error(f"not a readable .npz: {error}", path) from None
 
 
 def read_embeddings(path: Path) -> Floats:
@@ -172,13 +168,13 @@ def read_embeddings(path: Path) -> Floats:
         cause = (
             f"'embeddings' must be numbers of shape [n, d], not {given.dtype} {list(given.shape)}"
         )
-        raise _refusal(path, cause)
+        raise source_error(cause, path)
     with np.errstate(over="ignore"):
         embeddings = np.require(given, "<f4", ["C", "W"])
     magnitudes = np.maximum(embeddings.max(axis=1), -embeddings.min(axis=1))
     if not (is_sound := magnitudes <= MAX_MAGNITUDE).all():
         cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
-        raise _refusal(path, f"row {is_sound.argmin()} of 'embeddings' {cause}")
+        raise source_error(f"row {is_sound.argmin()} of 'embeddings' {cause}", path)
     embeddings += 0  # Turns −0 into 0, so that equal rows get equal ids.
     return embeddings
 
@@ -187,7 +183,7 @@ def read_labels(path: Path, name: str, rows: int) -> NDArray[Any]:
     labels = read_array(path, name)
     if labels.shape not in ((rows,), (rows, 1)):
         cause = f"'{name}' has shape {list(labels.shape)}, but there are {rows} rows"
-        raise _refusal(path, cause)
+        raise source_error(cause, path)
     labels = labels.ravel()
     match labels.dtype.kind:
         case "i" | "u" | "U":
@@ -198,4 +194,6 @@ def read_labels(path: Path, name: str, rows: int) -> NDArray[Any]:
             (np.abs(labels, dtype=float) < 2**53) & (labels == labels.round())
         ).all():
             return labels.astype(np.int64)
-    raise _refusal(path, f"'{name}' must be whole numbers or text, and these {labels.dtype} aren't")
+    raise source_error(
+        f"'{name}' must be whole numbers or text, and these {labels.dtype} aren't", path
+    )

@@ -28,8 +28,8 @@ def describe(topology: Topology) -> dict[str, Any]:
         notes.append("the graph is too large to search whole, so its diameter may be greater")
     if len(undirected) > MAX_CLIENTS:
         notes.append(f"a run can have at most {MAX_CLIENTS:,} clients")
-    if topology.doubt:
-        notes.append(f"a run will be refused: {topology.doubt}")
+    if topology.deferred_error:
+        notes.append(f"a run will be refused: {topology.deferred_error}")
     return {
         "format": topology.source,
         "nodes": len(undirected),

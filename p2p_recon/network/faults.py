@@ -60,13 +60,13 @@ class FaultSchedule:
                 self.notes.append(f"{key} is left out: this protocol has no aggregator")
             else:
                 rng = Stream(seed, "fault", number)
-                self.incidents.append(_carry_out(fault, key, topology, rng, last_mission_us))
+                self.incidents.append(_plan_fault(fault, key, topology, rng, last_mission_us))
             if fault.kind == "churn" and not fault.until_us and fault.at_us >= last_mission_us:
                 self.notes.append(
                     f"{key} does nothing: with no until, churn ends with the missions"
                 )
         self._partitions = [each for each in self.incidents if each.fault.kind == "partition"]
-        self._silences: defaultdict[int, list[Span]] = defaultdict(list)
+        self._outages: defaultdict[int, list[Span]] = defaultdict(list)
         self.slowdowns: dict[int, list[Slowdown]] = {}
         stops: defaultdict[int, list[Stop]] = defaultdict(list)
         self.garblings: dict[int, list[Garbling]] = {}
@@ -77,20 +77,18 @@ class FaultSchedule:
         for fault, _, spans_of, _ in self.incidents:
             for peer, spans in spans_of.items():
                 if fault.kind == "garbled_messages":
-                    self.garblings.setdefault(peer, []).append(
-                        Garbling(*spans[0], fault.share or 0)
-                    )
+                    garbling = Garbling(*spans[0], fault.share or 0)
+                    self.garblings.setdefault(peer, []).append(garbling)
                 if fault.kind == "other_backbone":
                     self.strangers.add(peer)
                 if fault.kind in MISCONDUCT:
                     faulty.add(peer)
-                    continue
-                if fault.factor is not None:
+                elif fault.factor is not None:
                     self.slowdowns.setdefault(peer, []).append(Slowdown(*spans[0], fault.factor))
-                    continue
-                self._silences[peer] += spans
-                if fault.memory or fault.kind == "join":
-                    stops[peer] += [Stop(*span, fault.memory == "lost") for span in spans]
+                else:
+                    self._outages[peer] += spans
+                    if fault.memory or fault.kind == "join":
+                        stops[peer] += [Stop(*span, fault.memory == "lost") for span in spans]
         self.stops = {peer: _joined(each) for peer, each in stops.items()}
         self.faulty = faulty - {topology.aggregator}
         self.unjudged = self.faulty if len(self.faulty) < len(topology.names) else set()
@@ -102,7 +100,7 @@ class FaultSchedule:
 
     def uptime(self, source: int, target: int, contacts: tuple[Span, ...]) -> tuple[Span, ...]:
         """What the faults leave of a link's contacts."""
-        gaps = [*self._silences.get(source, ()), *self._silences.get(target, ())]
+        gaps = [*self._outages.get(source, ()), *self._outages.get(target, ())]
         for _, span, _, side_of in self._partitions:
             if side_of.get(source) != side_of.get(target):
                 gaps.append(span)
@@ -126,7 +124,7 @@ def _joined(stops: list[Stop]) -> list[Stop]:
     return [Stop(*span, bool(np.ptp(np.searchsorted(wipes_us, span)))) for span in spans]
 
 
-def _carry_out(
+def _plan_fault(
     fault: Fault, key: str, topology: Topology, rng: Stream, last_mission_us: int
 ) -> PlannedFault:
     span = fault.at_us, fault.until_us or FOREVER

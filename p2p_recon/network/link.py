@@ -61,7 +61,7 @@ def least_delay_us(network: Network) -> int:
     return max(1, network.latency_us)
 
 
-def _has_luck(network: Network) -> bool:
+def _is_random(network: Network) -> bool:
     return any((network.loss, network.jitter_us, network.repeat, network.reorder, network.corrupt))
 
 
@@ -88,7 +88,7 @@ class Link:
 
     def __init__(self, network: Network, seed: int, source: int, target: int) -> None:
         self._network, self._delay_us = network, least_delay_us(network)
-        self._rng = Stream(seed, "link", source, target) if _has_luck(network) else None
+        self._rng = Stream(seed, "link", source, target) if _is_random(network) else None
         self._is_in_burst, self._burst_seen_us = False, -math.inf
         self.free_at_us = self.down_at_us = self.messages_sent = self.bytes_sent = 0
 
@@ -114,8 +114,8 @@ class Link:
             frame = payload, self.down_at_us, None, False
             return [(arrival_us, frame) if arrival_us < self.down_at_us else CUT_OFF]
         if not rng.chance(network.repeat):
-            return [self._carry(payload, arrival_us, rng)]
-        one, other = (self._carry(payload, arrival_us, rng) for _ in range(2))
+            return [self._deliver(payload, arrival_us, rng)]
+        one, other = (self._deliver(payload, arrival_us, rng) for _ in range(2))
         if isinstance(one, str) or isinstance(other, str) or one[1] != other[1]:
             return [one, other]
         is_first = one[0] <= other[0]
@@ -131,7 +131,7 @@ class Link:
         if self._rng:
             self._rng.draws = draws
 
-    def _carry(self, payload: bytes, arrival_us: int, rng: Stream) -> tuple[int, Frame] | str:
+    def _deliver(self, payload: bytes, arrival_us: int, rng: Stream) -> tuple[int, Frame] | str:
         network = self._network
         if arrival_us >= self.down_at_us:
             return CUT_OFF
@@ -167,7 +167,7 @@ def _corrupted(payload: bytes, rng: Stream) -> bytes:
 
 
 def garbled(payload: bytes, vector_bytes: int, rng: Stream) -> bytes:
-    """It is cut short; or its vector is NaN, in any codec; or that has the wrong size."""
+    """Cut a message short, fill its vector with NaN in any codec, or give that a wrong size."""
     match rng.below(3):
         case 0:
             return payload[: 1 + rng.below(max(1, len(payload) - 1))]

@@ -31,7 +31,7 @@ BEST: dict[str, Callable[[Iterable[Any]], Any]] = {"latency": min, "bandwidth": 
 
 
 @dataclass
-class Reading:
+class RawGraph:
     """A file's nodes and edges as it lists them, with loops, repeats and overlaps left in.
 
     Nodes may have `label`, `latitude`, `longitude` and `pos`. Edges may have `latency` in seconds,
@@ -45,7 +45,7 @@ class Reading:
     is_directed: bool = False
     """Whether the file says that its edges go one way only."""
     notes: list[str] = field(default_factory=list)
-    doubt: InputError | None = None
+    deferred_error: InputError | None = None
     """What leaves the counts sure, but has to be settled before a run uses the edges' values."""
     lacks_slot: bool = False
     """Whether the doubt is how long contacts last, so that their lengths here mean nothing."""
@@ -62,7 +62,7 @@ def check_graph_fits(nodes: int, edges: int, contacts: int) -> None:
 
 
 def simple_graph(
-    raw: Reading, nodes: list[Hashable], settings: TopologySettings
+    raw: RawGraph, nodes: list[Hashable], settings: TopologySettings
 ) -> tuple[nx.Graph[int], list[str]]:
     """Number the nodes in the given order, drop loops and merge repeats, and note each change.
 
@@ -98,7 +98,7 @@ def _add_links(
             continue
         attributes.update(values)
         try:
-            edge = parse_edge(values, with_qualities=uses_attributes) if values else {}
+            edge = _parse_edge(values, with_qualities=uses_attributes) if values else {}
         except ValueError as error:
             raise ValueError(f"the edge {source!r} to {target!r}: {error}") from None
         pair = (one, other) if graph.is_directed() or one < other else (other, one)
@@ -106,10 +106,10 @@ def _add_links(
         edges_of.setdefault(pair, []).append(edge)
     if len(edges_of) > MAX_LINKS:
         raise ValueError(f"over the limit of {MAX_LINKS:,} links")
-    graph.add_edges_from((*pair, merge_edges(edges_of[pair])) for pair in sorted(edges_of))
-    if ignored := sorted(map(str, attributes - ATTRIBUTES)):
+    graph.add_edges_from((*pair, _merge_edges(edges_of[pair])) for pair in sorted(edges_of))
+    if ignored := sorted(map(str, attributes - _ATTRIBUTES)):
         yield f"ignored the edge attributes {', '.join(ignored)[:200]}"
-    if chosen := sum(len(edges) > 1 and differ(edges) for edges in edges_of.values()):
+    if chosen := sum(len(edges) > 1 and _differ(edges) for edges in edges_of.values()):
         yield f"kept the best latency, bandwidth or loss of several on {counted(chosen, 'link')}"
     if loops:
         yield f"dropped {counted(loops, 'self-loop')}"
@@ -157,7 +157,7 @@ def _place_nodes(graph: nx.Graph[int], details: list[Any], uses_attributes: bool
     open_edges = [edge for edge in graph.edges if "latency_us" not in graph.edges[edge]]
     measured = [(one, other) for one, other in open_edges if one in on_earth and other in on_earth]
     for one, other in measured:
-        graph[one][other]["latency_us"] = fibre_latency_us(on_earth[one], on_earth[other])
+        graph[one][other]["latency_us"] = _fibre_latency_us(on_earth[one], on_earth[other])
     if measured:
         yield f"took the latency of {counted(len(measured), 'link')} from coordinates"
     if left := len(open_edges) - len(measured):
@@ -173,7 +173,7 @@ def _point(given: Any) -> tuple[float, float] | None:
     return (x, y) if math.isfinite(x + y) else None
 
 
-def parse_time(value: object) -> int:
+def _parse_time(value: object) -> int:
     return units.parse_duration(_with_unit(value, "s"))
 
 
@@ -185,7 +185,7 @@ def _with_unit(value: object, unit: str) -> object:
     return f"{float(value):.6f}{unit}" if isinstance(value, Real) else value
 
 
-def parse_contacts(contacts: Any) -> list[Span]:
+def _parse_contacts(contacts: Any) -> list[Span]:
     try:
         pairs = [(start, end) for start, end in contacts]
     except (TypeError, ValueError):
@@ -193,7 +193,7 @@ def parse_contacts(contacts: Any) -> list[Span]:
     if any(isinstance(start, Real) and float(start) >= UNIX_SECONDS_FROM for start, _ in pairs):
         raise ValueError("look like Unix times; count them from the start of the run")
     spans = [
-        (parse_time(start), FOREVER if end in (None, math.inf) else parse_time(end))
+        (_parse_time(start), FOREVER if end in (None, math.inf) else _parse_time(end))
         for start, end in pairs
     ]
     if any(end < start for start, end in spans):
@@ -202,15 +202,15 @@ def parse_contacts(contacts: Any) -> list[Span]:
 
 
 _QUALITIES: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "latency": ("latency_us", parse_time),
+    "latency": ("latency_us", _parse_time),
     "bandwidth": ("bandwidth_bit_s", _parse_bandwidth),
     "loss": ("loss", units.parse_fraction),
 }
-_CONTACTS = {"contacts": ("contacts", parse_contacts)}
-ATTRIBUTES = frozenset(_QUALITIES | _CONTACTS)
+_CONTACTS = {"contacts": ("contacts", _parse_contacts)}
+_ATTRIBUTES = frozenset(_QUALITIES | _CONTACTS)
 
 
-def parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, Any]:
+def _parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, Any]:
     """An edge's values under the names that `Topology` uses. Others are ignored."""
     values = {}
     for name, (key, parse) in (_QUALITIES | _CONTACTS if with_qualities else _CONTACTS).items():
@@ -222,13 +222,13 @@ def parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, A
     return values
 
 
-def differ(edges: list[dict[str, Any]]) -> bool:
+def _differ(edges: list[dict[str, Any]]) -> bool:
     """Whether merging these would have to choose between values."""
     keys = (key for key, _ in _QUALITIES.values())
     return any(len({edge[key] for edge in edges if key in edge}) > 1 for key in keys)
 
 
-def merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
+def _merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
     """One link for several between the same pair: the best of each value, and all contacts."""
     merged: dict[str, Any] = {}
     for name, (key, _) in _QUALITIES.items():
@@ -239,7 +239,7 @@ def merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
     return merged
 
 
-def fibre_latency_us(one: tuple[float, float], other: tuple[float, float]) -> int:
+def _fibre_latency_us(one: tuple[float, float], other: tuple[float, float]) -> int:
     """Along the great circle between two (longitude, latitude)."""
     (east, north), (other_east, other_north) = (map(math.radians, place) for place in (one, other))
     haversine = math.sin((other_north - north) / 2) ** 2

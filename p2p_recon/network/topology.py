@@ -17,7 +17,7 @@ from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream, derive_seed
 from p2p_recon.core.units import FOREVER, SECOND_US, text_of
 from p2p_recon.network.motion import random_waypoint, sample_function, sample_times
-from p2p_recon.network.raw_graph import MARK, MAX_LINKS, Reading, simple_graph
+from p2p_recon.network.raw_graph import MARK, MAX_LINKS, RawGraph, simple_graph
 from p2p_recon.scenario.faults import AGGREGATOR
 from p2p_recon.scenario.loading import RawScenario
 from p2p_recon.scenario.schema import Scenario
@@ -49,7 +49,7 @@ class Topology:
     """What the user calls each client. An aggregator is node n, and has no name here."""
     source: str
     notes: list[str] = field(default_factory=list)
-    doubt: InputError | None = None
+    deferred_error: InputError | None = None
     """What has to be settled before a run, though the graph can be described."""
     lacks_slot: bool = False
     """Whether that is how long its contacts last."""
@@ -57,6 +57,11 @@ class Topology:
     @classmethod
     def without_links(cls, clients: int) -> Self:
         return cls(nx.empty_graph(clients), list(range(clients)), "no links")
+
+    @property
+    def doubt(self) -> InputError | None:
+        """This is an alias of `deferred_error`."""
+        return self.deferred_error
 
     @property
     def aggregator(self) -> int | None:
@@ -146,7 +151,7 @@ def no_such_client(name: str, names: list[Hashable], key: str) -> InputError:
 def build_topology(scenario: Scenario) -> Topology:
     settings = scenario.topology
     if settings.file is not None:
-        return read_wiring(Path(settings.file), settings)
+        return read_topology(Path(settings.file), settings)
     try:
         return _generated(scenario) if settings.links is None else _from_links(scenario)
     except ValueError as error:
@@ -161,15 +166,15 @@ def topology_of(raw: RawScenario) -> Topology:
         return build_topology(scenario)
 
 
-def read_wiring(path: Path, settings: TopologySettings) -> Topology:
+def read_topology(path: Path, settings: TopologySettings) -> Topology:
     from p2p_recon.network.readers.detection import read_file
 
-    reading = read_file(path, settings)
+    raw_graph = read_file(path, settings)
     try:
-        topology = _from_raw(reading, sorted_if_possible(reading.graph), settings)
+        topology = _from_raw(raw_graph, sorted_if_possible(raw_graph.graph), settings)
     except ValueError as error:
         raise InputError(f"{path}: {error}", key="topology.file") from None
-    nodes = (reading.graph.nodes[node] for node in topology.names)
+    nodes = (raw_graph.graph.nodes[node] for node in topology.names)
     labels = [stored_name(node["label"]) if "label" in node else None for node in nodes]
     if None not in labels and len(set(labels)) == len(labels):
         return replace(topology, names=labels)
@@ -191,9 +196,9 @@ def _motion_times(scenario: Scenario) -> list[float]:
     return sample_times(scenario.topology.every_us or 1, motion_end_us(scenario) or 0)
 
 
-def _from_raw(raw: Reading, nodes: list[Hashable], settings: TopologySettings) -> Topology:
+def _from_raw(raw: RawGraph, nodes: list[Hashable], settings: TopologySettings) -> Topology:
     graph, notes = simple_graph(raw, nodes, settings)
-    error = raw.doubt if settings.attributes is not False or raw.lacks_slot else None
+    error = raw.deferred_error if settings.attributes is not False or raw.lacks_slot else None
     return Topology(graph, nodes, raw.format, notes, error, raw.lacks_slot)
 
 
@@ -204,7 +209,7 @@ def _generated(scenario: Scenario) -> Topology:
     if name != "random_waypoint":
         return Topology(generate(settings, count, seed), names, name)
     contacts = random_waypoint(settings, count, seed, _motion_times(scenario))
-    return _from_raw(Reading(name, contacts), names, settings)
+    return _from_raw(RawGraph(name, contacts), names, settings)
 
 
 def _from_links(scenario: Scenario) -> Topology:
@@ -213,15 +218,15 @@ def _from_links(scenario: Scenario) -> Topology:
         graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
         graph.add_nodes_from(links.nodes(data=True))
         graph.add_edges_from(links.edges(data=True))
-        reading = Reading("a networkx graph", graph, links.is_directed())
+        raw_graph = RawGraph("a networkx graph", graph, links.is_directed())
     elif callable(links):
-        reading = Reading("a function of time", *sample_function(links, _motion_times(scenario)))
+        raw_graph = RawGraph("a function of time", *sample_function(links, _motion_times(scenario)))
     else:
-        reading = Reading("a list of links", _listed_graph(links))
-    nodes = list(reading.graph)
+        raw_graph = RawGraph("a list of links", _listed_graph(links))
+    nodes = list(raw_graph.graph)
     if isinstance(links, list | tuple) or all(isinstance(node, Integral) for node in nodes):
         nodes = sorted_if_possible(nodes)
-    return _from_raw(reading, nodes, settings)
+    return _from_raw(raw_graph, nodes, settings)
 
 
 def _listed_graph(links: Iterable[Any]) -> "nx.MultiDiGraph[Any]":
@@ -255,7 +260,7 @@ def generate(topology: TopologySettings, count: int, seed: int) -> Graph:
         case "clustered":
             return _clustered(count, seed, **settings)
         case "erdos_renyi":
-            return _each_pair_by_chance(count, settings["p"], seed)
+            return _erdos_renyi(count, settings["p"], seed)
         case "random_regular" if 2 * settings["d"] > count and settings["d"] * count % 2 == 0:
             # networkx searches for a dense regular graph almost for ever.
             return nx.complement(nx.random_regular_graph(count - 1 - settings["d"], count, seed))
@@ -267,7 +272,7 @@ def generate(topology: TopologySettings, count: int, seed: int) -> Graph:
     return graph
 
 
-def _each_pair_by_chance(count: int, p: float, seed: int) -> Graph:
+def _erdos_renyi(count: int, p: float, seed: int) -> Graph:
     """The quick way draws another graph for a seed than `erdos_renyi_graph`, which users know."""
     draw = nx.gnp_random_graph if count <= _MOST_DRAWN_PAIR_BY_PAIR else nx.fast_gnp_random_graph
     graph: Graph = draw(count, p, seed)
@@ -288,7 +293,7 @@ def _clustered(count: int, seed: int, clusters: int, p: float, bridges: int) -> 
     blocks = even_blocks(count, clusters)
     graph: Graph = nx.empty_graph(count)
     for block in blocks:
-        inside = _each_pair_by_chance(len(block), p, derive_seed(seed, block[0]))
+        inside = _erdos_renyi(len(block), p, derive_seed(seed, block[0]))
         nx.add_path(graph, block)
         graph.add_edges_from((block[one], block[other]) for one, other in inside.edges)
     rng = Stream(seed, "bridges")

@@ -19,7 +19,7 @@ from p2p_recon import InputError
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.slot import _flaw_in
 from p2p_recon.experiments.sweep.grid import Grid
-from p2p_recon.network.topology import read_wiring
+from p2p_recon.network.topology import read_topology
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.loading import RawScenario
 from p2p_recon.scenario.plugins import PROTOCOLS
@@ -113,7 +113,7 @@ def test_topologies(tmp_path):
     samples = bundled("topologies/*") + [(suffix, text.encode()) for suffix, text in texts.items()]
 
     def read(path):
-        read_wiring(path, TopologySettings(file=str(path)))
+        read_topology(path, TopologySettings(file=str(path)))
 
     assert_read_or_refused(read, samples, tmp_path / "graph", 400)
 

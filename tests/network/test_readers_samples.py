@@ -94,7 +94,7 @@ def test_how_a_file_is_saved_changes_nothing(tmp_path, name, way):
     reading = read(tmp_path, WAYS_TO_SAVE[way](PATH_OF_FOUR[name]))
     assert reading.format == name.replace("csv", "edges")
     assert links(reading) == [(1, 2), (2, 3), (3, 4)]
-    assert (len(reading.graph), reading.is_directed, reading.doubt) == (4, False, None)
+    assert (len(reading.graph), reading.is_directed, reading.deferred_error) == (4, False, None)
 
 
 @pytest.mark.parametrize("name", PATH_OF_FOUR)
@@ -139,4 +139,4 @@ def test_a_published_file_gives_its_counts(real_topologies, name):
     graph = nx.Graph(reading.graph)
     edges = graph.number_of_edges() - nx.number_of_selfloops(graph)
     assert (len(graph), edges, nx.number_connected_components(graph)) == PUBLISHED[name]
-    assert (reading.is_directed, reading.doubt) == (name == "graphviz_world.dot", None)
+    assert (reading.is_directed, reading.deferred_error) == (name == "graphviz_world.dot", None)

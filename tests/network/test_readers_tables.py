@@ -193,15 +193,15 @@ def test_gephi_says_of_each_edge_whether_it_is_directed(tmp_path):
 def test_units_come_from_the_name_the_value_or_a_key(tmp_path, text, options):
     reading = read(tmp_path, text, **options)
     assert reading.graph.edges[0, 1, 0] == {"latency": 0.02, "bandwidth": 8e6, "loss": 0.1}
-    assert reading.doubt is None
+    assert reading.deferred_error is None
 
 
 @pytest.mark.parametrize("name", ["latency", "bandwidth"])
 def test_a_missing_unit_leaves_the_counts_sure(tmp_path, name):
     reading = read(tmp_path, f"source,target,{name}\n0,1,20\n1,2,30")
     assert (links(reading), values(reading, name)) == (PATH, [None, None])
-    assert "line 2" in str(reading.doubt)
-    assert f"topology.{name}_unit" in str(reading.doubt)
+    assert "line 2" in str(reading.deferred_error)
+    assert f"topology.{name}_unit" in str(reading.deferred_error)
 
 
 def test_an_unusable_value_is_left_out_with_a_note(tmp_path):

@@ -7,7 +7,7 @@ from test_readers_samples import read
 
 from p2p_recon import InputError, Scenario
 from p2p_recon.network.description import describe
-from p2p_recon.network.topology import read_wiring
+from p2p_recon.network.topology import read_topology
 from p2p_recon.scenario.topology import TopologySettings
 
 
@@ -43,7 +43,7 @@ def contacts(reading):
 def test_one_trace_however_it_is_written(tmp_path, text):
     reading = read(tmp_path, text)
     assert contacts(reading) == {(1, 2): [(0, 20), (20, 40)], (2, 3): [(60, 80)]}
-    assert reading.doubt is None
+    assert reading.deferred_error is None
 
 
 def test_a_trace_keeps_its_own_times_but_not_the_calendars(tmp_path):
@@ -83,9 +83,9 @@ def test_hosts_of_two_groups_that_share_a_number_stay_apart(tmp_path):
 
 def test_a_slot_other_than_sociopatterns_has_to_be_given(tmp_path):
     text = "time,source,target\n5,1,2\n7,1,2"
-    assert "topology.slot" in str(read(tmp_path, text).doubt)
+    assert "topology.slot" in str(read(tmp_path, text).deferred_error)
     reading = read(tmp_path, text, slot="2min", time_unit="min")
-    assert (contacts(reading), reading.doubt) == ({(1, 2): [(180, 300), (300, 420)]}, None)
+    assert (contacts(reading), reading.deferred_error) == ({(1, 2): [(180, 300), (300, 420)]}, None)
     assert read(tmp_path, text, format="edges").graph.edges[1, 2, 0] == {}
 
 
@@ -112,7 +112,7 @@ def test_scans_on_a_coarser_grid_than_20_s_need_their_slot(tmp_path):
     (path := tmp_path / "scans.csv").write_text(SCANS)
     for attributes in (None, False):
         facts = describe(
-            read_wiring(path, TopologySettings(file="scans.csv", attributes=attributes))
+            read_topology(path, TopologySettings(file="scans.csv", attributes=attributes))
         )
         assert (facts["edges"], facts["contacts"], facts["duration"]) == (2, None, None)
         assert "topology.slot" in facts["notes"][-1]
@@ -151,7 +151,7 @@ def test_gephis_intervals_are_contacts(tmp_path):
 
 def test_gephis_timestamps_are_not_taken_for_intervals(tmp_path):
     text = 'Source,Target,timeset\n1,2,"<[10.0, 50.0]>"\n2,3,"<[30.0]>"'
-    assert "topology.slot" in str(read(tmp_path, text).doubt)
+    assert "topology.slot" in str(read(tmp_path, text).deferred_error)
     expected = {(1, 2): [(5, 10), (45, 50)], (2, 3): [(25, 30)]}
     assert contacts(read(tmp_path, text, slot="5s")) == expected
     assert read(tmp_path, 'Source,Target,timestamps\n1,2,"<[10.0, 50.0]>"').lacks_slot

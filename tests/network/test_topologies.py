@@ -145,9 +145,9 @@ def test_values_that_change_are_held_at_their_best_with_a_note():
     def nearing(time):
         return nx.Graph([(0, 1, {"latency": 5 if time < 2 else 0.01, "delay": 3})])
 
-    wiring = build_topology(check_scenario({"topology": {"links": nearing, "duration": "5s"}}))
-    assert wiring.graph[0][1]["latency_us"] == 10_000
-    assert wiring.notes == [
+    topology = build_topology(check_scenario({"topology": {"links": nearing, "duration": "5s"}}))
+    assert topology.graph[0][1]["latency_us"] == 10_000
+    assert topology.notes == [
         "ignored the edge attributes delay",
         "kept the best latency, bandwidth or loss of several on 1 link",
     ]

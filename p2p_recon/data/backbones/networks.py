@@ -49,14 +49,8 @@ def _conv3(channels: int) -> list[nn.Module]:
         layers += [nn.ReLU(inplace=True)]
         channels = width
     dense = nn.Linear(_CONV3_CELLS**2 * channels, CONV3_WIDTH)
-    return [
-        *layers,
-        _AveragePool(),
-        nn.Flatten(),
-        dense,
-        nn.LayerNorm(CONV3_WIDTH),
-        nn.ReLU(),
-    ]
+    layers += [_AveragePool(), nn.Flatten()]
+    return [*layers, dense, nn.LayerNorm(CONV3_WIDTH), nn.ReLU()]
 
 
 class _AveragePool(nn.Module):

@@ -25,7 +25,7 @@ RECIPE_VERSION = 2
 """Raise this with any change to a network or its pretraining that alters the weights."""
 
 _MAX_THREADS = 8
-_IMAGES_AN_UPDATE, _FROZEN_IMAGES_AN_UPDATE = 1024, 64
+_IMAGES_PER_UPDATE, _FROZEN_IMAGES_PER_UPDATE = 1024, 64
 
 
 def pretrained_weights(
@@ -45,7 +45,7 @@ def pretrained_weights(
     rows = dataset.training_rows(field=False)
     if joint:
         growth, rows = (~dataset.is_test).sum() / len(rows), np.flatnonzero(~dataset.is_test)
-        settings = _lengthened(settings, growth)
+        settings = _with_more_episodes(settings, growth)
     labels = dataset.labels[rows] - (0 if joint else dataset.field_classes)
     if (first := settings.pretraining.first_classes) is not None:
         rows, labels = rows[labels < first], labels[labels < first]
@@ -55,7 +55,7 @@ def pretrained_weights(
         "data": digest({"images": images, "labels": labels}),
         "quarter_turns": dataset.quarter_turns,
         "threads": threads,
-        **_arithmetic(device),
+        **_numeric_environment(device),
     }
     checkpoint = Entry("unfinished", key)
 
@@ -93,7 +93,7 @@ def _as_model_takes(dataset: Dataset) -> Callable[[Images], Images]:
     return lambda images: np.stack([resize(as_picture(pixels)) for pixels in images])
 
 
-def _lengthened(settings: Backbone, factor: float) -> Backbone:
+def _with_more_episodes(settings: Backbone, factor: float) -> Backbone:
     recipe = settings.pretraining
     steps = {key: round(factor * getattr(recipe, key)) for key in ("episodes", "halve_every")}
     return settings.model_copy(update={"pretraining": recipe.model_copy(update=steps)})
@@ -104,14 +104,18 @@ def embed_all(
 ) -> Floats:
     """An interrupted run goes on from what it had embedded."""
     images = dataset.inputs
-    key = {"weights": digest(weights), "images": digest({"images": images}), **_arithmetic(device)}
+    key = {
+        "weights": digest(weights),
+        "images": digest({"images": images}),
+        **_numeric_environment(device),
+    }
     key |= {"pooled": settings.pooled} | ({"name": settings.name} if settings.is_frozen else {})
     unfinished = Entry("unfinished", key)
 
     def make() -> Arrays:
         backbone, resized = FrozenBackbone(settings, weights, device), _as_model_takes(dataset)
         parts = list((unfinished.load() or {}).values())
-        size = _FROZEN_IMAGES_AN_UPDATE if settings.is_frozen else _IMAGES_AN_UPDATE
+        size = _FROZEN_IMAGES_PER_UPDATE if settings.is_frozen else _IMAGES_PER_UPDATE
         with progress.bar("Embedding references") as update, torch_threads(usable_cores()):
             saved_at = time.monotonic()
             for start in range(sum(map(len, parts)), len(images), size):
@@ -131,7 +135,7 @@ def embed_all(
     return found["embeddings"]
 
 
-def _arithmetic(device: str) -> dict[str, object]:
+def _numeric_environment(device: str) -> dict[str, object]:
     """What decides the last bits of a result. Training magnifies them."""
     is_gpu = device == "cuda"
     processor = torch.cuda.get_device_name() if is_gpu else torch.backends.cpu.get_cpu_capability()

@@ -66,7 +66,7 @@ def resizing_of(preprocessing: str) -> Resizing:
         raise InputError(f"its preprocessing is newer than format {FORMAT}; upgrade p2p-recon")
     try:
         resize = _RESIZERS[stored["library"]](stored["config"])
-        wide, tall = (resize(_blotches(*size)).shape for size in ((300, 420), (420, 300)))
+        wide, tall = (resize(_probe_image(*size)).shape for size in ((300, 420), (420, 300)))
     except (TypeError, ValueError, LookupError) as error:
         cause = f"its preprocessing can't be used: {first_line(error)}; {_OR_SQUARE}"
         raise InputError(cause, key=KEY) from None
@@ -126,7 +126,7 @@ def _needed_processor(settings: Backbone) -> Any:
 def _processor_config(processor: Any, side: int | None) -> dict[str, Any]:
     config: dict[str, Any] = json.loads(processor.to_json_string())
     if side:
-        scale = side / _resized_by(processor, _blotches(300, 300)).shape[1]
+        scale = side / _resized_by(processor, _probe_image(300, 300)).shape[1]
         for name in (name for name in ("size", "crop_size") if isinstance(config.get(name), dict)):
             config[name] = {key: round(at * scale) for key, at in config[name].items() if at}
     return config
@@ -154,7 +154,7 @@ def processor_pixel_map(settings: Backbone) -> PixelMap:
         return PixelMap.normalising(*_IMAGENET)
     if timm := getattr(processor, "data_config", None):
         return PixelMap.normalising(timm["mean"], timm["std"])
-    probe = _blotches(300, 420)
+    probe = _probe_image(300, 420)
     given = _resized_by(processor, probe).reshape(3, -1).T / 255
     taken = processor(probe, return_tensors="pt")["pixel_values"][0].reshape(3, -1).T.numpy()
     given = np.column_stack([given, np.ones(len(given))])
@@ -165,7 +165,7 @@ def processor_pixel_map(settings: Backbone) -> PixelMap:
     return PixelMap(solution[:3].T.round(5), solution[3].round(5))
 
 
-def _blotches(height: int, width: int) -> Image.Image:
+def _probe_image(height: int, width: int) -> Image.Image:
     """Coarse, so that shrinking keeps its range; and pale, so that no filter overshoots a byte."""
     colours = np.random.default_rng(0).integers(32, 224, (6, 6, 3), np.uint8)
     return Image.fromarray(colours).resize((width, height), Image.Resampling.BILINEAR)
@@ -201,9 +201,8 @@ def loading(settings: Backbone, *, downloads: bool) -> Iterator[None]:
 def torchvision_weights(settings: Backbone) -> Any:
     from torchvision import models
 
-    if (name := settings.name.removeprefix(TORCHVISION)) not in (
-        names := models.list_models(models)
-    ):
+    name, names = settings.name.removeprefix(TORCHVISION), models.list_models(models)
+    if name not in names:
         raise InputError(f"torchvision has no {name}; {suggest(name, names)}", key=KEY)
     return models.get_model_weights(name).DEFAULT
 

@@ -31,7 +31,7 @@ from p2p_recon.scenario.data import PRETRAINED_SIDE, PYTHON, TIMM, TORCHVISION, 
 _CONFIG, _PREPROCESSING = "config", "preprocessing"
 
 
-class _Found(NamedTuple):
+class _Model(NamedTuple):
     network: nn.Module
     pixels: PixelMap = PixelMap.normalising()
     config: str = ""
@@ -71,7 +71,7 @@ def restored(settings: Backbone, weights: Arrays) -> nn.Sequential:
     return network
 
 
-def _find(settings: Backbone, stored: Arrays | None) -> _Found:
+def _find(settings: Backbone, stored: Arrays | None) -> _Model:
     name, downloads = settings.name, stored is None and settings.weights is None
     with loading(settings, downloads=downloads):
         if name.startswith(PYTHON):
@@ -83,7 +83,7 @@ def _find(settings: Backbone, stored: Arrays | None) -> _Found:
         return _from_hugging_face(settings) if stored is None else _from_config(stored)
 
 
-def _wrapped(found: _Found, channels: int) -> nn.Sequential:
+def _wrapped(found: _Model, channels: int) -> nn.Sequential:
     """The first layer scales pixels as the network's own training did, and makes grey colour."""
     matrix, offset = (torch.tensor(each, dtype=torch.float32) for each in found.pixels)
     matrix = matrix if channels == 3 else matrix.sum(dim=1, keepdim=True)
@@ -93,14 +93,14 @@ def _wrapped(found: _Found, channels: int) -> nn.Sequential:
     return network.float().cpu().eval().requires_grad_(False)
 
 
-def _from_python(settings: Backbone) -> _Found:
+def _from_python(settings: Backbone) -> _Model:
     if settings.module is None:
         cause = f"{settings.name} was a module in Python, whose code isn't stored; give it again"
         raise InputError(cause, key=KEY)
-    return _Found(copy.deepcopy(settings.module))
+    return _Model(copy.deepcopy(settings.module))
 
 
-def _from_torchvision(settings: Backbone, downloads: bool) -> _Found:
+def _from_torchvision(settings: Backbone, downloads: bool) -> _Model:
     from torchvision import models
 
     name, weights = settings.name.removeprefix(TORCHVISION), torchvision_weights(settings)
@@ -119,14 +119,14 @@ def _from_torchvision(settings: Backbone, downloads: bool) -> _Found:
         owner, _, attribute = last.rpartition(".")
         setattr(network.get_submodule(owner), attribute, nn.Identity())
     scaling = weights.transforms()
-    return _Found(network, PixelMap.normalising(scaling.mean, scaling.std))
+    return _Model(network, PixelMap.normalising(scaling.mean, scaling.std))
 
 
-def _from_timm(name: str, downloads: bool) -> _Found:
+def _from_timm(name: str, downloads: bool) -> _Model:
     timm = optional("timm")
     network = timm.create_model(name, pretrained=downloads, num_classes=0)
     config = timm.data.resolve_model_data_config(network)
-    return _Found(network, PixelMap.normalising(config["mean"], config["std"]))
+    return _Model(network, PixelMap.normalising(config["mean"], config["std"]))
 
 
 class _Pooled(nn.Module):
@@ -155,7 +155,7 @@ class _BeforeClassifier(nn.Module):
         return rows
 
 
-def _from_hugging_face(settings: Backbone) -> _Found:
+def _from_hugging_face(settings: Backbone) -> _Model:
     source, transformers = hugging_face_source(settings), optional("transformers")
     model, missing = _load_transformer(transformers.AutoModel, source)
     vision = getattr(model, "vision_model", model)
@@ -183,7 +183,7 @@ def _from_hugging_face(settings: Backbone) -> _Found:
     layers = model.config.to_dict() | {"_name_or_path": ""}
     config = {"model": layers, "has_pooler": has_pooler, "reads_classifier": not has_pooler}
     text = json.dumps(config, default=str, sort_keys=True)
-    return _Found(network, processor_pixel_map(settings), text)
+    return _Model(network, processor_pixel_map(settings), text)
 
 
 def _classifier_of(config: Any) -> Any:
@@ -221,10 +221,10 @@ def _is_added_norm(model: Any, weight: str) -> bool:
     return is_added and isinstance(layer, nn.LayerNorm | nn.GroupNorm)
 
 
-def _from_config(stored: Arrays) -> _Found:
+def _from_config(stored: Arrays) -> _Model:
     transformers, config = optional("transformers"), json.loads(stored[_CONFIG].tobytes())
     layers = transformers.AutoConfig.for_model(**config["model"])
     if config.get("reads_classifier"):
-        return _Found(_BeforeClassifier(_classifier_of(layers)(layers)))
+        return _Model(_BeforeClassifier(_classifier_of(layers)(layers)))
     model = transformers.AutoModel.from_config(layers, trust_remote_code=False)
-    return _Found(_Pooled(model, config["has_pooler"]))
+    return _Model(_Pooled(model, config["has_pooler"]))

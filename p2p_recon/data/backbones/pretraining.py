@@ -249,25 +249,25 @@ def augmented(images: torch.Tensor, kind: str, side: int | None) -> torch.Tensor
     if kind == "none":
         return images
     count, channels, usual_side, _ = images.shape
-    rng = torch.rand(6, count) * 2 - 1
-    warps = _crops(rng) if kind == "photos" else _wobbles(rng)
+    draws = torch.rand(6, count) * 2 - 1
+    warps = _crops(draws) if kind == "photos" else _distortions(draws)
     shape = [count, channels, side or usual_side, side or usual_side]
     grid = functional.affine_grid(warps.T.reshape(count, 2, 3).to(images), shape, False)
     views = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
     return views.contiguous(memory_format=torch.channels_last)
 
 
-def _crops(rng: torch.Tensor) -> torch.Tensor:
-    size = _LEAST_CROP + (1 - _LEAST_CROP) * rng[0].abs()
-    stretch = _MOST_STRETCH ** rng[1]
+def _crops(draws: torch.Tensor) -> torch.Tensor:
+    size = _LEAST_CROP + (1 - _LEAST_CROP) * draws[0].abs()
+    stretch = _MOST_STRETCH ** draws[1]
     width, height = (size * stretch).clamp(max=1), (size / stretch).clamp(max=1)
-    across, down, none = rng[2] * (1 - width), rng[3] * (1 - height), torch.zeros_like(size)
-    return torch.stack([width.copysign(rng[4]), none, across, none, height, down])
+    across, down, none = draws[2] * (1 - width), draws[3] * (1 - height), torch.zeros_like(size)
+    return torch.stack([width.copysign(draws[4]), none, across, none, height, down])
 
 
-def _wobbles(rng: torch.Tensor) -> torch.Tensor:
-    angle, shear = rng[0] * _TURN, rng[1] * _SHEAR
-    width, height = 1 + rng[2:4] * _ZOOM
-    across, down = rng[4:] * _SHIFT
+def _distortions(draws: torch.Tensor) -> torch.Tensor:
+    angle, shear = draws[0] * _TURN, draws[1] * _SHEAR
+    width, height = 1 + draws[2:4] * _ZOOM
+    across, down = draws[4:] * _SHIFT
     cos, sin = angle.cos(), angle.sin()
     return torch.stack([width * cos, shear - sin, across, sin, height * cos, down])

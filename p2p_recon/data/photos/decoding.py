@@ -16,8 +16,8 @@ from p2p_recon.core.arrays import Ids, Images, Integers
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory, usable_cores
 from p2p_recon.core.units import format_bytes
-from p2p_recon.data.archives import File
-from p2p_recon.scenario.data import SOURCE_KEY, Data
+from p2p_recon.data.archives import File, source_error
+from p2p_recon.scenario.data import Data
 
 MAX_PIXELS = 178_000_000
 """Just under where Pillow itself refuses."""
@@ -53,7 +53,7 @@ class Decoded(NamedTuple):
     names: list[str]
     images: Images
     ids: Ids
-    evaluations: Ids
+    hashes: Ids
     """Perceptual hashes, if `data.ids` asks for them."""
 
     skipped: dict[str, str]
@@ -154,24 +154,22 @@ def decode_all(
 ) -> Decoded:
     """To middle squares, or by `resizing`. `place_of` tells where a file was found or listed."""
     height, width, resize = resizing or (side, side, lambda image: middle_square(image, side))
-    if 2 * (size := len(files) * 3 * height * width) > free_memory():
+    if 2 * (size := len(files) * 3 * height * width) > (free := free_memory()):
         cause = (
             f"{len(files):,} images of {height} pixels need twice {format_bytes(size)} of memory"
         )
-        raise InputError(
-            f"{cause}, and {format_bytes(free_memory())} is free", key="data.image_size"
-        )
+        raise InputError(f"{cause}, and {format_bytes(free)} is free", key="data.image_size")
 
     def decode(file: File) -> tuple[Images, int, int] | str:
         try:
             image, content_id = upright(file, None if resizing else side, settings.white_level)
         except UnreadableImageError as error:
             return str(error)
-        evaluation = perceptual_hash(image) if settings.ids == "perceptual" else 0
-        return resize(image), content_id, evaluation
+        perceptual = perceptual_hash(image) if settings.ids == "perceptual" else 0
+        return resize(image), content_id, perceptual
 
     images = np.empty((len(files), 3, height, width), dtype=np.uint8)
-    ids, evaluations = np.empty((2, len(files)), dtype=np.uint64)
+    ids, hashes = np.empty((2, len(files)), dtype=np.uint64)
     names: list[str] = []
     skipped = {}
     threads = min(usable_cores(), _MOST_THREADS)
@@ -179,19 +177,18 @@ def decode_all(
         try:
             for name, found in zip(files, pool.map(decode, files.values()), strict=True):
                 if not isinstance(found, str):
-                    images[len(names)], ids[len(names)], evaluations[len(names)] = found
+                    images[len(names)], ids[len(names)], hashes[len(names)] = found
                     names.append(name)
                 elif settings.unreadable == "skip":
                     skipped[name] = found
                 else:
                     cause = f"{place_of(name)}: {name} is not a readable image: {found}"
                     advice = "data.unreadable: skip leaves such files out"
-                    raise InputError(f"{cause}. {advice}", key=SOURCE_KEY)
+                    raise source_error(f"{cause}. {advice}")
         finally:
             pool.shutdown(cancel_futures=True)
-    return Decoded(
-        names, images[: len(names)], ids[: len(names)], evaluations[: len(names)], skipped
-    )
+    count = len(names)
+    return Decoded(names, images[:count], ids[:count], hashes[:count], skipped)
 
 
 def perceptual_hash(image: Image.Image) -> int:
@@ -202,7 +199,7 @@ def perceptual_hash(image: Image.Image) -> int:
 
 
 def shared_ids(
-    ids: Ids, evaluations: Ids, labels: Integers, most_bits: int = MOST_DIFFERING_BITS
+    ids: Ids, hashes: Ids, labels: Integers, most_bits: int = MOST_DIFFERING_BITS
 ) -> Ids:
     """Each image takes the id of the first original in its class that looks like it, or is one.
 
@@ -212,7 +209,7 @@ def shared_ids(
     originals: dict[int, list[int]] = {}
     for row, label in enumerate(labels.tolist()):
         earlier = originals.setdefault(label, [])
-        is_alike = np.bitwise_count(evaluations[earlier] ^ evaluations[row]) <= most_bits
+        is_alike = np.bitwise_count(hashes[earlier] ^ hashes[row]) <= most_bits
         if is_alike.any():
             shared[row] = ids[earlier[is_alike.argmax()]]
         else:

@@ -13,12 +13,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import decode_text
-from p2p_recon.data.archives import File, composed, content_of, list_files
+from p2p_recon.data.archives import File, composed, content_of, list_files, source_error
 from p2p_recon.data.photos.decoding import is_common_image
 from p2p_recon.data.photos.listing import SPLITS, tested_split
-from p2p_recon.scenario.data import SOURCE_KEY
 
 TEST_LIST = "_test.txt"
 
@@ -46,8 +44,8 @@ def read_layout(path: Path) -> Layout:
                 for image, file in files.items():
                     _add(at, domains, domain, image, file)
     if not domains:
-        raise InputError(f"{path} holds no DOMAIN/CLASS/IMAGE", key=SOURCE_KEY)
-    _check_spelling(path, domains)
+        raise source_error(f"{path} holds no DOMAIN/CLASS/IMAGE")
+    _check_case(path, domains)
     return Layout(domains, lists)
 
 
@@ -71,9 +69,7 @@ def _read(path: Path, depth: int) -> Layout:
                 continue  # A picture beside the domains, as of a README, belongs to none.
             if tuple(parts[:-3]) != wrapping or len(parts) < 3:
                 layout = "/".join([*wrapping, "DOMAIN/CLASS/IMAGE"])
-                raise InputError(
-                    f"{path}: {name} is not at {layout}, as most images are", key=SOURCE_KEY
-                )
+                raise source_error(f"{path}: {name} is not at {layout}, as most images are")
             _add(path, domains, parts[-3], "/".join(split + parts[-2:]), found[name])
     return Layout(domains, lists)
 
@@ -94,12 +90,10 @@ def _place(name: PurePosixPath, depth: int) -> tuple[list[str], list[str]]:
 def _add(path: Path, domains: dict[str, Files], domain: str, name: str, file: File) -> None:
     first = domains.setdefault(domain, {}).setdefault(name, file)
     if first is not file and content_of(first, path) != content_of(file, path):
-        raise InputError(
-            f"{path}: two different images would both be {domain}/{name}", key=SOURCE_KEY
-        )
+        raise source_error(f"{path}: two different images would both be {domain}/{name}")
 
 
-def _check_spelling(path: Path, domains: dict[str, Files]) -> None:
+def _check_case(path: Path, domains: dict[str, Files]) -> None:
     """`a` and `A` are two classes if some domain has both. Otherwise they may well be one."""
     homes: dict[str, dict[str, set[str]]] = {}
     for domain, files in domains.items():
@@ -109,7 +103,7 @@ def _check_spelling(path: Path, domains: dict[str, Files]) -> None:
         if len(spellings) > 1 and not set.intersection(*spellings.values()):
             both = " and ".join(f"{min(at)}/{name}" for name, at in sorted(spellings.items()))
             cause = f"{path}: {both} differ only in case; spell them alike, or further apart"
-            raise InputError(cause, key=SOURCE_KEY)
+            raise source_error(cause)
 
 
 def split_by_folder(names: list[str]) -> NDArray[np.bool_] | None:
@@ -123,12 +117,12 @@ def split_by_list(path: Path, content: bytes, names: list[str]) -> NDArray[np.bo
     try:
         listed, text = set(), unicodedata.normalize("NFC", decode_text(content))
     except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8; save it as UTF-8", key=SOURCE_KEY) from None
+        raise source_error(f"{path}: not UTF-8; save it as UTF-8") from None
     for line in text.splitlines():
         words = line.strip().replace("\\", "/").rsplit(maxsplit=1)
         listed.add(words[0] if words and words[-1].isdecimal() else " ".join(words))
     is_test = np.array([name in listed for name in names])
     if is_test.all() or not is_test.any():
         cause = f"lists {'every' if is_test.all() else 'no'} image, with paths such as {names[0]}"
-        raise InputError(f"{path} {cause}", key=SOURCE_KEY)
+        raise source_error(f"{path} {cause}")
     return is_test

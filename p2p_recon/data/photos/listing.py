@@ -5,18 +5,16 @@ from collections.abc import Set
 from pathlib import Path
 from typing import NamedTuple
 
-from p2p_recon.core.errors import InputError
 from p2p_recon.core.units import counted
-from p2p_recon.data.archives import File, composed, list_files
+from p2p_recon.data.archives import File, composed, list_files, source_error
 from p2p_recon.data.photos.decoding import is_image
-from p2p_recon.scenario.data import SOURCE_KEY
 
 SPLITS = ("train", "val", "test")
 SPLIT_OF = {split: split for split in SPLITS}
 SPLIT_OF |= {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
-class Listed(NamedTuple):
+class ListedImage(NamedTuple):
     name: str
     """Its path from the source."""
 
@@ -35,14 +33,14 @@ def tested_split(splits: set[str | None]) -> str:
     return "test" if "test" in splits else "val"
 
 
-def list_class_folders(path: Path) -> tuple[list[Listed], list[str]]:
+def list_class_folders(path: Path) -> tuple[list[ListedImage], list[str]]:
     """The images in order of class and name, and notes."""
     found = list_files(path, is_image)
     files = {composed(str(name)): file for name, file in found.items()}
     if len(files) < len(found):
         name = Counter(composed(str(name)) for name in found).most_common(1)[0][0]
         cause = f"two files are called {name}, with their accents stored in different ways"
-        raise InputError(f"{path}: {cause}", key=SOURCE_KEY)
+        raise source_error(cause, path)
     places, listed = _unwrapped({name: name.split("/") for name in files}), []
     splits, notes = _by_split(places), []
     trained = {parts[0] for parts in splits.get("train", {}).values()}
@@ -57,12 +55,12 @@ def list_class_folders(path: Path) -> tuple[list[Listed], list[str]]:
             continue
         _refuse_domains(path, of_split)
         listed += [
-            Listed(name, files[name], parts[0], str(path), split)
+            ListedImage(name, files[name], parts[0], str(path), split)
             for name, parts in of_split.items()
         ]
     if len({each.label for each in listed}) < 2:
         cause = "must hold a folder of images for each class, and two classes or more"
-        raise InputError(f"{path} {cause}; it has {counted(len(files), 'image')}", key=SOURCE_KEY)
+        raise source_error(f"{path} {cause}; it has {counted(len(files), 'image')}")
     listed.sort(key=lambda each: (each.label, each.name.split("/")))
     loose = sorted(files.keys() - {each.name for each in listed})
     left_out = f"{counted(len(loose), 'image')} in no class folder left out, such as"
@@ -105,9 +103,8 @@ def _refuse_domains(path: Path, places: dict[str, list[str]]) -> None:
     if is_deep and sum(count > 1 for count in names.values()) > 1:
         name = min(name for name, count in names.items() if count > 1)
         one, other, *_ = sorted(outer for outer, each in inner if each == name)
-        raise InputError(
+        raise source_error(
             f"{path} has both {one}/{name} and {other}/{name}, so either level could be the "
             f"classes. Name one of its folders, such as {one}; or set data.domains: all for "
-            "DOMAIN/CLASS/IMAGE; or list the images in a CSV file of path and label",
-            key=SOURCE_KEY,
+            "DOMAIN/CLASS/IMAGE; or list the images in a CSV file of path and label"
         )

@@ -14,12 +14,12 @@ from p2p_recon.core.dataset import (
     last_share_of_each,
     places_in_class,
 )
-from p2p_recon.core.errors import InputError
 from p2p_recon.core.units import counted
+from p2p_recon.data.archives import source_error
 from p2p_recon.data.photos.decoding import Resizing, decode_all, shared_ids
-from p2p_recon.data.photos.listing import Listed, list_class_folders, tested_split
+from p2p_recon.data.photos.listing import ListedImage, list_class_folders, tested_split
 from p2p_recon.data.photos.table import list_table
-from p2p_recon.scenario.data import SOURCE_KEY, Data
+from p2p_recon.scenario.data import Data
 
 SIDE = 84
 
@@ -34,14 +34,14 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     decoded = decode_all(files, side, settings, lambda at: firsts[at].place, resizing)
     if not (listed := [each for each in listed if each.name not in decoded.skipped]):
         name, cause = next(iter(decoded.skipped.items()))
-        raise InputError(f"{path} has no readable image; of {name}, {cause}", key=SOURCE_KEY)
+        raise source_error(f"{path} has no readable image; of {name}, {cause}")
 
     tested = tested_split({each.split for each in listed})
     examples = list(dict.fromkeys((at.name, at.label, at.split == tested) for at in listed))
     names, given_labels, is_test = map(np.array, zip(*examples, strict=True))
     class_names, labels = classes_of_path(given_labels, settings)
     if is_test.all():
-        raise InputError(f"{path} has only {tested} images, and none to train on", key=SOURCE_KEY)
+        raise source_error(f"{path} has only {tested} images, and none to train on")
     if not (has_own_split := bool(is_test.any())):
         is_test = _split(labels, class_names, settings, notes)
     elif len(untrained := np.setdiff1d(labels, labels[~is_test])):
@@ -49,14 +49,14 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
         cause += f"'{class_names[untrained[0]]}'"
         if len(untrained) == len(set(labels[is_test])):
             advice = "Name the folder train alone, or give each split the same classes"
-            raise InputError(f"{path}: all {cause}. {advice}", key=SOURCE_KEY)
+            raise source_error(f"{path}: all {cause}. {advice}")
         notes.append(cause)
 
     file_of = {name: number for number, name in enumerate(decoded.names)}
     rows = np.array([file_of[name] for name in names.tolist()])
     ids = decoded.ids[rows]
     if settings.ids == "perceptual":
-        ids = shared_ids(ids, decoded.evaluations[rows], labels)
+        ids = shared_ids(ids, decoded.hashes[rows], labels)
         alike = int((ids != decoded.ids[rows]).sum())
         notes.append(f"{counted(alike, 'image')} taken for a copy of another, by their looks")
     dataset = Dataset(
@@ -70,12 +70,8 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
         field_classes=len(class_names) - settings.base_classes,
         has_own_split=has_own_split,
     )
-    observation_log = _diary(
-        listed, {each: row for row, each in enumerate(examples)}, dataset, notes
-    )
-    return replace(
-        dataset, observation_log=observation_log, notes=tuple(notes), skipped=decoded.skipped
-    )
+    log = _observation_log(listed, {each: row for row, each in enumerate(examples)}, dataset, notes)
+    return replace(dataset, observation_log=log, notes=tuple(notes), skipped=decoded.skipped)
 
 
 def _split(
@@ -96,8 +92,8 @@ def _split(
     return is_test
 
 
-def _diary(
-    listed: list[Listed],
+def _observation_log(
+    listed: list[ListedImage],
     row_of: dict[tuple[str, str, bool], int],
     dataset: Dataset,
     notes: list[str],

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_text
 from p2p_recon.core.tables import Row, TableError, split_rows
 from p2p_recon.core.units import (
@@ -18,9 +17,9 @@ from p2p_recon.core.units import (
     parse_date,
     parse_duration,
 )
-from p2p_recon.data.archives import File, composed
+from p2p_recon.data.archives import File, composed, source_error
 from p2p_recon.data.photos.decoding import is_image
-from p2p_recon.data.photos.listing import SPLIT_OF, Listed, tested_split
+from p2p_recon.data.photos.listing import SPLIT_OF, ListedImage, tested_split
 from p2p_recon.scenario.data import SOURCE_KEY
 
 MAX_BYTES = 200_000_000
@@ -37,7 +36,7 @@ _BLANKS = " \t\xa0"
 _LONGEST_US = 10**15
 _BARE_DATE = re.compile(r"(3[6-9]|4\d|5[01])\d{3}(\.\d*)?|20[0-3]\d[01]\d[0-3]\d(\d{6})?")
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d\d?)?")
-_SWALLOWED_ROW = re.compile(r"\n.*\.(jpe?g|png)\b", re.IGNORECASE)
+_ROW_IN_A_CELL = re.compile(r"\n.*\.(jpe?g|png)\b", re.IGNORECASE)
 """Any other column may have several lines, but those won't name an image."""
 
 _DATE = re.compile(r"\d{4}[-/]|\d{8}T")
@@ -49,7 +48,7 @@ class _Record(NamedTuple):
     """Those that aren't empty."""
 
 
-def list_table(path: Path) -> tuple[list[Listed], list[str]]:
+def list_table(path: Path) -> tuple[list[ListedImage], list[str]]:
     """The images in the table's order, and notes.
 
     A row with no client and no time, where others have them, is for testing.
@@ -58,32 +57,30 @@ def list_table(path: Path) -> tuple[list[Listed], list[str]]:
     rows = list(_records(path, notes))
     logged = [key for key in ("client", "time") if any(key in row.cells for row in rows)]
     splits = {SPLIT_OF.get(row.cells.get("split", "").lower()) for row in rows}
-    has_untold = any(not row.cells.keys() & {*logged, "split"} for row in rows)
-    tested, listed = "test" if logged and has_untold else tested_split(splits), []
+    has_bare_rows = any(not row.cells.keys() & {*logged, "split"} for row in rows)
+    tested, listed = "test" if logged and has_bare_rows else tested_split(splits), []
     for row, time_us in zip(rows, _times_us(rows), strict=True):
         cells = row.cells
         split = SPLIT_OF.get(cells["split"].lower()) if "split" in cells else None
         if "split" in cells and split is None:
-            raise _refusal(row.place, f"split must be train, val or test, not {cells['split']!r}")
+            raise source_error(
+                f"split must be train, val or test, not {cells['split']!r}", row.place
+            )
         if logged and split is None and not cells.keys() & logged:
             split = "test"
         for key in ("path", "label", *(() if split == tested else logged)):
             if key not in cells:
-                raise _refusal(row.place, f"has no {key}")
+                raise source_error(f"has no {key}", row.place)
         name = PurePosixPath(cells["path"].replace("\\", "/")).as_posix()
         file = File(_as_stored(path.parent, name))
         listed.append(
-            Listed(name, file, cells["label"], row.place, split, cells.get("client"), time_us)
+            ListedImage(name, file, cells["label"], row.place, split, cells.get("client"), time_us)
         )
     return listed, notes
 
 
 def logged_clients(path: Path) -> set[str]:
     return {row.cells["client"] for row in _records(path, []) if "client" in row.cells}
-
-
-def _refusal(place: str | Path, cause: str) -> InputError:
-    return InputError(f"{place}: {cause}", key=SOURCE_KEY)
 
 
 def _as_stored(folder: Path, name: str) -> Path:
@@ -98,7 +95,7 @@ def _as_stored(folder: Path, name: str) -> Path:
 def _records(path: Path, notes: list[str]) -> Iterator[_Record]:
     text = read_text(path, max_bytes=MAX_BYTES, key=SOURCE_KEY)
     if "\0" in text:
-        raise _refusal(path, "is not text; save it as CSV in UTF-8")
+        raise source_error("is not text; save it as CSV in UTF-8", path)
     separator, header_line, columns = _header(path, text)
     count, width = 0, max(columns.values()) + 1
     for line, cells, _ in _split(path, text, separator):
@@ -112,16 +109,15 @@ def _records(path: Path, notes: list[str]) -> Iterator[_Record]:
         elif line > header_line and any(cells) and not _is_comment(cells):
             if any(cells[width:]):
                 cause = f"has more than {width} cells; put a value with {separator!r} in quotes"
-                raise _refusal(f"{path}, line {line}", cause)
+                raise source_error(cause, f"{path}, line {line}")
             given = {key: cells[at] for key, at in columns.items() if any(cells[at : at + 1])}
-            if any("\n" in cell for cell in given.values()) or _SWALLOWED_ROW.search(
-                "".join(cells)
-            ):
-                raise _refusal(f"{path}, line {line}", "a quote is never closed")
+            has_line_end = any("\n" in cell for cell in given.values())
+            if has_line_end or _ROW_IN_A_CELL.search("".join(cells)):
+                raise source_error("a quote is never closed", f"{path}, line {line}")
             yield _Record(f"{path}, line {line}", given)
             count += 1
     if not count:
-        raise _refusal(path, "lists no image")
+        raise source_error("lists no image", path)
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -132,7 +128,7 @@ def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
     try:
         yield from split_rows(io.StringIO(text), separator, lambda at: composed(at.strip(_BLANKS)))
     except TableError as error:
-        raise _refusal(f"{path}, line {error.line}", f"not CSV: {error}") from None
+        raise source_error(f"not CSV: {error}", f"{path}, line {error.line}") from None
 
 
 def _header(path: Path, text: str) -> tuple[str, int, dict[str, int]]:
@@ -149,34 +145,38 @@ def _header(path: Path, text: str) -> tuple[str, int, dict[str, int]]:
             }
             if columns.keys() >= {"path", "label"}:
                 for at in (at for at in columns.values() if names.count(names[at]) > 1):
-                    raise _refusal(f"{path}, line {line}", f"two columns are called {cells[at]}")
+                    raise source_error(
+                        f"two columns are called {cells[at]}", f"{path}, line {line}"
+                    )
                 if {"date", "time"} <= set(names):
                     cause = "has both a date and a time; join them in one column, time"
-                    raise _refusal(f"{path}, line {line}", cause)
+                    raise source_error(cause, f"{path}, line {line}")
                 return separator, line, columns
     for separator, rows in tables.items():
         first = next((row.cells for row in rows if any(row.cells)), [])
         if len(first) == 2 and is_image(PurePosixPath(first[0])):
             return separator, 0, {"path": 0, "label": 1}
     cause = "needs a header with the columns path and label, and perhaps client, time and split"
-    raise _refusal(path, f"{cause}; it begins {top.partition(chr(10))[0][:60]!r}")
+    raise source_error(f"{cause}; it begins {top.partition(chr(10))[0][:60]!r}", path)
 
 
 def _times_us(rows: list[_Record]) -> list[int | None]:
     """Lengths of time count from the run's start. With dates, the run starts at the earliest."""
-    moments = {at: _moment(row) for at, row in enumerate(rows) if "time" in row.cells}
+    moments = {at: _parse_time(row) for at, row in enumerate(rows) if "time" in row.cells}
     kinds: dict[str, _Record] = {}
     for at, (kind, _) in moments.items():
         kinds.setdefault(kind, rows[at])
     if len(kinds) > 1:
         (usual, _), (kind, row), *_ = kinds.items()
-        raise _refusal(row.place, f"the time {row.cells['time']!r} is {kind}, and others {usual}")
+        raise source_error(
+            f"the time {row.cells['time']!r} is {kind}, and others {usual}", row.place
+        )
     times_us = [time_us for _, time_us in moments.values()]
     if kinds:
         _refuse_bare_dates([rows[at] for at in moments])
     start_us = 0 if "a length of time" in kinds else min(times_us, default=0)
     for at in (at for at, (_, time_us) in moments.items() if time_us - start_us > _LONGEST_US):
-        raise _refusal(rows[at].place, "is over the limit of 31 years after the earliest time")
+        raise source_error("is over the limit of 31 years after the earliest time", rows[at].place)
     return [moments[at][1] - start_us if at in moments else None for at in range(len(rows))]
 
 
@@ -185,10 +185,10 @@ def _refuse_bare_dates(rows: list[_Record]) -> None:
     if all(_BARE_DATE.fullmatch(row.cells["time"]) for row in rows):
         cause = f"the time {rows[0].cells['time']} could be seconds, or a date"
         advice = "add an s to it, or write dates as 2026-03-01 14:05:00"
-        raise _refusal(rows[0].place, f"{cause}; {advice}")
+        raise source_error(f"{cause}; {advice}", rows[0].place)
 
 
-def _moment(row: _Record) -> tuple[str, int]:
+def _parse_time(row: _Record) -> tuple[str, int]:
     text = row.cells["time"]
     try:
         if _DATE.match(text):
@@ -204,4 +204,4 @@ def _moment(row: _Record) -> tuple[str, int]:
     except (ValueError, OverflowError):
         pass
     cause = f"the time {text[:40]!r} must be seconds, or such as 90s or 2026-03-01 14:05:00"
-    raise _refusal(row.place, cause)
+    raise source_error(cause, row.place)

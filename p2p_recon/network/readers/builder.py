@@ -1,4 +1,4 @@
-"""Gathers the nodes and edges that a reader finds, and makes a `Reading` of them."""
+"""Gathers the nodes and edges that a reader finds, and makes a `RawGraph` of them."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -9,7 +9,7 @@ import networkx as nx
 
 from p2p_recon.core import units
 from p2p_recon.core.tables import to_number, to_whole
-from p2p_recon.network.raw_graph import Reading, check_graph_fits
+from p2p_recon.network.raw_graph import RawGraph, check_graph_fits
 from p2p_recon.network.readers.source import (
     MAX_NODES,
     MAX_ROWS,
@@ -54,7 +54,7 @@ class Builder:
         self._attribute_names: set[str] = set()
 
     def add_node(self, name: str, given: Mapping[str, Any] | None = None) -> None:
-        found = node_attributes(self.source, given) if given else {}
+        found = _node_attributes(self.source, given) if given else {}
         self.declared.setdefault(name, {}).update(found)
 
     def add_numbered_nodes(self, first: int, count: int, line: int | None = None) -> None:
@@ -86,14 +86,14 @@ class Builder:
             if name not in self.declared:
                 raise self.source.error(f"an edge names {quote(name)}, which is no node", line)
 
-    def finish(self) -> Reading:
+    def finish(self) -> RawGraph:
         keys = self._node_keys()
         listed = [contact for some in self._contacts.values() for contact in some]
         try:
             check_graph_fits(len(keys), len(self._edges) + len(self._contacts), len(listed))
         except ValueError as error:
             raise self.source.error(str(error)) from None
-        if ignored := sorted(name for name in self._attribute_names if not is_read(name)):
+        if ignored := sorted(name for name in self._attribute_names if not _is_read(name)):
             self.source.note(f"ignored the edge attributes {', '.join(ignored)[:200]}")
         graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
         graph.add_nodes_from((key, self.declared.get(name, {})) for name, key in keys.items())
@@ -109,8 +109,8 @@ class Builder:
                 graph.add_edge(keys[edge.head], keys[edge.tail], **attributes)
                 self.source.note("added a two-way edge among one-way ones in both directions")
         source = self.source
-        return Reading(
-            self.format, graph, is_directed, source.notes, source.doubt, source.lacks_slot
+        return RawGraph(
+            self.format, graph, is_directed, source.notes, source.deferred_error, source.lacks_slot
         )
 
     def _node_keys(self) -> Mapping[str, int | str | None]:
@@ -145,12 +145,12 @@ def quantity_named(name: str) -> tuple[str, str] | None:
     return None
 
 
-def is_read(name: str) -> bool:
+def _is_read(name: str) -> bool:
     """Whether an edge's attribute has a meaning here, or could have none."""
     return bool(quantity_named(name) or _STRUCTURE.fullmatch(plain_name(name)))
 
 
-def node_attributes(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
+def _node_attributes(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
     named = {plain_name(name): value for name, value in given.items() if value not in (None, "")}
 
     def first(*names: str) -> Any:
@@ -191,7 +191,7 @@ def edge_attributes(source: Source, given: Mapping[str, Any], line: int | None) 
             if number > 0 and not unit and quantity in _EXAMPLE_UNITS:
                 key = f"topology.{quantity}_unit: {_EXAMPLE_UNITS[quantity]}"
                 cause = f"{quote(name)} is {number:g}, but in what unit? Set one, as in `{key}`"
-                source.defer_doubt(cause, line)
+                source.defer_error(cause, line)
                 continue
             value = f"{number}{unit}"
         try:

@@ -23,7 +23,7 @@ from p2p_recon.core.tables import (
 from p2p_recon.core.units import UNIX_SECONDS_FROM
 from p2p_recon.network.readers.builder import plain_name, quantity_named
 from p2p_recon.network.readers.rows import find_roles, names_both_ends
-from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.source import IF_EDGES, Source, quote
 from p2p_recon.network.readers.traces import STATES, is_slotted
 
 _LAYOUTS = {
@@ -34,8 +34,7 @@ _LAYOUTS = {
 }
 _HAGGLE_WIDTH = 6
 
-_IF_EDGES = "If each row is one edge, set `topology.format: edges`"
-_CONVERT = f"That format isn't read; save the graph as GraphML or GML. {_IF_EDGES}"
+_CONVERT = f"That format isn't read; save the graph as GraphML or GML. {IF_EDGES}"
 _NAME_COLUMNS = "Name `topology.columns`, as in [source, kind, target] or [kind, source, target]"
 _MARK = re.compile(r"\s*#\s*(\S*)\s*")
 _QUANTITY = re.compile(r"[\d.]+ ?[a-zA-Z/%]+")
@@ -55,7 +54,7 @@ def choose_columns(
         raise source.error("`topology.columns` must name a source and a target")
     if options.columns:
         return "edges", options.columns
-    header = with_row_names(source, header, rows) if header else []
+    header = _with_row_names(source, header, rows) if header else []
     names = _name_ends(source, header)
     if names_both_ends(names) and options.format in (None, "edges"):
         layout = "edges"
@@ -65,9 +64,9 @@ def choose_columns(
     if layout == "edges" and not (options.format or is_konect):
         ends = [find_roles(names)[end].place for end in _LAYOUTS["edges"]]
         if ends == [0, 1] and any(len(row.cells) > len(header) for row in rows):
-            check_unnamed_edges(source, rows)
+            _check_unnamed_edges(source, rows)
         if header and not names_both_ends(header):
-            check_named_edges(source, header, ends, rows)
+            _check_named_edges(source, header, ends, rows)
     return layout, names
 
 
@@ -95,7 +94,7 @@ def _guess_layout(source: Source, rows: list[Row]) -> str:
     if all(cell.lower() in STATES for cell in columns[3]):
         return "contacts"
     if max(widths) < _HAGGLE_WIDTH:
-        check_not_positions(source, rows)
+        _check_not_positions(source, rows)
     if _is_haggle(source, rows, columns):
         return "haggle"
     if len(widths) > 1:
@@ -115,11 +114,8 @@ def _check_not_neighbour_lists(source: Source, rows: list[Row]) -> None:
     are_like_ids = 2 * sum(cell in ids for cell in extras) >= len(extras)
     if are_like_ids or are_whole(extras):
         odd = next(row for row in rows if len(row.cells) != len(rows[0].cells))
-        cause = (
-            f"has {len(odd.cells)} values, but line {rows[0].line} has {len(rows[0].cells)}. "
-            "If each row is one edge, set `topology.format: edges`"
-        )
-        raise source.error(cause, odd.line)
+        cause = f"has {len(odd.cells)} values, but line {rows[0].line} has {len(rows[0].cells)}"
+        raise source.error(f"{cause}. {IF_EDGES}", odd.line)
 
 
 def _numbers(column: list[str]) -> list[float]:
@@ -217,7 +213,7 @@ def check_no_sections(source: Source, rows: list[Row]) -> None:
             raise source.error(cause, min(hubs))
 
 
-def with_row_names(source: Source, header: list[str], rows: list[Row]) -> list[str]:
+def _with_row_names(source: Source, header: list[str], rows: list[Row]) -> list[str]:
     """R leaves the column of row names out of its header. Others leave out the last column."""
     first = column_of(rows, 0)
     if {len(row.cells) for row in rows} != {len(header) + 1} or len(set(first)) < len(rows):
@@ -243,7 +239,7 @@ def with_row_names(source: Source, header: list[str], rows: list[Row]) -> list[s
     return header
 
 
-def check_not_positions(source: Source, rows: list[Row]) -> None:
+def _check_not_positions(source: Source, rows: list[Row]) -> None:
     """In rows of `time node x y`, a node comes once at nearly each time from its first to last."""
     first, second, x, y = (column_of(rows, place) for place in range(4))
     if not (are_numbers(x) and are_numbers(y)) or len({*zip(first, second, strict=True)}) < len(x):
@@ -270,7 +266,7 @@ def check_not_positions(source: Source, rows: list[Row]) -> None:
             raise source.error(cause, rows[0].line)
 
 
-def check_named_edges(source: Source, header: list[str], ends: list[int], rows: list[Row]) -> None:
+def _check_named_edges(source: Source, header: list[str], ends: list[int], rows: list[Row]) -> None:
     """The header names no source and target, and `ends` are the columns that would be taken."""
     name = header[ends[1]] if ends[1] < len(header) else ""
     is_a_value = _OF_ONE_NODE.fullmatch(plain_name(name)) or quantity_named(name)
@@ -284,7 +280,7 @@ def check_named_edges(source: Source, header: list[str], ends: list[int], rows: 
             raise _which_columns(source, rows[0])
 
 
-def check_unnamed_edges(source: Source, rows: list[Row]) -> None:
+def _check_unnamed_edges(source: Source, rows: list[Row]) -> None:
     """The first two cells of each row would be its nodes, and the rest its values."""
     tails, heads, thirds = (column_of(rows, place) for place in range(3))
     if not (wide := [row for row in rows if len(row.cells) > 2]):
@@ -316,7 +312,7 @@ def check_unnamed_edges(source: Source, rows: list[Row]) -> None:
     if len(listed) == len(rows) and all(
         len(listed.intersection(row.cells)) == len(row.cells) for row in rows
     ):
-        cause = f"each row may be a node and all its neighbours, which isn't read. {_IF_EDGES}"
+        cause = f"each row may be a node and all its neighbours, which isn't read. {IF_EDGES}"
         raise source.error(cause, rows[0].line)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from p2p_recon.network.raw_graph import Reading
+from p2p_recon.network.raw_graph import RawGraph
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.dot import read_dot
 from p2p_recon.network.readers.gml import read_gml
@@ -42,7 +42,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
 }
 
 
-def read_file(path: Path, options: FileOptions) -> Reading:
+def read_file(path: Path, options: FileOptions) -> RawGraph:
     """Read a graph or a contact trace. Whatever is wrong or unclear is an `InputError`."""
     source = Source(path, options)
     starts = {

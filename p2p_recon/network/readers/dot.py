@@ -29,29 +29,29 @@ _PORT_OR_SUBGRAPH_NAME = re.compile(r":\s*n\d+|subgraph\s*(?:n\d+\s*)?(?=b\d)")
 _NODE_LIST = re.compile(r"(?P<arrow>-[->]\s*)?(?P<nodes>n\d+(?:\s*,\s*n\d+)+)(?P<list>\s*\[)?")
 
 
-class Block(NamedTuple):
+class _Block(NamedTuple):
     line: int
     text: str
     name: str | None
     """The alias of a subgraph's name, by which it can be opened again."""
 
 
-class Blocks(NamedTuple):
+class _Blocks(NamedTuple):
     outside: str
     """The text around the outermost braces."""
-    inside: dict[str, Block]
+    inside: dict[str, _Block]
     names: dict[str, str]
 
 
 def read_dot(source: Source) -> Builder:
-    blocks = split_blocks(source)
+    blocks = _split_blocks(source)
     if not (graph := _GRAPH.fullmatch(blocks.outside)):
         count = len(_GRAPH.findall(blocks.outside))
         cause = "not valid DOT: expected 'graph { ... }' and nothing else"
         raise source.error(f"holds {count} graphs; expected one" if count > 1 else cause)
-    walk = _Walk(Builder(source, "dot"), blocks, is_directed=graph["kind"] == "digraph")
-    walk.add_nodes(graph["block"], _Subgraph())
-    return walk.builder
+    visitor = _DotVisitor(Builder(source, "dot"), blocks, is_directed=graph["kind"] == "digraph")
+    visitor.add_nodes(graph["block"], _Subgraph())
+    return visitor.builder
 
 
 @dataclass
@@ -73,10 +73,10 @@ class _Subgraph:
         return child
 
 
-class _Walk:
+class _DotVisitor:
     """Adding a node or a block returns the nodes that it names, for an edge to fan out to."""
 
-    def __init__(self, builder: Builder, blocks: Blocks, *, is_directed: bool) -> None:
+    def __init__(self, builder: Builder, blocks: _Blocks, *, is_directed: bool) -> None:
         self.builder = builder
         self._blocks = blocks
         self._is_directed = is_directed
@@ -146,9 +146,9 @@ class _Walk:
                 self.builder.add_edge(tail, head, given, is_one_way=is_one_way)
 
 
-def split_blocks(source: Source) -> Blocks:
+def _split_blocks(source: Source) -> _Blocks:
     aliases: dict[str, str] = {}
-    blocks: dict[str, Block] = {}
+    blocks: dict[str, _Block] = {}
     opened: list[tuple[int, list[str]]] = [(1, [])]
     names: list[str | None] = []
     last_two = ["", ""]
@@ -165,7 +165,7 @@ def split_blocks(source: Source) -> Blocks:
         elif token == "}" and len(opened) > 1:
             start, _ = opened.pop()
             alias = f"b{len(blocks)}"
-            blocks[alias] = Block(start, _simplify(" ".join(words)), names.pop())
+            blocks[alias] = _Block(start, _simplify(" ".join(words)), names.pop())
             opened[-1][1].append(alias + "\n" * (line - start))
         elif not match["gap"]:
             is_in_list = token == "[" or (is_in_list and token != "]")
@@ -179,7 +179,7 @@ def split_blocks(source: Source) -> Blocks:
         source.check_limit(len(opened) - 1, MAX_DEPTH, "levels of braces in a DOT file", line)
     if len(opened) > 1:
         raise source.error("not valid DOT: a brace is never closed", opened[-1][0])
-    return Blocks(" ".join(opened[0][1]), blocks, {alias: name for name, alias in aliases.items()})
+    return _Blocks(" ".join(opened[0][1]), blocks, {alias: name for name, alias in aliases.items()})
 
 
 def _unquote(token: str) -> str:

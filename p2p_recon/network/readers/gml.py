@@ -23,7 +23,7 @@ def read_gml(source: Source) -> Builder:
     source.check_limit(source.text.count("["), MAX_NODES + MAX_ROWS, "lists in a GML file")
     source.check_words()
     try:
-        graph = nx.parse_gml("".join(_respell(source)), label="id")
+        graph = nx.parse_gml("".join(_normalised_tokens(source)), label="id")
     except (nx.NetworkXError, AttributeError, TypeError, RecursionError) as error:
         cause = str(error) if isinstance(error, nx.NetworkXError) else "a list is out of place"
         place = re.search(r" at \((\d+), \d+\)$", cause)
@@ -38,7 +38,7 @@ def read_gml(source: Source) -> Builder:
     return builder
 
 
-def _respell(source: Source) -> Iterator[str]:
+def _normalised_tokens(source: Source) -> Iterator[str]:
     """Make it a directed multigraph with plain keys, whose values are all ASCII strings."""
     key = None
     depth = 0
@@ -57,11 +57,8 @@ def _respell(source: Source) -> Iterator[str]:
             yield "\n" * token.count("\n")
         elif key is None:
             key = token.lower()
-            yield (
-                f"{key} "
-                if key in _STRUCTURE
-                else f"{_PREFIX}{re.sub('(?a)[^A-Za-z0-9]', '_', token)} "
-            )
+            plain = _PREFIX + re.sub("(?a)[^A-Za-z0-9]", "_", token)
+            yield f"{key if key in _STRUCTURE else plain} "
         else:
             value = " ".join(token.removeprefix('"').removesuffix('"').split())
             if key in _ID_KEYS and value == token and (number := to_whole(value)) is not None:

@@ -9,22 +9,17 @@ from typing import NamedTuple
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.tables import Row, are_numbers, are_whole, to_number, to_whole
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.rows import (
-    MAX_TITLE_ROWS,
-    is_named_header,
-    note_titles,
-    table_rows,
-)
-from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, is_named_header, note_titles, table_rows
+from p2p_recon.network.readers.source import IF_EDGES, Source, quote
 
 _WORDS = {"": 0, "-": 0, "nan": 0, "inf": 0, "false": 0, "true": 1}
 _WIDEST_EDGE_ROW = 6
 _SAMPLE_SIZE = 50
-_SURE = 2
-"""The `_likeness` that no edge list is expected to reach."""
+_SURE_SCORE = 2
+"""The `_matrix_score` that no edge list is expected to reach."""
 
 
-class Matrix(NamedTuple):
+class _Matrix(NamedTuple):
     titles: list[Row]
     rows: list[Row]
     """Without their labels."""
@@ -34,8 +29,7 @@ class Matrix(NamedTuple):
 
 def read_matrix(source: Source, rows: list[Row]) -> Builder | None:
     """None if the table is no matrix."""
-    matrix = find_matrix(source, rows)
-    if matrix is None:
+    if (matrix := _find_matrix(source, rows)) is None:
         return None
     note_titles(source, matrix.titles)
     numbered = [str(number) for number in range(len(matrix.rows))]
@@ -52,11 +46,11 @@ def read_matrix(source: Source, rows: list[Row]) -> Builder | None:
         for head, cell in zip(heads, row.cells, strict=False)
         if _is_link(source, cell, row.line)
     )
-    add_entries(builder, entries)
+    _add_entries(builder, entries)
     return builder
 
 
-def add_entries(
+def _add_entries(
     builder: Builder, entries: Iterable[tuple[str, str]], *, is_mirrored: bool = False
 ) -> None:
     listed = set()
@@ -70,7 +64,7 @@ def add_entries(
 
 
 def _is_link(source: Source, cell: str, line: int) -> bool:
-    if (value := entry_value(cell)) is None:
+    if (value := _entry_value(cell)) is None:
         raise source.error(f"expected a number in the matrix (got {quote(cell)})", line)
     if value < 0:
         source.note("took a negative entry to be a link")
@@ -78,21 +72,21 @@ def _is_link(source: Source, cell: str, line: int) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def entry_value(cell: str) -> float | None:
+def _entry_value(cell: str) -> float | None:
     return _WORDS.get(cell.lower(), to_number(cell))
 
 
-def find_matrix(source: Source, rows: list[Row]) -> Matrix | None:
+def _find_matrix(source: Source, rows: list[Row]) -> _Matrix | None:
     is_named = any(map(is_named_header, rows[:MAX_TITLE_ROWS]))
     matrix = _labelled_both_ways(source, rows) or _square(source, rows, is_named=is_named)
     if not matrix and not is_named:
         matrix = _labelled_by_row(source, rows)
-    if not matrix and (source.options.format or (not is_named and _is_cut_matrix(rows))):
+    if not matrix and (source.options.format or (not is_named and _is_incomplete_matrix(rows))):
         raise _not_square(source, rows)
     return matrix
 
 
-def _labelled_both_ways(source: Source, rows: list[Row]) -> Matrix | None:
+def _labelled_both_ways(source: Source, rows: list[Row]) -> _Matrix | None:
     """A header that names the same nodes as the first column does, with or without a corner."""
     for index, header in enumerate(rows[:MAX_TITLE_ROWS]):
         size = len(rows) - index - 1
@@ -101,7 +95,7 @@ def _labelled_both_ways(source: Source, rows: list[Row]) -> Matrix | None:
         corner = header.cells[0] if len(header.cells) > size else None
         labels = header.cells[-size:]
         # A symmetric matrix's first row matches its first column too.
-        is_entry = bool(corner) and entry_value(header.cells[0]) is not None
+        is_entry = bool(corner) and _entry_value(header.cells[0]) is not None
         if is_entry or (are_numbers(labels) and len(set(labels)) < size):
             continue
         row_labels, values = _split_labels(rows[index + 1 :])
@@ -109,13 +103,13 @@ def _labelled_both_ways(source: Source, rows: list[Row]) -> Matrix | None:
         if width > size or (width < size and corner is None):
             continue
         if sorted(labels) == sorted(row_labels):
-            return Matrix(rows[:index], values, row_labels, labels)
+            return _Matrix(rows[:index], values, row_labels, labels)
         if corner == "" and not any(map(str.isdecimal, row_labels)):
             raise source.error("the matrix's rows and columns have different labels", header.line)
     return None
 
 
-def _square(source: Source, rows: list[Row], *, is_named: bool) -> Matrix | None:
+def _square(source: Source, rows: list[Row], *, is_named: bool) -> _Matrix | None:
     """As many rows as columns, perhaps below a header."""
     size = len(rows[-1].cells)
     above, body = rows[:-size], rows[-size:]
@@ -125,22 +119,22 @@ def _square(source: Source, rows: list[Row], *, is_named: bool) -> Matrix | None
     if above and len(above[-1].cells) == size and _are_labels(source, above[-1].cells, body):
         labels = above.pop().cells
     # Labels such as `A B C` look like the names of an edge's ends.
-    if is_named and not source.options.format and (size < 3 or _likeness(body) < _SURE):
+    if is_named and not source.options.format and (size < 3 or _matrix_score(body) < _SURE_SCORE):
         return None
     if _are_titles(above, size) and (source.options.format or _is_matrix(source, body)):
-        return Matrix(above, body, column_labels=labels)
+        return _Matrix(above, body, column_labels=labels)
     return None
 
 
-def _labelled_by_row(source: Source, rows: list[Row]) -> Matrix | None:
+def _labelled_by_row(source: Source, rows: list[Row]) -> _Matrix | None:
     size = len(rows[-1].cells) - 1
     above, body = rows[:-size], rows[-size:]
     if size < 3 or [len(row.cells) for row in body] != [size + 1] * size:
         return None
     labels, values = _split_labels(body)
-    is_matrix = source.options.format or _likeness(values) >= _SURE
+    is_matrix = source.options.format or _matrix_score(values) >= _SURE_SCORE
     if is_matrix and _are_titles(above, size) and _are_labels(source, labels, values):
-        return Matrix(above, values, row_labels=labels)
+        return _Matrix(above, values, row_labels=labels)
     return None
 
 
@@ -156,16 +150,16 @@ def _are_titles(rows: list[Row], size: int) -> bool:
 
 
 def _are_labels(source: Source, cells: list[str], body: list[Row]) -> bool:
-    if source.options.header or all(entry_value(cell) is None for cell in cells):
+    if source.options.header or all(_entry_value(cell) is None for cell in cells):
         return True
     are_ids = len(set(cells)) == len(cells) > 2 and are_whole(cells)
-    return are_ids and _likeness(body) >= _SURE
+    return are_ids and _matrix_score(body) >= _SURE_SCORE
 
 
-def _likeness(rows: list[Row]) -> int:
+def _matrix_score(rows: list[Row]) -> int:
     """A point for symmetry, one for an empty diagonal, and two for nothing but 0 and 1."""
     size = min(len(rows), _SAMPLE_SIZE)
-    values = [[entry_value(row.cell(column)) for column in range(size)] for row in rows[:size]]
+    values = [[_entry_value(row.cell(column)) for column in range(size)] for row in rows[:size]]
     if any(None in row for row in values):
         return 0
     is_symmetric = all(values[i][j] == values[j][i] for i in range(size) for j in range(i))
@@ -178,29 +172,29 @@ def _is_matrix(source: Source, rows: list[Row]) -> bool:
     """Whether a square table is a matrix, and not a few edges with values."""
     size = len(rows)
     columns = list(zip(*(row.cells for row in rows), strict=True))
-    if any(all(entry_value(cell) is None for cell in column) for column in columns[:7]):
+    if any(all(_entry_value(cell) is None for cell in column) for column in columns[:7]):
         return False
     ends = [cell for column in columns[:2] for cell in column]
-    has_fractions = any(entry_value(cell) is not None and to_whole(cell) is None for cell in ends)
+    has_fractions = any(_entry_value(cell) is not None and to_whole(cell) is None for cell in ends)
     if size <= 2:  # Whole numbers give the same link either way, or are two edges.
         return has_fractions and are_numbers(ends)
     if size > _WIDEST_EDGE_ROW or has_fractions:
         return True
-    likeness = _likeness(rows)
-    if (size, likeness) in ((3, 1), (5, 0)):  # Haggle's 4 and 6 columns have their own test.
+    score = _matrix_score(rows)
+    if (size, score) in ((3, 1), (5, 0)):  # Haggle's 4 and 6 columns have their own test.
         cause = (
             f"is this a {size} × {size} matrix, or {size} edges with values? "
             "Set `topology.format` to matrix or edges"
         )
         raise source.error(cause, rows[0].line)
-    return likeness > 0
+    return score > 0
 
 
-def _is_cut_matrix(rows: list[Row]) -> bool:
+def _is_incomplete_matrix(rows: list[Row]) -> bool:
     """A matrix that lacks a row or a cell must not pass for an edge list."""
     width = len(rows[len(rows) // 2].cells)
     first = 1 if width > 3 else 0  # Skip labels, if there is room for them.
-    sample = {entry_value(cell) for row in rows[1:_SAMPLE_SIZE] for cell in row.cells[first:]}
+    sample = {_entry_value(cell) for row in rows[1:_SAMPLE_SIZE] for cell in row.cells[first:]}
     is_wide = width > _WIDEST_EDGE_ROW and bool(sample) and None not in sample
     return is_wide or (min(width, len(rows)) > 2 and sample == {0, 1})
 
@@ -213,8 +207,7 @@ def _not_square(source: Source, rows: list[Row]) -> InputError:
         if odd
         else f"{len(rows):,} rows of {width:,} values are not a square matrix"
     )
-    advice = "If each row is one edge, set `topology.format: edges`"
-    return source.error(f"{cause}. {advice}", (odd or rows[0]).line)
+    return source.error(f"{cause}. {IF_EDGES}", (odd or rows[0]).line)
 
 
 def read_matrix_market(source: Source) -> Builder:
@@ -250,7 +243,7 @@ def read_matrix_market(source: Source) -> Builder:
         source.note(f"took entries of 0 to be no link: {zeros:,}")
         matrix.eliminate_zeros()
     pairs = [(str(row + 1), str(column + 1)) for row, column in zip(*matrix.coords, strict=True)]
-    add_entries(builder, pairs, is_mirrored=is_symmetric)
+    _add_entries(builder, pairs, is_mirrored=is_symmetric)
     return builder
 
 

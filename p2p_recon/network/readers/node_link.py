@@ -121,8 +121,8 @@ def _name_nodes(
     by_place_first = "id" not in columns and not any(isinstance(end, str) for end in ends)
     choices = [places, *unique] if by_place_first else [*unique, places]
     references = min(choices, key=lambda choice: len(used.keys() - choice))
-    if strays := used.keys() - references:
-        raise source.error(f"a link names {quote(min(strays))}, which is no node")
+    if unknown := used.keys() - references:
+        raise source.error(f"a link names {quote(min(unknown))}, which is no node")
     names = columns.get("id", references)
     if references is places and names != places:
         source.note("links name nodes by their place in the list, not by id")

@@ -50,7 +50,7 @@ def read_positions(
             raise source.error(f"expected 'time node x y' (got {quote(row)})", row.line)
         time = read_time(source, cells["time"], row.line, columns["time"].unit)
         given = cells["x"], cells["y"], cells.get("z") or "0"
-        x, y, z = (read_metres(source, cell, row.line) for cell in given)
+        x, y, z = (_read_metres(source, cell, row.line) for cell in given)
         tracks.setdefault(cells["node"], []).append((time, x, y, z))
     if not tracks:
         raise source.error("holds no positions")
@@ -63,16 +63,18 @@ def read_positions(
         tracks[node] = sorted({(time - origin, x, y, z) for time, x, y, z in track})
         if len({time for time, *_ in tracks[node]}) < len(tracks[node]):
             raise source.error(f"{quote(node)} is in two places at one time")
-    return linked_in_range(source, "positions", tracks)
+    return _linked_in_range(source, "positions", tracks)
 
 
-def read_metres(source: Source, text: str, line: int) -> float:
+def _read_metres(source: Source, text: str, line: int) -> float:
     if (number := to_number(text)) is None or abs(number) > _FARTHEST_M:
         raise source.error(f"expected a number of metres (got {quote(text)})", line)
     return number
 
 
-def linked_in_range(source: Source, file_format: str, tracks: dict[str, list[Waypoint]]) -> Builder:
+def _linked_in_range(
+    source: Source, file_format: str, tracks: dict[str, list[Waypoint]]
+) -> Builder:
     """A node isn't there before its first waypoint, and stays at its last."""
     options = source.options
     source.used_keys |= {"range", "every", "duration"}
@@ -121,7 +123,7 @@ def read_ns2(source: Source) -> Builder:
             time = max(0.0, read_time(source, found["time"] or 0, line))
             moves.setdefault(found["node"], []).append((time, line, found))
         else:
-            start[found["axis"]] = read_metres(source, found["value"], line)
+            start[found["axis"]] = _read_metres(source, found["value"], line)
     if not starts:
         raise source.error("holds no positions")
     tracks = {}
@@ -132,7 +134,7 @@ def read_ns2(source: Source) -> Builder:
         tracks[node] = track = [(0.0, x, y, z)]
         for time, line, found in sorted(moves.get(node, ())):
             _move(source, track, time, found, line)
-    return linked_in_range(source, "ns2", tracks)
+    return _linked_in_range(source, "ns2", tracks)
 
 
 def _move(
@@ -145,14 +147,10 @@ def _move(
         x, y, z = (float(np.interp(time, when, axis)) for axis in axes)
     track.append((time, x, y, z))
     if command["axis"]:
-        place = {
-            "X": x,
-            "Y": y,
-            "Z": z,
-            command["axis"]: read_metres(source, command["value"], line),
-        }
+        place = {"X": x, "Y": y, "Z": z}
+        place[command["axis"]] = _read_metres(source, command["value"], line)
         track.append((time, place["X"], place["Y"], place["Z"]))
         return
-    to_x, to_y, speed = (read_metres(source, command[name], line) for name in ("x", "y", "speed"))
+    to_x, to_y, speed = (_read_metres(source, command[name], line) for name in ("x", "y", "speed"))
     if speed > 0:
         track.append((time + math.dist((x, y), (to_x, to_y)) / speed, to_x, to_y, z))

@@ -29,6 +29,7 @@ MAX_BYTES = 64_000_000
 MAX_NODES = 1_000_000
 MAX_ROWS = 2_000_000
 MAX_LINE, MAX_WORDS = 1_000_000, 12_000_000
+IF_EDGES = "If each row is one edge, set `topology.format: edges`"
 _KEY = "topology.file"
 _GZIP_MARK = b"\x1f\x8b"
 # Byte-order marks of joined files, the end mark of DOS, and the fences of Markdown.
@@ -50,7 +51,7 @@ class Source:
     def __init__(self, path: Path, options: FileOptions) -> None:
         self.path = path
         self.options = options
-        self.doubt: InputError | None = None
+        self.deferred_error: InputError | None = None
         self.lacks_slot = False
         self.used_keys = {"format", "encoding"}
         """The options that a reader has had a use for. Any other that is set gets a note."""
@@ -68,9 +69,9 @@ class Source:
         if count > limit:
             raise self.error(f"over the limit of {limit:,} {what}", line)
 
-    def defer_doubt(self, cause: str, line: int | None = None) -> None:
+    def defer_error(self, cause: str, line: int | None = None) -> None:
         """Keep the first doubt that leaves the counts sure."""
-        self.doubt = self.doubt or self.error(cause, line)
+        self.deferred_error = self.deferred_error or self.error(cause, line)
 
     def note(self, decision: str) -> None:
         self._notes[decision] += 1

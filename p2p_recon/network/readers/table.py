@@ -21,7 +21,7 @@ from p2p_recon.network.readers.traces import is_connection, read_contacts, read_
 
 _KONECT_KINDS = (["sym"], ["asym"], ["bip"])
 
-_BEYOND_CHANCE_FROM = 50
+_MANY_ROWS = 50
 _NO_NODE = re.compile(rf"(?s)[-<=>]*|.*\n.*|\d+:|{SPREADSHEET_ERROR}|(?i:n/a)|nan|NaN|null|NULL")
 _DIRECTIONS = {"directed", "undirected", "mutual", ""}
 
@@ -54,14 +54,14 @@ def read_table(source: Source) -> Builder:
         return read_positions(source, rows, roles)
     # A header that names no source and target may have been a title.
     if header is None or not (source.options.header or names_both_ends(header)):
-        rows = take_count_line(builder, rows)
+        rows = _take_count_line(builder, rows)
     if not rows:
         raise source.error("holds no links")
     builder.format, columns = choose_columns(source, header, rows, is_konect=bool(konect))
     if konect == "bip":
         source.note("bipartite, so each column numbers its own nodes")
         rows = [row._replace(cells=[f"a{row.cell(0)}", f"b{row.cell(1)}"]) for row in rows]
-    add_edge_rows(builder, columns, rows)
+    _add_edge_rows(builder, columns, rows)
     return builder
 
 
@@ -72,7 +72,7 @@ def _ends_in_totals(rows: list[Row]) -> bool:
     return is_named and is_blank and bool(body) and all(last.cells[0] not in r.cells for r in body)
 
 
-def take_count_line(builder: Builder, rows: list[Row]) -> list[Row]:
+def _take_count_line(builder: Builder, rows: list[Row]) -> list[Row]:
     """The rows below the counts. Nodes that are counted but have no edge go into the builder."""
     source = builder.source
     if len(rows) < 2 or source.options.header is False:
@@ -108,13 +108,13 @@ def _is_count(source: Source, row: Row, counts: list[int], ids: set[int], body: 
     nodes, edges = counts
     if not ids or (len(row.cells) == 3 and edges != len(body)):
         return False
-    are_strangers = ids.isdisjoint(counts)
-    fits_nodes = _first_id(ids, nodes) is not None or (are_strangers and nodes == len(ids))
+    are_no_ids = ids.isdisjoint(counts)
+    fits_nodes = _first_id(ids, nodes) is not None or (are_no_ids and nodes == len(ids))
     if fits_nodes and _counts_edges(edges, body):
         is_as_wide = len(row.cells) == len(body[0].cells)
         could_be_edge = is_as_wide and nodes != edges and edges <= max(ids)
         # A path that is listed from its far end opens with the same two numbers, at any length.
-        could_be_chance = len(body) < _BEYOND_CHANCE_FROM or row.cells[1] in body[0].cells
+        could_be_chance = len(body) < _MANY_ROWS or row.cells[1] in body[0].cells
         if not (could_be_edge and could_be_chance):
             return True
     elif not _is_half_right(counts, ids):
@@ -142,7 +142,7 @@ def _first_id(ids: set[int], nodes: int) -> int | None:
     return next(fits, None)
 
 
-def add_edge_rows(builder: Builder, names: list[str], rows: list[Row]) -> None:
+def _add_edge_rows(builder: Builder, names: list[str], rows: list[Row]) -> None:
     source = builder.source
     roles = find_roles(names)
     ends = [roles["source"].place, roles["target"].place]
@@ -152,10 +152,10 @@ def add_edge_rows(builder: Builder, names: list[str], rows: list[Row]) -> None:
     values = {name: place for place, name in enumerate(names) if quantity_named(name)}
     direction = _direction_column(names, rows)
     _note_ignored(source, names, rows, {*ends, *timed, *values.values(), direction})
-    marks = _marks_among_ids(source, pairs, is_trace=bool(contacts))
+    sentinels = _sentinel_ids(source, pairs, is_trace=bool(contacts))
     for index, (row, pair) in enumerate(zip(rows, pairs, strict=True)):
-        if not marks.isdisjoint(pair):
-            for name in set(pair) - marks:
+        if not sentinels.isdisjoint(pair):
+            for name in set(pair) - sentinels:
                 builder.add_node(name)
             continue
         builder.add_edge(
@@ -181,10 +181,10 @@ def _check_nodes(source: Source, rows: list[Row], pairs: list[tuple[str, str]]) 
         source.note("kept names apart that differ only in case or a full stop")
     if not worded or source.options.columns:
         return
-    are_strays = len(worded) <= 2 and len(worded) < len(rows) - len(worded)
+    are_outliers = len(worded) <= 2 and len(worded) < len(rows) - len(worded)
     columns = [list(column) for column in zip(*pairs, strict=True)]
     has_fractions = any(are_numbers(each) and not words.isdisjoint(each) for each in columns)
-    if are_strays or has_fractions or _are_labels(words, columns):
+    if are_outliers or has_fractions or _are_labels(words, columns):
         row, pair = worded[0]
         cause = (
             f"is {quote(min(words.intersection(pair)))} a node? It is not a whole number. "
@@ -202,7 +202,7 @@ def _are_labels(words: set[str], columns: list[list[str]]) -> bool:
     return len(labels) == sum(cell in labels for column in columns for cell in column)
 
 
-def _marks_among_ids(source: Source, pairs: list[tuple[str, str]], *, is_trace: bool) -> set[str]:
+def _sentinel_ids(source: Source, pairs: list[tuple[str, str]], *, is_trace: bool) -> set[str]:
     """Scanners log -1 for an empty scan, or -2 for a stranger, in the place of whom they saw."""
     negative = {at for pair in pairs for at in pair if at[:1] == "-" and to_whole(at) is not None}
     if not negative:

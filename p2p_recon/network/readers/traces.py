@@ -58,7 +58,7 @@ def read_contacts(
     for place in range(len(rows[0].cells)):
         if all(row.cell(place).lower() in STATES for row in rows):
             states = [row.cell(place).lower() for row in rows]
-            return pair_events(source, times, pairs, states), [start.place, place]
+            return _pair_events(source, times, pairs, states), [start.place, place]
     if "start" in roles:
         source.note("contacts have a start and no end, so they stay up")
         return [[(time, math.inf)] for time in times], [start.place]
@@ -93,9 +93,13 @@ def _read_timesets(
     return [[(time - slot, time) for time in times] or None for times in stamps]
 
 
+def _steps(times: list[float]) -> list[float]:
+    return [later - earlier for earlier, later in pairwise(sorted(set(times)))]
+
+
 def is_slotted(times: list[float]) -> bool:
     """Whether times step by SocioPatterns' slot. Its clock may restart on another day."""
-    steps = [later - earlier for earlier, later in pairwise(sorted(set(times)))]
+    steps = _steps(times)
     on_grid = sum(step % SOCIOPATTERNS_SLOT_S == 0 for step in steps)
     return bool(steps) and on_grid >= 0.9 * len(steps)
 
@@ -104,7 +108,7 @@ def _slot(source: Source, times: list[float], line: int) -> float:
     source.used_keys.add("slot")
     if source.options.slot:
         return source.options.slot / SECOND_US
-    steps = [later - earlier for earlier, later in pairwise(sorted(set(times)))]
+    steps = _steps(times)
     slots = [int(step // SOCIOPATTERNS_SLOT_S) for step in steps if not step % SOCIOPATTERNS_SLOT_S]
     # Scans every five minutes are on the grid of 20 s too, and so are a few by chance.
     is_coarser = math.gcd(*slots) > 1 or (len(steps) >= 10 and 1 not in slots)
@@ -115,11 +119,11 @@ def _slot(source: Source, times: list[float], line: int) -> float:
             "a contact has one time, but how long does it last? Set `topology.slot`, "
             "or `topology.format: edges` to ignore the times"
         )
-        source.doubt, source.lacks_slot = source.error(cause, line), True
+        source.deferred_error, source.lacks_slot = source.error(cause, line), True
     return SOCIOPATTERNS_SLOT_S
 
 
-def pair_events(
+def _pair_events(
     source: Source, times: list[float], pairs: list[tuple[str, str]], states: list[str]
 ) -> list[list[Contact]]:
     """For each up, the contact that it opens.
@@ -191,7 +195,7 @@ def read_one_events(source: Source, rows: list[Row]) -> Builder:
     pairs = [(address[row.cells[2]], address[row.cells[3]]) for row in events]
     times = [read_time(source, row.cells[0], row.line) for row in events]
     states = [row.cells[4].lower() for row in events]
-    for pair, contacts in zip(pairs, pair_events(source, times, pairs, states), strict=True):
+    for pair, contacts in zip(pairs, _pair_events(source, times, pairs, states), strict=True):
         builder.add_edge(*pair, contacts=contacts)
     return builder
 

@@ -25,22 +25,22 @@ _OWN_ENCODING = re.compile(rb"""(?i)\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf|us-a
 
 
 def read_graphml(source: Source) -> Builder:
-    root, graph = parse_graph(source)
+    root, graph = _parse_graph(source)
     if (hyperedge := graph.find(".//hyperedge")) is not None:
-        raise source.error("hyperedges are not read", line_of(hyperedge))
+        raise source.error("hyperedges are not read", _line_of(hyperedge))
     keys = root.findall("key")
     names = {key.get("id", ""): key.get("attr.name", key.get("id", "")) for key in keys}
     node_defaults, edge_defaults = (_defaults(keys, names, kind) for kind in ("node", "edge"))
     builder = Builder(source, "graphml")
     for node in graph.iter("node"):
         given = _yed_drawing(node) | node_defaults | _data(node, names)
-        builder.add_node(required(source, node, "id"), given)
+        builder.add_node(_required(source, node, "id"), given)
     for edge, direction in _edges(graph, "undirected"):
-        ends = required(source, edge, "source"), required(source, edge, "target")
-        builder.check_declared(*ends, line=line_of(edge))
+        ends = _required(source, edge, "source"), _required(source, edge, "target")
+        builder.check_declared(*ends, line=_line_of(edge))
         is_one_way = edge.get("directed", direction) in ("true", "1", "directed")
         given = edge_defaults | _data(edge, names)
-        builder.add_edge(*ends, given, is_one_way=is_one_way, line=line_of(edge))
+        builder.add_edge(*ends, given, is_one_way=is_one_way, line=_line_of(edge))
     return builder
 
 
@@ -75,20 +75,20 @@ def _yed_drawing(node: Element) -> dict[str, str]:
 
 def read_gexf(source: Source) -> Builder:
     source.check_limit(source.text.count(","), MAX_ROWS * 2, "commas in a GEXF file")
-    _, graph = parse_graph(source)
+    _, graph = _parse_graph(source)
     builder = Builder(source, "gexf")
     node_columns, edge_columns = (_columns(graph, kind) for kind in ("node", "edge"))
     lives = {}
     for node in graph.iter("node"):
-        name = required(source, node, "id")
+        name = _required(source, node, "id")
         position = node.find("position")
         given = _values(source, node, node_columns) | ({} if position is None else position.attrib)
         builder.add_node(name, {"label": node.get("label")} | given)
         lives[name] = _spells(source, node)
     is_timed = False
     for edge in graph.iter("edge"):
-        tail, head = required(source, edge, "source"), required(source, edge, "target")
-        builder.check_declared(tail, head, line=line_of(edge))
+        tail, head = _required(source, edge, "source"), _required(source, edge, "target")
+        builder.check_declared(tail, head, line=_line_of(edge))
         # An edge is there only while both of its nodes are.
         spells = _shared(source, _shared(source, _spells(source, edge), lives[tail]), lives[head])
         is_timed |= spells != [ALWAYS]
@@ -98,7 +98,7 @@ def read_gexf(source: Source) -> Builder:
             _values(source, edge, edge_columns),
             is_one_way=edge.get("type", graph.get("defaultedgetype")) == "directed",
             contacts=None if spells == [ALWAYS] else spells,
-            line=line_of(edge),
+            line=_line_of(edge),
         )
     if graph.get("mode") == "dynamic" and not is_timed:
         source.note("says that it is dynamic, but no edge has times")
@@ -124,7 +124,9 @@ def _values(source: Source, element: Element, columns: dict[str, Element]) -> di
                 f"ignored the times of the values of {quote(name)}: a link keeps its best "
                 "latency, bandwidth and loss, and is up whatever they say"
             )
-    chosen = {name: _best(source, name, values, line_of(element)) for name, values in given.items()}
+    chosen = {
+        name: _best(source, name, values, _line_of(element)) for name, values in given.items()
+    }
     return {name: value for name, value in (defaults | chosen).items() if value}
 
 
@@ -147,7 +149,7 @@ def _spells(source: Source, element: Element) -> list[Contact]:
         instants = spell.get("timestamps", spell.get("timestamp", ""))
         spans += [(time, time) for time in re.findall(r"[^<>\[\],;\s]+", instants)]
         spans += [(times[0], times[-1]) for times in bracketed_times(spell.get("intervals", ""))]
-    return [read_contact(source, *span, line_of(element)) for span in spans] or [ALWAYS]
+    return [read_contact(source, *span, _line_of(element)) for span in spans] or [ALWAYS]
 
 
 def _shared(source: Source, some: list[Contact], others: list[Contact]) -> list[Contact]:
@@ -156,7 +158,7 @@ def _shared(source: Source, some: list[Contact], others: list[Contact]) -> list[
     return [(start, end) for start, end in spans if start <= end]
 
 
-def parse_graph(source: Source) -> tuple[Element, Element]:
+def _parse_graph(source: Source) -> tuple[Element, Element]:
     """The root element, and the one graph in it."""
     source.check_limit(source.text.count("<node "), MAX_NODES, "nodes")
     elements = source.text.count("<") - source.text.count("</")
@@ -199,11 +201,11 @@ def parse_graph(source: Source) -> tuple[Element, Element]:
     return root, graphs[0]
 
 
-def line_of(element: Element) -> int:
+def _line_of(element: Element) -> int:
     return int(element.attrib[_LINE])
 
 
-def required(source: Source, element: Element, name: str) -> str:
+def _required(source: Source, element: Element, name: str) -> str:
     if name not in element.attrib:
-        raise source.error(f"<{element.tag}> has no '{name}'", line_of(element))
+        raise source.error(f"<{element.tag}> has no '{name}'", _line_of(element))
     return element.attrib[name]
