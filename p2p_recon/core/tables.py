@@ -1,4 +1,4 @@
-"""Splits the text of a table into rows of cells, and reads the numbers in them.
+"""This module splits the text of a table into rows of cells, and reads the numbers in them.
 
 `sniff_rows` takes a table about which nothing is known. A caller that knows what its table holds
 can choose the delimiter by that, and call `split_rows`.
@@ -26,7 +26,7 @@ _EXACT_BELOW = 2**53
 
 
 class Row(NamedTuple):
-    """One row of a table, with the number of the line on which it starts."""
+    """A row holds a table's cells, and the number of the line on which they start."""
 
     line: int
     cells: list[str]

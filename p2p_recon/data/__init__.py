@@ -1,1 +1,1 @@
-"""Data sources, backbones, and the workloads that say who sees what."""
+"""This package holds data sources, backbones, and the workloads that say who sees what."""

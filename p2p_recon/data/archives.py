@@ -1,4 +1,4 @@
-"""The files of a folder or a zip, listed at once and read when they are needed."""
+"""This module finds a data set on this machine, and lists and reads its folder or its zip."""
 
 import lzma
 import os
@@ -21,7 +21,7 @@ from p2p_recon.scenario.data import SOURCE_KEY
 MAX_ZIP_BYTES = 20_000_000_000
 MAX_FILE_BYTES = 500_000_000
 MAX_EXPANSION, _HARMLESS_BYTES = 100, 100_000_000
-"""A zip may unpack to so many times its size. Photographs hardly shrink at all."""
+"""A large zip may unpack to at most this many times its size. Photographs hardly shrink at all."""
 
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
@@ -31,11 +31,13 @@ DATA_VARIABLE = "P2P_RECON_DATA"
 
 
 class File(NamedTuple):
+    """A file lies on disk or in a zip, and is read only when it is needed."""
+
     place: Path | zipfile.ZipInfo
     archive: zipfile.ZipFile | None = None
 
     def read(self) -> bytes:
-        """Raises OSError, whatever is wrong."""
+        """Return the content, or raise OSError whatever is wrong."""
         place = self.place
         size = place.stat().st_size if isinstance(place, Path) else place.file_size
         if size > MAX_FILE_BYTES:
@@ -60,7 +62,7 @@ def source_error(cause: str, place: str | Path | None = None) -> InputError:
 def list_files(
     path: Path, is_wanted: Callable[[PurePosixPath], bool], max_zip_bytes: int = MAX_ZIP_BYTES
 ) -> dict[PurePosixPath, File]:
-    """By their paths inside the folder or the zip, without what file managers leave there."""
+    """List the wanted files by their paths in the folder or zip, without file managers' own."""
     try:
         if path.is_dir():
             found = {each.relative_to(path).as_posix(): File(each) for each in files_in(path)}
@@ -87,7 +89,7 @@ def content_of(file: File, home: Path) -> bytes:
 
 
 def _is_system_file(name: PurePosixPath) -> bool:
-    """Also the thumbnails that a Synology disk keeps beside each image."""
+    """Recognise hidden files, macOS's metadata, and a Synology disk's thumbnails."""
     return any(part.startswith((".", "__MACOSX", "@eaDir")) for part in name.parts)
 
 
@@ -114,13 +116,13 @@ def _name_of(member: zipfile.ZipInfo) -> str:
 
 
 def composed(name: str) -> str:
-    """macOS stores accents apart from letters, and in an ASCII locale they come as raw bytes."""
+    """Return a name in NFC. macOS stores accents apart, and an ASCII locale gives raw bytes."""
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", text)
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Links to folders are followed, but into no folder twice."""
+    """Yield every file below a folder. Links to folders are followed, but into none twice."""
 
     def refuse(error: OSError) -> None:
         if not Path(error.filename).name.startswith((".", "lost+found")):
@@ -137,7 +139,7 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 
 def digest_of_files(path: Path, key: str) -> str:
-    """Of a file, or of all in a folder with their names."""
+    """Hash a file, or all the files in a folder with their names."""
     hasher = xxhash.xxh3_128()
     try:
         for each in sorted(files_in(path)) if path.is_dir() else [path]:
@@ -152,7 +154,7 @@ def digest_of_files(path: Path, key: str) -> str:
 
 @contextmanager
 def downloading() -> Iterator[None]:
-    """torchvision sets no timeout, so it would wait for ever; and it talks on standard output."""
+    """Give torchvision a timeout, which it lacks, and keep its progress off standard output."""
     usual_timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_S)
     try:
@@ -163,7 +165,7 @@ def downloading() -> Iterator[None]:
 
 
 def find_data(folders: Sequence[str], names: Sequence[str]) -> Path | None:
-    """The first of these names in these folders of $P2P_RECON_DATA, or else of the cache."""
+    """Find the first of these names in these folders of $P2P_RECON_DATA, or else of the cache."""
     roots = [cache_folder()]
     if given := os.environ.get(DATA_VARIABLE):
         roots.insert(0, Path(given).expanduser())

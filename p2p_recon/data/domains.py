@@ -1,4 +1,8 @@
-"""One domain as a source gives it, and several as one data set."""
+"""This module loads data sets that show the same classes in several conditions, or domains.
+
+The sources are rendered letters in four styles, sets of digits, folders of photographs, and an
+`.npz` of embeddings.
+"""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +42,7 @@ _STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30
 DIGIT_SIDE = 32
 _DIGIT_PARTS = ("train", "test")
 _Digits: TypeAlias = tuple[NDArray[np.uint8], NDArray[Any]]
-"""Images [n, height, width] or [n, height, width, 3], and labels."""
+"""Digits are images [n, height, width] or [n, height, width, 3], and their labels."""
 PHOTO_SIDE = 128
 _NAMED = {
     "office31": ("Office-31", ("office31", "office-31", "Office31", "Office-31")),
@@ -47,27 +51,30 @@ _NAMED = {
 
 
 class Domain(NamedTuple):
+    """A domain holds the examples of one condition, as its source gives them."""
+
     inputs: NDArray[Any]
     ids: Ids
     names: NDArray[Any]
     classes: NDArray[Any]
-    """Each row's, by name."""
+    """Each row's class is given by name."""
     is_test: NDArray[np.bool_] | None = None
-    """None if the source has no split of its own."""
+    """This is None if the source has no split of its own."""
 
     skipped: Mapping[str, str] = MappingProxyType({})
 
 
 class DomainSource(NamedTuple):
+    """A source names its domains, in its own order, and reads one when it is asked to."""
+
     title: str
     names: Sequence[str]
-    """Of its domains, in its own order."""
     read: Callable[[str], Domain]
     notes: tuple[str, ...] = ()
 
 
 def _chosen_domains(source: DomainSource, settings: Data) -> Dataset:
-    """Only these are read."""
+    """Read only the domains that the settings choose, and join them into one data set."""
     wanted = settings.domains if isinstance(settings.domains, tuple) else source.names
     if len(wanted) > MAX_STAGES:
         cause = f"{source.title} has {len(wanted):,}, over the limit of {MAX_STAGES}; name some"
@@ -163,7 +170,7 @@ _STYLES: dict[str, tuple[Callable[[Image.Image], Image.Image], bool]] = {
     "outline": (_outline, False),
     "pencil": (_faint_and_small, True),
 }
-"""What is done to a drawing, and whether it is then dark on light."""
+"""A style says what is done to a drawing, and whether it is then dark on light."""
 
 
 def _glyph_styles() -> DomainSource:

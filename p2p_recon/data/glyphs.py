@@ -1,4 +1,4 @@
-"""Rendered letters: a data set that needs no download.
+"""This module renders letters, which make a data set that needs no download.
 
 A class is a letter. An example is that letter in one of the faces that matplotlib ships, turned,
 sheared, scaled and moved at random. The set is the same for every run.
@@ -33,7 +33,7 @@ _LAST_CYRILLIC = 0x4FF
 
 
 def letter_drawings() -> dict[str, list[Image.Image]]:
-    """Each letter in every face. The letters are in a shuffled order that never changes."""
+    """Draw each letter in every face. The letters are in a shuffled order that never changes."""
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
     paths = [str(folder / f"{face}.ttf") for face in _FACES]
     fonts = [
@@ -71,7 +71,7 @@ def load_glyphs() -> Dataset:
 def _distinct_letters(
     paths: list[str], fonts: list[ImageFont.FreeTypeFont]
 ) -> dict[str, list[Image.Image]]:
-    """Plain letters that every face has, less twins such as Latin A and Greek Alpha."""
+    """Draw the plain letters that every face has, less twins such as Latin A and Greek Alpha."""
     codes = set.intersection(*(set(FT2Font(path).get_charmap()) for path in paths))
     drawings: dict[str, list[Image.Image]] = {}
     shapes: set[bytes] = set()

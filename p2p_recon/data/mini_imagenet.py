@@ -1,7 +1,8 @@
-"""mini-ImageNet (Vinyals et al., 2016), split as in Federated Reconnaissance.
+"""This module loads mini-ImageNet (Vinyals et al., 2016), split as in Federated Reconnaissance.
 
-The first half of the classes are base classes, in the order of `classes.txt`. The last sixth of a
-class's images by name are for testing, which is 100 of the full set's 600.
+A copy has class folders, or a flat folder and three lists. The first half of the classes are base
+classes, in the order of `classes.txt`. The last sixth of a class's images by name are for testing,
+which is 100 of the full set's 600.
 """
 
 import io
@@ -28,14 +29,16 @@ _FOLDERS = ("mini-imagenet", "mini_imagenet", "miniImagenet", "miniimagenet")
 MAX_ZIP_BYTES = 8_000_000_000
 MAX_LIST_BYTES = 20_000_000
 _FEWEST_IMAGES = 12
-"""Fewer loose ones are strays, and not the set."""
+"""Fewer loose images than this are not taken for the data set."""
 
 
 class Photo(NamedTuple):
+    """A photo is one image file of the set, not yet decoded."""
+
     label: str
     file: str
     part: str | None
-    """Of the usual few-shot split, if the copy tells."""
+    """The photo is in this part of the usual few-shot split, if the copy tells."""
     content: bytes
 
     @property
@@ -44,6 +47,8 @@ class Photo(NamedTuple):
 
 
 class _ListEntry(NamedTuple):
+    """An entry is one row of train.csv, val.csv or test.csv."""
+
     part: str
     place: str
     file: str
@@ -100,7 +105,7 @@ def _classes_of(part: str, order: list[str], photos: list[Photo], folder: Path) 
 
 
 def _class_order(folder: Path, found: set[str]) -> tuple[list[str], bool]:
-    """The classes, and whether a file gave their order."""
+    """Return the classes, and whether a file gave their order."""
     path = folder / "classes.txt"
     if not path.exists():
         return sorted(found), False
@@ -196,7 +201,7 @@ def _listed(rows: list[_ListEntry], images: dict[PurePosixPath, bytes]) -> list[
 
 
 def _read_list(part: str, path: Path, content: bytes) -> Iterator[_ListEntry]:
-    """A file is told by its suffix, so only a list with further columns needs a header."""
+    """Read one list. A file is told by its suffix, so only further columns need a header."""
     if len(content) > MAX_LIST_BYTES:
         raise source_error(f"{path} is over the limit of {MAX_LIST_BYTES:,} bytes")
     try:

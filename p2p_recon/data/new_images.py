@@ -1,4 +1,4 @@
-"""Images from outside a data set, prepared as its own were."""
+"""This module prepares images from outside a data set as the set's own were prepared."""
 
 from pathlib import Path
 
@@ -51,4 +51,5 @@ def _as_source_has_it(image: Image.Image, side: int, settings: Data) -> Images:
     if settings.domains is None and ImageStat.Stat(drawing).median[0] < 128:
         drawing = ImageOps.invert(drawing)
     pixels = omniglot.light_on_dark(drawing, side)[None]
-    return pixels if settings.domains is None else np.invert(pixels)  # Styles are either way.
+    # Some styles are dark on light, so with domains a drawing keeps its own shades.
+    return pixels if settings.domains is None else np.invert(pixels)

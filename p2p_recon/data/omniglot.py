@@ -1,7 +1,7 @@
-"""Omniglot (Lake, Salakhutdinov and Tenenbaum, 2015), split as in Federated Reconnaissance.
+"""This module loads Omniglot (Lake, Salakhutdinov and Tenenbaum, 2015).
 
-`images_background` holds the base classes and `images_evaluation` the field classes. Of each
-character's 20 drawings, the last 5 by name are for testing.
+As in Federated Reconnaissance, `images_background` holds the base classes and `images_evaluation`
+the field classes. The last 5 by name of a character's 20 drawings are for testing.
 """
 
 import io
@@ -72,7 +72,7 @@ def _download(part: str) -> Path:
 
 
 def _read_part(path: Path, part: str) -> dict[str, bytes]:
-    """The drawings as `part/alphabet/character/file`, in order, however they were wrapped."""
+    """Return the drawings in order, as `part/alphabet/character/file`, whatever wraps them."""
     found = read_files(path, _is_drawing, MAX_ZIP_BYTES)
     files = {"/".join((part, *name.parts[-3:])): content for name, content in found.items()}
     if not files:

@@ -1,4 +1,4 @@
-"""From the keys of `data` to a data set."""
+"""This module loads the data set that the keys of `data` name, and reads `.npz` files itself."""
 
 import zipfile
 from dataclasses import replace
@@ -31,7 +31,7 @@ MAX_MAGNITUDE = 1e15
 
 
 def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
-    """`resizing` applies to a source of image files, and not to one of a fixed small size."""
+    """Load a data set. `resizing` applies to image files, and not to sets of a fixed small size."""
     dataset = _load_source(settings, resizing)
     if settings.hold_out:
         dataset = _for_tuning(dataset, settings.hold_out)
@@ -72,7 +72,7 @@ def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
 
 
 def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:
-    """Nothing but the base classes' training rows, split afresh."""
+    """Keep only the base classes' training rows, and split them afresh."""
     kept = dataset.base_classes - held_out
     if kept < 2:
         cause = f"is {held_out}, but must leave 2 of the {dataset.base_classes} base classes"
@@ -175,7 +175,7 @@ def read_embeddings(path: Path) -> Floats:
     if not (is_sound := magnitudes <= MAX_MAGNITUDE).all():
         cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
         raise source_error(f"row {is_sound.argmin()} of 'embeddings' {cause}", path)
-    embeddings += 0  # Turns −0 into 0, so that equal rows get equal ids.
+    embeddings += 0  # This turns −0 into 0, so that equal rows get equal ids.
     return embeddings
 
 

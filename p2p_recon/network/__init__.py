@@ -1,1 +1,1 @@
-"""Who is linked to whom, and what a link does to a message."""
+"""This package says who is linked to whom, and what a link does to a message."""

@@ -1,4 +1,4 @@
-"""The facts about a wiring that `p2p-recon topology` gives."""
+"""This module works out the facts that `p2p-recon topology` prints."""
 
 import statistics
 from typing import Any
@@ -15,7 +15,7 @@ _MOST_EDGE_VISITS = 400_000_000
 
 
 def describe(topology: Topology) -> dict[str, Any]:
-    """Edges, components and the diameter take no account of direction or of time."""
+    """Summarise a topology. Edges, components and the diameter ignore direction and time."""
     undirected: Graph = nx.empty_graph(len(topology.graph))
     undirected.add_edges_from(topology.graph.edges)
     components = sorted(nx.connected_components(undirected), key=len, reverse=True)
@@ -58,7 +58,10 @@ def _range_of(values: list[dict[str, Any]], key: str, scale: int) -> dict[str, f
 
 
 def _diameter(graph: Graph, nodes: list[int]) -> tuple[int, bool]:
-    """Takes and Kosters' bounds on eccentricity. networkx's search has no limit, and is slower."""
+    """Return the diameter, by Takes and Kosters' bounds, and whether it is exact.
+
+    networkx's search has no limit, and is slower.
+    """
     from scipy.sparse.csgraph import shortest_path
 
     matrix = nx.to_scipy_sparse_array(graph, nodes, weight=None, dtype=float)  # type: ignore[call-overload]

@@ -1,4 +1,4 @@
-"""Stretches of time. A span holds its start and not its end."""
+"""This module turns a scenario's faults into the times at which peers and links fail."""
 
 import math
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ MAX_ABSENCES = 1_000_000
 
 
 class Stop(NamedTuple):
-    """A span in which a peer doesn't run."""
+    """A stop is a span in which a peer doesn't run."""
 
     start_us: int
     end_us: int
@@ -26,29 +26,35 @@ class Stop(NamedTuple):
 
 
 class Slowdown(NamedTuple):
+    """A slowdown is a span in which a peer is slower by a factor."""
+
     start_us: int
     end_us: int
     factor: float
 
 
 class Garbling(NamedTuple):
+    """A garbling is a span in which a peer garbles a share of its messages."""
+
     start_us: int
     end_us: int
     share: float
 
 
 class PlannedFault(NamedTuple):
-    """One fault of the scenario, as it was carried out."""
+    """A planned fault is a fault of the scenario with its peers and times drawn."""
 
     fault: Fault
     span: Span
     spans_of: dict[int, list[Span]]
-    """When it holds for each peer that it touches. Empty for a partition."""
+    """The fault holds in these spans for each peer that it touches. A partition has none."""
     side_of: dict[int, int]
-    """For a partition. A peer that isn't listed is on one more side."""
+    """A partition puts each peer on a side. Peers that aren't listed share one more side."""
 
 
 class FaultSchedule:
+    """A fault schedule holds all of a run's faults, drawn from its seed before the run starts."""
+
     def __init__(
         self, faults: tuple[Fault, ...], topology: Topology, seed: int, last_mission_us: int
     ) -> None:
@@ -71,7 +77,7 @@ class FaultSchedule:
         stops: defaultdict[int, list[Stop]] = defaultdict(list)
         self.garblings: dict[int, list[Garbling]] = {}
         self.strangers: set[int] = set()
-        """The clients that have another backbone."""
+        """These clients have another backbone."""
 
         faulty: set[int] = set()
         for fault, _, spans_of, _ in self.incidents:
@@ -92,14 +98,14 @@ class FaultSchedule:
         self.stops = {peer: _joined(each) for peer, each in stops.items()}
         self.faulty = faulty - {topology.aggregator}
         self.unjudged = self.faulty if len(self.faulty) < len(topology.names) else set()
-        """Accuracy is that of the sound clients, if there are any."""
+        """Accuracy leaves these faulty clients out, unless every client is faulty."""
 
     @property
     def last_change_us(self) -> int:
         return last_change_us(at.span for at in self.incidents if at.fault.kind not in MISCONDUCT)
 
     def uptime(self, source: int, target: int, contacts: tuple[Span, ...]) -> tuple[Span, ...]:
-        """What the faults leave of a link's contacts."""
+        """Return what the faults leave of a link's contacts."""
         gaps = [*self._outages.get(source, ()), *self._outages.get(target, ())]
         for _, span, _, side_of in self._partitions:
             if side_of.get(source) != side_of.get(target):
@@ -118,7 +124,7 @@ class FaultSchedule:
 
 
 def _joined(stops: list[Stop]) -> list[Stop]:
-    """Stops that overlap are one, which loses the memory if any of them does."""
+    """Join overlapping stops into one, which loses the memory if any of them does."""
     wipes_us = np.sort([stop.start_us for stop in stops if stop.loses_memory])
     spans = union(stop[:2] for stop in stops)
     return [Stop(*span, bool(np.ptp(np.searchsorted(wipes_us, span)))) for span in spans]
@@ -144,7 +150,7 @@ def _plan_fault(
 
 
 def _churn(span: Span, share: float, downtime_us: int, rng: Stream) -> Iterator[Span]:
-    """Stays and absences of exponential length, with the share away from the first moment."""
+    """Draw absences and stays of exponential length, with `share` away from the first moment."""
     (time_us, end_us), is_away = span, rng.chance(share)
     while time_us < end_us:
         mean_us = downtime_us if is_away else downtime_us * (1 - share) / share

@@ -1,4 +1,4 @@
-"""One direction of a link: a queue, a delay, and the luck of each message."""
+"""A link carries messages one way while it is up, with a queue, a delay and random errors."""
 
 import math
 import zlib
@@ -13,20 +13,23 @@ from p2p_recon.scenario.schema import Network
 
 LOST, CUT_OFF, CORRUPTED = LINK_DROPS = ("lost", "cut_off", "corrupted")
 MALFORMED, OTHER_BACKBONE = REFUSALS = ("malformed", "other_backbone")
-"""Why a receiver drops a message that came whole."""
-
-Frame: TypeAlias = tuple[bytes, int, int | None, bool]
-"""A message on its way: its bytes, when its link goes down, its CRC-32 if links corrupt, and
-whether a sound copy of it arrives earlier."""
-
+"""A receiver drops a message that arrived whole for one of these reasons."""
 
 Span: TypeAlias = tuple[int, int]
+"""A span is a stretch of microseconds that includes its start and not its end."""
 
 ALWAYS: tuple[Span, ...] = ((0, FOREVER),)
 
+Frame: TypeAlias = tuple[bytes, int, int | None, bool]
+"""A frame is a message on its way.
+
+It holds the bytes, when their link goes down, their CRC-32 if links corrupt, and whether a sound
+copy arrives earlier.
+"""
+
 
 def union(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """In order, with those that overlap or touch joined, and those of no length left out."""
+    """Sort spans, join those that overlap or touch, and drop those of no length."""
     joined: list[Span] = []
     for start, end in sorted(spans):
         if joined and start <= joined[-1][1]:
@@ -50,14 +53,16 @@ def _complement(spans: tuple[Span, ...]) -> tuple[Span, ...]:
 
 
 class LinkSpec(NamedTuple):
+    """A link's settings say how it behaves and when it is up."""
+
     network: Network
-    """The scenario's, with the edge's own values in place."""
+    """These are the scenario's settings, with the edge's own values in place."""
     round_trip_us: int
     uptime: tuple[Span, ...]
 
 
 def least_delay_us(network: Network) -> int:
-    """No message arrives sooner after it was sent. The virtual clock's windows rely on this."""
+    """Return the least time that a message takes. The virtual clock's windows rely on it."""
     return max(1, network.latency_us)
 
 
@@ -66,7 +71,7 @@ def _is_random(network: Network) -> bool:
 
 
 def frame_defect(frame: Frame, now_us: int) -> str | None:
-    """Why the receiver must drop a frame. It can be too late only on the wall clock."""
+    """Say why the receiver must drop a frame, if it must. Only the wall clock can make one late."""
     payload, down_at_us, checksum, _ = frame
     if now_us >= down_at_us:
         return CUT_OFF
@@ -74,6 +79,8 @@ def frame_defect(frame: Frame, now_us: int) -> str | None:
 
 
 class Link:
+    """A link is one direction of an edge. It sends one message at a time, at its bandwidth."""
+
     __slots__ = (
         "_burst_seen_us",
         "_delay_us",
@@ -93,13 +100,16 @@ class Link:
         self.free_at_us = self.down_at_us = self.messages_sent = self.bytes_sent = 0
 
     def open(self, down_at_us: int) -> None:
-        """Begin a contact. What was queued in the last one went with it."""
+        """Begin a contact. Whatever was still queued in the last one is lost."""
         self.free_at_us, self.down_at_us = 0, down_at_us
 
     def transmit(
         self, now_us: int, payload: bytes, slowness: float = 1
     ) -> list[tuple[int, Frame] | str]:
-        """For the message, and its repeat if it gets one: its arrival, or why it has none."""
+        """Send a message.
+
+        For it and any repeat, return the arrival or the reason for having none.
+        """
         network, rng, size = self._network, self._rng, len(payload)
         self.messages_sent += 1
         self.bytes_sent += size
@@ -148,7 +158,7 @@ class Link:
         return arrival_us, (payload, self.down_at_us, checksum, False)
 
     def _is_lost(self, rng: Stream) -> bool:
-        """Bursts are Gilbert's two states in continuous time, looked at as a message leaves."""
+        """Draw whether a message is lost. Bursts follow Gilbert's two states in continuous time."""
         loss, burst_us = self._network.loss, self._network.burst_us
         if burst_us and loss < 1:
             memory = math.exp((self._burst_seen_us - self.free_at_us) / (burst_us * (1 - loss)))
@@ -159,7 +169,7 @@ class Link:
 
 
 def _corrupted(payload: bytes, rng: Stream) -> bytes:
-    """Up to four bytes in a row are changed, which a CRC-32 never misses."""
+    """Change up to four consecutive bytes, which a CRC-32 never misses."""
     changed, start = bytearray(payload), rng.below(len(payload))
     for index in range(start, min(len(payload), start + 1 + rng.below(4))):
         changed[index] ^= 1 + rng.below(255)

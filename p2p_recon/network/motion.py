@@ -1,4 +1,4 @@
-"""Graphs that change, looked at every so often and turned into contacts."""
+"""This module samples graphs that change, and turns the samples into contacts."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -19,9 +19,9 @@ _FEWER = "use fewer clients, a shorter topology.range or a shorter topology.dura
 
 Pair: TypeAlias = tuple[Hashable, Hashable]
 Contacts: TypeAlias = list[tuple[float, float]]
-"""Starts and ends in seconds. One that lasts to the last sample never ends."""
+"""Contacts start and end in seconds. One that lasts to the last sample never ends."""
 Snapshot: TypeAlias = tuple[float, Iterable[Pair]]
-"""A time in seconds, and the edges that exist then."""
+"""A snapshot is a time in seconds, and the edges that exist then."""
 
 
 def sample_times(every_us: int, duration_us: int) -> list[float]:
@@ -33,7 +33,7 @@ def sample_times(every_us: int, duration_us: int) -> list[float]:
 def sample_function(
     function: Callable[[float], object], times: list[float]
 ) -> "tuple[nx.MultiDiGraph[Any], bool]":
-    """The contacts of every node that the function ever shows, and whether they are one-way."""
+    """Return a graph of every node and contact that the function shows, and if it is directed."""
     graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
     directions: set[bool] = set()
     noted: set[tuple[Hashable, Hashable, str]] = set()
@@ -63,7 +63,7 @@ def sample_function(
 def random_waypoint(
     settings: TopologySettings, count: int, seed: int, times: list[float]
 ) -> "nx.MultiDiGraph[Any]":
-    """Each client flies straight to one random point after another, and hears those in range."""
+    """Fly each client straight to one random point after another, and link those in range."""
     check_positions(count, len(times))
     places = np.empty((len(times), count, 2))
     for client in range(count):
@@ -83,8 +83,9 @@ def check_positions(clients: int, samples: int) -> None:
 def contacts_in_range(
     places: Floats, times: list[float], range_m: float
 ) -> dict[tuple[int, int], Contacts]:
-    """`places` is [times, clients, axes] in metres, with NaN for a client that isn't there yet.
+    """Find when each pair of clients is in range.
 
+    `places` is [times, clients, axes] in metres, with NaN for a client that isn't there yet.
     Contacts are counted in arrays first, so that too many are refused before they fill the memory.
     """
     clients, count = places.shape[1], 0
@@ -114,7 +115,7 @@ def contacts_in_range(
 
 
 def _pairs_in_range(places: Floats, range_m: float) -> Integers:
-    """Each pair is one number: its lower client × the clients + its higher one."""
+    """Return each pair in range as one number: lower client × clients + higher client."""
     from scipy.spatial import KDTree
 
     present = np.flatnonzero(~np.isnan(places[:, 0]))
@@ -127,7 +128,7 @@ def _pairs_in_range(places: Floats, range_m: float) -> Integers:
 
 
 def track(settings: TopologySettings, seed: int, client: int, times: list[float]) -> Floats:
-    """Where a client is at each time, in metres: [times, 2]."""
+    """Return a client's position at each time, in metres, with the shape [times, 2]."""
     rng, side_m = Stream(seed, "waypoints", client), settings.area_m or 0
     corners = [(0.0, side_m * rng.uniform(), side_m * rng.uniform())]
     while settings.speed_m_s and corners[-1][0] < times[-1]:
@@ -142,7 +143,7 @@ def track(settings: TopologySettings, seed: int, client: int, times: list[float]
 
 
 def _add_contacts(graph: "nx.MultiDiGraph[Any]", snapshots: Iterable[Snapshot]) -> None:
-    """An edge lasts until a snapshot lacks it. Those of the last snapshot stay for ever."""
+    """Keep each edge up until a snapshot lacks it. The edges of the last one stay for ever."""
     lasting: dict[Pair, list[float | None]] = {}
     contacts = 0
     for time, pairs in snapshots:

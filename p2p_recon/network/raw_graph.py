@@ -1,4 +1,7 @@
-"""What a reader hands on."""
+"""This module checks a graph as a user gives it, and makes a simple graph of it.
+
+A bare number on an edge is in seconds or in bits per second, and text carries its own unit.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +23,9 @@ from p2p_recon.scenario.topology import TopologySettings
 MAX_LINKS = 1_000_000
 MAX_CONTACTS = 2_000_000
 _NODE_BYTES, _EDGE_BYTES, _CONTACT_BYTES = 1_500, 1_800, 400
-"""The peak while a graph is built and tidied."""
+"""Each part takes this much memory at the peak, while a graph is built and simplified."""
 MARK = "p2p_recon_format"
-"""The key that marks a node-link file as a run's own."""
+"""This key marks a node-link file that a run wrote."""
 
 _EARTH_RADIUS_KM = 6371
 _FIBRE_US_PER_KM = 5
@@ -32,10 +35,10 @@ BEST: dict[str, Callable[[Iterable[Any]], Any]] = {"latency": min, "bandwidth": 
 
 @dataclass
 class RawGraph:
-    """A file's nodes and edges as it lists them, with loops, repeats and overlaps left in.
+    """A raw graph has nodes and edges as they were listed, with loops, repeats and overlaps.
 
     Nodes may have `label`, `latitude`, `longitude` and `pos`. Edges may have `latency` in seconds,
-    `bandwidth` in bits a second, `loss`, and `contacts`: a list of (start, end) in seconds, where
+    `bandwidth` in bits per second, `loss`, and `contacts`: a list of (start, end) in seconds, where
     an end of None is never.
     """
 
@@ -43,16 +46,16 @@ class RawGraph:
     graph: nx.MultiDiGraph[Any]
     """Each edge points the way that the file wrote it."""
     is_directed: bool = False
-    """Whether the file says that its edges go one way only."""
+    """This is true if the file says that its edges go one way only."""
     notes: list[str] = field(default_factory=list)
     deferred_error: InputError | None = None
-    """What leaves the counts sure, but has to be settled before a run uses the edges' values."""
+    """This error leaves the counts valid, but must be fixed before a run uses the edges' values."""
     lacks_slot: bool = False
-    """Whether the doubt is how long contacts last, so that their lengths here mean nothing."""
+    """This is true if the error is that contacts have no length, so those here mean nothing."""
 
 
 def check_graph_fits(nodes: int, edges: int, contacts: int) -> None:
-    """Raises ValueError before a graph is built that this process has no memory for."""
+    """Raise ValueError if this process has no memory for a graph of this size."""
     size = nodes * _NODE_BYTES + edges * _EDGE_BYTES + contacts * _CONTACT_BYTES
     if size > (free := free_memory()):
         raise ValueError(
@@ -211,7 +214,7 @@ _ATTRIBUTES = frozenset(_QUALITIES | _CONTACTS)
 
 
 def _parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, Any]:
-    """An edge's values under the names that `Topology` uses. Others are ignored."""
+    """Return an edge's values under the names that `Topology` uses, and ignore the others."""
     values = {}
     for name, (key, parse) in (_QUALITIES | _CONTACTS if with_qualities else _CONTACTS).items():
         if given.get(name) is not None:
@@ -223,13 +226,13 @@ def _parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, 
 
 
 def _differ(edges: list[dict[str, Any]]) -> bool:
-    """Whether merging these would have to choose between values."""
+    """Tell whether merging these edges would have to choose between values."""
     keys = (key for key, _ in _QUALITIES.values())
     return any(len({edge[key] for edge in edges if key in edge}) > 1 for key in keys)
 
 
 def _merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
-    """One link for several between the same pair: the best of each value, and all contacts."""
+    """Merge parallel edges into one that has the best of each value, and all their contacts."""
     merged: dict[str, Any] = {}
     for name, (key, _) in _QUALITIES.items():
         if given := [edge[key] for edge in edges if key in edge]:
@@ -240,7 +243,7 @@ def _merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _fibre_latency_us(one: tuple[float, float], other: tuple[float, float]) -> int:
-    """Along the great circle between two (longitude, latitude)."""
+    """Return a fibre's delay along the great circle between two (longitude, latitude) points."""
     (east, north), (other_east, other_north) = (map(math.radians, place) for place in (one, other))
     haversine = math.sin((other_north - north) / 2) ** 2
     haversine += math.cos(north) * math.cos(other_north) * math.sin((other_east - east) / 2) ** 2

@@ -1,4 +1,4 @@
-"""Parts of a graph whose clients are near each other."""
+"""This module divides a graph into regions whose clients are near each other."""
 
 import math
 from collections import deque
@@ -9,7 +9,10 @@ from p2p_recon.network.topology import Graph
 
 
 def regions_of(graph: Graph, count: int) -> list[int]:
-    """Each node's. Regions start far apart, and take turns to add the nearest node that is free."""
+    """Return each node's region.
+
+    Regions start far apart, and take the nearest free node in turn.
+    """
     graph = graph.to_undirected(as_view=True)
     hops, frontiers = dict.fromkeys(sorted(graph), math.inf), []
     for _ in range(count):

@@ -1,4 +1,4 @@
-"""Who is linked to whom, in the one form that the rest of the program uses."""
+"""A topology says who is linked to whom. It comes from a generator, a file or a list of links."""
 
 import itertools
 import json
@@ -38,7 +38,7 @@ _MOST_DRAWN_PAIR_BY_PAIR = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Topology:
-    """A graph, directed or not, without loops. Clients are its nodes 0 to n − 1.
+    """A topology is a graph without loops, directed or not, whose nodes 0 to n − 1 are the clients.
 
     A node may have a `pos` to be drawn at. An edge may have `latency_us`, `bandwidth_bit_s` and
     `loss` of its own, and `contacts`: the spans in which it exists, if not always.
@@ -46,13 +46,13 @@ class Topology:
 
     graph: Graph
     names: list[Hashable]
-    """What the user calls each client. An aggregator is node n, and has no name here."""
+    """The user calls the clients by these names. An aggregator is node n, and has none here."""
     source: str
     notes: list[str] = field(default_factory=list)
     deferred_error: InputError | None = None
-    """What has to be settled before a run, though the graph can be described."""
+    """This error must be fixed before a run, though the graph can be described."""
     lacks_slot: bool = False
-    """Whether that is how long its contacts last."""
+    """This is true if the deferred error is that nothing says how long contacts last."""
 
     @classmethod
     def without_links(cls, clients: int) -> Self:
@@ -71,7 +71,7 @@ class Topology:
         return AGGREGATOR if peer == self.aggregator else self.names[peer]
 
     def one_way_links(self) -> list[tuple[int, int]]:
-        """Those that lack a link back, at any time or at some."""
+        """Return the links that lack a link back, always or at some time."""
         graph = self.graph
         if not graph.is_directed():
             return []
@@ -83,14 +83,14 @@ class Topology:
         ]
 
     def with_aggregator(self) -> "Topology":
-        """The same clients, linked only to an aggregator."""
+        """Return a topology that links the same clients only to an aggregator."""
         hub = len(self.names)
         star: Graph = nx.empty_graph(hub + 1)
         star.add_edges_from((client, hub) for client in range(hub))
         return Topology(star, self.names, "a star round the aggregator")
 
     def numbered_graph(self) -> Graph:
-        """A copy with a `name` on each node, and edges in seconds and in bits a second."""
+        """Return a copy with a `name` on each node, and edges in seconds and bits per second."""
         graph = type(self.graph)()
         for node in range(len(self.graph)):
             graph.add_node(node, name=self.name_of(node), **self.graph.nodes[node])
@@ -100,7 +100,7 @@ class Topology:
 
 
 def even_blocks(clients: int, count: int) -> list[list[int]]:
-    """Consecutive clients in `count` blocks, or in one each if there are too few."""
+    """Split consecutive clients into `count` blocks, or into one each if there are too few."""
     return [block.tolist() for block in np.array_split(np.arange(clients), min(count, clients))]
 
 
@@ -109,7 +109,7 @@ def names_in(numbered: Graph) -> list[Hashable]:
 
 
 def by_name(numbered: Graph) -> "nx.Graph[Any]":
-    """The graph as a user knows it: nodes are names, in the order of their numbers."""
+    """Return the graph as a user knows it, with names for nodes, in the order of their numbers."""
     names = names_in(numbered)
     if len(set(names)) < len(names):  # A client is called aggregator too, or two print alike.
         names = [(name, number) for number, name in enumerate(names)]
@@ -160,7 +160,7 @@ def build_topology(scenario: Scenario) -> Topology:
 
 
 def topology_of(raw: RawScenario) -> Topology:
-    """For a look at the topology alone, which needs none of the scenario's other files."""
+    """Build the topology alone, which needs none of the scenario's other files."""
     scenario = raw.with_files_found(only="topology.file")
     with raw.locating():
         return build_topology(scenario)
@@ -184,7 +184,7 @@ def read_topology(path: Path, settings: TopologySettings) -> Topology:
 
 
 def motion_end_us(scenario: Scenario) -> int | None:
-    """When generated motion or a function of time stops changing. None for any other topology."""
+    """Return when generated motion or a function of time stops, or None for other topologies."""
     settings, until_us = scenario.topology, scenario.runtime.until_us
     if settings.every_us is None or settings.file is not None:
         return None
@@ -242,7 +242,7 @@ def _listed_graph(links: Iterable[Any]) -> "nx.MultiDiGraph[Any]":
 
 
 def generate(topology: TopologySettings, count: int, seed: int) -> Graph:
-    """Raises ValueError for a graph that can't be built."""
+    """Build a fixed graph with the named generator. Raise ValueError if there can be none."""
     settings = topology.model_dump()
     name = settings.pop("generator")
     if expected_links(topology, count) > MAX_LINKS:
@@ -273,14 +273,14 @@ def generate(topology: TopologySettings, count: int, seed: int) -> Graph:
 
 
 def _erdos_renyi(count: int, p: float, seed: int) -> Graph:
-    """The quick way draws another graph for a seed than `erdos_renyi_graph`, which users know."""
+    """Draw small graphs as `erdos_renyi_graph` does, since the quick way gives a seed another."""
     draw = nx.gnp_random_graph if count <= _MOST_DRAWN_PAIR_BY_PAIR else nx.fast_gnp_random_graph
     graph: Graph = draw(count, p, seed)
     return graph
 
 
 def _grid(count: int, width: int) -> Graph:
-    """Filled row by row, so that any number of clients fits."""
+    """Fill a grid row by row, so that any number of clients fits."""
     graph: Graph = nx.Graph()
     graph.add_nodes_from((node, {"pos": [node % width, -(node // width)]}) for node in range(count))
     graph.add_edges_from((node - 1, node) for node in range(count) if node % width)
@@ -289,7 +289,7 @@ def _grid(count: int, width: int) -> Graph:
 
 
 def _clustered(count: int, seed: int, clusters: int, p: float, bridges: int) -> Graph:
-    """Blocks of consecutive clients in a ring. Each is a path plus random links, so connected."""
+    """Join blocks of clients in a ring. Each is a path plus random links, so it is connected."""
     blocks = even_blocks(count, clusters)
     graph: Graph = nx.empty_graph(count)
     for block in blocks:
@@ -328,6 +328,7 @@ def expected_links(topology: TopologySettings, count: int) -> float:
 
 
 def dump_graph(graph: Graph) -> str:
+    """Write a numbered graph as node-link JSON, which also serves as a topology file."""
     document = nx.node_link_data(graph, edges="edges")
     document["graph"] = {MARK: 1}
     for node in document["nodes"]:
@@ -355,7 +356,7 @@ def parse_graph(text: str) -> Graph:
 
 
 def stored_name(name: object) -> Hashable:
-    """A name as JSON can hold it, and as it comes back: text, a number, or a tuple of those."""
+    """Return a name as it comes back from JSON: text, a number, or a tuple of those."""
     if isinstance(name, tuple | list):
         return tuple(map(stored_name, name))
     if isinstance(name, Integral):

@@ -1,1 +1,1 @@
-"""The backbone and its pretraining. Only this package uses torch."""
+"""These modules build, pretrain and run the backbone. No other part of `data` uses torch."""

@@ -1,4 +1,4 @@
-"""A frozen network on one device: what it gives in eval mode, for less work."""
+"""This module embeds images with a frozen network on one device."""
 
 import itertools
 
@@ -16,10 +16,12 @@ from p2p_recon.scenario.data import Backbone
 _CPU_BATCH_PIXELS = {"conv4": 1 << 16, "conv3": 1 << 17}
 """conv4's first block makes 256 bytes of each pixel, and those should stay in the cache."""
 _CUDA_BATCH_PIXELS = 1 << 20
-"""Few launches, yet small enough for an actor that has a fraction of a GPU."""
+"""This size needs few launches, yet fits an actor that has a fraction of a GPU."""
 
 
 class FrozenBackbone:
+    """A frozen backbone gives what its network gives in eval mode, for less work."""
+
     def __init__(self, settings: Backbone, weights: Arrays, device: str) -> None:
         self._device, self._is_frozen = device, settings.is_frozen
         self._batch_pixels = (
@@ -37,13 +39,13 @@ class FrozenBackbone:
     def __call__(self, images: Images) -> Floats:
         size = max(1, self._batch_pixels // (images.shape[2] * images.shape[3]))
         batches = np.array_split(images, range(size, len(images), size))
-        # With TF32, two clients' embeddings of one image could differ by far more than 1e-5.
+        # TF32 could make two clients' embeddings of one image differ by far more than 1e-5.
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             return torch.cat([self._embed(batch) for batch in batches]).cpu().numpy()
 
     def _embed(self, images: Images) -> torch.Tensor:
         pixels = torch.tensor(images, device=self._device)
-        if self._is_frozen:  # Another's network may rely on the usual order in memory.
+        if self._is_frozen:  # A library's network may rely on the usual order in memory.
             features = (pixels / 255).contiguous()
         else:
             features = pixels.to(torch.float32, memory_format=torch.channels_last)
@@ -59,7 +61,7 @@ def _fused_conv4(network: nn.Sequential) -> list[nn.Module]:
 
 
 class _PoolAndRectify(nn.Module):
-    """`max_pool2d` also finds where each maximum was, which takes longer."""
+    """This layer pools and rectifies faster than `max_pool2d`, which also locates each maximum."""
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
         height, width = (side - side % 2 for side in maps.shape[2:])

@@ -1,4 +1,4 @@
-"""Which device torch works on, and how much of the machine it may take."""
+"""This module chooses torch's device, and limits how much of the machine it may take."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from p2p_recon.core.machine import usable_cores
 
 
 def claim_device(gpu_fraction: float, threads: int | None = None) -> str:
-    """CUDA with its memory capped at the fraction, or the CPU. Ray's fractions cap nothing."""
+    """Choose CUDA, with its memory capped at the fraction, or the CPU. Ray itself caps nothing."""
     torch.set_num_threads(threads or min(torch.get_num_threads(), usable_cores()))
     if not gpu_fraction or not torch.cuda.is_available():
         return "cpu"
@@ -37,7 +37,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def seeded_torch(seed: int, device: str) -> Iterator[None]:
-    """Repeatable work that leaves the calling program's draws alone."""
+    """Make torch's work repeatable, and leave the calling program's draws alone."""
     with (
         torch.random.fork_rng(devices=[0] if device == "cuda" else []),
         torch.backends.cudnn.flags(enabled=True, deterministic=True),

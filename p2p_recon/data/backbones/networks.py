@@ -1,4 +1,7 @@
-"""Untrained networks: conv4 of prototypical networks, a quicker conv3, and ResNet-18."""
+"""This module builds untrained networks, and moves weights in and out of any network.
+
+The networks are conv4 of prototypical networks, a quicker conv3, and ResNet-18.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,11 +19,14 @@ from p2p_recon.scenario.data import CONV3_WIDTH, CONV4_WIDTH, Backbone
 _CONV3_CELLS = 3
 
 _WRAPPERS = ("", "module.", "model.", "backbone.", "1.")
-"""What may come before each name: from `DataParallel`, a training script, or a run folder."""
+"""`DataParallel`, a training script or a run folder may put one of these before each name."""
 
 
 def build_network(settings: Backbone, channels: int) -> nn.Sequential:
-    """From images to embeddings. Its first layer is a convolution, and its last flattens."""
+    """Build a network that embeds images.
+
+    Its first layer is a convolution, and its last flattens.
+    """
     if settings.name == "conv3":
         layers = _conv3(channels)
     elif settings.name == "resnet18":
@@ -42,7 +48,7 @@ def _conv4(channels: int, last_channels: int) -> list[nn.Module]:
 
 
 def _conv3(channels: int) -> list[nn.Module]:
-    """With no batch norm, whose statistics would differ among clients that hold few classes."""
+    """Build conv3 with no batch norm, whose statistics would differ from client to client."""
     layers: list[nn.Module] = []
     for width, kernel in ((16, 4), (32, 3), (64, 3)):
         layers += [nn.Conv2d(channels, width, kernel, stride=2, padding=1), nn.GroupNorm(1, width)]
@@ -54,7 +60,7 @@ def _conv3(channels: int) -> list[nn.Module]:
 
 
 class _AveragePool(nn.Module):
-    """On a GPU it is two products of matrices, since CUDA's own adds gradients in any order."""
+    """This layer pools by matrix products on a GPU, since CUDA's adds gradients in any order."""
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
         pool = functional.adaptive_avg_pool2d if maps.is_cpu else pooled_by_products
@@ -62,7 +68,7 @@ class _AveragePool(nn.Module):
 
 
 def pooled_by_products(maps: torch.Tensor, side: int) -> torch.Tensor:
-    """What `adaptive_avg_pool2d` gives, with a backward pass that is deterministic."""
+    """Compute `adaptive_avg_pool2d` with a backward pass that is deterministic."""
     rows, columns = (
         functional.adaptive_avg_pool1d(torch.eye(length), side).to(maps)
         for length in maps.shape[2:]
@@ -71,7 +77,7 @@ def pooled_by_products(maps: torch.Tensor, side: int) -> torch.Tensor:
 
 
 def dense_network(inputs: int, hidden: int) -> nn.Sequential:
-    """What is trained on a frozen backbone. It is blind to the scale of the embeddings."""
+    """Build the network that is trained on a frozen backbone. It ignores the embeddings' scale."""
     norm = nn.LayerNorm(inputs, eps=1e-12, elementwise_affine=False)
     return nn.Sequential(norm, nn.Linear(inputs, hidden), nn.ReLU())
 
@@ -84,7 +90,7 @@ def _resnet18(channels: int) -> list[nn.Module]:
 
 
 def loaded_network(settings: Backbone, weights: Arrays) -> nn.Sequential:
-    """`weights` may have a linear head too, which is left out."""
+    """Build a network with these weights, and leave out any linear head among them."""
     with torch.random.fork_rng(devices=[]):  # The calling program's draws stay its own.
         network = build_network(settings, channels=weights["0.weight"].shape[1])
     load_weights(network, weights)
@@ -92,7 +98,7 @@ def loaded_network(settings: Backbone, weights: Arrays) -> nn.Sequential:
 
 
 def as_input(images: Images, device: str) -> torch.Tensor:
-    """Embeddings pass as they are."""
+    """Convert images to a tensor from 0 to 1. Embeddings pass as they are."""
     if images.ndim == 2:
         return torch.tensor(images, device=device)
     return torch.tensor(images, device=device).to(memory_format=torch.channels_last) / 255
@@ -103,7 +109,7 @@ def weights_of(module: nn.Module, prefix: str = "") -> Arrays:
 
 
 def as_arrays(tensors: Mapping[str, torch.Tensor]) -> Arrays:
-    """Copies, which later training leaves alone."""
+    """Copy tensors to arrays, which later training leaves alone."""
     return {name: each.cpu().numpy().copy(order="C") for name, each in tensors.items()}
 
 
@@ -113,7 +119,10 @@ def load_weights(module: nn.Module, weights: Arrays, prefix: str = "") -> None:
 
 
 def load_weights_file(network: nn.Module, settings: Backbone) -> nn.Module:
-    """Tensors that the network has no place for, such as a classifier's, are left out."""
+    """Load a user's weights, never from a pickle.
+
+    Spare tensors, as of a classifier, are ignored.
+    """
     path, wanted = settings.weights, network.state_dict()
     given = _read_safetensors(str(path))
     prefix = max(_WRAPPERS, key=lambda each: sum(each + name in given for name in wanted))

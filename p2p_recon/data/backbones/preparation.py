@@ -1,4 +1,4 @@
-"""The pretrained weights, and every image's embedding for the references. Both are cached."""
+"""This module makes and caches the pretrained weights, and every image's reference embedding."""
 
 import time
 from collections.abc import Callable
@@ -31,7 +31,10 @@ _IMAGES_PER_UPDATE, _FROZEN_IMAGES_PER_UPDATE = 1024, 64
 def pretrained_weights(
     dataset: Dataset, settings: Backbone, device: str, progress: Progress, *, joint: bool = False
 ) -> Arrays:
-    """From the base classes, or random with none. `joint` takes all classes, for as many epochs."""
+    """Return weights trained on the base classes, or random ones if there are none.
+
+    `joint` trains on all classes, for as many epochs.
+    """
     channels = dataset.inputs.shape[1]
     if settings.is_frozen:
         return _frozen_weights(settings, dataset)
@@ -102,7 +105,7 @@ def _with_more_episodes(settings: Backbone, factor: float) -> Backbone:
 def embed_all(
     dataset: Dataset, settings: Backbone, weights: Arrays, device: str, progress: Progress
 ) -> Floats:
-    """An interrupted run goes on from what it had embedded."""
+    """Embed every image. An interrupted run goes on from what it had embedded."""
     images = dataset.inputs
     key = {
         "weights": digest(weights),
@@ -136,7 +139,7 @@ def embed_all(
 
 
 def _numeric_environment(device: str) -> dict[str, object]:
-    """What decides the last bits of a result. Training magnifies them."""
+    """Describe what decides the last bits of a result, which training magnifies."""
     is_gpu = device == "cuda"
     processor = torch.cuda.get_device_name() if is_gpu else torch.backends.cpu.get_cpu_capability()
     return {"recipe": RECIPE_VERSION, "torch": torch.__version__, "processor": processor}

@@ -1,8 +1,8 @@
-"""What a pretrained model's own library does to an image before the model sees it.
+"""This module loads a pretrained model's library, and prepares images as that library does.
 
-That is split in two. Resizing and cropping give bytes, which a data set can hold. The rest is one
-affine map of each pixel, which becomes the network's first layer. A library's settings are kept as
-JSON, so that a stored run needs no download.
+The preparation is split in two. Resizing and cropping give bytes, which a data set can hold. The
+rest is one affine map of each pixel, which becomes the network's first layer. A library's settings
+are kept as JSON, so that a stored run needs no download.
 """
 
 import importlib
@@ -29,7 +29,7 @@ KEY = "backbone.name"
 
 
 class PixelMap(NamedTuple):
-    """From a pixel's RGB, each from 0 to 1, to what the model takes."""
+    """A pixel map turns a pixel's RGB, each from 0 to 1, into what the model takes."""
 
     matrix: Floats
     offset: Floats
@@ -41,7 +41,7 @@ class PixelMap(NamedTuple):
 
 
 def find_preprocessing(settings: Backbone, side: int | None) -> str:
-    """The library's settings for this model. A `side` scales its sizes, and keeps its crop."""
+    """Return the library's settings for a model. A `side` scales its sizes, and keeps its crop."""
     with loading(settings, downloads=settings.weights is None):
         if settings.name.startswith(TORCHVISION):
             preset = torchvision_weights(settings).transforms()
@@ -103,9 +103,10 @@ def _torchvision_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Imag
 
 
 def _load_processor(settings: Backbone) -> Any:
-    """None if the model has none. No code of the model's own is run."""
+    """Load the model's image processor, or return None. No code of the model's own is run."""
     transformers, source = optional("transformers"), hugging_face_source(settings)
-    transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)  # Is it there at all?
+    # A model that is missing must fail here, and not pass for one with no processor.
+    transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     try:
         return transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
     except OSError:
@@ -149,7 +150,7 @@ def _resized_by(processor: Any, image: Image.Image) -> Images:
 
 
 def processor_pixel_map(settings: Backbone) -> PixelMap:
-    """Measured on a picture, since processors rescale, normalise and swap channels in many ways."""
+    """Measure the map on a picture, since processors scale and swap channels in many ways."""
     if (processor := _load_processor(settings)) is None:
         return PixelMap.normalising(*_IMAGENET)
     if timm := getattr(processor, "data_config", None):
@@ -166,7 +167,7 @@ def processor_pixel_map(settings: Backbone) -> PixelMap:
 
 
 def _probe_image(height: int, width: int) -> Image.Image:
-    """Coarse, so that shrinking keeps its range; and pale, so that no filter overshoots a byte."""
+    """Make a picture so coarse that shrinking keeps its range, and so pale that nothing clips."""
     colours = np.random.default_rng(0).integers(32, 224, (6, 6, 3), np.uint8)
     return Image.fromarray(colours).resize((width, height), Image.Resampling.BILINEAR)
 

@@ -1,6 +1,6 @@
-"""Frozen networks that others made: torchvision's, timm's, Hugging Face's, or a user's module.
+"""This module loads frozen networks from torchvision, timm, Hugging Face or a user's module.
 
-Each is wrapped to take pixels from 0 to 1 and give a row an image. Its arrays are all that is
+Each is wrapped to take pixels from 0 to 1 and give a row per image. Its arrays are all that is
 needed to make it again with no download.
 """
 
@@ -32,13 +32,15 @@ _CONFIG, _PREPROCESSING = "config", "preprocessing"
 
 
 class _Model(NamedTuple):
+    """A model is a library's network, the scaling of its pixels, and any JSON that rebuilds it."""
+
     network: nn.Module
     pixels: PixelMap = PixelMap.normalising()
     config: str = ""
 
 
 def fetched(settings: Backbone, shape: tuple[int, ...], preprocessing: str | None) -> Arrays:
-    """`shape` is that of an image as the network will get it."""
+    """Fetch a model's arrays. `shape` is that of an image as the network will get it."""
     found = _find(settings, None)
     if settings.weights is not None and not found.config:
         load_weights_file(found.network, settings)
@@ -104,7 +106,7 @@ def _from_torchvision(settings: Backbone, downloads: bool) -> _Model:
     from torchvision import models
 
     name, weights = settings.name.removeprefix(TORCHVISION), torchvision_weights(settings)
-    # These two would otherwise be built in one way with their weights, and in another without.
+    # torchvision would otherwise build these two differently with and without their weights.
     is_inception = name in ("googlenet", "inception_v3")
     options = {"transform_input": True, "init_weights": False} if is_inception else {}
     with downloading():
@@ -130,7 +132,7 @@ def _from_timm(name: str, downloads: bool) -> _Model:
 
 
 class _Pooled(nn.Module):
-    """A model's pooled output. Runs of version 0.1 took the first token where it had none."""
+    """This module gives a model's pooled output, or else its first token, as version 0.1 did."""
 
     def __init__(self, model: Any, has_pooler: bool = True) -> None:
         super().__init__()
@@ -144,7 +146,7 @@ class _Pooled(nn.Module):
 
 
 class _BeforeClassifier(nn.Module):
-    """What the last layer of the library's image classifier would read."""
+    """This module gives what the last layer of the library's image classifier would read."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -187,16 +189,19 @@ def _from_hugging_face(settings: Backbone) -> _Model:
 
 
 def _classifier_of(config: Any) -> Any:
-    """Of several classes, as for a distilled model, the first is the plain one."""
+    """Return the classifier's class.
+
+    A distilled model has several, and the first is the plain one.
+    """
     found = optional("transformers").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
     return found[0] if isinstance(found, tuple) else found
 
 
 def _load_transformer(loader: Any, source: str) -> tuple[Any, list[str]]:
-    """The model, and the weights that it lacks. No code of its own is run, and no pickle read."""
+    """Load a model, and list the weights that it lacks. No code of its own is run, nor a pickle."""
     logging = optional("transformers").logging
     verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # It would list the classifier that is left out.
+    logging.set_verbosity_error()  # transformers would list the classifier that is left out.
     try:
         model, report = loader.from_pretrained(
             source, use_safetensors=True, trust_remote_code=False, output_loading_info=True

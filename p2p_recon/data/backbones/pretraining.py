@@ -1,4 +1,4 @@
-"""What each step of pretraining sees."""
+"""This module trains a backbone from random weights. An interrupted run resumes exactly."""
 
 import math
 import statistics
@@ -35,23 +35,28 @@ _WARM_UP = 0.05
 _SPARSE_BIAS = -2.0
 """OML needs embeddings that are mostly 0, and takes very long to find that out for itself."""
 _LEAST_CROP, _MOST_STRETCH = 0.55, 1.15
-"""Of a photo's side."""
+"""These limits are shares of a photo's side."""
 _TURN, _SHEAR, _ZOOM, _SHIFT = math.radians(12), 0.15, 0.12, 0.12
-"""The most that a drawing is changed, either way. Its side is 2 long."""
+"""A drawing is changed by at most this much either way. Its side is 2 long."""
 
 
 class Episode(NamedTuple):
+    """An episode holds the examples that one step of pretraining sees."""
+
     images: Images
-    """Class after class, each with its support and then its queries."""
+    """The images come class after class, each with its support and then its queries."""
     labels: Integers
-    """Of each image, among all the classes that pretraining draws from."""
+    """Labels count among all the classes that pretraining draws from."""
     support: int = 0
     queries: int = 0
-    """Both are 0 in a shuffled batch."""
+    """`support` and `queries` are both 0 in a shuffled batch."""
 
 
 class Episodes:
-    """With `quarter_turns`, each turn of a class is a class of its own."""
+    """This sampler draws each step's examples.
+
+    `quarter_turns` makes each turn a class of its own.
+    """
 
     def __init__(
         self, images: Images, labels: Integers, settings: Pretraining, *, quarter_turns: bool
@@ -66,11 +71,14 @@ class Episodes:
         self.rng = Stream(settings.seed, "episodes")
 
     def draw(self, step: int) -> Episode:
-        """Steps are drawn in order, or else `luck.draws` is put back first."""
+        """Draw a step's examples.
+
+        Steps must come in order, unless `rng.draws` is put back first.
+        """
         return self._batch(step, size) if (size := self._settings.batch) else self._episode()
 
     def _episode(self) -> Episode:
-        """k-shot augmentation: each draws its own numbers of support and query examples."""
+        """Draw an episode, with random numbers of support and queries (k-shot augmentation)."""
         settings, rng = self._settings, self.rng
         usual = max(2, statistics.median_low(map(len, self._rows_of)))
         choices = settings.max_shots - settings.min_shots + 1
@@ -134,6 +142,8 @@ def learning_rate(settings: Pretraining, step: int) -> float:
 
 
 class _Training:
+    """A training holds the network, head and optimiser, and can be saved between steps."""
+
     def __init__(self, episodes: Episodes, settings: Backbone, device: str) -> None:
         self._episodes, self._device = episodes, device
         self._recipe = recipe = settings.pretraining
@@ -213,17 +223,17 @@ class _Training:
 
 
 def prototypical_loss(embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
-    """Cross-entropy of the softmax over negative squared distances to the support means."""
+    """Return the cross-entropy of a softmax over negative squared distances to support means."""
     support, queries, truth = _support_and_queries(embeddings, episode)
     distances = (queries[:, None] - support.mean(dim=1)).square().sum(dim=2)
     return functional.cross_entropy(-distances, truth)
 
 
 def oml_loss(embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
-    """The queries' cross-entropy once a zero linear head has had SGD on the support, in order.
+    """Return the queries' cross-entropy once a zero linear head has had SGD on the support.
 
-    Such a head is a sum of its steps, each an error times an example. So its output needs only the
-    products of examples, and the gradient through all the steps is cheap.
+    Such a head is a sum of its steps, in order, each an error times an example. So its output needs
+    only the products of examples, and the gradient through all the steps is cheap.
     """
     support, queries, truth = _support_and_queries(embeddings, episode)
     examples = support.flatten(0, 1)
@@ -239,13 +249,14 @@ def oml_loss(embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
 def _support_and_queries(
     embeddings: torch.Tensor, episode: Episode
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The support by class, the queries, and the queries' places among the classes."""
+    """Return the support by class, the queries, and the queries' places among the classes."""
     by_class = embeddings.reshape(-1, episode.support + episode.queries, embeddings.shape[1])
     truth = torch.arange(len(by_class), device=embeddings.device).repeat_interleave(episode.queries)
     return by_class[:, : episode.support], by_class[:, episode.support :].flatten(0, 1), truth
 
 
 def augmented(images: torch.Tensor, kind: str, side: int | None) -> torch.Tensor:
+    """Return a random view of each image, made by one affine warp."""
     if kind == "none":
         return images
     count, channels, usual_side, _ = images.shape

@@ -1,1 +1,1 @@
-"""A user's own images: class folders, a zip, or a table of paths and labels."""
+"""These modules read a user's own images: class folders, a zip, or a table of paths and labels."""

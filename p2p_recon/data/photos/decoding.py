@@ -1,4 +1,4 @@
-"""From image files, as cameras and editors write them, to RGB of one size."""
+"""This module decodes image files to RGB of one size, and gives each image an id."""
 
 import io
 import warnings
@@ -20,7 +20,7 @@ from p2p_recon.data.archives import File, source_error
 from p2p_recon.scenario.data import Data
 
 MAX_PIXELS = 178_000_000
-"""Just under where Pillow itself refuses."""
+"""This limit is just under the size at which Pillow itself refuses."""
 
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
@@ -31,16 +31,18 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _MOST_THREADS = 8
 
 MOST_DIFFERING_BITS = 4
-"""Of 64. benchmarks/perceptual.py measures what other values miss and confuse."""
+"""Copies differ in at most this many of 64 bits. benchmarks/perceptual.py measures other values."""
 _SIDE, _FREQUENCIES = 32, 8
 
 
 class UnreadableImageError(Exception):
+    """An image can't be read, and the message says why."""
+
     pass
 
 
 class Resizing(NamedTuple):
-    """How a pretrained model's library brings an image to the size of the model's input."""
+    """A resizing brings an image to the size of a pretrained model's input, as its library does."""
 
     height: int
     width: int
@@ -48,16 +50,16 @@ class Resizing(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """Each column has a row for every file that could be read, in the order given."""
+    """Decoded images have a row in each column for every file that could be read, in order."""
 
     names: list[str]
     images: Images
     ids: Ids
     hashes: Ids
-    """Perceptual hashes, if `data.ids` asks for them."""
+    """These are perceptual hashes, if `data.ids` asks for them."""
 
     skipped: dict[str, str]
-    """The other files, each with why."""
+    """These files could not be read, each for the reason given."""
 
 
 def is_common_image(name: PurePosixPath) -> bool:
@@ -65,14 +67,14 @@ def is_common_image(name: PurePosixPath) -> bool:
 
 
 def is_image(name: PurePosixPath) -> bool:
-    """HEIC can't be read, but a user should be told so."""
+    """Tell an image by its suffix. HEIC counts though it can't be read, so that a user is told."""
     return is_common_image(name) or name.suffix.lower() in _RARE_SUFFIXES
 
 
 def upright(
     file: File, side: int | None, white_level: float | str | None = None
 ) -> tuple[Image.Image, int]:
-    """In RGB, on white where it is transparent; and its id.
+    """Return an image upright and in RGB, on white where it is transparent, and its id.
 
     Given the side that it will be resized to, a JPEG may come smaller, for speed.
     """
@@ -141,7 +143,7 @@ def middle_square(image: Image.Image, side: int) -> Images:
 
 
 def as_picture(pixels: Images) -> Image.Image:
-    """One image of a data set, in RGB."""
+    """Convert one image of a data set to an RGB picture."""
     return Image.fromarray(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0))
 
 
@@ -152,7 +154,7 @@ def decode_all(
     place_of: Callable[[str], str | Path],
     resizing: Resizing | None = None,
 ) -> Decoded:
-    """To middle squares, or by `resizing`. `place_of` tells where a file was found or listed."""
+    """Decode files to middle squares, or by `resizing`. `place_of` says where one was listed."""
     height, width, resize = resizing or (side, side, lambda image: middle_square(image, side))
     if 2 * (size := len(files) * 3 * height * width) > (free := free_memory()):
         cause = (
@@ -192,9 +194,13 @@ def decode_all(
 
 
 def perceptual_hash(image: Image.Image) -> int:
-    """A bit for each of the lowest frequencies: whether it is stronger than their median."""
+    """Return Zauner's (2010) DCT hash, or pHash, which survives resizing and recompression.
+
+    It has a bit for each of the lowest frequencies: whether that is stronger than their median.
+    """
     grey = np.asarray(image.convert("L").resize((_SIDE, _SIDE), Image.Resampling.LANCZOS), float)
-    lowest = dctn(grey)[:_FREQUENCIES, :_FREQUENCIES].round(3)  # A flat image's are all rounding.
+    # A flat image's frequencies are nothing but rounding errors.
+    lowest = dctn(grey)[:_FREQUENCIES, :_FREQUENCIES].round(3)
     return int.from_bytes(np.packbits(lowest > np.median(lowest)).tobytes())
 
 

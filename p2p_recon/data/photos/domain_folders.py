@@ -1,4 +1,4 @@
-"""Which file is of which domain and class: in a folder, a zip, or a folder with a zip a domain.
+"""This module finds each image's domain and class in a folder, a zip, or one zip per domain.
 
 Images lie at DOMAIN/CLASS/IMAGE. Folders round those three levels are looked through, as is the
 `images` that Office-31 has under each domain. A `train` and a `test` there give the split, and so
@@ -21,13 +21,14 @@ from p2p_recon.data.photos.listing import SPLITS, tested_split
 TEST_LIST = "_test.txt"
 
 Files: TypeAlias = dict[str, File]
-"""One domain's images, as CLASS/IMAGE or SPLIT/CLASS/IMAGE."""
+"""One domain's images are keyed by CLASS/IMAGE or SPLIT/CLASS/IMAGE."""
 
 
 class Layout(NamedTuple):
+    """A layout holds each domain's images, and each list of test images by its file's name."""
+
     domains: dict[str, Files]
     lists: dict[str, bytes]
-    """By file name."""
 
 
 def read_layout(path: Path) -> Layout:
@@ -54,7 +55,7 @@ def class_of(name: str) -> str:
 
 
 def _read(path: Path, depth: int) -> Layout:
-    """With a `depth` of 2, the domain may have no folder, and then its name is empty."""
+    """Read one folder or zip. At a `depth` of 2, a domain with no folder gets an empty name."""
 
     found = list_files(path, lambda at: is_common_image(at) or at.name.endswith(TEST_LIST))
     lists = {
@@ -75,7 +76,7 @@ def _read(path: Path, depth: int) -> Layout:
 
 
 def _place(name: PurePosixPath, depth: int) -> tuple[list[str], list[str]]:
-    """Its path without the levels that name no domain and no class; and any split."""
+    """Return a path without the levels that name no domain and no class, and any split."""
     parts = composed(str(name)).split("/")
     split: list[str] = []
     while len(parts) > depth and (level := parts[-3].lower()) in ("images", *SPLITS):
@@ -113,7 +114,7 @@ def split_by_folder(names: list[str]) -> NDArray[np.bool_] | None:
 
 
 def split_by_list(path: Path, content: bytes, names: list[str]) -> NDArray[np.bool_]:
-    """A line is an image's path, and then perhaps its class's number."""
+    """Mark the listed images for testing. A line is a path, and perhaps a class's number."""
     try:
         listed, text = set(), unicodedata.normalize("NFC", decode_text(content))
     except UnicodeDecodeError:

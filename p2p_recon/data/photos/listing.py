@@ -1,4 +1,4 @@
-"""What a folder or a table says of each image, before any is read."""
+"""This module lists images at CLASS/IMAGE in a folder or a zip. A class may have inner folders."""
 
 from collections import Counter
 from collections.abc import Set
@@ -15,13 +15,15 @@ SPLIT_OF |= {"training": "train", "valid": "val", "validation": "val", "testing"
 
 
 class ListedImage(NamedTuple):
+    """A listed image is what a folder or a table says of an image before it is read."""
+
     name: str
-    """Its path from the source."""
+    """The name is the image's path from the source."""
 
     file: File
     label: str
     place: str
-    """The folder, or the table and its line."""
+    """Messages point to this folder, or to this table and line."""
 
     split: str | None = None
     client: str | None = None
@@ -34,7 +36,7 @@ def tested_split(splits: set[str | None]) -> str:
 
 
 def list_class_folders(path: Path) -> tuple[list[ListedImage], list[str]]:
-    """The images in order of class and name, and notes."""
+    """Return the images in order of class and name, and notes for the user."""
     found = list_files(path, is_image)
     files = {composed(str(name)): file for name, file in found.items()}
     if len(files) < len(found):
@@ -70,7 +72,7 @@ def list_class_folders(path: Path) -> tuple[list[ListedImage], list[str]]:
 def _unwrapped(
     places: dict[str, list[str]], classes: Set[str] = frozenset()
 ) -> dict[str, list[str]]:
-    """Without any folders that hold everything but aren't `classes`, or images beside folders."""
+    """Drop folders that hold everything but aren't `classes`, and images beside folders."""
     while True:
         places = {name: parts for name, parts in places.items() if len(parts) > 1}
         tops = {parts[0] for parts in places.values()}

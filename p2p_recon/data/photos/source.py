@@ -1,4 +1,4 @@
-"""From a folder, a zip or a table of images to a data set."""
+"""This module makes a data set of a folder, a zip or a table of images."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +27,8 @@ SIDE = 84
 def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     path = Path(settings.source)
     listed, notes = (list_table if settings.is_table else list_class_folders)(path)
-    classes_of_path([each.label for each in listed], settings)  # Refuses before the slow part.
+    # Too few classes are refused here, before the slow decoding.
+    classes_of_path([each.label for each in listed], settings)
     firsts = {each.name: each for each in reversed(listed)}
     files = {each.name: each.file for each in listed}
     side = settings.image_size or SIDE

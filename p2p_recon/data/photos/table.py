@@ -1,4 +1,4 @@
-"""A CSV file of images: `path` and `label`, and perhaps `client`, `time` and `split`."""
+"""This module reads a CSV file of images with labels, and perhaps clients, times and splits."""
 
 import io
 import os
@@ -37,19 +37,20 @@ _LONGEST_US = 10**15
 _BARE_DATE = re.compile(r"(3[6-9]|4\d|5[01])\d{3}(\.\d*)?|20[0-3]\d[01]\d[0-3]\d(\d{6})?")
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE][-+]?\d\d?)?")
 _ROW_IN_A_CELL = re.compile(r"\n.*\.(jpe?g|png)\b", re.IGNORECASE)
-"""Any other column may have several lines, but those won't name an image."""
+"""An unread column may have several lines, but they won't name an image."""
 
 _DATE = re.compile(r"\d{4}[-/]|\d{8}T")
 
 
 class _Record(NamedTuple):
+    """A record is a row's place in the file, and its filled cells by column name."""
+
     place: str
     cells: dict[str, str]
-    """Those that aren't empty."""
 
 
 def list_table(path: Path) -> tuple[list[ListedImage], list[str]]:
-    """The images in the table's order, and notes.
+    """Return the images in the table's order, and notes for the user.
 
     A row with no client and no time, where others have them, is for testing.
     """
@@ -132,7 +133,7 @@ def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
 
 
 def _header(path: Path, text: str) -> tuple[str, int, dict[str, int]]:
-    """The separator, the header's line or 0, and where each column is."""
+    """Return the separator, the header's line or 0, and where each column is."""
     top = "\n".join(text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS])
     tables = {separator: list(_split(path, top, separator)) for separator in ",;\t|"}
     for separator, rows in tables.items():
@@ -181,7 +182,7 @@ def _times_us(rows: list[_Record]) -> list[int | None]:
 
 
 def _refuse_bare_dates(rows: list[_Record]) -> None:
-    """Days as a spreadsheet counts them, or such as 20260301, in the years 2000 to 2039."""
+    """Refuse seconds that may be a spreadsheet's days, or such as 20260301, in 2000 to 2039."""
     if all(_BARE_DATE.fullmatch(row.cells["time"]) for row in rows):
         cause = f"the time {rows[0].cells['time']} could be seconds, or a date"
         advice = "add an s to it, or write dates as 2026-03-01 14:05:00"

@@ -1,1 +1,1 @@
-"""Readers of graph files and contact traces. docs/topology-files.md lists the formats."""
+"""These modules read graph files and contact traces. docs/topology-files.md lists the formats."""

@@ -1,4 +1,4 @@
-"""Gathers the nodes and edges that a reader finds, and makes a `RawGraph` of them."""
+"""This module gathers the nodes and edges that a reader finds, in standard names and units."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -28,7 +28,7 @@ _QUANTITY_NAMES = {
     ),
     "loss": re.compile(r"(?:packet)?loss(?:rate)?(%|pct|percent|)"),
 }
-# What a format uses to lay out or to draw an edge. None of it could matter to a run.
+# Formats use these names to lay out or draw an edge, so none could matter to a run.
 _STRUCTURE = re.compile(
     r"id|key|source|target|from|to|directed|dir|contacts|data|attributes|linkspeed(?:raw|units)"
     r"|label|colou?r|style|graphics|pos|c|w|l"
@@ -38,6 +38,8 @@ _CAPACITY_IN_BITS_FROM = 1e6
 
 
 class _Edge(NamedTuple):
+    """An edge is hashable, so that the contacts of equal edges can be gathered."""
+
     tail: str
     head: str
     is_one_way: bool
@@ -45,6 +47,8 @@ class _Edge(NamedTuple):
 
 
 class Builder:
+    """A builder takes a reader's nodes and edges, checks the limits, and makes a `RawGraph`."""
+
     def __init__(self, source: Source, file_format: str) -> None:
         self.source = source
         self.format = file_format
@@ -114,7 +118,7 @@ class Builder:
         )
 
     def _node_keys(self) -> Mapping[str, int | str | None]:
-        """Whole numbers if every name is one, unless that would merge nodes such as 1 and 01."""
+        """Key nodes by number if all names are whole, unless that would merge such as 1 and 01."""
         ends = (name for edge in (*self._edges, *self._contacts) for name in edge[:2])
         names = dict.fromkeys([*self.declared, *ends])
         if not names:
@@ -129,13 +133,13 @@ class Builder:
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
-    """`Latency (ms)`, `latency_ms` and `latencyMs` are one name."""
+    """Reduce a name so that `Latency (ms)`, `latency_ms` and `latencyMs` are equal."""
     return re.sub(r"[^\w/%]|_", "", name.casefold().replace("\N{GREEK SMALL LETTER MU}", "u"))
 
 
 @lru_cache(maxsize=1024)
 def quantity_named(name: str) -> tuple[str, str] | None:
-    """The edge attribute that a name stands for, and the unit in the name, if any."""
+    """Return the edge attribute that a name stands for, and any unit in the name."""
     for quantity, pattern in _QUANTITY_NAMES.items():
         if match := pattern.fullmatch(plain_name(name)):
             unit = re.sub(r"(bits?)$", r"\1/s", match[1])
@@ -146,7 +150,7 @@ def quantity_named(name: str) -> tuple[str, str] | None:
 
 
 def _is_read(name: str) -> bool:
-    """Whether an edge's attribute has a meaning here, or could have none."""
+    """Tell whether an edge's attribute is understood, or could not matter to a run."""
     return bool(quantity_named(name) or _STRUCTURE.fullmatch(plain_name(name)))
 
 
@@ -202,7 +206,7 @@ def edge_attributes(source: Source, given: Mapping[str, Any], line: int | None) 
 
 
 def _zoo_speed(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """The Topology Zoo gives a speed in bits a second, or as a number and a prefix."""
+    """The Topology Zoo gives a speed in bits per second, or as a number and a prefix."""
     if "LinkSpeedRaw" in given:
         return [("LinkSpeed (bit/s)", given["LinkSpeedRaw"])]
     if "LinkSpeed" in given and "LinkSpeedUnits" in given:

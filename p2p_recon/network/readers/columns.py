@@ -1,7 +1,7 @@
-"""Names a table's columns: from the options, from its header, or else from its values.
+"""This module names a table's columns from the options, from its header, or else from its values.
 
-Almost any rows of words can pass for edges. So such a table is refused if its rows fit another
-reading too, with the key that settles the matter. Nothing here chooses between readings.
+Almost any rows of words can pass for edges. So a table that doesn't say that it lists edges is
+refused if its rows fit another reading too, with the key that settles the matter.
 """
 
 import math
@@ -48,7 +48,7 @@ _OF_ONE_NODE = re.compile(
 def choose_columns(
     source: Source, header: list[str] | None, rows: list[Row], *, is_konect: bool
 ) -> tuple[str, list[str]]:
-    """The table's format, and names for its columns that `find_roles` knows."""
+    """Return the table's format, and names for its columns that `find_roles` knows."""
     options = source.options
     if options.columns and not names_both_ends(options.columns):
         raise source.error("`topology.columns` must name a source and a target")
@@ -71,7 +71,7 @@ def choose_columns(
 
 
 def _name_ends(source: Source, header: list[str]) -> list[str]:
-    """Beside columns of times, or pandas' nameless one, the first two others hold the nodes."""
+    """Take the first two columns that are neither times nor pandas' index to hold the nodes."""
     roles = find_roles(header)
     taken = {column.place for column in roles.values()}
     free = [place for place, name in enumerate(header) if name and place not in taken]
@@ -119,7 +119,7 @@ def _check_not_neighbour_lists(source: Source, rows: list[Row]) -> None:
 
 
 def _numbers(column: list[str]) -> list[float]:
-    """The column's numbers, if nearly all cells are. A stray or a 1,000 is blamed later."""
+    """Return a column's numbers, if nearly all cells are. A word or a 1,000 is blamed later."""
     found = (to_number(cell.replace(",", ".")) or to_number(cell) for cell in column)
     numbers = [number for number in found if number is not None]
     return numbers if len(numbers) >= 0.9 * len(column) else []
@@ -166,13 +166,13 @@ def _is_haggle(source: Source, rows: list[Row], columns: list[list[str]]) -> boo
 
 
 def _chance_of_order(starts: list[float], ends: list[float]) -> float:
-    """How likely it is that no end is before its start, if the two columns are unrelated."""
+    """Return the chance that no end is before its start, if the two columns are unrelated."""
     ordered = sorted(starts)
     return math.prod(bisect_right(ordered, end) / len(ordered) for end in ends)
 
 
 def _may_start_with_times(first: list[str], second: list[str], third: list[str]) -> bool:
-    """Whether the second and third columns look as much like two ends as the first two do."""
+    """Tell whether the second and third columns look as much like nodes as the first two do."""
     if len(set(third)) == 1 or any(a == b for a, b in zip(second, third, strict=True)):
         return False
     values = _numbers(third)
@@ -196,7 +196,7 @@ def _overlap(some: list[str], others: list[str]) -> float:
 
 
 def check_no_sections(source: Source, rows: list[Row]) -> None:
-    """Two formats give a meaning to lines that would pass for comments: TGF and LGL."""
+    """Refuse TGF and LGL, which give a meaning to lines that would pass for comments."""
     marks = {line: found[1] for line, text in source.lines() if (found := _MARK.fullmatch(text))}
     if (line := next((at for at in marks if at > rows[0].line), rows[-1].line)) < rows[-1].line:
         listed = [row.cells[0] for row in rows if row.line < line]
@@ -214,7 +214,7 @@ def check_no_sections(source: Source, rows: list[Row]) -> None:
 
 
 def _with_row_names(source: Source, header: list[str], rows: list[Row]) -> list[str]:
-    """R leaves the column of row names out of its header. Others leave out the last column."""
+    """Name the column of row names that R leaves out of a header. Others leave out the last."""
     first = column_of(rows, 0)
     if {len(row.cells) for row in rows} != {len(header) + 1} or len(set(first)) < len(rows):
         return header
@@ -240,7 +240,7 @@ def _with_row_names(source: Source, header: list[str], rows: list[Row]) -> list[
 
 
 def _check_not_positions(source: Source, rows: list[Row]) -> None:
-    """In rows of `time node x y`, a node comes once at nearly each time from its first to last."""
+    """Refuse rows that may be `time node x y`, where a node comes once at nearly every time."""
     first, second, x, y = (column_of(rows, place) for place in range(4))
     if not (are_numbers(x) and are_numbers(y)) or len({*zip(first, second, strict=True)}) < len(x):
         return
@@ -267,7 +267,7 @@ def _check_not_positions(source: Source, rows: list[Row]) -> None:
 
 
 def _check_named_edges(source: Source, header: list[str], ends: list[int], rows: list[Row]) -> None:
-    """The header names no source and target, and `ends` are the columns that would be taken."""
+    """Refuse a table whose header names no source and target, if `ends` may hold no nodes."""
     name = header[ends[1]] if ends[1] < len(header) else ""
     is_a_value = _OF_ONE_NODE.fullmatch(plain_name(name)) or quantity_named(name)
     if is_a_value and plain_name(header[ends[0]]) != "x":  # Some call an edge's ends x and y.
@@ -281,7 +281,7 @@ def _check_named_edges(source: Source, header: list[str], ends: list[int], rows:
 
 
 def _check_unnamed_edges(source: Source, rows: list[Row]) -> None:
-    """The first two cells of each row would be its nodes, and the rest its values."""
+    """Refuse a table whose rows may be something other than two nodes and their values."""
     tails, heads, thirds = (column_of(rows, place) for place in range(3))
     if not (wide := [row for row in rows if len(row.cells) > 2]):
         return
@@ -321,7 +321,7 @@ def _which_columns(source: Source, row: Row) -> InputError:
 
 
 def _is_word(cell: str) -> bool:
-    """Neither a number nor one with a unit, such as 20ms."""
+    """Tell whether a cell is neither a number nor a quantity such as 20ms."""
     return bool(cell) and not (is_number(cell) or _QUANTITY.fullmatch(cell))
 
 

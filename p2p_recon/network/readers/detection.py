@@ -1,4 +1,4 @@
-"""Tells a file's format from its content, and hands it to that format's reader."""
+"""This module tells a file's format from its content, and hands it to that format's reader."""
 
 import re
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from p2p_recon.scenario.topology import FileOptions
 _HEAD_CHARACTERS = 100_000
 _XML = r"(?=<[?!a-z])(?=[\s\S]{0,10000}?<(?:\w+:)?%s\b)"
 _DOT_GAP = r"(?:\s|/\*[^*]*\*/|//.*\n)"
-# How the line that opens each format begins. A file with no such line is a table.
+# Each pattern fits the line that opens its format. A file with no such line is a table.
 _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
     "graphml": (_XML % "graphml", read_graphml),
     "gexf": (_XML % "gexf", read_gexf),

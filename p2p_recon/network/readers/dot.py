@@ -1,4 +1,4 @@
-"""DOT, through pydot.
+"""This module reads DOT through pydot, in time that grows no faster than the file's length.
 
 pydot misreads many names, so each becomes an alias such as n7. Its time multiplies with each level
 of braces, so each block is parsed alone, and stands in its parent as an alias such as b3.
@@ -30,15 +30,19 @@ _NODE_LIST = re.compile(r"(?P<arrow>-[->]\s*)?(?P<nodes>n\d+(?:\s*,\s*n\d+)+)(?P
 
 
 class _Block(NamedTuple):
+    """A block is the text in one pair of braces, with aliases for its names and inner blocks."""
+
     line: int
     text: str
     name: str | None
-    """The alias of a subgraph's name, by which it can be opened again."""
+    """A named subgraph can be opened again by this alias of its name."""
 
 
 class _Blocks(NamedTuple):
+    """These are a file's blocks and names, each by its alias."""
+
     outside: str
-    """The text around the outermost braces."""
+    """This text lies around the outermost braces."""
     inside: dict[str, _Block]
     names: dict[str, str]
 
@@ -56,7 +60,7 @@ def read_dot(source: Source) -> Builder:
 
 @dataclass
 class _Subgraph:
-    """One with a name goes on from here when it is opened again."""
+    """A subgraph keeps its edge defaults and members, in case it is opened again by name."""
 
     inherited: dict[str, str] = field(default_factory=dict)
     own_defaults: dict[str, str] = field(default_factory=dict)
@@ -74,7 +78,10 @@ class _Subgraph:
 
 
 class _DotVisitor:
-    """Adding a node or a block returns the nodes that it names, for an edge to fan out to."""
+    """The visitor adds a file's statements to a builder, in order.
+
+    Adding a node or a block returns the nodes that it names, for an edge to fan out to.
+    """
 
     def __init__(self, builder: Builder, blocks: _Blocks, *, is_directed: bool) -> None:
         self.builder = builder

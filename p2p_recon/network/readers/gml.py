@@ -1,4 +1,4 @@
-"""GML, through networkx, once the text is respelled the way that networkx insists on."""
+"""This module reads GML through networkx, once the text is in the form that networkx insists on."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _INNER_QUOTES = r'"[^"]*+(?:"[^\s"\]][^"\n]*+"[^"\n]*+)++"'
 _TOKEN = re.compile(rf'{_INNER_QUOTES}|"[^"]*+"|#.*|[\[\]\n]|[^\s\[\]]+')
 _STRUCTURE = ("graph", "node", "edge", "id", "source", "target", "graphics")
 _ID_KEYS = ("id", "source", "target")
-# Put before every other key, so that none is special to networkx or to Python.
+# Every other key gets this prefix, so that none is special to networkx or to Python.
 _PREFIX = "x_"
 MAX_DEPTH = 40
 
@@ -39,7 +39,7 @@ def read_gml(source: Source) -> Builder:
 
 
 def _normalised_tokens(source: Source) -> Iterator[str]:
-    """Make it a directed multigraph with plain keys, whose values are all ASCII strings."""
+    """Rewrite the file as a directed multigraph with plain keys and ASCII strings for values."""
     key = None
     depth = 0
     for match in _TOKEN.finditer(source.text):

@@ -1,4 +1,4 @@
-"""Adjacency matrices."""
+"""This module reads adjacency matrices, both plain tables and Matrix Market files."""
 
 import io
 import re
@@ -16,19 +16,20 @@ _WORDS = {"": 0, "-": 0, "nan": 0, "inf": 0, "false": 0, "true": 1}
 _WIDEST_EDGE_ROW = 6
 _SAMPLE_SIZE = 50
 _SURE_SCORE = 2
-"""The `_matrix_score` that no edge list is expected to reach."""
+"""No edge list is expected to reach this `_matrix_score`."""
 
 
 class _Matrix(NamedTuple):
+    """A matrix is a table split into its titles, its labels and its rows of entries."""
+
     titles: list[Row]
     rows: list[Row]
-    """Without their labels."""
     row_labels: list[str] | None = None
     column_labels: list[str] | None = None
 
 
 def read_matrix(source: Source, rows: list[Row]) -> Builder | None:
-    """None if the table is no matrix."""
+    """Read a table as an adjacency matrix, or return None if it isn't one."""
     if (matrix := _find_matrix(source, rows)) is None:
         return None
     note_titles(source, matrix.titles)
@@ -87,7 +88,7 @@ def _find_matrix(source: Source, rows: list[Row]) -> _Matrix | None:
 
 
 def _labelled_both_ways(source: Source, rows: list[Row]) -> _Matrix | None:
-    """A header that names the same nodes as the first column does, with or without a corner."""
+    """Find a header, with or without a corner, that names the same nodes as the first column."""
     for index, header in enumerate(rows[:MAX_TITLE_ROWS]):
         size = len(rows) - index - 1
         if size < 2 or len(header.cells) not in (size, size + 1):
@@ -110,7 +111,7 @@ def _labelled_both_ways(source: Source, rows: list[Row]) -> _Matrix | None:
 
 
 def _square(source: Source, rows: list[Row], *, is_named: bool) -> _Matrix | None:
-    """As many rows as columns, perhaps below a header."""
+    """Find as many rows as columns, perhaps below a header."""
     size = len(rows[-1].cells)
     above, body = rows[:-size], rows[-size:]
     if [len(row.cells) for row in body] != [size] * size:
@@ -143,7 +144,7 @@ def _split_labels(rows: list[Row]) -> tuple[list[str], list[Row]]:
 
 
 def _are_titles(rows: list[Row], size: int) -> bool:
-    """Words, or a line of counts that is too short to be a row of the matrix."""
+    """Tell whether the rows are words, or counts too few to be a row of the matrix."""
     return len(rows) <= MAX_TITLE_ROWS and not any(
         len(row.cells) >= min(size, 3) and are_numbers(row.cells[1:]) for row in rows
     )
@@ -157,7 +158,7 @@ def _are_labels(source: Source, cells: list[str], body: list[Row]) -> bool:
 
 
 def _matrix_score(rows: list[Row]) -> int:
-    """A point for symmetry, one for an empty diagonal, and two for nothing but 0 and 1."""
+    """Give a point for symmetry, one for an empty diagonal, and two for nothing but 0 and 1."""
     size = min(len(rows), _SAMPLE_SIZE)
     values = [[_entry_value(row.cell(column)) for column in range(size)] for row in rows[:size]]
     if any(None in row for row in values):
@@ -169,7 +170,7 @@ def _matrix_score(rows: list[Row]) -> int:
 
 
 def _is_matrix(source: Source, rows: list[Row]) -> bool:
-    """Whether a square table is a matrix, and not a few edges with values."""
+    """Tell whether a square table is a matrix, and not a few edges with values."""
     size = len(rows)
     columns = list(zip(*(row.cells for row in rows), strict=True))
     if any(all(_entry_value(cell) is None for cell in column) for column in columns[:7]):
@@ -211,6 +212,7 @@ def _not_square(source: Source, rows: list[Row]) -> InputError:
 
 
 def read_matrix_market(source: Source) -> Builder:
+    """Read Matrix Market through scipy, under a banner that is rewritten to fit the entries."""
     from scipy.io import mmread
     from scipy.sparse import coo_array
 
@@ -249,7 +251,7 @@ def read_matrix_market(source: Source) -> Builder:
 
 def _size_and_entries(source: Source) -> list[Row]:
     rows, comments = table_rows(source)
-    rows = [row for row in rows if "market" not in str(row).lower()]  # A banner with no %.
+    rows = [row for row in rows if "market" not in str(row).lower()]  # A banner may lack its %.
     if rows and comments and len(comments[-1].cells) == 3 and are_numbers(comments[-1].cells):
         is_size = len(rows[0].cells) == 3 and to_whole(rows[0].cells[2]) == len(rows) - 1
         if not is_size:
@@ -259,7 +261,7 @@ def _size_and_entries(source: Source) -> list[Row]:
 
 
 def _entry(source: Source, row: Row, index_count: int, size: int) -> str:
-    """The entry as a real number, whatever the banner calls it. scipy can't take a stray word."""
+    """Write an entry as a real number, whatever the banner says, since scipy takes no words."""
     indices = [to_whole(cell) or 0 for cell in row.cells[:index_count]]
     values = [to_number(cell) for cell in row.cells[index_count:]] or [1]
     if len(indices) < index_count or None in values or not all(0 < i <= size for i in indices):

@@ -1,4 +1,4 @@
-"""Node-link JSON, as networkx, D3, Cytoscape and graphology write it."""
+"""This module reads node-link JSON, as networkx, D3, Cytoscape and graphology write it."""
 
 import json
 from typing import Any
@@ -64,7 +64,7 @@ def _parse(source: Source) -> dict[str, Any]:
 
 
 def _records(source: Source, given: object, what: str) -> list[dict[str, Any]]:
-    """Each node or link as one flat object."""
+    """Return each node or link as one flat object."""
     if isinstance(given, list | dict):
         source.check_limit(len(given), MAX_NODES if what == "nodes" else MAX_ROWS, what)
     if what == "nodes" and isinstance(given, dict):
@@ -84,7 +84,7 @@ def _records(source: Source, given: object, what: str) -> list[dict[str, Any]]:
 
 
 def _is_pair(item: object) -> bool:
-    """`[0, 1]` or `[0, 1, {...}]`. Three numbers may be a row of a matrix."""
+    """Accept `[0, 1]` and `[0, 1, {...}]`, but not three numbers, which may be a matrix's row."""
     return isinstance(item, list) and [type(more) for more in item[2:]] in ([], [dict])
 
 
@@ -104,7 +104,7 @@ def _text(name: object) -> str:
 def _name_nodes(
     source: Source, nodes: list[dict[str, Any]], ends: list[object]
 ) -> tuple[list[str], dict[str, str]]:
-    """Each node's name, and the name for each way that links refer to one."""
+    """Return each node's name, and a map from the way that links refer to a node to its name."""
     used = dict.fromkeys(map(_text, ends))
     if not nodes:
         return [], {end: end for end in used}

@@ -1,4 +1,7 @@
-"""Pajek. networkx reads one section of links only, and takes an empty *Arcs for direction."""
+"""This module reads Pajek files.
+
+networkx reads only one section of links, and takes an empty *Arcs to mean a directed graph.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -17,6 +20,8 @@ _Line = tuple[int, list[str]]
 
 @dataclass
 class _Section:
+    """A section is a line such as `*Vertices 10`, and the rows below it."""
+
     name: str
     line: int
     arguments: list[str]
@@ -62,7 +67,7 @@ def _sections(source: Source) -> list[_Section]:
 
 
 def _add_vertices(builder: Builder, section: _Section) -> int:
-    """Returns how many vertices are of the first mode, in a network of two modes."""
+    """Add the vertices, and return how many are of the first mode in a network of two modes."""
     count, first_mode, *_ = map(to_whole, [*section.arguments, "", ""])
     if count is None:
         raise builder.source.error("expected a count, as in '*Vertices 10'", section.line)
@@ -72,7 +77,7 @@ def _add_vertices(builder: Builder, section: _Section) -> int:
     for line, words in section.rows:
         given = dict(zip(("label", "x", "y"), words[1:], strict=False))
         if (y := to_number(given.get("y"))) is not None:
-            given["y"] = str(1 - y)  # Pajek's runs down the page.
+            given["y"] = str(1 - y)  # Pajek's y runs down the page.
         builder.add_node(_vertex(builder, words[0], line), given)
     return first_mode or 0
 

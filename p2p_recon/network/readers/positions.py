@@ -1,4 +1,7 @@
-"""Moving nodes, as tables of `time node x y`. Two have a contact while they are in range."""
+"""This module reads moving nodes, which have a contact while they are in range of each other.
+
+They come as tables of `time node x y`, or as ns-2's movement scripts.
+"""
 
 import math
 import re
@@ -13,7 +16,7 @@ from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, Column
 from p2p_recon.network.readers.source import Source, find_origin, quote, read_time
 
 Waypoint = tuple[float, float, float, float]
-"""A time in seconds, and x, y and z in metres. A node goes straight from one to the next."""
+"""A waypoint is a time in seconds, and x, y and z in metres. Nodes go straight between them."""
 
 _USUAL_ROLES = {role: Column(place) for place, role in enumerate(("time", "node", "x", "y", "z"))}
 _FARTHEST_M, _LONGEST_S = 1e15, 1e15
@@ -26,7 +29,7 @@ _COMMAND = re.compile(
 
 
 def find_bounds(rows: list[Row]) -> int | None:
-    """The row that opens The ONE's movements: the least and greatest time, x, y and any z."""
+    """Find the row that opens The ONE's movements: the least and greatest time, x, y and any z."""
     for index, row in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
         if are_numbers(row.cells):
             widths = len(row.cells), len(rows[index + 1].cells)
@@ -41,7 +44,10 @@ def read_positions(
     *,
     bounds: Row | None = None,
 ) -> Builder:
-    """Without `roles`, the columns are The ONE's. Its times count from the least in `bounds`."""
+    """Read rows of positions, in The ONE's columns unless `roles` are given.
+
+    The ONE's times count from the least in `bounds`.
+    """
     columns = roles or _USUAL_ROLES
     tracks: dict[str, list[Waypoint]] = {}
     for row in rows:
@@ -75,7 +81,7 @@ def _read_metres(source: Source, text: str, line: int) -> float:
 def _linked_in_range(
     source: Source, file_format: str, tracks: dict[str, list[Waypoint]]
 ) -> Builder:
-    """A node isn't there before its first waypoint, and stays at its last."""
+    """Link nodes in range. A node is absent before its first waypoint, and stays at its last."""
     options = source.options
     source.used_keys |= {"range", "every", "duration"}
     if options.range_m is None:
@@ -107,6 +113,7 @@ def _linked_in_range(
 
 
 def read_ns2(source: Source) -> Builder:
+    """Read a movement script, as setdest, BonnMotion and SUMO write it. No Tcl is ever run."""
     starts: dict[str, dict[str, float]] = {}
     moves: dict[str, list[tuple[float, int, re.Match[str]]]] = {}
     for line, text in source.lines():
@@ -140,7 +147,7 @@ def read_ns2(source: Source) -> Builder:
 def _move(
     source: Source, track: list[Waypoint], time: float, command: re.Match[str], line: int
 ) -> None:
-    """A command ends any move that is under way."""
+    """Add a command to a node's track, and end any move that is under way."""
     _, x, y, z = track[-1]
     if track[-1][0] > time:
         when, *axes = zip(track[-2], track.pop(), strict=True)

@@ -1,4 +1,4 @@
-"""Splits a table's text into rows of cells, whatever separates them."""
+"""This module finds a graph table's rows below any titles and header, and what that names."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ from p2p_recon.network.readers.source import Source, quote
 SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?](?![^\s,;]))"
 _COLOUR = r"#[0-9a-fA-F]{6}\b"
 _COMMENT_LINE = re.compile(rf'\s*(?:(?!{SPREADSHEET_ERROR})#|"?%|"# |//|"?sep=.\W*$)')
-# Elsewhere a # may be part of a name, as in `Gate #4`.
+# A # starts a comment only after numbers or between spaces, since `Gate #4` is a name.
 _TRAILING_COMMENT = re.compile(
     rf'^([-+\d.eE\s,;"]++)(?!{SPREADSHEET_ERROR}|{_COLOUR})#.*'
     r'|^((?:[^"#{]|"[^"]*"|\{[^}]*\})++)(?<=\s)#\s.*'
@@ -29,7 +29,7 @@ _DICTIONARY_START = re.compile(r"""\{['"}]""")
 _ITEM = re.compile(r"""['"]([^'"]+)['"]: *(?:np\.\w+\()?(?:['"]([^'"]*)['"]|([^,})]+))""")
 
 _NODE = r"(?:node|vertex|host|user|peer|client|device|person|id)"
-# In order of preference, since `start` and `end` may as well name nodes.
+# These are in order of preference, since `start` and `end` may as well name nodes.
 _END_NAMES = [
     (
         rf"{_NODE}?(?:source|src|from|sender|origin){_NODE}*",
@@ -60,7 +60,7 @@ _USUAL_LETTERS = (["u", "v"], ["i", "j"])
 
 
 def table_rows(source: Source) -> tuple[list[Row], list[Row]]:
-    """The rows without empty cells at their ends, and the comments above them as rows of words."""
+    """Return the rows without trailing empty cells, and the comments above as rows of words."""
     lines: dict[int, str] = {}
     comments = []
     items = {}
@@ -97,12 +97,14 @@ def _without_empty_columns(rows: list[Row]) -> list[Row]:
 
 
 class Column(NamedTuple):
+    """A column has a place in the row, and perhaps a unit of time from its name."""
+
     place: int
     unit: str = ""
 
 
 def find_roles(names: list[str]) -> dict[str, Column]:
-    """The columns that hold an edge's `source` and `target`, and those that hold its times."""
+    """Find the columns that hold an edge's `source` and `target`, and those that hold its times."""
     roles = _find(names, _TIME_NAMES)
     for tail_name, head_name in _END_NAMES:
         if len(ends := _find(names, {"source": tail_name, "target": head_name})) == 2:
@@ -111,13 +113,13 @@ def find_roles(names: list[str]) -> dict[str, Column]:
 
 
 def position_roles(names: list[str]) -> dict[str, Column] | None:
-    """The columns `time`, `node`, `x`, `y` and any `z`, if the table is one of moving nodes."""
+    """Find the columns `time`, `node`, `x`, `y` and any `z`, if the table is of moving nodes."""
     roles = _find(names, _POSITION_NAMES)
     return roles if roles.keys() >= {"time", "node", "x", "y"} else None
 
 
 def _find(names: list[str], patterns: dict[str, str]) -> dict[str, Column]:
-    """For each role, the first column whose name fits its pattern."""
+    """Find, for each role, the first column whose name fits its pattern."""
     found: dict[str, Column] = {}
     for role, pattern in patterns.items():
         for place, name in enumerate(names):
@@ -133,7 +135,7 @@ def names_both_ends(names: list[str]) -> bool:
 def take_header(
     source: Source, rows: list[Row], comments: list[Row]
 ) -> tuple[list[str] | None, list[Row]]:
-    """The names of the columns, if the table has any, and the rows below them."""
+    """Return the names of the columns, if the table has any, and the rows below them."""
     named = None if source.options.header is False else _find_named_header(source, rows)
     start = _count_titles(source, rows) if named is None else named
     note_titles(source, rows[:start])
@@ -155,7 +157,7 @@ def note_titles(source: Source, rows: list[Row]) -> None:
 
 
 def is_named_header(row: Row) -> bool:
-    """Whether it names a source and a target, and not in passing, as `Links from x to y` does."""
+    """Tell whether a row names a source and a target, unlike the title `Links from x to y`."""
     if not names_both_ends(row.cells):
         return False
     roles = find_roles(row.cells)
@@ -182,7 +184,7 @@ def _find_named_header(source: Source, rows: list[Row]) -> int | None:
 
 
 def _is_numbered_edge(rows: list[Row], index: int, below: list[Row]) -> bool:
-    """Whether names such as `a b` or `node1 node2` are nodes like those around them."""
+    """Tell whether names such as `a b` or `node1 node2` are nodes like those around them."""
     row, others = rows[index], rows[:index] + below
     roles = find_roles(row.cells)
     ends = [row.cells[roles[end].place] for end in ("source", "target")]
@@ -213,18 +215,19 @@ def _is_title(row: Row, below: list[Row]) -> bool:
         return not _recurs(row, below)  # The header comes next.
     first = row.cells[0]
     is_phrase = first.count(" ") > 1 and not any(" " in other.cells[0] for other in last)
-    is_dated = first.isalpha() and first.istitle() and row.cell(1).isdecimal()  # Cogent 2010
+    # A title may be a name and a year, such as `Cogent 2010`.
+    is_dated = first.isalpha() and first.istitle() and row.cell(1).isdecimal()
     is_worded = _is_sentence(row) or (is_dated and is_above_numbers and not _recurs(row, below))
     return is_phrase or (is_worded and _heads_numbers(row, below))
 
 
 def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
     if are_numbers(row.cells):
-        return False  # It may be a count.
+        return False  # A row of numbers may be a count.
     if source.options.header is not None:
         return source.options.header
     if row.cells == ["", *map(str, range(len(row.cells) - 1))]:
-        return True  # As pandas writes columns that have no names.
+        return True  # pandas numbers the columns that have no names.
     if not below:
         return False
     if any(map(is_number, row.cells)):
@@ -254,7 +257,7 @@ def _is_like_an_edge(row: Row, below: list[Row]) -> bool:
 
 
 def _stems(cells: list[str]) -> list[str]:
-    """What is left of names such as n1, hostA and b without their numbering."""
+    """Strip the numbering from names such as n1, hostA and b."""
     return [re.sub(r"(?<=\D)\d+$|[^\W\d]$", "", cell) for cell in cells[:2]]
 
 
@@ -263,13 +266,13 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _recurs(row: Row, others: list[Row], cells: int = 2) -> bool:
-    """Whether one of the row's first cells is a node of another edge."""
+    """Tell whether one of the row's first cells is a node of another edge."""
     names = {cell for cell in row.cells[:cells] if cell}
     return any(not names.isdisjoint(other.cells[:2]) for other in others)
 
 
 def _heads_numbers(row: Row, below: list[Row]) -> bool:
-    """Whether a word of the row stands over a column of numbers."""
+    """Tell whether a word of the row stands over a column of numbers."""
     sample = below[-_SAMPLE_ROWS:]
     worded = (place for place, cell in enumerate(row.cells) if to_number(cell) is None)
     return bool(sample) and any(are_numbers(column_of(sample, place)) for place in worded)

@@ -1,4 +1,4 @@
-"""A file's text, and all that is said about it: errors, doubts and notes."""
+"""This module decodes a topology file, collects what is said about it, and reads its times."""
 
 import gzip
 import io
@@ -32,7 +32,7 @@ MAX_LINE, MAX_WORDS = 1_000_000, 12_000_000
 IF_EDGES = "If each row is one edge, set `topology.format: edges`"
 _KEY = "topology.file"
 _GZIP_MARK = b"\x1f\x8b"
-# Byte-order marks of joined files, the end mark of DOS, and the fences of Markdown.
+# Joined files leave byte-order marks, DOS an end mark, and Markdown its fences.
 _WRAPPING = re.compile(r"(?m)\ufeff|\x1a|^```\w*$")
 # Older Windows programs save Western text in this encoding, which includes GML's Latin-1.
 _AS_WINDOWS_1252 = {
@@ -41,24 +41,26 @@ _AS_WINDOWS_1252 = {
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 Contact = tuple[float, float]
-"""Its start and its end. Either is infinite if the file leaves it open."""
+"""A contact is a start and an end in seconds. Either is infinite if the file leaves it open."""
 ALWAYS: Contact = (-math.inf, math.inf)
 _LARGEST = 1e19
 _LONGEST_S = 1e9
 
 
 class Source:
+    """A source holds one file's text and options, and the errors and notes about it."""
+
     def __init__(self, path: Path, options: FileOptions) -> None:
         self.path = path
         self.options = options
         self.deferred_error: InputError | None = None
         self.lacks_slot = False
         self.used_keys = {"format", "encoding"}
-        """The options that a reader has had a use for. Any other that is set gets a note."""
+        """A reader has used these options. Any other that is set gets a note."""
         self._notes: Counter[str] = Counter()
         self.raw = self._unpack(read_bytes(path, max_bytes=MAX_BYTES, key=_KEY))
         self.has_stray_bytes = False
-        """Whether `text` holds bytes that weren't UTF-8, with no encoding named for them."""
+        """This is true if `text` holds bytes that weren't UTF-8, and no encoding was named."""
         self.text = self._decode()
 
     def error(self, cause: str, line: int | None = None) -> InputError:
@@ -70,7 +72,7 @@ class Source:
             raise self.error(f"over the limit of {limit:,} {what}", line)
 
     def defer_error(self, cause: str, line: int | None = None) -> None:
-        """Keep the first doubt that leaves the counts sure."""
+        """Keep the first error that leaves the counts valid, to be raised when a run starts."""
         self.deferred_error = self.deferred_error or self.error(cause, line)
 
     def note(self, decision: str) -> None:
@@ -90,14 +92,14 @@ class Source:
         ]
 
     def lines(self) -> list[tuple[int, str]]:
-        """The lines that hold anything, with their numbers."""
+        """Return the lines that hold anything, with their numbers."""
         self.check_limit(self.text.count("\n"), MAX_ROWS, "lines")
         lines = self.text.split("\n")
         self.check_limit(max(map(len, lines)), MAX_LINE, "characters on a line")
         return [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
 
     def check_words(self) -> None:
-        """Counting is far quicker than parsing, so too many are refused at once."""
+        """Refuse too many words at once, since counting is far quicker than parsing."""
         is_gap = np.frombuffer(self.text.encode(), np.uint8) <= ord(" ")
         self.check_limit(int((is_gap[:-1] > is_gap[1:]).sum()), MAX_WORDS, "words")
 
@@ -128,12 +130,12 @@ class Source:
 
 
 def quote(text: object) -> str:
-    """A piece of a file, short enough for a message."""
+    """Quote a piece of a file, cut short enough for a message."""
     return repr(str(text)[:60])
 
 
 def read_time(source: Source, value: object, line: int | None, unit: str = "") -> float:
-    """A number in `unit`, a duration such as 90s, or an ISO date."""
+    """Convert a number in `unit`, a duration such as 90s, or an ISO date to seconds."""
     if (number := to_number(value)) is not None and abs(number) < _LARGEST:
         if not unit:
             source.used_keys.add("time_unit")
@@ -154,7 +156,7 @@ def _microseconds_in(unit: str) -> int:
 
 
 def read_contact(source: Source, start: object, end: object, line: int | None) -> Contact:
-    """A side that is missing or infinite is open."""
+    """Read a start and an end. One that is missing or infinite is left open."""
     first, last = (
         side if _is_open(value) else read_time(source, value, line)
         for value, side in zip((start, end), ALWAYS, strict=True)
@@ -163,7 +165,7 @@ def read_contact(source: Source, start: object, end: object, line: int | None) -
 
 
 def bracketed_times(text: str) -> list[list[str]]:
-    """Of Gephi's `<[0, 60]; [90, 120)>`: what each pair of brackets holds."""
+    """Return the times in each pair of brackets of Gephi's `<[0, 60]; [90, 120)>`."""
     groups = re.findall(r"[\[(]([^\[\]()]*)[\])]", text)
     return [[time.strip(' "') for time in group.split(",")] for group in groups]
 
@@ -181,7 +183,7 @@ def checked_contact(source: Source, start: float, end: float, line: int | None) 
 
 
 def find_origin(source: Source, contacts: list[Contact]) -> float:
-    """The time that becomes 0: the first, if times are negative or from the calendar."""
+    """Return the time that becomes 0, which is the first if times are negative or are dates."""
     times = [time for contact in contacts for time in contact if math.isfinite(time)]
     origin = min(times, default=0.0)
     if 0 <= origin < UNIX_SECONDS_FROM:

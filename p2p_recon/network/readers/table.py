@@ -1,4 +1,4 @@
-"""Tells the formats apart that are rows of cells: matrices, edges, contacts and positions."""
+"""This module tells tables of matrices, edges, contacts and positions apart, and reads edges."""
 
 import re
 
@@ -73,17 +73,20 @@ def _ends_in_totals(rows: list[Row]) -> bool:
 
 
 def _take_count_line(builder: Builder, rows: list[Row]) -> list[Row]:
-    """The rows below the counts. Nodes that are counted but have no edge go into the builder."""
+    """Return the rows below a first row that counts the nodes, or the nodes and the edges.
+
+    Nodes that are counted but have no edge go into the builder.
+    """
     source = builder.source
     if len(rows) < 2 or source.options.header is False:
         return rows
     first, *body = rows
-    if len(first.cells) == len(body[0].cells) == 1:  # A line for each count.
+    if len(first.cells) == len(body[0].cells) == 1:  # Each count has its own line.
         first = first._replace(cells=first.cells + body.pop(0).cells)
     counts = [count for count in map(to_whole, first.cells) if count is not None and count >= 0]
     if len(counts) < len(first.cells):
         return rows
-    if len(counts) == 3 and counts[0] == counts[1]:  # Matrix Market's rows, columns and entries.
+    if len(counts) == 3 and counts[0] == counts[1]:  # Matrix Market counts the nodes twice.
         del counts[0]
     names = {cell for row in body for cell in row.cells[:2]}
     ids = {number for number in map(to_whole, names) if number is not None}
@@ -127,7 +130,7 @@ def _is_count(source: Source, row: Row, counts: list[int], ids: set[int], body: 
 
 
 def _is_half_right(counts: list[int], ids: set[int]) -> bool:
-    """Whether one number counts the nodes, and the other is too large to be the next node."""
+    """Tell whether one number counts the nodes, and the other is too large to be the next node."""
     low, high = sorted(counts)
     return low in (len(ids), max(ids) + 1) and high > max(*ids, low) + 1
 
@@ -137,7 +140,7 @@ def _counts_edges(count: int, body: list[Row]) -> bool:
 
 
 def _first_id(ids: set[int], nodes: int) -> int | None:
-    """Whether so many nodes are numbered from 0 or from 1, if either fits."""
+    """Return 0 or 1, whichever so many nodes are numbered from, or None if neither fits."""
     fits = (base for base in (0, 1) if ids and base <= min(ids) and max(ids) < base + nodes)
     return next(fits, None)
 
@@ -194,7 +197,7 @@ def _check_nodes(source: Source, rows: list[Row], pairs: list[tuple[str, str]]) 
 
 
 def _are_labels(words: set[str], columns: list[list[str]]) -> bool:
-    """Whether the words lie among one column's numbers, once each, as in a list of nodes."""
+    """Tell whether the words lie among one column's numbers, once each, as in a list of nodes."""
     mixed = [at for at in columns if not (words.isdisjoint(at) or words.issuperset(at))]
     if len(mixed) != 1:
         return False
@@ -203,7 +206,7 @@ def _are_labels(words: set[str], columns: list[list[str]]) -> bool:
 
 
 def _sentinel_ids(source: Source, pairs: list[tuple[str, str]], *, is_trace: bool) -> set[str]:
-    """Scanners log -1 for an empty scan, or -2 for a stranger, in the place of whom they saw."""
+    """Scanners log -1 for an empty scan, or -2 for an outsider, in place of whom they saw."""
     negative = {at for pair in pairs for at in pair if at[:1] == "-" and to_whole(at) is not None}
     if not negative:
         return set()
@@ -221,7 +224,7 @@ def _sentinel_ids(source: Source, pairs: list[tuple[str, str]], *, is_trace: boo
 
 
 def _direction_column(names: list[str], rows: list[Row]) -> int | None:
-    """Gephi's Type column, which says of each edge whether it is directed."""
+    """Find Gephi's Type column, which says of each edge whether it is directed."""
     for place, name in enumerate(names):
         if plain_name(name) == "type" and any(r.cell(place).lower() in _DIRECTIONS for r in rows):
             return place

@@ -1,4 +1,4 @@
-"""The contacts that a table's columns of times stand for."""
+"""This module reads contacts from a table's times, The ONE's events and ION's contact plans."""
 
 import math
 import re
@@ -32,7 +32,7 @@ _EXAMPLE = "a contact +0 +600 1 2 125000"
 def read_contacts(
     builder: Builder, roles: dict[str, Column], rows: list[Row], pairs: list[tuple[str, str]]
 ) -> tuple[Sequence[list[Contact] | None], list[int]]:
-    """Each row's contacts and the columns that they come from. Both are empty without times."""
+    """Return each row's contacts and the columns that give them. Both are empty without times."""
     source = builder.source
     start = roles.get("start") or roles.get("time")
     timesets = (roles[role] for role in ("timeset", "timestamps", "time") if role in roles)
@@ -69,7 +69,7 @@ def read_contacts(
 def _read_timesets(
     source: Source, rows: list[Row], place: int, are_stamps: bool
 ) -> list[list[Contact] | None]:
-    """Gephi's intervals, or its timestamps. An edge with neither is always there, as in Gephi."""
+    """Read Gephi's intervals or timestamps. An edge with neither is always up, as in Gephi."""
     timesets = [bracketed_times(row.cell(place)) for row in rows]
     for row, groups in zip(rows, timesets, strict=True):
         if not groups and row.cell(place) not in ("", "<empty>"):
@@ -98,7 +98,7 @@ def _steps(times: list[float]) -> list[float]:
 
 
 def is_slotted(times: list[float]) -> bool:
-    """Whether times step by SocioPatterns' slot. Its clock may restart on another day."""
+    """Tell whether times step by SocioPatterns' slot, whose clock may restart on another day."""
     steps = _steps(times)
     on_grid = sum(step % SOCIOPATTERNS_SLOT_S == 0 for step in steps)
     return bool(steps) and on_grid >= 0.9 * len(steps)
@@ -126,10 +126,10 @@ def _slot(source: Source, times: list[float], line: int) -> float:
 def _pair_events(
     source: Source, times: list[float], pairs: list[tuple[str, str]], states: list[str]
 ) -> list[list[Contact]]:
-    """For each up, the contact that it opens.
+    """Return, for each up, the contact that it opens.
 
-    Where two devices logged one contact, ups nest, and each has a down of its own. Where that
-    would leave a repeated up open for ever, the first down ends the contact, as in The ONE.
+    Where two devices logged one contact, ups nest, and each has a down of its own. Where that would
+    leave a repeated up open for ever, the first down ends the contact, as in The ONE.
     """
     source.used_keys.add("nested_ups")
     nests = source.options.nested_ups
@@ -165,7 +165,7 @@ def _pair_events(
 
 
 def _closed_events(states: list[str]) -> int:
-    """How many of a link's events come before the first up that has no down of its own."""
+    """Count a link's events before the first up that has no down of its own."""
     depth = closed = 0
     for count, state in enumerate(states, 1):
         depth = max(0, depth + (1 if state == "up" else -1))
@@ -178,6 +178,7 @@ def is_connection(row: Row) -> bool:
 
 
 def read_one_events(source: Source, rows: list[Row]) -> Builder:
+    """Read `time CONN host host up|down` from an event file of The ONE simulator."""
     events: list[Row] = []
     for row in rows:
         if is_connection(row) and row.cell(4).lower() in STATES and all(row.cells[2:4]):
@@ -212,14 +213,17 @@ def _addresses(builder: Builder, hosts: list[str]) -> dict[str, str]:
 
 
 class _Entry(NamedTuple):
+    """An entry is one contact or range of an ION contact plan."""
+
     tail: str
     head: str
     span: Contact
     value: float
-    """A contact's bytes a second, or a range's seconds."""
+    """A contact's value is in bytes per second, and a range's in seconds."""
 
 
 def read_ion(source: Source) -> Builder:
+    """Read `a contact START END FROM TO RATE`, and `a range` with its light time."""
     contacts, ranges = _entries(source)
     latencies: dict[tuple[str, str], float] = {}
     for tail, head, _, seconds in ranges:

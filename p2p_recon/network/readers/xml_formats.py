@@ -1,4 +1,9 @@
-"""GraphML. networkx refuses mixed directions and mistyped values, and drops nested graphs."""
+"""This module reads GraphML, and GEXF 1.1 to 1.3.
+
+networkx refuses mixed directions, mistyped values and times of an undeclared type, and drops nested
+graphs. Namespaces are ignored, since graph files get them wrong. Entities are refused, since they
+can expand without bound.
+"""
 
 import re
 from collections.abc import Iterator
@@ -45,7 +50,7 @@ def read_graphml(source: Source) -> Builder:
 
 
 def _edges(element: Element, direction: str) -> Iterator[tuple[Element, str]]:
-    """Each edge, with the `edgedefault` of the nearest graph round it that has one."""
+    """Yield each edge, with the `edgedefault` of the nearest enclosing graph that has one."""
     direction = element.get("edgedefault", direction)
     for child in element:
         if child.tag == "edge":
@@ -131,7 +136,7 @@ def _values(source: Source, element: Element, columns: dict[str, Element]) -> di
 
 
 def _best(source: Source, name: str, values: list[str], line: int) -> str:
-    """Of a latency, a bandwidth or a loss; and of anything else, the last."""
+    """Return the best of several latencies, bandwidths or losses, or the last of other values."""
     parsed = [
         (number, quantity, value)
         for value in (values if len(values) > 1 else ())
@@ -159,7 +164,7 @@ def _shared(source: Source, some: list[Contact], others: list[Contact]) -> list[
 
 
 def _parse_graph(source: Source) -> tuple[Element, Element]:
-    """The root element, and the one graph in it."""
+    """Return the root element, and the one graph in it."""
     source.check_limit(source.text.count("<node "), MAX_NODES, "nodes")
     elements = source.text.count("<") - source.text.count("</")
     source.check_limit(elements, MAX_ELEMENTS, "XML elements")
