@@ -1,4 +1,4 @@
-"""The tuned backbone against the plain network."""
+"""These tests compare the tuned backbone with the plain network."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The sources with domains, as people really keep them, and who gets which rows."""
+"""These tests load domains as people really keep them, and check who gets which rows."""
 
 import os
 import shutil
@@ -203,7 +203,7 @@ def test_a_users_folder_runs_and_its_names_stay_text(tmp_path):
 
 @pytest.fixture
 def hub(monkeypatch):
-    """timm's own network, with random weights in place of a download."""
+    """Use timm's own network, with random weights in place of a download."""
     timm, made = pytest.importorskip("timm"), []
     create = timm.create_model
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from p2p_recon.core.errors import InputError
+from p2p_recon import InputError
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.scenario.data import Data
 

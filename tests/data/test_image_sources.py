@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from torchvision.datasets import Omniglot
 
-from p2p_recon.core.errors import InputError
+from p2p_recon import InputError
 from p2p_recon.data.glyphs import load_glyphs
 from p2p_recon.data.omniglot import load_omniglot
 
@@ -40,7 +40,7 @@ def test_real_omniglot_has_the_published_sizes(omniglot_zips):
 
 @pytest.fixture
 def small_zips(tmp_path, monkeypatch):
-    """Two characters a part, in Omniglot's layout, with a Mac's litter. Nothing points here yet."""
+    """Write two characters per part as Omniglot does, with macOS's files, where nothing looks."""
     monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("P2P_RECON_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from p2p_recon.core.errors import InputError
+from p2p_recon import InputError
 from p2p_recon.data.mini_imagenet import load_mini_imagenet
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.scenario.data import Data
@@ -17,7 +17,7 @@ ORDER = ["n3", "n0", "n2", "n1"]
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """Four classes of 12 images, each class in a colour of its own, under train/ and test/."""
+    """Make four classes of 12 images, each in a colour of its own, under train/ and test/."""
     monkeypatch.setenv("P2P_RECON_DATA", str(tmp_path))
     folder = tmp_path / "mini-imagenet"
     for label in range(4):
@@ -71,7 +71,7 @@ def test_a_damaged_copy_is_named(folder, damage, message):
 
 
 def flatten(folder, line="{file},{label}", header="filename,label", encoding="utf-8"):
-    """As Ravi and Larochelle's lists have it: n0 and n2 train, n1 val, n3 test."""
+    """Follow Ravi and Larochelle's lists: n0 and n2 train, n1 val, n3 test."""
     (folder / "images").mkdir()
     lists = {"train": [header], "val": [header], "test": [header]}
     for number, path in enumerate(sorted(folder.glob("*/n?/[0-9]*"))):

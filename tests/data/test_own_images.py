@@ -57,7 +57,7 @@ def test_accents_survive_a_mac_and_its_zip(tmp_path):
 
 
 def stored_forms():
-    """A file, and the RGB picture that it stands for."""
+    """Return a file, and the RGB picture that it stands for."""
     plain = picture(COLOURS["red"])
     grey, palette = plain.convert("L"), plain.quantize(16)
     exif = Image.Exif()

@@ -52,7 +52,7 @@ def assert_embeds_as(scenario, photos, embed):
 
 
 def with_lively_norms(network):
-    """With the usual statistics, a random network's outputs are all but 0."""
+    """A random network's outputs are all but 0 with the usual statistics."""
     torch.manual_seed(0)
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -97,10 +97,10 @@ CROPPED = {"size": {"shortest_edge": 44}, "crop_size": {"height": 32, "width": 3
         ("ViT", SQUARE | {"do_normalize": False}),
         ("ViT", SQUARE | {"do_rescale": False, "image_mean": [120] * 3, "image_std": [60] * 3}),
         ("Bit", CROPPED),
-        ("MobileViT", CROPPED),  # It gives BGR.
+        ("MobileViT", CROPPED),  # This model takes BGR.
         ("ConvNext", {"size": {"shortest_edge": 32}, "crop_pct": 0.6}),
-        ("DINOv3ViT", SQUARE),  # It resizes floats.
-        ("EfficientNet", SQUARE),  # It normalises twice.
+        ("DINOv3ViT", SQUARE),  # This processor resizes floats.
+        ("EfficientNet", SQUARE),  # This processor normalises twice.
     ],
     ids=str,
 )
@@ -206,7 +206,7 @@ OLD_DISTANCES = [2.65419, 2.5797, 2.32928, 2.87499, 3.03618]
 
 
 def test_a_run_of_version_0_1_predicts_as_it_did(photos, tmp_path):
-    """That version took middle squares, and one channel of Segformer's map."""
+    """Version 0.1 took middle squares, and one channel of Segformer's map."""
     paths = sorted(photos.glob("*/01.png"))
     for result in (open_run(OLD / "finished"), open_run(open_run(OLD / "finished").save(tmp_path))):
         distances = [answer.distance for answer in result.predict(paths, unknown=0)]

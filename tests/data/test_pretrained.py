@@ -1,4 +1,4 @@
-"""Frozen backbones and files of weights. test_preprocessing.py holds them to their libraries."""
+"""These tests load frozen backbones and weights. test_preprocessing.py checks their output."""
 
 import re
 import shutil
@@ -65,7 +65,7 @@ def test_a_sweep_tells_two_modules_of_one_class_apart(colours):
 
 def test_torchvision_with_a_weights_file_gives_what_its_classifier_reads(colours, tmp_path):
     network = torchvision.models.shufflenet_v2_x0_5().eval()
-    for layer in network.modules():  # With the usual statistics, its outputs are all but 0.
+    for layer in network.modules():  # The usual statistics give outputs of nearly 0.
         if isinstance(layer, nn.BatchNorm2d):
             nn.init.normal_(layer.bias)
     wrapped = {f"module.{name}": tensor for name, tensor in network.state_dict().items()}

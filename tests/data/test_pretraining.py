@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from p2p_recon import RunError
 from p2p_recon.core.cache import Entry, cached, digest
-from p2p_recon.core.errors import RunError
 from p2p_recon.core.progress import Progress
 from p2p_recon.data.backbones import pretraining
 from p2p_recon.data.backbones.backbone import FrozenBackbone

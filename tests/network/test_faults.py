@@ -1,4 +1,4 @@
-"""Faults and contacts in whole runs, seen from inside a peer that chatters on every link."""
+"""These tests watch faults and contacts from inside a peer that sends on every link."""
 
 import math
 import struct
@@ -13,7 +13,7 @@ from p2p_recon.protocols.isolated import IsolatedPeer
 
 
 def spy_on(scenario, **changes):
-    """The result, and (sender, receiver, sent, received) for every message that arrived."""
+    """Return the result, and (sender, receiver, sent, received) for every message that arrived."""
     arrived = []
 
     class Chatter(IsolatedPeer):
@@ -78,7 +78,7 @@ def test_a_client_that_is_away_sends_and_gets_nothing(blobs, fault):
     during = {row[:2] for row in arrived if row[3] >= 10 and row[2] < 20}
     assert during == {(0, 2), (2, 0)}
     assert len({row[:2] for row in arrived if row[2] >= 20}) == 6
-    # Ten messages a second, from one chain of timers whatever became of the memory.
+    # One chain of timers sends ten messages per second, whatever became of the memory.
     assert result.links["messages_sent"][result.links["source"] == 1].tolist() == [201, 201]
     missions_meanwhile = [row for row in sightings(result) if row[1] == 1 and 10 <= row[0] < 20]
     assert bool(missions_meanwhile) == (fault["kind"] != "crash")

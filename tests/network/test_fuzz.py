@@ -1,4 +1,4 @@
-"""Mutated files and messages. $P2P_RECON_FUZZ multiplies the number of cases."""
+"""These tests mutate files and messages. $P2P_RECON_FUZZ multiplies the number of cases."""
 
 import copy
 import os
@@ -68,7 +68,7 @@ def mutated(content, rng):
 
 
 def assert_read_or_refused(read, samples, path, cases):
-    """Any other error fails the test, and leaves its file."""
+    """Any error but an `InputError` fails the test, and leaves its file."""
     rng, were_read = random.Random(path.name), 0
     for number in range(cases * SCALE):
         suffix, content = samples[number % len(samples)]

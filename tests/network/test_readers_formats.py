@@ -1,11 +1,11 @@
-"""The formats that name themselves: GML, GraphML, GEXF, Pajek, Matrix Market, JSON and DOT."""
+"""These tests read GML, GraphML, GEXF, Pajek, Matrix Market, JSON and DOT."""
 
 import json
 
 import pytest
 from test_readers_samples import arcs, links, read, values
 
-from p2p_recon.core.errors import InputError
+from p2p_recon import InputError
 
 ZOO = """Creator "Mark Newman on Fri Jul 21"
 graph

@@ -1,4 +1,4 @@
-"""Moving nodes from ns-2, from The ONE, and from tables."""
+"""These tests read moving nodes from ns-2, from The ONE, and from tables."""
 
 import itertools
 import math

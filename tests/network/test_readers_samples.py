@@ -1,4 +1,4 @@
-"""Every format's sample, however it is saved or damaged, and the published files."""
+"""These tests read every format's sample, however saved or damaged, and the published files."""
 
 import codecs
 import gzip
@@ -9,7 +9,7 @@ from itertools import pairwise
 import networkx as nx
 import pytest
 
-from p2p_recon.core.errors import InputError
+from p2p_recon import InputError
 from p2p_recon.network.readers import source
 from p2p_recon.network.readers.detection import read_file
 from p2p_recon.scenario.topology import FileOptions
@@ -63,7 +63,7 @@ PUBLISHED = {
 
 
 def read(folder, content, **options):
-    """Under a name that says nothing of the format."""
+    """Read the content from a file whose name says nothing of its format."""
     path = folder / "sample"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return read_file(path, FileOptions(**options))

@@ -1,9 +1,9 @@
-"""Edge lists and matrices."""
+"""These tests read edge lists and matrices."""
 
 import pytest
 from test_readers_samples import arcs, links, read, values
 
-from p2p_recon.core.errors import InputError
+from p2p_recon import InputError
 
 PATH = [(0, 1), (1, 2)]
 NAMED_PATH = [("ann", "bob"), ("bob", "cy")]

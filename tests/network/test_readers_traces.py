@@ -1,14 +1,13 @@
-"""Contact traces."""
+"""These tests read contact traces."""
 
+import json
 import re
 
 import pytest
 from test_readers_samples import read
 
 from p2p_recon import InputError, Scenario
-from p2p_recon.network.description import describe
-from p2p_recon.network.topology import read_topology
-from p2p_recon.scenario.topology import TopologySettings
+from p2p_recon.cli import main
 
 
 def contacts(reading):
@@ -108,12 +107,11 @@ def test_a_slip_in_a_trace_is_refused(tmp_path, text, message):
 SCANS = "# timestamp,user_a,user_b,rssi\n600,7,8,-60\n900,7,8,-62\n900,8,9,-85\n1500,8,9,-70"
 
 
-def test_scans_on_a_coarser_grid_than_20_s_need_their_slot(tmp_path):
+def test_scans_on_a_coarser_grid_than_20_s_need_their_slot(tmp_path, capsys):
     (path := tmp_path / "scans.csv").write_text(SCANS)
-    for attributes in (None, False):
-        facts = describe(
-            read_topology(path, TopologySettings(file="scans.csv", attributes=attributes))
-        )
+    for changes in ([], ["--set=topology.attributes=false"]):
+        assert main(["topology", str(path), "--json", *changes]) == 0
+        facts = json.loads(capsys.readouterr().out)
         assert (facts["edges"], facts["contacts"], facts["duration"]) == (2, None, None)
         assert "topology.slot" in facts["notes"][-1]
     with pytest.raises(InputError, match=r"topology\.slot"):

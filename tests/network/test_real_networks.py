@@ -1,4 +1,4 @@
-"""Whole runs over other people's networks."""
+"""These tests make whole runs over other people's networks."""
 
 import math
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ def test_the_ledger_settles_exactly_over_cogentco(tmp_path, real_topologies):
 
 
 def open_spans(path):
-    """From the file itself: when each pair has at least one contact open."""
+    """Work out from the file itself when each pair has at least one contact open."""
     depth, since, spans = Counter(), {}, defaultdict(list)
     for time, _, *ends, change in map(str.split, path.read_text().splitlines()):
         pair = tuple(sorted(map(int, ends)))
@@ -33,7 +33,7 @@ def open_spans(path):
 
 
 def last_departures(spans, client):
-    """For each device, the time before which its news can still reach this client."""
+    """Return, for each device, the time before which its news can still reach this client."""
     latest, has_changed = {client: math.inf}, True
     while has_changed:
         has_changed = False

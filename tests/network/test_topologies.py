@@ -5,18 +5,15 @@ from datetime import timedelta
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import CHECKOUT
+from helpers import CHECKOUT, small
 
-from p2p_recon import InputError, Scenario
+from p2p_recon import InputError, Scenario, run
 from p2p_recon.cli import main
 from p2p_recon.core.files import bundled_files
 from p2p_recon.core.streams import derive_seed
-from p2p_recon.engine.plan import resolve
 from p2p_recon.network.description import describe
 from p2p_recon.network.motion import track
 from p2p_recon.network.topology import build_topology
-from p2p_recon.protocols.central import CentralClient
-from p2p_recon.protocols.ledger import LedgerPeer
 from p2p_recon.scenario.loading import check_scenario
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 
@@ -92,16 +89,16 @@ def test_drones_keep_their_speed_and_hear_just_those_in_range():
         ({"topology": {"links": nx.DiGraph(["ab", "ba", "bc"])}}, "1 one-way link, such as 'b' to"),
     ],
 )
-def test_an_impossible_graph_is_refused(keys, message):
+def test_an_impossible_graph_is_refused(keys, message, blobs):
     with pytest.raises(InputError, match=message):
-        resolve(check_scenario(keys), LedgerPeer)
+        run(small(blobs, **keys))
 
 
 @pytest.mark.parametrize("topology", [{"generator": "ring"}, {"file": LADDER}])
-def test_central_ignores_the_topology(topology):
-    scenario = check_scenario({"clients": {"count": 6}, "topology": topology})
-    edges = resolve(scenario, CentralClient).topology.graph.edges
-    assert sorted(map(sorted, edges)) == [[client, 6] for client in range(6)]
+def test_central_ignores_the_topology(topology, blobs):
+    scenario = small(blobs, topology=topology, clients={"count": 6}, gossip={"protocol": "central"})
+    edges = run(scenario).graph.edges
+    assert set(map(frozenset, edges)) == {frozenset((client, "aggregator")) for client in range(6)}
 
 
 def test_edges_take_numbers_text_and_timedeltas_and_parallel_ones_merge():
