@@ -17,9 +17,7 @@ import p2p_recon
 from p2p_recon.cli import main
 from p2p_recon.core import plugins
 from p2p_recon.core.codec import Codecs
-from p2p_recon.engine.plan import resolve
 from p2p_recon.experiments import running
-from p2p_recon.scenario.loading import RawScenario
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 BASE_CLASSES, TEST_PER_CLASS = 3, 6
@@ -203,8 +201,3 @@ def codec_of(name, dimension):
 def round_learners():
     kinds = {name: plugins.LEARNERS.built_in_class(name) for name in plugins.LEARNERS.built_in}
     return [name for name, kind in kinds.items() if issubclass(kind, p2p_recon.RoundLearner)]
-
-
-def resolved(keys):
-    scenario, chosen, _ = RawScenario(keys).load()
-    return resolve(scenario, chosen)

@@ -412,8 +412,8 @@ def float_codec(**methods):
     ],
 )
 def test_a_bad_plug_in_is_named_with_its_method(blobs, key, kind, message):
+    protocol = "central" if key == "learner.name" else "average"
     with pytest.raises((InputError, RunError), match=message):
-        protocol = "central" if key == "learner.name" else "average"
         run(small(blobs, gossip={"protocol": protocol}).replace({key: kind}))
 
 

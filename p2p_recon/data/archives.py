@@ -1,35 +1,43 @@
-"""The files of a folder or a zip, listed at once and read when they are needed."""
+"""This module finds a data set on this machine, and lists and reads its folder or its zip."""
 
 import lzma
 import os
+import socket
+import sys
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import xxhash
 
+from p2p_recon.core.cache import cache_folder
 from p2p_recon.core.errors import InputError
 from p2p_recon.scenario.data import SOURCE_KEY
 
 MAX_ZIP_BYTES = 20_000_000_000
 MAX_FILE_BYTES = 500_000_000
 MAX_EXPANSION, _HARMLESS_BYTES = 100, 100_000_000
-"""A zip may unpack to so many times its size. Photographs hardly shrink at all."""
+"""A large zip may unpack to at most this many times its size. Photographs hardly shrink at all."""
 
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
 
+_DOWNLOAD_TIMEOUT_S = 20
+DATA_VARIABLE = "P2P_RECON_DATA"
+
 
 class File(NamedTuple):
+    """A file lies on disk or in a zip, and is read only when it is needed."""
+
     place: Path | zipfile.ZipInfo
     archive: zipfile.ZipFile | None = None
 
     def read(self) -> bytes:
-        """Raises OSError, whatever is wrong."""
+        """Return the content, or raise OSError whatever is wrong."""
         place = self.place
         size = place.stat().st_size if isinstance(place, Path) else place.file_size
         if size > MAX_FILE_BYTES:
@@ -46,19 +54,24 @@ class File(NamedTuple):
             raise OSError(f"the zip is damaged there: {error}") from None
 
 
+def source_error(cause: str, place: str | Path | None = None) -> InputError:
+    """Make an error that blames `data.source`, and names the file or line if one is given."""
+    return InputError(cause if place is None else f"{place}: {cause}", key=SOURCE_KEY)
+
+
 def list_files(
     path: Path, is_wanted: Callable[[PurePosixPath], bool], max_zip_bytes: int = MAX_ZIP_BYTES
 ) -> dict[PurePosixPath, File]:
-    """By their paths inside the folder or the zip, without what file managers leave there."""
+    """List the wanted files by their paths in the folder or zip, without file managers' own."""
     try:
         if path.is_dir():
             found = {each.relative_to(path).as_posix(): File(each) for each in files_in(path)}
         else:
             found = _members(zipfile.ZipFile(path), max_zip_bytes, path.stat().st_size)
     except (OSError, *ZIP_ERRORS) as error:
-        raise _unreadable(path, error) from None
+        raise source_error(f"{path} can't be read: {error}") from None
     named = ((PurePosixPath(name), file) for name, file in found.items())
-    return {name: file for name, file in named if not _is_litter(name) and is_wanted(name)}
+    return {name: file for name, file in named if not _is_system_file(name) and is_wanted(name)}
 
 
 def read_files(
@@ -72,15 +85,11 @@ def content_of(file: File, home: Path) -> bytes:
     try:
         return file.read()
     except OSError as error:
-        raise _unreadable(home, error) from None
+        raise source_error(f"{home} can't be read: {error}") from None
 
 
-def _unreadable(path: Path, error: BaseException) -> InputError:
-    return InputError(f"{path} can't be read: {error}", key=SOURCE_KEY)
-
-
-def _is_litter(name: PurePosixPath) -> bool:
-    """Also the thumbnails that a Synology disk keeps beside each image."""
+def _is_system_file(name: PurePosixPath) -> bool:
+    """Recognise hidden files, macOS's metadata, and a Synology disk's thumbnails."""
     return any(part.startswith((".", "__MACOSX", "@eaDir")) for part in name.parts)
 
 
@@ -107,13 +116,13 @@ def _name_of(member: zipfile.ZipInfo) -> str:
 
 
 def composed(name: str) -> str:
-    """macOS stores accents apart from letters, and in an ASCII locale they come as raw bytes."""
+    """Return a name in NFC. macOS stores accents apart, and an ASCII locale gives raw bytes."""
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", text)
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Links to folders are followed, but into no folder twice."""
+    """Yield every file below a folder. Links to folders are followed, but into none twice."""
 
     def refuse(error: OSError) -> None:
         if not Path(error.filename).name.startswith((".", "lost+found")):
@@ -130,7 +139,7 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 
 def digest_of_files(path: Path, key: str) -> str:
-    """Of a file, or of all in a folder with their names."""
+    """Hash a file, or all the files in a folder with their names."""
     hasher = xxhash.xxh3_128()
     try:
         for each in sorted(files_in(path)) if path.is_dir() else [path]:
@@ -141,3 +150,34 @@ def digest_of_files(path: Path, key: str) -> str:
     except OSError as error:
         raise InputError(f"{path}: can't be read: {error.strerror}", key=key) from None
     return hasher.hexdigest()
+
+
+@contextmanager
+def downloading() -> Iterator[None]:
+    """Give torchvision a timeout, which it lacks, and keep its progress off standard output."""
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_S)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        socket.setdefaulttimeout(usual_timeout)
+
+
+def find_data(folders: Sequence[str], names: Sequence[str]) -> Path | None:
+    """Find the first of these names in these folders of $P2P_RECON_DATA, or else of the cache."""
+    roots = [cache_folder()]
+    if given := os.environ.get(DATA_VARIABLE):
+        roots.insert(0, Path(given).expanduser())
+    candidates = (root / folder / name for root in roots for folder in folders for name in names)
+    return next((path for path in candidates if path.exists()), None)
+
+
+def where_to_put(folder: str) -> str:
+    root = os.environ.get(DATA_VARIABLE)
+    return f"{root}/{folder}" if root else f"DIR/{folder} and set {DATA_VARIABLE}=DIR"
+
+
+def download_failed(name: str, error: Exception, advice: str) -> InputError:
+    cause = f"{name} is not on this machine, and downloading it failed ({error}). {advice}"
+    return source_error(cause)

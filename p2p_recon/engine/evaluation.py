@@ -169,7 +169,7 @@ class Evaluator(Stateful):
         self._clients = {at: slot for at, slot in slots.items() if slot.spec.is_client}
         self._aggregators = [slot for slot in slots.values() if not slot.spec.is_client]
         self._stoppable = [
-            slot for slot in self._clients.values() if slot.spec.stops or not slot.spec.is_judged
+            slot for slot in self._clients.values() if slot.spec.stops or not slot.spec.is_evaluated
         ]
         self._times_us = deque(spec.evaluations_us)
         self._done: deque[PartialMetrics] = deque()
@@ -214,7 +214,7 @@ class Evaluator(Stateful):
         if self._asks_the_head:
             self._test_set.prepare(dict.fromkeys(tables.values()))
         for address, table in tables.items():
-            if (slot := self._clients[address]).is_judged:
+            if (slot := self._clients[address]).is_evaluated:
                 holders[table.classes] += 1
                 held[table.classes] += table.counts
                 if table not in scored or not self._asks_the_head:
@@ -232,7 +232,7 @@ class Evaluator(Stateful):
         for slot in self._counted:
             with suppress(Exception):  # A counter may have no value until the end, as a ratio has.
                 counters += slot.counters()
-        running = len(self._clients) - sum(not slot.is_judged for slot in self._stoppable)
+        running = len(self._clients) - sum(not slot.is_evaluated for slot in self._stoppable)
         seconds = time.monotonic() - started
         return PartialMetrics(
             time_us,

@@ -139,7 +139,11 @@ class Host(Stateful):
     _delivered: Saved[int]
 
     def __init__(self, spec: HostSpec, embed: Embed, test_set: TestSet) -> None:
-        self._embed, self._strangers, self._screens = embed, spec.strangers, spec.screens
+        self._embed, self._other_backbones, self._screens = (
+            embed,
+            spec.other_backbones,
+            spec.screens,
+        )
         self.cache: dict[object, Any] = {}
         spec = replace(spec, peer_setup=replace(spec.peer_setup, host_cache=self.cache))
         self.slots = {peer.address: PeerSlot(peer, spec) for peer in spec.peers}
@@ -236,7 +240,7 @@ class Host(Stateful):
         return size
 
     def _refusal(self, slot: PeerSlot, source: int, payload: bytes) -> str | None:
-        if (source in self._strangers) != (slot.spec.address in self._strangers):
+        if (source in self._other_backbones) != (slot.spec.address in self._other_backbones):
             return OTHER_BACKBONE
         return None if slot.peer.is_sound(payload) else MALFORMED
 

@@ -35,11 +35,10 @@ from p2p_recon.core.workload import (
 )
 from p2p_recon.data.photos.table import logged_clients
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.network.faults import ALWAYS, FaultSchedule, last_change_us, union
-from p2p_recon.network.link import LinkSpec, least_delay_us
+from p2p_recon.network.faults import FaultSchedule
+from p2p_recon.network.link import ALWAYS, LinkSpec, last_change_us, least_delay_us, union
 from p2p_recon.network.regions import regions_of
-from p2p_recon.network.sources import build_topology
-from p2p_recon.network.topology import Topology, sorted_if_possible
+from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
 from p2p_recon.scenario.data import SOURCE_KEY
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.plugins import Plugins, check_fit
@@ -61,11 +60,11 @@ def with_roster_count(scenario: Scenario, roster: list[str]) -> Scenario:
 def with_roster_names(topology: Topology, scenario: Scenario, roster: list[str]) -> Topology:
     """A generated graph takes the table's names, unless those are its own numbers already."""
     known, table = set(map(text_of, topology.names)), scenario.data.source
-    if not (strangers := [name for name in roster if name not in known]):
+    if not (other_backbones := [name for name in roster if name not in known]):
         return topology
     if not scenario.topology.generator:
-        hint = suggest(strangers[0], sorted(known))
-        cause = f"has no node {strangers[0]!r}, which is a client in {table}"
+        hint = suggest(other_backbones[0], sorted(known))
+        cause = f"has no node {other_backbones[0]!r}, which is a client in {table}"
         raise InputError(cause + f"; {hint}" * hint.endswith("?"), key="topology")
     if len(roster) != len(topology.names):
         cause = f"is {len(topology.names)}, but {table} names {len(roster)} clients"
@@ -215,7 +214,7 @@ class ResolvedScenario:
 class Plan(ResolvedScenario):
     """All that is known of a run before it starts."""
 
-    outages: FaultSchedule
+    fault_schedule: FaultSchedule
     links: dict[int, dict[int, LinkSpec]]
     """By source and target. A link that is never up is left out."""
     schedule: TaskSchedule | None
@@ -246,7 +245,7 @@ class Plan(ResolvedScenario):
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
         """The clients of each evaluation, or None where it takes them all."""
-        samples = draw_samples(self.scenario, self.evaluations_us, self.outages.is_judged)
+        samples = draw_samples(self.scenario, self.evaluations_us, self.fault_schedule.is_evaluated)
         if samples and self.schedule:
             ends_us = map(self.schedule.end_us, range(self.schedule.stages))
             samples |= {end_us: set(range(self.clients)) for end_us in ends_us}
@@ -263,7 +262,7 @@ class Plan(ResolvedScenario):
     @property
     def changes_vectors(self) -> bool:
         """Whether peers are given anything but their examples' own embeddings."""
-        kinds = {incident.fault.kind for incident in self.outages.incidents}
+        kinds = {planned.fault.kind for planned in self.fault_schedule.faults}
         return self.scenario.privacy.is_on or bool(kinds & {"noisy_vectors", "other_backbone"})
 
     @cached_property
@@ -302,8 +301,8 @@ def resolve(scenario: Scenario, plugins: Plugins) -> ResolvedScenario:
 
 
 def _check_links(topology: Topology, scenario: Scenario, protocol: type[Peer]) -> None:
-    if topology.doubt:
-        raise topology.doubt
+    if topology.deferred_error:
+        raise topology.deferred_error
     if protocol.needs_two_way_links and (one_way := topology.one_way_links()):
         source, target = (topology.names[end] for end in one_way[0])
         where = scenario.topology.file or "the topology"
@@ -321,26 +320,26 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
     workload = _workload(resolved, dataset)
     drawn, test_rows = _checked_missions(workload)
     end_us = workload.end_us(drawn)
-    outages = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, end_us)
-    links = _link_specs(resolved.topology, scenario.network, outages)
+    fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, end_us)
+    links = _link_specs(resolved.topology, scenario.network, fault_schedule)
     uptimes = (
         span for each in links.values() for link in each.values() for span in link.uptime[-1:]
     )
-    last_us = max(end_us, outages.last_change_us, last_change_us(uptimes))
+    last_us = max(end_us, fault_schedule.last_change_us, last_change_us(uptimes))
     until_us = scenario.runtime.until_us
     if until_us is None:
         learner = scenario.learner
         training_us = (learner.training_time_us + learner.wait_us) * resolved.learner.takes_images
         until_us = last_us + training_us + GRACE_US
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
-    missions = [each for each in in_time if outages.is_running(each.client, each.time_us)]
+    missions = [each for each in in_time if fault_schedule.is_running(each.client, each.time_us)]
     last_us = min(last_us, until_us)
     paced_us = sorted(set(map(int, workload.evaluation_times(missions, last_us))))
     evals = workload.round_evaluations(missions)
     rounds_us = {time_us for *_, time_us in evals if time_us is not None}
     return Plan(
         **vars(resolved),
-        outages=outages,
+        fault_schedule=fault_schedule,
         links=links,
         schedule=workload.schedule,
         test_rows=test_rows,
@@ -422,7 +421,7 @@ def _checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integer
 
 
 def _link_specs(
-    topology: Topology, network: Network, outages: FaultSchedule
+    topology: Topology, network: Network, fault_schedule: FaultSchedule
 ) -> dict[int, dict[int, LinkSpec]]:
     @cache
     def network_with(*values: tuple[str, object]) -> Network:
@@ -436,7 +435,9 @@ def _link_specs(
     links: dict[int, dict[int, LinkSpec]] = {node: {} for node in sorted(topology.graph)}
     for source, neighbours in topology.graph.adjacency():
         for target in sorted(neighbours):
-            if uptime := outages.uptime(source, target, neighbours[target].get("contacts", ALWAYS)):
+            if uptime := fault_schedule.uptime(
+                source, target, neighbours[target].get("contacts", ALWAYS)
+            ):
                 there, back = network_of(source, target), network_of(target, source)
                 round_trip_us = least_delay_us(there) + least_delay_us(back) + 2 * network.jitter_us
                 links[source][target] = LinkSpec(there, round_trip_us, uptime)

@@ -51,7 +51,9 @@ class GaussianMechanism:
         rng = np.random.default_rng(derive_seed(self._plan.scenario.seed, "privacy", client))
         since_us = -1
         for time_us, classes, ids, vectors, _ in inputs_of:
-            if (born_us := self._plan.outages.remembers_from_us(client, time_us)) != since_us:
+            if (
+                born_us := self._plan.fault_schedule.remembers_from_us(client, time_us)
+            ) != since_us:
                 since_us, known = born_us, set[tuple[int, int]]()
                 waiting: dict[int, dict[int, Floats]] = {}
             for label, example, vector in zip(classes.tolist(), ids.tolist(), vectors, strict=True):

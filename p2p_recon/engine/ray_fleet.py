@@ -3,9 +3,9 @@
 import copyreg
 import dataclasses
 import gc
-import pkgutil
 import math
 import pickle
+import pkgutil
 import sys
 import time
 from collections import deque

@@ -175,7 +175,7 @@ class PeerSpec:
     stops: list[Stop]
     slowdowns: list[Slowdown]
     garblings: list[Garbling]
-    is_judged: bool
+    is_evaluated: bool
     """Whether it counts in the clients' accuracy while it runs."""
 
 
@@ -191,7 +191,7 @@ class HostSpec:
     evaluations_us: list[int]
     metrics: tuple[Chosen, ...] = ()
     samples: dict[int, set[int]] | None = None
-    strangers: frozenset[int] = frozenset()
+    other_backbones: frozenset[int] = frozenset()
     """The clients that have another backbone."""
 
     screens: bool = False
@@ -202,9 +202,9 @@ def host_specs(
     plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int, inputs_of: MissionInputs
 ) -> list[HostSpec]:
     """Cut the plan into each Host's part. `dimension` is a prototype's."""
-    scenario, outages, gossip, plugins = (
+    scenario, fault_schedule, gossip, plugins = (
         plan.scenario,
-        plan.outages,
+        plan.fault_schedule,
         plan.scenario.gossip,
         plan.plugins,
     )
@@ -234,10 +234,10 @@ def host_specs(
             is_client,
             plan.links[address],
             inputs_of.get(address, []),
-            outages.stops.get(address, []),
-            outages.slowdowns.get(address, []),
-            outages.garblings.get(address, []),
-            is_judged=address not in outages.unjudged,
+            fault_schedule.stops.get(address, []),
+            fault_schedule.slowdowns.get(address, []),
+            fault_schedule.garblings.get(address, []),
+            is_evaluated=address not in fault_schedule.unevaluated,
         )
 
     options = plugins.learner.options
@@ -249,8 +249,8 @@ def host_specs(
         plan.evaluations_us,
         plugins.metrics,
         plan.samples,
-        frozenset(outages.strangers),
-        screens=bool(outages.faulty or outages.garblings),
+        frozenset(fault_schedule.other_backbones),
+        screens=bool(fault_schedule.faulty or fault_schedule.garblings),
     )
     return [replace(spec, peers=list(map(peer_spec, addresses))) for addresses in hosts]
 
@@ -385,8 +385,8 @@ class PeerSlot(Stateful):
             )
 
     @property
-    def is_judged(self) -> bool:
-        return self.is_running and self.spec.is_judged
+    def is_evaluated(self) -> bool:
+        return self.is_running and self.spec.is_evaluated
 
     def garble(self, step: Step) -> None:
         """Spoil some of the step's messages that carry vectors."""

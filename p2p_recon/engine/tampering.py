@@ -16,7 +16,7 @@ from p2p_recon.protocols.wire import MAX_MAGNITUDE
 def tampered(inputs_of: MissionInputs, plan: Plan, classes: int, vectors: Floats) -> MissionInputs:
     """Faults act in the scenario's order. `vectors` are every row's, and set the noise's scale."""
     inputs_of, seed = dict(inputs_of), plan.scenario.seed
-    for number, (fault, (start_us, end_us), spans_of, _) in enumerate(plan.outages.incidents):
+    for number, (fault, (start_us, end_us), spans_of, _) in enumerate(plan.fault_schedule.faults):
         if fault.kind == "wrong_labels":
             change = _wrong_labels(fault.share or 0, classes)
         elif fault.kind == "noisy_vectors":

@@ -22,8 +22,7 @@ from p2p_recon.experiments.report.plots import run_figure
 from p2p_recon.experiments.report.table import summary_rows
 from p2p_recon.experiments.resuming import as_run_in, run_in_folder
 from p2p_recon.experiments.running import simulate
-from p2p_recon.network.sources import topology_of
-from p2p_recon.network.topology import by_name, names_in
+from p2p_recon.network.topology import by_name, names_in, topology_of
 from p2p_recon.scenario.loading import (
     RawScenario,
     dotted,
@@ -98,8 +97,8 @@ class Scenario:
     def graph(self) -> "nx.Graph[Any]":
         """The topology as it is read or generated, with the attributes that links will have."""
         topology = topology_of(self._raw)
-        if topology.lacks_slot and topology.doubt:
-            raise topology.doubt
+        if topology.lacks_slot and topology.deferred_error:
+            raise topology.deferred_error
         return by_name(topology.numbered_graph())
 
     def __repr__(self) -> str:

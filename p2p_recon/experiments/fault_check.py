@@ -159,7 +159,7 @@ class Checker:
         self._remembered: dict[int, Rows] = {peer: set() for peer in plan.links}
         for time_us, client, rows, _ in plan.missions:
             self._sightings.update(rows.tolist())
-            if time_us >= plan.outages.remembers_from_us(client, FOREVER):
+            if time_us >= plan.fault_schedule.remembers_from_us(client, FOREVER):
                 self._remembered[client].update(rows.tolist())
         self._survivors: list[tuple[list[int], Rows]] = []
 
@@ -335,7 +335,7 @@ class FaultCheck:
             cause = "two runs differ; does the protocol use a clock or a random state of its own?"
             raise InvariantError(cause)
         met = Counter({"seeds": 1, "events": events, "classes exact in count only": only_counted})
-        met.update(f"{incident.fault.kind} faults" for incident in plan.outages.incidents)
+        met.update(f"{planned.fault.kind} faults" for planned in plan.fault_schedule.faults)
         drops = host.traffic.drops
         met.update({f"messages {cause.replace('_', ' ')}": drops[cause] for cause in LINK_DROPS})
         return met

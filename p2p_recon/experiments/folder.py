@@ -33,7 +33,7 @@ from p2p_recon.experiments.record import (
     Record,
     is_in_job_copy,
 )
-from p2p_recon.network.graph_file import dump_graph, parse_graph
+from p2p_recon.network.topology import dump_graph, parse_graph
 from p2p_recon.scenario.loading import RawScenario, input_files
 
 T = TypeVar("T")

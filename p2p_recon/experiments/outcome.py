@@ -249,10 +249,11 @@ class Outcome:
             "every": plan.every_us / SECOND_US,
             "clients": plan.clients,
             "clients_running": sum(
-                plan.outages.is_running(at, self.ending.time_us) for at in plan.outages.unjudged
+                plan.fault_schedule.is_running(at, self.ending.time_us)
+                for at in plan.fault_schedule.unevaluated
             )
             + len(running),
-            "clients_faulty": sorted(plan.outages.faulty),
+            "clients_faulty": sorted(plan.fault_schedule.faulty),
             "settled": self.ending.is_quiet and not plan.missions_cut,
             "time": final.time,
             "fingerprint": self.fingerprint(),
@@ -298,7 +299,7 @@ class Outcome:
             "bytes_by_content": self.traffic.bytes_by_content(),
             "bytes_by_use": self.traffic.bytes_by_use(),
             "budget": self._spending(),
-            "faults": [self._describe(incident) for incident in plan.outages.incidents],
+            "faults": [self._describe(planned) for planned in plan.fault_schedule.faults],
             "notes": self.notes,
             "worst_lag": None if lag_us is None else lag_us / SECOND_US,
             "seconds": {
@@ -324,8 +325,8 @@ class Outcome:
             "withheld_bytes": self.traffic.waste["withheld_bytes"],
         }
 
-    def _describe(self, incident: PlannedFault) -> dict[str, Any]:
-        fault, (start_us, end_us), spans_of, _ = incident
+    def _describe(self, planned: PlannedFault) -> dict[str, Any]:
+        fault, (start_us, end_us), spans_of, _ = planned
         who = counted(len(spans_of), "client")
         if len(spans_of) == 1:
             (peer,) = spans_of

@@ -18,7 +18,7 @@ from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_bytes, form
 from p2p_recon.data.workloads import expected_observations
 from p2p_recon.engine.plan import Plan
 from p2p_recon.experiments.record import MAX_STORED_NUMBERS
-from p2p_recon.network.sources import motion_end_us
+from p2p_recon.network.topology import motion_end_us
 from p2p_recon.protocols.central import CentralClient
 from p2p_recon.protocols.log import MOST_BUNDLED_BYTES, LogPeer
 from p2p_recon.protocols.tables import TablePeer
@@ -318,7 +318,7 @@ def slow_link_notes(plan: Plan, prepared: object) -> list[str]:
 
 def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     scenario = plan.scenario
-    notes = [f"topology: {note}" for note in plan.topology.notes] + plan.outages.notes
+    notes = [f"topology: {note}" for note in plan.topology.notes] + plan.fault_schedule.notes
     notes += _data_notes(dataset, scenario.data) + unused_key_notes(plan, dataset)
     notes += _beat_notes(plan)
     learner = scenario.learner

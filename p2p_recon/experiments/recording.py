@@ -29,7 +29,7 @@ from p2p_recon.experiments.record import (
 )
 from p2p_recon.experiments.references import on_classes
 from p2p_recon.experiments.stages import DomainRow, Eval
-from p2p_recon.network.graph_file import dump_graph
+from p2p_recon.network.topology import dump_graph
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import TopologySettings
 
@@ -157,7 +157,7 @@ def _links(outcome: Outcome) -> Columns:
 
 def _faults(plan: Plan) -> Columns:
     rows = []
-    for number, (fault, whole, spans_of, side_of) in enumerate(plan.outages.incidents):
+    for number, (fault, whole, spans_of, side_of) in enumerate(plan.fault_schedule.faults):
         last_side = max(side_of.values(), default=math.nan) + 1
         for peer in plan.links if side_of else spans_of:
             side = side_of.get(peer, last_side)

@@ -111,7 +111,7 @@ class References:
         )
         self._hits_alone: dict[int, tuple[list[int], Floats]] = {}
         """Each isolated client's missions, and what they let it classify."""
-        stops = (stop for each in plan.outages.stops.values() for stop in each)
+        stops = (stop for each in plan.fault_schedule.stops.values() for stop in each)
         self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
         rows = dataset.distinct(dataset.training_rows(field=False))
         labels, examples = dataset.labels[rows], vectors[rows]
@@ -163,12 +163,16 @@ class References:
         return bisect_right(self._plan.missions, time_us, key=lambda mission: mission.time_us)
 
     def _isolated_accuracy(self, time_us: int) -> float:
-        plan, outages = self._plan, self._plan.outages
-        stopped = {peer for peer in outages.stops if not outages.is_running(peer, time_us)}
-        stopped |= outages.unjudged
+        plan, fault_schedule = self._plan, self._plan.fault_schedule
+        stopped = {
+            peer for peer in fault_schedule.stops if not fault_schedule.is_running(peer, time_us)
+        }
+        stopped |= fault_schedule.unevaluated
         if not (running := plan.clients - len(stopped - {plan.aggregator})):
             return math.nan
-        since_us = {peer: outages.remembers_from_us(peer, time_us) for peer in outages.stops}
+        since_us = {
+            peer: fault_schedule.remembers_from_us(peer, time_us) for peer in fault_schedule.stops
+        }
         missions_of: dict[int, list[int]] = {}
         for number, (at_us, client, *_) in enumerate(plan.missions[: self._missions_by(time_us)]):
             if client not in stopped and at_us >= since_us.get(client, 0):
@@ -264,7 +268,7 @@ def _changes(plan: Plan) -> list[tuple[int, int, int, int]]:
         for target, link in links.items():
             for start_us, end_us in link.uptime:
                 changes += [(start_us, _UP, source, target), (end_us, _DOWN, source, target)]
-    for peer, stops in plan.outages.stops.items():
+    for peer, stops in plan.fault_schedule.stops.items():
         changes += [(stop.start_us, _WIPE, peer, 0) for stop in stops if stop.loses_memory]
     return sorted(changes)
 

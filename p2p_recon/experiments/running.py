@@ -51,7 +51,7 @@ from p2p_recon.experiments.preflight import (
 from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.recording import make_record, scenario_to_store
 from p2p_recon.experiments.references import References
-from p2p_recon.network.generators import expected_links
+from p2p_recon.network.topology import expected_links
 from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
 from p2p_recon.scenario.schema import Scenario
 

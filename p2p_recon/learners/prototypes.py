@@ -133,13 +133,13 @@ def overlap(labels: Integers, embeddings: Floats, known: Prototypes) -> float:
     """
     own = Prototypes.of_examples(labels, embeddings)
     rows = own.classes.searchsorted(labels)
-    is_judged = (own.counts[rows] > 1) & np.isin(labels, known.classes)
-    if not is_judged.any():
+    is_evaluated = (own.counts[rows] > 1) & np.isin(labels, known.classes)
+    if not is_evaluated.any():
         return 0.0
     examples, rows, theirs = (
-        embeddings[is_judged],
-        rows[is_judged],
-        known.classes.searchsorted(labels[is_judged]),
+        embeddings[is_evaluated],
+        rows[is_evaluated],
+        known.classes.searchsorted(labels[is_evaluated]),
     )
     counts, to_own = own.counts[rows], np.square(examples - own.means[rows]).sum(axis=1)
     spread = (to_own * counts / (counts - 1)).mean()

@@ -1,4 +1,4 @@
-"""The facts about a wiring that `p2p-recon topology` gives."""
+"""This module works out the facts that `p2p-recon topology` prints."""
 
 import statistics
 from typing import Any
@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.faults import last_change_us
+from p2p_recon.network.link import last_change_us
 from p2p_recon.network.topology import Graph, Topology
 from p2p_recon.scenario.schema import MAX_CLIENTS
 
@@ -15,7 +15,7 @@ _MOST_EDGE_VISITS = 400_000_000
 
 
 def describe(topology: Topology) -> dict[str, Any]:
-    """Edges, components and the diameter take no account of direction or of time."""
+    """Summarise a topology. Edges, components and the diameter ignore direction and time."""
     undirected: Graph = nx.empty_graph(len(topology.graph))
     undirected.add_edges_from(topology.graph.edges)
     components = sorted(nx.connected_components(undirected), key=len, reverse=True)
@@ -28,8 +28,8 @@ def describe(topology: Topology) -> dict[str, Any]:
         notes.append("the graph is too large to search whole, so its diameter may be greater")
     if len(undirected) > MAX_CLIENTS:
         notes.append(f"a run can have at most {MAX_CLIENTS:,} clients")
-    if topology.doubt:
-        notes.append(f"a run will be refused: {topology.doubt}")
+    if topology.deferred_error:
+        notes.append(f"a run will be refused: {topology.deferred_error}")
     return {
         "format": topology.source,
         "nodes": len(undirected),
@@ -58,7 +58,10 @@ def _range_of(values: list[dict[str, Any]], key: str, scale: int) -> dict[str, f
 
 
 def _diameter(graph: Graph, nodes: list[int]) -> tuple[int, bool]:
-    """Takes and Kosters' bounds on eccentricity. networkx's search has no limit, and is slower."""
+    """Return the diameter, by Takes and Kosters' bounds, and whether it is exact.
+
+    networkx's search has no limit, and is slower.
+    """
     from scipy.sparse.csgraph import shortest_path
 
     matrix = nx.to_scipy_sparse_array(graph, nodes, weight=None, dtype=float)  # type: ignore[call-overload]

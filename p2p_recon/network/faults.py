@@ -1,52 +1,24 @@
-"""Stretches of time. A span holds its start and not its end."""
+"""This module turns a scenario's faults into the times at which peers and links fail."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, parse_fraction, text_of
+from p2p_recon.network.link import Span, last_change_us, union, without
 from p2p_recon.network.topology import Topology, even_blocks, no_such_client
 from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE, MISCONDUCT, Fault
-
-Span: TypeAlias = tuple[int, int]
-
-ALWAYS: tuple[Span, ...] = ((0, FOREVER),)
-
-
-def union(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """In order, with those that overlap or touch joined, and those of no length left out."""
-    joined: list[Span] = []
-    for start, end in sorted(spans):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(end, joined[-1][1])
-        elif start < end:
-            joined.append((start, end))
-    return tuple(joined)
-
-
-def without(spans: tuple[Span, ...], gaps: list[Span]) -> tuple[Span, ...]:
-    return _complement(union([*_complement(spans), *gaps])) if gaps else spans
-
-
-def last_change_us(spans: Iterable[Span]) -> int:
-    return max((start if end == FOREVER else end for start, end in spans), default=0)
-
-
-def _complement(spans: tuple[Span, ...]) -> tuple[Span, ...]:
-    edges = [0, *(edge for span in spans for edge in span), FOREVER]
-    return union(zip(edges[::2], edges[1::2], strict=True))
-
 
 MAX_ABSENCES = 1_000_000
 
 
 class Stop(NamedTuple):
-    """A span in which a peer doesn't run."""
+    """A stop is a span in which a peer doesn't run."""
 
     start_us: int
     end_us: int
@@ -54,33 +26,39 @@ class Stop(NamedTuple):
 
 
 class Slowdown(NamedTuple):
+    """A slowdown is a span in which a peer is slower by a factor."""
+
     start_us: int
     end_us: int
     factor: float
 
 
 class Garbling(NamedTuple):
+    """A garbling is a span in which a peer garbles a share of its messages."""
+
     start_us: int
     end_us: int
     share: float
 
 
 class PlannedFault(NamedTuple):
-    """One fault of the scenario, as it was carried out."""
+    """A planned fault is a fault of the scenario with its peers and times drawn."""
 
     fault: Fault
     span: Span
     spans_of: dict[int, list[Span]]
-    """When it holds for each peer that it touches. Empty for a partition."""
+    """The fault holds in these spans for each peer that it touches. A partition has none."""
     side_of: dict[int, int]
-    """For a partition. A peer that isn't listed is on one more side."""
+    """A partition puts each peer on a side. Peers that aren't listed share one more side."""
 
 
 class FaultSchedule:
+    """A fault schedule holds all of a run's faults, drawn from its seed before the run starts."""
+
     def __init__(
         self, faults: tuple[Fault, ...], topology: Topology, seed: int, last_mission_us: int
     ) -> None:
-        self.incidents: list[PlannedFault] = []
+        self.faults: list[PlannedFault] = []
         self.notes: list[str] = []
         for number, fault in enumerate(faults):
             key = f"faults.{number}"
@@ -88,49 +66,47 @@ class FaultSchedule:
                 self.notes.append(f"{key} is left out: this protocol has no aggregator")
             else:
                 rng = Stream(seed, "fault", number)
-                self.incidents.append(_carry_out(fault, key, topology, rng, last_mission_us))
+                self.faults.append(_plan_fault(fault, key, topology, rng, last_mission_us))
             if fault.kind == "churn" and not fault.until_us and fault.at_us >= last_mission_us:
                 self.notes.append(
                     f"{key} does nothing: with no until, churn ends with the missions"
                 )
-        self._partitions = [each for each in self.incidents if each.fault.kind == "partition"]
-        self._silences: defaultdict[int, list[Span]] = defaultdict(list)
+        self._partitions = [each for each in self.faults if each.fault.kind == "partition"]
+        self._outages: defaultdict[int, list[Span]] = defaultdict(list)
         self.slowdowns: dict[int, list[Slowdown]] = {}
         stops: defaultdict[int, list[Stop]] = defaultdict(list)
         self.garblings: dict[int, list[Garbling]] = {}
-        self.strangers: set[int] = set()
-        """The clients that have another backbone."""
+        self.other_backbones: set[int] = set()
+        """These clients have another backbone."""
 
         faulty: set[int] = set()
-        for fault, _, spans_of, _ in self.incidents:
+        for fault, _, spans_of, _ in self.faults:
             for peer, spans in spans_of.items():
                 if fault.kind == "garbled_messages":
-                    self.garblings.setdefault(peer, []).append(
-                        Garbling(*spans[0], fault.share or 0)
-                    )
+                    garbling = Garbling(*spans[0], fault.share or 0)
+                    self.garblings.setdefault(peer, []).append(garbling)
                 if fault.kind == "other_backbone":
-                    self.strangers.add(peer)
+                    self.other_backbones.add(peer)
                 if fault.kind in MISCONDUCT:
                     faulty.add(peer)
-                    continue
-                if fault.factor is not None:
+                elif fault.factor is not None:
                     self.slowdowns.setdefault(peer, []).append(Slowdown(*spans[0], fault.factor))
-                    continue
-                self._silences[peer] += spans
-                if fault.memory or fault.kind == "join":
-                    stops[peer] += [Stop(*span, fault.memory == "lost") for span in spans]
+                else:
+                    self._outages[peer] += spans
+                    if fault.memory or fault.kind == "join":
+                        stops[peer] += [Stop(*span, fault.memory == "lost") for span in spans]
         self.stops = {peer: _joined(each) for peer, each in stops.items()}
         self.faulty = faulty - {topology.aggregator}
-        self.unjudged = self.faulty if len(self.faulty) < len(topology.names) else set()
-        """Accuracy is that of the sound clients, if there are any."""
+        self.unevaluated = self.faulty if len(self.faulty) < len(topology.names) else set()
+        """Accuracy leaves these faulty clients out, unless every client is faulty."""
 
     @property
     def last_change_us(self) -> int:
-        return last_change_us(at.span for at in self.incidents if at.fault.kind not in MISCONDUCT)
+        return last_change_us(at.span for at in self.faults if at.fault.kind not in MISCONDUCT)
 
     def uptime(self, source: int, target: int, contacts: tuple[Span, ...]) -> tuple[Span, ...]:
-        """What the faults leave of a link's contacts."""
-        gaps = [*self._silences.get(source, ()), *self._silences.get(target, ())]
+        """Return what the faults leave of a link's contacts."""
+        gaps = [*self._outages.get(source, ()), *self._outages.get(target, ())]
         for _, span, _, side_of in self._partitions:
             if side_of.get(source) != side_of.get(target):
                 gaps.append(span)
@@ -139,8 +115,8 @@ class FaultSchedule:
     def is_running(self, peer: int, time_us: int) -> bool:
         return not any(start <= time_us < end for start, end, _ in self.stops.get(peer, ()))
 
-    def is_judged(self, peer: int, time_us: int) -> bool:
-        return peer not in self.unjudged and self.is_running(peer, time_us)
+    def is_evaluated(self, peer: int, time_us: int) -> bool:
+        return peer not in self.unevaluated and self.is_running(peer, time_us)
 
     def remembers_from_us(self, peer: int, time_us: int) -> int:
         stops = self.stops.get(peer, ())
@@ -148,13 +124,13 @@ class FaultSchedule:
 
 
 def _joined(stops: list[Stop]) -> list[Stop]:
-    """Stops that overlap are one, which loses the memory if any of them does."""
+    """Join overlapping stops into one, which loses the memory if any of them does."""
     wipes_us = np.sort([stop.start_us for stop in stops if stop.loses_memory])
     spans = union(stop[:2] for stop in stops)
     return [Stop(*span, bool(np.ptp(np.searchsorted(wipes_us, span)))) for span in spans]
 
 
-def _carry_out(
+def _plan_fault(
     fault: Fault, key: str, topology: Topology, rng: Stream, last_mission_us: int
 ) -> PlannedFault:
     span = fault.at_us, fault.until_us or FOREVER
@@ -174,7 +150,7 @@ def _carry_out(
 
 
 def _churn(span: Span, share: float, downtime_us: int, rng: Stream) -> Iterator[Span]:
-    """Stays and absences of exponential length, with the share away from the first moment."""
+    """Draw absences and stays of exponential length, with `share` away from the first moment."""
     (time_us, end_us), is_away = span, rng.chance(share)
     while time_us < end_us:
         mean_us = downtime_us if is_away else downtime_us * (1 - share) / share

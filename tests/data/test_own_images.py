@@ -57,7 +57,7 @@ def test_accents_survive_a_mac_and_its_zip(tmp_path):
 
 
 def stored_forms():
-    """A file, and the RGB picture that it stands for."""
+    """Return a file, and the RGB picture that it stands for."""
     plain = picture(COLOURS["red"])
     grey, palette = plain.convert("L"), plain.quantize(16)
     exif = Image.Exif()
@@ -136,9 +136,9 @@ def test_a_split_with_no_labels_is_left_out_with_a_note(tmp_path):
         write_files(tmp_path / "b", trained | {"test/red/images/0.png": FILES["red/00.png"]})
     )
     assert one_class.class_names[one_class.labels[one_class.is_test]].tolist() == ["red"]
-    strangers = {f"test/{name}/0.png": FILES["red/00.png"] for name in ("x", "y")}
+    other_backbones = {f"test/{name}/0.png": FILES["red/00.png"] for name in ("x", "y")}
     with pytest.raises(InputError, match="all 2 of the classes in test have no image to train on"):
-        load(write_files(tmp_path / "c", trained | strangers))
+        load(write_files(tmp_path / "c", trained | other_backbones))
 
 
 def with_size(png, side):

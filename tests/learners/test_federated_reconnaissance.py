@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from p2p_recon import run
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.prototypes import Prototypes
-from p2p_recon.data.backbones.episodes import Episode
-from p2p_recon.data.backbones.losses import oml_loss, prototypical_loss
+from p2p_recon.data.backbones.pretraining import Episode, oml_loss, prototypical_loss
 from p2p_recon.learners.nearest_mean import NearestMean
 from p2p_recon.learners.prototypes import SquaredStep
 

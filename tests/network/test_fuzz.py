@@ -1,4 +1,4 @@
-"""Mutated files and messages. $P2P_RECON_FUZZ multiplies the number of cases."""
+"""These tests mutate files and messages. $P2P_RECON_FUZZ multiplies the number of cases."""
 
 import copy
 import os
@@ -19,7 +19,7 @@ from p2p_recon import InputError
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.slot import _flaw_in
 from p2p_recon.experiments.sweep.grid import Grid
-from p2p_recon.network.sources import read_wiring
+from p2p_recon.network.topology import read_topology
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.loading import RawScenario
 from p2p_recon.scenario.topology import TopologySettings
@@ -67,7 +67,7 @@ def mutated(content, rng):
 
 
 def assert_read_or_refused(read, samples, path, cases):
-    """Any other error fails the test, and leaves its file."""
+    """Any error but an `InputError` fails the test, and leaves its file."""
     rng, were_read = random.Random(path.name), 0
     for number in range(cases * SCALE):
         suffix, content = samples[number % len(samples)]
@@ -112,7 +112,7 @@ def test_topologies(tmp_path):
     samples = bundled("topologies/*") + [(suffix, text.encode()) for suffix, text in texts.items()]
 
     def read(path):
-        read_wiring(path, TopologySettings(file=str(path)))
+        read_topology(path, TopologySettings(file=str(path)))
 
     assert_read_or_refused(read, samples, tmp_path / "graph", 400)
 

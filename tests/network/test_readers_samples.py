@@ -1,4 +1,4 @@
-"""Every format's sample, however it is saved or damaged, and the published files."""
+"""These tests read every format's sample, however saved or damaged, and the published files."""
 
 import codecs
 import gzip
@@ -9,7 +9,7 @@ from itertools import pairwise
 import networkx as nx
 import pytest
 
-from p2p_recon.core.errors import InputError
+from p2p_recon import InputError
 from p2p_recon.network.readers import source
 from p2p_recon.network.readers.detection import read_file
 from p2p_recon.scenario.topology import FileOptions
@@ -63,7 +63,7 @@ PUBLISHED = {
 
 
 def read(folder, content, **options):
-    """Under a name that says nothing of the format."""
+    """Read the content from a file whose name says nothing of its format."""
     path = folder / "sample"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return read_file(path, FileOptions(**options))
@@ -94,7 +94,7 @@ def test_how_a_file_is_saved_changes_nothing(tmp_path, name, way):
     reading = read(tmp_path, WAYS_TO_SAVE[way](PATH_OF_FOUR[name]))
     assert reading.format == name.replace("csv", "edges")
     assert links(reading) == [(1, 2), (2, 3), (3, 4)]
-    assert (len(reading.graph), reading.is_directed, reading.doubt) == (4, False, None)
+    assert (len(reading.graph), reading.is_directed, reading.deferred_error) == (4, False, None)
 
 
 @pytest.mark.parametrize("name", PATH_OF_FOUR)
@@ -139,4 +139,4 @@ def test_a_published_file_gives_its_counts(real_topologies, name):
     graph = nx.Graph(reading.graph)
     edges = graph.number_of_edges() - nx.number_of_selfloops(graph)
     assert (len(graph), edges, nx.number_connected_components(graph)) == PUBLISHED[name]
-    assert (reading.is_directed, reading.doubt) == (name == "graphviz_world.dot", None)
+    assert (reading.is_directed, reading.deferred_error) == (name == "graphviz_world.dot", None)

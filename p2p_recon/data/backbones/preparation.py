@@ -1,4 +1,4 @@
-"""The pretrained weights, and every image's embedding for the references. Both are cached."""
+"""This module makes and caches the pretrained weights, and every image's reference embedding."""
 
 import time
 from collections.abc import Callable
@@ -14,12 +14,10 @@ from p2p_recon.core.machine import usable_cores
 from p2p_recon.core.progress import Progress
 from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.device import seeded_torch, torch_threads
-from p2p_recon.data.backbones.episodes import Episodes
-from p2p_recon.data.backbones.networks import build_network, weights_of
+from p2p_recon.data.backbones.networks import build_network, load_weights_file, weights_of
 from p2p_recon.data.backbones.preprocessing import resizing_of
 from p2p_recon.data.backbones.pretrained import fetched
-from p2p_recon.data.backbones.pretraining import SAVE_EVERY_S, pretrain
-from p2p_recon.data.backbones.weights_file import load_weights_file
+from p2p_recon.data.backbones.pretraining import SAVE_EVERY_S, Episodes, pretrain
 from p2p_recon.data.photos.decoding import as_picture
 from p2p_recon.scenario.data import PYTHON, Backbone
 
@@ -27,13 +25,16 @@ RECIPE_VERSION = 2
 """Raise this with any change to a network or its pretraining that alters the weights."""
 
 _MAX_THREADS = 8
-_IMAGES_AN_UPDATE, _FROZEN_IMAGES_AN_UPDATE = 1024, 64
+_IMAGES_PER_UPDATE, _FROZEN_IMAGES_PER_UPDATE = 1024, 64
 
 
 def pretrained_weights(
     dataset: Dataset, settings: Backbone, device: str, progress: Progress, *, joint: bool = False
 ) -> Arrays:
-    """From the base classes, or random with none. `joint` takes all classes, for as many epochs."""
+    """Return weights trained on the base classes, or random ones if there are none.
+
+    `joint` trains on all classes, for as many epochs.
+    """
     channels = dataset.inputs.shape[1]
     if settings.is_frozen:
         return _frozen_weights(settings, dataset)
@@ -47,7 +48,7 @@ def pretrained_weights(
     rows = dataset.training_rows(field=False)
     if joint:
         growth, rows = (~dataset.is_test).sum() / len(rows), np.flatnonzero(~dataset.is_test)
-        settings = _lengthened(settings, growth)
+        settings = _with_more_episodes(settings, growth)
     labels = dataset.labels[rows] - (0 if joint else dataset.field_classes)
     if (first := settings.pretraining.first_classes) is not None:
         rows, labels = rows[labels < first], labels[labels < first]
@@ -57,7 +58,7 @@ def pretrained_weights(
         "data": digest({"images": images, "labels": labels}),
         "quarter_turns": dataset.quarter_turns,
         "threads": threads,
-        **_arithmetic(device),
+        **_numeric_environment(device),
     }
     checkpoint = Entry("unfinished", key)
 
@@ -95,7 +96,7 @@ def _as_model_takes(dataset: Dataset) -> Callable[[Images], Images]:
     return lambda images: np.stack([resize(as_picture(pixels)) for pixels in images])
 
 
-def _lengthened(settings: Backbone, factor: float) -> Backbone:
+def _with_more_episodes(settings: Backbone, factor: float) -> Backbone:
     recipe = settings.pretraining
     steps = {key: round(factor * getattr(recipe, key)) for key in ("episodes", "halve_every")}
     return settings.model_copy(update={"pretraining": recipe.model_copy(update=steps)})
@@ -104,16 +105,20 @@ def _lengthened(settings: Backbone, factor: float) -> Backbone:
 def embed_all(
     dataset: Dataset, settings: Backbone, weights: Arrays, device: str, progress: Progress
 ) -> Floats:
-    """An interrupted run goes on from what it had embedded."""
+    """Embed every image. An interrupted run goes on from what it had embedded."""
     images = dataset.inputs
-    key = {"weights": digest(weights), "images": digest({"images": images}), **_arithmetic(device)}
+    key = {
+        "weights": digest(weights),
+        "images": digest({"images": images}),
+        **_numeric_environment(device),
+    }
     key |= {"pooled": settings.pooled} | ({"name": settings.name} if settings.is_frozen else {})
     unfinished = Entry("unfinished", key)
 
     def make() -> Arrays:
         backbone, resized = FrozenBackbone(settings, weights, device), _as_model_takes(dataset)
         parts = list((unfinished.load() or {}).values())
-        size = _FROZEN_IMAGES_AN_UPDATE if settings.is_frozen else _IMAGES_AN_UPDATE
+        size = _FROZEN_IMAGES_PER_UPDATE if settings.is_frozen else _IMAGES_PER_UPDATE
         with progress.bar("Embedding references") as update, torch_threads(usable_cores()):
             saved_at = time.monotonic()
             for start in range(sum(map(len, parts)), len(images), size):
@@ -133,8 +138,8 @@ def embed_all(
     return found["embeddings"]
 
 
-def _arithmetic(device: str) -> dict[str, object]:
-    """What decides the last bits of a result. Training magnifies them."""
+def _numeric_environment(device: str) -> dict[str, object]:
+    """Describe what decides the last bits of a result, which training magnifies."""
     is_gpu = device == "cuda"
     processor = torch.cuda.get_device_name() if is_gpu else torch.backends.cpu.get_cpu_capability()
     return {"recipe": RECIPE_VERSION, "torch": torch.__version__, "processor": processor}

@@ -1,27 +1,22 @@
-"""What a pretrained model's own library does to an image before the model sees it.
+"""This module loads a pretrained model's library, and prepares images as that library does.
 
-That is split in two. Resizing and cropping give bytes, which a data set can hold. The rest is one
-affine map of each pixel, which becomes the network's first layer. A library's settings are kept as
-JSON, so that a stored run needs no download.
+The preparation is split in two. Resizing and cropping give bytes, which a data set can hold. The
+rest is one affine map of each pixel, which becomes the network's first layer. A library's settings
+are kept as JSON, so that a stored run needs no download.
 """
 
+import importlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
 from p2p_recon.core.arrays import Floats, Images
-from p2p_recon.core.errors import InputError
-from p2p_recon.data.backbones.libraries import (
-    KEY,
-    first_line,
-    hugging_face_source,
-    loading,
-    optional,
-    torchvision_weights,
-)
+from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.scenario.data import TIMM, TORCHVISION, Backbone
 
@@ -30,9 +25,11 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PIXEL_STEPS = ("do_rescale", "do_normalize", "do_flip_channel_order", "include_top")
 _OR_SQUARE = "set backbone.preprocessing: square to take middle squares"
 
+KEY = "backbone.name"
+
 
 class PixelMap(NamedTuple):
-    """From a pixel's RGB, each from 0 to 1, to what the model takes."""
+    """A pixel map turns a pixel's RGB, each from 0 to 1, into what the model takes."""
 
     matrix: Floats
     offset: Floats
@@ -44,7 +41,7 @@ class PixelMap(NamedTuple):
 
 
 def find_preprocessing(settings: Backbone, side: int | None) -> str:
-    """The library's settings for this model. A `side` scales its sizes, and keeps its crop."""
+    """Return the library's settings for a model. A `side` scales its sizes, and keeps its crop."""
     with loading(settings, downloads=settings.weights is None):
         if settings.name.startswith(TORCHVISION):
             preset = torchvision_weights(settings).transforms()
@@ -69,7 +66,7 @@ def resizing_of(preprocessing: str) -> Resizing:
         raise InputError(f"its preprocessing is newer than format {FORMAT}; upgrade p2p-recon")
     try:
         resize = _RESIZERS[stored["library"]](stored["config"])
-        wide, tall = (resize(_blotches(*size)).shape for size in ((300, 420), (420, 300)))
+        wide, tall = (resize(_probe_image(*size)).shape for size in ((300, 420), (420, 300)))
     except (TypeError, ValueError, LookupError) as error:
         cause = f"its preprocessing can't be used: {first_line(error)}; {_OR_SQUARE}"
         raise InputError(cause, key=KEY) from None
@@ -106,9 +103,10 @@ def _torchvision_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Imag
 
 
 def _load_processor(settings: Backbone) -> Any:
-    """None if the model has none. No code of the model's own is run."""
+    """Load the model's image processor, or return None. No code of the model's own is run."""
     transformers, source = optional("transformers"), hugging_face_source(settings)
-    transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)  # Is it there at all?
+    # A model that is missing must fail here, and not pass for one with no processor.
+    transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     try:
         return transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
     except OSError:
@@ -129,7 +127,7 @@ def _needed_processor(settings: Backbone) -> Any:
 def _processor_config(processor: Any, side: int | None) -> dict[str, Any]:
     config: dict[str, Any] = json.loads(processor.to_json_string())
     if side:
-        scale = side / _resized_by(processor, _blotches(300, 300)).shape[1]
+        scale = side / _resized_by(processor, _probe_image(300, 300)).shape[1]
         for name in (name for name in ("size", "crop_size") if isinstance(config.get(name), dict)):
             config[name] = {key: round(at * scale) for key, at in config[name].items() if at}
     return config
@@ -152,12 +150,12 @@ def _resized_by(processor: Any, image: Image.Image) -> Images:
 
 
 def processor_pixel_map(settings: Backbone) -> PixelMap:
-    """Measured on a picture, since processors rescale, normalise and swap channels in many ways."""
+    """Measure the map on a picture, since processors scale and swap channels in many ways."""
     if (processor := _load_processor(settings)) is None:
         return PixelMap.normalising(*_IMAGENET)
     if timm := getattr(processor, "data_config", None):
         return PixelMap.normalising(timm["mean"], timm["std"])
-    probe = _blotches(300, 420)
+    probe = _probe_image(300, 420)
     given = _resized_by(processor, probe).reshape(3, -1).T / 255
     taken = processor(probe, return_tensors="pt")["pixel_values"][0].reshape(3, -1).T.numpy()
     given = np.column_stack([given, np.ones(len(given))])
@@ -168,8 +166,8 @@ def processor_pixel_map(settings: Backbone) -> PixelMap:
     return PixelMap(solution[:3].T.round(5), solution[3].round(5))
 
 
-def _blotches(height: int, width: int) -> Image.Image:
-    """Coarse, so that shrinking keeps its range; and pale, so that no filter overshoots a byte."""
+def _probe_image(height: int, width: int) -> Image.Image:
+    """Make a picture so coarse that shrinking keeps its range, and so pale that nothing clips."""
     colours = np.random.default_rng(0).integers(32, 224, (6, 6, 3), np.uint8)
     return Image.fromarray(colours).resize((width, height), Image.Resampling.BILINEAR)
 
@@ -179,3 +177,43 @@ _RESIZERS = {
     "timm": _timm_resizer,
     "transformers": _processor_resizer,
 }
+
+
+def optional(library: str) -> Any:
+    try:
+        return importlib.import_module(library)
+    except ImportError:
+        cause = f"this backbone needs {library}: pip install 'p2p-recon[models]'"
+        raise InputError(cause, key=KEY) from None
+
+
+@contextmanager
+def loading(settings: Backbone, *, downloads: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Each library, the hub's client and the network have their kinds.
+        advice = "; with no network, give backbone.weights" * downloads
+        cause = f"{settings.name} can't be loaded: {first_line(error)}{advice}"
+        raise InputError(cause, key=KEY) from None
+
+
+def torchvision_weights(settings: Backbone) -> Any:
+    from torchvision import models
+
+    name, names = settings.name.removeprefix(TORCHVISION), models.list_models(models)
+    if name not in names:
+        raise InputError(f"torchvision has no {name}; {suggest(name, names)}", key=KEY)
+    return models.get_model_weights(name).DEFAULT
+
+
+def hugging_face_source(settings: Backbone) -> str:
+    if settings.weights is not None and not Path(settings.weights).is_dir():
+        cause = "must be the model's folder, with config.json and model.safetensors"
+        raise InputError(f"{settings.weights}: {cause}", key="backbone.weights")
+    return settings.weights or settings.name
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")

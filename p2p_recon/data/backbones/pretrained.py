@@ -1,6 +1,6 @@
-"""Frozen networks that others made: torchvision's, timm's, Hugging Face's, or a user's module.
+"""This module loads frozen networks from torchvision, timm, Hugging Face or a user's module.
 
-Each is wrapped to take pixels from 0 to 1 and give a row an image. Its arrays are all that is
+Each is wrapped to take pixels from 0 to 1 and give a row per image. Its arrays are all that is
 needed to make it again with no download.
 """
 
@@ -14,31 +14,33 @@ from torch import nn
 
 from p2p_recon.core.cache import Arrays
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.backbones.libraries import (
+from p2p_recon.data.archives import downloading
+from p2p_recon.data.backbones.networks import load_weights, load_weights_file, weights_of
+from p2p_recon.data.backbones.preprocessing import (
     KEY,
+    PixelMap,
     first_line,
     hugging_face_source,
     loading,
     optional,
+    processor_pixel_map,
     torchvision_weights,
 )
-from p2p_recon.data.backbones.networks import load_weights, weights_of
-from p2p_recon.data.backbones.preprocessing import PixelMap, processor_pixel_map
-from p2p_recon.data.backbones.weights_file import load_weights_file
-from p2p_recon.data.named_sets import downloading
 from p2p_recon.scenario.data import PRETRAINED_SIDE, PYTHON, TIMM, TORCHVISION, Backbone
 
 _CONFIG, _PREPROCESSING = "config", "preprocessing"
 
 
-class _Found(NamedTuple):
+class _Model(NamedTuple):
+    """A model is a library's network, the scaling of its pixels, and any JSON that rebuilds it."""
+
     network: nn.Module
     pixels: PixelMap = PixelMap.normalising()
     config: str = ""
 
 
 def fetched(settings: Backbone, shape: tuple[int, ...], preprocessing: str | None) -> Arrays:
-    """`shape` is that of an image as the network will get it."""
+    """Fetch a model's arrays. `shape` is that of an image as the network will get it."""
     found = _find(settings, None)
     if settings.weights is not None and not found.config:
         load_weights_file(found.network, settings)
@@ -71,7 +73,7 @@ def restored(settings: Backbone, weights: Arrays) -> nn.Sequential:
     return network
 
 
-def _find(settings: Backbone, stored: Arrays | None) -> _Found:
+def _find(settings: Backbone, stored: Arrays | None) -> _Model:
     name, downloads = settings.name, stored is None and settings.weights is None
     with loading(settings, downloads=downloads):
         if name.startswith(PYTHON):
@@ -83,7 +85,7 @@ def _find(settings: Backbone, stored: Arrays | None) -> _Found:
         return _from_hugging_face(settings) if stored is None else _from_config(stored)
 
 
-def _wrapped(found: _Found, channels: int) -> nn.Sequential:
+def _wrapped(found: _Model, channels: int) -> nn.Sequential:
     """The first layer scales pixels as the network's own training did, and makes grey colour."""
     matrix, offset = (torch.tensor(each, dtype=torch.float32) for each in found.pixels)
     matrix = matrix if channels == 3 else matrix.sum(dim=1, keepdim=True)
@@ -93,18 +95,18 @@ def _wrapped(found: _Found, channels: int) -> nn.Sequential:
     return network.float().cpu().eval().requires_grad_(False)
 
 
-def _from_python(settings: Backbone) -> _Found:
+def _from_python(settings: Backbone) -> _Model:
     if settings.module is None:
         cause = f"{settings.name} was a module in Python, whose code isn't stored; give it again"
         raise InputError(cause, key=KEY)
-    return _Found(copy.deepcopy(settings.module))
+    return _Model(copy.deepcopy(settings.module))
 
 
-def _from_torchvision(settings: Backbone, downloads: bool) -> _Found:
+def _from_torchvision(settings: Backbone, downloads: bool) -> _Model:
     from torchvision import models
 
     name, weights = settings.name.removeprefix(TORCHVISION), torchvision_weights(settings)
-    # These two would otherwise be built in one way with their weights, and in another without.
+    # torchvision would otherwise build these two differently with and without their weights.
     is_inception = name in ("googlenet", "inception_v3")
     options = {"transform_input": True, "init_weights": False} if is_inception else {}
     with downloading():
@@ -119,18 +121,18 @@ def _from_torchvision(settings: Backbone, downloads: bool) -> _Found:
         owner, _, attribute = last.rpartition(".")
         setattr(network.get_submodule(owner), attribute, nn.Identity())
     scaling = weights.transforms()
-    return _Found(network, PixelMap.normalising(scaling.mean, scaling.std))
+    return _Model(network, PixelMap.normalising(scaling.mean, scaling.std))
 
 
-def _from_timm(name: str, downloads: bool) -> _Found:
+def _from_timm(name: str, downloads: bool) -> _Model:
     timm = optional("timm")
     network = timm.create_model(name, pretrained=downloads, num_classes=0)
     config = timm.data.resolve_model_data_config(network)
-    return _Found(network, PixelMap.normalising(config["mean"], config["std"]))
+    return _Model(network, PixelMap.normalising(config["mean"], config["std"]))
 
 
 class _Pooled(nn.Module):
-    """A model's pooled output. Runs of version 0.1 took the first token where it had none."""
+    """This module gives a model's pooled output, or else its first token, as version 0.1 did."""
 
     def __init__(self, model: Any, has_pooler: bool = True) -> None:
         super().__init__()
@@ -144,7 +146,7 @@ class _Pooled(nn.Module):
 
 
 class _BeforeClassifier(nn.Module):
-    """What the last layer of the library's image classifier would read."""
+    """This module gives what the last layer of the library's image classifier would read."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -155,7 +157,7 @@ class _BeforeClassifier(nn.Module):
         return rows
 
 
-def _from_hugging_face(settings: Backbone) -> _Found:
+def _from_hugging_face(settings: Backbone) -> _Model:
     source, transformers = hugging_face_source(settings), optional("transformers")
     model, missing = _load_transformer(transformers.AutoModel, source)
     vision = getattr(model, "vision_model", model)
@@ -183,20 +185,23 @@ def _from_hugging_face(settings: Backbone) -> _Found:
     layers = model.config.to_dict() | {"_name_or_path": ""}
     config = {"model": layers, "has_pooler": has_pooler, "reads_classifier": not has_pooler}
     text = json.dumps(config, default=str, sort_keys=True)
-    return _Found(network, processor_pixel_map(settings), text)
+    return _Model(network, processor_pixel_map(settings), text)
 
 
 def _classifier_of(config: Any) -> Any:
-    """Of several classes, as for a distilled model, the first is the plain one."""
+    """Return the classifier's class.
+
+    A distilled model has several, and the first is the plain one.
+    """
     found = optional("transformers").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
     return found[0] if isinstance(found, tuple) else found
 
 
 def _load_transformer(loader: Any, source: str) -> tuple[Any, list[str]]:
-    """The model, and the weights that it lacks. No code of its own is run, and no pickle read."""
+    """Load a model, and list the weights that it lacks. No code of its own is run, nor a pickle."""
     logging = optional("transformers").logging
     verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # It would list the classifier that is left out.
+    logging.set_verbosity_error()  # transformers would list the classifier that is left out.
     try:
         model, report = loader.from_pretrained(
             source, use_safetensors=True, trust_remote_code=False, output_loading_info=True
@@ -221,10 +226,10 @@ def _is_added_norm(model: Any, weight: str) -> bool:
     return is_added and isinstance(layer, nn.LayerNorm | nn.GroupNorm)
 
 
-def _from_config(stored: Arrays) -> _Found:
+def _from_config(stored: Arrays) -> _Model:
     transformers, config = optional("transformers"), json.loads(stored[_CONFIG].tobytes())
     layers = transformers.AutoConfig.for_model(**config["model"])
     if config.get("reads_classifier"):
-        return _Found(_BeforeClassifier(_classifier_of(layers)(layers)))
+        return _Model(_BeforeClassifier(_classifier_of(layers)(layers)))
     model = transformers.AutoModel.from_config(layers, trust_remote_code=False)
-    return _Found(_Pooled(model, config["has_pooler"]))
+    return _Model(_Pooled(model, config["has_pooler"]))

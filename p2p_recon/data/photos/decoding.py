@@ -1,4 +1,4 @@
-"""From image files, as cameras and editors write them, to RGB of one size."""
+"""This module decodes image files to RGB of one size, and gives each image an id."""
 
 import io
 import warnings
@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 from PIL import Image, ImageOps, UnidentifiedImageError
+from scipy.fft import dctn
 
-from p2p_recon.core.arrays import Ids, Images
+from p2p_recon.core.arrays import Ids, Images, Integers
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory, usable_cores
 from p2p_recon.core.units import format_bytes
-from p2p_recon.data.archives import File
-from p2p_recon.data.photos.perceptual import perceptual_hash
-from p2p_recon.scenario.data import SOURCE_KEY, Data
+from p2p_recon.data.archives import File, source_error
+from p2p_recon.scenario.data import Data
 
 MAX_PIXELS = 178_000_000
-"""Just under where Pillow itself refuses."""
+"""This limit is just under the size at which Pillow itself refuses."""
 
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
@@ -30,13 +30,19 @@ _RARE_SUFFIXES = (".jpe", ".mpo", ".pbm", ".avif", ".heic", ".heif")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _MOST_THREADS = 8
 
+MOST_DIFFERING_BITS = 4
+"""Copies differ in at most this many of 64 bits. benchmarks/perceptual.py measures other values."""
+_SIDE, _FREQUENCIES = 32, 8
+
 
 class UnreadableImageError(Exception):
+    """An image can't be read, and the message says why."""
+
     pass
 
 
 class Resizing(NamedTuple):
-    """How a pretrained model's library brings an image to the size of the model's input."""
+    """A resizing brings an image to the size of a pretrained model's input, as its library does."""
 
     height: int
     width: int
@@ -44,16 +50,16 @@ class Resizing(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """Each column has a row for every file that could be read, in the order given."""
+    """Decoded images have a row in each column for every file that could be read, in order."""
 
     names: list[str]
     images: Images
     ids: Ids
-    evaluations: Ids
-    """Perceptual hashes, if `data.ids` asks for them."""
+    hashes: Ids
+    """These are perceptual hashes, if `data.ids` asks for them."""
 
     skipped: dict[str, str]
-    """The other files, each with why."""
+    """These files could not be read, each for the reason given."""
 
 
 def is_common_image(name: PurePosixPath) -> bool:
@@ -61,14 +67,14 @@ def is_common_image(name: PurePosixPath) -> bool:
 
 
 def is_image(name: PurePosixPath) -> bool:
-    """HEIC can't be read, but a user should be told so."""
+    """Tell an image by its suffix. HEIC counts though it can't be read, so that a user is told."""
     return is_common_image(name) or name.suffix.lower() in _RARE_SUFFIXES
 
 
 def upright(
     file: File, side: int | None, white_level: float | str | None = None
 ) -> tuple[Image.Image, int]:
-    """In RGB, on white where it is transparent; and its id.
+    """Return an image upright and in RGB, on white where it is transparent, and its id.
 
     Given the side that it will be resized to, a JPEG may come smaller, for speed.
     """
@@ -137,7 +143,7 @@ def middle_square(image: Image.Image, side: int) -> Images:
 
 
 def as_picture(pixels: Images) -> Image.Image:
-    """One image of a data set, in RGB."""
+    """Convert one image of a data set to an RGB picture."""
     return Image.fromarray(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0))
 
 
@@ -148,26 +154,24 @@ def decode_all(
     place_of: Callable[[str], str | Path],
     resizing: Resizing | None = None,
 ) -> Decoded:
-    """To middle squares, or by `resizing`. `place_of` tells where a file was found or listed."""
+    """Decode files to middle squares, or by `resizing`. `place_of` says where one was listed."""
     height, width, resize = resizing or (side, side, lambda image: middle_square(image, side))
-    if 2 * (size := len(files) * 3 * height * width) > free_memory():
+    if 2 * (size := len(files) * 3 * height * width) > (free := free_memory()):
         cause = (
             f"{len(files):,} images of {height} pixels need twice {format_bytes(size)} of memory"
         )
-        raise InputError(
-            f"{cause}, and {format_bytes(free_memory())} is free", key="data.image_size"
-        )
+        raise InputError(f"{cause}, and {format_bytes(free)} is free", key="data.image_size")
 
     def decode(file: File) -> tuple[Images, int, int] | str:
         try:
             image, content_id = upright(file, None if resizing else side, settings.white_level)
         except UnreadableImageError as error:
             return str(error)
-        evaluation = perceptual_hash(image) if settings.ids == "perceptual" else 0
-        return resize(image), content_id, evaluation
+        perceptual = perceptual_hash(image) if settings.ids == "perceptual" else 0
+        return resize(image), content_id, perceptual
 
     images = np.empty((len(files), 3, height, width), dtype=np.uint8)
-    ids, evaluations = np.empty((2, len(files)), dtype=np.uint64)
+    ids, hashes = np.empty((2, len(files)), dtype=np.uint64)
     names: list[str] = []
     skipped = {}
     threads = min(usable_cores(), _MOST_THREADS)
@@ -175,16 +179,45 @@ def decode_all(
         try:
             for name, found in zip(files, pool.map(decode, files.values()), strict=True):
                 if not isinstance(found, str):
-                    images[len(names)], ids[len(names)], evaluations[len(names)] = found
+                    images[len(names)], ids[len(names)], hashes[len(names)] = found
                     names.append(name)
                 elif settings.unreadable == "skip":
                     skipped[name] = found
                 else:
                     cause = f"{place_of(name)}: {name} is not a readable image: {found}"
                     advice = "data.unreadable: skip leaves such files out"
-                    raise InputError(f"{cause}. {advice}", key=SOURCE_KEY)
+                    raise source_error(f"{cause}. {advice}")
         finally:
             pool.shutdown(cancel_futures=True)
-    return Decoded(
-        names, images[: len(names)], ids[: len(names)], evaluations[: len(names)], skipped
-    )
+    count = len(names)
+    return Decoded(names, images[:count], ids[:count], hashes[:count], skipped)
+
+
+def perceptual_hash(image: Image.Image) -> int:
+    """Return Zauner's (2010) DCT hash, or pHash, which survives resizing and recompression.
+
+    It has a bit for each of the lowest frequencies: whether that is stronger than their median.
+    """
+    grey = np.asarray(image.convert("L").resize((_SIDE, _SIDE), Image.Resampling.LANCZOS), float)
+    # A flat image's frequencies are nothing but rounding errors.
+    lowest = dctn(grey)[:_FREQUENCIES, :_FREQUENCIES].round(3)
+    return int.from_bytes(np.packbits(lowest > np.median(lowest)).tobytes())
+
+
+def shared_ids(
+    ids: Ids, hashes: Ids, labels: Integers, most_bits: int = MOST_DIFFERING_BITS
+) -> Ids:
+    """Each image takes the id of the first original in its class that looks like it, or is one.
+
+    Only originals are compared with, so a slow pan of a camera doesn't become one example.
+    """
+    shared = ids.copy()
+    originals: dict[int, list[int]] = {}
+    for row, label in enumerate(labels.tolist()):
+        earlier = originals.setdefault(label, [])
+        is_alike = np.bitwise_count(hashes[earlier] ^ hashes[row]) <= most_bits
+        if is_alike.any():
+            shared[row] = ids[earlier[is_alike.argmax()]]
+        else:
+            earlier.append(row)
+    return shared

@@ -23,7 +23,7 @@ from p2p_recon.engine.plan import ResolvedScenario, resolve
 from p2p_recon.experiments.record import is_in_job_copy
 from p2p_recon.experiments.sweep.code_digest import own_digest, plugin_digest
 from p2p_recon.experiments.sweep.grid import Grid, GridPoint
-from p2p_recon.network.graph_file import dump_graph
+from p2p_recon.network.topology import dump_graph
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.loading import Loaded, RawScenario, dump_scenario, input_files, replace_key
 from p2p_recon.scenario.plugins import find_class, given_in

@@ -1,19 +1,45 @@
-"""Gathers the nodes and edges that a reader finds, and makes a `Reading` of them."""
+"""This module gathers the nodes and edges that a reader finds, in standard names and units."""
 
+import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import networkx as nx
 
-from p2p_recon.network.readers.attributes import edge_attributes, is_read, node_attributes
-from p2p_recon.network.readers.numbers import to_whole
-from p2p_recon.network.readers.reading import Reading
-from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source, quote
-from p2p_recon.network.readers.times import Contact, find_origin, from_origin
-from p2p_recon.network.topology import check_graph_fits
+from p2p_recon.core import units
+from p2p_recon.core.tables import to_number, to_whole
+from p2p_recon.network.raw_graph import RawGraph, check_graph_fits
+from p2p_recon.network.readers.source import (
+    MAX_NODES,
+    MAX_ROWS,
+    Contact,
+    Source,
+    find_origin,
+    from_origin,
+    quote,
+)
+
+TIME_UNIT = r"(?:in)?(us|ms|s|sec|seconds|min|minutes|h|hours|d|days|)"
+_QUANTITY_NAMES = {
+    "latency": re.compile(rf"(?:link)?(?:latency|delay){TIME_UNIT}"),
+    "bandwidth": re.compile(
+        r"(?:link)?(?:bandwidth|bw|capacity|speed)(?:in)?([kmg]?(?:bps|b/s|bits?(?:/s|ps)?)|)"
+    ),
+    "loss": re.compile(r"(?:packet)?loss(?:rate)?(%|pct|percent|)"),
+}
+# Formats use these names to lay out or draw an edge, so none could matter to a run.
+_STRUCTURE = re.compile(
+    r"id|key|source|target|from|to|directed|dir|contacts|data|attributes|linkspeed(?:raw|units)"
+    r"|label|colou?r|style|graphics|pos|c|w|l"
+)
+_EXAMPLE_UNITS = {"latency": "ms", "bandwidth": "Mbit/s"}
+_CAPACITY_IN_BITS_FROM = 1e6
 
 
 class _Edge(NamedTuple):
+    """An edge is hashable, so that the contacts of equal edges can be gathered."""
+
     tail: str
     head: str
     is_one_way: bool
@@ -21,6 +47,8 @@ class _Edge(NamedTuple):
 
 
 class Builder:
+    """A builder takes a reader's nodes and edges, checks the limits, and makes a `RawGraph`."""
+
     def __init__(self, source: Source, file_format: str) -> None:
         self.source = source
         self.format = file_format
@@ -30,7 +58,7 @@ class Builder:
         self._attribute_names: set[str] = set()
 
     def add_node(self, name: str, given: Mapping[str, Any] | None = None) -> None:
-        found = node_attributes(self.source, given) if given else {}
+        found = _node_attributes(self.source, given) if given else {}
         self.declared.setdefault(name, {}).update(found)
 
     def add_numbered_nodes(self, first: int, count: int, line: int | None = None) -> None:
@@ -62,14 +90,14 @@ class Builder:
             if name not in self.declared:
                 raise self.source.error(f"an edge names {quote(name)}, which is no node", line)
 
-    def finish(self) -> Reading:
+    def finish(self) -> RawGraph:
         keys = self._node_keys()
         listed = [contact for some in self._contacts.values() for contact in some]
         try:
             check_graph_fits(len(keys), len(self._edges) + len(self._contacts), len(listed))
         except ValueError as error:
             raise self.source.error(str(error)) from None
-        if ignored := sorted(name for name in self._attribute_names if not is_read(name)):
+        if ignored := sorted(name for name in self._attribute_names if not _is_read(name)):
             self.source.note(f"ignored the edge attributes {', '.join(ignored)[:200]}")
         graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
         graph.add_nodes_from((key, self.declared.get(name, {})) for name, key in keys.items())
@@ -85,12 +113,12 @@ class Builder:
                 graph.add_edge(keys[edge.head], keys[edge.tail], **attributes)
                 self.source.note("added a two-way edge among one-way ones in both directions")
         source = self.source
-        return Reading(
-            self.format, graph, is_directed, source.notes, source.doubt, source.lacks_slot
+        return RawGraph(
+            self.format, graph, is_directed, source.notes, source.deferred_error, source.lacks_slot
         )
 
     def _node_keys(self) -> Mapping[str, int | str | None]:
-        """Whole numbers if every name is one, unless that would merge nodes such as 1 and 01."""
+        """Key nodes by number if all names are whole, unless that would merge such as 1 and 01."""
         ends = (name for edge in (*self._edges, *self._contacts) for name in edge[:2])
         names = dict.fromkeys([*self.declared, *ends])
         if not names:
@@ -101,3 +129,105 @@ class Builder:
         if are_distinct and None not in numbers.values():
             return numbers
         return {name: name for name in names}
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """Reduce a name so that `Latency (ms)`, `latency_ms` and `latencyMs` are equal."""
+    return re.sub(r"[^\w/%]|_", "", name.casefold().replace("\N{GREEK SMALL LETTER MU}", "u"))
+
+
+@lru_cache(maxsize=1024)
+def quantity_named(name: str) -> tuple[str, str] | None:
+    """Return the edge attribute that a name stands for, and any unit in the name."""
+    for quantity, pattern in _QUANTITY_NAMES.items():
+        if match := pattern.fullmatch(plain_name(name)):
+            unit = re.sub(r"(bits?)$", r"\1/s", match[1])
+            if re.search(r"B(ps|/s)", name):
+                unit = unit.replace("b", "B")
+            return quantity, "%" if quantity == "loss" and unit else unit
+    return None
+
+
+def _is_read(name: str) -> bool:
+    """Tell whether an edge's attribute is understood, or could not matter to a run."""
+    return bool(quantity_named(name) or _STRUCTURE.fullmatch(plain_name(name)))
+
+
+def _node_attributes(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
+    named = {plain_name(name): value for name, value in given.items() if value not in (None, "")}
+
+    def first(*names: str) -> Any:
+        return next((named[name] for name in names if name in named), None)
+
+    found: dict[str, Any] = {}
+    if isinstance(label := first("label", "name"), str | int | float):
+        found["label"] = str(label)
+    place = first("latitude", "lat"), first("longitude", "lon", "lng", "long")
+    if place != (None, None):
+        latitude, longitude = map(to_number, place)
+        if latitude is None or longitude is None or abs(latitude) > 90 or abs(longitude) > 180:
+            source.note("left out a node's incomplete or impossible coordinates")
+        else:
+            found |= {"latitude": latitude, "longitude": longitude}
+    if position := _position(named.get("pos", [first("x"), first("y")])):
+        found["pos"] = position
+    return found
+
+
+def _position(given: object) -> tuple[float, float] | None:
+    parts = re.findall(r"[^\s,!()\[\]]+", given) if isinstance(given, str) else given
+    if not isinstance(parts, list) or len(parts) < 2:
+        return None
+    x, y = map(to_number, parts[:2])
+    return None if x is None or y is None else (x, y)
+
+
+def edge_attributes(source: Source, given: Mapping[str, Any], line: int | None) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in [*_zoo_speed(given), *given.items()]:
+        meaning = quantity_named(name)
+        if not meaning or meaning[0] in found or value in (None, ""):
+            continue
+        quantity, unit = meaning
+        if (number := to_number(value)) is not None:
+            unit = unit or _missing_unit(source, quantity, name, number)
+            if number > 0 and not unit and quantity in _EXAMPLE_UNITS:
+                key = f"topology.{quantity}_unit: {_EXAMPLE_UNITS[quantity]}"
+                cause = f"{quote(name)} is {number:g}, but in what unit? Set one, as in `{key}`"
+                source.defer_error(cause, line)
+                continue
+            value = f"{number}{unit}"
+        try:
+            found[quantity] = _parse(quantity, str(value))
+        except ValueError:
+            source.note(f"left out an unusable value of {quote(name)}")
+    return found
+
+
+def _zoo_speed(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """The Topology Zoo gives a speed in bits per second, or as a number and a prefix."""
+    if "LinkSpeedRaw" in given:
+        return [("LinkSpeed (bit/s)", given["LinkSpeedRaw"])]
+    if "LinkSpeed" in given and "LinkSpeedUnits" in given:
+        return [(f"LinkSpeed ({str(given['LinkSpeedUnits'])[:1]}bit/s)", given["LinkSpeed"])]
+    return []
+
+
+def _missing_unit(source: Source, quantity: str, name: str, number: float) -> str:
+    source.used_keys.add(f"{quantity}_unit")
+    if quantity == "latency":
+        return source.options.latency_unit or ""
+    if quantity == "loss":
+        return ""
+    is_in_bits = plain_name(name) == "capacity" and number >= _CAPACITY_IN_BITS_FROM
+    if is_in_bits and not source.options.bandwidth_unit:
+        source.note("took a capacity of a million or more to be in bit/s")
+        return "bit/s"
+    return source.options.bandwidth_unit or ""
+
+
+def _parse(quantity: str, text: str) -> float:
+    if quantity == "latency":
+        return units.parse_duration(text) / units.SECOND_US
+    return units.parse_bandwidth(text) if quantity == "bandwidth" else units.parse_fraction(text)

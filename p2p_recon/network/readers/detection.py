@@ -1,28 +1,27 @@
-"""Tells a file's format from its content, and hands it to that format's reader."""
+"""This module tells a file's format from its content, and hands it to that format's reader."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
 
+from p2p_recon.network.raw_graph import RawGraph
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.dot import read_dot
-from p2p_recon.network.readers.gexf import read_gexf
 from p2p_recon.network.readers.gml import read_gml
-from p2p_recon.network.readers.graphml import read_graphml
-from p2p_recon.network.readers.ion import read_ion
-from p2p_recon.network.readers.matrix_market import read_matrix_market
+from p2p_recon.network.readers.matrix import read_matrix_market
 from p2p_recon.network.readers.node_link import read_node_link
-from p2p_recon.network.readers.ns2 import read_ns2
 from p2p_recon.network.readers.pajek import read_pajek
-from p2p_recon.network.readers.reading import Reading
+from p2p_recon.network.readers.positions import read_ns2
 from p2p_recon.network.readers.source import Source
 from p2p_recon.network.readers.table import read_table
+from p2p_recon.network.readers.traces import read_ion
+from p2p_recon.network.readers.xml_formats import read_gexf, read_graphml
 from p2p_recon.scenario.topology import FileOptions
 
 _HEAD_CHARACTERS = 100_000
 _XML = r"(?=<[?!a-z])(?=[\s\S]{0,10000}?<(?:\w+:)?%s\b)"
 _DOT_GAP = r"(?:\s|/\*[^*]*\*/|//.*\n)"
-# How the line that opens each format begins. A file with no such line is a table.
+# Each pattern fits the line that opens its format. A file with no such line is a table.
 _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
     "graphml": (_XML % "graphml", read_graphml),
     "gexf": (_XML % "gexf", read_gexf),
@@ -43,7 +42,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
 }
 
 
-def read_file(path: Path, options: FileOptions) -> Reading:
+def read_file(path: Path, options: FileOptions) -> RawGraph:
     """Read a graph or a contact trace. Whatever is wrong or unclear is an `InputError`."""
     source = Source(path, options)
     starts = {

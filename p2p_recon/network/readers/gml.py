@@ -1,12 +1,12 @@
-"""GML, through networkx, once the text is respelled the way that networkx insists on."""
+"""This module reads GML through networkx, once the text is in the form that networkx insists on."""
 
 import re
 from collections.abc import Iterator
 
 import networkx as nx
 
+from p2p_recon.core.tables import to_whole
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.numbers import to_whole
 from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source
 
 # Some writers leave quotes in a string unescaped. A closing one is told by the gap after it.
@@ -14,7 +14,7 @@ _INNER_QUOTES = r'"[^"]*+(?:"[^\s"\]][^"\n]*+"[^"\n]*+)++"'
 _TOKEN = re.compile(rf'{_INNER_QUOTES}|"[^"]*+"|#.*|[\[\]\n]|[^\s\[\]]+')
 _STRUCTURE = ("graph", "node", "edge", "id", "source", "target", "graphics")
 _ID_KEYS = ("id", "source", "target")
-# Put before every other key, so that none is special to networkx or to Python.
+# Every other key gets this prefix, so that none is special to networkx or to Python.
 _PREFIX = "x_"
 MAX_DEPTH = 40
 
@@ -23,7 +23,7 @@ def read_gml(source: Source) -> Builder:
     source.check_limit(source.text.count("["), MAX_NODES + MAX_ROWS, "lists in a GML file")
     source.check_words()
     try:
-        graph = nx.parse_gml("".join(_respell(source)), label="id")
+        graph = nx.parse_gml("".join(_normalised_tokens(source)), label="id")
     except (nx.NetworkXError, AttributeError, TypeError, RecursionError) as error:
         cause = str(error) if isinstance(error, nx.NetworkXError) else "a list is out of place"
         place = re.search(r" at \((\d+), \d+\)$", cause)
@@ -38,8 +38,8 @@ def read_gml(source: Source) -> Builder:
     return builder
 
 
-def _respell(source: Source) -> Iterator[str]:
-    """Make it a directed multigraph with plain keys, whose values are all ASCII strings."""
+def _normalised_tokens(source: Source) -> Iterator[str]:
+    """Rewrite the file as a directed multigraph with plain keys and ASCII strings for values."""
     key = None
     depth = 0
     for match in _TOKEN.finditer(source.text):
@@ -57,11 +57,8 @@ def _respell(source: Source) -> Iterator[str]:
             yield "\n" * token.count("\n")
         elif key is None:
             key = token.lower()
-            yield (
-                f"{key} "
-                if key in _STRUCTURE
-                else f"{_PREFIX}{re.sub('(?a)[^A-Za-z0-9]', '_', token)} "
-            )
+            plain = _PREFIX + re.sub("(?a)[^A-Za-z0-9]", "_", token)
+            yield f"{key if key in _STRUCTURE else plain} "
         else:
             value = " ".join(token.removeprefix('"').removesuffix('"').split())
             if key in _ID_KEYS and value == token and (number := to_whole(value)) is not None:

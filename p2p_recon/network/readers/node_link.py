@@ -1,12 +1,18 @@
-"""Node-link JSON, as networkx, D3, Cytoscape and graphology write it."""
+"""This module reads node-link JSON, as networkx, D3, Cytoscape and graphology write it."""
 
 import json
 from typing import Any
 
-from p2p_recon.network.graph_file import MARK, stored_name
+from p2p_recon.network.raw_graph import MARK
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source, quote
-from p2p_recon.network.readers.times import Contact, read_contact
+from p2p_recon.network.readers.source import (
+    MAX_NODES,
+    MAX_ROWS,
+    Contact,
+    Source,
+    quote,
+    read_contact,
+)
 
 MAX_CONTAINERS, MAX_COMMAS = 6_000_000, 12_000_000
 _END_KEYS = (("source", "target"), ("from", "to"))
@@ -26,7 +32,7 @@ def read_node_link(source: Source) -> Builder:
     for name, node in zip(names, nodes, strict=True):
         builder.add_node(name, node)
         if is_ours and "name" in node:
-            builder.declared[name]["label"] = stored_name(node["name"])
+            builder.declared[name]["label"] = node["name"]
     for link, (tail, head) in zip(links, ends, strict=True):
         builder.add_edge(
             name_of[_text(tail)],
@@ -58,7 +64,7 @@ def _parse(source: Source) -> dict[str, Any]:
 
 
 def _records(source: Source, given: object, what: str) -> list[dict[str, Any]]:
-    """Each node or link as one flat object."""
+    """Return each node or link as one flat object."""
     if isinstance(given, list | dict):
         source.check_limit(len(given), MAX_NODES if what == "nodes" else MAX_ROWS, what)
     if what == "nodes" and isinstance(given, dict):
@@ -78,7 +84,7 @@ def _records(source: Source, given: object, what: str) -> list[dict[str, Any]]:
 
 
 def _is_pair(item: object) -> bool:
-    """`[0, 1]` or `[0, 1, {...}]`. Three numbers may be a row of a matrix."""
+    """Accept `[0, 1]` and `[0, 1, {...}]`, but not three numbers, which may be a matrix's row."""
     return isinstance(item, list) and [type(more) for more in item[2:]] in ([], [dict])
 
 
@@ -98,7 +104,7 @@ def _text(name: object) -> str:
 def _name_nodes(
     source: Source, nodes: list[dict[str, Any]], ends: list[object]
 ) -> tuple[list[str], dict[str, str]]:
-    """Each node's name, and the name for each way that links refer to one."""
+    """Return each node's name, and a map from the way that links refer to a node to its name."""
     used = dict.fromkeys(map(_text, ends))
     if not nodes:
         return [], {end: end for end in used}
@@ -115,8 +121,8 @@ def _name_nodes(
     by_place_first = "id" not in columns and not any(isinstance(end, str) for end in ends)
     choices = [places, *unique] if by_place_first else [*unique, places]
     references = min(choices, key=lambda choice: len(used.keys() - choice))
-    if strays := used.keys() - references:
-        raise source.error(f"a link names {quote(min(strays))}, which is no node")
+    if unknown := used.keys() - references:
+        raise source.error(f"a link names {quote(min(unknown))}, which is no node")
     names = columns.get("id", references)
     if references is places and names != places:
         source.note("links name nodes by their place in the list, not by id")

@@ -1,26 +1,35 @@
-"""Moving nodes, as tables of `time node x y`. Two have a contact while they are in range."""
+"""This module reads moving nodes, which have a contact while they are in range of each other.
+
+They come as tables of `time node x y`, or as ns-2's movement scripts.
+"""
+
+import math
+import re
 
 import numpy as np
 
+from p2p_recon.core.tables import Row, are_numbers, to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.motion import check_positions, contacts_in_range, sample_times
 from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.header import MAX_TITLE_ROWS
-from p2p_recon.network.readers.numbers import are_numbers, to_number
-from p2p_recon.network.readers.roles import Column
-from p2p_recon.network.readers.rows import Row
-from p2p_recon.network.readers.source import Source, quote
-from p2p_recon.network.readers.times import find_origin, read_time
+from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, Column
+from p2p_recon.network.readers.source import Source, find_origin, quote, read_time
 
 Waypoint = tuple[float, float, float, float]
-"""A time in seconds, and x, y and z in metres. A node goes straight from one to the next."""
+"""A waypoint is a time in seconds, and x, y and z in metres. Nodes go straight between them."""
 
 _USUAL_ROLES = {role: Column(place) for place, role in enumerate(("time", "node", "x", "y", "z"))}
 _FARTHEST_M, _LONGEST_S = 1e15, 1e15
 
+_COMMAND = re.compile(
+    r'(?:\$ns_\s+at\s+(?P<time>\S+)\s+"\s*\\?)?\$node_\((?P<node>\w+)\)\s+'
+    r'(?:set\s+(?P<axis>[XYZ])_\s+(?P<value>[^\s";]+)'
+    r'|setdest\s+(?P<x>\S+)\s+(?P<y>\S+)\s+(?P<speed>[^\s";]+))\s*"?\s*(?:;\s*)?(?:#.*)?'
+)
+
 
 def find_bounds(rows: list[Row]) -> int | None:
-    """The row that opens The ONE's movements: the least and greatest time, x, y and any z."""
+    """Find the row that opens The ONE's movements: the least and greatest time, x, y and any z."""
     for index, row in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
         if are_numbers(row.cells):
             widths = len(row.cells), len(rows[index + 1].cells)
@@ -35,7 +44,10 @@ def read_positions(
     *,
     bounds: Row | None = None,
 ) -> Builder:
-    """Without `roles`, the columns are The ONE's. Its times count from the least in `bounds`."""
+    """Read rows of positions, in The ONE's columns unless `roles` are given.
+
+    The ONE's times count from the least in `bounds`.
+    """
     columns = roles or _USUAL_ROLES
     tracks: dict[str, list[Waypoint]] = {}
     for row in rows:
@@ -44,7 +56,7 @@ def read_positions(
             raise source.error(f"expected 'time node x y' (got {quote(row)})", row.line)
         time = read_time(source, cells["time"], row.line, columns["time"].unit)
         given = cells["x"], cells["y"], cells.get("z") or "0"
-        x, y, z = (read_metres(source, cell, row.line) for cell in given)
+        x, y, z = (_read_metres(source, cell, row.line) for cell in given)
         tracks.setdefault(cells["node"], []).append((time, x, y, z))
     if not tracks:
         raise source.error("holds no positions")
@@ -57,17 +69,19 @@ def read_positions(
         tracks[node] = sorted({(time - origin, x, y, z) for time, x, y, z in track})
         if len({time for time, *_ in tracks[node]}) < len(tracks[node]):
             raise source.error(f"{quote(node)} is in two places at one time")
-    return linked_in_range(source, "positions", tracks)
+    return _linked_in_range(source, "positions", tracks)
 
 
-def read_metres(source: Source, text: str, line: int) -> float:
+def _read_metres(source: Source, text: str, line: int) -> float:
     if (number := to_number(text)) is None or abs(number) > _FARTHEST_M:
         raise source.error(f"expected a number of metres (got {quote(text)})", line)
     return number
 
 
-def linked_in_range(source: Source, file_format: str, tracks: dict[str, list[Waypoint]]) -> Builder:
-    """A node isn't there before its first waypoint, and stays at its last."""
+def _linked_in_range(
+    source: Source, file_format: str, tracks: dict[str, list[Waypoint]]
+) -> Builder:
+    """Link nodes in range. A node is absent before its first waypoint, and stays at its last."""
     options = source.options
     source.used_keys |= {"range", "every", "duration"}
     if options.range_m is None:
@@ -96,3 +110,54 @@ def linked_in_range(source: Source, file_format: str, tracks: dict[str, list[Way
         builder.add_edge(names[one], names[other], contacts=spans)
     source.note(f"looked at the positions every {every_us / SECOND_US:g}s (`topology.every`)")
     return builder
+
+
+def read_ns2(source: Source) -> Builder:
+    """Read a movement script, as setdest, BonnMotion and SUMO write it. No Tcl is ever run."""
+    starts: dict[str, dict[str, float]] = {}
+    moves: dict[str, list[tuple[float, int, re.Match[str]]]] = {}
+    for line, text in source.lines():
+        text = text.strip()
+        if text.startswith("#") or "god_" in text:  # ns-2's god only counts hops.
+            continue
+        if not (found := _COMMAND.fullmatch(text)):
+            cause = (
+                f"expected a node's `set X_`, `set Y_`, `set Z_` or `setdest` (got {quote(text)})"
+            )
+            raise source.error(cause, line)
+        start = starts.setdefault(found["node"], {})
+        if found["time"] or not found["axis"]:
+            time = max(0.0, read_time(source, found["time"] or 0, line))
+            moves.setdefault(found["node"], []).append((time, line, found))
+        else:
+            start[found["axis"]] = _read_metres(source, found["value"], line)
+    if not starts:
+        raise source.error("holds no positions")
+    tracks = {}
+    for node, start in starts.items():
+        if not start.keys() >= {"X", "Y"}:
+            source.note("a node with no `set X_` or `set Y_` starts at 0, as in ns-2")
+        x, y, z = (start.get(axis, 0.0) for axis in "XYZ")
+        tracks[node] = track = [(0.0, x, y, z)]
+        for time, line, found in sorted(moves.get(node, ())):
+            _move(source, track, time, found, line)
+    return _linked_in_range(source, "ns2", tracks)
+
+
+def _move(
+    source: Source, track: list[Waypoint], time: float, command: re.Match[str], line: int
+) -> None:
+    """Add a command to a node's track, and end any move that is under way."""
+    _, x, y, z = track[-1]
+    if track[-1][0] > time:
+        when, *axes = zip(track[-2], track.pop(), strict=True)
+        x, y, z = (float(np.interp(time, when, axis)) for axis in axes)
+    track.append((time, x, y, z))
+    if command["axis"]:
+        place = {"X": x, "Y": y, "Z": z}
+        place[command["axis"]] = _read_metres(source, command["value"], line)
+        track.append((time, place["X"], place["Y"], place["Z"]))
+        return
+    to_x, to_y, speed = (_read_metres(source, command[name], line) for name in ("x", "y", "speed"))
+    if speed > 0:
+        track.append((time + math.dist((x, y), (to_x, to_y)) / speed, to_x, to_y, z))

@@ -1,55 +1,73 @@
-"""Splits a table's text into rows of cells, whatever separates them."""
+"""This module finds a graph table's rows below any titles and header, and what that names."""
 
-import csv
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections import Counter
 from typing import NamedTuple
 
-from p2p_recon.network.readers.numbers import are_numbers
-from p2p_recon.network.readers.source import Source
+from p2p_recon.core.tables import (
+    Row,
+    TableError,
+    are_numbers,
+    column_of,
+    is_number,
+    loose_cells,
+    sniff_rows,
+    to_number,
+)
+from p2p_recon.network.readers.builder import TIME_UNIT, plain_name
+from p2p_recon.network.readers.source import Source, quote
 
 SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?](?![^\s,;]))"
 _COLOUR = r"#[0-9a-fA-F]{6}\b"
 _COMMENT_LINE = re.compile(rf'\s*(?:(?!{SPREADSHEET_ERROR})#|"?%|"# |//|"?sep=.\W*$)')
-# Elsewhere a # may be part of a name, as in `Gate #4`.
+# A # starts a comment only after numbers or between spaces, since `Gate #4` is a name.
 _TRAILING_COMMENT = re.compile(
     rf'^([-+\d.eE\s,;"]++)(?!{SPREADSHEET_ERROR}|{_COLOUR})#.*'
     r'|^((?:[^"#{]|"[^"]*"|\{[^}]*\})++)(?<=\s)#\s.*'
 )
 _DICTIONARY_START = re.compile(r"""\{['"}]""")
 _ITEM = re.compile(r"""['"]([^'"]+)['"]: *(?:np\.\w+\()?(?:['"]([^'"]*)['"]|([^,})]+))""")
-_GROUP = r'"[^"]*"|\([^()]*\)'
-_SPACED_CELL = re.compile(rf"(?:{_GROUP})(?!\S)|\S+")
-_LOOSE_CELL = re.compile(r'[^\s,;"]+')
-_SPACED_WITH_DECIMAL_COMMA = re.compile(r"(?:[^\s,;]+ +){2,}-?\d+,\d+(?!\S)")
-_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3}\b)")
-_DELIMITERS = "\t;|,"
-_SAMPLE_LINES = 200
+
+_NODE = r"(?:node|vertex|host|user|peer|client|device|person|id)"
+# These are in order of preference, since `start` and `end` may as well name nodes.
+_END_NAMES = [
+    (
+        rf"{_NODE}?(?:source|src|from|sender|origin){_NODE}*",
+        rf"{_NODE}?(?:target|tgt|dst|dest|destination|to|receiver){_NODE}*",
+    ),
+    (rf"{_NODE}+(?:1|a|i|u){_NODE}?", rf"{_NODE}+(?:2|b|j|v){_NODE}?"),
+    ("i", "j"),
+    ("u", "v"),
+    ("a", "b"),
+    (rf"start{_NODE}+", rf"end{_NODE}+"),
+]
+_TIME_NAMES = {
+    "start": rf"(?:t|time|contact)?(?:start|begin|onset|up)(?:time)?{TIME_UNIT}",
+    "end": rf"(?:t|time|contact)?(?:end|stop|finish|terminus|down)(?:time)?{TIME_UNIT}",
+    "duration": rf"(?:contact)?duration{TIME_UNIT}",
+    "time": rf"(?:t$|ts$|time|timestamp|datetime|contacttime){TIME_UNIT}",
+    "timeset": "timeset|(?:time)?intervals?",
+    "timestamps": "timestamps",
+}
+_POSITION_NAMES = {
+    "time": rf"(?:t$|ts$|time|timestamp|datetime|timestep(?:time)?){TIME_UNIT}",
+    "node": rf"{_NODE}+|name|vehicle(?:id)?",
+    **{axis: rf"(?:pos|position|vehicle)?{axis}(?:m|pos)?" for axis in "xyz"},
+}
+MAX_TITLE_ROWS = 30
+_SAMPLE_ROWS = 20
+_USUAL_LETTERS = (["u", "v"], ["i", "j"])
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-    items: dict[str, str] | None = None
-    """What networkx writes after an edge, as in `0 1 {'weight': 3}`."""
-
-    def __str__(self) -> str:
-        return " ".join(self.cells)
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
-
-
-def split_rows(source: Source) -> tuple[list[Row], list[Row]]:
-    """The rows without empty cells at their ends, and the comments above them as rows of words."""
+def table_rows(source: Source) -> tuple[list[Row], list[Row]]:
+    """Return the rows without trailing empty cells, and the comments above as rows of words."""
     lines: dict[int, str] = {}
     comments = []
     items = {}
     for number, text in source.lines():
         if _COMMENT_LINE.match(text):
             if not lines:
-                comments.append(Row(number, _LOOSE_CELL.findall(text.lstrip("#%/ \t"))))
+                comments.append(Row(number, loose_cells(text.lstrip("#%/ \t"))))
             continue
         if "#" in text:
             text = _TRAILING_COMMENT.sub(r"\1\2", text)
@@ -58,57 +76,17 @@ def split_rows(source: Source) -> tuple[list[Row], list[Row]]:
             text = text[: match.start()]
         lines[number] = text
     rows = []
-    for number, cells in _split(source, lines):
-        while cells and not cells[-1]:
-            cells.pop()
-        if len(cells) == 1 and are_numbers(loose := _LOOSE_CELL.findall(cells[0])):
-            cells = loose  # A line that is separated unlike the rest.
-        if cells:
-            rows.append(Row(number, cells, items.get(number)))
+    try:
+        for number, cells, _ in sniff_rows(lines):
+            while cells and not cells[-1]:
+                cells.pop()
+            if len(cells) == 1 and are_numbers(loose := loose_cells(cells[0])):
+                cells = loose  # This line is separated unlike the rest.
+            if cells:
+                rows.append(Row(number, cells, items.get(number)))
+    except TableError as error:
+        raise source.error("a quote is out of place or never closed", error.line) from None
     return _without_empty_columns(rows), comments
-
-
-def _split(source: Source, lines: dict[int, str]) -> Iterator[tuple[int, list[str]]]:
-    texts = list(lines.values())
-    if all(len(cells) <= 2 and are_numbers(cells) for cells in map(_LOOSE_CELL.findall, texts)):
-        yield from zip(lines, map(_LOOSE_CELL.findall, texts), strict=True)
-    elif delimiter := _find_delimiter(texts[:_SAMPLE_LINES]):
-        numbers = list(lines)
-        padded = (f"{text.rstrip()}\n" for text in texts)
-        reader = csv.reader(padded, delimiter=delimiter, skipinitialspace=True, strict=True)
-        done = 0
-        try:
-            for cells in reader:
-                yield numbers[done], list(map(_plain, cells))
-                done = reader.line_num
-        except csv.Error:
-            raise source.error("a quote is out of place or never closed", numbers[done]) from None
-    else:
-        for number, text in lines.items():
-            yield number, [cell.strip('",;') for cell in _SPACED_CELL.findall(text)]
-
-
-def _plain(cell: str) -> str:
-    """Without the no-break spaces and full-width letters that text picks up when it is copied."""
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFKC", _THOUSANDS_SPACE.sub("", cell))
-    return cell.strip()
-
-
-def _find_delimiter(sample: list[str]) -> str | None:
-    """The sign that the most lines have, or None if spaces are what separates cells."""
-    bare = [re.sub(_GROUP, "x", text.strip()) for text in sample]
-    delimiter = max(_DELIMITERS, key=lambda sign: sum(sign in text for text in bare))
-    body = bare[len(bare) // 2 :]
-    votes = sum(_is_split_by(text, delimiter) for text in body)
-    return delimiter if 2 * votes >= len(body) else None
-
-
-def _is_split_by(text: str, delimiter: str) -> bool:
-    """Not if spaces do the work, as in `0 1<tab>5`, or in `a b 0,5` with its decimal comma."""
-    first_cells = [cell.strip().split(" ") for cell in text.split(delimiter, 2)[:2]]
-    is_spaced = any(len(words) > 1 and are_numbers(words) for words in first_cells)
-    return delimiter in text and not is_spaced and not _SPACED_WITH_DECIMAL_COMMA.match(text)
 
 
 def _without_empty_columns(rows: list[Row]) -> list[Row]:
@@ -116,3 +94,185 @@ def _without_empty_columns(rows: list[Row]) -> list[Row]:
         return rows
     used = {column for row in rows for column, cell in enumerate(row.cells) if cell}
     return [row._replace(cells=[c for i, c in enumerate(row.cells) if i in used]) for row in rows]
+
+
+class Column(NamedTuple):
+    """A column has a place in the row, and perhaps a unit of time from its name."""
+
+    place: int
+    unit: str = ""
+
+
+def find_roles(names: list[str]) -> dict[str, Column]:
+    """Find the columns that hold an edge's `source` and `target`, and those that hold its times."""
+    roles = _find(names, _TIME_NAMES)
+    for tail_name, head_name in _END_NAMES:
+        if len(ends := _find(names, {"source": tail_name, "target": head_name})) == 2:
+            return roles | ends
+    return roles
+
+
+def position_roles(names: list[str]) -> dict[str, Column] | None:
+    """Find the columns `time`, `node`, `x`, `y` and any `z`, if the table is of moving nodes."""
+    roles = _find(names, _POSITION_NAMES)
+    return roles if roles.keys() >= {"time", "node", "x", "y"} else None
+
+
+def _find(names: list[str], patterns: dict[str, str]) -> dict[str, Column]:
+    """Find, for each role, the first column whose name fits its pattern."""
+    found: dict[str, Column] = {}
+    for role, pattern in patterns.items():
+        for place, name in enumerate(names):
+            if match := re.fullmatch(pattern, plain_name(name)):
+                found.setdefault(role, Column(place, match[1] if match.lastindex else ""))
+    return found
+
+
+def names_both_ends(names: list[str]) -> bool:
+    return "source" in find_roles(names)
+
+
+def take_header(
+    source: Source, rows: list[Row], comments: list[Row]
+) -> tuple[list[str] | None, list[Row]]:
+    """Return the names of the columns, if the table has any, and the rows below them."""
+    named = None if source.options.header is False else _find_named_header(source, rows)
+    start = _count_titles(source, rows) if named is None else named
+    note_titles(source, rows[:start])
+    first, *below = rows = rows[start:]
+    if named is not None or _is_header(source, first, below):
+        source.note(f"read line {first.line} as a header")
+        # Files that were joined repeat their header.
+        return _with_units(first.cells, [row for row in below if row.cells != first.cells])
+    for comment in comments:
+        if len(comment.cells) == len(rows[-1].cells) and is_named_header(comment):
+            source.note(f"read the comment on line {comment.line} as a header")
+            return comment.cells, rows
+    return None, rows
+
+
+def note_titles(source: Source, rows: list[Row]) -> None:
+    for row in rows:
+        source.note(f"skipped line {row.line} as a title: {quote(row)}")
+
+
+def is_named_header(row: Row) -> bool:
+    """Tell whether a row names a source and a target, unlike the title `Links from x to y`."""
+    if not names_both_ends(row.cells):
+        return False
+    roles = find_roles(row.cells)
+    return abs(roles["source"].place - roles["target"].place) == 1 or not _is_sentence(row)
+
+
+def _is_sentence(row: Row) -> bool:
+    return row.cells[0].istitle() and row.cell(1).islower()
+
+
+def _find_named_header(source: Source, rows: list[Row]) -> int | None:
+    for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
+        if are_numbers(row.cells[:2]):
+            break
+        if position_roles(row.cells) and not names_both_ends(row.cells):
+            return index
+        if not is_named_header(row):
+            continue
+        below = [other for other in rows[index:] if other.cells != row.cells]
+        if below and find_roles(row.cells)["target"].place >= _usual_width(below):
+            continue
+        return index if source.options.header or not _is_numbered_edge(rows, index, below) else None
+    return None
+
+
+def _is_numbered_edge(rows: list[Row], index: int, below: list[Row]) -> bool:
+    """Tell whether names such as `a b` or `node1 node2` are nodes like those around them."""
+    row, others = rows[index], rows[:index] + below
+    roles = find_roles(row.cells)
+    ends = [row.cells[roles[end].place] for end in ("source", "target")]
+    if len(set(_stems(ends))) > 1 or _heads_numbers(row, below):
+        return False
+    if not index and row.cells[:2] in _USUAL_LETTERS:
+        return _recurs(row, others)
+    return _is_like_an_edge(row, others)
+
+
+def _count_titles(source: Source, rows: list[Row]) -> int:
+    for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
+        if not _is_title(row, rows[index + 1 :]):
+            return index
+    raise source.error("expected rows of two nodes each, such as '0 1'", rows[0].line)
+
+
+def _is_title(row: Row, below: list[Row]) -> bool:
+    if not below or not row.cells[0] or are_numbers(row.cells[:2]) or row.items is not None:
+        return False
+    last = below[-_SAMPLE_ROWS:]
+    is_above_numbers = all(are_numbers(other.cells[:2]) for other in last[len(last) // 2 :])
+    if len(row.cells) > 1 and not is_above_numbers and _recurs(row, below, len(row.cells)):
+        return False
+    if len(row.cells) != _usual_width(below):
+        return True
+    if is_above_numbers and not are_numbers(below[0].cells[:2]):
+        return not _recurs(row, below)  # The header comes next.
+    first = row.cells[0]
+    is_phrase = first.count(" ") > 1 and not any(" " in other.cells[0] for other in last)
+    # A title may be a name and a year, such as `Cogent 2010`.
+    is_dated = first.isalpha() and first.istitle() and row.cell(1).isdecimal()
+    is_worded = _is_sentence(row) or (is_dated and is_above_numbers and not _recurs(row, below))
+    return is_phrase or (is_worded and _heads_numbers(row, below))
+
+
+def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
+    if are_numbers(row.cells):
+        return False  # A row of numbers may be a count.
+    if source.options.header is not None:
+        return source.options.header
+    if row.cells == ["", *map(str, range(len(row.cells) - 1))]:
+        return True  # pandas numbers the columns that have no names.
+    if not below:
+        return False
+    if any(map(is_number, row.cells)):
+        if _recurs(row, below) or any(map(is_number, below[0].cells)):
+            return False
+    elif _heads_numbers(row, below) and not _recurs(row, below):
+        return True
+    if _is_like_an_edge(row, below):
+        return False
+    cause = f"is {quote(row)} a header or an edge? Set `topology.header` to true or false"
+    raise source.error(cause, row.line)
+
+
+def _with_units(names: list[str], rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """Move a row of units, which has no nodes, into the names above it."""
+    if not rows or not {rows[0].cell(0), rows[0].cell(1)} <= {"", "-"}:
+        return names, rows
+    units = (rows[0].cell(place).strip("-") for place in range(len(names)))
+    return [
+        name if plain_name(name).endswith(plain_name(unit)) else f"{name} {unit}"
+        for name, unit in zip(names, units, strict=True)
+    ], rows[1:]
+
+
+def _is_like_an_edge(row: Row, below: list[Row]) -> bool:
+    return bool(below) and (_recurs(row, below) or _stems(row.cells) == _stems(below[0].cells))
+
+
+def _stems(cells: list[str]) -> list[str]:
+    """Strip the numbering from names such as n1, hostA and b."""
+    return [re.sub(r"(?<=\D)\d+$|[^\W\d]$", "", cell) for cell in cells[:2]]
+
+
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(row.cells) for row in reversed(rows[-_SAMPLE_ROWS:])).most_common(1)[0][0]
+
+
+def _recurs(row: Row, others: list[Row], cells: int = 2) -> bool:
+    """Tell whether one of the row's first cells is a node of another edge."""
+    names = {cell for cell in row.cells[:cells] if cell}
+    return any(not names.isdisjoint(other.cells[:2]) for other in others)
+
+
+def _heads_numbers(row: Row, below: list[Row]) -> bool:
+    """Tell whether a word of the row stands over a column of numbers."""
+    sample = below[-_SAMPLE_ROWS:]
+    worded = (place for place, cell in enumerate(row.cells) if to_number(cell) is None)
+    return bool(sample) and any(are_numbers(column_of(sample, place)) for place in worded)

@@ -1,30 +1,34 @@
-"""Which file is of which domain and class: in a folder, a zip, or a folder with a zip a domain.
+"""This module finds each image's domain and class in a folder, a zip, or one zip per domain.
 
 Images lie at DOMAIN/CLASS/IMAGE. Folders round those three levels are looked through, as is the
 `images` that Office-31 has under each domain. A `train` and a `test` there give the split, and so
 does a list, DOMAIN_test.txt, as DomainNet has.
 """
 
+import unicodedata
 from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
 
-from p2p_recon.core.errors import InputError
-from p2p_recon.data.archives import File, composed, content_of, list_files
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.core.files import decode_text
+from p2p_recon.data.archives import File, composed, content_of, list_files, source_error
 from p2p_recon.data.photos.decoding import is_common_image
-from p2p_recon.data.photos.listing import SPLITS
-from p2p_recon.scenario.data import SOURCE_KEY
+from p2p_recon.data.photos.listing import SPLITS, tested_split
 
 TEST_LIST = "_test.txt"
 
 Files: TypeAlias = dict[str, File]
-"""One domain's images, as CLASS/IMAGE or SPLIT/CLASS/IMAGE."""
+"""One domain's images are keyed by CLASS/IMAGE or SPLIT/CLASS/IMAGE."""
 
 
 class Layout(NamedTuple):
+    """A layout holds each domain's images, and each list of test images by its file's name."""
+
     domains: dict[str, Files]
     lists: dict[str, bytes]
-    """By file name."""
 
 
 def read_layout(path: Path) -> Layout:
@@ -41,8 +45,8 @@ def read_layout(path: Path) -> Layout:
                 for image, file in files.items():
                     _add(at, domains, domain, image, file)
     if not domains:
-        raise InputError(f"{path} holds no DOMAIN/CLASS/IMAGE", key=SOURCE_KEY)
-    _check_spelling(path, domains)
+        raise source_error(f"{path} holds no DOMAIN/CLASS/IMAGE")
+    _check_case(path, domains)
     return Layout(domains, lists)
 
 
@@ -51,7 +55,7 @@ def class_of(name: str) -> str:
 
 
 def _read(path: Path, depth: int) -> Layout:
-    """With a `depth` of 2, the domain may have no folder, and then its name is empty."""
+    """Read one folder or zip. At a `depth` of 2, a domain with no folder gets an empty name."""
 
     found = list_files(path, lambda at: is_common_image(at) or at.name.endswith(TEST_LIST))
     lists = {
@@ -66,15 +70,13 @@ def _read(path: Path, depth: int) -> Layout:
                 continue  # A picture beside the domains, as of a README, belongs to none.
             if tuple(parts[:-3]) != wrapping or len(parts) < 3:
                 layout = "/".join([*wrapping, "DOMAIN/CLASS/IMAGE"])
-                raise InputError(
-                    f"{path}: {name} is not at {layout}, as most images are", key=SOURCE_KEY
-                )
+                raise source_error(f"{path}: {name} is not at {layout}, as most images are")
             _add(path, domains, parts[-3], "/".join(split + parts[-2:]), found[name])
     return Layout(domains, lists)
 
 
 def _place(name: PurePosixPath, depth: int) -> tuple[list[str], list[str]]:
-    """Its path without the levels that name no domain and no class; and any split."""
+    """Return a path without the levels that name no domain and no class, and any split."""
     parts = composed(str(name)).split("/")
     split: list[str] = []
     while len(parts) > depth and (level := parts[-3].lower()) in ("images", *SPLITS):
@@ -89,12 +91,10 @@ def _place(name: PurePosixPath, depth: int) -> tuple[list[str], list[str]]:
 def _add(path: Path, domains: dict[str, Files], domain: str, name: str, file: File) -> None:
     first = domains.setdefault(domain, {}).setdefault(name, file)
     if first is not file and content_of(first, path) != content_of(file, path):
-        raise InputError(
-            f"{path}: two different images would both be {domain}/{name}", key=SOURCE_KEY
-        )
+        raise source_error(f"{path}: two different images would both be {domain}/{name}")
 
 
-def _check_spelling(path: Path, domains: dict[str, Files]) -> None:
+def _check_case(path: Path, domains: dict[str, Files]) -> None:
     """`a` and `A` are two classes if some domain has both. Otherwise they may well be one."""
     homes: dict[str, dict[str, set[str]]] = {}
     for domain, files in domains.items():
@@ -104,4 +104,26 @@ def _check_spelling(path: Path, domains: dict[str, Files]) -> None:
         if len(spellings) > 1 and not set.intersection(*spellings.values()):
             both = " and ".join(f"{min(at)}/{name}" for name, at in sorted(spellings.items()))
             cause = f"{path}: {both} differ only in case; spell them alike, or further apart"
-            raise InputError(cause, key=SOURCE_KEY)
+            raise source_error(cause)
+
+
+def split_by_folder(names: list[str]) -> NDArray[np.bool_] | None:
+    splits = np.array([name.split("/")[0] if name.count("/") > 1 else "" for name in names])
+    is_test: NDArray[np.bool_] = splits == tested_split(set(splits))
+    return is_test if is_test.any() and not is_test.all() else None
+
+
+def split_by_list(path: Path, content: bytes, names: list[str]) -> NDArray[np.bool_]:
+    """Mark the listed images for testing. A line is a path, and perhaps a class's number."""
+    try:
+        listed, text = set(), unicodedata.normalize("NFC", decode_text(content))
+    except UnicodeDecodeError:
+        raise source_error(f"{path}: not UTF-8; save it as UTF-8") from None
+    for line in text.splitlines():
+        words = line.strip().replace("\\", "/").rsplit(maxsplit=1)
+        listed.add(words[0] if words and words[-1].isdecimal() else " ".join(words))
+    is_test = np.array([name in listed for name in names])
+    if is_test.all() or not is_test.any():
+        cause = f"lists {'every' if is_test.all() else 'no'} image, with paths such as {names[0]}"
+        raise source_error(f"{path} {cause}")
+    return is_test
