@@ -15,7 +15,7 @@ TABLES = {
     "bare": Case("No simulator: a loop that packs and merges", "tables_bare.py"),
     "simpy": Case("SimPy", "tables_simpy.py", is_rival=True),
     "ours": Case("p2p-recon", "tables_ours.py"),
-    "gossipy-1": Case("gossipy, one tick a round", "tables_gossipy.py --ticks 1", is_rival=True),
+    "gossipy-1": Case("gossipy, one tick per round", "tables_gossipy.py --ticks 1", is_rival=True),
     "gossipy-100": Case("gossipy, 100 ticks", "tables_gossipy.py --ticks 100", is_rival=True),
 }
 SETTLING = {
@@ -70,8 +70,10 @@ def tables(results):
         "Messages": lambda facts: f"{facts['messages']:,.0f}",
     }
     return {
-        "tables": table("Simulator", TABLES, {"Messages a CPU second": rate("messages")}),
+        "tables": table("Simulator", TABLES, {"Messages per CPU second": rate("messages")}),
         "settling": table("Protocol and clients", SETTLING, settling),
         "paper": table("From embeddings", PAPER, evaluating),
-        "embedding": table("conv4, one thread", EMBEDDING, {"Images a CPU second": rate("images")}),
+        "embedding": table(
+            "conv4, one thread", EMBEDDING, {"Images per CPU second": rate("images")}
+        ),
     }

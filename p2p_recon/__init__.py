@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from p2p_recon.core.evaluation import Head, Logits, Metric, Rule
     from p2p_recon.core.learner import Learner, ModelLearner, RoundLearner
     from p2p_recon.core.model import Model
-    from p2p_recon.core.peer import Peer, PeerSetup, Step
+    from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
     from p2p_recon.core.plugins import Traits, option
     from p2p_recon.core.prototypes import Prototypes
     from p2p_recon.core.state import Saved
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from p2p_recon.experiments.api import Result, Scenario, open_run, run
     from p2p_recon.experiments.fault_check import check_protocol
     from p2p_recon.experiments.sweep.api import SweepResult, open_sweep, run_sweep
-    from p2p_recon.protocols.pacing import Beat
 
 # By default torch's threads spin while they wait for each other, which on a machine with other
 # work makes training many times slower. OpenMP reads this once, when torch is imported.
@@ -67,7 +66,7 @@ _HOMES = {
     "core.evaluation": ("Head", "Logits", "Metric", "Rule"),
     "core.learner": ("Learner", "ModelLearner", "RoundLearner"),
     "core.model": ("Model",),
-    "core.peer": ("Peer", "PeerSetup", "Step"),
+    "core.peer": ("Beat", "Peer", "PeerSetup", "Step"),
     "core.plugins": ("Traits", "option"),
     "core.prototypes": ("Prototypes",),
     "core.state": ("Saved",),
@@ -75,7 +74,6 @@ _HOMES = {
     "experiments.api": ("Result", "Scenario", "open_run", "run"),
     "experiments.fault_check": ("check_protocol",),
     "experiments.sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
-    "protocols.pacing": ("Beat",),
 }
 
 if not TYPE_CHECKING:

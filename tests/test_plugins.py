@@ -6,9 +6,10 @@ import runpy
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import msgpack
 import numpy as np
 import pytest
 import yaml
@@ -458,3 +459,46 @@ def test_the_fault_check_takes_options():
         == 3
     )
     assert main(["check", "own_protocol:Rumor", "--option", "q=1"]) == 2
+
+
+def test_a_learner_in_rounds_works_with_a_server_and_without(shifted):
+    class NearestMean(p2p_recon.RoundLearner):
+        def learn(self, work, seed, progress):
+            table, head = (
+                p2p_recon.Prototypes.of_examples(work.labels, work.inputs),
+                self.model.head.copy(),
+            )
+            head[table.classes] = np.column_stack([table.means, -(table.means**2).sum(axis=1) / 2])
+            return replace(self.model, head=head)
+
+    for protocol in ("central", "push-sum"):
+        keys = {"data": {"source": shifted, "domains": ["a"]}, "runtime": {"engine": "local"}}
+        summary = run(
+            Scenario(**keys, learner={"name": NearestMean}, gossip={"protocol": protocol})
+        ).summary
+        assert summary["accuracy"]["min"] > 0.95
+
+
+def test_a_users_protocol_carries_a_model_as_the_manual_says(blobs):
+    class Shares(p2p_recon.Peer):
+        traits = Traits(needs=("weights",))
+
+        def on_mission(self, step, mission):
+            for neighbour in step.links:
+                step.send(
+                    neighbour, msgpack.packb(self.setup.learner.model.pack(self.setup.codecs))
+                )
+
+        def on_message(self, step, sender, payload):
+            learner = self.setup.learner
+            theirs = learner.model.unpack(msgpack.unpackb(payload), self.setup.codecs)
+            learner.model = learner.merge([learner.model, theirs], 0)
+
+        def prototypes(self):
+            return p2p_recon.Prototypes.of_rows({}, self.setup.dimension)
+
+    scenario = small(blobs, missions={"count": 5}).replace(LEARNER)
+    shared, alone = (
+        run(scenario.replace({"gossip.protocol": at})).summary for at in (Shares, "isolated")
+    )
+    assert shared["regret"] < alone["regret"]

@@ -10,3 +10,6 @@ Integers: TypeAlias = NDArray[np.int64]
 Ids: TypeAlias = NDArray[np.uint64]
 Images: TypeAlias = NDArray[np.uint8]
 """[n, channels, height, width]."""
+
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]

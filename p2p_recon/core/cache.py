@@ -6,35 +6,25 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 import platformdirs
 import safetensors
 import safetensors.numpy
 import xxhash
-from numpy.typing import NDArray
 
+from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.files import replacing
+from p2p_recon.core.streams import digest
 
 FORMAT = 1
 CACHE_VARIABLE = "P2P_RECON_CACHE"
-
-Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
 def cache_folder() -> Path:
     return Path(
         os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("p2p-recon")
     ).expanduser()
-
-
-def digest(arrays: Arrays) -> str:
-    hasher = xxhash.xxh3_128()
-    for name, array in sorted(arrays.items()):
-        hasher.update(f"{name} {array.dtype} {array.shape}".encode())
-        hasher.update(np.ascontiguousarray(array).data if array.size else b"")
-    return hasher.hexdigest()
 
 
 class Entry:

@@ -15,9 +15,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.cache import Arrays
-from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.evaluation import Answers, Logits, Queries
 from p2p_recon.core.model import (
@@ -32,7 +30,7 @@ from p2p_recon.core.plugins import Plugin, Traits
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, State, Stateful
 from p2p_recon.core.streams import derive_seed
-from p2p_recon.core.workload import Mission, Task, TaskSchedule
+from p2p_recon.core.workload import Dataset, Mission, Task, TaskSchedule
 
 
 class LearnerSetup(NamedTuple):
@@ -220,14 +218,13 @@ class RoundLearner(Learner):
 
     traits = Traits(
         needs=("domains",),
-        gives=("rounds", "domain matching"),
+        gives=("rounds", "domain matching", "embeddings"),
         defaults={
             "gossip.protocol": "central",
             "missions.mode": "domains",
             "head": "own-covariance",
         },
     )
-    takes_images = True
     initial: Model
     pool: Saved[dict[int, Model]]
     identity: Saved[int]
@@ -244,6 +241,15 @@ class RoundLearner(Learner):
         self.initial, self.pool, self.work = setup.prepared.model, {}, None
         self.identity, self.is_carried_over = 0, False
         self.counts = np.zeros(setup.classes, np.int64)
+
+    @classmethod
+    def prepare(cls, deployment: Deployment) -> InitialModel:
+        classes, width = np.arange(deployment.dataset.field_classes), deployment.embeddings.shape[1]
+        head = np.zeros((len(classes), width + 1), np.float32)
+        return InitialModel(Model({}, classes, head, 0 * classes), (width,))
+
+    def predict(self, known: Prototypes, queries: Queries) -> Answers:
+        return Logits(known.classes, self.model.logits(cast(Floats, queries.inputs)))
 
     @property
     def model(self) -> Model:

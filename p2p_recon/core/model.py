@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats, Ids, Images, Integers
-from p2p_recon.core.cache import Arrays, digest
+from p2p_recon.core.arrays import Arrays, Floats, Ids, Images, Integers
 from p2p_recon.core.codec import Codecs
-from p2p_recon.core.streams import derive_seed
+from p2p_recon.core.streams import derive_seed, digest
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The `Peer` interface, between a protocol and the engine.
+"""The `Peer` interface, between a protocol and the engine, and the timing that peers share.
 
 A peer is a state machine: it has no I/O, no clock, no global random state and no Ray. Each input
 comes with a `Step`, which tells the time and collects the outputs. A peer with nothing to say sets
@@ -17,8 +17,9 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.core.evaluation import Answers, Queries
 from p2p_recon.core.plugins import CODECS, Plugin, Traits
 from p2p_recon.core.prototypes import Prototypes
-from p2p_recon.core.state import State, Stateful
-from p2p_recon.core.units import Budget
+from p2p_recon.core.state import Saved, State, Stateful
+from p2p_recon.core.streams import Stream
+from p2p_recon.core.units import SECOND_US, Budget
 from p2p_recon.core.workload import Mission
 
 T = TypeVar("T")
@@ -200,3 +201,70 @@ class Peer(Plugin, Stateful):
         if not self._saved_types:
             raise RunError(f"{type(self).__name__} gives a state, so it needs a restore method too")
         super().restore(state)
+
+
+class Beat(Stateful):
+    """A timer every `gossip.every`, at a phase of the peer's own, set only when asked for."""
+
+    is_set: Saved[bool]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        self._every_us = setup.every_us
+        self._phase_us = Stream(setup.seed, "phase", setup.address).below(setup.every_us)
+        self.is_set = False
+
+    def request(self, step: Step) -> None:
+        """Set the timer for the next beat, unless it is set."""
+        if not self.is_set:
+            self.is_set = True
+            since_last_us = (step.now_us - self._phase_us) % self._every_us
+            step.set_timer(step.now_us - since_last_us + self._every_us)
+
+    def fired(self) -> None:
+        """Call this from `on_timer`, so that the next beat can be requested."""
+        self.is_set = False
+
+
+EAGER_TRIES = 3
+LONGEST_WAIT_BEATS = 8
+PATIENCE = 10
+"""Unanswered tries, after which a peer that must save bytes takes the other for spent."""
+
+
+@dataclass(slots=True)
+class Retry:
+    """Ask until answered: on every beat at first, then after 2, 4 and at most 8 beats.
+
+    It never asks while an answer could still be on its way, or while the link is still sending.
+    """
+
+    unanswered: int = 0
+    beats_to_skip: int = 0
+    answer_due_us: int = 0
+
+    def take_turn(self, step: Step, neighbour: int) -> bool:
+        """Call once a beat while there is something to ask. True means ask now."""
+        if step.now_us <= self.answer_due_us or step.is_sending(neighbour):
+            return False
+        if self.beats_to_skip:
+            self.beats_to_skip -= 1
+            return False
+        self.unanswered += 1
+        doublings = min(max(0, self.unanswered - EAGER_TRIES), LONGEST_WAIT_BEATS)
+        self.beats_to_skip = min(2**doublings, LONGEST_WAIT_BEATS) - 1
+        self.expect_answer(step, neighbour)
+        return True
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.unanswered >= PATIENCE
+
+    def expect_answer(self, step: Step, neighbour: int, size: int = 0) -> None:
+        """`size` is the bytes of a long question or answer."""
+        link = step.links[neighbour]
+        # A tenth more allows for the time that two short messages take to send.
+        self.answer_due_us = step.now_us + link.round_trip_us * 11 // 10
+        self.answer_due_us += 8 * size * SECOND_US // link.bandwidth_bit_s
+
+    def answered(self) -> None:
+        self.unanswered = self.beats_to_skip = self.answer_due_us = 0

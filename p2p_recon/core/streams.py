@@ -1,4 +1,4 @@
-"""Named random streams.
+"""Named random streams, and hashes of arrays.
 
 A draw is a hash of the stream's name and a counter. So streams don't disturb each other, the state
 of one is a single integer, and no Python or numpy version changes what a seed means.
@@ -6,8 +6,10 @@ of one is a single integer, and no Python or numpy version changes what a seed m
 
 from typing import TypeVar
 
+import numpy as np
 import xxhash
 
+from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.state import Saved, Stateful
 
 T = TypeVar("T")
@@ -51,3 +53,12 @@ class Stream(Stateful):
         index = self.below(len(items))
         items[index], items[-1] = items[-1], items[index]
         return items.pop()
+
+
+def digest(arrays: Arrays) -> str:
+    """Return a hash of named arrays, which tells one copy of some data from another."""
+    hasher = xxhash.xxh3_128()
+    for name, array in sorted(arrays.items()):
+        hasher.update(f"{name} {array.dtype} {array.shape}".encode())
+        hasher.update(np.ascontiguousarray(array).data if array.size else b"")
+    return hasher.hexdigest()

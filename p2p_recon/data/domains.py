@@ -17,9 +17,9 @@ from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from p2p_recon.core.arrays import Ids, Images
 from p2p_recon.core.cache import cache_folder
-from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class, last_share_of_each
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream
+from p2p_recon.core.workload import Dataset, content_ids, last_of_each_class, last_share_of_each
 from p2p_recon.data.archives import (
     download_failed,
     downloading,

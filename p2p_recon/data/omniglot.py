@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from p2p_recon.core.arrays import Images
 from p2p_recon.core.cache import cache_folder
-from p2p_recon.core.dataset import Dataset, content_ids, last_of_each_class
+from p2p_recon.core.workload import Dataset, content_ids, last_of_each_class
 from p2p_recon.data.archives import (
     download_failed,
     downloading,

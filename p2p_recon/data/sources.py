@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.dataset import (
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.workload import (
     Dataset,
     classes_of_path,
     content_ids,
@@ -18,7 +19,6 @@ from p2p_recon.core.dataset import (
     last_share_of_each,
     places_in_class,
 )
-from p2p_recon.core.errors import InputError
 from p2p_recon.data.archives import ZIP_ERRORS, source_error
 from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.scenario.data import Data, names_images

@@ -13,12 +13,13 @@ import numpy as np
 from scipy.special import gammaincinv, softmax
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import counted
 from p2p_recon.core.workload import (
+    Dataset,
+    ObservationLog,
     PlannedMission,
     RoundEvaluation,
     Task,

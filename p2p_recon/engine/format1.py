@@ -13,14 +13,13 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs, Float32
 from p2p_recon.core.learner import ModelLearner, TaskData
 from p2p_recon.core.model import Model
-from p2p_recon.core.peer import LinkView
+from p2p_recon.core.peer import LinkView, Retry
 from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.state import State, state_of
 from p2p_recon.engine.loop import Host
 from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.protocols import central, ledger, model_star
 from p2p_recon.protocols.model_star import Delivery
-from p2p_recon.protocols.pacing import Retry
 from p2p_recon.protocols.thrifty import peer as thrifty
 from p2p_recon.protocols.thrifty.versions import Holding, slot_of, unpack_slots
 from p2p_recon.protocols.wire import Table

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from p2p_recon.engine.loop import Event, Host
+from p2p_recon.engine.loop import Event, Host, Windows
 
 
 class WindowBatch(NamedTuple):
@@ -21,14 +21,6 @@ class WindowBatch(NamedTuple):
     messages: list[Event]
     asks_for_pause: bool = False
     """If any does, all stop before that window, with no message between Hosts."""
-
-
-class Windows(NamedTuple):
-    length_us: int
-    until_us: int
-
-    def end_us(self, start_us: float) -> int:
-        return min(int(start_us) + self.length_us, self.until_us + 1)
 
 
 class Lockstep:

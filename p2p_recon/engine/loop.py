@@ -355,3 +355,13 @@ def _planned_events(slot: PeerSlot) -> Iterator[tuple[int, int, Any]]:
             yield end_us, START, None
     for number, mission in enumerate(slot.spec.missions):
         yield mission.time_us, MISSION, number
+
+
+class Windows(NamedTuple):
+    """The stretches of time that Hosts can run without hearing from each other."""
+
+    length_us: int
+    until_us: int
+
+    def end_us(self, start_us: float) -> int:
+        return min(int(start_us) + self.length_us, self.until_us + 1)

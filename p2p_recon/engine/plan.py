@@ -18,7 +18,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
-from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.peer import BeatUse, Peer
@@ -26,6 +25,7 @@ from p2p_recon.core.plugins import WORKLOADS, name_of
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_duration, text_of
 from p2p_recon.core.workload import (
+    Dataset,
     PlannedMission,
     RoundEvaluation,
     Task,

@@ -14,18 +14,29 @@ import numpy as np
 import safetensors.numpy
 import xxhash
 
-from p2p_recon.core.cache import Arrays, digest
-from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.evaluation import Score
 from p2p_recon.core.files import replacing
 from p2p_recon.core.plugins import KINDS, PROTOCOLS, name_of
 from p2p_recon.core.progress import Progress, Update
+from p2p_recon.core.streams import digest
 from p2p_recon.core.units import SECOND_US, counted, format_bytes
+from p2p_recon.core.workload import Dataset
 from p2p_recon.data.archives import digest_of_files
-from p2p_recon.engine.clocks import Ending, run_lockstep, run_virtual, run_wall
 from p2p_recon.engine.evaluation import PartialMetrics
-from p2p_recon.engine.fleet import ActorDiedError, Fleet, Layout, Shared, Worker, call_all
+from p2p_recon.engine.fleet import (
+    ActorDiedError,
+    Ending,
+    Fleet,
+    Layout,
+    Shared,
+    Worker,
+    call_all,
+    run_lockstep,
+    run_virtual,
+    run_wall,
+)
 from p2p_recon.engine.loop import HostResult
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.slot import HostSpec

@@ -19,13 +19,13 @@ import networkx as nx
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.dataset import Dataset, content_ids
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US
+from p2p_recon.core.workload import Dataset, content_ids
 from p2p_recon.engine.evaluation import TestSet
 from p2p_recon.engine.loop import LINKS, MESSAGE, MISSION, START, STOP, Event, Host
 from p2p_recon.engine.plan import Plan, make_plan, mission_inputs_of, resolve

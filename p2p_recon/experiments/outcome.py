@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,19 +13,18 @@ import xxhash
 from scipy.special import stdtrit
 
 from p2p_recon import __version__
-from p2p_recon.core.arrays import Floats
-from p2p_recon.core.cache import Arrays
-from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.evaluation import Point, Score, mean_of_defined, total_counters
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.units import FOREVER, SECOND_US, counted
-from p2p_recon.engine.clocks import Ending
+from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.evaluation import PartialMetrics, metrics_of
+from p2p_recon.engine.fleet import Ending
 from p2p_recon.engine.loop import HostResult
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.slot import Traffic, numbers_of, total_traffic
-from p2p_recon.experiments.record import FORMAT, Columns, as_columns
+from p2p_recon.experiments.record import FORMAT, Columns
 from p2p_recon.experiments.references import References, describe_reach, measure_exactness
 from p2p_recon.experiments.stages import Eval, Stages, evals_of
 from p2p_recon.network.faults import PlannedFault
@@ -201,7 +201,9 @@ class Outcome:
 
     @cached_property
     def evals(self) -> list[Eval]:
-        return evals_of(self.plan, self.ascent.points, self.ascent.scores)
+        return (
+            evals_of(self.plan, self.ascent.points, self.ascent.scores) if self.plan.evals else []
+        )
 
     @cached_property
     def stages(self) -> Stages | None:
@@ -361,3 +363,8 @@ def _mean(values: list[float]) -> Any:
 def _error_of_mean(errors: list[float]) -> Any:
     """Each evaluation has a sample of its own, so their errors are independent."""
     return _defined(math.hypot(*errors) / len(errors)) if errors else None
+
+
+def as_columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:
+    rows = list(rows)
+    return {name: np.array([row[index] for row in rows]) for index, name in enumerate(names)}

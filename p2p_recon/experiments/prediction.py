@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from p2p_recon.core.arrays import Floats, Images
-from p2p_recon.core.cache import Arrays
+from p2p_recon.core.arrays import Arrays, Floats, Images
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.evaluation import Rule
 from p2p_recon.core.prototypes import Projection, Space, nearest_distances

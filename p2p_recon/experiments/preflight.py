@@ -9,12 +9,12 @@ from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from p2p_recon.core.codec import Codecs
-from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory
 from p2p_recon.core.model import InitialModel
 from p2p_recon.core.plugins import KINDS, traits_of
 from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_bytes, format_duration
+from p2p_recon.core.workload import Dataset
 from p2p_recon.data.workloads import expected_observations
 from p2p_recon.engine.plan import Plan
 from p2p_recon.experiments.record import MAX_STORED_NUMBERS

@@ -1,11 +1,9 @@
 """All that a finished run leaves, as plain data: the same in memory as read from its folder."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.evaluation import Point
@@ -52,11 +50,6 @@ class Record:
     def extra_columns(self) -> list[str]:
         """These columns of metrics.csv hold a user's metrics and counters."""
         return [name for name in self.metrics if name not in Point._fields]
-
-
-def as_columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:
-    rows = list(rows)
-    return {name: np.array([row[index] for row in rows]) for index, name in enumerate(names)}
 
 
 def is_in_job_copy(path: Path) -> bool:

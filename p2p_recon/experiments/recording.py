@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from p2p_recon.core.arrays import Integers
-from p2p_recon.core.cache import Arrays
+from p2p_recon.core.arrays import Arrays, Integers
 from p2p_recon.core.evaluation import Rule
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.prototypes import Prototypes, nearest_distances
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.plan import Plan
-from p2p_recon.experiments.outcome import Outcome
+from p2p_recon.experiments.outcome import Outcome, as_columns
 from p2p_recon.experiments.record import (
     BACKBONE,
     CLASSIFIERS,
@@ -24,7 +23,6 @@ from p2p_recon.experiments.record import (
     PROJECTION,
     Columns,
     Record,
-    as_columns,
     is_in_job_copy,
 )
 from p2p_recon.experiments.references import on_classes

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.evaluation import HeadSetup, Queries, Score
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.prototypes import Prototypes, Residuals, Space
+from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.evaluation import TestSet, TestSums
 from p2p_recon.engine.plan import Plan
 

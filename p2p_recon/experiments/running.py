@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats
-from p2p_recon.core.cache import Arrays
-from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.learner import Deployment
 from p2p_recon.core.machine import (
@@ -26,6 +24,7 @@ from p2p_recon.core.plugins import naming_plugins
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.prototypes import Moments, Projection, Space
 from p2p_recon.core.units import counted
+from p2p_recon.core.workload import Dataset
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.fleet import Fleet, Layout, Shared, local_fleet
 from p2p_recon.engine.plan import (
@@ -210,7 +209,8 @@ def execute(
     checkpoints: CheckpointManager | None = None,
 ) -> Outcome:
     checkpoints = checkpoints or CheckpointManager(Checkpoint({}, ""), None, progress)
-    epsilon(plan.scenario.privacy, 0)  # Its accountant may not be installed.
+    if plan.scenario.privacy.noise:
+        epsilon(plan.scenario.privacy, 0)  # Its accountant may not be installed.
     scenario, notes = plan.scenario, plan_notes(plan, dataset) + checkpoints.notes
     held = f"{dataset.base_classes} base and {dataset.field_classes} field classes"
     if plan.schedule:
@@ -272,7 +272,8 @@ def _mission_inputs(
     """And the summary's `privacy`."""
     inputs = dataset.inputs if shared.embeddings is None else np.arange(len(vectors))
     inputs_of = mission_inputs_of(plan, dataset, vectors if plan.changes_vectors else inputs)
-    inputs_of = tampered(inputs_of, plan, dataset.field_classes, vectors)
+    if plan.scenario.faults:
+        inputs_of = tampered(inputs_of, plan, dataset.field_classes, vectors)
     privacy = None
     if plan.scenario.privacy.is_on:
         gate = GaussianMechanism(plan, vectors[dataset.training_rows(field=False)])

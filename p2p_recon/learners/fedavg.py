@@ -37,6 +37,8 @@ class FedAvg(RoundLearner):
     class Options(SgdOptions):
         hidden: int = option(256, key="learner.hidden")
 
+    traits = RoundLearner.traits._replace(gives=("rounds", "domain matching"))
+    takes_images = True
     settings: Any
     initial_model: InitialModel
     width: int

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.cache import digest
 from p2p_recon.core.evaluation import UNKNOWN, Answers, Head, HeadSetup, Logits, Rule
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.prototypes import Prototypes, Residuals, centre_of
+from p2p_recon.core.streams import digest
 from p2p_recon.learners.nearest_mean import NearestMeanHead
 
 MAX_COVARIANCE_SIDE = 10_000

@@ -18,14 +18,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.peer import Peer, PeerSetup, Step
+from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes, SeenExamples
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.model_star import CheckOutClient, UpdateClient
-from p2p_recon.protocols.pacing import Beat, Retry, growth_needed, has_total
+from p2p_recon.protocols.pacing import growth_needed, has_total
 from p2p_recon.protocols.wire import Batch, Label, Messages, Number, PackedIds, Table
 
 _UNGREETED = -1

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.peer import PeerSetup, Retry, Step
 from p2p_recon.core.state import Saved
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols.log import LogPeer, Mask, Numbers, are_entries
-from p2p_recon.protocols.pacing import Retry
 from p2p_recon.protocols.wire import Messages, Number, PackedIds
 
 MAX_OFFER = 1024

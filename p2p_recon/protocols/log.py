@@ -17,13 +17,12 @@ from scipy.sparse import csr_array
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.codec import Codec
-from p2p_recon.core.peer import Peer, PeerSetup, Step
+from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes, SeenExamples
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.pacing import Beat
 from p2p_recon.protocols.wire import Batch
 
 Key: TypeAlias = int

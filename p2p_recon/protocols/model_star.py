@@ -24,12 +24,12 @@ from typing import Annotated, Any, NamedTuple
 
 from p2p_recon.core.learner import ModelLearner, RoundLearner
 from p2p_recon.core.model import Exemplar, Model, weighted_mean
-from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission, TaskSchedule
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.pacing import Beat, Retry, can_ever_send, has_total
+from p2p_recon.protocols.pacing import can_ever_send, has_total
 from p2p_recon.protocols.rounds import HEADER_BYTES, Identity, ModelPeer, RoundClient, WholeModel
 from p2p_recon.protocols.wire import Count, Messages, Number, PackedModel, within
 

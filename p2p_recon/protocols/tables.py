@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step
+from p2p_recon.core.peer import Beat, BeatUse, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.prototypes import MAX_COUNT, Prototypes
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.pacing import Beat, Selection, can_ever_send
+from p2p_recon.protocols.pacing import Selection, can_ever_send
 from p2p_recon.protocols.rounds import MixingClient
 from p2p_recon.protocols.wire import Labels, Messages, Table
 

@@ -304,10 +304,10 @@ def test_each_training_row_goes_to_one_client_that_is_on_its_domain(shifted, ord
     rows = np.concatenate([mission.rows for mission in plan.missions])
     assert sorted(rows) == np.flatnonzero(~data.is_test).tolist()
     for _, client, own, task in plan.missions:
-        assert set(data.domains[own]) <= {task.domain} == {plan.orders[client][task.stage]}
+        assert set(data.domains[own]) <= {task.domain} == {plan.schedule.orders[client][task.stage]}
     active = Counter((at.task.stage, each) for at in plan.missions for each in at.task.active)
     assert list(active.values()) == [3] * 9
-    assert (len(set(map(tuple, plan.orders))) == 1) == (order == "same")
+    assert (len(set(map(tuple, plan.schedule.orders))) == 1) == (order == "same")
     shares = np.array([np.bincount(data.cells[at.rows], minlength=12) for at in plan.missions])
     if alpha == 1e-6:
         assert set(shares.ravel()) == {0, 48}

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from p2p_recon import RunError
-from p2p_recon.core.cache import Entry, cached, digest
+from p2p_recon.core.cache import Entry, cached
 from p2p_recon.core.progress import Progress
+from p2p_recon.core.streams import digest
 from p2p_recon.data.backbones import pretraining
 from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.device import claim_device

@@ -212,7 +212,7 @@ def test_a_damaged_or_newer_checkpoint_is_named(unfinished):
         file.write_bytes(content)
         with pytest.raises(InputError, match=r"checkpoint\.msgpack: damaged"):
             run(path, out=out, resume=True)
-    file.write_bytes(msgpack.packb({"format": 2}))
+    file.write_bytes(msgpack.packb({"format": 3}))
     with pytest.raises(InputError, match="upgrade p2p-recon"):
         run(path, out=out, resume=True)
 
@@ -283,7 +283,12 @@ def test_a_protocol_without_a_state_runs_on_and_says_so(blobs, tmp_path, monkeyp
     (tmp_path / "swap.py").write_text(guide_protocol())
     scenario = small(blobs, gossip={"protocol": "swap:Swap"}, runtime={"checkpoint_every": "1us"})
     assert run(scenario, out="out", progress=True).summary["exact"]["means"]
-    assert capsys.readouterr().err.count("no checkpoints, since Swap has no method state") == 1
+    assert (
+        capsys.readouterr().err.count(
+            "no checkpoints, since Swap has no Saved attribute or method state"
+        )
+        == 1
+    )
 
 
 def test_a_full_disk_is_named_and_loses_no_checkpoint(unfinished, monkeypatch, capsys):

@@ -10,12 +10,12 @@ from helpers import PROTOCOLS
 
 from p2p_recon import check_protocol
 from p2p_recon.cli import main
+from p2p_recon.core.peer import Retry
 from p2p_recon.experiments import fault_check as running
 from p2p_recon.experiments.fault_check import plan_trial, trial_host
 from p2p_recon.protocols import ledger
 from p2p_recon.protocols.isolated import IsolatedPeer
 from p2p_recon.protocols.ledger import LedgerPeer
-from p2p_recon.protocols.pacing import Retry
 
 
 @pytest.mark.parametrize(("protocol", "seeds"), [("ledger", 300), ("central", 150)])
@@ -68,8 +68,9 @@ class AsksOnce(LedgerPeer):
 
 
 class SavesNoLog(LedgerPeer):
-    def state(self):
-        return {**super().state(), "log": [b"", None], "neighbours": []}
+    def restore(self, state):
+        super().restore(state)
+        self.log, self._neighbours = type(self.log)(self.log.store), {}
 
 
 class Restless(LedgerPeer):

@@ -214,7 +214,10 @@ def test_a_failed_cell_stops_no_other_and_is_tried_again(ran, capsys):
     Path("raise-1").touch()
     rows = sweep(text, status=1)
     assert [row["status"] for row in rows] == ["done", "failed", "done"]
-    assert (rows[1]["error"], rows[1]["regret"]) == ("ValueError: out of luck", "")
+    assert (rows[1]["error"], rows[1]["regret"]) == (
+        "ValueError: out of luck, in Mine.__init__",
+        "",
+    )
     assert "gossip.protocol=mine:Mine, seed=1: ValueError: out of luck" in capsys.readouterr().out
     assert "mine.py" in (error := Path("runs/a/cells", rows[1]["cell"], "error.txt")).read_text()
 

@@ -7,8 +7,7 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from p2p_recon.core.arrays import Floats, Images
-from p2p_recon.core.cache import Arrays
+from p2p_recon.core.arrays import Arrays, Floats, Images
 from p2p_recon.data.backbones.networks import loaded_network
 from p2p_recon.data.backbones.pretrained import restored
 from p2p_recon.scenario.data import Backbone

@@ -11,8 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from p2p_recon.core.arrays import Images
-from p2p_recon.core.cache import Arrays
+from p2p_recon.core.arrays import Arrays, Images
 from p2p_recon.core.errors import InputError
 from p2p_recon.scenario.data import CONV3_WIDTH, CONV4_WIDTH, Backbone
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from p2p_recon.core.arrays import Floats, Images
-from p2p_recon.core.cache import Arrays, Entry, cached, digest
-from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.arrays import Arrays, Floats, Images
+from p2p_recon.core.cache import Entry, cached
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import usable_cores
 from p2p_recon.core.progress import Progress
+from p2p_recon.core.streams import digest
+from p2p_recon.core.workload import Dataset
 from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.device import seeded_torch, torch_threads
 from p2p_recon.data.backbones.networks import build_network, load_weights_file, weights_of

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from p2p_recon.core.cache import Arrays
+from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.errors import InputError
 from p2p_recon.data.archives import downloading
 from p2p_recon.data.backbones.networks import load_weights, load_weights_file, weights_of

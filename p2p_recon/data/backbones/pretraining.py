@@ -12,8 +12,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from p2p_recon.core.arrays import Images, Integers
-from p2p_recon.core.cache import Arrays, Entry
+from p2p_recon.core.arrays import Arrays, Images, Integers
+from p2p_recon.core.cache import Entry
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.machine import reused_memory
 from p2p_recon.core.progress import Update, roughly

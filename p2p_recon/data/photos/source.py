@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Integers
-from p2p_recon.core.dataset import (
+from p2p_recon.core.units import counted
+from p2p_recon.core.workload import (
     Dataset,
     ObservationLog,
     classes_of_path,
     last_share_of_each,
     places_in_class,
 )
-from p2p_recon.core.units import counted
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.photos.decoding import Resizing, decode_all, shared_ids
 from p2p_recon.data.photos.listing import ListedImage, list_class_folders, tested_split

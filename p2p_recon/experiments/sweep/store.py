@@ -27,7 +27,7 @@ from p2p_recon.experiments.folder import (
     write_attachments,
     write_csv,
 )
-from p2p_recon.experiments.record import as_columns
+from p2p_recon.experiments.outcome import as_columns
 from p2p_recon.experiments.report.table import method_name
 from p2p_recon.experiments.stages import DomainRow, Eval
 from p2p_recon.experiments.sweep.cells import Cell

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.machine import rare_collections
 from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.progress import Progress
+from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.plan import ResolvedScenario, make_plan
 from p2p_recon.experiments.record import Columns
 from p2p_recon.experiments.running import PretrainedAssets, execute

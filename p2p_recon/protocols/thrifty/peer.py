@@ -14,13 +14,13 @@ from typing import Any, Literal
 
 import xxhash
 
-from p2p_recon.core.peer import Peer, PeerSetup, Step
+from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.pacing import Beat, Retry, has_total
+from p2p_recon.protocols.pacing import has_total
 from p2p_recon.protocols.thrifty.pace import (
     BLOCK,
     FETCH,
