@@ -9,7 +9,7 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.int64]
 Ids: TypeAlias = NDArray[np.uint64]
 Images: TypeAlias = NDArray[np.uint8]
-"""[n, channels, height, width]."""
+"""Images have the shape [n, channels, height, width]."""
 
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]

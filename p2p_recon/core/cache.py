@@ -28,13 +28,15 @@ def cache_folder() -> Path:
 
 
 class Entry:
+    """An entry is one file of the cache, named by a hash of its key."""
+
     def __init__(self, kind: str, key: dict[str, Any]) -> None:
         self._description = json.dumps({"format": FORMAT, **key}, sort_keys=True)
         name = xxhash.xxh3_128_hexdigest(self._description.encode())
         self._path = cache_folder() / kind / f"{name}.safetensors"
 
     def load(self) -> Arrays | None:
-        """None if it is absent or damaged."""
+        """Return the stored arrays, or None if the file is absent or damaged."""
         try:
             with safetensors.safe_open(self._path, framework="numpy") as file:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

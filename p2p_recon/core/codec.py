@@ -13,12 +13,12 @@ from p2p_recon.core.plugins import Plugin
 
 class CodecSetup(NamedTuple):
     dimension: int
-    """The numbers in one vector. A model's tensors each get a codec of their own size."""
+    """This is the length of one vector. Each tensor of a model gets a codec of its own size."""
     options: Any = None
 
 
 class Codec(Plugin):
-    """Says which bytes stand for a vector. It keeps no state.
+    """A codec turns vectors into bytes and back. It keeps no state.
 
     Every vector takes the same number of bytes, and is read from those bytes alone. Protocols rely
     on that to join, split and relay vectors without rounding them again.
@@ -26,7 +26,7 @@ class Codec(Plugin):
 
     setup: CodecSetup
     precision: ClassVar[float] = 1e-7
-    """About the most that a number is off, as a share of its vector's range."""
+    """This is roughly the largest error in a number, as a share of its vector's range."""
 
     @abstractmethod
     def pack(self, vectors: Floats) -> bytes:
@@ -42,7 +42,7 @@ class Codec(Plugin):
 
     @cached_property
     def size(self) -> int:
-        """The bytes of one vector."""
+        """Return the bytes per vector, after checking that `pack` and `unpack` agree."""
         vectors = np.sin(np.arange(1, 1 + 2 * self.dimension, dtype=np.float32)).reshape(2, -1)
         first, second = self.pack(vectors[:1].copy()), self.pack(vectors[1:].copy())
         if not (isinstance(first, bytes) and first):
@@ -58,7 +58,7 @@ class Codec(Plugin):
         return len(first)
 
     def encode(self, vectors: Floats) -> bytes:
-        """Return the bytes of one vector, or of a row for each."""
+        """Return the bytes of one vector, or of an array with one vector per row."""
         rows = np.asarray(vectors).reshape(-1, self.dimension)
         packed = self.pack(rows) if len(rows) else b""
         if len(packed) != len(rows) * self.size:
@@ -77,7 +77,7 @@ class Codec(Plugin):
 
 
 class Codecs(dict[int, Codec]):
-    """One kind of codec, for vectors of any dimension."""
+    """This mapping gives a codec of one kind for vectors of any dimension."""
 
     def __init__(self, kind: type[Codec], options: Any = None) -> None:
         self.kind, self.options = kind, options
@@ -102,7 +102,7 @@ class Float16(Float32):
 
 
 class Int8(Codec):
-    """Rounds a vector to even steps from its least number to its greatest, and sends both ends."""
+    """This codec rounds a vector to 256 even levels, and sends its least value and the step."""
 
     top: ClassVar[int] = 255
     precision = 0.5 / top
@@ -131,7 +131,7 @@ class Int8(Codec):
 
 
 class Int4(Int8):
-    """Has 16 levels, and puts two numbers in each byte."""
+    """This codec rounds a vector to 16 levels, and puts two numbers in each byte."""
 
     top, precision = 15, 0.5 / 15
 

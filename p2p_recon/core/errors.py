@@ -17,7 +17,7 @@ class RunError(Exception):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The likeliest choice as a question, or all of them if none is close."""
+    """Suggest the closest choice as a question, or list them all if none is close."""
     options = list(choices)
     if close := difflib.get_close_matches(word.lower(), options, n=1):
         return f"did you mean '{close[0]}'?"

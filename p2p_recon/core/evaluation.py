@@ -15,12 +15,12 @@ from p2p_recon.core.plugins import Plugin
 from p2p_recon.core.prototypes import Moments, Prototypes
 
 UNKNOWN = -1
-"""The answer of a client that knows no class."""
+"""A client that knows no class gives this answer."""
 _MOST_REMEMBERED_BYTES = 256_000_000
 
 
 class Logits(NamedTuple):
-    """A score for each query and class. The highest wins, and their softmax gives the loss."""
+    """Logits score each query for each class. The highest wins, and softmax gives the loss."""
 
     classes: Integers
     values: Floats
@@ -32,18 +32,18 @@ Answers: TypeAlias = Integers | Logits
 
 
 class Rule(NamedTuple):
-    """The answer is the class of the row with the highest score. A class may have several."""
+    """A rule answers with the class of its highest-scoring row. A class may have several rows."""
 
     classes: Integers
     weights: Floats
-    """Of a query less the centre; and if they are twice as long, then of its squares."""
+    """Each row multiplies the centred query, and then its squares if the row is twice as long."""
 
     biases: Floats
     centre: Floats
 
     @classmethod
     def linear(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
-        """Linear discriminants, from centred means and those times an inverse covariance."""
+        """Build linear discriminants from centred means and those times an inverse covariance."""
         return cls(classes, weights, -(weights * means).sum(axis=1) / 2, centre)
 
     def scores(self, queries: Floats) -> Floats:
@@ -54,26 +54,26 @@ class Rule(NamedTuple):
 
 
 class HeadSetup(NamedTuple):
-    """What a head knows before deployment."""
+    """This holds what a head knows before deployment."""
 
     queries: Floats
-    """The test set's embeddings, a row each."""
+    """These are the test set's embeddings, one per row."""
     examples: Floats
-    """The base classes' training embeddings, of which there may be none."""
+    """These are the base classes' training embeddings, of which there may be none."""
     labels: Integers
-    """The classes of `examples`."""
+    """These are the classes of `examples`."""
     base: Prototypes
-    """The base classes' prototypes, which compete with the field classes'."""
+    """These are the base classes' prototypes, which compete with the field classes'."""
     moments: Moments | None = None
-    """Given if the examples and the tables carry second moments. The queries never do."""
+    """This is set if the examples and the tables carry second moments. The queries never do."""
     wants_logits: bool = False
     changes_little: bool = False
-    """Whether tables are evaluated so often that few rows change in between."""
+    """If true, tables are evaluated so often that few rows change in between."""
     options: Any = None
 
 
 class Head(Plugin):
-    """Says which class each test embedding is, given a table of prototypes.
+    """A head assigns each test embedding to a class, given a table of prototypes.
 
     One head serves every client and both references, so it keeps nothing of any table.
     """
@@ -103,14 +103,14 @@ class Head(Plugin):
 
 @dataclass(frozen=True, eq=False)
 class Queries:
-    """The test examples without their labels, as a learner is asked about them."""
+    """This holds the test examples without their labels, as a learner is asked about them."""
 
     head: Head
     count: int
     inputs: NDArray[Any] | None = None
-    """Their embeddings, or their images if the learner takes those."""
+    """These are the test embeddings, or the test images if the learner takes images."""
     domains: Integers | None = None
-    """Their domains, which only the baselines that are told them may read."""
+    """These are the test examples' domains. Only baselines that are told them may read them."""
     _remembered: dict[bytes, Floats] = field(default_factory=dict)
 
     def classify(self, table: Prototypes) -> Answers:
@@ -142,18 +142,18 @@ class Queries:
 
 
 class Score(NamedTuple):
-    """NaN where there is nothing to test."""
+    """A score holds one client's test results. A value is NaN where there is nothing to test."""
 
     base: float
     field: float
-    """On the field classes that anyone has seen."""
+    """This is the accuracy on the field classes that any client has seen."""
     known_field: float = math.nan
-    """On those that this peer has heard of."""
+    """This is the accuracy on the field classes that this client has heard of."""
     cross_entropy: float = math.nan
-    """The mean of that on base classes, and on the field classes that this peer has heard of."""
+    """This averages the loss on base classes and the loss on the field classes known here."""
     pool: float = math.nan
     by_domain: tuple[float, ...] = ()
-    """`field` is their mean."""
+    """These are the accuracies in each domain, whose mean is `field`."""
 
     @property
     def accuracy(self) -> float:
@@ -170,7 +170,7 @@ def mean_of_defined(*values: float) -> float:
 
 
 class Point(NamedTuple):
-    """One evaluation, and one row of metrics.csv. An undefined accuracy is NaN."""
+    """This is one evaluation, and one row of metrics.csv. An undefined accuracy is NaN."""
 
     time: float
     bytes: int
@@ -193,26 +193,26 @@ class Point(NamedTuple):
 
 class MetricSetup(NamedTuple):
     classes: int
-    """Field classes are numbered from 0 to this, less one. Base classes follow them."""
+    """This is the number of field classes. They count from 0, and base classes follow them."""
     labels: Integers
-    """The true class of each test example."""
+    """This is the true class of each test example."""
     options: Any = None
 
 
 class ClientView(NamedTuple):
-    """One client at one evaluation. A metric must change nothing in it."""
+    """This is one client at one evaluation. A metric must change nothing in it."""
 
     time_us: int
     address: int
     prototypes: Prototypes
     predictions: Integers
-    """The class that the client gives each test example, or −1 for none."""
+    """This is the class that the client gives each test example, or −1 for none."""
     peer: Any
     learner: Any
 
 
 class Metric(Plugin):
-    """Measures something of each evaluated client, for a column of the results. It has no state."""
+    """A metric measures each evaluated client, for a column of the results. It has no state."""
 
     setup: MetricSetup
 
@@ -226,14 +226,14 @@ class Metric(Plugin):
 
 
 class ClassesKnown(Metric):
-    """Counts the field classes of which a client has an example."""
+    """This metric counts the field classes of which a client has an example."""
 
     def measure(self, client: ClientView) -> Mapping[str, float]:
         return {"classes_known": int(np.count_nonzero(client.prototypes.counts))}
 
 
 class WorstClass(Metric):
-    """Finds a client's accuracy on the tested class that it gets wrong most often."""
+    """This metric finds a client's accuracy on the tested class that it gets wrong most often."""
 
     def measure(self, client: ClientView) -> Mapping[str, float]:
         sizes = np.bincount(labels := self.setup.labels)
@@ -242,7 +242,7 @@ class WorstClass(Metric):
 
 
 def total_counters(counters: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """Sum them by name. `fsum` gives one sum in any order, and so on any number of actors."""
+    """Sum counters by name. `fsum` gives one sum in any order, and so on any number of actors."""
     parts: dict[str, list[float]] = {}
     for name, value in counters:
         parts.setdefault(name, []).append(value)

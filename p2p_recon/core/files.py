@@ -27,7 +27,7 @@ def read_bytes(path: Path, *, max_bytes: int, key: str | None = None) -> bytes:
 
 
 def decode_text(raw: bytes, encoding: str = "utf-8", errors: str = "strict") -> str:
-    """A byte-order mark overrules the encoding, and every line end becomes a newline."""
+    """Decode text, making every line end a newline. A byte-order mark overrules the encoding."""
     text: str
     text, _ = webencodings.decode(
         raw, webencodings.Encoding(encoding, codecs.lookup(encoding)), errors
@@ -70,7 +70,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_scratch_files(folder: Path, names: Collection[str]) -> None:
-    """Those of a writer that was killed."""
+    """Remove the scratch copies of these files that a killed writer left behind."""
     for path in folder.glob(f".{'[0-9a-f]' * 2 * _SCRATCH_BYTES}-*"):
         if path.name.partition("-")[2] in names:
             path.unlink(missing_ok=True)
@@ -82,20 +82,20 @@ def write_text(path: Path, text: str) -> None:
 
 
 def bundled_folder(name: str) -> Path:
-    """Such as `scenarios`: inside an installed package, or beside it in a checkout."""
+    """Find a folder such as `scenarios`, in the installed package or beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     installed = package / "_bundled" / name
     return installed if installed.is_dir() else package.parent / name
 
 
 def bundled_files(folder: str) -> dict[str, Path]:
-    """The data files of a bundled folder by name, without its scripts and its README."""
+    """Return the data files of a bundled folder by name, without its scripts and its README."""
     paths = sorted(bundled_folder(folder).glob("*.*"))
     return {path.stem: path for path in paths if path.suffix not in (".py", ".md")}
 
 
 def find_bundled(folder: str, given: Path) -> Path | None:
-    """The bundled file that `NAME`, `NAME.suffix` or `folder/NAME.suffix` stands for."""
+    """Find the bundled file that `NAME`, `NAME.suffix` or `folder/NAME.suffix` stands for."""
     path = bundled_files(folder).get(given.stem)
     if path and given.parent in (Path(), Path(folder)) and given.suffix in ("", path.suffix):
         return path
@@ -103,7 +103,7 @@ def find_bundled(folder: str, given: Path) -> Path | None:
 
 
 def find_file(kind: str, given: str, folder: Path = Path()) -> Path:
-    """A path from `folder`, or else the bundled `scenario` or `sweep` of that name."""
+    """Find a file relative to `folder`, or else the bundled scenario or sweep of that name."""
     path = folder / given
     if path.exists() and not path.is_dir():
         return path

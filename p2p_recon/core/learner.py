@@ -34,41 +34,41 @@ from p2p_recon.core.workload import Dataset, Mission, Task, TaskSchedule
 
 
 class LearnerSetup(NamedTuple):
-    """What a learner knows before anything has happened."""
+    """This holds what a learner knows before anything has happened."""
 
     address: int
     seed: int
     classes: int
-    """Field classes are numbered from 0 to this, less one. Base classes follow them."""
+    """This is the number of field classes. They count from 0, and base classes follow them."""
     dimension: int
     incarnation: int = 0
     options: Any = None
     prepared: Any = None
-    """Whatever the class's `prepare` returned."""
+    """This is whatever the learner's `prepare` returned."""
     device: str = "cpu"
     schedule: TaskSchedule | None = None
     is_aggregator: bool = False
 
 
 class Deployment(NamedTuple):
-    """What there is before deployment, for a learner to `prepare` from."""
+    """This holds what there is before deployment, for a learner to `prepare` from."""
 
     dataset: Dataset
     embeddings: Floats
-    """There is one for every row of the data set. A fair learner reads only the base classes'."""
+    """Every row of the data set has an embedding. A fair learner reads only the base classes'."""
     weights: Arrays | None
-    """The backbone's weights, if the data has images."""
+    """These are the backbone's weights, if the data has images."""
     options: Any
     scenario: Any
 
 
 class Learner(Plugin, Stateful):
-    """One client's learner. As it stands, it keeps the mean embedding of each class."""
+    """A learner turns one client's examples into knowledge. By default it keeps class means."""
 
     setup: LearnerSetup
     traits = Traits(gives=("means", "batch means", "embeddings"))
     takes_images: ClassVar[bool] = False
-    """If true, it runs a network of its own, and its missions and queries aren't embedded."""
+    """If true, the learner runs its own network, and its missions and queries aren't embedded."""
     pretrains_on_all_classes: ClassVar[bool] = False
     """If true, `prepare` gets weights that no real fleet could have, for an upper bound."""
 
@@ -83,7 +83,7 @@ class Learner(Plugin, Stateful):
 
     @property
     def table_size(self) -> int:
-        """The number of means that the protocol carries, each as if it were a class."""
+        """Return the number of means that the protocol carries, each as if it were a class."""
         return self.setup.classes
 
     def observe(self, mission: Mission, known: Callable[[], Prototypes]) -> Mission | None:
@@ -131,7 +131,7 @@ def without_means(classes: Integers, counts: Integers) -> Prototypes:
 
 
 class ModelLearner(Learner):
-    """A learner that trains a model at each mission, and shares its weights.
+    """This is a learner that trains a model at each mission, and shares its weights.
 
     By default the model is a linear head over embeddings, which starts as the nearest mean of the
     base classes.
@@ -139,11 +139,11 @@ class ModelLearner(Learner):
 
     traits = Traits(("classes",), ("weights", "embeddings"), {"gossip.protocol": "central"})
     model: Saved[Model]
-    """The model that it predicts with. A protocol replaces it by what it has merged."""
+    """The learner predicts with this model. A protocol replaces it with a merged one."""
     exemplars: Saved[ExemplarMemory]
     missions: Saved[int]
     update: tuple[Model, list[Exemplar]]
-    """What the latest mission gave it to share: a model that counts only that, and exemplars."""
+    """The latest mission gave this to share: a model that counts only it, and new exemplars."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
@@ -199,7 +199,7 @@ class ModelLearner(Learner):
 
 @dataclass(frozen=True, eq=False)
 class TaskData:
-    """A client's examples of one domain, which it keeps until the next comes."""
+    """This holds a client's examples of one domain, which it keeps until the next comes."""
 
     task: Task
     inputs: NDArray[Any]
@@ -211,7 +211,7 @@ class TaskData:
 
 
 class RoundLearner(Learner):
-    """A learner that meets one domain after another, and trains on each for some rounds.
+    """This learner meets one domain after another, and trains on each for some rounds.
 
     It keeps a pool of models by identity, and clients average those that have the same one.
     """
@@ -228,13 +228,13 @@ class RoundLearner(Learner):
     initial: Model
     pool: Saved[dict[int, Model]]
     identity: Saved[int]
-    """The identity of the model that is being trained."""
+    """This is the identity of the model that is being trained."""
     is_carried_over: Saved[bool]
-    """If that model had another identity, no average from before this task may replace it."""
+    """If true, the model had another identity, so no average from before this task replaces it."""
     counts: Saved[Integers]
-    """The number of examples of each class that the client has seen for itself."""
+    """This is the number of examples of each class that the client has seen for itself."""
     work: Saved[TaskData | None]
-    """This is None between one task's end and the next task."""
+    """This holds the current task's examples, and is None between tasks."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
@@ -259,7 +259,7 @@ class RoundLearner(Learner):
         self.pool[self.identity] = model
 
     def begin(self, work: TaskData) -> bool:
-        """Choose the model for a task that has just come. False leaves the task out."""
+        """Choose the model for a task that has just come. Return False to skip the task."""
         return True
 
     @abstractmethod

@@ -12,20 +12,20 @@ import psutil
 from threadpoolctl import ThreadpoolController
 
 RARE_COLLECTIONS = (200_000, 50, 50)
-"""A fleet is millions of objects that make no cycles, which Python would search again and again."""
+"""These thresholds make garbage collection rare, since a fleet is millions of acyclic objects."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _CGROUP = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """The machine's, or fewer where the process is pinned or its container has a CPU quota."""
-    import joblib  # Slow to import, and an actor has no use for it.
+    """Count the machine's cores, or fewer if the process is pinned or has a CPU quota."""
+    import joblib  # It is slow to import, and an actor has no use for it.
 
     return int(joblib.cpu_count())
 
 
 def free_memory() -> float:
-    """The machine's, or less where a container or `ulimit -v` sets a limit."""
+    """Return the machine's free bytes, or fewer if a container or `ulimit -v` sets a limit."""
     free: float = psutil.virtual_memory().available
     process = psutil.Process()
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
@@ -37,7 +37,7 @@ def free_memory() -> float:
 
 
 def blas_threads(most: int) -> AbstractContextManager[object]:
-    """BLAS counts the machine's cores, and knows nothing of a container's quota."""
+    """Limit BLAS's threads, since it counts the machine's cores and ignores a container's quota."""
     pools = ThreadpoolController().select(user_api="blas")
     limit: AbstractContextManager[object]
     limit = pools.limit(limits=min([most, *(pool["num_threads"] for pool in pools.info())]))
@@ -56,7 +56,7 @@ def rare_collections() -> Iterator[None]:
 
 @contextmanager
 def reused_memory() -> Iterator[None]:
-    """glibc maps each large block afresh, and the page faults double a training step's time."""
+    """Make glibc reuse large blocks, since mapping each afresh doubles a training step's time."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return
@@ -65,7 +65,7 @@ def reused_memory() -> Iterator[None]:
     libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     try:
         yield
-    finally:  # To where glibc itself moves them in a program that frees large blocks.
+    finally:  # glibc itself reaches these values in a program that frees large blocks.
         libc.mallopt(_M_MMAP_MAX, 65_536)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
@@ -73,5 +73,5 @@ def reused_memory() -> Iterator[None]:
 
 
 def can_keep_ray_private() -> bool:
-    """That takes a HOME of its own and a symbolic link, and Windows has neither to give."""
+    """Say whether Ray can be kept private. That needs HOME and symlinks, which Windows lacks."""
     return sys.platform in ("linux", "darwin")

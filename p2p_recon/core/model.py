@@ -15,16 +15,16 @@ from p2p_recon.core.streams import derive_seed, digest
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A linear head and the layers under it, as plain arrays that can be sent and averaged."""
+    """A model is a linear head and the layers under it, as arrays that can be sent and averaged."""
 
     weights: Arrays
-    """The tensors of the layers under the head, and of any other part, by name."""
+    """These are the tensors of the layers under the head, and of any other part, by name."""
     classes: Integers
-    """The classes that the head has a row for, in rising order."""
+    """These are the classes that the head has a row for, in rising order."""
     head: Floats
     """Each class's row holds its weights and then its bias."""
     counts: Integers
-    """The number of observations of each class that the model was trained on."""
+    """This counts the observations of each class that the model was trained on."""
 
     @cached_property
     def key(self) -> bytes:
@@ -34,7 +34,7 @@ class Model:
         return features @ self.head[:, :-1].T + self.head[:, -1]
 
     def with_classes(self, labels: Integers) -> Self:
-        """A class that is new gets a row of zeros."""
+        """Return a model that also has these classes. Each new class gets a row of zeros."""
         classes = np.union1d(self.classes, labels)
         head = np.zeros((len(classes), self.head.shape[1]), dtype=np.float32)
         counts, old = np.zeros(len(classes), dtype=np.int64), classes.searchsorted(self.classes)
@@ -42,7 +42,7 @@ class Model:
         return replace(self, classes=classes, head=head, counts=counts)
 
     def pack(self, codecs: Codecs) -> tuple[list[int], list[int], list[bytes]]:
-        """Each tensor is one vector to the codec, in the order of their names; the head is last."""
+        """Return the classes, counts and encoded tensors, in order of name with the head last."""
         tensors = [*(self.weights[name] for name in self.learnt), self.head]
         packed = [codecs[tensor.size].encode(tensor) for tensor in tensors]
         return self.classes.tolist(), self.counts.tolist(), packed
@@ -61,7 +61,7 @@ class Model:
 
     @property
     def learnt(self) -> list[str]:
-        """The names of the tensors that travel: all but batch norm's counters."""
+        """List the names of the tensors that travel: all but batch norm's counters."""
         return sorted(name for name, array in self.weights.items() if array.dtype.kind == "f")
 
 
@@ -82,7 +82,7 @@ def weighted_mean(parts: Sequence[tuple[float, Model]]) -> Model:
 
 
 def average(updates: Sequence[Model], old: Model) -> Model:
-    """The updates' plain mean. A row of the head is that of those that have it, or else the old."""
+    """Average the updates equally. Each head row averages those that have it, or is kept."""
     classes = np.unique(np.concatenate([model.classes for model in (old, *updates)]))
     old, *whole = (model.with_classes(classes) for model in (old, *updates))
     holders = np.sum([np.isin(classes, model.classes) for model in updates], axis=0)[:, None]
@@ -96,6 +96,8 @@ def average(updates: Sequence[Model], old: Model) -> Model:
 
 
 class Exemplar(NamedTuple):
+    """An exemplar is a labelled image that is kept for replay."""
+
     label: int
     id: int
     pixels: bytes
@@ -112,7 +114,7 @@ def as_examples(exemplars: Sequence[Exemplar], shape: Sequence[int]) -> tuple[Im
 
 @dataclass(frozen=True, eq=False)
 class ExemplarMemory:
-    """iCaRL's memory of images, with an equal number of each class. It never changes.
+    """This is iCaRL's immutable memory of images, with an equal number of each class.
 
     A class keeps the images whose ids have the lowest hashes. So peers that have been given the
     same images keep the same ones, in any order, and no message need say which to drop.
@@ -141,14 +143,14 @@ class ExemplarMemory:
 
 @dataclass(frozen=True, eq=False)
 class InitialModel:
-    """What the clients of a learner with a model are given before deployment, for no bytes."""
+    """The clients of a learner with a model are given this before deployment, for no bytes."""
 
     model: Model
     input_shape: tuple[int, ...]
-    """The shape of one image, or of one embedding."""
+    """This is the shape of one image, or of one embedding."""
     exemplars: ExemplarMemory = field(default_factory=ExemplarMemory)
     backbone: Any = None
-    """The scenario's `backbone` section, if the model's layers are that network's."""
+    """This is the scenario's `backbone` section, if the model's layers are that network's."""
     device: str = "cpu"
 
     @property

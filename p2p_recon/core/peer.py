@@ -30,40 +30,40 @@ _BUILT_IN_CODECS = cache(lambda name: Codecs(CODECS.built_in_class(name)))
 
 @dataclass(frozen=True, slots=True)
 class PeerSetup:
-    """What a peer knows before anything has happened."""
+    """This holds what a peer knows before anything has happened."""
 
     address: int
     seed: int
     classes: int
-    """Field classes are numbered from 0 to this, less one."""
+    """This is the number of field classes, which count from 0."""
     dimension: int
     every_us: int
-    """The time between beats."""
+    """This is the time between beats."""
     incarnation: int = 0
     """This rises each time that the peer starts again without its memory."""
     codec_name: str = "float32"
     budget: Budget | None = None
-    """What a client may send. An aggregator is told it, but isn't held to it."""
+    """This caps what a client may send. An aggregator is told it, but isn't held to it."""
     growth: float | Literal["auto"] = "auto"
     exchange: Literal["push", "pull", "both"] = "push"
     fanout: int | Literal["all", "auto"] = "auto"
     options: Any = None
-    """The values of the class's `Options`."""
+    """These are the values of the class's `Options`."""
     learner: Any = field(default=None, compare=False, repr=False)
     """This client's `Learner`, which has seen each mission before the peer does."""
     codecs: Codecs | None = field(default=None, compare=False, repr=False)
-    """The scenario's codec for vectors of any dimension, as `codecs[dimension]`."""
+    """This is the scenario's codec for vectors of any dimension, as `codecs[dimension]`."""
     host_cache: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
     wants_contributions: bool = False
-    """Whether the head reads the `contributions` of the peer's prototypes."""
+    """If true, the head reads the `contributions` of the peer's prototypes."""
     is_private: bool = False
-    """Whether missions hold batches' means in place of embeddings, as with `privacy`."""
+    """If true, missions hold batches' means in place of embeddings, as with `privacy`."""
     pacing_span_us: int | None = None
-    """With `gossip.every: auto`, the time over which a total budget should be spread."""
+    """With `gossip.every: auto`, a total budget should be spread over this time."""
 
     @property
     def codec(self) -> Codec:
-        """The codec for one prototype."""
+        """Return the codec for one prototype."""
         codecs = _BUILT_IN_CODECS(self.codec_name) if self.codecs is None else self.codecs
         return codecs[self.dimension]
 
@@ -80,38 +80,38 @@ class PeerSetup:
 
 @dataclass(slots=True)
 class LinkView:
-    """What a socket would tell of an outgoing link."""
+    """A link view tells a peer what a socket would tell it about an outgoing link."""
 
     round_trip_us: int
-    """The longest that a short message and its answer take, if neither has to queue."""
+    """A short message and its answer take at most this long, if neither has to queue."""
     bandwidth_bit_s: int
     free_at_us: int = 0
-    """When the bytes sent so far will have left."""
+    """The bytes sent so far will have left by this time."""
 
 
 Outgoing: TypeAlias = tuple[int, bytes, int, int]
-"""A neighbour, a payload, and the bytes of that which are vectors and which are ids."""
+"""An outgoing message is a neighbour, a payload, and its bytes of vectors and of ids."""
 
 
 @dataclass(slots=True)
 class Step:
-    """The time and the links at one input, and the place for the peer's outputs."""
+    """A step gives a peer the time and its links at one input, and collects its outputs."""
 
     now_us: int
     links: Mapping[int, LinkView]
-    """The neighbours that can be sent to now."""
+    """These are the links that are up now, by neighbour."""
     budget_left: float = math.inf
-    """The bytes that can be sent now. Each `send` lowers it."""
+    """The peer can send this many bytes now. Each `send` lowers it."""
     messages: list[Outgoing] = field(default_factory=list)
     timers: list[tuple[int, int]] = field(default_factory=list)
     duplicate_bytes: int = 0
 
     def is_sending(self, neighbour: int) -> bool:
-        """Whether earlier messages to this neighbour are still queued."""
+        """Say whether earlier messages to this neighbour are still queued."""
         return self.links[neighbour].free_at_us > self.now_us
 
     def send(self, neighbour: int, payload: bytes, *, vectors: int = 0, ids: int = 0) -> None:
-        """`vectors` and `ids` say how many of the bytes are those. The rest count as control.
+        """Send a payload. `vectors` and `ids` count its bytes of each; the rest count as control.
 
         A message that is over `budget_left` waits for a rate, and is withheld under a total.
         """
@@ -140,7 +140,7 @@ class Step:
 
 
 class Peer(Plugin, Stateful):
-    """Says what a client sends, to whom and when. It ignores inputs that it has no method for."""
+    """A peer decides what a client sends, to whom and when. Unhandled inputs are ignored."""
 
     setup: PeerSetup
     traits = Traits(needs=("means",))
@@ -149,13 +149,13 @@ class Peer(Plugin, Stateful):
     delivers_everything: ClassVar[bool] = True
     """If false, the fault check demands every class in the end, but not every example."""
     ignores: ClassVar[tuple[str, ...]] = ()
-    """The `gossip` keys that make no difference to it. A run notes any of them that is set."""
+    """These `gossip` keys make no difference to the protocol. A run notes any that is set."""
     aggregator: ClassVar["type[Peer] | None"] = None
     """If set, the graph is a star of these peers round one peer of that class."""
 
     @classmethod
     def use_of_beats(cls, options: Any) -> BeatUse:
-        """Say when it sets a beat, so that `gossip.every` can be checked or chosen."""
+        """Say when the peer sets a beat, so that `gossip.every` can be checked or chosen."""
         return "none" if "every_us" in cls.ignores else "news"
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
@@ -182,7 +182,7 @@ class Peer(Plugin, Stateful):
         """Return what the peer knows of the field classes now, in order of class."""
 
     def predictor(self, prototypes: Prototypes) -> Callable[[Queries], Answers]:
-        """Return how it classifies the test set, which is the learner's way unless overridden."""
+        """Return the function that classifies the test set, which by default is the learner's."""
         return partial(self.setup.learner.predict, prototypes)
 
     def counters(self) -> Mapping[str, float]:
@@ -204,7 +204,7 @@ class Peer(Plugin, Stateful):
 
 
 class Beat(Stateful):
-    """A timer every `gossip.every`, at a phase of the peer's own, set only when asked for."""
+    """A beat is a timer that fires every `gossip.every`, at the peer's own phase, on request."""
 
     is_set: Saved[bool]
 
@@ -221,19 +221,19 @@ class Beat(Stateful):
             step.set_timer(step.now_us - since_last_us + self._every_us)
 
     def fired(self) -> None:
-        """Call this from `on_timer`, so that the next beat can be requested."""
+        """Allow the next beat to be requested. Call this from `on_timer`."""
         self.is_set = False
 
 
 EAGER_TRIES = 3
 LONGEST_WAIT_BEATS = 8
 PATIENCE = 10
-"""Unanswered tries, after which a peer that must save bytes takes the other for spent."""
+"""After this many unanswered tries, a peer assumes that the other has spent its budget."""
 
 
 @dataclass(slots=True)
 class Retry:
-    """Ask until answered: on every beat at first, then after 2, 4 and at most 8 beats.
+    """A retry paces a request: on every beat at first, then after 2, 4 and at most 8 beats.
 
     It never asks while an answer could still be on its way, or while the link is still sending.
     """
@@ -243,7 +243,7 @@ class Retry:
     answer_due_us: int = 0
 
     def take_turn(self, step: Step, neighbour: int) -> bool:
-        """Call once a beat while there is something to ask. True means ask now."""
+        """Say whether to ask now. Call this once per beat while there is something to ask."""
         if step.now_us <= self.answer_due_us or step.is_sending(neighbour):
             return False
         if self.beats_to_skip:
@@ -260,7 +260,7 @@ class Retry:
         return self.unanswered >= PATIENCE
 
     def expect_answer(self, step: Step, neighbour: int, size: int = 0) -> None:
-        """`size` is the bytes of a long question or answer."""
+        """Note when an answer is due. `size` is the bytes of a long question or answer."""
         link = step.links[neighbour]
         # A tenth more allows for the time that two short messages take to send.
         self.answer_due_us = step.now_us + link.round_trip_us * 11 // 10

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 
 class Traits(NamedTuple):
-    """What a plug-in needs of the others and gives to them, in words such as `means`.
+    """This says what a plug-in needs of the others and gives to them, in words such as `means`.
 
     A run is refused unless something gives every word that is needed.
     """
@@ -19,13 +19,13 @@ class Traits(NamedTuple):
     needs: tuple[str, ...] = ()
     gives: tuple[str, ...] = ()
     defaults: Mapping[str, object] = {}
-    """The values that it implies for scenario keys that aren't given, by their dotted names."""
+    """The plug-in implies these values for scenario keys that aren't given, by dotted name."""
     variants: tuple[type, ...] = ()
-    """Other classes of the same protocol. A run takes the first that suits its learner."""
+    """These are the protocol's other classes. A run takes the first that suits its learner."""
 
 
 class Plugin(ABC):
-    """The base of the six interfaces. The values of a nested dataclass `Options` are in `setup`."""
+    """This is the base of the six interfaces. The values of a nested `Options` are in `setup`."""
 
     traits: ClassVar[Traits] = Traits()
 
@@ -39,24 +39,24 @@ def option(default: Any, description: str = "", *, key: str | None = None) -> An
 
 
 def traits_of(plugin: type) -> Traits:
-    """A protocol may use the name `traits` for something of its own, which is passed over."""
+    """Return a class's `Traits`, skipping any attribute `traits` that is something else."""
     found = (vars(base).get("traits") for base in plugin.__mro__)
     return next(each for each in found if isinstance(each, Traits))
 
 
 class Kind(NamedTuple):
-    """One of the six interfaces, with the scenario keys that choose and configure a class of it."""
+    """A kind is one of the six interfaces, with the keys that choose and configure its class."""
 
     noun: str
     interface: str
     key: str
     options_key: str
     built_in: dict[str, str]
-    """The classes by name, as paths that are imported on first use. The first is the default."""
+    """This maps names to class paths, which are imported on first use. The first is the default."""
 
     @property
     def group(self) -> str:
-        """The group of entry points in which an installed package offers its own."""
+        """Return the entry-point group in which installed packages offer plug-ins of this kind."""
         return f"p2p_recon.{self.noun}s"
 
     @property
@@ -145,7 +145,7 @@ def is_built_in(plugin: type) -> bool:
 
 
 class Culprit(NamedTuple):
-    """The method of a user's plug-in in which an error arose, and the user's frames from there."""
+    """This names the user's method in which an error arose, with the user's frames from there."""
 
     method: str
     frames: str

@@ -10,13 +10,13 @@ from rich import progress
 from rich.console import Console
 
 Update: TypeAlias = Callable[[float, str], None]
-"""Takes the share of the work that is done, from 0 to 1, and a short status."""
+"""An update takes the share of the work that is done, from 0 to 1, and a short status."""
 
 _LOG_EVERY_S = 5.0
 
 
 def roughly(seconds: float) -> str:
-    """A time that is only an estimate."""
+    """Format a duration that is only an estimate."""
     if seconds < 90:
         return f"{math.ceil(seconds)} s"
     hours, minutes = divmod(round(seconds / 60), 60)

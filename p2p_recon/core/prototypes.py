@@ -1,6 +1,7 @@
-"""Prototypes, and the rule that merges them.
+"""Prototypes, the examples behind them, and the vector space in which peers hold them.
 
-Both are then plain means, so every protocol merges, patches and encodes them with no more code.
+With variances, a vector holds an embedding and its squares. Both average as plain means, so every
+protocol merges, patches and encodes them with no more code.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,21 +19,21 @@ MAX_COUNT = 2**53
 
 @dataclass(frozen=True, eq=False)
 class Prototypes:
-    """One row a prototype: its class, its mean embedding, and the examples behind it."""
+    """A table has one row per prototype: its class, its mean embedding, and its example count."""
 
     classes: Integers
     means: Floats
     counts: Integers
     contributions: "Prototypes | None" = None
-    """The batches' means that these were merged from, several a class. Some heads read them."""
+    """These are the batch means that were merged, several per class. Some heads read them."""
     clusters: "Prototypes | None" = None
-    """Several prototypes per class that these merge, numbered cluster × classes + class."""
+    """These are finer prototypes, several per class, numbered cluster × classes + class."""
     residuals: "Sequence[Residuals]" = ()
-    """The spread in each mission that the holder saw for itself. Some heads read it."""
+    """These give the spread in each mission that the client saw itself. Some heads read them."""
 
     @classmethod
     def of_examples(cls, classes: Integers | Sequence[int], embeddings: Floats) -> Self:
-        """The plain mean of each class, taking every row as one example."""
+        """Compute the plain mean of each class, taking every row as one example."""
         classes = np.asarray(classes, dtype=np.int64)
         order = np.argsort(classes, kind="stable")
         present, starts, counts = np.unique(classes[order], return_index=True, return_counts=True)
@@ -44,7 +45,7 @@ class Prototypes:
 
     @classmethod
     def of_rows(cls, rows: Mapping[int, tuple[Floats, int]], dimension: int) -> Self:
-        """From the mean and the count of each class."""
+        """Build a table from the mean and the count of each class."""
         classes = sorted(rows)
         return cls(
             np.array(classes, dtype=np.int64),
@@ -67,7 +68,7 @@ class Prototypes:
 
 
 class Residuals(NamedTuple):
-    """Some examples, each less the mean of its class among them."""
+    """Residuals are examples minus their class means, with their degrees of freedom."""
 
     offsets: Floats
     freedom: int
@@ -80,26 +81,31 @@ class Residuals(NamedTuple):
 
     @classmethod
     def of_contributions(cls, parts: Prototypes, merged: Prototypes) -> Self:
-        """The mean of n examples has 1/n of their covariance, so its offset counts n times."""
+        """Estimate residuals from batch means, weighting a mean of n examples n times.
+
+        That is because such a mean has 1/n of their covariance.
+        """
         offsets = parts.means - merged.means[merged.classes.searchsorted(parts.classes)]
         freedom = len(parts.classes) - len(np.unique(parts.classes))
         return cls(offsets * np.sqrt(parts.counts)[:, None], freedom)
 
 
 def centre_of(vectors: Floats) -> Floats:
-    """Their mean, or the origin if there are none."""
+    """Return the vectors' mean, or the origin if there are none."""
     centre: Floats = vectors.sum(0, np.float64) / max(1, len(vectors))
     return centre
 
 
 class Projection(NamedTuple):
+    """A projection maps embeddings onto their first principal components."""
+
     centre: Floats
     axes: Floats
-    """Orthonormal rows, so that distances along them are kept."""
+    """The rows are orthonormal, so that distances along them are kept."""
 
     @classmethod
     def fit(cls, examples: Floats, dimension: int) -> Self:
-        """The directions in which the examples vary most: their principal components."""
+        """Find the examples' principal components, the directions in which they vary most."""
         import scipy.linalg  # Actors only apply a projection, and start sooner without this.
 
         centre = examples.mean(axis=0, dtype=np.float64)
@@ -116,10 +122,12 @@ class Projection(NamedTuple):
 
 
 class Moments(NamedTuple):
+    """This appends each embedding's scaled squares to it, so that means also carry variances."""
+
     centre: Floats
-    """Squares are taken about it, or a small variance far from 0 would be lost in rounding."""
+    """Squares are taken about this point, or a small variance far from 0 would be rounded away."""
     scale: float
-    """Brings them to the size of the means, with which they share a codec's range."""
+    """This brings the squares to the size of the means, with which they share a codec's range."""
 
     @classmethod
     def fit(cls, examples: Floats) -> Self:
@@ -131,12 +139,14 @@ class Moments(NamedTuple):
         return np.hstack([embeddings, squares], dtype=np.float32)
 
     def split(self, vectors: Floats) -> tuple[Floats, Floats]:
-        """The means, and the variances with n as the divisor."""
+        """Split vectors into their means and their variances, with n as the divisor."""
         means, squares = np.split(vectors, 2, axis=-1)
         return means, np.maximum(0, self.scale * squares - np.square(means - self.centre))
 
 
 class Space(NamedTuple):
+    """A space maps embeddings to the vectors that peers hold, by any projection and moments."""
+
     projection: Projection | None = None
     moments: Moments | None = None
 
@@ -145,7 +155,7 @@ class Space(NamedTuple):
         return vectors if self.moments is None else self.moments(vectors)
 
     def dimension(self, width: int) -> int:
-        """Of the prototype in a vector of this width."""
+        """Return the length of the prototype in a vector of this width."""
         return width if self.moments is None else width // 2
 
 
@@ -158,7 +168,7 @@ def nearest_distances(queries: Floats, means: Floats) -> Floats:
 
 
 class SeenExamples(Stateful):
-    """The distinct examples that one client has seen for itself."""
+    """This keeps the distinct examples that one client has seen for itself."""
 
     _embeddings: Saved[dict[int, dict[int, Floats]]]
 
@@ -194,7 +204,7 @@ class SeenExamples(Stateful):
         return {label: set(of_class) for label, of_class in self._embeddings.items()}
 
     def rows(self) -> dict[int, tuple[Floats, int]]:
-        """The mean and the count of each class."""
+        """Return the mean and the count of each class."""
         for label in self._embeddings.keys() - self._means.keys():
             self._means[label] = self.mean(label, self._embeddings[label])
         return {label: (self._means[label], len(ids)) for label, ids in self._embeddings.items()}

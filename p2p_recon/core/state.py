@@ -14,7 +14,7 @@ import numpy as np
 
 T = TypeVar("T")
 Saved: TypeAlias = Annotated[T, "saved"]
-"""Marks an attribute for checkpoints, as in `seen: Saved[dict[int, set[int]]]`."""
+"""This marks an attribute for checkpoints, as in `seen: Saved[dict[int, set[int]]]`."""
 State: TypeAlias = dict[str, Any]
 """A state is plain data: whatever msgpack can write, with text for keys."""
 
@@ -22,7 +22,7 @@ _ARRAY, _LONG_INTEGER, _GENERATOR = range(3)
 
 
 class Stateful:
-    """An object whose `Saved` attributes can be written out, and put back into a new one."""
+    """A stateful object's `Saved` attributes can be written out, and put back into a new one."""
 
     __slots__ = ()
     _saved_types: ClassVar[dict[str, Any]] = {}
@@ -82,7 +82,7 @@ def _description_of(owner: Any) -> tuple[list[str], list[str], Any]:
 
 
 def _is_vague(kind: Any) -> bool:
-    """Without its items' types, a list couldn't be told from a tuple when it is read back."""
+    """Say whether a type omits its items' types, without which lists can't be told from tuples."""
     if get_origin(kind) is np.ndarray or get_origin(kind) is np.typing.NDArray:
         return False
     return kind in (Any, object, dict, list, set, tuple) or any(map(_is_vague, get_args(kind)))

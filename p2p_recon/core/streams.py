@@ -20,7 +20,7 @@ def derive_seed(seed: int, *name: str | int) -> int:
 
 
 class Stream(Stateful):
-    """The random numbers of one seed and name."""
+    """A stream gives the random numbers of one seed and name."""
 
     __slots__ = ("_key", "draws")
     draws: Saved[int]
@@ -30,21 +30,21 @@ class Stream(Stateful):
         self.draws = 0
 
     def below(self, bound: int) -> int:
-        """An integer from 0 to `bound` − 1."""
+        """Draw an integer from 0 to `bound` − 1."""
         self.draws += 1
         if bound == 1:
             return 0
         return xxhash.xxh3_64_intdigest(self.draws.to_bytes(8, "little"), self._key) * bound >> 64
 
     def uniform(self) -> float:
-        """From 0 up to, but not including, 1."""
+        """Draw a number from 0 up to, but not including, 1."""
         self.draws += 1
         bits = xxhash.xxh3_64_intdigest(self.draws.to_bytes(8, "little"), self._key)
         return (bits >> 11) / 2**53
 
     def chance(self, probability: float) -> bool:
         if not probability:
-            self.draws += 1  # So that later draws are the same as with a small probability.
+            self.draws += 1  # This keeps later draws the same as with a small probability.
             return False
         return self.uniform() < probability
 

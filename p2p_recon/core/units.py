@@ -38,14 +38,14 @@ def split_quantity(value: object, example: str) -> tuple[Decimal, str]:
 
 
 def spelt_out(value: object) -> object:
-    """`2e3` as `2000`, for a key that takes a whole number. Anything else stays as it is."""
+    """Rewrite `2e3` as `2000`, for a key that takes a whole number. Leave anything else alone."""
     if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", value):
         return f"{Decimal(value):f}"
     return value
 
 
 def parse_duration(value: object) -> int:
-    """Whole microseconds, which are the simulator's ticks."""
+    """Parse a duration into whole microseconds, which are the simulator's ticks."""
     if isinstance(value, timedelta):
         value = f"{value // timedelta(microseconds=1)}us"
     number, unit = split_quantity(value, "20ms, 1.5s or 10min")
@@ -69,7 +69,7 @@ def format_duration(duration_us: int) -> str:
 
 
 def bits_in(unit: str, *, per_second: bool) -> int | None:
-    """`b` is a bit and `B` a byte; `k` is 1,000 and `Ki` 1,024. None for any other kind of unit."""
+    """Return the bits in a unit of data, or None. `b` is a bit, `B` a byte, and `Ki` 1,024."""
     match = _DATA_UNIT.fullmatch(unit)
     if not match or bool(match[3]) != per_second:
         return None
@@ -79,13 +79,13 @@ def bits_in(unit: str, *, per_second: bool) -> int | None:
 
 
 def with_prefix(count: int, unit: str) -> str:
-    """Exactly, with the largest prefix that allows that."""
+    """Format a count exactly, with the largest prefix that allows that."""
     prefix = next(prefix for prefix, size in _PREFIXES.items() if (count or 1) % size == 0)
     return f"{count // _PREFIXES[prefix]}{prefix}{unit}"
 
 
 def parse_bandwidth(value: object) -> int:
-    """Bits a second."""
+    """Parse a bandwidth into bits per second."""
     number, unit = split_quantity(value, "1Mbit/s or 125kB/s")
     if (bits := bits_in(unit, per_second=True)) is None:
         raise ValueError("needs a unit of bits or bytes a second, as in 1Mbit/s or 125kB/s")
@@ -95,7 +95,7 @@ def parse_bandwidth(value: object) -> int:
 
 
 def parse_size(value: object) -> int:
-    """In bytes."""
+    """Parse a size into bytes."""
     number, unit = split_quantity(value, "16GB")
     bits = bits_in(unit, per_second=False) if unit else None
     if bits is None or number * bits < 8:
@@ -121,12 +121,12 @@ def parse_fraction(value: object) -> float:
 
 
 def parse_distance(value: object) -> float:
-    """Metres."""
+    """Parse a distance into metres."""
     return _scaled(value, {"m": 1, "km": 1000}, "250m or 1.5km")
 
 
 def parse_speed(value: object) -> float:
-    """Metres a second."""
+    """Parse a speed into metres per second."""
     return _scaled(value, {"m/s": 1, "km/h": 1 / 3.6}, "10m/s or 36km/h")
 
 
@@ -138,7 +138,7 @@ def _scaled(value: object, scales: dict[str, float], example: str) -> float:
 
 
 def byte_scale(size: float) -> tuple[str, int]:
-    """The unit that suits a size, and the bytes in one of it."""
+    """Return the unit that suits a size, and the bytes in one of it."""
     prefix = next((prefix for prefix, scale in _PREFIXES.items() if size >= scale), "")
     return f"{prefix}B", _PREFIXES[prefix]
 
@@ -149,7 +149,7 @@ def format_bytes(size: float) -> str:
 
 
 def text_of(name: object) -> str:
-    """A client's name as a scenario writes it, whether its numbers are Python's or numpy's."""
+    """Format a client's name as a scenario writes it, even if it holds numpy's numbers."""
     return str(_with_plain_numbers(name))
 
 
@@ -167,12 +167,12 @@ def as_lines(rows: list[tuple[str, str]]) -> str:
     return "\n".join(f"{name:<12} {text}" for name, text in rows)
 
 
-UNIX_SECONDS_FROM = 3e8  # 1979: nothing that counts from its own start runs for nine years.
+UNIX_SECONDS_FROM = 3e8  # This is 1979. No trace that counts from 0 runs for nine years.
 UNIX_MILLISECONDS_FROM = 3e11
 
 
 def parse_date(text: str) -> tuple[float, bool]:
-    """An ISO date's Unix time, and whether it has a zone. If not, it is taken as UTC."""
+    """Return an ISO date's Unix time, and whether it has a zone. Without one it is taken as UTC."""
     padded = re.sub(r"(?<=[- T])(\d)(?=[- T:]|$)", r"0\1", text.replace("/", "-"))
     date = datetime.fromisoformat(padded)  # A spreadsheet writes 5:00 for 05:00.
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp(), date.tzinfo is not None
@@ -184,6 +184,8 @@ _MOST_BITS = 10**15
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """A budget caps what each client may send, as a total or as a rate."""
+
     amount: int
     unit: Literal["bytes", "bit/s", "millifloors"]
 
@@ -201,11 +203,11 @@ class Budget:
         return type(self)(self.amount * floor_bytes // 1000, "bytes")
 
     def bytes_by(self, time_us: int) -> int:
-        """All that a client may have sent by this time. What a rate leaves unspent is kept."""
+        """Return the bytes that a client may have sent by this time. Unspent rate accumulates."""
         return self.amount * time_us // (8 * SECOND_US) if self.is_rate else self.amount
 
     def time_for(self, total_bytes: int) -> float:
-        """The first time by which a client may have sent this much."""
+        """Return the first time by which a client may have sent this much."""
         if self.is_refilled:
             return -(-total_bytes * 8 * SECOND_US // self.amount)
         return 0 if total_bytes <= self.amount else math.inf
@@ -221,7 +223,7 @@ class Budget:
 
 
 def parse_budget(value: object) -> Budget:
-    """Fractions of a byte are dropped, so that the cap is never above what was asked for."""
+    """Parse a budget, dropping fractions of a byte so that the cap never exceeds the request."""
     if isinstance(value, Budget):
         return value
     number, unit = split_quantity(value, _EXAMPLES)

@@ -11,7 +11,7 @@ from types import ModuleType
 
 @contextmanager
 def importing_afresh(folders: Sequence[Path]) -> Iterator[None]:
-    """Imports in here look in these folders first, and read their files again.
+    """Make imports look in these folders first, and read their files again.
 
     So an edit takes effect, and two studies can each have a mine.py. Afterwards the program has the
     modules that it had before.
@@ -33,7 +33,7 @@ def importing_afresh(folders: Sequence[Path]) -> Iterator[None]:
 
 
 def sources_under(folders: Sequence[Path]) -> dict[str, bytes]:
-    """The files of the loaded modules, by their paths from the folder that they were found in."""
+    """Read the modules loaded from these folders, keyed by their paths relative to the folder."""
     return {
         "/".join(path.parts[-name.count(".") - 1 - (path.stem == "__init__") :]): path.read_bytes()
         for name, module in _modules_under(folders).items()
@@ -42,7 +42,7 @@ def sources_under(folders: Sequence[Path]) -> dict[str, bytes]:
 
 
 def modules_beside(kind: type) -> list[str]:
-    """The loaded modules in and under the folder of this class's source, unless it is installed."""
+    """List the loaded modules under the folder of this class's source, unless it is installed."""
     top = sys.modules.get(kind.__module__.partition(".")[0])
     if source := _source_file(top):
         folder = source.parents[hasattr(top, "__path__")]
@@ -54,13 +54,13 @@ def modules_beside(kind: type) -> list[str]:
 
 
 def loaded_outside(folders: Sequence[Path]) -> set[str]:
-    """The user's top-level modules that are loaded, and that `importing_afresh` would keep."""
+    """Return the user's loaded top-level modules that `importing_afresh` would keep."""
     loaded = {name for name, module in list(sys.modules.items()) if _source_file(module)}
     return {name.partition(".")[0] for name in loaded - _modules_under(folders).keys()}
 
 
 def is_users_file(path: str | Path) -> bool:
-    """Whether it is neither Python's, nor an installed package's, nor p2p-recon's."""
+    """Say whether a file belongs to neither Python, an installed package, nor p2p-recon."""
     if "-packages" in str(path):
         return False
     homes = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))

@@ -17,7 +17,7 @@ from p2p_recon.core.streams import digest
 
 
 class ObservationLog(NamedTuple):
-    """Observations that a table gives: of which row, and by whom or when, or both."""
+    """A log lists a table's observations: which row was seen, and by whom or when, or both."""
 
     rows: Integers
     clients: NDArray[np.str_] | None
@@ -34,33 +34,35 @@ class ObservationLog(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A data set holds labelled images or embeddings, one per row, split into training and test."""
+
     title: str
     inputs: NDArray[Any]
-    """Images, or else embeddings [n, d]."""
+    """The inputs are images, or else embeddings of the shape [n, d]."""
     ids: Ids
-    """A hash of each row's content."""
+    """Each id is a hash of its row's content."""
     names: NDArray[Any]
-    """What the source calls each row: a number or a relative path."""
+    """The source calls each row by this name, which is a number or a relative path."""
     labels: Integers
     is_test: NDArray[np.bool_]
     class_names: NDArray[Any]
     field_classes: int
     """Labels below this are field classes, and the rest are base classes."""
     quarter_turns: bool = False
-    """Whether a turned image makes a new class for pretraining."""
+    """If true, an image turned by quarter turns makes new classes for pretraining."""
     domains: Integers | None = None
-    """Each row's. With domains there are no base classes."""
+    """This gives each row's domain. With domains there are no base classes."""
     domain_names: tuple[str, ...] = ()
     observation_log: ObservationLog | None = None
     notes: tuple[str, ...] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
-    """Unreadable images, each with why."""
+    """This maps each unreadable image to the reason that it was skipped."""
     has_own_split: bool = False
-    """Whether a user's source says which rows are for testing."""
+    """If true, a user's source says which rows are for testing."""
     preprocessing: str | None = None
-    """That of a pretrained model's library, as JSON, if the images are meant for one."""
+    """This is a pretrained model's preprocessing, as JSON, if the images are meant for one."""
     awaits_resizing: bool = False
-    """Small images are kept as they are, and get that library's size as they are embedded."""
+    """If true, images are kept small, and are resized for the pretrained model when embedded."""
 
     @property
     def has_images(self) -> bool:
@@ -76,29 +78,29 @@ class Dataset:
         return len(self.class_names) - self.field_classes
 
     def floor_bytes(self, dimension: int) -> int:
-        """Bytes a client: each field prototype received once, at a byte a number."""
+        """Return the bytes for a client to receive each field prototype, at a byte per number."""
         return self.field_classes * dimension
 
     def training_rows(self, *, field: bool) -> Integers:
         return np.flatnonzero(~self.is_test & ((self.labels < self.field_classes) == field))
 
     def distinct(self, rows: Integers) -> Integers:
-        """The first row of each example among these. An example is a class and an id."""
+        """Return the first row of each example among these. An example is a class and an id."""
         examples = np.stack([self.labels[rows].astype(np.uint64), self.ids[rows]], axis=1)
         return rows[np.sort(np.unique(examples, axis=0, return_index=True)[1])]
 
     @property
     def cells(self) -> Integers:
-        """A number for each row that tells its class and its domain."""
+        """Return a number for each row that tells its class and its domain."""
         return self.labels + len(self.class_names) * (0 if self.domains is None else self.domains)
 
     @property
     def digest(self) -> str:
-        """It tells one copy of a data set from another."""
+        """Return a hash that tells one copy of a data set from another."""
         return digest({"ids": self.ids, "labels": self.cells, "is_test": self.is_test})
 
     def with_rows(self, rows: Integers) -> Self:
-        """They are in rising order."""
+        """Return a data set of only these rows, which must be in rising order."""
         columns = ["inputs", "ids", "names", "labels", "is_test"]
         columns += [] if self.domains is None else ["domains"]
         kept = {name: getattr(self, name)[rows] for name in columns}
@@ -111,7 +113,7 @@ class Dataset:
         return replace(self, **kept, observation_log=observation_log)
 
     def leaks(self) -> list[tuple[Any, Any]]:
-        """The name of each test row that training has too, under any label, and that copy's."""
+        """Pair the name of each test row that training has too, in any class, with its copy's."""
         trained = np.flatnonzero(~self.is_test)
         leaked = np.flatnonzero(self.is_test & np.isin(self.ids, self.ids[trained]))
         trained = trained[self.ids[trained].argsort(kind="stable")]
@@ -130,7 +132,7 @@ class Dataset:
 
 
 def classes_of_path(given: ArrayLike, settings: Any) -> tuple[NDArray[Any], Integers]:
-    """The classes' names, with the base classes last, and each row's label."""
+    """Return the classes' names, with the base classes last, and each row's label."""
     names, ranks = np.unique(given, return_inverse=True)
     if (base := settings.base_classes) >= len(names):
         cause = f"{base} leaves no field class: {settings.source} has {len(names)} classes"
@@ -143,7 +145,7 @@ def content_ids(contents: NDArray[Any] | list[bytes]) -> Ids:
 
 
 def places_in_class(labels: Integers) -> Integers:
-    """For each row, how many earlier rows have its label."""
+    """Count, for each row, the earlier rows that have its label."""
     order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
     places = np.empty(len(labels), dtype=np.int64)
     places[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]
@@ -155,7 +157,7 @@ def last_of_each_class(labels: Integers, count: int) -> NDArray[np.bool_]:
 
 
 def last_share_of_each(groups: Integers, share: float) -> NDArray[np.bool_]:
-    """At least one row of a group, but never all."""
+    """Mark the last share of each group's rows: at least one for a share above 0, but never all."""
     sizes = np.bincount(groups)[groups]
     counts = np.minimum(np.maximum(np.rint(share * sizes), share > 0), sizes - 1)
     return places_in_class(groups) >= sizes - counts  # type: ignore[no-any-return]
@@ -165,7 +167,7 @@ _EVALUATED_SPANS = 5
 
 
 class TaskSchedule(NamedTuple):
-    """The timetable of a run with domains, which every client knows.
+    """This is the timetable of a run with domains, which every client knows.
 
     A stage is one domain for each client: some rounds of training, then a closing round in which
     nobody trains and the last models get round. Rounds count from 0.
@@ -176,13 +178,13 @@ class TaskSchedule(NamedTuple):
     every_us: int
     domains: int
     orders: list[list[int]]
-    """The sequence of domains that each client meets."""
+    """This is the sequence of domains that each client meets."""
 
     def start_us(self, stage: int, round_: int = 0) -> int:
         return self.every_us * (1 + stage * (self.rounds + 1) + round_)
 
     def end_us(self, stage: int, round_: int | None = None) -> int:
-        """The last instant of a round, or of the stage."""
+        """Return the last instant of a round, or of the stage."""
         return self.start_us(stage, 1 + (self.rounds if round_ is None else round_)) - 1
 
     def number_at(self, time_us: int) -> int:
@@ -194,16 +196,16 @@ class TaskSchedule(NamedTuple):
 
 
 class Task(NamedTuple):
-    """One client's part in one stage."""
+    """This is one client's part in one stage."""
 
     stage: int
     domain: int
     active: tuple[int, ...]
-    """The rounds in which it trains."""
+    """The client trains in these rounds."""
 
 
 class PlannedMission(NamedTuple):
-    """Some rows of the data set that one client sees at one time."""
+    """This is some rows of the data set that one client sees at one time."""
 
     time_us: int
     client: int
@@ -213,7 +215,7 @@ class PlannedMission(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Mission:
-    """What a client has just seen, a row per example. An example is its class and its id."""
+    """A mission is what a client has just seen, one row per example, each known by class and id."""
 
     classes: Integers
     ids: Ids
@@ -225,39 +227,39 @@ class Mission:
 
 
 class RoundEvaluation(NamedTuple):
-    """One of the three evaluations that Federated Reconnaissance makes round by round."""
+    """This is one of the three evaluations that Federated Reconnaissance makes round by round."""
 
     round: int
     kind: int
     """This is the paper's Eval 0, 1 or 2."""
     time_us: int | None
-    """None is the end of the run."""
+    """A time of None stands for the end of the run."""
 
 
 class WorkloadSetup(NamedTuple):
-    """What a workload draws its missions from."""
+    """This holds what a workload draws its missions from."""
 
     clients: int
     seed: int
     every_us: int
-    """The value of `missions.every`."""
+    """This is the value of `missions.every`."""
     rows: Integers
-    """The rows that missions may hold, which are the field classes' training examples."""
+    """These are the rows that missions may hold, which are the field classes' training examples."""
     labels: Integers
-    """The class of every row of the data set."""
+    """This is the class of every row of the data set."""
     options: Any
     dataset: Dataset
     client_names: list[str]
     regions: Callable[[int], list[int]]
-    """Cuts the graph into so many connected parts, and returns each client's."""
+    """This cuts the graph into a number of connected parts, and returns each client's part."""
     points: int
-    """The value of `evaluation.points`."""
+    """This is the value of `evaluation.points`."""
     every_round: int
-    """The value of `evaluation.every_round`."""
+    """This is the value of `evaluation.every_round`."""
 
 
 class Workload(Plugin):
-    """Says who sees which examples and when. It runs once, before the simulation."""
+    """A workload decides who sees which examples and when. It runs once, before the simulation."""
 
     setup: WorkloadSetup
     traits = Traits(gives=("classes",))
