@@ -32,31 +32,33 @@ _UNGREETED = -1
 _THRIFT = 2.5
 _KEPT_FOR_ACKS = 0.1
 _ACKS_AHEAD = 32
-"""What a client keeps back: a share of a total, or bytes under a rate."""
+"""A client keeps back this share of a total, or these bytes under a rate, to acknowledge with."""
 _UPLOAD_OVERHEAD = 12
 
 
 class Upload(NamedTuple):
-    """Batches of a client's examples that have no receipt yet."""
+    """This message holds batches of a client's examples that have no receipt yet."""
 
     incarnation: Number
     batches: tuple[Batch, ...]
 
 
 class Counted(NamedTuple):
-    """The examples of one uploaded batch that the aggregator now has."""
+    """This lists the examples of one uploaded batch that the aggregator now has."""
 
     label: Label
     ids: PackedIds
 
 
 class Receipt(NamedTuple):
+    """A receipt tells a client which of its uploaded examples the aggregator has counted."""
+
     incarnation: Number
     batches: tuple[Counted, ...]
 
 
 class Merged(NamedTuple):
-    """The classes that were published after the revision `since`."""
+    """This message holds the classes that were published after the revision `since`."""
 
     incarnation: Number
     since: Number
@@ -75,7 +77,7 @@ TO_CLIENT = Messages({6: Receipt, 7: Merged})
 
 @dataclass(slots=True)
 class _Subscriber:
-    """What the aggregator knows of one client."""
+    """This holds what the aggregator knows of one client."""
 
     revision: int
     """The client has every class as it stood at this revision, or newer."""
@@ -84,7 +86,7 @@ class _Subscriber:
 
 
 class _Published(NamedTuple):
-    """A class as it stood at one revision."""
+    """This is a class as it stood at one revision."""
 
     revision: int
     examples: int
@@ -92,7 +94,7 @@ class _Published(NamedTuple):
 
 
 class Aggregator(Peer):
-    """Merges its clients' batches by the learner's rule, and publishes the means."""
+    """This merges its clients' batches by the learner's rule, and publishes the means."""
 
     _means: Saved[dict[int, Floats]]
     _counted: Saved[dict[int, set[int]]]
@@ -191,7 +193,7 @@ class Aggregator(Peer):
 
 
 class CentralClient(Peer):
-    """Uploads its examples' means until it has a receipt, and adopts what is published."""
+    """This uploads its examples' means until it has a receipt, and adopts what is published."""
 
     @dataclass(frozen=True)
     class Options:
@@ -203,7 +205,7 @@ class CentralClient(Peer):
     _unreceipted: Saved[dict[int, set[int]]]
     _merged: Saved[dict[int, tuple[Floats, int]]]
     _is_known: Saved[bool]
-    """Whether the aggregator knows of this incarnation."""
+    """If true, the aggregator knows of this incarnation."""
     _their_incarnation: Saved[int]
     _revision: Saved[int]
     _retry: Saved[Retry]
@@ -285,7 +287,7 @@ class CentralClient(Peer):
         return is_larger
 
     def _affordable(self, step: Step) -> list[tuple[int, list[int]]]:
-        """Keep some budget back, since a client that can't acknowledge is sent the same again."""
+        """List the uploads that fit the budget, saving some for the acks that stop resends."""
         batches, budget = self.setup.learner.batches, self.setup.budget
         uploads = [
             (label, batch)

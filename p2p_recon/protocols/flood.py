@@ -22,14 +22,14 @@ _PULL_BYTES = 12
 
 
 class TailRequest(NamedTuple):
-    """A request for the receiver's log from `cursor` on, if it is still that incarnation."""
+    """This requests the receiver's log from `cursor` on, if it is still that incarnation."""
 
     incarnation: Number
     cursor: Number
 
 
 class Relay(NamedTuple):
-    """Entries that were news to the sender."""
+    """This message holds entries that were news to the sender."""
 
     keys: PackedIds
     bodies: bytes
@@ -39,7 +39,7 @@ class Relay(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """The answer to a request: the sender's log up to `end`."""
+    """This message is the answer to a request: the sender's log up to `end`."""
 
     incarnation: Number
     end: Number
@@ -54,18 +54,18 @@ MESSAGES = Messages({11: TailRequest, 12: Relay, 13: Tail})
 
 
 class FloodPeer(LogPeer):
-    """Passes on each new entry at once, and asks for what it has missed if it pulls."""
+    """This peer passes on each new entry at once, and asks for what it has missed if it pulls."""
 
     @dataclass(frozen=True)
     class Options(LogPeer.Options, Selection.Options):
-        """It takes `merge`, `exchange`, `fanout` and `growth`."""
+        """The protocol takes `merge`, `exchange`, `fanout` and `growth`."""
 
     traits = LogPeer.traits._replace(gives=(*LogPeer.traits.gives, "one push"))
     needs_two_way_links = False
     _selection: Saved[Selection]
     _bytes_received: Saved[int]
     _cursors: Saved[dict[int, tuple[int, int]]]
-    """Each neighbour's incarnation, and how much of its log has been pulled."""
+    """This holds each neighbour's incarnation, and how much of its log has been pulled."""
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)

@@ -11,7 +11,7 @@ _UNUSED = ("every_us", "codec", "budget", "growth", "exchange", "fanout")
 
 
 class SilentPeer(ModelPeer):
-    """Leaves everything to a learner that keeps its own model."""
+    """This peer leaves everything to a learner that keeps its own model."""
 
     traits, needs_two_way_links, ignores = Traits(), False, _UNUSED
 
@@ -19,11 +19,11 @@ class SilentPeer(ModelPeer):
         return {}
 
     def restore(self, state: State) -> None:
-        """It has nothing to restore."""
+        """Do nothing, since this peer has no state."""
 
 
 class LoneClient(RoundClient):
-    """Follows the timetable of rounds, and adopts whatever it has trained."""
+    """This client follows the timetable of rounds, and adopts whatever it has trained."""
 
     needs_two_way_links, ignores = False, _UNUSED
 
@@ -33,7 +33,7 @@ class LoneClient(RoundClient):
 
 
 class IsolatedPeer(Peer):
-    """Keeps the plain mean of the distinct examples that its client has seen."""
+    """This peer keeps the plain mean of the distinct examples that its client has seen."""
 
     traits = Traits(needs=("means",), variants=(LoneClient, SilentPeer))
     needs_two_way_links, ignores = False, _UNUSED

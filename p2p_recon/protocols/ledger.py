@@ -19,24 +19,24 @@ from p2p_recon.protocols.log import LogPeer, Mask, Numbers, are_entries
 from p2p_recon.protocols.wire import Messages, Number, PackedIds
 
 MAX_OFFER = 1024
-"""Log entries that one exchange covers, which bounds the size of a message."""
+"""One exchange covers at most this many log entries, which bounds the size of a message."""
 DATA_US, LEAST_DATA_BYTES, MOST_DATA_BYTES = 64_000, 8_000, 1_000_000
 """Entries travel in messages that take about this long, so a short contact still carries some."""
 
 
 class Offer(NamedTuple):
-    """The keys in the next stretch of the sender's log, less those that the receiver offered."""
+    """An offer lists the keys in the next stretch of our log, less those the receiver offered."""
 
     sender_incarnation: Number
     receiver_incarnation: Number
     number: Number
     end: Number
-    """Where the stretch ends, which the receiver acknowledges once it has all of it."""
+    """The stretch ends here. The receiver acknowledges this once it has the whole stretch."""
     keys: PackedIds
 
 
 class Want(NamedTuple):
-    """The keys of one offer that its receiver lacks."""
+    """This message holds the keys of one offer that its receiver lacks."""
 
     sender_incarnation: Number
     receiver_incarnation: Number
@@ -45,7 +45,7 @@ class Want(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """Some of the entries that were wanted."""
+    """This message holds some of the entries that were wanted."""
 
     sender_incarnation: Number
     receiver_incarnation: Number
@@ -69,30 +69,30 @@ MESSAGES = Messages({1: Offer, 2: Want, 3: Entries, 4: Ack})
 
 @dataclass(slots=True)
 class _Neighbour:
-    """How far our log has got to one neighbour, and its log to us."""
+    """This says how far our log has got to one neighbour, and its log to us."""
 
     incarnation: int = 0
     is_up: bool = True
     knows_us: bool = True
-    """False after our restart until it answers. It won't send its log again unless told."""
+    """This is false from our restart until the neighbour answers. It resends only if told."""
 
-    # Our log, on its way to the neighbour.
+    # These fields track our log on its way to the neighbour.
     cursor: int = 0
     offer_end: int = 0
     offers_sent: int = 0
     offers_served: int = 0
     """Wants that answer these offers crossed our last data on the way, and are out of date."""
-    # Its log, on its way to us.
+    # These fields track the neighbour's log on its way to us.
     awaited_end: int = 0
     awaited: Numbers | None = None
-    """What we lacked of its last offer. We acknowledge once all of that has come."""
+    """We lacked these entries of its last offer, and acknowledge once all of them have come."""
     holds: Mask = field(default_factory=lambda: np.zeros(0, np.bool_))
-    """What it has offered us, and so need not be offered back."""
+    """This marks the entries that the neighbour has offered us, which need not be offered back."""
     retry: Retry = field(default_factory=Retry)
 
 
 class LedgerPeer(LogPeer):
-    """Reconciles its log with each neighbour's."""
+    """This peer reconciles its log with each neighbour's."""
 
     ignores = ("growth", "exchange", "fanout")
     _neighbours: Saved[dict[int, _Neighbour]]

@@ -27,7 +27,7 @@ from p2p_recon.protocols.wire import Batch
 
 Key: TypeAlias = int
 Example: TypeAlias = tuple[int, int]
-"""A class and an id."""
+"""An example is identified by its class and its id."""
 
 KEY_TYPE = np.dtype("<i8")
 MOST_BUNDLED_BYTES = 2_000
@@ -36,7 +36,7 @@ _CLIENT_BITS, _SEQUENCE_BITS = 20, 24
 
 
 def contribution_key(client: int, incarnation: int, sequence: int) -> Key:
-    """The limits on clients and on observations keep each part within its bits."""
+    """Build a contribution's key. The limits on clients and observations prevent overflow."""
     return (incarnation << _SEQUENCE_BITS | sequence) << _CLIENT_BITS | client
 
 
@@ -45,7 +45,7 @@ def client_of(keys: Integers) -> Integers:
 
 
 def patch_key(label: int, example: int) -> Key:
-    """It names the example and not the publisher, so a reader fetches one holder's patch only."""
+    """Build a patch's key from its example alone, so that a reader fetches only one holder's."""
     return ~(xxhash.xxh3_64_intdigest(wire.pack_ids([label, example])) >> 1)
 
 
@@ -86,7 +86,7 @@ def are_entries(keys: bytes, bodies: bytes, setup: PeerSetup) -> bool:
 
 
 class Entry:
-    """A body, read once."""
+    """An entry holds a log entry's decoded body, so that it is decoded only once."""
 
     __slots__ = ("claims", "key", "number", "rows")
 
@@ -104,7 +104,7 @@ class Entry:
 
 _STEPS = 30
 _SMOOTHING = 1e-6
-"""As a share of the median distance. It keeps a step finite where the estimate meets a point."""
+"""This share of the median distance keeps a step finite where the estimate meets a point."""
 
 
 def robust_means(contributions: Prototypes, origins: Integers) -> Floats:
@@ -127,7 +127,7 @@ def robust_means(contributions: Prototypes, origins: Integers) -> Floats:
 
 
 def geometric_median(points: Floats, weights: Floats) -> Floats:
-    """Weiszfeld's steps, from each coordinate's median, which no outlier can drag away."""
+    """Run Weiszfeld's steps from each coordinate's median, which no outlier can drag away."""
     estimate: Floats = np.median(points, axis=0)
     for _ in range(_STEPS):
         distances = np.linalg.norm(points - estimate, axis=1)
@@ -142,7 +142,7 @@ _MOST_REMEMBERED = 16
 
 
 class Sums:
-    """The prototypes that follow from any subset of some entries, as one sparse product.
+    """This computes the prototypes of any subset of some entries, as one sparse product.
 
     Invariants:
     - A class's count is the size of the union of its contributions' ids, so it is never too high.
@@ -187,7 +187,7 @@ class Sums:
         self._patched = np.array([number_of[example] for example in patched], dtype=np.intp)
 
     def prototypes(self, held: bytes, is_robust: bool) -> Prototypes:
-        """`held` has a 1 at each held entry's number. Equal subsets get one read-only answer."""
+        """Merge the entries that `held` marks. Equal subsets share one read-only answer."""
         if held not in self._remembered:
             if len(self._remembered) >= _MOST_REMEMBERED:
                 self._remembered.clear()
@@ -228,7 +228,7 @@ Column = TypeVar("Column", bound=NDArray[Any])
 
 
 class EntryStore:
-    """One copy of every entry that some peer of a Host holds, in columns.
+    """This holds one copy of every entry that some peer of a Host holds, in columns.
 
     Each key gets a number when it is first heard of, so a peer's sets are masks, and a message's
     entries are one numpy batch. Numbers depend on which peers share the Host, so no output may.
@@ -237,19 +237,19 @@ class EntryStore:
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
         self.capacity = 0
-        """The length of the columns. It grows by a quarter at a time."""
+        """This is the length of the columns. It grows by a quarter at a time."""
         self.keys = np.zeros(0, KEY_TYPE)
         self.vector_bytes, self.id_bytes = np.zeros((2, 0), np.int64)
         self.largest = 0
-        """The most bytes of any body."""
+        """This is the size of the largest body, in bytes."""
         self.bodies = np.zeros(0, object)
-        """Empty until some peer has received it."""
+        """An entry's body is empty until some peer has received it."""
         self.is_contested = np.zeros(0, np.bool_)
-        """Whether another entry claims one of its examples."""
+        """This marks each entry that has an example which another entry claims too."""
         self.has_contests = False
         self.entries: dict[int, Entry] = {}
         self.claimants: dict[int, dict[int, list[Entry]]] = {}
-        """By class and id, the entries that claim an example."""
+        """This lists the entries that claim each example, by class and id."""
         self._sorted_keys, self._sorted_numbers = np.zeros(0, KEY_TYPE), np.zeros(0, np.intp)
         self._sums: Sums | None = None
 
@@ -263,7 +263,7 @@ class EntryStore:
         return self._sorted_numbers[places]
 
     def fitted(self, column: Column) -> Column:
-        """With zeros added up to the capacity."""
+        """Return the column, padded with zeros up to the capacity."""
         added = np.zeros(self.capacity - len(column), column.dtype)
         return np.concatenate([column, added])  # type: ignore[return-value]
 
@@ -293,7 +293,7 @@ class EntryStore:
         self._sums = None
 
     def copy_with(self, numbers: Numbers) -> Self:
-        """The same numbering, and only these entries."""
+        """Return a store with the same numbering that holds only these entries."""
         copy = type(self)(self.codec)
         copy._number(self.keys[: len(self._sorted_keys)])
         for number in numbers.tolist():
@@ -317,7 +317,7 @@ class EntryStore:
 
 
 class Log:
-    """One peer's log: which of the store's entries it holds, and in what order they came.
+    """A log records which of the store's entries one peer holds, and in what order they came.
 
     It only grows, and holds each key once. It holds an entry only once it has been given that
     entry's very bytes.
@@ -346,7 +346,7 @@ class Log:
         return b"".join(self.store.bodies[numbers].tolist())
 
     def batches(self, numbers: Numbers, most_bytes: int) -> Iterable[Numbers]:
-        """Cut wherever their vectors and ids would pass a size."""
+        """Split entries into batches whose vectors and ids fit in `most_bytes`."""
         if 0 < len(numbers) * self.store.largest <= most_bytes:
             return [numbers]
         sizes = (self.store.vector_bytes[numbers] + self.store.id_bytes[numbers]).tolist()
@@ -354,12 +354,12 @@ class Log:
         return (numbers[each[0] : each[-1] + 1] for each in places)
 
     def extend(self, keys: bytes, bodies: bytes) -> tuple[Numbers, int]:
-        """Return the entries that were new, and the size of the others."""
+        """Append entries, and return the new ones' numbers and the duplicates' size in bytes."""
         new = numbers = self.store.numbers(keys)
         if self.bodies(numbers) != bodies:
             self._enter(numbers, bodies)
         held, duplicate_bytes = self.held(), 0
-        if 1 in (is_old := held[numbers]).tobytes():  # Quicker than `any`.
+        if 1 in (is_old := held[numbers]).tobytes():  # This is quicker than `any`.
             old, new = numbers[is_old], numbers[~is_old]
             sizes = self.store.vector_bytes[old] + self.store.id_bytes[old]
             duplicate_bytes = sum(sizes.tolist())
@@ -369,7 +369,7 @@ class Log:
         return new, duplicate_bytes
 
     def _enter(self, numbers: Numbers, bodies: bytes) -> None:
-        """Put into the store what it lacks of these."""
+        """Add to the store those of these entries that it lacks."""
         held, given = self.held(), zip(numbers.tolist(), split_bodies(bodies), strict=True)
         new = [(number, body) for number, body in given if not held[number]]
         if any(self.store.bodies[number] not in (b"", body) for number, body in new):
@@ -400,7 +400,7 @@ class Log:
         return self.store.sums.contributions(self.held())
 
     def state(self) -> list[Any]:
-        """It refers to the Host's store, unless this log has had to copy that."""
+        """Return the log's order, and its store only if that is a private copy of the Host's."""
         own = None if self.store is self._shared else self.store.state()
         return [self._order[: self.size].astype("<i4").tobytes(), own]
 
@@ -414,7 +414,7 @@ class Log:
 
 
 class LogPeer(Peer):
-    """A client that writes what it sees into a log, and reads its prototypes from that.
+    """This peer writes what it sees into a log, and reads its prototypes from that.
 
     Invariants:
     - A client that holds an example which is claimed twice also holds a patch for it.
@@ -429,9 +429,9 @@ class LogPeer(Peer):
     log: Saved[Log]
     _seen: Saved[SeenExamples]
     _watched: Saved[set[Example]]
-    """The examples that this client has seen, and has not yet found claimed twice."""
+    """These are the examples that this client has seen, and has not yet found claimed twice."""
     _held_back: Saved[set[int]]
-    """The classes that may have examples which only this client uses."""
+    """These are the classes that may have examples which only this client uses."""
     _sequence: Saved[int]
     _contributions: Saved[int]
     _patches: Saved[int]

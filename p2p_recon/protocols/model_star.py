@@ -50,7 +50,7 @@ class SentExemplar(NamedTuple):
 
 
 class Update(NamedTuple):
-    """What a client made of one mission, starting from the average numbered `trained_from`."""
+    """This is a client's result of one mission, trained from the average `trained_from`."""
 
     incarnation: Number
     number: Number
@@ -60,13 +60,15 @@ class Update(NamedTuple):
 
 
 class UpdateAck(NamedTuple):
+    """The aggregator names the latest update that it has taken from this client."""
+
     incarnation: Number
     taken: Annotated[int, within(-1)]
     question: Number
 
 
 class Average(NamedTuple):
-    """The aggregator's model, and the exemplars that came after the revision `since`."""
+    """This holds the aggregator's model, and the exemplars that came after revision `since`."""
 
     incarnation: Number
     since: Number
@@ -82,14 +84,14 @@ class AverageAck(NamedTuple):
 
 
 class Ask(NamedTuple):
-    """A question whether the last long message has come."""
+    """This message asks whether the last long message has come."""
 
     incarnation: Number
     question: Number
 
 
 class CheckOut(NamedTuple):
-    """A request for one identity's average, unless that is from before the round `earliest`."""
+    """This requests one identity's average, unless that is from before the round `earliest`."""
 
     number: Number
     attempt: Number
@@ -98,11 +100,15 @@ class CheckOut(NamedTuple):
 
 
 class CheckedOut(NamedTuple):
+    """This answers a `CheckOut` with the average, or with None if there is no suitable one."""
+
     number: Count
     model: WholeModel | None
 
 
 class CheckIn(NamedTuple):
+    """A client hands in the model that it trained in one round, with its count of examples."""
+
     number: Number
     identity: Identity
     examples: Count
@@ -116,7 +122,7 @@ _TO_CLIENT = Messages({22: UpdateAck, 27: CheckedOut})
 
 
 class LongMessage(NamedTuple):
-    """A long message, and how many of its bytes are weights or pixels, and ids."""
+    """This holds a long message, and how many of its bytes are weights or pixels, and ids."""
 
     payload: bytes
     vectors: int = 0
@@ -130,16 +136,16 @@ def _long(payload: bytes, model: PackedModel, exemplars: Sequence[Any] = ()) -> 
 
 @dataclass(slots=True)
 class Delivery:
-    """Gets one long message after another across a link."""
+    """A delivery gets one long message after another across a lossy link."""
 
     incarnation: int
-    """This is the sender's."""
+    """This is the sender's incarnation."""
     sends: int = 0
     on_the_way: int | None = None
     retry: Retry = field(default_factory=Retry)
 
     def press(self, step: Step, to: int, item: int, message: Callable[[], LongMessage]) -> None:
-        """Call this once per beat until the other side has the message numbered `item`."""
+        """Send the message numbered `item`, or ask after it. Call once per beat until it comes."""
         if not self.retry.take_turn(step, to):
             return
         if item == self.on_the_way:
@@ -157,7 +163,7 @@ class Delivery:
 
 
 class _Queued(NamedTuple):
-    """An update that hasn't been acknowledged, and when its training is over."""
+    """This holds an update that hasn't been acknowledged, and when its training is over."""
 
     number: int
     ready_us: int
@@ -165,7 +171,7 @@ class _Queued(NamedTuple):
 
 
 class Uploader(ModelPeer):
-    """A client of the star, which sends its updates in order."""
+    """This is a client of the star, which sends its updates in order."""
 
     _queue: Saved[list[_Queued]]
     _delivery: Saved[Delivery]
@@ -195,24 +201,24 @@ class Uploader(ModelPeer):
 
 @dataclass(slots=True)
 class _Client:
-    """What the aggregator knows of one client."""
+    """This holds what the aggregator knows of one client."""
 
     delivery: Delivery
     incarnation: int = 0
     revision: int = 0
-    """The number of the last average that it has acknowledged."""
+    """This is the number of the last average that it has acknowledged."""
     taken: int = -1
-    """The number of its latest update that has come."""
+    """This is the number of the client's latest update that has come."""
 
 
 class Averager(ModelPeer):
-    """The aggregator that averages once every linked client has reported, or on a deadline."""
+    """This aggregator averages once every linked client has reported, or on a deadline."""
 
     _clients: Saved[dict[int, _Client]]
     _updates: Saved[list[tuple[int, Model]]]
     _offered: Saved[list[Exemplar]]
     _added_in: Saved[dict[tuple[int, int], int]]
-    """The revision in which each exemplar came."""
+    """This holds the revision in which each exemplar came."""
     _revision: Saved[int]
     _deadline_us: Saved[int]
     _last_averaged: Saved[int]
@@ -305,7 +311,7 @@ class Averager(ModelPeer):
 
 
 class UpdateClient(Uploader):
-    """Uploads what its learner made of each mission, and adopts each average that comes."""
+    """This uploads what its learner made of each mission, and adopts each average that comes."""
 
     @dataclass(frozen=True)
     class Options:
@@ -374,14 +380,14 @@ class _CheckedIn(NamedTuple):
 
 
 class RoundServer(ModelPeer):
-    """The aggregator that, at each round's end, averages each identity's updates by examples."""
+    """At each round's end, this aggregator averages each identity's updates by their examples."""
 
     _updates: Saved[list[_CheckedIn]]
     _taken: Saved[dict[int, int]]
     _served: Saved[dict[int, tuple[int, int]]]
-    """Each client's latest request, and which try of it that was."""
+    """This holds each client's latest request, and which attempt at it was served."""
     _averaged: Saved[dict[int, tuple[int, int]]]
-    """The round of each identity's latest average, and the examples behind it."""
+    """This holds the round of each identity's latest average, and the examples behind it."""
     _averages: Saved[int]
 
     def __init__(self, setup: PeerSetup) -> None:
@@ -448,7 +454,7 @@ class RoundServer(ModelPeer):
 
 
 class CheckOutClient(RoundClient, Uploader):
-    """In each round in which it is active, checks the average out, trains it and checks it in."""
+    """In each active round, this client fetches the average, trains it and sends it back."""
 
     @dataclass(frozen=True)
     class Options:
@@ -456,7 +462,7 @@ class CheckOutClient(RoundClient, Uploader):
 
     aggregator = RoundServer
     _awaited: Saved[int]
-    """The number of the request that is open, or 0."""
+    """This is the number of the request that is open, or 0."""
     _tries: Saved[int]
     _retry: Saved[Retry]
 

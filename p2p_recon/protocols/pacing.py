@@ -16,12 +16,12 @@ from p2p_recon.core.streams import Stream
 
 
 def has_total(setup: PeerSetup) -> bool:
-    """Whether peers can run out of bytes for good."""
+    """Say whether peers can run out of bytes for good."""
     return setup.budget is not None and not setup.budget.is_rate
 
 
 def can_ever_send(setup: PeerSetup, step: Step, size: int) -> bool:
-    """Now, or once a rate has paid for it."""
+    """Say whether `size` bytes can be sent now, or once a rate has paid for them."""
     budget = setup.budget
     return size <= step.budget_left or (budget is not None and budget.is_refilled)
 
@@ -30,7 +30,7 @@ _CLASS_OVERHEAD = 16
 
 
 def tables_left(setup: PeerSetup, bytes_left: float, classes_known: int) -> float:
-    """How many more times every class could be received. A total keeps some for unseen classes."""
+    """Count how many more times every class could be received. A total saves for unseen classes."""
     tables = bytes_left / (setup.classes * (setup.codec.size + _CLASS_OVERHEAD))
     return tables - (1 - classes_known / setup.classes if has_total(setup) else 0)
 
@@ -38,7 +38,10 @@ def tables_left(setup: PeerSetup, bytes_left: float, classes_known: int) -> floa
 def growth_needed(
     setup: PeerSetup, step: Step, thrift: float, spent: float, classes_known: int
 ) -> float:
-    """`thrift` is what is needed with one table left, and `spent` the average client's bytes."""
+    """Return the share by which a class must grow before it is sent again.
+
+    `thrift` is that share with one table left, and `spent` is the average client's bytes.
+    """
     if setup.options.growth != "auto":
         return float(setup.options.growth)
     if setup.budget is None:
@@ -48,7 +51,7 @@ def growth_needed(
 
 
 class Selection(Stateful):
-    """Chooses the neighbours that a baseline talks to, at random."""
+    """This chooses the neighbours that a baseline talks to, at random."""
 
     @dataclass(frozen=True)
     class Options:
@@ -59,7 +62,7 @@ class Selection(Stateful):
     rng: Saved[Stream]
 
     def __init__(self, setup: PeerSetup, usual_fanout: int | None) -> None:
-        """A fan-out of None is every neighbour."""
+        """Set up the choice. A fan-out of None means every neighbour."""
         self.rng, options = Stream(setup.seed, "peer", setup.address), setup.options
         self._fanout = {"auto": usual_fanout, "all": None}.get(options.fanout, options.fanout)
         self.pushes, self.pulls = options.exchange != "pull", options.exchange != "push"

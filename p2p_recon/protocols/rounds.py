@@ -48,7 +48,7 @@ MESSAGES = Messages({29: ModelShare})
 
 
 class ModelPeer(Peer):
-    """A peer that has no prototypes, since its learner holds all that is known."""
+    """This is a peer that has no prototypes, since its learner holds all that is known."""
 
     ignores: ClassVar[tuple[str, ...]] = ("growth", "exchange", "fanout")
 
@@ -64,7 +64,7 @@ class ModelPeer(Peer):
 
 
 class RoundClient(ModelPeer):
-    """A client that reads its place in the timetable from the time.
+    """This is a client that reads its place in the timetable from the time.
 
     So the rounds that pass while it is down are missed.
     """
@@ -78,7 +78,7 @@ class RoundClient(ModelPeer):
         self.schedule: TaskSchedule = setup.learner.setup.schedule
         self.round = -1
         self.ticks_us = [0]
-        """The times at which `on_tick` is called, from a round's start."""
+        """`on_tick` is called at these times after a round's start."""
 
     @cached_property
     def model_bytes(self) -> int:
@@ -101,7 +101,7 @@ class RoundClient(ModelPeer):
             self._keep_time(step, self.learner.work)
 
     def on_timer(self, step: Step, tag: int) -> None:
-        """A timer's tag is its stage plus 1, since a beat's is 0."""
+        """Advance the timetable. A timer's tag is its stage plus 1, since a beat's tag is 0."""
         if (work := self.learner.work) is not None and tag == 1 + work.task.stage:
             self._keep_time(step, work)
 
@@ -129,7 +129,7 @@ class RoundClient(ModelPeer):
 
 
 class MixingClient(RoundClient):
-    """Averages models with its neighbours by push-sum, several times in each round."""
+    """This peer averages models with its neighbours by push-sum, several times in each round."""
 
     @dataclass(frozen=True)
     class Options:
@@ -153,7 +153,7 @@ class MixingClient(RoundClient):
             self._hold(self.learner.identity, float(len(self.learner.work)), self.learn())
 
     def on_closing(self, step: Step) -> None:
-        """The last round's weights go on mixing."""
+        """Keep the task open, so that the last round's weights go on mixing."""
 
     def on_tick(self, step: Step, tick: int) -> None:
         if tick + 1 < len(self.ticks_us):
@@ -165,7 +165,7 @@ class MixingClient(RoundClient):
     def _mix(self, step: Step) -> None:
         free = [neighbour for neighbour in step.links if not step.is_sending(neighbour)]
         for identity, (weight, model) in sorted(self._held.items()) if free else ():
-            if step.budget_left < len(free) * self.model_bytes:  # Then they take turns.
+            if step.budget_left < len(free) * self.model_bytes:  # Neighbours then take turns.
                 rng = Stream(self.setup.seed, "turns", self.setup.address, step.now_us, identity)
                 free = [rng.take(free) for _ in range(int(step.budget_left) // self.model_bytes)]
             share = ModelShare(

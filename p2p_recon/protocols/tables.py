@@ -23,11 +23,11 @@ from p2p_recon.protocols.wire import Labels, Messages, Table
 
 _ROW_OVERHEAD, _TABLE_OVERHEAD = 12, 16
 _HALF_SPENT_BEATS = 60
-"""A total is half spent after so many beats, two thirds after twice as many, and so on."""
+"""A total is half spent after this many beats, two thirds after twice as many, and so on."""
 
 
 _LEAST_WEIGHT = 1e-30
-"""A client that is never answered would halve its weight to zero, and forget the class."""
+"""Weights stop here, or a client that is never answered would halve them to 0 and forget."""
 
 
 class Rows(NamedTuple):
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
 
 
 class Shares(NamedTuple):
-    """Half of the sender's weight in each of some classes, with its means."""
+    """This message holds half of the sender's weight in each of some classes, with its means."""
 
     classes: Labels
     weights: bytes
@@ -50,11 +50,11 @@ class Shares(NamedTuple):
 
 
 class Pull(NamedTuple):
-    """A request for the receiver's rows."""
+    """This message is a request for the receiver's rows."""
 
 
 class TablePeer(Peer):
-    """Keeps a mean and a weight for each class. A subclass says how a neighbour's are merged."""
+    """This peer keeps a mean and a weight per class. A subclass says how to merge a neighbour's."""
 
     Options = Selection.Options
     messages = Messages({9: Rows, 11: Pull})
@@ -62,7 +62,7 @@ class TablePeer(Peer):
     means: Saved[Floats]
     weights: Saved[Floats]
     _told: Saved[dict[int, Floats]]
-    """For each neighbour and class, the weight that it is known to have and when we sent that."""
+    """This holds, per neighbour and class, the weight that it has and when we last sent the row."""
     _selection: Saved[Selection]
     _beat: Saved[Beat]
 
@@ -134,7 +134,7 @@ class TablePeer(Peer):
         self._keep_talking(step)
 
     def _count_held(self, rows: Prototypes) -> int:
-        """With no ids, a duplicate is a mean that we hold already, as nearly as the codec tells."""
+        """Count the means that we hold already, to the codec's precision, for lack of ids."""
         gaps = np.abs(self.means[rows.classes] - rows.means).max(axis=1)
         return int((gaps <= self.codec.precision * np.ptp(rows.means, axis=1)).sum())
 
@@ -191,7 +191,7 @@ class TablePeer(Peer):
 
 
 class NaivePeer(TablePeer):
-    """The paper's Algorithm 1 between peers, with no bookkeeping. It exists to show the harm.
+    """This runs Federated Reconnaissance's Algorithm 1 between peers, to show the harm of that.
 
     A client takes each table that it is sent as new examples. Every echo is counted again, so
     counts grow exponentially, the first examples drown out all later ones, and the fleet never
@@ -217,7 +217,7 @@ class AveragePeer(TablePeer):
 
 
 class PushSumPeer(TablePeer):
-    """Keeps half of a class's weight, and gives the other half away with its mean.
+    """This peer keeps half of a class's weight, and gives the other half away with its mean.
 
     Invariant: the fleet's weights add up to the examples observed, and its weighted means to their
     sum. So every mean tends to the pooled one, unless a message is lost or repeated, or an example

@@ -56,7 +56,7 @@ def decode(payload: bytes) -> tuple[Any, ...]:
 def in_batches(
     items: Iterable[T], size_of: Callable[[T], int], most_bytes: int
 ) -> Iterator[list[T]]:
-    """Cut wherever a batch would pass a size. One item alone may."""
+    """Split items into batches of at most `most_bytes`, which only a single item may exceed."""
     batch: list[T] = []
     total = 0
     for item in items:
@@ -80,10 +80,10 @@ def unpack_ids(packed: bytes) -> list[int]:
 
 
 class Messages:
-    """The messages that one role of a protocol receives, by their numbers on the wire."""
+    """This packs, reads and screens the messages that one role of a protocol receives."""
 
     def __init__(self, kinds: Mapping[int, Any], rows: Mapping[int, Any] = {}) -> None:
-        """A kind in `rows` has any number of that record, with no array round them."""
+        """Register message kinds. One in `rows` holds any number of its record, laid end to end."""
         self._kinds, self._rows = kinds, rows
         self._headers = {record: (VERSION, kind) for kind, record in kinds.items()}
 
@@ -117,7 +117,7 @@ def are_rows(record: Any, fields: Any, setup: PeerSetup) -> bool:
 
 
 def _fits(kind: Any, value: Any, setup: PeerSetup) -> bool:
-    """A record may have a method `is_consistent`, for what must hold between its fields."""
+    """Check a value against a type, including any `is_consistent` method of a record."""
     inner = get_args(kind)
     if get_origin(kind) is Annotated:
         return _fits(inner[0], value, setup) and all(check(value, setup) for check in inner[1:])
@@ -164,7 +164,7 @@ Vector: TypeAlias = Annotated[bytes, lambda packed, setup: are_vectors(packed, s
 
 
 class Batch(NamedTuple):
-    """Some examples of one class, as their ids and their mean."""
+    """A batch is some examples of one class, as their ids and their mean."""
 
     label: Label
     ids: Annotated[PackedIds, lambda packed, _: len(packed) > 0]
@@ -176,7 +176,7 @@ class Batch(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Some prototypes as they travel."""
+    """A table holds some prototypes as they travel."""
 
     classes: Labels
     counts: tuple[Count, ...]
@@ -196,7 +196,7 @@ class Table(NamedTuple):
 
 
 class PackedModel(NamedTuple):
-    """A model as `Model.pack` gives it."""
+    """This is a model as `Model.pack` gives it."""
 
     classes: Annotated[tuple[Number, ...], _is_rising]
     counts: tuple[Number, ...]
@@ -207,7 +207,7 @@ class PackedModel(NamedTuple):
         return sum(map(len, self.tensors))
 
     def is_consistent(self, setup: PeerSetup) -> bool:
-        """Say whether it is finite, and has the layers of the learner's own model."""
+        """Say whether the model is finite, and has the layers of the learner's own model."""
         own, codecs = setup.learner.model, cast(Codecs, setup.codecs)
         sizes = [own.weights[name].size for name in own.learnt]
         sizes.append(len(self.classes) * own.head.shape[1])

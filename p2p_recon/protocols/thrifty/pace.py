@@ -11,28 +11,28 @@ from p2p_recon.protocols.wire import Label, Messages, Number, Vector, within
 
 GROWTH_WITHOUT_BUDGET = 0.6
 _THRIFT, _THRIFT_UNDER_A_RATE = 2, 1
-"""The growth that is needed with one table left. A rate has no reason to save for later."""
+"""This growth is needed with one table left. A rate has no reason to save for later."""
 _MOST_GROWTH = 1.25
-"""If the bar rose without end, what had been gathered would never clear it."""
+"""The growth needed is capped, or what had been gathered would never be enough to publish."""
 _LAST_TABLES, _LAST_GROWTH = 0.6, 0.5
 """With so little left, nothing more is gathered, and what has been is published sooner."""
 _STARVED_TABLES, _STARVED_GROWTH, _STARVED_RELUCTANCE = 0.5, 0.1, 1.1
 """A rate that saves up no more can't spread every version. So peers add their examples to whatever
 they hold, and pass that on only where it more than doubles a count."""
 _KEPT_FOR_CONTROL = 0.03
-"""Of a total. A peer that can't ask gets nothing more."""
+"""This share of a total is kept for requests, since a peer that can't ask gets nothing more."""
 _HEAVY_LOAD, _LOAD_SLACK_VECTORS = 1.3, 20
 _RELUCTANCE, _AMPLE_TABLES = 0.5, 10
 
 
 class Hello(NamedTuple):
-    """A hash of the sender's ranks, with which a contact begins."""
+    """This message holds a hash of the sender's ranks, with which a contact begins."""
 
     digest: Number
 
 
 class Rank(NamedTuple):
-    """One class's version, named by its count of examples and a mark that hashes them."""
+    """This is one class's version, named by its count of examples and a mark that hashes them."""
 
     label: Label
     size: Annotated[int, within(0, SLOTS)]
@@ -40,7 +40,7 @@ class Rank(NamedTuple):
 
 
 class RankedBlock(NamedTuple):
-    """A block, and the rank that it makes of the sender's version."""
+    """This message holds a block, and the rank that it makes of the sender's version."""
 
     label: Label
     size: Annotated[int, within(0, SLOTS)]
@@ -50,7 +50,7 @@ class RankedBlock(NamedTuple):
 
 
 class Gathered(NamedTuple):
-    """Examples that the version lacks, on their way to where it came from."""
+    """This message holds examples that the version lacks, on their way to where it came from."""
 
     label: Label
     slots: Annotated[bytes, are_slots]
@@ -64,16 +64,16 @@ MESSAGES = Messages({HELLO: Hello}, rows=_RANKS | {BLOCK: RankedBlock, GATHER: G
 
 
 class Pace(NamedTuple):
-    """How freely a peer acts, given what is left of its budget."""
+    """This says how freely a peer acts, given what is left of its budget."""
 
     growth: float
-    """What a peer must add to a class's count to publish."""
+    """A peer publishes once it can add this share to a class's count."""
     price: float
-    """How dear bytes are, as the growth that would be asked for if it had no upper limit."""
+    """The price of bytes is the growth that would be needed if that had no upper limit."""
     room: float = math.inf
-    """The bytes that blocks may take now."""
+    """These are the bytes that blocks may take now."""
     byte_us: float = 0
-    """The time that a rate takes to pay for a byte."""
+    """This is the time that a rate takes to pay for a byte."""
     gathers: bool = True
     reluctance: float = 0
     """A peer that serves more than its share, as a hub does, leaves alone any neighbour that is
@@ -81,7 +81,7 @@ class Pace(NamedTuple):
 
     @property
     def is_refilled(self) -> bool:
-        """Whether waiting gives more room."""
+        """Say whether waiting gives more room."""
         return self.byte_us > 0
 
 
@@ -116,20 +116,20 @@ def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_know
 
 
 _BLOCK_OVERHEAD = 16
-"""Bytes round a block, at most."""
+"""A block has at most this many bytes of framing."""
 
 
 class Turn:
-    """One input to a peer: what it may spend, what has changed, and what is to be sent."""
+    """A turn tracks one input to a peer: what it may spend, what changed, and what to send."""
 
     __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step")
 
     def __init__(self, step: Step, pace: Pace) -> None:
         self.step, self.pace, self._room = step, pace, pace.room
         self.classes: set[int] = set()
-        """Those that the input touched."""
+        """These are the classes that the input touched."""
         self.changed: set[int] = set()
-        """Those with a new version."""
+        """These are the classes that have a new version."""
         self._notes: dict[tuple[int, int], tuple[int, ...]] = {}
         self._blocks: dict[tuple[int, int], list[tuple[Any, ...]]] = {}
 
@@ -137,7 +137,7 @@ class Turn:
         return size + _BLOCK_OVERHEAD <= self._room
 
     def set_aside(self, size: float) -> None:
-        """Under a rate, so as not to announce more than can soon be sent."""
+        """Reserve bytes under a rate, so as not to announce more than can soon be sent."""
         self._room -= size
 
     def note(self, neighbour: int, kind: int, label: int, rank: int) -> None:
@@ -156,7 +156,7 @@ class Turn:
         self._blocks.setdefault(to, []).append(row)
 
     def end(self) -> None:
-        """Send it all, in few messages, with the short ones first."""
+        """Send all that is queued, in few messages, with the short ones first."""
         for (neighbour, kind), notes in self._notes.items():
             self.step.send(neighbour, wire.encode(kind, *notes))
         for (neighbour, kind), rows in self._blocks.items():

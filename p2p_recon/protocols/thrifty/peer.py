@@ -1,4 +1,4 @@
-"""`thrifty`: the least regret for the bytes. docs/thrifty.md explains it.
+"""The `thrifty` peer, and how it fetches and spreads versions. docs/thrifty.md explains it.
 
 Invariants:
 - A peer publishes once what it could add would grow the count by `growth`. Until then it hands that
@@ -51,22 +51,22 @@ _FORGETTING = 0.15
 
 @dataclass(slots=True)
 class Neighbour:
-    """What a peer remembers of one neighbour, for the length of one contact."""
+    """This holds what a peer remembers of one neighbour, for the length of one contact."""
 
     hunger: float
-    """How often our news has been news to it, lately."""
+    """This is the recent share of our announcements that were news to the neighbour."""
     offers: list[int]
-    """By class, the rank that it can send us."""
+    """The neighbour can send us this rank of each class."""
     content: list[int]
-    """By class, the highest rank that it has said it doesn't need."""
+    """This is the highest rank of each class that the neighbour has said it doesn't need."""
     told: list[int]
-    """By class, the highest rank that we have said we don't need."""
+    """This is the highest rank of each class that we have said we don't need."""
     wants: dict[int, int] = field(default_factory=dict)
-    """For each class that it is waiting for, the rank that it has."""
+    """This maps each class that the neighbour is waiting for to the rank that it has."""
     open: set[int] = field(default_factory=set)
-    """The classes in which it may need our version, or waits for our answer."""
+    """In these classes the neighbour may need our version, or waits for our answer."""
     just_told: set[int] = field(default_factory=set)
-    """Since our last beat, so it is too soon for a reminder."""
+    """These classes were announced since our last beat, so it is too soon for a reminder."""
     retry: Retry = field(default_factory=Retry)
 
     def record_news(self, was_news: bool) -> None:
@@ -74,21 +74,21 @@ class Neighbour:
 
 
 _ALWAYS_WORTH_FETCHING = 0.1
-"""A growth that is fetched whatever the budget, since its publisher could afford it."""
+"""This much growth is fetched whatever the budget, since its publisher could afford it."""
 _SUPPLIERS_LOAD = 3
 """A supplier may be serving others too, so its answers may take so many times as long."""
 
 
 @dataclass(slots=True)
 class _Fetch:
-    """A request for one class that hasn't been answered."""
+    """This is a request for one class that hasn't been answered."""
 
     supplier: int
     retry: Retry
 
 
 class Fetcher(Stateful):
-    """Decides which offers a peer takes up, and from whom."""
+    """This decides which offers a peer takes up, and from whom."""
 
     __slots__ = ("_holdings", "_neighbours", "pending")
     pending: Saved[dict[int, _Fetch]]
@@ -111,7 +111,7 @@ class Fetcher(Stateful):
                 self.ask(turn, label)
 
     def ask(self, turn: Turn, label: int) -> None:
-        """The best offer first, and on a retry the next neighbour in turn."""
+        """Request a class from the best offerer, or on a retry from the next neighbour."""
         version, fetch = self._holdings[label].version, self.pending.pop(label, None)
         offers = {}
         for address, neighbour in self._neighbours.items():
@@ -135,7 +135,7 @@ class Fetcher(Stateful):
         turn.note(fetch.supplier, FETCH, label, version.rank)
 
     def receive(self, turn: Turn, sender: int, label: int, rank: int, block: Block) -> bool:
-        """Fetched or pushed. True if it changed the version."""
+        """Take in a fetched or pushed block, and say whether it changed the version."""
         holding, fetch = self._holdings[label], self.pending.get(label)
         was_fetched = fetch is not None and fetch.supplier == sender
         if is_taken := holding.take(block):
@@ -153,7 +153,7 @@ class Fetcher(Stateful):
 
 
 def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
-    """Without a threshold, rivals that differ by an example or two would each sweep the fleet."""
+    """Say whether a rank gains enough to fetch, lest nearly equal rivals each sweep the fleet."""
     if rank <= version.rank or not version.rank:
         return rank > version.rank
     price, count = turn.pace.price, version.count
@@ -163,13 +163,13 @@ def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
 
 
 _WORTH_PUSHING = 0.1
-"""The most that a push may be expected to waste, at the price of bytes, for a wholly new class."""
+"""A push of a wholly new class may be expected to waste at most this, at the price of bytes."""
 _SURELY_HUNGRY = 0.88
-"""One push in vain takes a neighbour below this."""
+"""One push in vain takes a neighbour's `hunger` below this."""
 
 
 class Spreader(Stateful):
-    """Gets each version to every peer about once, by announcing it and serving who fetches it."""
+    """This gets each version to every peer about once, by announcing it and serving fetches."""
 
     __slots__ = ("_classes", "_gives_up", "_holdings", "fetcher", "may_be_wanted", "neighbours")
     neighbours: Saved[dict[int, Neighbour]]
@@ -178,7 +178,7 @@ class Spreader(Stateful):
     """This is false only if no neighbour is waiting to be served."""
 
     def __init__(self, holdings: Holdings, classes: int, *, gives_up: bool) -> None:
-        """`gives_up` on a silent neighbour, which may have spent its budget."""
+        """Set up. With `gives_up`, drop a silent neighbour, which may have spent its budget."""
         self._holdings, self._classes, self._gives_up = holdings, classes, gives_up
         self.may_be_wanted, self.neighbours = False, {}
         self.fetcher = Fetcher(holdings, self.neighbours)
@@ -211,7 +211,7 @@ class Spreader(Stateful):
         return self._gives_up and retry.is_hopeless
 
     def on_hello(self, turn: Turn, sender: int, digest: int) -> None:
-        """Peers that meet with the same ranks needn't list them."""
+        """Compare digests, so that peers which meet with the same ranks needn't list them."""
         neighbour = self.neighbours[sender]
         if digest == self.digest():
             for label, holding in self._holdings.items():
@@ -219,7 +219,7 @@ class Spreader(Stateful):
         turn.classes |= neighbour.open
 
     def on_ranks(self, turn: Turn, sender: int, message: tuple[Any, ...]) -> None:
-        """The message is its kind, then rows of a class, a count, a mark and perhaps a block."""
+        """Handle a message: its kind, then rows of a class, a count, a mark and perhaps a block."""
         kind, neighbour, is_answer = message[0], self.neighbours[sender], False
         at, content, told = 1, neighbour.content, neighbour.told
         while at < len(message):
@@ -262,7 +262,7 @@ class Spreader(Stateful):
             neighbour.open.add(label)
 
     def tell(self, turn: Turn, label: int, *, is_ours: bool) -> None:
-        """Say what each neighbour is owed. Nobody else can have a version that is ours."""
+        """Tell each neighbour our news of a class. With `is_ours`, nobody else has the version."""
         holding = self._holdings[label]
         version, pace = holding.version, turn.pace
         rank = version.rank
@@ -315,7 +315,7 @@ class Spreader(Stateful):
                 turn.note(address, REMIND, label, rank)
 
     def serve(self, turn: Turn) -> None:
-        """Those who have least come first. Under a rate, the rest wait until it has paid."""
+        """Answer requests, lowest rank first. Under a rate, the rest wait until it has paid."""
         wants, self.may_be_wanted = [], False
         for address, neighbour in self.neighbours.items():
             if neighbour.wants:
@@ -341,7 +341,7 @@ class Spreader(Stateful):
 def _should_push(
     pace: Pace, neighbour: Neighbour, label: int, version: Version, is_ours: bool
 ) -> bool:
-    """A push saves a round trip, and is wasted if the neighbour has heard from another."""
+    """Decide whether to push, which saves a round trip but is wasted if another peer was first."""
     if not is_ours and neighbour.hunger < _SURELY_HUNGRY:
         novelty = version.last_count / version.count
         if (1 - neighbour.hunger) * pace.price > _WORTH_PUSHING * novelty:
@@ -351,7 +351,7 @@ def _should_push(
 
 
 def _is_far_behind(reluctance: float, version: Version, rank: int) -> bool:
-    """By enough for a reluctant peer to serve it."""
+    """Say whether a neighbour's rank is so far behind that even an overloaded peer serves it."""
     return not rank or version.count >= (1 + reluctance) * (rank // MARKS)
 
 
@@ -359,7 +359,7 @@ _WITH_RANKS = HAVE, FETCH, BLOCK, PASS, REMIND
 
 
 class ThriftyPeer(Peer):
-    """Gathers the examples that a class's version lacks, and publishes them when they pay."""
+    """This gathers the examples that a class's version lacks, and publishes them when they pay."""
 
     @dataclass(frozen=True)
     class Options:
@@ -437,7 +437,7 @@ class ThriftyPeer(Peer):
         return Turn(step, pace_of(self.setup, step, *traffic, len(self._holdings)))
 
     def _finish(self, turn: Turn, *, is_late: bool) -> None:
-        """A peer that is late tells its news on its next beat. The smallest classes come first."""
+        """Act on the touched classes, smallest first. With `is_late`, news waits for the beat."""
         spreader, fetcher = self._spreader, self._spreader.fetcher
         if spreader.may_be_wanted:
             spreader.serve(turn)
@@ -462,7 +462,7 @@ class ThriftyPeer(Peer):
         return self._holdings[label].version.rank, label
 
     def _contribute(self, turn: Turn, label: int) -> bool:
-        """Publish what the version lacks, or hand it on. True if there is a new version."""
+        """Publish what the version lacks, or hand it on. Say whether there is a new version."""
         holding = self._holdings[label]
         if not (unpublished := holding.unpublished):
             return False

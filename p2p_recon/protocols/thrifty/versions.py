@@ -33,7 +33,7 @@ def slots_in(slots: int) -> Iterator[int]:
 
 
 def rank_of(slots: int) -> int:
-    """Orders sets by size, and those of one size by a mark that hashes them."""
+    """Rank a set by its size, and among sets of one size by a mark that hashes it."""
     mark = xxhash.xxh3_64_intdigest(slots.to_bytes(SLOTS // 8, "little")) % MARKS
     return slots.bit_count() * MARKS + mark
 
@@ -44,7 +44,7 @@ def rank_from(count: int, mark: int) -> int:
 
 
 def pack_slots(slots: int) -> bytes:
-    """Four bits of width, then each gap: its high part as ones and a zero, then its low bits."""
+    """Rice-code a set: four bits of width, then each gap's high part in unary and its low bits."""
     width = max(0, (SLOTS // (slots.bit_count() + 1)).bit_length() - 1)
     bits, last = [f"{width:04b}"], -1
     for slot in slots_in(slots):
@@ -73,7 +73,7 @@ def unpack_slots(packed: bytes) -> int:
 
 
 def are_slots(packed: bytes, setup: object = None) -> bool:
-    """Whether these bytes from a message are a set that `unpack_slots` can read."""
+    """Say whether these bytes from a message are a set that `unpack_slots` can read."""
     if not 0 < len(packed) <= most_slot_bytes(SLOTS):
         return False
     if 1 << (packed[0] >> 4) > SLOTS:
@@ -86,7 +86,7 @@ _MOST_REMEMBERED_BYTES = 100_000_000
 
 
 class Block(NamedTuple):
-    """The mean of some examples, as it travels."""
+    """This is the mean of some examples, as it travels."""
 
     packed_slots: bytes
     mean: bytes
@@ -105,7 +105,7 @@ class Block(NamedTuple):
 
 
 class Version:
-    """A plain mean of one example for each of its slots. It never changes, so peers share it.
+    """A version is a plain mean of one example per slot. It never changes, so peers share it.
 
     Invariant: it gives way only to itself plus a block that shares no slot with it, or to a block
     that outranks it. So ranks rise.
@@ -114,7 +114,7 @@ class Version:
     def __init__(
         self, versions: "Versions", slots: int, total: Floats | float, last: Block, base_rank: int
     ) -> None:
-        """`total` is the sum of its examples. The `last` block made it out of `base_rank`."""
+        """Make the version whose examples sum to `total`, by adding `last` to `base_rank`."""
         codec = versions.codec
         self.versions, self.codec, self.slots, self.total = versions, codec, slots, total
         self.last, self.base_rank = last, base_rank
@@ -122,7 +122,7 @@ class Version:
         self.count = self.rank // MARKS
         self.last_count = last.slots.bit_count() if slots else 0
         self.size = codec.size + most_slot_bytes(self.count)
-        """The most bytes of a block of it."""
+        """A block of this version takes at most this many bytes."""
 
     @cached_property
     def mean(self) -> Floats:
@@ -135,7 +135,7 @@ class Version:
         return pack_slots(self.slots), total, *self.last, self.base_rank
 
     def block_for(self, rank: int) -> Block:
-        """The last block for a peer that is one behind or a rival, or else the whole version."""
+        """Return the last block for a peer that is one behind or a rival, or else the whole."""
         if not self.base_rank or rank == self.base_rank or rank // MARKS == self.count:
             return self.last
         return self._whole
@@ -146,7 +146,7 @@ class Version:
 
 
 class Versions:
-    """Works out what a block makes of a version, once for all the peers that ask."""
+    """This works out what a block makes of a version, once for all the peers that ask."""
 
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
@@ -177,7 +177,7 @@ _SHARED_AGAIN = PlainValidator(
 
 @dataclass(slots=True, eq=False)
 class Holding:
-    """What one peer holds of one class.
+    """This holds what one peer holds of one class.
 
     Invariants:
     - The pool is a plain sum, and shares no slot with the version.
@@ -190,19 +190,19 @@ class Holding:
     """No neighbour offers a higher rank."""
     parent: int | None = None
     own: dict[int, dict[int, Floats]] = field(default_factory=dict)
-    """By slot and id. They are kept, since a rival version that wins may lack them."""
+    """The client's own embeddings are kept by slot and id, since a winning rival may lack them."""
     own_slots: int = 0
     handed_on: int = 0
-    """The own slots that went to the parent since the version last changed."""
+    """These slots of the client's own have gone to the parent since the version last changed."""
     pool_slots: int = 0
-    """Of what others have handed on to this peer."""
+    """These are the slots of the examples that others have handed on to this peer."""
     pool_total: Floats | float = 0.0
     only_pooled: Block | None = None
-    """If the pool is one block, which can then be relayed without being rounded again."""
+    """This is set if the pool is one block, which can then be relayed without rounding it again."""
 
     @property
     def unpublished(self) -> int:
-        """The slots that this peer could add to the version."""
+        """Return the slots that this peer could add to the version."""
         return (self.own_slots | self.pool_slots) & ~self.version.slots
 
     def see(self, example: int, embedding: Floats) -> None:
@@ -233,7 +233,7 @@ class Holding:
         self.take(self._pool_with(self.unpublished & ~self.pool_slots))
 
     def hand_on(self) -> Block | None:
-        """What the parent hasn't been sent yet."""
+        """Return a block of the examples that the parent hasn't been sent yet, if there are any."""
         own = self.unpublished & ~self.pool_slots & ~self.handed_on
         if not (own or self.pool_slots):
             return None
@@ -256,7 +256,7 @@ class Holding:
         return sum(embeddings, total + np.zeros(self.version.codec.dimension))
 
     def row(self) -> tuple[Floats, int]:
-        """The mean and the count to predict with: the version, and own examples that it lacks."""
+        """Return the mean and count to predict with: the version plus own examples it lacks."""
         version = self.version
         if not (self.own_slots and (lacking := self.own_slots & ~version.slots)):
             return version.mean, version.count
@@ -266,7 +266,7 @@ class Holding:
 
 
 class Holdings(dict[int, Holding]):
-    """A peer's holding of each class. One that is looked up for the first time is empty."""
+    """This maps each class to a peer's holding, which is empty when it is first looked up."""
 
     __slots__ = ("_versions",)
 
