@@ -56,7 +56,7 @@ class Dann(FedAvg):
 
 
 def reversal(features: torch.Tensor, strength: float) -> torch.Tensor:
-    """The same numbers, whose gradient is multiplied by −strength."""
+    """Return the same numbers, whose gradient is multiplied by −strength."""
     return (1 + strength) * features.detach() - strength * features
 
 

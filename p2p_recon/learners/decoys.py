@@ -16,7 +16,7 @@ _IMAGES_AT_ONCE = 512
 
 
 def decoys_of(inputs: NDArray[Any], seed: int) -> NDArray[Any]:
-    """One for each image or embedding."""
+    """Make a decoy for each image or embedding."""
     with seeded_torch(seed, "cpu"):
         if inputs.ndim == 2:
             return _disturbed(torch.tensor(inputs)).numpy()
@@ -25,7 +25,7 @@ def decoys_of(inputs: NDArray[Any], seed: int) -> NDArray[Any]:
 
 
 def _restyled(images: torch.Tensor) -> torch.Tensor:
-    """Each is zoomed, blurred, stencilled, recoloured or blotched: at least one of those."""
+    """Zoom, blur, stencil, recolour or blotch each image, doing at least one of those."""
     count, channels, *size = images.shape
     is_picked = torch.rand(count, _CHANGES) < _CHANCE
     is_picked[torch.arange(count), torch.randint(_CHANGES, (count,))] = True
@@ -52,7 +52,7 @@ def _restyled(images: torch.Tensor) -> torch.Tensor:
 
 
 def _disturbed(embeddings: torch.Tensor) -> torch.Tensor:
-    """Each number gets a gain of its own, and some of another example's numbers, shuffled."""
+    """Scale each number at random, and mix in another example's numbers, shuffled."""
     count, width = embeddings.shape
     strange = embeddings[torch.randperm(count)][:, torch.randperm(width)]
     gained = embeddings * (torch.randn(count, width) / 2).exp()

@@ -43,7 +43,7 @@ class FedAvg(RoundLearner):
     initial_model: InitialModel
     width: int
     earlier: Saved[dict[int, Model]]
-    """What a method keeps of the pool as it was when the task came."""
+    """A method may keep here the pool as it was when the task came."""
     _decoys: tuple[TaskData, NDArray[Any]] | None = None
 
     def __init__(self, setup: LearnerSetup) -> None:
@@ -82,7 +82,7 @@ class FedAvg(RoundLearner):
         return InitialModel(model, dataset.inputs.shape[1:], backbone=backbone)
 
     def predict(self, known: Prototypes, queries: Queries) -> Answers:
-        """The aggregator has no auxiliary heads, so it uses the model that it averaged last."""
+        """Predict. An aggregator has no auxiliary heads, so it uses its latest average."""
         method = FedAvg if self.setup.is_aggregator else type(self)
         return Logits(known.classes, method.logits(self, queries))
 
@@ -92,7 +92,7 @@ class FedAvg(RoundLearner):
         return self._decoys[1]
 
     def learn(self, work: TaskData, seed: int, progress: float) -> Model:
-        """One round's training. The rate falls along a cosine as `progress` goes from 0 to 1."""
+        """Train for one round. The rate falls along a cosine as `progress` goes from 0 to 1."""
         rate = self.settings.learning_rate * (1 + math.cos(math.pi * progress))
         steps = steps_in(self.settings.epochs, len(work), self.settings)
         job = TrainingJob(work.inputs, work.labels, steps, seed, rate=rate / 2)
@@ -109,11 +109,11 @@ class FedAvg(RoundLearner):
         return queries.remembered(model.key, lambda: features_of(model, inputs, self.initial_model))
 
     def some_decoys(self, work: TaskData, rows: Integers) -> torch.Tensor:
-        """Half as many as the batch has, which trains nearly as well for less work."""
+        """Return decoys for half of the batch, which trains nearly as well for less work."""
         return as_input(self.decoys(work)[rows[: (len(rows) + 1) // 2]], self.initial_model.device)
 
     def parts(self) -> nn.ModuleDict:
-        """Any other networks that travel with the model."""
+        """Build any other networks that travel with the model."""
         return nn.ModuleDict()
 
     def _new_parts(self) -> nn.ModuleDict:
@@ -140,7 +140,7 @@ class FedProx(FedAvg):
 
 
 class SourceOnly(FedAvg):
-    """Trains on a client's first domain, and on nothing after it."""
+    """This learner trains on a client's first domain, and on nothing after it."""
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
@@ -151,7 +151,7 @@ class SourceOnly(FedAvg):
 
 
 class Disjoint(FedAvg):
-    """Keeps a model for each domain, and is told every test example's domain.
+    """This learner keeps a model for each domain, and is told every test example's domain.
 
     A new model starts from the latest, as pFedDIL's starts from a match. From random weights it
     would be no upper bound, since a short stage can't learn a hard domain.
@@ -167,7 +167,7 @@ class Disjoint(FedAvg):
         return True
 
     def logits(self, queries: Queries) -> Floats:
-        """A domain that it hasn't met goes to the latest model."""
+        """Score each query with its domain's model, or the latest if that domain is unmet."""
         logits = super().logits(queries)
         for domain, model in self.pool.items():
             rows = np.flatnonzero(queries.domains == domain)
@@ -175,12 +175,12 @@ class Disjoint(FedAvg):
         return logits
 
     def front_for(self, model: Model) -> Model:
-        """The model whose layers come before this one's head."""
+        """Return the model whose layers come before this one's head."""
         return model
 
 
 class Sharing(Disjoint):
-    """Shares the front layers, and keeps a head for each domain, which it is told."""
+    """This learner shares the front layers, and keeps a head for each domain, which it is told."""
 
     @dataclass(frozen=True)
     class Options(Disjoint.Options):

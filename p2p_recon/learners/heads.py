@@ -17,17 +17,17 @@ from p2p_recon.learners.nearest_mean import NearestMeanHead
 MAX_COVARIANCE_SIDE = 10_000
 LEAST_SHRINKAGE = 0.2
 WHITE_VARIANCE = 0.5
-"""So that a negative squared distance is a Gaussian's log density."""
+"""Whitening gives this variance, so that a negative squared distance is a log density."""
 _BLOCK_ROWS = 4096
 
 
 def shrinkage(dimension: int, freedom: int) -> float:
-    """The sphere's share. It counts for as many examples as there are dimensions."""
+    """Return the sphere's share, which counts for as many examples as there are dimensions."""
     return max(LEAST_SHRINKAGE, dimension / (dimension + freedom))
 
 
 def whitening(examples: Floats, labels: Integers) -> Floats | None:
-    """It gives classes `WHITE_VARIANCE` in every direction. None if no class has a spread."""
+    """Return a map that gives classes `WHITE_VARIANCE` all round, or None if none has a spread."""
     table, dimension = Prototypes.of_examples(labels, examples), examples.shape[1]
     rows, scatter = table.classes.searchsorted(labels), np.zeros((dimension, dimension))
     for start in range(0, len(rows), _BLOCK_ROWS):
@@ -44,7 +44,7 @@ def whitening(examples: Floats, labels: Integers) -> Floats | None:
 
 
 def shrunk_solve(offsets: Floats, freedom: int, variance: float, vectors: Floats) -> Floats:
-    """Each vector times the inverse of the offsets' covariance, shrunk towards this variance."""
+    """Multiply each vector by the inverse of the offsets' covariance, shrunk to `variance`."""
     if not freedom:
         return vectors / variance
     count, dimension = offsets.shape
@@ -53,21 +53,21 @@ def shrunk_solve(offsets: Floats, freedom: int, variance: float, vectors: Floats
     if count >= dimension:
         return np.linalg.solve(rows.T @ rows + sphere * np.eye(dimension), vectors.T).T
     inner = np.linalg.solve(rows @ rows.T + sphere * np.eye(count), rows @ vectors.T)
-    solved: Floats = (vectors - inner.T @ rows) / sphere  # Woodbury's identity.
+    solved: Floats = (vectors - inner.T @ rows) / sphere  # This is Woodbury's identity.
     return solved
 
 
 COSINE_SCALE = 10
-"""Logits a unit of cosine. It changes the cross-entropy, and no prediction."""
+"""Logits are cosines times this. It changes the cross-entropy, and no prediction."""
 _QUERIES_AT_ONCE, _MOST_ANSWERS = 4096, 64
 _LEAST_SCATTER = 0.05
-"""As a share of that between classes. Reshared contributions may not differ at all."""
+"""Scatter is at least this share of that between classes, since reshares may not differ."""
 _SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
 """A class's variance keeps this share of the average one, and more while it has few examples."""
 
 
 class _Whitening:
-    """The linear map that makes the base classes round, or none if they have no spread."""
+    """This linear map makes the base classes round, or does nothing if they have no spread."""
 
     def __init__(self, setup: HeadSetup) -> None:
         self.matrix = whitening(setup.examples[:, : setup.queries.shape[1]], setup.labels)
@@ -81,7 +81,7 @@ class _Whitening:
 
 
 class _CovarianceHead(Head):
-    """A head that holds a square matrix with the embeddings' dimension for its side."""
+    """This head holds a square matrix with the embeddings' dimension for its side."""
 
     @classmethod
     def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
@@ -94,7 +94,7 @@ class _CovarianceHead(Head):
 
 
 class Cosine(NearestMeanHead):
-    """Answers by the angle to each prototype, as seen from the base classes' centre."""
+    """This head answers by the angle to each prototype, as seen from the base classes' centre."""
 
     def __init__(self, setup: HeadSetup) -> None:
         self._origin = centre_of(setup.examples[:, : setup.queries.shape[1]])
@@ -106,12 +106,12 @@ class Cosine(NearestMeanHead):
         return scaled
 
     def linear_rule(self, classes: Integers, means: Floats) -> Rule:
-        """A query's length changes no answer."""
+        """Return the rule for raw queries, since a query's length changes no answer."""
         return Rule(classes, self.map(means), np.zeros(len(classes)), self._origin)
 
 
 class SharedCovariance(NearestMeanHead, _CovarianceHead):
-    """Answers by the Mahalanobis distance, with the base classes' covariance."""
+    """This head answers by the Mahalanobis distance, with the base classes' covariance."""
 
     def __init__(self, setup: HeadSetup) -> None:
         self._whitened = _Whitening(setup)
@@ -132,7 +132,7 @@ class SharedCovariance(NearestMeanHead, _CovarianceHead):
 
 
 class Scatter(_CovarianceHead):
-    """Linear discriminants, with a covariance from how a class's contributions differ (FedCOF).
+    """This linear head takes its covariance from how a class's contributions differ (FedCOF).
 
     What they can't tell is made up from the base classes' covariance, which is round in this space.
     """
@@ -174,7 +174,7 @@ class Scatter(_CovarianceHead):
 
 
 class OwnCovariance(_CovarianceHead):
-    """Linear discriminants, with a covariance from the holder's own examples and contributions."""
+    """This linear head takes its covariance from the client's own examples and contributions."""
 
     traits = Traits(needs=("domain matching",))
     reads_contributions = reads_residuals = True
@@ -219,7 +219,7 @@ class OwnCovariance(_CovarianceHead):
 
 
 class ClassVariance(Head):
-    """A Gaussian for each class, with its own variance along each axis."""
+    """This head fits a Gaussian to each class, with its own variance along each axis."""
 
     traits = Traits(needs=("means", "variance"), defaults={"gossip.variance": True})
 

@@ -52,7 +52,7 @@ class Lower(ModelLearner):
 
     @classmethod
     def prepare(cls, deployment: Deployment) -> InitialModel:
-        """The pretrained weights have a head over the base classes, or over all."""
+        """Split the pretrained weights into layers and a head over the base classes, or all."""
         dataset, trained = deployment.dataset, deployment.weights or {}
         head = np.column_stack([trained[f"{HEAD}weight"], trained[f"{HEAD}bias"]])
         head = head[:: 4 if dataset.quarter_turns else 1]
@@ -88,7 +88,7 @@ class Lower(ModelLearner):
 
 
 class Icarl(Lower):
-    """Federated iCaRL (Rebuffi et al., 2017), as Federated Reconnaissance adapts it.
+    """This is federated iCaRL (Rebuffi et al., 2017), as Federated Reconnaissance adapts it.
 
     A client trains on its mission and on the exemplars, while distillation holds the old classes'
     outputs near those of the model that it began with. The aggregator averages, then trains on the
@@ -141,7 +141,7 @@ class Upper(Lower):
 
 
 def distillation(taught: torch.Tensor, columns: Integers) -> Penalty:
-    """`taught` has the old model's logits, which are those `columns` of the new one's."""
+    """Return a penalty that holds these `columns` of the logits near the old model's, `taught`."""
     targets = (taught / TEMPERATURE).softmax(dim=1)
     return lambda batch: functional.cross_entropy(
         batch.logits[:, columns] / TEMPERATURE, targets[batch.rows]

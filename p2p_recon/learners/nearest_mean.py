@@ -19,18 +19,18 @@ _SCORES_AT_ONCE = 1 << 17
 
 
 class _Scored(NamedTuple):
-    """An earlier table, with each query's nearest class in it."""
+    """This is an earlier table, with each query's nearest class in it."""
 
     classes: Integers
     means: Floats
     sums: Floats
-    """Of each class's row, or NaN if it has none. They tell quickly how alike two tables are."""
+    """This sums each class's row, or is NaN, to tell quickly how alike two tables are."""
     nearest: Integers
     scores: Floats
 
 
 class IncrementalNearest:
-    """Finds each query's nearest prototype from an earlier table's and the rows that differ."""
+    """This finds nearest prototypes from an earlier table's answers and the rows that differ."""
 
     def __init__(self, queries: Floats) -> None:
         self._queries, self._columns = queries, np.ascontiguousarray(queries.T)
@@ -39,7 +39,7 @@ class IncrementalNearest:
         self._earlier: list[_Scored] = []
 
     def __call__(self, classes: Integers, means: Floats) -> tuple[Integers, Floats]:
-        """Each query's nearest class, the lowest of equals; and a score, higher if nearer."""
+        """Return each query's nearest class (the lowest of equals), and a score of nearness."""
         sums = np.full(classes[-1] + 1, np.nan)
         sums[classes] = means.sum(axis=1)
         alike = [
@@ -62,7 +62,7 @@ class IncrementalNearest:
     def _updated(
         self, earlier: _Scored, classes: Integers, means: Floats, kept: Integers
     ) -> tuple[Integers, Floats]:
-        """`kept` are the rows that the earlier table has too."""
+        """Update an earlier table's answers. `kept` are the rows that both tables have."""
         nearest, scores = earlier.nearest.copy(), earlier.scores.copy()
         is_changed = np.ones(len(classes), bool)
         is_changed[kept] = False
@@ -79,7 +79,7 @@ class IncrementalNearest:
         return nearest, scores
 
     def _within_reach(self, means: Floats, scores: Floats) -> Integers:
-        """The queries that one of these rows may win, by single precision and its worst error."""
+        """Find the queries that one of these rows may win, allowing for float32's worst error."""
         half_norms = np.square(means).sum(axis=1) / 2
         rough = (means @ self._columns - half_norms[:, None]).max(axis=0)
         error = (self._lengths * np.sqrt(2 * half_norms.max()) + half_norms.max()) * self._rounding
@@ -104,14 +104,14 @@ MAX_REMEMBERED_BYTES = 128_000_000
 _WORTH_REMEMBERING = 256
 """Below this dimension, a prototype's scores are quicker to work out than to look up."""
 _MOST_PREPARED, _MANY_CLASSES = 1_000, 100
-_BLOCK_ROWS = 512  # Keeps a block of distances in the processor's cache.
+_BLOCK_ROWS = 512  # This keeps a block of distances in the processor's cache.
 
 
 class NearestMean:
-    """Embeddings to classify. Base prototypes never change, so their part is worked out once."""
+    """This classifies fixed queries. Base prototypes never change, so they are scored once."""
 
     def __init__(self, embeddings: Floats, base: Prototypes, changes_little: bool = False) -> None:
-        """`changes_little` says that most tables will differ in few rows from an earlier one."""
+        """Set up. `changes_little` says that most tables will be much like an earlier one."""
         # Centring keeps float32 accurate for embeddings that lie far from the origin.
         self._centre = centre_of(embeddings)
         self._embeddings = (embeddings - self._centre).astype(np.float32)
@@ -133,7 +133,7 @@ class NearestMean:
         return np.where(scores > self._base_scores, classes, self._base_classes)
 
     def logits(self, field: Prototypes) -> Floats:
-        """Negative squared distances, base classes first, less a number that each row shares."""
+        """Return negative squared distances, base classes first, up to a constant per query."""
         means = self._centred(np.concatenate([self._base_means, field.means]))
         is_wide = len(means) and means.shape[1] >= _WORTH_REMEMBERING
         products = np.stack(self._products(means)).T if is_wide else self._embeddings @ means.T
@@ -152,7 +152,7 @@ class NearestMean:
         return centred
 
     def _nearest(self, prototypes: Prototypes) -> tuple[Integers, Floats]:
-        """Each query's nearest class, and a score that rises as the distance to it falls."""
+        """Return each query's nearest class, and a score that rises as the distance falls."""
         classes = np.full(len(self._embeddings), UNKNOWN)
         scores = np.full(len(self._embeddings), -np.inf, dtype=np.float32)
         if not len(prototypes.classes):
@@ -171,7 +171,7 @@ class NearestMean:
         return classes, scores
 
     def _products(self, means: Floats) -> list[Floats]:
-        """Of each query with each mean. Clients that hold the same prototype share them."""
+        """Multiply each query by each mean, reusing the products of prototypes seen before."""
         if len(self._remembered) * 4 * len(self._embeddings) > MAX_REMEMBERED_BYTES:
             self._remembered = {}
         remembered, keys = self._remembered, list(map(xxhash.xxh3_128_digest, means))
@@ -184,7 +184,7 @@ class NearestMean:
 
 
 class NearestMeanHead(Head):
-    """Answers with the nearest prototype. A logit is a negative squared distance.
+    """This head answers with the nearest prototype. A logit is a negative squared distance.
 
     A subclass measures that distance after a map of the space.
     """

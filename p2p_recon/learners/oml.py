@@ -21,7 +21,7 @@ from p2p_recon.scenario.schema import OML_OUTPUTS, OML_RATE
 
 
 class Oml(Learner):
-    """Trains a linear head on each example once, in order, and shares nothing."""
+    """This learner trains a linear head on each example once, in order, and shares nothing."""
 
     @dataclass(frozen=True)
     class Options:

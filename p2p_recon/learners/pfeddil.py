@@ -37,17 +37,17 @@ from p2p_recon.learners.training import (
 MOST_FITTED = 500
 _ITERATIONS = 30
 _DOUBT = -2.0
-"""The logit of a head with no example, so that its model speaks only where no other claims to."""
+"""A head with no example gives this logit, so its model answers only if no other claims to."""
 
 
 def new_head(like: Model) -> Model:
-    """The same for every client, so that all pull the shared layers one way."""
+    """Make an auxiliary head, the same for every client so that all pull shared layers one way."""
     row = np.random.default_rng(0).uniform(-1, 1, (1, width := like.head.shape[1])) / width**0.5
     return Model({}, np.zeros(1, np.int64), row.astype(np.float32), np.zeros(1, np.int64))
 
 
 def binary_loss(own: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """From logits. The two sides count the same, whatever their sizes."""
+    """Return the logistic loss, in which both sides count the same whatever their sizes."""
     return (functional.softplus(-own).mean() + functional.softplus(other).mean()) / 2
 
 
@@ -58,7 +58,7 @@ def doubtful(head: Model) -> Model:
 
 
 def refitted(head: Model, own: Floats, decoys: Floats) -> Model:
-    """Logistic regression on features, with a penalty that fades as examples grow."""
+    """Refit a head by logistic regression, with a penalty that fades as examples grow."""
     signed = np.pad(np.vstack([own, decoys]), ((0, 0), (0, 1)), constant_values=1).astype(float)
     signed[len(own) :] *= -1
     penalty = np.append(np.full(own.shape[1], 1 / len(own)), 0)
@@ -74,7 +74,7 @@ def refitted(head: Model, own: Floats, decoys: Floats) -> Model:
 
 
 class PFedDil(FedAvg):
-    """Matches each task against its pool, trains the best model, and mixes all to predict."""
+    """This matches each task against its pool, trains the best model, and mixes all to predict."""
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
@@ -83,9 +83,9 @@ class PFedDil(FedAvg):
         threshold: float = option(0.5, key="learner.lambda")
 
     heads: Saved[dict[int, Model]]
-    """The auxiliary heads, which are never sent."""
+    """These are the auxiliary heads, which are never sent."""
     matches: Saved[dict[int, float]]
-    """The matching intensity ρ of the task with each earlier model."""
+    """This is the matching intensity ρ of the task with each earlier model."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
@@ -134,7 +134,7 @@ class PFedDil(FedAvg):
         return super().train(work, job._replace(pulls=pulls))
 
     def finish(self, work: TaskData) -> None:
-        """The layers under the head have been averaged since it was last trained."""
+        """Refit the auxiliary head, since the layers under it have been averaged meanwhile."""
         if len(work):
             rows = np.random.default_rng(work.seed).permutation(len(work))[:MOST_FITTED]
             layers = self.layers_under_head(self.identity)
@@ -145,7 +145,7 @@ class PFedDil(FedAvg):
             self.heads[self.identity] = refitted(self.heads[self.identity], *both)
 
     def logits(self, queries: Queries) -> Floats:
-        """Of the models' predictions, mixed for each input by their normalised claims on it."""
+        """Mix the models' predictions for each input, by their normalised claims on it."""
         if len(self.pool) < 2:
             return super().logits(queries)
         terms = [
@@ -156,7 +156,7 @@ class PFedDil(FedAvg):
         return logsumexp(terms, axis=0)
 
     def claim(self, identity: int, queries: Queries) -> Floats:
-        """The logarithm of the auxiliary head's output."""
+        """Return the logarithm of the auxiliary head's output."""
         features = self.features(self.layers_under_head(identity), queries)
         return log_expit(self.heads[identity].logits(features))
 
@@ -171,7 +171,7 @@ class PFedDil(FedAvg):
 
 
 class NoMigration(PFedDil):
-    """Leaves out the pull towards earlier models."""
+    """This ablation leaves out the pull towards earlier models."""
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):

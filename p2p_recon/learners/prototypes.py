@@ -16,7 +16,7 @@ from p2p_recon.core.workload import Mission, TaskSchedule
 
 
 class Stored(Learner):
-    """The second variant of Federated Reconnaissance, which ships and keeps every embedding."""
+    """This is Federated Reconnaissance's second variant, which sends and keeps every embedding."""
 
     traits = Traits(("batches",), ("means", "embeddings"), {"gossip.protocol": "central"})
     _stored: Saved[dict[int, list[Floats]]]
@@ -35,7 +35,7 @@ class Stored(Learner):
 
 
 class SquaredStep(Learner):
-    """The merge of the code that was published with Federated Reconnaissance, as an ablation.
+    """This ablation merges as the code published with Federated Reconnaissance does.
 
     There a client first moves its copy of a prototype by n/(k+n) of the way to its batch's mean.
     The server then takes that for the batch's mean, and moves by the same share of that way.
@@ -49,7 +49,7 @@ class SquaredStep(Learner):
 
 
 class DomainPrototypes(Learner):
-    """Keeps a prototype for each class in each domain that the client has told apart.
+    """This learner keeps a prototype for each class in each domain that the client has told apart.
 
     It matches a task against the tables that it knows, and files it under the best one or under a
     new one. The protocol carries (table, class) as if it were a class, so it is as exact as ever. A
@@ -119,13 +119,13 @@ class DomainPrototypes(Learner):
 
 
 def selected(matches: Mapping[int, float], threshold: float) -> int | None:
-    """The best match, or None to add one. Rounding can make a ρ of 1, so λ = 1 always adds."""
+    """Return the best match, or None to add a table. λ = 1 always adds, as ρ can round to 1."""
     best = max(matches, key=matches.__getitem__, default=None)
     return best if best is not None and threshold <= matches[best] and threshold < 1 else None
 
 
 def overlap(labels: Integers, embeddings: Floats, known: Prototypes) -> float:
-    """Twice the share of examples that lie nearer their class's known prototype than their own.
+    """Return twice the share of examples nearer their class's known prototype than their own.
 
     For Gaussians that is the overlap of the two densities: about 1 in one domain, and towards 0 as
     they part. An example's own prototype leaves it out, and each squared distance is less what the
@@ -151,7 +151,7 @@ def overlap(labels: Integers, embeddings: Floats, known: Prototypes) -> float:
 
 
 def _by_class(logits: Logits, labels: Integers) -> Logits:
-    """A class's logit is that of its nearest prototype."""
+    """Give each class the logit of its nearest prototype."""
     classes = np.unique(labels)
     columns = [logits.values[:, labels == label].max(axis=1) for label in classes]
     return Logits(classes, np.transpose(columns).reshape(len(logits.values), len(classes)))

@@ -29,12 +29,12 @@ from p2p_recon.data.backbones.networks import (
 from p2p_recon.data.backbones.pretraining import MOMENTUM
 
 EPOCHS_A_RATE = 30
-"""After so many, the rate falls to a tenth."""
+"""The learning rate falls to a tenth after this many epochs."""
 
 
 @dataclass(frozen=True)
 class SgdOptions:
-    """The options that every gradient method has. A method gives its own defaults."""
+    """These are the options that every gradient method has. A method gives its own defaults."""
 
     epochs: int = option(1, key="learner.epochs")
     batch: int = option(64, key="learner.batch")
@@ -43,36 +43,36 @@ class SgdOptions:
 
 
 class TrainingBatch(NamedTuple):
-    """What a method's own term of the loss can read."""
+    """This holds what a method's own term of the loss can read."""
 
     network: nn.Module
     head: Callable[[torch.Tensor], torch.Tensor]
     rows: Integers
-    """Among the job's images."""
+    """These are the batch's rows among the job's images."""
     features: torch.Tensor
     logits: torch.Tensor
     companions: torch.Tensor
-    """The features of the job's companions."""
+    """These are the features of the job's companions."""
 
 
 Penalty: TypeAlias = Callable[[TrainingBatch], torch.Tensor]
 
 
 class TrainingJob(NamedTuple):
-    """Some steps of SGD on some examples, and what a method adds to their loss."""
+    """This holds some steps of SGD on some examples, and what a method adds to their loss."""
 
     images: Images
-    """Or, on a frozen backbone, their embeddings."""
+    """On a frozen backbone, `images` holds embeddings."""
     labels: Integers
     steps: int
     seed: int
     penalty: Penalty | None = None
     companions: Callable[[Integers], torch.Tensor] | None = None
-    """From a batch's rows, more inputs for the same pass, which only the penalty reads."""
+    """Given a batch's rows, this returns more inputs for the same pass, for the penalty alone."""
     parameters: Sequence[torch.Tensor] = ()
-    """The penalty's own, which are trained alongside."""
+    """These are the penalty's own parameters, which are trained alongside."""
     pulls: Sequence[tuple[float, Model]] = ()
-    """Each adds its weight × the squared distance from its model to the loss."""
+    """Each pull adds its weight × the squared distance from its model to the loss."""
     rate: float | None = None
     longest_gradient: float | None = None
 
@@ -84,7 +84,7 @@ def steps_in(epochs: int, examples: int, settings: SgdOptions) -> int:
 def train(
     model: Model, job: TrainingJob, settings: SgdOptions, initial_model: InitialModel
 ) -> Model:
-    """Cross-entropy over all the model's classes, which include the job's."""
+    """Train by SGD on cross-entropy over all the model's classes, which include the job's."""
     device, rate = initial_model.device, job.rate or settings.learning_rate
     truth = torch.tensor(model.classes.searchsorted(job.labels), device=device)
     with seeded_torch(job.seed, device), reused_memory():
@@ -127,7 +127,7 @@ def train(
 def _pulling(
     pulls: Sequence[tuple[float, Model]], network: nn.Module, head: torch.Tensor
 ) -> Callable[[], None]:
-    """Together they are one pull to their weighted mean, whose gradient needs no autograd."""
+    """Return a function that adds the pulls' gradient, as one pull to their weighted mean."""
     if not (total := sum(weight for weight, _ in pulls)):
         return lambda: None
     mean = weighted_mean(pulls)
@@ -143,7 +143,7 @@ def _pulling(
 
 
 def _batches(job: TrainingJob, settings: SgdOptions) -> Iterator[tuple[int, Integers]]:
-    """Of even sizes, so that none is a remnant too small for batch norm."""
+    """Yield batches of even sizes, so that none is a remnant too small for batch norm."""
     rng, count = np.random.default_rng(job.seed), len(job.labels)
     parts = max(1, min(steps_in(1, count, settings), count // 2))
     for epoch in itertools.count():
