@@ -33,7 +33,7 @@ from p2p_recon.scenario.plugins import Chosen
 
 
 class TestSums(NamedTuple):
-    """Sums over each class's test examples; with domains, a row of those a domain."""
+    """These are sums over each class's test examples. With domains there is a row per domain."""
 
     hits: Floats
     losses: Floats | None = None
@@ -41,7 +41,7 @@ class TestSums(NamedTuple):
 
 
 class TestSet:
-    """The test examples with their labels, which turns a client's answers into its score."""
+    """This holds the labelled test examples, and turns a client's answers into its score."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class TestSet:
         wants_loss: bool = False,
         domains: int = 0,
     ) -> None:
-        """`first_seen_us` tells when anyone first sees each field class: infinity for never."""
+        """Set up. `first_seen_us` is when anyone first sees each field class, or infinity."""
         self.queries, self._wants_loss = queries, wants_loss
         self.head = queries.head
         self.labels, self._first_seen_us = labels, first_seen_us
@@ -71,7 +71,7 @@ class TestSet:
         return sums.astype(np.float64).reshape(self._shape)
 
     def prepare(self, tables: Collection[Prototypes]) -> None:
-        """Makes marking these quicker."""
+        """Let the head do shared work once, so that scoring these tables is quicker."""
         self.head.prepare(tables)
 
     def mark(self, answers: Answers) -> TestSums:
@@ -85,7 +85,7 @@ class TestSet:
 
     def _read(self, logits: Logits) -> tuple[Integers, Floats | None]:
         classes, values = logits
-        if not self._base.size:  # A trained network still has their outputs.
+        if not self._base.size:  # A trained network still has outputs for the base classes.
             is_field = classes < len(self._first_seen_us)
             classes, values = classes[is_field], values[:, is_field]
         if not classes.size:
@@ -104,7 +104,7 @@ class TestSet:
         seen, (hits, losses, _) = (self._first_seen_us <= time_us).nonzero()[0], marks
         on_known = loss = math.nan
         if known is not None:
-            known = known[self._first_seen_us[known] <= time_us]  # Upper knows them all.
+            known = known[self._first_seen_us[known] <= time_us]  # `upper` knows them all.
             on_known = self._share(hits, known)
             if losses is not None:
                 loss = mean_of_defined(self._share(losses, self._base), self._share(losses, known))
@@ -113,7 +113,7 @@ class TestSet:
         return Score(base, field, on_known, loss, by_domain=by_domain)
 
     def _share(self, sums: Floats, classes: Integers) -> float:
-        """Each domain counts the same."""
+        """Return the mean per example of these classes, counting each domain the same."""
         return mean_of_defined(*self._shares(sums, classes))
 
     def _shares(self, sums: Floats, classes: Integers) -> list[float]:
@@ -126,23 +126,23 @@ class TestSet:
 
 
 class PartialMetrics(NamedTuple):
-    """One Host's part of one evaluation."""
+    """This is one Host's part of one evaluation."""
 
     time_us: int
     bytes_sent: int
     running: int
     scores: dict[int, Score]
-    """Of the running clients that were evaluated."""
+    """These are the scores of the running clients that were evaluated."""
     holders: Floats
-    """For each field class, those of them that have heard of it."""
+    """This counts, per field class, the evaluated clients that have heard of it."""
     held: Floats
-    """For each field class, the sum of their counts."""
+    """This sums, per field class, the evaluated clients' counts of examples."""
     aggregator: Score | None
     seconds: float
     measures: dict[int, list[dict[str, float]]]
-    """What each metric gave for each evaluated client."""
+    """This holds what each metric gave for each evaluated client."""
     counters: list[tuple[str, float]]
-    """The counters of every peer, if a user's class gives any."""
+    """These are the counters of every peer, if a user's class gives any."""
 
 
 def metrics_of(chosen: Iterable[Chosen], classes: int, test_set: TestSet) -> list[Metric]:
@@ -150,7 +150,7 @@ def metrics_of(chosen: Iterable[Chosen], classes: int, test_set: TestSet) -> lis
 
 
 class Evaluator(Stateful):
-    """Makes one Host's part of each planned evaluation."""
+    """This makes one Host's part of each planned evaluation."""
 
     _times_us: Saved[deque[int]]
 
@@ -179,7 +179,7 @@ class Evaluator(Stateful):
         return self._times_us[0] if self._times_us else math.inf
 
     def catch_up(self, time_us: int, bytes_sent: int) -> None:
-        """Peers change only at events, so an evaluation can wait for the next one."""
+        """Make the evaluations due before this time. They can wait, as only events change peers."""
         while self.next_us < time_us:
             due_us, started = self._times_us.popleft(), time.monotonic()
             chosen = self._clients.keys() & self._samples[due_us] if self._samples else None
@@ -187,7 +187,7 @@ class Evaluator(Stateful):
             self._done.append(self._evaluate(due_us, bytes_sent, tables, started))
 
     def take_metrics(self) -> list[PartialMetrics]:
-        """Safe to call while another thread is evaluating."""
+        """Hand over the finished evaluations. This is safe while another thread evaluates."""
         return [self._done.popleft() for _ in range(len(self._done))]
 
     def finish(self, end_us: int, bytes_sent: int) -> dict[int, Prototypes]:
@@ -198,7 +198,7 @@ class Evaluator(Stateful):
         return tables
 
     def _tables(self, clients: Iterable[int]) -> dict[int, Prototypes]:
-        """Equal tables are one object, here and wherever they are pickled to."""
+        """Return clients' tables. Equal ones are one object, even after they are pickled."""
         distinct: dict[bytes, Prototypes] = {}
         tables = {}
         for address in clients:

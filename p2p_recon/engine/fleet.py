@@ -32,44 +32,46 @@ from p2p_recon.scenario.data import Backbone
 SMALL_FLEET = 16
 """An actor with torch takes about 300 MB, so larger fleets share actors unless told otherwise."""
 CLIENTS_WORTH_A_BATCH = 250
-"""Their work in a window costs about as much as writing to one other actor and reading its letter.
-So n actors pay from n² times as many."""
+"""This many clients' work in a window costs about one exchange of batches with another actor.
+
+So n actors pay off from n² times as many clients.
+"""
 
 _MOST_OVER_EVEN_LOAD = 1.5
 _MANY_WINDOWS, _FEW_CHANGES = 1_000, 20
 _LEAST_TO_PARTITION = 8
 _SHORTEST_WINDOW_US = 1_000
-"""A shorter one holds too few events to pay for its letters."""
+"""A window shorter than this holds too few events to pay for exchanging its batches."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Which peers share a Host, and so how far Hosts may run without hearing from each other."""
+    """A layout says which peers share a Host, and so how far Hosts may run independently."""
 
     hosts: list[list[int]]
-    """The peers of each Host. The clients' Hosts come first."""
+    """These are the peers of each Host. The clients' Hosts come first."""
     client_hosts: int
     clients: int
 
     @property
     def is_shared(self) -> bool:
-        """A large fleet on shared Hosts takes the driver's embeddings, and needs no backbone."""
+        """Say whether the fleet is large and shares Hosts, and so takes the driver's embeddings."""
         return self.clients > max(SMALL_FLEET, self.client_hosts)
 
     def runs_networks(self, plan: Plan) -> bool:
-        """Whether its Hosts have a use for a GPU, given images."""
+        """Say whether the Hosts run networks, and so have a use for a GPU, given images."""
         is_embedded = self.is_shared or plan.scenario.backbone.is_frozen or plan.changes_vectors
         return plan.learner.takes_images or not is_embedded
 
     def runs_in_lockstep(self, plan: Plan) -> bool:
-        """Shared actors are busy in most windows, so they gain by trading without the driver."""
+        """Say whether Hosts bypass the driver, which pays as shared actors are mostly busy."""
         return self.is_shared and len(self.hosts) > 1 and plan.scenario.runtime.engine == "ray"
 
     def host_of(self) -> dict[int, int]:
         return {address: host for host, peers in enumerate(self.hosts) for address in peers}
 
     def lookahead_us(self, plan: Plan) -> int:
-        """The least time that a message takes from one Host to another."""
+        """Return the least time that a message takes from one Host to another."""
         if len(self.hosts) == 1:
             return FOREVER
         host_of = self.host_of()
@@ -102,7 +104,7 @@ def _on_hosts(plan: Plan, count: int) -> Layout:
 
 
 def _changes_one_by_one(plan: Plan) -> bool:
-    """As in a contact trace. Each change then costs a window, and actors would only take turns."""
+    """Say whether links change singly, as in a trace, so that actors would only take turns."""
     links = (link for each in plan.links.values() for link in each.values())
     starts_us = [start_us for link in links for start_us, _ in link.uptime if start_us]
     return len(set(starts_us)) > max(_MANY_WINDOWS, len(starts_us) / _FEW_CHANGES)
@@ -115,7 +117,7 @@ def _delays(plan: Plan) -> Iterator[tuple[int, int, int]]:
 
 
 def _blocks(plan: Plan, count: int) -> list[list[int]]:
-    """Clients that are close in latency stay together, since that lengthens the clock's windows."""
+    """Group clients that are close in latency, since that lengthens the clock's windows."""
     if count == 1 or len({delay for delay, _, _ in _delays(plan)}) <= 1:
         return _cutting_few_links(plan, count)
     groups, left = UnionFind(range(plan.clients)), plan.clients
@@ -133,7 +135,7 @@ def _blocks(plan: Plan, count: int) -> list[list[int]]:
 
 
 def _cutting_few_links(plan: Plan, count: int) -> list[list[int]]:
-    """Blocks of about equal size, by METIS (Karypis and Kumar), where there are links to save."""
+    """Cut the clients into even blocks, by METIS (Karypis and Kumar) if that can save links."""
     if count == 1 or plan.aggregator is not None or plan.clients < _LEAST_TO_PARTITION * count:
         return even_blocks(plan.clients, count)
     import pymetis
@@ -152,10 +154,10 @@ def _cutting_few_links(plan: Plan, count: int) -> list[list[int]]:
 T = TypeVar("T")
 
 MessageBatch: TypeAlias = Any
-"""One window's messages from one Host to another, as `Worker.wrap` gives them."""
+"""A batch is one window's messages from one Host to another, as `Worker.wrap` gives them."""
 
 WindowReport: TypeAlias = tuple[float, list[tuple[int, int, MessageBatch]], list[PartialMetrics]]
-"""The Host's next event; (Host, earliest arrival, batch) for what it sent; its new tallies."""
+"""A report is the next event's time, each (Host, first arrival, batch) sent, and new metrics."""
 
 
 class ActorDiedError(RunError):
@@ -164,19 +166,19 @@ class ActorDiedError(RunError):
 
 @dataclass(frozen=True, eq=False)
 class Shared:
-    """What every Host gets. On Ray it is stored once a node, and its arrays are never copied."""
+    """Every Host gets this. Ray stores it once per node, and never copies its arrays."""
 
     host_of: dict[int, int]
     test_set: TestSet
     embeddings: Floats | None
-    """Of every row, if missions name rows. With None they hold images, or vectors."""
+    """These embed every row, if missions name rows. With None, missions hold images or vectors."""
     backbone: tuple[Backbone, Arrays, Space] | None = None
     prepared: Any = None
-    """What the learner has prepared for its clients."""
+    """This holds what the learner has prepared for its clients."""
 
 
 class Worker:
-    """One Host as the driver sees it, on either clock."""
+    """This is one Host as the driver sees it, on either clock."""
 
     _host: Host
     _host_of: dict[int, int]
@@ -216,7 +218,7 @@ class Worker:
     def advance(
         self, end_us: int, batches: list[MessageBatch], most_s: float = math.inf
     ) -> WindowReport:
-        """On the virtual clock: take the batches, and run the events before `end_us`."""
+        """Take the batches, and run the events before `end_us` on the virtual clock."""
         host = self._host
         for messages in self.unwrap(batches):
             host.queue.messages += messages
@@ -225,7 +227,7 @@ class Worker:
         return host.queue.next_us, sent, host.evaluator.take_metrics()
 
     def snapshot(self) -> bytes | str:
-        """Or why there is none. The driver has taken the tallies, and handed over all batches."""
+        """Return a snapshot, or why there is none. Metrics and batches must be handed over."""
         try:
             return snapshot_of(self._host)
         except StatelessPeerError as error:
@@ -268,7 +270,7 @@ class Worker:
         self._loop.start()
 
     def receive(self, messages: list[Event]) -> None:
-        """On the wall clock, other Workers call this directly."""
+        """Take messages that another Worker sends directly, on the wall clock."""
         self._loop.receive(messages)
 
     def post(self, host: int, messages: list[Event]) -> None:
@@ -317,7 +319,7 @@ def _embedder(settings: Backbone, weights: Arrays, space: Space, device: str) ->
 
 
 class Fleet(Protocol):
-    """The Workers of a run, wherever they live."""
+    """A fleet is the Workers of a run, wherever they live."""
 
     def __len__(self) -> int: ...
 
@@ -332,7 +334,7 @@ def call_all(fleet: Fleet, method: Callable[..., T], *arguments: Any) -> list[T]
 
 
 class LocalFleet:
-    """Workers in this process."""
+    """This fleet keeps its Workers in this process."""
 
     def __init__(self, hosts: int, gpu_fraction: float) -> None:
         self._workers: list[Worker] = []
@@ -365,7 +367,7 @@ def local_fleet(
 
 
 def _gpu_fraction(plan: Plan, needs_backbone: bool) -> float:
-    """The whole process's share, since all its Hosts have one memory cap."""
+    """Return the whole process's share of the GPU, since all its Hosts have one memory cap."""
     asked = plan.scenario.clients.gpu_fraction
     if asked == 0 or (asked == "auto" and not needs_backbone):
         return 0.0
@@ -380,7 +382,7 @@ def _gpu_fraction(plan: Plan, needs_backbone: bool) -> float:
 
 
 Observer: TypeAlias = Callable[[int, list[PartialMetrics]], None]
-"""Told the time, and the tallies that have come in since it was last called."""
+"""An observer is told the time, and the metrics that have come in since its last call."""
 
 _PROGRESS_STEPS = 500
 _POLL_EVERY_S, _LOCKSTEP_POLL_EVERY_S = 0.1, 0.25
@@ -388,6 +390,8 @@ _LEAST_GRACE_S = 10
 
 
 class Ending(NamedTuple):
+    """An ending says when a run ended, and whether its peers had fallen silent."""
+
     is_quiet: bool
     time_us: int
     worst_lag_us: int | None = None
@@ -401,7 +405,7 @@ def run_virtual(
     Idle time is skipped, and a Host is called only for the windows in which it has an event. Its
     batches wait until then, so that a window costs one call for each busy Host and no more.
 
-    After `leg_s` real seconds it pauses and returns None, and then every message is with a Host.
+    After `interval_s` real seconds it pauses and returns None, with every message at a Host.
     """
     windows, next_us = _windows(plan, lookahead_us), call_all(fleet, Worker.next_us)
     pause_at, is_paused = time.monotonic() + interval_s, False
@@ -430,7 +434,7 @@ def run_virtual(
 def run_lockstep(
     fleet: Fleet, plan: Plan, observe: Observer, lookahead_us: int, interval_s: float
 ) -> Ending | None:
-    """The same windows, with Hosts that trade their messages directly. The driver only polls."""
+    """Advance like `run_virtual`, but let Hosts trade messages directly while the driver polls."""
     hosts, windows = range(len(fleet)), _windows(plan, lookahead_us)
     others = {host: [other for other in hosts if other != host] for host in hosts}
     fleet.call(
@@ -479,7 +483,8 @@ def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
         if any(status.planned_left for status in statuses):
             continue
         if deadline_us == math.inf:
-            # Counted from when the plan really ended: a high speed can leave Hosts behind.
+            # This counts from when the plan really ended, since a high speed can leave Hosts
+            # behind.
             deadline_us = clock_us + max(GRACE_US, int(_LEAST_GRACE_S * runtime.speed * SECOND_US))
         if clock_us >= deadline_us:
             break

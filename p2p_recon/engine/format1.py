@@ -70,7 +70,7 @@ def _named(names: str, values: Sequence[Any]) -> dict[str, Any]:
 
 
 def _record(kind: Any, values: Sequence[Any]) -> dict[str, Any]:
-    """A dataclass was the list of its values, with any `Retry` last."""
+    """Name a dataclass's fields, which format 1 stored as a list with any `Retry` last."""
     record = dict(zip((at.name for at in dataclasses.fields(kind)), values, strict=True))
     return record | ({"retry": _record(Retry, record["retry"])} if "retry" in record else {})
 
@@ -95,7 +95,7 @@ def _selection(old: State) -> State:
 
 
 def _learner(old: State, slot: PeerSlot) -> dict[str, Any]:
-    """A learner's state was part of its peer's."""
+    """Extract a learner's state, which format 1 stored as part of its peer's."""
     learner: Any = slot.learner
     width = learner.setup.dimension
     if isinstance(learner, ModelLearner):

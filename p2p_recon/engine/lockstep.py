@@ -1,6 +1,6 @@
 """One Host's part of the virtual clock, where Hosts keep time among themselves.
 
-Before each window, every Host sends every other one letter. From those each works out the same next
+Before each window, every Host sends every other one batch. From those each works out the same next
 window, so no driver is needed, and none is ever more than a window ahead.
 """
 
@@ -14,16 +14,20 @@ from p2p_recon.engine.loop import Event, Host, Windows
 
 
 class WindowBatch(NamedTuple):
+    """One Host sends this to another before each window."""
+
     number: int
-    """Of the window that it comes before."""
+    """This is the number of the window that the batch comes before."""
     earliest_us: float
-    """Of the sender's own events, and of all that it has just sent to anyone."""
+    """This is the earliest time of the sender's own events, and of all that it has just sent."""
     messages: list[Event]
     asks_for_pause: bool = False
-    """If any does, all stop before that window, with no message between Hosts."""
+    """If any batch asks, all Hosts stop before that window, with no message between them."""
 
 
 class Lockstep:
+    """This runs one Host's windows, each once every other Host's batch for it has come."""
+
     def __init__(
         self,
         host: Host,
@@ -55,7 +59,7 @@ class Lockstep:
             self._failure = error
 
     def start_us(self) -> float:
-        """Of the last window: after the run's end if that has come, and infinite if all is said."""
+        """Return the last window's start: past `until_us` at the end, or infinite if quiet."""
         if self._failure:
             raise self._failure
         return self._start_us

@@ -35,15 +35,15 @@ from p2p_recon.engine.slot import HostSpec, PeerSlot, Traffic, size_of, total_tr
 from p2p_recon.network.link import MALFORMED, OTHER_BACKBONE, Frame, frame_defect, least_delay_us
 
 START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
-"""In this order, a peer is running whenever it hears of a link."""
+"""Events of one instant run in this order, so a peer is running whenever it hears of a link."""
 PLANNED = (START, LINKS, STOP, MISSION)
 
 Event: TypeAlias = tuple[int, int, int, int, int, Any]
-"""Time, kind, source, the source's counter, the peer that it is for, and its content."""
+"""An event is a time, a kind, a source, the source's counter, a receiving peer and content."""
 
 
 class EventQueue:
-    """A Host's pending events, handed out one at a time or a window at a time.
+    """This holds a Host's pending events, handed out one at a time or a window at a time.
 
     Nothing that is sent in a window of the least latency arrives in it, so its peers can't affect
     each other. A window is therefore run peer by peer, which keeps each in the processor's cache,
@@ -54,9 +54,9 @@ class EventQueue:
         self._heap = list(events)
         heapify(self._heap)
         self.messages: list[Event] = []
-        """Not yet in order. Add to it at will."""
+        """These messages are not yet in order, so callers may append to the list."""
         self._running: list[Event] = []
-        """A heap of what is left of the window for the peer that is running."""
+        """This is a heap of what is left of the window for the peer that is running."""
         self._window_end_us = 0
 
     def __iter__(self) -> Iterator[Event]:
@@ -71,7 +71,7 @@ class EventQueue:
         return first[0] if (first := self.first()) else math.inf
 
     def add_own(self, event: Event) -> None:
-        """One that the peer which is running has set for itself. It may fall in the window."""
+        """Add an event that the running peer has set for itself. It may fall in the window."""
         heappush(self._running if event[0] < self._window_end_us else self._heap, event)
 
     def pop(self) -> Event:
@@ -81,7 +81,7 @@ class EventQueue:
         return heappop(self._heap)
 
     def pop_window(self, end_us: int, pause_at: float = math.inf) -> Iterator[Event]:
-        """The events before a time, and any that `add_own` adds to them while they are run.
+        """Yield the events before a time, and any that `add_own` adds while they are run.
 
         Once the real time `pause_at` has come, the peers that are left keep theirs for later.
         """
@@ -101,7 +101,7 @@ class EventQueue:
             self._running = events = by_peer.pop(peer)
             heapify(events)
             while events:
-                yield heappop(events)  # So each message is freed once it is read.
+                yield heappop(events)  # Popping frees each message once it is read.
             if time.monotonic() >= pause_at:
                 self._heap += chain.from_iterable(by_peer.values())
                 heapify(self._heap)
@@ -115,24 +115,24 @@ _trace_record = struct.Struct("<4q").pack
 
 
 class HostResult(NamedTuple):
-    """What a Host has to tell at the end of a run."""
+    """This holds what a Host has to tell at the end of a run."""
 
     tallies: list[PartialMetrics]
-    """Those not yet taken, and last the one at the end."""
+    """These are the evaluations not yet taken, followed by the final one."""
     traffic: Traffic
     prototypes: dict[int, Prototypes]
     counters: list[tuple[str, float]]
     traces: dict[int, int]
-    """For each peer, a hash of the times, sources, lengths and example ids of its events."""
+    """Each peer has a hash of the times, sources, lengths and example ids of its events."""
 
 
 class Host(Stateful):
-    """Runs the events of some peers, in order of time."""
+    """A Host runs the events of some peers, in order of time."""
 
     last_event_us: Saved[int]
     evaluator: Saved[Evaluator]
     traffic: Saved[Traffic]
-    """This counts what is rare. What every message adds to is on its link, its slot, or below."""
+    """This counts rare events. What every message adds to is on its link, its slot or the Host."""
     _bytes_sent: Saved[int]
     _vector_bytes: Saved[int]
     _id_bytes: Saved[int]
@@ -150,7 +150,7 @@ class Host(Stateful):
         self.evaluator, self.traffic = Evaluator(spec, self.slots, test_set), Traffic()
         self._bytes_sent = self._vector_bytes = self._id_bytes = self._delivered = 0
         self.outbox: list[Event] = []
-        """Messages for peers on other Hosts."""
+        """These are messages for peers on other Hosts."""
         self.last_event_us = 0
         self.queue = EventQueue(
             (time_us, kind, address, number, address, content)
@@ -161,7 +161,10 @@ class Host(Stateful):
         self._window_us = min((least_delay_us(link.network) for link in links), default=FOREVER)
 
     def run_before(self, end_us: int, pause_at: float = math.inf) -> None:
-        """Or until the real time `pause_at`, but at least one peer's part of one window."""
+        """Run the events before `end_us`, or until the real time `pause_at`.
+
+        It always runs at least one peer's part of one window.
+        """
         while (first := self.queue.first()) and first[0] < end_us:
             if self._is_void(first):
                 self.queue.pop()
@@ -181,7 +184,7 @@ class Host(Stateful):
         return event
 
     def _is_void(self, event: Event) -> bool:
-        """A timer of an incarnation that is gone."""
+        """Say whether an event is a timer of an incarnation that is gone."""
         return event[1] == TIMER and event[3] <= self.slots[event[4]].born_at_output
 
     def _run(self, event: Event, now_us: int) -> None:
@@ -221,7 +224,7 @@ class Host(Stateful):
             self._pay_for(address, slot, step)
 
     def _deliver(self, slot: PeerSlot, step: Step, source: int, frame: Frame) -> int:
-        """Return what the trace records of the message."""
+        """Give a message to its peer or drop it, and return what the trace records of it."""
         payload, down_at_us, checksum, is_repeat = frame
         size = len(payload)
         may_be_unsound = checksum is not None or step.now_us >= down_at_us
@@ -358,7 +361,7 @@ def _planned_events(slot: PeerSlot) -> Iterator[tuple[int, int, Any]]:
 
 
 class Windows(NamedTuple):
-    """The stretches of time that Hosts can run without hearing from each other."""
+    """These are the stretches of time that Hosts can run without hearing from each other."""
 
     length_us: int
     until_us: int

@@ -51,14 +51,14 @@ def roster_of(scenario: Scenario) -> list[str]:
 
 
 def with_roster_count(scenario: Scenario, roster: list[str]) -> Scenario:
-    """A generated graph has a node for each client of the table, unless a count is given."""
+    """Give a generated graph a node for each client of the table, unless a count is given."""
     if roster and scenario.topology.generator and "count" not in scenario.clients.model_fields_set:
         return replace_key(scenario, "clients.count", len(roster))
     return scenario
 
 
 def with_roster_names(topology: Topology, scenario: Scenario, roster: list[str]) -> Topology:
-    """A generated graph takes the table's names, unless those are its own numbers already."""
+    """Give a generated graph the table's names, unless those are its own numbers already."""
     known, table = set(map(text_of, topology.names)), scenario.data.source
     if not (other_backbones := [name for name in roster if name not in known]):
         return topology
@@ -78,7 +78,7 @@ _MOST_UNSAMPLED, _USUAL_SAMPLE = 200, 50
 def draw_samples(
     scenario: Scenario, times_us: list[int], is_running: Callable[[int, int], bool]
 ) -> dict[int, set[int]] | None:
-    """Running clients, drawn afresh for each time, so that the evaluations' errors cancel."""
+    """Draw running clients afresh for each time, so that the evaluations' errors cancel."""
     size, clients = scenario.evaluation.sample, scenario.clients.count
     if size == "auto":
         size = _USUAL_SAMPLE if clients > _MOST_UNSAMPLED else "all"
@@ -93,7 +93,7 @@ def draw_samples(
 
 
 def _shuffled(count: int, rng: Stream) -> Iterator[int]:
-    """Fisher and Yates's shuffle of a range, at no cost for the part that isn't read."""
+    """Shuffle a range lazily, by Fisher and Yates, at no cost for the part that isn't read."""
     moved: dict[int, int] = {}
     for last in reversed(range(count)):
         place = rng.below(last + 1)
@@ -145,14 +145,14 @@ def planned_beat_us(
 
 
 def _linked_us(links: Links, end_us: int) -> int:
-    """For how long, up to a time, the average peer has a link."""
+    """Return for how long, up to a time, the average peer has a link."""
     spans = (union(span for link in own.values() for span in link.uptime) for own in links.values())
     totals = [sum(max(0, min(end, end_us) - start) for start, end in own) for own in spans if own]
     return round(statistics.fmean(totals))
 
 
 def _affordable_beats(scenario: Scenario, dataset: Dataset, end_us: int) -> int:
-    """A pull costs bytes even when there is no news, so a small budget pays for fewer."""
+    """Count the beats that the budget pays for, since a pull costs bytes even with no news."""
     if (budget := scenario.gossip.budget) is None:
         return _AUTO_BEATS
     dimension = scenario.gossip.projection or dataset.dimension(scenario.backbone)
@@ -161,7 +161,7 @@ def _affordable_beats(scenario: Scenario, dataset: Dataset, end_us: int) -> int:
 
 
 def _rounded(duration_us: int) -> int:
-    """To two digits, which a user can type."""
+    """Round a duration to two significant digits, which a user can type."""
     return round(duration_us, 2 - len(str(duration_us)))
 
 
@@ -183,19 +183,19 @@ def _check_pretraining(resolved: "ResolvedScenario", dataset: Dataset) -> None:
 
 
 GRACE_US = 600 * SECOND_US
-"""How long a run may go on after all that was planned, unless `runtime.until` says otherwise."""
+"""A run may go on this long after all that was planned, unless `runtime.until` is set."""
 
 
 @dataclass(frozen=True, eq=False)
 class ResolvedScenario:
-    """The part of a plan that needs no data, so that its errors come first."""
+    """This is the part of a plan that needs no data, so that its errors come first."""
 
     scenario: Scenario
-    """It has the number of clients that the topology has set."""
+    """This scenario has the number of clients that the topology has set."""
     plugins: Plugins
     given: Topology
     topology: Topology
-    """This is the one that is used: the given one, or a star round the protocol's aggregator."""
+    """The run uses this topology: the given one, or a star round the protocol's aggregator."""
 
     @property
     def protocol(self) -> type[Peer]:
@@ -212,39 +212,39 @@ class ResolvedScenario:
 
 @dataclass(frozen=True, eq=False)
 class Plan(ResolvedScenario):
-    """All that is known of a run before it starts."""
+    """This holds all that is known of a run before it starts."""
 
     fault_schedule: FaultSchedule
     links: dict[int, dict[int, LinkSpec]]
-    """By source and target. A link that is never up is left out."""
+    """Links are keyed by source and then target. One that is never up is left out."""
     schedule: TaskSchedule | None
     test_rows: Integers
     missions: list[PlannedMission]
     missions_missed: int
-    """Those that fall while their client isn't running."""
+    """This counts the missions that fall while their client isn't running."""
     missions_cut: int
-    """Those that `runtime.until` leaves no time for."""
+    """This counts the missions that `runtime.until` leaves no time for."""
     evaluations_us: list[int]
-    """Those that fall after the end of the run are not made."""
+    """Evaluations are planned at these times. Any after the end of the run are not made."""
     evals: list[RoundEvaluation]
-    """Empty without rounds."""
+    """These are the evaluations for rounds.csv. Without rounds there are none."""
     regret_times_us: list[int]
-    """Empty if all missions are at one instant."""
+    """Regret is averaged over these times. There are none if all missions are at one instant."""
     last_planned_us: int
-    """The last mission, or change of a link or a fault, within the run."""
+    """This is the time of the last mission, or change of a link or a fault, within the run."""
     until_us: int
     every_us: int
-    """The beat: `gossip.every`, or what `auto` comes to."""
+    """This is the time between beats: `gossip.every`, or what `auto` comes to."""
 
     @property
     def paced_over_us(self) -> int | None:
-        """With `gossip.every: auto`: the time that a total is spread over."""
+        """Return the time that a total budget is spread over, with `gossip.every: auto`."""
         is_auto = self.scenario.gossip.every_us == "auto"
         return max(1, self.missions[-1].time_us) if is_auto and self.missions else None
 
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
-        """The clients of each evaluation, or None where it takes them all."""
+        """Return the clients of each evaluation, or None if every one takes them all."""
         samples = draw_samples(self.scenario, self.evaluations_us, self.fault_schedule.is_evaluated)
         if samples and self.schedule:
             ends_us = map(self.schedule.end_us, range(self.schedule.stages))
@@ -261,13 +261,13 @@ class Plan(ResolvedScenario):
 
     @property
     def changes_vectors(self) -> bool:
-        """Whether peers are given anything but their examples' own embeddings."""
+        """Say whether peers are given anything but their examples' own embeddings."""
         kinds = {planned.fault.kind for planned in self.fault_schedule.faults}
         return self.scenario.privacy.is_on or bool(kinds & {"noisy_vectors", "other_backbone"})
 
     @cached_property
     def components(self) -> list[set[int]]:
-        """Of the links that are ever up, in either direction. The largest is first."""
+        """Return the components of the links that are ever up either way, largest first."""
         linked = nx.from_dict_of_lists({peer: list(links) for peer, links in self.links.items()})
         return sorted(nx.connected_components(linked), key=lambda each: (-len(each), min(each)))
 
@@ -382,7 +382,7 @@ def _workload(resolved: ResolvedScenario, dataset: Dataset) -> Workload:
 
 
 def _checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integers]:
-    """Return its missions in order of time, and its test rows. They may come from a user's code."""
+    """Check and return a workload's missions, in order of time, and its test rows."""
     setup, name, missions, size = workload.setup, type(workload).__name__, [], 0
     if not len(setup.rows):
         raise InputError(f"{setup.dataset.title} has no field class to train on", key=SOURCE_KEY)
@@ -445,23 +445,23 @@ def _link_specs(
 
 
 class MissionInput(NamedTuple):
-    """A mission before it is embedded."""
+    """This is a mission before it is embedded."""
 
     time_us: int
     classes: Integers
     ids: Ids
     inputs: NDArray[Any]
-    """Its images, its vectors, or the numbers of its rows."""
+    """These are the mission's images, its vectors, or the numbers of its rows."""
 
     task: Task | None = None
 
 
 MissionInputs: TypeAlias = dict[int, list[MissionInput]]
-"""By client, in order of time."""
+"""This lists each client's missions in order of time."""
 
 
 def mission_inputs_of(plan: Plan, dataset: Dataset, inputs: NDArray[Any]) -> MissionInputs:
-    """`inputs` has what stands for each row."""
+    """Gather each client's missions. `inputs` has the image, vector or number of every row."""
     inputs_of: MissionInputs = {}
     for time_us, client, rows, task in plan.missions:
         seen = MissionInput(time_us, dataset.labels[rows], dataset.ids[rows], inputs[rows], task)

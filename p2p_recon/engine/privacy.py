@@ -1,4 +1,4 @@
-"""The gate between a client's backbone and its peer.
+"""The privacy mechanism between a client's backbone and its peer.
 
 Invariant: a peer is given no embedding, only the mean of a batch of distinct examples, clipped and
 noised as the scenario says. An example is in one batch of a client, for as long as that remembers.
@@ -19,7 +19,7 @@ from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
 from p2p_recon.scenario.schema import Privacy
 
 _SENSITIVITY = 2
-"""Of a sum of clipped embeddings to replacing one, in units of the clip."""
+"""Replacing one embedding moves a sum of clipped embeddings by at most this many clips."""
 
 
 class _Batch(NamedTuple):
@@ -28,8 +28,10 @@ class _Batch(NamedTuple):
 
 
 class GaussianMechanism:
+    """This replaces embeddings with clipped, noised batch means, and accounts for each release."""
+
     def __init__(self, plan: Plan, base_vectors: Floats) -> None:
-        """The base classes' vectors are public, and so is what is fitted on them."""
+        """Fit the centre and the clip on the base classes' vectors, which are public."""
         self._plan, self._settings = plan, plan.scenario.privacy
         self._centre = centre_of(base_vectors)
         clip = self._settings.clip
@@ -64,7 +66,7 @@ class GaussianMechanism:
             ready = [at for at, own in waiting.items() if len(own) >= self._settings.min_examples]
             batches = [self._batch(label, waiting.pop(label), rng) for label in ready]
             sizes = np.array([len(batch.ids) for batch in batches], np.intp)
-            # One that releases nothing is still an event, so that the run lasts until it.
+            # A mission that releases nothing is still an event, so that the run lasts until it.
             yield MissionInput(
                 time_us,
                 np.array(ready, np.int64).repeat(sizes),
@@ -105,7 +107,7 @@ class GaussianMechanism:
 
 
 def epsilon(settings: Privacy, releases: int) -> float | None:
-    """Gaussian mechanisms compose to one, whose ε is known exactly (Balle and Wang, 2018)."""
+    """Return the exact ε of this many composed Gaussian releases (Balle and Wang, 2018)."""
     if not settings.noise:
         return None
     try:

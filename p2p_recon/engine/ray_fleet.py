@@ -1,4 +1,7 @@
-"""Each actor's share of the CPUs and GPUs. Ray would wait for ever for what doesn't fit."""
+"""The fleet on Ray: its actors, their shares of the CPUs and GPUs, and a sweep's tasks.
+
+Shares are checked and reserved first, since Ray would wait for ever for what doesn't fit.
+"""
 
 import copyreg
 import dataclasses
@@ -50,7 +53,7 @@ MOST_CPU, LEAST_GPU = 0.25, 1 / _GRAINS
 
 
 def cpu_share(actors: int, cpus: float) -> float:
-    """Small enough that all actors together reserve at most half of the CPUs."""
+    """Return a share so small that all actors together reserve at most half of the CPUs."""
     grains = math.floor(min(MOST_CPU, cpus / 2 / actors) * _GRAINS)
     if not grains:
         cause = f"{actors} actors don't fit on Ray's {cpus:g} CPUs"
@@ -86,7 +89,7 @@ _POLL_S = 2
 
 
 def can_grow() -> bool:
-    """A Ray that this process started has no autoscaler."""
+    """Say whether Ray may scale up. One that this process started has no autoscaler."""
     node: Any = ray._private.worker.global_worker.node
     return not (node and node.is_head())
 
@@ -95,7 +98,7 @@ def can_grow() -> bool:
 def reserved(
     bundles: list[dict[str, float]], wait_us: int, progress: Progress
 ) -> Iterator[PlacementGroup]:
-    """All of them or none. Leaving gives them back, which ends the actors that they hold."""
+    """Reserve all bundles or none. Leaving gives them back, which ends the actors in them."""
     wait_s = wait_us / SECOND_US if can_grow() else OWN_RAY_WAIT_S
     group, deadline = placement_group(bundles, strategy="SPREAD"), time.monotonic() + wait_s
     try:
@@ -149,7 +152,7 @@ copyreg.pickle(
 
 @contextmanager
 def code_by_value(plugins: Iterable[Chosen]) -> Iterator[None]:
-    """While this is open, Ray sends the code of these plug-ins, and not only their names."""
+    """Make Ray send these plug-ins' code, and not only their names, within this context."""
     pickler: Any = ray.cloudpickle
     names = {
         name
@@ -172,7 +175,7 @@ T = TypeVar("T")
 
 REPLACEMENT_TIMEOUT_S = 600
 LARGEST_INLINE_ARGUMENT, LARGEST_INLINE_CALL = 100_000, 8_000_000
-"""Bytes that Ray sends with a call. Through the object store they take several times as long."""
+"""Ray sends up to these sizes with a call. The object store takes several times as long."""
 _DEATHS = (
     exceptions.RayActorError,
     exceptions.ObjectLostError,
@@ -185,10 +188,10 @@ _DEATHS = (
 
 class ActorWorker(Worker):
     torch_threads = 1
-    """Actors share the cores already, whatever $OMP_NUM_THREADS says."""
+    """Torch gets one thread, whatever $OMP_NUM_THREADS says, since actors share the cores."""
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """A traceback can't leave this process, so a plug-in's failure is put into words here."""
+        """Call a method, and word any plug-in's failure here, since a traceback can't travel."""
         try:
             return getattr(self, method)(*arguments)
         except Exception as error:
@@ -233,11 +236,11 @@ class ActorWorker(Worker):
 
 
 _ACTOR_CLASS: Any = ray.remote(ActorWorker)
-"""Made once, since Ray keeps every class that it is given for the life of a session."""
+"""This is made once, since Ray keeps every class that it is given for the life of a session."""
 
 
 class RayFleet:
-    """Actors start at `load`, so that they don't compete with pretraining for the machine."""
+    """This fleet's actors start at `load`, so that they don't compete with pretraining."""
 
     def __init__(
         self,
@@ -247,7 +250,7 @@ class RayFleet:
         *,
         is_connected: bool,
     ) -> None:
-        """Actors that are connected can call each other."""
+        """Set up the fleet. With `is_connected`, its actors can call each other."""
         self._group, self._bundles, self._is_connected = group, bundles, is_connected
         self._plugins = plugins
         self._actors: list[Any] = []
@@ -256,7 +259,7 @@ class RayFleet:
         return len(self._bundles)
 
     def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
-        """Any earlier actors are ended first."""
+        """Start the actors and load their Hosts, after ending any earlier actors."""
         if self._actors:
             self._start_afresh()
         for index, bundle in enumerate(self._bundles):
@@ -323,7 +326,7 @@ def ray_fleet(
 
 
 _QUEUED_A_CPU = 2
-"""Enough that no CPU waits for the driver, and that a cluster sees a reason to grow."""
+"""This many tasks per CPU keep every CPU busy, and give a cluster a reason to grow."""
 _TASK_POLL_S = 1.0
 
 
@@ -342,7 +345,7 @@ def cluster_cpus() -> int:
 def run_tasks(
     function: Callable[[Any, Any], T], calls: Sequence[tuple[Any, Any]]
 ) -> Generator[dict[int, T | Exception], None, None]:
-    """Yield the results that have come, by their places in `calls`, at least once a second.
+    """Yield the results that have come, by their places in `calls`, at least once per second.
 
     A call that can't be sent, or whose worker dies, gives an exception as its result. A call's
     first argument is large, and is stored once for all the calls that have it. Closing the

@@ -1,4 +1,4 @@
-"""The settings that keep a Ray on loopback and stop its outside calls."""
+"""Joining a Ray cluster, or starting a private Ray that keeps to loopback, and cleaning up."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ from p2p_recon.core.machine import can_keep_ray_private
 
 @contextmanager
 def private_settings(folder: Path) -> Iterator[dict[str, Any]]:
-    """While this is open, a Ray that starts with the yielded options stays on this machine."""
+    """Yield options with which a Ray that starts within this context stays on this machine."""
     with _environment(private_environment(folder)), without_metrics():
         was_open_to_clusters = ray_constants.ENABLE_RAY_CLUSTER
         ray_constants.ENABLE_RAY_CLUSTER = False  # This process read the variable on importing Ray.
@@ -37,7 +37,7 @@ def private_settings(folder: Path) -> Iterator[dict[str, Any]]:
 
 
 def without_metrics() -> AbstractContextManager[None]:
-    """With metrics on, each `ray.init` in a process leaks a thread that can crash it on exit."""
+    """Turn Ray's metrics off, or each `ray.init` leaks a thread that can crash on exit."""
     return _environment({"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"})
 
 
@@ -56,7 +56,7 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 
 
 def private_environment(folder: Path) -> dict[str, str]:
-    """The variables for Ray's processes.
+    """Return the environment variables for a private Ray's processes.
 
     Even with usage statistics off, Ray asks the cloud metadata addresses who its provider is,
     unless HOME holds a `ray_bootstrap_config.yaml`. So `folder` is made into such a HOME.
@@ -68,7 +68,7 @@ def private_environment(folder: Path) -> dict[str, str]:
     return {
         "HOME": str(folder),
         "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: listen on loopback only.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this keeps Ray on loopback.
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray can report that reports are off.
     }
@@ -96,7 +96,7 @@ def ray_session() -> Iterator[str]:
 
 
 def cluster_memory() -> float | None:
-    """Of the Ray that a run would join, in bytes. None if it would start a private one."""
+    """Return the bytes of memory of the Ray that a run would join, or None for a private one."""
     if not (ray.is_initialized() or _cluster_address()):
         return None
     with ray_session():
@@ -129,7 +129,7 @@ def private_ray(**resources: Any) -> Iterator[None]:
 
 @contextmanager
 def _sigterm_after_cleaning_up() -> Iterator[None]:
-    """A program with no handler for SIGTERM would end at once, and leave Ray's agents running."""
+    """Put SIGTERM off until after cleanup, or it would leave Ray's agents running."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
@@ -150,7 +150,7 @@ def _sigterm_after_cleaning_up() -> Iterator[None]:
 
 
 def _shut_down(folder: str) -> None:
-    """`ray.shutdown` alone misses what an interrupted `ray.init` had started."""
+    """Shut Ray down, and end what an interrupted `ray.init` started, which Ray misses."""
     started = _processes_using(folder)
     try:
         ray.shutdown(wait_for_processes=True)
@@ -163,7 +163,7 @@ def _shut_down(folder: str) -> None:
 
 
 def _processes_using(folder: str) -> set[psutil.Process]:
-    """Ray's processes that were given this folder or write their logs in it, and their children.
+    """Find Ray's processes that were given this folder or log to it, and their children.
 
     An agent outlives a raylet that a signal has ended, and is then no child of ours. It also
     overwrites its command line, so only its logs tell whose it is.
@@ -180,7 +180,7 @@ def _processes_using(folder: str) -> set[psutil.Process]:
 
 
 def _connect(**options: Any) -> None:
-    """`ray.init`, holding back a first Ctrl-C, since a half-connected driver crashes on exit."""
+    """Call `ray.init`, holding back a first Ctrl-C, since a half-connected driver crashes."""
     options["logging_level"] = logging.ERROR
     if threading.current_thread() is not threading.main_thread():
         ray.init(**options)
@@ -204,7 +204,7 @@ def _connect(**options: Any) -> None:
 
 
 def _cluster_address() -> str | None:
-    """$RAY_ADDRESS, which `ray job submit` sets, or else the cluster of the last `ray start`."""
+    """Return $RAY_ADDRESS, which `ray job submit` sets, or the last `ray start`'s cluster."""
     given = os.environ.get("RAY_ADDRESS", "")
     if given == "local":
         return None

@@ -32,7 +32,7 @@ def size_of(message: Outgoing) -> int:
 
 
 class ByteBudget(Stateful):
-    """A client's budget, as the engine enforces it. It outlasts a loss of memory.
+    """This enforces a client's budget in the engine. It outlasts a loss of memory.
 
     Messages wait here, in order, until a rate has paid for them. Under a total none ever waits.
     Invariant: the bytes sent by any time are at most the budget's bytes by that time.
@@ -41,10 +41,10 @@ class ByteBudget(Stateful):
     __slots__ = ("_budget", "_promised", "_sent", "alarm_us", "waiting")
     _sent: Saved[int]
     _promised: Saved[int]
-    """The bytes that have been sent, or are waiting."""
+    """These are the bytes that have been sent, or are waiting."""
     waiting: Saved[deque[Outgoing]]
     alarm_us: Saved[float]
-    """When the Host has arranged to look again."""
+    """The Host has arranged to look at the waiting messages again at this time."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self._sent, self._promised = budget, 0, 0
@@ -87,7 +87,7 @@ FATES = ("sent", "repeated", "delivered", "dropped", "in_flight")
 
 
 class Traffic(Stateful):
-    """Counts of messages and bytes. Always: sent + repeated = delivered + dropped + in flight."""
+    """This counts messages and bytes, so that sent + repeated = delivered + dropped + in flight."""
 
     messages: Saved[dict[str, int]]
     bytes: Saved[dict[str, int]]
@@ -98,11 +98,11 @@ class Traffic(Stateful):
         self.messages = dict.fromkeys(FATES, 0)
         self.bytes = dict.fromkeys(FATES, 0)
         self.drops = dict.fromkeys((*LINK_DROPS, *REFUSALS), 0)
-        """The dropped messages, by cause."""
+        """This counts the dropped messages, by cause."""
         self.contents = {"vectors": 0, "ids": 0}
-        """Of the bytes sent. The rest are control."""
+        """This counts the bytes sent that are vectors and ids. The rest are control."""
         self.waste = {"duplicate_bytes": 0, "withheld_messages": 0, "withheld_bytes": 0}
-        """Delivered to no purpose, or never sent for lack of budget."""
+        """This counts what was delivered to no purpose, or never sent for lack of budget."""
         self.messages_sent_on: Counter[tuple[int, int]] = Counter()
         self.bytes_sent_on: Counter[tuple[int, int]] = Counter()
         self.bytes_delivered_on: Counter[tuple[int, int]] = Counter()
@@ -164,7 +164,7 @@ def total_traffic(parts: Iterable[Traffic]) -> Traffic:
 
 @dataclass(frozen=True, eq=False)
 class PeerSpec:
-    """One peer's part of the plan."""
+    """This is one peer's part of the plan."""
 
     address: int
     kind: type[Peer]
@@ -175,12 +175,12 @@ class PeerSpec:
     slowdowns: list[Slowdown]
     garblings: list[Garbling]
     is_evaluated: bool
-    """Whether it counts in the clients' accuracy while it runs."""
+    """If true, the peer counts in the clients' accuracy while it runs."""
 
 
 @dataclass(frozen=True, eq=False)
 class HostSpec:
-    """One Host's part of the plan."""
+    """This is one Host's part of the plan."""
 
     peers: list[PeerSpec]
     peer_setup: PeerSetup
@@ -191,10 +191,10 @@ class HostSpec:
     metrics: tuple[Chosen, ...] = ()
     samples: dict[int, set[int]] | None = None
     other_backbones: frozenset[int] = frozenset()
-    """The clients that have another backbone."""
+    """These are the clients that have another backbone."""
 
     screens: bool = False
-    """Whether any peer of the run can send what isn't sound."""
+    """If true, some peer of the run can send malformed messages, so all are screened."""
 
 
 def host_specs(
@@ -257,11 +257,11 @@ def host_specs(
 MAX_TIMERS_AN_INSTANT = 10_000
 
 LinkChanges: TypeAlias = list[tuple[int, int | None]]
-"""Neighbours, each with the end of the contact that now begins, or None where one ends."""
+"""Each change is a neighbour, with the end of a contact that begins, or None if one ends."""
 
 
 class PeerSlot(Stateful):
-    """A peer and its learner, and what their Host keeps for them through contacts and crashes."""
+    """A slot holds a peer, its learner, and what their Host keeps through contacts and crashes."""
 
     incarnation: Saved[int]
     is_running: Saved[bool]
@@ -269,14 +269,14 @@ class PeerSlot(Stateful):
     wires: Saved[dict[int, Link]]
     _views: Saved[dict[int, LinkView]]
     bytes_from: Saved[dict[int, int]]
-    """The bytes that were delivered, by sender."""
+    """These are the bytes that were delivered, by sender."""
     outputs: Saved[int]
-    """The timers and messages so far, which orders those of one instant."""
+    """This counts the timers and messages so far, which orders those of one instant."""
     trace: Saved[int]
     born_at_output: Saved[int]
     """Timers up to this output were set by an incarnation that is gone."""
     overdue_tags: Saved[list[int]]
-    """The timers that fell due while the peer was stopped."""
+    """These are the timers that fell due while the peer was stopped."""
     _prompt_timers: Saved[tuple[int, int]]
     _past_counters: Saved[list[tuple[str, int | float]]]
 
@@ -284,7 +284,7 @@ class PeerSlot(Stateful):
         self.spec, self._host, setup = spec, host, host.peer_setup
         self.is_running, self._views, self.bytes_from = True, {}, defaultdict(int)
         self.links = MappingProxyType(self._views)
-        """What the peer may know of the links that are up."""
+        """This holds what the peer may know of the links that are up."""
         self.byte_budget = ByteBudget(setup.budget) if setup.budget and spec.is_client else None
         self.wires = {
             target: Link(link.network, setup.seed, spec.address, target)
@@ -305,7 +305,7 @@ class PeerSlot(Stateful):
         self.peer = self.spec.kind(self.setup)
 
     def stop(self, loses_memory: bool) -> None:
-        """Put in place the peer that will start again."""
+        """Stop the peer, and put in place the one that will start again."""
         self.is_running = False
         if loses_memory:
             self._past_counters = self.counters()
@@ -316,7 +316,7 @@ class PeerSlot(Stateful):
             self.peer.restore(msgpack.unpackb(msgpack.packb(state), strict_map_key=False))
 
     def observe(self, step: Step, mission: Mission) -> bool:
-        """Give a mission to the learner, and then to the peer. False if the peer wasn't told."""
+        """Give a mission to the learner and then the peer, and say whether the peer was told."""
         told = self.learner.observe(mission, self.peer.prototypes)
         if not isinstance(told, Mission | None):
             cause = f"must give a Mission or None, not {type(told).__name__}"
@@ -338,7 +338,7 @@ class PeerSlot(Stateful):
         return known
 
     def counters(self) -> list[tuple[str, int | float]]:
-        """Return those of every incarnation so far, as Python's own numbers."""
+        """Return the counters of every incarnation so far, as Python's own numbers."""
         found = list(self._past_counters)
         for owner in (self.peer, self.learner):
             found += numbers_of(owner.counters(), owner, "counters").items()
@@ -354,7 +354,7 @@ class PeerSlot(Stateful):
         return changes
 
     def change_links(self, step: Step, changes: LinkChanges) -> None:
-        """All of one instant take effect before the peer hears of any."""
+        """Apply all of one instant's changes before the peer hears of any."""
         for neighbour, down_at_us in changes:
             if down_at_us is None:
                 del self._views[neighbour]
@@ -374,7 +374,7 @@ class PeerSlot(Stateful):
         return view
 
     def count_prompt_timer(self, now_us: int) -> None:
-        """A peer that keeps setting timers that are due already would stop the clock for ever."""
+        """Count a timer that is due already, and refuse so many that the clock would stop."""
         when_us, count = self._prompt_timers
         self._prompt_timers = now_us, count + 1 if when_us == now_us else 1
         if count > MAX_TIMERS_AN_INSTANT:

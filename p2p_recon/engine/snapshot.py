@@ -14,7 +14,7 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.engine.loop import MESSAGE, Event, EventQueue, Host
 
 FORMAT = 2
-"""A snapshot begins with this. One of format 1 begins with its Host's state."""
+"""A snapshot begins with this number, but one of format 1 begins with its Host's state."""
 _WINDOW_BITS = 27
 _EVENTS_AT_ONCE = 1_000
 
@@ -92,7 +92,7 @@ def restore(host: Host, snapshot: bytes) -> None:
 
 
 def _sharing(event: Event, payloads: dict[bytes, bytes]) -> Event:
-    """A message to many neighbours was one object, and is again."""
+    """Make equal payloads one object again, as a message to many neighbours was."""
     if event[1] != MESSAGE:
         return event
     payload, *rest = event[5]

@@ -14,7 +14,7 @@ from p2p_recon.protocols.wire import MAX_MAGNITUDE
 
 
 def tampered(inputs_of: MissionInputs, plan: Plan, classes: int, vectors: Floats) -> MissionInputs:
-    """Faults act in the scenario's order. `vectors` are every row's, and set the noise's scale."""
+    """Apply faults in the scenario's order. `vectors`, one per row, set the noise's scale."""
     inputs_of, seed = dict(inputs_of), plan.scenario.seed
     for number, (fault, (start_us, end_us), spans_of, _) in enumerate(plan.fault_schedule.faults):
         if fault.kind == "wrong_labels":
@@ -45,7 +45,7 @@ _Change = Callable[[MissionInput, np.random.Generator], MissionInput]
 
 
 def _wrong_labels(share: float, classes: int) -> _Change:
-    """Each class is taken for the next, so the faulty clients agree with each other."""
+    """Return a change that takes a class for the next, so that faulty clients agree."""
 
     def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
         return seen._replace(classes=(seen.classes + (rng.random(len(seen.ids)) < share)) % classes)
@@ -54,7 +54,7 @@ def _wrong_labels(share: float, classes: int) -> _Change:
 
 
 def _noisy_vectors(deviation: float) -> _Change:
-    """The examples of a class share one offset, which their mean therefore keeps."""
+    """Return a change that adds one offset per class, which the class's mean therefore keeps."""
 
     def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
         present, rows = np.unique(seen.classes, return_inverse=True)
@@ -65,7 +65,7 @@ def _noisy_vectors(deviation: float) -> _Change:
 
 
 def _inflated_counts(factor: float) -> _Change:
-    """A count is a number of ids, so the client invents ids for copies of its examples."""
+    """Return a change that inflates counts, by inventing ids for copies of examples."""
 
     def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
         rows = np.resize(np.arange(len(seen.ids)), round(factor * len(seen.ids)))
@@ -77,12 +77,12 @@ def _inflated_counts(factor: float) -> _Change:
 
 
 def _other_backbone(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
-    """As good a backbone, whose axes mean other things."""
+    """Roll the vectors' axes, to mimic an equally good backbone whose axes mean other things."""
     return seen._replace(inputs=np.roll(seen.inputs, 1, axis=1))
 
 
 def check_range(inputs_of: MissionInputs, codec: object) -> None:
-    """Noise can take vectors beyond what the embeddings themselves were checked for."""
+    """Refuse vectors that noise has taken beyond the codec's range."""
     seen = (each.inputs for own in inputs_of.values() for each in own)
     largest = max((float(np.abs(vectors).max(initial=0)) for vectors in seen), default=0)
     if not largest <= (float(np.finfo(np.float16).max) if codec == "float16" else MAX_MAGNITUDE):

@@ -13,19 +13,21 @@ _LONGEST_SLEEP_S = 1.0
 
 
 class WallStatus(NamedTuple):
-    """The Host between two events."""
+    """This is the Host between two events."""
 
     handled: int
     posted: int
-    """Batches sent to other Hosts."""
+    """This counts the batches sent to other Hosts."""
     received: int
     next_us: float
     planned_left: int
-    """Missions, and changes of links and faults."""
+    """This counts the missions, and changes of links and faults, that are still to come."""
     worst_lag_us: int
 
 
 class WallLoop:
+    """This runs a Host's events on a thread, each when the wall clock reaches it."""
+
     def __init__(
         self, host: Host, speed: float, until_us: float, flush_outbox: Callable[[], int]
     ) -> None:
@@ -93,7 +95,7 @@ class WallLoop:
             pass
 
     def _publish(self) -> None:
-        # One assignment, so that a poll from another thread never sees half an event.
+        # This is one assignment, so that a poll from another thread never sees half an event.
         counters = self._handled, self._posted, self._received
         self._status = WallStatus(
             *counters, self._host.queue.next_us, self._planned_left, self._worst_lag_us
