@@ -1,4 +1,4 @@
-"""A scenario as a Python user builds, loads and changes it."""
+"""The Python API for one run: `Scenario`, `run`, `open_run` and `Result`."""
 
 import os
 import time
@@ -39,7 +39,7 @@ TopologyLike: TypeAlias = (
 
 
 class Scenario:
-    """What to run. It takes a scenario file's keys, and never changes.
+    """A scenario says what to run. It takes a scenario file's keys, and never changes.
 
     `topology` may also be a networkx graph, a file, a generator's name, a list of
     `(a, b, start, end)` contacts, or a function from seconds to a graph.
@@ -83,19 +83,19 @@ class Scenario:
         return cls()._take(RawScenario.read(find_scenario(os.fspath(path))))
 
     def replace(self, changes: Keys | None = None, /, **sections: Any) -> Self:
-        """A copy with some keys changed: `replace({"network.loss": 0.1}, seed=2)`.
+        """Return a copy with some keys changed: `replace({"network.loss": 0.1}, seed=2)`.
 
         A section, as in `network={"loss": 0.1}`, changes only the keys that it names.
         """
         return type(self)()._take(_changed(self._raw, {**(changes or {}), **sections}))
 
     def to_dict(self) -> dict[str, Any]:
-        """Every key with its default filled in, as `Scenario(**keys)` takes them."""
+        """Return every key with its default filled in, as `Scenario(**keys)` takes them."""
         keys: dict[str, Any] = copied(keys_of(self._checked))
         return keys
 
     def graph(self) -> "nx.Graph[Any]":
-        """The topology as it is read or generated, with the attributes that links will have."""
+        """Return the topology as read or generated, with the attributes that links will have."""
         topology = topology_of(self._raw)
         if topology.lacks_slot and topology.deferred_error:
             raise topology.deferred_error
@@ -111,7 +111,7 @@ def _changed(raw: RawScenario, keys: Keys) -> RawScenario:
 
 
 def copied(value: Any) -> Any:
-    """So that what the caller does to its objects afterwards changes nothing."""
+    """Copy a value, so that what the caller does to its objects afterwards changes nothing."""
     if isinstance(value, nx.Graph):
         graph = value.copy()
         for *_, values in graph.edges(data=True):
@@ -125,7 +125,7 @@ def copied(value: Any) -> Any:
 
 
 class Result:
-    """A finished run, from `run` or `open_run`.
+    """A result holds a finished run, from `run` or `open_run`.
 
     `summary` is the run folder's summary.json. `metrics`, `observations`, `links`, `faults`,
     `rounds`, `domains`, `prototypes` and `spread` are its files of those names, each a dict of
@@ -149,7 +149,7 @@ class Result:
 
     @cached_property
     def graph(self) -> "nx.Graph[Any]":
-        """The graph that was used, with names for nodes."""
+        """Return the graph that was used, with names for nodes."""
         return by_name(self._record.graph)
 
     def plot(self, kind: str = "ascent", *, beside: Mapping[str, "Result"] | None = None) -> Figure:

@@ -48,22 +48,24 @@ from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.plugins import names_a_module
 
 CHECKPOINT_FORMAT = 2
-"""It covers the `Saved` attributes of every built-in class. tests/stored has a checkpoint of format
-1 for each protocol and each learner, which must go on resuming."""
+"""This version covers the `Saved` attributes of every built-in class.
+
+tests/stored has format 1 checkpoints of each protocol and learner, which must go on resuming.
+"""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One with no snapshots only tells which run a folder is for."""
+    """A checkpoint holds an unfinished run. With no snapshots, it only names a folder's run."""
 
     keys: dict[str, Any]
-    """The scenario's, less any objects from Python."""
+    """These are the scenario's keys, less any objects from Python."""
 
     folder: str
-    """Where its protocol's module is looked for."""
+    """The user's plug-in modules are looked for in this folder."""
 
     digests: dict[str, str] = field(default_factory=dict)
-    """Of what the keys name but don't hold, such as the data."""
+    """These hash what the keys name but don't hold, such as the data."""
 
     hosts: list[list[int]] = field(default_factory=list)
     snapshots: list[bytes] = field(default_factory=list)
@@ -119,7 +121,7 @@ def _tally(stored: list[Any]) -> PartialMetrics:
 
 
 def input_digests(plan: Plan, dataset: Dataset, sources: dict[str, bytes]) -> dict[str, str]:
-    """By the key to blame for a difference. `sources` are the files of a user's protocol."""
+    """Hash a run's inputs, by the key to blame for a change. `sources` are plug-ins' files."""
     digests = {
         "data.source": dataset.digest,
         "missions": _missions_digest(plan),
@@ -140,7 +142,7 @@ def check_digests(found: dict[str, str], stored: dict[str, str], folder: Path | 
 
 
 def unchecked_code_notes(plan: Plan) -> list[str]:
-    """For a run that is resumed."""
+    """Return a note for each plug-in of a resumed run whose code can't be checked."""
     given = (each for kind in KINDS for each in as_list(setting_at(plan.scenario, kind.key)))
     return [
         f"{name_of(each)} is known only by its name, and is taken to be the class that this run "
@@ -175,7 +177,7 @@ def _links_digest(plan: Plan) -> str:
 
 
 class CheckpointManager:
-    """Holds the latest checkpoint: in memory to roll back to, and in the folder to resume from."""
+    """This holds the latest checkpoint, in memory for rollbacks and in the folder for resuming."""
 
     def __init__(self, latest: Checkpoint, folder: Path | None, progress: Progress) -> None:
         self.latest, self.folder, self._progress = latest, folder, progress
@@ -187,7 +189,7 @@ class CheckpointManager:
         return self.folder is not None
 
     def layout(self, plan: Plan) -> Layout | None:
-        """A run goes on with the Hosts that it had, whatever CPUs there are now."""
+        """Return any checkpoint's layout, which a run keeps whatever CPUs there are now."""
         hosts = self.latest.hosts
         return (
             Layout(hosts, len(hosts) - (plan.aggregator is not None), plan.clients)
@@ -196,7 +198,7 @@ class CheckpointManager:
         )
 
     def weights(self) -> Arrays | None:
-        """Those that the run began with, since another machine would pretrain to others."""
+        """Load the backbone that the run began with, since pretraining varies by machine."""
         if self.folder is None or not self.latest.snapshots:
             return None
         try:
@@ -206,7 +208,7 @@ class CheckpointManager:
         return stored if digest(stored) == self.latest.digests.get("backbone") else None
 
     def note_inputs(self, plan: Plan, digests: dict[str, str]) -> None:
-        """A protocol that was mended after a crash may go on, but the results must say so."""
+        """Check the inputs. A plug-in that was edited may go on, but the results must say so."""
         self.notes = unchecked_code_notes(plan) if self.latest.snapshots else []
         if (began := self.latest.digests.get(key := _code_key(plan))) and began != digests.get(key):
             noun = next(kind.noun for kind in KINDS if kind.key == key)
@@ -228,7 +230,7 @@ class CheckpointManager:
         self.latest = replace(self.latest, recoveries=counts | {recovery: counts[recovery] + 1})
 
     def keep(self, **parts: Any) -> None:
-        """A disk that is full may be cleared before the run ends, so that doesn't end it."""
+        """Update and write the checkpoint. A full disk only warns, as it may be cleared."""
         self.latest = replace(self.latest, **parts)
         if self.folder is None:
             return
@@ -243,11 +245,11 @@ class CheckpointManager:
 
 
 MOST_ROLLBACKS_IN_A_ROW = 3
-"""With no checkpoint between them. An actor that runs out of memory would do so for ever."""
+"""Rollbacks with no checkpoint between are limited, or running out of memory would loop."""
 
 
 class Simulation(NamedTuple):
-    """What came of driving a fleet to its end."""
+    """This holds what came of driving a fleet to its end."""
 
     ascent: Ascent
     ending: Ending
@@ -258,7 +260,7 @@ class Simulation(NamedTuple):
 
 @dataclass
 class Driver:
-    """Moves a fleet through time, and gathers its evaluations."""
+    """The driver moves a fleet through time, and gathers its evaluations."""
 
     fleet: Fleet
     plan: Plan
@@ -327,7 +329,7 @@ class Driver:
         return every_us / SECOND_US if every_us and is_of_use else math.inf
 
     def _checkpoint(self, tallies: list[PartialMetrics], started: float) -> bool:
-        """False if this protocol allows none."""
+        """Take a checkpoint, or return False if the protocol allows none."""
         snapshots = call_all(self.fleet, Worker.snapshot)
         for cause in (each for each in snapshots if isinstance(each, str)):
             self.progress.note(f"Warning: there are no checkpoints, since {cause}")

@@ -100,13 +100,13 @@ def plan_trial(document: dict[str, Any], protocol: type[Peer], options: Any = No
 def loaded_check(
     protocol: type[Peer] | str, options: Any, exact: bool, settle: bool
 ) -> Iterator["FaultCheck"]:
-    """A user's module stays loaded while this is open."""
+    """Yield a protocol's fault check, keeping any user's module loaded within this context."""
     with RawScenario({"gossip": {"protocol": protocol, "options": options}}).loaded() as loaded:
         yield FaultCheck(loaded.plugins.protocol.kind, exact, settle, options)
 
 
 def _draw_links(rng: _Choices, clients: int) -> list[list[Any]]:
-    """A tree that is up in the end, and other links that may not be."""
+    """Draw a tree that is up in the end, and other links that may not be."""
     tree = [(rng.below(client), client) for client in range(1, clients)]
     others = [(rng.below(clients), rng.below(clients)) for _ in range(rng.below(2 * clients))]
     links: list[list[Any]] = []
@@ -139,7 +139,7 @@ def _draw_fault(rng: _Choices, clients: int, protocol: type[Peer]) -> dict[str, 
 
 
 _PRESENT = 1e-4
-"""The least weight in a mean that is an example, and not rounding."""
+"""A weight in a mean above this is an example, and not rounding."""
 
 Rows: TypeAlias = set[int]
 
@@ -149,7 +149,7 @@ class InvariantError(AssertionError):
 
 
 class Checker:
-    """Checks the invariants of one trial. Of a peer, it sees only the prototypes."""
+    """This checks the invariants of one trial. Of a peer, it sees only the prototypes."""
 
     def __init__(self, plan: Plan, host: Host, *, exact: bool) -> None:
         self._plan, self._host, self._is_exact = plan, host, exact
@@ -191,14 +191,14 @@ class Checker:
 
     @staticmethod
     def _check_plain(peer: int, held: Prototypes) -> None:
-        """With no exact end to compare, every mean on the way must be that of its count."""
+        """Check that each example in a mean weighs 1 ÷ count, for lack of an exact end."""
         weights = held.means * held.counts[:, None]
         if (np.minimum(np.abs(weights), np.abs(weights - 1)) > _PRESENT).any():
             cause = f"its examples weigh {np.round(weights, 4).tolist()}"
             raise InvariantError(f"peer {peer} has a mean that isn't plain: {cause}")
 
     def note_survivors(self) -> None:
-        """Call once the last fault is over."""
+        """Record the examples that survive in each component. Call this after the last fault."""
         plan = self._plan
         if plan.topology.graph.is_directed():
             return  # With no way back, a peer can't know what has arrived.
@@ -216,7 +216,7 @@ class Checker:
             self._survivors.append((clients, survived))
 
     def at_end(self) -> int:
-        """Return the number of classes of which only the count could be exact."""
+        """Check the final state, and count the classes of which only the count could be exact."""
         only_counted = 0
         for clients, survived in self._survivors if self._is_exact else []:
             if not self._plan.protocol.delivers_everything:
@@ -247,7 +247,7 @@ class Checker:
             raise InvariantError(f"client {client} ends with counts that are too low")
 
     def _check_means(self, clients: list[int]) -> int:
-        """An example may weigh more only if it was seen repeatedly, and no witness remembers it."""
+        """Count uneven means. Only a repeated example that no witness remembers may weigh more."""
         means, witnessed = self._means_of(clients[0]), self._seen_in(clients)
         uneven = 0
         for label, mean in enumerate(means):
@@ -320,7 +320,7 @@ def describe_failure(seed: int, error: Exception) -> str:
 
 @dataclass(frozen=True)
 class FaultCheck:
-    """One protocol, and what is demanded of it."""
+    """This is one protocol, and what is demanded of it."""
 
     protocol: type[Peer]
     exact: bool
@@ -328,7 +328,7 @@ class FaultCheck:
     options: Any = None
 
     def try_seed(self, seed: int, tell: Callable[[str], None] | None = None) -> Counter[str]:
-        """`tell` gets a line for each event."""
+        """Run one seed, and count what it met. `tell` gets a line for each event."""
         plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol, self.options)
         host, events, only_counted = self._play(plan, tell)
         if seed % _REPEAT_EVERY == 0 and self.traces(seed) != _traces(host):
@@ -341,7 +341,7 @@ class FaultCheck:
         return met
 
     def traces(self, seed: int) -> list[int]:
-        """A hash of each peer's events."""
+        """Return a hash of each peer's events."""
         plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol, self.options)
         return _traces(self._play(plan, None)[0])
 

@@ -34,22 +34,22 @@ _NO_SCORE = Score(math.nan, math.nan)
 
 
 class Spread(NamedTuple):
-    """How far each field class has got at one time. NaN for one that nobody has seen yet."""
+    """This says how far each field class has spread at one time, or NaN if nobody has seen it."""
 
     time: float
     known: Floats
-    """The share of the evaluated clients that have heard of it."""
+    """This is the share of the evaluated clients that have heard of each class."""
     held: Floats
-    """Their mean count, as a share of the pooled count."""
+    """This is the clients' mean count of each class, as a share of the pooled count."""
 
 
 class Ascent:
-    """Puts the Hosts' parts of each evaluation together, beside the references."""
+    """This puts the Hosts' parts of each evaluation together, beside the references."""
 
     def __init__(self, references: References, plan: Plan, hosts: int) -> None:
         self._references, self._hosts, self._clients = references, hosts, plan.clients
         started = time.monotonic()
-        # Worked out beforehand, so that the driver takes no processor from a wall-clock run.
+        # References are worked out first, so that the driver takes no CPU from a wall-clock run.
         for time_us in plan.evaluations_us:
             references.at(time_us)
         stride = len(plan.evaluations_us) // MAX_SPREAD_TIMES + 1
@@ -57,9 +57,9 @@ class Ascent:
         self._partial: dict[int, list[PartialMetrics]] = {}
         self.points: list[Point] = []
         self.scores: list[tuple[Score, Score]] = []
-        """At each point: the clients' mean, and the aggregator's."""
+        """This holds the clients' mean score and the aggregator's score, at each point."""
         self.measures: list[dict[str, float]] = []
-        """The metrics' values at each point."""
+        """These are the metrics' values at each point."""
         self._counters: list[dict[str, float]] = []
         self._metrics = metrics_of(
             plan.plugins.metrics, references.field_classes, references.test_set
@@ -68,9 +68,9 @@ class Ascent:
         self.latest_scores: dict[int, Score] = {}
         self._has_domains = plan.schedule is not None
         self.clients_scores: list[dict[int, Score]] = []
-        """At each point, with domains."""
+        """In a run with domains, this holds every client's score at each point."""
         self.seconds = time.monotonic() - started
-        """Spent on evaluating: the references, and at each time the slowest Host."""
+        """This is the time spent evaluating the references, and the slowest Host at each point."""
 
     def add(self, partial_metrics: PartialMetrics) -> None:
         parts = self._partial.setdefault(partial_metrics.time_us, [])
@@ -124,7 +124,7 @@ class Ascent:
             time_us / SECOND_US,
             sent,
             sent / self._clients,
-            statistics.mean(accuracies.tolist()),  # Exact, so never below the least of equals.
+            statistics.mean(accuracies.tolist()),  # It is exact, so never below the minimum.
             float(accuracies.min()),
             float(accuracies.max()),
             mean.base,
@@ -149,7 +149,7 @@ class Ascent:
 
 
 def _mean_score(scores: list[Score]) -> Score:
-    """Each measure over the clients that have it: one with no mission yet knows no field class."""
+    """Average each measure over the clients that have it, as some may know no field class."""
     columns = zip(*(score[:-1] for score in scores or [_NO_SCORE]), strict=True)
     base, field, known, loss, pool = (mean_of_defined(*column) for column in columns)
     by_domain = zip(*(score.by_domain for score in scores), strict=True)
@@ -157,7 +157,7 @@ def _mean_score(scores: list[Score]) -> Score:
 
 
 def _sampling_error(sample: Floats, population: int) -> float:
-    """Half the width of the mean's 95% interval, for a sample drawn without replacement."""
+    """Return half the mean's 95% interval, for a sample drawn without replacement."""
     if len(sample) == population:
         return 0.0
     if len(sample) < 2:
@@ -168,14 +168,14 @@ def _sampling_error(sample: Floats, population: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Everything that a finished simulation holds."""
+    """This holds everything that a finished simulation holds."""
 
     plan: Plan
     dataset: Dataset
     weights: Arrays | None
     references: References
     ascent: Ascent
-    """The planned evaluations, then one at the end."""
+    """These are the planned evaluations, then one at the end."""
     ending: Ending
     hosts: list[HostResult]
     actors: list[dict[str, Any]]
@@ -222,7 +222,7 @@ class Outcome:
         return self.dataset.floor_bytes(self.references.dimension)
 
     def fingerprint(self) -> str | None:
-        """Covers ids, counts, event times and message lengths, and no float."""
+        """Hash the run's ids, counts, event times and message lengths, but no float."""
         if self.plan.scenario.runtime.clock == "wall":
             return None
         traces = sorted(trace for host in self.hosts for trace in host.traces.items())
@@ -348,7 +348,7 @@ class Outcome:
 
 
 def _defined(value: Any) -> Any:
-    """JSON has no NaN and no infinity."""
+    """Replace NaN and infinity with None, since JSON has neither."""
     if isinstance(value, dict):
         return {key: _defined(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -361,7 +361,7 @@ def _mean(values: list[float]) -> Any:
 
 
 def _error_of_mean(errors: list[float]) -> Any:
-    """Each evaluation has a sample of its own, so their errors are independent."""
+    """Combine the evaluations' errors, which are independent since each has its own sample."""
     return _defined(math.hypot(*errors) / len(errors)) if errors else None
 
 

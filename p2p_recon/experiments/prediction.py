@@ -27,21 +27,23 @@ _IMAGES_AT_ONCE = 64
 
 class Prediction(NamedTuple):
     label: Any
-    """None is unknown."""
+    """This is the predicted class, or None if the image is unknown."""
 
     nearest: Any
-    """The best of the classes that the client knows."""
+    """This is the best of the classes that the client knows."""
 
     distance: float
-    """To the nearest prototype."""
+    """This is the distance to the nearest prototype."""
 
     threshold: float
-    """Beyond it an image is unknown. It is infinite if none is."""
+    """An image beyond this distance is unknown. It is infinite if no image can be."""
 
 
 class ClientClassifier:
+    """This classifies images with one client's stored prototypes and the run's backbone."""
+
     def __init__(self, record: Record, scenario: Scenario, client: object, unknown: object) -> None:
-        """`unknown` is the share of the base classes' test images that may be called unknown."""
+        """Set up. `unknown` is the share of base test images that may be called unknown."""
         if not (table := record.prototypes):
             cause = f"{record.summary['learner']} keeps no prototypes, so the run has none stored"
             raise InputError(f"can't predict: {cause}")
@@ -69,7 +71,10 @@ class ClientClassifier:
         self._threshold = self._calibrated(stored.get("base_distances"), unknown)
 
     def _calibrated(self, distances: Floats | None, unknown: object) -> float:
-        """The split conformal quantile: a new base image passes it with at most that chance."""
+        """Return the split conformal distance that a new base image exceeds with that chance.
+
+        The chance is at most `unknown`.
+        """
         try:
             share = parse_fraction(unknown)
         except ValueError as error:
@@ -116,7 +121,7 @@ class ClientClassifier:
 
     @cached_property
     def _embed(self) -> Callable[[Images], Floats]:
-        """Made late, so that a mistyped name is told before the slow imports."""
+        """Build the embedder late, so that a mistyped name is told before the slow imports."""
         from p2p_recon.data.backbones.backbone import FrozenBackbone
         from p2p_recon.data.backbones.device import claim_device
 

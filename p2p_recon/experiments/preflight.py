@@ -36,12 +36,12 @@ _PARAMETERS = {"conv4": 114_000, "conv3": 98_000, "resnet18": 11_200_000}
 
 
 class Need(NamedTuple):
-    """Beyond what Python and the data set take."""
+    """This is the memory that a run needs, in bytes, beyond what Python and the data set take."""
 
     driver: float
-    """The graph, the plan, the references and the results."""
+    """The driver holds the graph, the plan, the references and the results."""
     hosts: float
-    """The peers, their links and their messages."""
+    """The Hosts hold the peers, their links and their messages."""
 
 
 def check_memory(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: float) -> None:
@@ -68,7 +68,7 @@ def check_memory(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: 
 
 
 def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: float) -> Need:
-    """`links` counts a two-way link once. What a user's own protocol keeps is left out."""
+    """Estimate memory, less what a user's protocol keeps. `links` counts a two-way link once."""
     clients, gossip = scenario.clients.count, scenario.gossip
     dimension = (gossip.projection or dataset.dimension(scenario.backbone)) * (1 + gossip.variance)
     observations = expected_observations(scenario.missions, dataset, clients)
@@ -102,7 +102,7 @@ def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: floa
 
 
 def _networks(scenario: Scenario, dataset: Dataset, dimension: int) -> float:
-    """A client's models, their copies on the way and at the aggregator, and its exemplars."""
+    """Estimate the bytes of a client's models, their copies elsewhere, and its exemplars."""
     parameters = dimension * scenario.learner.hidden
     parameters = (
         _PARAMETERS.get(scenario.backbone.name, parameters) if dataset.has_images else parameters
@@ -116,7 +116,7 @@ def _networks(scenario: Scenario, dataset: Dataset, dimension: int) -> float:
 def _logs(
     scenario: Scenario, plugins: Plugins, dataset: Dataset, dimension: int, observations: float
 ) -> float:
-    """One copy of the entries, each client's keys, and the copies that wait on links."""
+    """Estimate the bytes of the log's entries, each client's keys, and the copies on links."""
     missions, network, clients = scenario.missions, scenario.network, scenario.clients.count
     examples = 1 if scenario.learner.name == "stored" else missions.examples
     size = Codecs(plugins.codec.kind, plugins.codec.options)[dimension].size + ID_BYTES * examples
@@ -139,7 +139,7 @@ def _logs(
 
 
 _Unused: TypeAlias = Iterator[tuple[tuple[str, ...], str]]
-"""Fields of one section, each with when or why they make no difference."""
+"""This yields fields of one section, each with when or why they make no difference."""
 
 _DEFAULTS = Scenario()
 
@@ -294,7 +294,7 @@ _NEARLY_BLACK = 32
 
 
 def slow_link_notes(plan: Plan, prepared: object) -> list[str]:
-    """A round with domains needs time for a model to come and go, or for each of its mixes."""
+    """Note if a round is too short for a model to come and go, or for each of its mixes."""
     scenario = plan.scenario
     speeds = [
         link.network.bandwidth_bit_s for each in plan.links.values() for link in each.values()
@@ -403,7 +403,7 @@ def _beat_notes(plan: Plan) -> list[str]:
 def early_spending_notes(
     plan: Plan, floor: int, points: Sequence[tuple[float, float]]
 ) -> list[str]:
-    """`points` are the evaluations' seconds, each with the bytes per client by then."""
+    """Note if a total budget went early. `points` are seconds, each with bytes per client."""
     gossip = plan.scenario.gossip
     if not gossip.budget or gossip.budget.is_rate or not plan.regret_times_us:
         return []

@@ -35,11 +35,11 @@ class Record:
     links: Columns
     faults: Columns
     rounds: Columns
-    """`rounds` is empty if the run had no rounds."""
+    """This table is empty if the run had no rounds."""
     domains: Columns
-    """`domains` is empty if the run had no domains."""
+    """This table is empty if the run had no domains."""
     prototypes: Columns
-    """`prototypes` is empty if the learner keeps none."""
+    """This table is empty if the learner keeps no prototypes."""
     spread: Columns
     graph: Graph
     """The nodes are numbered, as `Topology.numbered_graph` gives them."""
@@ -48,7 +48,7 @@ class Record:
 
     @property
     def extra_columns(self) -> list[str]:
-        """These columns of metrics.csv hold a user's metrics and counters."""
+        """List the columns of metrics.csv that hold a user's metrics and counters."""
         return [name for name in self.metrics if name not in Point._fields]
 
 

@@ -35,7 +35,7 @@ _MOST_CALIBRATING = 10_000
 
 
 def classifier_arrays(outcome: Outcome, clients: Integers) -> Arrays:
-    """Clients with one table have one rule. The nearest mean's follows from the prototypes."""
+    """Pack what `predict` needs: a rule per distinct table, unless it is the nearest mean."""
     references, dataset = outcome.references, outcome.dataset
     base, dimension = references.base, references.dimension
     tested = np.flatnonzero(dataset.is_test & (dataset.labels >= dataset.field_classes))
@@ -68,7 +68,7 @@ def classifier_arrays(outcome: Outcome, clients: Integers) -> Arrays:
 
 
 def stored_rule(arrays: Arrays, row: int) -> Rule | None:
-    """Its classes number prototypes.npz's `classes` and then its `base_classes`."""
+    """Read a client's rule, whose classes index prototypes.npz's `classes` + `base_classes`."""
     if "rule_of" not in arrays:
         return None
     number = arrays["rule_of"][row]
@@ -77,7 +77,7 @@ def stored_rule(arrays: Arrays, row: int) -> Rule | None:
 
 
 class StoredScenario(NamedTuple):
-    """scenario.yaml, and the inputs to go beside it, by their paths in the folder."""
+    """This holds scenario.yaml, and the inputs to go beside it, by their paths in the folder."""
 
     text: str
     inputs: dict[str, bytes | Path]
@@ -114,7 +114,7 @@ def make_record(
 
 
 def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
-    """`sources` are a user's protocol's. Data is large, so it is copied only if it must be."""
+    """Gather the scenario and the plug-ins' `sources`. Large data is copied only if need be."""
     scenario = plan.scenario
     inputs: dict[str, bytes | Path] = {f"{INPUTS}/{at}": each for at, each in sources.items()}
     for key, path in input_files(scenario).items():

@@ -28,27 +28,27 @@ TOLERANCE = 1e-5
 
 
 class Exactness(NamedTuple):
-    """The clients' final prototypes against pooled."""
+    """This compares the clients' final prototypes with pooled."""
 
     counts: bool
     means: bool
     largest_count_excess: int
     largest_mean_error: float
-    """Relative to the length of the pooled prototype. A missing prototype has an error of 1."""
+    """This is relative to the pooled prototype's length. A missing prototype has an error of 1."""
 
 
 class ReferenceScores(NamedTuple):
-    """The references at one time."""
+    """These are the references at one time."""
 
     pooled: Score
     isolated_accuracy: float
-    """The mean of the clients that are running."""
+    """This is the mean accuracy of the running clients, had they sent no messages."""
     pooled_counts: Integers
-    """For each field class."""
+    """This is the pooled count of each field class."""
 
 
 class _PlainMeans:
-    """Sums over distinct examples, kept up as missions are added."""
+    """This keeps sums over distinct examples up to date as missions are added."""
 
     def __init__(self, dataset: Dataset, embeddings: Floats) -> None:
         self._dataset, self._embeddings = dataset, embeddings
@@ -57,11 +57,11 @@ class _PlainMeans:
         self._sums: dict[int, Floats] = {}
         self._means: dict[int, tuple[Floats, int]] = {}
         self._contributions: dict[int, Prototypes] = {}
-        """What was new in each mission, if the head reads that."""
+        """This holds what was new in each mission, if the head reads that."""
         self._residuals: list[Residuals] = []
 
     def learn(self, plan: Plan, missions: list[int]) -> Prototypes:
-        """From just these missions. It is quick if they begin with those of the last call."""
+        """Return the table of just these missions, quickly if they extend the last call's."""
         if missions[: len(self._missions)] != self._missions:
             self._missions, self._examples, self._sums, self._contributions = [], set(), {}, {}
             self._means, self._residuals = {}, []
@@ -97,10 +97,10 @@ class _PlainMeans:
 
 
 class References:
-    """The pooled and isolated references, which are worked out once for each time."""
+    """These are the pooled and isolated references, which are worked out once for each time."""
 
     def __init__(self, plan: Plan, dataset: Dataset, vectors: Floats, space: Space) -> None:
-        """`vectors` are every row's, in the space in which the peers work."""
+        """Set up. `vectors` has every row's vector, in the space in which the peers work."""
         self._plan, self._dataset, self.vectors, self.space = plan, dataset, vectors, space
         self.field_classes = dataset.field_classes
         self.dimension = space.dimension(vectors.shape[1])
@@ -110,7 +110,7 @@ class References:
             lambda: _PlainMeans(dataset, vectors)
         )
         self._hits_alone: dict[int, tuple[list[int], Floats]] = {}
-        """Each isolated client's missions, and what they let it classify."""
+        """This holds each isolated client's missions, and what they let it classify."""
         stops = (stop for each in plan.fault_schedule.stops.values() for stop in each)
         self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
         rows = dataset.distinct(dataset.training_rows(field=False))
@@ -200,7 +200,7 @@ class References:
 
 
 def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integers]:
-    """Means and counts for all these sorted classes, with zeros for those that are unknown."""
+    """Return means and counts for all these sorted classes, with zeros for unknown ones."""
     means = np.zeros((len(classes), prototypes.means.shape[1]))
     counts = np.zeros(len(classes), dtype=np.int64)
     _, places, rows = np.intersect1d(classes, prototypes.classes, True, return_indices=True)
@@ -225,7 +225,7 @@ _DOWN, _WIPE, _UP, _MISSION = range(4)
 
 
 def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
-    """For each peer, a bit for each of the plan's missions."""
+    """Return each peer's reach, as a bit for each of the plan's missions."""
     known = dict.fromkeys(plan.links, 0)
     linked: dict[int, set[int]] = {peer: set() for peer in plan.links}
     with_news: deque[int] = deque()
@@ -253,7 +253,7 @@ def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
         elif kind == _MISSION:
             tell(peer, 1 << other)
         else:
-            spread()  # It can wait until something is about to be taken away.
+            spread()  # Spreading can wait until something is about to be taken away.
             if kind == _DOWN:
                 linked[peer].remove(other)
             else:
@@ -280,7 +280,7 @@ def describe_reach(
     scores: dict[int, Score],
     prototypes: list[Prototypes],
 ) -> list[dict[str, Any]]:
-    """The clients that are running at the end, in groups of one component and one reach."""
+    """Describe the clients that are running at the end, grouped by component and reach."""
     if not plan.plugins.give("means"):
         return []
     known = reachable_missions(plan, end_us)

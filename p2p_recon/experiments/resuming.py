@@ -44,7 +44,7 @@ _FREE_TO_CHANGE = (
     *("runtime.cluster_wait", "clients.gpu_fraction"),
 )
 _PATHS = ("data.source", "topology.file", "backbone.weights")
-"""Files may move. Their contents are compared."""
+"""These keys' files may move between resumes, so their contents are compared."""
 
 
 def run_in_folder(
@@ -57,7 +57,7 @@ def run_in_folder(
     *,
     resume: bool,
 ) -> tuple[Record, Path]:
-    """`option` is what the user calls the folder, and `name` begins that of a new one."""
+    """Run or resume in a folder, which the user calls `option`. `name` begins a new one's name."""
     out = _latest_unfinished(name, raw) if resume and given is None else given
     if resume and out:
         raw = as_run_in(output_path(out, name), raw)
@@ -102,7 +102,7 @@ def run_in_folder(
 
 
 def stored_scenario(folder: Path) -> RawScenario | None:
-    """The scenario of the run in a folder, finished or not."""
+    """Return the scenario of the run in a folder, finished or not."""
     if (folder / "summary.json").exists():
         return RawScenario.read(folder / "scenario.yaml")
     if not (folder / CHECKPOINT).exists():
@@ -112,7 +112,7 @@ def stored_scenario(folder: Path) -> RawScenario | None:
 
 
 def as_run_in(folder: Path, raw: RawScenario) -> RawScenario:
-    """With its images prepared as they were for any run in the folder."""
+    """Return the scenario, with images prepared as they were for any run in the folder."""
     stored = stored_scenario(folder)
     return as_stored(raw, stored.document) if stored else raw
 
@@ -140,7 +140,7 @@ def _finished(
     record = read_run_folder(folder)
     stored = _plain_keys(read_stored_scenario(folder).checked())
     for key, values in record.summary["options"].items():
-        stored = with_value(stored, key, values)  # Without their class, the file's are only text.
+        stored = with_value(stored, key, values)  # Without their class, they are only text.
     _check_same(raw, _plain_keys(loaded.scenario), stored, folder)
     with raw.locating():
         plan, dataset = planned(loaded)
@@ -176,7 +176,7 @@ def _check_same(
 
 
 def _differences(keys: Any, stored: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """A key that only one has is left out, since a later release may have more."""
+    """Yield the keys that differ. One that only one side has may be new, and is skipped."""
     if isinstance(keys, dict) and isinstance(stored, dict):
         for name in (name for name in keys if name in stored):
             yield from _differences(keys[name], stored[name], f"{key}.{name}".lstrip("."))

@@ -56,7 +56,7 @@ from p2p_recon.scenario.schema import Scenario
 
 
 def engine_here(asked: str, progress: Progress) -> str:
-    """Elsewhere a run uses Ray only where the user has named a cluster, or opened a session."""
+    """Return the engine to use. If Ray can't be private, it needs a cluster or open session."""
     if asked == "local" or can_keep_ray_private():
         return asked
     is_open = "ray" in sys.modules and sys.modules["ray"].is_initialized()
@@ -70,17 +70,17 @@ def engine_here(asked: str, progress: Progress) -> str:
 
 
 class PretrainedAssets(NamedTuple):
-    """What is made before deployment, and shared by all the cells of a sweep that can use it."""
+    """These assets are made before deployment, and shared by a sweep's cells that can use them."""
 
     embeddings: Floats
-    """The driver's own embedding of every row."""
+    """This is the driver's own embedding of every row."""
     weights: Arrays | None = None
     joint_weights: Arrays | None = None
-    """The weights from all classes, for a learner that asks for those."""
+    """These are the weights from all classes, for a learner that asks for those."""
 
 
 def load_data(scenario: Scenario) -> Dataset:
-    """With its images as the backbone takes them."""
+    """Load the data set, with its images as the backbone takes them."""
     data, backbone = scenario.data, scenario.backbone
     if not scenario.uses_library_preprocessing:
         return load_dataset(data)
@@ -103,7 +103,7 @@ def load_data(scenario: Scenario) -> Dataset:
 def make_assets(
     resolved: ResolvedScenario, dataset: Dataset, progress: Progress, weights: Arrays | None = None
 ) -> PretrainedAssets:
-    """`weights` are those of a run that is resumed."""
+    """Pretrain or load the backbone, and embed every row. A resumed run gives its `weights`."""
     if not dataset.has_images:
         return PretrainedAssets(dataset.inputs)
     from p2p_recon.data.backbones.device import has_gpu, release_gpu_memory
@@ -128,14 +128,14 @@ def fit_space(scenario: Scenario, dataset: Dataset, embeddings: Floats) -> Space
     if gossip.projection is not None:
         projection = Projection.fit(embeddings[base], gossip.projection)
     if gossip.variance:
-        # It only keeps the squares' precision, and gives away nothing about any class.
+        # Fitting only keeps the squares' precision, and gives away nothing about any class.
         examples = embeddings[base if len(base) else dataset.training_rows(field=True)]
         moments = Moments.fit(Space(projection)(examples))
     return Space(projection, moments)
 
 
 def check_embeddings(resolved: ResolvedScenario, dataset: Dataset, embeddings: Floats) -> None:
-    """Refuse a projection, a head or a codec that doesn't suit them."""
+    """Refuse a projection, a head or a codec that doesn't suit the embeddings."""
     scenario = resolved.scenario
     gossip, base = scenario.gossip, dataset.training_rows(field=False)
     most = min(embeddings.shape[1], max(0, len(base) - 1))
@@ -165,7 +165,7 @@ def check_embeddings(resolved: ResolvedScenario, dataset: Dataset, embeddings: F
 _QUICK_GRAPH_NODES = 10_000
 """A larger graph takes a while to generate, so memory is checked before that too."""
 _WORTH_THREADS = 2_000_000
-"""Numbers in the test set. With fewer, BLAS's threads spend more on waiting than they save."""
+"""With fewer numbers than this in the test set, BLAS's threads cost more than they save."""
 
 
 def simulate(
@@ -269,7 +269,7 @@ def execute(
 def _mission_inputs(
     plan: Plan, dataset: Dataset, vectors: Floats, shared: Shared
 ) -> tuple[MissionInputs, dict[str, Any] | None]:
-    """And the summary's `privacy`."""
+    """Return each client's mission inputs, after faults and privacy, and `privacy`'s summary."""
     inputs = dataset.inputs if shared.embeddings is None else np.arange(len(vectors))
     inputs_of = mission_inputs_of(plan, dataset, vectors if plan.changes_vectors else inputs)
     if plan.scenario.faults:

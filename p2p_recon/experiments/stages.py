@@ -1,4 +1,4 @@
-"""rounds.csv: the three evaluations of Federated Reconnaissance, round by round."""
+"""Results by round and by stage: rounds.csv, domains.csv, and the summary of domains."""
 
 import math
 from typing import Any, NamedTuple
@@ -12,6 +12,8 @@ from p2p_recon.engine.plan import Plan
 
 
 class Eval(NamedTuple):
+    """This is a row of rounds.csv: one of Federated Reconnaissance's three evaluations."""
+
     round: int
     eval: int
     time: float
@@ -23,7 +25,7 @@ class Eval(NamedTuple):
 
 
 def evals_of(plan: Plan, points: list[Point], means: list[tuple[Score, Score]]) -> list[Eval]:
-    """With no aggregator, the clients' mean stands in for it."""
+    """Return the rows of rounds.csv. With no aggregator, the clients' mean stands in for it."""
     *planned, last = zip(points, means, strict=True)
     by_time = {point.time: (point, scores) for point, scores in planned}
     rows = []
@@ -44,6 +46,8 @@ NEAR = 0.01
 
 
 class DomainRow(NamedTuple):
+    """This is a row of domains.csv: the clients' accuracy on one domain after one round."""
+
     time: float
     stage: int
     round: int
@@ -53,17 +57,19 @@ class DomainRow(NamedTuple):
 
 
 class _Evaluation(NamedTuple):
-    """One evaluation."""
+    """This holds the clients' mean results after one round of a stage."""
 
     round: int
     point: Point
     pool: float
     by_domain: Floats
     by_place: Floats
-    """The clients' mean on each one's own first domain, its second, and so on."""
+    """This is the mean accuracy on each client's own first domain, its second, and so on."""
 
 
 class Stages:
+    """This arranges the evaluations of a run with domains by stage, and summarises them."""
+
     def __init__(
         self,
         plan: Plan,

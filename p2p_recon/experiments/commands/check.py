@@ -1,4 +1,4 @@
-"""`p2p-recon check`."""
+"""`p2p-recon check` puts a protocol through seeded faults, on several processes."""
 
 import multiprocessing
 import shlex
@@ -30,7 +30,7 @@ _SEEDS_A_TASK = 25
 
 
 class _Demands(NamedTuple):
-    """A fault check, in a form that can be sent to another process."""
+    """This is a fault check, in a form that can be sent to another process."""
 
     protocol: str
     exact: bool

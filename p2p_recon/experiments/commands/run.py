@@ -1,4 +1,4 @@
-"""`p2p-recon run`."""
+"""`p2p-recon run` runs or resumes a scenario, and prints its summary."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -36,7 +36,7 @@ def main(options: Namespace) -> bool:
 def _draft_and_folder(
     given: str | None, out: Path | None, *, resume: bool
 ) -> tuple[RawScenario, Path | None]:
-    """To resume, a run's folder is enough: as `--out`, or in the scenario's place."""
+    """Return the scenario and folder. To resume, a folder as `--out` or SCENARIO is enough."""
     folder = out if given is None else Path(given)
     if resume and folder and not (given and out):
         from p2p_recon.experiments.resuming import stored_scenario

@@ -21,7 +21,7 @@ _WHOLE_SWEEP = {
 
 
 class Source(NamedTuple):
-    """Where a sweep was written: a file, or else Python."""
+    """This says where a sweep was written: a file, or else Python."""
 
     path: Path | None
     lines: Mapping[str, int]
@@ -31,7 +31,7 @@ class Source(NamedTuple):
         return self.path.parent.absolute() if self.path else Path.cwd()
 
     def place(self, key: str) -> str:
-        """The line of this key, or else of the nearest one that holds it."""
+        """Return the line of this key, or else of the nearest one that holds it."""
         while key and key not in self.lines:
             key = key.rpartition(".")[0]
         return f"{self.path}, line {self.lines[key]}" if key else str(self.path or "")
@@ -50,6 +50,8 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis is one thing that a sweep varies, with the choices that it takes."""
+
     name: str
     choices: list[Choice]
 
@@ -59,7 +61,7 @@ class Axis:
 
     @property
     def is_setting(self) -> bool:
-        """Whether it tunes the method, and leaves the problem to be solved as it is."""
+        """Say whether the axis tunes the method, and leaves the problem as it is."""
         return all(is_within(key, "gossip") or is_within(key, "learner") for key in self.keys)
 
 
@@ -78,7 +80,7 @@ def read_axes(given: object, source: Source) -> list[Axis]:
 
 
 def _unnested(axes: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """`gossip: {codec: [...]}` is the axis `gossip.codec`."""
+    """Flatten nested axes, so that `gossip: {codec: [...]}` is the axis `gossip.codec`."""
     for name, values in axes.items():
         key = f"{prefix}{name}"
         is_options = any(is_within(key, kind.options_key) for kind in KINDS)
@@ -141,7 +143,7 @@ def _axis(name: str, values: object, source: Source) -> Axis:
 
 
 def _changes(name: str, value: object, at: str, source: Source) -> list[Change]:
-    """Of one choice: a value of the axis's own key, or a variant that names its keys."""
+    """Return one choice's changes: a value of the axis's key, or a variant that names its keys."""
 
     def located(keys: Mapping[str, Any], place_of: Callable[[str], str]) -> list[Change]:
         return [
@@ -159,7 +161,7 @@ def _changes(name: str, value: object, at: str, source: Source) -> list[Change]:
 
 
 def _keys_of(key: str) -> dict[str, type[Section] | None]:
-    """Those of the section at this dotted key. It has none if it isn't one."""
+    """Return the keys of the section at this dotted key, or none if it isn't a section."""
     layout = Scenario.layout()
     for part in key.split("."):
         if not part.isdecimal():
@@ -175,7 +177,7 @@ def _all_keys(section: type[Section]) -> Iterator[str]:
 
 
 def _label(value: object, index: int) -> str:
-    """A value as it was typed. A graph or a function has no such text, so it gets a number."""
+    """Label a value as it was typed. A graph or a function has no text, so it gets a number."""
     if isinstance(value, Mapping):
         pairs = (f"{key}: {_label(inner, index)}" for key, inner in value.items())
         return f"{{{', '.join(pairs)}}}"

@@ -34,31 +34,33 @@ _ID_DIGITS = 16
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """A cell is one checked run of a sweep."""
+
     id: str
     unknown: str | None
-    """What the id can't vouch for, if anything."""
+    """This names any object whose code the id doesn't cover."""
     protocol: str
-    """Its name in tables and figures."""
+    """This is the protocol's name in tables and figures."""
     point: GridPoint
     resolved: ResolvedScenario
-    """It runs in one process, and needs none of the scenario's files but the data."""
+    """This scenario runs in one process, and needs none of its files but the data."""
     scenario_text: str
     sources: dict[str, bytes]
-    """The user's modules, by paths in the cell's folder."""
+    """These are the user's modules, by paths in the cell's folder."""
     inputs: dict[str, bytes | Path]
-    """What cells share, by paths in the sweep's folder."""
+    """This holds what cells share, by paths in the sweep's folder."""
 
 
 @contextmanager
 def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
-    """A user's plug-ins stay loaded while this is open."""
+    """Yield a grid's checked cells, keeping a user's plug-ins loaded within this context."""
     with ExitStack() as stack:
         maker = _Maker(stack, [grid.folder, grid.base.folder])
         yield _with_distinct_names([maker.cell(point) for point in grid.points()], grid)
 
 
 def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:
-    """Classes that share a name are called by their labels, so that each has a curve of its own."""
+    """Call protocols that share a name by their labels, so that each has its own curve."""
     given = {cell.resolved.scenario.gossip.protocol: cell.protocol for cell in cells}
     shared = {name for name, count in Counter(given.values()).items() if count > 1}
     axes = [axis.name for axis in grid.axes if "gossip.protocol" in axis.keys]
@@ -72,7 +74,7 @@ def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:
 
 
 class _Maker:
-    """Reads each module and each file once, and keeps one copy of each graph."""
+    """This reads each module and each file once, and keeps one copy of each graph."""
 
     def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
         self._stack, self._folders = stack, folders
@@ -131,7 +133,7 @@ class _Maker:
         )
 
     def _loaded(self, raw: RawScenario) -> Loaded:
-        """Cells that name the same modules share one import of them."""
+        """Load a scenario, importing once the modules that several cells name."""
         if (paths := raw.module_paths()) not in self._imported:
             loaded = self._stack.enter_context(raw.loaded(self._folders))
             named = ((kind, given) for kind in KINDS for given in given_in(raw.document, kind))

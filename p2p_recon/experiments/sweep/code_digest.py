@@ -25,7 +25,7 @@ _OURS = __name__.partition(".")[0]
 
 
 def own_digest() -> str:
-    """Of p2p-recon itself, which a researcher may edit in a clone."""
+    """Hash the source of p2p-recon itself, which a researcher may edit in a clone."""
     hasher = xxhash.xxh3_128()
     for path in _files_of(_OURS):
         hasher.update(path.read_bytes())
@@ -66,7 +66,7 @@ def plugin_digest(
 
 
 class _ValueWriter(pickle.Pickler):
-    """Hashes what modules hold once imported, which may have come from the environment or a file.
+    """This hashes what imported modules hold, which may come from the environment or a file.
 
     Nothing is ever read back. Code itself is left out, since its files are hashed.
     """
@@ -109,13 +109,13 @@ class _ValueWriter(pickle.Pickler):
 
 
 def _attributes(holder: object) -> dict[str, object]:
-    """Without Python's own, such as `__file__`, which would change with the folder."""
+    """Return attributes, less Python's own such as `__file__`, which change with the folder."""
     named = vars(holder).items()
     return {at: each for at, each in named if at[:2] != "__" or isinstance(each, FunctionType)}
 
 
 def _is_installed(value: type | FunctionType) -> bool:
-    """A class that `type()` has made names `abc` as its module, which doesn't have it."""
+    """Say whether a class or function is installed. One made by `type()` only claims `abc`."""
     if isinstance(value, FunctionType):
         return not is_users_file(value.__code__.co_filename)
     home = sys.modules.get(value.__module__)
@@ -124,7 +124,7 @@ def _is_installed(value: type | FunctionType) -> bool:
 
 
 def _files_of(name: str) -> list[Path]:
-    """Those of a top-level module, or of a whole package."""
+    """List the source files of a top-level module, or of a whole package."""
     if (spec := importlib.util.find_spec(name)) is None:
         return []
     if spec.submodule_search_locations:
@@ -145,7 +145,7 @@ def _is_within(module: str, names: list[str]) -> bool:
 
 
 def _imports(source: bytes) -> Iterator[str]:
-    """Top-level names, also of the imports inside functions, which haven't run yet."""
+    """Yield the top-level names that are imported, even by functions that haven't run yet."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)

@@ -19,13 +19,13 @@ class Job(NamedTuple):
     cell: Cell
     cell_inputs: CellInputs
     data: str
-    """A hash of the examples, which tells one copy of a named data set from another."""
+    """This is a hash of the examples, which tells one copy of a named data set from another."""
 
 
 def prepared(
     cells: Sequence[Cell], finished: dict[str, str], progress: Progress, *, embed: bool = True
 ) -> Iterator[Job]:
-    """The cells that are still to run, checked. `finished` has the `data` of the others, by id.
+    """Check and yield the cells still to run. `finished` has the others' `data`, by id.
 
     Data that no unfinished cell needs is not loaded, if the cells' ids cover all of its content.
     """
@@ -66,7 +66,7 @@ def _prepared_on_one_source(
 def _with_assets(
     cells: list[Cell], dataset: Dataset, data: str, progress: Progress
 ) -> Iterator[Job]:
-    """Only the cells that train a network are given the images."""
+    """Yield cells' jobs with embeddings. Only cells that train a network get the images."""
     neediest = max(cells, key=lambda cell: cell.resolved.learner.pretrains_on_all_classes)
     with neediest.point.locating_errors():
         assets = make_assets(neediest.resolved, dataset, progress)
@@ -81,12 +81,12 @@ def _with_assets(
 
 
 def _data_of(cell: Cell) -> Hashable:
-    """A pretrained model's library decides how images are resized."""
+    """Return what decides a cell's data, including any pretrained model that resizes images."""
     scenario = cell.resolved.scenario
     model = scenario.backbone.name, scenario.backbone.weights
     return scenario.data, model if scenario.uses_library_preprocessing else None
 
 
 def _backbone_of(cell: Cell) -> Hashable:
-    """A fraction of 0 keeps pretraining off the GPU, which gives other weights."""
+    """Return what decides a cell's backbone. Pretraining off the GPU gives other weights."""
     return cell.resolved.scenario.backbone, cell.resolved.scenario.clients.gpu_fraction == 0

@@ -51,7 +51,7 @@ class Setting:
 
     @property
     def gain(self) -> float:
-        """The gain comes from the mean regrets, or seeds with little to gain would dominate it."""
+        """Return the gain from the mean regrets, so seeds with little to gain don't dominate."""
         gain = gain_of(self.mean("regret"), self.mean("isolated_regret"))
         return math.nan if gain is None else gain
 
@@ -106,7 +106,7 @@ class Curve:
 
     @property
     def typical(self) -> Setting:
-        """The typical setting is the cheapest to reach the first of `GAINS`, or else the best."""
+        """Return the cheapest setting to reach the first of `GAINS`, or else the best."""
         enough = (setting for setting in self.best if setting.gain >= GAINS[0])
         return next(enough, (self.best_by("accuracy") or self.settings)[-1])
 
@@ -124,7 +124,7 @@ class Panel:
 
     @cached_property
     def comparable(self) -> list[Setting]:
-        """Only settings with the longest vectors compare, since a projection has its own pooled."""
+        """List the settings with the longest vectors, since a projection has its own pooled."""
         return [setting for setting in self.settings if setting.mean("floor") == max(self.floors)]
 
     @cached_property
@@ -133,7 +133,7 @@ class Panel:
 
     @cached_property
     def floors(self) -> set[float]:
-        """A projection has a floor of its own."""
+        """Return the settings' floors, of which each projection has its own."""
         return {setting.mean("floor") for setting in self.settings}
 
     def bound(self, name: str) -> Estimate:

@@ -26,7 +26,7 @@ from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.schema import Runtime
 
 Arrivals: TypeAlias = Iterator[dict[int, Finished | Failure]]
-"""Results as they come, by their places among the jobs. None may have come for a while."""
+"""This yields results as they come, by their places among the jobs. A dict may be empty."""
 
 
 def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store.SweepRecord:
@@ -41,7 +41,7 @@ def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store
                 f"Note: no file tells what {unknown} does, so its cells run every time. "
                 "A class that is named as module:Class can resume"
             )
-        # Seed by seed, so that a sweep that is cut short has whole curves.
+        # Jobs run seed by seed, so that a sweep that is cut short has whole curves.
         jobs = list(prepared(cells, finished, progress))
         jobs.sort(key=lambda job: grid.seeds.index(job.cell.point.seed))
         for job in jobs:
@@ -62,7 +62,7 @@ def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store
 def dry_run_cells(
     grid: Grid, folder: Path, option: str, progress: Progress
 ) -> list[tuple[Cell, bool]]:
-    """Each cell, and whether it would run. It makes every check that needs no pretraining."""
+    """Say whether each cell would run, after every check that needs no pretraining."""
     with checked_cells(grid) as cells:
         store.check_folder(folder, option)
         jobs = prepared(cells, _finished(folder, cells), progress, embed=False)
@@ -119,7 +119,7 @@ def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progr
 
 
 def _without_module(resolved: ResolvedScenario) -> ResolvedScenario:
-    """The driver has embedded with it."""
+    """Drop the backbone's module, since the driver has already embedded with it."""
     return replace(resolved, scenario=replace_key(resolved.scenario, "backbone.module", None))
 
 

@@ -20,15 +20,15 @@ from p2p_recon.scenario.loading import replace_key
 
 
 class CellInputs(NamedTuple):
-    """What cells on one data set and backbone share."""
+    """This holds what cells on one data set and backbone share."""
 
     dataset: Dataset
-    """Of embeddings; or of images, which then come with the equipment."""
+    """This holds embeddings, or else images, which then come with `assets`."""
     assets: PretrainedAssets | None = None
 
 
 class Finished(NamedTuple):
-    """What a cell gave."""
+    """This holds what a cell gave."""
 
     summary: dict[str, Any]
     metrics: Columns
@@ -38,12 +38,12 @@ class Finished(NamedTuple):
 
 class Failure(NamedTuple):
     cause: str
-    """One line."""
+    """The cause is one line of text."""
     details: str = ""
 
 
 def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | Failure:
-    """Unless it trains a network, the cell has no use for a GPU, or for torch."""
+    """Run one cell. Unless it trains a network, it uses neither a GPU nor torch."""
     started, (dataset, assets) = time.monotonic(), cell_inputs
     share = (
         "auto" if resolved.learner.takes_images and resolved.scenario.clients.gpu_fraction else 0
