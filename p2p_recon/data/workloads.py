@@ -32,13 +32,13 @@ from p2p_recon.scenario.data import SOURCE_KEY
 T = TypeVar("T")
 
 MAX_DRAWS = 10_000_000
-"""Of parties × classes, and with domains also of clients × stages × rounds."""
+"""This limits parties × classes, and with domains also clients × stages × rounds."""
 
 
 def shared_out(
     rows: Integers, labels: Integers, parties: int, alpha: float, rng: Stream
 ) -> Iterator[Integers]:
-    """Each party's rows. Its share of a class is drawn from a Dirichlet distribution."""
+    """Yield each party's rows, drawing its share of each class from a Dirichlet distribution."""
     owners = np.empty(len(rows), np.int64)
     for label in np.unique(labels):
         places = shuffled(np.flatnonzero(labels == label).tolist(), rng)
@@ -49,7 +49,7 @@ def shared_out(
 
 
 def dirichlet(alpha: float, count: int, rng: Stream) -> Floats:
-    """Gamma(α) is Gamma(α + 1) × U^(1/α), whose logarithm can't underflow."""
+    """Draw Dirichlet shares, with Gamma(α) as Gamma(α + 1) × U^(1/α) in logs against underflow."""
     first, second = np.reshape([rng.uniform() or 0.5 for _ in range(2 * count)], (2, count))
     shares: Floats = softmax(np.log(gammaincinv(alpha + 1, first)) + np.log(second) / alpha)
     return shares
@@ -63,11 +63,11 @@ def shuffled(items: Sequence[T], rng: Stream) -> list[T]:
 MAX_OBSERVATIONS = 10_000_000
 
 _Unseen: TypeAlias = dict[int, list[int]]
-"""By class, the rows that no one has seen."""
+"""This holds the rows that no one has seen, by class."""
 
 
 class Staggered(Workload):
-    """Gives each client missions at its own random times, until every example has been seen.
+    """This gives each client missions at its own random times, until every example is seen.
 
     If the data is a table that says who saw each example or when, it replays that instead.
     """
@@ -128,7 +128,7 @@ class Staggered(Workload):
         return (rows[homes[labels] == at] for at in range(count)), self.setup.regions(count)
 
     def replayed(self, log: ObservationLog) -> list[PlannedMission]:
-        """Where the table gives no client, one is drawn for each row."""
+        """Turn a table's observations into missions, drawing any clients or times it lacks."""
         setup, log = self.setup, log.only(np.isin(log.rows, self.setup.rows))
         if not len(log.rows):
             cause = f"{setup.dataset.title} has no observation of a field class left to replay"
@@ -157,7 +157,7 @@ class Staggered(Workload):
 
 
 class Rounds(Staggered):
-    """Gives all clients their missions at once, as Federated Reconnaissance does."""
+    """This workload gives all clients their missions at once, as Federated Reconnaissance does."""
 
     def times(self, client: int) -> Iterator[int]:
         return itertools.count(self.setup.every_us, self.setup.every_us)
@@ -175,7 +175,7 @@ class Rounds(Staggered):
         return super().evaluation_times(missions, last_us, max(1, span_us // self.setup.every_us))
 
     def round_evaluations(self, missions: list[PlannedMission]) -> list[RoundEvaluation]:
-        """Eval 1 comes after a round's missions and before any message, and Eval 2 at its end."""
+        """Put Eval 1 after a round's missions but before any message, and Eval 2 at its end."""
         times_us = sorted({mission.time_us for mission in missions})
         evals = [RoundEvaluation(0, 0, time_us - 1) for time_us in times_us[:1]]
         for time_us, next_us in itertools.zip_longest(times_us, times_us[1:]):
@@ -187,7 +187,7 @@ class Rounds(Staggered):
 
 
 class Domains(Workload):
-    """Has each client meet one domain after another, and train on each for some rounds."""
+    """This has each client meet one domain after another, and train on each for some rounds."""
 
     @dataclass(frozen=True)
     class Options:
@@ -220,7 +220,7 @@ class Domains(Workload):
         )
 
     def missions(self) -> Iterator[PlannedMission]:
-        """Give one for each client and stage. It may have no rows."""
+        """Give a mission for each client and stage. It may have no rows."""
         setup, orders, visits = self.setup, self.schedule.orders, defaultdict(list)
         for client, order in enumerate(orders):
             for stage, domain in enumerate(order):
@@ -261,7 +261,7 @@ def _by_class(rows: Integers, dataset: Dataset) -> _Unseen:
 
 
 def expected_observations(settings: Any, dataset: Dataset, clients: int) -> float:
-    """Estimate them from the keys of `missions`, and refuse too many."""
+    """Estimate the number of observations from the keys of `missions`, and refuse too many."""
     examples = len(dataset.training_rows(field=True))
     if dataset.observation_log is not None:
         return len(dataset.observation_log.rows)
@@ -279,7 +279,7 @@ def expected_observations(settings: Any, dataset: Dataset, clients: int) -> floa
 
 
 class _Sampler:
-    """Draws missions, and remembers what has been seen so that it can be reshared."""
+    """This draws missions, and remembers what has been seen so that it can be reshared."""
 
     def __init__(self, settings: Staggered.Options, dataset: Dataset, seed: int) -> None:
         self._settings, self._rng = settings, Stream(seed, "missions")
@@ -320,7 +320,7 @@ class _Sampler:
 
 
 class _ZipfSampler(_Sampler):
-    """Zipf's law. Classes have a random rank, and a class's images that of their first sighting."""
+    """This draws by Zipf's law. Classes rank at random, and images by when they were first seen."""
 
     def __init__(self, settings: Staggered.Options, dataset: Dataset, seed: int) -> None:
         super().__init__(settings, dataset, seed)
