@@ -1,4 +1,4 @@
-"""The keys of `backbone`: the network, and how it is pretrained."""
+"""The keys of `backbone` and `data`: the network, its pretraining, and the data set."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -17,66 +17,81 @@ _USUAL_PRETRAINED_WIDTH = 2048
 _OURS = ("conv4", "conv3", "resnet18")
 MAX_SIDE = 1024
 HEAD = "head."
-"""Before the names of the linear head's weights, which a classification loss leaves."""
+"""This prefixes the names of the linear head's weights, which a classification loss leaves."""
 
 
 class Pretraining(Section):
     loss: Literal["prototypical", "classification", "oml"] = Field(
         default="prototypical",
-        description="The paper's; a linear head's over all base classes, which learns "
-        "mini-ImageNet far sooner; or [OML's](learners.md#oml).",
+        description="The pretraining loss. `prototypical` is that of Federated Reconnaissance. "
+        "`classification` trains a linear head over all base classes, and learns mini-ImageNet far "
+        "sooner. `oml` meta-trains for [OML](learners.md#oml).",
     )
     episodes: int = Field(
         default=300,
         ge=0,
         le=10**7,
-        description="Steps of the optimiser. More give a better backbone; 0 keeps random weights.",
+        description="The number of optimiser steps. More give a better backbone; 0 keeps random "
+        "weights.",
     )
-    classes: int = Field(default=20, ge=2, description="Base classes in an episode.")
+    classes: int = Field(default=20, ge=2, description="The base classes per episode.")
     min_shots: int = Field(
-        default=1, ge=1, description="Least support examples a class, and least query examples."
+        default=1,
+        ge=1,
+        description="The fewest support examples, and query examples, per class in an episode.",
     )
     max_shots: int = Field(
         default=5,
         ge=1,
-        description="Most of each. Equal to `min_shots`, k-shot augmentation is off.",
+        description="The most support examples, and query examples, per class. Setting it to "
+        "`min_shots` turns k-shot augmentation off.",
     )
     batch: int | None = Field(
         default=None,
         ge=2,
         le=65_536,
-        description="With `classification`: a step takes so many shuffled images, not an episode.",
+        description="With the `classification` loss, each step takes this many shuffled images in "
+        "place of an episode.",
     )
     first_classes: int | None = Field(
-        default=None, ge=2, description="Pretrain on only so many base classes; `null` takes all."
+        default=None,
+        ge=2,
+        description="Pretraining uses only this many of the base classes; `null` uses all.",
     )
     augment: Literal["none", "photos", "drawings"] = Field(
         default="none",
-        description="`photos` are cropped and mirrored; `drawings` are turned, sheared and moved.",
+        description="The image augmentation. `photos` crops and mirrors; `drawings` turns, shears "
+        "and moves.",
     )
     crop: int | None = Field(
         default=None,
         ge=CONV4_STRIDE,
         le=MAX_SIDE,
-        description="The side of the augmented images. Smaller ones train faster.",
+        description="The side of the augmented images, in pixels. Smaller ones train faster.",
     )
     dropout: Annotated[Fraction, Field(lt=1)] = Field(
-        default=0.2, description="Dropout on the embedding."
+        default=0.2, description="The dropout rate on the embedding."
     )
     optimiser: Literal["adam", "sgd"] = Field(
-        default="adam", description="`sgd` has Nesterov momentum of 0.9."
+        default="adam", description="The optimiser. `sgd` has Nesterov momentum of 0.9."
     )
-    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="The highest rate.")
+    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="The peak learning rate.")
     weight_decay: float = Field(default=0.0, ge=0, le=1, description="The L2 penalty.")
     schedule: Literal["halves", "tenths", "cosine"] = Field(
         default="halves",
-        description="The rate falls in steps, or warms up and then falls along a cosine to 0.",
+        description="The learning rate falls in steps with `halves` or `tenths`. With `cosine` it "
+        "warms up and then falls to 0.",
     )
     halve_every: int = Field(
-        default=2000, ge=1, description="Episodes between falls, by `halves` or by `tenths`."
+        default=2000,
+        ge=1,
+        description="The episodes between falls of the learning rate, with the schedule `halves` "
+        "or `tenths`.",
     )
     seed: Seed = Field(
-        default=0, description="Apart from the run's seed, so that runs share a backbone."
+        default=0,
+        description="The seed of pretraining. It is separate from the run's, so that runs share a "
+        "backbone.",
     )
 
     @model_validator(mode="after")
@@ -95,29 +110,36 @@ class Pretraining(Section):
 class Backbone(Section):
     name: str = Field(
         default="conv4",
-        description="`conv4`, `conv3` or `resnet18`, from random weights; or a frozen, "
-        "[pretrained](data.md#backbones) `torchvision/NAME`, `timm/NAME` or Hugging Face "
-        "`OWNER/NAME`. Unused with an `.npz` source.",
+        description="The network that embeds images: `conv4`, `conv3` or `resnet18`, from random "
+        "weights; or a frozen, [pretrained](data.md#backbones) `torchvision/NAME`, `timm/NAME` or "
+        "Hugging Face `OWNER/NAME`. It is unused with an `.npz` source.",
     )
     weights: str | None = Field(
         default=None,
         min_length=1,
-        description="A `.safetensors` file for that network, in place of pretraining or of the "
-        "download. For a Hugging Face model, its folder.",
+        description="A `.safetensors` file of the backbone's weights, in place of pretraining or a "
+        "download. For a Hugging Face model, give its folder.",
     )
     preprocessing: Literal["library", "square"] = Field(
         default="library",
-        description="Of a pretrained model. `library` [resizes and crops](data.md#preprocessing) "
-        "as its own library does; `square` takes each image's middle square.",
+        description="How images are prepared for a pretrained model. `library` [resizes and "
+        "crops](data.md#preprocessing) as the model's library does; `square` takes each image's "
+        "middle square.",
     )
     module: Any = Field(
-        default=None, exclude=True, description="From Python: any `nn.Module`, in place of a name."
+        default=None,
+        exclude=True,
+        description="Any `nn.Module`, given from Python in place of a name.",
     )
     last_channels: int = Field(
-        default=CONV4_WIDTH, ge=1, le=4096, description="Of conv4's fourth block."
+        default=CONV4_WIDTH,
+        ge=1,
+        le=4096,
+        description="The number of channels in conv4's fourth block.",
     )
     pooled: bool = Field(
-        default=False, description="Average conv4's last map, for one number a channel."
+        default=False,
+        description="Whether conv4's last feature map is averaged to one number per channel.",
     )
     pretraining: Pretraining = Pretraining()
 
@@ -154,7 +176,7 @@ class Backbone(Section):
 
     @property
     def is_from_library(self) -> bool:
-        """Whether torchvision, timm or transformers has it."""
+        """Say whether the backbone comes from torchvision, timm or transformers."""
         return self.is_frozen and not self.name.startswith(PYTHON)
 
     @property
@@ -162,7 +184,7 @@ class Backbone(Section):
         return not self.is_frozen and self.weights is None
 
     def dimension(self, side: int) -> int:
-        """Of a square image's embedding. For a frozen one it is a guess, to spare loading it."""
+        """Return an embedding's length. For a frozen backbone this guesses, to spare loading it."""
         if self.name != "conv4":
             return {"conv3": CONV3_WIDTH, "resnet18": RESNET_WIDTH}.get(
                 self.name, _USUAL_PRETRAINED_WIDTH
@@ -171,7 +193,7 @@ class Backbone(Section):
 
 
 def _digest_of(module: Any) -> str:
-    """Of its layers and weights, so that a sweep or a checkpoint can tell it from another."""
+    """Hash a module's layers and weights, so that sweeps and checkpoints can tell modules apart."""
     hasher = xxhash.xxh3_64(re.sub(r" at 0x\w+", "", repr(module)).encode())
     for tensor in module.state_dict().values():
         if hasattr(tensor, "numpy"):
@@ -187,12 +209,12 @@ TEST_SHARE = 0.2
 
 
 def names_images(source: str) -> bool:
-    """Whether a source is the path of a user's images."""
+    """Say whether a source is the path of a user's images."""
     return source not in NAMED_SOURCES and not source.lower().endswith(".npz")
 
 
 def as_sequence(given: object) -> tuple[str, ...]:
-    """Of domains' names. YAML reads a year as a number."""
+    """Check a list of domains' names and make them text, since YAML reads a year as a number."""
     if not isinstance(given, list | tuple) or not 0 < len(given) <= MAX_STAGES:
         raise ValueError(f"must be a list of 1 to {MAX_STAGES} domains, such as [mnist, svhn]")
     if not all(type(name) in (str, int) for name in given):
@@ -208,9 +230,9 @@ class Data(Section):
     source: str = Field(
         default="glyphs",
         min_length=1,
-        description="`glyphs` (rendered), `omniglot`, `mini-imagenet`, or a path: "
-        "[your images](own-data.md), in a folder, a zip or a CSV file, or an `.npz` of embeddings. "
-        "With [domains](domains.md#data), also `digits`, `office31` or `domainnet`.",
+        description="The data set: `glyphs` (rendered), `omniglot`, `mini-imagenet`, or a path to "
+        "[your images](own-data.md) (a folder, a zip or a CSV file) or to an `.npz` of embeddings. "
+        "With [domains](domains.md#data), it can also be `digits`, `office31` or `domainnet`.",
     )
     domains: Annotated[tuple[str, ...] | Literal["all"] | None, BeforeValidator(_as_domains)] = (
         Field(
@@ -222,47 +244,60 @@ class Data(Section):
     base_classes: int = Field(
         default=20,
         ge=0,
-        description="Of a path: the first classes in sorted order, known from the start.",
+        description="With your own data, this many classes, the first in sorted order, are known "
+        "from the start.",
     )
     test_per_class: int = Field(
-        default=20, ge=0, description="Of a path: the last rows of each class, kept for testing."
+        default=20,
+        ge=0,
+        description="With your own data, this many examples at the end of each class are kept for "
+        "testing.",
     )
     test_share: Annotated[Fraction, Field(lt=1)] | None = Field(
         default=None,
-        description="Of a path: the last share of each class, in place of `test_per_class`. With "
-        "domains it is 20% if neither is given.",
+        description="With your own data, this share at the end of each class is kept for testing, "
+        "in place of `test_per_class`. With domains it is 20% if neither is given.",
     )
     unreadable: Literal["refuse", "skip"] = Field(
         default="refuse",
-        description="Of a path: whether an image that can't be read ends the run, or is named "
-        "and left out.",
+        description="Whether an unreadable image in your own data ends the run, or is named and "
+        "left out.",
     )
     ids: Literal["content", "perceptual"] = Field(
         default="content",
-        description="Of your images. With [`perceptual`](own-data.md#copies), a resized or "
-        "recompressed copy is the same example too.",
+        description="How copies among your own images are recognised. With "
+        "[`perceptual`](own-data.md#copies), a resized or recompressed copy is the same example "
+        "too.",
     )
     field_classes: int | None = Field(
-        default=None, ge=1, description="Use only the first so many field classes; `null` uses all."
+        default=None,
+        ge=1,
+        description="The run uses only this many field classes, from the first; `null` uses all.",
     )
     field_examples: int | None = Field(
-        default=None, ge=1, description="Likewise, of each field class's training examples."
+        default=None,
+        ge=1,
+        description="The run uses only this many training examples per field class, from the "
+        "first; `null` uses all.",
     )
     test_examples: int | None = Field(
-        default=None, ge=1, description="Likewise, of every class's test examples."
+        default=None,
+        ge=1,
+        description="The run uses only this many test examples per class, from the first; `null` "
+        "uses all.",
     )
     split: Literal["halves", "standard"] = Field(
         default="halves",
-        description="Of mini-ImageNet. `standard` has its train classes for base, and its test "
-        "classes for field.",
+        description="How mini-ImageNet's classes are split. `standard` takes its train classes as "
+        "base classes, and its test classes as field classes.",
     )
     image_size: int | None = Field(
         default=None,
         ge=CONV4_STRIDE,
         le=MAX_SIDE,
-        description="The side in pixels. `null` is a pretrained model's own; or else 84, but 28 "
-        "for Omniglot, 32 for digits, 128 for folders of domains, and 224 for a module from "
-        "Python.",
+        description="The side of an image in pixels. `null` is a pretrained model's own size; or "
+        "else 84, but 28 for Omniglot, 32 for digits, 128 for folders of domains, and 224 for a "
+        "module from Python.",
     )
     white_level: Annotated[float, Field(gt=0)] | Literal["per-image"] | None = Field(
         default=None,
@@ -272,11 +307,12 @@ class Data(Section):
     hold_out: int = Field(
         default=0,
         ge=0,
-        description="For [tuning](data.md#tuning): so many base classes stand in for the field.",
+        description="For [tuning](data.md#tuning), this many base classes stand in for the field "
+        "classes.",
     )
     validation: Annotated[Fraction, Field(lt=1)] = Field(
         default=0.0,
-        description="For tuning with domains: this share of the training examples stands in for "
+        description="For tuning with domains, this share of the training examples stands in for "
         "the test examples.",
     )
 
@@ -308,7 +344,7 @@ class Data(Section):
 
     @property
     def has_image_files(self) -> bool:
-        """Whether the images come in any size, as a user's do."""
+        """Say whether the images come in any size, as a user's do."""
         return names_images(self.source) or self.source in ("office31", "domainnet")
 
     @property

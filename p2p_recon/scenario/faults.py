@@ -28,7 +28,7 @@ MISCONDUCT: dict[str, dict[str, Any]] = {
     "garbled_messages": _SPELL | {"share": 0.5},
     "other_backbone": {"clients": None, "at": "0s"},
 }
-"""The kinds that make a client faulty, and leave its links alone."""
+"""These are the kinds that make a client faulty, and leave its links alone."""
 
 KIND_DEFAULTS: dict[str, dict[str, Any]] = {
     "partition": {"groups": 2, "at": "0s", "until": None},
@@ -49,45 +49,52 @@ def _names_in(given: object) -> list[str]:
 
 class Fault(SparseSection):
     kind: str = Field(
-        description="[Of the network](network.md#faults): `partition`, `offline`, `crash`, `join`, "
-        "`slow` or `churn`. [Of a client](bad-peers.md): `wrong_labels`, `noisy_vectors`, "
-        "`inflated_counts`, `garbled_messages` or `other_backbone`."
+        description="The kind of fault. [Network faults](network.md#faults) are `partition`, "
+        "`offline`, `crash`, `join`, `slow` and `churn`. [Client faults](bad-peers.md) are "
+        "`wrong_labels`, `noisy_vectors`, `inflated_counts`, `garbled_messages` and "
+        "`other_backbone`."
     )
     clients: list[str] | str | None = Field(
         default=None,
-        description="A list of names, a random share such as `25%`, `all` or `aggregator`.",
+        description="The clients affected: a list of names, a random share such as `25%`, `all` or "
+        "`aggregator`.",
     )
     groups: list[list[str]] | int | None = Field(
         default=None,
         description="The sides of a partition: lists of names, or a number of equal blocks.",
     )
-    at_us: Duration = Field(default=typed("0s"), alias="at", description="When it begins.")
+    at_us: Duration = Field(default=typed("0s"), alias="at", description="When the fault begins.")
     until_us: Duration | None = Field(
         default=None,
         alias="until",
-        description="When it ends; `null` is never, or for churn the last mission.",
+        description="The time at which the fault ends; `null` is never, or for churn the last "
+        "mission.",
     )
     memory: Literal["kept", "lost"] | None = Field(
         default=None,
-        description="`kept` or `lost`, in a crash. With churn, it makes each absence a crash.",
+        description="Whether a crashed client's memory is `kept` or `lost`. With churn, setting "
+        "this makes each absence a crash.",
     )
     factor: float | None = Field(
-        default=None, gt=0, le=1e6, description="How many times slower, noisier or more."
+        default=None,
+        gt=0,
+        le=1e6,
+        description="The multiplier of a client's slowness, noise or counts.",
     )
     share: Annotated[Fraction, Field(gt=0)] | None = Field(
         default=None,
-        description="Of the time that churn keeps a client away, or of the labels or messages "
-        "that are spoilt.",
+        description="The share of the time that churn keeps a client away, or the share of labels "
+        "or messages that are spoilt.",
     )
     downtime_us: Period | None = Field(
-        default=None, alias="downtime", description="The mean length of one absence."
+        default=None, alias="downtime", description="The mean length of one absence under churn."
     )
 
     @model_validator(mode="before")
     @classmethod
     def _fill_defaults(cls, given: Any) -> Any:
         if not isinstance(given, dict) or not given.keys() <= cls.layout().keys():
-            return given  # Section's own check words these.
+            return given  # `Section` reports these mistakes.
         given = {key: value for key, value in given.items() if value is not None}
         kind = str(given.pop("kind", "")).replace("-", "_")
         if kind not in KIND_DEFAULTS:

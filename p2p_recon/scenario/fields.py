@@ -22,7 +22,7 @@ from p2p_recon.core.plugins import name_of
 
 
 class KeyProblemError(ValueError):
-    """Raised by a check of a whole section, to blame one of its keys."""
+    """A check of a whole section raises this to blame one of its keys."""
 
     def __init__(self, key: str, cause: str) -> None:
         super().__init__(cause)
@@ -30,13 +30,15 @@ class KeyProblemError(ValueError):
 
 
 class Section(BaseModel):
+    """A section is an immutable group of scenario keys, which refuses unknown ones with a hint."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False
     )
 
     @classmethod
     def layout(cls) -> dict[str, type["Section"] | None]:
-        """Each key as users write it, with its section if it opens one or a list of them."""
+        """Map each key, as users write it, to the kind of section that it holds, if any."""
         return {
             field.alias or name: _section_in(field.annotation)
             for name, field in cls.model_fields.items()
@@ -76,7 +78,7 @@ class Section(BaseModel):
 
 
 class SparseSection(Section):
-    """A section with many keys, of which each use takes a few. It is written without the rest."""
+    """Each use of this section takes only a few of its keys, and is written without the rest."""
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -93,14 +95,14 @@ def _is_whole(annotation: Any) -> bool:
 
 
 def with_defaults(given: dict[str, Any], defaults: dict[str, Any], refusal: str) -> dict[str, Any]:
-    """The given keys over the defaults. A key that has none is refused."""
+    """Lay the given keys over the defaults, and refuse a key that has no default."""
     for key in sorted(given.keys() - defaults.keys()):
         raise KeyProblemError(key, refusal)
     return defaults | given
 
 
 def typed(text: str) -> Any:
-    """A default as a user would type it. It is parsed like any other value."""
+    """Give a default as a user would type it, to be parsed like any other value."""
     return text
 
 
@@ -147,7 +149,7 @@ def _check_plugin_name(given: object) -> object:
 
 
 def as_list(given: object) -> Any:
-    """One value stands for a list of it, and null for an empty one."""
+    """Turn a single value into a list of one, and null into an empty list."""
     return given if isinstance(given, list | tuple) else () if given is None else (given,)
 
 

@@ -32,38 +32,38 @@ MAX_BYTES = 100_000
 
 
 class Change(NamedTuple):
-    """A dotted key's new value, and where it was given."""
+    """A change is a dotted key's new value, and where it was given."""
 
     key: str
     value: Any
     place: str = ""
     folder: Path = Path()
-    """Where a relative path is looked for first: by default, where the shell completed it."""
+    """A relative path is looked for here first. The default is the current folder."""
 
 
 class Loaded(NamedTuple):
-    """A checked scenario, whose paths are absolute and whose options have their defaults."""
+    """This holds a checked scenario, with absolute paths and its options' defaults filled in."""
 
     scenario: Scenario
     plugins: Plugins
     sources: dict[str, bytes]
-    """The user's files that were read for the plug-ins, by their relative paths."""
+    """These are the user's files that were read for the plug-ins, by their relative paths."""
 
 
 @dataclass(frozen=True)
 class RawScenario:
-    """A scenario's keys as they were given, and where, so that any later error can point there."""
+    """This holds a scenario's keys as given, and where, so that any error can point there."""
 
     document: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None
     folder: Path = field(default_factory=Path.cwd)
-    """What relative paths start from."""
+    """Relative paths start from this folder."""
     lines: dict[str, int] = field(default_factory=dict)
     changes: tuple[Change, ...] = ()
     leftovers: frozenset[str] = frozenset()
-    """The keys of options that were given for a plug-in which a change has replaced."""
+    """These keys are options that were given for a plug-in which a change has replaced."""
     is_stored: bool = False
-    """A stored run has every key, so it opens without any of its plug-ins."""
+    """If true, this is a stored run's scenario. It has every key, so it opens without plug-ins."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -73,7 +73,7 @@ class RawScenario:
         return cls(document or {}, path, path.parent.absolute(), lines)
 
     def changed(self, changes: Sequence[tuple[str, Any]], by: str) -> Self:
-        """A copy with these dotted keys set."""
+        """Return a copy with these dotted keys set."""
         place = f"{self.path} with {by}" if self.path else ""
         return self.with_changes([Change(key, value, place) for key, value in changes])
 
@@ -107,7 +107,7 @@ class RawScenario:
     def with_files_found(
         self, only: str | None = None, scenario: Scenario | None = None
     ) -> Scenario:
-        """Check it, and make each file's path absolute, or `only` that of one key."""
+        """Check the scenario, and make each file's path absolute, or `only` that of one key."""
         scenario = scenario or self.checked()
         with self.locating():
             for key, given in input_files(scenario).items():
@@ -122,7 +122,7 @@ class RawScenario:
 
     @contextmanager
     def loaded(self, folders: Sequence[Path] = ()) -> Iterator[Loaded]:
-        """Import its plug-ins afresh. They stay loaded while this is open.
+        """Import the scenario's plug-ins afresh, and keep them loaded within this context.
 
         A module is looked for in `folders`, beside the file, in the current folder, and then on
         Python's path.
@@ -190,12 +190,12 @@ def find_scenario(given: str, folder: Path = Path()) -> Path:
 
 
 def is_within(key: str, section: str) -> bool:
-    """Whether a dotted key is this one, or lies under it."""
+    """Say whether a dotted key is `section`, or lies under it."""
     return f"{key}.".startswith(f"{section}.")
 
 
 def dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested keys as changes. A bare `topology` is a generator's name, a file or links."""
+    """Flatten nested keys to dotted ones. A bare `topology` is a generator, a file or links."""
     for name, value in keys.items():
         key = f"{prefix}{name}"
         if key == "topology" and isinstance(value, str) and value in GENERATOR_DEFAULTS:
@@ -226,7 +226,7 @@ def dump_scenario(scenario: Scenario) -> str:
 
 
 def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
-    """Every key with its default filled in, and with any objects that were given from Python."""
+    """Return every key with its default filled in, and any objects that were given from Python."""
     keys: dict[str, Any] = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
     for kind in KINDS if with_classes else ():
         given = setting_at(scenario, kind.key)
@@ -237,19 +237,19 @@ def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
         keys["topology"]["links"] = scenario.topology.links
     is_implied = not scenario.topology.generator or scenario.data.is_table
     if is_implied and "count" not in scenario.clients.model_fields_set:
-        del keys["clients"]["count"]  # The topology has it, or the table.
+        del keys["clients"]["count"]  # The topology or the data's table gives the count.
     return keys
 
 
 def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
-    """A copy with one key of a section changed, unchecked."""
+    """Return a copy with one key of a section changed, unchecked."""
     name, _, inner = key.partition(".")
     value = getattr(scenario, name).model_copy(update={inner: value}) if inner else value
     return scenario.model_copy(update={name: value})
 
 
 def input_files(scenario: Scenario) -> dict[str, Path]:
-    """The user's files that the scenario names, by key."""
+    """Return the user's files that the scenario names, by key."""
     files = {}
     if scenario.data.source not in NAMED_SOURCES:
         files["data.source"] = Path(scenario.data.source)
@@ -261,7 +261,7 @@ def input_files(scenario: Scenario) -> dict[str, Path]:
 
 
 def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """The `k`, `p` and count of clients belong to the topology that a change replaces."""
+    """Drop the settings, such as `k`, `p` and the client count, of a topology that is replaced."""
     document = dict(document)
     has_own_nodes = any(changes.get(f"topology.{key}") is not None for key in ("file", "links"))
     if has_own_nodes and isinstance(clients := document.get("clients"), dict):
@@ -283,7 +283,7 @@ def read_stored_scenario(folder: Path) -> RawScenario:
 
 
 def as_stored(raw: RawScenario, stored: dict[str, Any]) -> RawScenario:
-    """Prepare images as the run with the keys `stored` did, unless the draft says how.
+    """Prepare images as the run with the keys `stored` did, unless `raw` says how.
 
     A run stores every key. So one that is missing came later, and gets the value of that time.
     """

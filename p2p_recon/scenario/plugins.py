@@ -45,17 +45,17 @@ _TRAITS = {
     "variance": ("each class's variance", "gossip.variance"),
     "trainable backbone": ("a backbone that isn't frozen", "backbone.name"),
 }
-"""The words that built-in plug-ins need, each with its meaning and the key that decides it."""
+"""This maps each word that built-in plug-ins need to its meaning and the key that decides it."""
 _PLAIN = Scenario()
 
 
 class Chosen(NamedTuple):
-    """One plug-in of a run."""
+    """This is one plug-in of a run."""
 
     key: str
     name: str
     kind: Any
-    """This is its class."""
+    """This is the plug-in's class."""
     options_key: str
     options: Any = None
     """This is an instance of the class's `Options`, if it has any."""
@@ -63,7 +63,7 @@ class Chosen(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Plugins:
-    """The classes that a run is made of, with their options."""
+    """These are the classes that a run is made of, with their options."""
 
     learner: Chosen
     protocol: Chosen
@@ -81,7 +81,7 @@ class Plugins:
         return any(trait in traits_of(each.kind).gives for each in self)
 
     def spelt_keys(self) -> set[str]:
-        """Return the scenario keys that are other spellings of their options."""
+        """Return the scenario keys that are other spellings of these plug-ins' options."""
         fields = (field for each in self for field in _fields_of(each.kind).values())
         return {key for field in fields if (key := field.metadata.get("key"))}
 
@@ -106,7 +106,7 @@ def find_class(kind: Kind, given: Any) -> Any:
     if isinstance(given, str) and given in kind.built_in:
         return kind.built_in_class(given)
     if not isinstance(given, str | type):
-        return None  # The schema words this.
+        return None  # The schema reports this mistake.
     found = _imported(kind, given) if isinstance(given, str) else given
     if not (isinstance(found, type) and issubclass(found, kind.base)):
         cause = f"{found!r} is not a subclass of p2p_recon.{kind.base.__name__}"
@@ -118,7 +118,7 @@ def find_class(kind: Kind, given: Any) -> Any:
 
 
 def find_without_importing(kind: Kind, given: Any) -> Any:
-    """Leave a user's module until the run, since importing it runs their code."""
+    """Find a class unless it is in a user's module, since importing that runs their code."""
     return None if names_a_module(given) else find_class(kind, given)
 
 
@@ -220,7 +220,7 @@ def _fields_of(plugin: type) -> dict[str, dataclasses.Field[Any]]:
 def _with_options_sorted(
     document: Any, given: Any, plugin: Chosen, leftovers: Collection[str], spellings: dict[str, str]
 ) -> Any:
-    """Refuse unknown options, and move any that has a key of its own there, into `spellings`."""
+    """Refuse unknown options. Move one that has its own key there, and note that in `spellings`."""
     if not (isinstance(values := value_at(document, plugin.options_key), dict) and values):
         return document
     fields, kept = _fields_of(plugin.kind), {}
@@ -337,7 +337,7 @@ def _conflicts(scenario: Scenario, plugins: Plugins) -> Iterator[tuple[str, str]
 
 
 def _protocols_for(learner: Chosen, word: str) -> list[str]:
-    """Return the built-in protocols that carry this learner, and give any word of theirs."""
+    """List the built-in protocols that carry this learner and give the traits asked of them."""
     needed = {word, *traits_of(learner.kind).needs}
     wanted = {each for each in needed if _TRAITS.get(each, ("", ""))[1] == PROTOCOLS.key}
     kinds = {at: _variant(PROTOCOLS.built_in_class(at), learner.kind) for at in PROTOCOLS.built_in}

@@ -57,23 +57,28 @@ class LearnerSettings(Section):
         default=None,
         ge=1,
         le=10_000,
-        description="Of a client on a mission; `null` is 30 for `icarl`, 50 for `lower`, and with "
-        "domains 1 a round.",
+        description="The epochs that a client trains on a mission; `null` is 30 for `icarl`, 50 "
+        "for `lower`, and with domains 1 per round.",
     )
-    batch: int = Field(default=64, ge=2, le=65_536, description="Images in a step of SGD.")
+    batch: int = Field(default=64, ge=2, le=65_536, description="Images per step of SGD.")
     learning_rate: float | None = Field(
         default=None,
         gt=0,
         le=10,
-        description="SGD's; `null` is 0.01, 0.03 for `oml`, and with domains the "
-        "[method's own](domains.md#learners).",
+        description="The learning rate of SGD; `null` is 0.01, 0.03 for `oml`, and with domains "
+        "the [method's own](domains.md#learners).",
     )
     weight_decay: float = Field(default=1e-3, ge=0, le=1, description="The L2 penalty.")
     exemplars: int = Field(
-        default=4000, ge=1, description="Images that `icarl` keeps, shared evenly among classes."
+        default=4000,
+        ge=1,
+        description="The number of images that `icarl` keeps, shared evenly among classes.",
     )
     server_steps: int = Field(
-        default=50, ge=0, le=10**6, description="Of `icarl`'s aggregator, after each average."
+        default=50,
+        ge=0,
+        le=10**6,
+        description="The training steps that `icarl`'s aggregator takes after each average.",
     )
     training_time_us: Duration = Field(
         default=typed("0s"),
@@ -88,8 +93,8 @@ class LearnerSettings(Section):
     threshold: Fraction = Field(
         default=0.5,
         alias="lambda",
-        description="A task that [matches](domains.md#pfeddil) nothing so well gets a model of its "
-        "own. 0 keeps one model, and 1 one a domain.",
+        description="A task gets a model of its own if its best [match](domains.md#pfeddil) is "
+        "below this threshold. 0 keeps one model, and 1 keeps one per domain.",
     )
     strength: float | None = Field(
         default=None,
@@ -99,14 +104,17 @@ class LearnerSettings(Section):
         "FedProx's pull. `null` is the [method's own](domains.md#learners).",
     )
     hidden: int = Field(
-        default=256, ge=1, le=8192, description="Units of the layer trained on a frozen backbone."
+        default=256,
+        ge=1,
+        le=8192,
+        description="The width of the hidden layer that is trained on a frozen backbone.",
     )
     mixes: int = Field(
         default=4,
         ge=1,
         le=1000,
-        description="With [no server](domains.md#with-no-server): the times a round that clients "
-        "share their models. More bring them closer, and cost bytes.",
+        description="With [no server](domains.md#with-no-server), clients share their models this "
+        "many times per round. More bring them closer, and cost bytes.",
     )
 
 
@@ -130,8 +138,8 @@ Order = Annotated[
 
 
 class Missions(Section):
-    classes: int = Field(default=5, ge=1, description="Field classes in a mission.")
-    examples: int = Field(default=5, ge=1, description="Examples of each.")
+    classes: int = Field(default=5, ge=1, description="Field classes per mission.")
+    examples: int = Field(default=5, ge=1, description="Examples per class in a mission.")
     every_us: Period = Field(
         default=typed("10s"),
         alias="every",
@@ -139,9 +147,10 @@ class Missions(Section):
     )
     mode: PluginName = Field(
         default="staggered",
-        description="With [`rounds`](results.md#rounds), all clients have their missions at once. "
-        "With [`domains`](domains.md), each has one per domain. It can also be "
-        "[your own workload](plugins.md#workload).",
+        description="The workload. With `staggered`, each client has missions at its own times. "
+        "With [`rounds`](results.md#rounds), all clients have their missions at once. With "
+        "[`domains`](domains.md), each has one per domain. It can also be [your own "
+        "workload](plugins.md#workload).",
     )
     options: OptionValues = Field(
         default={}, description="The [options](plugins.md#options) of the workload."
@@ -153,7 +162,7 @@ class Missions(Section):
     count: int | None = Field(
         default=None,
         ge=1,
-        description="Missions a client, at most; `null` goes on until the data ends.",
+        description="The most missions per client; `null` goes on until the data ends.",
     )
     skew: Literal["none", "region", "dirichlet", "popularity"] = Field(
         default="none", description="How clients come to [see different things](#skew)."
@@ -162,32 +171,34 @@ class Missions(Section):
         default=4,
         ge=1,
         le=100,
-        description="With `region`: parts of the graph, each with its classes.",
+        description="With the skew `region`, the graph is cut into this many parts, each with its "
+        "own classes.",
     )
     zipf: float = Field(
         default=1.0,
         ge=0,
         le=10,
-        description="With `popularity`: a class, or an image to reshare, is drawn in proportion to "
-        "1 ÷ its rank to this power.",
+        description="With the skew `popularity`, a class, or an image to reshare, is drawn in "
+        "proportion to 1 ÷ its rank to this power.",
     )
     order: Order = Field(
         default="same",
-        description="With domains: `same` for all clients, `shuffled` for each, or sequences that "
-        "are dealt to the clients in turn.",
+        description="The order in which clients meet domains: `same` for all, `shuffled` for each, "
+        "or a list of sequences that are dealt to the clients in turn.",
     )
     alpha: float = Field(
         default=1.0,
         ge=1e-6,
         le=1e6,
-        description="With `dirichlet` or domains: the α that shares each class among the clients. "
-        "A small one gives each client few classes.",
+        description="The Dirichlet α that shares each class among the clients, with domains or the "
+        "skew `dirichlet`. A small one gives each client few classes.",
     )
     rounds: int = Field(
-        default=10, ge=1, le=10_000, description="With domains: rounds of training on each."
+        default=10, ge=1, le=10_000, description="The number of training rounds on each domain."
     )
     active: Annotated[Fraction, Field(gt=0)] = Field(
-        default=1.0, description="With domains: the share of the clients that train in a round."
+        default=1.0,
+        description="The share of the clients that train in each round, in a run with domains.",
     )
 
 
@@ -198,20 +209,20 @@ class Privacy(Section):
     min_examples: int = Field(
         default=1,
         ge=1,
-        description="[No vector leaves](privacy.md#a-least-number-of-examples) a client with "
-        "fewer examples behind it. More hold more back.",
+        description="[No vector leaves](privacy.md#a-least-number-of-examples) a client unless it "
+        "averages at least this many examples. A higher number holds more examples back.",
     )
     noise: float = Field(
         default=0.0,
         ge=0,
         le=1e4,
-        description="[Gaussian noise](privacy.md#noise) on each sum of clipped embeddings: its "
-        "deviation, in units of `clip`.",
+        description="The standard deviation of the [Gaussian noise](privacy.md#noise) on each sum "
+        "of clipped embeddings, in units of `clip`.",
     )
     clip: Annotated[float, Field(gt=0, le=1e15)] | Literal["auto"] | None = Field(
         default=None,
-        description="The farthest that an embedding may lie from the base classes' centre. "
-        "`auto` is their examples' median. `null` clips nothing, or with noise is `auto`.",
+        description="The farthest that an embedding may lie from the base classes' centre. `auto` "
+        "is their examples' median distance. `null` clips nothing, or with noise is `auto`.",
     )
     delta: Annotated[Fraction, Field(ge=1e-30, lt=1)] = Field(
         default=1e-5, description="The δ at which the summary gives ε."
@@ -239,7 +250,7 @@ _IMPLIED_IF_NULL = ("data", "image_size"), ("privacy", "clip")
 
 
 class Clients(Section):
-    count: int = Field(default=6, ge=1, le=MAX_CLIENTS, description="The size of the fleet.")
+    count: int = Field(default=6, ge=1, le=MAX_CLIENTS, description="The number of clients.")
     gpu_fraction: Fraction | Literal["auto"] = Field(
         default="auto",
         description="The share of a GPU, and of its memory, for each client actor. "
@@ -249,31 +260,38 @@ class Clients(Section):
 
 class Network(Section):
     latency_us: Duration = Field(
-        default=typed("20ms"), alias="latency", description="One way; 0 is taken as 1us."
+        default=typed("20ms"),
+        alias="latency",
+        description="The one-way delay of a link; 0 is taken as 1us.",
     )
     jitter_us: Duration = Field(
         default=typed("0s"),
         alias="jitter",
-        description="Extra delay, uniform up to this. It reorders messages.",
+        description="Each message gets a uniform extra delay of up to this, which reorders "
+        "messages.",
     )
     bandwidth_bit_s: Bandwidth = Field(
         default=typed("1Mbit/s"),
         alias="bandwidth",
-        description="Of each link, each way. Messages queue for it.",
+        description="The bandwidth of each link in each direction. Messages queue for it.",
     )
     loss: Fraction = Field(default=0.0, description="The chance that a message is dropped.")
     burst_us: Duration = Field(
         default=typed("0s"),
         alias="burst",
-        description="The mean length of a spell in which a link loses everything. "
-        "`loss` is then their share of the time; 0 loses messages one by one.",
+        description="The mean length of a burst in which a link loses everything. `loss` is then "
+        "the bursts' share of the time; 0 loses messages one by one.",
     )
-    repeat: Fraction = Field(default=0.0, description="The chance that a link makes a second copy.")
+    repeat: Fraction = Field(
+        default=0.0, description="The chance that a link makes a second copy of a message."
+    )
     reorder: Fraction = Field(
         default=0.0, description="The chance that a message is held back, for others to overtake."
     )
     reorder_delay_us: Duration = Field(
-        default=typed("1s"), alias="reorder_delay", description="The longest that it is held."
+        default=typed("1s"),
+        alias="reorder_delay",
+        description="The longest that a reordered message is held back.",
     )
     corrupt: Fraction = Field(
         default=0.0, description="The chance that bytes of a message are changed on the way."
@@ -298,7 +316,7 @@ class Gossip(Section):
     codec: PluginName = Field(
         default="float32",
         description="How [vectors travel](budgets.md#codecs): `float32`, `float16`, `int8`, `int4` "
-        "or [your own](plugins.md#codec). Fewer bits blur them.",
+        "or [your own](plugins.md#codec). Fewer bits are less precise.",
     )
     codec_options: OptionValues = Field(
         default={}, description="The [options](plugins.md#options) of the codec."
@@ -306,16 +324,18 @@ class Gossip(Section):
     projection: int | None = Field(
         default=None,
         ge=1,
-        description="Keep so many principal components of the base classes; `null` keeps all.",
+        description="Embeddings are reduced to this many principal components of the base classes; "
+        "`null` keeps all.",
     )
     variance: bool = Field(
         default=False,
-        description="Carry each class's [variance](learners.md#variance) too, at twice the bytes.",
+        description="Whether each class's [variance](learners.md#variance) is sent too, at twice "
+        "the bytes.",
     )
     merge: Literal["mean", "robust"] = Field(
         default="mean",
-        description="With `ledger` or `flood`, [`robust`](bad-peers.md#the-robust-merge) "
-        "withstands faulty clients, and is no longer exact.",
+        description="How `ledger` and `flood` merge contributions. "
+        "[`robust`](bad-peers.md#the-robust-merge) withstands faulty clients, but is not exact.",
     )
     budget: BudgetField | None = Field(
         default=None,
@@ -329,11 +349,13 @@ class Gossip(Section):
     )
     exchange: Literal["push", "pull", "both"] = Field(
         default="push",
-        description="Whether a baseline sends to those it picks, asks them, or both.",
+        description="Whether a baseline protocol sends to the neighbours that it picks, asks them, "
+        "or both.",
     )
     fanout: Annotated[int, Field(ge=1)] | Literal["all", "auto"] = Field(
         default="auto",
-        description="Neighbours that a baseline picks at once. `auto`: `all` for `flood`, else 1.",
+        description="The number of neighbours that a baseline protocol picks at once. `auto` is "
+        "`all` for `flood`, and otherwise 1.",
     )
 
 
@@ -342,25 +364,26 @@ class Evaluation(Section):
         default=20,
         ge=1,
         le=10_000,
-        description="Evaluations during the missions. More refine the regret.",
+        description="The number of evaluations during the missions. More make the regret more "
+        "precise.",
     )
     sample: Annotated[int, Field(ge=2)] | Literal["all", "auto"] = Field(
         default="auto",
-        description="The clients [drawn](results.md#large-fleets) for each evaluation but the "
-        "last. `auto`: all of up to 200, else 50.",
+        description="The number of clients [drawn](results.md#large-fleets) for each evaluation "
+        "but the last. `auto` takes all of a fleet of up to 200, and otherwise 50.",
     )
     every_round: int = Field(
         default=1,
         ge=1,
-        description="With [rounds](results.md#rounds) or domains: evaluate one round in so many, "
-        "and the last.",
+        description="With [rounds](results.md#rounds) or domains, one round in this many is "
+        "evaluated, and so is the last.",
     )
     base: bool = Field(
         default=True,
         description="With `false`, base classes are neither tested nor among the answers.",
     )
     cross_entropy: bool = Field(
-        default=False, description="Measure the cross-entropy too, which takes longer."
+        default=False, description="Whether the cross-entropy is measured too, which takes longer."
     )
     metrics: Annotated[tuple[PluginName, ...], BeforeValidator(as_list)] = Field(
         default=(),
@@ -378,17 +401,19 @@ class Runtime(Section):
         default="ray", description="`ray` runs actors; `local` runs in this process, without Ray."
     )
     clock: Literal["virtual", "wall"] = Field(
-        default="virtual", description="`virtual` is repeatable; `wall` is real asynchrony."
+        default="virtual",
+        description="The `virtual` clock is repeatable; on the `wall` clock, clients run "
+        "concurrently in real time.",
     )
     actors: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
         default="auto",
-        description="Client actors. [`auto`](clusters.md#actors): one a client up to 16 clients, "
-        "else at most one a CPU.",
+        description="The number of Ray actors that run the clients. [`auto`](clusters.md#actors) "
+        "is one per client up to 16 clients, and otherwise at most one per CPU.",
     )
     memory: Size | None = Field(
         default=None,
-        description="A run that [would need more](clusters.md#memory) is refused. `null` is what "
-        "the machine has free, or the cluster's.",
+        description="A run that [would need more](clusters.md#memory) memory than this is refused. "
+        "`null` is the machine's free memory, or the cluster's memory.",
     )
     checkpoint_every_us: Period | None = Field(
         default=typed("5min"),
@@ -403,7 +428,10 @@ class Runtime(Section):
         "as by scaling up.",
     )
     speed: float = Field(
-        default=1.0, gt=0, le=1e6, description="On the wall clock: simulated seconds in a real one."
+        default=1.0,
+        gt=0,
+        le=1e6,
+        description="The simulated seconds per real second, on the wall clock.",
     )
     until_us: Duration | None = Field(
         default=None,
@@ -414,9 +442,12 @@ class Runtime(Section):
 
 
 class Scenario(Section):
+    """A scenario holds every key of one run, checked and with its defaults filled in."""
+
     format: int = Field(default=FORMAT, ge=1, description="The version of this file format.")
     seed: Seed = Field(
-        default=0, description="Decides the missions, the graph, the timers and the faults."
+        default=0,
+        description="The seed that decides the missions, the graph, the timers and the faults.",
     )
     data: Data = Data()
     backbone: Backbone = Backbone()

@@ -1,6 +1,7 @@
-"""The keys of `topology` that settle how a file is read. Each is null unless a file needs it.
+"""The keys of `topology`: where the graph comes from, and how it is generated or read.
 
-Generated motion takes `range`, `every` and `duration` too.
+The keys for reading a file are null unless the file needs them. Generated motion takes `range`,
+`every` and `duration` too.
 """
 
 from typing import Annotated, Any, Literal
@@ -62,12 +63,15 @@ def _check_encoding(name: str) -> str:
 
 
 class FileOptions(Section):
+    """These keys of `topology` say how a file is read."""
+
     format: FileFormat | None = Field(
         default=None, description="The file's format; `null` detects it."
     )
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = Field(
         default=None,
-        description="Of the file's [text](topology-files.md#text), such as `windows-1251`.",
+        description="The encoding of the file's [text](topology-files.md#text), such as "
+        "`windows-1251`.",
     )
     header: bool | None = Field(
         default=None,
@@ -79,7 +83,8 @@ class FileOptions(Section):
     )
     slot: Period | None = Field(
         default=None,
-        description="How long a row with one time lasts, up to that time; SocioPatterns' is 20s.",
+        description="The length of a contact whose row gives only one time, at which it ends; "
+        "SocioPatterns uses 20s.",
     )
     time_unit: TimeUnit | None = Field(
         default=None, description="The unit of contact times that have none; `null` is seconds."
@@ -98,8 +103,8 @@ class FileOptions(Section):
     )
     negative_ids: bool | None = Field(
         default=None,
-        description="Whether a table's negative ids are nodes. `null` is yes, unless they are "
-        "only ever the second of a trace's pair, as a scanner's marks are.",
+        description="Whether a table's negative ids are nodes. `null` says yes, unless they only "
+        "ever come second in a trace's pairs, as a scanner's markers do.",
     )
     range_m: Distance | None = Field(
         default=None, alias="range", description="How far a moving client's radio reaches."
@@ -107,13 +112,13 @@ class FileOptions(Section):
     every_us: Period | None = Field(
         default=None,
         alias="every",
-        description="How often moving clients, or a function of time, are looked at.",
+        description="How often moving clients' positions, or a function of time, are sampled.",
     )
     duration_us: Duration | None = Field(
         default=None,
         alias="duration",
-        description="When they stop changing. `null` is a file's last move; or else "
-        "`runtime.until`, or ten minutes.",
+        description="The time at which a moving topology stops changing. `null` is a file's last "
+        "move; or else `runtime.until`, or ten minutes.",
     )
 
 
@@ -150,12 +155,14 @@ _SPELLINGS = {
 
 
 def generator_name(given: object) -> str:
-    """Our name for a generator, which may be given as networkx spells it."""
+    """Return our name for a generator, which may be given as networkx spells it."""
     name = str(given).lower().replace("-", "_").removesuffix("_graph")
     return _SPELLINGS.get(name, name)
 
 
 class _Sources(SparseSection):
+    """These keys of `topology` say where the graph comes from, and apply to any graph."""
+
     generator: str | None = Field(
         default=None, description="How to make the graph; see [Topologies](topologies.md)."
     )
@@ -166,15 +173,16 @@ class _Sources(SparseSection):
     links: Any = Field(
         default=None,
         exclude=True,
-        description="In place of either: a list of `[a, b]` or `[a, b, start, end]`. "
-        "From Python, also a networkx graph or a function of time.",
+        description="The links, in place of a generator or a file: a list of `[a, b]` or `[a, b, "
+        "start, end]`. From Python, it can also be a networkx graph or a function of time.",
     )
     directed: bool | None = Field(
         default=None, description="Whether edges go one way only; `null` is as the source says."
     )
     attributes: bool | None = Field(
         default=None,
-        description="`false` ignores the source's latencies, bandwidths, losses and coordinates.",
+        description="With `false`, the source's latencies, bandwidths, losses and coordinates are "
+        "ignored.",
     )
     min_contact_us: Duration | None = Field(
         default=None, alias="min_contact", description="Shorter contacts are lengthened to this."
@@ -190,25 +198,36 @@ class _Sources(SparseSection):
 
 
 class TopologySettings(FileOptions, _Sources):
-    k: int | None = Field(default=None, ge=2, description="Neighbours in the ring before rewiring.")
-    p: Fraction | None = Field(default=None, description="The generator's probability.")
+    k: int | None = Field(default=None, ge=2, description="Neighbours per client before rewiring.")
+    p: Fraction | None = Field(
+        default=None,
+        description="The generator's probability, such as that of a link or of rewiring one.",
+    )
     d: int | None = Field(default=None, ge=0, description="The degree of every client.")
-    m: int | None = Field(default=None, ge=1, description="Links that each new client makes.")
-    radius: float | None = Field(default=None, ge=0, description="Range, in the unit square.")
-    width: int | None = Field(default=None, ge=1, description="Clients in a row of the grid.")
-    children: int | None = Field(default=None, ge=1, description="Of each client in the tree.")
-    clusters: int | None = Field(default=None, ge=1, description="Groups of equal size.")
+    m: int | None = Field(default=None, ge=1, description="Links made by each new client.")
+    radius: float | None = Field(
+        default=None,
+        ge=0,
+        description="The range of a link in a `random_geometric` graph, in the unit square.",
+    )
+    width: int | None = Field(default=None, ge=1, description="Clients per row of the grid.")
+    children: int | None = Field(default=None, ge=1, description="Children per tree node.")
+    clusters: int | None = Field(default=None, ge=1, description="The number of equal groups.")
     bridges: int | None = Field(
-        default=None, ge=0, description="Links from each cluster to the next."
+        default=None, ge=0, description="The number of links from each cluster to the next."
     )
     area_m: Annotated[Distance, Field(gt=0)] | None = Field(
         default=None, alias="area", description="The side of the square that clients move in."
     )
     speed_m_s: Speed | None = Field(
-        default=None, alias="speed", description="Of a moving client, ±50% on each leg."
+        default=None,
+        alias="speed",
+        description="The speed of a moving client, ±50% on each trip between waypoints.",
     )
     pause_us: Duration | None = Field(
-        default=None, alias="pause", description="The wait at each waypoint."
+        default=None,
+        alias="pause",
+        description="The time that a moving client waits at each waypoint.",
     )
 
     @model_validator(mode="before")
@@ -216,7 +235,7 @@ class TopologySettings(FileOptions, _Sources):
     def _fill_defaults(cls, given: Any) -> Any:
         given = {} if given is None else given
         if not isinstance(given, dict) or not given.keys() <= cls.layout().keys():
-            return given  # Section's own check words these.
+            return given  # `Section` reports these mistakes.
         given = {key: value for key, value in given.items() if value is not None}
         if "file" in given:
             keys = {"file": None, **_ANY_GRAPH, **dict.fromkeys(FileOptions.layout())}

@@ -14,13 +14,13 @@ from p2p_recon.core.errors import InputError
 MAX_DEPTH = 10
 MAX_VALUES = 10_000
 _ODD_SPACE = re.compile(r"(?m)^[ \xa0]+|(?<=[:,])[ \t\xa0]+|(?<=\S)[ \t]+(?=#)")
-"""No-break spaces, as copied from a page, and the tabs that YAML allows but PyYAML doesn't."""
+"""This finds no-break spaces from copied text, and tabs that YAML allows but PyYAML doesn't."""
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
 def parse_yaml(text: str, where: str) -> tuple[Any, dict[str, int]]:
-    """The document, and the line of each dotted key and item. `where` names the text in errors."""
+    """Return the document and the line of each dotted key. `where` names the text in errors."""
     lines: dict[str, int] = {}
     values = 0
 
