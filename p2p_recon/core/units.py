@@ -88,7 +88,7 @@ def parse_bandwidth(value: object) -> int:
     """Parse a bandwidth into bits per second."""
     number, unit = split_quantity(value, "1Mbit/s or 125kB/s")
     if (bits := bits_in(unit, per_second=True)) is None:
-        raise ValueError("needs a unit of bits or bytes a second, as in 1Mbit/s or 125kB/s")
+        raise ValueError("needs a unit of bits or bytes per second, as in 1Mbit/s or 125kB/s")
     if not 1 <= (rate := round(number * bits)) <= _LARGEST:
         raise ValueError("must be from 1bit/s to 1000000Gbit/s")
     return rate

@@ -39,13 +39,13 @@ def upgraded_host(old: list[Any], host: Host) -> tuple[State, list[Any]]:
 
 def upgraded_slot(old: list[Any], slot: PeerSlot) -> tuple[State, State, State]:
     """Return the states of a slot, its learner and its peer."""
-    ((*life, past), numbers, wires, views, bytes_from, budget), peer = old
+    ((*life, past), numbers, outgoing, views, bytes_from, budget), peer = old
     links = slot.spec.links
     state = state_of(
         **_named("incarnation is_running overdue_tags", life),
         **_named("outputs born_at_output trace _prompt_timers", numbers),
         _past_counters=[item for counters in past for item in counters.items()],
-        wires=wires,
+        outgoing=outgoing,
         _views={
             at: _record(
                 LinkView, [links[at].round_trip_us, links[at].network.bandwidth_bit_s, free_us]

@@ -310,7 +310,7 @@ class Host(Stateful):
     ) -> None:
         slowness = slot.slowness(now_us) if slot.spec.slowdowns else 1
         for neighbour, payload, vectors, ids in messages:
-            link = slot.wires[neighbour]
+            link = slot.outgoing[neighbour]
             if now_us >= link.down_at_us:
                 continue  # On the wall clock, the news of a contact's end can be behind.
             self._bytes_sent += len(payload)

@@ -60,11 +60,11 @@ def with_roster_count(scenario: Scenario, roster: list[str]) -> Scenario:
 def with_roster_names(topology: Topology, scenario: Scenario, roster: list[str]) -> Topology:
     """Give a generated graph the table's names, unless those are its own numbers already."""
     known, table = set(map(text_of, topology.names)), scenario.data.source
-    if not (other_backbones := [name for name in roster if name not in known]):
+    if not (unknown := [name for name in roster if name not in known]):
         return topology
     if not scenario.topology.generator:
-        hint = suggest(other_backbones[0], sorted(known))
-        cause = f"has no node {other_backbones[0]!r}, which is a client in {table}"
+        hint = suggest(unknown[0], sorted(known))
+        cause = f"has no node {unknown[0]!r}, which is a client in {table}"
         raise InputError(cause + f"; {hint}" * hint.endswith("?"), key="topology")
     if len(roster) != len(topology.names):
         cause = f"is {len(topology.names)}, but {table} names {len(roster)} clients"

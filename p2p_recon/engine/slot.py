@@ -114,7 +114,7 @@ class Traffic(Stateful):
     def count_slot(self, slot: "PeerSlot") -> None:
         """Add what a slot and its links have counted for themselves, which is quicker."""
         address = slot.spec.address
-        for target, link in slot.wires.items():
+        for target, link in slot.outgoing.items():
             self.messages["sent"] += link.messages_sent
             self.bytes["sent"] += link.bytes_sent
             self.messages_sent_on[address, target] = link.messages_sent
@@ -266,7 +266,7 @@ class PeerSlot(Stateful):
     incarnation: Saved[int]
     is_running: Saved[bool]
     byte_budget: Saved[ByteBudget | None]
-    wires: Saved[dict[int, Link]]
+    outgoing: Saved[dict[int, Link]]
     _views: Saved[dict[int, LinkView]]
     bytes_from: Saved[dict[int, int]]
     """These are the bytes that were delivered, by sender."""
@@ -286,7 +286,7 @@ class PeerSlot(Stateful):
         self.links = MappingProxyType(self._views)
         """This holds what the peer may know of the links that are up."""
         self.byte_budget = ByteBudget(setup.budget) if setup.budget and spec.is_client else None
-        self.wires = {
+        self.outgoing = {
             target: Link(link.network, setup.seed, spec.address, target)
             for target, link in spec.links.items()
         }
@@ -360,7 +360,7 @@ class PeerSlot(Stateful):
                 del self._views[neighbour]
             else:
                 self._open_view(neighbour)
-                self.wires[neighbour].open(down_at_us)
+                self.outgoing[neighbour].open(down_at_us)
         for neighbour, down_at_us in changes:
             if down_at_us is None:
                 self.peer.on_link_down(step, neighbour)

@@ -97,7 +97,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if xxhash.xxh3_128_hexdigest(body) != header["digest"]:
             raise ValueError
         parts = msgpack.unpackb(body, strict_map_key=False, unicode_errors="surrogateescape")
-        return Checkpoint(**parts | {"tallies": list(map(_tally, parts["tallies"]))})
+        return Checkpoint(**parts | {"tallies": list(map(_partial_metrics, parts["tallies"]))})
     except OSError as error:
         raise InputError(f"{path}: can't be read: {error.strerror}") from None
     except (ValueError, TypeError, LookupError, StopIteration, msgpack.UnpackException):
@@ -105,7 +105,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"{path}: {cause}") from None
 
 
-def _tally(stored: list[Any]) -> PartialMetrics:
+def _partial_metrics(stored: list[Any]) -> PartialMetrics:
     def score(parts: list[Any]) -> Score:
         return Score._make([*parts[:-1], tuple(parts[-1])])
 

@@ -37,7 +37,7 @@ from p2p_recon.scenario.loading import RawScenario
 T = TypeVar("T")
 
 CLASSES, EXAMPLES = 2, 12
-_STORM_MS = 20_000
+_FAULTY_MS = 20_000
 
 _EMBEDDINGS = np.tile(np.eye(EXAMPLES, dtype=np.float32), (CLASSES, 1))
 UNIT_VECTORS = Dataset(
@@ -57,7 +57,7 @@ class _Choices(Stream):
         return choices[self.below(len(choices))]
 
     def spell(self, longest_ms: int = 8_000) -> tuple[str, str]:
-        start_ms = self.below(_STORM_MS)
+        start_ms = self.below(_FAULTY_MS)
         return f"{start_ms}ms", f"{start_ms + 1 + self.below(longest_ms)}ms"
 
 
@@ -279,7 +279,7 @@ _PATIENCE_US = 3_600 * SECOND_US
 _LOOK_EVERY_US = 30 * SECOND_US
 _REPEAT_EVERY = 10
 
-_NO_EXAM = cast(TestSet, None)
+_NO_TEST_SET = cast(TestSet, None)
 """The check makes no evaluation."""
 
 
@@ -375,7 +375,7 @@ class FaultCheck:
 def trial_host(plan: Plan) -> Host:
     inputs_of = mission_inputs_of(plan, UNIT_VECTORS, UNIT_VECTORS.inputs)
     (spec,) = host_specs(plan, [list(plan.links)], UNIT_VECTORS, EXAMPLES, inputs_of)
-    return Host(replace(spec, evaluations_us=[]), np.asarray, _NO_EXAM)
+    return Host(replace(spec, evaluations_us=[]), np.asarray, _NO_TEST_SET)
 
 
 def _passes(checker: Checker) -> bool:

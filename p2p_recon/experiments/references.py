@@ -104,7 +104,7 @@ class References:
         self._plan, self._dataset, self.vectors, self.space = plan, dataset, vectors, space
         self.field_classes = dataset.field_classes
         self.dimension = space.dimension(vectors.shape[1])
-        self._moments: dict[tuple[int, int], ReferenceScores] = {}
+        self._scores: dict[tuple[int, int], ReferenceScores] = {}
         self._pooled = _PlainMeans(dataset, vectors)
         self._alone: defaultdict[int, _PlainMeans] = defaultdict(
             lambda: _PlainMeans(dataset, vectors)
@@ -151,13 +151,13 @@ class References:
 
     def at(self, time_us: int) -> ReferenceScores:
         done = self._missions_by(time_us), bisect_right(self._stop_edges_us, time_us)
-        if done not in self._moments:
+        if done not in self._scores:
             pooled = self.pooled(time_us)
             counts = np.zeros(self._dataset.field_classes, dtype=np.int64)
             counts[pooled.classes] = pooled.counts
             score, isolated = self.score(pooled, time_us), self._isolated_accuracy(time_us)
-            self._moments[done] = ReferenceScores(score, isolated, counts)
-        return self._moments[done]
+            self._scores[done] = ReferenceScores(score, isolated, counts)
+        return self._scores[done]
 
     def _missions_by(self, time_us: int) -> int:
         return bisect_right(self._plan.missions, time_us, key=lambda mission: mission.time_us)

@@ -276,8 +276,8 @@ def _mission_inputs(
         inputs_of = tampered(inputs_of, plan, dataset.field_classes, vectors)
     privacy = None
     if plan.scenario.privacy.is_on:
-        gate = GaussianMechanism(plan, vectors[dataset.training_rows(field=False)])
-        inputs_of, privacy = gate.released(inputs_of), gate.summary()
+        mechanism = GaussianMechanism(plan, vectors[dataset.training_rows(field=False)])
+        inputs_of, privacy = mechanism.released(inputs_of), mechanism.summary()
     if plan.changes_vectors:
         check_range(inputs_of, plan.scenario.gossip.codec)
     return inputs_of, privacy

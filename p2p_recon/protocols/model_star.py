@@ -144,7 +144,7 @@ class Delivery:
     on_the_way: int | None = None
     retry: Retry = field(default_factory=Retry)
 
-    def press(self, step: Step, to: int, item: int, message: Callable[[], LongMessage]) -> None:
+    def deliver(self, step: Step, to: int, item: int, message: Callable[[], LongMessage]) -> None:
         """Send the message numbered `item`, or ask after it. Call once per beat until it comes."""
         if not self.retry.take_turn(step, to):
             return
@@ -196,7 +196,7 @@ class Uploader(ModelPeer):
             if can_ever_send(self.setup, step, len(message.payload)):
                 self._beat.request(step)
                 if step.now_us >= ready_us:
-                    self._delivery.press(step, aggregator, number, lambda: message)
+                    self._delivery.deliver(step, aggregator, number, lambda: message)
 
 
 @dataclass(slots=True)
@@ -298,7 +298,7 @@ class Averager(ModelPeer):
             if client.revision != self._revision and not is_spent:
                 self._beat.request(step)
                 news = partial(self._news_since, client.revision)
-                client.delivery.press(step, address, self._revision, news)
+                client.delivery.deliver(step, address, self._revision, news)
 
     def _news_since(self, since: int) -> LongMessage:
         model, kept = self.pack(self.learner.model), self.learner.exemplars.kept

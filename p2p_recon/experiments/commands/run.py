@@ -9,7 +9,7 @@ from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrid
 
 
 def main(options: Namespace) -> bool:
-    raw, out = _draft_and_folder(options.scenario, options.out, resume=options.resume)
+    raw, out = _scenario_and_folder(options.scenario, options.out, resume=options.resume)
     raw = raw.changed(parse_overrides(options.set), "--set")
     raw.with_files_found()  # A mistake is told before the slow imports.
 
@@ -33,7 +33,7 @@ def main(options: Namespace) -> bool:
     return True
 
 
-def _draft_and_folder(
+def _scenario_and_folder(
     given: str | None, out: Path | None, *, resume: bool
 ) -> tuple[RawScenario, Path | None]:
     """Return the scenario and folder. To resume, a folder as `--out` or SCENARIO is enough."""

@@ -53,7 +53,7 @@ _FORGETTING = 0.15
 class Neighbour:
     """This holds what a peer remembers of one neighbour, for the length of one contact."""
 
-    hunger: float
+    news_rate: float
     """This is the recent share of our announcements that were news to the neighbour."""
     offers: list[int]
     """The neighbour can send us this rank of each class."""
@@ -70,7 +70,7 @@ class Neighbour:
     retry: Retry = field(default_factory=Retry)
 
     def record_news(self, was_news: bool) -> None:
-        self.hunger += _FORGETTING * (was_news - self.hunger)
+        self.news_rate += _FORGETTING * (was_news - self.news_rate)
 
 
 _ALWAYS_WORTH_FETCHING = 0.1
@@ -164,7 +164,7 @@ def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
 
 _WORTH_PUSHING = 0.1
 """A push of a wholly new class may be expected to waste at most this, at the price of bytes."""
-_SURELY_HUNGRY = 0.88
+_SURELY_NEWS = 0.88
 """One push in vain takes a neighbour's `hunger` below this."""
 
 
@@ -297,7 +297,7 @@ class Spreader(Stateful):
         else:
             turn.note(address, HAVE, label, version.rank)
             if turn.pace.byte_us:
-                turn.set_aside(neighbour.hunger * version.size)
+                turn.set_aside(neighbour.news_rate * version.size)
 
     def _remind(self, turn: Turn, address: int, neighbour: Neighbour) -> None:
         labels = sorted(neighbour.open - neighbour.just_told)
@@ -342,9 +342,9 @@ def _should_push(
     pace: Pace, neighbour: Neighbour, label: int, version: Version, is_ours: bool
 ) -> bool:
     """Decide whether to push, which saves a round trip but is wasted if another peer was first."""
-    if not is_ours and neighbour.hunger < _SURELY_HUNGRY:
+    if not is_ours and neighbour.news_rate < _SURELY_NEWS:
         novelty = version.last_count / version.count
-        if (1 - neighbour.hunger) * pace.price > _WORTH_PUSHING * novelty:
+        if (1 - neighbour.news_rate) * pace.price > _WORTH_PUSHING * novelty:
             return False
     has_base = max(neighbour.told[label], neighbour.content[label]) >= version.base_rank
     return has_base and not pace.reluctance
