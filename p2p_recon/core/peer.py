@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
+from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codec, Codecs
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.evaluation import Answers, Queries
@@ -60,6 +61,7 @@ class PeerSetup:
     """If true, missions hold batches' means in place of embeddings, as with `privacy`."""
     pacing_span_us: int | None = None
     """With `gossip.every: auto`, a total budget should be spread over this time."""
+    _embeddings: Floats | None = field(default=None, compare=False, repr=False)
 
     @property
     def codec(self) -> Codec:

@@ -116,6 +116,7 @@ _WORKLOADS = {
     "staggered": "data.workloads:Staggered",
     "rounds": "data.workloads:Rounds",
     "domains": "data.workloads:Domains",
+    "static": "data.workloads:Static",
 }
 _METRICS = {
     "classes-known": "core.evaluation:ClassesKnown",

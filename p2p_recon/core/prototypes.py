@@ -6,11 +6,11 @@ protocol merges, patches and encodes them with no more code.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats, Ids, Integers
+from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.state import Saved, Stateful
 
 MAX_COUNT = 2**53
@@ -168,23 +168,26 @@ def nearest_distances(queries: Floats, means: Floats) -> Floats:
 
 
 class SeenExamples(Stateful):
-    """This keeps the distinct examples that one client has seen for itself."""
+    """The distinct examples that one client has seen for itself."""
 
-    _embeddings: Saved[dict[int, dict[int, Floats]]]
+    _embeddings: Saved[dict[int, dict[int, Floats | int]]]
+    """Each class's examples by id, as an embedding or as its row in the Host's array."""
 
-    def __init__(self) -> None:
-        self._embeddings = {}
+    def __init__(self, table: Floats | None = None) -> None:
+        self._table, self._embeddings = table, {}
         self._means: dict[int, Floats] = {}
         """The means of whole classes are kept from when they were last read."""
 
-    def add(self, classes: Integers, ids: Ids, embeddings: Floats) -> dict[int, list[int]]:
-        """Keep these examples. Return the ids that are new to this client, by class."""
+    def add(self, mission: Any) -> dict[int, list[int]]:
+        """Keep a mission's examples. Return the ids that are new to this client, by class."""
         new: dict[int, list[int]] = {}
-        rows = zip(classes.tolist(), ids.tolist(), embeddings, strict=True)
-        for label, example, embedding in rows:
+        kept = mission.embeddings if mission._rows is None else mission._rows.tolist()
+        for label, example, each in zip(
+            mission.classes.tolist(), mission.ids.tolist(), kept, strict=True
+        ):
             of_class = self._embeddings.setdefault(label, {})
             if example not in of_class:
-                of_class[example] = embedding
+                of_class[example] = each
                 new.setdefault(label, []).append(example)
                 self._means.pop(label, None)
         return new
@@ -193,11 +196,11 @@ class SeenExamples(Stateful):
         return self._embeddings[label]
 
     def embedding(self, label: int, example: int) -> Floats:
-        return self._embeddings[label][example]
+        kept = self._embeddings[label][example]
+        return cast(Floats, self._table)[kept] if isinstance(kept, int) else kept
 
     def mean(self, label: int, ids: Iterable[int]) -> Floats:
-        of_class = self._embeddings[label]
-        mean: Floats = np.mean([of_class[example] for example in ids], axis=0, dtype=np.float64)
+        mean: Floats = np.mean([self.embedding(label, at) for at in ids], axis=0, dtype=np.float64)
         return mean
 
     def ids(self) -> dict[int, set[int]]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 import xxhash
 
-from p2p_recon.core.arrays import Arrays
+from p2p_recon.core.arrays import Arrays, Ids
 from p2p_recon.core.state import Saved, Stateful
 
 T = TypeVar("T")
@@ -62,3 +62,8 @@ def digest(arrays: Arrays) -> str:
         hasher.update(f"{name} {array.dtype} {array.shape}".encode())
         hasher.update(np.ascontiguousarray(array).data if array.size else b"")
     return hasher.hexdigest()
+
+
+def random_keys(count: int, seed: int, *name: str | int) -> Ids:
+    """Return keys by which to shuffle many things. numpy promises never to change these bits."""
+    return np.random.PCG64(derive_seed(seed, *name)).random_raw(count)

@@ -19,7 +19,7 @@ _THOUSANDS_SPACE = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3}\b)")
 _SAMPLE_LINES = 200
 _LOOSE_CELL = re.compile(r'[^\s,;"]+')
 # This leaves out 1,000, which may as well be a thousand.
-_DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS_COMMAS = re.compile(r"[-+]?\d{1,3}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})")
 _THOUSANDS_POINTS = re.compile(r"[-+]?\d{1,3}(?:\.\d{3})+,\d+")
 _EXACT_BELOW = 2**53
@@ -128,7 +128,7 @@ def to_number(value: object) -> float | None:
     if "," in text:
         if _THOUSANDS_COMMAS.fullmatch(text):
             text = text.replace(",", "")
-        elif _DECIMAL_COMMA.fullmatch(text) or _THOUSANDS_POINTS.fullmatch(text):
+        elif DECIMAL_COMMA.fullmatch(text) or _THOUSANDS_POINTS.fullmatch(text):
             text = text.replace(".", "").replace(",", ".")
     try:
         number = float(text)

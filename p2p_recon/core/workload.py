@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -57,6 +57,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
     """This maps each unreadable image to the reason that it was skipped."""
+    feature_names: list[str] | None = None
     has_own_split: bool = False
     """If true, a user's source says which rows are for testing."""
     preprocessing: str | None = None
@@ -88,6 +89,15 @@ class Dataset:
         """Return the first row of each example among these. An example is a class and an id."""
         examples = np.stack([self.labels[rows].astype(np.uint64), self.ids[rows]], axis=1)
         return rows[np.sort(np.unique(examples, axis=0, return_index=True)[1])]
+
+    def example_numbers(self) -> Integers:
+        """Return a number for each row, which it shares with the other rows of its example."""
+        order = np.lexsort((self.ids, self.labels))
+        numbers = np.zeros(len(order), np.int64)
+        numbers[order[1:]] = np.cumsum(
+            (np.diff(self.ids[order]) != 0) | (np.diff(self.labels[order]) != 0)
+        )
+        return numbers
 
     @property
     def cells(self) -> Integers:
@@ -141,7 +151,7 @@ def classes_of_path(given: ArrayLike, settings: Any) -> tuple[NDArray[Any], Inte
 
 
 def content_ids(contents: NDArray[Any] | list[bytes]) -> Ids:
-    return np.array([xxhash.xxh3_64_intdigest(content) for content in contents], dtype=np.uint64)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64)
 
 
 def places_in_class(labels: Integers) -> Integers:
@@ -224,6 +234,8 @@ class Mission:
     """A learner that `takes_images` gets these, and embeddings with no columns."""
     task: Task | None = None
     """With domains, this is the client's part in the stage that begins."""
+    _rows: Integers | None = None
+    """Where the embeddings are in the Host's array, so that they needn't be kept twice."""
 
 
 class RoundEvaluation(NamedTuple):
@@ -263,6 +275,8 @@ class Workload(Plugin):
 
     setup: WorkloadSetup
     traits = Traits(gives=("classes",))
+    holds_data: ClassVar[bool] = False
+    """If true, a client that joins late or loses its memory is given its examples again."""
     schedule: TaskSchedule | None = None
     """A workload that gives `domains` has this timetable."""
 
@@ -275,6 +289,10 @@ class Workload(Plugin):
         if self.schedule is None:
             return missions[-1].time_us
         return self.schedule.end_us(self.schedule.stages - 1)
+
+    def regret_end_us(self, missions: list[PlannedMission]) -> int:
+        """Return the end of the time over which regret is averaged and a budget is paced."""
+        return missions[-1].time_us if missions else 0
 
     def test_rows(self) -> Integers:
         """Return the rows that clients are tested on. No mission may hold any of them."""

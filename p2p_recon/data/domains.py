@@ -5,6 +5,7 @@ The sources are rendered letters in four styles, sets of digits, folders of phot
 """
 
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,13 +20,28 @@ from p2p_recon.core.arrays import Ids, Images
 from p2p_recon.core.cache import cache_folder
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.workload import Dataset, content_ids, last_of_each_class, last_share_of_each
+from p2p_recon.core.workload import (
+    Dataset,
+    ObservationLog,
+    content_ids,
+    last_of_each_class,
+    last_share_of_each,
+)
 from p2p_recon.data.archives import (
     download_failed,
     downloading,
     find_data,
     source_error,
     where_to_put,
+)
+from p2p_recon.data.examples import (
+    ArraysInFile,
+    as_column,
+    as_labels,
+    given_split,
+    ids_of,
+    observation_log,
+    read_examples,
 )
 from p2p_recon.data.photos.decoding import Resizing, decode_all
 from p2p_recon.data.photos.domain_folders import (
@@ -35,7 +51,6 @@ from p2p_recon.data.photos.domain_folders import (
     split_by_folder,
     split_by_list,
 )
-from p2p_recon.data.sources import read_array, read_embeddings, read_labels, unread_notes
 from p2p_recon.scenario.data import MAX_STAGES, Data
 
 _STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30
@@ -62,6 +77,7 @@ class Domain(NamedTuple):
     """This is None if the source has no split of its own."""
 
     skipped: Mapping[str, str] = MappingProxyType({})
+    clients: NDArray[np.str_] | None = None
 
 
 class DomainSource(NamedTuple):
@@ -71,6 +87,7 @@ class DomainSource(NamedTuple):
     names: Sequence[str]
     read: Callable[[str], Domain]
     notes: tuple[str, ...] = ()
+    features: list[str] | None = None
 
 
 def _chosen_domains(source: DomainSource, settings: Data) -> Dataset:
@@ -93,6 +110,8 @@ def _joined(source: DomainSource, domains: Mapping[str, Domain], settings: Data)
     )
     if len(class_names) < 2:
         raise source_error(f"{title} has only the class {class_names[0]!s}")
+    held = [part.clients for part in parts if part.clients is not None]
+    log = ObservationLog(np.arange(len(labels)), np.concatenate(held), None) if held else None
     return Dataset(
         title=title,
         inputs=np.concatenate([part.inputs for part in parts]),
@@ -106,6 +125,8 @@ def _joined(source: DomainSource, domains: Mapping[str, Domain], settings: Data)
         domain_names=tuple(domains),
         has_own_split=all(part.is_test is not None for part in parts),
         notes=source.notes,
+        observation_log=log,
+        feature_names=source.features,
         skipped={name: why for part in parts for name, why in part.skipped.items()},
     )
 
@@ -136,23 +157,32 @@ def _source(settings: Data, resizing: Resizing | None) -> DomainSource:
         return _glyph_styles()
     if settings.source == "digits":
         return _digit_sets(settings.image_size)
-    if settings.has_embeddings:
-        return _embeddings_by_domain(Path(settings.source))
+    if settings.has_rows:
+        return _examples_by_domain(settings)
     return _image_folders(settings, resizing)
 
 
-def _embeddings_by_domain(path: Path) -> DomainSource:
-    embeddings = read_embeddings(path)
-    labels, domains = (read_labels(path, name, len(embeddings)) for name in ("labels", "domains"))
+def _examples_by_domain(settings: Data) -> DomainSource:
+    examples = read_examples(settings)
+    if (domains := examples.columns.get("domain")) is None:
+        raise source_error(f"{examples.title} has no array or column 'domain' or 'domains'")
+    if (is_empty := domains == "").any():
+        raise source_error(f"{examples.place(int(is_empty.argmax()), 'domain')} is empty")
+    if "time" in examples.columns:
+        cause = f"{examples.title} gives times, and domains have a timetable of their own"
+        raise InputError(f"{cause}; leave one of them out", key="data.ignore_columns")
+    labels, clients = examples.columns["label"], examples.columns.get("client")
+    observation_log(examples, is_test := given_split(examples, labels))
 
     def read(name: str) -> Domain:
-        rows = np.flatnonzero(domains.astype(str) == name)
-        return Domain(embeddings[rows], content_ids(embeddings[rows]), rows, labels[rows])
+        inputs = examples.inputs[rows := np.flatnonzero(domains == name)]
+        own_split = None if is_test is None else is_test[rows]
+        holders = None if clients is None else clients[rows]
+        return Domain(inputs, ids_of(inputs), rows, labels[rows], own_split, clients=holders)
 
-    names = list(map(str, np.unique(domains).tolist()))
-    return DomainSource(
-        path.name, names, read, unread_notes(path, "embeddings", "labels", "domains")
-    )
+    names = np.unique(domains).tolist()
+    names = sorted(names, key=int) if all(re.fullmatch(r"-?\d+", at) for at in names) else names
+    return DomainSource(examples.title, names, read, examples.notes, examples.features)
 
 
 def _outline(drawing: Image.Image) -> Image.Image:
@@ -228,13 +258,14 @@ def _read_digits(name: str, side: int) -> Domain:
 
 
 def _stored_digits(path: Path, part: str) -> _Digits:
-    images = read_array(path, f"{part}_images")
+    images = (arrays := ArraysInFile(path))[f"{part}_images"]
     has_shape = images.ndim >= 3 and images.shape[3:] in ((), (3,))
     if images.dtype != np.uint8 or not images.size or not has_shape:
         wanted = "uint8 of shape [n, height, width] or [n, height, width, 3]"
         found = f"{images.dtype} {list(images.shape)}"
         raise source_error(f"'{part}_images' must be {wanted}, not {found}", path)
-    return images, read_labels(path, f"{part}_labels", len(images))
+    labels = as_column(arrays[name := f"{part}_labels"], len(images), str(path), name)
+    return images, as_labels(labels, lambda row: f"{path}: row {row} of {name!r}")
 
 
 def _downloaded_digits(name: str, part: str) -> _Digits:

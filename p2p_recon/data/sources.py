@@ -1,33 +1,26 @@
-"""This module loads the data set that the keys of `data` name, and reads `.npz` files itself."""
+"""From the keys of `data` to a data set."""
 
-import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from tokenize import TokenError
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import read_text
+from p2p_recon.core.streams import random_keys
 from p2p_recon.core.workload import (
     Dataset,
-    classes_of_path,
-    content_ids,
     last_of_each_class,
-    last_share_of_each,
     places_in_class,
 )
-from p2p_recon.data.archives import ZIP_ERRORS, source_error
+from p2p_recon.data.archives import find_data, source_error, where_to_put
+from p2p_recon.data.examples import Examples, dataset_of, of_arrays, read_examples
 from p2p_recon.data.photos.decoding import Resizing
-from p2p_recon.scenario.data import Data, names_images
+from p2p_recon.scenario.data import SOURCE_KEY, Data
+from p2p_recon.scenario.schema import Scenario
 
-_HELD_OUT_SHARE = 6
-
-MAX_BYTES = 4_000_000_000
-MAX_MAGNITUDE = 1e15
-"""Squared distances must fit in float32."""
+CIFAR_SIDE, _HELD_OUT_SHARE = 32, 6
 
 
 def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
@@ -60,15 +53,69 @@ def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
         from p2p_recon.data.mini_imagenet import SIDE, load_mini_imagenet
 
         return load_mini_imagenet(settings.split, settings.image_size or SIDE)
-    if not names_images(settings.source):
-        return load_embeddings_file(settings)
+    if settings.source == "cifar100":
+        return _cifar100(settings, resizing)
+    if settings.has_embeddings or settings.has_rows:
+        return dataset_of(
+            _spambase(settings) if settings.source == "spambase" else read_examples(settings),
+            settings,
+        )
     path = Path(settings.source)
     if not (settings.is_table or path.is_dir() or path.suffix.lower() == ".zip"):
-        cause = "must be a folder or a .zip of images, a .csv of them, or an .npz of embeddings"
+        cause = "must be a folder or a .zip of images, or a .csv, .parquet or .npz file"
         raise source_error(f"{path}: a path {cause}")
     from p2p_recon.data.photos.source import load_photos
 
     return load_photos(settings, resizing)
+
+
+def _located(name: str, files: Sequence[str], what: str) -> Path:
+    if (path := find_data([name, ""], files)) is None:
+        cause = f"{name} is not on this machine, and isn't downloaded. Put {what} in"
+        raise source_error(f"{cause} {where_to_put(name)}")
+    return path
+
+
+def _cifar100(settings: Data, resizing: Resizing | None) -> Dataset:
+    """Load CIFAR-100 (Krizhevsky, 2009) from image files, since its usual files are pickles."""
+    from p2p_recon.data.photos.source import load_photos
+
+    path = _located(
+        "cifar100", ["cifar100.zip", "train"], "its train/CLASS/IMAGE and test/CLASS/IMAGE"
+    )
+    side = CIFAR_SIDE if resizing else settings.image_size or CIFAR_SIDE
+    update = {"source": str(path.parent if path.is_dir() else path), "image_size": side}
+    return replace(load_photos(settings.model_copy(update=update), None), title="CIFAR-100")
+
+
+def _spambase(settings: Data) -> Examples:
+    """Read Spambase (Hopkins et al., 1999), with or without a header. The label is last."""
+    path = _located("spambase", ["spambase.data", "spambase.csv"], "spambase.data")
+    try:
+        lines = read_text(path, max_bytes=10**7, key=SOURCE_KEY).splitlines()
+        rows = np.loadtxt(lines[any(map(str.isalpha, lines[0])) :], delimiter=",", ndmin=2)
+    except (ValueError, IndexError) as error:
+        raise source_error(f"not Spambase: {error}", path) from None
+    return of_arrays(
+        {"features": rows[:, :-1], "labels": rows[:, -1]}, settings, "Spambase", str(path)
+    )
+
+
+def resplit(dataset: Dataset, scenario: Scenario) -> Dataset:
+    """Draw each field class's test rows anew if that is asked for, as many as before.
+
+    Base classes keep theirs, since a backbone has been pretrained on the rest.
+    """
+    if not scenario.data.resplit:
+        return dataset
+    if dataset.observation_log is not None and dataset.has_own_split:
+        cause = f"can't be used with {dataset.title}, whose test rows have no client or time"
+        raise InputError(cause, key="data.resplit")
+    rows = np.flatnonzero(dataset.labels < dataset.field_classes)
+    cells, is_test = dataset.cells[rows], dataset.is_test.copy()
+    drawn = rows[np.lexsort((random_keys(len(rows), scenario.seed, "split"), cells))]
+    is_test[drawn] = dataset.is_test[rows[cells.argsort(kind="stable")]]
+    return replace(dataset, is_test=is_test)
 
 
 def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:
@@ -101,99 +148,3 @@ def _with_fewer_examples(dataset: Dataset, settings: Data) -> Dataset:
     most[dataset.is_test] = settings.test_examples or np.inf
     places = places_in_class(2 * dataset.cells + dataset.is_test)
     return dataset.with_rows(np.flatnonzero(places < most))
-
-
-def load_embeddings_file(settings: Data) -> Dataset:
-    path = Path(settings.source)
-    embeddings = read_embeddings(path)
-    names, labels = classes_of_path(read_labels(path, "labels", len(embeddings)), settings)
-    sizes, share = np.bincount(labels), settings.test_share
-    if share is None and sizes.min() <= settings.test_per_class:
-        raise InputError(
-            f"{settings.test_per_class} leaves nothing to learn class "
-            f"{names[sizes.argmin()].item()!r} from: it has {sizes.min()} rows in {path}",
-            key="data.test_per_class",
-        )
-    return Dataset(
-        title=path.name,
-        inputs=embeddings,
-        ids=content_ids(embeddings),
-        names=np.arange(len(labels)),
-        labels=labels,
-        is_test=last_of_each_class(labels, settings.test_per_class)
-        if share is None
-        else last_share_of_each(labels, share),
-        class_names=names,
-        field_classes=len(names) - settings.base_classes,
-        notes=unread_notes(path, "embeddings", "labels"),
-    )
-
-
-def unread_notes(path: Path, *read: str) -> tuple[str, ...]:
-    with zipfile.ZipFile(path) as archive:
-        names = (member.removesuffix(".npy") for member in archive.namelist())
-        unread = [name for name in names if name not in read]
-    if not unread:
-        return ()
-    instead = {
-        "split": "the last rows of each class are for testing",
-        "client": "the missions decide who sees what",
-        "domains": "data.domains: all reads 'domains'",
-    }
-    note = f"{path.name}: ignored the arrays {', '.join(map(repr, unread))[:200]}"
-    return ("; ".join([note, *(instead[name] for name in unread if name in instead)]),)
-
-
-def read_array(path: Path, name: str) -> NDArray[Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            held = [member.removesuffix(".npy") for member in archive.namelist()]
-            if name not in held:
-                cause = f"has no array '{name}', only {held}; save it with"
-                raise source_error(f"{cause} numpy.savez(path, {name}=..., ...)", path)
-            if archive.getinfo(f"{name}.npy").file_size > MAX_BYTES:
-                raise source_error(f"'{name}' is over the limit of {MAX_BYTES:,} bytes", path)
-            with archive.open(f"{name}.npy") as member:
-                return np.lib.format.read_array(member, allow_pickle=False)
-    except (OSError, KeyError, MemoryError, SyntaxError, TokenError, *ZIP_ERRORS) as error:
-        if "allow_pickle" in str(error):
-            cause = f"'{name}' holds Python objects, which are never unpickled; convert it first"
-            raise source_error(f"{cause}, with numpy.array({name}.tolist())", path) from None
-        raise source_error(f"not a readable .npz: {error}", path) from None
-
-
-def read_embeddings(path: Path) -> Floats:
-    given = read_array(path, "embeddings")
-    if given.ndim != 2 or not given.size or given.dtype.kind not in "biuf":
-        cause = (
-            f"'embeddings' must be numbers of shape [n, d], not {given.dtype} {list(given.shape)}"
-        )
-        raise source_error(cause, path)
-    with np.errstate(over="ignore"):
-        embeddings = np.require(given, "<f4", ["C", "W"])
-    magnitudes = np.maximum(embeddings.max(axis=1), -embeddings.min(axis=1))
-    if not (is_sound := magnitudes <= MAX_MAGNITUDE).all():
-        cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
-        raise source_error(f"row {is_sound.argmin()} of 'embeddings' {cause}", path)
-    embeddings += 0  # This turns −0 into 0, so that equal rows get equal ids.
-    return embeddings
-
-
-def read_labels(path: Path, name: str, rows: int) -> NDArray[Any]:
-    labels = read_array(path, name)
-    if labels.shape not in ((rows,), (rows, 1)):
-        cause = f"'{name}' has shape {list(labels.shape)}, but there are {rows} rows"
-        raise source_error(cause, path)
-    labels = labels.ravel()
-    match labels.dtype.kind:
-        case "i" | "u" | "U":
-            return labels
-        case "S":
-            return np.strings.decode(labels, "utf-8", "backslashreplace")
-        case "b" | "f" if (
-            (np.abs(labels, dtype=float) < 2**53) & (labels == labels.round())
-        ).all():
-            return labels.astype(np.int64)
-    raise source_error(
-        f"'{name}' must be whole numbers or text, and these {labels.dtype} aren't", path
-    )

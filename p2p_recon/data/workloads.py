@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import gammaincinv, softmax
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.plugins import Traits, option
-from p2p_recon.core.streams import Stream
+from p2p_recon.core.streams import Stream, random_keys
 from p2p_recon.core.units import counted
 from p2p_recon.core.workload import (
     Dataset,
@@ -44,8 +45,7 @@ def shared_out(
         places = shuffled(np.flatnonzero(labels == label).tolist(), rng)
         ends = np.cumsum(dirichlet(alpha, parties, rng))[:-1] * len(places)
         owners[places] = ends.searchsorted(np.arange(len(places)) + rng.uniform())
-    order = owners.argsort(kind="stable")
-    return iter(np.split(rows[order], owners[order].searchsorted(np.arange(1, parties))))
+    return iter(_split_by(rows, owners, parties))
 
 
 def dirichlet(alpha: float, count: int, rng: Stream) -> Floats:
@@ -119,6 +119,8 @@ class Staggered(Workload):
                 cause = f"dirichlet is limited to {MAX_DRAWS:,} clients × classes"
                 raise InputError(cause, key="missions.skew")
             return shared_out(rows, labels, clients, options.alpha, rng), range(clients)
+        if options.skew not in ("none", "popularity", "region"):
+            raise InputError(f"{options.skew} needs missions.mode: static", key="missions.skew")
         if options.skew != "region":
             return [rows], [0] * clients
         if (count := options.regions) > min(clients, classes):
@@ -186,6 +188,114 @@ class Rounds(Staggered):
         return evals
 
 
+class Static(Staggered):
+    """Gives every client all of its examples at the start, as most federated learning does."""
+
+    @dataclass(frozen=True)
+    class Options:
+        skew: str = option("none", key="missions.skew")
+        alpha: float = option(1.0, key="missions.alpha")
+        classes: int = option(5, key="missions.classes")
+        regions: int = option(4, key="missions.regions")
+
+    traits, holds_data = Traits(gives=("classes",), defaults={"data.base_classes": 0}), True
+
+    def missions(self) -> Iterator[PlannedMission]:
+        for client, rows in enumerate(self._partition()):
+            if len(rows):
+                yield PlannedMission(0, client, np.sort(rows))
+
+    def _partition(self) -> Iterable[Integers]:
+        setup, skew = self.setup, self.setup.options.skew
+        if (log := setup.dataset.observation_log) is not None and log.times_us is not None:
+            cause = f"can't be static, since {setup.dataset.title} gives times"
+            raise InputError(cause, key="missions.mode")
+        if log is not None:
+            return rows_by_client(log.only(np.isin(log.rows, setup.rows)), setup.client_names)
+        rows, rng = (
+            setup.rows[random_keys(len(setup.rows), setup.seed, "iid").argsort()],
+            Stream(setup.seed, "skew"),
+        )
+        if skew == "popularity":
+            raise InputError("popularity needs missions that come over time", key="missions.skew")
+        if skew == "sizes":
+            ends = np.cumsum(dirichlet(setup.options.alpha, setup.clients, rng))[:-1] * len(rows)
+            return np.split(rows, np.rint(ends).astype(np.int64))
+        if skew == "dirichlet":
+            return self._dealt()[0]
+        if skew == "none":
+            return np.array_split(rows, setup.clients)
+        holders = self._holders(rng)
+        parts: list[list[Integers]] = [[rows[:0]] for _ in range(setup.clients)]
+        for label, own in enumerate(_split_by(rows, setup.labels[rows], len(holders))):
+            for client, part in zip(
+                holders[label], np.array_split(own, len(holders[label])), strict=True
+            ):
+                parts[client].append(part)
+        return map(np.concatenate, parts)
+
+    def _holders(self, rng: Stream) -> list[list[int]]:
+        """Return the clients that share each class. Classes are dealt in turn, so all are held."""
+        setup, classes = self.setup, self.setup.dataset.field_classes
+        if setup.options.skew == "region":
+            dealt, region_of = self._dealt()
+            homes = {
+                label: at
+                for at, rows in enumerate(dealt)
+                for label in np.unique(setup.labels[rows])
+            }
+            return [
+                np.flatnonzero(np.equal(region_of, homes.get(at, 0))).tolist()
+                for at in range(classes)
+            ]
+        if not classes / setup.clients <= (count := setup.options.classes) <= classes:
+            cause = (
+                f"is {count}, but for {counted(setup.clients, 'client')} to hold {classes} classes"
+            )
+            least = math.ceil(classes / setup.clients)
+            raise InputError(
+                f"{cause} it must be from {least} to {classes}", key="missions.classes"
+            )
+        holders: list[list[int]] = [[] for _ in range(classes)]
+        deck: list[int] = []
+        for client in range(setup.clients):
+            hand, deck = deck[:count], deck[count:]
+            if lacking := count - len(hand):
+                fresh = shuffled(range(classes), rng)
+                more = [label for label in fresh if label not in hand][:lacking]
+                hand, deck = hand + more, [label for label in fresh if label not in more]
+            for label in hand:
+                holders[label].append(client)
+        return holders
+
+    def end_us(self, missions: list[PlannedMission]) -> int:
+        return self.setup.every_us
+
+    regret_end_us = end_us
+
+    def evaluation_times(
+        self, missions: list[PlannedMission], last_us: int, rounds: int = 1
+    ) -> list[int]:
+        """Evaluate as if missions went on for `missions.every`, and then at each doubling."""
+        span = [PlannedMission(at, 0, self.setup.rows) for at in (0, self.setup.every_us)]
+        doubled_us = [self.setup.every_us << power for power in range(3, 20)]
+        return [*super().evaluation_times(span, last_us), *doubled_us]
+
+
+def _split_by(rows: Integers, owners: Integers, count: int) -> list[Integers]:
+    """Return each owner's rows, in their order."""
+    order = owners.argsort(kind="stable")
+    return np.split(rows[order], owners[order].searchsorted(np.arange(1, count)))
+
+
+def rows_by_client(log: ObservationLog, names: list[str]) -> list[Integers]:
+    """Return the rows that a table gives each client, by the client's number."""
+    given, places = np.unique(cast(NDArray[np.str_], log.clients), return_inverse=True)
+    number_of = {name: number for number, name in enumerate(names)}
+    numbers = np.array([number_of[name] for name in given.tolist()], np.int64)
+    return _split_by(log.rows, numbers[places], len(names))
+
+
 class Domains(Workload):
     """This has each client meet one domain after another, and train on each for some rounds."""
 
@@ -231,6 +341,12 @@ class Domains(Workload):
             own, rng = rows[domains[rows] == domain], Stream(setup.seed, "shares", domain)
             shares = shared_out(own, setup.labels[own], len(visitors), setup.options.alpha, rng)
             rows_of |= zip(visitors, shares, strict=True)
+        if (log := setup.dataset.observation_log) is not None:
+            held = rows_by_client(log.only(np.isin(log.rows, setup.rows)), setup.client_names)
+            for stage, client in rows_of:
+                rows_of[stage, client] = held[client][
+                    domains[held[client]] == orders[client][stage]
+                ]
         for stage in range(self.schedule.stages):
             start_us, active = self.schedule.start_us(stage), self._active_rounds(stage)
             for client, order in enumerate(orders):

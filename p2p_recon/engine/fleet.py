@@ -199,6 +199,7 @@ class Worker:
             embed, device = None, self._claim_device()
         elif shared.embeddings is not None:
             embed = shared.embeddings.__getitem__
+            spec = replace(spec, peer_setup=replace(spec.peer_setup, _embeddings=shared.embeddings))
         elif clients and shared.backbone is not None:
             device = self._claim_device()
             embed = _embedder(*shared.backbone, device)

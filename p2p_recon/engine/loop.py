@@ -257,7 +257,14 @@ class Host(Stateful):
             _, classes, ids, inputs, task = slot.spec.missions[content]
             embed = self._embed if len(ids) else None
             embeddings = embed(inputs) if embed else np.empty((len(ids), 0))
-            mission = Mission(classes, ids, embeddings, None if self._embed else inputs, task)
+            mission = Mission(
+                classes,
+                ids,
+                embeddings,
+                None if self._embed else inputs,
+                task,
+                inputs if slot.keeps_rows else None,
+            )
             if slot.observe(step, mission):
                 return xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
         elif kind == LINKS:

@@ -33,6 +33,7 @@ from p2p_recon.core.workload import (
     Workload,
     WorkloadSetup,
 )
+from p2p_recon.data.examples import clients_in
 from p2p_recon.data.photos.table import logged_clients
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.network.faults import FaultSchedule
@@ -46,7 +47,14 @@ from p2p_recon.scenario.schema import MAX_CLIENTS, Network, Scenario
 
 
 def roster_of(scenario: Scenario) -> list[str]:
-    names = logged_clients(Path(scenario.data.source)) if scenario.data.is_table else ()
+    data = scenario.data
+    names = (
+        logged_clients(Path(data.source))
+        if data.is_table
+        else clients_in(data)
+        if data.has_rows
+        else ()
+    )
     return list(map(str, sorted_if_possible(sorted(names))))
 
 
@@ -230,6 +238,7 @@ class Plan(ResolvedScenario):
     """These are the evaluations for rounds.csv. Without rounds there are none."""
     regret_times_us: list[int]
     """Regret is averaged over these times. There are none if all missions are at one instant."""
+    regret_end_us: int
     last_planned_us: int
     """This is the time of the last mission, or change of a link or a fault, within the run."""
     until_us: int
@@ -240,7 +249,7 @@ class Plan(ResolvedScenario):
     def paced_over_us(self) -> int | None:
         """Return the time that a total budget is spread over, with `gossip.every: auto`."""
         is_auto = self.scenario.gossip.every_us == "auto"
-        return max(1, self.missions[-1].time_us) if is_auto and self.missions else None
+        return max(1, self.regret_end_us) if is_auto and self.missions else None
 
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
@@ -331,10 +340,13 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         learner = scenario.learner
         training_us = (learner.training_time_us + learner.wait_us) * resolved.learner.takes_images
         until_us = last_us + training_us + GRACE_US
+    if workload.holds_data:
+        drawn = _given_at_each_start(drawn, fault_schedule)
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if fault_schedule.is_running(each.client, each.time_us)]
     last_us = min(last_us, until_us)
     paced_us = sorted(set(map(int, workload.evaluation_times(missions, last_us))))
+    regret_end_us = workload.regret_end_us(missions)
     evals = workload.round_evaluations(missions)
     rounds_us = {time_us for *_, time_us in evals if time_us is not None}
     return Plan(
@@ -349,8 +361,9 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         evaluations_us=sorted(rounds_us.union(paced_us)),
         evals=evals,
         regret_times_us=[
-            time_us for time_us in paced_us if missions and time_us < missions[-1].time_us
+            at for at in paced_us if missions and at < min(regret_end_us, until_us + 1)
         ],
+        regret_end_us=regret_end_us,
         last_planned_us=last_us,
         until_us=until_us,
         every_us=planned_beat_us(resolved, dataset, links, min(end_us, until_us), until_us),
@@ -418,6 +431,20 @@ def _checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integer
     if len(leaked := test_rows[np.isin(test_rows, seen)]):
         raise refusal("test_rows", f"no row that a mission holds, such as {leaked[0]}")
     return sorted(missions, key=lambda mission: mission.time_us), test_rows
+
+
+def _given_at_each_start(
+    drawn: list[PlannedMission], faults: FaultSchedule
+) -> list[PlannedMission]:
+    """Put off each mission until its client runs, and repeat it after each loss of memory."""
+    missions = []
+    for mission in drawn:
+        if faults.is_running(mission.client, mission.time_us):
+            missions.append(mission)
+        for start_us, end_us, loses_memory in faults.stops.get(mission.client, ()):
+            if mission.time_us < end_us < FOREVER and (loses_memory or start_us <= mission.time_us):
+                missions.append(mission._replace(time_us=end_us))
+    return sorted(missions, key=lambda mission: mission.time_us)
 
 
 def _link_specs(

@@ -15,7 +15,7 @@ from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import Learner, LearnerSetup
 from p2p_recon.core.peer import LinkView, Outgoing, Peer, PeerSetup, Step
-from p2p_recon.core.plugins import Plugin, traits_of
+from p2p_recon.core.plugins import Plugin, is_built_in, traits_of
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
@@ -292,6 +292,9 @@ class PeerSlot(Stateful):
         }
         self.incarnation = self.outputs = self.trace = self.born_at_output = 0
         self.overdue_tags, self._prompt_timers, self._past_counters = [], (0, 0), []
+        # A user's code might change a mission's embeddings, which would leave its rows wrong.
+        is_ours = is_built_in(spec.kind) and is_built_in(host.learner)
+        self.keeps_rows = is_ours and setup._embeddings is not None
         self.start_afresh()
 
     def start_afresh(self) -> None:

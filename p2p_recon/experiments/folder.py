@@ -270,7 +270,9 @@ def with_newer_keys(summary: dict[str, Any]) -> dict[str, Any]:
     later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
     later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
     later |= {"digests": {}, "clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
-    later |= dict.fromkeys(("regret_error", "floor", "budget", "codec", "every"))
+    later |= dict.fromkeys(
+        ("workload", "input_shape", "features", "regret_error", "floor", "budget", "codec", "every")
+    )
     later |= {"metrics": {}, "options": {}}
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]

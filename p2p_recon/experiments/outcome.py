@@ -183,6 +183,7 @@ class Outcome:
     simulate_s: float
     privacy: dict[str, Any] | None
     recoveries: dict[str, int]
+    input_shape: list[int]
 
     @cached_property
     def pooled(self) -> Prototypes:
@@ -248,6 +249,9 @@ class Outcome:
             "head": plan.plugins.head.name,
             "codec": plan.plugins.codec.name,
             "options": plan.plugins.stored_options(),
+            "workload": plan.plugins.workload.name,
+            "input_shape": self.input_shape,
+            "features": self.dataset.feature_names,
             "every": plan.every_us / SECOND_US,
             "clients": plan.clients,
             "clients_running": sum(
@@ -313,7 +317,11 @@ class Outcome:
 
     def _points_of_regret(self) -> list[Point]:
         by_time = {point.time: point for point in self.ascent.points}
-        points = (by_time.get(time_us / SECOND_US) for time_us in self.plan.regret_times_us)
+        # A fleet that has settled stays as it is.
+        settled = self.ascent.points[-1] if self.ending.is_quiet else None
+        points = (
+            by_time.get(time_us / SECOND_US, settled) for time_us in self.plan.regret_times_us
+        )
         return [point for point in points if point and point.clients_evaluated]
 
     def _spending(self) -> dict[str, int | None]:

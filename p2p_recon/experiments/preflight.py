@@ -24,7 +24,7 @@ from p2p_recon.protocols.log import MOST_BUNDLED_BYTES, LogPeer
 from p2p_recon.protocols.tables import TablePeer
 from p2p_recon.protocols.thrifty.peer import ThriftyPeer
 from p2p_recon.protocols.wire import ID_BYTES
-from p2p_recon.scenario.data import NAMED_SOURCES, TEST_SHARE, Data
+from p2p_recon.scenario.data import NAMED_SOURCES, SOURCES_WITH_BASE_CLASSES, TEST_SHARE, Data
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
@@ -153,7 +153,11 @@ def unused_key_notes(plan: Plan, dataset: Dataset) -> list[str]:
         for names, why in find(plan, dataset):
             for name in (name for name in names if getattr(given, name) != getattr(usual, name)):
                 key = f"{section}.{type(given).model_fields[name].alias or name}"
-                notes.setdefault(key, f"{key} makes no difference {why}")
+                if all(
+                    traits_of(at.kind).defaults.get(key) != getattr(given, name)
+                    for at in plan.plugins
+                ):
+                    notes.setdefault(key, f"{key} makes no difference {why}")
     return list(notes.values())
 
 
@@ -161,13 +165,16 @@ def _data(plan: Plan, dataset: Dataset) -> _Unused:
     data = plan.scenario.data
     if plan.schedule and data.base_classes:
         yield ("base_classes",), "with domains, which have none"
-    if dataset.has_own_split or (data.source in NAMED_SOURCES and not plan.schedule):
+    if dataset.has_own_split or (data.source in SOURCES_WITH_BASE_CLASSES and not plan.schedule):
         share = () if plan.schedule and data.test_share == TEST_SHARE else ("test_share",)
         yield ("test_per_class", *share), f"to {dataset.title}, which has its own split"
-    if data.source in NAMED_SOURCES and not plan.schedule:
+    if data.source in SOURCES_WITH_BASE_CLASSES and not plan.schedule:
         yield ("base_classes",), f"to {dataset.title}, which has its own split"
     if data.test_share is not None:
         yield ("test_per_class",), "beside data.test_share"
+    if not data.has_rows:
+        keys = ("label_column", "ignore_columns") + ("inputs",) * (not data.is_table)
+        yield keys, f"to {dataset.title}"
     if not data.has_image_files:
         yield ("unreadable", "white_level"), f"to {dataset.title}"
 
@@ -217,9 +224,12 @@ def _missions(plan: Plan, dataset: Dataset) -> _Unused:
     if (log := dataset.observation_log) is not None:
         timing = () if log.times_us is None else ("classes", "examples", "every_us")
         yield ("reshare", "count", "skew", *timing), f"when {dataset.title} is replayed"
-    for skew, key in {"region": "regions", "dirichlet": "alpha", "popularity": "zipf"}.items():
-        if skew != plan.scenario.missions.skew:
-            yield (key,), f"without the skew {skew}"
+    skews = {"regions": ["region"], "alpha": ["dirichlet", "sizes"], "zipf": ["popularity"]}
+    if "missions.examples" not in plan.plugins.spelt_keys():
+        skews["classes"] = ["classes"]
+    for key, users in skews.items():
+        if plan.scenario.missions.skew not in users:
+            yield (key,), f"without the skew {' or '.join(users)}"
 
 
 def _topology(plan: Plan, dataset: Dataset) -> _Unused:
@@ -346,7 +356,7 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
                 f"the {kind.noun} was given as a class, so a run folder has no copy of its code"
             )
     has_contacts = any("contacts" in edge for *_, edge in plan.topology.graph.edges(data=True))
-    last_mission_s = plan.missions[-1].time_us / SECOND_US if plan.missions else 0
+    last_mission_s = plan.regret_end_us / SECOND_US
     last_planned_s = plan.last_planned_us / SECOND_US
     if has_contacts and 0 < 20 * last_mission_s < last_planned_s:
         notes.append(
@@ -359,6 +369,9 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
         notes.append(f"runtime.until leaves no time for {plan.missions_cut:,} more missions")
     if plan.missions_missed:
         notes.append(f"clients that aren't running miss {counted(plan.missions_missed, 'mission')}")
+    idle = plan.clients - len({mission.client for mission in plan.missions})
+    if idle and plan.plugins.workload.kind.holds_data:
+        notes.append(f"no example is held by {counted(idle, 'client')}")
     if (parts := len(plan.components)) > 1:
         notes.append(f"the links that are ever up leave the fleet in {parts:,} separate parts")
     frozen_us = None if plan.aggregator else motion_end_us(scenario)
@@ -407,7 +420,7 @@ def early_spending_notes(
     gossip = plan.scenario.gossip
     if not gossip.budget or gossip.budget.is_rate or not plan.regret_times_us:
         return []
-    allowed, last_s = gossip.budget.with_floor(floor).amount, plan.missions[-1].time_us / SECOND_US
+    allowed, last_s = gossip.budget.with_floor(floor).amount, plan.regret_end_us / SECOND_US
     for time, sent in points:
         if time <= last_s * _EARLY and sent >= allowed * _MOSTLY_SPENT > 0:
             can_wait = plan.use_of_beats == "always" and gossip.every_us != "auto"

@@ -12,7 +12,8 @@ from p2p_recon.core.arrays import Arrays, Integers
 from p2p_recon.core.evaluation import Rule
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.prototypes import Prototypes, nearest_distances
-from p2p_recon.core.units import FOREVER, SECOND_US
+from p2p_recon.core.units import FOREVER, SECOND_US, format_bytes
+from p2p_recon.data.examples import MAX_STORED_BYTES, read_examples
 from p2p_recon.engine.plan import Plan
 from p2p_recon.experiments.outcome import Outcome, as_columns
 from p2p_recon.experiments.record import (
@@ -28,6 +29,7 @@ from p2p_recon.experiments.record import (
 from p2p_recon.experiments.references import on_classes
 from p2p_recon.experiments.stages import DomainRow, Eval
 from p2p_recon.network.topology import dump_graph
+from p2p_recon.scenario.data import SOURCE_KEY, InMemory
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import TopologySettings
 
@@ -81,6 +83,7 @@ class StoredScenario(NamedTuple):
 
     text: str
     inputs: dict[str, bytes | Path]
+    notes: tuple[str, ...] = ()
 
 
 def make_record(
@@ -127,7 +130,15 @@ def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
         name = f"{INPUTS}/topology.json"
         inputs[name] = dump_graph(plan.given.numbered_graph()).encode()
         scenario = scenario.model_copy(update={"topology": TopologySettings(file=name)})
-    return StoredScenario(dump_scenario(scenario), inputs)
+    notes: tuple[str, ...] = ()
+    if isinstance(scenario.data.source, InMemory):
+        if content := read_examples(scenario.data).as_npz(scenario.data):
+            inputs[name := f"{INPUTS}/data.npz"] = content
+            scenario = replace_key(scenario, SOURCE_KEY, name)
+        else:
+            over = f"the data is over {format_bytes(MAX_STORED_BYTES)}, so a run folder has no copy"
+            notes = (f"{over}; to repeat the run, give the same data again as data.source",)
+    return StoredScenario(dump_scenario(scenario), inputs, notes)
 
 
 def _observations(outcome: Outcome) -> Columns:

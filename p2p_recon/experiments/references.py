@@ -12,6 +12,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict, deque
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from p2p_recon.engine.evaluation import TestSet, TestSums
 from p2p_recon.engine.plan import Plan
 
 TOLERANCE = 1e-5
+_ROWS_AT_ONCE = 16_384
 
 
 class Exactness(NamedTuple):
@@ -48,52 +50,69 @@ class ReferenceScores(NamedTuple):
 
 
 class _PlainMeans:
-    """This keeps sums over distinct examples up to date as missions are added."""
+    """Sums over distinct examples, which are kept up as missions are added."""
 
-    def __init__(self, dataset: Dataset, embeddings: Floats) -> None:
-        self._dataset, self._embeddings = dataset, embeddings
+    def __init__(self, labels: Integers, examples: Integers, embeddings: Floats) -> None:
+        """`examples` has one number for all the rows that are the same example."""
+        self._labels, self._examples, self._embeddings = labels, examples, embeddings
+        self._forget()
+
+    def _forget(self) -> None:
         self._missions: list[int] = []
-        self._examples: set[tuple[int, int]] = set()
+        self._seen = np.empty(0, np.int64)
         self._sums: dict[int, Floats] = {}
         self._means: dict[int, tuple[Floats, int]] = {}
-        self._contributions: dict[int, Prototypes] = {}
-        """This holds what was new in each mission, if the head reads that."""
+        self._contributions: list[Prototypes] = []
+        """What was new in each mission, if the head reads that."""
         self._residuals: list[Residuals] = []
 
     def learn(self, plan: Plan, missions: list[int]) -> Prototypes:
-        """Return the table of just these missions, quickly if they extend the last call's."""
+        """Learn from just these missions. It is quick if they begin with those of the last call."""
         if missions[: len(self._missions)] != self._missions:
-            self._missions, self._examples, self._sums, self._contributions = [], set(), {}, {}
-            self._means, self._residuals = {}, []
-        new: dict[int, list[int]] = {}
-        for number in missions[len(self._missions) :]:
-            rows = self._first_seen(plan.missions[number].rows)
-            labels = self._dataset.labels[rows]
-            for row, label in zip(rows, labels.tolist(), strict=True):
-                new.setdefault(label, []).append(row)
-            if plan.plugins.head.kind.reads_contributions:
-                self._contributions[number] = Prototypes.of_examples(labels, self._embeddings[rows])
-            if plan.plugins.head.kind.reads_residuals and rows:
-                self._residuals.append(Residuals.of_examples(labels, self._embeddings[rows]))
+            self._forget()
+        added, head = missions[len(self._missions) :], plan.plugins.head.kind
         self._missions = list(missions)
-        for label, of_class in new.items():
-            total = self._sums.get(label, 0) + self._embeddings[of_class].sum(0, np.float64)
-            count = self._means.get(label, (0, 0))[1] + len(of_class)
-            self._sums[label], self._means[label] = total, (total / count, count)
+        is_by_mission = head.reads_contributions or head.reads_residuals
+        groups = [[number] for number in added] if is_by_mission else [added] * bool(added)
+        parts = [
+            self._first_seen(np.concatenate([plan.missions[at].rows for at in each]))
+            for each in groups
+        ]
+        for rows in parts if is_by_mission else ():
+            self._contributions.append(
+                Prototypes.of_examples(self._labels[rows], self._embeddings[rows])
+            )
+            if head.reads_residuals and len(rows):
+                self._residuals.append(
+                    Residuals.of_examples(self._labels[rows], self._embeddings[rows])
+                )
+        if parts:
+            self._add_up(np.concatenate(parts))
         table = Prototypes.of_rows(self._means, self._embeddings.shape[1])
-        if parts := [(at.classes, at.means, at.counts) for at in self._contributions.values()]:
-            classes, batch_means, counts = map(np.concatenate, zip(*parts, strict=True))
+        if columns := [(at.classes, at.means, at.counts) for at in self._contributions]:
+            classes, batch_means, counts = map(np.concatenate, zip(*columns, strict=True))
             table = replace(table, contributions=Prototypes(classes, batch_means, counts))
         return replace(table, residuals=tuple(self._residuals))
 
-    def _first_seen(self, rows: Integers) -> list[int]:
-        labels, ids = self._dataset.labels[rows].tolist(), self._dataset.ids[rows].tolist()
-        first = []
-        for row, example in zip(rows.tolist(), zip(labels, ids, strict=True), strict=True):
-            if example not in self._examples:
-                self._examples.add(example)
-                first.append(row)
+    def _first_seen(self, rows: Integers) -> Integers:
+        examples, firsts = np.unique(self._examples[rows], return_index=True)
+        places = self._seen.searchsorted(examples)
+        is_new = np.append(self._seen, -1)[places] != examples
+        self._seen = np.insert(self._seen, places[is_new], examples[is_new])
+        first: Integers = rows[np.sort(firsts[is_new])]
         return first
+
+    def _add_up(self, rows: Integers) -> None:
+        rows = rows[self._labels[rows].argsort(kind="stable")]
+        labels, starts = np.unique(self._labels[rows], return_index=True)
+        for label, own in zip(labels.tolist(), np.split(rows, starts[1:]), strict=False):
+            total = self._sums.get(label, np.zeros(1))
+            for start in range(0, len(own), _ROWS_AT_ONCE):
+                total = total + self._embeddings[own[start : start + _ROWS_AT_ONCE]].sum(
+                    0, np.float64
+                )
+            count = self._means.get(label, (0, 0))[1] + len(own)
+            self._sums[label], self._means[label] = total, (total / count, count)
 
 
 class References:
@@ -105,10 +124,9 @@ class References:
         self.field_classes = dataset.field_classes
         self.dimension = space.dimension(vectors.shape[1])
         self._scores: dict[tuple[int, int], ReferenceScores] = {}
-        self._pooled = _PlainMeans(dataset, vectors)
-        self._alone: defaultdict[int, _PlainMeans] = defaultdict(
-            lambda: _PlainMeans(dataset, vectors)
-        )
+        self._new_means = partial(_PlainMeans, dataset.labels, dataset.example_numbers(), vectors)
+        self._pooled = self._new_means()
+        self._alone: defaultdict[int, _PlainMeans] = defaultdict(self._new_means)
         self._hits_alone: dict[int, tuple[list[int], Floats]] = {}
         """This holds each isolated client's missions, and what they let it classify."""
         stops = (stop for each in plan.fault_schedule.stops.values() for stop in each)
@@ -196,7 +214,7 @@ class References:
         return self.test_set.score(self.test_set.mark_table(table), time_us, table.classes)
 
     def of_missions(self, numbers: list[int]) -> Prototypes:
-        return _PlainMeans(self._dataset, self.vectors).learn(self._plan, numbers)
+        return self._new_means().learn(self._plan, numbers)
 
 
 def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integers]:

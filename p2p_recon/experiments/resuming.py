@@ -35,6 +35,7 @@ from p2p_recon.experiments.folder import (
 )
 from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.running import planned, simulate
+from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.fields import with_value
 from p2p_recon.scenario.loading import Loaded, RawScenario, as_stored, keys_of, read_stored_scenario
 from p2p_recon.scenario.schema import Scenario
@@ -181,7 +182,8 @@ def _differences(keys: Any, stored: Any, key: str = "") -> Iterator[tuple[str, A
         for name in (name for name in keys if name in stored):
             yield from _differences(keys[name], stored[name], f"{key}.{name}".lstrip("."))
     elif keys != stored and key not in _FREE_TO_CHANGE:
-        is_moved = key in _PATHS and os.sep in str(keys) and os.sep in str(stored)
+        are_data = (os.sep in str(at) or str(at).startswith(PYTHON) for at in (keys, stored))
+        is_moved = key in _PATHS and all(are_data)
         yield from [] if is_moved else [(key, keys, stored)]
 
 

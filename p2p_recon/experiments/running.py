@@ -25,7 +25,7 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.core.prototypes import Moments, Projection, Space
 from p2p_recon.core.units import counted
 from p2p_recon.core.workload import Dataset
-from p2p_recon.data.sources import load_dataset
+from p2p_recon.data.sources import load_dataset, resplit
 from p2p_recon.engine.fleet import Fleet, Layout, Shared, local_fleet
 from p2p_recon.engine.plan import (
     MissionInputs,
@@ -181,6 +181,7 @@ def simulate(
         plan, dataset = planned(loaded)
         digests = input_digests(plan, dataset, loaded.sources)
         stored = scenario_to_store(plan, loaded.sources)
+        dataset = replace(dataset, notes=dataset.notes + stored.notes)
         if checkpoints and checkpoints.folder:
             checkpoints.note_inputs(plan, digests)
             inputs_already_in(checkpoints.folder, stored.inputs)  # A clash is told before the run.
@@ -198,6 +199,7 @@ def planned(loaded: Loaded) -> tuple[Plan, Dataset]:
     resolved = resolve(scenario, plugins)
     dataset = dataset or load_data(scenario)
     check_memory(resolved.scenario, plugins, dataset, resolved.topology.graph.number_of_edges())
+    dataset = resplit(dataset, scenario)
     return make_plan(resolved, dataset), dataset
 
 
@@ -212,6 +214,7 @@ def execute(
     if plan.scenario.privacy.noise:
         epsilon(plan.scenario.privacy, 0)  # Its accountant may not be installed.
     scenario, notes = plan.scenario, plan_notes(plan, dataset) + checkpoints.notes
+    input_shape = list(dataset.inputs.shape[1:])
     held = f"{dataset.base_classes} base and {dataset.field_classes} field classes"
     if plan.schedule:
         held = f"{dataset.field_classes} classes in {', '.join(dataset.domain_names)}"
@@ -263,6 +266,7 @@ def execute(
         simulate_s,
         privacy,
         checkpoints.latest.recoveries,
+        input_shape,
     )
 
 

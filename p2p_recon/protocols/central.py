@@ -213,7 +213,7 @@ class CentralClient(Peer):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._seen, self._unreceipted, self._merged = SeenExamples(), {}, {}
+        self._seen, self._unreceipted, self._merged = SeenExamples(setup._embeddings), {}, {}
         self._is_known = setup.incarnation == 0
         self._revision = self._their_incarnation = 0
         self._codec, self._retry, self._beat = setup.codec, Retry(), Beat(setup)
@@ -223,7 +223,7 @@ class CentralClient(Peer):
         self._upload(step)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        for label, ids in self._seen.add(mission.classes, mission.ids, mission.embeddings).items():
+        for label, ids in self._seen.add(mission).items():
             self._unreceipted.setdefault(label, set()).update(ids)
         self._keep_talking(step)
 

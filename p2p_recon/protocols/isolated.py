@@ -41,10 +41,10 @@ class IsolatedPeer(Peer):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._seen = SeenExamples()
+        self._seen = SeenExamples(setup._embeddings)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        self._seen.add(mission.classes, mission.ids, mission.embeddings)
+        self._seen.add(mission)
 
     def is_sound(self, payload: bytes) -> bool:
         return False

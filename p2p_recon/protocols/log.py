@@ -441,13 +441,13 @@ class LogPeer(Peer):
         super().__init__(setup)
         self.log = Log(setup.shared(EntryStore))
         self._codec = setup.codec
-        self._seen = SeenExamples()
+        self._seen = SeenExamples(setup._embeddings)
         self._watched, self._held_back, self._beat = set(), set(), Beat(setup)
         self._sequence = self._contributions = self._patches = 0
 
     def contribute(self, mission: Mission, growth: float = 0) -> None:
         """Publish the unclaimed examples of each class that they would grow by this share."""
-        new, rows = self._seen.add(mission.classes, mission.ids, mission.embeddings), []
+        new, rows = self._seen.add(mission), []
         for label in new:
             unclaimed = self._unclaimed(label)
             count = self.log.count(label) if growth else 0

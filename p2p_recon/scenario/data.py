@@ -1,13 +1,28 @@
 """The keys of `backbone` and `data`: the network, its pretraining, and the data set."""
 
+import importlib
+import os
 import re
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import xxhash
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from p2p_recon.core.errors import suggest
-from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed
+from p2p_recon.core.files import decode_text
+from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed, as_list
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16
 CONV3_WIDTH, RESNET_WIDTH = 128, 512
@@ -203,14 +218,124 @@ def _digest_of(module: Any) -> str:
 
 SOURCE_KEY = "data.source"
 DOMAIN_SOURCES = ("digits", "office31", "domainnet")
-NAMED_SOURCES = ("glyphs", "omniglot", "mini-imagenet", *DOMAIN_SOURCES)
+SOURCES_WITH_BASE_CLASSES = ("glyphs", "omniglot", "mini-imagenet")
+NAMED_SOURCES = (*SOURCES_WITH_BASE_CLASSES, *DOMAIN_SOURCES, "cifar100", "spambase")
+INPUT_NAMES = ("embeddings", "features", "x", "data", "inputs", "images", "image")
+LABEL_NAMES = ("labels", "label", "class", "target", "targets", "y")
+_TEXT_TABLES = (".csv", ".tsv", ".txt")
+_NAMES_AN_IMAGE = re.compile(r"\.(jpe?g|png|gif|bmp|webp|tiff?|heic)\b", re.IGNORECASE)
 MAX_STAGES = 100
 TEST_SHARE = 0.2
 
 
+class InMemory(str):
+    """Data that is given from Python. As text, it is what a stored scenario calls that."""
+
+    given: Any
+    converted: dict[object, Any]
+    """This keeps the data once it has been read, since a `Dataset` is slow to go through."""
+
+    def __new__(cls, given: Any) -> Self:
+        source = super().__new__(cls, f"{PYTHON}{type(given).__name__}")
+        source.given, source.converted = given, {}
+        return source
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A sweep's workers are sent the data once, and not with each scenario."""
+        return str, (str(self),)
+
+
+def as_source(given: Any) -> Any:
+    if isinstance(given, os.PathLike):
+        return os.fspath(given)
+    return given if isinstance(given, str | int | float | None) else InMemory(given)
+
+
+def _check_source(given: Any) -> Any:
+    if not (isinstance(source := as_source(given), str) and source):
+        raise ValueError("must be a name or a path; from Python, it may be the data itself")
+    return source
+
+
+def is_frame(given: object) -> bool:
+    return hasattr(given, "columns")
+
+
+def is_pair(given: Any) -> bool:
+    return isinstance(given, list | tuple) and len(given) == 2
+
+
+def is_inputs_and_labels(given: Any) -> bool:
+    """Tell `(inputs, labels)` from a train set and a test set."""
+    if not is_pair(given) or hasattr(given[1], "dtype"):
+        return is_pair(given)
+    return isinstance(given[1], list) and not isinstance(next(iter(given[1]), 0), tuple | Mapping)
+
+
+def _first_example(given: Any) -> tuple[list[str], Any]:
+    """Return the names of the columns of data in memory, and its first input."""
+    if is_frame(given):
+        return list(map(str, getattr(given, "column_names", None) or given.columns)), None
+    if is_inputs_and_labels(given):
+        given = {"inputs": given[0]}
+    elif is_pair(given):
+        return _first_example(given[0])
+    if is_arrays := isinstance(given, Mapping):
+        item = given
+    elif not isinstance(item := next(iter(given)), Mapping):
+        return [], item[0]
+    lower = {str(name).lower(): name for name in item}
+    value = item[lower[name := next(each for each in INPUT_NAMES if each in lower)]]
+    is_vectors = name == "embeddings" or is_frame(value)
+    return list(lower), None if is_vectors else next(iter(value)) if is_arrays else value
+
+
+def column_names(path: str) -> list[str]:
+    """Look into a file for the names of its arrays or columns. Its reader words any problem."""
+    with suppress(Exception):
+        if path.lower().endswith(".npz"):
+            with zipfile.ZipFile(path) as archive:
+                return [member.removesuffix(".npy") for member in archive.namelist()]
+        if path.lower().endswith(".parquet"):
+            return list(importlib.import_module("pyarrow.parquet").read_schema(path).names)
+        if path.lower().endswith(_TEXT_TABLES):
+            with Path(path).open("rb") as file:
+                top = decode_text(file.read(1 << 20), errors="replace").split("\n", 12)[:12]
+            return [cell.strip(' "\xa0') for line in top for cell in re.split("[,;\t|]", line)]
+    return []
+
+
+def implied_by_source(source: str) -> dict[str, object]:
+    """Return the keys that follow from what a source holds. A path must be absolute."""
+    names, kind = column_names(source), None
+    if isinstance(source, InMemory):
+        first = None
+        with suppress(Exception):  # The reader words whatever is wrong.
+            names, first = _first_example(source.given)
+        is_picture = hasattr(first, "convert") or (first is not None and np.ndim(first) > 1)
+        kind = "images" if is_picture else "vectors"
+    lower = {name.lower() for name in names}
+    if source.lower().endswith(".npz") and "images" in lower and not lower & set(INPUT_NAMES[:5]):
+        kind = "images"
+    elif source.lower().endswith(_TEXT_TABLES):
+        if "path" in lower or any(map(_NAMES_AN_IMAGE.search, names)):
+            return {}
+        kind = "vectors" if lower & set(LABEL_NAMES) else None
+    return {"data.inputs": kind, "data.domains": "all" if "domain" in lower else None}
+
+
 def names_images(source: str) -> bool:
-    """Say whether a source is the path of a user's images."""
-    return source not in NAMED_SOURCES and not source.lower().endswith(".npz")
+    """Say whether a source may be the path of a user's image files."""
+    is_rows = source.startswith(PYTHON) or source.lower().endswith((".npz", ".parquet"))
+    return source not in NAMED_SOURCES and not is_rows
 
 
 def as_sequence(given: object) -> tuple[str, ...]:
@@ -227,12 +352,30 @@ def _as_domains(given: object) -> object:
 
 
 class Data(Section):
-    source: str = Field(
+    source: Annotated[str, PlainValidator(_check_source), PlainSerializer(str)] = Field(
         default="glyphs",
-        min_length=1,
-        description="The data set: `glyphs` (rendered), `omniglot`, `mini-imagenet`, or a path to "
-        "[your images](own-data.md) (a folder, a zip or a CSV file) or to an `.npz` of embeddings. "
-        "With [domains](domains.md#data), it can also be `digits`, `office31` or `domainnet`.",
+        description="`glyphs` (rendered letters), `omniglot`, `mini-imagenet`, `cifar100`, "
+        "`spambase`, or a path. A path is [your images](own-data.md) in a folder, a zip or a CSV "
+        "file, or [your arrays or table](own-arrays.md) in an `.npz`, CSV or Parquet file. From "
+        "Python it may be the data itself. With [domains](domains.md#data), it may also be "
+        "`digits`, `office31` or `domainnet`.",
+    )
+    inputs: Literal["auto", "vectors", "images"] = Field(
+        default="auto",
+        description="Whether your arrays or table hold vectors or images. `auto` looks.",
+    )
+    label_column: str | None = Field(
+        default=None,
+        description="The column of a table, or the array, that holds the labels. `null` takes one "
+        "called `label`, `labels`, `class`, `target`, `targets` or `y`.",
+    )
+    ignore_columns: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        default=(), description="The columns of a table, or the arrays, to leave out."
+    )
+    resplit: bool = Field(
+        default=False,
+        description="Whether the field classes' test examples are [drawn anew]"
+        "(own-arrays.md#the-split) for each `seed`.",
     )
     domains: Annotated[tuple[str, ...] | Literal["all"] | None, BeforeValidator(_as_domains)] = (
         Field(
@@ -323,30 +466,45 @@ class Data(Section):
         if self.domains is None:
             if self.validation:
                 raise KeyProblemError("validation", "applies only with data.domains")
-            if self.test_share and self.source in NAMED_SOURCES:
+            if self.test_share and self.source in SOURCES_WITH_BASE_CLASSES:
                 raise KeyProblemError("test_share", "applies only to a path, or with data.domains")
             if self.source in DOMAIN_SOURCES:
                 raise KeyProblemError("domains", f"can't be null for {self.source}")
-        elif self.source in ("omniglot", "mini-imagenet"):
+        elif self.source in ("omniglot", "mini-imagenet", "cifar100", "spambase"):
             others = ", ".join(("glyphs", *DOMAIN_SOURCES))
             raise KeyProblemError("source", f"has no domains; try {others} or a folder")
         elif self.hold_out:
             raise KeyProblemError("hold_out", "domains have no base classes; use data.validation")
-        if self.ids == "perceptual" and (self.domains or not names_images(self.source)):
+        if self.ids == "perceptual" and (
+            self.domains or self.has_rows or self.source in NAMED_SOURCES
+        ):
             raise KeyProblemError("ids", "perceptual is for your own images, without domains")
         if self.image_size and (self.source == "glyphs" or self.has_embeddings):
             raise KeyProblemError("image_size", f"{self.source} can't be resized")
         return self
 
     @property
+    def has_rows(self) -> bool:
+        """Whether the source is a user's arrays or table of features."""
+        if not self.source.lower().endswith(_TEXT_TABLES):
+            return self.source not in NAMED_SOURCES and not names_images(self.source)
+        return self.inputs == "vectors" or (self.inputs == "auto" and bool(self.label_column))
+
+    @property
     def has_embeddings(self) -> bool:
-        return self.source.lower().endswith(".npz")
+        """Whether the source holds vectors, so that it needs no backbone."""
+        if isinstance(self.source, InMemory) and self.inputs == "auto":
+            return implied_by_source(self.source)["data.inputs"] == "vectors"
+        return self.source == "spambase" or (self.has_rows and self.inputs != "images")
 
     @property
     def has_image_files(self) -> bool:
-        """Say whether the images come in any size, as a user's do."""
-        return names_images(self.source) or self.source in ("office31", "domainnet")
+        """Whether the images come in any size, as a user's do."""
+        is_users = names_images(self.source) and not self.has_rows
+        return is_users or self.source in ("office31", "domainnet")
 
     @property
     def is_table(self) -> bool:
-        return self.domains is None and self.source.lower().endswith((".csv", ".tsv", ".txt"))
+        """Whether the source is a table that lists image files."""
+        is_listed = self.source.lower().endswith(_TEXT_TABLES) and not self.has_rows
+        return self.domains is None and is_listed

@@ -11,10 +11,17 @@ import yaml
 
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
-from p2p_recon.core.plugins import KINDS, METRICS
+from p2p_recon.core.plugins import KINDS, METRICS, WORKLOADS
 from p2p_recon.core.user_code import importing_afresh, sources_under
-from p2p_recon.scenario.data import NAMED_SOURCES
-from p2p_recon.scenario.fields import setting_at, value_at, with_value
+from p2p_recon.scenario.data import (
+    NAMED_SOURCES,
+    PYTHON,
+    SOURCE_KEY,
+    InMemory,
+    as_source,
+    implied_by_source,
+)
+from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value
 from p2p_recon.scenario.plugins import (
     Finder,
     Plugins,
@@ -134,7 +141,7 @@ class RawScenario:
 
     def load(self, find: Finder = find_class) -> Loaded:
         with self.locating():
-            scenario, plugins = choose(self.document, find, self.leftovers)
+            scenario, plugins = choose(self._with_source_described(), find, self.leftovers)
         assert plugins is not None
         scenario = replace_key(scenario, METRICS.options_key, {})
         for key, values in plugins.stored_options().items():
@@ -143,6 +150,22 @@ class RawScenario:
                 key = METRICS.options_key
             scenario = replace_key(scenario, key, values)
         return Loaded(self.with_files_found(scenario=scenario), plugins, {})
+
+    def _with_source_described(self) -> dict[str, Any]:
+        """Add the keys that follow from the data's own columns."""
+        document = self.document
+        if not isinstance(source := value_at(document, SOURCE_KEY), str) or source in NAMED_SOURCES:
+            return document
+        if not source.startswith(PYTHON):
+            source = str(self._find(SOURCE_KEY, Path(source))) if source else source
+        implied = implied_by_source(source)
+        ignored = as_list(value_at(document, "data.ignore_columns"))
+        if value_at(document, WORKLOADS.key) or "domain" in (str(at).lower() for at in ignored):
+            implied.pop("data.domains", None)
+        for key, value in implied.items():
+            if value and value_at(document, key, "auto") == "auto":
+                document = with_value(document, key, value)
+        return document
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -204,7 +227,9 @@ def dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             key += ".file" if isinstance(value, str | os.PathLike) else ".links"
         elif key == "backbone" and hasattr(value, "state_dict"):
             key += ".module"
-        if isinstance(value, Mapping):
+        if key == "data.source":
+            yield key, as_source(value)
+        elif isinstance(value, Mapping):
             yield from dotted(value, f"{key}.")
         else:
             yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -235,7 +260,11 @@ def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
         keys["backbone"]["module"] = scenario.backbone.module
     if scenario.topology.links is not None:
         keys["topology"]["links"] = scenario.topology.links
-    is_implied = not scenario.topology.generator or scenario.data.is_table
+    if isinstance(source := scenario.data.source, InMemory) and with_classes:
+        keys["data"]["source"] = source.given
+    may_name_clients = scenario.data.is_table or scenario.data.has_rows
+    is_npz = source.lower().endswith(".npz") and with_classes
+    is_implied = not scenario.topology.generator or (may_name_clients and not is_npz)
     if is_implied and "count" not in scenario.clients.model_fields_set:
         del keys["clients"]["count"]  # The topology or the data's table gives the count.
     return keys
@@ -251,7 +280,7 @@ def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
 def input_files(scenario: Scenario) -> dict[str, Path]:
     """Return the user's files that the scenario names, by key."""
     files = {}
-    if scenario.data.source not in NAMED_SOURCES:
+    if scenario.data.source not in NAMED_SOURCES and not scenario.data.source.startswith(PYTHON):
         files["data.source"] = Path(scenario.data.source)
     if scenario.backbone.weights is not None:
         files["backbone.weights"] = Path(scenario.backbone.weights)

@@ -18,6 +18,7 @@ from p2p_recon.scenario.data import (
     Backbone,
     Data,
     as_sequence,
+    as_source,
     names_images,
 )
 from p2p_recon.scenario.faults import Fault
@@ -164,7 +165,7 @@ class Missions(Section):
         ge=1,
         description="The most missions per client; `null` goes on until the data ends.",
     )
-    skew: Literal["none", "region", "dirichlet", "popularity"] = Field(
+    skew: Literal["none", "region", "dirichlet", "popularity", "classes", "sizes"] = Field(
         default="none", description="How clients come to [see different things](#skew)."
     )
     regions: int = Field(
@@ -517,6 +518,11 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
         "privacy.clip": "auto" if _is_positive(privacy.get("noise")) else None,
         "missions.reshare": POPULAR_RESHARE if missions.get("skew") == "popularity" else None,
     }
+    if data.get("source") == "spambase":
+        implied |= {
+            "data.base_classes": 0,
+            "data.test_share": None if "test_per_class" in data else 0.1,
+        }
     has_domains = data.get("domains") is not None or data.get("source") in DOMAIN_SOURCES
     if has_domains or missions.get("mode") == "domains":
         implied |= {
@@ -526,7 +532,9 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
             "missions.mode": "domains",
             "missions.every": "1min",
         }
-    elif names_images(str(data.get("source", "glyphs"))):
+    elif names_images(str(as_source(data.get("source", "glyphs")))) and not data.get(
+        "label_column"
+    ):
         is_square = "/" in str(backbone.get("name")) and backbone.get("preprocessing") == "square"
         has_module = backbone.get("module") is not None
         implied["data.image_size"] = PRETRAINED_SIDE if is_square or has_module else None

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -158,7 +158,15 @@ def _header(path: Path, text: str) -> tuple[str, int, dict[str, int]]:
         if len(first) == 2 and is_image(PurePosixPath(first[0])):
             return separator, 0, {"path": 0, "label": 1}
     cause = "needs a header with the columns path and label, and perhaps client, time and split"
-    raise source_error(f"{cause}; it begins {top.partition(chr(10))[0][:60]!r}", path)
+    advice = "For a table of features, set data.label_column"
+    raise source_error(f"{cause}; it begins {top.partition(chr(10))[0][:60]!r}. {advice}", path)
+
+
+def parse_times(texts: list[str], places: Iterable[str]) -> list[int | None]:
+    """Read the times of any source as a table's are read, in microseconds from the run's start."""
+    return _times_us(
+        [_Record(place, {"time": at}) for at, place in zip(texts, places, strict=True)]
+    )
 
 
 def _times_us(rows: list[_Record]) -> list[int | None]:

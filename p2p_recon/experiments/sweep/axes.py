@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.plugins import KINDS
 from p2p_recon.experiments.sweep.columns import RESERVED
+from p2p_recon.scenario.data import SOURCE_KEY, InMemory, as_source
 from p2p_recon.scenario.fields import Section
 from p2p_recon.scenario.loading import Change, dotted, is_within
 from p2p_recon.scenario.schema import Scenario
@@ -112,6 +113,7 @@ def _axis(name: str, values: object, source: Source) -> Axis:
         cause = f"not a scenario key, nor named variants such as {{clean: {{}}}}; {hint}"
         raise source.refusal(at, cause)
     elif isinstance(values, Iterable) and not isinstance(values, str):
+        values = map(as_source, values) if name == SOURCE_KEY else values
         listed = [(_label(value, index), value) for index, value in enumerate(values)]
         # Different classes may have one name. A value that is given twice is refused below.
         firsts = dict(reversed(listed))
@@ -185,6 +187,8 @@ def _label(value: object, index: int) -> str:
         return f"[{', '.join(_label(inner, index) for inner in value)}]"
     if isinstance(value, type):
         return value.__name__
+    if isinstance(value, InMemory):
+        return f"data {index + 1}"
     if hasattr(value, "state_dict"):
         return f"{type(value).__name__} {index + 1}"
     if hasattr(value, "adjacency") or callable(value):

@@ -19,11 +19,13 @@ import xxhash
 from p2p_recon.core.plugins import KINDS
 from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
+from p2p_recon.data.examples import read_examples
 from p2p_recon.engine.plan import ResolvedScenario, resolve
 from p2p_recon.experiments.record import is_in_job_copy
 from p2p_recon.experiments.sweep.code_digest import own_digest, plugin_digest
 from p2p_recon.experiments.sweep.grid import Grid, GridPoint
 from p2p_recon.network.topology import dump_graph
+from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.loading import Loaded, RawScenario, dump_scenario, input_files, replace_key
 from p2p_recon.scenario.plugins import find_class, given_in
@@ -78,7 +80,7 @@ class _Maker:
 
     def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
         self._stack, self._folders = stack, folders
-        self._digest = cache(digest_of_files)
+        self._digest, self._in_memory = cache(digest_of_files), cache(_digest_and_copy)
         self._code_digests: dict[tuple[object, type], str | None] = {}
         self._imported: dict[tuple[str, ...], tuple[dict[str, type], dict[str, bytes]]] = {}
         self._own_digest, self._stale = own_digest(), loaded_outside([*folders, Path.cwd()])
@@ -99,6 +101,12 @@ class _Maker:
                 if key == "topology.file" or is_in_job_copy(path):
                     inputs[name := f"inputs/{content}/{path.name}"] = path
                     stored = replace_key(stored, key, f"../../{name}")
+            if isinstance(stored.data.source, InMemory):
+                content, copy = self._in_memory(stored.data)
+                named = replace_key(named, SOURCE_KEY, content)
+                if copy is not None:
+                    inputs[name := f"inputs/{content}/data.npz"] = copy
+                    stored = replace_key(stored, SOURCE_KEY, f"../../{name}")
         if stored.topology.links is not None:
             graph = dump_graph(resolved.given.numbered_graph()).encode()
             name = f"inputs/{_short_hash(graph)}/topology.json"
@@ -108,7 +116,7 @@ class _Maker:
         keys = named.model_dump(mode="json", exclude={"runtime": {"cluster_wait_us"}})
         wired = [keys["topology"], keys["clients"], keys["runtime"], keys["seed"]]
         alike = self._alike.setdefault(
-            _hash_of([wired, keys["data"]["source"], resolved.topology.aggregator]), resolved
+            _hash_of([wired, keys["data"], resolved.topology.aggregator]), resolved
         )
         # A graph or a function from Python has done its work, and might not reach a worker.
         light = replace_key(resolved.scenario, "topology.links", None)
@@ -144,6 +152,11 @@ class _Maker:
             lambda kind, given: classes[given] if given in paths else find_class(kind, given)
         )
         return found._replace(sources=sources)
+
+
+def _digest_and_copy(settings: Data) -> tuple[str, bytes | None]:
+    examples = read_examples(settings)
+    return _hash_of([examples.digest, settings.label_column]), examples.as_npz(settings)
 
 
 def _hash_of(plain: Any) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.workload import Dataset
+from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import make_plan
 from p2p_recon.experiments.preflight import check_memory
 from p2p_recon.experiments.running import check_embeddings, load_data, make_assets
@@ -54,7 +55,7 @@ def _prepared_on_one_source(
                 resolved = cell.resolved
                 links = resolved.topology.graph.number_of_edges()
                 check_memory(resolved.scenario, resolved.plugins, dataset, links)
-                make_plan(resolved, dataset)
+                make_plan(resolved, resplit(dataset, resolved.scenario))
             update(number / len(cells), f"{number:,}/{len(cells):,}")
     for group in grouped(cells, _backbone_of).values():
         if embed or not dataset.has_images:
@@ -84,7 +85,9 @@ def _data_of(cell: Cell) -> Hashable:
     """Return what decides a cell's data, including any pretrained model that resizes images."""
     scenario = cell.resolved.scenario
     model = scenario.backbone.name, scenario.backbone.weights
-    return scenario.data, model if scenario.uses_library_preprocessing else None
+    return scenario.data.model_copy(
+        update={"resplit": False}
+    ), model if scenario.uses_library_preprocessing else None
 
 
 def _backbone_of(cell: Cell) -> Hashable:

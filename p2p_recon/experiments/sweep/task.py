@@ -12,6 +12,7 @@ from p2p_recon.core.machine import rare_collections
 from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.workload import Dataset
+from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import ResolvedScenario, make_plan
 from p2p_recon.experiments.record import Columns
 from p2p_recon.experiments.running import PretrainedAssets, execute
@@ -52,6 +53,7 @@ def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | 
         resolved, scenario=replace_key(resolved.scenario, "clients.gpu_fraction", share)
     )
     try:
+        dataset = resplit(dataset, resolved.scenario)
         with rare_collections(), threadpool_limits(1):  # Each core has a cell of its own.
             outcome = execute(make_plan(resolved, dataset), dataset, Progress(quiet=True), assets)
             summary = json.loads(json.dumps(outcome.summary(), allow_nan=False))
