@@ -9,7 +9,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from numbers import Real
 from pathlib import Path
@@ -108,9 +108,8 @@ def read_examples(settings: Data) -> Examples:
     if isinstance(source, InMemory):
         key = settings.label_column, settings.ignore_columns, settings.image_size, settings.inputs
         if key not in source.converted:
-            source.converted[key] = _of_object(
-                source.given, settings, f"the {source[len(PYTHON) :]}"
-            )
+            examples = _of_object(source.given, settings, f"the {source[len(PYTHON) :]}")
+            source.converted[key] = replace(examples, title="data from Python")
         return cast(Examples, source.converted[key])
     if source.startswith(PYTHON):
         cause = f"was a {source[len(PYTHON) :]} in Python, which this folder has no copy of"

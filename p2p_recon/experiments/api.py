@@ -155,9 +155,9 @@ class Result:
     def plot(self, kind: str = "ascent", *, beside: Mapping[str, "Result"] | None = None) -> Figure:
         """Draw a figure of the report, or a metric or a counter of yours against time.
 
-        The figures are `ascent`, `traffic`, `spread` and `domains`. A column with one of those
-        names is `metric_NAME` or `counter_NAME` here. `beside` adds other runs, under the names
-        that it gives them, to the ascent or to a column.
+        The figures are `ascent`, `traffic`, `spread`, `holdings` and `domains`. A column with one
+        of those names is `metric_NAME` or `counter_NAME` here. `beside` adds other runs, under the
+        names that it gives them, to the ascent or to a column.
         """
         others = {name: other._record for name, other in (beside or {}).items()}
         return run_figure(self._record, kind, others)

@@ -11,6 +11,7 @@ from p2p_recon.experiments.report.graph import traffic_figure
 from p2p_recon.experiments.report.plots import (
     MAX_COLUMN_FIGURES,
     domains_figure,
+    holdings_figure,
     run_figure,
     spread_figure,
     time_figure,
@@ -54,6 +55,7 @@ def render_report(record: Record) -> str:
         domains=summary["domains"] and as_svg(domains_figure(record)),
         columns={name: as_svg(time_figure(runs, name)) for name in extras[:MAX_COLUMN_FIGURES]},
         column_count=len(extras),
+        holdings=summary.get("workload") == "static" and as_svg(holdings_figure(record)),
         reach=_reach_rows(record),
         link_count=record.graph.number_of_edges(),
         busiest_links=_busiest_links(record),

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError, suggest
@@ -17,6 +18,7 @@ from p2p_recon.experiments.report import style
 from p2p_recon.experiments.report.graph import traffic_figure
 from p2p_recon.experiments.report.style import literal, new_figure
 from p2p_recon.experiments.report.table import method_of, title_of
+from p2p_recon.network.topology import names_in
 
 _COLOURS = (style.BLUE, style.GREEN, style.PINK, style.SKY)
 MAX_COLUMN_FIGURES = 12
@@ -36,7 +38,12 @@ def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figur
     runs = [(method_of(record.summary), record), *beside.items()]
     if kind == "ascent":
         return _ascent_figure(runs)
-    figures = {"traffic": traffic_figure, "spread": spread_figure, "domains": domains_figure}
+    figures = {
+        "traffic": traffic_figure,
+        "spread": spread_figure,
+        "holdings": holdings_figure,
+        "domains": domains_figure,
+    }
     if kind not in figures:
         return time_figure(runs, find_column(kind, record.extra_columns, ["ascent", *figures]))
     if beside:
@@ -208,4 +215,31 @@ def spread_figure(record: Record) -> Figure:
         names = [literal(str(name)[-20:]) for name in classes[order].tolist()]
         panels[0].set_yticks(range(len(classes)), names, size=7)
     figure.colorbar(mesh, ax=panels, format=style.PERCENT)
+    return figure
+
+
+def holdings_figure(record: Record) -> Figure:
+    """Draw how many distinct examples of each class each client observed."""
+    seen, names = record.observations, names_in(record.graph)
+    if not len(seen["client"]):
+        return style.message_figure("No example was seen", 10)
+    classes, rows = np.unique(seen["class"], return_inverse=True)
+    examples = np.unique(seen["example"], return_inverse=True)[1]
+    clients = record.summary["clients"]
+    firsts = np.unique(examples * clients + seen["client"], return_index=True)[1]
+    counts = np.zeros((len(classes), clients), np.int32)
+    np.add.at(counts, (rows[firsts], seen["client"][firsts]), 1)
+    figure = new_figure(10, 4)
+    axes = figure.add_subplot(xlabel="Client", ylabel="Class")
+    cells = np.arange(clients + 1) - 0.5, np.arange(len(classes) + 1) - 0.5
+    mesh = axes.pcolormesh(*cells, np.ma.masked_equal(counts, 0), vmin=0, rasterized=True)
+    axes.invert_yaxis()
+    axes.locator_params(integer=True)
+    if len(classes) <= _MAX_NAMED_CLASSES:
+        labels = [literal(str(name)[-20:]) for name in classes.tolist()]
+        axes.set_yticks(range(len(classes)), labels, size=8)
+    if clients <= _MAX_NAMED_CLASSES:
+        labels = [literal(str(names[client])[-20:]) for client in range(clients)]
+        axes.set_xticks(range(clients), labels, size=8, rotation=90 * (max(map(len, labels)) > 3))
+    figure.colorbar(mesh, label="Examples", ticks=MaxNLocator(integer=True))
     return figure
