@@ -9,6 +9,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from p2p_recon.core.classifier import Classifier
     from p2p_recon.core.codec import Codec
     from p2p_recon.core.errors import InputError, RunError
     from p2p_recon.core.evaluation import Head, Logits, Metric, Rule
@@ -30,6 +31,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 __version__ = "0.2.0"
 __all__ = [
     "Beat",
+    "Classifier",
     "Codec",
     "Head",
     "InputError",
@@ -61,6 +63,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "core.classifier": ("Classifier",),
     "core.codec": ("Codec",),
     "core.errors": ("InputError", "RunError"),
     "core.evaluation": ("Head", "Logits", "Metric", "Rule"),

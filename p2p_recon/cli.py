@@ -135,22 +135,41 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = add_command(
         "predict",
-        "classify images with a client's final knowledge",
+        "classify images or vectors with a client's final knowledge",
         "runs/mine photo.jpg --client 3",
     )
-    predict.add_argument("run", type=Path, metavar="RUN_DIR", help="a finished run's folder")
-    predict.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="a file or a folder")
+    export = add_command(
+        "export", "write a client's whole classifier to one file", "runs/mine --out model.onnx"
+    )
+    for command in (predict, export):
+        command.add_argument("run", type=Path, metavar="RUN_DIR", help="a finished run's folder")
+        command.add_argument(
+            "--client", metavar="NAME", help="whose knowledge (default: the first sound one)"
+        )
+        command.add_argument(
+            "--domain", metavar="NAME", help="the inputs' domain, if the learner must be told it"
+        )
     predict.add_argument(
-        "--client", metavar="NAME", help="whose knowledge (default: the first sound one)"
+        "inputs",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="an image or a folder of them; or an .npy, an .npz, or a CSV or Parquet table",
     )
     predict.add_argument(
         "--unknown",
-        default="5%",
         metavar="SHARE",
-        help="answer unknown beyond the distance that this share of the base classes' test images "
-        "pass; 0 never does (default: 5%%)",
+        help="answer unknown beyond the distance that this share of the base classes' test "
+        "examples pass; 0 never does (default: 5%%)",
     )
     predict.add_argument("--json", action="store_true", help="print the answers as JSON")
+    export.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="an .onnx or a .pt2; or a .safetensors, for the backbone's weights alone",
+    )
 
     check = add_command(
         "check", "put a protocol through seeded faults", "mine:MyPeer --seeds 10000"

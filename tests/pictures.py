@@ -39,6 +39,19 @@ def colour_files(each=8):
     }
 
 
+def overlapping(each=30):
+    """Classes that overlap, unevenly, so that each head makes mistakes of its own."""
+    rng = np.random.default_rng(0)
+    return {
+        f"{domain}/{label}/{number:02}.png": encoded(
+            picture(np.clip(rng.normal(centre, (30, 8, 3 + 3 * label)), 0, 255).astype(int), number)
+        )
+        for domain in "ab"
+        for label, centre in enumerate(rng.normal(128, 12, (6, 3)))
+        for number in range(each)
+    }
+
+
 def write_files(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

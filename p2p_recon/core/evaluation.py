@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.errors import RunError
+from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import Plugin
 from p2p_recon.core.prototypes import Moments, Prototypes
 
@@ -45,6 +46,12 @@ class Rule(NamedTuple):
     def linear(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
         """Build linear discriminants from centred means and those times an inverse covariance."""
         return cls(classes, weights, -(weights * means).sum(axis=1) / 2, centre)
+
+    @classmethod
+    def of_model(cls, model: Model) -> Self:
+        """Return the rule of a model's head."""
+        weights = model.head[:, :-1]
+        return cls(model.classes, weights, model.head[:, -1], np.zeros(weights.shape[1]))
 
     def scores(self, queries: Floats) -> Floats:
         centred = queries - self.centre

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
+from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.evaluation import Answers, Logits, Queries
 from p2p_recon.core.model import (
@@ -109,6 +110,14 @@ class Learner(Plugin, Stateful):
         """Classify the test set, given what `summarise` has just returned."""
         return queries.classify(known)
 
+    def final_classifier(self, known: Prototypes) -> Classifier | None:
+        """Return the models that answer as `predict` does, for the run to store at its end.
+
+        A class that overrides `predict` must override this too, or none is stored. Means need
+        none, since the run stores their table and the head's rule.
+        """
+        return None
+
     def pool_size(self, known: Prototypes) -> int:
         """Return how many models, or tables of prototypes, it keeps apart."""
         return 1
@@ -196,6 +205,9 @@ class ModelLearner(Learner):
     def predict(self, known: Prototypes, queries: Queries) -> Answers:
         return Logits(self.model.classes, self.model.logits(cast(Floats, queries.inputs)))
 
+    def final_classifier(self, known: Prototypes) -> Classifier | None:
+        return Classifier([replace(self.model, weights={})])
+
 
 @dataclass(frozen=True, eq=False)
 class TaskData:
@@ -250,6 +262,9 @@ class RoundLearner(Learner):
 
     def predict(self, known: Prototypes, queries: Queries) -> Answers:
         return Logits(known.classes, self.model.logits(cast(Floats, queries.inputs)))
+
+    def final_classifier(self, known: Prototypes) -> Classifier | None:
+        return Classifier([replace(self.model, weights={})])
 
     @property
     def model(self) -> Model:

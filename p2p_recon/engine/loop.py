@@ -24,7 +24,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from p2p_recon.core.arrays import Floats
+from p2p_recon.core.arrays import Arrays, Floats
+from p2p_recon.core.classifier import PackedClassifier, within_cap
 from p2p_recon.core.peer import Outgoing, Step
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
@@ -121,6 +122,7 @@ class HostResult(NamedTuple):
     """These are the evaluations not yet taken, followed by the final one."""
     traffic: Traffic
     prototypes: dict[int, Prototypes]
+    classifiers: dict[int, PackedClassifier | None]
     counters: list[tuple[str, float]]
     traces: dict[int, int]
     """Each peer has a hash of the times, sources, lengths and example ids of its events."""
@@ -346,7 +348,13 @@ class Host(Stateful):
         for _, kind, _, _, _, content in self.queue:
             if kind == MESSAGE:
                 traffic.count("in_flight", len(content[0]))
-        return HostResult(tallies, traffic, prototypes, counters, traces)
+        parts: dict[str, Arrays] = {}
+        classifiers = {
+            client: PackedClassifier.of(found, parts)
+            for client, known in prototypes.items()
+            if (found := self.slots[client].final_classifier(known))
+        }
+        return HostResult(tallies, traffic, prototypes, within_cap(classifiers), counters, traces)
 
 
 def _planned_events(slot: PeerSlot) -> Iterator[tuple[int, int, Any]]:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, cast
 import msgpack
 import numpy as np
 
+from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import Learner, LearnerSetup
@@ -336,6 +337,21 @@ class PeerSlot(Stateful):
         if flaw := _flaw_in(known, setup.classes, width):
             raise RunError(f"{type(self.learner).__name__}.summarise must give {flaw}")
         return known
+
+    def final_classifier(self, known: Prototypes) -> Classifier | None:
+        """Return the learner's models, unless a subclass or the peer has its own way to predict."""
+        kind = type(self.learner)
+        nearest = next(
+            vars(base)
+            for base in kind.__mro__
+            if vars(base).keys() & {"predict", "final_classifier"}
+        )
+        if "final_classifier" not in nearest or self.spec.kind.predictor is not Peer.predictor:
+            return None
+        if not isinstance(found := self.learner.final_classifier(known), Classifier | None):
+            cause = f"must give a Classifier or None, not {type(found).__name__}"
+            raise RunError(f"{kind.__name__}.final_classifier {cause}")
+        return found
 
     def counters(self) -> list[tuple[str, int | float]]:
         """Return the counters of every incarnation so far, as Python's own numbers."""

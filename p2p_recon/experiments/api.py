@@ -3,10 +3,11 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import networkx as nx
 from matplotlib.figure import Figure
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines
+from p2p_recon.experiments.export import export
 from p2p_recon.experiments.folder import read_run_folder, run_folder, write_run_folder
 from p2p_recon.experiments.prediction import ClientClassifier, Prediction
 from p2p_recon.experiments.record import Columns, Record
@@ -30,6 +32,9 @@ from p2p_recon.scenario.loading import (
     keys_of,
     read_stored_scenario,
 )
+
+if TYPE_CHECKING:
+    from torch import nn
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Keys: TypeAlias = Mapping[str, Any]
@@ -164,22 +169,53 @@ class Result:
 
     def predict(
         self,
-        images: PathLike | Iterable[PathLike],
+        inputs: Any = None,
         *,
         client: Hashable | None = None,
-        unknown: float | str = 0.05,
+        unknown: float | str | None = None,
+        domain: str | None = None,
+        images: Any = None,
     ) -> list[Prediction]:
-        """Classify image files with the final knowledge of a client, by default a sound one.
+        """Classify new inputs with the final knowledge of a client, by default a sound one.
+
+        After a run on vectors, `inputs` is an array, a tensor, a data frame or a file, with a row
+        for each. After a run on images, it is one or more image files, or an array of uint8.
+        `images` is another name for it. `domain` is for the learners that must be told it.
 
         Each answer has a `label`, which is None for unknown; the `nearest` class; the `distance` to
         the nearest prototype; and the `threshold` on that, which the share `unknown` of the base
-        classes' test images would pass.
+        classes' test examples would pass. That share is 5% by default.
         """
-        classifier = ClientClassifier(self._record, self.scenario._checked, client, unknown)
+        with self._classifier(client, domain) as classifier:
+            threshold = classifier.threshold(unknown)
+            given = classifier.read(images if inputs is None else inputs)
+            return list(classifier.predict(given, threshold))
+
+    def model(self, client: Hashable | None = None, *, domain: str | None = None) -> "nn.Module":
+        """Return a client's whole classifier as a new torch module, in eval mode.
+
+        It takes float32 vectors [n, d] or uint8 images [n, channels, height, width], and gives a
+        score for each of its `classes`, which are sorted. Its `backbone` is the run's network.
+        """
+        with self._classifier(client, domain) as classifier:
+            return classifier.module
+
+    def export(
+        self, path: PathLike, client: Hashable | None = None, *, domain: str | None = None
+    ) -> Path:
+        """Write what `model` returns to an `.onnx` or a `.pt2` file, and return its path.
+
+        A `.safetensors` file gets only the backbone's weights, under their own library's keys.
+        """
+        with self._classifier(client, domain) as classifier:
+            export(classifier, written := Path(path).expanduser(), "path")
+        return written
+
+    @contextmanager
+    def _classifier(self, client: object, domain: object) -> Iterator[ClientClassifier]:
+        yield (classifier := ClientClassifier(self._record, self.scenario._checked, client, domain))
         for note in classifier.notes:
-            warnings.warn(note, stacklevel=2)
-        given = [images] if isinstance(images, str | os.PathLike) else images
-        return list(classifier.predict(classifier.read(Path(each).expanduser()) for each in given))
+            warnings.warn(note, stacklevel=4)
 
     def save(self, folder: PathLike) -> Path:
         """Write the run folder, and return its path. One that holds a run already is refused."""

@@ -1,150 +1,269 @@
-"""Classifying new images with what one client knew at the end of a run."""
+"""Classifying new inputs with what one client knew at the end of a run.
+
+A classifier that is linear in the embedding is applied with numpy, so vectors then need no torch.
+"""
 
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Arrays, Floats, Images
-from p2p_recon.core.errors import InputError
+from p2p_recon.core.arrays import Arrays, Floats, Integers
+from p2p_recon.core.classifier import Classifier
+from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.evaluation import Rule
 from p2p_recon.core.prototypes import Projection, Space, nearest_distances
 from p2p_recon.core.units import parse_fraction, text_of
-from p2p_recon.data.new_images import read_new_image
-from p2p_recon.data.photos.decoding import Resizing
+from p2p_recon.data.new_images import NewImages
+from p2p_recon.data.new_inputs import as_array, as_vectors, holds_array, is_path
 from p2p_recon.experiments.record import BACKBONE, CLASSIFIERS, PROJECTION, Record
-from p2p_recon.experiments.recording import stored_rule
+from p2p_recon.experiments.recording import StoredClassifiers
 from p2p_recon.network.topology import names_in, no_such_client
 from p2p_recon.scenario.schema import Scenario
 
-_IMAGES_AT_ONCE = 64
+if TYPE_CHECKING:
+    from torch import nn
+
+_IMAGES_AT_ONCE, _VECTORS_AT_ONCE = 64, 4096
+_USUAL_UNKNOWN = 0.05
 
 
 class Prediction(NamedTuple):
+    """A client's answer for one image or one vector."""
+
     label: Any
-    """This is the predicted class, or None if the image is unknown."""
+    """This is the class, or None for unknown."""
 
     nearest: Any
     """This is the best of the classes that the client knows."""
 
     distance: float
-    """This is the distance to the nearest prototype."""
+    """This is the distance to the nearest prototype, or NaN if a model answers."""
 
     threshold: float
-    """An image beyond this distance is unknown. It is infinite if no image can be."""
+    """An input beyond this distance is unknown. It is infinite if none is."""
 
 
 class ClientClassifier:
-    """This classifies images with one client's stored prototypes and the run's backbone."""
+    """One client's final classifier, as a run's record has it."""
 
-    def __init__(self, record: Record, scenario: Scenario, client: object, unknown: object) -> None:
-        """Set up. `unknown` is the share of base test images that may be called unknown."""
-        if not (table := record.prototypes):
-            cause = f"{record.summary['learner']} keeps no prototypes, so the run has none stored"
-            raise InputError(f"can't predict: {cause}")
-        if BACKBONE not in record.attachments:
-            cause = f"{record.summary['data']} holds embeddings, or backbone.safetensors is gone"
-            raise InputError(f"can't predict without a backbone: {cause}")
-        self._record, self._scenario = record, scenario
+    def __init__(
+        self, record: Record, scenario: Scenario, client: object, domain: object = None
+    ) -> None:
+        self.record, self.scenario = record, scenario
+        self.has_images = not scenario.data.has_embeddings
         self.notes: list[str] = []
-        row, stored = _row_of(record, client), _arrays(record, CLASSIFIERS) or {}
-        if "has_no_rule" in stored:
-            cause = (
-                f"{record.summary['head']} has no method rule, or its learner predicts by itself"
-            )
-            raise InputError(f"can't predict: {cause}, so the run has no classifier stored")
-        if table["clients"][row] in record.summary["clients_faulty"]:
+        if self.has_images and BACKBONE not in record.attachments:
+            raise InputError(f"can't classify images: the run's {BACKBONE} is gone")
+        self._stored = StoredClassifiers(_arrays(record, CLASSIFIERS) or {})
+        number = self._number_of(client)
+        self.client = names_in(record.graph)[number]
+        if number in record.summary["clients_faulty"]:
             self.notes.append("that client was faulty")
-        self._names = [*table["classes"].tolist(), *table["base_classes"].tolist()]
-        counts = np.append(table["counts"][row], table["base_counts"] * scenario.evaluation.base)
-        if not len(known := counts.nonzero()[0]):
-            raise InputError("knows no class at the end of the run; choose another", key="client")
-        self._means = np.concatenate([table["means"][row], table["base_means"]])[known]
-        centred = self._means - (centre := self._means.mean(axis=0, dtype=np.float64))
-        nearest_mean = Rule.linear(known, centred, centred, centre)
-        self._rule = stored_rule(stored, row) or nearest_mean
-        self._threshold = self._calibrated(stored.get("base_distances"), unknown)
+        self._means: Floats | None = None
+        self._head: Rule | Classifier
+        if self._stored.models:
+            self._head, labels = self._take_models(number, domain)
+        else:
+            self._domain_number(domain, is_needed=False)
+            self._head, labels = self._take_prototypes(number)
+        self.classes = sorted(self._stored.classes or self._names_with_prototypes)
+        place_of = {name: place for place, name in enumerate(self.classes)}
+        self._columns: Integers = np.array([place_of.get(label, -1) for label in labels])
+        if not (self._columns >= 0).any():
+            raise _knows_no_class()
 
-    def _calibrated(self, distances: Floats | None, unknown: object) -> float:
-        """Return the split conformal distance that a new base image exceeds with that chance.
+    def _number_of(self, client: object) -> int:
+        """Find a client among those that are stored. By default it is the first sound one."""
+        record = self.record
+        if not (stored := list(self._stored.models) or self._clients_with_rules()):
+            raise InputError(f"the run has no classifier stored: {self._why_none_is_stored()}")
+        names = list(map(text_of, names_in(record.graph)[: record.summary["clients"]]))
+        if client is None:
+            judged = {each for group in record.summary["reach"] for each in group["clients"]}
+            return next((each for each in stored if each in judged), stored[0])
+        if (name := text_of(client)) not in names:
+            raise no_such_client(name, names_in(record.graph)[: len(names)], "client")
+        if names.index(name) not in stored:
+            some = ", ".join(names[number] for number in stored[:3])
+            cause = f"of so large a fleet only a sample is stored: {some}..."
+            raise InputError(cause, key="client")
+        return names.index(name)
 
-        The chance is at most `unknown`.
-        """
-        try:
-            share = parse_fraction(unknown)
-        except ValueError as error:
-            raise InputError(str(error), key="unknown") from None
-        if distances is None:
+    def _clients_with_rules(self) -> list[int]:
+        clients = self.record.prototypes.get("clients", np.empty(0)).tolist()
+        return [client for row, client in enumerate(clients) if self._stored.has_rule(row)]
+
+    def _why_none_is_stored(self) -> str:
+        learner, head = self.record.summary["learner"], self.record.summary["head"]
+        if not self._stored.arrays:
+            return (
+                f"it has no {CLASSIFIERS}, which would hold the models of {learner}; run it again"
+            )
+        own = "predicts by itself and has no method final_classifier"
+        if self.record.prototypes:
+            return f"{head} has no method rule, or its learner {own}"
+        return f"{learner} {own}"
+
+    def _domain_number(self, domain: object, *, is_needed: bool) -> int | None:
+        learner = self.record.summary["learner"]
+        if not is_needed:
+            if domain is None:
+                return None
+            raise InputError(f"{learner} isn't told any input's domain; leave it out", key="domain")
+        names: list[str] = self.record.summary["domains"]["names"]
+        if domain is None:
+            cause = f"{learner} must be told the inputs' domain, one of: {', '.join(names)}"
+            raise InputError(cause, key="domain")
+        if (name := text_of(domain)) not in names:
+            raise InputError(f"no domain is called '{name}'; {suggest(name, names)}", key="domain")
+        return names.index(name)
+
+    def _take_models(self, client: int, domain: object) -> tuple[Rule | Classifier, list[Any]]:
+        """Return the head, and the class of each of its rows, or None if that takes no part."""
+        classifier = self._stored.classifier(client)
+        number = self._domain_number(domain, is_needed=classifier.by_domain is not None)
+        if number is not None and (own := (classifier.by_domain or {}).get(number)):
+            classifier = Classifier([own])
+        first, *others = classifier.models
+        competing = dict(enumerate(self._stored.classes[: self._stored.about["competing"]]))
+        head = classifier if others or first.weights else Rule.of_model(first)
+        return head, list(map(competing.get, first.classes.tolist()))
+
+    def _take_prototypes(self, client: int) -> tuple[Rule, list[Any]]:
+        table = self.record.prototypes
+        row = table["clients"].tolist().index(client)
+        base_counts = table["base_counts"] * self.scenario.evaluation.base
+        if not len(known := np.append(table["counts"][row], base_counts).nonzero()[0]):
+            raise _knows_no_class()
+        self._means = means = np.concatenate([table["means"][row], table["base_means"]])[known]
+        centred = means - (centre := means.mean(axis=0, dtype=np.float64))
+        rule = self._stored.rule(row) or Rule.linear(known, centred, centred, centre)
+        if not self._stored.arrays:
             self.notes.append(
                 f"the run has no {CLASSIFIERS}, so the nearest mean answers, and never unknown"
             )
+        return rule, [self._names_with_prototypes[at] for at in rule.classes.tolist()]
+
+    @cached_property
+    def _names_with_prototypes(self) -> list[Any]:
+        table = self.record.prototypes
+        return [*table["classes"].tolist(), *table["base_classes"].tolist()]
+
+    def threshold(self, unknown: object) -> float:
+        """Return the split conformal quantile, which a new base input passes with that chance."""
+        try:
+            share = _USUAL_UNKNOWN if unknown is None else parse_fraction(unknown)
+        except ValueError as error:
+            raise InputError(str(error), key="unknown") from None
+        if self._means is None:
+            if share and unknown is not None:
+                self.notes.append("nothing is called unknown: that needs prototypes")
+            return math.inf
+        if (distances := self._stored.arrays.get("base_distances")) is None:
             return math.inf
         if beyond := min(len(distances), math.floor(round(share * (len(distances) + 1), 9))):
             return float(distances[-beyond])
-        if share:
+        if share and (self.has_images or unknown is not None):
+            noun = "image" if self.has_images else "row"
             self.notes.append(
-                f"no image is called unknown: that needs {math.ceil(1 / share) - 1:,} test images "
-                f"of base classes, and the run had {len(distances):,}"
+                f"no {noun} is called unknown: that needs {math.ceil(1 / share) - 1:,} test "
+                f"{noun}s of base classes, and the run had {len(distances):,}"
             )
         return math.inf
 
-    def read(self, path: Path) -> Images:
-        return read_new_image(path, self._scenario.data, self._resizing)
+    def read(self, given: Any) -> Iterable[NDArray[Any]]:
+        """Give each input in a file, an array or a list of those, as the run's own were."""
+        if isinstance(given, Iterator | set):
+            given = list(given)
+        if isinstance(given, np.ndarray) and given.dtype.kind in "UO" and given.ndim == 1:
+            given = given.tolist()
+        if isinstance(given, list | tuple) and (self.has_images or all(map(is_path, given))):
+            return itertools.chain.from_iterable(map(self.read, given))
+        if not self.has_images:
+            return as_vectors(given, self.input_shape[0], self.record.summary.get("features"))
+        if is_path(given) and not holds_array(path := Path(given).expanduser()):
+            return [self.new_images.read(path)]
+        return self.new_images.of_array(*as_array(given, "images"))
 
-    def predict(self, images: Iterable[Images]) -> Iterator[Prediction]:
-        unread = iter(images)
-        while batch := list(itertools.islice(unread, _IMAGES_AT_ONCE)):
-            vectors = self._embed(np.stack(batch))
-            best = self._rule.classes[self._rule.scores(vectors).argmax(axis=1)]
-            for row, distance in zip(
-                best, nearest_distances(vectors, self._means).tolist(), strict=True
-            ):
-                label = None if distance > self._threshold else self._names[row]
-                yield Prediction(label, self._names[row], distance, self._threshold)
+    def predict(self, inputs: Iterable[NDArray[Any]], threshold: float) -> Iterator[Prediction]:
+        unread, size = iter(inputs), _IMAGES_AT_ONCE if self.has_images else _VECTORS_AT_ONCE
+        while batch := list(itertools.islice(unread, size)):
+            places, distances = self._classify(np.stack(batch))
+            for place, distance in zip(places.tolist(), distances.tolist(), strict=True):
+                name = self.classes[place]
+                yield Prediction(None if distance > threshold else name, name, distance, threshold)
+
+    def _classify(self, inputs: NDArray[Any]) -> tuple[Integers, Floats]:
+        """Return each input's place in `classes`, and its distance to the nearest prototype."""
+        distances: Floats = np.full(len(inputs), np.nan)
+        if isinstance(self._head, Classifier):
+            from p2p_recon.data.backbones.classifier import scores_of
+
+            return scores_of(self.module, inputs).argmax(axis=1), distances
+        vectors = Space(self._projection)(self._embed(inputs) if self.has_images else inputs)
+        scores = np.where(self._columns < 0, -np.inf, self._head.scores(vectors))
+        if self._means is not None:
+            distances = nearest_distances(vectors, self._means)
+        return self._columns[scores.argmax(axis=1)], distances
 
     @cached_property
-    def _weights(self) -> Arrays:
-        return _arrays(self._record, BACKBONE) or {}
+    def input_shape(self) -> tuple[int, ...]:
+        """This is the shape of one input, once it has been read."""
+        if self.has_images:
+            return self.new_images.shape
+        if self._stored.about:
+            return (self._stored.about["width"],)
+        if self._projection:
+            return self._projection.centre.shape
+        return self.record.prototypes["means"].shape[2:]
 
     @cached_property
-    def _resizing(self) -> Resizing | None:
-        from p2p_recon.data.backbones.preprocessing import resizing_of
+    def new_images(self) -> NewImages:
         from p2p_recon.data.backbones.pretrained import stored_preprocessing
 
-        preprocessing = stored_preprocessing(self._weights)
-        return resizing_of(preprocessing) if preprocessing else None
+        shape = self.record.summary.get("input_shape")
+        return NewImages(self.scenario.data, stored_preprocessing(self.weights), shape)
 
     @cached_property
-    def _embed(self) -> Callable[[Images], Floats]:
-        """Build the embedder late, so that a mistyped name is told before the slow imports."""
+    def weights(self) -> Arrays:
+        """These are the arrays of the backbone that the run began with."""
+        return _arrays(self.record, BACKBONE) or {}
+
+    @cached_property
+    def module(self) -> "nn.Sequential":
+        """This module takes inputs of `input_shape`, and gives a score for each of `classes`."""
+        from p2p_recon.data.backbones.classifier import classifier_module
+
+        backbone = self.scenario.backbone if self.has_images else None
+        return classifier_module(
+            backbone, self.weights, self._projection, self._head, self._columns, self.classes
+        )
+
+    @cached_property
+    def _projection(self) -> Projection | None:
+        arrays = _arrays(self.record, PROJECTION)
+        if arrays is None and self.scenario.gossip.projection is not None:
+            raise InputError(f"can't classify: the run's {PROJECTION} is gone")
+        return Projection(**arrays) if arrays else None
+
+    @cached_property
+    def _embed(self) -> Callable[[NDArray[Any]], Floats]:
+        """The backbone is made late, so that a mistyped name is told before the slow imports."""
         from p2p_recon.data.backbones.backbone import FrozenBackbone
         from p2p_recon.data.backbones.device import claim_device
 
-        projection = _arrays(self._record, PROJECTION)
-        if projection is None and self._scenario.gossip.projection is not None:
-            raise InputError(f"can't predict: the run's {PROJECTION} is gone")
-        backbone = FrozenBackbone(self._scenario.backbone, self._weights, claim_device(0))
-        space = Space(Projection(**projection) if projection else None)
-        return lambda images: space(backbone(images))
+        return FrozenBackbone(self.scenario.backbone, self.weights, claim_device(0))
 
 
-def _row_of(record: Record, client: object) -> int:
-    stored = record.prototypes["clients"].tolist()
-    names = list(map(text_of, names_in(record.graph)[: record.summary["clients"]]))
-    if client is None:
-        judged = {each for group in record.summary["reach"] for each in group["clients"]}
-        return next((row for row, each in enumerate(stored) if each in judged), 0)
-    if (name := text_of(client)) not in names:
-        raise no_such_client(name, names_in(record.graph)[: len(names)], "client")
-    if names.index(name) not in stored:
-        some = ", ".join(names[number] for number in stored[:3])
-        raise InputError(f"of so large a fleet only a sample is stored: {some}...", key="client")
-    return int(stored.index(names.index(name)))
+def _knows_no_class() -> InputError:
+    return InputError("knows no class at the end of the run; choose another", key="client")
 
 
 def _arrays(record: Record, name: str) -> Arrays | None:

@@ -1,14 +1,21 @@
 """From an outcome, which holds the whole simulation, to the record that outlives it."""
 
+import json
 import math
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
 from p2p_recon.core.arrays import Arrays, Integers
+from p2p_recon.core.classifier import (
+    MAX_CLASSIFIER_NUMBERS,
+    Classifier,
+    PackedClassifier,
+    within_cap,
+)
 from p2p_recon.core.evaluation import Rule
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.prototypes import Prototypes, nearest_distances
@@ -34,8 +41,33 @@ from p2p_recon.scenario.topology import TopologySettings
 _MOST_CALIBRATING = 10_000
 
 
-def classifier_arrays(outcome: Outcome, clients: Integers) -> Arrays:
-    """Pack what `predict` needs: a rule per distinct table, unless it is the nearest mean."""
+def classifier_arrays(outcome: Outcome, prototypes: Columns) -> Arrays:
+    """Return classifiers.safetensors, which `StoredClassifiers` reads."""
+    dataset = outcome.dataset
+    found = within_cap(
+        {at: each for host in outcome.hosts for at, each in host.classifiers.items()}
+    )
+    packed = {client: each for client, each in sorted(found.items()) if each}
+    has_base = outcome.plan.scenario.evaluation.base
+    about = {
+        "classes": dataset.class_names.tolist(),
+        "competing": len(dataset.class_names) if has_base else dataset.field_classes,
+        "width": None if outcome.weights is not None else dataset.inputs.shape[1],
+        "models": {client: each.layout for client, each in packed.items()},
+    }
+    arrays: Arrays = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    if prototypes and not packed:
+        return arrays | _rule_arrays(outcome, prototypes["clients"])
+    parts = {name: part for each in packed.values() for name, part in each.parts.items()}
+    return arrays | {
+        f"{name}/{key}": np.asarray(array, order="C")
+        for name, part in parts.items()
+        for key, array in part.items()
+    }
+
+
+def _rule_arrays(outcome: Outcome, clients: Integers) -> Arrays:
+    """Clients with one table have one rule. The nearest mean's follows from the prototypes."""
     references, dataset = outcome.references, outcome.dataset
     base, dimension = references.base, references.dimension
     tested = np.flatnonzero(dataset.is_test & (dataset.labels >= dataset.field_classes))
@@ -49,8 +81,11 @@ def classifier_arrays(outcome: Outcome, clients: Integers) -> Arrays:
     if outcome.plan.scenario.head == "nearest-mean" and is_plain:
         return arrays
 
-    number_of = {table: number for number, table in enumerate(dict.fromkeys(tables))}
-    arrays["rule_of"] = np.array([number_of[table] for table in tables])
+    distinct = list(dict.fromkeys(tables))
+    size = sum(base.means.size + (each.clusters or each).means.size for each in distinct)
+    sample = distinct[:: max(1, math.ceil(size / MAX_CLASSIFIER_NUMBERS))]
+    number_of = {table: number for number, table in enumerate(sample)}
+    arrays["rule_of"] = np.array([number_of.get(table, -1) for table in tables])
     stored = np.append(outcome.pooled.classes, base.classes)
     for table, number in number_of.items():
         rule = references.test_set.head.rule(table.clusters or table)
@@ -67,13 +102,36 @@ def classifier_arrays(outcome: Outcome, clients: Integers) -> Arrays:
     return arrays
 
 
-def stored_rule(arrays: Arrays, row: int) -> Rule | None:
-    """Read a client's rule, whose classes index prototypes.npz's `classes` + `base_classes`."""
-    if "rule_of" not in arrays:
-        return None
-    number = arrays["rule_of"][row]
-    classes, weights, biases = (arrays[f"{number}.{part}"] for part in Rule._fields[:3])
-    return Rule(classes, weights, biases, arrays["centre"])
+class StoredClassifiers:
+    """The contents of classifiers.safetensors. An older run has no `about`, or no arrays at all."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+        self.about = json.loads(arrays["about"].tobytes()) if "about" in arrays else {}
+        self.classes: list[Any] = self.about.get("classes", [])
+        """These are the names of all the data's classes, by number."""
+        self.models = {int(at): each for at, each in self.about.get("models", {}).items()}
+        """Each stored client of a learner with models has its `PackedClassifier.layout` here."""
+
+    def classifier(self, client: int) -> Classifier:
+        parts: dict[str, Arrays] = {}
+        for path, array in self.arrays.items():
+            name, _, key = path.partition("/")
+            parts.setdefault(name, {})[key] = array
+        return PackedClassifier(self.models[client], parts).unpacked()
+
+    def has_rule(self, row: int) -> bool:
+        """Tell whether a row of prototypes.npz has a rule here, or needs none."""
+        is_left_out = "rule_of" in self.arrays and self.arrays["rule_of"][row] < 0
+        return not (is_left_out or "has_no_rule" in self.arrays)
+
+    def rule(self, row: int) -> Rule | None:
+        """Return a rule whose classes number prototypes.npz's `classes`, then `base_classes`."""
+        if "rule_of" not in self.arrays:
+            return None
+        number = self.arrays["rule_of"][row]
+        classes, weights, biases = (self.arrays[f"{number}.{part}"] for part in Rule._fields[:3])
+        return Rule(classes, weights, biases, self.arrays["centre"])
 
 
 class StoredScenario(NamedTuple):
@@ -92,9 +150,7 @@ def make_record(
     if (projection := outcome.references.space.projection) is not None:
         attachments[PROJECTION] = safetensors.numpy.save(projection._asdict())
     prototypes = _prototypes(outcome) if outcome.plan.plugins.give("means") else {}
-    if prototypes and outcome.weights is not None:
-        arrays = classifier_arrays(outcome, prototypes["clients"])
-        attachments[CLASSIFIERS] = safetensors.numpy.save(arrays)
+    attachments[CLASSIFIERS] = safetensors.numpy.save(classifier_arrays(outcome, prototypes))
     record = Record(
         scenario_text=scenario.text,
         summary=outcome.summary() | {"digests": digests, "inputs": sorted(scenario.inputs)},

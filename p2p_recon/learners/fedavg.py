@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from p2p_recon.core.arrays import Floats, Images, Integers
+from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.evaluation import Answers, Logits, Queries
 from p2p_recon.core.learner import Deployment, LearnerSetup, RoundLearner, TaskData
 from p2p_recon.core.model import InitialModel, Model
@@ -85,6 +86,11 @@ class FedAvg(RoundLearner):
         """Predict. An aggregator has no auxiliary heads, so it uses its latest average."""
         method = FedAvg if self.setup.is_aggregator else type(self)
         return Logits(known.classes, method.logits(self, queries))
+
+    def final_classifier(self, known: Prototypes) -> Classifier:
+        weights = self.model.weights
+        layers = {name: weights[name] for name in weights if not name.startswith(_PARTS)}
+        return Classifier([replace(self.model, weights=layers)])
 
     def decoys(self, work: TaskData) -> NDArray[Any]:
         if self._decoys is None or self._decoys[0] is not work:
@@ -173,6 +179,13 @@ class Disjoint(FedAvg):
             rows = np.flatnonzero(queries.domains == domain)
             logits[rows] = model.logits(self.features(self.front_for(model), queries)[rows])
         return logits
+
+    def final_classifier(self, known: Prototypes) -> Classifier:
+        by_domain = {
+            domain: replace(model, weights=self.front_for(model).weights)
+            for domain, model in self.pool.items()
+        }
+        return Classifier([self.model], by_domain=by_domain)
 
     def front_for(self, model: Model) -> Model:
         """Return the model whose layers come before this one's head."""

@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Images, Integers
+from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.evaluation import Answers, Logits, Queries
 from p2p_recon.core.learner import Deployment, ModelLearner
 from p2p_recon.core.model import ExemplarMemory, InitialModel, Model, as_examples, exemplars_of
@@ -85,6 +86,9 @@ class Lower(ModelLearner):
     def predict(self, known: Prototypes, queries: Queries) -> Answers:
         work_out = partial(logits_of, self.model, cast(Images, queries.inputs), self.initial_model)
         return Logits(self.model.classes, queries.remembered(self.model.key, work_out))
+
+    def final_classifier(self, known: Prototypes) -> Classifier:
+        return Classifier([self.model])
 
 
 class Icarl(Lower):

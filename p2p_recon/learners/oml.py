@@ -11,8 +11,10 @@ import numpy as np
 from scipy.special import softmax
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.evaluation import Answers, Logits, Queries
 from p2p_recon.core.learner import Learner, LearnerSetup, without_means
+from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved
@@ -62,3 +64,7 @@ class Oml(Learner):
 
     def predict(self, known: Prototypes, queries: Queries) -> Answers:
         return Logits(known.classes, cast(Floats, queries.inputs) @ self._head[known.classes].T)
+
+    def final_classifier(self, known: Prototypes) -> Classifier:
+        head = np.pad(self._head[known.classes], ((0, 0), (0, 1)))
+        return Classifier([Model({}, known.classes, head, known.counts)])

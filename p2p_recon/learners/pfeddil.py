@@ -18,10 +18,12 @@ from scipy.special import expit, log_expit, log_softmax, logsumexp
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Floats
+from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.evaluation import Queries
 from p2p_recon.core.learner import LearnerSetup, TaskData
 from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import option
+from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved
 from p2p_recon.learners.fedavg import FedAvg
 from p2p_recon.learners.prototypes import selected
@@ -155,6 +157,14 @@ class PFedDil(FedAvg):
         ]
         return logsumexp(terms, axis=0)
 
+    def final_classifier(self, known: Prototypes) -> Classifier:
+        if len(self.pool) < 2:
+            return super().final_classifier(known)
+        gates = [
+            replace(self.heads[at], weights=self.layers_under_head(at).weights) for at in self.pool
+        ]
+        return Classifier(list(self.pool.values()), gates)
+
     def claim(self, identity: int, queries: Queries) -> Floats:
         """Return the logarithm of the auxiliary head's output."""
         features = self.features(self.layers_under_head(identity), queries)
@@ -190,6 +200,9 @@ class NoCorrelation(PFedDil):
 
     def claim(self, identity: int, queries: Queries) -> Floats:
         return np.zeros(1, np.float32)
+
+    def final_classifier(self, known: Prototypes) -> Classifier:
+        return super().final_classifier(known)._replace(gates=())
 
 
 class NoSharedLayers(PFedDil):

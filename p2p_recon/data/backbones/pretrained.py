@@ -63,6 +63,12 @@ def stored_preprocessing(weights: Arrays) -> str | None:
     return weights[_PREPROCESSING].tobytes().decode() if _PREPROCESSING in weights else None
 
 
+def own_weights(weights: Arrays) -> Arrays:
+    """Return a frozen network's weights under the keys that its library or its class gives them."""
+    prefix = "1.model." if _CONFIG in weights else "1."
+    return {at.removeprefix(prefix): each for at, each in weights.items() if at.startswith(prefix)}
+
+
 def restored(settings: Backbone, weights: Arrays) -> nn.Sequential:
     network = _wrapped(_find(settings, weights), channels=weights["0.weight"].shape[1])
     try:

@@ -1,0 +1,89 @@
+"""A client's final models, and how they get from its Host to the run folder."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from p2p_recon.core.arrays import Arrays
+from p2p_recon.core.model import Model
+from p2p_recon.core.streams import digest
+
+MAX_CLASSIFIER_NUMBERS = 50_000_000
+"""A run with more numbers in its distinct classifiers stores an evenly spaced sample of clients."""
+
+
+class Classifier(NamedTuple):
+    """The models that a client answers with, in a form that needs none of its learner's code.
+
+    A model with no `weights` is a linear head on embeddings. Otherwise its `weights` are those of
+    the layers under its head, as the built-in gradient learners have them.
+    """
+
+    models: Sequence[Model]
+    """The probabilities of several models, which must have the same classes, are mixed."""
+    gates: Sequence[Model] = ()
+    """Each model may have a gate with one row, whose sigmoid is its weight in the mixture."""
+    by_domain: Mapping[int, Model] | None = None
+    """If the client must be told each input's domain, these answer for the domains that it met."""
+
+
+class PackedClassifier(NamedTuple):
+    """A classifier whose layers and heads are named by their digests, so each is stored once."""
+
+    layout: dict[str, Any]
+    """This is the classifier as JSON, with the names of its layers and its head for each model."""
+    parts: dict[str, Arrays]
+
+    @classmethod
+    def of(cls, classifier: Classifier, shared: dict[str, Arrays]) -> Self:
+        """Pack a classifier. `shared` gathers the parts, so that equal ones are one object."""
+        parts: dict[str, Arrays] = {}
+
+        def names_of(model: Model) -> list[str]:
+            both = model.weights, {"classes": model.classes, "head": model.head}
+            for name, part in zip(names := list(map(digest, both)), both, strict=True):
+                parts[name] = shared.setdefault(name, part)
+            return names
+
+        models, gates, by_domain = classifier
+        by_name = {str(at): names_of(model) for at, model in (by_domain or {}).items()}
+        layout = {
+            "models": list(map(names_of, models)),
+            "gates": list(map(names_of, gates)),
+            "by_domain": None if by_domain is None else by_name,
+        }
+        return cls(layout, parts)
+
+    def unpacked(self) -> Classifier:
+        """Return the classifier. Models that have equal layers have one dict of `weights`."""
+
+        def model_of(names: list[str]) -> Model:
+            weights, top = self.parts.get(names[0], {}), self.parts[names[1]]
+            return Model(weights, top["classes"], top["head"], np.zeros_like(top["classes"]))
+
+        by_domain = self.layout["by_domain"]
+        return Classifier(
+            list(map(model_of, self.layout["models"])),
+            list(map(model_of, self.layout["gates"])),
+            by_domain and {int(at): model_of(names) for at, names in by_domain.items()},
+        )
+
+
+def within_cap(found: Mapping[int, PackedClassifier | None]) -> dict[int, PackedClassifier | None]:
+    """Keep every client, or every second, or every fourth and so on. The others get None.
+
+    Client 0 is always kept. Applied on each Host and then to all, it keeps the same clients as it
+    would of all at once.
+    """
+
+    def fits(stride: int) -> bool:
+        sample = [each for client, each in found.items() if client % stride == 0]
+        parts = {name: part for each in sample if each for name, part in each.parts.items()}
+        size = sum(array.size for part in parts.values() for array in part.values())
+        return all(sample) and size <= MAX_CLASSIFIER_NUMBERS
+
+    stride = 1
+    while stride <= max(found, default=0) and not fits(stride):
+        stride *= 2
+    return {client: None if client % stride else each for client, each in found.items()}
