@@ -44,7 +44,7 @@ nav:
       - From photographs to a classifier: tutorial.md
   - How-to guides:
       - Use your own images: own-data.md
-      - Classify new images: predict.md
+      - Predict and export: predict.md
       - Use it from Python: python.md
       - Choose a topology: topologies.md
       - Simulate bad links and faults: network.md
