@@ -1,6 +1,8 @@
 """This module reads the arrays and tables that a finished run is asked to classify."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -23,16 +25,23 @@ def holds_array(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz")
 
 
+@contextmanager
+def _without_key() -> Iterator[None]:
+    """The readers blame `data.source`, which these inputs are no part of."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error).removeprefix(f"{error.key}: ")) from None
+
+
 def as_array(given: Any, name: str) -> tuple[NDArray[Any], str]:
     """Return an array, a tensor, an .npy or an .npz's array `name`, and what messages call it."""
     if is_path(given):
         path = Path(given).expanduser()
         if path.suffix.lower() == ".npy":
             return _read_npy(path), str(path)
-        try:
+        with _without_key():
             return read_array(path, name), f"{path}: '{name}'"
-        except InputError as error:
-            raise InputError(str(error).removeprefix(f"{error.key}: ")) from None
     if hasattr(given, "detach"):
         given = (given.float() if given.is_floating_point() else given).detach().cpu()
         given = given.numpy()
@@ -58,9 +67,10 @@ def as_vectors(given: Any, width: int, features: list[str] | None) -> Floats:
     """Return rows of `width` finite numbers. `features` names the columns to take of a table."""
     path = Path(given).expanduser() if is_path(given) else None
     if hasattr(given, "columns") or (path and path.suffix.lower() in _TABLES):
-        from p2p_recon.data.tables import read_features  # type: ignore
+        from p2p_recon.data.tables import read_features  # type: ignore[import, unused-ignore]
 
-        rows, place = read_features(path or given, features), str(path or "the table")
+        with _without_key():
+            rows, place = read_features(path or given, features), str(path or "the table")
     elif path and not holds_array(path):
         cause = "the run was on vectors, so give an .npy, an .npz, or a CSV or Parquet table"
         raise InputError(f"{path}: {cause}")
