@@ -44,6 +44,7 @@ nav:
       - From photographs to a classifier: tutorial.md
   - How-to guides:
       - Use your own images: own-data.md
+      - Use your own arrays and tables: own-arrays.md
       - Predict and export: predict.md
       - Use it from Python: python.md
       - Choose a topology: topologies.md

@@ -16,6 +16,7 @@ from p2p_recon.data.archives import File
 from p2p_recon.data.backbones.preprocessing import resizing_of
 from p2p_recon.data.photos import source
 from p2p_recon.data.photos.decoding import UnreadableImageError, as_picture, upright
+from p2p_recon.data.sources import CIFAR_SIDE
 from p2p_recon.scenario.data import NAMED_SOURCES, Data
 
 _SIDES = {
@@ -23,6 +24,7 @@ _SIDES = {
     "omniglot": omniglot.SIDE,
     "mini-imagenet": mini_imagenet.SIDE,
     "digits": domains.DIGIT_SIDE,
+    "cifar100": CIFAR_SIDE,
 }
 
 
@@ -56,6 +58,8 @@ class NewImages:
 
     def of_array(self, given: NDArray[Any], place: str) -> Iterator[Images]:
         """Prepare one image or many, which are grey, or have their channels first or last."""
+        if given.dtype.kind == "f" and given.size and 0 <= given.min() <= given.max() <= 255:
+            given = np.rint(given * (255 if given.max() <= 1 else 1)).astype(np.uint8)
         is_one = given.ndim == 2 or (given.ndim == 3 and 3 in (len(given), given.shape[2]))
         if given.ndim == 3 and given.shape[2] != 3 and self.steps[0]["mode"] == "L":
             is_one = False  # After a run on grey images, these are three of them.
@@ -65,7 +69,9 @@ class NewImages:
             images = images.transpose(0, 3, 1, 2)
         is_sound = images.ndim == 4 and images.shape[1] in (1, 3) and all(images.shape[2:])
         if given.dtype != np.uint8 or not is_sound:
-            wanted = "uint8 images with 1 or 3 channels, such as [n, 3, height, width]"
+            wanted = (
+                "images such as [n, 3, height, width], of uint8 or of floats from 0 to 1 or 255"
+            )
             raise InputError(f"{place} must be {wanted}, not {given.dtype} {list(given.shape)}")
         return (self._prepared(as_picture(pixels)) for pixels in images)
 

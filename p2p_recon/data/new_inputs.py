@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.sources import MAX_MAGNITUDE, read_array
+from p2p_recon.data.examples import ArraysInFile
+from p2p_recon.data.tables import MAX_MAGNITUDE, read_features
 
-_TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+_TABLES = (".csv", ".tsv", ".txt", ".parquet")
 
 
 def is_path(given: object) -> bool:
@@ -41,7 +42,7 @@ def as_array(given: Any, name: str) -> tuple[NDArray[Any], str]:
         if path.suffix.lower() == ".npy":
             return _read_npy(path), str(path)
         with _without_key():
-            return read_array(path, name), f"{path}: '{name}'"
+            return ArraysInFile(path)[name], f"{path}: '{name}'"
     if hasattr(given, "detach"):
         given = (given.float() if given.is_floating_point() else given).detach().cpu()
         given = given.numpy()
@@ -67,8 +68,6 @@ def as_vectors(given: Any, width: int, features: list[str] | None) -> Floats:
     """Return rows of `width` finite numbers. `features` names the columns to take of a table."""
     path = Path(given).expanduser() if is_path(given) else None
     if hasattr(given, "columns") or (path and path.suffix.lower() in _TABLES):
-        from p2p_recon.data.tables import read_features  # type: ignore[import, unused-ignore]
-
         with _without_key():
             rows, place = read_features(path or given, features), str(path or "the table")
     elif path and not holds_array(path):

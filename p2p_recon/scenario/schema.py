@@ -139,19 +139,24 @@ Order = Annotated[
 
 
 class Missions(Section):
-    classes: int = Field(default=5, ge=1, description="Field classes per mission.")
+    classes: int = Field(
+        default=5,
+        ge=1,
+        description="Field classes per mission, or per client with the skew `classes`.",
+    )
     examples: int = Field(default=5, ge=1, description="Examples per class in a mission.")
     every_us: Period = Field(
         default=typed("10s"),
         alias="every",
-        description="A client's mean time between missions, ±50%; or the time between rounds.",
+        description="A client's mean time between missions, ±50%; or the time between rounds. With "
+        "static data, regret is averaged over this time.",
     )
     mode: PluginName = Field(
         default="staggered",
         description="The workload. With `staggered`, each client has missions at its own times. "
         "With [`rounds`](results.md#rounds), all clients have their missions at once. With "
-        "[`domains`](domains.md), each has one per domain. It can also be [your own "
-        "workload](plugins.md#workload).",
+        "[`domains`](domains.md), each has one per domain. With [`static`](#static-data), each "
+        "holds its data from the start. It can also be [your own workload](plugins.md#workload).",
     )
     options: OptionValues = Field(
         default={}, description="The [options](plugins.md#options) of the workload."
@@ -192,7 +197,8 @@ class Missions(Section):
         ge=1e-6,
         le=1e6,
         description="The Dirichlet α that shares each class among the clients, with domains or the "
-        "skew `dirichlet`. A small one gives each client few classes.",
+        "skew `dirichlet`. A small one gives each client few classes. With the skew `sizes`, it "
+        "shares out all the examples.",
     )
     rounds: int = Field(
         default=10, ge=1, le=10_000, description="The number of training rounds on each domain."

@@ -252,6 +252,22 @@ def test_images_give_one_run_in_any_layout_and_their_folder_repeats_it(tmp_path)
         out=tmp_path / "out",
     )
     assert run(tmp_path / "out/scenario.yaml").summary["accuracy"] == ours.summary["accuracy"]
+    answers = [[at.nearest for at in ours.predict(each)] for each in (pixels, as_tensors)]
+    assert answers[0] == answers[1] == LABELS.tolist()
+
+
+def test_a_run_on_a_table_picks_the_columns_of_a_new_table_by_name(tmp_path, capsys):
+    run(static(FRAME), out=tmp_path / "out")
+    train, result = SPLIT == "train", open_run(tmp_path / "out")
+    means = np.array([X[train & (label == LABELS)].mean(axis=0) for label in range(4)])
+    nearest = np.linalg.norm(X[:, None] - means, axis=2).argmin(axis=1).tolist()
+    shuffled = FRAME[["e", "label", "a", "c", "b", "d"]]
+    assert [each.label for each in result.predict(shuffled)] == nearest
+    shuffled.to_csv(path := tmp_path / "new.csv", sep=";", decimal=",")
+    assert main(["predict", str(tmp_path / "out"), str(path)]) == 0
+    assert [int(line.split("\t")[1]) for line in capsys.readouterr().out.splitlines()] == nearest
+    with pytest.raises(InputError, match="there is no column 'c'"):
+        result.predict(shuffled.drop(columns="c"))
 
 
 def test_a_folder_without_a_copy_says_what_it_needs(tmp_path, monkeypatch, capsys):

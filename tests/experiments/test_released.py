@@ -30,7 +30,7 @@ def test_every_protocol_learner_and_mode_is_there():
     keys = list(map(keys_of, RESULTS))
     assert {each["gossip"]["protocol"] for each in keys} == PROTOCOLS.built_in.keys()
     assert {each["learner"]["name"] for each in keys} == LEARNERS.built_in.keys()
-    assert {each["missions"]["mode"] for each in keys} == WORKLOADS.built_in.keys()
+    assert {each["missions"]["mode"] for each in keys} == WORKLOADS.built_in.keys() - {"static"}
 
 
 @pytest.mark.parametrize("is_resumed", [False, True], ids=["afresh", "resumed"])

@@ -15,7 +15,13 @@ OTHER_VALUES = {
         **{"base_classes": 2, "test_per_class": 5, "test_share": 0.3, "unreadable": "skip"},
         **{"ids": "perceptual", "field_classes": 3, "field_examples": 9, "test_examples": 1},
         **{"split": "standard", "image_size": 32, "white_level": 4095, "hold_out": 1},
-        **{"validation": 0.3},
+        **{
+            "validation": 0.3,
+            "inputs": "images",
+            "label_column": "y",
+            "ignore_columns": ["labels"],
+        },
+        **{"resplit": True},
     },
     "backbone": {"name": "resnet18", "preprocessing": "square", "last_channels": 8, "pooled": True},
     "backbone.pretraining": {
@@ -108,11 +114,11 @@ def test_each_key_changes_the_results_or_is_named(blobs, shifted, study, monkeyp
 def test_arrays_that_an_npz_has_beside_its_own_are_named(shifted, tmp_path, domains):
     arrays = dict(np.load(shifted))
     zeros = np.zeros(len(arrays["labels"]), int)
-    np.savez(path := tmp_path / "more.npz", **arrays, split=zeros, client=zeros)
+    np.savez(path := tmp_path / "more.npz", **arrays, weights=zeros, group=zeros)
     data = {"source": path, "domains": domains, "base_classes": 0}
     notes = run(Scenario(data=data, runtime={"engine": "local", "until": "2s"})).summary["notes"]
-    unread = "'split', 'client'" if domains else "'domains', 'split', 'client'"
-    assert any(f"more.npz: ignored the arrays {unread};" in note for note in notes)
+    assert "more.npz: ignored the arrays 'weights', 'group'" in notes
+    assert any("only data.domains: all would use" in note for note in notes) == (not domains)
 
 
 def test_network_keys_that_every_link_overrules_are_named(blobs):
