@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.model import Model
-from p2p_recon.core.plugins import Plugin
+from p2p_recon.core.plugins import Plugin, is_built_in
 from p2p_recon.core.prototypes import Moments, Prototypes
 
 UNKNOWN = -1
@@ -131,6 +131,8 @@ class Queries:
         if isinstance(classes, np.ndarray) and isinstance(values, np.ndarray):
             shape = (self.count, classes.size) if is_logits else (self.count,)
             if classes.dtype.kind in "iu" and classes.ndim == 1 and values.shape == shape:
+                if is_logits and not is_built_in(type(owner)) and np.isnan(values).any():
+                    raise RunError(f"{type(owner).__name__}.{method} gave NaN among its Logits")
                 return cast(Answers, answers)
         found = f"{values.dtype} {values.shape}" if isinstance(values, np.ndarray) else type(values)
         raise RunError(

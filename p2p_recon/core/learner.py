@@ -6,7 +6,6 @@ A learner shares one of three things, and works with any protocol that carries t
 - `rounds`, models that are trained round by round on a timetable, which is a `RoundLearner`.
 """
 
-import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +28,7 @@ from p2p_recon.core.model import (
 )
 from p2p_recon.core.plugins import Plugin, Traits
 from p2p_recon.core.prototypes import Prototypes
-from p2p_recon.core.state import Saved, State, Stateful
+from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Dataset, Mission, Task, TaskSchedule
 
@@ -126,17 +125,23 @@ class Learner(Plugin, Stateful):
         """Return numbers by name, which the results give summed over all clients."""
         return {}
 
-    def state(self) -> State | None:
-        """Return the `Saved` attributes. An attribute that isn't declared might be lost."""
-        declared = {name for base in type(self).__mro__ for name in inspect.get_annotations(base)}
-        for name in vars(self).keys() - declared - set(dir(type(self))):
-            raise TypeError(f"{type(self).__name__}.{name} isn't declared, as Saved[...] or not")
-        return super().state()
-
 
 def without_means(classes: Integers, counts: Integers) -> Prototypes:
     """Return the table of a learner that keeps no means, which tells only what it can predict."""
     return Prototypes(classes, np.empty((len(classes), 0)), counts)
+
+
+def check_trained(model: object, start: Model, learner: Learner, method: str) -> None:
+    """Refuse a model that peers couldn't exchange, which may come from a user's code."""
+    who = f"{type(learner).__name__}.{method}"
+    if not isinstance(model, Model):
+        raise RunError(f"{who} must give a Model, not {type(model).__name__}")
+    if np.shape(model.head) != (shape := (len(model.classes), *start.head.shape[1:])):
+        raise RunError(f"{who} must give a Model whose head has the shape {shape}")
+    found, wanted = ({at: np.shape(it.weights[at]) for at in it.weights} for it in (model, start))
+    if found != wanted:
+        cause = f"a Model whose weights have the shapes {wanted}, as the one from prepare has"
+        raise RunError(f"{who} must give {cause}, not {found}")
 
 
 class ModelLearner(Learner):
@@ -185,12 +190,7 @@ class ModelLearner(Learner):
         self.missions += 1
         start, before = self.model.with_classes(mission.classes), self.exemplars
         model = self.train(start, mission, self.seed_of(self.missions))
-        if not isinstance(model, Model) or model.head.shape != (
-            len(model.classes),
-            *start.head.shape[1:],
-        ):
-            wanted = f"a Model whose head has the shape {start.head.shape}"
-            raise RunError(f"{type(self).__name__}.train must give {wanted}")
+        check_trained(model, start, self, "train")
         seen = np.bincount(model.classes.searchsorted(mission.classes), None, len(model.classes))
         self.model = replace(model, counts=model.counts + seen)
         if mission.images is not None:

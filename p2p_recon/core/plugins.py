@@ -2,10 +2,13 @@
 
 import dataclasses
 import pkgutil
+import re
 import traceback
 from abc import ABC
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -35,7 +38,10 @@ class Plugin(ABC):
 
 def option(default: Any, description: str = "", *, key: str | None = None) -> Any:
     """Declare a field of `Options`. `key` is a scenario key that is another spelling of it."""
-    return dataclasses.field(default=default, metadata={"description": description, "key": key})
+    metadata = {"description": description, "key": key}
+    if default.__hash__ is None:
+        return dataclasses.field(default_factory=partial(deepcopy, default), metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def traits_of(plugin: type) -> Traits:
@@ -165,8 +171,10 @@ def culprit_of(error: BaseException) -> Culprit | None:
         if method and not is_ours:
             frames.append((frame, line))
         was_ours = is_ours
-    if method is None:
-        return None
+    if method is None:  # A call with the wrong arguments never enters the method.
+        called = re.match(r"(?:.*\.)?(\w+\.\w+)\(\) (takes|missing|got)", str(error))
+        is_wrong_call = called and was_ours and isinstance(error, TypeError)
+        return Culprit(called[1], "") if called and is_wrong_call else None
     return Culprit(method, "".join(traceback.StackSummary.extract(iter(frames)).format()).rstrip())
 
 
@@ -187,4 +195,6 @@ def plugin_failure(error: BaseException) -> str | None:
         return None
     notes = (each for each in getattr(error, "__notes__", []) if each != f"in {culprit.method}")
     said = ", ".join([f"{culprit.method} raised {type(error).__name__}: {error}", *notes])
+    if not culprit.frames:
+        return f"{culprit.method} must take the arguments of the method that it overrides: {error}"
     return f"{said}\nTraceback (most recent call last):\n{culprit.frames}"

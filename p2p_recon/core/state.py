@@ -5,8 +5,9 @@ pickled. The attributes' names are part of the checkpoint's format.
 """
 
 import inspect
+import sys
 from collections import deque
-from functools import cache
+from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, cast, get_args, get_origin
 
 import msgpack
@@ -19,6 +20,7 @@ State: TypeAlias = dict[str, Any]
 """A state is plain data: whatever msgpack can write, with text for keys."""
 
 _ARRAY, _LONG_INTEGER, _GENERATOR = range(3)
+_MUTABLE = list, dict, set, deque, bytearray, np.ndarray, np.random.Generator
 
 
 class Stateful:
@@ -29,18 +31,17 @@ class Stateful:
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
-        is_text = any("Saved[" in str(each) for each in inspect.get_annotations(cls).values())
-        cls._saved_types = {
-            name: kind
-            for base in reversed(cls.__mro__[1:])
-            for name, kind in vars(base).get("_saved_types", {}).items()
+        marked = {
+            name: kind for base in reversed(cls.__mro__) for name, kind in _saved_in(base).items()
         }
-        for name, kind in inspect.get_annotations(cls, eval_str=is_text).items():
-            if "saved" in getattr(kind, "__metadata__", ()):
-                if _is_vague(get_args(kind)[0]):
-                    hint = "must say what it holds, as in Saved[dict[int, list[float]]]"
-                    raise TypeError(f"{cls.__name__}.{name} {hint}")
-                cls._saved_types[name] = kind
+        for name, kind in marked.items():
+            if _is_vague(get_args(kind)[0]):
+                hint = "must say what it holds, as in Saved[dict[int, list[float]]]"
+                raise TypeError(f"{cls.__name__}.{name} {hint}")
+            if isinstance(getattr(cls, name, None), _MUTABLE):
+                hint = "would be shared by all clients; give it its value in __init__"
+                raise TypeError(f"{cls.__name__}.{name} {hint}")
+        cls._saved_types = marked
 
     def state(self) -> State | None:
         """Return the `Saved` attributes as plain data."""
@@ -57,11 +58,47 @@ class Stateful:
             _restore_part(getattr(self, name), values[name])
         checked = adapter.validate_python([values[name] for name in names], context=self)
         for name, value in zip(names, checked, strict=True):
-            if isinstance(value, dict) and isinstance(old := getattr(self, name, None), dict):
+            old = getattr(self, name, None)
+            if isinstance(value, dict) and isinstance(old, dict):
                 old.clear()  # Others may refer to it, and a defaultdict must stay one.
                 old.update(value)
+            elif isinstance(value, deque) and isinstance(old, deque):
+                setattr(self, name, deque(value, old.maxlen))
             else:
                 setattr(self, name, value)
+
+
+def check_saving(owner: Stateful, new: Stateful) -> None:
+    """Refuse a user's object if `new`, made from the same setup, wouldn't carry on as it does."""
+    kind, state = type(owner), owner.state()
+    declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
+    for name in sorted(vars(owner).keys() - declared):
+        if not isinstance(getattr(kind, name, None), cached_property):
+            raise TypeError(f"{kind.__name__}.{name} isn't declared, as Saved[...] or not")
+    try:
+        new.restore(cast(State, state))
+    except ValueError as error:
+        places = [each["loc"][0] for each in getattr(error, "errors", list)()]
+        parts, names, _ = _description_of(cast(Any, kind))
+        what = f"{names[places[0]]} doesn't hold" if places else f"{'/'.join(parts)} can't restore"
+        raise TypeError(f"{kind.__name__}.{what} what its Saved[...] type says") from None
+
+
+def _saved_in(base: type) -> dict[str, Any]:
+    """Return the `Saved` annotations of one class, which may be text and use an alias."""
+    scope, found = getattr(sys.modules.get(base.__module__), "__dict__", {}), {}
+    for name, kind in inspect.get_annotations(base).items():
+        alone = type(base.__name__, (), {"__annotations__": {name: kind}})
+        try:
+            (kind,) = inspect.get_annotations(
+                alone, globals=scope, locals=vars(base), eval_str=True
+            ).values()
+        except Exception:
+            if "Saved[" in str(kind):  # Other annotations may name what only type checkers see.
+                raise
+        if "saved" in getattr(kind, "__metadata__", ()):
+            found[name] = kind
+    return found
 
 
 def state_of(**values: Any) -> State:
@@ -85,7 +122,9 @@ def _is_vague(kind: Any) -> bool:
     """Say whether a type omits its items' types, without which lists can't be told from tuples."""
     if get_origin(kind) is np.ndarray or get_origin(kind) is np.typing.NDArray:
         return False
-    return kind in (Any, object, dict, list, set, tuple) or any(map(_is_vague, get_args(kind)))
+    if not (inner := get_args(kind)):
+        return (get_origin(kind) or kind) in (Any, object, dict, list, set, frozenset, deque, tuple)
+    return any(map(_is_vague, inner))
 
 
 def _is_part(kind: Any) -> bool:

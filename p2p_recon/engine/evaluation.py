@@ -250,7 +250,11 @@ class Evaluator(Stateful):
     def _score(self, slot: PeerSlot, table: Prototypes, time_us: int) -> tuple[Score, Any]:
         """Return a client's score, and its predictions if a metric may read them."""
         queries, learner = self._test_set.queries, slot.learner
-        answers = queries.checked(slot.peer.predictor(table)(queries), learner, "predict")
+        if slot.spec.kind.predictor is Peer.predictor:  # The peer needn't have kept its setup.
+            answers = learner.predict(table, queries)
+        else:
+            answers = slot.peer.predictor(table)(queries)
+        answers = queries.checked(answers, learner, "predict")
         sums = self._test_set.mark(answers)
         score = self._test_set.score(sums, time_us, table.classes)
         return score._replace(

@@ -322,12 +322,30 @@ class PeerSlot(Stateful):
     def observe(self, step: Step, mission: Mission) -> bool:
         """Give a mission to the learner and then the peer, and say whether the peer was told."""
         told = self.learner.observe(mission, self.peer.prototypes)
-        if not isinstance(told, Mission | None):
-            cause = f"must give a Mission or None, not {type(told).__name__}"
-            raise RunError(f"{type(self.learner).__name__}.observe {cause}")
+        if not (told is None or told is mission or is_built_in(type(self.learner))):
+            told = self._checked(told, mission)
         if told is not None:
             self.peer.on_mission(step, told)
         return told is not None
+
+    def _checked(self, told: object, given: Mission) -> Mission:
+        """Return a user's mission with the types that peers rely on, or refuse it."""
+        who = f"{type(self.learner).__name__}.observe must give a Mission"
+        if not isinstance(told, Mission):
+            raise RunError(f"{who} or None, not {type(told).__name__}")
+        classes, ids, vectors = map(np.asarray, (told.classes, told.ids, told.embeddings))
+        if not all(at.dtype.kind in "iu" and at.shape == (len(vectors),) for at in (classes, ids)):
+            raise RunError(f"{who} with an integer class and id for each embedding")
+        if vectors.shape[1:] != given.embeddings.shape[1:] or not np.isfinite(vectors).all():
+            raise RunError(f"{who} with finite embeddings of {given.embeddings.shape[1]} numbers")
+        if ((classes < 0) | (classes >= self.setup.classes)).any():
+            raise RunError(f"{who} with classes from 0 to {self.setup.classes - 1}")
+        return replace(
+            told,
+            classes=classes.astype(np.int64),
+            ids=ids.astype(np.uint64),
+            embeddings=vectors.astype(given.embeddings.dtype),
+        )
 
     def prototypes(self) -> Prototypes:
         """Return what the client knows. It is checked, since it may come from a user's code."""

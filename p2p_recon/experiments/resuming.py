@@ -14,6 +14,7 @@ from typing import Any
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import remove_scratch_files
+from p2p_recon.core.plugins import KINDS, METRICS
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.experiments.checkpoint import (
@@ -178,7 +179,9 @@ def _check_same(
 
 def _differences(keys: Any, stored: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
     """Yield the keys that differ. One that only one side has may be new, and is skipped."""
-    if isinstance(keys, dict) and isinstance(stored, dict):
+    is_an_option = any(key.startswith(f"{kind.options_key}.") for kind in KINDS)
+    is_an_option &= key.rpartition(".")[0] != METRICS.options_key
+    if isinstance(keys, dict) and isinstance(stored, dict) and not is_an_option:
         for name in (name for name in keys if name in stored):
             yield from _differences(keys[name], stored[name], f"{key}.{name}".lstrip("."))
     elif keys != stored and key not in _FREE_TO_CHANGE:

@@ -17,10 +17,10 @@ from functools import cached_property
 from typing import Annotated, ClassVar, NamedTuple, TypeAlias, cast
 
 from p2p_recon.core.codec import Codecs
-from p2p_recon.core.learner import RoundLearner, TaskData
+from p2p_recon.core.learner import RoundLearner, TaskData, check_trained
 from p2p_recon.core.model import Model, weighted_mean
 from p2p_recon.core.peer import Peer, PeerSetup, Step
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits, is_built_in, option
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream, derive_seed
@@ -125,7 +125,10 @@ class RoundClient(ModelPeer):
     def learn(self) -> Model:
         work = cast(TaskData, self.learner.work)
         seed = derive_seed(work.seed, self.round)
-        return self.learner.learn(work, seed, self.round / self.schedule.rounds)
+        model = self.learner.learn(work, seed, self.round / self.schedule.rounds)
+        if not is_built_in(type(self.learner)):
+            check_trained(model, self.learner.initial, self.learner, "learn")
+        return model
 
 
 class MixingClient(RoundClient):

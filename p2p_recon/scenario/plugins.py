@@ -4,15 +4,17 @@ import dataclasses
 import importlib
 import importlib.metadata
 import inspect
+import json
 import re
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from pydantic import TypeAdapter, ValidationError
+import yaml
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.errors import InputError, RunError, suggest
 from p2p_recon.core.plugins import (
     KINDS,
     LEARNERS,
@@ -20,6 +22,7 @@ from p2p_recon.core.plugins import (
     PROTOCOLS,
     WORKLOADS,
     Kind,
+    is_built_in,
     name_of,
     traits_of,
 )
@@ -242,45 +245,110 @@ def _with_options_sorted(
 
 @lru_cache(maxsize=256)
 def _adapter(options: type) -> TypeAdapter[Any]:
-    return TypeAdapter(options)
+    """Return an adapter of a tuple that holds the options, since only that can be configured."""
+    config = ConfigDict(extra="forbid", ser_json_inf_nan="strings")
+    return TypeAdapter(tuple.__class_getitem__((options,)), config=config)
+
+
+class _Unusable:
+    """This stands for a protocol's options that can't be made, and says why once one is read.
+
+    A protocol may have a class named `Options` for a purpose of its own, and never read these.
+    """
+
+    def __init__(self, problem: str) -> None:
+        self._problem = problem
+
+    def __getattr__(self, name: str) -> None:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise RunError(self._problem)
 
 
 def _options(plugin: Chosen, document: dict[str, Any], scenario: Scenario) -> Any:
-    if not (fields := _fields_of(plugin.kind)):
+    given = value_at(document, plugin.options_key)
+    try:
+        return _checked_options(plugin, given, scenario)
+    except InputError as error:
+        if given or plugin.key != PROTOCOLS.key or is_built_in(plugin.kind):
+            raise
+        return _Unusable(str(error))
+
+
+def _checked_options(plugin: Chosen, given: Any, scenario: Scenario) -> Any:
+    if (kind := getattr(plugin.kind, "Options", None)) is None:
         return None
+    fields, who, at = _fields_of(plugin.kind), f"{plugin.kind.__name__}.Options", plugin.options_key
     keys = {field.name: key for field in fields.values() if (key := field.metadata.get("key"))}
+    if problem := _declaration_problem(kind):
+        raise InputError(f"{who} {problem}", key=at)
     values = {
-        at: each for at, key in keys.items() if (each := setting_at(scenario, key)) is not None
+        name: each for name, key in keys.items() if (each := setting_at(scenario, key)) is not None
     }
     if len(keys) == len(fields):
-        return plugin.kind.Options(**values)  # The schema has checked them all.
-    if not isinstance(given := value_at(document, plugin.options_key), dict | None):
-        raise InputError(
-            f"must hold keys, such as {{{next(iter(fields))}: ...}}", key=plugin.options_key
-        )
+        return kind(**values)  # The schema has checked them all.
+    if not isinstance(given, dict | None):
+        raise InputError(f"must hold keys, such as {{{next(iter(fields))}: ...}}", key=at)
     try:
-        options = _adapter(plugin.kind.Options).validate_python(values | (given or {}))
-        _as_stored(plugin._replace(options=options))
+        options = _validated(kind, values | (given or {}))
+        stored = _as_stored(plugin._replace(options=options))
+        again = _as_stored(plugin._replace(options=_validated(kind, values | stored)))
     except ValidationError as error:
-        path = [plugin.options_key, *map(str, error.errors()[0]["loc"][:1])]
-        problem = first_problem(error, path)
-        problem.args = (f"{problem}, for {plugin.kind.__name__}.Options",)
-        raise problem from None
-    except (TypeError, ValueError, RuntimeError, NameError) as error:
-        cause = f"{plugin.kind.__name__}.Options must have types that a scenario file can hold"
-        raise InputError(
-            f"{cause}: {str(error).splitlines()[0][:200]}", key=plugin.options_key
-        ) from None
+        found = error.errors()[0]
+        path = found["loc"][1:] if found["type"].startswith("unexpected") else found["loc"][1:2]
+        refusal = first_problem(error, [at, *map(str, path)])
+        refusal.args = (f"{refusal}, for {who}",)
+        raise refusal from None
+    except Exception as error:
+        said = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+        if any(each.name == "__post_init__" for each in traceback.extract_tb(error.__traceback__)):
+            raise InputError(f"{who}.__post_init__ raised {said}", key=at) from error
+        cause = f"{who} must have types that a scenario file can hold: {said}"
+        raise InputError(cause, key=at) from None
+    if again != stored:
+        cause = f"{who}.__post_init__ changes a value each time, so the run couldn't be repeated"
+        raise InputError(cause, key=at)
     return options
+
+
+def _declaration_problem(kind: Any) -> str | None:
+    """Find a value in a class of options that is no field, and so could never be set."""
+    own = vars(kind) if isinstance(kind, type) else {}
+    is_decorated = "__dataclass_fields__" in own
+    if not dataclasses.is_dataclass(kind) or (own.get("__annotations__") and not is_decorated):
+        return "needs the decorator @dataclass"
+    for name, value in own.items():
+        is_value = not (name.startswith("_") or hasattr(value, "__get__") or callable(value))
+        if is_value and name not in own.get("__annotations__", ()):
+            return f"needs a type for {name}, as in {name}: {type(value).__name__} = {value!r:.40}"
+    return None
+
+
+def _validated(kind: type, values: dict[str, Any]) -> Any:
+    """Check values. A file's are all text, which pydantic doesn't match with `Literal[1, 2]`."""
+    try:
+        return _adapter(kind).validate_python([values])[0]
+    except ValidationError as error:
+        choices = {
+            str(each["loc"][1]): yaml.safe_load(each["input"])
+            for each in error.errors()
+            if each["type"] in ("literal_error", "enum")
+            and re.fullmatch(r"-?[\d.]+|true|false", str(each["input"]))
+            and isinstance(each["input"], str)
+            and values.get(str(each["loc"][1])) == each["input"]
+        }
+        return _adapter(kind).validate_python([values | choices])[0]
 
 
 def _as_stored(plugin: Chosen) -> dict[str, Any]:
     names = {name for name, at in _fields_of(plugin.kind).items() if not at.metadata.get("key")}
-    if not names:
+    if not names or isinstance(plugin.options, _Unusable):
         return {}
-    return dict(
-        _adapter(plugin.kind.Options).dump_python(plugin.options, mode="json", include=names)
-    )
+    text = _adapter(plugin.kind.Options).dump_json((plugin.options,), include={0: names})
+    return {
+        name: sorted(value, key=repr) if isinstance(getattr(plugin.options, name), Set) else value
+        for name, value in json.loads(text)[0].items()
+    }
 
 
 def check_fit(scenario: Scenario, plugins: Plugins) -> None:
@@ -303,7 +371,8 @@ def check_fit(scenario: Scenario, plugins: Plugins) -> None:
             ):
                 cause += f"; try {' or '.join(others)}"
             raise InputError(cause, key=decider if key == LEARNERS.key or word in of_keys else key)
-    for key, cause in (*plugins.learner.kind.conflicts(scenario), *_conflicts(scenario, plugins)):
+    own = plugins.learner.kind.conflicts(scenario) or ()
+    for key, cause in (*own, *_conflicts(scenario, plugins)):
         raise InputError(cause, key=key)
 
 
