@@ -36,7 +36,29 @@ EMBEDDING = {
     for way, title in (("plain", "A plain torch loop"), ("ours", "p2p-recon"))
 }
 PAPER = {"paper": Case("35 rounds through the aggregator", "paper.py")}
-CASES = TABLES | SETTLING | PAPER | EMBEDDING
+SGD = {
+    f"{model}-{simulator}": Case(
+        f"{title}, {name}", f"sgd_{simulator}.py {model}", is_rival=simulator == "gossipy"
+    )
+    for model, title in (
+        ("linear", "Spambase, logistic regression"),
+        ("mlp", "Spambase, 57-32-2"),
+        ("cnn", "MNIST, small CNN"),
+    )
+    for simulator, name in (("gossipy", "gossipy"), ("ours", "p2p-recon"))
+} | {
+    "mlp-10k": Case(
+        "57-32-2 on 10,000 clients, p2p-recon", "sgd_ours.py mlp --clients 10000", is_long=True
+    )
+}
+GROUPS = {
+    "tables": TABLES,
+    "settling": SETTLING,
+    "paper": PAPER,
+    "embedding": EMBEDDING,
+    "sgd": SGD,
+}
+CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 _COMMON = {
     "Runs": lambda facts: facts["runs"],
@@ -58,10 +80,8 @@ def tables(results):
     def rate(key):
         return lambda facts: f"{facts[key] / facts['cpu_s']:,.0f}"
 
-    if (
-        len({results[name]["fingerprint"] for name in ("ledger-10k", "one-actor", "two-actors")})
-        > 1
-    ):
+    largest = results.keys() & {"ledger-10k", "one-actor", "two-actors"}
+    if len({results[name]["fingerprint"] for name in largest}) > 1:
         raise SystemExit("the runs of 10,000 clients differ in their fingerprints")
     evaluating = {"Evaluating, s": lambda facts: f"{facts['evaluate_s']:,.1f}"}
     settling = {
@@ -69,11 +89,16 @@ def tables(results):
         **evaluating,
         "Messages": lambda facts: f"{facts['messages']:,.0f}",
     }
+    messages = {"Messages per CPU second": rate("messages")}
+    layouts = {
+        "tables": ("Simulator", messages),
+        "settling": ("Protocol and clients", settling),
+        "paper": ("From embeddings", evaluating),
+        "embedding": ("conv4, one thread", {"Images per CPU second": rate("images")}),
+        "sgd": ("Model and simulator", messages | {"Accuracy": lambda at: f"{at['accuracy']:.1%}"}),
+    }
     return {
-        "tables": table("Simulator", TABLES, {"Messages per CPU second": rate("messages")}),
-        "settling": table("Protocol and clients", SETTLING, settling),
-        "paper": table("From embeddings", PAPER, evaluating),
-        "embedding": table(
-            "conv4, one thread", EMBEDDING, {"Images per CPU second": rate("images")}
-        ),
+        name: table(heading, GROUPS[name], columns)
+        for name, (heading, columns) in layouts.items()
+        if GROUPS[name].keys() <= results.keys()
     }

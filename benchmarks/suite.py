@@ -15,13 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from cases import CASES, tables
-from platformdirs import user_cache_path
+from cases import CASES, GROUPS, tables
 from rivals import rivals_python
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs/performance.md"
-STORE = user_cache_path("p2p-recon") / "benchmarks.json"
 POLL_EVERY_S = 1.0
 
 
@@ -70,22 +68,24 @@ def write_page(written):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="CASE",
+        help=f"a table ({', '.join(GROUPS)}) or a case: {', '.join(CASES)}",
+    )
     parser.add_argument("--repeats", type=int, default=3, help="the longest cases run once")
     options = parser.parse_args()
-    if unknown := set(options.names) - CASES.keys():
+    names = [case for name in options.names for case in GROUPS.get(name, [name])]
+    if unknown := set(names) - CASES.keys():
         parser.error(f"no such case: {', '.join(unknown)}")
-    runs = {name: [] for name in options.names or CASES}
+    runs = {name: [] for name in names or CASES}
     for turn in range(options.repeats):
         for name in (name for name in runs if not (turn and CASES[name].is_long)):
             runs[name].append(measure(CASES[name]))
             print(name, json.dumps(runs[name][-1]), file=sys.stderr)
-            stored = json.loads(STORE.read_text()) if STORE.exists() else {}
-            STORE.parent.mkdir(parents=True, exist_ok=True)
-            STORE.write_text(json.dumps(stored := stored | {name: runs[name]}))
-    if missing := CASES.keys() - stored.keys():
-        sys.exit(f"the tables also need: {' '.join(sorted(missing))}")
-    written = tables({name: medians(stored[name]) for name in CASES})
+    # A table is written only from one run of the suite, since machines differ from day to day.
+    written = tables({name: medians(each) for name, each in runs.items()})
     print(*written.values(), sep="\n\n")
     write_page(written)
 

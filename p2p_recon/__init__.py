@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from p2p_recon.experiments.api import Result, Scenario, open_run, run
     from p2p_recon.experiments.fault_check import check_protocol
     from p2p_recon.experiments.sweep.api import SweepResult, open_sweep, run_sweep
+    from p2p_recon.protocols.sgd.peer import SgdPeer, SyncPeer
 
 # By default torch's threads spin while they wait for each other, which on a machine with other
 # work makes training many times slower. OpenMP reads this once, when torch is imported.
@@ -50,8 +51,10 @@ __all__ = [
     "RunError",
     "Saved",
     "Scenario",
+    "SgdPeer",
     "Step",
     "SweepResult",
+    "SyncPeer",
     "Traits",
     "Workload",
     "check_protocol",
@@ -77,6 +80,7 @@ _HOMES = {
     "experiments.api": ("Result", "Scenario", "open_run", "run"),
     "experiments.fault_check": ("check_protocol",),
     "experiments.sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
+    "protocols.sgd.peer": ("SgdPeer", "SyncPeer"),
 }
 
 if not TYPE_CHECKING:

@@ -1,9 +1,10 @@
 """The `Learner` interface: what a client makes of examples, what it shares, and what it predicts.
 
-A learner shares one of three things, and works with any protocol that carries that thing:
+A learner shares one of four things, and works with any protocol that carries that thing:
 - `means`, a mean vector for each row of a table, which is what `Learner` itself shares;
 - `weights`, a model that is trained at each mission, which is a `ModelLearner`;
-- `rounds`, models that are trained round by round on a timetable, which is a `RoundLearner`.
+- `rounds`, models that are trained round by round on a timetable, which is a `RoundLearner`;
+- `gradients`, a model that the protocol has it train, which is a `GradientLearner`.
 """
 
 from abc import abstractmethod
@@ -48,6 +49,8 @@ class LearnerSetup(NamedTuple):
     device: str = "cpu"
     schedule: TaskSchedule | None = None
     is_aggregator: bool = False
+    host_cache: dict[object, Any] | None = None
+    """The learners of one Host share this, to save work. It must tell none of them any news."""
 
 
 class Deployment(NamedTuple):

@@ -61,6 +61,8 @@ class PeerSetup:
     """If true, missions hold batches' means in place of embeddings, as with `privacy`."""
     pacing_span_us: int | None = None
     """With `gossip.every: auto`, a total budget should be spread over this time."""
+    training_end_us: int = 0
+    """In gossip SGD, no round begins after this time."""
     _embeddings: Floats | None = field(default=None, compare=False, repr=False)
 
     @property

@@ -73,6 +73,13 @@ class Kind(NamedTuple):
         return pkgutil.resolve_name(f"p2p_recon.{self.built_in[name]}")
 
 
+SGD_METHODS = {
+    "dpsgd": "protocols.sgd.dpsgd:DpsgdPeer",
+    "gossip-learning": "protocols.sgd.gossip_learning:GossipLearningPeer",
+    "epidemic": "protocols.sgd.epidemic:EpidemicPeer",
+    "choco": "protocols.sgd.choco:ChocoPeer",
+}
+"""These are protocols. As a learner's name, each stands for the learner `sgd` over it."""
 _PROTOCOLS = {
     "ledger": "protocols.ledger:LedgerPeer",
     "thrifty": "protocols.thrifty.peer:ThriftyPeer",
@@ -82,6 +89,7 @@ _PROTOCOLS = {
     "push-sum": "protocols.tables:PushSumPeer",
     "naive": "protocols.tables:NaivePeer",
     "isolated": "protocols.isolated:IsolatedPeer",
+    **SGD_METHODS,
 }
 _LEARNERS = {
     "prototypes": "core.learner:Learner",
@@ -103,6 +111,7 @@ _LEARNERS = {
     "source-only": "learners.fedavg:SourceOnly",
     "sharing": "learners.fedavg:Sharing",
     "disjoint": "learners.fedavg:Disjoint",
+    **dict.fromkeys(("sgd", *SGD_METHODS), "learners.sgd.learner:Sgd"),
 }
 _HEADS = {
     "nearest-mean": "learners.nearest_mean:NearestMeanHead",
@@ -117,6 +126,8 @@ _CODECS = {
     "float16": "core.codec:Float16",
     "int8": "core.codec:Int8",
     "int4": "core.codec:Int4",
+    "top-k": "protocols.sgd.compression:TopK",
+    "random-k": "protocols.sgd.compression:RandomK",
 }
 _WORKLOADS = {
     "staggered": "data.workloads:Staggered",

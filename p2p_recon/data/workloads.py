@@ -198,7 +198,8 @@ class Static(Staggered):
         classes: int = option(5, key="missions.classes")
         regions: int = option(4, key="missions.regions")
 
-    traits, holds_data = Traits(gives=("classes",), defaults={"data.base_classes": 0}), True
+    traits = Traits(gives=("classes", "domain data"), defaults={"data.base_classes": 0})
+    holds_data = True
 
     def missions(self) -> Iterator[PlannedMission]:
         for client, rows in enumerate(self._partition()):

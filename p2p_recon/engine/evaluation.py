@@ -23,6 +23,7 @@ from p2p_recon.core.evaluation import (
     Score,
     mean_of_defined,
 )
+from p2p_recon.core.gradient import GradientLearner, WeightSpread
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import is_built_in
@@ -143,6 +144,8 @@ class PartialMetrics(NamedTuple):
     """This holds what each metric gave for each evaluated client."""
     counters: list[tuple[str, float]]
     """These are the counters of every peer, if a user's class gives any."""
+    weights: WeightSpread | None = None
+    """In gossip SGD, this says how far apart the evaluated clients' weights are."""
 
 
 def metrics_of(chosen: Iterable[Chosen], classes: int, test_set: TestSet) -> list[Metric]:
@@ -161,6 +164,7 @@ class Evaluator(Stateful):
         self._asks_the_head = spec.learner.predict is Learner.predict and all(
             peer.kind.predictor is Peer.predictor for peer in spec.peers
         )
+        self._has_weights = issubclass(spec.learner, GradientLearner)
         self._counted = [
             slot
             for slot in slots.values()
@@ -233,6 +237,8 @@ class Evaluator(Stateful):
             with suppress(Exception):  # A counter may have no value until the end, as a ratio has.
                 counters += slot.counters()
         running = len(self._clients) - sum(not slot.is_evaluated for slot in self._stoppable)
+        learners: list[Any] = [self._clients[address].learner for address in sorted(scores)]
+        weights = WeightSpread.of([at.weights for at in learners]) if self._has_weights else None
         seconds = time.monotonic() - started
         return PartialMetrics(
             time_us,
@@ -245,6 +251,7 @@ class Evaluator(Stateful):
             seconds,
             measures,
             counters,
+            weights,
         )
 
     def _score(self, slot: PeerSlot, table: Prototypes, time_us: int) -> tuple[Score, Any]:

@@ -147,7 +147,11 @@ class Host(Stateful):
             spec.screens,
         )
         self.cache: dict[object, Any] = {}
-        spec = replace(spec, peer_setup=replace(spec.peer_setup, host_cache=self.cache))
+        spec = replace(
+            spec,
+            peer_setup=replace(spec.peer_setup, host_cache=self.cache),
+            learner_setup=spec.learner_setup._replace(host_cache=self.cache),
+        )
         self.slots = {peer.address: PeerSlot(peer, spec) for peer in spec.peers}
         self.evaluator, self.traffic = Evaluator(spec, self.slots, test_set), Traffic()
         self._bytes_sent = self._vector_bytes = self._id_bytes = self._delivered = 0

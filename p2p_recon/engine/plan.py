@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.gradient import GradientLearner
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.peer import BeatUse, Peer
 from p2p_recon.core.plugins import WORKLOADS, name_of
@@ -176,9 +177,10 @@ def _rounded(duration_us: int) -> int:
 def _check_pretraining(resolved: "ResolvedScenario", dataset: Dataset) -> None:
     """Make the checks that need the data, but no backbone."""
     backbone, base = resolved.scenario.backbone, dataset.base_classes
-    if not (dataset.has_images and resolved.plugins.give("classes")):
+    has_base = resolved.plugins.give("classes") and dataset.domains is None
+    if not (dataset.has_images and has_base) or resolved.takes_pixels:
         return
-    is_needed = backbone.pretraining.episodes or resolved.learner.takes_images
+    is_needed = backbone.pretraining.episodes or not resolved.takes_embeddings
     if backbone.is_pretrained_here and base < 2 and is_needed:
         raise InputError(
             f"is {base}, but {backbone.name} is pretrained on 2 base classes or "
@@ -214,6 +216,19 @@ class ResolvedScenario:
         return cast(type[Learner], self.plugins.learner.kind)
 
     @property
+    def takes_pixels(self) -> bool:
+        """Say whether the learner's own model is given any images, with no use for a backbone."""
+        kind, options = self.learner, self.plugins.learner.options
+        return issubclass(kind, GradientLearner) and kind.takes_pixels(self.scenario, options)
+
+    @property
+    def takes_embeddings(self) -> bool:
+        """Say whether the learner is given embeddings in place of any images."""
+        if issubclass(self.learner, GradientLearner):
+            return not self.takes_pixels
+        return self.scenario.backbone.is_frozen or not self.learner.takes_images
+
+    @property
     def use_of_beats(self) -> BeatUse:
         return self.protocol.use_of_beats(self.plugins.protocol.options)
 
@@ -244,6 +259,8 @@ class Plan(ResolvedScenario):
     until_us: int
     every_us: int
     """This is the time between beats: `gossip.every`, or what `auto` comes to."""
+    training_end_us: int
+    """In gossip SGD, no round begins after this time. In any other run it is 0."""
 
     @property
     def paced_over_us(self) -> int | None:
@@ -347,6 +364,18 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
     last_us = min(last_us, until_us)
     paced_us = sorted(set(map(int, workload.evaluation_times(missions, last_us))))
     regret_end_us = workload.regret_end_us(missions)
+    every_us = planned_beat_us(resolved, dataset, links, min(end_us, until_us), until_us)
+    training_end_us = 0
+    if resolved.plugins.give("gradients"):
+        training_end_us = _training_end_us(
+            scenario, drawn[-1].time_us if drawn else 0, last_us, every_us
+        )
+        last_us = max(last_us, training_end_us)
+        paced_us = _until_training_ends(
+            paced_us, regret_end_us, last_us, scenario.evaluation.points
+        )
+        if scenario.runtime.until_us is None:
+            until_us = max(until_us, last_us + GRACE_US)
     evals = workload.round_evaluations(missions)
     rounds_us = {time_us for *_, time_us in evals if time_us is not None}
     return Plan(
@@ -366,8 +395,26 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         regret_end_us=regret_end_us,
         last_planned_us=last_us,
         until_us=until_us,
-        every_us=planned_beat_us(resolved, dataset, links, min(end_us, until_us), until_us),
+        every_us=every_us,
+        training_end_us=training_end_us,
     )
+
+
+USUAL_ROUNDS = 100
+
+
+def _training_end_us(scenario: Scenario, last_mission_us: int, last_us: int, every_us: int) -> int:
+    rounds, until_us = scenario.learner.rounds, scenario.runtime.until_us
+    if rounds is not None:
+        return min(last_mission_us + rounds * every_us, FOREVER if until_us is None else until_us)
+    return max(last_us, last_mission_us + USUAL_ROUNDS * every_us) if until_us is None else until_us
+
+
+def _until_training_ends(paced_us: list[int], from_us: int, last_us: int, points: int) -> list[int]:
+    """Keep the evaluations for regret, and spread twice as many over the training after them."""
+    rest_us, slices = max(0, last_us - from_us), 2 * points
+    later_us = {from_us + rest_us * (2 * at + 1) // (2 * slices) for at in range(slices)}
+    return sorted(later_us.union(at for at in paced_us if at < from_us))
 
 
 def _workload(resolved: ResolvedScenario, dataset: Dataset) -> Workload:

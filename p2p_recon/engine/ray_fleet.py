@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pickle import PicklingError
+from types import FunctionType
 from typing import Any, Literal, TypeVar
 
 import ray
@@ -150,15 +151,24 @@ copyreg.pickle(
 )
 
 
+def _definitions(plugin: Chosen) -> Iterator[Any]:
+    """Yield the classes and functions that a plug-in and any model of its are made of."""
+    yield from (*plugin.kind.__mro__, getattr(plugin.kind, "aggregator", None) or plugin.kind)
+    for given in plugin.code().values():
+        if isinstance(given := getattr(given, "func", given), type | FunctionType):
+            yield given
+        else:
+            yield from map(type, getattr(given, "modules", lambda: [given])())  # noqa: B023
+
+
 @contextmanager
 def code_by_value(plugins: Iterable[Chosen]) -> Iterator[None]:
     """Make Ray send these plug-ins' code, and not only their names, within this context."""
     pickler: Any = ray.cloudpickle
     names = {
         name
-        for kind in {each.kind for each in plugins}
-        for base in (*kind.__mro__, getattr(kind, "aggregator", None) or kind)
-        for name in modules_beside(base)
+        for each in {defined for plugin in plugins for defined in _definitions(plugin)}
+        for name in modules_beside(each)
         if sys.modules[name].__name__ == name
     }
     names -= pickler.list_registry_pickle_by_value()

@@ -224,6 +224,7 @@ def host_specs(
         wants_contributions=plugins.head.kind.reads_contributions,
         is_private=scenario.privacy.is_on,
         pacing_span_us=plan.paced_over_us,
+        training_end_us=plan.training_end_us,
     )
 
     def peer_spec(address: int) -> PeerSpec:

@@ -48,7 +48,8 @@ class Scenario:
 
     `topology` may also be a networkx graph, a file, a generator's name, a list of
     `(a, b, start, end)` contacts, or a function from seconds to a graph.
-    Any plug-in may be given as its class, and `backbone` may be an `nn.Module`.
+    Any plug-in may be given as its class, and `backbone` and `learner.model` may be an
+    `nn.Module`.
 
     Raises InputError, which names the key at fault. Files, graphs and the names of clients are
     checked when it is run.
@@ -195,7 +196,8 @@ class Result:
         """Return a client's whole classifier as a new torch module, in eval mode.
 
         It takes float32 vectors [n, d] or uint8 images [n, channels, height, width], and gives a
-        score for each of its `classes`, which are sorted. Its `backbone` is the run's network.
+        score for each of its `classes`, which are sorted. Its `backbone` is the run's network,
+        and after gossip SGD its `model` is the one that was trained.
         """
         with self._classifier(client, domain) as classifier:
             return classifier.module
@@ -213,7 +215,9 @@ class Result:
 
     @contextmanager
     def _classifier(self, client: object, domain: object) -> Iterator[ClientClassifier]:
-        yield (classifier := ClientClassifier(self._record, self.scenario._checked, client, domain))
+        raw, checked = self.scenario._raw, self.scenario._checked
+        folders = [] if raw.is_stored else [raw.folder]
+        yield (classifier := ClientClassifier(self._record, checked, client, domain, folders))
         for note in classifier.notes:
             warnings.warn(note, stacklevel=4)
 

@@ -18,7 +18,8 @@ from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.evaluation import Score
 from p2p_recon.core.files import replacing
-from p2p_recon.core.plugins import KINDS, PROTOCOLS, name_of
+from p2p_recon.core.gradient import WeightSpread
+from p2p_recon.core.plugins import KINDS, LEARNERS, PROTOCOLS, name_of
 from p2p_recon.core.progress import Progress, Update
 from p2p_recon.core.streams import digest
 from p2p_recon.core.units import SECOND_US, counted, format_bytes
@@ -46,6 +47,7 @@ from p2p_recon.experiments.record import BACKBONE
 from p2p_recon.experiments.references import References
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.plugins import names_a_module
+from p2p_recon.scenario.schema import CODE_KEYS
 
 CHECKPOINT_FORMAT = 2
 """This version covers the `Saved` attributes of every built-in class.
@@ -109,10 +111,11 @@ def _partial_metrics(stored: list[Any]) -> PartialMetrics:
     def score(parts: list[Any]) -> Score:
         return Score._make([*parts[:-1], tuple(parts[-1])])
 
-    partial_metrics = PartialMetrics._make(
-        [*stored, {}, []][:10]
-    )  # Format 1 had no metrics or counters.
+    # Format 1 had no metrics, counters or weights.
+    partial_metrics = PartialMetrics._make([*stored, *[{}, [], None][len(stored) - 8 :]])
+    spread = partial_metrics.weights and WeightSpread._make(partial_metrics.weights)
     return partial_metrics._replace(
+        weights=spread and spread._replace(mean=np.array(spread.mean)),
         scores={client: score(parts) for client, parts in stored[3].items()},
         holders=np.array(partial_metrics.holders),
         held=np.array(partial_metrics.held),
@@ -149,12 +152,17 @@ def unchecked_code_notes(plan: Plan) -> list[str]:
         "began with"
         for each in given
         if isinstance(each, type)
+    ] + [
+        f"{key} was given from Python, and is taken to be what this run began with"
+        for key in CODE_KEYS
+        if callable(setting_at(plan.scenario, key))
     ]
 
 
 def _code_key(plan: Plan) -> str:
     """Return the key that stands for all of the user's modules."""
     keys = [each.key for each in plan.plugins if names_a_module(each.name)]
+    keys += [LEARNERS.key] * bool(plan.plugins.learner.code())
     return PROTOCOLS.key if PROTOCOLS.key in keys or not keys else keys[0]
 
 

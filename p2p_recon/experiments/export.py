@@ -82,6 +82,9 @@ def _tracing(classifier: ClientClassifier) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Each stage of each exporter has its own kinds.
+        if classifier.sgd_weights is not None:
+            cause = f"torch can't export the model: {first_line(error)}"
+            raise InputError(cause, key="learner.model") from error
         if not classifier.has_images:
             raise
         cause = f"torch can't export {classifier.scenario.backbone.name}: {first_line(error)}"
@@ -120,13 +123,15 @@ def _write_onnx(classifier: ClientClassifier, path: Path) -> None:
 
 
 def _write_backbone(classifier: ClientClassifier, path: Path) -> None:
-    """Write the backbone alone, under the keys that its own library or class gives its weights."""
+    """Write the backbone, or the model of gossip SGD, under its own library's or class's keys."""
     from p2p_recon.data.backbones.networks import weights_of
     from p2p_recon.data.backbones.pretrained import own_weights
 
-    if not classifier.has_images:
+    if (whole := classifier.sgd_weights) is not None:
+        weights = {name.removeprefix("model."): each for name, each in whole.items()}
+    elif not classifier.has_images:
         raise InputError("a run on vectors has no backbone for .safetensors; use .onnx or .pt2")
-    if classifier.scenario.backbone.is_frozen:
+    elif classifier.scenario.backbone.is_frozen:
         weights = own_weights(classifier.weights)
     elif hasattr(classifier.module, "backbone"):
         weights = weights_of(classifier.module.get_submodule("backbone"))

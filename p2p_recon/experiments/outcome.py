@@ -16,6 +16,7 @@ from p2p_recon import __version__
 from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.evaluation import Point, Score, mean_of_defined, total_counters
+from p2p_recon.core.gradient import WeightSpread
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.units import FOREVER, SECOND_US, counted
 from p2p_recon.core.workload import Dataset
@@ -102,7 +103,8 @@ class Ascent:
         of_clients = [
             own for _, own in sorted(at for part in parts for at in part.measures.items())
         ]
-        combined: dict[str, float] = {}
+        spreads = [part.weights for part in parts if part.weights]
+        combined = WeightSpread.columns(spreads) if spreads else {}
         for number, metric in enumerate(self._metrics):
             for name in dict.fromkeys(name for own in of_clients for name in own[number]):
                 if name in combined:

@@ -5,7 +5,8 @@ A classifier that is linear in the embedding is applied with numpy, so vectors t
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,11 +21,13 @@ from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.evaluation import Rule
 from p2p_recon.core.prototypes import Projection, Space, nearest_distances
 from p2p_recon.core.units import parse_fraction, text_of
+from p2p_recon.core.user_code import importing_afresh
 from p2p_recon.data.new_images import NewImages
 from p2p_recon.data.new_inputs import as_array, as_vectors, holds_array, is_path
 from p2p_recon.experiments.record import BACKBONE, CLASSIFIERS, PROJECTION, Record
 from p2p_recon.experiments.recording import StoredClassifiers
 from p2p_recon.network.topology import names_in, no_such_client
+from p2p_recon.scenario.plugins import find_code, names_a_module
 from p2p_recon.scenario.schema import Scenario
 
 if TYPE_CHECKING:
@@ -54,14 +57,21 @@ class ClientClassifier:
     """One client's final classifier, as a run's record has it."""
 
     def __init__(
-        self, record: Record, scenario: Scenario, client: object, domain: object = None
+        self,
+        record: Record,
+        scenario: Scenario,
+        client: object,
+        domain: object = None,
+        folders: Sequence[Path] = (),
     ) -> None:
-        self.record, self.scenario = record, scenario
+        """Set up. A `learner.model` is looked for in `folders`, and never in the run's folder."""
+        self.record, self.scenario, self._folders = record, scenario, folders
         self.has_images = not scenario.data.has_embeddings
         self.notes: list[str] = []
-        if self.has_images and BACKBONE not in record.attachments:
-            raise InputError(f"can't classify images: the run's {BACKBONE} is gone")
         self._stored = StoredClassifiers(_arrays(record, CLASSIFIERS) or {})
+        self._embeds = self.has_images and not self._stored.about.get("takes_pixels")
+        if self._embeds and BACKBONE not in record.attachments:
+            raise InputError(f"can't classify images: the run's {BACKBONE} is gone")
         number = self._number_of(client)
         self.client = names_in(record.graph)[number]
         if number in record.summary["clients_faulty"]:
@@ -132,6 +142,8 @@ class ClientClassifier:
         if number is not None and (own := (classifier.by_domain or {}).get(number)):
             classifier = Classifier([own])
         first, *others = classifier.models
+        if not all(np.isfinite(each).all() for each in first.weights.values()):
+            raise InputError("has diverged to NaN, so it can't classify", key="client")
         competing = dict(enumerate(self._stored.classes[: self._stored.about["competing"]]))
         head = classifier if others or first.weights else Rule.of_model(first)
         return head, list(map(competing.get, first.classes.tolist()))
@@ -241,10 +253,45 @@ class ClientClassifier:
         """This module takes inputs of `input_shape`, and gives a score for each of `classes`."""
         from p2p_recon.data.backbones.classifier import classifier_module
 
-        backbone = self.scenario.backbone if self.has_images else None
+        backbone = self.scenario.backbone if self._embeds else None
+        head = self._sgd_module or self._head
         return classifier_module(
-            backbone, self.weights, self._projection, self._head, self._columns, self.classes
+            backbone,
+            self.weights,
+            self._projection,
+            head,
+            self._columns,
+            self.classes,
+            has_images=self.has_images,
         )
+
+    @cached_property
+    def sgd_weights(self) -> Arrays | None:
+        """These are the weights of the whole model, if the run was one of gossip SGD."""
+        first = self._head.models[0] if isinstance(self._head, Classifier) else None
+        return first.weights if first and not first.head.size else None
+
+    @cached_property
+    def _sgd_module(self) -> "nn.Sequential | None":
+        if self.sgd_weights is None:
+            return None
+        from p2p_recon.learners.sgd.network import restored_module
+
+        settings, shape = self.scenario.learner, tuple(self._stored.about["model_input"])
+        with (
+            importing_afresh([*self._folders, Path.cwd()])
+            if names_a_module(model := settings.model)
+            else nullcontext()
+        ):
+            try:
+                model = find_code("learner.model", model) if names_a_module(model) else model
+            except InputError as error:
+                hint = "A run folder's code is never imported, so start where your module is"
+                error.args = (f"{error}. {hint}, or export the weights as .safetensors",)
+                raise
+            return restored_module(
+                model, settings.hidden, shape, len(self._columns), self.sgd_weights
+            )
 
     @cached_property
     def _projection(self) -> Projection | None:

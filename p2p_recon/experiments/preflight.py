@@ -6,7 +6,7 @@ A key that is set to no effect gets a note, so that nobody credits it with a res
 import statistics
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import InputError
@@ -27,11 +27,12 @@ from p2p_recon.protocols.wire import ID_BYTES
 from p2p_recon.scenario.data import NAMED_SOURCES, SOURCES_WITH_BASE_CLASSES, TEST_SHARE, Data
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.plugins import Plugins
-from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.schema import CODE_KEYS, Scenario
 
 # These are bytes, fitted to benchmarks/settling.py at 1,000 clients and more.
 _DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
 _HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
+_MODELS_A_CLIENT, _MANY_BEATS = 6, 20_000
 _PARAMETERS = {"conv4": 114_000, "conv3": 98_000, "resnet18": 11_200_000}
 
 
@@ -45,7 +46,11 @@ class Need(NamedTuple):
 
 
 def check_memory(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: float) -> None:
-    need, given = estimate(scenario, plugins, dataset, links), scenario.runtime.memory
+    _check_room(scenario, plugins, estimate(scenario, plugins, dataset, links))
+
+
+def _check_room(scenario: Scenario, plugins: Plugins, need: Need) -> None:
+    given = scenario.runtime.memory
     size, room, where = sum(need), free_memory(), "this machine has {} free"
     if given is not None:
         room, where = given, "runtime.memory is {}"
@@ -96,6 +101,8 @@ def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: floa
         hosts += clients * 8 * dimension * (dataset.field_classes + classes)
     elif issubclass(protocol, CentralClient):
         hosts += clients * classes * (4 * dimension + 250)
+    elif plugins.give("gradients"):
+        hosts += observations * dataset.inputs[0].nbytes  # `model_notes` checks the models.
     elif plugins.learner.kind.takes_images:
         hosts += clients * _networks(scenario, dataset, dimension)
     return Need(driver, hosts)
@@ -163,12 +170,13 @@ def unused_key_notes(plan: Plan, dataset: Dataset) -> list[str]:
 
 def _data(plan: Plan, dataset: Dataset) -> _Unused:
     data = plan.scenario.data
-    if plan.schedule and data.base_classes:
+    has_domains = dataset.domains is not None
+    if has_domains and data.base_classes:
         yield ("base_classes",), "with domains, which have none"
-    if dataset.has_own_split or (data.source in SOURCES_WITH_BASE_CLASSES and not plan.schedule):
-        share = () if plan.schedule and data.test_share == TEST_SHARE else ("test_share",)
+    if dataset.has_own_split or (data.source in SOURCES_WITH_BASE_CLASSES and not has_domains):
+        share = () if has_domains and data.test_share == TEST_SHARE else ("test_share",)
         yield ("test_per_class", *share), f"to {dataset.title}, which has its own split"
-    if data.source in SOURCES_WITH_BASE_CLASSES and not plan.schedule:
+    if data.source in SOURCES_WITH_BASE_CLASSES and not has_domains:
         yield ("base_classes",), f"to {dataset.title}, which has its own split"
     if data.test_share is not None:
         yield ("test_per_class",), "beside data.test_share"
@@ -182,9 +190,11 @@ def _data(plan: Plan, dataset: Dataset) -> _Unused:
 def _backbone(plan: Plan, dataset: Dataset) -> _Unused:
     backbone = plan.scenario.backbone
     if plan.scenario.data.has_embeddings:
-        name = () if plan.schedule and backbone.name == "conv3" else ("name",)
+        name = () if dataset.domains is not None and backbone.name == "conv3" else ("name",)
         keys = (*name, "weights", "preprocessing", "last_channels", "pooled")
         yield keys, f"since {dataset.title} holds embeddings"
+    if plan.takes_pixels and not (dataset.domains is not None and backbone.name == "conv3"):
+        yield ("name", "weights", "last_channels", "pooled"), "since the model is given pixels"
     if backbone.name != "conv4":
         yield ("pooled",), f"to {backbone.name}"
     if not backbone.is_from_library:
@@ -193,9 +203,10 @@ def _backbone(plan: Plan, dataset: Dataset) -> _Unused:
 
 def _pretraining(plan: Plan, dataset: Dataset) -> _Unused:
     backbone, recipe = plan.scenario.backbone, plan.scenario.backbone.pretraining
-    if plan.schedule or not backbone.is_pretrained_here or plan.scenario.data.has_embeddings:
+    has_domains, is_unused = dataset.domains is not None, plan.scenario.data.has_embeddings
+    if has_domains or not backbone.is_pretrained_here or is_unused or plan.takes_pixels:
         # With domains, the seed draws the layers that are trained.
-        keys = tuple(at for at in type(recipe).model_fields if at != "seed" or not plan.schedule)
+        keys = tuple(at for at in type(recipe).model_fields if at != "seed" or not has_domains)
         yield keys, "since nothing is pretrained"
     if recipe.schedule == "cosine":
         yield ("halve_every",), "with the schedule cosine"
@@ -213,7 +224,9 @@ def _unread(plan: Plan, section: str, always: tuple[str, ...]) -> tuple[str, ...
 def _learner(plan: Plan, dataset: Dataset) -> _Unused:
     names = f"to {plan.plugins.learner.name} over {plan.plugins.protocol.name}"
     yield _unread(plan, "learner", ("name",)), names
-    if not (plan.scenario.backbone.is_frozen or plan.scenario.data.has_embeddings):
+    if plan.plugins.give("gradients"):
+        yield ("hidden",) * (plan.scenario.learner.model != "mlp"), "unless learner.model is mlp"
+    elif not (plan.scenario.backbone.is_frozen or plan.scenario.data.has_embeddings):
         yield ("hidden",), "when the backbone itself is trained"
 
 
@@ -303,7 +316,31 @@ _EARLY, _MOSTLY_SPENT = 0.25, 0.75
 _NEARLY_BLACK = 32
 
 
-def slow_link_notes(plan: Plan, prepared: object) -> list[str]:
+def model_notes(plan: Plan, prepared: Any) -> list[str]:
+    """Return the notes that need the model that the learner has prepared."""
+    if not plan.plugins.give("gradients"):
+        return _slow_link_notes(plan, prepared)
+    size, clients = 4 * len(prepared.initial), plan.clients
+    links = sum(map(len, plan.links.values())) * (plan.plugins.protocol.name == "choco")
+    _check_room(plan.scenario, plan.plugins, Need(0, size * (_MODELS_A_CLIENT * clients + links)))
+    notes = list(prepared.notes)
+    if (
+        beats := plan.training_end_us // plan.every_us
+    ) > _MANY_BEATS and plan.use_of_beats != "none":
+        notes.append(
+            f"clients may train on each of {beats:,} beats; gossip.every: auto or a longer beat "
+            "makes the run quicker"
+        )
+    is_complete = all(len(own) == clients - 1 for own in plan.links.values())
+    if plan.plugins.protocol.name == "epidemic" and not is_complete:
+        notes.append(
+            "epidemic draws among a client's neighbours only; its paper has "
+            "topology.generator: complete"
+        )
+    return notes
+
+
+def _slow_link_notes(plan: Plan, prepared: object) -> list[str]:
     """Note if a round is too short for a model to come and go, or for each of its mixes."""
     scenario = plan.scenario
     speeds = [
@@ -334,6 +371,7 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     learner = scenario.learner
     if (
         plan.learner.takes_images
+        and not plan.plugins.give("gradients")
         and scenario.backbone.is_frozen
         and not scenario.data.has_embeddings
     ):
@@ -347,7 +385,8 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     usual_head = traits_of(plan.learner).defaults.get("head", "nearest-mean")
     if scenario.head != usual_head and not plan.plugins.give("means"):
         own = f"{plan.plugins.learner.name} has its own"
-        notes.append(f"the head is pooled's and isolated's only; {own}")
+        use = "makes no difference" if plan.training_end_us else "is pooled's and isolated's only"
+        notes.append(f"the head {use}; {own}")
     if plan.aggregator is not None and not scenario.topology.generator:
         notes.append("the star's links to its aggregator are used, and not the topology's")
     for kind in KINDS:
@@ -355,6 +394,11 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
             notes.append(
                 f"the {kind.noun} was given as a class, so a run folder has no copy of its code"
             )
+    notes += (
+        f"{key} was given from Python, so a run folder has no copy of its code"
+        for key in CODE_KEYS
+        if callable(setting_at(scenario, key))
+    )
     has_contacts = any("contacts" in edge for *_, edge in plan.topology.graph.edges(data=True))
     last_mission_s = plan.regret_end_us / SECOND_US
     last_planned_s = plan.last_planned_us / SECOND_US

@@ -54,7 +54,9 @@ def classifier_arrays(outcome: Outcome, prototypes: Columns) -> Arrays:
     about = {
         "classes": dataset.class_names.tolist(),
         "competing": len(dataset.class_names) if has_base else dataset.field_classes,
-        "width": None if outcome.weights is not None else dataset.inputs.shape[1],
+        "width": None if len(outcome.input_shape) > 1 else dataset.inputs.shape[1],
+        "model_input": dataset.inputs.shape[1:],
+        "takes_pixels": outcome.plan.takes_pixels,
         "models": {client: each.layout for client, each in packed.items()},
     }
     arrays: Arrays = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}

@@ -1,7 +1,8 @@
 """Pooled and isolated: what the same missions give with no network in between.
 
-Both are plain means over distinct examples. They share no state with the peers, and come from the
-driver's own embeddings, so they check the protocols independently.
+Both are plain means over distinct examples, or in gossip SGD the model trained on those. They share
+no state with the peers, and come from the driver's own data, so they check the protocols
+independently.
 
 A client's *reach* is the most that it could know: the missions with a time-respecting path to it.
 Links are taken as instant and lossless for that, so no protocol can do better. On a graph that
@@ -12,16 +13,18 @@ import math
 from bisect import bisect_right
 from collections import defaultdict, deque
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.evaluation import HeadSetup, Queries, Score
-from p2p_recon.core.learner import Learner
+from p2p_recon.core.gradient import GradientLearner
+from p2p_recon.core.learner import Learner, LearnerSetup
 from p2p_recon.core.prototypes import Prototypes, Residuals, Space
-from p2p_recon.core.workload import Dataset
+from p2p_recon.core.streams import derive_seed
+from p2p_recon.core.workload import Dataset, Mission
 from p2p_recon.engine.evaluation import TestSet, TestSums
 from p2p_recon.engine.plan import Plan
 
@@ -135,7 +138,6 @@ class References:
         labels, examples = dataset.labels[rows], vectors[rows]
         self.base = Prototypes.of_examples(labels, examples)
         self.test_set = self._make_test_set(examples, labels)
-        self._idle_hits = self.test_set.mark_table(self.of_missions([])).hits
 
     def _make_test_set(self, base_examples: Floats, base_labels: Integers) -> TestSet:
         plan, dataset, settings = self._plan, self._dataset, self._plan.scenario.evaluation
@@ -173,19 +175,35 @@ class References:
             pooled = self.pooled(time_us)
             counts = np.zeros(self._dataset.field_classes, dtype=np.int64)
             counts[pooled.classes] = pooled.counts
-            score, isolated = self.score(pooled, time_us), self._isolated_accuracy(time_us)
+            score, isolated = self._pooled_score(pooled, time_us), self._isolated_accuracy(time_us)
             self._scores[done] = ReferenceScores(score, isolated, counts)
         return self._scores[done]
+
+    def _pooled_score(self, pooled: Prototypes, time_us: int) -> Score:
+        return self.score(pooled, time_us)
+
+    def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
+        """Return what each of these clients classifies correctly, from these missions alone."""
+        tables = {at: self._alone[at].learn(self._plan, own) for at, own in missions_of.items()}
+        self.test_set.prepare(tables.values())
+        return {client: self.test_set.mark_table(table).hits for client, table in tables.items()}
+
+    @cached_property
+    def _idle_hits(self) -> Floats:
+        return self.test_set.mark_table(self.of_missions([])).hits
+
+    def _left_out(self, time_us: int) -> set[int]:
+        """Return the peers that don't count in isolated's accuracy at this time."""
+        faults = self._plan.fault_schedule
+        stopped = {peer for peer in faults.stops if not faults.is_running(peer, time_us)}
+        return stopped | faults.unevaluated
 
     def _missions_by(self, time_us: int) -> int:
         return bisect_right(self._plan.missions, time_us, key=lambda mission: mission.time_us)
 
     def _isolated_accuracy(self, time_us: int) -> float:
         plan, fault_schedule = self._plan, self._plan.fault_schedule
-        stopped = {
-            peer for peer in fault_schedule.stops if not fault_schedule.is_running(peer, time_us)
-        }
-        stopped |= fault_schedule.unevaluated
+        stopped = self._left_out(time_us)
         if not (running := plan.clients - len(stopped - {plan.aggregator})):
             return math.nan
         since_us = {
@@ -196,16 +214,12 @@ class References:
             if client not in stopped and at_us >= since_us.get(client, 0):
                 missions_of.setdefault(client, []).append(number)
         changed = {
-            client: self._alone[client].learn(plan, missions)
+            client: missions
             for client, missions in missions_of.items()
             if client not in self._hits_alone or self._hits_alone[client][0] != missions
         }
-        self.test_set.prepare(changed.values())
-        for client, table in changed.items():
-            self._hits_alone[client] = (
-                missions_of[client],
-                self.test_set.mark_table(table).hits,
-            )
+        for client, own_hits in self._hits_with(changed).items():
+            self._hits_alone[client] = missions_of[client], own_hits
         hits = self._idle_hits * (running - len(missions_of))
         hits += sum(self._hits_alone[client][1] for client in missions_of)
         return self.test_set.score(TestSums(hits / running), time_us).accuracy
@@ -215,6 +229,78 @@ class References:
 
     def of_missions(self, numbers: list[int]) -> Prototypes:
         return self._new_means().learn(self._plan, numbers)
+
+
+MOST_TRAINED_ALONE = 50
+"""In gossip SGD, isolated's accuracy is the mean over at most this many evenly spaced clients."""
+
+
+class TrainedReferences(References):
+    """In gossip SGD, the references are the run's own model, trained with no protocol."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        dataset: Dataset,
+        vectors: Floats,
+        space: Space,
+        prepared: Any,
+        device: str,
+    ) -> None:
+        super().__init__(plan, dataset, vectors, space)
+        options, seed = plan.plugins.learner.options, derive_seed(plan.scenario.seed, "references")
+        self._setup = LearnerSetup(
+            0, seed, self.field_classes, self.dimension, 0, options, prepared, device, host_cache={}
+        )
+        self._is_wanted = bool(options.reference_epochs)
+        self._learners: dict[int, tuple[list[int], GradientLearner]] = {}
+        count = min(plan.clients, MOST_TRAINED_ALONE)
+        self._unsampled = set(range(plan.clients)) - {
+            at * plan.clients // count for at in range(count)
+        }
+        self.has_diverged = False
+
+    def _fitted(self, address: int, missions: list[int]) -> GradientLearner:
+        """Return a learner of just these missions, which goes on from an earlier one if it can."""
+        seen, learner = self._learners.get(address, ([], None))
+        if learner is None or missions[: len(seen)] != seen:
+            seen, kind = [], cast(type[GradientLearner], self._plan.learner)
+            learner = kind(self._setup._replace(address=address))
+        if added := [self._plan.missions[number].rows for number in missions[len(seen) :]]:
+            rows, dataset = np.concatenate(added), self._dataset
+            no_embeddings = np.empty((len(rows), 0))
+            mission = Mission(
+                dataset.labels[rows], dataset.ids[rows], no_embeddings, dataset.inputs[rows]
+            )
+            learner.observe(mission, partial(self.of_missions, []))
+            learner.fit()
+        self._learners[address] = missions, learner
+        return learner
+
+    def _marks(self, learner: GradientLearner) -> TestSums:
+        return self.test_set.mark(learner.predict(self.of_missions([]), self.test_set.queries))
+
+    def _pooled_score(self, pooled: Prototypes, time_us: int) -> Score:
+        if not self._is_wanted:
+            return Score(math.nan, math.nan)
+        learner = self._fitted(self._plan.clients, list(range(self._missions_by(time_us))))
+        if not np.isfinite(learner.weights).all():
+            self.has_diverged = True
+            return Score(math.nan, math.nan)
+        return self.test_set.score(self._marks(learner), time_us, pooled.classes)
+
+    def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
+        learners = {client: self._fitted(client, own) for client, own in missions_of.items()}
+        return {client: self._marks(learner).hits for client, learner in learners.items()}
+
+    @cached_property
+    def _idle_hits(self) -> Floats:
+        return self._marks(self._fitted(-1, [])).hits
+
+    def _left_out(self, time_us: int) -> set[int]:
+        if not self._is_wanted:
+            return set(range(self._plan.clients))
+        return super()._left_out(time_us) | self._unsampled
 
 
 def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integers]:

@@ -40,16 +40,16 @@ from p2p_recon.engine.slot import host_specs
 from p2p_recon.engine.tampering import check_range, tampered
 from p2p_recon.experiments.checkpoint import Checkpoint, CheckpointManager, Driver, input_digests
 from p2p_recon.experiments.folder import inputs_already_in
-from p2p_recon.experiments.outcome import Outcome
+from p2p_recon.experiments.outcome import Ascent, Outcome
 from p2p_recon.experiments.preflight import (
     check_memory,
     early_spending_notes,
+    model_notes,
     plan_notes,
-    slow_link_notes,
 )
 from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.recording import make_record, scenario_to_store
-from p2p_recon.experiments.references import References
+from p2p_recon.experiments.references import References, TrainedReferences
 from p2p_recon.network.topology import expected_links
 from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
 from p2p_recon.scenario.schema import Scenario
@@ -106,12 +106,14 @@ def make_assets(
     """Pretrain or load the backbone, and embed every row. A resumed run gives its `weights`."""
     if not dataset.has_images:
         return PretrainedAssets(dataset.inputs)
-    from p2p_recon.data.backbones.device import has_gpu, release_gpu_memory
+    if resolved.takes_pixels:
+        # Nothing reads these. Their length keeps the floor what it is for prototypes.
+        shape = len(dataset.labels), max(1, dataset.dimension(resolved.scenario.backbone))
+        return PretrainedAssets(np.broadcast_to(np.float32(0), shape))
+    from p2p_recon.data.backbones.device import release_gpu_memory
     from p2p_recon.data.backbones.preparation import embed_all, pretrained_weights
 
-    scenario = resolved.scenario
-    device = "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
-    backbone, joint = scenario.backbone, None
+    device, backbone, joint = _drivers_device(resolved.scenario), resolved.scenario.backbone, None
     if backbone.is_frozen:
         progress.note(f"Loading {backbone.weights or backbone.name}...")
     weights = weights or pretrained_weights(dataset, backbone, device, progress)
@@ -120,6 +122,12 @@ def make_assets(
     embeddings = embed_all(dataset, backbone, weights, device, progress)
     release_gpu_memory()
     return PretrainedAssets(embeddings, weights, joint)
+
+
+def _drivers_device(scenario: Scenario) -> str:
+    from p2p_recon.data.backbones.device import has_gpu
+
+    return "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
 
 
 def fit_space(scenario: Scenario, dataset: Dataset, embeddings: Floats) -> Space:
@@ -149,7 +157,7 @@ def check_embeddings(resolved: ResolvedScenario, dataset: Dataset, embeddings: F
     dimension = gossip.projection or embeddings.shape[1]
     if problem := head.kind.data_problem(dataset.labels[base], dimension):
         raise InputError(f"{head.name} {problem}", key="head")
-    if gossip.codec == "float16":
+    if gossip.codec == "float16" and not resolved.plugins.give("gradients"):
         largest, limits = float(np.abs(embeddings).max()), np.finfo(np.float16)
         if gossip.projection is not None:  # No coordinate is longer than the centred vector.
             largest = 2 * float(np.linalg.norm(embeddings, axis=1).max())
@@ -229,15 +237,18 @@ def execute(
         assets = assets or make_assets(plan, dataset, progress, checkpoints.weights())
         checkpoints.note_weights(assets.weights)
         check_embeddings(plan, dataset, assets.embeddings)
-        if scenario.backbone.is_frozen and plan.learner.takes_images:
+        if plan.takes_embeddings and plan.learner.takes_images:
             dataset = replace(dataset, inputs=assets.embeddings)
         space = fit_space(scenario, dataset, assets.embeddings)
         vectors = space(assets.embeddings)
         is_large = dataset.is_test.sum() * vectors.shape[1] >= _WORTH_THREADS
         stack.enter_context(blas_threads(usable_cores() if is_large else 1))
-        references = References(plan, dataset, vectors, space)
-        shared = _shared(plan, layout, dataset, assets, references)
-        for note in slow_link_notes(plan, shared.prepared):
+        start = assets.joint_weights if plan.learner.pretrains_on_all_classes else assets.weights
+        options = plan.plugins.learner.options
+        prepared = plan.learner.prepare(Deployment(dataset, vectors, start, options, scenario))
+        references = _references(plan, dataset, vectors, space, prepared)
+        shared = _shared(plan, layout, assets.weights, references, prepared)
+        for note in model_notes(plan, prepared):
             notes.append(note)
             progress.note(f"Note: {note}")
         inputs_of, privacy = _mission_inputs(plan, dataset, vectors, shared)
@@ -246,6 +257,7 @@ def execute(
         ascent, ending, hosts, actors, simulate_s = driver.drive(specs, shared, dataset.has_images)
     spending = [(point.time, point.bytes_per_client) for point in ascent.points]
     late_notes = early_spending_notes(plan, dataset.floor_bytes(references.dimension), spending)
+    late_notes += _divergence_notes(ascent, references)
     if (ending.worst_lag_us or 0) > plan.every_us:
         late_notes.append(
             "events ran more than one gossip.every late, so regret and bytes reflect "
@@ -301,19 +313,35 @@ def _open_fleet(
     return stack.enter_context(ray_fleet(plan, layout, progress))
 
 
+def _references(
+    plan: Plan, dataset: Dataset, vectors: Floats, space: Space, prepared: Any
+) -> References:
+    if not plan.plugins.give("gradients"):
+        return References(plan, dataset, vectors, space)
+    device = _drivers_device(plan.scenario)
+    return TrainedReferences(plan, dataset, vectors, space, prepared, device)
+
+
+def _divergence_notes(ascent: Ascent, references: References) -> list[str]:
+    if not isinstance(references, TrainedReferences):
+        return []
+    notes = ["pooled diverged to NaN, so there is no regret"] * references.has_diverged
+    counts = [int(row["clients_diverged"]) for row in ascent.measures]
+    for point in [point for point, count in zip(ascent.points, counts, strict=True) if count][:1]:
+        notes.append(
+            f"training diverged to NaN by {point.time:,.1f} s. At the end that holds for "
+            f"{counted(counts[-1], 'client')}, whose answers all count as wrong; try a lower "
+            "learner.learning_rate"
+        )
+    return notes
+
+
 def _shared(
-    plan: Plan, layout: Layout, dataset: Dataset, assets: PretrainedAssets, references: References
+    plan: Plan, layout: Layout, weights: Arrays | None, references: References, prepared: Any
 ) -> Shared:
-    scenario, (_, weights, joint_weights) = plan.scenario, assets
-    start = joint_weights if plan.learner.pretrains_on_all_classes else weights
-    deployment = Deployment(
-        dataset, references.vectors, start, plan.plugins.learner.options, scenario
-    )
-    shared = Shared(
-        layout.host_of(), references.test_set, None, None, plan.learner.prepare(deployment)
-    )
+    shared = Shared(layout.host_of(), references.test_set, None, None, prepared)
     if plan.learner.takes_images or plan.changes_vectors:
         return shared
     if weights is None or not layout.runs_networks(plan):
         return replace(shared, embeddings=references.vectors)
-    return replace(shared, backbone=(scenario.backbone, weights, references.space))
+    return replace(shared, backbone=(plan.scenario.backbone, weights, references.space))

@@ -1,6 +1,7 @@
 """`central`: the star of Federated Reconnaissance, made exact under reshares, loss and crashes.
 
-This file carries means. The same star carries a learner's models by the rules of `model_star.py`.
+This file carries means. The same star carries a learner's models by the rules of `model_star.py`,
+and gossip SGD's by those of `sgd/fedavg.py`.
 
 Invariants:
 - The aggregator merges an uploaded mean only if every example in it is new. Its receipt names the
@@ -26,6 +27,7 @@ from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.model_star import CheckOutClient, UpdateClient
 from p2p_recon.protocols.pacing import growth_needed, has_total
+from p2p_recon.protocols.sgd.fedavg import FedAvgClient
 from p2p_recon.protocols.wire import Batch, Label, Messages, Number, PackedIds, Table
 
 _UNGREETED = -1
@@ -199,7 +201,9 @@ class CentralClient(Peer):
     class Options:
         growth: float | Literal["auto"] = option("auto", key="gossip.growth")
 
-    traits = Traits(("means",), ("batches", "merge rule"), variants=(UpdateClient, CheckOutClient))
+    traits = Traits(
+        ("means",), ("batches", "merge rule"), variants=(UpdateClient, CheckOutClient, FedAvgClient)
+    )
     aggregator, ignores = Aggregator, ("exchange", "fanout")
     _seen: Saved[SeenExamples]
     _unreceipted: Saved[dict[int, set[int]]]

@@ -32,10 +32,19 @@ class LoneClient(RoundClient):
             self.learner.adopt(self.learn())
 
 
+class LoneTrainer(SilentPeer):
+    """This peer has a learner of gossip SGD train to the end after each mission."""
+
+    traits = Traits(needs=("gradients",))
+
+    def on_mission(self, step: Step, mission: Mission) -> None:
+        self.setup.learner.fit()
+
+
 class IsolatedPeer(Peer):
     """This peer keeps the plain mean of the distinct examples that its client has seen."""
 
-    traits = Traits(needs=("means",), variants=(LoneClient, SilentPeer))
+    traits = Traits(needs=("means",), variants=(LoneClient, LoneTrainer, SilentPeer))
     needs_two_way_links, ignores = False, _UNUSED
     _seen: Saved[SeenExamples]
 

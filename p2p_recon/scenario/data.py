@@ -14,6 +14,7 @@ import xxhash
 from pydantic import (
     BeforeValidator,
     Field,
+    GetPydanticSchema,
     PlainSerializer,
     PlainValidator,
     field_validator,
@@ -211,9 +212,32 @@ def _digest_of(module: Any) -> str:
     """Hash a module's layers and weights, so that sweeps and checkpoints can tell modules apart."""
     hasher = xxhash.xxh3_64(re.sub(r" at 0x\w+", "", repr(module)).encode())
     for tensor in module.state_dict().values():
-        if hasattr(tensor, "numpy"):
+        if hasattr(tensor, "numpy") and not hasattr(tensor, "materialize"):  # It may be lazy.
             hasher.update(tensor.detach().cpu().float().numpy().tobytes())
     return hasher.hexdigest()
+
+
+def name_of_code(given: Any) -> str | None:
+    """Return what a stored scenario calls a model, a loss or an optimiser."""
+    if given is None or isinstance(given, str):
+        return given
+    if hasattr(given, "state_dict") and not isinstance(given, type):
+        return f"{PYTHON}{type(given).__name__}-{_digest_of(given)}"
+    return PYTHON + getattr(given, "__qualname__", type(given).__name__)
+
+
+def code(*names: str | None) -> GetPydanticSchema:
+    """Annotate a key that takes one of these names, `module:callable`, or the callable itself."""
+
+    def check(given: Any) -> Any:
+        if callable(given) or given in names or (isinstance(given, str) and ":" in given):
+            return given
+        raise ValueError(
+            f"must be module:callable, or a name; {suggest(str(given), filter(None, names))}"
+        )
+
+    kind: Any = Annotated[Any, PlainValidator(check), PlainSerializer(name_of_code)]
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(kind))
 
 
 SOURCE_KEY = "data.source"

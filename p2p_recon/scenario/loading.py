@@ -11,7 +11,15 @@ import yaml
 
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
-from p2p_recon.core.plugins import KINDS, METRICS, WORKLOADS
+from p2p_recon.core.plugins import (
+    KINDS,
+    LEARNERS,
+    METRICS,
+    PROTOCOLS,
+    SGD_METHODS,
+    WORKLOADS,
+    name_of,
+)
 from p2p_recon.core.user_code import importing_afresh, sources_under
 from p2p_recon.scenario.data import (
     NAMED_SOURCES,
@@ -31,7 +39,7 @@ from p2p_recon.scenario.plugins import (
     given_in,
     names_a_module,
 )
-from p2p_recon.scenario.schema import Scenario, check_scenario
+from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
 
@@ -92,6 +100,7 @@ class RawScenario:
             options = value_at(document, kind.options_key)
             if old and new.get(kind.key, old) != old and isinstance(options, dict):
                 leftovers.update(f"{kind.options_key}.{name}" for name in options)
+        document = _without_replaced_method(document, new, leftovers)
         for change in changes:
             document = with_value(document, change.key, change.value)
         return replace(
@@ -123,8 +132,9 @@ class RawScenario:
         return scenario
 
     def module_paths(self) -> tuple[str, ...]:
-        """Return the plug-ins that are given as `module:Class`."""
-        given = (each for kind in KINDS for each in given_in(self.document, kind))
+        """Return the plug-ins and other code that are given as `module:name`."""
+        given = [each for kind in KINDS for each in given_in(self.document, kind)]
+        given += (value_at(self.document, key) for key in CODE_KEYS)
         return tuple(filter(names_a_module, given))
 
     @contextmanager
@@ -142,7 +152,8 @@ class RawScenario:
     def load(self, find: Finder = find_class) -> Loaded:
         with self.locating():
             scenario, plugins = choose(self._with_source_described(), find, self.leftovers)
-        assert plugins is not None
+            assert plugins is not None
+            plugins = replace(plugins, learner=plugins.learner.with_code_imported())
         scenario = replace_key(scenario, METRICS.options_key, {})
         for key, values in plugins.stored_options().items():
             if key.startswith(f"{METRICS.options_key}."):
@@ -256,6 +267,8 @@ def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
     for kind in KINDS if with_classes else ():
         given = setting_at(scenario, kind.key)
         keys = with_value(keys, kind.key, list(given) if kind is METRICS else given)
+    for key in CODE_KEYS if with_classes else ():
+        keys = with_value(keys, key, setting_at(scenario, key))
     if scenario.backbone.module is not None:
         keys["backbone"]["module"] = scenario.backbone.module
     if scenario.topology.links is not None:
@@ -304,6 +317,23 @@ def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]
         if is_replaced or generator_name(new) != generator_name(old):
             del document["topology"]
     return document
+
+
+def _without_replaced_method(
+    document: dict[str, Any], changes: dict[str, Any], leftovers: set[str]
+) -> dict[str, Any]:
+    """Drop the protocol that a replaced learner's name stood for. Its options become leftovers."""
+    old, gossip = name_of(value_at(document, LEARNERS.key)), document.get("gossip")
+    is_method = old in (*SGD_METHODS, "fedavg") and changes.get(LEARNERS.key, old) != old
+    if not (is_method and isinstance(gossip, dict)):
+        return document
+    if isinstance(options := gossip.get("options"), dict):
+        leftovers.update(f"{PROTOCOLS.options_key}.{name}" for name in options)
+    is_implied = gossip.get("protocol") == old or (
+        gossip.get("protocol") == "central" and name_of(changes[LEARNERS.key]) in SGD_METHODS
+    )
+    kept = {key: value for key, value in gossip.items() if not (key == "protocol" and is_implied)}
+    return document | {"gossip": kept}
 
 
 def read_stored_scenario(folder: Path) -> RawScenario:

@@ -20,14 +20,16 @@ from p2p_recon.core.plugins import (
     LEARNERS,
     METRICS,
     PROTOCOLS,
+    SGD_METHODS,
     WORKLOADS,
     Kind,
     is_built_in,
     name_of,
     traits_of,
 )
+from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.fields import as_list, first_problem, setting_at, value_at, with_value
-from p2p_recon.scenario.schema import Scenario, check_scenario, with_implied_keys
+from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario, with_implied_keys
 
 Finder: TypeAlias = Callable[[Kind, Any], Any]
 """A finder returns the class that a scenario gives, or None if it isn't to be loaded yet."""
@@ -36,6 +38,7 @@ _TRAITS = {
     "means": ("a learner that shares prototypes", LEARNERS.key),
     "weights": ("a learner that trains a model at each mission", LEARNERS.key),
     "rounds": ("a learner that trains models in rounds", LEARNERS.key),
+    "gradients": ("a learner of gossip SGD, such as sgd", LEARNERS.key),
     "embeddings": ("a learner that is given embeddings", LEARNERS.key),
     "batch means": ("a learner that sends each batch's mean, as prototypes does", LEARNERS.key),
     "domain matching": ("a learner for domains, such as domain-prototypes", LEARNERS.key),
@@ -44,6 +47,7 @@ _TRAITS = {
     "merge rule": ("an aggregator that merges by the learner's rule", PROTOCOLS.key),
     "classes": ("missions of new classes beside base classes", WORKLOADS.key),
     "domains": ("one domain after another", WORKLOADS.key),
+    "domain data": ("missions.mode: domains or static", WORKLOADS.key),
     "domain labels": ("data with domains, named or as all", "data.domains"),
     "variance": ("each class's variance", "gossip.variance"),
     "trainable backbone": ("a backbone that isn't frozen", "backbone.name"),
@@ -62,6 +66,21 @@ class Chosen(NamedTuple):
     options_key: str
     options: Any = None
     """This is an instance of the class's `Options`, if it has any."""
+
+    def code_options(self) -> dict[str, str]:
+        """Return, by scenario key, the names of the options that may hold a user's code."""
+        keys = {at.metadata.get("key"): at.name for at in _fields_of(self.kind).values()}
+        return {key: keys[key] for key in CODE_KEYS if key in keys}
+
+    def code(self) -> dict[str, Any]:
+        """Return the model, the loss and the optimiser that are a user's, by scenario key."""
+        found = {key: getattr(self.options, name) for key, name in self.code_options().items()}
+        return {key: each for key, each in found.items() if callable(each)}
+
+    def with_code_imported(self) -> "Chosen":
+        named = ((key, at, getattr(self.options, at)) for key, at in self.code_options().items())
+        found = {at: find_code(key, given) for key, at, given in named if names_a_module(given)}
+        return self._replace(options=dataclasses.replace(self.options, **found)) if found else self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,25 +156,38 @@ def _imported(kind: Kind, given: str) -> object:
             cause = f"must be a {kind.noun}'s name or module:Class; {hint} (got {given[:80]!r})"
             raise InputError(cause, key=kind.key)
         given = paths[0]
+    return _attribute(given, kind.key, "class")
+
+
+def find_code(key: str, given: str) -> Any:
+    """Import the model, the loss or the optimiser that a key gives as `module:callable`."""
+    if given.startswith(PYTHON):
+        raise InputError(f"{given} was given from Python; give it again", key=key)
+    if not callable(found := _attribute(given, key, "callable")):
+        raise InputError(f"{given} is {type(found).__name__}, and can't be called", key=key)
+    return found
+
+
+def _attribute(given: str, key: str, noun: str) -> object:
     module_name, _, class_name = given.partition(":")
     module_name = module_name.removesuffix(".py")
     if not all(part.isidentifier() for part in module_name.split(".")):
         cause = f"'{module_name}' is not a module's name; write mine:Class for mine.py"
-        raise InputError(cause, key=kind.key)
+        raise InputError(cause, key=key)
     try:
         module = importlib.import_module(module_name)
     except Exception as error:
         frames = [at for at in traceback.extract_tb(error.__traceback__) if at.name == "<module>"]
         where = "".join(["\n"] * bool(frames) + traceback.format_list(frames)).rstrip()
         cause = f"can't import {module_name}: {type(error).__name__}: {error}{where}"
-        raise InputError(cause, key=kind.key) from error
+        raise InputError(cause, key=key) from error
     try:
         return reduce(getattr, class_name.split("."), module)
     except AttributeError:
-        cause = f"{getattr(module, '__file__', module_name)} has no class {class_name}"
+        cause = f"{getattr(module, '__file__', module_name)} has no {noun} {class_name}"
         if module_name == "__main__" or "<locals>" in class_name:
-            cause = f"{class_name} was defined in a script or a function; give the class again"
-        raise InputError(cause, key=kind.key) from None
+            cause = f"{class_name} was defined in a script or a function; give the {noun} again"
+        raise InputError(cause, key=key) from None
 
 
 def choose(
@@ -166,13 +198,13 @@ def choose(
     `leftovers` are the keys of options that were meant for a plug-in which has been replaced. They
     are dropped if the new one doesn't take them. There are `Plugins` only if every class was found.
     """
-    document, chosen = given, []
+    document, chosen = _with_method(given), []
     for kind in KINDS:
         if kind is WORKLOADS:
             document = with_implied_keys(document)
         for name in given_in(document, kind):
             options_key = kind.options_key + f".{_short(name)}" * (kind is METRICS)
-            if found := find(kind, name):
+            if found := find(kind, "sgd" if _is_fedavg_by_sgd(kind, document) else name):
                 for key, value in traits_of(found).defaults.items():
                     document = with_value(document, key, value, overwrite=False)
             chosen.append(Chosen(kind.key, name_of(name), found, options_key))
@@ -182,7 +214,7 @@ def choose(
     chosen[1] = protocol._replace(kind=_variant(protocol.kind, learner.kind) or protocol.kind)
     spellings: dict[str, str] = {}
     for each in chosen:
-        document = _with_options_sorted(document, given, each, leftovers, spellings)
+        document = _with_options_sorted(document, given, each, leftovers, spellings, chosen[:2])
     try:
         scenario = check_scenario(document)
     except InputError as error:
@@ -199,13 +231,34 @@ def choose(
     return scenario, Plugins(learner, protocol, head, codec, workload, tuple(metrics))
 
 
+def _is_fedavg_by_sgd(kind: Kind, document: dict[str, Any]) -> bool:
+    """Say whether `fedavg` is the star of gossip SGD here, and not the baseline for domains."""
+    if kind is not LEARNERS or value_at(document, LEARNERS.key) != "fedavg":
+        return False
+    mode = value_at(document, WORKLOADS.key)
+    has_model = value_at(document, "learner.model") is not None
+    return has_model or mode in ("static", "staggered", "rounds")
+
+
+def _with_method(document: dict[str, Any]) -> dict[str, Any]:
+    """Add the protocol that the name of a method of gossip SGD stands for."""
+    name = name_of(value_at(document, LEARNERS.key))
+    if name not in SGD_METHODS and not _is_fedavg_by_sgd(LEARNERS, document):
+        return document
+    own = "central" if name == "fedavg" else name
+    if (given := value_at(document, PROTOCOLS.key, own)) not in (own, "isolated"):
+        cause = f"is {name_of(given)}, but the learner {name} is sgd over {own}"
+        raise InputError(f"{cause}; leave it out, or use learner.name: sgd", key=PROTOCOLS.key)
+    return dict(with_value(document, PROTOCOLS.key, given))
+
+
 def _short(given: object) -> str:
     return re.split("[:.]", name_of(given))[-1]
 
 
 def _variant(protocol: type, learner: type) -> type | None:
     """Return the protocol's class that carries what this learner shares."""
-    shared = {"means", "weights", "rounds"}
+    shared = {"means", "weights", "rounds", "gradients"}
     for kind in (protocol, *traits_of(protocol).variants):
         if shared.intersection(traits_of(kind).needs) <= set(traits_of(learner).gives):
             return kind
@@ -221,7 +274,12 @@ def _fields_of(plugin: type) -> dict[str, dataclasses.Field[Any]]:
 
 
 def _with_options_sorted(
-    document: Any, given: Any, plugin: Chosen, leftovers: Collection[str], spellings: dict[str, str]
+    document: Any,
+    given: Any,
+    plugin: Chosen,
+    leftovers: Collection[str],
+    spellings: dict[str, str],
+    others: list[Chosen],
 ) -> Any:
     """Refuse unknown options. Move one that has its own key there, and note that in `spellings`."""
     if not (isinstance(values := value_at(document, plugin.options_key), dict) and values):
@@ -232,6 +290,8 @@ def _with_options_sorted(
         if name not in fields and at not in leftovers:
             none = "it has no nested dataclass Options with annotated fields"
             hint = suggest(name, fields) if fields else none
+            for other in (other for other in others if name in _fields_of(other.kind)):
+                hint = f"did you mean {other.options_key}.{name}?"
             raise InputError(f"not an option of {plugin.name}; {hint}", key=at)
         if name in fields and (key := fields[name].metadata.get("key")):
             usual = value_at(_PLAIN.model_dump(by_alias=True), key)
@@ -247,7 +307,8 @@ def _with_options_sorted(
 def _adapter(options: type) -> TypeAdapter[Any]:
     """Return an adapter of a tuple that holds the options, since only that can be configured."""
     config = ConfigDict(extra="forbid", ser_json_inf_nan="strings")
-    return TypeAdapter(tuple.__class_getitem__((options,)), config=config)
+    holder: Any = tuple.__class_getitem__((options,))
+    return TypeAdapter(holder, config=config)
 
 
 class _Unusable:
@@ -355,6 +416,7 @@ def check_fit(scenario: Scenario, plugins: Plugins) -> None:
     """Refuse a run in which a plug-in or a key needs what nothing gives."""
     of_keys = {
         "domain labels": scenario.data.domains is not None,
+        "domain data": plugins.give("domains"),
         "variance": scenario.gossip.variance,
         "trainable backbone": not scenario.backbone.is_frozen,
     }
@@ -370,7 +432,8 @@ def check_fit(scenario: Scenario, plugins: Plugins) -> None:
                 others := _protocols_for(plugins.learner, word)
             ):
                 cause += f"; try {' or '.join(others)}"
-            raise InputError(cause, key=decider if key == LEARNERS.key or word in of_keys else key)
+            is_deciders = key == LEARNERS.key or (word in of_keys and word != "domain data")
+            raise InputError(cause, key=decider if is_deciders else key)
     own = plugins.learner.kind.conflicts(scenario) or ()
     for key, cause in (*own, *_conflicts(scenario, plugins)):
         raise InputError(cause, key=key)
@@ -380,7 +443,7 @@ def _needs_of_keys(scenario: Scenario) -> Iterator[tuple[str, str, str]]:
     """Give each key that is set, what to call it, and a word that it needs."""
     gossip = scenario.gossip
     for key, is_set, words in (
-        ("data.domains", scenario.data.domains is not None, ["domains"]),
+        ("data.domains", scenario.data.domains is not None, ["domain data"]),
         ("gossip.projection", gossip.projection is not None, ["means", "classes"]),
         ("gossip.variance", gossip.variance, ["means"]),
         ("gossip.merge", gossip.merge == "robust", ["contributions"]),

@@ -19,6 +19,7 @@ from p2p_recon.scenario.data import (
     Data,
     as_sequence,
     as_source,
+    code,
     names_images,
 )
 from p2p_recon.scenario.faults import Fault
@@ -45,31 +46,58 @@ from p2p_recon.scenario.topology import TopologySettings
 OML_RATE, OML_OUTPUTS = 0.03, 1000
 
 
+CODE_KEYS = "learner.model", "learner.loss", "learner.optimiser"
+"""These keys may name a user's code, or from Python hold it."""
+
+
 class LearnerSettings(Section):
     name: PluginName = Field(
         default="prototypes",
         description="One of the [learners](learners.md), one of those for [domains](domains.md), "
-        "or [your own](plugins.md#learner).",
+        "a method of [gossip SGD](gossip-sgd.md), or [your own](plugins.md#learner).",
     )
     options: OptionValues = Field(
         default={}, description="The [options](plugins.md#options) of the learner."
+    )
+    model: Annotated[Any, code("linear", "mlp", None)] = Field(
+        default=None,
+        description="The [model](gossip-sgd.md#the-model) of gossip SGD: `linear`, `mlp`, "
+        "`module:callable`, or from Python an `nn.Module`. `null` is `linear`.",
+    )
+    loss: Annotated[Any, code("cross-entropy")] = Field(
+        default="cross-entropy",
+        description="The loss of gossip SGD: `cross-entropy`, or your own `module:callable`.",
+    )
+    optimiser: Annotated[Any, code("sgd", "adam", "adamw")] = Field(
+        default="sgd",
+        description="The optimiser of gossip SGD: `sgd`, `adam`, `adamw`, or your own "
+        "`module:callable`.",
+    )
+    rounds: int | None = Field(
+        default=None,
+        ge=1,
+        le=10**7,
+        description="Gossip SGD goes on for this many beats after the last mission. `null` goes on "
+        "to [the end of the plan](gossip-sgd.md#time), and for at least 100.",
     )
     epochs: int | None = Field(
         default=None,
         ge=1,
         le=10_000,
         description="The epochs that a client trains on a mission; `null` is 30 for `icarl`, 50 "
-        "for `lower`, and with domains 1 per round.",
+        "for `lower`, with domains 1 per round, and in gossip SGD a single step.",
     )
     batch: int = Field(default=64, ge=2, le=65_536, description="Images per step of SGD.")
     learning_rate: float | None = Field(
         default=None,
         gt=0,
         le=10,
-        description="The learning rate of SGD; `null` is 0.01, 0.03 for `oml`, and with domains "
-        "the [method's own](domains.md#learners).",
+        description="The learning rate of SGD; `null` is 0.01, 0.03 for `oml`, 0.1 in gossip "
+        "SGD, and with domains the [method's own](domains.md#learners).",
     )
-    weight_decay: float = Field(default=1e-3, ge=0, le=1, description="The L2 penalty.")
+    weight_decay: float = Field(
+        default=1e-3, ge=0, le=1, description="The L2 penalty. In gossip SGD it is 0 unless given."
+    )
     exemplars: int = Field(
         default=4000,
         ge=1,
@@ -84,7 +112,7 @@ class LearnerSettings(Section):
     training_time_us: Duration = Field(
         default=typed("0s"),
         alias="training_time",
-        description="The simulated time from a mission until its weights are ready to send.",
+        description="The simulated time that one training takes.",
     )
     wait_us: Duration = Field(
         default=typed("30s"),
@@ -108,7 +136,8 @@ class LearnerSettings(Section):
         default=256,
         ge=1,
         le=8192,
-        description="The width of the hidden layer that is trained on a frozen backbone.",
+        description="The width of the hidden layer of `mlp`, or of the one that is trained on a "
+        "frozen backbone.",
     )
     mixes: int = Field(
         default=4,
@@ -205,7 +234,8 @@ class Missions(Section):
     )
     active: Annotated[Fraction, Field(gt=0)] = Field(
         default=1.0,
-        description="The share of the clients that train in each round, in a run with domains.",
+        description="The share of the clients that train in each round, in a run with domains or "
+        "of `fedavg`.",
     )
 
 
@@ -322,8 +352,9 @@ class Gossip(Section):
     )
     codec: PluginName = Field(
         default="float32",
-        description="How [vectors travel](budgets.md#codecs): `float32`, `float16`, `int8`, `int4` "
-        "or [your own](plugins.md#codec). Fewer bits are less precise.",
+        description="How [vectors travel](budgets.md#codecs): `float32`, `float16`, `int8`, "
+        "`int4` or [your own](plugins.md#codec). Fewer bits are less precise. Gossip SGD also has "
+        "[`top-k` and `random-k`](gossip-sgd.md#codecs).",
     )
     codec_options: OptionValues = Field(
         default={}, description="The [options](plugins.md#options) of the codec."
@@ -362,7 +393,7 @@ class Gossip(Section):
     fanout: Annotated[int, Field(ge=1)] | Literal["all", "auto"] = Field(
         default="auto",
         description="The number of neighbours that a baseline protocol picks at once. `auto` is "
-        "`all` for `flood`, and otherwise 1.",
+        "`all` for `flood`, log₂ of the clients for `epidemic`, and otherwise 1.",
     )
 
 
@@ -377,7 +408,8 @@ class Evaluation(Section):
     sample: Annotated[int, Field(ge=2)] | Literal["all", "auto"] = Field(
         default="auto",
         description="The number of clients [drawn](results.md#large-fleets) for each evaluation "
-        "but the last. `auto` takes all of a fleet of up to 200, and otherwise 50.",
+        "but the last. `auto` takes all of a fleet of up to 200, and otherwise 50. In "
+        "gossip SGD it is 20 unless given.",
     )
     every_round: int = Field(
         default=1,

@@ -87,13 +87,16 @@ def classifier_module(
     settings: Backbone | None,
     weights: Arrays,
     projection: Projection | None,
-    head: Rule | Classifier,
+    head: Rule | Classifier | nn.Sequential,
     columns: Integers,
     classes: Sequence[object],
+    *,
+    has_images: bool,
 ) -> nn.Sequential:
     """Build the layers from an input to a score for each of `classes`.
 
-    `settings` is None for vectors. `columns` gives the class of each of the head's rows, as its
+    `settings` is None if no backbone is used. A `head` that is a module is a model of gossip SGD.
+    `columns` gives the class of each of the head's rows, as its
     place in `classes`, or −1 to leave the row out.
     """
 
@@ -106,7 +109,7 @@ def classifier_module(
         return network
 
     own = head.models[0].weights if isinstance(head, Classifier) else {}
-    layers: dict[str, nn.Module] = {"pixels": _Pixels()} if settings else {}
+    layers: dict[str, nn.Module] = {"pixels": _Pixels()} if has_images else {}
     with torch.random.fork_rng(devices=[]):  # The calling program's draws stay its own.
         if settings and settings.is_frozen:
             names = "scaling", "backbone", "flatten"
@@ -121,7 +124,12 @@ def classifier_module(
                 own
             )
             head = Rule.of_model(head.models[0])
-        layers["head"] = _Affine(*head[1:]) if isinstance(head, Rule) else _Mixture(head, layers_of)
+        if isinstance(head, nn.Sequential):
+            layers |= head.named_children()
+        elif isinstance(head, Rule):
+            layers["head"] = _Affine(*head[1:])
+        else:
+            layers["head"] = _Mixture(head, layers_of)
     layers["by_class"] = _ByClass(columns, len(classes))
     module = nn.Sequential(OrderedDict(layers))
     module.classes = list(classes)  # type: ignore[assignment]

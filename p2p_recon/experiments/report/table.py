@@ -17,7 +17,7 @@ def method_of(summary: dict[str, Any]) -> str:
 
 def method_name(learner: str, protocol: str) -> str:
     """Name a learner and its protocol. The default learner goes without saying."""
-    return protocol if learner == "prototypes" else f"{learner} over {protocol}"
+    return protocol if learner in ("prototypes", protocol) else f"{learner} over {protocol}"
 
 
 def printable(text: object) -> str:

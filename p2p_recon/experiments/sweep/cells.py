@@ -22,10 +22,10 @@ from p2p_recon.data.archives import digest_of_files
 from p2p_recon.data.examples import read_examples
 from p2p_recon.engine.plan import ResolvedScenario, resolve
 from p2p_recon.experiments.record import is_in_job_copy
-from p2p_recon.experiments.sweep.code_digest import own_digest, plugin_digest
+from p2p_recon.experiments.sweep.code_digest import code_digest, own_digest, plugin_digest
 from p2p_recon.experiments.sweep.grid import Grid, GridPoint
 from p2p_recon.network.topology import dump_graph
-from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory
+from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory, name_of_code
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.loading import Loaded, RawScenario, dump_scenario, input_files, replace_key
 from p2p_recon.scenario.plugins import find_class, given_in
@@ -81,7 +81,7 @@ class _Maker:
     def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
         self._stack, self._folders = stack, folders
         self._digest, self._in_memory = cache(digest_of_files), cache(_digest_and_copy)
-        self._code_digests: dict[tuple[object, type], str | None] = {}
+        self._code_digests: dict[tuple[object, object], str | None] = {}
         self._imported: dict[tuple[str, ...], tuple[dict[str, type], dict[str, bytes]]] = {}
         self._own_digest, self._stale = own_digest(), loaded_outside([*folders, Path.cwd()])
         self._numbers: dict[int, int] = {}
@@ -130,6 +130,15 @@ class _Maker:
                     self._code_digests[given, each.kind] = found
                 digest.append(self._code_digests[given, each.kind])
                 objects |= {f"the {kind.noun} {each.name}": each.kind} if digest[-1] is None else {}
+        for key, code in plugins.learner.code().items():
+            if (
+                isinstance(given := setting_at(scenario, key), str)
+                and (given, key) not in self._code_digests
+            ):
+                home = given.partition(":")[0]
+                self._code_digests[given, key] = code_digest(code, [home], sources, self._stale)
+            digest.append(self._code_digests[given, key] if isinstance(given, str) else None)
+            objects |= {f"the {key} {name_of_code(given)}": code} if digest[-1] is None else {}
         sources = {f"inputs/{name}": source for name, source in sources.items()}
         protocol, module = plugins.protocol.name, scenario.backbone.module
         objects |= {} if module is None else {"a backbone from Python": module}

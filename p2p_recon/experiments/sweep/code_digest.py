@@ -46,7 +46,14 @@ def plugin_digest(
     roles = plugin, getattr(plugin, "aggregator", None) or Plugin
     homes = [given.partition(":")[0]] * names_a_module(given)
     homes += (at.__module__ for role in roles for at in role.__mro__ if issubclass(at, Plugin))
-    homes += (path.partition("/")[0] for path in sorted(sources))
+    return code_digest(plugin, homes, sources, stale)
+
+
+def code_digest(
+    code: object, homes: Iterable[str], sources: Iterable[str], stale: Set[str]
+) -> str | None:
+    """Hash a class or a function that comes from the modules `homes`."""
+    homes = [*homes, *(path.partition("/")[0] for path in sorted(sources))]
     names = list(dict.fromkeys(home.partition(".")[0] for home in homes))
     hasher = xxhash.xxh3_128()
     try:
@@ -59,7 +66,7 @@ def plugin_digest(
                     imported = (at for at in _imports(source) if at not in names)
                     names += sorted({at for at in imported if at == "__main__" or _is_users(at)})
         modules = [sys.modules[name] for name in sorted(sys.modules) if _is_within(name, names)]
-        _ValueWriter(hasher, names).dump([plugin, *map(_attributes, modules)])
+        _ValueWriter(hasher, names).dump([code, *map(_attributes, modules)])
     except Exception:  # A user's values can refuse to be written in any way.
         return None
     return hasher.hexdigest()

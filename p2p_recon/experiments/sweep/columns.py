@@ -44,7 +44,10 @@ MARGINS = {"bytes_per_client": "bytes_ci"} | {
 """means.csv gives the intervals of these measures, in the columns that they map to."""
 RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
 """No axis may have the name of another column."""
-_BUILT_IN_COUNTERS = ("contributions", "patches", "versions", "averages")
+_BUILT_IN_COUNTERS = (
+    *("contributions", "patches", "versions", "averages"),
+    *("steps", "rounds", "timeouts", "repairs"),
+)
 
 
 class Extra(NamedTuple):

@@ -50,6 +50,11 @@ _PROTOCOL_STYLES = {
     "ledger": ("#5e3c99", "p"),
     "naive": ("#8c6d31", "X"),
     "isolated": (style.RED, "P"),
+    "dpsgd": ("#b2182b", "h"),
+    "gossip-learning": ("#01665e", "<"),
+    "epidemic": ("#999933", ">"),
+    "choco": ("#882255", "d"),
+    "fedavg": ("#4d4d4d", "*"),
 }
 _SPARE_COLOURS = ("#b2182b", "#01665e", "#4d4d4d", "#999933", "#882255")
 _SPARE_MARKERS = "h<>d"
@@ -248,7 +253,12 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
     axes.set_ylim(min(known) - room, max(known) + room)
     left = 0.015 if span.zero is None else 0.11
     bounds = [("pooled", pooled, _POOLED), ("isolated", isolated, _ISOLATED)]
-    for name, (mean, margin), line_style in bounds:
+    suffixes = [""] * len(bounds)
+    if measure == "accuracy" and len(panel.by_model) > 1:
+        each_pooled = [("pooled", panel.bound("pooled", at), _POOLED) for at in panel.by_model]
+        bounds = [*each_pooled, bounds[1]]
+        suffixes = [*(f", {literal(at) or 'prototypes'}" for at in panel.by_model), ""]
+    for (name, (mean, margin), line_style), suffix in zip(bounds, suffixes, strict=True):
         if math.isnan(mean):
             continue
         axes.axhline(mean, zorder=1, **line_style)
@@ -257,7 +267,7 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
         is_upper = (name == "isolated") == (measure == "regret")
         # The name goes outside the bounds, at the end that the curves are far from.
         axes.annotate(
-            name,
+            name + suffix,
             (left if name == "pooled" else 0.985, mean),
             (0, 2.5 if is_upper else -3.5),
             xycoords=axes.get_yaxis_transform(),

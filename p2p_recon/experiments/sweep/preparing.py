@@ -72,13 +72,11 @@ def _with_assets(
     with neediest.point.locating_errors():
         assets = make_assets(neediest.resolved, dataset, progress)
     embedded = CellInputs(replace(dataset, inputs=assets.embeddings))
-    whole = (
-        embedded if cells[0].resolved.scenario.backbone.is_frozen else CellInputs(dataset, assets)
-    )
+    whole = CellInputs(dataset, None if neediest.resolved.takes_pixels else assets)
     for cell in cells:
         with cell.point.locating_errors():
             check_embeddings(cell.resolved, dataset, assets.embeddings)
-        yield Job(cell, whole if cell.resolved.learner.takes_images else embedded, data)
+        yield Job(cell, embedded if cell.resolved.takes_embeddings else whole, data)
 
 
 def _data_of(cell: Cell) -> Hashable:
@@ -92,4 +90,5 @@ def _data_of(cell: Cell) -> Hashable:
 
 def _backbone_of(cell: Cell) -> Hashable:
     """Return what decides a cell's backbone. Pretraining off the GPU gives other weights."""
-    return cell.resolved.scenario.backbone, cell.resolved.scenario.clients.gpu_fraction == 0
+    scenario = cell.resolved.scenario
+    return scenario.backbone, scenario.clients.gpu_fraction == 0, cell.resolved.takes_pixels

@@ -70,7 +70,7 @@ class Curve:
 
     protocol: str
     variant: str
-    """The variant names the codec and the projection, if those vary, and any robust merge."""
+    """The variant names the model, codec and projection, if those vary, and any robust merge."""
     settings: list[Setting]
 
     @property
@@ -88,6 +88,8 @@ class Curve:
         """
         if measure not in MEASURES:
             return sorted(having(measure, self.settings), key=lambda setting: setting.bytes)
+        if measure != "regret" and self.settings[0].rows[0].model:
+            return pareto_front(self.settings, measure)  # Each setting's regret has its own pooled.
         return self.best or ([] if measure == "regret" else pareto_front(self.settings, measure))
 
     def bytes_needed(self, gain: float) -> BytesNeeded | None:
@@ -124,8 +126,19 @@ class Panel:
 
     @cached_property
     def comparable(self) -> list[Setting]:
-        """List the settings with the longest vectors, since a projection has its own pooled."""
-        return [setting for setting in self.settings if setting.mean("floor") == max(self.floors)]
+        """List the settings that have the best pooled, since regrets differ in what they mean.
+
+        A projection has its own pooled, and so has each model of gossip SGD.
+        """
+        return max(
+            self.by_model.values(), key=lambda own: np.nan_to_num(_bound(own, "pooled").mean)
+        )
+
+    @cached_property
+    def by_model(self) -> dict[str, list[Setting]]:
+        """Group the settings with the longest vectors by model. Prototypes have no name there."""
+        longest = (at for at in self.settings if at.mean("floor") == max(self.floors))
+        return grouped(longest, lambda setting: setting.rows[0].model)
 
     @cached_property
     def front(self) -> list[Setting]:
@@ -136,11 +149,17 @@ class Panel:
         """Return the settings' floors, of which each projection has its own."""
         return {setting.mean("floor") for setting in self.settings}
 
-    def bound(self, name: str) -> Estimate:
-        """Estimate a measure of pooled or isolated, counting each seed once."""
-        rows = (row for setting in self.comparable for row in setting.rows)
-        by_seed = grouped(rows, lambda row: row.seed).values()
-        return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
+    def bound(self, name: str, model: str | None = None) -> Estimate:
+        """Estimate a measure of pooled or isolated: by default, that of the best model."""
+        return _bound(self.comparable if model is None else self.by_model[model], name)
+
+
+def _bound(settings: list[Setting], name: str) -> Estimate:
+    """Count each seed once. In gossip SGD each setting has its own pooled, so take the best."""
+    if settings[0].rows[0].model:
+        settings = [max(settings, key=lambda setting: np.nan_to_num(setting.mean("pooled")))]
+    by_seed = grouped((row for at in settings for row in at.rows), lambda row: row.seed).values()
+    return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
 
 
 def settings_in(panels: Sequence[Panel]) -> list[Setting]:
@@ -210,15 +229,18 @@ def panels_of(record: SweepRecord) -> list[Panel]:
     problem = [name for name, is_setting in record.axes.items() if not is_setting]
     problem = [name for name in problem if len({row.labels[name] for row in record.rows}) > 1]
     codecs_vary = len({row.codec for row in record.rows}) > 1
+    models_vary = len({row.model for row in record.rows} - {""}) > 1
     projections_vary = len({row.projection for row in record.rows}) > 1
     by_learner = grouped(record.rows, lambda row: row.learner)
     protocols = {name: {row.protocol for row in rows} for name, rows in by_learner.items()}
 
     def curve_of(row: Row) -> tuple[str, str]:
-        is_learner_enough = row.learner != "prototypes" and len(protocols[row.learner]) == 1
+        is_plain = row.learner in ("prototypes", "sgd")
+        is_learner_enough = not is_plain and len(protocols[row.learner]) == 1
         method = row.learner.removeprefix("__main__:") if is_learner_enough else row.method
         is_projected = projections_vary and row.projection is not None
-        parts = [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
+        parts = [row.model] * (models_vary and bool(row.model))
+        parts += [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
         return method, ", ".join(parts + [row.merge] * (row.merge != "mean"))
 
     def settings_of(rows: list[Row]) -> list[Setting]:

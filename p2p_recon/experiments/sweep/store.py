@@ -18,6 +18,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.evaluation import mean_of_defined
 from p2p_recon.core.files import write_text
 from p2p_recon.core.plugins import name_of
+from p2p_recon.engine.plan import ResolvedScenario
 from p2p_recon.experiments.folder import (
     CHECKPOINT,
     RUN_FILES,
@@ -41,6 +42,7 @@ from p2p_recon.experiments.sweep.columns import (
 )
 from p2p_recon.experiments.sweep.grid import Grid, cell_name, grouped
 from p2p_recon.experiments.sweep.task import Failure, Finished
+from p2p_recon.scenario.data import PYTHON, name_of_code
 from p2p_recon.scenario.schema import Scenario
 
 FORMAT = 1
@@ -48,7 +50,16 @@ FORMAT = 1
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
 _INDEX = "sweep.json"
-_INDEXED_FIELDS = ("seed", "protocol", "codec", "projection", "learner", "reference", "merge")
+_INDEXED_FIELDS = (
+    "seed",
+    "protocol",
+    "codec",
+    "projection",
+    "learner",
+    "reference",
+    "merge",
+    "model",
+)
 _OWN_FILES = ("results.csv", "means.csv", "cells", "figures")
 
 
@@ -69,6 +80,8 @@ class Row(NamedTuple):
     domains: dict[str, Any] | None = None
     """These are the `domains` of the cell's summary."""
     merge: str = "mean"
+    model: str = ""
+    """In gossip SGD, this names the model of the cell and its references."""
 
     @property
     def method(self) -> str:
@@ -119,6 +132,7 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
             "codec": cell.resolved.plugins.codec.name,
             "projection": (gossip := cell.resolved.scenario.gossip).projection,
             "merge": gossip.merge,
+            "model": _model_of(cell.resolved),
         }
         for cell in cells
     ]
@@ -131,9 +145,15 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
     )
 
 
+def _model_of(resolved: ResolvedScenario) -> str:
+    if not resolved.plugins.give("gradients"):
+        return ""
+    return (name_of_code(resolved.scenario.learner.model) or "linear").removeprefix(PYTHON)
+
+
 def _reference_of(scenario: Scenario) -> str:
     """Describe the defaults that a learner may change, and that pooled depends on."""
-    if scenario.data.domains is not None:
+    if scenario.data.domains is not None and scenario.missions.mode != "static":
         return f"pooled by {name_of(scenario.head)}"
     tested = "" if scenario.evaluation.base else ", field classes only"
     return f"{scenario.backbone.pretraining.loss} pretraining{tested}"

@@ -24,7 +24,7 @@ class CellInputs(NamedTuple):
     """This holds what cells on one data set and backbone share."""
 
     dataset: Dataset
-    """This holds embeddings, or else images, which then come with `assets`."""
+    """This holds embeddings, or else images, which come with `assets` if a backbone is trained."""
     assets: PretrainedAssets | None = None
 
 

@@ -1,0 +1,1 @@
+"""SGD on any torch model, with the clients of a Host trained together."""

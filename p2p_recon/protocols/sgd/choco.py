@@ -1,0 +1,114 @@
+"""`choco`: CHOCO-SGD (Koloskova, Stich and Jaggi, 2019, arXiv 1902.00340).
+
+Neighbours keep a public copy x̂ᵢ of each client's model. Each round, a client trains, and sends
+q = Q(xᵢ − x̂ᵢ), where Q is the codec. All add q to their x̂ᵢ.
+Then xᵢ gains gamma × Σⱼ Wᵢⱼ (x̂ⱼ − x̂ᵢ).
+
+Invariant: a copy that is mixed equals its owner's x̂, bit for bit.
+
+Departures from the paper:
+- Copies start as the initial model, which all clients have, and not at zero.
+- The paper loses no message. Here each q is numbered. A client that has missed one leaves that
+  neighbour out and asks for its whole x̂, which comes in float32 and counts as traffic. So does a
+  neighbour that was out of contact in the round before.
+- W has Metropolis-Hastings weights.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.codec import Codecs, Float32
+from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.plugins import option
+from p2p_recon.core.state import Saved
+from p2p_recon.protocols.sgd.compression import Share
+from p2p_recon.protocols.sgd.dpsgd import pull_of_neighbours
+from p2p_recon.protocols.sgd.peer import Patience, Received, SyncPeer
+from p2p_recon.protocols.wire import Messages, Number
+
+
+class Change(NamedTuple):
+    """This message holds the `number`th q of its sender's incarnation, or else the x̂ after it."""
+
+    round: Number
+    degree: Number
+    incarnation: Number
+    number: Number
+    wants_whole: bool
+    is_whole: bool
+    weights: bytes
+
+
+class _Copy(NamedTuple):
+    incarnation: int
+    number: int
+    weights: Floats
+
+
+class ChocoPeer(SyncPeer):
+    @dataclass(frozen=True)
+    class Options(Patience):
+        gamma: Share = option(0.3, "The step towards the neighbours. Fewer bytes need a smaller.")
+
+    messages = Messages({41: Change})
+    _own: Saved[_Copy]
+    _copies: Saved[dict[int, _Copy]]
+    _up_to_date: Saved[set[int]]
+    """These neighbours were sent the latest q, and haven't asked for the whole."""
+    _to_ask: Saved[set[int]]
+    _asked: Saved[set[int]]
+    """These neighbours were asked in this round, so their answers come in the next."""
+    _repairs: Saved[int]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        # The difference from x̂ already holds whatever earlier messages left out.
+        self.compressor = self.new_compressor(cast(Codecs, setup.codecs), feeds_back=False)
+        self._own, self._copies = _Copy(setup.incarnation, 0, self.learner.initial), {}
+        self._up_to_date, self._to_ask, self._asked, self._repairs = set(), set(), set(), 0
+
+    def send_round(self, step: Step, targets: list[int]) -> None:
+        incarnation, number, public = self._own
+        change = self.compressor.pack_change(self.learner.trained - public)
+        self._own = _Copy(incarnation, number + 1, public + self.compressor.unpack(change, None))
+        for neighbour in targets:
+            is_whole = bool(number) and neighbour not in self._up_to_date
+            packed = self._own.weights.astype(Float32.dtype).tobytes() if is_whole else change
+            about = incarnation, number + 1, neighbour in self._to_ask, is_whole
+            message = Change(self.round, len(targets), *about, packed)
+            step.send(neighbour, self.messages.encode(message), vectors=len(packed))
+            self._repairs += is_whole
+        self._up_to_date, self._asked, self._to_ask = set(targets), self._to_ask, set()
+
+    def read(self, sender: int, messages: list[Change]) -> Received | None:
+        copy = self._copies.get(sender, _Copy(0, 0, self.learner.initial))
+        for _, _, incarnation, number, wants_whole, is_whole, packed in messages:
+            if (incarnation, number) <= copy[:2]:
+                continue
+            if wants_whole:
+                self._up_to_date.discard(sender)
+            if is_whole:
+                copy = _Copy(incarnation, number, np.frombuffer(packed, Float32.dtype))
+            elif number == 1 or (incarnation, number - 1) == copy[:2]:
+                before = self.learner.initial if number == 1 else copy.weights
+                copy = _Copy(incarnation, number, before + self.compressor.unpack(packed, None))
+        self._copies[sender], newest = copy, messages[-1]
+        if copy[:2] >= (newest.incarnation, newest.number):
+            return Received(copy.weights, newest.degree)
+        if sender not in self._asked:
+            self._to_ask.add(sender)
+        return None
+
+    def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
+        gamma: float = self.setup.options.gamma
+        return own + gamma * pull_of_neighbours(self._own.weights, self.degree, received)
+
+    def has_sound_weights(self, message: Any) -> bool:
+        codecs = Codecs(Float32) if message.is_whole else cast(Codecs, self.setup.codecs)
+        return self.new_compressor(codecs, feeds_back=False).is_sound(message.weights)
+
+    def counters(self) -> dict[str, float]:
+        return super().counters() | {"repairs": self._repairs}

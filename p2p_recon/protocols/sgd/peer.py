@@ -1,0 +1,258 @@
+"""What all gossip SGD shares, and the rounds of the synchronous methods.
+
+A round is: train, send on the next beat, wait for the neighbours' models, and mix. All clients'
+beats fall together, and no clock tells a client its round.
+
+Invariants:
+- If every message comes within the patience, each client mixes exactly the models of its own round.
+- No wait is endless. After the patience a client mixes what it has, which may be nothing. It takes
+  a late model at its next mix, unless a newer has come, and catches up with any round ahead.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, NamedTuple, cast
+
+from pydantic import Field
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.codec import Codecs
+from p2p_recon.core.gradient import GradientLearner
+from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step
+from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.state import Saved
+from p2p_recon.core.streams import Stream
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.core.workload import Mission
+from p2p_recon.protocols.pacing import can_ever_send, has_total
+from p2p_recon.protocols.sgd.compression import Compressor
+from p2p_recon.protocols.wire import Messages, Number
+
+HEADER_BYTES = 24
+"""This is the most that a message has beside its weights."""
+_MOST_HELD = 8
+"""A client holds this many unmixed messages from one neighbour, and drops older ones."""
+
+
+class SgdPeer(Peer):
+    """This peer has its `learner` train, and packs weights with its `compressor`.
+
+    It must begin no round after `setup.training_end_us`, or the run won't settle.
+    """
+
+    @dataclass(frozen=True)
+    class Options:
+        error_feedback: bool = option(True, "Whether what a codec leaves out is sent later.")
+
+    traits = Traits(needs=("gradients",))
+    ignores: ClassVar[tuple[str, ...]] = ("growth", "exchange", "fanout")
+    learner: GradientLearner
+    compressor: Saved[Compressor]
+    rng: Saved[Stream]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self.learner = setup.learner
+        self.rng = Stream(setup.seed, "peer", setup.address, setup.incarnation)
+        feeds_back = getattr(setup.options, "error_feedback", True)
+        self.compressor = self.new_compressor(cast(Codecs, setup.codecs), feeds_back)
+
+    def new_compressor(self, codecs: Codecs, feeds_back: bool) -> Compressor:
+        setup, learner = self.setup, self.learner
+        rng = Stream(setup.seed, "codec", setup.address, setup.incarnation)
+        return Compressor(codecs, learner.initial, learner.sizes, rng, feeds_back)
+
+    @classmethod
+    def use_of_beats(cls, options: Any) -> BeatUse:
+        return "always"
+
+    def prototypes(self) -> Prototypes:
+        return Prototypes.of_rows({}, self.setup.dimension)
+
+    def can_pay(self, step: Step, size: int) -> bool:
+        """Say whether the budget allows these bytes now. `gossip.every: auto` paces a total."""
+        setup, kept = self.setup, 0.0
+        if setup.budget and setup.pacing_span_us and has_total(setup):
+            kept = setup.budget.amount * (1 - step.now_us / setup.pacing_span_us) - size
+        return size <= step.budget_left - max(0, kept)
+
+
+def transfer_us(step: Step, size: int) -> int:
+    """Return the longest that weights of this size take on any link, with a round trip to spare."""
+    bits = 8 * (size + HEADER_BYTES) * SECOND_US
+    return max(at.round_trip_us + bits // at.bandwidth_bit_s for at in step.links.values())
+
+
+class RoundModel(NamedTuple):
+    """This message holds a client's weights in one of its rounds."""
+
+    round: Number
+    degree: Number
+    weights: bytes
+
+
+class Received(NamedTuple):
+    """This is a neighbour's model, and the number of neighbours that it was sent to."""
+
+    weights: Floats
+    degree: int
+
+
+@dataclass(frozen=True)
+class Patience:
+    patience: Annotated[float, Field(ge=0, le=1e6)] = option(
+        0.5, "The beats that a client waits for a model, beyond the time that one takes to come."
+    )
+
+
+class SyncPeer(SgdPeer):
+    """This peer goes through synchronous rounds. A method overrides `mix`, and maybe `targets`."""
+
+    @dataclass(frozen=True)
+    class Options(Patience, SgdPeer.Options):
+        """A method's own options extend these."""
+
+    messages: ClassVar[Messages] = Messages({40: RoundModel})
+    """Each message has a `round`, and has its packed `weights` last."""
+    round: Saved[int]
+    """This counts from 1, and is 0 until the client has a link or an example."""
+    degree: Saved[int]
+    """This is the number of neighbours that this round's model went to."""
+    _inbox: Saved[dict[int, list[tuple[int, bytes]]]]
+    _awaited: Saved[set[int] | None]
+    """These are the neighbours yet to be heard from. It is None until the client has sent."""
+    _ready_us: Saved[int]
+    _timers: Saved[int]
+    """Only the latest timer counts, which has this tag."""
+    _is_idle: Saved[bool]
+    _is_blank: Saved[bool]
+    """If true, the client had no example when this round's training began."""
+    _is_for_mission: Saved[bool]
+    _mixes: Saved[int]
+    _timeouts: Saved[int]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self.round = self.degree = self._ready_us = self._timers = self._mixes = self._timeouts = 0
+        self._inbox, self._awaited = {}, None
+        self._is_idle, self._is_blank, self._is_for_mission = True, True, False
+
+    def targets(self, step: Step) -> list[int]:
+        """Return the neighbours to send to in this round: by default, all of them."""
+        return list(step.links)
+
+    def outgoing(self) -> Floats:
+        """Return the weights to send: by default, those that have just been trained."""
+        return self.learner.trained
+
+    @abstractmethod
+    def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
+        """Return the client's next weights, given its `outgoing` and those heard by neighbour."""
+
+    def send_round(self, step: Step, targets: list[int]) -> None:
+        packed = self.compressor.pack_model(self.outgoing())
+        payload = self.messages.encode(RoundModel(self.round, len(targets), packed))
+        for neighbour in targets:
+            step.send(neighbour, payload, vectors=len(packed))
+
+    def read(self, sender: int, messages: list[Any]) -> Received | None:
+        """Return a neighbour's model from its unmixed messages, of which the last is newest."""
+        _, degree, packed = messages[-1]
+        return Received(self.compressor.unpack(packed, self.outgoing()), degree)
+
+    def patience_us(self, step: Step) -> int:
+        """Return how long to wait after sending."""
+        patience = getattr(self.setup.options, "patience", Patience.patience)
+        return transfer_us(step, self.compressor.size()) + round(patience * self.setup.every_us)
+
+    def on_link_up(self, step: Step, neighbour: int) -> None:
+        if not self.round:
+            self._train(step)
+        elif self._is_idle:
+            self._request_beat(step)
+
+    def on_link_down(self, step: Step, neighbour: int) -> None:
+        self._stop_awaiting(step, neighbour)
+
+    def on_mission(self, step: Step, mission: Mission) -> None:
+        if self._awaited is None and (self._is_idle or self._is_blank):
+            self._train(step)
+            self._is_for_mission = True
+
+    def on_message(self, step: Step, sender: int, payload: bytes) -> None:
+        number, held = self.messages.decode(payload).round, self._inbox.setdefault(sender, [])
+        # The payload is kept and not its weights, since all receivers share that one object.
+        held[:] = sorted({*held, (number, payload)})[-_MOST_HELD:]
+        if number >= self.round:
+            self._stop_awaiting(step, sender)
+
+    def on_timer(self, step: Step, tag: int) -> None:
+        if tag == self._timers and self._awaited is None:
+            self._on_beat(step)
+        elif tag == self._timers:
+            self._timeouts += 1
+            self._end_round(step)
+
+    def is_sound(self, payload: bytes) -> bool:
+        is_message = self.messages.is_sound(payload, self.setup)
+        return is_message and self.has_sound_weights(self.messages.decode(payload))
+
+    def has_sound_weights(self, message: Any) -> bool:
+        return self.compressor.is_sound(message.weights)
+
+    def counters(self) -> dict[str, float]:
+        return {"rounds": self._mixes, "timeouts": self._timeouts}
+
+    def _train(self, step: Step) -> None:
+        self.round = max(1, self.round)
+        self._is_blank = not self.learner.train(self.learner.weights)
+        self._ready_us = step.now_us + self.learner.training_time_us
+        self._request_beat(step)
+
+    def _request_beat(self, step: Step) -> None:
+        every_us = self.setup.every_us
+        beat_us = -(-max(step.now_us + 1, self._ready_us) // every_us) * every_us
+        self._is_idle = beat_us > self.setup.training_end_us
+        self._timers += 1
+        if not self._is_idle:
+            step.set_timer(beat_us, self._timers)
+
+    def _on_beat(self, step: Step) -> None:
+        targets = self.targets(step) if step.links else []
+        size = len(targets) * (self.compressor.size() + HEADER_BYTES)
+        if not (targets and can_ever_send(self.setup, step, size)):
+            if self._is_for_mission:  # A client that can tell nobody still learns for itself.
+                self.learner.adopt()
+            self._is_idle = True
+        elif any(map(step.is_sending, targets)) or not self.can_pay(step, size):
+            self._request_beat(step)
+        else:
+            self.degree = len(targets)
+            self.send_round(step, targets)
+            self._awaited = set(step.links) - {
+                sender for sender, held in self._inbox.items() if held[-1][0] >= self.round
+            }
+            if self._awaited:
+                step.set_timer(step.now_us + self.patience_us(step), self._timers)
+            else:
+                self._end_round(step)
+
+    def _stop_awaiting(self, step: Step, neighbour: int) -> None:
+        if self._awaited is not None:
+            self._awaited.discard(neighbour)
+            if not self._awaited:
+                self._end_round(step)
+
+    def _end_round(self, step: Step) -> None:
+        received, latest, inbox, self._inbox = {}, self.round, self._inbox, {}
+        for sender, held in sorted(inbox.items()):
+            if len(held) > 1 and held[-2][0] == self.round:  # The sender is one round ahead.
+                self._inbox[sender] = [held.pop()]
+            latest = max(latest, held[-1][0])
+            if model := self.read(sender, [self.messages.decode(each) for _, each in held]):
+                received[sender] = model
+        self.learner.adopt(self.mix(self.outgoing(), received))
+        self.round, self._awaited, self._is_for_mission = latest + 1, None, False
+        self._mixes += 1
+        self._train(step)
