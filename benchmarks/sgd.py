@@ -52,8 +52,8 @@ def workload(name, clients, seed):
             inputs, labels = images[:, None], np.append(file["train_labels"], file["test_labels"])
         model, tested = small_cnn(), 500
     else:
-        rows = np.genfromtxt(data / "spambase/spambase.data", delimiter=",", dtype=np.float32)
-        rows = rows[np.isfinite(rows).all(axis=1)]  # Some copies have a header.
+        lines = (data / "spambase/spambase.data").read_text().splitlines()
+        rows = np.loadtxt(lines[-4601:], np.float32, delimiter=",")  # Some copies have a header.
         inputs, labels = (rows[:, :-1] - rows[:, :-1].mean(0)) / rows[:, :-1].std(0), rows[:, -1]
         hidden = nn.Sequential(nn.Linear(57, 32), nn.ReLU(), nn.Linear(32, 2))
         model, tested = hidden if name == "mlp" else nn.Linear(57, 2), len(rows) // 10

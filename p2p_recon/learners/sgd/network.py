@@ -150,8 +150,12 @@ class Network:
     notes: tuple[str, ...] = ()
 
     @cached_property
+    def shapes(self) -> dict[str, torch.Size]:
+        return self.parameters | self.buffers
+
+    @cached_property
     def sizes(self) -> list[int]:
-        return [shape.numel() for shape in (self.parameters | self.buffers).values()]
+        return [shape.numel() for shape in self.shapes.values()]
 
     @cached_property
     def trainable(self) -> int:

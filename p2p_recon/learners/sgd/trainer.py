@@ -17,18 +17,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
+from torch.func import functional_call
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.data.backbones.device import seeded_torch
-from p2p_recon.learners.sgd.network import Network, as_tensor
+from p2p_recon.learners.sgd.network import Network, Standardise, as_tensor
 
 LARGEST_WEIGHT = 1e18
 """A model with a larger weight has diverged, and all its weights become NaN."""
 _NUMBERS_AT_ONCE = {"cpu": 2**20, "cuda": 2**26}
 """Clients are trained together until their weights and activations reach this many numbers."""
-_FEWEST_TOGETHER = 3
+_WITHOUT_WEIGHTS = Standardise, nn.Flatten, nn.ReLU, nn.LeakyReLU, nn.GELU, nn.Tanh, nn.Sigmoid
 _TESTED_AT_ONCE = 2**19
 _IGNORED = -100
 _DROPOUTS: dict[Any, int | None] = {
@@ -138,6 +139,20 @@ class Batches(NamedTuple):
     rngs: Sequence[np.random.Generator]
 
 
+def _dense_layers(module: nn.Module, network: Network) -> list[tuple[str, nn.Module]]:
+    """List a module's layers if they are only dense ones and activations, one after another."""
+    named = module.named_modules(remove_duplicate=False)
+    layers = [(name, layer) for name, layer in named if type(layer) is not nn.Sequential]
+    wanted = [
+        f"{name}.{part}"
+        for name, layer in layers
+        if type(layer) not in _WITHOUT_WEIGHTS
+        for part in ("weight", "bias")
+    ]
+    are_known = all(type(layer) in (nn.Linear, *_WITHOUT_WEIGHTS) for _, layer in layers)
+    return layers if are_known and network.loss is None and wanted == list(network.shapes) else []
+
+
 class Trainer:
     """A trainer keeps a Host's pending trainings, and the one module that its clients share."""
 
@@ -147,15 +162,16 @@ class Trainer:
         if isinstance(self._loss, nn.Module):
             self._loss = copy.deepcopy(self._loss).to(device)
         self._parameters = network.tensors(self._module)[: len(network.parameters)]
+        self._dense_layers = _dense_layers(self._module, network)
         uses = list(self._module.named_parameters(remove_duplicate=False))
         self._has_ties = len(uses) > len(list(self._module.parameters()))
         self._at_once = 1
         if network.numbers_a_step is not None:
             self._at_once = max(1, _NUMBERS_AT_ONCE[device] // network.numbers_a_step)
-        names, ends = network.parameters | network.buffers, itertools.accumulate(network.sizes)
+        ends = itertools.accumulate(network.sizes)
         self._variances = [
             slice(end - size, end)
-            for name, size, end in zip(names, network.sizes, ends, strict=True)
+            for name, size, end in zip(network.shapes, network.sizes, ends, strict=True)
             if name.endswith("running_var")
         ]
 
@@ -204,15 +220,14 @@ class Trainer:
             active = [each for each in active if step < len(each.scales)]
             rows, scales = weights[: len(active)], [each.scales[step] for each in active]
             batches = self._batches([each.client for each in active])
-            is_together = len(active) >= _FEWEST_TOGETHER
-            gradients = (self.together if is_together else self.one_at_a_time)(rows, batches)
+            gradients = (self.together if len(active) > 1 else self.one_at_a_time)(rows, batches)
             rows = rows[:, : network.trainable]
             if network.weight_decay:
                 gradients.add_(rows, alpha=network.weight_decay)
             if network.optimiser is None:
                 rates = torch.tensor(scales, device=self.device)[:, None]
                 rows.addcmul_(gradients, rates, value=-network.learning_rate)
-            for at, each in enumerate(active):
+            for at, each in enumerate(active if network.optimiser else ()):
                 if each.client.optimiser is not None:
                     each.client.optimiser.step(rows[at], gradients[at], scales[at])
         results = weights.numpy(force=True)
@@ -237,35 +252,45 @@ class Trainer:
         """Return each client's gradient from one pass, and update the buffers in `weights`."""
         network, count = self.network, len(weights)
         self._set_mode(is_training=True)
-        trainable = weights[:, : network.trainable].detach().requires_grad_()
-        parts = trainable.split_with_sizes(network.sizes[: len(network.parameters)], dim=1)
-        tensors = {
-            name: part.view(count, *shape)
-            for (name, shape), part in zip(network.parameters.items(), parts, strict=True)
-        }
-        buffers = (
-            weights.split_with_sizes(network.sizes, dim=1)[len(parts) :] if network.buffers else ()
-        )
-        for (name, shape), part in zip(network.buffers.items(), buffers, strict=True):
-            tensors[name] = part.view(count, *shape).to(self._module.get_buffer(name), copy=True)
-
-        def forward(own: Any, inputs: torch.Tensor, labels: torch.Tensor, client: Any) -> Any:
-            with self._dropout(batches.rngs, client):
-                scores = torch.func.functional_call(
-                    self._module, own, inputs, tie_weights=self._has_ties
-                )
-            return scores if self._loss is None else self._loss(scores, labels).mean()
-
+        parts = dict(zip(network.shapes, weights.split_with_sizes(network.sizes, 1), strict=True))
+        tensors = {name: parts[name].view(count, *shape) for name, shape in network.shapes.items()}
+        parameters = [tensors[name].requires_grad_() for name in network.parameters]
+        for name in network.buffers:
+            tensors[name] = tensors[name].to(self._module.get_buffer(name), copy=True)
         with torch.enable_grad():
-            clients = torch.arange(count, device=self.device)
-            losses = torch.vmap(forward)(tensors, batches.inputs, batches.labels, clients)
+            forward = self._dense_scores if self._dense_layers else self._mapped
+            losses = forward(tensors, batches)
             if self._loss is None:
                 losses = functional.cross_entropy(losses.mT, batches.labels, reduction="none")
-                losses = losses / (batches.labels != _IGNORED).sum(dim=1, keepdim=True)
-            (gradients,) = torch.autograd.grad(losses.sum(), trainable)
-        for name, part in zip(network.buffers, buffers, strict=True):
-            part.copy_(tensors[name].view_as(part))
-        return gradients
+                losses = losses.sum(dim=1) / (batches.labels != _IGNORED).sum(dim=1)
+            gradients = torch.autograd.grad(losses.sum(), parameters, materialize_grads=True)
+        for name in network.buffers:
+            parts[name].copy_(tensors[name].view(count, -1))
+        return torch.cat([each.reshape(count, -1) for each in gradients], dim=1)
+
+    def _mapped(self, tensors: dict[str, torch.Tensor], batches: Batches) -> torch.Tensor:
+        """Return each client's scores, or its loss if that is a user's."""
+
+        def forward(inputs: torch.Tensor, labels: torch.Tensor, client: Any, *own: Any) -> Any:
+            named = dict(zip(tensors, own, strict=True))
+            with self._dropout(batches.rngs, client):
+                scores = functional_call(self._module, named, inputs, tie_weights=self._has_ties)
+            return scores if self._loss is None else self._loss(scores, labels).mean()
+
+        clients = torch.arange(len(batches.rngs), device=self.device)
+        return torch.as_tensor(torch.vmap(forward)(*batches[:2], clients, *tensors.values()))
+
+    def _dense_scores(self, tensors: dict[str, torch.Tensor], batches: Batches) -> torch.Tensor:
+        """Apply a stack of dense layers by batched products, which spares `vmap`'s overhead."""
+        values, count = batches.inputs.flatten(0, 1), len(batches.rngs)
+        for name, layer in self._dense_layers:
+            if type(layer) is nn.Linear:
+                weight, bias = tensors[f"{name}.weight"], tensors[f"{name}.bias"]
+                rows = values.reshape(count, -1, layer.in_features)
+                values = bias[:, None].baddbmm(rows, weight.mT).view(*values.shape[:-1], -1)
+            else:
+                values = layer(values)
+        return values.view(*batches.labels.shape, -1)
 
     def one_at_a_time(self, weights: torch.Tensor, batches: Batches) -> torch.Tensor:
         """Do what `together` does with plain torch, which takes any module."""
