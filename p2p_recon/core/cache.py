@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -66,3 +66,20 @@ def cached(kind: str, key: dict[str, Any], make: Callable[[], Arrays]) -> Arrays
     if (arrays := entry.load()) is None:
         entry.store(arrays := make())
     return arrays
+
+
+DATA_VARIABLE = "P2P_RECON_DATA"
+
+
+def find_data(folders: Sequence[str], names: Sequence[str]) -> Path | None:
+    """Find the first of these names in these folders of $P2P_RECON_DATA, or else of the cache."""
+    roots = [cache_folder()]
+    if given := os.environ.get(DATA_VARIABLE):
+        roots.insert(0, Path(given).expanduser())
+    candidates = (root / folder / name for root in roots for folder in folders for name in names)
+    return next((path for path in candidates if path.exists()), None)
+
+
+def where_to_put(folder: str) -> str:
+    root = os.environ.get(DATA_VARIABLE)
+    return f"{root}/{folder}" if root else f"DIR/{folder} and set {DATA_VARIABLE}=DIR"

@@ -7,14 +7,13 @@ import sys
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import xxhash
 
-from p2p_recon.core.cache import cache_folder
 from p2p_recon.core.errors import InputError
 from p2p_recon.scenario.data import SOURCE_KEY
 
@@ -27,7 +26,6 @@ _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
 
 _DOWNLOAD_TIMEOUT_S = 20
-DATA_VARIABLE = "P2P_RECON_DATA"
 
 
 class File(NamedTuple):
@@ -162,20 +160,6 @@ def downloading() -> Iterator[None]:
             yield
     finally:
         socket.setdefaulttimeout(usual_timeout)
-
-
-def find_data(folders: Sequence[str], names: Sequence[str]) -> Path | None:
-    """Find the first of these names in these folders of $P2P_RECON_DATA, or else of the cache."""
-    roots = [cache_folder()]
-    if given := os.environ.get(DATA_VARIABLE):
-        roots.insert(0, Path(given).expanduser())
-    candidates = (root / folder / name for root in roots for folder in folders for name in names)
-    return next((path for path in candidates if path.exists()), None)
-
-
-def where_to_put(folder: str) -> str:
-    root = os.environ.get(DATA_VARIABLE)
-    return f"{root}/{folder}" if root else f"DIR/{folder} and set {DATA_VARIABLE}=DIR"
 
 
 def download_failed(name: str, error: Exception, advice: str) -> InputError:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from p2p_recon.core.arrays import Ids, Images
-from p2p_recon.core.cache import cache_folder
+from p2p_recon.core.cache import cache_folder, find_data, where_to_put
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.workload import (
@@ -27,13 +27,7 @@ from p2p_recon.core.workload import (
     last_of_each_class,
     last_share_of_each,
 )
-from p2p_recon.data.archives import (
-    download_failed,
-    downloading,
-    find_data,
-    source_error,
-    where_to_put,
-)
+from p2p_recon.data.archives import download_failed, downloading, source_error
 from p2p_recon.data.examples import (
     ArraysInFile,
     as_column,

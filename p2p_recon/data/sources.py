@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from p2p_recon.core.cache import find_data, where_to_put
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_text
 from p2p_recon.core.streams import random_keys
@@ -14,7 +15,7 @@ from p2p_recon.core.workload import (
     last_of_each_class,
     places_in_class,
 )
-from p2p_recon.data.archives import find_data, source_error, where_to_put
+from p2p_recon.data.archives import source_error
 from p2p_recon.data.examples import Examples, dataset_of, of_arrays, read_examples
 from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.scenario.data import SOURCE_KEY, Data

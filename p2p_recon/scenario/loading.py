@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import yaml
 
+from p2p_recon.core.cache import find_data
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.core.plugins import (
@@ -207,8 +208,9 @@ class RawScenario:
         if change := self._change_of(key):
             folders.insert(0, change.folder.absolute())
         paths = [folder / os.path.expanduser(given) for folder in folders]  # noqa: PTH111
-        if key == "topology.file" and (bundled := find_bundled("topologies", given)):
-            paths.append(bundled)
+        if key == "topology.file":
+            others = find_bundled("topologies", given), find_data(["topologies"], [str(given)])
+            paths += filter(None, others)
         for path in paths:
             if os.path.exists(path):  # noqa: PTH110
                 return path.resolve()
