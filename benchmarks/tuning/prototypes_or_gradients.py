@@ -10,7 +10,7 @@ import statistics
 
 from p2p_recon import Scenario, run
 
-SEED, TRIALS, BUDGETS = 100, 11, ("30kB", "300kB")
+SEED, TRIALS, BUDGETS = 100, 11, ("20kB", "200kB")
 NETWORKS = (
     {},
     {"topology.file": "one_haggle_cambridge_students.tsv", "missions.every": "274h"},
@@ -28,8 +28,8 @@ def values(key, *given):
 CODECS = [*values("gossip.codec", "int8", "int4"), sparse(0.1), sparse(0.02)]
 SGD = [
     CODECS,
-    values("learner.learning_rate", 0.03, 0.01, 0.1),
-    values("learner.options.steps", 3, 1, 10),
+    values("learner.learning_rate", 0.1, 0.03, 0.3),
+    values("learner.options.steps", 5, 2, 15),
     values("learner.options.decay", 0, 0.01),
 ]
 CHOICES = {

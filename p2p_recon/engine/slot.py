@@ -118,8 +118,8 @@ class Traffic(Stateful):
         for target, link in slot.outgoing.items():
             self.messages["sent"] += link.messages_sent
             self.bytes["sent"] += link.bytes_sent
-            self.messages_sent_on[address, target] = link.messages_sent
-            self.bytes_sent_on[address, target] = link.bytes_sent
+            self.messages_sent_on[ends := (address, target)] = link.messages_sent
+            self.bytes_sent_on[ends] = link.bytes_sent
         for source, size in slot.bytes_from.items():
             self.bytes_delivered_on[source, address] = size
             self.bytes["delivered"] += size

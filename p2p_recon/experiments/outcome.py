@@ -193,7 +193,8 @@ class Outcome:
 
     @cached_property
     def traffic(self) -> Traffic:
-        return total_traffic(host.traffic for host in self.hosts)
+        parts = [host.traffic for host in self.hosts]
+        return parts[0] if len(parts) == 1 else total_traffic(parts)
 
     @cached_property
     def client_prototypes(self) -> list[Prototypes]:

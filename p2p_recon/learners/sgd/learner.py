@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, cast
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
@@ -22,7 +21,6 @@ from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Mission
-from p2p_recon.data.backbones.networks import weights_of
 from p2p_recon.learners.sgd.network import Network, Standardise, build_module, loss_of, optimiser_of
 from p2p_recon.learners.sgd.trainer import ClientOptimiser, Trainer, Training
 from p2p_recon.learners.sgd.trial import TRIAL_EXAMPLES, tried
@@ -243,7 +241,10 @@ class Sgd(GradientLearner):
 
     def _begin(self, start: Floats, scales: Sequence[float]) -> None:
         self._catch_up()  # Every training draws its batches, whether or not its result is read.
-        self._training, self._trained = self._trainer.begin(self, start, scales), None
+        self._training, self._trained = (
+            self._trainer.begin(self.setup.address, self, start, scales),
+            None,
+        )
         self._steps += len(scales)
 
     @property
@@ -268,8 +269,7 @@ class Sgd(GradientLearner):
         weights, inputs = self.weights, cast(NDArray[Any], queries.inputs)
         if not (queries.count and np.isfinite(weights).all()):
             return np.full(queries.count, UNKNOWN)
-        key = xxhash.xxh3_128_digest(weights.tobytes())
-        logits = queries.remembered(key, lambda: self._trainer.logits(weights, inputs))
+        logits = self._trainer.logits(weights, inputs)
         if not np.isfinite(logits).all():
             return np.full(queries.count, UNKNOWN)
         return Logits(np.arange(logits.shape[1]), logits)
@@ -277,7 +277,7 @@ class Sgd(GradientLearner):
     def final_classifier(self, known: Prototypes) -> Classifier | None:
         """Give the whole module's weights, under a head that has no columns."""
         classes = np.arange(self._trainer.network.classes)
-        weights = weights_of(self._trainer.loaded(self.weights))
+        weights = self._trainer.network.state_dict(self.weights)
         return Classifier([Model(weights, classes, np.empty((len(classes), 0)), 0 * classes)])
 
     def counters(self) -> dict[str, float]:

@@ -166,6 +166,34 @@ class Network:
         weights = torch.cat([each.detach().flatten().float() for each in self.tensors(self.module)])
         return weights.numpy()
 
+    def valid(self, weights: Floats) -> Floats:
+        """Return weights, or rows of them, with no variance that a codec has taken below zero."""
+        return weights if self._least is None else np.maximum(weights, self._least)
+
+    @cached_property
+    def _least(self) -> Floats | None:
+        least = [0 if name.endswith("running_var") else -np.inf for name in self.shapes]
+        return np.repeat(np.array(least, np.float32), self.sizes) if 0 in least else None
+
+    def state_dict(self, weights: Floats) -> Arrays:
+        """Return the module's state with these weights, whose memory the arrays share."""
+        parts = np.split(self.valid(weights), np.cumsum(self.sizes)[:-1])
+        state = {}
+        for name, (at, usual) in self._state.items():
+            values = usual if at is None else parts[at].reshape(usual.shape)
+            is_counter = values.dtype != usual.dtype
+            state[name] = (
+                np.asarray(np.nan_to_num(values).round(), usual.dtype) if is_counter else values
+            )
+        return state
+
+    @cached_property
+    def _state(self) -> dict[str, tuple[int | None, NDArray[Any]]]:
+        """Give each entry of the state its place among the tensors that travel, and its value."""
+        places = {id(each): at for at, each in enumerate(self.tensors(self.module))}
+        entries = self.module.state_dict(keep_vars=True).items()
+        return {name: (places.get(id(each)), each.numpy(force=True)) for name, each in entries}
+
     def tensors(self, module: nn.Module) -> list[torch.Tensor]:
         """Return the tensors of the flat weights, in this network's module or a copy of it."""
         return [*map(module.get_parameter, self.parameters), *map(module.get_buffer, self.buffers)]

@@ -7,7 +7,6 @@ together changes only the last bits of any result.
 """
 
 import copy
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -139,6 +138,11 @@ class Batches(NamedTuple):
     rngs: Sequence[np.random.Generator]
 
 
+def _like(kind: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Give values a tensor's type. A counter such as batch norm's has been averaged as a float."""
+    return values if kind.is_floating_point() else values.round().to(kind.dtype)
+
+
 def _dense_layers(module: nn.Module, network: Network) -> list[tuple[str, nn.Module]]:
     """List a module's layers if they are only dense ones and activations, one after another."""
     named = module.named_modules(remove_duplicate=False)
@@ -157,34 +161,32 @@ class Trainer:
     """A trainer keeps a Host's pending trainings, and the one module that its clients share."""
 
     def __init__(self, network: Network, device: str) -> None:
-        self.network, self.device, self._pending = network, device, list[Training]()
-        self._module, self._loss = copy.deepcopy(network.module).to(device), network.loss
+        self.network, self.device, self._pending = network, device, dict[int, Training]()
+        self._module, self._loss = copy.deepcopy(network.module).to(device).train(), network.loss
         if isinstance(self._loss, nn.Module):
             self._loss = copy.deepcopy(self._loss).to(device)
         self._parameters = network.tensors(self._module)[: len(network.parameters)]
         self._dense_layers = _dense_layers(self._module, network)
         uses = list(self._module.named_parameters(remove_duplicate=False))
         self._has_ties = len(uses) > len(list(self._module.parameters()))
+        self._last_scored: tuple[Floats, NDArray[Any], Floats] | None = None
         self._at_once = 1
         if network.numbers_a_step is not None:
             self._at_once = max(1, _NUMBERS_AT_ONCE[device] // network.numbers_a_step)
-        ends = itertools.accumulate(network.sizes)
-        self._variances = [
-            slice(end - size, end)
-            for name, size, end in zip(network.shapes, network.sizes, ends, strict=True)
-            if name.endswith("running_var")
-        ]
 
-    def begin(self, client: Client, weights: Floats, scales: Sequence[float]) -> Training:
+    def begin(
+        self, address: int, client: Client, weights: Floats, scales: Sequence[float]
+    ) -> Training:
+        """Put off a training. It replaces any of an earlier incarnation of the client."""
         training = Training(client, weights, scales, is_pending=len(scales) > 0)
         if training.is_pending:
-            self._pending.append(training)
+            self._pending[address] = training
         return training
 
     def result(self, training: Training) -> Floats:
         """Return a training's weights. If it is pending, run it with all others that are."""
         if training.is_pending:
-            pending, self._pending = self._pending, []
+            pending, self._pending = self._pending.values(), {}
             groups: dict[int, list[Training]] = {}
             for each in sorted(pending, key=lambda each: -len(each.scales)):
                 size = 0 if self.network.can_pad else each.client.batch_size
@@ -195,11 +197,16 @@ class Trainer:
         return training.weights
 
     def logits(self, weights: Floats, inputs: NDArray[Any]) -> Floats:
-        module, size = self.loaded(weights), max(1, _TESTED_AT_ONCE // inputs[0].size)
-        with torch.no_grad():
+        """Score the test inputs. The clients of a star have one model, which is scored once."""
+        last = self._last_scored
+        if not (last and last[1] is inputs and np.array_equal(last[0], weights)):
+            module, size = self.loaded(weights), max(1, _TESTED_AT_ONCE // inputs[0].size)
             batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
-            scores = [module(as_tensor(batch, self.device)) for batch in batches]
-        return torch.cat(scores).numpy(force=True)
+            is_random = self.network.has_dropout
+            with torch.no_grad(), seeded_torch(0, self.device) if is_random else nullcontext():
+                scores = torch.cat([module(as_tensor(batch, self.device)) for batch in batches])
+            self._last_scored = last = weights, inputs, scores.numpy(force=True)
+        return last[2]
 
     def loaded(self, weights: Floats) -> nn.Module:
         """Return the shared module, in eval mode, with these weights until its next use."""
@@ -207,10 +214,7 @@ class Trainer:
         return self._module
 
     def _stacked(self, models: Sequence[Floats]) -> torch.Tensor:
-        stacked = np.array(models, np.float32)
-        for variances in self._variances:  # A codec's error can take one below zero.
-            stacked[:, variances] = np.maximum(stacked[:, variances], 0)
-        return torch.from_numpy(stacked).to(self.device)
+        return torch.from_numpy(self.network.valid(np.array(models, np.float32))).to(self.device)
 
     def _run(self, trainings: list[Training]) -> None:
         """Run trainings that are in order of falling length."""
@@ -256,7 +260,7 @@ class Trainer:
         tensors = {name: parts[name].view(count, *shape) for name, shape in network.shapes.items()}
         parameters = [tensors[name].requires_grad_() for name in network.parameters]
         for name in network.buffers:
-            tensors[name] = tensors[name].to(self._module.get_buffer(name), copy=True)
+            tensors[name] = _like(self._module.get_buffer(name), tensors[name]).clone()
         with torch.enable_grad():
             forward = self._dense_scores if self._dense_layers else self._mapped
             losses = forward(tensors, batches)
@@ -328,4 +332,4 @@ class Trainer:
             for tensor, part in zip(
                 tensors, weights.split_with_sizes(self.network.sizes), strict=True
             ):
-                tensor.copy_(part.view_as(tensor))
+                tensor.copy_(_like(tensor, part).view_as(tensor))
