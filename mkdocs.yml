@@ -46,6 +46,7 @@ nav:
       - Use your own images: own-data.md
       - Use your own arrays and tables: own-arrays.md
       - Predict and export: predict.md
+      - Gossip SGD: gossip-sgd.md
       - Use it from Python: python.md
       - Choose a topology: topologies.md
       - Simulate bad links and faults: network.md
@@ -74,4 +75,5 @@ nav:
       - Performance: performance.md
       - "Federated Reconnaissance: results": paper.md
       - "pFedDIL: results": pfeddil.md
+      - "Gossip SGD: results": gossip-sgd-results.md
       - Architecture: architecture.md

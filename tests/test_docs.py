@@ -23,7 +23,15 @@ from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrid
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-GRADIENT_MODULES = ["adversarial", "decoys", "fedavg", "incremental", "pfeddil", "training"]
+GRADIENT_MODULES = [
+    "adversarial",
+    "decoys",
+    "fedavg",
+    "incremental",
+    "pfeddil",
+    "training",
+    "sgd/*",
+]
 
 
 def test_the_table_of_keys_matches_the_schema():
@@ -148,7 +156,9 @@ def test_the_other_designs_still_run_and_beat_isolated(blobs, monkeypatch):
     [*sorted(CHECKOUT.glob("sweeps/*.yaml")), *sorted(CHECKOUT.glob("benchmarks/**/*.yaml"))],
     ids=lambda path: path.stem,
 )
-def test_a_shipped_sweep_is_sound_and_repeats_no_cell(path):
+def test_a_shipped_sweep_is_sound_and_repeats_no_cell(path, request):
+    if path.stem == "prototypes-or-gradients":
+        request.getfixturevalue("real_topologies")
     assert_has_cells(path)
 
 
