@@ -21,7 +21,7 @@ import numpy as np
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.peer import Peer
-from p2p_recon.core.plugins import culprit_of
+from p2p_recon.core.plugins import culprit_of, traits_of
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US
@@ -102,7 +102,10 @@ def loaded_check(
 ) -> Iterator["FaultCheck"]:
     """Yield a protocol's fault check, keeping any user's module loaded within this context."""
     with RawScenario({"gossip": {"protocol": protocol, "options": options}}).loaded() as loaded:
-        yield FaultCheck(loaded.plugins.protocol.kind, exact, settle, options)
+        if "gradients" in traits_of((chosen := loaded.plugins.protocol).kind).needs:
+            cause = "is a method of gossip SGD, and the fault check is for the counts of prototypes"
+            raise InputError(f"{chosen.name} {cause}", key="protocol")
+        yield FaultCheck(chosen.kind, exact, settle, options)
 
 
 def _draw_links(rng: _Choices, clients: int) -> list[list[Any]]:

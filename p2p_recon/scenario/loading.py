@@ -324,17 +324,15 @@ def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]
 def _without_replaced_method(
     document: dict[str, Any], changes: dict[str, Any], leftovers: set[str]
 ) -> dict[str, Any]:
-    """Drop the protocol that a replaced learner's name stood for. Its options become leftovers."""
+    """Drop a protocol if the learner's old or new name stands for one. Its options are left over."""
     old, gossip = name_of(value_at(document, LEARNERS.key)), document.get("gossip")
-    is_method = old in (*SGD_METHODS, "fedavg") and changes.get(LEARNERS.key, old) != old
-    if not (is_method and isinstance(gossip, dict)):
+    new = name_of(changes.get(LEARNERS.key, old))
+    if new == old or not isinstance(gossip, dict) or not {old, new} & SGD_METHODS.keys():
         return document
     if isinstance(options := gossip.get("options"), dict):
         leftovers.update(f"{PROTOCOLS.options_key}.{name}" for name in options)
-    is_implied = gossip.get("protocol") == old or (
-        gossip.get("protocol") == "central" and name_of(changes[LEARNERS.key]) in SGD_METHODS
-    )
-    kept = {key: value for key, value in gossip.items() if not (key == "protocol" and is_implied)}
+    is_dropped = gossip.get("protocol") != "isolated"
+    kept = {key: value for key, value in gossip.items() if not (key == "protocol" and is_dropped)}
     return document | {"gossip": kept}
 
 

@@ -216,6 +216,8 @@ def test_replacing_a_method_replaces_its_protocol():
     for name, protocol in {"dpsgd": "dpsgd", "fedavg": "central", "prototypes": "ledger"}.items():
         changed = Scenario(**keys).replace({"learner.name": name})
         assert changed.to_dict()["gossip"]["protocol"] == protocol
+    changed = Scenario.load("reference").replace({"learner.name": "epidemic"})
+    assert changed.to_dict()["gossip"]["protocol"] == "epidemic"
 
 
 @pytest.mark.parametrize("name", ["dpsgd", "gossip-learning", "fedavg"])
