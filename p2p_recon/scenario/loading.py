@@ -324,7 +324,7 @@ def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]
 def _without_replaced_method(
     document: dict[str, Any], changes: dict[str, Any], leftovers: set[str]
 ) -> dict[str, Any]:
-    """Drop a protocol if the learner's old or new name stands for one. Its options are left over."""
+    """Drop the protocol if the learner's old or new name stands for one, and mark its options."""
     old, gossip = name_of(value_at(document, LEARNERS.key)), document.get("gossip")
     new = name_of(changes.get(LEARNERS.key, old))
     if new == old or not isinstance(gossip, dict) or not {old, new} & SGD_METHODS.keys():
