@@ -16,6 +16,7 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codec, Codecs
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.evaluation import Answers, Queries
+from p2p_recon.core.packets import EVERYONE, NO_PACKETS, Packets
 from p2p_recon.core.plugins import CODECS, Plugin, Traits
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, State, Stateful
@@ -63,6 +64,8 @@ class PeerSetup:
     """With `gossip.every: auto`, a total budget should be spread over this time."""
     training_end_us: int = 0
     """In gossip SGD, no round begins after this time."""
+    packets: Packets = NO_PACKETS
+    """This says what a message costs beyond its payload, and whether there is broadcast."""
     _embeddings: Floats | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -105,10 +108,16 @@ class Step:
     links: Mapping[int, LinkView]
     """These are the links that are up now, by neighbour."""
     budget_left: float = math.inf
-    """The peer can send this many bytes now. Each `send` lowers it."""
+    """The peer can send this many bytes now, headers included. Each `send` lowers it."""
     messages: list[Outgoing] = field(default_factory=list)
     timers: list[tuple[int, int]] = field(default_factory=list)
     duplicate_bytes: int = 0
+    _packets: Packets | None = None
+
+    @property
+    def room(self) -> float:
+        """Return the largest payload that `budget_left` pays for."""
+        return self._packets.room(self.budget_left) if self._packets else self.budget_left
 
     def is_sending(self, neighbour: int) -> bool:
         """Say whether earlier messages to this neighbour are still queued."""
@@ -124,12 +133,23 @@ class Step:
                 f"a peer sent to {neighbour!r} with no link to it; step.links has those that are up"
             )
             raise RunError(cause)
+        self._add(neighbour, payload, vectors, ids)
+
+    def broadcast(self, payload: bytes, *, vectors: int = 0, ids: int = 0) -> None:
+        """Send a payload to every neighbour. With `network.broadcast`, it is paid for once."""
+        is_shared = self._packets and self._packets.broadcast and self.links
+        for neighbour in [EVERYONE] if is_shared else self.links:
+            self._add(neighbour, payload, vectors, ids)
+
+    def _add(self, neighbour: int, payload: bytes, vectors: int, ids: int) -> None:
         if not isinstance(payload, bytes):
             raise RunError(f"a peer sent {type(payload).__name__}; only bytes can travel")
         size = len(payload)
         if vectors < 0 or ids < 0 or vectors + ids > size:
             cause = f"{vectors} bytes of vectors and {ids} of ids"
             raise RunError(f"a peer said that a message of {size} bytes has {cause}")
+        if self._packets:
+            size = self._packets.cost(size)
         if size <= self.budget_left:
             self.budget_left -= size
         self.messages.append((neighbour, payload, vectors, ids))

@@ -26,14 +26,22 @@ from xxhash import xxh3_64_intdigest
 
 from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.classifier import PackedClassifier, within_cap
+from p2p_recon.core.packets import EVERYONE, NO_PACKETS
 from p2p_recon.core.peer import Outgoing, Step
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.core.workload import Mission
 from p2p_recon.engine.evaluation import Evaluator, PartialMetrics, TestSet
-from p2p_recon.engine.slot import HostSpec, PeerSlot, Traffic, size_of, total_traffic
-from p2p_recon.network.link import MALFORMED, OTHER_BACKBONE, Frame, frame_defect, least_delay_us
+from p2p_recon.engine.slot import HostSpec, PeerSlot, Traffic, total_traffic
+from p2p_recon.network.link import (
+    MALFORMED,
+    OTHER_BACKBONE,
+    Fate,
+    Frame,
+    frame_defect,
+    least_delay_us,
+)
 
 START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
 """Events of one instant run in this order, so a peer is running whenever it hears of a link."""
@@ -146,6 +154,7 @@ class Host(Stateful):
             spec.other_backbones,
             spec.screens,
         )
+        self._packets = None if (packets := spec.peer_setup.packets) == NO_PACKETS else packets
         self.cache: dict[object, Any] = {}
         spec = replace(
             spec,
@@ -200,11 +209,11 @@ class Host(Stateful):
             return
         if now_us > self.last_event_us:
             self.last_event_us = now_us
-        step = Step(now_us, slot.links, math.inf, [], [])
+        step = Step(now_us, slot.links, math.inf, [], [], 0, self._packets)
         if slot.byte_budget:
             if kind == LINKS:
                 for message in slot.byte_budget.cancel({to for to, end in content if end is None}):
-                    self.traffic.count_withheld(size_of(message))
+                    self.traffic.count_withheld(slot.byte_budget.cost(message))
             if kind in (LINKS, PAID):
                 self._release(address, slot, now_us)
             if kind == PAID:
@@ -232,7 +241,7 @@ class Host(Stateful):
     def _deliver(self, slot: PeerSlot, step: Step, source: int, frame: Frame) -> int:
         """Give a message to its peer or drop it, and return what the trace records of it."""
         payload, down_at_us, checksum, is_repeat = frame
-        size = len(payload)
+        size = self._packets.cost(len(payload)) if self._packets else len(payload)
         may_be_unsound = checksum is not None or step.now_us >= down_at_us
         if may_be_unsound and (defect := frame_defect(frame, step.now_us)):
             self.traffic.count_dropped(defect, size)
@@ -298,10 +307,11 @@ class Host(Stateful):
         assert slot.byte_budget is not None
         for message in step.messages:
             if (paid_us := slot.byte_budget.admit(message)) is None:
-                self.traffic.count_withheld(size_of(message))
+                self.traffic.count_withheld(slot.byte_budget.cost(message))
             elif paid_us > step.now_us:
-                view = slot.links[message[0]]
-                view.free_at_us = max(view.free_at_us, paid_us)
+                is_shared = self._packets and self._packets.broadcast
+                for view in slot.links.values() if is_shared else [slot.links[message[0]]]:
+                    view.free_at_us = max(view.free_at_us, paid_us)
         self._release(address, slot, step.now_us)
 
     def _release(self, address: int, slot: PeerSlot, now_us: int) -> None:
@@ -323,6 +333,9 @@ class Host(Stateful):
     ) -> None:
         slowness = slot.slowness(now_us) if slot.spec.slowdowns else 1
         for neighbour, payload, vectors, ids in messages:
+            if self._packets:
+                self._transmit_packets(slot, now_us, (neighbour, payload, vectors, ids), slowness)
+                continue
             link = slot.outgoing[neighbour]
             if now_us >= link.down_at_us:
                 continue  # On the wall clock, the news of a contact's end can be behind.
@@ -333,18 +346,60 @@ class Host(Stateful):
             fates = link.transmit(now_us, payload, slowness)
             if (view := slot.links[neighbour]).free_at_us < link.free_at_us:
                 view.free_at_us = link.free_at_us
-            if len(fates) > 1:
-                self.traffic.count("repeated", len(payload))
-            for fate in fates:
-                if isinstance(fate, str):
-                    self.traffic.count_dropped(fate, len(payload))
-                    continue
-                slot.outputs += 1
-                message = (fate[0], MESSAGE, address, slot.outputs, neighbour, fate[1])
-                if neighbour in self.slots:
-                    self.queue.messages.append(message)
-                else:
-                    self.outbox.append(message)
+            self._post(address, slot, neighbour, fates, len(payload))
+
+    def _transmit_packets(
+        self, slot: PeerSlot, now_us: int, message: Outgoing, slowness: float
+    ) -> None:
+        """Send a message as packets: to one neighbour with retries, or once to all of them."""
+        packets, (to, payload, vectors, ids) = slot.setup.packets, message
+        sizes, budget, traffic = packets.sizes(len(payload)), slot.byte_budget, self.traffic
+        neighbours = slot.links if to == EVERYONE else [to]
+        links = {
+            at: slot.outgoing[at] for at in neighbours if now_us < slot.outgoing[at].down_at_us
+        }
+        if not links:
+            traffic.count_withheld(sum(sizes))
+            return
+        # A client's one radio is every link's queue. All hear a broadcast at the slowest's rate.
+        busy = slot.links if packets.broadcast else links
+        start_us = max(now_us, *(slot.outgoing[at].free_at_us for at in busy))
+        bit_us = slowness * SECOND_US / min(link.bandwidth_bit_s for link in links.values())
+        retries, spare = (
+            packets.retries * (to != EVERYONE),
+            budget.left(now_us) if budget else math.inf,
+        )
+        for place, (neighbour, link) in enumerate(links.items()):
+            fates, again = link.transmit_packets(start_us, payload, sizes, retries, spare, bit_us)
+            link.bytes_sent += (sum(sizes) + place) // len(links) + sum(again)
+            self._post(slot.spec.address, slot, neighbour, fates, sum(sizes))
+        for neighbour in busy:
+            view, slot.outgoing[neighbour].free_at_us = slot.links[neighbour], link.free_at_us
+            view.free_at_us = max(view.free_at_us, link.free_at_us)
+        if budget:
+            budget.spend(sum(again))
+        self._bytes_sent += sum(sizes) + sum(again)
+        self._vector_bytes, self._id_bytes = (
+            self._vector_bytes + int(vectors),
+            self._id_bytes + int(ids),
+        )
+        traffic.count_packets(sizes, again, packets.header, len(links))
+
+    def _post(
+        self, address: int, slot: PeerSlot, neighbour: int, fates: list[Fate], size: int
+    ) -> None:
+        if len(fates) > 1:
+            self.traffic.count("repeated", size)
+        for fate in fates:
+            if isinstance(fate, str):
+                self.traffic.count_dropped(fate, size)
+                continue
+            slot.outputs += 1
+            message = (fate[0], MESSAGE, address, slot.outputs, neighbour, fate[1])
+            if neighbour in self.slots:
+                self.queue.messages.append(message)
+            else:
+                self.outbox.append(message)
 
     def result(self, end_us: int) -> HostResult:
         prototypes = self.evaluator.finish(end_us, self._bytes_sent)
@@ -358,7 +413,7 @@ class Host(Stateful):
             traffic.count_slot(slot)
         for _, kind, _, _, _, content in self.queue:
             if kind == MESSAGE:
-                traffic.count("in_flight", len(content[0]))
+                traffic.count("in_flight", (self._packets or NO_PACKETS).cost(len(content[0])))
         parts: dict[str, Arrays] = {}
         classifiers = {
             client: PackedClassifier.of(found, parts)

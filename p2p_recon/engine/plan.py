@@ -514,6 +514,9 @@ def _link_specs(
             ):
                 there, back = network_of(source, target), network_of(target, source)
                 round_trip_us = least_delay_us(there) + least_delay_us(back) + 2 * network.jitter_us
+                for way in (there, back) if network.header else ():
+                    bits = 8 * network.header * (1 + network.retries)
+                    round_trip_us += bits * SECOND_US // way.bandwidth_bit_s
                 links[source][target] = LinkSpec(there, round_trip_us, uptime)
     return links
 

@@ -15,6 +15,7 @@ from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import Learner, LearnerSetup
+from p2p_recon.core.packets import Packets
 from p2p_recon.core.peer import LinkView, Outgoing, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Plugin, is_built_in, traits_of
 from p2p_recon.core.prototypes import Prototypes
@@ -28,10 +29,6 @@ from p2p_recon.network.link import LINK_DROPS, REFUSALS, Link, LinkSpec, garbled
 from p2p_recon.scenario.plugins import Chosen
 
 
-def size_of(message: Outgoing) -> int:
-    return len(message[1])
-
-
 class ByteBudget(Stateful):
     """This enforces a client's budget in the engine. It outlasts a loss of memory.
 
@@ -39,7 +36,7 @@ class ByteBudget(Stateful):
     Invariant: the bytes sent by any time are at most the budget's bytes by that time.
     """
 
-    __slots__ = ("_budget", "_promised", "_sent", "alarm_us", "waiting")
+    __slots__ = ("_budget", "_packets", "_promised", "_sent", "alarm_us", "waiting")
     _sent: Saved[int]
     _promised: Saved[int]
     """These are the bytes that have been sent, or are waiting."""
@@ -47,25 +44,32 @@ class ByteBudget(Stateful):
     alarm_us: Saved[float]
     """The Host has arranged to look at the waiting messages again at this time."""
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget, self._sent, self._promised = budget, 0, 0
+    def __init__(self, budget: Budget, packets: Packets) -> None:
+        self._budget, self._packets, self._sent, self._promised = budget, packets, 0, 0
         self.waiting, self.alarm_us = deque(), math.inf
 
     @property
     def next_us(self) -> float:
         if not self.waiting:
             return math.inf
-        return self._budget.time_for(self._sent + size_of(self.waiting[0]))
+        return self._budget.time_for(self._sent + self.cost(self.waiting[0]))
+
+    def cost(self, message: Outgoing) -> int:
+        return self._packets.cost(len(message[1]))
+
+    def spend(self, size: int) -> None:
+        """Pay for packets that a link has sent again, out of what is `left`."""
+        self._sent, self._promised = self._sent + size, self._promised + size
 
     def left(self, now_us: int) -> int:
         return max(0, self._budget.bytes_by(now_us) - self._promised)
 
     def admit(self, message: Outgoing) -> int | None:
         """Queue a message and return when it is paid for, unless that is never."""
-        paid_us = self._budget.time_for(self._promised + size_of(message))
+        paid_us = self._budget.time_for(self._promised + self.cost(message))
         if paid_us == math.inf:
             return None
-        self._promised += size_of(message)
+        self._promised += self.cost(message)
         self.waiting.append(message)
         return int(paid_us)
 
@@ -73,18 +77,19 @@ class ByteBudget(Stateful):
         paid = []
         while self.next_us <= now_us:
             paid.append(self.waiting.popleft())
-            self._sent += size_of(paid[-1])
+            self._sent += self.cost(paid[-1])
         return paid
 
     def cancel(self, neighbours: set[int]) -> list[Outgoing]:
         """Take back what waits for these links."""
         cancelled = [each for each in self.waiting if each[0] in neighbours]
         self.waiting = deque(each for each in self.waiting if each[0] not in neighbours)
-        self._promised -= sum(map(size_of, cancelled))
+        self._promised -= sum(map(self.cost, cancelled))
         return cancelled
 
 
 FATES = ("sent", "repeated", "delivered", "dropped", "in_flight")
+_OF_PACKETS = ("packets", "retries", "header_bytes", "retry_bytes")
 
 
 class Traffic(Stateful):
@@ -103,7 +108,8 @@ class Traffic(Stateful):
         self.contents = {"vectors": 0, "ids": 0}
         """This counts the bytes sent that are vectors and ids. The rest are control."""
         self.waste = {"duplicate_bytes": 0, "withheld_messages": 0, "withheld_bytes": 0}
-        """This counts what was delivered to no purpose, or never sent for lack of budget."""
+        self.waste |= dict.fromkeys(_OF_PACKETS, 0)
+        """This counts what was delivered to no purpose, never sent, or sent for the link's sake."""
         self.messages_sent_on: Counter[tuple[int, int]] = Counter()
         self.bytes_sent_on: Counter[tuple[int, int]] = Counter()
         self.bytes_delivered_on: Counter[tuple[int, int]] = Counter()
@@ -123,19 +129,33 @@ class Traffic(Stateful):
         for source, size in slot.bytes_from.items():
             self.bytes_delivered_on[source, address] = size
             self.bytes["delivered"] += size
-        for message in slot.byte_budget.waiting if slot.byte_budget else ():
-            self.count_withheld(size_of(message))
+        if budget := slot.byte_budget:
+            for message in budget.waiting:
+                self.count_withheld(budget.cost(message))
 
     def count_dropped(self, cause: str, size: int) -> None:
         self.count("dropped", size)
         self.drops[cause] += 1
+
+    def count_packets(self, sizes: list[int], again: list[int], header: int, links: int) -> None:
+        """Count one sending. A packet that is sent again stands for one that was lost."""
+        counts = len(sizes) + len(again), len(again), header * len(sizes), sum(again)
+        for name, count in zip(_OF_PACKETS, counts, strict=True):
+            self.waste[name] += count
+        self.bytes["dropped"] += sum(again)
+        # Each link of a broadcast has counted the message, which was sent only once.
+        self.messages["sent"] -= links - 1
+        self.messages["repeated"] += links - 1
+        self.bytes["repeated"] += (links - 1) * sum(sizes)
 
     def count_withheld(self, size: int) -> None:
         self.waste["withheld_messages"] += 1
         self.waste["withheld_bytes"] += size
 
     def bytes_by_content(self) -> dict[str, int]:
-        return {**self.contents, "control": self.bytes["sent"] - sum(self.contents.values())}
+        links = {"headers": self.waste["header_bytes"], "retries": self.waste["retry_bytes"]}
+        control = self.bytes["sent"] - sum(self.contents.values()) - sum(links.values())
+        return {**self.contents, "control": control, **(links if self.waste["packets"] else {})}
 
     def bytes_by_use(self) -> dict[str, int]:
         duplicate = self.waste["duplicate_bytes"]
@@ -225,6 +245,7 @@ def host_specs(
         is_private=scenario.privacy.is_on,
         pacing_span_us=plan.paced_over_us,
         training_end_us=plan.training_end_us,
+        packets=scenario.network.packets,
     )
 
     def peer_spec(address: int) -> PeerSpec:
@@ -287,7 +308,9 @@ class PeerSlot(Stateful):
         self.is_running, self._views, self.bytes_from = True, {}, defaultdict(int)
         self.links = MappingProxyType(self._views)
         """This holds what the peer may know of the links that are up."""
-        self.byte_budget = ByteBudget(setup.budget) if setup.budget and spec.is_client else None
+        self.byte_budget = (
+            ByteBudget(setup.budget, setup.packets) if setup.budget and spec.is_client else None
+        )
         self.outgoing = {
             target: Link(link.network, setup.seed, spec.address, target)
             for target, link in spec.links.items()

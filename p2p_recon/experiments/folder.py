@@ -273,7 +273,7 @@ def with_newer_keys(summary: dict[str, Any]) -> dict[str, Any]:
     later |= dict.fromkeys(
         ("workload", "input_shape", "features", "regret_error", "floor", "budget", "codec", "every")
     )
-    later |= {"metrics": {}, "options": {}}
+    later |= {"metrics": {}, "options": {}, "packets": None}
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
     return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}

@@ -303,6 +303,9 @@ class Outcome:
             "messages": self.traffic.messages,
             "bytes": self.traffic.bytes,
             "drops": self.traffic.drops,
+            "packets": {"sent": waste["packets"], "retries": waste["retries"]}
+            if (waste := self.traffic.waste)["packets"]
+            else None,
             "bytes_per_client": final.bytes_per_client,
             "floor": self.floor,
             "bytes_by_content": self.traffic.bytes_by_content(),

@@ -263,7 +263,7 @@ def _network(plan: Plan, dataset: Dataset) -> _Unused:
         if edges and all(name in values for values in edges):
             yield (name,), "since every link has its own; topology.attributes: false ignores those"
     if not (plan.scenario.network.loss or any(values.get("loss") for values in edges)):
-        yield ("burst_us",), "without loss"
+        yield ("burst_us", "retries"), "without loss"
     if not plan.scenario.network.reorder:
         yield ("reorder_delay_us",), "without network.reorder"
 

@@ -26,6 +26,8 @@ Frame: TypeAlias = tuple[bytes, int, int | None, bool]
 It holds the bytes, when their link goes down, their CRC-32 if links corrupt, and whether a sound
 copy arrives earlier.
 """
+Fate: TypeAlias = tuple[int, Frame] | str
+"""A copy's fate is the time and the frame that arrive, or the reason that none does."""
 
 
 def union(spans: Iterable[Span]) -> tuple[Span, ...]:
@@ -103,9 +105,7 @@ class Link:
         """Begin a contact. Whatever was still queued in the last one is lost."""
         self.free_at_us, self.down_at_us = 0, down_at_us
 
-    def transmit(
-        self, now_us: int, payload: bytes, slowness: float = 1
-    ) -> list[tuple[int, Frame] | str]:
+    def transmit(self, now_us: int, payload: bytes, slowness: float = 1) -> list[Fate]:
         """Send a message.
 
         For it and any repeat, return the arrival or the reason for having none.
@@ -123,9 +123,51 @@ class Link:
         if rng is None:
             frame = payload, self.down_at_us, None, False
             return [(arrival_us, frame) if arrival_us < self.down_at_us else CUT_OFF]
-        if not rng.chance(network.repeat):
-            return [self._deliver(payload, arrival_us, rng)]
-        one, other = (self._deliver(payload, arrival_us, rng) for _ in range(2))
+        return self._copies(payload, arrival_us, rng, may_be_lost=True)
+
+    def transmit_packets(
+        self,
+        now_us: int,
+        payload: bytes,
+        sizes: list[int],
+        retries: int,
+        spare: float,
+        bit_us: float,
+    ) -> tuple[list[Fate], list[int]]:
+        """Send a message as packets of these sizes. Return its fates, and the packets sent again.
+
+        A lost packet is tried again at once, while `spare` bytes last. If any packet never comes,
+        the message is lost, but the sender doesn't know and sends the rest.
+        """
+        start_us, rng, again, is_lost = max(self.free_at_us, now_us), self._rng, [], False
+        sent, self.messages_sent = 0, self.messages_sent + 1
+        for size in sizes:
+            for tries in range(retries + 1):
+                sent += size
+                self.free_at_us = start_us + math.ceil(round(8 * sent * bit_us, 6))
+                if rng is None or self.free_at_us >= self.down_at_us or not self._is_lost(rng):
+                    break
+                if tries == retries or (spare := spare - size) < 0:
+                    is_lost = True
+                    break
+                again.append(size)
+        arrival_us = self.free_at_us + self._delay_us
+        if arrival_us >= self.down_at_us or is_lost:
+            return [CUT_OFF if arrival_us >= self.down_at_us else LOST], again
+        if rng is None:
+            return [(arrival_us, (payload, self.down_at_us, None, False))], again
+        return self._copies(payload, arrival_us, rng, may_be_lost=False), again
+
+    @property
+    def bandwidth_bit_s(self) -> int:
+        return self._network.bandwidth_bit_s
+
+    def _copies(
+        self, payload: bytes, arrival_us: int, rng: Stream, *, may_be_lost: bool
+    ) -> list[Fate]:
+        if not rng.chance(self._network.repeat):
+            return [self._deliver(payload, arrival_us, rng, may_be_lost)]
+        one, other = (self._deliver(payload, arrival_us, rng, may_be_lost) for _ in range(2))
         if isinstance(one, str) or isinstance(other, str) or one[1] != other[1]:
             return [one, other]
         is_first = one[0] <= other[0]
@@ -141,11 +183,11 @@ class Link:
         if self._rng:
             self._rng.draws = draws
 
-    def _deliver(self, payload: bytes, arrival_us: int, rng: Stream) -> tuple[int, Frame] | str:
+    def _deliver(self, payload: bytes, arrival_us: int, rng: Stream, may_be_lost: bool) -> Fate:
         network = self._network
         if arrival_us >= self.down_at_us:
             return CUT_OFF
-        if self._is_lost(rng):
+        if may_be_lost and self._is_lost(rng):
             return LOST
         arrival_us += rng.below(network.jitter_us + 1)
         if network.reorder and rng.chance(network.reorder):

@@ -303,15 +303,13 @@ class CentralClient(Peer):
         sizes = (
             self._codec.size + wire.ID_BYTES * len(ids) + _UPLOAD_OVERHEAD for _, ids in uploads
         )
-        room = step.budget_left - (
-            _ACKS_AHEAD if budget.is_rate else _KEPT_FOR_ACKS * budget.amount
-        )
+        room = step.room - (_ACKS_AHEAD if budget.is_rate else _KEPT_FOR_ACKS * budget.amount)
         return uploads[: sum(total <= room for total in accumulate(sizes))]
 
     def _has_news(self, step: Step) -> bool:
         """Say whether it has anything to tell that it can pay for now."""
         return bool(self._affordable(step)) or (
-            not self._is_known and step.budget_left >= _UPLOAD_OVERHEAD
+            not self._is_known and step.room >= _UPLOAD_OVERHEAD
         )
 
     def _keep_talking(self, step: Step) -> None:

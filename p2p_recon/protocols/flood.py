@@ -2,6 +2,7 @@
 
 No protocol is quicker, and it never counts an example twice. It pays with a duplicate on most
 links, and a push that is lost is not sent again. A pull fetches the tail of a neighbour's log.
+With `network.broadcast`, a push to several neighbours is one sending to all.
 """
 
 from collections.abc import Iterable
@@ -113,9 +114,12 @@ class FloodPeer(LogPeer):
         if not self._selection.pushes or start == self.log.size:
             return
         others = self._selection.pick([other for other in step.links if other != sender])
+        is_broadcast = self.setup.packets.broadcast and len(others) > 1
         for entries in self._batches(start, wire.RELAY_BYTES):
             relay = Relay(self.log.keys(entries), self.log.bodies(entries))
-            self.send_entries(step, others, MESSAGES.encode(relay), entries)
+            self.send_entries(
+                step, None if is_broadcast else others, MESSAGES.encode(relay), entries
+            )
 
     def _answer(self, step: Step, sender: int, cursor: int) -> None:
         entries = next(iter(self._batches(cursor, _MOST_IN_A_TAIL)), None)

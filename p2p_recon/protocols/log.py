@@ -470,10 +470,15 @@ class LogPeer(Peer):
     def _unclaimed(self, label: int) -> list[int]:
         return [each for each in self._seen.of(label) if not self.log.claims(label, each)]
 
-    def send_entries(self, step: Step, to: Iterable[int], payload: bytes, numbers: Numbers) -> None:
+    def send_entries(
+        self, step: Step, to: Iterable[int] | None, payload: bytes, numbers: Numbers
+    ) -> None:
+        """Send entries to some neighbours, or with None broadcast them."""
         vectors = sum(self.log.store.vector_bytes[numbers].tolist())
         ids = sum(self.log.store.id_bytes[numbers].tolist())
-        for neighbour in to:
+        if to is None:
+            step.broadcast(payload, vectors=vectors, ids=ids)
+        for neighbour in to or ():
             step.send(neighbour, payload, vectors=vectors, ids=ids)
 
     def receive_entries(self, step: Step, keys: bytes, bodies: bytes) -> None:

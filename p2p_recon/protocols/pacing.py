@@ -23,7 +23,7 @@ def has_total(setup: PeerSetup) -> bool:
 def can_ever_send(setup: PeerSetup, step: Step, size: int) -> bool:
     """Say whether `size` bytes can be sent now, or once a rate has paid for them."""
     budget = setup.budget
-    return size <= step.budget_left or (budget is not None and budget.is_refilled)
+    return size <= step.room or (budget is not None and budget.is_refilled)
 
 
 _CLASS_OVERHEAD = 16

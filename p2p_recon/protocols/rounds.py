@@ -168,9 +168,10 @@ class MixingClient(RoundClient):
     def _mix(self, step: Step) -> None:
         free = [neighbour for neighbour in step.links if not step.is_sending(neighbour)]
         for identity, (weight, model) in sorted(self._held.items()) if free else ():
-            if step.budget_left < len(free) * self.model_bytes:  # Neighbours then take turns.
+            cost = self.setup.packets.cost(self.model_bytes)
+            if step.budget_left < len(free) * cost:  # Neighbours then take turns.
                 rng = Stream(self.setup.seed, "turns", self.setup.address, step.now_us, identity)
-                free = [rng.take(free) for _ in range(int(step.budget_left) // self.model_bytes)]
+                free = [rng.take(free) for _ in range(int(step.budget_left) // cost)]
             share = ModelShare(
                 identity, max(_LEAST_WEIGHT, weight / (len(free) + 1)), self.pack(model)
             )

@@ -160,7 +160,7 @@ class TablePeer(Peer):
         return np.flatnonzero(self.weights > self._told[neighbour][0] * (1 + self._growth))
 
     def _rows_affordable(self, step: Step) -> float:
-        budget, room = self.setup.budget, step.budget_left
+        budget, room = self.setup.budget, step.room
         if budget is None:
             return math.inf
         if not budget.is_rate and self._growth == "auto":

@@ -131,6 +131,13 @@ Size = Annotated[
     BeforeValidator(units.parse_size),
     PlainSerializer(lambda size: units.with_prefix(size, "B")),
 ]
+ByteCount = Annotated[
+    int,
+    BeforeValidator(
+        lambda given: int(given) if str(given).isdecimal() else units.parse_size(given)
+    ),
+]
+"""A packet's size may be a bare number, since everyone counts those in bytes."""
 Distance = Annotated[
     float, BeforeValidator(units.parse_distance), PlainSerializer(lambda metres: f"{metres:.15g}m")
 ]

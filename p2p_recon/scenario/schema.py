@@ -1,6 +1,6 @@
 """Every scenario key, with its default and what it means. docs/scenarios.md lists them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -10,6 +10,7 @@ from pydantic import (
     model_validator,
 )
 
+from p2p_recon.core.packets import Packets
 from p2p_recon.core.units import BudgetField
 from p2p_recon.scenario.data import (
     DOMAIN_SOURCES,
@@ -25,6 +26,7 @@ from p2p_recon.scenario.data import (
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,
+    ByteCount,
     Duration,
     Fraction,
     KeyProblemError,
@@ -312,7 +314,10 @@ class Network(Section):
         alias="bandwidth",
         description="The bandwidth of each link in each direction. Messages queue for it.",
     )
-    loss: Fraction = Field(default=0.0, description="The chance that a message is dropped.")
+    loss: Fraction = Field(
+        default=0.0,
+        description="The chance that a message is dropped, or with `mtu` each packet of it.",
+    )
     burst_us: Duration = Field(
         default=typed("0s"),
         alias="burst",
@@ -333,6 +338,32 @@ class Network(Section):
     corrupt: Fraction = Field(
         default=0.0, description="The chance that bytes of a message are changed on the way."
     )
+    header: Annotated[ByteCount, Field(le=10**6)] = Field(
+        default=0, description="The bytes that are added to each [packet](network.md#packets)."
+    )
+    mtu: Annotated[ByteCount, Field(ge=1)] | None = Field(
+        default=None,
+        description="The largest packet, with its header. A longer message is cut into several; "
+        "`null` cuts none.",
+    )
+    retries: int = Field(
+        default=0, ge=0, le=100, description="The most times that a link sends a lost packet again."
+    )
+    broadcast: bool = Field(
+        default=False,
+        description="Whether a client has [one radio](network.md#broadcast), whose one sending can "
+        "reach all its neighbours.",
+    )
+
+    @model_validator(mode="after")
+    def _check_room_for_a_payload(self) -> Self:
+        if self.mtu is not None and self.mtu <= self.header:
+            raise KeyProblemError("mtu", f"must be more than the header's {self.header:,} bytes")
+        return self
+
+    @property
+    def packets(self) -> Packets:
+        return Packets(self.header, self.mtu, self.retries, self.broadcast)
 
 
 class Gossip(Section):

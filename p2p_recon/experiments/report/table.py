@@ -52,6 +52,7 @@ def summary_rows(summary: dict[str, Any]) -> Rows:
         *_faulty_rows(summary),
         *_reach_rows(summary),
         ("Traffic", _traffic_text(summary)),
+        *_packet_rows(summary),
         *_spending_rows(summary),
         *_recovery_rows(summary["recoveries"]),
     ]
@@ -117,6 +118,14 @@ def _traffic_text(summary: dict[str, Any]) -> str:
     size = f"{format_bytes(sent)} per client" + (f", {sent / floor:,.1f} floors" if floor else "")
     drops = [f"{n:,} {cause.replace('_', ' ')}" for cause, n in summary["drops"].items() if n]
     return f"{size}; {messages['sent']:,} messages in all, {', '.join(drops) or 'none lost'}"
+
+
+def _packet_rows(summary: dict[str, Any]) -> Rows:
+    if not (packets := summary["packets"]):
+        return []
+    return [
+        ("Packets", f"{packets['sent']:,} in all, of which {packets['retries']:,} were retries")
+    ]
 
 
 def _spending_rows(summary: dict[str, Any]) -> Rows:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Set
 from typing import Any, Literal, NamedTuple
 
-CONTENTS = ("vectors", "ids", "control")
+CONTENTS = ("vectors", "ids", "control", "headers", "retries")
 USES = ("useful", "duplicate", "dropped", "in_flight")
 EVALS = ("eval_0", "eval_1", "eval_2")
 OF_DOMAINS = (
@@ -100,7 +100,7 @@ def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
         "isolated": accuracy["isolated"],
         "gain": gain_of(summary["regret"], summary["isolated_regret"]),
         "floors": summary["bytes_per_client"] / summary["floor"],
-        **{f"bytes_{part}": parts[part] / summary["clients"] for part in (*CONTENTS, *USES)},
+        **{f"bytes_{part}": parts.get(part, 0) / summary["clients"] for part in (*CONTENTS, *USES)},
         "most_sent": summary["budget"]["most_sent"],
         "withheld_bytes": summary["budget"]["withheld_bytes"] / summary["clients"],
         "seconds": summary["seconds"]["total"],

@@ -68,7 +68,9 @@ _FAINT: LineStyle = {"ls": "", "ms": 4, "alpha": 0.3}
 _DARK_GREY = "#555555"
 _BREAK: LineStyle = {"marker": [(-0.5, -1), (0.5, 1)], "ms": 8, "ls": "", "color": _DARK_GREY}
 _SPLITS = {
-    "What was sent": dict(zip(CONTENTS, ("#27496d", "#6c9bc3", "#c9dbea"), strict=True)),
+    "What was sent": dict(
+        zip(CONTENTS, ("#27496d", "#6c9bc3", "#c9dbea", "#b9a5d1", "#e8c4d8"), strict=True)
+    ),
     "What became of it": dict(zip(USES, ("#2f6b4f", "#e0b252", "#d9805f", "#cccccc"), strict=True)),
 }
 _COMPACT: dict[str, Any] = {
@@ -446,6 +448,11 @@ def byte_split_figure(panels: Sequence[Panel]) -> Figure:
     ]
     if not shown:
         return message_figure("No bytes were sent")
+    unused = [
+        at
+        for at in CONTENTS[3:]
+        if not any(each.mean(f"bytes_{at}") for each in settings_in(panels))
+    ]
     heights = [len(settings) for _, settings in shown]
     figure = new_figure(9.5, 0.3 * sum(heights) + 0.45 * len(shown) + 0.75)
     grid = figure.subplots(
@@ -453,7 +460,8 @@ def byte_split_figure(panels: Sequence[Panel]) -> Figure:
     )
     for (left, right), (title, settings) in zip(grid, shown, strict=True):
         for axes, colours in zip((left, right), _SPLITS.values(), strict=True):
-            _draw_shares(axes, list(settings.values()), colours)
+            used = {part: colour for part, colour in colours.items() if part not in unused}
+            _draw_shares(axes, list(settings.values()), used)
         names = [
             f"{literal(textwrap.shorten(name, 60))}: {format_bytes(setting.bytes)}"
             for name, setting in settings.items()
@@ -462,7 +470,7 @@ def byte_split_figure(panels: Sequence[Panel]) -> Figure:
         left.set_ylim(len(names) - 0.5, -0.5)
         style.set_heading(left, title, 44)
     for axes, title in zip(grid[-1], _SPLITS, strict=True):
-        axes.legend(title=title, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, **_COMPACT)
+        axes.legend(title=title, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5, **_COMPACT)
     return figure
 
 

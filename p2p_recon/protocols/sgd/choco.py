@@ -83,6 +83,9 @@ class ChocoPeer(SyncPeer):
             self._repairs += is_whole
         self._up_to_date, self._asked, self._to_ask = set(targets), self._to_ask, set()
 
+    def sendings(self, step: Step, targets: list[int]) -> int:
+        return len(targets)  # Each neighbour has a message of its own, which may ask for a repair.
+
     def read(self, sender: int, messages: list[Change]) -> Received | None:
         copy = self._copies.get(sender, _Copy(0, 0, self.learner.initial))
         for _, _, incarnation, number, wants_whole, is_whole, packed in messages:

@@ -53,7 +53,7 @@ class FedAvgAggregator(SgdPeer):
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         if not self._updates and step.links:
             patience_us = round(self.setup.options.patience * self.setup.every_us)
-            wait_us = transfer_us(step, self.compressor.size()) + patience_us
+            wait_us = transfer_us(self.setup, step, self.compressor.size()) + patience_us
             step.set_timer(step.now_us + wait_us, self._averages)
         self._updates[sender] = TO_AGGREGATOR.decode(payload)
         if len(self._updates) >= len(step.links):
@@ -106,8 +106,12 @@ class FedAvgClient(SyncPeer):
 
     def patience_us(self, step: Step) -> int:
         """Allow for the change to go, for the aggregator's own wait, and for its model to come."""
-        there_us = transfer_us(step, self.compressor.size())
-        return there_us + super().patience_us(step) + transfer_us(step, self._downlink.size())
+        there_us = transfer_us(self.setup, step, self.compressor.size())
+        return (
+            there_us
+            + super().patience_us(step)
+            + transfer_us(self.setup, step, self._downlink.size())
+        )
 
     def read(self, sender: int, messages: list[RoundModel]) -> Received:
         return Received(self._downlink.unpack(messages[-1].weights, None), 0)

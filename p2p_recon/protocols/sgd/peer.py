@@ -75,12 +75,12 @@ class SgdPeer(Peer):
         setup, kept = self.setup, 0.0
         if setup.budget and setup.pacing_span_us and has_total(setup):
             kept = setup.budget.amount * (1 - step.now_us / setup.pacing_span_us) - size
-        return size <= step.budget_left - max(0, kept)
+        return size <= step.room - max(0, kept)
 
 
-def transfer_us(step: Step, size: int) -> int:
+def transfer_us(setup: PeerSetup, step: Step, size: int) -> int:
     """Return the longest that weights of this size take on any link, with a round trip to spare."""
-    bits = 8 * (size + HEADER_BYTES) * SECOND_US
+    bits = 8 * setup.packets.cost(size + HEADER_BYTES) * SECOND_US
     return max(at.round_trip_us + bits // at.bandwidth_bit_s for at in step.links.values())
 
 
@@ -150,9 +150,17 @@ class SyncPeer(SgdPeer):
     def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
         """Return the client's next weights, given its `outgoing` and those heard by neighbour."""
 
+    def sendings(self, step: Step, targets: list[int]) -> int:
+        """Return how many times the round's model is paid for."""
+        is_broadcast = self.setup.packets.broadcast and len(targets) == len(step.links)
+        return 1 if is_broadcast else len(targets)
+
     def send_round(self, step: Step, targets: list[int]) -> None:
         packed = self.compressor.pack_model(self.outgoing())
         payload = self.messages.encode(RoundModel(self.round, len(targets), packed))
+        if self.sendings(step, targets) < len(targets):
+            step.broadcast(payload, vectors=len(packed))
+            return
         for neighbour in targets:
             step.send(neighbour, payload, vectors=len(packed))
 
@@ -164,7 +172,9 @@ class SyncPeer(SgdPeer):
     def patience_us(self, step: Step) -> int:
         """Return how long to wait after sending."""
         patience = getattr(self.setup.options, "patience", Patience.patience)
-        return transfer_us(step, self.compressor.size()) + round(patience * self.setup.every_us)
+        return transfer_us(self.setup, step, self.compressor.size()) + round(
+            patience * self.setup.every_us
+        )
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         if not self.round:
@@ -220,7 +230,9 @@ class SyncPeer(SgdPeer):
 
     def _on_beat(self, step: Step) -> None:
         targets = self.targets(step) if step.links else []
-        size = len(targets) * (self.compressor.size() + HEADER_BYTES)
+        size = self.sendings(step, targets) * self.setup.packets.cost(
+            self.compressor.size() + HEADER_BYTES
+        )
         if not (targets and can_ever_send(self.setup, step, size)):
             if self._is_for_mission:  # A client that can tell nobody still learns for itself.
                 self.learner.adopt()

@@ -1,8 +1,10 @@
 """What `thrifty` sends, and how much of it the budget allows. The constants were found by trial."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
+from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import tables_left
@@ -57,9 +59,18 @@ class Gathered(NamedTuple):
     mean: Vector
 
 
+class Part(NamedTuple):
+    """This is one message in a bundle. It is for the neighbour that it names, or with −1 all."""
+
+    to: Annotated[int, within(EVERYONE)]
+    message: Annotated[bytes, lambda message, setup: _PARTS.is_sound(message, setup)]
+
+
 HELLO, HAVE, REMIND, PASS, FETCH, BLOCK, GATHER = range(14, 21)
+BUNDLE = 30
 _RANKS = dict.fromkeys((HAVE, REMIND, PASS, FETCH), Rank)
-MESSAGES = Messages({HELLO: Hello}, rows=_RANKS | {BLOCK: RankedBlock, GATHER: Gathered})
+_PARTS = Messages({}, rows=(_ROWS := _RANKS | {BLOCK: RankedBlock, GATHER: Gathered}))
+MESSAGES = Messages({HELLO: Hello}, rows=_ROWS | {BUNDLE: Part})
 """Rows are packed and read as flat tuples, since making a record of each would be slow."""
 
 
@@ -93,7 +104,7 @@ def pace_without_budget(setup: PeerSetup) -> Pace:
 def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_known: int) -> Pace:
     budget = setup.budget
     assert budget is not None
-    room = step.budget_left - (0 if budget.is_rate else _KEPT_FOR_CONTROL * budget.amount)
+    room = step.room - (0 if budget.is_rate else _KEPT_FOR_CONTROL * budget.amount)
     byte_us = budget.time_for(1) if budget.is_refilled else 0
 
     reluctance, slack = 0.0, _LOAD_SLACK_VECTORS * setup.codec.size
@@ -154,6 +165,13 @@ class Turn:
     def _add_row(self, to: tuple[int, int], row: tuple[Any, ...]) -> None:
         self._room -= _size_of(row) + _BLOCK_OVERHEAD
         self._blocks.setdefault(to, []).append(row)
+
+    def rows(self) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
+        """Give what is queued, as a neighbour, a kind and a row, for it to be sent later."""
+        for to, notes in self._notes.items():
+            yield from ((*to, notes[at : at + 3]) for at in range(0, len(notes), 3))
+        for to, rows in self._blocks.items():
+            yield from ((*to, row) for row in rows)
 
     def end(self) -> None:
         """Send all that is queued, in few messages, with the short ones first."""

@@ -10,10 +10,12 @@ Invariants:
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import xxhash
+from pydantic import Field
 
+from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.prototypes import Prototypes
@@ -21,8 +23,10 @@ from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import has_total
+from p2p_recon.protocols.thrifty.outbox import HELD, Outbox
 from p2p_recon.protocols.thrifty.pace import (
     BLOCK,
+    BUNDLE,
     FETCH,
     GATHER,
     HAVE,
@@ -90,12 +94,13 @@ class _Fetch:
 class Fetcher(Stateful):
     """This decides which offers a peer takes up, and from whom."""
 
-    __slots__ = ("_holdings", "_neighbours", "pending")
+    __slots__ = ("_holdings", "_neighbours", "outbox", "pending")
     pending: Saved[dict[int, _Fetch]]
 
     def __init__(self, holdings: Holdings, neighbours: dict[int, Neighbour]) -> None:
         self._holdings, self._neighbours = holdings, neighbours
         self.pending = {}
+        self.outbox: Outbox | None = None
 
     def forget(self, supplier: int) -> None:
         self.pending = {at: each for at, each in self.pending.items() if each.supplier != supplier}
@@ -130,6 +135,8 @@ class Fetcher(Stateful):
             if each.supplier == fetch.supplier:
                 size += _SUPPLIERS_LOAD * version.codec.size
         fetch.retry.expect_answer(turn.step, fetch.supplier, size)
+        if self.outbox:  # Both the request and its answer are held.
+            fetch.retry.answer_due_us += 3 * self.outbox.hold_us(turn.step, label)
         if turn.pace.byte_us:
             fetch.retry.answer_due_us += int(size * turn.pace.byte_us)
         turn.note(fetch.supplier, FETCH, label, version.rank)
@@ -138,7 +145,11 @@ class Fetcher(Stateful):
         """Take in a fetched or pushed block, and say whether it changed the version."""
         holding, fetch = self._holdings[label], self.pending.get(label)
         was_fetched = fetch is not None and fetch.supplier == sender
-        if is_taken := holding.take(block):
+        # A broadcast block that was meant for another peer may not build on this one's version.
+        is_overheard = self.outbox and self.outbox.is_broadcast and not was_fetched
+        if is_taken := not (is_overheard and holding.rank_after(block) != rank) and holding.take(
+            block
+        ):
             holding.parent = sender if holding.version.rank == rank else None
             self.pending.pop(label, None)
         else:
@@ -165,7 +176,7 @@ def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
 _WORTH_PUSHING = 0.1
 """A push of a wholly new class may be expected to waste at most this, at the price of bytes."""
 _SURELY_NEWS = 0.88
-"""One push in vain takes a neighbour's `hunger` below this."""
+"""One push in vain takes a neighbour's `news_rate` below this."""
 
 
 class Spreader(Stateful):
@@ -364,6 +375,9 @@ class ThriftyPeer(Peer):
     @dataclass(frozen=True)
     class Options:
         growth: float | Literal["auto"] = option("auto", key="gossip.growth")
+        hold: Annotated[float, Field(ge=0, le=10)] | Literal["auto"] = option(
+            "auto", "News of a class waits for company, for this share of the class's age."
+        )
 
     delivers_everything, ignores = False, ("exchange", "fanout")
     _holdings: Saved[dict[int, Holding]]
@@ -373,6 +387,7 @@ class ThriftyPeer(Peer):
     _bytes_received: Saved[int]
     _versions: Saved[int]
     _beat: Saved[Beat]
+    _outbox: Saved[Outbox | None]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
@@ -382,9 +397,12 @@ class ThriftyPeer(Peer):
         self._for_next_beat = set()
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
+        self._outbox = self._spreader.fetcher.outbox = Outbox.if_of_use(setup)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._spreader.meet(neighbour, len(step.links))
+        if self._outbox:
+            self._outbox.met_us = step.now_us
         if step.now_us:
             step.send(neighbour, MESSAGES.encode(Hello(self._spreader.digest())))
         self._for_next_beat.update(at for at, each in self._holdings.items() if each.unpublished)
@@ -392,6 +410,8 @@ class ThriftyPeer(Peer):
 
     def on_link_down(self, step: Step, neighbour: int) -> None:
         self._spreader.part(neighbour)
+        if self._outbox:
+            self._outbox.forget(neighbour)
         self._keep_talking(step)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
@@ -403,29 +423,54 @@ class ThriftyPeer(Peer):
         self._finish(turn, is_late=False)
 
     def on_timer(self, step: Step, tag: int) -> None:
+        if self._outbox and tag == HELD:
+            self._outbox.send_due(step, self._is_still_needed)
+            self._count_sent(step)
+            return
         self._beat.fired()
+        if self._outbox and not self._outbox.allows_a_beat(step):
+            self._keep_talking(step)
+            return
         turn = self._begin(step)
         turn.classes, self._for_next_beat = self._for_next_beat, set()
         self._spreader.on_beat(turn)
         self._finish(turn, is_late=False)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        self._bytes_received += len(payload)
+        if self._steady_pace is None:
+            hearers = len(step.links) if self.setup.packets.broadcast else 1
+            self._bytes_received += self.setup.packets.cost(len(payload)) // hearers
         self._spreader.neighbours[sender].retry.answered()
         turn = self._begin(step)
-        message = wire.decode(payload)
+        self._read(turn, sender, wire.decode(payload))
+        self._finish(turn, is_late=turn.pace.reluctance > 0)
+
+    def _read(self, turn: Turn, sender: int, message: tuple[Any, ...]) -> None:
         if message[0] in _WITH_RANKS:
             self._spreader.on_ranks(turn, sender, message)
         elif message[0] == GATHER:
             for label, slots, mean in zip(message[1::3], message[2::3], message[3::3], strict=True):
                 if not self._holdings[label].take_into_pool(block := Block(slots, mean)):
-                    step.count_duplicate(block.size)
+                    turn.step.count_duplicate(block.size)
                 turn.classes.add(label)
         elif message[0] == HELLO:
             self._spreader.on_hello(turn, sender, message[1])
+        elif message[0] == BUNDLE:
+            for to, part in zip(message[1::2], message[2::2], strict=True):
+                if to in (EVERYONE, self.setup.address):
+                    self._read(turn, sender, wire.decode(part))
+                else:
+                    turn.step.count_duplicate(len(part))
         else:
             raise wire.WireError("not a message of the thrifty protocol")
-        self._finish(turn, is_late=turn.pace.reluctance > 0)
+
+    def _is_still_needed(self, neighbour: int, kind: int, row: tuple[Any, ...]) -> bool:
+        """Say whether a row that was held has been overtaken by nothing since."""
+        if kind == FETCH:
+            fetch = self._spreader.fetcher.pending.get(row[0])
+            return fetch is not None and fetch.supplier == neighbour
+        offer = self._spreader.neighbours[neighbour].offers[row[0]]
+        return kind != BLOCK or offer < rank_from(row[1], row[2])
 
     def is_sound(self, payload: bytes) -> bool:
         return MESSAGES.is_sound(payload, self.setup)
@@ -434,7 +479,10 @@ class ThriftyPeer(Peer):
         if self._steady_pace is not None:
             return Turn(step, self._steady_pace)
         traffic = self._bytes_sent, self._bytes_received
-        return Turn(step, pace_of(self.setup, step, *traffic, len(self._holdings)))
+        turn = Turn(step, pace_of(self.setup, step, *traffic, len(self._holdings)))
+        if self._outbox:
+            turn.set_aside(self._outbox.size)
+        return turn
 
     def _finish(self, turn: Turn, *, is_late: bool) -> None:
         """Act on the touched classes, smallest first. With `is_late`, news waits for the beat."""
@@ -452,11 +500,17 @@ class ThriftyPeer(Peer):
                 self._for_next_beat.add(label)
             else:
                 spreader.tell(turn, label, is_ours=is_ours)
-        turn.end()
+        if self._outbox:
+            self._outbox.hold(turn, self._is_still_needed)
+        else:
+            turn.end()
         if self._steady_pace is None:
-            self._bytes_sent += sum(len(payload) for _, payload, _, _ in turn.step.messages)
+            self._count_sent(turn.step)
         if not self._beat.is_set:
             self._keep_talking(turn.step)
+
+    def _count_sent(self, step: Step) -> None:
+        self._bytes_sent += sum(self.setup.packets.cost(len(each[1])) for each in step.messages)
 
     def _urgency(self, label: int) -> tuple[int, int]:
         return self._holdings[label].version.rank, label

@@ -210,6 +210,11 @@ class Holding:
         self.own.setdefault(slot, {}).setdefault(example, embedding)
         self.own_slots |= 1 << slot
 
+    def rank_after(self, block: Block) -> int:
+        """Return the rank that taking a block would give, or 0 if it would be ignored."""
+        version = self.version.versions.after(self.version, block)
+        return version.rank if version else 0
+
     def take(self, block: Block) -> bool:
         """Let a block extend or replace the version, and say whether it could."""
         version = self.version.versions.after(self.version, block)
