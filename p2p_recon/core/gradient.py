@@ -22,7 +22,7 @@ MOST_COMPARED_WEIGHTS = 10_000
 class GradientLearner(Learner):
     """This learner keeps its examples, and trains a model on them whenever its peer asks.
 
-    Weights are flat float32 arrays. They are shared without copying, so never change one in place.
+    Weights are flat float32 arrays. They are shared without copying, and so are read-only.
     """
 
     traits = Traits(needs=("classes",), gives=("gradients",))
@@ -30,7 +30,7 @@ class GradientLearner(Learner):
     initial: Floats
     """Every client starts with these weights."""
     sizes: Sequence[int]
-    """These are the sizes of the model's tensors, in the order that the weights have them."""
+    """These are the sizes of the trained parameters, which come first. Buffers follow them."""
     training_time_us: int
     """One training takes this client this long."""
 

@@ -238,7 +238,9 @@ class Evaluator(Stateful):
                 counters += slot.counters()
         running = len(self._clients) - sum(not slot.is_evaluated for slot in self._stoppable)
         learners: list[Any] = [self._clients[address].learner for address in sorted(scores)]
-        weights = WeightSpread.of([at.weights for at in learners]) if self._has_weights else None
+        weights = None
+        if self._has_weights:
+            weights = WeightSpread.of([at.weights[: sum(at.sizes)] for at in learners])
         seconds = time.monotonic() - started
         return PartialMetrics(
             time_us,

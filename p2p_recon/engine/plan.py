@@ -266,7 +266,11 @@ class Plan(ResolvedScenario):
     def paced_over_us(self) -> int | None:
         """Return the time that a total budget is spread over, with `gossip.every: auto`."""
         is_auto = self.scenario.gossip.every_us == "auto"
-        return max(1, self.regret_end_us) if is_auto and self.missions else None
+        return (
+            max(1, self.training_end_us or self.regret_end_us)
+            if is_auto and self.missions
+            else None
+        )
 
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
@@ -357,6 +361,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         learner = scenario.learner
         training_us = (learner.training_time_us + learner.wait_us) * resolved.learner.takes_images
         until_us = last_us + training_us + GRACE_US
+    last_mission_us = drawn[-1].time_us
     if workload.holds_data:
         drawn = _given_at_each_start(drawn, fault_schedule)
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
@@ -367,9 +372,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
     every_us = planned_beat_us(resolved, dataset, links, min(end_us, until_us), until_us)
     training_end_us = 0
     if resolved.plugins.give("gradients"):
-        training_end_us = _training_end_us(
-            scenario, drawn[-1].time_us if drawn else 0, last_us, every_us
-        )
+        training_end_us = _training_end_us(scenario, last_mission_us, last_us, every_us)
         last_us = max(last_us, training_end_us)
         paced_us = _until_training_ends(
             paced_us, regret_end_us, last_us, scenario.evaluation.points

@@ -21,6 +21,7 @@ from p2p_recon.experiments.record import MAX_STORED_NUMBERS
 from p2p_recon.network.topology import motion_end_us
 from p2p_recon.protocols.central import CentralClient
 from p2p_recon.protocols.log import MOST_BUNDLED_BYTES, LogPeer
+from p2p_recon.protocols.sgd.epidemic import EpidemicPeer
 from p2p_recon.protocols.sgd.peer import SyncPeer
 from p2p_recon.protocols.tables import TablePeer
 from p2p_recon.protocols.thrifty.peer import ThriftyPeer
@@ -334,14 +335,16 @@ def model_notes(plan: Plan, prepared: Any) -> list[str]:
         )
     speeds = [at.network.bandwidth_bit_s for own in plan.links.values() for at in own.values()]
     sent = Codecs(plan.plugins.codec.kind, plan.plugins.codec.options)[len(prepared.initial)].size
-    sending_us = 8 * sent * SECOND_US // min(speeds, default=FOREVER)
-    if issubclass(plan.protocol, SyncPeer) and sending_us > plan.every_us:
+    round_us = 8 * sent * SECOND_US // min(speeds, default=FOREVER) * (2 if plan.aggregator else 1)
+    if issubclass(plan.protocol, EpidemicPeer):
+        round_us += round(plan.plugins.protocol.options.patience * plan.every_us)
+    if issubclass(plan.protocol, SyncPeer) and round_us > plan.every_us:
         notes.append(
-            f"a model of {format_bytes(sent)} takes {sending_us / SECOND_US:,.1f} s to send, so a "
-            "round takes several beats; raise network.bandwidth or gossip.every"
+            f"with models of {format_bytes(sent)}, a round takes {round_us / SECOND_US:,.1f} s, "
+            "which is more than one beat; raise network.bandwidth or gossip.every"
         )
     is_complete = all(len(own) == clients - 1 for own in plan.links.values())
-    if plan.plugins.protocol.name == "epidemic" and not is_complete:
+    if issubclass(plan.protocol, EpidemicPeer) and not is_complete:
         notes.append(
             "epidemic draws among a client's neighbours only; its paper has "
             "topology.generator: complete"

@@ -258,6 +258,11 @@ def execute(
     spending = [(point.time, point.bytes_per_client) for point in ascent.points]
     late_notes = early_spending_notes(plan, dataset.floor_bytes(references.dimension), spending)
     late_notes += _divergence_notes(ascent, references)
+    if plan.training_end_us and plan.use_of_beats != "none" and not ascent.points[-1].bytes:
+        late_notes.append(
+            "no model was sent: that needs a beat within learner.rounds at which a client has a "
+            "link, has ended its training, and has the budget"
+        )
     if (ending.worst_lag_us or 0) > plan.every_us:
         late_notes.append(
             "events ran more than one gossip.every late, so regret and bytes reflect "

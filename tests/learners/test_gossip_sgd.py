@@ -15,6 +15,7 @@ import p2p_recon
 from p2p_recon import InputError, run
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.sgd.choco import ChocoPeer
+from p2p_recon.protocols.sgd.dpsgd import DpsgdPeer
 from p2p_recon.protocols.sgd.epidemic import EpidemicPeer
 from p2p_recon.protocols.sgd.gossip_learning import GossipLearningPeer
 
@@ -82,6 +83,57 @@ def test_patient_clients_wait_for_a_straggler_and_mix_the_same_models(model):
     sent = np.bincount(hasty.links["source"], hasty.links["messages_sent"])
     assert (sent / [2, 2, 3, 2, 1]).tolist() == [12, 12, 4, 12, 12]
     assert hasty.summary["counters"]["timeouts"]
+
+
+@pytest.mark.parametrize("patience", [0.5, 10])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"kind": "offline", "at": "5s", "until": "8s"},
+        {"kind": "offline", "at": "5300ms", "until": "8300ms"},
+        {"kind": "offline", "at": "4900ms", "until": "5100ms"},
+        {"kind": "crash", "at": "5s", "until": "8s", "memory": "lost"},
+        {"kind": "join", "at": "8s"},
+        {"kind": "slow", "at": "5s", "until": "8s", "factor": 3},
+    ],
+)
+def test_after_a_fault_all_send_the_same_round_on_every_beat_again(model, patience, fault):
+    sent = {}
+
+    class Watched(DpsgdPeer):
+        def send_round(self, step, targets):
+            sent.setdefault(step.now_us // 1_000_000, []).append(self.round)
+            super().send_round(step, targets)
+
+    keys = {"gossip": {"protocol": Watched, "options": {"patience": patience}}}
+    run(
+        scenario(
+            "sgd", model, KITE, keys | {"learner.rounds": 40, "faults": [fault | {"clients": [2]}]}
+        )
+    )
+    assert max(sent) == 40
+    assert [sent[beat] for beat in range(30, 41)] == [[sent[30][0] + at] * 5 for at in range(11)]
+
+
+def test_a_client_that_can_only_listen_still_mixes(model):
+    one_way = nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 0), (2, 4)])
+    result = run(scenario("epidemic", model, one_way, {"learner.rounds": 40}))
+    assert result.summary["accuracy"]["min"] > 0.6
+
+
+def test_a_run_in_which_nothing_was_sent_says_so(model):
+    contacts = [(at, (at + 1) % 5, 1.2, 1.9) for at in range(5)]
+    assert "no model was sent" in run(scenario("dpsgd", model, contacts)).summary["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("mix", "message"),
+    [(lambda *_: None, "must return"), (lambda _, own, __: own.__iadd__(1), "read-only")],
+)
+def test_a_mix_that_returns_nothing_or_changes_its_input_is_an_error(model, mix, message):
+    mistaken = type("Mistaken", (p2p_recon.SyncPeer,), {"mix": mix})
+    with pytest.raises((p2p_recon.RunError, ValueError), match=message):
+        run(scenario("sgd", model, KITE, {"gossip.protocol": mistaken}))
 
 
 def test_epidemic_is_its_rule(model, monkeypatch):
@@ -218,7 +270,7 @@ def test_a_token_account_sends_no_more_than_a_beat_would_and_passes_news_on_at_o
 
 
 HOSTILE = {
-    "learner": {"rounds": 30, "batch": 8, "training_time": "300ms", "optimiser": "adam"},
+    "learner": {"rounds": 40, "batch": 8, "training_time": "300ms", "optimiser": "adam"},
     "learner.learning_rate": 0.05,
     "learner.options.slowdowns": [1, 5],
     "gossip.codec": "int8",
@@ -273,7 +325,7 @@ def test_no_method_hangs_when_nobody_answers(model, name, keys):
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("budget", ["3kB", "5B/s"])
 def test_a_budget_is_kept_and_spread_over_the_run(model, name, budget):
-    keys = {"gossip": {"budget": budget, "every": "auto"}, "missions.every": "10min"}
+    keys = {"gossip": {"budget": budget, "every": "auto"}, "missions.every": "2min"}
     result = run(
         scenario(name, model, KITE, keys | {"learner.rounds": None, "runtime.until": "10min"})
     )

@@ -17,7 +17,7 @@ from torch import nn
 from p2p_recon import InputError, Scenario, open_run, run, run_sweep
 from p2p_recon.learners.sgd.trainer import Trainer
 
-RING = nx.cycle_graph(5)
+RING, OTHER = nx.cycle_graph(5), nn.Linear(6, 3)
 
 
 class Tied(nn.Module):
@@ -60,6 +60,11 @@ class Recurrent(nn.Module):
         return self.lstm(inputs.view(-1, 3, 2))[0][:, -1]
 
 
+class Signs(nn.Embedding):
+    def forward(self, inputs):
+        return super().forward(2 * torch.arange(6) + (inputs > 0)).sum(dim=1)
+
+
 def convolutional(*layers):
     front = nn.Unflatten(1, (1, 2, 3)), nn.Conv2d(1, 4, 2, bias=False), *layers
     return nn.Sequential(*front, nn.Tanh(), nn.Flatten(), nn.LazyLinear(3))
@@ -72,12 +77,13 @@ MODELS = {
     "centred": lambda: Centred(6, 3),
     "branching": lambda: Branching(6, 3),
     "recurrent": Recurrent,
+    "sparse": lambda: Signs(12, 3, sparse=True),
 }
 RANDOM = {
     "dropout": lambda: convolutional(nn.BatchNorm2d(4), nn.Dropout2d(0.3), nn.Dropout(0.2)),
     "noisy": lambda: Noisy(6, 3),
 }
-ALONE = {"branching", "recurrent", "noisy"}
+ALONE = {"branching", "recurrent", "sparse", "noisy"}
 
 
 def made(make):
@@ -191,6 +197,8 @@ def test_dropout_drops_its_share_differently_for_each_client():
         ({"learner.model": nn.Linear(6, 4)}, r"learner.model: .*each of 3 classes.*\[2, 4\]"),
         ({"learner.model": lambda: 5}, "learner.model: must give an nn.Module, not int"),
         ({"learner.model": nn.Linear(6, 3).requires_grad_(False)}, "no parameter to train"),
+        ({"learner.optimiser": lambda _: torch.optim.SGD(OTHER.parameters())}, "that it is given"),
+        ({"learner.loss": lambda scores, _: scores.sum() + OTHER.bias.sum()}, "read no parameter"),
         ({"learner.loss": nn.BCELoss()}, "learner.loss: a step raised"),
         ({"learner.optimiser": torch.optim.LBFGS}, "learner.optimiser: a step raised"),
         ({"learner": {"optimiser": "adam", "options": {"momentum": 0.9}}}, "momentum: is sgd's"),

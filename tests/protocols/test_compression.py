@@ -42,6 +42,21 @@ def test_with_error_feedback_the_changes_that_arrive_add_up_to_those_made(name):
     assert errors[0] < errors[1] / 20
 
 
+@pytest.mark.parametrize("name", ["float16", "int4", "random-k"])
+@pytest.mark.parametrize("part", [None, slice(1, None, 2), np.array([3, 9, 10, 20, 21])])
+def test_buffers_arrive_exactly_and_spoil_no_tensors_scale(name, part):
+    weights = np.concatenate([np.linspace(0, 1e-3, 10), np.linspace(5, 6, 10), [1e7, 1e7 + 1]])
+    weights = weights.astype(np.float32)
+    codecs = Codecs(CODECS.built_in_class(name), Sparse.Options())
+    packer = Compressor(codecs, 0 * weights, [10, 10], Stream(0), feeds_back=True)
+    sent = weights if part is None else weights[part]
+    packed = packer.pack_model(weights, part)
+    assert len(packed) == packer.size(part)
+    found = packer.unpack(packed, sent * (sent < 1e6), part)
+    assert found[-1] == sent[-1]
+    assert (abs(found - sent) <= np.where(sent < 1, 1e-4, 0.1)).all()
+
+
 def test_top_k_sends_a_models_largest_changes_until_all_have_arrived():
     weights, theirs = np.arange(1, 11, dtype=np.float32), np.zeros(10, np.float32)
     packer = compressor("top-k", [10], share=0.2)

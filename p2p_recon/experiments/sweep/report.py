@@ -111,14 +111,15 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
     """Describe a sweep's results as plain text."""
-    has_domains = in_domains(settings_in(panels))
+    # A gain means little with domains, or between models that each have their own references.
+    by_accuracy = in_domains(settings_in(panels)) or any(len(at.by_model) > 1 for at in panels)
     parts = [
         f"{panel.title}\n{aligned(_bytes_needed_rows(panel))}".lstrip()
         for panel in panels
-        if len(panel.settings) > 1 and panel.front and not has_domains
+        if len(panel.settings) > 1 and panel.front and not by_accuracy
     ]
     has_one_each = all(len(curve.settings) == 1 for curve in curves_in(panels))
-    if has_domains or (panels and has_one_each) or not all(panel.front for panel in panels):
+    if by_accuracy or (panels and has_one_each) or not all(panel.front for panel in panels):
         parts.append(aligned(_accuracy_rows(panels)))
     notes = [f"Note: in some cells, {note}" for note in record.notes]
     failures = [f"Failed: {row.name}: {row.values['error']}" for row in record.with_status(FAILED)]
@@ -208,6 +209,11 @@ def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:
             "A projection has its own floor, pooled and isolated, and its regret and gain are "
             "against those. Only accuracy shows what the projection itself loses. The bounds "
             "and the Pareto front are those of the settings with the most numbers."
+        )
+    if any(row.model for row in record.rows):
+        notes.append(
+            "In gossip SGD each setting has its own pooled and isolated, so compare accuracies, "
+            "and not regrets or gains."
         )
     return notes + [f"In some cells: {note}" for note in record.notes[:_MAX_NOTES]]
 

@@ -102,7 +102,8 @@ class Sgd(GradientLearner):
         if Trainer not in cache:
             cache[Trainer] = Trainer(network, setup.device)
         self._trainer, self.options = cache[Trainer], setup.options
-        self.initial, self.sizes = network.initial, network.sizes
+        self.initial = _read_only(network.initial)
+        self.sizes = network.sizes[: len(network.parameters)]
         slowdown = self.options.slowdowns[setup.address % len(self.options.slowdowns)]
         self.training_time_us = round(slowdown * self.options.training_time_us)
         seed = derive_seed(setup.seed, "training", setup.address, setup.incarnation)
@@ -211,13 +212,13 @@ class Sgd(GradientLearner):
     def weights(self) -> Floats:
         if self._weights is None:
             self._weights, self._adopted = self._trainer.result(cast(Training, self._adopted)), None
-        return self._weights
+        return _read_only(self._weights)
 
     def adopt(self, weights: Floats | None = None) -> None:
         if weights is not None and np.shape(weights) != self.initial.shape:
             wanted = f"a flat array of {len(self.initial):,} weights"
             raise RunError(f"a peer must give {wanted}, not the shape {np.shape(weights)}")
-        self._weights = self._trained if weights is None else np.asarray(weights, np.float32)
+        self._weights = self._trained if weights is None else np.asarray(weights, np.float32).view()
         self._adopted = self._training if self._weights is None else None
 
     def train(self, start: Floats, age: int | None = None) -> int:
@@ -250,7 +251,7 @@ class Sgd(GradientLearner):
     @property
     def trained(self) -> Floats:
         self._catch_up()
-        return cast(Floats, self._trained)
+        return _read_only(cast(Floats, self._trained))
 
     def _catch_up(self) -> None:
         if self._training is not None:
@@ -282,3 +283,8 @@ class Sgd(GradientLearner):
 
     def counters(self) -> dict[str, float]:
         return {"steps": self._steps}
+
+
+def _read_only(weights: Floats) -> Floats:
+    weights.setflags(write=False)
+    return weights

@@ -21,6 +21,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.errors import InputError
 from p2p_recon.data.backbones.device import seeded_torch
 from p2p_recon.learners.sgd.network import Network, Standardise, as_tensor
 
@@ -52,6 +53,10 @@ class ClientOptimiser:
         )
         self._parameters = [nn.Parameter(part.view(shape)) for part, shape in parts]
         self._optimiser = network.optimiser(self._parameters)
+        held = {id(each) for group in self._optimiser.param_groups for each in group["params"]}
+        if not held <= set(map(id, self._parameters)):
+            cause = "must use the parameters that it is given, since each client has its own"
+            raise InputError(cause, key="learner.optimiser")
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
 
     def step(self, weights: torch.Tensor, gradient: torch.Tensor, scale: float) -> None:
@@ -307,7 +312,7 @@ class Trainer:
                 gradients = torch.autograd.grad(
                     loss(scores, labels).mean(), self._parameters, materialize_grads=True
                 )
-            rows.append(torch.cat([each.flatten() for each in gradients]))
+            rows.append(torch.cat([each.to_dense().flatten() for each in gradients]))
             if buffers := list(map(self._module.get_buffer, self.network.buffers)):
                 own[self.network.trainable :] = torch.cat([at.detach().flatten() for at in buffers])
         return torch.stack(rows)

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -60,6 +61,9 @@ def _after_a_pass(
     with blaming("learner.model" if network.loss is None else "learner.loss", "a step"):
         loss = network.loss or torch.nn.functional.cross_entropy
         torch.autograd.backward(loss(scores, targets).mean())
+    if loss(scores.detach(), targets).requires_grad:
+        cause = "must read no parameter, since each client has its own; see learner.weight_decay"
+        raise InputError(cause, key="learner.loss")
     changed = {
         name: before.shape
         for name, before in network.module.named_buffers()
@@ -75,21 +79,23 @@ def _after_a_pass(
 def _why_not_together(
     network: Network, examples: torch.Tensor, targets: torch.Tensor
 ) -> str | None:
-    trainer, results = Trainer(network, "cpu"), []
-    for way in (trainer.one_at_a_time, trainer.together):
+    trainer = Trainer(network, "cpu")
+    inputs, labels = (torch.stack([each, each.flip(0)]) for each in (examples, targets))
+
+    def outcome(way: Callable[..., torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         weights = torch.from_numpy(np.stack([network.initial, network.initial / 2]))
         rngs = [np.random.default_rng(seed) for seed in range(2)]
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("error", "There is a performance drop")
-                both = (torch.stack([each, each.flip(0)]) for each in (examples, targets))
-                results.append((way(weights, Batches(next(both), next(both), rngs)), weights))
-        except Exception as error:  # Each operation that `vmap` lacks has its own kind.
-            said = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
-            return f"torch.vmap can't take the model or the loss: {said}"
-    if not all(map(_is_near, *results)):
-        return "the model gives other results under torch.vmap"
-    return None
+        return way(weights, Batches(inputs, labels, rngs)), weights
+
+    with blaming("learner.model", "a step"):
+        wanted = outcome(trainer.one_at_a_time)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "There is a performance drop")
+            is_same = all(map(_is_near, outcome(trainer.together), wanted))
+    except Exception:  # Each operation that `vmap` lacks raises its own kind.
+        return "torch.vmap can't take the model or the loss"
+    return None if is_same else "the model gives other results under torch.vmap"
 
 
 def _is_near(found: torch.Tensor, wanted: torch.Tensor) -> bool:

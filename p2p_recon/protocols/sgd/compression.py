@@ -117,7 +117,8 @@ class RandomK(Sparse):
 class Compressor(Stateful):
     """This packs one peer's models or changes with a codec, and unpacks those of others.
 
-    A dense codec takes a whole model tensor by tensor, so that each has its own scale.
+    A dense codec takes a model tensor by tensor, so that each has its own scale. Buffers, such as
+    batch norm's variances and counters, follow in float32, since no codec's error suits them.
     """
 
     _memory: Saved[Floats | None]
@@ -131,10 +132,11 @@ class Compressor(Stateful):
         self._is_exact, self.is_sparse = codecs.kind is Float32, issubclass(codecs.kind, Sparse)
         self._feeds_back = feeds_back and not self._is_exact
         is_whole = self.is_sparse or codecs.kind in (Float32, Float16)
-        self._sizes = [len(initial)] if is_whole else sizes
+        self._sizes = [sum(sizes)] if is_whole else sizes
 
     def size(self, part: Part = None) -> int:
-        return sum(codec.size for codec in self._codecs_of(part))
+        codecs, buffers = self._layout(part)
+        return sum(codec.size for codec in codecs) + 4 * buffers
 
     def pack_model(self, weights: Floats, part: Part = None) -> bytes:
         """Pack weights. A sparse codec takes those that changed most since they were last sent."""
@@ -174,33 +176,40 @@ class Compressor(Stateful):
         except (IndexError, ValueError):
             return False
 
-    def _codecs_of(self, part: Part) -> list[Codec]:
-        sizes = self._sizes if part is None else [len(self._initial[part])]
-        return [self._codecs[size] for size in sizes]
+    def _layout(self, part: Part) -> tuple[list[Codec], int]:
+        """Return a codec for each tensor in a part, and the count of its buffers' numbers."""
+        sizes, total = self._sizes, len(self._initial)
+        if part is not None:
+            ends = (places := np.arange(total)[part]).searchsorted(np.cumsum(sizes))
+            sizes, total = np.diff(ends, prepend=0).tolist(), len(places)
+        return [self._codecs[size] for size in sizes if size], total - sum(sizes)
 
     def _packed(self, values: Floats, scores: Floats, part: Part) -> bytes:
-        if self._is_exact:
-            return values.astype(Float32.dtype, copy=False).tobytes()
         pieces, start = [], 0
-        with np.errstate(all="ignore"):  # A model that has diverged is still sent.
-            for codec in self._codecs_of(part):
+        for codec in () if self._is_exact else self._layout(part)[0]:
+            own = slice(start, start := start + codec.dimension)
+            with np.errstate(all="ignore"):  # A model that has diverged is still sent.
                 if isinstance(codec, Sparse):
-                    places, named = codec.choose(scores, self._rng.below(SEEDS))
-                    return named + codec.pack_values(values[places])
-                pieces.append(codec.encode(values[start : (start := start + codec.dimension)]))
-        return b"".join(pieces)
+                    places, named = codec.choose(scores[own], self._rng.below(SEEDS))
+                    pieces += named, codec.pack_values(values[places])
+                else:
+                    pieces.append(codec.encode(values[own]))
+        return b"".join([*pieces, values[start:].astype(Float32.dtype, copy=False).tobytes()])
 
     def _unpacked(self, packed: bytes, rest: Floats | None, part: Part) -> Floats:
         pieces, start = [], 0
-        with np.errstate(all="ignore"):
-            for codec in self._codecs_of(part):
+        for codec in self._layout(part)[0]:
+            own = packed[start : (start := start + codec.size)]
+            with np.errstate(all="ignore"):
                 if isinstance(codec, Sparse):
-                    whole = np.zeros(codec.dimension, np.float32) if rest is None else rest.copy()
-                    places, values = codec.read(packed)
-                    whole[places] = values
-                    return whole
-                pieces.append(codec.decode(packed[start : (start := start + codec.size)])[0])
-        return np.concatenate(pieces)
+                    size, (places, values) = codec.dimension, codec.read(own)
+                    pieces.append(
+                        np.zeros(size, np.float32) if rest is None else rest[:size].copy()
+                    )
+                    pieces[-1][places] = values
+                else:
+                    pieces.append(codec.decode(own)[0])
+        return np.concatenate([*pieces, np.frombuffer(packed[start:], Float32.dtype)])
 
 
 def _index(part: Part) -> slice | Integers:

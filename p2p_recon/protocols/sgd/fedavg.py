@@ -69,10 +69,11 @@ class FedAvgAggregator(SgdPeer):
                 weights = weights + examples / total * self.compressor.unpack(change, None)
         self.learner.adopt(weights)
         self._averages += 1
-        packed, latest = self._downlink.pack_model(weights), max(at.round for _, at in updates)
-        payload = SyncPeer.messages.encode(RoundModel(latest, 0, packed))
-        for client in (client for client, _ in updates if client in step.links):
-            step.send(client, payload, vectors=len(packed))
+        packed, rounds = self._downlink.pack_model(weights), {at.round for _, at in updates}
+        answers = {at: SyncPeer.messages.encode(RoundModel(at, 0, packed)) for at in rounds}
+        for client, update in updates:
+            if client in step.links:
+                step.send(client, answers[update.round], vectors=len(packed))
 
     def is_sound(self, payload: bytes) -> bool:
         if not TO_AGGREGATOR.is_sound(payload, self.setup):

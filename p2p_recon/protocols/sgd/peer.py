@@ -6,7 +6,8 @@ beats fall together, and no clock tells a client its round.
 Invariants:
 - If every message comes within the patience, each client mixes exactly the models of its own round.
 - No wait is endless. After the patience a client mixes what it has, which may be nothing. It takes
-  a late model at its next mix, unless a newer has come, and catches up with any round ahead.
+  a late model at its next mix, unless a newer has come.
+- A client that has fallen behind skips to its neighbours' round, so faults leave no lasting lag.
 """
 
 from abc import abstractmethod
@@ -17,6 +18,7 @@ from pydantic import Field
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs
+from p2p_recon.core.errors import RunError
 from p2p_recon.core.gradient import GradientLearner
 from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits, option
@@ -120,23 +122,28 @@ class SyncPeer(SgdPeer):
     degree: Saved[int]
     """This is the number of neighbours that this round's model went to."""
     _inbox: Saved[dict[int, list[tuple[int, bytes]]]]
+    """This holds each neighbour's rounds and messages. One that is mixed already has no bytes."""
     _awaited: Saved[set[int] | None]
     """These are the neighbours yet to be heard from. It is None until the client has sent."""
+    _sent: Saved[tuple[int, int]]
+    """This is the beat on which the client last sent, and its round then."""
+    _least_next_round: Saved[int]
     _ready_us: Saved[int]
     _timers: Saved[int]
     """Only the latest timer counts, which has this tag."""
     _is_idle: Saved[bool]
-    _is_blank: Saved[bool]
-    """If true, the client had no example when this round's training began."""
-    _is_for_mission: Saved[bool]
+    _in_training: Saved[int]
+    """The client had this many examples when this round's training began."""
+    _in_weights: Saved[int]
+    """The weights that the client predicts with were trained on this many of its examples."""
     _mixes: Saved[int]
     _timeouts: Saved[int]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.round = self.degree = self._ready_us = self._timers = self._mixes = self._timeouts = 0
-        self._inbox, self._awaited = {}, None
-        self._is_idle, self._is_blank, self._is_for_mission = True, True, False
+        self.round = self.degree = self._least_next_round = self._ready_us = self._timers = 0
+        self._in_training = self._in_weights = self._mixes = self._timeouts = 0
+        self._inbox, self._awaited, self._sent, self._is_idle = {}, None, (-1, 0), True
 
     def targets(self, step: Step) -> list[int]:
         """Return the neighbours to send to in this round: by default, all of them."""
@@ -167,25 +174,25 @@ class SyncPeer(SgdPeer):
         return transfer_us(step, self.compressor.size()) + round(patience * self.setup.every_us)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
-        if not self.round:
-            self._train(step)
-        elif self._is_idle:
-            self._request_beat(step)
+        self._wake(step)
 
     def on_link_down(self, step: Step, neighbour: int) -> None:
         self._stop_awaiting(step, neighbour)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        if self._awaited is None and (self._is_idle or self._is_blank):
+        if self._awaited is None and (self._is_idle or not self._in_training):
             self._train(step)
-            self._is_for_mission = True
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         number, held = self.messages.decode(payload).round, self._inbox.setdefault(sender, [])
         # The payload is kept and not its weights, since all receivers share that one object.
         held[:] = sorted({*held, (number, payload)})[-_MOST_HELD:]
+        if step.now_us // self.setup.every_us == self._sent[0] and number > self._sent[1]:
+            self._least_next_round = max(self._least_next_round, number + 1)  # It didn't wait.
         if number >= self.round:
             self._stop_awaiting(step, sender)
+        if not step.links:  # Links may go one way.
+            self._wake(step)
 
     def on_timer(self, step: Step, tag: int) -> None:
         if tag == self._timers and self._awaited is None:
@@ -204,9 +211,15 @@ class SyncPeer(SgdPeer):
     def counters(self) -> dict[str, float]:
         return {"rounds": self._mixes, "timeouts": self._timeouts}
 
+    def _wake(self, step: Step) -> None:
+        if not self.round:
+            self._train(step)
+        elif self._is_idle:
+            self._request_beat(step)
+
     def _train(self, step: Step) -> None:
-        self.round = max(1, self.round)
-        self._is_blank = not self.learner.train(self.learner.weights)
+        self.round, self._in_training = max(1, self.round), self.learner.examples
+        self.learner.train(self.learner.weights)
         self._ready_us = step.now_us + self.learner.training_time_us
         self._request_beat(step)
 
@@ -219,16 +232,18 @@ class SyncPeer(SgdPeer):
             step.set_timer(beat_us, self._timers)
 
     def _on_beat(self, step: Step) -> None:
+        self.round = max(self.round, self._least_next_round)
         targets = self.targets(step) if step.links else []
         size = len(targets) * (self.compressor.size() + HEADER_BYTES)
-        if not (targets and can_ever_send(self.setup, step, size)):
-            if self._is_for_mission:  # A client that can tell nobody still learns for itself.
-                self.learner.adopt()
-            self._is_idle = True
-        elif any(map(step.is_sending, targets)) or not self.can_pay(step, size):
+        if not step.links and any(held[-1][1] for held in self._inbox.values()):
+            self.degree = 0
+            self._end_round(step)
+        elif not (step.links and can_ever_send(self.setup, step, size)):
+            self._learn_alone(step)
+        elif not targets or any(map(step.is_sending, targets)) or not self.can_pay(step, size):
             self._request_beat(step)
         else:
-            self.degree = len(targets)
+            self.degree, self._sent = len(targets), (step.now_us // self.setup.every_us, self.round)
             self.send_round(step, targets)
             self._awaited = set(step.links) - {
                 sender for sender, held in self._inbox.items() if held[-1][0] >= self.round
@@ -238,6 +253,15 @@ class SyncPeer(SgdPeer):
             else:
                 self._end_round(step)
 
+    def _learn_alone(self, step: Step) -> None:
+        """Train once on any new examples, since the client can tell nobody, and then rest."""
+        if self._in_training > self._in_weights:
+            self.learner.adopt()
+            self._in_weights = self._in_training
+        self._is_idle = True
+        if self.learner.examples > self._in_training:
+            self._train(step)
+
     def _stop_awaiting(self, step: Step, neighbour: int) -> None:
         if self._awaited is not None:
             self._awaited.discard(neighbour)
@@ -245,14 +269,19 @@ class SyncPeer(SgdPeer):
                 self._end_round(step)
 
     def _end_round(self, step: Step) -> None:
-        received, latest, inbox, self._inbox = {}, self.round, self._inbox, {}
+        received, following, inbox, self._inbox = {}, self.round + 1, self._inbox, {}
         for sender, held in sorted(inbox.items()):
-            if len(held) > 1 and held[-2][0] == self.round:  # The sender is one round ahead.
-                self._inbox[sender] = [held.pop()]
-            latest = max(latest, held[-1][0])
-            if model := self.read(sender, [self.messages.decode(each) for _, each in held]):
+            if len(held) > 1 and held[-2][0] == self.round < held[-1][0]:
+                self._inbox[sender] = [held.pop()]  # The sender is one round ahead.
+            elif (newest := held[-1][0]) > self.round:
+                # The sender may be waiting in that round, so the client goes there next.
+                self._inbox[sender], following = [(newest, b"")], max(following, newest)
+            unmixed = [self.messages.decode(payload) for _, payload in held if payload]
+            if unmixed and (model := self.read(sender, unmixed)):
                 received[sender] = model
-        self.learner.adopt(self.mix(self.outgoing(), received))
-        self.round, self._awaited, self._is_for_mission = latest + 1, None, False
+        if (mixed := self.mix(self.outgoing(), received)) is None:
+            raise RunError(f"{type(self).__name__}.mix must return the weights")
+        self.learner.adopt(mixed)
+        self.round, self._awaited, self._in_weights = following, None, self._in_training
         self._mixes += 1
         self._train(step)
