@@ -184,6 +184,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--option", action="append", default=[], metavar="NAME=VALUE", help="set one of its options"
     )
+    check.add_argument(
+        "--packets", action="store_true", help="give the links headers, retries and broadcast"
+    )
     seeds = check.add_mutually_exclusive_group()
     seeds.add_argument(
         "--seeds", type=int, default=200, metavar="N", help="how many (default: 200)"

@@ -61,7 +61,7 @@ class _Choices(Stream):
         return f"{start_ms}ms", f"{start_ms + 1 + self.below(longest_ms)}ms"
 
 
-def draw_scenario(seed: int, protocol: type[Peer]) -> dict[str, Any]:
+def draw_scenario(seed: int, protocol: type[Peer], packets: bool = False) -> dict[str, Any]:
     rng = _Choices(seed, "trial")
     clients = 2 + rng.below(5)
     is_one_way = not protocol.needs_two_way_links and seed % 5 == 4
@@ -84,10 +84,17 @@ def draw_scenario(seed: int, protocol: type[Peer]) -> dict[str, Any]:
             "reorder": rng.pick(0, 0.3),
             "reorder_delay": "4s",
             "corrupt": rng.pick(0, 0.1),
+            **(_draw_packets(_Choices(seed, "packets")) if packets else {}),
         },
         "faults": [_draw_fault(rng, clients, protocol) for _ in range(1 + rng.below(5))],
         "gossip": {"every": rng.pick("500ms", "1s", "3s")},
     }
+
+
+def _draw_packets(rng: _Choices) -> dict[str, Any]:
+    """Cut messages only on links that retry, or at a high loss a long one would never arrive."""
+    retries, costs = rng.pick(0, 3), {"header": rng.pick(0, 28), "broadcast": rng.chance(0.5)}
+    return costs | {"retries": retries, "mtu": rng.pick(None, 128) if retries else None}
 
 
 def plan_trial(document: dict[str, Any], protocol: type[Peer], options: Any = None) -> Plan:
@@ -98,14 +105,14 @@ def plan_trial(document: dict[str, Any], protocol: type[Peer], options: Any = No
 
 @contextmanager
 def loaded_check(
-    protocol: type[Peer] | str, options: Any, exact: bool, settle: bool
+    protocol: type[Peer] | str, options: Any, exact: bool, settle: bool, packets: bool
 ) -> Iterator["FaultCheck"]:
     """Yield a protocol's fault check, keeping any user's module loaded within this context."""
     with RawScenario({"gossip": {"protocol": protocol, "options": options}}).loaded() as loaded:
         if "gradients" in traits_of((chosen := loaded.plugins.protocol).kind).needs:
             cause = "is a method of gossip SGD, and the fault check is for the counts of prototypes"
             raise InputError(f"{chosen.name} {cause}", key="protocol")
-        yield FaultCheck(chosen.kind, exact, settle, options)
+        yield FaultCheck(chosen.kind, exact, settle, options, packets)
 
 
 def _draw_links(rng: _Choices, clients: int) -> list[list[Any]]:
@@ -293,17 +300,18 @@ def check_protocol(
     exact: bool = True,
     settle: bool = True,
     options: Mapping[str, Any] | None = None,
+    packets: bool = False,
 ) -> dict[str, int]:
     """Put a protocol through seeded faults, and return how many of each kind it met.
 
     `seeds` is a number of them, or the seeds themselves. With `exact=False`, counts need only stay
     within what was seen. With `settle=False`, the peers need not fall silent. `options` are the
-    values of the protocol's `Options`.
+    values of the protocol's `Options`. With `packets`, links have headers, retries and broadcast.
 
     Raises AssertionError at the first seed that fails, which fails in the same way alone.
     """
     met: Counter[str] = Counter()
-    with loaded_check(protocol, dict(options or {}), exact, settle) as check:
+    with loaded_check(protocol, dict(options or {}), exact, settle, packets) as check:
         for seed in seeds if isinstance(seeds, Iterable) else range(seeds):
             try:
                 met.update(check.try_seed(int(seed)))
@@ -329,10 +337,14 @@ class FaultCheck:
     exact: bool
     settle: bool
     options: Any = None
+    packets: bool = False
+
+    def scenario(self, seed: int) -> dict[str, Any]:
+        return draw_scenario(seed, self.protocol, self.packets)
 
     def try_seed(self, seed: int, tell: Callable[[str], None] | None = None) -> Counter[str]:
         """Run one seed, and count what it met. `tell` gets a line for each event."""
-        plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol, self.options)
+        plan = plan_trial(self.scenario(seed), self.protocol, self.options)
         host, events, only_counted = self._play(plan, tell)
         if seed % _REPEAT_EVERY == 0 and self.traces(seed) != _traces(host):
             cause = "two runs differ; does the protocol use a clock or a random state of its own?"
@@ -345,7 +357,7 @@ class FaultCheck:
 
     def traces(self, seed: int) -> list[int]:
         """Return a hash of each peer's events."""
-        plan = plan_trial(draw_scenario(seed, self.protocol), self.protocol, self.options)
+        plan = plan_trial(self.scenario(seed), self.protocol, self.options)
         return _traces(self._play(plan, None)[0])
 
     def _play(self, plan: Plan, tell: Callable[[str], None] | None) -> tuple[Host, int, int]:

@@ -20,7 +20,6 @@ from p2p_recon.experiments.fault_check import (
     FaultCheck,
     InvariantError,
     describe_failure,
-    draw_scenario,
     loaded_check,
 )
 from p2p_recon.scenario.loading import parse_overrides
@@ -36,10 +35,11 @@ class _Demands(NamedTuple):
     exact: bool
     settle: bool
     options: list[str]
+    packets: bool
 
     def fault_check(self) -> AbstractContextManager[FaultCheck]:
         options = dict(parse_overrides(self.options, "--option"))
-        return loaded_check(self.protocol, options, self.exact, self.settle)
+        return loaded_check(self.protocol, options, self.exact, self.settle, self.packets)
 
     def try_seeds(self, seeds: range) -> tuple[Counter[str], dict[int, str]]:
         met: Counter[str] = Counter()
@@ -60,7 +60,9 @@ class _Demands(NamedTuple):
 
 
 def main(options: Namespace) -> bool:
-    demands = _Demands(options.protocol, options.exact, options.settle, options.option)
+    demands = _Demands(
+        options.protocol, options.exact, options.settle, options.option, options.packets
+    )
     with demands.fault_check() as fault_check:
         if options.seed is not None:
             return _replay(fault_check, options.seed)
@@ -99,6 +101,7 @@ def _gather(
 def _print_failures(demands: _Demands, failures: dict[int, str]) -> None:
     print(f"{demands.protocol} failed", *failures.values(), sep="\n  ")
     flags = " --no-exact" * (not demands.exact) + " --no-settle" * (not demands.settle)
+    flags += " --packets" * demands.packets
     flags += "".join(f" --option {shlex.quote(each)}" for each in demands.options)
     print(f"Replay: p2p-recon check {shlex.quote(demands.protocol)}{flags} --seed {min(failures)}")
 
@@ -106,7 +109,7 @@ def _print_failures(demands: _Demands, failures: dict[int, str]) -> None:
 def _replay(fault_check: FaultCheck, seed: int) -> bool:
     if not 0 <= seed < 2**64:
         raise InputError("--seed: must be from 0 to 2⁶⁴ − 1")
-    scenario = draw_scenario(seed, fault_check.protocol)
+    scenario = fault_check.scenario(seed)
     print(yaml.safe_dump(scenario, sort_keys=False, default_flow_style=None))
     try:
         fault_check.try_seed(seed, tell=print)

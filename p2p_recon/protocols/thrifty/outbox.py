@@ -11,12 +11,12 @@ from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.thrifty.pace import BLOCK, BUNDLE, GATHER, HAVE, Turn
+from p2p_recon.protocols.thrifty.pace import BLOCK, BUNDLE, GATHER, HAVE, Turn, weight_of_headers
 
 HELD = 1
 """This is the tag of the timer for what is held."""
-_HOLD, _HOLD_TO_OVERHEAR, _HEADERS_A_VECTOR = 0.1, 0.005, 3
-"""`auto` holds in full if a vector is no longer than so many headers, and otherwise less."""
+_HOLD, _HOLD_TO_OVERHEAR = 0.1, 0.005
+"""With broadcast a short wait pays even without headers, as another's block may be overheard."""
 _FRAMING = 6
 """A row takes at most about this many bytes beside its block."""
 
@@ -52,7 +52,7 @@ class Outbox(Stateful):
     def if_of_use(cls, setup: PeerSetup) -> Self | None:
         packets, share = setup.packets, getattr(setup.options, "hold", "auto")
         if share == "auto":
-            share = _HOLD * min(1, _HEADERS_A_VECTOR * packets.header / setup.codec.size)
+            share = _HOLD * weight_of_headers(setup)
             share = max(share, _HOLD_TO_OVERHEAR * packets.broadcast)
         return cls(setup, share) if share or packets.broadcast else None
 

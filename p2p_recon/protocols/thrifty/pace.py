@@ -11,7 +11,7 @@ from p2p_recon.protocols.pacing import tables_left
 from p2p_recon.protocols.thrifty.versions import MARKS, SLOTS, Block, are_slots
 from p2p_recon.protocols.wire import Label, Messages, Number, Vector, within
 
-GROWTH_WITHOUT_BUDGET = 0.6
+GROWTH_WITHOUT_BUDGET, _GROWTH_FOR_HEADERS, _HEADERS_A_VECTOR = 0.6, 0.65, 3
 _THRIFT, _THRIFT_UNDER_A_RATE = 2, 1
 """This growth is needed with one table left. A rate has no reason to save for later."""
 _MOST_GROWTH = 1.25
@@ -96,8 +96,14 @@ class Pace(NamedTuple):
         return self.byte_us > 0
 
 
+def weight_of_headers(setup: PeerSetup) -> float:
+    """Return how much packets matter: 0 with no header, and 1 if a vector is only a few long."""
+    return min(1, _HEADERS_A_VECTOR * setup.packets.header / setup.codec.size)
+
+
 def pace_without_budget(setup: PeerSetup) -> Pace:
-    growth = GROWTH_WITHOUT_BUDGET if setup.options.growth == "auto" else setup.options.growth
+    if (growth := setup.options.growth) == "auto":
+        growth = GROWTH_WITHOUT_BUDGET + weight_of_headers(setup) * _GROWTH_FOR_HEADERS
     return Pace(growth, growth)
 
 
