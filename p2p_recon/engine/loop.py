@@ -364,7 +364,7 @@ class Host(Stateful):
         # A client's one radio is every link's queue. All hear a broadcast at the slowest's rate.
         busy = slot.links if packets.broadcast else links
         start_us = max(now_us, *(slot.outgoing[at].free_at_us for at in busy))
-        bit_us = slowness * SECOND_US / min(link.bandwidth_bit_s for link in links.values())
+        bit_us = slowness * SECOND_US / min(link.bandwidth_at(now_us) for link in links.values())
         retries, spare = (
             packets.retries * (to != EVERYONE),
             budget.left(now_us) if budget else math.inf,

@@ -507,7 +507,18 @@ def _link_specs(
     def network_of(source: int, target: int) -> Network:
         if not (values := topology.graph.get_edge_data(source, target)):
             return network
-        return network_with(*(item for item in values.items() if item[0] != "contacts"))
+        own = {key: value for key, value in values.items() if key not in ("contacts", "changes")}
+        if changes := changes_of(source, target):
+            own["latency_us"] = min(each.latency_us for _, each in changes)
+        return network_with(*own.items())
+
+    def changes_of(source: int, target: int) -> tuple[tuple[int, Network], ...]:
+        if not (changes := (edge := topology.graph.get_edge_data(source, target)).get("changes")):
+            return ()
+        # A value that no contact gives, such as a latency from coordinates, holds for all.
+        fixed = edge.keys() - {"contacts", "changes"} - {key for _, own in changes for key in own}
+        usual = {key: edge[key] for key in sorted(fixed)}
+        return tuple((start_us, network_with(*(usual | own).items())) for start_us, own in changes)
 
     links: dict[int, dict[int, LinkSpec]] = {node: {} for node in sorted(topology.graph)}
     for source, neighbours in topology.graph.adjacency():
@@ -520,7 +531,9 @@ def _link_specs(
                 for way in (there, back) if network.header else ():
                     bits = 8 * network.header * (1 + network.retries)
                     round_trip_us += bits * SECOND_US // way.bandwidth_bit_s
-                links[source][target] = LinkSpec(there, round_trip_us, uptime)
+                links[source][target] = LinkSpec(
+                    there, round_trip_us, uptime, changes_of(source, target)
+                )
     return links
 
 

@@ -25,7 +25,7 @@ from p2p_recon.core.units import FOREVER, Budget
 from p2p_recon.core.workload import Dataset, Mission
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
 from p2p_recon.network.faults import Garbling, Slowdown, Stop
-from p2p_recon.network.link import LINK_DROPS, REFUSALS, Link, LinkSpec, garbled
+from p2p_recon.network.link import LINK_DROPS, REFUSALS, ChangingLink, Link, LinkSpec, garbled
 from p2p_recon.scenario.plugins import Chosen
 
 
@@ -312,7 +312,9 @@ class PeerSlot(Stateful):
             ByteBudget(setup.budget, setup.packets) if setup.budget and spec.is_client else None
         )
         self.outgoing = {
-            target: Link(link.network, setup.seed, spec.address, target)
+            target: ChangingLink(link, setup.seed, spec.address, target)
+            if link.changes
+            else Link(link.network, setup.seed, spec.address, target)
             for target, link in spec.links.items()
         }
         self.incarnation = self.outputs = self.trace = self.born_at_output = 0
@@ -420,7 +422,7 @@ class PeerSlot(Stateful):
             if down_at_us is None:
                 del self._views[neighbour]
             else:
-                self._open_view(neighbour)
+                self._open_view(neighbour, step.now_us)
                 self.outgoing[neighbour].open(down_at_us)
         for neighbour, down_at_us in changes:
             if down_at_us is None:
@@ -429,10 +431,11 @@ class PeerSlot(Stateful):
             if down_at_us is not None:
                 self.peer.on_link_up(step, neighbour)
 
-    def _open_view(self, neighbour: int) -> LinkView:
+    def _open_view(self, neighbour: int, now_us: int) -> None:
         link = self.spec.links[neighbour]
-        self._views[neighbour] = view = LinkView(link.round_trip_us, link.network.bandwidth_bit_s)
-        return view
+        network = link.at(now_us)
+        longer_us = 2 * (network.latency_us - link.network.latency_us)
+        self._views[neighbour] = LinkView(link.round_trip_us + longer_us, network.bandwidth_bit_s)
 
     def count_prompt_timer(self, now_us: int) -> None:
         """Count a timer that is due already, and refuse so many that the clock would stop."""

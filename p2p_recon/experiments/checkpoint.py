@@ -176,8 +176,12 @@ def _missions_digest(plan: Plan) -> str:
 def _links_digest(plan: Plan) -> str:
     hasher = xxhash.xxh3_128()
     for source, links in plan.links.items():
-        for target, (network, _, uptime) in links.items():
+        for target, (network, _, uptime, changes) in links.items():
             values = network.latency_us, network.bandwidth_bit_s, network.loss
+            for start_us, own in changes:
+                hasher.update(
+                    f"{start_us} {own.latency_us} {own.bandwidth_bit_s} {own.loss}".encode()
+                )
             hasher.update(
                 f"{source} {target} {values} {[list(map(int, at)) for at in uptime]}".encode()
             )

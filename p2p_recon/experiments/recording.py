@@ -187,7 +187,11 @@ def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
     if scenario.topology.links is not None:
         name = f"{INPUTS}/topology.json"
         inputs[name] = dump_graph(plan.given.numbered_graph()).encode()
-        scenario = scenario.model_copy(update={"topology": TopologySettings(file=name)})
+        scenario = scenario.model_copy(
+            update={
+                "topology": TopologySettings(file=name, per_contact=scenario.topology.per_contact)
+            }
+        )
     notes: tuple[str, ...] = ()
     if isinstance(scenario.data.source, InMemory):
         if content := read_examples(scenario.data).as_npz(scenario.data):

@@ -2,7 +2,9 @@
 
 import math
 import zlib
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import msgpack
@@ -61,6 +63,13 @@ class LinkSpec(NamedTuple):
     """These are the scenario's settings, with the edge's own values in place."""
     round_trip_us: int
     uptime: tuple[Span, ...]
+    changes: tuple[tuple[int, Network], ...] = ()
+    """These settings hold from their times on. `network` then has the least latency of them."""
+
+    def at(self, time_us: int) -> Network:
+        """Return the settings for a message that is sent at this time."""
+        place = bisect_right(self.changes, time_us, key=itemgetter(0))
+        return self.changes[place - 1][1] if place else self.network
 
 
 def least_delay_us(network: Network) -> int:
@@ -158,8 +167,7 @@ class Link:
             return [(arrival_us, (payload, self.down_at_us, None, False))], again
         return self._copies(payload, arrival_us, rng, may_be_lost=False), again
 
-    @property
-    def bandwidth_bit_s(self) -> int:
+    def bandwidth_at(self, now_us: int) -> int:
         return self._network.bandwidth_bit_s
 
     def _copies(
@@ -208,6 +216,26 @@ class Link:
             self._burst_seen_us = self.free_at_us
             return self._is_in_burst
         return rng.chance(loss)
+
+
+class ChangingLink(Link):
+    """This link's latency, bandwidth and loss are those of the time when a message is sent."""
+
+    __slots__ = ("_spec",)
+
+    def __init__(self, spec: LinkSpec, seed: int, source: int, target: int) -> None:
+        super().__init__(spec.network, seed, source, target)
+        self._spec, self._rng = spec, Stream(seed, "link", source, target)
+
+    def bandwidth_at(self, now_us: int) -> int:
+        """Take on the settings of this time, which then hold for the message that follows."""
+        self._network = self._spec.at(now_us)
+        self._delay_us = least_delay_us(self._network)
+        return self._network.bandwidth_bit_s
+
+    def transmit(self, now_us: int, payload: bytes, slowness: float = 1) -> list[Fate]:
+        self.bandwidth_at(now_us)
+        return super().transmit(now_us, payload, slowness)
 
 
 def _corrupted(payload: bytes, rng: Stream) -> bytes:

@@ -6,6 +6,7 @@ A bare number on an edge is in seconds or in bits per second, and text carries i
 from __future__ import annotations
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
@@ -17,7 +18,7 @@ from p2p_recon.core import units
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory
 from p2p_recon.core.units import FOREVER, UNIX_SECONDS_FROM, counted, format_bytes
-from p2p_recon.network.link import Span, union
+from p2p_recon.network.link import ALWAYS, Span, union
 from p2p_recon.scenario.topology import TopologySettings
 
 MAX_LINKS = 1_000_000
@@ -77,7 +78,7 @@ def simple_graph(
     uses_attributes = settings.attributes is not False
     graph: nx.Graph[int] = nx.DiGraph() if is_directed else nx.Graph()
     graph.add_nodes_from(range(len(nodes)))
-    notes = [*raw.notes, *_add_links(graph, raw.graph, nodes, uses_attributes)]
+    notes = [*raw.notes, *_add_links(graph, raw.graph, nodes, settings)]
     contact_notes = list(_join_contacts(graph, settings.min_contact_us or 0))
     if not raw.lacks_slot:
         notes += contact_notes
@@ -88,8 +89,9 @@ def simple_graph(
 
 
 def _add_links(
-    graph: nx.Graph[int], given: nx.Graph[Any], nodes: list[Hashable], uses_attributes: bool
+    graph: nx.Graph[int], given: nx.Graph[Any], nodes: list[Hashable], settings: TopologySettings
 ) -> Iterator[str]:
+    uses_attributes = settings.attributes is not False
     numbers = {node: number for number, node in enumerate(nodes)}
     edges_of: dict[tuple[int, int], list[dict[str, Any]]] = {}
     loops = repeats = 0
@@ -112,8 +114,16 @@ def _add_links(
     graph.add_edges_from((*pair, _merge_edges(edges_of[pair])) for pair in sorted(edges_of))
     if ignored := sorted(map(str, attributes - _ATTRIBUTES)):
         yield f"ignored the edge attributes {', '.join(ignored)[:200]}"
-    if chosen := sum(len(edges) > 1 and _differ(edges) for edges in edges_of.values()):
-        yield f"kept the best latency, bandwidth or loss of several on {counted(chosen, 'link')}"
+    varied = [pair for pair, edges in edges_of.items() if len(edges) > 1 and _differ(edges)]
+    timed = [pair for pair in varied if any("contacts" in edge for edge in edges_of[pair])]
+    for pair in timed if settings.per_contact else ():
+        graph.edges[pair]["changes"] = _changes(edges_of[pair])
+    if settings.per_contact and not timed:
+        yield "`topology.per_contact` makes no difference, since no link's contacts differ"
+    if chosen := len(varied) - len(timed) * bool(settings.per_contact):
+        hint = "; `topology.per_contact: true` keeps each contact's own"
+        links = counted(chosen, "link") + hint * bool(timed and not settings.per_contact)
+        yield f"kept the best latency, bandwidth or loss of several on {links}"
     if loops:
         yield f"dropped {counted(loops, 'self-loop')}"
     if repeats:
@@ -231,15 +241,37 @@ def _differ(edges: list[dict[str, Any]]) -> bool:
     return any(len({edge[key] for edge in edges if key in edge}) > 1 for key in keys)
 
 
+def _best_values(edges: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        key: BEST[name](given)
+        for name, (key, _) in _QUALITIES.items()
+        if (given := [edge[key] for edge in edges if key in edge])
+    }
+
+
 def _merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
     """Merge parallel edges into one that has the best of each value, and all their contacts."""
-    merged: dict[str, Any] = {}
-    for name, (key, _) in _QUALITIES.items():
-        if given := [edge[key] for edge in edges if key in edge]:
-            merged[key] = BEST[name](given)
+    merged = _best_values(edges)
     if all("contacts" in edge for edge in edges):
         merged["contacts"] = [span for edge in edges for span in edge["contacts"]]
     return merged
+
+
+def _changes(edges: list[dict[str, Any]]) -> list[tuple[int, dict[str, Any]]]:
+    """List a link's values, each with the time from which they hold. Overlaps give the best."""
+    steps: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    for number, edge in enumerate(edges):
+        for start_us, end_us in edge.get("contacts", ALWAYS):
+            steps[start_us][number] += 1
+            steps[max(end_us, start_us + 1)][number] -= 1
+    changes: list[tuple[int, dict[str, Any]]] = []
+    open_: Counter[int] = Counter()
+    for time_us in sorted(steps):
+        if open_ := open_ + steps[time_us]:
+            values = _best_values([edges[number] for number in open_])
+            if not changes or values != changes[-1][1]:
+                changes.append((time_us, values))
+    return changes
 
 
 def _fibre_latency_us(one: tuple[float, float], other: tuple[float, float]) -> int:

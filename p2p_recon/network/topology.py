@@ -41,7 +41,8 @@ class Topology:
     """A topology is a graph without loops, directed or not, whose nodes 0 to n − 1 are the clients.
 
     A node may have a `pos` to be drawn at. An edge may have `latency_us`, `bandwidth_bit_s` and
-    `loss` of its own, and `contacts`: the spans in which it exists, if not always.
+    `loss` of its own, and `contacts`: the spans in which it exists, if not always. If those values
+    vary, it has the best of each, and `changes`: its values, each with the time when they begin.
     """
 
     graph: Graph
@@ -122,6 +123,11 @@ def _in_users_units(values: dict[str, Any]) -> dict[str, Any]:
         converted["contacts"] = [
             [start_us / SECOND_US, None if end_us == FOREVER else end_us / SECOND_US]
             for start_us, end_us in values["contacts"]
+        ]
+    if "changes" in values:
+        converted["changes"] = [
+            {"start": start_us / SECOND_US, **_in_users_units(own)}
+            for start_us, own in values["changes"]
         ]
     return {name: value for name, value in converted.items() if value is not None}
 
@@ -329,6 +335,9 @@ def dump_graph(graph: Graph) -> str:
     for node in document["nodes"]:
         node["label"], node["name"] = text_of(node["name"]), stored_name(node["name"])
     for edge in document["edges"]:
+        if "changes" in edge:
+            edge["changes"] = list(map(dict, edge["changes"]))
+    for edge in _with_changes(document["edges"]):
         if "latency" in edge:
             edge["latency"] = units.format_duration(round(edge["latency"] * units.SECOND_US))
         if "bandwidth" in edge:
@@ -341,13 +350,17 @@ def parse_graph(text: str) -> Graph:
     for node in document["nodes"]:
         del node["label"]
         node["name"] = stored_name(node["name"])
-    for edge in document["edges"]:
+    for edge in _with_changes(document["edges"]):
         if "latency" in edge:
             edge["latency"] = units.parse_duration(edge["latency"]) / units.SECOND_US
         if "bandwidth" in edge:
             edge["bandwidth"] = units.parse_bandwidth(edge["bandwidth"])
     graph: Graph = nx.node_link_graph(document, edges="edges")
     return graph
+
+
+def _with_changes(edges: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [each for edge in edges for each in (edge, *edge.get("changes", ()))]
 
 
 def stored_name(name: object) -> Hashable:

@@ -123,7 +123,7 @@ class FileOptions(Section):
 
 
 _SAMPLING = {"every": "1s", "duration": None}
-_ANY_GRAPH = {"directed": None, "attributes": None, "min_contact": None}
+_ANY_GRAPH = {"directed": None, "attributes": None, "min_contact": None, "per_contact": None}
 
 GENERATOR_DEFAULTS: dict[str, dict[str, Any]] = {
     "ring": {},
@@ -186,6 +186,12 @@ class _Sources(SparseSection):
     )
     min_contact_us: Duration | None = Field(
         default=None, alias="min_contact", description="Shorter contacts are lengthened to this."
+    )
+
+    per_contact: bool | None = Field(
+        default=None,
+        description="With `true`, each contact keeps its own latency, bandwidth and loss. "
+        "Otherwise a link has [the best of them](topology-files.md#a-links-values-over-time).",
     )
 
     @field_validator("links")

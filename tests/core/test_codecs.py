@@ -46,9 +46,8 @@ def test_integers_are_within_half_a_step(kind, dimension, scale, offset, seed):
 
 @pytest.mark.parametrize("protocol", ["ledger", "flood", "thrifty"])
 def test_a_relayed_contribution_is_encoded_once(blobs, monkeypatch, protocol):
-    monkeypatch.setattr(
-        "p2p_recon.protocols.thrifty.versions.slot_of", defaultdict(count().__next__).__getitem__
-    )
+    slots = defaultdict(count().__next__)
+    monkeypatch.setattr("p2p_recon.protocols.thrifty.versions.slot_of", lambda at, _: slots[at])
     encoded, encode = [], Codec.encode
     monkeypatch.setattr(Codec, "encode", lambda *args: encoded.append(1) or encode(*args))
     result = p2p_recon.run(

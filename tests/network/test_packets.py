@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from interruptions import always_rolling_back, lasting
 
-from p2p_recon import InputError, Peer, Prototypes, Scenario, check_protocol, run
+from p2p_recon import InputError, Peer, Prototypes, Scenario, check_protocol, open_run, run
 from p2p_recon.core.packets import Packets
 
 ARRIVALS = []
@@ -182,3 +182,47 @@ def test_flood_with_broadcast_sends_each_entry_once_a_client(blobs):
     assert radio["exact"]["means"]
     # An entry goes out on 4 links from its maker, and on 3 from each of the others.
     assert radio["bytes_by_content"]["vectors"] * 16 == plain["bytes_by_content"]["vectors"] * 5
+
+
+CONTACTS = """source,target,start,end,latency_ms,bandwidth_bps,loss
+0,1,0,10,1000,8000,0
+1,0,20,30,10,4000,0
+0,1,30,40,500,80000,0
+0,1,50,60,500,80000,1
+"""
+
+
+class Clockwork(Talker):
+    def on_link_up(self, step, neighbour):
+        for seconds in (1, 21, 31, 51) if self.setup.address == step.now_us == 0 else ():
+            step.set_timer(seconds * 1_000_000)
+
+
+@pytest.mark.parametrize("network", [{}, {"mtu": 100}])
+def test_each_contact_can_have_its_own_latency_bandwidth_and_loss(blobs, tmp_path, network):
+    def arrivals(scenario, **arguments):
+        ARRIVALS.clear()
+        result = run(scenario, **arguments)
+        return [time_us / 1e6 for _, time_us in ARRIVALS], result
+
+    (tmp_path / "trace.csv").write_text(CONTACTS)
+    best = small(blobs, topology=tmp_path / "trace.csv", network=network)
+    best = best.replace({"gossip.protocol": Clockwork})
+    times, result = arrivals(best)
+    assert times == [1.035, 21.035, 31.035, 51.035]
+    assert "topology.per_contact: true" in str(result.summary["notes"])
+    own, wanted = best.replace({"topology.per_contact": True}), [2.25, 21.51, 31.525]
+    assert arrivals(own.replace({"runtime.actors": 2}), out=tmp_path / "run")[0] == wanted
+    stored = {"topology": {"file": tmp_path / "run/graph.json", "per_contact": True}}
+    assert arrivals(best.replace(stored))[0] == wanted
+    assert open_run(tmp_path / "run").graph.edges[0, 1]["changes"][1]["latency"] == 0.01
+
+
+def test_a_graph_from_python_with_values_for_each_contact_repeats_from_its_folder(blobs, tmp_path):
+    graph = nx.MultiGraph()
+    graph.add_edge(0, 1, contacts=[(0, 5)], bandwidth=300)
+    graph.add_edge(0, 1, contacts=[(5, None)], bandwidth=9600, loss=0.1)
+    best = small(blobs, topology=graph)
+    own = run(best.replace({"topology.per_contact": True}), out=tmp_path / "run").summary
+    assert run(tmp_path / "run/scenario.yaml").summary["fingerprint"] == own["fingerprint"]
+    assert run(best).summary["fingerprint"] != own["fingerprint"]

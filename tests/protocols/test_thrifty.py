@@ -187,3 +187,26 @@ def test_what_it_holds_of_real_valued_examples_is_never_more_than_was_seen(blobs
     most = [sum(label == each for label, _ in distinct) for each in result.prototypes["classes"]]
     assert (result.prototypes["counts"] <= most).all()
     assert result.prototypes["counts"].min() > 0
+
+
+@given(st.integers(slots.SLOTS, slots.MOST_SLOTS), st.sets(st.integers(0, 2**16), max_size=300))
+def test_a_set_of_more_slots_comes_back_and_fits_its_bound(capacity, ids):
+    chosen = {each % capacity for each in ids}
+    packed = slots.pack_slots(sum(1 << slot for slot in chosen), capacity)
+    assert set(slots.slots_in(slots.unpack_slots(packed))) == chosen
+    assert len(packed) <= slots.most_slot_bytes(len(chosen), capacity)
+
+
+@pytest.mark.parametrize("capacity", [4096, 65_536])
+def test_a_class_loses_as_many_examples_as_share_a_slot(capacity):
+    rows = np.random.default_rng(0).normal(size=(6001, 2))
+    scenario = p2p_recon.Scenario(
+        data={"source": (rows, np.zeros(6001, int)), "test_per_class": 1},
+        clients={"count": 2},
+        missions={"mode": "static"},
+        gossip={"protocol": "thrifty", "growth": 0, "options": {"slots": capacity}},
+        faults=[{"kind": "garbled_messages", "clients": [0], "share": 0.1}],
+        runtime={"engine": "local"},
+    )
+    counts = p2p_recon.run(scenario).prototypes["counts"]
+    assert counts.min() == pytest.approx(capacity * (1 - np.exp(-6000 / capacity)), rel=0.02)

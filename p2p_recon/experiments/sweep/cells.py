@@ -111,7 +111,11 @@ class _Maker:
             graph = dump_graph(resolved.given.numbered_graph()).encode()
             name = f"inputs/{_short_hash(graph)}/topology.json"
             inputs[name] = self._graphs.setdefault(name, graph)
-            update = {"topology": TopologySettings(file=f"../../{name}")}
+            update = {
+                "topology": TopologySettings(
+                    file=f"../../{name}", per_contact=stored.topology.per_contact
+                )
+            }
             stored, named = stored.model_copy(update=update), named.model_copy(update=update)
         keys = named.model_dump(mode="json", exclude={"runtime": {"cluster_wait_us"}})
         wired = [keys["topology"], keys["clients"], keys["runtime"], keys["seed"]]

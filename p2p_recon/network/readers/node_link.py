@@ -1,6 +1,8 @@
 """This module reads node-link JSON, as networkx, D3, Cytoscape and graphology write it."""
 
 import json
+import math
+from collections.abc import Iterator
 from typing import Any
 
 from p2p_recon.network.raw_graph import MARK
@@ -34,14 +36,30 @@ def read_node_link(source: Source) -> Builder:
         if is_ours and "name" in node:
             builder.declared[name]["label"] = node["name"]
     for link, (tail, head) in zip(links, ends, strict=True):
-        builder.add_edge(
-            name_of[_text(tail)],
-            name_of[_text(head)],
-            link,
-            is_one_way=link.get("directed", document.get("directed")) in (True, "true"),
-            contacts=_contacts(source, link.get("contacts")),
-        )
+        contacts = _contacts(source, link.get("contacts"))
+        has_changes = is_ours and "changes" in link
+        for values, spans in (
+            _by_change(source, link, contacts) if has_changes else [(link, contacts)]
+        ):
+            builder.add_edge(
+                name_of[_text(tail)],
+                name_of[_text(head)],
+                values,
+                is_one_way=link.get("directed", document.get("directed")) in (True, "true"),
+                contacts=spans,
+            )
     return builder
+
+
+def _by_change(
+    source: Source, link: dict[str, Any], contacts: list[Contact] | None
+) -> Iterator[tuple[dict[str, Any], list[Contact] | None]]:
+    """Cut the contacts of a link that a run wrote at the times when its values change."""
+    changes = _records(source, link["changes"], "changes")
+    starts = [read_contact(source, each.pop("start", 0), None, None)[0] for each in changes]
+    for values, since, until in zip(changes, starts, [*starts[1:], math.inf], strict=False):
+        cut = ((max(start, since), min(end, until)) for start, end in contacts or [(0, math.inf)])
+        yield values, [(start, end) for start, end in cut if start < end]
 
 
 def _parse(source: Source) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class Outbox(Stateful):
         if share == "auto":
             share = _HOLD * weight_of_headers(setup)
             share = max(share, _HOLD_TO_OVERHEAR * packets.broadcast)
-        return cls(setup, share) if share or packets.broadcast else None
+        return cls(setup, float(share)) if share or packets.broadcast else None
 
     @property
     def size(self) -> int:

@@ -8,7 +8,7 @@ from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import tables_left
-from p2p_recon.protocols.thrifty.versions import MARKS, SLOTS, Block, are_slots
+from p2p_recon.protocols.thrifty.versions import MARKS, Block, are_slots, capacity_of
 from p2p_recon.protocols.wire import Label, Messages, Number, Vector, within
 
 GROWTH_WITHOUT_BUDGET, _GROWTH_FOR_HEADERS, _HEADERS_A_VECTOR = 0.6, 0.65, 3
@@ -37,7 +37,7 @@ class Rank(NamedTuple):
     """This is one class's version, named by its count of examples and a mark that hashes them."""
 
     label: Label
-    size: Annotated[int, within(0, SLOTS)]
+    size: Annotated[int, lambda size, setup: 0 <= size <= capacity_of(setup)]
     mark: Annotated[int, within(0, MARKS - 1)]
 
 
@@ -45,7 +45,7 @@ class RankedBlock(NamedTuple):
     """This message holds a block, and the rank that it makes of the sender's version."""
 
     label: Label
-    size: Annotated[int, within(0, SLOTS)]
+    size: Annotated[int, lambda size, setup: 0 <= size <= capacity_of(setup)]
     mark: Annotated[int, within(0, MARKS - 1)]
     slots: Annotated[bytes, are_slots]
     mean: Vector

@@ -42,11 +42,14 @@ from p2p_recon.protocols.thrifty.pace import (
 )
 from p2p_recon.protocols.thrifty.versions import (
     MARKS,
+    MOST_SLOTS,
+    SLOTS,
     Block,
     Holding,
     Holdings,
     Version,
     Versions,
+    capacity_of,
     rank_from,
 )
 
@@ -378,6 +381,9 @@ class ThriftyPeer(Peer):
         hold: Annotated[float, Field(ge=0, le=10)] | Literal["auto"] = option(
             "auto", "News of a class waits for company, for this share of the class's age."
         )
+        slots: Annotated[int, Field(ge=SLOTS, le=MOST_SLOTS)] = option(
+            SLOTS, "The most examples in a class's mean. More lose fewer, and take longer ids."
+        )
 
     delivers_everything, ignores = False, ("exchange", "fanout")
     _holdings: Saved[dict[int, Holding]]
@@ -391,7 +397,8 @@ class ThriftyPeer(Peer):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._holdings = holdings = Holdings(setup.shared(Versions))
+        (versions := setup.shared(Versions)).capacity = capacity_of(setup)
+        self._holdings = holdings = Holdings(versions)
         self._spreader = Spreader(holdings, setup.classes, gives_up=has_total(setup))
         self._steady_pace = None if setup.budget else pace_without_budget(setup)
         self._for_next_beat = set()

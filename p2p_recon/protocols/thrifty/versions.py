@@ -16,13 +16,15 @@ from pydantic import PlainSerializer, PlainValidator
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codec
+from p2p_recon.core.peer import PeerSetup
 
-SLOTS = 4096
+SLOTS, MOST_SLOTS = 4096, 65_536
+"""A class has this many slots by default, and at most. The code's width must fit in four bits."""
 MARKS = 128
 
 
-def slot_of(example: int) -> int:
-    return example % SLOTS
+def slot_of(example: int, capacity: int = SLOTS) -> int:
+    return example % capacity
 
 
 def slots_in(slots: int) -> Iterator[int]:
@@ -34,7 +36,8 @@ def slots_in(slots: int) -> Iterator[int]:
 
 def rank_of(slots: int) -> int:
     """Rank a set by its size, and among sets of one size by a mark that hashes it."""
-    mark = xxhash.xxh3_64_intdigest(slots.to_bytes(SLOTS // 8, "little")) % MARKS
+    bitmap = slots.to_bytes(-(-max(SLOTS, slots.bit_length()) // 8), "little")
+    mark = xxhash.xxh3_64_intdigest(bitmap) % MARKS
     return slots.bit_count() * MARKS + mark
 
 
@@ -43,9 +46,9 @@ def rank_from(count: int, mark: int) -> int:
     return count * MARKS + mark
 
 
-def pack_slots(slots: int) -> bytes:
+def pack_slots(slots: int, capacity: int = SLOTS) -> bytes:
     """Rice-code a set: four bits of width, then each gap's high part in unary and its low bits."""
-    width = max(0, (SLOTS // (slots.bit_count() + 1)).bit_length() - 1)
+    width = min(15, max(0, (capacity // (slots.bit_count() + 1)).bit_length() - 1))
     bits, last = [f"{width:04b}"], -1
     for slot in slots_in(slots):
         high, low = divmod(slot - last - 1, 1 << width)
@@ -56,8 +59,8 @@ def pack_slots(slots: int) -> bytes:
     return int(text.ljust(8 * size, "1"), 2).to_bytes(size)
 
 
-def most_slot_bytes(count: int) -> int:
-    return min(2 * count, SLOTS // 4) + 1
+def most_slot_bytes(count: int, capacity: int = SLOTS) -> int:
+    return min((2 if capacity <= SLOTS else 3) * count, capacity // 4) + 1
 
 
 @lru_cache(maxsize=4096)  # Every peer of a Host reads the same bytes at about the same time.
@@ -72,14 +75,19 @@ def unpack_slots(packed: bytes) -> int:
     return slots
 
 
-def are_slots(packed: bytes, setup: object = None) -> bool:
+def capacity_of(setup: PeerSetup) -> int:
+    return getattr(setup.options, "slots", SLOTS)
+
+
+def are_slots(packed: bytes, setup: PeerSetup) -> bool:
     """Say whether these bytes from a message are a set that `unpack_slots` can read."""
-    if not 0 < len(packed) <= most_slot_bytes(SLOTS):
+    capacity = capacity_of(setup)
+    if not 0 < len(packed) <= most_slot_bytes(capacity, capacity):
         return False
-    if 1 << (packed[0] >> 4) > SLOTS:
+    if 1 << (packed[0] >> 4) > capacity:
         return False
     slots = unpack_slots.__wrapped__(packed)
-    return 0 < slots < 1 << SLOTS and pack_slots(slots) == packed
+    return 0 < slots < 1 << capacity and pack_slots(slots, capacity) == packed
 
 
 _MOST_REMEMBERED_BYTES = 100_000_000
@@ -121,7 +129,7 @@ class Version:
         self.rank = rank_of(slots) if slots else 0
         self.count = self.rank // MARKS
         self.last_count = last.slots.bit_count() if slots else 0
-        self.size = codec.size + most_slot_bytes(self.count)
+        self.size = codec.size + most_slot_bytes(self.count, versions.capacity)
         """A block of this version takes at most this many bytes."""
 
     @cached_property
@@ -132,7 +140,7 @@ class Version:
     @cached_property
     def state(self) -> tuple[bytes, bytes, bytes, bytes, int]:
         total = np.asarray(self.total, "<f8").tobytes()
-        return pack_slots(self.slots), total, *self.last, self.base_rank
+        return pack_slots(self.slots, self.versions.capacity), total, *self.last, self.base_rank
 
     def block_for(self, rank: int) -> Block:
         """Return the last block for a peer that is one behind or a rival, or else the whole."""
@@ -142,14 +150,14 @@ class Version:
 
     @cached_property
     def _whole(self) -> Block:
-        return Block(pack_slots(self.slots), self.codec.encode(self.mean))
+        return Block(pack_slots(self.slots, self.versions.capacity), self.codec.encode(self.mean))
 
 
 class Versions:
     """This works out what a block makes of a version, once for all the peers that ask."""
 
     def __init__(self, codec: Codec) -> None:
-        self.codec = codec
+        self.codec, self.capacity = codec, SLOTS
         self.empty = Version(self, 0, 0.0, Block(b"", b""), 0)
         most = _MOST_REMEMBERED_BYTES // (2_000 + 24 * codec.dimension)
         self.after = lru_cache(most)(self._after)
@@ -206,7 +214,7 @@ class Holding:
         return (self.own_slots | self.pool_slots) & ~self.version.slots
 
     def see(self, example: int, embedding: Floats) -> None:
-        slot = slot_of(example)
+        slot = slot_of(example, self.version.versions.capacity)
         self.own.setdefault(slot, {}).setdefault(example, embedding)
         self.own_slots |= 1 << slot
 
@@ -255,7 +263,8 @@ class Holding:
             return self.only_pooled
         firsts = (next(iter(self.own[slot].values())) for slot in slots_in(own))
         slots, total = self.pool_slots | own, self._sum(self.pool_total, firsts)
-        return Block(pack_slots(slots), self.version.codec.encode(total / slots.bit_count()))
+        mean = self.version.codec.encode(total / slots.bit_count())
+        return Block(pack_slots(slots, self.version.versions.capacity), mean)
 
     def _sum(self, total: Floats | float, embeddings: Iterable[Floats]) -> Floats:
         return sum(embeddings, total + np.zeros(self.version.codec.dimension))
