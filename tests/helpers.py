@@ -21,7 +21,11 @@ from p2p_recon.experiments import running
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 BASE_CLASSES, TEST_PER_CLASS = 3, 6
-PROTOCOLS = {name: plugins.PROTOCOLS.built_in_class(name) for name in plugins.PROTOCOLS.built_in}
+PROTOCOLS = {
+    name: plugins.PROTOCOLS.built_in_class(name)
+    for name in plugins.PROTOCOLS.built_in
+    if name not in plugins.SGD_METHODS
+}
 
 
 def save_blobs(path, classes=11, rows=36, dimension=8):

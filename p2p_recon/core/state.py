@@ -13,6 +13,8 @@ from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, cast, get_args,
 import msgpack
 import numpy as np
 
+from p2p_recon.core.plugins import is_built_in
+
 T = TypeVar("T")
 Saved: TypeAlias = Annotated[T, "saved"]
 """This marks an attribute for checkpoints, as in `seen: Saved[dict[int, set[int]]]`."""
@@ -72,6 +74,9 @@ def check_saving(owner: Stateful, new: Stateful) -> None:
     """Refuse a user's object if `new`, made from the same setup, wouldn't carry on as it does."""
     kind, state = type(owner), owner.state()
     declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
+    for base in filter(is_built_in, kind.__mro__):  # What a built-in base sets is its own concern.
+        if initialiser := vars(base).get("__init__"):
+            declared.update(initialiser.__code__.co_names)
     for name in sorted(vars(owner).keys() - declared):
         if not isinstance(getattr(kind, name, None), cached_property):
             raise TypeError(f"{kind.__name__}.{name} isn't declared, as Saved[...] or not")

@@ -139,8 +139,9 @@ def test_arrays_of_images_in_any_layout_are_read_as_their_files_are(colours, tmp
         assert result.predict(given, unknown=0) == expected
     assert len(result.predict(pixels[..., 0], unknown=0)) == 5
     assert len(result.predict(pixels[0, :9, :, 0], unknown=0)) == 1
-    with pytest.raises(InputError, match=r"must be uint8 images .* not float64 \[5, 16, 16, 3\]"):
-        result.predict(pixels / 255, unknown=0)
+    assert result.predict(pixels / 255, unknown=0) == expected
+    with pytest.raises(InputError, match=r"must be images .* not float64 \[5, 16, 16, 3\]"):
+        result.predict(pixels / 255 - 0.5, unknown=0)
     np.save(path := tmp_path / "new.npy", pixels)
     assert main(["predict", str(tmp_path / "run"), str(path), "--unknown", "0"]) == 0
     assert capsys.readouterr().out.startswith(f"{path}:0\t{expected[0].label}\n")

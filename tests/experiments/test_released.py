@@ -12,7 +12,7 @@ from helpers import CHECKOUT
 from pictures import bitmaps, write_files
 
 from p2p_recon import Scenario, run
-from p2p_recon.core.plugins import LEARNERS, PROTOCOLS, WORKLOADS
+from p2p_recon.core.plugins import LEARNERS, PROTOCOLS, SGD_METHODS, WORKLOADS
 from p2p_recon.experiments.checkpoint import read_checkpoint
 
 pytestmark = pytest.mark.usefixtures("without_report")
@@ -28,8 +28,9 @@ def keys_of(name):
 def test_every_protocol_learner_and_mode_is_there():
     assert RESULTS.keys() == {path.stem for path in STORED.glob("*.msgpack")}
     keys = list(map(keys_of, RESULTS))
-    assert {each["gossip"]["protocol"] for each in keys} == PROTOCOLS.built_in.keys()
-    assert {each["learner"]["name"] for each in keys} == LEARNERS.built_in.keys()
+    later = {"sgd", *SGD_METHODS}
+    assert {each["gossip"]["protocol"] for each in keys} == PROTOCOLS.built_in.keys() - later
+    assert {each["learner"]["name"] for each in keys} == LEARNERS.built_in.keys() - later
     assert {each["missions"]["mode"] for each in keys} == WORKLOADS.built_in.keys() - {"static"}
 
 

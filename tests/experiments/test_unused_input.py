@@ -34,6 +34,7 @@ OTHER_VALUES = {
         **{"name": "stored", "epochs": 1, "batch": 2, "learning_rate": 0.2, "weight_decay": 0.5},
         **{"exemplars": 1, "server_steps": 1, "training_time": "1s", "wait": "1s", "lambda": 1},
         **{"strength": 1, "hidden": 2, "mixes": 1},
+        **{"model": "mlp", "loss": "torch.nn:MultiMarginLoss", "optimiser": "adam", "rounds": 2},
     },
     "clients": {"count": 3, "gpu_fraction": 0.5},
     "missions": {
@@ -45,6 +46,7 @@ OTHER_VALUES = {
     "network": {
         **{"latency": "1s", "jitter": "1s", "bandwidth": "1kbit/s", "loss": 0.3, "burst": "1s"},
         **{"repeat": 0.3, "reorder": 0.3, "reorder_delay": "2s", "corrupt": 0.3},
+        **{"header": 9, "mtu": 20, "retries": 1, "broadcast": True},
     },
     "gossip": {
         **{
@@ -86,7 +88,7 @@ def test_every_key_is_tried():
     assert untried == NOT_FOR_RESULTS | {"source", "domains", "weights", "pretraining"} | OF_PLUGINS
 
 
-@pytest.mark.parametrize("study", ["ledger", "flood", "central", "fedavg"])
+@pytest.mark.parametrize("study", ["ledger", "flood", "central", "fedavg", "dpsgd"])
 def test_each_key_changes_the_results_or_is_named(blobs, shifted, study, monkeypatch):
     def outcome(scenario):
         result = run(scenario)
@@ -98,6 +100,9 @@ def test_each_key_changes_the_results_or_is_named(blobs, shifted, study, monkeyp
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     if study == "fedavg":
         base = in_domains(shifted, study, missions={"rounds": 2}, evaluation=None)
+    elif study == "dpsgd":
+        learner = {"name": study, "rounds": 3, "batch": 3, "options": {"reference_epochs": 0}}
+        base = small(blobs, learner=learner, missions={"count": 3}, data={"base_classes": 0})
     else:
         base = small(blobs, gossip={"protocol": study}, missions={"count": 3})
     usual, silent = outcome(base)[0], []

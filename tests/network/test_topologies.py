@@ -146,8 +146,12 @@ def test_values_that_change_are_held_at_their_best_with_a_note():
     assert topology.graph[0][1]["latency_us"] == 10_000
     assert topology.notes == [
         "ignored the edge attributes delay",
-        "kept the best latency, bandwidth or loss of several on 1 link",
+        "kept the best latency, bandwidth or loss of several on 1 link; "
+        "`topology.per_contact: true` keeps each contact's own",
     ]
+    keys = {"links": nearing, "duration": "5s", "per_contact": True}
+    changes = build_topology(check_scenario({"topology": keys})).graph[0][1]["changes"]
+    assert changes == [(0, {"latency_us": 5_000_000}), (2_000_000, {"latency_us": 10_000})]
 
 
 @pytest.mark.parametrize("seed", range(25))
