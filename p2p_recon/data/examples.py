@@ -270,10 +270,9 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
     lower = {name.lower(): name for name in arrays}
     name = next((lower[each] for each in INPUT_NAMES if each in lower), "embeddings")
     roles = {"label": "labels"} | _roles([each for each in arrays if each != name], settings)
-    for left_out in settings.ignore_columns:
-        if column_named(left_out, list(arrays), "data.ignore_columns") in (name, roles["label"]):
-            raise InputError(f"{left_out!r} is needed from {title}", key="data.ignore_columns")
     for wanted in (name, roles["label"]):
+        if wanted in settings.ignore_columns:
+            raise InputError(f"{wanted!r} is needed from {title}", key="data.ignore_columns")
         if wanted not in list(arrays) and not isinstance(arrays, ArraysInFile):
             raise source_error(f"{title} needs the key {wanted!r}, and has {list(arrays)!r:.200}")
     given, features = arrays[name], None

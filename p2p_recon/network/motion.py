@@ -10,7 +10,7 @@ import numpy as np
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.raw_graph import MAX_CONTACTS, MAX_LINKS, check_graph_fits
+from p2p_recon.network.raw_graph import MAX_CONTACTS, MAX_LINKS, SINCE, check_graph_fits
 from p2p_recon.scenario.topology import TopologySettings
 
 MAX_SAMPLES = 1_000_000
@@ -31,12 +31,13 @@ def sample_times(every_us: int, duration_us: int) -> list[float]:
 
 
 def sample_function(
-    function: Callable[[float], object], times: list[float]
+    function: Callable[[float], object], times: list[float], *, per_contact: bool = False
 ) -> "tuple[nx.MultiDiGraph[Any], bool]":
     """Return a graph of every node and contact that the function shows, and if it is directed."""
     graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
     directions: set[bool] = set()
     noted: set[tuple[Hashable, Hashable, str]] = set()
+    latest: dict[tuple[Hashable, Hashable], str] = {}
 
     def snapshots() -> Iterator[Snapshot]:
         for time in times:
@@ -49,9 +50,13 @@ def sample_function(
             graph.add_nodes_from(now.nodes(data=True))
             for one, other, values in now.edges(data=True):
                 # Each new set of values is a parallel edge with no contacts, to be merged later.
-                if values and (seen := (one, other, repr(values))) not in noted:
-                    noted.add(seen)
-                    graph.add_edges_from([(one, other, {**values, "contacts": []})])
+                text, before = repr(values), latest.get((one, other), "{}")
+                if per_contact:
+                    latest[one, other] = text
+                    text = f"{time}" if text != before else before
+                if text != before and (one, other, text) not in noted:
+                    noted.add((one, other, text))
+                    graph.add_edges_from([(one, other, {**values, "contacts": [], SINCE: time})])
             if len(noted) > MAX_CONTACTS:
                 raise ValueError(f"over the limit of {MAX_CONTACTS:,} changes of edges' values")
             yield time, now.edges()

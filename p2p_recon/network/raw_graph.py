@@ -25,6 +25,8 @@ MAX_LINKS = 1_000_000
 MAX_CONTACTS = 2_000_000
 _NODE_BYTES, _EDGE_BYTES, _CONTACT_BYTES = 1_500, 1_800, 400
 """Each part takes this much memory at the peak, while a graph is built and simplified."""
+SINCE = "p2p_recon_since"
+"""An edge from a function of time has under this key the time when its values begin."""
 MARK = "p2p_recon_format"
 """This key marks a node-link file that a run wrote."""
 
@@ -219,7 +221,10 @@ _QUALITIES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "bandwidth": ("bandwidth_bit_s", _parse_bandwidth),
     "loss": ("loss", units.parse_fraction),
 }
-_CONTACTS = {"contacts": ("contacts", _parse_contacts)}
+_CONTACTS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "contacts": ("contacts", _parse_contacts),
+    SINCE: (SINCE, _parse_time),
+}
 _ATTRIBUTES = frozenset(_QUALITIES | _CONTACTS)
 
 
@@ -259,6 +264,8 @@ def _merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _changes(edges: list[dict[str, Any]]) -> list[tuple[int, dict[str, Any]]]:
     """List a link's values, each with the time from which they hold. Overlaps give the best."""
+    if sampled := {edge[SINCE]: _best_values([edge]) for edge in edges if SINCE in edge}:
+        return sorted(sampled.items())
     steps: defaultdict[int, Counter[int]] = defaultdict(Counter)
     for number, edge in enumerate(edges):
         for start_us, end_us in edge.get("contacts", ALWAYS):

@@ -221,7 +221,12 @@ def _from_links(scenario: Scenario) -> Topology:
         graph.add_edges_from(links.edges(data=True))
         raw_graph = RawGraph("a networkx graph", graph, links.is_directed())
     elif callable(links):
-        raw_graph = RawGraph("a function of time", *sample_function(links, _motion_times(scenario)))
+        raw_graph = RawGraph(
+            "a function of time",
+            *sample_function(
+                links, _motion_times(scenario), per_contact=bool(settings.per_contact)
+            ),
+        )
     else:
         raw_graph = RawGraph("a list of links", _listed_graph(links))
     nodes = list(raw_graph.graph)
