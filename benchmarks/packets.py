@@ -14,7 +14,7 @@ from p2p_recon import Scenario, run
 
 USUAL = [
     "thrifty",
-    "thrifty,network.header=28,gossip.options.hold=0",
+    "thrifty,network.header=28,gossip.options.hold=0,gossip.growth=60%",
     "thrifty,network.header=28",
     "thrifty,network.header=28,network.broadcast=true",
     "flood,network.header=28",

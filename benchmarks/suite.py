@@ -1,4 +1,4 @@
-"""Runs every speed benchmark, and writes their tables into docs/performance.md.
+"""Runs every speed benchmark, and writes their tables into the manual.
 
 Each run is a process of its own. Cases take turns, so that a machine's slow spells fall on all.
 """
@@ -19,7 +19,7 @@ from cases import CASES, GROUPS, tables
 from rivals import rivals_python
 
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs/performance.md"
+PAGES = [HERE.parent / "docs" / name for name in ("performance.md", "gossip-sgd-results.md")]
 POLL_EVERY_S = 1.0
 
 
@@ -58,12 +58,13 @@ def medians(runs):
     return facts
 
 
-def write_page(written):
-    page = PAGE.read_text(encoding="utf-8")
-    for name, table in written.items():
-        before, mark, rest = page.partition(f"<!-- suite.py: {name} -->\n")
-        page = before + mark + table + "\n\n" + rest.partition("\n\n")[2]
-    PAGE.write_text(page, encoding="utf-8")
+def write_pages(written):
+    for path in PAGES:
+        page = path.read_text(encoding="utf-8")
+        for name, table in written.items():
+            before, mark, rest = page.partition(f"<!-- suite.py: {name} -->\n")
+            page = before + mark + table + "\n\n" + rest.partition("\n\n")[2] if mark else page
+        path.write_text(page, encoding="utf-8")
 
 
 def main():
@@ -87,7 +88,7 @@ def main():
     # A table is written only from one run of the suite, since machines differ from day to day.
     written = tables({name: medians(each) for name, each in runs.items()})
     print(*written.values(), sep="\n\n")
-    write_page(written)
+    write_pages(written)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,6 @@ network:
 gossip:
   protocol: thrifty
   codec: int8
-  every: 1min
+  every: 10s
   budget: 54bit/s       # ETSI EN 300 220 allows a duty cycle of 1% in the usual sub-bands.
-runtime: {engine: local}
+runtime: {engine: local, until: 20h}

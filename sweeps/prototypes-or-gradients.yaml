@@ -18,5 +18,8 @@ axes:
     dpsgd:
       learner: {name: dpsgd, learning_rate: 0.3, options: {steps: 15, decay: 0.01}}
       gossip: {codec: int4}
+    choco:
+      learner: {name: choco, learning_rate: 0.3, options: {steps: 2, decay: 0.01}}
+      gossip: {codec: top-k, codec_options: {share: 0.02, values: float16}}
   gossip.budget: [3kB, 10kB, 30kB, 100kB, 300kB]
 seeds: 3

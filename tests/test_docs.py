@@ -206,7 +206,14 @@ def test_the_site_loads_nothing_from_the_network(site):
 @pytest.mark.parametrize(
     ("library", "homes"),
     [
-        ("torch", ["data/backbones/*", *(f"learners/{name}.py" for name in GRADIENT_MODULES)]),
+        (
+            "torch",
+            [
+                "data/backbones/*",
+                *(f"learners/{name}.py" for name in GRADIENT_MODULES),
+                *(f"experiments/{name}.py" for name in ("api", "export", "prediction")),
+            ],
+        ),
         ("ray", ["engine/ray_*"]),
     ],
 )

@@ -284,7 +284,9 @@ def as_source(given: Any) -> Any:
 
 
 def _check_source(given: Any) -> Any:
-    if not (isinstance(source := as_source(given), str) and source):
+    held = getattr(source := as_source(given), "given", None)
+    items = held.values() if isinstance(held, dict) else held if isinstance(held, list) else [0]
+    if not (isinstance(source, str) and source) or all(isinstance(each, str) for each in items):
         raise ValueError("must be a name or a path; from Python, it may be the data itself")
     return source
 

@@ -15,8 +15,10 @@ from p2p_recon.protocols.thrifty.pace import BLOCK, BUNDLE, GATHER, HAVE, Turn, 
 
 HELD = 1
 """This is the tag of the timer for what is held."""
-_HOLD, _HOLD_TO_OVERHEAR = 0.1, 0.005
+_HOLD, _HOLD_TO_OVERHEAR = 0.09, 0.005
 """With broadcast a short wait pays even without headers, as another's block may be overheard."""
+_MOST_HELD_BEATS = 20
+"""Without this limit, repairing a loss late in a long run would take hours."""
 _FRAMING = 6
 """A row takes at most about this many bytes beside its block."""
 
@@ -45,6 +47,7 @@ class Outbox(Stateful):
         self._most_bytes = int(
             self._packets.room(self._packets.mtu or wire.RELAY_BYTES + self._packets.header)
         )
+        self._longest_us = _MOST_HELD_BEATS * setup.every_us
         self._held, self._due_us, self._heard_us = {}, {}, {}
         self.met_us = self._next_beat_us = 0
 
@@ -64,15 +67,15 @@ class Outbox(Stateful):
 
     def hold_us(self, step: Step, label: int) -> int:
         since_us = max(self._heard_us.setdefault(label, step.now_us), self.met_us)
-        return round(self._share * (step.now_us - since_us))
+        return min(round(self._share * (step.now_us - since_us)), self._longest_us)
 
     def allows_a_beat(self, step: Step) -> bool:
-        """Skip beats, so that no reminder goes out while its answer is only being held."""
-        if step.now_us < self._next_beat_us:
-            return False
+        return step.now_us >= self._next_beat_us
+
+    def await_answers(self, step: Step) -> None:
+        """Skip some beats, so that no reminder goes out while its answer is only being held."""
         longest_us = max((self.hold_us(step, label) for label in self._heard_us), default=0)
-        self._next_beat_us = step.now_us + 3 * longest_us
-        return True
+        self._next_beat_us = step.now_us + 2 * longest_us
 
     def forget(self, neighbour: int) -> None:
         for rows in self._held.values():

@@ -11,7 +11,7 @@ from p2p_recon.protocols.pacing import tables_left
 from p2p_recon.protocols.thrifty.versions import MARKS, Block, are_slots, capacity_of
 from p2p_recon.protocols.wire import Label, Messages, Number, Vector, within
 
-GROWTH_WITHOUT_BUDGET, _GROWTH_FOR_HEADERS, _HEADERS_A_VECTOR = 0.6, 0.65, 3
+GROWTH_WITHOUT_BUDGET, _GROWTH_FOR_HEADERS, _HEADERS_A_VECTOR = 0.6, 0.55, 3
 _THRIFT, _THRIFT_UNDER_A_RATE = 2, 1
 """This growth is needed with one table left. A rate has no reason to save for later."""
 _MOST_GROWTH = 1.25

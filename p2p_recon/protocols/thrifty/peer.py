@@ -440,8 +440,11 @@ class ThriftyPeer(Peer):
             return
         turn = self._begin(step)
         turn.classes, self._for_next_beat = self._for_next_beat, set()
+        has_told = self._outbox and any(at.just_told for at in self._spreader.neighbours.values())
         self._spreader.on_beat(turn)
         self._finish(turn, is_late=False)
+        if self._outbox and (has_told or any(turn.rows())):
+            self._outbox.await_answers(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         if self._steady_pace is None:
