@@ -1,6 +1,6 @@
 # Prototypes or gradients? Accuracy against bytes, for both on the same embeddings, on a good network
 # and on a real contact trace. benchmarks/tuning/prototypes_or_gradients.py chose each method's
-# settings. The trace is that of Cambridge's students (Leguay et al., 2006), in The ONE's format,
+# settings. The trace is CRAWDAD's Haggle trace of Cambridge's students, in The ONE's format,
 # under the name below in $P2P_RECON_DATA/topologies.
 base: usps
 axes:

@@ -365,10 +365,8 @@ class Host(Stateful):
         busy = slot.links if packets.broadcast else links
         start_us = max(now_us, *(slot.outgoing[at].free_at_us for at in busy))
         bit_us = slowness * SECOND_US / min(link.bandwidth_at(now_us) for link in links.values())
-        retries, spare = (
-            packets.retries * (to != EVERYONE),
-            budget.left(now_us) if budget else math.inf,
-        )
+        retries = 0 if to == EVERYONE else packets.retries
+        spare = budget.left(now_us) if budget else math.inf
         for place, (neighbour, link) in enumerate(links.items()):
             fates, again = link.transmit_packets(start_us, payload, sizes, retries, spare, bit_us)
             link.bytes_sent += (sum(sizes) + place) // len(links) + sum(again)
@@ -379,10 +377,8 @@ class Host(Stateful):
         if budget:
             budget.spend(sum(again))
         self._bytes_sent += sum(sizes) + sum(again)
-        self._vector_bytes, self._id_bytes = (
-            self._vector_bytes + int(vectors),
-            self._id_bytes + int(ids),
-        )
+        self._vector_bytes += int(vectors)
+        self._id_bytes += int(ids)
         traffic.count_packets(sizes, again, packets.header, len(links))
 
     def _post(

@@ -6,8 +6,7 @@ A classifier that is linear in the embedding is applied with numpy, so vectors t
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -278,20 +277,23 @@ class ClientClassifier:
         from p2p_recon.learners.sgd.network import restored_module
 
         settings, shape = self.scenario.learner, tuple(self._stored.about["model_input"])
-        with (
-            importing_afresh([*self._folders, Path.cwd()])
-            if names_a_module(model := settings.model)
-            else nullcontext()
-        ):
+        build = partial(
+            restored_module,
+            hidden=settings.hidden,
+            shape=shape,
+            classes=len(self._columns),
+            weights=self.sgd_weights,
+        )
+        if not names_a_module(settings.model):
+            return build(settings.model)
+        with importing_afresh([*self._folders, Path.cwd()]):
             try:
-                model = find_code("learner.model", model) if names_a_module(model) else model
+                model = find_code("learner.model", settings.model)
             except InputError as error:
                 hint = "A run folder's code is never imported, so start where your module is"
                 error.args = (f"{error}. {hint}, or export the weights as .safetensors",)
                 raise
-            return restored_module(
-                model, settings.hidden, shape, len(self._columns), self.sgd_weights
-            )
+            return build(model)
 
     @cached_property
     def _projection(self) -> Projection | None:
