@@ -1,5 +1,5 @@
 # Twelve fixed clients that talk by LoRa at 868 MHz, with a spreading factor of 7 on 125 kHz.
-# The figures are those of data rate 5 in LoRaWAN's Regional Parameters (RP002), for EU863-870.
+# The figures are those of data rate 5 in LoRaWAN's Regional Parameters, for EU863-870.
 clients: {count: 12}
 missions: {every: 1h}
 topology: {generator: grid}
