@@ -476,6 +476,8 @@ def early_spending_notes(
     gossip = plan.scenario.gossip
     if not gossip.budget or gossip.budget.is_rate or not plan.regret_times_us:
         return []
+    if plan.plugins.workload.kind.holds_data:
+        return []  # All the news is there from the start, so early is best.
     allowed, last_s = gossip.budget.with_floor(floor).amount, plan.regret_end_us / SECOND_US
     for time, sent in points:
         if time <= last_s * _EARLY and sent >= allowed * _MOSTLY_SPENT > 0:

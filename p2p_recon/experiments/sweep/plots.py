@@ -247,7 +247,9 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
         pooled, isolated = panel.bound("pooled"), panel.bound("isolated")
         axes.yaxis.set_major_formatter(style.PERCENT)
     is_mixed = measure == "accuracy" and not math.isnan(panel.bound("accuracy_base").mean)
-    axes.set_ylabel(_LABELS[measure] + ", mean of base and field" * is_mixed)
+    is_own = measure == "regret" and len(panel.by_model) > 1
+    label = _LABELS[measure] + ", mean of base and field" * is_mixed
+    axes.set_ylabel(label + ",\neach against its own pooled" * is_own)
     means = [pooled[0], isolated[0], *(setting.mean(measure) for setting in panel.settings)]
     if not (known := [mean for mean in means if not math.isnan(mean)]):
         return

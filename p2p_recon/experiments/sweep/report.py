@@ -23,6 +23,7 @@ from p2p_recon.experiments.sweep.results import (
     Panel,
     Setting,
     curves_in,
+    having,
     in_domains,
     names_of,
     panels_of,
@@ -70,10 +71,11 @@ def _bytes_needed_rows(panel: Panel) -> list[list[str]]:
 def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
     """Tabulate every setting's final figures. A column that no setting has is left out."""
     names = names_of(settings_in(panels))
+    has_one_part = any(at.rows[0].model for at in names) and not having("accuracy_base", names)
     columns = [["At the end", *names.values()]]
     for heading, measure in _FINALS.items():
         estimates = [setting.estimates[measure] for setting in names]
-        is_repeat = measure == "accuracy_field" and in_domains(list(names))
+        is_repeat = measure == "accuracy_field" and (in_domains(list(names)) or has_one_part)
         if not (is_repeat or all(math.isnan(mean) for mean, _ in estimates)):
             scale = 1 if measure == "cross_entropy" else 100
             columns.append([heading, *(_with_margin(each, scale) for each in estimates)])
