@@ -24,6 +24,7 @@ from p2p_recon.core.codec import Codecs, Float32
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
+from p2p_recon.protocols.pacing import can_ever_send
 from p2p_recon.protocols.sgd.compression import Share
 from p2p_recon.protocols.sgd.dpsgd import pull_of_neighbours
 from p2p_recon.protocols.sgd.peer import Patience, Received, SyncPeer
@@ -79,8 +80,9 @@ class ChocoPeer(SyncPeer):
             packed = self._own.weights.astype(Float32.dtype).tobytes() if is_whole else change
             about = incarnation, number + 1, neighbour in self._to_ask, is_whole
             message = Change(self.round, len(targets), *about, packed)
-            step.send(neighbour, self.messages.encode(message), vectors=len(packed))
-            self._repairs += is_whole
+            payload = self.messages.encode(message)
+            self._repairs += is_whole and can_ever_send(self.setup, step, len(payload))
+            step.send(neighbour, payload, vectors=len(packed))
         self._up_to_date, self._asked, self._to_ask = set(targets), self._to_ask, set()
 
     def sendings(self, step: Step, targets: list[int]) -> int:
