@@ -46,24 +46,29 @@ def pusher(rounds):
     return Pusher
 
 
+def simulate(source, graph, rounds):
+    links = [(one, other) for one, others in enumerate(graph) for other in others if one < other]
+    scenario = Scenario(
+        data={"source": source, "base_classes": 0, "test_per_class": 0},
+        topology=links,
+        network={"latency": f"{tables.LATENCY_S}s", "bandwidth": "100Mbit/s"},
+        gossip={"protocol": pusher(rounds)},
+        evaluation={"points": 1},
+        runtime={"engine": "local", "until": f"{(rounds + 1) * ROUND_US}us"},
+    )
+    return run(scenario)
+
+
 def main():
     options = tables.argument_parser(__doc__).parse_args()
     graph = tables.regular_graph(options.nodes)
-    links = [(one, other) for one, others in enumerate(graph) for other in others if one < other]
     with tempfile.TemporaryDirectory() as folder:
         # The peers ignore missions: one example only sets the size of the results.
         source = Path(folder, "example.npz")
         np.savez(source, embeddings=np.ones((1, tables.COLUMNS)), labels=[0])
+        simulate(source, [[1], [0]], 1)  # This makes the late imports.
         with stopwatch() as facts:
-            scenario = Scenario(
-                data={"source": source, "base_classes": 0, "test_per_class": 0},
-                topology=links,
-                network={"latency": f"{tables.LATENCY_S}s", "bandwidth": "100Mbit/s"},
-                gossip={"protocol": pusher(options.rounds)},
-                evaluation={"points": 1},
-                runtime={"engine": "local", "until": f"{(options.rounds + 1) * ROUND_US}us"},
-            )
-            result = run(scenario)
+            result = simulate(source, graph, options.rounds)
             facts["messages"] = result.summary["counters"]["merges"]
     if facts["messages"] != result.summary["messages"]["delivered"]:
         raise SystemExit("the engine and the peers disagree on how many messages arrived")

@@ -1,7 +1,8 @@
 """The event loop. A `Host` runs one or many peers, and knows neither the clock nor Ray.
 
-Read `Host.run_before` first: it takes events from the `EventQueue` and gives each to `Host._run`,
-which calls the peer and then acts on what the peer put in its `Step`.
+Read `Host.run_before` first: it takes each peer's events from the `EventQueue` and gives them to
+`Host._run`, which calls the peer and then acts on what the peer put in its `Step`. A call costs
+much of a short message's time, so `_run` handles messages and timers itself.
 
 Invariants:
 - A peer's events run in the order (time, kind, source, source's counter), whichever Host it is on.
@@ -10,14 +11,14 @@ Invariants:
   which it was sent.
 """
 
-import math
 import struct
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import chain
+from math import inf
+from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -77,7 +78,7 @@ class EventQueue:
 
     @property
     def next_us(self) -> float:
-        return first[0] if (first := self.first()) else math.inf
+        return first[0] if (first := self.first()) else inf
 
     def add_own(self, event: Event) -> None:
         """Add an event that the running peer has set for itself. It may fall in the window."""
@@ -89,8 +90,8 @@ class EventQueue:
         self._window_end_us = 0
         return heappop(self._heap)
 
-    def pop_window(self, end_us: int, pause_at: float = math.inf) -> Iterator[Event]:
-        """Yield the events before a time, and any that `add_own` adds while they are run.
+    def pop_window(self, end_us: int, pause_at: float = inf) -> Iterator[list[Event]]:
+        """Yield a heap of each peer's events before a time, which `add_own` may add to.
 
         Once the real time `pause_at` has come, the peers that are left keep theirs for later.
         """
@@ -107,11 +108,10 @@ class EventQueue:
         self.messages.clear()
         self._window_end_us = end_us
         for peer in sorted(by_peer):
-            self._running = events = by_peer.pop(peer)
+            self._running = events = by_peer[peer]
             heapify(events)
-            while events:
-                yield heappop(events)  # Popping frees each message once it is read.
-            if time.monotonic() >= pause_at:
+            yield events
+            if monotonic() >= pause_at:
                 self._heap += chain.from_iterable(by_peer.values())
                 heapify(self._heap)
                 return
@@ -155,6 +155,7 @@ class Host(Stateful):
             spec.screens,
         )
         self._packets = None if (packets := spec.peer_setup.packets) == NO_PACKETS else packets
+        self._has_slowdowns = any(peer.slowdowns for peer in spec.peers)
         self.cache: dict[object, Any] = {}
         spec = replace(
             spec,
@@ -175,7 +176,7 @@ class Host(Stateful):
         links = (link for peer in spec.peers for link in peer.links.values())
         self._window_us = min((least_delay_us(link.network) for link in links), default=FOREVER)
 
-    def run_before(self, end_us: int, pause_at: float = math.inf) -> None:
+    def run_before(self, end_us: int, pause_at: float = inf) -> None:
         """Run the events before `end_us`, or until the real time `pause_at`.
 
         It always runs at least one peer's part of one window.
@@ -186,87 +187,95 @@ class Host(Stateful):
                 continue
             self.evaluator.catch_up(first[0], self._bytes_sent)
             stop_us = min(end_us, first[0] + self._window_us, self.evaluator.next_us + 1)
-            for event in self.queue.pop_window(int(stop_us), pause_at):
-                self._run(event, event[0])
-            if time.monotonic() >= pause_at:
+            for events in self.queue.pop_window(int(stop_us), pause_at):
+                self._run(events)
+            if monotonic() >= pause_at:
                 return
 
     def step(self, clock_us: int = 0) -> Event:
         """Run the next event alone, at its own time or at `clock_us` if that is later."""
         if not self._is_void(event := self.queue.pop()):
             self.evaluator.catch_up(event[0], self._bytes_sent)
-            self._run(event, max(event[0], clock_us))
+            self._run([(max(event[0], clock_us), *event[1:])])
         return event
 
     def _is_void(self, event: Event) -> bool:
         """Say whether an event is a timer of an incarnation that is gone."""
         return event[1] == TIMER and event[3] <= self.slots[event[4]].born_at_output
 
-    def _run(self, event: Event, now_us: int) -> None:
-        _, kind, source, number, address, content = event
-        slot = self.slots[address]
-        if kind == TIMER and number <= slot.born_at_output:
-            return
-        if now_us > self.last_event_us:
-            self.last_event_us = now_us
-        step = Step(now_us, slot.links, math.inf, [], [], 0, self._packets)
-        if slot.byte_budget:
-            if kind == LINKS:
-                for message in slot.byte_budget.cancel({to for to, end in content if end is None}):
-                    self.traffic.count_withheld(slot.byte_budget.cost(message))
-            if kind in (LINKS, PAID):
-                self._release(address, slot, now_us)
-            if kind == PAID:
-                return
-            step.budget_left = slot.byte_budget.left(now_us)
-        try:
-            if kind == MESSAGE:
-                detail = self._deliver(slot, step, source, content)
-            else:
-                detail = self._dispatch(slot, step, kind, content)
-        except Exception as error:
-            error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")
-            raise
-        slot.trace = xxh3_64_intdigest(_trace_record(now_us, kind, source, detail), slot.trace)
-        if self._screens and slot.spec.garblings:
-            slot.garble(step)
-        if step.timers:
-            self._set_timers(address, slot, step)
-        if slot.byte_budget is None:
-            if step.messages:
-                self._transmit(address, slot, now_us, step.messages)
-        elif step.timers or step.messages:
-            self._pay_for(address, slot, step)
+    def _run(self, events: list[Event]) -> None:
+        """Run and empty a heap of one peer's events. Popping frees each message once it is read."""
+        slot, packets = self.slots[events[0][4]], self._packets
+        while events:
+            now_us, kind, source, number, address, content = heappop(events)
+            if kind == TIMER and number <= slot.born_at_output:
+                continue
+            if now_us > self.last_event_us:
+                self.last_event_us = now_us
+            step = Step(now_us, slot.links, inf, [], [], 0, packets)
+            if budget := slot.byte_budget:
+                self._settle_budget(slot, step, kind, content)
+                if kind == PAID:
+                    continue
+            try:
+                if kind == MESSAGE:
+                    payload, down_at_us, checksum, is_repeat = content
+                    detail = packets.cost(len(payload)) if packets else len(payload)
+                    may_be_unsound = checksum is not None or now_us >= down_at_us or self._screens
+                    if may_be_unsound and (cause := self._defect(slot, now_us, source, content)):
+                        self.traffic.count_dropped(cause, detail)
+                        detail = -1
+                    else:
+                        self._delivered += 1
+                        slot.bytes_from[source] += detail
+                        slot.peer.on_message(step, source, payload)
+                        if is_repeat or step.duplicate_bytes > 0:
+                            duplicate = detail if is_repeat else min(step.duplicate_bytes, detail)
+                            self.traffic.waste["duplicate_bytes"] += duplicate
+                elif kind == TIMER and slot.is_running:
+                    slot.peer.on_timer(step, content)
+                    detail = 0
+                else:
+                    detail = self._dispatch(slot, step, kind, content)
+            except Exception as error:
+                error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")
+                raise
+            slot.trace = xxh3_64_intdigest(_trace_record(now_us, kind, source, detail), slot.trace)
+            if self._screens and slot.spec.garblings:
+                slot.garble(step)
+            for at_us, tag in step.timers:
+                if at_us <= now_us or self._has_slowdowns:
+                    at_us = slot.timer_due_us(now_us, at_us)
+                slot.outputs += 1
+                self.queue.add_own((at_us, TIMER, address, slot.outputs, address, tag))
+            if budget is None:
+                if step.messages:
+                    self._transmit(address, slot, now_us, step.messages)
+            elif step.timers or step.messages:
+                self._pay_for(address, slot, step)
 
-    def _deliver(self, slot: PeerSlot, step: Step, source: int, frame: Frame) -> int:
-        """Give a message to its peer or drop it, and return what the trace records of it."""
-        payload, down_at_us, checksum, is_repeat = frame
-        size = self._packets.cost(len(payload)) if self._packets else len(payload)
-        may_be_unsound = checksum is not None or step.now_us >= down_at_us
-        if may_be_unsound and (defect := frame_defect(frame, step.now_us)):
-            self.traffic.count_dropped(defect, size)
-            return -1
-        if self._screens and (refusal := self._refusal(slot, source, payload)):
-            self.traffic.count_dropped(refusal, size)
-            return -1
-        self._delivered += 1
-        slot.bytes_from[source] += size
-        slot.peer.on_message(step, source, payload)
-        if is_repeat or step.duplicate_bytes > 0:
-            duplicate = size if is_repeat else min(step.duplicate_bytes, size)
-            self.traffic.waste["duplicate_bytes"] += duplicate
-        return size
+    def _settle_budget(self, slot: PeerSlot, step: Step, kind: int, content: Any) -> None:
+        """Bring the waiting messages up to date before an event, and tell the step what is left."""
+        budget = slot.byte_budget
+        assert budget is not None
+        if kind == LINKS:
+            for message in budget.cancel({to for to, end in content if end is None}):
+                self.traffic.count_withheld(budget.cost(message))
+        if kind in (LINKS, PAID):
+            self._release(slot.spec.address, slot, step.now_us)
+        step.budget_left = budget.left(step.now_us)
 
-    def _refusal(self, slot: PeerSlot, source: int, payload: bytes) -> str | None:
+    def _defect(self, slot: PeerSlot, now_us: int, source: int, frame: Frame) -> str | None:
+        """Say why a message that has arrived must be dropped, if it must."""
+        if (defect := frame_defect(frame, now_us)) or not self._screens:
+            return defect
         if (source in self._other_backbones) != (slot.spec.address in self._other_backbones):
             return OTHER_BACKBONE
-        return None if slot.peer.is_sound(payload) else MALFORMED
+        return None if slot.peer.is_sound(frame[0]) else MALFORMED
 
     def _dispatch(self, slot: PeerSlot, step: Step, kind: int, content: Any) -> int:
         """Hand any other event to its peer, and return what the trace records of its content."""
-        if kind == TIMER and slot.is_running:
-            slot.peer.on_timer(step, content)
-        elif kind == TIMER:
+        if kind == TIMER:
             slot.overdue_tags.append(content)
         elif kind == MISSION:
             _, classes, ids, inputs, task = slot.spec.missions[content]
@@ -292,17 +301,6 @@ class Host(Stateful):
                 step.set_timer(step.now_us, slot.overdue_tags.pop(0))
         return 0
 
-    def _set_timers(self, address: int, slot: PeerSlot, step: Step) -> None:
-        now_us = step.now_us
-        for at_us, tag in step.timers:
-            if at_us <= now_us:
-                slot.count_prompt_timer(now_us)
-                at_us = now_us
-            if slot.spec.slowdowns:
-                at_us += round((slot.slowness(now_us) - 1) * slot.setup.every_us)
-            slot.outputs += 1
-            self.queue.add_own((at_us, TIMER, address, slot.outputs, address, tag))
-
     def _pay_for(self, address: int, slot: PeerSlot, step: Step) -> None:
         assert slot.byte_budget is not None
         for message in step.messages:
@@ -320,7 +318,7 @@ class Host(Stateful):
         assert byte_budget is not None
         self._transmit(address, slot, now_us, byte_budget.take_paid(now_us))
         if byte_budget.alarm_us <= now_us:
-            byte_budget.alarm_us = math.inf
+            byte_budget.alarm_us = inf
         if byte_budget.next_us < byte_budget.alarm_us:
             byte_budget.alarm_us = byte_budget.next_us
             slot.outputs += 1
@@ -331,7 +329,7 @@ class Host(Stateful):
     def _transmit(
         self, address: int, slot: PeerSlot, now_us: int, messages: list[Outgoing]
     ) -> None:
-        slowness = slot.slowness(now_us) if slot.spec.slowdowns else 1
+        slowness = slot.slowness(now_us) if self._has_slowdowns else 1
         for neighbour, payload, vectors, ids in messages:
             if self._packets:
                 self._transmit_packets(slot, now_us, (neighbour, payload, vectors, ids), slowness)
@@ -366,7 +364,7 @@ class Host(Stateful):
         start_us = max(now_us, *(slot.outgoing[at].free_at_us for at in busy))
         bit_us = slowness * SECOND_US / min(link.bandwidth_at(now_us) for link in links.values())
         retries = 0 if to == EVERYONE else packets.retries
-        spare = budget.left(now_us) if budget else math.inf
+        spare = budget.left(now_us) if budget else inf
         for place, (neighbour, link) in enumerate(links.items()):
             fates, again = link.transmit_packets(start_us, payload, sizes, retries, spare, bit_us)
             link.bytes_sent += (sum(sizes) + place) // len(links) + sum(again)

@@ -437,7 +437,13 @@ class PeerSlot(Stateful):
         longer_us = 2 * (network.latency_us - link.network.latency_us)
         self._views[neighbour] = LinkView(link.round_trip_us + longer_us, network.bandwidth_bit_s)
 
-    def count_prompt_timer(self, now_us: int) -> None:
+    def timer_due_us(self, now_us: int, at_us: int) -> int:
+        """Return when a timer fires: never in the past, and later for a slow client."""
+        if at_us <= now_us:
+            self._count_prompt_timer(now_us)
+        return max(now_us, at_us) + round((self.slowness(now_us) - 1) * self.setup.every_us)
+
+    def _count_prompt_timer(self, now_us: int) -> None:
         """Count a timer that is due already, and refuse so many that the clock would stop."""
         when_us, count = self._prompt_timers
         self._prompt_timers = now_us, count + 1 if when_us == now_us else 1

@@ -305,6 +305,8 @@ class TrainedReferences(References):
 
 def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integers]:
     """Return means and counts for all these sorted classes, with zeros for unknown ones."""
+    if np.array_equal(classes, prototypes.classes):
+        return prototypes.means, prototypes.counts
     means = np.zeros((len(classes), prototypes.means.shape[1]))
     counts = np.zeros(len(classes), dtype=np.int64)
     _, places, rows = np.intersect1d(classes, prototypes.classes, True, return_indices=True)

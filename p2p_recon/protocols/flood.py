@@ -98,10 +98,10 @@ class FloodPeer(LogPeer):
         self._bytes_received += len(payload)
         match MESSAGES.decode(payload):
             case Relay(keys, bodies):
-                self.receive_entries(step, keys, bodies)
+                self.receive_entries(step, self.log.numbers_of_entries(keys, bodies))
             case Tail(incarnation, end, keys, bodies):
                 self._cursors[sender] = max(self._cursors.get(sender, (0, 0)), (incarnation, end))
-                self.receive_entries(step, keys, bodies)
+                self.receive_entries(step, self.log.numbers_of_entries(keys, bodies))
             case TailRequest(incarnation, cursor):
                 self._answer(step, sender, cursor if incarnation == self.setup.incarnation else 0)
         # A patch of our own is news to the sender too.

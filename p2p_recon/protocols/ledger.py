@@ -15,7 +15,7 @@ from p2p_recon.core.peer import PeerSetup, Retry, Step
 from p2p_recon.core.state import Saved
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.workload import Mission
-from p2p_recon.protocols.log import LogPeer, Mask, Numbers, are_entries
+from p2p_recon.protocols.log import EntryStore, LogPeer, Mask, Numbers, are_entries
 from p2p_recon.protocols.wire import Messages, Number, PackedIds
 
 MAX_OFFER = 1024
@@ -65,6 +65,21 @@ class Ack(NamedTuple):
 
 
 MESSAGES = Messages({1: Offer, 2: Want, 3: Entries, 4: Ack})
+_record = tuple.__new__
+"""This makes a message in a third of the time that its class takes."""
+
+
+class _Payload(bytes):
+    """These bytes remember how they read, which saves a peer with the same store from unpacking.
+
+    Whatever changes them, or takes them to another Host, leaves plain bytes.
+    """
+
+    reading: tuple[EntryStore, Any, Numbers]
+    """This holds the sender's store, the message without any bodies, and its keys' numbers."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (bytes(self),)
 
 
 @dataclass(slots=True)
@@ -127,26 +142,35 @@ class LedgerPeer(LogPeer):
         self._keep_talking(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        message, neighbour = MESSAGES.decode(payload), self._neighbours[sender]
+        numbers: Any = None
+        if type(payload) is _Payload and payload.reading[0] is self.log.store:
+            _, message, numbers = payload.reading
+        else:
+            message = MESSAGES.decode(payload)
         kind, incarnation = type(message), message.sender_incarnation
+        neighbour = self._neighbours[sender]
         if incarnation < neighbour.incarnation:
             return
         if incarnation > neighbour.incarnation:
             neighbour = self._neighbours[sender] = _Neighbour(incarnation, knows_us=False)
         if message.receiver_incarnation == self.setup.incarnation:
             neighbour.knows_us = True
+            if numbers is None and kind is Entries:
+                numbers = self.log.numbers_of_entries(message.keys, message.bodies)
+            elif numbers is None and kind is not Ack:
+                numbers = self.log.store.numbers(message.keys)
             if kind is Offer:
-                self._on_offer(step, sender, neighbour, message)
+                self._on_offer(step, sender, neighbour, message, numbers)
             elif kind is Ack:
                 neighbour.retry.answered()
                 neighbour.cursor = max(neighbour.cursor, min(message.end, self.log.size))
             elif kind is Want:
-                self._on_want(step, sender, neighbour, message)
+                self._on_want(step, sender, neighbour, message, numbers)
             else:
-                self.receive_entries(step, message.keys, message.bodies)
+                self.receive_entries(step, numbers)
                 self._acknowledge_completed(step)
         elif kind is Offer:
-            self._send(step, sender, Ack, 0)  # This promises nothing, but tells who we are now.
+            self._acknowledge(step, sender, neighbour, 0)  # This only tells who we are now.
         if not self._beat.is_set:
             self._keep_talking(step)
 
@@ -158,51 +182,67 @@ class LedgerPeer(LogPeer):
         if neighbour.offer_end <= neighbour.cursor:
             neighbour.offer_end = min(self.log.size, neighbour.cursor + MAX_OFFER)
         in_range = self.log.between(neighbour.cursor, neighbour.offer_end)
-        keys = self.log.keys(in_range[~self._holds(neighbour)[in_range]])
-        if not keys and neighbour.knows_us:
+        offered = in_range[~self._holds(neighbour)[in_range]]
+        if not len(offered) and neighbour.knows_us:
             neighbour.cursor = neighbour.offer_end
         elif neighbour.retry.take_turn(step, address):
             neighbour.offers_sent += 1
-            self._send(step, address, Offer, neighbour.offers_sent, neighbour.offer_end, keys)
+            fields = neighbour.offers_sent, neighbour.offer_end, self.log.keys(offered)
+            offer = _record(Offer, (self.setup.incarnation, neighbour.incarnation, *fields))
+            step.send(address, self._pack(offer, offer, offered))
 
-    def _on_offer(self, step: Step, sender: int, neighbour: _Neighbour, offer: Offer) -> None:
-        offered = self.log.store.numbers(offer.keys)
+    def _on_offer(
+        self, step: Step, sender: int, neighbour: _Neighbour, offer: Offer, offered: Numbers
+    ) -> None:
         self._holds(neighbour)[offered] = True
-        wanted = missing = offered[~self.log.held()[offered]]
+        is_lacking = ~self.log.held()
+        wanted = missing = offered[is_lacking[offered]]
         if not len(missing):
             neighbour.awaited = None
-            self._send(step, sender, Ack, offer.end)
+            self._acknowledge(step, sender, neighbour, offer.end)
             return
         if neighbour.awaited is None:
             # Don't fetch what another neighbour is sending, unless this one has to ask again.
             for other in self._neighbours.values():
                 if other.awaited is not None:
-                    on_the_way = np.zeros(self.log.store.capacity, np.bool_)
-                    on_the_way[other.awaited] = True
-                    wanted = wanted[~on_the_way[wanted]]
+                    is_lacking[other.awaited] = False
+                    wanted = wanted[is_lacking[wanted]]
         neighbour.awaited, neighbour.awaited_end = missing, offer.end
         if len(wanted):
-            self._send(step, sender, Want, offer.number, self.log.keys(wanted))
+            fields = offer.number, self.log.keys(wanted)
+            want = _record(Want, (self.setup.incarnation, neighbour.incarnation, *fields))
+            step.send(sender, self._pack(want, want, wanted))
 
-    def _on_want(self, step: Step, sender: int, neighbour: _Neighbour, want: Want) -> None:
+    def _on_want(
+        self, step: Step, sender: int, neighbour: _Neighbour, want: Want, wanted: Numbers
+    ) -> None:
         neighbour.retry.answered()
         neighbour.retry.expect_answer(step, sender)
         if want.offer > neighbour.offers_served:
-            neighbour.offers_served = neighbour.offers_sent
+            neighbour.offers_served, log = neighbour.offers_sent, self.log
             incarnations = self.setup.incarnation, neighbour.incarnation
             size = step.links[sender].bandwidth_bit_s * DATA_US // (8 * SECOND_US)
             size = max(LEAST_DATA_BYTES, min(size, MOST_DATA_BYTES))
-            wanted = self.log.store.numbers(want.keys)
-            for numbers in self.log.batches(wanted[self.log.held()[wanted]], size):
-                data = Entries(*incarnations, self.log.keys(numbers), self.log.bodies(numbers))
-                self.send_entries(step, (sender,), MESSAGES.encode(data), numbers)
+            heading = _record(Entries, (*incarnations, b"", b""))
+            for numbers in log.batches(wanted[log.held()[wanted]], size):
+                data = _record(Entries, (*incarnations, log.keys(numbers), log.bodies(numbers)))
+                self.send_entries(step, (sender,), self._pack(data, heading, numbers), numbers)
 
     def _acknowledge_completed(self, step: Step) -> None:
         held = self.log.held()
         for address, neighbour in self._neighbours.items():
             if neighbour.awaited is not None and 0 not in held[neighbour.awaited].tobytes():
                 neighbour.awaited = None
-                self._send(step, address, Ack, neighbour.awaited_end)
+                self._acknowledge(step, address, neighbour, neighbour.awaited_end)
+
+    def _acknowledge(self, step: Step, address: int, neighbour: _Neighbour, end: int) -> None:
+        ack = _record(Ack, (self.setup.incarnation, neighbour.incarnation, end))
+        step.send(address, MESSAGES.encode(ack))
+
+    def _pack(self, message: Any, read_as: Any, numbers: Numbers) -> bytes:
+        payload = _Payload(MESSAGES.encode(message))
+        payload.reading = self.log.store, read_as, numbers
+        return payload
 
     def _holds(self, neighbour: _Neighbour) -> Mask:
         if len(neighbour.holds) < self.log.store.capacity:
@@ -214,9 +254,7 @@ class LedgerPeer(LogPeer):
         return neighbour.is_up and (is_behind or not neighbour.knows_us)
 
     def _keep_talking(self, step: Step) -> None:
-        if any(map(self._owes, self._neighbours.values())):
-            self._beat.request(step)
-
-    def _send(self, step: Step, address: int, kind: Any, *fields: object) -> None:
-        theirs = self._neighbours[address].incarnation
-        step.send(address, MESSAGES.encode(kind(self.setup.incarnation, theirs, *fields)))
+        for neighbour in self._neighbours.values():
+            if self._owes(neighbour):
+                self._beat.request(step)
+                return

@@ -355,10 +355,18 @@ class Log:
 
     def extend(self, keys: bytes, bodies: bytes) -> tuple[Numbers, int]:
         """Append entries, and return the new ones' numbers and the duplicates' size in bytes."""
-        new = numbers = self.store.numbers(keys)
+        return self.append(self.numbers_of_entries(keys, bodies))
+
+    def numbers_of_entries(self, keys: bytes, bodies: bytes) -> Numbers:
+        """Return the numbers of entries that have arrived, once the store has their bodies."""
+        numbers = self.store.numbers(keys)
         if self.bodies(numbers) != bodies:
             self._enter(numbers, bodies)
-        held, duplicate_bytes = self.held(), 0
+        return numbers
+
+    def append(self, numbers: Numbers) -> tuple[Numbers, int]:
+        """Extend the log by entries whose bodies are in the store."""
+        new, held, duplicate_bytes = numbers, self.held(), 0
         if 1 in (is_old := held[numbers]).tobytes():  # This is quicker than `any`.
             old, new = numbers[is_old], numbers[~is_old]
             sizes = self.store.vector_bytes[old] + self.store.id_bytes[old]
@@ -481,9 +489,10 @@ class LogPeer(Peer):
         for neighbour in to or ():
             step.send(neighbour, payload, vectors=vectors, ids=ids)
 
-    def receive_entries(self, step: Step, keys: bytes, bodies: bytes) -> None:
-        new, duplicate_bytes = self.log.extend(keys, bodies)
-        step.count_duplicate(duplicate_bytes)
+    def receive_entries(self, step: Step, numbers: Numbers) -> None:
+        new, duplicate_bytes = self.log.append(numbers)
+        if duplicate_bytes:
+            step.count_duplicate(duplicate_bytes)
         store = self.log.store
         if self._watched and store.has_contests:
             for number in new[store.is_contested[new]].tolist():
