@@ -56,6 +56,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=1000)
     parser.add_argument("--protocol", default="ledger")
     parser.add_argument("--hostile", action="store_true", help="30%% reshares and 10%% loss")
+    parser.add_argument("--header", type=int, default=0, help="bytes added to each packet")
     parser.add_argument("--actors", type=int, help="on Ray, and not in this process")
     parser.add_argument("--until", help="stop early, as in 1s")
     given = parser.parse_args()
@@ -65,7 +66,7 @@ def main() -> None:
         scenario = scenario_for(data, given.clients, given.protocol, given.hostile)
         if given.actors:
             scenario = scenario.replace(runtime={"engine": "ray", "actors": given.actors})
-        scenario = scenario.replace({"runtime.until": given.until})
+        scenario = scenario.replace({"runtime.until": given.until, "network.header": given.header})
         with stopwatch() as facts:
             result = run(scenario, progress=os.isatty(2))
             summary = result.summary

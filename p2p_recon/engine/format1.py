@@ -177,7 +177,7 @@ def _thrifty(old: State, slot: PeerSlot) -> dict[str, Any]:
         may_be_wanted=True,
     )
     values = {"_holdings": holdings, "_spreader": spreader, "_for_next_beat": old["next_beat"]}
-    values["_outbox"] = None
+    values["_outbox"] = values["finisher"] = None
     return values | _named("_bytes_sent _bytes_received _versions", old["counts"])
 
 

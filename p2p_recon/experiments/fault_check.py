@@ -6,6 +6,8 @@ in it, and how often, and any protocol can be checked from its prototypes alone.
 After every event, a peer counts no example twice, and none that no chain of delivered messages
 could have brought it. In the end, the clients of each component agree on all that survived in it:
 what they saw since they last lost their memory, and what they held when the last fault was over.
+`thrifty` with `exact_after` must end with just the former, unless it counts more by holding examples
+that no client remembers, since no peer can take a version apart again.
 """
 
 import math
@@ -32,6 +34,8 @@ from p2p_recon.engine.plan import Plan, make_plan, mission_inputs_of, resolve
 from p2p_recon.engine.slot import host_specs
 from p2p_recon.experiments.references import TOLERANCE, on_classes
 from p2p_recon.network.link import LINK_DROPS, frame_defect
+from p2p_recon.protocols.thrifty.finish import Finisher
+from p2p_recon.protocols.thrifty.peer import ThriftyPeer
 from p2p_recon.scenario.loading import RawScenario
 
 T = TypeVar("T")
@@ -159,7 +163,7 @@ class InvariantError(AssertionError):
 
 
 class Checker:
-    """This checks the invariants of one trial. Of a peer, it sees only the prototypes."""
+    """This checks the invariants of one trial. Of a peer, it judges only the prototypes."""
 
     def __init__(self, plan: Plan, host: Host, *, exact: bool) -> None:
         self._plan, self._host, self._is_exact = plan, host, exact
@@ -190,7 +194,10 @@ class Checker:
                 cause = "an example that no message could have brought it; do peers share state?"
                 raise InvariantError(f"peer {peer} has {cause}")
             possible = is_present
-            if not self._plan.protocol.delivers_everything:
+            finisher = self._finisher_of(peer)
+            # A log weighs a repeated example twice until its patch comes.
+            reads_log = finisher and finisher.ledger.log.size
+            if not (self._plan.protocol.delivers_everything or reads_log):
                 self._check_plain(peer, held)
         for label, count, most in zip(held.classes, held.counts, possible.sum(axis=1), strict=True):
             if count > most:
@@ -198,6 +205,10 @@ class Checker:
                     f"peer {peer} counts {count} examples of class {label}, "
                     f"but can have only {most} distinct ones"
                 )
+
+    def _finisher_of(self, address: int) -> Finisher | None:
+        peer = self._host.slots[address].peer
+        return peer.finisher if isinstance(peer, ThriftyPeer) else None
 
     @staticmethod
     def _check_plain(peer: int, held: Prototypes) -> None:
@@ -231,6 +242,8 @@ class Checker:
         for clients, survived in self._survivors if self._is_exact else []:
             if not self._plan.protocol.delivers_everything:
                 self._check_classes(clients, survived)
+                for client in filter(self._finisher_of, clients):
+                    self._check_finished(client, self._seen_in(clients))
                 continue
             for client in clients:
                 self._check_counts(client, survived)
@@ -244,6 +257,20 @@ class Checker:
             known = self._host.slots[client].prototypes().classes.tolist()
             if missing := {row // EXAMPLES for row in survived}.difference(known):
                 raise InvariantError(f"client {client} ends without class {min(missing)}")
+
+    def _check_finished(self, client: int, remembered: Rows) -> None:
+        means, counts = on_classes(self._host.slots[client].prototypes(), np.arange(CLASSES))
+        is_due = np.isin(np.arange(CLASSES * EXAMPLES), list(remembered)).reshape(CLASSES, EXAMPLES)
+        for label, (mean, count, due) in enumerate(zip(means, counts, is_due, strict=True)):
+            if (mean[~due] > _PRESENT).any():
+                is_finished = count > due.sum()
+            else:
+                is_finished = count == due.sum() and np.abs(mean * count - due).max() <= _PRESENT
+            if not is_finished:
+                raise InvariantError(
+                    f"client {client} doesn't finish class {label}: {due.sum()} examples are "
+                    f"remembered, and its {count} weigh {np.round(mean, 4).tolist()}"
+                )
 
     def _check_counts(self, client: int, survived: Rows) -> None:
         if missing := survived - self._rows_of(client):

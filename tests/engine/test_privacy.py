@@ -31,7 +31,8 @@ def sent_vectors(scenario, monkeypatch):
 @pytest.mark.parametrize(
     "changes",
     [{"gossip.protocol": at} for at in ("ledger", "thrifty", "central", "flood", "push-sum")]
-    + [{"learner.name": "stored", "gossip.protocol": "ledger"}],
+    + [{"learner.name": "stored", "gossip.protocol": "ledger"}]
+    + [{"gossip.protocol": "thrifty", "gossip.options.exact_after": "1s"}],
     ids=lambda changes: " ".join(changes.values()),
 )
 def test_no_example_weighs_over_a_third_in_any_vector_that_leaves(one_hot, monkeypatch, changes):

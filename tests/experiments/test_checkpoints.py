@@ -65,6 +65,7 @@ def assert_rollbacks_change_nothing(scenario, reads_per_interval):
         {"gossip.protocol": "ledger", "head": "scatter", "privacy.min_examples": 3},
         {"gossip.protocol": "thrifty", "gossip.codec": "int8"},
         {"gossip.protocol": "thrifty", "runtime.actors": 2, "gossip.budget": "100B/s"},
+        {"gossip.protocol": "thrifty", "runtime.actors": 2, "gossip.options.exact_after": "1s"},
         {"gossip.protocol": "central", "runtime.actors": 6, "gossip.budget": "4kB"},
         {"gossip.protocol": "central", "learner.name": "stored"},
         {"gossip.protocol": "flood", "gossip.exchange": "both", "gossip.growth": 0.5},

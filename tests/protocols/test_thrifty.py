@@ -5,13 +5,14 @@ import networkx as nx
 import numpy as np
 import pytest
 from bench import Bench, Kind
-from helpers import sightings, small
+from helpers import assert_holds, sightings, small
 from hypothesis import given
 from hypothesis import strategies as st
 
 import p2p_recon
 from p2p_recon import check_protocol
 from p2p_recon.protocols.thrifty import versions as slots
+from p2p_recon.protocols.thrifty.finish import Finisher
 from p2p_recon.protocols.thrifty.peer import ThriftyPeer
 from p2p_recon.protocols.thrifty.versions import Holding
 
@@ -210,3 +211,86 @@ def test_a_class_loses_as_many_examples_as_share_a_slot(capacity):
     )
     counts = p2p_recon.run(scenario).prototypes["counts"]
     assert counts.min() == pytest.approx(capacity * (1 - np.exp(-6000 / capacity)), rel=0.02)
+
+
+FINISHING = {"protocol": "thrifty", "options": {"exact_after": "20s"}}
+
+
+def seen(result, clients=None):
+    rows = sightings(result)
+    return {(label, row) for _, at, label, row in rows if clients is None or at in clients}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"network": {"loss": 0.3, "repeat": 0.2, "reorder": 0.2}},
+        {"network": {"header": 28, "mtu": 120, "retries": 2, "broadcast": True, "loss": 0.1}},
+        {"faults": [{"kind": "churn", "share": 0.3, "downtime": "3s", "memory": "kept"}]},
+        {"faults": [{"kind": "crash", "clients": [1], "at": "10min", "until": "11min"}]},
+        {"faults": [{"kind": "partition", "until": "10min"}]},
+        {"faults": [{"kind": "garbled_messages", "clients": [3], "share": 0.2}]},
+        {"gossip.budget": "60B/s"},
+        {"gossip.budget": "100kB"},
+        {"gossip.options.exact_after": "1ms"},
+    ],
+    ids=str,
+)
+def test_it_finishes_with_the_plain_mean_of_the_distinct_examples(blobs, changes):
+    result = p2p_recon.run(small(blobs, gossip=FINISHING).replace(changes))
+    assert result.summary["settled"]
+    assert len(seen(result)) < len(sightings(result))
+    for client in range(result.summary["clients"]):
+        assert_holds(result, client, seen(result), blobs)
+
+
+def test_it_finishes_with_the_examples_that_share_a_slot(crowd):
+    scenario = fleet(crowd, 6, codec="float32")
+    assert p2p_recon.run(scenario.replace({"gossip.growth": 0})).prototypes["counts"].max() < 590
+    result = p2p_recon.run(scenario.replace(gossip=FINISHING))
+    assert_holds(result, 0, seen(result), crowd)
+
+
+def test_finishing_costs_nothing_until_all_is_quiet(blobs):
+    usual = small(blobs, gossip={"protocol": "thrifty"})
+    plain = p2p_recon.run(usual)
+    until = {"runtime.until": f"{plain.observations['time'].max() + 19:.0f}s"}
+    finishing = p2p_recon.run(usual.replace(until, gossip=FINISHING))
+    assert finishing.summary["bytes"] == plain.summary["bytes"]
+    assert not plain.summary["exact"]["counts"]
+
+
+def test_a_client_that_is_cut_off_before_the_finish_keeps_its_versions(blobs):
+    usual = small(blobs, gossip={"protocol": "thrifty"})
+    plain = p2p_recon.run(usual)
+    faults = [{"kind": "offline", "clients": [0], "at": f"{plain.summary['time'] + 1:.0f}s"}]
+    result = p2p_recon.run(usual.replace(gossip=FINISHING, faults=faults))
+    assert (result.prototypes["counts"][0] >= plain.prototypes["counts"][0]).all()
+    assert plain.prototypes["counts"][0].sum() > 2 * len(seen(plain, [0]))
+
+
+def test_a_total_that_cannot_pay_for_the_finish_is_kept_and_loses_nothing(blobs):
+    usual = small(blobs, gossip={"protocol": "thrifty", "budget": "3kB"})
+    plain, result = p2p_recon.run(usual), p2p_recon.run(usual.replace(gossip=FINISHING))
+    assert result.summary["settled"]
+    assert not result.summary["exact"]["counts"]
+    assert result.summary["budget"]["most_sent"] <= 3000
+    assert (result.prototypes["counts"] >= plain.prototypes["counts"]).all()
+
+
+@pytest.mark.parametrize("packets", [False, True])
+def test_it_finishes_under_every_kind_of_fault(packets):
+    assert check_protocol("thrifty", 60, options={"exact_after": "2s"}, packets=packets)["seeds"]
+
+
+def test_the_fault_check_catches_a_finish_that_never_comes(monkeypatch):
+    monkeypatch.setattr(Finisher, "note_examples", lambda *_: None)
+    with pytest.raises(AssertionError, match="doesn't finish"):
+        check_protocol("thrifty", 60, options={"exact_after": "2s"})
+
+
+@pytest.mark.parametrize("given", ["0s", "soon"])
+def test_the_quiet_spell_must_be_a_length_of_time(given):
+    with pytest.raises(p2p_recon.InputError, match="exact_after"):
+        p2p_recon.Scenario(gossip={"protocol": "thrifty", "options": {"exact_after": given}})

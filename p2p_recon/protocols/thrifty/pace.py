@@ -68,6 +68,7 @@ class Part(NamedTuple):
 
 HELLO, HAVE, REMIND, PASS, FETCH, BLOCK, GATHER = range(14, 21)
 BUNDLE = 30
+KINDS = frozenset([*range(HELLO, GATHER + 1), BUNDLE])
 _RANKS = dict.fromkeys((HAVE, REMIND, PASS, FETCH), Rank)
 _PARTS = Messages({}, rows=(_ROWS := _RANKS | {BLOCK: RankedBlock, GATHER: Gathered}))
 MESSAGES = Messages({HELLO: Hello}, rows=_ROWS | {BUNDLE: Part})

@@ -13,16 +13,18 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import xxhash
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
+from p2p_recon.core.units import format_duration, parse_duration
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import has_total
+from p2p_recon.protocols.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
 from p2p_recon.protocols.thrifty.outbox import HELD, Outbox
 from p2p_recon.protocols.thrifty.pace import (
     BLOCK,
@@ -31,6 +33,7 @@ from p2p_recon.protocols.thrifty.pace import (
     GATHER,
     HAVE,
     HELLO,
+    KINDS,
     MESSAGES,
     PASS,
     REMIND,
@@ -370,6 +373,9 @@ def _is_far_behind(reluctance: float, version: Version, rank: int) -> bool:
 
 
 _WITH_RANKS = HAVE, FETCH, BLOCK, PASS, REMIND
+_Duration = Annotated[
+    int, Field(gt=0), BeforeValidator(parse_duration), PlainSerializer(format_duration)
+]
 
 
 class ThriftyPeer(Peer):
@@ -384,6 +390,9 @@ class ThriftyPeer(Peer):
         slots: Annotated[int, Field(ge=SLOTS, le=MOST_SLOTS)] = option(
             SLOTS, "The most examples in a class's mean. More lose fewer, and take longer ids."
         )
+        exact_after: _Duration | None = option(
+            None, "After this long with no mission or new version, finish exact, as `ledger` does."
+        )
 
     delivers_everything, ignores = False, ("exchange", "fanout")
     _holdings: Saved[dict[int, Holding]]
@@ -394,6 +403,7 @@ class ThriftyPeer(Peer):
     _versions: Saved[int]
     _beat: Saved[Beat]
     _outbox: Saved[Outbox | None]
+    finisher: Saved[Finisher | None]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
@@ -405,6 +415,8 @@ class ThriftyPeer(Peer):
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
         self._outbox = self._spreader.fetcher.outbox = Outbox.if_of_use(setup)
+        quiet_us = getattr(setup.options, "exact_after", None)
+        self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._spreader.meet(neighbour, len(step.links))
@@ -414,12 +426,16 @@ class ThriftyPeer(Peer):
             step.send(neighbour, MESSAGES.encode(Hello(self._spreader.digest())))
         self._for_next_beat.update(at for at, each in self._holdings.items() if each.unpublished)
         self._keep_talking(step)
+        if self.finisher:
+            self.finisher.run(self.finisher.ledger.on_link_up, step, neighbour)
 
     def on_link_down(self, step: Step, neighbour: int) -> None:
         self._spreader.part(neighbour)
         if self._outbox:
             self._outbox.forget(neighbour)
         self._keep_talking(step)
+        if self.finisher:
+            self.finisher.run(self.finisher.ledger.on_link_down, step, neighbour)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         turn, labels = self._begin(step), mission.classes.tolist()
@@ -427,12 +443,17 @@ class ThriftyPeer(Peer):
         for label, example, embedding in rows:
             self._holdings[label].see(example, embedding)
         turn.classes.update(labels)
+        if self.finisher and labels:
+            self.finisher.note_examples(step, labels)
         self._finish(turn, is_late=False)
 
     def on_timer(self, step: Step, tag: int) -> None:
         if self._outbox and tag == HELD:
             self._outbox.send_due(step, self._is_still_needed)
             self._count_sent(step)
+            return
+        if self.finisher and tag in (QUIET, LEDGER_BEAT):
+            self.finisher.on_timer(step, tag)
             return
         self._beat.fired()
         if self._outbox and not self._outbox.allows_a_beat(step):
@@ -447,12 +468,16 @@ class ThriftyPeer(Peer):
             self._outbox.await_answers(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
+        message = wire.decode(payload)
         if self._steady_pace is None:
             hearers = len(step.links) if self.setup.packets.broadcast else 1
             self._bytes_received += self.setup.packets.cost(len(payload)) // hearers
+        if self.finisher and message[0] not in KINDS:
+            self.finisher.run(self.finisher.ledger.on_message, step, sender, payload)
+            return
         self._spreader.neighbours[sender].retry.answered()
         turn = self._begin(step)
-        self._read(turn, sender, wire.decode(payload))
+        self._read(turn, sender, message)
         self._finish(turn, is_late=turn.pace.reluctance > 0)
 
     def _read(self, turn: Turn, sender: int, message: tuple[Any, ...]) -> None:
@@ -483,6 +508,8 @@ class ThriftyPeer(Peer):
         return kind != BLOCK or offer < rank_from(row[1], row[2])
 
     def is_sound(self, payload: bytes) -> bool:
+        if self.finisher and self.finisher.ledger.is_sound(payload):
+            return True
         return MESSAGES.is_sound(payload, self.setup)
 
     def _begin(self, step: Step) -> Turn:
@@ -514,6 +541,8 @@ class ThriftyPeer(Peer):
             self._outbox.hold(turn, self._is_still_needed)
         else:
             turn.end()
+        if self.finisher and turn.changed:
+            self.finisher.note_news(turn.step)
         if self._steady_pace is None:
             self._count_sent(turn.step)
         if not self._beat.is_set:
@@ -554,6 +583,8 @@ class ThriftyPeer(Peer):
     def prototypes(self) -> Prototypes:
         holdings = self._holdings.items()
         rows = {at: each.row() for at, each in holdings if each.version.count or each.own_slots}
+        if self.finisher:
+            self.finisher.improve(rows)
         return Prototypes.of_rows(rows, self.setup.dimension)
 
     def counters(self) -> dict[str, int]:
