@@ -12,13 +12,13 @@ Invariants:
 """
 
 import struct
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import chain
 from math import inf
-from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -111,7 +111,7 @@ class EventQueue:
             self._running = events = by_peer[peer]
             heapify(events)
             yield events
-            if monotonic() >= pause_at:
+            if time.monotonic() >= pause_at:
                 self._heap += chain.from_iterable(by_peer.values())
                 heapify(self._heap)
                 return
@@ -189,7 +189,7 @@ class Host(Stateful):
             stop_us = min(end_us, first[0] + self._window_us, self.evaluator.next_us + 1)
             for events in self.queue.pop_window(int(stop_us), pause_at):
                 self._run(events)
-            if monotonic() >= pause_at:
+            if time.monotonic() >= pause_at:
                 return
 
     def step(self, clock_us: int = 0) -> Event:
