@@ -6,8 +6,8 @@ in it, and how often, and any protocol can be checked from its prototypes alone.
 After every event, a peer counts no example twice, and none that no chain of delivered messages
 could have brought it. In the end, the clients of each component agree on all that survived in it:
 what they saw since they last lost their memory, and what they held when the last fault was over.
-`thrifty` with `exact_after` must end with just the former, unless it counts more by holding examples
-that no client remembers, since no peer can take a version apart again.
+`thrifty` with `exact_after` must end with just the former, unless it counts more by holding
+examples that no client remembers, since no peer can take a version apart again.
 """
 
 import math

@@ -255,8 +255,9 @@ def test_it_finishes_with_the_examples_that_share_a_slot(crowd):
 def test_finishing_costs_nothing_until_all_is_quiet(blobs):
     usual = small(blobs, gossip={"protocol": "thrifty"})
     plain = p2p_recon.run(usual)
-    until = {"runtime.until": f"{plain.observations['time'].max() + 19:.0f}s"}
-    finishing = p2p_recon.run(usual.replace(until, gossip=FINISHING))
+    assert plain.summary["time"] < 600
+    patient = {"gossip.options": {"exact_after": "10min"}, "runtime.until": "599s"}
+    finishing = p2p_recon.run(usual.replace(patient))
     assert finishing.summary["bytes"] == plain.summary["bytes"]
     assert not plain.summary["exact"]["counts"]
 
