@@ -18,6 +18,7 @@ from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.prototypes import Space
 from p2p_recon.core.units import FOREVER, SECOND_US
+from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.engine.evaluation import PartialMetrics, TestSet
 from p2p_recon.engine.lockstep import Lockstep, WindowBatch
 from p2p_recon.engine.loop import Embed, Event, Host, HostResult, Windows
@@ -59,7 +60,7 @@ class Layout:
         return self.clients > max(SMALL_FLEET, self.client_hosts)
 
     def runs_networks(self, plan: Plan) -> bool:
-        """Say whether the Hosts run networks, and so have a use for a GPU, given images."""
+        """Say whether the Hosts would run networks on a GPU, given one and given images."""
         is_embedded = self.is_shared or plan.scenario.backbone.is_frozen or plan.changes_vectors
         return plan.learner.takes_images or not is_embedded
 
@@ -322,6 +323,9 @@ def _embedder(settings: Backbone, weights: Arrays, space: Space, device: str) ->
 class Fleet(Protocol):
     """A fleet is the Workers of a run, wherever they live."""
 
+    has_gpu: bool
+    """This says whether the clients' Workers hold shares of a GPU."""
+
     def __len__(self) -> int: ...
 
     def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]: ...
@@ -338,6 +342,7 @@ class LocalFleet:
     """This fleet keeps its Workers in this process."""
 
     def __init__(self, hosts: int, gpu_fraction: float) -> None:
+        self.has_gpu = gpu_fraction > 0
         self._workers: list[Worker] = []
         self._workers += [Worker(gpu_fraction, self._workers) for _ in range(hosts)]
 
@@ -372,8 +377,6 @@ def _gpu_fraction(plan: Plan, needs_backbone: bool) -> float:
     asked = plan.scenario.clients.gpu_fraction
     if asked == 0 or (asked == "auto" and not needs_backbone):
         return 0.0
-    from p2p_recon.data.backbones.device import has_gpu
-
     if asked == "auto":
         return float(has_gpu())
     if not has_gpu():

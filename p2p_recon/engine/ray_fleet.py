@@ -250,7 +250,7 @@ _ACTOR_CLASS: Any = ray.remote(ActorWorker)
 
 
 class RayFleet:
-    """This fleet's actors start at `load`, so that they don't compete with pretraining."""
+    """This fleet's actors start at once, so that they are up when the driver has prepared."""
 
     def __init__(
         self,
@@ -263,15 +263,26 @@ class RayFleet:
         """Set up the fleet. With `is_connected`, its actors can call each other."""
         self._group, self._bundles, self._is_connected = group, bundles, is_connected
         self._plugins = plugins
+        self.has_gpu = any("GPU" in bundle for bundle in bundles)
         self._actors: list[Any] = []
+        self._is_used = False
+        self._start()
 
     def __len__(self) -> int:
         return len(self._bundles)
 
     def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
-        """Start the actors and load their Hosts, after ending any earlier actors."""
-        if self._actors:
+        """Load the Hosts, into new actors if these have had some already."""
+        if self._is_used:
             self._start_afresh()
+        self._is_used = True
+        call_all(self, ActorWorker.connect, self._actors if self._is_connected else [])
+        with code_by_value(self._plugins):
+            stored = ray.put(shared)
+            calls = {host: (spec, stored) for host, spec in enumerate(specs)}
+            return list(self.call(Worker.load, calls).values())
+
+    def _start(self) -> None:
         for index, bundle in enumerate(self._bundles):
             gpu_fraction = bundle.get("GPU", 0.0)
             placed = _ACTOR_CLASS.options(
@@ -281,11 +292,6 @@ class RayFleet:
                 enable_task_events=False,
             )
             self._actors.append(placed.remote(gpu_fraction))
-        call_all(self, ActorWorker.connect, self._actors if self._is_connected else [])
-        with code_by_value(self._plugins):
-            stored = ray.put(shared)
-            calls = {host: (spec, stored) for host, spec in enumerate(specs)}
-            return list(self.call(Worker.load, calls).values())
 
     def _start_afresh(self) -> None:
         while self._actors:
@@ -296,6 +302,7 @@ class RayFleet:
             raise RunError(f"Ray itself has failed, so the run can't roll back: {error}") from None
         if not is_placed:
             raise RunError(f"Ray lost a node, and had no other within {REPLACEMENT_TIMEOUT_S} s")
+        self._start()
 
     def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
         pending = [

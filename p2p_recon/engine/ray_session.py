@@ -12,12 +12,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, utils
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.node import Node
 from ray._private.utils import read_ray_address
 
 from p2p_recon.core.errors import InputError
@@ -120,11 +122,29 @@ def private_ray(**resources: Any) -> Iterator[None]:
         tempfile.TemporaryDirectory(prefix="p2p", dir=parent, ignore_cleanup_errors=True) as folder,
     ):
         try:
-            with private_settings(Path(folder)) as options:
+            with private_settings(Path(folder)) as options, _without_extras():
                 _connect(**options, **resources)
             yield
         finally:
             _shut_down(folder)
+
+
+@contextmanager
+def _without_extras() -> Iterator[None]:
+    """Leave out what a private Ray has no use for, and `ray.init` has no option against.
+
+    That is the autoscaler, the API server, and the agent's modules for metrics and jobs. Together
+    they take seconds to start. A Ray that has renamed these methods only starts more slowly.
+    """
+    with (
+        patch.multiple(Node, create=True, start_monitor=_skip, start_api_server=_skip),
+        patch.object(utils, "get_dashboard_dependency_error", ImportError, create=True),
+    ):
+        yield
+
+
+def _skip(*arguments: object, **options: object) -> None:
+    """Stand in for a step of Ray's that isn't wanted."""
 
 
 @contextmanager
@@ -149,11 +169,17 @@ def _sigterm_after_cleaning_up() -> Iterator[None]:
             signal.raise_signal(signal.SIGTERM)
 
 
+def _kill_at_once(node: Node, kill: Any = Node.kill_all_processes, **options: Any) -> None:
+    """Give Ray's processes no time to put in order what is about to be deleted."""
+    kill(node, **options | {"allow_graceful": False})
+
+
 def _shut_down(folder: str) -> None:
     """Shut Ray down, and end what an interrupted `ray.init` started, which Ray misses."""
     started = _processes_using(folder)
     try:
-        ray.shutdown(wait_for_processes=True)
+        with patch.object(Node, "kill_all_processes", _kill_at_once):
+            ray.shutdown(wait_for_processes=True)
     finally:
         left = started | _processes_using(folder)
         for process in left:

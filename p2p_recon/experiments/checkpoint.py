@@ -75,6 +75,8 @@ class Checkpoint:
     time_us: int = 0
     simulate_s: float = 0
     recoveries: dict[str, int] = field(default_factory=lambda: {"resumes": 0, "rollbacks": 0})
+    names_rows: bool = False
+    """If so, peers may hold examples as rows of the driver's embeddings, and go on needing those."""
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
@@ -237,6 +239,9 @@ class CheckpointManager:
             self._note_digests({"backbone": digest(weights)})
             self._unwritten_weights = weights
 
+    def note_shared(self, shared: Shared) -> None:
+        self.latest = replace(self.latest, names_rows=shared.embeddings is not None)
+
     def count(self, recovery: str) -> None:
         counts = self.latest.recoveries
         self.latest = replace(self.latest, recoveries=counts | {recovery: counts[recovery] + 1})
@@ -377,7 +382,7 @@ def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_imag
     if plan.learner.takes_images:
         text += ", each with a network of its own"
     elif has_images:
-        embeds = layout.runs_networks(plan)
+        embeds = first["device"] is not None
         text += ", embedding their own images" if embeds else ", on cached embeddings"
     text += (
         f", with {first['gpu_fraction']:g} GPU each" if first["gpu_fraction"] else ", with no GPU"

@@ -25,6 +25,7 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.core.prototypes import Moments, Projection, Space
 from p2p_recon.core.units import counted
 from p2p_recon.core.workload import Dataset
+from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import load_dataset, resplit
 from p2p_recon.engine.fleet import Fleet, Layout, Shared, local_fleet
 from p2p_recon.engine.plan import (
@@ -110,7 +111,6 @@ def make_assets(
         # Nothing reads these. Their length keeps the floor what it is for prototypes.
         shape = len(dataset.labels), max(1, dataset.dimension(resolved.scenario.backbone))
         return PretrainedAssets(np.broadcast_to(np.float32(0), shape))
-    from p2p_recon.data.backbones.device import release_gpu_memory
     from p2p_recon.data.backbones.preparation import embed_all, pretrained_weights
 
     device, backbone, joint = _drivers_device(resolved.scenario), resolved.scenario.backbone, None
@@ -120,13 +120,14 @@ def make_assets(
     if resolved.learner.pretrains_on_all_classes:
         joint = pretrained_weights(dataset, backbone, device, progress, joint=True)
     embeddings = embed_all(dataset, backbone, weights, device, progress)
-    release_gpu_memory()
+    if device == "cuda":
+        from p2p_recon.data.backbones.device import release_gpu_memory
+
+        release_gpu_memory()
     return PretrainedAssets(embeddings, weights, joint)
 
 
 def _drivers_device(scenario: Scenario) -> str:
-    from p2p_recon.data.backbones.device import has_gpu
-
     return "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
 
 
@@ -247,7 +248,9 @@ def execute(
         options = plan.plugins.learner.options
         prepared = plan.learner.prepare(Deployment(dataset, vectors, start, options, scenario))
         references = _references(plan, dataset, vectors, space, prepared)
-        shared = _shared(plan, layout, assets.weights, references, prepared)
+        embeds = fleet.has_gpu and layout.runs_networks(plan) and not checkpoints.latest.names_rows
+        shared = _shared(plan, layout, assets.weights if embeds else None, references, prepared)
+        checkpoints.note_shared(shared)
         for note in model_notes(plan, prepared):
             notes.append(note)
             progress.note(f"Note: {note}")
@@ -344,9 +347,10 @@ def _divergence_notes(ascent: Ascent, references: References) -> list[str]:
 def _shared(
     plan: Plan, layout: Layout, weights: Arrays | None, references: References, prepared: Any
 ) -> Shared:
+    """Gather what all Hosts get. They embed for themselves only if they are given `weights`."""
     shared = Shared(layout.host_of(), references.test_set, None, None, prepared)
     if plan.learner.takes_images or plan.changes_vectors:
         return shared
-    if weights is None or not layout.runs_networks(plan):
+    if weights is None:
         return replace(shared, embeddings=references.vectors)
     return replace(shared, backbone=(plan.scenario.backbone, weights, references.space))

@@ -77,7 +77,7 @@ def test_torchvision_with_a_weights_file_gives_what_its_classifier_reads(colours
 
 def test_a_runs_own_weights_spare_another_the_pretraining(colours, tmp_path, monkeypatch):
     first = run(named(colours, "conv4").replace({"backbone.pretraining.episodes": 1}), out=tmp_path)
-    monkeypatch.setattr("p2p_recon.data.backbones.preparation.pretrain", None)
+    monkeypatch.setattr("p2p_recon.data.backbones.pretraining.pretrain", None)
     second = run(named(colours, "conv4", tmp_path / "backbone.safetensors"))
     np.testing.assert_array_equal(second.prototypes["means"], first.prototypes["means"])
     shutil.copy(tmp_path / "backbone.safetensors", mine := tmp_path / "mine.safetensors")

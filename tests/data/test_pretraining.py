@@ -189,7 +189,7 @@ def test_an_interrupted_embedding_goes_on_from_what_it_had(tmp_path, monkeypatch
         return images.mean(axis=(1, 2))
 
     monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path))
-    monkeypatch.setattr("p2p_recon.data.backbones.preparation.SAVE_EVERY_S", 0)
+    monkeypatch.setattr("p2p_recon.data.backbones.pretraining.SAVE_EVERY_S", 0)
     monkeypatch.setattr(FrozenBackbone, "__call__", embed)
     images, sizes = np.random.default_rng(0).integers(0, 255, (1500, 1, 16, 16), np.uint8), []
     weights = weights_of(build_network(Backbone(), 1))

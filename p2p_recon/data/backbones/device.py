@@ -17,10 +17,6 @@ def claim_device(gpu_fraction: float, threads: int | None = None) -> str:
     return "cuda"
 
 
-def has_gpu() -> bool:
-    return torch.cuda.is_available()
-
-
 def release_gpu_memory() -> None:
     torch.cuda.empty_cache()
 

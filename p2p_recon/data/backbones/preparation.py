@@ -1,10 +1,12 @@
-"""This module makes and caches the pretrained weights, and every image's reference embedding."""
+"""This module makes and caches the pretrained weights, and every image's reference embedding.
+
+Only making them imports torch, so a run that finds both in the cache starts seconds sooner.
+"""
 
 import time
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from p2p_recon.core.arrays import Arrays, Floats, Images
 from p2p_recon.core.cache import Entry, cached
@@ -13,12 +15,8 @@ from p2p_recon.core.machine import usable_cores
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.streams import digest
 from p2p_recon.core.workload import Dataset
-from p2p_recon.data.backbones.backbone import FrozenBackbone
-from p2p_recon.data.backbones.device import seeded_torch, torch_threads
-from p2p_recon.data.backbones.networks import build_network, load_weights_file, weights_of
+from p2p_recon.data.backbones.hardware import describe_torch
 from p2p_recon.data.backbones.preprocessing import resizing_of
-from p2p_recon.data.backbones.pretrained import fetched
-from p2p_recon.data.backbones.pretraining import SAVE_EVERY_S, Episodes, pretrain
 from p2p_recon.data.photos.decoding import as_picture
 from p2p_recon.scenario.data import PYTHON, Backbone
 
@@ -36,16 +34,10 @@ def pretrained_weights(
 
     `joint` trains on all classes, for as many epochs.
     """
-    channels = dataset.inputs.shape[1]
     if settings.is_frozen:
         return _frozen_weights(settings, dataset)
-    if settings.weights is not None:
-        with seeded_torch(0, "cpu"):
-            network = build_network(settings, channels)
-        return weights_of(load_weights_file(network, settings))
-    if dataset.domains is not None or not dataset.base_classes:
-        with seeded_torch(settings.pretraining.seed, "cpu"):
-            return weights_of(build_network(settings, channels))
+    if settings.weights is not None or dataset.domains is not None or not dataset.base_classes:
+        return _given_or_random_weights(settings, channels=dataset.inputs.shape[1])
     rows = dataset.training_rows(field=False)
     if joint:
         growth, rows = (~dataset.is_test).sum() / len(rows), np.flatnonzero(~dataset.is_test)
@@ -64,6 +56,9 @@ def pretrained_weights(
     checkpoint = Entry("unfinished", key)
 
     def make() -> Arrays:
+        from p2p_recon.data.backbones.device import torch_threads
+        from p2p_recon.data.backbones.pretraining import Episodes, pretrain
+
         turns = dataset.quarter_turns
         episodes = Episodes(images, labels, settings.pretraining, quarter_turns=turns)
         title = (
@@ -77,10 +72,23 @@ def pretrained_weights(
     return weights
 
 
+def _given_or_random_weights(settings: Backbone, channels: int) -> Arrays:
+    from p2p_recon.data.backbones.device import seeded_torch
+    from p2p_recon.data.backbones.networks import build_network, load_weights_file, weights_of
+
+    is_given = settings.weights is not None
+    with seeded_torch(0 if is_given else settings.pretraining.seed, "cpu"):
+        network = build_network(settings, channels)
+    return weights_of(load_weights_file(network, settings) if is_given else network)
+
+
 def _frozen_weights(settings: Backbone, dataset: Dataset) -> Arrays:
     shape = _as_model_takes(dataset)(dataset.inputs[:1]).shape[1:]
 
     def make() -> Arrays:
+        from p2p_recon.data.backbones.device import seeded_torch
+        from p2p_recon.data.backbones.pretrained import fetched
+
         with seeded_torch(0, "cpu"):
             return fetched(settings, shape, dataset.preprocessing)
 
@@ -117,6 +125,10 @@ def embed_all(
     unfinished = Entry("unfinished", key)
 
     def make() -> Arrays:
+        from p2p_recon.data.backbones.backbone import FrozenBackbone
+        from p2p_recon.data.backbones.device import torch_threads
+        from p2p_recon.data.backbones.pretraining import SAVE_EVERY_S
+
         backbone, resized = FrozenBackbone(settings, weights, device), _as_model_takes(dataset)
         parts = list((unfinished.load() or {}).values())
         size = _FROZEN_IMAGES_PER_UPDATE if settings.is_frozen else _IMAGES_PER_UPDATE
@@ -141,6 +153,4 @@ def embed_all(
 
 def _numeric_environment(device: str) -> dict[str, object]:
     """Describe what decides the last bits of a result, which training magnifies."""
-    is_gpu = device == "cuda"
-    processor = torch.cuda.get_device_name() if is_gpu else torch.backends.cpu.get_cpu_capability()
-    return {"recipe": RECIPE_VERSION, "torch": torch.__version__, "processor": processor}
+    return {"recipe": RECIPE_VERSION, **describe_torch(device)}
