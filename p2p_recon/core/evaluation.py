@@ -90,6 +90,8 @@ class Head(Plugin):
     """If true, tables come with their `contributions` wherever a protocol keeps those."""
     reads_residuals: ClassVar[bool] = False
     """If true, the references' tables come with their `residuals`."""
+    reads_scatter: ClassVar[bool] = False
+    """If true, protocols with the trait `scatter` share that matrix, and tables come with it."""
 
     @abstractmethod
     def classify(self, field: Prototypes) -> Answers:

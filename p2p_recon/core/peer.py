@@ -66,6 +66,8 @@ class PeerSetup:
     """In gossip SGD, no round begins after this time."""
     packets: Packets = NO_PACKETS
     """This says what a message costs beyond its payload, and whether there is broadcast."""
+    wants_scatter: bool = False
+    """If true, the head reads the `scatter` of the peer's prototypes."""
     _embeddings: Floats | None = field(default=None, compare=False, repr=False)
 
     @property

@@ -23,8 +23,8 @@ class Traits(NamedTuple):
     gives: tuple[str, ...] = ()
     defaults: Mapping[str, object] = {}
     """The plug-in implies these values for scenario keys that aren't given, by dotted name."""
-    variants: tuple[type, ...] = ()
-    """These are the protocol's other classes. A run takes the first that suits its learner."""
+    variants: tuple[type | str, ...] = ()
+    """These are the protocol's other classes, or their paths. A run takes one that suits it."""
 
 
 class Plugin(ABC):
@@ -120,6 +120,8 @@ _HEADS = {
     "scatter": "learners.heads:Scatter",
     "class-variance": "learners.heads:ClassVariance",
     "own-covariance": "learners.heads:OwnCovariance",
+    "lda": "learners.second_order:Lda",
+    "ridge": "learners.second_order:Ridge",
 }
 _CODECS = {
     "float32": "core.codec:Float32",

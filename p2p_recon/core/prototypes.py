@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.scatter import ScatterMatrix
 from p2p_recon.core.state import Saved, Stateful
 
 MAX_COUNT = 2**53
@@ -30,6 +31,8 @@ class Prototypes:
     """These are finer prototypes, several per class, numbered cluster × classes + class."""
     residuals: "Sequence[Residuals]" = ()
     """These give the spread in each mission that the client saw itself. Some heads read them."""
+    scatter: ScatterMatrix | None = None
+    """This is the spread of examples about their classes' means. Some heads read it."""
 
     @classmethod
     def of_examples(cls, classes: Integers | Sequence[int], embeddings: Floats) -> Self:
@@ -202,6 +205,14 @@ class SeenExamples(Stateful):
     def mean(self, label: int, ids: Iterable[int]) -> Floats:
         mean: Floats = np.mean([self.embedding(label, at) for at in ids], axis=0, dtype=np.float64)
         return mean
+
+    def scatter(self, batches: Iterable[tuple[int, Iterable[int]]], width: int) -> ScatterMatrix:
+        """Return the scatter of some batches, each a class and its ids, about their own means."""
+        examples = (np.array([self.embedding(label, at) for at in ids]) for label, ids in batches)
+        return ScatterMatrix.of_classes(examples, width)
+
+    def whole_scatter(self, width: int) -> ScatterMatrix:
+        return self.scatter(sorted(self._embeddings.items()), width)
 
     def ids(self) -> dict[int, set[int]]:
         return {label: set(of_class) for label, of_class in self._embeddings.items()}

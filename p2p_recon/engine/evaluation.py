@@ -280,5 +280,6 @@ def _digest(table: Prototypes) -> bytes:
         *(at.offsets for at in table.residuals),
     ):
         hasher.update(column.tobytes())
+    hasher.update(table.scatter.key if table.scatter else b"")
     parts = filter(None, (table.contributions, table.clusters))
     return hasher.digest() + b"".join(map(_digest, parts))

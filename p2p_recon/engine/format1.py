@@ -177,7 +177,7 @@ def _thrifty(old: State, slot: PeerSlot) -> dict[str, Any]:
         may_be_wanted=True,
     )
     values = {"_holdings": holdings, "_spreader": spreader, "_for_next_beat": old["next_beat"]}
-    values["_outbox"] = values["finisher"] = None
+    values["_outbox"] = values["finisher"] = values["_sharer"] = None
     return values | _named("_bytes_sent _bytes_received _versions", old["counts"])
 
 

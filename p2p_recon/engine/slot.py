@@ -242,6 +242,7 @@ def host_specs(
         options=plugins.protocol.options,
         codecs=Codecs(plugins.codec.kind, plugins.codec.options),
         wants_contributions=plugins.head.kind.reads_contributions,
+        wants_scatter=plugins.head.kind.reads_scatter,
         is_private=scenario.privacy.is_on,
         pacing_span_us=plan.paced_over_us,
         training_end_us=plan.training_end_us,

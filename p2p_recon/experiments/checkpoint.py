@@ -76,7 +76,7 @@ class Checkpoint:
     simulate_s: float = 0
     recoveries: dict[str, int] = field(default_factory=lambda: {"resumes": 0, "rollbacks": 0})
     names_rows: bool = False
-    """If so, peers may hold examples as rows of the driver's embeddings, and go on needing those."""
+    """If so, peers may hold examples as rows of the driver's embeddings, and still need those."""
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

@@ -23,6 +23,7 @@ from p2p_recon.core.evaluation import HeadSetup, Queries, Score
 from p2p_recon.core.gradient import GradientLearner
 from p2p_recon.core.learner import Learner, LearnerSetup
 from p2p_recon.core.prototypes import Prototypes, Residuals, Space
+from p2p_recon.core.scatter import ScatterSum, contrasts
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Dataset, Mission
 from p2p_recon.engine.evaluation import TestSet, TestSums
@@ -68,6 +69,7 @@ class _PlainMeans:
         self._contributions: list[Prototypes] = []
         """What was new in each mission, if the head reads that."""
         self._residuals: list[Residuals] = []
+        self._scatter = ScatterSum(self._embeddings.shape[1])
 
     def learn(self, plan: Plan, missions: list[int]) -> Prototypes:
         """Learn from just these missions. It is quick if they begin with those of the last call."""
@@ -90,12 +92,13 @@ class _PlainMeans:
                     Residuals.of_examples(self._labels[rows], self._embeddings[rows])
                 )
         if parts:
-            self._add_up(np.concatenate(parts))
+            self._add_up(np.concatenate(parts), head.reads_scatter)
         table = Prototypes.of_rows(self._means, self._embeddings.shape[1])
         if columns := [(at.classes, at.means, at.counts) for at in self._contributions]:
             classes, batch_means, counts = map(np.concatenate, zip(*columns, strict=True))
             table = replace(table, contributions=Prototypes(classes, batch_means, counts))
-        return replace(table, residuals=tuple(self._residuals))
+        scatter = self._scatter.total() if head.reads_scatter else None
+        return replace(table, residuals=tuple(self._residuals), scatter=scatter)
 
     def _first_seen(self, rows: Integers) -> Integers:
         examples, firsts = np.unique(self._examples[rows], return_index=True)
@@ -105,7 +108,7 @@ class _PlainMeans:
         first: Integers = rows[np.sort(firsts[is_new])]
         return first
 
-    def _add_up(self, rows: Integers) -> None:
+    def _add_up(self, rows: Integers, with_scatter: bool) -> None:
         rows = rows[self._labels[rows].argsort(kind="stable")]
         labels, starts = np.unique(self._labels[rows], return_index=True)
         for label, own in zip(labels.tolist(), np.split(rows, starts[1:]), strict=False):
@@ -114,7 +117,11 @@ class _PlainMeans:
                 total = total + self._embeddings[own[start : start + _ROWS_AT_ONCE]].sum(
                     0, np.float64
                 )
-            count = self._means.get(label, (0, 0))[1] + len(own)
+            mean, count = self._means.get(label, (total, 0))
+            if with_scatter:
+                self._scatter.add(contrasts(examples := self._embeddings[own]), len(own) - 1)
+                self._scatter.join(mean, count, examples.mean(axis=0, dtype=np.float64), len(own))
+            count += len(own)
             self._sums[label], self._means[label] = total, (total / count, count)
 
 

@@ -80,7 +80,7 @@ class _Whitening:
         return weights if self.matrix is None else weights @ self.matrix.T
 
 
-class _CovarianceHead(Head):
+class CovarianceHead(Head):
     """This head holds a square matrix with the embeddings' dimension for its side."""
 
     @classmethod
@@ -110,7 +110,7 @@ class Cosine(NearestMeanHead):
         return Rule(classes, self.map(means), np.zeros(len(classes)), self._origin)
 
 
-class SharedCovariance(NearestMeanHead, _CovarianceHead):
+class SharedCovariance(NearestMeanHead, CovarianceHead):
     """This head answers by the Mahalanobis distance, with the base classes' covariance."""
 
     def __init__(self, setup: HeadSetup) -> None:
@@ -131,7 +131,7 @@ class SharedCovariance(NearestMeanHead, _CovarianceHead):
         return super().data_problem(base_labels, dimension)
 
 
-class Scatter(_CovarianceHead):
+class Scatter(CovarianceHead):
     """This linear head takes its covariance from how a class's contributions differ (FedCOF).
 
     What they can't tell is made up from the base classes' covariance, which is round in this space.
@@ -173,7 +173,7 @@ class Scatter(_CovarianceHead):
         )
 
 
-class OwnCovariance(_CovarianceHead):
+class OwnCovariance(CovarianceHead):
     """This linear head takes its covariance from the client's own examples and contributions."""
 
     traits = Traits(needs=("domain matching",))

@@ -1,7 +1,7 @@
 """`central`: the star of Federated Reconnaissance, made exact under reshares, loss and crashes.
 
 This file carries means. The same star carries a learner's models by the rules of `model_star.py`,
-and gossip SGD's by those of `sgd/fedavg.py`.
+gossip SGD's by those of `sgd/fedavg.py`, and a scatter matrix by those of `central_scatter.py`.
 
 Invariants:
 - The aggregator merges an uploaded mean only if every example in it is new. Its receipt names the
@@ -14,7 +14,7 @@ Invariants:
 
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -98,6 +98,7 @@ class _Published(NamedTuple):
 class Aggregator(Peer):
     """This merges its clients' batches by the learner's rule, and publishes the means."""
 
+    receives: ClassVar[Messages] = TO_AGGREGATOR
     _means: Saved[dict[int, Floats]]
     _counted: Saved[dict[int, set[int]]]
     _published: Saved[dict[int, _Published]]
@@ -110,6 +111,8 @@ class Aggregator(Peer):
         super().__init__(setup)
         self._means, self._counted, self._published, self._clients = {}, {}, {}, {}
         self._revision = self._bytes_sent = 0
+        self._grown: set[int] = set()
+        """The last upload has added to these classes."""
         self._codec, self._beat = setup.codec, Beat(setup)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
@@ -123,28 +126,30 @@ class Aggregator(Peer):
             self._update(step, address)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        message = TO_AGGREGATOR.decode(payload)
+        message = self.receives.decode(payload)
         if message.incarnation > self._clients[sender].incarnation:
             self._clients[sender] = _Subscriber(0, message.incarnation)
         client = self._clients[sender]
-        match message:
-            case Upload(_, batches):
-                before = {label: len(self._counted.get(label, ())) for label, _, _ in batches}
-                counted = tuple(self._merge(step, Batch(*batch)) for batch in batches)
-                for label, count in before.items():
-                    if len(self._counted[label]) > count:
-                        self._publish_if_grown(step, label)
-                payload = TO_CLIENT.encode(Receipt(self.setup.incarnation, counted))
-                step.send(sender, payload, ids=sum(len(each.ids) for each in counted))
-                self._bytes_sent += len(payload)
-            case MergedAck(_, revision):
-                client.revision = max(client.revision, revision)
-                client.retry.answered()
+        if isinstance(message, MergedAck):
+            client.revision = max(client.revision, message.revision)
+            client.retry.answered()
+        else:
+            self._grown.clear()
+            counted = self._merge_upload(step, message)
+            for label in dict.fromkeys(each.label for each in counted):
+                if label in self._grown:
+                    self._publish_if_grown(step, label)
+            payload = TO_CLIENT.encode(Receipt(self.setup.incarnation, counted))
+            step.send(sender, payload, ids=sum(len(each.ids) for each in counted))
+            self._bytes_sent += len(payload)
         if client.revision != self._revision:
             self._beat.request(step)
 
     def is_sound(self, payload: bytes) -> bool:
-        return TO_AGGREGATOR.is_sound(payload, self.setup)
+        return self.receives.is_sound(payload, self.setup)
+
+    def _merge_upload(self, step: Step, upload: Any) -> tuple[Counted, ...]:
+        return tuple(self._merge(step, Batch(*batch)) for batch in upload.batches)
 
     def _merge(self, step: Step, batch: Batch) -> Counted:
         label, ids = batch.label, wire.unpack_ids(batch.ids)
@@ -154,9 +159,14 @@ class Aggregator(Peer):
             new = self._codec.decode(batch.mean)[0], len(ids)
             self._means[label] = self.setup.learner.merge_mean(label, old, len(counted), *new)
             counted.update(ids)
+            self._grown.add(label)
         else:
             step.count_duplicate(batch.size)
-        return Counted(label, wire.pack_ids(example for example in ids if example in counted))
+        return self._counted_of(batch)
+
+    def _counted_of(self, batch: Batch) -> Counted:
+        counted, ids = self._counted.get(batch.label, ()), wire.unpack_ids(batch.ids)
+        return Counted(batch.label, wire.pack_ids(each for each in ids if each in counted))
 
     def _publish_if_grown(self, step: Step, label: int) -> None:
         count = len(self._counted[label])
@@ -184,10 +194,15 @@ class Aggregator(Peer):
             }
             means = b"".join(each.mean for each in changed.values())
             table = Table(tuple(changed), tuple(at.examples for at in changed.values()), means)
-            payload = TO_CLIENT.encode(Merged(self.setup.incarnation, since, self._revision, table))
-            step.send(address, payload, vectors=len(means))
+            merged = Merged(self.setup.incarnation, since, self._revision, table)
+            payload, vectors = self._packed(merged)
+            step.send(address, payload, vectors=vectors)
             client.retry.expect_answer(step, address, len(payload))
             self._bytes_sent += len(payload)
+
+    def _packed(self, merged: Merged) -> tuple[bytes, int]:
+        """Return a payload, and its bytes of vectors."""
+        return TO_CLIENT.encode(merged), len(merged.table.means)
 
     def prototypes(self) -> Prototypes:
         rows = {label: (self._means[label], len(ids)) for label, ids in self._counted.items()}
@@ -202,9 +217,12 @@ class CentralClient(Peer):
         growth: float | Literal["auto"] = option("auto", key="gossip.growth")
 
     traits = Traits(
-        ("means",), ("batches", "merge rule"), variants=(UpdateClient, CheckOutClient, FedAvgClient)
+        needs=("means",),
+        gives=("batches", "merge rule"),
+        variants=(UpdateClient, CheckOutClient, FedAvgClient, f"{__name__}_scatter:ScatterClient"),
     )
     aggregator, ignores = Aggregator, ("exchange", "fanout")
+    receives: ClassVar[Messages] = TO_CLIENT
     _seen: Saved[SeenExamples]
     _unreceipted: Saved[dict[int, set[int]]]
     _merged: Saved[dict[int, tuple[Floats, int]]]
@@ -236,7 +254,10 @@ class CentralClient(Peer):
         self._upload(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        message = TO_CLIENT.decode(payload)
+        self._read(step, sender, self.receives.decode(payload))
+        self._keep_talking(step)
+
+    def _read(self, step: Step, sender: int, message: Any) -> None:
         if message.incarnation > self._their_incarnation:
             self._their_incarnation, self._revision = message.incarnation, 0
             self._merged, self._unreceipted = {}, self._seen.ids()
@@ -255,10 +276,9 @@ class CentralClient(Peer):
                     self._revision = max(self._revision, revision)
                 answer = TO_AGGREGATOR.encode(MergedAck(self.setup.incarnation, self._revision))
                 step.send(sender, answer)
-        self._keep_talking(step)
 
     def is_sound(self, payload: bytes) -> bool:
-        return TO_CLIENT.is_sound(payload, self.setup)
+        return self.receives.is_sound(payload, self.setup)
 
     def _upload(self, step: Step) -> None:
         for aggregator in step.links:
@@ -269,11 +289,20 @@ class CentralClient(Peer):
                     )
                     for label, ids in self._affordable(step)
                 )
-                payload = TO_AGGREGATOR.encode(Upload(self.setup.incarnation, batches))
-                vectors, ids = len(batches) * self._codec.size, sum(len(at.ids) for at in batches)
+                (payload, vectors), ids = self._packed(batches), sum(len(at.ids) for at in batches)
                 step.send(aggregator, payload, vectors=vectors, ids=ids)
                 self._retry.expect_answer(step, aggregator, len(payload))
         self._keep_talking(step)
+
+    def _packed(self, batches: tuple[Batch, ...]) -> tuple[bytes, int]:
+        """Return an upload's payload, and its bytes of vectors."""
+        payload = TO_AGGREGATOR.encode(Upload(self.setup.incarnation, batches))
+        return payload, len(batches) * self._codec.size
+
+    def _sizes(self, counts: list[int]) -> list[int]:
+        """Return the most bytes that an upload takes, up to each batch of so many examples."""
+        sizes = (self._codec.size + wire.ID_BYTES * at + _UPLOAD_OVERHEAD for at in counts)
+        return list(accumulate(sizes))
 
     def prototypes(self) -> Prototypes:
         # A client can't tell which of its examples a merged mean holds, so it never adds the two.
@@ -300,11 +329,9 @@ class CentralClient(Peer):
         ]
         if budget is None:
             return uploads
-        sizes = (
-            self._codec.size + wire.ID_BYTES * len(ids) + _UPLOAD_OVERHEAD for _, ids in uploads
-        )
+        sizes = self._sizes([len(ids) for _, ids in uploads])
         room = step.room - (_ACKS_AHEAD if budget.is_rate else _KEPT_FOR_ACKS * budget.amount)
-        return uploads[: sum(total <= room for total in accumulate(sizes))]
+        return uploads[: sum(total <= room for total in sizes)]
 
     def _has_news(self, step: Step) -> bool:
         """Say whether it has anything to tell that it can pay for now."""

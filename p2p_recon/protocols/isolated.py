@@ -1,5 +1,7 @@
 """`isolated`: each client keeps what it sees and sends nothing. It is the lower bound."""
 
+from dataclasses import replace
+
 from p2p_recon.core.peer import Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.prototypes import Prototypes, SeenExamples
@@ -44,7 +46,7 @@ class LoneTrainer(SilentPeer):
 class IsolatedPeer(Peer):
     """This peer keeps the plain mean of the distinct examples that its client has seen."""
 
-    traits = Traits(needs=("means",), variants=(LoneClient, LoneTrainer, SilentPeer))
+    traits = Traits(("means",), ("scatter",), variants=(LoneClient, LoneTrainer, SilentPeer))
     needs_two_way_links, ignores = False, _UNUSED
     _seen: Saved[SeenExamples]
 
@@ -59,4 +61,7 @@ class IsolatedPeer(Peer):
         return False
 
     def prototypes(self) -> Prototypes:
-        return Prototypes.of_rows(self._seen.rows(), self.setup.dimension)
+        table = Prototypes.of_rows(self._seen.rows(), self.setup.dimension)
+        if self.setup.wants_scatter:
+            return replace(table, scatter=self._seen.whole_scatter(self.setup.dimension))
+        return table

@@ -3,10 +3,14 @@
 An entry is a key and a body, and never changes. A body is batches, each of one class. Under a
 positive key they are contributions from one mission. Under a negative one, the only batch is a
 patch: the embedding of an example that is claimed more than once, for readers to subtract.
+
+If the head reads a scatter matrix, a mission is one entry, and its body ends with the root of its
+batches' scatter. So whoever holds a mean also holds the scatter about it.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import msgpack
@@ -20,6 +24,7 @@ from p2p_recon.core.codec import Codec
 from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes, SeenExamples
+from p2p_recon.core.scatter import ScatterMatrix, pack_root, unpack_root
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
@@ -53,8 +58,8 @@ def pack_keys(keys: Iterable[Key]) -> bytes:
     return np.fromiter(keys, KEY_TYPE).tobytes()
 
 
-def pack_body(rows: Iterable[Batch]) -> bytes:
-    body: bytes = msgpack.packb([field for row in rows for field in row])
+def pack_body(rows: Iterable[Batch], *root: bytes) -> bytes:
+    body: bytes = msgpack.packb([*(field for row in rows for field in row), *root])
     return body
 
 
@@ -75,6 +80,11 @@ def are_entries(keys: bytes, bodies: bytes, setup: PeerSetup) -> bool:
     if len(read) * KEY_TYPE.itemsize != len(keys):
         return False
     for key, fields in zip(np.frombuffer(keys, KEY_TYPE).tolist(), read, strict=True):
+        root = None
+        if setup.wants_scatter and key >= 0 and type(fields) is tuple and fields:
+            fields, root = fields[:-1], fields[-1]
+            if type(root) is not bytes:
+                return False
         if not wire.are_rows(Batch, fields, setup):
             return False
         rows = zip(fields[::3], fields[1::3], strict=True)
@@ -82,17 +92,22 @@ def are_entries(keys: bytes, bodies: bytes, setup: PeerSetup) -> bool:
         is_own_patch = len(examples) == 1 and key == patch_key(*examples[0])
         if len(set(examples)) < len(examples) or (key < 0 and not is_own_patch):
             return False
+        freedom = len(examples) - len(fields[::3])
+        if root is not None and not wire.is_root(root, freedom, setup.codec):
+            return False
     return True
 
 
 class Entry:
     """An entry holds a log entry's decoded body, so that it is decoded only once."""
 
-    __slots__ = ("claims", "key", "number", "rows")
+    __slots__ = ("claims", "key", "number", "root", "rows")
 
     def __init__(self, number: int, key: Key, body: bytes) -> None:
         self.number, self.key = number, key
-        fields = iter(msgpack.unpackb(body))
+        read = msgpack.unpackb(body)
+        self.root: bytes = read.pop() if len(read) % len(Batch._fields) else b""
+        fields = iter(read)
         self.rows = [Batch(*row) for row in zip(fields, fields, fields, strict=True)]
         self.claims: frozenset[Example] = frozenset(
             (row.label, example)
@@ -186,7 +201,9 @@ class Sums:
         number_of = {example: at for at, example in enumerate(names)} if patched else {}
         self._patched = np.array([number_of[example] for example in patched], dtype=np.intp)
 
-    def prototypes(self, held: bytes, is_robust: bool) -> Prototypes:
+    def prototypes(
+        self, held: bytes, is_robust: bool, moments: "SecondMoments | None"
+    ) -> Prototypes:
         """Merge the entries that `held` marks. Equal subsets share one read-only answer."""
         if held not in self._remembered:
             if len(self._remembered) >= _MOST_REMEMBERED:
@@ -196,10 +213,20 @@ class Sums:
             if is_robust:
                 origins = self._origins[self._contributed(marks > 0)]
                 table = replace(table, means=robust_means(self.contributions(marks > 0), origins))
+            if moments:
+                table = replace(table, scatter=self._scatter(table, moments.of(marks > 0)))
             self._remembered[held] = table
             for column in (table.classes, table.means, table.counts):
                 column.flags.writeable = False
         return self._remembered[held]
+
+    def _scatter(self, table: Prototypes, moments: Floats) -> ScatterMatrix:
+        """Take the patches and the means from second moments, by the weights of `_add_up`."""
+        weights, rows = self._matrix.data, self._classes.searchsorted(table.classes)
+        totals = np.add.reduceat(weights, self._row_starts[:-1])[rows] if len(rows) else rows
+        vectors = np.concatenate([table.means, self._vectors[self._patches]])
+        taken = vectors * np.sqrt(np.append(totals, -weights[self._patches]))[:, None]
+        return ScatterMatrix(int(totals.sum()) - len(totals), moments - taken.T @ taken, False)
 
     def contributions(self, held: NDArray[np.bool_]) -> Prototypes:
         rows = self._contributed(held)
@@ -220,6 +247,43 @@ class Sums:
         totals = np.add.reduceat(weights, self._row_starts[:-1])[known]
         means = (self._matrix @ self._vectors)[known] / totals[:, None]
         return Prototypes(self._classes[known], means, counts[known])
+
+
+class SecondMoments:
+    """This sums z zᵀ over the examples of any subset of some entries.
+
+    Peers that are evaluated together hold much the same, so it starts from the last subset's sum.
+    """
+
+    def __init__(self, entries: dict[int, Entry], codec: Codec) -> None:
+        self._entries, self._codec = entries, codec
+        self._held: set[int] = set()
+        self._total = np.zeros((codec.dimension, codec.dimension))
+        self._parts: dict[int, Floats] = {}
+        """An entry is kept as its rows, or as their product if it has many."""
+
+    def of(self, held: NDArray[np.bool_]) -> Floats:
+        wanted = {at for at in held.nonzero()[0].tolist() if self._entries[at].key >= 0}
+        if len(wanted ^ self._held) >= len(wanted):
+            self._held, self._total = set(), np.zeros_like(self._total)
+        for numbers, add in ((wanted - self._held, np.add), (self._held - wanted, np.subtract)):
+            parts, side = list(map(self._part, sorted(numbers))), len(self._total)
+            for product in (each for each in parts if len(each) == side):
+                add(self._total, product, out=self._total)
+            for batch in wire.in_batches((at for at in parts if len(at) < side), len, 8 * side):
+                add(self._total, (rows := np.concatenate(batch)).T @ rows, out=self._total)
+        self._held = wanted
+        return self._total
+
+    def _part(self, number: int) -> Floats:
+        if number not in self._parts:
+            entry, codec = self._entries[number], self._codec
+            sizes = np.array([len(row.ids) // wire.ID_BYTES for row in entry.rows])
+            means = codec.decode(b"".join(row.mean for row in entry.rows)) * np.sqrt(sizes)[:, None]
+            root = unpack_root(entry.root, int(sizes.sum()) - len(sizes), codec).values
+            rows = np.concatenate([means, root])
+            self._parts[number] = rows if 4 * len(rows) < codec.dimension else rows.T @ rows
+        return self._parts[number]
 
 
 Numbers: TypeAlias = NDArray[np.signedinteger[Any]]
@@ -283,7 +347,7 @@ class EntryStore:
     def add(self, number: int, body: bytes) -> None:
         entry = self.entries[number] = Entry(number, int(self.keys[number]), body)
         self.bodies[number], self.largest = body, max(self.largest, len(body))
-        self.vector_bytes[number] = sum(len(row.mean) for row in entry.rows)
+        self.vector_bytes[number] = sum(len(row.mean) for row in entry.rows) + len(entry.root)
         self.id_bytes[number] = sum(len(row.ids) for row in entry.rows)
         for label, example in entry.claims:
             claimants = self.claimants.setdefault(label, {}).setdefault(example, [])
@@ -314,6 +378,10 @@ class EntryStore:
         if self._sums is None:
             self._sums = Sums(list(self.entries.values()), self.claimants, self.codec)
         return self._sums
+
+    @cached_property
+    def moments(self) -> SecondMoments:
+        return SecondMoments(self.entries, self.codec)
 
 
 class Log:
@@ -401,8 +469,9 @@ class Log:
         held, of_class = self.held(), self.store.claimants.get(label, {})
         return (any(held[entry.number] for entry in each) for each in of_class.values())
 
-    def prototypes(self, is_robust: bool = False) -> Prototypes:
-        return self.store.sums.prototypes(self.held().tobytes(), is_robust)
+    def prototypes(self, is_robust: bool = False, with_scatter: bool = False) -> Prototypes:
+        moments = self.store.moments if with_scatter else None
+        return self.store.sums.prototypes(self.held().tobytes(), is_robust, moments)
 
     def contributions(self) -> Prototypes:
         return self.store.sums.contributions(self.held())
@@ -433,7 +502,7 @@ class LogPeer(Peer):
     class Options:
         merge: Literal["mean", "robust"] = option("mean", key="gossip.merge")
 
-    traits = Traits(needs=("means",), gives=("contributions", "batches"))
+    traits = Traits(needs=("means",), gives=("contributions", "batches", "scatter"))
     log: Saved[Log]
     _seen: Saved[SeenExamples]
     _watched: Saved[set[Example]]
@@ -465,15 +534,22 @@ class LogPeer(Peer):
                     rows.append(Batch(label, wire.pack_ids(ids), mean))
             elif unclaimed:
                 self._held_back.add(label)
-        for bundle in wire.in_batches(rows, lambda row: row.size, MOST_BUNDLED_BYTES):
+        for body in self._bodies(rows):
             key = contribution_key(self.setup.address, self.setup.incarnation, self._sequence)
-            self.log.extend(pack_keys([key]), pack_body(bundle))
+            self.log.extend(pack_keys([key]), body)
             self._sequence += 1
         self._contributions += len(rows)
         examples = [(label, example) for label, ids in new.items() for example in ids]
         if not self.setup.is_private:
             self._watched.update(examples)
             self._patch_where_needed(examples)
+
+    def _bodies(self, rows: list[Batch]) -> Iterable[bytes]:
+        if not (rows and self.setup.wants_scatter):
+            return map(pack_body, wire.in_batches(rows, lambda row: row.size, MOST_BUNDLED_BYTES))
+        batches = ((row.label, wire.unpack_ids(row.ids)) for row in rows)
+        scatter = self._seen.scatter(batches, self.setup.dimension)
+        return [pack_body(rows, pack_root(scatter, self._codec))]
 
     def _unclaimed(self, label: int) -> list[int]:
         return [each for each in self._seen.of(label) if not self.log.claims(label, each)]
@@ -515,7 +591,7 @@ class LogPeer(Peer):
         return self._merged()
 
     def _merged(self) -> Prototypes:
-        merged = self.log.prototypes(self.setup.options.merge == "robust")
+        merged = self.log.prototypes(self.setup.options.merge == "robust", self.setup.wants_scatter)
         if not self._held_back:
             return merged
         rows = merged.rows()
@@ -524,7 +600,7 @@ class LogPeer(Peer):
                 mean, count = rows[label]
                 total = count * mean + len(own) * self._seen.mean(label, own)
                 rows[label] = total / (count + len(own)), count + len(own)
-        return Prototypes.of_rows(rows, self.setup.dimension)
+        return replace(Prototypes.of_rows(rows, self.setup.dimension), scatter=merged.scatter)
 
     def counters(self) -> dict[str, int]:
         return {"contributions": self._contributions, "patches": self._patches}

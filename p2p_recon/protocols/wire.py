@@ -15,6 +15,7 @@ import numpy as np
 from p2p_recon.core.codec import Codec, Codecs
 from p2p_recon.core.peer import PeerSetup
 from p2p_recon.core.prototypes import MAX_COUNT, Prototypes
+from p2p_recon.core.scatter import root_size, unpack_root
 
 T = TypeVar("T")
 Check: TypeAlias = Callable[[Any, PeerSetup], bool]
@@ -144,6 +145,14 @@ def are_vectors(packed: bytes, codec: Codec, rows: int = 1) -> bool:
         return False
     with np.errstate(all="ignore"):
         return bool((np.abs(codec.decode(packed)) <= MAX_MAGNITUDE).all())
+
+
+def is_root(packed: bytes, freedom: int, codec: Codec) -> bool:
+    """Say whether these bytes are the root of a scatter matrix with these degrees of freedom."""
+    if len(packed) != root_size(freedom, codec):
+        return False
+    with np.errstate(all="ignore"):
+        return bool((np.abs(unpack_root(packed, freedom, codec).values) <= MAX_MAGNITUDE).all())
 
 
 def _are_distinct(packed: bytes, setup: PeerSetup) -> bool:

@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 import inspect
 import json
+import pkgutil
 import re
 import traceback
 from collections.abc import Callable, Collection, Iterator, Set
@@ -43,6 +44,7 @@ _TRAITS = {
     "batch means": ("a learner that sends each batch's mean, as prototypes does", LEARNERS.key),
     "domain matching": ("a learner for domains, such as domain-prototypes", LEARNERS.key),
     "contributions": ("a protocol that keeps each client's contributions", PROTOCOLS.key),
+    "scatter": ("a protocol that shares a scatter matrix", PROTOCOLS.key),
     "batches": ("a protocol that sends the learner's batches", PROTOCOLS.key),
     "merge rule": ("an aggregator that merges by the learner's rule", PROTOCOLS.key),
     "classes": ("missions of new classes beside base classes", WORKLOADS.key),
@@ -208,10 +210,11 @@ def choose(
                 for key, value in traits_of(found).defaults.items():
                     document = with_value(document, key, value, overwrite=False)
             chosen.append(Chosen(kind.key, name_of(name), found, options_key))
-    learner, protocol, *_ = chosen
+    learner, protocol, head, *_ = chosen
     if not all(each.kind for each in chosen):
         return check_scenario(document), None
-    chosen[1] = protocol._replace(kind=_variant(protocol.kind, learner.kind) or protocol.kind)
+    variant = _variant(protocol.kind, learner.kind, traits_of(head.kind).needs)
+    chosen[1] = protocol._replace(kind=variant or protocol.kind)
     spellings: dict[str, str] = {}
     for each in chosen:
         document = _with_options_sorted(document, given, each, leftovers, spellings, chosen[:2])
@@ -256,13 +259,13 @@ def _short(given: object) -> str:
     return re.split("[:.]", name_of(given))[-1]
 
 
-def _variant(protocol: type, learner: type) -> type | None:
-    """Return the protocol's class that carries what this learner shares."""
-    shared = {"means", "weights", "rounds", "gradients"}
-    for kind in (protocol, *traits_of(protocol).variants):
-        if shared.intersection(traits_of(kind).needs) <= set(traits_of(learner).gives):
-            return kind
-    return None
+def _variant(protocol: type, learner: type, wanted: Collection[str]) -> type | None:
+    """Return the protocol's class that carries what this learner shares, and gives most wanted."""
+    shared, others = {"means", "weights", "rounds", "gradients"}, traits_of(protocol).variants
+    kinds = (protocol, *(pkgutil.resolve_name(at) if isinstance(at, str) else at for at in others))
+    gives = set(traits_of(learner).gives)
+    fitting = (kind for kind in kinds if shared.intersection(traits_of(kind).needs) <= gives)
+    return max(fitting, key=lambda at: len({*wanted} & {*traits_of(at).gives}), default=None)
 
 
 def _fields_of(plugin: type) -> dict[str, dataclasses.Field[Any]]:
@@ -458,6 +461,14 @@ def _needs_of_keys(scenario: Scenario) -> Iterator[tuple[str, str, str]]:
 def _conflicts(scenario: Scenario, plugins: Plugins) -> Iterator[tuple[str, str]]:
     if scenario.privacy.is_on and scenario.gossip.variance:
         yield "gossip.variance", "can't be used with privacy, since it tells more than a mean does"
+    if plugins.head.kind.reads_scatter:
+        for key, is_set, reason in (
+            ("privacy", scenario.privacy.is_on, "no noise is added to the scatter matrix"),
+            ("gossip.variance", scenario.gossip.variance, "the scatter matrix has the variances"),
+            ("gossip.merge", scenario.gossip.merge == "robust", "the scatter matrix isn't robust"),
+        ):
+            if is_set:
+                yield key, f"can't be used with the head {plugins.head.name}, since {reason}"
     peer = plugins.protocol.kind
     screens = all(
         at.is_sound is not PROTOCOLS.base.is_sound for at in (peer, peer.aggregator or peer)
@@ -472,5 +483,8 @@ def _protocols_for(learner: Chosen, word: str) -> list[str]:
     """List the built-in protocols that carry this learner and give the traits asked of them."""
     needed = {word, *traits_of(learner.kind).needs}
     wanted = {each for each in needed if _TRAITS.get(each, ("", ""))[1] == PROTOCOLS.key}
-    kinds = {at: _variant(PROTOCOLS.built_in_class(at), learner.kind) for at in PROTOCOLS.built_in}
+    kinds = {
+        at: _variant(PROTOCOLS.built_in_class(at), learner.kind, wanted)
+        for at in PROTOCOLS.built_in
+    }
     return [name for name, kind in kinds.items() if kind and wanted <= set(traits_of(kind).gives)]

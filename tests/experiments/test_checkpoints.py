@@ -72,6 +72,9 @@ def assert_rollbacks_change_nothing(scenario, reads_per_interval):
         {"gossip.protocol": "push-sum", "gossip.growth": 0.1},
         {"gossip.protocol": "average", "gossip.exchange": "both"},
         {"gossip.protocol": "isolated"},
+        {"gossip.protocol": "ledger", "head": "lda", "runtime.actors": 2},
+        {"gossip.protocol": "central", "head": "ridge"},
+        {"gossip.protocol": "thrifty", "head": "lda", "runtime.actors": 2},
     ],
     ids=lambda changes: " ".join(map(str, changes.values())),
 )

@@ -140,7 +140,7 @@ class Perceptron(ModelLearner):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"head": at} for at in ("cosine", "shared-covariance", "scatter")]
+    [{"head": at} for at in ("cosine", "shared-covariance", "scatter", "lda", "ridge")]
     + [
         {"head": "class-variance", "gossip.projection": 5},
         {"gossip.protocol": "isolated", "gossip.variance": True},

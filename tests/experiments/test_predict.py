@@ -34,6 +34,8 @@ def alike(tmp_path_factory):
     "changes",
     [{"head": at} for at in ("nearest-mean", "cosine", "shared-covariance", "scatter")]
     + [
+        {"head": "lda"},
+        {"head": "ridge", "gossip.protocol": "central"},
         {"head": "class-variance"},
         {"gossip.projection": 2},
         {"evaluation.base": False},

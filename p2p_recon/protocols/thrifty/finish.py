@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats
 from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols.ledger import LedgerPeer
@@ -85,9 +85,15 @@ class Finisher(Stateful):
         labels, ids, embeddings = zip(*rows, strict=True)
         return Mission(np.array(labels, np.int64), np.array(ids, np.uint64), np.array(embeddings))
 
-    def improve(self, rows: dict[int, tuple[Floats, int]]) -> None:
-        """Put the log's row in place of each that has no more examples."""
-        if self.ledger.log.size:
-            for label, row in self.ledger.prototypes().rows().items():
-                if label not in rows or row[1] >= rows[label][1]:
-                    rows[label] = row
+    def improved(self, table: Prototypes) -> Prototypes:
+        """Put the log's row, and its scatter, in place of each that has no more examples."""
+        if not self.ledger.log.size:
+            return table
+        logged, rows = self.ledger.prototypes(), table.rows()
+        for label, row in logged.rows().items():
+            if label not in rows or row[1] >= rows[label][1]:
+                rows[label] = row
+        # The log's scatter is exact once it covers as many examples as the versions do.
+        is_whole = logged.counts.sum() >= table.counts.sum()
+        scatter = logged.scatter if is_whole else table.scatter
+        return replace(Prototypes.of_rows(rows, table.means.shape[1]), scatter=scatter)

@@ -9,7 +9,7 @@ Invariants:
 - A peer fetches a class from one neighbour at a time, and asks until the block comes.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import xxhash
@@ -17,13 +17,14 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
-from p2p_recon.core.plugins import option
+from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.units import format_duration, parse_duration
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import has_total
+from p2p_recon.protocols.thrifty import matrix
 from p2p_recon.protocols.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
 from p2p_recon.protocols.thrifty.outbox import HELD, Outbox
 from p2p_recon.protocols.thrifty.pace import (
@@ -394,6 +395,7 @@ class ThriftyPeer(Peer):
             None, "After this long with no mission or new version, finish exact, as `ledger` does."
         )
 
+    traits = Traits(needs=("means",), gives=("scatter",))
     delivers_everything, ignores = False, ("exchange", "fanout")
     _holdings: Saved[dict[int, Holding]]
     _spreader: Saved[Spreader]
@@ -404,6 +406,7 @@ class ThriftyPeer(Peer):
     _beat: Saved[Beat]
     _outbox: Saved[Outbox | None]
     finisher: Saved[Finisher | None]
+    _sharer: Saved[matrix.MatrixSharer | None]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
@@ -417,6 +420,7 @@ class ThriftyPeer(Peer):
         self._outbox = self._spreader.fetcher.outbox = Outbox.if_of_use(setup)
         quiet_us = getattr(setup.options, "exact_after", None)
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
+        self._sharer = matrix.MatrixSharer(setup, holdings) if setup.wants_scatter else None
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._spreader.meet(neighbour, len(step.links))
@@ -428,6 +432,8 @@ class ThriftyPeer(Peer):
         self._keep_talking(step)
         if self.finisher:
             self.finisher.run(self.finisher.ledger.on_link_up, step, neighbour)
+        if self._sharer:
+            self._sharer.on_link_up(step, neighbour)
 
     def on_link_down(self, step: Step, neighbour: int) -> None:
         self._spreader.part(neighbour)
@@ -436,6 +442,8 @@ class ThriftyPeer(Peer):
         self._keep_talking(step)
         if self.finisher:
             self.finisher.run(self.finisher.ledger.on_link_down, step, neighbour)
+        if self._sharer:
+            self._sharer.on_link_down(step, neighbour)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         turn, labels = self._begin(step), mission.classes.tolist()
@@ -455,6 +463,9 @@ class ThriftyPeer(Peer):
         if self.finisher and tag in (QUIET, LEDGER_BEAT):
             self.finisher.on_timer(step, tag)
             return
+        if self._sharer and tag == matrix.MATRIX_BEAT:
+            self._sharer.on_timer(step)
+            return
         self._beat.fired()
         if self._outbox and not self._outbox.allows_a_beat(step):
             self._keep_talking(step)
@@ -472,6 +483,9 @@ class ThriftyPeer(Peer):
         if self._steady_pace is None:
             hearers = len(step.links) if self.setup.packets.broadcast else 1
             self._bytes_received += self.setup.packets.cost(len(payload)) // hearers
+        if self._sharer and message[0] in matrix.KINDS:
+            self._sharer.on_message(step, sender, payload)
+            return
         if self.finisher and message[0] not in KINDS:
             self.finisher.run(self.finisher.ledger.on_message, step, sender, payload)
             return
@@ -510,6 +524,8 @@ class ThriftyPeer(Peer):
     def is_sound(self, payload: bytes) -> bool:
         if self.finisher and self.finisher.ledger.is_sound(payload):
             return True
+        if self._sharer and matrix.MESSAGES.is_sound(payload, self.setup):
+            return True
         return MESSAGES.is_sound(payload, self.setup)
 
     def _begin(self, step: Step) -> Turn:
@@ -519,6 +535,8 @@ class ThriftyPeer(Peer):
         turn = Turn(step, pace_of(self.setup, step, *traffic, len(self._holdings)))
         if self._outbox:
             turn.set_aside(self._outbox.size)
+        if self._sharer:
+            turn.set_aside(self._sharer.reserve(step))
         return turn
 
     def _finish(self, turn: Turn, *, is_late: bool) -> None:
@@ -545,6 +563,8 @@ class ThriftyPeer(Peer):
             self.finisher.note_news(turn.step)
         if self._steady_pace is None:
             self._count_sent(turn.step)
+        if self._sharer and turn.changed:
+            self._sharer.on_counts(turn.step)
         if not self._beat.is_set:
             self._keep_talking(turn.step)
 
@@ -583,9 +603,10 @@ class ThriftyPeer(Peer):
     def prototypes(self) -> Prototypes:
         holdings = self._holdings.items()
         rows = {at: each.row() for at, each in holdings if each.version.count or each.own_slots}
-        if self.finisher:
-            self.finisher.improve(rows)
-        return Prototypes.of_rows(rows, self.setup.dimension)
+        table = Prototypes.of_rows(rows, self.setup.dimension)
+        if self._sharer:
+            table = replace(table, scatter=self._sharer.scatter())
+        return self.finisher.improved(table) if self.finisher else table
 
     def counters(self) -> dict[str, int]:
         return {"versions": self._versions}

@@ -1,0 +1,130 @@
+"""The scatter matrix: the sum of (z − μ)(z − μ)ᵀ over examples z, where μ is z's class's mean.
+
+It is kept and sent as a *root*, which is any rows R with RᵀR equal to the matrix. Stacking roots
+adds their matrices, and however a root is rounded, its matrix has no negative eigenvalue. On the
+wire a root is triangular, so it takes at most d(d + 1)/2 numbers, and fewer for few examples.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.codec import Codec
+from p2p_recon.core.state import Saved, Stateful
+
+_LONGEST_ROOT = 4
+"""A root is made triangular again once it has this many rows for each dimension."""
+
+
+@dataclass(frozen=True, eq=False)
+class ScatterMatrix:
+    """This holds a scatter matrix. Dividing it by `freedom` estimates a class's covariance."""
+
+    freedom: int
+    """These are the degrees of freedom: the examples less the class means that they are about."""
+    values: Floats
+    is_root: bool = True
+    """If false, `values` is the matrix itself."""
+
+    @classmethod
+    def of_classes(cls, classes: Iterable[Floats], dimension: int) -> Self:
+        """Return the scatter of some classes, each given as its examples."""
+        root = np.concatenate([np.empty((0, dimension), np.float32), *map(contrasts, classes)])
+        return cls(len(root), root)
+
+    def matrix(self) -> Floats:
+        if not self.is_root:
+            return self.values
+        root = self.values.astype(np.float64)
+        return root.T @ root
+
+    @cached_property
+    def key(self) -> bytes:
+        """Equal matrices have equal keys, if they are held in the same form."""
+        return xxhash.xxh3_128_digest(np.ascontiguousarray(self.values).data, seed=self.freedom)
+
+
+def contrasts(examples: Floats) -> Floats:
+    """Return a root of one class's scatter. It has one row less than there are examples."""
+    offsets = examples - examples.mean(axis=0, dtype=np.float64)
+    root: Floats = offsets[1:] - offsets[0] / (1 + len(examples) ** 0.5)
+    return root.astype(np.float32)
+
+
+class ScatterSum(Stateful):
+    """This keeps the scatter of examples that come in batches, in bounded memory."""
+
+    freedom: Saved[int]
+    _roots: Saved[list[Floats]]
+
+    def __init__(self, dimension: int) -> None:
+        self.freedom, self._dimension = 0, dimension
+        self._roots = [np.empty((0, dimension), np.float32)]
+
+    def add(self, root: Floats, freedom: int) -> None:
+        """Add the scatter of some batches, each about its own mean."""
+        self._roots.append(root.astype(np.float32, copy=False))
+        self.freedom += freedom
+        if sum(map(len, self._roots)) > _LONGEST_ROOT * self._dimension:
+            self._roots = [triangular(np.concatenate(self._roots))]
+
+    def join(self, mean: Floats, count: int, other: Floats, added: int) -> None:
+        """Add what lies between two batches of one class (Chan, Golub and LeVeque, 1979)."""
+        if count:
+            self.add((other - mean)[None] * (count * added / (count + added)) ** 0.5, 1)
+
+    def total(self) -> ScatterMatrix:
+        self._roots = [np.concatenate(self._roots)] if self._roots[1:] else self._roots
+        return ScatterMatrix(self.freedom, self._roots[0])
+
+
+def triangular(root: Floats) -> Floats:
+    """Return the upper triangular root of the same matrix, with no more rows than columns."""
+    return np.asarray(np.linalg.qr(root.astype(np.float64), mode="r"), np.float32)
+
+
+@lru_cache(maxsize=64)
+def _above_diagonal(rows: int, dimension: int) -> Any:
+    return np.arange(rows)[:, None] < np.arange(dimension)
+
+
+def root_size(freedom: int, codec: Codec) -> int:
+    """Return the bytes of a packed root."""
+    rows = min(freedom, dimension := codec.dimension)
+    above = rows * dimension - rows * (rows + 1) // 2
+    return 4 * rows + -(-above // dimension) * codec.size
+
+
+def pack_root(scatter: ScatterMatrix, codec: Codec) -> bytes:
+    """Pack the diagonal in float32, and then the rest, cut into vectors for the codec.
+
+    The diagonal is far larger than the rest, and would take up most of a codec's range.
+    """
+    rows = min(scatter.freedom, dimension := codec.dimension)
+    if not rows:
+        return b""
+    root = triangular(scatter.values)
+    if len(root) > rows:  # Offsets from means that others share have more rows than freedom.
+        _, lengths, axes = np.linalg.svd(root, full_matrices=False)
+        root = triangular(lengths[:rows, None] * axes[:rows])
+    above = root[_above_diagonal(rows, dimension)]
+    padded = np.pad(above, (0, -len(above) % dimension))
+    return root.diagonal().astype("<f4").tobytes() + codec.encode(padded)
+
+
+def unpack_root(packed: bytes, freedom: int, codec: Codec) -> ScatterMatrix:
+    rows = min(freedom, dimension := codec.dimension)
+    root, is_above = np.zeros((rows, dimension), np.float32), _above_diagonal(rows, dimension)
+    root[is_above] = codec.decode(packed[4 * rows :]).ravel()[: np.count_nonzero(is_above)]
+    np.fill_diagonal(root, np.frombuffer(packed, "<f4", rows))
+    return ScatterMatrix(freedom, root)
+
+
+def root_reader(codec: Codec) -> Callable[[int, bytes], ScatterMatrix]:
+    """Return a function of freedom and bytes, which unpacks once for all peers that share it."""
+    return lru_cache(8)(lambda freedom, packed: unpack_root(packed, freedom, codec))

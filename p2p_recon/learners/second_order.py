@@ -1,0 +1,140 @@
+"""The heads `lda` and `ridge`, which read class means, counts and one scatter matrix.
+
+Both need the inverse of that matrix, shrunk towards a sphere. It is worked out once for each
+distinct matrix, whichever clients and evaluations share it.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.linalg import lapack
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.errors import RunError
+from p2p_recon.core.evaluation import UNKNOWN, Answers, HeadSetup, Logits, Rule
+from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.prototypes import Prototypes, centre_of
+from p2p_recon.core.scatter import ScatterMatrix
+from p2p_recon.learners.heads import CovarianceHead
+
+LEAST_SHRINKAGE = 0.1
+_MOST_REMEMBERED_BYTES = 128_000_000
+
+
+def auto_shrinkage(dimension: int, freedom: int) -> float:
+    """Return the sphere's share, which counts for as many examples as there are dimensions."""
+    return max(LEAST_SHRINKAGE, dimension / (dimension + freedom))
+
+
+def _inverse(covariance: Floats, sphere: float) -> Floats:
+    """Invert a covariance plus a sphere."""
+    factor, failure = lapack.dpotrf(covariance + sphere * np.eye(len(covariance)), clean=True)
+    if failure:  # Subtracting a patch that a codec has rounded can leave a negative variance.
+        variances, axes = np.linalg.eigh(covariance)
+        least = sphere + np.finfo(float).eps * np.abs(variances).max()
+        inverse: Floats = axes / (variances.clip(0) + least) @ axes.T
+        return inverse
+    upper = lapack.dpotri(factor, overwrite_c=True)[0]
+    return np.asarray(upper + np.triu(upper, 1).T)
+
+
+class _SecondOrderHead(CovarianceHead):
+    """This linear head pools the field classes' scatter with that of any competing base classes."""
+
+    traits, reads_scatter = Traits(needs=("scatter", "batch means")), True
+
+    def __init__(self, setup: HeadSetup) -> None:
+        super().__init__(setup._replace(queries=setup.queries[:0], examples=setup.examples[:0]))
+        self._centre = centre_of(setup.queries)
+        self._queries = (setup.queries - self._centre).astype(np.float32)
+        self._dimension = dimension = setup.queries.shape[1]
+        classes = (setup.examples[setup.labels == label] for label in setup.base.classes)
+        base = ScatterMatrix.of_classes(classes, dimension)
+        self._base_matrix, self._base_freedom = base.matrix(), base.freedom
+        self._inverses: dict[bytes, tuple[Floats, float]] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_inverses": {}}
+
+    def classify(self, field: Prototypes) -> Answers:
+        if not len(field.classes) + len(self.setup.base.classes):
+            return np.full(len(self._queries), UNKNOWN)
+        classes, weights, biases, _ = self.rule(field)
+        values = self._queries @ weights.astype(np.float32).T
+        values += biases.astype(np.float32)
+        if self.setup.wants_logits:
+            return Logits(classes, values)
+        answers: Integers = classes[values.argmax(axis=1)]
+        return answers
+
+    def rule(self, field: Prototypes) -> Rule:
+        if field.scatter is None and len(field.classes):
+            raise RunError("this head needs tables with their scatter, but a peer's had none")
+        scatter = field.scatter or ScatterMatrix.of_classes([], self._dimension)
+        found = self._inverses.pop(scatter.key, None) or self._factorised(scatter)
+        while len(self._inverses) * found[0].nbytes > _MOST_REMEMBERED_BYTES:
+            del self._inverses[next(iter(self._inverses))]
+        self._inverses[scatter.key] = found
+        return self._rule(self.setup.base.joined(field), *found)
+
+    def _factorised(self, scatter: ScatterMatrix) -> tuple[Floats, float]:
+        """Return the inverse of the shrunk covariance, and the share that is the sphere's."""
+        matrix = scatter.matrix() + self._base_matrix
+        freedom = scatter.freedom + self._base_freedom
+        if freedom <= 0 or (variance := np.trace(matrix) / freedom / self._dimension) <= 0:
+            return np.eye(self._dimension), 0.0
+        share = self._shrinkage(freedom, variance)
+        return _inverse((1 - share) / freedom * matrix, share * variance), share
+
+    @abstractmethod
+    def _shrinkage(self, freedom: int, variance: float) -> float: ...
+
+    @abstractmethod
+    def _rule(self, table: Prototypes, inverse: Floats, share: float) -> Rule: ...
+
+
+class Lda(_SecondOrderHead):
+    """This head is linear discriminant analysis, with every class equally likely."""
+
+    @dataclass(frozen=True)
+    class Options:
+        shrinkage: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] = option(
+            "auto", "The share of the covariance that is replaced by a sphere of the same trace."
+        )
+
+    def _shrinkage(self, freedom: int, variance: float) -> float:
+        given = self.setup.options.shrinkage
+        return auto_shrinkage(self._dimension, freedom) if given == "auto" else float(given)
+
+    def _rule(self, table: Prototypes, inverse: Floats, share: float) -> Rule:
+        means = table.means - self._centre
+        return Rule.linear(table.classes, means, means @ inverse, self._centre)
+
+
+class Ridge(_SecondOrderHead):
+    """This head is ridge regression on one-hot labels, with weights of length 1 (Fed3R)."""
+
+    @dataclass(frozen=True)
+    class Options:
+        penalty: Annotated[float, Field(gt=0, le=1e12)] | Literal["auto"] = option(
+            "auto", "The λ that is added to the diagonal of the second moments."
+        )
+
+    def _shrinkage(self, freedom: int, variance: float) -> float:
+        if (penalty := self.setup.options.penalty) == "auto":
+            return auto_shrinkage(self._dimension, freedom)
+        return float(penalty / (penalty + freedom * variance))
+
+    def _rule(self, table: Prototypes, inverse: Floats, share: float) -> Rule:
+        # The second moments are the scatter plus a term for each class, which is Woodbury's case.
+        # The scatter is scaled to the counts, since it may be of other examples than the means are.
+        counts = np.maximum(table.counts, 1)
+        scale = max(1, counts.sum() - len(counts)) / (1 - share)
+        solved = table.means @ inverse
+        weights = np.linalg.solve(solved @ table.means.T + np.diag(scale / counts), solved)
+        lengths = np.linalg.norm(weights, axis=1, keepdims=True)
+        weights = weights / np.where(lengths > 0, lengths, 1)
+        return Rule(table.classes, weights, weights @ self._centre, self._centre)

@@ -1,0 +1,259 @@
+"""The heads `lda` and `ridge`, against scikit-learn on the distinct examples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+
+import p2p_recon
+from p2p_recon.core.codec import Codecs, Float32, Int4, Int8
+from p2p_recon.core.scatter import ScatterMatrix, pack_root, root_size, unpack_root
+from p2p_recon.experiments.fault_check import FaultCheck, plan_trial
+from p2p_recon.learners import second_order
+from p2p_recon.protocols.thrifty.matrix import MatrixSharer
+from tests.helpers import PROTOCOLS
+
+DIMENSION, CLASSES = 12, 8
+HOSTILE = {
+    "missions.reshare": 0.4,
+    "network": {"loss": 0.2, "repeat": 0.1, "jitter": "60ms"},
+    "faults": [
+        {"kind": "crash", "clients": [1], "at": "5s", "until": "9s", "memory": "kept"},
+        {"kind": "crash", "clients": [2], "at": "0s", "until": "3s", "memory": "lost"},
+        {"kind": "partition", "at": "4s", "until": "12s"},
+    ],
+}
+
+
+def draw(rows, seed):
+    """Classes far from the origin, whose shared spread is long and thin."""
+    fixed, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    centres = 5 + 0.6 * fixed.normal(size=(CLASSES, DIMENSION))
+    axes = np.linalg.qr(fixed.normal(size=(DIMENSION, DIMENSION)))[0]
+    labels = np.arange(rows) % CLASSES
+    noise = rng.normal(size=(rows, DIMENSION)) * np.geomspace(0.3, 4, DIMENSION) @ axes
+    return (centres[labels] + noise).astype(np.float32), labels
+
+
+ROWS, LABELS = draw(1600, 1)
+NEW, _ = draw(4000, 2)
+
+
+def fleet(head="lda", protocol="ledger", **changes):
+    return p2p_recon.Scenario(
+        data={"source": (ROWS, LABELS), "base_classes": 0, "test_per_class": 60},
+        head=head,
+        clients={"count": 8},
+        missions={"classes": 3, "examples": 9, "every": "4s"},
+        gossip={"protocol": protocol},
+        evaluation={"points": 5},
+        runtime={"engine": "local"},
+    ).replace(changes)
+
+
+def answers(result, client=None):
+    return np.array([each.nearest for each in result.predict(NEW, client=client, unknown=0)])
+
+
+def lda_answers(rows, shrinkage):
+    model = LinearDiscriminantAnalysis("lsqr", shrinkage).fit(
+        ROWS[rows].astype(float), LABELS[rows]
+    )
+    return model.classes_[(model.decision_function(NEW) - np.log(model.priors_)).argmax(axis=1)]
+
+
+def ridge_answers(rows, penalty):
+    targets = np.eye(CLASSES)[LABELS[rows]]
+    weights = Ridge(penalty, fit_intercept=False).fit(ROWS[rows].astype(float), targets).coef_
+    return (NEW @ (weights / np.linalg.norm(weights, axis=1, keepdims=True)).T).argmax(axis=1)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "options"), [("ledger", {}), ("central", {}), ("thrifty", {"exact_after": "30s"})]
+)
+@pytest.mark.parametrize(
+    ("head", "key", "value", "expected"),
+    [("lda", "shrinkage", 0.05, lda_answers), ("ridge", "penalty", 0.01, ridge_answers)],
+)
+def test_every_client_ends_with_what_scikit_learn_fits(
+    protocol, options, head, key, value, expected
+):
+    changes = HOSTILE | {"head_options": {key: value}, "gossip.options": options}
+    result = p2p_recon.run(fleet(head, protocol, **changes))
+    seen = result.observations["example"]
+    assert len(rows := np.unique(seen)) < 0.8 * len(seen)
+    for client in range(8):
+        assert (answers(result, client) == expected(rows, value)).mean() >= 0.9995
+    assert (expected(seen, value) == expected(rows, value)).mean() < 0.995
+    assert result.metrics["accuracy_mean"][-1] == pytest.approx(
+        result.metrics["accuracy_pooled"][-1]
+    )
+
+
+def test_the_shrinkage_follows_from_the_counts():
+    result = p2p_recon.run(fleet(**{"data.test_per_class": 192}))
+    rows = np.unique(result.observations["example"])
+    share = DIMENSION / (DIMENSION + len(rows) - CLASSES)
+    assert share > second_order.LEAST_SHRINKAGE
+    assert (answers(result) == lda_answers(rows, share)).mean() >= 0.9995
+
+
+def test_base_classes_compete_and_add_their_scatter():
+    split = np.where(np.arange(len(ROWS)) < 400, "test", "train")
+    data = {"source": {"embeddings": ROWS, "labels": LABELS, "split": split}, "base_classes": 3}
+    result = p2p_recon.run(
+        p2p_recon.Scenario(
+            data=data, head="lda", head_options={"shrinkage": 0.1}, runtime={"engine": "local"}
+        )
+    )
+    base = np.flatnonzero(np.isin(LABELS, result.prototypes["base_classes"]) & (split == "train"))
+    rows = np.union1d(base, result.observations["example"])
+    assert (answers(result) == lda_answers(rows, 0.1)).mean() >= 0.9995
+
+
+def test_a_lone_client_fits_its_own_examples():
+    result = p2p_recon.run(fleet(protocol="isolated", head_options={"shrinkage": 0.3}))
+    own = np.unique(result.observations["example"][result.observations["client"] == 3])
+    assert (answers(result, 3) == lda_answers(own, 0.3)).mean() >= 0.9995
+    assert result.metrics["accuracy_mean"][-1] == pytest.approx(
+        result.metrics["accuracy_isolated"][-1]
+    )
+
+
+STATIC = {"missions": {"mode": "static", "alpha": 0.3}, "clients.count": 30, "gossip.codec": "int8"}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"network": {"loss": 0.3, "repeat": 0.2, "reorder": 0.2}},
+        {"network": {"header": 28, "broadcast": True}},
+        {"gossip.budget": "500B/s"},
+        {"gossip.budget": "20kB"},
+        {"faults": [{"kind": "garbled_messages", "clients": [3], "share": 0.3}]},
+    ],
+    ids=str,
+)
+def test_thrifty_comes_close_to_pooled(changes):
+    scenario = fleet(protocol="thrifty").replace(missions=None).replace(STATIC | changes)
+    result, plain = p2p_recon.run(scenario), p2p_recon.run(scenario.replace(head="nearest-mean"))
+    final = result.metrics["accuracy_mean"][-1]
+    assert result.summary["settled"]
+    assert final > result.metrics["accuracy_pooled"][-1] - 0.02
+    assert final > plain.metrics["accuracy_mean"][-1] + 0.2
+
+
+def test_thrifty_sends_a_matrix_up_and_down_each_link_of_a_tree_and_factorises_it_once(monkeypatch):
+    sent, factorised = [], []
+    answer, factorise = MatrixSharer._answer, second_order._SecondOrderHead._factorised
+
+    def answered(self, step, to, tree, freedom, root):
+        sent.append((tree, freedom))
+        answer(self, step, to, tree, freedom, root)
+
+    def counted(self, scatter):
+        factorised.append(scatter.freedom)
+        return factorise(self, scatter)
+
+    monkeypatch.setattr(MatrixSharer, "_answer", answered)
+    monkeypatch.setattr(second_order._SecondOrderHead, "_factorised", counted)
+    p2p_recon.run(fleet(protocol="thrifty").replace(missions=None).replace(STATIC))
+    whole = [freedom for tree, freedom in sent if tree == (0, 0)]
+    assert len(whole) == len(sent) - len(whole) == 29
+    assert 0.9 * 1120 < whole[0] < 1120
+    assert factorised.count(whole[0]) == 1
+
+
+@pytest.mark.parametrize("protocol", ["ledger", "flood", "central", "thrifty"])
+@pytest.mark.parametrize("budget", ["900B", "3kB"])
+def test_a_total_is_kept(protocol, budget):
+    changes = {"gossip.budget": budget, "runtime.until": "10min"}
+    summary = p2p_recon.run(fleet("ridge", protocol, **changes)).summary
+    assert 0 < summary["budget"]["most_sent"] <= {"900B": 900, "3kB": 3000}[budget]
+
+
+@pytest.mark.parametrize("protocol", ["ledger", "central"])
+def test_garbled_roots_are_dropped(protocol):
+    faults = [{"kind": "garbled_messages", "clients": [0, 1, 2], "share": 0.4}]
+    result = p2p_recon.run(fleet(protocol=protocol, faults=faults, head_options={"shrinkage": 0.1}))
+    assert result.summary["drops"]["malformed"]
+    rows = np.unique(result.observations["example"])
+    assert (answers(result, 5) == lda_answers(rows, 0.1)).mean() >= 0.9995
+
+
+@pytest.mark.parametrize("head", ["lda", "ridge"])
+@pytest.mark.parametrize("protocol", ["ledger", "central", "thrifty"])
+def test_one_example_of_each_class_and_coarse_codecs_still_classify(head, protocol):
+    for changes in ({"data.test_per_class": 199}, HOSTILE | {"gossip.codec": "int4"}):
+        result = p2p_recon.run(fleet(head, protocol, **changes, **{"evaluation.cross_entropy": 1}))
+        assert np.isfinite(result.metrics["cross_entropy"][-1])
+        assert result.metrics["accuracy_mean"][-1] > 1 / CLASSES
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(st.integers(1, 9), min_size=1, max_size=4),
+    st.integers(1, 10),
+    st.sampled_from([Float32, Int8, Int4]),
+)
+def test_a_packed_root_gives_the_scatter_and_no_negative_variance(sizes, dimension, kind):
+    rng, codec = np.random.default_rng(sizes), Codecs(kind)[dimension]
+    classes = [rng.normal(3, 1, (size, dimension)) * (np.arange(dimension) != 1) for size in sizes]
+    expected = sum((each - each.mean(0)).T @ (each - each.mean(0)) for each in classes)
+    scatter = ScatterMatrix.of_classes(classes, dimension)
+    packed = pack_root(scatter, codec)
+    assert (scatter.freedom, len(packed)) == (
+        sum(sizes) - len(sizes),
+        root_size(scatter.freedom, codec),
+    )
+    found = unpack_root(packed, scatter.freedom, codec).matrix()
+    assert np.abs(found - expected).max() <= 30 * kind.precision * np.trace(expected)
+    assert np.linalg.eigvalsh(found).min() >= -1e-9
+
+
+@dataclass(frozen=True)
+class ScatterCheck(FaultCheck):
+    """With unit vectors for examples, the scatter that goes with any means is known."""
+
+    def scenario(self, seed):
+        return super().scenario(seed) | {"head": "lda"}
+
+    def _play(self, plan, tell):
+        host, *counts = super()._play(plan, tell)
+        for slot in host.slots.values():
+            table = slot.prototypes()
+            matrix, weights = table.scatter.matrix(), table.means * table.counts[:, None]
+            assert np.linalg.eigvalsh(matrix).min() > -1e-4
+            is_even = np.abs(weights - weights.round()).max(initial=0) < 1e-4
+            if plan.protocol.delivers_everything and is_even and slot.links:
+                expected = np.diag(weights.sum(axis=0)) - table.means.T @ weights
+                assert np.abs(matrix - expected).max() < 1e-4
+                assert table.scatter.freedom == table.counts.sum() - len(table.counts)
+        return host, *counts
+
+
+@pytest.mark.parametrize("protocol", ["ledger", "central", "thrifty"])
+def test_the_matrix_survives_every_kind_of_fault(protocol):
+    kind = plan_trial({"head": "lda"}, PROTOCOLS[protocol]).protocol
+    for seed in range(60):
+        ScatterCheck(kind, True, True, packets=seed % 2).try_seed(seed)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"privacy": {"clip": 1, "noise": 1}}, "privacy: can't be used with the head lda"),
+        ({"gossip.variance": True}, "gossip.variance: can't be used with the head lda"),
+        ({"gossip.merge": "robust"}, "gossip.merge: can't be used with the head lda"),
+        ({"gossip.protocol": "average"}, "shares a scatter matrix.*ledger or thrifty or central"),
+        ({"head_options": {"shrinkage": 0}}, "head_options.shrinkage"),
+    ],
+)
+def test_what_the_matrix_cannot_go_with_is_refused(changes, message):
+    with pytest.raises(p2p_recon.InputError, match=message):
+        p2p_recon.run(fleet(**changes))
