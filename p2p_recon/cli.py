@@ -84,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         metavar="SCENARIO",
         help="a YAML file, or a bundled scenario such as omniglot "
-        "(default: demo, rendered glyphs on 4 client actors)",
+        "(default: demo, 36 clients and a partition that heals)",
     )
     run.add_argument(
         "--out", type=Path, metavar="DIR", help="the run folder (default: runs/NAME-DATE-TIME)"
@@ -118,6 +118,12 @@ def _parser() -> argparse.ArgumentParser:
         "--redraw", action="store_true", help="write the tables and the report from stored cells"
     )
 
+    sweep.add_argument(
+        "--rerun-older",
+        action="store_true",
+        help="run again the cells that another version of p2p-recon finished",
+    )
+
     topology = add_command(
         "topology",
         "say how a graph or a contact trace is read, and draw it",
@@ -139,7 +145,9 @@ def _parser() -> argparse.ArgumentParser:
         "runs/mine photo.jpg --client 3",
     )
     export = add_command(
-        "export", "write a client's whole classifier to one file", "runs/mine --out model.onnx"
+        "export",
+        "write a client's classifier, the trace or an animation to one file",
+        "runs/mine --out model.onnx",
     )
     for command in (predict, export):
         command.add_argument("run", type=Path, metavar="RUN_DIR", help="a finished run's folder")
@@ -168,8 +176,18 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         required=True,
         metavar="FILE",
-        help="an .onnx or a .pt2; or a .safetensors, for the backbone's weights alone",
+        help="an .onnx or a .pt2; a .safetensors, for the backbone's weights alone; "
+        "a .json, for the trace in Perfetto; or a .gif of the replay",
     )
+
+    explain = add_command(
+        "explain",
+        "tell how a class came to a client, or where it stopped",
+        "runs/mine --client 3 --class cat",
+    )
+    explain.add_argument("run", type=Path, metavar="RUN_DIR", help="a run with evaluation.trace")
+    explain.add_argument("--client", required=True, metavar="NAME", help="which client")
+    explain.add_argument("--class", required=True, dest="label", metavar="NAME", help="which class")
 
     check = add_command(
         "check", "put a protocol through seeded faults", "mine:MyPeer --seeds 10000"

@@ -1,7 +1,12 @@
-# What a bare `p2p-recon run` does: rendered letters, on four client actors in a ring.
+# What a bare `p2p-recon run` does. 36 clients on a grid learn rendered letters, on three Ray actors.
+# The grid is cut in two for 24 s. When it heals, both halves catch up, with nothing counted twice.
 data: {source: glyphs}
-clients: {count: 4}
-missions: {classes: 5, examples: 5, every: 3s, reshare: 0.2}
-topology: {generator: ring}
-network: {latency: 20ms, bandwidth: 1Mbit/s, loss: 0.05}
-gossip: {every: 2s}
+clients: {count: 36}
+missions: {classes: 2, examples: 3, every: 12s, count: 4, reshare: 0.2}
+topology: {generator: grid}
+network: {latency: 100ms, bandwidth: 1Mbit/s, loss: 0.05}
+faults:
+  - {kind: partition, groups: 2, at: 4s, until: 28s}
+gossip: {every: 1s}
+evaluation: {points: 40, trace: true}
+runtime: {actors: 3}

@@ -7,7 +7,7 @@ no timer; that is how a run is seen to settle.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
@@ -206,6 +206,16 @@ class Peer(Plugin, Stateful):
     @abstractmethod
     def prototypes(self) -> Prototypes:
         """Return what the peer knows of the field classes now, in order of class."""
+
+    def message_kind(self, payload: bytes) -> str:
+        """Name the kind of a message that this peer has sent, for `evaluation.trace`."""
+        return ""
+
+    def known_classes(self) -> Iterable[int]:
+        """Give the classes in `prototypes`. A trace asks after messages, so quicker is better."""
+        table = self.prototypes()
+        classes: list[int] = table.classes[table.counts > 0].tolist()
+        return classes
 
     def predictor(self, prototypes: Prototypes) -> Callable[[Queries], Answers]:
         """Return the function that classifies the test set, which by default is the learner's."""

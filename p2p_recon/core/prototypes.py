@@ -195,6 +195,9 @@ class SeenExamples(Stateful):
                 self._means.pop(label, None)
         return new
 
+    def classes(self) -> Iterable[int]:
+        return self._embeddings
+
     def of(self, label: int) -> Iterable[int]:
         return self._embeddings[label]
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -146,6 +146,8 @@ class PartialMetrics(NamedTuple):
     """These are the counters of every peer, if a user's class gives any."""
     weights: WeightSpread | None = None
     """In gossip SGD, this says how far apart the evaluated clients' weights are."""
+    clients: Mapping[int, Sequence[int]] = {}
+    """These are each evaluated client's bytes sent, bytes received and number of classes."""
 
 
 def metrics_of(chosen: Iterable[Chosen], classes: int, test_set: TestSet) -> list[Metric]:
@@ -254,7 +256,13 @@ class Evaluator(Stateful):
             measures,
             counters,
             weights,
+            {at: self._totals(self._clients[at], tables[at]) for at in scores},
         )
+
+    @staticmethod
+    def _totals(slot: PeerSlot, table: Prototypes) -> tuple[int, int, int]:
+        sent = sum(link.bytes_sent for link in slot.outgoing.values())
+        return sent, sum(slot.bytes_from.values()), int(np.count_nonzero(table.counts))
 
     def _score(self, slot: PeerSlot, table: Prototypes, time_us: int) -> tuple[Score, Any]:
         """Return a client's score, and its predictions if a metric may read them."""

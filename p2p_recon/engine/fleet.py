@@ -19,9 +19,9 @@ from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.prototypes import Space
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.data.backbones.hardware import has_gpu
-from p2p_recon.engine.evaluation import PartialMetrics, TestSet
+from p2p_recon.engine.evaluation import TestSet
 from p2p_recon.engine.lockstep import Lockstep, WindowBatch
-from p2p_recon.engine.loop import Embed, Event, Host, HostResult, Windows
+from p2p_recon.engine.loop import Embed, Event, Host, HostResult, Report, Windows
 from p2p_recon.engine.plan import GRACE_US, Plan
 from p2p_recon.engine.slot import HostSpec
 from p2p_recon.engine.snapshot import StatelessPeerError, restore, snapshot_of
@@ -157,7 +157,7 @@ T = TypeVar("T")
 MessageBatch: TypeAlias = Any
 """A batch is one window's messages from one Host to another, as `Worker.wrap` gives them."""
 
-WindowReport: TypeAlias = tuple[float, list[tuple[int, int, MessageBatch]], list[PartialMetrics]]
+WindowReport: TypeAlias = tuple[float, list[tuple[int, int, MessageBatch]], list[Report]]
 """A report is the next event's time, each (Host, first arrival, batch) sent, and new metrics."""
 
 
@@ -226,7 +226,7 @@ class Worker:
             host.queue.messages += messages
         host.run_before(end_us, time.monotonic() + most_s)
         sent = [(to, min(batch)[0], self.wrap(batch)) for to, batch in self._take_outbox().items()]
-        return host.queue.next_us, sent, host.evaluator.take_metrics()
+        return host.queue.next_us, sent, host.take_reports()
 
     def snapshot(self) -> bytes | str:
         """Return a snapshot, or why there is none. Metrics and batches must be handed over."""
@@ -258,11 +258,11 @@ class Worker:
     def receive_batch(self, batch: WindowBatch) -> None:
         self._lockstep.receive(batch)
 
-    def poll_lockstep(self) -> tuple[float, bool, list[PartialMetrics]]:
+    def poll_lockstep(self) -> tuple[float, bool, list[Report]]:
         return (
             self._lockstep.start_us(),
             self._lockstep.is_paused,
-            self._host.evaluator.take_metrics(),
+            self._host.take_reports(),
         )
 
     def prepare_wall(self, speed: float, until_us: float) -> None:
@@ -278,8 +278,8 @@ class Worker:
     def post(self, host: int, messages: list[Event]) -> None:
         self._workers[host].receive(messages)
 
-    def poll(self) -> tuple[WallStatus, list[PartialMetrics]]:
-        return self._loop.status(), self._host.evaluator.take_metrics()
+    def poll(self) -> tuple[WallStatus, list[Report]]:
+        return self._loop.status(), self._host.take_reports()
 
     def stop_wall(self) -> None:
         if self._wall is not None:
@@ -385,8 +385,8 @@ def _gpu_fraction(plan: Plan, needs_backbone: bool) -> float:
     return asked
 
 
-Observer: TypeAlias = Callable[[int, list[PartialMetrics]], None]
-"""An observer is told the time, and the metrics that have come in since its last call."""
+Observer: TypeAlias = Callable[[int, list[Report]], None]
+"""An observer is told the time, and the reports that have come in since its last call."""
 
 _PROGRESS_STEPS = 500
 _POLL_EVERY_S, _LOCKSTEP_POLL_EVERY_S = 0.1, 0.25
@@ -424,11 +424,11 @@ def run_virtual(
         is_paused = time.monotonic() >= pause_at
         for host, (time_us, _, _) in reports.items():
             next_us[host] = time_us
-        for _, batches, tallies in reports.values():
+        for _, batches, news in reports.values():
             for host, arrival_us, batch in batches:
                 waiting.setdefault(host, []).append(batch)
                 next_us[host] = min(next_us[host], arrival_us)
-            observe(int(start_us), tallies)
+            observe(int(start_us), news)
     if start_us == math.inf:
         return Ending(True, max(call_all(fleet, Worker.last_event_us)))
     fleet.call(Worker.advance, {host: (0, batches) for host, batches in waiting.items()})
@@ -474,9 +474,7 @@ def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
         time.sleep(_POLL_EVERY_S)
         answers = call_all(fleet, Worker.poll)
         clock_us = int((time.monotonic() - started) * runtime.speed * SECOND_US)
-        observe(
-            clock_us, [partial_metrics for _, tallies in answers for partial_metrics in tallies]
-        )
+        observe(clock_us, [report for _, reports in answers for report in reports])
         return clock_us, [status for status, _ in answers]
 
     statuses: list[WallStatus] = []

@@ -35,6 +35,7 @@ from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.core.workload import Mission
 from p2p_recon.engine.evaluation import Evaluator, PartialMetrics, TestSet
 from p2p_recon.engine.slot import HostSpec, PeerSlot, Traffic, total_traffic
+from p2p_recon.engine.trace import COPY, ORIGINAL, RECEIVED, SAW, Tracer
 from p2p_recon.network.link import (
     MALFORMED,
     OTHER_BACKBONE,
@@ -47,6 +48,8 @@ from p2p_recon.network.link import (
 START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
 """Events of one instant run in this order, so a peer is running whenever it hears of a link."""
 PLANNED = (START, LINKS, STOP, MISSION)
+_GAINS = {MISSION: SAW, MESSAGE: RECEIVED, TIMER: RECEIVED}
+"""A peer can learn of a class in these events."""
 
 Event: TypeAlias = tuple[int, int, int, int, int, Any]
 """An event is a time, a kind, a source, the source's counter, a receiving peer and content."""
@@ -123,11 +126,15 @@ Embed: TypeAlias = Callable[[NDArray[Any]], Floats] | None
 _trace_record = struct.Struct("<4q").pack
 
 
+Report: TypeAlias = PartialMetrics | bytes
+"""A Host reports its part of each evaluation, and the records of any trace."""
+
+
 class HostResult(NamedTuple):
     """This holds what a Host has to tell at the end of a run."""
 
-    tallies: list[PartialMetrics]
-    """These are the evaluations not yet taken, followed by the final one."""
+    reports: list[Report]
+    """These were not yet taken, and include the final evaluation."""
     traffic: Traffic
     prototypes: dict[int, Prototypes]
     classifiers: dict[int, PackedClassifier | None]
@@ -164,6 +171,7 @@ class Host(Stateful):
         )
         self.slots = {peer.address: PeerSlot(peer, spec) for peer in spec.peers}
         self.evaluator, self.traffic = Evaluator(spec, self.slots, test_set), Traffic()
+        self.tracer = spec.trace and Tracer(spec.trace, self.slots)
         self._bytes_sent = self._vector_bytes = self._id_bytes = self._delivered = 0
         self.outbox: list[Event] = []
         """These are messages for peers on other Hosts."""
@@ -205,7 +213,7 @@ class Host(Stateful):
 
     def _run(self, events: list[Event]) -> None:
         """Run and empty a heap of one peer's events. Popping frees each message once it is read."""
-        slot, packets = self.slots[events[0][4]], self._packets
+        slot, packets, tracer = self.slots[events[0][4]], self._packets, self.tracer
         while events:
             now_us, kind, source, number, address, content = heappop(events)
             if kind == TIMER and number <= slot.born_at_output:
@@ -225,6 +233,8 @@ class Host(Stateful):
                     if may_be_unsound and (cause := self._defect(slot, now_us, source, content)):
                         self.traffic.count_dropped(cause, detail)
                         detail = -1
+                        if tracer:
+                            tracer.revise(source, number, cause)
                     else:
                         self._delivered += 1
                         slot.bytes_from[source] += detail
@@ -237,6 +247,8 @@ class Host(Stateful):
                     detail = 0
                 else:
                     detail = self._dispatch(slot, step, kind, content)
+                if tracer and (kind < MESSAGE or detail >= tracer.least_bytes):
+                    tracer.note_classes(slot, now_us, source, _GAINS.get(kind))
             except Exception as error:
                 error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")
                 raise
@@ -260,7 +272,7 @@ class Host(Stateful):
         assert budget is not None
         if kind == LINKS:
             for message in budget.cancel({to for to, end in content if end is None}):
-                self.traffic.count_withheld(budget.cost(message))
+                self._withhold(slot, step.now_us, message)
         if kind in (LINKS, PAID):
             self._release(slot.spec.address, slot, step.now_us)
         step.budget_left = budget.left(step.now_us)
@@ -305,12 +317,17 @@ class Host(Stateful):
         assert slot.byte_budget is not None
         for message in step.messages:
             if (paid_us := slot.byte_budget.admit(message)) is None:
-                self.traffic.count_withheld(slot.byte_budget.cost(message))
+                self._withhold(slot, step.now_us, message)
             elif paid_us > step.now_us:
                 is_shared = self._packets and self._packets.broadcast
                 for view in slot.links.values() if is_shared else [slot.links[message[0]]]:
                     view.free_at_us = max(view.free_at_us, paid_us)
         self._release(address, slot, step.now_us)
+
+    def _withhold(self, slot: PeerSlot, now_us: int, message: Outgoing) -> None:
+        self.traffic.count_withheld(size := slot.setup.packets.cost(len(message[1])))
+        if self.tracer:
+            self.tracer.note_withheld(slot, now_us, *message[:2], size)
 
     def _release(self, address: int, slot: PeerSlot, now_us: int) -> None:
         """Send what the budget has paid for, and come back when it pays for more."""
@@ -344,6 +361,8 @@ class Host(Stateful):
             fates = link.transmit(now_us, payload, slowness)
             if (view := slot.links[neighbour]).free_at_us < link.free_at_us:
                 view.free_at_us = link.free_at_us
+            if self.tracer:
+                self.tracer.note_sent(slot, now_us, neighbour, payload, len(payload), fates)
             self._post(address, slot, neighbour, fates, len(payload))
 
     def _transmit_packets(
@@ -357,7 +376,7 @@ class Host(Stateful):
             at: slot.outgoing[at] for at in neighbours if now_us < slot.outgoing[at].down_at_us
         }
         if not links:
-            traffic.count_withheld(sum(sizes))
+            self._withhold(slot, now_us, message)
             return
         # A client's one radio is every link's queue. All hear a broadcast at the slowest's rate.
         busy = slot.links if packets.broadcast else links
@@ -368,6 +387,9 @@ class Host(Stateful):
         for place, (neighbour, link) in enumerate(links.items()):
             fates, again = link.transmit_packets(start_us, payload, sizes, retries, spare, bit_us)
             link.bytes_sent += (sum(sizes) + place) // len(links) + sum(again)
+            if self.tracer:
+                sent = payload, sum(sizes), fates, sum(again), COPY if place else ORIGINAL
+                self.tracer.note_sent(slot, now_us, neighbour, *sent)
             self._post(slot.spec.address, slot, neighbour, fates, sum(sizes))
         for neighbour in busy:
             view, slot.outgoing[neighbour].free_at_us = slot.links[neighbour], link.free_at_us
@@ -395,26 +417,36 @@ class Host(Stateful):
             else:
                 self.outbox.append(message)
 
+    def take_reports(self) -> list[Report]:
+        """Hand over what is new. This is safe while another thread runs the Host."""
+        records = self.tracer and self.tracer.take()
+        return [*self.evaluator.take_metrics(), *([records] if records else [])]
+
     def result(self, end_us: int) -> HostResult:
         prototypes = self.evaluator.finish(end_us, self._bytes_sent)
         counters = [each for slot in self.slots.values() for each in slot.counters()]
         traces = {address: slot.trace for address, slot in self.slots.items()}
-        tallies = self.evaluator.take_metrics()
+        for slot in self.slots.values():
+            for message in slot.byte_budget.waiting if slot.byte_budget else ():
+                self._withhold(slot, end_us, message)
         traffic = total_traffic([self.traffic])
         traffic.contents.update(vectors=self._vector_bytes, ids=self._id_bytes)
         traffic.messages["delivered"] = self._delivered
         for slot in self.slots.values():
             traffic.count_slot(slot)
-        for _, kind, _, _, _, content in self.queue:
+        for _, kind, source, number, _, content in self.queue:
             if kind == MESSAGE:
                 traffic.count("in_flight", (self._packets or NO_PACKETS).cost(len(content[0])))
+                if self.tracer:
+                    self.tracer.revise(source, number, None)
         parts: dict[str, Arrays] = {}
         classifiers = {
             client: PackedClassifier.of(found, parts)
             for client, known in prototypes.items()
             if (found := self.slots[client].final_classifier(known))
         }
-        return HostResult(tallies, traffic, prototypes, within_cap(classifiers), counters, traces)
+        reports = self.take_reports()
+        return HostResult(reports, traffic, prototypes, within_cap(classifiers), counters, traces)
 
 
 def _planned_events(slot: PeerSlot) -> Iterator[tuple[int, int, Any]]:

@@ -37,7 +37,7 @@ from p2p_recon.core.workload import (
 from p2p_recon.data.examples import clients_in
 from p2p_recon.data.photos.table import logged_clients
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.network.faults import FaultSchedule
+from p2p_recon.network.faults import FaultSchedule, peers_named
 from p2p_recon.network.link import ALWAYS, LinkSpec, last_change_us, least_delay_us, union
 from p2p_recon.network.regions import regions_of
 from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
@@ -206,6 +206,8 @@ class ResolvedScenario:
     given: Topology
     topology: Topology
     """The run uses this topology: the given one, or a star round the protocol's aggregator."""
+    traced_peers: frozenset[int] | None
+    """If set, a trace has only the messages from or to these peers."""
 
     @property
     def protocol(self) -> type[Peer]:
@@ -325,9 +327,11 @@ def resolve(scenario: Scenario, plugins: Plugins) -> ResolvedScenario:
         raise InputError(cause, key="clients.count")
     scenario = replace_key(scenario, "clients.count", len(given.names))
     given = with_roster_names(given, scenario, roster)
-    return ResolvedScenario(
-        scenario, plugins, given, given.with_aggregator() if protocol.aggregator else given
-    )
+    topology = given.with_aggregator() if protocol.aggregator else given
+    traced = None
+    if (names := scenario.evaluation.trace_clients) is not None:
+        traced = frozenset(peers_named(list(names), "evaluation.trace_clients", topology))
+    return ResolvedScenario(scenario, plugins, given, topology, traced)
 
 
 def _check_links(topology: Topology, scenario: Scenario, protocol: type[Peer]) -> None:

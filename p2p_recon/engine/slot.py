@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from types import MappingProxyType
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import msgpack
 import numpy as np
@@ -129,9 +129,6 @@ class Traffic(Stateful):
         for source, size in slot.bytes_from.items():
             self.bytes_delivered_on[source, address] = size
             self.bytes["delivered"] += size
-        if budget := slot.byte_budget:
-            for message in budget.waiting:
-                self.count_withheld(budget.cost(message))
 
     def count_dropped(self, cause: str, size: int) -> None:
         self.count("dropped", size)
@@ -199,6 +196,31 @@ class PeerSpec:
     """If true, the peer counts in the clients' accuracy while it runs."""
 
 
+class TraceSpec(NamedTuple):
+    """This says which messages a trace has, and spares it needless looks at what peers know."""
+
+    clients: frozenset[int] | None
+    from_us: int
+    until_us: int
+    first_seen_us: list[int]
+    """These are the times when each class is first seen, in order, if there are prototypes."""
+    vector_bytes: int
+
+
+def _trace_spec(plan: Plan, dataset: Dataset, setup: PeerSetup) -> TraceSpec:
+    settings, first_us = plan.scenario.evaluation, np.full(dataset.field_classes, FOREVER)
+    for mission in reversed(plan.missions):
+        first_us[dataset.labels[mission.rows]] = mission.time_us
+    has_means = plan.plugins.give("means")
+    return TraceSpec(
+        plan.traced_peers,
+        settings.trace_from_us,
+        settings.trace_until_us or FOREVER,
+        sorted(first_us.tolist()) * has_means,
+        setup.codec.size if has_means else 0,
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class HostSpec:
     """This is one Host's part of the plan."""
@@ -216,6 +238,7 @@ class HostSpec:
 
     screens: bool = False
     """If true, some peer of the run can send malformed messages, so all are screened."""
+    trace: TraceSpec | None = None
 
 
 def host_specs(
@@ -274,6 +297,7 @@ def host_specs(
         plan.samples,
         frozenset(fault_schedule.other_backbones),
         screens=bool(fault_schedule.faulty or fault_schedule.garblings),
+        trace=_trace_spec(plan, dataset, setup) if scenario.evaluation.trace else None,
     )
     return [replace(spec, peers=list(map(peer_spec, addresses))) for addresses in hosts]
 

@@ -88,6 +88,8 @@ def restore(host: Host, snapshot: bytes) -> None:
             slot.start_afresh()
             slot.learner.restore(states[1])
             slot.peer.restore(states[2])
+        if host.tracer:
+            host.tracer.catch_up()
         payloads: dict[bytes, bytes] = {}
         host.queue = EventQueue(
             _sharing(event, payloads)

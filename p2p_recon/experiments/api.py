@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines
-from p2p_recon.experiments.export import export
+from p2p_recon.experiments.explaining import explain
+from p2p_recon.experiments.export import export, export_fleet, is_of_the_fleet
 from p2p_recon.experiments.folder import read_run_folder, run_folder, write_run_folder
 from p2p_recon.experiments.prediction import ClientClassifier, Prediction
 from p2p_recon.experiments.record import Columns, Record
@@ -24,6 +25,7 @@ from p2p_recon.experiments.report.plots import run_figure
 from p2p_recon.experiments.report.table import summary_rows
 from p2p_recon.experiments.resuming import as_run_in, run_in_folder
 from p2p_recon.experiments.running import simulate
+from p2p_recon.experiments.trace_files import read_messages
 from p2p_recon.network.topology import by_name, names_in, topology_of
 from p2p_recon.scenario.loading import (
     RawScenario,
@@ -133,10 +135,11 @@ def copied(value: Any) -> Any:
 class Result:
     """A result holds a finished run, from `run` or `open_run`.
 
-    `summary` is the run folder's summary.json. `metrics`, `observations`, `links`, `faults`,
-    `rounds`, `domains`, `prototypes` and `spread` are its files of those names, each a dict of
-    numpy arrays, which is empty if the run has no such file. They give clients by number, and
-    `names[number]` is what the topology calls one. An aggregator is last.
+    `summary` is the run folder's summary.json. `metrics`, `clients`, `messages`, `knowledge`,
+    `observations`, `links`, `faults`, `rounds`, `domains`, `prototypes` and `spread` are its files
+    of those names, each a dict of numpy arrays, which is empty if the run has no such file. They
+    give clients by number, and `names[number]` is what the topology calls one. An aggregator is
+    last.
     """
 
     def __init__(self, record: Record, scenario: Scenario) -> None:
@@ -144,6 +147,8 @@ class Result:
         self.scenario = scenario
         self.summary: dict[str, Any] = record.summary
         self.metrics: Columns = record.metrics
+        self.clients: Columns = record.clients
+        self.knowledge: Columns = record.knowledge
         self.observations: Columns = record.observations
         self.links: Columns = record.links
         self.faults: Columns = record.faults
@@ -157,6 +162,15 @@ class Result:
     def graph(self) -> "nx.Graph[Any]":
         """Return the graph that was used, with names for nodes."""
         return by_name(self._record.graph)
+
+    @cached_property
+    def messages(self) -> Columns:
+        """Return the trace's messages.csv, which is read when it is first asked for."""
+        return read_messages(self._record)
+
+    def explain(self, client: Hashable, label: Hashable) -> str:
+        """Tell how a class came to a client, or where it stopped. It needs `evaluation.trace`."""
+        return explain(self._record, client, label)
 
     def plot(self, kind: str = "ascent", *, beside: Mapping[str, "Result"] | None = None) -> Figure:
         """Draw a figure of the report, or a metric or a counter of yours against time.
@@ -207,10 +221,14 @@ class Result:
     ) -> Path:
         """Write what `model` returns to an `.onnx` or a `.pt2` file, and return its path.
 
-        A `.safetensors` file gets only the backbone's weights, under their own library's keys.
+        A `.safetensors` file gets only the backbone's weights, under their own library's keys. A
+        `.json` gets the run's trace for Perfetto, and a `.gif` its replay.
         """
+        if is_of_the_fleet(written := Path(path).expanduser()):
+            export_fleet(self._record, written, "path", client, domain)
+            return written
         with self._classifier(client, domain) as classifier:
-            export(classifier, written := Path(path).expanduser(), "path")
+            export(classifier, written, "path")
         return written
 
     @contextmanager

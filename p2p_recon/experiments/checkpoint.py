@@ -5,6 +5,7 @@ An unfinished run is one file, checkpoint.msgpack, which docs/checkpoints.md des
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,13 +39,14 @@ from p2p_recon.engine.fleet import (
     run_virtual,
     run_wall,
 )
-from p2p_recon.engine.loop import HostResult
+from p2p_recon.engine.loop import HostResult, Report
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.slot import HostSpec
 from p2p_recon.experiments.folder import CHECKPOINT, write_attachments
 from p2p_recon.experiments.outcome import Ascent
 from p2p_recon.experiments.record import BACKBONE
 from p2p_recon.experiments.references import References
+from p2p_recon.experiments.trace_files import Spool
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.plugins import names_a_module
 from p2p_recon.scenario.schema import CODE_KEYS
@@ -77,6 +79,8 @@ class Checkpoint:
     recoveries: dict[str, int] = field(default_factory=lambda: {"resumes": 0, "rollbacks": 0})
     names_rows: bool = False
     """If so, peers may hold examples as rows of the driver's embeddings, and still need those."""
+    trace_bytes: int = 0
+    """The spool of any trace was this long."""
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
@@ -113,8 +117,8 @@ def _partial_metrics(stored: list[Any]) -> PartialMetrics:
     def score(parts: list[Any]) -> Score:
         return Score._make([*parts[:-1], tuple(parts[-1])])
 
-    # Format 1 had no metrics, counters or weights.
-    partial_metrics = PartialMetrics._make([*stored, *[{}, [], None][len(stored) - 8 :]])
+    # Format 1 had no metrics, counters, weights or clients' totals.
+    partial_metrics = PartialMetrics._make([*stored, *[{}, [], None, {}][len(stored) - 8 :]])
     spread = partial_metrics.weights and WeightSpread._make(partial_metrics.weights)
     return partial_metrics._replace(
         weights=spread and spread._replace(mean=np.array(spread.mean)),
@@ -285,6 +289,7 @@ class Driver:
     references: References
     checkpoints: CheckpointManager
     progress: Progress
+    spool: Spool | None
 
     _rollbacks_in_a_row = 0
     _time_us = 0
@@ -312,13 +317,18 @@ class Driver:
         fleet, plan, latest = self.fleet, self.plan, self.checkpoints.latest
         started, tallies = time.monotonic() - latest.simulate_s, list[PartialMetrics]()
 
-        def observe(time_us: int, new: list[PartialMetrics]) -> None:
+        def observe(time_us: int, reports: Sequence[Report]) -> None:
             self._time_us = time_us
-            tallies.extend(new)
-            for partial_metrics in new:
-                ascent.add(partial_metrics)
+            for report in reports:
+                if isinstance(report, PartialMetrics):
+                    tallies.append(report)
+                    ascent.add(report)
+                elif self.spool:
+                    self.spool.append(report)
             update(min(0.99, time_us / max(1, plan.last_planned_us)), _status(time_us, ascent))
 
+        if self.spool:
+            self.spool.go_back_to(latest.trace_bytes)
         fleet.call(Worker.restore, {at: (each,) for at, each in enumerate(latest.snapshots)})
         observe(latest.time_us, latest.tallies)
         if plan.scenario.runtime.clock == "wall":
@@ -334,9 +344,8 @@ class Driver:
             ending = ending._replace(time_us=plan.until_us)
         hosts = call_all(fleet, Worker.result, ending.time_us)
         simulate_s = time.monotonic() - started
-        observe(
-            ending.time_us, [partial_metrics for host in hosts for partial_metrics in host.tallies]
-        )
+        observe(ending.time_us, [report for host in hosts for report in host.reports])
+        hosts = [host._replace(reports=[]) for host in hosts]
         return Simulation(ascent, ending, hosts, actors, simulate_s)
 
     def _interval_s(self) -> float:
@@ -351,7 +360,10 @@ class Driver:
         for cause in (each for each in snapshots if isinstance(each, str)):
             self.progress.note(f"Warning: there are no checkpoints, since {cause}")
             return False
+        if self.spool:
+            self.spool.append(b"", sync=True)
         self.checkpoints.keep(
+            trace_bytes=self.spool.size if self.spool else 0,
             hosts=self.layout.hosts,
             snapshots=snapshots,
             tallies=list(tallies),

@@ -1,4 +1,4 @@
-"""Writing one client's classifier to a file that needs no p2p-recon. See docs/predict.md."""
+"""Writing a client's classifier, a trace or an animation to a file that needs no p2p-recon."""
 
 import importlib.util
 import json
@@ -16,20 +16,44 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import replacing
 from p2p_recon.experiments.folder import RUN_FILES
 from p2p_recon.experiments.prediction import ClientClassifier
+from p2p_recon.experiments.record import Record
+from p2p_recon.experiments.report.animation import write_animation
+from p2p_recon.experiments.trace_events import write_trace_events
 
 FORMAT = 1
 """This is the version of an exported file's inputs, outputs and metadata."""
 _MAX_ONNX_BYTES = 2_000_000_000
+_FLEET_WRITERS = {".json": write_trace_events, ".gif": write_animation}
+
+
+def is_of_the_fleet(path: Path) -> bool:
+    """Say whether the suffix names a file about the whole run, and not one client's classifier."""
+    return path.suffix.lower() in _FLEET_WRITERS
+
+
+def export_fleet(record: Record, path: Path, key: str, client: object, domain: object) -> None:
+    for name, given in (("client", client), ("domain", domain)):
+        if given is not None:
+            raise InputError(f"a {path.suffix} is of the whole fleet; leave it out", key=name)
+    with _writing(path, key) as scratch:
+        _FLEET_WRITERS[path.suffix.lower()](record, scratch)
 
 
 def export(classifier: ClientClassifier, path: Path, key: str) -> None:
     """Write the kind of file that the suffix names. `key` is what messages call the path."""
     suffix = path.suffix.lower()
     if suffix not in _WRITERS:
-        raise InputError(f"{path} must end in one of: {', '.join(_WRITERS)}", key=key)
+        suffixes = ", ".join([*_WRITERS, *_FLEET_WRITERS])
+        raise InputError(f"{path} must end in one of: {suffixes}", key=key)
     for library in ("onnx", "onnxscript") if suffix == ".onnx" else ():
         if importlib.util.find_spec(library) is None:
             raise InputError(f"{path} needs {library}: pip install 'p2p-recon[export]'", key=key)
+    with _writing(path, key) as scratch:
+        _WRITERS[suffix](classifier, scratch)
+
+
+@contextmanager
+def _writing(path: Path, key: str) -> Iterator[Path]:
     if path.is_dir():
         raise InputError(f"{path} is a folder", key=key)
     if path.name in RUN_FILES and path.with_name("summary.json").exists():
@@ -41,7 +65,7 @@ def export(classifier: ClientClassifier, path: Path, key: str) -> None:
         except OSError as error:
             cause = "part of its path is a file" if path.parent.is_file() else error.strerror
             raise InputError(f"{path} can't be written: {cause}", key=key) from None
-        _WRITERS[suffix](classifier, scratch)
+        yield scratch
 
 
 def _metadata(classifier: ClientClassifier) -> dict[str, str]:

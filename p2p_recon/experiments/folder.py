@@ -28,6 +28,7 @@ from p2p_recon.experiments.record import (
     CLASSIFIERS,
     FORMAT,
     INPUTS,
+    MESSAGES,
     PROJECTION,
     Columns,
     Record,
@@ -38,11 +39,14 @@ from p2p_recon.scenario.loading import RawScenario, input_files
 
 T = TypeVar("T")
 
-CHECKPOINT, _LOCK = "checkpoint.msgpack", ".p2p-recon.lock"
+CHECKPOINT, SPOOL, _LOCK = "checkpoint.msgpack", "checkpoint.trace", ".p2p-recon.lock"
 RUN_FILES = (
     "scenario.yaml",
     "summary.json",
     "metrics.csv",
+    "clients.csv",
+    "knowledge.csv",
+    MESSAGES,
     "observations.csv",
     "links.csv",
     "faults.csv",
@@ -147,6 +151,8 @@ def _column_files(summary: dict[str, Any]) -> list[str]:
         + ["rounds.csv"] * bool(summary["evals"])
         + ["domains.csv"] * bool(summary["domains"])
         + ["prototypes.npz"] * bool(summary["exact"])
+        + ["clients.csv"] * summary["has_clients_table"]
+        + ["knowledge.csv"] * bool(summary["trace"])
     )
 
 
@@ -155,6 +161,9 @@ def write_run_folder(folder: Path, record: Record) -> None:
     from p2p_recon.experiments.report.page import render_report  # Matplotlib is slow to import.
 
     there = inputs_already_in(folder, record.attachments)
+    there |= (
+        {MESSAGES} if record.attachments.get(MESSAGES) == folder.absolute() / MESSAGES else set()
+    )
     write_text(folder / "scenario.yaml", record.scenario_text)
     for name in _column_files(record.summary):
         columns = getattr(record, Path(name).stem)
@@ -209,7 +218,9 @@ def read_run_folder(folder: Path) -> Record:
         cause = "it has no summary.json" if folder.is_dir() else "no such folder"
         raise InputError(f"{folder}: not a finished run: {cause}")
     summary = read_stored(folder / "summary.json", _read_summary)
-    parts: dict[str, Columns] = {"rounds": {}, "domains": {}, "prototypes": {}}
+    parts: dict[str, Columns] = {
+        name: {} for name in ("rounds", "domains", "prototypes", "clients", "knowledge")
+    }
     for path in map(folder.joinpath, _column_files(summary)):
         if path.suffix == ".npz":
             parts[path.stem] = read_stored(path, _read_npz)
@@ -220,6 +231,7 @@ def read_run_folder(folder: Path) -> Record:
             known["domain"] = summary["domains"]["names"] if summary["domains"] else []
             parts[path.stem] = read_stored(path, _read_csv, known)
     names = BACKBONE, PROJECTION, CLASSIFIERS, *_input_names(folder, summary)
+    names += (MESSAGES,) * bool(summary["trace"])
     return Record(
         scenario_text=read_stored(folder / "scenario.yaml", _read_text),
         summary=summary,
@@ -274,6 +286,7 @@ def with_newer_keys(summary: dict[str, Any]) -> dict[str, Any]:
         ("workload", "input_shape", "features", "regret_error", "floor", "budget", "codec", "every")
     )
     later |= {"metrics": {}, "options": {}, "packets": None}
+    later |= {"has_clients_table": False, "trace": None}
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
     return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}
@@ -287,12 +300,12 @@ def _read_npz(path: Path) -> Columns:
 def write_csv(path: Path, columns: Columns) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_as_cell, columns))
-        cells = (map(_as_cell, column.tolist()) for column in columns.values())
+        writer.writerow(map(as_cell, columns))
+        cells = (map(as_cell, column.tolist()) for column in columns.values())
         writer.writerows(zip(*cells, strict=True))
 
 
-def _as_cell(value: object) -> object:
+def as_cell(value: object) -> object:
     """Write NaN as an empty cell, and quote text that a spreadsheet would run as a formula."""
     if isinstance(value, str):
         return f"'{value}" if value.startswith(tuple("=+-@\t\r'")) else value
@@ -306,7 +319,7 @@ def _read_csv(path: Path, known: Mapping[str, list[Any]]) -> Columns:
         raise ValueError("it ends within its header")
     by_name = {at[0].removeprefix("'"): at[1:] for at in zip(names, *cells, strict=True)}
     # A class called 007 is text, which only a list of the classes can tell.
-    value_of = {name: {str(_as_cell(at)): at for at in values} for name, values in known.items()}
+    value_of = {name: {str(as_cell(at)): at for at in values} for name, values in known.items()}
     return {
         name: np.array([value_of[name][cell] for cell in column])
         if name in known

@@ -28,9 +28,11 @@ from p2p_recon.engine.slot import Traffic, numbers_of, total_traffic
 from p2p_recon.experiments.record import FORMAT, Columns
 from p2p_recon.experiments.references import References, describe_reach, measure_exactness
 from p2p_recon.experiments.stages import Eval, Stages, evals_of
+from p2p_recon.experiments.trace_files import Spool
 from p2p_recon.network.faults import PlannedFault
 
 MAX_SPREAD_TIMES = 500
+CLIENT_COLUMNS = ("time", "client", "accuracy", "bytes_sent", "bytes_received", "classes")
 _NO_SCORE = Score(math.nan, math.nan)
 
 
@@ -66,6 +68,7 @@ class Ascent:
             plan.plugins.metrics, references.field_classes, references.test_set
         )
         self.spread: list[Spread] = []
+        self._client_rows: list[Floats] = []
         self.latest_scores: dict[int, Score] = {}
         self._has_domains = plan.schedule is not None
         self.clients_scores: list[dict[int, Score]] = []
@@ -84,11 +87,29 @@ class Ascent:
         aggregator = next((part.aggregator for part in parts if part.aggregator), _NO_SCORE)
         self.scores.append((_mean_score(list(self.latest_scores.values())), aggregator))
         self.points.append(self._point(parts, *self.scores[-1]))
+        self._add_clients(parts)
         self.measures.append(self._combined(parts))
         self._counters.append(total_counters(each for part in parts for each in part.counters))
         self.seconds += max(part.seconds for part in parts)
         if partial_metrics.time_us not in self._without_spread_us:
             self.spread.append(self._spread(parts))
+
+    def _add_clients(self, parts: list[PartialMetrics]) -> None:
+        totals = {client: own for part in parts for client, own in part.clients.items()}
+        time_s, unknown = parts[0].time_us / SECOND_US, [math.nan] * 3
+        rows = [
+            (time_s, client, score.accuracy, *totals.get(client, unknown))
+            for client, score in self.latest_scores.items()
+        ]
+        self._client_rows.append(np.reshape(rows, (-1, len(CLIENT_COLUMNS))))
+
+    def client_columns(self) -> Columns:
+        """Return clients.csv. Totals are missing for the times before a format 1 checkpoint."""
+        columns = dict(zip(CLIENT_COLUMNS, np.concatenate(self._client_rows).T, strict=True))
+        for name in ("client", *CLIENT_COLUMNS[3:]):
+            if not np.isnan(columns[name]).any():
+                columns[name] = columns[name].astype(np.int64)
+        return columns
 
     def columns(self) -> Columns:
         """Return metrics.csv. A counter gives way to any other column that has its name."""
@@ -186,6 +207,7 @@ class Outcome:
     privacy: dict[str, Any] | None
     recoveries: dict[str, int]
     input_shape: list[int]
+    spool: Spool | None
 
     @cached_property
     def pooled(self) -> Prototypes:

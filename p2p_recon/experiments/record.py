@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from p2p_recon.core.evaluation import Point
 from p2p_recon.network.topology import Graph
 
-FORMAT = 1
-"""This is the version of the run folder's format."""
+FORMAT = TRACE_FORMAT = 1
+"""These are the versions of the run folder's format, and of its trace's files."""
 MAX_STORED_NUMBERS = 25_000_000
 """A run with more numbers in its prototypes stores an evenly spaced sample of its clients."""
 
@@ -18,6 +18,8 @@ BACKBONE, PROJECTION, CLASSIFIERS = (
     f"{name}.safetensors" for name in ("backbone", "projection", "classifiers")
 )
 """`predict` reads these attachments."""
+MESSAGES = "messages.csv"
+"""This attachment may be too large for memory, so it is read only on request."""
 INPUTS = "inputs"
 """A run's input files are copied to this subfolder."""
 
@@ -45,6 +47,12 @@ class Record:
     """The nodes are numbered, as `Topology.numbered_graph` gives them."""
     attachments: dict[str, bytes | Path]
     """These files are copied in as they are. The keys are their paths in the folder."""
+    clients: Columns
+    """This table is empty in a run of version 0.1."""
+    knowledge: Columns
+    """This table is empty if the run had no trace."""
+    spool: object = None
+    """While this lasts, so does the messages.csv of a run that has no folder."""
 
     @property
     def extra_columns(self) -> list[str]:

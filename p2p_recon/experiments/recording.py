@@ -28,7 +28,9 @@ from p2p_recon.experiments.record import (
     CLASSIFIERS,
     INPUTS,
     MAX_STORED_NUMBERS,
+    MESSAGES,
     PROJECTION,
+    TRACE_FORMAT,
     Columns,
     Record,
     is_in_job_copy,
@@ -156,9 +158,15 @@ def make_record(
         attachments[PROJECTION] = safetensors.numpy.save(projection._asdict())
     prototypes = _prototypes(outcome) if outcome.plan.plugins.give("means") else {}
     attachments[CLASSIFIERS] = safetensors.numpy.save(classifier_arrays(outcome, prototypes))
+    stored: dict[str, Any] = {"digests": digests, "inputs": sorted(scenario.inputs)}
+    stored |= {"has_clients_table": True, "trace": None}
+    knowledge: Columns = {}
+    if outcome.spool:
+        attachments[MESSAGES], count, knowledge = outcome.spool.finish(outcome.dataset.class_names)
+        stored["trace"] = {"format": TRACE_FORMAT, "messages": count}
     record = Record(
         scenario_text=scenario.text,
-        summary=outcome.summary() | {"digests": digests, "inputs": sorted(scenario.inputs)},
+        summary=outcome.summary() | stored,
         metrics=outcome.ascent.columns(),
         observations=_observations(outcome),
         links=_links(outcome),
@@ -169,6 +177,9 @@ def make_record(
         spread=_spread(outcome),
         graph=outcome.plan.topology.numbered_graph(),
         attachments=attachments,
+        clients=outcome.ascent.client_columns(),
+        knowledge=knowledge,
+        spool=outcome.spool,
     )
     record.summary["seconds"]["total"] = round(time.monotonic() - started, 3)
     return record

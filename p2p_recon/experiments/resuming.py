@@ -29,6 +29,7 @@ from p2p_recon.experiments.checkpoint import (
 from p2p_recon.experiments.folder import (
     CHECKPOINT,
     RUN_FILES,
+    SPOOL,
     output_path,
     read_run_folder,
     run_folder,
@@ -97,10 +98,15 @@ def run_in_folder(
                 if checkpoints.latest.snapshots or _has_files(folder) or (is_paused and given):
                     progress.note(f"The unfinished run is in {folder}; --resume goes on with it")
                 else:
-                    (folder / CHECKPOINT).unlink(missing_ok=True)
+                    _remove_checkpoint(folder)
                 raise
-            (folder / CHECKPOINT).unlink(missing_ok=True)
+            _remove_checkpoint(folder)
     return record, folder
+
+
+def _remove_checkpoint(folder: Path) -> None:
+    for name in (SPOOL, CHECKPOINT):
+        (folder / name).unlink(missing_ok=True)
 
 
 def stored_scenario(folder: Path) -> RawScenario | None:
@@ -152,7 +158,7 @@ def _finished(
     for note in unchecked_code_notes(plan):
         progress.note(f"Note: {note}")
         record.summary["notes"] += [note] * (note not in record.summary["notes"])
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+    _remove_checkpoint(folder)
     progress.note(f"The run in {folder} is finished already")
     return record, folder
 

@@ -51,6 +51,7 @@ from p2p_recon.experiments.preflight import (
 from p2p_recon.experiments.record import Record
 from p2p_recon.experiments.recording import make_record, scenario_to_store
 from p2p_recon.experiments.references import References, TrainedReferences
+from p2p_recon.experiments.trace_files import Spool
 from p2p_recon.network.topology import expected_links
 from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
 from p2p_recon.scenario.schema import Scenario
@@ -256,7 +257,8 @@ def execute(
             progress.note(f"Note: {note}")
         inputs_of, privacy = _mission_inputs(plan, dataset, vectors, shared)
         specs = host_specs(plan, layout.hosts, dataset, references.dimension, inputs_of)
-        driver = Driver(fleet, plan, layout, references, checkpoints, progress)
+        spool = Spool(checkpoints.folder) if scenario.evaluation.trace else None
+        driver = Driver(fleet, plan, layout, references, checkpoints, progress, spool)
         ascent, ending, hosts, actors, simulate_s = driver.drive(specs, shared, dataset.has_images)
     spending = [(point.time, point.bytes_per_client) for point in ascent.points]
     late_notes = early_spending_notes(plan, dataset.floor_bytes(references.dimension), spending)
@@ -287,6 +289,7 @@ def execute(
         privacy,
         checkpoints.latest.recoveries,
         input_shape,
+        spool,
     )
 
 

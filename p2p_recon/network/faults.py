@@ -167,7 +167,7 @@ def _chosen(clients: list[str] | str, key: str, topology: Topology, rng: Stream)
     if isinstance(clients, str) and clients != AGGREGATOR:
         wanted = math.ceil(round(parse_fraction(clients) * len(everyone), 6))
         return sorted(rng.take(everyone) for _ in range(wanted))
-    return _numbers([clients] if isinstance(clients, str) else clients, key, topology)
+    return peers_named([clients] if isinstance(clients, str) else clients, key, topology)
 
 
 def _sides(groups: list[list[str]] | int, key: str, topology: Topology) -> dict[int, int]:
@@ -176,7 +176,7 @@ def _sides(groups: list[list[str]] | int, key: str, topology: Topology) -> dict[
         blocks = even_blocks(clients, groups)
         blocks[0].append(clients)  # An aggregator stays with the first block.
     else:
-        blocks = [_numbers(group, key, topology) for group in groups]
+        blocks = [peers_named(group, key, topology) for group in groups]
     side_of: dict[int, int] = {}
     for side, block in enumerate(blocks):
         for peer in block:
@@ -185,7 +185,7 @@ def _sides(groups: list[list[str]] | int, key: str, topology: Topology) -> dict[
     return side_of
 
 
-def _numbers(names: list[str], key: str, topology: Topology) -> list[int]:
+def peers_named(names: list[str], key: str, topology: Topology) -> list[int]:
     number_of = {text_of(name): number for number, name in enumerate(topology.names)}
     if len(number_of) < len(topology.names):
         alike = Counter(map(text_of, topology.names))

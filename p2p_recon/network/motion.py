@@ -10,11 +10,12 @@ import numpy as np
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.raw_graph import MAX_CONTACTS, MAX_LINKS, SINCE, check_graph_fits
+from p2p_recon.network.raw_graph import MAX_CONTACTS, MAX_LINKS, SINCE, Track, check_graph_fits
 from p2p_recon.scenario.topology import TopologySettings
 
 MAX_SAMPLES = 1_000_000
 MAX_POSITIONS = 20_000_000
+_MOST_DRAWN_TIMES, _MOST_DRAWN_POSITIONS = 500, 40_000
 _FEWER = "use fewer clients, a shorter topology.range or a shorter topology.duration"
 
 Pair: TypeAlias = tuple[Hashable, Hashable]
@@ -74,9 +75,19 @@ def random_waypoint(
     for client in range(count):
         places[:, client] = track(settings, seed, client, times)
     graph: nx.MultiDiGraph[Any] = nx.empty_graph(count, nx.MultiDiGraph)
+    nx.set_node_attributes(graph, dict(enumerate(tracks_to_draw(places, times))), "track")
     for pair, contacts in contacts_in_range(places, times, settings.range_m or 0).items():
         graph.add_edge(*pair, contacts=contacts)
     return graph
+
+
+def tracks_to_draw(places: Floats, times: list[float]) -> list[Track]:
+    """Return each client's [time, x, y] at enough of the times for a replay, once it is there."""
+    count = min(len(times), _MOST_DRAWN_TIMES, max(2, _MOST_DRAWN_POSITIONS // places.shape[1]))
+    rows = np.linspace(0, len(times) - 1, count).round().astype(int)
+    when = np.array(times)[rows]
+    tracks = (np.column_stack([when, at[:, :2].round(3)]) for at in places[rows].swapaxes(0, 1))
+    return [Track(track[~np.isnan(track[:, 1])].tolist()) for track in tracks]
 
 
 def check_positions(clients: int, samples: int) -> None:

@@ -158,6 +158,10 @@ def _join_contacts(graph: nx.Graph[int], least_us: int) -> Iterator[str]:
         yield f"joined {counted(joined, 'contact')} to one that overlaps or touches"
 
 
+class Track(list[list[float]]):
+    """This lists a moving node's [time, x, y]. Its type tells it from a user's own attribute."""
+
+
 def _place_nodes(graph: nx.Graph[int], details: list[Any], uses_attributes: bool) -> Iterator[str]:
     on_earth = {
         node: place
@@ -167,6 +171,8 @@ def _place_nodes(graph: nx.Graph[int], details: list[Any], uses_attributes: bool
     for node, each in enumerate(details):
         if place := on_earth.get(node) if on_earth else _point(each.get("pos")):
             graph.nodes[node]["pos"] = list(place)
+        if isinstance(track := each.get("track"), Track):
+            graph.nodes[node]["track"] = list(track)
     if not (on_earth and uses_attributes):
         return
     open_edges = [edge for edge in graph.edges if "latency_us" not in graph.edges[edge]]

@@ -40,9 +40,10 @@ _MOST_DRAWN_PAIR_BY_PAIR = 10_000
 class Topology:
     """A topology is a graph without loops, directed or not, whose nodes 0 to n − 1 are the clients.
 
-    A node may have a `pos` to be drawn at. An edge may have `latency_us`, `bandwidth_bit_s` and
-    `loss` of its own, and `contacts`: the spans in which it exists, if not always. If those values
-    vary, it has the best of each, and `changes`: its values, each with the time when they begin.
+    A node may have a `pos` to be drawn at, and a `track` if it moves. An edge may have
+    `latency_us`, `bandwidth_bit_s` and `loss` of its own, and `contacts`: the spans in which it
+    exists, if not always. If those values vary, it has the best of each, and `changes`: its values,
+    each with the time when they begin.
     """
 
     graph: Graph

@@ -12,6 +12,7 @@ Invariants:
 - Clients are sent a class as it stood when it was last published, encoded once for all of them.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -204,6 +205,9 @@ class Aggregator(Peer):
         """Return a payload, and its bytes of vectors."""
         return TO_CLIENT.encode(merged), len(merged.table.means)
 
+    def known_classes(self) -> Iterable[int]:
+        return self._means
+
     def prototypes(self) -> Prototypes:
         rows = {label: (self._means[label], len(ids)) for label, ids in self._counted.items()}
         return Prototypes.of_rows(rows, self.setup.dimension)
@@ -303,6 +307,9 @@ class CentralClient(Peer):
         """Return the most bytes that an upload takes, up to each batch of so many examples."""
         sizes = (self._codec.size + wire.ID_BYTES * at + _UPLOAD_OVERHEAD for at in counts)
         return list(accumulate(sizes))
+
+    def known_classes(self) -> Iterable[int]:
+        return [*self._merged, *self._seen.classes()]
 
     def prototypes(self) -> Prototypes:
         # A client can't tell which of its examples a merged mean holds, so it never adds the two.

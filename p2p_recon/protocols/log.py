@@ -101,7 +101,7 @@ def are_entries(keys: bytes, bodies: bytes, setup: PeerSetup) -> bool:
 class Entry:
     """An entry holds a log entry's decoded body, so that it is decoded only once."""
 
-    __slots__ = ("claims", "key", "number", "root", "rows")
+    __slots__ = ("claims", "key", "labels", "number", "root", "rows")
 
     def __init__(self, number: int, key: Key, body: bytes) -> None:
         self.number, self.key = number, key
@@ -109,6 +109,7 @@ class Entry:
         self.root: bytes = read.pop() if len(read) % len(Batch._fields) else b""
         fields = iter(read)
         self.rows = [Batch(*row) for row in zip(fields, fields, fields, strict=True)]
+        self.labels = frozenset(row.label for row in self.rows if key >= 0)
         self.claims: frozenset[Example] = frozenset(
             (row.label, example)
             for row in self.rows
@@ -520,7 +521,9 @@ class LogPeer(Peer):
         self._codec = setup.codec
         self._seen = SeenExamples(setup._embeddings)
         self._watched, self._held_back, self._beat = set(), set(), Beat(setup)
-        self._sequence = self._contributions = self._patches = 0
+        self._sequence = self._contributions = self._patches = self._read_up_to = 0
+        self._classes: set[int] = set()
+        """These are the classes in the log, as far as `known_classes` has read it."""
 
     def contribute(self, mission: Mission, growth: float = 0) -> None:
         """Publish the unclaimed examples of each class that they would grow by this share."""
@@ -589,6 +592,13 @@ class LogPeer(Peer):
         if self.setup.wants_contributions:
             return replace(self._merged(), contributions=self.log.contributions())
         return self._merged()
+
+    def known_classes(self) -> set[int]:
+        entries = self.log.store.entries
+        for number in self.log.between(self._read_up_to, self.log.size).tolist():
+            self._classes |= entries[number].labels
+        self._read_up_to = self.log.size
+        return self._classes
 
     def _merged(self) -> Prototypes:
         merged = self.log.prototypes(self.setup.options.merge == "robust", self.setup.wants_scatter)

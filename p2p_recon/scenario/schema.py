@@ -11,7 +11,7 @@ from pydantic import (
 )
 
 from p2p_recon.core.packets import Packets
-from p2p_recon.core.units import BudgetField
+from p2p_recon.core.units import BudgetField, text_of
 from p2p_recon.scenario.data import (
     DOMAIN_SOURCES,
     PRETRAINED_SIDE,
@@ -428,6 +428,12 @@ class Gossip(Section):
     )
 
 
+def _as_names(given: Any) -> Any:
+    if isinstance(given, str | int):
+        given = [given]
+    return [text_of(each) for each in given] if isinstance(given, list | tuple | range) else given
+
+
 class Evaluation(Section):
     points: int = Field(
         default=20,
@@ -464,6 +470,29 @@ class Evaluation(Section):
         default={},
         description="The [options](plugins.md#options) of the metrics, under each one's name.",
     )
+    trace: bool = Field(
+        default=False,
+        description="Whether every message is [recorded](watching.md#the-trace), and when each "
+        "client learns of each class.",
+    )
+    trace_clients: Annotated[tuple[str, ...], BeforeValidator(_as_names)] | None = Field(
+        default=None, description="If set, only messages from or to these clients are recorded."
+    )
+    trace_from_us: Duration = Field(
+        default=typed("0s"), alias="trace_from", description="No earlier message is recorded."
+    )
+    trace_until_us: Duration | None = Field(
+        default=None, alias="trace_until", description="If set, no later message is recorded."
+    )
+
+    @model_validator(mode="after")
+    def _check_the_trace(self) -> Self:
+        for key in ("trace_clients", "trace_from_us", "trace_until_us"):
+            if getattr(self, key) and not self.trace:
+                raise KeyProblemError(key.removesuffix("_us"), "needs evaluation.trace: true")
+        if self.trace_until_us is not None and self.trace_until_us <= self.trace_from_us:
+            raise KeyProblemError("trace_until", "must be later than evaluation.trace_from")
+        return self
 
 
 class Runtime(Section):

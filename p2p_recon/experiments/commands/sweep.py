@@ -21,13 +21,13 @@ def main(options: Namespace) -> bool:
     grid = Grid.read(path, parse_overrides(options.set), options.seeds)
     folder = output_path(options.out, path.stem)
     if options.dry_run:
-        _list_cells(grid, folder)
+        _list_cells(grid, folder, options.rerun_older)
         return True
 
     from p2p_recon.experiments.sweep.running import run_grid
     from p2p_recon.experiments.sweep.store import FAILED
 
-    record = run_grid(grid, folder, "--out", Progress())
+    record = run_grid(grid, folder, "--out", Progress(), rerun_older=options.rerun_older)
     _report(folder, options.started)
     return not record.with_status(FAILED)
 
@@ -35,6 +35,8 @@ def main(options: Namespace) -> bool:
 def _folder_to_redraw(options: Namespace) -> Path:
     if options.set or options.seeds is not None:
         raise InputError("--redraw runs no cell, so it takes neither --set nor --seeds")
+    if options.rerun_older:
+        raise InputError("--redraw runs no cell, so it can't go with --rerun-older")
     if options.out is None and (given := output_path(Path(options.sweep), "")).is_dir():
         return given
     return output_path(options.out, find_file("sweep", options.sweep).stem)
@@ -56,12 +58,12 @@ def _report(folder: Path, started: float) -> None:
     print(overview(record, panels_of(record)), as_lines(rows), sep="\n")
 
 
-def _list_cells(grid: Grid, folder: Path) -> None:
+def _list_cells(grid: Grid, folder: Path, rerun_older: bool) -> None:
     from p2p_recon.experiments.sweep.report import aligned
     from p2p_recon.experiments.sweep.running import dry_run_cells
     from p2p_recon.experiments.sweep.store import DONE, PENDING
 
-    cells = dry_run_cells(grid, folder, "--out", Progress())
+    cells = dry_run_cells(grid, folder, "--out", Progress(), rerun_older=rerun_older)
     rows = [["cell", *(axis.name for axis in grid.axes), "seed", "status"]]
     for cell, would_run in cells:
         status = PENDING if would_run else DONE

@@ -33,7 +33,7 @@ def can_draw(graph: Graph) -> bool:
 
 def graph_figure(graph: Graph, title: str) -> Figure:
     figure = new_figure(9, 7, title)
-    axes, places, edges = figure.subplots(), _layout(graph), list(graph.edges)
+    axes, places, edges = figure.subplots(), layout(graph), list(graph.edges)
     _draw_links(axes, places, edges).set(color=style.GREY, linewidth=0.9 * _width_scale(len(edges)))
     if graph.is_directed() and 0 < len(edges) <= _MAX_AS_VECTORS:
         tails, heads = places[np.array(edges).T]
@@ -56,7 +56,7 @@ def traffic_figure(record: Record) -> Figure:
         by_peer[source] += sent
     edges = sorted(by_link, key=by_link.__getitem__)  # The busiest are drawn on top.
     loads = np.array([by_link[edge] for edge in edges], dtype=float)
-    places = _layout(graph)
+    places = layout(graph)
     wide, high = np.ptp(places, axis=0)
     figure = new_figure(10, 3.5 if len(graph) < 3 or 2 * high < wide else 6)
     axes = figure.subplots()
@@ -105,7 +105,7 @@ def _draw_nodes(axes: Axes, graph: Graph, places: Floats) -> PathCollection:
     return dots
 
 
-def _layout(graph: Graph) -> Floats:
+def layout(graph: Graph) -> Floats:
     """Return an x and a y for each node. The graph's own positions are kept, if it has enough."""
     given = nx.get_node_attributes(graph, "pos")
     undirected = graph.to_undirected(as_view=True)

@@ -16,6 +16,7 @@ from p2p_recon.experiments.report.plots import (
     spread_figure,
     time_figure,
 )
+from p2p_recon.experiments.report.replay import Replay
 from p2p_recon.experiments.report.style import as_svg
 from p2p_recon.experiments.report.table import (
     method_of,
@@ -55,6 +56,7 @@ def render_report(record: Record) -> str:
         domains=summary["domains"] and as_svg(domains_figure(record)),
         columns={name: as_svg(time_figure(runs, name)) for name in extras[:MAX_COLUMN_FIGURES]},
         column_count=len(extras),
+        replay=Replay(record) if record.clients else None,
         holdings=summary.get("workload") == "static" and as_svg(holdings_figure(record)),
         reach=_reach_rows(record),
         link_count=record.graph.number_of_edges(),

@@ -64,12 +64,14 @@ def run_sweep(
     *,
     out: PathLike | None = None,
     progress: bool = False,
+    rerun_older: bool = False,
 ) -> SweepResult:
     """Run a `Scenario` over axes and seeds, or run a sweep file or a bundled sweep.
 
     The sweep's folder is written to `out`, if that is given, and only the cells that it lacks are
-    run. Bad input raises InputError before any cell starts. A cell that fails gives a warning, and
-    a row that says why.
+    run. With `rerun_older`, so are those that another version of p2p-recon finished. Bad input
+    raises InputError before any cell starts. A cell that fails gives a warning, and a row that says
+    why.
     """
     grid, shown = _grid(base, axes, seeds), Progress(quiet=not progress)
     folder = None if out is None else output_path(Path(out), grid.name)
@@ -77,7 +79,8 @@ def run_sweep(
         with tempfile.TemporaryDirectory() as scratch:
             record = run_grid(grid, Path(scratch), "out", shown)
     else:
-        write_report(folder, record := run_grid(grid, folder, "out", shown))
+        record = run_grid(grid, folder, "out", shown, rerun_older=rerun_older)
+        write_report(folder, record)
     if failed := record.with_status(FAILED):
         first = f"{failed[0].name}: {failed[0].values['error']}"
         warnings.warn(f"{cell_counts(record)}. The first to fail was {first}", stacklevel=2)

@@ -51,6 +51,8 @@ class Cell:
     """These are the user's modules, by paths in the cell's folder."""
     inputs: dict[str, bytes | Path]
     """This holds what cells share, by paths in the sweep's folder."""
+    code: str
+    """This hashes the user's code and any file of weights, but nothing of p2p-recon's own."""
 
 
 @contextmanager
@@ -149,9 +151,9 @@ class _Maker:
         numbers = [self._numbers.setdefault(id(at), len(self._numbers)) for at in objects.values()]
         identity = _hash_of([self._own_digest, keys, digest, numbers])
         unknown = " and ".join(objects) or None
-        return Cell(
-            identity, unknown, protocol, point, resolved, dump_scenario(stored), sources, inputs
-        )
+        users = _hash_of([list(filter(None, digest)), keys["backbone"]["weights"]])
+        text = dump_scenario(stored)
+        return Cell(identity, unknown, protocol, point, resolved, text, sources, inputs, users)
 
     def _loaded(self, raw: RawScenario) -> Loaded:
         """Load a scenario, importing once the modules that several cells name."""

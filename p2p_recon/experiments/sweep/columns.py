@@ -36,7 +36,8 @@ MEASURES = (
     *OF_DOMAINS,
 )
 """These columns hold numbers, which are NaN where they are undefined."""
-FACTS = ("settled", "fingerprint", "status", "error", "cell")
+VERSION = "p2p_recon_version"
+FACTS = ("settled", "fingerprint", "status", "error", "cell", VERSION)
 _ACCURACIES = ("accuracy", "accuracy_base", "accuracy_field", *EVALS)
 MARGINS = {"bytes_per_client": "bytes_ci"} | {
     name: f"{name}_ci" for name in ("regret", "cross_entropy", *_ACCURACIES, *OF_DOMAINS[:3])

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -56,8 +57,8 @@ _PROTOCOL_STYLES = {
     "choco": ("#882255", "d"),
     "fedavg": ("#4d4d4d", "*"),
 }
-_SPARE_COLOURS = ("#b2182b", "#01665e", "#4d4d4d", "#999933", "#882255")
-_SPARE_MARKERS = "h<>d"
+_SPARES = tuple(zip(style.COLOURS, "osD^vP", strict=True))
+"""Other methods take these, and then the rest, leaving out what a built-in one has in the sweep."""
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)))
 _FILLS = ("full", "none", "left", "bottom")
 _LABELS = {"regret": "Regret (points of accuracy)", "accuracy": "Final accuracy"}
@@ -92,10 +93,27 @@ def _curve_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
 
 def _protocol_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
     """Give each protocol a colour and a marker. A built-in one has the same in every sweep."""
-    others = {curve.protocol for curve in curves_in(panels)} - set(_PROTOCOL_STYLES)
-    spares = zip(cycle(_SPARE_COLOURS), cycle(_SPARE_MARKERS))
+    present = {curve.protocol for curve in curves_in(panels)}
+    others = present - set(_PROTOCOL_STYLES)
+    taken = {part for name in present - others for part in _PROTOCOL_STYLES[name]}
+    colours, markers = (
+        [each for each in dict.fromkeys(parts) if each not in taken] or parts
+        for parts in zip(*_SPARES, *_PROTOCOL_STYLES.values(), strict=True)
+    )
+    spares = zip(cycle(colours), cycle(markers))
     pairs = _PROTOCOL_STYLES | dict(zip(sorted(others), spares, strict=False))
     return {name: {"color": colour, "marker": marker} for name, (colour, marker) in pairs.items()}
+
+
+def _line_styles(panels: Sequence[Panel], lines: Iterable[Setting]) -> Iterator[LineStyle]:
+    """Yield a style for the line of each setting: its method's, and its curve's if it is alone."""
+    curve_of = {setting: curve for curve in curves_in(panels) for setting in curve.settings}
+    curves, styles = [curve_of[setting] for setting in lines], _curve_styles(panels)
+    names = Counter(curve.name for curve in curves)
+    shared = {curve.protocol for curve in curves if names[curve.name] > 1}
+    for place, curve in enumerate(curves):
+        earlier = sum(other.protocol == curve.protocol for other in curves[:place])
+        yield styles[curve.name] | (_dashes(earlier) if curve.protocol in shared else {})
 
 
 def _dashes(variant: int) -> LineStyle:
@@ -124,6 +142,9 @@ class _BytesAxis(NamedTuple):
     @classmethod
     def of(cls, settings: Sequence[Setting]) -> Self:
         sent = [at.bytes for at in settings if at.bytes] or [settings[0].mean("floor")]
+        # A logarithmic axis can't show an interval that reaches nothing, so that one runs off it.
+        intervals = (at.estimates["bytes_per_client"] for at in settings)
+        sent += [end for mean, half in intervals for end in (mean - half, mean + half) if end > 0]
         ratio = max(sent) / min(sent)
         margin = max(ratio**0.06, (4 / ratio) ** 0.5)
         low, high = min(sent) / margin, max(sent) * margin
@@ -239,7 +260,7 @@ def _draw_front(axes: Axes, panel: Panel, span: _BytesAxis) -> None:
 
 
 def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> None:
-    """Draw pooled and isolated, and fit the y axis to the means. A wide interval may run off it."""
+    """Draw pooled and isolated, and fit the y axis to them and to every interval that is drawn."""
     if measure == "regret":
         pooled, isolated = (0.0, math.nan), panel.bound("isolated_regret")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{round(100 * gap, 4):zg}"))
@@ -251,6 +272,10 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
     label = _LABELS[measure] + ", mean of base and field" * is_mixed
     axes.set_ylabel(label + ",\neach against its own pooled" * is_own)
     means = [pooled[0], isolated[0], *(setting.mean(measure) for setting in panel.settings)]
+    drawn = (at.estimates[measure] for curve in panel.curves for at in curve.best_by(measure))
+    means += [
+        end for mean, half in (pooled, isolated, *drawn) for end in (mean - half, mean + half)
+    ]
     if not (known := [mean for mean in means if not math.isnan(mean)]):
         return
     room = 0.09 * (max(known) - min(known)) or 0.01
@@ -307,15 +332,19 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
     last = max(each[clock][-1] for seeds in ascents.values() for each in seeds)
     scale = style.label_time(by_clock, last) if clock == "time" else 1
     lines: dict[Setting, Artist] = {}
-    for (setting, seeds), line_style in zip(ascents.items(), _overlapping_styles(), strict=False):
+    styles = _line_styles(panels, ascents)
+    for (setting, seeds), line_style in zip(ascents.items(), styles, strict=True):
         x, sent, (mean, margin) = _over_seeds(seeds, clock)
+        # Lines that coincide have their markers at different places, so that both show.
+        line_style = line_style | {"ms": 5, "lw": 1.5, "markevery": (0.037 * len(lines) % 0.2, 0.2)}
         (lines[setting],) = by_clock.plot(x / scale, mean, **line_style)
         low, high = np.clip([mean - margin, mean + margin], 0, 1)
         by_clock.fill_between(x / scale, low, high, color=line_style["color"], alpha=0.15, lw=0)
         if sent.any():
             by_bytes.plot(sent[sent > 0], mean[sent > 0], **line_style)
         else:
-            by_bytes.axhline(mean[-1], **line_style)
+            by_bytes.axhline(mean[-1], **line_style | {"marker": ""})
+    bounds = _draw_references(panels, list(ascents), clock, scale, by_clock, by_bytes)
     style.label_accuracy(by_clock, in_domains=in_domains(settings))
     style.tidy_axes(by_clock)
     if any(setting.bytes for setting in ascents):
@@ -325,21 +354,49 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
     else:
         by_clock.set_subplotspec(figure.add_gridspec()[0])
         by_bytes.remove()
-    _add_legend(figure, {names[setting]: line for setting, line in lines.items()})
+    _add_legend(figure, bounds | {names[setting]: line for setting, line in lines.items()})
     return figure
+
+
+def _draw_references(
+    panels: Sequence[Panel],
+    drawn: list[Setting],
+    clock: str,
+    scale: float,
+    by_clock: Axes,
+    by_bytes: Axes,
+) -> dict[str, Artist]:
+    """Draw each panel's pooled and isolated as they rise, and against bytes as they end."""
+    lines: dict[str, Artist] = {}
+    for panel in (panel for panel in panels if set(panel.settings).intersection(drawn)):
+        best = max(panel.comparable, key=lambda setting: np.nan_to_num(setting.mean("pooled")))
+        for name, line_style in (("pooled", _POOLED), ("isolated", _ISOLATED)):
+            if math.isnan(final := panel.bound(name).mean):
+                continue
+            by_bytes.axhline(final, zorder=1, **line_style)
+            seeds = _ascents_of(best)
+            if seeds and all(clock in each and name in each for each in seeds):
+                x, _, (mean, _) = _over_seeds(seeds, clock, name)
+                (line,) = by_clock.plot(x / scale, mean, zorder=3, **line_style)
+            else:  # A cell of version 0.1 has only the final values.
+                line = by_clock.axhline(final, zorder=3, **line_style)
+            lines[f"{name} (reference)"] = line
+    return lines
 
 
 def _ascents_of(setting: Setting) -> list[dict[str, list[float]]]:
     return [row.ascent for row in setting.rows if row.ascent and row.ascent["accuracy"]]
 
 
-def _over_seeds(seeds: list[dict[str, list[float]]], clock: str) -> tuple[Floats, Floats, Floats]:
+def _over_seeds(
+    seeds: list[dict[str, list[float]]], clock: str, measure: str = "accuracy"
+) -> tuple[Floats, Floats, Floats]:
     """Return x, the mean bytes, and accuracy's mean and margin. A run that ended stays level."""
     x = np.unique(np.concatenate([each[clock] for each in seeds]))
     x = x[::-1][:: math.ceil(len(x) / _MAX_POINTS)][::-1]
     sent, accuracy = (
-        np.array([np.interp(x, each[clock], each[name]) for each in seeds])
-        for name in ("bytes", "accuracy")
+        np.array([np.interp(x, each[clock], np.array(each[name], float)) for each in seeds])
+        for name in ("bytes", measure)
     )
     return x, sent.mean(axis=0), np.transpose([estimate(column) for column in accuracy.T])
 
@@ -362,7 +419,7 @@ def trend_figure(panels: Sequence[Panel]) -> Figure:
     measures = {"accuracy": "Final accuracy"}
     if any(setting.mean("pool_size") > 1 for setting in settings):
         measures["pool_size"] = "Pool size"
-    figure = _against_axis(axis, measures, curves, _overlapping_styles())
+    figure = _against_axis(panels, axis, measures, curves)
     figure.axes[0].yaxis.set_major_formatter(style.PERCENT)
     return figure
 
@@ -384,9 +441,7 @@ def column_figure(panels: Sequence[Panel], column: str) -> Figure:
     if axis is None:
         return _point_figure(column, {at: (names[at], styles[of]) for at, of in protocols.items()})
     lines = grouped(protocols, names.__getitem__)
-    by_line = [protocols[own[0]] for own in lines.values()]
-    line_styles = (styles[at] | _dashes(by_line[:n].count(at)) for n, at in enumerate(by_line))
-    return _against_axis(axis, {column: style.wrapped(column, 32)}, lines, line_styles)
+    return _against_axis(panels, axis, {column: style.wrapped(column, 32)}, lines)
 
 
 def _point_figure(column: str, settings: dict[Setting, tuple[str, LineStyle]]) -> Figure:
@@ -408,10 +463,11 @@ def _left_out(count: int, limit: int) -> str:
 
 
 def _against_axis(
-    axis: str, labels: dict[str, str], curves: dict[str, list[Setting]], styles: Iterable[LineStyle]
+    panels: Sequence[Panel], axis: str, labels: dict[str, str], curves: dict[str, list[Setting]]
 ) -> Figure:
     """Draw measures side by side against an axis of numbers. `labels` maps each to its y label."""
-    drawn = list(zip(curves.items(), styles, strict=False))[:MAX_CURVES]
+    styles = _line_styles(panels, [own[0] for own in curves.values()])
+    drawn = list(zip(curves.items(), styles, strict=True))[:MAX_CURVES]
     title = _left_out(len(curves), MAX_CURVES)
     figure = new_figure(4.4 + 2.8 * len(labels), 4 + 0.12 * len(drawn), title)
     x = {at: float(at.rows[0].labels[axis]) for own in curves.values() for at in own}
@@ -420,18 +476,13 @@ def _against_axis(
         axes = figure.add_subplot(1, len(labels), place, xlabel=literal(axis), ylabel=label)
         for (name, own), line_style in drawn:
             points = np.transpose(sorted((x[at], *at.estimates[measure]) for at in own))
-            options: LineStyle = {"marker": "o", "capsize": 3, **line_style}
-            lines[name] = axes.errorbar(*points, **options)[0]
+            x_values, means, margins = points
+            lines[name] = axes.errorbar(x_values, means, margins, capsize=3, **line_style)[0]
         if 0 < _LOG_SCALE_RATIO * min(x.values()) <= max(x.values()):
             axes.set_xscale("log")
         style.tidy_axes(axes)
     _add_legend(figure, lines)
     return figure
-
-
-def _overlapping_styles() -> Iterator[LineStyle]:
-    """Yield line styles. The first is thick, so that it shows under an equal curve."""
-    return (each | {"lw": 1.5 if place else 3} for place, each in enumerate(style.line_styles()))
 
 
 def _add_legend(figure: Figure, lines: dict[str, Artist]) -> None:

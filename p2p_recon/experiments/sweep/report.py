@@ -9,6 +9,7 @@ from typing import Any
 import xxhash
 from matplotlib.figure import Figure
 
+from p2p_recon import __version__
 from p2p_recon.core.files import replacing, write_text
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.experiments.report.page import render
@@ -16,6 +17,7 @@ from p2p_recon.experiments.report.plots import MAX_COLUMN_FIGURES
 from p2p_recon.experiments.report.style import as_svg, save
 from p2p_recon.experiments.sweep import plots
 from p2p_recon.experiments.sweep.columns import CONTENTS, USES
+from p2p_recon.experiments.sweep.paper import at_column_width, paper_tables
 from p2p_recon.experiments.sweep.results import (
     GAINS,
     Curve,
@@ -32,6 +34,7 @@ from p2p_recon.experiments.sweep.results import (
 from p2p_recon.experiments.sweep.store import DONE, FAILED, PENDING, SweepRecord
 
 _MAX_PRINTED, _MAX_NOTES = 5, 20
+_FOR_A_COLUMN = ("regret", "accuracy", "ascent", "trend")
 _FINALS = {
     "Accuracy, %": "accuracy",
     "Base": "accuracy_base",
@@ -56,16 +59,32 @@ def cell_counts(record: SweepRecord) -> str:
     counts = {word: len(record.with_status(status)) for status, word in words.items()}
     seeds = counted(len({row.seed for row in record.rows}), "seed")
     states = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    if record.versions not in ([], [__version__]):
+        states += f", by p2p-recon {' and '.join(record.versions)}"
     return f"{counted(len(record.rows), 'cell')} over {seeds}: {states}"
 
 
 def _bytes_needed_rows(panel: Panel) -> list[list[str]]:
-    """Tabulate the bytes per client that each curve needs for each gain, under a header."""
+    """Tabulate the bytes per client that each curve needs for each gain, under a header.
+
+    If none reaches the first, give what each does reach, and for how many bytes.
+    """
+    if panel.front and not any(curve.bytes_needed(GAINS[0]) for curve in panel.curves):
+        title = f"None reaches {GAINS[0]:.0%} of the gain"
+        header = [title, "Best gain", "Bytes per client", "Regret, points", "Accuracy, %"]
+        return [header] + [[curve.name, *_reached(curve)] for curve in panel.curves]
     header = ["Bytes per client for", *(f"{gain:.0%} of the gain" for gain in GAINS), "Best gain"]
     return [header] + [
         [curve.name, *(_bytes_needed_text(curve, gain) for gain in GAINS), _best_gain(curve)]
         for curve in panel.curves
     ]
+
+
+def _reached(curve: Curve) -> list[str]:
+    best = (curve.best or curve.settings)[-1]
+    sent = f"{format_bytes(best.bytes)} ({best.mean('floors'):,.1f}×)"
+    figures = (_with_margin(best.estimates[name]) for name in ("regret", "accuracy"))
+    return [_best_gain(curve), sent, *figures]
 
 
 def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
@@ -141,15 +160,19 @@ def write_report(folder: Path, record: SweepRecord) -> None:
         "trend": plots.numeric_axis(settings_in(panels)) is None,
         "domains": not any(row.domains for row in record.rows),
     }
-    (home := folder / "figures").mkdir(exist_ok=True)
+    ((home := folder / "figures") / "column").mkdir(parents=True, exist_ok=True)
+    for name, text in paper_tables(record, panels).items():
+        write_text(folder / name, text)
     figures = {
-        name: _write_figure(home / name, draw(panels))
+        name: _write_figure(home / name, draw(panels), fits_a_column=name in _FOR_A_COLUMN)
         for name, draw in plots.FIGURES.items()
         if not is_empty.get(name)
     }
     extras = [name for name, extra in record.extras.items() if not extra.is_built_in]
     columns = {
-        name: _write_figure(home / _file_stem(name), plots.column_figure(panels, name))
+        name: _write_figure(
+            home / _file_stem(name), plots.column_figure(panels, name), fits_a_column=True
+        )
         for name in extras[:MAX_COLUMN_FIGURES]
     }
     axes = [name for name, is_setting in record.axes.items() if is_setting]
@@ -191,12 +214,14 @@ def _file_stem(column: str) -> str:
     return f"{safe.strip('_') or 'column'}-{xxhash.xxh32_hexdigest(column.encode())}"
 
 
-def _write_figure(stem: Path, figure: Figure) -> str:
-    """Write a figure as SVG and as PDF, and return the SVG."""
+def _write_figure(stem: Path, figure: Figure, *, fits_a_column: bool = False) -> str:
+    """Write a figure as SVG and as PDF, perhaps also at a column's width, and return the SVG."""
     write_text(stem.with_suffix(".svg"), svg := as_svg(figure))
     figure.set_layout_engine("none")  # The SVG has laid the figure out already.
     with replacing(stem.with_suffix(".pdf")) as scratch:
         save(figure, scratch, "pdf")
+    if fits_a_column:
+        _write_figure(stem.parent / "column" / stem.name, at_column_width(figure))
     return svg
 
 
@@ -224,12 +249,12 @@ def _setting_rows(panel: Panel, axes: list[str]) -> list[list[str]]:
     """Tabulate every setting of a panel, under a header."""
     parts = [part.replace("_", " ").capitalize() for part in (*CONTENTS, *USES)]
     figures = ["Seeds", "Bytes", "Floors", "Regret, points", "Gain", "Accuracy, %", *parts]
-    rows = [["Protocol", *axes, "Best of", *figures]]
+    rows = [["Protocol", *axes, "Best of", *figures, "Version"]]
     for curve in panel.curves:
         for setting in sorted(curve.settings, key=lambda each: each.bytes):
             rank = "all" if setting in panel.front else "protocol" * (setting in curve.best)
             labels = map(setting.rows[0].labels.__getitem__, axes)
-            rows.append([curve.name, *labels, rank, *_numbers_of(setting)])
+            rows.append([curve.name, *labels, rank, *_numbers_of(setting), setting.versions])
     return rows
 
 

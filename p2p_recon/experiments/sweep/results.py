@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 from p2p_recon.core.arrays import Floats
 from p2p_recon.experiments.folder import write_csv
 from p2p_recon.experiments.record import Columns
-from p2p_recon.experiments.sweep.columns import FACTS, MARGINS, MEASURES, gain_of
+from p2p_recon.experiments.sweep.columns import FACTS, MARGINS, MEASURES, VERSION, gain_of
 from p2p_recon.experiments.sweep.grid import grouped
 from p2p_recon.experiments.sweep.store import DONE, Row, SweepRecord
 
@@ -48,6 +48,17 @@ class Setting:
     @property
     def bytes(self) -> float:
         return self.mean("bytes_per_client")
+
+    @property
+    def versions(self) -> str:
+        return ", ".join(sorted({row.values[VERSION] for row in self.rows}))
+
+    def difference(self, other: "Setting", name: str) -> Estimate:
+        """Estimate this setting's measure less another's, paired by the seeds that both have."""
+        theirs = {row.seed: row.values[name] for row in other.rows}
+        return estimate(
+            row.values[name] - theirs[row.seed] for row in self.rows if row.seed in theirs
+        )
 
     @property
     def gain(self) -> float:

@@ -19,6 +19,7 @@ from p2p_recon.experiments.running import engine_here
 from p2p_recon.experiments.sweep import store
 from p2p_recon.experiments.sweep.cells import Cell, checked_cells
 from p2p_recon.experiments.sweep.grid import Grid, cell_name
+from p2p_recon.experiments.sweep.older import with_older_results
 from p2p_recon.experiments.sweep.preparing import Job, prepared
 from p2p_recon.experiments.sweep.results import write_tables
 from p2p_recon.experiments.sweep.task import Failure, Finished, run_cell
@@ -29,10 +30,13 @@ Arrivals: TypeAlias = Iterator[dict[int, Finished | Failure]]
 """This yields results as they come, by their places among the jobs. A dict may be empty."""
 
 
-def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store.SweepRecord:
+def run_grid(
+    grid: Grid, folder: Path, option: str, progress: Progress, *, rerun_older: bool = False
+) -> store.SweepRecord:
     """Run the cells that the folder lacks. `option` is what the user calls the folder."""
     with checked_cells(grid) as cells, locked(folder, "sweep", option):
         store.check_folder(folder, option)
+        cells = cells if rerun_older else with_older_results(folder, cells, progress)
         finished = _finished(folder, cells)
         kept = sum(cell.id in finished for cell in cells)
         progress.note(f"{counted(len(cells), 'cell')}, of which {kept:,} finished earlier")
@@ -60,11 +64,12 @@ def run_grid(grid: Grid, folder: Path, option: str, progress: Progress) -> store
 
 
 def dry_run_cells(
-    grid: Grid, folder: Path, option: str, progress: Progress
+    grid: Grid, folder: Path, option: str, progress: Progress, *, rerun_older: bool = False
 ) -> list[tuple[Cell, bool]]:
     """Say whether each cell would run, after every check that needs no pretraining."""
     with checked_cells(grid) as cells:
         store.check_folder(folder, option)
+        cells = cells if rerun_older else with_older_results(folder, cells, progress)
         jobs = prepared(cells, _finished(folder, cells), progress, embed=False)
         to_run = {job.cell.id for job in jobs}
     return [(cell, cell.id in to_run) for cell in cells]

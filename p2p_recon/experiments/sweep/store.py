@@ -35,6 +35,7 @@ from p2p_recon.experiments.sweep.cells import Cell
 from p2p_recon.experiments.sweep.columns import (
     FACTS,
     MEASURES,
+    VERSION,
     Extra,
     extras_of,
     measures_of,
@@ -60,7 +61,7 @@ _INDEXED_FIELDS = (
     "merge",
     "model",
 )
-_OWN_FILES = ("results.csv", "means.csv", "cells", "figures")
+_OWN_FILES = ("results.csv", "means.csv", "table.tex", "table.md", "cells", "figures")
 
 
 class Row(NamedTuple):
@@ -103,6 +104,11 @@ class SweepRecord:
     notes: list[str]
     extras: dict[str, Extra] = field(default_factory=dict)
     """The keys are the columns of every metric and counter that any cell has."""
+
+    @property
+    def versions(self) -> list[str]:
+        """List the versions of p2p-recon that made the finished cells."""
+        return sorted({row.values[VERSION] for row in self.with_status(DONE)})
 
     def with_status(self, status: str) -> list[Row]:
         return [row for row in self.rows if row.values["status"] == status]
@@ -171,7 +177,13 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
         write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
     if result.domains:
         write_csv(home / "domains.csv", as_columns(DomainRow._fields, result.domains))
-    about = {"format": FORMAT, "id": cell.id, "data": data, "ascent": _ascent_of(result)}
+    about = {
+        "format": FORMAT,
+        "id": cell.id,
+        "data": data,
+        "code": cell.code,
+        "ascent": _ascent_of(result),
+    }
     summary = result.summary | {"cell": about}
     write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
 
@@ -215,7 +227,7 @@ def _read_record(path: Path) -> SweepRecord:
         # An older index lacks the keys that have defaults in `Row`.
         fields = {key: entry[key] for key in _INDEXED_FIELDS if key in entry}
         if summary := finished_summary(path.parent, identity):
-            values |= measures_of(summary) | {"status": DONE}
+            values |= measures_of(summary) | {"status": DONE, VERSION: summary["version"]}
             fields |= {"ascent": summary["cell"].get("ascent"), "domains": summary["domains"]}
             notes += summary["notes"]
         elif (error := cell_folder(path.parent, identity) / "error.txt").is_file():
@@ -230,17 +242,25 @@ def _read_record(path: Path) -> SweepRecord:
     return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)), extras)
 
 
-def _ascent_of(result: Finished) -> dict[str, list[float]]:
-    """List accuracy and bytes after each round's merge, or at each time if there are no rounds."""
-    rows: list[tuple[float, float, float]]
-    rows = [(at.round, at.bytes_per_client, at.accuracy) for at in result.evals if at.eval == 2]
+def _ascent_of(result: Finished) -> dict[str, list[float | None]]:
+    """List accuracies and bytes after each round's merge, or without rounds at each time."""
+    metrics = {name: column.tolist() for name, column in result.metrics.items()}
+    rows: list[tuple[float, ...]]
+    merges = (each for each in result.evals if each.eval == 2)
+    rows = [(at.round, at.bytes_per_client, at.accuracy, at.time) for at in merges]
     if result.domains:
         rounds, rows = max(at.round for at in result.domains), []
         for domains in grouped(result.domains, lambda at: at.time).values():
             at, mean = domains[0], mean_of_defined(*(each.accuracy for each in domains))
-            rows.append(((at.stage - 1) * rounds + at.round, at.bytes_per_client, mean))
+            rows.append(((at.stage - 1) * rounds + at.round, at.bytes_per_client, mean, at.time))
     names = "round" if rows else "time", "bytes", "accuracy"
-    by_time = (result.metrics[at].tolist() for at in ("time", "bytes_per_client", "accuracy_mean"))
-    rows = rows or list(zip(*by_time, strict=True))
-    rows = [row for row in rows if not math.isnan(row[-1])]
-    return {name: [round(row[at], 6) for row in rows] for at, name in enumerate(names)}
+    by_time = (metrics[at] for at in ("time", "bytes_per_client", "accuracy_mean", "time"))
+    rows = [row for row in rows or zip(*by_time, strict=True) if not math.isnan(row[2])]
+    ascent = {name: [row[at] for row in rows] for at, name in enumerate(names)}
+    for name in ("pooled", "isolated"):
+        at_time = dict(zip(metrics["time"], metrics[f"accuracy_{name}"], strict=True))
+        ascent[name] = [at_time.get(row[3], metrics[f"accuracy_{name}"][-1]) for row in rows]
+    return {
+        name: [None if math.isnan(each) else round(each, 6) for each in values]
+        for name, values in ascent.items()
+    }

@@ -49,9 +49,9 @@ def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | 
     share = (
         "auto" if resolved.learner.takes_images and resolved.scenario.clients.gpu_fraction else 0
     )
-    resolved = replace(
-        resolved, scenario=replace_key(resolved.scenario, "clients.gpu_fraction", share)
-    )
+    scenario = replace_key(resolved.scenario, "clients.gpu_fraction", share)
+    # A sweep keeps no trace. Repeating the cell alone gives it.
+    resolved = replace(resolved, scenario=replace_key(scenario, "evaluation.trace", False))
     try:
         dataset = resplit(dataset, resolved.scenario)
         with rare_collections(), threadpool_limits(1):  # Each core has a cell of its own.

@@ -10,7 +10,12 @@ import numpy as np
 
 from p2p_recon.core.tables import Row, are_numbers, to_number
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.motion import check_positions, contacts_in_range, sample_times
+from p2p_recon.network.motion import (
+    check_positions,
+    contacts_in_range,
+    sample_times,
+    tracks_to_draw,
+)
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, Column
 from p2p_recon.network.readers.source import Source, find_origin, quote, read_time
@@ -104,8 +109,10 @@ def _linked_in_range(
     except ValueError as error:
         raise source.error(str(error)) from None
     builder, names = Builder(source, file_format), list(tracks)
-    for name, ((_, x, y, _), *_) in tracks.items():
+    for name, drawn in zip(names, tracks_to_draw(places, times), strict=True):
+        _, x, y, _ = tracks[name][0]
         builder.add_node(name, {"x": x, "y": y})
+        builder.declared[name]["track"] = drawn
     for (one, other), spans in contacts.items():
         builder.add_edge(names[one], names[other], contacts=spans)
     source.note(f"looked at the positions every {every_us / SECOND_US:g}s (`topology.every`)")

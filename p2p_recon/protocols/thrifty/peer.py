@@ -608,5 +608,9 @@ class ThriftyPeer(Peer):
             table = replace(table, scatter=self._sharer.scatter())
         return self.finisher.improved(table) if self.finisher else table
 
+    def known_classes(self) -> list[int]:
+        known = [at for at, each in self._holdings.items() if each.version.count or each.own_slots]
+        return [*known, *self.finisher.ledger.known_classes()] if self.finisher else known
+
     def counters(self) -> dict[str, int]:
         return {"versions": self._versions}

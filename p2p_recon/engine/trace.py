@@ -1,0 +1,128 @@
+"""With `evaluation.trace`, a Host notes every message, and when each client learns of each class.
+
+A message is noted when it is sent, as delivered if the link lets it through. The few that then meet
+another fate get a second, revising record. Records are of one size, and go to the driver as bytes.
+"""
+
+import struct
+from bisect import bisect_right
+from collections import deque
+
+import numpy as np
+
+from p2p_recon.core.learner import Learner
+from p2p_recon.core.plugins import is_built_in
+from p2p_recon.engine.slot import PeerSlot, TraceSpec
+from p2p_recon.network.link import CORRUPTED, CUT_OFF, LOST, MALFORMED, OTHER_BACKBONE, Fate
+from p2p_recon.protocols.wire import kind_of
+
+FATES = (
+    *("delivered", "lost", "link_down", "over_budget", "in_flight"),
+    *("corrupted", "malformed", "other_backbone"),
+)
+DELIVERED, OVER_BUDGET, IN_FLIGHT = map(FATES.index, ("delivered", "over_budget", "in_flight"))
+_FATE_OF = {LOST: 1, CUT_OFF: 2, CORRUPTED: 5, MALFORMED: 6, OTHER_BACKBONE: 7}
+ORIGINAL, COPY, REVISION, KNOWLEDGE = range(4)
+EVENTS = ("saw", "received", "forgot")
+SAW, RECEIVED, FORGOT = range(3)
+KIND_BYTES = 22
+
+RECORD = np.dtype(
+    [
+        *[("sent", "<i8"), ("arrived", "<i8"), ("sender", "<i4"), ("receiver", "<i4")],
+        *[("bytes", "<u4"), ("retry_bytes", "<u4"), ("number", "<i8")],
+        *[("fate", "u1"), ("sort", "u1"), ("kind", f"S{KIND_BYTES}")],
+    ]
+)
+"""`number` is the sender's counter. In a record of knowledge it is a class, and `fate` an event."""
+_pack = struct.Struct(f"<qqiiIIqBB{KIND_BYTES}s").pack
+
+
+class Tracer:
+    """This keeps one Host's records until the driver takes them."""
+
+    def __init__(self, spec: TraceSpec, slots: dict[int, PeerSlot]) -> None:
+        self._spec, self._slots = spec, slots
+        self._records: deque[bytes] = deque()
+        self._known: dict[int, set[int]] = {address: set() for address in slots}
+        self._has_own_kinds = not all(is_built_in(slot.spec.kind) for slot in slots.values())
+        self.least_bytes = 0 if self._has_own_kinds else spec.vector_bytes
+        """A shorter message can't bring a class."""
+
+    def take(self) -> bytes:
+        """Hand over the records so far. This is safe while another thread adds to them."""
+        records = self._records
+        return b"".join([records.popleft() for _ in range(len(records))])
+
+    def _is_wanted(self, now_us: int, sender: int, receiver: int) -> bool:
+        clients, from_us, until_us, *_ = self._spec
+        is_theirs = clients is None or sender in clients or receiver in clients
+        return is_theirs and from_us <= now_us < until_us
+
+    def _kind(self, slot: PeerSlot, payload: bytes) -> bytes:
+        return (
+            str(slot.peer.message_kind(payload)).encode()
+            if self._has_own_kinds
+            else kind_of(payload)
+        )
+
+    def note_sent(
+        self,
+        slot: PeerSlot,
+        now_us: int,
+        to: int,
+        payload: bytes,
+        size: int,
+        fates: list[Fate],
+        retry_bytes: int = 0,
+        sort: int = ORIGINAL,
+    ) -> None:
+        """Note each copy of a message, before the slot has counted any."""
+        sender, number = slot.spec.address, slot.outputs
+        if not self._is_wanted(now_us, sender, to):
+            return
+        kind = self._kind(slot, payload)
+        for fate in fates:
+            if isinstance(fate, str):
+                record = now_us, -1, sender, to, size, retry_bytes, 0, _FATE_OF[fate]
+            else:
+                number += 1
+                record = now_us, fate[0], sender, to, size, retry_bytes, number, DELIVERED
+            self._records.append(_pack(*record, sort, kind))
+            retry_bytes, sort = 0, COPY
+
+    def note_withheld(
+        self, slot: PeerSlot, now_us: int, to: int, payload: bytes, size: int
+    ) -> None:
+        if self._is_wanted(now_us, sender := slot.spec.address, to):
+            record = now_us, -1, sender, to, size, 0, 0, OVER_BUDGET
+            self._records.append(_pack(*record, ORIGINAL, self._kind(slot, payload)))
+
+    def revise(self, sender: int, number: int, cause: str | None) -> None:
+        """Say why the receiver dropped a message, or with None that it never came in time."""
+        fate = IN_FLIGHT if cause is None else _FATE_OF[cause]
+        self._records.append(_pack(0, 0, sender, 0, 0, 0, number, fate, REVISION, b""))
+
+    def note_classes(self, slot: PeerSlot, now_us: int, source: int, gain: int | None) -> None:
+        """Note the classes that a peer has learnt of, or forgotten, in the event just past."""
+        address, first_seen_us = slot.spec.address, self._spec.first_seen_us
+        known = self._known[address]
+        may_gain = gain is not None and len(known) < bisect_right(first_seen_us, now_us)
+        if (not may_gain and slot.is_running) or (now := self._classes_of(slot)) == known:
+            return
+        for label in sorted(known ^ now):
+            event = FORGOT if label in known else gain or SAW
+            record = now_us, now_us, source, address, 0, 0, label, event
+            self._records.append(_pack(*record, KNOWLEDGE, b""))
+        self._known[address] = now
+
+    def catch_up(self) -> None:
+        """Take what the peers of a restored Host know as noted already."""
+        self._known = {address: self._classes_of(slot) for address, slot in self._slots.items()}
+
+    def _classes_of(self, slot: PeerSlot) -> set[int]:
+        if not self._spec.first_seen_us:
+            return set()
+        if type(slot.learner).summarise is Learner.summarise:
+            return set(slot.peer.known_classes())
+        return set(slot.prototypes().classes.tolist())

@@ -1,0 +1,62 @@
+"""Keeping the cells that another version of p2p-recon has finished.
+
+A cell's id covers p2p-recon's own source, so that editing a clone runs its cells again. After an
+upgrade no id matches. An older cell is then known by its stored scenario, as today's code reads it.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from p2p_recon import __version__
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.units import counted
+from p2p_recon.experiments.sweep import store
+from p2p_recon.experiments.sweep.cells import Cell
+from p2p_recon.scenario.loading import read_stored_scenario
+
+
+def with_older_results(folder: Path, cells: list[Cell], progress: Progress) -> list[Cell]:
+    """Give each unfinished cell the id of an older one that stands for it, if there is one."""
+    older: dict[str, list[tuple[Path, str | None, str]]] = {}
+    homes = sorted(folder.glob("cells/*/summary.json"), key=lambda path: -path.stat().st_mtime)
+    for home in (path.parent for path in homes):
+        summary = store.finished_summary(folder, home.name)
+        if summary and summary["version"] != __version__:
+            with suppress(InputError):
+                keys = _comparable(read_stored_scenario(home).checked().model_dump(by_alias=True))
+                found = home, summary["cell"].get("code"), summary["version"]
+                older.setdefault(keys, []).append(found)
+    kept, versions = [], []
+    for cell in cells:
+        if older and not cell.unknown and not store.finished_summary(folder, cell.id):
+            for home, code, version in older.get(
+                _comparable(yaml.safe_load(cell.scenario_text)), []
+            ):
+                if code == cell.code or (code is None and _has_same_files(home, cell)):
+                    cell = replace(cell, id=home.name)
+                    versions.append(version)
+                    break
+        kept.append(cell)
+    if versions:
+        progress.note(
+            f"Note: p2p-recon {' and '.join(sorted(set(versions)))} finished "
+            f"{counted(len(versions), 'cell')}, which --rerun-older would run again"
+        )
+    return kept
+
+
+def _comparable(keys: dict[str, object]) -> str:
+    return json.dumps(keys, sort_keys=True, default=str)
+
+
+def _has_same_files(home: Path, cell: Cell) -> bool:
+    """Compare the user's modules with a cell's copies. Version 0.1 kept no hash of any weights."""
+    copies = {
+        at.relative_to(home).as_posix(): at.read_bytes() for at in home.glob("inputs/**/*.py")
+    }
+    return copies == cell.sources and cell.resolved.scenario.backbone.weights is None
