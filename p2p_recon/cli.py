@@ -167,7 +167,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--unknown",
         metavar="SHARE",
-        help="answer unknown beyond the distance that this share of the base classes' test "
+        help="answer unknown beyond the distance that this share of familiar test "
         "examples pass; 0 never does (default: 5%%)",
     )
     predict.add_argument("--json", action="store_true", help="print the answers as JSON")

@@ -60,6 +60,19 @@ class Rule(NamedTuple):
         return centred @ self.weights.T + self.biases
 
 
+class Directions(NamedTuple):
+    """These are unit vectors from a centre. An input that points along none of them is unknown."""
+
+    centre: Floats
+    units: Floats
+
+    def distances(self, queries: Floats) -> Floats:
+        """Return 1 less the cosine with the nearest direction."""
+        lengths = np.linalg.norm(centred := queries - self.centre, axis=1)
+        found: Floats = 1 - (centred @ self.units.T).max(axis=1) / np.where(lengths, lengths, 1)
+        return found
+
+
 class HeadSetup(NamedTuple):
     """This holds what a head knows before deployment."""
 
@@ -99,6 +112,10 @@ class Head(Plugin):
 
     def rule(self, field: Prototypes) -> Rule | None:
         """Return the same classifier in a form that a run can store, which `predict` needs."""
+        return None
+
+    def _directions(self, field: Prototypes) -> Directions | None:
+        """Return what tells unknown inputs better than the distance to a prototype, if anything."""
         return None
 
     def prepare(self, tables: Collection[Prototypes]) -> None:

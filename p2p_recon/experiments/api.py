@@ -198,8 +198,8 @@ class Result:
         `images` is another name for it. `domain` is for the learners that must be told it.
 
         Each answer has a `label`, which is None for unknown; the `nearest` class; the `distance` to
-        the nearest prototype; and the `threshold` on that, which the share `unknown` of the base
-        classes' test examples would pass. That share is 5% by default.
+        the nearest class; and the `threshold` on that, which the share `unknown` of familiar test
+        examples would pass. That share is 5% by default.
         """
         with self._classifier(client, domain) as classifier:
             threshold = classifier.threshold(unknown)

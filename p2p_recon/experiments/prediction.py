@@ -46,7 +46,7 @@ class Prediction(NamedTuple):
     """This is the best of the classes that the client knows."""
 
     distance: float
-    """This is the distance to the nearest prototype, or NaN if a model answers."""
+    """This is how far the input is from the nearest class, or NaN if a model answers."""
 
     threshold: float
     """An input beyond this distance is unknown. It is infinite if none is."""
@@ -75,7 +75,11 @@ class ClientClassifier:
         self.client = names_in(record.graph)[number]
         if number in record.summary["clients_faulty"]:
             self.notes.append("that client was faulty")
-        self._means: Floats | None = None
+        self._distances: Callable[[Floats], Floats] | None = None
+        self._usual_distances, self._usual_classes = (
+            self._stored.arrays.get("base_distances"),
+            "base",
+        )
         self._head: Rule | Classifier
         if self._stored.models:
             self._head, labels = self._take_models(number, domain)
@@ -153,7 +157,11 @@ class ClientClassifier:
         base_counts = table["base_counts"] * self.scenario.evaluation.base
         if not len(known := np.append(table["counts"][row], base_counts).nonzero()[0]):
             raise _knows_no_class()
-        self._means = means = np.concatenate([table["means"][row], table["base_means"]])[known]
+        means = np.concatenate([table["means"][row], table["base_means"]])[known]
+        self._distances = partial(nearest_distances, means=means)
+        if found := self._stored.directions(row):
+            self._distances, self._usual_distances = found[0].distances, found[1]
+            self._usual_classes = "known"
         centred = means - (centre := means.mean(axis=0, dtype=np.float64))
         rule = self._stored.rule(row) or Rule.linear(known, centred, centred, centre)
         if not self._stored.arrays:
@@ -173,11 +181,11 @@ class ClientClassifier:
             share = _USUAL_UNKNOWN if unknown is None else parse_fraction(unknown)
         except ValueError as error:
             raise InputError(str(error), key="unknown") from None
-        if self._means is None:
+        if self._distances is None:
             if share and unknown is not None:
                 self.notes.append("nothing is called unknown: that needs prototypes")
             return math.inf
-        if (distances := self._stored.arrays.get("base_distances")) is None:
+        if (distances := self._usual_distances) is None:
             return math.inf
         if beyond := min(len(distances), math.floor(round(share * (len(distances) + 1), 9))):
             return float(distances[-beyond])
@@ -185,7 +193,7 @@ class ClientClassifier:
             noun = "image" if self.has_images else "row"
             self.notes.append(
                 f"no {noun} is called unknown: that needs {math.ceil(1 / share) - 1:,} test "
-                f"{noun}s of base classes, and the run had {len(distances):,}"
+                f"{noun}s of {self._usual_classes} classes, and the run had {len(distances):,}"
             )
         return math.inf
 
@@ -220,8 +228,8 @@ class ClientClassifier:
             return scores_of(self.module, inputs).argmax(axis=1), distances
         vectors = Space(self._projection)(self._embed(inputs) if self.has_images else inputs)
         scores = np.where(self._columns < 0, -np.inf, self._head.scores(vectors))
-        if self._means is not None:
-            distances = nearest_distances(vectors, self._means)
+        if self._distances is not None:
+            distances = self._distances(vectors)
         return self._columns[scores.argmax(axis=1)], distances
 
     @cached_property

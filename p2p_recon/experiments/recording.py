@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from p2p_recon.core.arrays import Arrays, Integers
+from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.classifier import (
     MAX_CLASSIFIER_NUMBERS,
     Classifier,
     PackedClassifier,
     within_cap,
 )
-from p2p_recon.core.evaluation import Rule
+from p2p_recon.core.evaluation import Directions, Rule
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.prototypes import Prototypes, nearest_distances
 from p2p_recon.core.units import FOREVER, SECOND_US, format_bytes
@@ -42,7 +42,8 @@ from p2p_recon.scenario.data import SOURCE_KEY, InMemory
 from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
 from p2p_recon.scenario.topology import TopologySettings
 
-_MOST_CALIBRATING = 10_000
+_MOST_CALIBRATING, _MOST_EACH = 10_000, 2_000
+"""So many test examples set the threshold of unknown: for a run, or for each client's own head."""
 
 
 def classifier_arrays(outcome: Outcome, prototypes: Columns) -> Arrays:
@@ -89,6 +90,7 @@ def _rule_arrays(outcome: Outcome, clients: Integers) -> Arrays:
 
     distinct = list(dict.fromkeys(tables))
     size = sum(base.means.size + (each.clusters or each).means.size for each in distinct)
+    size *= 1 + references.test_set.head.reads_scatter  # Those heads also store directions.
     sample = distinct[:: max(1, math.ceil(size / MAX_CLASSIFIER_NUMBERS))]
     number_of = {table: number for number, table in enumerate(sample)}
     arrays["rule_of"] = np.array([number_of.get(table, -1) for table in tables])
@@ -105,7 +107,22 @@ def _rule_arrays(outcome: Outcome, clients: Integers) -> Arrays:
             f"{number}.biases": rule.biases[rows].astype(np.float64),
             "centre": np.ascontiguousarray(rule.centre),
         }
+        if directions := references.test_set.head._directions(table):
+            arrays |= _direction_arrays(outcome, table, directions, number)
     return arrays
+
+
+def _direction_arrays(
+    outcome: Outcome, table: Prototypes, found: Directions, number: int
+) -> Arrays:
+    """Store directions, with their distances from test examples of the classes that are known."""
+    dataset, references = outcome.dataset, outcome.references
+    known = np.append(table.classes, references.test_set.head.setup.base.classes)
+    tested = np.flatnonzero(dataset.is_test & np.isin(dataset.labels, known))
+    found = Directions(*(np.ascontiguousarray(each, np.float32) for each in found))
+    distances = found.distances(references.vectors[tested[:: 1 + len(tested) // _MOST_EACH]])
+    parts = found._asdict() | {"distances": np.sort(distances).astype(np.float32)}
+    return {f"{number}.directions.{name}": each for name, each in parts.items()}
 
 
 class StoredClassifiers:
@@ -138,6 +155,14 @@ class StoredClassifiers:
         number = self.arrays["rule_of"][row]
         classes, weights, biases = (self.arrays[f"{number}.{part}"] for part in Rule._fields[:3])
         return Rule(classes, weights, biases, self.arrays["centre"])
+
+    def directions(self, row: int) -> tuple[Directions, Floats] | None:
+        """Return a row's directions, if its head has any, and its test examples' distances."""
+        stem = f"{self.arrays['rule_of'][row]}.directions" if "rule_of" in self.arrays else ""
+        if f"{stem}.units" not in self.arrays:
+            return None
+        centre, units = (self.arrays[f"{stem}.{part}"] for part in Directions._fields)
+        return Directions(centre, units), self.arrays[f"{stem}.distances"]
 
 
 class StoredScenario(NamedTuple):

@@ -14,19 +14,20 @@ from scipy.linalg import lapack
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.evaluation import UNKNOWN, Answers, HeadSetup, Logits, Rule
+from p2p_recon.core.evaluation import UNKNOWN, Answers, Directions, HeadSetup, Logits, Rule
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes, centre_of
 from p2p_recon.core.scatter import ScatterMatrix
 from p2p_recon.learners.heads import CovarianceHead
 
-LEAST_SHRINKAGE = 0.1
+LEAST_SHRINKAGE, _EXAMPLES_A_DIMENSION = 0.01, 2
 _MOST_REMEMBERED_BYTES = 128_000_000
 
 
 def auto_shrinkage(dimension: int, freedom: int) -> float:
-    """Return the sphere's share, which counts for as many examples as there are dimensions."""
-    return max(LEAST_SHRINKAGE, dimension / (dimension + freedom))
+    """Return the sphere's share, which counts for two examples for each dimension."""
+    weight = _EXAMPLES_A_DIMENSION * dimension
+    return max(LEAST_SHRINKAGE, weight / (weight + freedom))
 
 
 def _inverse(covariance: Floats, sphere: float) -> Floats:
@@ -39,6 +40,12 @@ def _inverse(covariance: Floats, sphere: float) -> Floats:
         return inverse
     upper = lapack.dpotri(factor, overwrite_c=True)[0]
     return np.asarray(upper + np.triu(upper, 1).T)
+
+
+def _of_length_one(rows: Floats) -> Floats:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    scaled: Floats = rows / np.where(lengths > 0, lengths, 1)
+    return scaled
 
 
 class _SecondOrderHead(CovarianceHead):
@@ -71,6 +78,15 @@ class _SecondOrderHead(CovarianceHead):
         return answers
 
     def rule(self, field: Prototypes) -> Rule:
+        return self._rule(self.setup.base.joined(field), *self._inverse_for(field))
+
+    def _directions(self, field: Prototypes) -> Directions | None:
+        """Return each class's discriminant, as seen from the middle of the classes' means."""
+        means = self.setup.base.joined(field).means
+        weights = (means - (centre := centre_of(means))) @ self._inverse_for(field)[0]
+        return Directions(centre, _of_length_one(weights)) if weights.any() else None
+
+    def _inverse_for(self, field: Prototypes) -> tuple[Floats, float]:
         if field.scatter is None and len(field.classes):
             raise RunError("this head needs tables with their scatter, but a peer's had none")
         scatter = field.scatter or ScatterMatrix.of_classes([], self._dimension)
@@ -78,7 +94,7 @@ class _SecondOrderHead(CovarianceHead):
         while len(self._inverses) * found[0].nbytes > _MOST_REMEMBERED_BYTES:
             del self._inverses[next(iter(self._inverses))]
         self._inverses[scatter.key] = found
-        return self._rule(self.setup.base.joined(field), *found)
+        return found
 
     def _factorised(self, scatter: ScatterMatrix) -> tuple[Floats, float]:
         """Return the inverse of the shrunk covariance, and the share that is the sphere's."""
@@ -135,6 +151,5 @@ class Ridge(_SecondOrderHead):
         scale = max(1, counts.sum() - len(counts)) / (1 - share)
         solved = table.means @ inverse
         weights = np.linalg.solve(solved @ table.means.T + np.diag(scale / counts), solved)
-        lengths = np.linalg.norm(weights, axis=1, keepdims=True)
-        weights = weights / np.where(lengths > 0, lengths, 1)
+        weights = _of_length_one(weights)
         return Rule(table.classes, weights, weights @ self._centre, self._centre)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
 
 import p2p_recon
 from p2p_recon.core.codec import Codecs, Float32, Int4, Int8
@@ -97,7 +98,7 @@ def test_every_client_ends_with_what_scikit_learn_fits(
 def test_the_shrinkage_follows_from_the_counts():
     result = p2p_recon.run(fleet(**{"data.test_per_class": 192}))
     rows = np.unique(result.observations["example"])
-    share = DIMENSION / (DIMENSION + len(rows) - CLASSES)
+    share = 2 * DIMENSION / (2 * DIMENSION + len(rows) - CLASSES)
     assert share > second_order.LEAST_SHRINKAGE
     assert (answers(result) == lda_answers(rows, share)).mean() >= 0.9995
 
@@ -122,6 +123,21 @@ def test_a_lone_client_fits_its_own_examples():
     assert result.metrics["accuracy_mean"][-1] == pytest.approx(
         result.metrics["accuracy_isolated"][-1]
     )
+
+
+@pytest.mark.parametrize("head", ["lda", "ridge"])
+def test_unknown_needs_no_base_class_and_beats_the_distance_to_a_prototype(head, tmp_path):
+    new, labels = draw(4000, 2)
+    scenario = fleet(head, **{"data.field_classes": 5, "data.test_per_class": 100})
+    p2p_recon.run(scenario, out=tmp_path / "run")
+    found = p2p_recon.open_run(tmp_path / "run").predict(new, unknown=0.2)
+    plain = p2p_recon.run(scenario.replace(head="nearest-mean")).predict(new, unknown=0)
+    better, usual = (
+        roc_auc_score(labels >= 5, [at.distance for at in each]) for each in (found, plain)
+    )
+    assert better > usual + 0.1
+    is_unknown = np.array([each.label is None for each in found])
+    assert is_unknown[labels < 5].mean() == pytest.approx(0.2, abs=0.05)
 
 
 STATIC = {"missions": {"mode": "static", "alpha": 0.3}, "clients.count": 30, "gossip.codec": "int8"}

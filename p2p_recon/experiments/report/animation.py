@@ -23,7 +23,7 @@ def write_animation(record: Record, path: Path) -> None:
         raise InputError("the run has no accuracies in a clients.csv, so there is nothing to draw")
     scene = _Scene(record)
     first, *rest = map(scene.frame, np.linspace(0, record.summary["time"], FRAMES))
-    palette = rest[len(rest) // 2].quantize(96)
+    palette = rest[len(rest) // 2].quantize(128, Image.Quantize.MAXCOVERAGE)
     first, *rest = (at.quantize(palette=palette, dither=Image.Dither.NONE) for at in (first, *rest))
     durations = [_FRAME_MS] * len(rest) + [_LAST_FRAME_MS]
     first.save(path, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
@@ -40,7 +40,7 @@ class _Scene:
         self._links = LineCollection([], colors="#bbbbbb", linewidths=0.8, zorder=1)
         fleet.add_collection(self._links)
         fleet.update_datalim(np.column_stack([positions["x"], positions["y"]]))
-        self._messages = fleet.scatter([], [], s=7, c=style.RED, lw=0, zorder=2)
+        self._messages = fleet.scatter([], [], s=7, c=style.BLACK, lw=0, zorder=2)
         accuracies = self._replay.scores["accuracy"]
         shades = {"vmin": np.nanmin(accuracies), "vmax": np.nanmax(accuracies), "cmap": "viridis"}
         size = min(110, 4_500 / count**0.9)
