@@ -4,6 +4,6 @@ data: {source: cifar100, base_classes: 0, image_size: 128}
 backbone: {name: timm/resnet18.a1_in1k}
 head: lda
 clients: {count: 100}
-missions: {mode: static, alpha: 0.1}
+missions: {mode: static, skew: dirichlet, alpha: 0.1}
 topology: {generator: random_regular, d: 4}
 gossip: {protocol: thrifty, codec: int8}

@@ -15,7 +15,7 @@ FLAGS = (
 
 
 def program(name, path=None):
-    """Find a program. Without it the test is skipped, or fails if the browser tests are required."""
+    """Find a program. Without it the test is skipped, or fails if browser tests are required."""
     if not (found := shutil.which(name, path=path)):
         is_required = os.environ.get("P2P_RECON_TEST_BROWSER") == "required"
         (pytest.fail if is_required else pytest.skip)(f"needs {name}")

@@ -180,6 +180,7 @@ class SeenExamples(Stateful):
         self._table, self._embeddings = table, {}
         self._means: dict[int, Floats] = {}
         """The means of whole classes are kept from when they were last read."""
+        self._whole: ScatterMatrix | None = None
 
     def add(self, mission: Any) -> dict[int, list[int]]:
         """Keep a mission's examples. Return the ids that are new to this client, by class."""
@@ -193,6 +194,7 @@ class SeenExamples(Stateful):
                 of_class[example] = each
                 new.setdefault(label, []).append(example)
                 self._means.pop(label, None)
+                self._whole = None
         return new
 
     def classes(self) -> Iterable[int]:
@@ -215,7 +217,8 @@ class SeenExamples(Stateful):
         return ScatterMatrix.of_classes(examples, width)
 
     def whole_scatter(self, width: int) -> ScatterMatrix:
-        return self.scatter(sorted(self._embeddings.items()), width)
+        self._whole = self._whole or self.scatter(sorted(self._embeddings.items()), width)
+        return self._whole
 
     def ids(self) -> dict[int, set[int]]:
         return {label: set(of_class) for label, of_class in self._embeddings.items()}

@@ -1,12 +1,12 @@
 """The heads `lda` and `ridge`, which read class means, counts and one scatter matrix.
 
-Both need the inverse of that matrix, shrunk towards a sphere. It is worked out once for each
-distinct matrix, whichever clients and evaluations share it.
+Both solve with that matrix, shrunk towards a sphere. Its Cholesky factor is worked out once for
+each distinct matrix, whichever clients and evaluations share it.
 """
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -21,7 +21,7 @@ from p2p_recon.core.scatter import ScatterMatrix
 from p2p_recon.learners.heads import CovarianceHead
 
 LEAST_SHRINKAGE, _EXAMPLES_A_DIMENSION = 0.01, 2
-_MOST_REMEMBERED_BYTES = 128_000_000
+_MOST_REMEMBERED_BYTES, _ROUNDING = 512_000_000, 1e-12
 
 
 def auto_shrinkage(dimension: int, freedom: int) -> float:
@@ -30,16 +30,28 @@ def auto_shrinkage(dimension: int, freedom: int) -> float:
     return max(LEAST_SHRINKAGE, weight / (weight + freedom))
 
 
-def _inverse(covariance: Floats, sphere: float) -> Floats:
-    """Invert a covariance plus a sphere."""
-    factor, failure = lapack.dpotrf(covariance + sphere * np.eye(len(covariance)), clean=True)
-    if failure:  # Subtracting a patch that a codec has rounded can leave a negative variance.
-        variances, axes = np.linalg.eigh(covariance)
-        least = sphere + np.finfo(float).eps * np.abs(variances).max()
-        inverse: Floats = axes / (variances.clip(0) + least) @ axes.T
-        return inverse
-    upper = lapack.dpotri(factor, overwrite_c=True)[0]
-    return np.asarray(upper + np.triu(upper, 1).T)
+class _Factor(NamedTuple):
+    """This is the Cholesky factor of a shrunk covariance."""
+
+    upper: Floats
+    share: float
+    """This share of that covariance is the sphere's."""
+
+    @classmethod
+    def of(cls, covariance: Floats, share: float) -> Self:
+        shrunk, variance = (1 - share) * covariance, np.trace(covariance) / len(covariance)
+        shrunk.flat[:: len(shrunk) + 1] += share * variance
+        upper, failure = lapack.dpotrf(shrunk.T, clean=False, overwrite_a=True)
+        if failure:  # Subtracting a patch that a codec has rounded can leave a negative variance.
+            variances, axes = np.linalg.eigh(covariance)
+            variances = (1 - share) * variances.clip(0) + max(share, _ROUNDING) * variance
+            upper = np.linalg.qr(np.sqrt(variances)[:, None] * axes.T, mode="r")
+        return cls(upper, share)
+
+    def solve(self, rows: Floats) -> Floats:
+        """Multiply each row by the inverse of the covariance."""
+        solved: Floats = lapack.dpotrs(self.upper, rows.T)[0].T if len(rows) else rows
+        return solved
 
 
 def _of_length_one(rows: Floats) -> Floats:
@@ -61,10 +73,10 @@ class _SecondOrderHead(CovarianceHead):
         classes = (setup.examples[setup.labels == label] for label in setup.base.classes)
         base = ScatterMatrix.of_classes(classes, dimension)
         self._base_matrix, self._base_freedom = base.matrix(), base.freedom
-        self._inverses: dict[bytes, tuple[Floats, float]] = {}
+        self._factors: dict[bytes, _Factor] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_inverses": {}}
+        return vars(self) | {"_factors": {}}
 
     def classify(self, field: Prototypes) -> Answers:
         if not len(field.classes) + len(self.setup.base.classes):
@@ -78,38 +90,36 @@ class _SecondOrderHead(CovarianceHead):
         return answers
 
     def rule(self, field: Prototypes) -> Rule:
-        return self._rule(self.setup.base.joined(field), *self._inverse_for(field))
+        return self._rule(self.setup.base.joined(field), self._factor_for(field))
 
     def _directions(self, field: Prototypes) -> Directions | None:
         """Return each class's discriminant, as seen from the middle of the classes' means."""
         means = self.setup.base.joined(field).means
-        weights = (means - (centre := centre_of(means))) @ self._inverse_for(field)[0]
+        weights = self._factor_for(field).solve(means - (centre := centre_of(means)))
         return Directions(centre, _of_length_one(weights)) if weights.any() else None
 
-    def _inverse_for(self, field: Prototypes) -> tuple[Floats, float]:
+    def _factor_for(self, field: Prototypes) -> _Factor:
         if field.scatter is None and len(field.classes):
             raise RunError("this head needs tables with their scatter, but a peer's had none")
         scatter = field.scatter or ScatterMatrix.of_classes([], self._dimension)
-        found = self._inverses.pop(scatter.key, None) or self._factorised(scatter)
-        while len(self._inverses) * found[0].nbytes > _MOST_REMEMBERED_BYTES:
-            del self._inverses[next(iter(self._inverses))]
-        self._inverses[scatter.key] = found
+        found = self._factors.pop(scatter.key, None) or self._factorised(scatter)
+        while len(self._factors) * found.upper.nbytes > _MOST_REMEMBERED_BYTES:
+            del self._factors[next(iter(self._factors))]
+        self._factors[scatter.key] = found
         return found
 
-    def _factorised(self, scatter: ScatterMatrix) -> tuple[Floats, float]:
-        """Return the inverse of the shrunk covariance, and the share that is the sphere's."""
-        matrix = scatter.matrix() + self._base_matrix
-        freedom = scatter.freedom + self._base_freedom
+    def _factorised(self, scatter: ScatterMatrix) -> _Factor:
+        matrix, freedom = scatter.matrix(), scatter.freedom + self._base_freedom
+        matrix = matrix + self._base_matrix if self._base_freedom else matrix
         if freedom <= 0 or (variance := np.trace(matrix) / freedom / self._dimension) <= 0:
-            return np.eye(self._dimension), 0.0
-        share = self._shrinkage(freedom, variance)
-        return _inverse((1 - share) / freedom * matrix, share * variance), share
+            return _Factor(np.eye(self._dimension), 0.0)
+        return _Factor.of(matrix / freedom, self._shrinkage(freedom, variance))
 
     @abstractmethod
     def _shrinkage(self, freedom: int, variance: float) -> float: ...
 
     @abstractmethod
-    def _rule(self, table: Prototypes, inverse: Floats, share: float) -> Rule: ...
+    def _rule(self, table: Prototypes, factor: _Factor) -> Rule: ...
 
 
 class Lda(_SecondOrderHead):
@@ -125,9 +135,9 @@ class Lda(_SecondOrderHead):
         given = self.setup.options.shrinkage
         return auto_shrinkage(self._dimension, freedom) if given == "auto" else float(given)
 
-    def _rule(self, table: Prototypes, inverse: Floats, share: float) -> Rule:
+    def _rule(self, table: Prototypes, factor: _Factor) -> Rule:
         means = table.means - self._centre
-        return Rule.linear(table.classes, means, means @ inverse, self._centre)
+        return Rule.linear(table.classes, means, factor.solve(means), self._centre)
 
 
 class Ridge(_SecondOrderHead):
@@ -144,12 +154,12 @@ class Ridge(_SecondOrderHead):
             return auto_shrinkage(self._dimension, freedom)
         return float(penalty / (penalty + freedom * variance))
 
-    def _rule(self, table: Prototypes, inverse: Floats, share: float) -> Rule:
+    def _rule(self, table: Prototypes, factor: _Factor) -> Rule:
         # The second moments are the scatter plus a term for each class, which is Woodbury's case.
         # The scatter is scaled to the counts, since it may be of other examples than the means are.
         counts = np.maximum(table.counts, 1)
-        scale = max(1, counts.sum() - len(counts)) / (1 - share)
-        solved = table.means @ inverse
+        scale = max(1, counts.sum() - len(counts)) / (1 - factor.share)
+        solved = factor.solve(table.means)
         weights = np.linalg.solve(solved @ table.means.T + np.diag(scale / counts), solved)
         weights = _of_length_one(weights)
         return Rule(table.classes, weights, weights @ self._centre, self._centre)

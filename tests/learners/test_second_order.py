@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from helpers import PROTOCOLS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -16,7 +17,6 @@ from p2p_recon.core.scatter import ScatterMatrix, pack_root, root_size, unpack_r
 from p2p_recon.experiments.fault_check import FaultCheck, plan_trial
 from p2p_recon.learners import second_order
 from p2p_recon.protocols.thrifty.matrix import MatrixSharer
-from tests.helpers import PROTOCOLS
 
 DIMENSION, CLASSES = 12, 8
 HOSTILE = {

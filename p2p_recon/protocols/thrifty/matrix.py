@@ -11,18 +11,20 @@ Invariants:
 - Statuses and requests are repeated until they are answered, and answers are never answered.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from p2p_recon.core.arrays import Floats
 from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step
 from p2p_recon.core.scatter import ScatterMatrix, pack_root, root_reader, root_size
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.protocols.pacing import has_total
-from p2p_recon.protocols.thrifty.versions import Holdings
+from p2p_recon.protocols.thrifty.versions import Holding, Holdings
 from p2p_recon.protocols.wire import Messages, Number, is_root, within
 
 MATRIX_BEAT = 4
@@ -111,6 +113,7 @@ class MatrixSharer(Stateful):
         self._size = root_size(setup.dimension, self._codec) + _FRAMING
         self._neighbours, self._matrix, self._beat = {}, (0, b""), Beat(setup)
         self._bytes_sent = 0
+        self._own: ScatterMatrix | None = None
         self._join((0, 0), None, CLOSED)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
@@ -239,7 +242,7 @@ class MatrixSharer(Stateful):
                 self._ask(step, address, self._tree)
         if awaited:
             return
-        parts = [self._own(), *(self._read(*each) for each in self._sums.values())]
+        parts = [self._contribution(), *(self._read(*each) for each in self._sums.values())]
         roots = np.concatenate([each.values for each in parts])
         total = ScatterMatrix(sum(each.freedom for each in parts), roots)
         packed = total.freedom, pack_root(total, self._codec)
@@ -287,24 +290,33 @@ class MatrixSharer(Stateful):
         is_unanswered = bool(neighbour.asked) or neighbour.seen < neighbour.told.serial
         return is_unanswered and not self._is_lost(neighbour)
 
-    def _own(self) -> ScatterMatrix:
+    def _examples(self) -> Iterator[tuple[Holding, Floats]]:
+        for _, holding in sorted(self._holdings.items()):
+            if own := [each for in_slot in holding.own.values() for each in in_slot.values()]:
+                yield holding, np.array(own, np.float32)
+
+    def _contribution(self) -> ScatterMatrix:
         """Return the scatter of the client's own examples about its prototypes.
 
         Those, unlike its own means, show how it differs from other clients. Each uses up the share
         of a degree of freedom that is the client's share of the class.
         """
-        offsets: list[Any] = [np.empty((0, self._setup.dimension), np.float32)]
-        freedom = 0.0
-        for _, holding in sorted(self._holdings.items()):
-            if own := [each for in_slot in holding.own.values() for each in in_slot.values()]:
-                mean, count = holding.row()
-                offsets.append(np.array(own, np.float32) - mean.astype(np.float32))
-                freedom += len(own) * (1 - 1 / count)
+        offsets, freedom = [np.empty((0, self._setup.dimension), np.float32)], 0.0
+        for holding, own in self._examples():
+            mean, count = holding.row()
+            offsets.append((own - mean).astype(np.float32))
+            freedom += len(own) * (1 - 1 / count)
         return ScatterMatrix(round(freedom), np.concatenate(offsets))
+
+    def on_mission(self) -> None:
+        self._own = None
 
     def scatter(self) -> ScatterMatrix:
         """Return the matrix that was received, or the client's own if that has more freedom."""
-        own = sum(each.own_slots.bit_count() for each in self._holdings.values())
-        if own > self._matrix[0] and (found := self._own()).freedom > self._matrix[0]:
-            return found
-        return self._read(*self._matrix)
+        counts = (sum(map(len, each.own.values())) for each in self._holdings.values())
+        if sum(count - 1 for count in counts if count) <= self._matrix[0]:
+            self._own = None
+            return self._read(*self._matrix)
+        classes = (own for _, own in self._examples())
+        self._own = self._own or ScatterMatrix.of_classes(classes, self._setup.dimension)
+        return self._own

@@ -9,6 +9,7 @@ Invariants:
 - A peer fetches a class from one neighbour at a time, and asks until the block comes.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
@@ -20,6 +21,7 @@ from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
+from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import format_duration, parse_duration
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
@@ -373,6 +375,7 @@ def _is_far_behind(reluctance: float, version: Version, rank: int) -> bool:
     return not rank or version.count >= (1 + reluctance) * (rank // MARKS)
 
 
+_STAGGER_BEATS = 16
 _WITH_RANKS = HAVE, FETCH, BLOCK, PASS, REMIND
 _Duration = Annotated[
     int, Field(gt=0), BeforeValidator(parse_duration), PlainSerializer(format_duration)
@@ -390,6 +393,10 @@ class ThriftyPeer(Peer):
         )
         slots: Annotated[int, Field(ge=SLOTS, le=MOST_SLOTS)] = option(
             SLOTS, "The most examples in a class's mean. More lose fewer, and take longer ids."
+        )
+        stagger: Annotated[float, Field(ge=0, le=1e6)] | Literal["auto"] = option(
+            "auto",
+            "For so many beats from the start, one client publishes each class and gathers it.",
         )
         exact_after: _Duration | None = option(
             None, "After this long with no mission or new version, finish exact, as `ledger` does."
@@ -418,6 +425,9 @@ class ThriftyPeer(Peer):
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
         self._outbox = self._spreader.fetcher.outbox = Outbox.if_of_use(setup)
+        if (beats := getattr(setup.options, "stagger", "auto")) == "auto":
+            beats = _STAGGER_BEATS * setup.wants_scatter
+        self._stagger_us = float(beats) * setup.every_us
         quiet_us = getattr(setup.options, "exact_after", None)
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
         self._sharer = matrix.MatrixSharer(setup, holdings) if setup.wants_scatter else None
@@ -451,6 +461,8 @@ class ThriftyPeer(Peer):
         for label, example, embedding in rows:
             self._holdings[label].see(example, embedding)
         turn.classes.update(labels)
+        if self._sharer:
+            self._sharer.on_mission()
         if self.finisher and labels:
             self.finisher.note_examples(step, labels)
         self._finish(turn, is_late=False)
@@ -584,7 +596,9 @@ class ThriftyPeer(Peer):
                 self._for_next_beat.add(label)
             return False
         count = holding.version.count
-        if not count or unpublished.bit_count() >= turn.pace.growth * count:
+        if self._stagger_us and self._is_early(turn.step, label, holding):
+            self._for_next_beat.add(label)
+        elif not count or unpublished.bit_count() >= turn.pace.growth * count:
             holding.publish()
             self._versions += 1
             self._spreader.note_change(turn, label)
@@ -595,6 +609,18 @@ class ThriftyPeer(Peer):
         if block := holding.hand_on():
             turn.send_to_gather(parent, label, block)
         return False
+
+    def _is_early(self, step: Step, label: int, holding: Holding) -> bool:
+        """Say whether publishing must wait, at the start of a run in which clients stagger.
+
+        In the first half, a client is first with a class by a chance in proportion to its examples.
+        Those times are logarithmic, so it is well ahead of the second however many have the class.
+        It gathers until three quarters of the time, and nobody else publishes before the end.
+        """
+        if (share := step.now_us / self._stagger_us) >= 1 or holding.version.count:
+            return share < (0.75 if holding.parent is None else 1)
+        draw = 1 - Stream(self.setup.seed, "stagger", self.setup.address, label).uniform()
+        return 2 * share < 1 - math.log(holding.unpublished.bit_count() / draw, MOST_SLOTS)
 
     def _keep_talking(self, step: Step) -> None:
         if not self._beat.is_set and (self._for_next_beat or self._spreader.has_work):

@@ -146,7 +146,9 @@ function clock(time) {
 function shade(share) {
   const place = Math.min(1, Math.max(0, share)) * (SHADES.length - 1);
   const below = Math.min(SHADES.length - 2, Math.floor(place));
-  const mixed = SHADES[below].map((low, at) => low + (place - below) * (SHADES[below + 1][at] - low));
+  const mixed = SHADES[below].map(
+    (low, at) => low + (place - below) * (SHADES[below + 1][at] - low),
+  );
   return `rgb(${mixed.map(Math.round).join()})`;
 }
 
@@ -300,7 +302,8 @@ function drawCurve() {
     pen.fillRect(x(start), top, x(end ?? run.end) - x(start), y(low) - top);
   }
   Object.assign(pen, { fillStyle: INK, textAlign: "right", textBaseline: "middle" });
-  for (const share of [low, (low + most) / 2, most]) pen.fillText(percent(share), left - 4, y(share));
+  for (const share of [low, (low + most) / 2, most])
+    pen.fillText(percent(share), left - 4, y(share));
   pen.fillText(clock(run.end), width - right, height - 8);
   pen.fillText("0", left + 3, height - 8);
   const rows = [...curve.time.keys()];
@@ -453,9 +456,17 @@ function start() {
   const [allSpeeds, usualSpeed] = speeds();
   state.speed = usualSpeed;
   const ofClasses = run.classes.map((name, label) => [`Class ${name}`, label]);
-  const colours = [["Accuracy", "accuracy"], ...(ofClasses.length ? [["Classes known", "classes"]] : [])];
+  const colours = [
+    ["Accuracy", "accuracy"],
+    ...(ofClasses.length ? [["Classes known", "classes"]] : []),
+  ];
   const peers = run.names.map((_, peer) => [titleOf(peer), peer]);
-  addChoices("speed", "speed", allSpeeds.map((speed) => [`${whole(speed)}×`, speed]), Number);
+  addChoices(
+    "speed",
+    "speed",
+    allSpeeds.map((speed) => [`${whole(speed)}×`, speed]),
+    Number,
+  );
   addChoices("colour", "colour", [...colours, ...ofClasses], String);
   addChoices("client", "peer", [["None", -1], ...peers], Number);
   element("time").max = run.end;
