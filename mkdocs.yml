@@ -53,6 +53,7 @@ nav:
       - Simulate faulty clients: bad-peers.md
       - Limit and compress traffic: budgets.md
       - Limit what clients reveal: privacy.md
+      - Watch a run, and find out why: watching.md
       - Run a sweep: sweeps.md
       - Resume a run: checkpoints.md
       - Run on Ray, clusters and GPUs: clusters.md
@@ -72,6 +73,7 @@ nav:
   - Explanation:
       - Protocols: protocols.md
       - The thrifty protocol: thrifty.md
+      - LDA and ridge by gossip: second-order.md
       - Performance: performance.md
       - "Federated Reconnaissance: results": paper.md
       - "pFedDIL: results": pfeddil.md

@@ -25,6 +25,7 @@ SETTLING = {
     "one-actor": Case("`ledger`, 10,000, one actor", "settling.py --clients 10000 --actors 1"),
     "two-actors": Case("`ledger`, 10,000, two actors", "settling.py --clients 10000 --actors 2"),
     "thrifty-1k": Case("`thrifty`, 1,000", f"{THRIFTY} 1000"),
+    "headers-1k": Case("The same, with 28-byte headers", f"{THRIFTY} 1000 --header 28"),
     "thrifty-10k": Case("`thrifty`, 10,000", f"{THRIFTY} 10000", is_long=True),
     "thrifty-100k": Case(
         "`thrifty`, 100,000, two actors", f"{THRIFTY} 100000 --actors 2", is_long=True

@@ -84,6 +84,9 @@ def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: floa
     driver += 4 * min(clients * classes * dimension, MAX_STORED_NUMBERS)
     hosts = clients * _HOST_CLIENT + links * _HOST_LINK
     hosts += observations * (_HOST_OBSERVATION + 4 * dimension)
+    if plugins.head.kind.reads_scatter:
+        # A root has at most a row for each example. It is held packed, unpacked and multiplied out.
+        hosts += 24 * observations * dimension + min(clients, 64) * 16 * dimension**2
     # Clients that end with equal tables share one, but a run that is cut short may have no two.
     table = 8 * classes * dimension
     is_cut_short = scenario.runtime.until_us is not None or scenario.gossip.budget is not None

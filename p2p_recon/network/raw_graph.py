@@ -21,7 +21,7 @@ from p2p_recon.core.units import FOREVER, UNIX_SECONDS_FROM, counted, format_byt
 from p2p_recon.network.link import ALWAYS, Span, union
 from p2p_recon.scenario.topology import TopologySettings
 
-MAX_LINKS = 1_000_000
+MAX_LINKS = 2_000_000
 MAX_CONTACTS = 2_000_000
 _NODE_BYTES, _EDGE_BYTES, _CONTACT_BYTES = 1_500, 1_800, 400
 """Each part takes this much memory at the peak, while a graph is built and simplified."""

@@ -216,14 +216,17 @@ def test_sigterm_to_a_program_leaves_no_agent_even_if_the_raylet_went_first():
 
 
 @pytest.mark.ray
-def test_a_bare_run_is_glyphs_on_four_actors_that_each_hold_the_backbone(tmp_path):
+def test_a_bare_run_is_a_fleet_on_three_actors_whose_partition_heals(tmp_path):
     done = run_command("run", cwd=tmp_path)
     (folder,) = tmp_path.glob("runs/demo-*")
     summary = read_summary(folder)
     assert "glyphs (rendered letters)" in done.stdout
-    assert [actor["clients"] for actor in summary["actors"]] == [[0], [1], [2], [3]]
-    assert all(actor["device"] for actor in summary["actors"])
+    assert done.stdout.split()[-1] == str(folder / "report.html")
+    assert [len(actor["clients"]) for actor in summary["actors"]] == [12, 12, 12]
+    assert summary["faults"][0]["end"] < summary["time"]
     assert all([summary["settled"], summary["exact"]["counts"], summary["exact"]["means"]])
     assert summary["accuracy"]["min"] > summary["accuracy"]["isolated"] > 0.3
     run_command("run", "--set=runtime.engine=local", "--out", tmp_path / "local")
     assert read_summary(tmp_path / "local")["fingerprint"] == summary["fingerprint"]
+    for name in ("messages.csv", "knowledge.csv"):
+        assert (tmp_path / "local" / name).read_bytes() == (folder / name).read_bytes()

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from helpers import read_csv, save_scenario, small
 
-from p2p_recon import InputError, SweepResult, open_sweep, run_sweep
+from p2p_recon import InputError, SweepResult, __version__, open_sweep, run_sweep
 from p2p_recon.cli import main
 from p2p_recon.experiments.report.style import as_svg
-from p2p_recon.experiments.sweep.columns import FACTS, MEASURES
+from p2p_recon.experiments.sweep.columns import FACTS, MEASURES, VERSION
 from p2p_recon.experiments.sweep.store import Row, SweepRecord
 from p2p_recon.protocols.isolated import IsolatedPeer
 
@@ -24,7 +24,11 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 def row(protocol, sent, regret, seed=0, load="clean", codec="int8", projection=None, **more):
     """Isolated's regret is 10 points, and the floor 100 bytes."""
-    values = dict.fromkeys(MEASURES, 1.0) | dict.fromkeys(FACTS) | {"status": "done"}
+    values = (
+        dict.fromkeys(MEASURES, 1.0)
+        | dict.fromkeys(FACTS)
+        | {"status": "done", VERSION: __version__}
+    )
     values |= {"bytes_per_client": sent, "regret": regret, "isolated_regret": 0.1}
     values |= {"floor": projection or 100, "accuracy": 0.8 - regret, "pooled": 0.8, "isolated": 0.7}
     labels = {"way": f"{protocol} {codec} {sent}", "load": load}

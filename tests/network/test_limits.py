@@ -42,7 +42,7 @@ def test_a_small_file_that_unpacks_to_too_much(tmp_path, opening, piece, million
     assert f"over the limit of {limit}" in refusal_in_little_memory("topology", path)
 
 
-@pytest.mark.parametrize(("reach", "limit"), [("250m", "1,000,000 links"), ("20m", "contacts")])
+@pytest.mark.parametrize(("reach", "limit"), [("250m", "2,000,000 links"), ("20m", "contacts")])
 def test_too_many_moving_clients(reach, limit):
     changes = "--set=clients.count=10000", f"--set=topology.range={reach}"
     assert limit in refusal_in_little_memory("topology", "random_waypoint", *changes)

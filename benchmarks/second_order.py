@@ -1,0 +1,205 @@
+"""The heads `lda` and `ridge` on the scenario cifar100, for docs/second-order.md.
+
+The parts `tuning` and `candidates` hold out a fifth of the training images, and never read the test.
+"""
+
+import argparse
+import statistics
+from pathlib import Path
+
+import numpy as np
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import roc_auc_score
+from star_heads import Client, Layer
+
+import p2p_recon
+from p2p_recon.core.codec import Codecs, Int4, Int8
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.scatter import ScatterMatrix, pack_root, unpack_root
+from p2p_recon.experiments.report import style
+from p2p_recon.experiments.running import make_assets, planned
+from p2p_recon.learners.second_order import auto_shrinkage
+
+SEEDS, TUNING_SEED = (0, 1, 2), 10
+FEW_EVALUATIONS = {"evaluation": {"points": 1, "sample": 2}}
+HOSTILE = {
+    "network.loss": 0.1,
+    "faults": [{"kind": "churn", "share": 0.2, "until": "30s", "downtime": "3s", "memory": "kept"}],
+}
+
+
+def star(method, penalty):
+    options = {"method": method, "penalty": penalty}
+    return {"head": Layer, "gossip.protocol": Client, "gossip.options": options}
+
+
+def gradients(rounds, rate=0.3, steps=15):
+    learner = {"name": "gossip-learning", "learning_rate": rate, "rounds": rounds}
+    learner |= {"reference_epochs": 0, "options": {"steps": steps, "decay": 0.01}}
+    return {"head": "nearest-mean", "learner": learner, "gossip.protocol": "gossip-learning"}
+
+
+EXACT = {"gossip.codec": "float32"}
+METHODS = {
+    "Nearest mean, star": {"head": "nearest-mean", "gossip.protocol": "central"},
+    "FedCOF, star": star("fedcof", 0.01),
+    "Fed3R, star": star("fed3r", 0.01),
+    "Nearest mean, thrifty": {"head": "nearest-mean", "gossip.options.stagger": 16},
+    "lda, thrifty": {},
+    "ridge, thrifty": {"head": "ridge"},
+    "lda, central, float32": EXACT | {"gossip.protocol": "central"},
+    "lda, ledger, float32": EXACT | {"gossip.protocol": "ledger"},
+    **{f"Linear layer by gossip-learning, {at} rounds": gradients(at) for at in (10, 40, 160)},
+}
+
+
+def embedded():
+    with p2p_recon.Scenario.load("cifar100")._raw.loaded() as loaded:
+        plan, dataset = planned(loaded)
+        return make_assets(plan, dataset, Progress()).embeddings, dataset.labels, dataset.is_test
+
+
+def run(data, changes, seed):
+    rows, labels, is_test = data
+    source = {"embeddings": rows, "labels": labels, "split": np.where(is_test, "test", "train")}
+    keys = p2p_recon.Scenario.load("cifar100")._raw.document | {"backbone": None, "seed": seed}
+    keys |= {"data": {"source": source, "base_classes": 0}, "runtime": {"engine": "local"}}
+    return p2p_recon.run(p2p_recon.Scenario(**keys).replace(changes))
+
+
+def held_out(data):
+    rows, labels = (each[~data[2]] for each in data[:2])
+    return rows, labels, np.random.default_rng(0).permutation(len(rows)) < len(rows) // 5
+
+
+def tuning(data):
+    trials = [star("fedcof", at) for at in (0.001, 0.003, 0.01, 0.03, 0.1)]
+    trials += [star("fed3r", at) for at in (0.01, 10, 100, 1000)]
+    trials += [gradients(40, rate, steps) for rate in (0.03, 0.1, 0.3, 1) for steps in (4, 15)]
+    for changes in trials:
+        summary = run(held_out(data), changes | FEW_EVALUATIONS, TUNING_SEED).summary
+        print(f"{summary['accuracy']['mean']:.2%}", changes, flush=True)
+
+
+def candidates(data):
+    """Compare ways to send the matrix, given exact means."""
+    rows, labels, is_held = held_out(data)
+    queries, truth, rows, labels = rows[is_held], labels[is_held], rows[~is_held], labels[~is_held]
+    means, side = p2p_recon.Prototypes.of_examples(labels, rows).means, rows.shape[1]
+    offsets = (rows - means[labels])[np.random.default_rng(0).permutation(len(rows))]
+    whole = ScatterMatrix(len(rows) - len(means), offsets)
+    covariance = whole.matrix() / whole.freedom
+
+    def show(name, estimate, size, freedom=whole.freedom):
+        share = auto_shrinkage(side, freedom)
+        shrunk = (1 - share) * estimate + share * np.trace(estimate) / side * np.eye(side)
+        weights = np.linalg.solve(shrunk, means.T)
+        hits = (queries @ weights - (weights.T * means).sum(axis=1) / 2).argmax(axis=1) == truth
+        least = np.linalg.eigvalsh(estimate).min()
+        print(
+            f"{hits.mean():.1%} {size / means.size:5.1f} floors, least variance {least:8.1e}  {name}"
+        )
+
+    show("exact", covariance, 2 * side * (side + 1))
+    for count in (700, 1500):
+        show(f"{count} vectors", offsets[:count].T @ offsets[:count] / count, 0, count)
+    variances, axes = np.linalg.eigh(covariance)
+    for rank in (64, 128):
+        low = axes[:, -rank:] * variances[-rank:] @ axes[:, -rank:].T
+        show(
+            f"rank {rank} and a diagonal",
+            low + np.diag(np.diag(covariance - low)),
+            (rank + 4) * side,
+        )
+    scales = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+    for bits, kind in ((8, Int8), (4, Int4)):
+        top, codec = 2 ** (bits - 1) - 1, Codecs(kind)[side]
+        rounded = np.rint(covariance / scales * top) / top * scales
+        show(f"correlations in {bits} bits", rounded, side * (side - 1) * bits / 16 + 4 * side)
+        root = unpack_root(packed := pack_root(whole, codec), whole.freedom, codec)
+        show(f"root in {bits} bits", root.matrix() / whole.freedom, len(packed))
+
+
+def methods(data):
+    points = {}
+    for name, changes in METHODS.items():
+        runs = [run(data, changes | FEW_EVALUATIONS, seed).summary for seed in SEEDS]
+        accuracies = [100 * at["accuracy"]["mean"] for at in runs]
+        floors = statistics.fmean(at["bytes_per_client"] / at["floor"] for at in runs)
+        points[name] = floors, statistics.fmean(accuracies)
+        spread = f"{min(accuracies):.2f} to {max(accuracies):.2f}"
+        print(f"| {name} | {floors:,.1f} | {points[name][1]:.2f} | {spread} |", flush=True)
+    draw(points)
+
+
+def draw(points):
+    figure = style.new_figure(7.2, 4.4)
+    axes = figure.add_subplot(xscale="log", xlabel="Floors sent per client (a floor is 51.2 kB)")
+    by_sgd = [point for name, point in points.items() if name.startswith("Linear")]
+    axes.plot(
+        *zip(*by_sgd, strict=True), "<-", color=style.GREEN, label="Linear layer by gossip-learning"
+    )
+    others = {name: point for name, point in points.items() if point not in by_sgd}
+    for (name, point), marker in zip(others.items(), "sD^sovPX", strict=True):
+        has_server = "star" in name or "central" in name
+        colours = {"color": style.ORANGE if has_server else style.BLUE, "ms": 8, "ls": ""}
+        axes.plot(*point, marker=marker, mfc="none" if has_server else None, label=name, **colours)
+    axes.set_ylabel("Final accuracy, %")
+    axes.set_title("Hollow markers need a server", size=10, loc="left")
+    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.legend(frameon=False, fontsize=9, loc="lower right")
+    style.tidy_axes(axes)
+    style.save(figure, Path(__file__).parents[1] / "docs/second-order.svg", "svg")
+
+
+def agreement(data):
+    """Compare the exact ways with scikit-learn, under loss and crashes."""
+    rows, labels, is_test = data
+    for protocol in ("ledger", "central"):
+        for seed in SEEDS:
+            changes = EXACT | HOSTILE | FEW_EVALUATIONS | {"gossip.protocol": protocol}
+            result = run(data, changes, seed)
+            seen = result.observations["example"]
+            seen = seen[np.unique(np.c_[labels[seen], rows[seen]], axis=0, return_index=True)[1]]
+            shrinkage = auto_shrinkage(rows.shape[1], len(seen) - 100)
+            model = LinearDiscriminantAnalysis("lsqr", shrinkage)
+            expected = model.fit(rows[seen].astype(float), labels[seen]).predict(rows[is_test])
+            shares = [
+                np.mean(
+                    [at.nearest for at in result.predict(rows[is_test], client=client)] == expected
+                )
+                for client in range(0, 100, 11)
+            ]
+            print(f"{protocol}, seed {seed}: at least {min(shares):.2%}", flush=True)
+
+
+def timing(data):
+    for protocol in ("thrifty", "central", "ledger"):
+        changes = {"gossip.protocol": protocol}
+        changes |= {"gossip.options.stagger": 16} if protocol == "thrifty" else {}
+        for head in ("nearest-mean", "lda", "ridge"):
+            result = run(data, changes | {"head": head}, SEEDS[0])
+            seconds, count = result.summary["seconds"]["evaluate"], len(result.metrics["time"])
+            print(f"{protocol}, {head}: {seconds:.1f} s for {count} evaluations", flush=True)
+
+
+def unknown(data):
+    """Learn half of the classes, and tell the test images of the others from theirs."""
+    rows, labels, is_test = data
+    for head in ("nearest-mean", "lda"):
+        learnt = [each[labels < 50] for each in data]
+        found = run(learnt, {"head": head} | FEW_EVALUATIONS, SEEDS[0]).predict(
+            rows[is_test], unknown=0
+        )
+        print(
+            f"{head}: AUROC {roc_auc_score(labels[is_test] >= 50, [at.distance for at in found]):.3f}"
+        )
+
+
+if __name__ == "__main__":
+    parts = {at.__name__: at for at in (tuning, candidates, methods, agreement, timing, unknown)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    chosen, everything = parser.parse_args().parts, embedded()
+    for part in chosen:
+        parts[part](everything)
