@@ -1,6 +1,6 @@
 """The heads `lda` and `ridge` on the scenario cifar100, for docs/second-order.md.
 
-The parts `tuning` and `candidates` hold out a fifth of the training images, and never read the test.
+The parts `tuning` and `candidates` hold out a fifth of the training images in place of the test.
 """
 
 import argparse
@@ -35,7 +35,7 @@ def star(method, penalty):
 
 def gradients(rounds, rate=0.3, steps=15):
     learner = {"name": "gossip-learning", "learning_rate": rate, "rounds": rounds}
-    learner |= {"reference_epochs": 0, "options": {"steps": steps, "decay": 0.01}}
+    learner |= {"options": {"steps": steps, "decay": 0.01, "reference_epochs": 0}}
     return {"head": "nearest-mean", "learner": learner, "gossip.protocol": "gossip-learning"}
 
 
@@ -49,7 +49,7 @@ METHODS = {
     "ridge, thrifty": {"head": "ridge"},
     "lda, central, float32": EXACT | {"gossip.protocol": "central"},
     "lda, ledger, float32": EXACT | {"gossip.protocol": "ledger"},
-    **{f"Linear layer by gossip-learning, {at} rounds": gradients(at) for at in (10, 40, 160)},
+    **{f"Linear layer by gossip-learning, {at} rounds": gradients(at) for at in (10, 30, 100)},
 }
 
 
@@ -96,9 +96,7 @@ def candidates(data):
         weights = np.linalg.solve(shrunk, means.T)
         hits = (queries @ weights - (weights.T * means).sum(axis=1) / 2).argmax(axis=1) == truth
         least = np.linalg.eigvalsh(estimate).min()
-        print(
-            f"{hits.mean():.1%} {size / means.size:5.1f} floors, least variance {least:8.1e}  {name}"
-        )
+        print(f"{hits.mean():.1%} {size / means.size:5.1f} floors, least {least:8.1e}  {name}")
 
     show("exact", covariance, 2 * side * (side + 1))
     for count in (700, 1500):
@@ -191,9 +189,8 @@ def unknown(data):
         found = run(learnt, {"head": head} | FEW_EVALUATIONS, SEEDS[0]).predict(
             rows[is_test], unknown=0
         )
-        print(
-            f"{head}: AUROC {roc_auc_score(labels[is_test] >= 50, [at.distance for at in found]):.3f}"
-        )
+        area = roc_auc_score(labels[is_test] >= 50, [each.distance for each in found])
+        print(f"{head}: AUROC {area:.3f}")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ for head in ("nearest-mean", "lda"):
     answers, is_new = result.predict(paths), np.array([at.parent in classes[20:] for at in paths])
     unknown = np.array([answer.label is None for answer in answers])
     print(
-        f"{head}: unknown are {unknown[~is_new].mean():.0%} of {(~is_new).sum()} new images of learnt "
-        f"classes, and {unknown[is_new].mean():.0%} of {is_new.sum()} of the others; "
+        f"{head}: unknown are {unknown[~is_new].mean():.0%} of {(~is_new).sum()} new images "
+        f"of learnt classes, and {unknown[is_new].mean():.0%} of {is_new.sum()} others; "
         f"AUROC {roc_auc_score(is_new, [answer.distance for answer in answers]):.3f}"
     )

@@ -15,6 +15,7 @@ from p2p_recon.experiments.sweep.columns import FACTS, MEASURES, VERSION
 from p2p_recon.experiments.sweep.paper import paper_tables
 from p2p_recon.experiments.sweep.store import Row, SweepRecord
 
+THRIFTY = {"protocol": "thrifty"}
 AXES = {"gossip.protocol": ["flood", "central"], "network.loss": [0, 0.3]}
 
 
@@ -88,27 +89,28 @@ def test_the_tables_pair_differences_by_seed_and_keep_text_as_text():
 
 @pytest.fixture
 def older(blobs, tmp_path, monkeypatch):
-    """A sweep as another version left it, which had one key less."""
+    """A sweep as another version left it, which had a key and an option less."""
     with monkeypatch.context() as patched:
         patched.setattr(cells, "own_digest", lambda: "other source")
         patched.setattr("p2p_recon.experiments.sweep.api.write_report", lambda *_: None)
-        first = run_sweep(small(blobs), {"network.loss": [0, 0.3]}, 1, out=tmp_path)
+        first = run_sweep(small(blobs, gossip=THRIFTY), {"network.loss": [0, 0.3]}, 1, out=tmp_path)
     for home in tmp_path.glob("cells/*"):
         summary = json.loads((home / "summary.json").read_text())
         del summary["cell"]["code"], summary["cell"]["ascent"]["pooled"]
         (home / "summary.json").write_text(json.dumps(summary | {"version": "0.0.7"}))
         text = (home / "scenario.yaml").read_text()
-        assert "  trace: false\n" in text
-        (home / "scenario.yaml").write_text(text.replace("  trace: false\n", ""))
+        text, count = re.subn(" +(trace: false|hold: auto)\n", "", text)
+        assert count == 2
+        (home / "scenario.yaml").write_text(text)
     return first
 
 
 def test_an_upgrade_keeps_finished_cells_until_it_is_asked_not_to(blobs, older):
     axes = {"network.loss": [0, 0.3, 0.5]}
-    kept = run_sweep(small(blobs), axes, 1, out=older.folder)
+    kept = run_sweep(small(blobs, gossip=THRIFTY), axes, 1, out=older.folder)
     assert kept.table[VERSION].tolist() == ["0.0.7", "0.0.7", __version__]
     assert np.array_equal(kept.table["seconds"][:2], older.table["seconds"])
     assert f"by p2p-recon 0.0.7 and {__version__}" in repr(kept)
     assert "| 0.0.7 |" in (older.folder / "table.md").read_text(encoding="utf-8")
-    run_sweep(small(blobs), axes, 1, out=older.folder, rerun_older=True)
+    run_sweep(small(blobs, gossip=THRIFTY), axes, 1, out=older.folder, rerun_older=True)
     assert {row[VERSION] for row in read_csv(older.folder / "results.csv")} == {__version__}

@@ -174,7 +174,7 @@ def test_a_users_kinds_stay_text(blobs, tmp_path):
 
 @pytest.fixture(scope="module")
 def chain(tmp_path_factory):
-    """Only `a` has the class owl. The link from `c` to `d` loses all, and that to `e` ends early."""
+    """Only `a` has the class owl. The link from `c` to `d` loses all, and that to `e` ends."""
     rows = np.random.default_rng(0).normal(size=(12, 4))
     data = {"embeddings": rows, "labels": ["owl"] * 6 + ["cat"] * 6}
     data |= {

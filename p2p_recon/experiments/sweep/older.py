@@ -6,17 +6,20 @@ upgrade no id matches. An older cell is then known by its stored scenario, as to
 
 import json
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from p2p_recon import __version__
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.plugins import KINDS
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import counted
 from p2p_recon.experiments.sweep import store
 from p2p_recon.experiments.sweep.cells import Cell
+from p2p_recon.scenario.fields import value_at, with_value
 from p2p_recon.scenario.loading import read_stored_scenario
 
 
@@ -50,7 +53,15 @@ def with_older_results(folder: Path, cells: list[Cell], progress: Progress) -> l
     return kept
 
 
-def _comparable(keys: dict[str, object]) -> str:
+def _comparable(keys: dict[str, Any]) -> str:
+    """Write a scenario's keys without the options at their defaults, which may be newer."""
+    for kind in KINDS:
+        if isinstance(name := value_at(keys, kind.key), str) and name in kind.built_in:
+            options = getattr(kind.built_in_class(name), "Options", None)
+            usual = {at.name: str(at.default) for at in fields(options)} if options else {}
+            given = (value_at(keys, kind.options_key) or {}).items()
+            changed = {at: str(value) for at, value in given if str(value) != usual.get(at)}
+            keys = with_value(keys, kind.options_key, changed)
     return json.dumps(keys, sort_keys=True, default=str)
 
 
