@@ -154,6 +154,7 @@ class ScatterClient(CentralClient):
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._matrix, self._was_turned_down = (0, 0, b""), False
+        self._unpacked = setup.shared(root_reader)
 
     def _read(self, step: Step, sender: int, message: Any) -> None:
         self._matrix = max(self._matrix, (message.incarnation, 0, b""))
@@ -183,7 +184,7 @@ class ScatterClient(CentralClient):
         return [size + int(root) for size, root in zip(super()._sizes(counts), roots, strict=True)]
 
     def prototypes(self) -> Prototypes:
-        scatter = self.setup.shared(root_reader)(*self._matrix[1:])
+        scatter = self._unpacked(*self._matrix[1:])
         if sum(count - 1 for _, count in self._seen.rows().values()) > scatter.freedom:
             scatter = self._seen.whole_scatter(self.setup.dimension)
         return replace(super().prototypes(), scatter=scatter)

@@ -65,7 +65,9 @@ def test_hosts_are_even_and_cut_few_links(blobs):
     assert nx.cut_size(plan.topology.graph, one) < 0.22 * 2000  # Blocks by number would cut half.
 
 
-def test_a_large_fleet_takes_cached_embeddings_and_ends_as_with_its_own_backbones(capsys):
+def test_a_large_fleet_takes_cached_embeddings_and_ends_as_with_its_own_backbones(
+    capsys, monkeypatch
+):
     scenario = p2p_recon.Scenario(
         backbone={"pretraining": {"episodes": 0}},
         data={"field_classes": 2},
@@ -77,6 +79,7 @@ def test_a_large_fleet_takes_cached_embeddings_and_ends_as_with_its_own_backbone
     )
     shared = p2p_recon.run(scenario, progress=True)
     assert "on cached embeddings" in capsys.readouterr().err
+    monkeypatch.setattr("p2p_recon.engine.fleet.has_gpu", lambda: True)
     own = p2p_recon.run(scenario.replace({"runtime.actors": 17}), progress=True)
     assert "embedding their own images" in capsys.readouterr().err
     assert own.summary["actors"][0]["device"] is not None

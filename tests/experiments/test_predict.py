@@ -35,7 +35,7 @@ def alike(tmp_path_factory):
     [{"head": at} for at in ("nearest-mean", "cosine", "shared-covariance", "scatter")]
     + [
         {"head": "lda"},
-        {"head": "ridge", "gossip.protocol": "central"},
+        {"head": "ridge", "gossip.protocol": "central", "evaluation.base": False},
         {"head": "class-variance"},
         {"gossip.projection": 2},
         {"evaluation.base": False},

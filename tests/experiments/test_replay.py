@@ -126,7 +126,7 @@ def test_a_class_and_a_client_named_like_markup_stay_text(opened, eventful):
 
 def test_it_works_by_keyboard_and_by_mouse(opened, eventful):
     page = opened(eventful)
-    page["fleet"].send_keys(Keys.DOWN, Keys.DOWN, Keys.END)
+    page["fleet"].send_keys(Keys.DOWN * 3, Keys.END)
     assert page["details"].text.startswith("Client 1,")
     assert page.time == pytest.approx(float(page.rows("metrics")[-1]["time"]))
     page["fleet"].send_keys(Keys.HOME, Keys.SPACE)

@@ -76,9 +76,12 @@ def test_the_report_is_one_file_and_users_text_stays_text(tmp_path):
     np.savez(source, embeddings=np.random.default_rng(0).normal(size=(24, 3)), labels=labels)
     run(tmp_path / "run", source, data__base_classes=0)
     report = (tmp_path / "run/report.html").read_text()
-    assert "<script" not in report
+    assert report.count("<script") == 2  # These are the replay's data and its code.
     assert "&lt;script&gt;$^$&amp;.npz" in report
-    assert re.findall(r'(?:src|href)="([^,]*)', report) == ["data:image/svg+xml;base64"] * 3
+    assert (
+        re.findall(r'(?:src|href)="([^,]*)', report)
+        == ["data:"] + ["data:image/svg+xml;base64"] * 3
+    )
     written = {row["class"] for row in read_csv(tmp_path / "run/observations.csv")}
     assert written == {"'=1+1", 'a,"b"\nc', "''x"}
     assert set(np.load(tmp_path / "run/prototypes.npz")["classes"]) == set(labels)
@@ -180,7 +183,7 @@ def test_a_further_column_is_plotted_against_time_and_final_values_are_shown(tmp
     assert report.count("<img") == 3 + 4
     assert "&lt;script&gt;$\\frac$: 0.125" in report
     assert "mine:&lt;Class&gt; over ledger" in report
-    assert "<script" not in report + result._repr_html_()
+    assert "<script>" not in report + result._repr_html_()
 
 
 def test_a_report_says_when_it_leaves_columns_out(tmp_path, blobs):

@@ -297,7 +297,7 @@ def test_any_name_gets_a_figure_of_its_own_up_to_a_stated_limit(reporting, tmp_p
     assert main(["sweep", str(tmp_path), "--redraw"]) == 0
     added = set(tmp_path.rglob("*")) - before
     assert len({path.name.lower() for path in added}) == 2 * 12
-    assert {path.parent for path in added} == {tmp_path / "figures"}
+    assert {path.parent for path in added} == {tmp_path / "figures", tmp_path / "figures/column"}
     assert all(re.fullmatch(r"[\w-]{1,80}\.(svg|pdf)", path.name) for path in added)
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "the first 12 of 13 columns" in html

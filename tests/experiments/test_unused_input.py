@@ -70,6 +70,7 @@ OTHER_VALUES = {
     "runtime": {"speed": 2, "until": "3s", "cluster_wait": "1s"},
 }
 NOT_FOR_RESULTS = {"engine", "clock", "actors", "memory", "checkpoint_every"}
+NOT_FOR_RESULTS |= {"trace", "trace_clients", "trace_from", "trace_until"}
 OF_PLUGINS = {"options", "codec_options", "metric_options"}
 KEYS = {
     f"{section}.{key}" if key else section: value

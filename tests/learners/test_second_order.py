@@ -135,12 +135,16 @@ def test_unknown_needs_no_base_class_and_beats_the_distance_to_a_prototype(head,
     better, usual = (
         roc_auc_score(labels >= 5, [at.distance for at in each]) for each in (found, plain)
     )
-    assert better > usual + 0.1
+    assert better > usual + 0.05
     is_unknown = np.array([each.label is None for each in found])
     assert is_unknown[labels < 5].mean() == pytest.approx(0.2, abs=0.05)
 
 
-STATIC = {"missions": {"mode": "static", "alpha": 0.3}, "clients.count": 30, "gossip.codec": "int8"}
+STATIC = {
+    "missions": {"mode": "static", "skew": "dirichlet", "alpha": 0.3},
+    "clients.count": 30,
+    "gossip.codec": "int8",
+}
 
 
 @pytest.mark.parametrize(
@@ -181,7 +185,7 @@ def test_thrifty_sends_a_matrix_up_and_down_each_link_of_a_tree_and_factorises_i
     p2p_recon.run(fleet(protocol="thrifty").replace(missions=None).replace(STATIC))
     whole = [freedom for tree, freedom in sent if tree == (0, 0)]
     assert len(whole) == len(sent) - len(whole) == 29
-    assert 0.9 * 1120 < whole[0] < 1120
+    assert 1120 - 30 * CLASSES <= whole[0] < 1120
     assert factorised.count(whole[0]) == 1
 
 

@@ -37,7 +37,7 @@ MEASURES = (
 )
 """These columns hold numbers, which are NaN where they are undefined."""
 VERSION = "p2p_recon_version"
-FACTS = ("settled", "fingerprint", "status", "error", "cell", VERSION)
+FACTS = ("settled", "fingerprint", "status", "error", VERSION, "cell")
 _ACCURACIES = ("accuracy", "accuracy_base", "accuracy_field", *EVALS)
 MARGINS = {"bytes_per_client": "bytes_ci"} | {
     name: f"{name}_ci" for name in ("regret", "cross_entropy", *_ACCURACIES, *OF_DOMAINS[:3])
