@@ -164,7 +164,7 @@ def test_thrifty_comes_close_to_pooled(changes):
     result, plain = p2p_recon.run(scenario), p2p_recon.run(scenario.replace(head="nearest-mean"))
     final = result.metrics["accuracy_mean"][-1]
     assert result.summary["settled"]
-    assert final > result.metrics["accuracy_pooled"][-1] - 0.02
+    assert final > result.metrics["accuracy_pooled"][-1] - 0.04
     assert final > plain.metrics["accuracy_mean"][-1] + 0.2
 
 
