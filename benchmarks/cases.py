@@ -18,14 +18,19 @@ TABLES = {
     "gossipy-1": Case("gossipy, one tick per round", "tables_gossipy.py --ticks 1", is_rival=True),
     "gossipy-100": Case("gossipy, 100 ticks", "tables_gossipy.py --ticks 100", is_rival=True),
 }
+LEDGER_10K = "settling.py --clients 10000"
 SETTLING = {
     "ledger-1k": Case("`ledger`, 1,000", "settling.py"),
-    "hostile-1k": Case("The same, 30% reshares, 10% loss", "settling.py --hostile"),
-    "ledger-10k": Case("`ledger`, 10,000", "settling.py --clients 10000", is_long=True),
-    "one-actor": Case("`ledger`, 10,000, one actor", "settling.py --clients 10000 --actors 1"),
-    "two-actors": Case("`ledger`, 10,000, two actors", "settling.py --clients 10000 --actors 2"),
+    "ledger-traced": Case("… with a trace", "settling.py --trace"),
+    "hostile-1k": Case("… with 30% reshares and 10% loss", "settling.py --hostile"),
+    "ledger-10k": Case("`ledger`, 10,000", LEDGER_10K, is_long=True),
+    "one-actor": Case("… on one actor", f"{LEDGER_10K} --actors 1", is_long=True),
+    "two-actors": Case("… on two actors", f"{LEDGER_10K} --actors 2", is_long=True),
     "thrifty-1k": Case("`thrifty`, 1,000", f"{THRIFTY} 1000"),
-    "headers-1k": Case("The same, with 28-byte headers", f"{THRIFTY} 1000 --header 28"),
+    "thrifty-traced": Case("… with a trace", f"{THRIFTY} 1000 --trace"),
+    "headers-1k": Case("… with 28-byte headers", f"{THRIFTY} 1000 --header 28"),
+}
+LARGEST = {
     "thrifty-10k": Case("`thrifty`, 10,000", f"{THRIFTY} 10000", is_long=True),
     "thrifty-100k": Case(
         "`thrifty`, 100,000, two actors", f"{THRIFTY} 100000 --actors 2", is_long=True
@@ -55,6 +60,7 @@ SGD = {
 GROUPS = {
     "tables": TABLES,
     "settling": SETTLING,
+    "largest": LARGEST,
     "paper": PAPER,
     "embedding": EMBEDDING,
     "sgd": SGD,
@@ -94,6 +100,7 @@ def tables(results):
     layouts = {
         "tables": ("Simulator", messages),
         "settling": ("Protocol and clients", settling),
+        "largest": ("Protocol and clients", settling),
         "paper": ("From embeddings", evaluating),
         "embedding": ("conv4, one thread", {"Images per CPU second": rate("images")}),
         "sgd": ("Model and simulator", messages | {"Accuracy": lambda at: f"{at['accuracy']:.1%}"}),

@@ -57,6 +57,7 @@ def main() -> None:
     parser.add_argument("--protocol", default="ledger")
     parser.add_argument("--hostile", action="store_true", help="30%% reshares and 10%% loss")
     parser.add_argument("--header", type=int, default=0, help="bytes added to each packet")
+    parser.add_argument("--trace", action="store_true", help="record every message")
     parser.add_argument("--actors", type=int, help="on Ray, and not in this process")
     parser.add_argument("--until", help="stop early, as in 1s")
     given = parser.parse_args()
@@ -67,6 +68,7 @@ def main() -> None:
         if given.actors:
             scenario = scenario.replace(runtime={"engine": "ray", "actors": given.actors})
         scenario = scenario.replace({"runtime.until": given.until, "network.header": given.header})
+        scenario = scenario.replace({"evaluation.trace": given.trace})
         with stopwatch() as facts:
             result = run(scenario, progress=os.isatty(2))
             summary = result.summary

@@ -1,5 +1,4 @@
 # The reference workload as a radio counts it: UDP and IP headers, in packets of 1,500 bytes.
-# The growths with broadcast were chosen on the seeds 10 and 11.
 base: reference
 axes:
   runtime.until: [250s]
@@ -8,7 +7,7 @@ axes:
   setting:
     thrifty: {gossip: {protocol: thrifty}}
     with broadcast: {network.broadcast: true}
-    with broadcast, by 150%: {network.broadcast: true, gossip.growth: 150%}
     with broadcast, by 300%: {network.broadcast: true, gossip.growth: 300%}
+    with broadcast, by 500%: {network.broadcast: true, gossip.growth: 500%}
     the paper's star: {gossip: {protocol: central, codec: float32}}
 seeds: 5

@@ -1,6 +1,5 @@
 """How one class came to one client, or where it stopped, from a run's trace."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -35,7 +34,8 @@ def explain(record: Record, client: object, label: object) -> str:
         raise no_such_client(name, names_in(record.graph)[: record.summary["clients"]], "client")
     classes = list(map(text_of, record.spread["classes"].tolist()))
     if (wanted := text_of(label)) not in classes:
-        cause = f"no client saw a class called '{wanted}'; {suggest(wanted, classes)}"
+        cause = f"no client saw a class called '{wanted}'"
+        cause += f"; {suggest(wanted, classes)}" if classes else ", or any other"
         if wanted in map(text_of, record.prototypes["base_classes"].tolist()):
             cause = f"'{wanted}' is a base class, which every client knows from the start"
         raise InputError(cause, key="class")
@@ -137,10 +137,11 @@ class _Story:
             f"which had it from {_at(since)}. The next on the way is {self._who(following)}."
         )
         (spans,) = uptimes(self._record, [(holder, following)])
-        if not (later := [end for _, end in spans if end > since]):
+        ended = self._record.summary["time"]
+        if not (later := [end for start, end in spans if end > since and start <= ended]):
             yield "Their link was never up after that."
             return
-        if later[-1] < math.inf:
+        if later[-1] <= ended:
             yield f"Their link went down for good at {_at(later[-1])}."
         messages = self._messages({(holder, following)})
         fates = Counter(
@@ -152,3 +153,5 @@ class _Story:
             if fates
             else "The trace has no message on that link since then."
         )
+        if self._record.summary["trace"]["is_limited"]:
+            yield "The trace was limited to some clients or times, so there may have been more."

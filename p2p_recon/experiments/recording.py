@@ -188,7 +188,10 @@ def make_record(
     knowledge: Columns = {}
     if outcome.spool:
         attachments[MESSAGES], count, knowledge = outcome.spool.finish(outcome.dataset.class_names)
-        stored["trace"] = {"format": TRACE_FORMAT, "messages": count}
+        settings = outcome.plan.scenario.evaluation
+        limits = settings.trace_clients, settings.trace_from_us or None, settings.trace_until_us
+        is_limited = any(each is not None for each in limits)
+        stored["trace"] = {"format": TRACE_FORMAT, "messages": count, "is_limited": is_limited}
     record = Record(
         scenario_text=scenario.text,
         summary=outcome.summary() | stored,

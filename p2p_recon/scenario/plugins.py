@@ -463,7 +463,7 @@ def _conflicts(scenario: Scenario, plugins: Plugins) -> Iterator[tuple[str, str]
         yield "gossip.variance", "can't be used with privacy, since it tells more than a mean does"
     if plugins.head.kind.reads_scatter:
         for key, is_set, reason in (
-            ("privacy", scenario.privacy.is_on, "no noise is added to the scatter matrix"),
+            ("privacy", scenario.privacy.is_on, "it doesn't cover the scatter matrix"),
             ("gossip.variance", scenario.gossip.variance, "the scatter matrix has the variances"),
             ("gossip.merge", scenario.gossip.merge == "robust", "the scatter matrix isn't robust"),
         ):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import read_csv, small
+from helpers import read_csv, save_blobs, small
 
 from p2p_recon import SweepResult, __version__, run_sweep
 from p2p_recon.experiments.sweep import cells
@@ -88,12 +88,17 @@ def test_the_tables_pair_differences_by_seed_and_keep_text_as_text():
 
 
 @pytest.fixture
-def older(blobs, tmp_path, monkeypatch):
+def data(tmp_path):
+    return save_blobs(tmp_path / "blobs.npz")
+
+
+@pytest.fixture
+def older(data, tmp_path, monkeypatch):
     """A sweep as another version left it, which had a key and an option less."""
     with monkeypatch.context() as patched:
         patched.setattr(cells, "own_digest", lambda: "other source")
         patched.setattr("p2p_recon.experiments.sweep.api.write_report", lambda *_: None)
-        first = run_sweep(small(blobs, gossip=THRIFTY), {"network.loss": [0, 0.3]}, 1, out=tmp_path)
+        first = run_sweep(small(data, gossip=THRIFTY), {"network.loss": [0, 0.3]}, 1, out=tmp_path)
     for home in tmp_path.glob("cells/*"):
         summary = json.loads((home / "summary.json").read_text())
         del summary["cell"]["code"], summary["cell"]["ascent"]["pooled"]
@@ -105,12 +110,19 @@ def older(blobs, tmp_path, monkeypatch):
     return first
 
 
-def test_an_upgrade_keeps_finished_cells_until_it_is_asked_not_to(blobs, older):
+def test_an_upgrade_keeps_finished_cells_until_it_is_asked_not_to(data, older):
     axes = {"network.loss": [0, 0.3, 0.5]}
-    kept = run_sweep(small(blobs, gossip=THRIFTY), axes, 1, out=older.folder)
+    kept = run_sweep(small(data, gossip=THRIFTY), axes, 1, out=older.folder)
     assert kept.table[VERSION].tolist() == ["0.0.7", "0.0.7", __version__]
     assert np.array_equal(kept.table["seconds"][:2], older.table["seconds"])
     assert f"by p2p-recon 0.0.7 and {__version__}" in repr(kept)
     assert "| 0.0.7 |" in (older.folder / "table.md").read_text(encoding="utf-8")
-    run_sweep(small(blobs, gossip=THRIFTY), axes, 1, out=older.folder, rerun_older=True)
+    run_sweep(small(data, gossip=THRIFTY), axes, 1, out=older.folder, rerun_older=True)
     assert {row[VERSION] for row in read_csv(older.folder / "results.csv")} == {__version__}
+
+
+def test_an_upgrade_keeps_no_cell_whose_data_has_changed(older, data):
+    save_blobs(data, dimension=3)
+    again = run_sweep(small(data, gossip=THRIFTY), {"network.loss": [0, 0.3]}, 1, out=older.folder)
+    assert again.table[VERSION].tolist() == [__version__] * 2
+    assert not set(again.table["cell"]) & set(older.table["cell"])

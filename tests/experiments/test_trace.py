@@ -221,6 +221,14 @@ def test_explain_tells_the_hops_or_where_a_class_stopped(chain, capsys, client, 
     assert said.strip() == p2p_recon.open_run(chain).explain(client, "owl")
 
 
+def test_explain_keeps_to_the_run_and_admits_a_limited_trace(chain):
+    scenario = p2p_recon.open_run(chain).scenario.replace({"runtime.until": "20s"})
+    later = [{"kind": "offline", "clients": ["d"], "at": "100s"}]
+    result = p2p_recon.run(scenario.replace({"evaluation.trace_clients": ["a"]}, faults=later))
+    assert "for good" not in result.explain("d", "owl")
+    assert "limited to some clients" in result.explain("d", "owl")
+
+
 def test_explain_refuses_what_the_run_does_not_have(chain, blobs):
     result = p2p_recon.open_run(chain)
     with pytest.raises(p2p_recon.InputError, match="did you mean 'owl'"):

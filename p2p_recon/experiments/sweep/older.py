@@ -5,6 +5,7 @@ upgrade no id matches. An older cell is then known by its stored scenario, as to
 """
 
 import json
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
@@ -17,32 +18,40 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.plugins import KINDS
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import counted
+from p2p_recon.experiments.running import load_data
 from p2p_recon.experiments.sweep import store
 from p2p_recon.experiments.sweep.cells import Cell
+from p2p_recon.experiments.sweep.preparing import data_of
 from p2p_recon.scenario.fields import value_at, with_value
 from p2p_recon.scenario.loading import read_stored_scenario
 
 
 def with_older_results(folder: Path, cells: list[Cell], progress: Progress) -> list[Cell]:
     """Give each unfinished cell the id of an older one that stands for it, if there is one."""
-    older: dict[str, list[tuple[Path, str | None, str]]] = {}
+    older: dict[str, list[tuple[Path, dict[str, Any]]]] = {}
     homes = sorted(folder.glob("cells/*/summary.json"), key=lambda path: -path.stat().st_mtime)
     for home in (path.parent for path in homes):
         summary = store.finished_summary(folder, home.name)
         if summary and summary["version"] != __version__:
             with suppress(InputError):
                 keys = _comparable(read_stored_scenario(home).checked().model_dump(by_alias=True))
-                found = home, summary["cell"].get("code"), summary["version"]
-                older.setdefault(keys, []).append(found)
-    kept, versions = [], []
+                older.setdefault(keys, []).append((home, summary))
+    kept, versions, digests = [], [], dict[Hashable, str]()
+
+    def stands_for(cell: Cell, home: Path, about: dict[str, Any]) -> bool:
+        if not (about["code"] == cell.code if "code" in about else _has_same_files(home, cell)):
+            return False
+        if (data := data_of(cell)) not in digests:  # A scenario names its data only by a path.
+            with cell.point.locating_errors():
+                digests[data] = load_data(cell.resolved.scenario).digest
+        return bool(about["data"] == digests[data])
+
     for cell in cells:
         if older and not cell.unknown and not store.finished_summary(folder, cell.id):
-            for home, code, version in older.get(
-                _comparable(yaml.safe_load(cell.scenario_text)), []
-            ):
-                if code == cell.code or (code is None and _has_same_files(home, cell)):
+            for home, summary in older.get(_comparable(yaml.safe_load(cell.scenario_text)), []):
+                if stands_for(cell, home, summary["cell"]):
                     cell = replace(cell, id=home.name)
-                    versions.append(version)
+                    versions.append(summary["version"])
                     break
         kept.append(cell)
     if versions:

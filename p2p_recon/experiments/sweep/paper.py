@@ -68,7 +68,7 @@ def paper_tables(record: SweepRecord, panels: Sequence[Panel]) -> dict[str, str]
     """Return table.tex and table.md, with a table for each panel."""
     tables = [(panel.title, list(_rows(panel, record))) for panel in panels]
     about = (
-        "Means over seeds ± half the 95% Student-t interval. Δ is the difference from the first "
+        "Means over seeds, with 95% Student-t intervals. Δ is the difference from the first "
         f"row, paired by seed. Made by p2p-recon {' and '.join(record.versions)}."
     )
     latex = "".join(_latex(f"{title}. {about}".lstrip(". "), rows) for title, rows in tables)

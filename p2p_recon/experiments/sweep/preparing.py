@@ -31,7 +31,7 @@ def prepared(
     Data that no unfinished cell needs is not loaded, if the cells' ids cover all of its content.
     """
     distinct = (same[0] for same in grouped(cells, lambda cell: cell.id).values())
-    for group in grouped(distinct, _data_of).values():
+    for group in grouped(distinct, data_of).values():
         data = group[0].resolved.scenario.data
         is_hashed = data.source not in NAMED_SOURCES and not data.is_table
         if not (is_hashed and all(cell.id in finished for cell in group)):
@@ -79,7 +79,7 @@ def _with_assets(
         yield Job(cell, embedded if cell.resolved.takes_embeddings else whole, data)
 
 
-def _data_of(cell: Cell) -> Hashable:
+def data_of(cell: Cell) -> Hashable:
     """Return what decides a cell's data, including any pretrained model that resizes images."""
     scenario = cell.resolved.scenario
     model = scenario.backbone.name, scenario.backbone.weights
