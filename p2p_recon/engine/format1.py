@@ -20,7 +20,7 @@ from p2p_recon.engine.loop import Host
 from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.protocols import central, ledger, model_star
 from p2p_recon.protocols.model_star import Delivery
-from p2p_recon.protocols.thrifty import peer as thrifty
+from p2p_recon.protocols.thrifty import spreading
 from p2p_recon.protocols.thrifty.versions import Holding, slot_of, unpack_slots
 from p2p_recon.protocols.wire import Table
 
@@ -170,10 +170,10 @@ def _thrifty(old: State, slot: PeerSlot) -> dict[str, Any]:
     neighbours, pending = old["spreader"]
     spreader = state_of(
         neighbours={
-            at: _record(thrifty.Neighbour, [*each[:4], dict(each[4]), *each[5:]])
+            at: _record(spreading.Neighbour, [*each[:4], dict(each[4]), *each[5:]])
             for at, each in neighbours
         },
-        fetcher=state_of(pending={at: _record(thrifty._Fetch, each) for at, *each in pending}),
+        fetcher=state_of(pending={at: _record(spreading._Fetch, each) for at, *each in pending}),
         may_be_wanted=True,
     )
     values = {"_holdings": holdings, "_spreader": spreader, "_for_next_beat": old["next_beat"]}

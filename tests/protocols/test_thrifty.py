@@ -124,7 +124,7 @@ def test_the_fault_check_catches_a_pool_that_takes_an_example_twice(monkeypatch)
 
 
 def test_the_fault_check_catches_a_class_that_never_arrives(monkeypatch):
-    monkeypatch.setattr("p2p_recon.protocols.thrifty.peer.Spreader.has_work", False)
+    monkeypatch.setattr("p2p_recon.protocols.thrifty.spreading.Spreader.has_work", False)
     with pytest.raises(AssertionError, match="ends without class"):
         check_protocol("thrifty", 100)
 
