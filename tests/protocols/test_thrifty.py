@@ -295,3 +295,7 @@ def test_the_fault_check_catches_a_finish_that_never_comes(monkeypatch):
 def test_the_quiet_spell_must_be_a_length_of_time(given):
     with pytest.raises(p2p_recon.InputError, match="exact_after"):
         p2p_recon.Scenario(gossip={"protocol": "thrifty", "options": {"exact_after": given}})
+
+
+def test_held_news_is_repaired_within_the_hour_under_heavy_loss():
+    assert check_protocol("thrifty", [7666], packets=True)["seeds"] == 1

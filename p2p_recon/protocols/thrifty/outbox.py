@@ -4,7 +4,7 @@ News of a class waits for a share of that class's age. So a new class spreads at
 growth, which matters less, shares its packets. What is overtaken while it waits is never sent.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeAlias
 
 from p2p_recon.core.packets import EVERYONE
@@ -33,7 +33,7 @@ class Outbox(Stateful):
     """This holds each row's neighbour and kind, under that neighbour or else under everyone."""
     _due_us: Saved[dict[int, int]]
     _heard_us: Saved[dict[int, int]]
-    """This is when each class was first heard of."""
+    """Each class's age counts from this time, which at first is when it was heard of."""
     met_us: Saved[int]
     """The latest contact began at this time. No age counts from earlier, as it may soon end."""
     _next_beat_us: Saved[int]
@@ -72,9 +72,14 @@ class Outbox(Stateful):
     def allows_a_beat(self, step: Step) -> bool:
         return step.now_us >= self._next_beat_us
 
-    def await_answers(self, step: Step) -> None:
+    def hurry(self, step: Step, label: int) -> None:
+        """Halve the wait of a class that needs asking again, or heavy loss would take hours."""
+        if self._share:
+            self._heard_us[label] = step.now_us - round(self.hold_us(step, label) / self._share / 2)
+
+    def await_answers(self, step: Step, labels: Iterable[int]) -> None:
         """Skip some beats, so that no reminder goes out while its answer is only being held."""
-        longest_us = max((self.hold_us(step, label) for label in self._heard_us), default=0)
+        longest_us = max((self.hold_us(step, label) for label in labels), default=0)
         self._next_beat_us = step.now_us + 2 * longest_us
 
     def forget(self, neighbour: int) -> None:

@@ -164,9 +164,12 @@ class ThriftyPeer(Peer):
         turn.classes, self._for_next_beat = self._for_next_beat, set()
         has_told = self._outbox and any(at.just_told for at in self._spreader.neighbours.values())
         self._spreader.on_beat(turn)
+        if self._outbox:
+            for label in {row[0] for _, kind, row in turn.rows() if kind in (REMIND, FETCH)}:
+                self._outbox.hurry(step, label)
         self._finish(turn, is_late=False)
         if self._outbox and (has_told or any(turn.rows())):
-            self._outbox.await_answers(step)
+            self._outbox.await_answers(step, turn.classes)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         message = wire.decode(payload)
@@ -187,6 +190,9 @@ class ThriftyPeer(Peer):
     def _read(self, turn: Turn, sender: int, message: tuple[Any, ...]) -> None:
         if message[0] in _WITH_RANKS:
             self._spreader.on_ranks(turn, sender, message)
+            if self._outbox and message[0] == REMIND:
+                for label in message[1::3]:
+                    self._outbox.hurry(turn.step, label)
         elif message[0] == GATHER:
             for label, slots, mean in zip(message[1::3], message[2::3], message[3::3], strict=True):
                 if not self._holdings[label].take_into_pool(block := Block(slots, mean)):
