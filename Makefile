@@ -14,10 +14,12 @@ test: install docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-# The tests on Ray leave a core idle much of the time, and the others run in those gaps.
+# The tests on Ray leave a core idle much of the time, and the others run in those gaps. They
+# outlast the tests on Ray, and then need both cores.
 	export P2P_RECON_TEST_FOLDER=$$(mktemp -d); \
 	trap 'kill $$others 2>/dev/null; rm -rf "$$P2P_RECON_TEST_FOLDER"' EXIT; trap 'exit 1' INT TERM; \
-	nice -n 19 $(BIN)/pytest -m "not ray" -p no:cacheprovider >$$P2P_RECON_TEST_FOLDER/log 2>&1 & others=$$!; \
+	nice -n 19 $(BIN)/pytest -m "not ray" -n 2 --dist loadfile --no-loadscope-reorder \
+		-p no:cacheprovider >$$P2P_RECON_TEST_FOLDER/log 2>&1 & others=$$!; \
 	$(BIN)/pytest -m ray; on_ray=$$?; \
 	wait $$others; rest=$$?; cat $$P2P_RECON_TEST_FOLDER/log; \
 	test $$on_ray = 0 -a $$rest = 0

@@ -30,14 +30,14 @@ def test_a_local_sweep_needs_neither_ray_nor_torch(tmp_path, blobs):
     assert loaded == {"numpy", "pydantic"}
 
 
-def test_the_local_engine_needs_no_ray_and_embeddings_need_no_torch(tmp_path, blobs):
+def test_the_local_engine_needs_no_ray_and_embeddings_need_no_torch(tmp_path, blobs, monkeypatch):
+    monkeypatch.setenv("P2P_RECON_CACHE", str(tmp_path / "cache"))
     scenario = save_scenario(tmp_path / "a.yaml", blobs)
     assert libraries_loaded_by("run", scenario, "--out", tmp_path / "a") == {"numpy", "pydantic"}
     quick = ["runtime.engine=local", "backbone.pretraining.episodes=0", "missions.count=1"]
-    loaded = libraries_loaded_by(
-        "run", *(f"--set={each}" for each in quick), "--out", tmp_path / "b"
-    )
-    assert loaded == {"numpy", "pydantic", "torch"}
+    on_images = "run", *(f"--set={each}" for each in quick), "--out"
+    assert libraries_loaded_by(*on_images, tmp_path / "b") == {"numpy", "pydantic", "torch"}
+    assert libraries_loaded_by(*on_images, tmp_path / "cached") == {"numpy", "pydantic"}
 
 
 def test_results_go_to_standard_output_and_each_run_gets_a_folder(
