@@ -17,7 +17,7 @@ from p2p_recon.core.units import counted, text_of
 from p2p_recon.experiments.record import Columns, Record
 from p2p_recon.experiments.report.graph import layout
 from p2p_recon.experiments.report.table import printable
-from p2p_recon.experiments.trace_files import message_blocks
+from p2p_recon.experiments.trace_files import read_messages
 from p2p_recon.experiments.uptime import absences, uptimes
 from p2p_recon.network.topology import names_in
 
@@ -135,9 +135,9 @@ class Replay:
             return {}
         if (step := math.ceil(trace["messages"] / MAX_MESSAGES)) > 1:
             self.notes.append(f"Of {trace['messages']:,} messages, one in {step:,} is shown.")
-        if not (blocks := list(message_blocks(self._record, step))):
+        table = read_messages(self._record, step)
+        if not len(table.get("sent", ())):
             return {}
-        table = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
         sender, receiver = self._number[table["sender"]], self._number[table["receiver"]]
         receiver = np.where(table["receiver"] < 0, sender, receiver)
         rows = (sender >= 0) & (receiver >= 0)
