@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # work makes training many times slower. OpenMP reads this once, when torch is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Beat",
     "Classifier",

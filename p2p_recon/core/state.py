@@ -53,9 +53,13 @@ class Stateful:
         return state_of(**values, **{name: _state_of_part(getattr(self, name)) for name in parts})
 
     def restore(self, state: State) -> None:
-        """Make a new object with the same setup carry on as the one that gave `state`."""
-        parts, names, adapter = _description_of(cast(Any, type(self)))
+        """Make a new object with the same setup carry on as the one that gave `state`.
+
+        An attribute that is newer than the state keeps its value from `__init__`.
+        """
         values = _unpack(state["saved"])
+        lacking = frozenset(self._saved_types.keys() - values.keys())
+        parts, names, adapter = _description_of(cast(Any, type(self)), lacking)
         for name in parts:
             _restore_part(getattr(self, name), values[name])
         checked = adapter.validate_python([values[name] for name in names], context=self)
@@ -112,11 +116,13 @@ def state_of(**values: Any) -> State:
 
 
 @cache
-def _description_of(owner: Any) -> tuple[list[str], list[str], Any]:
+def _description_of(
+    owner: Any, lacking: frozenset[str] = frozenset()
+) -> tuple[list[str], list[str], Any]:
     """Return the attributes that restore themselves, the others, and the others' adapter."""
     from pydantic import ConfigDict, TypeAdapter
 
-    types = owner._saved_types
+    types = {name: kind for name, kind in owner._saved_types.items() if name not in lacking}
     parts = [name for name, kind in types.items() if _is_part(get_args(kind)[0])]
     names = [name for name in types if name not in parts]
     record: Any = tuple.__class_getitem__(tuple(types[name] for name in names))

@@ -120,7 +120,7 @@ def stored_scenario(folder: Path) -> RawScenario | None:
 
 
 def as_run_in(folder: Path, raw: RawScenario) -> RawScenario:
-    """Return the scenario, with images prepared as they were for any run in the folder."""
+    """Return the scenario, with the defaults that any run in the folder began with."""
     stored = stored_scenario(folder)
     return as_stored(raw, stored.document) if stored else raw
 

@@ -30,6 +30,7 @@ from p2p_recon.scenario.data import (
     as_source,
     implied_by_source,
 )
+from p2p_recon.scenario.earlier import EARLIER, version_of
 from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value
 from p2p_recon.scenario.plugins import (
     Finder,
@@ -266,6 +267,8 @@ def dump_scenario(scenario: Scenario) -> str:
 def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
     """Return every key with its default filled in, and any objects that were given from Python."""
     keys: dict[str, Any] = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
+    if with_classes and scenario.began_with not in EARLIER:
+        del keys["began_with"]
     for kind in KINDS if with_classes else ():
         given = setting_at(scenario, kind.key)
         keys = with_value(keys, kind.key, list(given) if kind is METRICS else given)
@@ -342,18 +345,19 @@ def read_stored_scenario(folder: Path) -> RawScenario:
 
 
 def as_stored(raw: RawScenario, stored: dict[str, Any]) -> RawScenario:
-    """Prepare images as the run with the keys `stored` did, unless `raw` says how.
+    """Give a scenario the defaults of the stored run with the keys `stored`."""
+    return as_begun(raw, version_of(stored))
 
-    A run stores every key. So one that is missing came later, and gets the value of that time.
-    """
+
+def as_begun(raw: RawScenario, version: str) -> RawScenario:
+    """Give a scenario the defaults of a version. Keys that it gives stay."""
+    raw = raw.with_changes([Change("began_with", version)])
+    if version != "0.1":
+        return raw
     scenario, earlier = raw.checked(), {}
     if scenario.backbone.is_from_library:
-        earlier["backbone", "preprocessing"] = "square"
+        earlier["backbone.preprocessing"] = "square"
     if scenario.data.has_image_files:
-        earlier["data", "white_level"] = "per-image"
-    changes = [
-        Change(f"{section}.{key}", (stored.get(section) or {}).get(key, value))
-        for (section, key), value in earlier.items()
-        if key not in (raw.document.get(section) or {})
-    ]
-    return raw.with_changes(changes)
+        earlier["data.white_level"] = "per-image"
+    missing = (key for key in earlier if value_at(raw.document, key) is None)
+    return raw.with_changes([Change(key, earlier[key]) for key in missing])

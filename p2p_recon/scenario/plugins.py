@@ -29,6 +29,7 @@ from p2p_recon.core.plugins import (
     traits_of,
 )
 from p2p_recon.scenario.data import PYTHON
+from p2p_recon.scenario.earlier import with_earlier_keys, with_earlier_options
 from p2p_recon.scenario.fields import as_list, first_problem, setting_at, value_at, with_value
 from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario, with_implied_keys
 
@@ -200,13 +201,15 @@ def choose(
     `leftovers` are the keys of options that were meant for a plug-in which has been replaced. They
     are dropped if the new one doesn't take them. There are `Plugins` only if every class was found.
     """
-    document, chosen = _with_method(given), []
+    document, chosen = _with_method(with_earlier_keys(given)), []
     for kind in KINDS:
         if kind is WORKLOADS:
             document = with_implied_keys(document)
         for name in given_in(document, kind):
             options_key = kind.options_key + f".{_short(name)}" * (kind is METRICS)
-            if found := find(kind, "sgd" if _is_fedavg_by_sgd(kind, document) else name):
+            own = "sgd" if _is_fedavg_by_sgd(kind, document) else name
+            document = with_earlier_options(document, kind.key, name_of(own))
+            if found := find(kind, own):
                 for key, value in traits_of(found).defaults.items():
                     document = with_value(document, key, value, overwrite=False)
             chosen.append(Chosen(kind.key, name_of(name), found, options_key))

@@ -23,6 +23,7 @@ from p2p_recon.scenario.data import (
     code,
     names_images,
 )
+from p2p_recon.scenario.earlier import with_earlier_keys
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,
@@ -339,7 +340,9 @@ class Network(Section):
         default=0.0, description="The chance that bytes of a message are changed on the way."
     )
     header: Annotated[ByteCount, Field(le=10**6)] = Field(
-        default=0, description="The bytes that are added to each [packet](network.md#packets)."
+        default=28,
+        description="The bytes that are added to each [packet](network.md#packets). 28 is UDP and "
+        "IPv4's.",
     )
     mtu: Annotated[ByteCount, Field(ge=1)] | None = Field(
         default=None,
@@ -376,7 +379,7 @@ class Gossip(Section):
         default={}, description="The [options](plugins.md#options) of the protocol."
     )
     every_us: PeriodOrAuto = Field(
-        default=typed("1s"),
+        default="auto",
         alias="every",
         description="How often a peer with news speaks. Shorter lowers regret and costs bytes. "
         "[`auto`](protocols.md#choosing-the-beat) paces the protocol over the run.",
@@ -544,6 +547,11 @@ class Scenario(Section):
     """A scenario holds every key of one run, checked and with its defaults filled in."""
 
     format: int = Field(default=FORMAT, ge=1, description="The version of this file format.")
+    began_with: Annotated[Literal["0.1", "0.2", "0.3"], BeforeValidator(str)] = Field(
+        default="0.3",
+        description="The version of p2p-recon that a stored run began with, whose defaults it "
+        "[keeps](checkpoints.md#after-an-upgrade). It is set for you.",
+    )
     seed: Seed = Field(
         default=0,
         description="The seed that decides the missions, the graph, the timers and the faults.",
@@ -598,6 +606,7 @@ class Scenario(Section):
 
 def with_implied_keys(given: dict[str, Any]) -> dict[str, Any]:
     """Add the defaults that other keys imply, such as those of domains. Given keys stay."""
+    given = with_earlier_keys(given)
     for name, key in _IMPLIED_IF_NULL:
         if isinstance(section := given.get(name), dict) and section.get(key, 0) is None:
             given = given | {name: {at: section[at] for at in section if at != key}}

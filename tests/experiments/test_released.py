@@ -1,7 +1,7 @@
 """What version 0.1 gave for each protocol, learner and mode of missions.
 
 tests/stored has a checkpoint of each that that version wrote, and results.json has what it ended
-with. Neither is ever made again: a change must go on reading these, and giving these.
+with. Neither is ever made again: each must go on resuming, to those results.
 """
 
 import json
@@ -34,22 +34,20 @@ def test_every_protocol_learner_and_mode_is_there():
     assert {each["missions"]["mode"] for each in keys} == WORKLOADS.built_in.keys() - {"static"}
 
 
-@pytest.mark.parametrize("is_resumed", [False, True], ids=["afresh", "resumed"])
 @pytest.mark.parametrize("name", RESULTS)
-def test_a_run_ends_as_it_did(name, is_resumed, tmp_path):
+def test_a_resumed_run_ends_as_it_did(name, tmp_path):
     keys, expected = keys_of(name), RESULTS[name]
     source = CHECKOUT / "tests" / keys["data"]["source"]
     if has_images := source.suffix != ".npz":
         source = write_files(tmp_path / "pictures", bitmaps())
     (out := tmp_path / "out").mkdir()
-    if is_resumed:
-        shutil.copy(STORED / f"{name}.msgpack", out / "checkpoint.msgpack")
-    if is_resumed and has_images:
+    shutil.copy(STORED / f"{name}.msgpack", out / "checkpoint.msgpack")
+    if has_images:
         shutil.copy(STORED / "backbone.safetensors", out)
     scenario = Scenario(**keys).replace({"data.source": source})
-    summary = run(scenario, out=out, resume=is_resumed).summary
+    summary = run(scenario, out=out, resume=True).summary
 
-    assert summary["recoveries"]["resumes"] == is_resumed
+    assert summary["recoveries"]["resumes"] == 1
     assert summary["fingerprint"] == expected["fingerprint"]
     assert summary["bytes"]["sent"] == expected["bytes"]
     # Training magnifies the last bits, which differ with the processor.

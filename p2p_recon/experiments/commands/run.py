@@ -2,15 +2,19 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from p2p_recon.core.files import bundled_folder
 from p2p_recon.experiments.folder import output_path
-from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrides
+from p2p_recon.scenario.loading import RawScenario, dotted, find_scenario, parse_overrides
 
 
 def main(options: Namespace) -> bool:
-    raw, out = _scenario_and_folder(options.scenario, options.out, resume=options.resume)
-    raw = raw.changed(parse_overrides(options.set), "--set")
+    changes = parse_overrides(options.set)
+    raw, out = _stored_run(options.scenario, options.out) if options.resume else (None, options.out)
+    raw = (raw or _scenario(options.scenario, dict(dotted(dict(changes))))).changed(
+        changes, "--set"
+    )
     raw.with_files_found()  # A mistake is told before the slow imports.
 
     from p2p_recon.core.progress import Progress
@@ -33,15 +37,21 @@ def main(options: Namespace) -> bool:
     return True
 
 
-def _scenario_and_folder(
-    given: str | None, out: Path | None, *, resume: bool
-) -> tuple[RawScenario, Path | None]:
-    """Return the scenario and folder. To resume, a folder as `--out` or SCENARIO is enough."""
+def _stored_run(given: str | None, out: Path | None) -> tuple[RawScenario | None, Path | None]:
+    """Return any stored scenario, and the folder. A folder as `--out` or SCENARIO is enough."""
     folder = out if given is None else Path(given)
-    if resume and folder and not (given and out):
+    if folder and not (given and out):
         from p2p_recon.experiments.resuming import stored_scenario
 
         if raw := stored_scenario(output_path(folder, "")):
             return raw, folder
-    demo = bundled_folder("scenarios") / "demo.yaml"
-    return RawScenario.read(demo if given is None else find_scenario(given)), out
+    return None, out
+
+
+def _scenario(given: str | None, changes: dict[str, Any]) -> RawScenario:
+    """With no scenario, run the demo. Its clients, missions and faults suit only its own data."""
+    if given is not None:
+        return RawScenario.read(find_scenario(given))
+    if "data.source" in changes:
+        return RawScenario()
+    return RawScenario.read(bundled_folder("scenarios") / "demo.yaml")

@@ -1,0 +1,43 @@
+"""The defaults of earlier versions, which a stored run, checkpoint or sweep goes on with.
+
+The key `began_with` names the version. It is set when something stored is opened or resumed.
+"""
+
+from typing import Any
+
+from p2p_recon.scenario.fields import value_at, with_value
+
+EARLIER = ("0.1", "0.2")
+
+_KEYS: dict[str, object] = {
+    "network.header": 0,
+    "gossip.every": "1s",
+}
+"""These keys had these defaults until version 0.2."""
+
+_OPTIONS: dict[tuple[str, str], dict[str, object]] = {}
+"""This maps a plug-in's key and name to the defaults that it implied until version 0.2."""
+
+
+def version_of(stored: dict[str, Any]) -> str:
+    """Tell which version began a run. A run stores every key, so one that it lacks came later."""
+    if "began_with" in stored:
+        return str(stored["began_with"])
+    return "0.2" if "preprocessing" in (stored.get("backbone") or {}) else "0.1"
+
+
+def with_earlier_keys(document: dict[str, Any]) -> dict[str, Any]:
+    """Add the defaults of the version that a scenario began with. Given keys stay."""
+    return _with_defaults(document, _KEYS)
+
+
+def with_earlier_options(document: dict[str, Any], key: str, name: str) -> dict[str, Any]:
+    """Add the defaults that one plug-in implied in the version that a scenario began with."""
+    return _with_defaults(document, _OPTIONS.get((key, name), {}))
+
+
+def _with_defaults(document: dict[str, Any], defaults: dict[str, object]) -> dict[str, Any]:
+    if str(value_at(document, "began_with")) in EARLIER:
+        for key, value in defaults.items():
+            document = with_value(document, key, value, overwrite=False)
+    return document
