@@ -158,10 +158,9 @@ _DEFAULTS = Scenario()
 
 def unused_key_notes(plan: Plan, dataset: Dataset) -> list[str]:
     notes: dict[str, str] = {}
+    defaults = Scenario(began_with=plan.scenario.began_with)
     for section, find in _SECTIONS.items():
-        given, usual = (
-            reduce(getattr, section.split("."), at) for at in (plan.scenario, _DEFAULTS)
-        )
+        given, usual = (reduce(getattr, section.split("."), at) for at in (plan.scenario, defaults))
         for names, why in find(plan, dataset):
             for name in (name for name in names if getattr(given, name) != getattr(usual, name)):
                 key = f"{section}.{type(given).model_fields[name].alias or name}"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -30,7 +31,7 @@ from p2p_recon.scenario.data import (
     as_source,
     implied_by_source,
 )
-from p2p_recon.scenario.earlier import EARLIER, version_of
+from p2p_recon.scenario.earlier import EARLIER, PREPARATION_IN_0_1, version_of
 from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value
 from p2p_recon.scenario.plugins import (
     Finder,
@@ -346,7 +347,13 @@ def read_stored_scenario(folder: Path) -> RawScenario:
 
 def as_stored(raw: RawScenario, stored: dict[str, Any]) -> RawScenario:
     """Give a scenario the defaults of the stored run with the keys `stored`."""
-    return as_begun(raw, version_of(stored))
+    # Version 0.2 may have resumed a run of version 0.1, and stored these with their old values.
+    kept = [
+        Change(key, value)
+        for key, value in PREPARATION_IN_0_1.items()
+        if value_at(stored, key) == value and value_at(raw.document, key) is None
+    ]
+    return as_begun(raw.with_changes(kept), version_of(stored))
 
 
 def as_begun(raw: RawScenario, version: str) -> RawScenario:
@@ -354,10 +361,7 @@ def as_begun(raw: RawScenario, version: str) -> RawScenario:
     raw = raw.with_changes([Change("began_with", version)])
     if version != "0.1":
         return raw
-    scenario, earlier = raw.checked(), {}
-    if scenario.backbone.is_from_library:
-        earlier["backbone.preprocessing"] = "square"
-    if scenario.data.has_image_files:
-        earlier["data.white_level"] = "per-image"
-    missing = (key for key in earlier if value_at(raw.document, key) is None)
-    return raw.with_changes([Change(key, earlier[key]) for key in missing])
+    scenario = raw.checked()
+    applies = scenario.backbone.is_from_library, scenario.data.has_image_files
+    keys = (key for key in compress(PREPARATION_IN_0_1, applies) if not value_at(raw.document, key))
+    return raw.with_changes([Change(key, PREPARATION_IN_0_1[key]) for key in keys])

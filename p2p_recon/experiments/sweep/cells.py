@@ -27,7 +27,14 @@ from p2p_recon.experiments.sweep.grid import Grid, GridPoint
 from p2p_recon.network.topology import dump_graph
 from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory, name_of_code
 from p2p_recon.scenario.fields import as_list, setting_at
-from p2p_recon.scenario.loading import Loaded, RawScenario, dump_scenario, input_files, replace_key
+from p2p_recon.scenario.loading import (
+    Loaded,
+    RawScenario,
+    as_begun,
+    dump_scenario,
+    input_files,
+    replace_key,
+)
 from p2p_recon.scenario.plugins import find_class, given_in
 from p2p_recon.scenario.topology import TopologySettings
 
@@ -60,7 +67,13 @@ def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
     """Yield a grid's checked cells, keeping a user's plug-ins loaded within this context."""
     with ExitStack() as stack:
         maker = _Maker(stack, [grid.folder, grid.base.folder])
-        yield _with_distinct_names([maker.cell(point) for point in grid.points()], grid)
+        points = (_as_begun(point, grid.began_with) for point in grid.points())
+        yield _with_distinct_names([maker.cell(point) for point in points], grid)
+
+
+def _as_begun(point: GridPoint, version: str | None) -> GridPoint:
+    with point.naming_errors():
+        return point._replace(raw=as_begun(point.raw, version)) if version else point
 
 
 def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:

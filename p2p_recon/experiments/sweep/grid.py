@@ -56,6 +56,8 @@ class Grid:
     seeds: list[int]
     folder: Path
     """Paths and modules in the axes are relative to this folder."""
+    began_with: str | None = None
+    """If an earlier version began the sweep's folder, every cell has that version's defaults."""
 
     @classmethod
     def read(cls, path: Path, changes: Sequence[tuple[str, Any]] = (), seeds: Any = None) -> Self:

@@ -1,4 +1,4 @@
-"""Keeping the cells that another version of p2p-recon has finished.
+"""Going on with a sweep that another version of p2p-recon began, and keeping its cells.
 
 A cell's id covers p2p-recon's own source, so that editing a clone runs its cells again. After an
 upgrade no id matches. An older cell is then known by its stored scenario, as today's code reads it.
@@ -18,12 +18,26 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.plugins import KINDS
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import counted
+from p2p_recon.experiments.folder import read_stored, read_versioned
 from p2p_recon.experiments.running import load_data
 from p2p_recon.experiments.sweep import store
 from p2p_recon.experiments.sweep.cells import Cell
+from p2p_recon.experiments.sweep.grid import Grid
 from p2p_recon.experiments.sweep.preparing import data_of
+from p2p_recon.scenario.earlier import EARLIER, with_earlier_options
 from p2p_recon.scenario.fields import value_at, with_value
 from p2p_recon.scenario.loading import read_stored_scenario
+
+
+def as_begun_in(folder: Path, grid: Grid) -> Grid:
+    """Give a grid the defaults of the version that began the sweep in a folder, if there is one."""
+    if not (folder / store.INDEX).is_file():
+        return grid
+    index = read_stored(folder / store.INDEX, read_versioned, store.FORMAT)
+    if (version := index.get("began_with")) is None:
+        summaries = (store.finished_summary(folder, home.name) for home in folder.glob("cells/*"))
+        version = max((each["version"][:3] for each in summaries if each), default=EARLIER[-1])
+    return replace(grid, began_with=version) if version in EARLIER else grid
 
 
 def with_older_results(folder: Path, cells: list[Cell], progress: Progress) -> list[Cell]:
@@ -66,12 +80,15 @@ def _comparable(keys: dict[str, Any]) -> str:
     """Write a scenario's keys without the options at their defaults, which may be newer."""
     for kind in KINDS:
         if isinstance(name := value_at(keys, kind.key), str) and name in kind.built_in:
+            keys = with_earlier_options(keys, kind.key, name)
             options = getattr(kind.built_in_class(name), "Options", None)
             usual = {at.name: str(at.default) for at in fields(options)} if options else {}
             given = (value_at(keys, kind.options_key) or {}).items()
             changed = {at: str(value) for at, value in given if str(value) != usual.get(at)}
             keys = with_value(keys, kind.options_key, changed)
-    return json.dumps(keys, sort_keys=True, default=str)
+    return json.dumps(
+        keys | {"began_with": keys["began_with"] in EARLIER}, sort_keys=True, default=str
+    )
 
 
 def _has_same_files(home: Path, cell: Cell) -> bool:

@@ -50,7 +50,7 @@ FORMAT = 1
 """This is the version of the sweep folder's format."""
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
-_INDEX = "sweep.json"
+INDEX = "sweep.json"
 _INDEXED_FIELDS = (
     "seed",
     "protocol",
@@ -116,8 +116,8 @@ class SweepRecord:
 
 def check_folder(folder: Path, option: str) -> None:
     """Refuse a folder in which a sweep would overwrite something else."""
-    if (folder / _INDEX).exists():
-        read_stored(folder / _INDEX, read_versioned, FORMAT)
+    if (folder / INDEX).exists():
+        read_stored(folder / INDEX, read_versioned, FORMAT)
     elif taken := [
         name for name in (*RUN_FILES, CHECKPOINT, *_OWN_FILES) if os.path.lexists(folder / name)
     ]:
@@ -144,7 +144,8 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
     ]
     axes = [{"name": axis.name, "is_setting": axis.is_setting} for axis in grid.axes]
     index = {"format": FORMAT, "name": grid.name, "axes": axes, "cells": entries}
-    write_text(folder / _INDEX, json.dumps(index, indent=1) + "\n")
+    index["began_with"] = grid.began_with or cells[0].resolved.scenario.began_with
+    write_text(folder / INDEX, json.dumps(index, indent=1) + "\n")
     inputs = {name: content for cell in cells for name, content in cell.inputs.items()}
     write_attachments(
         folder, {at: each for at, each in inputs.items() if not (folder / at).exists()}
@@ -209,10 +210,10 @@ def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
 
 
 def read_sweep(folder: Path) -> SweepRecord:
-    if not (folder / _INDEX).is_file():
-        cause = f"it has no {_INDEX}" if folder.is_dir() else "no such folder"
+    if not (folder / INDEX).is_file():
+        cause = f"it has no {INDEX}" if folder.is_dir() else "no such folder"
         raise InputError(f"{folder}: not a sweep's folder: {cause}")
-    return read_stored(folder / _INDEX, _read_record)
+    return read_stored(folder / INDEX, _read_record)
 
 
 def _read_record(path: Path) -> SweepRecord:
