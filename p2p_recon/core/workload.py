@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import xxhash
@@ -32,15 +32,29 @@ class ObservationLog(NamedTuple):
         )
 
 
+class TensorType(NamedTuple):
+    """This is the shape and the type of one of a user's tensors."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Redraw(Protocol):
+    """This reads training examples again from a source that has a random transform."""
+
+    def __call__(self, inputs: NDArray[Any], ids: Ids, seed: int) -> NDArray[Any]:
+        """Return a new draw of a batch, with its shape and type. The seed decides the draw."""
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A data set holds labelled images or embeddings, one per row, split into training and test."""
+    """A data set holds labelled inputs, one per row, split into training and test."""
 
     title: str
     inputs: NDArray[Any]
-    """The inputs are images, or else embeddings of the shape [n, d]."""
+    """These are images of uint8, or float32 vectors [n, d], or a user's tensors of any shape."""
     ids: Ids
-    """Each id is a hash of its row's content."""
+    """Rows of one class and one id are one example. The ids' bits are well mixed."""
     names: NDArray[Any]
     """The source calls each row by this name, which is a number or a relative path."""
     labels: Integers
@@ -64,15 +78,26 @@ class Dataset:
     """This is a pretrained model's preprocessing, as JSON, if the images are meant for one."""
     awaits_resizing: bool = False
     """If true, images are kept small, and are resized for the pretrained model when embedded."""
+    tensors: TensorType | None = None
+    """If this is set, the user's tensors are untouched, except that floats are float32."""
+    redraw: Redraw | None = None
+    content_digest: str | None = None
+    """This is a hash of the inputs, where the ids don't depend on them."""
+    units: Literal["same", "mixed", "unknown"] = "same"
+    """This is what the source says of its features' units. A table's named columns are mixed."""
 
     @property
     def has_images(self) -> bool:
-        return self.inputs.ndim == 4
+        return self.inputs.ndim == 4 and self.tensors is None
+
+    def flattened(self) -> Floats:
+        """Return each row as a vector of float32, without a copy where that is possible."""
+        return self.inputs.reshape(len(self.inputs), -1).astype(np.float32, copy=False)
 
     def dimension(self, backbone: Any) -> int:
         """Return the numbers in an embedding, given the scenario's `backbone` section."""
         shape = self.inputs.shape
-        return int(backbone.dimension(shape[2]) if self.has_images else shape[1])
+        return int(backbone.dimension(shape[2]) if self.has_images else math.prod(shape[1:]))
 
     @property
     def base_classes(self) -> int:
@@ -107,7 +132,8 @@ class Dataset:
     @property
     def digest(self) -> str:
         """Return a hash that tells one copy of a data set from another."""
-        return digest({"ids": self.ids, "labels": self.cells, "is_test": self.is_test})
+        content = {"content": np.array(self.content_digest)} if self.content_digest else {}
+        return digest({"ids": self.ids, "labels": self.cells, "is_test": self.is_test} | content)
 
     def with_rows(self, rows: Integers) -> Self:
         """Return a data set of only these rows, which must be in rising order."""

@@ -75,6 +75,7 @@ class Scenario:
         privacy: Keys | None = None,
         evaluation: Keys | None = None,
         runtime: Keys | None = None,
+        began_with: str | None = None,
     ) -> None:
         keys = {
             key: given for key, given in locals().items() if key != "self" and given is not None
