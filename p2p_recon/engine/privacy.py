@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats
+from p2p_recon.core.arrays import Floats, Ids
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.prototypes import centre_of
-from p2p_recon.core.streams import derive_seed
+from p2p_recon.core.streams import random_keys
+from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
-from p2p_recon.scenario.schema import Privacy
+from p2p_recon.scenario.earlier import EARLIER
+from p2p_recon.scenario.schema import Privacy, Scenario
 
 _SENSITIVITY = 2
 """Replacing one embedding moves a sum of clipped embeddings by at most this many clips."""
@@ -25,6 +27,14 @@ _SENSITIVITY = 2
 class _Batch(NamedTuple):
     ids: list[int]
     mean: Floats
+
+
+def opaque_ids(dataset: Dataset, scenario: Scenario) -> Ids:
+    """Return ids that follow from each example's first row, and say nothing of its content."""
+    if scenario.began_with in EARLIER:
+        return dataset.ids  # The peers in its checkpoint hold these.
+    _, firsts, examples = np.unique(dataset.ids, return_index=True, return_inverse=True)
+    return random_keys(len(dataset.ids), scenario.seed, "ids")[firsts[examples]]
 
 
 class GaussianMechanism:
@@ -41,6 +51,7 @@ class GaussianMechanism:
                 cause = "auto needs base examples that differ; give a distance from the origin"
                 raise InputError(cause, key="privacy.clip")
         self._clip = clip
+        self._secret = np.random.SeedSequence(self._settings.seed).entropy
         self._seen: set[tuple[int, int]] = set()
         self._releases: Counter[tuple[int, int]] = Counter()
         self._sizes: list[int] = []
@@ -50,7 +61,9 @@ class GaussianMechanism:
         return {client: list(self._of_client(client, own)) for client, own in inputs_of.items()}
 
     def _of_client(self, client: int, inputs_of: list[MissionInput]) -> Iterator[MissionInput]:
-        rng = np.random.default_rng(derive_seed(self._plan.scenario.seed, "privacy", client))
+        rng = np.random.default_rng(
+            np.random.SeedSequence(self._secret, spawn_key=(client, self._plan.scenario.seed))
+        )
         since_us = -1
         for time_us, classes, ids, vectors, _ in inputs_of:
             if (

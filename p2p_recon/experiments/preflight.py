@@ -279,7 +279,7 @@ def _gossip(plan: Plan, dataset: Dataset) -> _Unused:
 
 def _privacy(plan: Plan, dataset: Dataset) -> _Unused:
     if not plan.scenario.privacy.noise:
-        yield ("delta",), "without privacy.noise"
+        yield ("delta", "seed"), "without privacy.noise"
 
 
 def _evaluation(plan: Plan, dataset: Dataset) -> _Unused:

@@ -36,7 +36,7 @@ from p2p_recon.engine.plan import (
     mission_inputs_of,
     resolve,
 )
-from p2p_recon.engine.privacy import GaussianMechanism, epsilon
+from p2p_recon.engine.privacy import GaussianMechanism, epsilon, opaque_ids
 from p2p_recon.engine.slot import host_specs
 from p2p_recon.engine.tampering import check_range, tampered
 from p2p_recon.experiments.checkpoint import Checkpoint, CheckpointManager, Driver, input_digests
@@ -298,6 +298,8 @@ def _mission_inputs(
 ) -> tuple[MissionInputs, dict[str, Any] | None]:
     """Return each client's mission inputs, after faults and privacy, and `privacy`'s summary."""
     inputs = dataset.inputs if shared.embeddings is None else np.arange(len(vectors))
+    if plan.scenario.privacy.is_on:
+        dataset = replace(dataset, ids=opaque_ids(dataset, plan.scenario))
     inputs_of = mission_inputs_of(plan, dataset, vectors if plan.changes_vectors else inputs)
     if plan.scenario.faults:
         inputs_of = tampered(inputs_of, plan, dataset.field_classes, vectors)

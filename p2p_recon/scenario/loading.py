@@ -275,6 +275,8 @@ def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
         keys = with_value(keys, kind.key, list(given) if kind is METRICS else given)
     for key in CODE_KEYS if with_classes else ():
         keys = with_value(keys, key, setting_at(scenario, key))
+    if with_classes:
+        keys["privacy"]["seed"] = scenario.privacy.seed
     if scenario.backbone.module is not None:
         keys["backbone"]["module"] = scenario.backbone.module
     if scenario.topology.links is not None:

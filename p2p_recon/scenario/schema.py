@@ -267,6 +267,12 @@ class Privacy(Section):
     delta: Annotated[Fraction, Field(ge=1e-30, lt=1)] = Field(
         default=1e-5, description="The δ at which the summary gives ε."
     )
+    seed: Annotated[int, Field(ge=0, lt=2**256)] | None = Field(
+        default=None,
+        exclude=True,
+        description="A secret that makes the noise [repeatable](privacy.md#repeating-a-run), and "
+        "is never stored. With `null`, the operating system gives one.",
+    )
 
     @field_validator("noise")
     @classmethod

@@ -2,9 +2,10 @@ import msgpack
 import numpy as np
 import pytest
 from helpers import in_domains, sightings, small
+from interruptions import interrupted
 from scipy.stats import norm
 
-from p2p_recon import InputError, open_run, run
+from p2p_recon import InputError, Scenario, open_run, run, run_sweep
 from p2p_recon.core.codec import Codec
 
 
@@ -91,7 +92,7 @@ def test_clipping_shortens_only_what_is_too_long(tmp_path):
 
 
 def test_the_noise_on_a_mean_is_noise_times_clip_over_its_count(tmp_path):
-    found = alone(tmp_path, 1e-9 * np.eye(4, 5000), clip=3, noise=2)
+    found = alone(tmp_path, 1e-9 * np.eye(4, 5000), clip=3, noise=2, seed=0)
     assert (found.mean(), found.std()) == pytest.approx((0, 2 * 3 / 4), abs=0.06)
 
 
@@ -122,3 +123,48 @@ def test_what_privacy_would_not_cover_is_refused(blobs, shifted):
     ]:
         with pytest.raises(InputError, match=said):
             run(scenario)
+
+
+def noised(rows, out=None, **privacy):
+    """Four clients share four classes, of which 20 rows each are for training."""
+    scenario = Scenario(
+        data={"source": (rows, np.repeat(np.arange(4), 25)), "test_per_class": 5, "ids": "content"},
+        missions={"mode": "static"},
+        clients={"count": 4},
+        privacy={"noise": 8, "clip": 1, **privacy},
+        runtime={"engine": "local"},
+    )
+    return run(scenario, out=out)
+
+
+SECRET_ROWS, DUMMY_ROWS = np.random.default_rng(1).normal(size=(2, 100, 16)) * [[[0.1]], [[1e-9]]]
+
+
+@pytest.mark.parametrize("privacy", [{}, {"seed": 7}], ids=["by default", "with a seed"])
+def test_only_someone_with_the_secret_can_subtract_the_noise(privacy):
+    secret, dummy = (noised(rows, **privacy) for rows in (SECRET_ROWS, DUMMY_ROWS))
+    truth = SECRET_ROWS.reshape(4, 25, 16)[:, :20].mean(axis=1)
+    error = np.abs(secret.prototypes["means"][0] - dummy.prototypes["means"][0] - truth).max()
+    assert error < 1e-5 if privacy else error > 1
+
+
+def test_ids_say_nothing_of_the_content_and_copies_still_count_once():
+    secret, dummy = noised(SECRET_ROWS), noised(DUMMY_ROWS)
+    assert secret.summary["fingerprint"] == dummy.summary["fingerprint"]
+    with_copy = SECRET_ROWS.copy()
+    with_copy[1] = with_copy[0]
+    assert noised(with_copy).prototypes["counts"][0].tolist() == [19, 20, 20, 20]
+
+
+def test_no_folder_holds_the_secret_or_a_raw_row(tmp_path, without_report):
+    secret = 0xC0FFEE_C0FFEE_C0FFEE
+    result = noised(SECRET_ROWS, tmp_path / "run", seed=secret)
+    with interrupted(5):
+        run(result.scenario, out=tmp_path / "unfinished")
+    sweep = run_sweep(result.scenario, seeds=1, out=tmp_path / "sweep")
+    assert sweep.table["status"].tolist() == ["done"]
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert str(secret).encode() not in stored
+    assert not any(row.astype(np.float32).tobytes() in stored for row in SECRET_ROWS)
+    resumed = run(result.scenario, out=tmp_path / "unfinished", resume=True)
+    np.testing.assert_array_equal(resumed.prototypes["means"], result.prototypes["means"])

@@ -113,13 +113,14 @@ class _Maker:
             for key, path in input_files(stored).items():
                 content = self._digest(path, key)[:_ID_DIGITS]
                 named = replace_key(named, key, content + "".join(path.suffixes))
-                if key == "topology.file" or is_in_job_copy(path):
+                is_private = key == SOURCE_KEY and stored.privacy.is_on
+                if key == "topology.file" or (is_in_job_copy(path) and not is_private):
                     inputs[name := f"inputs/{content}/{path.name}"] = path
                     stored = replace_key(stored, key, f"../../{name}")
             if isinstance(stored.data.source, InMemory):
                 content, copy = self._in_memory(stored.data)
                 named = replace_key(named, SOURCE_KEY, content)
-                if copy is not None:
+                if copy is not None and not stored.privacy.is_on:
                     inputs[name := f"inputs/{content}/data.npz"] = copy
                     stored = replace_key(stored, SOURCE_KEY, f"../../{name}")
         if stored.topology.links is not None:
@@ -162,7 +163,7 @@ class _Maker:
         protocol, module = plugins.protocol.name, scenario.backbone.module
         objects |= {} if module is None else {"a backbone from Python": module}
         numbers = [self._numbers.setdefault(id(at), len(self._numbers)) for at in objects.values()]
-        identity = _hash_of([self._own_digest, keys, digest, numbers])
+        identity = _hash_of([self._own_digest, keys, digest, numbers, scenario.privacy.seed])
         unknown = " and ".join(objects) or None
         users = _hash_of([list(filter(None, digest)), keys["backbone"]["weights"]])
         text = dump_scenario(stored)
