@@ -57,6 +57,8 @@ _TRAITS = {
 }
 """This maps each word that built-in plug-ins need to its meaning and the key that decides it."""
 _PLAIN = Scenario()
+ADAMW_DECAY = 0.01
+"""This is torch's default."""
 
 
 class Chosen(NamedTuple):
@@ -202,6 +204,8 @@ def choose(
     are dropped if the new one doesn't take them. There are `Plugins` only if every class was found.
     """
     document, chosen = _with_method(with_earlier_keys(given)), []
+    if value_at(document, "learner.optimiser") == "adamw":
+        document = with_value(document, "learner.weight_decay", ADAMW_DECAY, overwrite=False)
     for kind in KINDS:
         if kind is WORKLOADS:
             document = with_implied_keys(document)

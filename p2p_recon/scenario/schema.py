@@ -99,7 +99,10 @@ class LearnerSettings(Section):
         "SGD, and with domains the [method's own](domains.md#learners).",
     )
     weight_decay: float = Field(
-        default=1e-3, ge=0, le=1, description="The L2 penalty. In gossip SGD it is 0 unless given."
+        default=1e-3,
+        ge=0,
+        le=1,
+        description="The weight decay. In gossip SGD it is 0 unless given, or 0.01 with `adamw`.",
     )
     exemplars: int = Field(
         default=4000,
