@@ -20,7 +20,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
+from p2p_recon.core.peer import PATIENCE, Beat, Peer, PeerSetup, Retry, Step
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes, SeenExamples
 from p2p_recon.core.state import Saved
@@ -135,6 +135,8 @@ class Aggregator(Peer):
             client.revision = max(client.revision, message.revision)
             client.retry.answered()
         else:
+            # A client that uploads has not spent its total, however long it has been silent.
+            client.retry.unanswered = min(client.retry.unanswered, PATIENCE - 1)
             self._grown.clear()
             counted = self._merge_upload(step, message)
             for label in dict.fromkeys(each.label for each in counted):
@@ -142,7 +144,7 @@ class Aggregator(Peer):
                     self._publish_if_grown(step, label)
             payload = TO_CLIENT.encode(Receipt(self.setup.incarnation, counted))
             step.send(sender, payload, ids=sum(len(each.ids) for each in counted))
-            self._bytes_sent += len(payload)
+            self._bytes_sent += self.setup.packets.cost(len(payload))
         if client.revision != self._revision:
             self._beat.request(step)
 
@@ -199,7 +201,7 @@ class Aggregator(Peer):
             payload, vectors = self._packed(merged)
             step.send(address, payload, vectors=vectors)
             client.retry.expect_answer(step, address, len(payload))
-            self._bytes_sent += len(payload)
+            self._bytes_sent += self.setup.packets.cost(len(payload))
 
     def _packed(self, merged: Merged) -> tuple[bytes, int]:
         """Return a payload, and its bytes of vectors."""

@@ -1,9 +1,10 @@
 """`ledger`: every contribution reaches every client, and no example is counted twice.
 
 Neighbours reconcile their logs by offer, want, data and acknowledgement. Invariants:
-- A neighbour holds every entry of our log that lies before its cursor.
+- A neighbour holds every entry of our log that lies before its cursor, or we can never pay for it.
 - What we believe of a neighbour belongs to one incarnation of it, and one of us.
 - Only offers are retried, and an acknowledgement is never answered. So peers that agree are silent.
+- Under a total, a neighbour that stays silent is taken to have spent it. So a run still settles.
 """
 
 from dataclasses import dataclass, field
@@ -11,17 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from p2p_recon.core.peer import PeerSetup, Retry, Step
+from p2p_recon.core.peer import PATIENCE, PeerSetup, Retry, Step
 from p2p_recon.core.state import Saved
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.workload import Mission
-from p2p_recon.protocols.log import EntryStore, LogPeer, Mask, Numbers, are_entries
+from p2p_recon.protocols.log import KEY_TYPE, EntryStore, LogPeer, Mask, Numbers, are_entries
 from p2p_recon.protocols.wire import Messages, Number, PackedIds
 
 MAX_OFFER = 1024
 """One exchange covers at most this many log entries, which bounds the size of a message."""
 DATA_US, LEAST_DATA_BYTES, MOST_DATA_BYTES = 64_000, 8_000, 1_000_000
 """Entries travel in messages that take about this long, so a short contact still carries some."""
+_HEADING_BYTES = 16
+"""A message takes about this much beside its keys and bodies."""
 
 
 class Offer(NamedTuple):
@@ -115,13 +118,14 @@ class LedgerPeer(LogPeer):
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._neighbours = {}
+        self._has_total = setup.budget is not None and not setup.budget.is_refilled
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         new = _Neighbour(knows_us=self.setup.incarnation == 0)
         met = self._neighbours.setdefault(neighbour, new)
         met.is_up = True
         met.retry.answered()
-        if self._owes(met):
+        if self._owes(step, met):
             self._offer(step, neighbour, met)  # The contact may not last until the next beat.
         self._keep_talking(step)
 
@@ -131,13 +135,15 @@ class LedgerPeer(LogPeer):
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         self.contribute(mission)
+        for neighbour in self._neighbours.values():
+            self._try_once_more(neighbour)
         self._acknowledge_completed(step)
         self._keep_talking(step)
 
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()
         for address, neighbour in self._neighbours.items():
-            if self._owes(neighbour):
+            if self._owes(step, neighbour):
                 self._offer(step, address, neighbour)
         self._keep_talking(step)
 
@@ -183,6 +189,11 @@ class LedgerPeer(LogPeer):
             neighbour.offer_end = min(self.log.size, neighbour.cursor + MAX_OFFER)
         in_range = self.log.between(neighbour.cursor, neighbour.offer_end)
         offered = in_range[~self._holds(neighbour)[in_range]]
+        if self._has_total:
+            # An entry is offered only if it could be sent once the offer has been paid for.
+            keys = KEY_TYPE.itemsize * np.arange(1, len(offered) + 1)
+            offer_bytes = self.setup.packets.cost(_HEADING_BYTES) + keys
+            offered = offered[offer_bytes + self._sizes(offered) + _HEADING_BYTES <= step.room]
         if not len(offered) and neighbour.knows_us:
             neighbour.cursor = neighbour.offer_end
         elif neighbour.retry.take_turn(step, address):
@@ -195,6 +206,7 @@ class LedgerPeer(LogPeer):
         self, step: Step, sender: int, neighbour: _Neighbour, offer: Offer, offered: Numbers
     ) -> None:
         self._holds(neighbour)[offered] = True
+        self._try_once_more(neighbour)
         is_lacking = ~self.log.held()
         wanted = missing = offered[is_lacking[offered]]
         if not len(missing):
@@ -225,6 +237,10 @@ class LedgerPeer(LogPeer):
             size = max(LEAST_DATA_BYTES, min(size, MOST_DATA_BYTES))
             heading = _record(Entries, (*incarnations, b"", b""))
             for numbers in log.batches(wanted[log.held()[wanted]], size):
+                if self._has_total:
+                    numbers = numbers[self._sizes(numbers).cumsum() + _HEADING_BYTES <= step.room]
+                    if not len(numbers):
+                        continue
                 data = _record(Entries, (*incarnations, log.keys(numbers), log.bodies(numbers)))
                 self.send_entries(step, (sender,), self._pack(data, heading, numbers), numbers)
 
@@ -249,12 +265,23 @@ class LedgerPeer(LogPeer):
             neighbour.holds = self.log.store.fitted(neighbour.holds)
         return neighbour.holds
 
-    def _owes(self, neighbour: _Neighbour) -> bool:
+    def _sizes(self, numbers: Numbers) -> Numbers:
+        """Return the bytes that each entry adds to a message."""
+        return KEY_TYPE.itemsize + np.fromiter(map(len, self.log.store.bodies[numbers]), int)
+
+    def _try_once_more(self, neighbour: _Neighbour) -> None:
+        """Allow one more offer to a neighbour that was given up, since its link may only be bad."""
+        if self._has_total:
+            neighbour.retry.unanswered = min(neighbour.retry.unanswered, PATIENCE - 1)
+
+    def _owes(self, step: Step, neighbour: _Neighbour) -> bool:
+        if self._has_total and (neighbour.retry.is_hopeless or step.room < _HEADING_BYTES):
+            return False
         is_behind = neighbour.cursor < self.log.size
         return neighbour.is_up and (is_behind or not neighbour.knows_us)
 
     def _keep_talking(self, step: Step) -> None:
         for neighbour in self._neighbours.values():
-            if self._owes(neighbour):
+            if self._owes(step, neighbour):
                 self._beat.request(step)
                 return

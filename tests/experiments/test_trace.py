@@ -205,7 +205,7 @@ def chain(tmp_path_factory):
         (
             "c",
             [
-                "reached client c at 0.201 s, by 2 hops",
+                "reached client c at 0.202 s, by 2 hops",
                 "0.101 s  client b received it from client a (relay",
             ],
         ),

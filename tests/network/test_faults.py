@@ -98,14 +98,14 @@ def test_edges_have_their_own_latency_bandwidth_loss_and_direction(blobs):
     graph.add_edge(2, 0, latency="3ms", bandwidth="64Mbit/s")
     result, arrived = spy_on(small(blobs, topology=graph))
     delays = {(one, other, round(received - sent, 6)) for one, other, sent, received in arrived}
-    assert delays == {(0, 1, 0.26), (1, 0, 0.020064), (2, 0, 0.003001)}
-    assert result.links["bytes_sent"].tolist() == [301 * 8] * 4
-    assert result.links["bytes_delivered"].tolist() == [298 * 8, 300 * 8, 0, 300 * 8]
+    assert delays == {(0, 1, 0.295), (1, 0, 0.020288), (2, 0, 0.003005)}
+    assert result.links["bytes_sent"].tolist() == [301 * 36] * 4
+    assert result.links["bytes_delivered"].tolist() == [298 * 36, 300 * 36, 0, 300 * 36]
 
 
 def test_a_slow_client_speaks_less_often_and_takes_longer_to_send(blobs):
     slow = {"kind": "slow", "clients": [0], "factor": 5, "at": "10s", "until": "20s"}
-    network = {"latency": "1ms", "bandwidth": "64kbit/s"}
+    network = {"latency": "1ms", "bandwidth": "288kbit/s"}
     _, arrived = spy_on(small(blobs, topology=[(0, 1)], faults=[slow], network=network))
     for client, start, count, delay in [(0, 0, 100, 2), (0, 10, 20, 6), (1, 10, 100, 2)]:
         rows = [row for row in arrived if row[0] == client and start <= row[2] < start + 10]

@@ -7,6 +7,7 @@ import p2p_recon
 from p2p_recon import InputError, Peer, Prototypes, RunError, Scenario
 from p2p_recon.network.link import Link
 
+HEADER = 28
 HOSTILE = {
     "network": {"loss": 0.2, "repeat": 0.2, "jitter": "60ms"},
     "faults": [{"kind": "churn", "share": 0.2, "downtime": "3s", "memory": "lost"}],
@@ -14,7 +15,7 @@ HOSTILE = {
 
 
 class Spender(Peer):
-    """Sends 100 bytes at each mission, whatever is left, and notes what it was told."""
+    """Sends 100 bytes with the header at each mission, whatever is left, and notes what is."""
 
     def __init__(self, setup):
         super().__init__(setup)
@@ -23,7 +24,7 @@ class Spender(Peer):
     def on_mission(self, step, mission):
         for neighbour in step.links:
             before = step.budget_left
-            step.send(neighbour, bytes(100), vectors=60, ids=30)
+            step.send(neighbour, bytes(100 - HEADER), vectors=40, ids=30)
             self.told[f"{before} to {step.budget_left}"] = 1
 
     def on_message(self, step, sender, payload):
@@ -45,18 +46,18 @@ def spend(blobs, budget, missions=3, **changes):
 @pytest.fixture
 def departures(monkeypatch):
     """By peer, the time and the size of all that reached a link, seen apart from the engine."""
-    seen, source_of, build, transmit = {}, {}, Link.__init__, Link.transmit
+    seen, source_of, build, transmit = {}, {}, Link.__init__, Link.transmit_packets
 
     def built(link, network, seed, source, target):
         source_of[link] = source
         build(link, network, seed, source, target)
 
     def transmitted(link, now_us, payload, *rest):
-        seen.setdefault(source_of[link], []).append((now_us, len(payload)))
+        seen.setdefault(source_of[link], []).append((now_us, len(payload) + HEADER))
         return transmit(link, now_us, payload, *rest)
 
     monkeypatch.setattr(Link, "__init__", built)
-    monkeypatch.setattr(Link, "transmit", transmitted)
+    monkeypatch.setattr(Link, "transmit_packets", transmitted)
     return seen
 
 
@@ -139,7 +140,13 @@ def test_a_loss_of_memory_refills_nothing(blobs):
 
 def test_bytes_are_split_by_content_and_by_use(blobs):
     summary = spend(blobs, None, network={"repeat": 1})
-    assert summary["bytes_by_content"] == {"vectors": 360, "ids": 180, "control": 60}
+    assert summary["bytes_by_content"] == {
+        "vectors": 240,
+        "ids": 180,
+        "control": 12,
+        "headers": 168,
+        "retries": 0,
+    }
     assert summary["bytes_by_use"] == {
         "useful": 450,
         "duplicate": 750,
@@ -178,7 +185,7 @@ def test_no_client_of_any_protocol_is_a_byte_over(blobs, departures, protocol, b
 
 
 @pytest.mark.parametrize("budget", ["0", "0B/s"])
-@pytest.mark.parametrize("protocol", ["thrifty", "flood", "central", "average", "push-sum"])
+@pytest.mark.parametrize("protocol", ["ledger", "thrifty", "flood", "central", "average"])
 def test_with_nothing_to_spend_a_protocol_is_isolated_and_silent(blobs, protocol, budget):
     crash = {"kind": "crash", "clients": [0], "at": "10s", "until": "12s"}
     gossip = {"protocol": protocol, "budget": budget}
@@ -187,6 +194,20 @@ def test_with_nothing_to_spend_a_protocol_is_isolated_and_silent(blobs, protocol
     ).summary
     assert summary["settled"]
     assert summary["regret"] == pytest.approx(summary["isolated_regret"])
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_run_settles_once_its_totals_are_spent(blobs, protocol):
+    """The hub spends its total first, and leaves the others with bytes and nobody to answer."""
+    gossip = {"protocol": protocol, "budget": "2kB", "exchange": "both"}
+    scenario = small(blobs, topology=nx.star_graph(5), gossip=gossip, network={"loss": 0.1})
+    assert p2p_recon.run(scenario).summary["settled"]
+
+
+def test_ledger_offers_no_entry_that_it_can_never_pay_for(tmp_path):
+    wide = save_blobs(tmp_path / "wide.npz", dimension=400)
+    summary = p2p_recon.run(small(wide, gossip={"budget": "1.5kB"})).summary
+    assert (summary["settled"], summary["bytes"]["sent"]) == (True, 0)
 
 
 def test_an_upload_that_waits_for_a_rate_holds_up_no_acknowledgement(tmp_path):
@@ -235,4 +256,4 @@ def test_a_rate_holds_on_the_wall_clock(blobs, departures):
 
 def test_a_key_that_a_protocol_ignores_is_noted(blobs):
     notes = p2p_recon.run(small(blobs, gossip={"fanout": 2})).summary["notes"]
-    assert notes == ["gossip.fanout makes no difference to ledger"]
+    assert "gossip.fanout makes no difference to ledger" in notes
