@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+_HOMES = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
+_SEARCHED: list[Path] = []
+
 
 @contextmanager
 def importing_afresh(folders: Sequence[Path]) -> Iterator[None]:
@@ -16,64 +19,77 @@ def importing_afresh(folders: Sequence[Path]) -> Iterator[None]:
     So an edit takes effect, and two studies can each have a mine.py. Afterwards the program has the
     modules that it had before.
     """
-    earlier, wrote_bytecode = _modules_under(folders), sys.dont_write_bytecode
+    earlier, wrote_bytecode = _with_packages(modules_under(folders)), sys.dont_write_bytecode
     for name in earlier:
         del sys.modules[name]
     sys.path[:0], sys.dont_write_bytecode = map(str, folders), True
+    _SEARCHED[:0] = folders
     importlib.invalidate_caches()
     try:
         yield
     finally:
-        for name in _modules_under(folders):
+        for name in _with_packages(modules_under(folders)):
             del sys.modules[name]
         sys.modules.update(earlier)
         for folder in folders:
             sys.path.remove(str(folder))
+            _SEARCHED.remove(folder)
         sys.dont_write_bytecode = wrote_bytecode
+
+
+def searched_folders() -> list[Path]:
+    """List the folders that `importing_afresh` has put on Python's path at this moment."""
+    return list(_SEARCHED)
 
 
 def sources_under(folders: Sequence[Path]) -> dict[str, bytes]:
     """Read the modules loaded from these folders, keyed by their paths relative to the folder."""
     return {
         "/".join(path.parts[-name.count(".") - 1 - (path.stem == "__init__") :]): path.read_bytes()
-        for name, module in _modules_under(folders).items()
+        for name, module in modules_under(folders).items()
         if (path := _source_file(module))
     }
 
 
-def modules_beside(kind: type) -> list[str]:
-    """List the loaded modules under the folder of this class's source, unless it is installed."""
-    top = sys.modules.get(kind.__module__.partition(".")[0])
+def folder_of(name: str) -> Path | None:
+    """Return the folder that a loaded module was imported from, unless it is installed."""
+    top = sys.modules.get(name.partition(".")[0])
     if source := _source_file(top):
-        folder = source.parents[hasattr(top, "__path__")]
-    elif kind.__module__ == "__main__" or _source_file(sys.modules.get(kind.__module__)):
-        folder = Path.cwd()  # A notebook has no file, and nor has a package without __init__.py.
-    else:
-        return []
-    return list(_modules_under([folder]))
+        return source.parents[hasattr(top, "__path__")]
+    if source := _source_file(module := sys.modules.get(name)):  # Its package has no __init__.py.
+        return source.parents[name.count(".") + hasattr(module, "__path__")]
+    return Path.cwd() if name == "__main__" else None  # A notebook has no file.
 
 
 def loaded_outside(folders: Sequence[Path]) -> set[str]:
     """Return the user's loaded top-level modules that `importing_afresh` would keep."""
     loaded = {name for name, module in list(sys.modules.items()) if _source_file(module)}
-    return {name.partition(".")[0] for name in loaded - _modules_under(folders).keys()}
+    return {name.partition(".")[0] for name in loaded - modules_under(folders).keys()}
 
 
 def is_users_file(path: str | Path) -> bool:
     """Say whether a file belongs to neither Python, an installed package, nor p2p-recon."""
     if "-packages" in str(path):
         return False
-    homes = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
-    return not any(map(Path(path).is_relative_to, homes))
+    return not any(map(Path(path).is_relative_to, _HOMES))
 
 
-def _modules_under(folders: Sequence[Path]) -> dict[str, ModuleType]:
+def modules_under(folders: Sequence[Path]) -> dict[str, ModuleType]:
     return {
         name: module
         for name, module in list(sys.modules.items())
         if not name.endswith("main__")
         and (path := _source_file(module))
         and any(map(path.is_relative_to, folders))
+    }
+
+
+def _with_packages(modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
+    """Add packages without an __init__.py, which would go on handing out their old modules."""
+    above = {name.rsplit(".", cuts)[0] for name in modules for cuts in range(name.count(".") + 1)}
+    loaded = {name: sys.modules[name] for name in above & sys.modules.keys()}
+    return modules | {
+        name: package for name, package in loaded.items() if not getattr(package, "__file__", None)
     }
 
 

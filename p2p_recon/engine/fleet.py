@@ -59,10 +59,10 @@ class Layout:
         """Say whether the fleet is large and shares Hosts, and so takes the driver's embeddings."""
         return self.clients > max(SMALL_FLEET, self.client_hosts)
 
-    def runs_networks(self, plan: Plan) -> bool:
-        """Say whether the Hosts would run networks on a GPU, given one and given images."""
+    def runs_networks(self, plan: Plan, has_images: bool = True) -> bool:
+        """Say whether the Hosts would train or embed on a GPU, if they had one."""
         is_embedded = self.is_shared or plan.scenario.backbone.is_frozen or plan.changes_vectors
-        return plan.learner.takes_images or not is_embedded
+        return plan.learner.takes_images or (has_images and not is_embedded)
 
     def runs_in_lockstep(self, plan: Plan) -> bool:
         """Say whether Hosts bypass the driver, which pays as shared actors are mostly busy."""
@@ -364,7 +364,7 @@ def local_fleet(
 ) -> Iterator[tuple[Fleet, Layout]]:
     layout = layout or lay_out(plan, cpus=1)
     fleet = LocalFleet(
-        len(layout.hosts), _gpu_fraction(plan, has_images and layout.runs_networks(plan))
+        len(layout.hosts), _gpu_fraction(plan, layout.runs_networks(plan, has_images))
     )
     try:
         yield fleet, layout

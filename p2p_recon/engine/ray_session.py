@@ -23,13 +23,13 @@ from ray._private.node import Node
 from ray._private.utils import read_ray_address
 
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.machine import can_keep_ray_private
+from p2p_recon.core.machine import can_keep_ray_private, environment
 
 
 @contextmanager
 def private_settings(folder: Path) -> Iterator[dict[str, Any]]:
     """Yield options with which a Ray that starts within this context stays on this machine."""
-    with _environment(private_environment(folder)), without_metrics():
+    with environment(private_environment(folder)), without_metrics():
         was_open_to_clusters = ray_constants.ENABLE_RAY_CLUSTER
         ray_constants.ENABLE_RAY_CLUSTER = False  # This process read the variable on importing Ray.
         try:
@@ -40,21 +40,7 @@ def private_settings(folder: Path) -> Iterator[dict[str, Any]]:
 
 def without_metrics() -> AbstractContextManager[None]:
     """Turn Ray's metrics off, or each `ray.init` leaks a thread that can crash on exit."""
-    return _environment({"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"})
-
-
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+    return environment({"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"})
 
 
 def private_environment(folder: Path) -> dict[str, str]:

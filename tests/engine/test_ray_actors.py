@@ -6,12 +6,14 @@ import signal
 import threading
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 import networkx as nx
 import numpy as np
 import psutil
 import pytest
 import ray
+import sgd_helpers
 from helpers import (
     assert_balanced,
     assert_exact,
@@ -21,12 +23,13 @@ from helpers import (
     row_embedder,
     run,
     save_blobs,
+    save_scenario,
     small,
 )
 from interruptions import lasting
 
 import p2p_recon
-from p2p_recon.engine.ray_fleet import LARGEST_INLINE_ARGUMENT, RayFleet, cpu_share, gpu_share
+from p2p_recon.engine.ray_fleet import LARGEST_INLINE_ARGUMENT, RayFleet
 from p2p_recon.engine.ray_session import private_ray
 from p2p_recon.protocols.isolated import IsolatedPeer
 
@@ -72,6 +75,67 @@ def test_a_users_protocol_reaches_actors_that_cant_import_it(tmp_path, blobs):
     run(tmp_path / "wall", blobs, runtime={"actors": 2, "clock": "wall", "speed": 20}, **changes)
     assert virtual["fingerprint"] == local["fingerprint"]
     assert_exact(tmp_path / "wall", row_embedder(blobs))
+
+
+LATE_IMPORTS = {
+    "mine.py": """from p2p_recon import Metric
+class Token: ...
+class Late(Metric):
+    def measure(self, client):
+        from tools import scale
+        return {"late": scale.of(Token())}
+""",
+    "tools/scale.py": """from mine import Token
+def of(token):
+    from .deep.value import VALUE
+    return VALUE if isinstance(token, Token) else -1
+""",
+    "tools/deep/__init__.py": "",
+    "tools/deep/value.py": "VALUE = 7",
+}
+
+
+def test_modules_that_a_method_imports_reach_workers_without_their_files(
+    tmp_path, blobs, monkeypatch
+):
+    study, away = tmp_path / "study", tmp_path / "away"
+    for name, text in LATE_IMPORTS.items():
+        (study / name).parent.mkdir(parents=True, exist_ok=True)
+        (study / name).write_text(text)
+    changes = {"evaluation__metrics": ["mine:Late"], "runtime": {"actors": 1}}
+    scenario, put = save_scenario(study / "a.yaml", blobs, missions__count=1, **changes), ray.put
+
+    def put_and_hide(value):
+        """The driver has read the modules by the time that it first stores something."""
+        if study.exists():
+            study.rename(away)
+        return put(value)
+
+    monkeypatch.setattr(ray, "put", put_and_hide)
+    assert set(p2p_recon.run(scenario).metrics["late"]) == {7}
+    away.rename(study)
+    (study / "sweep.yaml").write_text("base: a.yaml\nseeds: 2")
+    for value in (8, 9):  # A worker that serves both must forget the first.
+        (study / "tools/deep/value.py").write_text(f"VALUE = {value}")
+        assert set(p2p_recon.run_sweep(study / "sweep.yaml").table["late"]) == {value}
+        away.rename(study)
+
+
+def test_a_notebooks_class_keeps_its_state_and_imports_within_a_method(
+    tmp_path, blobs, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "late_factor.py").write_text("FACTOR = 3")
+    cell = """import p2p_recon
+class Late(p2p_recon.Metric):
+    def measure(self, client):
+        import late_factor
+        return {"late": late_factor.FACTOR * RATE}"""
+    exec(cell, notebook := {"__name__": "__main__", "RATE": 5})
+    changes = {"evaluation.metrics": [notebook["Late"]], "runtime.actors": 1}
+    result = p2p_recon.run(small(blobs, runtime={"engine": "ray"}).replace(changes))
+    assert set(result.metrics["late"]) == {15}
 
 
 @pytest.mark.parametrize(("clients", "actors"), [(6, 1), (20, 2)])
@@ -159,12 +223,79 @@ def test_the_wall_clock_accounts_for_every_byte_when_it_is_stopped(tmp_path, blo
     assert_stopped_with_bytes_in_flight(summary)
 
 
+GPU_SPY = """import os, pathlib, ray, p2p_recon
+class Spy(p2p_recon.Metric):
+    def __init__(self, setup):
+        super().__init__(setup)
+        if ray.get_runtime_context().get_task_id():
+            held = ray.get_runtime_context().get_assigned_resources()
+            share = max([held[name] for name in held if name.startswith("GPU")], default=0)
+            seen = f"{share} {os.environ.get('CUDA_VISIBLE_DEVICES', 'all')}"
+            pathlib.Path(__file__).with_name(f"{seen}.gpus").touch()
+    def measure(self, client):
+        return {}
+"""
+
+
+def gpu_spy(folder):
+    (folder / "spy.py").write_text(GPU_SPY)
+    return "spy:Spy"
+
+
+def gpus_seen(folder):
+    """Each share that a worker held, with the GPUs that CUDA would have shown it."""
+    pairs = (file.stem.split(" ") for file in folder.glob("*.gpus"))
+    return {(float(share), visible) for share, visible in pairs}
+
+
+@contextmanager
+def other_work(*gpus):
+    group = ray.util.placement_group([{"GPU": share} for share in gpus]) if gpus else None
+    try:
+        assert not group or group.wait(60)
+        while round(ray.available_resources().get("GPU", 0) + sum(gpus), 4) != 2:
+            time.sleep(0.01)
+        yield
+    finally:
+        if group:
+            ray.util.remove_placement_group(group)
+
+
 @pytest.mark.parametrize(
-    ("count", "asked", "held"), [(4, 0.4, 0.4), (5, "auto", 0.3333), (2, 0, 0)]
+    ("held", "actors", "share"),
+    [((), 5, 0.3333), ((1,), 4, 0.25), ((0.6, 0.6), 1, 0.4), ((1, 0.95), 2, 0)],
 )
-def test_each_client_actor_holds_its_gpu_fraction(tmp_path, blobs, count, asked, held):
+def test_a_run_that_trains_divides_the_free_gpus(monkeypatch, held, actors, share):
+    def stop(fleet, group, bundles, *arguments, **options):
+        raise InterruptedError([bundle.get("GPU", 0) for bundle in bundles])
+
+    monkeypatch.setattr(RayFleet, "__init__", stop)  # All is reserved by then, and torch is slow.
+    on_ray = {"runtime.engine": "ray", "runtime.actors": actors}
+    with other_work(*held), pytest.raises(InterruptedError) as stopped:
+        p2p_recon.run(sgd_helpers.scenario("dpsgd", "linear", nx.cycle_graph(5), on_ray))
+    assert stopped.value.args[0] == [share] * actors
+
+
+def test_a_sweeps_cells_see_only_the_gpus_that_they_reserved(tmp_path, blobs, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    changes = {"runtime.engine": "ray", "evaluation.metrics": [gpu_spy(tmp_path)]}
+    p2p_recon.run_sweep(small(blobs).replace(changes))
+    assert gpus_seen(tmp_path) == {(0, "")}
+    with other_work(1):
+        p2p_recon.run_sweep(sgd_helpers.scenario("dpsgd", "linear", nx.cycle_graph(5), changes))
+    assert gpus_seen(tmp_path) - {(0, "")} in ({(1, "0")}, {(1, "1")})
+
+
+@pytest.mark.parametrize(("count", "asked", "held"), [(4, 0.4, 0.4), (2, "auto", 0)])
+def test_on_vectors_an_actor_holds_and_sees_only_a_gpu_that_was_asked_for(
+    tmp_path, blobs, count, asked, held
+):
     clients = {"count": count, "gpu_fraction": asked}
-    summary = run(tmp_path / "run", blobs, clients=clients, gossip__protocol="central", runtime={})
+    changes = {"gossip__protocol": "central", "evaluation__metrics": [gpu_spy(tmp_path)]}
+    summary = run(tmp_path / "run", blobs, clients=clients, runtime={}, **changes)
+    assert gpus_seen(tmp_path) == {
+        (actor["gpu_fraction"], "".join(actor["gpu_ids"])) for actor in summary["actors"]
+    }
     *actors, aggregator = summary["actors"]
     assert [actor["gpu_fraction"] for actor in actors] == pytest.approx([held] * count)
     assert (aggregator["clients"], aggregator["gpu_fraction"]) == ([], 0)
@@ -179,24 +310,12 @@ def test_five_actors_of_two_fifths_are_refused_on_two_gpus(tmp_path, blobs, caps
     assert "clients.gpu_fraction: 5 actors of 0.4 don't fit on 2 GPUs" in message
 
 
-def test_gpus_that_other_work_holds_are_not_waited_for(tmp_path, blobs, capsys):
-    other_work = ray.util.placement_group([{"GPU": 1}, {"GPU": 0.7}])
-    try:
-        assert other_work.wait(60)
+def test_gpus_that_other_work_holds_are_not_waited_for(tmp_path, blobs, capsys, monkeypatch):
+    monkeypatch.setattr("p2p_recon.engine.ray_resources.OWN_RAY_WAIT_S", 1)
+    with other_work(1, 0.7):
         clients = {"count": 1, "gpu_fraction": 0.5}
         message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={})
-    finally:
-        ray.util.remove_placement_group(other_work)
     assert "clients.gpu_fraction: Ray could not place" in message
-
-
-def test_automatic_shares_always_pack():
-    for actors in range(1, 200):
-        assert 0 < cpu_share(actors, cpus=2) * actors <= 1 + 1e-9
-        for gpus in (1, 2, 3, 8):
-            share = gpu_share("auto", actors, gpus)
-            assert gpus * (10_000 // round(share * 10_000)) >= actors
-            assert gpu_share(share, actors, gpus) == share
 
 
 @pytest.mark.parametrize(("clients", "has_checkpoints"), [(6, True), (20, True), (6, False)])

@@ -16,6 +16,8 @@ from p2p_recon.core.cache import cached
 
 
 def has_gpu() -> bool:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return False
     if "torch" not in sys.modules and not _may_have_gpu():
         return False
     import torch

@@ -19,10 +19,10 @@ from p2p_recon.experiments.running import engine_here
 from p2p_recon.experiments.sweep import store
 from p2p_recon.experiments.sweep.cells import Cell, checked_cells
 from p2p_recon.experiments.sweep.grid import Grid, cell_name
-from p2p_recon.experiments.sweep.older import with_older_results
+from p2p_recon.experiments.sweep.older import as_begun_in, with_older_results
 from p2p_recon.experiments.sweep.preparing import Job, prepared
 from p2p_recon.experiments.sweep.results import write_tables
-from p2p_recon.experiments.sweep.task import Failure, Finished, run_cell
+from p2p_recon.experiments.sweep.task import Failure, Finished, gpu_wanted, run_cell
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.schema import Runtime
 
@@ -34,6 +34,7 @@ def run_grid(
     grid: Grid, folder: Path, option: str, progress: Progress, *, rerun_older: bool = False
 ) -> store.SweepRecord:
     """Run the cells that the folder lacks. `option` is what the user calls the folder."""
+    grid = grid if rerun_older else as_begun_in(folder, grid)
     with checked_cells(grid) as cells, locked(folder, "sweep", option):
         store.check_folder(folder, option)
         cells = cells if rerun_older else with_older_results(folder, cells, progress)
@@ -67,6 +68,7 @@ def dry_run_cells(
     grid: Grid, folder: Path, option: str, progress: Progress, *, rerun_older: bool = False
 ) -> list[tuple[Cell, bool]]:
     """Say whether each cell would run, after every check that needs no pretraining."""
+    grid = grid if rerun_older else as_begun_in(folder, grid)
     with checked_cells(grid) as cells:
         store.check_folder(folder, option)
         cells = cells if rerun_older else with_older_results(folder, cells, progress)
@@ -97,7 +99,7 @@ def _run(jobs: list[Job], runtime: Runtime, folder: Path, progress: Progress) ->
                     failed += 1
                     name = cell_name(cell.point.labels, cell.point.seed)
                     progress.note(f"Failed: {name}: {result.cause}")
-            status = f"{done:,}/{len(jobs):,}" + f", {failed:,} failed" * bool(failed)
+            status = f"{done:,}/{len(jobs):,}" + (f", {failed:,} failed" if failed else "")
             update(done / len(jobs), status + (f", {roughly(left_s)} left" if left_s else ""))
 
 
@@ -106,26 +108,44 @@ def _in_process(jobs: list[Job]) -> Arrivals:
 
 
 def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progress) -> Arrivals:
-    from p2p_recon.engine.ray_fleet import cluster_cpus, code_by_value, grow_to, run_tasks
+    from p2p_recon.engine.ray_code import sending_code
+    from p2p_recon.engine.ray_resources import grow_to
     from p2p_recon.engine.ray_session import ray_session
+    from p2p_recon.engine.ray_tasks import Call, cluster_cpus, run_tasks
 
     session = stack.enter_context(ray_session())
     grow_to([{"CPU": 1}], runtime.cluster_wait_us, progress)
     progress.note(f"Using {session}, with {counted(cluster_cpus(), 'CPU')}")
-    stack.enter_context(code_by_value(each for job in jobs for each in job.cell.resolved.plugins))
-    calls = [(job.cell_inputs, _without_module(job.cell.resolved)) for job in jobs]
+    cells = [job.cell.resolved for job in jobs]
+    modules = stack.enter_context(sending_code(each for cell in cells for each in cell.plugins))
+    calls = [
+        Call(job.cell_inputs, _for_worker(job.cell.resolved, share), share)
+        for job, share in zip(jobs, _gpu_shares(cells, progress), strict=True)
+    ]
     return (
         {
             index: _lost(each) if isinstance(each, Exception) else each
             for index, each in came.items()
         }
-        for came in stack.enter_context(closing(run_tasks(run_cell, calls)))
+        for came in stack.enter_context(closing(run_tasks(run_cell, calls, modules)))
     )
 
 
-def _without_module(resolved: ResolvedScenario) -> ResolvedScenario:
-    """Drop the backbone's module, since the driver has already embedded with it."""
-    return replace(resolved, scenario=replace_key(resolved.scenario, "backbone.module", None))
+def _gpu_shares(cells: list[ResolvedScenario], progress: Progress) -> list[float]:
+    """Return the share of a GPU that each cell's task reserves."""
+    from p2p_recon.engine.ray_resources import gpu_share
+    from p2p_recon.engine.ray_tasks import cluster_gpus, task_gpu_share
+
+    gpus = cluster_gpus()
+    asked = [gpu_wanted(cell) if gpus else 0 for cell in cells]
+    auto = task_gpu_share(asked.count("auto"), progress) if "auto" in asked else 0
+    return [auto if share == "auto" else share and gpu_share(share, 1, gpus) for share in asked]
+
+
+def _for_worker(resolved: ResolvedScenario, gpu: float) -> ResolvedScenario:
+    """Set the cell's share of a GPU, and drop the backbone that the driver has embedded with."""
+    scenario = replace_key(resolved.scenario, "clients.gpu_fraction", gpu)
+    return replace(resolved, scenario=replace_key(scenario, "backbone.module", None))
 
 
 def _lost(error: Exception) -> Failure:

@@ -4,7 +4,7 @@ import json
 import time
 import traceback
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
@@ -12,6 +12,7 @@ from p2p_recon.core.machine import rare_collections
 from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.workload import Dataset
+from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import ResolvedScenario, make_plan
 from p2p_recon.experiments.record import Columns
@@ -43,12 +44,15 @@ class Failure(NamedTuple):
     details: str = ""
 
 
+def gpu_wanted(resolved: ResolvedScenario) -> float | Literal["auto"]:
+    """Return a cell's share of a GPU. It has a use for one only if it trains a network."""
+    return resolved.scenario.clients.gpu_fraction if resolved.learner.takes_images else 0
+
+
 def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | Failure:
     """Run one cell. Unless it trains a network, it uses neither a GPU nor torch."""
     started, (dataset, assets) = time.monotonic(), cell_inputs
-    share = (
-        "auto" if resolved.learner.takes_images and resolved.scenario.clients.gpu_fraction else 0
-    )
+    share = gpu_wanted(resolved) if gpu_wanted(resolved) and has_gpu() else 0
     scenario = replace_key(resolved.scenario, "clients.gpu_fraction", share)
     # A sweep keeps no trace. Repeating the cell alone gives it.
     resolved = replace(resolved, scenario=replace_key(scenario, "evaluation.trace", False))
