@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codec, Codecs
@@ -21,13 +21,27 @@ from p2p_recon.core.plugins import CODECS, Plugin, Traits
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, State, Stateful
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import SECOND_US, Budget
+from p2p_recon.core.units import FOREVER, SECOND_US, Budget
 from p2p_recon.core.workload import Mission
 
 T = TypeVar("T")
 BeatUse: TypeAlias = Literal["none", "news", "always"]
 """A protocol has no beat, sets it while it has news, or speaks on every one."""
 _BUILT_IN_CODECS = cache(lambda name: Codecs(CODECS.built_in_class(name)))
+
+
+class Timetable(NamedTuple):
+    """This tells a peer of gossip SGD how its rounds were planned, at one to a beat."""
+
+    rounds: int = 0
+    """This many rounds are promised, or 0 if the clock alone ends the training."""
+    spare_us: int = FOREVER
+    """A round can last this much longer than planned, and still end in time for the next."""
+    trains_alone: bool = False
+    """If true, a client also trains in the rounds in which it can send nothing."""
+
+
+_NO_TIMETABLE = Timetable()
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +82,11 @@ class PeerSetup:
     """This says what a message costs beyond its payload, and whether there is broadcast."""
     wants_scatter: bool = False
     """If true, the head reads the `scatter` of the peer's prototypes."""
+    largest_class: int = 0
+    """No field class has more training examples than this, so short ids can be sized for it."""
+    began_with: str = "0.3"
+    """The run began under this version, and goes on with what `auto` meant then."""
+    timetable: Timetable = _NO_TIMETABLE
     _embeddings: Floats | None = field(default=None, compare=False, repr=False)
 
     @property

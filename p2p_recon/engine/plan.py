@@ -21,7 +21,7 @@ from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.gradient import GradientLearner
 from p2p_recon.core.learner import Learner
-from p2p_recon.core.peer import BeatUse, Peer
+from p2p_recon.core.peer import BeatUse, Peer, Timetable
 from p2p_recon.core.plugins import WORKLOADS, name_of
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_duration, text_of
@@ -263,6 +263,11 @@ class Plan(ResolvedScenario):
     """This is the time between beats: `gossip.every`, or what `auto` comes to."""
     training_end_us: int
     """In gossip SGD, no round begins after this time. In any other run it is 0."""
+    timetable: Timetable
+
+    def rounds_by(self, time_us: int) -> int:
+        """Count the trainings that a client of gossip SGD has finished by a time."""
+        return min(time_us, self.training_end_us) // self.every_us
 
     @property
     def paced_over_us(self) -> int | None:
@@ -404,6 +409,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         until_us=until_us,
         every_us=every_us,
         training_end_us=training_end_us,
+        timetable=Timetable(),
     )
 
 
