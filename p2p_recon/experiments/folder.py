@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import time
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -157,9 +158,7 @@ def _column_files(summary: dict[str, Any]) -> list[str]:
 
 
 def write_run_folder(folder: Path, record: Record) -> None:
-    """Write every file of a run. summary.json comes last, and marks the run as whole."""
-    from p2p_recon.experiments.report.page import render_report  # Matplotlib is slow to import.
-
+    """Write every file of a run. summary.json marks it as whole, and only the report follows."""
     there = inputs_already_in(folder, record.attachments)
     there |= (
         {MESSAGES} if record.attachments.get(MESSAGES) == folder.absolute() / MESSAGES else set()
@@ -176,9 +175,28 @@ def write_run_folder(folder: Path, record: Record) -> None:
     write_attachments(
         folder, {at: each for at, each in record.attachments.items() if at not in there}
     )
-    write_text(folder / "report.html", render_report(record))
     summary = json.dumps(record.summary, indent=2, allow_nan=False)
     write_text(folder / "summary.json", summary + "\n")
+    write_report(folder, record)
+
+
+def write_report(folder: Path, record: Record) -> None:
+    from p2p_recon.experiments.report.page import render_report  # Matplotlib is slow to import.
+
+    with keeping_results(folder, "--resume"):
+        write_text(folder / "report.html", render_report(record))
+
+
+@contextmanager
+def keeping_results(folder: Path, remedy: str) -> Iterator[None]:
+    """Turn a failure to draw a report into a warning, since the results are stored already."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        cause = f"its report could not be drawn, which {remedy} tries again: {error!r}"
+        warnings.warn(f"{folder} has the results, but {cause}", stacklevel=2)
 
 
 def inputs_already_in(folder: Path, attachments: Mapping[str, bytes | Path]) -> set[str]:

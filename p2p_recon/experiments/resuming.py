@@ -33,6 +33,7 @@ from p2p_recon.experiments.folder import (
     output_path,
     read_run_folder,
     run_folder,
+    write_report,
     write_run_folder,
 )
 from p2p_recon.experiments.record import Record
@@ -158,6 +159,8 @@ def _finished(
     for note in unchecked_code_notes(plan):
         progress.note(f"Note: {note}")
         record.summary["notes"] += [note] * (note not in record.summary["notes"])
+    if not (folder / "report.html").exists():
+        write_report(folder, record)
     _remove_checkpoint(folder)
     progress.note(f"The run in {folder} is finished already")
     return record, folder

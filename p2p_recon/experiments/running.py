@@ -235,7 +235,8 @@ def execute(
     for note in notes:
         progress.note(f"Note: {note}")
     with ExitStack() as stack:
-        fleet, layout = _open_fleet(stack, plan, checkpoints.layout(plan), dataset, progress)
+        has_images = dataset.has_images and not checkpoints.latest.names_rows
+        fleet, layout = _open_fleet(stack, plan, checkpoints.layout(plan), has_images, progress)
         assets = assets or make_assets(plan, dataset, progress, checkpoints.weights())
         checkpoints.note_weights(assets.weights)
         check_embeddings(plan, dataset, assets.embeddings)
@@ -249,7 +250,7 @@ def execute(
         options = plan.plugins.learner.options
         prepared = plan.learner.prepare(Deployment(dataset, vectors, start, options, scenario))
         references = _references(plan, dataset, vectors, space, prepared)
-        embeds = fleet.has_gpu and layout.runs_networks(plan) and not checkpoints.latest.names_rows
+        embeds = fleet.has_gpu and layout.runs_networks(plan, has_images)
         shared = _shared(plan, layout, assets.weights if embeds else None, references, prepared)
         checkpoints.note_shared(shared)
         for note in model_notes(plan, prepared):
@@ -313,17 +314,15 @@ def _mission_inputs(
 
 
 def _open_fleet(
-    stack: ExitStack, plan: Plan, layout: Layout | None, dataset: Dataset, progress: Progress
+    stack: ExitStack, plan: Plan, layout: Layout | None, has_images: bool, progress: Progress
 ) -> tuple[Fleet, Layout]:
     if plan.scenario.runtime.engine == "local":
-        return stack.enter_context(
-            local_fleet(plan, layout, has_images=dataset.has_images or plan.learner.takes_images)
-        )
+        return stack.enter_context(local_fleet(plan, layout, has_images=has_images))
     from p2p_recon.engine.ray_fleet import ray_fleet
     from p2p_recon.engine.ray_session import ray_session
 
     progress.note(f"Using {stack.enter_context(ray_session())}")
-    return stack.enter_context(ray_fleet(plan, layout, progress))
+    return stack.enter_context(ray_fleet(plan, layout, progress, has_images=has_images))
 
 
 def _references(

@@ -23,6 +23,7 @@ from p2p_recon.core.plugins import (
     name_of,
 )
 from p2p_recon.core.user_code import importing_afresh, sources_under
+from p2p_recon.core.user_imports import sources_used
 from p2p_recon.scenario.data import (
     NAMED_SOURCES,
     PYTHON,
@@ -150,7 +151,9 @@ class RawScenario:
         searched = [*folders, self.folder, self.folder / "inputs", Path.cwd()]
         with importing_afresh(searched) if self.module_paths() else nullcontext():
             loaded = self.load()
-            yield loaded._replace(sources=sources_under(searched) if self.module_paths() else {})
+            # Earlier versions hashed only the modules that were loaded at the start.
+            read = sources_under if loaded.scenario.began_with in EARLIER else sources_used
+            yield loaded._replace(sources=read(searched) if self.module_paths() else {})
 
     def load(self, find: Finder = find_class) -> Loaded:
         with self.locating():

@@ -302,8 +302,8 @@ class Clients(Section):
     count: int = Field(default=6, ge=1, le=MAX_CLIENTS, description="The number of clients.")
     gpu_fraction: Fraction | Literal["auto"] = Field(
         default="auto",
-        description="The share of a GPU, and of its memory, for each client actor. "
-        "`auto` shares out the GPUs there are; 0 uses none.",
+        description="The share of a GPU, and of its memory, for each client actor or sweep cell. "
+        "`auto` divides the free GPUs, if clients train or embed; 0 uses none.",
     )
 
 

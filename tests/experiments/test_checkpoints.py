@@ -334,3 +334,13 @@ def test_after_kill_and_ctrl_c_a_process_goes_on_to_the_same_fingerprint(blobs, 
     assert f"from {reached_us / 1e6:,.1f} s" in run_command(*arguments).stderr
     assert read_summary(out)["recoveries"]["resumes"] == 2
     assert lasting(read_summary(out)) == lasting(run(path).summary)
+
+
+def test_a_report_that_cant_be_drawn_loses_no_result(blobs, tmp_path, monkeypatch):
+    monkeypatch.setattr("p2p_recon.experiments.report.page.render_report", lambda record: 1 / 0)
+    with pytest.warns(UserWarning, match="ZeroDivisionError"):
+        result = run(small(blobs), out=tmp_path)
+    assert open_run(tmp_path).summary == result.summary
+    monkeypatch.setattr("p2p_recon.experiments.report.page.render_report", lambda record: "drawn")
+    run(small(blobs), out=tmp_path, resume=True)
+    assert (tmp_path / "report.html").read_text() == "drawn"

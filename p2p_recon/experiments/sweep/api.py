@@ -15,7 +15,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import find_file
 from p2p_recon.core.progress import Progress
 from p2p_recon.experiments.api import PathLike, Scenario, copied
-from p2p_recon.experiments.folder import output_path
+from p2p_recon.experiments.folder import keeping_results, output_path
 from p2p_recon.experiments.record import Columns
 from p2p_recon.experiments.report.plots import find_column
 from p2p_recon.experiments.sweep.axes import Source, read_axes
@@ -80,7 +80,8 @@ def run_sweep(
             record = run_grid(grid, Path(scratch), "out", shown)
     else:
         record = run_grid(grid, folder, "out", shown, rerun_older=rerun_older)
-        write_report(folder, record)
+        with keeping_results(folder, "--redraw"):
+            write_report(folder, record)
     if failed := record.with_status(FAILED):
         first = f"{failed[0].name}: {failed[0].values['error']}"
         warnings.warn(f"{cell_counts(record)}. The first to fail was {first}", stacklevel=2)
