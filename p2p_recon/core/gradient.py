@@ -70,6 +70,10 @@ class GradientLearner(Learner):
     def fit(self) -> None:
         """Train to the end on what has been observed, as the references do, and adopt that."""
 
+    def has_diverged(self) -> bool:
+        """Say whether training has blown up, so that the weights are of no use."""
+        return not np.isfinite(self.weights).all()
+
 
 class WeightSpread(NamedTuple):
     """This sums up how far apart some clients' weights are. Hosts' parts can be combined."""

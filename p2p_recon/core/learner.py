@@ -63,6 +63,8 @@ class Deployment(NamedTuple):
     """These are the backbone's weights, if the data has images."""
     options: Any
     scenario: Any
+    device: str = "cpu"
+    """This is the device that `prepare` may train on."""
 
 
 class Learner(Plugin, Stateful):

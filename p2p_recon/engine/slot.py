@@ -252,6 +252,7 @@ def host_specs(
         plan.plugins,
     )
     shape = dataset.field_classes, dimension * (2 if gossip.variance else 1)
+    field_labels = dataset.labels[dataset.training_rows(field=True)]
     setup = PeerSetup(
         0,
         scenario.seed,
@@ -269,6 +270,9 @@ def host_specs(
         is_private=scenario.privacy.is_on,
         pacing_span_us=plan.paced_over_us,
         training_end_us=plan.training_end_us,
+        timetable=plan.timetable,
+        largest_class=int(np.bincount(field_labels, minlength=1).max()),
+        began_with=scenario.began_with,
         packets=scenario.network.packets,
     )
 
