@@ -32,12 +32,24 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
+def deterministic_cudnn() -> Iterator[None]:
+    """Make cuDNN choose repeatable algorithms, and leave its other settings to the user.
+
+    `cudnn.flags` would reset those, and raises once `fp32_precision` has been set.
+    """
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
+
+
+@contextmanager
 def seeded_torch(seed: int, device: str) -> Iterator[None]:
     """Make torch's work repeatable, and leave the calling program's draws alone."""
-    with (
-        torch.random.fork_rng(devices=[0] if device == "cuda" else []),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True),
-    ):
+    with torch.random.fork_rng(devices=[0] if device == "cuda" else []), deterministic_cudnn():
         torch.default_generator.manual_seed(seed)
         if device == "cuda":
             torch.cuda.manual_seed(seed)
