@@ -59,7 +59,7 @@ class Layout:
         """Say whether the fleet is large and shares Hosts, and so takes the driver's embeddings."""
         return self.clients > max(SMALL_FLEET, self.client_hosts)
 
-    def runs_networks(self, plan: Plan, has_images: bool = True) -> bool:
+    def runs_networks(self, plan: Plan, has_images: bool) -> bool:
         """Say whether the Hosts would train or embed on a GPU, if they had one."""
         is_embedded = self.is_shared or plan.scenario.backbone.is_frozen or plan.changes_vectors
         return plan.learner.takes_images or (has_images and not is_embedded)

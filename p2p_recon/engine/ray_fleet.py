@@ -33,6 +33,7 @@ from p2p_recon.engine.ray_code import sending_code
 from p2p_recon.engine.ray_resources import (
     LEAST_GPU,
     MOST_CPU,
+    cluster_cpus,
     cpu_share,
     free_gpus,
     free_share,
@@ -187,12 +188,12 @@ class RayFleet:
 
 @contextmanager
 def ray_fleet(
-    plan: Plan, layout: Layout | None, progress: Progress, *, has_images: bool = True
+    plan: Plan, layout: Layout | None, progress: Progress, *, has_images: bool
 ) -> Iterator[tuple[Fleet, Layout]]:
     """Reserve every actor's resources, all or none, in a Ray session that is open."""
     wait_us = plan.scenario.runtime.cluster_wait_us
     grow_to([{"CPU": MOST_CPU}], wait_us, progress)
-    layout = layout or lay_out(plan, int(ray.cluster_resources().get("CPU", 0)))
+    layout = layout or lay_out(plan, cluster_cpus())
     gpu = _clients_gpu_share(plan, layout, progress, has_images)
     cpu = cpu_share(len(layout.hosts), ray.cluster_resources().get("CPU", 0))
     bundles = [
@@ -212,4 +213,4 @@ def _clients_gpu_share(plan: Plan, layout: Layout, progress: Progress, has_image
         return free_share(actors, free_gpus(), progress)
     if asked >= LEAST_GPU:
         grow_to([{"GPU": asked}] * actors, plan.scenario.runtime.cluster_wait_us, progress)
-    return gpu_share(asked, actors, int(ray.cluster_resources().get("GPU", 0)))
+    return gpu_share(asked, actors)

@@ -32,16 +32,16 @@ def cpu_share(actors: int, cpus: float) -> float:
     return grains / _GRAINS
 
 
-def gpu_share(asked: float, actors: int, gpus: int) -> float:
+def gpu_share(asked: float, actors: int) -> float:
     """Round a share that the scenario gives to Ray's precision, or refuse it if it can't fit."""
-    if not gpus:
+    if not (gpus := cluster_gpus()):
         cause = f"is {asked}, but Ray has no GPU; use auto or 0"
         raise InputError(cause, key="clients.gpu_fraction")
     grains = math.floor(round(asked * _GRAINS, 6))
     if not grains:
         cause = f"is {asked}, below Ray's least share of {LEAST_GPU}"
         raise InputError(cause, key="clients.gpu_fraction")
-    if grains / _GRAINS > (largest := equal_share(actors, gpus)):
+    if grains / _GRAINS > (largest := equal_share(actors, gpus, gpus)):
         raise InputError(
             f"{actors} actors of {asked} don't fit on {counted(gpus, 'GPU')}: a fraction "
             f"can't span GPUs, so there is room for {gpus * (_GRAINS // grains)}. "
@@ -51,22 +51,31 @@ def gpu_share(asked: float, actors: int, gpus: int) -> float:
     return grains / _GRAINS
 
 
-_LEAST_USEFUL_REST = 0.1
-"""A smaller rest of a GPU that other work holds has too little memory to be worth sharing."""
+_LEAST_USEFUL = 0.1
+"""Less of a GPU than this has too little memory to be worth sharing out."""
 _SETTLING_S = 2
 
 
-def equal_share(holders: int, gpus: float) -> float:
-    """Return the largest share that all can have, given that no share can span two GPUs."""
-    whole, rest = divmod(round(gpus * _GRAINS), _GRAINS)
-    rooms = [_GRAINS] * whole + ([rest] if rest >= _LEAST_USEFUL_REST * _GRAINS else [])
-    shares = sorted(room // parts for room in rooms for parts in range(1, holders + 1))
-    return shares[-holders] / _GRAINS if shares else 0.0
+def equal_share(holders: int, free: float, gpus: int) -> float:
+    """Return the largest share that all are sure to get, given that none can span two GPUs."""
+    whole, rest = divmod(round(free * _GRAINS), _GRAINS)
+    if rest < _LEAST_USEFUL * _GRAINS:
+        return _GRAINS // math.ceil(holders / whole) / _GRAINS if whole else 0.0
+    # Ray tells only the sum of what is free, so each GPU may have a piece that is just too small.
+    return round(free * _GRAINS) // (holders + gpus - 1) / _GRAINS
+
+
+def cluster_cpus() -> int:
+    return int(ray.cluster_resources().get("CPU", 0))
+
+
+def cluster_gpus() -> int:
+    return int(ray.cluster_resources().get("GPU", 0))
 
 
 def free_gpus() -> float:
     """Count the GPUs that no work holds. Ray takes a moment to count those just given back."""
-    total, deadline = ray.cluster_resources().get("GPU", 0), time.monotonic() + _SETTLING_S
+    total, deadline = cluster_gpus(), time.monotonic() + _SETTLING_S
     while (free := ray.available_resources().get("GPU", 0)) < total and time.monotonic() < deadline:
         time.sleep(0.05)
     return float(free)
@@ -74,27 +83,13 @@ def free_gpus() -> float:
 
 def free_share(holders: int, free: float, progress: Progress) -> float:
     """Divide the free GPUs equally. If other work leaves no room, say so and return 0."""
-    share = equal_share(holders, free)
-    if free >= ray.cluster_resources().get("GPU", 0):
-        return share
-    # Ray tells only the sum of what is free, which may lie in small pieces on many GPUs.
-    for pieces in (1, 2, 4):
-        piece = round(share * _GRAINS) // pieces / _GRAINS
-        if piece and _has_room([{"GPU": piece}] * holders):
-            return piece
-    progress.note(
-        "Note: other work holds Ray's GPUs, so clients compute on the CPU. To wait for a GPU, "
-        "give clients.gpu_fraction a number"
-    )
-    return 0.0
-
-
-def _has_room(bundles: list[dict[str, float]]) -> bool:
-    group = placement_group(bundles, strategy="SPREAD")
-    try:
-        return group.wait(_POLL_S)
-    finally:
-        remove_placement_group(group)
+    share = equal_share(holders, free, cluster_gpus())
+    if cluster_gpus() and not share:
+        progress.note(
+            "Note: other work holds Ray's GPUs, so clients compute on the CPU. To wait for a GPU, "
+            "give clients.gpu_fraction a number"
+        )
+    return share
 
 
 def only_reserved_gpus() -> AbstractContextManager[None]:

@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.user_imports import SentModules
-from p2p_recon.engine.ray_resources import free_gpus, free_share, only_reserved_gpus
+from p2p_recon.engine.ray_resources import cluster_cpus, free_gpus, free_share, only_reserved_gpus
 
 T = TypeVar("T")
 
@@ -42,14 +42,6 @@ def _call(function: Callable[[Any, Any], T], modules: SentModules, shared: objec
 _TASK: Any = ray.remote(num_cpus=1, max_retries=0)(_call)
 # A process keeps the first GPU that it used, and its memory there, so it serves only one call.
 _GPU_TASK: Any = ray.remote(num_cpus=1, max_retries=0, max_calls=1)(_call)
-
-
-def cluster_cpus() -> int:
-    return int(ray.cluster_resources().get("CPU", 0))
-
-
-def cluster_gpus() -> int:
-    return int(ray.cluster_resources().get("GPU", 0))
 
 
 def task_gpu_share(tasks: int, progress: Progress) -> float:

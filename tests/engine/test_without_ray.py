@@ -5,20 +5,20 @@ import sys
 
 from helpers import save_scenario
 
-from p2p_recon.engine.ray_resources import cpu_share, equal_share, gpu_share
+from p2p_recon.engine.ray_resources import cpu_share, equal_share
 
 
-def test_automatic_shares_are_the_largest_that_pack():
-    def room(share, gpus):
-        whole, rest = divmod(round(gpus * 10_000), 10_000)
-        return whole * (10_000 // share) + rest // share
+def test_automatic_shares_fit_however_the_free_gpus_are_split():
+    def room(share, pieces):
+        return sum(round(piece * 10_000) // round(share * 10_000) for piece in pieces)
 
-    for actors in range(1, 60):
+    for actors in range(1, 200):
         assert 0 < cpu_share(actors, cpus=2) * actors <= 1 + 1e-9
-        for gpus in (0.4, 1, 1.5, 2, 3, 8):
-            share = round(equal_share(actors, gpus) * 10_000)
-            assert room(share, gpus) >= actors > room(share + 1, gpus)
-        assert gpu_share(equal_share(actors, 3), actors, 3) == equal_share(actors, 3)
+        for pieces in ([1], [1, 1, 1], [0, 1, 0.0001], [0.3]):
+            share = equal_share(actors, sum(pieces), len(pieces))
+            assert room(share, pieces) >= actors > room(share + 0.0001, pieces)
+        for pieces in ([1, 0.5], [0.75, 0.75], [0.4, 0.4, 0.4], [0.9, 0.2, 0.1]):
+            assert room(equal_share(actors, sum(pieces), len(pieces)), pieces) >= actors
 
 
 def test_local_runs_and_sweeps_import_neither_ray_nor_torch(tmp_path, blobs):

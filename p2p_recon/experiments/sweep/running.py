@@ -109,9 +109,9 @@ def _in_process(jobs: list[Job]) -> Arrivals:
 
 def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progress) -> Arrivals:
     from p2p_recon.engine.ray_code import sending_code
-    from p2p_recon.engine.ray_resources import grow_to
+    from p2p_recon.engine.ray_resources import cluster_cpus, grow_to
     from p2p_recon.engine.ray_session import ray_session
-    from p2p_recon.engine.ray_tasks import Call, cluster_cpus, run_tasks
+    from p2p_recon.engine.ray_tasks import Call, run_tasks
 
     session = stack.enter_context(ray_session())
     grow_to([{"CPU": 1}], runtime.cluster_wait_us, progress)
@@ -133,13 +133,13 @@ def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progr
 
 def _gpu_shares(cells: list[ResolvedScenario], progress: Progress) -> list[float]:
     """Return the share of a GPU that each cell's task reserves."""
-    from p2p_recon.engine.ray_resources import gpu_share
-    from p2p_recon.engine.ray_tasks import cluster_gpus, task_gpu_share
+    from p2p_recon.engine.ray_resources import cluster_gpus, gpu_share
+    from p2p_recon.engine.ray_tasks import task_gpu_share
 
     gpus = cluster_gpus()
     asked = [gpu_wanted(cell) if gpus else 0 for cell in cells]
     auto = task_gpu_share(asked.count("auto"), progress) if "auto" in asked else 0
-    return [auto if share == "auto" else share and gpu_share(share, 1, gpus) for share in asked]
+    return [auto if share == "auto" else share and gpu_share(share, 1) for share in asked]
 
 
 def _for_worker(resolved: ResolvedScenario, gpu: float) -> ResolvedScenario:
