@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test install constraints
+.PHONY: demo docs test install constraints lowest
 
 demo: install
 	$(BIN)/p2p-recon run
@@ -36,3 +36,10 @@ constraints:
 	rm -rf .venv && $(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable '.[dev]'
 	pins=$$(grep '^#' constraints.txt && $(BIN)/pip freeze --exclude-editable) && echo "$$pins" >constraints.txt
+
+# This runs the tests, or those that TESTS names, on the lowest versions that pyproject.toml allows.
+lowest:
+	rm -rf .venv/lowest && $(PYTHON) -m venv .venv/lowest
+	$(PYTHON) tests/bounds.py >.venv/lowest/lowest.txt
+	.venv/lowest/bin/pip install --constraint .venv/lowest/lowest.txt --editable '.[dev]'
+	.venv/lowest/bin/pytest $(TESTS)

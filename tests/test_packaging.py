@@ -7,10 +7,22 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from bounds import lower_bounds
 from helpers import CHECKOUT, read_summary
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+
+
+def test_every_dependency_has_a_lower_bound_that_its_pinned_version_meets():
+    lines = (CHECKOUT / "constraints.txt").read_text().splitlines()
+    pairs = (line.split("==") for line in lines if not line.startswith("#"))
+    pinned = {canonicalize_name(name): Version(version) for name, version in pairs}
+    for name, lowest in lower_bounds().items():
+        assert lowest, name
+        assert pinned[canonicalize_name(name)] >= Version(lowest), name
 
 
 def built_wheel(tmp_path):
