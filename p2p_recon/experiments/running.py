@@ -337,13 +337,13 @@ def _references(
 def _divergence_notes(ascent: Ascent, references: References) -> list[str]:
     if not isinstance(references, TrainedReferences):
         return []
-    notes = ["pooled diverged to NaN, so there is no regret"] * references.has_diverged
+    notes = ["pooled diverged, so there is no regret"] if references.has_diverged else []
     counts = [int(row["clients_diverged"]) for row in ascent.measures]
-    for point in [point for point, count in zip(ascent.points, counts, strict=True) if count][:1]:
+    if counts[-1]:
+        first = next(point for point, count in zip(ascent.points, counts, strict=True) if count)
         notes.append(
-            f"training diverged to NaN by {point.time:,.1f} s. At the end that holds for "
-            f"{counted(counts[-1], 'client')}, whose answers all count as wrong; try a lower "
-            "learner.learning_rate"
+            f"training diverged by {first.time:,.1f} s. At the end that holds for "
+            f"{counted(counts[-1], 'client')}; try a lower learner.learning_rate"
         )
     return notes
 

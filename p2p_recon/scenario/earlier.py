@@ -3,8 +3,10 @@
 The key `began_with` names the version. It is set when something stored is opened or resumed.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
+from p2p_recon.core.plugins import Traits
 from p2p_recon.scenario.fields import value_at, with_value
 
 EARLIER = ("0.1", "0.2")
@@ -37,6 +39,14 @@ def with_earlier_keys(document: dict[str, Any]) -> dict[str, Any]:
 def with_earlier_options(document: dict[str, Any], key: str, name: str) -> dict[str, Any]:
     """Add the defaults that one plug-in implied in the version that a scenario began with."""
     return _with_defaults(document, _OPTIONS.get((key, name), {}))
+
+
+def defaults_of(traits: Traits, document: dict[str, Any]) -> Mapping[str, object]:
+    """Return the defaults that a plug-in implies. Until 0.2, gossip SGD kept base classes."""
+    if "gradients" in traits.gives and str(value_at(document, "began_with")) in EARLIER:
+        later = ("evaluation.base", "data.base_classes")
+        return {key: value for key, value in traits.defaults.items() if key not in later}
+    return traits.defaults
 
 
 def _with_defaults(document: dict[str, Any], defaults: dict[str, object]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from p2p_recon.core.plugins import (
     traits_of,
 )
 from p2p_recon.scenario.data import PYTHON
-from p2p_recon.scenario.earlier import with_earlier_keys, with_earlier_options
+from p2p_recon.scenario.earlier import defaults_of, with_earlier_keys, with_earlier_options
 from p2p_recon.scenario.fields import as_list, first_problem, setting_at, value_at, with_value
 from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario, with_implied_keys
 
@@ -214,7 +214,7 @@ def choose(
             own = "sgd" if _is_fedavg_by_sgd(kind, document) else name
             document = with_earlier_options(document, kind.key, name_of(own))
             if found := find(kind, own):
-                for key, value in traits_of(found).defaults.items():
+                for key, value in defaults_of(traits_of(found), document).items():
                     document = with_value(document, key, value, overwrite=False)
             chosen.append(Chosen(kind.key, name_of(name), found, options_key))
     learner, protocol, head, *_ = chosen

@@ -468,7 +468,8 @@ class Evaluation(Section):
     )
     base: bool = Field(
         default=True,
-        description="With `false`, base classes are neither tested nor among the answers.",
+        description="With `false`, base classes are neither tested nor among the answers. "
+        "In gossip SGD it is `false` unless given.",
     )
     cross_entropy: bool = Field(
         default=False, description="Whether the cross-entropy is measured too, which takes longer."

@@ -43,7 +43,7 @@ from p2p_recon.experiments.sweep.columns import (
 )
 from p2p_recon.experiments.sweep.grid import Grid, cell_name, grouped
 from p2p_recon.experiments.sweep.task import Failure, Finished
-from p2p_recon.scenario.data import PYTHON, name_of_code
+from p2p_recon.scenario.data import PYTHON, SOURCES_WITH_BASE_CLASSES, name_of_code
 from p2p_recon.scenario.schema import Scenario
 
 FORMAT = 1
@@ -162,6 +162,10 @@ def _reference_of(scenario: Scenario) -> str:
     """Describe the defaults that a learner may change, and that pooled depends on."""
     if scenario.data.domains is not None and scenario.missions.mode != "static":
         return f"pooled by {name_of(scenario.head)}"
+    data = scenario.data
+    has_base = data.base_classes or data.source in SOURCES_WITH_BASE_CLASSES
+    if data.domains is not None or not has_base:
+        return "no base classes"
     tested = "" if scenario.evaluation.base else ", field classes only"
     return f"{scenario.backbone.pretraining.loss} pretraining{tested}"
 
