@@ -31,17 +31,14 @@ _BUILT_IN_CODECS = cache(lambda name: Codecs(CODECS.built_in_class(name)))
 
 
 class Timetable(NamedTuple):
-    """This tells a peer of gossip SGD how its rounds were planned, at one to a beat."""
+    """This tells a peer of gossip SGD how a round was fitted into a beat."""
 
-    rounds: int = 0
-    """This many rounds are promised, or 0 if the clock alone ends the training."""
-    spare_us: int = FOREVER
-    """A round can last this much longer than planned, and still end in time for the next."""
-    trains_alone: bool = False
-    """If true, a client also trains in the rounds in which it can send nothing."""
-
-
-_NO_TIMETABLE = Timetable()
+    trips_us: tuple[int, ...]
+    """A round's messages, one after another, take at most these times on any link."""
+    spare_us: int
+    """A client can wait this much longer than that, and still be in time for the next beat."""
+    owed_rounds: int = 0
+    """A client that waits for whole beats goes on until this round, even past the planned end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +83,10 @@ class PeerSetup:
     """No field class has more training examples than this, so short ids can be sized for it."""
     began_with: str = "0.3"
     """The run began under this version, and goes on with what `auto` meant then."""
-    timetable: Timetable = _NO_TIMETABLE
+    missions_end_us: int = FOREVER
+    """No mission comes after this time."""
+    timetable: Timetable | None = None
+    """Gossip SGD has one, unless its run began with version 0.2."""
     _embeddings: Floats | None = field(default=None, compare=False, repr=False)
 
     @property

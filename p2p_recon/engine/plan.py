@@ -1,17 +1,16 @@
 """Everything that is decided before a run starts: a pure function of the scenario and the data.
 
-That is the topology, the missions, the links and their faults, the beat, and when the run is
-evaluated and on which clients. The protocol has no say in the missions or the evaluations.
+That is the topology, the missions, the links and their faults, the timing, and the clients of each
+evaluation. The protocol has no say in the missions.
 """
 
 import itertools
 import operator
-import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 import networkx as nx
 import numpy as np
@@ -21,10 +20,10 @@ from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.gradient import GradientLearner
 from p2p_recon.core.learner import Learner
-from p2p_recon.core.peer import BeatUse, Peer, Timetable
+from p2p_recon.core.peer import BeatUse, Peer
 from p2p_recon.core.plugins import WORKLOADS, name_of
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_duration, text_of
+from p2p_recon.core.units import FOREVER, counted, text_of
 from p2p_recon.core.workload import (
     Dataset,
     PlannedMission,
@@ -37,14 +36,19 @@ from p2p_recon.core.workload import (
 from p2p_recon.data.examples import clients_in
 from p2p_recon.data.photos.table import logged_clients
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
+from p2p_recon.engine.earlier_timing import earlier_timing
+from p2p_recon.engine.sgd_timing import ONE_WEIGHT, ModelShape, expected_training_end_us, sgd_timing
+from p2p_recon.engine.timing import GRACE_US, Outline, Timing, beat_us, timing_of
 from p2p_recon.network.faults import FaultSchedule, peers_named
-from p2p_recon.network.link import ALWAYS, LinkSpec, last_change_us, least_delay_us, union
+from p2p_recon.network.link import last_change_us
+from p2p_recon.network.link_specs import Links, link_specs
 from p2p_recon.network.regions import regions_of
 from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
 from p2p_recon.scenario.data import SOURCE_KEY
+from p2p_recon.scenario.earlier import EARLIER
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.plugins import Plugins, check_fit
-from p2p_recon.scenario.schema import MAX_CLIENTS, Network, Scenario
+from p2p_recon.scenario.schema import MAX_CLIENTS, Scenario
 
 
 def roster_of(scenario: Scenario) -> list[str]:
@@ -110,70 +114,6 @@ def _shuffled(count: int, rng: Stream) -> Iterator[int]:
         moved[place] = moved.get(last, last)
 
 
-Links: TypeAlias = dict[int, dict[int, LinkSpec]]
-
-MOST_BEATS_AN_EXCHANGE, MOST_BEATS_A_CLIENT = 1_000, 10_000_000
-_EXCHANGE_BITS = 8_000
-_AUTO_BEATS, _BYTES_A_BEAT, _FEWEST_AUTO_BEATS = 500, 100, 20
-"""benchmarks/pacing.py compares `auto` with fixed beats."""
-
-
-def planned_beat_us(
-    resolved: "ResolvedScenario", dataset: Dataset, links: Links, end_us: int, until_us: int
-) -> int:
-    """Choose the beat for `auto`, or refuse one too short. `end_us` is when the missions end."""
-    scenario, use = resolved.scenario, resolved.use_of_beats
-    every_us = scenario.gossip.every_us
-    if use == "none" or not any(links.values()):
-        return SECOND_US if every_us == "auto" else every_us
-    if every_us != "auto" and every_us >= SECOND_US:
-        return every_us
-    # A peer wakes on every beat while it waits for an answer, and some also while they are linked.
-    exchange_us = min(
-        link.round_trip_us + _EXCHANGE_BITS * SECOND_US // link.network.bandwidth_bit_s
-        for own in links.values()
-        for link in own.values()
-    )
-    least_us = min(exchange_us, until_us) // MOST_BEATS_AN_EXCHANGE
-    if use == "always":
-        least_us = max(least_us, _linked_us(links, until_us) // MOST_BEATS_A_CLIENT)
-    least_us = min(least_us, SECOND_US)
-    if every_us == "auto":
-        paced_us = _linked_us(links, end_us) // _affordable_beats(scenario, dataset, end_us)
-        if use == "news" and scenario.gossip.budget is None:
-            paced_us = min(paced_us, SECOND_US)  # Waiting would save nothing that is scarce.
-        return _rounded(max(paced_us, min(exchange_us, SECOND_US), 2 * least_us, 1))
-    if every_us < least_us:
-        raise InputError(
-            f"is {format_duration(every_us)}, so peers would wake far more often than they can "
-            f"speak, and the run would crawl. The least for these links and this length of run is "
-            f"{format_duration(least_us)}; auto chooses one",
-            key="gossip.every",
-        )
-    return every_us
-
-
-def _linked_us(links: Links, end_us: int) -> int:
-    """Return for how long, up to a time, the average peer has a link."""
-    spans = (union(span for link in own.values() for span in link.uptime) for own in links.values())
-    totals = [sum(max(0, min(end, end_us) - start) for start, end in own) for own in spans if own]
-    return round(statistics.fmean(totals))
-
-
-def _affordable_beats(scenario: Scenario, dataset: Dataset, end_us: int) -> int:
-    """Count the beats that the budget pays for, since a pull costs bytes even with no news."""
-    if (budget := scenario.gossip.budget) is None:
-        return _AUTO_BEATS
-    dimension = scenario.gossip.projection or dataset.dimension(scenario.backbone)
-    allowed = budget.with_floor(dataset.floor_bytes(dimension)).bytes_by(end_us)
-    return max(_FEWEST_AUTO_BEATS, min(_AUTO_BEATS, allowed // _BYTES_A_BEAT))
-
-
-def _rounded(duration_us: int) -> int:
-    """Round a duration to two significant digits, which a user can type."""
-    return round(duration_us, 2 - len(str(duration_us)))
-
-
 def _check_pretraining(resolved: "ResolvedScenario", dataset: Dataset) -> None:
     """Make the checks that need the data, but no backbone."""
     backbone, base = resolved.scenario.backbone, dataset.base_classes
@@ -190,10 +130,6 @@ def _check_pretraining(resolved: "ResolvedScenario", dataset: Dataset) -> None:
     if (first := backbone.pretraining.first_classes or 0) > base:
         cause = f"is {first}, but {dataset.title} has {base} base classes"
         raise InputError(cause, key="backbone.pretraining.first_classes")
-
-
-GRACE_US = 600 * SECOND_US
-"""A run may go on this long after all that was planned, unless `runtime.until` is set."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,12 +172,11 @@ class ResolvedScenario:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan(ResolvedScenario):
+class Plan(Timing, ResolvedScenario):
     """This holds all that is known of a run before it starts."""
 
     fault_schedule: FaultSchedule
-    links: dict[int, dict[int, LinkSpec]]
-    """Links are keyed by source and then target. One that is never up is left out."""
+    links: Links
     schedule: TaskSchedule | None
     test_rows: Integers
     missions: list[PlannedMission]
@@ -249,35 +184,16 @@ class Plan(ResolvedScenario):
     """This counts the missions that fall while their client isn't running."""
     missions_cut: int
     """This counts the missions that `runtime.until` leaves no time for."""
-    evaluations_us: list[int]
-    """Evaluations are planned at these times. Any after the end of the run are not made."""
     evals: list[RoundEvaluation]
     """These are the evaluations for rounds.csv. Without rounds there are none."""
-    regret_times_us: list[int]
-    """Regret is averaged over these times. There are none if all missions are at one instant."""
-    regret_end_us: int
-    last_planned_us: int
-    """This is the time of the last mission, or change of a link or a fault, within the run."""
-    until_us: int
-    every_us: int
-    """This is the time between beats: `gossip.every`, or what `auto` comes to."""
-    training_end_us: int
-    """In gossip SGD, no round begins after this time. In any other run it is 0."""
-    timetable: Timetable
+    outline: Outline
 
-    def rounds_by(self, time_us: int) -> int:
-        """Count the trainings that a client of gossip SGD has finished by a time."""
-        return min(time_us, self.training_end_us) // self.every_us
-
-    @property
-    def paced_over_us(self) -> int | None:
-        """Return the time that a total budget is spread over, with `gossip.every: auto`."""
-        is_auto = self.scenario.gossip.every_us == "auto"
-        return (
-            max(1, self.training_end_us or self.regret_end_us)
-            if is_auto and self.missions
-            else None
-        )
+    def with_model(self, prepared: Any) -> Self:
+        """Return the plan with its final timing, in which a round of gossip SGD fits the model."""
+        if not self.plugins.give("gradients"):
+            return self
+        weights = ModelShape(prepared.initial, prepared.sizes[: len(prepared.parameters)])
+        return replace(self, **vars(_timing(self.outline, weights)))
 
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
@@ -358,9 +274,12 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
     _check_pretraining(resolved, dataset)
     workload = _workload(resolved, dataset)
     drawn, test_rows = _checked_missions(workload)
-    end_us = workload.end_us(drawn)
-    fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, end_us)
-    links = _link_specs(resolved.topology, scenario.network, fault_schedule)
+    end_us, last_mission_us = workload.end_us(drawn), drawn[-1].time_us
+    churn_end_us = end_us
+    if resolved.plugins.give("gradients") and scenario.began_with not in EARLIER:
+        churn_end_us = max(end_us, expected_training_end_us(scenario, last_mission_us))
+    fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, churn_end_us)
+    links = link_specs(resolved.topology, scenario.network, fault_schedule)
     uptimes = (
         span for each in links.values() for link in each.values() for span in link.uptime[-1:]
     )
@@ -370,28 +289,33 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         learner = scenario.learner
         training_us = (learner.training_time_us + learner.wait_us) * resolved.learner.takes_images
         until_us = last_us + training_us + GRACE_US
-    last_mission_us = drawn[-1].time_us
     if workload.holds_data:
         drawn = _given_at_each_start(drawn, fault_schedule)
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if fault_schedule.is_running(each.client, each.time_us)]
-    last_us = min(last_us, until_us)
-    paced_us = sorted(set(map(int, workload.evaluation_times(missions, last_us))))
-    regret_end_us = workload.regret_end_us(missions)
-    every_us = planned_beat_us(resolved, dataset, links, min(end_us, until_us), until_us)
-    training_end_us = 0
-    if resolved.plugins.give("gradients"):
-        training_end_us = _training_end_us(scenario, last_mission_us, last_us, every_us)
-        last_us = max(last_us, training_end_us)
-        paced_us = _until_training_ends(
-            paced_us, regret_end_us, last_us, scenario.evaluation.points
-        )
-        if scenario.runtime.until_us is None:
-            until_us = max(until_us, last_us + GRACE_US)
-    evals = workload.round_evaluations(missions)
-    rounds_us = {time_us for *_, time_us in evals if time_us is not None}
+    last_us, evals = min(last_us, until_us), workload.round_evaluations(missions)
+    edges = resolved.topology.graph.edges(data="contacts", default=())
+    dimension = scenario.gossip.projection or dataset.dimension(scenario.backbone)
+    budget = scenario.gossip.budget
+    outline = Outline(
+        scenario,
+        resolved.plugins,
+        links,
+        budget and budget.with_floor(dataset.floor_bytes(dimension)),
+        first_mission_us=missions[0].time_us if missions else None,
+        last_mission_us=last_mission_us,
+        missions_end_us=min(end_us, until_us),
+        contacts_end_us=min(last_change_us(span for *_, own in edges for span in own), until_us),
+        last_us=last_us,
+        until_us=until_us,
+        evaluations_us=sorted(set(map(int, workload.evaluation_times(missions, last_us)))),
+        rounds_us={time_us for *_, time_us in evals if time_us is not None},
+        regret_end_us=workload.regret_end_us(missions),
+        has_rounds=bool(evals or workload.schedule),
+    )
     return Plan(
         **vars(resolved),
+        **vars(_timing(outline, ONE_WEIGHT)),
         fault_schedule=fault_schedule,
         links=links,
         schedule=workload.schedule,
@@ -399,35 +323,17 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         missions=missions,
         missions_missed=len(in_time) - len(missions),
         missions_cut=len(drawn) - len(in_time),
-        evaluations_us=sorted(rounds_us.union(paced_us)),
         evals=evals,
-        regret_times_us=[
-            at for at in paced_us if missions and at < min(regret_end_us, until_us + 1)
-        ],
-        regret_end_us=regret_end_us,
-        last_planned_us=last_us,
-        until_us=until_us,
-        every_us=every_us,
-        training_end_us=training_end_us,
-        timetable=Timetable(),
+        outline=outline,
     )
 
 
-USUAL_ROUNDS = 100
-
-
-def _training_end_us(scenario: Scenario, last_mission_us: int, last_us: int, every_us: int) -> int:
-    rounds, until_us = scenario.learner.rounds, scenario.runtime.until_us
-    if rounds is not None:
-        return min(last_mission_us + rounds * every_us, FOREVER if until_us is None else until_us)
-    return max(last_us, last_mission_us + USUAL_ROUNDS * every_us) if until_us is None else until_us
-
-
-def _until_training_ends(paced_us: list[int], from_us: int, last_us: int, points: int) -> list[int]:
-    """Keep the evaluations for regret, and spread twice as many over the training after them."""
-    rest_us, slices = max(0, last_us - from_us), 2 * points
-    later_us = {from_us + rest_us * (2 * at + 1) // (2 * slices) for at in range(slices)}
-    return sorted(later_us.union(at for at in paced_us if at < from_us))
+def _timing(outline: Outline, weights: ModelShape) -> Timing:
+    if outline.scenario.began_with in EARLIER:
+        return earlier_timing(outline)
+    if outline.plugins.give("gradients"):
+        return sgd_timing(outline, weights)
+    return timing_of(outline, beat_us(outline))
 
 
 def _workload(resolved: ResolvedScenario, dataset: Dataset) -> Workload:
@@ -505,46 +411,6 @@ def _given_at_each_start(
             if mission.time_us < end_us < FOREVER and (loses_memory or start_us <= mission.time_us):
                 missions.append(mission._replace(time_us=end_us))
     return sorted(missions, key=lambda mission: mission.time_us)
-
-
-def _link_specs(
-    topology: Topology, network: Network, fault_schedule: FaultSchedule
-) -> dict[int, dict[int, LinkSpec]]:
-    @cache
-    def network_with(*values: tuple[str, object]) -> Network:
-        return network.model_copy(update=dict(values))
-
-    def network_of(source: int, target: int) -> Network:
-        if not (values := topology.graph.get_edge_data(source, target)):
-            return network
-        own = {key: value for key, value in values.items() if key not in ("contacts", "changes")}
-        if changes := changes_of(source, target):
-            own["latency_us"] = min(each.latency_us for _, each in changes)
-        return network_with(*own.items())
-
-    def changes_of(source: int, target: int) -> tuple[tuple[int, Network], ...]:
-        if not (changes := (edge := topology.graph.get_edge_data(source, target)).get("changes")):
-            return ()
-        # A value that no contact gives, such as a latency from coordinates, holds for all.
-        fixed = edge.keys() - {"contacts", "changes"} - {key for _, own in changes for key in own}
-        usual = {key: edge[key] for key in sorted(fixed)}
-        return tuple((start_us, network_with(*(usual | own).items())) for start_us, own in changes)
-
-    links: dict[int, dict[int, LinkSpec]] = {node: {} for node in sorted(topology.graph)}
-    for source, neighbours in topology.graph.adjacency():
-        for target in sorted(neighbours):
-            if uptime := fault_schedule.uptime(
-                source, target, neighbours[target].get("contacts", ALWAYS)
-            ):
-                there, back = network_of(source, target), network_of(target, source)
-                round_trip_us = least_delay_us(there) + least_delay_us(back) + 2 * network.jitter_us
-                for way in (there, back) if network.header else ():
-                    bits = 8 * network.header * (1 + network.retries)
-                    round_trip_us += bits * SECOND_US // way.bandwidth_bit_s
-                links[source][target] = LinkSpec(
-                    there, round_trip_us, uptime, changes_of(source, target)
-                )
-    return links
 
 
 class MissionInput(NamedTuple):

@@ -1,13 +1,15 @@
 """`isolated`: each client keeps what it sees and sends nothing. It is the lower bound."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from p2p_recon.core.arrays import Floats
 from p2p_recon.core.peer import Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.prototypes import Prototypes, SeenExamples
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols.rounds import ModelPeer, RoundClient
+from p2p_recon.protocols.sgd.peer import Received, SyncPeer
 
 _UNUSED = ("every_us", "codec", "budget", "growth", "exchange", "fanout")
 
@@ -34,13 +36,39 @@ class LoneClient(RoundClient):
             self.learner.adopt(self.learn())
 
 
-class LoneTrainer(SilentPeer):
-    """This peer has a learner of gossip SGD train to the end after each mission."""
+class LoneTrainer(SyncPeer):
+    """This peer goes through the rounds of gossip SGD, and sends to nobody."""
 
-    traits = Traits(needs=("gradients",))
+    @dataclass(frozen=True)
+    class Options:
+        """There is nothing to choose."""
+
+    needs_two_way_links, ignores = False, ("budget", *SyncPeer.ignores)
+
+    def targets(self, step: Step) -> list[int]:
+        return []
+
+    def patience_us(self, step: Step) -> int:
+        return 0
+
+    def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
+        return own
+
+    def on_link_up(self, step: Step, neighbour: int) -> None:
+        """Begin no round before there is an example."""
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        self.setup.learner.fit()
+        if self.setup.timetable is None:  # Version 0.2 trained to the end at once.
+            self.learner.fit()
+        else:
+            super().on_mission(step, mission)
+
+    def counters(self) -> dict[str, float]:
+        return {"rounds": self._mixes} if self._mixes else {}
+
+    def restore(self, state: State) -> None:
+        if state:  # Version 0.2 kept none.
+            super().restore(state)
 
 
 class IsolatedPeer(Peer):

@@ -134,6 +134,11 @@ class Compressor(Stateful):
         is_whole = self.is_sparse or codecs.kind in (Float32, Float16)
         self._sizes = [sum(sizes)] if is_whole else sizes
 
+    @property
+    def count(self) -> int:
+        """Return the number of weights in a model, buffers included."""
+        return len(self._initial)
+
     def size(self, part: Part = None) -> int:
         codecs, buffers = self._layout(part)
         return sum(codec.size for codec in codecs) + 4 * buffers

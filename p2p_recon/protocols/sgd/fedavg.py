@@ -3,12 +3,15 @@
 Each round, clients train from the aggregator's model and send how theirs changed. The aggregator
 adds the mean change, weighted by examples, and answers with its model.
 
+Invariant: the aggregator takes no update twice, and averages at most once on each beat.
+
 Departures from the paper:
 - Every client is sent each model, since every client is evaluated. With `missions.active`, each
   sends its change with that chance, and otherwise a few bytes.
 - A sparse codec applies to the changes only. The aggregator's model then travels in float32.
-- After its patience, the aggregator averages the changes that it has. A client that gets no answer
-  goes on from its own model. An aggregator that loses its memory starts the training again.
+- After its patience, the aggregator averages the changes that it has, and drops any that come
+  later in that beat. A client that gets no answer goes on from its own model.
+- An aggregator that loses its memory starts the training again.
 """
 
 from dataclasses import dataclass
@@ -19,8 +22,17 @@ from p2p_recon.core.codec import Codecs, Float32
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
+from p2p_recon.protocols.sgd import earlier_rounds
 from p2p_recon.protocols.sgd.compression import Compressor
-from p2p_recon.protocols.sgd.peer import Received, RoundModel, SgdPeer, SyncPeer, transfer_us
+from p2p_recon.protocols.sgd.peer import (
+    HEADER_BYTES,
+    Received,
+    RoundModel,
+    SgdPeer,
+    SyncPeer,
+    Trip,
+    overtime_us,
+)
 from p2p_recon.protocols.wire import Messages, Number
 
 
@@ -43,21 +55,41 @@ def _downlink(peer: SgdPeer) -> Compressor:
 
 class FedAvgAggregator(SgdPeer):
     _updates: Saved[dict[int, Update]]
+    _taken: Saved[dict[int, int]]
+    """This holds the round of each client's latest update."""
     _averages: Saved[int]
+    _averaged_beat: Saved[int]
     _downlink: Saved[Compressor]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._updates, self._averages, self._downlink = {}, 0, _downlink(self)
+        self._taken, self._averaged_beat = {}, -1
+
+    def on_link_up(self, step: Step, neighbour: int) -> None:
+        self._taken.pop(neighbour, None)  # It may have lost count of the rounds.
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
+        update = TO_AGGREGATOR.decode(payload)
+        if update.round <= self._taken.get(sender, 0):
+            step.count_duplicate(len(payload))
+            return
+        self._taken[sender] = update.round
+        if step.now_us // self.setup.every_us == self._averaged_beat:
+            return  # Alone in an average, one late change would have the weight of the whole fleet.
         if not self._updates and step.links:
-            patience_us = round(self.setup.options.patience * self.setup.every_us)
-            wait_us = transfer_us(self.setup, step, self.compressor.size()) + patience_us
-            step.set_timer(step.now_us + wait_us, self._averages)
-        self._updates[sender] = TO_AGGREGATOR.decode(payload)
+            step.set_timer(self._deadline_us(step), self._averages)
+        self._updates[sender] = update
         if len(self._updates) >= len(step.links):
             self.on_timer(step, self._averages)
+
+    def _deadline_us(self, step: Step) -> int:
+        setup = self.setup
+        if setup.timetable is None:
+            size = self.compressor.size() + HEADER_BYTES
+            return step.now_us + earlier_rounds.wait_us(setup, step, size)
+        beat_us = step.now_us - step.now_us % setup.every_us
+        return beat_us + setup.timetable.trips_us[0] + overtime_us(setup, setup.timetable)
 
     def on_timer(self, step: Step, tag: int) -> None:
         if tag != self._averages:
@@ -68,9 +100,9 @@ class FedAvgAggregator(SgdPeer):
             if examples:
                 weights = weights + examples / total * self.compressor.unpack(change, None)
         self.learner.adopt(weights)
-        self._averages += 1
-        packed, rounds = self._downlink.pack_model(weights), {at.round for _, at in updates}
-        answers = {at: SyncPeer.messages.encode(RoundModel(at, 0, packed)) for at in rounds}
+        self._averages, self._averaged_beat = self._averages + 1, step.now_us // self.setup.every_us
+        packed, rounds = self._downlink.pack_model(weights), {each.round for _, each in updates}
+        answers = {each: SyncPeer.messages.encode(RoundModel(each, 0, packed)) for each in rounds}
         for client, update in updates:
             if client in step.links:
                 step.send(client, answers[update.round], vectors=len(packed))
@@ -98,6 +130,11 @@ class FedAvgClient(SyncPeer):
         super().__init__(setup)
         self._start, self._downlink = self.learner.initial, _downlink(self)
 
+    @classmethod
+    def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
+        back = 4 * compressor.count if compressor.is_sparse else compressor.size()
+        return [Trip(compressor.size()), Trip(back, degree)]
+
     def send_round(self, step: Step, targets: list[int]) -> None:
         is_active = self.rng.chance(self.setup.options.active)
         examples = self.learner.examples * is_active
@@ -106,13 +143,10 @@ class FedAvgClient(SyncPeer):
         step.send(targets[0], payload, vectors=len(change))
 
     def patience_us(self, step: Step) -> int:
-        """Allow for the change to go, for the aggregator's own wait, and for its model to come."""
-        there_us = transfer_us(self.setup, step, self.compressor.size())
-        return (
-            there_us
-            + super().patience_us(step)
-            + transfer_us(self.setup, step, self._downlink.size())
-        )
+        if self.setup.timetable is not None:
+            return super().patience_us(step)
+        there, back = (each.size() + HEADER_BYTES for each in (self.compressor, self._downlink))
+        return earlier_rounds.wait_us(self.setup, step, there, there, back)
 
     def read(self, sender: int, messages: list[RoundModel]) -> Received:
         return Received(self._downlink.unpack(messages[-1].weights, None), 0)

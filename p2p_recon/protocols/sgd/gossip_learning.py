@@ -8,14 +8,15 @@ the randomised token account of Danner and Jelasity (2018).
 Departures from the papers:
 - Age counts steps, and not examples. The learning rate is the learner's, and not η ÷ age, which
   `learner.options.decay` comes near to.
-- A client also trains when it sees new examples.
+- A client also trains when it sees new examples, and on a beat on which it can't send.
+- A message that the link repeats is merged once.
 - Models that come during a training wait, the latest from each sender, and one training follows.
 - A partition is every Sth weight, and partitions are sent in turn. They share one token account.
 - A message is useful, and so spends tokens, if it is at least as old as the receiver's own part.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -24,11 +25,20 @@ from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols.pacing import can_ever_send
-from p2p_recon.protocols.sgd.compression import SEEDS, Part, Share, count_of, random_places
-from p2p_recon.protocols.sgd.peer import HEADER_BYTES, SgdPeer
+from p2p_recon.protocols.sgd.compression import (
+    SEEDS,
+    Compressor,
+    Part,
+    Share,
+    count_of,
+    random_places,
+)
+from p2p_recon.protocols.sgd.peer import HEADER_BYTES, SgdPeer, Trip
 from p2p_recon.protocols.wire import Messages, Number
 
 _BEAT, _TRAINED = range(2)
+_SERIALS, _REMEMBERED = 32, 4
+"""Messages are numbered in a cycle, and a client remembers the last few from each neighbour."""
 
 
 class AgedModel(NamedTuple):
@@ -36,11 +46,18 @@ class AgedModel(NamedTuple):
 
     age: Number
     part: Number
-    """This is the number of a partition, or the seed of a sample."""
+    """This is a sample's seed, or else a serial number whose remainder is the partition."""
     weights: bytes
 
 
 MESSAGES = Messages({42: AgedModel})
+
+
+def _part_of(options: Any, size: int, number: int) -> Part:
+    if options.sample < 1:
+        return random_places(number, count_of(options.sample, size), size)
+    count = min(options.partitions, size)
+    return slice(number % count, None, count) if count > 1 else None
 
 
 class GossipLearningPeer(SgdPeer):
@@ -68,6 +85,10 @@ class GossipLearningPeer(SgdPeer):
     _ages: Saved[list[int]]
     _next_partition: Saved[int]
     _tokens: Saved[int]
+    _rounds: Saved[int]
+    _sends: Saved[int]
+    _heard: Saved[dict[int, list[tuple[int, int]]]]
+    """This holds the ages and parts of each neighbour's latest messages, which tell a repeat."""
     _beat: Saved[Beat]
     _waiting: Saved[dict[int, AgedModel]]
     _has_new_examples: Saved[bool]
@@ -79,7 +100,12 @@ class GossipLearningPeer(SgdPeer):
         self._ages = [0] * min(setup.options.partitions, len(self.learner.initial))
         self._next_partition, self._tokens, self._beat = setup.address, 0, Beat(setup)
         self._waiting, self._has_new_examples, self._training = {}, False, None
+        self._rounds, self._sends, self._heard = 0, 0, {}
         self._size = self.compressor.size(self._part(0)) + HEADER_BYTES
+
+    @classmethod
+    def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
+        return [Trip(compressor.size(_part_of(options, compressor.count, 0)))]
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._request_beat(step)
@@ -87,9 +113,15 @@ class GossipLearningPeer(SgdPeer):
     def on_mission(self, step: Step, mission: Mission) -> None:
         self._has_new_examples = True
         self._merge_and_train(step)
+        self._request_beat(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        self._waiting[sender] = MESSAGES.decode(payload)
+        message, heard = MESSAGES.decode(payload), self._heard.get(sender, [])
+        if (message.age, message.part) in heard:
+            step.count_duplicate(len(payload))
+            return
+        self._heard[sender] = [*heard, (message.age, message.part)][-_REMEMBERED:]
+        self._waiting[sender] = message
         self._merge_and_train(step)
 
     def on_timer(self, step: Step, tag: int) -> None:
@@ -99,12 +131,19 @@ class GossipLearningPeer(SgdPeer):
         self._beat.fired()
         if not self._is_on(step):
             return
+        self._rounds += 1
         most, price = self.setup.options.tokens, self.setup.options.tokens_per_send
         if most and not self.rng.chance(max(0, self._tokens - price + 1) / (most - price + 1)):
             self._tokens += 1
         elif self._send(step, self._next_partition % len(self._ages)):
             self._next_partition += 1
+        elif self.setup.timetable is not None:
+            self._has_new_examples = True  # It does the training that its message would have begun.
+            self._merge_and_train(step)
         self._request_beat(step)
+
+    def counters(self) -> dict[str, float]:
+        return {"rounds": self._rounds} if self.setup.timetable is not None else {}
 
     def is_sound(self, payload: bytes) -> bool:
         if not MESSAGES.is_sound(payload, self.setup):
@@ -113,25 +152,29 @@ class GossipLearningPeer(SgdPeer):
         return self.compressor.is_sound(packed, self._part(number))
 
     def _is_on(self, step: Step) -> bool:
-        is_in_time = step.now_us <= self.setup.training_end_us
-        return is_in_time and bool(step.links) and can_ever_send(self.setup, step, self._size)
+        if step.now_us > self.setup.training_end_us:
+            return False
+        if self.setup.timetable is None:
+            return bool(step.links) and can_ever_send(self.setup, step, self._size)
+        return True
 
     def _request_beat(self, step: Step) -> None:
         if self._is_on(step):
             self._beat.request(step)
 
     def _part(self, number: int) -> Part:
-        share, size = self.setup.options.sample, len(self.learner.initial)
-        if share < 1:
-            return random_places(number, count_of(share, size), size)
-        count = len(self._ages)
-        return slice(number % count, None, count) if count > 1 else None
+        return _part_of(self.setup.options, len(self.learner.initial), number)
 
     def _send(self, step: Step, partition: int) -> bool:
+        if not step.links:
+            return False
         neighbour = list(step.links)[self.rng.below(len(step.links))]
         if step.is_sending(neighbour) or not self.can_pay(step, self._size):
             return False
-        number = self.rng.below(SEEDS) if self.setup.options.sample < 1 else partition
+        self._sends += 1
+        number = self._sends % _SERIALS * len(self._ages) + partition
+        if self.setup.options.sample < 1:
+            number = self.rng.below(SEEDS)
         packed = self.compressor.pack_model(self.learner.weights, self._part(number))
         message = AgedModel(self._ages[partition], number, packed)
         step.send(neighbour, MESSAGES.encode(message), vectors=len(packed))

@@ -1,12 +1,14 @@
 """What all gossip SGD shares, and the rounds of the synchronous methods.
 
 A round is: train, send on the next beat, wait for the neighbours' models, and mix. All clients'
-beats fall together, and no clock tells a client its round.
+beats fall together, and the plan makes a beat long enough for a round.
 
 Invariants:
 - If every message comes within the patience, each client mixes exactly the models of its own round.
 - No wait is endless. After the patience a client mixes what it has, which may be nothing. It takes
   a late model at its next mix, unless a newer has come.
+- No message is mixed twice.
+- A client that can send nothing goes through the round all the same, so it trains as often.
 - A client that has fallen behind skips to its neighbours' round, so faults leave no lasting lag.
 """
 
@@ -20,14 +22,14 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.gradient import GradientLearner
-from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step
+from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step, Timetable
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.workload import Mission
-from p2p_recon.protocols.pacing import can_ever_send, has_total
+from p2p_recon.protocols.pacing import has_total
+from p2p_recon.protocols.sgd import earlier_rounds
 from p2p_recon.protocols.sgd.compression import Compressor
 from p2p_recon.protocols.wire import Messages, Number
 
@@ -35,6 +37,14 @@ HEADER_BYTES = 24
 """This is the most that a message has beside its weights."""
 _MOST_HELD = 8
 """A client holds this many unmixed messages from one neighbour, and drops older ones."""
+
+
+class Trip(NamedTuple):
+    """This is a message that a round waits for."""
+
+    size: int
+    copies: int = 1
+    """The sender addresses this many neighbours one by one, which takes longer on one radio."""
 
 
 class SgdPeer(Peer):
@@ -69,21 +79,26 @@ class SgdPeer(Peer):
     def use_of_beats(cls, options: Any) -> BeatUse:
         return "always"
 
+    @classmethod
+    def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
+        """List the messages that follow each other in a round, so that a beat can fit them."""
+        return [Trip(compressor.size())]
+
     def prototypes(self) -> Prototypes:
         return Prototypes.of_rows({}, self.setup.dimension)
 
     def can_pay(self, step: Step, size: int) -> bool:
-        """Say whether the budget allows these bytes now. `gossip.every: auto` paces a total."""
-        setup, kept = self.setup, 0.0
-        if setup.budget and setup.pacing_span_us and has_total(setup):
-            kept = setup.budget.amount * (1 - step.now_us / setup.pacing_span_us) - size
-        return size <= step.room - max(0, kept)
-
-
-def transfer_us(setup: PeerSetup, step: Step, size: int) -> int:
-    """Return the longest that weights of this size take on any link, with a round trip to spare."""
-    bits = 8 * setup.packets.cost(size + HEADER_BYTES) * SECOND_US
-    return max(at.round_trip_us + bits // at.bandwidth_bit_s for at in step.links.values())
+        """Say whether the budget allows these bytes now. A total is spread over the rounds."""
+        setup = self.setup
+        if size > step.room or not (size and setup.budget and has_total(setup)):
+            return size <= step.room
+        if setup.timetable is None:
+            return earlier_rounds.can_pay(setup, step, size)
+        # Clients drift apart between sendings, so the last one is kept for the last round.
+        beats = setup.training_end_us // setup.every_us
+        beats_left = (setup.training_end_us - step.now_us) // setup.every_us
+        sendings = setup.packets.room(setup.budget.amount) // size
+        return (step.room // size - 1) * beats >= sendings * beats_left
 
 
 class RoundModel(NamedTuple):
@@ -108,6 +123,15 @@ class Patience:
     )
 
 
+def patience_of(options: Any) -> float:
+    return float(getattr(options, "patience", Patience.patience))
+
+
+def overtime_us(setup: PeerSetup, timetable: Timetable) -> int:
+    """Return how long to wait for a message that is overdue."""
+    return min(round(patience_of(setup.options) * setup.every_us), timetable.spare_us)
+
+
 class SyncPeer(SgdPeer):
     """This peer goes through synchronous rounds. A method overrides `mix`, and maybe `targets`."""
 
@@ -123,8 +147,10 @@ class SyncPeer(SgdPeer):
     """This is the number of neighbours that this round's model went to."""
     _inbox: Saved[dict[int, list[tuple[int, bytes]]]]
     """This holds each neighbour's rounds and messages. One that is mixed already has no bytes."""
+    _mixed_rounds: Saved[dict[int, int]]
+    """This holds the round of each neighbour's latest model that was mixed."""
     _awaited: Saved[set[int] | None]
-    """These are the neighbours yet to be heard from. It is None until the client has sent."""
+    """These are the neighbours yet to be heard from. It is None until the round's beat."""
     _sent: Saved[tuple[int, int]]
     """This is the beat on which the client last sent, and its round then."""
     _least_next_round: Saved[int]
@@ -138,12 +164,24 @@ class SyncPeer(SgdPeer):
     """The weights that the client predicts with were trained on this many of its examples."""
     _mixes: Saved[int]
     _timeouts: Saved[int]
+    _silent_rounds: Saved[int]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self.round = self.degree = self._least_next_round = self._ready_us = self._timers = 0
         self._in_training = self._in_weights = self._mixes = self._timeouts = 0
         self._inbox, self._awaited, self._sent, self._is_idle = {}, None, (-1, 0), True
+        self._mixed_rounds, self._silent_rounds = {}, 0
+
+    @classmethod
+    def chooses_targets(cls) -> bool:
+        """Say whether a neighbour may leave a client out, so that its silence means nothing."""
+        return cls.targets is not SyncPeer.targets
+
+    @classmethod
+    def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
+        is_broadcast = not cls.chooses_targets() and cls.send_round is SyncPeer.send_round
+        return [Trip(compressor.size(), 1 if is_broadcast else degree)]
 
     def targets(self, step: Step) -> list[int]:
         """Return the neighbours to send to in this round: by default, all of them."""
@@ -178,11 +216,15 @@ class SyncPeer(SgdPeer):
 
     def patience_us(self, step: Step) -> int:
         """Return how long to wait after sending."""
-        patience = getattr(self.setup.options, "patience", Patience.patience)
-        coming_us = transfer_us(self.setup, step, self.compressor.size())
-        return coming_us + round(patience * self.setup.every_us)
+        if (timetable := self.setup.timetable) is None:
+            return earlier_rounds.wait_us(self.setup, step, self.compressor.size() + HEADER_BYTES)
+        coming_us = sum(timetable.trips_us)
+        if self.chooses_targets():  # All send on the same beat, so what is sent has come by then.
+            return coming_us
+        return coming_us + overtime_us(self.setup, timetable)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
+        self._mixed_rounds.pop(neighbour, None)  # It may have lost count of the rounds.
         self._wake(step)
 
     def on_link_down(self, step: Step, neighbour: int) -> None:
@@ -193,7 +235,11 @@ class SyncPeer(SgdPeer):
             self._train(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        number, held = self.messages.decode(payload).round, self._inbox.setdefault(sender, [])
+        number = self.messages.decode(payload).round
+        if number <= self._mixed_rounds.get(sender, 0):
+            step.count_duplicate(len(payload))
+            return
+        held = self._inbox.setdefault(sender, [])
         # The payload is kept and not its weights, since all receivers share that one object.
         held[:] = sorted({*held, (number, payload)})[-_MOST_HELD:]
         if step.now_us // self.setup.every_us == self._sent[0] and number > self._sent[1]:
@@ -207,7 +253,7 @@ class SyncPeer(SgdPeer):
         if tag == self._timers and self._awaited is None:
             self._on_beat(step)
         elif tag == self._timers:
-            self._timeouts += 1
+            self._timeouts += self._is_timeout()
             self._end_round(step)
 
     def is_sound(self, payload: bytes) -> bool:
@@ -218,7 +264,13 @@ class SyncPeer(SgdPeer):
         return self.compressor.is_sound(message.weights)
 
     def counters(self) -> dict[str, float]:
-        return {"rounds": self._mixes, "timeouts": self._timeouts}
+        counters: dict[str, float] = {"rounds": self._mixes, "timeouts": self._timeouts}
+        if self._silent_rounds:
+            counters["silent_rounds"] = self._silent_rounds
+        return counters
+
+    def _is_timeout(self) -> bool:
+        return bool(self.degree) and not self.chooses_targets()
 
     def _wake(self, step: Step) -> None:
         if not self.round:
@@ -227,15 +279,20 @@ class SyncPeer(SgdPeer):
             self._request_beat(step)
 
     def _train(self, step: Step) -> None:
-        self.round, self._in_training = max(1, self.round), self.learner.examples
-        self.learner.train(self.learner.weights)
+        timetable = self.setup.timetable
+        if not self.round:  # A client that starts late has missed the rounds so far.
+            self.round = 1 + (step.now_us // self.setup.every_us if timetable else 0)
+        self._in_training = self.learner.examples
         self._ready_us = step.now_us + self.learner.training_time_us
         self._request_beat(step)
+        if timetable is None or not self._is_idle:
+            self.learner.train(self.learner.weights)
 
     def _request_beat(self, step: Step) -> None:
-        every_us = self.setup.every_us
+        every_us, timetable = self.setup.every_us, self.setup.timetable
         beat_us = -(-max(step.now_us + 1, self._ready_us) // every_us) * every_us
-        self._is_idle = beat_us > self.setup.training_end_us
+        is_owed = timetable is not None and self.round <= timetable.owed_rounds
+        self._is_idle = beat_us > self.setup.training_end_us and not is_owed
         self._timers += 1
         if not self._is_idle:
             step.set_timer(beat_us, self._timers)
@@ -245,32 +302,20 @@ class SyncPeer(SgdPeer):
         targets = self.targets(step) if step.links else []
         cost = self.setup.packets.cost(self.compressor.size() + HEADER_BYTES)
         size = self.sendings(step, targets) * cost
-        if not step.links and any(held[-1][1] for held in self._inbox.values()):
-            self.degree = 0
-            self._end_round(step)
-        elif not (step.links and can_ever_send(self.setup, step, size)):
-            self._learn_alone(step)
-        elif not targets or any(map(step.is_sending, targets)) or not self.can_pay(step, size):
-            self._request_beat(step)
-        else:
+        if targets and not any(map(step.is_sending, targets)) and self.can_pay(step, size):
             self.degree, self._sent = len(targets), (step.now_us // self.setup.every_us, self.round)
             self.send_round(step, targets)
-            self._awaited = set(step.links) - {
-                sender for sender, held in self._inbox.items() if held[-1][0] >= self.round
-            }
-            if self._awaited:
-                step.set_timer(step.now_us + self.patience_us(step), self._timers)
-            else:
-                self._end_round(step)
-
-    def _learn_alone(self, step: Step) -> None:
-        """Train once on any new examples, since the client can tell nobody, and then rest."""
-        if self._in_training > self._in_weights:
-            self.learner.adopt()
-            self._in_weights = self._in_training
-        self._is_idle = True
-        if self.learner.examples > self._in_training:
-            self._train(step)
+        elif self.setup.timetable is not None:
+            self.degree = 0
+            self._silent_rounds += 1
+        elif earlier_rounds.sits_out(self, step, size):
+            return
+        heard = {sender for sender, held in self._inbox.items() if held[-1][0] >= self.round}
+        self._awaited = set(step.links) - heard
+        if self._awaited and (wait_us := self.patience_us(step)):
+            step.set_timer(step.now_us + wait_us, self._timers)
+        else:
+            self._end_round(step)
 
     def _stop_awaiting(self, step: Step, neighbour: int) -> None:
         if self._awaited is not None:
@@ -286,12 +331,16 @@ class SyncPeer(SgdPeer):
             elif (newest := held[-1][0]) > self.round:
                 # The sender may be waiting in that round, so the client goes there next.
                 self._inbox[sender], following = [(newest, b"")], max(following, newest)
-            unmixed = [self.messages.decode(payload) for _, payload in held if payload]
-            if unmixed and (model := self.read(sender, unmixed)):
-                received[sender] = model
-        if (mixed := self.mix(self.outgoing(), received)) is None:
+            if unmixed := [self.messages.decode(payload) for _, payload in held if payload]:
+                self._mixed_rounds[sender] = unmixed[-1].round
+                if model := self.read(sender, unmixed):
+                    received[sender] = model
+        if not (received or self.degree):
+            self.learner.adopt()
+        elif (mixed := self.mix(self.outgoing(), received)) is None:
             raise RunError(f"{type(self).__name__}.mix must return the weights")
-        self.learner.adopt(mixed)
+        else:
+            self.learner.adopt(mixed)
         self.round, self._awaited, self._in_weights = following, None, self._in_training
         self._mixes += 1
         self._train(step)
