@@ -3,7 +3,6 @@
 A key that is set to no effect gets a note, so that nobody credits it with a result.
 """
 
-import statistics
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +12,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory
 from p2p_recon.core.model import InitialModel
 from p2p_recon.core.plugins import KINDS, traits_of
-from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_bytes, format_duration
+from p2p_recon.core.units import SECOND_US, counted, format_bytes, format_duration
 from p2p_recon.core.workload import Dataset
 from p2p_recon.data.workloads import expected_observations
 from p2p_recon.engine.plan import Plan
@@ -22,7 +21,6 @@ from p2p_recon.network.topology import motion_end_us
 from p2p_recon.protocols.central import CentralClient
 from p2p_recon.protocols.log import MOST_BUNDLED_BYTES, LogPeer
 from p2p_recon.protocols.sgd.epidemic import EpidemicPeer
-from p2p_recon.protocols.sgd.peer import SyncPeer
 from p2p_recon.protocols.tables import TablePeer
 from p2p_recon.protocols.thrifty.peer import ThriftyPeer
 from p2p_recon.protocols.wire import ID_BYTES
@@ -34,7 +32,7 @@ from p2p_recon.scenario.schema import CODE_KEYS, Scenario
 # These are bytes, fitted to benchmarks/settling.py at 1,000 clients and more.
 _DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
 _HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
-_MODELS_A_CLIENT, _MANY_BEATS = 6, 20_000
+_MODELS_A_CLIENT = 6
 _PARAMETERS = {"conv4": 114_000, "conv3": 98_000, "resnet18": 11_200_000}
 
 
@@ -328,23 +326,6 @@ def model_notes(plan: Plan, prepared: Any) -> list[str]:
     links = sum(map(len, plan.links.values())) * (plan.plugins.protocol.name == "choco")
     _check_room(plan.scenario, plan.plugins, Need(0, size * (_MODELS_A_CLIENT * clients + links)))
     notes = list(prepared.notes)
-    if (
-        beats := plan.training_end_us // plan.every_us
-    ) > _MANY_BEATS and plan.use_of_beats != "none":
-        notes.append(
-            f"clients may train on each of {beats:,} beats; gossip.every: auto or a longer beat "
-            "makes the run quicker"
-        )
-    speeds = [at.network.bandwidth_bit_s for own in plan.links.values() for at in own.values()]
-    sent = Codecs(plan.plugins.codec.kind, plan.plugins.codec.options)[len(prepared.initial)].size
-    round_us = 8 * sent * SECOND_US // min(speeds, default=FOREVER) * (2 if plan.aggregator else 1)
-    if issubclass(plan.protocol, EpidemicPeer):
-        round_us += round(plan.plugins.protocol.options.patience * plan.every_us)
-    if issubclass(plan.protocol, SyncPeer) and round_us > plan.every_us:
-        notes.append(
-            f"with models of {format_bytes(sent)}, a round takes {round_us / SECOND_US:,.1f} s, "
-            "which is more than one beat; raise network.bandwidth or gossip.every"
-        )
     is_complete = all(len(own) == clients - 1 for own in plan.links.values())
     if issubclass(plan.protocol, EpidemicPeer) and not is_complete:
         notes.append(
@@ -381,7 +362,6 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     scenario = plan.scenario
     notes = [f"topology: {note}" for note in plan.topology.notes] + plan.fault_schedule.notes
     notes += _data_notes(dataset, scenario.data) + unused_key_notes(plan, dataset)
-    notes += _beat_notes(plan)
     learner = scenario.learner
     if (
         plan.learner.takes_images
@@ -433,7 +413,7 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     if (parts := len(plan.components)) > 1:
         notes.append(f"the links that are ever up leave the fleet in {parts:,} separate parts")
     frozen_us = None if plan.aggregator else motion_end_us(scenario)
-    if frozen_us is not None and frozen_us / SECOND_US < last_mission_s:
+    if frozen_us is not None and frozen_us < plan.outline.regret_end_us:
         notes.append(
             f"the topology stops changing at {format_duration(frozen_us)}, before the last "
             "mission; topology.duration sets that"
@@ -441,33 +421,6 @@ def plan_notes(plan: Plan, dataset: Dataset) -> list[str]:
     if scenario.runtime.clock == "wall":
         real_s = last_planned_s / scenario.runtime.speed
         notes.append(f"this takes at least {real_s:,.0f} real seconds; runtime.speed changes that")
-    return notes
-
-
-def _beat_notes(plan: Plan) -> list[str]:
-    gossip, notes = plan.scenario.gossip, []
-    use, name = plan.use_of_beats, plan.plugins.protocol.name
-    if gossip.every_us == "auto" and use != "none":
-        notes.append(f"gossip.every: auto is {format_duration(plan.every_us)} here")
-    spans = (
-        at for *_, edge in plan.topology.graph.edges(data=True) for at in edge.get("contacts", ())
-    )
-    lengths_us: list[int] = [end - start for start, end in spans if end != FOREVER]
-    if not lengths_us or gossip.every_us == "auto":
-        return notes
-    if use == "always":
-        # A contact that is shorter than the beat has one only by chance.
-        missed = statistics.fmean(max(0, 1 - length_us / plan.every_us) for length_us in lengths_us)
-        if missed > 0.5:
-            notes.append(
-                f"{missed:.0%} of the contacts are over before a beat comes, and {name} asks or "
-                "sends only on one; try a shorter gossip.every, or auto"
-            )
-    elif plan.plugins.give("one push"):
-        notes.append(
-            "flood pushes only to those in contact at that moment, and never again. With contacts "
-            "that come and go, give it gossip.exchange: both and gossip.every: auto"
-        )
     return notes
 
 

@@ -39,6 +39,7 @@ from p2p_recon.engine.plan import (
 from p2p_recon.engine.privacy import GaussianMechanism, epsilon, opaque_ids
 from p2p_recon.engine.slot import host_specs
 from p2p_recon.engine.tampering import check_range, tampered
+from p2p_recon.experiments.beat_notes import beat_notes
 from p2p_recon.experiments.checkpoint import Checkpoint, CheckpointManager, Driver, input_digests
 from p2p_recon.experiments.folder import inputs_already_in
 from p2p_recon.experiments.outcome import Ascent, Outcome
@@ -248,12 +249,16 @@ def execute(
         stack.enter_context(blas_threads(usable_cores() if is_large else 1))
         start = assets.joint_weights if plan.learner.pretrains_on_all_classes else assets.weights
         options = plan.plugins.learner.options
-        prepared = plan.learner.prepare(Deployment(dataset, vectors, start, options, scenario))
+        device = _drivers_device(scenario) if plan.plugins.give("gradients") else "cpu"
+        prepared = plan.learner.prepare(
+            Deployment(dataset, vectors, start, options, scenario, device)
+        )
+        plan = plan.with_model(prepared)
         references = _references(plan, dataset, vectors, space, prepared)
         embeds = fleet.has_gpu and layout.runs_networks(plan, has_images)
         shared = _shared(plan, layout, assets.weights if embeds else None, references, prepared)
         checkpoints.note_shared(shared)
-        for note in model_notes(plan, prepared):
+        for note in beat_notes(plan) + model_notes(plan, prepared):
             notes.append(note)
             progress.note(f"Note: {note}")
         inputs_of, privacy = _mission_inputs(plan, dataset, vectors, shared)
@@ -264,7 +269,8 @@ def execute(
     spending = [(point.time, point.bytes_per_client) for point in ascent.points]
     late_notes = early_spending_notes(plan, dataset.floor_bytes(references.dimension), spending)
     late_notes += _divergence_notes(ascent, references)
-    if plan.training_end_us and plan.use_of_beats != "none" and not ascent.points[-1].bytes:
+    would_send = "budget" not in plan.protocol.ignores
+    if plan.training_end_us and would_send and not ascent.points[-1].bytes:
         late_notes.append(
             "no model was sent: that needs a beat within learner.rounds at which a client has a "
             "link, has ended its training, and has the budget"

@@ -20,7 +20,9 @@ _KEYS: dict[str, object] = {
 }
 """These keys had these defaults until version 0.2."""
 
-_OPTIONS: dict[tuple[str, str], dict[str, object]] = {}
+_OPTIONS: dict[tuple[str, str], dict[str, object]] = {
+    ("gossip.protocol", "choco"): {"gossip.options.gamma": 0.3},
+}
 """This maps a plug-in's key and name to the defaults that it implied until version 0.2."""
 
 

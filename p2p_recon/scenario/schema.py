@@ -80,8 +80,9 @@ class LearnerSettings(Section):
         default=None,
         ge=1,
         le=10**7,
-        description="Gossip SGD goes on for this many beats after the last mission. `null` goes on "
-        "to [the end of the plan](gossip-sgd.md#time), and for at least 100.",
+        description="The rounds of gossip SGD, on any links. With missions over time, this many "
+        "follow the last mission. `null` goes on to [the end of the plan](gossip-sgd.md#time), and "
+        "for at least 100.",
     )
     epochs: int | None = Field(
         default=None,
@@ -184,7 +185,7 @@ class Missions(Section):
         default=typed("10s"),
         alias="every",
         description="A client's mean time between missions, ±50%; or the time between rounds. With "
-        "static data, regret is averaged over this time.",
+        "static data and prototypes, regret is averaged over this time.",
     )
     mode: PluginName = Field(
         default="staggered",
@@ -391,7 +392,8 @@ class Gossip(Section):
         default="auto",
         alias="every",
         description="How often a peer with news speaks. Shorter lowers regret and costs bytes. "
-        "[`auto`](protocols.md#choosing-the-beat) paces the protocol over the run.",
+        "[`auto`](protocols.md#choosing-the-beat) is 1 s, or longer in a long run or where a round "
+        "of gossip SGD needs it.",
     )
     codec: PluginName = Field(
         default="float32",
