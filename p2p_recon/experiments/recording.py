@@ -161,8 +161,9 @@ class StoredClassifiers:
         stem = f"{self.arrays['rule_of'][row]}.directions" if "rule_of" in self.arrays else ""
         if f"{stem}.units" not in self.arrays:
             return None
-        centre, units = (self.arrays[f"{stem}.{part}"] for part in Directions._fields)
-        return Directions(centre, units), self.arrays[f"{stem}.distances"]
+        names = (f"{stem}.{part}" for part in Directions._fields)
+        parts = [self.arrays[name] for name in names if name in self.arrays]
+        return Directions(*parts), self.arrays[f"{stem}.distances"]
 
 
 class StoredScenario(NamedTuple):
