@@ -99,6 +99,29 @@ def centre_of(vectors: Floats) -> Floats:
     return centre
 
 
+class Scaling(NamedTuple):
+    """A scaling gives each feature a mean of 0 and a deviation of 1, so that units don't matter."""
+
+    centre: Floats
+    deviation: Floats
+
+    @classmethod
+    def fit(cls, examples: Floats) -> Self:
+        # A centre that float32 holds exactly is the same one in an exported model.
+        centre = examples.mean(axis=0, dtype=np.float64).astype(np.float32)
+        deviation = examples.std(axis=0, dtype=np.float64)
+        is_constant = examples.min(axis=0) == examples.max(axis=0)
+        return cls(centre, np.where(is_constant, np.maximum(1, np.abs(centre)), deviation))
+
+    def __call__(self, embeddings: Floats) -> Floats:
+        scaled: Floats = embeddings - self.centre
+        scaled /= self.deviation
+        return scaled.astype(np.float32, copy=False)
+
+    def undone(self, vectors: Floats) -> Floats:
+        return (vectors * self.deviation + self.centre).astype(np.float32)
+
+
 class Projection(NamedTuple):
     """A projection maps embeddings onto their first principal components."""
 
@@ -148,14 +171,16 @@ class Moments(NamedTuple):
 
 
 class Space(NamedTuple):
-    """A space maps embeddings to the vectors that peers hold, by any projection and moments."""
+    """A space maps embeddings to the vectors that peers hold. The scaling comes first."""
 
     projection: Projection | None = None
     moments: Moments | None = None
+    scaling: Scaling | None = None
 
     def __call__(self, embeddings: Floats) -> Floats:
-        vectors = embeddings if self.projection is None else self.projection(embeddings)
-        return vectors if self.moments is None else self.moments(vectors)
+        for step in filter(None, (self.scaling, self.projection, self.moments)):
+            embeddings = step(embeddings)
+        return embeddings
 
     def dimension(self, width: int) -> int:
         """Return the length of the prototype in a vector of this width."""

@@ -79,7 +79,7 @@ class Dataset:
     awaits_resizing: bool = False
     """If true, images are kept small, and are resized for the pretrained model when embedded."""
     tensors: TensorType | None = None
-    """If this is set, the user's tensors are untouched, except that floats are float32."""
+    """If this is set, the inputs are the user's tensors as they are, or their embeddings."""
     redraw: Redraw | None = None
     content_digest: str | None = None
     """This is a hash of the inputs, where the ids don't depend on them."""

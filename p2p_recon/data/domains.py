@@ -28,15 +28,7 @@ from p2p_recon.core.workload import (
     last_share_of_each,
 )
 from p2p_recon.data.archives import download_failed, downloading, source_error
-from p2p_recon.data.examples import (
-    ArraysInFile,
-    as_column,
-    as_labels,
-    given_split,
-    ids_of,
-    observation_log,
-    read_examples,
-)
+from p2p_recon.data.examples import ArraysInFile, as_column, as_labels, read_examples
 from p2p_recon.data.photos.decoding import Resizing, decode_all
 from p2p_recon.data.photos.domain_folders import (
     TEST_LIST,
@@ -44,6 +36,15 @@ from p2p_recon.data.photos.domain_folders import (
     read_layout,
     split_by_folder,
     split_by_list,
+    split_of,
+)
+from p2p_recon.data.rows import (
+    described,
+    given_split,
+    ids_of,
+    last_rows,
+    observation_log,
+    without_val,
 )
 from p2p_recon.scenario.data import MAX_STAGES, Data
 
@@ -81,7 +82,8 @@ class DomainSource(NamedTuple):
     names: Sequence[str]
     read: Callable[[str], Domain]
     notes: tuple[str, ...] = ()
-    features: list[str] | None = None
+    fields: Mapping[str, Any] = MappingProxyType({})
+    """These fields of the `Dataset` describe its inputs."""
 
 
 def _chosen_domains(source: DomainSource, settings: Data) -> Dataset:
@@ -120,8 +122,8 @@ def _joined(source: DomainSource, domains: Mapping[str, Domain], settings: Data)
         has_own_split=all(part.is_test is not None for part in parts),
         notes=source.notes,
         observation_log=log,
-        feature_names=source.features,
         skipped={name: why for part in parts for name, why in part.skipped.items()},
+        **source.fields,
     )
 
 
@@ -129,9 +131,7 @@ def _split(name: str, domain: Domain, settings: Data) -> NDArray[np.bool_]:
     if domain.is_test is not None:
         return domain.is_test
     labels = np.unique(domain.classes, return_inverse=True)[1]
-    if settings.test_share is not None:
-        return last_share_of_each(labels, settings.test_share)
-    if (is_test := last_of_each_class(labels, settings.test_per_class)).all():
+    if (is_test := last_rows(labels, domain.ids, domain.clients, settings)).all():
         cause = f"{settings.test_per_class} leaves nothing to learn the domain {name!r} from"
         raise InputError(cause, key="data.test_per_class")
     return is_test
@@ -157,7 +157,7 @@ def _source(settings: Data, resizing: Resizing | None) -> DomainSource:
 
 
 def _examples_by_domain(settings: Data) -> DomainSource:
-    examples = read_examples(settings)
+    examples, numbers = without_val(read_examples(settings), settings)
     if (domains := examples.columns.get("domain")) is None:
         raise source_error(f"{examples.title} has no array or column 'domain' or 'domains'")
     if (is_empty := domains == "").any():
@@ -167,16 +167,18 @@ def _examples_by_domain(settings: Data) -> DomainSource:
         raise InputError(f"{cause}; leave one of them out", key="data.ignore_columns")
     labels, clients = examples.columns["label"], examples.columns.get("client")
     observation_log(examples, is_test := given_split(examples, labels))
+    ids = ids_of(examples, numbers, settings)
 
     def read(name: str) -> Domain:
         inputs = examples.inputs[rows := np.flatnonzero(domains == name)]
         own_split = None if is_test is None else is_test[rows]
         holders = None if clients is None else clients[rows]
-        return Domain(inputs, ids_of(inputs), rows, labels[rows], own_split, clients=holders)
+        return Domain(inputs, ids[rows], numbers[rows], labels[rows], own_split, clients=holders)
 
     names = np.unique(domains).tolist()
     names = sorted(names, key=int) if all(re.fullmatch(r"-?\d+", at) for at in names) else names
-    return DomainSource(examples.title, names, read, examples.notes, examples.features)
+    fields = described(examples, ids, numbers, settings)
+    return DomainSource(examples.title, names, read, examples.notes, fields)
 
 
 def _outline(drawing: Image.Image) -> Image.Image:
@@ -297,7 +299,11 @@ def _image_folders(settings: Data, resizing: Resizing | None) -> DomainSource:
 
     def read(domain: str) -> Domain:
         own = sorted(layout.domains[domain].items(), key=lambda each: each[0].split("/"))
-        files = {f"{domain}/{name}": file for name, file in own}
+        has_test = domain + TEST_LIST in layout.lists or any(
+            split_of(name) == "test" for name, _ in own
+        )
+        unused = "val" if has_test and not settings.trains_on_val else None
+        files = {f"{domain}/{name}": file for name, file in own if split_of(name) != unused}
         decoded = decode_all(
             files, settings.image_size or PHOTO_SIDE, settings, lambda _: path, resizing
         )

@@ -4,7 +4,9 @@ Every such source becomes `Examples`, whose optional columns say how to split th
 them, which domain they are of, and when they are seen.
 """
 
+import bisect
 import io
+import itertools
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -18,34 +20,24 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from p2p_recon.core.arrays import Floats, Ids, Images, Integers
+from p2p_recon.core.arrays import Integers
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import digest
-from p2p_recon.core.workload import (
-    Dataset,
-    ObservationLog,
-    classes_of_path,
-    content_ids,
-    last_of_each_class,
-    last_share_of_each,
-)
 from p2p_recon.data.archives import ZIP_ERRORS, composed, source_error
-from p2p_recon.data.photos.decoding import as_picture, middle_square
-from p2p_recon.data.photos.listing import SPLIT_OF, tested_split
-from p2p_recon.data.photos.source import SIDE
-from p2p_recon.data.photos.table import parse_times
+from p2p_recon.data.inputs import as_images, as_tensors, as_vectors
+from p2p_recon.data.items import RandomRows, read_items, without_loader
+from p2p_recon.data.row_numbers import names_rows, numbers_rows
 from p2p_recon.data.tables import (
+    Table,
     as_array,
-    as_float32,
-    check_finite,
     column_named,
+    every_column,
+    index_of_frame,
     is_missing,
     read_table,
 )
 from p2p_recon.scenario.data import (
-    CONV4_STRIDE,
     INPUT_NAMES,
     LABEL_NAMES,
     PYTHON,
@@ -54,20 +46,29 @@ from p2p_recon.scenario.data import (
     column_names,
     is_frame,
     is_inputs_and_labels,
+    is_loader,
+    is_one_for_each_client,
     is_pair,
 )
-from p2p_recon.scenario.fields import as_list
 
 MAX_BYTES = 4_000_000_000
 MAX_STORED_BYTES = 200_000_000
 """A run folder keeps a copy of data from Python up to this size."""
-_ROWS_AT_ONCE = 8192
 _OPTIONAL = {
     "split": ["split"],
     "client": ["client"],
     "domain": ["domain", "domains"],
     "time": ["time"],
 }
+_KEYS_OF_READING = (
+    "label_column",
+    "id_column",
+    "ignore_columns",
+    "features",
+    "image_size",
+    "inputs",
+)
+_CLIENT_ID = re.compile(r"client.?id", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +83,30 @@ class Examples:
     """This says where a row's cell in one of `columns` is, for a message."""
     features: list[str] | None = None
     notes: tuple[str, ...] = ()
+    is_embedding: bool = False
+    """If true, the source calls its inputs embeddings, whose numbers have one unit."""
+    random: tuple[RandomRows, ...] = ()
+
+    def only(self, rows: Integers, note: str) -> "Examples":
+        return replace(
+            self,
+            inputs=self.inputs[rows],
+            columns={role: column[rows] for role, column in self.columns.items()},
+            place=lambda row, role: self.place(int(rows[row]), role),
+            notes=(*self.notes, note),
+        )
 
     def as_npz(self, settings: Data) -> bytes | None:
-        """Return a file that gives the same run with these settings, unless it is too large."""
-        arrays = {"embeddings" if self.inputs.ndim == 2 else "images": self.inputs} | self.columns
+        """Return a file that gives the same run, unless the data is too large or is random."""
+        if self.random:
+            return None
+        name = {"images": "images", "tensors": "inputs"}.get(settings.kind_of_inputs, "features")
+        if name == "features" and (self.is_embedding or not settings.standardise):
+            name = "embeddings"
+        arrays = {name: self.inputs} | self.columns
         arrays[settings.label_column or "labels"] = arrays.pop("label")
+        if settings.id_column:
+            arrays[settings.id_column] = arrays.pop("id")
         arrays |= {"feature_names": np.array(self.features)} if self.features else {}
         if sum(each.nbytes for each in arrays.values()) > MAX_STORED_BYTES:
             return None
@@ -106,24 +126,51 @@ class Examples:
 def read_examples(settings: Data) -> Examples:
     source = settings.source
     if isinstance(source, InMemory):
-        key = settings.label_column, settings.ignore_columns, settings.image_size, settings.inputs
+        key = type(settings), *(getattr(settings, name) for name in _KEYS_OF_READING)
         if key not in source.converted:
             examples = _of_object(source.given, settings, f"the {source[len(PYTHON) :]}")
-            source.converted[key] = replace(examples, title="data from Python")
+            examples = replace(examples, title="data from Python")
+            source.converted[key] = _without_row_numbers(examples, settings)
         return cast(Examples, source.converted[key])
     if source.startswith(PYTHON):
         cause = f"was a {source[len(PYTHON) :]} in Python, which this folder has no copy of"
         raise source_error(f"{cause}; give the same data again, as data.source")
     if source.lower().endswith(".npz"):
-        return of_arrays(ArraysInFile(Path(source)), settings, Path(source).name, source)
-    return of_table(Path(source), settings, Path(source).name)
+        examples = of_arrays(ArraysInFile(Path(source)), settings, Path(source).name, source)
+    else:
+        examples = of_table(Path(source), settings, Path(source).name)
+    return _without_row_numbers(examples, settings)
+
+
+def _without_row_numbers(examples: Examples, settings: Data) -> Examples:
+    """This comes after a train and a test set are joined, since their numbers often run on."""
+    names, inputs = examples.features or [], examples.inputs
+    if settings.features == "all" or len(names) < 2:
+        return examples
+    is_kept = [not numbers_rows(name, column) for name, column in zip(names, inputs.T, strict=True)]
+    if all(is_kept) or not any(is_kept):
+        return examples
+    left_out = [name for name, keep in zip(names, is_kept, strict=True) if not keep]
+    return replace(
+        examples,
+        inputs=np.ascontiguousarray(inputs[:, is_kept]),
+        features=list(itertools.compress(names, is_kept)),
+        notes=(*examples.notes, _row_numbers_note(examples.title, left_out)),
+    )
+
+
+def _row_numbers_note(title: str, names: list[str]) -> str:
+    return (
+        f"{title}: {', '.join(map(repr, names))} left out, as numbers or names of the rows; "
+        "data.features: all keeps every column"
+    )
 
 
 def clients_in(settings: Data) -> set[str]:
     """Return the clients that the data names. Only a table that has any is read for this."""
     if not isinstance(settings.source, InMemory):
-        names = [at for at in column_names(settings.source) if at not in settings.ignore_columns]
-        if "client" not in map(str.lower, names):
+        names = column_names(settings.source)
+        if not any(name.lower().startswith("client") for name in names):
             return set()
     return set(np.unique(read_examples(settings).columns.get("client", [])).tolist()) - {""}
 
@@ -165,13 +212,21 @@ class ArraysInFile(Mapping[str, NDArray[Any]]):
             raise source_error(cause, self._path) from None
 
 
-def _roles(names: list[str], settings: Data) -> dict[str, str]:
+def _roles(names: list[str], settings: Data, *, has_label: bool = True) -> dict[str, str]:
     """Return the name that each of the label and the optional columns has among these."""
-    names, label = [at for at in names if at not in settings.ignore_columns], settings.label_column
-    roles = {"label": column_named(label, names, "data.label_column")} if label else {}
-    for role, spellings in {"label": [] if label else LABEL_NAMES, **_OPTIONAL}.items():
-        found = [at for at in names if at.lower() in spellings and at not in roles.values()]
-        found = [at for at in found if at == "labels"] or found
+    names = [name for name in names if name not in settings.ignore_columns]
+    roles, wanted = {}, dict(_OPTIONAL)
+    if has_label and settings.label_column:
+        roles["label"] = column_named(settings.label_column, names, "data.label_column")
+    elif has_label:
+        wanted = {"label": list(LABEL_NAMES), **wanted}
+    if settings.id_column and settings.id_column.lower() in map(str.lower, names):
+        roles["id"] = column_named(settings.id_column, names, "data.id_column")
+    if settings.features == "auto" and "client" not in map(str.lower, names):
+        wanted["client"] = [name.lower() for name in names if _CLIENT_ID.fullmatch(name)]
+    for role, spellings in wanted.items():
+        found = [name for name in names if name.lower() in spellings and name not in roles.values()]
+        found = [name for name in found if name == "labels"] or found
         if len(found) > 1:
             key = "data.label_column" if role == "label" else "data.ignore_columns"
             raise InputError(f"both {found[0]!r} and {found[1]!r} could be the {role}", key=key)
@@ -179,35 +234,60 @@ def _roles(names: list[str], settings: Data) -> dict[str, str]:
     return roles
 
 
-def of_table(given: Any, settings: Data, title: str) -> Examples:
-    roles: dict[str, str] = {}
+def _check_id_column(roles: dict[str, str], names: list[str], settings: Data) -> None:
+    if settings.id_column and "id" not in roles:
+        names = [name for name in names if name not in settings.ignore_columns]
+        column_named(settings.id_column, names, "data.id_column")
 
-    def choose(header: list[str]) -> tuple[list[str], list[str]]:
-        left_out = [
-            column_named(at, header, "data.ignore_columns") for at in settings.ignore_columns
-        ]
-        roles.update(_roles([name for name in header if name not in left_out], settings))
-        if "label" not in roles:
-            cause = f"say which column holds the labels; the header is {header!r:.200}"
+
+def _read_columns(
+    given: Any, settings: Data, title: str, *, has_label: bool
+) -> tuple[Table, dict[str, str]]:
+    """Read a table's features, and return the names of its other columns by their roles."""
+    roles: dict[str, str] = {}
+    indexes: list[str] = []
+
+    def choose(header: list[str], stored_index: list[str]) -> tuple[list[str], list[str]]:
+        # Beside a frame of features, a name may be that of one of the other arrays.
+        known = set(map(str.lower, header))
+        ignored = [name for name in settings.ignore_columns if has_label or name.lower() in known]
+        left_out = [column_named(name, header, "data.ignore_columns") for name in ignored]
+        names = [name for name in header if name not in ("", *left_out)]
+        roles.update(_roles(names, settings, has_label=has_label))
+        if has_label and "label" not in roles:
+            cause = f"set data.label_column to the column of labels, among {header!r:.200}"
             raise InputError(cause, key="data.label_column")
-        return [at for at in header if at not in ("", *left_out, *roles.values())], [
-            *roles.values()
-        ]
+        if has_label:
+            _check_id_column(roles, names, settings)
+        names = [name for name in names if name not in roles.values()]
+        if settings.features == "auto":
+            indexes.extend(name for name in names if name in stored_index or names_rows(name))
+        elif not isinstance(given, Path):
+            names = [name for name in names if name not in index_of_frame(given)]
+        return [name for name in names if name not in indexes], [*roles.values()]
 
     table = read_table(given, choose, title)
+    notes = list(table.notes)
+    if used := [repr(name) for role, name in roles.items() if role != "label"]:
+        notes.append(f"{title}: {', '.join(used)} obeyed, and not among the features")
+    if indexes:
+        notes.append(_row_numbers_note(title, indexes))
+    return table._replace(notes=tuple(notes)), roles
+
+
+def of_table(given: Any, settings: Data, title: str) -> Examples:
+    table, roles = _read_columns(given, settings, title, has_label=True)
     columns = {role: table.others[name] for role, name in roles.items()}
     if isinstance(given, Path) and given.suffix.lower() != ".parquet":
         columns["label"] = _numbers_if_plain(columns["label"])
-    used = [repr(name) for role, name in roles.items() if role != "label"]
-    notes = (f"{title}: {', '.join(used)} obeyed, and not among the features",) * bool(used)
 
     def place(row: int, role: str) -> str:
         return f"{table.place(row)}, column {roles[role]!r}"
 
     names = table.names if len(set(table.names)) > 1 else table.names[:1]
-    return Examples(
-        title, table.features, _checked(columns, place), place, names, table.notes + notes
-    )
+    is_embedding = all(name.lower().startswith("embedding") for name in names)
+    columns = _checked(columns, place)
+    return Examples(title, table.features, columns, place, names, table.notes, is_embedding)
 
 
 def _numbers_if_plain(cells: NDArray[np.str_]) -> NDArray[Any]:
@@ -217,142 +297,123 @@ def _numbers_if_plain(cells: NDArray[np.str_]) -> NDArray[Any]:
     return np.array([int(at[1]) for at in found if at])[places] if all(found) else cells
 
 
-def _of_object(given: Any, settings: Data, title: str) -> Examples:
+def _of_object(given: Any, settings: Data, title: str, *, is_whole: bool = True) -> Examples:
+    """Read data from Python. Two data sets are a train and a test set if they are the whole."""
     if is_frame(given):
         return of_table(given, settings, title)
     if isinstance(given, Mapping):
         return of_arrays({str(name): each for name, each in given.items()}, settings, title, title)
     if is_inputs_and_labels(given):
-        return of_arrays({"inputs": given[0], "labels": given[1]}, settings, title, title)
+        labels = settings.label_column or "labels"
+        return of_arrays({"inputs": given[0], labels: given[1]}, settings, title, title)
+    if is_one_for_each_client(given) and not (is_whole and is_pair(given)):
+        parts = {
+            str(client): _of_object(each, settings, f"the data of client {client}")
+            for client, each in enumerate(given)
+        }
+        return _joined(parts, "client")
     if is_pair(given):
-        halves = [
-            _of_object(each, settings, f"the {name} set")
-            for each, name in zip(given, ("train", "test"), strict=True)
-        ]
-        return _joined(*halves)
+        halves = {
+            split: _of_object(each, settings, f"the {split} set", is_whole=False)
+            for split, each in zip(("train", "test"), given, strict=True)
+        }
+        return _joined(halves | {"test": replace(halves["test"], random=())}, "split")
     if hasattr(given, "dtype") or not (hasattr(given, "__getitem__") or hasattr(given, "__iter__")):
         wanted = (
             "a dict of arrays with their labels, a data frame, a Dataset, or a train and test pair"
         )
         raise source_error(f"must be a name, a path, {wanted}, not a {type(given).__name__}")
-    items = [given[row] for row in range(len(given))] if hasattr(given, "__len__") else list(given)
-    if not items or not all(isinstance(item, Mapping) or len(as_list(item)) == 2 for item in items):
-        raise source_error(f"{title} must give pairs of an input and a label, or dicts")
-    names = items[0] if isinstance(items[0], Mapping) else {"inputs": 0, "labels": 1}
-    arrays = {
-        name: [item[name if names is items[0] else at] for item in items]
-        for name, at in names.items()
-    }
-    return of_arrays(arrays, settings, title, title)
+    return _of_items(without_loader(given, title) if is_loader(given) else given, settings, title)
 
 
-def _joined(train: Examples, test: Examples) -> Examples:
-    if train.inputs.shape[1:] != test.inputs.shape[1:] or train.features != test.features:
-        shapes = (each.features or list(each.inputs.shape[1:]) for each in (train, test))
-        raise source_error(
-            "the train set has the inputs {!s:.99}, and the test set {!s:.99}".format(*shapes)
+def _of_items(source: Any, settings: Data, title: str) -> Examples:
+    columns, is_random = read_items(source, title)
+    examples = of_arrays(columns, settings, title, title)
+    if not (is_random and settings.redraws):
+        return examples
+    return replace(examples, random=(RandomRows(0, source, _name_of_inputs(columns)),))
+
+
+def _joined(parts: dict[str, Examples], role: str) -> Examples:
+    """Join some sets, whose keys become the column `role`."""
+    first, *others = sets = list(parts.values())
+    for other in others:
+        if first.inputs.shape[1:] != other.inputs.shape[1:] or first.features != other.features:
+            one, two = (each.features or list(each.inputs.shape[1:]) for each in (first, other))
+            cause = f"{first.title} has the inputs {one!s:.99}, and {other.title} {two!s:.99}"
+            raise source_error(cause)
+    sizes = [len(each.inputs) for each in sets]
+    starts = [0, *itertools.accumulate(sizes[:-1])]
+    columns = {
+        name: np.concatenate(
+            [each.columns.get(name, np.full(len(each.inputs), "")) for each in sets]
         )
-    sizes, columns = [len(train.inputs), len(test.inputs)], {}
-    for role in {**train.columns, **test.columns}:
-        parts = (at.columns.get(role, np.full(len(at.inputs), "")) for at in (train, test))
-        columns[role] = np.concatenate(list(parts))
-    columns["split"] = np.repeat(["train", "test"], sizes)
+        for name in dict.fromkeys(name for each in sets for name in each.columns)
+    }
+    columns[role] = np.repeat(list(parts), sizes)
 
     def place(row: int, role: str) -> str:
-        half, row = (train, row) if row < sizes[0] else (test, row - sizes[0])
-        return half.place(row, role if role in half.columns else "label")
+        number = bisect.bisect(starts, row) - 1
+        part = sets[number]
+        return part.place(row - starts[number], role if role in part.columns else "label")
 
-    inputs = np.concatenate([train.inputs, test.inputs])
-    return Examples("the train and test sets", inputs, columns, place, train.features, train.notes)
+    random = tuple(
+        rows._replace(first=start + rows.first)
+        for start, each in zip(starts, sets, strict=True)
+        for rows in each.random
+    )
+    inputs = np.concatenate([each.inputs for each in sets])
+    return replace(first, inputs=inputs, columns=columns, place=place, random=random)
+
+
+def _name_of_inputs(arrays: Mapping[str, Any]) -> str:
+    lower = {name.lower(): name for name in arrays}
+    return next((lower[each] for each in INPUT_NAMES if each in lower), "embeddings")
+
+
+def inputs_as(
+    kind: str, given: Any, where: str, name: str, side: int | None
+) -> tuple[NDArray[Any], tuple[str, ...]]:
+    """Return the inputs as the `kind` that `data.inputs` names, and any notes."""
+    if kind == "images":
+        return as_images(given, where, name, side)
+    return (as_tensors if kind == "tensors" else as_vectors)(given, where, name), ()
 
 
 def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str) -> Examples:
-    lower = {name.lower(): name for name in arrays}
-    name = next((lower[each] for each in INPUT_NAMES if each in lower), "embeddings")
+    name = _name_of_inputs(arrays)
     roles = {"label": "labels"} | _roles([each for each in arrays if each != name], settings)
     for wanted in (name, roles["label"]):
         if wanted in settings.ignore_columns:
             raise InputError(f"{wanted!r} is needed from {title}", key="data.ignore_columns")
         if wanted not in list(arrays) and not isinstance(arrays, ArraysInFile):
             raise source_error(f"{title} needs the key {wanted!r}, and has {list(arrays)!r:.200}")
-    given, features = arrays[name], None
+    given, features, found = arrays[name], None, dict[str, Any]()
     inputs: NDArray[Any]
-    if is_frame(given):
-        features, inputs, *_ = read_table(given, lambda header: (header, []), f"{where}, {name!r}")
+    if not is_frame(given):
+        inputs, notes = inputs_as(settings.kind_of_inputs, given, where, name, settings.image_size)
+    elif settings.follows_frames_in_pairs:
+        table, own = _read_columns(given, settings, f"{where}, {name!r}", has_label=False)
+        features, inputs, found, _, notes = table
+        roles = own | roles
     else:
-        inputs = (
-            _vectors(given, where, name)
-            if settings.has_embeddings
-            else _images(given, settings, where, name)
-        )
+        features, inputs, *_, notes = read_table(given, every_column, f"{where}, {name!r}")
+    _check_id_column(roles, [*arrays, *(features or ())], settings)
     if "feature_names" in list(arrays) and np.shape(arrays["feature_names"]) == inputs.shape[1:]:
         features = features or list(map(str, arrays["feature_names"]))
-    columns = {role: as_column(arrays[at], len(inputs), where, at) for role, at in roles.items()}
-    unread = [
-        at
-        for at in arrays
-        if at not in (name, "feature_names", *roles.values(), *settings.ignore_columns)
-    ]
-    notes = (f"{title}: ignored the arrays {', '.join(map(repr, unread))[:200]}",) * bool(unread)
+    columns = {
+        role: as_column(found[key] if key in found else arrays[key], len(inputs), where, key)
+        for role, key in roles.items()
+    }
+    used = name, "feature_names", *roles.values(), *settings.ignore_columns
+    if unread := [repr(key) for key in arrays if key not in used]:
+        notes += (f"{title}: ignored the arrays {', '.join(unread)[:200]}",)
 
     def place(row: int, role: str) -> str:
         return f"{where}: row {row} of {roles[role]!r}"
 
-    return Examples(title, inputs, _checked(columns, place), place, features, notes)
-
-
-def _vectors(given: Any, where: str, name: str) -> Floats:
-    array = as_array(given, f"{where}, {name!r}")
-    if (
-        array.ndim < 2
-        or not array.size
-        or array.dtype.kind not in "biuf"
-        or (array.ndim > 2 and name == "embeddings")
-    ):
-        cause = f"{name!r} must be numbers of shape [n, d], not {array.dtype} {list(array.shape)}"
-        raise source_error(cause, where)
-    vectors = as_float32(array.reshape(len(array), -1))
-    check_finite(vectors, lambda row, column: f"{where}: row {row} of {name!r}, column {column},")
-    return vectors
-
-
-def _images(given: Any, settings: Data, where: str, name: str) -> Images:
-    """Return square images of one size: their own if they share one, unless a size is set."""
-    images = []
-    for row, each in enumerate(given):
-        image = (
-            np.asarray(each if each.mode == "L" else each.convert("RGB"))
-            if isinstance(each, Image.Image)
-            else as_array(each, where)
-        )
-        image = image[None] if image.ndim == 2 else image
-        is_last = image.ndim == 3 and (
-            (isinstance(each, Image.Image) and each.mode != "L") or len(image) not in (1, 3)
-        )
-        image = image.transpose(2, 0, 1) if is_last else image
-        if image.ndim != 3 or len(image) not in (1, 3) or image.dtype.kind not in "biuf":
-            cause = f"must be an image with 1 or 3 channels, not {image.dtype} {list(image.shape)}"
-            raise source_error(f"{where}: row {row} of {name!r} {cause}")
-        images.append(image)
-    if not images:
-        raise source_error(f"{name!r} is empty", where)
-    scale = 255 if all(at.dtype != np.uint8 and at.max() <= 1 for at in images) else 1
-    shapes = {image.shape for image in images}
-    (_, height, width), channels = images[0].shape, max(shape[0] for shape in shapes)
-    own_side = (
-        max(min(height, width), CONV4_STRIDE) if len({at[1:] for at in shapes}) == 1 else SIDE
-    )
-    squares = np.empty(
-        (len(images), channels, side := settings.image_size or own_side, side), np.uint8
-    )
-    for row, image in enumerate(images):
-        if not 0 <= image.min() <= image.max() <= 255:
-            cause = "has pixels outside 0 to 1 and 0 to 255; leave out any normalisation, or set"
-            raise source_error(f"{where}: row {row} of {name!r} {cause} data.inputs: vectors")
-        pixels = image if image.dtype == np.uint8 else np.rint(image * scale).astype(np.uint8)
-        is_fit = pixels.shape[1:] == (side, side)
-        squares[row] = pixels if is_fit else middle_square(as_picture(pixels), side)[:channels]
-    return squares
+    is_embedding = name.lower() == "embeddings"
+    return Examples(title, inputs, _checked(columns, place), place, features, notes, is_embedding)
 
 
 def as_column(given: Any, rows: int, where: str, name: str) -> NDArray[Any]:
@@ -413,107 +474,3 @@ def _text(value: Any) -> str:
         isinstance(value, Real | np.bool_) and abs(float(value)) < 2**53 and float(value) % 1 == 0
     )
     return str(int(value)) if is_whole else composed(str(value))
-
-
-def dataset_of(examples: Examples, settings: Data) -> Dataset:
-    names, labels = classes_of_path(examples.columns["label"], settings)
-    notes, is_test = list(examples.notes), given_split(examples, labels)
-    if "domain" in examples.columns:
-        notes.append(f"{examples.title} has domains, which only data.domains: all would use")
-    if not (has_own_split := is_test is not None):
-        is_test = _last_rows(labels, names, examples, settings)
-    assert is_test is not None
-    return Dataset(
-        title=examples.title,
-        inputs=examples.inputs,
-        ids=ids_of(examples.inputs),
-        names=np.arange(len(labels)),
-        labels=labels,
-        is_test=is_test,
-        class_names=names,
-        field_classes=len(names) - settings.base_classes,
-        observation_log=observation_log(examples, is_test if has_own_split else None),
-        notes=tuple(
-            notes
-            + _held_back_notes(examples, labels >= len(names) - settings.base_classes, is_test)
-        ),
-        has_own_split=has_own_split,
-        feature_names=examples.features,
-    )
-
-
-def ids_of(inputs: NDArray[Any]) -> Ids:
-    """Hash each row. Adding 0 turns −0 into 0, so that equal rows get equal ids."""
-    starts = range(0, len(inputs), _ROWS_AT_ONCE)
-    return np.concatenate([content_ids(inputs[at : at + _ROWS_AT_ONCE] + 0) for at in starts])
-
-
-def _last_rows(
-    labels: Integers, names: NDArray[Any], examples: Examples, settings: Data
-) -> NDArray[np.bool_]:
-    if settings.test_share is not None:
-        return last_share_of_each(labels, settings.test_share)
-    if (sizes := np.bincount(labels)).min() <= settings.test_per_class:
-        raise InputError(
-            f"{settings.test_per_class} leaves nothing to learn class "
-            f"{names[sizes.argmin()].item()!r} from: it has {sizes.min()} rows in {examples.title}",
-            key="data.test_per_class",
-        )
-    return last_of_each_class(labels, settings.test_per_class)
-
-
-def given_split(examples: Examples, labels: NDArray[Any]) -> NDArray[np.bool_] | None:
-    """Return which rows are for testing, if the examples say. Every class needs some."""
-    if (column := examples.columns.get("split")) is None:
-        return None
-    texts, firsts, places = np.unique(column, return_index=True, return_inverse=True)
-    splits = [SPLIT_OF.get(text.lower()) for text in texts.tolist()]
-    if None in splits:
-        row = int(firsts[splits.index(None)])
-        raise source_error(
-            f"{examples.place(row, 'split')} must be train, val or test, not {column[row].item()!r}"
-        )
-    is_test: NDArray[np.bool_] = (np.array(splits) == tested_split(set(splits)))[places]
-    for use, is_used in (("test", is_test), ("training", ~is_test)):
-        if (is_lacking := ~np.isin(labels, labels[is_used])).any():
-            row = int(is_lacking.argmax())
-            name = examples.columns["label"][row].item()
-            cause = f"the class {name!r} begins here, and has no {use} example"
-            raise source_error(
-                f"{examples.place(row, 'split')}: {cause}; give it one, or leave it out"
-            )
-    return is_test
-
-
-def observation_log(examples: Examples, is_test: NDArray[np.bool_] | None) -> ObservationLog | None:
-    """Every row that isn't known to be for testing must have each of these columns that exists."""
-    rows = np.arange(len(examples.inputs)) if is_test is None else np.flatnonzero(~is_test)
-    given = {
-        role: examples.columns[role][rows]
-        for role in ("client", "time")
-        if role in examples.columns
-    }
-    for role, column in given.items():
-        if (is_empty := column == "").any():
-            cause = "is empty, which only a row whose split is test may be"
-            raise source_error(f"{examples.place(int(rows[is_empty.argmax()]), role)} {cause}")
-    times_us = None
-    if "time" in given:
-        texts, firsts, places = np.unique(given["time"], return_index=True, return_inverse=True)
-        where = (examples.place(row, "time") for row in rows[firsts].tolist())
-        times_us = np.array(parse_times(texts.tolist(), where), np.int64)[places]
-    return ObservationLog(rows, given.get("client"), times_us) if given else None
-
-
-def _held_back_notes(
-    examples: Examples, is_base: NDArray[np.bool_], is_test: NDArray[np.bool_]
-) -> list[str]:
-    if not examples.columns.keys() & {"client", "time"}:
-        return []
-    tested, known = is_test.sum() * ("split" not in examples.columns), (is_base & ~is_test).sum()
-    notes = [
-        f"{tested:,} rows are kept for testing, and no client sees them; a split would say which"
-    ]
-    return notes * bool(tested) + [
-        f"{known:,} rows are of base classes, and no client sees them"
-    ] * bool(known)

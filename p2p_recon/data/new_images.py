@@ -14,6 +14,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.data import domains, glyphs, mini_imagenet, omniglot
 from p2p_recon.data.archives import File
 from p2p_recon.data.backbones.preprocessing import resizing_of
+from p2p_recon.data.inputs import as_bytes, white_of
 from p2p_recon.data.photos import source
 from p2p_recon.data.photos.decoding import UnreadableImageError, as_picture, upright
 from p2p_recon.data.sources import CIFAR_SIDE
@@ -58,8 +59,9 @@ class NewImages:
 
     def of_array(self, given: NDArray[Any], place: str) -> Iterator[Images]:
         """Prepare one image or many, which are grey, or have their channels first or last."""
-        if given.dtype.kind == "f" and given.size and 0 <= given.min() <= given.max() <= 255:
-            given = np.rint(given * (255 if given.max() <= 1 else 1)).astype(np.uint8)
+        if given.dtype.kind == "f" and given.size:
+            pixels = as_bytes(given, white_of([given]))
+            given = given if pixels is None else pixels
         is_one = given.ndim == 2 or (given.ndim == 3 and 3 in (len(given), given.shape[2]))
         if given.ndim == 3 and given.shape[2] != 3 and self.steps[0]["mode"] == "L":
             is_one = False  # After a run on grey images, these are three of them.

@@ -16,8 +16,9 @@ from p2p_recon.core.workload import (
     places_in_class,
 )
 from p2p_recon.data.archives import source_error
-from p2p_recon.data.examples import Examples, dataset_of, of_arrays, read_examples
+from p2p_recon.data.examples import Examples, of_arrays, read_examples
 from p2p_recon.data.photos.decoding import Resizing
+from p2p_recon.data.rows import dataset_of
 from p2p_recon.scenario.data import SOURCE_KEY, Data
 from p2p_recon.scenario.schema import Scenario
 

@@ -26,6 +26,7 @@ from p2p_recon.core.tables import (
     to_whole,
 )
 from p2p_recon.data.archives import source_error
+from p2p_recon.data.row_numbers import names_rows
 from p2p_recon.scenario.data import SOURCE_KEY
 
 MAX_BYTES = 500_000_000
@@ -47,8 +48,15 @@ class Table(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-Chooser: TypeAlias = Callable[[list[str]], tuple[list[str], list[str]]]
-"""A chooser is given a header, and returns the features' columns and the other wanted ones."""
+Chooser: TypeAlias = Callable[[list[str], list[str]], tuple[list[str], list[str]]]
+"""A chooser is given a header, and those of its names that are pandas' index.
+
+It returns the features' columns and the other wanted ones.
+"""
+
+
+def every_column(header: list[str], index: list[str]) -> tuple[list[str], list[str]]:
+    return [name for name in header if name and name not in index], []
 
 
 def read_table(given: Any, choose: Chooser, title: str = "the data frame") -> Table:
@@ -66,8 +74,8 @@ def read_table(given: Any, choose: Chooser, title: str = "the data frame") -> Ta
 def read_features(given: Any, names: list[str] | None) -> Floats:
     """Read the named columns in that order, or else all of them."""
 
-    def choose(header: list[str]) -> tuple[list[str], list[str]]:
-        wanted = names or [name for name in header if name]
+    def choose(header: list[str], index: list[str]) -> tuple[list[str], list[str]]:
+        wanted = names or [name for name in every_column(header, index)[0] if not names_rows(name)]
         return [column_named(name, header) for name in wanted], []
 
     return read_table(Path(given) if isinstance(given, str) else given, choose).features
@@ -81,18 +89,20 @@ def column_named(name: str, header: Sequence[str], key: str = SOURCE_KEY) -> str
     return name if name in header else alike[0]
 
 
-def check_finite(features: Floats, place: Callable[[int, int], str]) -> None:
-    magnitudes = np.maximum(features.max(axis=1), -features.min(axis=1))
+def check_finite(features: NDArray[Any], place: Callable[[int, int], str]) -> None:
+    magnitudes = np.maximum(features.max(axis=1), -features.min(axis=1).astype(float))
     if not (is_sound := magnitudes <= MAX_MAGNITUDE).all():
         row = int(is_sound.argmin())
-        column = int((np.abs(features[row]) <= MAX_MAGNITUDE).argmin())
+        column = int((np.abs(features[row].astype(float)) <= MAX_MAGNITUDE).argmin())
         cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
         raise source_error(f"{place(row, column)} {cause}")
 
 
-def _chosen(header: list[str], choose: Chooser, title: str) -> tuple[list[str], list[str]]:
+def _chosen(
+    header: list[str], index: list[str], choose: Chooser, title: str
+) -> tuple[list[str], list[str]]:
     try:
-        names, others = choose(header)
+        names, others = choose(header, index)
     except InputError as error:
         raise InputError(f"{title}: {str(error).partition(': ')[2]}", key=error.key) from None
     for name in (name for name in (*names, *others) if header.count(name) > 1):
@@ -121,12 +131,22 @@ def _read_parquet(path: Path) -> Any:
     return table.drop_columns([at for at in table.column_names if at.startswith("__index_level_")])
 
 
+def index_of_frame(frame: Any) -> list[str]:
+    """Return the names of a pandas frame's index, less any that a column has too."""
+    names = getattr(getattr(frame, "index", None), "names", ())
+    return [name for name in names if isinstance(name, str) and name not in frame.columns]
+
+
 def _of_frame(frame: Any, choose: Chooser, title: str) -> Table:
     """Read a frame of pandas, polars or Arrow. A column may hold a whole vector in each row."""
+    if index := index_of_frame(frame):
+        frame = frame.reset_index(index)
+    elif stored := getattr(getattr(frame, "schema", None), "pandas_metadata", None):
+        index = [name for name in stored.get("index_columns", ()) if isinstance(name, str)]
     keys = list(getattr(frame, "column_names", None) or frame.columns)
     header = [str(key).strip() for key in keys]
     header = [re.sub(r"^Unnamed: \d+$", "", name) for name in header]
-    names, others = _chosen(header, choose, title)
+    names, others = _chosen(header, index, choose, title)
     if not len(frame):
         raise source_error("has no rows", title)
 
@@ -200,7 +220,10 @@ def _read_csv(path: Path, choose: Chooser) -> Table:
     if first is None:
         raise source_error("needs a header, and then a row of two or more cells per example", path)
     header = list(itertools.dropwhile(operator.not_, first.cells[::-1]))[::-1]
-    names, others = _chosen(header, choose, f"{path}, line {first.line}")
+    if _is_an_example(header, _rows(path, text, delimiter)):
+        cause = f"has no header: it begins {delimiter.join(header)!r:.60}; add a line of names"
+        raise source_error(f"{cause}, with the labels' column called label", path)
+    names, others = _chosen(header, [], choose, f"{path}, line {first.line}")
     pick = operator.itemgetter(*map(header.index, names), 0)
     lines, kept, rows = [], {name: header.index(name) for name in (*others, header[0])}, []
     cells_of: dict[str, list[str]] = {name: [] for name in kept}
@@ -242,6 +265,21 @@ def _read_csv(path: Path, choose: Chooser) -> Table:
     return Table(
         names, np.array(rows), others_by_name, lambda at: f"{path}, line {lines[at]}", notes
     )
+
+
+def _is_an_example(header: list[str], rows: Iterator[Row]) -> bool:
+    """Tell an example from a header. Names may be numbers, such as 0, 1, 2 or wavelengths."""
+    numbers = [to_number(cell.replace(",", ".")) for cell in header]
+    found = [number for number in numbers if number is not None]
+    texts = [place for place, number in enumerate(numbers) if number is None and header[place]]
+    if not texts:
+        return len(found) < 2 or any(later != one + 1 for one, later in itertools.pairwise(found))
+    if len(found) < len(texts):
+        return False
+    # A label recurs in its column, and a column's name doesn't.
+    others = (row.cells for row in rows if row.cells[: len(header)] != header)
+    names = {(place, header[place]) for place in texts}
+    return any(not names.isdisjoint(enumerate(cells)) for cells in others)
 
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:

@@ -69,15 +69,14 @@ def _writing(path: Path, key: str) -> Iterator[Path]:
 
 
 def _metadata(classifier: ClientClassifier) -> dict[str, str]:
-    has_images = classifier.has_images
     values = {
         "format": FORMAT,
         "version": __version__,
         "client": str(classifier.client),
         "classes": classifier.classes,
-        "input": {"dtype": "uint8" if has_images else "float32", "shape": classifier.input_shape},
+        "input": {"dtype": classifier.input_type, "shape": classifier.input_shape},
         "features": classifier.record.summary.get("features"),
-        "preprocessing": classifier.new_images.steps if has_images else [],
+        "preprocessing": classifier.new_images.steps if classifier.has_images else [],
     }
     return {name: json.dumps(value) for name, value in values.items()}
 
@@ -85,8 +84,7 @@ def _metadata(classifier: ClientClassifier) -> dict[str, str]:
 def _program(classifier: ClientClassifier) -> Any:
     import torch
 
-    kind = torch.uint8 if classifier.has_images else torch.float32
-    example = torch.zeros(2, *classifier.input_shape, dtype=kind)
+    example = torch.ones(2, *classifier.input_shape, dtype=getattr(torch, classifier.input_type))
     return torch.export.export(
         classifier.module, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
     )
@@ -108,8 +106,10 @@ def _tracing(classifier: ClientClassifier) -> Iterator[None]:
     except Exception as error:  # Each stage of each exporter has its own kinds.
         if classifier.sgd_weights is not None:
             cause = f"torch can't export the model: {first_line(error)}"
+            if "Constraints violated" in cause:
+                cause += ". It fixes the batch size, as len(x) does; write x.shape[0] instead"
             raise InputError(cause, key="learner.model") from error
-        if not classifier.has_images:
+        if not (classifier.has_images or classifier.embeds_tensors):
             raise
         cause = f"torch can't export {classifier.scenario.backbone.name}: {first_line(error)}"
         raise InputError(cause, key="backbone") from error
@@ -152,7 +152,10 @@ def _write_backbone(classifier: ClientClassifier, path: Path) -> None:
     from p2p_recon.data.backbones.pretrained import own_weights
 
     if (whole := classifier.sgd_weights) is not None:
-        weights = {name.removeprefix("model."): each for name, each in whole.items()}
+        own = (name for name in whole if not name.startswith("convert."))
+        weights = {name.removeprefix("model."): whole[name] for name in own}
+    elif classifier.embeds_tensors:
+        weights = weights_of(classifier.module.get_submodule("backbone"))
     elif not classifier.has_images:
         raise InputError("a run on vectors has no backbone for .safetensors; use .onnx or .pt2")
     elif classifier.scenario.backbone.is_frozen:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
+import yaml
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
@@ -22,10 +23,12 @@ from p2p_recon.core.prototypes import Projection, Space, nearest_distances
 from p2p_recon.core.units import parse_fraction, text_of
 from p2p_recon.core.user_code import importing_afresh
 from p2p_recon.data.new_images import NewImages
-from p2p_recon.data.new_inputs import as_array, as_vectors, holds_array, is_path
+from p2p_recon.data.new_inputs import as_array, as_tensors, as_vectors, holds_array, is_path
 from p2p_recon.experiments.record import BACKBONE, CLASSIFIERS, PROJECTION, Record
 from p2p_recon.experiments.recording import StoredClassifiers
 from p2p_recon.network.topology import names_in, no_such_client
+from p2p_recon.scenario.data import PYTHON
+from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.plugins import find_code, names_a_module
 from p2p_recon.scenario.schema import Scenario
 
@@ -64,11 +67,16 @@ class ClientClassifier:
         folders: Sequence[Path] = (),
     ) -> None:
         """Set up. A `learner.model` is looked for in `folders`, and never in the run's folder."""
+        # What follows from the source's content is only in the scenario that the run stored.
+        stored_data = yaml.safe_load(record.scenario_text).get("data") or {}
+        scenario = replace_key(scenario, "data.inputs", stored_data.get("inputs", "auto"))
         self.record, self.scenario, self._folders = record, scenario, folders
         self.has_images = not scenario.data.has_embeddings
         self.notes: list[str] = []
         self._stored = StoredClassifiers(_arrays(record, CLASSIFIERS) or {})
         self._embeds = self.has_images and not self._stored.about.get("takes_pixels")
+        self._tensors = self._stored.tensors
+        self.embeds_tensors = bool(self._tensors) and scenario.backbone.name.startswith(PYTHON)
         if self._embeds and BACKBONE not in record.attachments:
             raise InputError(f"can't classify images: the run's {BACKBONE} is gone")
         number = self._number_of(client)
@@ -158,6 +166,8 @@ class ClientClassifier:
         if not len(known := np.append(table["counts"][row], base_counts).nonzero()[0]):
             raise _knows_no_class()
         means = np.concatenate([table["means"][row], table["base_means"]])[known]
+        if self._stored.scaling and self.scenario.gossip.projection is None:
+            means = self._stored.scaling(means)
         self._distances = partial(nearest_distances, means=means)
         if found := self._stored.directions(row):
             self._distances, self._usual_distances = found[0].distances, found[1]
@@ -205,6 +215,8 @@ class ClientClassifier:
             given = given.tolist()
         if isinstance(given, list | tuple) and (self.has_images or all(map(is_path, given))):
             return itertools.chain.from_iterable(map(self.read, given))
+        if self._tensors:
+            return as_tensors(given, self._tensors, self.record.summary.get("features"))
         if not self.has_images:
             return as_vectors(given, self.input_shape[0], self.record.summary.get("features"))
         if is_path(given) and not holds_array(path := Path(given).expanduser()):
@@ -212,7 +224,8 @@ class ClientClassifier:
         return self.new_images.of_array(*as_array(given, "images"))
 
     def predict(self, inputs: Iterable[NDArray[Any]], threshold: float) -> Iterator[Prediction]:
-        unread, size = iter(inputs), _IMAGES_AT_ONCE if self.has_images else _VECTORS_AT_ONCE
+        is_large = self.has_images or self._tensors
+        unread, size = iter(inputs), _IMAGES_AT_ONCE if is_large else _VECTORS_AT_ONCE
         while batch := list(itertools.islice(unread, size)):
             places, distances = self._classify(np.stack(batch))
             for place, distance in zip(places.tolist(), distances.tolist(), strict=True):
@@ -226,7 +239,8 @@ class ClientClassifier:
             from p2p_recon.data.backbones.classifier import scores_of
 
             return scores_of(self.module, inputs).argmax(axis=1), distances
-        vectors = Space(self._projection)(self._embed(inputs) if self.has_images else inputs)
+        space = Space(self._projection, scaling=self._stored.scaling)
+        vectors = space(self._embed(inputs) if self.has_images or self.embeds_tensors else inputs)
         scores = np.where(self._columns < 0, -np.inf, self._head.scores(vectors))
         if self._distances is not None:
             distances = self._distances(vectors)
@@ -237,11 +251,17 @@ class ClientClassifier:
         """This is the shape of one input, once it has been read."""
         if self.has_images:
             return self.new_images.shape
+        if self._tensors:
+            return self._tensors.shape
         if self._stored.about:
             return (self._stored.about["width"],)
         if self._projection:
             return self._projection.centre.shape
         return self.record.prototypes["means"].shape[2:]
+
+    @property
+    def input_type(self) -> str:
+        return self._tensors.dtype if self._tensors else "uint8" if self.has_images else "float32"
 
     @cached_property
     def new_images(self) -> NewImages:
@@ -270,7 +290,15 @@ class ClientClassifier:
             self._columns,
             self.classes,
             has_images=self.has_images,
+            embedder=self._embedder if self.embeds_tensors else None,
+            scaling=self._stored.scaling,
         )
+
+    @cached_property
+    def _embedder(self) -> "nn.Sequential":
+        from p2p_recon.data.backbones.own_module import embedder
+
+        return embedder(self.scenario.backbone)
 
     @cached_property
     def sgd_weights(self) -> Arrays | None:
@@ -314,8 +342,11 @@ class ClientClassifier:
     def _embed(self) -> Callable[[NDArray[Any]], Floats]:
         """The backbone is made late, so that a mistyped name is told before the slow imports."""
         from p2p_recon.data.backbones.backbone import FrozenBackbone
+        from p2p_recon.data.backbones.classifier import scores_of
         from p2p_recon.data.backbones.device import claim_device
 
+        if self.embeds_tensors:
+            return partial(scores_of, self._embedder)
         return FrozenBackbone(self.scenario.backbone, self.weights, claim_device(0))
 
 

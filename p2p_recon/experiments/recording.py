@@ -18,8 +18,9 @@ from p2p_recon.core.classifier import (
 )
 from p2p_recon.core.evaluation import Directions, Rule
 from p2p_recon.core.learner import Learner
-from p2p_recon.core.prototypes import Prototypes, nearest_distances
+from p2p_recon.core.prototypes import Prototypes, Scaling, nearest_distances
 from p2p_recon.core.units import FOREVER, SECOND_US, format_bytes
+from p2p_recon.core.workload import TensorType
 from p2p_recon.data.examples import MAX_STORED_BYTES, read_examples
 from p2p_recon.engine.plan import Plan
 from p2p_recon.experiments.outcome import Outcome, as_columns
@@ -59,10 +60,13 @@ def classifier_arrays(outcome: Outcome, prototypes: Columns) -> Arrays:
         "competing": len(dataset.class_names) if has_base else dataset.field_classes,
         "width": None if len(outcome.input_shape) > 1 else dataset.inputs.shape[1],
         "model_input": dataset.inputs.shape[1:],
+        "tensors": dataset.tensors,
         "takes_pixels": outcome.plan.takes_pixels,
         "models": {client: each.layout for client, each in packed.items()},
     }
     arrays: Arrays = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    if scaling := outcome.references.space.scaling:
+        arrays |= {f"scaling.{name}": each for name, each in scaling._asdict().items()}
     if prototypes and not packed:
         return arrays | _rule_arrays(outcome, prototypes["clients"])
     parts = {name: part for each in packed.values() for name, part in each.parts.items()}
@@ -117,7 +121,9 @@ def _direction_arrays(
 ) -> Arrays:
     """Store directions, with their distances from test examples of the classes that are known."""
     dataset, references = outcome.dataset, outcome.references
-    known = np.append(table.classes, references.test_set.head.setup.base.classes)
+    known = references.test_set.head.setup.base.classes
+    if not outcome.plan.scenario.privacy.is_on:  # Each distance is made from one example.
+        known = np.append(table.classes, known)
     tested = np.flatnonzero(dataset.is_test & np.isin(dataset.labels, known))
     found = Directions(*(np.ascontiguousarray(each, np.float32) for each in found))
     distances = found.distances(references.vectors[tested[:: 1 + len(tested) // _MOST_EACH]])
@@ -135,6 +141,17 @@ class StoredClassifiers:
         """These are the names of all the data's classes, by number."""
         self.models = {int(at): each for at, each in self.about.get("models", {}).items()}
         """Each stored client of a learner with models has its `PackedClassifier.layout` here."""
+
+    @property
+    def tensors(self) -> TensorType | None:
+        stored = self.about.get("tensors")
+        return TensorType(tuple(stored[0]), stored[1]) if stored else None
+
+    @property
+    def scaling(self) -> Scaling | None:
+        if "scaling.centre" not in self.arrays:
+            return None
+        return Scaling(*(self.arrays[f"scaling.{name}"] for name in Scaling._fields))
 
     def classifier(self, client: int) -> Classifier:
         parts: dict[str, Arrays] = {}
@@ -219,6 +236,8 @@ def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
     scenario = plan.scenario
     inputs: dict[str, bytes | Path] = {f"{INPUTS}/{at}": each for at, each in sources.items()}
     for key, path in input_files(scenario).items():
+        if key == SOURCE_KEY and scenario.privacy.is_on:
+            continue
         if key == "topology.file" or is_in_job_copy(path):
             if (name := f"{INPUTS}/{path.name}") in inputs:
                 name = f"{INPUTS}/{key}/{path.name}"
@@ -234,12 +253,18 @@ def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
         )
     notes: tuple[str, ...] = ()
     if isinstance(scenario.data.source, InMemory):
-        if content := read_examples(scenario.data).as_npz(scenario.data):
+        examples = read_examples(scenario.data)
+        if not scenario.privacy.is_on and (content := examples.as_npz(scenario.data)):
             inputs[name := f"{INPUTS}/data.npz"] = content
             scenario = replace_key(scenario, SOURCE_KEY, name)
         else:
-            over = f"the data is over {format_bytes(MAX_STORED_BYTES)}, so a run folder has no copy"
-            notes = (f"{over}; to repeat the run, give the same data again as data.source",)
+            cause = f"is over {format_bytes(MAX_STORED_BYTES)}"
+            cause = "has a random transform" if examples.random else cause
+            cause = "is private" if scenario.privacy.is_on else cause
+            notes = (
+                f"the data {cause}, so a run folder has no copy; to repeat the run, give the same "
+                "data again as data.source",
+            )
     return StoredScenario(dump_scenario(scenario), inputs, notes)
 
 
@@ -304,6 +329,19 @@ def _prototypes(outcome: Outcome) -> Columns:
             table[f"{part}means"], variances = moments.split(table[f"{part}means"])
             variances[table[f"{part}counts"] == 0] = 0
             table[f"{part}variances"] = variances.astype(np.float32)
+    space = outcome.references.space
+    return (
+        _in_users_units(table, space.scaling) if space.scaling and not space.projection else table
+    )
+
+
+def _in_users_units(table: Columns, scaling: Scaling) -> Columns:
+    for name in table:
+        if name.endswith("means"):
+            is_known = table[name.replace("means", "counts")][..., None] > 0
+            table[name] = np.where(is_known, scaling.undone(table[name]), np.float32(0))
+        elif name.endswith("variances"):
+            table[name] = (table[name] * np.square(scaling.deviation)).astype(np.float32)
     return table
 
 

@@ -1,16 +1,18 @@
 """The keys of `backbone` and `data`: the network, its pretraining, and the data set."""
 
 import importlib
+import math
 import os
 import re
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 from pydantic import (
     BeforeValidator,
     Field,
@@ -23,6 +25,8 @@ from pydantic import (
 
 from p2p_recon.core.errors import suggest
 from p2p_recon.core.files import decode_text
+from p2p_recon.core.global_seeds import seeded_globally
+from p2p_recon.core.tables import to_number
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed, as_list
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16
@@ -244,7 +248,7 @@ SOURCE_KEY = "data.source"
 DOMAIN_SOURCES = ("digits", "office31", "domainnet")
 SOURCES_WITH_BASE_CLASSES = ("glyphs", "omniglot", "mini-imagenet")
 NAMED_SOURCES = (*SOURCES_WITH_BASE_CLASSES, *DOMAIN_SOURCES, "cifar100", "spambase")
-INPUT_NAMES = ("embeddings", "features", "x", "data", "inputs", "images", "image")
+INPUT_NAMES = ("embeddings", "features", "x", "data", "inputs", "images", "image", "img")
 LABEL_NAMES = ("labels", "label", "class", "target", "targets", "y")
 _TEXT_TABLES = (".csv", ".tsv", ".txt")
 _NAMES_AN_IMAGE = re.compile(r"\.(jpe?g|png|gif|bmp|webp|tiff?|heic)\b", re.IGNORECASE)
@@ -299,29 +303,84 @@ def is_pair(given: Any) -> bool:
     return isinstance(given, list | tuple) and len(given) == 2
 
 
+def is_loader(given: object) -> bool:
+    return hasattr(given, "batch_sampler") and hasattr(given, "dataset")
+
+
 def is_inputs_and_labels(given: Any) -> bool:
     """Tell `(inputs, labels)` from a train set and a test set."""
     if not is_pair(given) or hasattr(given[1], "dtype"):
         return is_pair(given)
-    return isinstance(given[1], list) and not isinstance(next(iter(given[1]), 0), tuple | Mapping)
+    if is_frame(given[1]):
+        return len(given[1].columns) == 1
+    first = next(iter(given[1]), 0) if isinstance(given[1], list) else ()
+    return not (isinstance(first, tuple | Mapping) or _is_a_data_set(first))
 
 
-def _first_example(given: Any) -> tuple[list[str], Any]:
-    """Return the names of the columns of data in memory, and its first input."""
+def _is_a_data_set(given: object) -> bool:
+    is_plain = isinstance(given, list | tuple | Mapping | str | bytes) or hasattr(given, "dtype")
+    return is_frame(given) or is_loader(given) or (hasattr(given, "__getitem__") and not is_plain)
+
+
+def is_one_for_each_client(given: Any) -> bool:
+    return isinstance(given, list | tuple) and bool(given) and all(map(_is_a_data_set, given))
+
+
+def _names_in_frame(frame: Any) -> list[str]:
+    return list(map(str, getattr(frame, "column_names", None) or frame.columns))
+
+
+def _first_example(given: Any) -> tuple[list[str], str, Any]:
+    """Return the names of the columns of data in memory, its inputs' name, and the first input."""
     if is_frame(given):
-        return list(map(str, getattr(given, "column_names", None) or given.columns)), None
+        return _names_in_frame(given), "", None
     if is_inputs_and_labels(given):
         given = {"inputs": given[0]}
-    elif is_pair(given):
+    elif is_pair(given) or is_one_for_each_client(given):
         return _first_example(given[0])
+    elif is_loader(given):
+        given = given.dataset
     if is_arrays := isinstance(given, Mapping):
         item = given
-    elif not isinstance(item := next(iter(given)), Mapping):
-        return [], item[0]
+    else:
+        with seeded_globally(0):  # A look mustn't move the generators of the user's program.
+            item = next(iter(given))
+        if not isinstance(item, Mapping):
+            return [], "inputs", item[0]
     lower = {str(name).lower(): name for name in item}
     value = item[lower[name := next(each for each in INPUT_NAMES if each in lower)]]
-    is_vectors = name == "embeddings" or is_frame(value)
-    return list(lower), None if is_vectors else next(iter(value)) if is_arrays else value
+    if is_frame(value):
+        return [*lower, *_names_in_frame(value)], name, None
+    if name == "embeddings" or hasattr(value, "toarray"):
+        return list(lower), name, None
+    return list(lower), name, next(iter(value)) if is_arrays else value
+
+
+def first_input(source: str) -> tuple[str, NDArray[Any] | None]:
+    """Look at a source's first input, if that is an array, and return its name too."""
+    with suppress(Exception):  # The reader words whatever is wrong.
+        if not isinstance(source, InMemory):
+            return _first_in_npz(source)
+        _, name, first = _first_example(source.given)
+        if hasattr(first, "detach"):
+            first = (first.float() if "bfloat" in str(first.dtype) else first).detach().cpu()
+        if not hasattr(first, "convert") and (array := np.asarray(first)).dtype.kind in "biuf":
+            return name, array if array.ndim and array.size else None
+    return "", None
+
+
+def _first_in_npz(path: str) -> tuple[str, NDArray[Any] | None]:
+    lower = {name.lower(): name for name in column_names(path)}
+    name = next(each for each in INPUT_NAMES if each in lower)
+    with zipfile.ZipFile(path) as archive, archive.open(f"{lower[name]}.npy") as member:
+        is_short = np.lib.format.read_magic(member) == (1, 0)
+        read = (
+            np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+        )
+        (_, *shape), _, dtype = read(member)
+        first = np.frombuffer(member.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+    is_numbers = first.ndim and first.size and dtype.kind in "biuf"
+    return name, first if is_numbers and name != "embeddings" else None
 
 
 def column_names(path: str) -> list[str]:
@@ -345,7 +404,7 @@ def implied_by_source(source: str) -> dict[str, object]:
     if isinstance(source, InMemory):
         first = None
         with suppress(Exception):  # The reader words whatever is wrong.
-            names, first = _first_example(source.given)
+            names, _, first = _first_example(source.given)
         is_picture = hasattr(first, "convert") or (first is not None and np.ndim(first) > 1)
         kind = "images" if is_picture else "vectors"
     lower = {name.lower() for name in names}
@@ -354,7 +413,8 @@ def implied_by_source(source: str) -> dict[str, object]:
     elif source.lower().endswith(_TEXT_TABLES):
         if "path" in lower or any(map(_NAMES_AN_IMAGE.search, names)):
             return {}
-        kind = "vectors" if lower & set(LABEL_NAMES) else None
+        is_numbers = 2 * sum(to_number(name) is not None for name in names) > len(names)
+        kind = "vectors" if lower & set(LABEL_NAMES) or is_numbers else None
     return {"data.inputs": kind, "data.domains": "all" if "domain" in lower else None}
 
 
@@ -378,6 +438,12 @@ def _as_domains(given: object) -> object:
 
 
 class Data(Section):
+    # No key sets these. `EarlierData` has their values in earlier versions.
+    trains_on_val: ClassVar[bool] = False
+    tests_each_client: ClassVar[bool] = True
+    follows_frames_in_pairs: ClassVar[bool] = True
+    redraws: ClassVar[bool] = True
+
     source: Annotated[str, PlainValidator(_check_source), PlainSerializer(str)] = Field(
         default="glyphs",
         description="`glyphs` (rendered letters), `omniglot`, `mini-imagenet`, `cifar100`, "
@@ -386,9 +452,10 @@ class Data(Section):
         "Python it may be the data itself. With [domains](domains.md#data), it may also be "
         "`digits`, `office31` or `domainnet`.",
     )
-    inputs: Literal["auto", "vectors", "images"] = Field(
+    inputs: Literal["auto", "vectors", "images", "tensors"] = Field(
         default="auto",
-        description="Whether your arrays or table hold vectors or images. `auto` looks.",
+        description="Whether your arrays are flattened to vectors, read as images, or given to "
+        "your model as they are. `auto` [looks](own-arrays.md#inputs).",
     )
     label_column: str | None = Field(
         default=None,
@@ -397,6 +464,22 @@ class Data(Section):
     )
     ignore_columns: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
         default=(), description="The columns of a table, or the arrays, to leave out."
+    )
+    id_column: str | None = Field(
+        default=None,
+        description="The column of a table, or the array, whose equal values mark [one example]"
+        "(own-arrays.md#examples). With `null`, each row is an example of its own.",
+    )
+    features: Literal["auto", "all"] = Field(
+        default="auto",
+        description="`auto` leaves [row numbers and ids](own-arrays.md#features) out of a table's "
+        "features, and `all` keeps them.",
+    )
+    standardise: bool | Literal["auto"] = Field(
+        default="auto",
+        description="Whether your features get a mean of 0 and a deviation of 1 before peers see "
+        "them. `auto` does that for [mixed units](own-arrays.md#units). Gossip SGD has its own "
+        "option.",
     )
     resplit: bool = Field(
         default=False,
@@ -432,11 +515,11 @@ class Data(Section):
         description="Whether an unreadable image in your own data ends the run, or is named and "
         "left out.",
     )
-    ids: Literal["content", "perceptual"] = Field(
-        default="content",
-        description="How copies among your own images are recognised. With "
-        "[`perceptual`](own-data.md#copies), a resized or recompressed copy is the same example "
-        "too.",
+    ids: Literal["auto", "content", "perceptual"] = Field(
+        default="auto",
+        description="With `content`, equal inputs are one example. `auto` is that for image files, "
+        "while each row of an array or a table is its own. With "
+        "[`perceptual`](own-data.md#copies), a resized or recompressed image is a copy too.",
     )
     field_classes: int | None = Field(
         default=None,
@@ -505,6 +588,8 @@ class Data(Section):
             self.domains or self.has_rows or self.source in NAMED_SOURCES
         ):
             raise KeyProblemError("ids", "perceptual is for your own images, without domains")
+        if self.id_column and self.ids != "auto":
+            raise KeyProblemError("id_column", f"can't be given beside data.ids: {self.ids}")
         if self.image_size and (self.source == "glyphs" or self.has_embeddings):
             raise KeyProblemError("image_size", f"{self.source} can't be resized")
         return self
@@ -514,14 +599,21 @@ class Data(Section):
         """Whether the source is a user's arrays or table of features."""
         if not self.source.lower().endswith(_TEXT_TABLES):
             return self.source not in NAMED_SOURCES and not names_images(self.source)
-        return self.inputs == "vectors" or (self.inputs == "auto" and bool(self.label_column))
+        return bool(self.label_column) if self.inputs == "auto" else self.inputs != "images"
 
     @property
     def has_embeddings(self) -> bool:
-        """Whether the source holds vectors, so that it needs no backbone."""
+        """Whether the source holds vectors or tensors, and so no images for a backbone."""
         if isinstance(self.source, InMemory) and self.inputs == "auto":
             return implied_by_source(self.source)["data.inputs"] == "vectors"
         return self.source == "spambase" or (self.has_rows and self.inputs != "images")
+
+    @property
+    def kind_of_inputs(self) -> str:
+        """This is what `inputs` comes to."""
+        if self.inputs == "tensors":
+            return self.inputs
+        return "vectors" if self.has_embeddings else "images"
 
     @property
     def has_image_files(self) -> bool:

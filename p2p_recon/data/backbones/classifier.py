@@ -11,7 +11,7 @@ from torch.nn import functional
 from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.evaluation import Rule
-from p2p_recon.core.prototypes import Projection
+from p2p_recon.core.prototypes import Projection, Scaling
 from p2p_recon.data.backbones.networks import dense_network, load_weights, loaded_network
 from p2p_recon.data.backbones.pretrained import restored
 from p2p_recon.scenario.data import Backbone
@@ -25,6 +25,21 @@ class _Pixels(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return images.float() / 255
+
+
+class _Scaled(nn.Module):
+    """This layer is a `Scaling`."""
+
+    centre: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self, scaling: Scaling) -> None:
+        super().__init__()
+        for name, values in scaling._asdict().items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+
+    def forward(self, vectors: torch.Tensor) -> torch.Tensor:
+        return (vectors - self.centre) / self.deviation
 
 
 class _Affine(nn.Module):
@@ -92,12 +107,14 @@ def classifier_module(
     classes: Sequence[object],
     *,
     has_images: bool,
+    embedder: nn.Sequential | None,
+    scaling: Scaling | None,
 ) -> nn.Sequential:
     """Build the layers from an input to a score for each of `classes`.
 
     `settings` is None if no backbone is used. A `head` that is a module is a model of gossip SGD.
-    `columns` gives the class of each of the head's rows, as its
-    place in `classes`, or −1 to leave the row out.
+    `columns` gives the class of each of the head's rows, as its place in `classes`, or −1 to leave
+    the row out. An `embedder` is the user's own backbone, for tensors that aren't images.
     """
 
     def layers_of(own: Arrays) -> nn.Module:
@@ -116,6 +133,10 @@ def classifier_module(
             layers |= zip(names, restored(settings, weights), strict=True)
         elif settings and not own:
             layers["backbone"] = loaded_network(settings, weights)
+        elif embedder is not None:
+            layers |= zip(("backbone", "flatten"), embedder, strict=True)
+        if scaling:
+            layers["units"] = _Scaled(scaling)
         if projection and not own:
             centre, axes = projection
             layers["projection"] = _Affine(axes, np.zeros(len(axes)), centre)
@@ -138,6 +159,8 @@ def classifier_module(
 
 
 def scores_of(module: nn.Module, inputs: Floats) -> Floats:
+    """Apply a module. A lone input is doubled, since a user's model may squeeze its output."""
+    batch = np.concatenate([inputs, inputs]) if len(inputs) == 1 else inputs
     with torch.inference_mode():
-        scores: Floats = module(torch.tensor(inputs)).numpy()
-    return scores
+        scores: Floats = module(torch.tensor(batch)).numpy()
+    return scores[: len(inputs)]

@@ -107,8 +107,13 @@ def _check_case(path: Path, domains: dict[str, Files]) -> None:
             raise source_error(cause)
 
 
+def split_of(name: str) -> str:
+    """Return the split of SPLIT/CLASS/IMAGE, which is empty for CLASS/IMAGE."""
+    return name.split("/")[0] if name.count("/") > 1 else ""
+
+
 def split_by_folder(names: list[str]) -> NDArray[np.bool_] | None:
-    splits = np.array([name.split("/")[0] if name.count("/") > 1 else "" for name in names])
+    splits = np.array(list(map(split_of, names)))
     is_test: NDArray[np.bool_] = splits == tested_split(set(splits))
     return is_test if is_test.any() and not is_test.all() else None
 

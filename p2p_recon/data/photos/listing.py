@@ -31,7 +31,7 @@ class ListedImage(NamedTuple):
 
 
 def tested_split(splits: set[str | None]) -> str:
-    """`val` is tested on if there is no `test`, and otherwise trained on."""
+    """`val` is tested on if there is no `test`, and otherwise left out."""
     return "test" if "test" in splits else "val"
 
 

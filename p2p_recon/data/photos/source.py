@@ -1,5 +1,6 @@
 """This module makes a data set of a folder, a zip or a table of images."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +28,10 @@ SIDE = 84
 def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     path = Path(settings.source)
     listed, notes = (list_table if settings.is_table else list_class_folders)(path)
+    splits = Counter(each.split for each in listed)
+    if splits["val"] and splits["test"] and not settings.trains_on_val:
+        listed = [each for each in listed if each.split != "val"]
+        notes.append(f"{counted(splits['val'], 'val image')} left out, since there are test images")
     # Too few classes are refused here, before the slow decoding.
     classes_of_path([each.label for each in listed], settings)
     firsts = {each.name: each for each in reversed(listed)}

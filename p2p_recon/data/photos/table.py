@@ -69,7 +69,7 @@ def list_table(path: Path) -> tuple[list[ListedImage], list[str]]:
             )
         if logged and split is None and not cells.keys() & logged:
             split = "test"
-        for key in ("path", "label", *(() if split == tested else logged)):
+        for key in ("path", "label", *(() if split in (tested, "val") else logged)):
             if key not in cells:
                 raise source_error(f"has no {key}", row.place)
         name = PurePosixPath(cells["path"].replace("\\", "/")).as_posix()

@@ -1,0 +1,101 @@
+"""From a user's arrays to what a run takes: vectors, images, or the tensors as they are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from p2p_recon.core.arrays import Floats, Images
+from p2p_recon.data.archives import source_error
+from p2p_recon.data.photos.decoding import as_picture, middle_square
+from p2p_recon.data.photos.source import SIDE
+from p2p_recon.data.tables import as_array, as_float32, check_finite
+from p2p_recon.scenario.data import CONV4_STRIDE
+
+_OVERSHOOT = 0.25
+"""Resampling takes pixels this far beyond black and white, as a share of white."""
+_DARKEST_WHITE = 32
+"""Rounding to bytes would leave few shades of images that have no level above this."""
+
+
+def as_tensors(given: Any, where: str, name: str) -> NDArray[Any]:
+    """Keep the shape, the type and the scale."""
+    array = as_array(given, f"{where}, {name!r}")
+    if (
+        array.ndim < 2
+        or not array.size
+        or array.dtype.kind not in "biuf"
+        or (array.ndim > 2 and name == "embeddings")
+    ):
+        cause = f"{name!r} must be numbers of shape [n, d], not {array.dtype} {list(array.shape)}"
+        raise source_error(cause, where)
+    rows = array.reshape(len(array), -1)
+    check_finite(rows, lambda row, column: f"{where}: row {row} of {name!r}, column {column},")
+    return np.require(array, array.dtype.newbyteorder("="), ["C"])
+
+
+def as_vectors(given: Any, where: str, name: str) -> Floats:
+    tensors = as_tensors(given, where, name)
+    return as_float32(tensors.reshape(len(tensors), -1))
+
+
+def as_images(
+    given: Any, where: str, name: str, side: int | None
+) -> tuple[Images, tuple[str, ...]]:
+    """Return square images, by default of their own size if they share one, and any notes."""
+    images = [
+        _with_channels_first(each, f"{where}: row {row} of {name!r}")
+        for row, each in enumerate(given)
+    ]
+    if not images:
+        raise source_error(f"{name!r} is empty", where)
+    sizes, channels = {image.shape[1:] for image in images}, max(map(len, images))
+    side = side or (max(min(images[0].shape[1:]), CONV4_STRIDE) if len(sizes) == 1 else SIDE)
+    squares, white = np.empty((len(images), channels, side, side), np.uint8), white_of(images)
+    for row, image in enumerate(images):
+        if (pixels := as_bytes(image, white)) is None:
+            cause = "has pixels outside 0 to 1 and 0 to 255; leave out any normalisation, or set"
+            raise source_error(f"{where}: row {row} of {name!r} {cause} data.inputs: vectors")
+        is_fit = pixels.shape[1:] == (side, side)
+        squares[row] = pixels if is_fit else middle_square(as_picture(pixels), side)[:channels]
+    notes = []
+    if oblong := sorted(size for size in sizes if size[0] != size[1]):
+        notes.append("images such as of {} by {} are cut to their middle square".format(*oblong[0]))
+    if squares.max() < _DARKEST_WHITE:
+        notes.append(f"every image is nearly black, since {white} is taken for white")
+    return squares, tuple(f"{note}; data.inputs: vectors keeps all numbers" for note in notes)
+
+
+def _with_channels_first(given: Any, place: str) -> NDArray[Any]:
+    if isinstance(given, Image.Image):
+        pixels = np.asarray(given if given.mode == "L" else given.convert("RGB"))
+        return np.atleast_3d(pixels).transpose(2, 0, 1)
+    image = as_array(given, place)
+    image = image[None] if image.ndim == 2 else image
+    image = image.transpose(2, 0, 1) if image.ndim == 3 and len(image) not in (1, 3) else image
+    if image.ndim != 3 or len(image) not in (1, 3) or image.dtype.kind not in "biuf":
+        cause = f"must be an image with 1 or 3 channels, not {image.dtype} {list(image.shape)}"
+        raise source_error(f"{place} {cause}")
+    return image
+
+
+def white_of(images: Sequence[NDArray[Any]]) -> int:
+    """Say whether 1 or 255 is white, by most of the lit pixels, so that a stray one can't."""
+    if any(image.dtype == np.uint8 for image in images):
+        return 255
+    lit = sum(np.count_nonzero(image > 0) for image in images)
+    beyond = sum(np.count_nonzero(image > 1 + _OVERSHOOT) for image in images)
+    return 255 if 2 * beyond > lit else 1
+
+
+def as_bytes(pixels: NDArray[Any], white: int) -> Images | None:
+    """Return pixels as bytes, or None if any is far beyond black or white."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    levels = pixels / white
+    if not -_OVERSHOOT <= levels.min() <= levels.max() <= 1 + _OVERSHOOT:
+        return None
+    rounded: Images = np.rint(pixels * (255 / white)).clip(0, 255).astype(np.uint8)
+    return rounded

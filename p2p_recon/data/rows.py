@@ -1,0 +1,209 @@
+"""From a user's rows to a data set: which are one example, which are tested, and who sees them."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.core.arrays import Ids, Integers
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.streams import digest, random_keys
+from p2p_recon.core.units import counted
+from p2p_recon.core.workload import (
+    Dataset,
+    ObservationLog,
+    TensorType,
+    classes_of_path,
+    content_ids,
+    last_of_each_class,
+    last_share_of_each,
+    places_in_class,
+)
+from p2p_recon.data.archives import source_error
+from p2p_recon.data.examples import Examples, inputs_as
+from p2p_recon.data.items import Redrawer
+from p2p_recon.data.photos.listing import SPLIT_OF, tested_split
+from p2p_recon.data.photos.table import parse_times
+from p2p_recon.scenario.data import Data
+
+_ROWS_AT_ONCE = 8192
+
+
+def dataset_of(examples: Examples, settings: Data) -> Dataset:
+    examples, rows = without_val(examples, settings)
+    names, labels = classes_of_path(examples.columns["label"], settings)
+    notes, is_test = list(examples.notes), given_split(examples, labels)
+    ids = ids_of(examples, rows, settings)
+    if "domain" in examples.columns:
+        notes.append(f"{examples.title} has domains, which only data.domains: all would use")
+    if not (has_own_split := is_test is not None):
+        clients = None if "time" in examples.columns else examples.columns.get("client")
+        is_test = last_rows(labels, ids, clients, settings)
+        if len(untrained := np.setdiff1d(labels, labels[~is_test])):
+            raise InputError(
+                f"{settings.test_per_class} leaves nothing to learn class "
+                f"{names[untrained[0]].item()!r} from: it has {(labels == untrained[0]).sum()} "
+                f"rows in {examples.title}",
+                key="data.test_per_class",
+            )
+    assert is_test is not None
+    notes += _held_back_notes(examples, labels >= len(names) - settings.base_classes, is_test)
+    return Dataset(
+        title=examples.title,
+        inputs=examples.inputs,
+        ids=ids,
+        names=rows,
+        labels=labels,
+        is_test=is_test,
+        class_names=names,
+        field_classes=len(names) - settings.base_classes,
+        observation_log=observation_log(examples, is_test if has_own_split else None),
+        notes=tuple(notes),
+        has_own_split=has_own_split,
+        **described(examples, ids, rows, settings),
+    )
+
+
+def described(examples: Examples, ids: Ids, rows: Integers, settings: Data) -> dict[str, Any]:
+    """Return the fields of a `Dataset` that describe these examples' inputs."""
+    inputs = examples.inputs
+    fields: dict[str, Any] = {"feature_names": examples.features, "units": _units(examples)}
+    if settings.ids != "content":
+        fields["content_digest"] = digest({"inputs": inputs})
+    if settings.inputs == "tensors":
+        fields["tensors"] = TensorType(inputs.shape[1:], inputs.dtype.name)
+    if examples.random:
+        convert = partial(_converted, kind=settings.kind_of_inputs, side=inputs.shape[-1])
+        fields["redraw"] = Redrawer(examples.random, ids, rows, convert)
+    return fields
+
+
+def _converted(given: list[Any], kind: str, side: int) -> NDArray[Any]:
+    return inputs_as(kind, given, "a new draw", "inputs", side)[0]
+
+
+def _units(examples: Examples) -> Literal["same", "mixed", "unknown"]:
+    """Names that differ only in a number, as `pixel1` and `pixel2` do, say nothing of units."""
+    if examples.is_embedding or examples.inputs.ndim != 2:
+        return "same"
+    stems = {re.sub(r"\d+", "", name) for name in examples.features or ()}
+    return "mixed" if len(stems) > 1 else "unknown"
+
+
+def without_val(examples: Examples, settings: Data) -> tuple[Examples, Integers]:
+    """Leave out the `val` rows, unless they are tested. Return the others, and their numbers."""
+    rows = np.arange(len(examples.inputs))
+    if "split" not in examples.columns or settings.trains_on_val:
+        return examples, rows
+    splits = _splits(examples)
+    if tested_split(set(splits.tolist())) == "val" or not (is_val := splits == "val").any():
+        return examples, rows
+    note = f"{counted(int(is_val.sum()), 'val row')} left out, since there are test rows"
+    return examples.only(rows[~is_val], note), rows[~is_val]
+
+
+def ids_of(examples: Examples, rows: Integers, settings: Data) -> Ids:
+    """Give each row an id of its own, or of its `data.id_column`, or of its content."""
+    if settings.ids == "content":
+        # Adding 0 turns −0 into 0, so that equal rows get equal ids.
+        parts = np.split(examples.inputs, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        return np.concatenate([content_ids(part + 0) for part in parts])
+    ids = random_keys(int(rows[-1]) + 1, 0, "rows")[rows]
+    if (given := examples.columns.get("id")) is not None:
+        ids[given != ""] = content_ids([text.encode() for text in given[given != ""].tolist()])
+    return ids
+
+
+def last_rows(
+    labels: Integers, ids: Ids, clients: NDArray[np.str_] | None, settings: Data
+) -> NDArray[np.bool_]:
+    """Mark the last rows of each class for testing, with any other rows of their examples.
+
+    Each client gives its share, or a table that is sorted by client would lose its last ones.
+    """
+    last: Callable[[Integers], NDArray[np.bool_]] = (
+        partial(last_of_each_class, count=settings.test_per_class)
+        if settings.test_share is None
+        else partial(last_share_of_each, share=settings.test_share)
+    )
+    firsts = order = np.arange(len(labels))
+    if settings.id_column:
+        pairs = np.stack([labels.astype(np.uint64), ids], axis=1)
+        _, order, examples = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+        firsts, order = order[examples.ravel()], np.sort(order)
+    if clients is not None and settings.tests_each_client:
+        holders = np.unique(clients[order], return_inverse=True)[1]
+        groups = np.unique(holders * (labels.max() + 1) + labels[order], return_inverse=True)[1]
+        shares = (places_in_class(groups) + 0.5) / np.bincount(groups)[groups]
+        order = order[shares.argsort(kind="stable")]
+    is_test = np.zeros(len(labels), np.bool_)
+    is_test[order] = last(labels[order])
+    return is_test[firsts]
+
+
+def _splits(examples: Examples) -> NDArray[np.str_]:
+    column = examples.columns["split"]
+    texts, firsts, places = np.unique(column, return_index=True, return_inverse=True)
+    splits = [SPLIT_OF.get(text.lower()) for text in texts.tolist()]
+    if None in splits:
+        row = int(firsts[splits.index(None)])
+        raise source_error(
+            f"{examples.place(row, 'split')} must be train, val or test, not {column[row].item()!r}"
+        )
+    return np.array(splits)[places]
+
+
+def given_split(examples: Examples, labels: NDArray[Any]) -> NDArray[np.bool_] | None:
+    """Return which rows are for testing, if the examples say. Every class needs some."""
+    if "split" not in examples.columns:
+        return None
+    splits = _splits(examples)
+    is_test: NDArray[np.bool_] = splits == tested_split(set(splits.tolist()))
+    for use, is_used in (("test", is_test), ("training", ~is_test)):
+        if (is_lacking := ~np.isin(labels, labels[is_used])).any():
+            row = int(is_lacking.argmax())
+            name = examples.columns["label"][row].item()
+            cause = f"the class {name!r} begins here, and has no {use} example"
+            raise source_error(
+                f"{examples.place(row, 'split')}: {cause}; give it one, or leave it out"
+            )
+    return is_test
+
+
+def observation_log(examples: Examples, is_test: NDArray[np.bool_] | None) -> ObservationLog | None:
+    """Every row that isn't known to be for testing must have each of these columns that exists."""
+    rows = np.arange(len(examples.inputs)) if is_test is None else np.flatnonzero(~is_test)
+    given = {
+        role: examples.columns[role][rows]
+        for role in ("client", "time")
+        if role in examples.columns
+    }
+    for role, column in given.items():
+        if (is_empty := column == "").any():
+            cause = "is empty, which only a row whose split is test may be"
+            raise source_error(f"{examples.place(int(rows[is_empty.argmax()]), role)} {cause}")
+    times_us = None
+    if "time" in given:
+        texts, firsts, places = np.unique(given["time"], return_index=True, return_inverse=True)
+        where = (examples.place(row, "time") for row in rows[firsts].tolist())
+        times_us = np.array(parse_times(texts.tolist(), where), np.int64)[places]
+    return ObservationLog(rows, given.get("client"), times_us) if given else None
+
+
+def _held_back_notes(
+    examples: Examples, is_base: NDArray[np.bool_], is_test: NDArray[np.bool_]
+) -> list[str]:
+    if not examples.columns.keys() & {"client", "time"}:
+        return []
+    notes = []
+    if "split" not in examples.columns and (tested := is_test.sum()):
+        notes.append(
+            f"{tested:,} rows are kept for testing, and no client sees them; "
+            "a split would say which"
+        )
+    if known := (is_base & ~is_test).sum():
+        notes.append(f"{known:,} rows are of base classes, and no client sees them")
+    return notes
