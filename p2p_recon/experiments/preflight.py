@@ -183,7 +183,7 @@ def _data(plan: Plan, dataset: Dataset) -> _Unused:
     if data.test_share is not None:
         yield ("test_per_class",), "beside data.test_share"
     if not data.has_rows:
-        keys = ("label_column", "ignore_columns") + ("inputs",) * (not data.is_table)
+        keys = ("label_column", "id_column", "ignore_columns") + ("inputs",) * (not data.is_table)
         yield keys, f"to {dataset.title}"
     if not data.has_image_files:
         yield ("unreadable", "white_level"), f"to {dataset.title}"
@@ -191,7 +191,7 @@ def _data(plan: Plan, dataset: Dataset) -> _Unused:
 
 def _backbone(plan: Plan, dataset: Dataset) -> _Unused:
     backbone = plan.scenario.backbone
-    if plan.scenario.data.has_embeddings:
+    if plan.scenario.data.has_embeddings and not (dataset.tensors and backbone.module is not None):
         name = () if dataset.domains is not None and backbone.name == "conv3" else ("name",)
         keys = (*name, "weights", "preprocessing", "last_channels", "pooled")
         yield keys, f"since {dataset.title} holds embeddings"

@@ -22,11 +22,12 @@ from p2p_recon.core.machine import (
 )
 from p2p_recon.core.plugins import naming_plugins
 from p2p_recon.core.progress import Progress
-from p2p_recon.core.prototypes import Moments, Projection, Space
+from p2p_recon.core.prototypes import Space
 from p2p_recon.core.units import counted
 from p2p_recon.core.workload import Dataset
 from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import load_dataset, resplit
+from p2p_recon.data.space import fit_space
 from p2p_recon.engine.fleet import Fleet, Layout, Shared, local_fleet
 from p2p_recon.engine.plan import (
     MissionInputs,
@@ -54,6 +55,7 @@ from p2p_recon.experiments.recording import make_record, scenario_to_store
 from p2p_recon.experiments.references import References, TrainedReferences
 from p2p_recon.experiments.trace_files import Spool
 from p2p_recon.network.topology import expected_links
+from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
 from p2p_recon.scenario.schema import Scenario
 
@@ -85,6 +87,10 @@ class PretrainedAssets(NamedTuple):
 def load_data(scenario: Scenario) -> Dataset:
     """Load the data set, with its images as the backbone takes them."""
     data, backbone = scenario.data, scenario.backbone
+    if data.inputs == "tensors" and backbone.name.startswith(PYTHON):
+        from p2p_recon.data.backbones.own_module import embedded
+
+        return embedded(load_dataset(data), backbone, _drivers_device(scenario))
     if not scenario.uses_library_preprocessing:
         return load_dataset(data)
     from p2p_recon.data.backbones.preprocessing import find_preprocessing, resizing_of
@@ -108,7 +114,7 @@ def make_assets(
 ) -> PretrainedAssets:
     """Pretrain or load the backbone, and embed every row. A resumed run gives its `weights`."""
     if not dataset.has_images:
-        return PretrainedAssets(dataset.inputs)
+        return PretrainedAssets(dataset.flattened())
     if resolved.takes_pixels:
         # Nothing reads these. Their length keeps the floor what it is for prototypes.
         shape = len(dataset.labels), max(1, dataset.dimension(resolved.scenario.backbone))
@@ -133,18 +139,6 @@ def _drivers_device(scenario: Scenario) -> str:
     return "cuda" if scenario.clients.gpu_fraction != 0 and has_gpu() else "cpu"
 
 
-def fit_space(scenario: Scenario, dataset: Dataset, embeddings: Floats) -> Space:
-    gossip, base = scenario.gossip, dataset.training_rows(field=False)
-    projection = moments = None
-    if gossip.projection is not None:
-        projection = Projection.fit(embeddings[base], gossip.projection)
-    if gossip.variance:
-        # Fitting only keeps the squares' precision, and gives away nothing about any class.
-        examples = embeddings[base if len(base) else dataset.training_rows(field=True)]
-        moments = Moments.fit(Space(projection)(examples))
-    return Space(projection, moments)
-
-
 def check_embeddings(resolved: ResolvedScenario, dataset: Dataset, embeddings: Floats) -> None:
     """Refuse a projection, a head or a codec that doesn't suit the embeddings."""
     scenario = resolved.scenario
@@ -161,13 +155,8 @@ def check_embeddings(resolved: ResolvedScenario, dataset: Dataset, embeddings: F
     if problem := head.kind.data_problem(dataset.labels[base], dimension):
         raise InputError(f"{head.name} {problem}", key="head")
     if gossip.codec == "float16" and not resolved.plugins.give("gradients"):
-        largest, limits = float(np.abs(embeddings).max()), np.finfo(np.float16)
-        if gossip.projection is not None:  # No coordinate is longer than the centred vector.
-            largest = 2 * float(np.linalg.norm(embeddings, axis=1).max())
-        if gossip.variance:
-            largest = max(
-                largest, float(fit_space(scenario, dataset, embeddings)(embeddings).max())
-            )
+        vectors = fit_space(scenario, dataset, embeddings, scales=True)(embeddings)
+        largest, limits = float(np.abs(vectors).max()), np.finfo(np.float16)
         if not float(limits.smallest_normal) <= largest <= float(limits.max):
             cause = f"float16 can't hold embeddings that reach {largest:.3g}; int8 scales itself"
             raise InputError(cause, key="gossip.codec")
@@ -242,8 +231,11 @@ def execute(
         checkpoints.note_weights(assets.weights)
         check_embeddings(plan, dataset, assets.embeddings)
         if plan.takes_embeddings and plan.learner.takes_images:
-            dataset = replace(dataset, inputs=assets.embeddings)
-        space = fit_space(scenario, dataset, assets.embeddings)
+            dataset = replace(dataset, inputs=assets.embeddings, redraw=None)
+        scales = not plan.plugins.give("gradients")
+        space = fit_space(scenario, dataset, assets.embeddings, scales=scales)
+        if space.scaling and plan.learner.takes_images:
+            dataset = replace(dataset, inputs=space.scaling(dataset.inputs))
         vectors = space(assets.embeddings)
         is_large = dataset.is_test.sum() * vectors.shape[1] >= _WORTH_THREADS
         stack.enter_context(blas_threads(usable_cores() if is_large else 1))

@@ -17,6 +17,9 @@ PREPARATION_IN_0_1 = {"backbone.preprocessing": "square", "data.white_level": "p
 _KEYS: dict[str, object] = {
     "network.header": 0,
     "gossip.every": "1s",
+    "data.ids": "content",
+    "data.features": "all",
+    "data.standardise": False,
 }
 """These keys had these defaults until version 0.2."""
 

@@ -34,6 +34,7 @@ from p2p_recon.scenario.data import (
 )
 from p2p_recon.scenario.earlier import EARLIER, PREPARATION_IN_0_1, version_of
 from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value
+from p2p_recon.scenario.inputs import with_data_settled
 from p2p_recon.scenario.plugins import (
     Finder,
     Plugins,
@@ -166,7 +167,9 @@ class RawScenario:
                 values = scenario.evaluation.metric_options | {key.rpartition(".")[2]: values}
                 key = METRICS.options_key
             scenario = replace_key(scenario, key, values)
-        return Loaded(self.with_files_found(scenario=scenario), plugins, {})
+        scenario = self.with_files_found(scenario=scenario)
+        is_auto = value_at(self.document, "data.inputs", "auto") == "auto"
+        return Loaded(with_data_settled(scenario, plugins, is_auto=is_auto), plugins, {})
 
     def _with_source_described(self) -> dict[str, Any]:
         """Add the keys that follow from the data's own columns."""

@@ -80,12 +80,11 @@ def _with_assets(
 
 
 def data_of(cell: Cell) -> Hashable:
-    """Return what decides a cell's data, including any pretrained model that resizes images."""
+    """Return what decides a cell's data, including any model that resizes or embeds it."""
     scenario = cell.resolved.scenario
     model = scenario.backbone.name, scenario.backbone.weights
-    return scenario.data.model_copy(
-        update={"resplit": False}
-    ), model if scenario.uses_library_preprocessing else None
+    is_applied = scenario.uses_library_preprocessing or scenario.data.inputs == "tensors"
+    return scenario.data.model_copy(update={"resplit": False}), model if is_applied else None
 
 
 def _backbone_of(cell: Cell) -> Hashable:
