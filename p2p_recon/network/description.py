@@ -50,11 +50,16 @@ def describe(topology: Topology) -> dict[str, Any]:
 
 
 def _range_of(values: list[dict[str, Any]], key: str, scale: int) -> dict[str, float] | None:
-    given = [each[key] / scale for each in values if key in each]
+    links = [edge for edge in values if key in edge]
+    given = [
+        value / scale
+        for edge in links
+        for value in {own[key] for _, own in edge.get("changes", ()) if key in own} or {edge[key]}
+    ]
     if not given:
         return None
     middle = statistics.median_low(given)
-    return {"links": len(given), "min": min(given), "median": middle, "max": max(given)}
+    return {"links": len(links), "min": min(given), "median": middle, "max": max(given)}
 
 
 def _diameter(graph: Graph, nodes: list[int]) -> tuple[int, bool]:

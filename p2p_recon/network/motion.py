@@ -32,7 +32,7 @@ def sample_times(every_us: int, duration_us: int) -> list[float]:
 
 
 def sample_function(
-    function: Callable[[float], object], times: list[float], *, per_contact: bool = False
+    function: Callable[[float], object], times: list[float], *, per_contact: bool
 ) -> "tuple[nx.MultiDiGraph[Any], bool]":
     """Return a graph of every node and contact that the function shows, and if it is directed."""
     graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()

@@ -30,7 +30,7 @@ SINCE = "p2p_recon_since"
 MARK = "p2p_recon_format"
 """This key marks a node-link file that a run wrote."""
 
-_EARTH_RADIUS_KM = 6371
+EARTH_RADIUS_M = 6_371_000
 _FIBRE_US_PER_KM = 5
 """Light in glass goes at two thirds of its speed in a vacuum."""
 BEST: dict[str, Callable[[Iterable[Any]], Any]] = {"latency": min, "bandwidth": max, "loss": min}
@@ -116,16 +116,16 @@ def _add_links(
     graph.add_edges_from((*pair, _merge_edges(edges_of[pair])) for pair in sorted(edges_of))
     if ignored := sorted(map(str, attributes - _ATTRIBUTES)):
         yield f"ignored the edge attributes {', '.join(ignored)[:200]}"
-    varied = [pair for pair, edges in edges_of.items() if len(edges) > 1 and _differ(edges)]
-    timed = [pair for pair in varied if any("contacts" in edge for edge in edges_of[pair])]
-    for pair in timed if settings.per_contact else ():
-        graph.edges[pair]["changes"] = _changes(edges_of[pair])
-    if settings.per_contact and not timed:
-        yield "`topology.per_contact` makes no difference, since no link's contacts differ"
-    if chosen := len(varied) - len(timed) * bool(settings.per_contact):
-        hint = "; `topology.per_contact: true` keeps each contact's own"
-        links = counted(chosen, "link") + hint * bool(timed and not settings.per_contact)
-        yield f"kept the best latency, bandwidth or loss of several on {links}"
+    merged = 0
+    for pair, edges in edges_of.items():
+        if len(edges) == 1 or graph.edges[pair].keys() <= {"contacts"}:
+            continue
+        if settings.per_contact is False or not any("contacts" in edge for edge in edges):
+            merged += values_differ(edges)
+        elif len(changes := _changes(edges)) > 1 or values_differ(edges):
+            graph.edges[pair]["changes"] = changes
+    if merged:
+        yield f"kept the best latency, bandwidth or loss of several on {counted(merged, 'link')}"
     if loops:
         yield f"dropped {counted(loops, 'self-loop')}"
     if repeats:
@@ -246,7 +246,7 @@ def _parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, 
     return values
 
 
-def _differ(edges: list[dict[str, Any]]) -> bool:
+def values_differ(edges: list[dict[str, Any]]) -> bool:
     """Tell whether merging these edges would have to choose between values."""
     keys = (key for key, _ in _QUALITIES.values())
     return any(len({edge[key] for edge in edges if key in edge}) > 1 for key in keys)
@@ -271,7 +271,8 @@ def _merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:
 def _changes(edges: list[dict[str, Any]]) -> list[tuple[int, dict[str, Any]]]:
     """List a link's values, each with the time from which they hold. Overlaps give the best."""
     if sampled := {edge[SINCE]: _best_values([edge]) for edge in edges if SINCE in edge}:
-        return sorted(sampled.items())
+        first_us = min(start_us for edge in edges for start_us, _ in edge["contacts"])
+        return sorted(({first_us: {}} | sampled).items())
     steps: defaultdict[int, Counter[int]] = defaultdict(Counter)
     for number, edge in enumerate(edges):
         for start_us, end_us in edge.get("contacts", ALWAYS):
@@ -292,4 +293,5 @@ def _fibre_latency_us(one: tuple[float, float], other: tuple[float, float]) -> i
     (east, north), (other_east, other_north) = (map(math.radians, place) for place in (one, other))
     haversine = math.sin((other_north - north) / 2) ** 2
     haversine += math.cos(north) * math.cos(other_north) * math.sin((other_east - east) / 2) ** 2
-    return round(2 * _EARTH_RADIUS_KM * math.asin(min(1, math.sqrt(haversine))) * _FIBRE_US_PER_KM)
+    distance_km = 2 * EARTH_RADIUS_M / 1000 * math.asin(min(1, math.sqrt(haversine)))
+    return round(distance_km * _FIBRE_US_PER_KM)

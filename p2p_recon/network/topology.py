@@ -18,12 +18,14 @@ from p2p_recon.core.streams import Stream, derive_seed
 from p2p_recon.core.units import FOREVER, SECOND_US, text_of
 from p2p_recon.network.motion import random_waypoint, sample_function, sample_times
 from p2p_recon.network.raw_graph import MARK, MAX_LINKS, RawGraph, simple_graph
+from p2p_recon.scenario.earlier import EARLIER
 from p2p_recon.scenario.faults import AGGREGATOR
 from p2p_recon.scenario.loading import RawScenario
 from p2p_recon.scenario.schema import Scenario
-from p2p_recon.scenario.topology import TopologySettings
+from p2p_recon.scenario.topology import FileOptions, TopologySettings
 
 Graph: TypeAlias = "nx.Graph[int]"
+Reader: TypeAlias = Callable[[Path, FileOptions], RawGraph]
 
 DEFAULT_MOTION_US = 600 * SECOND_US
 _FIXED_SHAPES: dict[str, Callable[[range], Graph]] = {
@@ -151,9 +153,17 @@ def no_such_client(name: str, names: list[Hashable], key: str) -> InputError:
 
 
 def build_topology(scenario: Scenario) -> Topology:
+    if scenario.began_with in EARLIER:
+        from p2p_recon.network.earlier_links import earlier_topology
+
+        return earlier_topology(scenario)
+    return topology_from(scenario)
+
+
+def topology_from(scenario: Scenario, reader: Reader | None = None) -> Topology:
     settings = scenario.topology
     if settings.file is not None:
-        return read_topology(Path(settings.file), settings)
+        return read_topology(Path(settings.file), settings, reader)
     try:
         return _generated(scenario) if settings.links is None else _from_links(scenario)
     except ValueError as error:
@@ -168,10 +178,10 @@ def topology_of(raw: RawScenario) -> Topology:
         return build_topology(scenario)
 
 
-def read_topology(path: Path, settings: TopologySettings) -> Topology:
+def read_topology(path: Path, settings: TopologySettings, reader: Reader | None = None) -> Topology:
     from p2p_recon.network.readers.detection import read_file
 
-    raw_graph = read_file(path, settings)
+    raw_graph = (reader or read_file)(path, settings)
     try:
         topology = _from_raw(raw_graph, sorted_if_possible(raw_graph.graph), settings)
     except ValueError as error:
@@ -225,7 +235,7 @@ def _from_links(scenario: Scenario) -> Topology:
         raw_graph = RawGraph(
             "a function of time",
             *sample_function(
-                links, _motion_times(scenario), per_contact=bool(settings.per_contact)
+                links, _motion_times(scenario), per_contact=settings.per_contact is not False
             ),
         )
     else:

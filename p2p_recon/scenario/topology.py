@@ -90,11 +90,14 @@ class FileOptions(Section):
         default=None, description="The unit of contact times that have none; `null` is seconds."
     )
     latency_unit: TimeUnit | None = Field(
-        default=None, description="The unit of the file's latencies that have none."
+        default=None,
+        description="The unit of the file's latencies that have none. It makes a matrix's entries "
+        "latencies.",
     )
     bandwidth_unit: Annotated[str, AfterValidator(_check_rate)] | None = Field(
         default=None,
-        description="The unit of the file's bandwidths that have none, such as `Mbit/s`.",
+        description="The unit of the file's bandwidths that have none, such as `Mbit/s`. It makes "
+        "a matrix's entries bandwidths.",
     )
     nested_ups: bool | None = Field(
         default=None,
@@ -105,6 +108,11 @@ class FileOptions(Section):
         default=None,
         description="Whether a table's negative ids are nodes. `null` says yes, unless they only "
         "ever come second in a trace's pairs, as a scanner's markers do.",
+    )
+    coordinates: Literal["metres", "degrees"] | None = Field(
+        default=None,
+        description="What a table's [positions](topology-files.md#positions) are in. `null` is "
+        "metres, and refuses a file that looks like degrees.",
     )
     range_m: Distance | None = Field(
         default=None, alias="range", description="How far a moving client's radio reaches."
@@ -187,11 +195,10 @@ class _Sources(SparseSection):
     min_contact_us: Duration | None = Field(
         default=None, alias="min_contact", description="Shorter contacts are lengthened to this."
     )
-
     per_contact: bool | None = Field(
         default=None,
-        description="With `true`, each contact keeps its own latency, bandwidth and loss. "
-        "Otherwise a link has [the best of them](topology-files.md#a-links-values-over-time).",
+        description="With `false`, a link has the best latency, bandwidth and loss of its "
+        "contacts. Otherwise [each keeps its own](topology-files.md#a-links-values-over-time).",
     )
 
     @field_validator("links")

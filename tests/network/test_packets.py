@@ -198,23 +198,21 @@ class Clockwork(Talker):
             step.set_timer(seconds * 1_000_000)
 
 
-@pytest.mark.parametrize("network", [{}, {"mtu": 100}])
-def test_each_contact_can_have_its_own_latency_bandwidth_and_loss(blobs, tmp_path, network):
+@pytest.mark.parametrize("network", [{"header": 0}, {"header": 0, "mtu": 100}])
+def test_each_contact_has_its_own_latency_bandwidth_and_loss(blobs, tmp_path, network):
     def arrivals(scenario, **arguments):
         ARRIVALS.clear()
         result = run(scenario, **arguments)
         return [time_us / 1e6 for _, time_us in ARRIVALS], result
 
     (tmp_path / "trace.csv").write_text(CONTACTS)
-    best = small(blobs, topology=tmp_path / "trace.csv", network=network)
-    best = best.replace({"gossip.protocol": Clockwork})
-    times, result = arrivals(best)
+    own = small(blobs, topology=tmp_path / "trace.csv", network=network)
+    own, wanted = own.replace({"gossip.protocol": Clockwork}), [2.25, 21.51, 31.525]
+    times, result = arrivals(own.replace({"topology.per_contact": False}))
     assert times == [1.035, 21.035, 31.035, 51.035]
-    assert "topology.per_contact: true" in str(result.summary["notes"])
-    own, wanted = best.replace({"topology.per_contact": True}), [2.25, 21.51, 31.525]
+    assert "kept the best" in str(result.summary["notes"])
     assert arrivals(own.replace({"runtime.actors": 2}), out=tmp_path / "run")[0] == wanted
-    stored = {"topology": {"file": tmp_path / "run/graph.json", "per_contact": True}}
-    assert arrivals(best.replace(stored))[0] == wanted
+    assert arrivals(own.replace(topology=tmp_path / "run/graph.json"))[0] == wanted
     assert open_run(tmp_path / "run").graph.edges[0, 1]["changes"][1]["latency"] == 0.01
 
 
@@ -222,7 +220,7 @@ def test_a_graph_from_python_with_values_for_each_contact_repeats_from_its_folde
     graph = nx.MultiGraph()
     graph.add_edge(0, 1, contacts=[(0, 5)], bandwidth=300)
     graph.add_edge(0, 1, contacts=[(5, None)], bandwidth=9600, loss=0.1)
-    best = small(blobs, topology=graph)
-    own = run(best.replace({"topology.per_contact": True}), out=tmp_path / "run").summary
+    best = small(blobs, topology=graph).replace({"topology.per_contact": False})
+    own = run(small(blobs, topology=graph), out=tmp_path / "run").summary
     assert run(tmp_path / "run/scenario.yaml").summary["fingerprint"] == own["fingerprint"]
     assert run(best).summary["fingerprint"] != own["fingerprint"]

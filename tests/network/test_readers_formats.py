@@ -239,18 +239,6 @@ def test_a_nested_graph_has_its_own_edgedefault(tmp_path):
     assert arcs(reading) == [("a", "b"), ("b", "a"), ("b", "c"), ("b", "d")]
 
 
-def test_a_gexf_link_keeps_the_best_of_its_timed_values_and_says_so(tmp_path):
-    timed = "".join(
-        f'<attvalue for="{name}" value="{value}" start="{start}" end="{start + 1}"/>'
-        for name, some in {"latency_ms": (30, 10, 20), "bw_mbps": (1, 3, 2)}.items()
-        for start, value in enumerate(some)
-    )
-    edge = f'<edge source="0" target="1"><attvalues>{timed}</attvalues></edge>'
-    reading = read(tmp_path, gexf("", edge))
-    assert reading.graph.edges[0, 1, 0] == {"latency": 0.01, "bandwidth": 3e6}
-    assert "ignored the times of the values of 'latency_ms'" in reading.notes[0]
-
-
 def test_dots_dir_back_turns_an_edge_round_or_is_noted(tmp_path):
     reading = read(tmp_path, "digraph { a -> b [dir=back]; edge [dir=back]; c -> {d e} }")
     assert arcs(reading) == [("b", "a"), ("d", "c"), ("e", "c")]

@@ -138,20 +138,23 @@ def test_a_function_of_time_is_sampled_and_its_last_graph_stays():
     assert graph["courier"]["south"]["contacts"] == [[1.5, 4], [5.5, None]]
 
 
-def test_values_that_change_are_held_at_their_best_with_a_note():
+def test_values_that_change_hold_from_their_time_unless_the_best_is_asked_for():
     def nearing(time):
-        return nx.Graph([(0, 1, {"latency": 5 if time < 2 else 0.01, "delay": 3})])
+        return nx.Graph([(0, 1, {"latency": {1: 5, 2: 0.01}.get(min(time, 2)), "delay": 3})])
 
-    topology = build_topology(check_scenario({"topology": {"links": nearing, "duration": "5s"}}))
+    keys = {"links": nearing, "duration": "5s"}
+    topology = build_topology(check_scenario({"topology": keys | {"per_contact": False}}))
     assert topology.graph[0][1]["latency_us"] == 10_000
     assert topology.notes == [
         "ignored the edge attributes delay",
-        "kept the best latency, bandwidth or loss of several on 1 link; "
-        "`topology.per_contact: true` keeps each contact's own",
+        "kept the best latency, bandwidth or loss of several on 1 link",
     ]
-    keys = {"links": nearing, "duration": "5s", "per_contact": True}
     changes = build_topology(check_scenario({"topology": keys})).graph[0][1]["changes"]
-    assert changes == [(0, {"latency_us": 5_000_000}), (2_000_000, {"latency_us": 10_000})]
+    assert changes == [
+        (0, {}),
+        (10**6, {"latency_us": 5_000_000}),
+        (2 * 10**6, {"latency_us": 10_000}),
+    ]
 
 
 @pytest.mark.parametrize("seed", range(25))

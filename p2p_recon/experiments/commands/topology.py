@@ -55,8 +55,8 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         last_s = facts["duration"] or 0
         yield "Contacts", f"{facts['contacts']:,}, with the last change at {last_s:,.10g} s"
     shapes: dict[str, Callable[[float], str]] = {
-        "latency": lambda seconds: f"{1000 * seconds:,.4g} ms",
-        "bandwidth": lambda bits: f"{bits / 1e6:,.6g} Mbit/s",
+        "latency": _latency,
+        "bandwidth": _bandwidth,
         "loss": lambda share: f"{100 * share:.4g}%",
     }
     for key, shape in shapes.items():
@@ -66,6 +66,14 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield key.title(), f"{low} to {high}, median {middle}, on {links}"
     for note in facts["notes"]:
         yield "Note", note
+
+
+def _latency(seconds: float) -> str:
+    return f"{1000 * seconds:.4g} ms" if seconds < 1 else f"{seconds:,.6g} s"
+
+
+def _bandwidth(bits: float) -> str:
+    return f"{bits:,.0f} bit/s" if bits < 1e4 else f"{bits / 1e6:,.6g} Mbit/s"
 
 
 def _draw(topology: Topology, title: str, path: Path) -> None:

@@ -1,5 +1,6 @@
 """This module gathers the nodes and edges that a reader finds, in standard names and units."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -103,8 +104,9 @@ class Builder:
         graph.add_nodes_from((key, self.declared.get(name, {})) for name, key in keys.items())
         edges = [(edge, dict(edge.attributes)) for edge in self._edges]
         origin = find_origin(self.source, listed)
+        before = -math.inf, origin
         for edge, contacts in self._contacts.items():
-            shifted = [from_origin(contact, origin) for contact in contacts]
+            shifted = [from_origin(contact, origin) for contact in contacts if contact != before]
             edges.append((edge, dict(edge.attributes, contacts=shifted)))
         is_directed = any(edge.is_one_way for edge, _ in edges)
         for edge, attributes in edges:

@@ -8,13 +8,13 @@ from p2p_recon.network.raw_graph import RawGraph
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.dot import read_dot
 from p2p_recon.network.readers.gml import read_gml
+from p2p_recon.network.readers.ion import read_ion
 from p2p_recon.network.readers.matrix import read_matrix_market
 from p2p_recon.network.readers.node_link import read_node_link
 from p2p_recon.network.readers.pajek import read_pajek
 from p2p_recon.network.readers.positions import read_ns2
 from p2p_recon.network.readers.source import Source
 from p2p_recon.network.readers.table import read_table
-from p2p_recon.network.readers.traces import read_ion
 from p2p_recon.network.readers.xml_formats import read_gexf, read_graphml
 from p2p_recon.scenario.topology import FileOptions
 
@@ -35,7 +35,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
     "mtx": (r"%* *matrix ?market[\s,;]+matrix\b", read_matrix_market),
     "json": (r'\{\s*["}]|\[\s*[\[{\]]', read_node_link),
     "ion": (
-        r"a[ \t,;]+(?:contact|range)(?:[ \t,;]+[+\d][^\s,;]*){4}|@[ \t]+(?:\+|\d{4}/)\d",
+        r"a[ \t,;]+(?:contact|range)(?:[ \t,;]+[-+\d][^\s,;]*){4}|@[ \t]+(?:\+|\d{4}/)\d",
         read_ion,
     ),
     "ns2": (r"\$(?:node_\(|ns_[ \t]+at\b)", read_ns2),
@@ -45,6 +45,12 @@ _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
 def read_file(path: Path, options: FileOptions) -> RawGraph:
     """Read a graph or a contact trace. Whatever is wrong or unclear is an `InputError`."""
     source = Source(path, options)
+    return reader_for(source)(source).finish()
+
+
+def reader_for(source: Source) -> Callable[[Source], Builder]:
+    """Choose the reader, and blank any title that it wouldn't know."""
+    options = source.options
     starts = {
         name: match.start()
         for name, (opening, _) in _FORMATS.items()
@@ -56,9 +62,9 @@ def read_file(path: Path, options: FileOptions) -> RawGraph:
     if file_format not in _FORMATS:
         if re.match(r"\s*<[?!]?(xml|html|doctype)", source.text, re.IGNORECASE):
             raise source.error("a web page or other XML, but neither GraphML nor GEXF")
-        return read_table(source).finish()
+        return read_table
     _skip_title(source, starts.get(file_format, 0))
-    return _FORMATS[file_format][1](source).finish()
+    return _FORMATS[file_format][1]
 
 
 def _skip_title(source: Source, start: int) -> None:

@@ -1,8 +1,8 @@
 """This module reads adjacency matrices, both plain tables and Matrix Market files."""
 
 import io
+import math
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +17,11 @@ _WIDEST_EDGE_ROW = 6
 _SAMPLE_SIZE = 50
 _SURE_SCORE = 2
 """No edge list is expected to reach this `_matrix_score`."""
+_NEARLY_ALL = 0.9
+_IF_MEASURED = (
+    "For one-way latencies set `topology.latency_unit: ms` or another unit, and for bandwidths "
+    "`topology.bandwidth_unit`"
+)
 
 
 class _Matrix(NamedTuple):
@@ -41,35 +46,63 @@ def read_matrix(source: Source, rows: list[Row]) -> Builder | None:
     builder = Builder(source, "matrix")
     for name in tails:
         builder.add_node(name)
-    entries = (
-        (tail, head)
+    entries = [
+        (tail, head, value)
         for tail, row in zip(tails, matrix.rows, strict=True)
         for head, cell in zip(heads, row.cells, strict=False)
-        if _is_link(source, cell, row.line)
-    )
+        if (value := _read_entry(source, cell, row.line))
+    ]
     _add_entries(builder, entries)
     return builder
 
 
 def _add_entries(
-    builder: Builder, entries: Iterable[tuple[str, str]], *, is_mirrored: bool = False
+    builder: Builder, entries: list[tuple[str, str, float]], *, is_mirrored: bool = False
 ) -> None:
-    listed = set()
-    for entry in entries:
-        builder.add_edge(*entry)
-        listed.add(entry)
+    source, name = builder.source, _quantity(builder.source)
+    if negatives := sum(value < 0 for *_, value in entries):
+        source.note(f"took negative entries to be {'no link' if name else 'links'}: {negatives:,}")
+    if name:
+        entries = [entry for entry in entries if entry[2] > 0]
+    listed = {(tail, head): value for tail, head, value in entries}
     lone = 0 if is_mirrored else sum((head, tail) not in listed for tail, head in listed)
-    if lone:
+    # Where the two ways differ, each keeps its own value.
+    is_one_way = bool(name) and any(listed.get((b, a), value) != value for a, b, value in entries)
+    if lone and not is_one_way:
         note = f"entries with no mirror: {lone:,}; `topology.directed: true` keeps them one-way"
-        builder.source.note(note)
+        source.note(note)
+    if not name:
+        _tell_of_unread_values(builder, listed)
+    for tail, head, value in entries:
+        builder.add_edge(tail, head, {name: value} if name else None, is_one_way=is_one_way)
 
 
-def _is_link(source: Source, cell: str, line: int) -> bool:
+def _quantity(source: Source) -> str | None:
+    """Name what the entries measure, which the key of a unit says."""
+    units = {"latency": source.options.latency_unit, "bandwidth": source.options.bandwidth_unit}
+    if all(units.values()):
+        raise source.error(f"a matrix holds one kind of value. {_IF_MEASURED}, but not both")
+    return next((name for name, unit in units.items() if unit), None)
+
+
+def _tell_of_unread_values(builder: Builder, listed: dict[tuple[str, str], float]) -> None:
+    """A matrix that links nearly every pair says nothing but its values, so they must be read."""
+    values = {frozenset(pair): value for pair, value in listed.items() if pair[0] != pair[1]}
+    if not (distinct := set(values.values()) - {1}):
+        return
+    if len(distinct) > 1 and len(values) >= _NEARLY_ALL * math.comb(len(builder.declared), 2):
+        builder.source.defer_error(
+            f"what do the matrix's entries, such as {max(distinct):g}, measure? {_IF_MEASURED}. "
+            "If they only mark links, set `topology.attributes: false`"
+        )
+    else:
+        builder.source.note(f"took the entries' values to be no more than links. {_IF_MEASURED}")
+
+
+def _read_entry(source: Source, cell: str, line: int) -> float:
     if (value := _entry_value(cell)) is None:
         raise source.error(f"expected a number in the matrix (got {quote(cell)})", line)
-    if value < 0:
-        source.note("took a negative entry to be a link")
-    return value != 0
+    return value
 
 
 @lru_cache(maxsize=1024)
@@ -244,8 +277,9 @@ def read_matrix_market(source: Source) -> Builder:
     if zeros := int((matrix.data == 0).sum()):
         source.note(f"took entries of 0 to be no link: {zeros:,}")
         matrix.eliminate_zeros()
-    pairs = [(str(row + 1), str(column + 1)) for row, column in zip(*matrix.coords, strict=True)]
-    _add_entries(builder, pairs, is_mirrored=is_symmetric)
+    found = zip(*matrix.coords, matrix.data.tolist(), strict=True)
+    links = [(str(row + 1), str(column + 1), value) for row, column, value in found]
+    _add_entries(builder, links, is_mirrored=is_symmetric)
     return builder
 
 
@@ -267,4 +301,4 @@ def _entry(source: Source, row: Row, index_count: int, size: int) -> str:
     if len(indices) < index_count or None in values or not all(0 < i <= size for i in indices):
         cause = f"expected an entry of the {size} × {size} matrix (got {quote(row)})"
         raise source.error(cause, row.line)
-    return " ".join(map(str, [*indices, int(any(values))]))
+    return " ".join(map(str, [*indices, next(filter(None, values), 0)]))

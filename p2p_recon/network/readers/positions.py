@@ -16,6 +16,7 @@ from p2p_recon.network.motion import (
     sample_times,
     tracks_to_draw,
 )
+from p2p_recon.network.raw_graph import EARTH_RADIUS_M
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, Column
 from p2p_recon.network.readers.source import Source, find_origin, quote, read_time
@@ -65,6 +66,10 @@ def read_positions(
         tracks.setdefault(cells["node"], []).append((time, x, y, z))
     if not tracks:
         raise source.error("holds no positions")
+    if roles and any(len(row.cells) > len(roles) for row in rows):
+        source.note("ignored the columns other than the time, the node, x, y and z")
+    if _are_degrees(source, tracks):
+        tracks = _in_metres(tracks)
     first = min(time for track in tracks.values() for time, *_ in track)
     if bounds:
         origin = min(first, read_time(source, bounds.cells[0], bounds.line))
@@ -75,6 +80,42 @@ def read_positions(
         if len({time for time, *_ in tracks[node]}) < len(tracks[node]):
             raise source.error(f"{quote(node)} is in two places at one time")
     return _linked_in_range(source, "positions", tracks)
+
+
+def _are_degrees(source: Source, tracks: dict[str, list[Waypoint]]) -> bool:
+    """Tell whether x and y are longitude and latitude, and refuse those that only may be."""
+    source.used_keys.add("coordinates")
+    places = np.array([waypoint[1:3] for track in tracks.values() for waypoint in track])
+    largest, given = np.abs(places).max(axis=0), source.options.coordinates
+    if given == "degrees" and (largest > (180, 90)).any():
+        raise source.error(
+            "in degrees, x is a longitude of up to 180 and y a latitude of up to 90; "
+            "`topology.columns: [time, node, y, x]` swaps them"
+        )
+    # Degrees that are read as metres put every node in range of every other.
+    is_one_spot = math.hypot(*np.ptp(places, axis=0)) <= max(1, source.options.range_m or 0)
+    if not given and is_one_spot and (np.sort(largest) <= (90, 180)).all() and (places % 1).any():
+        raise source.error(
+            "are x and y degrees? As metres, they put all the nodes at one spot. Set "
+            "`topology.coordinates` to degrees, where x is the longitude, or to metres"
+        )
+    return given == "degrees"
+
+
+def _in_metres(tracks: dict[str, list[Waypoint]]) -> dict[str, list[Waypoint]]:
+    """Turn degrees and heights into metres east, north and up from the first position."""
+    from scipy.spatial.transform import Rotation
+
+    _, first_east, first_north, _ = next(iter(tracks.values()))[0]
+    turn = Rotation.from_euler("zy", [-first_east, first_north], degrees=True)
+    placed = {}
+    for node, track in tracks.items():
+        times, east, north, height = np.array(track).T
+        east, north = np.radians([east, north])
+        outward = [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
+        up, x, y = turn.apply(np.transpose(outward)).T * (EARTH_RADIUS_M + height)
+        placed[node] = list(zip(times, x, y, up - EARTH_RADIUS_M, strict=True))
+    return placed
 
 
 def _read_metres(source: Source, text: str, line: int) -> float:

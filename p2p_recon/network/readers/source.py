@@ -7,9 +7,12 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -43,6 +46,7 @@ _BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
 Contact = tuple[float, float]
 """A contact is a start and an end in seconds. Either is infinite if the file leaves it open."""
 ALWAYS: Contact = (-math.inf, math.inf)
+T = TypeVar("T")
 _LARGEST = 1e19
 _LONGEST_S = 1e9
 
@@ -180,6 +184,24 @@ def checked_contact(source: Source, start: float, end: float, line: int | None) 
             f"a contact ends at {end:.15g}s, before its start at {start:.15g}s", line
         )
     return start, end
+
+
+def shared_times(source: Source, some: list[Contact], others: list[Contact]) -> list[Contact]:
+    source.check_limit(len(some) * len(others), MAX_ROWS, "pairs of spells on an edge and its node")
+    spans = ((max(a[0], b[0]), min(a[1], b[1])) for a in some for b in others)
+    return [(start, end) for start, end in spans if start <= end]
+
+
+def pieces(
+    source: Source, contact: Contact, values: list[tuple[Contact, T]]
+) -> Iterator[tuple[Contact, list[T]]]:
+    """Cut a contact where a value begins or ends, and give the values that hold in each piece."""
+    start, end = contact
+    near = [(span, value) for span, value in values if span[0] <= end and start <= span[1]]
+    cuts = sorted({time for span, _ in near for time in span if start < time < end})
+    source.check_limit(len(cuts) * len(near), 10 * MAX_ROWS, "pairs of values in one contact")
+    for first, last in pairwise([start, *cuts, end]):
+        yield (first, last), [value for span, value in near if span[0] <= first <= last <= span[1]]
 
 
 def find_origin(source: Source, contacts: list[Contact]) -> float:

@@ -5,13 +5,15 @@ graphs. Namespaces are ignored, since graph files get them wrong. Entities are r
 can expand without bound.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
+from p2p_recon.core.tables import to_number
 from p2p_recon.network.raw_graph import BEST
-from p2p_recon.network.readers.builder import Builder, edge_attributes
+from p2p_recon.network.readers.builder import Builder, edge_attributes, quantity_named
 from p2p_recon.network.readers.source import (
     ALWAYS,
     MAX_NODES,
@@ -19,11 +21,11 @@ from p2p_recon.network.readers.source import (
     Contact,
     Source,
     bracketed_times,
-    quote,
+    pieces,
     read_contact,
+    shared_times,
 )
 
-_TIMES = {"start", "end", "startopen", "endopen", "timestamp", "timestamps", "intervals"}
 MAX_ELEMENTS, MAX_DEPTH = 3_000_000, 100
 _LINE = " line"  # No attribute of a file can have this name.
 _OWN_ENCODING = re.compile(rb"""(?i)\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf|us-ascii)""")
@@ -87,7 +89,8 @@ def read_gexf(source: Source) -> Builder:
     for node in graph.iter("node"):
         name = _required(source, node, "id")
         position = node.find("position")
-        given = _values(source, node, node_columns) | ({} if position is None else position.attrib)
+        given = _values(source, _attvalues(node, node_columns), node_columns)
+        given |= {} if position is None else position.attrib
         builder.add_node(name, {"label": node.get("label")} | given)
         lives[name] = _spells(source, node)
     is_timed = False
@@ -95,16 +98,22 @@ def read_gexf(source: Source) -> Builder:
         tail, head = _required(source, edge, "source"), _required(source, edge, "target")
         builder.check_declared(tail, head, line=_line_of(edge))
         # An edge is there only while both of its nodes are.
-        spells = _shared(source, _shared(source, _spells(source, edge), lives[tail]), lives[head])
-        is_timed |= spells != [ALWAYS]
-        builder.add_edge(
-            tail,
-            head,
-            _values(source, edge, edge_columns),
-            is_one_way=edge.get("type", graph.get("defaultedgetype")) == "directed",
-            contacts=None if spells == [ALWAYS] else spells,
-            line=_line_of(edge),
-        )
+        spells = _spells(source, edge)
+        for end in (tail, head):
+            spells = shared_times(source, spells, lives[end])
+        values = _timed_values(source, _attvalues(edge, edge_columns))
+        parts = [part for spell in spells for part in pieces(source, spell, values)]
+        weight = {} if to_number(edge.get("weight", 1)) == 1 else {"weight": edge.get("weight")}
+        for span, holding in parts or [(None, [value for _, value in values])]:
+            is_timed |= span != ALWAYS
+            builder.add_edge(
+                tail,
+                head,
+                weight | _values(source, holding, edge_columns),
+                is_one_way=edge.get("type", graph.get("defaultedgetype")) == "directed",
+                contacts=None if span == ALWAYS else [span] if span else [],
+                line=_line_of(edge),
+            )
     if graph.get("mode") == "dynamic" and not is_timed:
         source.note("says that it is dynamic, but no edge has times")
     return builder
@@ -115,24 +124,45 @@ def _columns(graph: Element, kind: str) -> dict[str, Element]:
     return {column.get("id", ""): column for column in found}
 
 
-def _values(source: Source, element: Element, columns: dict[str, Element]) -> dict[str, str]:
-    def title(key: str) -> str:
-        return columns[key].get("title", key) if key in columns else key
+def _attvalues(element: Element, columns: dict[str, Element]) -> list[tuple[str, Element]]:
+    """Return each of an element's values, with the title of its column."""
+    found = element.findall("attvalues/attvalue")
+    return [(_title(each.get("for", each.get("id", "")), columns), each) for each in found]
 
-    defaults = {title(key): column.findtext("default") for key, column in columns.items()}
-    given: dict[str, list[str]] = {}
-    for each in element.findall("attvalues/attvalue"):
-        name = title(each.get("for", each.get("id", "")))
-        given.setdefault(name, []).append(each.get("value", ""))
-        if not _TIMES.isdisjoint(each.attrib):
-            source.note(
-                f"ignored the times of the values of {quote(name)}: a link keeps its best "
-                "latency, bandwidth and loss, and is up whatever they say"
-            )
+
+def _title(key: str, columns: dict[str, Element]) -> str:
+    return columns[key].get("title", key) if key in columns else key
+
+
+def _values(
+    source: Source, attvalues: list[tuple[str, Element]], columns: dict[str, Element]
+) -> dict[str, str]:
+    defaults = {_title(key, columns): column.findtext("default") for key, column in columns.items()}
+    given: dict[str, list[Element]] = {}
+    for name, each in attvalues:
+        given.setdefault(name, []).append(each)
     chosen = {
-        name: _best(source, name, values, _line_of(element)) for name, values in given.items()
+        name: _best(source, name, [each.get("value", "") for each in some], _line_of(some[0]))
+        for name, some in given.items()
     }
     return {name: value for name, value in (defaults | chosen).items() if value}
+
+
+def _timed_values(
+    source: Source, attvalues: list[tuple[str, Element]]
+) -> list[tuple[Contact, tuple[str, Element]]]:
+    """Say when each value of an edge holds. One with a timestamp holds until the next."""
+    spans = [
+        (span, (name, each))
+        for name, each in attvalues
+        for span in (_spells(source, each) if quantity_named(name) else [ALWAYS])
+    ]
+    timed, next_start = [], dict[str, float]()
+    for (start, end), (name, each) in sorted(spans, key=lambda pair: pair[0], reverse=True):
+        last = end if start < end else next_start.get(name, math.inf)
+        timed.append(((start, last), (name, each)))
+        next_start[name] = start
+    return timed
 
 
 def _best(source: Source, name: str, values: list[str], line: int) -> str:
@@ -155,12 +185,6 @@ def _spells(source: Source, element: Element) -> list[Contact]:
         spans += [(time, time) for time in re.findall(r"[^<>\[\],;\s]+", instants)]
         spans += [(times[0], times[-1]) for times in bracketed_times(spell.get("intervals", ""))]
     return [read_contact(source, *span, _line_of(element)) for span in spans] or [ALWAYS]
-
-
-def _shared(source: Source, some: list[Contact], others: list[Contact]) -> list[Contact]:
-    source.check_limit(len(some) * len(others), MAX_ROWS, "pairs of spells on an edge and its node")
-    spans = ((max(a[0], b[0]), min(a[1], b[1])) for a in some for b in others)
-    return [(start, end) for start, end in spans if start <= end]
 
 
 def _parse_graph(source: Source) -> tuple[Element, Element]:

@@ -1,0 +1,68 @@
+"""A run that version 0.1 or 0.2 began goes on with the links that it had then.
+
+Those versions gave a link the best of its contacts' values, read positions as metres, and ignored a
+matrix's values, Pajek's times and the times of GEXF's values and of ION's ranges.
+"""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from p2p_recon.network.raw_graph import RawGraph, values_differ
+from p2p_recon.network.readers import ion, pajek
+from p2p_recon.network.readers.builder import Builder
+from p2p_recon.network.readers.detection import reader_for
+from p2p_recon.network.readers.source import ALWAYS, Source
+from p2p_recon.network.readers.xml_formats import read_gexf
+from p2p_recon.network.topology import Topology, topology_from
+from p2p_recon.scenario.loading import replace_key
+from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.topology import FileOptions
+
+_GAP = r"[ \t,;]+"
+_GEXF_VALUE = re.compile(r"attvalue\s[^>]*")
+_GEXF_TIME = re.compile(r"""\s(?:start|end|timestamp|interval)\w*\s*=\s*(?:"[^"]*"|'[^']*')""")
+
+
+def earlier_topology(scenario: Scenario) -> Topology:
+    per_contact = bool(scenario.topology.per_contact)
+    topology = topology_from(replace_key(scenario, "topology.per_contact", per_contact), _read_file)
+    for *_, edge in topology.graph.edges(data=True):
+        # A value that only some contacts gave held for all, if no others differed.
+        values = [own for _, own in edge.get("changes", ())]
+        if len(values) > 1 and not values_differ(values):
+            del edge["changes"]
+    return topology
+
+
+def _read_file(path: Path, options: FileOptions) -> RawGraph:
+    raw = _read(path, options.model_copy(update={"latency_unit": None, "bandwidth_unit": None}))
+    if raw.format in ("matrix", "mtx"):
+        return replace(raw, deferred_error=None)
+    return _read(path, options) if options.latency_unit or options.bandwidth_unit else raw
+
+
+def _read(path: Path, options: FileOptions) -> RawGraph:
+    source = Source(path, options.model_copy(update={"coordinates": "metres"}))
+    source.used_keys.add("coordinates")
+    reader = reader_for(source)
+    if reader is ion.read_ion:
+        reader = _read_ion
+    elif reader is pajek.read_pajek:
+        source.text = pajek.TIME_INTERVALS.sub("", source.text)
+    elif reader is read_gexf:
+        source.text = _GEXF_VALUE.sub(lambda tag: _GEXF_TIME.sub("", tag[0]), source.text)
+    return reader(source).finish()
+
+
+def _read_ion(source: Source) -> Builder:
+    """`@ +N` set the time, no contact was special, and the least range held both ways for ever."""
+    source.text = re.sub(rf"(@{_GAP})\+", r"\1", source.text)
+    source.text = re.sub(rf"(?i)(contact{_GAP}-1)(?={_GAP})", r"\1.0", source.text)
+    source.text = re.sub(rf"(?i)(contact{_GAP}[^\s,;]+{_GAP}0)(?={_GAP})", r"\1.0", source.text)
+    plan, least = ion.read_plan(source), dict[tuple[str, str], float]()
+    for tail, head, _, seconds in plan.ranges:
+        least[tail, head] = min(seconds, least.get((tail, head), seconds))
+    least = {(head, tail): seconds for (tail, head), seconds in least.items()} | least
+    ranges = [ion.Entry(*pair, ALWAYS, seconds) for pair, seconds in least.items()]
+    return ion.links_of(source, plan._replace(ranges=ranges))
