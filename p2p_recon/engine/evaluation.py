@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xxhash
@@ -39,6 +39,8 @@ class TestSums(NamedTuple):
     hits: Floats
     losses: Floats | None = None
     predictions: Integers | None = None
+    answered: Integers = np.empty(0, np.int64)
+    """These classes have logits. The other classes' `losses` mean nothing."""
 
 
 class TestSet:
@@ -76,42 +78,57 @@ class TestSet:
         self.head.prepare(tables)
 
     def mark(self, answers: Answers) -> TestSums:
-        predictions, losses = (
-            self._read(answers) if isinstance(answers, Logits) else (answers, None)
-        )
-        return TestSums(self._sums(predictions == self.labels), losses, predictions)
+        if isinstance(answers, Logits):
+            return self._mark_logits(answers)
+        knows_nothing = self._wants_loss and (answers == UNKNOWN).all()
+        losses = np.zeros(self._shape) if knows_nothing else None
+        return TestSums(self._sums(answers == self.labels), losses, answers)
 
     def mark_table(self, table: Prototypes) -> TestSums:
         return self.mark(self.queries.classify(table))
 
-    def _read(self, logits: Logits) -> tuple[Integers, Floats | None]:
+    def _mark_logits(self, logits: Logits) -> TestSums:
         classes, values = logits
         if not self._base.size:  # A trained network still has outputs for the base classes.
             is_field = classes < len(self._first_seen_us)
             classes, values = classes[is_field], values[:, is_field]
         if not classes.size:
-            return np.full(len(self.labels), UNKNOWN), None
+            return self.mark(np.full(len(self.labels), UNKNOWN))
         best = classes[values.argmax(axis=1)]
         if not self._wants_loss:
-            return best, None
+            return self.mark(best)
         values = values - values.max(axis=1, keepdims=True)
         columns = np.zeros(max(self._classes, classes.max() + 1), dtype=np.intp)
-        columns[classes] = np.arange(len(classes))  # An unknown class's loss is never read.
+        columns[classes] = np.arange(len(classes))
         of_truth = values[np.arange(len(values)), columns[self.labels]]
         losses = np.log(np.exp(values).sum(axis=1)) - of_truth
-        return best, self._sums(losses)
+        return TestSums(self._sums(best == self.labels), self._sums(losses), best, classes)
 
     def score(self, marks: TestSums, time_us: int, known: Integers | None = None) -> Score:
-        seen, (hits, losses, _) = (self._first_seen_us <= time_us).nonzero()[0], marks
+        seen, hits = (self._first_seen_us <= time_us).nonzero()[0], marks.hits
         on_known = loss = math.nan
         if known is not None:
             known = known[self._first_seen_us[known] <= time_us]  # `upper` knows them all.
-            on_known = self._share(hits, known)
-            if losses is not None:
-                loss = mean_of_defined(self._share(losses, self._base), self._share(losses, known))
+            on_known, loss = self._share(hits, known), self._loss(marks, seen, known)
         by_domain = tuple(self._shares(hits, seen)) if hits.ndim > 1 else ()
         base, field = self._share(hits, self._base), self._share(hits, seen)
         return Score(base, field, on_known, loss, by_domain=by_domain)
+
+    def _loss(self, marks: TestSums, seen: Integers, known: Integers) -> float:
+        """Return the cross-entropy on the rows that the accuracy covers, weighted as that is.
+
+        Of K classes, each one without a logit gets the chance 1/K, and the others share the rest.
+        """
+        if marks.losses is None:
+            return math.nan
+        count = max(1, len(np.union1d(marks.answered, np.append(seen, self._base))))
+        kept_share = max(1, len(marks.answered)) / count
+        losses = np.where(
+            np.isin(np.arange(self._classes), marks.answered),
+            marks.losses - self._sizes * math.log(kept_share),
+            self._sizes * math.log(count),
+        )
+        return mean_of_defined(self._share(losses, self._base), self._share(losses, seen))
 
     def _share(self, sums: Floats, classes: Integers) -> float:
         """Return the mean per example of these classes, counting each domain the same."""
@@ -239,10 +256,7 @@ class Evaluator(Stateful):
             with suppress(Exception):  # A counter may have no value until the end, as a ratio has.
                 counters += slot.counters()
         running = len(self._clients) - sum(not slot.is_evaluated for slot in self._stoppable)
-        learners: list[Any] = [self._clients[address].learner for address in sorted(scores)]
-        weights = None
-        if self._has_weights:
-            weights = WeightSpread.of([at.weights[: sum(at.sizes)] for at in learners])
+        weights = self._weight_spread(sorted(scores)) if self._has_weights else None
         seconds = time.monotonic() - started
         return PartialMetrics(
             time_us,
@@ -259,6 +273,11 @@ class Evaluator(Stateful):
             {at: self._totals(self._clients[at], tables[at]) for at in scores},
         )
 
+    def _weight_spread(self, clients: list[int]) -> WeightSpread:
+        learners = [cast(GradientLearner, self._clients[client].learner) for client in clients]
+        spread = WeightSpread.of([each.weights[: sum(each.sizes)] for each in learners])
+        return spread._replace(diverged=sum(each.has_diverged() for each in learners))
+
     @staticmethod
     def _totals(slot: PeerSlot, table: Prototypes) -> tuple[int, int, int]:
         sent = sum(link.bytes_sent for link in slot.outgoing.values())
@@ -274,9 +293,10 @@ class Evaluator(Stateful):
         answers = queries.checked(answers, learner, "predict")
         sums = self._test_set.mark(answers)
         score = self._test_set.score(sums, time_us, table.classes)
-        return score._replace(
-            pool=learner.pool_size(table)
-        ), sums.predictions if self._metrics else None
+        if self._has_weights and not (len(sums.answered) or math.isnan(score.cross_entropy)):
+            score = score._replace(cross_entropy=math.inf)  # The model's scores aren't finite.
+        predictions = sums.predictions if self._metrics else None
+        return score._replace(pool=learner.pool_size(table)), predictions
 
 
 def _digest(table: Prototypes) -> bytes:

@@ -12,7 +12,7 @@ never changes, it is the client's component.
 import math
 from bisect import bisect_right
 from collections import defaultdict, deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
@@ -25,9 +25,12 @@ from p2p_recon.core.learner import Learner, LearnerSetup
 from p2p_recon.core.prototypes import Prototypes, Residuals, Space
 from p2p_recon.core.scatter import ScatterSum, contrasts
 from p2p_recon.core.streams import derive_seed
+from p2p_recon.core.units import FOREVER
 from p2p_recon.core.workload import Dataset, Mission
+from p2p_recon.engine.earlier_scores import EarlierTestSet
 from p2p_recon.engine.evaluation import TestSet, TestSums
 from p2p_recon.engine.plan import Plan
+from p2p_recon.scenario.earlier import EARLIER
 
 TOLERANCE = 1e-5
 _ROWS_AT_ONCE = 16_384
@@ -132,6 +135,8 @@ class References:
         """Set up. `vectors` has every row's vector, in the space in which the peers work."""
         self._plan, self._dataset, self.vectors, self.space = plan, dataset, vectors, space
         self.field_classes = dataset.field_classes
+        self._is_earlier = plan.scenario.began_with in EARLIER
+        """Such a run keeps its loss, and its references only `fit`."""
         self.dimension = space.dimension(vectors.shape[1])
         self._scores: dict[tuple[int, int], ReferenceScores] = {}
         self._new_means = partial(_PlainMeans, dataset.labels, dataset.example_numbers(), vectors)
@@ -165,7 +170,8 @@ class References:
             inputs = dataset.inputs[test] if plan.learner.takes_images else embeddings
         domains = None if dataset.domains is None else dataset.domains[test]
         queries = Queries(plan.plugins.head.kind(setup), len(test), inputs, domains)
-        return TestSet(
+        kind = EarlierTestSet if self._is_earlier else TestSet
+        return kind(
             queries,
             dataset.labels[test],
             first_seen_us,
@@ -240,10 +246,25 @@ class References:
 
 MOST_TRAINED_ALONE = 50
 """In gossip SGD, isolated's accuracy is the mean over at most this many evenly spaced clients."""
+_MOST_POOLED_STEPS, _FEWEST_POOLED_TRAININGS = 20_000, 4
+"""Pooled takes all the fleet's batches, up to so many steps or so many trainings a round."""
+
+
+@dataclass
+class _Trained:
+    """This is a reference's learner, with the missions and the trainings that are behind it."""
+
+    learner: GradientLearner
+    missions: list[int]
+    trainings: int
 
 
 class TrainedReferences(References):
-    """In gossip SGD, the references are the run's own model, trained with no protocol."""
+    """In gossip SGD, the references are the run's own model, trained with no protocol.
+
+    Each trains as the fleet's clients do, for all the rounds until its next mission or the end, and
+    then `fit`s. So at no time has the fleet trained for longer.
+    """
 
     def __init__(
         self,
@@ -260,29 +281,72 @@ class TrainedReferences(References):
             0, seed, self.field_classes, self.dimension, 0, options, prepared, device, host_cache={}
         )
         self._is_wanted = bool(options.reference_epochs)
-        self._learners: dict[int, tuple[list[int], GradientLearner]] = {}
+        self._trained: dict[int, _Trained] = {}
         count = min(plan.clients, MOST_TRAINED_ALONE)
         self._unsampled = set(range(plan.clients)) - {
             at * plan.clients // count for at in range(count)
         }
+        self._pooled_address = plan.clients
+        self._missions_of = {self._pooled_address: list(range(len(plan.missions)))}
+        for number, mission in enumerate(plan.missions):
+            self._missions_of.setdefault(mission.client, []).append(number)
         self.has_diverged = False
 
-    def _fitted(self, address: int, missions: list[int]) -> GradientLearner:
+    def _trainings_by(self, address: int, time_us: int) -> int:
+        """Count the trainings that keep a reference level with the fleet until this time."""
+        plan, options = self._plan, self._setup.options
+        if self._is_earlier:
+            return 0
+        # An epoch of pooled's is one of every client's.
+        if address != self._pooled_address or options.epochs:
+            return plan.rounds_by(time_us)
+        steps = max(1, plan.rounds_by(FOREVER) * options.steps)
+        affordable = max(_FEWEST_POOLED_TRAININGS, _MOST_POOLED_STEPS // steps)
+        return int(plan.rounds_by(time_us) * min(plan.clients, affordable))
+
+    def _trainings_due(self, address: int, missions: list[int]) -> int:
+        if not missions:
+            return 0
+        own = self._missions_of[address]
+        following = bisect_right(own, missions[-1])
+        until_us = self._plan.missions[own[following]].time_us if following < len(own) else FOREVER
+        return self._trainings_by(address, until_us)
+
+    def _observing(self, address: int, missions: list[int]) -> _Trained:
         """Return a learner of just these missions, which goes on from an earlier one if it can."""
-        seen, learner = self._learners.get(address, ([], None))
-        if learner is None or missions[: len(seen)] != seen:
-            seen, kind = [], cast(type[GradientLearner], self._plan.learner)
-            learner = kind(self._setup._replace(address=address))
-        if added := [self._plan.missions[number].rows for number in missions[len(seen) :]]:
-            rows, dataset = np.concatenate(added), self._dataset
+        plan, dataset, trained = self._plan, self._dataset, self._trained.get(address)
+        if (
+            not (trained and trained.missions)
+            or missions[: len(trained.missions)] != trained.missions
+        ):
+            setup = self._setup._replace(address=address)
+            if address == self._pooled_address:
+                setup = setup._replace(host_cache=None)
+            start_us = plan.missions[missions[0]].time_us if missions else 0
+            learner = cast(type[GradientLearner], plan.learner)(setup)
+            trained = _Trained(learner, [], self._trainings_by(address, start_us))
+        if added := [plan.missions[number].rows for number in missions[len(trained.missions) :]]:
+            rows = np.concatenate(added)
             no_embeddings = np.empty((len(rows), 0))
             mission = Mission(
                 dataset.labels[rows], dataset.ids[rows], no_embeddings, dataset.inputs[rows]
             )
-            learner.observe(mission, partial(self.of_missions, []))
-            learner.fit()
-        self._learners[address] = missions, learner
-        return learner
+            trained.learner.observe(mission, partial(self.of_missions, []))
+        trained.missions, self._trained[address] = missions, trained
+        return trained
+
+    def _fitted(self, missions_of: dict[int, list[int]]) -> dict[int, GradientLearner]:
+        """Train a learner at each address on its missions, in turns, so that they share steps."""
+        group = {address: self._observing(address, own) for address, own in missions_of.items()}
+        due = {address: self._trainings_due(address, own) for address, own in missions_of.items()}
+        while behind := [each for address, each in group.items() if each.trainings < due[address]]:
+            for each in behind:
+                each.learner.train(each.learner.weights)
+                each.learner.adopt()
+                each.trainings += 1
+        for each in group.values():
+            each.learner.fit()
+        return {address: each.learner for address, each in group.items()}
 
     def _marks(self, learner: GradientLearner) -> TestSums:
         return self.test_set.mark(learner.predict(self.of_missions([]), self.test_set.queries))
@@ -290,19 +354,20 @@ class TrainedReferences(References):
     def _pooled_score(self, pooled: Prototypes, time_us: int) -> Score:
         if not self._is_wanted:
             return Score(math.nan, math.nan)
-        learner = self._fitted(self._plan.clients, list(range(self._missions_by(time_us))))
-        if not np.isfinite(learner.weights).all():
+        missions = list(range(self._missions_by(time_us)))
+        (learner,) = self._fitted({self._pooled_address: missions}).values()
+        if learner.has_diverged():
             self.has_diverged = True
             return Score(math.nan, math.nan)
         return self.test_set.score(self._marks(learner), time_us, pooled.classes)
 
     def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
-        learners = {client: self._fitted(client, own) for client, own in missions_of.items()}
+        learners = self._fitted(missions_of)
         return {client: self._marks(learner).hits for client, learner in learners.items()}
 
     @cached_property
     def _idle_hits(self) -> Floats:
-        return self._marks(self._fitted(-1, [])).hits
+        return self._hits_with({-1: []})[-1]
 
     def _left_out(self, time_us: int) -> set[int]:
         if not self._is_wanted:

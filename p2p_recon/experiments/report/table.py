@@ -97,9 +97,10 @@ def _domain_rows(found: dict[str, Any] | None) -> Rows:
 
 def _loss_rows(summary: dict[str, Any]) -> Rows:
     mean, pooled = (summary["cross_entropy"][key] for key in ("mean", "pooled"))
-    if mean is None or pooled is None or summary["evals"]:
+    if mean is None or summary["evals"]:
         return []
-    return [("Cross-entropy", f"{mean:.3f} (pooled {pooled:.3f})")]
+    reference = "n/a" if pooled is None else f"{pooled:.3f}"
+    return [("Cross-entropy", f"{mean:.3f} (pooled {reference})")]
 
 
 def _metric_text(name: str, value: float | None) -> str:
