@@ -65,10 +65,13 @@ class Directions(NamedTuple):
 
     centre: Floats
     units: Floats
+    scales: Floats = np.ones(1)
+    """Each feature is multiplied by its scale, after the centre is subtracted."""
 
     def distances(self, queries: Floats) -> Floats:
         """Return 1 less the cosine with the nearest direction."""
-        lengths = np.linalg.norm(centred := queries - self.centre, axis=1)
+        centred = (queries - self.centre) * self.scales
+        lengths = np.linalg.norm(centred, axis=1)
         found: Floats = 1 - (centred @ self.units.T).max(axis=1) / np.where(lengths, lengths, 1)
         return found
 
@@ -178,7 +181,7 @@ class Score(NamedTuple):
     known_field: float = math.nan
     """This is the accuracy on the field classes that this client has heard of."""
     cross_entropy: float = math.nan
-    """This averages the loss on base classes and the loss on the field classes known here."""
+    """This averages the losses on the rows that `base` and `field` are measured on."""
     pool: float = math.nan
     by_domain: tuple[float, ...] = ()
     """These are the accuracies in each domain, whose mean is `field`."""

@@ -110,8 +110,10 @@ def pack_root(scatter: ScatterMatrix, codec: Codec) -> bytes:
         return b""
     root = triangular(scatter.values)
     if len(root) > rows:  # Offsets from means that others share have more rows than freedom.
-        _, lengths, axes = np.linalg.svd(root, full_matrices=False)
-        root = triangular(lengths[:rows, None] * axes[:rows])
+        # Columns of one length keep the choice of rows from depending on a feature's unit.
+        sizes = np.linalg.norm(root, axis=0)
+        _, lengths, axes = np.linalg.svd(root / np.where(sizes, sizes, 1), full_matrices=False)
+        root = triangular(lengths[:rows, None] * axes[:rows] * sizes)
     above = root[_above_diagonal(rows, dimension)]
     padded = np.pad(above, (0, -len(above) % dimension))
     return root.diagonal().astype("<f4").tobytes() + codec.encode(padded)

@@ -1,6 +1,7 @@
 """The heads beyond the nearest mean. docs/learners.md defines each.
 
 Covariances within classes are shrunk towards a sphere, since there are few examples per dimension.
+Each feature is first measured in its own deviation, so that the sphere favours no unit.
 """
 
 from dataclasses import replace
@@ -13,6 +14,7 @@ from p2p_recon.core.plugins import Traits
 from p2p_recon.core.prototypes import Prototypes, Residuals, centre_of
 from p2p_recon.core.streams import digest
 from p2p_recon.learners.nearest_mean import NearestMeanHead
+from p2p_recon.learners.scaling import Scaling, ScalingOptions
 
 MAX_COVARIANCE_SIDE = 10_000
 LEAST_SHRINKAGE = 0.2
@@ -26,7 +28,7 @@ def shrinkage(dimension: int, freedom: int) -> float:
     return max(LEAST_SHRINKAGE, dimension / (dimension + freedom))
 
 
-def whitening(examples: Floats, labels: Integers) -> Floats | None:
+def whitening(examples: Floats, labels: Integers, scaling: Scaling) -> Floats | None:
     """Return a map that gives classes `WHITE_VARIANCE` all round, or None if none has a spread."""
     table, dimension = Prototypes.of_examples(labels, examples), examples.shape[1]
     rows, scatter = table.classes.searchsorted(labels), np.zeros((dimension, dimension))
@@ -37,7 +39,9 @@ def whitening(examples: Floats, labels: Integers) -> Floats | None:
     if not scatter.any():
         return None
     freedom = len(labels) - len(table.classes)
-    variances, axes = np.linalg.eigh(scatter / freedom)
+    scales = scaling.of_variances(scatter.diagonal() / freedom)
+    variances, axes = np.linalg.eigh(scaling.applied(scatter / freedom, scales))
+    axes *= scaling.completed(scales, table.means)[:, None]
     share = shrinkage(dimension, freedom)
     variances = (1 - share) * variances + share * variances.mean()
     return np.asarray(axes * np.sqrt(WHITE_VARIANCE / variances), dtype=np.float32)
@@ -70,7 +74,8 @@ class _Whitening:
     """This linear map makes the base classes round, or does nothing if they have no spread."""
 
     def __init__(self, setup: HeadSetup) -> None:
-        self.matrix = whitening(setup.examples[:, : setup.queries.shape[1]], setup.labels)
+        examples = setup.examples[:, : setup.queries.shape[1]]
+        self.matrix = whitening(examples, setup.labels, Scaling(setup))
 
     def __call__(self, vectors: Floats) -> Floats:
         return vectors if self.matrix is None else vectors.astype(np.float32) @ self.matrix
@@ -82,6 +87,8 @@ class _Whitening:
 
 class CovarianceHead(Head):
     """This head holds a square matrix with the embeddings' dimension for its side."""
+
+    Options = ScalingOptions
 
     @classmethod
     def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
@@ -144,6 +151,7 @@ class Scatter(CovarianceHead):
         queries = self._whitened(setup.queries)
         self._given_centre, self._centre = centre_of(setup.queries), centre_of(queries)
         self._queries = (queries - self._centre).astype(np.float32)
+        self._scaling = Scaling(setup)
         self._base_classes, self._base_means = setup.base.classes, self._placed(setup.base)
 
     def _placed(self, table: Prototypes) -> Floats:
@@ -164,10 +172,15 @@ class Scatter(CovarianceHead):
         parts, merged = (replace(table, means=self._placed(table)) for table in tables)
         offsets, freedom = Residuals.of_contributions(parts, merged)
         means, variance = np.concatenate([self._base_means, merged.means]), WHITE_VARIANCE
+        scales: Floats = np.ones(self._dimension)
         if self._whitened.matrix is None and freedom:
-            least = _LEAST_SCATTER * means.var(axis=0).mean()
-            variance = max(np.square(offsets).sum() / freedom / self._dimension, least) or variance
-        weights = shrunk_solve(offsets, freedom, variance, means)
+            own, least = (
+                np.square(offsets).sum(axis=0) / freedom,
+                _LEAST_SCATTER * means.var(axis=0),
+            )
+            scales = self._scaling.of_variances(np.maximum(own, least))
+            variance = max(np.mean(own * scales**2), np.mean(least * scales**2)) or variance
+        weights = shrunk_solve(offsets * scales, freedom, variance, means * scales) * scales
         return Rule.linear(
             np.append(self._base_classes, field.classes), means, weights, self._centre
         )
@@ -182,7 +195,7 @@ class OwnCovariance(CovarianceHead):
     def __init__(self, setup: HeadSetup) -> None:
         self._centre = centre_of(setup.queries)
         self._queries = (setup.queries - self._centre).astype(np.float32)
-        self._wants_logits = setup.wants_logits
+        self._wants_logits, self._scaling = setup.wants_logits, Scaling(setup)
         self._answers: dict[str, Integers] = {}
 
     def classify(self, field: Prototypes) -> Answers:
@@ -205,10 +218,11 @@ class OwnCovariance(CovarianceHead):
 
     def rule(self, field: Prototypes) -> Rule:
         offsets, freedom = self._spread(field)
-        spread = np.square(offsets, dtype=float).mean(axis=1).sum()
-        variance = spread / freedom if freedom else WHITE_VARIANCE
+        variances = np.square(offsets, dtype=float).sum(axis=0) / max(1, freedom)
+        scales = self._scaling.completed(self._scaling.of_variances(variances), field.means)
+        variance = float(np.mean(variances * scales**2)) if freedom else WHITE_VARIANCE
         means = field.means - self._centre
-        weights = shrunk_solve(offsets.astype(float), freedom, variance, means)
+        weights = shrunk_solve(offsets * scales, freedom, variance or 1, means * scales) * scales
         return Rule.linear(field.classes, means, weights, self._centre)
 
     @staticmethod

@@ -1,7 +1,8 @@
 """The heads `lda` and `ridge`, which read class means, counts and one scatter matrix.
 
-Both solve with that matrix, shrunk towards a sphere. Its Cholesky factor is worked out once for
-each distinct matrix, whichever clients and evaluations share it.
+Both measure each feature in its deviation within classes, and solve with that matrix shrunk towards
+a sphere. Its Cholesky factor is worked out once for each distinct matrix, whichever clients and
+evaluations share it.
 """
 
 from abc import abstractmethod
@@ -19,6 +20,7 @@ from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes, centre_of
 from p2p_recon.core.scatter import ScatterMatrix
 from p2p_recon.learners.heads import CovarianceHead
+from p2p_recon.learners.scaling import Scaling, ScalingOptions
 
 LEAST_SHRINKAGE, _EXAMPLES_A_DIMENSION = 0.01, 2
 _MOST_REMEMBERED_BYTES, _ROUNDING = 512_000_000, 1e-12
@@ -31,14 +33,15 @@ def auto_shrinkage(dimension: int, freedom: int) -> float:
 
 
 class _Factor(NamedTuple):
-    """This is the Cholesky factor of a shrunk covariance."""
+    """This is the Cholesky factor of the shrunk covariance of the scaled features."""
 
     upper: Floats
     share: float
     """This share of that covariance is the sphere's."""
+    scales: Floats
 
     @classmethod
-    def of(cls, covariance: Floats, share: float) -> Self:
+    def of(cls, covariance: Floats, share: float, scales: Floats) -> Self:
         shrunk, variance = (1 - share) * covariance, np.trace(covariance) / len(covariance)
         shrunk.flat[:: len(shrunk) + 1] += share * variance
         upper, failure = lapack.dpotrf(shrunk.T, clean=False, overwrite_a=True)
@@ -46,10 +49,10 @@ class _Factor(NamedTuple):
             variances, axes = np.linalg.eigh(covariance)
             variances = (1 - share) * variances.clip(0) + max(share, _ROUNDING) * variance
             upper = np.linalg.qr(np.sqrt(variances)[:, None] * axes.T, mode="r")
-        return cls(upper, share)
+        return cls(upper, share, scales)
 
     def solve(self, rows: Floats) -> Floats:
-        """Multiply each row by the inverse of the covariance."""
+        """Multiply each scaled row by the inverse of the covariance."""
         solved: Floats = lapack.dpotrs(self.upper, rows.T)[0].T if len(rows) else rows
         return solved
 
@@ -73,6 +76,7 @@ class _SecondOrderHead(CovarianceHead):
         classes = (setup.examples[setup.labels == label] for label in setup.base.classes)
         base = ScatterMatrix.of_classes(classes, dimension)
         self._base_matrix, self._base_freedom = base.matrix(), base.freedom
+        self._scaling = Scaling(setup)
         self._factors: dict[bytes, _Factor] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -90,13 +94,18 @@ class _SecondOrderHead(CovarianceHead):
         return answers
 
     def rule(self, field: Prototypes) -> Rule:
-        return self._rule(self.setup.base.joined(field), self._factor_for(field))
+        return self._rule(*self._table_and_factor(field))
 
     def _directions(self, field: Prototypes) -> Directions | None:
         """Return each class's discriminant, as seen from the middle of the classes' means."""
-        means = self.setup.base.joined(field).means
-        weights = self._factor_for(field).solve(means - (centre := centre_of(means)))
-        return Directions(centre, _of_length_one(weights)) if weights.any() else None
+        table, factor = self._table_and_factor(field)
+        centre = centre_of(table.means)
+        weights = factor.solve((table.means - centre) * factor.scales)
+        return Directions(centre, _of_length_one(weights), factor.scales) if weights.any() else None
+
+    def _table_and_factor(self, field: Prototypes) -> tuple[Prototypes, _Factor]:
+        table, factor = self.setup.base.joined(field), self._factor_for(field)
+        return table, factor._replace(scales=self._scaling.completed(factor.scales, table.means))
 
     def _factor_for(self, field: Prototypes) -> _Factor:
         if field.scatter is None and len(field.classes):
@@ -111,9 +120,12 @@ class _SecondOrderHead(CovarianceHead):
     def _factorised(self, scatter: ScatterMatrix) -> _Factor:
         matrix, freedom = scatter.matrix(), scatter.freedom + self._base_freedom
         matrix = matrix + self._base_matrix if self._base_freedom else matrix
-        if freedom <= 0 or (variance := np.trace(matrix) / freedom / self._dimension) <= 0:
-            return _Factor(np.eye(self._dimension), 0.0)
-        return _Factor.of(matrix / freedom, self._shrinkage(freedom, variance))
+        covariance = matrix / max(1, freedom)
+        scales = self._scaling.of_variances(covariance.diagonal())
+        covariance = self._scaling.applied(covariance, scales)
+        if freedom <= 0 or (variance := np.trace(covariance) / self._dimension) <= 0:
+            return _Factor(np.eye(self._dimension), 0.0, scales)
+        return _Factor.of(covariance, self._shrinkage(freedom, variance), scales)
 
     @abstractmethod
     def _shrinkage(self, freedom: int, variance: float) -> float: ...
@@ -126,9 +138,9 @@ class Lda(_SecondOrderHead):
     """This head is linear discriminant analysis, with every class equally likely."""
 
     @dataclass(frozen=True)
-    class Options:
+    class Options(ScalingOptions):
         shrinkage: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] = option(
-            "auto", "The share of the covariance that is replaced by a sphere of the same trace."
+            "auto", "The share of the covariance that is replaced by a sphere."
         )
 
     def _shrinkage(self, freedom: int, variance: float) -> float:
@@ -137,14 +149,15 @@ class Lda(_SecondOrderHead):
 
     def _rule(self, table: Prototypes, factor: _Factor) -> Rule:
         means = table.means - self._centre
-        return Rule.linear(table.classes, means, factor.solve(means), self._centre)
+        weights = factor.solve(means * factor.scales) * factor.scales
+        return Rule.linear(table.classes, means, weights, self._centre)
 
 
 class Ridge(_SecondOrderHead):
     """This head is ridge regression on one-hot labels, with weights of length 1 (Fed3R)."""
 
     @dataclass(frozen=True)
-    class Options:
+    class Options(ScalingOptions):
         penalty: Annotated[float, Field(gt=0, le=1e12)] | Literal["auto"] = option(
             "auto", "The λ that is added to the diagonal of the second moments."
         )
@@ -159,7 +172,7 @@ class Ridge(_SecondOrderHead):
         # The scatter is scaled to the counts, since it may be of other examples than the means are.
         counts = np.maximum(table.counts, 1)
         scale = max(1, counts.sum() - len(counts)) / (1 - factor.share)
-        solved = factor.solve(table.means)
-        weights = np.linalg.solve(solved @ table.means.T + np.diag(scale / counts), solved)
-        weights = _of_length_one(weights)
+        solved = factor.solve(means := table.means * factor.scales)
+        weights = np.linalg.solve(solved @ means.T + np.diag(scale / counts), solved)
+        weights = _of_length_one(weights) * factor.scales
         return Rule(table.classes, weights, weights @ self._centre, self._centre)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from helpers import sightings
 from scipy.special import log_softmax
 
@@ -37,7 +38,7 @@ def scenario(path, **changes):
 
 def shrunk(covariance, freedom, variance=None):
     share = max(0.2, len(covariance) / (len(covariance) + freedom))
-    return (1 - share) * covariance + share * (variance or np.trace(covariance) / 6) * np.eye(6)
+    return (1 - share) * covariance + share * (variance or covariance.diagonal()) * np.eye(6)
 
 
 def plain_logits(head, points, result):
@@ -84,6 +85,22 @@ def test_a_head_gives_what_its_formula_does_on_all_examples(cigars, head):
     )
     quick = run(scenario(path, head=head, evaluation={"cross_entropy": False})).summary
     assert (quick["accuracy"], quick["cross_entropy"]["mean"]) == (accuracy, None)
+
+
+def test_a_class_that_a_client_has_not_heard_of_gets_an_even_chance(cigars):
+    path, points = cigars
+    changes = {"data.base_classes": 0, "gossip.protocol": "isolated", "missions": None}
+    static = {"mode": "static", "skew": "classes", "classes": 4}
+    result = run(scenario(path, head="lda").replace(changes).replace(missions=static))
+    queries = torch.tensor(points[:, -TEST:].reshape(-1, 6), dtype=torch.float32)
+    losses = []
+    for client in range(3):
+        scores = result.model(client=client)(queries)
+        known = np.unique(result.observations["class"][result.observations["client"] == client])
+        chances = np.full((len(queries), CLASSES), 1 / CLASSES)
+        chances[:, known] = scores[:, known].double().softmax(dim=1) * len(known) / CLASSES
+        losses.append(-np.log(chances[np.arange(len(queries)), np.arange(CLASSES).repeat(TEST)]))
+    assert result.summary["cross_entropy"]["mean"] == pytest.approx(np.mean(losses), rel=1e-3)
 
 
 def test_covariances_beat_the_nearest_mean_on_the_same_messages(cigars):
@@ -154,7 +171,7 @@ def test_rounds_hold_the_papers_three_evaluations(cigars, tmp_path, protocol):
     columns = ("accuracy_base", "accuracy_field", "cross_entropy")
     found = np.transpose([rounds[name] for name in columns])
     own = [plain(at for at in seen if at[:2] == (60, client)) for client in range(3)]
-    np.testing.assert_allclose(found[1], np.mean(own, axis=0), rtol=1e-3)
+    np.testing.assert_allclose(found[1, :2], np.mean(own, axis=0)[:2], rtol=1e-3)
     merged = [plain(at for at in seen if at[0] <= 60 * number) for number in numbers]
     np.testing.assert_allclose(found[2::2], merged, rtol=1e-3)
     assert np.isnan(found[0, 1])

@@ -7,6 +7,7 @@ import pytest
 from helpers import PROTOCOLS
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.datasets import load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
@@ -60,17 +61,24 @@ def answers(result, client=None):
     return np.array([each.nearest for each in result.predict(NEW, client=client, unknown=0)])
 
 
+def standardised(rows):
+    """These rows and the new ones, with each feature in its deviation within classes."""
+    examples, labels = ROWS[rows].astype(float), LABELS[rows]
+    classes = [examples[labels == label] for label in np.unique(labels)]
+    variances = sum(len(each) * each.var(axis=0) for each in classes) / (len(rows) - len(classes))
+    return examples / np.sqrt(variances), NEW / np.sqrt(variances)
+
+
 def lda_answers(rows, shrinkage):
-    model = LinearDiscriminantAnalysis("lsqr", shrinkage).fit(
-        ROWS[rows].astype(float), LABELS[rows]
-    )
-    return model.classes_[(model.decision_function(NEW) - np.log(model.priors_)).argmax(axis=1)]
+    examples, new = standardised(rows)
+    model = LinearDiscriminantAnalysis("lsqr", shrinkage).fit(examples, LABELS[rows])
+    return model.classes_[(model.decision_function(new) - np.log(model.priors_)).argmax(axis=1)]
 
 
 def ridge_answers(rows, penalty):
-    targets = np.eye(CLASSES)[LABELS[rows]]
-    weights = Ridge(penalty, fit_intercept=False).fit(ROWS[rows].astype(float), targets).coef_
-    return (NEW @ (weights / np.linalg.norm(weights, axis=1, keepdims=True)).T).argmax(axis=1)
+    targets, (examples, new) = np.eye(CLASSES)[LABELS[rows]], standardised(rows)
+    weights = Ridge(penalty, fit_intercept=False).fit(examples, targets).coef_
+    return (new @ (weights / np.linalg.norm(weights, axis=1, keepdims=True)).T).argmax(axis=1)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +109,63 @@ def test_the_shrinkage_follows_from_the_counts():
     share = 2 * DIMENSION / (2 * DIMENSION + len(rows) - CLASSES)
     assert share > second_order.LEAST_SHRINKAGE
     assert (answers(result) == lda_answers(rows, share)).mean() >= 0.9995
+
+
+def on_vectors(rows, labels, is_test, head, base_classes=0):
+    source = {"embeddings": rows, "labels": labels, "split": np.where(is_test, "test", "train")}
+    return p2p_recon.run(
+        p2p_recon.Scenario(
+            data={"source": source, "base_classes": base_classes},
+            head=head,
+            clients={"count": 5},
+            missions={"mode": "static"},
+            evaluation={"points": 1},
+            runtime={"engine": "local"},
+        )
+    )
+
+
+def test_lda_does_as_well_as_scikit_learn_on_features_in_mixed_units():
+    rows, labels = load_wine(return_X_y=True)
+    is_test = np.arange(len(labels)) % 3 == 0
+    model = LinearDiscriminantAnalysis().fit(rows[~is_test], labels[~is_test])
+    accuracy = on_vectors(rows, labels, is_test, "lda").summary["accuracy"]["mean"]
+    assert accuracy >= model.score(rows[is_test], labels[is_test]) - 0.02
+
+
+@pytest.mark.parametrize(
+    ("head", "examples"),
+    [
+        *((head, count) for head in ("lda", "ridge") for count in (CLASSES, 13, 400)),
+        ("shared-covariance", 400),
+        ("scatter", 400),
+    ],
+)
+def test_no_answer_depends_on_the_unit_of_a_feature(head, examples):
+    """One feature is constant, and one is constant in each class. 13 rows are fewer than those."""
+    labels = LABELS[: examples + 200]
+    rows = np.c_[ROWS[: len(labels)], np.full(len(labels), 0.1), labels % 2]
+    is_test, base_classes = np.arange(len(rows)) >= examples, 4 * (head == "shared-covariance")
+    units = np.geomspace(1e-3, 1e3, rows.shape[1])
+    plain, scaled = (
+        on_vectors(each, labels, is_test, head, base_classes).predict(each[is_test], unknown=0)
+        for each in (rows, rows * units)
+    )
+    assert [each.nearest for each in plain] == [each.nearest for each in scaled]
+    assert np.mean([each.nearest for each in plain] == labels[is_test]) > 1.5 / CLASSES
+    if head in ("lda", "ridge"):
+        distances = [each.distance for each in plain]
+        assert [each.distance for each in scaled] == pytest.approx(distances, abs=1e-3)
+
+
+def test_a_root_that_is_cut_short_keeps_the_same_part_in_any_units():
+    codec, units = Codecs(Float32)[6], np.geomspace(1e-3, 1e3, 6)
+    offsets = np.random.default_rng(0).normal(size=(5, 6))
+    plain, scaled = (
+        unpack_root(pack_root(ScatterMatrix(3, each), codec), 3, codec).matrix()
+        for each in (offsets, offsets * units)
+    )
+    np.testing.assert_allclose(scaled / np.outer(units, units), plain, atol=1e-4)
 
 
 def test_base_classes_compete_and_add_their_scatter():
