@@ -273,6 +273,9 @@ def host_specs(
         timetable=plan.timetable,
         largest_class=int(np.bincount(field_labels, minlength=1).max()),
         began_with=scenario.began_with,
+        missions_end_us=FOREVER
+        if plan.missions_cut or not plan.missions
+        else plan.missions[-1].time_us,
         packets=scenario.network.packets,
     )
 
