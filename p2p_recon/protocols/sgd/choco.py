@@ -12,23 +12,50 @@ Departures from the paper:
   neighbour out and asks for its whole x̂, which comes in float32 and counts as traffic. So does a
   neighbour that was out of contact in the round before.
 - W has Metropolis-Hastings weights.
+- The paper tunes gamma for each task. By default it follows from how much the codec leaves out.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs, Float32
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.gradient import GradientLearner
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
+from p2p_recon.core.streams import Stream
 from p2p_recon.protocols.pacing import can_ever_send
-from p2p_recon.protocols.sgd.compression import Share
+from p2p_recon.protocols.sgd.compression import Compressor, Share
 from p2p_recon.protocols.sgd.dpsgd import pull_of_neighbours
 from p2p_recon.protocols.sgd.peer import Patience, Received, SyncPeer
 from p2p_recon.protocols.wire import Messages, Number
+
+_NUMBERS_TRIED, _MOST_TRIALS = 5_000, 16
+
+
+def stable_gamma(codecs: Codecs, learner: GradientLearner) -> float:
+    """Return a step that the public copies can keep up with, from a trial of the codec on noise.
+
+    If the codec keeps the share δ of a vector's squared length, that is δ ÷ (2 − δ). It is at most
+    twice the share of the numbers that are sent, since a sparse codec comes to each one so seldom.
+    """
+    rng, size = np.random.default_rng(0), sum(learner.sizes)
+    compressor = Compressor(
+        codecs, learner.initial[:size], learner.sizes, Stream(0, "trial"), False
+    )
+    trials = min(math.ceil(_NUMBERS_TRIED / size), _MOST_TRIALS)
+    noise = rng.standard_normal((trials, size), np.float32)
+    sent = np.array([compressor.unpack(compressor.pack_change(row), None) for row in noise])
+    kept = 1 - np.square(noise - sent).sum(dtype=float) / np.square(noise).sum(dtype=float)
+    if not kept > 0:
+        cause = "choco needs a codec whose error is smaller than the vector; or give it a gamma"
+        raise InputError(cause, key="gossip.codec")
+    return float(f"{min(kept / (2 - kept), 2 * np.count_nonzero(sent) / sent.size):.2g}")
 
 
 class Change(NamedTuple):
@@ -52,7 +79,9 @@ class _Copy(NamedTuple):
 class ChocoPeer(SyncPeer):
     @dataclass(frozen=True)
     class Options(Patience):
-        gamma: Share = option(0.3, "The step towards the neighbours. Fewer bytes need a smaller.")
+        gamma: Share | Literal["auto"] = option(
+            "auto", "The step towards the neighbours. `auto` suits it to the codec."
+        )
 
     messages = Messages({41: Change})
     _own: Saved[_Copy]
@@ -70,6 +99,9 @@ class ChocoPeer(SyncPeer):
         self.compressor = self.new_compressor(cast(Codecs, setup.codecs), feeds_back=False)
         self._own, self._copies = _Copy(setup.incarnation, 0, self.learner.initial), {}
         self._up_to_date, self._to_ask, self._asked, self._repairs = set(), set(), set(), 0
+        self.gamma: float = setup.options.gamma
+        if setup.options.gamma == "auto":
+            self.gamma = stable_gamma(cast(Codecs, setup.codecs), self.learner)
 
     def send_round(self, step: Step, targets: list[int]) -> None:
         incarnation, number, public = self._own
@@ -108,8 +140,7 @@ class ChocoPeer(SyncPeer):
         return None
 
     def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
-        gamma: float = self.setup.options.gamma
-        return own + gamma * pull_of_neighbours(self._own.weights, self.degree, received)
+        return own + self.gamma * pull_of_neighbours(self._own.weights, self.degree, received)
 
     def has_sound_weights(self, message: Any) -> bool:
         codecs = Codecs(Float32) if message.is_whole else cast(Codecs, self.setup.codecs)
