@@ -1,6 +1,7 @@
 """The heads `lda` and `ridge` on the scenario cifar100, for docs/second-order.md.
 
-The parts `tuning` and `candidates` hold out a fifth of the training images in place of the test.
+The parts that choose a setting (`shrinkage`, `stagger`, `tuning` and `candidates`) never read the
+test rows, and hold out a fifth of the training rows in their place.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import statistics
 from pathlib import Path
 
 import numpy as np
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 from star_heads import Client, Layer
@@ -18,7 +20,7 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.core.scatter import ScatterMatrix, pack_root, unpack_root
 from p2p_recon.experiments.report import style
 from p2p_recon.experiments.running import make_assets, planned
-from p2p_recon.learners.second_order import auto_shrinkage
+from p2p_recon.learners.second_order import LEAST_SHRINKAGE, auto_shrinkage
 
 SEEDS, TUNING_SEED = (0, 1, 2), 10
 FEW_EVALUATIONS = {"evaluation": {"points": 1, "sample": 2}}
@@ -72,6 +74,60 @@ def held_out(data):
     return rows, labels, np.random.default_rng(0).permutation(len(rows)) < len(rows) // 5
 
 
+def lda_accuracy(means, covariance, share, queries, truth):
+    """Classify with a covariance that is shrunk towards its diagonal."""
+    variances = np.where(covariance.diagonal() > 0, covariance.diagonal(), 1)
+    weights = np.linalg.solve((1 - share) * covariance + share * np.diag(variances), means.T)
+    answers = (queries @ weights - (weights.T * means).sum(axis=1) / 2).argmax(axis=1)
+    return np.mean(answers == truth)
+
+
+def training_rows(data):
+    """Give each data set's name, its training rows and labels, and how often to split those."""
+    with p2p_recon.Scenario(data={"source": "spambase"})._raw.loaded() as loaded:
+        spam = planned(loaded)[1]
+    yield "Spambase", spam.inputs[~spam.is_test], spam.labels[~spam.is_test], 30
+    for load in (load_wine, load_breast_cancer, load_digits):
+        rows, labels = load(return_X_y=True)
+        is_kept = np.random.default_rng(0).random(len(rows)) >= 0.3
+        yield load.__name__.removeprefix("load_"), rows[is_kept], labels[is_kept], 30
+    yield "CIFAR-100", *held_out(data)[:2], 1
+
+
+def shrinkage(data):
+    """Let the diagonal count for k examples a dimension, with few examples a class and with all."""
+    weights = np.array([0.25, 0.5, 1, 2, 4, 8])
+    print("k =", *weights)
+    for name, rows, labels, splits in training_rows(data):
+        for most in (10, len(rows)):
+            found = []
+            for seed in range(splits):
+                order = np.random.default_rng(seed).permutation(len(rows))
+                held, rest = np.split(order, [len(rows) // 5])
+                kept = np.concatenate([rest[labels[rest] == each][:most] for each in set(labels)])
+                means = p2p_recon.Prototypes.of_examples(labels[kept], rows[kept]).means
+                offsets, freedom = rows[kept] - means[labels[kept]], len(kept) - len(means)
+                covariance, prior = offsets.T @ offsets / freedom, weights * rows.shape[1]
+                found += [
+                    lda_accuracy(means, covariance, share, rows[held], labels[held])
+                    for share in np.maximum(LEAST_SHRINKAGE, prior / (prior + freedom))
+                ]
+            accuracies = 100 * np.reshape(found, (splits, -1)).mean(axis=0)
+            print(f"{name}, up to {most} a class:", *accuracies.round(1), flush=True)
+
+
+def stagger(data):
+    for head in ("lda", "nearest-mean"):
+        for beats in (0, 4, 8, 16, 32):
+            changes = {"head": head, "gossip.options.stagger": beats} | FEW_EVALUATIONS
+            summary = run(held_out(data), changes, TUNING_SEED).summary
+            floors, accuracy = summary["bytes_per_client"] / summary["floor"], summary["accuracy"]
+            end = f"settled at {summary['time']:.1f} s"
+            print(
+                f"{head}, {beats}: {floors:.1f} floors, {accuracy['mean']:.2%}, {end}", flush=True
+            )
+
+
 def tuning(data):
     trials = [star("fedcof", at) for at in (0.001, 0.003, 0.01, 0.03, 0.1)]
     trials += [star("fed3r", at) for at in (0.01, 10, 100, 1000)]
@@ -91,12 +147,9 @@ def candidates(data):
     covariance = whole.matrix() / whole.freedom
 
     def show(name, estimate, size, freedom=whole.freedom):
-        share = auto_shrinkage(side, freedom)
-        shrunk = (1 - share) * estimate + share * np.trace(estimate) / side * np.eye(side)
-        weights = np.linalg.solve(shrunk, means.T)
-        hits = (queries @ weights - (weights.T * means).sum(axis=1) / 2).argmax(axis=1) == truth
+        accuracy = lda_accuracy(means, estimate, auto_shrinkage(side, freedom), queries, truth)
         least = np.linalg.eigvalsh(estimate).min()
-        print(f"{hits.mean():.1%} {size / means.size:5.1f} floors, least {least:8.1e}  {name}")
+        print(f"{accuracy:.1%} {size / means.size:5.1f} floors, least {least:8.1e}  {name}")
 
     show("exact", covariance, 2 * side * (side + 1))
     for count in (700, 1500):
@@ -157,11 +210,12 @@ def agreement(data):
         for seed in SEEDS:
             changes = EXACT | HOSTILE | FEW_EVALUATIONS | {"gossip.protocol": protocol}
             result = run(data, changes, seed)
-            seen = result.observations["example"]
-            seen = seen[np.unique(np.c_[labels[seen], rows[seen]], axis=0, return_index=True)[1]]
-            shrinkage = auto_shrinkage(rows.shape[1], len(seen) - 100)
-            model = LinearDiscriminantAnalysis("lsqr", shrinkage)
-            expected = model.fit(rows[seen].astype(float), labels[seen]).predict(rows[is_test])
+            seen = np.unique(result.observations["example"])
+            means = p2p_recon.Prototypes.of_examples(labels[seen], rows[seen]).means
+            scaled = rows / (rows[seen] - means[labels[seen]]).std(axis=0, dtype=float)
+            share = auto_shrinkage(rows.shape[1], len(seen) - len(means))
+            model = LinearDiscriminantAnalysis("lsqr", share).fit(scaled[seen], labels[seen])
+            expected = model.predict(scaled[is_test])
             shares = [
                 np.mean(
                     [at.nearest for at in result.predict(rows[is_test], client=client)] == expected
@@ -194,7 +248,8 @@ def unknown(data):
 
 
 if __name__ == "__main__":
-    parts = {at.__name__: at for at in (tuning, candidates, methods, agreement, timing, unknown)}
+    every_part = shrinkage, stagger, tuning, candidates, methods, agreement, timing, unknown
+    parts = {part.__name__: part for part in every_part}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     chosen, everything = parser.parse_args().parts, embedded()
