@@ -25,8 +25,9 @@ _GEXF_TIME = re.compile(r"""\s(?:start|end|timestamp|interval)\w*\s*=\s*(?:"[^"]
 
 
 def earlier_topology(scenario: Scenario) -> Topology:
-    per_contact = bool(scenario.topology.per_contact)
-    topology = topology_from(replace_key(scenario, "topology.per_contact", per_contact), _read_file)
+    if not (scenario.topology.generator or scenario.topology.per_contact):
+        scenario = replace_key(scenario, "topology.per_contact", False)
+    topology = topology_from(scenario, _read_file)
     for *_, edge in topology.graph.edges(data=True):
         # A value that only some contacts gave held for all, if no others differed.
         values = [own for _, own in edge.get("changes", ())]
@@ -57,6 +58,8 @@ def _read(path: Path, options: FileOptions) -> RawGraph:
 
 def _read_ion(source: Source) -> Builder:
     """`@ +N` set the time, no contact was special, and the least range held both ways for ever."""
+    if first := re.search(rf"(?im)^[ \t]*(?:@|a{_GAP}(?:contact|range){_GAP}[+\d])", source.text):
+        source.text = source.text[first.start() :]  # Registrations above it passed for a title.
     source.text = re.sub(rf"(@{_GAP})\+", r"\1", source.text)
     source.text = re.sub(rf"(?i)(contact{_GAP}-1)(?={_GAP})", r"\1.0", source.text)
     source.text = re.sub(rf"(?i)(contact{_GAP}[^\s,;]+{_GAP}0)(?={_GAP})", r"\1.0", source.text)

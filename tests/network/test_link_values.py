@@ -196,7 +196,7 @@ def test_a_run_that_began_on_an_ion_plan_ends_as_it_did(tmp_path):
     shutil.copy(STORED / "checkpoint.msgpack", tmp_path)
     files = {"data.source": STORED.parents[1] / "blobs.npz", "topology.file": STORED / "plan.ionrc"}
     scenario = Scenario(**read_checkpoint(tmp_path / "checkpoint.msgpack").keys).replace(files)
-    summary = run(scenario, out=tmp_path, resume=True).summary
+    summary = run(scenario.replace({"topology.directed": False}), out=tmp_path, resume=True).summary
     assert (summary["recoveries"]["resumes"], summary["fingerprint"]) == (
         1,
         RELEASED["fingerprint"],
