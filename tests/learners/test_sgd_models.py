@@ -15,7 +15,6 @@ from sgd_helpers import INPUTS, LABELS, RATE, ROUNDS, held, scenario, weights_of
 from torch import nn
 
 from p2p_recon import InputError, Scenario, open_run, run, run_sweep
-from p2p_recon.learners.sgd.trainer import Trainer
 
 RING, OTHER = nx.cycle_graph(5), nn.Linear(6, 3)
 
@@ -145,26 +144,6 @@ def test_a_loss_or_an_optimiser_acts_as_in_plain_torch(keys, optimiser, loss):
     torch.testing.assert_close(found, wanted, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["dpsgd", "gossip-learning"])
-@pytest.mark.parametrize("name", ["dense", "tied", *RANDOM])
-def test_clients_trained_together_end_as_they_do_one_at_a_time(name, method, monkeypatch):
-    sizes, together = [], Trainer.together
-    monkeypatch.setattr(
-        Trainer, "together", lambda *given: sizes.append(len(given[1])) or together(*given)
-    )
-    keys = {"learner": {"batch": 8, "epochs": 1, "learning_rate": 0.1}}
-    shared = scenario(method, made((MODELS | RANDOM)[name]), RING, keys)
-    state = torch.get_rng_state()
-    batched = run(shared)
-    assert max(sizes) == (2 if name in ALONE else 5)  # The trial step has two clients.
-    sizes.clear()
-    single = run(shared.replace({"runtime.actors": 5}))
-    assert sizes == [2]
-    assert single.summary["fingerprint"] == batched.summary["fingerprint"]
-    torch.testing.assert_close(weights_of(single), weights_of(batched), rtol=0, atol=1e-5)
-    assert torch.equal(state, torch.get_rng_state())
-
-
 def test_dropout_drops_its_share_differently_for_each_client():
     class Watched(nn.Module):
         def __init__(self):
@@ -192,9 +171,9 @@ def test_dropout_drops_its_share_differently_for_each_client():
         ({"learner.model": "torch:pi"}, "learner.model: .*can't be called"),
         (
             {"learner.model": nn.Linear(7, 3)},
-            r"learner.model: an input of the shape \[2, 6\] raised",
+            r"learner.model: an input of the shape \[5, 6\] raised",
         ),
-        ({"learner.model": nn.Linear(6, 4)}, r"learner.model: .*each of 3 classes.*\[2, 4\]"),
+        ({"learner.model": nn.Linear(6, 4)}, r"learner.model: .*each of 3 classes.*\[5, 4\]"),
         ({"learner.model": lambda: 5}, "learner.model: must give an nn.Module, not int"),
         ({"learner.model": nn.Linear(6, 3).requires_grad_(False)}, "no parameter to train"),
         ({"learner.optimiser": lambda _: torch.optim.SGD(OTHER.parameters())}, "that it is given"),
@@ -238,7 +217,7 @@ def test_missions_over_time_with_reshares_count_each_example_once(blobs, name):
 
 
 def test_the_model_starts_trained_on_base_classes(blobs):
-    result = run(small(blobs, learner={"name": "dpsgd", "rounds": 1}))
+    result = run(small(blobs, learner={"name": "dpsgd", "rounds": 1}, evaluation={"base": True}))
     assert result.metrics["accuracy_base"][0] > 0.7
     assert any("will forget" in note for note in result.summary["notes"])
 

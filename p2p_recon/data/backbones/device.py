@@ -1,8 +1,10 @@
 """This module chooses torch's device, and limits how much of the machine it may take."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from p2p_recon.core.machine import usable_cores
@@ -54,3 +56,17 @@ def seeded_torch(seed: int, device: str) -> Iterator[None]:
         if device == "cuda":
             torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def seeded_everything(seed: int, device: str) -> Iterator[None]:
+    """Do as `seeded_torch` for a user's code, which may also draw from Python or from numpy."""
+    python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+    random.seed(seed)
+    np.random.set_bit_generator(np.random.PCG64(seed))
+    try:
+        with seeded_torch(seed, device):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_bit_generator(numpy_generator)

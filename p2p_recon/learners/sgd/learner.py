@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, cast
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
+from scipy.special import log_softmax
 
 from p2p_recon.core.arrays import Floats, Ids, Integers
 from p2p_recon.core.classifier import Classifier
@@ -21,12 +22,19 @@ from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Mission
-from p2p_recon.learners.sgd.network import Network, Standardise, build_module, loss_of, optimiser_of
-from p2p_recon.learners.sgd.trainer import ClientOptimiser, Trainer, Training
-from p2p_recon.learners.sgd.trial import TRIAL_EXAMPLES, tried
+from p2p_recon.learners.sgd.building import BUILT_IN_MODELS
+from p2p_recon.learners.sgd.examples import ExampleStore
+from p2p_recon.learners.sgd.network import Batch, Network
+from p2p_recon.learners.sgd.optimiser import ClientOptimiser
+from p2p_recon.learners.sgd.preparing import network_of
+from p2p_recon.learners.sgd.trainer import Trainer, Training
+from p2p_recon.learners.sgd.trial import tried
+from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES
 from p2p_recon.scenario.fields import as_list
 
 FEWEST_FITTING_STEPS = 100
+_MOST_SHUFFLED_AT_A_MISSION = 4096
+_JUDGED_EXAMPLES, _MOST_LOSS_GROWTH, _LEAST_FIRST_LOSS = 64, 4, 2.0
 
 
 @dataclass(frozen=True)
@@ -68,14 +76,20 @@ class SgdSettings:
 
     @property
     def standardises(self) -> bool:
-        is_built_in = self.model in (None, "linear", "mlp")
+        is_built_in = self.model in BUILT_IN_MODELS
         return is_built_in if self.standardise == "auto" else self.standardise
 
 
 class Sgd(GradientLearner):
     Options = SgdSettings
     traits = GradientLearner.traits._replace(
-        defaults={"gossip.protocol": "dpsgd", "learner.weight_decay": 0, "evaluation.sample": 20}
+        defaults={
+            "gossip.protocol": "dpsgd",
+            "learner.weight_decay": 0,
+            "evaluation.sample": 20,
+            "evaluation.base": False,
+            "data.base_classes": 0,
+        }
     )
     options: SgdSettings
     rng: Saved[np.random.Generator]
@@ -94,13 +108,19 @@ class Sgd(GradientLearner):
     _adopted: Training | None = None
     _training: Training | None = None
     _trainer: Trainer
+    _store: ExampleStore | None = None
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
         network: Network = setup.prepared
         cache = {} if setup.host_cache is None else setup.host_cache
         if Trainer not in cache:
-            cache[Trainer] = Trainer(network, setup.device)
+            if network.device != setup.device:
+                network = tried(network, setup.device)
+            is_alone = setup.host_cache is None
+            cache[Trainer] = Trainer(
+                replace(network, clients=1) if is_alone else network, setup.device
+            )
         self._trainer, self.options = cache[Trainer], setup.options
         self.initial = _read_only(network.initial)
         self.sizes = network.sizes[: len(network.parameters)]
@@ -108,7 +128,7 @@ class Sgd(GradientLearner):
         self.training_time_us = round(slowdown * self.options.training_time_us)
         seed = derive_seed(setup.seed, "training", setup.address, setup.incarnation)
         self.rng = np.random.default_rng(seed)
-        self.optimiser = ClientOptimiser(network, setup.device) if network.optimiser else None
+        self.optimiser = self._trainer.new_optimiser()
         self._inputs, self._ids = None, np.empty(0, np.uint64)
         self._labels = self._unread = np.empty(0, np.int64)
         self._steps = self._fitted = 0
@@ -132,45 +152,29 @@ class Sgd(GradientLearner):
     @classmethod
     def prepare(cls, deployment: Deployment) -> Network:
         """Make the one model that all start from. It is trained on any base classes' examples."""
-        dataset, options, seed = deployment.dataset, deployment.options, deployment.scenario.seed
-        shape, classes = dataset.inputs.shape[1:], len(dataset.class_names)
-        module = build_module(
-            options.model,
-            options.hidden,
-            shape,
-            classes,
-            derive_seed(seed, "model"),
-            options.standardises,
-        )
-        rows = np.flatnonzero(~dataset.is_test)
-        if isinstance(module[0], Standardise):
-            module[0].fit(dataset.inputs, rows)
-        network = Network(
-            module,
-            classes,
-            {name: each.shape for name, each in module.named_parameters() if each.requires_grad},
-            {},
-            loss_of(options.loss),
-            optimiser_of(options.optimiser, options.learning_rate, options.momentum),
-            options.learning_rate,
-            options.weight_decay,
-        )
-        rows = rows[np.linspace(0, len(rows) - 1, TRIAL_EXAMPLES).astype(int)]
-        network = tried(network, dataset.inputs[rows], dataset.labels[rows], options.batch)
+        dataset, scenario, device = deployment.dataset, deployment.scenario, deployment.device
+        network = tried(network_of(deployment), device)
         rows = dataset.training_rows(field=False)
-        if not (len(rows) and deployment.scenario.evaluation.base):
-            return network
-        usual = replace(options, reference_epochs=SgdSettings.reference_epochs)
-        base = cls(LearnerSetup(0, derive_seed(seed, "base"), classes, 0, 0, usual, network))
-        base._add(dataset.inputs[rows], dataset.labels[rows], dataset.ids[rows])
-        base.fit()
-        note = (
-            "the model starts trained on the base classes, and clients have no example of them, so "
-            "it will forget them; evaluation.base: false leaves them out"
-        )
-        return replace(
-            network, module=base._trainer.loaded(base.weights), notes=(*network.notes, note)
-        )
+        if len(rows) and scenario.evaluation.base:
+            options = replace(deployment.options, reference_epochs=SgdSettings.reference_epochs)
+            seed = derive_seed(scenario.seed, "base")
+            base = cls(LearnerSetup(0, seed, network.classes, 0, 0, options, network, device))
+            base._add(dataset.inputs[rows], dataset.labels[rows], dataset.ids[rows])
+            base.fit()
+            note = (
+                "the model starts trained on the base classes, and clients have no example of "
+                "them, so it will forget them; leave evaluation.base out to test only the field "
+                "classes"
+            )
+            module = base._trainer.loaded(base.weights).cpu()
+            return replace(network, module=module, notes=(*network.notes, note))
+        if len(rows) and scenario.data.source not in SOURCES_WITH_BASE_CLASSES:
+            note = (
+                f"the {len(rows):,} training examples of base classes are left out; "
+                "data.base_classes: 0 deals them to the clients"
+            )
+            return replace(network, notes=(*network.notes, note))
+        return network
 
     @property
     def examples(self) -> int:
@@ -178,7 +182,7 @@ class Sgd(GradientLearner):
 
     @property
     def batch_size(self) -> int:
-        return max(2, min(self.options.batch, len(self._labels)))  # Batch norm needs two rows.
+        return max(self._trainer.network.fewest_rows, min(self.options.batch, self.examples))
 
     def observe(self, mission: Mission, known: Callable[[], Prototypes]) -> Mission | None:
         if not len(mission.ids):
@@ -189,24 +193,30 @@ class Sgd(GradientLearner):
 
     def _add(self, inputs: NDArray[Any], labels: Integers, ids: Ids) -> None:
         """Keep the examples that are new. One that is seen again counts once."""
-        if self._inputs is not None:
-            inputs = np.concatenate([self._inputs, inputs])
-        labels, ids = np.concatenate([self._labels, labels]), np.concatenate([self._ids, ids])
-        order = np.lexsort((ids, labels))
-        is_first = np.append(True, (np.diff(ids[order]) != 0) | (np.diff(labels[order]) != 0))
-        kept = slice(None) if is_first.all() else np.sort(order[is_first])
-        self._inputs, self._labels, self._ids = inputs[kept], labels[kept], ids[kept]
+        if self._store is None:
+            self._store = ExampleStore()
+            if self._inputs is not None:  # These come from a checkpoint.
+                self._store.add(self._inputs, self._labels, self._ids)
+        held = self.examples
+        self._inputs, self._labels, self._ids = self._store.add(inputs, labels, ids)
         self._unread = self._unread[:0]
+        if held > _MOST_SHUFFLED_AT_A_MISSION and not self.options.epochs:
+            # The next mission may end this pass after one training, so only that much is drawn.
+            count = min(self.examples, self.options.steps * self.batch_size)
+            self._unread = self.rng.choice(self.examples, count, replace=False)
 
-    def next_batch(self) -> tuple[NDArray[Any], Integers]:
+    def next_batch(self) -> Batch:
         """Draw from one shuffled pass after another. A client with one batch always gives that."""
         assert self._inputs is not None
-        if (size := self.batch_size) == len(self._labels):
-            return self._inputs, self._labels
-        while len(self._unread) < size:
-            self._unread = np.concatenate([self._unread, self.rng.permutation(len(self._labels))])
-        rows, self._unread = self._unread[:size], self._unread[size:]
-        return self._inputs[rows], self._labels[rows]
+        rows: slice | Integers = slice(None)
+        if (size := self.batch_size) != self.examples:
+            while len(self._unread) < size:
+                self._unread = np.concatenate([self._unread, self.rng.permutation(self.examples)])
+            rows, self._unread = self._unread[:size], self._unread[size:]
+        inputs = self._inputs[rows]
+        if redraw := self._trainer.network.redraw:
+            inputs = redraw(inputs, self._ids[rows], int(self.rng.integers(2**63)))
+        return inputs, self._labels[rows]
 
     @property
     def weights(self) -> Floats:
@@ -224,7 +234,8 @@ class Sgd(GradientLearner):
     def train(self, start: Floats, age: int | None = None) -> int:
         options, age = self.options, self._steps if age is None else age
         steps = self._steps_in(options.epochs * self.examples) if options.epochs else options.steps
-        steps *= bool(self.examples)
+        if not self.examples:
+            steps = 0
         self._begin(start, [1 / (1 + options.decay * (age + step)) for step in range(steps)])
         return steps
 
@@ -257,6 +268,22 @@ class Sgd(GradientLearner):
         if self._training is not None:
             self._trained, self._training = self._trainer.result(self._training), None
 
+    def has_diverged(self) -> bool:
+        """A model has also diverged if it fits its own examples far worse than it did untrained."""
+        if super().has_diverged():
+            return True
+        if not self.examples:
+            return False
+        loss, limit = self._own_loss(self.weights), _MOST_LOSS_GROWTH * _LEAST_FIRST_LOSS
+        return not (loss <= limit or loss <= _MOST_LOSS_GROWTH * self._own_loss(self.initial))
+
+    def _own_loss(self, weights: Floats) -> float:
+        rows = np.arange(0, self.examples, math.ceil(self.examples / _JUDGED_EXAMPLES))
+        logits = self._trainer.logits(weights, cast(NDArray[Any], self._inputs)[rows])
+        with np.errstate(all="ignore"):
+            logs = log_softmax(logits.astype(np.float64), axis=1)
+        return -float(logs[np.arange(len(rows)), self._labels[rows]].mean())
+
     def state(self) -> State | None:
         self._catch_up()
         self._weights = self.weights
@@ -270,7 +297,7 @@ class Sgd(GradientLearner):
         weights, inputs = self.weights, cast(NDArray[Any], queries.inputs)
         if not (queries.count and np.isfinite(weights).all()):
             return np.full(queries.count, UNKNOWN)
-        logits = self._trainer.logits(weights, inputs)
+        logits = self._trainer.test_logits(weights, inputs)
         if not np.isfinite(logits).all():
             return np.full(queries.count, UNKNOWN)
         return Logits(np.arange(logits.shape[1]), logits)

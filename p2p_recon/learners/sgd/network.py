@@ -1,13 +1,9 @@
-"""From `learner.model` to a network, and what a trial run shows about how it can be trained."""
+"""A model with how it is trained, which every client is given before the run."""
 
 import copy
-import inspect
-import math
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,138 +11,53 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from p2p_recon.core.arrays import Arrays, Floats
-from p2p_recon.core.errors import InputError
-from p2p_recon.data.backbones.device import seeded_torch
+from p2p_recon.core.arrays import Arrays, Floats, Integers
+from p2p_recon.core.workload import Redraw
+from p2p_recon.learners.sgd.building import restored_module as restored_module
+from p2p_recon.learners.sgd.layers import scores_of
+from p2p_recon.learners.sgd.optimiser import MakeOptimiser
 
-Loss: TypeAlias = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-MakeOptimiser: TypeAlias = Callable[[list[nn.Parameter]], torch.optim.Optimizer]
-_OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-_MOST_SCALING_NUMBERS = 10_000_000
-
-
-class Standardise(nn.Module):
-    """This fixed layer gives each feature, or each channel, a mean of 0 and a deviation of 1."""
-
-    mean: torch.Tensor
-    deviation: torch.Tensor
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(shape[0], *[1] * len(shape[1:])))
-        self.register_buffer("deviation", torch.ones_like(self.mean))
-
-    def fit(self, inputs: NDArray[Any], rows: NDArray[Any]) -> None:
-        stride = math.ceil(len(rows) * inputs[0].size / _MOST_SCALING_NUMBERS)
-        sample = as_tensor(inputs[rows[::stride]])
-        deviation, mean = torch.std_mean(sample.transpose(0, 1).flatten(1), dim=1, correction=0)
-        self.mean.view(-1).copy_(mean)
-        self.deviation.view(-1).copy_(deviation.where(deviation > 0, 1))
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return (inputs - self.mean) / self.deviation
-
-
-def as_tensor(inputs: NDArray[Any], device: str = "cpu") -> torch.Tensor:
-    """Convert pixels to numbers from 0 to 1. Vectors pass as they are."""
-    tensor = torch.from_numpy(np.require(inputs, requirements=("C", "W"))).to(device)
-    return tensor / 255 if tensor.dtype == torch.uint8 else tensor.float()
-
-
-@contextmanager
-def blaming(key: str, doing: str) -> Iterator[None]:
-    """Turn an error in a user's model, loss or optimiser into one that names its key."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        said = str(error).strip().partition("\n")[0][:300]
-        raise InputError(f"{doing} raised {type(error).__name__}: {said}", key=key) from error
-
-
-def build_module(
-    given: Any, hidden: int, shape: tuple[int, ...], classes: int, seed: int, standardises: bool
-) -> nn.Sequential:
-    """Build the model as `model`, after any `standardise`. A module that is given is copied."""
-    width = math.prod(shape)
-    with seeded_torch(seed, "cpu"), blaming("learner.model", "making the model"):
-        if given in (None, "linear"):
-            model = nn.Sequential(nn.Flatten(), nn.Linear(width, classes))
-        elif given == "mlp":
-            layers = nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, classes)
-            model = nn.Sequential(nn.Flatten(), *layers)
-        elif isinstance(given, nn.Module):
-            model = copy.deepcopy(given)  # type: ignore[assignment]
-        else:
-            model = given(shape[0], classes) if _needs_arguments(given) else given()
-        if not isinstance(model, nn.Module):
-            cause = f"must give an nn.Module, not {type(model).__name__}"
-            raise InputError(cause, key="learner.model")
-        with torch.no_grad(), blaming("learner.model", f"an input of the shape {[2, *shape]}"):
-            scores = model.cpu().float().eval()(torch.zeros(2, *shape))  # Lazy layers take shape.
-    if not isinstance(scores, torch.Tensor) or scores.shape != (2, classes):
-        found = list(scores.shape) if isinstance(scores, torch.Tensor) else type(scores).__name__
-        cause = f"must give a score for each of {classes} classes, but for 2 inputs gives {found}"
-        raise InputError(cause, key="learner.model")
-    first = {"standardise": Standardise(shape)} if standardises else {}
-    return nn.Sequential(OrderedDict(first | {"model": model}))
-
-
-def restored_module(
-    given: Any, hidden: int, shape: tuple[int, ...], classes: int, weights: Arrays
-) -> nn.Sequential:
-    """Build a finished run's model again, with a client's weights."""
-    module = build_module(given, hidden, shape, classes, 0, "standardise.mean" in weights)
-    with blaming("learner.model", "loading the run's weights"):
-        module.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
-    return module
-
-
-def _needs_arguments(make: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(make).bind()
-    except TypeError:
-        return True
-    return False
-
-
-def loss_of(given: Any) -> Loss | None:
-    """Return a user's loss, or None for the cross-entropy."""
-    if given == "cross-entropy":
-        return None
-    with blaming("learner.loss", "making the loss"):
-        loss: Loss = given() if isinstance(given, type) else copy.deepcopy(given)
-    return loss
-
-
-def optimiser_of(given: Any, rate: float, momentum: float) -> MakeOptimiser | None:
-    """Return what makes a client's optimiser, or None for plain SGD, which keeps no state."""
-    if given == "sgd":
-        return partial(torch.optim.SGD, lr=rate, momentum=momentum) if momentum else None
-    make: Any = _OPTIMISERS[given] if isinstance(given, str) else given
-    return partial(make, lr=rate) if isinstance(make, type) else make
+Loss: TypeAlias = Callable[[Any, torch.Tensor], torch.Tensor]
+Batch: TypeAlias = tuple[NDArray[Any], Integers]
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """This is a model, how it is trained, and which of its tensors make up its flat weights."""
+    """This is a model, how it is trained, and which of its tensors make up its flat weights.
+
+    The fields from `device` on are filled in by the trial.
+    """
 
     module: nn.Module
     classes: int
     parameters: dict[str, torch.Size]
     """These are the shapes of the parameters that are trained, which come first."""
-    buffers: dict[str, torch.Size]
-    """These are the buffers that training changes. Other tensors are the same for all clients."""
+    resting: frozenset[str]
+    """These layers stay in eval mode during training."""
     loss: Loss | None
+    """None is the cross-entropy."""
     optimiser: MakeOptimiser | None
     learning_rate: float
-    weight_decay: float
-    has_dropout: bool = True
+    penalty: float
+    """This much of each weight is added to its gradient."""
+    batch: int
+    clients: int
+    even_share: float
+    """Each client has this many examples if they are dealt evenly."""
+    redraw: Redraw | None
+    sample: Batch
+    """The trial runs on these examples."""
+    device: str | None = None
+    buffers: dict[str, torch.Size] = field(default_factory=dict)
+    """These are the buffers that training changes. Other tensors are the same for all clients."""
+    fewest_rows: int = 1
+    is_random: bool = True
+    can_batch: bool = False
     can_pad: bool = False
     """If true, an example's loss doesn't depend on the rest of its batch."""
-    numbers_a_step: int | None = None
-    """This counts a client's weights and activations, and is None if `vmap` refuses the model."""
+    activations: int = 0
+    """A step keeps this many numbers for each example."""
+    optimiser_bytes: int = 0
     notes: tuple[str, ...] = ()
 
     @cached_property
@@ -179,21 +90,36 @@ class Network:
         """Return the module's state with these weights, whose memory the arrays share."""
         parts = np.split(self.valid(weights), np.cumsum(self.sizes)[:-1])
         state = {}
-        for name, (at, usual) in self._state.items():
-            values = usual if at is None else parts[at].reshape(usual.shape)
-            is_counter = values.dtype != usual.dtype
-            state[name] = (
-                np.asarray(np.nan_to_num(values).round(), usual.dtype) if is_counter else values
-            )
+        for name, (place, usual) in self._state.items():
+            values = usual if place is None else parts[place].reshape(usual.shape)
+            if values.dtype != usual.dtype and usual.dtype.kind != "f":
+                values = np.nan_to_num(values).round()
+            state[name] = np.asarray(values, usual.dtype)
         return state
 
     @cached_property
     def _state(self) -> dict[str, tuple[int | None, NDArray[Any]]]:
         """Give each entry of the state its place among the tensors that travel, and its value."""
-        places = {id(each): at for at, each in enumerate(self.tensors(self.module))}
+        places = {id(each): place for place, each in enumerate(self.tensors(self.module))}
         entries = self.module.state_dict(keep_vars=True).items()
         return {name: (places.get(id(each)), each.numpy(force=True)) for name, each in entries}
 
     def tensors(self, module: nn.Module) -> list[torch.Tensor]:
         """Return the tensors of the flat weights, in this network's module or a copy of it."""
-        return [*map(module.get_parameter, self.parameters), *map(module.get_buffer, self.buffers)]
+        named = dict(module.named_parameters()) | dict(module.named_buffers())
+        return [named[name] for name in self.shapes]
+
+    def set_mode(self, module: nn.Module, *, is_training: bool) -> None:
+        """Put a copy of the module in training or in eval mode."""
+        module.train(is_training)
+        for name, layer in module.named_modules():
+            if name in self.resting:
+                layer.training = False
+
+
+def loss_on(network: Network, device: str) -> Loss:
+    """Return the function from the model's output and the labels to one number."""
+    if (loss := network.loss) is None:
+        return lambda output, labels: nn.functional.cross_entropy(scores_of(output), labels)
+    own = copy.deepcopy(loss).to(device) if isinstance(loss, nn.Module) else loss
+    return lambda output, labels: own(output, labels).mean()

@@ -1,0 +1,107 @@
+"""The fixed layers that stand before and after a model, where its inputs or scores need them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+AS_GIVEN, ONE_CHANNEL, CHANNELS_FIRST, FLAT = range(4)
+_MOST_SCALING_NUMBERS = 10_000_000
+
+
+def as_tensor(inputs: NDArray[Any], device: str = "cpu") -> torch.Tensor:
+    """Copy an array, since a model may change its inputs in place."""
+    return torch.from_numpy(np.array(inputs, order="C")).to(device)
+
+
+class Convert(nn.Module):
+    """This layer gives inputs the type and the layout that a model takes."""
+
+    divisor: torch.Tensor
+    """Bytes are divided by this. All inputs get its type."""
+    layout: torch.Tensor
+
+    def __init__(self, dtype: torch.dtype, divisor: int = 1, layout: int = AS_GIVEN) -> None:
+        super().__init__()
+        self.register_buffer("divisor", torch.tensor(divisor, dtype=dtype))
+        self.register_buffer("layout", torch.tensor(layout))
+        self._divides, self._layout = divisor != 1, layout
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self._layout == ONE_CHANNEL:
+            inputs = inputs[:, None]
+        elif self._layout == CHANNELS_FIRST:
+            inputs = inputs.permute(0, 3, 1, 2).contiguous()
+        elif self._layout == FLAT:
+            inputs = inputs.flatten(1)
+        if self._divides and inputs.dtype == torch.uint8:
+            return inputs / self.divisor
+        return inputs.to(self.divisor.dtype)
+
+    @property
+    def reshapes_or_scales(self) -> bool:
+        return self._divides or self._layout != AS_GIVEN
+
+    def describe(self) -> str:
+        text = str(self.divisor.dtype).removeprefix("torch.")
+        if self._divides:
+            text += " from 0 to 1"
+        return (
+            text + ("", " with one channel", " with the channels first", " vectors")[self._layout]
+        )
+
+
+def layouts_of(shape: tuple[int, ...]) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Yield each layout that a model may want rows of this shape in, with its shape."""
+    yield AS_GIVEN, shape
+    if len(shape) == 2:
+        yield ONE_CHANNEL, (1, *shape)
+    if len(shape) == 3 and shape[2] in (1, 3):
+        yield CHANNELS_FIRST, (shape[2], *shape[:2])
+    if len(shape) > 1:
+        yield FLAT, (math.prod(shape),)
+
+
+class Standardise(nn.Module):
+    """This layer gives each feature, or each channel, a mean of 0 and a deviation of 1."""
+
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape[0], *[1] * len(shape[1:])))
+        self.register_buffer("deviation", torch.ones_like(self.mean))
+
+    def fit(self, inputs: NDArray[Any], rows: NDArray[Any], before: nn.Module) -> None:
+        """Take the statistics of these rows, as they come from the layers `before`."""
+        stride = math.ceil(len(rows) * inputs[0].size / _MOST_SCALING_NUMBERS)
+        sample = before(as_tensor(inputs[rows[::stride]])).float()
+        deviation, mean = torch.std_mean(sample.transpose(0, 1).flatten(1), dim=1, correction=0)
+        self.mean.view(-1).copy_(mean)
+        self.deviation.view(-1).copy_(deviation.where(deviation > 0, 1))
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return (inputs - self.mean) / self.deviation
+
+
+def scores_of(output: Any) -> torch.Tensor:
+    """Find the scores in a model's output: itself, or else its `logits` or its first item."""
+    if isinstance(output, Mapping):
+        output = output["logits"] if "logits" in output else next(iter(output.values()))
+    elif isinstance(output, tuple | list) or hasattr(output, "logits"):
+        output = output.logits if hasattr(output, "logits") else output[0]
+    if not isinstance(output, torch.Tensor):
+        raise TypeError(f"the scores are a {type(output).__name__}, and not a tensor")
+    return output[None] if output.ndim == 1 else output  # A model may squeeze a batch of one.
+
+
+class Scores(nn.Module):
+    """This layer turns a model's output into float32 scores of the shape [n, classes]."""
+
+    def forward(self, output: Any) -> torch.Tensor:
+        return scores_of(output).float()
