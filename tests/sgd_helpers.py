@@ -2,13 +2,17 @@
 
 import copy
 
+import networkx as nx
 import numpy as np
 import torch
 from torch import nn
 
 import p2p_recon
+from p2p_recon.core.plugins import SGD_METHODS
 
 RATE, ROUNDS = 0.3, 8
+KITE = nx.Graph([(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)])
+METHODS = [*SGD_METHODS, "fedavg"]
 _RNG = np.random.default_rng(0)
 HOLDERS = np.repeat([0, 1, 2, 3, 4, -1], [12, 20, 9, 16, 12, 90])
 LABELS = np.where(HOLDERS < 0, np.arange(len(HOLDERS)), HOLDERS + (_RNG.random(159) < 0.1)) % 3
@@ -35,6 +39,11 @@ def scenario(name, model, topology, keys=None, inputs=INPUTS):
     ).replace(keys)
 
 
+def small_network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 3))
+
+
 def flat(model):
     return nn.utils.parameters_to_vector(model.parameters()).detach()
 
@@ -44,6 +53,16 @@ def gradient(model, weights, inputs, labels):
     nn.utils.vector_to_parameters(weights.clone(), model.parameters())
     loss = nn.functional.cross_entropy(model(inputs), labels)
     return torch.cat([each.flatten() for each in torch.autograd.grad(loss, [*model.parameters()])])
+
+
+def gradients(model, rows):
+    """Each client's gradient at its own row of weights."""
+    return torch.stack([gradient(model, row, *held(client)) for client, row in enumerate(rows)])
+
+
+def assert_equal(result, rows):
+    torch.testing.assert_close(weights_of(result), rows, rtol=0, atol=1e-5)
+    assert (rows - rows.mean()).abs().max() > 0.1
 
 
 def weights_of(result):

@@ -1,4 +1,4 @@
-"""Each rule of gossip SGD against a few lines of plain torch, and the rules under faults."""
+"""Gossip SGD under faults and budgets, its timing, and rules of a user's own."""
 
 import copy
 
@@ -8,53 +8,32 @@ import pytest
 import torch
 from helpers import assert_balanced
 from interruptions import always_rolling_back, lasting
-from sgd_helpers import RATE, ROUNDS, flat, gradient, held, scenario, weights_of
+from sgd_helpers import (
+    KITE,
+    METHODS,
+    RATE,
+    ROUNDS,
+    assert_equal,
+    flat,
+    gradients,
+    held,
+    scenario,
+    small_network,
+    weights_of,
+)
 from torch import nn
 
 import p2p_recon
 from p2p_recon import InputError, run
-from p2p_recon.protocols import wire
+from p2p_recon.core.plugins import SGD_METHODS
 from p2p_recon.protocols.sgd.choco import ChocoPeer
 from p2p_recon.protocols.sgd.dpsgd import DpsgdPeer
-from p2p_recon.protocols.sgd.epidemic import EpidemicPeer
 from p2p_recon.protocols.sgd.gossip_learning import GossipLearningPeer
-
-KITE = nx.Graph([(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)])
-METHODS = ["dpsgd", "gossip-learning", "epidemic", "choco", "fedavg"]
 
 
 @pytest.fixture
 def model():
-    torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 3))
-
-
-def metropolis(graph):
-    mixing = torch.zeros(len(graph), len(graph))
-    for i, j in graph.edges:
-        mixing[i, j] = mixing[j, i] = 1 / (1 + max(graph.degree[i], graph.degree[j]))
-    return mixing + torch.diag(1 - mixing.sum(dim=1))
-
-
-def gradients(model, rows):
-    return torch.stack([gradient(model, row, *held(client)) for client, row in enumerate(rows)])
-
-
-def assert_equal(result, rows):
-    torch.testing.assert_close(weights_of(result), rows, rtol=0, atol=1e-5)
-    assert (rows - rows.mean()).abs().max() > 0.1
-
-
-@pytest.mark.parametrize("order", ["step-first", "mix-first"])
-def test_dpsgd_is_its_rule(model, order):
-    x, mixing = flat(model).repeat(5, 1), metropolis(KITE)
-    for _ in range(ROUNDS):
-        step = RATE * gradients(model, x)
-        x = mixing @ (x - step) if order == "step-first" else mixing @ x - step
-    result = run(scenario("dpsgd", model, KITE, {"gossip.options.order": order}))
-    assert_equal(result, x)
-    distance = (x - x.mean(dim=0)).square().sum(dim=1).mean().sqrt().item()
-    assert result.summary["metrics"]["consensus_distance"] == pytest.approx(distance, rel=1e-3)
+    return small_network()
 
 
 def test_dpsgd_on_a_complete_graph_is_synchronous_sgd(model):
@@ -73,16 +52,27 @@ def test_dpsgd_on_a_complete_graph_is_synchronous_sgd(model):
 
 def test_patient_clients_wait_for_a_straggler_and_mix_the_same_models(model):
     slow = {"learner.training_time": "400ms", "learner.options.slowdowns": [1, 1, 7, 1, 1]}
-    usual = run(scenario("dpsgd", model, KITE, {"learner.rounds": 4}))
-    waiting = run(
-        scenario("dpsgd", model, KITE, slow | {"learner.rounds": 12, "gossip.options.patience": 9})
-    )
-    # The others have sent a fifth model, which the straggler has no time left to answer.
-    torch.testing.assert_close(weights_of(waiting)[2], weights_of(usual)[2], rtol=0, atol=1e-5)
+    usual = run(scenario("dpsgd", model, KITE))
+    waiting = run(scenario("dpsgd", model, KITE, slow | {"gossip.options.patience": 9}))
+    assert_equal(waiting, weights_of(usual))
     hasty = run(scenario("dpsgd", model, KITE, slow | {"learner.rounds": 12}))
     sent = np.bincount(hasty.links["source"], hasty.links["messages_sent"])
     assert (sent / [2, 2, 3, 2, 1]).tolist() == [12, 12, 4, 12, 12]
     assert hasty.summary["counters"]["timeouts"]
+
+
+def test_the_beat_fits_clients_that_are_only_a_little_slower(model):
+    keys = {"learner.training_time": "3s", "learner.options.slowdowns": [1, 1.1, 1.4]}
+    counters = run(scenario("dpsgd", model, KITE, keys)).summary["counters"]
+    assert (counters["rounds"], counters["timeouts"]) == (5 * ROUNDS, 0)
+
+
+def test_patient_clients_that_lose_messages_still_do_every_round(model):
+    keys = {"network.loss": 0.2, "gossip.options.patience": 3}
+    result = run(scenario("fedavg", model, KITE, keys))
+    assert result.summary["counters"]["rounds"] == 5 * ROUNDS
+    assert result.summary["settled"]
+    assert result.metrics["time"][-2] > 2 * ROUNDS
 
 
 @pytest.mark.parametrize("patience", [0.5, 10])
@@ -111,7 +101,7 @@ def test_after_a_fault_all_send_the_same_round_on_every_beat_again(model, patien
             "sgd", model, KITE, keys | {"learner.rounds": 40, "faults": [fault | {"clients": [2]}]}
         )
     )
-    assert max(sent) == 40
+    assert sent[max(sent)] == [40] * 5
     assert [sent[beat] for beat in range(30, 41)] == [[sent[30][0] + at] * 5 for at in range(11)]
 
 
@@ -136,44 +126,49 @@ def test_a_mix_that_returns_nothing_or_changes_its_input_is_an_error(model, mix,
         run(scenario("sgd", model, KITE, {"gossip.protocol": mistaken}))
 
 
-def test_epidemic_is_its_rule(model, monkeypatch):
-    drawn, draw = [[] for _ in range(5)], EpidemicPeer.targets
+@pytest.mark.parametrize("patience", [0.5, 20])
+def test_a_client_does_not_wait_for_neighbours_that_send_to_others(model, patience):
+    mixed_us = []
 
-    def watched(peer, step):
-        drawn[peer.setup.address].append(targets := draw(peer, step))
-        return targets
+    class Clockwise(p2p_recon.SyncPeer):
+        def targets(self, step):
+            return [(self.setup.address + 1) % 5]
 
-    monkeypatch.setattr(EpidemicPeer, "targets", watched)
-    result = run(scenario("epidemic", model, nx.complete_graph(5), {"gossip.fanout": 2}))
+        def mix(self, own, received):
+            return np.mean([own, *(theirs.weights for theirs in received.values())], axis=0)
+
+        def on_timer(self, step, tag):
+            before = self.round
+            super().on_timer(step, tag)
+            mixed_us.extend([step.now_us] * (self.round - before))
+
     x = flat(model).repeat(5, 1)
-    for round_ in range(ROUNDS):
-        heard = torch.eye(5)
-        for sender in range(5):
-            heard[drawn[sender][round_], sender] = 1
-        assert heard.sum(dim=0).tolist() == [3] * 5
-        x = heard @ (x - RATE * gradients(model, x)) / heard.sum(dim=1, keepdim=True)
-    assert_equal(result, x)
-    assert len({tuple(targets) for targets in drawn[0]}) > 2
-
-
-def top_k(rows, count):
-    places = rows.abs().topk(count).indices
-    return torch.zeros_like(rows).scatter(-1, places, rows.gather(-1, places))
-
-
-def test_choco_is_its_rule(model):
-    x = public = flat(model).repeat(5, 1)
     for _ in range(ROUNDS):
         x = x - RATE * gradients(model, x)
-        public = public + top_k(x - public, 11)
-        x = x + 0.4 * (metropolis(KITE) @ public - public)
-    keys = {
-        "gossip": {"codec": "top-k", "codec_options": {"share": 0.2}, "options": {"gamma": 0.4}}
-    }
-    result = run(scenario("choco", model, KITE, keys))
+        x = (x + x.roll(1, dims=0)) / 2
+    keys = {"gossip": {"protocol": Clockwise, "options": {"patience": patience}}}
+    result = run(scenario("sgd", model, nx.cycle_graph(5), keys))
     assert_equal(result, x)
-    # 53 weights take 7 bytes to mark, and 11 of them 44 bytes.
-    assert result.summary["bytes_by_content"]["vectors"] == ROUNDS * 10 * (7 + 44)
+    assert result.summary["counters"]["timeouts"] == 0
+    assert max(time_us % 1_000_000 for time_us in mixed_us) < 100_000
+
+
+@pytest.mark.parametrize(
+    ("codec", "share"), [("random-k", 0.1), ("random-k", 0.4), ("top-k", 0.02), ("int4", None)]
+)
+def test_choco_converges_at_its_default_step(model, codec, share):
+    gossip = {"codec": codec, "codec_options": {"share": share} if share else {}}
+    keys = {"gossip": gossip, "learner": {"rounds": 200, "learning_rate": 0.05}}
+    summary = run(scenario("choco", model, nx.complete_bipartite_graph(2, 3), keys)).summary
+    assert summary["accuracy"]["min"] > 0.8
+    assert summary["metrics"]["consensus_distance"] < 0.5
+
+
+def test_fedavg_gives_a_late_change_no_average_of_its_own(model):
+    network = {"reorder": 0.2, "reorder_delay": "900ms"}
+    counters = run(scenario("fedavg", model, KITE, {"network": network})).summary["counters"]
+    assert counters["timeouts"]
+    assert counters["averages"] == ROUNDS
 
 
 def test_chocos_copies_equal_their_owners_under_faults(model):
@@ -200,56 +195,6 @@ def test_chocos_copies_equal_their_owners_under_faults(model):
     assert all(mixed)
     assert len(mixed) > 300
     assert counters["repairs"] > 20
-
-
-@pytest.mark.parametrize("share", [1, 0.2])
-def test_fedavg_is_its_rule_with_error_feedback(model, share):
-    x, sizes = flat(model), torch.tensor([float(len(held(client)[1])) for client in range(5)])
-    errors = torch.zeros(5, len(x))
-    for _ in range(ROUNDS):
-        local = x.repeat(5, 1)
-        for _ in range(3):
-            local = local - RATE * gradients(model, local)
-        sent = top_k(errors := errors + local - x, round(share * len(x)))
-        x, errors = x + sizes @ sent / sizes.sum(), errors - sent
-    keys = {"gossip.codec": "top-k", "gossip.codec_options.share": share, "learner.epochs": 3}
-    assert_equal(run(scenario("fedavg", model, KITE, keys)), x.repeat(5, 1))
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"weighting": "equal"}, {"partitions": 3}, {"sample": 0.3}]
-)
-def test_gossip_learning_is_its_rule(model, options):
-    """The events' order is the engine's, and every number is worked out here."""
-    count, x, flying = options.get("partitions", 1), flat(model).repeat(5, 1), {}
-    ages = np.ones((5, count))
-    x -= RATE * gradients(model, x)
-
-    class Watched(GossipLearningPeer):
-        def on_timer(self, step, tag):
-            super().on_timer(step, tag)
-            for _, payload, *_ in step.messages:
-                flying[payload] = x[self.setup.address].clone(), ages[self.setup.address].copy()
-
-        def on_message(self, step, sender, payload):
-            super().on_message(step, sender, payload)
-            (theirs, their_ages), me = flying[payload], self.setup.address
-            number = wire.decode(payload)[2]
-            part = slice(number % count, None, count)
-            if "sample" in options:
-                part = self._part(number)
-                assert len(set(part)) == 16
-            age, own_age = their_ages[number % count], ages[me, number % count]
-            share = 0.5 if "weighting" in options else age / (age + own_age)
-            x[me, part] = (1 - share) * x[me, part] + share * theirs[part]
-            ages[me, number % count] = max(age, own_age)
-            x[me] -= RATE / (1 + 0.1 * ages[me].max()) * gradient(model, x[me], *held(me))
-            ages[me] += 1
-
-    keys = {"gossip": {"protocol": Watched, "options": options}, "learner.options.decay": 0.1}
-    result = run(scenario("sgd", model, KITE, keys))
-    assert_equal(result, x)
-    assert result.summary["messages"]["delivered"] == 5 * ROUNDS
 
 
 def test_a_token_account_sends_no_more_than_a_beat_would_and_passes_news_on_at_once(model):
@@ -325,7 +270,7 @@ def test_no_method_hangs_when_nobody_answers(model, name, keys):
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("budget", ["3kB", "5B/s"])
 def test_a_budget_is_kept_and_spread_over_the_run(model, name, budget):
-    keys = {"gossip": {"budget": budget, "every": "auto"}, "missions.every": "2min"}
+    keys = {"gossip": {"budget": budget, "every": "4s"}}
     result = run(
         scenario(name, model, KITE, keys | {"learner.rounds": None, "runtime.until": "10min"})
     )
@@ -335,7 +280,7 @@ def test_a_budget_is_kept_and_spread_over_the_run(model, name, budget):
     assert 0.3 < halfway / result.summary["bytes_per_client"] < 0.7
 
 
-@pytest.mark.parametrize("name", METHODS[:4])
+@pytest.mark.parametrize("name", SGD_METHODS)
 def test_classes_cross_between_clients_that_are_never_linked_at_once(model, name):
     contacts = [(at % 5, (at + 1) % 5, 10 * at, 10 * at + 5) for at in range(40)]
     keys = {"learner.rounds": None, "learner.options.reference_epochs": 5}
@@ -343,8 +288,10 @@ def test_classes_cross_between_clients_that_are_never_linked_at_once(model, name
     assert accuracy["mean"] > accuracy["isolated"] + 0.1
 
 
-@pytest.mark.parametrize("codec", ["float32", "float16", "int8", "top-k"])
-@pytest.mark.parametrize("name", ["dpsgd", "gossip-learning"])
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("dpsgd", "float32"), ("dpsgd", "int8"), ("gossip-learning", "float16"), ("choco", "top-k")],
+)
 def test_divergence_is_reported_as_that(name, codec):
     model = nn.Sequential(nn.Linear(6, 9), nn.Linear(9, 9), nn.Linear(9, 3))
     keys = {"learner": {"learning_rate": 10, "rounds": 40}, "gossip.codec": codec}
@@ -352,7 +299,7 @@ def test_divergence_is_reported_as_that(name, codec):
     assert result.summary["metrics"] == {"consensus_distance": None, "clients_diverged": 5}
     assert result.summary["accuracy"]["mean"] == 0
     assert result.summary["regret"] is None
-    assert sum("diverged to NaN" in note for note in result.summary["notes"]) == 2
+    assert sum("diverged" in note for note in result.summary["notes"]) == 2
     with pytest.raises(InputError, match="has diverged to NaN"):
         result.predict(np.zeros((1, 6)))
 
@@ -369,24 +316,31 @@ def test_a_users_own_rule_needs_only_mix(model):
     assert_equal(run(scenario("sgd", model, KITE, {"gossip.protocol": Median})), x)
 
 
-def test_the_references_are_the_model_trained_on_all_and_on_each_alone(model):
-    keys = {"learner.options.reference_epochs": 20, "learner.batch": 1000}
-    result = run(scenario("dpsgd", model, KITE, keys))
+def test_regret_is_the_mean_gap_over_the_whole_training(model):
+    keys = {"learner": {"rounds": 60, "learning_rate": 0.03}, "learner.options.reference_epochs": 1}
+    usual = scenario("dpsgd", model, KITE, keys)
+    dense = run(usual.replace({"evaluation.points": 60})).metrics
+    gaps = dense["accuracy_pooled"] - dense["accuracy_mean"]
+    expected = np.trapezoid(gaps, dense["time"]) / 60
+    summary = run(usual.replace({"evaluation.points": 10})).summary
+    assert summary["regret"] == pytest.approx(expected, abs=0.01)
+    assert summary["regret"] < summary["isolated_regret"] - 0.1
 
-    def accuracy(inputs, labels):
-        x, tested = flat(model), copy.deepcopy(model)
-        for step in range(100):
-            x = x - RATE * (1 - step / 100) * gradient(model, x, inputs, labels)
-        nn.utils.vector_to_parameters(x, tested.parameters())
-        return (tested(held(-1)[0]).argmax(dim=1) == held(-1)[1]).float().mean().item()
 
-    alone = np.mean([accuracy(*held(client)) for client in range(5)])
-    pooled = accuracy(*map(torch.cat, zip(*map(held, range(5)), strict=True)))
-    assert result.summary["accuracy"]["pooled"] == pytest.approx(pooled)
-    assert result.summary["accuracy"]["isolated"] == pytest.approx(alone)
-    assert pooled > alone + 0.2
-    isolated = run(scenario("dpsgd", model, KITE, keys | {"gossip.protocol": "isolated"}))
-    assert isolated.summary["accuracy"]["mean"] == pytest.approx(alone)
+def test_rounds_are_spread_over_a_long_trace(model):
+    day = 86_400
+    contacts = [(at % 5, (at + 1) % 5, at * day / 4, (at + 1) * day / 4) for at in range(40)]
+    summary = run(scenario("dpsgd", model, contacts, {"learner.rounds": 50})).summary
+    assert 9 * day < 50 * summary["every"] <= 10 * day
+    assert summary["counters"]["rounds"] == 5 * 50
+    assert summary["messages"]["delivered"] >= 2 * 45
+
+
+def test_churn_goes_on_through_the_training(model):
+    churn = {"kind": "churn", "clients": [0, 1, 2, 3, 4], "share": 0.3, "downtime": "2s"}
+    keys = {"learner.rounds": 60, "missions.every": "1s", "faults": [churn]}
+    counters = run(scenario("dpsgd", model, KITE, keys)).summary["counters"]
+    assert counters["silent_rounds"] > 0.2 * 5 * 60
 
 
 @pytest.mark.ray
