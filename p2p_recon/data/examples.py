@@ -83,8 +83,8 @@ class Examples:
     """This says where a row's cell in one of `columns` is, for a message."""
     features: list[str] | None = None
     notes: tuple[str, ...] = ()
-    is_embedding: bool = False
-    """If true, the source calls its inputs embeddings, whose numbers have one unit."""
+    has_one_unit: bool = False
+    """This is true of inputs that the source calls embeddings, and of bytes."""
     random: tuple[RandomRows, ...] = ()
 
     def only(self, rows: Integers, note: str) -> "Examples":
@@ -101,7 +101,7 @@ class Examples:
         if self.random:
             return None
         name = {"images": "images", "tensors": "inputs"}.get(settings.kind_of_inputs, "features")
-        if name == "features" and (self.is_embedding or not settings.standardise):
+        if name == "features" and (self.has_one_unit or not settings.standardise):
             name = "embeddings"
         arrays = {name: self.inputs} | self.columns
         arrays[settings.label_column or "labels"] = arrays.pop("label")
@@ -285,9 +285,9 @@ def of_table(given: Any, settings: Data, title: str) -> Examples:
         return f"{table.place(row)}, column {roles[role]!r}"
 
     names = table.names if len(set(table.names)) > 1 else table.names[:1]
-    is_embedding = all(name.lower().startswith("embedding") for name in names)
+    has_one_unit = all(name.lower().startswith("embedding") for name in names)
     columns = _checked(columns, place)
-    return Examples(title, table.features, columns, place, names, table.notes, is_embedding)
+    return Examples(title, table.features, columns, place, names, table.notes, has_one_unit)
 
 
 def _numbers_if_plain(cells: NDArray[np.str_]) -> NDArray[Any]:
@@ -412,8 +412,10 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
     def place(row: int, role: str) -> str:
         return f"{where}: row {row} of {roles[role]!r}"
 
-    is_embedding = name.lower() == "embeddings"
-    return Examples(title, inputs, _checked(columns, place), place, features, notes, is_embedding)
+    has_one_unit = name.lower() == "embeddings" or str(getattr(given, "dtype", "")).endswith(
+        "uint8"
+    )
+    return Examples(title, inputs, _checked(columns, place), place, features, notes, has_one_unit)
 
 
 def as_column(given: Any, rows: int, where: str, name: str) -> NDArray[Any]:

@@ -30,6 +30,8 @@ from p2p_recon.data.photos.table import parse_times
 from p2p_recon.scenario.data import Data
 
 _ROWS_AT_ONCE = 8192
+_UNFAIR = 1.5
+"""The last rows aren't the test set if a client would give over this many times its share."""
 
 
 def dataset_of(examples: Examples, settings: Data) -> Dataset:
@@ -87,7 +89,7 @@ def _converted(given: list[Any], kind: str, side: int) -> NDArray[Any]:
 
 def _units(examples: Examples) -> Literal["same", "mixed", "unknown"]:
     """Names that differ only in a number, as `pixel1` and `pixel2` do, say nothing of units."""
-    if examples.is_embedding or examples.inputs.ndim != 2:
+    if examples.has_one_unit or examples.inputs.ndim != 2:
         return "same"
     stems = {re.sub(r"\d+", "", name) for name in examples.features or ()}
     return "mixed" if len(stems) > 1 else "unknown"
@@ -122,7 +124,7 @@ def last_rows(
 ) -> NDArray[np.bool_]:
     """Mark the last rows of each class for testing, with any other rows of their examples.
 
-    Each client gives its share, or a table that is sorted by client would lose its last ones.
+    A table that is sorted by client would lose its last clients, so there each gives its share.
     """
     last: Callable[[Integers], NDArray[np.bool_]] = (
         partial(last_of_each_class, count=settings.test_per_class)
@@ -134,13 +136,15 @@ def last_rows(
         pairs = np.stack([labels.astype(np.uint64), ids], axis=1)
         _, order, examples = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
         firsts, order = order[examples.ravel()], np.sort(order)
+    is_test = np.zeros(len(labels), np.bool_)
+    is_test[order] = taken = last(labels[order])
     if clients is not None and settings.tests_each_client:
         holders = np.unique(clients[order], return_inverse=True)[1]
-        groups = np.unique(holders * (labels.max() + 1) + labels[order], return_inverse=True)[1]
-        shares = (places_in_class(groups) + 0.5) / np.bincount(groups)[groups]
-        order = order[shares.argsort(kind="stable")]
-    is_test = np.zeros(len(labels), np.bool_)
-    is_test[order] = last(labels[order])
+        if (np.bincount(holders, taken) / np.bincount(holders)).max() > _UNFAIR * taken.mean():
+            groups = np.unique(holders * (labels.max() + 1) + labels[order], return_inverse=True)[1]
+            shares = (places_in_class(groups) + 0.5) / np.bincount(groups)[groups]
+            order = order[shares.argsort(kind="stable")]
+            is_test[order] = last(labels[order])
     return is_test[firsts]
 
 

@@ -201,6 +201,9 @@ def make_record(
         attachments[PROJECTION] = safetensors.numpy.save(projection._asdict())
     prototypes = _prototypes(outcome) if outcome.plan.plugins.give("means") else {}
     attachments[CLASSIFIERS] = safetensors.numpy.save(classifier_arrays(outcome, prototypes))
+    if outcome.plan.scenario.privacy.is_on:
+        # Whoever knew all rows but one could try guesses of that one against the hash.
+        digests = {key: each for key, each in digests.items() if key != SOURCE_KEY}
     stored: dict[str, Any] = {"digests": digests, "inputs": sorted(scenario.inputs)}
     stored |= {"has_clients_table": True, "trace": None}
     knowledge: Columns = {}

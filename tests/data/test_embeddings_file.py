@@ -45,8 +45,8 @@ def test_labels_may_be_text(load, labels):
     assert load(labels=np.array(labels)).class_names.tolist() == ["b", "é", "a"]
 
 
-def test_equal_rows_of_one_class_are_one_example(load):
-    dataset = load(embeddings=np.ones((9, 2)))
+def test_with_content_ids_equal_rows_of_one_class_are_one_example(load):
+    dataset = load({"ids": "content"}, embeddings=np.ones((9, 2)))
     assert dataset.distinct(np.arange(9)).tolist() == [0, 1, 2]
 
 
