@@ -2,33 +2,29 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 
-def global_state() -> tuple[object, ...]:
-    """Return a value that any draw changes."""
-    torch, numpy = sys.modules.get("torch"), np.random.get_state()
-    own = torch and torch.get_rng_state().numpy().tobytes()
-    return random.getstate(), own, *(np.asarray(part).tobytes() for part in numpy)
-
-
 @contextmanager
-def seeded_globally(seed: int) -> Iterator[None]:
-    """Seed the generators, and then put them back."""
+def seeded_globally(seed: int) -> Iterator[Callable[[], object]]:
+    """Seed the generators, and put them back afterwards. This never imports torch.
+
+    It yields a function that gives their state, which any draw changes.
+    """
     torch = sys.modules.get("torch")
-    python, numpy = random.getstate(), np.random.get_state()
+    python, numpy = random.getstate(), np.random.get_bit_generator()
     own = torch and torch.get_rng_state()
     random.seed(seed)
-    np.random.seed(seed % 2**32)
+    np.random.set_bit_generator(seeded := np.random.PCG64(seed))
     if torch:
         torch.default_generator.manual_seed(seed)
     try:
-        yield
+        yield lambda: (random.getstate(), seeded.state, torch and torch.get_rng_state().tolist())
     finally:
         random.setstate(python)
-        np.random.set_state(numpy)
+        np.random.set_bit_generator(numpy)
         if torch:
             torch.set_rng_state(own)

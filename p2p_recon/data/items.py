@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
-from p2p_recon.core.global_seeds import global_state, seeded_globally
+from p2p_recon.core.global_seeds import seeded_globally
 from p2p_recon.data.archives import source_error
 from p2p_recon.scenario.fields import as_list
 
@@ -53,7 +53,7 @@ def _is_a_stream(source: Any) -> bool:
 
 def read_items(source: Any, title: str) -> tuple[dict[str, list[Any]], bool]:
     """Return the items as columns, and whether they can be drawn afresh, and would differ."""
-    with seeded_globally(0):
+    with seeded_globally(0) as global_state:
         before = global_state()
         is_stream = _is_a_stream(source)
         items = list(source) if is_stream else [source[row] for row in range(len(source))]

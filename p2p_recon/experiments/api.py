@@ -194,8 +194,8 @@ class Result:
     ) -> list[Prediction]:
         """Classify new inputs with the final knowledge of a client, by default a sound one.
 
-        After a run on vectors, `inputs` is an array, a tensor, a data frame or a file, with a row
-        for each. After a run on images, it is one or more image files, or an array of uint8.
+        After a run on vectors or tensors, `inputs` is an array, a tensor, a data frame or a file,
+        with a row for each. After a run on images, it is image files, or an array of uint8.
         `images` is another name for it. `domain` is for the learners that must be told it.
 
         Each answer has a `label`, which is None for unknown; the `nearest` class; the `distance` to
@@ -210,9 +210,9 @@ class Result:
     def model(self, client: Hashable | None = None, *, domain: str | None = None) -> "nn.Module":
         """Return a client's whole classifier as a new torch module, in eval mode.
 
-        It takes float32 vectors [n, d] or uint8 images [n, channels, height, width], and gives a
-        score for each of its `classes`, which are sorted. Its `backbone` is the run's network,
-        and after gossip SGD its `model` is the one that was trained.
+        It takes float32 vectors [n, d], uint8 images [n, channels, height, width], or tensors like
+        the run's own, and gives a score for each of its `classes`, which are sorted. Its `backbone`
+        is the run's network, and after gossip SGD its `model` is the one that was trained.
         """
         with self._classifier(client, domain) as classifier:
             return classifier.module

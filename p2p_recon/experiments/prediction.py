@@ -216,7 +216,8 @@ class ClientClassifier:
         if isinstance(given, list | tuple) and (self.has_images or all(map(is_path, given))):
             return itertools.chain.from_iterable(map(self.read, given))
         if self._tensors:
-            return as_tensors(given, self._tensors, self.record.summary.get("features"))
+            wanted = self._tensors._replace(dtype=self.input_type)
+            return as_tensors(given, wanted, self.record.summary.get("features"))
         if not self.has_images:
             return as_vectors(given, self.input_shape[0], self.record.summary.get("features"))
         if is_path(given) and not holds_array(path := Path(given).expanduser()):
@@ -261,7 +262,12 @@ class ClientClassifier:
 
     @property
     def input_type(self) -> str:
-        return self._tensors.dtype if self._tensors else "uint8" if self.has_images else "float32"
+        if not self._tensors:
+            return "uint8" if self.has_images else "float32"
+        # If the run only cast its tensors to floats for the model, any numbers will do.
+        divisor = None if self.embeds_tensors else (self.sgd_weights or {}).get("convert.divisor")
+        is_cast = divisor is not None and divisor == 1 and divisor.dtype.kind == "f"
+        return np.asarray(divisor).dtype.name if is_cast else self._tensors.dtype
 
     @cached_property
     def new_images(self) -> NewImages:
@@ -310,15 +316,17 @@ class ClientClassifier:
     def _sgd_module(self) -> "nn.Sequential | None":
         if self.sgd_weights is None:
             return None
-        from p2p_recon.learners.sgd.network import restored_module
+        from p2p_recon.learners.sgd.building import restored_module
 
         settings, shape = self.scenario.learner, tuple(self._stored.about["model_input"])
+        is_as_given = self._tensors and not self.embeds_tensors
         build = partial(
             restored_module,
             hidden=settings.hidden,
             shape=shape,
             classes=len(self._columns),
             weights=self.sgd_weights,
+            example=np.ones((2, *shape), self.input_type) if is_as_given else None,
         )
         if not names_a_module(settings.model):
             return build(settings.model)

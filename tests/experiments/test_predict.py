@@ -175,7 +175,7 @@ def test_bad_vectors_are_refused_by_file_and_cause(blobs, tmp_path, capsys):
     np.save(tmp_path / "narrow.npy", np.zeros((2, 7)))
     np.save(tmp_path / "nan.npy", [[0] * 8, [np.nan] * 8])
     np.save(tmp_path / "objects.npy", np.array([{}]))
-    np.savez(tmp_path / "other.npz", x=np.zeros((2, 8)))
+    np.savez(tmp_path / "other.npz", other=np.zeros((2, 8)))
     (tmp_path / "empty.npy").touch()
     for name, said in [
         ("narrow.npy", " must be numbers of shape [n, 8], not float64 [2, 7]"),
