@@ -35,13 +35,15 @@ def snapshot_of(host: Host) -> bytes:
     )
     compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
     pack = msgpack.Packer(default=_plain).pack
+    snapshot = io.BytesIO()  # Joining pieces would hold the whole twice.
     try:
-        pieces = [compressor.compress(pack(part)) for part in _parts(host, pack)]
+        snapshot.writelines(compressor.compress(pack(part)) for part in _parts(host, pack))
     except StatelessPeerError:
         raise
     except Exception as error:  # A user's `state` may never have been called before.
         raise StatelessPeerError(f"its state can't be written: {error!r}") from error
-    return b"".join([*pieces, compressor.flush()])
+    snapshot.write(compressor.flush())
+    return snapshot.getvalue()
 
 
 def _parts(host: Host, pack: Any) -> Iterator[Any]:

@@ -77,7 +77,7 @@ def test_own_covariance_is_linear_discriminants_with_the_holders_covariance(exam
     means[:3] = own.reshape(-1, 3, 20).mean(axis=0)
     covariance = np.mean([np.cov(own[labels == label].T) for label in range(3)], axis=0)
     share = max(0.2, 20 / (20 + examples - 3))
-    covariance = (1 - share) * covariance + share * np.trace(covariance) / 20 * np.eye(20)
+    covariance = (1 - share) * covariance + share * np.diag(np.diag(covariance))
     offsets = queries[:, None] - means
     expected = -np.einsum("qci,ij,qcj->qc", offsets, np.linalg.inv(covariance), offsets) / 2
     batches = list(zip(np.split(labels, missions), np.split(own, missions), strict=True))

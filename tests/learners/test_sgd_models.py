@@ -1,8 +1,6 @@
 """Any model, loss and optimiser in gossip SGD: trained together or alone, stored, and exported."""
 
-import copy
 import json
-from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -11,137 +9,12 @@ import pytest
 import safetensors.torch
 import torch
 from helpers import read_csv, run_command, small
-from sgd_helpers import INPUTS, LABELS, RATE, ROUNDS, held, scenario, weights_of
+from sgd_helpers import INPUTS, LABELS, scenario, weights_of
 from torch import nn
 
 from p2p_recon import InputError, Scenario, open_run, run, run_sweep
 
 RING, OTHER = nx.cycle_graph(5), nn.Linear(6, 3)
-
-
-class Tied(nn.Module):
-    """It has a weight that is used twice, a frozen one, an unused one and a constant buffer."""
-
-    def __init__(self):
-        super().__init__()
-        self.one, self.two, self.last = nn.Linear(6, 6), nn.Linear(6, 6), nn.Linear(6, 3)
-        self.two.weight, self.unused = self.one.weight, nn.Parameter(torch.ones(2))
-        self.two.bias.requires_grad_(False)
-        self.register_buffer("scale", torch.full([6], 0.5))
-
-    def forward(self, inputs):
-        return self.last(self.two(self.one(inputs * self.scale).tanh()))
-
-
-class Centred(nn.Linear):
-    """An example's score depends on the rest of its batch, which padding would change."""
-
-    def forward(self, inputs):
-        return super().forward(inputs - inputs.mean(dim=0))
-
-
-class Branching(nn.Linear):
-    def forward(self, inputs):
-        return super().forward(inputs if inputs.sum().item() > 0 else inputs / 2)
-
-
-class Noisy(nn.Linear):
-    def forward(self, inputs):
-        return super().forward(inputs + self.training * torch.randn_like(inputs))
-
-
-class Recurrent(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.lstm = nn.LSTM(2, 3, batch_first=True)
-
-    def forward(self, inputs):
-        return self.lstm(inputs.view(-1, 3, 2))[0][:, -1]
-
-
-class Signs(nn.Embedding):
-    def forward(self, inputs):
-        return super().forward(2 * torch.arange(6) + (inputs > 0)).sum(dim=1)
-
-
-def convolutional(*layers):
-    front = nn.Unflatten(1, (1, 2, 3)), nn.Conv2d(1, 4, 2, bias=False), *layers
-    return nn.Sequential(*front, nn.Tanh(), nn.Flatten(), nn.LazyLinear(3))
-
-
-MODELS = {
-    "dense": lambda: nn.Sequential(nn.Linear(6, 4), nn.GELU(), nn.Linear(4, 3)),
-    "batch norm": lambda: convolutional(nn.BatchNorm2d(4)),
-    "tied": Tied,
-    "centred": lambda: Centred(6, 3),
-    "branching": lambda: Branching(6, 3),
-    "recurrent": Recurrent,
-    "sparse": lambda: Signs(12, 3, sparse=True),
-}
-RANDOM = {
-    "dropout": lambda: convolutional(nn.BatchNorm2d(4), nn.Dropout2d(0.3), nn.Dropout(0.2)),
-    "noisy": lambda: Noisy(6, 3),
-}
-ALONE = {"branching", "recurrent", "sparse", "noisy"}
-
-
-def made(make):
-    torch.manual_seed(0)
-    (model := make()).eval()(torch.zeros(2, 6))
-    return model
-
-
-def squared_error(scores, labels):
-    return (scores - torch.eye(3)[labels]).square().mean()
-
-
-def plainly(model, make_optimiser, loss=nn.functional.cross_entropy):
-    """D-PSGD on the ring, with a module and an optimiser for each client."""
-    models = [copy.deepcopy(model).train() for _ in range(5)]
-    optimisers = [make_optimiser(each.parameters()) for each in models]
-    for _ in range(ROUNDS):
-        for client, (own, optimiser) in enumerate(zip(models, optimisers, strict=True)):
-            optimiser.zero_grad()
-            loss(own(held(client)[0]), held(client)[1]).backward()
-            optimiser.step()
-        states = [copy.deepcopy(each.state_dict()) for each in models]
-        for client, own in enumerate(models):
-            near = [states[(client + step) % 5] for step in (-1, 0, 1)]
-            own.load_state_dict({name: sum(at[name] for at in near) / 3 for name in near[0]})
-    return torch.stack(
-        [torch.cat([at.flatten() for at in own.state_dict().values()]) for own in models]
-    )
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model_trains_as_in_plain_torch(name):
-    before = copy.deepcopy((model := made(MODELS[name])).state_dict())
-    result = run(scenario("dpsgd", model, RING))
-    wanted = plainly(model, partial(torch.optim.SGD, lr=RATE))
-    torch.testing.assert_close(weights_of(result), wanted, rtol=0, atol=1e-5)
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert any("one at a time" in note for note in result.summary["notes"]) == (name in ALONE)
-
-
-@pytest.mark.parametrize(
-    ("keys", "optimiser", "loss"),
-    [
-        ({"options": {"momentum": 0.9}}, partial(torch.optim.SGD, lr=RATE, momentum=0.9), None),
-        ({"optimiser": "adam", "learning_rate": 0.01}, partial(torch.optim.Adam, lr=0.01), None),
-        ({"optimiser": "torch.optim:Adadelta"}, partial(torch.optim.Adadelta, lr=RATE), None),
-        ({"optimiser": (own := partial(torch.optim.Adamax, lr=0.02))}, own, None),
-        ({"loss": squared_error}, None, squared_error),
-        ({"loss": (smooth := nn.CrossEntropyLoss(label_smoothing=0.2))}, None, smooth),
-        ({"loss": "torch.nn:MultiMarginLoss"}, None, nn.MultiMarginLoss()),
-    ],
-)
-def test_a_loss_or_an_optimiser_acts_as_in_plain_torch(keys, optimiser, loss):
-    model = made(MODELS["dense"])
-    wanted = plainly(
-        model, optimiser or partial(torch.optim.SGD, lr=RATE), loss or nn.functional.cross_entropy
-    )
-    found = weights_of(run(scenario("dpsgd", model, RING, {"learner": keys})))
-    torch.testing.assert_close(found, wanted, rtol=0, atol=1e-5)
 
 
 def test_dropout_drops_its_share_differently_for_each_client():

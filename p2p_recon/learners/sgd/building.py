@@ -16,7 +16,7 @@ from torch import nn
 
 from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.backbones.device import seeded_torch
+from p2p_recon.data.backbones.device import seeded_everything
 from p2p_recon.learners.sgd.layers import (
     AS_GIVEN,
     FLAT,
@@ -198,7 +198,7 @@ def restored_module(
         shape = tuple(layers["convert"](inputs).shape[1:])
     if "standardise.mean" in state:
         layers["standardise"] = Standardise(shape)
-    with seeded_torch(0, "cpu"):
+    with seeded_everything(0, "cpu"):
         layers |= {"model": new_model(given, hidden, classes, shape), "scores": Scores()}
         module = nn.Sequential(OrderedDict(layers)).cpu().eval()
         with torch.no_grad(), suppress(Exception):  # A model may refuse made-up rows.

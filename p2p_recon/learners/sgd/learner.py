@@ -71,7 +71,9 @@ class SgdSettings:
         "Whether inputs get a mean of 0 and a deviation of 1. `auto` is the built-in models'.",
     )
     reference_epochs: Annotated[int, Field(ge=0, le=10_000)] = option(
-        20, "The epochs that pooled and isolated train for. 0 leaves them out."
+        20,
+        "The epochs, at a falling rate, that end the training of pooled and isolated. "
+        "0 leaves them out.",
     )
 
     @property
