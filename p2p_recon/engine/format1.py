@@ -21,7 +21,7 @@ from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.protocols import central, ledger, model_star
 from p2p_recon.protocols.model_star import Delivery
 from p2p_recon.protocols.thrifty import spreading
-from p2p_recon.protocols.thrifty.versions import Holding, slot_of, unpack_slots
+from p2p_recon.protocols.thrifty.versions import slot_of, unpack_slots
 from p2p_recon.protocols.wire import Table
 
 
@@ -166,7 +166,10 @@ def _thrifty(old: State, slot: PeerSlot) -> dict[str, Any]:
             own.setdefault(slot_of(example), {})[example] = np.frombuffer(packed, "<f4")
         slots = sum(1 << each for each in own), handed_on and unpack_slots(handed_on)
         pool = (unpack_slots(pool[0]), np.frombuffer(pool[1]), pool[2]) if pool else (0, 0.0, None)
-        holdings[label] = _record(Holding, [version, best_offer, parent, own, *slots, *pool])
+        names = (
+            "version best_offer parent own own_slots handed_on pool_slots pool_total only_pooled"
+        )
+        holdings[label] = _named(names, [version, best_offer, parent, own, *slots, *pool])
     neighbours, pending = old["spreader"]
     spreader = state_of(
         neighbours={

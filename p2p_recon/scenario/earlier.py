@@ -25,6 +25,10 @@ _KEYS: dict[str, object] = {
 
 _OPTIONS: dict[tuple[str, str], dict[str, object]] = {
     ("gossip.protocol", "choco"): {"gossip.options.gamma": 0.3},
+    **{
+        ("head", name): {"head_options.standardise": False}
+        for name in ("lda", "ridge", "shared-covariance", "scatter", "own-covariance")
+    },
 }
 """This maps a plug-in's key and name to the defaults that it implied until version 0.2."""
 
