@@ -246,7 +246,7 @@ class References:
 
 MOST_TRAINED_ALONE = 50
 """In gossip SGD, isolated's accuracy is the mean over at most this many evenly spaced clients."""
-_MOST_POOLED_STEPS, _FEWEST_POOLED_TRAININGS = 20_000, 4
+_MOST_POOLED_STEPS, _FEWEST_POOLED_TRAININGS = 5_000, 4
 """Pooled takes all the fleet's batches, up to so many steps or so many trainings a round."""
 
 
