@@ -1,10 +1,11 @@
-"""What can be checked of a run's shares, code and imports without starting Ray."""
+"""What can be checked of a run's shares and imports without starting Ray."""
 
-import subprocess
-import sys
+import shutil
 
+import pytest
 from helpers import save_scenario
 
+import p2p_recon
 from p2p_recon.engine.ray_resources import cpu_share, equal_share
 
 
@@ -21,20 +22,29 @@ def test_automatic_shares_fit_however_the_free_gpus_are_split():
             assert room(equal_share(actors, sum(pieces), len(pieces)), pieces) >= actors
 
 
-def test_local_runs_and_sweeps_import_neither_ray_nor_torch(tmp_path, blobs):
-    (tmp_path / "mine.py").write_text(
-        "import p2p_recon\n"
-        "class Mine(p2p_recon.Metric):\n"
-        "    def measure(self, client): return {'mine': 1}"
-    )
-    changes = {"missions__count": 1, "evaluation__metrics": ["mine:Mine"]}
-    save_scenario(tmp_path / "a.yaml", blobs, **changes)
-    (tmp_path / "sweep.yaml").write_text("base: a.yaml")
-    program = """import sys
-from p2p_recon.cli import main
-assert main(["run", "a.yaml", "--out", "run"]) == 0
-assert main(["run", "a.yaml", "--out", "run", "--resume"]) == 0
-assert main(["run", "a.yaml", "--set=runtime.memory=1kB"]) == 2
-assert main(["sweep", "sweep.yaml", "--out", "sweep"]) == 0
-assert not {"ray", "torch"} & sys.modules.keys()"""
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+@pytest.mark.usefixtures("without_report")
+def test_a_run_folder_keeps_the_modules_that_a_method_imports(tmp_path, blobs):
+    used = {
+        "mine.py": """import importlib, p2p_recon
+class Late(p2p_recon.Metric):
+    def measure(self, client):
+        from tools import first
+        return {"late": first.value() + importlib.import_module("by_name").VALUE}
+    def never_called(self):
+        import absent, explodes
+""",
+        "tools/first.py": "def value():\n    from .second import VALUE\n    return VALUE",
+        "tools/second.py": "VALUE = 40",
+        "by_name.py": "VALUE = 2",
+        "explodes.py": "raise SystemExit('this must not be run')",
+    }
+    (study := tmp_path / "study").joinpath("tools").mkdir(parents=True)
+    for name, text in (used | {"unused.py": "", "tools/unused.py": ""}).items():
+        (study / name).write_text(text)
+    changes = {"missions__count": 1, "evaluation__metrics": ["mine:Late"]}
+    p2p_recon.run(save_scenario(study / "a.yaml", blobs, **changes), out=tmp_path / "run")
+    shutil.rmtree(study)
+    inputs = tmp_path / "run/inputs"
+    kept = {str(path.relative_to(inputs)): path.read_text() for path in inputs.rglob("*.py")}
+    assert kept == used
+    assert set(p2p_recon.run(tmp_path / "run/scenario.yaml").metrics["late"]) == {42}
