@@ -35,7 +35,7 @@ class Bench:
     def _setup(self, address, incarnation=0):
         setup = PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation, **self._settings)
         options = SimpleNamespace(
-            growth=setup.growth, exchange=setup.exchange, fanout=setup.fanout, merge="mean"
+            growth=setup.growth, exchange=setup.exchange, fanout=setup.fanout, merge="mean", quiet=0
         )
         return replace(setup, options=options, learner=Learner(None))
 

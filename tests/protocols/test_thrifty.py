@@ -1,3 +1,5 @@
+import json
+import shutil
 from dataclasses import replace
 
 import msgpack
@@ -5,13 +7,14 @@ import networkx as nx
 import numpy as np
 import pytest
 from bench import Bench, Kind
-from helpers import assert_holds, sightings, small
+from helpers import CHECKOUT, assert_holds, sightings, small
 from hypothesis import given
 from hypothesis import strategies as st
 
 import p2p_recon
 from p2p_recon import check_protocol
-from p2p_recon.protocols.thrifty import versions as slots
+from p2p_recon.experiments.checkpoint import read_checkpoint
+from p2p_recon.protocols.thrifty import slots
 from p2p_recon.protocols.thrifty.finish import Finisher
 from p2p_recon.protocols.thrifty.peer import ThriftyPeer
 from p2p_recon.protocols.thrifty.versions import Holding
@@ -28,11 +31,14 @@ def held(bench):
     return [(pytest.approx(mean[0]), count) for mean, count in rows]
 
 
-@given(st.sets(st.integers(0, slots.SLOTS - 1)) | st.builds(range, st.integers(0, slots.SLOTS)))
-def test_slots_come_back_as_they_went(chosen):
-    packed = slots.pack_slots(sum(1 << slot for slot in chosen))
-    assert list(slots.slots_in(slots.unpack_slots(packed))) == sorted(chosen)
-    assert len(packed) <= slots.most_slot_bytes(len(chosen))
+@given(st.sampled_from([4096, 5000, 65_536, 2**20, 2**34, 2**52]), st.data())
+def test_short_ids_come_back_as_they_went_and_fit_their_bound(space, data):
+    scattered = st.sets(st.integers(0, space - 1), min_size=1, max_size=300)
+    chosen = sorted(data.draw(scattered | st.builds(range, st.integers(1, 4096))))
+    packed = slots.pack(chosen, space)
+    assert slots.unpack(packed, space) == chosen
+    assert len(packed) <= slots.most_bytes(len(chosen), space)
+    assert slots.is_packed(packed, space)
 
 
 def test_the_manuals_three_clients():
@@ -49,13 +55,34 @@ def test_the_manuals_three_clients():
     assert [peer.counters()["versions"] for peer in bench.peers] == [2, 0, 0]
 
 
-def test_two_examples_in_one_slot_cost_one_of_them():
+def test_an_example_whose_slot_the_version_has_is_left_out():
     bench = Bench([ThriftyPeer] * 3, LINE, growth=0)
     bench.see(0, examples(1, 2))
     bench.settle()
-    bench.see(2, examples(1 + slots.SLOTS, 6))
+    bench.see(2, examples(1 + slots.FEWEST_SLOTS, 6))
     bench.settle()
     assert held(bench) == [(3, 3)] * 3
+
+
+def gathered_in_a_fork(one, other):
+    """Clients 2 and 3 hand examples on through client 1, and five are enough to publish."""
+    bench = Bench([ThriftyPeer] * 4, [*LINE, (1, 3)], growth=2.5)
+    bench.see(0, examples(1, 3))
+    bench.settle()
+    bench.see(2, examples(*one))
+    bench.see(3, examples(*other))
+    bench.settle()
+    return held(bench)
+
+
+def test_gathered_examples_that_share_a_slot_are_both_counted():
+    twin = 5 + slots.FEWEST_SLOTS
+    mean = np.mean([1, 3, 5, 6, 7, twin, 8])
+    assert gathered_in_a_fork([5, 6, 7], [twin, 8]) == [(mean, 7)] * 4
+
+
+def test_an_example_that_two_clients_hand_on_costs_no_other():
+    assert gathered_in_a_fork([5, 6, 7], [7, 8, 12]) == [(6, 7)] * 4
 
 
 @pytest.mark.parametrize(("other", "mean", "count"), [((5, 8), 4, 4), ((2, 9), 4, 3)])
@@ -99,26 +126,19 @@ def test_peers_that_agree_only_say_hello_when_they_meet():
     assert bench.kinds_sent() == [Kind.HELLO] * 2
 
 
-def with_settings(**settings):
-    class Tuned(ThriftyPeer):
-        def __init__(self, setup):
-            super().__init__(replace(setup, **settings))
-
-    return Tuned
+class Eager(ThriftyPeer):
+    def __init__(self, setup):
+        super().__init__(replace(setup, options=replace(setup.options, growth=0)))
 
 
-@pytest.mark.parametrize("protocol", ["thrifty", with_settings(growth=0)], ids=["usual", "eager"])
+@pytest.mark.parametrize("protocol", ["thrifty", Eager], ids=["usual", "eager"])
 def test_every_mean_is_plain_under_every_kind_of_fault(protocol):
     met = check_protocol(protocol, 100)
     assert all(met[f"{kind} faults"] > 10 for kind in ("partition", "crash", "churn"))
 
 
 def test_the_fault_check_catches_a_pool_that_takes_an_example_twice(monkeypatch):
-    def take_anything(holding, block):
-        holding.pool_total += block.total(holding.version.codec)
-        holding.pool_slots |= block.slots
-
-    monkeypatch.setattr(Holding, "take_into_pool", take_anything)
+    monkeypatch.setattr(Holding, "wanted_from", lambda holding, child, ids: set(ids))
     with pytest.raises(AssertionError, match="isn't plain"):
         check_protocol("thrifty", 100)
 
@@ -175,7 +195,8 @@ def test_a_peers_state_does_not_grow_with_the_fleet(crowd):
             return {str(len(msgpack.packb(self.state()))): 1}
 
     def largest(clients):
-        scenario = fleet(crowd, clients, protocol=Weighed).replace(missions={"count": 1})
+        scenario = fleet(crowd, clients, protocol=Weighed)
+        scenario = scenario.replace(missions=None).replace({"missions.mode": "static"})
         return max(map(int, p2p_recon.run(scenario).summary["counters"]))
 
     assert largest(200) < 1.5 * largest(25)
@@ -190,27 +211,12 @@ def test_what_it_holds_of_real_valued_examples_is_never_more_than_was_seen(blobs
     assert result.prototypes["counts"].min() > 0
 
 
-@given(st.integers(slots.SLOTS, slots.MOST_SLOTS), st.sets(st.integers(0, 2**16), max_size=300))
-def test_a_set_of_more_slots_comes_back_and_fits_its_bound(capacity, ids):
-    chosen = {each % capacity for each in ids}
-    packed = slots.pack_slots(sum(1 << slot for slot in chosen), capacity)
-    assert set(slots.slots_in(slots.unpack_slots(packed))) == chosen
-    assert len(packed) <= slots.most_slot_bytes(len(chosen), capacity)
-
-
-@pytest.mark.parametrize("capacity", [4096, 65_536])
-def test_a_class_loses_as_many_examples_as_share_a_slot(capacity):
-    rows = np.random.default_rng(0).normal(size=(6001, 2))
-    scenario = p2p_recon.Scenario(
-        data={"source": (rows, np.zeros(6001, int)), "test_per_class": 1},
-        clients={"count": 2},
-        missions={"mode": "static"},
-        gossip={"protocol": "thrifty", "growth": 0, "options": {"slots": capacity}},
-        faults=[{"kind": "garbled_messages", "clients": [0], "share": 0.1}],
-        runtime={"engine": "local"},
-    )
-    counts = p2p_recon.run(scenario).prototypes["counts"]
-    assert counts.min() == pytest.approx(capacity * (1 - np.exp(-6000 / capacity)), rel=0.02)
+@pytest.mark.parametrize("changes", [{}, {"missions.reshare": 0.3, "network.loss": 0.2}], ids=str)
+def test_the_last_examples_are_published_after_missions_that_are_far_apart(crowd, changes):
+    result = p2p_recon.run(fleet(crowd, 10).replace({"missions.every": "1h"} | changes))
+    counts = result.prototypes["counts"]
+    assert result.summary["settled"]
+    assert 0.93 * 600 < counts.min() <= counts.max() <= 600
 
 
 FINISHING = {"protocol": "thrifty", "options": {"exact_after": "20s"}}
@@ -231,7 +237,7 @@ def seen(result, clients=None):
         {"faults": [{"kind": "crash", "clients": [1], "at": "10min", "until": "11min"}]},
         {"faults": [{"kind": "partition", "until": "10min"}]},
         {"faults": [{"kind": "garbled_messages", "clients": [3], "share": 0.2}]},
-        {"gossip.budget": "60B/s"},
+        {"gossip.budget": "60B/s", "runtime.until": "1h"},
         {"gossip.budget": "100kB"},
         {"gossip.options.exact_after": "1ms"},
     ],
@@ -247,7 +253,7 @@ def test_it_finishes_with_the_plain_mean_of_the_distinct_examples(blobs, changes
 
 def test_it_finishes_with_the_examples_that_share_a_slot(crowd):
     scenario = fleet(crowd, 6, codec="float32")
-    assert p2p_recon.run(scenario.replace({"gossip.growth": 0})).prototypes["counts"].max() < 590
+    assert p2p_recon.run(scenario.replace({"gossip.growth": 0})).prototypes["counts"].max() < 600
     result = p2p_recon.run(scenario.replace(gossip=FINISHING))
     assert_holds(result, 0, seen(result), crowd)
 
@@ -259,7 +265,6 @@ def test_finishing_costs_nothing_until_all_is_quiet(blobs):
     patient = {"gossip.options": {"exact_after": "10min"}, "runtime.until": "599s"}
     finishing = p2p_recon.run(usual.replace(patient))
     assert finishing.summary["bytes"] == plain.summary["bytes"]
-    assert not plain.summary["exact"]["counts"]
 
 
 def test_a_client_that_is_cut_off_before_the_finish_keeps_its_versions(blobs):
@@ -299,3 +304,15 @@ def test_the_quiet_spell_must_be_a_length_of_time(given):
 
 def test_held_news_is_repaired_within_the_hour_under_heavy_loss():
     assert check_protocol("thrifty", [7666], packets=True)["seeds"] == 1
+
+
+@pytest.mark.parametrize("name", ["held", "staggered"])
+def test_a_checkpoint_of_version_0_2_ends_as_that_version_did(name, tmp_path, without_report):
+    stored = CHECKOUT / "tests/stored/0.2/thrifty"
+    checkpoint = shutil.copy(stored / f"{name}.msgpack", tmp_path / "checkpoint.msgpack")
+    scenario = p2p_recon.Scenario(**read_checkpoint(checkpoint).keys)
+    scenario = scenario.replace({"data.source": CHECKOUT / "tests/stored/blobs.npz"})
+    summary = p2p_recon.run(scenario, out=tmp_path, resume=True).summary
+    released = json.loads((stored / "released.json").read_text())[name]
+    assert summary["recoveries"]["resumes"] == 1
+    assert {"fingerprint": summary["fingerprint"], "bytes": summary["bytes"]["sent"]} == released

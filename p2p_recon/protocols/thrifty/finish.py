@@ -20,19 +20,10 @@ from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols.ledger import LedgerPeer
-from p2p_recon.protocols.pacing import has_total
 from p2p_recon.protocols.thrifty.versions import Holdings
 
 QUIET, LEDGER_BEAT = 2, 3
 """These are the tags of the finisher's timers."""
-
-
-class _Ledger(LedgerPeer):
-    """Under a total, this gives up on a silent neighbour, which may have spent its budget."""
-
-    def _owes(self, neighbour: Any) -> bool:
-        is_spent = has_total(self.setup) and neighbour.retry.is_hopeless
-        return super()._owes(neighbour) and not is_spent
 
 
 class Finisher(Stateful):
@@ -45,7 +36,7 @@ class Finisher(Stateful):
     """The quiet spell ends at this time, unless a new version comes first."""
 
     def __init__(self, setup: PeerSetup, holdings: Holdings, quiet_us: int) -> None:
-        self.ledger = _Ledger(replace(setup, options=LedgerPeer.Options()))
+        self.ledger = LedgerPeer(replace(setup, options=LedgerPeer.Options()))
         self._holdings, self._quiet_us = holdings, quiet_us
         self._unlogged, self._due_us = set(), 0
 

@@ -5,19 +5,18 @@ growth, which matters less, shares its packets. What is overtaken while it waits
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.thrifty.pace import BLOCK, BUNDLE, GATHER, HAVE, Turn, weight_of_headers
+from p2p_recon.protocols.thrifty.pace import BLOCK, BUNDLE, HAVE, Turn, sizes_of
+from p2p_recon.protocols.thrifty.settings import Settings
 
 HELD = 1
 """This is the tag of the timer for what is held."""
-_HOLD, _HOLD_TO_OVERHEAR = 0.09, 0.005
-"""With broadcast a short wait pays even without headers, as another's block may be overheard."""
-_MOST_HELD_BEATS = 20
+MOST_HELD_BEATS = 20
 """Without this limit, repairing a loss late in a long run would take hours."""
 _FRAMING = 6
 """A row takes at most about this many bytes beside its block."""
@@ -38,26 +37,17 @@ class Outbox(Stateful):
     """The latest contact began at this time. No age counts from earlier, as it may soon end."""
     _next_beat_us: Saved[int]
 
-    def __init__(self, setup: PeerSetup, share: float) -> None:
-        self._packets, self._share, self.is_broadcast = (
-            setup.packets,
-            share,
-            setup.packets.broadcast,
-        )
+    def __init__(self, setup: PeerSetup, settings: Settings, end_us: int) -> None:
+        self._packets, self._share = setup.packets, settings.hold
+        self.is_broadcast = setup.packets.broadcast
+        self.holds_requests = self.is_broadcast or settings.is_earlier
         self._most_bytes = int(
             self._packets.room(self._packets.mtu or wire.RELAY_BYTES + self._packets.header)
         )
-        self._longest_us = _MOST_HELD_BEATS * setup.every_us
+        self._longest_us = MOST_HELD_BEATS * setup.every_us
+        self._end_us = end_us
         self._held, self._due_us, self._heard_us = {}, {}, {}
         self.met_us = self._next_beat_us = 0
-
-    @classmethod
-    def if_of_use(cls, setup: PeerSetup) -> Self | None:
-        packets, share = setup.packets, getattr(setup.options, "hold", "auto")
-        if share == "auto":
-            share = _HOLD * weight_of_headers(setup)
-            share = max(share, _HOLD_TO_OVERHEAR * packets.broadcast)
-        return cls(setup, float(share)) if share or packets.broadcast else None
 
     @property
     def size(self) -> int:
@@ -66,6 +56,8 @@ class Outbox(Stateful):
         return sum(self._packets.cost(sum(_size_of(row) for *_, row in rows)) for rows in held)
 
     def hold_us(self, step: Step, label: int) -> int:
+        if step.now_us >= self._end_us:
+            return 0  # The missions are over, so no company is coming.
         since_us = max(self._heard_us.setdefault(label, step.now_us), self.met_us)
         return min(round(self._share * (step.now_us - since_us)), self._longest_us)
 
@@ -92,6 +84,8 @@ class Outbox(Stateful):
             to = EVERYONE if self.is_broadcast else neighbour
             self._held.setdefault(to, []).append((neighbour, kind, row))
             due_us = step.now_us + self.hold_us(step, row[0])
+            if neighbour in turn.waiting and not self.holds_requests:
+                due_us = step.now_us
             self._due_us[to] = min(due_us, self._due_us.get(to, due_us))
         self.send_due(step, is_needed)
         for due_us in {at for to, at in self._due_us.items() if at != before.get(to)}:
@@ -105,7 +99,7 @@ class Outbox(Stateful):
                 if is_needed(neighbour, kind, row):
                     is_for_all = not self.is_broadcast or kind in (HAVE, BLOCK)
                     # Of a class's ranks, only the latest is worth telling.
-                    name = row if kind in (BLOCK, GATHER) else row[0]
+                    name = row if isinstance(row[-1], bytes) else row[0]
                     rows[EVERYONE if is_for_all else neighbour, kind, name] = row
             for batch in wire.in_batches(
                 rows.items(), lambda at: _size_of(at[1]), self._most_bytes
@@ -117,8 +111,8 @@ class Outbox(Stateful):
         vectors = ids = 0
         for (reader, kind, _), row in rows:
             parts[reader, kind] = parts.get((reader, kind), ()) + row
-            if isinstance(slots := row[-2], bytes) and isinstance(mean := row[-1], bytes):
-                vectors, ids = vectors + len(mean), ids + len(slots)
+            row_ids, row_vector = sizes_of(row)
+            vectors, ids = vectors + row_vector, ids + row_ids
         fields: list[Any] = []
         for (reader, kind), values in parts.items():
             fields += reader, wire.encode(kind, *values)
@@ -132,4 +126,4 @@ class Outbox(Stateful):
 
 
 def _size_of(row: Row) -> int:
-    return _FRAMING + sum(len(field) for field in row if isinstance(field, bytes))
+    return _FRAMING + sum(sizes_of(row))

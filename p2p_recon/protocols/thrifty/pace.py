@@ -8,10 +8,11 @@ from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import tables_left
-from p2p_recon.protocols.thrifty.versions import MARKS, Block, are_slots, capacity_of
+from p2p_recon.protocols.thrifty.settings import LEAST_GAIN_UNDER_A_BUDGET, Settings, settings_of
+from p2p_recon.protocols.thrifty.slots import MARKS, is_packed
+from p2p_recon.protocols.thrifty.versions import Block
 from p2p_recon.protocols.wire import Label, Messages, Number, Vector, within
 
-GROWTH_WITHOUT_BUDGET, _GROWTH_FOR_HEADERS, _HEADERS_A_VECTOR = 0.6, 0.55, 3
 _THRIFT, _THRIFT_UNDER_A_RATE = 2, 1
 """This growth is needed with one table left. A rate has no reason to save for later."""
 _MOST_GROWTH = 1.25
@@ -37,7 +38,7 @@ class Rank(NamedTuple):
     """This is one class's version, named by its count of examples and a mark that hashes them."""
 
     label: Label
-    size: Annotated[int, lambda size, setup: 0 <= size <= capacity_of(setup)]
+    size: Annotated[int, lambda size, setup: 0 <= size <= settings_of(setup).capacity]
     mark: Annotated[int, within(0, MARKS - 1)]
 
 
@@ -45,18 +46,28 @@ class RankedBlock(NamedTuple):
     """This message holds a block, and the rank that it makes of the sender's version."""
 
     label: Label
-    size: Annotated[int, lambda size, setup: 0 <= size <= capacity_of(setup)]
+    size: Annotated[int, lambda size, setup: 0 <= size <= settings_of(setup).capacity]
     mark: Annotated[int, within(0, MARKS - 1)]
-    slots: Annotated[bytes, are_slots]
+    slots: Annotated[bytes, lambda packed, setup: is_packed(packed, settings_of(setup).capacity)]
     mean: Vector
+
+
+_ShortIds = Annotated[bytes, lambda packed, setup: is_packed(packed, settings_of(setup).short_ids)]
 
 
 class Gathered(NamedTuple):
     """This message holds examples that the version lacks, on their way to where it came from."""
 
     label: Label
-    slots: Annotated[bytes, are_slots]
+    short_ids: _ShortIds
     mean: Vector
+
+
+class Claimed(NamedTuple):
+    """This message names the examples of an overlapping block that nobody else has brought."""
+
+    label: Label
+    short_ids: _ShortIds
 
 
 class Part(NamedTuple):
@@ -67,10 +78,11 @@ class Part(NamedTuple):
 
 
 HELLO, HAVE, REMIND, PASS, FETCH, BLOCK, GATHER = range(14, 21)
-BUNDLE = 30
-KINDS = frozenset([*range(HELLO, GATHER + 1), BUNDLE])
+BUNDLE, CLAIM, AGAIN = 30, 37, 38
+KINDS = frozenset([*range(HELLO, GATHER + 1), BUNDLE, CLAIM, AGAIN])
 _RANKS = dict.fromkeys((HAVE, REMIND, PASS, FETCH), Rank)
-_PARTS = Messages({}, rows=(_ROWS := _RANKS | {BLOCK: RankedBlock, GATHER: Gathered}))
+_ROWS = _RANKS | {BLOCK: RankedBlock, GATHER: Gathered, CLAIM: Claimed, AGAIN: Claimed}
+_PARTS = Messages({}, rows=_ROWS)
 MESSAGES = Messages({HELLO: Hello}, rows=_ROWS | {BUNDLE: Part})
 """Rows are packed and read as flat tuples, since making a record of each would be slow."""
 
@@ -90,6 +102,8 @@ class Pace(NamedTuple):
     reluctance: float = 0
     """A peer that serves more than its share, as a hub does, leaves alone any neighbour that is
     less than this growth behind, and speaks late, when most have heard from others."""
+    least_gain: float = LEAST_GAIN_UNDER_A_BUDGET
+    """This much growth is fetched at any price, since its publisher could afford it."""
 
     @property
     def is_refilled(self) -> bool:
@@ -97,21 +111,17 @@ class Pace(NamedTuple):
         return self.byte_us > 0
 
 
-def weight_of_headers(setup: PeerSetup) -> float:
-    """Return how much packets matter: 0 with no header, and 1 if a vector is only a few long."""
-    return min(1, _HEADERS_A_VECTOR * setup.packets.header / setup.codec.size)
+def pace_without_budget(settings: Settings) -> Pace:
+    return Pace(settings.growth, settings.growth, least_gain=settings.least_gain)
 
 
-def pace_without_budget(setup: PeerSetup) -> Pace:
-    if (growth := setup.options.growth) == "auto":
-        growth = GROWTH_WITHOUT_BUDGET + weight_of_headers(setup) * _GROWTH_FOR_HEADERS
-    return Pace(growth, growth)
-
-
-def pace_of(setup: PeerSetup, step: Step, sent: int, received: int, classes_known: int) -> Pace:
+def pace_of(
+    setup: PeerSetup, step: Step, sent: int, received: int, classes_known: int, *, is_earlier: bool
+) -> Pace:
     budget = setup.budget
     assert budget is not None
-    room = step.room - (0 if budget.is_rate else _KEPT_FOR_CONTROL * budget.amount)
+    kept = _KEPT_FOR_CONTROL * budget.amount + (0 if is_earlier else 2 * setup.packets.header)
+    room = step.room - (0 if budget.is_rate else kept)
     byte_us = budget.time_for(1) if budget.is_refilled else 0
 
     reluctance, slack = 0.0, _LOAD_SLACK_VECTORS * setup.codec.size
@@ -140,7 +150,7 @@ _BLOCK_OVERHEAD = 16
 class Turn:
     """A turn tracks one input to a peer: what it may spend, what changed, and what to send."""
 
-    __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step")
+    __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step", "waiting")
 
     def __init__(self, step: Step, pace: Pace) -> None:
         self.step, self.pace, self._room = step, pace, pace.room
@@ -148,6 +158,8 @@ class Turn:
         """These are the classes that the input touched."""
         self.changed: set[int] = set()
         """These are the classes that have a new version."""
+        self.waiting: set[int] = set()
+        """These neighbours are sent a request or its answer, which gains nothing by waiting."""
         self._notes: dict[tuple[int, int], tuple[int, ...]] = {}
         self._blocks: dict[tuple[int, int], list[tuple[Any, ...]]] = {}
 
@@ -168,6 +180,10 @@ class Turn:
 
     def send_to_gather(self, neighbour: int, label: int, block: Block) -> None:
         self._add_row((neighbour, GATHER), (label, *block))
+
+    def send_ids(self, neighbour: int, kind: int, label: int, packed: bytes) -> None:
+        if neighbour in self.step.links and self.has_room_for(len(packed)):
+            self._add_row((neighbour, kind), (label, packed))
 
     def _add_row(self, to: tuple[int, int], row: tuple[Any, ...]) -> None:
         self._room -= _size_of(row) + _BLOCK_OVERHEAD
@@ -190,9 +206,17 @@ class Turn:
                 fields: tuple[Any, ...] = ()
                 ids = vectors = 0
                 for row in batch:
-                    fields, ids, vectors = fields + row, ids + len(row[-2]), vectors + len(row[-1])
+                    row_ids, row_vector = sizes_of(row)
+                    fields, ids, vectors = fields + row, ids + row_ids, vectors + row_vector
                 self.step.send(neighbour, wire.encode(kind, *fields), vectors=vectors, ids=ids)
 
 
+def sizes_of(row: tuple[Any, ...]) -> tuple[int, int]:
+    """Return a row's bytes of ids, and of a vector."""
+    if isinstance(row[-2], bytes):
+        return len(row[-2]), len(row[-1])
+    return len(row[-1]) if isinstance(row[-1], bytes) else 0, 0
+
+
 def _size_of(row: tuple[Any, ...]) -> int:
-    return len(row[-2]) + len(row[-1])
+    return sum(sizes_of(row))

@@ -18,16 +18,19 @@ from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import format_duration, parse_duration
+from p2p_recon.core.units import FOREVER, format_duration, parse_duration
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import has_total
-from p2p_recon.protocols.thrifty import matrix
+from p2p_recon.protocols.thrifty import earlier_settings, matrix
 from p2p_recon.protocols.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
+from p2p_recon.protocols.thrifty.lull import LULL, Lull
 from p2p_recon.protocols.thrifty.outbox import HELD, Outbox
 from p2p_recon.protocols.thrifty.pace import (
+    AGAIN,
     BLOCK,
     BUNDLE,
+    CLAIM,
     FETCH,
     GATHER,
     HAVE,
@@ -41,19 +44,12 @@ from p2p_recon.protocols.thrifty.pace import (
     pace_of,
     pace_without_budget,
 )
+from p2p_recon.protocols.thrifty.settings import QUIET_BEATS, settings_of
+from p2p_recon.protocols.thrifty.slots import FEWEST_SLOTS, MOST_SLOTS, pack, rank_from, unpack
 from p2p_recon.protocols.thrifty.spreading import Spreader
-from p2p_recon.protocols.thrifty.versions import (
-    MOST_SLOTS,
-    SLOTS,
-    Block,
-    Holding,
-    Holdings,
-    Versions,
-    capacity_of,
-    rank_from,
-)
+from p2p_recon.protocols.thrifty.versions import Block, Holding, Holdings, Versions
 
-_STAGGER_BEATS = 16
+_SHORTEST_MESSAGE = 6
 _WITH_RANKS = HAVE, FETCH, BLOCK, PASS, REMIND
 _Duration = Annotated[
     int, Field(gt=0), BeforeValidator(parse_duration), PlainSerializer(format_duration)
@@ -69,12 +65,16 @@ class ThriftyPeer(Peer):
         hold: Annotated[float, Field(ge=0, le=10)] | Literal["auto"] = option(
             "auto", "News of a class waits for company, for this share of the class's age."
         )
-        slots: Annotated[int, Field(ge=SLOTS, le=MOST_SLOTS)] = option(
-            SLOTS, "The most examples in a class's mean. More lose fewer, and take longer ids."
+        slots: Annotated[int, Field(ge=FEWEST_SLOTS, le=MOST_SLOTS)] | Literal["auto"] = option(
+            "auto", "The most examples in a class's mean. More lose fewer, and take longer ids."
         )
         stagger: Annotated[float, Field(ge=0, le=1e6)] | Literal["auto"] = option(
             "auto",
-            "For so many beats from the start, one client publishes each class and gathers it.",
+            "Clients that start with data wait about so many beats, so that one is first.",
+        )
+        quiet: Annotated[float, Field(ge=0, le=1e6)] = option(
+            QUIET_BEATS,
+            "What is left is published after a lull of so many beats, or with 0 never.",
         )
         exact_after: _Duration | None = option(
             None, "After this long with no mission or new version, finish exact, as `ledger` does."
@@ -89,23 +89,28 @@ class ThriftyPeer(Peer):
     _bytes_received: Saved[int]
     _versions: Saved[int]
     _beat: Saved[Beat]
+    _lull: Saved[Lull | None]
+    _last_mission_us: Saved[int | None]
     _outbox: Saved[Outbox | None]
     finisher: Saved[Finisher | None]
     _sharer: Saved[matrix.MatrixSharer | None]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        (versions := setup.shared(Versions)).capacity = capacity_of(setup)
-        self._holdings = holdings = Holdings(versions)
+        self._settings = settings = settings_of(setup)
+        self._holdings = holdings = Holdings(Versions.of(setup))
         self._spreader = Spreader(holdings, setup.classes, gives_up=has_total(setup))
-        self._steady_pace = None if setup.budget else pace_without_budget(setup)
+        self._steady_pace = None if setup.budget else pace_without_budget(settings)
+        self._falls_silent = has_total(setup) and not settings.is_earlier
         self._for_next_beat = set()
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
-        self._outbox = self._spreader.fetcher.outbox = Outbox.if_of_use(setup)
-        if (beats := getattr(setup.options, "stagger", "auto")) == "auto":
-            beats = _STAGGER_BEATS * setup.wants_scatter
-        self._stagger_us = float(beats) * setup.every_us
+        self._lull = Lull(setup, settings.quiet) if settings.quiet else None
+        self._last_mission_us = None
+        self._end_us = setup.missions_end_us if self._lull else FOREVER
+        self._outbox = None
+        if settings.hold or setup.packets.broadcast:
+            self._outbox = self._spreader.fetcher.outbox = Outbox(setup, settings, self._end_us)
         quiet_us = getattr(setup.options, "exact_after", None)
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
         self._sharer = matrix.MatrixSharer(setup, holdings) if setup.wants_scatter else None
@@ -139,6 +144,9 @@ class ThriftyPeer(Peer):
         for label, example, embedding in rows:
             self._holdings[label].see(example, embedding)
         turn.classes.update(labels)
+        self._last_mission_us = step.now_us
+        if self._lull:
+            self._lull.note_news(step)
         if self._sharer:
             self._sharer.on_mission()
         if self.finisher and labels:
@@ -149,6 +157,12 @@ class ThriftyPeer(Peer):
         if self._outbox and tag == HELD:
             self._outbox.send_due(step, self._is_still_needed)
             self._count_sent(step)
+            return
+        if self._lull and tag == LULL:
+            self._lull.fired()
+            turn = self._begin(step)
+            turn.classes.update(at for at, each in self._holdings.items() if each.unpublished)
+            self._finish(turn, is_late=False, is_lull=True)
             return
         if self.finisher and tag in (QUIET, LEDGER_BEAT):
             self.finisher.on_timer(step, tag)
@@ -194,10 +208,14 @@ class ThriftyPeer(Peer):
                 for label in message[1::3]:
                     self._outbox.hurry(turn.step, label)
         elif message[0] == GATHER:
-            for label, slots, mean in zip(message[1::3], message[2::3], message[3::3], strict=True):
-                if not self._holdings[label].take_into_pool(block := Block(slots, mean)):
-                    turn.step.count_duplicate(block.size)
-                turn.classes.add(label)
+            for label, ids, mean in zip(message[1::3], message[2::3], message[3::3], strict=True):
+                self._on_gather(turn, sender, label, Block(ids, mean))
+        elif message[0] == CLAIM:
+            for label, ids in zip(message[1::2], message[2::2], strict=True):
+                self._on_gather(turn, sender, label, Block(ids, b""))
+        elif message[0] == AGAIN:
+            for label, ids in zip(message[1::2], message[2::2], strict=True):
+                self._on_again(turn, label, ids)
         elif message[0] == HELLO:
             self._spreader.on_hello(turn, sender, message[1])
         elif message[0] == BUNDLE:
@@ -208,6 +226,32 @@ class ThriftyPeer(Peer):
                     turn.step.count_duplicate(len(part))
         else:
             raise wire.WireError("not a message of the thrifty protocol")
+
+    def _on_gather(self, turn: Turn, sender: int, label: int, block: Block) -> None:
+        """Pool a block. Of one that overlaps, or has no mean, claim the rest for its sender."""
+        holding, space = self._holdings[label], self._settings.short_ids
+        wanted = holding.wanted_from(sender, ids := unpack(block.packed, space))
+        turn.classes.add(label)
+        if self._lull:
+            self._lull.note_news(turn.step)
+        if block.mean and len(wanted) == len(ids):
+            holding.take_into_pool(block, wanted)
+            return
+        if block.mean:
+            turn.step.count_duplicate(block.size)
+        if not wanted or self._settings.is_earlier:
+            return
+        if holding.parent is None:
+            turn.send_ids(sender, AGAIN, label, pack(sorted(wanted), space))
+        else:
+            holding.handed_on |= wanted
+            turn.send_ids(holding.parent, CLAIM, label, pack(sorted(wanted), space))
+
+    def _on_again(self, turn: Turn, label: int, packed: bytes) -> None:
+        space = self._settings.short_ids
+        for child, ids in self._holdings[label].take_back(unpack(packed, space)).items():
+            turn.send_ids(child, AGAIN, label, pack(ids, space))
+        turn.classes.add(label)
 
     def _is_still_needed(self, neighbour: int, kind: int, row: tuple[Any, ...]) -> bool:
         """Say whether a row that was held has been overtaken by nothing since."""
@@ -228,15 +272,18 @@ class ThriftyPeer(Peer):
         if self._steady_pace is not None:
             return Turn(step, self._steady_pace)
         traffic = self._bytes_sent, self._bytes_received
-        turn = Turn(step, pace_of(self.setup, step, *traffic, len(self._holdings)))
+        known, is_earlier = len(self._holdings), self._settings.is_earlier
+        turn = Turn(step, pace_of(self.setup, step, *traffic, known, is_earlier=is_earlier))
         if self._outbox:
             turn.set_aside(self._outbox.size)
         if self._sharer:
             turn.set_aside(self._sharer.reserve(step))
         return turn
 
-    def _finish(self, turn: Turn, *, is_late: bool) -> None:
+    def _finish(self, turn: Turn, *, is_late: bool, is_lull: bool = False) -> None:
         """Act on the touched classes, smallest first. With `is_late`, news waits for the beat."""
+        if self._falls_silent and turn.step.room < _SHORTEST_MESSAGE:
+            return
         spreader, fetcher = self._spreader, self._spreader.fetcher
         if spreader.may_be_wanted:
             spreader.serve(turn)
@@ -245,8 +292,8 @@ class ThriftyPeer(Peer):
             holding, is_ours = self._holdings[label], False
             if holding.best_offer > holding.version.rank and label not in fetcher.pending:
                 fetcher.ask(turn, label)
-            if (holding.own_slots or holding.pool_slots) and label not in fetcher.pending:
-                is_ours = self._contribute(turn, label)
+            if (holding.lacking or holding.pool_slots) and label not in fetcher.pending:
+                is_ours = self._contribute(turn, label, is_lull=is_lull)
             if is_late and not is_ours:
                 self._for_next_beat.add(label)
             else:
@@ -255,6 +302,8 @@ class ThriftyPeer(Peer):
             self._outbox.hold(turn, self._is_still_needed)
         else:
             turn.end()
+        if self._lull and turn.changed:
+            self._lull.note_news(turn.step)
         if self.finisher and turn.changed:
             self.finisher.note_news(turn.step)
         if self._steady_pace is None:
@@ -270,7 +319,7 @@ class ThriftyPeer(Peer):
     def _urgency(self, label: int) -> tuple[int, int]:
         return self._holdings[label].version.rank, label
 
-    def _contribute(self, turn: Turn, label: int) -> bool:
+    def _contribute(self, turn: Turn, label: int, *, is_lull: bool) -> bool:
         """Publish what the version lacks, or hand it on. Say whether there is a new version."""
         holding = self._holdings[label]
         if not (unpublished := holding.unpublished):
@@ -279,32 +328,50 @@ class ThriftyPeer(Peer):
             if turn.pace.is_refilled:
                 self._for_next_beat.add(label)
             return False
-        count = holding.version.count
-        if self._stagger_us and self._is_early(turn.step, label, holding):
+        step, pace, count = turn.step, turn.pace, holding.version.count
+        parent = holding.parent if pace.gathers and holding.parent in step.links else None
+        lull = self._lull if pace.gathers and unpublished >= pace.least_gain * count else None
+        if self._is_early(step, label, holding):
             self._for_next_beat.add(label)
-        elif not count or unpublished.bit_count() >= turn.pace.growth * count:
+            is_due = False
+        elif not count:
+            is_due = True
+        elif lull and is_lull:
+            is_due = lull.has_lasted(step, has_parent=parent is not None)
+        else:
+            is_due = unpublished >= pace.growth * count and not (
+                lull and step.now_us >= self._end_us
+            )
+        if is_due:
             holding.publish()
             self._versions += 1
             self._spreader.note_change(turn, label)
             return True
-        parent = holding.parent
-        if parent is None or parent not in turn.step.links or not turn.pace.gathers:
-            return False
-        if block := holding.hand_on():
+        if lull:
+            lull.watch(step)
+        if parent is not None and (block := holding.hand_on()):
             turn.send_to_gather(parent, label, block)
         return False
 
     def _is_early(self, step: Step, label: int, holding: Holding) -> bool:
-        """Say whether publishing must wait, at the start of a run in which clients stagger.
+        """Say whether a client that starts with data must wait for another to be first.
 
-        In the first half, a client is first with a class by a chance in proportion to its examples.
-        Those times are logarithmic, so it is well ahead of the second however many have the class.
-        It gathers until three quarters of the time, and nobody else publishes before the end.
+        Each is first by a chance in proportion to its examples. Those times are logarithmic, so
+        that a rare class doesn't wait much longer than a common one.
         """
-        if (share := step.now_us / self._stagger_us) >= 1 or holding.version.count:
-            return share < (0.75 if holding.parent is None else 1)
-        draw = 1 - Stream(self.setup.seed, "stagger", self.setup.address, label).uniform()
-        return 2 * share < 1 - math.log(holding.unpublished.bit_count() / draw, MOST_SLOTS)
+        setup, count = self.setup, holding.version.count
+        if not (stagger_us := self._settings.stagger * setup.every_us):
+            return False
+        share = step.now_us / stagger_us
+        if self._settings.is_earlier:
+            has_parent = holding.parent is not None
+            return earlier_settings.is_early(
+                setup, share, label, count, holding.unpublished, has_parent
+            )
+        if count or self._last_mission_us != 0:
+            return False
+        wait = -math.log(1 - Stream(setup.seed, "stagger", setup.address, label).uniform())
+        return share < math.log1p(wait * setup.largest_class / holding.unpublished)
 
     def _keep_talking(self, step: Step) -> None:
         if not self._beat.is_set and (self._for_next_beat or self._spreader.has_work):
@@ -312,14 +379,14 @@ class ThriftyPeer(Peer):
 
     def prototypes(self) -> Prototypes:
         holdings = self._holdings.items()
-        rows = {at: each.row() for at, each in holdings if each.version.count or each.own_slots}
+        rows = {at: each.row() for at, each in holdings if each.version.count or each.own}
         table = Prototypes.of_rows(rows, self.setup.dimension)
         if self._sharer:
             table = replace(table, scatter=self._sharer.scatter())
         return self.finisher.improved(table) if self.finisher else table
 
     def known_classes(self) -> list[int]:
-        known = [at for at, each in self._holdings.items() if each.version.count or each.own_slots]
+        known = [at for at, each in self._holdings.items() if each.version.count or each.own]
         return [*known, *self.finisher.ledger.known_classes()] if self.finisher else known
 
     def counters(self) -> dict[str, int]:

@@ -15,7 +15,8 @@ from p2p_recon.core.peer import Retry
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.protocols.thrifty.outbox import Outbox
 from p2p_recon.protocols.thrifty.pace import BLOCK, FETCH, HAVE, PASS, REMIND, Pace, Turn
-from p2p_recon.protocols.thrifty.versions import MARKS, Block, Holdings, Version, rank_from
+from p2p_recon.protocols.thrifty.slots import MARKS, rank_from
+from p2p_recon.protocols.thrifty.versions import Block, Holdings, Version
 
 _FORGETTING = 0.15
 
@@ -44,8 +45,6 @@ class Neighbour:
         self.news_rate += _FORGETTING * (was_news - self.news_rate)
 
 
-_ALWAYS_WORTH_FETCHING = 0.1
-"""This much growth is fetched whatever the budget, since its publisher could afford it."""
 _SUPPLIERS_LOAD = 3
 """A supplier may be serving others too, so its answers may take so many times as long."""
 
@@ -102,11 +101,12 @@ class Fetcher(Stateful):
             if each.supplier == fetch.supplier:
                 size += _SUPPLIERS_LOAD * version.codec.size
         fetch.retry.expect_answer(turn.step, fetch.supplier, size)
-        if self.outbox:  # Both the request and its answer are held.
+        if self.outbox and self.outbox.holds_requests:  # Then their answers are held too.
             fetch.retry.answer_due_us += 3 * self.outbox.hold_us(turn.step, label)
         if turn.pace.byte_us:
             fetch.retry.answer_due_us += int(size * turn.pace.byte_us)
         turn.note(fetch.supplier, FETCH, label, version.rank)
+        turn.waiting.add(fetch.supplier)
 
     def receive(self, turn: Turn, sender: int, label: int, rank: int, block: Block) -> bool:
         """Take in a fetched or pushed block, and say whether it changed the version."""
@@ -136,7 +136,7 @@ def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
         return rank > version.rank
     price, count = turn.pace.price, version.count
     if gain := rank // MARKS - count:
-        return gain >= _ALWAYS_WORTH_FETCHING * count or gain >= price / 2 * count
+        return gain >= turn.pace.least_gain * count or gain >= price / 2 * count
     return version.last_count >= price * count
 
 
@@ -306,6 +306,7 @@ class Spreader(Stateful):
             if rank < version.rank and not (was_sent and turn.step.is_sending(address)):
                 if turn.has_room_for(version.size):
                     turn.send_block(address, label, version.block_for(rank), version.rank)
+                    turn.waiting.add(address)
                     if not was_sent:
                         neighbour.content[label] = version.rank
                     if neighbour.told[label] < version.rank:
