@@ -392,11 +392,23 @@ class Log:
     entry's very bytes.
     """
 
-    __slots__ = ("_held", "_order", "_shared", "size", "store")
+    __slots__ = (
+        "_counted_up_to",
+        "_counts",
+        "_held",
+        "_is_counted",
+        "_order",
+        "_shared",
+        "size",
+        "store",
+    )
 
     def __init__(self, store: EntryStore) -> None:
         self.store = self._shared = store
-        self.size = 0
+        self.size = self._counted_up_to = 0
+        self._counts: dict[int, int] = {}
+        """These count each class's examples in the log, as far as `count` has read it."""
+        self._is_counted = np.zeros(0, np.bool_)
         self._order, self._held = np.zeros(0, np.int32), np.zeros(0, np.bool_)
 
     def held(self) -> Mask:
@@ -461,14 +473,25 @@ class Log:
         return sum(1 for entry in of_class.get(example, ()) if held[entry.number])
 
     def count(self, label: int) -> int:
-        return sum(self._are_claimed(label))
+        store, counts = self.store, self._counts
+        if len(self._is_counted) < store.capacity:
+            self._is_counted = store.fitted(self._is_counted)
+        for number in self.between(self._counted_up_to, self.size).tolist():
+            is_contested = store.is_contested[number]
+            for claimed, example in store.entries[number].claims:
+                rivals = store.claimants[claimed][example] if is_contested else ()
+                if not (rivals and any(self._is_counted[entry.number] for entry in rivals)):
+                    counts[claimed] = counts.get(claimed, 0) + 1
+            self._is_counted[number] = True
+        self._counted_up_to = self.size
+        return counts.get(label, 0)
 
     def classes_known(self) -> int:
-        return sum(any(self._are_claimed(label)) for label in self.store.claimants)
-
-    def _are_claimed(self, label: int) -> Iterable[bool]:
-        held, of_class = self.held(), self.store.claimants.get(label, {})
-        return (any(held[entry.number] for entry in each) for each in of_class.values())
+        held = self.held()
+        return sum(
+            any(held[entry.number] for each in of_class.values() for entry in each)
+            for of_class in self.store.claimants.values()
+        )
 
     def prototypes(self, is_robust: bool = False, with_scatter: bool = False) -> Prototypes:
         moments = self.store.moments if with_scatter else None
@@ -522,15 +545,25 @@ class LogPeer(Peer):
         self._seen = SeenExamples(setup._embeddings)
         self._watched, self._held_back, self._beat = set(), set(), Beat(setup)
         self._sequence = self._contributions = self._patches = self._read_up_to = 0
+        self._maybe_unclaimed: dict[int, list[int]] = {}
+        """Claims only grow, so an example that was found claimed is not looked at again."""
         self._classes: set[int] = set()
         """These are the classes in the log, as far as `known_classes` has read it."""
 
     def contribute(self, mission: Mission, growth: float = 0) -> None:
         """Publish the unclaimed examples of each class that they would grow by this share."""
         new, rows = self._seen.add(mission), []
-        for label in new:
-            unclaimed = self._unclaimed(label)
+        for label, seen in new.items():
+            if label in self._maybe_unclaimed:
+                self._maybe_unclaimed[label] += seen
             count = self.log.count(label) if growth else 0
+            if (
+                count
+                and len(self._maybe_unclaimed.get(label, self._seen.of(label))) < growth * count
+            ):
+                self._held_back.add(label)
+                continue
+            unclaimed = self._unclaimed(label)
             if unclaimed and (not count or len(unclaimed) >= growth * count):
                 for ids in self.setup.learner.batches(unclaimed):
                     mean = self._codec.encode(self._seen.mean(label, ids))
@@ -555,7 +588,10 @@ class LogPeer(Peer):
         return [pack_body(rows, pack_root(scatter, self._codec))]
 
     def _unclaimed(self, label: int) -> list[int]:
-        return [each for each in self._seen.of(label) if not self.log.claims(label, each)]
+        candidates = self._maybe_unclaimed.get(label, self._seen.of(label))
+        unclaimed = [each for each in candidates if not self.log.claims(label, each)]
+        self._maybe_unclaimed[label] = unclaimed
+        return unclaimed
 
     def send_entries(
         self, step: Step, to: Iterable[int] | None, payload: bytes, numbers: Numbers

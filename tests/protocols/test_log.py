@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import codec_of
 
+from p2p_recon import Scenario, run
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.log import (
@@ -87,3 +88,15 @@ def test_a_peer_keeps_the_very_patch_that_it_was_sent():
 def test_keys_stay_apart_at_the_limits_of_clients_and_observations():
     assert contribution_key(MAX_CLIENTS, 0, 0) < contribution_key(0, 0, 1)
     assert contribution_key(MAX_CLIENTS, 0, MAX_OBSERVATIONS) < contribution_key(0, 1, 0)
+
+
+@pytest.mark.parametrize("gossip", [{}, {"protocol": "flood", "growth": 0.2}])
+def test_rows_that_come_one_by_one_are_each_looked_up_a_few_times(monkeypatch, gossip):
+    rng, claims, asked = np.random.default_rng(0), Log.claims, []
+    monkeypatch.setattr(Log, "claims", lambda *given: asked.append(1) or claims(*given))
+    rows = np.arange(600)
+    source = {"x": rng.normal(size=(600, 4)), "y": rows % 2, "client": rows % 3, "time": rows}
+    keys = {"runtime": {"engine": "local"}, "evaluation": {"points": 2}}
+    result = run(Scenario(data={"source": source, "base_classes": 0}, gossip=gossip, **keys))
+    assert len(set(result.observations["time"])) > 400
+    assert len(asked) < 5 * len(rows)
