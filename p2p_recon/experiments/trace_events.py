@@ -11,7 +11,7 @@ from p2p_recon.experiments.record import Columns, Record
 from p2p_recon.experiments.trace_files import check_traced, message_blocks
 from p2p_recon.network.topology import names_in
 
-FORMAT = 1
+FORMAT = 2
 """This is the version of which events are written, and with what arguments."""
 
 
@@ -57,9 +57,12 @@ def _events(record: Record) -> Iterator[dict[str, Any]]:
         about = {"from": names[sender], "to": to, "bytes": size, "fate": fate}
         outcome = "" if fate == "delivered" else f" ({fate.replace('_', ' ')})"
         # A flow is drawn between two slices, so each end of a message takes a microsecond.
-        yield _event("X", f"send {name}{outcome}", sender, sent, cat="message", dur=1, args=about)
-        if not math.isnan(arrived):
-            yield _event("s", name, sender, sent, cat="message", id=number)
-            title = f"receive {name}{outcome}"
-            yield _event("X", title, receiver, arrived, cat="message", dur=1, args=about)
-            yield _event("f", name, receiver, arrived, cat="message", id=number, bp="e")
+        fields: dict[str, Any] = {"cat": "message", "dur": 1, "args": about}
+        if math.isnan(arrived):
+            yield _event("X", f"send {name}{outcome}", sender, sent, **fields)
+            continue
+        # The slices name their flow. A flow event of its own would bind to the topmost slice of
+        # its instant, which is often another message's.
+        fields["bind_id"] = hex(number)
+        yield _event("X", f"send {name}{outcome}", sender, sent, flow_out=True, **fields)
+        yield _event("X", f"receive {name}{outcome}", receiver, arrived, flow_in=True, **fields)

@@ -239,23 +239,41 @@ def test_explain_refuses_what_the_run_does_not_have(chain, blobs):
         p2p_recon.run(small(blobs)).explain(0, 35)
 
 
-def test_trace_events_have_a_track_a_client_and_a_flow_a_message(blobs, tmp_path):
+def arrows_in_perfetto(events):
+    """Bind flows as Perfetto's trace processor does, and return the slices at their ends.
+
+    It sorts by time, with longer slices first and slices before flow events. An end of a flow then
+    binds to the topmost slice on its track, and a slice that names a flow has just become that.
+    """
+    topmost, begun, arrows = {}, {}, []
+    for event in sorted(events, key=lambda event: (event["ts"], -event.get("dur", 0))):
+        if event["ph"] in "Xi":
+            topmost[event["tid"]] = event
+        flow = event.get("bind_id", event.get("id"))
+        if event["ph"] == "s" or event.get("flow_out"):
+            begun[flow] = topmost[event["tid"]]
+        if event["ph"] == "f" or event.get("flow_in"):
+            arrows.append((begun.pop(flow), topmost[event["tid"]]))
+    return arrows
+
+
+def test_each_arrow_in_perfetto_joins_the_two_ends_of_one_message(blobs, tmp_path):
     result = p2p_recon.run(traced(blobs, ROUGH))
     events = json.loads(result.export(tmp_path / "trace.json").read_text())["traceEvents"]
     tracks = {at["tid"]: at["args"]["name"] for at in events if at["name"] == "thread_name"}
-    starts, ends = ({at["id"]: at for at in events if at["ph"] == phase} for phase in "sf")
-    flows = Counter(
-        (tracks[at["tid"]], at["ts"], tracks[ends[flow]["tid"]], ends[flow]["ts"])
-        for flow, at in starts.items()
+    arrows = arrows_in_perfetto(events)
+    assert all(start["args"] == end["args"] for start, end in arrows)
+    drawn = Counter(
+        (tracks[start["tid"]], start["ts"], tracks[end["tid"]], end["ts"], end["args"]["bytes"])
+        for start, end in arrows
     )
-    columns = (result.messages[at].tolist() for at in ("sender", "sent", "receiver", "arrived"))
-    assert flows == Counter(
-        (f"client {one}", round(sent * 1e6), f"client {other}", round(came * 1e6))
-        for one, sent, other, came in zip(*columns, strict=True)
+    names = "sender", "sent", "receiver", "arrived", "bytes"
+    columns = (result.messages[name].tolist() for name in names)
+    assert drawn == Counter(
+        (f"client {one}", round(sent * 1e6), f"client {other}", round(came * 1e6), size)
+        for one, sent, other, came, size in zip(*columns, strict=True)
         if came > 0
     )
-    slices = {(at["tid"], at["ts"]) for at in events if at["ph"] == "X"}
-    assert {(at["tid"], at["ts"]) for at in (*starts.values(), *ends.values())} <= slices
 
 
 def test_the_animation_moves(chain, tmp_path, monkeypatch):
