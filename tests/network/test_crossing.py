@@ -1,0 +1,104 @@
+"""A run in which nothing of use can cross a link is refused, and the advice mends it."""
+
+import re
+
+import numpy as np
+import pytest
+from helpers import in_domains, save_blobs, save_domains, small
+
+from p2p_recon import InputError, Scenario, run
+from p2p_recon.network.crossing import arrival_chance
+from p2p_recon.network.link import Link
+from p2p_recon.scenario.schema import Network
+
+LOSSY = {"mtu": 48, "loss": 0.2}
+
+
+@pytest.mark.parametrize("burst", ["0s", "2ms", "50ms"])
+@pytest.mark.parametrize("retries", [0, 2])
+def test_the_chance_of_arriving_is_what_a_link_gives(burst, retries):
+    network = Network(mtu=128, loss=0.3, burst=burst)
+    link, sizes, arrived = Link(network, 0, 0, 1), network.packets.sizes(500), 0
+    link.open(10**12)
+    for second in range(4000):
+        fates, _ = link.transmit_packets(second * 10**6, b"", sizes, retries, 1e9, bit_us=1)
+        arrived += fates != ["lost"]
+    assert arrival_chance(network, 500, retries) == pytest.approx(arrived / 4000, abs=0.025)
+
+
+@pytest.fixture
+def scenarios(blobs, tmp_path):
+    wide = small(save_blobs(tmp_path / "wide.npz", dimension=32), clients={"count": 3})
+    matrix = wide.replace({"head": "lda", "missions.mode": "static"})
+    sgd = small(blobs, clients={"count": 3}, learner={"name": "sgd", "rounds": 3, "model": "mlp"})
+    sgd = sgd.replace({"missions.mode": "static"})
+    domains = in_domains(save_domains(tmp_path / "domains.npz"), "fedavg", missions={"rounds": 1})
+    pixels = np.random.default_rng(0).integers(256, size=(40, 16, 16), dtype=np.uint8)
+    return {
+        "dpsgd": sgd,
+        "fedavg": sgd.replace({"gossip.protocol": "central"}),
+        "gossip-learning": sgd.replace({"gossip.protocol": "gossip-learning"}),
+        "domains": domains,
+        "icarl": Scenario(
+            data={"source": (pixels, np.arange(40) % 4), "base_classes": 2, "test_per_class": 2},
+            backbone={"pretraining": {"episodes": 0}},
+            learner={"name": "icarl"},
+            runtime={"engine": "local"},
+        ),
+        **{name: matrix.replace({"gossip.protocol": name}) for name in ("ledger", "central")},
+        "thrifty": matrix.replace({"gossip.protocol": "thrifty", "head": "ridge"}),
+    }
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["dpsgd", "fedavg", "gossip-learning", "domains", "icarl", "ledger", "central", "thrifty"],
+)
+def test_a_model_or_matrix_that_is_always_lost_is_refused_with_the_retries_it_needs(
+    scenarios, name
+):
+    scenario = scenarios[name].replace(network=LOSSY)
+    with pytest.raises(InputError, match=r"^network\.retries: no (model|scatter matrix)") as caught:
+        run(scenario)
+    if name in ("dpsgd", "ledger"):
+        retries = int(re.search(r"Set network\.retries to (\d+)", str(caught.value))[1])
+        messages = run(scenario.replace({"network.retries": retries})).summary["messages"]
+        assert messages["delivered"] > 0.8 * messages["sent"]
+
+
+def test_retries_do_not_save_a_broadcast(scenarios):
+    radio = LOSSY | {"retries": 6, "broadcast": True}
+    with pytest.raises(InputError, match=r"^network\.broadcast: .*to false$"):
+        run(scenarios["dpsgd"].replace(network=radio))
+    assert run(scenarios["fedavg"].replace(network=radio)).summary["messages"]["delivered"]
+
+
+@pytest.mark.parametrize(
+    ("end", "key"), [("15ms", "network.latency"), ("25ms", "network.bandwidth")]
+)
+def test_contacts_that_are_all_too_short_are_refused(blobs, end, key):
+    scenario = small(blobs, topology=[(0, 1, "0s", end)], network={"bandwidth": "10kbit/s"})
+    with pytest.raises(InputError, match=f"^{key}: no prototype would cross.*0.068 s to arrive"):
+        run(scenario)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"network.burst": "10s"},
+        {"network.loss": 1},
+        {"gossip.protocol": "isolated"},
+        {"head": "nearest-mean"},
+        {"began_with": "0.2"},
+    ],
+)
+def test_a_run_is_not_refused_if_messages_can_come_or_are_not_meant_to(scenarios, changes):
+    scenario = scenarios["ledger"].replace(network=LOSSY, runtime={"until": "20s"})
+    assert run(scenario.replace(changes)).summary["clients"] == 3
+
+
+def test_one_good_link_is_enough(scenarios, tmp_path):
+    (tmp_path / "links.csv").write_text("source,target,loss\n0,1,20%\n1,2,0%")
+    scenario = scenarios["ledger"].replace(topology=tmp_path / "links.csv", network={"mtu": 48})
+    links = run(scenario.replace(runtime={"until": "20s"})).links
+    assert links["bytes_delivered"][links["source"] == 2].sum() > 2000
