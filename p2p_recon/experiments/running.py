@@ -42,6 +42,7 @@ from p2p_recon.engine.slot import host_specs
 from p2p_recon.engine.tampering import check_range, tampered
 from p2p_recon.experiments.beat_notes import beat_notes
 from p2p_recon.experiments.checkpoint import Checkpoint, CheckpointManager, Driver, input_digests
+from p2p_recon.experiments.deliverable import check_deliverable
 from p2p_recon.experiments.folder import inputs_already_in
 from p2p_recon.experiments.outcome import Ascent, Outcome
 from p2p_recon.experiments.preflight import (
@@ -246,6 +247,7 @@ def execute(
             Deployment(dataset, vectors, start, options, scenario, device)
         )
         plan = plan.with_model(prepared)
+        check_deliverable(plan, dataset, prepared, vectors.shape[1])
         references = _references(plan, dataset, vectors, space, prepared)
         embeds = fleet.has_gpu and layout.runs_networks(plan, has_images)
         shared = _shared(plan, layout, assets.weights if embeds else None, references, prepared)
