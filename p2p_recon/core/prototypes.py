@@ -178,9 +178,9 @@ class Space(NamedTuple):
     scaling: Scaling | None = None
 
     def __call__(self, embeddings: Floats) -> Floats:
-        for step in filter(None, (self.scaling, self.projection, self.moments)):
-            embeddings = step(embeddings)
-        return embeddings
+        vectors = embeddings if self.scaling is None else self.scaling(embeddings)
+        vectors = vectors if self.projection is None else self.projection(vectors)
+        return vectors if self.moments is None else self.moments(vectors)
 
     def dimension(self, width: int) -> int:
         """Return the length of the prototype in a vector of this width."""

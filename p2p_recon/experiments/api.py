@@ -106,7 +106,7 @@ class Scenario:
     def graph(self) -> "nx.Graph[Any]":
         """Return the topology as read or generated, with the attributes that links will have."""
         topology = topology_of(self._raw)
-        if topology.lacks_slot and topology.deferred_error:
+        if topology.deferred_error:
             raise topology.deferred_error
         return by_name(topology.numbered_graph())
 
