@@ -21,7 +21,7 @@ class Packets(NamedTuple):
 
     def cost(self, size: int) -> int:
         """Return the bytes that a payload takes with its headers, if no packet is sent again."""
-        return size + self.header * self.number(size)
+        return size + self.header * (1 if self.mtu is None else self.number(size))
 
     def sizes(self, size: int) -> list[int]:
         """Return the size of each packet of a payload."""
@@ -37,4 +37,4 @@ class Packets(NamedTuple):
 
 
 NO_PACKETS = Packets()
-"""By default a message costs only its payload, and is lost or delivered whole."""
+"""With these, a message costs only its payload, and is lost or delivered whole."""

@@ -115,13 +115,17 @@ class Link:
         self.free_at_us, self.down_at_us = 0, down_at_us
 
     def transmit(self, now_us: int, payload: bytes, slowness: float = 1) -> list[Fate]:
-        """Send a message.
+        """Send a message whole, with one header.
 
         For it and any repeat, return the arrival or the reason for having none.
         """
-        network, rng, size = self._network, self._rng, len(payload)
-        self.messages_sent += 1
+        network, rng = self._network, self._rng
+        size = len(payload) + network.header
         self.bytes_sent += size
+        if network.header and (slowness != 1 or rng):
+            bit_us = slowness * SECOND_US / network.bandwidth_bit_s
+            return self.transmit_packets(now_us, payload, [size], 0, 0, bit_us)[0]
+        self.messages_sent += 1
         transfer_us = -(-size * 8 * SECOND_US // network.bandwidth_bit_s)
         if slowness != 1:
             transfer_us = round(transfer_us * slowness)

@@ -11,7 +11,7 @@ from p2p_recon.scenario.schema import Network
 
 
 def open_link(until_us=spans.FOREVER, **network):
-    link = Link(Network(**network), 0, 0, 1)
+    link = Link(Network(**{"header": 0} | network), 0, 0, 1)
     link.open(until_us)
     return link
 
@@ -26,6 +26,13 @@ def test_messages_queue_for_the_bandwidth_and_then_take_the_latency():
     assert arrivals(link, 0, 1250) == [30_000]
     assert arrivals(link, 5_000, 1250) == [40_000]
     assert arrivals(link, 100_000, 125) == [121_000]
+
+
+@pytest.mark.parametrize("jitter", ["0s", "1us"])
+def test_a_header_takes_its_bytes_and_its_time(jitter):
+    link = open_link(header=28, bandwidth="8kbit/s", jitter=jitter)
+    assert arrivals(link, 0, 72) == [pytest.approx(120_000, abs=1)]
+    assert (link.messages_sent, link.bytes_sent) == (1, 100)
 
 
 def test_a_contact_that_ends_cuts_off_its_queue_and_the_next_starts_empty():

@@ -46,7 +46,7 @@ def spend(blobs, budget, missions=3, **changes):
 @pytest.fixture
 def departures(monkeypatch):
     """By peer, the time and the size of all that reached a link, seen apart from the engine."""
-    seen, source_of, build, transmit = {}, {}, Link.__init__, Link.transmit_packets
+    seen, source_of, build, transmit = {}, {}, Link.__init__, Link.transmit
 
     def built(link, network, seed, source, target):
         source_of[link] = source
@@ -57,7 +57,7 @@ def departures(monkeypatch):
         return transmit(link, now_us, payload, *rest)
 
     monkeypatch.setattr(Link, "__init__", built)
-    monkeypatch.setattr(Link, "transmit_packets", transmitted)
+    monkeypatch.setattr(Link, "transmit", transmitted)
     return seen
 
 
