@@ -30,7 +30,7 @@ with np.load(Path(os.environ["P2P_RECON_DATA"], "digits/mnist.npz")) as file:
 base = Scenario(
     data={"source": source, "test_examples": 50},
     clients={"count": CLIENTS},
-    missions={"mode": "static", "skew": "dirichlet", "alpha": 0.1, "every": f"{ROUNDS}s"},
+    missions={"mode": "static", "skew": "dirichlet", "alpha": 0.1},
     learner={"name": "sgd", "model": "mlp", "hidden": 32, "batch": 16, "rounds": ROUNDS},
     network={"bandwidth": "100Mbit/s"},
     evaluation={"points": 50, "sample": 48},
@@ -48,6 +48,10 @@ def curve(name, rate, seed):
     return metrics["time"], metrics["accuracy_mean"]
 
 
+def mean_over_time(times, accuracies):
+    return np.trapezoid(accuracies, times) / np.ptp(times)
+
+
 def rounds_to(level, times, accuracies):
     """Return when a line through the evaluations first reaches the level."""
     if not (at := np.argmax(accuracies >= level)):
@@ -61,7 +65,7 @@ def with_interval(values):
 
 rounds = {}
 for name in METHODS:
-    rate = max(RATES, key=lambda rate, name=name: curve(name, rate, TUNING_SEED)[1].mean())
+    rate = max(RATES, key=lambda rate, name=name: mean_over_time(*curve(name, rate, TUNING_SEED)))
     curves = [curve(name, rate, seed) for seed in range(options.seeds)]
     rounds[name] = np.array([[rounds_to(level, *each) for each in curves] for level in LEVELS])
     print(f"{name}: rate {rate}, final {with_interval([100 * at[-1] for _, at in curves])}%")

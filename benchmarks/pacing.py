@@ -1,4 +1,4 @@
-"""Regret at the usual beat, at others, and with `auto`, on a fixed graph and on a contact trace.
+"""Regret at fixed beats and with `auto`, on a fixed graph and on a contact trace.
 
 python benchmarks/pacing.py TRACE [--seeds 0 1 2]
 

@@ -7,7 +7,7 @@ that are on another task.
 
 Invariant: within a round and with no loss, an identity's weights add up to the examples trained on,
 and its weighted models to their weighted sum. So each client's model tends to the server's average.
-A message that is lost or repeated only shifts weight, so nothing is acknowledged.
+A lost message only shifts weight, so nothing is acknowledged. A repeat within one mix is ignored.
 """
 
 from abc import abstractmethod
@@ -15,6 +15,8 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar, NamedTuple, TypeAlias, cast
+
+from xxhash import xxh32_intdigest
 
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.learner import RoundLearner, TaskData, check_trained
@@ -141,6 +143,8 @@ class MixingClient(RoundClient):
 
     needs_two_way_links, ignores = False, (*ModelPeer.ignores, "every_us")
     _held: Saved[dict[int, tuple[float, Model]]]
+    _taken: Saved[set[tuple[int, int]]]
+    """This holds the sender and a hash of each message since the last tick."""
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
@@ -148,7 +152,7 @@ class MixingClient(RoundClient):
         left_us = self.schedule.every_us - ready_us
         # At the last tick, the last mix's messages have had time to come.
         self.ticks_us = sorted({0, *(ready_us + at * left_us // parts for at in range(parts))})
-        self._held = {}
+        self._held, self._taken = {}, set()
 
     def on_round(self, step: Step, is_active: bool) -> None:
         self._held = {}
@@ -159,6 +163,7 @@ class MixingClient(RoundClient):
         """Keep the task open, so that the last round's weights go on mixing."""
 
     def on_tick(self, step: Step, tick: int) -> None:
+        self._taken.clear()
         if tick + 1 < len(self.ticks_us):
             if self.ticks_us[tick] >= self.setup.options.training_time_us:
                 self._mix(step)
@@ -181,6 +186,10 @@ class MixingClient(RoundClient):
             self._held[identity] = share.weight, model
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
+        if (message := (sender, xxh32_intdigest(payload))) in self._taken:
+            step.count_duplicate(len(payload))
+            return
+        self._taken.add(message)
         share = MESSAGES.decode(payload)
         self._hold(share.identity, share.weight, self.unpack(share.model))
 

@@ -51,6 +51,22 @@ def test_auto_says_what_it_chose_and_repeats_from_its_folder(blobs, tmp_path):
         assert run(scenario).summary["fingerprint"] == chosen.summary["fingerprint"]
 
 
+@pytest.mark.parametrize("protocol", ["ledger", "thrifty", "central", "naive"])
+@pytest.mark.parametrize("mode", ["staggered", "static"])
+def test_auto_is_one_second_in_a_short_run_and_says_nothing(blobs, protocol, mode):
+    keys = {"gossip.protocol": protocol, "missions.mode": mode, "runtime.until": "30s"}
+    result = run(small(blobs).replace(keys | {"gossip.every": "auto"}))
+    assert result.summary["every"] == 1
+    assert not has_note(result, "gossip.every")
+
+
+def test_auto_paces_static_data_over_the_contacts_that_carry_it(blobs):
+    keys = {"missions.mode": "static", "missions.every": "10s"}
+    result = run(over_a_day(blobs, protocol="average", every="auto").replace(keys))
+    # Each client is linked for half of the day, and sends on each beat of that.
+    assert result.summary["messages"]["sent"] / 4 == pytest.approx(500, rel=0.1)
+
+
 def test_a_beat_that_misses_most_contacts_and_a_flood_that_only_pushes_are_noted(blobs):
     assert has_note(
         run(over_a_day(blobs, protocol="average", every="50min")), "80% of the contacts"
