@@ -1,7 +1,7 @@
 """What packets cost: protocols' messages, bytes and regret on unlike workloads of missions.
 
-Each argument is a protocol and any changes, as in `thrifty,network.broadcast=true`. All send `int8`.
-`thrifty`'s constants were chosen with `--tuning`, which has other workloads and seeds.
+Each argument is a protocol and any changes, as in `thrifty,network.broadcast=true`.
+All send `int8`. `thrifty`'s constants were chosen with `--tuning`: other workloads and seeds.
 """
 
 import argparse

@@ -21,7 +21,7 @@ from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.protocols import central, ledger, model_star
 from p2p_recon.protocols.model_star import Delivery
 from p2p_recon.protocols.thrifty import spreading
-from p2p_recon.protocols.thrifty.versions import slot_of, unpack_slots
+from p2p_recon.protocols.thrifty.slots import slot_of, unpack_slots
 from p2p_recon.protocols.wire import Table
 
 

@@ -58,7 +58,7 @@ _KIND_NAMES = {
     1: "offer want data ack upload receipt merged merged-ack table shares pull relay tail",
     14: "hello have remind pass fetch block gather update update-ack model model-ack ask",
     26: "check-out checked-out check-in model-share bundle status seen request matrix",
-    35: "upload merged claim again",
+    35: "upload merged claim again receipt",
     40: "round-model change aged-model update",
 }
 _NAME_OF = {

@@ -16,8 +16,8 @@ from p2p_recon import check_protocol
 from p2p_recon.experiments.checkpoint import read_checkpoint
 from p2p_recon.protocols.thrifty import slots
 from p2p_recon.protocols.thrifty.finish import Finisher
+from p2p_recon.protocols.thrifty.holding import Holding
 from p2p_recon.protocols.thrifty.peer import ThriftyPeer
-from p2p_recon.protocols.thrifty.versions import Holding
 
 LINE = [(0, 1), (1, 2)]
 

@@ -20,7 +20,7 @@ from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols.ledger import LedgerPeer
-from p2p_recon.protocols.thrifty.versions import Holdings
+from p2p_recon.protocols.thrifty.holding import Holdings
 
 QUIET, LEDGER_BEAT = 2, 3
 """These are the tags of the finisher's timers."""

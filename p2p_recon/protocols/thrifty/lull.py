@@ -1,7 +1,7 @@
 """When `thrifty` takes it that no more examples are on their way, and publishes what is left.
 
-While missions go on, a lull must be as long as the class-gathering before it, so few are mistaken.
-Once they are over, a few beats will do.
+While missions go on, a lull must be as long as the run before it, so that a gap between two is
+seldom mistaken for one. Once they are over, a few beats will do.
 """
 
 from p2p_recon.core.peer import PeerSetup, Step

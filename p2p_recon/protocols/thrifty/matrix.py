@@ -24,7 +24,7 @@ from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.protocols.pacing import has_total
-from p2p_recon.protocols.thrifty.versions import Holding, Holdings
+from p2p_recon.protocols.thrifty.holding import Holding, Holdings
 from p2p_recon.protocols.wire import Messages, Number, is_root, within
 
 MATRIX_BEAT = 4

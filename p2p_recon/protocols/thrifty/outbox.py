@@ -11,8 +11,7 @@ from p2p_recon.core.packets import EVERYONE
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.protocols import wire
-from p2p_recon.protocols.thrifty.pace import BLOCK, BUNDLE, HAVE, Turn, sizes_of
-from p2p_recon.protocols.thrifty.settings import Settings
+from p2p_recon.protocols.thrifty.pace import BLOCK, BUNDLE, HAVE, RANK_KINDS, Turn, sizes_of
 
 HELD = 1
 """This is the tag of the timer for what is held."""
@@ -37,10 +36,9 @@ class Outbox(Stateful):
     """The latest contact began at this time. No age counts from earlier, as it may soon end."""
     _next_beat_us: Saved[int]
 
-    def __init__(self, setup: PeerSetup, settings: Settings, end_us: int) -> None:
-        self._packets, self._share = setup.packets, settings.hold
+    def __init__(self, setup: PeerSetup, share: float, end_us: int) -> None:
+        self._packets, self._share = setup.packets, share
         self.is_broadcast = setup.packets.broadcast
-        self.holds_requests = self.is_broadcast or settings.is_earlier
         self._most_bytes = int(
             self._packets.room(self._packets.mtu or wire.RELAY_BYTES + self._packets.header)
         )
@@ -84,8 +82,6 @@ class Outbox(Stateful):
             to = EVERYONE if self.is_broadcast else neighbour
             self._held.setdefault(to, []).append((neighbour, kind, row))
             due_us = step.now_us + self.hold_us(step, row[0])
-            if neighbour in turn.waiting and not self.holds_requests:
-                due_us = step.now_us
             self._due_us[to] = min(due_us, self._due_us.get(to, due_us))
         self.send_due(step, is_needed)
         for due_us in {at for to, at in self._due_us.items() if at != before.get(to)}:
@@ -99,7 +95,7 @@ class Outbox(Stateful):
                 if is_needed(neighbour, kind, row):
                     is_for_all = not self.is_broadcast or kind in (HAVE, BLOCK)
                     # Of a class's ranks, only the latest is worth telling.
-                    name = row if isinstance(row[-1], bytes) else row[0]
+                    name = row[0] if kind in RANK_KINDS else row
                     rows[EVERYONE if is_for_all else neighbour, kind, name] = row
             for batch in wire.in_batches(
                 rows.items(), lambda at: _size_of(at[1]), self._most_bytes

@@ -70,6 +70,13 @@ class Claimed(NamedTuple):
     short_ids: _ShortIds
 
 
+class Receipt(NamedTuple):
+    """This message says that a gathered block has come, by a hash of its short ids."""
+
+    label: Label
+    digest: Number
+
+
 class Part(NamedTuple):
     """This is one message in a bundle. It is for the neighbour that it names, or with −1 all."""
 
@@ -78,10 +85,12 @@ class Part(NamedTuple):
 
 
 HELLO, HAVE, REMIND, PASS, FETCH, BLOCK, GATHER = range(14, 21)
-BUNDLE, CLAIM, AGAIN = 30, 37, 38
-KINDS = frozenset([*range(HELLO, GATHER + 1), BUNDLE, CLAIM, AGAIN])
-_RANKS = dict.fromkeys((HAVE, REMIND, PASS, FETCH), Rank)
-_ROWS = _RANKS | {BLOCK: RankedBlock, GATHER: Gathered, CLAIM: Claimed, AGAIN: Claimed}
+BUNDLE, CLAIM, AGAIN, RECEIPT = 30, 37, 38, 39
+KINDS = frozenset([*range(HELLO, GATHER + 1), BUNDLE, CLAIM, AGAIN, RECEIPT])
+RANK_KINDS = HAVE, REMIND, PASS, FETCH
+_RANKS = dict.fromkeys(RANK_KINDS, Rank)
+_ROWS: dict[int, Any] = _RANKS | {BLOCK: RankedBlock, GATHER: Gathered, RECEIPT: Receipt}
+_ROWS |= dict.fromkeys((CLAIM, AGAIN), Claimed)
 _PARTS = Messages({}, rows=_ROWS)
 MESSAGES = Messages({HELLO: Hello}, rows=_ROWS | {BUNDLE: Part})
 """Rows are packed and read as flat tuples, since making a record of each would be slow."""
@@ -150,7 +159,7 @@ _BLOCK_OVERHEAD = 16
 class Turn:
     """A turn tracks one input to a peer: what it may spend, what changed, and what to send."""
 
-    __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step", "waiting")
+    __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step")
 
     def __init__(self, step: Step, pace: Pace) -> None:
         self.step, self.pace, self._room = step, pace, pace.room
@@ -158,8 +167,6 @@ class Turn:
         """These are the classes that the input touched."""
         self.changed: set[int] = set()
         """These are the classes that have a new version."""
-        self.waiting: set[int] = set()
-        """These neighbours are sent a request or its answer, which gains nothing by waiting."""
         self._notes: dict[tuple[int, int], tuple[int, ...]] = {}
         self._blocks: dict[tuple[int, int], list[tuple[Any, ...]]] = {}
 
@@ -176,18 +183,11 @@ class Turn:
             self._notes[neighbour, kind] = earlier + row
 
     def send_block(self, neighbour: int, label: int, block: Block, rank: int) -> None:
-        self._add_row((neighbour, BLOCK), (label, rank // MARKS, rank % MARKS, *block))
+        self.send_row(neighbour, BLOCK, (label, rank // MARKS, rank % MARKS, *block))
 
-    def send_to_gather(self, neighbour: int, label: int, block: Block) -> None:
-        self._add_row((neighbour, GATHER), (label, *block))
-
-    def send_ids(self, neighbour: int, kind: int, label: int, packed: bytes) -> None:
-        if neighbour in self.step.links and self.has_room_for(len(packed)):
-            self._add_row((neighbour, kind), (label, packed))
-
-    def _add_row(self, to: tuple[int, int], row: tuple[Any, ...]) -> None:
+    def send_row(self, neighbour: int, kind: int, row: tuple[Any, ...]) -> None:
         self._room -= _size_of(row) + _BLOCK_OVERHEAD
-        self._blocks.setdefault(to, []).append(row)
+        self._blocks.setdefault((neighbour, kind), []).append(row)
 
     def rows(self) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
         """Give what is queued, as a neighbour, a kind and a row, for it to be sent later."""

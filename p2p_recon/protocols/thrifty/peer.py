@@ -1,8 +1,9 @@
 """The `thrifty` peer, which gathers examples and publishes them. docs/thrifty.md explains it.
 
 Invariants:
-- A peer publishes once what it could add would grow the count by `growth`. Until then it hands that
-  on to its parent, so examples meet where the version came from.
+- While missions go on, a peer publishes once what it could add would grow the count by `growth`.
+  Until then it hands that on to its parent, so examples meet where the version came from.
+- What is left is published after a lull.
 - Any peer may publish, so none has a role that another can't take over.
 """
 
@@ -22,22 +23,19 @@ from p2p_recon.core.units import FOREVER, format_duration, parse_duration
 from p2p_recon.core.workload import Mission
 from p2p_recon.protocols import wire
 from p2p_recon.protocols.pacing import has_total
-from p2p_recon.protocols.thrifty import earlier_settings, matrix
+from p2p_recon.protocols.thrifty import earlier_settings, gathering, matrix
 from p2p_recon.protocols.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
+from p2p_recon.protocols.thrifty.holding import Holding, Holdings
 from p2p_recon.protocols.thrifty.lull import LULL, Lull
 from p2p_recon.protocols.thrifty.outbox import HELD, Outbox
 from p2p_recon.protocols.thrifty.pace import (
-    AGAIN,
     BLOCK,
     BUNDLE,
-    CLAIM,
     FETCH,
-    GATHER,
-    HAVE,
     HELLO,
     KINDS,
     MESSAGES,
-    PASS,
+    RANK_KINDS,
     REMIND,
     Hello,
     Turn,
@@ -45,12 +43,12 @@ from p2p_recon.protocols.thrifty.pace import (
     pace_without_budget,
 )
 from p2p_recon.protocols.thrifty.settings import QUIET_BEATS, settings_of
-from p2p_recon.protocols.thrifty.slots import FEWEST_SLOTS, MOST_SLOTS, pack, rank_from, unpack
+from p2p_recon.protocols.thrifty.slots import FEWEST_SLOTS, MOST_SLOTS, rank_from
 from p2p_recon.protocols.thrifty.spreading import Spreader
-from p2p_recon.protocols.thrifty.versions import Block, Holding, Holdings, Versions
+from p2p_recon.protocols.thrifty.versions import Versions
 
 _SHORTEST_MESSAGE = 6
-_WITH_RANKS = HAVE, FETCH, BLOCK, PASS, REMIND
+_WITH_RANKS = *RANK_KINDS, BLOCK
 _Duration = Annotated[
     int, Field(gt=0), BeforeValidator(parse_duration), PlainSerializer(format_duration)
 ]
@@ -70,7 +68,7 @@ class ThriftyPeer(Peer):
         )
         stagger: Annotated[float, Field(ge=0, le=1e6)] | Literal["auto"] = option(
             "auto",
-            "Clients that start with data wait about so many beats, so that one is first.",
+            "At the start, clients wait about so many beats for another to publish a class first.",
         )
         quiet: Annotated[float, Field(ge=0, le=1e6)] = option(
             QUIET_BEATS,
@@ -84,13 +82,13 @@ class ThriftyPeer(Peer):
     delivers_everything, ignores = False, ("exchange", "fanout")
     _holdings: Saved[dict[int, Holding]]
     _spreader: Saved[Spreader]
+    _gatherer: Saved[gathering.Gatherer]
     _for_next_beat: Saved[set[int]]
     _bytes_sent: Saved[int]
     _bytes_received: Saved[int]
     _versions: Saved[int]
     _beat: Saved[Beat]
     _lull: Saved[Lull | None]
-    _last_mission_us: Saved[int | None]
     _outbox: Saved[Outbox | None]
     finisher: Saved[Finisher | None]
     _sharer: Saved[matrix.MatrixSharer | None]
@@ -106,11 +104,15 @@ class ThriftyPeer(Peer):
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
         self._lull = Lull(setup, settings.quiet) if settings.quiet else None
-        self._last_mission_us = None
         self._end_us = setup.missions_end_us if self._lull else FOREVER
+        self._gatherer = gathering.Gatherer(
+            holdings, settings, FOREVER if setup.budget else self._end_us
+        )
         self._outbox = None
         if settings.hold or setup.packets.broadcast:
-            self._outbox = self._spreader.fetcher.outbox = Outbox(setup, settings, self._end_us)
+            self._outbox = self._spreader.fetcher.outbox = Outbox(
+                setup, settings.hold, self._end_us
+            )
         quiet_us = getattr(setup.options, "exact_after", None)
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
         self._sharer = matrix.MatrixSharer(setup, holdings) if setup.wants_scatter else None
@@ -144,7 +146,6 @@ class ThriftyPeer(Peer):
         for label, example, embedding in rows:
             self._holdings[label].see(example, embedding)
         turn.classes.update(labels)
-        self._last_mission_us = step.now_us
         if self._lull:
             self._lull.note_news(step)
         if self._sharer:
@@ -178,6 +179,7 @@ class ThriftyPeer(Peer):
         turn.classes, self._for_next_beat = self._for_next_beat, set()
         has_told = self._outbox and any(at.just_told for at in self._spreader.neighbours.values())
         self._spreader.on_beat(turn)
+        self._gatherer.on_beat(turn)
         if self._outbox:
             for label in {row[0] for _, kind, row in turn.rows() if kind in (REMIND, FETCH)}:
                 self._outbox.hurry(step, label)
@@ -207,15 +209,10 @@ class ThriftyPeer(Peer):
             if self._outbox and message[0] == REMIND:
                 for label in message[1::3]:
                     self._outbox.hurry(turn.step, label)
-        elif message[0] == GATHER:
-            for label, ids, mean in zip(message[1::3], message[2::3], message[3::3], strict=True):
-                self._on_gather(turn, sender, label, Block(ids, mean))
-        elif message[0] == CLAIM:
-            for label, ids in zip(message[1::2], message[2::2], strict=True):
-                self._on_gather(turn, sender, label, Block(ids, b""))
-        elif message[0] == AGAIN:
-            for label, ids in zip(message[1::2], message[2::2], strict=True):
-                self._on_again(turn, label, ids)
+        elif message[0] in gathering.KINDS:
+            self._gatherer.on_message(turn, sender, message)
+            if self._lull:
+                self._lull.note_news(turn.step)
         elif message[0] == HELLO:
             self._spreader.on_hello(turn, sender, message[1])
         elif message[0] == BUNDLE:
@@ -226,32 +223,6 @@ class ThriftyPeer(Peer):
                     turn.step.count_duplicate(len(part))
         else:
             raise wire.WireError("not a message of the thrifty protocol")
-
-    def _on_gather(self, turn: Turn, sender: int, label: int, block: Block) -> None:
-        """Pool a block. Of one that overlaps, or has no mean, claim the rest for its sender."""
-        holding, space = self._holdings[label], self._settings.short_ids
-        wanted = holding.wanted_from(sender, ids := unpack(block.packed, space))
-        turn.classes.add(label)
-        if self._lull:
-            self._lull.note_news(turn.step)
-        if block.mean and len(wanted) == len(ids):
-            holding.take_into_pool(block, wanted)
-            return
-        if block.mean:
-            turn.step.count_duplicate(block.size)
-        if not wanted or self._settings.is_earlier:
-            return
-        if holding.parent is None:
-            turn.send_ids(sender, AGAIN, label, pack(sorted(wanted), space))
-        else:
-            holding.handed_on |= wanted
-            turn.send_ids(holding.parent, CLAIM, label, pack(sorted(wanted), space))
-
-    def _on_again(self, turn: Turn, label: int, packed: bytes) -> None:
-        space = self._settings.short_ids
-        for child, ids in self._holdings[label].take_back(unpack(packed, space)).items():
-            turn.send_ids(child, AGAIN, label, pack(ids, space))
-        turn.classes.add(label)
 
     def _is_still_needed(self, neighbour: int, kind: int, row: tuple[Any, ...]) -> bool:
         """Say whether a row that was held has been overtaken by nothing since."""
@@ -349,12 +320,12 @@ class ThriftyPeer(Peer):
             return True
         if lull:
             lull.watch(step)
-        if parent is not None and (block := holding.hand_on()):
-            turn.send_to_gather(parent, label, block)
+        if parent is not None:
+            self._gatherer.hand_on(turn, label, parent)
         return False
 
     def _is_early(self, step: Step, label: int, holding: Holding) -> bool:
-        """Say whether a client that starts with data must wait for another to be first.
+        """Say whether a client must wait, so that another may be first with a class.
 
         Each is first by a chance in proportion to its examples. Those times are logarithmic, so
         that a rare class doesn't wait much longer than a common one.
@@ -368,13 +339,14 @@ class ThriftyPeer(Peer):
             return earlier_settings.is_early(
                 setup, share, label, count, holding.unpublished, has_parent
             )
-        if count or self._last_mission_us != 0:
+        if count:
             return False
         wait = -math.log(1 - Stream(setup.seed, "stagger", setup.address, label).uniform())
         return share < math.log1p(wait * setup.largest_class / holding.unpublished)
 
     def _keep_talking(self, step: Step) -> None:
-        if not self._beat.is_set and (self._for_next_beat or self._spreader.has_work):
+        is_waiting = self._for_next_beat or self._gatherer.unanswered
+        if not self._beat.is_set and (is_waiting or self._spreader.has_work):
             self._beat.request(step)
 
     def prototypes(self) -> Prototypes:

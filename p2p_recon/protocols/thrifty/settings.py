@@ -11,7 +11,7 @@ _STAGGER_BEATS = 16
 _SLOTS_AN_EXAMPLE = 16
 """A version then fills at most a sixteenth of the slots, and shuts out 3% of a class on average."""
 _GROWTH = 0.6
-_HOLD, _HOLD_TO_OVERHEAR = 0.06, 0.005
+_HOLD, _HOLD_TO_OVERHEAR = 0.04, 0.005
 """With broadcast a short wait pays even without headers, as another's block may be overheard."""
 _HEADERS_A_VECTOR = 3
 _LEAST_GAIN, LEAST_GAIN_UNDER_A_BUDGET = 0.01, 0.1
@@ -53,6 +53,6 @@ def settings_of(setup: PeerSetup) -> Settings:
         growth=given("growth", _GROWTH),
         hold=given("hold", hold),
         quiet=given("quiet", QUIET_BEATS),
-        stagger=given("stagger", _STAGGER_BEATS),
+        stagger=given("stagger", _STAGGER_BEATS if setup.missions_end_us == 0 else 0),
         least_gain=LEAST_GAIN_UNDER_A_BUDGET if setup.budget else _LEAST_GAIN,
     )

@@ -13,10 +13,11 @@ import xxhash
 
 from p2p_recon.core.peer import Retry
 from p2p_recon.core.state import Saved, Stateful
+from p2p_recon.protocols.thrifty.holding import Holdings
 from p2p_recon.protocols.thrifty.outbox import Outbox
 from p2p_recon.protocols.thrifty.pace import BLOCK, FETCH, HAVE, PASS, REMIND, Pace, Turn
 from p2p_recon.protocols.thrifty.slots import MARKS, rank_from
-from p2p_recon.protocols.thrifty.versions import Block, Holdings, Version
+from p2p_recon.protocols.thrifty.versions import Block, Version
 
 _FORGETTING = 0.15
 
@@ -101,12 +102,11 @@ class Fetcher(Stateful):
             if each.supplier == fetch.supplier:
                 size += _SUPPLIERS_LOAD * version.codec.size
         fetch.retry.expect_answer(turn.step, fetch.supplier, size)
-        if self.outbox and self.outbox.holds_requests:  # Then their answers are held too.
+        if self.outbox:  # Both the request and its answer are held.
             fetch.retry.answer_due_us += 3 * self.outbox.hold_us(turn.step, label)
         if turn.pace.byte_us:
             fetch.retry.answer_due_us += int(size * turn.pace.byte_us)
         turn.note(fetch.supplier, FETCH, label, version.rank)
-        turn.waiting.add(fetch.supplier)
 
     def receive(self, turn: Turn, sender: int, label: int, rank: int, block: Block) -> bool:
         """Take in a fetched or pushed block, and say whether it changed the version."""
@@ -306,7 +306,6 @@ class Spreader(Stateful):
             if rank < version.rank and not (was_sent and turn.step.is_sending(address)):
                 if turn.has_room_for(version.size):
                     turn.send_block(address, label, version.block_for(rank), version.rank)
-                    turn.waiting.add(address)
                     if not was_sent:
                         neighbour.content[label] = version.rank
                     if neighbour.told[label] < version.rank:
