@@ -20,7 +20,8 @@ from p2p_recon.engine.loop import MESSAGE, Event, EventQueue, Host
 FORMAT = 2
 """A snapshot begins with this number, but one of format 1 begins with its Host's state."""
 _WINDOW_BITS = 27
-_EVENTS_AT_ONCE = 1_000
+_EVENT_BYTES, _BYTES_AT_ONCE = 100, 2**20
+"""Events are packed a few at a time, since each message holds its own copy of a model there."""
 
 
 class StatelessPeerError(Exception):
@@ -58,9 +59,14 @@ def _parts(host: Host, pack: Any) -> Iterator[Any]:
             if not is_built_in(kind := type(owner)) and kind.state is base.state:
                 check_saving(owner, kind(slot.setup if base is Peer else owner.setup))
         yield slot.state(), slot.learner.state(), state
-    events = list(host.queue)
-    for start in range(0, len(events), _EVENTS_AT_ONCE):
-        yield pack(events[start : start + _EVENTS_AT_ONCE])
+    events, size = [], 0
+    for event in host.queue:
+        events.append(event)
+        size += _EVENT_BYTES + (len(event[5][0]) if event[1] == MESSAGE else 0)
+        if size >= _BYTES_AT_ONCE:
+            yield pack(events)
+            events, size = [], 0
+    yield pack(events)
 
 
 def _plain(value: object) -> object:
