@@ -347,14 +347,18 @@ class Host(Stateful):
         self, address: int, slot: PeerSlot, now_us: int, messages: list[Outgoing]
     ) -> None:
         slowness = slot.slowness(now_us) if self._has_slowdowns else 1
+        header, mtu, retries, broadcast = self._packets or NO_PACKETS
         for neighbour, payload, vectors, ids in messages:
-            if self._packets:
+            if mtu or retries or broadcast:
                 self._transmit_packets(slot, now_us, (neighbour, payload, vectors, ids), slowness)
                 continue
             link = slot.outgoing[neighbour]
             if now_us >= link.down_at_us:
                 continue  # On the wall clock, the news of a contact's end can be behind.
-            self._bytes_sent += len(payload)
+            self._bytes_sent += (size := len(payload) + header)
+            if header:
+                self.traffic.waste["packets"] += 1
+                self.traffic.waste["header_bytes"] += header
             if vectors or ids:
                 self._vector_bytes += int(vectors)
                 self._id_bytes += int(ids)
@@ -362,8 +366,8 @@ class Host(Stateful):
             if (view := slot.links[neighbour]).free_at_us < link.free_at_us:
                 view.free_at_us = link.free_at_us
             if self.tracer:
-                self.tracer.note_sent(slot, now_us, neighbour, payload, len(payload), fates)
-            self._post(address, slot, neighbour, fates, len(payload))
+                self.tracer.note_sent(slot, now_us, neighbour, payload, size, fates)
+            self._post(address, slot, neighbour, fates, size)
 
     def _transmit_packets(
         self, slot: PeerSlot, now_us: int, message: Outgoing, slowness: float
