@@ -13,7 +13,6 @@ from torch import nn
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.workload import Redraw
-from p2p_recon.learners.sgd.building import restored_module as restored_module
 from p2p_recon.learners.sgd.layers import scores_of
 from p2p_recon.learners.sgd.optimiser import MakeOptimiser
 
