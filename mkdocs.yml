@@ -47,6 +47,7 @@ nav:
       - Use your own arrays and tables: own-arrays.md
       - Predict and export: predict.md
       - Gossip SGD: gossip-sgd.md
+      - Models and optimisers in gossip SGD: sgd-models.md
       - Use it from Python: python.md
       - Choose a topology: topologies.md
       - Simulate bad links and faults: network.md

@@ -17,6 +17,7 @@ from p2p_recon.core.workload import Dataset
 from p2p_recon.data.workloads import expected_observations
 from p2p_recon.engine.plan import Plan
 from p2p_recon.experiments.record import MAX_STORED_NUMBERS
+from p2p_recon.experiments.references import MOST_TRAINED_ALONE
 from p2p_recon.network.topology import motion_end_us
 from p2p_recon.protocols.central import CentralClient
 from p2p_recon.protocols.log import MOST_BUNDLED_BYTES, LogPeer
@@ -32,7 +33,6 @@ from p2p_recon.scenario.schema import CODE_KEYS, Scenario
 # These are bytes, fitted to benchmarks/settling.py at 1,000 clients and more.
 _DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
 _HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
-_MODELS_A_CLIENT = 6
 _PARAMETERS = {"conv4": 114_000, "conv3": 98_000, "resnet18": 11_200_000}
 
 
@@ -318,13 +318,23 @@ _EARLY, _MOSTLY_SPENT = 0.25, 0.75
 _NEARLY_BLACK = 32
 
 
-def model_notes(plan: Plan, prepared: Any) -> list[str]:
+def model_notes(plan: Plan, prepared: Any, *, has_folder: bool) -> list[str]:
     """Return the notes that need the model that the learner has prepared."""
     if not plan.plugins.give("gradients"):
         return _slow_link_notes(plan, prepared)
-    size, clients = 4 * len(prepared.initial), plan.clients
-    links = sum(map(len, plan.links.values())) * (plan.plugins.protocol.name == "choco")
-    _check_room(plan.scenario, plan.plugins, Need(0, size * (_MODELS_A_CLIENT * clients + links)))
+    from p2p_recon.learners.sgd.memory import memory_of_models  # It imports torch.
+
+    clients, runtime = plan.clients, plan.scenario.runtime
+    has_references = plan.plugins.learner.options.reference_epochs
+    size = memory_of_models(
+        prepared,
+        clients,
+        copies=sum(map(len, plan.links.values())) if plan.plugins.protocol.name == "choco" else 0,
+        references=min(clients, MOST_TRAINED_ALONE) + 1 if has_references else 0,
+        has_checkpoints=bool(runtime.checkpoint_every_us)
+        and (has_folder or runtime.engine == "ray"),
+    )
+    _check_room(plan.scenario, plan.plugins, Need(0, size))
     notes = list(prepared.notes)
     is_complete = all(len(own) == clients - 1 for own in plan.links.values())
     if issubclass(plan.protocol, EpidemicPeer) and not is_complete:
