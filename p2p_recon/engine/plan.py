@@ -38,7 +38,7 @@ from p2p_recon.data.photos.table import logged_clients
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.engine.earlier_timing import earlier_timing
 from p2p_recon.engine.sgd_timing import ONE_WEIGHT, ModelShape, expected_training_end_us, sgd_timing
-from p2p_recon.engine.timing import GRACE_US, Outline, Timing, beat_us, timing_of
+from p2p_recon.engine.timing import GRACE_US, Outline, Timing, beat_us, contacts_of, timing_of
 from p2p_recon.network.faults import FaultSchedule, peers_named
 from p2p_recon.network.link import last_change_us
 from p2p_recon.network.link_specs import Links, link_specs
@@ -294,7 +294,6 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if fault_schedule.is_running(each.client, each.time_us)]
     last_us, evals = min(last_us, until_us), workload.round_evaluations(missions)
-    edges = resolved.topology.graph.edges(data="contacts", default=())
     dimension = scenario.gossip.projection or dataset.dimension(scenario.backbone)
     budget = scenario.gossip.budget
     outline = Outline(
@@ -305,7 +304,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         first_mission_us=missions[0].time_us if missions else None,
         last_mission_us=last_mission_us,
         missions_end_us=min(end_us, until_us),
-        contacts_end_us=min(last_change_us(span for *_, own in edges for span in own), until_us),
+        contacts_end_us=min(last_change_us(contacts_of(resolved.topology)), until_us),
         last_us=last_us,
         until_us=until_us,
         evaluations_us=sorted(set(map(int, workload.evaluation_times(missions, last_us)))),

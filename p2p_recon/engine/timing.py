@@ -10,8 +10,9 @@ from typing import NamedTuple
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.peer import BeatUse, Timetable
 from p2p_recon.core.units import SECOND_US, Budget, format_duration
-from p2p_recon.network.link import union
+from p2p_recon.network.link import Span, union
 from p2p_recon.network.link_specs import Links
+from p2p_recon.network.topology import Topology
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
@@ -125,6 +126,12 @@ def beat_us(outline: Outline) -> int:
     elif use == "always":
         paced_us = max(paced_us, linked_us(outline.links, outline.until_us) // _MOST_AUTO_BEATS)
     return rounded_down(max(paced_us, USUAL_BEAT_US))
+
+
+def contacts_of(topology: Topology) -> list[Span]:
+    """List every contact of a topology, whatever the faults leave of it."""
+    edges = topology.graph.edges(data=True)
+    return [span for *_, edge in edges for span in edge.get("contacts", ())]
 
 
 def exchange_us(links: Links) -> int:

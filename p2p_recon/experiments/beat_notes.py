@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from p2p_recon.core.units import FOREVER, format_duration
 from p2p_recon.engine.plan import Plan
-from p2p_recon.engine.timing import USUAL_BEAT_US
+from p2p_recon.engine.timing import USUAL_BEAT_US, contacts_of
 
 _MANY_ROUNDS = 20_000
 
@@ -36,8 +36,7 @@ def _round_notes(plan: Plan) -> Iterator[str]:
 
 
 def _contact_notes(plan: Plan) -> Iterator[str]:
-    edges = plan.topology.graph.edges(data="contacts", default=())
-    lengths_us = [end - start for *_, spans in edges for start, end in spans if end != FOREVER]
+    lengths_us = [end - start for start, end in contacts_of(plan.topology) if end != FOREVER]
     if not lengths_us or "budget" in plan.protocol.ignores:
         return
     if plan.use_of_beats != "always":

@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from bench import Bench, Kind
-from helpers import assert_holds, sightings, small
+from helpers import assert_holds, in_domains, sightings, small
 
 import p2p_recon
 from p2p_recon.protocols.flood import FloodPeer
@@ -144,3 +144,10 @@ def test_a_peer_restored_from_its_state_does_as_the_object_would(blobs, monkeypa
     kept = p2p_recon.run(scenario)
     assert restored.summary["fingerprint"] == kept.summary["fingerprint"]
     assert restored.prototypes["means"].tolist() == kept.prototypes["means"].tolist()
+
+
+def test_push_sum_takes_a_repeated_model_once(shifted):
+    clean = in_domains(shifted, "fedavg", gossip={"protocol": "push-sum"})
+    repeated = p2p_recon.run(clean.replace(network={"repeat": 0.5})).summary
+    assert repeated["messages"]["repeated"]
+    assert repeated["cross_entropy"] == p2p_recon.run(clean).summary["cross_entropy"]
