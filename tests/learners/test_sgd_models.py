@@ -1,6 +1,8 @@
-"""Any model, loss and optimiser in gossip SGD: trained together or alone, stored, and exported."""
+"""A model in gossip SGD: its batches, its device, and how it is stored and exported."""
 
 import json
+import shutil
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -8,13 +10,105 @@ import onnxruntime
 import pytest
 import safetensors.torch
 import torch
-from helpers import read_csv, run_command, small
-from sgd_helpers import INPUTS, LABELS, scenario, weights_of
+from helpers import CHECKOUT, read_csv, run_command, small
+from sgd_helpers import INPUTS, LABELS, RATE, held, scenario, weights_of
 from torch import nn
 
 from p2p_recon import InputError, Scenario, open_run, run, run_sweep
+from p2p_recon.learners.sgd.examples import ExampleStore
+from p2p_recon.learners.sgd.learner import Sgd
 
 RING, OTHER = nx.cycle_graph(5), nn.Linear(6, 3)
+
+
+class Spy(nn.Linear):
+    """It tells `note` of the inputs of each step, the trial's included."""
+
+    def __init__(self, note):
+        super().__init__(6, 3)
+        self.note = note
+
+    def forward(self, inputs):
+        if self.training:
+            self.note(inputs)
+        return super().forward(inputs)
+
+
+def test_a_step_with_dropout_is_plain_torchs_with_the_same_mask():
+    class Masked(nn.Linear):
+        def __init__(self):
+            super().__init__(6, 3)
+            self.register_buffer("mask", torch.ones(6))
+
+        def forward(self, inputs):
+            self.mask.copy_(nn.functional.dropout(torch.ones(6), 0.5, self.training))
+            return super().forward(inputs * self.mask)
+
+    model, keys = Masked(), {"gossip.protocol": "isolated", "learner": {"rounds": 1, "batch": 20}}
+    result = run(scenario("sgd", model, RING, keys))
+    for client in range(5):
+        own, (inputs, labels) = result.model(client).model, held(client)
+        assert set(own.mask.tolist()) <= {0, 2}
+        scores = nn.functional.linear(inputs * own.mask, model.weight, model.bias)
+        (slope,) = torch.autograd.grad(nn.functional.cross_entropy(scores, labels), model.weight)
+        torch.testing.assert_close(own.weight, model.weight - RATE * slope)
+
+
+@pytest.mark.parametrize(("first", "rows"), [(nn.Identity(), 1), (nn.BatchNorm1d(6), 2)])
+def test_a_lone_example_is_given_once_unless_the_model_refuses_that(first, rows):
+    sizes, source = [], ((INPUTS[[0, 12, 32]], LABELS[[0, 12, 32]]), (INPUTS[-9:], LABELS[-9:]))
+    model = nn.Sequential(first, Spy(lambda inputs: sizes.append(len(inputs))))
+    keys = {"data.source": source, "learner.loss": nn.CrossEntropyLoss(reduction="sum")}
+    run(scenario("dpsgd", model, nx.cycle_graph(3), keys))
+    assert sizes[-1] == rows
+
+
+def test_steps_are_deterministic_in_cudnn_and_leave_its_other_settings(monkeypatch, request):
+    cudnn, flags = torch.backends.cudnn, set()
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    if conv := getattr(cudnn, "conv", None):
+        request.addfinalizer(partial(setattr, conv, "fp32_precision", conv.fp32_precision))
+        conv.fp32_precision = "ieee"
+    model = Spy(lambda _: flags.add((cudnn.deterministic, cudnn.benchmark)))
+    assert "one at a time" not in str(run(scenario("dpsgd", model, RING)).summary["notes"])
+    assert flags == {(True, False)}
+    assert (cudnn.deterministic, cudnn.benchmark) == (False, True)
+
+
+def test_a_host_on_another_device_repeats_the_trial_there():
+    class Elsewhere(Sgd):
+        def __init__(self, setup):
+            super().__init__(setup._replace(device="cpu:0"))
+
+    def trial_steps(learner):
+        sizes = []
+        run(scenario(learner, Spy(lambda rows: sizes.append(len(rows))), RING))
+        return sizes.count(5)
+
+    assert trial_steps(Elsewhere) == 2 * trial_steps("sgd") > 0
+
+
+def test_examples_that_come_one_by_one_are_copied_a_few_times_each():
+    store, copied, before = ExampleStore(), 0, np.empty(0)
+    for number in np.arange(2000).repeat(2):
+        one = np.array([number])
+        inputs, labels, ids = store.add(one[:, None] / 2, one % 3, one.astype(np.uint64))
+        if not np.shares_memory(inputs, before):
+            copied += len(inputs)
+        before = inputs
+    assert copied < 4 * 2000
+    assert ids.tolist() == (2 * inputs[:, 0]).tolist() == list(range(2000))
+    assert (labels == ids % 3).all()
+
+
+@pytest.mark.usefixtures("without_report")
+def test_a_run_of_version_0_2_with_adamw_ends_as_it_would_have(tmp_path):
+    stored = CHECKOUT / "tests/stored/0.2/adamw"
+    shutil.copy(stored / "checkpoint.msgpack", tmp_path)
+    learner = {"optimiser": "adamw", "weight_decay": 0.1, "learning_rate": 0.05, "batch": 10}
+    result = run(scenario("dpsgd", "linear", RING, {"learner": learner}), out=tmp_path, resume=True)
+    assert result.summary["recoveries"]["resumes"] == 1
+    np.testing.assert_allclose(weights_of(result), np.load(stored / "weights.npy"), atol=1e-5)
 
 
 def test_dropout_drops_its_share_differently_for_each_client():
