@@ -16,7 +16,8 @@ from typing import Any
 
 import ray.cloudpickle
 
-from p2p_recon.core.user_code import folder_of, modules_under, searched_folders
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.user_code import folder_of, is_users_file, modules_under, searched_folders
 from p2p_recon.core.user_imports import SentModules, imports_of, sources_reached
 from p2p_recon.scenario.plugins import Chosen
 
@@ -29,14 +30,17 @@ copyreg.pickle(
 
 
 @contextmanager
-def sending_code(plugins: Iterable[Chosen]) -> Iterator[SentModules]:
-    """Make Ray send these plug-ins' code within this context, and yield what that code imports."""
-    parts = {id(part): part for each in plugins for part in (each.kind, *each.code().values())}
-    homes = {defined.__module__ for part in parts.values() for defined in _definitions(part)}
+def sending_code(plugins: Iterable[Chosen], others: Iterable[object]) -> Iterator[SentModules]:
+    """Make Ray send the code of these plug-ins and objects, and yield what that code imports."""
+    chosen = (part for each in plugins for part in (each.kind, *each.code().values()))
+    parts = {id(part): part for part in (*chosen, *others)}.values()
+    homes = {home for part in parts for each in _definitions(part) for home in _homes(each)}
     beside = [folder for home in sorted(homes) if (folder := folder_of(home))]
     loaded = {name for name, module in modules_under(beside).items() if module.__name__ == name}
     with _by_value(loaded):
-        imported = {name for part in parts.values() for name in _imported_by(part)}
+        imported = {
+            name for part in parts for each in _definitions(part) for name in _late_imports(each)
+        }
     folders = list(dict.fromkeys([*searched_folders(), *beside]))
     sources = sources_reached(imported, folders)
     while rest := (_in_packages_of(sources, loaded) - sources.keys() - imported):
@@ -45,15 +49,42 @@ def sending_code(plugins: Iterable[Chosen]) -> Iterator[SentModules]:
         yield SentModules(sources, folders)
 
 
-def _definitions(part: Any) -> Iterator[Any]:
-    """Yield the classes and functions that a plug-in or a model is made of."""
-    part = getattr(part, "func", part)
-    if isinstance(part, type):
-        yield from (*part.__mro__, getattr(part, "aggregator", None) or part)
-    elif isinstance(part, FunctionType):
-        yield part
-    else:
-        yield from map(type, getattr(part, "modules", lambda: [part])())
+def unsendable(error: Exception) -> InputError:
+    """Word a failure to pickle. Ray wraps its cause in a report of many lines."""
+    return InputError(
+        "a plug-in, a model or a Dataset with a random transform can't be pickled for Ray's "
+        f"workers: {error.__cause__ or error}; use local",
+        key="runtime.engine",
+    )
+
+
+def _definitions(part: object) -> list[type | FunctionType]:
+    """Return the classes and functions that Ray would meet as it pickles this."""
+    met = []
+
+    class Watcher(_CLOUDPICKLE.CloudPickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> object:
+            if isinstance(value, type | FunctionType):
+                met.append(value)
+            return super().reducer_override(value)
+
+    with suppress(Exception):  # What can't be pickled is reported when it is sent.
+        Watcher(SimpleNamespace(write=lambda _: None)).dump(part)
+    return met
+
+
+def _homes(defined: type | FunctionType) -> list[str]:
+    """Name the modules of a definition, and of a class's bases and aggregator."""
+    aggregator = getattr(defined, "aggregator", None) or defined
+    kin = defined, aggregator, *getattr(defined, "__mro__", ())
+    return [home for each in kin if isinstance(home := getattr(each, "__module__", None), str)]
+
+
+def _late_imports(defined: type | FunctionType) -> Iterable[str]:
+    """Name the modules that a function imports as it runs, if it is a user's."""
+    if not isinstance(defined, FunctionType) or not is_users_file(defined.__code__.co_filename):
+        return ()
+    return imports_of(defined.__code__, defined.__globals__.get("__package__") or "")
 
 
 def _in_packages_of(members: Iterable[str], names: set[str]) -> set[str]:
@@ -71,19 +102,3 @@ def _by_value(names: set[str]) -> Iterator[None]:
     finally:
         for module in modules:
             _CLOUDPICKLE.unregister_pickle_by_value(module)
-
-
-def _imported_by(part: object) -> set[str]:
-    """Return the names that are imported within the functions that would travel with this."""
-    names: set[str] = set()
-
-    class Watcher(_CLOUDPICKLE.CloudPickler):  # type: ignore[misc]
-        def reducer_override(self, value: object) -> object:
-            reduced = super().reducer_override(value)
-            if isinstance(value, FunctionType) and reduced is not NotImplemented:
-                names.update(imports_of(value.__code__, value.__globals__.get("__package__") or ""))
-            return reduced
-
-    with suppress(Exception):  # What can't be pickled is reported when it is sent.
-        Watcher(SimpleNamespace(write=lambda _: None)).dump(part)
-    return names

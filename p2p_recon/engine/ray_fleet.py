@@ -29,7 +29,7 @@ from p2p_recon.engine.fleet import (
 from p2p_recon.engine.lockstep import WindowBatch
 from p2p_recon.engine.loop import Event
 from p2p_recon.engine.plan import Plan
-from p2p_recon.engine.ray_code import sending_code
+from p2p_recon.engine.ray_code import sending_code, unsendable
 from p2p_recon.engine.ray_resources import (
     LEAST_GPU,
     MOST_CPU,
@@ -143,11 +143,14 @@ class RayFleet:
         if self._is_used:
             self._start_afresh()
         self._is_used = True
-        with sending_code(self._plugins) as modules:
+        with sending_code(self._plugins, [shared.prepared]) as modules:
             call_all(self, ActorWorker.connect, self._actors if self._is_connected else [], modules)
-            stored = ray.put(shared)
-            calls = {host: (spec, stored) for host, spec in enumerate(specs)}
-            return list(self.call(Worker.load, calls).values())
+            try:
+                stored = ray.put(shared)
+                calls = {host: (spec, stored) for host, spec in enumerate(specs)}
+                return list(self.call(Worker.load, calls).values())
+            except (TypeError, pickle.PicklingError) as error:
+                raise unsendable(error) from None
 
     def _start(self) -> None:
         for index, bundle in enumerate(self._bundles):

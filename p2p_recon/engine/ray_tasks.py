@@ -13,6 +13,7 @@ from ray.exceptions import RayError
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.user_imports import SentModules
+from p2p_recon.engine.ray_code import unsendable
 from p2p_recon.engine.ray_resources import cluster_cpus, free_gpus, free_share, only_reserved_gpus
 
 T = TypeVar("T")
@@ -33,9 +34,10 @@ class Call(NamedTuple):
     gpu: float
 
 
-def _call(function: Callable[[Any, Any], T], modules: SentModules, shared: object, own: bytes) -> T:
+def _call(function: Callable[[Any, Any], T], modules: SentModules, shared: Any, own: bytes) -> T:
+    """Unpickle the arguments only here, where the user's modules can be imported."""
     with only_reserved_gpus(), modules.importable():
-        return function(shared, pickle.loads(own))
+        return function(ray.get(shared[0]), pickle.loads(own))
 
 
 # A call that killed its worker would kill the next one too, so it isn't retried.
@@ -63,7 +65,11 @@ def run_tasks(
         cause = "the Ray cluster has no CPU to run on; add a node, or use local"
         raise InputError(cause, key="runtime.engine")
     distinct = {id(call.shared): call.shared for call in calls}
-    stored = {key: ray.put(each) for key, each in distinct.items()}
+    try:
+        # Ray leaves a reference within a list as it is.
+        stored = {key: [ray.put(each)] for key, each in distinct.items()}
+    except (TypeError, pickle.PicklingError) as error:
+        raise unsendable(error) from None
     waiting = deque(enumerate(calls))
     running: dict[Any, int] = {}
     try:
@@ -73,8 +79,7 @@ def run_tasks(
                 index, (shared, own, gpu) = waiting.popleft()
                 task = _GPU_TASK.options(num_gpus=gpu) if gpu else _TASK
                 try:
-                    # The task itself unpickles this, once it can import the user's modules.
-                    pickled = ray.cloudpickle.dumps(own)
+                    pickled = ray.cloudpickle.dumps(own)  # type: ignore[no-untyped-call]
                     running[task.remote(function, modules, stored[id(shared)], pickled)] = index
                 except (TypeError, pickle.PicklingError) as error:
                     yield {index: error}

@@ -1,5 +1,6 @@
 """Real actors on a Ray with two logical GPUs, which these tests share."""
 
+import importlib
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ import psutil
 import pytest
 import ray
 import sgd_helpers
+import torch
 from helpers import (
     assert_balanced,
     assert_exact,
@@ -136,6 +138,36 @@ class Late(p2p_recon.Metric):
     changes = {"evaluation.metrics": [notebook["Late"]], "runtime.actors": 1}
     result = p2p_recon.run(small(blobs, runtime={"engine": "ray"}).replace(changes))
     assert set(result.metrics["late"]) == {15}
+
+
+NOISY = """import numpy as np
+class Noisy:
+    def __len__(self):
+        return 120
+    def __getitem__(self, row):
+        from noise_level import LEVEL
+        return (np.eye(3)[row % 3] + LEVEL * np.random.randn(3)).astype("f"), row % 3
+"""
+
+
+def test_a_users_random_dataset_reaches_workers_that_train(tmp_path, monkeypatch):
+    (tmp_path / "noisy_rows.py").write_text(NOISY)
+    (tmp_path / "noise_level.py").write_text("LEVEL = 0.5")
+    monkeypatch.syspath_prepend(tmp_path)
+    source = importlib.import_module("noisy_rows").Noisy()
+    scenario = p2p_recon.Scenario(
+        data={"source": source},
+        clients={"count": 3, "gpu_fraction": 0},
+        missions={"mode": "static"},
+        learner={"name": "dpsgd", "model": lambda: torch.nn.Linear(3, 3), "rounds": 3},
+        runtime={"engine": "ray", "actors": 1},
+    )
+    local = p2p_recon.run(scenario.replace({"runtime.engine": "local"})).summary["fingerprint"]
+    assert p2p_recon.run(scenario).summary["fingerprint"] == local
+    assert list(p2p_recon.run_sweep(scenario).table["fingerprint"]) == [local]
+    source.lock = threading.Lock()
+    with pytest.raises(p2p_recon.InputError, match=r"runtime.engine: .* can't be pickled.*lock"):
+        p2p_recon.run(scenario.replace(data={"source": source}))
 
 
 @pytest.mark.parametrize(("clients", "actors"), [(6, 1), (20, 2)])

@@ -71,7 +71,7 @@ def _with_assets(
     neediest = max(cells, key=lambda cell: cell.resolved.learner.pretrains_on_all_classes)
     with neediest.point.locating_errors():
         assets = make_assets(neediest.resolved, dataset, progress)
-    embedded = CellInputs(replace(dataset, inputs=assets.embeddings))
+    embedded = CellInputs(replace(dataset, inputs=assets.embeddings, redraw=None))
     whole = CellInputs(dataset, None if neediest.resolved.takes_pixels else assets)
     for cell in cells:
         with cell.point.locating_errors():

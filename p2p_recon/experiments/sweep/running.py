@@ -117,7 +117,9 @@ def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progr
     grow_to([{"CPU": 1}], runtime.cluster_wait_us, progress)
     progress.note(f"Using {session}, with {counted(cluster_cpus(), 'CPU')}")
     cells = [job.cell.resolved for job in jobs]
-    modules = stack.enter_context(sending_code(each for cell in cells for each in cell.plugins))
+    plugins = (each for cell in cells for each in cell.plugins)
+    redraws = (job.cell_inputs.dataset.redraw for job in jobs)
+    modules = stack.enter_context(sending_code(plugins, redraws))
     calls = [
         Call(job.cell_inputs, _for_worker(job.cell.resolved, share), share)
         for job, share in zip(jobs, _gpu_shares(cells, progress), strict=True)
