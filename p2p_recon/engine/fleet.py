@@ -22,9 +22,10 @@ from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.engine.evaluation import TestSet
 from p2p_recon.engine.lockstep import Lockstep, WindowBatch
 from p2p_recon.engine.loop import Embed, Event, Host, HostResult, Report, Windows
-from p2p_recon.engine.plan import GRACE_US, Plan
+from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.slot import HostSpec
 from p2p_recon.engine.snapshot import StatelessPeerError, restore, snapshot_of
+from p2p_recon.engine.timing import GRACE_US
 from p2p_recon.engine.wall_clock import WallLoop, WallStatus
 from p2p_recon.network.link import least_delay_us
 from p2p_recon.network.topology import even_blocks
