@@ -46,11 +46,10 @@ METHODS = {
     "Nearest mean, star": {"head": "nearest-mean", "gossip.protocol": "central"},
     "FedCOF, star": star("fedcof", 0.01),
     "Fed3R, star": star("fed3r", 0.01),
-    "Nearest mean, thrifty": {"head": "nearest-mean", "gossip.options.stagger": 16},
+    "Nearest mean, thrifty": {"head": "nearest-mean"},
     "lda, thrifty": {},
     "ridge, thrifty": {"head": "ridge"},
-    "lda, central, float32": EXACT | {"gossip.protocol": "central"},
-    "lda, ledger, float32": EXACT | {"gossip.protocol": "ledger"},
+    "lda, central": {"gossip.protocol": "central"},
     **{f"Linear layer by gossip-learning, {at} rounds": gradients(at) for at in (10, 30, 100)},
 }
 
@@ -117,15 +116,11 @@ def shrinkage(data):
 
 
 def stagger(data):
-    for head in ("lda", "nearest-mean"):
-        for beats in (0, 4, 8, 16, 32):
-            changes = {"head": head, "gossip.options.stagger": beats} | FEW_EVALUATIONS
-            summary = run(held_out(data), changes, TUNING_SEED).summary
-            floors, accuracy = summary["bytes_per_client"] / summary["floor"], summary["accuracy"]
-            end = f"settled at {summary['time']:.1f} s"
-            print(
-                f"{head}, {beats}: {floors:.1f} floors, {accuracy['mean']:.2%}, {end}", flush=True
-            )
+    for beats in (0, 4, 16, 32):
+        changes = {"gossip.options.stagger": beats} | FEW_EVALUATIONS
+        summary = run(held_out(data), changes, TUNING_SEED).summary
+        floors, accuracy = summary["bytes_per_client"] / summary["floor"], summary["accuracy"]
+        print(f"{beats} beats: {floors:.1f} floors, {accuracy['mean']:.2%}", flush=True)
 
 
 def tuning(data):
@@ -191,7 +186,7 @@ def draw(points):
         *zip(*by_sgd, strict=True), "<-", color=style.GREEN, label="Linear layer by gossip-learning"
     )
     others = {name: point for name, point in points.items() if point not in by_sgd}
-    for (name, point), marker in zip(others.items(), "sD^sovPX", strict=True):
+    for (name, point), marker in zip(others.items(), "sD^sovP", strict=True):
         has_server = "star" in name or "central" in name
         colours = {"color": style.ORANGE if has_server else style.BLUE, "ms": 8, "ls": ""}
         axes.plot(*point, marker=marker, mfc="none" if has_server else None, label=name, **colours)
@@ -228,7 +223,6 @@ def agreement(data):
 def timing(data):
     for protocol in ("thrifty", "central", "ledger"):
         changes = {"gossip.protocol": protocol}
-        changes |= {"gossip.options.stagger": 16} if protocol == "thrifty" else {}
         for head in ("nearest-mean", "lda", "ridge"):
             result = run(data, changes | {"head": head}, SEEDS[0])
             seconds, count = result.summary["seconds"]["evaluate"], len(result.metrics["time"])
