@@ -19,8 +19,10 @@ from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.plan import Plan
 from p2p_recon.network.crossing import arrival_chance, openings, sending_us
 from p2p_recon.network.link import LinkSpec
+from p2p_recon.protocols.ledger import LEAST_DATA_BYTES
 from p2p_recon.protocols.sgd.compression import Compressor
 from p2p_recon.protocols.sgd.peer import SgdPeer, SyncPeer
+from p2p_recon.protocols.wire import ID_BYTES
 from p2p_recon.scenario.earlier import EARLIER
 from p2p_recon.scenario.schema import Network
 
@@ -88,6 +90,16 @@ def _needed_message(plan: Plan, dataset: Dataset, prepared: Any, dimension: int)
         freedom = statistics.median_low(len(rows) - len(set(dataset.labels[rows])) for rows in held)
         if (size := root_size(freedom, codec)) > codec.size:
             return _Message("scatter matrix", size)
+    is_whole = plan.scenario.gossip.budget is None and not plan.plugins.give("one push")
+    if is_whole and plan.plugins.give("batches"):
+        # A mission's means travel together, with their examples' ids.
+        size = statistics.median_low(
+            codec.size * len(set(dataset.labels[mission.rows])) + ID_BYTES * len(mission.rows)
+            for mission in plan.missions
+        )
+        if plan.plugins.give("contributions"):
+            size = min(size, LEAST_DATA_BYTES)
+        return _Message("batch of means", max(size, codec.size))
     return _Message("prototype", codec.size)
 
 

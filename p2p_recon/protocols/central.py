@@ -14,7 +14,7 @@ Invariants:
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -331,15 +331,19 @@ class CentralClient(Peer):
     def _affordable(self, step: Step) -> list[tuple[int, list[int]]]:
         """List the uploads that fit the budget, saving some for the acks that stop resends."""
         batches, budget = self.setup.learner.batches, self.setup.budget
-        uploads = [
-            (label, batch)
-            for label, ids in sorted(self._unreceipted.items())
-            for batch in batches(sorted(ids))
-        ]
+        classes = sorted(self._unreceipted.items())
         if budget is None:
-            return uploads
-        sizes = self._sizes([len(ids) for _, ids in uploads])
+            return [(label, batch) for label, ids in classes for batch in batches(sorted(ids))]
         room = step.room - (_ACKS_AHEAD if budget.is_rate else _KEPT_FOR_ACKS * budget.amount)
+        # Examples pile up once the budget is spent, and must not be sorted again at each mission.
+        if room < self._sizes([1])[0]:
+            return []
+        uploads, too_many = [], int(room) // wire.ID_BYTES + 1
+        for label, ids in classes:
+            if len(ids) > too_many and len(batches(list(islice(ids, too_many)))) == 1:
+                break
+            uploads += [(label, batch) for batch in batches(sorted(ids))]
+        sizes = self._sizes([len(ids) for _, ids in uploads])
         return uploads[: sum(total <= room for total in sizes)]
 
     def _has_news(self, step: Step) -> bool:

@@ -341,9 +341,10 @@ class EntryStore:
             self.bodies = self.fitted(self.bodies)
             self.bodies[start:] = b""
         self.keys[start:end] = new_keys
-        merged = np.append(self._sorted_numbers, np.arange(start, end))
-        self._sorted_numbers = merged[self.keys[merged].argsort(kind="stable")]
-        self._sorted_keys = self.keys[self._sorted_numbers]
+        order = new_keys.argsort()
+        places = self._sorted_keys.searchsorted(new_keys[order])
+        self._sorted_numbers = np.insert(self._sorted_numbers, places, start + order)
+        self._sorted_keys = np.insert(self._sorted_keys, places, new_keys[order])
 
     def add(self, number: int, body: bytes) -> None:
         entry = self.entries[number] = Entry(number, int(self.keys[number]), body)

@@ -66,6 +66,12 @@ def test_a_model_or_matrix_that_is_always_lost_is_refused_with_the_retries_it_ne
         assert messages["delivered"] > 0.8 * messages["sent"]
 
 
+@pytest.mark.parametrize("name", ["ledger", "central"])
+def test_means_that_travel_together_are_judged_together(scenarios, name):
+    with pytest.raises(InputError, match=r"^network\.retries: no batch of means"):
+        run(scenarios[name].replace(network=LOSSY, head="nearest-mean"))
+
+
 def test_retries_do_not_save_a_broadcast(scenarios):
     radio = LOSSY | {"retries": 6, "broadcast": True}
     with pytest.raises(InputError, match=r"^network\.broadcast: .*to false$"):
@@ -78,7 +84,9 @@ def test_retries_do_not_save_a_broadcast(scenarios):
 )
 def test_contacts_that_are_all_too_short_are_refused(blobs, end, key):
     scenario = small(blobs, topology=[(0, 1, "0s", end)], network={"bandwidth": "10kbit/s"})
-    with pytest.raises(InputError, match=f"^{key}: no prototype would cross.*0.068 s to arrive"):
+    with pytest.raises(
+        InputError, match=f"^{key}: no batch of means would cross.*0.1192 s to arrive"
+    ):
         run(scenario)
 
 
@@ -88,7 +96,7 @@ def test_contacts_that_are_all_too_short_are_refused(blobs, end, key):
         {"network.burst": "10s"},
         {"network.loss": 1},
         {"gossip.protocol": "isolated"},
-        {"head": "nearest-mean"},
+        {"head": "nearest-mean", "gossip.protocol": "thrifty"},
         {"began_with": "0.2"},
     ],
 )
