@@ -267,7 +267,8 @@ class LedgerPeer(LogPeer):
 
     def _sizes(self, numbers: Numbers) -> Numbers:
         """Return the bytes that each entry adds to a message."""
-        return KEY_TYPE.itemsize + np.fromiter(map(len, self.log.store.bodies[numbers]), int)
+        bodies = self.log.store.bodies[numbers]
+        return np.array([KEY_TYPE.itemsize + len(body) for body in bodies], np.intp)
 
     def _try_once_more(self, neighbour: _Neighbour) -> None:
         """Allow one more offer to a neighbour that was given up, since its link may only be bad."""

@@ -558,10 +558,7 @@ class LogPeer(Peer):
             if label in self._maybe_unclaimed:
                 self._maybe_unclaimed[label] += seen
             count = self.log.count(label) if growth else 0
-            if (
-                count
-                and len(self._maybe_unclaimed.get(label, self._seen.of(label))) < growth * count
-            ):
+            if count and len(self._candidates(label)) < growth * count:
                 self._held_back.add(label)
                 continue
             unclaimed = self._unclaimed(label)
@@ -588,9 +585,13 @@ class LogPeer(Peer):
         scatter = self._seen.scatter(batches, self.setup.dimension)
         return [pack_body(rows, pack_root(scatter, self._codec))]
 
+    def _candidates(self, label: int) -> list[int]:
+        if label not in self._maybe_unclaimed:
+            self._maybe_unclaimed[label] = list(self._seen.of(label))
+        return self._maybe_unclaimed[label]
+
     def _unclaimed(self, label: int) -> list[int]:
-        candidates = self._maybe_unclaimed.get(label, self._seen.of(label))
-        unclaimed = [each for each in candidates if not self.log.claims(label, each)]
+        unclaimed = [each for each in self._candidates(label) if not self.log.claims(label, each)]
         self._maybe_unclaimed[label] = unclaimed
         return unclaimed
 

@@ -162,15 +162,17 @@ def test_a_protocol_passes_the_fault_check_with_packets(protocol):
 def test_thrifty_holds_news_to_save_packets_and_broadcast_saves_more(blobs):
     fleet = {"clients.count": 20, "topology.generator": "random_regular", "missions.reshare": 0}
     base = small(blobs, network={"header": 28}).replace(fleet | {"gossip.protocol": "thrifty"})
-    hasty, usual, radio = (
-        run(base.replace({"gossip.growth": 1} | keys)).summary
+    hasty, patient, radio = (
+        run(base.replace({"gossip.growth": 1, "gossip.options.hold": 0.2} | keys)).summary
         for keys in ({"gossip.options.hold": 0}, {}, {"network.broadcast": True})
     )
     assert (
-        hasty["messages"]["sent"] > 1.3 * usual["messages"]["sent"] > 2 * radio["messages"]["sent"]
+        hasty["messages"]["sent"]
+        > 1.3 * patient["messages"]["sent"]
+        > 2 * radio["messages"]["sent"]
     )
-    assert hasty["bytes"]["sent"] > usual["bytes"]["sent"] > radio["bytes"]["sent"]
-    assert all(each["regret"] < each["isolated_regret"] / 4 for each in (usual, radio))
+    assert hasty["bytes"]["sent"] > patient["bytes"]["sent"] > radio["bytes"]["sent"]
+    assert all(each["regret"] < each["isolated_regret"] / 4 for each in (patient, radio))
 
 
 def test_flood_with_broadcast_sends_each_entry_once_a_client(blobs):

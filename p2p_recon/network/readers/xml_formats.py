@@ -102,6 +102,7 @@ def read_gexf(source: Source) -> Builder:
         for end in (tail, head):
             spells = shared_times(source, spells, lives[end])
         values = _timed_values(source, _attvalues(edge, edge_columns))
+        parts: list[tuple[Contact | None, list[tuple[str, Element]]]]
         parts = [part for spell in spells for part in pieces(source, spell, values)]
         weight = {} if to_number(edge.get("weight", 1)) == 1 else {"weight": edge.get("weight")}
         for span, holding in parts or [(None, [value for _, value in values])]:
