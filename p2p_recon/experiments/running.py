@@ -252,7 +252,9 @@ def execute(
         embeds = fleet.has_gpu and layout.runs_networks(plan, has_images)
         shared = _shared(plan, layout, assets.weights if embeds else None, references, prepared)
         checkpoints.note_shared(shared)
-        for note in beat_notes(plan) + model_notes(plan, prepared, has_folder=checkpoints.is_lasting):
+        for note in beat_notes(plan) + model_notes(
+            plan, prepared, has_folder=checkpoints.is_lasting
+        ):
             notes.append(note)
             progress.note(f"Note: {note}")
         inputs_of, privacy = _mission_inputs(plan, dataset, vectors, shared)

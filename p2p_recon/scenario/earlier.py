@@ -25,6 +25,7 @@ _KEYS: dict[str, object] = {
 
 _OPTIONS: dict[tuple[str, str], dict[str, object]] = {
     ("gossip.protocol", "choco"): {"gossip.options.gamma": 0.3},
+    ("gossip.protocol", "thrifty"): {"gossip.options.slots": 4096, "gossip.options.quiet": 0},
     **{
         ("head", name): {"head_options.standardise": False}
         for name in ("lda", "ridge", "shared-covariance", "scatter", "own-covariance")
@@ -40,6 +41,10 @@ def version_of(stored: dict[str, Any]) -> str:
     return "0.2" if "preprocessing" in (stored.get("backbone") or {}) else "0.1"
 
 
+def is_earlier(document: dict[str, Any]) -> bool:
+    return str(value_at(document, "began_with")) in EARLIER
+
+
 def with_earlier_keys(document: dict[str, Any]) -> dict[str, Any]:
     """Add the defaults of the version that a scenario began with. Given keys stay."""
     return _with_defaults(document, _KEYS)
@@ -52,14 +57,14 @@ def with_earlier_options(document: dict[str, Any], key: str, name: str) -> dict[
 
 def defaults_of(traits: Traits, document: dict[str, Any]) -> Mapping[str, object]:
     """Return the defaults that a plug-in implies. Until 0.2, gossip SGD kept base classes."""
-    if "gradients" in traits.gives and str(value_at(document, "began_with")) in EARLIER:
+    if "gradients" in traits.gives and is_earlier(document):
         later = ("evaluation.base", "data.base_classes")
         return {key: value for key, value in traits.defaults.items() if key not in later}
     return traits.defaults
 
 
 def _with_defaults(document: dict[str, Any], defaults: dict[str, object]) -> dict[str, Any]:
-    if str(value_at(document, "began_with")) in EARLIER:
+    if is_earlier(document):
         for key, value in defaults.items():
             document = with_value(document, key, value, overwrite=False)
     return document

@@ -29,7 +29,12 @@ from p2p_recon.core.plugins import (
     traits_of,
 )
 from p2p_recon.scenario.data import PYTHON
-from p2p_recon.scenario.earlier import defaults_of, with_earlier_keys, with_earlier_options
+from p2p_recon.scenario.earlier import (
+    defaults_of,
+    is_earlier,
+    with_earlier_keys,
+    with_earlier_options,
+)
 from p2p_recon.scenario.fields import as_list, first_problem, setting_at, value_at, with_value
 from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario, with_implied_keys
 
@@ -204,7 +209,7 @@ def choose(
     are dropped if the new one doesn't take them. There are `Plugins` only if every class was found.
     """
     document, chosen = _with_method(with_earlier_keys(given)), []
-    if value_at(document, "learner.optimiser") == "adamw":
+    if value_at(document, "learner.optimiser") == "adamw" and not is_earlier(document):
         document = with_value(document, "learner.weight_decay", ADAMW_DECAY, overwrite=False)
     for kind in KINDS:
         if kind is WORKLOADS:

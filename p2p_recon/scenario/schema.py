@@ -371,7 +371,9 @@ class Network(Section):
     @model_validator(mode="after")
     def _check_room_for_a_payload(self) -> Self:
         if self.mtu is not None and self.mtu <= self.header:
-            raise KeyProblemError("mtu", f"must be more than the header's {self.header:,} bytes")
+            raise KeyProblemError(
+                "mtu", f"must be more than the {self.header:,} bytes of network.header"
+            )
         return self
 
     @property
