@@ -12,6 +12,7 @@ never changes, it is the client's component.
 import math
 from bisect import bisect_right
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
@@ -138,7 +139,7 @@ class References:
         self._is_earlier = plan.scenario.began_with in EARLIER
         """Such a run keeps its loss, and its references only `fit`."""
         self.dimension = space.dimension(vectors.shape[1])
-        self._scores: dict[tuple[int, int], ReferenceScores] = {}
+        self._scores: dict[tuple[int, ...], ReferenceScores] = {}
         self._new_means = partial(_PlainMeans, dataset.labels, dataset.example_numbers(), vectors)
         self._pooled = self._new_means()
         self._alone: defaultdict[int, _PlainMeans] = defaultdict(self._new_means)
@@ -182,8 +183,12 @@ class References:
     def pooled(self, time_us: int) -> Prototypes:
         return self._pooled.learn(self._plan, list(range(self._missions_by(time_us))))
 
+    def _done_by(self, time_us: int) -> tuple[int, ...]:
+        """Count what has happened by a time. Times with equal counts have equal references."""
+        return self._missions_by(time_us), bisect_right(self._stop_edges_us, time_us)
+
     def at(self, time_us: int) -> ReferenceScores:
-        done = self._missions_by(time_us), bisect_right(self._stop_edges_us, time_us)
+        done = self._done_by(time_us)
         if done not in self._scores:
             pooled = self.pooled(time_us)
             counts = np.zeros(self._dataset.field_classes, dtype=np.int64)
@@ -262,8 +267,9 @@ class _Trained:
 class TrainedReferences(References):
     """In gossip SGD, the references are the run's own model, trained with no protocol.
 
-    Each trains as the fleet's clients do, for all the rounds until its next mission or the end, and
-    then `fit`s. So at no time has the fleet trained for longer.
+    Pooled trains for all the rounds until its next mission or the end, and then `fit`s. Isolated
+    keeps pace with the fleet while regret is measured, and then trains to the end and `fit`s. So at
+    no time has the fleet trained for longer than either.
     """
 
     def __init__(
@@ -282,14 +288,9 @@ class TrainedReferences(References):
         )
         self._is_wanted = bool(options.reference_epochs)
         self._trained: dict[int, _Trained] = {}
-        count = min(plan.clients, MOST_TRAINED_ALONE)
-        self._unsampled = set(range(plan.clients)) - {
-            at * plan.clients // count for at in range(count)
-        }
         self._pooled_address = plan.clients
-        self._missions_of = {self._pooled_address: list(range(len(plan.missions)))}
-        for number, mission in enumerate(plan.missions):
-            self._missions_of.setdefault(mission.client, []).append(number)
+        self._alone_until_us = FOREVER
+        """Isolated is being trained up to this time."""
         self.has_diverged = False
 
     def _trainings_by(self, address: int, time_us: int) -> int:
@@ -304,13 +305,13 @@ class TrainedReferences(References):
         affordable = max(_FEWEST_POOLED_TRAININGS, _MOST_POOLED_STEPS // steps)
         return int(plan.rounds_by(time_us) * min(plan.clients, affordable))
 
-    def _trainings_due(self, address: int, missions: list[int]) -> int:
-        if not missions:
-            return 0
-        own = self._missions_of[address]
-        following = bisect_right(own, missions[-1])
-        until_us = self._plan.missions[own[following]].time_us if following < len(own) else FOREVER
-        return self._trainings_by(address, until_us)
+    def _keeps_pace(self, time_us: int) -> bool:
+        """Say whether isolated, at this time, has trained only for as long as the fleet."""
+        return not self._is_earlier and time_us <= max(self._plan.regret_times_us, default=-1)
+
+    def _done_by(self, time_us: int) -> tuple[int, ...]:
+        rounds = self._plan.rounds_by(time_us) if self._keeps_pace(time_us) else -1
+        return *super()._done_by(time_us), rounds
 
     def _observing(self, address: int, missions: list[int]) -> _Trained:
         """Return a learner of just these missions, which goes on from an earlier one if it can."""
@@ -335,18 +336,19 @@ class TrainedReferences(References):
         trained.missions, self._trained[address] = missions, trained
         return trained
 
-    def _fitted(self, missions_of: dict[int, list[int]]) -> dict[int, GradientLearner]:
+    def _train(self, missions_of: dict[int, list[int]], until_us: int) -> list[GradientLearner]:
         """Train a learner at each address on its missions, in turns, so that they share steps."""
         group = {address: self._observing(address, own) for address, own in missions_of.items()}
-        due = {address: self._trainings_due(address, own) for address, own in missions_of.items()}
+        due = {
+            address: self._trainings_by(address, until_us) if own else 0
+            for address, own in missions_of.items()
+        }
         while behind := [each for address, each in group.items() if each.trainings < due[address]]:
             for each in behind:
                 each.learner.train(each.learner.weights)
                 each.learner.adopt()
                 each.trainings += 1
-        for each in group.values():
-            each.learner.fit()
-        return {address: each.learner for address, each in group.items()}
+        return [each.learner for each in group.values()]
 
     def _marks(self, learner: GradientLearner) -> TestSums:
         return self.test_set.mark(learner.predict(self.of_missions([]), self.test_set.queries))
@@ -354,25 +356,46 @@ class TrainedReferences(References):
     def _pooled_score(self, pooled: Prototypes, time_us: int) -> Score:
         if not self._is_wanted:
             return Score(math.nan, math.nan)
-        missions = list(range(self._missions_by(time_us)))
-        (learner,) = self._fitted({self._pooled_address: missions}).values()
+        count, missions = self._missions_by(time_us), self._plan.missions
+        next_us = missions[count].time_us if count < len(missions) else FOREVER
+        (learner,) = self._train({self._pooled_address: list(range(count))}, next_us)
+        learner.fit()
         if learner.has_diverged():
             self.has_diverged = True
             return Score(math.nan, math.nan)
         return self.test_set.score(self._marks(learner), time_us, pooled.classes)
 
+    def _isolated_accuracy(self, time_us: int) -> float:
+        until_us = time_us if self._keeps_pace(time_us) else FOREVER
+        if until_us != self._alone_until_us:
+            self._alone_until_us, self._hits_alone = until_us, {}
+        return super()._isolated_accuracy(time_us)
+
     def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
-        learners = self._fitted(missions_of)
-        return {client: self._marks(learner).hits for client, learner in learners.items()}
+        learners = self._train(missions_of, self._alone_until_us)
+        if self._alone_until_us == FOREVER:
+            for learner in learners:
+                learner.fit()
+        hits = (self._marks(learner).hits for learner in learners)
+        return dict(zip(missions_of, hits, strict=True))
 
     @cached_property
     def _idle_hits(self) -> Floats:
         return self._hits_with({-1: []})[-1]
 
     def _left_out(self, time_us: int) -> set[int]:
+        clients, sample = self._plan.clients, self._plan.scenario.evaluation.sample
         if not self._is_wanted:
-            return set(range(self._plan.clients))
-        return super()._left_out(time_us) | self._unsampled
+            return set(range(clients))
+        trained = _evenly_spaced(range(clients), MOST_TRAINED_ALONE)
+        if self._keeps_pace(time_us) and isinstance(sample, int):
+            trained = _evenly_spaced(trained, sample)  # It then costs what testing the fleet does.
+        return super()._left_out(time_us) | (set(range(clients)) - set(trained))
+
+
+def _evenly_spaced(clients: Sequence[int], most: int) -> list[int]:
+    count = min(len(clients), most)
+    return [clients[place * len(clients) // count] for place in range(count)]
 
 
 def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integers]:

@@ -78,7 +78,13 @@ def test_regret_covers_the_whole_training_and_ranks_as_the_curves_do():
     evenly = np.interp(np.linspace(0, 150 * summary["every"], 1000), times, gaps)
     assert summary["regret"] == pytest.approx(evenly.mean(), abs=0.02)
     assert summary["regret"] < summary["isolated_regret"] / 2
-    assert alone.summary["regret"] == pytest.approx(summary["isolated_regret"], abs=0.03)
+    assert alone.summary["regret"] == pytest.approx(summary["isolated_regret"], abs=0.01)
+
+
+def test_in_a_short_training_isolated_has_the_regret_of_clients_that_train_alone():
+    summary = run(digits({"gossip.protocol": "isolated", "learner.rounds": 10})).summary
+    assert summary["regret"] > 0.3
+    assert summary["isolated_regret"] == pytest.approx(summary["regret"], abs=0.03)
 
 
 @pytest.mark.parametrize("base_classes", [0, 3])
