@@ -61,12 +61,12 @@ def seeded_torch(seed: int, device: str) -> Iterator[None]:
 @contextmanager
 def seeded_everything(seed: int, device: str) -> Iterator[None]:
     """Do as `seeded_torch` for a user's code, which may also draw from Python or from numpy."""
-    python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     random.seed(seed)
-    np.random.set_bit_generator(np.random.PCG64(seed))
+    np.random.seed(seed % 2**32)
     try:
         with seeded_torch(seed, device):
             yield
     finally:
         random.setstate(python_state)
-        np.random.set_bit_generator(numpy_generator)
+        np.random.set_state(numpy_state)

@@ -177,8 +177,8 @@ def _loaded_script(content: bytes) -> Any:
 
 
 # Ray pickles the model for its actors, which torch alone refuses for a scripted one.
-copyreg.pickle(torch.jit.RecursiveScriptModule, _pickled_script)
-copyreg.pickle(torch.jit.TopLevelTracedModule, _pickled_script)
+copyreg.pickle(torch.jit.RecursiveScriptModule, _pickled_script)  # type: ignore[attr-defined]
+copyreg.pickle(torch.jit.TopLevelTracedModule, _pickled_script)  # type: ignore[attr-defined]
 
 
 def restored_module(

@@ -277,7 +277,8 @@ class Trainer:
         """Set the module's mode, and keep torch from choosing its algorithms by earlier calls."""
         if self._module.training != is_training:
             self.network.set_mode(self._module, is_training=is_training)
-        with torch.no_grad(), deterministic_cudnn(), torch.jit.optimized_execution(False):
+        unoptimised = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
+        with torch.no_grad(), deterministic_cudnn(), unoptimised:
             yield
 
     def _load(self, weights: torch.Tensor) -> None:

@@ -106,11 +106,8 @@ def _after_a_pass(network: Network, device: str) -> tuple[Network, str | None]:
 def _draws(device: str) -> tuple[Any, ...]:
     """Return the states of torch's generators, of Python's and of numpy's."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device == "cuda" else [])]
-    return (
-        [each.tolist() for each in states],
-        random.getstate(),
-        np.random.get_bit_generator().state,
-    )
+    _, keys, *position = np.random.get_state()
+    return [each.tolist() for each in states], random.getstate(), list(keys), position
 
 
 def _takes_one_row(network: Network, module: nn.Module, device: str) -> bool:
