@@ -7,6 +7,7 @@ dropout come from its own stream. Its arithmetic is fixed too: the size of its b
 shapes of a pass, and its address decides its place there. An empty place repeats another.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -39,6 +40,8 @@ _NUMBERS_ON_A_CPU, _NUMBERS_ON_A_GPU = 2**20, 2**26
 """A pass has at most this many weights and activations."""
 _FEWEST_PLACES, _USUAL_PLACES = 4, 8
 """Fewer places gain nothing. Empty ones cost time, so only a small model has more than usual."""
+_SMALL_SHARE = 16
+"""Beyond the usual places, a pass takes only one part in this many of its numbers."""
 _FEWEST_PADDED_ROWS = 64
 _TESTED_AT_ONCE = 2**19
 
@@ -128,13 +131,15 @@ class Trainer:
         """Return the rows and the places of the passes that a client with this batch is in."""
         network, size = self.network, batch_size
         if network.can_pad:
-            size = min(network.batch, max(_FEWEST_PADDED_ROWS, 1 << (size - 1).bit_length()))
+            usual = math.ceil(network.even_share)
+            rounded = max(_FEWEST_PADDED_ROWS, 1 << (size - 1).bit_length())
+            size = min(network.batch, usual if size <= usual <= rounded else rounded)
         is_common = network.can_pad or size == network.batch or abs(size - network.even_share) < 1
         room = _NUMBERS_ON_A_GPU if self.device == "cuda" else _NUMBERS_ON_A_CPU
         width = room // (size * network.activations + 3 * len(network.initial))
         if not (network.can_batch and is_common and width >= _FEWEST_PLACES):
             return size, 1
-        return size, min(width, max(_USUAL_PLACES, width // _USUAL_PLACES), network.clients)
+        return size, min(width, max(_USUAL_PLACES, width // _SMALL_SHARE), network.clients)
 
     def run_alone(self, training: Training) -> None:
         """Run a training in plain torch, which takes any module."""
