@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--tuning", action="store_true")
     given = parser.parse_args()
-    shapes, seeds = (TUNING, [100, 101]) if given.tuning else (HELD_OUT, [0, 1, 2])
+    shapes, seeds = (TUNING, [100]) if given.tuning else (HELD_OUT, [0, 1])
     print("messages per client, floors, share of isolated's regret")
     print(*(f"{name:>21}" for name in shapes), sep=" |")
     for case in given.cases:

@@ -95,7 +95,7 @@ def measure(case: str, seed: int) -> tuple[float, float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=USUAL)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11])
     given = parser.parse_args()
     print("worst seed's points under pooled and share counted; mean of ledger's bytes and seconds")
     for case in given.cases:

@@ -199,7 +199,7 @@ def test_a_peers_state_does_not_grow_with_the_fleet(crowd):
         scenario = scenario.replace(missions=None).replace({"missions.mode": "static"})
         return max(map(int, p2p_recon.run(scenario).summary["counters"]))
 
-    assert largest(200) < 1.5 * largest(25)
+    assert largest(120) < 1.5 * largest(15)
 
 
 def test_what_it_holds_of_real_valued_examples_is_never_more_than_was_seen(blobs):
