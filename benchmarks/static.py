@@ -74,7 +74,7 @@ def scenario_for(seed: int, **shape: Any) -> Scenario:
     )
 
 
-def measure(case: str, seed: int) -> tuple[float, float, float, float]:
+def measure(case: str, seed: int) -> tuple[float, float, float]:
     keys = {key: yaml.safe_load(value) for key, value in (at.split("=") for at in case.split(","))}
     shape = {name: keys.pop(name, usual) for name, usual in SHAPE.items()}
     scenario = scenario_for(seed, **shape)
@@ -88,7 +88,6 @@ def measure(case: str, seed: int) -> tuple[float, float, float, float]:
         100 * (summary["accuracy"]["pooled"] - summary["accuracy"]["mean"]),
         result.prototypes["counts"].mean() / shape["examples"],
         summary["bytes"]["sent"] / ledger["bytes"]["sent"],
-        summary["time"],
     )
 
 
@@ -97,11 +96,11 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=USUAL)
     parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11])
     given = parser.parse_args()
-    print("worst seed's points under pooled and share counted; mean of ledger's bytes and seconds")
+    print("points under pooled and share counted, for the worst seed; share of ledger's bytes")
     for case in given.cases:
-        gaps, counted, costs, times = zip(*(measure(case, at) for at in given.seeds), strict=True)
-        cost, time = statistics.fmean(costs), statistics.fmean(times)
-        print(f"{max(gaps):5.1f}{min(counted):8.1%}{cost:6.0%}{time:7.1f}  {case}", flush=True)
+        gaps, counted, costs = zip(*(measure(case, at) for at in given.seeds), strict=True)
+        cost = statistics.fmean(costs)
+        print(f"{max(gaps):5.1f}{min(counted):8.1%}{cost:6.0%}  {case}", flush=True)
 
 
 if __name__ == "__main__":

@@ -65,6 +65,11 @@ def test_static_data_ends_near_the_plain_mean_for_half_of_ledgers_bytes(
     assert summary["bytes"]["sent"] < ledger["bytes"]["sent"] / 2
 
 
+def test_static_data_is_shared_in_a_few_round_trips_and_not_in_many_beats():
+    scenario, _ = in_clients(200, 20, **{"missions.mode": "static", "runtime.until": "4s"})
+    assert run(scenario).prototypes["counts"].min() > 150
+
+
 def test_a_count_stops_at_the_slots_that_were_asked_for():
     faults = [{"kind": "garbled_messages", "clients": [0], "share": 0.1}]
     scenario, _ = in_clients(6000, 5, faults=faults, **{"gossip.options.slots": 4096})

@@ -86,15 +86,26 @@ class Holding:
     def take(self, block: Block) -> bool:
         """Let a block extend or replace the version, and say whether it could."""
         version = self.version.versions.after(self.version, block)
-        if version is None:
-            return False
+        if version:
+            self._move_to(version)
+        return version is not None
+
+    def adopt(self, block: Block, rank: int) -> bool:
+        """Take a block only if it makes the sender's own version, and that is the better one."""
+        versions = self.version.versions
+        for base in (self.version, versions.empty) if rank > self.version.rank else ():
+            if (version := versions.after(base, block)) and version.rank == rank:
+                self._move_to(version)
+                return True
+        return False
+
+    def _move_to(self, version: Version) -> None:
         self.version, self.parent = version, None
         # Owners see what the new version lacks, and hand it on again.
         self._empty_pool()
         if self.own or self.sources:
             self.lacking, self.handed_on, self.sources = version.lacking(self.own), set(), {}
             self.unsent = set(self.lacking)
-        return True
 
     def wanted_from(self, child: int, ids: list[int]) -> set[int]:
         """Return those of a child's examples that nobody else has brought, and await them.

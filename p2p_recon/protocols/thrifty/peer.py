@@ -26,7 +26,7 @@ from p2p_recon.protocols.pacing import has_total
 from p2p_recon.protocols.thrifty import earlier_settings, gathering, matrix
 from p2p_recon.protocols.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
 from p2p_recon.protocols.thrifty.holding import Holding, Holdings
-from p2p_recon.protocols.thrifty.lull import LULL, Lull
+from p2p_recon.protocols.thrifty.lull import LULL, Lull, exchange_us
 from p2p_recon.protocols.thrifty.outbox import HELD, Outbox
 from p2p_recon.protocols.thrifty.pace import (
     BLOCK,
@@ -48,6 +48,8 @@ from p2p_recon.protocols.thrifty.spreading import Spreader
 from p2p_recon.protocols.thrifty.versions import Versions
 
 _SHORTEST_MESSAGE = 6
+_STAGGER = 6
+"""This tag, plus a class, is that of the timer for the end of the class's stagger."""
 _WITH_RANKS = *RANK_KINDS, BLOCK
 _Duration = Annotated[
     int, Field(gt=0), BeforeValidator(parse_duration), PlainSerializer(format_duration)
@@ -68,7 +70,7 @@ class ThriftyPeer(Peer):
         )
         stagger: Annotated[float, Field(ge=0, le=1e6)] | Literal["auto"] = option(
             "auto",
-            "At the start, clients wait about so many beats for another to publish a class first.",
+            "At the start, clients wait about so many exchanges for another to be first.",
         )
         quiet: Annotated[float, Field(ge=0, le=1e6)] = option(
             QUIET_BEATS,
@@ -113,6 +115,7 @@ class ThriftyPeer(Peer):
             self._outbox = self._spreader.fetcher.outbox = Outbox(
                 setup, settings.hold, self._end_us
             )
+        self._spreader.fetcher.merges_until_us = self._end_us
         quiet_us = getattr(setup.options, "exact_after", None)
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
         self._sharer = matrix.MatrixSharer(setup, holdings) if setup.wants_scatter else None
@@ -160,10 +163,14 @@ class ThriftyPeer(Peer):
             self._count_sent(step)
             return
         if self._lull and tag == LULL:
-            self._lull.fired()
+            self._lull.fired(step, is_waiting=self._spreader.has_work)
             turn = self._begin(step)
             turn.classes.update(at for at, each in self._holdings.items() if each.unpublished)
             self._finish(turn, is_late=False, is_lull=True)
+            return
+        if tag >= _STAGGER:
+            (turn := self._begin(step)).classes.add(tag - _STAGGER)
+            self._finish(turn, is_late=False)
             return
         if self.finisher and tag in (QUIET, LEDGER_BEAT):
             self.finisher.on_timer(step, tag)
@@ -302,24 +309,24 @@ class ThriftyPeer(Peer):
         step, pace, count = turn.step, turn.pace, holding.version.count
         parent = holding.parent if pace.gathers and holding.parent in step.links else None
         lull = self._lull if pace.gathers and unpublished >= pace.least_gain * count else None
+        has_grown = unpublished >= pace.growth * count
+        is_brief = has_grown and parent is None and step.now_us >= self._end_us
         if self._is_early(step, label, holding):
             self._for_next_beat.add(label)
             is_due = False
         elif not count:
             is_due = True
         elif lull and is_lull:
-            is_due = lull.has_lasted(step, has_parent=parent is not None)
+            is_due = lull.has_lasted(step, has_parent=parent is not None, is_brief=is_brief)
         else:
-            is_due = unpublished >= pace.growth * count and not (
-                lull and step.now_us >= self._end_us
-            )
+            is_due = has_grown and not (lull and step.now_us >= self._end_us)
         if is_due:
             holding.publish()
             self._versions += 1
             self._spreader.note_change(turn, label)
             return True
-        if lull:
-            lull.watch(step)
+        if lull and count:
+            lull.watch(step, is_brief=is_brief)
         if parent is not None:
             self._gatherer.hand_on(turn, label, parent)
         return False
@@ -330,19 +337,20 @@ class ThriftyPeer(Peer):
         Each is first by a chance in proportion to its examples. Those times are logarithmic, so
         that a rare class doesn't wait much longer than a common one.
         """
-        setup, count = self.setup, holding.version.count
-        if not (stagger_us := self._settings.stagger * setup.every_us):
-            return False
-        share = step.now_us / stagger_us
-        if self._settings.is_earlier:
-            has_parent = holding.parent is not None
+        setup, count, stagger = self.setup, holding.version.count, self._settings.stagger
+        if stagger and self._settings.is_earlier:
+            share, has_parent = step.now_us / (stagger * setup.every_us), holding.parent is not None
             return earlier_settings.is_early(
                 setup, share, label, count, holding.unpublished, has_parent
             )
-        if count:
+        if count or not stagger:
             return False
-        wait = -math.log(1 - Stream(setup.seed, "stagger", setup.address, label).uniform())
-        return share < math.log1p(wait * setup.largest_class / holding.unpublished)
+        draw = -math.log(1 - Stream(setup.seed, "stagger", setup.address, label).uniform())
+        turns = math.log1p(draw * setup.largest_class / holding.unpublished)
+        due_us = round(stagger * turns * exchange_us(setup, step))
+        if step.now_us < due_us <= step.now_us + setup.every_us:
+            step.set_timer(due_us, _STAGGER + label)
+        return step.now_us < due_us
 
     def _keep_talking(self, step: Step) -> None:
         is_waiting = self._for_next_beat or self._gatherer.unanswered

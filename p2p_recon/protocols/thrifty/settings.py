@@ -7,7 +7,7 @@ from p2p_recon.protocols.thrifty import earlier_settings
 from p2p_recon.protocols.thrifty.slots import FEWEST_SLOTS, MOST_SLOTS
 
 QUIET_BEATS = 8
-_STAGGER_BEATS = 16
+_STAGGER = 16
 _SLOTS_AN_EXAMPLE = 16
 """A version then fills at most a sixteenth of the slots, and shuts out 3% of a class on average."""
 _GROWTH = 0.6
@@ -53,6 +53,6 @@ def settings_of(setup: PeerSetup) -> Settings:
         growth=given("growth", _GROWTH),
         hold=given("hold", hold),
         quiet=given("quiet", QUIET_BEATS),
-        stagger=given("stagger", _STAGGER_BEATS if setup.missions_end_us == 0 else 0),
+        stagger=given("stagger", _STAGGER if setup.missions_end_us == 0 else 0),
         least_gain=LEAST_GAIN_UNDER_A_BUDGET if setup.budget else _LEAST_GAIN,
     )

@@ -13,6 +13,7 @@ import xxhash
 
 from p2p_recon.core.peer import Retry
 from p2p_recon.core.state import Saved, Stateful
+from p2p_recon.core.units import FOREVER
 from p2p_recon.protocols.thrifty.holding import Holdings
 from p2p_recon.protocols.thrifty.outbox import Outbox
 from p2p_recon.protocols.thrifty.pace import BLOCK, FETCH, HAVE, PASS, REMIND, Pace, Turn
@@ -61,13 +62,15 @@ class _Fetch:
 class Fetcher(Stateful):
     """This decides which offers a peer takes up, and from whom."""
 
-    __slots__ = ("_holdings", "_neighbours", "outbox", "pending")
+    __slots__ = ("_holdings", "_neighbours", "merges_until_us", "outbox", "pending")
     pending: Saved[dict[int, _Fetch]]
 
     def __init__(self, holdings: Holdings, neighbours: dict[int, Neighbour]) -> None:
         self._holdings, self._neighbours = holdings, neighbours
         self.pending = {}
         self.outbox: Outbox | None = None
+        self.merges_until_us = FOREVER
+        """Later, the best rival replaces the others, so that a class has one publisher."""
 
     def forget(self, supplier: int) -> None:
         self.pending = {at: each for at, each in self.pending.items() if each.supplier != supplier}
@@ -114,9 +117,12 @@ class Fetcher(Stateful):
         was_fetched = fetch is not None and fetch.supplier == sender
         # A broadcast block that was meant for another peer may not build on this one's version.
         is_overheard = self.outbox and self.outbox.is_broadcast and not was_fetched
-        if is_taken := not (is_overheard and holding.rank_after(block) != rank) and holding.take(
-            block
-        ):
+        if turn.step.now_us >= self.merges_until_us:
+            is_taken = holding.adopt(block, rank)
+        else:
+            is_stray = is_overheard and holding.rank_after(block) != rank
+            is_taken = not is_stray and holding.take(block)
+        if is_taken:
             holding.parent = sender if holding.version.rank == rank else None
             self.pending.pop(label, None)
         else:
