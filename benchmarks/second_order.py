@@ -22,7 +22,7 @@ from p2p_recon.experiments.report import style
 from p2p_recon.experiments.running import make_assets, planned
 from p2p_recon.learners.second_order import LEAST_SHRINKAGE, auto_shrinkage
 
-SEEDS, TUNING_SEED = (0, 1, 2), 10
+TUNING_SEED = 10
 FEW_EVALUATIONS = {"evaluation": {"points": 1, "sample": 2}}
 HOSTILE = {
     "network.loss": 0.1,
@@ -166,10 +166,10 @@ def candidates(data):
         show(f"root in {bits} bits", root.matrix() / whole.freedom, len(packed))
 
 
-def methods(data):
+def methods(data, seeds):
     points = {}
     for name, changes in METHODS.items():
-        runs = [run(data, changes | FEW_EVALUATIONS, seed).summary for seed in SEEDS]
+        runs = [run(data, changes | FEW_EVALUATIONS, seed).summary for seed in seeds]
         accuracies = [100 * at["accuracy"]["mean"] for at in runs]
         floors = statistics.fmean(at["bytes_per_client"] / at["floor"] for at in runs)
         points[name] = floors, statistics.fmean(accuracies)
@@ -198,11 +198,11 @@ def draw(points):
     style.save(figure, Path(__file__).parents[1] / "docs/second-order.svg", "svg")
 
 
-def agreement(data):
+def agreement(data, seeds):
     """Compare the exact ways with scikit-learn, under loss and crashes."""
     rows, labels, is_test = data
     for protocol in ("ledger", "central"):
-        for seed in SEEDS:
+        for seed in seeds:
             changes = EXACT | HOSTILE | FEW_EVALUATIONS | {"gossip.protocol": protocol}
             result = run(data, changes, seed)
             seen = np.unique(result.observations["example"])
@@ -224,7 +224,7 @@ def timing(data):
     for protocol in ("thrifty", "central", "ledger"):
         changes = {"gossip.protocol": protocol}
         for head in ("nearest-mean", "lda", "ridge"):
-            result = run(data, changes | {"head": head}, SEEDS[0])
+            result = run(data, changes | {"head": head}, 0)
             seconds, count = result.summary["seconds"]["evaluate"], len(result.metrics["time"])
             print(f"{protocol}, {head}: {seconds:.1f} s for {count} evaluations", flush=True)
 
@@ -234,9 +234,7 @@ def unknown(data):
     rows, labels, is_test = data
     for head in ("nearest-mean", "lda"):
         learnt = [each[labels < 50] for each in data]
-        found = run(learnt, {"head": head} | FEW_EVALUATIONS, SEEDS[0]).predict(
-            rows[is_test], unknown=0
-        )
+        found = run(learnt, {"head": head} | FEW_EVALUATIONS, 0).predict(rows[is_test], unknown=0)
         area = roc_auc_score(labels[is_test] >= 50, [each.distance for each in found])
         print(f"{head}: AUROC {area:.3f}")
 
@@ -246,6 +244,10 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in every_part}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    chosen, everything = parser.parse_args().parts, embedded()
-    for part in chosen:
-        parts[part](everything)
+    parser.add_argument("--seeds", type=int, default=3, help="for methods and agreement")
+    arguments, everything = parser.parse_args(), embedded()
+    for part in map(parts.get, arguments.parts):
+        if part in (methods, agreement):
+            part(everything, range(arguments.seeds))
+        else:
+            part(everything)
