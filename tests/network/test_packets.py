@@ -130,7 +130,7 @@ def test_the_room_in_some_bytes_is_the_largest_payload_that_they_pay_for(header,
 
 
 def test_an_mtu_with_no_room_is_refused():
-    with pytest.raises(InputError, match=r"network\.mtu: must be more than the header's 28"):
+    with pytest.raises(InputError, match=r"network\.mtu: must be more than the 28"):
         Scenario(network={"header": 28, "mtu": 28})
 
 
