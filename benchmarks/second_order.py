@@ -116,11 +116,11 @@ def shrinkage(data):
 
 
 def stagger(data):
-    for beats in (0, 4, 16, 32):
-        changes = {"gossip.options.stagger": beats} | FEW_EVALUATIONS
+    for length in (0, 4, 16, 64):
+        changes = {"gossip.options.stagger": length} | FEW_EVALUATIONS
         summary = run(held_out(data), changes, TUNING_SEED).summary
         floors, accuracy = summary["bytes_per_client"] / summary["floor"], summary["accuracy"]
-        print(f"{beats} beats: {floors:.1f} floors, {accuracy['mean']:.2%}", flush=True)
+        print(f"stagger {length}: {floors:.1f} floors, {accuracy['mean']:.2%}", flush=True)
 
 
 def tuning(data):
