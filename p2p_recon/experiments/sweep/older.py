@@ -82,13 +82,22 @@ def _comparable(keys: dict[str, Any]) -> str:
         if isinstance(name := value_at(keys, kind.key), str) and name in kind.built_in:
             keys = with_earlier_options(keys, kind.key, name)
             options = getattr(kind.built_in_class(name), "Options", None)
-            usual = {at.name: str(at.default) for at in fields(options)} if options else {}
+            usual = {at.name: _typed(at.default) for at in fields(options)} if options else {}
             given = (value_at(keys, kind.options_key) or {}).items()
-            changed = {at: str(value) for at, value in given if str(value) != usual.get(at)}
+            changed = {at: _typed(value) for at, value in given if _typed(value) != usual.get(at)}
             keys = with_value(keys, kind.options_key, changed)
     return json.dumps(
         keys | {"began_with": keys["began_with"] in EARLIER}, sort_keys=True, default=str
     )
+
+
+def _typed(value: object) -> object:
+    """A stored option is text until its class reads it, so 0, 0.0 and "0" must come out equal."""
+    if isinstance(value, list | tuple):
+        return list(map(_typed, value))
+    with suppress(TypeError, ValueError):
+        return float(str(value))
+    return value if value is None else str(value).lower()
 
 
 def _has_same_files(home: Path, cell: Cell) -> bool:
