@@ -60,7 +60,6 @@ nav:
       - Run on Ray, clusters and GPUs: clusters.md
       - Your own protocol: own-protocol.md
       - Your own learner, head, codec, workload or metric: plugins.md
-      - Upgrading: upgrading.md
   - Reference:
       - Glossary: glossary.md
       - Scenarios: scenarios.md

@@ -163,7 +163,7 @@ def test_a_shipped_sweep_is_sound_and_repeats_no_cell(path, request):
 
 
 def test_links_lead_somewhere():
-    for page in [*PAGES, CHECKOUT / "topologies/README.md"]:
+    for page in [*PAGES, CHECKOUT / "topologies/README.md", CHECKOUT / "CHANGELOG.md"]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 

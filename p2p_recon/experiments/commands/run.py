@@ -31,8 +31,9 @@ def main(options: Namespace) -> bool:
         *summary_rows(record.summary),
         ("Took", f"{seconds['total']:.1f} s, of which {seconds['simulate']:.1f} s simulating"),
         ("Results", str(folder)),
-        ("Report", str(folder / "report.html")),
     ]
+    if (report := folder / "report.html").exists():
+        rows.append(("Report", str(report)))
     print(as_lines(rows))
     return True
 
