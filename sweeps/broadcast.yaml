@@ -1,13 +1,12 @@
-# The reference workload as a radio counts it: UDP and IP headers, in packets of 1,500 bytes.
+# The reference workload on radios, in packets of 1,500 bytes. Every row has the same codec.
 base: reference
 axes:
   runtime.until: [250s]
-  network.header: [28]
   network.mtu: [1500]
   setting:
     thrifty: {gossip: {protocol: thrifty}}
     with broadcast: {network.broadcast: true}
     with broadcast, by 300%: {network.broadcast: true, gossip.growth: 300%}
     with broadcast, by 500%: {network.broadcast: true, gossip.growth: 500%}
-    the paper's star: {gossip: {protocol: central, codec: float32}}
+    central 10: {gossip: {protocol: central, budget: 10 floors, every: 100ms}}
 seeds: 5
