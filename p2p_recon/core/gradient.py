@@ -70,6 +70,12 @@ class GradientLearner(Learner):
     def fit(self) -> None:
         """Train to the end on what has been observed, as the references do, and adopt that."""
 
+    def repeat_schedule(self, trainings: int, clients: int) -> None:
+        """Have a reference begin any schedule again where one client's would end.
+
+        A client makes this many trainings, and this learner holds the examples of so many clients.
+        """
+
     def has_diverged(self) -> bool:
         """Say whether training has blown up, so that the weights are of no use."""
         return not np.isfinite(self.weights).all()

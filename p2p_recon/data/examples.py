@@ -139,7 +139,23 @@ def read_examples(settings: Data) -> Examples:
         examples = of_arrays(ArraysInFile(Path(source)), settings, Path(source).name, source)
     else:
         examples = of_table(Path(source), settings, Path(source).name)
-    return _without_row_numbers(examples, settings)
+    return _without_the_label(_without_row_numbers(examples, settings), settings)
+
+
+def _without_the_label(examples: Examples, settings: Data) -> Examples:
+    """Leave out a column that repeats the labels, as a frame beside its own labels often has."""
+    names, labels = examples.features or [], examples.columns["label"]
+    if settings.features == "all" or len(names) < 2 or labels.dtype.kind not in "iu":
+        return examples
+    is_kept = [not np.array_equal(column, labels) for column in examples.inputs.T]
+    return _with_features(examples, is_kept, _copy_of_labels_note)
+
+
+def _copy_of_labels_note(title: str, names: list[str]) -> str:
+    return (
+        f"{title}: {', '.join(map(repr, names))} left out, as a copy of the labels; "
+        "data.features: all keeps every column"
+    )
 
 
 def _without_row_numbers(examples: Examples, settings: Data) -> Examples:
@@ -148,21 +164,28 @@ def _without_row_numbers(examples: Examples, settings: Data) -> Examples:
     if settings.features == "all" or len(names) < 2:
         return examples
     is_kept = [not numbers_rows(name, column) for name, column in zip(names, inputs.T, strict=True)]
+    return _with_features(examples, is_kept, _row_numbers_note)
+
+
+def _with_features(
+    examples: Examples, is_kept: list[bool], note: Callable[[str, list[str]], str]
+) -> Examples:
     if all(is_kept) or not any(is_kept):
         return examples
+    names, inputs = examples.features or [], examples.inputs
     left_out = [name for name, keep in zip(names, is_kept, strict=True) if not keep]
     return replace(
         examples,
         inputs=np.ascontiguousarray(inputs[:, is_kept]),
         features=list(itertools.compress(names, is_kept)),
-        notes=(*examples.notes, _row_numbers_note(examples.title, left_out)),
+        notes=(*examples.notes, note(examples.title, left_out)),
     )
 
 
 def _row_numbers_note(title: str, names: list[str]) -> str:
     return (
         f"{title}: {', '.join(map(repr, names))} left out, as numbers or names of the rows; "
-        "data.features: all keeps every column"
+        "data.id_column makes rows of one id one example, and data.features: all keeps every column"
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from p2p_recon.core.arrays import Floats, Ids
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.prototypes import centre_of
-from p2p_recon.core.streams import random_keys
+from p2p_recon.core.streams import derive_seed, random_keys
 from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
 from p2p_recon.scenario.earlier import EARLIER
@@ -22,6 +22,12 @@ from p2p_recon.scenario.schema import Privacy, Scenario
 
 _SENSITIVITY = 2
 """Replacing one embedding moves a sum of clipped embeddings by at most this many clips."""
+_DECIDE_RELEASES: dict[str, Any] = {
+    **dict.fromkeys(("data", "backbone", "missions", "faults", "privacy"), True),
+    "clients": {"count"},
+    "gossip": {"projection"},
+}
+_PATHS = {"data": {"source"}}
 
 
 class _Batch(NamedTuple):
@@ -40,7 +46,7 @@ def opaque_ids(dataset: Dataset, scenario: Scenario) -> Ids:
 class GaussianMechanism:
     """This replaces embeddings with clipped, noised batch means, and accounts for each release."""
 
-    def __init__(self, plan: Plan, base_vectors: Floats) -> None:
+    def __init__(self, plan: Plan, base_vectors: Floats, data_digest: str) -> None:
         """Fit the centre and the clip on the base classes' vectors, which are public."""
         self._plan, self._settings = plan, plan.scenario.privacy
         self._centre = centre_of(base_vectors)
@@ -52,6 +58,9 @@ class GaussianMechanism:
                 raise InputError(cause, key="privacy.clip")
         self._clip = clip
         self._secret = np.random.SeedSequence(self._settings.seed).entropy
+        # Two releases that differed but shared their noise would give it away, even under a secret.
+        releases = plan.scenario.model_dump_json(include=_DECIDE_RELEASES, exclude=_PATHS)
+        self._release = derive_seed(plan.scenario.seed, data_digest, releases)
         self._seen: set[tuple[int, int]] = set()
         self._releases: Counter[tuple[int, int]] = Counter()
         self._sizes: list[int] = []
@@ -62,7 +71,7 @@ class GaussianMechanism:
 
     def _of_client(self, client: int, inputs_of: list[MissionInput]) -> Iterator[MissionInput]:
         rng = np.random.default_rng(
-            np.random.SeedSequence(self._secret, spawn_key=(client, self._plan.scenario.seed))
+            np.random.SeedSequence(self._secret, spawn_key=(client, self._release))
         )
         since_us = -1
         for time_us, classes, ids, vectors, _ in inputs_of:

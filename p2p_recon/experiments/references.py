@@ -333,6 +333,9 @@ class TrainedReferences(References):
                 dataset.labels[rows], dataset.ids[rows], no_embeddings, dataset.inputs[rows]
             )
             trained.learner.observe(mission, partial(self.of_missions, []))
+        if not self._is_earlier:
+            clients = plan.clients if address == self._pooled_address else 1
+            trained.learner.repeat_schedule(plan.rounds_by(FOREVER), clients)
         trained.missions, self._trained[address] = missions, trained
         return trained
 

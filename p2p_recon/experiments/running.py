@@ -301,14 +301,16 @@ def _mission_inputs(
 ) -> tuple[MissionInputs, dict[str, Any] | None]:
     """Return each client's mission inputs, after faults and privacy, and `privacy`'s summary."""
     inputs = dataset.inputs if shared.embeddings is None else np.arange(len(vectors))
+    named = dataset
     if plan.scenario.privacy.is_on:
-        dataset = replace(dataset, ids=opaque_ids(dataset, plan.scenario))
-    inputs_of = mission_inputs_of(plan, dataset, vectors if plan.changes_vectors else inputs)
+        named = replace(dataset, ids=opaque_ids(dataset, plan.scenario))
+    inputs_of = mission_inputs_of(plan, named, vectors if plan.changes_vectors else inputs)
     if plan.scenario.faults:
         inputs_of = tampered(inputs_of, plan, dataset.field_classes, vectors)
     privacy = None
     if plan.scenario.privacy.is_on:
-        mechanism = GaussianMechanism(plan, vectors[dataset.training_rows(field=False)])
+        base = vectors[dataset.training_rows(field=False)]
+        mechanism = GaussianMechanism(plan, base, dataset.digest)
         inputs_of, privacy = mechanism.released(inputs_of), mechanism.summary()
     if plan.changes_vectors:
         check_range(inputs_of, plan.scenario.gossip.codec)

@@ -96,8 +96,9 @@ class LearnerSettings(Section):
         default=None,
         gt=0,
         le=10,
-        description="The learning rate of SGD; `null` is 0.01, 0.03 for `oml`, 0.1 in gossip "
-        "SGD, and with domains the [method's own](domains.md#learners).",
+        description="The learning rate of SGD; `null` is 0.01, 0.03 for `oml`, in gossip SGD "
+        "0.1 or an [adaptive optimiser's own](sgd-models.md), and with domains the "
+        "[method's own](domains.md#learners).",
     )
     weight_decay: float = Field(
         default=1e-3,

@@ -228,3 +228,18 @@ def test_a_run_of_version_0_2_goes_on_reading_its_table_as_it_began(tmp_path):
     assert summary["recoveries"]["resumes"] == 1
     assert summary["fingerprint"] == (stored / "fingerprint.txt").read_text().strip()
     assert "row" in summary["features"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"outcome": LABELS},
+        {"patient_id": 1000 + np.arange(120) // 3},
+        {"index": np.arange(120) // 2},
+    ],
+    ids=lambda column: next(iter(column)),
+)
+def test_a_column_that_gives_the_label_away_is_no_feature(column):
+    result = run(static((FRAME.drop(columns="label").assign(**column), LABELS)))
+    assert result.summary["features"] == list("abcd")
+    assert_has_the_means(result, X)

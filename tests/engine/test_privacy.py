@@ -141,11 +141,14 @@ SECRET_ROWS, DUMMY_ROWS = np.random.default_rng(1).normal(size=(2, 100, 16)) * [
 
 
 @pytest.mark.parametrize("privacy", [{}, {"seed": 7}], ids=["by default", "with a seed"])
-def test_only_someone_with_the_secret_can_subtract_the_noise(privacy):
-    secret, dummy = (noised(rows, **privacy) for rows in (SECRET_ROWS, DUMMY_ROWS))
-    truth = SECRET_ROWS.reshape(4, 25, 16)[:, :20].mean(axis=1)
-    error = np.abs(secret.prototypes["means"][0] - dummy.prototypes["means"][0] - truth).max()
-    assert error < 1e-5 if privacy else error > 1
+def test_no_other_run_cancels_the_noise(privacy):
+    def means(rows, **changes):
+        return noised(rows, **privacy, **changes).prototypes["means"][0]
+
+    secret, truth = means(SECRET_ROWS), SECRET_ROWS.reshape(4, 25, 16)[:, :20].mean(axis=1)
+    assert np.abs(secret - means(DUMMY_ROWS) - truth).max() > 1
+    assert np.abs(2 * secret - means(SECRET_ROWS, noise=16) - truth).max() > 1
+    assert np.array_equal(secret, means(SECRET_ROWS)) == bool(privacy)
 
 
 def test_ids_say_nothing_of_the_content_and_copies_still_count_once():

@@ -250,6 +250,12 @@ class Sgd(GradientLearner):
             self._begin(self.weights, np.linspace(1, 0, steps, endpoint=False).tolist())
             self.adopt()
 
+    def repeat_schedule(self, trainings: int, clients: int) -> None:
+        epochs = self.options.epochs
+        steps = self._steps_in(epochs * self.examples) // clients if epochs else self.options.steps
+        if self.optimiser:
+            self.optimiser.schedule_steps = max(1, trainings) * max(1, steps)
+
     def _steps_in(self, examples: int) -> int:
         return math.ceil(examples / min(self.options.batch, max(1, self.examples)))
 

@@ -1,6 +1,7 @@
 """From `learner.optimiser` to each client's own torch optimiser, and its state as plain data."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,6 +13,15 @@ from p2p_recon.core.errors import InputError
 
 MakeOptimiser: TypeAlias = Callable[[list[torch.Tensor]], torch.optim.Optimizer]
 _OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+
+
+def own_rate(given: Any) -> float | None:
+    """Return the default learning rate of an adaptive optimiser, for which SGD's is too high."""
+    kind = _OPTIMISERS[given] if isinstance(given, str) else given
+    if not isinstance(kind, type) or issubclass(kind, torch.optim.SGD):
+        return None
+    default = getattr(inspect.signature(kind).parameters.get("lr"), "default", None)
+    return default if isinstance(default, float) else None
 
 
 def optimiser_of(
@@ -37,7 +47,10 @@ class ClientOptimiser:
     """This is one client's optimiser, over the parameters of the module that clients share."""
 
     def __init__(self, make: MakeOptimiser, parameters: list[torch.Tensor]) -> None:
-        self._optimiser, self._steps = make(parameters.copy()), 0
+        self._make = partial(make, parameters.copy())
+        self._optimiser, self._steps = self._make(), 0
+        self.schedule_steps = math.inf
+        """After this many steps, an optimiser that may have a scheduler begins again."""
         self._may_have_hooks = not isinstance(getattr(make, "func", make), type)
         if not isinstance(self._optimiser, torch.optim.Optimizer):
             cause = f"must give a torch optimiser, not {type(self._optimiser).__name__}"
@@ -48,6 +61,8 @@ class ClientOptimiser:
             raise InputError(cause, key="learner.optimiser")
 
     def step(self) -> None:
+        if self._may_have_hooks and self._steps >= self.schedule_steps:
+            self._optimiser, self._steps = self._make(), 0
         self._optimiser.step()
         self._steps += 1
 

@@ -12,7 +12,7 @@ from p2p_recon.data.backbones.device import seeded_everything
 from p2p_recon.learners.sgd import building
 from p2p_recon.learners.sgd.layers import Convert, Standardise
 from p2p_recon.learners.sgd.network import Network
-from p2p_recon.learners.sgd.optimiser import optimiser_of
+from p2p_recon.learners.sgd.optimiser import optimiser_of, own_rate
 from p2p_recon.learners.sgd.trial import TRIAL_EXAMPLES
 from p2p_recon.scenario.earlier import EARLIER
 
@@ -36,9 +36,10 @@ def network_of(deployment: Deployment) -> Network:
     optimiser = options.optimiser
     if optimiser == "adamw" and scenario.began_with in EARLIER:
         optimiser = partial(torch.optim.AdamW, lr=options.learning_rate)  # It kept its own decay.
-    make, penalty = optimiser_of(
-        optimiser, options.learning_rate, options.momentum, options.weight_decay
-    )
+    rate = options.learning_rate
+    if scenario.learner.learning_rate is None and scenario.began_with not in EARLIER:
+        rate = own_rate(optimiser) or rate
+    make, penalty = optimiser_of(optimiser, rate, options.momentum, options.weight_decay)
     notes = []
     if (
         isinstance(convert := module[0], Convert)
