@@ -48,6 +48,11 @@ class Rule(NamedTuple):
         return cls(classes, weights, -(weights * means).sum(axis=1) / 2, centre)
 
     @classmethod
+    def nearest(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
+        """Build scores that are negative squared distances, up to a constant for each query."""
+        return cls.linear(classes, means, 2 * weights, centre)
+
+    @classmethod
     def of_model(cls, model: Model) -> Self:
         """Return the rule of a model's head."""
         weights = model.head[:, :-1]

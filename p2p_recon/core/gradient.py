@@ -68,7 +68,7 @@ class GradientLearner(Learner):
 
     @abstractmethod
     def fit(self) -> None:
-        """Train to the end on what has been observed, as the references do, and adopt that."""
+        """Train to the end on what has been observed, as pooled does, and adopt that."""
 
     def repeat_schedule(self, trainings: int, clients: int) -> None:
         """Have a reference begin any schedule again where one client's would end.

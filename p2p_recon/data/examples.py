@@ -139,7 +139,7 @@ def read_examples(settings: Data) -> Examples:
         examples = of_arrays(ArraysInFile(Path(source)), settings, Path(source).name, source)
     else:
         examples = of_table(Path(source), settings, Path(source).name)
-    return _without_the_label(_without_row_numbers(examples, settings), settings)
+    return _without_row_numbers(examples, settings)
 
 
 def _without_the_label(examples: Examples, settings: Data) -> Examples:
@@ -328,7 +328,8 @@ def _of_object(given: Any, settings: Data, title: str, *, is_whole: bool = True)
         return of_arrays({str(name): each for name, each in given.items()}, settings, title, title)
     if is_inputs_and_labels(given):
         labels = settings.label_column or "labels"
-        return of_arrays({"inputs": given[0], labels: given[1]}, settings, title, title)
+        examples = of_arrays({"inputs": given[0], labels: given[1]}, settings, title, title)
+        return _without_the_label(examples, settings)
     if is_one_for_each_client(given) and not (is_whole and is_pair(given)):
         parts = {
             str(client): _of_object(each, settings, f"the data of client {client}")

@@ -173,7 +173,7 @@ class ClientClassifier:
             self._distances, self._usual_distances = found[0].distances, found[1]
             self._usual_classes = "known"
         centred = means - (centre := means.mean(axis=0, dtype=np.float64))
-        rule = self._stored.rule(row) or Rule.linear(known, centred, centred, centre)
+        rule = self._stored.rule(row) or Rule.nearest(known, centred, centred, centre)
         if not self._stored.arrays:
             self.notes.append(
                 f"the run has no {CLASSIFIERS}, so the nearest mean answers, and never unknown"

@@ -268,8 +268,8 @@ class TrainedReferences(References):
     """In gossip SGD, the references are the run's own model, trained with no protocol.
 
     Pooled trains for all the rounds until its next mission or the end, and then `fit`s. Isolated
-    keeps pace with the fleet while regret is measured, and then trains to the end and `fit`s. So at
-    no time has the fleet trained for longer than either.
+    keeps pace with the fleet, and gets no step that a client doesn't. So at no time has the fleet
+    trained for longer than either.
     """
 
     def __init__(
@@ -376,7 +376,7 @@ class TrainedReferences(References):
 
     def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
         learners = self._train(missions_of, self._alone_until_us)
-        if self._alone_until_us == FOREVER:
+        if self._is_earlier:
             for learner in learners:
                 learner.fit()
         hits = (self._marks(learner).hits for learner in learners)

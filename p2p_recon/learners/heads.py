@@ -129,7 +129,7 @@ class SharedCovariance(NearestMeanHead, CovarianceHead):
 
     def linear_rule(self, classes: Integers, means: Floats) -> Rule:
         weights = self._whitened.pulled_back(self.map(centred := means - self._centre))
-        return Rule.linear(classes, centred, weights, self._centre)
+        return Rule.nearest(classes, centred, weights, self._centre)
 
     @classmethod
     def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:

@@ -199,7 +199,7 @@ class NearestMeanHead(Head):
         return vectors
 
     def linear_rule(self, classes: Integers, means: Floats) -> Rule:
-        return Rule.linear(classes, means - self._centre, means - self._centre, self._centre)
+        return Rule.nearest(classes, means - self._centre, means - self._centre, self._centre)
 
     def _mapped(self, table: Prototypes) -> Prototypes:
         return Prototypes(table.classes, self.map(table.means[:, : self._dimension]), table.counts)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from awkward import CLASSES, CLIENT_SIZES, NETWORKS, learner_for, method, on_table, table
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import NearestCentroid
@@ -102,3 +103,11 @@ def test_a_head_answers_as_scikit_learn_does(head, theirs, protocol):
     tested = TABLE["x"][~IS_TRAIN]
     wanted = theirs.fit(FEATURES[IS_TRAIN], TABLE["y"][IS_TRAIN]).predict(tested)
     assert np.mean([each.nearest for each in result.predict(tested)] == wanted) >= 0.97
+
+
+@pytest.mark.parametrize("head", ["nearest-mean", "lda"])
+def test_the_cross_entropy_is_torchs_on_the_clients_own_scores(head):
+    result = run(on_table(head=head, evaluation={"cross_entropy": True}))
+    scores = result.model()(torch.tensor(TABLE["x"][~IS_TRAIN]))
+    plain = torch.nn.functional.cross_entropy(scores, torch.tensor(TABLE["y"][~IS_TRAIN]))
+    assert result.summary["cross_entropy"]["mean"] == pytest.approx(plain.item(), abs=1e-4)

@@ -99,8 +99,8 @@ def test_what_numbers_rows_or_clients_is_no_feature(kind, tmp_path):
 
 
 def test_features_that_only_look_like_ids_stay():
-    frame = FRAME.assign(index=SHUFFLED % 9, paid=3 * SHUFFLED, id=SHUFFLED)
-    assert run(static(frame)).summary["features"] == [*"abcd", "index", "paid"]
+    frame = FRAME.assign(heat_index=SHUFFLED % 9, paid=3 * SHUFFLED, id=SHUFFLED)
+    assert run(static(frame)).summary["features"] == [*"abcd", "heat_index", "paid"]
     assert run(static(frame, data={"features": "all"})).summary["features"][-1] == "id"
     pair = frame.drop(columns="label"), frame[["label"]]
     result = run(static(pair, data={"ignore_columns": ["index", "paid"]}))

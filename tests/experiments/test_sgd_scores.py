@@ -43,7 +43,7 @@ def plain_scores(model, rows, rates):
     ("length", "pooled_steps"),
     [({"learner.options.steps": 2}, 3 * 2 * 40), ({"learner.epochs": 2}, 2 * 40)],
 )
-def test_the_references_take_the_fleets_steps_and_then_cool_down(length, pooled_steps):
+def test_the_references_take_the_fleets_steps_and_only_pooled_cools_down(length, pooled_steps):
     torch.manual_seed(0)
     model = torch.nn.Linear(64, 10)
     keys = {"learner.model": model, "learner.rounds": 40, "learner.batch": 400}
@@ -51,7 +51,7 @@ def test_the_references_take_the_fleets_steps_and_then_cool_down(length, pooled_
     seen, cooling = result.observations, list(np.linspace(0.1, 0, 100, endpoint=False))
     pooled = plain_scores(model, TRAIN, [0.1] * pooled_steps + cooling)
     alone = [
-        plain_scores(model, seen["example"][seen["client"] == client], [0.1] * 80 + cooling)
+        plain_scores(model, seen["example"][seen["client"] == client], [0.1] * 80)
         for client in range(3)
     ]
     loss, accuracy = result.summary["cross_entropy"], result.summary["accuracy"]

@@ -72,8 +72,8 @@ class SgdSettings:
     )
     reference_epochs: Annotated[int, Field(ge=0, le=10_000)] = option(
         20,
-        "The epochs, at a falling rate, that end the training of pooled and isolated. "
-        "0 leaves them out.",
+        "The epochs, at a falling rate, that end the training of pooled. "
+        "0 leaves both references out.",
     )
 
     @property
