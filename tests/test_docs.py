@@ -210,6 +210,7 @@ def test_the_site_loads_nothing_from_the_network(site):
             "torch",
             [
                 "data/backbones/*",
+                *("data/items.py", "scenario/inputs.py"),
                 *(f"learners/{name}.py" for name in GRADIENT_MODULES),
                 *(f"experiments/{name}.py" for name in ("api", "export", "prediction")),
             ],

@@ -21,7 +21,7 @@ from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.protocols import central, ledger, model_star
 from p2p_recon.protocols.model_star import Delivery
 from p2p_recon.protocols.thrifty import spreading
-from p2p_recon.protocols.thrifty.slots import slot_of, unpack_slots
+from p2p_recon.protocols.thrifty.slots import FEWEST_SLOTS, unpack_slots
 from p2p_recon.protocols.wire import Table
 
 
@@ -163,7 +163,7 @@ def _thrifty(old: State, slot: PeerSlot) -> dict[str, Any]:
     for label, (version, best_offer, parent, seen, handed_on, pool) in old["holdings"]:
         own: dict[int, dict[int, Floats]] = {}
         for example, packed in seen:
-            own.setdefault(slot_of(example), {})[example] = np.frombuffer(packed, "<f4")
+            own.setdefault(example % FEWEST_SLOTS, {})[example] = np.frombuffer(packed, "<f4")
         slots = sum(1 << each for each in own), handed_on and unpack_slots(handed_on)
         pool = (unpack_slots(pool[0]), np.frombuffer(pool[1]), pool[2]) if pool else (0, 0.0, None)
         names = (

@@ -1,6 +1,3 @@
-from collections import defaultdict
-from itertools import count
-
 import networkx as nx
 import numpy as np
 import pytest
@@ -46,8 +43,6 @@ def test_integers_are_within_half_a_step(kind, dimension, scale, offset, seed):
 
 @pytest.mark.parametrize("protocol", ["ledger", "flood", "thrifty"])
 def test_a_relayed_contribution_is_encoded_once(blobs, monkeypatch, protocol):
-    slots = defaultdict(count().__next__)
-    monkeypatch.setattr("p2p_recon.protocols.thrifty.versions.slot_of", lambda at, _: slots[at])
     encoded, encode = [], Codec.encode
     monkeypatch.setattr(Codec, "encode", lambda *args: encoded.append(1) or encode(*args))
     result = p2p_recon.run(
@@ -56,6 +51,7 @@ def test_a_relayed_contribution_is_encoded_once(blobs, monkeypatch, protocol):
             topology=nx.path_graph(12),
             missions={"count": 1, "reshare": 0, "every": "10min"},
             gossip={"protocol": protocol, "codec": "int4", "growth": 0},
+            network={"header": 0},  # With headers, `thrifty` merges some batches on their way.
         )
     )
     batches = {}

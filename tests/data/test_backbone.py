@@ -1,5 +1,7 @@
 """These tests compare the tuned backbone with the plain network."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -45,6 +47,19 @@ def test_embeddings_are_those_of_the_plain_network(count, shape, device):
     assert embeddings.shape == plain.shape
     errors = np.linalg.norm(embeddings - plain, axis=1) / np.linalg.norm(plain, axis=1)
     assert errors.max() <= 1e-5
+
+
+def test_embedding_keeps_off_tf32_and_leaves_the_users_precision(request):
+    cudnn, seen = torch.backends.cudnn, []
+    for kind, precision in ((cudnn.rnn, "ieee"), (cudnn.conv, "tf32")):
+        request.addfinalizer(partial(setattr, kind, "fp32_precision", kind.fp32_precision))
+        kind.fp32_precision = precision
+    backbone = FrozenBackbone(CONV4, weights_of(network_with_statistics((1, 28, 28))), "cpu")
+    with nn.modules.module.register_module_forward_pre_hook(
+        lambda *_: seen.append(cudnn.conv.fp32_precision)
+    ):
+        backbone(random_images(2, (1, 28, 28)))
+    assert (set(seen), cudnn.conv.fp32_precision) == ({"ieee"}, "tf32")
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_features_that_only_look_like_ids_stay():
     assert run(static(frame)).summary["features"] == [*"abcd", "heat_index", "paid"]
     assert run(static(frame, data={"features": "all"})).summary["features"][-1] == "id"
     pair = frame.drop(columns="label"), frame[["label"]]
-    result = run(static(pair, data={"ignore_columns": ["index", "paid"]}))
+    result = run(static(pair, data={"ignore_columns": ["heat_index", "paid"]}))
     assert result.summary["features"] == list("abcd")
 
 

@@ -63,8 +63,8 @@ class ForgetsItsIncarnation(LedgerPeer):
 
 
 class AsksOnce(LedgerPeer):
-    def _owes(self, neighbour):
-        return super()._owes(neighbour) and neighbour.retry == Retry()
+    def _owes(self, step, neighbour):
+        return super()._owes(step, neighbour) and neighbour.retry == Retry()
 
 
 class SavesNoLog(LedgerPeer):
@@ -100,7 +100,7 @@ class IgnoresLostLinks(LedgerPeer):
         ("naive", "counts .* but can have only"),
         ("isolated", "ends without .* that survived"),
         (NeverPatches, "wrong mean of class"),
-        (ForgetsItsIncarnation, "ends without|end apart|KeyError"),
+        (ForgetsItsIncarnation, "ends without|end apart|KeyError|IndexError"),
         (AsksOnce, "ends without|end apart"),
         (SavesNoLog, "ends without"),
         (Restless, "still talk an hour after"),

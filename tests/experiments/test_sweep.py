@@ -438,6 +438,7 @@ def test_classes_of_one_name_get_a_cell_and_a_curve_each_and_are_never_reused(ra
     assert (again.table["bytes_per_client"][0], ran()) == (alone(low), [0, 0])
 
 
+HEADER = 28
 LOUD = """
 import os
 from p2p_recon.protocols.isolated import IsolatedPeer
@@ -464,10 +465,10 @@ def test_a_named_protocol_is_known_by_all_that_it_imports_and_by_its_values(
         (library / "elsewhere.py").write_text(f"FACTOR = {factor}")
         monkeypatch.setenv("LOUDNESS", str(loudness))
         sys.modules.pop("elsewhere", None)
-        assert sent() == (2 * factor * loudness, runs)
+        assert sent() == (2 * (factor * loudness + HEADER), runs)
     # A module that the program has loaded may no longer be what its file says.
     monkeypatch.setattr(importlib.import_module("elsewhere"), "FACTOR", 7)
-    assert sent() == (14, 1)
+    assert sent() == (2 * (7 + HEADER), 1)
     del sys.modules["elsewhere"]
 
 
@@ -494,7 +495,7 @@ def test_a_value_from_outside_the_module_is_part_of_the_cell(ran, study, monkeyp
         monkeypatch.setenv("N", str(number))
         (study / "helper.py").write_text(f"def size(): return {number}")
         (row,) = sweep("base: base.yaml\naxes: {gossip.protocol: [loud:Loud]}")
-        assert (float(row["bytes_per_client"]), ran()) == (2 * number, runs)
+        assert (float(row["bytes_per_client"]), ran()) == (2 * (number + HEADER), runs)
 
 
 def test_modules_that_differ_only_in_code_get_a_cell_each(tmp_path):
@@ -531,7 +532,7 @@ def test_an_axis_or_a_label_is_no_formula_in_the_tables(blobs):
 
 def test_with_no_regret_the_accuracy_figure_and_table_still_have_every_setting(blobs):
     base = small(blobs, missions={"mode": "rounds", "count": 1})
-    result = run_sweep(base, {"gossip.budget": ["150B", "10kB"]})
+    result = run_sweep(base, {"gossip.budget": ["600B", "10kB"]})
     assert np.isnan(result.table["regret"]).all()
     (curve,) = (at for at in result.plot("accuracy").axes[0].lines if at.get_linewidth() == 1.8)
     assert list(curve.get_xdata()) == result.table["bytes_per_client"].tolist()

@@ -21,7 +21,7 @@ OTHER_VALUES = {
             "label_column": "y",
             "ignore_columns": ["labels"],
         },
-        **{"resplit": True},
+        **{"resplit": True, "id_column": "labels"},
     },
     "backbone": {"name": "resnet18", "preprocessing": "square", "last_channels": 8, "pooled": True},
     "backbone.pretraining": {
@@ -58,7 +58,7 @@ OTHER_VALUES = {
         },
         **{"merge": "robust", "budget": "100B", "growth": 1, "exchange": "both", "fanout": 1},
     },
-    "privacy": {"min_examples": 2, "noise": 1, "clip": 1, "delta": 0.1},
+    "privacy": {"min_examples": 2, "noise": 1, "clip": 1, "delta": 0.1, "seed": 1},
     "evaluation": {
         "points": 2,
         "sample": 2,
@@ -71,6 +71,8 @@ OTHER_VALUES = {
 }
 NOT_FOR_RESULTS = {"engine", "clock", "actors", "memory", "checkpoint_every"}
 NOT_FOR_RESULTS |= {"trace", "trace_clients", "trace_from", "trace_until"}
+# These change nothing where they say what `auto` has chosen. tests/data/test_rows.py tries them.
+OVER_AUTO = {"features", "standardise"}
 OF_PLUGINS = {"options", "codec_options", "metric_options"}
 KEYS = {
     f"{section}.{key}" if key else section: value
@@ -86,7 +88,8 @@ def test_every_key_is_tried():
         for key in (keys if isinstance(keys, dict) and section != "topology" else ())
         if f"{section}.{key}" not in KEYS
     }
-    assert untried == NOT_FOR_RESULTS | {"source", "domains", "weights", "pretraining"} | OF_PLUGINS
+    others = {"source", "domains", "weights", "pretraining"}
+    assert untried == NOT_FOR_RESULTS | OVER_AUTO | OF_PLUGINS | others
 
 
 @pytest.mark.parametrize("study", ["ledger", "flood", "central", "fedavg", "dpsgd"])
@@ -108,6 +111,8 @@ def test_each_key_changes_the_results_or_is_named(blobs, shifted, study, monkeyp
         base = small(blobs, gossip={"protocol": study}, missions={"count": 3})
     usual, silent = outcome(base)[0], []
     for key, value in KEYS.items():
+        if (key, study) == ("evaluation.base", "dpsgd"):
+            continue  # The other value is gossip SGD's default.
         try:
             found, notes = outcome(base.replace({key: value}))
         except InputError:

@@ -66,9 +66,9 @@ def test_a_lone_example_is_given_once_unless_the_model_refuses_that(first, rows)
 def test_steps_are_deterministic_in_cudnn_and_leave_its_other_settings(monkeypatch, request):
     cudnn, flags = torch.backends.cudnn, set()
     monkeypatch.setattr(cudnn, "benchmark", True)
-    if conv := getattr(cudnn, "conv", None):
-        request.addfinalizer(partial(setattr, conv, "fp32_precision", conv.fp32_precision))
-        conv.fp32_precision = "ieee"
+    monkeypatch.setattr(cudnn, "deterministic", False)
+    request.addfinalizer(partial(setattr, cudnn.conv, "fp32_precision", cudnn.conv.fp32_precision))
+    cudnn.conv.fp32_precision = "ieee"
     model = Spy(lambda _: flags.add((cudnn.deterministic, cudnn.benchmark)))
     assert "one at a time" not in str(run(scenario("dpsgd", model, RING)).summary["notes"])
     assert flags == {(True, False)}

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from p2p_recon.core.arrays import Arrays, Floats, Images
+from p2p_recon.data.backbones.device import full_precision_cudnn
 from p2p_recon.data.backbones.networks import loaded_network
 from p2p_recon.data.backbones.pretrained import restored
 from p2p_recon.scenario.data import Backbone
@@ -39,7 +40,7 @@ class FrozenBackbone:
         size = max(1, self._batch_pixels // (images.shape[2] * images.shape[3]))
         batches = np.array_split(images, range(size, len(images), size))
         # TF32 could make two clients' embeddings of one image differ by far more than 1e-5.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.inference_mode(), full_precision_cudnn():
             return torch.cat([self._embed(batch) for batch in batches]).cpu().numpy()
 
     def _embed(self, images: Images) -> torch.Tensor:

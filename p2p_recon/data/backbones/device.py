@@ -49,6 +49,18 @@ def deterministic_cudnn() -> Iterator[None]:
 
 
 @contextmanager
+def full_precision_cudnn() -> Iterator[None]:
+    """Keep cuDNN's convolutions from TF32, which is their default."""
+    conv = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, conv.fp32_precision = conv.fp32_precision, "ieee"
+    try:
+        with deterministic_cudnn():
+            yield
+    finally:
+        conv.fp32_precision = before
+
+
+@contextmanager
 def seeded_torch(seed: int, device: str) -> Iterator[None]:
     """Make torch's work repeatable, and leave the calling program's draws alone."""
     with torch.random.fork_rng(devices=[0] if device == "cuda" else []), deterministic_cudnn():

@@ -12,10 +12,6 @@ _NARROW_SPACE = 65_536
 """Up to this many values, the code's width fits in four bits. Beyond, it takes six."""
 
 
-def slot_of(example: int, capacity: int = FEWEST_SLOTS) -> int:
-    return example % capacity
-
-
 def bytes_of(slots: int, capacity: int = FEWEST_SLOTS) -> bytes:
     """Return a set's bitmap, with a bit for each slot up to the capacity at least."""
     return slots.to_bytes(-(-max(capacity, slots.bit_length()) // 8), "little")
