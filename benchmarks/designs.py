@@ -3,7 +3,7 @@
 import msgpack
 
 from p2p_recon import Peer, Prototypes
-from p2p_recon.protocols.thrifty.peer import ThriftyPeer
+from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
 
 
 class AdoptAndAdd(ThriftyPeer):

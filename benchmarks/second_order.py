@@ -17,10 +17,10 @@ from star_heads import Client, Layer
 import p2p_recon
 from p2p_recon.core.codec import Codecs, Int4, Int8
 from p2p_recon.core.progress import Progress
-from p2p_recon.core.scatter import ScatterMatrix, pack_root, unpack_root
-from p2p_recon.experiments.report import style
-from p2p_recon.experiments.running import make_assets, planned
-from p2p_recon.learners.second_order import LEAST_SHRINKAGE, auto_shrinkage
+from p2p_recon.families.prototypes.heads.second_order import LEAST_SHRINKAGE, auto_shrinkage
+from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, unpack_root
+from p2p_recon.results.report import style
+from p2p_recon.runner.pipeline import make_assets, planned
 
 TUNING_SEED = 10
 FEW_EVALUATIONS = {"evaluation": {"points": 1, "sample": 2}}

@@ -6,7 +6,7 @@ import msgpack
 import numpy as np
 
 import p2p_recon
-from p2p_recon.core.scatter import ScatterMatrix, pack_root, unpack_root
+from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, unpack_root
 
 DEADLINE_US = 5_000_000
 

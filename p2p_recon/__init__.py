@@ -12,18 +12,18 @@ if TYPE_CHECKING:
     from p2p_recon.core.classifier import Classifier
     from p2p_recon.core.codec import Codec
     from p2p_recon.core.errors import InputError, RunError
-    from p2p_recon.core.evaluation import Head, Logits, Metric, Rule
     from p2p_recon.core.learner import Learner, ModelLearner, RoundLearner
     from p2p_recon.core.model import Model
     from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
     from p2p_recon.core.plugins import Traits, option
-    from p2p_recon.core.prototypes import Prototypes
+    from p2p_recon.core.scoring import Head, Logits, Metric, Rule
     from p2p_recon.core.state import Saved
     from p2p_recon.core.workload import Mission, Workload
-    from p2p_recon.experiments.api import Result, Scenario, open_run, run
-    from p2p_recon.experiments.fault_check import check_protocol
-    from p2p_recon.experiments.sweep.api import SweepResult, open_sweep, run_sweep
-    from p2p_recon.protocols.sgd.peer import SgdPeer, SyncPeer
+    from p2p_recon.families.prototypes.fault_check import check_protocol
+    from p2p_recon.families.prototypes.table import Prototypes
+    from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
+    from p2p_recon.runner.api import Result, Scenario, open_run, run
+    from p2p_recon.sweep.api import SweepResult, open_sweep, run_sweep
 
 # By default torch's threads spin while they wait for each other, which on a machine with other
 # work makes training many times slower. OpenMP reads this once, when torch is imported.
@@ -69,18 +69,18 @@ _HOMES = {
     "core.classifier": ("Classifier",),
     "core.codec": ("Codec",),
     "core.errors": ("InputError", "RunError"),
-    "core.evaluation": ("Head", "Logits", "Metric", "Rule"),
+    "core.scoring": ("Head", "Logits", "Metric", "Rule"),
     "core.learner": ("Learner", "ModelLearner", "RoundLearner"),
     "core.model": ("Model",),
     "core.peer": ("Beat", "Peer", "PeerSetup", "Step"),
     "core.plugins": ("Traits", "option"),
-    "core.prototypes": ("Prototypes",),
+    "families.prototypes.table": ("Prototypes",),
     "core.state": ("Saved",),
     "core.workload": ("Mission", "Workload"),
-    "experiments.api": ("Result", "Scenario", "open_run", "run"),
-    "experiments.fault_check": ("check_protocol",),
-    "experiments.sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
-    "protocols.sgd.peer": ("SgdPeer", "SyncPeer"),
+    "runner.api": ("Result", "Scenario", "open_run", "run"),
+    "families.prototypes.fault_check": ("check_protocol",),
+    "sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
+    "families.sgd.peers": ("SgdPeer", "SyncPeer"),
 }
 
 if not TYPE_CHECKING:

@@ -33,7 +33,7 @@ def _glyphs_rendered_once():
 @pytest.fixture
 def without_report(monkeypatch):
     """Drawing it takes longer than a small run does."""
-    monkeypatch.setattr("p2p_recon.experiments.report.page.render_report", lambda record: "")
+    monkeypatch.setattr("p2p_recon.results.report.page.render_report", lambda record: "")
 
 
 @pytest.fixture(scope="session")

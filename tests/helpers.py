@@ -17,7 +17,7 @@ import p2p_recon
 from p2p_recon.cli import main
 from p2p_recon.core import plugins
 from p2p_recon.core.codec import Codecs
-from p2p_recon.experiments import running
+from p2p_recon.runner import pipeline as running
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 BASE_CLASSES, TEST_PER_CLASS = 3, 6

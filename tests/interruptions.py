@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from p2p_recon.engine.fleet import ActorDiedError
-from p2p_recon.experiments.checkpoint import Driver
+from p2p_recon.runner.checkpoint import Driver
 
 
 @contextmanager

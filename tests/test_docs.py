@@ -15,12 +15,12 @@ import p2p_recon
 from p2p_recon import Scenario, run
 from p2p_recon.cli import _parser
 from p2p_recon.core.files import find_file
-from p2p_recon.experiments.running import planned
-from p2p_recon.experiments.sweep.cells import checked_cells
-from p2p_recon.experiments.sweep.columns import RESERVED
-from p2p_recon.experiments.sweep.grid import Grid
+from p2p_recon.runner.pipeline import planned
 from p2p_recon.scenario.loading import RawScenario, find_scenario, parse_overrides
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
+from p2p_recon.sweep.cells import checked_cells
+from p2p_recon.sweep.columns import RESERVED
+from p2p_recon.sweep.grid import Grid
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 GRADIENT_MODULES = [

@@ -223,7 +223,7 @@ def test_they_run_on_actors_by_name_and_as_a_notebooks_classes(blobs, study):
     sources = "\n".join(path.read_text() for path in sorted(study.glob("*.py")))
     program = f"""{sources}
 import json, os, p2p_recon, ray
-from p2p_recon.engine.ray_session import ray_session
+from p2p_recon.engine.ray.session import ray_session
 base = p2p_recon.Scenario(**{small(blobs).to_dict()!r} | {{"gossip": {{}}}})
 def as_class(value):
     if isinstance(value, list):

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.evaluation import Answers, Logits, Queries
 from p2p_recon.core.model import (
     Exemplar,
     ExemplarMemory,
@@ -28,10 +27,11 @@ from p2p_recon.core.model import (
     exemplars_of,
 )
 from p2p_recon.core.plugins import Plugin, Traits
-from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Dataset, Mission, Task, TaskSchedule
+from p2p_recon.families.prototypes.table import Prototypes
 
 
 class LearnerSetup(NamedTuple):

@@ -15,14 +15,14 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codec, Codecs
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.evaluation import Answers, Queries
 from p2p_recon.core.packets import EVERYONE, NO_PACKETS, Packets
 from p2p_recon.core.plugins import CODECS, Plugin, Traits
-from p2p_recon.core.prototypes import Prototypes
+from p2p_recon.core.scoring import Answers, Queries
 from p2p_recon.core.state import Saved, State, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US, Budget
 from p2p_recon.core.workload import Mission
+from p2p_recon.families.prototypes.table import Prototypes
 
 T = TypeVar("T")
 BeatUse: TypeAlias = Literal["none", "news", "always"]

@@ -74,62 +74,62 @@ class Kind(NamedTuple):
 
 
 SGD_METHODS = {
-    "dpsgd": "protocols.sgd.dpsgd:DpsgdPeer",
-    "gossip-learning": "protocols.sgd.gossip_learning:GossipLearningPeer",
-    "epidemic": "protocols.sgd.epidemic:EpidemicPeer",
-    "choco": "protocols.sgd.choco:ChocoPeer",
+    "dpsgd": "families.sgd.dpsgd:DpsgdPeer",
+    "gossip-learning": "families.sgd.gossip_learning:GossipLearningPeer",
+    "epidemic": "families.sgd.epidemic:EpidemicPeer",
+    "choco": "families.sgd.choco:ChocoPeer",
 }
 """These are protocols. As a learner's name, each stands for the learner `sgd` over it."""
 _PROTOCOLS = {
-    "ledger": "protocols.ledger:LedgerPeer",
-    "thrifty": "protocols.thrifty.peer:ThriftyPeer",
-    "central": "protocols.central:CentralClient",
-    "flood": "protocols.flood:FloodPeer",
-    "average": "protocols.tables:AveragePeer",
-    "push-sum": "protocols.tables:PushSumPeer",
-    "naive": "protocols.tables:NaivePeer",
-    "isolated": "protocols.isolated:IsolatedPeer",
+    "ledger": "families.prototypes.ledger:LedgerPeer",
+    "thrifty": "families.prototypes.thrifty.peer:ThriftyPeer",
+    "central": "families.prototypes.central:CentralClient",
+    "flood": "families.prototypes.flood:FloodPeer",
+    "average": "families.prototypes.baselines:AveragePeer",
+    "push-sum": "families.prototypes.baselines:PushSumPeer",
+    "naive": "families.prototypes.baselines:NaivePeer",
+    "isolated": "families.prototypes.isolated:IsolatedPeer",
     **SGD_METHODS,
 }
 _LEARNERS = {
     "prototypes": "core.learner:Learner",
-    "stored": "learners.prototypes:Stored",
-    "squared-step": "learners.prototypes:SquaredStep",
-    "icarl": "learners.incremental:Icarl",
-    "lower": "learners.incremental:Lower",
-    "upper": "learners.incremental:Upper",
-    "oml": "learners.oml:Oml",
-    "domain-prototypes": "learners.prototypes:DomainPrototypes",
-    "pfeddil": "learners.pfeddil:PFedDil",
-    "pfeddil-no-shared-layers": "learners.pfeddil:NoSharedLayers",
-    "pfeddil-no-correlation": "learners.pfeddil:NoCorrelation",
-    "pfeddil-no-migration": "learners.pfeddil:NoMigration",
-    "fedavg": "learners.fedavg:FedAvg",
-    "fedprox": "learners.fedavg:FedProx",
-    "fedcil": "learners.adversarial:FedCil",
-    "dann": "learners.adversarial:Dann",
-    "source-only": "learners.fedavg:SourceOnly",
-    "sharing": "learners.fedavg:Sharing",
-    "disjoint": "learners.fedavg:Disjoint",
-    **dict.fromkeys(("sgd", *SGD_METHODS), "learners.sgd.learner:Sgd"),
+    "stored": "families.prototypes.ablations:Stored",
+    "squared-step": "families.prototypes.ablations:SquaredStep",
+    "icarl": "families.incremental.baselines:Icarl",
+    "lower": "families.incremental.baselines:Lower",
+    "upper": "families.incremental.baselines:Upper",
+    "oml": "families.incremental.oml:Oml",
+    "domain-prototypes": "families.prototypes.ablations:DomainPrototypes",
+    "pfeddil": "families.domains.pfeddil:PFedDil",
+    "pfeddil-no-shared-layers": "families.domains.pfeddil:NoSharedLayers",
+    "pfeddil-no-correlation": "families.domains.pfeddil:NoCorrelation",
+    "pfeddil-no-migration": "families.domains.pfeddil:NoMigration",
+    "fedavg": "families.domains.fedavg:FedAvg",
+    "fedprox": "families.domains.fedavg:FedProx",
+    "fedcil": "families.domains.adversarial:FedCil",
+    "dann": "families.domains.adversarial:Dann",
+    "source-only": "families.domains.fedavg:SourceOnly",
+    "sharing": "families.domains.fedavg:Sharing",
+    "disjoint": "families.domains.fedavg:Disjoint",
+    **dict.fromkeys(("sgd", *SGD_METHODS), "families.sgd.client:Sgd"),
 }
 _HEADS = {
-    "nearest-mean": "learners.nearest_mean:NearestMeanHead",
-    "cosine": "learners.heads:Cosine",
-    "shared-covariance": "learners.heads:SharedCovariance",
-    "scatter": "learners.heads:Scatter",
-    "class-variance": "learners.heads:ClassVariance",
-    "own-covariance": "learners.heads:OwnCovariance",
-    "lda": "learners.second_order:Lda",
-    "ridge": "learners.second_order:Ridge",
+    "nearest-mean": "families.prototypes.heads.nearest_mean:NearestMeanHead",
+    "cosine": "families.prototypes.heads.covariance:Cosine",
+    "shared-covariance": "families.prototypes.heads.covariance:SharedCovariance",
+    "scatter": "families.prototypes.heads.covariance:Scatter",
+    "class-variance": "families.prototypes.heads.covariance:ClassVariance",
+    "own-covariance": "families.prototypes.heads.covariance:OwnCovariance",
+    "lda": "families.prototypes.heads.second_order:Lda",
+    "ridge": "families.prototypes.heads.second_order:Ridge",
 }
 _CODECS = {
     "float32": "core.codec:Float32",
     "float16": "core.codec:Float16",
     "int8": "core.codec:Int8",
     "int4": "core.codec:Int4",
-    "top-k": "protocols.sgd.compression:TopK",
-    "random-k": "protocols.sgd.compression:RandomK",
+    "top-k": "families.sgd.compression:TopK",
+    "random-k": "families.sgd.compression:RandomK",
 }
 _WORKLOADS = {
     "staggered": "data.workloads:Staggered",
@@ -138,18 +138,18 @@ _WORKLOADS = {
     "static": "data.workloads:Static",
 }
 _METRICS = {
-    "classes-known": "core.evaluation:ClassesKnown",
-    "worst-class": "core.evaluation:WorstClass",
+    "classes-known": "core.scoring:ClassesKnown",
+    "worst-class": "core.scoring:WorstClass",
 }
 PROTOCOLS = Kind("protocol", "core.peer:Peer", "gossip.protocol", "gossip.options", _PROTOCOLS)
 LEARNERS = Kind("learner", "core.learner:Learner", "learner.name", "learner.options", _LEARNERS)
-HEADS = Kind("head", "core.evaluation:Head", "head", "head_options", _HEADS)
+HEADS = Kind("head", "core.scoring:Head", "head", "head_options", _HEADS)
 CODECS = Kind("codec", "core.codec:Codec", "gossip.codec", "gossip.codec_options", _CODECS)
 WORKLOADS = Kind(
     "workload", "core.workload:Workload", "missions.mode", "missions.options", _WORKLOADS
 )
 METRICS = Kind(
-    "metric", "core.evaluation:Metric", "evaluation.metrics", "evaluation.metric_options", _METRICS
+    "metric", "core.scoring:Metric", "evaluation.metrics", "evaluation.metric_options", _METRICS
 )
 KINDS = LEARNERS, PROTOCOLS, HEADS, CODECS, WORKLOADS, METRICS
 """The learner is first, since its defaults may choose the others."""

@@ -25,10 +25,7 @@ from p2p_recon.core.arrays import Integers
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import digest
 from p2p_recon.data.archives import ZIP_ERRORS, composed, source_error
-from p2p_recon.data.inputs import as_images, as_tensors, as_vectors
-from p2p_recon.data.items import RandomRows, read_items, without_loader
-from p2p_recon.data.row_numbers import names_rows, numbers_rows
-from p2p_recon.data.tables import (
+from p2p_recon.data.feature_tables import (
     Table,
     as_array,
     column_named,
@@ -37,6 +34,9 @@ from p2p_recon.data.tables import (
     is_missing,
     read_table,
 )
+from p2p_recon.data.inputs import as_images, as_tensors, as_vectors
+from p2p_recon.data.items import RandomRows, read_items, without_loader
+from p2p_recon.data.row_numbers import names_rows, numbers_rows
 from p2p_recon.scenario.data import (
     INPUT_NAMES,
     LABEL_NAMES,

@@ -9,9 +9,9 @@ from PIL import Image
 
 from p2p_recon.core.arrays import Floats, Images
 from p2p_recon.data.archives import source_error
+from p2p_recon.data.feature_tables import as_array, as_float32, check_finite
 from p2p_recon.data.photos.decoding import as_picture, middle_square
 from p2p_recon.data.photos.source import SIDE
-from p2p_recon.data.tables import as_array, as_float32, check_finite
 from p2p_recon.scenario.data import CONV4_STRIDE
 
 _OVERSHOOT = 0.25

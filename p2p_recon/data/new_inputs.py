@@ -15,7 +15,7 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.workload import TensorType
 from p2p_recon.data.examples import ArraysInFile
-from p2p_recon.data.tables import MAX_MAGNITUDE, read_features
+from p2p_recon.data.feature_tables import MAX_MAGNITUDE, read_features
 from p2p_recon.scenario.data import INPUT_NAMES
 
 _TABLES = (".csv", ".tsv", ".txt", ".parquet")

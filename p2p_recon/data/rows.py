@@ -25,8 +25,8 @@ from p2p_recon.core.workload import (
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.examples import Examples, inputs_as
 from p2p_recon.data.items import Redrawer
+from p2p_recon.data.photos.image_table import parse_times
 from p2p_recon.data.photos.listing import SPLIT_OF, tested_split
-from p2p_recon.data.photos.table import parse_times
 from p2p_recon.scenario.data import Data
 
 _ROWS_AT_ONCE = 8192

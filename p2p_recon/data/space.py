@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.prototypes import Moments, Projection, Residuals, Scaling, Space
 from p2p_recon.core.workload import Dataset
+from p2p_recon.families.prototypes.table import Moments, Projection, Residuals, Scaling, Space
 from p2p_recon.scenario.schema import Scenario
 
 _MOST_UNEQUAL = 4

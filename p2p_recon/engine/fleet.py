@@ -16,17 +16,17 @@ from networkx.utils import UnionFind
 
 from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.errors import InputError, RunError
-from p2p_recon.core.prototypes import Space
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.data.backbones.hardware import has_gpu
-from p2p_recon.engine.evaluation import TestSet
+from p2p_recon.engine.evaluator import TestSet
+from p2p_recon.engine.host import Embed, Event, Host, HostResult, Report, Windows
 from p2p_recon.engine.lockstep import Lockstep, WindowBatch
-from p2p_recon.engine.loop import Embed, Event, Host, HostResult, Report, Windows
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.slot import HostSpec
 from p2p_recon.engine.snapshot import StatelessPeerError, restore, snapshot_of
 from p2p_recon.engine.timing import GRACE_US
 from p2p_recon.engine.wall_clock import WallLoop, WallStatus
+from p2p_recon.families.prototypes.table import Space
 from p2p_recon.network.link import least_delay_us
 from p2p_recon.network.topology import even_blocks
 from p2p_recon.scenario.data import Backbone

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from p2p_recon.engine.loop import Event, Host, Windows
+from p2p_recon.engine.host import Event, Host, Windows
 
 
 class WindowBatch(NamedTuple):

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.gradient import GradientLearner
 from p2p_recon.core.learner import Learner
 from p2p_recon.core.peer import BeatUse, Peer
 from p2p_recon.core.plugins import WORKLOADS, name_of
@@ -34,18 +33,24 @@ from p2p_recon.core.workload import (
     WorkloadSetup,
 )
 from p2p_recon.data.examples import clients_in
-from p2p_recon.data.photos.table import logged_clients
+from p2p_recon.data.photos.image_table import logged_clients
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.engine.earlier_timing import earlier_timing
-from p2p_recon.engine.sgd_timing import ONE_WEIGHT, ModelShape, expected_training_end_us, sgd_timing
 from p2p_recon.engine.timing import GRACE_US, Outline, Timing, beat_us, contacts_of, timing_of
+from p2p_recon.families.sgd.beats import (
+    ONE_WEIGHT,
+    ModelShape,
+    expected_training_end_us,
+    sgd_timing,
+)
+from p2p_recon.families.sgd.interface import GradientLearner
+from p2p_recon.migrations.earlier_defaults import EARLIER
+from p2p_recon.migrations.earlier_timing import earlier_timing
 from p2p_recon.network.faults import FaultSchedule, peers_named
 from p2p_recon.network.link import last_change_us
 from p2p_recon.network.link_specs import Links, link_specs
 from p2p_recon.network.regions import regions_of
 from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
 from p2p_recon.scenario.data import SOURCE_KEY
-from p2p_recon.scenario.earlier import EARLIER
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.plugins import Plugins, check_fit
 from p2p_recon.scenario.schema import MAX_CLIENTS, Scenario

@@ -18,12 +18,12 @@ from p2p_recon.core.learner import Learner, LearnerSetup
 from p2p_recon.core.packets import Packets
 from p2p_recon.core.peer import LinkView, Outgoing, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Plugin, is_built_in, traits_of
-from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, Budget
 from p2p_recon.core.workload import Dataset, Mission
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
+from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.network.faults import Garbling, Slowdown, Stop
 from p2p_recon.network.link import LINK_DROPS, REFUSALS, ChangingLink, Link, LinkSpec, garbled
 from p2p_recon.scenario.plugins import Chosen

@@ -15,7 +15,7 @@ from p2p_recon.core.learner import Learner
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.state import check_saving
-from p2p_recon.engine.loop import MESSAGE, Event, EventQueue, Host
+from p2p_recon.engine.host import MESSAGE, Event, EventQueue, Host
 
 FORMAT = 2
 """A snapshot begins with this number, but one of format 1 begins with its Host's state."""
@@ -79,7 +79,7 @@ def restore(host: Host, snapshot: bytes) -> None:
     """Put a snapshot into a new Host that has the spec of the one that gave it."""
     import zstandard
 
-    from p2p_recon.engine.format1 import upgraded_host, upgraded_slot
+    from p2p_recon.migrations.snapshot_1 import upgraded_host, upgraded_slot
 
     stream = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(snapshot))
     parts = msgpack.Unpacker(stream, strict_map_key=False, max_buffer_size=0)

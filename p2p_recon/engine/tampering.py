@@ -6,11 +6,11 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.messages import MAX_MAGNITUDE
 from p2p_recon.core.plugins import name_of
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
-from p2p_recon.protocols.wire import MAX_MAGNITUDE
 
 
 def tampered(inputs_of: MissionInputs, plan: Plan, classes: int, vectors: Floats) -> MissionInputs:

@@ -11,10 +11,10 @@ from collections import deque
 import numpy as np
 
 from p2p_recon.core.learner import Learner
+from p2p_recon.core.messages import kind_of
 from p2p_recon.core.plugins import is_built_in
 from p2p_recon.engine.slot import PeerSlot, TraceSpec
 from p2p_recon.network.link import CORRUPTED, CUT_OFF, LOST, MALFORMED, OTHER_BACKBONE, Fate
-from p2p_recon.protocols.wire import kind_of
 
 FATES = (
     *("delivered", "lost", "link_down", "over_budget", "in_flight"),

@@ -7,7 +7,7 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.engine.loop import PLANNED, Event, Host
+from p2p_recon.engine.host import PLANNED, Event, Host
 
 _LONGEST_SLEEP_S = 1.0
 

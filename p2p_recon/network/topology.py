@@ -16,9 +16,9 @@ from p2p_recon.core import units
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream, derive_seed
 from p2p_recon.core.units import FOREVER, SECOND_US, text_of
+from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.network.motion import random_waypoint, sample_function, sample_times
 from p2p_recon.network.raw_graph import MARK, MAX_LINKS, RawGraph, simple_graph
-from p2p_recon.scenario.earlier import EARLIER
 from p2p_recon.scenario.faults import AGGREGATOR
 from p2p_recon.scenario.loading import RawScenario
 from p2p_recon.scenario.schema import Scenario
@@ -154,7 +154,7 @@ def no_such_client(name: str, names: list[Hashable], key: str) -> InputError:
 
 def build_topology(scenario: Scenario) -> Topology:
     if scenario.began_with in EARLIER:
-        from p2p_recon.network.earlier_links import earlier_topology
+        from p2p_recon.migrations.earlier_links import earlier_topology
 
         return earlier_topology(scenario)
     return topology_from(scenario)

@@ -23,10 +23,10 @@ from pydantic import (
     model_validator,
 )
 
+from p2p_recon.core.cells import to_number
 from p2p_recon.core.errors import suggest
 from p2p_recon.core.files import decode_text
 from p2p_recon.core.global_seeds import seeded_globally
-from p2p_recon.core.tables import to_number
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed, as_list
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.core.gradient import GradientLearner
+from p2p_recon.families.sgd.interface import GradientLearner
+from p2p_recon.migrations.earlier_data import as_read_earlier
+from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.scenario.data import CONV4_STRIDE, Backbone, Data, InMemory, first_input
-from p2p_recon.scenario.earlier import EARLIER
-from p2p_recon.scenario.earlier_data import as_read_earlier
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 

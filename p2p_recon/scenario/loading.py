@@ -24,6 +24,7 @@ from p2p_recon.core.plugins import (
 )
 from p2p_recon.core.user_code import importing_afresh, sources_under
 from p2p_recon.core.user_imports import sources_used
+from p2p_recon.migrations.earlier_defaults import EARLIER, PREPARATION_IN_0_1, version_of
 from p2p_recon.scenario.data import (
     NAMED_SOURCES,
     PYTHON,
@@ -32,7 +33,6 @@ from p2p_recon.scenario.data import (
     as_source,
     implied_by_source,
 )
-from p2p_recon.scenario.earlier import EARLIER, PREPARATION_IN_0_1, version_of
 from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value
 from p2p_recon.scenario.inputs import with_data_settled
 from p2p_recon.scenario.plugins import (

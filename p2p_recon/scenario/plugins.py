@@ -28,13 +28,13 @@ from p2p_recon.core.plugins import (
     name_of,
     traits_of,
 )
-from p2p_recon.scenario.data import PYTHON
-from p2p_recon.scenario.earlier import (
+from p2p_recon.migrations.earlier_defaults import (
     defaults_of,
     is_earlier,
     with_earlier_keys,
     with_earlier_options,
 )
+from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.fields import as_list, first_problem, setting_at, value_at, with_value
 from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario, with_implied_keys
 

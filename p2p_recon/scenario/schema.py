@@ -12,6 +12,7 @@ from pydantic import (
 
 from p2p_recon.core.packets import Packets
 from p2p_recon.core.units import BudgetField, text_of
+from p2p_recon.migrations.earlier_defaults import with_earlier_keys
 from p2p_recon.scenario.data import (
     DOMAIN_SOURCES,
     PRETRAINED_SIDE,
@@ -23,7 +24,6 @@ from p2p_recon.scenario.data import (
     code,
     names_images,
 )
-from p2p_recon.scenario.earlier import with_earlier_keys
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.fields import (
     Bandwidth,

@@ -23,10 +23,10 @@ from sgd_helpers import (
 )
 
 from p2p_recon import SgdPeer, run
+from p2p_recon.core import messages as wire
 from p2p_recon.core.plugins import PROTOCOLS, SGD_METHODS
-from p2p_recon.protocols import wire
-from p2p_recon.protocols.sgd.epidemic import EpidemicPeer
-from p2p_recon.protocols.sgd.gossip_learning import GossipLearningPeer
+from p2p_recon.families.sgd.epidemic import EpidemicPeer
+from p2p_recon.families.sgd.gossip_learning import GossipLearningPeer
 
 MODEL = small_network()
 START = flat(MODEL).repeat(5, 1)

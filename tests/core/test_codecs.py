@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import p2p_recon
 from p2p_recon.core.codec import Codec
-from p2p_recon.core.prototypes import Prototypes
-from p2p_recon.learners.nearest_mean import NearestMean
+from p2p_recon.families.prototypes.heads.nearest_mean import NearestMean
+from p2p_recon.families.prototypes.table import Prototypes
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,9 @@ def test_what_does_not_suit_the_embeddings_is_refused(tmp_path, blobs, capsys):
 
 
 def test_long_prototypes_that_share_their_distances_classify_as_plain_distances_do(monkeypatch):
-    monkeypatch.setattr("p2p_recon.learners.nearest_mean.MAX_REMEMBERED_BYTES", 30_000)
+    monkeypatch.setattr(
+        "p2p_recon.families.prototypes.heads.nearest_mean.MAX_REMEMBERED_BYTES", 30_000
+    )
     rng = np.random.default_rng(0)
     queries, means = rng.normal(size=(600, 300)), rng.normal(size=(20, 300))
     test_set = NearestMean(queries, Prototypes.of_rows({}, 300))

@@ -20,7 +20,7 @@ from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.preparation import pretrained_weights
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.data.workloads import dirichlet
-from p2p_recon.experiments.running import planned
+from p2p_recon.runner.pipeline import planned
 from p2p_recon.scenario.data import Backbone
 
 DOMAINNET = ["clipart", "infograph", "painting", "quickdraw", "real", "sketch"]

@@ -8,7 +8,7 @@ from helpers import BASE_CLASSES, TEST_PER_CLASS, planned, sightings, small
 
 import p2p_recon
 from p2p_recon.engine.plan import draw_samples
-from p2p_recon.protocols.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
 from p2p_recon.scenario.schema import Scenario
 
 

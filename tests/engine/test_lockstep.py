@@ -9,7 +9,7 @@ from interruptions import always_rolling_back, lasting
 import p2p_recon
 from p2p_recon.engine import fleet
 from p2p_recon.engine.fleet import Layout, Worker
-from p2p_recon.protocols.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
 
 
 def run_by_slow_post(scenario, monkeypatch):

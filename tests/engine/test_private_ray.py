@@ -18,8 +18,8 @@ from ray._private import ray_constants, services
 
 from p2p_recon import InputError
 from p2p_recon.cli import main
-from p2p_recon.engine import ray_session
-from p2p_recon.engine.ray_session import private_settings
+from p2p_recon.engine.ray import session as ray_session
+from p2p_recon.engine.ray.session import private_settings
 
 
 def test_the_settings_keep_ray_on_this_machine_and_are_undone(tmp_path, monkeypatch):
@@ -141,7 +141,7 @@ def test_a_missing_gpu_is_refused_and_ray_can_start_again(tmp_path, blobs, capsy
 
 RESTARTS = """
 from pathlib import Path
-from p2p_recon.engine.ray_session import private_ray
+from p2p_recon.engine.ray.session import private_ray
 
 for _ in range(2):
     with private_ray():
@@ -188,7 +188,7 @@ def test_a_dashboards_url_never_means_another_ray(monkeypatch, url, started, joi
 
 ORPHANING = """
 import os, signal, time, psutil
-from p2p_recon.engine.ray_session import private_ray
+from p2p_recon.engine.ray.session import private_ray
 
 with private_ray():
     (raylet,) = (each for each in psutil.Process().children() if each.name() == "raylet")

@@ -31,9 +31,9 @@ from helpers import (
 from interruptions import lasting
 
 import p2p_recon
-from p2p_recon.engine.ray_fleet import LARGEST_INLINE_ARGUMENT, RayFleet
-from p2p_recon.engine.ray_session import private_ray
-from p2p_recon.protocols.isolated import IsolatedPeer
+from p2p_recon.engine.ray.actors import LARGEST_INLINE_ARGUMENT, RayFleet
+from p2p_recon.engine.ray.session import private_ray
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("without_report")]
 
@@ -343,7 +343,7 @@ def test_five_actors_of_two_fifths_are_refused_on_two_gpus(tmp_path, blobs, caps
 
 
 def test_gpus_that_other_work_holds_are_not_waited_for(tmp_path, blobs, capsys, monkeypatch):
-    monkeypatch.setattr("p2p_recon.engine.ray_resources.OWN_RAY_WAIT_S", 1)
+    monkeypatch.setattr("p2p_recon.engine.ray.resources.OWN_RAY_WAIT_S", 1)
     with other_work(1, 0.7):
         clients = {"count": 1, "gpu_fraction": 0.5}
         message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={})

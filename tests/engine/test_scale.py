@@ -11,9 +11,9 @@ import p2p_recon
 from p2p_recon.core import machine
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.fleet import lay_out
-from p2p_recon.experiments import preflight as memory
-from p2p_recon.experiments.fault_check import draw_scenario, plan_trial, trial_host
+from p2p_recon.families.prototypes.fault_check import draw_scenario, plan_trial, trial_host
 from p2p_recon.network.topology import expected_links, generate
+from p2p_recon.runner import notes as memory
 from p2p_recon.scenario.topology import TopologySettings
 
 
@@ -89,7 +89,7 @@ def test_a_large_fleet_takes_cached_embeddings_and_ends_as_with_its_own_backbone
 
 
 def test_a_fleet_that_cant_fit_is_refused_before_its_graph_is_made(blobs, monkeypatch):
-    monkeypatch.setattr("p2p_recon.experiments.running.resolve", None)
+    monkeypatch.setattr("p2p_recon.runner.pipeline.resolve", None)
     monkeypatch.setattr(memory, "free_memory", lambda: 10**9)
     with pytest.raises(p2p_recon.InputError, match=r"need about \d\.\d GB .* has 1\.0 GB free"):
         p2p_recon.run(small(blobs, clients={"count": 400_000}))

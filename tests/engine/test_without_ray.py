@@ -6,7 +6,7 @@ import pytest
 from helpers import save_scenario
 
 import p2p_recon
-from p2p_recon.engine.ray_resources import cpu_share, equal_share
+from p2p_recon.engine.ray.resources import cpu_share, equal_share
 
 
 def test_automatic_shares_fit_however_the_free_gpus_are_split():

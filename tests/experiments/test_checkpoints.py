@@ -25,10 +25,10 @@ from interruptions import always_rolling_back, interrupted, lasting
 from p2p_recon import InputError, RunError, Scenario, open_run, run
 from p2p_recon.cli import main
 from p2p_recon.engine.fleet import ActorDiedError
-from p2p_recon.engine.loop import MESSAGE
+from p2p_recon.engine.host import MESSAGE
 from p2p_recon.engine.snapshot import snapshot_of
-from p2p_recon.experiments.checkpoint import read_checkpoint
-from p2p_recon.experiments.folder import locked
+from p2p_recon.results.folder import locked
+from p2p_recon.runner.checkpoint import read_checkpoint
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -193,7 +193,7 @@ def test_before_its_first_checkpoint_a_folder_knows_its_scenario_and_deletes_not
 
     scenario = small(blobs, topology=[("a", "b"), ("b", "c")])
     with monkeypatch.context() as patch:
-        patch.setattr("p2p_recon.experiments.running.make_assets", interrupt)
+        patch.setattr("p2p_recon.runner.pipeline.make_assets", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(scenario, out=tmp_path)
     for name in ("links.csv", ".20260301-notes"):
@@ -243,7 +243,7 @@ def test_a_resumed_run_keeps_its_weights_though_pretraining_would_give_others(
 
 
 OWN_LEDGER = """
-from p2p_recon.protocols.ledger import LedgerPeer
+from p2p_recon.families.prototypes.ledger import LedgerPeer
 
 class Mine(LedgerPeer):
     pass
@@ -337,10 +337,10 @@ def test_after_kill_and_ctrl_c_a_process_goes_on_to_the_same_fingerprint(blobs, 
 
 
 def test_a_report_that_cant_be_drawn_loses_no_result(blobs, tmp_path, monkeypatch):
-    monkeypatch.setattr("p2p_recon.experiments.report.page.render_report", lambda record: 1 / 0)
+    monkeypatch.setattr("p2p_recon.results.report.page.render_report", lambda record: 1 / 0)
     with pytest.warns(UserWarning, match="ZeroDivisionError"):
         result = run(small(blobs), out=tmp_path)
     assert open_run(tmp_path).summary == result.summary
-    monkeypatch.setattr("p2p_recon.experiments.report.page.render_report", lambda record: "drawn")
+    monkeypatch.setattr("p2p_recon.results.report.page.render_report", lambda record: "drawn")
     run(small(blobs), out=tmp_path, resume=True)
     assert (tmp_path / "report.html").read_text() == "drawn"

@@ -18,7 +18,7 @@ from helpers import (
 import p2p_recon
 from p2p_recon import InputError, Prototypes, RunError
 from p2p_recon.cli import main
-from p2p_recon.protocols.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
 
 pytestmark = pytest.mark.usefixtures("without_report")
 

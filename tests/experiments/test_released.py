@@ -13,7 +13,7 @@ from pictures import bitmaps, write_files
 
 from p2p_recon import Scenario, run
 from p2p_recon.core.plugins import LEARNERS, PROTOCOLS, SGD_METHODS, WORKLOADS
-from p2p_recon.experiments.checkpoint import read_checkpoint
+from p2p_recon.runner.checkpoint import read_checkpoint
 
 pytestmark = pytest.mark.usefixtures("without_report")
 

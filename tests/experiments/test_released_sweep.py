@@ -32,7 +32,7 @@ def base():
 
 @pytest.fixture
 def half_done(tmp_path, monkeypatch):
-    monkeypatch.setattr("p2p_recon.experiments.sweep.api.write_report", lambda *_: None)
+    monkeypatch.setattr("p2p_recon.sweep.api.write_report", lambda *_: None)
     folder = shutil.copytree(STORED, tmp_path / "sweep")
     for cell in open_sweep(folder).table["cell"][1::2]:
         shutil.rmtree(folder / "cells" / cell)

@@ -11,7 +11,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 import p2p_recon
-from p2p_recon.experiments.report import replay
+from p2p_recon.results.report import replay
 
 NASTY = "z</script><img src=x onerror=alert(1)>"
 

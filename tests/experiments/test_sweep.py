@@ -21,8 +21,9 @@ from pictures import colour_files, on_pictures, write_files
 from p2p_recon import InputError, open_sweep, run, run_sweep
 from p2p_recon.cli import main
 from p2p_recon.core.progress import roughly
-from p2p_recon.experiments.sweep import preparing, running
-from p2p_recon.protocols.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
+from p2p_recon.sweep import execution as running
+from p2p_recon.sweep import preparing
 
 BASE = """\
 data: {source: blobs.npz, base_classes: 3, test_per_class: 6}
@@ -34,7 +35,7 @@ MINE = """\
 import os, sys, threading, time
 from pathlib import Path
 from threadpoolctl import threadpool_info
-from p2p_recon.protocols.ledger import LedgerPeer
+from p2p_recon.families.prototypes.ledger import LedgerPeer
 from knobs import HOME
 
 class Mine(LedgerPeer):
@@ -278,7 +279,7 @@ def test_images_are_loaded_once_and_embedded_once_a_backbone(blobs, monkeypatch)
     pixels = np.tile(128 + 20 * dataset.inputs, 98).reshape(-1, 1, 28, 28)
     dataset = replace(dataset, inputs=pixels.clip(0, 255).astype(np.uint8))
     calls, make_assets = [], preparing.make_assets
-    monkeypatch.setattr("p2p_recon.experiments.running.load_data", lambda settings: dataset)
+    monkeypatch.setattr("p2p_recon.runner.pipeline.load_data", lambda settings: dataset)
     monkeypatch.setattr(preparing, "load_data", lambda _: calls.append("load") or dataset)
     monkeypatch.setattr(
         preparing, "make_assets", lambda *a: calls.append("embed") or make_assets(*a)
@@ -441,7 +442,7 @@ def test_classes_of_one_name_get_a_cell_and_a_curve_each_and_are_never_reused(ra
 HEADER = 28
 LOUD = """
 import os
-from p2p_recon.protocols.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
 class Loud(IsolatedPeer):
     size = int(os.environ.get("LOUDNESS", 1))
     def on_mission(self, step, mission):
@@ -486,7 +487,7 @@ def test_a_named_protocol_is_known_by_all_that_it_imports_and_by_its_values(
 def test_a_value_from_outside_the_module_is_part_of_the_cell(ran, study, monkeypatch, size):
     (study / "loud.py").write_text(
         "import dataclasses, importlib, os, struct\n"
-        "from p2p_recon.protocols.isolated import IsolatedPeer\n"
+        "from p2p_recon.families.prototypes.isolated import IsolatedPeer\n"
         f"{size}\nWORDS, HEAD = {{'a', 'b', 'c'}}, struct.Struct('<i')\n"
         "def on_mission(self, step, _): step.send(min(step.links), bytes(self.size()))\n"
         "Loud = type('Loud', (IsolatedPeer,), {'size': size, 'on_mission': on_mission})"
@@ -559,7 +560,7 @@ def test_an_edit_to_p2p_recon_itself_runs_the_cells_again(tmp_path):
     program = [
         sys.executable,
         "-c",
-        "import p2p_recon.experiments.sweep.code_digest as d; print(d.own_digest())",
+        "import p2p_recon.sweep.code_digest as d; print(d.own_digest())",
     ]
     first, second = (subprocess.check_output(program, cwd=tmp_path) for _ in range(2))
     with (tmp_path / "p2p_recon/learners/adversarial.py").open("a") as file:

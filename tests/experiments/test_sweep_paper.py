@@ -10,10 +10,10 @@ import pytest
 from helpers import read_csv, save_blobs, small
 
 from p2p_recon import SweepResult, __version__, run_sweep
-from p2p_recon.experiments.sweep import cells
-from p2p_recon.experiments.sweep.columns import FACTS, MEASURES, VERSION
-from p2p_recon.experiments.sweep.paper import paper_tables
-from p2p_recon.experiments.sweep.store import Row, SweepRecord
+from p2p_recon.sweep import cells
+from p2p_recon.sweep.columns import FACTS, MEASURES, VERSION
+from p2p_recon.sweep.paper import paper_tables
+from p2p_recon.sweep.store import Row, SweepRecord
 
 THRIFTY = {"protocol": "thrifty"}
 AXES = {"gossip.protocol": ["flood", "central"], "network.loss": [0, 0.3]}
@@ -97,7 +97,7 @@ def older(data, tmp_path, monkeypatch):
     """A sweep as another version left it, which had a key and an option less."""
     with monkeypatch.context() as patched:
         patched.setattr(cells, "own_digest", lambda: "other source")
-        patched.setattr("p2p_recon.experiments.sweep.api.write_report", lambda *_: None)
+        patched.setattr("p2p_recon.sweep.api.write_report", lambda *_: None)
         first = run_sweep(small(data, gossip=THRIFTY), {"network.loss": [0, 0.3]}, 1, out=tmp_path)
     for home in tmp_path.glob("cells/*"):
         summary = json.loads((home / "summary.json").read_text())

@@ -14,10 +14,10 @@ from helpers import read_csv, save_scenario, small
 
 from p2p_recon import InputError, SweepResult, __version__, open_sweep, run_sweep
 from p2p_recon.cli import main
-from p2p_recon.experiments.report.style import as_svg
-from p2p_recon.experiments.sweep.columns import FACTS, MEASURES, VERSION
-from p2p_recon.experiments.sweep.store import Row, SweepRecord
-from p2p_recon.protocols.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
+from p2p_recon.results.report.style import as_svg
+from p2p_recon.sweep.columns import FACTS, MEASURES, VERSION
+from p2p_recon.sweep.store import Row, SweepRecord
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -165,7 +165,7 @@ def test_the_report_is_redrawn_from_its_folder_alone_and_text_stays_text(
     shutil.copy(blobs, "mine.npz")
     save_scenario(Path("base.yaml"), "mine.npz", missions__count=2)
     Path("bad.py").write_text(
-        "from p2p_recon.protocols.isolated import IsolatedPeer\n"
+        "from p2p_recon.families.prototypes.isolated import IsolatedPeer\n"
         "class Bad(IsolatedPeer):\n"
         "    def on_mission(self, step, mission): raise ValueError('<script>')\n"
     )

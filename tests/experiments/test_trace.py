@@ -13,8 +13,8 @@ from PIL import Image
 
 import p2p_recon
 from p2p_recon.cli import main
-from p2p_recon.experiments import trace_files
-from p2p_recon.experiments.report import animation
+from p2p_recon.results import trace_files
+from p2p_recon.results.report import animation
 
 ROUGH = {
     "network": {"loss": 0.1, "repeat": 0.1, "jitter": "80ms", "corrupt": 0.05},

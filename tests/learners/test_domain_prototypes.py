@@ -8,10 +8,10 @@ from helpers import in_domains
 from scipy.stats import norm
 
 from p2p_recon import open_run, run
-from p2p_recon.core.evaluation import HeadSetup
-from p2p_recon.core.prototypes import Prototypes, Residuals
-from p2p_recon.learners.heads import OwnCovariance
-from p2p_recon.learners.prototypes import overlap, selected
+from p2p_recon.core.scoring import HeadSetup
+from p2p_recon.families.prototypes.ablations import overlap, selected
+from p2p_recon.families.prototypes.heads.covariance import OwnCovariance
+from p2p_recon.families.prototypes.table import Prototypes, Residuals
 
 
 @pytest.mark.parametrize("protocol", ["ledger", "central", "flood"])

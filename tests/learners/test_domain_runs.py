@@ -8,8 +8,8 @@ import torch
 from helpers import assert_balanced, in_domains, round_learners
 
 from p2p_recon import InputError, Scenario, open_run, open_sweep, run, run_sweep
-from p2p_recon.learners.fedavg import FedAvg
-from p2p_recon.learners.pfeddil import PFedDil
+from p2p_recon.families.domains.fedavg import FedAvg
+from p2p_recon.families.domains.pfeddil import PFedDil
 
 MODEL_BYTES = 4 * (25 * 32 + 33 * 4)
 BAD_LINKS = {"loss": 0.3, "repeat": 0.2, "reorder": 0.2}

@@ -7,7 +7,7 @@ from helpers import sightings
 from scipy.special import log_softmax
 
 from p2p_recon import InputError, Scenario, open_run, run
-from p2p_recon.learners.heads import shrunk_solve
+from p2p_recon.families.prototypes.heads.covariance import shrunk_solve
 
 BASE, CLASSES, ROWS, TEST = 4, 10, 60, 20
 HEADS = ("nearest-mean", "cosine", "shared-covariance", "scatter", "class-variance")

@@ -6,7 +6,7 @@ from helpers import save_blobs, small
 from scipy.spatial.distance import cdist
 
 from p2p_recon import run
-from p2p_recon.learners.nearest_mean import IncrementalNearest
+from p2p_recon.families.prototypes.heads.nearest_mean import IncrementalNearest
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -48,5 +48,5 @@ def test_a_run_in_rounds_scores_a_small_share_and_gives_the_same_metrics(tmp_pat
     monkeypatch.setattr(IncrementalNearest, "__call__", counting_call)
     quick = run(scenario)
     assert sum(scored) < sum(whole) / 10
-    monkeypatch.setattr("p2p_recon.learners.nearest_mean._MANY_CLASSES", 10**6)
+    monkeypatch.setattr("p2p_recon.families.prototypes.heads.nearest_mean._MANY_CLASSES", 10**6)
     np.testing.assert_equal(quick.metrics, run(scenario).metrics)

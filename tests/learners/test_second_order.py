@@ -14,10 +14,10 @@ from sklearn.metrics import roc_auc_score
 
 import p2p_recon
 from p2p_recon.core.codec import Codecs, Float32, Int4, Int8
-from p2p_recon.core.scatter import ScatterMatrix, pack_root, root_size, unpack_root
-from p2p_recon.experiments.fault_check import FaultCheck, plan_trial
-from p2p_recon.learners import second_order
-from p2p_recon.protocols.thrifty.matrix import MatrixSharer
+from p2p_recon.families.prototypes.fault_check import FaultCheck, plan_trial
+from p2p_recon.families.prototypes.heads import second_order
+from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, root_size, unpack_root
+from p2p_recon.families.prototypes.thrifty.matrix import MatrixSharer
 
 DIMENSION, CLASSES = 12, 8
 HOSTILE = {

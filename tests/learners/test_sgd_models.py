@@ -15,8 +15,8 @@ from sgd_helpers import INPUTS, LABELS, RATE, held, scenario, weights_of
 from torch import nn
 
 from p2p_recon import InputError, Scenario, open_run, run, run_sweep
-from p2p_recon.learners.sgd.examples import ExampleStore
-from p2p_recon.learners.sgd.learner import Sgd
+from p2p_recon.families.sgd.client import Sgd
+from p2p_recon.families.sgd.training.example_store import ExampleStore
 
 RING, OTHER = nx.cycle_graph(5), nn.Linear(6, 3)
 

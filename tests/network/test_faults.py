@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_balanced, assert_holds, sightings, small
 
 from p2p_recon import InputError, Scenario, run
-from p2p_recon.protocols.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
 
 
 def spy_on(scenario, **changes):

@@ -18,11 +18,11 @@ from PIL import Image
 from p2p_recon import InputError
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.slot import _flaw_in
-from p2p_recon.experiments.sweep.grid import Grid
 from p2p_recon.network.topology import read_topology
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.loading import RawScenario
 from p2p_recon.scenario.topology import TopologySettings
+from p2p_recon.sweep.grid import Grid
 
 SCALE = int(os.environ.get("P2P_RECON_FUZZ", "1"))
 WORDS = [

@@ -4,10 +4,10 @@ from helpers import assert_balanced, assert_holds, in_domains, sightings, small
 from scipy.optimize import minimize
 
 from p2p_recon import InputError, Peer, run
-from p2p_recon.core.prototypes import Prototypes
 from p2p_recon.engine import slot
-from p2p_recon.protocols.isolated import IsolatedPeer
-from p2p_recon.protocols.log import geometric_median, robust_means
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.log import geometric_median, robust_means
+from p2p_recon.families.prototypes.table import Prototypes
 
 PROTOCOLS = "ledger", "thrifty", "central", "flood", "push-sum", "average"
 

@@ -7,8 +7,8 @@ from bench import Bench, Kind
 from helpers import assert_holds, in_domains, sightings, small
 
 import p2p_recon
-from p2p_recon.protocols.flood import FloodPeer
-from p2p_recon.protocols.tables import AveragePeer, PushSumPeer
+from p2p_recon.families.prototypes.baselines import AveragePeer, PushSumPeer
+from p2p_recon.families.prototypes.flood import FloodPeer
 
 EXCHANGES = ["push", "pull", "both"]
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.plugins import CODECS
 from p2p_recon.core.streams import Stream
-from p2p_recon.protocols.sgd.compression import Compressor, Sparse
+from p2p_recon.families.sgd.compression import Compressor, Sparse
 
 
 def compressor(name, sizes, *, feeds_back=True, **options):

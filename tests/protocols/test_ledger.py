@@ -2,7 +2,7 @@
 
 from bench import Bench, Kind
 
-from p2p_recon.protocols.ledger import LedgerPeer
+from p2p_recon.families.prototypes.ledger import LedgerPeer
 
 A, B, C = (0, 1, [2, 0]), (0, 2, [4, 0]), (0, 3, [12, 0])
 

@@ -7,9 +7,9 @@ import pytest
 from helpers import codec_of
 
 from p2p_recon import Scenario, run
+from p2p_recon.core import messages as wire
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.protocols import wire
-from p2p_recon.protocols.log import (
+from p2p_recon.families.prototypes.log import (
     EntryStore,
     Log,
     contribution_key,

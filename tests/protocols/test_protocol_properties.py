@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 from bench import CLASSES, DIMENSION, Bench, Kind
 
-from p2p_recon.protocols import ledger
-from p2p_recon.protocols.central import Aggregator, CentralClient
-from p2p_recon.protocols.isolated import IsolatedPeer
-from p2p_recon.protocols.ledger import LedgerPeer
-from p2p_recon.protocols.tables import NaivePeer
+from p2p_recon.families.prototypes import ledger
+from p2p_recon.families.prototypes.baselines import NaivePeer
+from p2p_recon.families.prototypes.central import Aggregator, CentralClient
+from p2p_recon.families.prototypes.isolated import IsolatedPeer
+from p2p_recon.families.prototypes.ledger import LedgerPeer
 
 EXAMPLES = 14
 EMBEDDINGS = (

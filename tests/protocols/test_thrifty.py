@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import p2p_recon
 from p2p_recon import check_protocol
-from p2p_recon.experiments.checkpoint import read_checkpoint
-from p2p_recon.protocols.thrifty import slots
-from p2p_recon.protocols.thrifty.finish import Finisher
-from p2p_recon.protocols.thrifty.holding import Holding
-from p2p_recon.protocols.thrifty.peer import ThriftyPeer
+from p2p_recon.families.prototypes.thrifty import slots
+from p2p_recon.families.prototypes.thrifty.finish import Finisher
+from p2p_recon.families.prototypes.thrifty.holding import Holding
+from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
+from p2p_recon.runner.checkpoint import read_checkpoint
 
 LINE = [(0, 1), (1, 2)]
 
@@ -144,7 +144,7 @@ def test_the_fault_check_catches_a_pool_that_takes_an_example_twice(monkeypatch)
 
 
 def test_the_fault_check_catches_a_class_that_never_arrives(monkeypatch):
-    monkeypatch.setattr("p2p_recon.protocols.thrifty.spreading.Spreader.has_work", False)
+    monkeypatch.setattr("p2p_recon.families.prototypes.thrifty.spreading.Spreader.has_work", False)
     with pytest.raises(AssertionError, match="ends without class"):
         check_protocol("thrifty", 100)
 

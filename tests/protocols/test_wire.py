@@ -5,12 +5,12 @@ import pytest
 from bench import Bench
 from helpers import CHECKOUT, codec_of
 
-from p2p_recon.protocols import wire
-from p2p_recon.protocols.central import Aggregator, CentralClient
-from p2p_recon.protocols.flood import FloodPeer
-from p2p_recon.protocols.ledger import LedgerPeer
-from p2p_recon.protocols.tables import NaivePeer, PushSumPeer
-from p2p_recon.protocols.thrifty.peer import ThriftyPeer
+from p2p_recon.core import messages as wire
+from p2p_recon.families.prototypes.baselines import NaivePeer, PushSumPeer
+from p2p_recon.families.prototypes.central import Aggregator, CentralClient
+from p2p_recon.families.prototypes.flood import FloodPeer
+from p2p_recon.families.prototypes.ledger import LedgerPeer
+from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
 
 PAGE = (CHECKOUT / "docs/wire-format.md").read_text(encoding="utf-8")
 DOCUMENTED = {

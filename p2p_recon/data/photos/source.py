@@ -18,8 +18,8 @@ from p2p_recon.core.workload import (
 )
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.photos.decoding import Resizing, decode_all, shared_ids
+from p2p_recon.data.photos.image_table import list_table
 from p2p_recon.data.photos.listing import ListedImage, list_class_folders, tested_split
-from p2p_recon.data.photos.table import list_table
 from p2p_recon.scenario.data import Data
 
 SIDE = 84

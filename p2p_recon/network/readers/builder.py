@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import networkx as nx
 
 from p2p_recon.core import units
-from p2p_recon.core.tables import to_number, to_whole
+from p2p_recon.core.cells import to_number, to_whole
 from p2p_recon.network.raw_graph import RawGraph, check_graph_fits
 from p2p_recon.network.readers.source import (
     MAX_NODES,

@@ -10,8 +10,7 @@ import re
 from bisect import bisect_right
 from itertools import pairwise
 
-from p2p_recon.core.errors import InputError
-from p2p_recon.core.tables import (
+from p2p_recon.core.cells import (
     Row,
     are_numbers,
     are_whole,
@@ -20,6 +19,7 @@ from p2p_recon.core.tables import (
     to_number,
     to_whole,
 )
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.units import UNIX_SECONDS_FROM
 from p2p_recon.network.readers.builder import plain_name, quantity_named
 from p2p_recon.network.readers.rows import find_roles, names_both_ends

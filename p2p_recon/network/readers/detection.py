@@ -7,6 +7,7 @@ from pathlib import Path
 from p2p_recon.network.raw_graph import RawGraph
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.dot import read_dot
+from p2p_recon.network.readers.edge_table import read_table
 from p2p_recon.network.readers.gml import read_gml
 from p2p_recon.network.readers.ion import read_ion
 from p2p_recon.network.readers.matrix import read_matrix_market
@@ -14,7 +15,6 @@ from p2p_recon.network.readers.node_link import read_node_link
 from p2p_recon.network.readers.pajek import read_pajek
 from p2p_recon.network.readers.positions import read_ns2
 from p2p_recon.network.readers.source import Source
-from p2p_recon.network.readers.table import read_table
 from p2p_recon.network.readers.xml_formats import read_gexf, read_graphml
 from p2p_recon.scenario.topology import FileOptions
 

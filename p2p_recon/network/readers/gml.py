@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from p2p_recon.core.tables import to_whole
+from p2p_recon.core.cells import to_whole
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from p2p_recon.core.tables import to_number
+from p2p_recon.core.cells import to_number
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.source import (
     Contact,

@@ -6,8 +6,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from p2p_recon.core.cells import Row, are_numbers, are_whole, to_number, to_whole
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.tables import Row, are_numbers, are_whole, to_number, to_whole
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, is_named_header, note_titles, table_rows
 from p2p_recon.network.readers.source import IF_EDGES, Source, quote

@@ -7,7 +7,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from p2p_recon.core.tables import are_numbers, to_number, to_whole
+from p2p_recon.core.cells import are_numbers, to_number, to_whole
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.source import (
     ALWAYS,

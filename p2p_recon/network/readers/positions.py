@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from p2p_recon.core.tables import Row, are_numbers, to_number
+from p2p_recon.core.cells import Row, are_numbers, to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.motion import (
     check_positions,

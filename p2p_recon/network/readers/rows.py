@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from p2p_recon.core.tables import (
+from p2p_recon.core.cells import (
     Row,
     TableError,
     are_numbers,

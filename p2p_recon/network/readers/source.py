@@ -16,9 +16,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from p2p_recon.core.cells import to_number
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import decode_text, read_bytes
-from p2p_recon.core.tables import to_number
 from p2p_recon.core.units import (
     SECOND_US,
     UNIX_MILLISECONDS_FROM,

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from p2p_recon.core.tables import Row, to_number
+from p2p_recon.core.cells import Row, to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.rows import Column, note_titles

@@ -1,0 +1,82 @@
+"""`p2p-recon predict` classifies images or vectors with what a client of a finished run knows."""
+
+import json
+import math
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.progress import Progress
+from p2p_recon.data.archives import list_files
+from p2p_recon.data.new_inputs import holds_array
+from p2p_recon.data.photos.decoding import is_image
+from p2p_recon.results.folder import read_run_folder
+from p2p_recon.results.prediction import ClientClassifier, Prediction
+from p2p_recon.scenario.loading import read_stored_scenario
+
+
+@contextmanager
+def opened_classifier(options: Namespace) -> Iterator[ClientClassifier]:
+    """Yield the classifier that the options choose. Errors name the folder, and notes follow."""
+    folder = options.run.expanduser()
+    record = read_run_folder(folder)
+    scenario = read_stored_scenario(folder).checked()
+    try:
+        yield (classifier := ClientClassifier(record, scenario, options.client, options.domain))
+    except InputError as error:
+        raise InputError(f"{folder}: {'--' * (error.key in vars(options))}{error}") from None
+    for note in classifier.notes:
+        Progress().note(f"Note: {note}")
+
+
+def main(options: Namespace) -> bool:
+    with opened_classifier(options) as classifier:
+        threshold = classifier.threshold(options.unknown)
+    paths = options.inputs
+    if classifier.has_images:
+        paths = [path for given in paths for path in _images_at(given)]
+    places: list[dict[str, object]] = []
+    refusals: list[str] = []
+
+    def inputs() -> Iterator[NDArray[Any]]:
+        for path in paths:
+            has_rows = holds_array(path) or not classifier.has_images
+            try:
+                for row, each in enumerate(classifier.read(path)):
+                    places.append({"file": path, "row": row} if has_rows else {"image": path})
+                    yield each
+            except InputError as error:
+                refusals.append(str(error))
+
+    found = list(classifier.predict(inputs(), threshold))
+    if options.json:
+        print(json.dumps(list(map(_as_json, places, found)), indent=2, default=str))
+    else:
+        sys.stdout.writelines(map(_as_line, places, found))
+    if refusals:
+        raise InputError("\n".join(dict.fromkeys(refusals)))
+    return True
+
+
+def _as_line(place: dict[str, object], found: Prediction) -> str:
+    answer = f"unknown\t(nearest: {found.nearest})" if found.label is None else found.label
+    return f"{':'.join(map(str, place.values()))}\t{answer}\n"
+
+
+def _images_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if not (names := sorted(list_files(path, is_image))):
+        raise InputError(f"{path}: a folder with no image")
+    return [path / name for name in names]
+
+
+def _as_json(place: dict[str, object], found: Prediction) -> dict[str, object]:
+    undefined = (at for at in ("distance", "threshold") if not math.isfinite(getattr(found, at)))
+    return place | found._asdict() | dict.fromkeys(undefined)

@@ -1,0 +1,250 @@
+"""Messages on the wire. docs/wire-format.md has the bytes.
+
+Each kind of message is described once, as a named tuple whose fields' types carry their checks.
+`Messages` packs it, reads it and screens it from that description. No length depends on the value
+of a float, so traffic is the same on every processor.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias, TypeVar, cast, get_args, get_origin
+
+import msgpack
+import numpy as np
+
+from p2p_recon.core.codec import Codec, Codecs
+from p2p_recon.core.peer import PeerSetup
+from p2p_recon.families.prototypes.scatter import root_size, unpack_root
+from p2p_recon.families.prototypes.table import MAX_COUNT, Prototypes
+
+T = TypeVar("T")
+Check: TypeAlias = Callable[[Any, PeerSetup], bool]
+"""A check says whether a field is sound, for a peer with this setup."""
+
+VERSION = 1
+ID_BYTES = 8
+RELAY_BYTES = 1_400
+"""What is relayed at once goes in messages of about this size, so the next hop can start early."""
+MAX_MAGNITUDE = 1e18
+"""The square of any number in a vector must fit in float32."""
+
+
+class WireError(ValueError):
+    """The bytes are not a message of this version."""
+
+
+_pack: Callable[[object], bytes] = msgpack.Packer().pack
+"""Making a packer costs more than a short message. It holds the GIL, so threads can share it."""
+
+
+def encode(*kind_and_fields: object) -> bytes:
+    return _pack((VERSION, *kind_and_fields))
+
+
+def decode(payload: bytes) -> tuple[Any, ...]:
+    """Return the kind and then the fields. Arrays come back as tuples."""
+    try:
+        message = msgpack.unpackb(payload, use_list=False)
+    except (ValueError, TypeError) as error:
+        raise WireError(f"not msgpack: {error}") from None
+    if not isinstance(message, tuple) or len(message) < 2:
+        raise WireError("not an array of version, kind and fields")
+    if message[0] != VERSION:
+        raise WireError(f"version {message[0]!r}, where {VERSION} was expected")
+    return message[1:]
+
+
+_KIND_NAMES = {
+    1: "offer want data ack upload receipt merged merged-ack table shares pull relay tail",
+    14: "hello have remind pass fetch block gather update update-ack model model-ack ask",
+    26: "check-out checked-out check-in model-share bundle status seen request matrix",
+    35: "upload merged claim again receipt",
+    40: "round-model change aged-model update",
+}
+_NAME_OF = {
+    bytes([kind]): name.encode()
+    for first, names in _KIND_NAMES.items()
+    for kind, name in enumerate(names.split(), first)
+}
+_PLACE_OF_KIND = {0xDC: 4, 0xDD: 6}
+"""These are msgpack's codes for an array of over 15 fields, whose length takes more bytes."""
+
+
+def kind_of(payload: bytes) -> bytes:
+    """Name a built-in message's kind, without unpacking the rest."""
+    place = _PLACE_OF_KIND.get(payload[0], 2)
+    return _NAME_OF.get(payload[place : place + 1], b"")
+
+
+def in_batches(
+    items: Iterable[T], size_of: Callable[[T], int], most_bytes: int
+) -> Iterator[list[T]]:
+    """Split items into batches of at most `most_bytes`, which only a single item may exceed."""
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if batch and total + size > most_bytes:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch
+
+
+def pack_ids(ids: Iterable[int]) -> bytes:
+    return np.fromiter(ids, dtype="<u8").tobytes()
+
+
+def unpack_ids(packed: bytes) -> list[int]:
+    ids: list[int] = np.frombuffer(packed, dtype="<u8").tolist()
+    return ids
+
+
+class Messages:
+    """This packs, reads and screens the messages that one role of a protocol receives."""
+
+    def __init__(self, kinds: Mapping[int, Any], rows: Mapping[int, Any] = {}) -> None:
+        """Register message kinds. One in `rows` holds any number of its record, laid end to end."""
+        self._kinds, self._rows = kinds, rows
+        self._headers = {record: (VERSION, kind) for kind, record in kinds.items()}
+
+    def encode(self, message: tuple[Any, ...]) -> bytes:
+        return _pack(self._headers[type(message)] + message)
+
+    def decode(self, payload: bytes) -> Any:
+        message = decode(payload)
+        if message[0] not in self._kinds:
+            raise WireError(f"kind {message[0]} is not a message for this peer")
+        return tuple.__new__(self._kinds[message[0]], message[1:])
+
+    def is_sound(self, payload: bytes, setup: PeerSetup) -> bool:
+        """Say whether every part of a message is sound, before a peer acts on any."""
+        try:
+            kind, *fields = decode(payload)
+        except WireError:
+            return False
+        if type(kind) is int and kind in self._rows:
+            return are_rows(self._rows[kind], tuple(fields), setup)
+        is_known = type(kind) is int and kind in self._kinds
+        return is_known and _fits(self._kinds[kind], tuple(fields), setup)
+
+
+def are_rows(record: Any, fields: Any, setup: PeerSetup) -> bool:
+    """Say whether these are the fields of one or more sound records, one after another."""
+    if type(fields) is not tuple or not fields:
+        return False
+    width = len(record._fields)
+    return all(_fits(record, fields[at : at + width], setup) for at in range(0, len(fields), width))
+
+
+def _fits(kind: Any, value: Any, setup: PeerSetup) -> bool:
+    """Check a value against a type, including any `is_consistent` method of a record."""
+    inner = get_args(kind)
+    if get_origin(kind) is Annotated:
+        return _fits(inner[0], value, setup) and all(check(value, setup) for check in inner[1:])
+    if get_origin(kind) is tuple:
+        return type(value) is tuple and all(_fits(inner[0], each, setup) for each in value)
+    if inner:
+        return any(_fits(each, value, setup) for each in inner)
+    if not hasattr(kind, "_fields"):
+        return type(value) is kind
+    return (
+        type(value) is tuple
+        and len(value) == len(kind._fields)
+        and all(map(_fits, kind.__annotations__.values(), value, itertools.repeat(setup)))
+        and (not hasattr(kind, "is_consistent") or kind(*value).is_consistent(setup))
+    )
+
+
+def within(least: int, most: int = MAX_COUNT) -> Check:
+    return lambda value, _: bool(least <= value <= most)
+
+
+def are_vectors(packed: bytes, codec: Codec, rows: int = 1) -> bool:
+    if len(packed) != rows * codec.size:
+        return False
+    with np.errstate(all="ignore"):
+        return bool((np.abs(codec.decode(packed)) <= MAX_MAGNITUDE).all())
+
+
+def is_root(packed: bytes, freedom: int, codec: Codec) -> bool:
+    """Say whether these bytes are the root of a scatter matrix with these degrees of freedom."""
+    if len(packed) != root_size(freedom, codec):
+        return False
+    with np.errstate(all="ignore"):
+        return bool((np.abs(unpack_root(packed, freedom, codec).values) <= MAX_MAGNITUDE).all())
+
+
+def _are_distinct(packed: bytes, setup: PeerSetup) -> bool:
+    return not len(packed) % ID_BYTES and len(packed) // ID_BYTES == len(set(unpack_ids(packed)))
+
+
+def _is_rising(values: Any, setup: PeerSetup) -> bool:
+    return list(values) == sorted(set(values))
+
+
+Number: TypeAlias = Annotated[int, within(0)]
+Count: TypeAlias = Annotated[int, within(1)]
+Label: TypeAlias = Annotated[int, lambda label, setup: 0 <= label < setup.classes]
+Labels: TypeAlias = Annotated[tuple[Label, ...], _is_rising]
+PackedIds: TypeAlias = Annotated[bytes, _are_distinct]
+"""These are distinct example ids, or a log's keys, which have the same size."""
+Vector: TypeAlias = Annotated[bytes, lambda packed, setup: are_vectors(packed, setup.codec)]
+
+
+class Batch(NamedTuple):
+    """A batch is some examples of one class, as their ids and their mean."""
+
+    label: Label
+    ids: Annotated[PackedIds, lambda packed, _: len(packed) > 0]
+    mean: Vector
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) + len(self.mean)
+
+
+class Table(NamedTuple):
+    """A table holds some prototypes as they travel."""
+
+    classes: Labels
+    counts: tuple[Count, ...]
+    means: bytes
+
+    @classmethod
+    def of(cls, rows: Prototypes, codec: Codec) -> Self:
+        return cls(rows.classes.tolist(), rows.counts.tolist(), codec.encode(rows.means))
+
+    def prototypes(self, codec: Codec) -> Prototypes:
+        classes, counts = np.array(self.classes, np.int64), np.array(self.counts, np.int64)
+        return Prototypes(classes, codec.decode(self.means), counts)
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        rows = len(self.classes)
+        return rows == len(self.counts) and are_vectors(self.means, setup.codec, rows)
+
+
+class PackedModel(NamedTuple):
+    """This is a model as `Model.pack` gives it."""
+
+    classes: Annotated[tuple[Number, ...], _is_rising]
+    counts: tuple[Number, ...]
+    tensors: tuple[bytes, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.tensors))
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        """Say whether the model is finite, and has the layers of the learner's own model."""
+        own, codecs = setup.learner.model, cast(Codecs, setup.codecs)
+        sizes = [own.weights[name].size for name in own.learnt]
+        sizes.append(len(self.classes) * own.head.shape[1])
+        return (
+            0 < len(self.classes) == len(self.counts)
+            and self.classes[-1] < max(setup.classes, own.classes.max(initial=0) + 1)
+            and len(sizes) == len(self.tensors)
+            and all(map(are_vectors, self.tensors, map(codecs.__getitem__, sizes)))
+        )

@@ -1,0 +1,291 @@
+"""How what a client knows is judged: the `Head` that classifies with it, and each `Metric`."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.errors import RunError
+from p2p_recon.core.model import Model
+from p2p_recon.core.plugins import Plugin, is_built_in
+from p2p_recon.families.prototypes.table import Moments, Prototypes
+
+UNKNOWN = -1
+"""A client that knows no class gives this answer."""
+_MOST_REMEMBERED_BYTES = 256_000_000
+
+
+class Logits(NamedTuple):
+    """Logits score each query for each class. The highest wins, and softmax gives the loss."""
+
+    classes: Integers
+    values: Floats
+    """There is a row for each query, and a column for each of `classes`."""
+
+
+Answers: TypeAlias = Integers | Logits
+"""A classifier gives each query's class, which is quicker, or its logits."""
+
+
+class Rule(NamedTuple):
+    """A rule answers with the class of its highest-scoring row. A class may have several rows."""
+
+    classes: Integers
+    weights: Floats
+    """Each row multiplies the centred query, and then its squares if the row is twice as long."""
+
+    biases: Floats
+    centre: Floats
+
+    @classmethod
+    def linear(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
+        """Build linear discriminants from centred means and those times an inverse covariance."""
+        return cls(classes, weights, -(weights * means).sum(axis=1) / 2, centre)
+
+    @classmethod
+    def nearest(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
+        """Build scores that are negative squared distances, up to a constant for each query."""
+        return cls.linear(classes, means, 2 * weights, centre)
+
+    @classmethod
+    def of_model(cls, model: Model) -> Self:
+        """Return the rule of a model's head."""
+        weights = model.head[:, :-1]
+        return cls(model.classes, weights, model.head[:, -1], np.zeros(weights.shape[1]))
+
+    def scores(self, queries: Floats) -> Floats:
+        centred = queries - self.centre
+        if self.weights.shape[1] > centred.shape[1]:
+            centred = np.hstack([centred, np.square(centred)])
+        return centred @ self.weights.T + self.biases
+
+
+class Directions(NamedTuple):
+    """These are unit vectors from a centre. An input that points along none of them is unknown."""
+
+    centre: Floats
+    units: Floats
+    scales: Floats = np.ones(1)
+    """Each feature is multiplied by its scale, after the centre is subtracted."""
+
+    def distances(self, queries: Floats) -> Floats:
+        """Return 1 less the cosine with the nearest direction."""
+        centred = (queries - self.centre) * self.scales
+        lengths = np.linalg.norm(centred, axis=1)
+        found: Floats = 1 - (centred @ self.units.T).max(axis=1) / np.where(lengths, lengths, 1)
+        return found
+
+
+class HeadSetup(NamedTuple):
+    """This holds what a head knows before deployment."""
+
+    queries: Floats
+    """These are the test set's embeddings, one per row."""
+    examples: Floats
+    """These are the base classes' training embeddings, of which there may be none."""
+    labels: Integers
+    """These are the classes of `examples`."""
+    base: Prototypes
+    """These are the base classes' prototypes, which compete with the field classes'."""
+    moments: Moments | None = None
+    """This is set if the examples and the tables carry second moments. The queries never do."""
+    wants_logits: bool = False
+    changes_little: bool = False
+    """If true, tables are evaluated so often that few rows change in between."""
+    options: Any = None
+
+
+class Head(Plugin):
+    """A head assigns each test embedding to a class, given a table of prototypes.
+
+    One head serves every client and both references, so it keeps nothing of any table.
+    """
+
+    setup: HeadSetup
+    reads_contributions: ClassVar[bool] = False
+    """If true, tables come with their `contributions` wherever a protocol keeps those."""
+    reads_residuals: ClassVar[bool] = False
+    """If true, the references' tables come with their `residuals`."""
+    reads_scatter: ClassVar[bool] = False
+    """If true, protocols with the trait `scatter` share that matrix, and tables come with it."""
+
+    @abstractmethod
+    def classify(self, field: Prototypes) -> Answers:
+        """Classify `setup.queries`, given what a client knows of the field classes."""
+
+    def rule(self, field: Prototypes) -> Rule | None:
+        """Return the same classifier in a form that a run can store, which `predict` needs."""
+        return None
+
+    def _directions(self, field: Prototypes) -> Directions | None:
+        """Return what tells unknown inputs better than the distance to a prototype, if anything."""
+        return None
+
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        """Do at once any work that classifying with each of these tables would repeat."""
+
+    @classmethod
+    def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
+        """Say why the head can't work with these base examples, if it can't."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """This holds the test examples without their labels, as a learner is asked about them."""
+
+    head: Head
+    count: int
+    inputs: NDArray[Any] | None = None
+    """These are the test embeddings, or the test images if the learner takes images."""
+    domains: Integers | None = None
+    """These are the test examples' domains. Only baselines that are told them may read them."""
+    _remembered: dict[bytes, Floats] = field(default_factory=dict)
+
+    def classify(self, table: Prototypes) -> Answers:
+        """Return what the scenario's head answers with this table."""
+        return self.checked(self.head.classify(table), self.head, "classify")
+
+    def checked(self, answers: object, owner: Plugin, method: str) -> Answers:
+        """Refuse answers of the wrong shape, which may come from a user's code."""
+        is_logits = isinstance(answers, Logits)
+        classes, values = answers if isinstance(answers, Logits) else (answers, answers)
+        if isinstance(classes, np.ndarray) and isinstance(values, np.ndarray):
+            shape = (self.count, classes.size) if is_logits else (self.count,)
+            if classes.dtype.kind in "iu" and classes.ndim == 1 and values.shape == shape:
+                if is_logits and not is_built_in(type(owner)) and np.isnan(values).any():
+                    raise RunError(f"{type(owner).__name__}.{method} gave NaN among its Logits")
+                return cast(Answers, answers)
+        found = f"{values.dtype} {values.shape}" if isinstance(values, np.ndarray) else type(values)
+        raise RunError(
+            f"{type(owner).__name__}.{method} must give an array of {self.count} integer classes, "
+            f"or Logits with {self.count} rows and a column for each class, not {found}"
+        )
+
+    def remembered(self, key: bytes, work_out: Callable[[], Floats]) -> Floats:
+        """Cache a result, so that clients with one model share one pass over the images."""
+        found = self._remembered.pop(key, None)
+        found = work_out() if found is None else found
+        while self._remembered and len(self._remembered) * found.nbytes > _MOST_REMEMBERED_BYTES:
+            self._remembered.pop(next(iter(self._remembered)), None)
+        self._remembered[key] = found
+        return found
+
+
+class Score(NamedTuple):
+    """A score holds one client's test results. A value is NaN where there is nothing to test."""
+
+    base: float
+    field: float
+    """This is the accuracy on the field classes that any client has seen."""
+    known_field: float = math.nan
+    """This is the accuracy on the field classes that this client has heard of."""
+    cross_entropy: float = math.nan
+    """This averages the losses on the rows that `base` and `field` are measured on."""
+    pool: float = math.nan
+    by_domain: tuple[float, ...] = ()
+    """These are the accuracies in each domain, whose mean is `field`."""
+
+    @property
+    def accuracy(self) -> float:
+        return mean_of_defined(self.base, self.field)
+
+    @property
+    def accuracy_on_known(self) -> float:
+        return mean_of_defined(self.base, self.known_field)
+
+
+def mean_of_defined(*values: float) -> float:
+    defined = [value for value in values if not math.isnan(value)]
+    return math.fsum(defined) / len(defined) if defined else math.nan
+
+
+class Point(NamedTuple):
+    """This is one evaluation, and one row of metrics.csv. An undefined accuracy is NaN."""
+
+    time: float
+    bytes: int
+    bytes_per_client: float
+    accuracy_mean: float
+    accuracy_min: float
+    accuracy_max: float
+    accuracy_base: float
+    accuracy_field: float
+    accuracy_pooled: float
+    accuracy_isolated: float
+    accuracy_known: float
+    accuracy_aggregator: float
+    sampling_error: float
+    clients_running: int
+    clients_evaluated: int
+    cross_entropy: float
+    cross_entropy_pooled: float
+
+
+class MetricSetup(NamedTuple):
+    classes: int
+    """This is the number of field classes. They count from 0, and base classes follow them."""
+    labels: Integers
+    """This is the true class of each test example."""
+    options: Any = None
+
+
+class ClientView(NamedTuple):
+    """This is one client at one evaluation. A metric must change nothing in it."""
+
+    time_us: int
+    address: int
+    prototypes: Prototypes
+    predictions: Integers
+    """This is the class that the client gives each test example, or −1 for none."""
+    peer: Any
+    learner: Any
+
+
+class Metric(Plugin):
+    """A metric measures each evaluated client, for a column of the results. It has no state."""
+
+    setup: MetricSetup
+
+    @abstractmethod
+    def measure(self, client: ClientView) -> Mapping[str, float]:
+        """Return a number for each of its columns, by name. NaN leaves the client out."""
+
+    def combine(self, values: list[float]) -> float:
+        """Return the fleet's value from the clients' values in one column: by default, the mean."""
+        return sum(values) / len(values)
+
+
+class ClassesKnown(Metric):
+    """This metric counts the field classes of which a client has an example."""
+
+    def measure(self, client: ClientView) -> Mapping[str, float]:
+        return {"classes_known": int(np.count_nonzero(client.prototypes.counts))}
+
+
+class WorstClass(Metric):
+    """This metric finds a client's accuracy on the tested class that it gets wrong most often."""
+
+    def measure(self, client: ClientView) -> Mapping[str, float]:
+        sizes = np.bincount(labels := self.setup.labels)
+        hits = np.bincount(labels, client.predictions == labels)
+        return {"worst_class": min((hits[sizes > 0] / sizes[sizes > 0]).tolist(), default=math.nan)}
+
+
+def total_counters(counters: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """Sum counters by name. `fsum` gives one sum in any order, and so on any number of actors."""
+    parts: dict[str, list[float]] = {}
+    for name, value in counters:
+        parts.setdefault(name, []).append(value)
+    totals: dict[str, float] = {}
+    for name, values in parts.items():
+        if all(isinstance(value, int) for value in values):
+            totals[name] = sum(values)
+        else:
+            totals[name] = math.fsum(values) if math.isfinite(sum(values)) else math.nan
+    return totals

@@ -1,1 +1,0 @@
-"""Running a scenario, a sweep or a fault check, and what each leaves behind."""

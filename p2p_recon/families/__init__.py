@@ -1,0 +1,1 @@
+"""The families of methods, and the one contract that they keep."""

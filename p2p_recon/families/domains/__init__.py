@@ -1,0 +1,1 @@
+"""pFedDIL and its baselines, which meet one domain after another."""

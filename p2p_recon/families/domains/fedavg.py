@@ -1,0 +1,214 @@
+"""FedAvg on one domain after another, and the simple baselines of pFedDIL that build on it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from p2p_recon.core.arrays import Floats, Images, Integers
+from p2p_recon.core.classifier import Classifier
+from p2p_recon.core.learner import Deployment, LearnerSetup, RoundLearner, TaskData
+from p2p_recon.core.model import InitialModel, Model
+from p2p_recon.core.plugins import option
+from p2p_recon.core.scoring import Answers, Logits, Queries
+from p2p_recon.core.state import Saved
+from p2p_recon.data.backbones.device import seeded_torch
+from p2p_recon.data.backbones.networks import as_input, load_weights, weights_of
+from p2p_recon.families.domains.decoys import decoys_of
+from p2p_recon.families.incremental.training import (
+    SgdOptions,
+    TrainingJob,
+    features_of,
+    steps_in,
+    train,
+)
+from p2p_recon.families.prototypes.table import Prototypes
+
+LONGEST_GRADIENT = 5.0
+_PARTS = "parts."
+
+
+class FedAvg(RoundLearner):
+    """FedAvg (McMahan et al., 2017) trains one model on whatever domain has come.
+
+    Every other method for domains is this one with some of its steps changed. Their default rates
+    and strengths are tuned on the digits, by the sweeps in benchmarks/tuning.
+    """
+
+    @dataclass(frozen=True)
+    class Options(SgdOptions):
+        hidden: int = option(256, key="learner.hidden")
+
+    traits = RoundLearner.traits._replace(gives=("rounds", "domain matching"))
+    takes_images = True
+    settings: Any
+    initial_model: InitialModel
+    width: int
+    earlier: Saved[dict[int, Model]]
+    """A method may keep here the pool as it was when the task came."""
+    _decoys: tuple[TaskData, NDArray[Any]] | None = None
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        self.settings, self.initial_model = (
+            setup.options,
+            replace(setup.prepared, device=setup.device),
+        )
+        self.width, self.earlier = self.initial.head.shape[1] - 1, {}
+        self.initial = self.with_parts(self.initial, self._new_parts())
+
+    @classmethod
+    def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
+        if scenario.learner.training_time_us >= scenario.missions.every_us:
+            yield "learner.training_time", "must be less than missions.every, the length of a round"
+
+    @classmethod
+    def prepare(cls, deployment: Deployment) -> InitialModel:
+        """Draw the layers as torch draws a linear layer's: evenly within ±1/√inputs."""
+        dataset, weights, backbone = (
+            deployment.dataset,
+            deployment.weights,
+            deployment.scenario.backbone,
+        )
+        rng = np.random.default_rng(backbone.pretraining.seed)
+
+        def layer(outputs: int, inputs: int) -> Floats:
+            bound = 1 / math.sqrt(inputs)
+            return rng.uniform(-bound, bound, (outputs, inputs + 1)).astype(np.float32)
+
+        width, classes = dataset.dimension(backbone), np.arange(dataset.field_classes)
+        if weights is None or not dataset.has_images:
+            hidden, width = layer(deployment.options.hidden, width), deployment.options.hidden
+            weights = {"1.weight": hidden[:, :-1].copy(), "1.bias": hidden[:, -1].copy()}
+        model = Model(weights, classes, layer(len(classes), width), np.zeros_like(classes))
+        return InitialModel(model, dataset.inputs.shape[1:], backbone=backbone)
+
+    def predict(self, known: Prototypes, queries: Queries) -> Answers:
+        """Predict. An aggregator has no auxiliary heads, so it uses its latest average."""
+        method = FedAvg if self.setup.is_aggregator else type(self)
+        return Logits(known.classes, method.logits(self, queries))
+
+    def final_classifier(self, known: Prototypes) -> Classifier:
+        weights = self.model.weights
+        layers = {name: weights[name] for name in weights if not name.startswith(_PARTS)}
+        return Classifier([replace(self.model, weights=layers)])
+
+    def decoys(self, work: TaskData) -> NDArray[Any]:
+        if self._decoys is None or self._decoys[0] is not work:
+            self._decoys = work, decoys_of(work.inputs, work.seed)
+        return self._decoys[1]
+
+    def learn(self, work: TaskData, seed: int, progress: float) -> Model:
+        """Train for one round. The rate falls along a cosine as `progress` goes from 0 to 1."""
+        rate = self.settings.learning_rate * (1 + math.cos(math.pi * progress))
+        steps = steps_in(self.settings.epochs, len(work), self.settings)
+        job = TrainingJob(work.inputs, work.labels, steps, seed, rate=rate / 2)
+        return self.train(work, job._replace(longest_gradient=LONGEST_GRADIENT))
+
+    def train(self, work: TaskData, job: TrainingJob) -> Model:
+        return train(self.model, job, self.settings, self.initial_model)
+
+    def logits(self, queries: Queries) -> Floats:
+        return self.model.logits(self.features(self.model, queries))
+
+    def features(self, model: Model, queries: Queries) -> Floats:
+        inputs = cast(Images, queries.inputs)
+        return queries.remembered(model.key, lambda: features_of(model, inputs, self.initial_model))
+
+    def some_decoys(self, work: TaskData, rows: Integers) -> torch.Tensor:
+        """Return decoys for half of the batch, which trains nearly as well for less work."""
+        return as_input(self.decoys(work)[rows[: (len(rows) + 1) // 2]], self.initial_model.device)
+
+    def parts(self) -> nn.ModuleDict:
+        """Build any other networks that travel with the model."""
+        return nn.ModuleDict()
+
+    def _new_parts(self) -> nn.ModuleDict:
+        with seeded_torch(self.initial_model.backbone.pretraining.seed, "cpu"):
+            return self.parts()
+
+    def parts_of(self, model: Model) -> nn.ModuleDict:
+        load_weights(parts := self._new_parts(), model.weights, _PARTS)
+        return parts.to(self.initial_model.device)
+
+    def with_parts(self, model: Model, parts: nn.ModuleDict) -> Model:
+        return replace(model, weights=model.weights | weights_of(parts, _PARTS))
+
+
+class FedProx(FedAvg):
+    """FedProx (Li et al., 2020) adds μ/2 ‖w − g‖², which holds a client near the last average."""
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        strength: float = option(0.1, key="learner.strength")
+
+    def train(self, work: TaskData, job: TrainingJob) -> Model:
+        return super().train(work, job._replace(pulls=[(self.settings.strength / 2, self.model)]))
+
+
+class SourceOnly(FedAvg):
+    """This learner trains on a client's first domain, and on nothing after it."""
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        learning_rate: float = option(0.03, key="learner.learning_rate")
+
+    def begin(self, work: TaskData) -> bool:
+        return work.task.stage == 0
+
+
+class Disjoint(FedAvg):
+    """This learner keeps a model for each domain, and is told every test example's domain.
+
+    A new model starts from the latest, as pFedDIL's starts from a match. From random weights it
+    would be no upper bound, since a short stage can't learn a hard domain.
+    """
+
+    @dataclass(frozen=True)
+    class Options(FedAvg.Options):
+        learning_rate: float = option(0.03, key="learner.learning_rate")
+
+    def begin(self, work: TaskData) -> bool:
+        latest, self.identity = self.model, work.task.domain
+        self.pool.setdefault(self.identity, latest)
+        return True
+
+    def logits(self, queries: Queries) -> Floats:
+        """Score each query with its domain's model, or the latest if that domain is unmet."""
+        logits = super().logits(queries)
+        for domain, model in self.pool.items():
+            rows = np.flatnonzero(queries.domains == domain)
+            logits[rows] = model.logits(self.features(self.front_for(model), queries)[rows])
+        return logits
+
+    def final_classifier(self, known: Prototypes) -> Classifier:
+        by_domain = {
+            domain: replace(model, weights=self.front_for(model).weights)
+            for domain, model in self.pool.items()
+        }
+        return Classifier([self.model], by_domain=by_domain)
+
+    def front_for(self, model: Model) -> Model:
+        """Return the model whose layers come before this one's head."""
+        return model
+
+
+class Sharing(Disjoint):
+    """This learner shares the front layers, and keeps a head for each domain, which it is told."""
+
+    @dataclass(frozen=True)
+    class Options(Disjoint.Options):
+        learning_rate: float = option(0.1, key="learner.learning_rate")
+
+    def begin(self, work: TaskData) -> bool:
+        front, self.identity = self.model, work.task.domain
+        self.adopt(replace(front, head=self.model.head))
+        return True
+
+    def front_for(self, model: Model) -> Model:
+        return self.model

@@ -1,0 +1,169 @@
+"""Results by round and by stage: rounds.csv, domains.csv, and the summary of domains."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.scoring import Point, Score, mean_of_defined
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.engine.plan import Plan
+
+
+class Eval(NamedTuple):
+    """This is a row of rounds.csv: one of Federated Reconnaissance's three evaluations."""
+
+    round: int
+    eval: int
+    time: float
+    bytes_per_client: float
+    accuracy: float
+    accuracy_base: float
+    accuracy_field: float
+    cross_entropy: float
+
+
+def evals_of(plan: Plan, points: list[Point], means: list[tuple[Score, Score]]) -> list[Eval]:
+    """Return the rows of rounds.csv. With no aggregator, the clients' mean stands in for it."""
+    *planned, last = zip(points, means, strict=True)
+    by_time = {point.time: (point, scores) for point, scores in planned}
+    rows = []
+    for number, kind, time_us in plan.evals:
+        found = last if time_us is None else by_time.get(time_us / SECOND_US, last)
+        point, (clients, aggregator) = found
+        if kind == 1:
+            score = clients._replace(field=clients.known_field)
+        else:
+            score = clients if plan.aggregator is None else aggregator
+        measures = score.accuracy, score.base, score.field, score.cross_entropy
+        rows.append(Eval(number, kind, point.time, point.bytes_per_client, *measures))
+    return rows
+
+
+NEAR = 0.01
+"""A method has converged once it is within this of where it ends."""
+
+
+class DomainRow(NamedTuple):
+    """This is a row of domains.csv: the clients' accuracy on one domain after one round."""
+
+    time: float
+    stage: int
+    round: int
+    bytes_per_client: float
+    domain: str
+    accuracy: float
+
+
+class _Evaluation(NamedTuple):
+    """This holds the clients' mean results after one round of a stage."""
+
+    round: int
+    point: Point
+    pool: float
+    by_domain: Floats
+    by_place: Floats
+    """This is the mean accuracy on each client's own first domain, its second, and so on."""
+
+
+class Stages:
+    """This arranges the evaluations of a run with domains by stage, and summarises them."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        names: tuple[str, ...],
+        points: list[Point],
+        of_clients: list[dict[int, Score]],
+        is_quiet: bool,
+    ) -> None:
+        assert plan.schedule is not None
+        schedule, self._names, self._orders = plan.schedule, names, plan.schedule.orders
+        self._rounds, self._points = schedule.rounds, points
+        *planned, last = zip(points, of_clients, strict=True)
+        by_time = {point.time: (point, scores) for point, scores in planned}
+        rounds = schedule.evaluated_rounds(plan.scenario.evaluation.every_round)
+        # A fleet that has fallen silent stays as it is. A stage that was cut short is left out.
+        ends_us = map(schedule.end_us, range(schedule.stages))
+        whole = [
+            at
+            for at, end_us in enumerate(ends_us)
+            if (is_quiet and not plan.missions_cut) or end_us / SECOND_US <= last[0].time
+        ]
+        self._evaluations = [
+            [
+                self._evaluation(each, schedule.end_us(stage, each) / SECOND_US, by_time, last)
+                for each in rounds
+            ]
+            for stage in whole
+        ]
+
+    def _evaluation(
+        self, number: int, time: float, by_time: dict[float, Any], last: Any
+    ) -> _Evaluation:
+        point, scores = by_time.get(time, last)
+        marks: dict[int, Score] = scores
+        by_place = [
+            [score.by_domain[at] for at in self._orders[client]] for client, score in marks.items()
+        ]
+        return _Evaluation(
+            min(number + 1, self._rounds),
+            point._replace(time=time),
+            mean_of_defined(*(score.pool for score in marks.values())),
+            _column_means([score.by_domain for score in marks.values()], len(self._names)),
+            _column_means(by_place, len(self._orders[0])),
+        )
+
+    def rows(self) -> list[DomainRow]:
+        return [
+            DomainRow(
+                evaluation.point.time,
+                stage,
+                evaluation.round,
+                evaluation.point.bytes_per_client,
+                name,
+                accuracy,
+            )
+            for stage, evaluations in enumerate(self._evaluations, 1)
+            for evaluation in evaluations
+            for name, accuracy in zip(self._names, evaluation.by_domain.tolist(), strict=True)
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        ends, final = [evaluations[-1] for evaluations in self._evaluations], self._points[-1]
+        places = [end.by_place.tolist() for end in ends]
+        forgotten = [
+            max(row[place] for row in places[place:-1]) - places[-1][place]
+            for place in range(len(places) - 1)
+        ]
+        near = (at for at in self._points if at.accuracy_mean >= final.accuracy_mean - NEAR)
+        is_shared = all(order == self._orders[0] for order in self._orders)
+        return {
+            "names": list(self._names),
+            "sequence": [self._names[at] for at in self._orders[0]] if is_shared else None,
+            "matrix": [end.by_domain.tolist() for end in ends],
+            "pool_sizes": [end.pool for end in ends],
+            "pool_size": ends[-1].pool if ends else math.nan,
+            "average_accuracy": mean_of_defined(
+                *(mean_of_defined(*row[: at + 1]) for at, row in enumerate(places))
+            ),
+            "stage_accuracy": mean_of_defined(*(row[at] for at, row in enumerate(places))),
+            "forgetting": mean_of_defined(*forgotten),
+            "rounds_to_converge": sum(map(_rounds_to_converge, range(len(ends)), self._evaluations))
+            if ends
+            else math.nan,
+            "bytes_to_converge": next((point.bytes_per_client for point in near), math.nan),
+        }
+
+
+def _rounds_to_converge(stage: int, evaluations: list[_Evaluation]) -> int:
+    enough = evaluations[-1].by_place[stage] - NEAR
+    return next(
+        (evaluation for evaluation in evaluations if evaluation.by_place[stage] >= enough),
+        evaluations[-1],
+    ).round
+
+
+def _column_means(rows: list[Any], columns: int) -> Floats:
+    return np.array([mean_of_defined(*(row[at] for row in rows)) for at in range(columns)])

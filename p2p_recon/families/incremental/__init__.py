@@ -1,0 +1,1 @@
+"""The gradient baselines of Federated Reconnaissance, which meet new classes at each mission."""

@@ -1,0 +1,1 @@
+"""Class means that clients gossip, and the heads that classify with them."""

@@ -1,0 +1,196 @@
+"""`central` for a head that reads a scatter matrix: what it adds to the star of `central.py`.
+
+Invariants:
+- An uploaded root covers one group of batches, which is merged whole or not at all. So the
+  aggregator's matrix is always of just the examples in its means.
+- A client whose group has been turned down makes a group of each batch, until all are counted.
+- A matrix is dear, so it is published when its degrees of freedom have doubled. Unless classes wait
+  for growth too, it is also published once uploads pause, and so the star ends exact.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from p2p_recon.core import messages as wire
+from p2p_recon.core.messages import Batch, Messages, Number, Table
+from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.plugins import Traits
+from p2p_recon.core.state import Saved
+from p2p_recon.families.prototypes.central import (
+    Aggregator,
+    CentralClient,
+    Counted,
+    Merged,
+    MergedAck,
+    Receipt,
+)
+from p2p_recon.families.prototypes.scatter import (
+    ScatterSum,
+    pack_root,
+    root_reader,
+    root_size,
+    unpack_root,
+)
+from p2p_recon.families.prototypes.table import Prototypes
+
+_PAUSE, _PAUSE_BEATS = 1, 5
+"""The timer with this tag fires when there has been no upload for so many beats."""
+_BUDGET_IN_MATRICES = 3
+
+
+def _freedom(batches: Any) -> int:
+    return sum(len(ids) // wire.ID_BYTES - 1 for _, ids, _ in batches)
+
+
+class Group(NamedTuple):
+    """A group is some batches, and the root of their scatter about their own means."""
+
+    batches: tuple[Batch, ...]
+    root: bytes
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        return wire.is_root(self.root, _freedom(self.batches), setup.codec)
+
+
+class GroupUpload(NamedTuple):
+    incarnation: Number
+    groups: tuple[Group, ...]
+
+
+class MergedWithScatter(NamedTuple):
+    """This is `Merged`, with a matrix that was published after the revision `since`."""
+
+    incarnation: Number
+    since: Number
+    revision: Number
+    table: Table
+    freedom: Number
+    root: bytes
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        return wire.is_root(self.root, self.freedom, setup.codec)
+
+
+class ScatterAggregator(Aggregator):
+    """This aggregator also sums its clients' scatter, and publishes that."""
+
+    receives = Messages({35: GroupUpload, 8: MergedAck})
+    _scatter: Saved[ScatterSum]
+    _matrix: Saved[tuple[int, int, bytes]]
+    """This is the revision at which the matrix was last published, its freedom and its root."""
+    _pause_at_us: Saved[int]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self._scatter, self._matrix, self._pause_at_us = ScatterSum(setup.dimension), (0, 0, b""), 0
+
+    def _merge_upload(self, step: Step, upload: Any) -> tuple[Counted, ...]:
+        receipts: list[Counted] = []
+        for rows, root in upload.groups:
+            batches = [Batch(*row) for row in rows]
+            counted = list(map(self._counted_of, batches))
+            if any(each.ids for each in counted):
+                step.count_duplicate(len(root) + sum(batch.size for batch in batches))
+                receipts += counted
+                continue
+            self._scatter.add(unpack_root(root, _freedom(rows), self._codec).values, _freedom(rows))
+            for batch in batches:
+                if count := len(self._counted.get(batch.label, ())):
+                    mean, added = self._codec.decode(batch.mean)[0], 1 + _freedom([batch])
+                    self._scatter.join(self._means[batch.label], count, mean, added)
+                receipts.append(self._merge(step, batch))
+        if self._scatter.freedom > self._matrix[1]:
+            self._await_pause(step)
+        return tuple(receipts)
+
+    def _await_pause(self, step: Step) -> None:
+        due_us = step.now_us + _PAUSE_BEATS * self.setup.every_us
+        if not self._pause_at_us:
+            step.set_timer(due_us, _PAUSE)
+        self._pause_at_us = due_us
+
+    def on_timer(self, step: Step, tag: int) -> None:
+        has_paused = tag == _PAUSE and step.now_us >= self._pause_at_us
+        if has_paused:
+            self._pause_at_us = 0
+        elif tag == _PAUSE:
+            step.set_timer(self._pause_at_us, _PAUSE)
+        if self._is_due(step, has_paused):
+            self._revision += 1
+            scatter = self._scatter.total()
+            self._matrix = self._revision, scatter.freedom, pack_root(scatter, self._codec)
+            self._beat.request(step)
+        if tag != _PAUSE:
+            super().on_timer(step, tag)
+
+    def _is_due(self, step: Step, has_paused: bool) -> bool:
+        freedom, published = self._scatter.freedom, self._matrix[1]
+        if budget := self.setup.budget:
+            left = budget.bytes_by(step.now_us) - self._bytes_sent / max(1, len(self._clients))
+            if left < _BUDGET_IN_MATRICES * root_size(freedom, self._codec):
+                return False
+        ends_exact = self.setup.options.growth == 0 or (
+            self.setup.options.growth == "auto" and not budget
+        )
+        return freedom > published and (freedom >= 2 * published or (has_paused and ends_exact))
+
+    def _packed(self, merged: Merged) -> tuple[bytes, int]:
+        revision, freedom, root = self._matrix
+        if revision <= merged.since:
+            return super()._packed(merged)
+        payload = ScatterClient.receives.encode(MergedWithScatter(*merged, freedom, root))
+        return payload, len(merged.table.means) + len(root)
+
+    def prototypes(self) -> Prototypes:
+        return replace(super().prototypes(), scatter=self._scatter.total())
+
+
+class ScatterClient(CentralClient):
+    """This client uploads its batches' scatter with them, and adopts the published matrix."""
+
+    traits = Traits(needs=("means",), gives=("batches", "merge rule", "scatter"))
+    aggregator = ScatterAggregator
+    receives = Messages({6: Receipt, 7: Merged, 36: MergedWithScatter})
+    _matrix: Saved[tuple[int, int, bytes]]
+    """This is the aggregator's incarnation, and the freedom and the root that it sent."""
+    _was_turned_down: Saved[bool]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self._matrix, self._was_turned_down = (0, 0, b""), False
+        self._unpacked = setup.shared(root_reader)
+
+    def _read(self, step: Step, sender: int, message: Any) -> None:
+        self._matrix = max(self._matrix, (message.incarnation, 0, b""))
+        if isinstance(message, MergedWithScatter):
+            self._matrix = max(self._matrix, (message.incarnation, message.freedom, message.root))
+            message = Merged(*message[:4])
+        super()._read(step, sender, message)
+        if isinstance(message, Receipt):
+            is_left = any(label in self._unreceipted for label, _ in message.batches)
+            self._was_turned_down = is_left
+
+    def _packed(self, batches: tuple[Batch, ...]) -> tuple[bytes, int]:
+        groups = []
+        for each in [(at,) for at in batches] if self._was_turned_down else [batches]:
+            examples = ((label, wire.unpack_ids(ids)) for label, ids, _ in each)
+            scatter = self._seen.scatter(examples, self.setup.dimension)
+            groups.append(Group(each, pack_root(scatter, self._codec)))
+        payload = ScatterAggregator.receives.encode(GroupUpload(self.setup.incarnation, (*groups,)))
+        return payload, len(batches) * self._codec.size + sum(len(at.root) for at in groups)
+
+    def _sizes(self, counts: list[int]) -> list[int]:
+        freedoms = np.array(counts, int) - 1
+        if self._was_turned_down:
+            roots = np.cumsum([root_size(at, self._codec) + 8 for at in freedoms.tolist()])
+        else:
+            roots = np.array([root_size(at, self._codec) + 8 for at in freedoms.cumsum().tolist()])
+        return [size + int(root) for size, root in zip(super()._sizes(counts), roots, strict=True)]
+
+    def prototypes(self) -> Prototypes:
+        scatter = self._unpacked(*self._matrix[1:])
+        if sum(count - 1 for _, count in self._seen.rows().values()) > scatter.freedom:
+            scatter = self._seen.whole_scatter(self.setup.dimension)
+        return replace(super().prototypes(), scatter=scatter)

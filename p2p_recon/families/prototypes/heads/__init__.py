@@ -1,0 +1,1 @@
+"""The built-in heads. docs/learners.md defines each."""

@@ -1,0 +1,262 @@
+"""The heads beyond the nearest mean. docs/learners.md defines each.
+
+Covariances within classes are shrunk towards a sphere, since there are few examples per dimension.
+Each feature is first measured in its own deviation, so that the sphere favours no unit.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.plugins import Traits
+from p2p_recon.core.scoring import UNKNOWN, Answers, Head, HeadSetup, Logits, Rule
+from p2p_recon.core.streams import digest
+from p2p_recon.families.prototypes.heads.deviations import Scaling, ScalingOptions
+from p2p_recon.families.prototypes.heads.nearest_mean import NearestMeanHead
+from p2p_recon.families.prototypes.table import Prototypes, Residuals, centre_of
+
+MAX_COVARIANCE_SIDE = 10_000
+LEAST_SHRINKAGE = 0.2
+WHITE_VARIANCE = 0.5
+"""Whitening gives this variance, so that a negative squared distance is a log density."""
+_BLOCK_ROWS = 4096
+
+
+def shrinkage(dimension: int, freedom: int) -> float:
+    """Return the sphere's share, which counts for as many examples as there are dimensions."""
+    return max(LEAST_SHRINKAGE, dimension / (dimension + freedom))
+
+
+def whitening(examples: Floats, labels: Integers, scaling: Scaling) -> Floats | None:
+    """Return a map that gives classes `WHITE_VARIANCE` all round, or None if none has a spread."""
+    table, dimension = Prototypes.of_examples(labels, examples), examples.shape[1]
+    rows, scatter = table.classes.searchsorted(labels), np.zeros((dimension, dimension))
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        offsets = examples[block] - table.means[rows[block]]
+        scatter += offsets.T @ offsets
+    if not scatter.any():
+        return None
+    freedom = len(labels) - len(table.classes)
+    scales = scaling.of_variances(scatter.diagonal() / freedom)
+    variances, axes = np.linalg.eigh(scaling.applied(scatter / freedom, scales))
+    axes *= scaling.completed(scales, table.means)[:, None]
+    share = shrinkage(dimension, freedom)
+    variances = (1 - share) * variances + share * variances.mean()
+    return np.asarray(axes * np.sqrt(WHITE_VARIANCE / variances), dtype=np.float32)
+
+
+def shrunk_solve(offsets: Floats, freedom: int, variance: float, vectors: Floats) -> Floats:
+    """Multiply each vector by the inverse of the offsets' covariance, shrunk to `variance`."""
+    if not freedom:
+        return vectors / variance
+    count, dimension = offsets.shape
+    share = shrinkage(dimension, freedom)
+    sphere, rows = share * variance, offsets * ((1 - share) / freedom) ** 0.5
+    if count >= dimension:
+        return np.linalg.solve(rows.T @ rows + sphere * np.eye(dimension), vectors.T).T
+    inner = np.linalg.solve(rows @ rows.T + sphere * np.eye(count), rows @ vectors.T)
+    solved: Floats = (vectors - inner.T @ rows) / sphere  # This is Woodbury's identity.
+    return solved
+
+
+COSINE_SCALE = 10
+"""Logits are cosines times this. It changes the cross-entropy, and no prediction."""
+_QUERIES_AT_ONCE, _MOST_ANSWERS = 4096, 64
+_LEAST_SCATTER = 0.05
+"""Scatter is at least this share of that between classes, since reshares may not differ."""
+_SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
+"""A class's variance keeps this share of the average one, and more while it has few examples."""
+
+
+class _Whitening:
+    """This linear map makes the base classes round, or does nothing if they have no spread."""
+
+    def __init__(self, setup: HeadSetup) -> None:
+        examples = setup.examples[:, : setup.queries.shape[1]]
+        self.matrix = whitening(examples, setup.labels, Scaling(setup))
+
+    def __call__(self, vectors: Floats) -> Floats:
+        return vectors if self.matrix is None else vectors.astype(np.float32) @ self.matrix
+
+    def pulled_back(self, weights: Floats) -> Floats:
+        """Return the weights that give an embedding the score that these give its image."""
+        return weights if self.matrix is None else weights @ self.matrix.T
+
+
+class CovarianceHead(Head):
+    """This head holds a square matrix with the embeddings' dimension for its side."""
+
+    Options = ScalingOptions
+
+    @classmethod
+    def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
+        if dimension <= MAX_COVARIANCE_SIDE:
+            return None
+        return (
+            f"is limited to {MAX_COVARIANCE_SIDE:,} numbers, and embeddings have {dimension:,}; "
+            "backbone.pooled gives fewer"
+        )
+
+
+class Cosine(NearestMeanHead):
+    """This head answers by the angle to each prototype, as seen from the base classes' centre."""
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self._origin = centre_of(setup.examples[:, : setup.queries.shape[1]])
+        super().__init__(setup)
+
+    def map(self, vectors: Floats) -> Floats:
+        lengths = np.linalg.norm(centred := vectors - self._origin, axis=1, keepdims=True)
+        scaled: Floats = centred * (COSINE_SCALE / 2) ** 0.5 / np.where(lengths > 0, lengths, 1)
+        return scaled
+
+    def linear_rule(self, classes: Integers, means: Floats) -> Rule:
+        """Return the rule for raw queries, since a query's length changes no answer."""
+        return Rule(classes, self.map(means), np.zeros(len(classes)), self._origin)
+
+
+class SharedCovariance(NearestMeanHead, CovarianceHead):
+    """This head answers by the Mahalanobis distance, with the base classes' covariance."""
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self._whitened = _Whitening(setup)
+        super().__init__(setup)
+
+    def map(self, vectors: Floats) -> Floats:
+        return self._whitened(vectors)
+
+    def linear_rule(self, classes: Integers, means: Floats) -> Rule:
+        weights = self._whitened.pulled_back(self.map(centred := means - self._centre))
+        return Rule.nearest(classes, centred, weights, self._centre)
+
+    @classmethod
+    def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
+        if len(base_labels) <= len(np.unique(base_labels)):
+            return "needs a base class with two or more training examples"
+        return super().data_problem(base_labels, dimension)
+
+
+class Scatter(CovarianceHead):
+    """This linear head takes its covariance from how a class's contributions differ (FedCOF).
+
+    What they can't tell is made up from the base classes' covariance, which is round in this space.
+    """
+
+    traits, reads_contributions = Traits(needs=("contributions", "batch means")), True
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self._whitened, self._dimension = _Whitening(setup), setup.queries.shape[1]
+        queries = self._whitened(setup.queries)
+        self._given_centre, self._centre = centre_of(setup.queries), centre_of(queries)
+        self._queries = (queries - self._centre).astype(np.float32)
+        self._scaling = Scaling(setup)
+        self._base_classes, self._base_means = setup.base.classes, self._placed(setup.base)
+
+    def _placed(self, table: Prototypes) -> Floats:
+        placed: Floats = self._whitened(table.means[:, : self._dimension]) - self._centre
+        return placed
+
+    def classify(self, field: Prototypes) -> Logits:
+        classes, weights, biases, _ = self._whitened_rule(field)
+        values = self._queries @ weights.astype(np.float32).T + biases.astype(np.float32)
+        return Logits(classes, values)
+
+    def rule(self, field: Prototypes) -> Rule:
+        classes, weights, biases, _ = self._whitened_rule(field)
+        return Rule(classes, self._whitened.pulled_back(weights), biases, self._given_centre)
+
+    def _whitened_rule(self, field: Prototypes) -> Rule:
+        tables = field.contributions or field, field
+        parts, merged = (replace(table, means=self._placed(table)) for table in tables)
+        offsets, freedom = Residuals.of_contributions(parts, merged)
+        means, variance = np.concatenate([self._base_means, merged.means]), WHITE_VARIANCE
+        scales: Floats = np.ones(self._dimension)
+        if self._whitened.matrix is None and freedom:
+            own, least = (
+                np.square(offsets).sum(axis=0) / freedom,
+                _LEAST_SCATTER * means.var(axis=0),
+            )
+            scales = self._scaling.of_variances(np.maximum(own, least))
+            variance = max(np.mean(own * scales**2), np.mean(least * scales**2)) or variance
+        weights = shrunk_solve(offsets * scales, freedom, variance, means * scales) * scales
+        return Rule.linear(
+            np.append(self._base_classes, field.classes), means, weights, self._centre
+        )
+
+
+class OwnCovariance(CovarianceHead):
+    """This linear head takes its covariance from the client's own examples and contributions."""
+
+    traits = Traits(needs=("domain matching",))
+    reads_contributions = reads_residuals = True
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self._centre = centre_of(setup.queries)
+        self._queries = (setup.queries - self._centre).astype(np.float32)
+        self._wants_logits, self._scaling = setup.wants_logits, Scaling(setup)
+        self._answers: dict[str, Integers] = {}
+
+    def classify(self, field: Prototypes) -> Answers:
+        if not len(field.classes):
+            return np.full(len(self._queries), UNKNOWN)
+        offsets, _ = self._spread(field)
+        key = digest({"offsets": offsets, "means": field.means, "classes": field.classes})
+        if (found := self._answers.get(key)) is not None:
+            return found
+        _, weights, biases, _ = self.rule(field)
+        weights = weights.astype(np.float32)
+        parts = np.array_split(self._queries, 1 + len(self._queries) // _QUERIES_AT_ONCE)
+        values = (part @ weights.T + biases for part in parts)
+        if self._wants_logits:
+            return Logits(field.classes, np.concatenate(list(values)))
+        if len(self._answers) >= _MOST_ANSWERS:
+            self._answers = {}
+        self._answers[key] = field.classes[np.concatenate([at.argmax(axis=1) for at in values])]
+        return self._answers[key]
+
+    def rule(self, field: Prototypes) -> Rule:
+        offsets, freedom = self._spread(field)
+        variances = np.square(offsets, dtype=float).sum(axis=0) / max(1, freedom)
+        scales = self._scaling.completed(self._scaling.of_variances(variances), field.means)
+        variance = float(np.mean(variances * scales**2)) if freedom else WHITE_VARIANCE
+        means = field.means - self._centre
+        weights = shrunk_solve(offsets * scales, freedom, variance or 1, means * scales) * scales
+        return Rule.linear(field.classes, means, weights, self._centre)
+
+    @staticmethod
+    def _spread(field: Prototypes) -> Residuals:
+        known = [*field.residuals, Residuals.of_contributions(field.contributions or field, field)]
+        offsets = np.concatenate([each.offsets for each in known], dtype=np.float32)
+        return Residuals(offsets, sum(each.freedom for each in known) if offsets.any() else 0)
+
+
+class ClassVariance(Head):
+    """This head fits a Gaussian to each class, with its own variance along each axis."""
+
+    traits = Traits(needs=("means", "variance"), defaults={"gossip.variance": True})
+
+    def __init__(self, setup: HeadSetup) -> None:
+        assert setup.moments is not None
+        self._moments, self._base = setup.moments, setup.base
+        centred = (setup.queries - self._moments.centre).astype(np.float32)
+        self._powers = np.hstack([centred, np.square(centred)])
+
+    def classify(self, field: Prototypes) -> Logits:
+        classes, weights, biases, _ = self.rule(field)
+        values = self._powers @ weights.astype(np.float32).T + biases.astype(np.float32)
+        return Logits(classes, values)
+
+    def rule(self, field: Prototypes) -> Rule:
+        counts = np.append(self._base.counts, field.counts).astype(np.float64)
+        means, variances = self._moments.split(np.concatenate([self._base.means, field.means]))
+        means = means - self._moments.centre
+        usual = counts @ variances / max(1, counts.sum())
+        usual = (usual + usual.mean()) / 2 if usual.any() else np.ones_like(usual)
+        own = ((1 - _SHARED_VARIANCE) * (counts - 1) / (counts + _EXAMPLES_OF_TRUST))[:, None]
+        variances = own * variances + (1 - own) * usual
+        weights = np.hstack([means, np.full_like(means, -0.5)]) / np.tile(variances, 2)
+        biases = -(np.square(means) / variances + np.log(variances)).sum(axis=1) / 2
+        classes = np.append(self._base.classes, field.classes)
+        return Rule(classes, weights, biases, self._moments.centre)

@@ -1,0 +1,1 @@
+"""`thrifty`: each version of a class reaches each peer about once."""

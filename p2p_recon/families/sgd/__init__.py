@@ -1,0 +1,1 @@
+"""Gossip SGD: any torch model, trained when its protocol says so."""

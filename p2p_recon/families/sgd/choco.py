@@ -1,0 +1,150 @@
+"""`choco`: CHOCO-SGD (Koloskova, Stich and Jaggi, 2019, arXiv 1902.00340).
+
+Neighbours keep a public copy x̂ᵢ of each client's model. Each round, a client trains, and sends
+q = Q(xᵢ − x̂ᵢ), where Q is the codec. All add q to their x̂ᵢ.
+Then xᵢ gains gamma × Σⱼ Wᵢⱼ (x̂ⱼ − x̂ᵢ).
+
+Invariant: a copy that is mixed equals its owner's x̂, bit for bit.
+
+Departures from the paper:
+- Copies start as the initial model, which all clients have, and not at zero.
+- The paper loses no message. Here each q is numbered. A client that has missed one leaves that
+  neighbour out and asks for its whole x̂, which comes in float32 and counts as traffic. So does a
+  neighbour that was out of contact in the round before.
+- W has Metropolis-Hastings weights.
+- The paper tunes gamma for each task. By default it follows from how much the codec leaves out.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, cast
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.codec import Codecs, Float32
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.messages import Messages, Number
+from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.plugins import option
+from p2p_recon.core.state import Saved
+from p2p_recon.core.streams import Stream
+from p2p_recon.families.prototypes.pacing import can_ever_send
+from p2p_recon.families.sgd.compression import Compressor, Share
+from p2p_recon.families.sgd.dpsgd import pull_of_neighbours
+from p2p_recon.families.sgd.interface import GradientLearner
+from p2p_recon.families.sgd.peers import Patience, Received, SyncPeer
+
+_NUMBERS_TRIED, _MOST_TRIALS = 5_000, 16
+
+
+def stable_gamma(codecs: Codecs, learner: GradientLearner) -> float:
+    """Return a step that the public copies can keep up with, from a trial of the codec on noise.
+
+    If the codec keeps the share δ of a vector's squared length, that is δ ÷ (2 − δ). It is at most
+    twice the share of the numbers that are sent, since a sparse codec comes to each one so seldom.
+    """
+    rng, size = np.random.default_rng(0), sum(learner.sizes)
+    compressor = Compressor(
+        codecs, learner.initial[:size], learner.sizes, Stream(0, "trial"), False
+    )
+    trials = min(math.ceil(_NUMBERS_TRIED / size), _MOST_TRIALS)
+    noise = rng.standard_normal((trials, size), np.float32)
+    sent = np.array([compressor.unpack(compressor.pack_change(row), None) for row in noise])
+    kept = 1 - np.square(noise - sent).sum(dtype=float) / np.square(noise).sum(dtype=float)
+    if not kept > 0:
+        cause = "choco needs a codec whose error is smaller than the vector; or give it a gamma"
+        raise InputError(cause, key="gossip.codec")
+    return float(f"{min(kept / (2 - kept), 2 * np.count_nonzero(sent) / sent.size):.2g}")
+
+
+class Change(NamedTuple):
+    """This message holds the `number`th q of its sender's incarnation, or else the x̂ after it."""
+
+    round: Number
+    degree: Number
+    incarnation: Number
+    number: Number
+    wants_whole: bool
+    is_whole: bool
+    weights: bytes
+
+
+class _Copy(NamedTuple):
+    incarnation: int
+    number: int
+    weights: Floats
+
+
+class ChocoPeer(SyncPeer):
+    @dataclass(frozen=True)
+    class Options(Patience):
+        gamma: Share | Literal["auto"] = option(
+            "auto", "The step towards the neighbours. `auto` suits it to the codec."
+        )
+
+    messages = Messages({41: Change})
+    _own: Saved[_Copy]
+    _copies: Saved[dict[int, _Copy]]
+    _up_to_date: Saved[set[int]]
+    """These neighbours were sent the latest q, and haven't asked for the whole."""
+    _to_ask: Saved[set[int]]
+    _asked: Saved[set[int]]
+    """These neighbours were asked in this round, so their answers come in the next."""
+    _repairs: Saved[int]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        # The difference from x̂ already holds whatever earlier messages left out.
+        self.compressor = self.new_compressor(cast(Codecs, setup.codecs), feeds_back=False)
+        self._own, self._copies = _Copy(setup.incarnation, 0, self.learner.initial), {}
+        self._up_to_date, self._to_ask, self._asked, self._repairs = set(), set(), set(), 0
+        self.gamma: float = setup.options.gamma
+        if setup.options.gamma == "auto":
+            self.gamma = stable_gamma(cast(Codecs, setup.codecs), self.learner)
+
+    def send_round(self, step: Step, targets: list[int]) -> None:
+        incarnation, number, public = self._own
+        change = self.compressor.pack_change(self.learner.trained - public)
+        self._own = _Copy(incarnation, number + 1, public + self.compressor.unpack(change, None))
+        for neighbour in targets:
+            is_whole = bool(number) and neighbour not in self._up_to_date
+            packed = self._own.weights.astype(Float32.dtype).tobytes() if is_whole else change
+            about = incarnation, number + 1, neighbour in self._to_ask, is_whole
+            message = Change(self.round, len(targets), *about, packed)
+            payload = self.messages.encode(message)
+            self._repairs += is_whole and can_ever_send(self.setup, step, len(payload))
+            step.send(neighbour, payload, vectors=len(packed))
+        self._up_to_date, self._asked, self._to_ask = set(targets), self._to_ask, set()
+
+    def sendings(self, step: Step, targets: list[int]) -> int:
+        return len(targets)  # Each neighbour has a message of its own, which may ask for a repair.
+
+    def read(self, sender: int, messages: list[Change]) -> Received | None:
+        copy = self._copies.get(sender, _Copy(0, 0, self.learner.initial))
+        for _, _, incarnation, number, wants_whole, is_whole, packed in messages:
+            if (incarnation, number) <= copy[:2]:
+                continue
+            if wants_whole:
+                self._up_to_date.discard(sender)
+            if is_whole:
+                copy = _Copy(incarnation, number, np.frombuffer(packed, Float32.dtype))
+            elif number == 1 or (incarnation, number - 1) == copy[:2]:
+                before = self.learner.initial if number == 1 else copy.weights
+                copy = _Copy(incarnation, number, before + self.compressor.unpack(packed, None))
+        self._copies[sender], newest = copy, messages[-1]
+        if copy[:2] >= (newest.incarnation, newest.number):
+            return Received(copy.weights, newest.degree)
+        if sender not in self._asked:
+            self._to_ask.add(sender)
+        return None
+
+    def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
+        return own + self.gamma * pull_of_neighbours(self._own.weights, self.degree, received)
+
+    def has_sound_weights(self, message: Any) -> bool:
+        codecs = Codecs(Float32) if message.is_whole else cast(Codecs, self.setup.codecs)
+        return self.new_compressor(codecs, feeds_back=False).is_sound(message.weights)
+
+    def counters(self) -> dict[str, float]:
+        return super().counters() | {"repairs": self._repairs}

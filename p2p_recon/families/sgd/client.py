@@ -1,0 +1,325 @@
+"""`sgd`: a client's examples and model in gossip SGD. The protocol says when it trains."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field
+from scipy.special import log_softmax
+
+from p2p_recon.core.arrays import Floats, Ids, Integers
+from p2p_recon.core.classifier import Classifier
+from p2p_recon.core.errors import RunError
+from p2p_recon.core.learner import Deployment, LearnerSetup, without_means
+from p2p_recon.core.model import Model
+from p2p_recon.core.plugins import option
+from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries
+from p2p_recon.core.state import Saved, State
+from p2p_recon.core.streams import derive_seed
+from p2p_recon.core.workload import Mission
+from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon.families.sgd.interface import GradientLearner
+from p2p_recon.families.sgd.training.building import BUILT_IN_MODELS
+from p2p_recon.families.sgd.training.example_store import ExampleStore
+from p2p_recon.families.sgd.training.first_network import network_of
+from p2p_recon.families.sgd.training.network import Batch, Network
+from p2p_recon.families.sgd.training.optimiser import ClientOptimiser
+from p2p_recon.families.sgd.training.trainer import Trainer, Training
+from p2p_recon.families.sgd.training.trial import tried
+from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES
+from p2p_recon.scenario.fields import as_list
+
+FEWEST_FITTING_STEPS = 100
+_MOST_SHUFFLED_AT_A_MISSION = 4096
+_JUDGED_EXAMPLES, _MOST_LOSS_GROWTH, _LEAST_FIRST_LOSS = 64, 4, 2.0
+
+
+@dataclass(frozen=True)
+class SgdSettings:
+    """Each of these without a description is described under its scenario key."""
+
+    model: Any = option(None, key="learner.model")
+    loss: Any = option("cross-entropy", key="learner.loss")
+    optimiser: Any = option("sgd", key="learner.optimiser")
+    hidden: int = option(256, key="learner.hidden")
+    rounds: int | None = option(None, key="learner.rounds")
+    epochs: int | None = option(None, key="learner.epochs")
+    batch: int = option(64, key="learner.batch")
+    learning_rate: float = option(0.1, key="learner.learning_rate")
+    weight_decay: float = option(0.0, key="learner.weight_decay")
+    training_time_us: int = option(0, key="learner.training_time")
+    steps: Annotated[int, Field(ge=1, le=10**6)] = option(
+        1, "The steps in one training, unless `learner.epochs` is given."
+    )
+    momentum: Annotated[float, Field(ge=0, lt=1)] = option(0.0, "The momentum of `sgd`.")
+    decay: Annotated[float, Field(ge=0, le=1e6)] = option(
+        0.0, "The learning rate is divided by 1 + this × the steps behind a model."
+    )
+    slowdowns: Annotated[
+        tuple[Annotated[float, Field(ge=0, le=1e6)], ...],
+        BeforeValidator(as_list),
+        Field(min_length=1),
+    ] = option((1.0,), "Factors of `learner.training_time`, dealt to the clients in turn.")
+    inputs: Literal["auto", "pixels", "embeddings"] = option(
+        "auto", "What the model gets of an image. `auto` is pixels, unless the backbone is frozen."
+    )
+    standardise: bool | Literal["auto"] = option(
+        "auto",
+        "Whether inputs get a mean of 0 and a deviation of 1. `auto` is the built-in models'.",
+    )
+    reference_epochs: Annotated[int, Field(ge=0, le=10_000)] = option(
+        20,
+        "The epochs, at a falling rate, that end the training of pooled. "
+        "0 leaves both references out.",
+    )
+
+    @property
+    def standardises(self) -> bool:
+        is_built_in = self.model in BUILT_IN_MODELS
+        return is_built_in if self.standardise == "auto" else self.standardise
+
+
+class Sgd(GradientLearner):
+    Options = SgdSettings
+    traits = GradientLearner.traits._replace(
+        defaults={
+            "gossip.protocol": "dpsgd",
+            "learner.weight_decay": 0,
+            "evaluation.sample": 20,
+            "evaluation.base": False,
+            "data.base_classes": 0,
+        }
+    )
+    options: SgdSettings
+    rng: Saved[np.random.Generator]
+    optimiser: Saved[ClientOptimiser | None]
+    _inputs: Saved[NDArray[Any] | None]
+    _labels: Saved[Integers]
+    _ids: Saved[Ids]
+    _unread: Saved[Integers]
+    """These rows are left of the current pass over the examples, in their shuffled order."""
+    _steps: Saved[int]
+    _fitted: Saved[int]
+    """The latest `fit` was on this many examples."""
+    _weights: Saved[Floats | None]
+    """This is None while the client predicts with `_adopted`."""
+    _trained: Saved[Floats | None]
+    _adopted: Training | None = None
+    _training: Training | None = None
+    _trainer: Trainer
+    _store: ExampleStore | None = None
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        network: Network = setup.prepared
+        cache = {} if setup.host_cache is None else setup.host_cache
+        if Trainer not in cache:
+            if network.device != setup.device:
+                network = tried(network, setup.device)
+            is_alone = setup.host_cache is None
+            cache[Trainer] = Trainer(
+                replace(network, clients=1) if is_alone else network, setup.device
+            )
+        self._trainer, self.options = cache[Trainer], setup.options
+        self.initial = _read_only(network.initial)
+        self.sizes = network.sizes[: len(network.parameters)]
+        slowdown = self.options.slowdowns[setup.address % len(self.options.slowdowns)]
+        self.training_time_us = round(slowdown * self.options.training_time_us)
+        seed = derive_seed(setup.seed, "training", setup.address, setup.incarnation)
+        self.rng = np.random.default_rng(seed)
+        self.optimiser = self._trainer.new_optimiser()
+        self._inputs, self._ids = None, np.empty(0, np.uint64)
+        self._labels = self._unread = np.empty(0, np.int64)
+        self._steps = self._fitted = 0
+        self._weights = self._trained = self.initial
+
+    @classmethod
+    def takes_pixels(cls, scenario: Any, options: Any) -> bool:
+        is_auto = options.inputs == "auto"
+        return not scenario.backbone.is_frozen if is_auto else bool(options.inputs == "pixels")
+
+    @classmethod
+    def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
+        learner = scenario.learner
+        if learner.options.get("momentum") and learner.optimiser != "sgd":
+            yield "learner.options.momentum", "is sgd's; give your optimiser its own"
+        if learner.options.get("steps", 1) != 1 and learner.epochs:
+            yield "learner.options.steps", "can't be given beside learner.epochs"
+        if learner.options.get("inputs") == "pixels" and scenario.backbone.is_frozen:
+            yield "learner.options.inputs", f"pixels would leave {scenario.backbone.name} unused"
+
+    @classmethod
+    def prepare(cls, deployment: Deployment) -> Network:
+        """Make the one model that all start from. It is trained on any base classes' examples."""
+        dataset, scenario, device = deployment.dataset, deployment.scenario, deployment.device
+        network = tried(network_of(deployment), device)
+        rows = dataset.training_rows(field=False)
+        if len(rows) and scenario.evaluation.base:
+            options = replace(deployment.options, reference_epochs=SgdSettings.reference_epochs)
+            seed = derive_seed(scenario.seed, "base")
+            base = cls(LearnerSetup(0, seed, network.classes, 0, 0, options, network, device))
+            base._add(dataset.inputs[rows], dataset.labels[rows], dataset.ids[rows])
+            base.fit()
+            note = (
+                "the model starts trained on the base classes, and clients have no example of "
+                "them, so it will forget them; leave evaluation.base out to test only the field "
+                "classes"
+            )
+            module = base._trainer.loaded(base.weights).cpu()
+            return replace(network, module=module, notes=(*network.notes, note))
+        if len(rows) and scenario.data.source not in SOURCES_WITH_BASE_CLASSES:
+            note = (
+                f"the {len(rows):,} training examples of base classes are left out; "
+                "data.base_classes: 0 deals them to the clients"
+            )
+            return replace(network, notes=(*network.notes, note))
+        return network
+
+    @property
+    def examples(self) -> int:
+        return len(self._labels)
+
+    @property
+    def batch_size(self) -> int:
+        return max(self._trainer.network.fewest_rows, min(self.options.batch, self.examples))
+
+    def observe(self, mission: Mission, known: Callable[[], Prototypes]) -> Mission | None:
+        if not len(mission.ids):
+            return None
+        self._catch_up()  # A training that has begun doesn't see the new examples.
+        self._add(cast(NDArray[Any], mission.images), mission.classes, mission.ids)
+        return mission
+
+    def _add(self, inputs: NDArray[Any], labels: Integers, ids: Ids) -> None:
+        """Keep the examples that are new. One that is seen again counts once."""
+        if self._store is None:
+            self._store = ExampleStore()
+            if self._inputs is not None:  # These come from a checkpoint.
+                self._store.add(self._inputs, self._labels, self._ids)
+        held = self.examples
+        self._inputs, self._labels, self._ids = self._store.add(inputs, labels, ids)
+        self._unread = self._unread[:0]
+        if held > _MOST_SHUFFLED_AT_A_MISSION and not self.options.epochs:
+            # The next mission may end this pass after one training, so only that much is drawn.
+            count = min(self.examples, self.options.steps * self.batch_size)
+            self._unread = self.rng.choice(self.examples, count, replace=False)
+
+    def next_batch(self) -> Batch:
+        """Draw from one shuffled pass after another. A client with one batch always gives that."""
+        assert self._inputs is not None
+        rows: slice | Integers = slice(None)
+        if (size := self.batch_size) != self.examples:
+            while len(self._unread) < size:
+                self._unread = np.concatenate([self._unread, self.rng.permutation(self.examples)])
+            rows, self._unread = self._unread[:size], self._unread[size:]
+        inputs = self._inputs[rows]
+        if redraw := self._trainer.network.redraw:
+            inputs = redraw(inputs, self._ids[rows], int(self.rng.integers(2**63)))
+        return inputs, self._labels[rows]
+
+    @property
+    def weights(self) -> Floats:
+        if self._weights is None:
+            self._weights, self._adopted = self._trainer.result(cast(Training, self._adopted)), None
+        return _read_only(self._weights)
+
+    def adopt(self, weights: Floats | None = None) -> None:
+        if weights is not None and np.shape(weights) != self.initial.shape:
+            wanted = f"a flat array of {len(self.initial):,} weights"
+            raise RunError(f"a peer must give {wanted}, not the shape {np.shape(weights)}")
+        self._weights = self._trained if weights is None else np.asarray(weights, np.float32).view()
+        self._adopted = self._training if self._weights is None else None
+
+    def train(self, start: Floats, age: int | None = None) -> int:
+        options, age = self.options, self._steps if age is None else age
+        steps = self._steps_in(options.epochs * self.examples) if options.epochs else options.steps
+        if not self.examples:
+            steps = 0
+        self._begin(start, [1 / (1 + options.decay * (age + step)) for step in range(steps)])
+        return steps
+
+    def fit(self) -> None:
+        """Train as many epochs on each new example, with a learning rate that falls to nothing."""
+        if self.examples > self._fitted:
+            epochs = self.options.reference_epochs or SgdSettings.reference_epochs
+            steps = self._steps_in(epochs * (self.examples - self._fitted))
+            steps, self._fitted = max(steps, FEWEST_FITTING_STEPS), self.examples
+            self._begin(self.weights, np.linspace(1, 0, steps, endpoint=False).tolist())
+            self.adopt()
+
+    def repeat_schedule(self, trainings: int, clients: int) -> None:
+        epochs = self.options.epochs
+        steps = self._steps_in(epochs * self.examples) // clients if epochs else self.options.steps
+        if self.optimiser:
+            self.optimiser.schedule_steps = max(1, trainings) * max(1, steps)
+
+    def _steps_in(self, examples: int) -> int:
+        return math.ceil(examples / min(self.options.batch, max(1, self.examples)))
+
+    def _begin(self, start: Floats, scales: Sequence[float]) -> None:
+        self._catch_up()  # Every training draws its batches, whether or not its result is read.
+        self._training, self._trained = (
+            self._trainer.begin(self.setup.address, self, start, scales),
+            None,
+        )
+        self._steps += len(scales)
+
+    @property
+    def trained(self) -> Floats:
+        self._catch_up()
+        return _read_only(cast(Floats, self._trained))
+
+    def _catch_up(self) -> None:
+        if self._training is not None:
+            self._trained, self._training = self._trainer.result(self._training), None
+
+    def has_diverged(self) -> bool:
+        """A model has also diverged if it fits its own examples far worse than it did untrained."""
+        if super().has_diverged():
+            return True
+        if not self.examples:
+            return False
+        loss, limit = self._own_loss(self.weights), _MOST_LOSS_GROWTH * _LEAST_FIRST_LOSS
+        return not (loss <= limit or loss <= _MOST_LOSS_GROWTH * self._own_loss(self.initial))
+
+    def _own_loss(self, weights: Floats) -> float:
+        rows = np.arange(0, self.examples, math.ceil(self.examples / _JUDGED_EXAMPLES))
+        logits = self._trainer.logits(weights, cast(NDArray[Any], self._inputs)[rows])
+        with np.errstate(all="ignore"):
+            logs = log_softmax(logits.astype(np.float64), axis=1)
+        return -float(logs[np.arange(len(rows)), self._labels[rows]].mean())
+
+    def state(self) -> State | None:
+        self._catch_up()
+        self._weights = self.weights
+        return super().state()
+
+    def summarise(self, table: Prototypes) -> Prototypes:
+        counts = np.bincount(self._labels)
+        return without_means(counts.nonzero()[0], counts[counts > 0])
+
+    def predict(self, known: Prototypes, queries: Queries) -> Answers:
+        weights, inputs = self.weights, cast(NDArray[Any], queries.inputs)
+        if not (queries.count and np.isfinite(weights).all()):
+            return np.full(queries.count, UNKNOWN)
+        logits = self._trainer.test_logits(weights, inputs)
+        if not np.isfinite(logits).all():
+            return np.full(queries.count, UNKNOWN)
+        return Logits(np.arange(logits.shape[1]), logits)
+
+    def final_classifier(self, known: Prototypes) -> Classifier | None:
+        """Give the whole module's weights, under a head that has no columns."""
+        classes = np.arange(self._trainer.network.classes)
+        weights = self._trainer.network.state_dict(self.weights)
+        return Classifier([Model(weights, classes, np.empty((len(classes), 0)), 0 * classes)])
+
+    def counters(self) -> dict[str, float]:
+        return {"steps": self._steps}
+
+
+def _read_only(weights: Floats) -> Floats:
+    weights.setflags(write=False)
+    return weights

@@ -1,0 +1,45 @@
+"""`epidemic`: Epidemic Learning, as EL-Local (de Vos et al., 2023, arXiv 2310.01972).
+
+Each round, a client trains, sends its model to s clients drawn at random, and takes the plain mean
+of its own model and those that it received.
+
+Departures from the paper:
+- The paper assumes that anyone can reach anyone. Here the draw is among a client's neighbours, so
+  the paper's method needs `topology.generator: complete`.
+- A client can't know who has drawn it, so it mixes once a model has had time to come.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.peer import Step
+from p2p_recon.core.plugins import option
+from p2p_recon.families.sgd.compression import Compressor
+from p2p_recon.families.sgd.peers import Received, SyncPeer, Trip
+
+
+def _fanout(options: Any, degree: int) -> int:
+    """Return s. By default it is the paper's ⌈log₂ n⌉, for n − 1 neighbours."""
+    count: int = {"auto": degree.bit_length(), "all": degree}.get(options.fanout, options.fanout)
+    return min(count, degree)
+
+
+class EpidemicPeer(SyncPeer):
+    @dataclass(frozen=True)
+    class Options(SyncPeer.Options):
+        fanout: int | Literal["all", "auto"] = option("auto", key="gossip.fanout")
+
+    needs_two_way_links, ignores = False, ("growth", "exchange")
+
+    @classmethod
+    def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
+        return [Trip(compressor.size(), _fanout(options, degree))]
+
+    def targets(self, step: Step) -> list[int]:
+        neighbours = sorted(step.links)
+        count = _fanout(self.setup.options, len(neighbours))
+        return [self.rng.take(neighbours) for _ in range(count)]
+
+    def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
+        return sum((theirs.weights for theirs in received.values()), own) / (1 + len(received))

@@ -1,0 +1,159 @@
+"""`fedavg` on the model of gossip SGD: the star (McMahan et al., 2017, arXiv 1602.05629).
+
+Each round, clients train from the aggregator's model and send how theirs changed. The aggregator
+adds the mean change, weighted by examples, and answers with its model.
+
+Invariant: the aggregator takes no update twice, and averages at most once on each beat.
+
+Departures from the paper:
+- Every client is sent each model, since every client is evaluated. With `missions.active`, each
+  sends its change with that chance, and otherwise a few bytes.
+- A sparse codec applies to the changes only. The aggregator's model then travels in float32.
+- After its patience, the aggregator averages the changes that it has, and drops any that come
+  later in that beat. A client that gets no answer goes on from its own model.
+- An aggregator that loses its memory starts the training again.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.codec import Codecs, Float32
+from p2p_recon.core.messages import Messages, Number
+from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.plugins import option
+from p2p_recon.core.state import Saved
+from p2p_recon.families.sgd.compression import Compressor
+from p2p_recon.families.sgd.peers import (
+    HEADER_BYTES,
+    Received,
+    RoundModel,
+    SgdPeer,
+    SyncPeer,
+    Trip,
+    overtime_us,
+)
+from p2p_recon.migrations import earlier_rounds
+
+
+class Update(NamedTuple):
+    """This message holds the change in a client's weights. With no examples, it holds no bytes."""
+
+    round: Number
+    examples: Number
+    change: bytes
+
+
+TO_AGGREGATOR = Messages({43: Update})
+
+
+def _downlink(peer: SgdPeer) -> Compressor:
+    codecs = peer.setup.codecs
+    dense = Codecs(Float32) if peer.compressor.is_sparse or codecs is None else codecs
+    return peer.new_compressor(dense, peer.setup.options.error_feedback)
+
+
+class FedAvgAggregator(SgdPeer):
+    _updates: Saved[dict[int, Update]]
+    _taken: Saved[dict[int, int]]
+    """This holds the round of each client's latest update."""
+    _averages: Saved[int]
+    _averaged_beat: Saved[int]
+    _downlink: Saved[Compressor]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self._updates, self._averages, self._downlink = {}, 0, _downlink(self)
+        self._taken, self._averaged_beat = {}, -1
+
+    def on_link_up(self, step: Step, neighbour: int) -> None:
+        self._taken.pop(neighbour, None)  # It may have lost count of the rounds.
+
+    def on_message(self, step: Step, sender: int, payload: bytes) -> None:
+        update = TO_AGGREGATOR.decode(payload)
+        if update.round <= self._taken.get(sender, 0):
+            step.count_duplicate(len(payload))
+            return
+        self._taken[sender] = update.round
+        if step.now_us // self.setup.every_us == self._averaged_beat:
+            return  # Alone in an average, one late change would have the weight of the whole fleet.
+        if not self._updates and step.links:
+            step.set_timer(self._deadline_us(step), self._averages)
+        self._updates[sender] = update
+        if len(self._updates) >= len(step.links):
+            self.on_timer(step, self._averages)
+
+    def _deadline_us(self, step: Step) -> int:
+        setup = self.setup
+        if setup.timetable is None:
+            size = self.compressor.size() + HEADER_BYTES
+            return step.now_us + earlier_rounds.wait_us(setup, step, size)
+        beat_us = step.now_us - step.now_us % setup.every_us
+        return beat_us + setup.timetable.trips_us[0] + overtime_us(setup, setup.timetable)
+
+    def on_timer(self, step: Step, tag: int) -> None:
+        if tag != self._averages:
+            return
+        updates, self._updates, weights = sorted(self._updates.items()), {}, self.learner.weights
+        total = sum(update.examples for _, update in updates)
+        for _, (_, examples, change) in updates:
+            if examples:
+                weights = weights + examples / total * self.compressor.unpack(change, None)
+        self.learner.adopt(weights)
+        self._averages, self._averaged_beat = self._averages + 1, step.now_us // self.setup.every_us
+        packed, rounds = self._downlink.pack_model(weights), {each.round for _, each in updates}
+        answers = {each: SyncPeer.messages.encode(RoundModel(each, 0, packed)) for each in rounds}
+        for client, update in updates:
+            if client in step.links:
+                step.send(client, answers[update.round], vectors=len(packed))
+
+    def is_sound(self, payload: bytes) -> bool:
+        if not TO_AGGREGATOR.is_sound(payload, self.setup):
+            return False
+        _, examples, change = TO_AGGREGATOR.decode(payload)
+        return not examples or self.compressor.is_sound(change)
+
+    def counters(self) -> dict[str, float]:
+        return {"averages": self._averages}
+
+
+class FedAvgClient(SyncPeer):
+    @dataclass(frozen=True)
+    class Options(SyncPeer.Options):
+        active: float = option(1.0, key="missions.active")
+
+    aggregator = FedAvgAggregator
+    _start: Saved[Floats]
+    """The next change is measured from these weights."""
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self._start, self._downlink = self.learner.initial, _downlink(self)
+
+    @classmethod
+    def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
+        back = 4 * compressor.count if compressor.is_sparse else compressor.size()
+        return [Trip(compressor.size()), Trip(back, degree)]
+
+    def send_round(self, step: Step, targets: list[int]) -> None:
+        is_active = self.rng.chance(self.setup.options.active)
+        examples = self.learner.examples * is_active
+        change = self.compressor.pack_change(self.outgoing() - self._start) if examples else b""
+        payload = TO_AGGREGATOR.encode(Update(self.round, examples, change))
+        step.send(targets[0], payload, vectors=len(change))
+
+    def patience_us(self, step: Step) -> int:
+        if self.setup.timetable is not None:
+            return super().patience_us(step)
+        there, back = (each.size() + HEADER_BYTES for each in (self.compressor, self._downlink))
+        return earlier_rounds.wait_us(self.setup, step, there, there, back)
+
+    def read(self, sender: int, messages: list[RoundModel]) -> Received:
+        return Received(self._downlink.unpack(messages[-1].weights, None), 0)
+
+    def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
+        self._start = next((theirs.weights for theirs in received.values()), own)
+        return self._start
+
+    def has_sound_weights(self, message: Any) -> bool:
+        return self._downlink.is_sound(message.weights)

@@ -1,0 +1,1 @@
+"""How one client's model is built and trained."""

@@ -1,0 +1,141 @@
+"""Several clients' gradients from one pass, by `torch.vmap` or by batched products."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+from torch.func import functional_call
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from p2p_recon.families.sgd.training.layers import Convert, Standardise, scores_of
+from p2p_recon.families.sgd.training.network import Loss, Network
+
+IGNORED = -100
+"""A row with this label adds nothing to the loss."""
+Gradients: TypeAlias = Sequence[torch.Tensor | None]
+"""Each parameter has a gradient, or None if the loss doesn't depend on it."""
+_ACTIVATIONS = nn.ReLU, nn.LeakyReLU, nn.GELU, nn.Tanh, nn.Sigmoid
+_WITHOUT_WEIGHTS = Convert, Standardise, nn.Flatten, *_ACTIVATIONS
+_DROPOUTS: dict[Any, int | None] = {
+    functional.dropout: None,
+    functional.dropout1d: -1,
+    functional.dropout2d: 2,
+    functional.dropout3d: -3,
+}
+"""Each kind of dropout draws a number for every place in its input's shape up to this."""
+
+
+class Batches(NamedTuple):
+    """This holds one step's examples, the first dimension being the place. Some may be empty."""
+
+    inputs: torch.Tensor
+    labels: torch.Tensor
+    rngs: Sequence[np.random.Generator | None]
+
+
+class OwnDropout(TorchFunctionMode):
+    """This mode draws each client's dropout from its own stream, inside `vmap` or not."""
+
+    def __init__(
+        self, rngs: Sequence[np.random.Generator | None], place: torch.Tensor | int
+    ) -> None:
+        super().__init__()
+        self._rngs, self._place = rngs, place
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in _DROPOUTS or not (kwargs["training"] and 0 < kwargs["p"] < 1):
+            return func(*args, **kwargs or {})
+        (inputs,) = args
+        shape = inputs.shape[: _DROPOUTS[func]]
+        is_kept = np.ones((len(self._rngs), *shape), np.bool_)
+        for place, rng in enumerate(self._rngs):
+            if rng is not None:
+                is_kept[place] = rng.random(shape, np.float32) >= kwargs["p"]
+        factors = torch.from_numpy(is_kept).to(inputs.device, inputs.dtype) / (1 - kwargs["p"])
+        factors = factors[self._place].view(*shape, *[1] * (inputs.ndim - len(shape)))
+        return inputs.mul_(factors) if kwargs["inplace"] else inputs * factors
+
+
+def like(kind: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Give values a tensor's type. A counter such as batch norm's has been averaged as a float."""
+    return (values if kind.is_floating_point() else values.round()).to(kind.dtype)
+
+
+class BatchedPass:
+    """This runs a module with other weights in each place of a batch."""
+
+    def __init__(self, network: Network, module: nn.Module, loss: Loss) -> None:
+        self._network, self._module, self._loss = network, module, loss
+        self._usual = dict(zip(network.shapes, network.tensors(module), strict=True))
+        self._dense_layers = _dense_layers(module, network)
+        names = {id(tensor): name for name, tensor in self._usual.items()}
+        self._uses = {
+            use: names[id(tensor)]
+            for prefix, layer in module.named_modules()
+            for listed in (layer.named_parameters, layer.named_buffers)
+            for use, tensor in listed(prefix, recurse=False, remove_duplicate=False)
+            if id(tensor) in names
+        }
+        """A tied weight is replaced in each layer that has it, but a layer with two names once."""
+
+    def gradients(self, parts: list[torch.Tensor], batches: Batches) -> Gradients:
+        """Return the gradients at these weights of each place, and update the buffers in them."""
+        network = self._network
+        tensors = {
+            name: like(usual, part.detach())
+            for (name, usual), part in zip(self._usual.items(), parts, strict=True)
+        }
+        parameters = [tensors[name].requires_grad_() for name in network.parameters]
+        tensors |= {name: tensors[name].clone() for name in network.buffers}
+        with torch.enable_grad():
+            losses = (self._dense_scores if self._dense_layers else self._mapped)(tensors, batches)
+            if network.loss is None:
+                losses = functional.cross_entropy(losses.mT, batches.labels, reduction="none")
+                losses = losses.sum(dim=1) / (batches.labels != IGNORED).sum(dim=1)
+            gradients = torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
+        for name, part in zip(network.buffers, parts[len(parameters) :], strict=True):
+            part.copy_(tensors[name].detach())
+        return gradients
+
+    def _mapped(self, tensors: dict[str, torch.Tensor], batches: Batches) -> torch.Tensor:
+        """Return each place's scores, or its loss if that is a user's."""
+
+        def forward(inputs: torch.Tensor, labels: torch.Tensor, place: Any, *own: Any) -> Any:
+            named = dict(zip(tensors, own, strict=True))
+            used = {use: named[name] for use, name in self._uses.items()}
+            with OwnDropout(batches.rngs, place) if self._network.is_random else nullcontext():
+                output = functional_call(self._module, used, inputs, tie_weights=False)
+            return scores_of(output) if self._network.loss is None else self._loss(output, labels)
+
+        places = torch.arange(len(batches.rngs), device=batches.labels.device)
+        return torch.as_tensor(torch.vmap(forward)(*batches[:2], places, *tensors.values()))
+
+    def _dense_scores(self, tensors: dict[str, torch.Tensor], batches: Batches) -> torch.Tensor:
+        """Apply a stack of dense layers by batched products, which spares `vmap`'s overhead."""
+        values, count = batches.inputs.flatten(0, 1), len(batches.rngs)
+        for name, layer in self._dense_layers:
+            if type(layer) is nn.Linear:
+                weight, bias = tensors[f"{name}.weight"], tensors[f"{name}.bias"]
+                rows = values.reshape(count, -1, layer.in_features)
+                values = bias[:, None].baddbmm(rows, weight.mT).view(*values.shape[:-1], -1)
+            else:
+                values = layer(values)
+        return values.view(*batches.labels.shape, -1)
+
+
+def _dense_layers(module: nn.Module, network: Network) -> list[tuple[str, nn.Module]]:
+    """List a module's layers if they are only dense ones and activations, one after another."""
+    named = module.named_modules(remove_duplicate=False)
+    layers = [(name, layer) for name, layer in named if type(layer) is not nn.Sequential]
+    wanted = [
+        f"{name}.{part}"
+        for name, layer in layers
+        if type(layer) not in _WITHOUT_WEIGHTS
+        for part in ("weight", "bias")
+    ]
+    are_known = all(type(layer) in (nn.Linear, *_WITHOUT_WEIGHTS) for _, layer in layers)
+    return layers if are_known and network.loss is None and wanted == list(network.shapes) else []

@@ -1,0 +1,208 @@
+"""From `learner.model` to a module that takes the data's rows."""
+
+import copy
+import copyreg
+import inspect
+import io
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from p2p_recon.core.arrays import Arrays
+from p2p_recon.core.errors import InputError
+from p2p_recon.data.backbones.device import seeded_everything
+from p2p_recon.families.sgd.training.layers import (
+    AS_GIVEN,
+    FLAT,
+    Convert,
+    Scores,
+    Standardise,
+    as_tensor,
+    layouts_of,
+    scores_of,
+)
+
+BUILT_IN_MODELS = None, "linear", "mlp"
+_KEY = "learner.model"
+
+
+@contextmanager
+def blaming(key: str, doing: str) -> Iterator[None]:
+    """Turn an error in a user's model, loss or optimiser into one that names its key."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [""]
+        said = lines[-1 if "TorchScript" in lines[0] else 0][:300]
+        raise InputError(f"{doing} raised {type(error).__name__}: {said}", key=key) from error
+
+
+def build_module(
+    make: Callable[[tuple[int, ...]], nn.Module],
+    rows: NDArray[Any],
+    classes: int,
+    *,
+    are_pixels: bool,
+    standardises: bool,
+    device: str,
+) -> nn.Sequential:
+    """Return the model for rows of a shape as `model`, after any `convert` and `standardise`.
+
+    The model gets the rows as they are. Only pixels, and rows that it refuses, are converted.
+    """
+    refusals = []
+    for layout, shape in layouts_of(rows.shape[1:]):
+        model = make(shape)
+        for convert in _conversions(as_tensor(rows), model, layout, are_pixels):
+            layers: dict[str, nn.Module] = {"convert": convert} if convert else {}
+            if standardises:
+                layers["standardise"] = Standardise(shape)
+            module = nn.Sequential(OrderedDict(layers | {"model": model}))
+            try:
+                _check_scores(module, rows, classes, device)
+            except InputError as refusal:
+                refusals.append(refusal)
+            else:
+                return module
+    # An error about types would hide what no conversion mends.
+    raise min(refusals, key=lambda refusal: "type" in str(refusal))
+
+
+def _conversions(
+    rows: torch.Tensor, model: nn.Module, layout: int, are_pixels: bool
+) -> Iterator[Convert | None]:
+    """Yield what may be done to the rows, beginning with the least."""
+    if not are_pixels:
+        yield None if layout == AS_GIVEN else Convert(rows.dtype, layout=layout)
+        if not rows.is_floating_point():
+            yield Convert(torch.int64, layout=layout)
+    is_double = any(each.dtype == torch.float64 for each in model.parameters())
+    are_images = rows.dtype == torch.uint8 and rows.ndim > 2 and (are_pixels or layout != FLAT)
+    yield Convert(torch.float64 if is_double else torch.float32, 255 if are_images else 1, layout)
+
+
+def _check_scores(module: nn.Module, rows: NDArray[Any], classes: int, device: str) -> None:
+    """Score some rows, which also gives lazy layers their shapes. Each layer keeps its mode."""
+    modes = {layer: layer.training for layer in module.modules()}
+    try:
+        with (
+            torch.no_grad(),
+            blaming(_KEY, f"an input of the shape {list(rows.shape)}"),
+        ):
+            scores = scores_of(module.to(device).eval()(as_tensor(rows, device)))
+    finally:
+        module.cpu().train()
+        for layer, is_training in modes.items():
+            layer.training = is_training
+    if scores.shape != (len(rows), classes):
+        cause = f"for {len(rows)} inputs gives {list(scores.shape)}"
+        raise InputError(f"must give a score for each of {classes} classes, but {cause}", key=_KEY)
+
+
+def new_model(given: Any, hidden: int, classes: int, shape: tuple[int, ...]) -> nn.Module:
+    """Make the model that `learner.model` names. A module that is given is copied."""
+    width = math.prod(shape)
+    if given in (None, "linear"):
+        return nn.Sequential(nn.Flatten(), nn.Linear(width, classes))
+    if given == "mlp":
+        layers = nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, classes)
+        return nn.Sequential(nn.Flatten(), *layers)
+    with blaming(_KEY, "making the model"):
+        if isinstance(given, nn.Module):
+            model = copied(given)
+        else:
+            model = given(shape[0], classes) if _needs_arguments(given) else given()
+    if not isinstance(model, nn.Module):
+        raise InputError(f"must give an nn.Module, not {type(model).__name__}", key=_KEY)
+    types = {each.dtype for each in model.parameters()}
+    if any(each.is_complex for each in types):
+        raise InputError("has complex parameters; keep them as torch.view_as_real", key=_KEY)
+    return model.float() if types & {torch.float16, torch.bfloat16} else model
+
+
+def resting_layers(module: nn.Sequential) -> frozenset[str]:
+    """Name the layers that the user has put in eval mode to keep them so.
+
+    A model that is in eval mode as a whole has only been loaded or tested. Its frozen layers rest.
+    """
+    resting = set[nn.Module]()
+    for layer in module[-1].modules():
+        are_trained = [each.requires_grad for each in layer.parameters()]
+        if module[-1].training and not layer.training:
+            resting.add(layer)
+        elif are_trained and not (layer.training or any(are_trained)):
+            resting.update(layer.modules())
+    return frozenset(name for name, layer in module.named_modules() if layer in resting)
+
+
+def loss_of(given: Any) -> Any:
+    """Return a user's loss, or None for the cross-entropy."""
+    if given == "cross-entropy":
+        return None
+    with blaming("learner.loss", "making the loss"):
+        return given() if isinstance(given, type) else copy.deepcopy(given)
+
+
+def _needs_arguments(make: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(make).bind()
+    except TypeError:
+        return True
+    return False
+
+
+def copied(module: nn.Module) -> nn.Module:
+    """Copy a module. A scripted one's copied parameters would stay joined to the original's."""
+    module = copy.deepcopy(module)
+    for parameter in module.parameters():
+        if not parameter.is_leaf:
+            parameter.detach_().requires_grad_()
+    return module
+
+
+def _pickled_script(module: torch.jit.ScriptModule) -> tuple[Callable[..., Any], tuple[bytes]]:
+    return _loaded_script, (module.save_to_buffer(),)
+
+
+def _loaded_script(content: bytes) -> Any:
+    return torch.jit.load(io.BytesIO(content))  # type: ignore[no-untyped-call]
+
+
+# Ray pickles the model for its actors, which torch alone refuses for a scripted one.
+copyreg.pickle(torch.jit.RecursiveScriptModule, _pickled_script)  # type: ignore[attr-defined]
+copyreg.pickle(torch.jit.TopLevelTracedModule, _pickled_script)  # type: ignore[attr-defined]
+
+
+def restored_module(
+    given: Any,
+    hidden: int,
+    shape: tuple[int, ...],
+    classes: int,
+    weights: Arrays,
+    example: NDArray[Any] | None = None,
+) -> nn.Sequential:
+    """Build a finished run's model again, with a client's weights, to give float32 scores."""
+    state = {name: torch.tensor(each) for name, each in weights.items()}
+    layers: dict[str, nn.Module] = {}
+    inputs = torch.zeros(2, *shape) if example is None else as_tensor(example)
+    if (divisor := state.get("convert.divisor")) is not None:
+        layers["convert"] = Convert(divisor.dtype, int(divisor), int(state["convert.layout"]))
+        shape = tuple(layers["convert"](inputs).shape[1:])
+    if "standardise.mean" in state:
+        layers["standardise"] = Standardise(shape)
+    with seeded_everything(0, "cpu"):
+        layers |= {"model": new_model(given, hidden, classes, shape), "scores": Scores()}
+        module = nn.Sequential(OrderedDict(layers)).cpu().eval()
+        with torch.no_grad(), suppress(Exception):  # A model may refuse made-up rows.
+            module(inputs)  # Lazy layers take shape.
+    with blaming(_KEY, "loading the run's weights"):
+        module.load_state_dict(state)
+    return module

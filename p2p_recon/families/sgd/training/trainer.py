@@ -1,0 +1,293 @@
+"""The trainings of a Host's clients, put off until they are needed and then run in batches.
+
+A step of a small model costs little but torch's overhead, so many cost little more than one.
+
+Invariant: no bit of a client's result depends on who else is trained with it. Its batches and
+dropout come from its own stream. Its arithmetic is fixed too: the size of its batch decides the
+shapes of a pass, and its address decides its place there. An empty place repeats another.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.data.backbones.device import deterministic_cudnn, seeded_everything
+from p2p_recon.families.sgd.training.batched import (
+    IGNORED,
+    BatchedPass,
+    Batches,
+    Gradients,
+    OwnDropout,
+    like,
+)
+from p2p_recon.families.sgd.training.building import copied
+from p2p_recon.families.sgd.training.layers import as_tensor, scores_of
+from p2p_recon.families.sgd.training.network import Batch, Network, loss_on
+from p2p_recon.families.sgd.training.optimiser import ClientOptimiser
+
+LARGEST_WEIGHT = 1e18
+"""A model with a larger weight has diverged, and all its weights become NaN."""
+_NUMBERS_ON_A_CPU, _NUMBERS_ON_A_GPU = 2**20, 2**26
+"""A pass has at most this many weights and activations."""
+_FEWEST_PLACES, _USUAL_PLACES = 4, 8
+"""Fewer places gain nothing. Empty ones cost time, so only a small model has more than usual."""
+_SMALL_SHARE = 16
+"""Beyond the usual places, a pass takes only one part in this many of its numbers."""
+_FEWEST_PADDED_ROWS = 64
+_TESTED_AT_ONCE = 2**19
+
+
+class Client(Protocol):
+    """This is what the trainer reads of a client."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def rng(self) -> np.random.Generator: ...
+
+    @property
+    def optimiser(self) -> ClientOptimiser | None: ...
+
+    def next_batch(self) -> Batch: ...
+
+
+@dataclass(eq=False, slots=True)
+class Training:
+    """A training has the weights that it starts from, until it has been run."""
+
+    address: int
+    client: Client
+    weights: Floats
+    scales: Sequence[float]
+    """There is a step for each of these factors of the learning rate."""
+    is_pending: bool = True
+
+    def end(self, weights: torch.Tensor) -> None:
+        self.weights, self.is_pending = weights.numpy(force=True).copy(), False
+        if not np.abs(self.weights).max() <= LARGEST_WEIGHT:
+            self.weights[:] = np.nan
+
+
+class Trainer:
+    """A trainer keeps a Host's pending trainings, and the one module that its clients share."""
+
+    def __init__(self, network: Network, device: str) -> None:
+        self.network, self.device = network, device
+        self._waiting = defaultdict[int, dict[int, dict[int, Training]]](lambda: defaultdict(dict))
+        """This holds the pending trainings by the rows of their pass, their place and address."""
+        self._module, self._loss = (
+            copied(network.module).to(device).eval(),
+            loss_on(network, device),
+        )
+        self._tensors = network.tensors(self._module)
+        self._parameters = self._tensors[: len(network.parameters)]
+        self._batched = BatchedPass(network, self._module, self._loss)
+        self._last_scored: tuple[Floats, NDArray[Any], Floats] | None = None
+
+    def new_optimiser(self) -> ClientOptimiser | None:
+        if self.network.optimiser is None:
+            return None
+        self.loaded(self.network.initial)  # An optimiser may note where it starts from.
+        return ClientOptimiser(self.network.optimiser, self._parameters)
+
+    def begin(
+        self, address: int, client: Client, weights: Floats, scales: Sequence[float]
+    ) -> Training:
+        """Put off a training. It replaces any of an earlier incarnation of the client."""
+        training = Training(address, client, weights, scales, is_pending=len(scales) > 0)
+        size, width = self._shape(client.batch_size)
+        if training.is_pending and width > 1:
+            self._waiting[size][address % width][address] = training
+        return training
+
+    def result(self, training: Training) -> Floats:
+        """Return a training's weights. If it is pending, run it with one from each other place."""
+        if not training.is_pending:
+            return training.weights
+        size, width = self._shape(training.client.batch_size)
+        if width == 1:
+            self.run_alone(training)
+            return training.weights
+        chosen = {}
+        for place, waiting in self._waiting[size].items():
+            if place == training.address % width:
+                chosen[place] = waiting.pop(training.address)
+            elif waiting:
+                chosen[place] = waiting.pop(next(iter(waiting)))
+        self.run_together(chosen, size, width)
+        return training.weights
+
+    def _shape(self, batch_size: int) -> tuple[int, int]:
+        """Return the rows and the places of the passes that a client with this batch is in."""
+        network, size = self.network, batch_size
+        if network.can_pad:
+            usual = math.ceil(network.even_share)
+            rounded = max(_FEWEST_PADDED_ROWS, 1 << (size - 1).bit_length())
+            size = min(network.batch, usual if size <= usual <= rounded else rounded)
+        is_common = network.can_pad or size == network.batch or abs(size - network.even_share) < 1
+        room = _NUMBERS_ON_A_GPU if self.device == "cuda" else _NUMBERS_ON_A_CPU
+        width = room // (size * network.activations + 3 * len(network.initial))
+        if not (network.can_batch and is_common and width >= _FEWEST_PLACES):
+            return size, 1
+        return size, min(width, max(_USUAL_PLACES, width // _SMALL_SHARE), network.clients)
+
+    def run_alone(self, training: Training) -> None:
+        """Run a training in plain torch, which takes any module."""
+        client = training.client
+        self._load(self._stacked([training.weights])[0])
+        with self._working(is_training=True):
+            for scale in training.scales:
+                inputs, labels = (as_tensor(each, self.device) for each in client.next_batch())
+                with torch.enable_grad(), self._own_draws(client.rng):
+                    loss = self._loss(self._module(inputs), labels)
+                    gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
+                self._step(client.optimiser, gradients, scale)
+        if self.network.buffers:  # A layer may have replaced its buffer.
+            self._tensors = self.network.tensors(self._module)
+        training.end(torch.cat([each.detach().flatten().float() for each in self._tensors]))
+
+    def _own_draws(self, rng: np.random.Generator) -> AbstractContextManager[Any]:
+        if not self.network.can_batch:
+            return seeded_everything(int(rng.integers(2**62)), self.device)
+        return OwnDropout([rng], 0) if self.network.is_random else nullcontext()
+
+    def _step(self, optimiser: ClientOptimiser | None, gradients: Gradients, scale: float) -> None:
+        """Step the shared module. The step is scaled and not the rate, which a scheduler owns."""
+        network = self.network
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            if gradient is None:
+                continue
+            if network.penalty:
+                gradient = gradient.to_dense().add(parameter, alpha=network.penalty)
+            if optimiser is None:
+                parameter.add_(gradient, alpha=-scale * network.learning_rate)
+            elif gradient.is_sparse:
+                parameter.grad = gradient
+            else:  # An optimiser may need the parameter's layout, or change the gradient in place.
+                parameter.grad = torch.empty_like(parameter).copy_(gradient)
+        if optimiser is not None:
+            starts = [each.clone() for each in self._parameters] if scale != 1 else []
+            optimiser.step()
+            for parameter, start in zip(self._parameters, starts, strict=False):
+                parameter.lerp_(start, 1 - scale)
+            for parameter in self._parameters:
+                parameter.grad = None
+
+    def run_together(self, trainings: dict[int, Training], size: int, width: int) -> None:
+        """Run the trainings that are in these places of passes of one shape."""
+        first = next(iter(trainings.values()))
+        weights = self._stacked([trainings.get(place, first).weights for place in range(width)])
+        columns = weights.split_with_sizes(self.network.sizes, 1)
+        shapes = self.network.shapes.values()
+        parts = [part.view(width, *shape) for part, shape in zip(columns, shapes, strict=True)]
+        with self._working(is_training=True):
+            for step in range(max(len(each.scales) for each in trainings.values())):
+                trainings = {place: each for place, each in trainings.items() if each.is_pending}
+                gradients = self._batched.gradients(parts, self._batches(trainings, size, width))
+                if self.network.optimiser is None:
+                    self._descend(parts, gradients, trainings, step)
+                for place, training in trainings.items():
+                    if optimiser := training.client.optimiser:
+                        self._step_in(place, parts, gradients, optimiser, training.scales[step])
+                    if step + 1 == len(training.scales):
+                        training.end(weights[place])
+
+    def _batches(self, trainings: dict[int, Training], size: int, width: int) -> Batches:
+        """Gather a batch for each place. A short one repeats its first row, with no label."""
+        drawn = {place: each.client.next_batch() for place, each in trainings.items()}
+        first = next(iter(drawn))
+        inputs = np.empty((width, size, *drawn[first][0].shape[1:]), drawn[first][0].dtype)
+        labels = np.full((width, size), IGNORED)
+        for place, (rows, own_labels) in drawn.items():
+            inputs[place, : len(rows)], inputs[place, len(rows) :] = rows, rows[0]
+            labels[place, : len(rows)] = own_labels
+        empty = [place for place in range(width) if place not in drawn]
+        inputs[empty], labels[empty] = inputs[first], labels[first]
+        rngs = [trainings[place].client.rng if place in drawn else None for place in range(width)]
+        return Batches(
+            torch.from_numpy(inputs).to(self.device), torch.from_numpy(labels).to(self.device), rngs
+        )
+
+    def _descend(
+        self,
+        parts: list[torch.Tensor],
+        gradients: Gradients,
+        trainings: dict[int, Training],
+        step: int,
+    ) -> None:
+        """Take a step of plain SGD in every place at once."""
+        network, scales = self.network, np.zeros(len(parts[0]), np.float32)
+        scales[list(trainings)] = [each.scales[step] for each in trainings.values()]
+        factors = torch.from_numpy(scales).to(self.device)
+        for part, gradient in zip(parts, gradients, strict=False):
+            if gradient is None:
+                continue
+            if network.penalty:
+                gradient = gradient.add(part, alpha=network.penalty)
+            own = factors.view(-1, *[1] * (part.ndim - 1))
+            part.addcmul_(gradient, own, value=-network.learning_rate)
+
+    def _step_in(
+        self,
+        place: int,
+        parts: list[torch.Tensor],
+        gradients: Gradients,
+        optimiser: ClientOptimiser,
+        scale: float,
+    ) -> None:
+        """Let a client's optimiser step its place, by way of the shared module."""
+        pairs = [(each, part[place]) for each, part in zip(self._parameters, parts, strict=False)]
+        for parameter, own in pairs:
+            parameter.copy_(own)
+        self._step(optimiser, [each if each is None else each[place] for each in gradients], scale)
+        for parameter, own in pairs:
+            own.copy_(parameter)
+
+    def logits(self, weights: Floats, inputs: NDArray[Any]) -> Floats:
+        module, size = self.loaded(weights), max(1, _TESTED_AT_ONCE // inputs[0].size)
+        batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
+        is_steady = self.network.can_batch and not self.network.is_random
+        draws = nullcontext() if is_steady else seeded_everything(0, self.device)
+        with self._working(is_training=False), draws:
+            scores = [scores_of(module(as_tensor(batch, self.device))) for batch in batches]
+        return torch.cat(scores).float().numpy(force=True)
+
+    def test_logits(self, weights: Floats, inputs: NDArray[Any]) -> Floats:
+        """Score the test inputs. The clients of a star have one model, which is scored once."""
+        last = self._last_scored
+        if not (last and last[1] is inputs and np.array_equal(last[0], weights)):
+            self._last_scored = last = weights, inputs, self.logits(weights, inputs)
+        return last[2]
+
+    def loaded(self, weights: Floats) -> nn.Module:
+        """Return the shared module, with these weights until its next use."""
+        self._load(self._stacked([weights])[0])
+        return self._module
+
+    def _stacked(self, models: Sequence[Floats]) -> torch.Tensor:
+        return torch.from_numpy(self.network.valid(np.array(models, np.float32))).to(self.device)
+
+    @contextmanager
+    def _working(self, *, is_training: bool) -> Iterator[None]:
+        """Set the module's mode, and keep torch from choosing its algorithms by earlier calls."""
+        if self._module.training != is_training:
+            self.network.set_mode(self._module, is_training=is_training)
+        unoptimised = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
+        with torch.no_grad(), deterministic_cudnn(), unoptimised:
+            yield
+
+    def _load(self, weights: torch.Tensor) -> None:
+        parts = weights.split_with_sizes(self.network.sizes)
+        with torch.no_grad():
+            for tensor, part in zip(self._tensors, parts, strict=True):
+                tensor.copy_(like(tensor, part).view_as(tensor))

@@ -1,1 +1,0 @@
-"""What clients learn: prototypes and their heads, and the gradient methods."""

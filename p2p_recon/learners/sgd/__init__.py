@@ -1,1 +1,0 @@
-"""SGD on any torch model, with the clients of a Host trained together."""

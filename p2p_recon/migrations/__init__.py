@@ -1,0 +1,1 @@
+"""All that knows an older stored format, or the defaults that a stored run began with."""

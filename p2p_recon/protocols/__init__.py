@@ -1,1 +1,0 @@
-"""How knowledge spreads: state machines with no I/O, and their messages."""

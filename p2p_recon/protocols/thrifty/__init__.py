@@ -1,1 +1,0 @@
-"""`thrifty`: the least regret for the bytes. docs/thrifty.md explains it."""

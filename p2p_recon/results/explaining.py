@@ -1,0 +1,157 @@
+"""How one class came to one client, or where it stopped, from a run's trace."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.units import counted, format_bytes, text_of
+from p2p_recon.network.topology import names_in, no_such_client
+from p2p_recon.results.record import Record
+from p2p_recon.results.report.summary import printable
+from p2p_recon.results.trace_files import check_traced, message_blocks
+from p2p_recon.results.uptime import uptimes
+
+
+class _Change(NamedTuple):
+    """This is a row of knowledge.csv, for the class in question."""
+
+    time: float
+    client: int
+    event: str
+    source: int
+
+
+def explain(record: Record, client: object, label: object) -> str:
+    check_traced(record)
+    if not record.prototypes:
+        raise InputError(f"{record.summary['learner']} keeps no prototypes, so no class travels")
+    names = list(map(text_of, names_in(record.graph)))
+    if (name := text_of(client)) not in names:
+        raise no_such_client(name, names_in(record.graph)[: record.summary["clients"]], "client")
+    classes = list(map(text_of, record.spread["classes"].tolist()))
+    if (wanted := text_of(label)) not in classes:
+        cause = f"no client saw a class called '{wanted}'"
+        cause += f"; {suggest(wanted, classes)}" if classes else ", or any other"
+        if wanted in map(text_of, record.prototypes["base_classes"].tolist()):
+            cause = f"'{wanted}' is a base class, which every client knows from the start"
+        raise InputError(cause, key="class")
+    return "\n".join(map(printable, _Story(record, wanted).lines(names.index(name))))
+
+
+def _at(time: float) -> str:
+    return f"{time:,.3f} s"
+
+
+class _Story:
+    """This tells of one class."""
+
+    def __init__(self, record: Record, label: str) -> None:
+        self._record, self._label, self._names = record, label, names_in(record.graph)
+        table = record.knowledge
+        rows = np.flatnonzero(table["class"].astype(str) == label)
+        columns = (table[name][rows].tolist() for name in _Change._fields)
+        self._changes = list(map(_Change._make, zip(*columns, strict=True)))
+
+    def _who(self, peer: int) -> str:
+        is_client = peer < self._record.summary["clients"]
+        return f"client {self._names[peer]}" if is_client else "the aggregator"
+
+    def lines(self, client: int) -> Iterator[str]:
+        if not self._changes:
+            yield f"No client ever held class {self._label}."
+            return
+        first = self._changes[0]
+        finder = self._who(first.client)
+        yield f"Class {self._label} was first seen by {finder} at {_at(first.time)}."
+        own = [each for each in self._changes if each.client == client]
+        if own:
+            yield from self._route(own[0])
+            yield from (f"At {_at(each.time)}, {self._told(each)}." for each in own[1:])
+        else:
+            yield f"It never reached {self._who(client)}."
+        if not own or own[-1].event == "forgot":
+            yield from self._where_it_stopped(client)
+
+    def _told(self, change: _Change) -> str:
+        if change.event == "received" and change.source != change.client:
+            return f"{self._who(change.client)} received it from {self._who(change.source)}"
+        verb = "took it up" if change.event == "received" else f"{change.event} it"
+        return f"{self._who(change.client)} {verb}"
+
+    def _route(self, last: _Change) -> Iterator[str]:
+        """Follow each sender back to when it learnt of the class itself."""
+        route = [last]
+        while (hop := route[-1]).source != hop.client:
+            earlier = (at for at in self._changes if at.client == hop.source and at.time < hop.time)
+            if not (gains := [each for each in earlier if each.event != "forgot"]):
+                break
+            route.append(gains[-1])
+        if not (hops := sum(each.source != each.client for each in route)):
+            yield f"At {_at(last.time)}, {self._told(last)}, before any message brought it."
+            return
+        yield f"It reached {self._who(last.client)} at {_at(last.time)}, by {counted(hops, 'hop')}:"
+        messages = self._messages({(each.source, each.client) for each in route})
+        for hop in reversed(route):
+            carriers = (
+                f" ({at['kind'] or 'message'} of {format_bytes(at['bytes'])}, "
+                f"sent at {_at(at['sent'])})"
+                for at in messages
+                if (at["sender"], at["receiver"], at["arrived"])
+                == (hop.source, hop.client, hop.time)
+            )
+            yield f"  {_at(hop.time):>14}  {self._told(hop)}{next(carriers, '')}"
+
+    def _messages(self, links: set[tuple[int, int]]) -> list[dict[str, Any]]:
+        found = []
+        for block in message_blocks(self._record):
+            for sender, receiver in links:
+                # A broadcast that the budget withheld has no receiver.
+                is_on_it = (block["sender"] == sender) & np.isin(block["receiver"], (receiver, -1))
+                for row in np.flatnonzero(is_on_it):
+                    found.append({name: column[row].item() for name, column in block.items()})
+        return found
+
+    def _where_it_stopped(self, client: int) -> Iterator[str]:
+        latest = {each.client: each for each in self._changes}
+        holders = {at: each for at, each in latest.items() if each.event != "forgot"}
+        clients = self._record.summary["clients"]
+        count = sum(at < clients for at in holders)
+        yield f"In the end {count:,} of {counted(clients, 'client')} knew it."
+        if not holders:
+            return
+        try:
+            path: Any = nx.multi_source_dijkstra(self._record.graph, holders, client, weight=None)[
+                1
+            ]
+        except nx.NetworkXNoPath:
+            yield f"No chain of links leads from any of them to {self._who(client)}."
+            return
+        holder, following = path[:2]
+        since = holders[holder].time
+        yield (
+            f"It stopped at {self._who(holder)}, {counted(len(path) - 1, 'hop')} away, "
+            f"which had it from {_at(since)}. The next on the way is {self._who(following)}."
+        )
+        (spans,) = uptimes(self._record, [(holder, following)])
+        ended = self._record.summary["time"]
+        if not (later := [end for start, end in spans if end > since and start <= ended]):
+            yield "Their link was never up after that."
+            return
+        if later[-1] <= ended:
+            yield f"Their link went down for good at {_at(later[-1])}."
+        messages = self._messages({(holder, following)})
+        fates = Counter(
+            each["fate"].replace("_", " ") for each in messages if each["sent"] >= since
+        )
+        listed = ", ".join(f"{count:,} {fate}" for fate, count in fates.most_common())
+        yield (
+            f"Of the messages on that link since then, the trace has {listed}."
+            if fates
+            else "The trace has no message on that link since then."
+        )
+        if self._record.summary["trace"]["is_limited"]:
+            yield "The trace was limited to some clients or times, so there may have been more."

@@ -1,0 +1,358 @@
+"""A run's folder: choosing and locking it, writing it, and reading it back.
+
+docs/results.md describes its files.
+"""
+
+import csv
+import errno
+import json
+import os
+import shutil
+import time
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import WriteError, replacing, write_text
+from p2p_recon.data.archives import digest_of_files
+from p2p_recon.network.topology import dump_graph, parse_graph
+from p2p_recon.results.record import (
+    BACKBONE,
+    CLASSIFIERS,
+    FORMAT,
+    INPUTS,
+    MESSAGES,
+    PROJECTION,
+    Columns,
+    Record,
+    is_in_job_copy,
+)
+from p2p_recon.scenario.loading import RawScenario, input_files
+
+T = TypeVar("T")
+
+CHECKPOINT, SPOOL, _LOCK = "checkpoint.msgpack", "checkpoint.trace", ".p2p-recon.lock"
+RUN_FILES = (
+    "scenario.yaml",
+    "summary.json",
+    "metrics.csv",
+    "clients.csv",
+    "knowledge.csv",
+    MESSAGES,
+    "observations.csv",
+    "links.csv",
+    "faults.csv",
+    "rounds.csv",
+    "domains.csv",
+    "prototypes.npz",
+    "spread.npz",
+    "graph.json",
+    BACKBONE,
+    PROJECTION,
+    CLASSIFIERS,
+    "report.html",
+    "sweep.json",
+)
+
+
+def output_path(given: Path | None, name: str) -> Path:
+    """Return the given folder, or else `runs/NAME`; in a Ray job, one that outlasts the job."""
+    in_job = is_in_job_copy(Path.cwd())
+    root = Path.home() / "p2p-recon-runs" if in_job else Path.cwd()
+    if given is None:
+        return root / name if in_job else root / "runs" / name
+    return root / given.expanduser()
+
+
+@contextmanager
+def run_folder(
+    given: Path | None, name: str, option: str, *, may_be_unfinished: bool = False
+) -> Iterator[Path]:
+    """Make and lock a run's folder before the run, so that no result is lost to a bad path."""
+    folder = output_path(given, name)
+
+    def check() -> None:
+        is_unfinished = (folder / CHECKPOINT).exists() and not (folder / "summary.json").exists()
+        taken = [file for file in (*RUN_FILES, CHECKPOINT) if os.path.lexists(folder / file)]
+        if taken and not (is_unfinished and may_be_unfinished):
+            cause = f"{folder} already holds {taken[0]}; remove it or pick another folder"
+            raise InputError(f"{option}: {cause}")
+
+    if given is None:
+        with _explaining_os_errors(folder.parent, "run folder", option):
+            folder = _numbered_folder(folder.parent, name)
+    with _explaining_os_errors(folder, "run folder", option):
+        check()
+    with locked(folder, "run", option, is_new=given is None):
+        check()  # Another run may have ended here meanwhile.
+        yield folder
+
+
+@contextmanager
+def locked(folder: Path, kind: str, option: str, *, is_new: bool = False) -> Iterator[None]:
+    """Make and lock a folder, and remove it if it stays empty. A killed process's lock is free."""
+    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    with _explaining_os_errors(folder, "run folder" if kind == "run" else kind, option):
+        is_new = is_new or not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            cause = f"another {kind} is running in {folder}; wait for it, or pick another folder"
+            raise InputError(f"{option}: {cause}") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def _explaining_os_errors(folder: Path, what: str, option: str) -> Iterator[None]:
+    """Report a failure to write as bad input, unless the disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise WriteError(error.errno, error.strerror, str(folder)) from None
+        raise InputError(f"{option}: can't write a {what} at {folder}: {error.strerror}") from None
+
+
+def _numbered_folder(parent: Path, name: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    numbers, folder = count(2), parent / stem
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            folder = parent / f"{stem}-{next(numbers)}"
+        else:
+            return folder
+
+
+def _column_files(summary: dict[str, Any]) -> list[str]:
+    """List the files that hold columns. spread.npz is first, since it names the classes."""
+    files = ["spread.npz", "metrics.csv", "observations.csv", "links.csv", "faults.csv"]
+    return (
+        files
+        + ["rounds.csv"] * bool(summary["evals"])
+        + ["domains.csv"] * bool(summary["domains"])
+        + ["prototypes.npz"] * bool(summary["exact"])
+        + ["clients.csv"] * summary["has_clients_table"]
+        + ["knowledge.csv"] * bool(summary["trace"])
+    )
+
+
+def write_run_folder(folder: Path, record: Record) -> None:
+    """Write every file of a run. summary.json marks it as whole, and only the report follows."""
+    there = inputs_already_in(folder, record.attachments)
+    there |= (
+        {MESSAGES} if record.attachments.get(MESSAGES) == folder.absolute() / MESSAGES else set()
+    )
+    write_text(folder / "scenario.yaml", record.scenario_text)
+    for name in _column_files(record.summary):
+        columns = getattr(record, Path(name).stem)
+        if name.endswith(".csv"):
+            write_csv(folder / name, columns)
+        else:
+            with replacing(folder / name) as scratch:
+                np.savez(scratch, **columns)
+    write_text(folder / "graph.json", dump_graph(record.graph))
+    write_attachments(
+        folder, {at: each for at, each in record.attachments.items() if at not in there}
+    )
+    summary = json.dumps(record.summary, indent=2, allow_nan=False)
+    write_text(folder / "summary.json", summary + "\n")
+    write_report(folder, record)
+
+
+def write_report(folder: Path, record: Record) -> None:
+    from p2p_recon.results.report.page import render_report  # Matplotlib is slow to import.
+
+    with keeping_results(folder, "--resume"):
+        write_text(folder / "report.html", render_report(record))
+
+
+@contextmanager
+def keeping_results(folder: Path, remedy: str) -> Iterator[None]:
+    """Turn a failure to draw a report into a warning, since the results are stored already."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        cause = f"its report could not be drawn, which {remedy} tries again: {error!r}"
+        warnings.warn(f"{folder} has the results, but {cause}", stacklevel=2)
+
+
+def inputs_already_in(folder: Path, attachments: Mapping[str, bytes | Path]) -> set[str]:
+    """Find the inputs that the folder has. One that differs may be the user's, so it is refused."""
+    wanted = [name for name in attachments if name.startswith(f"{INPUTS}/")]
+    there = {name for name in wanted if os.path.lexists(folder / name)}
+    there |= {INPUTS} if wanted and (folder / INPUTS).is_file() else set()
+    for name in sorted(there):
+        if not _is_same(folder / name, attachments.get(name)):
+            raise InputError(
+                f"{folder} already holds another {name}; move it or pick another folder"
+            )
+    return there
+
+
+def _is_same(path: Path, content: bytes | Path | None) -> bool:
+    if isinstance(content, Path):
+        return path.exists() and digest_of_files(path, "out") == digest_of_files(content, "out")
+    return path.is_file() and path.read_bytes() == content
+
+
+def write_attachments(folder: Path, attachments: Mapping[str, bytes | Path]) -> None:
+    for name, content in attachments.items():
+        if isinstance(content, Path) and content.is_dir():
+            shutil.copytree(content, folder / name, dirs_exist_ok=True)
+            continue
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / name) as scratch:
+            if isinstance(content, Path):
+                shutil.copyfile(content, scratch)
+            else:
+                scratch.write_bytes(content)
+
+
+def read_run_folder(folder: Path) -> Record:
+    if not (folder / "summary.json").is_file():
+        cause = "it has no summary.json" if folder.is_dir() else "no such folder"
+        raise InputError(f"{folder}: not a finished run: {cause}")
+    summary = read_stored(folder / "summary.json", _read_summary)
+    parts: dict[str, Columns] = {
+        name: {} for name in ("rounds", "domains", "prototypes", "clients", "knowledge")
+    }
+    for path in map(folder.joinpath, _column_files(summary)):
+        if path.suffix == ".npz":
+            parts[path.stem] = read_stored(path, _read_npz)
+        elif path.name == "metrics.csv":  # A user's column of numbers may be called `class`.
+            parts[path.stem] = read_stored(path, _read_csv, {})
+        else:
+            known = {"class": parts["spread"].get("classes", np.empty(0)).tolist()}
+            known["domain"] = summary["domains"]["names"] if summary["domains"] else []
+            parts[path.stem] = read_stored(path, _read_csv, known)
+    names = BACKBONE, PROJECTION, CLASSIFIERS, *_input_names(folder, summary)
+    names += (MESSAGES,) * bool(summary["trace"])
+    return Record(
+        scenario_text=read_stored(folder / "scenario.yaml", _read_text),
+        summary=summary,
+        graph=read_stored(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
+        attachments={at: folder.absolute() / at for at in names if (folder / at).exists()},
+        **parts,
+    )
+
+
+def _input_names(folder: Path, summary: dict[str, Any]) -> list[str]:
+    """List a run's files under inputs/.
+
+    Version 0.1 kept no list: its scenario names the files, and any module there may be the run's.
+    """
+    if (names := summary.get("inputs")) is None:
+        paths = list(input_files(RawScenario.read(folder / "scenario.yaml").checked()).values())
+        if ":" in summary["protocol"]:
+            paths += (path.relative_to(folder) for path in folder.glob(f"{INPUTS}/**/*.py"))
+        names = [path.as_posix() for path in paths]
+    return [at for at in names if at.startswith(f"{INPUTS}/") and ".." not in Path(at).parts]
+
+
+def read_stored(path: Path, reader: Callable[..., T], *arguments: object) -> T:
+    """Call `reader` on a stored file, and report a missing or damaged one as bad input."""
+    try:
+        return reader(path, *arguments)
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror or error}") from None
+    except (ValueError, LookupError, TypeError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: damaged, or not written by p2p-recon: {error}") from None
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Read a JSON file, and refuse it if its format is later than `newest`."""
+    document: dict[str, Any] = json.loads(_read_text(path))
+    if document["format"] > newest:
+        cause = f"format: {document['format']} is newer than format {newest}; upgrade p2p-recon"
+        raise InputError(f"{path}: {cause}")
+    return document
+
+
+def _read_summary(path: Path) -> dict[str, Any]:
+    return with_newer_keys(read_versioned(path, FORMAT))
+
+
+def with_newer_keys(summary: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the keys that format 1 has gained since an older summary was written."""
+    later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
+    later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
+    later |= {"digests": {}, "clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
+    later |= dict.fromkeys(
+        ("workload", "input_shape", "features", "regret_error", "floor", "budget", "codec", "every")
+    )
+    later |= {"metrics": {}, "options": {}, "packets": None}
+    later |= {"has_clients_table": False, "trace": None}
+    later["cross_entropy"] = {"mean": None, "pooled": None}
+    later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
+    return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}
+
+
+def _read_npz(path: Path) -> Columns:
+    with path.open("rb") as file:
+        return dict(np.load(file, allow_pickle=False))
+
+
+def write_csv(path: Path, columns: Columns) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(as_cell, columns))
+        cells = (map(as_cell, column.tolist()) for column in columns.values())
+        writer.writerows(zip(*cells, strict=True))
+
+
+def as_cell(value: object) -> object:
+    """Write NaN as an empty cell, and quote text that a spreadsheet would run as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(tuple("=+-@\t\r'")) else value
+    return value if value == value else None
+
+
+def _read_csv(path: Path, known: Mapping[str, list[Any]]) -> Columns:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        names, *cells = (row for row in csv.reader(file) if row)
+    if not cells and not path.read_bytes().endswith(b"\n"):
+        raise ValueError("it ends within its header")
+    by_name = {at[0].removeprefix("'"): at[1:] for at in zip(names, *cells, strict=True)}
+    # A class called 007 is text, which only a list of the classes can tell.
+    value_of = {name: {str(as_cell(at)): at for at in values} for name, values in known.items()}
+    return {
+        name: np.array([value_of[name][cell] for cell in column])
+        if name in known
+        else _typed(column)
+        for name, column in by_name.items()
+    }
+
+
+def _typed(cells: tuple[str, ...]) -> NDArray[Any]:
+    with suppress(ValueError):
+        return np.array([int(cell) for cell in cells])
+    with suppress(ValueError):
+        return np.array([float(cell or "nan") for cell in cells])
+    return np.array([cell.removeprefix("'") for cell in cells])
+
+
+def _read_text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig")

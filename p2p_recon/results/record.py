@@ -1,0 +1,65 @@
+"""All that a finished run leaves, as plain data: the same in memory as read from its folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from p2p_recon.core.scoring import Point
+from p2p_recon.network.topology import Graph
+
+FORMAT = TRACE_FORMAT = 1
+"""These are the versions of the run folder's format, and of its trace's files."""
+MAX_STORED_NUMBERS = 25_000_000
+"""A run with more numbers in its prototypes stores an evenly spaced sample of its clients."""
+
+BACKBONE, PROJECTION, CLASSIFIERS = (
+    f"{name}.safetensors" for name in ("backbone", "projection", "classifiers")
+)
+"""`predict` reads these attachments."""
+MESSAGES = "messages.csv"
+"""This attachment may be too large for memory, so it is read only on request."""
+INPUTS = "inputs"
+"""A run's input files are copied to this subfolder."""
+
+Columns: TypeAlias = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A record holds a finished run. docs/results.md describes each part, by its file's name."""
+
+    scenario_text: str
+    summary: dict[str, Any]
+    metrics: Columns
+    observations: Columns
+    links: Columns
+    faults: Columns
+    rounds: Columns
+    """This table is empty if the run had no rounds."""
+    domains: Columns
+    """This table is empty if the run had no domains."""
+    prototypes: Columns
+    """This table is empty if the learner keeps no prototypes."""
+    spread: Columns
+    graph: Graph
+    """The nodes are numbered, as `Topology.numbered_graph` gives them."""
+    attachments: dict[str, bytes | Path]
+    """These files are copied in as they are. The keys are their paths in the folder."""
+    clients: Columns
+    """This table is empty in a run of version 0.1."""
+    knowledge: Columns
+    """This table is empty if the run had no trace."""
+    spool: object = None
+    """While this lasts, so does the messages.csv of a run that has no folder."""
+
+    @property
+    def extra_columns(self) -> list[str]:
+        """List the columns of metrics.csv that hold a user's metrics and counters."""
+        return [name for name in self.metrics if name not in Point._fields]
+
+
+def is_in_job_copy(path: Path) -> bool:
+    """Tell whether a path is in the copy of a job's working directory, which Ray later deletes."""
+    return "/runtime_resources/working_dir_files/" in path.absolute().as_posix()

@@ -1,0 +1,1 @@
+"""A run's summary, figures and report.html."""

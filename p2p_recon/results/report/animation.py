@@ -1,0 +1,108 @@
+"""A run's replay as an animated GIF, for a page or a talk that can't run the report's script."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
+from PIL import Image
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.errors import InputError
+from p2p_recon.results.record import Record
+from p2p_recon.results.report import style
+from p2p_recon.results.report.replay import Replay
+
+FRAMES, _FRAME_MS, _LAST_FRAME_MS = 120, 90, 1500
+_FRAMES_A_MESSAGE = 3
+"""A message is drawn for at least so many frames, or it would never be seen."""
+
+
+def write_animation(record: Record, path: Path) -> None:
+    if not record.clients or np.isnan(record.clients["accuracy"].astype(float)).all():
+        raise InputError("the run has no accuracies in a clients.csv, so there is nothing to draw")
+    scene = _Scene(record)
+    first, *rest = map(scene.frame, np.linspace(0, record.summary["time"], FRAMES))
+    palette = rest[len(rest) // 2].quantize(128, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (at.quantize(palette=palette, dither=Image.Dither.NONE) for at in (first, *rest))
+    durations = [_FRAME_MS] * len(rest) + [_LAST_FRAME_MS]
+    first.save(path, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
+
+
+class _Scene:
+    """This draws the fleet beside the ascent, at any time."""
+
+    def __init__(self, record: Record) -> None:
+        self._replay, self._summary = Replay(record), record.summary
+        figure = style.new_figure(8.4, 3.9)
+        self._canvas, (fleet, ascent) = FigureCanvasAgg(figure), figure.subplots(1, 2)
+        positions, count = self._replay.positions, len(self._replay.peers)
+        self._links = LineCollection([], colors="#bbbbbb", linewidths=0.8, zorder=1)
+        fleet.add_collection(self._links)
+        fleet.update_datalim(np.column_stack([positions["x"], positions["y"]]))
+        self._messages = fleet.scatter([], [], s=7, c=style.BLACK, lw=0, zorder=2)
+        accuracies = self._replay.scores["accuracy"]
+        shades = {"vmin": np.nanmin(accuracies), "vmax": np.nanmax(accuracies), "cmap": "viridis"}
+        size = min(110, 4_500 / count**0.9)
+        self._dots = fleet.scatter([], [], size, [], ec=style.BLACK, lw=0.5, zorder=3, **shades)
+        self._dots.set_cmap(self._dots.get_cmap().with_extremes(bad="white"))
+        figure.colorbar(self._dots, label="A client's accuracy", format=style.PERCENT, shrink=0.8)
+        fleet.set(aspect="equal", frame_on=False, xticks=[], yticks=[])
+        self._title = fleet.set_title(" ", size=10)
+        self._scale = style.label_time(ascent, record.summary["time"])
+        times = record.metrics["time"] / self._scale
+        for name, label, colour, dashes in (
+            ("pooled", "All examples pooled", style.BLACK, "--"),
+            ("mean", f"Gossip ({record.summary['protocol']})", style.BLUE, "-"),
+            ("isolated", "No messages", style.GREY, ":"),
+        ):
+            values = record.metrics[f"accuracy_{name}"]
+            ascent.plot(times, values, dashes, color=colour, label=style.legend_text(label))
+        for fault in self._summary["faults"]:
+            span = np.minimum([fault["start"], fault["end"] or np.inf], record.summary["time"])
+            ascent.axvspan(*span / self._scale, color="#000000", alpha=0.06, lw=0)
+        style.label_accuracy(ascent, in_domains=bool(record.domains))
+        style.tidy_axes(ascent)
+        ascent.legend(
+            loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize=8
+        )
+        self._cursor = ascent.axvline(0, color=style.RED, lw=1)
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+
+    def frame(self, time: float) -> Image.Image:
+        replay, places = self._replay, self._places(time)
+        links, scores, away = replay.links, replay.scores, replay.absences
+        is_up = (links["start"] <= time) & (time < links["end"])
+        ends = np.stack([places[links["one"][is_up]], places[links["other"][is_up]]], axis=1)
+        self._links.set_segments(list(ends))
+        accuracies, rows = np.full(len(places), np.nan), scores["time"] <= time
+        accuracies[scores["peer"][rows]] = scores["accuracy"][rows]
+        accuracies[away["peer"][(away["start"] <= time) & (time < away["end"])]] = np.nan
+        self._dots.set(offsets=places, array=accuracies)
+        self._messages.set_offsets(self._in_flight(time, places))
+        faults = self._summary["faults"]
+        now = [at["what"] for at in faults if at["start"] <= time < (at["end"] or np.inf)]
+        self._title.set_text(style.wrapped(", ".join([f"{time:,.0f} s", *now[:2]]), 50))
+        self._cursor.set_xdata([time / self._scale])
+        self._canvas.draw()  # type: ignore[no-untyped-call]
+        return Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+
+    def _places(self, time: float) -> Floats:
+        table, places = self._replay.positions, np.full((len(self._replay.peers), 2), np.nan)
+        peers, starts = np.unique(table["peer"], return_index=True)
+        for peer, rows in zip(
+            peers, np.split(np.arange(len(table["peer"])), starts[1:]), strict=True
+        ):
+            places[peer] = [np.interp(time, table["time"][rows], table[at][rows]) for at in "xy"]
+        return places
+
+    def _in_flight(self, time: float, places: Floats) -> Floats:
+        if not (table := self._replay.messages):
+            return np.empty((0, 2))
+        least = _FRAMES_A_MESSAGE * self._summary["time"] / FRAMES or 1
+        shares = (time - table["sent"]) / np.maximum(table["arrived"] - table["sent"], least)
+        rows = (shares > 0) & (shares < 1)
+        start, end = places[table["sender"][rows]], places[table["receiver"][rows]]
+        flying: Floats = start + shares[rows, None] * (end - start)
+        return flying

@@ -1,0 +1,101 @@
+"""The HTML templates of reports, and a run's report.html."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+from p2p_recon.core.units import counted, format_bytes
+from p2p_recon.network.topology import names_in
+from p2p_recon.results.record import Record
+from p2p_recon.results.report.graph import traffic_figure
+from p2p_recon.results.report.plots import (
+    MAX_COLUMN_FIGURES,
+    domains_figure,
+    holdings_figure,
+    run_figure,
+    spread_figure,
+    time_figure,
+)
+from p2p_recon.results.report.replay import Replay
+from p2p_recon.results.report.style import as_svg
+from p2p_recon.results.report.summary import (
+    method_of,
+    percent,
+    rounding_codec,
+    summary_rows,
+    title_of,
+)
+
+_MAX_GROUPS, _MAX_NAMES, _MAX_LINKS = 1_000, 6, 5
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("p2p_recon.experiments.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+_TEMPLATES.filters["counted"] = counted
+
+
+def render(template: str, **values: object) -> str:
+    """Fill in a file of templates/. Every value is escaped, so a user's text stays text."""
+    return _TEMPLATES.get_template(template).render(values)
+
+
+def render_report(record: Record) -> str:
+    summary, extras = record.summary, record.extra_columns
+    runs = [(method_of(summary), record)]
+    return render(
+        "run.html",
+        **_overview(record),
+        method=method_of(summary),
+        title=title_of(summary),
+        domains=summary["domains"] and as_svg(domains_figure(record)),
+        columns={name: as_svg(time_figure(runs, name)) for name in extras[:MAX_COLUMN_FIGURES]},
+        column_count=len(extras),
+        replay=Replay(record) if record.clients else None,
+        holdings=summary.get("workload") == "static" and as_svg(holdings_figure(record)),
+        reach=_reach_rows(record),
+        link_count=record.graph.number_of_edges(),
+        busiest_links=_busiest_links(record),
+        traffic=as_svg(traffic_figure(record)),
+        spread=as_svg(spread_figure(record)),
+        scenario_text=record.scenario_text,
+    )
+
+
+def render_for_notebook(record: Record) -> str:
+    return render("run_notebook.html", **_overview(record))
+
+
+def _overview(record: Record) -> dict[str, Any]:
+    """Gather what both the report and a notebook show."""
+    has_accuracy = record.summary["accuracy"]["pooled"] is not None
+    ascent = as_svg(run_figure(record, "ascent", {})) if has_accuracy else None
+    return {"summary": record.summary, "rows": summary_rows(record.summary), "ascent": ascent}
+
+
+def _reach_rows(record: Record) -> list[list[str]]:
+    names, codec, rows = names_in(record.graph), rounding_codec(record.summary), []
+    for group in record.summary["reach"][:_MAX_GROUPS]:
+        clients = group["clients"]
+        who = ", ".join(str(names[client]) for client in clients[:_MAX_NAMES])
+        who += f" and {len(clients) - _MAX_NAMES:,} more" * (len(clients) > _MAX_NAMES)
+        figures = f"{group['examples']:,}", percent(group["best"]), percent(group["accuracy"])
+        exact = "yes" if group["exact"] else "no"
+        if codec and group["exact_counts"] and not group["exact"]:
+            exact = f"in counts; {codec} rounds the means"
+        rows.append([str(group["component"]), who, *figures, exact])
+    return rows
+
+
+def _busiest_links(record: Record) -> list[str]:
+    links, names = record.links, names_in(record.graph)
+    return [
+        f"{names[links['source'][row]]} to {names[links['target'][row]]} ({format_bytes(sent)})"
+        for row in (-links["bytes_sent"]).argsort(kind="stable")[:_MAX_LINKS]
+        if (sent := links["bytes_sent"][row])
+    ]

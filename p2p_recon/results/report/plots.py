@@ -1,0 +1,245 @@
+"""A run's figures. Its traffic is drawn in graph.py."""
+
+import itertools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.units import byte_scale
+from p2p_recon.network.topology import names_in
+from p2p_recon.results.record import Record
+from p2p_recon.results.report import style
+from p2p_recon.results.report.graph import traffic_figure
+from p2p_recon.results.report.style import literal, new_figure
+from p2p_recon.results.report.summary import method_of, title_of
+
+_COLOURS = (style.BLUE, style.GREEN, style.PINK, style.SKY)
+MAX_COLUMN_FIGURES = 12
+"""A report draws at most this many of a user's metrics and counters."""
+_MAX_NAMED_FAULTS, _MAX_NAMED_DOMAINS, _MAX_NAMED_CLASSES = 6, 12, 30
+_SPREAD_TITLES = {
+    "known": "Clients that have heard of it",
+    "held": "Its examples that the mean client has",
+}
+
+Runs: TypeAlias = Sequence[tuple[str, Record]]
+"""Each run comes with its name in the legend."""
+
+
+def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figure:
+    """Draw the figure that `Result.plot` was asked for."""
+    runs = [(method_of(record.summary), record), *beside.items()]
+    if kind == "ascent":
+        return _ascent_figure(runs)
+    figures = {
+        "traffic": traffic_figure,
+        "spread": spread_figure,
+        "holdings": holdings_figure,
+        "domains": domains_figure,
+    }
+    if kind not in figures:
+        return time_figure(runs, find_column(kind, record.extra_columns, ["ascent", *figures]))
+    if beside:
+        raise InputError("only the ascent and a metric can show other runs", key="beside")
+    return figures[kind](record)
+
+
+def find_column(kind: str, columns: Collection[str], figures: Iterable[str]) -> str:
+    """Find the column to plot. A prefix reaches a column that has a built-in figure's name."""
+    for name in (kind, kind.removeprefix("metric_"), kind.removeprefix("counter_")):
+        if name in columns:
+            return name
+    raise InputError(suggest(kind, [*figures, *columns]), key="kind")
+
+
+def time_figure(runs: Runs, column: str) -> Figure:
+    """Draw a user's metric or counter against time, for each run that has values of it."""
+    drawn = [(name, at.metrics) for name, at in runs if column in at.metrics]
+    if not any(np.isfinite(metrics[column]).any() for _, metrics in drawn):
+        return style.message_figure(f"No value was measured for {column}")
+    figure = new_figure(7.2, 3.6, title_of(runs[0][1].summary))
+    axes = figure.add_subplot(ylabel=style.wrapped(column, 32))
+    scale_s = style.label_time(axes, max(metrics["time"][-1] for _, metrics in drawn))
+    for (_, metrics), colour in zip(drawn, itertools.cycle(_COLOURS)):
+        axes.plot(metrics["time"] / scale_s, metrics[column], "o-", color=colour, ms=3)
+    axes.set_xlim(left=0)
+    style.tidy_axes(axes)
+    style.legend_below(figure, zip((name for name, _ in drawn), axes.lines, strict=True), 3)
+    return figure
+
+
+def _ascent_figure(runs: Runs) -> Figure:
+    """Draw accuracy against time and against bytes, with the first run's pooled and isolated."""
+    figure = new_figure(10, 4.1, title_of(runs[0][1].summary))
+    by_time, by_bytes = figure.subplots(1, 2, sharey=True)
+    style.label_accuracy(by_time, in_domains=bool(runs[0][1].summary["domains"]))
+    last_s = max(record.metrics["time"][-1] for _, record in runs)
+    scale_s = style.label_time(by_time, last_s)
+    _draw_accuracy(by_time, runs, [record.metrics["time"] / scale_s for _, record in runs])
+    _mark_faults(by_time, runs, last_s, scale_s)
+    sent = [record.metrics["bytes_per_client"] for _, record in runs]
+    if most := max(each[-1] for each in sent):
+        unit, scale = byte_scale(most)
+        by_bytes.set_xlabel(f"Bytes sent per client ({unit})")
+        _draw_accuracy(by_bytes, runs, [each / scale for each in sent])
+    else:
+        style.show_message(by_bytes, "No bytes were sent")
+    handles, labels = by_time.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def _draw_accuracy(axes: Axes, runs: Runs, xs: list[Floats]) -> None:
+    for (name, record), x, colour in zip(runs, xs, itertools.cycle(_COLOURS)):
+        mean, worst, best = (record.metrics[f"accuracy_{key}"] for key in ("mean", "min", "max"))
+        size = 3.5 if len(x) < 60 else 2
+        axes.plot(x, mean, "o-", color=colour, ms=size, label=f"{literal(name)}: mean")
+        error = record.metrics.get("sampling_error", 0 * mean)
+        if is_sampled := (error > 0).any():
+            named = "95% interval of a sample" if record is runs[0][1] else ""
+            axes.vlines(x, mean - error, mean + error, color=colour, lw=1, label=named)
+        label = f"worst to best {'sampled ' * int(is_sampled)}client" if len(runs) == 1 else None
+        axes.fill_between(x, worst, best, color=colour, alpha=0.18, lw=0, label=label)
+    x, metrics = xs[0], runs[0][1].metrics
+    marker = "_" if len(x) == 1 else ""
+    pooled, isolated = metrics["accuracy_pooled"], metrics["accuracy_isolated"]
+    axes.plot(x, pooled, f"{marker}--", color=style.BLACK, lw=1.2, label="pooled")
+    axes.plot(x, isolated, f"{marker}:", color=style.RED, lw=2, label="isolated")
+    axes.set_xlim(left=0)
+    style.tidy_axes(axes)
+
+
+def _mark_faults(axes: Axes, runs: Runs, last_s: float, scale_s: float) -> None:
+    """Shade the time of each fault, and name it on a line of its own above the curves."""
+    faults = {
+        (fault["start"], min(last_s, fault["end"] or last_s), fault["what"])
+        for _, record in runs
+        for fault in record.summary["faults"]
+        if fault["start"] < last_s
+    }
+    if not faults:
+        return
+    lanes = min(len(faults), _MAX_NAMED_FAULTS)
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, low + (high - low) / (1 - 0.07 * lanes))
+    axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(1, high)])
+    along_time = axes.get_xaxis_transform()
+    for lane, (start, end, what) in enumerate(sorted(faults)):
+        span, height = (start / scale_s, end / scale_s), 0.94 - 0.07 * lane
+        axes.axvspan(*span, color=style.ORANGE, alpha=0.16 / len(faults) ** 0.5, lw=0, zorder=0)
+        if lane < lanes:
+            axes.plot(span, [height] * 2, "|-", color=style.ORANGE, transform=along_time)
+            x, side = (span[0], "left") if start < 0.55 * last_s else (span[1], "right")
+            text = f" {literal(what[:48])} "
+            axes.text(x, height + 0.005, text, size=8, ha=side, va="bottom", transform=along_time)
+
+
+def domains_figure(record: Record) -> Figure:
+    """Draw the accuracy on each domain, after each stage and round by round."""
+    found, rows = record.summary["domains"], record.domains
+    if not found:
+        raise InputError("this run has no domains", key="kind")
+    if not found["matrix"]:
+        return style.message_figure("No stage was finished", 10)
+    figure = new_figure(10, 4.2)
+    heat, curves = figure.subplots(1, 2, width_ratios=(4, 5))
+    draw_matrix(heat, found["matrix"], found["names"], found["sequence"])
+    heat.set_title("Accuracy after each stage", size=11)
+    rounds = rows["round"].max()
+    for name, line in zip(found["names"][:_MAX_NAMED_DOMAINS], style.line_styles(), strict=False):
+        own = rows["domain"] == name
+        done = (rows["stage"][own] - 1) * rounds + rows["round"][own]
+        label = style.legend_text(name[:30])
+        curves.plot(done, rows["accuracy"][own], marker=".", label=label, **line)
+    for stage in range(1, len(found["matrix"])):
+        curves.axvline(stage * rounds, color=style.GREY, lw=0.8)
+    curves.set(xlabel="Round", xlim=(0, None), ylim=(0, 1.02))
+    curves.locator_params("x", integer=True)
+    curves.set_title("Accuracy round by round", size=11)
+    curves.yaxis.set_major_formatter(style.PERCENT)
+    curves.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    style.tidy_axes(curves)
+    return figure
+
+
+def draw_matrix(axes: Axes, matrix: Any, names: list[str], sequence: list[str] | None) -> None:
+    """Draw a heat map with a row per stage, and frame the domain that all clients met in it."""
+    values = 100 * np.array(matrix, dtype=float)
+    axes.imshow(values, vmin=0, vmax=100, cmap="viridis", aspect="auto")
+    axes.set(xlabel="Tested on", ylabel="After stage")
+    if max(values.shape) > _MAX_NAMED_DOMAINS:
+        return
+    labels = [literal(name[:14]) for name in names]
+    is_crowded = len(names) * max(map(len, labels)) > 32
+    axes.set_xticks(
+        range(len(names)), labels, rotation=35 * is_crowded, ha="right" if is_crowded else "center"
+    )
+    stages = [str(stage + 1) for stage in range(len(values))]
+    for stage, name in enumerate((sequence or [])[: len(values)]):
+        stages[stage] += f": {literal(name[:14])}"
+        corner = names.index(name) - 0.47, stage - 0.47
+        axes.add_patch(Rectangle(corner, 0.94, 0.94, fill=False, color=style.RED, lw=1.5))
+    axes.set_yticks(range(len(values)), stages)
+    for (stage, column), value in np.ndenumerate(values):
+        text = "" if np.isnan(value) else f"{value:.{int(len(names) < 8)}f}"
+        ink = "black" if value > 55 else "white"
+        axes.text(column, stage, text, ha="center", va="center", size=9, color=ink)
+
+
+def spread_figure(record: Record) -> Figure:
+    """Draw how each class spread through the clients over time."""
+    spread = record.spread
+    times, classes = spread["times"], spread["classes"]
+    if not len(classes):
+        return style.message_figure("No class was seen", 10)
+    figure = new_figure(10, 4)
+    panels = figure.subplots(1, 2, sharey=True)
+    order = np.argsort(np.isnan(spread["known"]).sum(axis=0), kind="stable")
+    start = max(0, times[0] - np.ptp(times[:2]) / 2) if len(times) > 1 else 0
+    edges = np.concatenate([[start], (times[:-1] + times[1:]) / 2, [max(times[-1], 1e-6)]])
+    for axes, (name, title) in zip(panels, _SPREAD_TITLES.items(), strict=True):
+        scale_s = style.label_time(axes, times[-1])
+        cells = edges / scale_s, np.arange(len(classes) + 1) - 0.5, spread[name][:, order].T
+        mesh = axes.pcolormesh(*cells, vmin=0, vmax=1, cmap="viridis", rasterized=True)
+        axes.set_title(title, size=11)
+    panels[0].invert_yaxis()
+    panels[0].set_ylabel("Class, in order of first observation")
+    if len(classes) <= _MAX_NAMED_CLASSES:
+        names = [literal(str(name)[-20:]) for name in classes[order].tolist()]
+        panels[0].set_yticks(range(len(classes)), names, size=7)
+    figure.colorbar(mesh, ax=panels, format=style.PERCENT)
+    return figure
+
+
+def holdings_figure(record: Record) -> Figure:
+    """Draw how many distinct examples of each class each client observed."""
+    seen, names = record.observations, names_in(record.graph)
+    if not len(seen["client"]):
+        return style.message_figure("No example was seen", 10)
+    classes, rows = np.unique(seen["class"], return_inverse=True)
+    examples = np.unique(seen["example"], return_inverse=True)[1]
+    clients = record.summary["clients"]
+    firsts = np.unique(examples * clients + seen["client"], return_index=True)[1]
+    counts = np.zeros((len(classes), clients), np.int32)
+    np.add.at(counts, (rows[firsts], seen["client"][firsts]), 1)
+    figure = new_figure(10, 4)
+    axes = figure.add_subplot(xlabel="Client", ylabel="Class")
+    cells = np.arange(clients + 1) - 0.5, np.arange(len(classes) + 1) - 0.5
+    mesh = axes.pcolormesh(*cells, np.ma.masked_equal(counts, 0), vmin=0, rasterized=True)
+    axes.invert_yaxis()
+    axes.locator_params(integer=True)
+    if len(classes) <= _MAX_NAMED_CLASSES:
+        labels = [literal(str(name)[-20:]) for name in classes.tolist()]
+        axes.set_yticks(range(len(classes)), labels, size=8)
+    if clients <= _MAX_NAMED_CLASSES:
+        labels = [literal(str(names[client])[-20:]) for client in range(clients)]
+        axes.set_xticks(range(clients), labels, size=8, rotation=90 * (max(map(len, labels)) > 3))
+    figure.colorbar(mesh, label="Examples", ticks=MaxNLocator(integer=True))
+    return figure

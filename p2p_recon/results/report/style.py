@@ -1,0 +1,125 @@
+"""What every figure shares: its colours, its axes, its text, and how it is saved or shown."""
+
+import io
+import itertools
+import textwrap
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from p2p_recon.core.units import byte_scale
+from p2p_recon.results.report.summary import printable
+
+BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
+BLACK, RED, ORANGE, GREY = "#222222", "#d55e00", "#e69f00", "#999999"
+COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+PERCENT = FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%")
+_SAVING: Any = {"svg.hashsalt": "p2p-recon", "pdf.fonttype": 42}
+"""PDFs get TrueType fonts, since publishers refuse matplotlib's default, Type 3."""
+
+LineStyle: TypeAlias = dict[str, Any]
+"""These are keyword arguments of matplotlib's `plot`."""
+
+
+class _NotebookFigure(Figure):
+    """A notebook shows this figure, although pyplot doesn't hold on to it."""
+
+    def _repr_svg_(self) -> str:
+        return as_svg(self)
+
+
+def new_figure(width: float, height: float, title: str = "") -> Figure:
+    figure = _NotebookFigure(figsize=(width, height), layout="constrained")
+    if title:
+        figure.suptitle(literal(title))
+    return figure
+
+
+def message_figure(text: str, width: float = 7.2) -> Figure:
+    """Make a figure that says why there is nothing to draw."""
+    figure = new_figure(width, 1)
+    show_message(figure.subplots(), text)
+    return figure
+
+
+def literal(text: object) -> str:
+    """Escape a user's text, so that matplotlib doesn't take `$` for mathematics."""
+    return printable(text).replace("$", r"\$")
+
+
+def wrapped(text: str, width: int) -> str:
+    """Escape a user's text, and break it into at most three lines."""
+    lines = textwrap.wrap(printable(text), width, max_lines=3, break_on_hyphens=False)
+    return "\n".join(map(literal, lines))
+
+
+def legend_text(name: str) -> str:
+    """Escape a user's text, and keep matplotlib from hiding a name that starts with `_`."""
+    return f"\N{ZERO WIDTH SPACE}{literal(name)}"
+
+
+def legend_below(
+    figure: Figure, lines: Iterable[tuple[str, Artist]], columns: int, **options: Any
+) -> None:
+    names, handles = zip(*lines, strict=True)
+    options |= {"loc": "outside lower center", "ncols": columns, "frameon": False}
+    figure.legend(handles, list(map(legend_text, names)), **options)
+
+
+def set_heading(axes: Axes, text: str, width: int) -> None:
+    axes.set_title(wrapped(text, width), loc="left", size=10.5, weight="bold")
+
+
+def line_styles() -> Iterator[LineStyle]:
+    """Yield 18 styles that can be told apart: every colour solid, then dashed, then dotted."""
+    for dashes, colour in itertools.product(("-", "--", ":"), COLOURS):
+        yield {"color": colour, "linestyle": dashes}
+
+
+def bytes_text(size: float) -> str:
+    unit, scale = byte_scale(size)
+    return f"{size / scale:g} {unit}"
+
+
+def label_accuracy(axes: Axes, *, in_domains: bool) -> None:
+    scope = "over all domains" if in_domains else "on the classes seen so far"
+    axes.set_ylabel(f"Accuracy {scope}")
+    axes.yaxis.set_major_formatter(PERCENT)
+
+
+def label_time(axes: Axes, last_s: float) -> float:
+    """Label the x axis in a unit that suits, and return the seconds in one of it."""
+    scales = {"days": 86_400, "h": 3_600, "min": 60}
+    unit = next((unit for unit, scale in scales.items() if last_s >= 10 * scale), "s")
+    axes.set_xlabel(f"Simulated time ({unit})")
+    return scales.get(unit, 1)
+
+
+def tidy_axes(axes: Axes) -> None:
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def show_message(axes: Axes, text: str) -> None:
+    axes.set_axis_off()
+    axes.text(0.5, 0.5, wrapped(text, 80), ha="center", transform=axes.transAxes)
+
+
+def save(figure: Figure, file: Path | io.StringIO, kind: str) -> None:
+    """Save a figure. The same figure always gives the same SVG."""
+    metadata = {"Date": None, "Creator": None} if kind == "svg" else None
+    with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(file, format=kind, dpi=150, metadata=metadata)
+
+
+def as_svg(figure: Figure) -> str:
+    save(figure, text := io.StringIO(), "svg")
+    return text.getvalue()

@@ -1,0 +1,177 @@
+"""From the Hosts' trace records to messages.csv and knowledge.csv, and back to columns.
+
+Records are spooled to a file as they come, in no fixed order. They are put in order of time and
+sender at the end, a block at a time, so memory doesn't grow with the length of a run.
+"""
+
+import csv
+import io
+import itertools
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import WriteError, replacing
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.engine.trace import (
+    COPY,
+    EVENTS,
+    FATES,
+    IN_FLIGHT,
+    KNOWLEDGE,
+    RECORD,
+    REVISION,
+)
+from p2p_recon.results.folder import SPOOL, as_cell, read_stored
+from p2p_recon.results.record import MESSAGES, Columns, Record
+
+COLUMNS = ("sent", "arrived", "sender", "receiver", "bytes", "fate", "kind", "copy", "retry_bytes")
+_TYPES = (float, float, np.int64, np.int64, np.int64, str, str, np.int64, np.int64)
+_BLOCK = 1 << 16
+_NUMBER_BITS, _NEVER_US = 40, 2**63 - 1
+
+
+class Spool:
+    """This is the file of a run's records so far. A checkpoint holds its length."""
+
+    def __init__(self, folder: Path | None) -> None:
+        """Spool in a run's folder, or else in one that lasts as long as this object."""
+        if folder is None:
+            folder = Path(tempfile.mkdtemp(prefix="p2p-recon-trace-"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.path, self.size = folder.absolute() / SPOOL, 0
+
+    def go_back_to(self, size: int) -> None:
+        """Drop what was written after a checkpoint."""
+        self.path.touch()
+        if self.path.stat().st_size < size:
+            raise InputError(f"{self.path}: cut short or gone, so the run can't be resumed")
+        os.truncate(self.path, size)
+        self.size = size
+
+    def append(self, records: bytes, *, sync: bool = False) -> None:
+        try:
+            with self.path.open("ab") as file:
+                self.size += file.write(records)
+                if sync:
+                    file.flush()
+                    os.fsync(file)
+        except OSError as error:
+            raise WriteError(error.errno, error.strerror, str(self.path)) from error
+
+    def _blocks(self) -> Iterator[NDArray[Any]]:
+        with self.path.open("rb") as file:
+            while len(block := np.fromfile(file, RECORD, _BLOCK)):
+                yield block
+
+    def finish(self, class_names: NDArray[Any]) -> tuple[Path, int, Columns]:
+        """Write messages.csv beside the spool. Return it, its rows' count, and knowledge.csv."""
+        others, starts_us = [np.empty(0, RECORD)], []
+        for block in self._blocks():
+            others.append(block[block["sort"] > COPY])
+            starts_us.append(block["sent"][block["sort"] <= COPY].min(initial=_NEVER_US))
+        rest = np.concatenate(others)
+        count, path = 0, self.path.with_name(MESSAGES)
+        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            file.write(",".join(COLUMNS) + "\r\n")
+            for rows in self._in_order(starts_us, rest[rest["sort"] == REVISION]):
+                file.writelines(_lines(rows))
+                count += len(rows)
+        learnt = rest[rest["sort"] == KNOWLEDGE]
+        learnt = learnt[np.lexsort((learnt["receiver"], learnt["sent"]))]
+        knowledge = {
+            "time": learnt["sent"] / SECOND_US,
+            "client": learnt["receiver"].astype(np.int64),
+            "class": class_names[learnt["number"]],
+            "event": np.array(EVENTS)[learnt["fate"]],
+            "source": learnt["sender"].astype(np.int64),
+        }
+        return path, count, knowledge
+
+    def _in_order(self, starts_us: list[int], revisions: NDArray[Any]) -> Iterator[NDArray[Any]]:
+        """Yield the messages that are earlier than all those of the blocks still to be read."""
+        revisions = revisions[_keys(revisions).argsort()]
+        revised = np.append(_keys(revisions), np.iinfo(np.int64).max)
+        later_us = np.minimum.accumulate([_NEVER_US, *reversed(starts_us)])[-2::-1]
+        waiting = np.empty(0, RECORD)
+        for block, end_us in zip(self._blocks(), later_us.tolist(), strict=True):
+            rows = block[block["sort"] <= COPY]
+            places = revised.searchsorted(keys := _keys(rows))
+            is_revised = revised[places] == keys
+            rows["fate"][is_revised] = revisions["fate"][places[is_revised]]
+            rows = np.concatenate([waiting, rows])
+            is_due = rows["sent"] < end_us
+            waiting, rows = rows[~is_due], rows[is_due]
+            rows = rows[np.lexsort((rows["sender"], rows["sent"]))]
+            yield from np.split(rows, range(_BLOCK, len(rows), _BLOCK))
+
+
+def _keys(records: NDArray[Any]) -> NDArray[np.int64]:
+    keys: NDArray[np.int64] = records["sender"].astype(np.int64) << _NUMBER_BITS | records["number"]
+    return keys
+
+
+def _lines(rows: NDArray[Any]) -> Iterator[str]:
+    kinds = rows["kind"].tolist()
+    cells = {kind: _csv_cell(kind) for kind in set(kinds)}
+    arrived = np.where(rows["fate"] == IN_FLIGHT, -1, rows["arrived"]) / SECOND_US
+    names = "sender", "receiver", "bytes", "fate", "sort", "retry_bytes"
+    times = (rows["sent"] / SECOND_US).tolist(), arrived.tolist()
+    columns = zip(*times, kinds, *(rows[name].tolist() for name in names), strict=True)
+    for sent, came, kind, sender, receiver, size, fate, copy, again in columns:
+        when = f"{came:.6f}" if came >= 0 else ""
+        yield (
+            f"{sent:.6f},{when},{sender},{receiver},{size},{FATES[fate]},{cells[kind]},"
+            f"{copy},{again}\r\n"
+        )
+
+
+def _csv_cell(kind: bytes) -> str:
+    """Write a kind, which may be a user's text, so that it stays text and stays on its line."""
+    text = " ".join(kind.decode(errors="ignore").split())
+    csv.writer(line := io.StringIO(), lineterminator="").writerow([as_cell(text), ""])
+    return line.getvalue()[:-1]
+
+
+def check_traced(record: Record) -> None:
+    if not record.summary["trace"]:
+        raise InputError("the run has no trace; run it again with --set evaluation.trace=true")
+    if MESSAGES not in record.attachments:
+        raise InputError(f"the run's {MESSAGES} is gone")
+
+
+def message_blocks(record: Record, step: int = 1) -> Iterator[Columns]:
+    """Read every `step`th row of a run's messages.csv, some thousands at a time."""
+    path = record.attachments.get(MESSAGES)
+    if not isinstance(path, Path):
+        return
+    with read_stored(path, lambda _: path.open(encoding="utf-8-sig", newline="")) as file:
+        lines = itertools.islice(file, 1, None, step)
+        while block := list(itertools.islice(lines, _BLOCK)):
+            yield read_stored(path, _columns_of, block)
+
+
+def _columns_of(path: Path, lines: list[str]) -> Columns:
+    cells: list[Any] = list(zip(*filter(None, csv.reader(lines)), strict=True))
+    cells[1] = [cell or "nan" for cell in cells[1]]
+    cells[6] = [cell.removeprefix("'") for cell in cells[6]]
+    return {at: np.array(each, kind) for at, each, kind in zip(COLUMNS, cells, _TYPES, strict=True)}
+
+
+def read_messages(record: Record, step: int = 1) -> Columns:
+    """Return messages.csv as columns, or nothing if the run has no trace."""
+    if MESSAGES not in record.attachments:
+        return {}
+    blocks = list(message_blocks(record, step))
+    return {
+        name: np.concatenate([np.empty(0, kind), *(block[name] for block in blocks)])
+        for name, kind in zip(COLUMNS, _TYPES, strict=True)
+    }

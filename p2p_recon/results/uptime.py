@@ -1,0 +1,55 @@
+"""When a finished run's peers and links were up, from its graph and its faults."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+from p2p_recon.core.units import FOREVER, SECOND_US
+from p2p_recon.network.link import ALWAYS, Span, union, without
+from p2p_recon.results.record import Record
+
+Spans: TypeAlias = list[tuple[float, float]]
+"""These spans are in seconds. One that never ends has infinity for its end."""
+_ABSENCES = ("offline", "crash", "join", "churn")
+
+
+def _span(start: float, end: float | None) -> Span:
+    is_endless = end is None or math.isnan(end)
+    return round(start * SECOND_US), FOREVER if is_endless else round((end or 0) * SECOND_US)
+
+
+def _in_seconds(spans: Iterable[Span]) -> Spans:
+    return [(at / SECOND_US, math.inf if end == FOREVER else end / SECOND_US) for at, end in spans]
+
+
+def _faults(record: Record) -> Iterator[tuple[Any, ...]]:
+    names = "fault", "kind", "client", "start", "end", "side"
+    return zip(*(record.faults[name].tolist() for name in names), strict=True)
+
+
+def _absences(record: Record) -> defaultdict[int, list[Span]]:
+    found = defaultdict(list)
+    for _, kind, peer, start, end, _ in _faults(record):
+        if kind in _ABSENCES:
+            found[peer].append(_span(start, end))
+    return found
+
+
+def absences(record: Record) -> dict[int, Spans]:
+    """Return when each peer was down or offline."""
+    return {peer: _in_seconds(union(spans)) for peer, spans in _absences(record).items()}
+
+
+def uptimes(record: Record, links: Iterable[tuple[int, int]]) -> Iterator[Spans]:
+    """Yield when each of these links could carry messages."""
+    away = _absences(record)
+    sides: defaultdict[tuple[int, Span], dict[int, float]] = defaultdict(dict)
+    for fault, kind, peer, start, end, side in _faults(record):
+        if kind == "partition":
+            sides[fault, _span(start, end)][peer] = side
+    for one, other in links:
+        contacts = record.graph[one][other].get("contacts")
+        spans = ALWAYS if contacts is None else tuple(_span(*each) for each in contacts)
+        cuts = [span for (_, span), side in sides.items() if side[one] != side[other]]
+        yield _in_seconds(without(spans, away[one] + away[other] + cuts))

@@ -1,0 +1,196 @@
+"""From a grid's points to checked cells, each known by a hash of all that decides its result.
+
+No path and no spelling is in that hash, so cells survive a moved folder and a reworded sweep.
+A class or a network that was given as an object can't be hashed. Such a cell is told from the
+others of its sweep by a number, and is never taken for one that has finished.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from p2p_recon.core.plugins import KINDS
+from p2p_recon.core.user_code import loaded_outside
+from p2p_recon.data.archives import digest_of_files
+from p2p_recon.data.examples import read_examples
+from p2p_recon.engine.plan import ResolvedScenario, resolve
+from p2p_recon.network.topology import dump_graph
+from p2p_recon.results.record import is_in_job_copy
+from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory, name_of_code
+from p2p_recon.scenario.fields import as_list, setting_at
+from p2p_recon.scenario.loading import (
+    Loaded,
+    RawScenario,
+    as_begun,
+    dump_scenario,
+    input_files,
+    replace_key,
+)
+from p2p_recon.scenario.plugins import find_class, given_in
+from p2p_recon.scenario.topology import TopologySettings
+from p2p_recon.sweep.code_digest import code_digest, own_digest, plugin_digest
+from p2p_recon.sweep.grid import Grid, GridPoint
+
+_ID_DIGITS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A cell is one checked run of a sweep."""
+
+    id: str
+    unknown: str | None
+    """This names any object whose code the id doesn't cover."""
+    protocol: str
+    """This is the protocol's name in tables and figures."""
+    point: GridPoint
+    resolved: ResolvedScenario
+    """This scenario runs in one process, and needs none of its files but the data."""
+    scenario_text: str
+    sources: dict[str, bytes]
+    """These are the user's modules, by paths in the cell's folder."""
+    inputs: dict[str, bytes | Path]
+    """This holds what cells share, by paths in the sweep's folder."""
+    code: str
+    """This hashes the user's code and any file of weights, but nothing of p2p-recon's own."""
+
+
+@contextmanager
+def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
+    """Yield a grid's checked cells, keeping a user's plug-ins loaded within this context."""
+    with ExitStack() as stack:
+        maker = _Maker(stack, [grid.folder, grid.base.folder])
+        points = (_as_begun(point, grid.began_with) for point in grid.points())
+        yield _with_distinct_names([maker.cell(point) for point in points], grid)
+
+
+def _as_begun(point: GridPoint, version: str | None) -> GridPoint:
+    with point.naming_errors():
+        return point._replace(raw=as_begun(point.raw, version)) if version else point
+
+
+def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:
+    """Call protocols that share a name by their labels, so that each has its own curve."""
+    given = {cell.resolved.scenario.gossip.protocol: cell.protocol for cell in cells}
+    shared = {name for name, count in Counter(given.values()).items() if count > 1}
+    axes = [axis.name for axis in grid.axes if "gossip.protocol" in axis.keys]
+    labels = {at.resolved.scenario.gossip.protocol: at.point.labels for at in reversed(cells)}
+    return [
+        replace(cell, protocol=labels[cell.resolved.scenario.gossip.protocol][axes[-1]])
+        if cell.protocol in shared
+        else cell
+        for cell in cells
+    ]
+
+
+class _Maker:
+    """This reads each module and each file once, and keeps one copy of each graph."""
+
+    def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
+        self._stack, self._folders = stack, folders
+        self._digest, self._in_memory = cache(digest_of_files), cache(_digest_and_copy)
+        self._code_digests: dict[tuple[object, object], str | None] = {}
+        self._imported: dict[tuple[str, ...], tuple[dict[str, type], dict[str, bytes]]] = {}
+        self._own_digest, self._stale = own_digest(), loaded_outside([*folders, Path.cwd()])
+        self._numbers: dict[int, int] = {}
+        self._alike: dict[str, ResolvedScenario] = {}
+        self._graphs: dict[str, bytes] = {}
+
+    def cell(self, point: GridPoint) -> Cell:
+        with point.naming_errors():
+            scenario, plugins, sources = self._loaded(point.raw)
+        with point.locating_errors():
+            resolved = resolve(replace_key(scenario, "runtime.engine", "local"), plugins)
+            stored = named = resolved.scenario
+            inputs: dict[str, bytes | Path] = {}
+            for key, path in input_files(stored).items():
+                content = self._digest(path, key)[:_ID_DIGITS]
+                named = replace_key(named, key, content + "".join(path.suffixes))
+                is_private = key == SOURCE_KEY and stored.privacy.is_on
+                if key == "topology.file" or (is_in_job_copy(path) and not is_private):
+                    inputs[name := f"inputs/{content}/{path.name}"] = path
+                    stored = replace_key(stored, key, f"../../{name}")
+            if isinstance(stored.data.source, InMemory):
+                content, copy = self._in_memory(stored.data)
+                named = replace_key(named, SOURCE_KEY, content)
+                if copy is not None and not stored.privacy.is_on:
+                    inputs[name := f"inputs/{content}/data.npz"] = copy
+                    stored = replace_key(stored, SOURCE_KEY, f"../../{name}")
+        if stored.topology.links is not None:
+            graph = dump_graph(resolved.given.numbered_graph()).encode()
+            name = f"inputs/{_short_hash(graph)}/topology.json"
+            inputs[name] = self._graphs.setdefault(name, graph)
+            update = {
+                "topology": TopologySettings(
+                    file=f"../../{name}", per_contact=stored.topology.per_contact
+                )
+            }
+            stored, named = stored.model_copy(update=update), named.model_copy(update=update)
+        keys = named.model_dump(mode="json", exclude={"runtime": {"cluster_wait_us"}})
+        wired = [keys["topology"], keys["clients"], keys["runtime"], keys["seed"]]
+        alike = self._alike.setdefault(
+            _hash_of([wired, keys["data"], resolved.topology.aggregator]), resolved
+        )
+        # A graph or a function from Python has done its work, and might not reach a worker.
+        light = replace_key(resolved.scenario, "topology.links", None)
+        resolved = replace(resolved, scenario=light, given=alike.given, topology=alike.topology)
+        digest, objects = [], dict[str, object]()
+        for kind in KINDS:
+            chosen = (each for each in plugins if each.key == kind.key)
+            for each, given in zip(chosen, as_list(setting_at(scenario, kind.key)), strict=True):
+                if (given, each.kind) not in self._code_digests:
+                    found = plugin_digest(kind, given, each.kind, sources, self._stale)
+                    self._code_digests[given, each.kind] = found
+                digest.append(self._code_digests[given, each.kind])
+                objects |= {f"the {kind.noun} {each.name}": each.kind} if digest[-1] is None else {}
+        for key, code in plugins.learner.code().items():
+            if (
+                isinstance(given := setting_at(scenario, key), str)
+                and (given, key) not in self._code_digests
+            ):
+                home = given.partition(":")[0]
+                self._code_digests[given, key] = code_digest(code, [home], sources, self._stale)
+            digest.append(self._code_digests[given, key] if isinstance(given, str) else None)
+            objects |= {f"the {key} {name_of_code(given)}": code} if digest[-1] is None else {}
+        sources = {f"inputs/{name}": source for name, source in sources.items()}
+        protocol, module = plugins.protocol.name, scenario.backbone.module
+        objects |= {} if module is None else {"a backbone from Python": module}
+        numbers = [self._numbers.setdefault(id(at), len(self._numbers)) for at in objects.values()]
+        identity = _hash_of([self._own_digest, keys, digest, numbers, scenario.privacy.seed])
+        unknown = " and ".join(objects) or None
+        users = _hash_of([list(filter(None, digest)), keys["backbone"]["weights"]])
+        text = dump_scenario(stored)
+        return Cell(identity, unknown, protocol, point, resolved, text, sources, inputs, users)
+
+    def _loaded(self, raw: RawScenario) -> Loaded:
+        """Load a scenario, importing once the modules that several cells name."""
+        if (paths := raw.module_paths()) not in self._imported:
+            loaded = self._stack.enter_context(raw.loaded(self._folders))
+            named = ((kind, given) for kind in KINDS for given in given_in(raw.document, kind))
+            classes = {given: find_class(kind, given) for kind, given in named if given in paths}
+            self._imported[paths] = classes, loaded.sources
+        classes, sources = self._imported[paths]
+        found = raw.load(
+            lambda kind, given: classes[given] if given in paths else find_class(kind, given)
+        )
+        return found._replace(sources=sources)
+
+
+def _digest_and_copy(settings: Data) -> tuple[str, bytes | None]:
+    examples = read_examples(settings)
+    return _hash_of([examples.digest, settings.label_column]), examples.as_npz(settings)
+
+
+def _hash_of(plain: Any) -> str:
+    return _short_hash(json.dumps(plain, sort_keys=True).encode())
+
+
+def _short_hash(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)[:_ID_DIGITS]

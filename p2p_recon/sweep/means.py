@@ -1,0 +1,324 @@
+"""A sweep's cells averaged over seeds, arranged as curves in panels, and written as tables.
+
+results.csv has a row per cell, and means.csv has a row per setting.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.results.folder import write_csv
+from p2p_recon.results.record import Columns
+from p2p_recon.sweep.columns import FACTS, MARGINS, MEASURES, VERSION, gain_of
+from p2p_recon.sweep.grid import grouped
+from p2p_recon.sweep.store import DONE, Row, SweepRecord
+
+GAINS = (0.9, 0.95, 0.99)
+
+
+class Estimate(NamedTuple):
+    """An estimate is a mean over seeds, with its confidence interval."""
+
+    mean: float
+    margin: float
+    """The margin is half the width of the 95% Student-t interval, or NaN with one seed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """A setting is a group of finished cells that differ only in their seed."""
+
+    rows: list[Row]
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        names = self.rows[0].values.keys() - FACTS
+        return {name: estimate([row.values[name] for row in self.rows]) for name in names}
+
+    def mean(self, name: str) -> float:
+        return self.estimates[name].mean
+
+    @property
+    def bytes(self) -> float:
+        return self.mean("bytes_per_client")
+
+    @property
+    def versions(self) -> str:
+        return ", ".join(sorted({row.values[VERSION] for row in self.rows}))
+
+    def difference(self, other: "Setting", name: str) -> Estimate:
+        """Estimate this setting's measure less another's, paired by the seeds that both have."""
+        theirs = {row.seed: row.values[name] for row in other.rows}
+        return estimate(
+            row.values[name] - theirs[row.seed] for row in self.rows if row.seed in theirs
+        )
+
+    @property
+    def gain(self) -> float:
+        """Return the gain from the mean regrets, so seeds with little to gain don't dominate."""
+        gain = gain_of(self.mean("regret"), self.mean("isolated_regret"))
+        return math.nan if gain is None else gain
+
+
+class BytesNeeded(NamedTuple):
+    """A curve reaches some share of the gain with this many bytes per client."""
+
+    bytes: float
+    is_bound: bool
+    """The bytes are only an upper bound if no cheaper setting that sends anything was tried."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A curve holds the settings of one method on one problem, such as several budgets."""
+
+    protocol: str
+    variant: str
+    """The variant names the model, codec and projection, if those vary, and any robust merge."""
+    settings: list[Setting]
+
+    @property
+    def name(self) -> str:
+        return f"{self.protocol}, {self.variant}" if self.variant else self.protocol
+
+    @cached_property
+    def best(self) -> list[Setting]:
+        return pareto_front(self.settings)
+
+    def best_by(self, measure: str) -> list[Setting]:
+        """Return the Pareto front on regret, or on `measure` if a single round left no regret.
+
+        A user's column has no better direction, so every setting that has a value counts.
+        """
+        if measure not in MEASURES:
+            return sorted(having(measure, self.settings), key=lambda setting: setting.bytes)
+        if measure != "regret" and self.settings[0].rows[0].model:
+            return pareto_front(self.settings, measure)  # Each setting's regret has its own pooled.
+        return self.best or ([] if measure == "regret" else pareto_front(self.settings, measure))
+
+    def bytes_needed(self, gain: float) -> BytesNeeded | None:
+        """Interpolate between the best settings on either side, with gain linear in log bytes."""
+        below = None
+        for setting in self.best:
+            if setting.gain >= gain:
+                if below is None or not below.bytes or math.isnan(below.gain):
+                    return BytesNeeded(setting.bytes, is_bound=True)
+                share = (gain - below.gain) / (setting.gain - below.gain)
+                return BytesNeeded(
+                    below.bytes * (setting.bytes / below.bytes) ** share, is_bound=False
+                )
+            below = setting
+        return None
+
+    @property
+    def typical(self) -> Setting:
+        """Return the cheapest setting to reach the first of `GAINS`, or else the best."""
+        enough = (setting for setting in self.best if setting.gain >= GAINS[0])
+        return next(enough, (self.best_by("accuracy") or self.settings)[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """A panel holds the curves of all methods on one problem, such as one topology."""
+
+    title: str
+    curves: list[Curve]
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        return [setting for curve in self.curves for setting in curve.settings]
+
+    @cached_property
+    def comparable(self) -> list[Setting]:
+        """List the settings that have the best pooled, since regrets differ in what they mean.
+
+        A projection has its own pooled, and so has each model of gossip SGD.
+        """
+        return max(
+            self.by_model.values(), key=lambda own: np.nan_to_num(_bound(own, "pooled").mean)
+        )
+
+    @cached_property
+    def by_model(self) -> dict[str, list[Setting]]:
+        """Group the settings with the longest vectors by model. Prototypes have no name there."""
+        longest = (at for at in self.settings if at.mean("floor") == max(self.floors))
+        return grouped(longest, lambda setting: setting.rows[0].model)
+
+    @cached_property
+    def front(self) -> list[Setting]:
+        return pareto_front(self.comparable)
+
+    @cached_property
+    def floors(self) -> set[float]:
+        """Return the settings' floors, of which each projection has its own."""
+        return {setting.mean("floor") for setting in self.settings}
+
+    def bound(self, name: str, model: str | None = None) -> Estimate:
+        """Estimate a measure of pooled or isolated: by default, that of the best model."""
+        return _bound(self.comparable if model is None else self.by_model[model], name)
+
+
+def _bound(settings: list[Setting], name: str) -> Estimate:
+    """Count each seed once. In gossip SGD each setting has its own pooled, so take the best."""
+    if settings[0].rows[0].model:
+        settings = [max(settings, key=lambda setting: np.nan_to_num(setting.mean("pooled")))]
+    by_seed = grouped((row for at in settings for row in at.rows), lambda row: row.seed).values()
+    return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
+
+
+def settings_in(panels: Sequence[Panel]) -> list[Setting]:
+    return [setting for panel in panels for setting in panel.settings]
+
+
+def curves_in(panels: Sequence[Panel]) -> list[Curve]:
+    return [curve for panel in panels for curve in panel.curves]
+
+
+def having(measure: str, settings: Iterable[Setting]) -> list[Setting]:
+    """Keep the settings that have a value of this measure."""
+    return [setting for setting in settings if not math.isnan(setting.mean(measure))]
+
+
+def in_domains(settings: Sequence[Setting]) -> bool:
+    return any(setting.rows[0].domains for setting in settings)
+
+
+def varied_axes(settings: Sequence[Setting]) -> list[str]:
+    labels = [setting.rows[0].labels for setting in settings]
+    return [name for name in next(iter(labels), ()) if len({at[name] for at in labels}) > 1]
+
+
+def names_of(settings: Sequence[Setting], without: str | None = None) -> dict[Setting, str]:
+    """Name each setting by the axes that vary. A bare value, such as 5, gets its axis's name."""
+    axes = [name for name in varied_axes(settings) if name != without]
+
+    def name_of(row: Row) -> str:
+        labels = ((name.rpartition(".")[2], row.labels[name]) for name in axes)
+        parts = [f"{name} {label}" if _is_bare(label) else label for name, label in labels]
+        return ", ".join(parts) or row.method
+
+    return {setting: name_of(setting.rows[0]) for setting in settings}
+
+
+def _is_bare(label: str) -> bool:
+    return label in ("true", "false", "null", "auto") or (
+        label[:1].isdecimal() and " " not in label
+    )
+
+
+def estimate(values: Iterable[float]) -> Estimate:
+    known = np.array([value for value in values if not math.isnan(value)], float)
+    if len(known) < 2:
+        return Estimate(float(known[0]) if len(known) else math.nan, math.nan)
+    margin = stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known))
+    return Estimate(float(known.mean()), float(margin))
+
+
+def pareto_front(settings: Sequence[Setting], measure: str = "regret") -> list[Setting]:
+    """List the settings that no other dominates on bytes and the measure, by rising bytes."""
+
+    def place(setting: Setting) -> tuple[float, float]:
+        return setting.bytes, setting.mean(measure) * (1 if measure == "regret" else -1)
+
+    front: list[Setting] = []
+    for setting in sorted(having(measure, settings), key=place):
+        here, last = place(setting), place(front[-1] if front else setting)
+        if here[1] < last[1] or here == last:
+            front.append(setting)
+    return front
+
+
+def panels_of(record: SweepRecord) -> list[Panel]:
+    """Arrange the finished cells into panels, curves and settings, in the order of the axes."""
+    problem = [name for name, is_setting in record.axes.items() if not is_setting]
+    problem = [name for name in problem if len({row.labels[name] for row in record.rows}) > 1]
+    codecs_vary = len({row.codec for row in record.rows}) > 1
+    models_vary = len({row.model for row in record.rows} - {""}) > 1
+    projections_vary = len({row.projection for row in record.rows}) > 1
+    by_learner = grouped(record.rows, lambda row: row.learner)
+    protocols = {name: {row.protocol for row in rows} for name, rows in by_learner.items()}
+
+    def curve_of(row: Row) -> tuple[str, str]:
+        is_plain = row.learner in ("prototypes", "sgd")
+        is_learner_enough = not is_plain and len(protocols[row.learner]) == 1
+        method = row.learner.removeprefix("__main__:") if is_learner_enough else row.method
+        is_projected = projections_vary and row.projection is not None
+        parts = [row.model] * (models_vary and bool(row.model))
+        parts += [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
+        return method, ", ".join(parts + [row.merge] * (row.merge != "mean"))
+
+    def settings_of(rows: list[Row]) -> list[Setting]:
+        return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))
+
+    panels = []
+    by_problem = grouped(record.with_status(DONE), lambda row: tuple(map(row.labels.get, problem)))
+    for labels, rows in by_problem.items():
+        title = [f"{name}: {label}" for name, label in zip(problem, labels, strict=True)]
+        for reference, alike in (references := grouped(rows, lambda row: row.reference)).items():
+            curves = [
+                Curve(*key, settings_of(own)) for key, own in grouped(alike, curve_of).items()
+            ]
+            panels.append(Panel(", ".join(title + [reference] * (len(references) > 1)), curves))
+    return panels
+
+
+def write_tables(folder: Path, record: SweepRecord) -> None:
+    write_csv(folder / "results.csv", results_table(record))
+    write_csv(folder / "means.csv", means_table(record))
+
+
+def results_table(record: SweepRecord) -> Columns:
+    rows = record.rows
+
+    def columns(*names: str) -> Columns:
+        return {name: np.array([row.values[name] for row in rows]) for name in names}
+
+    # Without a type, numpy would round the largest seeds to floats.
+    seed_type = np.int64 if all(row.seed < 2**63 for row in rows) else np.uint64
+    return {
+        **_axis_columns(record, rows),
+        "seed": np.array([row.seed for row in rows], dtype=seed_type),
+        **columns(*MEASURES, "settled"),
+        **{name: np.array([row.values[name] or "" for row in rows]) for name in FACTS[1:]},
+        **_protocol_column(record, rows),
+        **columns(*record.extras),
+    }
+
+
+def means_table(record: SweepRecord) -> Columns:
+    panels = panels_of(record)
+    settings = settings_in(panels)
+    on_front = {setting for panel in panels for setting in panel.front}
+    firsts = [setting.rows[0] for setting in settings]
+
+    def means(names: Iterable[str], margins: dict[str, str]) -> Iterator[tuple[str, Floats]]:
+        for name in names:
+            yield name, np.array([setting.mean(name) for setting in settings])
+            if name in margins:
+                yield margins[name], np.array([at.estimates[name].margin for at in settings])
+
+    return {
+        **_axis_columns(record, firsts),
+        "seeds": np.array([len(setting.rows) for setting in settings]),
+        **dict(means(MEASURES, MARGINS)),
+        "gain": np.array([setting.gain for setting in settings]),
+        "front": np.array([setting in on_front for setting in settings]),
+        **_protocol_column(record, firsts),
+        **dict(means(record.extras, {name: f"{name}_ci" for name in record.extras})),
+    }
+
+
+def _axis_columns(record: SweepRecord, rows: Sequence[Row]) -> Columns:
+    return {name: np.array([row.labels[name] for row in rows], str) for name in record.axes}
+
+
+def _protocol_column(record: SweepRecord, rows: Sequence[Row]) -> Columns:
+    name = "gossip.protocol"
+    return {} if name in record.axes else {name: np.array([row.protocol for row in rows], str)}

@@ -1,0 +1,271 @@
+"""A sweep's folder: which cells it has, and what each gave. docs/sweeps.md describes its files.
+
+Every file appears in one step, and a cell's summary comes last. So whenever the process is killed,
+a cell is either finished or still to be run.
+"""
+
+import json
+import math
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import write_text
+from p2p_recon.core.plugins import name_of
+from p2p_recon.core.scoring import mean_of_defined
+from p2p_recon.engine.plan import ResolvedScenario
+from p2p_recon.families.domains.stages import DomainRow, Eval
+from p2p_recon.results.folder import (
+    CHECKPOINT,
+    RUN_FILES,
+    read_stored,
+    read_versioned,
+    with_newer_keys,
+    write_attachments,
+    write_csv,
+)
+from p2p_recon.results.report.summary import method_name
+from p2p_recon.runner.outcome import as_columns
+from p2p_recon.scenario.data import PYTHON, SOURCES_WITH_BASE_CLASSES, name_of_code
+from p2p_recon.scenario.schema import Scenario
+from p2p_recon.sweep.cells import Cell
+from p2p_recon.sweep.columns import (
+    FACTS,
+    MEASURES,
+    VERSION,
+    Extra,
+    extras_of,
+    measures_of,
+    name_columns,
+)
+from p2p_recon.sweep.grid import Grid, cell_name, grouped
+from p2p_recon.sweep.task import Failure, Finished
+
+FORMAT = 1
+"""This is the version of the sweep folder's format."""
+
+DONE, FAILED, PENDING = "done", "failed", "pending"
+INDEX = "sweep.json"
+_INDEXED_FIELDS = (
+    "seed",
+    "protocol",
+    "codec",
+    "projection",
+    "learner",
+    "reference",
+    "merge",
+    "model",
+)
+_OWN_FILES = ("results.csv", "means.csv", "table.tex", "table.md", "cells", "figures")
+
+
+class Row(NamedTuple):
+    """A row holds what a sweep's folder knows about one cell."""
+
+    labels: dict[str, str]
+    seed: int
+    protocol: str
+    codec: str
+    projection: int | None
+    values: dict[str, Any]
+    """The values have a key for each of `MEASURES` and `FACTS`, and for each extra column."""
+    learner: str = "prototypes"
+    reference: str = ""
+    ascent: dict[str, list[float]] | None = None
+    """The ascent is accuracy as the run went on, as `_ascent_of` gives it."""
+    domains: dict[str, Any] | None = None
+    """These are the `domains` of the cell's summary."""
+    merge: str = "mean"
+    model: str = ""
+    """In gossip SGD, this names the model of the cell and its references."""
+
+    @property
+    def method(self) -> str:
+        return method_name(self.learner, self.protocol).replace("__main__:", "")
+
+    @property
+    def name(self) -> str:
+        return cell_name(self.labels, self.seed)
+
+
+@dataclass(frozen=True)
+class SweepRecord:
+    """A sweep's record is read from its folder, and has a row for every cell, finished or not."""
+
+    name: str
+    axes: dict[str, bool]
+    """An axis maps to True if it tunes the method, and to False if it changes the problem."""
+    rows: list[Row]
+    notes: list[str]
+    extras: dict[str, Extra] = field(default_factory=dict)
+    """The keys are the columns of every metric and counter that any cell has."""
+
+    @property
+    def versions(self) -> list[str]:
+        """List the versions of p2p-recon that made the finished cells."""
+        return sorted({row.values[VERSION] for row in self.with_status(DONE)})
+
+    def with_status(self, status: str) -> list[Row]:
+        return [row for row in self.rows if row.values["status"] == status]
+
+
+def check_folder(folder: Path, option: str) -> None:
+    """Refuse a folder in which a sweep would overwrite something else."""
+    if (folder / INDEX).exists():
+        read_stored(folder / INDEX, read_versioned, FORMAT)
+    elif taken := [
+        name for name in (*RUN_FILES, CHECKPOINT, *_OWN_FILES) if os.path.lexists(folder / name)
+    ]:
+        cause = f"{folder} holds {taken[0]}, but no sweep; remove it or pick another folder"
+        raise InputError(f"{option}: {cause}")
+
+
+def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
+    """Write sweep.json, which lists the current cells. Cells of earlier grids stay on disk."""
+    entries = [
+        {
+            "id": cell.id,
+            "labels": list(cell.point.labels.values()),
+            "seed": cell.point.seed,
+            "protocol": cell.protocol,
+            "learner": cell.resolved.plugins.learner.name,
+            "reference": _reference_of(cell.resolved.scenario),
+            "codec": cell.resolved.plugins.codec.name,
+            "projection": (gossip := cell.resolved.scenario.gossip).projection,
+            "merge": gossip.merge,
+            "model": _model_of(cell.resolved),
+        }
+        for cell in cells
+    ]
+    axes = [{"name": axis.name, "is_setting": axis.is_setting} for axis in grid.axes]
+    index = {"format": FORMAT, "name": grid.name, "axes": axes, "cells": entries}
+    index["began_with"] = grid.began_with or cells[0].resolved.scenario.began_with
+    write_text(folder / INDEX, json.dumps(index, indent=1) + "\n")
+    inputs = {name: content for cell in cells for name, content in cell.inputs.items()}
+    write_attachments(
+        folder, {at: each for at, each in inputs.items() if not (folder / at).exists()}
+    )
+
+
+def _model_of(resolved: ResolvedScenario) -> str:
+    if not resolved.plugins.give("gradients"):
+        return ""
+    return (name_of_code(resolved.scenario.learner.model) or "linear").removeprefix(PYTHON)
+
+
+def _reference_of(scenario: Scenario) -> str:
+    """Describe the defaults that a learner may change, and that pooled depends on."""
+    if scenario.data.domains is not None and scenario.missions.mode != "static":
+        return f"pooled by {name_of(scenario.head)}"
+    data = scenario.data
+    has_base = data.base_classes or data.source in SOURCES_WITH_BASE_CLASSES
+    if data.domains is not None or not has_base:
+        return "no base classes"
+    tested = "" if scenario.evaluation.base else ", field classes only"
+    return f"{scenario.backbone.pretraining.loss} pretraining{tested}"
+
+
+def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) -> None:
+    """Store a cell's result or failure. `data` is a hash of the examples that it ran on."""
+    home = cell_folder(folder, cell.id)
+    write_attachments(home, {"scenario.yaml": cell.scenario_text.encode(), **cell.sources})
+    if isinstance(result, Failure):
+        write_text(home / "error.txt", f"{result.cause}\n\n{result.details}")
+        return
+    write_csv(home / "metrics.csv", result.metrics)
+    if result.evals:
+        write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
+    if result.domains:
+        write_csv(home / "domains.csv", as_columns(DomainRow._fields, result.domains))
+    about = {
+        "format": FORMAT,
+        "id": cell.id,
+        "data": data,
+        "code": cell.code,
+        "ascent": _ascent_of(result),
+    }
+    summary = result.summary | {"cell": about}
+    write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
+
+
+def clear_cell(folder: Path, identity: str) -> None:
+    for name in ("summary.json", "error.txt"):
+        (cell_folder(folder, identity) / name).unlink(missing_ok=True)
+
+
+def cell_folder(folder: Path, identity: str) -> Path:
+    return folder / "cells" / identity
+
+
+def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
+    """Read a cell's summary. A missing or damaged one gives None, so the cell is run again."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        stored = (cell_folder(folder, identity) / "summary.json").read_bytes()
+        summary = with_newer_keys(json.loads(stored))
+        if (summary["cell"]["format"], summary["cell"]["id"]) == (FORMAT, identity):
+            measures_of(summary)  # This raises if a key is missing.
+            return summary
+    return None
+
+
+def read_sweep(folder: Path) -> SweepRecord:
+    if not (folder / INDEX).is_file():
+        cause = f"it has no {INDEX}" if folder.is_dir() else "no such folder"
+        raise InputError(f"{folder}: not a sweep's folder: {cause}")
+    return read_stored(folder / INDEX, _read_record)
+
+
+def _read_record(path: Path) -> SweepRecord:
+    index = read_versioned(path, FORMAT)
+    axes = {axis["name"]: axis["is_setting"] for axis in index["axes"]}
+    rows, notes, reported = [], [], []
+    for entry in index["cells"]:
+        if not re.fullmatch("[0-9a-f]+", identity := entry["id"]):
+            raise ValueError(f"{identity!r} is not a cell's id")
+        values: dict[str, Any] = dict.fromkeys((*MEASURES, *FACTS))
+        values |= {"cell": identity, "status": PENDING}
+        # An older index lacks the keys that have defaults in `Row`.
+        fields = {key: entry[key] for key in _INDEXED_FIELDS if key in entry}
+        if summary := finished_summary(path.parent, identity):
+            values |= measures_of(summary) | {"status": DONE, VERSION: summary["version"]}
+            fields |= {"ascent": summary["cell"].get("ascent"), "domains": summary["domains"]}
+            notes += summary["notes"]
+        elif (error := cell_folder(path.parent, identity) / "error.txt").is_file():
+            cause = error.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
+            values |= {"status": FAILED, "error": cause}
+        values |= {name: math.nan for name in MEASURES if values[name] is None}
+        reported.append(extras_of(summary) if summary else {})
+        rows.append(Row(dict(zip(axes, entry["labels"], strict=True)), values=values, **fields))
+    extras = name_columns({extra for own in reported for extra in own}, axes)
+    for row, own in zip(rows, reported, strict=True):
+        row.values.update({name: own.get(extra, math.nan) for name, extra in extras.items()})
+    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)), extras)
+
+
+def _ascent_of(result: Finished) -> dict[str, list[float | None]]:
+    """List accuracies and bytes after each round's merge, or without rounds at each time."""
+    metrics = {name: column.tolist() for name, column in result.metrics.items()}
+    rows: list[tuple[float, ...]]
+    merges = (each for each in result.evals if each.eval == 2)
+    rows = [(at.round, at.bytes_per_client, at.accuracy, at.time) for at in merges]
+    if result.domains:
+        rounds, rows = max(at.round for at in result.domains), []
+        for domains in grouped(result.domains, lambda at: at.time).values():
+            at, mean = domains[0], mean_of_defined(*(each.accuracy for each in domains))
+            rows.append(((at.stage - 1) * rounds + at.round, at.bytes_per_client, mean, at.time))
+    names = "round" if rows else "time", "bytes", "accuracy"
+    by_time = (metrics[at] for at in ("time", "bytes_per_client", "accuracy_mean", "time"))
+    rows = [row for row in rows or zip(*by_time, strict=True) if not math.isnan(row[2])]
+    ascent = {name: [row[at] for row in rows] for at, name in enumerate(names)}
+    for name in ("pooled", "isolated"):
+        at_time = dict(zip(metrics["time"], metrics[f"accuracy_{name}"], strict=True))
+        ascent[name] = [at_time.get(row[3], metrics[f"accuracy_{name}"][-1]) for row in rows]
+    return {
+        name: [None if math.isnan(each) else round(each, 6) for each in values]
+        for name, values in ascent.items()
+    }

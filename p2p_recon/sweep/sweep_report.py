@@ -1,0 +1,274 @@
+"""A sweep's results for people: as text for the terminal, as report.html, and as figure files."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from matplotlib.figure import Figure
+
+from p2p_recon import __version__
+from p2p_recon.core.files import replacing, write_text
+from p2p_recon.core.units import counted, format_bytes
+from p2p_recon.results.report.page import render
+from p2p_recon.results.report.plots import MAX_COLUMN_FIGURES
+from p2p_recon.results.report.style import as_svg, save
+from p2p_recon.sweep import figures as plots
+from p2p_recon.sweep.columns import CONTENTS, USES
+from p2p_recon.sweep.means import (
+    GAINS,
+    Curve,
+    Estimate,
+    Panel,
+    Setting,
+    curves_in,
+    having,
+    in_domains,
+    names_of,
+    panels_of,
+    settings_in,
+)
+from p2p_recon.sweep.paper import at_column_width, paper_tables
+from p2p_recon.sweep.store import DONE, FAILED, PENDING, SweepRecord
+
+_MAX_PRINTED, _MAX_NOTES = 5, 20
+_FOR_A_COLUMN = ("regret", "accuracy", "ascent", "trend")
+_FINALS = {
+    "Accuracy, %": "accuracy",
+    "Base": "accuracy_base",
+    "Field": "accuracy_field",
+    "Cross-entropy": "cross_entropy",
+    "Eval 0": "eval_0",
+    "Eval 1": "eval_1",
+    "Eval 2": "eval_2",
+    "Average": "average_accuracy",
+    "Own stage": "stage_accuracy",
+    "Forgetting": "forgetting",
+}
+_TO_CONVERGE = {
+    "Pool": ("pool_size", "{:.3g}".format),
+    "Rounds": ("rounds_to_converge", "{:.0f}".format),
+    "Bytes to converge": ("bytes_to_converge", format_bytes),
+}
+
+
+def cell_counts(record: SweepRecord) -> str:
+    words = {DONE: "done", FAILED: "failed", PENDING: "still to run"}
+    counts = {word: len(record.with_status(status)) for status, word in words.items()}
+    seeds = counted(len({row.seed for row in record.rows}), "seed")
+    states = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    if record.versions not in ([], [__version__]):
+        states += f", by p2p-recon {' and '.join(record.versions)}"
+    return f"{counted(len(record.rows), 'cell')} over {seeds}: {states}"
+
+
+def _bytes_needed_rows(panel: Panel) -> list[list[str]]:
+    """Tabulate the bytes per client that each curve needs for each gain, under a header.
+
+    If none reaches the first, give what each does reach, and for how many bytes.
+    """
+    if panel.front and not any(curve.bytes_needed(GAINS[0]) for curve in panel.curves):
+        title = f"None reaches {GAINS[0]:.0%} of the gain"
+        header = [title, "Best gain", "Bytes per client", "Regret, points", "Accuracy, %"]
+        return [header] + [[curve.name, *_reached(curve)] for curve in panel.curves]
+    header = ["Bytes per client for", *(f"{gain:.0%} of the gain" for gain in GAINS), "Best gain"]
+    return [header] + [
+        [curve.name, *(_bytes_needed_text(curve, gain) for gain in GAINS), _best_gain(curve)]
+        for curve in panel.curves
+    ]
+
+
+def _reached(curve: Curve) -> list[str]:
+    best = (curve.best or curve.settings)[-1]
+    sent = f"{format_bytes(best.bytes)} ({best.mean('floors'):,.1f}×)"
+    figures = (_with_margin(best.estimates[name]) for name in ("regret", "accuracy"))
+    return [_best_gain(curve), sent, *figures]
+
+
+def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
+    """Tabulate every setting's final figures. A column that no setting has is left out."""
+    names = names_of(settings_in(panels))
+    has_one_part = any(at.rows[0].model for at in names) and not having("accuracy_base", names)
+    columns = [["At the end", *names.values()]]
+    for heading, measure in _FINALS.items():
+        estimates = [setting.estimates[measure] for setting in names]
+        is_repeat = measure == "accuracy_field" and (in_domains(list(names)) or has_one_part)
+        if not (is_repeat or all(math.isnan(mean) for mean, _ in estimates)):
+            scale = 1 if measure == "cross_entropy" else 100
+            columns.append([heading, *(_with_margin(each, scale) for each in estimates)])
+    for heading, (measure, form) in _TO_CONVERGE.items() if in_domains(list(names)) else ():
+        means = (setting.mean(measure) for setting in names)
+        columns.append([heading, *("n/a" if math.isnan(mean) else form(mean) for mean in means)])
+    columns.append(["Bytes per client", *(format_bytes(setting.bytes) for setting in names)])
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def _with_margin(estimate: Estimate, scale: int = 100) -> str:
+    margin = "" if math.isnan(estimate.margin) else f" ± {scale * estimate.margin:.2f}"
+    return _formatted(scale * estimate.mean, ".2f") + margin
+
+
+def _bytes_needed_text(curve: Curve, gain: float) -> str:
+    if (need := curve.bytes_needed(gain)) is None:
+        return "n/a" if _best_gain(curve) == "n/a" else "not reached"
+    floors = need.bytes / curve.best[0].mean("floor")
+    return f"{'≤ ' * need.is_bound}{format_bytes(need.bytes)} ({floors:,.1f}×)"
+
+
+def _best_gain(curve: Curve) -> str:
+    return _formatted(curve.best[-1].gain if curve.best else math.nan, ".1%")
+
+
+def _formatted(number: float, form: str) -> str:
+    return "n/a" if math.isnan(number) else format(number, f"z{form}")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
+    """Describe a sweep's results as plain text."""
+    # A gain means little with domains, or between models that each have their own references.
+    by_accuracy = in_domains(settings_in(panels)) or any(len(at.by_model) > 1 for at in panels)
+    parts = [
+        f"{panel.title}\n{aligned(_bytes_needed_rows(panel))}".lstrip()
+        for panel in panels
+        if len(panel.settings) > 1 and panel.front and not by_accuracy
+    ]
+    has_one_each = all(len(curve.settings) == 1 for curve in curves_in(panels))
+    if by_accuracy or (panels and has_one_each) or not all(panel.front for panel in panels):
+        parts.append(aligned(_accuracy_rows(panels)))
+    notes = [f"Note: in some cells, {note}" for note in record.notes]
+    failures = [f"Failed: {row.name}: {row.values['error']}" for row in record.with_status(FAILED)]
+    parts += [_first_few(notes, "the cells' summaries"), _first_few(failures, "results.csv")]
+    return "\n\n".join([*filter(None, parts), f"{record.name}: {cell_counts(record)}"])
+
+
+def _first_few(lines: list[str], where: str) -> str:
+    more = len(lines) - _MAX_PRINTED
+    return "\n".join(lines[:_MAX_PRINTED]) + f"\nand {more:,} more, in {where}" * (more > 0)
+
+
+def write_report(folder: Path, record: SweepRecord) -> None:
+    """Write report.html, and each of its figures as SVG and as PDF."""
+    panels = panels_of(record)
+    is_empty = {
+        "trend": plots.numeric_axis(settings_in(panels)) is None,
+        "domains": not any(row.domains for row in record.rows),
+    }
+    ((home := folder / "figures") / "column").mkdir(parents=True, exist_ok=True)
+    for name, text in paper_tables(record, panels).items():
+        write_text(folder / name, text)
+    figures = {
+        name: _write_figure(home / name, draw(panels), fits_a_column=name in _FOR_A_COLUMN)
+        for name, draw in plots.FIGURES.items()
+        if not is_empty.get(name)
+    }
+    extras = [name for name, extra in record.extras.items() if not extra.is_built_in]
+    columns = {
+        name: _write_figure(
+            home / _file_stem(name), plots.column_figure(panels, name), fits_a_column=True
+        )
+        for name in extras[:MAX_COLUMN_FIGURES]
+    }
+    axes = [name for name, is_setting in record.axes.items() if is_setting]
+    axes = [name for name in axes if name not in ("gossip.protocol", "gossip.codec")]
+    failed = record.with_status(FAILED)
+    html = render(
+        "sweep.html",
+        **_overview_values(record, panels),
+        notes=_notes(record, panels),
+        figures=figures,
+        columns=columns,
+        column_count=len(extras),
+        max_curves=plots.MAX_CURVES,
+        typical_gain=f"{GAINS[0]:.0%}",
+        final_accuracy=_accuracy_rows(panels),
+        failures=[[row.name, row.values["error"], f"cells/{row.values['cell']}"] for row in failed],
+        setting_axes=axes,
+        settings=[(panel.title, _setting_rows(panel, axes)) for panel in panels],
+    )
+    write_text(folder / "report.html", html)
+
+
+def notebook_html(record: SweepRecord, panels: Sequence[Panel]) -> str:
+    regret = as_svg(plots.FIGURES["regret"](panels))
+    return render("sweep_notebook.html", **_overview_values(record, panels), regret=regret)
+
+
+def _overview_values(record: SweepRecord, panels: Sequence[Panel]) -> dict[str, Any]:
+    """Gather what both the report and a notebook show."""
+    needed = [(panel.title, _bytes_needed_rows(panel)) for panel in panels]
+    return {"name": record.name, "cell_counts": cell_counts(record), "bytes_needed": needed}
+
+
+def _file_stem(column: str) -> str:
+    """Make a file name for any column: its own if that is safe, and otherwise one with a hash."""
+    safe = re.sub("[^a-z0-9_]+", "_", column.lower())[:60]
+    if safe == column and column not in ("", *plots.FIGURES):
+        return column
+    return f"{safe.strip('_') or 'column'}-{xxhash.xxh32_hexdigest(column.encode())}"
+
+
+def _write_figure(stem: Path, figure: Figure, *, fits_a_column: bool = False) -> str:
+    """Write a figure as SVG and as PDF, perhaps also at a column's width, and return the SVG."""
+    write_text(stem.with_suffix(".svg"), svg := as_svg(figure))
+    figure.set_layout_engine("none")  # The SVG has laid the figure out already.
+    with replacing(stem.with_suffix(".pdf")) as scratch:
+        save(figure, scratch, "pdf")
+    if fits_a_column:
+        _write_figure(stem.parent / "column" / stem.name, at_column_width(figure))
+    return svg
+
+
+def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:
+    notes, seeds = [], len({row.seed for row in record.rows})
+    if any(len(setting.rows) < seeds for setting in settings_in(panels)):
+        notes.append("Some means are over fewer seeds than others; the last table says which.")
+    if len(panels) > plots.MAX_PANELS:
+        notes.append(f"Figures show the first {plots.MAX_PANELS} of {len(panels):,} panels.")
+    if any(len(panel.floors) > 1 for panel in panels):
+        notes.append(
+            "A projection has its own floor, pooled and isolated, and its regret and gain are "
+            "against those. Only accuracy shows what the projection itself loses. The bounds "
+            "and the Pareto front are those of the settings with the most numbers."
+        )
+    if any(row.model for row in record.rows):
+        notes.append(
+            "In gossip SGD each setting has its own pooled and isolated, so compare accuracies, "
+            "and not regrets or gains."
+        )
+    return notes + [f"In some cells: {note}" for note in record.notes[:_MAX_NOTES]]
+
+
+def _setting_rows(panel: Panel, axes: list[str]) -> list[list[str]]:
+    """Tabulate every setting of a panel, under a header."""
+    parts = [part.replace("_", " ").capitalize() for part in (*CONTENTS, *USES)]
+    figures = ["Seeds", "Bytes", "Floors", "Regret, points", "Gain", "Accuracy, %", *parts]
+    rows = [["Protocol", *axes, "Best of", *figures, "Version"]]
+    for curve in panel.curves:
+        for setting in sorted(curve.settings, key=lambda each: each.bytes):
+            rank = "all" if setting in panel.front else "protocol" * (setting in curve.best)
+            labels = map(setting.rows[0].labels.__getitem__, axes)
+            rows.append([curve.name, *labels, rank, *_numbers_of(setting), setting.versions])
+    return rows
+
+
+def _numbers_of(setting: Setting) -> list[str]:
+    shares = []
+    for parts in (CONTENTS, USES):
+        sizes = [setting.mean(f"bytes_{part}") for part in parts]
+        shares += [f"{size / sum(sizes):.0%}" if any(sizes) else "" for size in sizes]
+    return [
+        str(len(setting.rows)),
+        format_bytes(setting.bytes),
+        f"{setting.mean('floors'):,.1f}",
+        _with_margin(setting.estimates["regret"]),
+        _formatted(setting.gain, ".1%"),
+        _with_margin(setting.estimates["accuracy"]),
+        *shares,
+    ]
