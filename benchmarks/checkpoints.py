@@ -9,7 +9,7 @@ from blobs import write_blobs
 from settling import BASE_CLASSES, DIMENSION, EXAMPLES, FIELD_CLASSES, TESTS, scenario_for
 
 from p2p_recon import run
-from p2p_recon.runner.checkpoint import Driver
+from p2p_recon.engine.driver import Driver
 
 clients, protocol, every = sys.argv[1:]
 checkpoint = Driver._checkpoint

@@ -20,7 +20,8 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.families.prototypes.heads.second_order import LEAST_SHRINKAGE, auto_shrinkage
 from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, unpack_root
 from p2p_recon.results.report import style
-from p2p_recon.runner.pipeline import make_assets, planned
+from p2p_recon.runner.assets import make_assets
+from p2p_recon.runner.pipeline import planned
 
 TUNING_SEED = 10
 FEW_EVALUATIONS = {"evaluation": {"points": 1, "sample": 2}}

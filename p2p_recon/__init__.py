@@ -9,17 +9,20 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from p2p_recon.core.classifier import Classifier
+    from p2p_recon.core.classifier import Classifier, Rule
     from p2p_recon.core.codec import Codec
     from p2p_recon.core.errors import InputError, RunError
-    from p2p_recon.core.learner import Learner, ModelLearner, RoundLearner
     from p2p_recon.core.model import Model
     from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
     from p2p_recon.core.plugins import Traits, option
-    from p2p_recon.core.scoring import Head, Logits, Metric, Rule
+    from p2p_recon.core.scoring import Logits, Metric
     from p2p_recon.core.state import Saved
     from p2p_recon.core.workload import Mission, Workload
+    from p2p_recon.families.domains.round_learner import RoundLearner
+    from p2p_recon.families.incremental.model_learner import ModelLearner
     from p2p_recon.families.prototypes.fault_check import check_protocol
+    from p2p_recon.families.prototypes.head import Head
+    from p2p_recon.families.prototypes.learner import Learner
     from p2p_recon.families.prototypes.table import Prototypes
     from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
     from p2p_recon.runner.api import Result, Scenario, open_run, run
@@ -66,11 +69,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.classifier": ("Classifier",),
+    "core.classifier": ("Classifier", "Rule"),
     "core.codec": ("Codec",),
     "core.errors": ("InputError", "RunError"),
-    "core.scoring": ("Head", "Logits", "Metric", "Rule"),
-    "core.learner": ("Learner", "ModelLearner", "RoundLearner"),
+    "core.scoring": ("Logits", "Metric"),
     "core.model": ("Model",),
     "core.peer": ("Beat", "Peer", "PeerSetup", "Step"),
     "core.plugins": ("Traits", "option"),
@@ -80,6 +82,10 @@ _HOMES = {
     "runner.api": ("Result", "Scenario", "open_run", "run"),
     "families.prototypes.fault_check": ("check_protocol",),
     "sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
+    "families.prototypes.head": ("Head",),
+    "families.prototypes.learner": ("Learner",),
+    "families.incremental.model_learner": ("ModelLearner",),
+    "families.domains.round_learner": ("RoundLearner",),
     "families.sgd.peers": ("SgdPeer", "SyncPeer"),
 }
 

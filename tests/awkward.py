@@ -7,7 +7,7 @@ import numpy as np
 from helpers import planned
 
 from p2p_recon import InputError, Scenario
-from p2p_recon.core.plugins import LEARNERS, PROTOCOLS
+from p2p_recon.core.registry import LEARNERS, PROTOCOLS
 
 CLASSES, CLIENT_SIZES, TESTED = 3, (7, 35, 60, 138), 120
 UNITS = np.array([1e-3, 1, 1, 1e3, 30, 1])

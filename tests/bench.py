@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import msgpack
 import numpy as np
 
-from p2p_recon.core.learner import Learner
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.workload import Mission
+from p2p_recon.families.prototypes.learner import Learner
 
 CLASSES, DIMENSION = 4, 2
 INSTANT_LINK = SimpleNamespace(free_at_us=0, round_trip_us=0, bandwidth_bit_s=10**15)

@@ -15,16 +15,16 @@ import yaml
 
 import p2p_recon
 from p2p_recon.cli import main
-from p2p_recon.core import plugins
+from p2p_recon.core import registry
 from p2p_recon.core.codec import Codecs
 from p2p_recon.runner import pipeline as running
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 BASE_CLASSES, TEST_PER_CLASS = 3, 6
 PROTOCOLS = {
-    name: plugins.PROTOCOLS.built_in_class(name)
-    for name in plugins.PROTOCOLS.built_in
-    if name not in plugins.SGD_METHODS
+    name: registry.PROTOCOLS.built_in_class(name)
+    for name in registry.PROTOCOLS.built_in
+    if name not in registry.SGD_METHODS
 }
 
 
@@ -199,9 +199,9 @@ def needs_model(name):
 
 
 def codec_of(name, dimension):
-    return Codecs(plugins.CODECS.built_in_class(name))[dimension]
+    return Codecs(registry.CODECS.built_in_class(name))[dimension]
 
 
 def round_learners():
-    kinds = {name: plugins.LEARNERS.built_in_class(name) for name in plugins.LEARNERS.built_in}
+    kinds = {name: registry.LEARNERS.built_in_class(name) for name in registry.LEARNERS.built_in}
     return [name for name, kind in kinds.items() if issubclass(kind, p2p_recon.RoundLearner)]

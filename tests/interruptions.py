@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from p2p_recon.engine.driver import Driver
 from p2p_recon.engine.fleet import ActorDiedError
-from p2p_recon.runner.checkpoint import Driver
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def failing_after_checkpoints(error, reads_per_interval):
 
     clock = SimpleNamespace(monotonic=lambda: next(ticks), sleep=time.sleep)
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("loop", "fleet", "lockstep"):
+        for module in ("host", "fleet", "lockstep"):
             patch.setattr(f"p2p_recon.engine.{module}.time", clock)
         patch.setattr(Driver, "_checkpoint", checkpoint_and_fail)
         patch.setattr(Driver, "_interval_s", lambda self: reads_per_interval)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import p2p_recon
-from p2p_recon.core.plugins import SGD_METHODS
+from p2p_recon.core.registry import SGD_METHODS
 
 RATE, ROUNDS = 0.3, 8
 KITE = nx.Graph([(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)])

@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit its encoding.
     try:
         with _sigterm_as_ctrl_c():
-            command = importlib.import_module(f"p2p_recon.experiments.commands.{options.command}")
+            command = importlib.import_module(f"p2p_recon.cli.{options.command}")
             return DONE if command.main(options) else FAILED
     except MemoryError:
         print("p2p-recon: out of memory; use a smaller fleet, graph or data set", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Names for the array types that recur."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,3 +14,10 @@ Images: TypeAlias = NDArray[np.uint8]
 
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+Columns: TypeAlias = dict[str, NDArray[Any]]
+
+
+def as_columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Columns:
+    rows = list(rows)
+    return {name: np.array([row[index] for row in rows]) for index, name in enumerate(names)}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from p2p_recon.core.arrays import Arrays
+from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.model import Model
 from p2p_recon.core.streams import digest
 
@@ -87,3 +87,60 @@ def within_cap(found: Mapping[int, PackedClassifier | None]) -> dict[int, Packed
     while stride <= max(found, default=0) and not fits(stride):
         stride *= 2
     return {client: None if client % stride else each for client, each in found.items()}
+
+
+def nearest_distances(queries: Floats, means: Floats) -> Floats:
+    centre = means.mean(axis=0, dtype=np.float64)
+    queries, means = queries - centre, means - centre
+    nearest = (np.square(means).sum(axis=1) - 2 * queries @ means.T).min(axis=1)
+    distances: Floats = np.sqrt(np.maximum(0, nearest + np.square(queries).sum(axis=1)))
+    return distances
+
+
+class Rule(NamedTuple):
+    """A rule answers with the class of its highest-scoring row. A class may have several rows."""
+
+    classes: Integers
+    weights: Floats
+    """Each row multiplies the centred query, and then its squares if the row is twice as long."""
+
+    biases: Floats
+    centre: Floats
+
+    @classmethod
+    def linear(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
+        """Build linear discriminants from centred means and those times an inverse covariance."""
+        return cls(classes, weights, -(weights * means).sum(axis=1) / 2, centre)
+
+    @classmethod
+    def nearest(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
+        """Build scores that are negative squared distances, up to a constant for each query."""
+        return cls.linear(classes, means, 2 * weights, centre)
+
+    @classmethod
+    def of_model(cls, model: Model) -> Self:
+        """Return the rule of a model's head."""
+        weights = model.head[:, :-1]
+        return cls(model.classes, weights, model.head[:, -1], np.zeros(weights.shape[1]))
+
+    def scores(self, queries: Floats) -> Floats:
+        centred = queries - self.centre
+        if self.weights.shape[1] > centred.shape[1]:
+            centred = np.hstack([centred, np.square(centred)])
+        return centred @ self.weights.T + self.biases
+
+
+class Directions(NamedTuple):
+    """These are unit vectors from a centre. An input that points along none of them is unknown."""
+
+    centre: Floats
+    units: Floats
+    scales: Floats = np.ones(1)
+    """Each feature is multiplied by its scale, after the centre is subtracted."""
+
+    def distances(self, queries: Floats) -> Floats:
+        """Return 1 less the cosine with the nearest direction."""
+        centred = (queries - self.centre) * self.scales
+        lengths = np.linalg.norm(centred, axis=1)
+        found: Floats = 1 - (centred @ self.units.T).max(axis=1) / np.where(lengths, lengths, 1)
+        return found

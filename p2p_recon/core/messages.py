@@ -7,15 +7,13 @@ of a float, so traffic is the same on every processor.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Any, NamedTuple, Self, TypeAlias, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
 import msgpack
 import numpy as np
 
-from p2p_recon.core.codec import Codec, Codecs
+from p2p_recon.core.codec import Codec
 from p2p_recon.core.peer import PeerSetup
-from p2p_recon.families.prototypes.scatter import root_size, unpack_root
-from p2p_recon.families.prototypes.table import MAX_COUNT, Prototypes
 
 T = TypeVar("T")
 Check: TypeAlias = Callable[[Any, PeerSetup], bool]
@@ -25,6 +23,8 @@ VERSION = 1
 ID_BYTES = 8
 RELAY_BYTES = 1_400
 """What is relayed at once goes in messages of about this size, so the next hop can start early."""
+MAX_COUNT = 2**53
+"""Counts stop growing here, where a double still holds them exactly."""
 MAX_MAGNITUDE = 1e18
 """The square of any number in a vector must fit in float32."""
 
@@ -169,14 +169,6 @@ def are_vectors(packed: bytes, codec: Codec, rows: int = 1) -> bool:
         return bool((np.abs(codec.decode(packed)) <= MAX_MAGNITUDE).all())
 
 
-def is_root(packed: bytes, freedom: int, codec: Codec) -> bool:
-    """Say whether these bytes are the root of a scatter matrix with these degrees of freedom."""
-    if len(packed) != root_size(freedom, codec):
-        return False
-    with np.errstate(all="ignore"):
-        return bool((np.abs(unpack_root(packed, freedom, codec).values) <= MAX_MAGNITUDE).all())
-
-
 def _are_distinct(packed: bytes, setup: PeerSetup) -> bool:
     return not len(packed) % ID_BYTES and len(packed) // ID_BYTES == len(set(unpack_ids(packed)))
 
@@ -192,59 +184,3 @@ Labels: TypeAlias = Annotated[tuple[Label, ...], _is_rising]
 PackedIds: TypeAlias = Annotated[bytes, _are_distinct]
 """These are distinct example ids, or a log's keys, which have the same size."""
 Vector: TypeAlias = Annotated[bytes, lambda packed, setup: are_vectors(packed, setup.codec)]
-
-
-class Batch(NamedTuple):
-    """A batch is some examples of one class, as their ids and their mean."""
-
-    label: Label
-    ids: Annotated[PackedIds, lambda packed, _: len(packed) > 0]
-    mean: Vector
-
-    @property
-    def size(self) -> int:
-        return len(self.ids) + len(self.mean)
-
-
-class Table(NamedTuple):
-    """A table holds some prototypes as they travel."""
-
-    classes: Labels
-    counts: tuple[Count, ...]
-    means: bytes
-
-    @classmethod
-    def of(cls, rows: Prototypes, codec: Codec) -> Self:
-        return cls(rows.classes.tolist(), rows.counts.tolist(), codec.encode(rows.means))
-
-    def prototypes(self, codec: Codec) -> Prototypes:
-        classes, counts = np.array(self.classes, np.int64), np.array(self.counts, np.int64)
-        return Prototypes(classes, codec.decode(self.means), counts)
-
-    def is_consistent(self, setup: PeerSetup) -> bool:
-        rows = len(self.classes)
-        return rows == len(self.counts) and are_vectors(self.means, setup.codec, rows)
-
-
-class PackedModel(NamedTuple):
-    """This is a model as `Model.pack` gives it."""
-
-    classes: Annotated[tuple[Number, ...], _is_rising]
-    counts: tuple[Number, ...]
-    tensors: tuple[bytes, ...]
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.tensors))
-
-    def is_consistent(self, setup: PeerSetup) -> bool:
-        """Say whether the model is finite, and has the layers of the learner's own model."""
-        own, codecs = setup.learner.model, cast(Codecs, setup.codecs)
-        sizes = [own.weights[name].size for name in own.learnt]
-        sizes.append(len(self.classes) * own.head.shape[1])
-        return (
-            0 < len(self.classes) == len(self.counts)
-            and self.classes[-1] < max(setup.classes, own.classes.max(initial=0) + 1)
-            and len(sizes) == len(self.tensors)
-            and all(map(are_vectors, self.tensors, map(codecs.__getitem__, sizes)))
-        )

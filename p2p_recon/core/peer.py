@@ -6,39 +6,26 @@ no timer; that is how a run is seen to settle.
 """
 
 import math
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.codec import Codec, Codecs
+from p2p_recon.core.codec import Codec, Codecs, Float32
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.packets import EVERYONE, NO_PACKETS, Packets
-from p2p_recon.core.plugins import CODECS, Plugin, Traits
-from p2p_recon.core.scoring import Answers, Queries
+from p2p_recon.core.plugins import Plugin, Traits
+from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved, State, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US, Budget
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.table import Prototypes
 
 T = TypeVar("T")
 BeatUse: TypeAlias = Literal["none", "news", "always"]
 """A protocol has no beat, sets it while it has news, or speaks on every one."""
-_BUILT_IN_CODECS = cache(lambda name: Codecs(CODECS.built_in_class(name)))
-
-
-class Timetable(NamedTuple):
-    """This tells a peer of gossip SGD how a round was fitted into a beat."""
-
-    trips_us: tuple[int, ...]
-    """A round's messages, one after another, take at most these times on any link."""
-    spare_us: int
-    """A client can wait this much longer than that, and still be in time for the next beat."""
-    owed_rounds: int = 0
-    """A client that waits for whole beats goes on until this round, even past the planned end."""
+ALL_GOSSIP_KEYS = ("every_us", "codec", "budget", "growth", "exchange", "fanout")
+"""A protocol that sends nothing ignores these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +41,6 @@ class PeerSetup:
     """This is the time between beats."""
     incarnation: int = 0
     """This rises each time that the peer starts again without its memory."""
-    codec_name: str = "float32"
     budget: Budget | None = None
     """This caps what a client may send. An aggregator is told it, but isn't held to it."""
     growth: float | Literal["auto"] = "auto"
@@ -64,36 +50,27 @@ class PeerSetup:
     """These are the values of the class's `Options`."""
     learner: Any = field(default=None, compare=False, repr=False)
     """This client's `Learner`, which has seen each mission before the peer does."""
-    codecs: Codecs | None = field(default=None, compare=False, repr=False)
+    codecs: Codecs = field(default_factory=lambda: Codecs(Float32), compare=False, repr=False)
     """This is the scenario's codec for vectors of any dimension, as `codecs[dimension]`."""
     host_cache: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
-    wants_contributions: bool = False
-    """If true, the head reads the `contributions` of the peer's prototypes."""
-    is_private: bool = False
-    """If true, missions hold batches' means in place of embeddings, as with `privacy`."""
     pacing_span_us: int | None = None
     """With `gossip.every: auto`, a total budget should be spread over this time."""
     training_end_us: int = 0
     """In gossip SGD, no round begins after this time."""
     packets: Packets = NO_PACKETS
     """This says what a message costs beyond its payload, and whether there is broadcast."""
-    wants_scatter: bool = False
-    """If true, the head reads the `scatter` of the peer's prototypes."""
-    largest_class: int = 0
-    """No field class has more training examples than this, so short ids can be sized for it."""
     began_with: str = "0.3"
     """The run began under this version, and goes on with what `auto` meant then."""
     missions_end_us: int = FOREVER
     """No mission comes after this time."""
-    timetable: Timetable | None = None
-    """Gossip SGD has one, unless its run began with version 0.2."""
+    terms: Any = None
+    """This is what the run's family tells its peers."""
     _embeddings: Floats | None = field(default=None, compare=False, repr=False)
 
     @property
     def codec(self) -> Codec:
         """Return the codec for one prototype."""
-        codecs = _BUILT_IN_CODECS(self.codec_name) if self.codecs is None else self.codecs
-        return codecs[self.dimension]
+        return self.codecs[self.dimension]
 
     def shared(self, make: Callable[[Codec], T]) -> T:
         """Return one object for all the peers of a Host, to save memory and work.
@@ -185,7 +162,10 @@ class Step:
 
 
 class Peer(Plugin, Stateful):
-    """A peer decides what a client sends, to whom and when. Unhandled inputs are ignored."""
+    """A peer decides what a client sends, to whom and when. Unhandled inputs are ignored.
+
+    One that carries `means`, as is the default, also needs a method `prototypes`.
+    """
 
     setup: PeerSetup
     traits = Traits(needs=("means",))
@@ -202,6 +182,11 @@ class Peer(Plugin, Stateful):
     def use_of_beats(cls, options: Any) -> BeatUse:
         """Say when the peer sets a beat, so that `gossip.every` can be checked or chosen."""
         return "none" if "every_us" in cls.ignores else "news"
+
+    @classmethod
+    def memory_needed(cls, size: RunSize) -> float:
+        """Estimate the bytes that all of a run's peers hold, so that too large a run is refused."""
+        return 0
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         """Handle a new outgoing link. Those that are there from the start come at time 0."""
@@ -222,23 +207,9 @@ class Peer(Plugin, Stateful):
         """Screen a message in a run with faulty clients. One that isn't sound is dropped."""
         return True
 
-    @abstractmethod
-    def prototypes(self) -> Prototypes:
-        """Return what the peer knows of the field classes now, in order of class."""
-
     def message_kind(self, payload: bytes) -> str:
         """Name the kind of a message that this peer has sent, for `evaluation.trace`."""
         return ""
-
-    def known_classes(self) -> Iterable[int]:
-        """Give the classes in `prototypes`. A trace asks after messages, so quicker is better."""
-        table = self.prototypes()
-        classes: list[int] = table.classes[table.counts > 0].tolist()
-        return classes
-
-    def predictor(self, prototypes: Prototypes) -> Callable[[Queries], Answers]:
-        """Return the function that classifies the test set, which by default is the learner's."""
-        return partial(self.setup.learner.predict, prototypes)
 
     def counters(self) -> Mapping[str, float]:
         """Return numbers by name, which the results give summed over all peers."""
@@ -323,3 +294,8 @@ class Retry:
 
     def answered(self) -> None:
         self.unanswered = self.beats_to_skip = self.answer_due_us = 0
+
+
+def has_total(setup: PeerSetup) -> bool:
+    """Say whether peers can run out of bytes for good."""
+    return setup.budget is not None and not setup.budget.is_rate

@@ -1,7 +1,6 @@
 """What the six kinds of plug-in share: options, traits, and the registry of their names."""
 
 import dataclasses
-import pkgutil
 import re
 import traceback
 from abc import ABC
@@ -31,6 +30,10 @@ class Plugin(ABC):
     """This is the base of the six interfaces. The values of a nested `Options` are in `setup`."""
 
     traits: ClassVar[Traits] = Traits()
+    charts_counters: ClassVar[bool] = True
+    """If false, `counters` is read only at the end, which is quicker in a large fleet."""
+    may_diverge: ClassVar[bool] = False
+    """If true, NaN among its logits is a result. Otherwise it is refused as a mistake."""
 
     def __init__(self, setup: Any) -> None:
         self.setup = setup
@@ -48,111 +51,6 @@ def traits_of(plugin: type) -> Traits:
     """Return a class's `Traits`, skipping any attribute `traits` that is something else."""
     found = (vars(base).get("traits") for base in plugin.__mro__)
     return next(each for each in found if isinstance(each, Traits))
-
-
-class Kind(NamedTuple):
-    """A kind is one of the six interfaces, with the keys that choose and configure its class."""
-
-    noun: str
-    interface: str
-    key: str
-    options_key: str
-    built_in: dict[str, str]
-    """This maps names to class paths, which are imported on first use. The first is the default."""
-
-    @property
-    def group(self) -> str:
-        """Return the entry-point group in which installed packages offer plug-ins of this kind."""
-        return f"p2p_recon.{self.noun}s"
-
-    @property
-    def base(self) -> Any:
-        return pkgutil.resolve_name(f"p2p_recon.{self.interface}")
-
-    def built_in_class(self, name: str) -> Any:
-        return pkgutil.resolve_name(f"p2p_recon.{self.built_in[name]}")
-
-
-SGD_METHODS = {
-    "dpsgd": "families.sgd.dpsgd:DpsgdPeer",
-    "gossip-learning": "families.sgd.gossip_learning:GossipLearningPeer",
-    "epidemic": "families.sgd.epidemic:EpidemicPeer",
-    "choco": "families.sgd.choco:ChocoPeer",
-}
-"""These are protocols. As a learner's name, each stands for the learner `sgd` over it."""
-_PROTOCOLS = {
-    "ledger": "families.prototypes.ledger:LedgerPeer",
-    "thrifty": "families.prototypes.thrifty.peer:ThriftyPeer",
-    "central": "families.prototypes.central:CentralClient",
-    "flood": "families.prototypes.flood:FloodPeer",
-    "average": "families.prototypes.baselines:AveragePeer",
-    "push-sum": "families.prototypes.baselines:PushSumPeer",
-    "naive": "families.prototypes.baselines:NaivePeer",
-    "isolated": "families.prototypes.isolated:IsolatedPeer",
-    **SGD_METHODS,
-}
-_LEARNERS = {
-    "prototypes": "core.learner:Learner",
-    "stored": "families.prototypes.ablations:Stored",
-    "squared-step": "families.prototypes.ablations:SquaredStep",
-    "icarl": "families.incremental.baselines:Icarl",
-    "lower": "families.incremental.baselines:Lower",
-    "upper": "families.incremental.baselines:Upper",
-    "oml": "families.incremental.oml:Oml",
-    "domain-prototypes": "families.prototypes.ablations:DomainPrototypes",
-    "pfeddil": "families.domains.pfeddil:PFedDil",
-    "pfeddil-no-shared-layers": "families.domains.pfeddil:NoSharedLayers",
-    "pfeddil-no-correlation": "families.domains.pfeddil:NoCorrelation",
-    "pfeddil-no-migration": "families.domains.pfeddil:NoMigration",
-    "fedavg": "families.domains.fedavg:FedAvg",
-    "fedprox": "families.domains.fedavg:FedProx",
-    "fedcil": "families.domains.adversarial:FedCil",
-    "dann": "families.domains.adversarial:Dann",
-    "source-only": "families.domains.fedavg:SourceOnly",
-    "sharing": "families.domains.fedavg:Sharing",
-    "disjoint": "families.domains.fedavg:Disjoint",
-    **dict.fromkeys(("sgd", *SGD_METHODS), "families.sgd.client:Sgd"),
-}
-_HEADS = {
-    "nearest-mean": "families.prototypes.heads.nearest_mean:NearestMeanHead",
-    "cosine": "families.prototypes.heads.covariance:Cosine",
-    "shared-covariance": "families.prototypes.heads.covariance:SharedCovariance",
-    "scatter": "families.prototypes.heads.covariance:Scatter",
-    "class-variance": "families.prototypes.heads.covariance:ClassVariance",
-    "own-covariance": "families.prototypes.heads.covariance:OwnCovariance",
-    "lda": "families.prototypes.heads.second_order:Lda",
-    "ridge": "families.prototypes.heads.second_order:Ridge",
-}
-_CODECS = {
-    "float32": "core.codec:Float32",
-    "float16": "core.codec:Float16",
-    "int8": "core.codec:Int8",
-    "int4": "core.codec:Int4",
-    "top-k": "families.sgd.compression:TopK",
-    "random-k": "families.sgd.compression:RandomK",
-}
-_WORKLOADS = {
-    "staggered": "data.workloads:Staggered",
-    "rounds": "data.workloads:Rounds",
-    "domains": "data.workloads:Domains",
-    "static": "data.workloads:Static",
-}
-_METRICS = {
-    "classes-known": "core.scoring:ClassesKnown",
-    "worst-class": "core.scoring:WorstClass",
-}
-PROTOCOLS = Kind("protocol", "core.peer:Peer", "gossip.protocol", "gossip.options", _PROTOCOLS)
-LEARNERS = Kind("learner", "core.learner:Learner", "learner.name", "learner.options", _LEARNERS)
-HEADS = Kind("head", "core.scoring:Head", "head", "head_options", _HEADS)
-CODECS = Kind("codec", "core.codec:Codec", "gossip.codec", "gossip.codec_options", _CODECS)
-WORKLOADS = Kind(
-    "workload", "core.workload:Workload", "missions.mode", "missions.options", _WORKLOADS
-)
-METRICS = Kind(
-    "metric", "core.scoring:Metric", "evaluation.metrics", "evaluation.metric_options", _METRICS
-)
-KINDS = LEARNERS, PROTOCOLS, HEADS, CODECS, WORKLOADS, METRICS
-"""The learner is first, since its defaults may choose the others."""
 
 
 def name_of(given: object) -> str:

@@ -1,19 +1,17 @@
-"""How what a client knows is judged: the `Head` that classifies with it, and each `Metric`."""
+"""How what a client knows is judged: its answers, its score, and each `Metric`."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.model import Model
-from p2p_recon.core.plugins import Plugin, is_built_in
-from p2p_recon.families.prototypes.table import Moments, Prototypes
+from p2p_recon.core.plugins import Plugin
 
 UNKNOWN = -1
 """A client that knows no class gives this answer."""
@@ -32,124 +30,16 @@ Answers: TypeAlias = Integers | Logits
 """A classifier gives each query's class, which is quicker, or its logits."""
 
 
-class Rule(NamedTuple):
-    """A rule answers with the class of its highest-scoring row. A class may have several rows."""
-
-    classes: Integers
-    weights: Floats
-    """Each row multiplies the centred query, and then its squares if the row is twice as long."""
-
-    biases: Floats
-    centre: Floats
-
-    @classmethod
-    def linear(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
-        """Build linear discriminants from centred means and those times an inverse covariance."""
-        return cls(classes, weights, -(weights * means).sum(axis=1) / 2, centre)
-
-    @classmethod
-    def nearest(cls, classes: Integers, means: Floats, weights: Floats, centre: Floats) -> Self:
-        """Build scores that are negative squared distances, up to a constant for each query."""
-        return cls.linear(classes, means, 2 * weights, centre)
-
-    @classmethod
-    def of_model(cls, model: Model) -> Self:
-        """Return the rule of a model's head."""
-        weights = model.head[:, :-1]
-        return cls(model.classes, weights, model.head[:, -1], np.zeros(weights.shape[1]))
-
-    def scores(self, queries: Floats) -> Floats:
-        centred = queries - self.centre
-        if self.weights.shape[1] > centred.shape[1]:
-            centred = np.hstack([centred, np.square(centred)])
-        return centred @ self.weights.T + self.biases
-
-
-class Directions(NamedTuple):
-    """These are unit vectors from a centre. An input that points along none of them is unknown."""
-
-    centre: Floats
-    units: Floats
-    scales: Floats = np.ones(1)
-    """Each feature is multiplied by its scale, after the centre is subtracted."""
-
-    def distances(self, queries: Floats) -> Floats:
-        """Return 1 less the cosine with the nearest direction."""
-        centred = (queries - self.centre) * self.scales
-        lengths = np.linalg.norm(centred, axis=1)
-        found: Floats = 1 - (centred @ self.units.T).max(axis=1) / np.where(lengths, lengths, 1)
-        return found
-
-
-class HeadSetup(NamedTuple):
-    """This holds what a head knows before deployment."""
-
-    queries: Floats
-    """These are the test set's embeddings, one per row."""
-    examples: Floats
-    """These are the base classes' training embeddings, of which there may be none."""
-    labels: Integers
-    """These are the classes of `examples`."""
-    base: Prototypes
-    """These are the base classes' prototypes, which compete with the field classes'."""
-    moments: Moments | None = None
-    """This is set if the examples and the tables carry second moments. The queries never do."""
-    wants_logits: bool = False
-    changes_little: bool = False
-    """If true, tables are evaluated so often that few rows change in between."""
-    options: Any = None
-
-
-class Head(Plugin):
-    """A head assigns each test embedding to a class, given a table of prototypes.
-
-    One head serves every client and both references, so it keeps nothing of any table.
-    """
-
-    setup: HeadSetup
-    reads_contributions: ClassVar[bool] = False
-    """If true, tables come with their `contributions` wherever a protocol keeps those."""
-    reads_residuals: ClassVar[bool] = False
-    """If true, the references' tables come with their `residuals`."""
-    reads_scatter: ClassVar[bool] = False
-    """If true, protocols with the trait `scatter` share that matrix, and tables come with it."""
-
-    @abstractmethod
-    def classify(self, field: Prototypes) -> Answers:
-        """Classify `setup.queries`, given what a client knows of the field classes."""
-
-    def rule(self, field: Prototypes) -> Rule | None:
-        """Return the same classifier in a form that a run can store, which `predict` needs."""
-        return None
-
-    def _directions(self, field: Prototypes) -> Directions | None:
-        """Return what tells unknown inputs better than the distance to a prototype, if anything."""
-        return None
-
-    def prepare(self, tables: Collection[Prototypes]) -> None:
-        """Do at once any work that classifying with each of these tables would repeat."""
-
-    @classmethod
-    def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
-        """Say why the head can't work with these base examples, if it can't."""
-        return None
-
-
 @dataclass(frozen=True, eq=False)
 class Queries:
     """This holds the test examples without their labels, as a learner is asked about them."""
 
-    head: Head
     count: int
     inputs: NDArray[Any] | None = None
     """These are the test embeddings, or the test images if the learner takes images."""
     domains: Integers | None = None
     """These are the test examples' domains. Only baselines that are told them may read them."""
     _remembered: dict[bytes, Floats] = field(default_factory=dict)
-
-    def classify(self, table: Prototypes) -> Answers:
-        """Return what the scenario's head answers with this table."""
-        return self.checked(self.head.classify(table), self.head, "classify")
 
     def checked(self, answers: object, owner: Plugin, method: str) -> Answers:
         """Refuse answers of the wrong shape, which may come from a user's code."""
@@ -158,7 +48,7 @@ class Queries:
         if isinstance(classes, np.ndarray) and isinstance(values, np.ndarray):
             shape = (self.count, classes.size) if is_logits else (self.count,)
             if classes.dtype.kind in "iu" and classes.ndim == 1 and values.shape == shape:
-                if is_logits and not is_built_in(type(owner)) and np.isnan(values).any():
+                if is_logits and not owner.may_diverge and np.isnan(values).any():
                     raise RunError(f"{type(owner).__name__}.{method} gave NaN among its Logits")
                 return cast(Answers, answers)
         found = f"{values.dtype} {values.shape}" if isinstance(values, np.ndarray) else type(values)
@@ -240,7 +130,8 @@ class ClientView(NamedTuple):
 
     time_us: int
     address: int
-    prototypes: Prototypes
+    prototypes: Any
+    """This is the client's `Prototypes`, or for a model just its `classes` and `counts`."""
     predictions: Integers
     """This is the class that the client gives each test example, or −1 for none."""
     peer: Any

@@ -1,12 +1,16 @@
-"""Fitting the space in which peers hold their vectors: any scaling, projection and moments."""
+"""The space in which peers hold their vectors: any scaling, projection and moments.
+
+With variances, a vector holds an embedding and its squares. Both average as plain means, so every
+protocol merges, patches and encodes them with no more code.
+"""
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.workload import Dataset
-from p2p_recon.families.prototypes.table import Moments, Projection, Residuals, Scaling, Space
 from p2p_recon.scenario.schema import Scenario
 
 _MOST_UNEQUAL = 4
@@ -14,8 +18,102 @@ _MOST_UNEQUAL = 4
 _MOST_COMPARED = 5_000_000
 
 
+def centre_of(vectors: Floats) -> Floats:
+    """Return the vectors' mean, or the origin if there are none."""
+    centre: Floats = vectors.sum(0, np.float64) / max(1, len(vectors))
+    return centre
+
+
+class Scaling(NamedTuple):
+    """A scaling gives each feature a mean of 0 and a deviation of 1, so that units don't matter."""
+
+    centre: Floats
+    deviation: Floats
+
+    @classmethod
+    def fit(cls, examples: Floats) -> Self:
+        # A centre that float32 holds exactly is the same one in an exported model.
+        centre = examples.mean(axis=0, dtype=np.float64).astype(np.float32)
+        deviation = examples.std(axis=0, dtype=np.float64)
+        is_constant = examples.min(axis=0) == examples.max(axis=0)
+        return cls(centre, np.where(is_constant, np.maximum(1, np.abs(centre)), deviation))
+
+    def __call__(self, embeddings: Floats) -> Floats:
+        scaled: Floats = embeddings - self.centre
+        scaled /= self.deviation
+        return scaled.astype(np.float32, copy=False)
+
+    def undone(self, vectors: Floats) -> Floats:
+        return (vectors * self.deviation + self.centre).astype(np.float32)
+
+
+class Projection(NamedTuple):
+    """A projection maps embeddings onto their first principal components."""
+
+    centre: Floats
+    axes: Floats
+    """The rows are orthonormal, so that distances along them are kept."""
+
+    @classmethod
+    def fit(cls, examples: Floats, dimension: int) -> Self:
+        """Find the examples' principal components, the directions in which they vary most."""
+        import scipy.linalg  # Actors only apply a projection, and start sooner without this.
+
+        centre = examples.mean(axis=0, dtype=np.float64)
+        centred, given = examples - centre, examples.shape[1]
+        largest = [given - dimension, given - 1]
+        axes = scipy.linalg.eigh(centred.T @ centred, subset_by_index=largest)[1].T[::-1]
+        # LAPACK may give either sign.
+        signs = np.sign(axes[np.arange(dimension), np.abs(axes).argmax(axis=1)])
+        return cls(centre, np.ascontiguousarray(axes * signs[:, None]))
+
+    def __call__(self, embeddings: Floats) -> Floats:
+        projected: Floats = ((embeddings - self.centre) @ self.axes.T).astype(np.float32)
+        return projected
+
+
+class Moments(NamedTuple):
+    """This appends each embedding's scaled squares to it, so that means also carry variances."""
+
+    centre: Floats
+    """Squares are taken about this point, or a small variance far from 0 would be rounded away."""
+    scale: float
+    """This brings the squares to the size of the means, with which they share a codec's range."""
+
+    @classmethod
+    def fit(cls, examples: Floats) -> Self:
+        centre = examples.mean(axis=0, dtype=np.float64)
+        return cls(centre, float(examples.std(axis=0, dtype=np.float64).max()) or 1.0)
+
+    def __call__(self, embeddings: Floats) -> Floats:
+        squares = np.square(embeddings - self.centre) / self.scale
+        return np.hstack([embeddings, squares], dtype=np.float32)
+
+    def split(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """Split vectors into their means and their variances, with n as the divisor."""
+        means, squares = np.split(vectors, 2, axis=-1)
+        return means, np.maximum(0, self.scale * squares - np.square(means - self.centre))
+
+
+class Space(NamedTuple):
+    """A space maps embeddings to the vectors that peers hold. The scaling comes first."""
+
+    projection: Projection | None = None
+    moments: Moments | None = None
+    scaling: Scaling | None = None
+
+    def __call__(self, embeddings: Floats) -> Floats:
+        vectors = embeddings if self.scaling is None else self.scaling(embeddings)
+        vectors = vectors if self.projection is None else self.projection(vectors)
+        return vectors if self.moments is None else self.moments(vectors)
+
+    def dimension(self, width: int) -> int:
+        """Return the length of the prototype in a vector of this width."""
+        return width if self.moments is None else width // 2
+
+
 def fit_space(scenario: Scenario, dataset: Dataset, embeddings: Floats, *, scales: bool) -> Space:
-    """Fit the space. `scales` is false for gossip SGD, whose models see to their own inputs."""
+    """Fit the space. `scales` is false where a learner's model sees to its own inputs."""
     gossip, base = scenario.gossip, dataset.training_rows(field=False)
     space = Space(scaling=_scaling(scenario, dataset, embeddings) if scales else None)
     if gossip.projection is not None:
@@ -52,7 +150,10 @@ def unequal_spread(examples: Floats, labels: Integers) -> float:
     A feature that is mostly one value, as a corner pixel is, is narrow in any unit. So such
     features count only through the median.
     """
-    spreads = Residuals.of_examples(labels, examples).offsets.std(axis=0, dtype=np.float64)
+    offsets = examples.astype(np.float32)
+    for label in np.unique(labels):
+        offsets[labels == label] -= centre_of(examples[labels == label])
+    spreads = offsets.std(axis=0, dtype=np.float64)
     varies = spreads > 0
     if not varies.any():
         return 1.0

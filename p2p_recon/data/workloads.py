@@ -1,4 +1,4 @@
-"""The built-in workloads: `staggered`, `rounds` and `domains`."""
+"""The workloads `staggered`, `rounds` and `static`."""
 
 import heapq
 import itertools
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaincinv, softmax
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.streams import Stream, random_keys
 from p2p_recon.core.units import counted
@@ -23,10 +23,7 @@ from p2p_recon.core.workload import (
     ObservationLog,
     PlannedMission,
     RoundEvaluation,
-    Task,
-    TaskSchedule,
     Workload,
-    WorkloadSetup,
 )
 from p2p_recon.scenario.data import SOURCE_KEY
 
@@ -295,79 +292,6 @@ def rows_by_client(log: ObservationLog, names: list[str]) -> list[Integers]:
     number_of = {name: number for number, name in enumerate(names)}
     numbers = np.array([number_of[name] for name in given.tolist()], np.int64)
     return _split_by(log.rows, numbers[places], len(names))
-
-
-class Domains(Workload):
-    """This has each client meet one domain after another, and train on each for some rounds."""
-
-    @dataclass(frozen=True)
-    class Options:
-        domains: Any = option("all", key="data.domains")
-        order: Any = option("same", key="missions.order")
-        alpha: float = option(1.0, key="missions.alpha")
-        rounds: int = option(10, key="missions.rounds")
-        active: float = option(1.0, key="missions.active")
-
-    traits = Traits(needs=("domain labels",), gives=("domains",))
-    schedule: TaskSchedule
-
-    def __init__(self, setup: WorkloadSetup) -> None:
-        super().__init__(setup)
-        options, names, clients = setup.options, setup.dataset.domain_names, setup.clients
-        usual = options.domains if isinstance(options.domains, tuple) else names
-        dealt = options.order if isinstance(options.order, tuple) else (usual,)
-        for name in sorted({name for sequence in dealt for name in sequence} - set(names)):
-            cause = f"{name!r} is not among data.domains; {suggest(name, names)}"
-            raise InputError(cause, key="missions.order")
-        if clients * len(dealt[0]) * max(options.rounds, setup.dataset.field_classes) > MAX_DRAWS:
-            cause = f"clients × stages × rounds, or × classes, is over the limit of {MAX_DRAWS:,}"
-            raise InputError(cause, key="clients.count")
-        orders = [list(map(names.index, dealt[client % len(dealt)])) for client in range(clients)]
-        if options.order == "shuffled":
-            rng = Stream(setup.seed, "order")
-            orders = [shuffled(order, rng) for order in orders]
-        self.schedule = TaskSchedule(
-            len(dealt[0]), options.rounds, setup.every_us, len(names), orders
-        )
-
-    def missions(self) -> Iterator[PlannedMission]:
-        """Give a mission for each client and stage. It may have no rows."""
-        setup, orders, visits = self.setup, self.schedule.orders, defaultdict(list)
-        for client, order in enumerate(orders):
-            for stage, domain in enumerate(order):
-                visits[domain].append((stage, client))
-        rows_of: dict[tuple[int, int], Integers] = {}
-        rows, domains = setup.dataset.distinct(setup.rows), cast(Integers, setup.dataset.domains)
-        for domain, visitors in visits.items():
-            own, rng = rows[domains[rows] == domain], Stream(setup.seed, "shares", domain)
-            shares = shared_out(own, setup.labels[own], len(visitors), setup.options.alpha, rng)
-            rows_of |= zip(visitors, shares, strict=True)
-        if (log := setup.dataset.observation_log) is not None:
-            held = rows_by_client(log.only(np.isin(log.rows, setup.rows)), setup.client_names)
-            for stage, client in rows_of:
-                rows_of[stage, client] = held[client][
-                    domains[held[client]] == orders[client][stage]
-                ]
-        for stage in range(self.schedule.stages):
-            start_us, active = self.schedule.start_us(stage), self._active_rounds(stage)
-            for client, order in enumerate(orders):
-                task = Task(stage, order[stage], tuple(active[client]))
-                yield PlannedMission(start_us, client, rows_of[stage, client], task)
-
-    def _active_rounds(self, stage: int) -> list[list[int]]:
-        clients, rng = self.setup.clients, Stream(self.setup.seed, "active", stage)
-        rounds: list[list[int]] = [[] for _ in range(clients)]
-        for number in range(self.schedule.rounds):
-            idle = list(range(clients))
-            for _ in range(max(1, math.floor(self.setup.options.active * clients + 0.5))):
-                rounds[rng.take(idle)].append(number)
-        return rounds
-
-    def evaluation_times(
-        self, missions: list[PlannedMission], last_us: int, rounds: int = 1
-    ) -> list[int]:
-        schedule, evaluated = self.schedule, self.schedule.evaluated_rounds(self.setup.every_round)
-        return [schedule.end_us(stage, at) for stage in range(schedule.stages) for at in evaluated]
 
 
 def _by_class(rows: Integers, dataset: Dataset) -> _Unseen:

@@ -18,15 +18,15 @@ from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.data.backbones.hardware import has_gpu
-from p2p_recon.engine.evaluator import TestSet
+from p2p_recon.data.space import Space
 from p2p_recon.engine.host import Embed, Event, Host, HostResult, Report, Windows
 from p2p_recon.engine.lockstep import Lockstep, WindowBatch
 from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.scorer import Scorer
 from p2p_recon.engine.slot import HostSpec
 from p2p_recon.engine.snapshot import StatelessPeerError, restore, snapshot_of
 from p2p_recon.engine.timing import GRACE_US
 from p2p_recon.engine.wall_clock import WallLoop, WallStatus
-from p2p_recon.families.prototypes.table import Space
 from p2p_recon.network.link import least_delay_us
 from p2p_recon.network.topology import even_blocks
 from p2p_recon.scenario.data import Backbone
@@ -171,7 +171,7 @@ class Shared:
     """Every Host gets this. Ray stores it once per node, and never copies its arrays."""
 
     host_of: dict[int, int]
-    test_set: TestSet
+    scorer: Scorer
     embeddings: Floats | None
     """These embed every row, if missions name rows. With None, missions hold images or vectors."""
     backbone: tuple[Backbone, Arrays, Space] | None = None
@@ -206,7 +206,7 @@ class Worker:
             device = self._claim_device()
             embed = _embedder(*shared.backbone, device)
         setup = spec.learner_setup._replace(prepared=shared.prepared, device=device or "cpu")
-        self._host = Host(replace(spec, learner_setup=setup), embed, shared.test_set)
+        self._host = Host(replace(spec, learner_setup=setup), embed, shared.scorer)
         self._host_of = shared.host_of
         return {"clients": clients, "pid": os.getpid(), "device": device, **self.resources()}
 

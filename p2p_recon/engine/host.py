@@ -27,15 +27,16 @@ from xxhash import xxh3_64_intdigest
 
 from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.classifier import PackedClassifier, within_cap
+from p2p_recon.core.learner import Knowledge
 from p2p_recon.core.packets import EVERYONE, NO_PACKETS
 from p2p_recon.core.peer import Outgoing, Step
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.core.workload import Mission
-from p2p_recon.engine.evaluator import Evaluator, PartialMetrics, TestSet
+from p2p_recon.engine.evaluator import Evaluator, PartialMetrics
+from p2p_recon.engine.scorer import Scorer
 from p2p_recon.engine.slot import HostSpec, PeerSlot, Traffic, total_traffic
 from p2p_recon.engine.trace import COPY, ORIGINAL, RECEIVED, SAW, Tracer
-from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.network.link import (
     MALFORMED,
     OTHER_BACKBONE,
@@ -136,7 +137,7 @@ class HostResult(NamedTuple):
     reports: list[Report]
     """These were not yet taken, and include the final evaluation."""
     traffic: Traffic
-    prototypes: dict[int, Prototypes]
+    knowledge: dict[int, Knowledge]
     classifiers: dict[int, PackedClassifier | None]
     counters: list[tuple[str, float]]
     traces: dict[int, int]
@@ -155,7 +156,7 @@ class Host(Stateful):
     _id_bytes: Saved[int]
     _delivered: Saved[int]
 
-    def __init__(self, spec: HostSpec, embed: Embed, test_set: TestSet) -> None:
+    def __init__(self, spec: HostSpec, embed: Embed, scorer: Scorer) -> None:
         self._embed, self._other_backbones, self._screens = (
             embed,
             spec.other_backbones,
@@ -170,7 +171,7 @@ class Host(Stateful):
             learner_setup=spec.learner_setup._replace(host_cache=self.cache),
         )
         self.slots = {peer.address: PeerSlot(peer, spec) for peer in spec.peers}
-        self.evaluator, self.traffic = Evaluator(spec, self.slots, test_set), Traffic()
+        self.evaluator, self.traffic = Evaluator(spec, self.slots, scorer), Traffic()
         self.tracer = spec.trace and Tracer(spec.trace, self.slots)
         self._bytes_sent = self._vector_bytes = self._id_bytes = self._delivered = 0
         self.outbox: list[Event] = []
@@ -427,7 +428,7 @@ class Host(Stateful):
         return [*self.evaluator.take_metrics(), *([records] if records else [])]
 
     def result(self, end_us: int) -> HostResult:
-        prototypes = self.evaluator.finish(end_us, self._bytes_sent)
+        knowledge = self.evaluator.finish(end_us, self._bytes_sent)
         counters = [each for slot in self.slots.values() for each in slot.counters()]
         traces = {address: slot.trace for address, slot in self.slots.items()}
         for slot in self.slots.values():
@@ -446,11 +447,11 @@ class Host(Stateful):
         parts: dict[str, Arrays] = {}
         classifiers = {
             client: PackedClassifier.of(found, parts)
-            for client, known in prototypes.items()
+            for client, known in knowledge.items()
             if (found := self.slots[client].final_classifier(known))
         }
         reports = self.take_reports()
-        return HostResult(reports, traffic, prototypes, within_cap(classifiers), counters, traces)
+        return HostResult(reports, traffic, knowledge, within_cap(classifiers), counters, traces)
 
 
 def _planned_events(slot: PeerSlot) -> Iterator[tuple[int, int, Any]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import networkx as nx
 import numpy as np
@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.learner import Learner
+from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import BeatUse, Peer
-from p2p_recon.core.plugins import WORKLOADS, name_of
+from p2p_recon.core.plugins import name_of
+from p2p_recon.core.registry import WORKLOADS
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, counted, text_of
 from p2p_recon.core.workload import (
@@ -35,16 +36,13 @@ from p2p_recon.core.workload import (
 from p2p_recon.data.examples import clients_in
 from p2p_recon.data.photos.image_table import logged_clients
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.engine.timing import GRACE_US, Outline, Timing, beat_us, contacts_of, timing_of
-from p2p_recon.families.sgd.beats import (
-    ONE_WEIGHT,
-    ModelShape,
-    expected_training_end_us,
-    sgd_timing,
+from p2p_recon.engine.timing import (
+    GRACE_US,
+    Outline,
+    Pacing,
+    Timing,
+    contacts_of,
 )
-from p2p_recon.families.sgd.interface import GradientLearner
-from p2p_recon.migrations.earlier_defaults import EARLIER
-from p2p_recon.migrations.earlier_timing import earlier_timing
 from p2p_recon.network.faults import FaultSchedule, peers_named
 from p2p_recon.network.link import last_change_us
 from p2p_recon.network.link_specs import Links, link_specs
@@ -155,21 +153,23 @@ class ResolvedScenario:
         return cast(type[Peer], self.plugins.protocol.kind)
 
     @property
-    def learner(self) -> type[Learner]:
-        return cast(type[Learner], self.plugins.learner.kind)
+    def learner(self) -> type[BaseLearner]:
+        return cast(type[BaseLearner], self.plugins.learner.kind)
 
     @property
     def takes_pixels(self) -> bool:
         """Say whether the learner's own model is given any images, with no use for a backbone."""
-        kind, options = self.learner, self.plugins.learner.options
-        return issubclass(kind, GradientLearner) and kind.takes_pixels(self.scenario, options)
+        return self.learner.kind_of_input(self.scenario, self.plugins.learner.options) == "raw"
 
     @property
     def takes_embeddings(self) -> bool:
         """Say whether the learner is given embeddings in place of any images."""
-        if issubclass(self.learner, GradientLearner):
-            return not self.takes_pixels
-        return self.scenario.backbone.is_frozen or not self.learner.takes_images
+        options = self.plugins.learner.options
+        return self.learner.kind_of_input(self.scenario, options) == "embeddings"
+
+    @property
+    def sends(self) -> bool:
+        return "budget" not in self.protocol.ignores
 
     @property
     def use_of_beats(self) -> BeatUse:
@@ -192,13 +192,6 @@ class Plan(Timing, ResolvedScenario):
     evals: list[RoundEvaluation]
     """These are the evaluations for rounds.csv. Without rounds there are none."""
     outline: Outline
-
-    def with_model(self, prepared: Any) -> Self:
-        """Return the plan with its final timing, in which a round of gossip SGD fits the model."""
-        if not self.plugins.give("gradients"):
-            return self
-        weights = ModelShape(prepared.initial, prepared.sizes[: len(prepared.parameters)])
-        return replace(self, **vars(_timing(self.outline, weights)))
 
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
@@ -274,15 +267,13 @@ def _check_links(topology: Topology, scenario: Scenario, protocol: type[Peer]) -
         )
 
 
-def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
+def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> Plan:
     scenario = resolved.scenario
     _check_pretraining(resolved, dataset)
     workload = _workload(resolved, dataset)
     drawn, test_rows = _checked_missions(workload)
     end_us, last_mission_us = workload.end_us(drawn), drawn[-1].time_us
-    churn_end_us = end_us
-    if resolved.plugins.give("gradients") and scenario.began_with not in EARLIER:
-        churn_end_us = max(end_us, expected_training_end_us(scenario, last_mission_us))
+    churn_end_us = max(end_us, pacing.work_end_us(scenario, last_mission_us))
     fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, churn_end_us)
     links = link_specs(resolved.topology, scenario.network, fault_schedule)
     uptimes = (
@@ -319,7 +310,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
     )
     return Plan(
         **vars(resolved),
-        **vars(_timing(outline, ONE_WEIGHT)),
+        **vars(pacing.timing(outline)),
         fault_schedule=fault_schedule,
         links=links,
         schedule=workload.schedule,
@@ -330,14 +321,6 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset) -> Plan:
         evals=evals,
         outline=outline,
     )
-
-
-def _timing(outline: Outline, weights: ModelShape) -> Timing:
-    if outline.scenario.began_with in EARLIER:
-        return earlier_timing(outline)
-    if outline.plugins.give("gradients"):
-        return sgd_timing(outline, weights)
-    return timing_of(outline, beat_us(outline))
 
 
 def _workload(resolved: ResolvedScenario, dataset: Dataset) -> Workload:

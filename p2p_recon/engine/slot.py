@@ -14,16 +14,15 @@ import numpy as np
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.learner import Learner, LearnerSetup
+from p2p_recon.core.learner import BaseLearner, Knowledge, LearnerSetup
 from p2p_recon.core.packets import Packets
 from p2p_recon.core.peer import LinkView, Outgoing, Peer, PeerSetup, Step
-from p2p_recon.core.plugins import Plugin, is_built_in, traits_of
+from p2p_recon.core.plugins import Plugin
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, Budget
 from p2p_recon.core.workload import Dataset, Mission
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
-from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.network.faults import Garbling, Slowdown, Stop
 from p2p_recon.network.link import LINK_DROPS, REFUSALS, ChangingLink, Link, LinkSpec, garbled
 from p2p_recon.scenario.plugins import Chosen
@@ -227,7 +226,7 @@ class HostSpec:
 
     peers: list[PeerSpec]
     peer_setup: PeerSetup
-    learner: type[Learner]
+    learner: type[BaseLearner]
     learner_setup: LearnerSetup
     """Each peer and learner gets its setup with its own address and incarnation."""
     evaluations_us: list[int]
@@ -242,7 +241,12 @@ class HostSpec:
 
 
 def host_specs(
-    plan: Plan, hosts: list[list[int]], dataset: Dataset, dimension: int, inputs_of: MissionInputs
+    plan: Plan,
+    hosts: list[list[int]],
+    dataset: Dataset,
+    dimension: int,
+    inputs_of: MissionInputs,
+    terms: Any,
 ) -> list[HostSpec]:
     """Cut the plan into each Host's part. `dimension` is a prototype's."""
     scenario, fault_schedule, gossip, plugins = (
@@ -252,26 +256,20 @@ def host_specs(
         plan.plugins,
     )
     shape = dataset.field_classes, dimension * (2 if gossip.variance else 1)
-    field_labels = dataset.labels[dataset.training_rows(field=True)]
     setup = PeerSetup(
         0,
         scenario.seed,
         *shape,
         plan.every_us,
-        codec_name=plugins.codec.name,
         budget=gossip.budget and gossip.budget.with_floor(dataset.floor_bytes(dimension)),
         growth=gossip.growth,
         exchange=gossip.exchange,
         fanout=gossip.fanout,
         options=plugins.protocol.options,
         codecs=Codecs(plugins.codec.kind, plugins.codec.options),
-        wants_contributions=plugins.head.kind.reads_contributions,
-        wants_scatter=plugins.head.kind.reads_scatter,
-        is_private=scenario.privacy.is_on,
         pacing_span_us=plan.paced_over_us,
         training_end_us=plan.training_end_us,
-        timetable=plan.timetable,
-        largest_class=int(np.bincount(field_labels, minlength=1).max()),
+        terms=terms,
         began_with=scenario.began_with,
         missions_end_us=FOREVER
         if plan.missions_cut or not plan.missions
@@ -351,9 +349,7 @@ class PeerSlot(Stateful):
         }
         self.incarnation = self.outputs = self.trace = self.born_at_output = 0
         self.overdue_tags, self._prompt_timers, self._past_counters = [], (0, 0), []
-        # A user's code might change a mission's embeddings, which would leave its rows wrong.
-        is_ours = is_built_in(spec.kind) and is_built_in(host.learner)
-        self.keeps_rows = is_ours and setup._embeddings is not None
+        self.keeps_rows = setup._embeddings is not None
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -379,53 +375,22 @@ class PeerSlot(Stateful):
 
     def observe(self, step: Step, mission: Mission) -> bool:
         """Give a mission to the learner and then the peer, and say whether the peer was told."""
-        told = self.learner.observe(mission, self.peer.prototypes)
-        if not (told is None or told is mission or is_built_in(type(self.learner))):
-            told = self._checked(told, mission)
-        if told is not None:
+        if (told := self.learner.take_mission(mission, self.peer)) is not None:
             self.peer.on_mission(step, told)
         return told is not None
 
-    def _checked(self, told: object, given: Mission) -> Mission:
-        """Return a user's mission with the types that peers rely on, or refuse it."""
-        who = f"{type(self.learner).__name__}.observe must give a Mission"
-        if not isinstance(told, Mission):
-            raise RunError(f"{who} or None, not {type(told).__name__}")
-        classes, ids, vectors = map(np.asarray, (told.classes, told.ids, told.embeddings))
-        if not all(at.dtype.kind in "iu" and at.shape == (len(vectors),) for at in (classes, ids)):
-            raise RunError(f"{who} with an integer class and id for each embedding")
-        if vectors.shape[1:] != given.embeddings.shape[1:] or not np.isfinite(vectors).all():
-            raise RunError(f"{who} with finite embeddings of {given.embeddings.shape[1]} numbers")
-        if ((classes < 0) | (classes >= self.setup.classes)).any():
-            raise RunError(f"{who} with classes from 0 to {self.setup.classes - 1}")
-        return replace(
-            told,
-            classes=classes.astype(np.int64),
-            ids=ids.astype(np.uint64),
-            embeddings=vectors.astype(given.embeddings.dtype),
-        )
+    def knowledge(self) -> Knowledge:
+        return self.learner.knowledge_of(self.peer)
 
-    def prototypes(self) -> Prototypes:
-        """Return what the client knows. It is checked, since it may come from a user's code."""
-        table, setup = self.peer.prototypes(), self.learner.setup
-        if flaw := _flaw_in(table, self.setup.classes, setup.dimension):
-            raise RunError(f"{self.spec.kind.__name__}.prototypes must give {flaw}")
-        if (known := self.learner.summarise(table)) is table:
-            return table
-        width = setup.dimension * ("means" in traits_of(type(self.learner)).gives)
-        if flaw := _flaw_in(known, setup.classes, width):
-            raise RunError(f"{type(self.learner).__name__}.summarise must give {flaw}")
-        return known
-
-    def final_classifier(self, known: Prototypes) -> Classifier | None:
-        """Return the learner's models, unless a subclass or the peer has its own way to predict."""
+    def final_classifier(self, known: Knowledge) -> Classifier | None:
+        """Return the learner's models, unless a subclass has its own way to predict."""
         kind = type(self.learner)
         nearest = next(
             vars(base)
             for base in kind.__mro__
             if vars(base).keys() & {"predict", "final_classifier"}
         )
-        if "final_classifier" not in nearest or self.spec.kind.predictor is not Peer.predictor:
+        if "final_classifier" not in nearest:
             return None
         if not isinstance(found := self.learner.final_classifier(known), Classifier | None):
             cause = f"must give a Classifier or None, not {type(found).__name__}"
@@ -503,25 +468,6 @@ class PeerSlot(Stateful):
     def slowness(self, now_us: int) -> float:
         spells = self.spec.slowdowns
         return max((factor for start, end, factor in spells if start <= now_us < end), default=1)
-
-
-def _flaw_in(held: object, count: int, dimension: int) -> str | None:
-    if not isinstance(held, Prototypes):
-        return f"Prototypes, not {type(held).__name__}"
-    classes, means, counts = held.classes, held.means, held.counts
-    if not all(isinstance(each, np.ndarray) for each in (classes, means, counts)):
-        return "numpy arrays"
-    if not all(
-        each.dtype.kind in "iu" and each.shape == (len(means),) for each in (classes, counts)
-    ):
-        return "an integer class and an integer count for each mean"
-    if means.shape[1:] != (dimension,):
-        return f"means of the shape (classes, {dimension}), not {means.shape}"
-    if (labels := [-1, *classes.tolist(), count]) != sorted(set(labels)):
-        return f"classes in rising order, from 0 to {count - 1}"
-    if min(counts.tolist(), default=0) < 0 or not np.isfinite(means).all():
-        return "finite means, and no count below 0"
-    return None
 
 
 def numbers_of(given: object, owner: Plugin, method: str) -> dict[str, int | float]:

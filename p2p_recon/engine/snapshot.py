@@ -11,7 +11,7 @@ import msgpack
 import numpy as np
 
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.learner import Learner
+from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.state import check_saving
@@ -55,7 +55,7 @@ def _parts(host: Host, pack: Any) -> Iterator[Any]:
             raise StatelessPeerError(
                 f"{type(slot.peer).__name__} has no Saved attribute or method state"
             )
-        for owner, base in ((slot.peer, Peer), (slot.learner, Learner)):
+        for owner, base in ((slot.peer, Peer), (slot.learner, BaseLearner)):
             if not is_built_in(kind := type(owner)) and kind.state is base.state:
                 check_saving(owner, kind(slot.setup if base is Peer else owner.setup))
         yield slot.state(), slot.learner.state(), state

@@ -1,14 +1,14 @@
 """When things happen in a run: its beat, its evaluations, the span of its regret, and its end.
 
-Gossip SGD, whose beat must fit a round, has its own rules in sgd_timing.py.
+A family whose beat must fit a round has a `Pacing` of its own.
 """
 
 import statistics
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.peer import BeatUse, Timetable
+from p2p_recon.core.peer import BeatUse
 from p2p_recon.core.units import SECOND_US, Budget, format_duration
 from p2p_recon.network.link import Span, union
 from p2p_recon.network.link_specs import Links
@@ -80,11 +80,23 @@ class Timing:
     """A total budget is spread over this time, if the peers are told one."""
     training_end_us: int
     """In gossip SGD, the last round is planned for this time. In any other run it is 0."""
-    timetable: Timetable | None
+    timetable: Any
+    """If rounds are fitted into beats, this tells the peers how."""
 
     def rounds_by(self, time_us: int) -> int:
         """Count the trainings that a client of gossip SGD has finished by a time."""
         return min(time_us, self.training_end_us) // self.every_us
+
+
+class Pacing:
+    """This decides a run's timing. By default it follows the workload."""
+
+    def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:
+        """Say until when clients work after their missions, before any link is known."""
+        return 0
+
+    def timing(self, outline: Outline) -> Timing:
+        return timing_of(outline, beat_us(outline))
 
 
 def timing_of(outline: Outline, every_us: int) -> Timing:

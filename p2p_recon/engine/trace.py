@@ -10,7 +10,6 @@ from collections import deque
 
 import numpy as np
 
-from p2p_recon.core.learner import Learner
 from p2p_recon.core.messages import kind_of
 from p2p_recon.core.plugins import is_built_in
 from p2p_recon.engine.slot import PeerSlot, TraceSpec
@@ -123,6 +122,4 @@ class Tracer:
     def _classes_of(self, slot: PeerSlot) -> set[int]:
         if not self._spec.first_seen_us:
             return set()
-        if type(slot.learner).summarise is Learner.summarise:
-            return set(slot.peer.known_classes())
-        return set(slot.prototypes().classes.tolist())
+        return set(slot.learner.classes_of(slot.peer))

@@ -15,12 +15,12 @@ import yaml
 
 from p2p_recon import __version__
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.plugins import KINDS
 from p2p_recon.core.progress import Progress
+from p2p_recon.core.registry import KINDS
 from p2p_recon.core.units import counted
 from p2p_recon.migrations.earlier_defaults import EARLIER, with_earlier_options
 from p2p_recon.results.folder import read_stored, read_versioned
-from p2p_recon.runner.pipeline import load_data
+from p2p_recon.runner.assets import load_data
 from p2p_recon.scenario.fields import value_at, with_value
 from p2p_recon.scenario.loading import read_stored_scenario
 from p2p_recon.sweep import store

@@ -15,7 +15,7 @@ def values_of(setup: PeerSetup) -> dict[str, Any]:
         "slots": 4096,
         "growth": 0.6 + headers * 0.55,
         "hold": max(0.09 * headers, 0.005 if setup.packets.broadcast else 0),
-        "stagger": 16 if setup.wants_scatter else 0,
+        "stagger": 16 if setup.terms.wants_scatter else 0,
     }
     given = {name: getattr(setup.options, name, "auto") for name in usual}
     values = usual | {name: value for name, value in given.items() if value != "auto"}

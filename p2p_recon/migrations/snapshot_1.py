@@ -11,17 +11,18 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs, Float32
-from p2p_recon.core.learner import ModelLearner, TaskData
-from p2p_recon.core.messages import Table
 from p2p_recon.core.model import Model
 from p2p_recon.core.peer import LinkView, Retry
 from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.state import State, state_of
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.slot import PeerSlot
+from p2p_recon.families.domains.round_learner import TaskData
 from p2p_recon.families.incremental import model_star
+from p2p_recon.families.incremental.model_learner import ModelLearner
 from p2p_recon.families.incremental.model_star import Delivery
 from p2p_recon.families.prototypes import central, ledger
+from p2p_recon.families.prototypes.records import Table
 from p2p_recon.families.prototypes.thrifty import spreading
 from p2p_recon.families.prototypes.thrifty.slots import FEWEST_SLOTS, unpack_slots
 

@@ -21,18 +21,18 @@ import filelock
 import numpy as np
 from numpy.typing import NDArray
 
+from p2p_recon.core.arrays import Columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import WriteError, replacing, write_text
 from p2p_recon.data.archives import digest_of_files
+from p2p_recon.engine.checkpoint import BACKBONE, CHECKPOINT
 from p2p_recon.network.topology import dump_graph, parse_graph
 from p2p_recon.results.record import (
-    BACKBONE,
     CLASSIFIERS,
     FORMAT,
     INPUTS,
     MESSAGES,
     PROJECTION,
-    Columns,
     Record,
     is_in_job_copy,
 )
@@ -40,7 +40,7 @@ from p2p_recon.scenario.loading import RawScenario, input_files
 
 T = TypeVar("T")
 
-CHECKPOINT, SPOOL, _LOCK = "checkpoint.msgpack", "checkpoint.trace", ".p2p-recon.lock"
+_LOCK = ".p2p-recon.lock"
 RUN_FILES = (
     "scenario.yaml",
     "summary.json",

@@ -16,17 +16,17 @@ import yaml
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
-from p2p_recon.core.classifier import Classifier
+from p2p_recon.core.classifier import Classifier, Rule, nearest_distances
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.scoring import Rule
 from p2p_recon.core.units import parse_fraction, text_of
 from p2p_recon.core.user_code import importing_afresh
 from p2p_recon.data.new_images import NewImages
 from p2p_recon.data.new_inputs import as_array, as_tensors, as_vectors, holds_array, is_path
-from p2p_recon.families.prototypes.table import Projection, Space, nearest_distances
+from p2p_recon.data.space import Projection, Space
+from p2p_recon.engine.checkpoint import BACKBONE
 from p2p_recon.network.topology import names_in, no_such_client
-from p2p_recon.results.record import BACKBONE, CLASSIFIERS, PROJECTION, Record
-from p2p_recon.runner.recording import StoredClassifiers
+from p2p_recon.results.record import CLASSIFIERS, PROJECTION, Record
+from p2p_recon.results.stored_classifiers import StoredClassifiers
 from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.plugins import find_code, names_a_module

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from numpy.typing import NDArray
-
+from p2p_recon.core.arrays import Columns
 from p2p_recon.core.scoring import Point
 from p2p_recon.network.topology import Graph
 
@@ -14,16 +13,12 @@ FORMAT = TRACE_FORMAT = 1
 MAX_STORED_NUMBERS = 25_000_000
 """A run with more numbers in its prototypes stores an evenly spaced sample of its clients."""
 
-BACKBONE, PROJECTION, CLASSIFIERS = (
-    f"{name}.safetensors" for name in ("backbone", "projection", "classifiers")
-)
-"""`predict` reads these attachments."""
+PROJECTION, CLASSIFIERS = "projection.safetensors", "classifiers.safetensors"
+"""`predict` reads these attachments, and the backbone's."""
 MESSAGES = "messages.csv"
 """This attachment may be too large for memory, so it is read only on request."""
 INPUTS = "inputs"
 """A run's input files are copied to this subfolder."""
-
-Columns: TypeAlias = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from p2p_recon.core.arrays import Columns
 from p2p_recon.core.units import SECOND_US, text_of
 from p2p_recon.network.topology import names_in
-from p2p_recon.results.record import Columns, Record
+from p2p_recon.results.record import Record
 from p2p_recon.results.trace_files import check_traced, message_blocks
 
 FORMAT = 2

@@ -18,9 +18,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from p2p_recon.core.arrays import Columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import WriteError, replacing
 from p2p_recon.core.units import SECOND_US
+from p2p_recon.engine.checkpoint import SPOOL
 from p2p_recon.engine.trace import (
     COPY,
     EVENTS,
@@ -30,8 +32,8 @@ from p2p_recon.engine.trace import (
     RECORD,
     REVISION,
 )
-from p2p_recon.results.folder import SPOOL, as_cell, read_stored
-from p2p_recon.results.record import MESSAGES, Columns, Record
+from p2p_recon.results.folder import as_cell, read_stored
+from p2p_recon.results.record import MESSAGES, Record
 
 COLUMNS = ("sent", "arrived", "sender", "receiver", "bytes", "fate", "kind", "copy", "retry_bytes")
 _TYPES = (float, float, np.int64, np.int64, np.int64, str, str, np.int64, np.int64)

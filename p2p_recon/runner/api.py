@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import networkx as nx
 from matplotlib.figure import Figure
 
+from p2p_recon.core.arrays import Columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines
@@ -20,7 +21,7 @@ from p2p_recon.results.explaining import explain
 from p2p_recon.results.export import export, export_fleet, is_of_the_fleet
 from p2p_recon.results.folder import read_run_folder, run_folder, write_run_folder
 from p2p_recon.results.prediction import ClientClassifier, Prediction
-from p2p_recon.results.record import Columns, Record
+from p2p_recon.results.record import Record
 from p2p_recon.results.report.page import render_for_notebook
 from p2p_recon.results.report.plots import run_figure
 from p2p_recon.results.report.summary import summary_rows

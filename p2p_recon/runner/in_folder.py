@@ -14,21 +14,12 @@ from typing import Any
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import remove_scratch_files
-from p2p_recon.core.plugins import KINDS, METRICS
 from p2p_recon.core.progress import Progress
+from p2p_recon.core.registry import KINDS, METRICS
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.results.folder import (
+from p2p_recon.engine.checkpoint import (
     CHECKPOINT,
-    RUN_FILES,
     SPOOL,
-    output_path,
-    read_run_folder,
-    run_folder,
-    write_report,
-    write_run_folder,
-)
-from p2p_recon.results.record import Record
-from p2p_recon.runner.checkpoint import (
     Checkpoint,
     CheckpointManager,
     check_digests,
@@ -37,6 +28,15 @@ from p2p_recon.runner.checkpoint import (
     unchecked_code_notes,
     write_checkpoint,
 )
+from p2p_recon.results.folder import (
+    RUN_FILES,
+    output_path,
+    read_run_folder,
+    run_folder,
+    write_report,
+    write_run_folder,
+)
+from p2p_recon.results.record import Record
 from p2p_recon.runner.pipeline import planned, simulate
 from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.fields import with_value

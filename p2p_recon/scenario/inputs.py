@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.families.sgd.interface import GradientLearner
 from p2p_recon.migrations.earlier_data import as_read_earlier
 from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.scenario.data import CONV4_STRIDE, Backbone, Data, InMemory, first_input
@@ -18,7 +17,7 @@ def with_data_settled(scenario: Scenario, plugins: Plugins, *, is_auto: bool) ->
     """Say how the data is to be read. `is_auto` means that the user left `data.inputs` open."""
     data: Data = scenario.data
     kind, options = plugins.learner.kind, plugins.learner.options
-    is_trained_on = issubclass(kind, GradientLearner) and kind.takes_pixels(scenario, options)
+    is_trained_on = kind.kind_of_input(scenario, options) == "raw"
     if scenario.began_with in EARLIER:
         data = as_read_earlier(data)
     elif is_auto and data.has_rows and (inputs := _chosen(scenario, is_trained_on)):

@@ -13,15 +13,8 @@ import yaml
 from p2p_recon.core.cache import find_data
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
-from p2p_recon.core.plugins import (
-    KINDS,
-    LEARNERS,
-    METRICS,
-    PROTOCOLS,
-    SGD_METHODS,
-    WORKLOADS,
-    name_of,
-)
+from p2p_recon.core.plugins import name_of
+from p2p_recon.core.registry import KINDS, LEARNERS, METRICS, PROTOCOLS, SGD_METHODS, WORKLOADS
 from p2p_recon.core.user_code import importing_afresh, sources_under
 from p2p_recon.core.user_imports import sources_used
 from p2p_recon.migrations.earlier_defaults import EARLIER, PREPARATION_IN_0_1, version_of

@@ -3,30 +3,28 @@
 import dataclasses
 import importlib
 import importlib.metadata
-import inspect
 import json
 import pkgutil
 import re
 import traceback
 from collections.abc import Callable, Collection, Iterator, Set
 from functools import lru_cache, reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from p2p_recon.core.errors import InputError, RunError, suggest
-from p2p_recon.core.plugins import (
+from p2p_recon.core.plugins import is_built_in, name_of, traits_of
+from p2p_recon.core.registry import (
     KINDS,
     LEARNERS,
     METRICS,
     PROTOCOLS,
     SGD_METHODS,
+    VARIANTS,
     WORKLOADS,
     Kind,
-    is_built_in,
-    name_of,
-    traits_of,
 )
 from p2p_recon.migrations.earlier_defaults import (
     defaults_of,
@@ -141,11 +139,15 @@ def find_class(kind: Kind, given: Any) -> Any:
         return None  # The schema reports this mistake.
     found = _imported(kind, given) if isinstance(given, str) else given
     if not (isinstance(found, type) and issubclass(found, kind.base)):
-        cause = f"{found!r} is not a subclass of p2p_recon.{kind.base.__name__}"
+        cause = (
+            f"{found!r} is not a subclass of p2p_recon.{kind.base.__name__.removeprefix('Base')}"
+        )
         raise InputError(cause, key=kind.key)
-    if inspect.isabstract(found):
-        missing = ", ".join(sorted(found.__abstractmethods__))  # type: ignore[attr-defined]
-        raise InputError(f"{found.__name__} lacks the method {missing}", key=kind.key)
+    missing = sorted(found.__abstractmethods__)  # type: ignore[attr-defined]
+    if kind is PROTOCOLS and "means" in traits_of(found).needs and not hasattr(found, "prototypes"):
+        missing.append("prototypes")
+    if missing:
+        raise InputError(f"{found.__name__} lacks the method {', '.join(missing)}", key=kind.key)
     return found
 
 
@@ -225,7 +227,7 @@ def choose(
     learner, protocol, head, *_ = chosen
     if not all(each.kind for each in chosen):
         return check_scenario(document), None
-    variant = _variant(protocol.kind, learner.kind, traits_of(head.kind).needs)
+    variant = _variant(protocol.name, protocol.kind, learner.kind, traits_of(head.kind).needs)
     chosen[1] = protocol._replace(kind=variant or protocol.kind)
     spellings: dict[str, str] = {}
     for each in chosen:
@@ -271,11 +273,14 @@ def _short(given: object) -> str:
     return re.split("[:.]", name_of(given))[-1]
 
 
-def _variant(protocol: type, learner: type, wanted: Collection[str]) -> type | None:
+def _variant(name: str, protocol: type, learner: type, wanted: Collection[str]) -> type | None:
     """Return the protocol's class that carries what this learner shares, and gives most wanted."""
-    shared, others = {"means", "weights", "rounds", "gradients"}, traits_of(protocol).variants
+    gives, shared = set(traits_of(learner).gives), {"means", "weights", "rounds", "gradients"}
+    for word, path in VARIANTS.get(name, {}).items() if "means" not in gives else ():
+        if word is None or word in gives:
+            return cast(type, pkgutil.resolve_name(f"p2p_recon.{path}"))
+    others = traits_of(protocol).variants
     kinds = (protocol, *(pkgutil.resolve_name(at) if isinstance(at, str) else at for at in others))
-    gives = set(traits_of(learner).gives)
     fitting = (kind for kind in kinds if shared.intersection(traits_of(kind).needs) <= gives)
     return max(fitting, key=lambda at: len({*wanted} & {*traits_of(at).gives}), default=None)
 
@@ -496,7 +501,7 @@ def _protocols_for(learner: Chosen, word: str) -> list[str]:
     needed = {word, *traits_of(learner.kind).needs}
     wanted = {each for each in needed if _TRAITS.get(each, ("", ""))[1] == PROTOCOLS.key}
     kinds = {
-        at: _variant(PROTOCOLS.built_in_class(at), learner.kind, wanted)
+        at: _variant(at, PROTOCOLS.built_in_class(at), learner.kind, wanted)
         for at in PROTOCOLS.built_in
     }
     return [name for name, kind in kinds.items() if kind and wanted <= set(traits_of(kind).gives)]

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from p2p_recon.core.arrays import Columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import find_file
 from p2p_recon.core.progress import Progress
 from p2p_recon.results.folder import keeping_results, output_path
-from p2p_recon.results.record import Columns
 from p2p_recon.results.report.plots import find_column
 from p2p_recon.runner.api import PathLike, Scenario, copied
 from p2p_recon.sweep.axes import Source, read_axes

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.plugins import KINDS
+from p2p_recon.core.registry import KINDS
 from p2p_recon.scenario.data import SOURCE_KEY, InMemory, as_source
 from p2p_recon.scenario.fields import Section
 from p2p_recon.scenario.loading import Change, dotted, is_within

@@ -16,7 +16,7 @@ from typing import Any
 
 import xxhash
 
-from p2p_recon.core.plugins import KINDS
+from p2p_recon.core.registry import KINDS
 from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.data.examples import read_examples

@@ -17,7 +17,8 @@ from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespac
 
 import xxhash
 
-from p2p_recon.core.plugins import Kind, Plugin
+from p2p_recon.core.plugins import Plugin
+from p2p_recon.core.registry import Kind
 from p2p_recon.core.user_code import is_users_file
 from p2p_recon.scenario.plugins import names_a_module
 

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from p2p_recon.core.arrays import Floats
+from p2p_recon.core.arrays import Columns, Floats
 from p2p_recon.results.folder import write_csv
-from p2p_recon.results.record import Columns
 from p2p_recon.sweep.columns import FACTS, MARGINS, MEASURES, VERSION, gain_of
 from p2p_recon.sweep.grid import grouped
 from p2p_recon.sweep.store import DONE, Row, SweepRecord

@@ -8,8 +8,9 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.core.workload import Dataset
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import make_plan
-from p2p_recon.runner.notes import check_memory
-from p2p_recon.runner.pipeline import check_embeddings, load_data, make_assets
+from p2p_recon.runner.assets import check_embeddings, load_data, make_assets
+from p2p_recon.runner.choosing import family_of
+from p2p_recon.runner.memory import check_memory
 from p2p_recon.scenario.data import NAMED_SOURCES
 from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.grid import grouped
@@ -55,7 +56,8 @@ def _prepared_on_one_source(
                 resolved = cell.resolved
                 links = resolved.topology.graph.number_of_edges()
                 check_memory(resolved.scenario, resolved.plugins, dataset, links)
-                make_plan(resolved, resplit(dataset, resolved.scenario))
+                family = family_of(resolved.scenario, resolved.plugins)
+                make_plan(resolved, resplit(dataset, resolved.scenario), family)
             update(number / len(cells), f"{number:,}/{len(cells):,}")
     for group in grouped(cells, _backbone_of).values():
         if embed or not dataset.has_images:

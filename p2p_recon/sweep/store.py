@@ -14,14 +14,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from p2p_recon.core.arrays import as_columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import write_text
 from p2p_recon.core.plugins import name_of
 from p2p_recon.core.scoring import mean_of_defined
+from p2p_recon.engine.checkpoint import CHECKPOINT
 from p2p_recon.engine.plan import ResolvedScenario
-from p2p_recon.families.domains.stages import DomainRow, Eval
 from p2p_recon.results.folder import (
-    CHECKPOINT,
     RUN_FILES,
     read_stored,
     read_versioned,
@@ -30,7 +32,7 @@ from p2p_recon.results.folder import (
     write_csv,
 )
 from p2p_recon.results.report.summary import method_name
-from p2p_recon.runner.outcome import as_columns
+from p2p_recon.results.rounds import Eval
 from p2p_recon.scenario.data import PYTHON, SOURCES_WITH_BASE_CLASSES, name_of_code
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.sweep.cells import Cell
@@ -43,7 +45,7 @@ from p2p_recon.sweep.columns import (
     measures_of,
     name_columns,
 )
-from p2p_recon.sweep.grid import Grid, cell_name, grouped
+from p2p_recon.sweep.grid import Grid, cell_name
 from p2p_recon.sweep.task import Failure, Finished
 
 FORMAT = 1
@@ -180,8 +182,8 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
     write_csv(home / "metrics.csv", result.metrics)
     if result.evals:
         write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
-    if result.domains:
-        write_csv(home / "domains.csv", as_columns(DomainRow._fields, result.domains))
+    for name, table in result.tables.items():
+        write_csv(home / f"{name}.csv", table)
     about = {
         "format": FORMAT,
         "id": cell.id,
@@ -253,11 +255,13 @@ def _ascent_of(result: Finished) -> dict[str, list[float | None]]:
     rows: list[tuple[float, ...]]
     merges = (each for each in result.evals if each.eval == 2)
     rows = [(at.round, at.bytes_per_client, at.accuracy, at.time) for at in merges]
-    if result.domains:
-        rounds, rows = max(at.round for at in result.domains), []
-        for domains in grouped(result.domains, lambda at: at.time).values():
-            at, mean = domains[0], mean_of_defined(*(each.accuracy for each in domains))
-            rows.append(((at.stage - 1) * rounds + at.round, at.bytes_per_client, mean, at.time))
+    if (table := result.tables.get("domains")) and len(table["time"]):
+        rounds, rows = (table["stage"] - 1) * table["round"].max() + table["round"], []
+        for time, first in zip(*np.unique(table["time"], return_index=True), strict=True):
+            mean = mean_of_defined(*table["accuracy"][table["time"] == time])
+            rows.append(
+                (int(rounds[first]), float(table["bytes_per_client"][first]), mean, float(time))
+            )
     names = "round" if rows else "time", "bytes", "accuracy"
     by_time = (metrics[at] for at in ("time", "bytes_per_client", "accuracy_mean", "time"))
     rows = [row for row in rows or zip(*by_time, strict=True) if not math.isnan(row[2])]

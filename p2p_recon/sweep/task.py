@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
+from p2p_recon.core.arrays import Columns
 from p2p_recon.core.machine import rare_collections
 from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.progress import Progress
@@ -15,9 +16,10 @@ from p2p_recon.core.workload import Dataset
 from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import ResolvedScenario, make_plan
-from p2p_recon.families.domains.stages import DomainRow, Eval
-from p2p_recon.results.record import Columns
-from p2p_recon.runner.pipeline import PretrainedAssets, execute
+from p2p_recon.results.rounds import Eval
+from p2p_recon.runner.assets import PretrainedAssets
+from p2p_recon.runner.choosing import family_of
+from p2p_recon.runner.pipeline import execute
 from p2p_recon.scenario.loading import replace_key
 
 
@@ -35,7 +37,8 @@ class Finished(NamedTuple):
     summary: dict[str, Any]
     metrics: Columns
     evals: list[Eval]
-    domains: list[DomainRow]
+    tables: dict[str, Columns]
+    """These are its family's, by name."""
 
 
 class Failure(NamedTuple):
@@ -59,16 +62,14 @@ def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | 
     try:
         dataset = resplit(dataset, resolved.scenario)
         with rare_collections(), threadpool_limits(1):  # Each core has a cell of its own.
-            outcome = execute(make_plan(resolved, dataset), dataset, Progress(quiet=True), assets)
-            summary = json.loads(json.dumps(outcome.summary(), allow_nan=False))
+            family = family_of(resolved.scenario, resolved.plugins)
+            plan = make_plan(resolved, dataset, family)
+            outcome = execute(plan, dataset, family, Progress(quiet=True), assets)
+            summary = outcome.summary(family.summary(outcome))
+            summary = json.loads(json.dumps(summary, allow_nan=False))
     except (Exception, SystemExit) as error:
         said = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", [])]
         said += [f"in {culprit.method}"] if (culprit := culprit_of(error)) else []
         return Failure(" ".join(", ".join(said).split()), traceback.format_exc())
     summary["seconds"]["total"] = round(time.monotonic() - started, 3)
-    return Finished(
-        summary,
-        outcome.ascent.columns(),
-        outcome.evals,
-        outcome.stages.rows() if outcome.stages else [],
-    )
+    return Finished(summary, outcome.ascent.columns(), outcome.evals, family.tables(outcome))

@@ -20,7 +20,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from p2p_recon import run
-from p2p_recon.core.plugins import LEARNERS, PROTOCOLS, traits_of
+from p2p_recon.core.plugins import traits_of
+from p2p_recon.core.registry import LEARNERS, PROTOCOLS
 
 RING, SGD = nx.cycle_graph(5), partial(torch.optim.SGD, lr=RATE)
 TOKENS = 1 + 2 * np.arange(6) + (INPUTS > 1)

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from p2p_recon import run
-from p2p_recon.core.plugins import PROTOCOLS
+from p2p_recon.core.registry import PROTOCOLS
 
 TABLE = table()
 IS_TRAIN = TABLE["split"] == "train"

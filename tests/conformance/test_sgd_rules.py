@@ -24,7 +24,7 @@ from sgd_helpers import (
 
 from p2p_recon import SgdPeer, run
 from p2p_recon.core import messages as wire
-from p2p_recon.core.plugins import PROTOCOLS, SGD_METHODS
+from p2p_recon.core.registry import PROTOCOLS, SGD_METHODS
 from p2p_recon.families.sgd.epidemic import EpidemicPeer
 from p2p_recon.families.sgd.gossip_learning import GossipLearningPeer
 

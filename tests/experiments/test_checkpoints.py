@@ -24,11 +24,11 @@ from interruptions import always_rolling_back, interrupted, lasting
 
 from p2p_recon import InputError, RunError, Scenario, open_run, run
 from p2p_recon.cli import main
+from p2p_recon.engine.checkpoint import read_checkpoint
 from p2p_recon.engine.fleet import ActorDiedError
 from p2p_recon.engine.host import MESSAGE
 from p2p_recon.engine.snapshot import snapshot_of
 from p2p_recon.results.folder import locked
-from p2p_recon.runner.checkpoint import read_checkpoint
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -193,7 +193,7 @@ def test_before_its_first_checkpoint_a_folder_knows_its_scenario_and_deletes_not
 
     scenario = small(blobs, topology=[("a", "b"), ("b", "c")])
     with monkeypatch.context() as patch:
-        patch.setattr("p2p_recon.runner.pipeline.make_assets", interrupt)
+        patch.setattr("p2p_recon.runner.assets.make_assets", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(scenario, out=tmp_path)
     for name in ("links.csv", ".20260301-notes"):

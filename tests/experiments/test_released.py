@@ -12,8 +12,8 @@ from helpers import CHECKOUT
 from pictures import bitmaps, write_files
 
 from p2p_recon import Scenario, run
-from p2p_recon.core.plugins import LEARNERS, PROTOCOLS, SGD_METHODS, WORKLOADS
-from p2p_recon.runner.checkpoint import read_checkpoint
+from p2p_recon.core.registry import LEARNERS, PROTOCOLS, SGD_METHODS, WORKLOADS
+from p2p_recon.engine.checkpoint import read_checkpoint
 
 pytestmark = pytest.mark.usefixtures("without_report")
 

@@ -13,7 +13,7 @@ import p2p_recon
 from p2p_recon import InputError, RunError, open_run
 from p2p_recon.cli import main
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
-from p2p_recon.runner import recording
+from p2p_recon.results import recording
 
 
 def plain_accuracy(source, own_rows, all_rows):

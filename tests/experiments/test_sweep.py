@@ -67,7 +67,7 @@ class Lean(LedgerPeer):
 def study(tmp_path, blobs, monkeypatch):
     """A folder of inputs, which isn't the current one. Reports have tests of their own."""
     monkeypatch.chdir(tmp_path)
-    for home in ("experiments.sweep.report", "experiments.sweep.api"):
+    for home in ("sweep.sweep_report", "sweep.api"):
         monkeypatch.setattr(f"p2p_recon.{home}.write_report", lambda folder, record: None)
     (folder := tmp_path / "study").mkdir()
     shutil.copy(blobs, folder / "blobs.npz")
@@ -279,7 +279,7 @@ def test_images_are_loaded_once_and_embedded_once_a_backbone(blobs, monkeypatch)
     pixels = np.tile(128 + 20 * dataset.inputs, 98).reshape(-1, 1, 28, 28)
     dataset = replace(dataset, inputs=pixels.clip(0, 255).astype(np.uint8))
     calls, make_assets = [], preparing.make_assets
-    monkeypatch.setattr("p2p_recon.runner.pipeline.load_data", lambda settings: dataset)
+    monkeypatch.setattr("p2p_recon.runner.assets.load_data", lambda settings: dataset)
     monkeypatch.setattr(preparing, "load_data", lambda _: calls.append("load") or dataset)
     monkeypatch.setattr(
         preparing, "make_assets", lambda *a: calls.append("embed") or make_assets(*a)
@@ -563,6 +563,6 @@ def test_an_edit_to_p2p_recon_itself_runs_the_cells_again(tmp_path):
         "import p2p_recon.sweep.code_digest as d; print(d.own_digest())",
     ]
     first, second = (subprocess.check_output(program, cwd=tmp_path) for _ in range(2))
-    with (tmp_path / "p2p_recon/learners/adversarial.py").open("a") as file:
+    with (tmp_path / "p2p_recon/families/domains/adversarial.py").open("a") as file:
         file.write("EDITED = True\n")
     assert first == second != subprocess.check_output(program, cwd=tmp_path)

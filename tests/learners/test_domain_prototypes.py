@@ -8,8 +8,8 @@ from helpers import in_domains
 from scipy.stats import norm
 
 from p2p_recon import open_run, run
-from p2p_recon.core.scoring import HeadSetup
-from p2p_recon.families.prototypes.ablations import overlap, selected
+from p2p_recon.families.domains.domain_prototypes import overlap, selected
+from p2p_recon.families.prototypes.head import HeadSetup
 from p2p_recon.families.prototypes.heads.covariance import OwnCovariance
 from p2p_recon.families.prototypes.table import Prototypes, Residuals
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p2p_recon import run
-from p2p_recon.core.learner import Learner
 from p2p_recon.data.backbones.pretraining import Episode, oml_loss, prototypical_loss
 from p2p_recon.families.prototypes.ablations import SquaredStep
 from p2p_recon.families.prototypes.heads.nearest_mean import NearestMean
+from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.table import Prototypes
 
 

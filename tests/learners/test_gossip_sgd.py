@@ -25,7 +25,7 @@ from torch import nn
 
 import p2p_recon
 from p2p_recon import InputError, run
-from p2p_recon.core.plugins import SGD_METHODS
+from p2p_recon.core.registry import SGD_METHODS
 from p2p_recon.families.sgd.choco import ChocoPeer
 from p2p_recon.families.sgd.dpsgd import DpsgdPeer
 from p2p_recon.families.sgd.gossip_learning import GossipLearningPeer

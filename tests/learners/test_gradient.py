@@ -11,8 +11,9 @@ from PIL import Image
 
 from p2p_recon import Scenario, open_run, run, run_sweep
 from p2p_recon.core.codec import Codecs, Float32
-from p2p_recon.core.model import Exemplar, ExemplarMemory, Model, average
+from p2p_recon.core.model import Model, average
 from p2p_recon.families.incremental.baselines import distillation
+from p2p_recon.families.incremental.exemplars import Exemplar, ExemplarMemory
 
 SIDE, CLASSES = 16, 8
 MODEL_BYTES = 4 * (113_088 + 4 * 128)

@@ -13,13 +13,14 @@ from scipy.special import expit, softmax
 
 from p2p_recon import Scenario
 from p2p_recon.core.codec import Codecs, Float32
-from p2p_recon.core.learner import Deployment, LearnerSetup, TaskData
+from p2p_recon.core.learner import Deployment, LearnerSetup
 from p2p_recon.core.scoring import Queries
 from p2p_recon.core.workload import Task
 from p2p_recon.data.backbones.preparation import pretrained_weights
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.families.domains.adversarial import reversal
 from p2p_recon.families.domains.decoys import decoys_of
+from p2p_recon.families.domains.round_learner import TaskData
 from p2p_recon.families.incremental.training import (
     TrainingJob,
     features_of,

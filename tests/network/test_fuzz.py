@@ -17,7 +17,7 @@ from PIL import Image
 
 from p2p_recon import InputError
 from p2p_recon.data.sources import load_dataset
-from p2p_recon.engine.slot import _flaw_in
+from p2p_recon.families.prototypes.learner import _flaw_in
 from p2p_recon.network.topology import read_topology
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.loading import RawScenario

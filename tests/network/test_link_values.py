@@ -11,7 +11,7 @@ from helpers import CHECKOUT
 
 from p2p_recon import InputError, Scenario, run
 from p2p_recon.cli import main
-from p2p_recon.runner.checkpoint import read_checkpoint
+from p2p_recon.engine.checkpoint import read_checkpoint
 
 STORED = CHECKOUT / "tests/stored/0.2/links"
 

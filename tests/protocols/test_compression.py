@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p2p_recon.core.codec import Codecs
-from p2p_recon.core.plugins import CODECS
+from p2p_recon.core.registry import CODECS
 from p2p_recon.core.streams import Stream
 from p2p_recon.families.sgd.compression import Compressor, Sparse
 

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import p2p_recon
 from p2p_recon import check_protocol
+from p2p_recon.engine.checkpoint import read_checkpoint
 from p2p_recon.families.prototypes.thrifty import slots
 from p2p_recon.families.prototypes.thrifty.finish import Finisher
 from p2p_recon.families.prototypes.thrifty.holding import Holding
 from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
-from p2p_recon.runner.checkpoint import read_checkpoint
 
 LINE = [(0, 1), (1, 2)]
 

@@ -9,11 +9,10 @@ from torch import nn
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
-from p2p_recon.core.classifier import Classifier
-from p2p_recon.core.scoring import Rule
+from p2p_recon.core.classifier import Classifier, Rule
 from p2p_recon.data.backbones.networks import dense_network, load_weights, loaded_network
 from p2p_recon.data.backbones.pretrained import restored
-from p2p_recon.families.prototypes.table import Projection, Scaling
+from p2p_recon.data.space import Projection, Scaling
 from p2p_recon.scenario.data import Backbone
 
 LOWEST = float(np.finfo(np.float32).min)

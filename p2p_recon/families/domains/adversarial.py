@@ -9,12 +9,12 @@ from torch import nn
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Integers
-from p2p_recon.core.learner import TaskData
 from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import option
 from p2p_recon.data.backbones.device import seeded_torch
 from p2p_recon.families.domains.fedavg import FedAvg
 from p2p_recon.families.domains.pfeddil import binary_loss
+from p2p_recon.families.domains.round_learner import TaskData
 from p2p_recon.families.incremental.training import TrainingBatch, TrainingJob, linear, network_of
 
 _DISCRIMINATOR_HIDDEN = 64

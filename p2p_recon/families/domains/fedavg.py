@@ -12,14 +12,16 @@ from torch import nn
 
 from p2p_recon.core.arrays import Floats, Images, Integers
 from p2p_recon.core.classifier import Classifier
-from p2p_recon.core.learner import Deployment, LearnerSetup, RoundLearner, TaskData
-from p2p_recon.core.model import InitialModel, Model
+from p2p_recon.core.learner import Deployment, LearnerSetup
+from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import option
 from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.state import Saved
 from p2p_recon.data.backbones.device import seeded_torch
 from p2p_recon.data.backbones.networks import as_input, load_weights, weights_of
 from p2p_recon.families.domains.decoys import decoys_of
+from p2p_recon.families.domains.round_learner import RoundLearner, TaskData
+from p2p_recon.families.incremental.model_learner import InitialModel
 from p2p_recon.families.incremental.training import (
     SgdOptions,
     TrainingJob,
@@ -44,6 +46,7 @@ class FedAvg(RoundLearner):
     class Options(SgdOptions):
         hidden: int = option(256, key="learner.hidden")
 
+    may_diverge = True
     traits = RoundLearner.traits._replace(gives=("rounds", "domain matching"))
     takes_images = True
     settings: Any

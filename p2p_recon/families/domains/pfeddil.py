@@ -19,12 +19,14 @@ from torch.nn import functional
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.classifier import Classifier
-from p2p_recon.core.learner import LearnerSetup, TaskData
+from p2p_recon.core.learner import LearnerSetup
 from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import option
 from p2p_recon.core.scoring import Queries
 from p2p_recon.core.state import Saved
+from p2p_recon.families.domains.domain_prototypes import selected
 from p2p_recon.families.domains.fedavg import FedAvg
+from p2p_recon.families.domains.round_learner import TaskData
 from p2p_recon.families.incremental.training import (
     TrainingBatch,
     TrainingJob,
@@ -33,7 +35,6 @@ from p2p_recon.families.incremental.training import (
     linear,
     train,
 )
-from p2p_recon.families.prototypes.ablations import selected
 from p2p_recon.families.prototypes.table import Prototypes
 
 MOST_FITTED = 500

@@ -14,21 +14,21 @@ from abc import abstractmethod
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, ClassVar, NamedTuple, TypeAlias, cast
+from typing import Annotated, NamedTuple, TypeAlias, cast
 
 from xxhash import xxh32_intdigest
 
 from p2p_recon.core import messages as wire
-from p2p_recon.core.codec import Codecs
-from p2p_recon.core.learner import RoundLearner, TaskData, check_trained
-from p2p_recon.core.messages import Messages, Number, PackedModel
+from p2p_recon.core.messages import Messages, Number
 from p2p_recon.core.model import Model, weighted_mean
-from p2p_recon.core.peer import Peer, PeerSetup, Step
-from p2p_recon.core.plugins import Traits, is_built_in, option
+from p2p_recon.core.peer import ALL_GOSSIP_KEYS, PeerSetup, Step
+from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream, derive_seed
 from p2p_recon.core.workload import Mission, TaskSchedule
-from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon.families.domains.round_learner import RoundLearner, TaskData
+from p2p_recon.families.incremental.model_learner import check_trained
+from p2p_recon.families.incremental.model_peer import ModelPeer, PackedModel
 
 HEADER_BYTES = 32
 """This is the most that a message has beside its model."""
@@ -47,22 +47,6 @@ class ModelShare(NamedTuple):
 
 
 MESSAGES = Messages({29: ModelShare})
-
-
-class ModelPeer(Peer):
-    """This is a peer that has no prototypes, since its learner holds all that is known."""
-
-    ignores: ClassVar[tuple[str, ...]] = ("growth", "exchange", "fanout")
-
-    def prototypes(self) -> Prototypes:
-        return Prototypes.of_rows({}, self.setup.dimension)
-
-    def pack(self, model: Model) -> PackedModel:
-        return PackedModel._make(model.pack(cast(Codecs, self.setup.codecs)))
-
-    def unpack(self, packed: PackedModel) -> Model:
-        own: Model = self.setup.learner.model
-        return own.unpack(packed, cast(Codecs, self.setup.codecs))
 
 
 class RoundClient(ModelPeer):
@@ -128,8 +112,7 @@ class RoundClient(ModelPeer):
         work = cast(TaskData, self.learner.work)
         seed = derive_seed(work.seed, self.round)
         model = self.learner.learn(work, seed, self.round / self.schedule.rounds)
-        if not is_built_in(type(self.learner)):
-            check_trained(model, self.learner.initial, self.learner, "learn")
+        check_trained(model, self.learner.initial, self.learner, "learn")
         return model
 
 
@@ -202,3 +185,13 @@ class MixingClient(RoundClient):
         self._held[identity] = weight, model
         if identity == self.learner.identity and self.learner.work is not None:
             self.learner.adopt(model)
+
+
+class LoneClient(RoundClient):
+    """This client follows the timetable of rounds, and adopts whatever it has trained."""
+
+    needs_two_way_links, ignores = False, ALL_GOSSIP_KEYS
+
+    def on_round(self, step: Step, is_active: bool) -> None:
+        if is_active:
+            self.learner.adopt(self.learn())

@@ -1,4 +1,4 @@
-"""Results by round and by stage: rounds.csv, domains.csv, and the summary of domains."""
+"""Results by stage: domains.csv, and the summary of domains."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,37 +9,6 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.scoring import Point, Score, mean_of_defined
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.engine.plan import Plan
-
-
-class Eval(NamedTuple):
-    """This is a row of rounds.csv: one of Federated Reconnaissance's three evaluations."""
-
-    round: int
-    eval: int
-    time: float
-    bytes_per_client: float
-    accuracy: float
-    accuracy_base: float
-    accuracy_field: float
-    cross_entropy: float
-
-
-def evals_of(plan: Plan, points: list[Point], means: list[tuple[Score, Score]]) -> list[Eval]:
-    """Return the rows of rounds.csv. With no aggregator, the clients' mean stands in for it."""
-    *planned, last = zip(points, means, strict=True)
-    by_time = {point.time: (point, scores) for point, scores in planned}
-    rows = []
-    for number, kind, time_us in plan.evals:
-        found = last if time_us is None else by_time.get(time_us / SECOND_US, last)
-        point, (clients, aggregator) = found
-        if kind == 1:
-            score = clients._replace(field=clients.known_field)
-        else:
-            score = clients if plan.aggregator is None else aggregator
-        measures = score.accuracy, score.base, score.field, score.cross_entropy
-        rows.append(Eval(number, kind, point.time, point.bytes_per_client, *measures))
-    return rows
-
 
 NEAR = 0.01
 """A method has converged once it is within this of where it ends."""

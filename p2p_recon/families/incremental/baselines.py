@@ -11,11 +11,13 @@ from torch.nn import functional
 
 from p2p_recon.core.arrays import Images, Integers
 from p2p_recon.core.classifier import Classifier
-from p2p_recon.core.learner import Deployment, ModelLearner
-from p2p_recon.core.model import ExemplarMemory, InitialModel, Model, as_examples, exemplars_of
+from p2p_recon.core.learner import Deployment
+from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.workload import Mission
+from p2p_recon.families.incremental.exemplars import ExemplarMemory, as_examples, exemplars_of
+from p2p_recon.families.incremental.model_learner import InitialModel, ModelLearner
 from p2p_recon.families.incremental.training import (
     Penalty,
     SgdOptions,
@@ -37,6 +39,7 @@ class Lower(ModelLearner):
     class Options(SgdOptions):
         epochs: int = option(50, key="learner.epochs")
 
+    may_diverge = True
     traits = Traits(
         needs=("classes", "trainable backbone"),
         gives=("weights",),

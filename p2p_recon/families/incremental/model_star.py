@@ -23,21 +23,18 @@ from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 from p2p_recon.core import messages as wire
-from p2p_recon.core.learner import ModelLearner, RoundLearner
-from p2p_recon.core.messages import Count, Messages, Number, PackedModel, within
-from p2p_recon.core.model import Exemplar, Model, weighted_mean
-from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step
+from p2p_recon.core.messages import Count, Messages, Number, within
+from p2p_recon.core.model import Model, weighted_mean
+from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step, has_total
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission, TaskSchedule
-from p2p_recon.families.domains.rounds import (
-    HEADER_BYTES,
-    Identity,
-    ModelPeer,
-    RoundClient,
-    WholeModel,
-)
-from p2p_recon.families.prototypes.pacing import can_ever_send, has_total
+from p2p_recon.families.domains.round_learner import RoundLearner
+from p2p_recon.families.domains.rounds import HEADER_BYTES, Identity, RoundClient, WholeModel
+from p2p_recon.families.incremental.exemplars import Exemplar
+from p2p_recon.families.incremental.model_learner import ModelLearner
+from p2p_recon.families.incremental.model_peer import ModelPeer, PackedModel
+from p2p_recon.families.prototypes.pacing import can_ever_send
 
 UNASKED = 0
 """An acknowledgement has this where an answer to a question has that question's number."""
@@ -220,6 +217,7 @@ class _Client:
 class Averager(ModelPeer):
     """This aggregator averages once every linked client has reported, or on a deadline."""
 
+    charts_counters = False
     _clients: Saved[dict[int, _Client]]
     _updates: Saved[list[tuple[int, Model]]]
     _offered: Saved[list[Exemplar]]
@@ -388,6 +386,7 @@ class _CheckedIn(NamedTuple):
 class RoundServer(ModelPeer):
     """At each round's end, this aggregator averages each identity's updates by their examples."""
 
+    charts_counters = False
     _updates: Saved[list[_CheckedIn]]
     _taken: Saved[dict[int, int]]
     _served: Saved[dict[int, tuple[int, int]]]

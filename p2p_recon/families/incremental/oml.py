@@ -12,12 +12,14 @@ from scipy.special import softmax
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.classifier import Classifier
-from p2p_recon.core.learner import Learner, LearnerSetup, without_means
+from p2p_recon.core.learner import LearnerSetup
 from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
+from p2p_recon.families.incremental.model_learner import without_means
+from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.scenario.schema import OML_OUTPUTS, OML_RATE
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.messages import Labels, Messages, Table
+from p2p_recon.core.messages import MAX_COUNT, Labels, Messages
 from p2p_recon.core.peer import Beat, BeatUse, Peer, PeerSetup, Step
-from p2p_recon.core.plugins import Traits
+from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.domains.rounds import MixingClient
 from p2p_recon.families.prototypes.pacing import Selection, can_ever_send
-from p2p_recon.families.prototypes.table import MAX_COUNT, Prototypes
+from p2p_recon.families.prototypes.records import Table
+from p2p_recon.families.prototypes.table import Prototypes
 
 _ROW_OVERHEAD, _TABLE_OVERHEAD = 12, 16
 _HALF_SPENT_BEATS = 60
@@ -72,6 +72,10 @@ class TablePeer(Peer):
         self.means = np.zeros((setup.classes, setup.dimension))
         self.weights, self._told = np.zeros(setup.classes), {}
         self._selection, self._beat = Selection(setup, usual_fanout=1), Beat(setup)
+
+    @classmethod
+    def memory_needed(cls, size: RunSize) -> float:
+        return size.clients * 8 * size.dimension * (size.dataset.field_classes + size.classes)
 
     @classmethod
     def use_of_beats(cls, options: Any) -> BeatUse:
@@ -224,7 +228,6 @@ class PushSumPeer(TablePeer):
     is reshared.
     """
 
-    traits = Traits(needs=("means",), variants=(MixingClient,))
     messages = Messages({10: Shares, 11: Pull})
 
     def give(self, classes: Integers) -> Shares:

@@ -21,15 +21,15 @@ import numpy as np
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.messages import Batch, Label, Messages, Number, PackedIds, Table
-from p2p_recon.core.peer import PATIENCE, Beat, Peer, PeerSetup, Retry, Step
+from p2p_recon.core.messages import Label, Messages, Number, PackedIds
+from p2p_recon.core.peer import PATIENCE, Beat, Peer, PeerSetup, Retry, Step, has_total
 from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.incremental.model_star import CheckOutClient, UpdateClient
-from p2p_recon.families.prototypes.pacing import growth_needed, has_total
+from p2p_recon.families.prototypes.pacing import growth_needed
+from p2p_recon.families.prototypes.records import Batch, Table
 from p2p_recon.families.prototypes.table import Prototypes, SeenExamples
-from p2p_recon.families.sgd.fedavg import FedAvgClient
 
 _UNGREETED = -1
 _THRIFT = 2.5
@@ -225,7 +225,7 @@ class CentralClient(Peer):
     traits = Traits(
         needs=("means",),
         gives=("batches", "merge rule"),
-        variants=(UpdateClient, CheckOutClient, FedAvgClient, f"{__name__}_scatter:ScatterClient"),
+        variants=(f"{__name__}_scatter:ScatterClient",),
     )
     aggregator, ignores = Aggregator, ("exchange", "fanout")
     receives: ClassVar[Messages] = TO_CLIENT
@@ -245,6 +245,10 @@ class CentralClient(Peer):
         self._is_known = setup.incarnation == 0
         self._revision = self._their_incarnation = 0
         self._codec, self._retry, self._beat = setup.codec, Retry(), Beat(setup)
+
+    @classmethod
+    def memory_needed(cls, size: RunSize) -> float:
+        return size.clients * size.classes * (4 * size.dimension + 250)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._retry.answered()

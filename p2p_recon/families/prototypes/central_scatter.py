@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from p2p_recon.core import messages as wire
-from p2p_recon.core.messages import Batch, Messages, Number, Table
+from p2p_recon.core.messages import Messages, Number
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.state import Saved
@@ -26,6 +26,7 @@ from p2p_recon.families.prototypes.central import (
     MergedAck,
     Receipt,
 )
+from p2p_recon.families.prototypes.records import Batch, Table, is_root
 from p2p_recon.families.prototypes.scatter import (
     ScatterSum,
     pack_root,
@@ -51,7 +52,7 @@ class Group(NamedTuple):
     root: bytes
 
     def is_consistent(self, setup: PeerSetup) -> bool:
-        return wire.is_root(self.root, _freedom(self.batches), setup.codec)
+        return is_root(self.root, _freedom(self.batches), setup.codec)
 
 
 class GroupUpload(NamedTuple):
@@ -70,7 +71,7 @@ class MergedWithScatter(NamedTuple):
     root: bytes
 
     def is_consistent(self, setup: PeerSetup) -> bool:
-        return wire.is_root(self.root, self.freedom, setup.codec)
+        return is_root(self.root, self.freedom, setup.codec)
 
 
 class ScatterAggregator(Aggregator):

@@ -27,14 +27,15 @@ from p2p_recon.core.plugins import culprit_of, traits_of
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.core.workload import Dataset, content_ids
-from p2p_recon.engine.evaluator import TestSet
 from p2p_recon.engine.host import LINKS, MESSAGE, MISSION, START, STOP, Event, Host
 from p2p_recon.engine.plan import Plan, make_plan, mission_inputs_of, resolve
-from p2p_recon.engine.slot import host_specs
+from p2p_recon.engine.scorer import Scorer
+from p2p_recon.engine.slot import PeerSlot, host_specs
+from p2p_recon.families.prototypes.exactness import TOLERANCE, on_classes
+from p2p_recon.families.prototypes.family import PrototypeFamily
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.families.prototypes.thrifty.finish import Finisher
 from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
-from p2p_recon.families.references import TOLERANCE, on_classes
 from p2p_recon.network.link import LINK_DROPS, frame_defect
 from p2p_recon.scenario.loading import RawScenario
 
@@ -104,7 +105,7 @@ def _draw_packets(rng: _Choices) -> dict[str, Any]:
 def plan_trial(document: dict[str, Any], protocol: type[Peer], options: Any = None) -> Plan:
     chosen = {**document.get("gossip", {}), "protocol": protocol, "options": options}
     scenario, plugins, _ = RawScenario(document | {"gossip": chosen}).load()
-    return make_plan(resolve(scenario, plugins), UNIT_VECTORS)
+    return make_plan(resolve(scenario, plugins), UNIT_VECTORS, PrototypeFamily())
 
 
 @contextmanager
@@ -186,7 +187,7 @@ class Checker:
             within_reach |= self._within_reach[source]
         elif kind == STOP and content:
             within_reach[:] = False
-        held = self._host.slots[peer].prototypes()
+        held = _table_of(self._host.slots[peer])
         possible = within_reach[held.classes]
         if self._is_exact:
             is_present = held.means > _PRESENT
@@ -254,12 +255,12 @@ class Checker:
 
     def _check_classes(self, clients: list[int], survived: Rows) -> None:
         for client in clients:
-            known = self._host.slots[client].prototypes().classes.tolist()
+            known = _table_of(self._host.slots[client]).classes.tolist()
             if missing := {row // EXAMPLES for row in survived}.difference(known):
                 raise InvariantError(f"client {client} ends without class {min(missing)}")
 
     def _check_finished(self, client: int, remembered: Rows) -> None:
-        means, counts = on_classes(self._host.slots[client].prototypes(), np.arange(CLASSES))
+        means, counts = on_classes(_table_of(self._host.slots[client]), np.arange(CLASSES))
         is_due = np.isin(np.arange(CLASSES * EXAMPLES), list(remembered)).reshape(CLASSES, EXAMPLES)
         for label, (mean, count, due) in enumerate(zip(means, counts, is_due, strict=True)):
             if (mean[~due] > _PRESENT).any():
@@ -279,7 +280,7 @@ class Checker:
                 f"client {client} ends without {len(missing)} of the {len(survived)} examples "
                 f"that survived, such as example {example} of class {label}"
             )
-        held = self._host.slots[client].prototypes()
+        held = _table_of(self._host.slots[client])
         if (held.counts != (held.means > _PRESENT).sum(axis=1)).any():
             raise InvariantError(f"client {client} ends with counts that are too low")
 
@@ -305,7 +306,7 @@ class Checker:
         return set().union(*(self._remembered[peer] for peer in peers))
 
     def _means_of(self, peer: int) -> Floats:
-        return on_classes(self._host.slots[peer].prototypes(), np.arange(CLASSES))[0]
+        return on_classes(_table_of(self._host.slots[peer]), np.arange(CLASSES))[0]
 
     def _rows_of(self, peer: int) -> Rows:
         return set(np.flatnonzero(self._means_of(peer) > _PRESENT).tolist())
@@ -316,7 +317,7 @@ _PATIENCE_US = 3_600 * SECOND_US
 _LOOK_EVERY_US = 30 * SECOND_US
 _REPEAT_EVERY = 10
 
-_NO_TEST_SET = cast(TestSet, None)
+_NO_SCORER = cast(Scorer, None)
 """The check makes no evaluation."""
 
 
@@ -416,8 +417,9 @@ class FaultCheck:
 
 def trial_host(plan: Plan) -> Host:
     inputs_of = mission_inputs_of(plan, UNIT_VECTORS, UNIT_VECTORS.inputs)
-    (spec,) = host_specs(plan, [list(plan.links)], UNIT_VECTORS, EXAMPLES, inputs_of)
-    return Host(replace(spec, evaluations_us=[]), np.asarray, _NO_TEST_SET)
+    terms = PrototypeFamily().terms(plan, UNIT_VECTORS)
+    (spec,) = host_specs(plan, [list(plan.links)], UNIT_VECTORS, EXAMPLES, inputs_of, terms)
+    return Host(replace(spec, evaluations_us=[]), np.asarray, _NO_SCORER)
 
 
 def _passes(checker: Checker) -> bool:
@@ -443,5 +445,9 @@ def _describe_event(event: Event, host: Host) -> str:
         what = f"stops, memory {'lost' if content else 'kept'}"
     else:
         what = {START: "starts", MISSION: "mission"}.get(kind, "timer")
-    counts = {label: count for label, (_, count) in slot.prototypes().rows().items()}
+    counts = {label: count for label, (_, count) in _table_of(slot).rows().items()}
     return f"{time_us / SECOND_US:11.6f} s  peer {peer}  {what:<30} counts {counts}"
+
+
+def _table_of(slot: PeerSlot) -> Prototypes:
+    return cast(Prototypes, slot.knowledge())

@@ -22,11 +22,13 @@ from scipy.sparse import csr_array
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.codec import Codec
-from p2p_recon.core.messages import Batch
 from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
+from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.workload import Mission
+from p2p_recon.families.prototypes.records import Batch, is_root
 from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, unpack_root
 from p2p_recon.families.prototypes.table import Prototypes, SeenExamples
 
@@ -81,7 +83,7 @@ def are_entries(keys: bytes, bodies: bytes, setup: PeerSetup) -> bool:
         return False
     for key, fields in zip(np.frombuffer(keys, KEY_TYPE).tolist(), read, strict=True):
         root = None
-        if setup.wants_scatter and key >= 0 and type(fields) is tuple and fields:
+        if setup.terms.wants_scatter and key >= 0 and type(fields) is tuple and fields:
             fields, root = fields[:-1], fields[-1]
             if type(root) is not bytes:
                 return False
@@ -93,7 +95,7 @@ def are_entries(keys: bytes, bodies: bytes, setup: PeerSetup) -> bool:
         if len(set(examples)) < len(examples) or (key < 0 and not is_own_patch):
             return False
         freedom = len(examples) - len(fields[::3])
-        if root is not None and not wire.is_root(root, freedom, setup.codec):
+        if root is not None and not is_root(root, freedom, setup.codec):
             return False
     return True
 
@@ -527,6 +529,7 @@ class LogPeer(Peer):
     class Options:
         merge: Literal["mean", "robust"] = option("mean", key="gossip.merge")
 
+    charts_counters = False
     traits = Traits(needs=("means",), gives=("contributions", "batches", "scatter"))
     log: Saved[Log]
     _seen: Saved[SeenExamples]
@@ -551,6 +554,37 @@ class LogPeer(Peer):
         self._classes: set[int] = set()
         """These are the classes in the log, as far as `known_classes` has read it."""
 
+    @classmethod
+    def memory_needed(cls, size: RunSize) -> float:
+        """Estimate the bytes of the log's entries, each client's keys, and the copies on links."""
+        missions, network, gossip = (
+            size.scenario.missions,
+            size.scenario.network,
+            size.scenario.gossip,
+        )
+        batch = size.vector_bytes + wire.ID_BYTES * size.examples_a_batch
+        contributions = size.observations / size.examples_a_batch
+        patches = size.observations * missions.reshare / 2
+        entries = patches + contributions / max(
+            1, min(missions.classes, MOST_BUNDLED_BYTES // batch)
+        )
+        missions_each = size.observations / missions.examples / missions.classes / size.clients
+        span_us, log_bytes = (
+            max(1, missions_each * missions.every_us),
+            (contributions + patches) * batch,
+        )
+        every_us = SECOND_US if gossip.every_us == "auto" else gossip.every_us
+        beat_bytes = log_bytes * min(1, every_us / span_us)
+        flight_us = network.latency_us + 2 * beat_bytes * SECOND_US / network.bandwidth_bit_s
+        in_flight = log_bytes * min(1, flight_us / max(span_us, every_us))
+        if gossip.budget:
+            budget = gossip.budget.with_floor(size.dataset.floor_bytes(size.dimension))
+            in_flight = min(in_flight, budget.bytes_by(int(span_us + flight_us)))
+        each = 30 * entries + in_flight + size.table_bytes * size.is_cut_short
+        return float(
+            (contributions + patches) * (2 * batch + 8 * size.dimension) + size.clients * each
+        )
+
     def contribute(self, mission: Mission, growth: float = 0) -> None:
         """Publish the unclaimed examples of each class that they would grow by this share."""
         new, rows = self._seen.add(mission), []
@@ -574,12 +608,12 @@ class LogPeer(Peer):
             self._sequence += 1
         self._contributions += len(rows)
         examples = [(label, example) for label, ids in new.items() for example in ids]
-        if not self.setup.is_private:
+        if not self.setup.terms.is_private:
             self._watched.update(examples)
             self._patch_where_needed(examples)
 
     def _bodies(self, rows: list[Batch]) -> Iterable[bytes]:
-        if not (rows and self.setup.wants_scatter):
+        if not (rows and self.setup.terms.wants_scatter):
             return map(pack_body, wire.in_batches(rows, lambda row: row.size, MOST_BUNDLED_BYTES))
         batches = ((row.label, wire.unpack_ids(row.ids)) for row in rows)
         scatter = self._seen.scatter(batches, self.setup.dimension)
@@ -627,7 +661,7 @@ class LogPeer(Peer):
             self._patches += len(new)
 
     def prototypes(self) -> Prototypes:
-        if self.setup.wants_contributions:
+        if self.setup.terms.wants_contributions:
             return replace(self._merged(), contributions=self.log.contributions())
         return self._merged()
 
@@ -639,7 +673,9 @@ class LogPeer(Peer):
         return self._classes
 
     def _merged(self) -> Prototypes:
-        merged = self.log.prototypes(self.setup.options.merge == "robust", self.setup.wants_scatter)
+        merged = self.log.prototypes(
+            self.setup.options.merge == "robust", self.setup.terms.wants_scatter
+        )
         if not self._held_back:
             return merged
         rows = merged.rows()

@@ -9,15 +9,10 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.peer import PeerSetup, Step, has_total
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
-
-
-def has_total(setup: PeerSetup) -> bool:
-    """Say whether peers can run out of bytes for good."""
-    return setup.budget is not None and not setup.budget.is_rate
 
 
 def can_ever_send(setup: PeerSetup, step: Step, size: int) -> bool:

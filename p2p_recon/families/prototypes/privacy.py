@@ -15,9 +15,8 @@ from p2p_recon.core.arrays import Floats, Ids
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import derive_seed, random_keys
 from p2p_recon.core.workload import Dataset
+from p2p_recon.data.space import centre_of
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
-from p2p_recon.families.prototypes.table import centre_of
-from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.scenario.schema import Privacy, Scenario
 
 _SENSITIVITY = 2
@@ -37,8 +36,6 @@ class _Batch(NamedTuple):
 
 def opaque_ids(dataset: Dataset, scenario: Scenario) -> Ids:
     """Return ids that follow from each example's first row, and say nothing of its content."""
-    if scenario.began_with in EARLIER:
-        return dataset.ids  # The peers in its checkpoint hold these.
     _, firsts, examples = np.unique(dataset.ids, return_index=True, return_inverse=True)
     return random_keys(len(dataset.ids), scenario.seed, "ids")[firsts[examples]]
 

@@ -1,8 +1,4 @@
-"""Prototypes, the examples behind them, and the vector space in which peers hold them.
-
-With variances, a vector holds an embedding and its squares. Both average as plain means, so every
-protocol merges, patches and encodes them with no more code.
-"""
+"""A table of prototypes, and the examples behind it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +9,6 @@ import numpy as np
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
-
-MAX_COUNT = 2**53
-"""Counts stop growing here, where a double still holds them exactly. Only `naive` gets this far."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,108 +84,6 @@ class Residuals(NamedTuple):
         offsets = parts.means - merged.means[merged.classes.searchsorted(parts.classes)]
         freedom = len(parts.classes) - len(np.unique(parts.classes))
         return cls(offsets * np.sqrt(parts.counts)[:, None], freedom)
-
-
-def centre_of(vectors: Floats) -> Floats:
-    """Return the vectors' mean, or the origin if there are none."""
-    centre: Floats = vectors.sum(0, np.float64) / max(1, len(vectors))
-    return centre
-
-
-class Scaling(NamedTuple):
-    """A scaling gives each feature a mean of 0 and a deviation of 1, so that units don't matter."""
-
-    centre: Floats
-    deviation: Floats
-
-    @classmethod
-    def fit(cls, examples: Floats) -> Self:
-        # A centre that float32 holds exactly is the same one in an exported model.
-        centre = examples.mean(axis=0, dtype=np.float64).astype(np.float32)
-        deviation = examples.std(axis=0, dtype=np.float64)
-        is_constant = examples.min(axis=0) == examples.max(axis=0)
-        return cls(centre, np.where(is_constant, np.maximum(1, np.abs(centre)), deviation))
-
-    def __call__(self, embeddings: Floats) -> Floats:
-        scaled: Floats = embeddings - self.centre
-        scaled /= self.deviation
-        return scaled.astype(np.float32, copy=False)
-
-    def undone(self, vectors: Floats) -> Floats:
-        return (vectors * self.deviation + self.centre).astype(np.float32)
-
-
-class Projection(NamedTuple):
-    """A projection maps embeddings onto their first principal components."""
-
-    centre: Floats
-    axes: Floats
-    """The rows are orthonormal, so that distances along them are kept."""
-
-    @classmethod
-    def fit(cls, examples: Floats, dimension: int) -> Self:
-        """Find the examples' principal components, the directions in which they vary most."""
-        import scipy.linalg  # Actors only apply a projection, and start sooner without this.
-
-        centre = examples.mean(axis=0, dtype=np.float64)
-        centred, given = examples - centre, examples.shape[1]
-        largest = [given - dimension, given - 1]
-        axes = scipy.linalg.eigh(centred.T @ centred, subset_by_index=largest)[1].T[::-1]
-        # LAPACK may give either sign.
-        signs = np.sign(axes[np.arange(dimension), np.abs(axes).argmax(axis=1)])
-        return cls(centre, np.ascontiguousarray(axes * signs[:, None]))
-
-    def __call__(self, embeddings: Floats) -> Floats:
-        projected: Floats = ((embeddings - self.centre) @ self.axes.T).astype(np.float32)
-        return projected
-
-
-class Moments(NamedTuple):
-    """This appends each embedding's scaled squares to it, so that means also carry variances."""
-
-    centre: Floats
-    """Squares are taken about this point, or a small variance far from 0 would be rounded away."""
-    scale: float
-    """This brings the squares to the size of the means, with which they share a codec's range."""
-
-    @classmethod
-    def fit(cls, examples: Floats) -> Self:
-        centre = examples.mean(axis=0, dtype=np.float64)
-        return cls(centre, float(examples.std(axis=0, dtype=np.float64).max()) or 1.0)
-
-    def __call__(self, embeddings: Floats) -> Floats:
-        squares = np.square(embeddings - self.centre) / self.scale
-        return np.hstack([embeddings, squares], dtype=np.float32)
-
-    def split(self, vectors: Floats) -> tuple[Floats, Floats]:
-        """Split vectors into their means and their variances, with n as the divisor."""
-        means, squares = np.split(vectors, 2, axis=-1)
-        return means, np.maximum(0, self.scale * squares - np.square(means - self.centre))
-
-
-class Space(NamedTuple):
-    """A space maps embeddings to the vectors that peers hold. The scaling comes first."""
-
-    projection: Projection | None = None
-    moments: Moments | None = None
-    scaling: Scaling | None = None
-
-    def __call__(self, embeddings: Floats) -> Floats:
-        vectors = embeddings if self.scaling is None else self.scaling(embeddings)
-        vectors = vectors if self.projection is None else self.projection(vectors)
-        return vectors if self.moments is None else self.moments(vectors)
-
-    def dimension(self, width: int) -> int:
-        """Return the length of the prototype in a vector of this width."""
-        return width if self.moments is None else width // 2
-
-
-def nearest_distances(queries: Floats, means: Floats) -> Floats:
-    centre = means.mean(axis=0, dtype=np.float64)
-    queries, means = queries - centre, means - centre
-    nearest = (np.square(means).sum(axis=1) - 2 * queries @ means.T).min(axis=1)
-    distances: Floats = np.sqrt(np.maximum(0, nearest + np.square(queries).sum(axis=1)))
-    return distances
 
 
 class SeenExamples(Stateful):

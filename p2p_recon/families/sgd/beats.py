@@ -13,7 +13,6 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs
-from p2p_recon.core.peer import Timetable
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.timing import (
@@ -27,6 +26,7 @@ from p2p_recon.engine.timing import (
     rounded_down,
 )
 from p2p_recon.families.sgd.compression import Compressor
+from p2p_recon.families.sgd.interface import Timetable
 from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, Trip, patience_of
 from p2p_recon.scenario.schema import Network, Scenario
 

@@ -17,7 +17,7 @@ Departures from the paper:
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -83,6 +83,8 @@ class ChocoPeer(SyncPeer):
             "auto", "The step towards the neighbours. `auto` suits it to the codec."
         )
 
+    copies_neighbours = True
+    charts_counters = False
     messages = Messages({41: Change})
     _own: Saved[_Copy]
     _copies: Saved[dict[int, _Copy]]
@@ -96,12 +98,12 @@ class ChocoPeer(SyncPeer):
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         # The difference from x̂ already holds whatever earlier messages left out.
-        self.compressor = self.new_compressor(cast(Codecs, setup.codecs), feeds_back=False)
+        self.compressor = self.new_compressor(setup.codecs, feeds_back=False)
         self._own, self._copies = _Copy(setup.incarnation, 0, self.learner.initial), {}
         self._up_to_date, self._to_ask, self._asked, self._repairs = set(), set(), set(), 0
         self.gamma: float = setup.options.gamma
         if setup.options.gamma == "auto":
-            self.gamma = stable_gamma(cast(Codecs, setup.codecs), self.learner)
+            self.gamma = stable_gamma(setup.codecs, self.learner)
 
     def send_round(self, step: Step, targets: list[int]) -> None:
         incarnation, number, public = self._own
@@ -143,7 +145,7 @@ class ChocoPeer(SyncPeer):
         return own + self.gamma * pull_of_neighbours(self._own.weights, self.degree, received)
 
     def has_sound_weights(self, message: Any) -> bool:
-        codecs = Codecs(Float32) if message.is_whole else cast(Codecs, self.setup.codecs)
+        codecs = Codecs(Float32) if message.is_whole else self.setup.codecs
         return self.new_compressor(codecs, feeds_back=False).is_sound(message.weights)
 
     def counters(self) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """`sgd`: a client's examples and model in gossip SGD. The protocol says when it trains."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, cast
 
@@ -13,14 +13,14 @@ from scipy.special import log_softmax
 from p2p_recon.core.arrays import Floats, Ids, Integers
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.learner import Deployment, LearnerSetup, without_means
+from p2p_recon.core.learner import Counts, Deployment, LearnerSetup
 from p2p_recon.core.model import Model
+from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import option
 from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.families.sgd.interface import GradientLearner
 from p2p_recon.families.sgd.training.building import BUILT_IN_MODELS
 from p2p_recon.families.sgd.training.example_store import ExampleStore
@@ -83,6 +83,7 @@ class SgdSettings:
 
 
 class Sgd(GradientLearner):
+    charts_counters = False
     Options = SgdSettings
     traits = GradientLearner.traits._replace(
         defaults={
@@ -137,9 +138,10 @@ class Sgd(GradientLearner):
         self._weights = self._trained = self.initial
 
     @classmethod
-    def takes_pixels(cls, scenario: Any, options: Any) -> bool:
+    def kind_of_input(cls, scenario: Any, options: Any) -> Literal["embeddings", "raw"]:
         is_auto = options.inputs == "auto"
-        return not scenario.backbone.is_frozen if is_auto else bool(options.inputs == "pixels")
+        is_raw = not scenario.backbone.is_frozen if is_auto else options.inputs == "pixels"
+        return "raw" if is_raw else "embeddings"
 
     @classmethod
     def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
@@ -186,7 +188,7 @@ class Sgd(GradientLearner):
     def batch_size(self) -> int:
         return max(self._trainer.network.fewest_rows, min(self.options.batch, self.examples))
 
-    def observe(self, mission: Mission, known: Callable[[], Prototypes]) -> Mission | None:
+    def take_mission(self, mission: Mission, peer: Peer | None = None) -> Mission | None:
         if not len(mission.ids):
             return None
         self._catch_up()  # A training that has begun doesn't see the new examples.
@@ -297,11 +299,11 @@ class Sgd(GradientLearner):
         self._weights = self.weights
         return super().state()
 
-    def summarise(self, table: Prototypes) -> Prototypes:
+    def knowledge_of(self, peer: Peer | None = None) -> Counts:
         counts = np.bincount(self._labels)
-        return without_means(counts.nonzero()[0], counts[counts > 0])
+        return Counts(counts.nonzero()[0], counts[counts > 0])
 
-    def predict(self, known: Prototypes, queries: Queries) -> Answers:
+    def predict(self, known: Counts, queries: Queries) -> Answers:
         weights, inputs = self.weights, cast(NDArray[Any], queries.inputs)
         if not (queries.count and np.isfinite(weights).all()):
             return np.full(queries.count, UNKNOWN)
@@ -310,7 +312,7 @@ class Sgd(GradientLearner):
             return np.full(queries.count, UNKNOWN)
         return Logits(np.arange(logits.shape[1]), logits)
 
-    def final_classifier(self, known: Prototypes) -> Classifier | None:
+    def final_classifier(self, known: Counts) -> Classifier | None:
         """Give the whole module's weights, under a head that has no columns."""
         classes = np.arange(self._trainer.network.classes)
         weights = self._trainer.network.state_dict(self.weights)

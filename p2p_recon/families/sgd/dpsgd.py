@@ -36,6 +36,8 @@ class DpsgdPeer(SyncPeer):
             "step-first", "Whether a client sends its weights from after its training, or before."
         )
 
+    charts_counters = False
+
     def outgoing(self) -> Floats:
         is_before = self.setup.options.order == "mix-first"
         return self.learner.weights if is_before else self.learner.trained

@@ -30,11 +30,20 @@ class EpidemicPeer(SyncPeer):
     class Options(SyncPeer.Options):
         fanout: int | Literal["all", "auto"] = option("auto", key="gossip.fanout")
 
+    charts_counters = False
     needs_two_way_links, ignores = False, ("growth", "exchange")
 
     @classmethod
     def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
         return [Trip(compressor.size(), _fanout(options, degree))]
+
+    @classmethod
+    def graph_notes(cls, is_complete: bool) -> list[str]:
+        note = (
+            "epidemic draws among a client's neighbours only; its paper has "
+            "topology.generator: complete"
+        )
+        return [] if is_complete else [note]
 
     def targets(self, step: Step) -> list[int]:
         neighbours = sorted(step.links)

@@ -24,6 +24,7 @@ from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
 from p2p_recon.families.sgd.compression import Compressor
+from p2p_recon.families.sgd.interface import timetable_of
 from p2p_recon.families.sgd.peers import (
     HEADER_BYTES,
     Received,
@@ -54,6 +55,7 @@ def _downlink(peer: SgdPeer) -> Compressor:
 
 
 class FedAvgAggregator(SgdPeer):
+    charts_counters = False
     _updates: Saved[dict[int, Update]]
     _taken: Saved[dict[int, int]]
     """This holds the round of each client's latest update."""
@@ -85,11 +87,11 @@ class FedAvgAggregator(SgdPeer):
 
     def _deadline_us(self, step: Step) -> int:
         setup = self.setup
-        if setup.timetable is None:
+        if (timetable := timetable_of(setup)) is None:
             size = self.compressor.size() + HEADER_BYTES
             return step.now_us + earlier_rounds.wait_us(setup, step, size)
         beat_us = step.now_us - step.now_us % setup.every_us
-        return beat_us + setup.timetable.trips_us[0] + overtime_us(setup, setup.timetable)
+        return beat_us + timetable.trips_us[0] + overtime_us(setup, timetable)
 
     def on_timer(self, step: Step, tag: int) -> None:
         if tag != self._averages:
@@ -122,6 +124,7 @@ class FedAvgClient(SyncPeer):
     class Options(SyncPeer.Options):
         active: float = option(1.0, key="missions.active")
 
+    charts_counters = False
     aggregator = FedAvgAggregator
     _start: Saved[Floats]
     """The next change is measured from these weights."""
@@ -143,7 +146,7 @@ class FedAvgClient(SyncPeer):
         step.send(targets[0], payload, vectors=len(change))
 
     def patience_us(self, step: Step) -> int:
-        if self.setup.timetable is not None:
+        if timetable_of(self.setup) is not None:
             return super().patience_us(step)
         there, back = (each.size() + HEADER_BYTES for each in (self.compressor, self._downlink))
         return earlier_rounds.wait_us(self.setup, step, there, there, back)

@@ -34,6 +34,7 @@ from p2p_recon.families.sgd.compression import (
     count_of,
     random_places,
 )
+from p2p_recon.families.sgd.interface import timetable_of
 from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, Trip
 
 _BEAT, _TRAINED = range(2)
@@ -81,6 +82,7 @@ class GossipLearningPeer(SgdPeer):
             if 0 < self.tokens < self.tokens_per_send:
                 raise ValueError(f"tokens must be at least tokens_per_send, {self.tokens_per_send}")
 
+    charts_counters = False
     needs_two_way_links = False
     _ages: Saved[list[int]]
     _next_partition: Saved[int]
@@ -137,13 +139,13 @@ class GossipLearningPeer(SgdPeer):
             self._tokens += 1
         elif self._send(step, self._next_partition % len(self._ages)):
             self._next_partition += 1
-        elif self.setup.timetable is not None:
+        elif timetable_of(self.setup) is not None:
             self._has_new_examples = True  # It does the training that its message would have begun.
             self._merge_and_train(step)
         self._request_beat(step)
 
     def counters(self) -> dict[str, float]:
-        return {"rounds": self._rounds} if self.setup.timetable is not None else {}
+        return {"rounds": self._rounds} if timetable_of(self.setup) is not None else {}
 
     def is_sound(self, payload: bytes) -> bool:
         if not MESSAGES.is_sound(payload, self.setup):
@@ -154,7 +156,7 @@ class GossipLearningPeer(SgdPeer):
     def _is_on(self, step: Step) -> bool:
         if step.now_us > self.setup.training_end_us:
             return False
-        if self.setup.timetable is None:
+        if timetable_of(self.setup) is None:
             return bool(step.links) and can_ever_send(self.setup, step, self._size)
         return True
 

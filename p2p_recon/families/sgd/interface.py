@@ -4,22 +4,20 @@ A training's result is worked out only when it is first read. By then other clie
 begun theirs, and all are worked out together. So read a result no sooner than it is needed.
 """
 
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.learner import Learner
+from p2p_recon.core.learner import BaseLearner
+from p2p_recon.core.peer import Peer, PeerSetup
 from p2p_recon.core.plugins import Traits
-
-MOST_COMPARED_WEIGHTS = 10_000
-"""The distance between larger models is estimated from this many evenly spaced weights."""
+from p2p_recon.core.workload import Mission
 
 
-class GradientLearner(Learner):
+class GradientLearner(BaseLearner):
     """This learner keeps its examples, and trains a model on them whenever its peer asks.
 
     Weights are flat float32 arrays. They are shared without copying, and so are read-only.
@@ -34,11 +32,6 @@ class GradientLearner(Learner):
     training_time_us: int
     """One training takes this client this long."""
 
-    @classmethod
-    @abstractmethod
-    def takes_pixels(cls, scenario: Any, options: Any) -> bool:
-        """Say whether the model is given images themselves, so that no backbone is needed."""
-
     @property
     @abstractmethod
     def examples(self) -> int:
@@ -48,6 +41,10 @@ class GradientLearner(Learner):
     @abstractmethod
     def weights(self) -> Floats:
         """Return the weights that the client predicts with."""
+
+    @abstractmethod
+    def take_mission(self, mission: Mission, peer: Peer | None = None) -> Mission | None:
+        """Keep a mission's examples. A reference's learner has no peer."""
 
     @abstractmethod
     def adopt(self, weights: Floats | None = None) -> None:
@@ -81,34 +78,18 @@ class GradientLearner(Learner):
         return not np.isfinite(self.weights).all()
 
 
-class WeightSpread(NamedTuple):
-    """This sums up how far apart some clients' weights are. Hosts' parts can be combined."""
+class Timetable(NamedTuple):
+    """This tells a peer of gossip SGD how a round was fitted into a beat."""
 
-    clients: int
-    """This counts the clients whose weights are finite. Only those are measured."""
-    diverged: int
-    mean: Floats
-    squares: float
-    """This is the sum of the clients' squared distances from their mean."""
+    trips_us: tuple[int, ...]
+    """A round's messages, one after another, take at most these times on any link."""
+    spare_us: int
+    """A client can wait this much longer than that, and still be in time for the next beat."""
+    owed_rounds: int = 0
+    """A client that waits for whole beats goes on until this round, even past the planned end."""
 
-    @classmethod
-    def of(cls, models: Sequence[Floats]) -> Self:
-        finite = [each for each in models if np.isfinite(each).all()]
-        if not finite:
-            return cls(0, len(models), np.empty(0), 0.0)
-        stride = math.ceil(len(finite[0]) / MOST_COMPARED_WEIGHTS)
-        scale = math.sqrt(len(finite[0]) / len(finite[0][::stride]))
-        mean = np.divide(sum(each[::stride].astype(np.float64) for each in finite), len(finite))
-        squares = sum(float(np.square(each[::stride] - mean).sum()) for each in finite)
-        return cls(len(finite), len(models) - len(finite), scale * mean, scale**2 * squares)
 
-    @staticmethod
-    def columns(parts: Sequence["WeightSpread"]) -> dict[str, float]:
-        """Return the root mean square distance from the mean model, and the diverged clients."""
-        distance, sound = math.nan, [part for part in parts if part.clients]
-        if clients := sum(part.clients for part in sound):
-            mean = sum(part.clients * part.mean for part in sound) / clients
-            between = (part.clients * np.square(part.mean - mean).sum() for part in sound)
-            distance = math.sqrt((sum(part.squares for part in sound) + sum(between)) / clients)
-        diverged = sum(part.diverged for part in parts)
-        return {"consensus_distance": distance, "clients_diverged": diverged}
+def timetable_of(setup: PeerSetup) -> Timetable | None:
+    """Return the timetable, which a run that began with version 0.2 lacks."""
+    timetable: Timetable | None = setup.terms
+    return timetable

@@ -14,7 +14,7 @@ Invariants:
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple, cast
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -22,15 +22,13 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.messages import Messages, Number
-from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step, Timetable
+from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step, has_total
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.pacing import has_total
-from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.families.sgd.compression import Compressor
-from p2p_recon.families.sgd.interface import GradientLearner
+from p2p_recon.families.sgd.interface import GradientLearner, Timetable, timetable_of
 from p2p_recon.migrations import earlier_rounds
 
 HEADER_BYTES = 24
@@ -59,6 +57,8 @@ class SgdPeer(Peer):
 
     traits = Traits(needs=("gradients",))
     ignores: ClassVar[tuple[str, ...]] = ("growth", "exchange", "fanout")
+    copies_neighbours: ClassVar[bool] = False
+    """If true, a peer holds a model for each neighbour, which the memory estimate counts."""
     learner: GradientLearner
     compressor: Saved[Compressor]
     rng: Saved[Stream]
@@ -68,7 +68,7 @@ class SgdPeer(Peer):
         self.learner = setup.learner
         self.rng = Stream(setup.seed, "peer", setup.address, setup.incarnation)
         feeds_back = getattr(setup.options, "error_feedback", True)
-        self.compressor = self.new_compressor(cast(Codecs, setup.codecs), feeds_back)
+        self.compressor = self.new_compressor(setup.codecs, feeds_back)
 
     def new_compressor(self, codecs: Codecs, feeds_back: bool) -> Compressor:
         setup, learner = self.setup, self.learner
@@ -84,15 +84,17 @@ class SgdPeer(Peer):
         """List the messages that follow each other in a round, so that a beat can fit them."""
         return [Trip(compressor.size())]
 
-    def prototypes(self) -> Prototypes:
-        return Prototypes.of_rows({}, self.setup.dimension)
+    @classmethod
+    def graph_notes(cls, is_complete: bool) -> list[str]:
+        """Return what a user should know of running the method on this graph."""
+        return []
 
     def can_pay(self, step: Step, size: int) -> bool:
         """Say whether the budget allows these bytes now. A total is spread over the rounds."""
         setup = self.setup
         if size > step.room or not (size and setup.budget and has_total(setup)):
             return size <= step.room
-        if setup.timetable is None:
+        if timetable_of(setup) is None:
             return earlier_rounds.can_pay(setup, step, size)
         # Clients drift apart between sendings, so the last one is kept for the last round.
         beats = setup.training_end_us // setup.every_us
@@ -216,7 +218,7 @@ class SyncPeer(SgdPeer):
 
     def patience_us(self, step: Step) -> int:
         """Return how long to wait after sending."""
-        if (timetable := self.setup.timetable) is None:
+        if (timetable := timetable_of(self.setup)) is None:
             return earlier_rounds.wait_us(self.setup, step, self.compressor.size() + HEADER_BYTES)
         coming_us = sum(timetable.trips_us)
         if self.chooses_targets():  # All send on the same beat, so what is sent has come by then.
@@ -279,7 +281,7 @@ class SyncPeer(SgdPeer):
             self._request_beat(step)
 
     def _train(self, step: Step) -> None:
-        timetable = self.setup.timetable
+        timetable = timetable_of(self.setup)
         if not self.round:  # A client that starts late has missed the rounds so far.
             self.round = 1 + (step.now_us // self.setup.every_us if timetable else 0)
         self._in_training = self.learner.examples
@@ -289,7 +291,7 @@ class SyncPeer(SgdPeer):
             self.learner.train(self.learner.weights)
 
     def _request_beat(self, step: Step) -> None:
-        every_us, timetable = self.setup.every_us, self.setup.timetable
+        every_us, timetable = self.setup.every_us, timetable_of(self.setup)
         beat_us = -(-max(step.now_us + 1, self._ready_us) // every_us) * every_us
         is_owed = timetable is not None and self.round <= timetable.owed_rounds
         self._is_idle = beat_us > self.setup.training_end_us and not is_owed
@@ -305,7 +307,7 @@ class SyncPeer(SgdPeer):
         if targets and not any(map(step.is_sending, targets)) and self.can_pay(step, size):
             self.degree, self._sent = len(targets), (step.now_us // self.setup.every_us, self.round)
             self.send_round(step, targets)
-        elif self.setup.timetable is not None:
+        elif timetable_of(self.setup) is not None:
             self.degree = 0
             self._silent_rounds += 1
         elif earlier_rounds.sits_out(self, step, size):

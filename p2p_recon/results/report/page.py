@@ -30,7 +30,7 @@ from p2p_recon.results.report.summary import (
 _MAX_GROUPS, _MAX_NAMES, _MAX_LINKS = 1_000, 6, 5
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("p2p_recon.experiments.report"),
+    loader=jinja2.PackageLoader("p2p_recon.results.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

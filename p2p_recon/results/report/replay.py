@@ -12,10 +12,10 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Floats
+from p2p_recon.core.arrays import Columns, Floats
 from p2p_recon.core.units import counted, text_of
 from p2p_recon.network.topology import names_in
-from p2p_recon.results.record import Columns, Record
+from p2p_recon.results.record import Record
 from p2p_recon.results.report.graph import layout
 from p2p_recon.results.report.summary import printable
 from p2p_recon.results.trace_files import read_messages

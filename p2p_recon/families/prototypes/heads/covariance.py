@@ -9,12 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.classifier import Rule
 from p2p_recon.core.plugins import Traits
-from p2p_recon.core.scoring import UNKNOWN, Answers, Head, HeadSetup, Logits, Rule
+from p2p_recon.core.scoring import UNKNOWN, Answers, Logits
 from p2p_recon.core.streams import digest
+from p2p_recon.data.space import centre_of
+from p2p_recon.families.prototypes.head import Head, HeadSetup
 from p2p_recon.families.prototypes.heads.deviations import Scaling, ScalingOptions
 from p2p_recon.families.prototypes.heads.nearest_mean import NearestMeanHead
-from p2p_recon.families.prototypes.table import Prototypes, Residuals, centre_of
+from p2p_recon.families.prototypes.table import Prototypes, Residuals
 
 MAX_COVARIANCE_SIDE = 10_000
 LEAST_SHRINKAGE = 0.2
@@ -103,6 +106,8 @@ class CovarianceHead(Head):
 class Cosine(NearestMeanHead):
     """This head answers by the angle to each prototype, as seen from the base classes' centre."""
 
+    has_plain_rule = False
+
     def __init__(self, setup: HeadSetup) -> None:
         self._origin = centre_of(setup.examples[:, : setup.queries.shape[1]])
         super().__init__(setup)
@@ -119,6 +124,8 @@ class Cosine(NearestMeanHead):
 
 class SharedCovariance(NearestMeanHead, CovarianceHead):
     """This head answers by the Mahalanobis distance, with the base classes' covariance."""
+
+    has_plain_rule = False
 
     def __init__(self, setup: HeadSetup) -> None:
         self._whitened = _Whitening(setup)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.plugins import option
-from p2p_recon.core.scoring import HeadSetup
+from p2p_recon.families.prototypes.head import HeadSetup
 
 _ROUNDING = 2 * np.finfo(np.float32).eps
 

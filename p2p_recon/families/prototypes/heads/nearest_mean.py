@@ -11,8 +11,11 @@ import numpy as np
 import xxhash
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.scoring import UNKNOWN, Answers, Head, HeadSetup, Logits, Rule
-from p2p_recon.families.prototypes.table import Prototypes, centre_of
+from p2p_recon.core.classifier import Rule
+from p2p_recon.core.scoring import UNKNOWN, Answers, Logits
+from p2p_recon.data.space import centre_of
+from p2p_recon.families.prototypes.head import Head, HeadSetup
+from p2p_recon.families.prototypes.table import Prototypes
 
 MOST_TABLES, MOST_BYTES = 64, 128_000_000
 _SCORES_AT_ONCE = 1 << 17
@@ -188,6 +191,8 @@ class NearestMeanHead(Head):
 
     A subclass measures that distance after a map of the space.
     """
+
+    has_plain_rule = True
 
     def __init__(self, setup: HeadSetup) -> None:
         self._dimension, self._wants_logits = setup.queries.shape[1], setup.wants_logits

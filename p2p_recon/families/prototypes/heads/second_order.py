@@ -14,13 +14,16 @@ from pydantic import Field
 from scipy.linalg import lapack
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.classifier import Directions, Rule
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.plugins import Traits, option
-from p2p_recon.core.scoring import UNKNOWN, Answers, Directions, HeadSetup, Logits, Rule
+from p2p_recon.core.scoring import UNKNOWN, Answers, Logits
+from p2p_recon.data.space import centre_of
+from p2p_recon.families.prototypes.head import HeadSetup
 from p2p_recon.families.prototypes.heads.covariance import CovarianceHead
 from p2p_recon.families.prototypes.heads.deviations import Scaling, ScalingOptions
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
-from p2p_recon.families.prototypes.table import Prototypes, centre_of
+from p2p_recon.families.prototypes.table import Prototypes
 
 LEAST_SHRINKAGE, _EXAMPLES_A_DIMENSION = 0.01, 2
 _MOST_REMEMBERED_BYTES, _ROUNDING = 512_000_000, 1e-12

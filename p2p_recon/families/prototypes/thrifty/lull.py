@@ -85,6 +85,6 @@ class Lull(Stateful):
         is_brief = is_brief and not self._has_seen_loss
         unit_us = exchange_us(setup, step) if is_brief else setup.every_us
         # All the ids may be queued on one link.
-        bits = _BITS_AN_ID * setup.classes * setup.largest_class
+        bits = _BITS_AN_ID * setup.classes * setup.terms.largest_class
         sending_us = (bits * SECOND_US // link.bandwidth_bit_s for link in step.links.values())
         return max(1, round(self._length * unit_us) + max(sending_us, default=0))

@@ -18,12 +18,12 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.messages import Messages, Number, is_root, within
-from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step
+from p2p_recon.core.messages import Messages, Number, within
+from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step, has_total
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.families.prototypes.pacing import has_total
+from p2p_recon.families.prototypes.records import is_root
 from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, root_reader, root_size
 from p2p_recon.families.prototypes.thrifty.holding import Holding, Holdings
 

@@ -15,13 +15,13 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.packets import EVERYONE
-from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
+from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step, has_total
 from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, format_duration, parse_duration
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.pacing import has_total
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.families.prototypes.thrifty import gathering, matrix
 from p2p_recon.families.prototypes.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
@@ -81,6 +81,7 @@ class ThriftyPeer(Peer):
             None, "After this long with no mission or new version, finish exact, as `ledger` does."
         )
 
+    charts_counters = False
     traits = Traits(needs=("means",), gives=("scatter",))
     delivers_everything, ignores = False, ("exchange", "fanout")
     _holdings: Saved[dict[int, Holding]]
@@ -119,7 +120,13 @@ class ThriftyPeer(Peer):
         self._spreader.fetcher.merges_until_us = self._end_us
         quiet_us = getattr(setup.options, "exact_after", None)
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
-        self._sharer = matrix.MatrixSharer(setup, holdings) if setup.wants_scatter else None
+        self._sharer = matrix.MatrixSharer(setup, holdings) if setup.terms.wants_scatter else None
+
+    @classmethod
+    def memory_needed(cls, size: RunSize) -> float:
+        missions = size.observations / size.scenario.missions.classes / size.examples_a_batch
+        tables = size.clients if size.is_cut_short else min(size.clients, missions)
+        return size.classes * (size.clients * 500 + size.links * 150) + size.table_bytes * tables
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._spreader.meet(neighbour, len(step.links))
@@ -347,7 +354,7 @@ class ThriftyPeer(Peer):
         if count or not stagger:
             return False
         draw = -math.log(1 - Stream(setup.seed, "stagger", setup.address, label).uniform())
-        turns = math.log1p(draw * setup.largest_class / holding.unpublished)
+        turns = math.log1p(draw * setup.terms.largest_class / holding.unpublished)
         due_us = round(stagger * turns * exchange_us(setup, step))
         if step.now_us < due_us <= step.now_us + setup.every_us:
             step.set_timer(due_us, _STAGGER + label)

@@ -41,7 +41,7 @@ def settings_of(setup: PeerSetup) -> Settings:
         value = getattr(setup.options, name, "auto")
         return otherwise if value == "auto" else value
 
-    needed = max(FEWEST_SLOTS, _SLOTS_AN_EXAMPLE * setup.largest_class)
+    needed = max(FEWEST_SLOTS, _SLOTS_AN_EXAMPLE * setup.terms.largest_class)
     capacity = given("slots", min(MOST_SLOTS, 1 << (needed - 1).bit_length()))
     # Headers weigh nothing beside long vectors, and fully if a vector is only a few long.
     headers = min(1, _HEADERS_A_VECTOR * setup.packets.header / setup.codec.size)

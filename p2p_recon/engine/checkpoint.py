@@ -1,14 +1,8 @@
-"""Running a fleet to its end, with a checkpoint now and then, and a rollback if an actor dies.
+"""An unfinished run is one file, checkpoint.msgpack, which docs/checkpoints.md describes."""
 
-An unfinished run is one file, checkpoint.msgpack, which docs/checkpoints.md describes.
-"""
-
-import math
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -16,41 +10,26 @@ import safetensors.numpy
 import xxhash
 
 from p2p_recon.core.arrays import Arrays
-from p2p_recon.core.errors import InputError, RunError
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import replacing
-from p2p_recon.core.plugins import KINDS, LEARNERS, PROTOCOLS, name_of
-from p2p_recon.core.progress import Progress, Update
+from p2p_recon.core.plugins import name_of
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.registry import KINDS, LEARNERS, PROTOCOLS
 from p2p_recon.core.scoring import Score
 from p2p_recon.core.streams import digest
-from p2p_recon.core.units import SECOND_US, counted, format_bytes
 from p2p_recon.core.workload import Dataset
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.evaluator import PartialMetrics
 from p2p_recon.engine.fleet import (
-    ActorDiedError,
-    Ending,
-    Fleet,
     Layout,
     Shared,
-    Worker,
-    call_all,
-    run_lockstep,
-    run_virtual,
-    run_wall,
 )
-from p2p_recon.engine.host import HostResult, Report
 from p2p_recon.engine.plan import Plan
-from p2p_recon.engine.slot import HostSpec
-from p2p_recon.families.references import References
-from p2p_recon.families.sgd.interface import WeightSpread
-from p2p_recon.results.folder import CHECKPOINT, write_attachments
-from p2p_recon.results.record import BACKBONE
-from p2p_recon.results.trace_files import Spool
-from p2p_recon.runner.outcome import Ascent
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.plugins import names_a_module
 from p2p_recon.scenario.schema import CODE_KEYS
 
+CHECKPOINT, SPOOL, BACKBONE = "checkpoint.msgpack", "checkpoint.trace", "backbone.safetensors"
 CHECKPOINT_FORMAT = 2
 """This version covers the `Saved` attributes of every built-in class.
 
@@ -119,9 +98,7 @@ def _partial_metrics(stored: list[Any]) -> PartialMetrics:
 
     # Format 1 had no metrics, counters, weights or clients' totals.
     partial_metrics = PartialMetrics._make([*stored, *[{}, [], None, {}][len(stored) - 8 :]])
-    spread = partial_metrics.weights and WeightSpread._make(partial_metrics.weights)
     return partial_metrics._replace(
-        weights=spread and spread._replace(mean=np.array(spread.mean)),
         scores={client: score(parts) for client, parts in stored[3].items()},
         holders=np.array(partial_metrics.holders),
         held=np.array(partial_metrics.held),
@@ -258,147 +235,8 @@ class CheckpointManager:
         try:
             write_checkpoint(self.folder / CHECKPOINT, self.latest)
             if self._unwritten_weights is not None:
-                packed = safetensors.numpy.save(self._unwritten_weights)
-                write_attachments(self.folder, {BACKBONE: packed})
+                with replacing(self.folder / BACKBONE) as scratch:
+                    scratch.write_bytes(safetensors.numpy.save(self._unwritten_weights))
                 self._unwritten_weights = None
         except OSError as error:
             self._progress.note(f"Warning: {error}. The run goes on, and tries again")
-
-
-MOST_ROLLBACKS_IN_A_ROW = 3
-"""Rollbacks with no checkpoint between are limited, or running out of memory would loop."""
-
-
-class Simulation(NamedTuple):
-    """This holds what came of driving a fleet to its end."""
-
-    ascent: Ascent
-    ending: Ending
-    hosts: list[HostResult]
-    actors: list[dict[str, Any]]
-    simulate_s: float
-
-
-@dataclass
-class Driver:
-    """The driver moves a fleet through time, and gathers its evaluations."""
-
-    fleet: Fleet
-    plan: Plan
-    layout: Layout
-    references: References
-    checkpoints: CheckpointManager
-    progress: Progress
-    spool: Spool | None
-
-    _rollbacks_in_a_row = 0
-    _time_us = 0
-
-    def drive(self, specs: list[HostSpec], shared: Shared, has_images: bool) -> Simulation:
-        while True:
-            try:
-                ascent = Ascent(self.references, self.plan, len(self.fleet))
-                actors = self.fleet.load(specs, shared)
-                self.progress.note(_describe_actors(self.plan, self.layout, actors[0], has_images))
-                with self.progress.bar("Simulating") as update:
-                    return self._go_on(ascent, actors, update)
-            except ActorDiedError as error:
-                self._rollbacks_in_a_row += 1
-                if self.plan.scenario.runtime.clock == "wall":
-                    raise RunError(f"{error}. Only the virtual clock can roll back") from None
-                if self._rollbacks_in_a_row > MOST_ROLLBACKS_IN_A_ROW:
-                    cause = f"gave up after {MOST_ROLLBACKS_IN_A_ROW} rollbacks in a row"
-                    raise RunError(f"{cause}: {error}") from None
-                self.checkpoints.count("rollbacks")
-                time_s = self.checkpoints.latest.time_us / SECOND_US
-                self.progress.note(f"A Ray actor died; all roll back to {time_s:,.1f} s")
-
-    def _go_on(self, ascent: Ascent, actors: list[dict[str, Any]], update: Update) -> Simulation:
-        fleet, plan, latest = self.fleet, self.plan, self.checkpoints.latest
-        started, tallies = time.monotonic() - latest.simulate_s, list[PartialMetrics]()
-
-        def observe(time_us: int, reports: Sequence[Report]) -> None:
-            self._time_us = time_us
-            for report in reports:
-                if isinstance(report, PartialMetrics):
-                    tallies.append(report)
-                    ascent.add(report)
-                elif self.spool:
-                    self.spool.append(report)
-            update(min(0.99, time_us / max(1, plan.last_planned_us)), _status(time_us, ascent))
-
-        if self.spool:
-            self.spool.go_back_to(latest.trace_bytes)
-        fleet.call(Worker.restore, {at: (each,) for at, each in enumerate(latest.snapshots)})
-        observe(latest.time_us, latest.tallies)
-        if plan.scenario.runtime.clock == "wall":
-            ending = run_wall(fleet, plan, observe)
-        else:
-            run_interval = run_lockstep if self.layout.runs_in_lockstep(plan) else run_virtual
-            interval_s, lookahead_us = self._interval_s(), self.layout.lookahead_us(plan)
-            while (found := run_interval(fleet, plan, observe, lookahead_us, interval_s)) is None:
-                if not self._checkpoint(tallies, started):
-                    interval_s = math.inf
-            ending = found
-        if plan.missions_cut:
-            ending = ending._replace(time_us=plan.until_us)
-        hosts = call_all(fleet, Worker.result, ending.time_us)
-        simulate_s = time.monotonic() - started
-        observe(ending.time_us, [report for host in hosts for report in host.reports])
-        hosts = [host._replace(reports=[]) for host in hosts]
-        return Simulation(ascent, ending, hosts, actors, simulate_s)
-
-    def _interval_s(self) -> float:
-        runtime = self.plan.scenario.runtime
-        is_of_use = self.checkpoints.is_lasting or runtime.engine == "ray"
-        every_us = runtime.checkpoint_every_us
-        return every_us / SECOND_US if every_us and is_of_use else math.inf
-
-    def _checkpoint(self, tallies: list[PartialMetrics], started: float) -> bool:
-        """Take a checkpoint, or return False if the protocol allows none."""
-        snapshots = call_all(self.fleet, Worker.snapshot)
-        for cause in (each for each in snapshots if isinstance(each, str)):
-            self.progress.note(f"Warning: there are no checkpoints, since {cause}")
-            return False
-        if self.spool:
-            self.spool.append(b"", sync=True)
-        self.checkpoints.keep(
-            trace_bytes=self.spool.size if self.spool else 0,
-            hosts=self.layout.hosts,
-            snapshots=snapshots,
-            tallies=list(tallies),
-            time_us=self._time_us,
-            simulate_s=time.monotonic() - started,
-        )
-        self._rollbacks_in_a_row = 0
-        return True
-
-
-def _status(time_us: int, ascent: Ascent) -> str:
-    status = f"{time_us / SECOND_US:,.1f} s"
-    if ascent.points and not math.isnan((point := ascent.points[-1]).accuracy_mean):
-        status += f": {point.accuracy_mean:.1%}, pooled {point.accuracy_pooled:.1%}"
-        status += f", {format_bytes(point.bytes_per_client)} per client"
-    return status
-
-
-def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_images: bool) -> str:
-    runtime = plan.scenario.runtime
-    if runtime.engine == "local":
-        text = "Clients run in this process"
-    else:
-        text = counted(layout.client_hosts, "client actor")
-        if layout.client_hosts < plan.clients:
-            text += f", shared by {plan.clients:,} clients"
-        text += " and an aggregator" if plan.aggregator is not None else ""
-    if plan.learner.takes_images:
-        text += ", each with a network of its own"
-    elif has_images:
-        embeds = first["device"] is not None
-        text += ", embedding their own images" if embeds else ", on cached embeddings"
-    text += (
-        f", with {first['gpu_fraction']:g} GPU each" if first["gpu_fraction"] else ", with no GPU"
-    )
-    if first["gpu_fraction"] and first["device"] == "cpu":
-        text += " (torch finds no CUDA device, so they embed on the CPU)"
-    return f"{text}, on the {runtime.clock} clock"

@@ -4,24 +4,11 @@ Such a run would give the isolated clients' results under another method's name.
 of 100% is taken to be dead on purpose.
 """
 
-import statistics
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.messages import ID_BYTES
-from p2p_recon.core.model import InitialModel
-from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import SECOND_US, counted, format_bytes
-from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.plan import Plan
-from p2p_recon.families.prototypes.ledger import LEAST_DATA_BYTES
-from p2p_recon.families.prototypes.scatter import root_size
-from p2p_recon.families.sgd.compression import Compressor
-from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
-from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.network.crossing import arrival_chance, openings, sending_us
 from p2p_recon.network.link import LinkSpec
 from p2p_recon.scenario.schema import Network
@@ -31,21 +18,16 @@ _HOPELESS, _SOUND = 0.01, 0.95
 _MOST_RETRIES = 100
 
 
-class _Message(NamedTuple):
+class NeededMessage(NamedTuple):
+    """This is the longest kind of message that a method can't do without, at its least size."""
+
     noun: str
     size: int
     is_broadcast: bool = False
 
 
-def check_deliverable(plan: Plan, dataset: Dataset, prepared: Any, dimension: int) -> None:
-    """Refuse a run in which the message is hopeless on every link, and none can expect one.
-
-    `dimension` is the length of the vectors that peers hold.
-    """
-    if plan.scenario.began_with in EARLIER or "budget" in plan.protocol.ignores:
-        return
-    if (message := _needed_message(plan, dataset, prepared, dimension)) is None:
-        return
+def check_deliverable(plan: Plan, message: NeededMessage) -> None:
+    """Refuse a run in which the message is hopeless on every link, and none can expect one."""
     end_us = plan.training_end_us or plan.until_us
     links = [link for own in plan.links.values() for link in own.values() if _is_live(link, end_us)]
     retries = 0 if message.is_broadcast else plan.scenario.network.retries
@@ -70,40 +52,9 @@ def _is_live(link: LinkSpec, end_us: int) -> bool:
     return link.uptime[0][0] <= end_us and link.network.loss < 1
 
 
-def _needed_message(plan: Plan, dataset: Dataset, prepared: Any, dimension: int) -> _Message | None:
-    """Return the longest kind of message that the method can't do without, at its least size."""
-    codecs, protocol = Codecs(plan.plugins.codec.kind, plan.plugins.codec.options), plan.protocol
-    if issubclass(protocol, SgdPeer):
-        compressor = Compressor(codecs, prepared.initial, prepared.sizes, Stream(0, "codec"), False)
-        trip = max(protocol.trips(plan.plugins.protocol.options, compressor, degree=2))
-        is_for_all = issubclass(protocol, SyncPeer) and trip.copies == 1 and not protocol.aggregator
-        return _Message("model", trip.size, is_for_all and plan.scenario.network.broadcast)
-    if isinstance(prepared, InitialModel):
-        return _Message("model", sum(map(len, prepared.model.pack(codecs)[-1])))
-    if not (plan.plugins.give("means") and plan.missions):
-        return None
-    codec = codecs[dimension]
-    if plan.plugins.head.kind.reads_scatter:
-        held = [mission.rows for mission in plan.missions]
-        if not plan.plugins.give("contributions"):  # A log has a root for each mission.
-            held = [np.unique(np.concatenate(held))]
-        freedom = statistics.median_low(len(rows) - len(set(dataset.labels[rows])) for rows in held)
-        if (size := root_size(freedom, codec)) > codec.size:
-            return _Message("scatter matrix", size)
-    is_whole = plan.scenario.gossip.budget is None and not plan.plugins.give("one push")
-    if is_whole and plan.plugins.give("batches"):
-        # A mission's means travel together, with their examples' ids.
-        size = statistics.median_low(
-            codec.size * len(set(dataset.labels[mission.rows])) + ID_BYTES * len(mission.rows)
-            for mission in plan.missions
-        )
-        if plan.plugins.give("contributions"):
-            size = min(size, LEAST_DATA_BYTES)
-        return _Message("batch of means", max(size, codec.size))
-    return _Message("prototype", codec.size)
-
-
-def _always_lost(message: _Message, chance: float, network: Network, usual: Network) -> InputError:
+def _always_lost(
+    message: NeededMessage, chance: float, network: Network, usual: Network
+) -> InputError:
     packets = counted(network.packets.number(message.size), "packet")
     odds = f"1 in {1 / chance:,.0f}" if chance > 1e-6 else "under 1 in a million"
     cause = (
@@ -122,7 +73,7 @@ def _always_lost(message: _Message, chance: float, network: Network, usual: Netw
     return InputError(f"{cause}. Set network.retries to {retries}", key="network.retries")
 
 
-def _always_cut_off(message: _Message, links: list[LinkSpec], usual: Network) -> InputError:
+def _always_cut_off(message: NeededMessage, links: list[LinkSpec], usual: Network) -> InputError:
     """Name the contact that comes closest to carrying the message."""
     contacts = ((end - start, link.at(start)) for link in links for start, end in link.uptime)
     length_us, network = max(

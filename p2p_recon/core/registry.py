@@ -1,0 +1,131 @@
+"""The names of the built-in classes, which are imported on first use."""
+
+import pkgutil
+from typing import Any, NamedTuple
+
+
+class Kind(NamedTuple):
+    """A kind is one of the six interfaces, with the keys that choose and configure its class."""
+
+    noun: str
+    interface: str
+    key: str
+    options_key: str
+    built_in: dict[str, str]
+    """This maps names to class paths, which are imported on first use. The first is the default."""
+
+    @property
+    def group(self) -> str:
+        """Return the entry-point group in which installed packages offer plug-ins of this kind."""
+        return f"p2p_recon.{self.noun}s"
+
+    @property
+    def base(self) -> Any:
+        return pkgutil.resolve_name(f"p2p_recon.{self.interface}")
+
+    def built_in_class(self, name: str) -> Any:
+        return pkgutil.resolve_name(f"p2p_recon.{self.built_in[name]}")
+
+
+SGD_METHODS = {
+    "dpsgd": "families.sgd.dpsgd:DpsgdPeer",
+    "gossip-learning": "families.sgd.gossip_learning:GossipLearningPeer",
+    "epidemic": "families.sgd.epidemic:EpidemicPeer",
+    "choco": "families.sgd.choco:ChocoPeer",
+}
+"""These are protocols. As a learner's name, each stands for the learner `sgd` over it."""
+_PROTOCOLS = {
+    "ledger": "families.prototypes.ledger:LedgerPeer",
+    "thrifty": "families.prototypes.thrifty.peer:ThriftyPeer",
+    "central": "families.prototypes.central:CentralClient",
+    "flood": "families.prototypes.flood:FloodPeer",
+    "average": "families.prototypes.baselines:AveragePeer",
+    "push-sum": "families.prototypes.baselines:PushSumPeer",
+    "naive": "families.prototypes.baselines:NaivePeer",
+    "isolated": "families.prototypes.isolated:IsolatedPeer",
+    **SGD_METHODS,
+}
+VARIANTS: dict[str, dict[str | None, str]] = {
+    "central": {
+        "weights": "families.incremental.model_star:UpdateClient",
+        "rounds": "families.incremental.model_star:CheckOutClient",
+        "gradients": "families.sgd.fedavg:FedAvgClient",
+    },
+    "push-sum": {"rounds": "families.domains.rounds:MixingClient"},
+    "isolated": {
+        "rounds": "families.domains.rounds:LoneClient",
+        "gradients": "families.sgd.alone:LoneTrainer",
+        None: "families.incremental.model_peer:SilentPeer",
+    },
+}
+"""These protocols have another class for a learner that shares this, or with None anything else."""
+FAMILIES = {
+    ("gradients",): "families.sgd.family:SgdFamily",
+    ("means", "domains"): "families.domains.family:DomainMeansFamily",
+    ("domains",): "families.domains.family:DomainModelsFamily",
+    ("means",): "families.prototypes.family:PrototypeFamily",
+    (): "families.incremental.family:IncrementalFamily",
+}
+"""A run belongs to the first family of which its plug-ins give every word."""
+_LEARNERS = {
+    "prototypes": "families.prototypes.learner:Learner",
+    "stored": "families.prototypes.ablations:Stored",
+    "squared-step": "families.prototypes.ablations:SquaredStep",
+    "icarl": "families.incremental.baselines:Icarl",
+    "lower": "families.incremental.baselines:Lower",
+    "upper": "families.incremental.baselines:Upper",
+    "oml": "families.incremental.oml:Oml",
+    "domain-prototypes": "families.domains.domain_prototypes:DomainPrototypes",
+    "pfeddil": "families.domains.pfeddil:PFedDil",
+    "pfeddil-no-shared-layers": "families.domains.pfeddil:NoSharedLayers",
+    "pfeddil-no-correlation": "families.domains.pfeddil:NoCorrelation",
+    "pfeddil-no-migration": "families.domains.pfeddil:NoMigration",
+    "fedavg": "families.domains.fedavg:FedAvg",
+    "fedprox": "families.domains.fedavg:FedProx",
+    "fedcil": "families.domains.adversarial:FedCil",
+    "dann": "families.domains.adversarial:Dann",
+    "source-only": "families.domains.fedavg:SourceOnly",
+    "sharing": "families.domains.fedavg:Sharing",
+    "disjoint": "families.domains.fedavg:Disjoint",
+    **dict.fromkeys(("sgd", *SGD_METHODS), "families.sgd.client:Sgd"),
+}
+_HEADS = {
+    "nearest-mean": "families.prototypes.heads.nearest_mean:NearestMeanHead",
+    "cosine": "families.prototypes.heads.covariance:Cosine",
+    "shared-covariance": "families.prototypes.heads.covariance:SharedCovariance",
+    "scatter": "families.prototypes.heads.covariance:Scatter",
+    "class-variance": "families.prototypes.heads.covariance:ClassVariance",
+    "own-covariance": "families.prototypes.heads.covariance:OwnCovariance",
+    "lda": "families.prototypes.heads.second_order:Lda",
+    "ridge": "families.prototypes.heads.second_order:Ridge",
+}
+_CODECS = {
+    "float32": "core.codec:Float32",
+    "float16": "core.codec:Float16",
+    "int8": "core.codec:Int8",
+    "int4": "core.codec:Int4",
+    "top-k": "families.sgd.compression:TopK",
+    "random-k": "families.sgd.compression:RandomK",
+}
+_WORKLOADS = {
+    "staggered": "data.workloads:Staggered",
+    "rounds": "data.workloads:Rounds",
+    "domains": "families.domains.workload:Domains",
+    "static": "data.workloads:Static",
+}
+_METRICS = {
+    "classes-known": "core.scoring:ClassesKnown",
+    "worst-class": "core.scoring:WorstClass",
+}
+PROTOCOLS = Kind("protocol", "core.peer:Peer", "gossip.protocol", "gossip.options", _PROTOCOLS)
+LEARNERS = Kind("learner", "core.learner:BaseLearner", "learner.name", "learner.options", _LEARNERS)
+HEADS = Kind("head", "families.prototypes.head:Head", "head", "head_options", _HEADS)
+CODECS = Kind("codec", "core.codec:Codec", "gossip.codec", "gossip.codec_options", _CODECS)
+WORKLOADS = Kind(
+    "workload", "core.workload:Workload", "missions.mode", "missions.options", _WORKLOADS
+)
+METRICS = Kind(
+    "metric", "core.scoring:Metric", "evaluation.metrics", "evaluation.metric_options", _METRICS
+)
+KINDS = LEARNERS, PROTOCOLS, HEADS, CODECS, WORKLOADS, METRICS
+"""The learner is first, since its defaults may choose the others."""

@@ -1,0 +1,111 @@
+"""The contract of a family of methods: all that a run asks of the kind of learning that it does.
+
+The methods are in the order in which `runner/pipeline.py` calls them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.core.arrays import Arrays, Columns, Floats
+from p2p_recon.core.run_size import RunSize
+from p2p_recon.core.scoring import Queries
+from p2p_recon.core.workload import Dataset
+from p2p_recon.data.space import Space, fit_space
+from p2p_recon.engine.deliverable import NeededMessage
+from p2p_recon.engine.plan import MissionInputs, Plan, ResolvedScenario, mission_inputs_of
+from p2p_recon.engine.references import ReadyRun, References
+from p2p_recon.engine.tampering import tampered
+from p2p_recon.engine.test_set import TestSet
+from p2p_recon.engine.timing import Pacing
+from p2p_recon.results.outcome import Outcome
+from p2p_recon.scenario.plugins import Plugins
+from p2p_recon.scenario.schema import Scenario
+
+
+class Family(Pacing, ABC):
+    """A family holds no state. Where it says nothing, a run does what suits any method."""
+
+    trains_in_the_driver: ClassVar[bool] = False
+    """If true, `prepare` and the references may use the driver's GPU."""
+    kind_of_test_set: ClassVar[type[TestSet]] = TestSet
+
+    def memory(self, size: RunSize, plugins: Plugins) -> float:
+        """Estimate the bytes that the clients' learners and peers hold."""
+        return float(plugins.protocol.kind.memory_needed(size))
+
+    def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
+        """Give keys of `learner` that make no difference here, each group with the reason."""
+        yield from ()
+
+    def plan_notes(self, plan: Plan) -> Iterator[str]:
+        yield from ()
+
+    def check_embeddings(
+        self, resolved: ResolvedScenario, dataset: Dataset, embeddings: Floats
+    ) -> None:
+        """Refuse settings that don't suit the embeddings."""
+
+    def space(self, scenario: Scenario, dataset: Dataset, embeddings: Floats) -> Space:
+        return fit_space(scenario, dataset, embeddings, scales=True)
+
+    def retimed(self, plan: Plan, prepared: Any) -> Plan:
+        """Return the plan with its final timing, now that the learner has prepared its model."""
+        return plan
+
+    def needed_message(self, run: ReadyRun) -> NeededMessage | None:
+        """Return what must cross a link for the method to work."""
+        return None
+
+    def model_memory(self, run: ReadyRun, *, has_checkpoints: bool) -> float:
+        """Estimate the bytes of models whose size `memory` couldn't know."""
+        return 0
+
+    def model_notes(self, run: ReadyRun) -> Iterator[str]:
+        """Give the notes that need the prepared model, or the final timing."""
+        yield from ()
+
+    def test_set(self, run: ReadyRun, queries: Queries) -> TestSet:
+        dataset, settings = run.dataset, run.plan.scenario.evaluation
+        first_seen_us = np.full(dataset.field_classes, np.inf)
+        for mission in reversed(run.plan.missions):
+            first_seen_us[dataset.labels[mission.rows]] = mission.time_us
+        return self.kind_of_test_set(
+            queries,
+            dataset.labels[run.test_rows],
+            first_seen_us,
+            wants_loss=settings.cross_entropy,
+            domains=len(dataset.domain_names),
+        )
+
+    @abstractmethod
+    def references(self, run: ReadyRun) -> References:
+        """Return pooled and isolated, whose `scorer` also scores the clients."""
+
+    def missions(self, run: ReadyRun, inputs: NDArray[Any]) -> tuple[MissionInputs, dict[str, Any]]:
+        """Return what each client is given of `inputs`, and any keys of the summary about that."""
+        inputs_of = mission_inputs_of(run.plan, run.dataset, inputs)
+        if run.plan.scenario.faults:
+            inputs_of = tampered(inputs_of, run.plan, run.dataset.field_classes, run.vectors)
+        return inputs_of, {}
+
+    def terms(self, plan: Plan, dataset: Dataset) -> Any:
+        """Return what every peer is told as `setup.terms`."""
+
+    def late_notes(self, outcome: Outcome) -> Iterator[str]:
+        yield from ()
+
+    def summary(self, outcome: Outcome) -> dict[str, Any]:
+        """Return the family's keys of summary.json."""
+        return {}
+
+    def tables(self, outcome: Outcome) -> dict[str, Columns]:
+        """Return the family's small tables, by name. A sweep keeps these too."""
+        return {}
+
+    def stored_knowledge(self, outcome: Outcome) -> tuple[dict[str, Columns], Arrays]:
+        """Return the tables and rules that `predict` needs, beside any learners' classifiers."""
+        return {}, {}

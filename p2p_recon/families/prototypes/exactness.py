@@ -1,0 +1,137 @@
+"""How the clients' final prototypes compare with pooled, and with all that could reach them.
+
+A client's *reach* is the most that it could know: the missions with a time-respecting path to it.
+Links are taken as instant and lossless for that, so no protocol can do better. On a graph that
+never changes, it is the client's component.
+"""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.scoring import Score
+from p2p_recon.engine.plan import Plan
+from p2p_recon.families.prototypes.plain_means import MeanReferences
+from p2p_recon.families.prototypes.table import Prototypes
+
+TOLERANCE = 1e-5
+
+
+class Exactness(NamedTuple):
+    """This compares the clients' final prototypes with pooled."""
+
+    counts: bool
+    means: bool
+    largest_count_excess: int
+    largest_mean_error: float
+    """This is relative to the pooled prototype's length. A missing prototype has an error of 1."""
+
+
+def on_classes(prototypes: Prototypes, classes: Integers) -> tuple[Floats, Integers]:
+    """Return means and counts for all these sorted classes, with zeros for unknown ones."""
+    if np.array_equal(classes, prototypes.classes):
+        return prototypes.means, prototypes.counts
+    means = np.zeros((len(classes), prototypes.means.shape[1]))
+    counts = np.zeros(len(classes), dtype=np.int64)
+    _, places, rows = np.intersect1d(classes, prototypes.classes, True, return_indices=True)
+    means[places], counts[places] = prototypes.means[rows], prototypes.counts[rows]
+    return means, counts
+
+
+def measure_exactness(clients: list[Prototypes], pooled: Prototypes) -> Exactness:
+    lengths = np.linalg.norm(pooled.means, axis=1)
+    lengths[lengths == 0] = 1
+    counts_agree, excess, error = bool(clients), 0, float(not clients)
+    for prototypes in set(clients):  # Clients with equal tables have one object.
+        means, counts = on_classes(prototypes, pooled.classes)
+        counts_agree &= np.array_equal(counts, pooled.counts)
+        counts_agree &= bool(counts.sum() == prototypes.counts.sum())
+        excess = int((counts - pooled.counts).max(initial=excess))
+        error = float((np.linalg.norm(means - pooled.means, axis=1) / lengths).max(initial=error))
+    return Exactness(counts_agree, error <= TOLERANCE, excess, error)
+
+
+_DOWN, _WIPE, _UP, _MISSION = range(4)
+
+
+def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
+    """Return each peer's reach, as a bit for each of the plan's missions."""
+    known = dict.fromkeys(plan.links, 0)
+    linked: dict[int, set[int]] = {peer: set() for peer in plan.links}
+    with_news: deque[int] = deque()
+    queued: set[int] = set()
+
+    def tell(peer: int, missions: int) -> None:
+        if missions & ~known[peer]:
+            known[peer] |= missions
+            if peer not in queued:
+                queued.add(peer)
+                with_news.append(peer)
+
+    def spread() -> None:
+        while with_news:
+            queued.remove(peer := with_news.popleft())
+            for neighbour in linked[peer]:
+                tell(neighbour, known[peer])
+
+    for time_us, kind, peer, other in _changes(plan):
+        if time_us > end_us:
+            break
+        if kind == _UP:
+            linked[peer].add(other)
+            tell(other, known[peer])
+        elif kind == _MISSION:
+            tell(peer, 1 << other)
+        else:
+            spread()  # Spreading can wait until something is about to be taken away.
+            if kind == _DOWN:
+                linked[peer].remove(other)
+            else:
+                known[peer] = 0
+    spread()
+    return known
+
+
+def _changes(plan: Plan) -> list[tuple[int, int, int, int]]:
+    changes = [(at, _MISSION, client, bit) for bit, (at, client, *_) in enumerate(plan.missions)]
+    for source, links in plan.links.items():
+        for target, link in links.items():
+            for start_us, end_us in link.uptime:
+                changes += [(start_us, _UP, source, target), (end_us, _DOWN, source, target)]
+    for peer, stops in plan.fault_schedule.stops.items():
+        changes += [(stop.start_us, _WIPE, peer, 0) for stop in stops if stop.loses_memory]
+    return sorted(changes)
+
+
+def describe_reach(
+    plan: Plan,
+    references: MeanReferences,
+    end_us: int,
+    scores: dict[int, Score],
+    prototypes: list[Prototypes],
+) -> list[dict[str, Any]]:
+    """Describe the clients that are running at the end, grouped by component and reach."""
+    known = reachable_missions(plan, end_us)
+    groups: dict[tuple[int, int], list[int]] = {}
+    for number, peers in enumerate(plan.components):
+        for client in sorted(peers & scores.keys()):
+            groups.setdefault((number, known[client]), []).append(client)
+    rows = []
+    for (component, missions), clients in groups.items():
+        bits = enumerate(reversed(f"{missions:b}"))
+        best = references.of_missions([at for at, bit in bits if bit == "1"])
+        exactness = measure_exactness([prototypes[client] for client in clients], best)
+        rows.append(
+            {
+                "component": component,
+                "clients": clients,
+                "examples": int(best.counts.sum()),
+                "best": references.score(best, end_us).accuracy,
+                "accuracy": float(np.mean([scores[client].accuracy for client in clients])),
+                "exact": exactness.counts and exactness.means,
+                "exact_counts": exactness.counts,
+            }
+        )
+    return sorted(rows, key=lambda row: (row["component"], -len(row["clients"]), -row["examples"]))

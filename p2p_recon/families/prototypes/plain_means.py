@@ -1,0 +1,142 @@
+"""Pooled and isolated as plain means over distinct examples."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.scoring import Queries, Score
+from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.references import ReadyRun, References
+from p2p_recon.engine.test_set import TestSet
+from p2p_recon.families.prototypes.head import HeadQueries, HeadSetup
+from p2p_recon.families.prototypes.learner import Learner
+from p2p_recon.families.prototypes.scatter import ScatterSum, contrasts
+from p2p_recon.families.prototypes.scoring import TableScorer
+from p2p_recon.families.prototypes.table import Prototypes, Residuals
+
+_ROWS_AT_ONCE = 16_384
+
+
+class _PlainMeans:
+    """Sums over distinct examples, which are kept up as missions are added."""
+
+    def __init__(self, labels: Integers, examples: Integers, embeddings: Floats) -> None:
+        """`examples` has one number for all the rows that are the same example."""
+        self._labels, self._examples, self._embeddings = labels, examples, embeddings
+        self._forget()
+
+    def _forget(self) -> None:
+        self._missions: list[int] = []
+        self._seen = np.empty(0, np.int64)
+        self._sums: dict[int, Floats] = {}
+        self._means: dict[int, tuple[Floats, int]] = {}
+        self._contributions: list[Prototypes] = []
+        """What was new in each mission, if the head reads that."""
+        self._residuals: list[Residuals] = []
+        self._scatter = ScatterSum(self._embeddings.shape[1])
+
+    def learn(self, plan: Plan, missions: list[int]) -> Prototypes:
+        """Learn from just these missions. It is quick if they begin with those of the last call."""
+        if missions[: len(self._missions)] != self._missions:
+            self._forget()
+        added, head = missions[len(self._missions) :], plan.plugins.head.kind
+        self._missions = list(missions)
+        is_by_mission = head.reads_contributions or head.reads_residuals
+        groups = [[number] for number in added] if is_by_mission else [added] * bool(added)
+        parts = [
+            self._first_seen(np.concatenate([plan.missions[at].rows for at in each]))
+            for each in groups
+        ]
+        for rows in parts if is_by_mission else ():
+            self._contributions.append(
+                Prototypes.of_examples(self._labels[rows], self._embeddings[rows])
+            )
+            if head.reads_residuals and len(rows):
+                self._residuals.append(
+                    Residuals.of_examples(self._labels[rows], self._embeddings[rows])
+                )
+        if parts:
+            self._add_up(np.concatenate(parts), head.reads_scatter)
+        table = Prototypes.of_rows(self._means, self._embeddings.shape[1])
+        if columns := [(at.classes, at.means, at.counts) for at in self._contributions]:
+            classes, batch_means, counts = map(np.concatenate, zip(*columns, strict=True))
+            table = replace(table, contributions=Prototypes(classes, batch_means, counts))
+        scatter = self._scatter.total() if head.reads_scatter else None
+        return replace(table, residuals=tuple(self._residuals), scatter=scatter)
+
+    def _first_seen(self, rows: Integers) -> Integers:
+        examples, firsts = np.unique(self._examples[rows], return_index=True)
+        places = self._seen.searchsorted(examples)
+        is_new = np.append(self._seen, -1)[places] != examples
+        self._seen = np.insert(self._seen, places[is_new], examples[is_new])
+        first: Integers = rows[np.sort(firsts[is_new])]
+        return first
+
+    def _add_up(self, rows: Integers, with_scatter: bool) -> None:
+        rows = rows[self._labels[rows].argsort(kind="stable")]
+        labels, starts = np.unique(self._labels[rows], return_index=True)
+        for label, own in zip(labels.tolist(), np.split(rows, starts[1:]), strict=False):
+            total = self._sums.get(label, np.zeros(1))
+            for start in range(0, len(own), _ROWS_AT_ONCE):
+                total = total + self._embeddings[own[start : start + _ROWS_AT_ONCE]].sum(
+                    0, np.float64
+                )
+            mean, count = self._means.get(label, (total, 0))
+            if with_scatter:
+                self._scatter.add(contrasts(examples := self._embeddings[own]), len(own) - 1)
+                self._scatter.join(mean, count, examples.mean(axis=0, dtype=np.float64), len(own))
+            count += len(own)
+            self._sums[label], self._means[label] = total, (total / count, count)
+
+
+class MeanReferences(References):
+    """Both references keep plain means, and classify with the scenario's head."""
+
+    scorer: TableScorer
+
+    def __init__(self, run: ReadyRun, make_test_set: Callable[[Queries], TestSet]) -> None:
+        plan, dataset, vectors, space, *_ = run
+        settings, head = plan.scenario.evaluation, plan.plugins.head
+        rows, test = dataset.distinct(dataset.training_rows(field=False)), run.test_rows
+        labels, examples = dataset.labels[rows], vectors[rows]
+        self.base = Prototypes.of_examples(labels, examples)
+        embeddings = vectors[test, : run.dimension]
+        competing = (
+            self.base if settings.base else _PlainMeans(labels, labels, vectors).learn(plan, [])
+        )
+        known = embeddings, examples, labels, competing, space.moments
+        setup = HeadSetup(*known, settings.cross_entropy, bool(plan.evals), head.options)
+        inputs, asks_the_head = None, plan.learner.predict is Learner.predict
+        if not asks_the_head:
+            inputs = dataset.inputs[test] if plan.learner.takes_images else embeddings
+        domains = None if dataset.domains is None else dataset.domains[test]
+        queries = HeadQueries(len(test), inputs, domains, head=head.kind(setup))
+        scorer = TableScorer(make_test_set(queries), queries, asks_the_head=asks_the_head)
+        super().__init__(run, scorer)
+        self._new_means = partial(_PlainMeans, dataset.labels, self._examples, vectors)
+        self._pooled = self._new_means()
+        self._alone: defaultdict[int, _PlainMeans] = defaultdict(self._new_means)
+
+    def pooled(self, time_us: int) -> Prototypes:
+        return self._pooled.learn(self._plan, list(range(self._missions_by(time_us))))
+
+    def of_missions(self, numbers: list[int]) -> Prototypes:
+        return self._new_means().learn(self._plan, numbers)
+
+    def score(self, table: Prototypes, time_us: int) -> Score:
+        return self.test_set.score(self.scorer.mark_table(table), time_us, table.classes)
+
+    def _pooled_score(self, time_us: int) -> Score:
+        return self.score(self.pooled(time_us), time_us)
+
+    def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
+        tables = {
+            client: self._alone[client].learn(self._plan, own)
+            for client, own in missions_of.items()
+        }
+        self.scorer.head.prepare(tables.values())
+        return {client: self.scorer.mark_table(table).hits for client, table in tables.items()}

@@ -1,0 +1,125 @@
+"""The family of gossip SGD, whose timing and references follow from the model that it trains."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.codec import Codecs
+from p2p_recon.core.run_size import RunSize
+from p2p_recon.core.streams import Stream
+from p2p_recon.core.units import counted, format_duration
+from p2p_recon.core.workload import Dataset
+from p2p_recon.data.space import Space, fit_space
+from p2p_recon.engine.deliverable import NeededMessage
+from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.references import ReadyRun
+from p2p_recon.engine.timing import Outline, Timing
+from p2p_recon.families.family import Family
+from p2p_recon.families.sgd.beats import (
+    ONE_WEIGHT,
+    ModelShape,
+    expected_training_end_us,
+    sgd_timing,
+)
+from p2p_recon.families.sgd.compression import Compressor
+from p2p_recon.families.sgd.model_memory import memory_of_models
+from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
+from p2p_recon.families.sgd.trained_references import MOST_TRAINED_ALONE, TrainedReferences
+from p2p_recon.results.outcome import Outcome
+from p2p_recon.scenario.plugins import Plugins
+from p2p_recon.scenario.schema import Scenario
+
+_MANY_ROUNDS = 20_000
+
+
+class SgdFamily(Family):
+    trains_in_the_driver = True
+
+    def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:
+        return expected_training_end_us(scenario, last_mission_us)
+
+    def timing(self, outline: Outline) -> Timing:
+        return sgd_timing(outline, ONE_WEIGHT)
+
+    def memory(self, size: RunSize, plugins: Plugins) -> float:
+        return float(
+            super().memory(size, plugins) + size.observations * size.dataset.inputs[0].nbytes
+        )
+
+    def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
+        if plan.plugins.learner.options.model != "mlp":
+            yield ("hidden",), "unless learner.model is mlp"
+
+    def plan_notes(self, plan: Plan) -> Iterator[str]:
+        if plan.scenario.head != "nearest-mean":
+            yield f"the head makes no difference; {plan.plugins.learner.name} has its own"
+
+    def space(self, scenario: Scenario, dataset: Dataset, embeddings: Floats) -> Space:
+        return fit_space(scenario, dataset, embeddings, scales=False)
+
+    def retimed(self, plan: Plan, prepared: Any) -> Plan:
+        weights = ModelShape(prepared.initial, prepared.sizes[: len(prepared.parameters)])
+        return replace(plan, **vars(sgd_timing(plan.outline, weights)))
+
+    def needed_message(self, run: ReadyRun) -> NeededMessage | None:
+        plan, network, protocol = run.plan, run.prepared, run.plan.protocol
+        if not issubclass(protocol, SgdPeer):
+            return None
+        codecs = Codecs(plan.plugins.codec.kind, plan.plugins.codec.options)
+        compressor = Compressor(codecs, network.initial, network.sizes, Stream(0, "codec"), False)
+        trip = max(protocol.trips(plan.plugins.protocol.options, compressor, degree=2))
+        is_for_all = issubclass(protocol, SyncPeer) and trip.copies == 1 and not protocol.aggregator
+        return NeededMessage("model", trip.size, is_for_all and plan.scenario.network.broadcast)
+
+    def model_memory(self, run: ReadyRun, *, has_checkpoints: bool) -> float:
+        plan, has_references = run.plan, run.plan.plugins.learner.options.reference_epochs
+        has_copies = issubclass(plan.protocol, SgdPeer) and plan.protocol.copies_neighbours
+        return memory_of_models(
+            run.prepared,
+            plan.clients,
+            copies=sum(map(len, plan.links.values())) if has_copies else 0,
+            references=min(plan.clients, MOST_TRAINED_ALONE) + 1 if has_references else 0,
+            has_checkpoints=has_checkpoints,
+        )
+
+    def model_notes(self, run: ReadyRun) -> Iterator[str]:
+        plan, options = run.plan, run.plan.plugins.learner.options
+        if plan.timetable is not None and options.rounds is None:
+            round_us = sum(plan.timetable.trips_us) + options.training_time_us
+            if round_us > plan.every_us and plan.scenario.runtime.until_us is not None:
+                yield (
+                    f"a round can take {format_duration(round_us)}, which is more than one beat; "
+                    "gossip.every: auto fits it"
+                )
+            if (rounds := plan.rounds_by(plan.training_end_us)) > _MANY_ROUNDS:
+                advice = "gossip.every: auto makes the run quicker"
+                yield f"clients train on each of {rounds:,} beats; {advice}"
+        yield from run.prepared.notes
+        if issubclass(plan.protocol, SgdPeer):
+            is_complete = all(len(own) == plan.clients - 1 for own in plan.links.values())
+            yield from plan.protocol.graph_notes(is_complete)
+
+    def references(self, run: ReadyRun) -> TrainedReferences:
+        return TrainedReferences(run, partial(self.test_set, run))
+
+    def terms(self, plan: Plan, dataset: Dataset) -> Any:
+        return plan.timetable
+
+    def late_notes(self, outcome: Outcome) -> Iterator[str]:
+        if cast(TrainedReferences, outcome.references).has_diverged:
+            yield "pooled diverged, so there is no regret"
+        points = outcome.ascent.points
+        counts = [int(row["clients_diverged"]) for row in outcome.ascent.measures]
+        if counts[-1]:
+            first = next(point for point, count in zip(points, counts, strict=True) if count)
+            yield (
+                f"training diverged by {first.time:,.1f} s. At the end that holds for "
+                f"{counted(counts[-1], 'client')}; try a lower learner.learning_rate"
+            )
+        if outcome.plan.training_end_us and outcome.plan.sends and not points[-1].bytes:
+            yield (
+                "no model was sent: that needs a beat within learner.rounds at which a client has "
+                "a link, has ended its training, and has the budget"
+            )

@@ -1,0 +1,160 @@
+"""Pooled and isolated in gossip SGD."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.learner import LearnerSetup
+from p2p_recon.core.scoring import Queries, Score
+from p2p_recon.core.streams import derive_seed
+from p2p_recon.core.units import FOREVER
+from p2p_recon.core.workload import Mission
+from p2p_recon.engine.references import ReadyRun, References
+from p2p_recon.engine.test_set import TestSet, TestSums
+from p2p_recon.families.sgd.consensus import WeightScorer
+from p2p_recon.families.sgd.interface import GradientLearner
+
+MOST_TRAINED_ALONE = 50
+"""In gossip SGD, isolated's accuracy is the mean over at most this many evenly spaced clients."""
+_MOST_POOLED_STEPS, _FEWEST_POOLED_TRAININGS = 5_000, 4
+"""Pooled takes all the fleet's batches, up to so many steps or so many trainings a round."""
+
+
+@dataclass
+class _Trained:
+    """This is a reference's learner, with the missions and the trainings that are behind it."""
+
+    learner: GradientLearner
+    missions: list[int]
+    trainings: int
+
+
+class TrainedReferences(References):
+    """In gossip SGD, the references are the run's own model, trained with no protocol.
+
+    Pooled trains for all the rounds until its next mission or the end, and then `fit`s. Isolated
+    keeps pace with the fleet, and gets no step that a client doesn't. So at no time has the fleet
+    trained for longer than either.
+    """
+
+    def __init__(self, run: ReadyRun, make_test_set: Callable[[Queries], TestSet]) -> None:
+        plan, dataset, test = run.plan, run.dataset, run.test_rows
+        domains = None if dataset.domains is None else dataset.domains[test]
+        queries = Queries(len(test), dataset.inputs[test], domains)
+        super().__init__(run, WeightScorer(make_test_set(queries)))
+        options, seed = plan.plugins.learner.options, derive_seed(plan.scenario.seed, "references")
+        shape, device = (self.field_classes, run.dimension), run.device
+        self._setup = LearnerSetup(0, seed, *shape, 0, options, run.prepared, device, host_cache={})
+        self._is_wanted = bool(options.reference_epochs)
+        self._trained: dict[int, _Trained] = {}
+        self._pooled_address = plan.clients
+        self._alone_until_us = FOREVER
+        """Isolated is being trained up to this time."""
+        self.has_diverged = False
+
+    def _trainings_by(self, address: int, time_us: int) -> int:
+        """Count the trainings that keep a reference level with the fleet until this time."""
+        plan, options = self._plan, self._setup.options
+        # An epoch of pooled's is one of every client's.
+        if address != self._pooled_address or options.epochs:
+            return plan.rounds_by(time_us)
+        steps = max(1, plan.rounds_by(FOREVER) * options.steps)
+        affordable = max(_FEWEST_POOLED_TRAININGS, _MOST_POOLED_STEPS // steps)
+        return int(plan.rounds_by(time_us) * min(plan.clients, affordable))
+
+    def _keeps_pace(self, time_us: int) -> bool:
+        """Say whether isolated, at this time, has trained only for as long as the fleet."""
+        return time_us <= max(self._plan.regret_times_us, default=-1)
+
+    def _done_by(self, time_us: int) -> tuple[int, ...]:
+        rounds = self._plan.rounds_by(time_us) if self._keeps_pace(time_us) else -1
+        return *super()._done_by(time_us), rounds
+
+    def _observing(self, address: int, missions: list[int]) -> _Trained:
+        """Return a learner of just these missions, which goes on from an earlier one if it can."""
+        plan, dataset, trained = self._plan, self._dataset, self._trained.get(address)
+        if (
+            not (trained and trained.missions)
+            or missions[: len(trained.missions)] != trained.missions
+        ):
+            setup = self._setup._replace(address=address)
+            if address == self._pooled_address:
+                setup = setup._replace(host_cache=None)
+            start_us = plan.missions[missions[0]].time_us if missions else 0
+            learner = cast(type[GradientLearner], plan.learner)(setup)
+            trained = _Trained(learner, [], self._trainings_by(address, start_us))
+        if added := [plan.missions[number].rows for number in missions[len(trained.missions) :]]:
+            rows = np.concatenate(added)
+            no_embeddings = np.empty((len(rows), 0))
+            mission = Mission(
+                dataset.labels[rows], dataset.ids[rows], no_embeddings, dataset.inputs[rows]
+            )
+            trained.learner.take_mission(mission)
+        self._set_schedule(trained.learner, address)
+        trained.missions, self._trained[address] = missions, trained
+        return trained
+
+    def _set_schedule(self, learner: GradientLearner, address: int) -> None:
+        clients = self._plan.clients if address == self._pooled_address else 1
+        learner.repeat_schedule(self._plan.rounds_by(FOREVER), clients)
+
+    def _train(self, missions_of: dict[int, list[int]], until_us: int) -> list[GradientLearner]:
+        """Train a learner at each address on its missions, in turns, so that they share steps."""
+        group = {address: self._observing(address, own) for address, own in missions_of.items()}
+        due = {
+            address: self._trainings_by(address, until_us) if own else 0
+            for address, own in missions_of.items()
+        }
+        while behind := [each for address, each in group.items() if each.trainings < due[address]]:
+            for each in behind:
+                each.learner.train(each.learner.weights)
+                each.learner.adopt()
+                each.trainings += 1
+        return [each.learner for each in group.values()]
+
+    def _marks(self, learner: GradientLearner) -> TestSums:
+        return self.test_set.mark(learner.predict(None, self.test_set.queries))
+
+    def _pooled_score(self, time_us: int) -> Score:
+        if not self._is_wanted:
+            return Score(math.nan, math.nan)
+        count, missions = self._missions_by(time_us), self._plan.missions
+        next_us = missions[count].time_us if count < len(missions) else FOREVER
+        (learner,) = self._train({self._pooled_address: list(range(count))}, next_us)
+        learner.fit()
+        if learner.has_diverged():
+            self.has_diverged = True
+            return Score(math.nan, math.nan)
+        classes = self.pooled_counts(time_us).nonzero()[0]
+        return self.test_set.score(self._marks(learner), time_us, classes)
+
+    def _isolated_accuracy(self, time_us: int) -> float:
+        until_us = time_us if self._keeps_pace(time_us) else FOREVER
+        if until_us != self._alone_until_us:
+            self._alone_until_us, self._hits_alone = until_us, {}
+        return super()._isolated_accuracy(time_us)
+
+    def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
+        hits = (self._marks(learner).hits for learner in self._trained_alone(missions_of))
+        return dict(zip(missions_of, hits, strict=True))
+
+    def _trained_alone(self, missions_of: dict[int, list[int]]) -> list[GradientLearner]:
+        return self._train(missions_of, self._alone_until_us)
+
+    def _left_out(self, time_us: int) -> set[int]:
+        clients, sample = self._plan.clients, self._plan.scenario.evaluation.sample
+        if not self._is_wanted:
+            return set(range(clients))
+        trained = _evenly_spaced(range(clients), MOST_TRAINED_ALONE)
+        if self._keeps_pace(time_us) and isinstance(sample, int):
+            trained = _evenly_spaced(trained, sample)  # It then costs what testing the fleet does.
+        return super()._left_out(time_us) | (set(range(clients)) - set(trained))
+
+
+def _evenly_spaced(clients: Sequence[int], most: int) -> list[int]:
+    count = min(len(clients), most)
+    return [clients[place * len(clients) // count] for place in range(count)]

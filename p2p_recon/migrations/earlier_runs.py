@@ -1,0 +1,79 @@
+"""The timing and the scores of runs that began with version 0.1 or 0.2."""
+
+import math
+import pkgutil
+from dataclasses import replace
+from typing import Any, cast
+
+from p2p_recon.core.arrays import Ids, Integers
+from p2p_recon.core.scoring import mean_of_defined
+from p2p_recon.core.units import SECOND_US
+from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.references import ReadyRun
+from p2p_recon.engine.test_set import TestSet, TestSums
+from p2p_recon.engine.timing import (
+    Outline,
+    Timing,
+    affordable_beats,
+    beat_us,
+    exchange_us,
+    least_beat_us,
+    linked_us,
+    timing_of,
+)
+from p2p_recon.families.family import Family
+from p2p_recon.scenario.schema import Scenario
+
+
+def _beat_us(outline: Outline) -> int:
+    use, links, end_us = outline.use_of_beats, outline.links, outline.missions_end_us
+    if outline.scenario.gossip.every_us != "auto" or use == "none" or not any(links.values()):
+        return beat_us(outline)
+    paced_us = linked_us(links, end_us) // affordable_beats(outline.budget, end_us)
+    if use == "news" and outline.budget is None:
+        paced_us = min(paced_us, SECOND_US)
+    every_us = max(paced_us, min(exchange_us(links), SECOND_US), 2 * least_beat_us(outline), 1)
+    return round(every_us, 2 - len(str(every_us)))
+
+
+class EarlierTestSet(TestSet):
+    """Its loss leaves out the field classes that a client has no example of."""
+
+    def _loss(self, marks: TestSums, seen: Integers, known: Integers) -> float:
+        if marks.losses is None or not len(marks.answered):
+            return math.nan
+        return mean_of_defined(*(self._share(marks.losses, each) for each in (self._base, known)))
+
+
+class EarlierFamily(Family):
+    """This comes before a run's own family, and keeps what its checkpoints depend on."""
+
+    kind_of_test_set = EarlierTestSet
+
+    def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:
+        return 0
+
+    def timing(self, outline: Outline) -> Timing:
+        timing = self._with_training(timing_of(outline, _beat_us(outline)), outline)
+        span_us = max(1, timing.training_end_us or timing.regret_end_us)
+        return replace(timing, paced_over_us=timing.paced_over_us and span_us)
+
+    def _with_training(self, timing: Timing, outline: Outline) -> Timing:
+        return timing
+
+    def retimed(self, plan: Plan, prepared: Any) -> Plan:
+        return plan
+
+    def needed_message(self, run: ReadyRun) -> None:
+        """No run was refused for its links."""
+
+    def private_ids(self, run: ReadyRun) -> Ids:
+        return run.dataset.ids
+
+
+def as_earlier(kind: type[Family]) -> type[Family]:
+    if kind.trains_in_the_driver:
+        return cast(
+            type[Family], pkgutil.resolve_name(f"{__package__}.earlier_sgd:EarlierSgdFamily")
+        )
+    return type(kind.__name__, (EarlierFamily, kind), {})

@@ -1,0 +1,230 @@
+"""A finished simulation, and its summary."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import xxhash
+
+from p2p_recon import __version__
+from p2p_recon.core.arrays import Arrays, Integers
+from p2p_recon.core.scoring import Point, total_counters
+from p2p_recon.core.units import FOREVER, SECOND_US, counted
+from p2p_recon.core.workload import Dataset
+from p2p_recon.engine.ascent import (
+    Ascent,
+)
+from p2p_recon.engine.fleet import Ending
+from p2p_recon.engine.host import HostResult
+from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.references import ReadyRun, References
+from p2p_recon.engine.slot import Traffic, total_traffic
+from p2p_recon.network.faults import PlannedFault
+from p2p_recon.results.record import FORMAT
+from p2p_recon.results.rounds import Eval, evals_of
+from p2p_recon.results.trace_files import Spool
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """This holds everything that a finished simulation holds."""
+
+    run: ReadyRun
+    weights: Arrays | None
+    references: References
+    ascent: Ascent
+    """These are the planned evaluations, then one at the end."""
+    ending: Ending
+    hosts: list[HostResult]
+    actors: list[dict[str, Any]]
+    notes: list[str]
+    simulate_s: float
+    of_missions: dict[str, Any]
+    """This is what the family has to say in the summary of what it made of the missions."""
+    recoveries: dict[str, int]
+    input_shape: list[int]
+    spool: Spool | None
+
+    @property
+    def plan(self) -> Plan:
+        return self.run.plan
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.run.dataset
+
+    @property
+    def pooled_counts(self) -> Integers:
+        return self.references.pooled_counts(self.ending.time_us)
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        parts = [host.traffic for host in self.hosts]
+        return parts[0] if len(parts) == 1 else total_traffic(parts)
+
+    @cached_property
+    def knowledge(self) -> list[Any]:
+        """Return what each client knows at the end."""
+        by_client = {client: each for host in self.hosts for client, each in host.knowledge.items()}
+        return [by_client[client] for client in range(self.plan.clients)]
+
+    @cached_property
+    def evals(self) -> list[Eval]:
+        return (
+            evals_of(self.plan, self.ascent.points, self.ascent.scores) if self.plan.evals else []
+        )
+
+    @property
+    def floor(self) -> int:
+        return self.dataset.floor_bytes(self.run.dimension)
+
+    def fingerprint(self) -> str | None:
+        """Hash the run's ids, counts, event times and message lengths, but no float."""
+        if self.plan.scenario.runtime.clock == "wall":
+            return None
+        traces = sorted(trace for host in self.hosts for trace in host.traces.items())
+        hasher = xxhash.xxh3_128(repr(traces).encode())
+        for known in self.knowledge:
+            hasher.update(repr((known.classes.tolist(), known.counts.tolist())).encode())
+        return hasher.hexdigest()
+
+    def summary(self, of_family: dict[str, Any]) -> dict[str, Any]:
+        """Return summary.json. A key that only another family has is there too, but empty."""
+        plan, points, scores = self.plan, self.ascent.points, self.ascent.latest_scores
+        during = self._points_of_regret()
+        final, lag_us = points[-1], self.ending.worst_lag_us
+        return {
+            "format": FORMAT,
+            "version": __version__,
+            "data": self.dataset.title,
+            "protocol": plan.plugins.protocol.name,
+            "learner": plan.plugins.learner.name,
+            "head": plan.plugins.head.name,
+            "codec": plan.plugins.codec.name,
+            "options": plan.plugins.stored_options(),
+            "workload": plan.plugins.workload.name,
+            "input_shape": self.input_shape,
+            "features": self.dataset.feature_names,
+            "every": plan.every_us / SECOND_US,
+            "clients": plan.clients,
+            "clients_running": sum(
+                plan.fault_schedule.is_running(at, self.ending.time_us)
+                for at in plan.fault_schedule.unevaluated
+            )
+            + len(scores),
+            "clients_faulty": sorted(plan.fault_schedule.faulty),
+            "settled": self.ending.is_quiet and not plan.missions_cut,
+            "time": final.time,
+            "fingerprint": self.fingerprint(),
+            "accuracy": {
+                "mean": _defined(final.accuracy_mean),
+                "min": _defined(final.accuracy_min),
+                "pooled": _defined(final.accuracy_pooled),
+                "isolated": _defined(final.accuracy_isolated),
+                "base": _defined(final.accuracy_base),
+                "field": _defined(final.accuracy_field),
+            },
+            "cross_entropy": {
+                "mean": _defined(final.cross_entropy),
+                "pooled": _defined(final.cross_entropy_pooled),
+            },
+            "evals": [
+                {key: _defined(value) for key, value in row._asdict().items()}
+                for row in {each.eval: each for each in self.evals}.values()
+            ],
+            "domains": None,
+            "regret": _mean([at.accuracy_pooled - at.accuracy_mean for at in during]),
+            "regret_error": _error_of_mean([at.sampling_error for at in during]),
+            "isolated_regret": _mean([at.accuracy_pooled - at.accuracy_isolated for at in during]),
+            "exact": None,
+            "reach": [],
+            "examples": {
+                "observed": sum(len(mission.rows) for mission in plan.missions),
+                "distinct": int(self.pooled_counts.sum()),
+            },
+            "skipped": dict(self.dataset.skipped),
+            "in_train_and_test": list(map(list, self.dataset.leaks())),
+            "privacy": None,
+            "recoveries": self.recoveries,
+            "metrics": _defined(self.ascent.measures[-1]),
+            "counters": _defined(total_counters(at for host in self.hosts for at in host.counters)),
+            "messages": self.traffic.messages,
+            "bytes": self.traffic.bytes,
+            "drops": self.traffic.drops,
+            "packets": {"sent": waste["packets"], "retries": waste["retries"]}
+            if (waste := self.traffic.waste)["packets"]
+            else None,
+            "bytes_per_client": final.bytes_per_client,
+            "floor": self.floor,
+            "bytes_by_content": self.traffic.bytes_by_content(),
+            "bytes_by_use": self.traffic.bytes_by_use(),
+            "budget": self._spending(),
+            "faults": [self._describe(planned) for planned in plan.fault_schedule.faults],
+            "notes": self.notes,
+            "worst_lag": None if lag_us is None else lag_us / SECOND_US,
+            "seconds": {
+                "simulate": round(self.simulate_s, 3),
+                "evaluate": round(self.ascent.seconds, 3),
+            },
+            "actors": self.actors,
+            **self.of_missions,
+            **_defined(of_family),
+        }
+
+    def _points_of_regret(self) -> list[Point]:
+        by_time = {point.time: point for point in self.ascent.points}
+        # A fleet that has settled stays as it is.
+        settled = self.ascent.points[-1] if self.ending.is_quiet else None
+        points = (
+            by_time.get(time_us / SECOND_US, settled) for time_us in self.plan.regret_times_us
+        )
+        return [point for point in points if point and point.clients_evaluated]
+
+    def _spending(self) -> dict[str, int | None]:
+        budget, sent = self.plan.scenario.gossip.budget, self.traffic.bytes_sent_by()
+        return {
+            "allowed": budget.with_floor(self.floor).bytes_by(self.ending.time_us)
+            if budget
+            else None,
+            "most_sent": max(sent[client] for client in range(self.plan.clients)),
+            "withheld_messages": self.traffic.waste["withheld_messages"],
+            "withheld_bytes": self.traffic.waste["withheld_bytes"],
+        }
+
+    def _describe(self, planned: PlannedFault) -> dict[str, Any]:
+        fault, (start_us, end_us), spans_of, _ = planned
+        who = counted(len(spans_of), "client")
+        if len(spans_of) == 1:
+            (peer,) = spans_of
+            is_client = peer != self.plan.aggregator
+            who = f"client {self.plan.topology.names[peer]}" if is_client else "aggregator"
+        what = {
+            "partition": "partition",
+            "offline": f"{who} offline",
+            "crash": f"{who} down, memory {fault.memory}",
+            "join": f"{who} yet to join",
+            "slow": f"{who} slow",
+            "churn": f"churn of {who}",
+        }
+        end = None if end_us == FOREVER else end_us / SECOND_US
+        text = what.get(fault.kind, f"{who} with {fault.kind.replace('_', ' ')}")
+        return {"what": text, "start": start_us / SECOND_US, "end": end}
+
+
+def _defined(value: Any) -> Any:
+    """Replace NaN and infinity with None, since JSON has neither."""
+    if isinstance(value, dict):
+        return {key: _defined(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_defined, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _mean(values: list[float]) -> Any:
+    return _defined(sum(values) / len(values)) if values else None
+
+
+def _error_of_mean(errors: list[float]) -> Any:
+    """Combine the evaluations' errors, which are independent since each has its own sample."""
+    return _defined(math.hypot(*errors) / len(errors)) if errors else None

@@ -1,0 +1,210 @@
+"""From an outcome, which holds the whole simulation, to the record that outlives it."""
+
+import json
+import math
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from p2p_recon.core.arrays import Arrays, Columns, as_columns
+from p2p_recon.core.classifier import (
+    within_cap,
+)
+from p2p_recon.core.units import FOREVER, SECOND_US, format_bytes
+from p2p_recon.data.examples import MAX_STORED_BYTES, read_examples
+from p2p_recon.engine.checkpoint import BACKBONE
+from p2p_recon.engine.plan import Plan
+from p2p_recon.network.topology import dump_graph
+from p2p_recon.results.outcome import Outcome
+from p2p_recon.results.record import (
+    CLASSIFIERS,
+    INPUTS,
+    MESSAGES,
+    PROJECTION,
+    TRACE_FORMAT,
+    Record,
+    is_in_job_copy,
+)
+from p2p_recon.results.rounds import Eval
+from p2p_recon.scenario.data import SOURCE_KEY, InMemory
+from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
+from p2p_recon.scenario.topology import TopologySettings
+
+
+class FamilyResults(NamedTuple):
+    """This is a family's part of a record."""
+
+    summary: dict[str, Any]
+    tables: dict[str, Columns]
+    """These are fields of the record, by name."""
+    rules: Arrays
+    """These go into classifiers.safetensors, for clients that have no models of their own."""
+
+
+def classifier_arrays(outcome: Outcome, rules: Arrays) -> Arrays:
+    """Return classifiers.safetensors, which `StoredClassifiers` reads."""
+    dataset = outcome.dataset
+    found = within_cap(
+        {at: each for host in outcome.hosts for at, each in host.classifiers.items()}
+    )
+    packed = {client: each for client, each in sorted(found.items()) if each}
+    has_base = outcome.plan.scenario.evaluation.base
+    about = {
+        "classes": dataset.class_names.tolist(),
+        "competing": len(dataset.class_names) if has_base else dataset.field_classes,
+        "width": None if len(outcome.input_shape) > 1 else dataset.inputs.shape[1],
+        "model_input": dataset.inputs.shape[1:],
+        "tensors": dataset.tensors,
+        "takes_pixels": outcome.plan.takes_pixels,
+        "models": {client: each.layout for client, each in packed.items()},
+    }
+    arrays: Arrays = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    if scaling := outcome.run.space.scaling:
+        arrays |= {f"scaling.{name}": each for name, each in scaling._asdict().items()}
+    arrays |= rules
+    parts = {name: part for each in packed.values() for name, part in each.parts.items()}
+    return arrays | {
+        f"{name}/{key}": np.asarray(array, order="C")
+        for name, part in parts.items()
+        for key, array in part.items()
+    }
+
+
+class StoredScenario(NamedTuple):
+    """This holds scenario.yaml, and the inputs to go beside it, by their paths in the folder."""
+
+    text: str
+    inputs: dict[str, bytes | Path]
+    notes: tuple[str, ...] = ()
+
+
+def make_record(
+    outcome: Outcome,
+    of_family: FamilyResults,
+    scenario: StoredScenario,
+    digests: dict[str, str],
+    started: float,
+) -> Record:
+    attachments = dict(scenario.inputs)
+    if outcome.weights is not None:
+        attachments[BACKBONE] = safetensors.numpy.save(outcome.weights)
+    if (projection := outcome.run.space.projection) is not None:
+        attachments[PROJECTION] = safetensors.numpy.save(projection._asdict())
+    attachments[CLASSIFIERS] = safetensors.numpy.save(classifier_arrays(outcome, of_family.rules))
+    if outcome.plan.scenario.privacy.is_on:
+        # Whoever knew all rows but one could try guesses of that one against the hash.
+        digests = {key: each for key, each in digests.items() if key != SOURCE_KEY}
+    stored: dict[str, Any] = {"digests": digests, "inputs": sorted(scenario.inputs)}
+    stored |= {"has_clients_table": True, "trace": None}
+    knowledge: Columns = {}
+    if outcome.spool:
+        attachments[MESSAGES], count, knowledge = outcome.spool.finish(outcome.dataset.class_names)
+        settings = outcome.plan.scenario.evaluation
+        limits = settings.trace_clients, settings.trace_from_us or None, settings.trace_until_us
+        is_limited = any(each is not None for each in limits)
+        stored["trace"] = {"format": TRACE_FORMAT, "messages": count, "is_limited": is_limited}
+    record = Record(
+        scenario_text=scenario.text,
+        summary=outcome.summary(of_family.summary) | stored,
+        metrics=outcome.ascent.columns(),
+        observations=_observations(outcome),
+        links=_links(outcome),
+        faults=_faults(outcome.plan),
+        rounds=as_columns(Eval._fields, outcome.evals) if outcome.evals else {},
+        domains=of_family.tables.get("domains", {}),
+        prototypes=of_family.tables.get("prototypes", {}),
+        spread=_spread(outcome),
+        graph=outcome.plan.topology.numbered_graph(),
+        attachments=attachments,
+        clients=outcome.ascent.client_columns(),
+        knowledge=knowledge,
+        spool=outcome.spool,
+    )
+    record.summary["seconds"]["total"] = round(time.monotonic() - started, 3)
+    return record
+
+
+def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
+    """Gather the scenario and the plug-ins' `sources`. Large data is copied only if need be."""
+    scenario = plan.scenario
+    inputs: dict[str, bytes | Path] = {f"{INPUTS}/{at}": each for at, each in sources.items()}
+    for key, path in input_files(scenario).items():
+        if key == SOURCE_KEY and scenario.privacy.is_on:
+            continue
+        if key == "topology.file" or is_in_job_copy(path):
+            if (name := f"{INPUTS}/{path.name}") in inputs:
+                name = f"{INPUTS}/{key}/{path.name}"
+            inputs[name] = path.read_bytes() if key == "topology.file" else path
+            scenario = replace_key(scenario, key, name)
+    if scenario.topology.links is not None:
+        name = f"{INPUTS}/topology.json"
+        inputs[name] = dump_graph(plan.given.numbered_graph()).encode()
+        scenario = scenario.model_copy(
+            update={
+                "topology": TopologySettings(file=name, per_contact=scenario.topology.per_contact)
+            }
+        )
+    notes: tuple[str, ...] = ()
+    if isinstance(scenario.data.source, InMemory):
+        examples = read_examples(scenario.data)
+        if not scenario.privacy.is_on and (content := examples.as_npz(scenario.data)):
+            inputs[name := f"{INPUTS}/data.npz"] = content
+            scenario = replace_key(scenario, SOURCE_KEY, name)
+        else:
+            cause = f"is over {format_bytes(MAX_STORED_BYTES)}"
+            cause = "has a random transform" if examples.random else cause
+            cause = "is private" if scenario.privacy.is_on else cause
+            notes = (
+                f"the data {cause}, so a run folder has no copy; to repeat the run, give the same "
+                "data again as data.source",
+            )
+    return StoredScenario(dump_scenario(scenario), inputs, notes)
+
+
+def _observations(outcome: Outcome) -> Columns:
+    dataset, missions = outcome.dataset, outcome.plan.missions
+    sizes = [len(mission.rows) for mission in missions]
+    rows = np.concatenate([np.empty(0, np.int64), *(mission.rows for mission in missions)])
+    return {
+        "time": np.repeat([mission.time_us / SECOND_US for mission in missions], sizes),
+        "client": np.repeat([mission.client for mission in missions], sizes),
+        "class": dataset.class_names[dataset.labels[rows]],
+        "example": dataset.names[rows],
+    }
+
+
+def _links(outcome: Outcome) -> Columns:
+    traffic = outcome.traffic
+    counts = traffic.messages_sent_on, traffic.bytes_sent_on, traffic.bytes_delivered_on
+    rows = (
+        (source, target, *(count[source, target] for count in counts))
+        for source, links in outcome.plan.links.items()
+        for target in links
+    )
+    return as_columns(("source", "target", "messages_sent", "bytes_sent", "bytes_delivered"), rows)
+
+
+def _faults(plan: Plan) -> Columns:
+    rows = []
+    for number, (fault, whole, spans_of, side_of) in enumerate(plan.fault_schedule.faults):
+        last_side = max(side_of.values(), default=math.nan) + 1
+        for peer in plan.links if side_of else spans_of:
+            side = side_of.get(peer, last_side)
+            for start_us, end_us in spans_of.get(peer, [whole]):
+                end = math.nan if end_us == FOREVER else end_us / SECOND_US
+                rows.append((number, fault.kind, peer, start_us / SECOND_US, end, float(side)))
+    return as_columns(("fault", "kind", "client", "start", "end", "side"), rows)
+
+
+def _spread(outcome: Outcome) -> Columns:
+    times, known, held = (np.array(each) for each in zip(*outcome.ascent.spread, strict=True))
+    classes = outcome.pooled_counts.nonzero()[0]
+    return {
+        "times": times,
+        "classes": outcome.dataset.class_names[classes],
+        "known": known[:, classes].astype(np.float32),
+        "held": held[:, classes].astype(np.float32),
+    }

@@ -1,0 +1,80 @@
+"""Whether a run fits in memory."""
+
+from typing import NamedTuple
+
+from p2p_recon.core.codec import Codecs
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.machine import free_memory
+from p2p_recon.core.run_size import RunSize
+from p2p_recon.core.units import format_bytes
+from p2p_recon.core.workload import Dataset
+from p2p_recon.data.workloads import expected_observations
+from p2p_recon.results.record import MAX_STORED_NUMBERS
+from p2p_recon.runner.choosing import family_of
+from p2p_recon.scenario.plugins import Plugins
+from p2p_recon.scenario.schema import Scenario
+
+# These are bytes, fitted to benchmarks/settling.py at 1,000 clients and more.
+_DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
+_HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
+
+
+class Need(NamedTuple):
+    """This is the memory that a run needs, in bytes, beyond what Python and the data set take."""
+
+    driver: float
+    """The driver holds the graph, the plan, the references and the results."""
+    hosts: float
+    """The Hosts hold the peers, their links and their messages."""
+
+
+def check_memory(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: float) -> None:
+    check_room(scenario, plugins, estimate(scenario, plugins, dataset, links))
+
+
+def check_room(scenario: Scenario, plugins: Plugins, need: Need) -> None:
+    given = scenario.runtime.memory
+    size, room, where = sum(need), free_memory(), "this machine has {} free"
+    if given is not None:
+        room, where = given, "runtime.memory is {}"
+    elif size > room and scenario.runtime.engine == "ray":
+        from p2p_recon.engine.ray.session import cluster_memory
+
+        cluster = cluster_memory()
+        if cluster is not None and need.driver <= room:
+            room, where = cluster, "the Ray cluster has {}"
+    if size > room:
+        cluster_advice = ", or a larger cluster" if scenario.runtime.engine == "ray" else ""
+        anyway = "set" if given is None else "raise"
+        raise InputError(
+            f"{scenario.clients.count:,} clients with {plugins.protocol.name} would need "
+            f"about {format_bytes(size)} of memory, {format_bytes(need.driver)} of it in the "
+            f"driver, but {where.format(format_bytes(room))}. Use fewer clients, links or "
+            f"numbers{cluster_advice}; or {anyway} runtime.memory to try anyway",
+            key="clients.count" if scenario.topology.generator else "topology",
+        )
+
+
+def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: float) -> Need:
+    """Estimate memory, less what a user's protocol keeps. `links` counts a two-way link once."""
+    clients, gossip, codec = scenario.clients.count, scenario.gossip, plugins.codec
+    dimension = (gossip.projection or dataset.dimension(scenario.backbone)) * (1 + gossip.variance)
+    observations = expected_observations(scenario.missions, dataset, clients)
+    classes = min(dataset.field_classes, observations)
+    driver = clients * _DRIVER_CLIENT + links * _DRIVER_LINK + observations * _DRIVER_OBSERVATION
+    driver += 4 * min(clients * classes * dimension, MAX_STORED_NUMBERS)
+    hosts = clients * _HOST_CLIENT + links * _HOST_LINK
+    hosts += observations * (_HOST_OBSERVATION + 4 * dimension)
+    vector_bytes = Codecs(codec.kind, codec.options)[dimension].size if plugins.give("means") else 0
+    size = RunSize(
+        scenario,
+        dataset,
+        clients,
+        links,
+        observations,
+        classes,
+        dimension,
+        vector_bytes,
+        scenario.missions.examples,
+    )
+    return Need(driver, hosts + family_of(scenario, plugins).memory(size, plugins))
