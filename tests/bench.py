@@ -6,9 +6,12 @@ from types import SimpleNamespace
 import msgpack
 import numpy as np
 
+from p2p_recon.core.codec import Codecs
 from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.registry import CODECS
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.learner import Learner
+from p2p_recon.families.prototypes.records import Terms
 
 CLASSES, DIMENSION = 4, 2
 INSTANT_LINK = SimpleNamespace(free_at_us=0, round_trip_us=0, bandwidth_bit_s=10**15)
@@ -21,8 +24,9 @@ class Kind:
 
 
 class Bench:
-    def __init__(self, kinds, links, **settings):
-        self._settings = settings
+    def __init__(self, kinds, links, codec="float32", **settings):
+        codecs = Codecs(CODECS.built_in_class(codec))
+        self._settings = {"codecs": codecs, "terms": Terms(), **settings}
         self.peers = [kind(self._setup(address)) for address, kind in enumerate(kinds)]
         self._now_us = 0
         self.links = set()

@@ -23,15 +23,6 @@ from p2p_recon.sweep.columns import RESERVED
 from p2p_recon.sweep.grid import Grid
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-GRADIENT_MODULES = [
-    "adversarial",
-    "decoys",
-    "fedavg",
-    "incremental",
-    "pfeddil",
-    "training",
-    "sgd/*",
-]
 
 
 def test_the_table_of_keys_matches_the_schema():
@@ -211,11 +202,16 @@ def test_the_site_loads_nothing_from_the_network(site):
             [
                 "data/backbones/*",
                 *("data/items.py", "scenario/inputs.py"),
-                *(f"learners/{name}.py" for name in GRADIENT_MODULES),
-                *(f"experiments/{name}.py" for name in ("api", "export", "prediction")),
+                *(
+                    "families/domains/*",
+                    "families/incremental/*",
+                    "families/sgd/*",
+                    "sgd/training/*",
+                ),
+                *("runner/api.py", "results/export.py", "results/prediction.py"),
             ],
         ),
-        ("ray", ["engine/ray_*"]),
+        ("ray", ["engine/ray/*"]),
     ],
 )
 def test_heavy_libraries_stay_where_the_architecture_says(library, homes):

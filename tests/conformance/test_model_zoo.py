@@ -21,7 +21,7 @@ from torch.nn.functional import cross_entropy
 
 from p2p_recon import run
 from p2p_recon.core.plugins import traits_of
-from p2p_recon.core.registry import LEARNERS, PROTOCOLS
+from p2p_recon.core.registry import LEARNERS, PROTOCOLS, VARIANTS
 
 RING, SGD = nx.cycle_graph(5), partial(torch.optim.SGD, lr=RATE)
 TOKENS = 1 + 2 * np.arange(6) + (INPUTS > 1)
@@ -32,7 +32,7 @@ BYTES = (IMAGES * 25 + 100).clip(0, 255).astype(np.uint8)
 
 def carries_gradients(name):
     kind = PROTOCOLS.built_in_class(name)
-    return any("gradients" in traits_of(each).needs for each in (kind, *traits_of(kind).variants))
+    return "gradients" in (*traits_of(kind).needs, *VARIANTS.get(name, ()))
 
 
 METHODS = list(filter(carries_gradients, PROTOCOLS.built_in))

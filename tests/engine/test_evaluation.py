@@ -8,7 +8,6 @@ from helpers import BASE_CLASSES, TEST_PER_CLASS, planned, sightings, small
 
 import p2p_recon
 from p2p_recon.engine.plan import draw_samples
-from p2p_recon.families.prototypes.isolated import IsolatedPeer
 from p2p_recon.scenario.schema import Scenario
 
 
@@ -68,18 +67,15 @@ def test_a_single_round_has_no_regret_and_says_why(blobs):
     assert any("no regret" in note for note in result.summary["notes"])
 
 
-def test_clients_with_one_table_are_marked_apart_if_they_have_predictors_of_their_own(blobs):
-    class Stubborn(IsolatedPeer):
-        def on_mission(self, step, mission):
-            pass
+def test_clients_with_one_table_are_marked_apart_if_they_have_predictions_of_their_own(blobs):
+    class Stubborn(p2p_recon.Learner):
+        def observe(self, mission, known):
+            return None
 
-        def predictor(self, prototypes):
-            usual = super().predictor(prototypes)
-            return lambda queries: usual(queries) * self.setup.address
+        def predict(self, known, queries):
+            return super().predict(known, queries) * self.setup.address
 
-    metrics = p2p_recon.run(
-        small(blobs, clients={"count": 2}, gossip={"protocol": Stubborn})
-    ).metrics
+    metrics = p2p_recon.run(small(blobs, clients={"count": 2}, learner={"name": Stubborn})).metrics
     assert (metrics["accuracy_min"] < metrics["accuracy_max"]).all()
 
 

@@ -64,7 +64,7 @@ class OneClient:
     def logits(self, domain):
         rows = self.rows(domain, test=True)
         return self.method.logits(
-            Queries(None, len(rows), self.data.inputs[rows], self.data.domains[rows])
+            Queries(len(rows), self.data.inputs[rows], self.data.domains[rows])
         )
 
     def accuracy(self, domain):

@@ -311,7 +311,7 @@ class ScatterCheck(FaultCheck):
     def _play(self, plan, tell):
         host, *counts = super()._play(plan, tell)
         for slot in host.slots.values():
-            table = slot.prototypes()
+            table = slot.knowledge()
             matrix, weights = table.scatter.matrix(), table.means * table.counts[:, None]
             assert np.linalg.eigvalsh(matrix).min() > -1e-4
             is_even = np.abs(weights - weights.round()).max(initial=0) < 1e-4

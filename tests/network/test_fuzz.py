@@ -160,7 +160,7 @@ def with_a_field_changed(value, rng):
 def test_a_message_is_dropped_or_leaves_its_peer_working(name):
     kind, rng, verdicts = PROTOCOLS[name], random.Random(name), set()
     for _ in range(150 * SCALE):
-        settings = {"exchange": "both", "codec_name": rng.choice(["float32", "float16", "int4"])}
+        settings = {"exchange": "both", "codec": rng.choice(["float32", "float16", "int4"])}
         bench = Bench([kind, kind.aggregator or kind, kind], [(0, 1), (1, 2)], **settings)
         is_misled = False
         for client in (0, 2):

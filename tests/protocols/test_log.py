@@ -17,13 +17,14 @@ from p2p_recon.families.prototypes.log import (
     pack_keys,
     patch_key,
 )
+from p2p_recon.families.prototypes.records import Batch
 from p2p_recon.scenario.schema import MAX_CLIENTS
 
 CODEC = codec_of("float32", 3)
 
 
 def row(label, ids, vector):
-    return wire.Batch(label, wire.pack_ids(ids), CODEC.encode(np.array(vector, np.float32)))
+    return Batch(label, wire.pack_ids(ids), CODEC.encode(np.array(vector, np.float32)))
 
 
 def log_of(store, entries):
