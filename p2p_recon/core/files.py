@@ -35,13 +35,27 @@ def decode_text(raw: bytes, encoding: str = "utf-8", errors: str = "strict") -> 
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path, *, max_bytes: int, key: str | None = None) -> str:
-    raw = read_bytes(path, max_bytes=max_bytes, key=key)
+def text_of(
+    raw: bytes,
+    path: Path,
+    *,
+    key: str | None = None,
+    encoding: str = "UTF-8",
+    encoding_key: str | None = None,
+) -> str:
+    """Decode a user's file, or say how to mend it. `encoding_key` could name another encoding."""
     try:
-        return decode_text(raw)
+        return decode_text(raw, encoding)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8; save it as UTF-8", key=key) from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = f"{path}, line {line}: not {encoding}; save it as UTF-8"
+        if encoding_key:
+            cause += f", or name its encoding in `{encoding_key}`, such as windows-1252"
+        raise InputError(cause, key=key) from None
+
+
+def read_text(path: Path, *, max_bytes: int, key: str | None = None) -> str:
+    return text_of(read_bytes(path, max_bytes=max_bytes, key=key), path, key=key)
 
 
 class WriteError(OSError):

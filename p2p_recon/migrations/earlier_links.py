@@ -1,13 +1,17 @@
 """A run that version 0.1 or 0.2 began goes on with the links that it had then.
 
 Those versions gave a link the best of its contacts' values, read positions as metres, and ignored a
-matrix's values, Pajek's times and the times of GEXF's values and of ION's ranges.
+matrix's values, Pajek's times and the times of GEXF's values and of ION's ranges. They read
+bytes that aren't UTF-8 as Windows-1252.
 """
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import replace
 from pathlib import Path
 
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.files import decode_text
 from p2p_recon.network.raw_graph import RawGraph, values_differ
 from p2p_recon.network.readers import ion, pajek
 from p2p_recon.network.readers.builder import Builder
@@ -22,6 +26,19 @@ from p2p_recon.scenario.topology import FileOptions
 _GAP = r"[ \t,;]+"
 _GEXF_VALUE = re.compile(r"attvalue\s[^>]*")
 _GEXF_TIME = re.compile(r"""\s(?:start|end|timestamp|interval)\w*\s*=\s*(?:"[^"]*"|'[^']*')""")
+_AS_WINDOWS_1252 = {
+    0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)
+}
+
+
+class _WesternSource(Source):
+    def _decode(self) -> str:
+        try:
+            return super()._decode()
+        except InputError:
+            if self.options.encoding or self.raw.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+                raise
+            return decode_text(self.raw, errors="surrogateescape").translate(_AS_WINDOWS_1252)
 
 
 def earlier_topology(scenario: Scenario) -> Topology:
@@ -44,7 +61,7 @@ def _read_file(path: Path, options: FileOptions) -> RawGraph:
 
 
 def _read(path: Path, options: FileOptions) -> RawGraph:
-    source = Source(path, options.model_copy(update={"coordinates": "metres"}))
+    source = _WesternSource(path, options.model_copy(update={"coordinates": "metres"}))
     source.used_keys.add("coordinates")
     reader = reader_for(source)
     if reader is ion.read_ion:

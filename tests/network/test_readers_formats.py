@@ -222,8 +222,8 @@ def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, declared, saved,
     assert (links(reading), reading.notes) == ([("Омск", "Уфа")], [])
 
 
-@pytest.mark.parametrize("declared", ["Shift_JIS", "klingon"])
-def test_an_encoding_that_the_xml_parser_lacks_has_to_be_named(tmp_path, declared):
+@pytest.mark.parametrize("declared", ["UTF-8", "klingon"])
+def test_an_encoding_that_xml_declares_wrongly_has_to_be_named(tmp_path, declared):
     with pytest.raises(InputError, match=r"`topology\.encoding`"):
         read(tmp_path, CYRILLIC.format(declared).encode("shift_jis"))
 

@@ -3,7 +3,7 @@
 import pytest
 from test_readers_samples import arcs, links, read, values
 
-from p2p_recon import InputError
+from p2p_recon import InputError, Scenario
 
 PATH = [(0, 1), (1, 2)]
 NAMED_PATH = [("ann", "bob"), ("bob", "cy")]
@@ -94,7 +94,7 @@ def test_a_path_of_named_nodes(tmp_path, text):
         ("100 200 5\n200 300 7", [(100, 200), (200, 300)]),
         ("4 5\n0 1\n2 3", [(0, 1), (2, 3), (4, 5)]),
         ("2 1\n2 0", [(0, 2), (1, 2)]),
-        ("Zoë Åsa\nÅsa Zoë".encode("latin-1"), [("Zoë", "Åsa")]),
+        ("Zoë Åsa\nÅsa Zoë".encode("utf-16"), [("Zoë", "Åsa")]),
     ],
 )
 def test_nodes_keep_their_names(tmp_path, text, expected):
@@ -298,8 +298,8 @@ def test_rs_quotes_tell_its_row_names_from_numbered_nodes(tmp_path):
 @pytest.mark.parametrize(
     ("raw", "options"),
     [
-        ("Cœur,Évry\nÉvry,Šid".encode("cp1252"), {}),
-        ("Cœur,Évry\n".encode() + "Évry,Šid".encode("cp1252"), {}),
+        ("Cœur,Évry\nÉvry,Šid".encode("utf-8-sig"), {}),
+        ("Cœur,Évry\nÉvry,Šid".encode("cp1252"), {"encoding": "windows-1252"}),
         ("Cœur,Évry\nÉvry,Šid".encode("iso8859-15"), {"encoding": "latin9"}),
         ("Cœur,Évry\nÉvry,Šid".encode("utf-16-le"), {"encoding": "utf-16-le"}),
         ("Cœur,Évry\nÉvry,Šid".encode("gb18030"), {"encoding": "GB18030"}),
@@ -308,11 +308,21 @@ def test_rs_quotes_tell_its_row_names_from_numbered_nodes(tmp_path):
 def test_names_are_the_same_in_any_encoding(tmp_path, raw, options):
     reading = read(tmp_path, raw, **options)
     assert links(reading) == [("Cœur", "Évry"), ("Évry", "Šid")]
-    assert ["topology.encoding" in note for note in reading.notes] == [True] * (not options)
+    assert not reading.notes
+
+
+def test_a_file_that_is_not_utf_8_is_refused_unless_an_earlier_version_began_the_run(tmp_path):
+    (path := tmp_path / "g.csv").write_bytes("Cœur,Évry\n".encode() + "Évry,Šid".encode("cp1252"))
+    with pytest.raises(
+        InputError, match=r"g\.csv, line 2: not UTF-8; .*topology\.encoding"
+    ):
+        Scenario(topology={"file": path}).graph()
+    earlier = Scenario(topology={"file": path}, began_with="0.2")
+    assert set(earlier.graph()) == {"Cœur", "Évry", "Šid"}
 
 
 def test_an_encoding_that_is_named_must_fit_and_exist(tmp_path):
-    with pytest.raises(InputError, match=r"line 2: not utf-8; check `topology\.encoding`"):
+    with pytest.raises(InputError, match=r"line 2: not utf-8; .*`topology\.encoding`"):
         read(tmp_path, b"a,b\nb,\xe9", encoding="utf-8")
     for name in ("klingon", "rot13"):
         with pytest.raises(ValueError, match="expected an encoding"):

@@ -18,7 +18,7 @@ import numpy as np
 
 from p2p_recon.core.cells import to_number
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.files import decode_text, read_bytes
+from p2p_recon.core.files import read_bytes, text_of
 from p2p_recon.core.units import (
     SECOND_US,
     UNIX_MILLISECONDS_FROM,
@@ -37,10 +37,7 @@ _KEY = "topology.file"
 _GZIP_MARK = b"\x1f\x8b"
 # Joined files leave byte-order marks, DOS an end mark, and Markdown its fences.
 _WRAPPING = re.compile(r"(?m)\ufeff|\x1a|^```\w*$")
-# Older Windows programs save Western text in this encoding, which includes GML's Latin-1.
-_AS_WINDOWS_1252 = {
-    0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)
-}
+_XML_ENCODING = re.compile(rb"""(?i)\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 Contact = tuple[float, float]
@@ -63,9 +60,7 @@ class Source:
         """A reader has used these options. Any other that is set gets a note."""
         self._notes: Counter[str] = Counter()
         self.raw = self._unpack(read_bytes(path, max_bytes=MAX_BYTES, key=_KEY))
-        self.has_stray_bytes = False
-        """This is true if `text` holds bytes that weren't UTF-8, and no encoding was named."""
-        self.text = self._decode()
+        self.text = self._plain(self._decode())
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         where = f"{self.path}, line {line}" if line else self.path
@@ -85,9 +80,6 @@ class Source:
     @property
     def notes(self) -> list[str]:
         notes = [f"{note} ({n:,} times)" if n > 1 else note for note, n in self._notes.items()]
-        if self.has_stray_bytes:
-            advice = "`topology.encoding` names another"
-            notes.insert(0, f"read the bytes that are not UTF-8 as Windows-1252; {advice}")
         return notes + [
             f"`topology.{key}` makes no difference to this file"
             for name, field in FileOptions.model_fields.items()
@@ -118,15 +110,22 @@ class Source:
         return raw
 
     def _decode(self) -> str:
-        named = self.options.encoding
         try:
-            text = decode_text(self.raw, named or "utf-8", "strict" if named else "surrogateescape")
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise self.error(f"not {named or 'UTF-16'}; check `topology.encoding`", line) from None
-        western = text.translate(_AS_WINDOWS_1252)
-        self.has_stray_bytes = western != text
-        text = _WRAPPING.sub("", western)
+            return self._decode_as(self.options.encoding or "UTF-8")
+        except InputError:
+            # An editor that saves XML as UTF-8 leaves its declaration, so that comes second.
+            if not self.options.encoding and (declared := _XML_ENCODING.match(self.raw)):
+                with suppress(LookupError):
+                    return self._decode_as(declared[1].decode())
+            raise
+
+    def _decode_as(self, encoding: str) -> str:
+        return text_of(
+            self.raw, self.path, key=_KEY, encoding=encoding, encoding_key="topology.encoding"
+        )
+
+    def _plain(self, text: str) -> str:
+        text = _WRAPPING.sub("", text)
         if match := _BINARY.search(text):
             cause = "not plain text; unpack an archive, or save a spreadsheet as CSV"
             raise self.error(cause, text.count("\n", 0, match.start()) + 1)

@@ -28,7 +28,6 @@ from p2p_recon.network.readers.source import (
 
 MAX_ELEMENTS, MAX_DEPTH = 3_000_000, 100
 _LINE = " line"  # No attribute of a file can have this name.
-_OWN_ENCODING = re.compile(rb"""(?i)\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf|us-ascii)""")
 
 
 def read_graphml(source: Source) -> Builder:
@@ -196,9 +195,6 @@ def _parse_graph(source: Source) -> tuple[Element, Element]:
     builder, parser, depth = TreeBuilder(), expat.ParserCreate(), 0
     text = source.text.lstrip()
     lines_above = source.text.count("\n", 0, len(source.text) - len(text))
-    content: str | bytes = text
-    if source.has_stray_bytes and _OWN_ENCODING.match(source.raw):
-        content, source.has_stray_bytes = source.raw.lstrip(), False
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal depth
@@ -218,12 +214,10 @@ def _parse_graph(source: Source) -> tuple[Element, Element]:
     parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = refuse_entity
     try:
-        parser.Parse(content, True)
+        parser.Parse(text, True)
     except expat.ExpatError as error:
         cause = f"not valid XML: {expat.ErrorString(error.code)}"
         raise source.error(cause, error.lineno + lines_above) from None
-    except (ValueError, LookupError) as error:  # expat decodes only a byte to a letter by itself.
-        raise source.error(f"{error}; name its encoding in `topology.encoding`") from None
     root = builder.close()
     graphs = root.findall("graph")
     if len(graphs) != 1:
