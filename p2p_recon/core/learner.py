@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.classifier import Classifier
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import Plugin
 from p2p_recon.core.scoring import Answers
 from p2p_recon.core.state import Stateful
-from p2p_recon.core.workload import Dataset, Mission, TaskSchedule
+from p2p_recon.core.workload import Mission, TaskSchedule
 
 
 class LearnerSetup(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from p2p_recon.core.workload import Dataset
+from p2p_recon.core.dataset import Dataset
 
 
 class RunSize(NamedTuple):

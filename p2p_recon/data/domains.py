@@ -18,15 +18,9 @@ from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from p2p_recon.core.arrays import Ids, Images
 from p2p_recon.core.cache import cache_folder, find_data, where_to_put
+from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.workload import (
-    Dataset,
-    ObservationLog,
-    content_ids,
-    last_of_each_class,
-    last_share_of_each,
-)
 from p2p_recon.data.archives import download_failed, downloading, source_error
 from p2p_recon.data.examples import ArraysInFile, as_column, as_labels, read_examples
 from p2p_recon.data.photos.decoding import Resizing, decode_all
@@ -46,6 +40,7 @@ from p2p_recon.data.rows import (
     observation_log,
     without_val,
 )
+from p2p_recon.data.splits import content_ids, last_of_each_class, last_share_of_each
 from p2p_recon.scenario.data import MAX_STAGES, Data
 
 _STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30

@@ -14,8 +14,9 @@ from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont
 
 from p2p_recon.core.arrays import Images
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.workload import Dataset, content_ids, last_of_each_class
+from p2p_recon.data.splits import content_ids, last_of_each_class
 
 FIELD_CLASSES = 100
 TRAIN_PER_CLASS = 30

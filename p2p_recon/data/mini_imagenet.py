@@ -16,11 +16,12 @@ from PIL import Image, ImageOps
 from p2p_recon.core.arrays import Images
 from p2p_recon.core.cache import find_data, where_to_put
 from p2p_recon.core.cells import TableError, commonest_delimiter, split_rows
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import decode_text, read_text
-from p2p_recon.core.workload import Dataset, content_ids, last_of_each_class
 from p2p_recon.data.archives import read_files, source_error
 from p2p_recon.data.photos.listing import SPLITS
+from p2p_recon.data.splits import content_ids, last_of_each_class
 from p2p_recon.scenario.data import SOURCE_KEY
 
 SIDE = 84

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
+from p2p_recon.core.dataset import TensorType
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.workload import TensorType
 from p2p_recon.data.examples import ArraysInFile
 from p2p_recon.data.feature_tables import MAX_MAGNITUDE, read_features
 from p2p_recon.scenario.data import INPUT_NAMES

@@ -14,8 +14,9 @@ from PIL import Image, ImageOps
 
 from p2p_recon.core.arrays import Images
 from p2p_recon.core.cache import cache_folder, find_data, where_to_put
-from p2p_recon.core.workload import Dataset, content_ids, last_of_each_class
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.data.archives import download_failed, downloading, read_files, source_error
+from p2p_recon.data.splits import content_ids, last_of_each_class
 
 FIELD_PART, BASE_PART = "images_evaluation", "images_background"
 TEST_PER_CLASS = 5

@@ -9,24 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
+from p2p_recon.core.dataset import Dataset, ObservationLog, TensorType
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import digest, random_keys
 from p2p_recon.core.units import counted
-from p2p_recon.core.workload import (
-    Dataset,
-    ObservationLog,
-    TensorType,
+from p2p_recon.data.archives import source_error
+from p2p_recon.data.examples import Examples, inputs_as
+from p2p_recon.data.items import Redrawer
+from p2p_recon.data.photos.image_table import parse_times
+from p2p_recon.data.photos.listing import SPLIT_OF, tested_split
+from p2p_recon.data.splits import (
     classes_of_path,
     content_ids,
     last_of_each_class,
     last_share_of_each,
     places_in_class,
 )
-from p2p_recon.data.archives import source_error
-from p2p_recon.data.examples import Examples, inputs_as
-from p2p_recon.data.items import Redrawer
-from p2p_recon.data.photos.image_table import parse_times
-from p2p_recon.data.photos.listing import SPLIT_OF, tested_split
 from p2p_recon.scenario.data import Data
 
 _ROWS_AT_ONCE = 8192

@@ -7,18 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from p2p_recon.core.cache import find_data, where_to_put
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_text
 from p2p_recon.core.streams import random_keys
-from p2p_recon.core.workload import (
-    Dataset,
-    last_of_each_class,
-    places_in_class,
-)
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.examples import Examples, of_arrays, read_examples
 from p2p_recon.data.photos.decoding import Resizing
 from p2p_recon.data.rows import dataset_of
+from p2p_recon.data.splits import last_of_each_class, places_in_class
 from p2p_recon.scenario.data import SOURCE_KEY, Data
 from p2p_recon.scenario.schema import Scenario
 

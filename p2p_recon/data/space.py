@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.workload import Dataset
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.scenario.schema import Scenario
 
 _MOST_UNEQUAL = 4

@@ -14,17 +14,12 @@ from numpy.typing import NDArray
 from scipy.special import gammaincinv, softmax
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.streams import Stream, random_keys
 from p2p_recon.core.units import counted
-from p2p_recon.core.workload import (
-    Dataset,
-    ObservationLog,
-    PlannedMission,
-    RoundEvaluation,
-    Workload,
-)
+from p2p_recon.core.workload import PlannedMission, RoundEvaluation, Workload
 from p2p_recon.scenario.data import SOURCE_KEY
 
 T = TypeVar("T")

@@ -10,6 +10,7 @@ import safetensors.numpy
 import xxhash
 
 from p2p_recon.core.arrays import Arrays
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import replacing
 from p2p_recon.core.plugins import name_of
@@ -17,7 +18,6 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.core.registry import KINDS, LEARNERS, PROTOCOLS
 from p2p_recon.core.scoring import Score
 from p2p_recon.core.streams import digest
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.evaluator import PartialMetrics
 from p2p_recon.engine.fleet import (

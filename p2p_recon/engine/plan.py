@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import BeatUse, Peer
@@ -25,7 +26,6 @@ from p2p_recon.core.registry import WORKLOADS
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, counted, text_of
 from p2p_recon.core.workload import (
-    Dataset,
     PlannedMission,
     RoundEvaluation,
     Task,

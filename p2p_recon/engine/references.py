@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.scoring import Score
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.space import Space
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.scorer import Scorer

@@ -13,6 +13,7 @@ import numpy as np
 
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.codec import Codecs
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import BaseLearner, Knowledge, LearnerSetup
 from p2p_recon.core.packets import Packets
@@ -21,7 +22,7 @@ from p2p_recon.core.plugins import Plugin
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, Budget
-from p2p_recon.core.workload import Dataset, Mission
+from p2p_recon.core.workload import Mission
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
 from p2p_recon.network.faults import Garbling, Slowdown, Stop
 from p2p_recon.network.link import LINK_DROPS, REFUSALS, ChangingLink, Link, LinkSpec, garbled

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Columns, Floats
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.scoring import Queries
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.space import Space, fit_space
 from p2p_recon.engine.deliverable import NeededMessage
 from p2p_recon.engine.plan import MissionInputs, Plan, ResolvedScenario, mission_inputs_of

@@ -9,9 +9,9 @@ import xxhash
 
 from p2p_recon import __version__
 from p2p_recon.core.arrays import Arrays, Integers
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.scoring import Point, total_counters
 from p2p_recon.core.units import FOREVER, SECOND_US, counted
-from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.ascent import (
     Ascent,
 )

@@ -10,7 +10,7 @@ from p2p_recon.core.classifier import (
     PackedClassifier,
     Rule,
 )
-from p2p_recon.core.workload import TensorType
+from p2p_recon.core.dataset import TensorType
 from p2p_recon.data.space import Scaling
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Arrays, Floats
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import counted
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.plan import ResolvedScenario

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from p2p_recon.core.codec import Codecs
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.units import format_bytes
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.workloads import expected_observations
 from p2p_recon.results.record import MAX_STORED_NUMBERS
 from p2p_recon.runner.choosing import family_of

@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.registry import KINDS
 from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_bytes, format_duration
-from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.timing import USUAL_BEAT_US, contacts_of
 from p2p_recon.families.family import Family

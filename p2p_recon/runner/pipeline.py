@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from p2p_recon.core.arrays import Arrays
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.learner import Deployment
 from p2p_recon.core.machine import (
     blas_threads,
@@ -23,7 +24,6 @@ from p2p_recon.core.machine import (
 from p2p_recon.core.plugins import naming_plugins
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import counted
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.checkpoint import Checkpoint, CheckpointManager, input_digests
 from p2p_recon.engine.deliverable import check_deliverable

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import TypeAlias
 
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.plugins import traits_of
-from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.plan import Plan
 from p2p_recon.families.family import Family
 from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES, TEST_SHARE

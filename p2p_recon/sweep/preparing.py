@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.progress import Progress
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import make_plan
 from p2p_recon.runner.assets import check_embeddings, load_data, make_assets

@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 from threadpoolctl import threadpool_limits
 
 from p2p_recon.core.arrays import Columns
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.machine import rare_collections
 from p2p_recon.core.plugins import culprit_of
 from p2p_recon.core.progress import Progress
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import ResolvedScenario, make_plan

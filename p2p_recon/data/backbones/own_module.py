@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from p2p_recon.core.dataset import Dataset, TensorType
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.workload import Dataset, TensorType
 from p2p_recon.data.backbones.networks import load_weights_file
 from p2p_recon.data.backbones.preprocessing import first_line
 from p2p_recon.scenario.data import Backbone

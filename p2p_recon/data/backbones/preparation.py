@@ -10,11 +10,11 @@ import numpy as np
 
 from p2p_recon.core.arrays import Arrays, Floats, Images
 from p2p_recon.core.cache import Entry, cached
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import usable_cores
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.streams import digest
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.backbones.hardware import describe_torch
 from p2p_recon.data.backbones.preprocessing import resizing_of
 from p2p_recon.data.photos.decoding import as_picture

@@ -8,18 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Integers
+from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.units import counted
-from p2p_recon.core.workload import (
-    Dataset,
-    ObservationLog,
-    classes_of_path,
-    last_share_of_each,
-    places_in_class,
-)
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.photos.decoding import Resizing, decode_all, shared_ids
 from p2p_recon.data.photos.image_table import list_table
 from p2p_recon.data.photos.listing import ListedImage, list_class_folders, tested_split
+from p2p_recon.data.splits import classes_of_path, last_share_of_each, places_in_class
 from p2p_recon.scenario.data import Data
 
 SIDE = 84

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Columns, Floats, Ids
 from p2p_recon.core.codec import Codecs
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.messages import ID_BYTES
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.units import FOREVER
-from p2p_recon.core.workload import Dataset
 from p2p_recon.engine.deliverable import NeededMessage
 from p2p_recon.engine.plan import MissionInputs, Plan, ResolvedScenario
 from p2p_recon.engine.references import ReadyRun

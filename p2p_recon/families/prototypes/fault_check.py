@@ -21,12 +21,13 @@ import networkx as nx
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import culprit_of, traits_of
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US
-from p2p_recon.core.workload import Dataset, content_ids
+from p2p_recon.data.splits import content_ids
 from p2p_recon.engine.host import LINKS, MESSAGE, MISSION, START, STOP, Event, Host
 from p2p_recon.engine.plan import Plan, make_plan, mission_inputs_of, resolve
 from p2p_recon.engine.scorer import Scorer

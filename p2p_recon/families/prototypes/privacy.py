@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Ids
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import derive_seed, random_keys
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.space import centre_of
 from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
 from p2p_recon.scenario.schema import Privacy, Scenario

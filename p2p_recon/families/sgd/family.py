@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import counted, format_duration
-from p2p_recon.core.workload import Dataset
 from p2p_recon.data.space import Space, fit_space
 from p2p_recon.engine.deliverable import NeededMessage
 from p2p_recon.engine.plan import Plan

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
-from p2p_recon.core.workload import Redraw
+from p2p_recon.core.dataset import Redraw
 from p2p_recon.families.sgd.training.layers import scores_of
 from p2p_recon.families.sgd.training.optimiser import MakeOptimiser
 
