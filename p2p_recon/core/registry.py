@@ -67,6 +67,7 @@ FAMILIES = {
     (): "families.incremental.family:IncrementalFamily",
 }
 """A run belongs to the first family of which its plug-ins give every word."""
+FAULT_CHECK = "families.prototypes.fault_check_command:main"
 _LEARNERS = {
     "prototypes": "families.prototypes.learner:Learner",
     "stored": "families.prototypes.ablations:Stored",

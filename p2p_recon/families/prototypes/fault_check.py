@@ -6,8 +6,8 @@ in it, and how often, and any protocol can be checked from its prototypes alone.
 After every event, a peer counts no example twice, and none that no chain of delivered messages
 could have brought it. In the end, the clients of each component agree on all that survived in it:
 what they saw since they last lost their memory, and what they held when the last fault was over.
-`thrifty` with `exact_after` must end with just the former, unless it counts more by holding
-examples that no client remembers, since no peer can take a version apart again.
+A peer that `finishes_exact` must end with just the former, unless it counts more by holding
+examples that no client remembers, since no peer can take a mean apart again.
 """
 
 import math
@@ -35,8 +35,6 @@ from p2p_recon.engine.slot import PeerSlot, host_specs
 from p2p_recon.families.prototypes.exactness import TOLERANCE, on_classes
 from p2p_recon.families.prototypes.family import PrototypeFamily
 from p2p_recon.families.prototypes.table import Prototypes
-from p2p_recon.families.prototypes.thrifty.finish import Finisher
-from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
 from p2p_recon.network.link import LINK_DROPS, frame_defect
 from p2p_recon.scenario.loading import RawScenario
 
@@ -138,17 +136,17 @@ def _draw_links(rng: _Choices, clients: int) -> list[list[Any]]:
 
 
 def _draw_fault(rng: _Choices, clients: int, protocol: type[Peer]) -> dict[str, Any]:
-    at, until = rng.spell()
-    spell, one = {"at": at, "until": until}, {"clients": [rng.below(clients)]}
+    start, end = rng.spell()
+    spell, one = {"at": start, "until": end}, {"clients": [rng.below(clients)]}
     crash = {"kind": "crash", "memory": rng.pick("kept", "lost", "lost")}
     churn = {"kind": "churn", "share": 0.3, "downtime": "1s"}
     return rng.pick(
         {"kind": "partition", "groups": rng.pick(2, 3), **spell},
         {"kind": "offline", **one, **spell},
-        {"kind": "join", **one, "at": at},
+        {"kind": "join", **one, "at": start},
         {"kind": "slow", **one, **spell},
         {**crash, **one, **spell},
-        {**crash, **one, "at": at},
+        {**crash, **one, "at": start},
         {**crash, "clients": "aggregator" if protocol.aggregator else "50%", **spell},
         {**churn, "memory": rng.pick(None, "kept", "lost"), **spell},
     )
@@ -170,7 +168,7 @@ class Checker:
     def __init__(self, plan: Plan, host: Host, *, exact: bool) -> None:
         self._plan, self._host, self._is_exact = plan, host, exact
         self._within_reach = np.zeros((len(plan.links), CLASSES, EXAMPLES), dtype=np.bool_)
-        self._rows_seen = {(at, client): rows for at, client, rows, _ in plan.missions}
+        self._rows_seen = {(each.time_us, each.client): each.rows for each in plan.missions}
         self._sightings: Counter[int] = Counter()
         self._remembered: dict[int, Rows] = {peer: set() for peer in plan.links}
         for time_us, client, rows, _ in plan.missions:
@@ -196,10 +194,9 @@ class Checker:
                 cause = "an example that no message could have brought it; do peers share state?"
                 raise InvariantError(f"peer {peer} has {cause}")
             possible = is_present
-            finisher = self._finisher_of(peer)
-            # A log weighs a repeated example twice until its patch comes.
-            reads_log = finisher and finisher.ledger.log.size
-            if not (self._plan.protocol.delivers_everything or reads_log):
+            # An exact protocol may weigh a repeated example twice until its patch comes.
+            is_finishing = self._host.slots[peer].peer.is_finishing
+            if not (self._plan.protocol.delivers_everything or is_finishing):
                 self._check_plain(peer, held)
         for label, count, most in zip(held.classes, held.counts, possible.sum(axis=1), strict=True):
             if count > most:
@@ -207,10 +204,6 @@ class Checker:
                     f"peer {peer} counts {count} examples of class {label}, "
                     f"but can have only {most} distinct ones"
                 )
-
-    def _finisher_of(self, address: int) -> Finisher | None:
-        peer = self._host.slots[address].peer
-        return peer.finisher if isinstance(peer, ThriftyPeer) else None
 
     @staticmethod
     def _check_plain(peer: int, held: Prototypes) -> None:
@@ -244,8 +237,9 @@ class Checker:
         for clients, survived in self._survivors if self._is_exact else []:
             if not self._plan.protocol.delivers_everything:
                 self._check_classes(clients, survived)
-                for client in filter(self._finisher_of, clients):
-                    self._check_finished(client, self._seen_in(clients))
+                for client in clients:
+                    if self._host.slots[client].peer.finishes_exact:
+                        self._check_finished(client, self._seen_in(clients))
                 continue
             for client in clients:
                 self._check_counts(client, survived)

@@ -120,7 +120,12 @@ class ThriftyPeer(Peer):
         self._spreader.fetcher.merges_until_us = self._end_us
         quiet_us = getattr(setup.options, "exact_after", None)
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
+        self.finishes_exact = self.finisher is not None
         self._sharer = matrix.MatrixSharer(setup, holdings) if setup.terms.wants_scatter else None
+
+    @property
+    def is_finishing(self) -> bool:
+        return bool(self.finisher and self.finisher.ledger.log.size)
 
     @classmethod
     def memory_needed(cls, size: RunSize) -> float:

@@ -1,0 +1,109 @@
+"""`p2p-recon check` puts a protocol through seeded faults, on several processes."""
+
+import multiprocessing
+import shlex
+import signal
+import traceback
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+
+import yaml
+
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.machine import usable_cores
+from p2p_recon.core.progress import Progress
+from p2p_recon.core.units import counted
+from p2p_recon.families.prototypes.fault_check import (
+    FaultCheck,
+    InvariantError,
+    describe_failure,
+    loaded_check,
+)
+from p2p_recon.scenario.loading import parse_overrides
+
+_MOST_FAILURES = 5
+_SEEDS_A_TASK = 25
+
+_Loader = Callable[[], AbstractContextManager[FaultCheck]]
+"""Each process loads the protocol for itself, since a user's class can't be sent to it."""
+_Verdict = tuple[Counter[str], dict[int, str]]
+"""This is what some seeds met, and how any of them failed."""
+
+
+def main(options: Namespace) -> bool:
+    name, own = options.protocol, dict(parse_overrides(options.option, "--option"))
+    load = partial(loaded_check, name, own, options.exact, options.settle, options.packets)
+    with load() as fault_check:
+        if options.seed is not None:
+            return _replay(fault_check, options.seed)
+    if options.seeds < 1:
+        raise InputError("--seeds: must be at least 1")
+    seeds = range(options.seeds)
+    tasks = [seeds[start : start + _SEEDS_A_TASK] for start in seeds[::_SEEDS_A_TASK]]
+    workers, leave_ctrl_c = min(usable_cores(), len(tasks)), (signal.SIGINT, signal.SIG_IGN)
+    with multiprocessing.get_context("spawn").Pool(workers, signal.signal, leave_ctrl_c) as pool:
+        met: Counter[str] = Counter()
+        with Progress().bar("Checking") as update:
+            for more, failures in pool.imap(partial(_try_seeds, load), tasks):
+                if failures:
+                    break
+                met.update(more)
+                update(met["seeds"] / len(seeds), f"{met['seeds']:,} seeds passed")
+        if failures:
+            print(f"{name} failed", *failures.values(), sep="\n  ")
+            print("Replay:", _replay_command(options, min(failures)))
+            return False
+        # Only another process orders a set of text or bytes differently.
+        if pool.apply(_traces, [load, tasks[0]]) != _traces(load, tasks[0]):
+            print(f"{name} failed: two processes differ; does it loop over a set?")
+            return False
+    print(f"{name} passed {counted(met.pop('seeds'), 'seed')}, with")
+    print("\n".join(f"{count:>12,} {name}" for name, count in sorted(met.items())))
+    return True
+
+
+def _try_seeds(load: _Loader, seeds: range) -> _Verdict:
+    met: Counter[str] = Counter()
+    failures = {}
+    with load() as fault_check:
+        for seed in seeds:
+            try:
+                met.update(fault_check.try_seed(seed))
+            except Exception as error:
+                failures[seed] = describe_failure(seed, error)
+            if len(failures) == _MOST_FAILURES:
+                break
+    return met, failures
+
+
+def _traces(load: _Loader, seeds: range) -> list[list[int]]:
+    with load() as fault_check:
+        return list(map(fault_check.traces, seeds))
+
+
+def _replay_command(options: Namespace, seed: int) -> str:
+    flags = [f"--no-{promise}" for promise in ("exact", "settle") if not getattr(options, promise)]
+    if options.packets:
+        flags.append("--packets")
+    for each in options.option:
+        flags += ["--option", each]
+    return shlex.join(["p2p-recon", "check", options.protocol, *flags, "--seed", str(seed)])
+
+
+def _replay(fault_check: FaultCheck, seed: int) -> bool:
+    if not 0 <= seed < 2**64:
+        raise InputError("--seed: must be from 0 to 2⁶⁴ − 1")
+    scenario = fault_check.scenario(seed)
+    print(yaml.safe_dump(scenario, sort_keys=False, default_flow_style=None))
+    try:
+        fault_check.try_seed(seed, tell=print)
+    except Exception as error:
+        if not isinstance(error, InvariantError):
+            traceback.print_exc()
+        print(describe_failure(seed, error))
+        return False
+    print(f"seed {seed} passed")
+    return True
