@@ -9,4 +9,4 @@ faults:
   - {kind: partition, groups: 2, at: 4s, until: 28s}
 gossip: {every: 1s}
 evaluation: {points: 40, trace: true}
-runtime: {actors: 3}
+runtime: {engine: ray, actors: 3}

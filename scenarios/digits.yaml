@@ -6,3 +6,4 @@ clients: {count: 15}
 missions: {alpha: 0.1, active: 40%, rounds: 15}
 network: {bandwidth: 100Mbit/s}
 evaluation: {every_round: 3}
+runtime: {engine: ray}

@@ -9,3 +9,4 @@ clients: {count: 10}
 missions: {alpha: 1, active: 40%, rounds: 60}
 network: {bandwidth: 100Mbit/s}
 evaluation: {every_round: 20, sample: 3}
+runtime: {engine: ray}

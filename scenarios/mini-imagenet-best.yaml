@@ -21,3 +21,4 @@ topology: {generator: ring}
 network: {bandwidth: 100Mbit/s}
 gossip: {protocol: ledger}
 evaluation: {cross_entropy: true}
+runtime: {engine: ray}

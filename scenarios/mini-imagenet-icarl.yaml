@@ -18,3 +18,4 @@ clients: {count: 5}
 missions: {mode: rounds, classes: 5, examples: 30, every: 10min}
 network: {bandwidth: 100Mbit/s}
 evaluation: {cross_entropy: true}
+runtime: {engine: ray}

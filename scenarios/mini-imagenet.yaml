@@ -11,3 +11,4 @@ topology: {generator: ring}
 network: {bandwidth: 100Mbit/s}
 gossip: {protocol: central}
 evaluation: {cross_entropy: true}
+runtime: {engine: ray}

@@ -5,3 +5,4 @@ learner: {name: pfeddil, lambda: 0.8, batch: 32, learning_rate: 0.1}
 clients: {count: 10}
 missions: {alpha: 1, active: 40%, rounds: 60}
 network: {bandwidth: 100Mbit/s}
+runtime: {engine: ray}

@@ -15,3 +15,4 @@ clients: {count: 1}
 missions: {mode: rounds, classes: 1, examples: 15, every: 1s}
 gossip: {protocol: isolated}
 evaluation: {base: false, every_round: 10}
+runtime: {engine: ray}

@@ -7,3 +7,4 @@ missions: {classes: 10, examples: 5, every: 3s, reshare: 0.3}
 topology: {generator: watts_strogatz, k: 4, p: 0.2}
 network: {latency: 20ms, bandwidth: 1Mbit/s, loss: 0.1}
 gossip: {protocol: ledger, every: 3s}
+runtime: {engine: ray}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from p2p_recon.engine.ray.session import private_environment
+from p2p_recon.engine.ray.internals import private_environment
 
 BIN = Path(sys.executable).parent
 

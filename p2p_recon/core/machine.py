@@ -86,8 +86,3 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
-
-
-def can_keep_ray_private() -> bool:
-    """Say whether Ray can be kept private. That needs HOME and symlinks, which Windows lacks."""
-    return sys.platform in ("linux", "darwin")

@@ -9,6 +9,7 @@ from p2p_recon.core.machine import free_memory
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.units import format_bytes
 from p2p_recon.data.workloads import expected_observations
+from p2p_recon.engine.ray.cluster import can_join_ray
 from p2p_recon.results.record import MAX_STORED_NUMBERS
 from p2p_recon.runner.choosing import family_of
 from p2p_recon.scenario.plugins import Plugins
@@ -33,18 +34,16 @@ def check_memory(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: 
 
 
 def check_room(scenario: Scenario, plugins: Plugins, need: Need) -> None:
-    given = scenario.runtime.memory
+    given, may_use_ray = scenario.runtime.memory, scenario.runtime.engine != "local"
     size, room, where = sum(need), free_memory(), "this machine has {} free"
     if given is not None:
         room, where = given, "runtime.memory is {}"
-    elif size > room and scenario.runtime.engine == "ray":
+    elif need.driver <= room < size and may_use_ray and can_join_ray():
         from p2p_recon.engine.ray.session import cluster_memory
 
-        cluster = cluster_memory()
-        if cluster is not None and need.driver <= room:
-            room, where = cluster, "the Ray cluster has {}"
+        room, where = cluster_memory(), "the Ray cluster has {}"
     if size > room:
-        cluster_advice = ", or a larger cluster" if scenario.runtime.engine == "ray" else ""
+        cluster_advice = ", or a larger cluster" if may_use_ray else ""
         anyway = "set" if given is None else "raise"
         raise InputError(
             f"{scenario.clients.count:,} clients with {plugins.protocol.name} would need "

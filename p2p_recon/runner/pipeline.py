@@ -3,8 +3,6 @@
 The quick checks come first, so that a bad graph, file or GPU request is refused before pretraining.
 """
 
-import os
-import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,12 +13,7 @@ import numpy as np
 from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.learner import Deployment
-from p2p_recon.core.machine import (
-    blas_threads,
-    can_keep_ray_private,
-    rare_collections,
-    usable_cores,
-)
+from p2p_recon.core.machine import blas_threads, rare_collections, usable_cores
 from p2p_recon.core.plugins import naming_plugins
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import counted
@@ -54,24 +47,10 @@ from p2p_recon.runner.assets import (
     make_assets,
 )
 from p2p_recon.runner.choosing import family_of
+from p2p_recon.runner.engines import engine_of_run
 from p2p_recon.runner.memory import Need, check_memory, check_room
 from p2p_recon.runner.notes import beat_notes, late_notes, plan_notes
 from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
-
-
-def engine_here(asked: str, progress: Progress) -> str:
-    """Return the engine to use. If Ray can't be private, it needs a cluster or open session."""
-    if asked == "local" or can_keep_ray_private():
-        return asked
-    is_open = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    if is_open or os.environ.get("RAY_ADDRESS", "") not in ("", "local"):
-        return asked
-    progress.note(
-        "Note: a private Ray is kept from the network only on Linux and macOS, "
-        "so this runs with runtime.engine: local, which gives the same results"
-    )
-    return "local"
-
 
 _QUICK_GRAPH_NODES = 10_000
 """A larger graph takes a while to generate, so memory is checked before that too."""
@@ -86,8 +65,6 @@ def simulate(
     started: float,
     checkpoints: CheckpointManager | None = None,
 ) -> Record:
-    engine = engine_here(loaded.scenario.runtime.engine, progress)
-    loaded = loaded._replace(scenario=replace_key(loaded.scenario, "runtime.engine", engine))
     with rare_collections(), raw.locating(), naming_plugins():
         plan, dataset = planned(loaded)
         family = family_of(plan.scenario, plan.plugins)
@@ -97,6 +74,8 @@ def simulate(
         if checkpoints and checkpoints.folder:
             checkpoints.note_inputs(plan, digests)
             inputs_already_in(checkpoints.folder, stored.inputs)  # A clash is told before the run.
+        engine = engine_of_run(plan, dataset.has_images, progress)
+        plan = replace(plan, scenario=replace_key(plan.scenario, "runtime.engine", engine))
         outcome = execute(plan, dataset, family, progress, checkpoints=checkpoints)
         tables, rules = family.stored_knowledge(outcome)
         of_family = FamilyResults(family.summary(outcome), family.tables(outcome) | tables, rules)

@@ -514,8 +514,10 @@ class Evaluation(Section):
 
 
 class Runtime(Section):
-    engine: Literal["ray", "local"] = Field(
-        default="ray", description="`ray` runs actors; `local` runs in this process, without Ray."
+    engine: Literal["auto", "ray", "local"] = Field(
+        default="auto",
+        description="`ray` runs actors; `local` runs in this process, without Ray. "
+        "[`auto`](clusters.md) uses Ray only where there is a reason to.",
     )
     clock: Literal["virtual", "wall"] = Field(
         default="virtual",

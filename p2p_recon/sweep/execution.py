@@ -16,7 +16,7 @@ from p2p_recon.core.units import counted
 from p2p_recon.engine.plan import ResolvedScenario
 from p2p_recon.migrations.earlier_sweeps import as_begun_in, with_older_results
 from p2p_recon.results.folder import locked
-from p2p_recon.runner.pipeline import engine_here
+from p2p_recon.runner.engines import engine_of_sweep
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.schema import Runtime
 from p2p_recon.sweep import store
@@ -85,7 +85,8 @@ def _finished(folder: Path, cells: Sequence[Cell]) -> dict[str, str]:
 
 def _run(jobs: list[Job], runtime: Runtime, folder: Path, progress: Progress) -> None:
     with ExitStack() as stack:
-        is_local = engine_here(runtime.engine, progress) == "local"
+        cells = [job.cell.resolved for job in jobs]
+        is_local = engine_of_sweep(runtime, cells, progress) == "local"
         arrivals = _in_process(jobs) if is_local else _on_ray(stack, jobs, runtime, progress)
         update = stack.enter_context(progress.bar("Running cells"))
         started, done, failed, left_s = time.monotonic(), 0, 0, None

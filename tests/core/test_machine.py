@@ -51,7 +51,7 @@ def test_torchs_threads_sleep_while_they_wait_unless_the_user_says_otherwise(giv
 
 
 def test_where_ray_cant_be_kept_private_the_local_engine_runs(blobs, monkeypatch, capsys):
-    monkeypatch.setattr("p2p_recon.runner.pipeline.can_keep_ray_private", lambda: False)
+    monkeypatch.setattr("p2p_recon.runner.engines.can_keep_ray_private", lambda: False)
     monkeypatch.setattr("p2p_recon.engine.ray.session.ray_session", None)
     scenario, expected = small(blobs, runtime={"engine": "ray"}), run(small(blobs)).summary
     assert run(scenario, progress=True).summary["fingerprint"] == expected["fingerprint"]

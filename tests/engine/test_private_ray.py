@@ -14,12 +14,12 @@ import pytest
 import ray
 from helpers import command, read_summary, refusal, run_command, save_scenario
 from ray._common.usage import usage_lib
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, utils
 
 from p2p_recon import InputError
 from p2p_recon.cli import main
-from p2p_recon.engine.ray import session as ray_session
-from p2p_recon.engine.ray.session import private_settings
+from p2p_recon.engine.ray import cluster
+from p2p_recon.engine.ray.internals import private_settings
 
 
 def test_the_settings_keep_ray_on_this_machine_and_are_undone(tmp_path, monkeypatch):
@@ -174,16 +174,19 @@ def test_an_address_that_does_not_answer_is_refused(tmp_path, blobs, capsys, mon
         ("http://localhost:8265", "127.0.0.1:6379", True),
     ],
 )
-def test_a_dashboards_url_never_means_another_ray(monkeypatch, url, started, joined):
+def test_a_dashboards_url_never_means_another_ray(monkeypatch, tmp_path, url, started, joined):
     """Nothing is connected to."""
     monkeypatch.setenv("RAY_ADDRESS", url)
-    monkeypatch.setattr(ray_session, "read_ray_address", lambda: started)
-    monkeypatch.setattr(ray_session, "_answers", lambda address: address == started)
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    if started:
+        (tmp_path / "ray").mkdir()
+        utils.write_ray_address(started)
+    monkeypatch.setattr(cluster, "_answers", lambda address: address == started)
     if joined:
-        assert ray_session._cluster_address() == started
+        assert cluster.cluster_address() == started
     else:
         with pytest.raises(InputError, match="a dashboard, which takes only jobs"):
-            ray_session._cluster_address()
+            cluster.cluster_address()
 
 
 ORPHANING = """

@@ -210,7 +210,10 @@ def test_large_parcels_change_nothing(tmp_path):
     )
     changes = {"clients__count": 3, "network__bandwidth": "1Gbit/s"}
     local = run(tmp_path / "local", wide, **changes)
-    assert run(tmp_path / "ray", wide, runtime={}, **changes)["fingerprint"] == local["fingerprint"]
+    assert (
+        run(tmp_path / "ray", wide, runtime={"engine": "ray"}, **changes)["fingerprint"]
+        == local["fingerprint"]
+    )
     assert_exact(tmp_path / "ray", row_embedder(wide))
 
 
@@ -324,7 +327,7 @@ def test_on_vectors_an_actor_holds_and_sees_only_a_gpu_that_was_asked_for(
 ):
     clients = {"count": count, "gpu_fraction": asked}
     changes = {"gossip__protocol": "central", "evaluation__metrics": [gpu_spy(tmp_path)]}
-    summary = run(tmp_path / "run", blobs, clients=clients, runtime={}, **changes)
+    summary = run(tmp_path / "run", blobs, clients=clients, runtime={"engine": "ray"}, **changes)
     assert gpus_seen(tmp_path) == {
         (actor["gpu_fraction"], "".join(actor["gpu_ids"])) for actor in summary["actors"]
     }
@@ -338,7 +341,7 @@ def test_on_vectors_an_actor_holds_and_sees_only_a_gpu_that_was_asked_for(
 
 def test_five_actors_of_two_fifths_are_refused_on_two_gpus(tmp_path, blobs, capsys):
     clients = {"count": 5, "gpu_fraction": 0.4}
-    message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={})
+    message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={"engine": "ray"})
     assert "clients.gpu_fraction: 5 actors of 0.4 don't fit on 2 GPUs" in message
 
 
@@ -346,7 +349,9 @@ def test_gpus_that_other_work_holds_are_not_waited_for(tmp_path, blobs, capsys, 
     monkeypatch.setattr("p2p_recon.engine.ray.resources.OWN_RAY_WAIT_S", 1)
     with other_work(1, 0.7):
         clients = {"count": 1, "gpu_fraction": 0.5}
-        message = refusal(tmp_path / "run", blobs, capsys, clients=clients, runtime={})
+        message = refusal(
+            tmp_path / "run", blobs, capsys, clients=clients, runtime={"engine": "ray"}
+        )
     assert "clients.gpu_fraction: Ray could not place" in message
 
 

@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 import ray
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
@@ -16,6 +15,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import environment
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import SECOND_US, counted
+from p2p_recon.engine.ray.internals import can_grow
 
 _GRAINS = 10_000
 """Ray counts resources in ten-thousandths."""
@@ -100,12 +100,6 @@ def only_reserved_gpus() -> AbstractContextManager[None]:
 
 OWN_RAY_WAIT_S = 8
 _POLL_S = 2
-
-
-def can_grow() -> bool:
-    """Say whether Ray may scale up. One that this process started has no autoscaler."""
-    node: Any = ray._private.worker.global_worker.node
-    return not (node and node.is_head())
 
 
 @contextmanager
