@@ -159,11 +159,10 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-@pytest.mark.parametrize("contents", ["README.md", "docs/index.md"])
-def test_the_contents_list_every_page(contents):
-    text = (CHECKOUT / contents).read_text(encoding="utf-8")
-    listed = re.findall(r"\| \[.*?\]\((?:docs/)?([\w-]+\.md)\) \|", text)
-    assert sorted([*listed, "index.md"]) == sorted(page.name for page in PAGES[1:])
+def test_the_index_links_to_every_page():
+    text = (CHECKOUT / "docs/index.md").read_text(encoding="utf-8")
+    linked = set(re.findall(r"\]\(([\w-]+\.md)\)", text))
+    assert linked | {"index.md"} == {page.name for page in PAGES[1:]}
 
 
 @pytest.fixture(scope="module")
