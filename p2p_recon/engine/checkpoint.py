@@ -20,11 +20,9 @@ from p2p_recon.core.scoring import Score
 from p2p_recon.core.streams import digest
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.evaluator import PartialMetrics
-from p2p_recon.engine.fleet import (
-    Layout,
-    Shared,
-)
+from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.worker import Shared
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.plugins import names_a_module
 from p2p_recon.scenario.schema import CODE_KEYS

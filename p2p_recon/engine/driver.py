@@ -11,23 +11,14 @@ from p2p_recon.core.progress import Progress, Update
 from p2p_recon.core.units import SECOND_US, counted, format_bytes
 from p2p_recon.engine.ascent import Ascent
 from p2p_recon.engine.checkpoint import CheckpointManager
+from p2p_recon.engine.clocks import Ending, run_lockstep, run_virtual, run_wall, windows_of
 from p2p_recon.engine.evaluator import PartialMetrics
-from p2p_recon.engine.fleet import (
-    ActorDiedError,
-    Ending,
-    Fleet,
-    Layout,
-    Shared,
-    Worker,
-    call_all,
-    run_lockstep,
-    run_virtual,
-    run_wall,
-)
+from p2p_recon.engine.fleet import ActorDiedError, Fleet
 from p2p_recon.engine.host import HostResult, Report
+from p2p_recon.engine.host_spec import HostSpec
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import References
-from p2p_recon.engine.slot import HostSpec
+from p2p_recon.engine.worker import Shared, Worker
 
 MOST_ROLLBACKS_IN_A_ROW = 3
 """Rollbacks with no checkpoint between are limited, or running out of memory would loop."""
@@ -60,7 +51,6 @@ class Driver:
 
     fleet: Fleet
     plan: Plan
-    layout: Layout
     references: References
     checkpoints: CheckpointManager
     progress: Progress
@@ -72,9 +62,9 @@ class Driver:
     def drive(self, specs: list[HostSpec], shared: Shared, has_images: bool) -> Simulation:
         while True:
             try:
-                ascent = Ascent(self.references, self.plan, len(self.fleet))
+                ascent = Ascent(self.references, self.plan, len(self.fleet.layout.hosts))
                 actors = self.fleet.load(specs, shared)
-                self.progress.note(_describe_actors(self.plan, self.layout, actors[0], has_images))
+                self.progress.note(self._describe(actors[0], has_images))
                 with self.progress.bar("Simulating") as update:
                     return self._go_on(ascent, actors, update)
             except ActorDiedError as error:
@@ -104,20 +94,20 @@ class Driver:
 
         if self.spool:
             self.spool.go_back_to(latest.trace_bytes)
-        fleet.call(Worker.restore, {at: (each,) for at, each in enumerate(latest.snapshots)})
+        fleet.call(Worker.restore, {host: (each,) for host, each in enumerate(latest.snapshots)})
         observe(latest.time_us, latest.tallies)
         if plan.scenario.runtime.clock == "wall":
             ending = run_wall(fleet, plan, observe)
         else:
-            run_interval = run_lockstep if self.layout.runs_in_lockstep(plan) else run_virtual
-            interval_s, lookahead_us = self._interval_s(), self.layout.lookahead_us(plan)
-            while (found := run_interval(fleet, plan, observe, lookahead_us, interval_s)) is None:
+            run_interval = run_lockstep if fleet.layout.runs_in_lockstep(plan) else run_virtual
+            interval_s, windows = self._interval_s(), windows_of(plan, fleet.layout)
+            while (found := run_interval(fleet, observe, windows, interval_s)) is None:
                 if not self._checkpoint(tallies, started):
                     interval_s = math.inf
             ending = found
         if plan.missions_cut:
             ending = ending._replace(time_us=plan.until_us)
-        hosts = call_all(fleet, Worker.result, ending.time_us)
+        hosts = fleet.call_all(Worker.result, ending.time_us)
         simulate_s = time.monotonic() - started
         observe(ending.time_us, [report for host in hosts for report in host.reports])
         hosts = [host._replace(reports=[]) for host in hosts]
@@ -131,7 +121,7 @@ class Driver:
 
     def _checkpoint(self, tallies: list[PartialMetrics], started: float) -> bool:
         """Take a checkpoint, or return False if the protocol allows none."""
-        snapshots = call_all(self.fleet, Worker.snapshot)
+        snapshots = self.fleet.call_all(Worker.snapshot)
         for cause in (each for each in snapshots if isinstance(each, str)):
             self.progress.note(f"Warning: there are no checkpoints, since {cause}")
             return False
@@ -139,7 +129,7 @@ class Driver:
             self.spool.append(b"", sync=True)
         self.checkpoints.keep(
             trace_bytes=self.spool.size if self.spool else 0,
-            hosts=self.layout.hosts,
+            hosts=self.fleet.layout.hosts,
             snapshots=snapshots,
             tallies=list(tallies),
             time_us=self._time_us,
@@ -148,6 +138,29 @@ class Driver:
         self._rollbacks_in_a_row = 0
         return True
 
+    def _describe(self, first: dict[str, Any], has_images: bool) -> str:
+        plan, layout, runtime = self.plan, self.fleet.layout, self.plan.scenario.runtime
+        if runtime.engine == "local":
+            text = "Clients run in this process"
+        else:
+            text = counted(layout.client_hosts, "client actor")
+            if layout.client_hosts < plan.clients:
+                text += f", shared by {plan.clients:,} clients"
+            text += " and an aggregator" if plan.aggregator is not None else ""
+        if plan.learner.takes_images:
+            text += ", each with a network of its own"
+        elif has_images:
+            embeds = first["device"] is not None
+            text += ", embedding their own images" if embeds else ", on cached embeddings"
+        text += (
+            f", with {first['gpu_fraction']:g} GPU each"
+            if first["gpu_fraction"]
+            else ", with no GPU"
+        )
+        if first["gpu_fraction"] and first["device"] == "cpu":
+            text += " (torch finds no CUDA device, so they embed on the CPU)"
+        return f"{text}, on the {runtime.clock} clock"
+
 
 def _status(time_us: int, ascent: Ascent) -> str:
     status = f"{time_us / SECOND_US:,.1f} s"
@@ -155,25 +168,3 @@ def _status(time_us: int, ascent: Ascent) -> str:
         status += f": {point.accuracy_mean:.1%}, pooled {point.accuracy_pooled:.1%}"
         status += f", {format_bytes(point.bytes_per_client)} per client"
     return status
-
-
-def _describe_actors(plan: Plan, layout: Layout, first: dict[str, Any], has_images: bool) -> str:
-    runtime = plan.scenario.runtime
-    if runtime.engine == "local":
-        text = "Clients run in this process"
-    else:
-        text = counted(layout.client_hosts, "client actor")
-        if layout.client_hosts < plan.clients:
-            text += f", shared by {plan.clients:,} clients"
-        text += " and an aggregator" if plan.aggregator is not None else ""
-    if plan.learner.takes_images:
-        text += ", each with a network of its own"
-    elif has_images:
-        embeds = first["device"] is not None
-        text += ", embedding their own images" if embeds else ", on cached embeddings"
-    text += (
-        f", with {first['gpu_fraction']:g} GPU each" if first["gpu_fraction"] else ", with no GPU"
-    )
-    if first["gpu_fraction"] and first["device"] == "cpu":
-        text += " (torch finds no CUDA device, so they embed on the CPU)"
-    return f"{text}, on the {runtime.clock} clock"

@@ -12,15 +12,11 @@ import numpy as np
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.learner import BaseLearner, Knowledge
 from p2p_recon.core.peer import Peer
-from p2p_recon.core.scoring import (
-    ClientView,
-    Metric,
-    MetricSetup,
-    Score,
-)
+from p2p_recon.core.scoring import ClientView, Metric, MetricSetup, Score
 from p2p_recon.core.state import Saved, Stateful
+from p2p_recon.engine.host_spec import HostSpec
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.engine.slot import HostSpec, PeerSlot, numbers_of
+from p2p_recon.engine.slot import PeerSlot, numbers_of
 from p2p_recon.scenario.plugins import Chosen
 
 
@@ -61,7 +57,7 @@ class Evaluator(Stateful):
 
     def __init__(self, spec: HostSpec, slots: dict[int, PeerSlot], scorer: Scorer) -> None:
         self._scorer, self._samples = scorer, spec.samples
-        self._classes = spec.learner_setup.classes
+        self._classes = spec.classes
         self._metrics = metrics_of(spec.metrics, self._classes, scorer)
         self._counted = [slot for slot in slots.values() if _charts_counters(slot)]
         self._clients = {at: slot for at, slot in slots.items() if slot.spec.is_client}

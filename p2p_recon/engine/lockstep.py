@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from p2p_recon.engine.host import Event, Host, Windows
+from p2p_recon.engine.events import TIME, Event, Windows
+from p2p_recon.engine.host import Host
 
 
 class WindowBatch(NamedTuple):
@@ -78,7 +79,7 @@ class Lockstep:
                 self._write()
 
     def _write(self) -> None:
-        first_sent_us = min(self._host.outbox, default=(math.inf,))[0]
+        first_sent_us = min((each[TIME] for each in self._host.sender.outbox), default=math.inf)
         self._earliest_us = min(self._host.queue.next_us, first_sent_us)
         self._number += 1
         batches = self._take_outbox()

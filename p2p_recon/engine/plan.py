@@ -4,117 +4,35 @@ That is the topology, the missions, the links and their faults, the timing, and 
 evaluation. The protocol has no say in the missions.
 """
 
-import itertools
-import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import cast
 
 import networkx as nx
-import numpy as np
-from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Ids, Integers
+from p2p_recon.core.arrays import Integers
 from p2p_recon.core.dataset import Dataset
-from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import BeatUse, Peer
-from p2p_recon.core.plugins import name_of
-from p2p_recon.core.registry import WORKLOADS
-from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import FOREVER, counted, text_of
+from p2p_recon.core.units import text_of
 from p2p_recon.core.workload import (
     PlannedMission,
     RoundEvaluation,
-    Task,
     TaskSchedule,
     Workload,
     WorkloadSetup,
 )
-from p2p_recon.data.examples import clients_in
-from p2p_recon.data.photos.image_table import logged_clients
-from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.engine.timing import (
-    GRACE_US,
-    Outline,
-    Pacing,
-    Timing,
-    contacts_of,
-)
-from p2p_recon.network.faults import FaultSchedule, peers_named
+from p2p_recon.engine.missions import checked_missions, given_at_each_start
+from p2p_recon.engine.sampling import draw_samples
+from p2p_recon.engine.timing import GRACE_US, Outline, Pacing, Timing, contacts_of
+from p2p_recon.network.faults import FaultSchedule
 from p2p_recon.network.link import last_change_us
 from p2p_recon.network.link_specs import Links, link_specs
 from p2p_recon.network.regions import regions_of
-from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
-from p2p_recon.scenario.data import SOURCE_KEY
-from p2p_recon.scenario.loading import replace_key
-from p2p_recon.scenario.plugins import Plugins, check_fit
-from p2p_recon.scenario.schema import MAX_CLIENTS, Scenario
-
-
-def roster_of(scenario: Scenario) -> list[str]:
-    data = scenario.data
-    names = (
-        logged_clients(Path(data.source))
-        if data.is_table
-        else clients_in(data)
-        if data.has_rows
-        else ()
-    )
-    return list(map(str, sorted_if_possible(sorted(names))))
-
-
-def with_roster_count(scenario: Scenario, roster: list[str]) -> Scenario:
-    """Give a generated graph a node for each client of the table, unless a count is given."""
-    if roster and scenario.topology.generator and "count" not in scenario.clients.model_fields_set:
-        return replace_key(scenario, "clients.count", len(roster))
-    return scenario
-
-
-def with_roster_names(topology: Topology, scenario: Scenario, roster: list[str]) -> Topology:
-    """Give a generated graph the table's names, unless those are its own numbers already."""
-    known, table = set(map(text_of, topology.names)), scenario.data.source
-    if not (unknown := [name for name in roster if name not in known]):
-        return topology
-    if not scenario.topology.generator:
-        hint = suggest(unknown[0], sorted(known))
-        cause = f"has no node {unknown[0]!r}, which is a client in {table}"
-        raise InputError(cause + f"; {hint}" * hint.endswith("?"), key="topology")
-    if len(roster) != len(topology.names):
-        cause = f"is {len(topology.names)}, but {table} names {len(roster)} clients"
-        raise InputError(f"{cause}; leave the count out", key="clients.count")
-    return replace(topology, names=list(roster))
-
-
-_MOST_UNSAMPLED, _USUAL_SAMPLE = 200, 50
-
-
-def draw_samples(
-    scenario: Scenario, times_us: list[int], is_running: Callable[[int, int], bool]
-) -> dict[int, set[int]] | None:
-    """Draw running clients afresh for each time, so that the evaluations' errors cancel."""
-    size, clients = scenario.evaluation.sample, scenario.clients.count
-    if size == "auto":
-        size = _USUAL_SAMPLE if clients > _MOST_UNSAMPLED else "all"
-    if size == "all" or size >= clients:
-        return None
-    samples = {}
-    for time_us in times_us:
-        drawn = _shuffled(clients, Stream(scenario.seed, "sample", time_us))
-        running = (client for client in drawn if is_running(client, time_us))
-        samples[time_us] = set(itertools.islice(running, size))
-    return samples
-
-
-def _shuffled(count: int, rng: Stream) -> Iterator[int]:
-    """Shuffle a range lazily, by Fisher and Yates, at no cost for the part that isn't read."""
-    moved: dict[int, int] = {}
-    for last in reversed(range(count)):
-        place = rng.below(last + 1)
-        yield moved.get(place, place)
-        moved[place] = moved.get(last, last)
+from p2p_recon.network.topology import Topology, build_topology
+from p2p_recon.scenario.plugins import Plugins
+from p2p_recon.scenario.schema import Scenario
 
 
 def _check_pretraining(resolved: "ResolvedScenario", dataset: Dataset) -> None:
@@ -223,55 +141,11 @@ class Plan(Timing, ResolvedScenario):
         return sorted(nx.connected_components(linked), key=lambda each: (-len(each), min(each)))
 
 
-def resolve(scenario: Scenario, plugins: Plugins) -> ResolvedScenario:
-    check_fit(scenario, plugins)
-    settings, protocol = scenario.topology, plugins.protocol.kind
-    scenario = with_roster_count(scenario, roster := roster_of(scenario))
-    count, has_count = scenario.clients.count, "count" in scenario.clients.model_fields_set
-    if protocol.aggregator:
-        given = None if settings.generator else build_topology(scenario)
-        if given is None or (has_count and count != len(given.names)):
-            given = Topology.without_links(count)
-    else:
-        given = build_topology(scenario)
-        _check_links(given, scenario, protocol)
-    source = settings.file or "topology.links"
-    if len(given.names) > MAX_CLIENTS:
-        cause = (
-            f"{source} has {len(given.names):,} nodes, over the limit of {MAX_CLIENTS:,} clients"
-        )
-        raise InputError(cause, key="topology")
-    if has_count and count != len(given.names):
-        cause = f"is {count}, but {source} has {len(given.names)} nodes; leave the count out"
-        raise InputError(cause, key="clients.count")
-    scenario = replace_key(scenario, "clients.count", len(given.names))
-    given = with_roster_names(given, scenario, roster)
-    topology = given.with_aggregator() if protocol.aggregator else given
-    traced = None
-    if (names := scenario.evaluation.trace_clients) is not None:
-        traced = frozenset(peers_named(list(names), "evaluation.trace_clients", topology))
-    return ResolvedScenario(scenario, plugins, given, topology, traced)
-
-
-def _check_links(topology: Topology, scenario: Scenario, protocol: type[Peer]) -> None:
-    if topology.deferred_error:
-        raise topology.deferred_error
-    if protocol.needs_two_way_links and (one_way := topology.one_way_links()):
-        source, target = (topology.names[end] for end in one_way[0])
-        where = scenario.topology.file or "the topology"
-        raise InputError(
-            f"{name_of(scenario.gossip.protocol)} needs two-way links, but {where} has "
-            f"{counted(len(one_way), 'one-way link')}, such as {source!r} to {target!r}; "
-            "topology.directed: false makes them two-way",
-            key="gossip.protocol",
-        )
-
-
 def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> Plan:
     scenario = resolved.scenario
     _check_pretraining(resolved, dataset)
     workload = _workload(resolved, dataset)
-    drawn, test_rows = _checked_missions(workload)
+    drawn, test_rows = checked_missions(workload)
     end_us, last_mission_us = workload.end_us(drawn), drawn[-1].time_us
     churn_end_us = max(end_us, pacing.work_end_us(scenario, last_mission_us))
     fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, churn_end_us)
@@ -286,7 +160,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
         training_us = (learner.training_time_us + learner.wait_us) * resolved.learner.takes_images
         until_us = last_us + training_us + GRACE_US
     if workload.holds_data:
-        drawn = _given_at_each_start(drawn, fault_schedule)
+        drawn = given_at_each_start(drawn, fault_schedule)
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if fault_schedule.is_running(each.client, each.time_us)]
     last_us, evals = min(last_us, until_us), workload.round_evaluations(missions)
@@ -345,81 +219,3 @@ def _workload(resolved: ResolvedScenario, dataset: Dataset) -> Workload:
         every_round=scenario.evaluation.every_round,
     )
     return cast(Workload, chosen.kind(setup))
-
-
-def _checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integers]:
-    """Check and return a workload's missions, in order of time, and its test rows."""
-    setup, name, missions, size = workload.setup, type(workload).__name__, [], 0
-    if not len(setup.rows):
-        raise InputError(f"{setup.dataset.title} has no field class to train on", key=SOURCE_KEY)
-
-    def refusal(method: str, wanted: str) -> InputError:
-        return InputError(f"{name}.{method} must give {wanted}", key=WORKLOADS.key)
-
-    for given in workload.missions() or ():
-        try:
-            time_us, client, rows, task = PlannedMission(*given)
-            rows = np.asarray(rows).astype(np.int64, casting="same_kind" if len(rows) else "unsafe")
-            mission = PlannedMission(operator.index(time_us), operator.index(client), rows, task)
-        except (TypeError, ValueError):
-            raise refusal(
-                "missions", f"integers (time_us, client, rows), not {given!r:.80}"
-            ) from None
-        if rows.ndim != 1 or not (0 <= time_us < FOREVER and 0 <= client < setup.clients):
-            wanted = (
-                f"a time from 0, a client from 0 to {setup.clients - 1} and a flat list of rows"
-            )
-            raise refusal("missions", f"{wanted}, not {given!r:.80}")
-        if (size := size + max(1, len(rows))) > 2 * MAX_OBSERVATIONS:
-            raise refusal("missions", f"at most {MAX_OBSERVATIONS:,} observations")
-        missions.append(mission)
-    if not missions:
-        raise refusal("missions", "at least one mission")
-    seen, test_rows = np.concatenate([at.rows for at in missions]), np.asarray(workload.test_rows())
-    if len(strays := seen[~np.isin(seen, setup.rows)]):
-        raise refusal("missions", f"only rows that setup.rows has, and not {strays[0]}")
-    is_rows = test_rows.ndim == 1 and test_rows.dtype.kind in "iu"
-    if not (is_rows and np.all((test_rows >= 0) & (test_rows < len(setup.labels)))):
-        raise refusal("test_rows", f"a flat array of rows from 0 to {len(setup.labels) - 1}")
-    if len(leaked := test_rows[np.isin(test_rows, seen)]):
-        raise refusal("test_rows", f"no row that a mission holds, such as {leaked[0]}")
-    return sorted(missions, key=lambda mission: mission.time_us), test_rows
-
-
-def _given_at_each_start(
-    drawn: list[PlannedMission], faults: FaultSchedule
-) -> list[PlannedMission]:
-    """Put off each mission until its client runs, and repeat it after each loss of memory."""
-    missions = []
-    for mission in drawn:
-        if faults.is_running(mission.client, mission.time_us):
-            missions.append(mission)
-        for start_us, end_us, loses_memory in faults.stops.get(mission.client, ()):
-            if mission.time_us < end_us < FOREVER and (loses_memory or start_us <= mission.time_us):
-                missions.append(mission._replace(time_us=end_us))
-    return sorted(missions, key=lambda mission: mission.time_us)
-
-
-class MissionInput(NamedTuple):
-    """This is a mission before it is embedded."""
-
-    time_us: int
-    classes: Integers
-    ids: Ids
-    inputs: NDArray[Any]
-    """These are the mission's images, its vectors, or the numbers of its rows."""
-
-    task: Task | None = None
-
-
-MissionInputs: TypeAlias = dict[int, list[MissionInput]]
-"""This lists each client's missions in order of time."""
-
-
-def mission_inputs_of(plan: Plan, dataset: Dataset, inputs: NDArray[Any]) -> MissionInputs:
-    """Gather each client's missions. `inputs` has the image, vector or number of every row."""
-    inputs_of: MissionInputs = {}
-    for time_us, client, rows, task in plan.missions:
-        seen = MissionInput(time_us, dataset.labels[rows], dataset.ids[rows], inputs[rows], task)
-        inputs_of.setdefault(client, []).append(seen)
-    return inputs_of

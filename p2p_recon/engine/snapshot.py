@@ -15,7 +15,9 @@ from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.state import check_saving
-from p2p_recon.engine.host import MESSAGE, Event, EventQueue, Host
+from p2p_recon.engine.events import CONTENT, KIND, MESSAGE, Event
+from p2p_recon.engine.host import Host
+from p2p_recon.migrations.earlier_traffic import add_earlier_counts
 
 FORMAT = 2
 """A snapshot begins with this number, but one of format 1 begins with its Host's state."""
@@ -62,7 +64,7 @@ def _parts(host: Host, pack: Any) -> Iterator[Any]:
     events, size = [], 0
     for event in host.queue:
         events.append(event)
-        size += _EVENT_BYTES + (len(event[5][0]) if event[1] == MESSAGE else 0)
+        size += _EVENT_BYTES + (len(event[CONTENT][0]) if event[KIND] == MESSAGE else 0)
         if size >= _BYTES_AT_ONCE:
             yield pack(events)
             events, size = [], 0
@@ -87,6 +89,7 @@ def restore(host: Host, snapshot: bytes) -> None:
         is_old = (first := next(parts)) != FORMAT
         state, cached = upgraded_host(first, host) if is_old else next(parts)
         host.restore(state)
+        add_earlier_counts(host.traffic, state)
         for each, own in zip(host.cache.values(), cached, strict=True):
             if hasattr(each, "restore"):
                 each.restore(own)
@@ -99,7 +102,7 @@ def restore(host: Host, snapshot: bytes) -> None:
         if host.tracer:
             host.tracer.catch_up()
         payloads: dict[bytes, bytes] = {}
-        host.queue = EventQueue(
+        host.queue.reset(
             _sharing(event, payloads)
             for packed in parts
             for event in msgpack.unpackb(packed, use_list=False)
@@ -110,7 +113,7 @@ def restore(host: Host, snapshot: bytes) -> None:
 
 def _sharing(event: Event, payloads: dict[bytes, bytes]) -> Event:
     """Make equal payloads one object again, as a message to many neighbours was."""
-    if event[1] != MESSAGE:
+    if event[KIND] != MESSAGE:
         return event
-    payload, *rest = event[5]
-    return (*event[:5], (payloads.setdefault(payload, payload), *rest))
+    payload, *rest = event[CONTENT]
+    return (*event[:CONTENT], (payloads.setdefault(payload, payload), *rest))

@@ -10,7 +10,8 @@ from p2p_recon.core.messages import MAX_MAGNITUDE
 from p2p_recon.core.plugins import name_of
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
+from p2p_recon.engine.missions import MissionInput, MissionInputs
+from p2p_recon.engine.plan import Plan
 
 
 def tampered(inputs_of: MissionInputs, plan: Plan, classes: int, vectors: Floats) -> MissionInputs:

@@ -12,7 +12,8 @@ import numpy as np
 
 from p2p_recon.core.messages import kind_of
 from p2p_recon.core.plugins import is_built_in
-from p2p_recon.engine.slot import PeerSlot, TraceSpec
+from p2p_recon.engine.host_spec import TraceSpec
+from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.network.link import CORRUPTED, CUT_OFF, LOST, MALFORMED, OTHER_BACKBONE, Fate
 
 FATES = (

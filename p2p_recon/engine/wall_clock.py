@@ -7,7 +7,8 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.engine.host import PLANNED, Event, Host
+from p2p_recon.engine.events import PLANNED, Event
+from p2p_recon.engine.host import Host
 
 _LONGEST_SLEEP_S = 1.0
 
@@ -38,7 +39,9 @@ class WallLoop:
         self._failure: BaseException | None = None
         self._is_stopping = self._has_stopped = False
         self._handled = self._posted = self._received = self._worst_lag_us = 0
-        self._planned_left = sum(kind in PLANNED and at <= until_us for at, kind, *_ in host.queue)
+        self._planned_left = sum(
+            kind in PLANNED and due_us <= until_us for due_us, kind, *_ in host.queue
+        )
         self._publish()
 
     def start(self) -> None:
@@ -79,7 +82,7 @@ class WallLoop:
             self._failure = error
 
     def _step(self, clock_us: int) -> None:
-        due_us, kind = self._host.step(clock_us)[:2]
+        due_us, kind, *_ = self._host.step(clock_us)
         self._worst_lag_us = max(self._worst_lag_us, clock_us - due_us)
         self._planned_left -= kind in PLANNED
         self._handled += 1

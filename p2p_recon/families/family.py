@@ -16,7 +16,8 @@ from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.scoring import Queries
 from p2p_recon.data.space import Space, fit_space
 from p2p_recon.engine.deliverable import NeededMessage
-from p2p_recon.engine.plan import MissionInputs, Plan, ResolvedScenario, mission_inputs_of
+from p2p_recon.engine.missions import MissionInputs, mission_inputs_of
+from p2p_recon.engine.plan import Plan, ResolvedScenario
 from p2p_recon.engine.references import ReadyRun, References
 from p2p_recon.engine.tampering import tampered
 from p2p_recon.engine.test_set import TestSet
@@ -87,7 +88,7 @@ class Family(Pacing, ABC):
 
     def missions(self, run: ReadyRun, inputs: NDArray[Any]) -> tuple[MissionInputs, dict[str, Any]]:
         """Return what each client is given of `inputs`, and any keys of the summary about that."""
-        inputs_of = mission_inputs_of(run.plan, run.dataset, inputs)
+        inputs_of = mission_inputs_of(run.plan.missions, run.dataset, inputs)
         if run.plan.scenario.faults:
             inputs_of = tampered(inputs_of, run.plan, run.dataset.field_classes, run.vectors)
         return inputs_of, {}

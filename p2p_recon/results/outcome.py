@@ -15,11 +15,11 @@ from p2p_recon.core.units import FOREVER, SECOND_US, counted
 from p2p_recon.engine.ascent import (
     Ascent,
 )
-from p2p_recon.engine.fleet import Ending
+from p2p_recon.engine.clocks import Ending
 from p2p_recon.engine.host import HostResult
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun, References
-from p2p_recon.engine.slot import Traffic, total_traffic
+from p2p_recon.engine.traffic import Traffic, total_traffic
 from p2p_recon.network.faults import PlannedFault
 from p2p_recon.results.record import FORMAT
 from p2p_recon.results.rounds import Eval, evals_of

@@ -9,7 +9,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import usable_cores
 from p2p_recon.core.progress import Progress
 from p2p_recon.data.backbones.hardware import has_gpu
-from p2p_recon.engine.fleet import lay_out
+from p2p_recon.engine.layout import lay_out
 from p2p_recon.engine.plan import Plan, ResolvedScenario
 from p2p_recon.engine.ray.cluster import can_join_ray
 from p2p_recon.scenario.schema import Runtime

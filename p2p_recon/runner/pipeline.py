@@ -4,7 +4,7 @@ The quick checks come first, so that a bad graph, file or GPU request is refused
 """
 
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
@@ -21,17 +21,15 @@ from p2p_recon.data.sources import resplit
 from p2p_recon.engine.checkpoint import Checkpoint, CheckpointManager, input_digests
 from p2p_recon.engine.deliverable import check_deliverable
 from p2p_recon.engine.driver import Driver
-from p2p_recon.engine.fleet import Fleet, Layout, Shared, local_fleet
-from p2p_recon.engine.plan import (
-    MissionInputs,
-    Plan,
-    make_plan,
-    resolve,
-)
+from p2p_recon.engine.fleet import Fleet, LocalFleet
+from p2p_recon.engine.host_spec import host_specs
+from p2p_recon.engine.layout import Layout
+from p2p_recon.engine.missions import MissionInputs
+from p2p_recon.engine.plan import Plan, make_plan
 from p2p_recon.engine.references import ReadyRun
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.engine.slot import host_specs
 from p2p_recon.engine.tampering import check_range
+from p2p_recon.engine.worker import Shared
 from p2p_recon.families.family import Family
 from p2p_recon.network.topology import expected_links
 from p2p_recon.results.folder import inputs_already_in
@@ -50,6 +48,7 @@ from p2p_recon.runner.choosing import family_of
 from p2p_recon.runner.engines import engine_of_run
 from p2p_recon.runner.memory import Need, check_memory, check_room
 from p2p_recon.runner.notes import beat_notes, late_notes, plan_notes
+from p2p_recon.runner.resolving import resolve
 from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
 
 _QUICK_GRAPH_NODES = 10_000
@@ -118,21 +117,21 @@ def execute(
     tell(early_notes)
     with ExitStack() as stack:
         has_images = dataset.has_images and not checkpoints.latest.names_rows
-        fleet, layout = _open_fleet(stack, plan, checkpoints.layout(plan), has_images, progress)
+        fleet = _open_fleet(stack, plan, checkpoints.layout(plan), has_images, progress)
         assets = assets or make_assets(plan, dataset, progress, checkpoints.weights())
         checkpoints.note_weights(assets.weights)
         run = _ready(plan, dataset, family, assets, stack)
         _check_ready(run, family, has_folder=checkpoints.is_lasting)
         plan, references = run.plan, family.references(run)
-        embeds = fleet.has_gpu and layout.runs_networks(plan, has_images)
-        shared = _shared(run, layout, assets.weights if embeds else None, references.scorer)
+        embeds = fleet.has_gpu and fleet.layout.runs_networks(plan, has_images)
+        shared = _shared(run, fleet.layout, assets.weights if embeds else None, references.scorer)
         checkpoints.note_shared(shared)
         tell([*beat_notes(plan), *family.model_notes(run)])
         inputs_of, of_missions = _mission_inputs(run, family, shared)
         terms = family.terms(plan, run.dataset)
-        specs = host_specs(plan, layout.hosts, run.dataset, run.dimension, inputs_of, terms)
+        specs = host_specs(plan, fleet.layout.hosts, run.dataset, run.dimension, inputs_of, terms)
         spool = Spool(checkpoints.folder) if plan.scenario.evaluation.trace else None
-        driver = Driver(fleet, plan, layout, references, checkpoints, progress, spool)
+        driver = Driver(fleet, plan, references, checkpoints, progress, spool)
         ascent, ending, hosts, actors, simulate_s = driver.drive(
             specs, shared, run.dataset.has_images
         )
@@ -209,9 +208,9 @@ def _mission_inputs(
 
 def _open_fleet(
     stack: ExitStack, plan: Plan, layout: Layout | None, has_images: bool, progress: Progress
-) -> tuple[Fleet, Layout]:
+) -> Fleet:
     if plan.scenario.runtime.engine == "local":
-        return stack.enter_context(local_fleet(plan, layout, has_images=has_images))
+        return stack.enter_context(closing(LocalFleet(plan, layout, has_images=has_images)))
     from p2p_recon.engine.ray.actors import ray_fleet
     from p2p_recon.engine.ray.session import ray_session
 

@@ -20,9 +20,10 @@ from p2p_recon.core.registry import KINDS
 from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.data.examples import read_examples
-from p2p_recon.engine.plan import ResolvedScenario, resolve
+from p2p_recon.engine.plan import ResolvedScenario
 from p2p_recon.network.topology import dump_graph
 from p2p_recon.results.record import is_in_job_copy
+from p2p_recon.runner.resolving import resolve
 from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory, name_of_code
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.loading import (

@@ -7,8 +7,9 @@ from helpers import small
 from interruptions import always_rolling_back, lasting
 
 import p2p_recon
-from p2p_recon.engine import fleet
-from p2p_recon.engine.fleet import Layout, Worker
+from p2p_recon.engine import clocks
+from p2p_recon.engine.layout import Layout
+from p2p_recon.engine.worker import Worker
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
 
 
@@ -28,7 +29,7 @@ def run_by_slow_post(scenario, monkeypatch):
 
     monkeypatch.setattr(Layout, "runs_in_lockstep", lambda *_: True)
     monkeypatch.setattr(Worker, "post_batch", post)
-    monkeypatch.setattr(fleet.time, "sleep", deliver_some)
+    monkeypatch.setattr(clocks.time, "sleep", deliver_some)
     return p2p_recon.run(scenario).summary
 
 

@@ -25,8 +25,8 @@ from interruptions import always_rolling_back, interrupted, lasting
 from p2p_recon import InputError, RunError, Scenario, open_run, run
 from p2p_recon.cli import main
 from p2p_recon.engine.checkpoint import read_checkpoint
+from p2p_recon.engine.events import MESSAGE
 from p2p_recon.engine.fleet import ActorDiedError
-from p2p_recon.engine.host import MESSAGE
 from p2p_recon.engine.snapshot import snapshot_of
 from p2p_recon.results.folder import locked
 
@@ -101,7 +101,7 @@ def test_a_run_whose_actors_keep_dying_gives_up(blobs, monkeypatch):
     def die(*_):
         raise ActorDiedError("a Ray actor died")
 
-    monkeypatch.setattr("p2p_recon.engine.fleet.Worker.advance", die)
+    monkeypatch.setattr("p2p_recon.engine.worker.Worker.advance", die)
     with pytest.raises(RunError, match="gave up after 3 rollbacks in a row"):
         run(small(blobs))
 
@@ -113,7 +113,7 @@ def test_a_checkpoint_holds_messages_in_flight(blobs, monkeypatch):
         flying.append(sum(event[1] == MESSAGE for event in host.queue))
         return snapshot_of(host)
 
-    monkeypatch.setattr("p2p_recon.engine.fleet.snapshot_of", counting)
+    monkeypatch.setattr("p2p_recon.engine.worker.snapshot_of", counting)
     assert_rollbacks_change_nothing(small(blobs, network={"latency": "700ms"}), 150)
     assert min(flying[:5]) > 0
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from p2p_recon.core import units
 from p2p_recon.core.errors import InputError
-from p2p_recon.engine.plan import resolve
+from p2p_recon.runner.resolving import resolve
 from p2p_recon.scenario.loading import RawScenario, dump_scenario, find_scenario, parse_overrides
 from p2p_recon.scenario.schema import Scenario, check_scenario
 

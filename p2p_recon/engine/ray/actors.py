@@ -4,7 +4,7 @@ import gc
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import ray
 from ray import exceptions
@@ -16,17 +16,10 @@ from p2p_recon.core.machine import RARE_COLLECTIONS
 from p2p_recon.core.plugins import plugin_failure
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.user_imports import SentModules
-from p2p_recon.engine.fleet import (
-    ActorDiedError,
-    Fleet,
-    Layout,
-    MessageBatch,
-    Shared,
-    Worker,
-    call_all,
-    lay_out,
-)
-from p2p_recon.engine.host import Event
+from p2p_recon.engine.events import CONTENT, Event
+from p2p_recon.engine.fleet import ActorDiedError, Fleet
+from p2p_recon.engine.host_spec import HostSpec
+from p2p_recon.engine.layout import Layout, lay_out
 from p2p_recon.engine.lockstep import WindowBatch
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.ray.resources import (
@@ -42,8 +35,7 @@ from p2p_recon.engine.ray.resources import (
     reserved,
 )
 from p2p_recon.engine.ray.shipping import sending_code, unsendable
-from p2p_recon.engine.slot import HostSpec
-from p2p_recon.scenario.plugins import Plugins
+from p2p_recon.engine.worker import MessageBatch, Shared, Worker
 
 T = TypeVar("T")
 
@@ -92,7 +84,7 @@ class ActorWorker(Worker):
         }
 
     def wrap(self, messages: list[Event]) -> MessageBatch:
-        if sum(len(each[-1][0]) for each in messages) <= LARGEST_INLINE_ARGUMENT:
+        if sum(len(each[CONTENT][0]) for each in messages) <= LARGEST_INLINE_ARGUMENT:
             return messages
         return ray.put(messages)
 
@@ -116,27 +108,24 @@ _ACTOR_CLASS: Any = ray.remote(ActorWorker)
 """This is made once, since Ray keeps every class that it is given for the life of a session."""
 
 
-class RayFleet:
+class RayFleet(Fleet):
     """This fleet's actors start at once, so that they are up when the driver has prepared."""
 
     def __init__(
-        self,
-        group: PlacementGroup,
-        bundles: list[dict[str, float]],
-        plugins: Plugins,
-        *,
-        is_connected: bool,
+        self, group: PlacementGroup, bundles: list[dict[str, float]], plan: Plan, layout: Layout
     ) -> None:
-        """Set up the fleet. With `is_connected`, its actors can call each other."""
-        self._group, self._bundles, self._is_connected = group, bundles, is_connected
-        self._plugins = plugins
+        self._group, self._bundles, self._plugins, self.layout = (
+            group,
+            bundles,
+            plan.plugins,
+            layout,
+        )
+        self._is_connected = plan.scenario.runtime.clock == "wall" or layout.runs_in_lockstep(plan)
+        """If true, the actors can call each other."""
         self.has_gpu = any("GPU" in bundle for bundle in bundles)
         self._actors: list[Any] = []
         self._is_used = False
         self._start()
-
-    def __len__(self) -> int:
-        return len(self._bundles)
 
     def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
         """Load the Hosts, into new actors if these have had some already."""
@@ -144,11 +133,9 @@ class RayFleet:
             self._start_afresh()
         self._is_used = True
         with sending_code(self._plugins, [shared.prepared]) as modules:
-            call_all(self, ActorWorker.connect, self._actors if self._is_connected else [], modules)
+            self.call_all(ActorWorker.connect, self._actors if self._is_connected else [], modules)
             try:
-                stored = ray.put(shared)
-                calls = {host: (spec, stored) for host, spec in enumerate(specs)}
-                return list(self.call(Worker.load, calls).values())
+                return super().load(specs, cast(Shared, ray.put(shared)))
             except (TypeError, pickle.PicklingError) as error:
                 raise unsendable(error) from None
 
@@ -192,7 +179,7 @@ class RayFleet:
 @contextmanager
 def ray_fleet(
     plan: Plan, layout: Layout | None, progress: Progress, *, has_images: bool
-) -> Iterator[tuple[Fleet, Layout]]:
+) -> Iterator[Fleet]:
     """Reserve every actor's resources, all or none, in a Ray session that is open."""
     wait_us = plan.scenario.runtime.cluster_wait_us
     grow_to([{"CPU": MOST_CPU}], wait_us, progress)
@@ -204,8 +191,7 @@ def ray_fleet(
         for host in range(len(layout.hosts))
     ]
     with reserved(bundles, wait_us, progress) as group:
-        is_connected = plan.scenario.runtime.clock == "wall" or layout.runs_in_lockstep(plan)
-        yield RayFleet(group, bundles, plan.plugins, is_connected=is_connected), layout
+        yield RayFleet(group, bundles, plan, layout)
 
 
 def _clients_gpu_share(plan: Plan, layout: Layout, progress: Progress, has_images: bool) -> float:

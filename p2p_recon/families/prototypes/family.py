@@ -17,7 +17,8 @@ from p2p_recon.core.messages import ID_BYTES
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.units import FOREVER
 from p2p_recon.engine.deliverable import NeededMessage
-from p2p_recon.engine.plan import MissionInputs, Plan, ResolvedScenario
+from p2p_recon.engine.missions import MissionInputs
+from p2p_recon.engine.plan import Plan, ResolvedScenario
 from p2p_recon.engine.references import ReadyRun
 from p2p_recon.engine.timing import contacts_of
 from p2p_recon.families.family import Family

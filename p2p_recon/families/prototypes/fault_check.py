@@ -28,15 +28,20 @@ from p2p_recon.core.plugins import culprit_of, traits_of
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.data.splits import content_ids
-from p2p_recon.engine.host import LINKS, MESSAGE, MISSION, START, STOP, Event, Host
-from p2p_recon.engine.plan import Plan, make_plan, mission_inputs_of, resolve
+from p2p_recon.engine.events import LINKS, MESSAGE, MISSION, START, STOP, Event
+from p2p_recon.engine.host import Host
+from p2p_recon.engine.host_spec import Equipment, host_specs
+from p2p_recon.engine.missions import mission_inputs_of
+from p2p_recon.engine.plan import Plan, ResolvedScenario, make_plan
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.engine.slot import PeerSlot, host_specs
+from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.families.prototypes.exactness import TOLERANCE, on_classes
 from p2p_recon.families.prototypes.family import PrototypeFamily
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.network.link import LINK_DROPS, frame_defect
-from p2p_recon.scenario.loading import RawScenario
+from p2p_recon.network.topology import build_topology
+from p2p_recon.scenario.loading import RawScenario, replace_key
+from p2p_recon.scenario.plugins import check_fit
 
 T = TypeVar("T")
 
@@ -104,7 +109,13 @@ def _draw_packets(rng: _Choices) -> dict[str, Any]:
 def plan_trial(document: dict[str, Any], protocol: type[Peer], options: Any = None) -> Plan:
     chosen = {**document.get("gossip", {}), "protocol": protocol, "options": options}
     scenario, plugins, _ = RawScenario(document | {"gossip": chosen}).load()
-    return make_plan(resolve(scenario, plugins), UNIT_VECTORS, PrototypeFamily())
+    check_fit(scenario, plugins)
+    given = build_topology(scenario)
+    topology = given.with_aggregator() if protocol.aggregator else given
+    scenario = replace_key(scenario, "clients.count", len(given.names))
+    return make_plan(
+        ResolvedScenario(scenario, plugins, given, topology, None), UNIT_VECTORS, PrototypeFamily()
+    )
 
 
 @contextmanager
@@ -411,10 +422,10 @@ class FaultCheck:
 
 
 def trial_host(plan: Plan) -> Host:
-    inputs_of = mission_inputs_of(plan, UNIT_VECTORS, UNIT_VECTORS.inputs)
+    inputs_of = mission_inputs_of(plan.missions, UNIT_VECTORS, UNIT_VECTORS.inputs)
     terms = PrototypeFamily().terms(plan, UNIT_VECTORS)
     (spec,) = host_specs(plan, [list(plan.links)], UNIT_VECTORS, EXAMPLES, inputs_of, terms)
-    return Host(replace(spec, evaluations_us=[]), np.asarray, _NO_SCORER)
+    return Host(replace(spec, evaluations_us=[]), Equipment(_NO_SCORER))
 
 
 def _passes(checker: Checker) -> bool:

@@ -16,7 +16,8 @@ from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import derive_seed, random_keys
 from p2p_recon.data.space import centre_of
-from p2p_recon.engine.plan import MissionInput, MissionInputs, Plan
+from p2p_recon.engine.missions import MissionInput, MissionInputs
+from p2p_recon.engine.plan import Plan
 from p2p_recon.scenario.schema import Privacy, Scenario
 
 _SENSITIVITY = 2

@@ -1,0 +1,177 @@
+"""What a Host is given to run: its part of the plan, and its equipment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2p_recon.core.arrays import Floats
+from p2p_recon.core.codec import Codecs
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.learner import BaseLearner, LearnerSetup
+from p2p_recon.core.packets import Packets
+from p2p_recon.core.peer import Peer, PeerSetup
+from p2p_recon.core.units import FOREVER
+from p2p_recon.engine.missions import MissionInput, MissionInputs
+from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.scorer import Scorer
+from p2p_recon.network.faults import Garbling, Slowdown, Stop
+from p2p_recon.network.link import LinkSpec
+from p2p_recon.scenario.plugins import Chosen
+
+
+@dataclass(frozen=True, eq=False)
+class PeerSpec:
+    """This is one peer's part of the plan."""
+
+    address: int
+    kind: type[Peer]
+    is_client: bool
+    links: dict[int, LinkSpec]
+    missions: list[MissionInput]
+    stops: list[Stop]
+    slowdowns: list[Slowdown]
+    garblings: list[Garbling]
+    is_evaluated: bool
+    """If true, the peer counts in the clients' accuracy while it runs."""
+
+
+class TraceSpec(NamedTuple):
+    """This says which messages a trace has, and spares it needless looks at what peers know."""
+
+    clients: frozenset[int] | None
+    from_us: int
+    until_us: int
+    first_seen_us: list[int]
+    """These are the times when each class is first seen, in order, if there are prototypes."""
+    vector_bytes: int
+
+
+def _trace_spec(plan: Plan, dataset: Dataset, codecs: Codecs, dimension: int) -> TraceSpec:
+    settings, first_us = plan.scenario.evaluation, np.full(dataset.field_classes, FOREVER)
+    for mission in reversed(plan.missions):
+        first_us[dataset.labels[mission.rows]] = mission.time_us
+    has_means = plan.plugins.give("means")
+    return TraceSpec(
+        plan.traced_peers,
+        settings.trace_from_us,
+        settings.trace_until_us or FOREVER,
+        sorted(first_us.tolist()) if has_means else [],
+        codecs[dimension].size if has_means else 0,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class HostSpec:
+    """This is one Host's part of the plan."""
+
+    peers: list[PeerSpec]
+    learner: type[BaseLearner]
+    peer_setup: Callable[..., PeerSetup]
+    learner_setup: Callable[..., LearnerSetup]
+    """These hold what all setups have in common. A slot calls them with the rest."""
+    classes: int
+    packets: Packets
+    evaluations_us: list[int]
+    metrics: tuple[Chosen, ...]
+    samples: dict[int, set[int]] | None
+    other_backbones: frozenset[int]
+    """These are the clients that have another backbone."""
+    screens: bool
+    """If true, some peer of the run can send malformed messages, so all are screened."""
+    trace: TraceSpec | None
+
+
+def host_specs(
+    plan: Plan,
+    hosts: list[list[int]],
+    dataset: Dataset,
+    dimension: int,
+    inputs_of: MissionInputs,
+    terms: Any,
+) -> list[HostSpec]:
+    """Cut the plan into each Host's part. `dimension` is a prototype's."""
+    scenario, faults, plugins = plan.scenario, plan.fault_schedule, plan.plugins
+    gossip, codecs = scenario.gossip, Codecs(plugins.codec.kind, plugins.codec.options)
+    width = 2 * dimension if gossip.variance else dimension
+    has_last_mission = plan.missions and not plan.missions_cut
+    peer_setup = partial(
+        PeerSetup,
+        seed=scenario.seed,
+        dimension=width,
+        every_us=plan.every_us,
+        budget=gossip.budget and gossip.budget.with_floor(dataset.floor_bytes(dimension)),
+        growth=gossip.growth,
+        exchange=gossip.exchange,
+        fanout=gossip.fanout,
+        options=plugins.protocol.options,
+        codecs=codecs,
+        pacing_span_us=plan.paced_over_us,
+        training_end_us=plan.training_end_us,
+        terms=terms,
+        began_with=scenario.began_with,
+        missions_end_us=plan.missions[-1].time_us if has_last_mission else FOREVER,
+        packets=scenario.network.packets,
+    )
+
+    learner_setup = partial(
+        LearnerSetup,
+        seed=scenario.seed,
+        classes=dataset.field_classes,
+        dimension=width,
+        options=plugins.learner.options,
+        schedule=plan.schedule,
+    )
+    trace = _trace_spec(plan, dataset, codecs, width) if scenario.evaluation.trace else None
+
+    def peer_spec(address: int) -> PeerSpec:
+        is_client = address != plan.aggregator
+        return PeerSpec(
+            address,
+            plan.protocol if is_client else cast(type[Peer], plan.protocol.aggregator),
+            is_client,
+            plan.links[address],
+            inputs_of.get(address, []),
+            faults.stops.get(address, []),
+            faults.slowdowns.get(address, []),
+            faults.garblings.get(address, []),
+            is_evaluated=address not in faults.unevaluated,
+        )
+
+    return [
+        HostSpec(
+            list(map(peer_spec, addresses)),
+            plan.learner,
+            peer_setup,
+            learner_setup,
+            dataset.field_classes,
+            scenario.network.packets,
+            plan.evaluations_us,
+            plugins.metrics,
+            plan.samples,
+            frozenset(faults.other_backbones),
+            screens=bool(faults.faulty or faults.garblings),
+            trace=trace,
+        )
+        for addresses in hosts
+    ]
+
+
+Embed: TypeAlias = Callable[[NDArray[Any]], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Equipment:
+    """This is what a Host has where it runs, which no plan can hold."""
+
+    scorer: Scorer
+    embed: Embed | None = np.asarray
+    """This turns a mission's inputs into embeddings. With None, the learner gets them as images."""
+    embeddings: Floats | None = None
+    """These embed every row, if missions name rows."""
+    prepared: Any = None
+    device: str = "cpu"
+    cache: dict[object, Any] = field(default_factory=dict)

@@ -1,0 +1,87 @@
+"""Checking a scenario against its plug-ins and its topology, before any data is loaded."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.peer import Peer
+from p2p_recon.core.plugins import name_of
+from p2p_recon.core.units import counted, text_of
+from p2p_recon.data.examples import clients_in
+from p2p_recon.data.photos.image_table import logged_clients
+from p2p_recon.engine.plan import ResolvedScenario
+from p2p_recon.network.faults import peers_named
+from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
+from p2p_recon.scenario.data import Data
+from p2p_recon.scenario.loading import replace_key
+from p2p_recon.scenario.plugins import Plugins, check_fit
+from p2p_recon.scenario.schema import MAX_CLIENTS, Scenario
+
+
+def _roster(data: Data) -> list[str]:
+    """Name the clients that the data assigns examples to, if it does."""
+    if not (data.is_table or data.has_rows):
+        return []
+    names = logged_clients(Path(data.source)) if data.is_table else clients_in(data)
+    return list(map(str, sorted_if_possible(sorted(names))))
+
+
+def _with_roster_names(topology: Topology, scenario: Scenario, roster: list[str]) -> Topology:
+    """Give a generated graph the table's names, unless those are its own numbers already."""
+    known, table = set(map(text_of, topology.names)), scenario.data.source
+    if not (unknown := [name for name in roster if name not in known]):
+        return topology
+    if not scenario.topology.generator:
+        hint = suggest(unknown[0], sorted(known))
+        cause = f"has no node {unknown[0]!r}, which is a client in {table}"
+        raise InputError(f"{cause}; {hint}" if hint.endswith("?") else cause, key="topology")
+    if len(roster) != len(topology.names):
+        cause = f"is {len(topology.names)}, but {table} names {len(roster)} clients"
+        raise InputError(f"{cause}; leave the count out", key="clients.count")
+    return replace(topology, names=list(roster))
+
+
+def resolve(scenario: Scenario, plugins: Plugins) -> ResolvedScenario:
+    check_fit(scenario, plugins)
+    settings, protocol = scenario.topology, plugins.protocol.kind
+    roster = _roster(scenario.data)
+    if roster and settings.generator and "count" not in scenario.clients.model_fields_set:
+        scenario = replace_key(scenario, "clients.count", len(roster))
+    count, has_count = scenario.clients.count, "count" in scenario.clients.model_fields_set
+    if protocol.aggregator:
+        given = None if settings.generator else build_topology(scenario)
+        if given is None or (has_count and count != len(given.names)):
+            given = Topology.without_links(count)
+    else:
+        given = build_topology(scenario)
+        _check_links(given, scenario, protocol)
+    source = settings.file or "topology.links"
+    if len(given.names) > MAX_CLIENTS:
+        cause = (
+            f"{source} has {len(given.names):,} nodes, over the limit of {MAX_CLIENTS:,} clients"
+        )
+        raise InputError(cause, key="topology")
+    if has_count and count != len(given.names):
+        cause = f"is {count}, but {source} has {len(given.names)} nodes; leave the count out"
+        raise InputError(cause, key="clients.count")
+    scenario = replace_key(scenario, "clients.count", len(given.names))
+    given = _with_roster_names(given, scenario, roster)
+    topology = given.with_aggregator() if protocol.aggregator else given
+    traced = None
+    if (names := scenario.evaluation.trace_clients) is not None:
+        traced = frozenset(peers_named(list(names), "evaluation.trace_clients", topology))
+    return ResolvedScenario(scenario, plugins, given, topology, traced)
+
+
+def _check_links(topology: Topology, scenario: Scenario, protocol: type[Peer]) -> None:
+    if topology.deferred_error:
+        raise topology.deferred_error
+    if protocol.needs_two_way_links and (one_way := topology.one_way_links()):
+        source, target = (topology.names[end] for end in one_way[0])
+        where = scenario.topology.file or "the topology"
+        raise InputError(
+            f"{name_of(scenario.gossip.protocol)} needs two-way links, but {where} has "
+            f"{counted(len(one_way), 'one-way link')}, such as {source!r} to {target!r}; "
+            "topology.directed: false makes them two-way",
+            key="gossip.protocol",
+        )
