@@ -8,7 +8,7 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.plugins import Plugin, is_built_in
+from p2p_recon.core.plugins import Plugin
 
 
 class CodecSetup(NamedTuple):
@@ -41,10 +41,6 @@ class Codec(Plugin):
         return self.setup.dimension
 
     @cached_property
-    def _is_built_in(self) -> bool:
-        return is_built_in(type(self))
-
-    @cached_property
     def size(self) -> int:
         """Return the bytes per vector, after checking that `pack` and `unpack` agree."""
         vectors = np.sin(np.arange(1, 1 + 2 * self.dimension, dtype=np.float32)).reshape(2, -1)
@@ -60,15 +56,14 @@ class Codec(Plugin):
         if not np.allclose(both[1:], alone, atol=1e-5):
             raise self._broken("unpack", "each row from that row's bytes alone, and no NaN")
         if len(together := self.pack(vectors.copy())) == 2 * len(first):
-            error, usual = (np.abs(at - vectors).max() for at in (self.unpack(together), both))
+            error, usual = (abs(read - vectors).max() for read in (self.unpack(together), both))
             if error > max(0.5, 4 * usual):  # Rounding at random may differ a little.
                 raise self._broken("pack", "the bytes of one row after those of another")
         return len(first)
 
     def encode(self, vectors: Floats) -> bytes:
         """Return the bytes of one vector, or of an array with one vector per row."""
-        rows = np.asarray(vectors).reshape(-1, self.dimension)
-        rows = rows if self._is_built_in else rows.copy()  # A user's `pack` might change them.
+        rows = np.array(vectors, order="C").reshape(-1, self.dimension)  # `pack` may change them.
         packed = self.pack(rows) if len(rows) else b""
         if len(packed) != len(rows) * self.size:
             sizes = f"{self.size} bytes for each vector, not {len(packed)} for {len(rows)}"

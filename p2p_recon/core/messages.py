@@ -5,18 +5,23 @@ Each kind of message is described once, as a named tuple whose fields' types car
 of a float, so traffic is the same on every processor.
 """
 
+from __future__ import annotations
+
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
 import msgpack
 import numpy as np
 
 from p2p_recon.core.codec import Codec
-from p2p_recon.core.peer import PeerSetup
+
+if TYPE_CHECKING:
+    from p2p_recon.core.peer import PeerSetup
 
 T = TypeVar("T")
-Check: TypeAlias = Callable[[Any, PeerSetup], bool]
+Check: TypeAlias = Callable[[Any, "PeerSetup"], bool]
 """A check says whether a field is sound, for a peer with this setup."""
 
 VERSION = 1
@@ -38,6 +43,7 @@ _pack: Callable[[object], bytes] = msgpack.Packer().pack
 
 
 def encode(*kind_and_fields: object) -> bytes:
+    """Return the bytes of a message that is given as its kind and then its fields."""
     return _pack((VERSION, *kind_and_fields))
 
 
@@ -66,13 +72,13 @@ _NAME_OF = {
     for first, names in _KIND_NAMES.items()
     for kind, name in enumerate(names.split(), first)
 }
-_PLACE_OF_KIND = {0xDC: 4, 0xDD: 6}
+_KIND_STARTS = {0xDC: 4, 0xDD: 6}
 """These are msgpack's codes for an array of over 15 fields, whose length takes more bytes."""
 
 
 def kind_of(payload: bytes) -> bytes:
     """Name a built-in message's kind, without unpacking the rest."""
-    place = _PLACE_OF_KIND.get(payload[0], 2)
+    place = _KIND_STARTS.get(payload[0], 2)
     return _NAME_OF.get(payload[place : place + 1], b"")
 
 
@@ -103,17 +109,51 @@ def unpack_ids(packed: bytes) -> list[int]:
 
 
 class Messages:
-    """This packs, reads and screens the messages that one role of a protocol receives."""
+    """A protocol's kinds of message, which it packs, reads, screens and names.
 
-    def __init__(self, kinds: Mapping[int, Any], rows: Mapping[int, Any] = {}) -> None:
-        """Register message kinds. One in `rows` holds any number of its record, laid end to end."""
-        self._kinds, self._rows = kinds, rows
+    `kinds` maps a number from 0 to 127 to a named tuple, whose fields' types say what is sound: a
+    plain type, `tuple[X, ...]`, another record, a union, or `Annotated[X, check]` with a function
+    of the value and the peer's setup. A record may also have a method `is_consistent(setup)`.
+
+    A kind in `rows` holds any number of its record, laid end to end; use `pack` and `unpack` for
+    it. A kind is named after its class, as `TailRequest` is `tail-request`, unless `names` has it.
+    """
+
+    pack, unpack = staticmethod(encode), staticmethod(decode)
+
+    def __init__(
+        self, kinds: Mapping[int, Any], rows: Mapping[int, Any] = {}, names: Mapping[int, str] = {}
+    ) -> None:
+        self._kinds, self._rows = {**kinds}, {**rows}
+        records = self._kinds | self._rows
+        if wrong := [kind for kind in records if kind not in range(128)]:
+            raise ValueError(f"a kind of message is a number from 0 to 127, not {wrong[0]!r}")
         self._headers = {record: (VERSION, kind) for kind, record in kinds.items()}
+        self._names = {
+            kind: names.get(kind) or re.sub(r"(?<=[a-z])(?=[A-Z])", "-", record.__name__).lower()
+            for kind, record in records.items()
+        }
+
+    def __or__(self, other: Messages) -> Messages:
+        """Return the kinds of both."""
+        return Messages(
+            self._kinds | other._kinds, self._rows | other._rows, self._names | other._names
+        )
+
+    def __contains__(self, kind: int) -> bool:
+        return kind in self._names
+
+    def name_of(self, payload: bytes) -> str:
+        """Name a message's kind without unpacking the rest. Other bytes have no name."""
+        start = _KIND_STARTS.get(payload[0], 2) if payload else 0
+        return self._names.get(payload[start], "") if start < len(payload) else ""
 
     def encode(self, message: tuple[Any, ...]) -> bytes:
+        """Return the bytes of a record."""
         return _pack(self._headers[type(message)] + message)
 
     def decode(self, payload: bytes) -> Any:
+        """Return the record in these bytes, unchecked. Records inside it are plain tuples."""
         message = decode(payload)
         if message[0] not in self._kinds:
             raise WireError(f"kind {message[0]} is not a message for this peer")
@@ -136,7 +176,8 @@ def are_rows(record: Any, fields: Any, setup: PeerSetup) -> bool:
     if type(fields) is not tuple or not fields:
         return False
     width = len(record._fields)
-    return all(_fits(record, fields[at : at + width], setup) for at in range(0, len(fields), width))
+    starts = range(0, len(fields), width)
+    return all(_fits(record, fields[start : start + width], setup) for start in starts)
 
 
 def _fits(kind: Any, value: Any, setup: PeerSetup) -> bool:
@@ -159,6 +200,7 @@ def _fits(kind: Any, value: Any, setup: PeerSetup) -> bool:
 
 
 def within(least: int, most: int = MAX_COUNT) -> Check:
+    """Return a check of a field's range, as in `Annotated[int, within(0, 9)]`."""
     return lambda value, _: bool(least <= value <= most)
 
 
@@ -178,9 +220,12 @@ def _is_rising(values: Any, setup: PeerSetup) -> bool:
 
 
 Number: TypeAlias = Annotated[int, within(0)]
+"""This field of a message is a whole number from 0 to 2⁵³."""
 Count: TypeAlias = Annotated[int, within(1)]
 Label: TypeAlias = Annotated[int, lambda label, setup: 0 <= label < setup.classes]
+"""This field of a message is one of the run's field classes."""
 Labels: TypeAlias = Annotated[tuple[Label, ...], _is_rising]
 PackedIds: TypeAlias = Annotated[bytes, _are_distinct]
 """These are distinct example ids, or a log's keys, which have the same size."""
 Vector: TypeAlias = Annotated[bytes, lambda packed, setup: are_vectors(packed, setup.codec)]
+"""This field of a message is one vector of finite numbers, from `setup.codec.encode`."""

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codec, Codecs, Float32
 from p2p_recon.core.errors import RunError
+from p2p_recon.core.messages import Messages
 from p2p_recon.core.packets import EVERYONE, NO_PACKETS, Packets
 from p2p_recon.core.plugins import Plugin, Traits
 from p2p_recon.core.run_size import RunSize
@@ -179,6 +180,17 @@ class Peer(Plugin, Stateful):
     """These `gossip` keys make no difference to the protocol. A run notes any that is set."""
     aggregator: ClassVar["type[Peer] | None"] = None
     """If set, the graph is a star of these peers round one peer of that class."""
+    sends_whole_vectors: ClassVar[bool] = False
+    """If true, no message shorter than a vector brings a class, which makes a trace quicker."""
+    messages: ClassVar[Messages]
+    """If a class sets this, it needs no `is_sound` or `message_kind` of its own."""
+    _messages: ClassVar[Messages | None] = None
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        # A protocol may use the name for something else.
+        if isinstance(messages := getattr(cls, "messages", None), Messages):
+            cls._messages = messages
 
     @classmethod
     def use_of_beats(cls, options: Any) -> BeatUse:
@@ -212,11 +224,11 @@ class Peer(Plugin, Stateful):
 
     def is_sound(self, payload: bytes) -> bool:
         """Screen a message in a run with faulty clients. One that isn't sound is dropped."""
-        return True
+        return self._messages is None or self._messages.is_sound(payload, self.setup)
 
     def message_kind(self, payload: bytes) -> str:
         """Name the kind of a message that this peer has sent, for `evaluation.trace`."""
-        return ""
+        return self._messages.name_of(payload) if self._messages else ""
 
     def counters(self) -> Mapping[str, float]:
         """Return numbers by name, which the results give summed over all peers."""
@@ -306,3 +318,9 @@ class Retry:
 def has_total(setup: PeerSetup) -> bool:
     """Say whether peers can run out of bytes for good."""
     return setup.budget is not None and not setup.budget.is_rate
+
+
+def can_ever_send(setup: PeerSetup, step: Step, size: int) -> bool:
+    """Say whether `size` bytes can be sent now, or once a rate has paid for them."""
+    budget = setup.budget
+    return size <= step.room or (budget is not None and budget.is_refilled)

@@ -5,9 +5,8 @@ There a client waits by its own links, and trains only when it can send or has n
 
 from typing import Any
 
-from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.peer import PeerSetup, Step, can_ever_send
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.families.prototypes.pacing import can_ever_send
 
 _USUAL_PATIENCE = 0.5
 

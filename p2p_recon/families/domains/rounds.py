@@ -119,6 +119,8 @@ class RoundClient(ModelPeer):
 class MixingClient(RoundClient):
     """This peer averages models with its neighbours by push-sum, several times in each round."""
 
+    messages = MESSAGES
+
     @dataclass(frozen=True)
     class Options:
         training_time_us: int = option(0, key="learner.training_time")

@@ -25,7 +25,7 @@ from typing import Annotated, Any, NamedTuple
 from p2p_recon.core import messages as wire
 from p2p_recon.core.messages import Count, Messages, Number, within
 from p2p_recon.core.model import Model, weighted_mean
-from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step, has_total
+from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step, can_ever_send, has_total
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission, TaskSchedule
@@ -34,7 +34,6 @@ from p2p_recon.families.domains.rounds import HEADER_BYTES, Identity, RoundClien
 from p2p_recon.families.incremental.exemplars import Exemplar
 from p2p_recon.families.incremental.model_learner import ModelLearner
 from p2p_recon.families.incremental.model_peer import ModelPeer, PackedModel
-from p2p_recon.families.prototypes.pacing import can_ever_send
 
 UNASKED = 0
 """An acknowledgement has this where an answer to a question has that question's number."""
@@ -118,8 +117,8 @@ class CheckIn(NamedTuple):
     model: WholeModel
 
 
-_TO_AVERAGER = Messages({21: Update, 24: AverageAck, 25: Ask})
-_TO_UPDATER = Messages({22: UpdateAck, 23: Average, 25: Ask})
+_TO_AVERAGER = Messages({21: Update, 24: AverageAck, 25: Ask}, names={24: "model-ack"})
+_TO_UPDATER = Messages({22: UpdateAck, 23: Average, 25: Ask}, names={23: "model"})
 _TO_SERVER = Messages({25: Ask, 26: CheckOut, 28: CheckIn})
 _TO_CLIENT = Messages({22: UpdateAck, 27: CheckedOut})
 
@@ -217,6 +216,7 @@ class _Client:
 class Averager(ModelPeer):
     """This aggregator averages once every linked client has reported, or on a deadline."""
 
+    messages = _TO_UPDATER
     charts_counters = False
     _clients: Saved[dict[int, _Client]]
     _updates: Saved[list[tuple[int, Model]]]
@@ -317,6 +317,8 @@ class Averager(ModelPeer):
 class UpdateClient(Uploader):
     """This uploads what its learner made of each mission, and adopts each average that comes."""
 
+    messages = _TO_AVERAGER
+
     @dataclass(frozen=True)
     class Options:
         training_time_us: int = option(0, key="learner.training_time")
@@ -386,6 +388,7 @@ class _CheckedIn(NamedTuple):
 class RoundServer(ModelPeer):
     """At each round's end, this aggregator averages each identity's updates by their examples."""
 
+    messages = _TO_CLIENT
     charts_counters = False
     _updates: Saved[list[_CheckedIn]]
     _taken: Saved[dict[int, int]]
@@ -460,6 +463,8 @@ class RoundServer(ModelPeer):
 
 class CheckOutClient(RoundClient, Uploader):
     """In each active round, this client fetches the average, trains it and sends it back."""
+
+    messages = _TO_SERVER
 
     @dataclass(frozen=True)
     class Options:

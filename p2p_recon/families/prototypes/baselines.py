@@ -13,11 +13,11 @@ import numpy as np
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.messages import MAX_COUNT, Labels, Messages
-from p2p_recon.core.peer import Beat, BeatUse, Peer, PeerSetup, Step
+from p2p_recon.core.peer import Beat, BeatUse, Peer, PeerSetup, Step, can_ever_send
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.pacing import Selection, can_ever_send
+from p2p_recon.families.prototypes.pacing import Selection
 from p2p_recon.families.prototypes.records import Table
 from p2p_recon.families.prototypes.table import Prototypes
 
@@ -57,8 +57,8 @@ class TablePeer(Peer):
     """This peer keeps a mean and a weight per class. A subclass says how to merge a neighbour's."""
 
     Options = Selection.Options
-    messages = Messages({9: Rows, 11: Pull})
-    needs_two_way_links = False
+    messages = Messages({9: Rows, 11: Pull}, names={9: "table"})
+    needs_two_way_links, sends_whole_vectors = False, True
     means: Saved[Floats]
     weights: Saved[Floats]
     _told: Saved[dict[int, Floats]]
@@ -121,9 +121,6 @@ class TablePeer(Peer):
         elif sender in step.links and not step.is_sending(sender):
             self._send_rows(step, sender)
         self._keep_talking(step)
-
-    def is_sound(self, payload: bytes) -> bool:
-        return self.messages.is_sound(payload, self.setup)
 
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()

@@ -99,6 +99,7 @@ class _Published(NamedTuple):
 class Aggregator(Peer):
     """This merges its clients' batches by the learner's rule, and publishes the means."""
 
+    messages, sends_whole_vectors = TO_CLIENT, True
     receives: ClassVar[Messages] = TO_AGGREGATOR
     _means: Saved[dict[int, Floats]]
     _counted: Saved[dict[int, set[int]]]
@@ -217,6 +218,8 @@ class Aggregator(Peer):
 
 class CentralClient(Peer):
     """This uploads its examples' means until it has a receipt, and adopts what is published."""
+
+    messages, sends_whole_vectors = TO_AGGREGATOR, True
 
     @dataclass(frozen=True)
     class Options:

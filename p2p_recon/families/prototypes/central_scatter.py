@@ -77,6 +77,7 @@ class MergedWithScatter(NamedTuple):
 class ScatterAggregator(Aggregator):
     """This aggregator also sums its clients' scatter, and publishes that."""
 
+    messages = Aggregator.messages | Messages({36: MergedWithScatter}, names={36: "merged"})
     receives = Messages({35: GroupUpload, 8: MergedAck})
     _scatter: Saved[ScatterSum]
     _matrix: Saved[tuple[int, int, bytes]]
@@ -151,6 +152,7 @@ class ScatterAggregator(Aggregator):
 class ScatterClient(CentralClient):
     """This client uploads its batches' scatter with them, and adopts the published matrix."""
 
+    messages = Messages({35: GroupUpload, 8: MergedAck}, names={35: "upload"})
     traits = Traits(needs=("means",), gives=("batches", "merge rule", "scatter"))
     aggregator = ScatterAggregator
     receives = Messages({6: Receipt, 7: Merged, 36: MergedWithScatter})

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.messages import Messages, Number, PackedIds
-from p2p_recon.core.peer import BeatUse, PeerSetup, Step
+from p2p_recon.core.peer import BeatUse, PeerSetup, Step, can_ever_send
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.log import LogPeer, Numbers, are_entries
-from p2p_recon.families.prototypes.pacing import Selection, can_ever_send, growth_needed
+from p2p_recon.families.prototypes.pacing import Selection, growth_needed
 
 _THRIFT = 0.2
 _MOST_IN_A_TAIL = 8_000
@@ -51,7 +51,7 @@ class Tail(NamedTuple):
         return are_entries(self.keys, self.bodies, setup)
 
 
-MESSAGES = Messages({11: TailRequest, 12: Relay, 13: Tail})
+MESSAGES = Messages({11: TailRequest, 12: Relay, 13: Tail}, names={11: "pull"})
 
 
 class FloodPeer(LogPeer):
@@ -62,7 +62,7 @@ class FloodPeer(LogPeer):
         """The protocol takes `merge`, `exchange`, `fanout` and `growth`."""
 
     traits = LogPeer.traits._replace(gives=(*LogPeer.traits.gives, "one push"))
-    needs_two_way_links = False
+    messages, needs_two_way_links = MESSAGES, False
     _selection: Saved[Selection]
     _bytes_received: Saved[int]
     _cursors: Saved[dict[int, tuple[int, int]]]
@@ -106,9 +106,6 @@ class FloodPeer(LogPeer):
                 self._answer(step, sender, cursor if incarnation == self.setup.incarnation else 0)
         # A patch of our own is news to the sender too.
         self._push(step, start, sender if patches == self._patches else None)
-
-    def is_sound(self, payload: bytes) -> bool:
-        return MESSAGES.is_sound(payload, self.setup)
 
     def _push(self, step: Step, start: int, sender: int | None) -> None:
         if not self._selection.pushes or start == self.log.size:

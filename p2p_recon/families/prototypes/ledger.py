@@ -74,7 +74,7 @@ class Ack(NamedTuple):
     end: Number
 
 
-MESSAGES = Messages({1: Offer, 2: Want, 3: Entries, 4: Ack})
+MESSAGES = Messages({1: Offer, 2: Want, 3: Entries, 4: Ack}, names={3: "data"})
 _record = tuple.__new__
 """This makes a message in a third of the time that its class takes."""
 
@@ -119,6 +119,7 @@ class _Neighbour:
 class LedgerPeer(LogPeer):
     """This peer reconciles its log with each neighbour's."""
 
+    messages = MESSAGES
     ignores = ("growth", "exchange", "fanout")
     _neighbours: Saved[dict[int, _Neighbour]]
 
@@ -186,9 +187,6 @@ class LedgerPeer(LogPeer):
             self._acknowledge(step, sender, neighbour, 0)  # This only tells who we are now.
         if not self._beat.is_set:
             self._keep_talking(step)
-
-    def is_sound(self, payload: bytes) -> bool:
-        return MESSAGES.is_sound(payload, self.setup)
 
     def _offer(self, step: Step, address: int, neighbour: _Neighbour) -> None:
         # A retry repeats its range. One that grew each time might never be completed.

@@ -529,7 +529,7 @@ class LogPeer(Peer):
     class Options:
         merge: Literal["mean", "robust"] = option("mean", key="gossip.merge")
 
-    charts_counters = False
+    charts_counters, sends_whole_vectors = False, True
     traits = Traits(needs=("means",), gives=("contributions", "batches", "scatter"))
     log: Saved[Log]
     _seen: Saved[SeenExamples]

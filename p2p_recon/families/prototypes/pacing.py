@@ -14,13 +14,6 @@ from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
 
-
-def can_ever_send(setup: PeerSetup, step: Step, size: int) -> bool:
-    """Say whether `size` bytes can be sent now, or once a rate has paid for them."""
-    budget = setup.budget
-    return size <= step.room or (budget is not None and budget.is_refilled)
-
-
 _CLASS_OVERHEAD = 16
 
 

@@ -25,11 +25,10 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs, Float32
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.messages import Messages, Number
-from p2p_recon.core.peer import PeerSetup, Step
+from p2p_recon.core.peer import PeerSetup, Step, can_ever_send
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
-from p2p_recon.families.prototypes.pacing import can_ever_send
 from p2p_recon.families.sgd.compression import Compressor, Share
 from p2p_recon.families.sgd.dpsgd import pull_of_neighbours
 from p2p_recon.families.sgd.interface import GradientLearner

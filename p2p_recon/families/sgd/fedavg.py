@@ -55,6 +55,7 @@ def _downlink(peer: SgdPeer) -> Compressor:
 
 
 class FedAvgAggregator(SgdPeer):
+    messages = SyncPeer.messages
     charts_counters = False
     _updates: Saved[dict[int, Update]]
     _taken: Saved[dict[int, int]]
@@ -144,6 +145,9 @@ class FedAvgClient(SyncPeer):
         change = self.compressor.pack_change(self.outgoing() - self._start) if examples else b""
         payload = TO_AGGREGATOR.encode(Update(self.round, examples, change))
         step.send(targets[0], payload, vectors=len(change))
+
+    def message_kind(self, payload: bytes) -> str:
+        return TO_AGGREGATOR.name_of(payload)
 
     def patience_us(self, step: Step) -> int:
         if timetable_of(self.setup) is not None:

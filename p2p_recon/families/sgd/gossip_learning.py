@@ -21,11 +21,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from p2p_recon.core.messages import Messages, Number
-from p2p_recon.core.peer import Beat, PeerSetup, Step
+from p2p_recon.core.peer import Beat, PeerSetup, Step, can_ever_send
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.pacing import can_ever_send
 from p2p_recon.families.sgd.compression import (
     SEEDS,
     Compressor,
@@ -83,7 +82,7 @@ class GossipLearningPeer(SgdPeer):
                 raise ValueError(f"tokens must be at least tokens_per_send, {self.tokens_per_send}")
 
     charts_counters = False
-    needs_two_way_links = False
+    messages, needs_two_way_links = MESSAGES, False
     _ages: Saved[list[int]]
     _next_partition: Saved[int]
     _tokens: Saved[int]

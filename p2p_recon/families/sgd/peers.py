@@ -141,7 +141,7 @@ class SyncPeer(SgdPeer):
     class Options(Patience, SgdPeer.Options):
         """A method's own options extend these."""
 
-    messages: ClassVar[Messages] = Messages({40: RoundModel})
+    messages = Messages({40: RoundModel})
     """Each message has a `round`, and has its packed `weights` last."""
     round: Saved[int]
     """This counts from 1, and is 0 until the client has a link or an example."""

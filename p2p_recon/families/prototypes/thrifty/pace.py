@@ -95,8 +95,10 @@ RANK_KINDS = HAVE, REMIND, PASS, FETCH
 _RANKS = dict.fromkeys(RANK_KINDS, Rank)
 _ROWS: dict[int, Any] = _RANKS | {BLOCK: RankedBlock, GATHER: Gathered, RECEIPT: Receipt}
 _ROWS |= dict.fromkeys((CLAIM, AGAIN), Claimed)
+_NAMES = {HAVE: "have", REMIND: "remind", PASS: "pass", FETCH: "fetch", BLOCK: "block"}
+_NAMES |= {GATHER: "gather", BUNDLE: "bundle", CLAIM: "claim", AGAIN: "again"}
 _PARTS = Messages({}, rows=_ROWS)
-MESSAGES = Messages({HELLO: Hello}, rows=_ROWS | {BUNDLE: Part})
+MESSAGES = Messages({HELLO: Hello}, rows=_ROWS | {BUNDLE: Part}, names=_NAMES)
 """Rows are packed and read as flat tuples, since making a record of each would be slow."""
 
 

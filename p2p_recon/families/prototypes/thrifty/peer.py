@@ -22,6 +22,7 @@ from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, format_duration, parse_duration
 from p2p_recon.core.workload import Mission
+from p2p_recon.families.prototypes.ledger import LedgerPeer
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.families.prototypes.thrifty import gathering, matrix
 from p2p_recon.families.prototypes.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
@@ -81,7 +82,8 @@ class ThriftyPeer(Peer):
             None, "After this long with no mission or new version, finish exact, as `ledger` does."
         )
 
-    charts_counters = False
+    messages = MESSAGES | matrix.MESSAGES | LedgerPeer.messages
+    charts_counters, sends_whole_vectors = False, True
     traits = Traits(needs=("means",), gives=("scatter",))
     delivers_everything, ignores = False, ("exchange", "fanout")
     _holdings: Saved[dict[int, Holding]]
