@@ -1,7 +1,6 @@
 """What the six kinds of plug-in share: options, traits, and the registry of their names."""
 
 import dataclasses
-import re
 import traceback
 from abc import ABC
 from collections.abc import Iterator, Mapping
@@ -40,10 +39,18 @@ class Plugin(ABC):
 
 
 def option(default: Any, description: str = "", *, key: str | None = None) -> Any:
-    """Declare a field of `Options`. `key` is a scenario key that is another spelling of it."""
-    metadata = {"description": description, "key": key}
+    """Declare a field of `Options`."""
+    metadata = {"description": description}
+    if key:
+        metadata["section"], metadata["name"] = key.split(".")
     if default.__hash__ is None:
         return dataclasses.field(default_factory=partial(deepcopy, default), metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def listed(default: Any, description: str = "", *, name: str | None = None) -> Any:
+    """Declare an option that stored scenarios and the manual list beside its section's own keys."""
+    metadata = {"description": description, "name": name, "section": None}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -82,10 +89,8 @@ def culprit_of(error: BaseException) -> Culprit | None:
         if method and not is_ours:
             frames.append((frame, line))
         was_ours = is_ours
-    if method is None:  # A call with the wrong arguments never enters the method.
-        called = re.match(r"(?:.*\.)?(\w+\.\w+)\(\) (takes|missing|got)", str(error))
-        is_wrong_call = called and was_ours and isinstance(error, TypeError)
-        return Culprit(called[1], "") if called and is_wrong_call else None
+    if method is None:
+        return None
     return Culprit(method, "".join(traceback.StackSummary.extract(iter(frames)).format()).rstrip())
 
 
@@ -106,6 +111,4 @@ def plugin_failure(error: BaseException) -> str | None:
         return None
     notes = (each for each in getattr(error, "__notes__", []) if each != f"in {culprit.method}")
     said = ", ".join([f"{culprit.method} raised {type(error).__name__}: {error}", *notes])
-    if not culprit.frames:
-        return f"{culprit.method} must take the arguments of the method that it overrides: {error}"
     return f"{said}\nTraceback (most recent call last):\n{culprit.frames}"

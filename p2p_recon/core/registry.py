@@ -13,6 +13,10 @@ class Kind(NamedTuple):
     options_key: str
     built_in: dict[str, str]
     """This maps names to class paths, which are imported on first use. The first is the default."""
+    listed: tuple[str, ...] = ()
+    """The section takes these options of built-in classes even when another class is chosen."""
+    common: str | None = None
+    """This class's options are always filled in, since peers' setups and estimates read them."""
 
     @property
     def group(self) -> str:
@@ -34,6 +38,17 @@ SGD_METHODS = {
     "choco": "families.sgd.choco:ChocoPeer",
 }
 """These are protocols. As a learner's name, each stands for the learner `sgd` over it."""
+SILENT = "isolated"
+"""This protocol sends nothing, so it may take the place of any that a learner's name stands for."""
+
+
+def shorthand(name: str, workload: object, *, has_model: bool) -> tuple[str, str] | None:
+    """Return the learner and the protocol that a learner's name stands for, if it is for both."""
+    if name == "fedavg" and (has_model or workload in ("static", "staggered", "rounds")):
+        return "sgd", "central"  # Otherwise it is the baseline for domains.
+    return ("sgd", name) if name in SGD_METHODS else None
+
+
 _PROTOCOLS = {
     "ledger": "families.prototypes.ledger:LedgerPeer",
     "thrifty": "families.prototypes.thrifty.peer:ThriftyPeer",
@@ -59,6 +74,8 @@ VARIANTS: dict[str, dict[str | None, str]] = {
     },
 }
 """These protocols have another class for a learner that shares this, or with None anything else."""
+SHARED = frozenset({"means", "weights", "rounds", "gradients"})
+"""These words say what a learner shares, which its protocol must carry."""
 FAMILIES = {
     ("gradients",): "families.sgd.family:SgdFamily",
     ("means", "domains"): "families.domains.family:DomainMeansFamily",
@@ -118,15 +135,69 @@ _METRICS = {
     "classes-known": "core.scoring:ClassesKnown",
     "worst-class": "core.scoring:WorstClass",
 }
-PROTOCOLS = Kind("protocol", "core.peer:Peer", "gossip.protocol", "gossip.options", _PROTOCOLS)
-LEARNERS = Kind("learner", "core.learner:BaseLearner", "learner.name", "learner.options", _LEARNERS)
+PROTOCOLS = Kind(
+    "protocol",
+    "core.peer:Peer",
+    "gossip.protocol",
+    "gossip.options",
+    _PROTOCOLS,
+    listed=("merge", "growth", "exchange", "fanout"),
+    common="flood",
+)
+LEARNERS = Kind(
+    "learner",
+    "core.learner:BaseLearner",
+    "learner.name",
+    "learner.options",
+    _LEARNERS,
+    listed=(
+        *("model", "loss", "optimiser", "rounds", "epochs", "batch", "learning_rate"),
+        *("weight_decay", "exemplars", "server_steps", "lambda", "strength", "hidden"),
+    ),
+)
 HEADS = Kind("head", "families.prototypes.head:Head", "head", "head_options", _HEADS)
 CODECS = Kind("codec", "core.codec:Codec", "gossip.codec", "gossip.codec_options", _CODECS)
 WORKLOADS = Kind(
-    "workload", "core.workload:Workload", "missions.mode", "missions.options", _WORKLOADS
+    "workload",
+    "core.workload:Workload",
+    "missions.mode",
+    "missions.options",
+    _WORKLOADS,
+    listed=(
+        *("classes", "examples", "reshare", "count", "skew"),
+        *("regions", "zipf", "alpha", "order", "rounds"),
+    ),
+    common="staggered",
 )
 METRICS = Kind(
     "metric", "core.scoring:Metric", "evaluation.metrics", "evaluation.metric_options", _METRICS
 )
 KINDS = LEARNERS, PROTOCOLS, HEADS, CODECS, WORKLOADS, METRICS
 """The learner is first, since its defaults may choose the others."""
+LEFT_NULL = "learner.epochs", "learner.learning_rate", "learner.strength"
+"""Each method has its own default for these, so a stored run doesn't hand one on to another."""
+IMPLIED: dict[tuple[str, str], dict[str, object]] = {
+    ("learner.optimiser", "adamw"): {"learner.weight_decay": 0.01},  # This is torch's default.
+    ("missions.skew", "popularity"): {"missions.reshare": 0.3},
+}
+"""A key with this value implies these defaults."""
+NEEDS = {
+    "means": ("a learner that shares prototypes", LEARNERS.key),
+    "weights": ("a learner that trains a model at each mission", LEARNERS.key),
+    "rounds": ("a learner that trains models in rounds", LEARNERS.key),
+    "gradients": ("a learner of gossip SGD, such as sgd", LEARNERS.key),
+    "embeddings": ("a learner that is given embeddings", LEARNERS.key),
+    "batch means": ("a learner that sends each batch's mean, as prototypes does", LEARNERS.key),
+    "domain matching": ("a learner for domains, such as domain-prototypes", LEARNERS.key),
+    "contributions": ("a protocol that keeps each client's contributions", PROTOCOLS.key),
+    "scatter": ("a protocol that shares a scatter matrix", PROTOCOLS.key),
+    "batches": ("a protocol that sends the learner's batches", PROTOCOLS.key),
+    "merge rule": ("an aggregator that merges by the learner's rule", PROTOCOLS.key),
+    "classes": ("missions of new classes beside base classes", WORKLOADS.key),
+    "domains": ("one domain after another", WORKLOADS.key),
+    "domain data": ("missions.mode: domains or static", WORKLOADS.key),
+    "domain labels": ("data with domains, named or as all", "data.domains"),
+    "variance": ("each class's variance", "gossip.variance"),
+    "trainable backbone": ("a backbone that isn't frozen", "backbone.name"),
+}
+"""This maps each word that built-in plug-ins need to its meaning and the key that decides it."""

@@ -7,20 +7,22 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
 from scipy.special import gammaincinv, softmax
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits, listed
 from p2p_recon.core.streams import Stream, random_keys
 from p2p_recon.core.units import counted
 from p2p_recon.core.workload import PlannedMission, RoundEvaluation, Workload
 from p2p_recon.scenario.data import SOURCE_KEY
+from p2p_recon.scenario.fields import Fraction
 
 T = TypeVar("T")
 
@@ -58,6 +60,30 @@ _Unseen: TypeAlias = dict[int, list[int]]
 """This holds the rows that no one has seen, by class."""
 
 
+@dataclass(frozen=True)
+class Shares:
+    alpha: Annotated[float, Field(ge=1e-6, le=1e6)] = listed(
+        1.0,
+        "The Dirichlet α that shares each class among the clients, with domains or the skew "
+        "`dirichlet`. A small one gives each client few classes. With the skew `sizes`, it "
+        "shares out all the examples.",
+    )
+
+
+@dataclass(frozen=True)
+class Skew(Shares):
+    skew: Literal["none", "region", "dirichlet", "popularity", "classes", "sizes"] = listed(
+        "none", "How clients come to [see different things](#skew)."
+    )
+    classes: PositiveInt = listed(
+        5, "Field classes per mission, or per client with the skew `classes`."
+    )
+    regions: Annotated[int, Field(ge=1, le=100)] = listed(
+        4,
+        "With the skew `region`, the graph is cut into this many parts, each with its own classes.",
+    )
+
+
 class Staggered(Workload):
     """This gives each client missions at its own random times, until every example is seen.
 
@@ -65,15 +91,19 @@ class Staggered(Workload):
     """
 
     @dataclass(frozen=True)
-    class Options:
-        classes: int = option(5, key="missions.classes")
-        examples: int = option(5, key="missions.examples")
-        reshare: float = option(0.0, key="missions.reshare")
-        count: int | None = option(None, key="missions.count")
-        skew: str = option("none", key="missions.skew")
-        regions: int = option(4, key="missions.regions")
-        zipf: float = option(1.0, key="missions.zipf")
-        alpha: float = option(1.0, key="missions.alpha")
+    class Options(Skew):
+        examples: PositiveInt = listed(5, "Examples per class in a mission.")
+        reshare: Fraction = listed(
+            0.0, "The chance that a drawn example is one that some client has already seen."
+        )
+        count: PositiveInt | None = listed(
+            None, "The most missions per client; `null` goes on until the data ends."
+        )
+        zipf: Annotated[float, Field(ge=0, le=10)] = listed(
+            1.0,
+            "With the skew `popularity`, a class, or an image to reshare, is drawn in proportion "
+            "to 1 ÷ its rank to this power.",
+        )
 
     def times(self, client: int) -> Iterator[int]:
         every_us, rng = self.setup.every_us, Stream(self.setup.seed, "mission timer", client)
@@ -183,13 +213,7 @@ class Rounds(Staggered):
 class Static(Staggered):
     """Gives every client all of its examples at the start, as most federated learning does."""
 
-    @dataclass(frozen=True)
-    class Options:
-        skew: str = option("none", key="missions.skew")
-        alpha: float = option(1.0, key="missions.alpha")
-        classes: int = option(5, key="missions.classes")
-        regions: int = option(4, key="missions.regions")
-
+    Options: Any = Skew
     traits = Traits(gives=("classes", "domain data"), defaults={"data.base_classes": 0})
     holds_data = True
 

@@ -24,7 +24,7 @@ from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.worker import Shared
 from p2p_recon.scenario.fields import as_list, setting_at
-from p2p_recon.scenario.plugins import names_a_module
+from p2p_recon.scenario.finding import names_a_module
 from p2p_recon.scenario.schema import CODE_KEYS
 
 CHECKPOINT, SPOOL, BACKBONE = "checkpoint.msgpack", "checkpoint.trace", "backbone.safetensors"

@@ -17,7 +17,7 @@ from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.engine.host_spec import HostSpec
 from p2p_recon.engine.scorer import Scorer
 from p2p_recon.engine.slot import PeerSlot, numbers_of
-from p2p_recon.scenario.plugins import Chosen
+from p2p_recon.scenario.options import Chosen
 
 
 class PartialMetrics(NamedTuple):

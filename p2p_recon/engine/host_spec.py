@@ -20,7 +20,7 @@ from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.scorer import Scorer
 from p2p_recon.network.faults import Garbling, Slowdown, Stop
 from p2p_recon.network.link import LinkSpec
-from p2p_recon.scenario.plugins import Chosen
+from p2p_recon.scenario.options import Chosen
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,8 @@ The key `began_with` names the version. It is set when something stored is opene
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic_core import to_json
+
 from p2p_recon.core.plugins import Traits
 from p2p_recon.scenario.fields import value_at, with_value
 
@@ -22,6 +24,20 @@ _KEYS: dict[str, object] = {
     "data.standardise": False,
 }
 """These keys had these defaults until version 0.2."""
+
+ALWAYS_STORED: dict[str, object] = {
+    "learner.loss": "cross-entropy",
+    "learner.optimiser": "sgd",
+    "learner.batch": 64,
+    "learner.weight_decay": 0.001,
+    "learner.exemplars": 4000,
+    "learner.server_steps": 50,
+    "learner.lambda": 0.5,
+    "learner.hidden": 256,
+    "missions.order": "same",
+    "missions.rounds": 10,
+}
+"""Until version 0.3 a run stored every method's options. These values mean that none was set."""
 
 _OPTIONS: dict[tuple[str, str], dict[str, object]] = {
     ("gossip.protocol", "choco"): {"gossip.options.gamma": 0.3},
@@ -59,8 +75,16 @@ def defaults_of(traits: Traits, document: dict[str, Any]) -> Mapping[str, object
     """Return the defaults that a plug-in implies. Until 0.2, gossip SGD kept base classes."""
     if "gradients" in traits.gives and is_earlier(document):
         later = ("evaluation.base", "data.base_classes")
-        return {key: value for key, value in traits.defaults.items() if key not in later}
+        kept = {key: value for key, value in traits.defaults.items() if key not in later}
+        return kept | {"learner.weight_decay": 0}  # It was 0 with `adamw` too.
     return traits.defaults
+
+
+def as_hashed_in_0_3(keys: dict[str, Any]) -> str:
+    """Write a scenario's keys as version 0.3 did, so that `privacy.seed` gives the same noise."""
+    names = "classes examples every_us mode options reshare count skew regions zipf order alpha"
+    usual = {name: ALWAYS_STORED.get(f"missions.{name}") for name in [*names.split(), "rounds"]}
+    return to_json(keys | {"missions": usual | keys["missions"]}).decode()
 
 
 def _with_defaults(document: dict[str, Any], defaults: dict[str, object]) -> dict[str, Any]:

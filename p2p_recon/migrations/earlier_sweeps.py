@@ -18,10 +18,10 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.registry import KINDS
 from p2p_recon.core.units import counted
-from p2p_recon.migrations.earlier_defaults import EARLIER, with_earlier_options
+from p2p_recon.migrations.earlier_defaults import ALWAYS_STORED, EARLIER, with_earlier_options
 from p2p_recon.results.folder import read_stored, read_versioned
 from p2p_recon.runner.assets import load_data
-from p2p_recon.scenario.fields import value_at, with_value
+from p2p_recon.scenario.fields import value_at, with_value, without
 from p2p_recon.scenario.loading import read_stored_scenario
 from p2p_recon.sweep import store
 from p2p_recon.sweep.cells import Cell
@@ -79,6 +79,9 @@ def with_older_results(folder: Path, cells: list[Cell], progress: Progress) -> l
 def _comparable(keys: dict[str, Any]) -> str:
     """Write a scenario's keys without the options at their defaults, which may be newer."""
     for kind in KINDS:
+        for key in (f"{kind.key.partition('.')[0]}.{name}" for name in kind.listed):
+            if value_at(keys, key) in (None, ALWAYS_STORED.get(key)):
+                keys = without(keys, key)
         if isinstance(name := value_at(keys, kind.key), str) and name in kind.built_in:
             keys = with_earlier_options(keys, kind.key, name)
             options = getattr(kind.built_in_class(name), "Options", None)

@@ -28,8 +28,8 @@ from p2p_recon.network.topology import names_in, no_such_client
 from p2p_recon.results.record import CLASSIFIERS, PROJECTION, Record
 from p2p_recon.results.stored_classifiers import StoredClassifiers
 from p2p_recon.scenario.data import PYTHON
+from p2p_recon.scenario.finding import find_code, names_a_module
 from p2p_recon.scenario.loading import replace_key
-from p2p_recon.scenario.plugins import find_code, names_a_module
 from p2p_recon.scenario.schema import Scenario
 
 if TYPE_CHECKING:

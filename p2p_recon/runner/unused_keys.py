@@ -1,34 +1,35 @@
 """A key that is set to no effect gets a note, so that nobody credits it with a result."""
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import TypeAlias
 
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.plugins import traits_of
 from p2p_recon.engine.plan import Plan
 from p2p_recon.families.family import Family
+from p2p_recon.migrations.earlier_defaults import ALWAYS_STORED
 from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES, TEST_SHARE
-from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.fields import setting_at
+from p2p_recon.scenario.plugins import choose
+from p2p_recon.scenario.topology import DEFAULT_GENERATOR
 
 _Unused: TypeAlias = Iterator[tuple[tuple[str, ...], str]]
 """This yields fields of one section, each with when or why they make no difference."""
-_DEFAULTS = Scenario()
 
 
 def unused_key_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
     notes: dict[str, str] = {}
-    defaults = Scenario(began_with=plan.scenario.began_with)
+    defaults, _ = choose({"began_with": plan.scenario.began_with})
+    implied = [traits_of(each.kind).defaults for each in plan.plugins]
     for section, find in _SECTIONS.items():
-        given, usual = (reduce(getattr, section.split("."), at) for at in (plan.scenario, defaults))
+        fields = type(setting_at(defaults, section)).model_fields
         of_family = family.unused_options(plan) if section == "learner" else ()
         for names, why in (*find(plan, dataset), *of_family):
-            for name in (name for name in names if getattr(given, name) != getattr(usual, name)):
-                key = f"{section}.{type(given).model_fields[name].alias or name}"
-                if all(
-                    traits_of(at.kind).defaults.get(key) != getattr(given, name)
-                    for at in plan.plugins
-                ):
+            for name in names:
+                key = f"{section}.{(name in fields and fields[name].alias) or name}"
+                usual = [ALWAYS_STORED.get(key, setting_at(defaults, key))]
+                usual += (each[key] for each in implied if key in each)
+                if setting_at(plan.scenario, key) not in (None, *usual):
                     notes.setdefault(key, f"{key} makes no difference {why}")
     return list(notes.values())
 
@@ -80,10 +81,10 @@ def _pretraining(plan: Plan, dataset: Dataset) -> _Unused:
 
 
 def _unread(plan: Plan, section: str, always: tuple[str, ...]) -> tuple[str, ...]:
-    """Return a section's fields that are spellings of no option of this run's plug-ins."""
-    fields, read = type(getattr(plan.scenario, section)).model_fields, plan.plugins.spelt_keys()
-    unread = (name for name, at in fields.items() if f"{section}.{at.alias or name}" not in read)
-    return tuple(name for name in unread if name not in (*always, "options"))
+    """Return a section's keys that none of this run's plug-ins reads."""
+    read = plan.plugins.listed_keys() | {f"{section}.{name}" for name in (*always, "options")}
+    names = setting_at(plan.scenario, section).layout()
+    return tuple(name for name in names if f"{section}.{name}" not in read)
 
 
 def _learner(plan: Plan, dataset: Dataset) -> _Unused:
@@ -92,14 +93,14 @@ def _learner(plan: Plan, dataset: Dataset) -> _Unused:
 
 
 def _missions(plan: Plan, dataset: Dataset) -> _Unused:
-    yield _unread(plan, "missions", ("mode", "every_us")), f"to {plan.plugins.workload.name}"
-    if "missions.skew" not in plan.plugins.spelt_keys():
+    yield _unread(plan, "missions", ("mode", "every")), f"to {plan.plugins.workload.name}"
+    if "missions.skew" not in plan.plugins.listed_keys():
         return
     if (log := dataset.observation_log) is not None:
         timing = () if log.times_us is None else ("classes", "examples", "every_us")
         yield ("reshare", "count", "skew", *timing), f"when {dataset.title} is replayed"
     skews = {"regions": ["region"], "alpha": ["dirichlet", "sizes"], "zipf": ["popularity"]}
-    if "missions.examples" not in plan.plugins.spelt_keys():
+    if "missions.examples" not in plan.plugins.listed_keys():
         skews["classes"] = ["classes"]
     for key, users in skews.items():
         if plan.scenario.missions.skew not in users:
@@ -113,7 +114,7 @@ def _topology(plan: Plan, dataset: Dataset) -> _Unused:
         and settings.generator
         and plan.scenario.missions.skew != "region"
     ):
-        is_usual = settings.generator == _DEFAULTS.topology.generator
+        is_usual = settings.generator == DEFAULT_GENERATOR
         yield ("k", "p") if is_usual else ("generator",), "to a star round an aggregator"
 
 

@@ -1,5 +1,6 @@
 """The building blocks of the schema: a section of keys, and the kinds of value."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
@@ -55,15 +56,16 @@ class Section(BaseModel):
         if not isinstance(given, dict):
             raise ValueError(f"must hold keys, such as {{{next(iter(known))}: ...}}")
         for key in given:
-            if key not in known:
-                raise KeyProblemError(key, f"unknown key; {cls._hint(str(key))}")
+            if key not in known and cls.model_config["extra"] == "forbid":
+                raise KeyProblemError(key, f"unknown key; {cls.hint(str(key))}")
         wholes = (
             at.alias or name for name, at in cls.model_fields.items() if _is_whole(at.annotation)
         )
         return given | {key: units.spelt_out(given[key]) for key in wholes if key in given}
 
     @classmethod
-    def _hint(cls, key: str) -> str:
+    def hint(cls, key: str, options: Iterable[str] = ()) -> str:
+        """Guess what was meant by an unknown key."""
         if key[:1].isdecimal():
             return "a comma ends a value here, so write numbers as 1000 or 0.5"
         if key.partition(":")[0] in cls.layout():
@@ -74,7 +76,7 @@ class Section(BaseModel):
         homes = [name for name, inner in cls.layout().items() if inner and key in inner.layout()]
         if homes:
             return f"did you mean to indent it under {' or '.join(map(repr, homes))}?"
-        return suggest(key, cls.layout())
+        return suggest(key, cls.layout() | dict.fromkeys(options))
 
 
 class SparseSection(Section):
@@ -146,6 +148,11 @@ Speed = Annotated[
 ]
 Ratio = Annotated[float, BeforeValidator(units.parse_ratio)]
 Fraction = Annotated[float, BeforeValidator(units.parse_fraction)]
+Epochs = Annotated[int, Field(ge=1, le=10_000)]
+BatchSize = Annotated[int, Field(ge=2, le=65_536)]
+LearningRate = Annotated[float, Field(gt=0, le=10)]
+WeightDecay = Annotated[float, Field(ge=0, le=1)]
+Width = Annotated[int, Field(ge=1, le=8192)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
@@ -164,16 +171,21 @@ PluginName = Annotated[Any, AfterValidator(_check_plugin_name), PlainSerializer(
 OptionValues = Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})]
 
 
-def first_problem(error: ValidationError, path: list[str], choices: str = "") -> InputError:
+def first_problem(error: ValidationError, path: list[str]) -> InputError:
     """Word pydantic's first complaint, which is about the key at this path."""
     problem = error.errors()[0]
     cause = problem.get("ctx", {}).get("error")
     if isinstance(cause, KeyProblemError):
         return InputError(str(cause), key=".".join([*path, cause.key]))
     text = str(cause or problem["msg"]).replace("Input should", "must").split(", unable to")[0]
+    choices = ""
+    for other in error.errors()[1:]:  # A union's other branch may allow words, such as `auto`.
+        if other["loc"][:-1] == problem["loc"][:-1] and "literal[" in str(other["loc"][-1]):
+            words = other["ctx"]["expected"]
+            choices = f", {words}" if " or " in words else f", or {words}"
     if problem["type"] == "literal_error" and isinstance(problem["input"], str):
         hint = suggest(problem["input"], problem["ctx"]["expected"].split("'")[1::2])
-        choices += f"; {hint}" * hint.endswith("?")
+        choices += f"; {hint}" if hint.endswith("?") else ""
     given = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
     return InputError(f"{text}{choices} (got {given})", key=".".join(path))
 
@@ -201,9 +213,18 @@ def with_value(section: Any, key: str, value: Any, *, overwrite: bool = True) ->
     return {**keys, head: inner}
 
 
-def setting_at(section: Section, key: str) -> Any:
-    """Return the checked value of a dotted key, which is spelt as users write it."""
+def without(document: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return a copy that lacks one key of a section."""
+    section, _, name = key.rpartition(".")
+    if not isinstance(keys := value_at(document, section), dict):
+        return document
+    kept = {other: value for other, value in keys.items() if other != name}
+    return dict(with_value(document, section, kept))
+
+
+def setting_at(section: Any, key: str) -> Any:
+    """Return the checked value of a dotted key, as users spell it, or None if it is absent."""
     for part in key.split("."):
-        fields = type(section).model_fields
-        section = getattr(section, next(at for at in fields if (fields[at].alias or at) == part))
+        names = {field.alias: name for name, field in type(section).model_fields.items()}
+        section = getattr(section, names.get(part, part), None)
     return section

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from p2p_recon.migrations.earlier_data import as_read_earlier
 from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.scenario.data import CONV4_STRIDE, Backbone, Data, InMemory, first_input
+from p2p_recon.scenario.fields import setting_at
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
@@ -36,7 +37,7 @@ def _chosen(scenario: Scenario, is_trained_on: bool) -> str | None:
     if backbone.module is not None:
         is_for_pixels = _may_be_an_image(first) and not _takes(backbone.module, first)
         return "images" if is_for_pixels else "tensors"
-    if is_trained_on and scenario.learner.model not in (None, "linear", "mlp"):
+    if is_trained_on and setting_at(scenario, "learner.model") not in (None, "linear", "mlp"):
         return "vectors" if first.ndim == 1 and first.dtype == np.float32 else "tensors"
     if first.ndim == 1 or data.has_embeddings:
         return "vectors"

@@ -14,7 +14,16 @@ from p2p_recon.core.cache import find_data
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.core.plugins import name_of
-from p2p_recon.core.registry import KINDS, LEARNERS, METRICS, PROTOCOLS, SGD_METHODS, WORKLOADS
+from p2p_recon.core.registry import (
+    KINDS,
+    LEARNERS,
+    METRICS,
+    PROTOCOLS,
+    SILENT,
+    WORKLOADS,
+    Kind,
+    shorthand,
+)
 from p2p_recon.core.user_code import importing_afresh, sources_under
 from p2p_recon.core.user_imports import sources_used
 from p2p_recon.migrations.earlier_defaults import EARLIER, PREPARATION_IN_0_1, version_of
@@ -26,18 +35,13 @@ from p2p_recon.scenario.data import (
     as_source,
     implied_by_source,
 )
-from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value
+from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value, without
+from p2p_recon.scenario.finding import find_class, find_without_importing, given_in, names_a_module
 from p2p_recon.scenario.inputs import with_data_settled
-from p2p_recon.scenario.plugins import (
-    Finder,
-    Plugins,
-    choose,
-    find_class,
-    find_without_importing,
-    given_in,
-    names_a_module,
-)
+from p2p_recon.scenario.options import other_spelling
+from p2p_recon.scenario.plugins import Finder, Plugins, choose
 from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario
+from p2p_recon.scenario.schema import replace_key as replace_key
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
 
@@ -93,12 +97,19 @@ class RawScenario:
     def with_changes(self, changes: Sequence[Change]) -> Self:
         document = _without_replaced_topology(self.document, {at.key: at.value for at in changes})
         leftovers, new = set(self.leftovers), {each.key: each.value for each in changes}
-        for kind in KINDS:
-            old = value_at(document, kind.key)
-            options = value_at(document, kind.options_key)
-            if old and new.get(kind.key, old) != old and isinstance(options, dict):
-                leftovers.update(f"{kind.options_key}.{name}" for name in options)
-        document = _without_replaced_method(document, new, leftovers)
+        replaced = [
+            kind
+            for kind in KINDS
+            if (old := value_at(document, kind.key)) and new.get(kind.key, old) != old
+        ]
+        if _replaces_shorthand(document, new):
+            replaced.append(PROTOCOLS)
+            if value_at(document, PROTOCOLS.key) != SILENT:
+                document = without(document, PROTOCOLS.key)
+        for kind in replaced:
+            leftovers.update(_options_given(document, kind))
+        for key in filter(None, map(other_spelling, new)):
+            document = without(document, key)
         for change in changes:
             document = with_value(document, change.key, change.value)
         return replace(
@@ -154,12 +165,6 @@ class RawScenario:
             scenario, plugins = choose(self._with_source_described(), find, self.leftovers)
             assert plugins is not None
             plugins = replace(plugins, learner=plugins.learner.with_code_imported())
-        scenario = replace_key(scenario, METRICS.options_key, {})
-        for key, values in plugins.stored_options().items():
-            if key.startswith(f"{METRICS.options_key}."):
-                values = scenario.evaluation.metric_options | {key.rpartition(".")[2]: values}
-                key = METRICS.options_key
-            scenario = replace_key(scenario, key, values)
         scenario = self.with_files_found(scenario=scenario)
         is_auto = value_at(self.document, "data.inputs", "auto") == "auto"
         return Loaded(with_data_settled(scenario, plugins, is_auto=is_auto), plugins, {})
@@ -273,7 +278,8 @@ def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
         given = setting_at(scenario, kind.key)
         keys = with_value(keys, kind.key, list(given) if kind is METRICS else given)
     for key in CODE_KEYS if with_classes else ():
-        keys = with_value(keys, key, setting_at(scenario, key))
+        if callable(code := setting_at(scenario, key)):
+            keys = with_value(keys, key, code)
     if with_classes:
         keys["privacy"]["seed"] = scenario.privacy.seed
     if scenario.backbone.module is not None:
@@ -288,13 +294,6 @@ def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
     if is_implied and "count" not in scenario.clients.model_fields_set:
         del keys["clients"]["count"]  # The topology or the data's table gives the count.
     return keys
-
-
-def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
-    """Return a copy with one key of a section changed, unchecked."""
-    name, _, inner = key.partition(".")
-    value = getattr(scenario, name).model_copy(update={inner: value}) if inner else value
-    return scenario.model_copy(update={name: value})
 
 
 def input_files(scenario: Scenario) -> dict[str, Path]:
@@ -326,19 +325,17 @@ def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]
     return document
 
 
-def _without_replaced_method(
-    document: dict[str, Any], changes: dict[str, Any], leftovers: set[str]
-) -> dict[str, Any]:
-    """Drop the protocol if the learner's old or new name stands for one, and mark its options."""
-    old, gossip = name_of(value_at(document, LEARNERS.key)), document.get("gossip")
+def _replaces_shorthand(document: dict[str, Any], changes: dict[str, Any]) -> bool:
+    """Say whether the learner changes, from or to a name that always stands for a protocol."""
+    old = name_of(value_at(document, LEARNERS.key))
     new = name_of(changes.get(LEARNERS.key, old))
-    if new == old or not isinstance(gossip, dict) or not {old, new} & SGD_METHODS.keys():
-        return document
-    if isinstance(options := gossip.get("options"), dict):
-        leftovers.update(f"{PROTOCOLS.options_key}.{name}" for name in options)
-    is_dropped = gossip.get("protocol") != "isolated"
-    kept = {key: value for key, value in gossip.items() if not (key == "protocol" and is_dropped)}
-    return document | {"gossip": kept}
+    return new != old and any(shorthand(name, None, has_model=False) for name in (old, new))
+
+
+def _options_given(document: dict[str, Any], kind: Kind) -> Iterator[str]:
+    for key in {kind.options_key, kind.options_key.removesuffix(".options")}:
+        if isinstance(values := value_at(document, key), dict):
+            yield from (f"{key}.{name}" for name in values)
 
 
 def read_stored_scenario(folder: Path) -> RawScenario:

@@ -1,16 +1,22 @@
-"""Every scenario key, with its default and what it means. docs/scenarios.md lists them."""
+"""The scenario's own keys, with their defaults and meanings. Plug-ins declare their options."""
 
-from typing import Annotated, Any, Literal, Self
+import dataclasses
+import json
+import re
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
+    PlainSerializer,
     ValidationError,
     field_validator,
     model_validator,
 )
 
 from p2p_recon.core.packets import Packets
+from p2p_recon.core.registry import IMPLIED, LEARNERS, PROTOCOLS, WORKLOADS, Kind
 from p2p_recon.core.units import BudgetField, text_of
 from p2p_recon.migrations.earlier_defaults import with_earlier_keys
 from p2p_recon.scenario.data import (
@@ -19,9 +25,8 @@ from p2p_recon.scenario.data import (
     TEST_SHARE,
     Backbone,
     Data,
-    as_sequence,
     as_source,
-    code,
+    name_of_code,
     names_images,
 )
 from p2p_recon.scenario.faults import Fault
@@ -35,25 +40,58 @@ from p2p_recon.scenario.fields import (
     Period,
     PeriodOrAuto,
     PluginName,
-    Ratio,
     Section,
     Seed,
     Size,
     as_list,
     first_problem,
+    setting_at,
     typed,
+    value_at,
     with_value,
 )
 from p2p_recon.scenario.topology import TopologySettings
-
-OML_RATE, OML_OUTPUTS = 0.03, 1000
-
 
 CODE_KEYS = "learner.model", "learner.loss", "learner.optimiser"
 """These keys may name a user's code, or from Python hold it."""
 
 
-class LearnerSettings(Section):
+def _as_number(given: Any) -> Any:
+    """A file's values are all text, and a stored run opens without the classes that read them."""
+    is_number = isinstance(given, str) and re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?", given)
+    return json.loads(given) if is_number else given
+
+
+_OptionValue = Annotated[
+    Any,
+    BeforeValidator(_as_number),
+    PlainSerializer(lambda value: name_of_code(value) if callable(value) else value),
+]
+
+
+class OpenSection(Section):
+    """This section names a plug-in, and its other keys are options, which `choose` checks."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, _OptionValue] = Field(init=False)
+    plugins: ClassVar[Kind]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, option: str) -> Any: ...
+
+    @classmethod
+    def own_keys(cls) -> dict[str, type[Section] | None]:
+        return super().layout()
+
+    @classmethod
+    def layout(cls) -> dict[str, type[Section] | None]:
+        return cls.own_keys() | dict.fromkeys(cls.plugins.listed)
+
+
+class LearnerSettings(OpenSection):
+    plugins = LEARNERS
+
     name: PluginName = Field(
         default="prototypes",
         description="One of the [learners](learners.md), one of those for [domains](domains.md), "
@@ -61,61 +99,6 @@ class LearnerSettings(Section):
     )
     options: OptionValues = Field(
         default={}, description="The [options](plugins.md#options) of the learner."
-    )
-    model: Annotated[Any, code("linear", "mlp", None)] = Field(
-        default=None,
-        description="The [model](gossip-sgd.md#the-model) of gossip SGD: `linear`, `mlp`, "
-        "`module:callable`, or from Python an `nn.Module`. `null` is `linear`.",
-    )
-    loss: Annotated[Any, code("cross-entropy")] = Field(
-        default="cross-entropy",
-        description="The loss of gossip SGD: `cross-entropy`, or your own `module:callable`.",
-    )
-    optimiser: Annotated[Any, code("sgd", "adam", "adamw")] = Field(
-        default="sgd",
-        description="The optimiser of gossip SGD: `sgd`, `adam`, `adamw`, or your own "
-        "`module:callable`.",
-    )
-    rounds: int | None = Field(
-        default=None,
-        ge=1,
-        le=10**7,
-        description="The rounds of gossip SGD, on any links. With missions over time, this many "
-        "follow the last mission. `null` goes on to [the end of the plan](gossip-sgd.md#time), and "
-        "for at least 100.",
-    )
-    epochs: int | None = Field(
-        default=None,
-        ge=1,
-        le=10_000,
-        description="The epochs that a client trains on a mission; `null` is 30 for `icarl`, 50 "
-        "for `lower`, with domains 1 per round, and in gossip SGD a single step.",
-    )
-    batch: int = Field(default=64, ge=2, le=65_536, description="Images per step of SGD.")
-    learning_rate: float | None = Field(
-        default=None,
-        gt=0,
-        le=10,
-        description="The learning rate of SGD; `null` is 0.01, 0.03 for `oml`, in gossip SGD "
-        "0.1 or an [adaptive optimiser's own](sgd-models.md), and with domains the "
-        "[method's own](domains.md#learners).",
-    )
-    weight_decay: float = Field(
-        default=1e-3,
-        ge=0,
-        le=1,
-        description="The weight decay. In gossip SGD it is 0 unless given, or 0.01 with `adamw`.",
-    )
-    exemplars: int = Field(
-        default=4000,
-        ge=1,
-        description="The number of images that `icarl` keeps, shared evenly among classes.",
-    )
-    server_steps: int = Field(
-        default=50,
-        ge=0,
-        le=10**6,
-        description="The training steps that `icarl`'s aggregator takes after each average.",
     )
     training_time_us: Duration = Field(
         default=typed("0s"),
@@ -127,26 +110,6 @@ class LearnerSettings(Section):
         alias="wait",
         description="How long after one client's weights the aggregator waits for the others'.",
     )
-    threshold: Fraction = Field(
-        default=0.5,
-        alias="lambda",
-        description="A task gets a model of its own if its best [match](domains.md#pfeddil) is "
-        "below this threshold. 0 keeps one model, and 1 keeps one per domain.",
-    )
-    strength: float | None = Field(
-        default=None,
-        ge=0,
-        le=1000,
-        description="The weight of a method's own term of the loss, such as migration or "
-        "FedProx's pull. `null` is the [method's own](domains.md#learners).",
-    )
-    hidden: int = Field(
-        default=256,
-        ge=1,
-        le=8192,
-        description="The width of the hidden layer of `mlp`, or of the one that is trained on a "
-        "frozen backbone.",
-    )
     mixes: int = Field(
         default=4,
         ge=1,
@@ -156,32 +119,9 @@ class LearnerSettings(Section):
     )
 
 
-POPULAR_RESHARE = 0.3
+class Missions(OpenSection):
+    plugins = WORKLOADS
 
-
-def _as_order(given: object) -> object:
-    if given in ("same", "shuffled"):
-        return given
-    if not isinstance(given, list | tuple) or not given or isinstance(given[0], str):
-        raise ValueError("must be same, shuffled, or sequences such as [[a, b], [b, a]]")
-    sequences = tuple(map(as_sequence, given))
-    if len(set(map(len, sequences))) > 1:
-        raise ValueError("must hold sequences of one length")
-    return sequences
-
-
-Order = Annotated[
-    Literal["same", "shuffled"] | tuple[tuple[str, ...], ...], BeforeValidator(_as_order)
-]
-
-
-class Missions(Section):
-    classes: int = Field(
-        default=5,
-        ge=1,
-        description="Field classes per mission, or per client with the skew `classes`.",
-    )
-    examples: int = Field(default=5, ge=1, description="Examples per class in a mission.")
     every_us: Period = Field(
         default=typed("10s"),
         alias="every",
@@ -197,48 +137,6 @@ class Missions(Section):
     )
     options: OptionValues = Field(
         default={}, description="The [options](plugins.md#options) of the workload."
-    )
-    reshare: Fraction = Field(
-        default=0.0,
-        description="The chance that a drawn example is one that some client has already seen.",
-    )
-    count: int | None = Field(
-        default=None,
-        ge=1,
-        description="The most missions per client; `null` goes on until the data ends.",
-    )
-    skew: Literal["none", "region", "dirichlet", "popularity", "classes", "sizes"] = Field(
-        default="none", description="How clients come to [see different things](#skew)."
-    )
-    regions: int = Field(
-        default=4,
-        ge=1,
-        le=100,
-        description="With the skew `region`, the graph is cut into this many parts, each with its "
-        "own classes.",
-    )
-    zipf: float = Field(
-        default=1.0,
-        ge=0,
-        le=10,
-        description="With the skew `popularity`, a class, or an image to reshare, is drawn in "
-        "proportion to 1 ÷ its rank to this power.",
-    )
-    order: Order = Field(
-        default="same",
-        description="The order in which clients meet domains: `same` for all, `shuffled` for each, "
-        "or a list of sequences that are dealt to the clients in turn.",
-    )
-    alpha: float = Field(
-        default=1.0,
-        ge=1e-6,
-        le=1e6,
-        description="The Dirichlet α that shares each class among the clients, with domains or the "
-        "skew `dirichlet`. A small one gives each client few classes. With the skew `sizes`, it "
-        "shares out all the examples.",
-    )
-    rounds: int = Field(
-        default=10, ge=1, le=10_000, description="The number of training rounds on each domain."
     )
     active: Annotated[Fraction, Field(gt=0)] = Field(
         default=1.0,
@@ -382,7 +280,9 @@ class Network(Section):
         return Packets(self.header, self.mtu, self.retries, self.broadcast)
 
 
-class Gossip(Section):
+class Gossip(OpenSection):
+    plugins = PROTOCOLS
+
     protocol: PluginName = Field(
         default="ledger",
         description="One of the [protocols](protocols.md), or [your own](own-protocol.md) as "
@@ -418,30 +318,10 @@ class Gossip(Section):
         description="Whether each class's [variance](learners.md#variance) is sent too, at twice "
         "the bytes.",
     )
-    merge: Literal["mean", "robust"] = Field(
-        default="mean",
-        description="How `ledger` and `flood` merge contributions. "
-        "[`robust`](bad-peers.md#the-robust-merge) withstands faulty clients, but is not exact.",
-    )
     budget: BudgetField | None = Field(
         default=None,
         description="What a client [may send](budgets.md): a total such as `200kB` or `10 floors`, "
         "or a rate such as `2kB/s`. `null` is no cap.",
-    )
-    growth: Ratio | Literal["auto"] = Field(
-        default="auto",
-        description="A class is sent again once its count has grown by this share. More saves "
-        "bytes, and leaves prototypes staler. `auto` follows the budget.",
-    )
-    exchange: Literal["push", "pull", "both"] = Field(
-        default="push",
-        description="Whether a baseline protocol sends to the neighbours that it picks, asks them, "
-        "or both.",
-    )
-    fanout: Annotated[int, Field(ge=1)] | Literal["all", "auto"] = Field(
-        default="auto",
-        description="The number of neighbours that a baseline protocol picks at once. `auto` is "
-        "`all` for `flood`, log₂ of the clients for `epidemic`, and otherwise 1.",
     )
 
 
@@ -621,6 +501,27 @@ class Scenario(Section):
         return version
 
 
+OPEN_SECTIONS: dict[str, type[OpenSection]] = {
+    "learner": LearnerSettings,
+    "missions": Missions,
+    "gossip": Gossip,
+}
+
+
+def setting(key: str) -> Any:
+    """Give a field of `Options` the value of one of the scenario's own keys."""
+    section, _, name = key.partition(".")
+    metadata = {"name": name, "section": section}
+    return dataclasses.field(default=setting_at(Scenario(), key), metadata=metadata)
+
+
+def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
+    """Return a copy with one key of a section changed, unchecked."""
+    name, _, inner = key.partition(".")
+    value = getattr(scenario, name).model_copy(update={inner: value}) if inner else value
+    return scenario.model_copy(update={name: value})
+
+
 def with_implied_keys(given: dict[str, Any]) -> dict[str, Any]:
     """Add the defaults that other keys imply, such as those of domains. Given keys stay."""
     given = with_earlier_keys(given)
@@ -640,8 +541,10 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
     )
     implied: dict[str, object] = {
         "privacy.clip": "auto" if _is_positive(privacy.get("noise")) else None,
-        "missions.reshare": POPULAR_RESHARE if missions.get("skew") == "popularity" else None,
     }
+    for (key, value), defaults in IMPLIED.items():
+        if value_at(given, key) == value:
+            implied |= defaults
     if data.get("source") == "spambase":
         implied |= {
             "data.base_classes": 0,
@@ -677,12 +580,7 @@ def check_scenario(document: dict[str, Any]) -> Scenario:
     try:
         return Scenario.model_validate(document)
     except ValidationError as error:
-        location = error.errors()[0]["loc"]
-        path, choices = _keys_in(location), ""
-        if len(path) < len(location) and path[0] in ("clients", "gossip", "privacy", "runtime"):
-            # Only a key that may be `auto` has a union's branch in its location.
-            choices = ", 'all' or 'auto'" if path[-1] == "fanout" else ", or 'auto'"
-        raise first_problem(error, path, choices) from None
+        raise first_problem(error, _keys_in(error.errors()[0]["loc"])) from None
 
 
 def _keys_in(location: tuple[int | str, ...]) -> list[str]:

@@ -26,6 +26,7 @@ from p2p_recon.results.record import is_in_job_copy
 from p2p_recon.runner.resolving import resolve
 from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory, name_of_code
 from p2p_recon.scenario.fields import as_list, setting_at
+from p2p_recon.scenario.finding import find_class, given_in
 from p2p_recon.scenario.loading import (
     Loaded,
     RawScenario,
@@ -34,7 +35,6 @@ from p2p_recon.scenario.loading import (
     input_files,
     replace_key,
 )
-from p2p_recon.scenario.plugins import find_class, given_in
 from p2p_recon.scenario.topology import TopologySettings
 from p2p_recon.sweep.code_digest import code_digest, own_digest, plugin_digest
 from p2p_recon.sweep.grid import Grid, GridPoint

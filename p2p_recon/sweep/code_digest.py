@@ -20,7 +20,7 @@ import xxhash
 from p2p_recon.core.plugins import Plugin
 from p2p_recon.core.registry import Kind
 from p2p_recon.core.user_code import is_users_file
-from p2p_recon.scenario.plugins import names_a_module
+from p2p_recon.scenario.finding import names_a_module
 
 _OURS = __name__.partition(".")[0]
 

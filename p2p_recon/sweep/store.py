@@ -34,6 +34,7 @@ from p2p_recon.results.folder import (
 from p2p_recon.results.report.summary import method_name
 from p2p_recon.results.rounds import Eval
 from p2p_recon.scenario.data import PYTHON, SOURCES_WITH_BASE_CLASSES, name_of_code
+from p2p_recon.scenario.fields import setting_at
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.columns import (
@@ -157,7 +158,9 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
 def _model_of(resolved: ResolvedScenario) -> str:
     if not resolved.plugins.give("gradients"):
         return ""
-    return (name_of_code(resolved.scenario.learner.model) or "linear").removeprefix(PYTHON)
+    return (name_of_code(setting_at(resolved.scenario, "learner.model")) or "linear").removeprefix(
+        PYTHON
+    )
 
 
 def _reference_of(scenario: Scenario) -> str:

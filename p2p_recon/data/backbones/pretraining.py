@@ -27,9 +27,9 @@ from p2p_recon.data.backbones.networks import (
     weights_of,
 )
 from p2p_recon.scenario.data import HEAD, Backbone, Pretraining
-from p2p_recon.scenario.schema import OML_OUTPUTS, OML_RATE
 
 SAVE_EVERY_S = 30.0
+OML_RATE, OML_OUTPUTS = 0.03, 1000
 MOMENTUM = 0.9
 _WARM_UP = 0.05
 _SPARSE_BIAS = -2.0

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from p2p_recon.core.arrays import Integers
 from p2p_recon.core.model import Model
-from p2p_recon.core.plugins import option
+from p2p_recon.core.plugins import listed
 from p2p_recon.data.backbones.device import seeded_torch
-from p2p_recon.families.domains.fedavg import FedAvg
+from p2p_recon.families.domains.fedavg import FedAvg, Strength
 from p2p_recon.families.domains.pfeddil import binary_loss
 from p2p_recon.families.domains.round_learner import TaskData
 from p2p_recon.families.incremental.training import TrainingBatch, TrainingJob, linear, network_of
@@ -28,7 +28,7 @@ class Dann(FedAvg):
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
-        strength: float = option(0.01, key="learner.strength")
+        strength: Strength = listed(0.01)
 
     def parts(self) -> nn.ModuleDict:
         layers = (
@@ -75,7 +75,7 @@ class FedCil(FedAvg):
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
-        strength: float = option(10.0, key="learner.strength")
+        strength: Strength = listed(10.0)
 
     def parts(self) -> nn.ModuleDict:
         first = nn.Linear(_NOISE + len(self.initial.classes), _HIDDEN)

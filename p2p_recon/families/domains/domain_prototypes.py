@@ -8,13 +8,14 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.learner import LearnerSetup
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits, listed
 from p2p_recon.core.scoring import Answers, Logits
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission, TaskSchedule
 from p2p_recon.families.prototypes.head import HeadQueries
 from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.table import Prototypes, Residuals
+from p2p_recon.scenario.fields import Fraction
 
 
 class DomainPrototypes(Learner):
@@ -27,7 +28,12 @@ class DomainPrototypes(Learner):
 
     @dataclass(frozen=True)
     class Options:
-        threshold: float = option(0.5, key="learner.lambda")
+        threshold: Fraction = listed(
+            0.5,
+            "A task gets a model of its own if its best [match](domains.md#pfeddil) is below this"
+            " threshold. 0 keeps one model, and 1 keeps one per domain.",
+            name="lambda",
+        )
 
     predicts_by_clusters = True
     """So the head's rule for the clusters answers as `predict` does, and can be stored."""

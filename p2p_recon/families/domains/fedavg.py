@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import nn
 
 from p2p_recon.core.arrays import Floats, Images, Integers
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.learner import Deployment, LearnerSetup
 from p2p_recon.core.model import Model
-from p2p_recon.core.plugins import option
+from p2p_recon.core.plugins import listed
 from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.state import Saved
 from p2p_recon.data.backbones.device import seeded_torch
@@ -30,9 +31,12 @@ from p2p_recon.families.incremental.training import (
     train,
 )
 from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon.scenario.fields import LearningRate, Width
 
 LONGEST_GRADIENT = 5.0
 _PARTS = "parts."
+
+Strength = Annotated[float, Field(ge=0, le=1000)]
 
 
 class FedAvg(RoundLearner):
@@ -44,7 +48,9 @@ class FedAvg(RoundLearner):
 
     @dataclass(frozen=True)
     class Options(SgdOptions):
-        hidden: int = option(256, key="learner.hidden")
+        hidden: Width = listed(
+            256, "The width of the hidden layer that is trained on a frozen backbone."
+        )
 
     may_diverge = True
     traits = RoundLearner.traits._replace(gives=("rounds", "domain matching"))
@@ -148,7 +154,11 @@ class FedProx(FedAvg):
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
-        strength: float = option(0.1, key="learner.strength")
+        strength: Strength = listed(
+            0.1,
+            "The weight of a method's own term of the loss, such as migration or FedProx's pull. "
+            "`null` is the [method's own](domains.md#learners).",
+        )
 
     def train(self, work: TaskData, job: TrainingJob) -> Model:
         return super().train(work, job._replace(pulls=[(self.settings.strength / 2, self.model)]))
@@ -159,7 +169,7 @@ class SourceOnly(FedAvg):
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
-        learning_rate: float = option(0.03, key="learner.learning_rate")
+        learning_rate: LearningRate = listed(0.03)
 
     def begin(self, work: TaskData) -> bool:
         return work.task.stage == 0
@@ -174,7 +184,7 @@ class Disjoint(FedAvg):
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
-        learning_rate: float = option(0.03, key="learner.learning_rate")
+        learning_rate: LearningRate = listed(0.03)
 
     def begin(self, work: TaskData) -> bool:
         latest, self.identity = self.model, work.task.domain
@@ -206,7 +216,7 @@ class Sharing(Disjoint):
 
     @dataclass(frozen=True)
     class Options(Disjoint.Options):
-        learning_rate: float = option(0.1, key="learner.learning_rate")
+        learning_rate: LearningRate = listed(0.1)
 
     def begin(self, work: TaskData) -> bool:
         front, self.identity = self.model, work.task.domain

@@ -21,11 +21,11 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.learner import LearnerSetup
 from p2p_recon.core.model import Model
-from p2p_recon.core.plugins import option
+from p2p_recon.core.plugins import listed
 from p2p_recon.core.scoring import Queries
 from p2p_recon.core.state import Saved
 from p2p_recon.families.domains.domain_prototypes import selected
-from p2p_recon.families.domains.fedavg import FedAvg
+from p2p_recon.families.domains.fedavg import FedAvg, Strength
 from p2p_recon.families.domains.round_learner import TaskData
 from p2p_recon.families.incremental.training import (
     TrainingBatch,
@@ -36,6 +36,7 @@ from p2p_recon.families.incremental.training import (
     train,
 )
 from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon.scenario.fields import Fraction, LearningRate
 
 MOST_FITTED = 500
 _ITERATIONS = 30
@@ -81,9 +82,9 @@ class PFedDil(FedAvg):
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
-        learning_rate: float = option(0.03, key="learner.learning_rate")
-        strength: float = option(0.01, key="learner.strength")
-        threshold: float = option(0.5, key="learner.lambda")
+        learning_rate: LearningRate = listed(0.03)
+        strength: Strength = listed(0.01)
+        threshold: Fraction = listed(0.5, name="lambda")
 
     heads: Saved[dict[int, Model]]
     """These are the auxiliary heads, which are never sent."""
@@ -186,8 +187,8 @@ class NoMigration(PFedDil):
 
     @dataclass(frozen=True)
     class Options(FedAvg.Options):
-        learning_rate: float = option(0.03, key="learner.learning_rate")
-        threshold: float = option(0.5, key="learner.lambda")
+        learning_rate: LearningRate = listed(0.03)
+        threshold: Fraction = listed(0.5, name="lambda")
 
     def intensities(self) -> dict[int, float]:
         return {}

@@ -22,13 +22,14 @@ from p2p_recon.core import messages as wire
 from p2p_recon.core.messages import Messages, Number
 from p2p_recon.core.model import Model, weighted_mean
 from p2p_recon.core.peer import ALL_GOSSIP_KEYS, PeerSetup, Step
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream, derive_seed
 from p2p_recon.core.workload import Mission, TaskSchedule
 from p2p_recon.families.domains.round_learner import RoundLearner, TaskData
 from p2p_recon.families.incremental.model_learner import check_trained
 from p2p_recon.families.incremental.model_peer import ModelPeer, PackedModel
+from p2p_recon.scenario.schema import setting
 
 HEADER_BYTES = 32
 """This is the most that a message has beside its model."""
@@ -123,8 +124,8 @@ class MixingClient(RoundClient):
 
     @dataclass(frozen=True)
     class Options:
-        training_time_us: int = option(0, key="learner.training_time")
-        mixes: int = option(4, key="learner.mixes")
+        training_time_us: int = setting("learner.training_time")
+        mixes: int = setting("learner.mixes")
 
     needs_two_way_links, ignores = False, (*ModelPeer.ignores, "every_us")
     _held: Saved[dict[int, tuple[float, Model]]]

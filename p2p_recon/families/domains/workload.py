@@ -4,28 +4,52 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 
 from p2p_recon.core.arrays import Integers
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits, listed
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.workload import PlannedMission, Task, TaskSchedule, Workload, WorkloadSetup
-from p2p_recon.data.workloads import MAX_DRAWS, rows_by_client, shared_out, shuffled
+from p2p_recon.data.workloads import MAX_DRAWS, Shares, rows_by_client, shared_out, shuffled
+from p2p_recon.scenario.data import as_sequence
+from p2p_recon.scenario.schema import setting
+
+
+def _as_order(given: object) -> object:
+    if given in ("same", "shuffled"):
+        return given
+    if not isinstance(given, list | tuple) or not given or isinstance(given[0], str):
+        raise ValueError("must be same, shuffled, or sequences such as [[a, b], [b, a]]")
+    sequences = tuple(map(as_sequence, given))
+    if len(set(map(len, sequences))) > 1:
+        raise ValueError("must hold sequences of one length")
+    return sequences
+
+
+Order = Annotated[
+    Literal["same", "shuffled"] | tuple[tuple[str, ...], ...], BeforeValidator(_as_order)
+]
 
 
 class Domains(Workload):
     """This has each client meet one domain after another, and train on each for some rounds."""
 
     @dataclass(frozen=True)
-    class Options:
-        domains: Any = option("all", key="data.domains")
-        order: Any = option("same", key="missions.order")
-        alpha: float = option(1.0, key="missions.alpha")
-        rounds: int = option(10, key="missions.rounds")
-        active: float = option(1.0, key="missions.active")
+    class Options(Shares):
+        domains: Any = setting("data.domains")
+        order: Order = listed(
+            "same",
+            "The order in which clients meet domains: `same` for all, `shuffled` for each, or a "
+            "list of sequences that are dealt to the clients in turn.",
+        )
+        rounds: Annotated[int, Field(ge=1, le=10_000)] = listed(
+            10, "The number of training rounds on each domain."
+        )
+        active: float = setting("missions.active")
 
     traits = Traits(needs=("domain labels",), gives=("domains",))
     schedule: TaskSchedule

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import numpy as np
 import torch
+from pydantic import Field, PositiveInt
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Images, Integers
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.learner import Deployment
 from p2p_recon.core.model import Model
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits, listed
 from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.incremental.exemplars import ExemplarMemory, as_examples, exemplars_of
@@ -28,6 +29,7 @@ from p2p_recon.families.incremental.training import (
 )
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.scenario.data import HEAD
+from p2p_recon.scenario.fields import Epochs
 
 TEMPERATURE = 2
 
@@ -37,7 +39,7 @@ class Lower(ModelLearner):
 
     @dataclass(frozen=True)
     class Options(SgdOptions):
-        epochs: int = option(50, key="learner.epochs")
+        epochs: Epochs = listed(50)
 
     may_diverge = True
     traits = Traits(
@@ -111,9 +113,13 @@ class Icarl(Lower):
 
     @dataclass(frozen=True)
     class Options(Lower.Options):
-        epochs: int = option(30, key="learner.epochs")
-        exemplars: int = option(4000, key="learner.exemplars")
-        server_steps: int = option(50, key="learner.server_steps")
+        epochs: Epochs = listed(30)
+        exemplars: PositiveInt = listed(
+            4000, "The number of images that `icarl` keeps, shared evenly among classes."
+        )
+        server_steps: Annotated[int, Field(ge=0, le=10**6)] = listed(
+            50, "The training steps that `icarl`'s aggregator takes after each average."
+        )
 
     @classmethod
     def prepare(cls, deployment: Deployment) -> InitialModel:

@@ -32,10 +32,11 @@ class IncrementalFamily(JudgedByPrototypes):
     def plan_notes(self, plan: Plan) -> Iterator[str]:
         scenario, defaults = plan.scenario, traits_of(plan.learner).defaults
         backbone, loss = scenario.backbone, scenario.backbone.pretraining.loss
-        if plan.learner.takes_images and backbone.is_frozen and not scenario.data.has_embeddings:
+        hidden = getattr(plan.plugins.learner.options, "hidden", 0)
+        if hidden and backbone.is_frozen and not scenario.data.has_embeddings:
             yield (
                 f"{backbone.name} stays frozen as it was given: the learner trains only a layer of "
-                f"{scenario.learner.hidden:,} units on its embeddings. conv3, conv4 and resnet18 "
+                f"{hidden:,} units on its embeddings. conv3, conv4 and resnet18 "
                 "are trained whole"
             )
         if defaults.get("backbone.pretraining.loss") == "oml" != loss:

@@ -26,7 +26,7 @@ from p2p_recon.core import messages as wire
 from p2p_recon.core.messages import Count, Messages, Number, within
 from p2p_recon.core.model import Model, weighted_mean
 from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step, can_ever_send, has_total
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission, TaskSchedule
 from p2p_recon.families.domains.round_learner import RoundLearner
@@ -34,6 +34,7 @@ from p2p_recon.families.domains.rounds import HEADER_BYTES, Identity, RoundClien
 from p2p_recon.families.incremental.exemplars import Exemplar
 from p2p_recon.families.incremental.model_learner import ModelLearner
 from p2p_recon.families.incremental.model_peer import ModelPeer, PackedModel
+from p2p_recon.scenario.schema import setting
 
 UNASKED = 0
 """An acknowledgement has this where an answer to a question has that question's number."""
@@ -321,8 +322,8 @@ class UpdateClient(Uploader):
 
     @dataclass(frozen=True)
     class Options:
-        training_time_us: int = option(0, key="learner.training_time")
-        wait_us: int = option(30_000_000, key="learner.wait")
+        training_time_us: int = setting("learner.training_time")
+        wait_us: int = setting("learner.wait")
 
     traits, aggregator = Traits(needs=("weights",)), Averager
     _their_incarnation: Saved[int]
@@ -468,7 +469,7 @@ class CheckOutClient(RoundClient, Uploader):
 
     @dataclass(frozen=True)
     class Options:
-        training_time_us: int = option(0, key="learner.training_time")
+        training_time_us: int = setting("learner.training_time")
 
     aggregator = RoundServer
     _awaited: Saved[int]

@@ -14,14 +14,15 @@ from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.learner import LearnerSetup
 from p2p_recon.core.model import Model
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits, listed
 from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
+from p2p_recon.data.backbones.pretraining import OML_OUTPUTS, OML_RATE
 from p2p_recon.families.incremental.model_learner import without_means
 from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.table import Prototypes
-from p2p_recon.scenario.schema import OML_OUTPUTS, OML_RATE
+from p2p_recon.scenario.fields import LearningRate
 
 
 class Oml(Learner):
@@ -29,7 +30,7 @@ class Oml(Learner):
 
     @dataclass(frozen=True)
     class Options:
-        learning_rate: float = option(OML_RATE, key="learner.learning_rate")
+        learning_rate: LearningRate = listed(OML_RATE)
 
     traits = Traits(
         needs=("classes", "trainable backbone"),

@@ -16,7 +16,7 @@ from p2p_recon.core.arrays import Floats, Images, Integers
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.machine import reused_memory
 from p2p_recon.core.model import Model, weighted_mean
-from p2p_recon.core.plugins import option
+from p2p_recon.core.plugins import listed
 from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.device import seeded_torch
 from p2p_recon.data.backbones.networks import (
@@ -28,6 +28,7 @@ from p2p_recon.data.backbones.networks import (
 )
 from p2p_recon.data.backbones.pretraining import MOMENTUM
 from p2p_recon.families.incremental.model_learner import InitialModel
+from p2p_recon.scenario.fields import BatchSize, Epochs, LearningRate, WeightDecay
 
 EPOCHS_A_RATE = 30
 """The learning rate falls to a tenth after this many epochs."""
@@ -37,10 +38,18 @@ EPOCHS_A_RATE = 30
 class SgdOptions:
     """These are the options that every gradient method has. A method gives its own defaults."""
 
-    epochs: int = option(1, key="learner.epochs")
-    batch: int = option(64, key="learner.batch")
-    learning_rate: float = option(0.01, key="learner.learning_rate")
-    weight_decay: float = option(1e-3, key="learner.weight_decay")
+    epochs: Epochs = listed(
+        1,
+        "The epochs that a client trains on a mission; `null` is 30 for `icarl`, 50 for "
+        "`lower`, and with domains 1 per round.",
+    )
+    batch: BatchSize = listed(64, "Images per step of SGD.")
+    learning_rate: LearningRate = listed(
+        0.01,
+        "The learning rate of SGD; `null` is 0.01, 0.03 for `oml`, and with domains the "
+        "[method's own](domains.md#learners).",
+    )
+    weight_decay: WeightDecay = listed(1e-3, "The weight decay.")
 
 
 class TrainingBatch(NamedTuple):

@@ -15,7 +15,7 @@ Invariants:
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, islice
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,11 +23,11 @@ from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.messages import Label, Messages, Number, PackedIds
 from p2p_recon.core.peer import PATIENCE, Beat, Peer, PeerSetup, Retry, Step, has_total
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.pacing import growth_needed
+from p2p_recon.families.prototypes.pacing import Growth, growth_needed
 from p2p_recon.families.prototypes.records import Batch, Table
 from p2p_recon.families.prototypes.table import Prototypes, SeenExamples
 
@@ -221,9 +221,7 @@ class CentralClient(Peer):
 
     messages, sends_whole_vectors = TO_AGGREGATOR, True
 
-    @dataclass(frozen=True)
-    class Options:
-        growth: float | Literal["auto"] = option("auto", key="gossip.growth")
+    Options = Growth
 
     traits = Traits(
         needs=("means",),

@@ -23,7 +23,7 @@ from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.codec import Codec
 from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
-from p2p_recon.core.plugins import Traits, option
+from p2p_recon.core.plugins import Traits, listed
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.units import SECOND_US
@@ -527,7 +527,12 @@ class LogPeer(Peer):
 
     @dataclass(frozen=True)
     class Options:
-        merge: Literal["mean", "robust"] = option("mean", key="gossip.merge")
+        merge: Literal["mean", "robust"] = listed(
+            "mean",
+            "How `ledger` and `flood` merge contributions. "
+            "[`robust`](bad-peers.md#the-robust-merge) withstands faulty clients, but is not "
+            "exact.",
+        )
 
     charts_counters, sends_whole_vectors = False, True
     traits = Traits(needs=("means",), gives=("contributions", "batches", "scatter"))

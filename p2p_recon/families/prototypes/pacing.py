@@ -9,10 +9,13 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import PositiveInt
+
 from p2p_recon.core.peer import PeerSetup, Step, has_total
-from p2p_recon.core.plugins import option
+from p2p_recon.core.plugins import listed
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
+from p2p_recon.scenario.fields import Ratio
 
 _CLASS_OVERHEAD = 16
 
@@ -21,6 +24,15 @@ def tables_left(setup: PeerSetup, bytes_left: float, classes_known: int) -> floa
     """Count how many more times every class could be received. A total saves for unseen classes."""
     tables = bytes_left / (setup.classes * (setup.codec.size + _CLASS_OVERHEAD))
     return tables - (1 - classes_known / setup.classes if has_total(setup) else 0)
+
+
+@dataclass(frozen=True)
+class Growth:
+    growth: Ratio | Literal["auto"] = listed(
+        "auto",
+        "A class is sent again once its count has grown by this share. More saves bytes, and "
+        "leaves prototypes staler. `auto` follows the budget.",
+    )
 
 
 def growth_needed(
@@ -42,10 +54,17 @@ class Selection(Stateful):
     """This chooses the neighbours that a baseline talks to, at random."""
 
     @dataclass(frozen=True)
-    class Options:
-        exchange: Literal["push", "pull", "both"] = option("push", key="gossip.exchange")
-        fanout: int | Literal["all", "auto"] = option("auto", key="gossip.fanout")
-        growth: float | Literal["auto"] = option("auto", key="gossip.growth")
+    class Options(Growth):
+        exchange: Literal["push", "pull", "both"] = listed(
+            "push",
+            "Whether a baseline protocol sends to the neighbours that it picks, asks them, or "
+            "both.",
+        )
+        fanout: PositiveInt | Literal["all", "auto"] = listed(
+            "auto",
+            "The number of neighbours that a baseline protocol picks at once. `auto` is `all` for"
+            " `flood`, and otherwise 1.",
+        )
 
     rng: Saved[Stream]
 

@@ -18,6 +18,7 @@ from p2p_recon.core.streams import derive_seed, random_keys
 from p2p_recon.data.space import centre_of
 from p2p_recon.engine.missions import MissionInput, MissionInputs
 from p2p_recon.engine.plan import Plan
+from p2p_recon.migrations.earlier_defaults import as_hashed_in_0_3
 from p2p_recon.scenario.schema import Privacy, Scenario
 
 _SENSITIVITY = 2
@@ -57,7 +58,8 @@ class GaussianMechanism:
         self._clip = clip
         self._secret = np.random.SeedSequence(self._settings.seed).entropy
         # Two releases that differed but shared their noise would give it away, even under a secret.
-        releases = plan.scenario.model_dump_json(include=_DECIDE_RELEASES, exclude=_PATHS)
+        keys = plan.scenario.model_dump(mode="json", include=_DECIDE_RELEASES, exclude=_PATHS)
+        releases = as_hashed_in_0_3(keys)
         self._release = derive_seed(plan.scenario.seed, data_digest, releases)
         self._seen: set[tuple[int, int]] = set()
         self._releases: Counter[tuple[int, int]] = Counter()

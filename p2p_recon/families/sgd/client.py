@@ -16,7 +16,7 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import Counts, Deployment, LearnerSetup
 from p2p_recon.core.model import Model
 from p2p_recon.core.peer import Peer
-from p2p_recon.core.plugins import option
+from p2p_recon.core.plugins import listed, option
 from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.streams import derive_seed
@@ -29,8 +29,9 @@ from p2p_recon.families.sgd.training.network import Batch, Network
 from p2p_recon.families.sgd.training.optimiser import ClientOptimiser
 from p2p_recon.families.sgd.training.trainer import Trainer, Training
 from p2p_recon.families.sgd.training.trial import tried
-from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES
-from p2p_recon.scenario.fields import as_list
+from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES, code
+from p2p_recon.scenario.fields import BatchSize, Epochs, LearningRate, WeightDecay, Width, as_list
+from p2p_recon.scenario.schema import setting
 
 FEWEST_FITTING_STEPS = 100
 _MOST_SHUFFLED_AT_A_MISSION = 4096
@@ -39,18 +40,33 @@ _JUDGED_EXAMPLES, _MOST_LOSS_GROWTH, _LEAST_FIRST_LOSS = 64, 4, 2.0
 
 @dataclass(frozen=True)
 class SgdSettings:
-    """Each of these without a description is described under its scenario key."""
-
-    model: Any = option(None, key="learner.model")
-    loss: Any = option("cross-entropy", key="learner.loss")
-    optimiser: Any = option("sgd", key="learner.optimiser")
-    hidden: int = option(256, key="learner.hidden")
-    rounds: int | None = option(None, key="learner.rounds")
-    epochs: int | None = option(None, key="learner.epochs")
-    batch: int = option(64, key="learner.batch")
-    learning_rate: float = option(0.1, key="learner.learning_rate")
-    weight_decay: float = option(0.0, key="learner.weight_decay")
-    training_time_us: int = option(0, key="learner.training_time")
+    model: Annotated[Any, code("linear", "mlp", None)] = listed(
+        None,
+        "The [model](gossip-sgd.md#the-model) of gossip SGD: `linear`, `mlp`, "
+        "`module:callable`, or from Python an `nn.Module`. `null` is `linear`.",
+    )
+    loss: Annotated[Any, code("cross-entropy")] = listed(
+        "cross-entropy", "The loss of gossip SGD: `cross-entropy`, or your own `module:callable`."
+    )
+    optimiser: Annotated[Any, code("sgd", "adam", "adamw")] = listed(
+        "sgd", "The optimiser of gossip SGD: `sgd`, `adam`, `adamw`, or your own `module:callable`."
+    )
+    hidden: Width = listed(256, "In gossip SGD it is that of `mlp`.")
+    rounds: Annotated[int, Field(ge=1, le=10**7)] | None = listed(
+        None,
+        "The rounds of gossip SGD, on any links. With missions over time, this many follow "
+        "the last mission. `null` goes on to [the end of the plan](gossip-sgd.md#time), and "
+        "for at least 100.",
+    )
+    epochs: Epochs | None = listed(None, "In gossip SGD, `null` is a single step.")
+    batch: BatchSize = listed(64)
+    learning_rate: LearningRate = listed(
+        0.1, "In gossip SGD it is 0.1, or an [adaptive optimiser's own](sgd-models.md)."
+    )
+    weight_decay: WeightDecay = listed(
+        0.0, "In gossip SGD it is 0 unless given, or 0.01 with `adamw`."
+    )
+    training_time_us: int = setting("learner.training_time")
     steps: Annotated[int, Field(ge=1, le=10**6)] = option(
         1, "The steps in one training, unless `learner.epochs` is given."
     )
@@ -88,7 +104,6 @@ class Sgd(GradientLearner):
     traits = GradientLearner.traits._replace(
         defaults={
             "gossip.protocol": "dpsgd",
-            "learner.weight_decay": 0,
             "evaluation.sample": 20,
             "evaluation.base": False,
             "data.base_classes": 0,

@@ -12,9 +12,11 @@ Departures from the paper:
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pydantic import PositiveInt
+
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.peer import Step
-from p2p_recon.core.plugins import option
+from p2p_recon.core.plugins import listed
 from p2p_recon.families.sgd.compression import Compressor
 from p2p_recon.families.sgd.peers import Received, SyncPeer, Trip
 
@@ -28,7 +30,9 @@ def _fanout(options: Any, degree: int) -> int:
 class EpidemicPeer(SyncPeer):
     @dataclass(frozen=True)
     class Options(SyncPeer.Options):
-        fanout: int | Literal["all", "auto"] = option("auto", key="gossip.fanout")
+        fanout: PositiveInt | Literal["all", "auto"] = listed(
+            "auto", "For `epidemic`, `auto` is log₂ of the clients."
+        )
 
     charts_counters = False
     needs_two_way_links, ignores = False, ("growth", "exchange")

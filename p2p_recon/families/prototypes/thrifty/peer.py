@@ -23,6 +23,7 @@ from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, format_duration, parse_duration
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.ledger import LedgerPeer
+from p2p_recon.families.prototypes.pacing import Growth
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.families.prototypes.thrifty import gathering, matrix
 from p2p_recon.families.prototypes.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
@@ -62,8 +63,7 @@ class ThriftyPeer(Peer):
     """This gathers the examples that a class's version lacks, and publishes them when they pay."""
 
     @dataclass(frozen=True)
-    class Options:
-        growth: float | Literal["auto"] = option("auto", key="gossip.growth")
+    class Options(Growth):
         hold: Annotated[float, Field(ge=0, le=10)] | Literal["auto"] = option(
             "auto", "News of a class waits for company, for this share of the class's age."
         )
