@@ -14,9 +14,9 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import decode_text
 from p2p_recon.network.raw_graph import RawGraph, values_differ
 from p2p_recon.network.readers import ion, pajek
-from p2p_recon.network.readers.builder import Builder
 from p2p_recon.network.readers.detection import reader_for
-from p2p_recon.network.readers.source import ALWAYS, Source
+from p2p_recon.network.readers.graph_file import GraphFile
+from p2p_recon.network.readers.text_file import ALWAYS
 from p2p_recon.network.readers.xml_formats import read_gexf
 from p2p_recon.network.topology import Topology, topology_from
 from p2p_recon.scenario.loading import replace_key
@@ -31,14 +31,14 @@ _AS_WINDOWS_1252 = {
 }
 
 
-class _WesternSource(Source):
-    def _decode(self) -> str:
+class _WesternFile(GraphFile):
+    def _decode(self, raw: bytes) -> str:
         try:
-            return super()._decode()
+            return super()._decode(raw)
         except InputError:
-            if self.options.encoding or self.raw.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+            if self.options.encoding or raw.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
                 raise
-            return decode_text(self.raw, errors="surrogateescape").translate(_AS_WINDOWS_1252)
+            return decode_text(raw, errors="surrogateescape").translate(_AS_WINDOWS_1252)
 
 
 def earlier_topology(scenario: Scenario) -> Topology:
@@ -61,28 +61,29 @@ def _read_file(path: Path, options: FileOptions) -> RawGraph:
 
 
 def _read(path: Path, options: FileOptions) -> RawGraph:
-    source = _WesternSource(path, options.model_copy(update={"coordinates": "metres"}))
-    source.used_keys.add("coordinates")
-    reader = reader_for(source)
+    file = _WesternFile(path, options.model_copy(update={"coordinates": "metres"}))
+    file.used_keys.add("coordinates")
+    reader = reader_for(file)
     if reader is ion.read_ion:
         reader = _read_ion
     elif reader is pajek.read_pajek:
-        source.text = pajek.TIME_INTERVALS.sub("", source.text)
+        file.text = pajek.TIME_INTERVALS.sub("", file.text)
     elif reader is read_gexf:
-        source.text = _GEXF_VALUE.sub(lambda tag: _GEXF_TIME.sub("", tag[0]), source.text)
-    return reader(source).finish()
+        file.text = _GEXF_VALUE.sub(lambda tag: _GEXF_TIME.sub("", tag[0]), file.text)
+    reader(file)
+    return file.finish()
 
 
-def _read_ion(source: Source) -> Builder:
+def _read_ion(file: GraphFile) -> None:
     """`@ +N` set the time, no contact was special, and the least range held both ways for ever."""
-    if first := re.search(rf"(?im)^[ \t]*(?:@|a{_GAP}(?:contact|range){_GAP}[+\d])", source.text):
-        source.text = source.text[first.start() :]  # Registrations above it passed for a title.
-    source.text = re.sub(rf"(@{_GAP})\+", r"\1", source.text)
-    source.text = re.sub(rf"(?i)(contact{_GAP}-1)(?={_GAP})", r"\1.0", source.text)
-    source.text = re.sub(rf"(?i)(contact{_GAP}[^\s,;]+{_GAP}0)(?={_GAP})", r"\1.0", source.text)
-    plan, least = ion.read_plan(source), dict[tuple[str, str], float]()
+    if first := re.search(rf"(?im)^[ \t]*(?:@|a{_GAP}(?:contact|range){_GAP}[+\d])", file.text):
+        file.text = file.text[first.start() :]  # Registrations above it passed for a title.
+    file.text = re.sub(rf"(@{_GAP})\+", r"\1", file.text)
+    file.text = re.sub(rf"(?i)(contact{_GAP}-1)(?={_GAP})", r"\1.0", file.text)
+    file.text = re.sub(rf"(?i)(contact{_GAP}[^\s,;]+{_GAP}0)(?={_GAP})", r"\1.0", file.text)
+    plan, least = ion.read_plan(file), dict[tuple[str, str], float]()
     for tail, head, _, seconds in plan.ranges:
         least[tail, head] = min(seconds, least.get((tail, head), seconds))
     least = {(head, tail): seconds for (tail, head), seconds in least.items()} | least
     ranges = [ion.Entry(*pair, ALWAYS, seconds) for pair, seconds in least.items()]
-    return ion.links_of(source, plan._replace(ranges=ranges))
+    ion.add_links(file, plan._replace(ranges=ranges))

@@ -1,7 +1,7 @@
 """This module samples graphs that change, and turns the samples into contacts."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -21,8 +21,8 @@ _FEWER = "use fewer clients, a shorter topology.range or a shorter topology.dura
 Pair: TypeAlias = tuple[Hashable, Hashable]
 Contacts: TypeAlias = list[tuple[float, float]]
 """Contacts start and end in seconds. One that lasts to the last sample never ends."""
-Snapshot: TypeAlias = tuple[float, Iterable[Pair]]
-"""A snapshot is a time in seconds, and the edges that exist then."""
+Waypoints: TypeAlias = Sequence[tuple[float, ...]]
+"""Each is a time in seconds, and a place in metres. A client goes straight between them."""
 
 
 def sample_times(every_us: int, duration_us: int) -> list[float]:
@@ -37,32 +37,37 @@ def sample_function(
     """Return a graph of every node and contact that the function shows, and if it is directed."""
     graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
     directions: set[bool] = set()
-    noted: set[tuple[Hashable, Hashable, str]] = set()
-    latest: dict[tuple[Hashable, Hashable], str] = {}
-
-    def snapshots() -> Iterator[Snapshot]:
-        for time in times:
-            now = function(time)
-            if not isinstance(now, nx.Graph):
-                raise ValueError(f"the function gave {type(now).__name__} at {time:g} s, no graph")
-            directions.add(now.is_directed())
-            if len(directions) > 1:
-                raise ValueError("the function gave both directed and undirected graphs")
-            graph.add_nodes_from(now.nodes(data=True))
-            for one, other, values in now.edges(data=True):
-                # Each new set of values is a parallel edge with no contacts, to be merged later.
-                text, before = repr(values), latest.get((one, other), "{}")
-                if per_contact:
-                    latest[one, other] = text
-                    text = f"{time}" if text != before else before
-                if text != before and (one, other, text) not in noted:
-                    noted.add((one, other, text))
-                    graph.add_edges_from([(one, other, {**values, "contacts": [], SINCE: time})])
-            if len(noted) > MAX_CONTACTS:
-                raise ValueError(f"over the limit of {MAX_CONTACTS:,} changes of edges' values")
-            yield time, now.edges()
-
-    _add_contacts(graph, snapshots())
+    noted: set[tuple[Pair, str]] = set()
+    latest: dict[Pair, str] = {}
+    lasting: dict[Pair, list[float | None]] = {}
+    contacts = 0
+    for time in times:
+        now = function(time)
+        if not isinstance(now, nx.Graph):
+            raise ValueError(f"the function gave {type(now).__name__} at {time:g} s, no graph")
+        directions.add(now.is_directed())
+        if len(directions) > 1:
+            raise ValueError("the function gave both directed and undirected graphs")
+        graph.add_nodes_from(now.nodes(data=True))
+        # An edge stays up until a sample lacks it, so those of the last one stay for ever.
+        for pair in lasting.keys() - set(now.edges()):
+            lasting.pop(pair)[1] = time
+        for one, other, values in now.edges(data=True):
+            # Each new set of values is a parallel edge with no contacts, to be merged later.
+            text, before = repr(values), latest.get(pair := (one, other), "{}")
+            if per_contact:
+                latest[pair] = text
+                text = f"{time}" if text != before else before
+            if text != before and (pair, text) not in noted:
+                noted.add((pair, text))
+                graph.add_edges_from([(*pair, {**values, "contacts": [], SINCE: time})])
+            if pair not in lasting:
+                lasting[pair] = [time, None]
+                graph.add_edge(*pair, contacts=[lasting[pair]])
+                contacts += 1
+        for count, what in (len(noted), "changes of edges' values"), (contacts, "contacts"):
+            if count > MAX_CONTACTS:
+                raise ValueError(f"over the limit of {MAX_CONTACTS:,} {what}")
     return graph, True in directions
 
 
@@ -70,33 +75,43 @@ def random_waypoint(
     settings: TopologySettings, count: int, seed: int, times: list[float]
 ) -> "nx.MultiDiGraph[Any]":
     """Fly each client straight to one random point after another, and link those in range."""
-    check_positions(count, len(times))
-    places = np.empty((len(times), count, 2))
-    for client in range(count):
-        places[:, client] = track(settings, seed, client, times)
+    flights = (waypoints(settings, seed, client, times[-1]) for client in range(count))
+    tracks, contacts = linked_in_range(flights, count, 2, times, settings.range_m or 0)
     graph: nx.MultiDiGraph[Any] = nx.empty_graph(count, nx.MultiDiGraph)
-    nx.set_node_attributes(graph, dict(enumerate(tracks_to_draw(places, times))), "track")
-    for pair, contacts in contacts_in_range(places, times, settings.range_m or 0).items():
-        graph.add_edge(*pair, contacts=contacts)
+    nx.set_node_attributes(graph, dict(enumerate(tracks)), "track")
+    graph.add_edges_from((*pair, {"contacts": spans}) for pair, spans in contacts.items())
     return graph
 
 
-def tracks_to_draw(places: Floats, times: list[float]) -> list[Track]:
+def linked_in_range(
+    flights: Iterable[Waypoints], clients: int, axes: int, times: list[float], range_m: float
+) -> tuple[list[Track], dict[tuple[int, int], Contacts]]:
+    """Return each client's track to draw, and the contacts of each pair."""
+    if clients * len(times) > MAX_POSITIONS:
+        cause = f"clients × duration ÷ every is over the limit of {MAX_POSITIONS:,} positions"
+        raise ValueError(cause)
+    places = np.empty((len(times), clients, axes))
+    for client, flight in enumerate(flights):
+        places[:, client] = positions(flight, times)
+    return _tracks_to_draw(places, times), _contacts_in_range(places, times, range_m)
+
+
+def positions(flight: Waypoints, times: list[float]) -> Floats:
+    """Return a client's place at each time. It is NaN before the first, and stays at the last."""
+    when, *axes = np.array(flight).T
+    return np.stack([np.interp(times, when, axis, np.nan) for axis in axes], axis=1)
+
+
+def _tracks_to_draw(places: Floats, times: list[float]) -> list[Track]:
     """Return each client's [time, x, y] at enough of the times for a replay, once it is there."""
     count = min(len(times), _MOST_DRAWN_TIMES, max(2, _MOST_DRAWN_POSITIONS // places.shape[1]))
     rows = np.linspace(0, len(times) - 1, count).round().astype(int)
     when = np.array(times)[rows]
-    tracks = (np.column_stack([when, at[:, :2].round(3)]) for at in places[rows].swapaxes(0, 1))
+    tracks = (np.column_stack([when, own[:, :2].round(3)]) for own in places[rows].swapaxes(0, 1))
     return [Track(track[~np.isnan(track[:, 1])].tolist()) for track in tracks]
 
 
-def check_positions(clients: int, samples: int) -> None:
-    if clients * samples > MAX_POSITIONS:
-        cause = f"clients × duration ÷ every is over the limit of {MAX_POSITIONS:,} positions"
-        raise ValueError(cause)
-
-
-def contacts_in_range(
+def _contacts_in_range(
     places: Floats, times: list[float], range_m: float
 ) -> dict[tuple[int, int], Contacts]:
     """Find when each pair of clients is in range.
@@ -143,32 +158,14 @@ def _pairs_in_range(places: Floats, range_m: float) -> Integers:
     return pairs
 
 
-def track(settings: TopologySettings, seed: int, client: int, times: list[float]) -> Floats:
-    """Return a client's position at each time, in metres, with the shape [times, 2]."""
+def waypoints(settings: TopologySettings, seed: int, client: int, end_s: float) -> Waypoints:
     rng, side_m = Stream(seed, "waypoints", client), settings.area_m or 0
     corners = [(0.0, side_m * rng.uniform(), side_m * rng.uniform())]
-    while settings.speed_m_s and corners[-1][0] < times[-1]:
+    while settings.speed_m_s and corners[-1][0] < end_s:
         if len(corners) > MAX_SAMPLES // 10:
             raise ValueError("speed is so high for the area that clients would never stop turning")
         time, *here = corners[-1]
         there = side_m * rng.uniform(), side_m * rng.uniform()
         time += math.dist(here, there) / (settings.speed_m_s * (0.5 + rng.uniform()))
         corners += [(time, *there), (time + (settings.pause_us or 0) / SECOND_US, *there)]
-    when, *axes = np.array(corners).T
-    return np.stack([np.interp(times, when, axis) for axis in axes], axis=1)
-
-
-def _add_contacts(graph: "nx.MultiDiGraph[Any]", snapshots: Iterable[Snapshot]) -> None:
-    """Keep each edge up until a snapshot lacks it. The edges of the last one stay for ever."""
-    lasting: dict[Pair, list[float | None]] = {}
-    contacts = 0
-    for time, pairs in snapshots:
-        edges = set(pairs)
-        for pair in [pair for pair in lasting if pair not in edges]:
-            lasting.pop(pair)[1] = time
-        for pair in [pair for pair in edges if pair not in lasting]:
-            lasting[pair] = [time, None]
-            graph.add_edge(*pair, contacts=[lasting[pair]])
-            contacts += 1
-        if contacts > MAX_CONTACTS:
-            raise ValueError(f"over the limit of {MAX_CONTACTS:,} contacts")
+    return corners

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -33,7 +33,7 @@ MARK = "p2p_recon_format"
 EARTH_RADIUS_M = 6_371_000
 _FIBRE_US_PER_KM = 5
 """Light in glass goes at two thirds of its speed in a vacuum."""
-BEST: dict[str, Callable[[Iterable[Any]], Any]] = {"latency": min, "bandwidth": max, "loss": min}
+_BEST = {"latency_us": min, "bandwidth_bit_s": max, "loss": min}
 
 
 @dataclass
@@ -248,16 +248,12 @@ def _parse_edge(given: Mapping[str, Any], *, with_qualities: bool) -> dict[str, 
 
 def values_differ(edges: list[dict[str, Any]]) -> bool:
     """Tell whether merging these edges would have to choose between values."""
-    keys = (key for key, _ in _QUALITIES.values())
-    return any(len({edge[key] for edge in edges if key in edge}) > 1 for key in keys)
+    return any(len({edge[key] for edge in edges if key in edge}) > 1 for key in _BEST)
 
 
 def _best_values(edges: list[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        key: BEST[name](given)
-        for name, (key, _) in _QUALITIES.items()
-        if (given := [edge[key] for edge in edges if key in edge])
-    }
+    given = {key: [edge[key] for edge in edges if key in edge] for key in _BEST}
+    return {key: _BEST[key](values) for key, values in given.items() if values}
 
 
 def _merge_edges(edges: list[dict[str, Any]]) -> dict[str, Any]:

@@ -201,3 +201,12 @@ def test_a_run_that_began_on_an_ion_plan_ends_as_it_did(tmp_path):
         1,
         RELEASED["fingerprint"],
     )
+
+
+def test_gexf_values_that_overlap_give_the_best(graph_of):
+    values = "".join(
+        f'<attvalue for="latency_ms" value="{ms}" start="{start}" end="{end}"/>'
+        for ms, start, end in [(30, 0, 20), (5, 10, 30), (9, 15, 40)]
+    )
+    expected = [(0, 0.03), (10, 0.005), (30, 0.009), (40, None)]
+    assert over_time(graph_of(gexf(values))["a"]["b"], "latency") == expected

@@ -10,7 +10,7 @@ import networkx as nx
 import pytest
 
 from p2p_recon import InputError
-from p2p_recon.network.readers import source
+from p2p_recon.network.readers import text_file
 from p2p_recon.network.readers.detection import read_file
 from p2p_recon.scenario.topology import FileOptions
 
@@ -110,7 +110,8 @@ def test_a_damaged_file_is_read_or_refused_without_a_traceback(tmp_path, name):
     [
         (b"", "holds no links"),
         (b"# none\n", "holds no links"),
-        (b"PK\x03\x04\x00\x00", "not plain text"),
+        (b"PK\x03\x04\x00\xff", "not plain text"),
+        (b"0 1\n\x00\x00", "line 2: not plain text"),
         (gzip.compress(b"0 1\n" * 50)[:-9], "cut short"),
         (b"<!DOCTYPE html>\n<html></html>", "a web page"),
         (b"*Vertices 99999999999\n", "line 1: over the limit of 1,000,000 nodes"),
@@ -128,7 +129,7 @@ def test_a_file_that_is_no_graph_is_refused(tmp_path, content, message):
 
 
 def test_the_limit_on_size_holds_after_unpacking(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "MAX_BYTES", 1000)
+    monkeypatch.setattr(text_file, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="over the limit of 1,000 bytes once unpacked"):
         read(tmp_path, gzip.compress(b"0 1\n" * 1000))
 

@@ -12,7 +12,7 @@ from p2p_recon.cli import main
 from p2p_recon.core.files import bundled_files
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.network.description import describe
-from p2p_recon.network.motion import track
+from p2p_recon.network.motion import positions, waypoints
 from p2p_recon.network.topology import build_topology
 from p2p_recon.scenario.schema import check_scenario
 from p2p_recon.scenario.topology import GENERATOR_DEFAULTS
@@ -60,7 +60,8 @@ def test_drones_keep_their_speed_and_hear_just_those_in_range():
     keys = {"generator": "random_waypoint", "area": "0.5km", "range": "120m", "speed": "36km/h"}
     graph, times = graph_of(6, duration="5min", **keys), list(range(300))
     settings = check_scenario({"topology": keys}).topology
-    tracks = [track(settings, derive_seed(0, "topology"), drone, times) for drone in range(6)]
+    seed = derive_seed(0, "topology")
+    tracks = [positions(waypoints(settings, seed, drone, times[-1]), times) for drone in range(6)]
     speeds = np.linalg.norm(np.diff(tracks, axis=1), axis=2)
     assert 5 < np.median(speeds) < speeds.max() <= 15
     assert 0 <= np.min(tracks) < np.max(tracks) <= 500

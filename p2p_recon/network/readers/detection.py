@@ -5,16 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from p2p_recon.network.raw_graph import RawGraph
-from p2p_recon.network.readers.builder import Builder
+from p2p_recon.network.readers.adjacency import read_matrix_market
 from p2p_recon.network.readers.dot import read_dot
 from p2p_recon.network.readers.edge_table import read_table
 from p2p_recon.network.readers.gml import read_gml
+from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.ion import read_ion
-from p2p_recon.network.readers.matrix import read_matrix_market
 from p2p_recon.network.readers.node_link import read_node_link
 from p2p_recon.network.readers.pajek import read_pajek
 from p2p_recon.network.readers.positions import read_ns2
-from p2p_recon.network.readers.source import Source
 from p2p_recon.network.readers.xml_formats import read_gexf, read_graphml
 from p2p_recon.scenario.topology import FileOptions
 
@@ -22,7 +21,7 @@ _HEAD_CHARACTERS = 100_000
 _XML = r"(?=<[?!a-z])(?=[\s\S]{0,10000}?<(?:\w+:)?%s\b)"
 _DOT_GAP = r"(?:\s|/\*[^*]*\*/|//.*\n)"
 # Each pattern fits the line that opens its format. A file with no such line is a table.
-_FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
+_FORMATS: dict[str, tuple[str, Callable[[GraphFile], None]]] = {
     "graphml": (_XML % "graphml", read_graphml),
     "gexf": (_XML % "gexf", read_gexf),
     "gml": (r'(?:(?:creator|version) +(?:"[^"]*"|\S+) +)*graph\s*\[\s*[\w#\]]', read_gml),
@@ -44,32 +43,28 @@ _FORMATS: dict[str, tuple[str, Callable[[Source], Builder]]] = {
 
 def read_file(path: Path, options: FileOptions) -> RawGraph:
     """Read a graph or a contact trace. Whatever is wrong or unclear is an `InputError`."""
-    source = Source(path, options)
-    return reader_for(source)(source).finish()
+    file = GraphFile(path, options)
+    reader_for(file)(file)
+    return file.finish()
 
 
-def reader_for(source: Source) -> Callable[[Source], Builder]:
+def reader_for(file: GraphFile) -> Callable[[GraphFile], None]:
     """Choose the reader, and blank any title that it wouldn't know."""
-    options = source.options
     starts = {
         name: match.start()
         for name, (opening, _) in _FORMATS.items()
-        if options.format in (None, name)
-        and (match := re.search(rf"(?im)^[ \t]*+(?:{opening})", source.text[:_HEAD_CHARACTERS]))
+        if file.options.format in (None, name)
+        and (match := re.search(rf"(?im)^[ \t]*+(?:{opening})", file.text[:_HEAD_CHARACTERS]))
     }
     earliest = min(starts, key=starts.__getitem__, default="")
-    file_format = options.format or earliest
+    file_format = file.options.format or earliest
     if file_format not in _FORMATS:
-        if re.match(r"\s*<[?!]?(xml|html|doctype)", source.text, re.IGNORECASE):
-            raise source.error("a web page or other XML, but neither GraphML nor GEXF")
+        if re.match(r"\s*<[?!]?(xml|html|doctype)", file.text, re.IGNORECASE):
+            raise file.error("a web page or other XML, but neither GraphML nor GEXF")
         return read_table
-    _skip_title(source, starts.get(file_format, 0))
-    return _FORMATS[file_format][1]
-
-
-def _skip_title(source: Source, start: int) -> None:
-    """Blank the lines before `start`, so that the rest keep their numbers."""
-    title = source.text[:start]
+    file.format, start = file_format, starts.get(file_format, 0)
+    title = file.text[:start]
     if re.search(r"(?im)^[ \t]*+(?!creator|version)\w", re.sub(r"(?s)/\*.*\*/", "", title)):
-        source.note("skipped the text above the graph")
-    source.text = "\n" * title.count("\n") + source.text[start:]
+        file.note("skipped the text above the graph")
+    file.text = "\n" * title.count("\n") + file.text[start:]  # The rest keep their line numbers.
+    return _FORMATS[file_format][1]

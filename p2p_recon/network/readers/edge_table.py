@@ -3,11 +3,10 @@
 import re
 
 from p2p_recon.core.cells import Row, are_numbers, to_whole
-from p2p_recon.network.readers.builder import Builder, plain_name, quantity_named
-from p2p_recon.network.readers.columns import check_no_sections, choose_columns
-from p2p_recon.network.readers.matrix import read_matrix
-from p2p_recon.network.readers.positions import find_bounds, read_positions
-from p2p_recon.network.readers.rows import (
+from p2p_recon.network.readers.adjacency import find_matrix, read_matrix
+from p2p_recon.network.readers.contact_traces import is_connection, read_contacts, read_one_events
+from p2p_recon.network.readers.graph_file import GraphFile, plain_name, quantity_named
+from p2p_recon.network.readers.headers import (
     SPREADSHEET_ERROR,
     find_roles,
     names_both_ends,
@@ -16,8 +15,9 @@ from p2p_recon.network.readers.rows import (
     table_rows,
     take_header,
 )
-from p2p_recon.network.readers.source import Source, quote
-from p2p_recon.network.readers.traces import is_connection, read_contacts, read_one_events
+from p2p_recon.network.readers.layouts import check_no_sections, choose_columns
+from p2p_recon.network.readers.positions import find_bounds, read_positions
+from p2p_recon.network.readers.text_file import quote
 
 _KONECT_KINDS = (["sym"], ["asym"], ["bip"])
 
@@ -26,43 +26,40 @@ _NO_NODE = re.compile(rf"(?s)[-<=>]*|.*\n.*|\d+:|{SPREADSHEET_ERROR}|(?i:n/a)|na
 _DIRECTIONS = {"directed", "undirected", "mutual", ""}
 
 
-def read_table(source: Source) -> Builder:
-    rows, comments = table_rows(source)
+def read_table(file: GraphFile) -> None:
+    rows, comments = table_rows(file)
     if not rows:
-        raise source.error("holds no links")
+        raise file.error("holds no links")
     if _ends_in_totals(rows):
-        source.note(f"skipped the totals on line {rows.pop().line}")
-    chosen = source.options.format
-    is_open = not chosen and not source.options.columns
+        file.note(f"skipped the totals on line {rows.pop().line}")
+    chosen = file.options.format
+    is_open = not chosen and not file.options.columns
     if chosen == "one" or (is_open and any(map(is_connection, rows))):
-        return read_one_events(source, rows)
+        return read_one_events(file, rows)
     if (is_open or chosen == "positions") and (bounds := find_bounds(rows)) is not None:
-        note_titles(source, rows[:bounds])
-        return read_positions(source, rows[bounds + 1 :], bounds=rows[bounds])
+        note_titles(file, rows[:bounds])
+        return read_positions(file, rows[bounds + 1 :], bounds=rows[bounds])
     if is_open:
-        check_no_sections(source, rows)
-    source.used_keys.add("header")
+        check_no_sections(file, rows)
+    file.used_keys.add("header")
     konect = next((row.cells[0] for row in comments[:1] if row.cells[:1] in _KONECT_KINDS), None)
-    if (chosen == "matrix" or (is_open and not konect)) and (builder := read_matrix(source, rows)):
-        return builder
-    builder = Builder(source, "edges")
-    header, rows = take_header(source, rows, comments)
-    source.used_keys.add("columns")
-    names = source.options.columns or header or []
+    if (chosen == "matrix" or (is_open and not konect)) and (matrix := find_matrix(file, rows)):
+        return read_matrix(file, matrix)
+    header, rows = take_header(file, rows, comments)
+    names = file.option("columns") or header or []
     roles = None if names_both_ends(names) else position_roles(names)
     if chosen == "positions" or (roles and not chosen):
-        return read_positions(source, rows, roles)
+        return read_positions(file, rows, roles)
     # A header that names no source and target may have been a title.
-    if header is None or not (source.options.header or names_both_ends(header)):
-        rows = _take_count_line(builder, rows)
+    if header is None or not (file.options.header or names_both_ends(header)):
+        rows = _take_count_line(file, rows)
     if not rows:
-        raise source.error("holds no links")
-    builder.format, columns = choose_columns(source, header, rows, is_konect=bool(konect))
+        raise file.error("holds no links")
+    file.format, columns = choose_columns(file, header, rows, is_konect=bool(konect))
     if konect == "bip":
-        source.note("bipartite, so each column numbers its own nodes")
+        file.note("bipartite, so each column numbers its own nodes")
         rows = [row._replace(cells=[f"a{row.cell(0)}", f"b{row.cell(1)}"]) for row in rows]
-    _add_edge_rows(builder, columns, rows)
-    return builder
+    return _add_edge_rows(file, columns, rows)
 
 
 def _ends_in_totals(rows: list[Row]) -> bool:
@@ -72,13 +69,12 @@ def _ends_in_totals(rows: list[Row]) -> bool:
     return is_named and is_blank and bool(body) and all(last.cells[0] not in r.cells for r in body)
 
 
-def _take_count_line(builder: Builder, rows: list[Row]) -> list[Row]:
+def _take_count_line(file: GraphFile, rows: list[Row]) -> list[Row]:
     """Return the rows below a first row that counts the nodes, or the nodes and the edges.
 
-    Nodes that are counted but have no edge go into the builder.
+    Nodes that are counted but have no edge are added to the graph.
     """
-    source = builder.source
-    if len(rows) < 2 or source.options.header is False:
+    if len(rows) < 2 or file.options.header is False:
         return rows
     first, *body = rows
     if len(first.cells) == len(body[0].cells) == 1:  # Each count has its own line.
@@ -90,24 +86,24 @@ def _take_count_line(builder: Builder, rows: list[Row]) -> list[Row]:
         del counts[0]
     names = {cell for row in body for cell in row.cells[:2]}
     ids = {number for number in map(to_whole, names) if number is not None}
-    is_sure = source.options.header or len(rows[0].cells) == 1
-    if not is_sure and not (len(counts) == 2 and _is_count(source, first, counts, ids, body)):
+    is_sure = file.options.header or len(rows[0].cells) == 1
+    if not is_sure and not (len(counts) == 2 and _is_count(file, first, counts, ids, body)):
         return rows
-    source.note(f"read line {first.line} as a count, not an edge: {quote(first)}")
+    file.note(f"read line {first.line} as a count, not an edge: {quote(first)}")
     nodes = counts[0]
     if (base := _first_id(ids, nodes)) is not None:
-        builder.add_numbered_nodes(base, nodes, first.line)
-    elif not source.options.header and nodes not in (len(names), len(body)):
+        file.add_numbered_nodes(base, nodes, first.line)
+    elif not file.options.header and nodes not in (len(names), len(body)):
         cause = (
             f"counts {nodes:,} nodes, but the edges name others; `topology.header: true` skips it"
         )
-        raise source.error(cause, first.line)
+        raise file.error(cause, first.line)
     if len(counts) == 2 and not _counts_edges(counts[1], body):
-        source.note(f"line {first.line} counts {counts[1]:,} edges, but {len(body):,} follow")
+        file.note(f"line {first.line} counts {counts[1]:,} edges, but {len(body):,} follow")
     return body
 
 
-def _is_count(source: Source, row: Row, counts: list[int], ids: set[int], body: list[Row]) -> bool:
+def _is_count(file: GraphFile, row: Row, counts: list[int], ids: set[int], body: list[Row]) -> bool:
     nodes, edges = counts
     if not ids or (len(row.cells) == 3 and edges != len(body)):
         return False
@@ -126,7 +122,7 @@ def _is_count(source: Source, row: Row, counts: list[int], ids: set[int], body: 
         f"is {quote(row)} a count of nodes and edges, or an edge? "
         "Set `topology.header` to true for a count, or to false for an edge"
     )
-    raise source.error(cause, row.line)
+    raise file.error(cause, row.line)
 
 
 def _is_half_right(counts: list[int], ids: set[int]) -> bool:
@@ -145,23 +141,22 @@ def _first_id(ids: set[int], nodes: int) -> int | None:
     return next(fits, None)
 
 
-def _add_edge_rows(builder: Builder, names: list[str], rows: list[Row]) -> None:
-    source = builder.source
+def _add_edge_rows(file: GraphFile, names: list[str], rows: list[Row]) -> None:
     roles = find_roles(names)
     ends = [roles["source"].place, roles["target"].place]
     pairs = [(row.cell(ends[0]), row.cell(ends[1])) for row in rows]
-    _check_nodes(source, rows, pairs)
-    contacts, timed = read_contacts(builder, roles, rows, pairs)
+    _check_nodes(file, rows, pairs)
+    contacts, timed = read_contacts(file, roles, rows, pairs)
     values = {name: place for place, name in enumerate(names) if quantity_named(name)}
     direction = _direction_column(names, rows)
-    _note_ignored(source, names, rows, {*ends, *timed, *values.values(), direction})
-    sentinels = _sentinel_ids(source, pairs, is_trace=bool(contacts))
+    _note_ignored(file, names, rows, {*ends, *timed, *values.values(), direction})
+    sentinels = _sentinel_ids(file, pairs, is_trace=bool(contacts))
     for index, (row, pair) in enumerate(zip(rows, pairs, strict=True)):
         if not sentinels.isdisjoint(pair):
             for name in set(pair) - sentinels:
-                builder.add_node(name)
+                file.add_node(name)
             continue
-        builder.add_edge(
+        file.add_edge(
             *pair,
             {name: row.cell(place) for name, place in values.items()} | (row.items or {}),
             is_one_way=direction is not None and row.cell(direction).lower() == "directed",
@@ -170,7 +165,7 @@ def _add_edge_rows(builder: Builder, names: list[str], rows: list[Row]) -> None:
         )
 
 
-def _check_nodes(source: Source, rows: list[Row], pairs: list[tuple[str, str]]) -> None:
+def _check_nodes(file: GraphFile, rows: list[Row], pairs: list[tuple[str, str]]) -> None:
     """Refuse what would pass for a node's name, but is a gap, a slip or a measurement."""
     words = {name for pair in pairs for name in pair if not name.isdecimal()}
     words = {name for name in words if to_whole(name) is None}
@@ -179,10 +174,10 @@ def _check_nodes(source: Source, rows: list[Row], pairs: list[tuple[str, str]]) 
     ]
     for row, pair in worded:
         if any(map(_NO_NODE.fullmatch, pair)):
-            raise source.error(f"expected two nodes, as in '0 1' (got {quote(row)})", row.line)
+            raise file.error(f"expected two nodes, as in '0 1' (got {quote(row)})", row.line)
     if len({word.casefold().rstrip(".") for word in words}) < len(words):
-        source.note("kept names apart that differ only in case or a full stop")
-    if not worded or source.options.columns:
+        file.note("kept names apart that differ only in case or a full stop")
+    if not worded or file.options.columns:
         return
     are_outliers = len(worded) <= 2 and len(worded) < len(rows) - len(worded)
     columns = [list(column) for column in zip(*pairs, strict=True)]
@@ -193,28 +188,27 @@ def _check_nodes(source: Source, rows: list[Row], pairs: list[tuple[str, str]]) 
             f"is {quote(min(words.intersection(pair)))} a node? It is not a whole number. "
             "If it is, name `topology.columns`, as in [source, target]"
         )
-        raise source.error(cause, row.line)
+        raise file.error(cause, row.line)
 
 
 def _are_labels(words: set[str], columns: list[list[str]]) -> bool:
     """Tell whether the words lie among one column's numbers, once each, as in a list of nodes."""
-    mixed = [at for at in columns if not (words.isdisjoint(at) or words.issuperset(at))]
+    mixed = [one for one in columns if not (words.isdisjoint(one) or words.issuperset(one))]
     if len(mixed) != 1:
         return False
     labels = words.intersection(mixed[0])
     return len(labels) == sum(cell in labels for column in columns for cell in column)
 
 
-def _sentinel_ids(source: Source, pairs: list[tuple[str, str]], *, is_trace: bool) -> set[str]:
+def _sentinel_ids(file: GraphFile, pairs: list[tuple[str, str]], *, is_trace: bool) -> set[str]:
     """Scanners log -1 for an empty scan, or -2 for an outsider, in place of whom they saw."""
-    negative = {at for pair in pairs for at in pair if at[:1] == "-" and to_whole(at) is not None}
+    negative = {end for pair in pairs for end in pair if end[:1] == "-" and to_whole(end)}
     if not negative:
         return set()
-    source.used_keys.add("negative_ids")
-    are_nodes, some = source.options.negative_ids, ", ".join(sorted(negative)[:3])
+    are_nodes, some = file.option("negative_ids"), ", ".join(sorted(negative)[:3])
     if are_nodes is None:
         are_nodes = not is_trace or any(tail in negative for tail, _ in pairs)
-        source.note(
+        file.note(
             f"took negative ids ({some}) to be nodes; `topology.negative_ids: false` drops them"
             if are_nodes
             else f"took negative ids ({some}) to mark a scan that found no node; "
@@ -231,9 +225,11 @@ def _direction_column(names: list[str], rows: list[Row]) -> int | None:
     return None
 
 
-def _note_ignored(source: Source, names: list[str], rows: list[Row], used: set[int | None]) -> None:
+def _note_ignored(
+    file: GraphFile, names: list[str], rows: list[Row], used: set[int | None]
+) -> None:
     width = max(len(row.cells) for row in rows)
     labels = dict(enumerate(names))
     ignored = [labels.get(place) or str(place + 1) for place in range(width) if place not in used]
     if ignored:
-        source.note(f"ignored columns: {', '.join(ignored)[:200]}")
+        file.note(f"ignored columns: {', '.join(ignored)[:200]}")

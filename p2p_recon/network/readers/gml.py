@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import networkx as nx
 
 from p2p_recon.core.cells import to_whole
-from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.source import MAX_NODES, MAX_ROWS, Source
+from p2p_recon.network.readers.graph_file import GraphFile
+from p2p_recon.network.readers.text_file import MAX_NODES, MAX_ROWS
 
 # Some writers leave quotes in a string unescaped. A closing one is told by the gap after it.
 _INNER_QUOTES = r'"[^"]*+(?:"[^\s"\]][^"\n]*+"[^"\n]*+)++"'
@@ -19,35 +19,33 @@ _PREFIX = "x_"
 MAX_DEPTH = 40
 
 
-def read_gml(source: Source) -> Builder:
-    source.check_limit(source.text.count("["), MAX_NODES + MAX_ROWS, "lists in a GML file")
-    source.check_words()
+def read_gml(file: GraphFile) -> None:
+    file.check_limit(file.text.count("["), MAX_NODES + MAX_ROWS, "lists in a GML file")
+    file.check_words()
     try:
-        graph = nx.parse_gml("".join(_normalised_tokens(source)), label="id")
+        graph = nx.parse_gml("".join(_normalised_tokens(file)), label="id")
     except (nx.NetworkXError, AttributeError, TypeError, RecursionError) as error:
         cause = str(error) if isinstance(error, nx.NetworkXError) else "a list is out of place"
         place = re.search(r" at \((\d+), \d+\)$", cause)
         cause = cause.removesuffix(place[0] if place else "").replace(f"'{_PREFIX}", "'")
-        raise source.error(f"not valid GML: {cause[:200]}", place and int(place[1])) from None
-    builder = Builder(source, "gml")
+        raise file.error(f"not valid GML: {cause[:200]}", place and int(place[1])) from None
     for node, given in graph.nodes(data=True):
-        builder.add_node(str(node), _unprefixed(given.get("graphics")) | _unprefixed(given))
+        file.add_node(str(node), _unprefixed(given.get("graphics")) | _unprefixed(given))
     is_one_way = graph.graph.get(f"{_PREFIX}directed") in ("1", "true")
     for tail, head, given in graph.edges(data=True):
-        builder.add_edge(str(tail), str(head), _unprefixed(given), is_one_way=is_one_way)
-    return builder
+        file.add_edge(str(tail), str(head), _unprefixed(given), is_one_way=is_one_way)
 
 
-def _normalised_tokens(source: Source) -> Iterator[str]:
+def _normalised_tokens(file: GraphFile) -> Iterator[str]:
     """Rewrite the file as a directed multigraph with plain keys and ASCII strings for values."""
     key = None
     depth = 0
-    for match in _TOKEN.finditer(source.text):
+    for match in _TOKEN.finditer(file.text):
         token = match[0]
         if token == "[":
             yield "[ directed 1 multigraph 1 " if key == "graph" and not depth else "[ "
             key, depth = None, depth + 1
-            source.check_limit(depth, MAX_DEPTH, "levels of brackets in a GML file")
+            file.check_limit(depth, MAX_DEPTH, "levels of brackets in a GML file")
         elif token == "]":
             yield "] "
             key, depth = None, depth - 1

@@ -10,16 +10,11 @@ import numpy as np
 
 from p2p_recon.core.cells import Row, are_numbers, to_number
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.motion import (
-    check_positions,
-    contacts_in_range,
-    sample_times,
-    tracks_to_draw,
-)
+from p2p_recon.network.motion import linked_in_range, sample_times
 from p2p_recon.network.raw_graph import EARTH_RADIUS_M
-from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, Column
-from p2p_recon.network.readers.source import Source, find_origin, quote, read_time
+from p2p_recon.network.readers.graph_file import GraphFile
+from p2p_recon.network.readers.headers import MAX_TITLE_ROWS, Column
+from p2p_recon.network.readers.text_file import quote
 
 Waypoint = tuple[float, float, float, float]
 """A waypoint is a time in seconds, and x, y and z in metres. Nodes go straight between them."""
@@ -44,12 +39,11 @@ def find_bounds(rows: list[Row]) -> int | None:
 
 
 def read_positions(
-    source: Source,
+    file: GraphFile,
     rows: list[Row],
     roles: dict[str, Column] | None = None,
-    *,
     bounds: Row | None = None,
-) -> Builder:
+) -> None:
     """Read rows of positions, in The ONE's columns unless `roles` are given.
 
     The ONE's times count from the least in `bounds`.
@@ -59,47 +53,47 @@ def read_positions(
     for row in rows:
         cells = {role: row.cell(column.place) for role, column in columns.items()}
         if not cells["node"] or (not roles and len(row.cells) not in (4, 5)):
-            raise source.error(f"expected 'time node x y' (got {quote(row)})", row.line)
-        time = read_time(source, cells["time"], row.line, columns["time"].unit)
+            raise file.error(f"expected 'time node x y' (got {quote(row)})", row.line)
+        time = file.time(cells["time"], row.line, columns["time"].unit)
         given = cells["x"], cells["y"], cells.get("z") or "0"
-        x, y, z = (_read_metres(source, cell, row.line) for cell in given)
+        x, y, z = (_read_metres(file, cell, row.line) for cell in given)
         tracks.setdefault(cells["node"], []).append((time, x, y, z))
     if not tracks:
-        raise source.error("holds no positions")
+        raise file.error("holds no positions")
     if roles and any(len(row.cells) > len(roles) for row in rows):
-        source.note("ignored the columns other than the time, the node, x, y and z")
-    if _are_degrees(source, tracks):
+        file.note("ignored the columns other than the time, the node, x, y and z")
+    if _are_degrees(file, tracks):
         tracks = _in_metres(tracks)
     first = min(time for track in tracks.values() for time, *_ in track)
     if bounds:
-        origin = min(first, read_time(source, bounds.cells[0], bounds.line))
+        origin = min(first, file.time(bounds.cells[0], bounds.line))
     else:
-        origin = find_origin(source, [(first, first)])
+        origin = file.origin([(first, first)])
     for node, track in tracks.items():
         tracks[node] = sorted({(time - origin, x, y, z) for time, x, y, z in track})
         if len({time for time, *_ in tracks[node]}) < len(tracks[node]):
-            raise source.error(f"{quote(node)} is in two places at one time")
-    return _linked_in_range(source, "positions", tracks)
+            raise file.error(f"{quote(node)} is in two places at one time")
+    file.format = "positions"
+    _add_in_range(file, tracks)
 
 
-def _are_degrees(source: Source, tracks: dict[str, list[Waypoint]]) -> bool:
+def _are_degrees(file: GraphFile, tracks: dict[str, list[Waypoint]]) -> bool:
     """Tell whether x and y are longitude and latitude, and refuse those that only may be."""
-    source.used_keys.add("coordinates")
     places = np.array([waypoint[1:3] for track in tracks.values() for waypoint in track])
-    largest, given = np.abs(places).max(axis=0), source.options.coordinates
+    largest, given = np.abs(places).max(axis=0), file.option("coordinates")
     if given == "degrees" and (largest > (180, 90)).any():
-        raise source.error(
+        raise file.error(
             "in degrees, x is a longitude of up to 180 and y a latitude of up to 90; "
             "`topology.columns: [time, node, y, x]` swaps them"
         )
     # Degrees that are read as metres put every node in range of every other.
-    is_one_spot = math.hypot(*np.ptp(places, axis=0)) <= max(1, source.options.range_m or 0)
+    is_one_spot = math.hypot(*np.ptp(places, axis=0)) <= max(1, file.options.range_m or 0)
     if not given and is_one_spot and (np.sort(largest) <= (90, 180)).all() and (places % 1).any():
-        raise source.error(
+        raise file.error(
             "are x and y degrees? As metres, they put all the nodes at one spot. Set "
             "`topology.coordinates` to degrees, where x is the longitude, or to metres"
         )
-    return given == "degrees"
+    return bool(given == "degrees")
 
 
 def _in_metres(tracks: dict[str, list[Waypoint]]) -> dict[str, list[Waypoint]]:
@@ -118,20 +112,17 @@ def _in_metres(tracks: dict[str, list[Waypoint]]) -> dict[str, list[Waypoint]]:
     return placed
 
 
-def _read_metres(source: Source, text: str, line: int) -> float:
+def _read_metres(file: GraphFile, text: str, line: int) -> float:
     if (number := to_number(text)) is None or abs(number) > _FARTHEST_M:
-        raise source.error(f"expected a number of metres (got {quote(text)})", line)
+        raise file.error(f"expected a number of metres (got {quote(text)})", line)
     return number
 
 
-def _linked_in_range(
-    source: Source, file_format: str, tracks: dict[str, list[Waypoint]]
-) -> Builder:
-    """Link nodes in range. A node is absent before its first waypoint, and stays at its last."""
-    options = source.options
-    source.used_keys |= {"range", "every", "duration"}
+def _add_in_range(file: GraphFile, tracks: dict[str, list[Waypoint]]) -> None:
+    options = file.options
+    file.used_keys |= {"range", "every", "duration"}
     if options.range_m is None:
-        raise source.error(
+        raise file.error(
             f"holds the positions of {len(tracks):,} nodes, and no links. How far does a radio "
             "reach? Set it, as in `topology.range: 100m`"
         )
@@ -141,59 +132,51 @@ def _linked_in_range(
         end_us = round(last_s * SECOND_US) + every_us
     try:
         times = sample_times(every_us, end_us)
-        check_positions(len(tracks), len(times))
-        places = np.empty((len(times), len(tracks), 3))
-        for number, track in enumerate(tracks.values()):
-            when, *axes = np.array(track).T
-            places[:, number] = np.transpose([np.interp(times, when, at, np.nan) for at in axes])
-        contacts = contacts_in_range(places, times, options.range_m)
+        drawn, contacts = linked_in_range(tracks.values(), len(tracks), 3, times, options.range_m)
     except ValueError as error:
-        raise source.error(str(error)) from None
-    builder, names = Builder(source, file_format), list(tracks)
-    for name, drawn in zip(names, tracks_to_draw(places, times), strict=True):
+        raise file.error(str(error)) from None
+    names = list(tracks)
+    for name, track in zip(names, drawn, strict=True):
         _, x, y, _ = tracks[name][0]
-        builder.add_node(name, {"x": x, "y": y})
-        builder.declared[name]["track"] = drawn
+        file.add_node(name, {"x": x, "y": y})
+        file.nodes[name]["track"] = track
     for (one, other), spans in contacts.items():
-        builder.add_edge(names[one], names[other], contacts=spans)
-    source.note(f"looked at the positions every {every_us / SECOND_US:g}s (`topology.every`)")
-    return builder
+        file.add_edge(names[one], names[other], contacts=spans)
+    file.note(f"looked at the positions every {every_us / SECOND_US:g}s (`topology.every`)")
 
 
-def read_ns2(source: Source) -> Builder:
+def read_ns2(file: GraphFile) -> None:
     """Read a movement script, as setdest, BonnMotion and SUMO write it. No Tcl is ever run."""
     starts: dict[str, dict[str, float]] = {}
     moves: dict[str, list[tuple[float, int, re.Match[str]]]] = {}
-    for line, text in source.lines():
+    for line, text in file.lines():
         text = text.strip()
         if text.startswith("#") or "god_" in text:  # ns-2's god only counts hops.
             continue
         if not (found := _COMMAND.fullmatch(text)):
-            cause = (
-                f"expected a node's `set X_`, `set Y_`, `set Z_` or `setdest` (got {quote(text)})"
-            )
-            raise source.error(cause, line)
+            cause = "expected a node's `set X_`, `set Y_`, `set Z_` or `setdest`"
+            raise file.error(f"{cause} (got {quote(text)})", line)
         start = starts.setdefault(found["node"], {})
         if found["time"] or not found["axis"]:
-            time = max(0.0, read_time(source, found["time"] or 0, line))
+            time = max(0.0, file.time(found["time"] or 0, line))
             moves.setdefault(found["node"], []).append((time, line, found))
         else:
-            start[found["axis"]] = _read_metres(source, found["value"], line)
+            start[found["axis"]] = _read_metres(file, found["value"], line)
     if not starts:
-        raise source.error("holds no positions")
+        raise file.error("holds no positions")
     tracks = {}
     for node, start in starts.items():
         if not start.keys() >= {"X", "Y"}:
-            source.note("a node with no `set X_` or `set Y_` starts at 0, as in ns-2")
+            file.note("a node with no `set X_` or `set Y_` starts at 0, as in ns-2")
         x, y, z = (start.get(axis, 0.0) for axis in "XYZ")
         tracks[node] = track = [(0.0, x, y, z)]
         for time, line, found in sorted(moves.get(node, ())):
-            _move(source, track, time, found, line)
-    return _linked_in_range(source, "ns2", tracks)
+            _move(file, track, time, found, line)
+    _add_in_range(file, tracks)
 
 
 def _move(
-    source: Source, track: list[Waypoint], time: float, command: re.Match[str], line: int
+    file: GraphFile, track: list[Waypoint], time: float, command: re.Match[str], line: int
 ) -> None:
     """Add a command to a node's track, and end any move that is under way."""
     _, x, y, z = track[-1]
@@ -203,9 +186,9 @@ def _move(
     track.append((time, x, y, z))
     if command["axis"]:
         place = {"X": x, "Y": y, "Z": z}
-        place[command["axis"]] = _read_metres(source, command["value"], line)
+        place[command["axis"]] = _read_metres(file, command["value"], line)
         track.append((time, place["X"], place["Y"], place["Z"]))
         return
-    to_x, to_y, speed = (_read_metres(source, command[name], line) for name in ("x", "y", "speed"))
+    to_x, to_y, speed = (_read_metres(file, command[name], line) for name in ("x", "y", "speed"))
     if speed > 0:
         track.append((time + math.dist((x, y), (to_x, to_y)) / speed, to_x, to_y, z))

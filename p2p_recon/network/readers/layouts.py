@@ -21,10 +21,10 @@ from p2p_recon.core.cells import (
 )
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.units import UNIX_SECONDS_FROM
-from p2p_recon.network.readers.builder import plain_name, quantity_named
-from p2p_recon.network.readers.rows import find_roles, names_both_ends
-from p2p_recon.network.readers.source import IF_EDGES, Source, quote
-from p2p_recon.network.readers.traces import STATES, is_slotted
+from p2p_recon.network.readers.contact_traces import STATES, is_slotted
+from p2p_recon.network.readers.graph_file import GraphFile, plain_name, quantity_named
+from p2p_recon.network.readers.headers import find_roles, names_both_ends
+from p2p_recon.network.readers.text_file import IF_EDGES, quote
 
 _LAYOUTS = {
     "edges": ["source", "target"],
@@ -46,45 +46,45 @@ _OF_ONE_NODE = re.compile(
 
 
 def choose_columns(
-    source: Source, header: list[str] | None, rows: list[Row], *, is_konect: bool
+    file: GraphFile, header: list[str] | None, rows: list[Row], *, is_konect: bool
 ) -> tuple[str, list[str]]:
     """Return the table's format, and names for its columns that `find_roles` knows."""
-    options = source.options
+    options = file.options
     if options.columns and not names_both_ends(options.columns):
-        raise source.error("`topology.columns` must name a source and a target")
+        raise file.error("`topology.columns` must name a source and a target")
     if options.columns:
         return "edges", options.columns
-    header = _with_row_names(source, header, rows) if header else []
-    names = _name_ends(source, header)
+    header = _with_row_names(file, header, rows) if header else []
+    names = _name_ends(file, header)
     if names_both_ends(names) and options.format in (None, "edges"):
         layout = "edges"
     else:
-        layout = options.format or ("edges" if is_konect else _guess_layout(source, rows))
+        layout = options.format or ("edges" if is_konect else _guess_layout(file, rows))
         names = _LAYOUTS[layout] + names[len(_LAYOUTS[layout]) :]
     if layout == "edges" and not (options.format or is_konect):
         ends = [find_roles(names)[end].place for end in _LAYOUTS["edges"]]
         if ends == [0, 1] and any(len(row.cells) > len(header) for row in rows):
-            _check_unnamed_edges(source, rows)
+            _check_unnamed_edges(file, rows)
         if header and not names_both_ends(header):
-            _check_named_edges(source, header, ends, rows)
+            _check_named_edges(file, header, ends, rows)
     return layout, names
 
 
-def _name_ends(source: Source, header: list[str]) -> list[str]:
+def _name_ends(file: GraphFile, header: list[str]) -> list[str]:
     """Take the first two columns that are neither times nor pandas' index to hold the nodes."""
     roles = find_roles(header)
     taken = {column.place for column in roles.values()}
     free = [place for place, name in enumerate(header) if name and place not in taken]
     if "source" not in roles and {"source", "target"} & set(map(plain_name, header)):
-        raise source.error("its header names one end of an edge only; name `topology.columns`")
+        raise file.error("its header names one end of an edge only; name `topology.columns`")
     if "source" in roles or len(free) < 2 or len(free) == len(header):
         return header
-    source.note(f"took {quote(header[free[0]])} and {quote(header[free[1]])} to be the nodes")
+    file.note(f"took {quote(header[free[0]])} and {quote(header[free[1]])} to be the nodes")
     ends = dict(zip(free, _LAYOUTS["edges"], strict=False))
     return [ends.get(place, name) for place, name in enumerate(header)]
 
 
-def _guess_layout(source: Source, rows: list[Row]) -> str:
+def _guess_layout(file: GraphFile, rows: list[Row]) -> str:
     widths = {len(row.cells) for row in rows}
     if max(widths) <= 2:
         return "edges"
@@ -94,28 +94,28 @@ def _guess_layout(source: Source, rows: list[Row]) -> str:
     if all(cell.lower() in STATES for cell in columns[3]):
         return "contacts"
     if max(widths) < _HAGGLE_WIDTH:
-        _check_not_positions(source, rows)
-    if _is_haggle(source, rows, columns):
+        _check_not_positions(file, rows)
+    if _is_haggle(file, rows, columns):
         return "haggle"
     if len(widths) > 1:
-        _check_not_neighbour_lists(source, rows)
+        _check_not_neighbour_lists(file, rows)
     if min(widths) > 2 and _may_start_with_times(*columns[:3]):
         cause = (
             f"is {quote(rows[0])} 'time node node' or 'node node weight'? "
             "Set `topology.format` to sociopatterns or edges, or name `topology.columns`"
         )
-        raise source.error(cause, rows[0].line)
+        raise file.error(cause, rows[0].line)
     return "edges"
 
 
-def _check_not_neighbour_lists(source: Source, rows: list[Row]) -> None:
+def _check_not_neighbour_lists(file: GraphFile, rows: list[Row]) -> None:
     ids = {cell for row in rows for cell in row.cells[:2]}
     extras = [cell for row in rows for cell in row.cells[2:]]
     are_like_ids = 2 * sum(cell in ids for cell in extras) >= len(extras)
     if are_like_ids or are_whole(extras):
         odd = next(row for row in rows if len(row.cells) != len(rows[0].cells))
         cause = f"has {len(odd.cells)} values, but line {rows[0].line} has {len(rows[0].cells)}"
-        raise source.error(f"{cause}. {IF_EDGES}", odd.line)
+        raise file.error(f"{cause}. {IF_EDGES}", odd.line)
 
 
 def _numbers(column: list[str]) -> list[float]:
@@ -139,7 +139,7 @@ def _is_sociopatterns(first: list[str], second: list[str], third: list[str]) -> 
     return is_on_a_grid and _overlap(second, third) >= _overlap(first, second)
 
 
-def _is_haggle(source: Source, rows: list[Row], columns: list[list[str]]) -> bool:
+def _is_haggle(file: GraphFile, rows: list[Row], columns: list[list[str]]) -> bool:
     starts, ends = _numbers(columns[2]), _numbers(columns[3])
     if not starts or not ends or _are_unix_times(starts) != _are_unix_times(ends):
         return False
@@ -153,7 +153,7 @@ def _is_haggle(source: Source, rows: list[Row], columns: list[list[str]]) -> boo
         return True
     has_few_nodes = len({*columns[0], *columns[1]}) <= len({*starts, *ends})
     has_repeats = len({tuple(row.cells[:2]) for row in rows}) < len(rows)
-    is_hinted = ".dat" in source.path.suffixes
+    is_hinted = ".dat" in file.path.suffixes
     if has_few_nodes and (has_repeats or is_hinted or _chance_of_order(starts, ends) < 0.01):
         return True
     if len({*starts, *ends}) == 1 and len(rows) > 1:
@@ -162,7 +162,7 @@ def _is_haggle(source: Source, rows: list[Row], columns: list[list[str]]) -> boo
         f"is {quote(rows[0])} 'node node start end', or an edge with other values? "
         "Set `topology.format` to haggle or edges, or name `topology.columns`"
     )
-    raise source.error(cause, rows[0].line)
+    raise file.error(cause, rows[0].line)
 
 
 def _chance_of_order(starts: list[float], ends: list[float]) -> float:
@@ -195,14 +195,14 @@ def _overlap(some: list[str], others: list[str]) -> float:
     return len(set(some) & set(others)) / len({*some, *others})
 
 
-def check_no_sections(source: Source, rows: list[Row]) -> None:
+def check_no_sections(file: GraphFile, rows: list[Row]) -> None:
     """Refuse TGF and LGL, which give a meaning to lines that would pass for comments."""
-    marks = {line: found[1] for line, text in source.lines() if (found := _MARK.fullmatch(text))}
-    if (line := next((at for at in marks if at > rows[0].line), rows[-1].line)) < rows[-1].line:
+    marks = {line: found[1] for line, text in file.lines() if (found := _MARK.fullmatch(text))}
+    if line := next((mark for mark in marks if rows[0].line < mark < rows[-1].line), None):
         listed = [row.cells[0] for row in rows if row.line < line]
         linked = {cell for row in rows if row.line > line for cell in row.cells[:2]}
         if len(listed) == len(set(listed)) and linked <= set(listed):
-            raise source.error(f"the rows above this # may list nodes, as in TGF. {_CONVERT}", line)
+            raise file.error(f"the rows above this # may list nodes, as in TGF. {_CONVERT}", line)
     hubs = {line: word for line, word in marks.items() if word and line < rows[-1].line}
     if hubs and min(hubs) < rows[0].line and all(len(row.cells) <= 2 for row in rows):
         firsts, weights = column_of(rows, 0), [cell for row in rows for cell in row.cells[1:]]
@@ -210,10 +210,10 @@ def check_no_sections(source: Source, rows: list[Row]) -> None:
         has_blocks = max(hubs) > rows[0].line and are_nodes
         if are_numbers(weights) and (has_blocks or not any(map(is_number, firsts))):
             cause = f"each # may name a node above its neighbours, as in LGL. {_CONVERT}"
-            raise source.error(cause, min(hubs))
+            raise file.error(cause, min(hubs))
 
 
-def _with_row_names(source: Source, header: list[str], rows: list[Row]) -> list[str]:
+def _with_row_names(file: GraphFile, header: list[str], rows: list[Row]) -> list[str]:
     """Name the column of row names that R leaves out of a header. Others leave out the last."""
     first = column_of(rows, 0)
     if {len(row.cells) for row in rows} != {len(header) + 1} or len(set(first)) < len(rows):
@@ -225,13 +225,13 @@ def _with_row_names(source: Source, header: list[str], rows: list[Row]) -> list[
         return header
     is_numbered = all((to_whole(cell) or 0) > 0 for cell in first)
     is_counted = first == [str(number + 1) for number in range(len(rows))]
-    is_quoted = source.text.split("\n")[rows[0].line - 1].lstrip().startswith('"')
+    is_quoted = file.text.split("\n")[rows[0].line - 1].lstrip().startswith('"')
     are_names = _share(tails, heads) and not any(map(is_number, tails + heads))
     if (is_counted and is_quoted) or (is_numbered and are_names):
-        source.note("took the first column to name the rows, as R writes them")
+        file.note("took the first column to name the rows, as R writes them")
         return ["", *header]
     if is_numbered or not (are_whole(first) or _share(first, column_of(rows, 1))):
-        raise source.error(
+        raise file.error(
             "the header has one name fewer than a row has cells. Does the first column name the "
             "rows? Name `topology.columns`, as in [row, source, target] or [source, target]",
             rows[0].line,
@@ -239,7 +239,7 @@ def _with_row_names(source: Source, header: list[str], rows: list[Row]) -> list[
     return header
 
 
-def _check_not_positions(source: Source, rows: list[Row]) -> None:
+def _check_not_positions(file: GraphFile, rows: list[Row]) -> None:
     """Refuse rows that may be `time node x y`, where a node comes once at nearly every time."""
     first, second, x, y = (column_of(rows, place) for place in range(4))
     if not (are_numbers(x) and are_numbers(y)) or len({*zip(first, second, strict=True)}) < len(x):
@@ -263,24 +263,26 @@ def _check_not_positions(source: Source, rows: list[Row]) -> None:
                 f"is {quote(rows[0])} 'time node x y'? If so, set `topology.format: positions`; "
                 "if not, set it to edges or haggle, or name `topology.columns`"
             )
-            raise source.error(cause, rows[0].line)
+            raise file.error(cause, rows[0].line)
 
 
-def _check_named_edges(source: Source, header: list[str], ends: list[int], rows: list[Row]) -> None:
+def _check_named_edges(
+    file: GraphFile, header: list[str], ends: list[int], rows: list[Row]
+) -> None:
     """Refuse a table whose header names no source and target, if `ends` may hold no nodes."""
     name = header[ends[1]] if ends[1] < len(header) else ""
     is_a_value = _OF_ONE_NODE.fullmatch(plain_name(name)) or quantity_named(name)
     if is_a_value and plain_name(header[ends[0]]) != "x":  # Some call an edge's ends x and y.
         cause = f"the column {quote(name)} holds no nodes, so this may be a list of nodes"
-        raise source.error(f"{cause}. If it lists edges, name `topology.columns`")
+        raise file.error(f"{cause}. If it lists edges, name `topology.columns`")
     tails, heads = (column_of(rows, place) for place in ends)
     for place in sorted(set(range(len(header))) - set(ends)):
         others = [cell for cell in column_of(rows, place) if cell and to_number(cell) is None]
         if not _share(tails, heads) and _share(others, tails + heads):
-            raise _which_columns(source, rows[0])
+            raise _which_columns(file, rows[0])
 
 
-def _check_unnamed_edges(source: Source, rows: list[Row]) -> None:
+def _check_unnamed_edges(file: GraphFile, rows: list[Row]) -> None:
     """Refuse a table whose rows may be something other than two nodes and their values."""
     tails, heads, thirds = (column_of(rows, place) for place in range(3))
     if not (wide := [row for row in rows if len(row.cells) > 2]):
@@ -291,10 +293,10 @@ def _check_unnamed_edges(source: Source, rows: list[Row]) -> None:
         is_even = len({len(row.cells) for row in rows}) == 1 and worded[0].items is None
         words = (cell for row in worded for cell in row.cells[2:] if _is_word(cell))
         # Words are kinds of edge after a number, or if they repeat and no spaces separate them.
-        is_spaced = str(worded[0]) in source.text.split("\n")[worded[0].line - 1]
+        is_spaced = str(worded[0]) in file.text.split("\n")[worded[0].line - 1]
         are_kinds = are_numbers(thirds) or (not is_spaced and len(set(thirds)) < len(set(heads)))
         if not (is_even and nodes.isdisjoint(words) and (_share(tails, heads) or are_kinds)):
-            raise source.error(
+            raise file.error(
                 f"expected two nodes, but which of {quote(worded[0])}? If names hold spaces, put "
                 "them in quotes or separate them by commas. Otherwise name `topology.columns`, "
                 "as in [source, target] or [source, kind, target]",
@@ -307,17 +309,17 @@ def _check_unnamed_edges(source: Source, rows: list[Row]) -> None:
         if len(set(keywords)) <= _MOST_KEYWORDS and not any(map(is_number, keywords)):
             are_alike = _share(others, thirds) or are_whole(others + thirds)
             if are_alike and not _share(tails, heads):
-                raise _which_columns(source, rows[0])
+                raise _which_columns(file, rows[0])
     listed = set(tails)
     if len(listed) == len(rows) and all(
         len(listed.intersection(row.cells)) == len(row.cells) for row in rows
     ):
         cause = f"each row may be a node and all its neighbours, which isn't read. {IF_EDGES}"
-        raise source.error(cause, rows[0].line)
+        raise file.error(cause, rows[0].line)
 
 
-def _which_columns(source: Source, row: Row) -> InputError:
-    return source.error(f"expected two nodes, but which of {quote(row)}? {_NAME_COLUMNS}", row.line)
+def _which_columns(file: GraphFile, row: Row) -> InputError:
+    return file.error(f"expected two nodes, but which of {quote(row)}? {_NAME_COLUMNS}", row.line)
 
 
 def _is_word(cell: str) -> bool:

@@ -14,8 +14,8 @@ from p2p_recon.core.cells import (
     sniff_rows,
     to_number,
 )
-from p2p_recon.network.readers.builder import TIME_UNIT, plain_name
-from p2p_recon.network.readers.source import Source, quote
+from p2p_recon.network.readers.graph_file import TIME_UNIT, GraphFile, plain_name
+from p2p_recon.network.readers.text_file import quote
 
 SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?](?![^\s,;]))"
 _COLOUR = r"#[0-9a-fA-F]{6}\b"
@@ -59,12 +59,12 @@ _SAMPLE_ROWS = 20
 _USUAL_LETTERS = (["u", "v"], ["i", "j"])
 
 
-def table_rows(source: Source) -> tuple[list[Row], list[Row]]:
+def table_rows(file: GraphFile) -> tuple[list[Row], list[Row]]:
     """Return the rows without trailing empty cells, and the comments above as rows of words."""
     lines: dict[int, str] = {}
     comments = []
     items = {}
-    for number, text in source.lines():
+    for number, text in file.lines():
         if _COMMENT_LINE.match(text):
             if not lines:
                 comments.append(Row(number, loose_cells(text.lstrip("#%/ \t"))))
@@ -85,7 +85,7 @@ def table_rows(source: Source) -> tuple[list[Row], list[Row]]:
             if cells:
                 rows.append(Row(number, cells, items.get(number)))
     except TableError as error:
-        raise source.error("a quote is out of place or never closed", error.line) from None
+        raise file.error("a quote is out of place or never closed", error.line) from None
     return _without_empty_columns(rows), comments
 
 
@@ -133,27 +133,27 @@ def names_both_ends(names: list[str]) -> bool:
 
 
 def take_header(
-    source: Source, rows: list[Row], comments: list[Row]
+    file: GraphFile, rows: list[Row], comments: list[Row]
 ) -> tuple[list[str] | None, list[Row]]:
     """Return the names of the columns, if the table has any, and the rows below them."""
-    named = None if source.options.header is False else _find_named_header(source, rows)
-    start = _count_titles(source, rows) if named is None else named
-    note_titles(source, rows[:start])
+    named = None if file.options.header is False else _find_named_header(file, rows)
+    start = _count_titles(file, rows) if named is None else named
+    note_titles(file, rows[:start])
     first, *below = rows = rows[start:]
-    if named is not None or _is_header(source, first, below):
-        source.note(f"read line {first.line} as a header")
+    if named is not None or _is_header(file, first, below):
+        file.note(f"read line {first.line} as a header")
         # Files that were joined repeat their header.
         return _with_units(first.cells, [row for row in below if row.cells != first.cells])
     for comment in comments:
         if len(comment.cells) == len(rows[-1].cells) and is_named_header(comment):
-            source.note(f"read the comment on line {comment.line} as a header")
+            file.note(f"read the comment on line {comment.line} as a header")
             return comment.cells, rows
     return None, rows
 
 
-def note_titles(source: Source, rows: list[Row]) -> None:
+def note_titles(file: GraphFile, rows: list[Row]) -> None:
     for row in rows:
-        source.note(f"skipped line {row.line} as a title: {quote(row)}")
+        file.note(f"skipped line {row.line} as a title: {quote(row)}")
 
 
 def is_named_header(row: Row) -> bool:
@@ -168,7 +168,7 @@ def _is_sentence(row: Row) -> bool:
     return row.cells[0].istitle() and row.cell(1).islower()
 
 
-def _find_named_header(source: Source, rows: list[Row]) -> int | None:
+def _find_named_header(file: GraphFile, rows: list[Row]) -> int | None:
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if are_numbers(row.cells[:2]):
             break
@@ -179,7 +179,7 @@ def _find_named_header(source: Source, rows: list[Row]) -> int | None:
         below = [other for other in rows[index:] if other.cells != row.cells]
         if below and find_roles(row.cells)["target"].place >= _usual_width(below):
             continue
-        return index if source.options.header or not _is_numbered_edge(rows, index, below) else None
+        return index if file.options.header or not _is_numbered_edge(rows, index, below) else None
     return None
 
 
@@ -195,11 +195,11 @@ def _is_numbered_edge(rows: list[Row], index: int, below: list[Row]) -> bool:
     return _is_like_an_edge(row, others)
 
 
-def _count_titles(source: Source, rows: list[Row]) -> int:
+def _count_titles(file: GraphFile, rows: list[Row]) -> int:
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if not _is_title(row, rows[index + 1 :]):
             return index
-    raise source.error("expected rows of two nodes each, such as '0 1'", rows[0].line)
+    raise file.error("expected rows of two nodes each, such as '0 1'", rows[0].line)
 
 
 def _is_title(row: Row, below: list[Row]) -> bool:
@@ -221,11 +221,11 @@ def _is_title(row: Row, below: list[Row]) -> bool:
     return is_phrase or (is_worded and _heads_numbers(row, below))
 
 
-def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
+def _is_header(file: GraphFile, row: Row, below: list[Row]) -> bool:
     if are_numbers(row.cells):
         return False  # A row of numbers may be a count.
-    if source.options.header is not None:
-        return source.options.header
+    if file.options.header is not None:
+        return file.options.header
     if row.cells == ["", *map(str, range(len(row.cells) - 1))]:
         return True  # pandas numbers the columns that have no names.
     if not below:
@@ -238,7 +238,7 @@ def _is_header(source: Source, row: Row, below: list[Row]) -> bool:
     if _is_like_an_edge(row, below):
         return False
     cause = f"is {quote(row)} a header or an edge? Set `topology.header` to true or false"
-    raise source.error(cause, row.line)
+    raise file.error(cause, row.line)
 
 
 def _with_units(names: list[str], rows: list[Row]) -> tuple[list[str], list[Row]]:

@@ -8,9 +8,14 @@ from typing import NamedTuple
 
 from p2p_recon.core.cells import Row, are_numbers, are_whole, to_number, to_whole
 from p2p_recon.core.errors import InputError
-from p2p_recon.network.readers.builder import Builder
-from p2p_recon.network.readers.rows import MAX_TITLE_ROWS, is_named_header, note_titles, table_rows
-from p2p_recon.network.readers.source import IF_EDGES, Source, quote
+from p2p_recon.network.readers.graph_file import GraphFile
+from p2p_recon.network.readers.headers import (
+    MAX_TITLE_ROWS,
+    is_named_header,
+    note_titles,
+    table_rows,
+)
+from p2p_recon.network.readers.text_file import IF_EDGES, quote
 
 _WORDS = {"": 0, "-": 0, "nan": 0, "inf": 0, "false": 0, "true": 1}
 _WIDEST_EDGE_ROW = 6
@@ -24,7 +29,7 @@ _IF_MEASURED = (
 )
 
 
-class _Matrix(NamedTuple):
+class Matrix(NamedTuple):
     """A matrix is a table split into its titles, its labels and its rows of entries."""
 
     titles: list[Row]
@@ -33,35 +38,31 @@ class _Matrix(NamedTuple):
     column_labels: list[str] | None = None
 
 
-def read_matrix(source: Source, rows: list[Row]) -> Builder | None:
-    """Read a table as an adjacency matrix, or return None if it isn't one."""
-    if (matrix := _find_matrix(source, rows)) is None:
-        return None
-    note_titles(source, matrix.titles)
+def read_matrix(file: GraphFile, matrix: Matrix) -> None:
+    note_titles(file, matrix.titles)
     numbered = [str(number) for number in range(len(matrix.rows))]
     tails = matrix.row_labels or matrix.column_labels or numbered
     heads = matrix.column_labels or tails
     if len(set(tails)) < len(tails):
-        raise source.error("two rows of the matrix have the same label", matrix.rows[0].line)
-    builder = Builder(source, "matrix")
+        raise file.error("two rows of the matrix have the same label", matrix.rows[0].line)
+    file.format = "matrix"
     for name in tails:
-        builder.add_node(name)
+        file.add_node(name)
     entries = [
         (tail, head, value)
         for tail, row in zip(tails, matrix.rows, strict=True)
         for head, cell in zip(heads, row.cells, strict=False)
-        if (value := _read_entry(source, cell, row.line))
+        if (value := _read_entry(file, cell, row.line))
     ]
-    _add_entries(builder, entries)
-    return builder
+    _add_entries(file, entries)
 
 
 def _add_entries(
-    builder: Builder, entries: list[tuple[str, str, float]], *, is_mirrored: bool = False
+    file: GraphFile, entries: list[tuple[str, str, float]], *, is_mirrored: bool = False
 ) -> None:
-    source, name = builder.source, _quantity(builder.source)
+    name = _quantity(file)
     if negatives := sum(value < 0 for *_, value in entries):
-        source.note(f"took negative entries to be {'no link' if name else 'links'}: {negatives:,}")
+        file.note(f"took negative entries to be {'no link' if name else 'links'}: {negatives:,}")
     if name:
         entries = [entry for entry in entries if entry[2] > 0]
     listed = {(tail, head): value for tail, head, value in entries}
@@ -70,38 +71,38 @@ def _add_entries(
     is_one_way = bool(name) and any(listed.get((b, a), value) != value for a, b, value in entries)
     if lone and not is_one_way:
         note = f"entries with no mirror: {lone:,}; `topology.directed: true` keeps them one-way"
-        source.note(note)
+        file.note(note)
     if not name:
-        _tell_of_unread_values(builder, listed)
+        _tell_of_unread_values(file, listed)
     for tail, head, value in entries:
-        builder.add_edge(tail, head, {name: value} if name else None, is_one_way=is_one_way)
+        file.add_edge(tail, head, {name: value} if name else None, is_one_way=is_one_way)
 
 
-def _quantity(source: Source) -> str | None:
+def _quantity(file: GraphFile) -> str | None:
     """Name what the entries measure, which the key of a unit says."""
-    units = {"latency": source.options.latency_unit, "bandwidth": source.options.bandwidth_unit}
+    units = {"latency": file.options.latency_unit, "bandwidth": file.options.bandwidth_unit}
     if all(units.values()):
-        raise source.error(f"a matrix holds one kind of value. {_IF_MEASURED}, but not both")
+        raise file.error(f"a matrix holds one kind of value. {_IF_MEASURED}, but not both")
     return next((name for name, unit in units.items() if unit), None)
 
 
-def _tell_of_unread_values(builder: Builder, listed: dict[tuple[str, str], float]) -> None:
+def _tell_of_unread_values(file: GraphFile, listed: dict[tuple[str, str], float]) -> None:
     """A matrix that links nearly every pair says nothing but its values, so they must be read."""
     values = {frozenset(pair): value for pair, value in listed.items() if pair[0] != pair[1]}
     if not (distinct := set(values.values()) - {1}):
         return
-    if len(distinct) > 1 and len(values) >= _NEARLY_ALL * math.comb(len(builder.declared), 2):
-        builder.source.defer_error(
+    if len(distinct) > 1 and len(values) >= _NEARLY_ALL * math.comb(len(file.nodes), 2):
+        file.defer_error(
             f"what do the matrix's entries, such as {max(distinct):g}, measure? {_IF_MEASURED}. "
             "If they only mark links, set `topology.attributes: false`"
         )
     else:
-        builder.source.note(f"took the entries' values to be no more than links. {_IF_MEASURED}")
+        file.note(f"took the entries' values to be no more than links. {_IF_MEASURED}")
 
 
-def _read_entry(source: Source, cell: str, line: int) -> float:
+def _read_entry(file: GraphFile, cell: str, line: int) -> float:
     if (value := _entry_value(cell)) is None:
-        raise source.error(f"expected a number in the matrix (got {quote(cell)})", line)
+        raise file.error(f"expected a number in the matrix (got {quote(cell)})", line)
     return value
 
 
@@ -110,17 +111,17 @@ def _entry_value(cell: str) -> float | None:
     return _WORDS.get(cell.lower(), to_number(cell))
 
 
-def _find_matrix(source: Source, rows: list[Row]) -> _Matrix | None:
+def find_matrix(file: GraphFile, rows: list[Row]) -> Matrix | None:
     is_named = any(map(is_named_header, rows[:MAX_TITLE_ROWS]))
-    matrix = _labelled_both_ways(source, rows) or _square(source, rows, is_named=is_named)
+    matrix = _labelled_both_ways(file, rows) or _square(file, rows, is_named=is_named)
     if not matrix and not is_named:
-        matrix = _labelled_by_row(source, rows)
-    if not matrix and (source.options.format or (not is_named and _is_incomplete_matrix(rows))):
-        raise _not_square(source, rows)
+        matrix = _labelled_by_row(file, rows)
+    if not matrix and (file.options.format or (not is_named and _is_incomplete_matrix(rows))):
+        raise _not_square(file, rows)
     return matrix
 
 
-def _labelled_both_ways(source: Source, rows: list[Row]) -> _Matrix | None:
+def _labelled_both_ways(file: GraphFile, rows: list[Row]) -> Matrix | None:
     """Find a header, with or without a corner, that names the same nodes as the first column."""
     for index, header in enumerate(rows[:MAX_TITLE_ROWS]):
         size = len(rows) - index - 1
@@ -137,38 +138,38 @@ def _labelled_both_ways(source: Source, rows: list[Row]) -> _Matrix | None:
         if width > size or (width < size and corner is None):
             continue
         if sorted(labels) == sorted(row_labels):
-            return _Matrix(rows[:index], values, row_labels, labels)
+            return Matrix(rows[:index], values, row_labels, labels)
         if corner == "" and not any(map(str.isdecimal, row_labels)):
-            raise source.error("the matrix's rows and columns have different labels", header.line)
+            raise file.error("the matrix's rows and columns have different labels", header.line)
     return None
 
 
-def _square(source: Source, rows: list[Row], *, is_named: bool) -> _Matrix | None:
+def _square(file: GraphFile, rows: list[Row], *, is_named: bool) -> Matrix | None:
     """Find as many rows as columns, perhaps below a header."""
     size = len(rows[-1].cells)
     above, body = rows[:-size], rows[-size:]
     if [len(row.cells) for row in body] != [size] * size:
         return None
     labels = None
-    if above and len(above[-1].cells) == size and _are_labels(source, above[-1].cells, body):
+    if above and len(above[-1].cells) == size and _are_labels(file, above[-1].cells, body):
         labels = above.pop().cells
     # Labels such as `A B C` look like the names of an edge's ends.
-    if is_named and not source.options.format and (size < 3 or _matrix_score(body) < _SURE_SCORE):
+    if is_named and not file.options.format and (size < 3 or _matrix_score(body) < _SURE_SCORE):
         return None
-    if _are_titles(above, size) and (source.options.format or _is_matrix(source, body)):
-        return _Matrix(above, body, column_labels=labels)
+    if _are_titles(above, size) and (file.options.format or _is_matrix(file, body)):
+        return Matrix(above, body, column_labels=labels)
     return None
 
 
-def _labelled_by_row(source: Source, rows: list[Row]) -> _Matrix | None:
+def _labelled_by_row(file: GraphFile, rows: list[Row]) -> Matrix | None:
     size = len(rows[-1].cells) - 1
     above, body = rows[:-size], rows[-size:]
     if size < 3 or [len(row.cells) for row in body] != [size + 1] * size:
         return None
     labels, values = _split_labels(body)
-    is_matrix = source.options.format or _matrix_score(values) >= _SURE_SCORE
-    if is_matrix and _are_titles(above, size) and _are_labels(source, labels, values):
-        return _Matrix(above, values, row_labels=labels)
+    is_matrix = file.options.format or _matrix_score(values) >= _SURE_SCORE
+    if is_matrix and _are_titles(above, size) and _are_labels(file, labels, values):
+        return Matrix(above, values, row_labels=labels)
     return None
 
 
@@ -183,8 +184,8 @@ def _are_titles(rows: list[Row], size: int) -> bool:
     )
 
 
-def _are_labels(source: Source, cells: list[str], body: list[Row]) -> bool:
-    if source.options.header or all(_entry_value(cell) is None for cell in cells):
+def _are_labels(file: GraphFile, cells: list[str], body: list[Row]) -> bool:
+    if file.options.header or all(_entry_value(cell) is None for cell in cells):
         return True
     are_ids = len(set(cells)) == len(cells) > 2 and are_whole(cells)
     return are_ids and _matrix_score(body) >= _SURE_SCORE
@@ -202,7 +203,7 @@ def _matrix_score(rows: list[Row]) -> int:
     return is_symmetric + has_empty_diagonal + 2 * is_binary
 
 
-def _is_matrix(source: Source, rows: list[Row]) -> bool:
+def _is_matrix(file: GraphFile, rows: list[Row]) -> bool:
     """Tell whether a square table is a matrix, and not a few edges with values."""
     size = len(rows)
     columns = list(zip(*(row.cells for row in rows), strict=True))
@@ -220,7 +221,7 @@ def _is_matrix(source: Source, rows: list[Row]) -> bool:
             f"is this a {size} × {size} matrix, or {size} edges with values? "
             "Set `topology.format` to matrix or edges"
         )
-        raise source.error(cause, rows[0].line)
+        raise file.error(cause, rows[0].line)
     return score > 0
 
 
@@ -233,7 +234,7 @@ def _is_incomplete_matrix(rows: list[Row]) -> bool:
     return is_wide or (min(width, len(rows)) > 2 and sample == {0, 1})
 
 
-def _not_square(source: Source, rows: list[Row]) -> InputError:
+def _not_square(file: GraphFile, rows: list[Row]) -> InputError:
     width = len(rows[len(rows) // 2].cells)
     odd = next((row for row in rows[1:] if len(row.cells) != width), None)
     cause = (
@@ -241,64 +242,62 @@ def _not_square(source: Source, rows: list[Row]) -> InputError:
         if odd
         else f"{len(rows):,} rows of {width:,} values are not a square matrix"
     )
-    return source.error(f"{cause}. {IF_EDGES}", (odd or rows[0]).line)
+    return file.error(f"{cause}. {IF_EDGES}", (odd or rows[0]).line)
 
 
-def read_matrix_market(source: Source) -> Builder:
+def read_matrix_market(file: GraphFile) -> None:
     """Read Matrix Market through scipy, under a banner that is rewritten to fit the entries."""
     from scipy.io import mmread
     from scipy.sparse import coo_array
 
-    banner = source.text.lstrip().partition("\n")[0].lower()
-    rows = _size_and_entries(source)
+    banner = file.text.lstrip().partition("\n")[0].lower()
+    rows = _size_and_entries(file)
     sizes = [to_whole(cell) for cell in rows[0].cells] if rows else []
     is_dense = "array" in banner
     if len(sizes) != (2 if is_dense else 3) or None in sizes or not sizes[0]:
         cause = "expected the size of the matrix, as in '62 62 159' for rows, columns and entries"
-        raise source.error(cause, rows[0].line if rows else None)
+        raise file.error(cause, rows[0].line if rows else None)
     size, (size_row, *entries) = sizes[0], rows
     if sizes[1] != size:
-        raise source.error(f"the matrix is {size} × {sizes[1]}, not square", size_row.line)
-    builder = Builder(source, "mtx")
-    builder.add_numbered_nodes(1, size, size_row.line)
+        raise file.error(f"the matrix is {size} × {sizes[1]}, not square", size_row.line)
+    file.add_numbered_nodes(1, size, size_row.line)
     is_symmetric = bool(re.search("symmetric|hermitian", banner))
     expected = sizes[2] if not is_dense else size * (size + 1) // 2 if is_symmetric else size**2
     if len(entries) != expected:
         cause = f"promises {expected:,} entries, but {len(entries):,} follow"
-        raise source.error(cause, size_row.line)
+        raise file.error(cause, size_row.line)
     # scipy mirrors a symmetric matrix, which would turn every edge into two.
     symmetry = "symmetric" if is_symmetric and is_dense else "general"
     lines = [
         f"%%MatrixMarket matrix {'array' if is_dense else 'coordinate'} real {symmetry}",
         " ".join(map(str, sizes)),
-        *(_entry(source, row, 0 if is_dense else 2, size) for row in entries),
+        *(_entry(file, row, 0 if is_dense else 2, size) for row in entries),
     ]
     matrix = coo_array(mmread(io.BytesIO("\n".join([*lines, ""]).encode())))
     if zeros := int((matrix.data == 0).sum()):
-        source.note(f"took entries of 0 to be no link: {zeros:,}")
+        file.note(f"took entries of 0 to be no link: {zeros:,}")
         matrix.eliminate_zeros()
     found = zip(*matrix.coords, matrix.data.tolist(), strict=True)
     links = [(str(row + 1), str(column + 1), value) for row, column, value in found]
-    _add_entries(builder, links, is_mirrored=is_symmetric)
-    return builder
+    _add_entries(file, links, is_mirrored=is_symmetric)
 
 
-def _size_and_entries(source: Source) -> list[Row]:
-    rows, comments = table_rows(source)
+def _size_and_entries(file: GraphFile) -> list[Row]:
+    rows, comments = table_rows(file)
     rows = [row for row in rows if "market" not in str(row).lower()]  # A banner may lack its %.
     if rows and comments and len(comments[-1].cells) == 3 and are_numbers(comments[-1].cells):
         is_size = len(rows[0].cells) == 3 and to_whole(rows[0].cells[2]) == len(rows) - 1
         if not is_size:
-            source.note(f"read the comment on line {comments[-1].line} as the matrix's size")
+            file.note(f"read the comment on line {comments[-1].line} as the matrix's size")
             return [comments[-1], *rows]
     return rows
 
 
-def _entry(source: Source, row: Row, index_count: int, size: int) -> str:
+def _entry(file: GraphFile, row: Row, index_count: int, size: int) -> str:
     """Write an entry as a real number, whatever the banner says, since scipy takes no words."""
     indices = [to_whole(cell) or 0 for cell in row.cells[:index_count]]
     values = [to_number(cell) for cell in row.cells[index_count:]] or [1]
     if len(indices) < index_count or None in values or not all(0 < i <= size for i in indices):
         cause = f"expected an entry of the {size} × {size} matrix (got {quote(row)})"
-        raise source.error(cause, row.line)
+        raise file.error(cause, row.line)
     return " ".join(map(str, [*indices, next(filter(None, values), 0)]))

@@ -2,25 +2,21 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import networkx as nx
 
 from p2p_recon.core import units
 from p2p_recon.core.cells import to_number, to_whole
 from p2p_recon.network.raw_graph import RawGraph, check_graph_fits
-from p2p_recon.network.readers.source import (
-    MAX_NODES,
-    MAX_ROWS,
-    Contact,
-    Source,
-    find_origin,
-    from_origin,
-    quote,
-)
+from p2p_recon.network.readers.text_file import MAX_NODES, MAX_ROWS, Contact, TextFile, quote
+from p2p_recon.scenario.topology import FileOptions
 
+T = TypeVar("T")
 TIME_UNIT = r"(?:in)?(us|ms|s|sec|seconds|min|minutes|h|hours|d|days|)"
 _QUANTITY_NAMES = {
     "latency": re.compile(rf"(?:link)?(?:latency|delay){TIME_UNIT}"),
@@ -47,23 +43,25 @@ class _Edge(NamedTuple):
     attributes: tuple[tuple[str, Any], ...]
 
 
-class Builder:
-    """A builder takes a reader's nodes and edges, checks the limits, and makes a `RawGraph`."""
+class GraphFile(TextFile):
+    """This file takes the nodes and edges that a reader finds in it, and makes a `RawGraph`."""
 
-    def __init__(self, source: Source, file_format: str) -> None:
-        self.source = source
-        self.format = file_format
-        self.declared: dict[str, dict[str, Any]] = {}
+    def __init__(self, path: Path, options: FileOptions) -> None:
+        super().__init__(path, options)
+        self.format, self.lacks_slot = "edges", False
+        self.nodes: dict[str, dict[str, Any]] = {}
+        """The file declares these nodes. Its edges may name others."""
+        self.lives: dict[str, list[Contact]] = {}
+        """These nodes are there only at these times."""
         self._edges: list[_Edge] = []
         self._contacts: dict[_Edge, list[Contact]] = {}
         self._attribute_names: set[str] = set()
 
     def add_node(self, name: str, given: Mapping[str, Any] | None = None) -> None:
-        found = _node_attributes(self.source, given) if given else {}
-        self.declared.setdefault(name, {}).update(found)
+        self.nodes.setdefault(name, {}).update(_node_attributes(self, given) if given else {})
 
     def add_numbered_nodes(self, first: int, count: int, line: int | None = None) -> None:
-        self.source.check_limit(count, MAX_NODES, "nodes", line)
+        self.check_limit(count, MAX_NODES, "nodes", line)
         for number in range(first, first + count):
             self.add_node(str(number))
 
@@ -77,19 +75,34 @@ class Builder:
         contacts: Iterable[Contact] | None = None,
         line: int | None = None,
     ) -> None:
-        found = edge_attributes(self.source, given, line) if given else {}
+        found = edge_attributes(self, given, line) if given else {}
         self._attribute_names.update(given or ())
         edge = _Edge(tail, head, is_one_way, tuple(found.items()))
         if contacts is None:
             self._edges.append(edge)
-            self.source.check_limit(len(self._edges), MAX_ROWS, "edges", line)
+            self.check_limit(len(self._edges), MAX_ROWS, "edges", line)
         else:
             self._contacts.setdefault(edge, []).extend(contacts)
 
-    def check_declared(self, *names: str, line: int | None = None) -> None:
-        for name in names:
-            if name not in self.declared:
-                raise self.source.error(f"an edge names {quote(name)}, which is no node", line)
+    def while_present(self, tail: str, head: str, spells: list[Contact]) -> list[Contact]:
+        """Cut an edge's spells to the times when both of its nodes are there."""
+        for life in filter(None, map(self.lives.get, (tail, head))):
+            count = len(spells) * len(life)
+            self.check_limit(count, MAX_ROWS, "pairs of spells on an edge and its node")
+            shared = ((max(a[0], b[0]), min(a[1], b[1])) for a in spells for b in life)
+            spells = [(start, end) for start, end in shared if start <= end]
+        return spells
+
+    def pieces(
+        self, contact: Contact, values: list[tuple[Contact, T]]
+    ) -> Iterator[tuple[Contact, list[T]]]:
+        """Cut a contact where a value begins or ends, and give those that hold in each piece."""
+        start, end = contact
+        near = [(span, value) for span, value in values if span[0] <= end and start <= span[1]]
+        cuts = sorted({time for span, _ in near for time in span if start < time < end})
+        self.check_limit(len(cuts) * len(near), 10 * MAX_ROWS, "pairs of values in one contact")
+        for first, last in pairwise([start, *cuts, end]):
+            yield (first, last), [own for span, own in near if span[0] <= first <= last <= span[1]]
 
     def finish(self) -> RawGraph:
         keys = self._node_keys()
@@ -97,40 +110,44 @@ class Builder:
         try:
             check_graph_fits(len(keys), len(self._edges) + len(self._contacts), len(listed))
         except ValueError as error:
-            raise self.source.error(str(error)) from None
+            raise self.error(str(error)) from None
         if ignored := sorted(name for name in self._attribute_names if not _is_read(name)):
-            self.source.note(f"ignored the edge attributes {', '.join(ignored)[:200]}")
+            self.note(f"ignored the edge attributes {', '.join(ignored)[:200]}")
         graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
-        graph.add_nodes_from((key, self.declared.get(name, {})) for name, key in keys.items())
+        graph.add_nodes_from((key, self.nodes.get(name, {})) for name, key in keys.items())
         edges = [(edge, dict(edge.attributes)) for edge in self._edges]
-        origin = find_origin(self.source, listed)
+        origin = self.origin(listed)
         before = -math.inf, origin
         for edge, contacts in self._contacts.items():
-            shifted = [from_origin(contact, origin) for contact in contacts if contact != before]
+            shifted = [_from_origin(contact, origin) for contact in contacts if contact != before]
             edges.append((edge, dict(edge.attributes, contacts=shifted)))
         is_directed = any(edge.is_one_way for edge, _ in edges)
         for edge, attributes in edges:
             graph.add_edge(keys[edge.tail], keys[edge.head], **attributes)
             if is_directed and not edge.is_one_way and edge.tail != edge.head:
                 graph.add_edge(keys[edge.head], keys[edge.tail], **attributes)
-                self.source.note("added a two-way edge among one-way ones in both directions")
-        source = self.source
+                self.note("added a two-way edge among one-way ones in both directions")
         return RawGraph(
-            self.format, graph, is_directed, source.notes, source.deferred_error, source.lacks_slot
+            self.format, graph, is_directed, self.notes, self.deferred_error, self.lacks_slot
         )
 
     def _node_keys(self) -> Mapping[str, int | str | None]:
         """Key nodes by number if all names are whole, unless that would merge such as 1 and 01."""
         ends = (name for edge in (*self._edges, *self._contacts) for name in edge[:2])
-        names = dict.fromkeys([*self.declared, *ends])
+        names = dict.fromkeys([*self.nodes, *ends])
         if not names:
-            raise self.source.error("holds no links")
-        self.source.check_limit(len(names), MAX_NODES, "nodes")
+            raise self.error("holds no links")
+        self.check_limit(len(names), MAX_NODES, "nodes")
         numbers = {name: to_whole(name) for name in names}
-        are_distinct = len({numbers[name] for name in self.declared}) == len(self.declared)
+        are_distinct = len({numbers[name] for name in self.nodes}) == len(self.nodes)
         if are_distinct and None not in numbers.values():
             return numbers
         return {name: name for name in names}
+
+
+def _from_origin(contact: Contact, origin: float) -> tuple[float, float | None]:
+    start, end = (round(time - origin, 6) for time in contact)
+    return max(start, 0.0), end if math.isfinite(end) else None
 
 
 @lru_cache(maxsize=1024)
@@ -156,7 +173,7 @@ def _is_read(name: str) -> bool:
     return bool(quantity_named(name) or _STRUCTURE.fullmatch(plain_name(name)))
 
 
-def _node_attributes(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
+def _node_attributes(file: GraphFile, given: Mapping[str, Any]) -> dict[str, Any]:
     named = {plain_name(name): value for name, value in given.items() if value not in (None, "")}
 
     def first(*names: str) -> Any:
@@ -169,7 +186,7 @@ def _node_attributes(source: Source, given: Mapping[str, Any]) -> dict[str, Any]
     if place != (None, None):
         latitude, longitude = map(to_number, place)
         if latitude is None or longitude is None or abs(latitude) > 90 or abs(longitude) > 180:
-            source.note("left out a node's incomplete or impossible coordinates")
+            file.note("left out a node's incomplete or impossible coordinates")
         else:
             found |= {"latitude": latitude, "longitude": longitude}
     if position := _position(named.get("pos", [first("x"), first("y")])):
@@ -185,7 +202,7 @@ def _position(given: object) -> tuple[float, float] | None:
     return None if x is None or y is None else (x, y)
 
 
-def edge_attributes(source: Source, given: Mapping[str, Any], line: int | None) -> dict[str, Any]:
+def edge_attributes(file: GraphFile, given: Mapping[str, Any], line: int | None) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in [*_zoo_speed(given), *given.items()]:
         meaning = quantity_named(name)
@@ -193,17 +210,17 @@ def edge_attributes(source: Source, given: Mapping[str, Any], line: int | None) 
             continue
         quantity, unit = meaning
         if (number := to_number(value)) is not None:
-            unit = unit or _missing_unit(source, quantity, name, number)
+            unit = unit or _missing_unit(file, quantity, name, number)
             if number > 0 and not unit and quantity in _EXAMPLE_UNITS:
                 key = f"topology.{quantity}_unit: {_EXAMPLE_UNITS[quantity]}"
                 cause = f"{quote(name)} is {number:g}, but in what unit? Set one, as in `{key}`"
-                source.defer_error(cause, line)
+                file.defer_error(cause, line)
                 continue
             value = f"{number}{unit}"
         try:
             found[quantity] = _parse(quantity, str(value))
         except ValueError:
-            source.note(f"left out an unusable value of {quote(name)}")
+            file.note(f"left out an unusable value of {quote(name)}")
     return found
 
 
@@ -216,17 +233,12 @@ def _zoo_speed(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return []
 
 
-def _missing_unit(source: Source, quantity: str, name: str, number: float) -> str:
-    source.used_keys.add(f"{quantity}_unit")
-    if quantity == "latency":
-        return source.options.latency_unit or ""
-    if quantity == "loss":
-        return ""
-    is_in_bits = plain_name(name) == "capacity" and number >= _CAPACITY_IN_BITS_FROM
-    if is_in_bits and not source.options.bandwidth_unit:
-        source.note("took a capacity of a million or more to be in bit/s")
+def _missing_unit(file: GraphFile, quantity: str, name: str, number: float) -> str:
+    unit = "" if quantity == "loss" else file.option(f"{quantity}_unit") or ""
+    if not unit and plain_name(name) == "capacity" and number >= _CAPACITY_IN_BITS_FROM:
+        file.note("took a capacity of a million or more to be in bit/s")
         return "bit/s"
-    return source.options.bandwidth_unit or ""
+    return unit
 
 
 def _parse(quantity: str, text: str) -> float:
