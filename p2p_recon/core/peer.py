@@ -27,6 +27,7 @@ BeatUse: TypeAlias = Literal["none", "news", "always"]
 """A protocol has no beat, sets it while it has news, or speaks on every one."""
 ALL_GOSSIP_KEYS = ("every_us", "codec", "budget", "growth", "exchange", "fanout")
 """A protocol that sends nothing ignores these."""
+_UNDESCRIBED = Messages({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,7 +185,7 @@ class Peer(Plugin, Stateful):
     """If true, no message shorter than a vector brings a class, which makes a trace quicker."""
     messages: ClassVar[Messages]
     """If a class sets this, it needs no `is_sound` or `message_kind` of its own."""
-    _messages: ClassVar[Messages | None] = None
+    _messages: ClassVar[Messages] = _UNDESCRIBED
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -224,11 +225,11 @@ class Peer(Plugin, Stateful):
 
     def is_sound(self, payload: bytes) -> bool:
         """Screen a message in a run with faulty clients. One that isn't sound is dropped."""
-        return self._messages is None or self._messages.is_sound(payload, self.setup)
+        return self._messages is _UNDESCRIBED or self._messages.is_sound(payload, self.setup)
 
     def message_kind(self, payload: bytes) -> str:
         """Name the kind of a message that this peer has sent, for `evaluation.trace`."""
-        return self._messages.name_of(payload) if self._messages else ""
+        return self._messages.name_of(payload)
 
     def counters(self) -> Mapping[str, float]:
         """Return numbers by name, which the results give summed over all peers."""

@@ -14,6 +14,7 @@ import msgpack
 import numpy as np
 
 from p2p_recon.core.plugins import is_built_in
+from p2p_recon.migrations.earlier_names import with_todays_names
 
 T = TypeVar("T")
 Saved: TypeAlias = Annotated[T, "saved"]
@@ -57,7 +58,7 @@ class Stateful:
 
         An attribute that is newer than the state keeps its value from `__init__`.
         """
-        values = _unpack(state["saved"])
+        values = with_todays_names(_unpack(state["saved"]), self._saved_types)
         lacking = frozenset(self._saved_types.keys() - values.keys())
         parts, names, adapter = _description_of(cast(Any, type(self)), lacking)
         for name in parts:

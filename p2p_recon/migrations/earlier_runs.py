@@ -2,8 +2,9 @@
 
 import math
 import pkgutil
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.scoring import mean_of_defined
@@ -49,6 +50,8 @@ class EarlierFamily(Family):
     """This comes before a run's own family, and keeps what its checkpoints depend on."""
 
     kind_of_test_set = EarlierTestSet
+    earlier_peers: ClassVar[Mapping[Any, type]] = {}
+    """A protocol keeps the rules of the class that is given for the first of its bases here."""
 
     def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:
         return 0
@@ -62,6 +65,13 @@ class EarlierFamily(Family):
         return timing
 
     def retimed(self, plan: Plan, prepared: Any) -> Plan:
+        kind = plan.protocol
+        for base, earlier in self.earlier_peers.items():
+            if issubclass(kind, base):
+                bases = (earlier,) if kind is base else (kind, earlier)
+                kind = type(kind.__name__, bases, {"__module__": kind.__module__})
+                protocol = plan.plugins.protocol._replace(kind=kind)
+                return replace(plan, plugins=replace(plan.plugins, protocol=protocol))
         return plan
 
     def needed_message(self, run: ReadyRun) -> None:

@@ -13,6 +13,7 @@ from p2p_recon.engine.timing import (
 from p2p_recon.families.sgd.family import SgdFamily
 from p2p_recon.families.sgd.interface import GradientLearner
 from p2p_recon.families.sgd.trained_references import TrainedReferences
+from p2p_recon.migrations.earlier_rounds import EARLIER_PEERS
 from p2p_recon.migrations.earlier_runs import EarlierFamily
 
 _USUAL_ROUNDS = 100
@@ -38,6 +39,8 @@ class _FittedReferences(TrainedReferences):
 
 
 class EarlierSgdFamily(EarlierFamily, SgdFamily):
+    earlier_peers = EARLIER_PEERS
+
     def references(self, run: ReadyRun) -> TrainedReferences:
         return _FittedReferences(run, partial(self.test_set, run))
 

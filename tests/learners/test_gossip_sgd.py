@@ -91,9 +91,9 @@ def test_after_a_fault_all_send_the_same_round_on_every_beat_again(model, patien
     sent = {}
 
     class Watched(DpsgdPeer):
-        def send_round(self, step, targets):
-            sent.setdefault(step.now_us // 1_000_000, []).append(self.round)
-            super().send_round(step, targets)
+        def _send_round(self, step, targets):
+            sent.setdefault(step.now_us // 1_000_000, []).append(self._round)
+            super()._send_round(step, targets)
 
     keys = {"gossip": {"protocol": Watched, "options": {"patience": patience}}}
     run(
@@ -138,9 +138,9 @@ def test_a_client_does_not_wait_for_neighbours_that_send_to_others(model, patien
             return np.mean([own, *(theirs.weights for theirs in received.values())], axis=0)
 
         def on_timer(self, step, tag):
-            before = self.round
+            before = self._round
             super().on_timer(step, tag)
-            mixed_us.extend([step.now_us] * (self.round - before))
+            mixed_us.extend([step.now_us] * (self._round - before))
 
     x = flat(model).repeat(5, 1)
     for _ in range(ROUNDS):
@@ -173,8 +173,8 @@ def test_chocos_copies_equal_their_owners_under_faults(model):
     published, mixed = {}, []
 
     class Watched(ChocoPeer):
-        def send_round(self, step, targets):
-            super().send_round(step, targets)
+        def _send_round(self, step, targets):
+            super()._send_round(step, targets)
             published.setdefault(self.setup.address, set()).add(self._own.weights.tobytes())
 
         def mix(self, own, received):

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.peer import Step
-from p2p_recon.core.state import State
-from p2p_recon.core.workload import Mission
-from p2p_recon.families.sgd.interface import timetable_of
 from p2p_recon.families.sgd.peers import Received, SyncPeer
 
 
@@ -23,7 +20,7 @@ class LoneTrainer(SyncPeer):
     def targets(self, step: Step) -> list[int]:
         return []
 
-    def patience_us(self, step: Step) -> int:
+    def _patience_us(self, step: Step) -> int:
         return 0
 
     def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
@@ -32,15 +29,5 @@ class LoneTrainer(SyncPeer):
     def on_link_up(self, step: Step, neighbour: int) -> None:
         """Begin no round before there is an example."""
 
-    def on_mission(self, step: Step, mission: Mission) -> None:
-        if timetable_of(self.setup) is None:  # Version 0.2 trained to the end at once.
-            self.learner.fit()
-        else:
-            super().on_mission(step, mission)
-
     def counters(self) -> dict[str, float]:
         return {"rounds": self._mixes} if self._mixes else {}
-
-    def restore(self, state: State) -> None:
-        if state:  # Version 0.2 kept none.
-            super().restore(state)

@@ -32,7 +32,7 @@ from p2p_recon.core.streams import Stream
 from p2p_recon.families.sgd.compression import Compressor, Share
 from p2p_recon.families.sgd.dpsgd import pull_of_neighbours
 from p2p_recon.families.sgd.interface import GradientLearner
-from p2p_recon.families.sgd.peers import Patience, Received, SyncPeer
+from p2p_recon.families.sgd.peers import Patience, Received, SyncPeer, compressor_of
 
 _NUMBERS_TRIED, _MOST_TRIALS = 5_000, 16
 
@@ -85,6 +85,7 @@ class ChocoPeer(SyncPeer):
     copies_neighbours = True
     charts_counters = False
     messages = Messages({41: Change})
+    gamma: float
     _own: Saved[_Copy]
     _copies: Saved[dict[int, _Copy]]
     _up_to_date: Saved[set[int]]
@@ -97,14 +98,14 @@ class ChocoPeer(SyncPeer):
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         # The difference from x̂ already holds whatever earlier messages left out.
-        self.compressor = self.new_compressor(setup.codecs, feeds_back=False)
+        self.compressor = compressor_of(setup, setup.codecs, feeds_back=False)
         self._own, self._copies = _Copy(setup.incarnation, 0, self.learner.initial), {}
         self._up_to_date, self._to_ask, self._asked, self._repairs = set(), set(), set(), 0
-        self.gamma: float = setup.options.gamma
+        self.gamma = setup.options.gamma
         if setup.options.gamma == "auto":
             self.gamma = stable_gamma(setup.codecs, self.learner)
 
-    def send_round(self, step: Step, targets: list[int]) -> None:
+    def _send_round(self, step: Step, targets: list[int]) -> None:
         incarnation, number, public = self._own
         change = self.compressor.pack_change(self.learner.trained - public)
         self._own = _Copy(incarnation, number + 1, public + self.compressor.unpack(change, None))
@@ -112,16 +113,16 @@ class ChocoPeer(SyncPeer):
             is_whole = bool(number) and neighbour not in self._up_to_date
             packed = self._own.weights.astype(Float32.dtype).tobytes() if is_whole else change
             about = incarnation, number + 1, neighbour in self._to_ask, is_whole
-            message = Change(self.round, len(targets), *about, packed)
-            payload = self.messages.encode(message)
+            message = Change(self._round, len(targets), *about, packed)
+            payload = self._messages.encode(message)
             self._repairs += is_whole and can_ever_send(self.setup, step, len(payload))
             step.send(neighbour, payload, vectors=len(packed))
         self._up_to_date, self._asked, self._to_ask = set(targets), self._to_ask, set()
 
-    def sendings(self, step: Step, targets: list[int]) -> int:
+    def _sendings(self, step: Step, targets: list[int]) -> int:
         return len(targets)  # Each neighbour has a message of its own, which may ask for a repair.
 
-    def read(self, sender: int, messages: list[Change]) -> Received | None:
+    def _read(self, sender: int, messages: list[Change]) -> Received | None:
         copy = self._copies.get(sender, _Copy(0, 0, self.learner.initial))
         for _, _, incarnation, number, wants_whole, is_whole, packed in messages:
             if (incarnation, number) <= copy[:2]:
@@ -141,11 +142,11 @@ class ChocoPeer(SyncPeer):
         return None
 
     def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
-        return own + self.gamma * pull_of_neighbours(self._own.weights, self.degree, received)
+        return own + self.gamma * pull_of_neighbours(self._own.weights, self._degree, received)
 
-    def has_sound_weights(self, message: Any) -> bool:
+    def _has_sound_weights(self, message: Any) -> bool:
         codecs = Codecs(Float32) if message.is_whole else self.setup.codecs
-        return self.new_compressor(codecs, feeds_back=False).is_sound(message.weights)
+        return compressor_of(self.setup, codecs, feeds_back=False).is_sound(message.weights)
 
     def counters(self) -> dict[str, float]:
         return super().counters() | {"repairs": self._repairs}

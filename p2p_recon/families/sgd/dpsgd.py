@@ -38,9 +38,9 @@ class DpsgdPeer(SyncPeer):
 
     charts_counters = False
 
-    def outgoing(self) -> Floats:
+    def _outgoing(self) -> Floats:
         is_before = self.setup.options.order == "mix-first"
         return self.learner.weights if is_before else self.learner.trained
 
     def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
-        return self.learner.trained + pull_of_neighbours(own, self.degree, received)
+        return self.learner.trained + pull_of_neighbours(own, self._degree, received)

@@ -15,10 +15,12 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.peer import Step
+from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import listed
+from p2p_recon.core.state import Saved
+from p2p_recon.core.streams import Stream
 from p2p_recon.families.sgd.compression import Compressor
-from p2p_recon.families.sgd.peers import Received, SyncPeer, Trip
+from p2p_recon.families.sgd.peers import Received, SyncPeer, Trip, stream_of
 
 
 def _fanout(options: Any, degree: int) -> int:
@@ -36,6 +38,11 @@ class EpidemicPeer(SyncPeer):
 
     charts_counters = False
     needs_two_way_links, ignores = False, ("growth", "exchange")
+    rng: Saved[Stream]
+
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(setup)
+        self.rng = stream_of(setup)
 
     @classmethod
     def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:

@@ -23,6 +23,7 @@ from p2p_recon.core.messages import Messages, Number
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
+from p2p_recon.core.streams import Stream
 from p2p_recon.families.sgd.compression import Compressor
 from p2p_recon.families.sgd.interface import timetable_of
 from p2p_recon.families.sgd.peers import (
@@ -32,7 +33,9 @@ from p2p_recon.families.sgd.peers import (
     SgdPeer,
     SyncPeer,
     Trip,
+    compressor_of,
     overtime_us,
+    stream_of,
 )
 from p2p_recon.migrations import earlier_rounds
 
@@ -51,7 +54,7 @@ TO_AGGREGATOR = Messages({43: Update})
 def _downlink(peer: SgdPeer) -> Compressor:
     codecs = peer.setup.codecs
     dense = Codecs(Float32) if peer.compressor.is_sparse or codecs is None else codecs
-    return peer.new_compressor(dense, peer.setup.options.error_feedback)
+    return compressor_of(peer.setup, dense, peer.setup.options.error_feedback)
 
 
 class FedAvgAggregator(SgdPeer):
@@ -127,40 +130,43 @@ class FedAvgClient(SyncPeer):
 
     charts_counters = False
     aggregator = FedAvgAggregator
+    rng: Saved[Stream]
+    _downlink: Compressor
     _start: Saved[Floats]
     """The next change is measured from these weights."""
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._start, self._downlink = self.learner.initial, _downlink(self)
+        self.rng = stream_of(setup)
 
     @classmethod
     def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
         back = 4 * compressor.count if compressor.is_sparse else compressor.size()
         return [Trip(compressor.size()), Trip(back, degree)]
 
-    def send_round(self, step: Step, targets: list[int]) -> None:
+    def _send_round(self, step: Step, targets: list[int]) -> None:
         is_active = self.rng.chance(self.setup.options.active)
         examples = self.learner.examples * is_active
-        change = self.compressor.pack_change(self.outgoing() - self._start) if examples else b""
-        payload = TO_AGGREGATOR.encode(Update(self.round, examples, change))
+        change = self.compressor.pack_change(self._outgoing() - self._start) if examples else b""
+        payload = TO_AGGREGATOR.encode(Update(self._round, examples, change))
         step.send(targets[0], payload, vectors=len(change))
 
     def message_kind(self, payload: bytes) -> str:
         return TO_AGGREGATOR.name_of(payload)
 
-    def patience_us(self, step: Step) -> int:
+    def _patience_us(self, step: Step) -> int:
         if timetable_of(self.setup) is not None:
-            return super().patience_us(step)
+            return super()._patience_us(step)
         there, back = (each.size() + HEADER_BYTES for each in (self.compressor, self._downlink))
         return earlier_rounds.wait_us(self.setup, step, there, there, back)
 
-    def read(self, sender: int, messages: list[RoundModel]) -> Received:
+    def _read(self, sender: int, messages: list[RoundModel]) -> Received:
         return Received(self._downlink.unpack(messages[-1].weights, None), 0)
 
     def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
         self._start = next((theirs.weights for theirs in received.values()), own)
         return self._start
 
-    def has_sound_weights(self, message: Any) -> bool:
+    def _has_sound_weights(self, message: Any) -> bool:
         return self._downlink.is_sound(message.weights)

@@ -21,9 +21,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from p2p_recon.core.messages import Messages, Number
-from p2p_recon.core.peer import Beat, PeerSetup, Step, can_ever_send
+from p2p_recon.core.peer import Beat, PeerSetup, Step
 from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
+from p2p_recon.core.streams import Stream
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.sgd.compression import (
     SEEDS,
@@ -33,8 +34,7 @@ from p2p_recon.families.sgd.compression import (
     count_of,
     random_places,
 )
-from p2p_recon.families.sgd.interface import timetable_of
-from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, Trip
+from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, Trip, stream_of
 
 _BEAT, _TRAINED = range(2)
 _SERIALS, _REMEMBERED = 32, 4
@@ -83,6 +83,8 @@ class GossipLearningPeer(SgdPeer):
 
     charts_counters = False
     messages, needs_two_way_links = MESSAGES, False
+    rng: Saved[Stream]
+    _size: int
     _ages: Saved[list[int]]
     _next_partition: Saved[int]
     _tokens: Saved[int]
@@ -102,6 +104,7 @@ class GossipLearningPeer(SgdPeer):
         self._next_partition, self._tokens, self._beat = setup.address, 0, Beat(setup)
         self._waiting, self._has_new_examples, self._training = {}, False, None
         self._rounds, self._sends, self._heard = 0, 0, {}
+        self.rng = stream_of(setup)
         self._size = self.compressor.size(self._part(0)) + HEADER_BYTES
 
     @classmethod
@@ -138,13 +141,17 @@ class GossipLearningPeer(SgdPeer):
             self._tokens += 1
         elif self._send(step, self._next_partition % len(self._ages)):
             self._next_partition += 1
-        elif timetable_of(self.setup) is not None:
-            self._has_new_examples = True  # It does the training that its message would have begun.
-            self._merge_and_train(step)
+        else:
+            self._stay_silent(step)
         self._request_beat(step)
 
+    def _stay_silent(self, step: Step) -> None:
+        """Do the training that the client's message would have begun."""
+        self._has_new_examples = True
+        self._merge_and_train(step)
+
     def counters(self) -> dict[str, float]:
-        return {"rounds": self._rounds} if timetable_of(self.setup) is not None else {}
+        return {"rounds": self._rounds}
 
     def is_sound(self, payload: bytes) -> bool:
         if not MESSAGES.is_sound(payload, self.setup):
@@ -153,11 +160,7 @@ class GossipLearningPeer(SgdPeer):
         return self.compressor.is_sound(packed, self._part(number))
 
     def _is_on(self, step: Step) -> bool:
-        if step.now_us > self.setup.training_end_us:
-            return False
-        if timetable_of(self.setup) is None:
-            return bool(step.links) and can_ever_send(self.setup, step, self._size)
-        return True
+        return step.now_us <= self.setup.training_end_us
 
     def _request_beat(self, step: Step) -> None:
         if self._is_on(step):

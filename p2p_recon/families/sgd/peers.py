@@ -28,8 +28,7 @@ from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.sgd.compression import Compressor
-from p2p_recon.families.sgd.interface import GradientLearner, Timetable, timetable_of
-from p2p_recon.migrations import earlier_rounds
+from p2p_recon.families.sgd.interface import GradientLearner, Timetable
 
 HEADER_BYTES = 24
 """This is the most that a message has beside its weights."""
@@ -43,6 +42,16 @@ class Trip(NamedTuple):
     size: int
     copies: int = 1
     """The sender addresses this many neighbours one by one, which takes longer on one radio."""
+
+
+def compressor_of(setup: PeerSetup, codecs: Codecs, feeds_back: bool) -> Compressor:
+    rng = Stream(setup.seed, "codec", setup.address, setup.incarnation)
+    return Compressor(codecs, setup.learner.initial, setup.learner.sizes, rng, feeds_back)
+
+
+def stream_of(setup: PeerSetup) -> Stream:
+    """Return the stream for a method's own choices."""
+    return Stream(setup.seed, "peer", setup.address, setup.incarnation)
 
 
 class SgdPeer(Peer):
@@ -61,19 +70,13 @@ class SgdPeer(Peer):
     """If true, a peer holds a model for each neighbour, which the memory estimate counts."""
     learner: GradientLearner
     compressor: Saved[Compressor]
-    rng: Saved[Stream]
+    _timetable: Timetable
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.learner = setup.learner
-        self.rng = Stream(setup.seed, "peer", setup.address, setup.incarnation)
+        self.learner, self._timetable = setup.learner, setup.terms
         feeds_back = getattr(setup.options, "error_feedback", True)
-        self.compressor = self.new_compressor(setup.codecs, feeds_back)
-
-    def new_compressor(self, codecs: Codecs, feeds_back: bool) -> Compressor:
-        setup, learner = self.setup, self.learner
-        rng = Stream(setup.seed, "codec", setup.address, setup.incarnation)
-        return Compressor(codecs, learner.initial, learner.sizes, rng, feeds_back)
+        self.compressor = compressor_of(setup, setup.codecs, feeds_back)
 
     @classmethod
     def use_of_beats(cls, options: Any) -> BeatUse:
@@ -94,8 +97,6 @@ class SgdPeer(Peer):
         setup = self.setup
         if size > step.room or not (size and setup.budget and has_total(setup)):
             return size <= step.room
-        if timetable_of(setup) is None:
-            return earlier_rounds.can_pay(setup, step, size)
         # Clients drift apart between sendings, so the last one is kept for the last round.
         beats = setup.training_end_us // setup.every_us
         beats_left = (setup.training_end_us - step.now_us) // setup.every_us
@@ -143,9 +144,9 @@ class SyncPeer(SgdPeer):
 
     messages = Messages({40: RoundModel})
     """Each message has a `round`, and has its packed `weights` last."""
-    round: Saved[int]
+    _round: Saved[int]
     """This counts from 1, and is 0 until the client has a link or an example."""
-    degree: Saved[int]
+    _degree: Saved[int]
     """This is the number of neighbours that this round's model went to."""
     _inbox: Saved[dict[int, list[tuple[int, bytes]]]]
     """This holds each neighbour's rounds and messages. One that is mixed already has no bytes."""
@@ -170,60 +171,58 @@ class SyncPeer(SgdPeer):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.round = self.degree = self._least_next_round = self._ready_us = self._timers = 0
+        self._round = self._degree = self._least_next_round = self._ready_us = self._timers = 0
         self._in_training = self._in_weights = self._mixes = self._timeouts = 0
         self._inbox, self._awaited, self._sent, self._is_idle = {}, None, (-1, 0), True
         self._mixed_rounds, self._silent_rounds = {}, 0
 
     @classmethod
-    def chooses_targets(cls) -> bool:
+    def _chooses_targets(cls) -> bool:
         """Say whether a neighbour may leave a client out, so that its silence means nothing."""
         return cls.targets is not SyncPeer.targets
 
     @classmethod
     def trips(cls, options: Any, compressor: Compressor, degree: int) -> list[Trip]:
-        is_broadcast = not cls.chooses_targets() and cls.send_round is SyncPeer.send_round
+        is_broadcast = not cls._chooses_targets() and cls._send_round is SyncPeer._send_round
         return [Trip(compressor.size(), 1 if is_broadcast else degree)]
 
     def targets(self, step: Step) -> list[int]:
         """Return the neighbours to send to in this round: by default, all of them."""
         return list(step.links)
 
-    def outgoing(self) -> Floats:
+    def _outgoing(self) -> Floats:
         """Return the weights to send: by default, those that have just been trained."""
         return self.learner.trained
 
     @abstractmethod
     def mix(self, own: Floats, received: dict[int, Received]) -> Floats:
-        """Return the client's next weights, given its `outgoing` and those heard by neighbour."""
+        """Return the client's next weights, given those it sent and those heard by neighbour."""
 
-    def sendings(self, step: Step, targets: list[int]) -> int:
+    def _sendings(self, step: Step, targets: list[int]) -> int:
         """Return how many times the round's model is paid for."""
         is_broadcast = self.setup.packets.broadcast and len(targets) == len(step.links)
         return 1 if is_broadcast else len(targets)
 
-    def send_round(self, step: Step, targets: list[int]) -> None:
-        packed = self.compressor.pack_model(self.outgoing())
-        payload = self.messages.encode(RoundModel(self.round, len(targets), packed))
-        if self.sendings(step, targets) < len(targets):
+    def _send_round(self, step: Step, targets: list[int]) -> None:
+        packed = self.compressor.pack_model(self._outgoing())
+        payload = self._messages.encode(RoundModel(self._round, len(targets), packed))
+        if self._sendings(step, targets) < len(targets):
             step.broadcast(payload, vectors=len(packed))
             return
         for neighbour in targets:
             step.send(neighbour, payload, vectors=len(packed))
 
-    def read(self, sender: int, messages: list[Any]) -> Received | None:
+    def _read(self, sender: int, messages: list[Any]) -> Received | None:
         """Return a neighbour's model from its unmixed messages, of which the last is newest."""
         _, degree, packed = messages[-1]
-        return Received(self.compressor.unpack(packed, self.outgoing()), degree)
+        return Received(self.compressor.unpack(packed, self._outgoing()), degree)
 
-    def patience_us(self, step: Step) -> int:
+    def _patience_us(self, step: Step) -> int:
         """Return how long to wait after sending."""
-        if (timetable := timetable_of(self.setup)) is None:
-            return earlier_rounds.wait_us(self.setup, step, self.compressor.size() + HEADER_BYTES)
-        coming_us = sum(timetable.trips_us)
-        if self.chooses_targets():  # All send on the same beat, so what is sent has come by then.
+        coming_us = sum(self._timetable.trips_us)
+        if self._chooses_targets():  # All send on the same beat, so what is sent has come by then.
             return coming_us
-        return coming_us + overtime_us(self.setup, timetable)
+        return coming_us + overtime_us(self.setup, self._timetable)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         self._mixed_rounds.pop(neighbour, None)  # It may have lost count of the rounds.
@@ -237,7 +236,7 @@ class SyncPeer(SgdPeer):
             self._train(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        number = self.messages.decode(payload).round
+        number = self._messages.decode(payload).round
         if number <= self._mixed_rounds.get(sender, 0):
             step.count_duplicate(len(payload))
             return
@@ -246,7 +245,7 @@ class SyncPeer(SgdPeer):
         held[:] = sorted({*held, (number, payload)})[-_MOST_HELD:]
         if step.now_us // self.setup.every_us == self._sent[0] and number > self._sent[1]:
             self._least_next_round = max(self._least_next_round, number + 1)  # It didn't wait.
-        if number >= self.round:
+        if number >= self._round:
             self._stop_awaiting(step, sender)
         if not step.links:  # Links may go one way.
             self._wake(step)
@@ -255,14 +254,14 @@ class SyncPeer(SgdPeer):
         if tag == self._timers and self._awaited is None:
             self._on_beat(step)
         elif tag == self._timers:
-            self._timeouts += self._is_timeout()
+            self._timeouts += bool(self._degree) and not self._chooses_targets()
             self._end_round(step)
 
     def is_sound(self, payload: bytes) -> bool:
-        is_message = self.messages.is_sound(payload, self.setup)
-        return is_message and self.has_sound_weights(self.messages.decode(payload))
+        is_message = self._messages.is_sound(payload, self.setup)
+        return is_message and self._has_sound_weights(self._messages.decode(payload))
 
-    def has_sound_weights(self, message: Any) -> bool:
+    def _has_sound_weights(self, message: Any) -> bool:
         return self.compressor.is_sound(message.weights)
 
     def counters(self) -> dict[str, float]:
@@ -271,50 +270,55 @@ class SyncPeer(SgdPeer):
             counters["silent_rounds"] = self._silent_rounds
         return counters
 
-    def _is_timeout(self) -> bool:
-        return bool(self.degree) and not self.chooses_targets()
-
     def _wake(self, step: Step) -> None:
-        if not self.round:
+        if not self._round:
             self._train(step)
         elif self._is_idle:
             self._request_beat(step)
 
     def _train(self, step: Step) -> None:
-        timetable = timetable_of(self.setup)
-        if not self.round:  # A client that starts late has missed the rounds so far.
-            self.round = 1 + (step.now_us // self.setup.every_us if timetable else 0)
+        # A client that starts late has missed the rounds so far.
+        self._round = self._round or 1 + step.now_us // self.setup.every_us
         self._in_training = self.learner.examples
         self._ready_us = step.now_us + self.learner.training_time_us
         self._request_beat(step)
-        if timetable is None or not self._is_idle:
+        if not self._is_idle:
             self.learner.train(self.learner.weights)
 
     def _request_beat(self, step: Step) -> None:
-        every_us, timetable = self.setup.every_us, timetable_of(self.setup)
+        every_us = self.setup.every_us
         beat_us = -(-max(step.now_us + 1, self._ready_us) // every_us) * every_us
-        is_owed = timetable is not None and self.round <= timetable.owed_rounds
+        is_owed = self._round <= self._timetable.owed_rounds
         self._is_idle = beat_us > self.setup.training_end_us and not is_owed
         self._timers += 1
         if not self._is_idle:
             step.set_timer(beat_us, self._timers)
 
     def _on_beat(self, step: Step) -> None:
-        self.round = max(self.round, self._least_next_round)
+        self._round = max(self._round, self._least_next_round)
         targets = self.targets(step) if step.links else []
         cost = self.setup.packets.cost(self.compressor.size() + HEADER_BYTES)
-        size = self.sendings(step, targets) * cost
+        size = self._sendings(step, targets) * cost
         if targets and not any(map(step.is_sending, targets)) and self.can_pay(step, size):
-            self.degree, self._sent = len(targets), (step.now_us // self.setup.every_us, self.round)
-            self.send_round(step, targets)
-        elif timetable_of(self.setup) is not None:
-            self.degree = 0
-            self._silent_rounds += 1
-        elif earlier_rounds.sits_out(self, step, size):
-            return
-        heard = {sender for sender, held in self._inbox.items() if held[-1][0] >= self.round}
+            self._degree, self._sent = (
+                len(targets),
+                (step.now_us // self.setup.every_us, self._round),
+            )
+            self._send_round(step, targets)
+            self._await_models(step)
+        else:
+            self._stay_silent(step, size)
+
+    def _stay_silent(self, step: Step, size: int) -> None:
+        """Go through a round in which a message of this size can't be sent."""
+        self._degree = 0
+        self._silent_rounds += 1
+        self._await_models(step)
+
+    def _await_models(self, step: Step) -> None:
+        heard = {sender for sender, held in self._inbox.items() if held[-1][0] >= self._round}
         self._awaited = set(step.links) - heard
-        if self._awaited and (wait_us := self.patience_us(step)):
+        if self._awaited and (wait_us := self._patience_us(step)):
             step.set_timer(step.now_us + wait_us, self._timers)
         else:
             self._end_round(step)
@@ -326,23 +330,23 @@ class SyncPeer(SgdPeer):
                 self._end_round(step)
 
     def _end_round(self, step: Step) -> None:
-        received, following, inbox, self._inbox = {}, self.round + 1, self._inbox, {}
+        received, following, inbox, self._inbox = {}, self._round + 1, self._inbox, {}
         for sender, held in sorted(inbox.items()):
-            if len(held) > 1 and held[-2][0] == self.round < held[-1][0]:
+            if len(held) > 1 and held[-2][0] == self._round < held[-1][0]:
                 self._inbox[sender] = [held.pop()]  # The sender is one round ahead.
-            elif (newest := held[-1][0]) > self.round:
+            elif (newest := held[-1][0]) > self._round:
                 # The sender may be waiting in that round, so the client goes there next.
                 self._inbox[sender], following = [(newest, b"")], max(following, newest)
-            if unmixed := [self.messages.decode(payload) for _, payload in held if payload]:
+            if unmixed := [self._messages.decode(payload) for _, payload in held if payload]:
                 self._mixed_rounds[sender] = unmixed[-1].round
-                if model := self.read(sender, unmixed):
+                if model := self._read(sender, unmixed):
                     received[sender] = model
-        if not (received or self.degree):
+        if not (received or self._degree):
             self.learner.adopt()
-        elif (mixed := self.mix(self.outgoing(), received)) is None:
+        elif (mixed := self.mix(self._outgoing(), received)) is None:
             raise RunError(f"{type(self).__name__}.mix must return the weights")
         else:
             self.learner.adopt(mixed)
-        self.round, self._awaited, self._in_weights = following, None, self._in_training
+        self._round, self._awaited, self._in_weights = following, None, self._in_training
         self._mixes += 1
         self._train(step)
