@@ -45,10 +45,16 @@ def searched_folders() -> list[Path]:
 def sources_under(folders: Sequence[Path]) -> dict[str, bytes]:
     """Read the modules loaded from these folders, keyed by their paths relative to the folder."""
     return {
-        "/".join(path.parts[-name.count(".") - 1 - (path.stem == "__init__") :]): path.read_bytes()
+        relative_path(name, path): path.read_bytes()
         for name, module in modules_under(folders).items()
         if (path := _source_file(module))
     }
+
+
+def relative_path(name: str, path: Path) -> str:
+    """Return the path of a module's file from the folder that it is imported from."""
+    depth = name.count(".") + (2 if path.stem == "__init__" else 1)
+    return "/".join(path.parts[-depth:])
 
 
 def folder_of(name: str) -> Path | None:

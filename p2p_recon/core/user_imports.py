@@ -9,12 +9,14 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.abc import SourceLoader
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
 
-from p2p_recon.core.user_code import importing_afresh, is_users_file, modules_under
+from p2p_recon.core.user_code import importing_afresh, is_users_file, modules_under, relative_path
+
+_FILLERS = "EXTENDED_ARG", "PUSH_NULL"
 
 
 class Source(NamedTuple):
@@ -23,16 +25,19 @@ class Source(NamedTuple):
 
 
 def imports_of(code: CodeType, package: str) -> Iterator[str]:
-    """Yield every name that this code, or a function within it, might import as a module."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    """Yield every name that this code, or a function within it, might import as a module.
+
+    It is disassembled, since a function that was typed at a prompt has no source to parse.
+    """
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _FILLERS]
     names = []
-    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+    for level, before, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":
             name = "." * level.argval + step.argval
             prefix = f"{name}." if step.argval else name
-            names += [name, *(prefix + member for member in members.argval or ())]
-    if {"import_module", "__import__"} & {*code.co_names}:
-        names += [text for text in code.co_consts if isinstance(text, str)]
+            names += [name, *(prefix + member for member in before.argval or ())]
+        elif step.opname == "LOAD_CONST" and before.argval in ("import_module", "__import__"):
+            names.append(str(step.argval))
     for name in names:
         with suppress(ImportError):  # A relative name may reach above its package.
             yield importlib.util.resolve_name(name, package)
@@ -42,54 +47,52 @@ def imports_of(code: CodeType, package: str) -> Iterator[str]:
 
 
 def sources_reached(names: Iterable[str], folders: Sequence[Path]) -> dict[str, Source]:
-    """Read those of these modules that lie in the folders, and all there that they import."""
+    """Read those of these modules that lie in the folders, and all there that they import.
+
+    A package's loaded modules come with it. One without an __init__.py gets an empty one.
+    """
     found: dict[str, Source] = {}
-    waiting, seen = list(names), set[str]()
+    waiting, seen, loaded = list(names), set[str](), modules_under(folders)
     while waiting:
         if (name := waiting.pop()) in seen:
             continue
         seen.add(name)
-        waiting.append(name.rpartition(".")[0])
-        spec = _spec_of(name, folders)
-        if spec and spec.origin and spec.origin.endswith(".py"):
+        parent = name.rpartition(".")[0]
+        waiting.append(parent)
+        path = _file_of(name)
+        if path and is_users_file(path) and any(map(path.is_relative_to, folders)):
+            waiting += (inner for inner in loaded if inner.startswith(f"{name}."))
             # A broken module is reported by its import, which may never happen.
             with suppress(OSError, SyntaxError, ValueError):
-                found[name] = source = Source(Path(spec.origin), Path(spec.origin).read_bytes())
-                waiting += imports_of(compile(source.text, spec.origin, "exec"), spec.parent or "")
+                found[name] = source = Source(path, path.read_bytes() if path.exists() else b"")
+                package = name if path.stem == "__init__" else parent
+                waiting += imports_of(compile(source.text, path, "exec"), package)
     return found
 
 
 def sources_used(folders: Sequence[Path]) -> dict[str, bytes]:
     """Read the folders' loaded modules and all that they may import, by their relative paths."""
-    return {
-        "/".join(path.parts[-name.count(".") - 1 - (path.stem == "__init__") :]): text
-        for name, (path, text) in sorted(sources_reached(modules_under(folders), folders).items())
-    }
+    sources = sorted(sources_reached(modules_under(folders), folders).items())
+    return {relative_path(name, path): text for name, (path, text) in sources if path.exists()}
 
 
-def _spec_of(name: str, folders: Sequence[Path]) -> ModuleSpec | None:
-    """Find a user's module as `import` would, but without running the packages above it."""
-    parent, _, last = name.rpartition(".")
-    if not last.isidentifier() or last == "__main__":
+def _file_of(name: str) -> Path | None:
+    """Find a module's source as `import` would, but without running the packages above it."""
+    top, *inner = name.split(".")
+    try:
+        spec = importlib.util.find_spec(top) if top != "__main__" else None
+    except ValueError:  # The name is empty, or its module was made by hand.
         return None
-    if name in sys.modules:
-        spec = getattr(sys.modules[name], "__spec__", None)
-    elif not parent:
-        spec = importlib.util.find_spec(name)
-    elif (above := _spec_of(parent, folders)) and above.submodule_search_locations:
-        places = list(above.submodule_search_locations)
-        # It is found by its last part, since a namespace package would look for its parent.
-        if spec := PathFinder.find_spec(last, places):
-            spec.name = name
-            if spec.submodule_search_locations is not None:
-                spec.submodule_search_locations = [str(Path(place, last)) for place in places]
-    else:
+    if spec is None:
         return None
-    if not isinstance(spec, ModuleSpec):
-        return None
-    paths = map(Path, [spec.origin] if spec.origin else spec.submodule_search_locations or ())
-    is_users = any(is_users_file(path) and any(map(path.is_relative_to, folders)) for path in paths)
-    return spec if is_users else None
+    if spec.submodule_search_locations is None:
+        return (
+            Path(spec.origin) if spec.origin and spec.origin.endswith(".py") and not inner else None
+        )
+    places = [Path(folder, *inner) for folder in spec.submodule_search_locations]
+    files = (path for place in places for path in (place / "__init__.py", Path(f"{place}.py")))
+    bare = (place / "__init__.py" for place in places if place.is_dir())
+    return next(filter(Path.is_file, files), None) or next(bare, None)
 
 
 class SentModules(SourceLoader):
@@ -112,15 +115,7 @@ class SentModules(SourceLoader):
                 sys.meta_path.remove(self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name in self.sources:
-            return importlib.util.spec_from_loader(name, self)
-        for inner, source in self.sources.items():
-            if inner.startswith(f"{name}."):  # This is a package without an __init__.py.
-                depth = inner.count(".") - name.count(".") - (source.path.stem != "__init__")
-                spec = ModuleSpec(name, None)
-                spec.submodule_search_locations = [str(source.path.parents[depth])]
-                return spec
-        return None
+        return importlib.util.spec_from_loader(name, self) if name in self.sources else None
 
     def get_filename(self, fullname: str) -> str:
         return str(self.sources[fullname].path)

@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,8 @@ class Ascent:
             return
         del self._partial[partial_metrics.time_us]
         self.latest_scores = dict(sorted(each for part in parts for each in part.scores.items()))
-        self.clients_scores += [self.latest_scores] * self._has_domains
+        if self._has_domains:
+            self.clients_scores.append(self.latest_scores)
         aggregator = next((part.aggregator for part in parts if part.aggregator), _NO_SCORE)
         self.scores.append((_mean_score(list(self.latest_scores.values())), aggregator))
         self.points.append(self._point(parts, *self.scores[-1]))
@@ -103,13 +105,12 @@ class Ascent:
         for rows, prefix in ((self.measures, "metric_"), (self._counters, "counter_")):
             for name in sorted({name for row in rows for name in row}):
                 values = np.array([row.get(name, math.nan) for row in rows], np.float64)
-                columns[prefix * (name in columns) + name] = values
+                columns[prefix + name if name in columns else name] = values
         return columns
 
     def _combined(self, parts: list[PartialMetrics]) -> dict[str, float]:
-        of_clients = [
-            own for _, own in sorted(at for part in parts for at in part.measures.items())
-        ]
+        by_client = {client: own for part in parts for client, own in part.measures.items()}
+        of_clients = [by_client[client] for client in sorted(by_client)]
         of_fleet = [part.of_fleet for part in parts if part.of_fleet]
         combined = dict(self._references.scorer.fleet_columns(of_fleet))
         for number, metric in enumerate(self._metrics):
@@ -161,8 +162,8 @@ def _mean_score(scores: list[Score]) -> Score:
     """Average each measure over the clients that have it, as some may know no field class."""
     columns = zip(*(score[:-1] for score in scores or [_NO_SCORE]), strict=True)
     base, field, known, loss, pool = (mean_of_defined(*column) for column in columns)
-    by_domain = zip(*(score.by_domain for score in scores), strict=True)
-    return Score(base, field, known, loss, pool, tuple(mean_of_defined(*at) for at in by_domain))
+    by_domain = starmap(mean_of_defined, zip(*(score.by_domain for score in scores), strict=True))
+    return Score(base, field, known, loss, pool, tuple(by_domain))
 
 
 def _sampling_error(sample: Floats, population: int) -> float:

@@ -143,7 +143,8 @@ def unchecked_code_notes(plan: Plan) -> list[str]:
 def _code_key(plan: Plan) -> str:
     """Return the key that stands for all of the user's modules."""
     keys = [each.key for each in plan.plugins if names_a_module(each.name)]
-    keys += [LEARNERS.key] * bool(plan.plugins.learner.code())
+    if plan.plugins.learner.code():
+        keys.append(LEARNERS.key)
     return PROTOCOLS.key if PROTOCOLS.key in keys or not keys else keys[0]
 
 
@@ -163,9 +164,8 @@ def _links_digest(plan: Plan) -> str:
                 hasher.update(
                     f"{start_us} {own.latency_us} {own.bandwidth_bit_s} {own.loss}".encode()
                 )
-            hasher.update(
-                f"{source} {target} {values} {[list(map(int, at)) for at in uptime]}".encode()
-            )
+            spans = [list(map(int, span)) for span in uptime]
+            hasher.update(f"{source} {target} {values} {spans}".encode())
     return hasher.hexdigest()
 
 
@@ -183,12 +183,9 @@ class CheckpointManager:
 
     def layout(self, plan: Plan) -> Layout | None:
         """Return any checkpoint's layout, which a run keeps whatever CPUs there are now."""
-        hosts = self.latest.hosts
-        return (
-            Layout(hosts, len(hosts) - (plan.aggregator is not None), plan.clients)
-            if hosts
-            else None
-        )
+        if not (hosts := self.latest.hosts):
+            return None
+        return Layout(hosts, len(hosts) - (plan.aggregator is not None), plan.clients)
 
     def weights(self) -> Arrays | None:
         """Load the backbone that the run began with, since pretraining varies by machine."""

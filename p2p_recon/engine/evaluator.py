@@ -60,7 +60,7 @@ class Evaluator(Stateful):
         self._classes = spec.classes
         self._metrics = metrics_of(spec.metrics, self._classes, scorer)
         self._counted = [slot for slot in slots.values() if _charts_counters(slot)]
-        self._clients = {at: slot for at, slot in slots.items() if slot.spec.is_client}
+        self._clients = {address: slot for address, slot in slots.items() if slot.spec.is_client}
         self._aggregators = [slot for slot in slots.values() if not slot.spec.is_client]
         self._stoppable = [
             slot for slot in self._clients.values() if slot.spec.stops or not slot.spec.is_evaluated
@@ -99,7 +99,7 @@ class Evaluator(Stateful):
         self, time_us: int, bytes_sent: int, tables: dict[int, Knowledge], started: float
     ) -> PartialMetrics:
         scores, measures, (holders, held) = {}, {}, np.zeros((2, self._classes))
-        slots = {at: self._clients[at] for at in tables if self._clients[at].is_evaluated}
+        slots = {each: slot for each in tables if (slot := self._clients[each]).is_evaluated}
         clients = [(slot.learner, tables[address]) for address, slot in slots.items()]
         found = self._scorer.scores(clients, time_us, with_answers=bool(self._metrics))
         for (address, slot), (score, predictions) in zip(slots.items(), found, strict=True):
@@ -134,13 +134,13 @@ class Evaluator(Stateful):
             measures,
             counters,
             of_fleet,
-            {at: self._totals(self._clients[at], tables[at]) for at in scores},
+            {address: _totals(slot, tables[address]) for address, slot in slots.items()},
         )
 
-    @staticmethod
-    def _totals(slot: PeerSlot, table: Knowledge) -> tuple[int, int, int]:
-        sent = sum(link.bytes_sent for link in slot.outgoing.values())
-        return sent, sum(slot.bytes_from.values()), int(np.count_nonzero(table.counts))
+
+def _totals(slot: PeerSlot, table: Knowledge) -> tuple[int, int, int]:
+    sent = sum(link.bytes_sent for link in slot.outgoing.values())
+    return sent, sum(slot.bytes_from.values()), int(np.count_nonzero(table.counts))
 
 
 def _charts_counters(slot: PeerSlot) -> bool:

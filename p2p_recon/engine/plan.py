@@ -35,24 +35,6 @@ from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
 
-def _check_pretraining(resolved: "ResolvedScenario", dataset: Dataset) -> None:
-    """Make the checks that need the data, but no backbone."""
-    backbone, base = resolved.scenario.backbone, dataset.base_classes
-    has_base = resolved.plugins.give("classes") and dataset.domains is None
-    if not (dataset.has_images and has_base) or resolved.takes_pixels:
-        return
-    is_needed = backbone.pretraining.episodes or not resolved.takes_embeddings
-    if backbone.is_pretrained_here and base < 2 and is_needed:
-        raise InputError(
-            f"is {base}, but {backbone.name} is pretrained on 2 base classes or "
-            "more; or use a pretrained backbone.name, such as timm/resnet18.a1_in1k",
-            key="data.base_classes",
-        )
-    if (first := backbone.pretraining.first_classes or 0) > base:
-        cause = f"is {first}, but {dataset.title} has {base} base classes"
-        raise InputError(cause, key="backbone.pretraining.first_classes")
-
-
 @dataclass(frozen=True, eq=False)
 class ResolvedScenario:
     """This is the part of a plan that needs no data, so that its errors come first."""
@@ -195,6 +177,24 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
         evals=evals,
         outline=outline,
     )
+
+
+def _check_pretraining(resolved: ResolvedScenario, dataset: Dataset) -> None:
+    """Make the checks that need the data, but no backbone."""
+    backbone, base = resolved.scenario.backbone, dataset.base_classes
+    has_base = resolved.plugins.give("classes") and dataset.domains is None
+    if not (dataset.has_images and has_base) or resolved.takes_pixels:
+        return
+    is_needed = backbone.pretraining.episodes or not resolved.takes_embeddings
+    if backbone.is_pretrained_here and base < 2 and is_needed:
+        raise InputError(
+            f"is {base}, but {backbone.name} is pretrained on 2 base classes or "
+            "more; or use a pretrained backbone.name, such as timm/resnet18.a1_in1k",
+            key="data.base_classes",
+        )
+    if (first := backbone.pretraining.first_classes or 0) > base:
+        cause = f"is {first}, but {dataset.title} has {base} base classes"
+        raise InputError(cause, key="backbone.pretraining.first_classes")
 
 
 def _workload(resolved: ResolvedScenario, dataset: Dataset) -> Workload:

@@ -1,8 +1,9 @@
 """What faulty clients make of their missions, before any protocol has a say."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from numpy.random import Generator
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
@@ -19,65 +20,49 @@ def tampered(inputs_of: MissionInputs, plan: Plan, classes: int, vectors: Floats
     inputs_of, seed = dict(inputs_of), plan.scenario.seed
     for number, (fault, (start_us, end_us), spans_of, _) in enumerate(plan.fault_schedule.faults):
         if fault.kind == "wrong_labels":
-            change = _wrong_labels(fault.share or 0, classes)
+            change = partial(_wrong_labels, fault.share or 0, classes)
         elif fault.kind == "noisy_vectors":
-            change = _noisy_vectors((fault.factor or 0) * np.sqrt(vectors.var(axis=0).mean()))
+            deviation = (fault.factor or 0) * np.sqrt(vectors.var(axis=0).mean())
+            change = partial(_noisy_vectors, deviation)
         elif fault.kind == "inflated_counts":
             own = (each for client in spans_of for each in inputs_of.get(client, ()))
             if (fault.factor or 1) * sum(len(each.ids) for each in own) > MAX_OBSERVATIONS:
                 cause = f"inflated_counts would pass the limit of {MAX_OBSERVATIONS:,} observations"
                 raise InputError(cause, key="faults")
-            change = _inflated_counts(fault.factor or 1)
+            change = partial(_inflated_counts, fault.factor or 1)
         elif fault.kind == "other_backbone":
-            change = _other_backbone
+            change = partial(_other_backbone)
         else:
             continue
         for client in spans_of.keys() & inputs_of.keys():
-            inputs_of[client] = [
-                change(each, np.random.default_rng(derive_seed(seed, "fault", number, client, at)))
-                if start_us <= each.time_us < end_us
-                else each
-                for at, each in enumerate(inputs_of[client])
-            ]
+            inputs_of[client] = missions = list(inputs_of[client])
+            for index, seen in enumerate(missions):
+                if start_us <= seen.time_us < end_us:
+                    rng = np.random.default_rng(derive_seed(seed, "fault", number, client, index))
+                    missions[index] = change(seen, rng)
     return inputs_of
 
 
-_Change = Callable[[MissionInput, np.random.Generator], MissionInput]
+def _wrong_labels(share: float, classes: int, seen: MissionInput, rng: Generator) -> MissionInput:
+    """Take a class for the next, so that faulty clients agree."""
+    return seen._replace(classes=(seen.classes + (rng.random(len(seen.ids)) < share)) % classes)
 
 
-def _wrong_labels(share: float, classes: int) -> _Change:
-    """Return a change that takes a class for the next, so that faulty clients agree."""
-
-    def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
-        return seen._replace(classes=(seen.classes + (rng.random(len(seen.ids)) < share)) % classes)
-
-    return change
+def _noisy_vectors(deviation: float, seen: MissionInput, rng: Generator) -> MissionInput:
+    """Add one offset per class, which the class's mean therefore keeps."""
+    present, rows = np.unique(seen.classes, return_inverse=True)
+    offsets = rng.normal(0, deviation, (len(present), seen.inputs.shape[1]))
+    return seen._replace(inputs=(seen.inputs + offsets[rows]).astype(np.float32))
 
 
-def _noisy_vectors(deviation: float) -> _Change:
-    """Return a change that adds one offset per class, which the class's mean therefore keeps."""
-
-    def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
-        present, rows = np.unique(seen.classes, return_inverse=True)
-        offsets = rng.normal(0, deviation, (len(present), seen.inputs.shape[1]))
-        return seen._replace(inputs=(seen.inputs + offsets[rows]).astype(np.float32))
-
-    return change
+def _inflated_counts(factor: float, seen: MissionInput, rng: Generator) -> MissionInput:
+    """Invent ids for copies of examples."""
+    rows = np.resize(np.arange(len(seen.ids)), round(factor * len(seen.ids)))
+    ids = np.concatenate([seen.ids, rng.bit_generator.random_raw(len(rows) - len(seen.ids))])
+    return seen._replace(classes=seen.classes[rows], ids=ids, inputs=seen.inputs[rows])
 
 
-def _inflated_counts(factor: float) -> _Change:
-    """Return a change that inflates counts, by inventing ids for copies of examples."""
-
-    def change(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
-        rows = np.resize(np.arange(len(seen.ids)), round(factor * len(seen.ids)))
-        invented = rng.bit_generator.random_raw(len(rows) - len(seen.ids))
-        ids = np.concatenate([seen.ids, invented])
-        return seen._replace(classes=seen.classes[rows], ids=ids, inputs=seen.inputs[rows])
-
-    return change
-
-
-def _other_backbone(seen: MissionInput, rng: np.random.Generator) -> MissionInput:
+def _other_backbone(seen: MissionInput, rng: Generator) -> MissionInput:
     """Roll the vectors' axes, to mimic an equally good backbone whose axes mean other things."""
     return seen._replace(inputs=np.roll(seen.inputs, 1, axis=1))
 

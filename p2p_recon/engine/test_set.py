@@ -7,14 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.scoring import (
-    UNKNOWN,
-    Answers,
-    Logits,
-    Queries,
-    Score,
-    mean_of_defined,
-)
+from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries, Score, mean_of_defined
 
 
 class TestSums(NamedTuple):
@@ -46,10 +39,8 @@ class TestSet:
         self._base = np.arange(len(first_seen_us), self._classes)
         self._cells, self._shape = labels, [self._classes]
         if queries.domains is not None:
-            self._cells, self._shape = (
-                labels + self._classes * queries.domains,
-                [domains, self._classes],
-            )
+            self._cells = labels + self._classes * queries.domains
+            self._shape = [domains, self._classes]
         self._sizes = self._sums(np.ones(len(labels)))
 
     def _sums(self, values: NDArray[Any]) -> Floats:

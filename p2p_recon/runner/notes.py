@@ -1,7 +1,7 @@
 """What a user is told of a run's plan."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.registry import KINDS
@@ -69,25 +69,22 @@ def plan_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
     return notes
 
 
-def _early_spending_notes(
-    plan: Plan, floor: int, points: Sequence[tuple[float, float]]
-) -> list[str]:
-    """Note if a total budget went early. `points` are seconds, each with bytes per client."""
-    gossip = plan.scenario.gossip
+def _early_spending_notes(outcome: Outcome) -> list[str]:
+    plan, gossip = outcome.plan, outcome.plan.scenario.gossip
     if not gossip.budget or gossip.budget.is_rate or not plan.regret_times_us:
         return []
     if plan.plugins.workload.kind.holds_data:
         return []  # All the news is there from the start, so early is best.
-    allowed, last_s = gossip.budget.with_floor(floor).amount, plan.regret_end_us / SECOND_US
-    for time, sent in points:
+    allowed, last_s = gossip.budget.with_floor(outcome.floor).amount, plan.regret_end_us / SECOND_US
+    for point in outcome.ascent.points:
+        time, sent = point.time, point.bytes_per_client
         if time <= last_s * _EARLY and sent >= allowed * _MOSTLY_SPENT > 0:
-            can_wait = plan.use_of_beats == "always" and gossip.every_us != "auto"
-            return [
+            note = (
                 f"the budget went early: {format_bytes(sent)} of {format_bytes(allowed)} per "
                 f"client in the first {time / last_s:.0%} of the missions' {last_s:,.0f} s"
-                + "; gossip.every: auto spreads it over the run"
-                * can_wait
-            ]
+            )
+            can_wait = plan.use_of_beats == "always" and gossip.every_us != "auto"
+            return [f"{note}; gossip.every: auto spreads it over the run" if can_wait else note]
     return []
 
 
@@ -99,28 +96,21 @@ def _data_notes(dataset: Dataset, settings: Data) -> list[str]:
     if settings.has_image_files and dataset.has_images and dataset.inputs.max() < _NEARLY_BLACK:
         notes.append("every image is nearly black; if they have over 8 bits, set data.white_level")
     if settings.source not in NAMED_SOURCES and (leaks := dataset.leaks()):
-        notes.append(
+        tested, trained = leaks[0]
+        note = (
             f"both train and test have {counted(len(leaks), 'example')}, which flatters the "
-            f"accuracy: {leaks[0][0]} is tested on, and is a copy of {leaks[0][1]}"
-            + ". summary.json has them all"
-            * (len(leaks) > 1)
+            f"accuracy: {tested} is tested on, and is a copy of {trained}"
         )
+        notes.append(f"{note}. summary.json has them all" if len(leaks) > 1 else note)
     return [*dataset.notes, *notes]
 
 
-def beat_notes(plan: Plan) -> list[str]:
-    return [*_choice_notes(plan), *_contact_notes(plan)]
-
-
-def _choice_notes(plan: Plan) -> Iterator[str]:
+def beat_notes(plan: Plan) -> Iterator[str]:
     given_us, beat = plan.scenario.gossip.every_us, format_duration(plan.every_us)
     if given_us == "auto" and plan.every_us != USUAL_BEAT_US:
         yield f"gossip.every: auto is {beat} here"
     elif given_us not in ("auto", plan.every_us):
         yield f"a round doesn't fit in gossip.every, so the beat is {beat}"
-
-
-def _contact_notes(plan: Plan) -> Iterator[str]:
     lengths_us = [end - start for start, end in contacts_of(plan.topology) if end != FOREVER]
     is_on_beats = plan.sends and plan.use_of_beats == "always"
     if lengths_us and is_on_beats and plan.scenario.gossip.every_us != "auto":
@@ -135,11 +125,8 @@ def _contact_notes(plan: Plan) -> Iterator[str]:
 
 
 def late_notes(outcome: Outcome, family: Family) -> list[str]:
-    plan, spending = (
-        outcome.plan,
-        [(each.time, each.bytes_per_client) for each in outcome.ascent.points],
-    )
-    notes = [*_early_spending_notes(plan, outcome.floor, spending), *family.late_notes(outcome)]
+    plan = outcome.plan
+    notes = [*_early_spending_notes(outcome), *family.late_notes(outcome)]
     if (outcome.ending.worst_lag_us or 0) > plan.every_us:
         notes.append(
             "events ran more than one gossip.every late, so regret and bytes reflect "

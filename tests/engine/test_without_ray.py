@@ -1,11 +1,15 @@
 """What can be checked of a run's shares and imports without starting Ray."""
 
+import importlib.util
 import shutil
+import sys
 
 import pytest
 from helpers import save_scenario
 
 import p2p_recon
+from p2p_recon.core.user_code import importing_afresh
+from p2p_recon.core.user_imports import SentModules, sources_reached
 from p2p_recon.engine.ray.resources import cpu_share, equal_share
 
 
@@ -48,3 +52,23 @@ class Late(p2p_recon.Metric):
     kept = {str(path.relative_to(inputs)): path.read_text() for path in inputs.rglob("*.py")}
     assert kept == used
     assert set(p2p_recon.run(tmp_path / "run/scenario.yaml").metrics["late"]) == {42}
+
+
+def test_a_process_without_the_files_imports_what_was_sent(tmp_path):
+    study = tmp_path / "study"
+    files = {
+        "late_tools/first.py": "def value():\n    from .deep import VALUE\n    return VALUE",
+        "late_tools/deep/__init__.py": "from .inner import VALUE",
+        "late_tools/deep/inner.py": "VALUE = 7",
+        "late_tools/unused.py": "",
+    }
+    for name, text in files.items():
+        (study / name).parent.mkdir(parents=True, exist_ok=True)
+        (study / name).write_text(text)
+    with importing_afresh([study]):
+        sent = SentModules(sources_reached(["late_tools.first", "json"], [study]), [study])
+    shutil.rmtree(study)
+    with sent.importable():
+        assert importlib.import_module("late_tools.first").value() == 7
+        assert importlib.util.find_spec("late_tools.unused") is None
+    assert not [name for name in sys.modules if name.startswith("late_tools")]

@@ -34,17 +34,13 @@ def sending_code(plugins: Iterable[Chosen], others: Iterable[object]) -> Iterato
     """Make Ray send the code of these plug-ins and objects, and yield what that code imports."""
     chosen = (part for each in plugins for part in (each.kind, *each.code().values()))
     parts = {id(part): part for part in (*chosen, *others)}.values()
-    homes = {home for part in parts for each in _definitions(part) for home in _homes(each)}
+    homes = {home for each in _definitions(parts) for home in _homes(each)}
     beside = [folder for home in sorted(homes) if (folder := folder_of(home))]
     loaded = {name for name, module in modules_under(beside).items() if module.__name__ == name}
     with _by_value(loaded):
-        imported = {
-            name for part in parts for each in _definitions(part) for name in _late_imports(each)
-        }
+        imported = {name for each in _definitions(parts) for name in _late_imports(each)}
     folders = list(dict.fromkeys([*searched_folders(), *beside]))
     sources = sources_reached(imported, folders)
-    while rest := (_in_packages_of(sources, loaded) - sources.keys() - imported):
-        sources = sources_reached(imported := imported | rest, folders)
     with _by_value(loaded - sources.keys()):
         yield SentModules(sources, folders)
 
@@ -58,8 +54,8 @@ def unsendable(error: Exception) -> InputError:
     )
 
 
-def _definitions(part: object) -> list[type | FunctionType]:
-    """Return the classes and functions that Ray would meet as it pickles this."""
+def _definitions(parts: Iterable[object]) -> list[type | FunctionType]:
+    """Return the classes and functions that Ray would meet as it pickles these."""
     met = []
 
     class Watcher(_CLOUDPICKLE.CloudPickler):  # type: ignore[misc]
@@ -68,8 +64,9 @@ def _definitions(part: object) -> list[type | FunctionType]:
                 met.append(value)
             return super().reducer_override(value)
 
-    with suppress(Exception):  # What can't be pickled is reported when it is sent.
-        Watcher(SimpleNamespace(write=lambda _: None)).dump(part)
+    for part in parts:
+        with suppress(Exception):  # What can't be pickled is reported when it is sent.
+            Watcher(SimpleNamespace(write=lambda _: None)).dump(part)
     return met
 
 
@@ -85,11 +82,6 @@ def _late_imports(defined: type | FunctionType) -> Iterable[str]:
     if not isinstance(defined, FunctionType) or not is_users_file(defined.__code__.co_filename):
         return ()
     return imports_of(defined.__code__, defined.__globals__.get("__package__") or "")
-
-
-def _in_packages_of(members: Iterable[str], names: set[str]) -> set[str]:
-    packages = {member.partition(".")[0] for member in members}
-    return {name for name in names if name.partition(".")[0] in packages}
 
 
 @contextmanager
