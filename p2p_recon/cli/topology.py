@@ -45,12 +45,13 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Edges", f"{facts['edges']:,} distinct pairs"
     one_way = f"directed, with {counted(facts['one_way'], 'one-way link')}"
     yield "Direction", one_way if facts["directed"] else "every link goes both ways"
-    sizes = (
-        f" ({facts['largest_component']:,} nodes in the largest, {facts['isolated']:,} isolated)"
-    )
-    is_split = facts["components"] > 1
-    yield "Components", f"{facts['components']:,}{sizes * is_split}"
-    yield "Diameter", counted(facts["diameter"], "hop") + ", in the largest component" * is_split
+    components, diameter = f"{facts['components']:,}", counted(facts["diameter"], "hop")
+    if facts["components"] > 1:
+        largest, isolated = facts["largest_component"], facts["isolated"]
+        components += f" ({largest:,} nodes in the largest, {isolated:,} isolated)"
+        diameter += ", in the largest component"
+    yield "Components", components
+    yield "Diameter", diameter
     if facts["contacts"] is not None:
         last_s = facts["duration"] or 0
         yield "Contacts", f"{facts['contacts']:,}, with the last change at {last_s:,.10g} s"

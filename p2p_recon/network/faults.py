@@ -68,9 +68,8 @@ class FaultSchedule:
                 rng = Stream(seed, "fault", number)
                 self.faults.append(_plan_fault(fault, key, topology, rng, last_mission_us))
             if fault.kind == "churn" and not fault.until_us and fault.at_us >= last_mission_us:
-                self.notes.append(
-                    f"{key} does nothing: with no until, churn ends with the missions"
-                )
+                cause = "with no until, churn ends with the missions"
+                self.notes.append(f"{key} does nothing: {cause}")
         self._partitions = [each for each in self.faults if each.fault.kind == "partition"]
         self._outages: defaultdict[int, list[Span]] = defaultdict(list)
         self.slowdowns: dict[int, list[Slowdown]] = {}
@@ -102,7 +101,8 @@ class FaultSchedule:
 
     @property
     def last_change_us(self) -> int:
-        return last_change_us(at.span for at in self.faults if at.fault.kind not in MISCONDUCT)
+        spans = (each.span for each in self.faults if each.fault.kind not in MISCONDUCT)
+        return last_change_us(spans)
 
     def uptime(self, source: int, target: int, contacts: tuple[Span, ...]) -> tuple[Span, ...]:
         """Return what the faults leave of a link's contacts."""

@@ -264,9 +264,9 @@ def garbled(payload: bytes, vector_bytes: int, rng: Stream) -> bytes:
 
 def _with_last_bytes(payload: bytes, change: Callable[[bytes], bytes]) -> bytes:
     def is_changed(fields: list[Any]) -> bool:
-        for at, field in reversed(list(enumerate(fields))):
+        for index, field in reversed(list(enumerate(fields))):
             if isinstance(field, bytes) and field:
-                fields[at] = change(field)
+                fields[index] = change(field)
                 return True
             if isinstance(field, list) and is_changed(field):
                 return True

@@ -37,15 +37,13 @@ def link_specs(topology: Topology, network: Network, fault_schedule: FaultSchedu
     links: Links = {node: {} for node in sorted(topology.graph)}
     for source, neighbours in topology.graph.adjacency():
         for target in sorted(neighbours):
-            if uptime := fault_schedule.uptime(
-                source, target, neighbours[target].get("contacts", ALWAYS)
-            ):
+            contacts = neighbours[target].get("contacts", ALWAYS)
+            if uptime := fault_schedule.uptime(source, target, contacts):
                 there, back = network_of(source, target), network_of(target, source)
                 round_trip_us = least_delay_us(there) + least_delay_us(back) + 2 * network.jitter_us
                 for way in (there, back) if network.header else ():
                     bits = 8 * network.header * (1 + network.retries)
                     round_trip_us += bits * SECOND_US // way.bandwidth_bit_s
-                links[source][target] = LinkSpec(
-                    there, round_trip_us, uptime, changes_of(source, target)
-                )
+                changes = changes_of(source, target)
+                links[source][target] = LinkSpec(there, round_trip_us, uptime, changes)
     return links

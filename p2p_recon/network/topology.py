@@ -232,12 +232,9 @@ def _from_links(scenario: Scenario) -> Topology:
         graph.add_edges_from(links.edges(data=True))
         raw_graph = RawGraph("a networkx graph", graph, links.is_directed())
     elif callable(links):
-        raw_graph = RawGraph(
-            "a function of time",
-            *sample_function(
-                links, _motion_times(scenario), per_contact=settings.per_contact is not False
-            ),
-        )
+        times, per_contact = _motion_times(scenario), settings.per_contact is not False
+        graph, is_directed = sample_function(links, times, per_contact=per_contact)
+        raw_graph = RawGraph("a function of time", graph, is_directed)
     else:
         raw_graph = RawGraph("a list of links", _listed_graph(links))
     nodes = list(raw_graph.graph)
@@ -250,9 +247,7 @@ def _listed_graph(links: Iterable[Any]) -> "nx.MultiDiGraph[Any]":
     graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
     for link in links:
         is_sound = isinstance(link, list | tuple) and len(link) in (2, 4)
-        if not is_sound or not all(
-            isinstance(end, Hashable) and end is not None for end in link[:2]
-        ):
+        if not is_sound or any(end is None or not isinstance(end, Hashable) for end in link[:2]):
             raise ValueError(f"expected [a, b] or [a, b, start, end] (got {repr(link)[:60]})")
         graph.add_edge(link[0], link[1], contacts=[link[2:]] if link[2:] else None)
     return graph
@@ -314,7 +309,7 @@ def _clustered(count: int, seed: int, clusters: int, p: float, bridges: int) -> 
         nx.add_path(graph, block)
         graph.add_edges_from((block[one], block[other]) for one, other in inside.edges)
     rng = Stream(seed, "bridges")
-    for block, following in itertools.pairwise(blocks + blocks[:1] * (len(blocks) > 2)):
+    for block, following in itertools.pairwise(blocks + blocks[:1] if len(blocks) > 2 else blocks):
         pairs: set[tuple[int, int]] = set()
         while len(pairs) < min(bridges, len(block) * len(following)):
             pairs.add((block[rng.below(len(block))], following[rng.below(len(following))]))

@@ -95,7 +95,7 @@ def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
 
 
 def _changes(plan: Plan) -> list[tuple[int, int, int, int]]:
-    changes = [(at, _MISSION, client, bit) for bit, (at, client, *_) in enumerate(plan.missions)]
+    changes = [(each.time_us, _MISSION, each.client, bit) for bit, each in enumerate(plan.missions)]
     for source, links in plan.links.items():
         for target, link in links.items():
             for start_us, end_us in link.uptime:
@@ -121,7 +121,7 @@ def describe_reach(
     rows = []
     for (component, missions), clients in groups.items():
         bits = enumerate(reversed(f"{missions:b}"))
-        best = references.of_missions([at for at, bit in bits if bit == "1"])
+        best = references.of_missions([number for number, bit in bits if bit == "1"])
         exactness = measure_exactness([prototypes[client] for client in clients], best)
         rows.append(
             {

@@ -113,9 +113,8 @@ def plan_trial(document: dict[str, Any], protocol: type[Peer], options: Any = No
     given = build_topology(scenario)
     topology = given.with_aggregator() if protocol.aggregator else given
     scenario = replace_key(scenario, "clients.count", len(given.names))
-    return make_plan(
-        ResolvedScenario(scenario, plugins, given, topology, None), UNIT_VECTORS, PrototypeFamily()
-    )
+    resolved = ResolvedScenario(scenario, plugins, given, topology, None)
+    return make_plan(resolved, UNIT_VECTORS, PrototypeFamily())
 
 
 @contextmanager
@@ -177,7 +176,7 @@ class Checker:
     """This checks the invariants of one trial. Of a peer, it judges only the prototypes."""
 
     def __init__(self, plan: Plan, host: Host, *, exact: bool) -> None:
-        self._plan, self._host, self._is_exact = plan, host, exact
+        self._plan, self._slots, self._is_exact = plan, host.slots, exact
         self._within_reach = np.zeros((len(plan.links), CLASSES, EXAMPLES), dtype=np.bool_)
         self._rows_seen = {(each.time_us, each.client): each.rows for each in plan.missions}
         self._sightings: Counter[int] = Counter()
@@ -197,7 +196,7 @@ class Checker:
             within_reach |= self._within_reach[source]
         elif kind == STOP and content:
             within_reach[:] = False
-        held = _table_of(self._host.slots[peer])
+        held = _table_of(self._slots[peer])
         possible = within_reach[held.classes]
         if self._is_exact:
             is_present = held.means > _PRESENT
@@ -206,7 +205,7 @@ class Checker:
                 raise InvariantError(f"peer {peer} has {cause}")
             possible = is_present
             # An exact protocol may weigh a repeated example twice until its patch comes.
-            is_finishing = self._host.slots[peer].peer.is_finishing
+            is_finishing = self._slots[peer].peer.is_finishing
             if not (self._plan.protocol.delivers_everything or is_finishing):
                 self._check_plain(peer, held)
         for label, count, most in zip(held.classes, held.counts, possible.sum(axis=1), strict=True):
@@ -230,11 +229,10 @@ class Checker:
         if plan.topology.graph.is_directed():
             return  # With no way back, a peer can't know what has arrived.
         lasting: nx.Graph[int] = nx.Graph()
-        lasting.add_nodes_from(peer for peer, slot in self._host.slots.items() if slot.is_running)
+        lasting.add_nodes_from(peer for peer, slot in self._slots.items() if slot.is_running)
         for source, links in plan.links.items():
-            lasting.add_edges_from(
-                (source, to) for to in links if links[to].uptime[-1][1] == FOREVER
-            )
+            targets = (target for target, link in links.items() if link.uptime[-1][1] == FOREVER)
+            lasting.add_edges_from((source, target) for target in targets)
         for component in map(sorted, nx.connected_components(lasting)):
             # In a star, what a client has of others is only a copy of the aggregator's.
             keepers = component if plan.aggregator is None else [plan.aggregator]
@@ -247,9 +245,9 @@ class Checker:
         only_counted = 0
         for clients, survived in self._survivors if self._is_exact else []:
             if not self._plan.protocol.delivers_everything:
-                self._check_classes(clients, survived)
                 for client in clients:
-                    if self._host.slots[client].peer.finishes_exact:
+                    self._check_classes(client, survived)
+                    if self._slots[client].peer.finishes_exact:
                         self._check_finished(client, self._seen_in(clients))
                 continue
             for client in clients:
@@ -259,14 +257,13 @@ class Checker:
             only_counted += self._check_means(clients) if clients else 0
         return only_counted
 
-    def _check_classes(self, clients: list[int], survived: Rows) -> None:
-        for client in clients:
-            known = _table_of(self._host.slots[client]).classes.tolist()
-            if missing := {row // EXAMPLES for row in survived}.difference(known):
-                raise InvariantError(f"client {client} ends without class {min(missing)}")
+    def _check_classes(self, client: int, survived: Rows) -> None:
+        known = _table_of(self._slots[client]).classes.tolist()
+        if missing := {row // EXAMPLES for row in survived}.difference(known):
+            raise InvariantError(f"client {client} ends without class {min(missing)}")
 
     def _check_finished(self, client: int, remembered: Rows) -> None:
-        means, counts = on_classes(_table_of(self._host.slots[client]), np.arange(CLASSES))
+        means, counts = on_classes(_table_of(self._slots[client]), np.arange(CLASSES))
         is_due = np.isin(np.arange(CLASSES * EXAMPLES), list(remembered)).reshape(CLASSES, EXAMPLES)
         for label, (mean, count, due) in enumerate(zip(means, counts, is_due, strict=True)):
             if (mean[~due] > _PRESENT).any():
@@ -286,7 +283,7 @@ class Checker:
                 f"client {client} ends without {len(missing)} of the {len(survived)} examples "
                 f"that survived, such as example {example} of class {label}"
             )
-        held = _table_of(self._host.slots[client])
+        held = _table_of(self._slots[client])
         if (held.counts != (held.means > _PRESENT).sum(axis=1)).any():
             raise InvariantError(f"client {client} ends with counts that are too low")
 
@@ -312,7 +309,7 @@ class Checker:
         return set().union(*(self._remembered[peer] for peer in peers))
 
     def _means_of(self, peer: int) -> Floats:
-        return on_classes(_table_of(self._host.slots[peer]), np.arange(CLASSES))[0]
+        return on_classes(_table_of(self._slots[peer]), np.arange(CLASSES))[0]
 
     def _rows_of(self, peer: int) -> Rows:
         return set(np.flatnonzero(self._means_of(peer) > _PRESENT).tolist())

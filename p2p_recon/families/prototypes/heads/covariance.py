@@ -31,23 +31,11 @@ def shrinkage(dimension: int, freedom: int) -> float:
     return max(LEAST_SHRINKAGE, dimension / (dimension + freedom))
 
 
-def whitening(examples: Floats, labels: Integers, scaling: Scaling) -> Floats | None:
-    """Return a map that gives classes `WHITE_VARIANCE` all round, or None if none has a spread."""
-    table, dimension = Prototypes.of_examples(labels, examples), examples.shape[1]
-    rows, scatter = table.classes.searchsorted(labels), np.zeros((dimension, dimension))
-    for start in range(0, len(rows), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        offsets = examples[block] - table.means[rows[block]]
-        scatter += offsets.T @ offsets
-    if not scatter.any():
-        return None
-    freedom = len(labels) - len(table.classes)
-    scales = scaling.of_variances(scatter.diagonal() / freedom)
-    variances, axes = np.linalg.eigh(scaling.applied(scatter / freedom, scales))
-    axes *= scaling.completed(scales, table.means)[:, None]
-    share = shrinkage(dimension, freedom)
-    variances = (1 - share) * variances + share * variances.mean()
-    return np.asarray(axes * np.sqrt(WHITE_VARIANCE / variances), dtype=np.float32)
+def logits_of(queries: Floats, rule: Rule) -> Logits:
+    """Score queries that are already centred, in single precision."""
+    values = queries @ rule.weights.astype(np.float32).T
+    values += rule.biases.astype(np.float32)
+    return Logits(rule.classes, values)
 
 
 def shrunk_solve(offsets: Floats, freedom: int, variance: float, vectors: Floats) -> Floats:
@@ -74,11 +62,26 @@ _SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
 
 
 class _Whitening:
-    """This linear map makes the base classes round, or does nothing if they have no spread."""
+    """This map gives the base classes `WHITE_VARIANCE` all round, unless they have no spread."""
 
     def __init__(self, setup: HeadSetup) -> None:
-        examples = setup.examples[:, : setup.queries.shape[1]]
-        self.matrix = whitening(examples, setup.labels, Scaling(setup))
+        self.matrix: Floats | None = None
+        labels, dimension = setup.labels, setup.queries.shape[1]
+        table = Prototypes.of_examples(labels, examples := setup.examples[:, :dimension])
+        rows, scatter = table.classes.searchsorted(labels), np.zeros((dimension, dimension))
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            offsets = examples[block] - table.means[rows[block]]
+            scatter += offsets.T @ offsets
+        if not scatter.any():
+            return
+        scaling, freedom = Scaling(setup), len(labels) - len(table.classes)
+        scales = scaling.of_variances(scatter.diagonal() / freedom)
+        variances, axes = np.linalg.eigh(scaling.applied(scatter / freedom, scales))
+        axes *= scaling.completed(scales, table.means)[:, None]
+        share = shrinkage(dimension, freedom)
+        variances = (1 - share) * variances + share * variances.mean()
+        self.matrix = np.asarray(axes * np.sqrt(WHITE_VARIANCE / variances), dtype=np.float32)
 
     def __call__(self, vectors: Floats) -> Floats:
         return vectors if self.matrix is None else vectors.astype(np.float32) @ self.matrix
@@ -166,9 +169,7 @@ class Scatter(CovarianceHead):
         return placed
 
     def classify(self, field: Prototypes) -> Logits:
-        classes, weights, biases, _ = self._whitened_rule(field)
-        values = self._queries @ weights.astype(np.float32).T + biases.astype(np.float32)
-        return Logits(classes, values)
+        return logits_of(self._queries, self._whitened_rule(field))
 
     def rule(self, field: Prototypes) -> Rule:
         classes, weights, biases, _ = self._whitened_rule(field)
@@ -181,16 +182,13 @@ class Scatter(CovarianceHead):
         means, variance = np.concatenate([self._base_means, merged.means]), WHITE_VARIANCE
         scales: Floats = np.ones(self._dimension)
         if self._whitened.matrix is None and freedom:
-            own, least = (
-                np.square(offsets).sum(axis=0) / freedom,
-                _LEAST_SCATTER * means.var(axis=0),
-            )
+            own = np.square(offsets).sum(axis=0) / freedom
+            least = _LEAST_SCATTER * means.var(axis=0)
             scales = self._scaling.of_variances(np.maximum(own, least))
             variance = max(np.mean(own * scales**2), np.mean(least * scales**2)) or variance
         weights = shrunk_solve(offsets * scales, freedom, variance, means * scales) * scales
-        return Rule.linear(
-            np.append(self._base_classes, field.classes), means, weights, self._centre
-        )
+        classes = np.append(self._base_classes, field.classes)
+        return Rule.linear(classes, means, weights, self._centre)
 
 
 class OwnCovariance(CovarianceHead):
@@ -220,7 +218,7 @@ class OwnCovariance(CovarianceHead):
             return Logits(field.classes, np.concatenate(list(values)))
         if len(self._answers) >= _MOST_ANSWERS:
             self._answers = {}
-        self._answers[key] = field.classes[np.concatenate([at.argmax(axis=1) for at in values])]
+        self._answers[key] = field.classes[np.concatenate([part.argmax(axis=1) for part in values])]
         return self._answers[key]
 
     def rule(self, field: Prototypes) -> Rule:
@@ -251,9 +249,7 @@ class ClassVariance(Head):
         self._powers = np.hstack([centred, np.square(centred)])
 
     def classify(self, field: Prototypes) -> Logits:
-        classes, weights, biases, _ = self.rule(field)
-        values = self._powers @ weights.astype(np.float32).T + biases.astype(np.float32)
-        return Logits(classes, values)
+        return logits_of(self._powers, self.rule(field))
 
     def rule(self, field: Prototypes) -> Rule:
         counts = np.append(self._base.counts, field.counts).astype(np.float64)

@@ -45,9 +45,8 @@ class IncrementalNearest:
         """Return each query's nearest class (the lowest of equals), and a score of nearness."""
         sums = np.full(classes[-1] + 1, np.nan)
         sums[classes] = means.sum(axis=1)
-        alike = [
-            np.count_nonzero(sums[: len(at.sums)] == at.sums[: len(sums)]) for at in self._earlier
-        ]
+        old_sums = (earlier.sums for earlier in self._earlier)
+        alike = [np.count_nonzero(sums[: len(old)] == old[: len(sums)]) for old in old_sums]
         if 2 * max(alike, default=0) <= len(classes):
             nearest, scores = self._best(self._queries, classes, means)
         else:

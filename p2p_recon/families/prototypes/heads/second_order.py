@@ -13,14 +13,14 @@ import numpy as np
 from pydantic import Field
 from scipy.linalg import lapack
 
-from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.arrays import Floats
 from p2p_recon.core.classifier import Directions, Rule
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.plugins import Traits, option
-from p2p_recon.core.scoring import UNKNOWN, Answers, Logits
+from p2p_recon.core.scoring import UNKNOWN, Answers
 from p2p_recon.data.space import centre_of
 from p2p_recon.families.prototypes.head import HeadSetup
-from p2p_recon.families.prototypes.heads.covariance import CovarianceHead
+from p2p_recon.families.prototypes.heads.covariance import CovarianceHead, logits_of
 from p2p_recon.families.prototypes.heads.deviations import Scaling, ScalingOptions
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.table import Prototypes
@@ -88,13 +88,8 @@ class _SecondOrderHead(CovarianceHead):
     def classify(self, field: Prototypes) -> Answers:
         if not len(field.classes) + len(self.setup.base.classes):
             return np.full(len(self._queries), UNKNOWN)
-        classes, weights, biases, _ = self.rule(field)
-        values = self._queries @ weights.astype(np.float32).T
-        values += biases.astype(np.float32)
-        if self.setup.wants_logits:
-            return Logits(classes, values)
-        answers: Integers = classes[values.argmax(axis=1)]
-        return answers
+        logits = logits_of(self._queries, self.rule(field))
+        return logits if self.setup.wants_logits else logits.classes[logits.values.argmax(axis=1)]
 
     def rule(self, field: Prototypes) -> Rule:
         return self._rule(*self._table_and_factor(field))
