@@ -18,7 +18,7 @@ from p2p_recon.core.units import FOREVER
 from p2p_recon.engine.missions import MissionInput, MissionInputs
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.network.faults import Garbling, Slowdown, Stop
+from p2p_recon.network.fault_schedule import Garbling, Slowdown, Stop
 from p2p_recon.network.link import LinkSpec
 from p2p_recon.scenario.options import Chosen
 

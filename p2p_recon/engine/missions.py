@@ -13,7 +13,7 @@ from p2p_recon.core.registry import WORKLOADS
 from p2p_recon.core.units import FOREVER
 from p2p_recon.core.workload import PlannedMission, Task, Workload
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.network.faults import FaultSchedule
+from p2p_recon.network.fault_schedule import FaultSchedule
 from p2p_recon.scenario.data import SOURCE_KEY
 
 

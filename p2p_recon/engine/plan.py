@@ -26,7 +26,7 @@ from p2p_recon.core.workload import (
 from p2p_recon.engine.missions import checked_missions, given_at_each_start
 from p2p_recon.engine.sampling import draw_samples
 from p2p_recon.engine.timing import GRACE_US, Outline, Pacing, Timing, contacts_of
-from p2p_recon.network.faults import FaultSchedule
+from p2p_recon.network.fault_schedule import FaultSchedule
 from p2p_recon.network.link import last_change_us
 from p2p_recon.network.link_specs import Links, link_specs
 from p2p_recon.network.regions import regions_of

@@ -4,7 +4,7 @@ from functools import cache
 from typing import TypeAlias
 
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.network.faults import FaultSchedule
+from p2p_recon.network.fault_schedule import FaultSchedule
 from p2p_recon.network.link import ALWAYS, LinkSpec, least_delay_us
 from p2p_recon.network.topology import Topology
 from p2p_recon.scenario.schema import Network

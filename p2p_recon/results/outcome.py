@@ -20,7 +20,7 @@ from p2p_recon.engine.host import HostResult
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun, References
 from p2p_recon.engine.traffic import Traffic, total_traffic
-from p2p_recon.network.faults import PlannedFault
+from p2p_recon.network.fault_schedule import PlannedFault
 from p2p_recon.results.record import FORMAT
 from p2p_recon.results.rounds import Eval, evals_of
 from p2p_recon.results.trace_files import Spool

@@ -10,7 +10,7 @@ from p2p_recon.core.units import counted, text_of
 from p2p_recon.data.examples import clients_in
 from p2p_recon.data.photos.image_table import logged_clients
 from p2p_recon.engine.plan import ResolvedScenario
-from p2p_recon.network.faults import peers_named
+from p2p_recon.network.fault_schedule import peers_named
 from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.loading import replace_key
