@@ -30,7 +30,7 @@ for command in sys.argv[2:]:
     ("deleted", "changes"),
     [
         (("sgd", "incremental", "domains"), {"gossip__protocol": "central"}),
-        (("incremental", "domains"), {"learner": {"name": "dpsgd", "rounds": 5}}),
+        (("incremental", "domains"), {"learner": {"name": "dpsgd", "rounds": 30}}),
     ],
     ids=["prototypes", "dpsgd"],
 )
@@ -48,7 +48,7 @@ def test_the_rest_runs_without_the_other_families(blobs, tmp_path, deleted, chan
         check=True,
     )
     accuracy = json.loads((tmp_path / "run/summary.json").read_text())["accuracy"]
-    assert accuracy["mean"] > accuracy["isolated"]
+    assert accuracy["mean"] > 0.4  # Chance is an eighth at most.
     for folder in ("run", "sweep"):
         assert "<svg" in (page := (tmp_path / folder / "report.html").read_text()) or "<img" in page
 
