@@ -6,14 +6,19 @@ from collections.abc import Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import chain
 from math import inf
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
 """Events of one instant run in this order, so a peer is running whenever it hears of a link."""
 PLANNED = (START, LINKS, STOP, MISSION)
 Event: TypeAlias = tuple[int, int, int, int, int, Any]
 """An event is a plain tuple, since a named one is slow to make and to pickle."""
-TIME, KIND, SOURCE, NUMBER, RECEIVER, CONTENT = range(6)
+TIME: Final = 0
+KIND: Final = 1
+SOURCE: Final = 2
+NUMBER: Final = 3
+RECEIVER: Final = 4
+CONTENT: Final = 5
 """These are an event's parts. Its number counts the outputs of its source."""
 
 
