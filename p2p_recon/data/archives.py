@@ -1,4 +1,4 @@
-"""This module finds a data set on this machine, and lists and reads its folder or its zip."""
+"""Finding a data set on this machine, and listing and reading its folder or its zip."""
 
 import lzma
 import os
@@ -7,13 +7,14 @@ import sys
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import xxhash
 
+from p2p_recon.core.cache import find_data, where_to_put
 from p2p_recon.core.errors import InputError
 from p2p_recon.scenario.data import SOURCE_KEY
 
@@ -55,6 +56,14 @@ class File(NamedTuple):
 def source_error(cause: str, place: str | Path | None = None) -> InputError:
     """Make an error that blames `data.source`, and names the file or line if one is given."""
     return InputError(cause if place is None else f"{place}: {cause}", key=SOURCE_KEY)
+
+
+def located(name: str, folders: Sequence[str], files: Sequence[str], what: str) -> Path:
+    """Find a data set that is never downloaded, or say where to put `what` of it."""
+    if (path := find_data(folders, files)) is None:
+        cause = f"{name} is not on this machine, and isn't downloaded. Put {what} in"
+        raise source_error(f"{cause} {where_to_put(name.lower())}")
+    return path
 
 
 def list_files(
@@ -162,6 +171,6 @@ def downloading() -> Iterator[None]:
         socket.setdefaulttimeout(usual_timeout)
 
 
-def download_failed(name: str, error: Exception, advice: str) -> InputError:
-    cause = f"{name} is not on this machine, and downloading it failed ({error}). {advice}"
-    return source_error(cause)
+def download_failed(name: str, error: Exception, advice: str, folder: str) -> InputError:
+    cause = f"{name} is not on this machine, and downloading it failed ({error})"
+    return source_error(f"{cause}. {advice} in {where_to_put(folder)}")

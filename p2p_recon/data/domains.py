@@ -1,4 +1,4 @@
-"""This module loads data sets that show the same classes in several conditions, or domains.
+"""Data sets that show the same classes in several conditions, or domains.
 
 The sources are rendered letters in four styles, sets of digits, folders of photographs, and an
 `.npz` of embeddings.
@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
@@ -21,8 +22,11 @@ from p2p_recon.core.cache import cache_folder, find_data, where_to_put
 from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream
-from p2p_recon.data.archives import download_failed, downloading, source_error
-from p2p_recon.data.examples import ArraysInFile, as_column, as_labels, read_examples
+from p2p_recon.data.archives import download_failed, downloading, located, source_error
+from p2p_recon.data.array_files import ArraysInFile
+from p2p_recon.data.columns import as_column, as_labels
+from p2p_recon.data.examples import read_examples
+from p2p_recon.data.splits import leaves_out_val
 from p2p_recon.data.photos.decoding import Resizing, decode_all
 from p2p_recon.data.photos.domain_folders import (
     TEST_LIST,
@@ -45,19 +49,16 @@ from p2p_recon.scenario.data import MAX_STAGES, Data
 
 _STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30
 DIGIT_SIDE = 32
-_DIGIT_PARTS = ("train", "test")
 _Digits: TypeAlias = tuple[NDArray[np.uint8], NDArray[Any]]
 """Digits are images [n, height, width] or [n, height, width, 3], and their labels."""
 PHOTO_SIDE = 128
 _NAMED = {
-    "office31": ("Office-31", ("office31", "office-31", "Office31", "Office-31")),
-    "domainnet": ("DomainNet", ("domainnet", "domain-net", "DomainNet")),
+    "office31": ("Office-31", ["office31", "office-31", "Office31", "Office-31"]),
+    "domainnet": ("DomainNet", ["domainnet", "domain-net", "DomainNet"]),
 }
 
 
 class Domain(NamedTuple):
-    """A domain holds the examples of one condition, as its source gives them."""
-
     inputs: NDArray[Any]
     ids: Ids
     names: NDArray[Any]
@@ -65,7 +66,6 @@ class Domain(NamedTuple):
     """Each row's class is given by name."""
     is_test: NDArray[np.bool_] | None = None
     """This is None if the source has no split of its own."""
-
     skipped: Mapping[str, str] = MappingProxyType({})
     clients: NDArray[np.str_] | None = None
 
@@ -81,8 +81,8 @@ class DomainSource(NamedTuple):
     """These fields of the `Dataset` describe its inputs."""
 
 
-def _chosen_domains(source: DomainSource, settings: Data) -> Dataset:
-    """Read only the domains that the settings choose, and join them into one data set."""
+def load_domains(settings: Data, resizing: Resizing | None) -> Dataset:
+    source = _source(settings, resizing)
     wanted = settings.domains if isinstance(settings.domains, tuple) else source.names
     if len(wanted) > MAX_STAGES:
         cause = f"{source.title} has {len(wanted):,}, over the limit of {MAX_STAGES}; name some"
@@ -91,14 +91,18 @@ def _chosen_domains(source: DomainSource, settings: Data) -> Dataset:
         if name not in source.names:
             cause = f"{source.title} has no domain {name!r}; {suggest(name, source.names)}"
             raise InputError(cause, key="data.domains")
-    return _joined(source, {name: source.read(name) for name in dict.fromkeys(wanted)}, settings)
+    dataset = _joined(source, {name: source.read(name) for name in dict.fromkeys(wanted)}, settings)
+    if not settings.validation:
+        return dataset
+    kept = dataset.with_rows(np.flatnonzero(~dataset.is_test))
+    is_test = last_share_of_each(kept.cells, settings.validation)
+    return replace(kept, title=f"{kept.title}, for validation", is_test=is_test)
 
 
 def _joined(source: DomainSource, domains: Mapping[str, Domain], settings: Data) -> Dataset:
     title, parts = source.title, list(domains.values())
-    class_names, labels = np.unique(
-        np.concatenate([at.classes for at in parts]), return_inverse=True
-    )
+    classes = np.concatenate([part.classes for part in parts])
+    class_names, labels = np.unique(classes, return_inverse=True)
     if len(class_names) < 2:
         raise source_error(f"{title} has only the class {class_names[0]!s}")
     held = [part.clients for part in parts if part.clients is not None]
@@ -132,15 +136,6 @@ def _split(name: str, domain: Domain, settings: Data) -> NDArray[np.bool_]:
     return is_test
 
 
-def load_domains(settings: Data, resizing: Resizing | None) -> Dataset:
-    dataset = _chosen_domains(_source(settings, resizing), settings)
-    if not settings.validation:
-        return dataset
-    kept = dataset.with_rows(np.flatnonzero(~dataset.is_test))
-    is_test = last_share_of_each(kept.cells, settings.validation)
-    return replace(kept, title=f"{kept.title}, for validation", is_test=is_test)
-
-
 def _source(settings: Data, resizing: Resizing | None) -> DomainSource:
     if settings.source == "glyphs":
         return _glyph_styles()
@@ -171,7 +166,7 @@ def _examples_by_domain(settings: Data) -> DomainSource:
         return Domain(inputs, ids[rows], numbers[rows], labels[rows], own_split, clients=holders)
 
     names = np.unique(domains).tolist()
-    names = sorted(names, key=int) if all(re.fullmatch(r"-?\d+", at) for at in names) else names
+    names = sorted(names, key=int) if all(re.fullmatch(r"-?\d+", n) for n in names) else names
     fields = described(examples, ids, numbers, settings)
     return DomainSource(examples.title, names, read, examples.notes, fields)
 
@@ -218,9 +213,8 @@ def _glyph_styles() -> DomainSource:
 def _digit_sets(side: int | None) -> DomainSource:
     """FEMNIST's digits come from the same forms as EMNIST's, and stand in if they are at hand."""
     second = "femnist" if _find_digits("femnist") and not _find_digits("emnist") else "emnist"
-    return DomainSource(
-        "digits", ["mnist", second, "usps", "svhn"], lambda at: _read_digits(at, side or DIGIT_SIDE)
-    )
+    read = partial(_read_digits, side=side or DIGIT_SIDE)
+    return DomainSource("digits", ["mnist", second, "usps", "svhn"], read)
 
 
 def _find_digits(name: str) -> Path | None:
@@ -228,23 +222,16 @@ def _find_digits(name: str) -> Path | None:
 
 
 def _read_digits(name: str, side: int) -> Domain:
-    path = _find_digits(name)
-    parts = [
-        _stored_digits(path, part) if path else _downloaded_digits(name, part)
-        for part in _DIGIT_PARTS
-    ]
-    sizes = [len(labels) for _, labels in parts]
-    names = [
-        f"{name}/{part}/{row}"
-        for part, n in zip(_DIGIT_PARTS, sizes, strict=True)
-        for row in range(n)
-    ]
+    path, images, ids, names, labels = _find_digits(name), [], [], [], []
+    for part in ("train", "test"):
+        given, classes = _stored_digits(path, part) if path else _downloaded_digits(name, part)
+        images += [_resized_digit(image, side) for image in given]
+        ids.append(content_ids(np.ascontiguousarray(given)))
+        names += [f"{name}/{part}/{row}" for row in range(len(given))]
+        labels.append(classes)
+    is_test = np.arange(len(images)) >= len(labels[0])
     return Domain(
-        np.stack([resized_digit(image, side) for images, _ in parts for image in images]),
-        np.concatenate([content_ids(np.ascontiguousarray(images)) for images, _ in parts]),
-        np.array(names),
-        np.concatenate([labels for _, labels in parts]),
-        np.repeat([False, True], sizes),
+        np.stack(images), np.concatenate(ids), np.array(names), np.concatenate(labels), is_test
     )
 
 
@@ -268,44 +255,41 @@ def _downloaded_digits(name: str, part: str) -> _Digits:
             if name == "svhn":
                 found = datasets.SVHN(root, split=part, download=True)
                 return found.data.transpose(0, 2, 3, 1), found.labels
+            kind = getattr(datasets, name.upper())
             extra = {"split": "digits"} if name == "emnist" else {}
-            found = getattr(datasets, name.upper())(
-                root, train=part == "train", download=True, **extra
-            )
+            found = kind(root, train=part == "train", download=True, **extra)
     except (OSError, RuntimeError) as error:
-        advice = (
-            f"Put {name}.npz, with train_images, train_labels, test_images and test_labels, in "
-            f"{where_to_put('digits')}"
-        )
-        raise download_failed(name.upper(), error, advice) from None
+        advice = f"Put {name}.npz, with train_images, train_labels, test_images and test_labels,"
+        raise download_failed(name.upper(), error, advice, "digits") from None
     images = np.asarray(found.data)
     # EMNIST's files hold each image column by column.
     return images.transpose(0, 2, 1) if name == "emnist" else images, np.asarray(found.targets)
 
 
-def resized_digit(pixels: NDArray[np.uint8], side: int) -> Images:
+def _resized_digit(pixels: NDArray[np.uint8], side: int) -> Images:
     image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
     return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
 
 
 def _image_folders(settings: Data, resizing: Resizing | None) -> DomainSource:
-    title, path = _locate(settings.source)
-    layout = read_layout(path)
+    title, path = Path(settings.source).name, Path(settings.source)
+    if settings.source in _NAMED:
+        title, folders = _NAMED[settings.source]
+        what = "its DOMAIN/CLASS/IMAGE folders, or zips of them,"
+        path = located(title, [""], [*folders, f"{settings.source}.zip"], what)
+    layout, side = read_layout(path), settings.image_size or PHOTO_SIDE
 
     def read(domain: str) -> Domain:
         own = sorted(layout.domains[domain].items(), key=lambda each: each[0].split("/"))
-        has_test = domain + TEST_LIST in layout.lists or any(
-            split_of(name) == "test" for name, _ in own
-        )
-        unused = "val" if has_test and not settings.trains_on_val else None
-        files = {f"{domain}/{name}": file for name, file in own if split_of(name) != unused}
-        decoded = decode_all(
-            files, settings.image_size or PHOTO_SIDE, settings, lambda _: path, resizing
-        )
+        listed, splits = layout.lists.get(domain + TEST_LIST), {split_of(name) for name, _ in own}
+        if leaves_out_val(splits if listed is None else {*splits, "test"}, settings):
+            own = [(name, file) for name, file in own if split_of(name) != "val"]
+        files = {f"{domain}/{name}": file for name, file in own}
+        decoded = decode_all(files, side, settings, lambda _: path, resizing)
         if not (names := decoded.names):
             raise source_error(f"{path}: {domain} has no readable image")
         is_test = split_by_folder([name.partition("/")[2] for name in names])
-        if (listed := layout.lists.get(domain + TEST_LIST)) is not None:
+        if listed is not None:
             is_test = split_by_list(path / (domain + TEST_LIST), listed, names)
         classes = np.array(list(map(class_of, names)))
         return Domain(
@@ -313,13 +297,3 @@ def _image_folders(settings: Data, resizing: Resizing | None) -> DomainSource:
         )
 
     return DomainSource(title, sorted(layout.domains), read)
-
-
-def _locate(source: str) -> tuple[str, Path]:
-    if source not in _NAMED:
-        return Path(source).name, Path(source)
-    title, folders = _NAMED[source]
-    if (path := find_data([""], [*folders, f"{source}.zip"])) is None:
-        cause = f"{title} is not on this machine, and isn't downloaded. Put its DOMAIN/CLASS/IMAGE "
-        raise source_error(f"{cause}folders, or zips of them, in {where_to_put(source)}")
-    return title, path

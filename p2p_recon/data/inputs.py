@@ -1,6 +1,6 @@
 """From a user's arrays to what a run takes: vectors, images, or the tensors as they are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,26 +9,62 @@ from PIL import Image
 
 from p2p_recon.core.arrays import Floats, Images
 from p2p_recon.data.archives import source_error
-from p2p_recon.data.feature_tables import as_array, as_float32, check_finite
-from p2p_recon.data.photos.decoding import as_picture, middle_square
-from p2p_recon.data.photos.source import SIDE
+from p2p_recon.data.photos.decoding import SIDE, as_picture, middle_square
 from p2p_recon.scenario.data import CONV4_STRIDE
 
+MAX_MAGNITUDE = 1e15
+"""Squared distances must fit in float32."""
 _OVERSHOOT = 0.25
 """Resampling takes pixels this far beyond black and white, as a share of white."""
 _DARKEST_WHITE = 32
 """Rounding to bytes would leave few shades of images that have no level above this."""
 
 
-def as_tensors(given: Any, where: str, name: str) -> NDArray[Any]:
+def inputs_as(
+    kind: str, given: Any, where: str, name: str, side: int | None
+) -> tuple[NDArray[Any], tuple[str, ...]]:
+    """Return the inputs as the `kind` that `data.inputs` names, and any notes."""
+    if kind == "images":
+        return _as_images(given, where, name, side)
+    tensors = _as_tensors(given, where, name)
+    return tensors if kind == "tensors" else as_float32(tensors.reshape(len(tensors), -1)), ()
+
+
+def as_array(given: Any, what: str) -> NDArray[Any]:
+    """Convert a tensor, a sparse matrix or a list of rows, and name any row of another shape."""
+    if hasattr(given, "detach"):
+        given = given.detach().cpu()
+        return np.asarray(given.float() if "bfloat" in str(given.dtype) else given)
+    if not isinstance(given, list | tuple):
+        return np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+    rows = [as_array(row, what) if hasattr(row, "detach") else np.asarray(row) for row in given]
+    for number, row in enumerate(rows):
+        if row.shape != rows[0].shape:
+            cause = f"has the shape {list(row.shape)}, and row 0 has {list(rows[0].shape)}"
+            raise source_error(f"{what}, row {number} {cause}")
+    return np.array(rows)
+
+
+def as_float32(values: NDArray[Any]) -> Floats:
+    """Convert without a copy where that is possible. Too large a number becomes infinity."""
+    with np.errstate(over="ignore"):
+        return np.require(values, "<f4", ["C"])
+
+
+def check_finite(features: NDArray[Any], place: Callable[[int, int], str]) -> None:
+    magnitudes = np.maximum(features.max(axis=1), -features.min(axis=1).astype(float))
+    if not (is_sound := magnitudes <= MAX_MAGNITUDE).all():
+        row = int(is_sound.argmin())
+        column = int((np.abs(features[row].astype(float)) <= MAX_MAGNITUDE).argmin())
+        cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
+        raise source_error(f"{place(row, column)} {cause}")
+
+
+def _as_tensors(given: Any, where: str, name: str) -> NDArray[Any]:
     """Keep the shape, the type and the scale."""
     array = as_array(given, f"{where}, {name!r}")
-    if (
-        array.ndim < 2
-        or not array.size
-        or array.dtype.kind not in "biuf"
-        or (array.ndim > 2 and name == "embeddings")
-    ):
+    has_shape = array.ndim == 2 if name == "embeddings" else array.ndim >= 2
+    if not has_shape or not array.size or array.dtype.kind not in "biuf":
         cause = f"{name!r} must be numbers of shape [n, d], not {array.dtype} {list(array.shape)}"
         raise source_error(cause, where)
     rows = array.reshape(len(array), -1)
@@ -36,12 +72,7 @@ def as_tensors(given: Any, where: str, name: str) -> NDArray[Any]:
     return np.require(array, array.dtype.newbyteorder("="), ["C"])
 
 
-def as_vectors(given: Any, where: str, name: str) -> Floats:
-    tensors = as_tensors(given, where, name)
-    return as_float32(tensors.reshape(len(tensors), -1))
-
-
-def as_images(
+def _as_images(
     given: Any, where: str, name: str, side: int | None
 ) -> tuple[Images, tuple[str, ...]]:
     """Return square images, by default of their own size if they share one, and any notes."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.global_seeds import seeded_globally
 from p2p_recon.data.archives import source_error
+from p2p_recon.scenario.data import is_loader
 from p2p_recon.scenario.fields import as_list
 
 _READ_TWICE = 8
@@ -28,18 +29,17 @@ class RandomRows(NamedTuple):
         return item[self.key if isinstance(item, Mapping) else 0]
 
 
-def without_loader(loader: Any, title: str) -> Any:
+def _without_loader(loader: Any, title: str) -> Any:
     """Return the items that a `DataLoader` goes through. Its order and batches play no part."""
     from torch.utils import data
 
     sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    whole = data.SequentialSampler, data.RandomSampler
     if loader.collate_fn is not data.default_collate:
         cause = "has its own collate_fn, or no batch_size"
     elif isinstance(sampler, data.SubsetRandomSampler | list | range):
         return data.Subset(loader.dataset, list(map(int, getattr(sampler, "indices", sampler))))
-    elif isinstance(sampler, data.SequentialSampler | data.RandomSampler) or _is_a_stream(
-        loader.dataset
-    ):
+    elif isinstance(sampler, whole) or _is_a_stream(loader.dataset):
         return loader.dataset
     else:
         cause = f"has a {type(sampler).__name__}"
@@ -51,8 +51,9 @@ def _is_a_stream(source: Any) -> bool:
     return "IterableDataset" in kinds or not hasattr(source, "__len__")
 
 
-def read_items(source: Any, title: str) -> tuple[dict[str, list[Any]], bool]:
-    """Return the items as columns, and whether they can be drawn afresh, and would differ."""
+def read_items(given: Any, title: str) -> tuple[Any, dict[str, list[Any]], bool]:
+    """Return the items' source, the items as columns, and whether a fresh draw would differ."""
+    source = _without_loader(given, title) if is_loader(given) else given
     with seeded_globally(0) as global_state:
         before = global_state()
         is_stream = _is_a_stream(source)
@@ -63,9 +64,9 @@ def read_items(source: Any, title: str) -> tuple[dict[str, list[Any]], bool]:
     if not items or not all(isinstance(item, Mapping) or len(as_list(item)) == 2 for item in items):
         raise source_error(f"{title} must give pairs of an input and a label, or dicts")
     if isinstance(items[0], Mapping):
-        return {name: [item[name] for item in items] for name in items[0]}, is_random
+        return source, {name: [item[name] for item in items] for name in items[0]}, is_random
     inputs, labels = map(list, zip(*items, strict=True))
-    return {"inputs": inputs, "labels": labels}, is_random
+    return source, {"inputs": inputs, "labels": labels}, is_random
 
 
 def _differs_when_read_again(source: Any, items: list[Any]) -> bool:

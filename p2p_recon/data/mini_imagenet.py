@@ -1,4 +1,4 @@
-"""This module loads mini-ImageNet (Vinyals et al., 2016), split as in Federated Reconnaissance.
+"""mini-ImageNet (Vinyals et al., 2016), split as in Federated Reconnaissance.
 
 A copy has class folders, or a flat folder and three lists. The first half of the classes are base
 classes, in the order of `classes.txt`. The last sixth of a class's images by name are for testing,
@@ -18,13 +18,14 @@ from p2p_recon.core.cache import find_data, where_to_put
 from p2p_recon.core.cells import TableError, commonest_delimiter, split_rows
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.files import decode_text, read_text
-from p2p_recon.data.archives import read_files, source_error
-from p2p_recon.data.photos.listing import SPLITS
+from p2p_recon.core.files import read_text, text_of
+from p2p_recon.data.archives import located, read_files, source_error
+from p2p_recon.data.photos.decoding import SIDE, benchmark_image, middle_square
+from p2p_recon.data.photos.image_table import Records, read_records
+from p2p_recon.data.splits import SPLITS
 from p2p_recon.data.splits import content_ids, last_of_each_class
 from p2p_recon.scenario.data import SOURCE_KEY
 
-SIDE = 84
 TEST_SHARE = 6
 _FOLDERS = ("mini-imagenet", "mini_imagenet", "miniImagenet", "miniimagenet")
 
@@ -35,8 +36,6 @@ _FEWEST_IMAGES = 12
 
 
 class Photo(NamedTuple):
-    """A photo is one image file of the set, not yet decoded."""
-
     label: str
     file: str
     part: str | None
@@ -48,23 +47,9 @@ class Photo(NamedTuple):
         return f"{self.label}/{self.file}"
 
 
-class _ListEntry(NamedTuple):
-    """An entry is one row of train.csv, val.csv or test.csv."""
-
-    part: str
-    place: str
-    file: str
-    label: str
-
-
 def load_mini_imagenet(split: str = "halves", side: int = SIDE) -> Dataset:
-    folder = find_data([""], _FOLDERS)
-    if folder is None or not folder.is_dir():
-        raise source_error(
-            "mini-ImageNet is not on this machine, and its licence allows no download. Put its "
-            "class folders, or its images and CSV files, or one zip of either, in "
-            f"{where_to_put(_FOLDERS[0])}"
-        )
+    what = "its class folders, or its images and CSV files, or one zip of either,"
+    folder = located("mini-ImageNet", [""], _FOLDERS, what)
     found = _read_photos(folder)
     order, is_listed = _class_order(folder, {photo.label for photo in found})
     base, field = order[: len(order) // 2], order[len(order) // 2 :]
@@ -83,7 +68,7 @@ def load_mini_imagenet(split: str = "halves", side: int = SIDE) -> Dataset:
         raise source_error(f"{folder} is incomplete: it has {cause}")
     images = np.empty((len(photos), 3, side, side), dtype=np.uint8)
     for row, photo in enumerate(photos):
-        images[row] = _decode(photo, side)
+        images[row] = middle_square(benchmark_image(photo.content, "RGB", photo.name), side)
     return Dataset(
         title="mini-ImageNet" + ("" if is_listed else " (no classes.txt, so in sorted order)"),
         inputs=images,
@@ -124,16 +109,6 @@ def _class_order(folder: Path, found: set[str]) -> tuple[list[str], bool]:
     return order, True
 
 
-def _decode(photo: Photo, side: int) -> Images:
-    try:
-        image = Image.open(io.BytesIO(photo.content), formats=["JPEG", "PNG"]).convert("RGB")
-    except (OSError, SyntaxError, Image.DecompressionBombError):
-        raise source_error(f"mini-ImageNet's {photo.name} is not a readable image") from None
-    if image.size != (side, side):
-        image = ImageOps.fit(image, (side, side))
-    return np.asarray(image).transpose(2, 0, 1)
-
-
 def _read_photos(folder: Path) -> list[Photo]:
     files = read_files(folder, _is_wanted, MAX_ZIP_BYTES)
     if sum(map(_is_image, files)) < _FEWEST_IMAGES:
@@ -155,13 +130,10 @@ def _read_photos(folder: Path) -> list[Photo]:
             cause = f"its images are not in class folders, and it lacks {' and '.join(missing)}"
             raise source_error(cause, folder)
     else:
-        rows = [
-            row
-            for part in SPLITS
-            for row in _read_list(part, folder / lists[part], files[lists[part]])
-        ]
-        if not (folders := folders & {row.label for row in rows}):
-            return _listed(rows, images)
+        parts = {part: _read_list(folder / lists[part], files[lists[part]]) for part in SPLITS}
+        folders &= {cells["label"] for records in parts.values() for cells in records.values()}
+        if not folders:
+            return _listed(parts, images)
     return [
         Photo(name.parent.name, name.name, _part_in(name), content)
         for name, content in images.items()
@@ -181,13 +153,14 @@ def _part_in(name: PurePosixPath) -> str | None:
     return next((part.lower() for part in name.parts[-3::-1] if part.lower() in SPLITS), None)
 
 
-def _listed(rows: list[_ListEntry], images: dict[PurePosixPath, bytes]) -> list[Photo]:
+def _listed(parts: dict[str, Records], images: dict[PurePosixPath, bytes]) -> list[Photo]:
     by_file: dict[str, list[PurePosixPath]] = {}
     for name in images:
         by_file.setdefault(name.name.lower(), []).append(name)
     photos: dict[PurePosixPath, Photo] = {}
     part_of: dict[str, str] = {}
-    for part, place, file, label in rows:
+    for part, place in [(part, place) for part in parts for place in parts[part]]:
+        file, label = parts[part][place]["path"], parts[part][place]["label"]
         found = by_file.get(PurePosixPath(file.replace("\\", "/")).name.lower())
         if not found or (name := found[0]) in photos:
             cause = "is listed twice" if found else "is not among the images"
@@ -202,29 +175,7 @@ def _listed(rows: list[_ListEntry], images: dict[PurePosixPath, bytes]) -> list[
     return list(photos.values())
 
 
-def _read_list(part: str, path: Path, content: bytes) -> Iterator[_ListEntry]:
-    """Read one list. A file is told by its suffix, so only further columns need a header."""
+def _read_list(path: Path, content: bytes) -> Records:
     if len(content) > MAX_LIST_BYTES:
         raise source_error(f"{path} is over the limit of {MAX_LIST_BYTES:,} bytes")
-    try:
-        text = decode_text(content)
-        separator = commonest_delimiter([text], ",;\t")
-        rows = list(split_rows(io.StringIO(text), separator))
-    except (UnicodeDecodeError, TableError) as error:
-        raise source_error(f"{path}: not a CSV file in UTF-8: {error}") from None
-    rows = [row for row in rows if any(row.cells) and not row.cell(0).startswith(("#", "sep="))]
-    headers = (at for at, row in enumerate(rows[:9]) if "label" in map(str.lower, row.cells))
-    rows, label_column = rows[next(headers, 0) :], None
-    if rows and not any(_is_image(PurePosixPath(cell)) for cell in rows[0].cells):
-        header = [cell.lower() for cell in rows.pop(0).cells]
-        label_column = header.index("label") if "label" in header else None
-    if not rows:
-        raise source_error(f"{path} lists no image")
-    for line, row, _ in rows:
-        files = [cell for cell in row if _is_image(PurePosixPath(cell))]
-        labels = row if label_column is None else row[label_column : label_column + 1]
-        labels = [cell for cell in labels if cell and cell not in files]
-        if len(files) != 1 or len(labels) != 1:
-            cause = f"expected a filename and a label, but got {separator.join(row)[:80]!r}"
-            raise source_error(f"{path}, line {line}: {cause}")
-        yield _ListEntry(part, f"{path}, line {line}", files[0], labels[0])
+    return read_records(path, text_of(content, path, key=SOURCE_KEY))[0]

@@ -1,4 +1,4 @@
-"""This module prepares images from outside a data set as the set's own were prepared."""
+"""Preparing images from outside a data set as the set's own were prepared."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,19 +11,17 @@ from PIL import Image, ImageOps, ImageStat
 
 from p2p_recon.core.arrays import Images
 from p2p_recon.core.errors import InputError
-from p2p_recon.data import domains, glyphs, mini_imagenet, omniglot
+from p2p_recon.data import domains, glyphs, omniglot
 from p2p_recon.data.archives import File
 from p2p_recon.data.backbones.preprocessing import resizing_of
 from p2p_recon.data.inputs import as_bytes, white_of
-from p2p_recon.data.photos import source
-from p2p_recon.data.photos.decoding import UnreadableImageError, as_picture, upright
+from p2p_recon.data.photos.decoding import SIDE, UnreadableImageError, as_picture, upright
 from p2p_recon.data.sources import CIFAR_SIDE
 from p2p_recon.scenario.data import NAMED_SOURCES, Data
 
 _SIDES = {
     "glyphs": glyphs.SIDE,
     "omniglot": omniglot.SIDE,
-    "mini-imagenet": mini_imagenet.SIDE,
     "digits": domains.DIGIT_SIDE,
     "cifar100": CIFAR_SIDE,
 }
@@ -41,7 +39,7 @@ class NewImages:
         """These are Pillow's steps, and then a library's. docs/predict.md defines each."""
         self._side = None
         if not (preprocessing and settings.has_image_files):
-            usual_side = source.SIDE if settings.domains is None else domains.PHOTO_SIDE
+            usual_side = SIDE if settings.domains is None else domains.PHOTO_SIDE
             side = settings.image_size or _SIDES.get(settings.source, usual_side)
             is_array = settings.source not in NAMED_SOURCES and not settings.has_image_files
             shape = input_shape if is_array and input_shape else (3, side, side)
@@ -71,10 +69,8 @@ class NewImages:
             images = images.transpose(0, 3, 1, 2)
         is_sound = images.ndim == 4 and images.shape[1] in (1, 3) and all(images.shape[2:])
         if given.dtype != np.uint8 or not is_sound:
-            wanted = (
-                "images such as [n, 3, height, width], of uint8 or of floats from 0 to 1 or 255"
-            )
-            raise InputError(f"{place} must be {wanted}, not {given.dtype} {list(given.shape)}")
+            cause = "must be images such as [n, 3, height, width], of uint8 or of floats from 0 to"
+            raise InputError(f"{place} {cause} 1 or 255, not {given.dtype} {list(given.shape)}")
         return (self._prepared(as_picture(pixels)) for pixels in images)
 
     def _prepared(self, image: Image.Image) -> Images:

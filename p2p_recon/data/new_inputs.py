@@ -1,11 +1,10 @@
-"""This module reads the arrays and tables that a finished run is asked to classify."""
+"""Reading the arrays and tables that a finished run is asked to classify."""
 
 import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,11 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.dataset import TensorType
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.examples import ArraysInFile
-from p2p_recon.data.feature_tables import MAX_MAGNITUDE, read_features
+from p2p_recon.data import inputs
+from p2p_recon.data.array_files import ArraysInFile, read_npy
+from p2p_recon.data.feature_tables import column_named, open_table
+from p2p_recon.data.inputs import MAX_MAGNITUDE
+from p2p_recon.data.row_numbers import names_rows
 from p2p_recon.scenario.data import INPUT_NAMES
 
 _TABLES = (".csv", ".tsv", ".txt", ".parquet")
@@ -38,41 +40,22 @@ def _without_key() -> Iterator[None]:
         raise InputError(str(error).removeprefix(f"{error.key}: ")) from None
 
 
+@_without_key()
 def as_array(given: Any, name: str) -> tuple[NDArray[Any], str]:
     """Read an array, a tensor, an .npy or an .npz, and say what messages call it.
 
     Of an .npz this takes the array `name`, or else any that is named as inputs are.
     """
-    if is_path(given):
-        path = Path(given).expanduser()
-        if path.suffix.lower() == ".npy":
-            return _read_npy(path), str(path)
-        with _without_key():
-            arrays = ArraysInFile(path)
-            found = (key for key in arrays if key.lower() in INPUT_NAMES)
-            name = name if name in list(arrays) else next(found, name)
-            return arrays[name], f"{path}: '{name}'"
-    if hasattr(given, "detach"):
-        given = (given.float() if "bfloat" in str(given.dtype) else given).detach().cpu()
-        given = given.numpy()
-    elif hasattr(given, "toarray"):
-        given = given.toarray()
-    try:
-        return np.asarray(given), "the array"
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"the inputs don't make one array: {error}") from None
-
-
-def _read_npy(path: Path) -> NDArray[Any]:
-    try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
-        raise InputError(f"{path}: can't be read: {error.strerror}") from None
-    except (ValueError, MemoryError, SyntaxError, TokenError) as error:
-        if "allow_pickle" in str(error):
-            raise InputError(f"{path}: holds Python objects, which are never unpickled") from None
-        raise InputError(f"{path}: not a readable .npy: {error}") from None
+    if not is_path(given):
+        try:
+            return inputs.as_array(given, "the array"), "the array"
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"the inputs don't make one array: {error}") from None
+    if (path := Path(given).expanduser()).suffix.lower() == ".npy":
+        return read_npy(path), str(path)
+    if name not in list(arrays := ArraysInFile(path)):
+        name = next((key for key in arrays if key.lower() in INPUT_NAMES), name)
+    return arrays[name], f"{path}: '{name}'"
 
 
 def as_vectors(given: Any, width: int, features: list[str] | None) -> Floats:
@@ -89,11 +72,14 @@ def as_tensors(given: Any, wanted: TensorType, features: list[str] | None) -> ND
     return _checked(rows, wanted, place)
 
 
+@_without_key()
 def _read(given: Any, features: list[str] | None, kind: str) -> tuple[NDArray[Any], str]:
     path = Path(given).expanduser() if is_path(given) else None
     if hasattr(given, "columns") or (path and path.suffix.lower() in _TABLES):
-        with _without_key():
-            return read_features(path or given, features), str(path or "the table")
+        table = open_table(path or given)
+        wanted = features or [name for name in table.named_columns() if not names_rows(name)]
+        names = [column_named(name, table.header, table.title) for name in wanted]
+        return table.features(names)[1], str(path or "the table")
     if path and not holds_array(path):
         cause = f"the run was on {kind}, so give an .npy, an .npz, or a CSV or Parquet table"
         raise InputError(f"{path}: {cause}")

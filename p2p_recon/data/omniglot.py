@@ -1,4 +1,4 @@
-"""This module loads Omniglot (Lake, Salakhutdinov and Tenenbaum, 2015).
+"""Omniglot (Lake, Salakhutdinov and Tenenbaum, 2015).
 
 As in Federated Reconnaissance, `images_background` holds the base classes and `images_evaluation`
 the field classes. The last 5 by name of a character's 20 drawings are for testing.
@@ -16,6 +16,7 @@ from p2p_recon.core.arrays import Images
 from p2p_recon.core.cache import cache_folder, find_data, where_to_put
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.data.archives import download_failed, downloading, read_files, source_error
+from p2p_recon.data.photos.decoding import benchmark_image
 from p2p_recon.data.splits import content_ids, last_of_each_class
 
 FIELD_PART, BASE_PART = "images_evaluation", "images_background"
@@ -25,7 +26,7 @@ MAX_ZIP_BYTES = 200_000_000
 
 
 def load_omniglot(side: int = SIDE) -> Dataset:
-    parts = [_read_part(_find(part) or _download(part), part) for part in (FIELD_PART, BASE_PART)]
+    parts = [_read_part(_found(part), part) for part in (FIELD_PART, BASE_PART)]
     files = parts[0] | parts[1]
     characters = [name.rpartition("/")[0] for name in files]
     numbers = {character: number for number, character in enumerate(dict.fromkeys(characters))}
@@ -43,11 +44,10 @@ def load_omniglot(side: int = SIDE) -> Dataset:
     )
 
 
-def _find(part: str) -> Path | None:
-    return find_data(("omniglot", "omniglot-py", "omniglot/python", ""), (f"{part}.zip", part))
-
-
-def _download(part: str) -> Path:
+def _found(part: str) -> Path:
+    folders = "omniglot", "omniglot-py", "omniglot/python", ""
+    if path := find_data(folders, (f"{part}.zip", part)):
+        return path
     from torchvision.datasets import Omniglot
 
     target = cache_folder() / "omniglot" / f"{part}.zip"
@@ -59,10 +59,9 @@ def _download(part: str) -> Path:
     except (OSError, RuntimeError) as error:
         advice = (
             f"Take {BASE_PART}.zip and {FIELD_PART}.zip from the python folder of "
-            "github.com/brendenlake/omniglot; put them, or their unzipped folders, in "
-            f"{where_to_put('omniglot')}"
+            "github.com/brendenlake/omniglot; put them, or their unzipped folders,"
         )
-        raise download_failed(f"Omniglot's {part}", error, advice) from None
+        raise download_failed(f"Omniglot's {part}", error, advice, "omniglot") from None
 
 
 def _read_part(path: Path, part: str) -> dict[str, bytes]:
@@ -83,12 +82,5 @@ def _is_drawing(name: PurePosixPath) -> bool:
 
 
 def _decode(name: str, content: bytes, side: int) -> Images:
-    try:
-        drawing = Image.open(io.BytesIO(content), formats=["PNG"]).convert("L")
-    except (OSError, SyntaxError, Image.DecompressionBombError):
-        raise source_error(f"Omniglot's {name} is not a readable PNG") from None
-    return light_on_dark(drawing, side)
-
-
-def light_on_dark(drawing: Image.Image, side: int) -> Images:
+    drawing = benchmark_image(content, "L", f"Omniglot's {name}")
     return np.asarray(ImageOps.invert(drawing.resize((side, side), Image.Resampling.BOX)))

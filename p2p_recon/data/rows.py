@@ -14,10 +14,11 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import digest, random_keys
 from p2p_recon.core.units import counted
 from p2p_recon.data.archives import source_error
-from p2p_recon.data.examples import Examples, inputs_as
+from p2p_recon.data.examples import Examples
+from p2p_recon.data.inputs import inputs_as
 from p2p_recon.data.items import Redrawer
-from p2p_recon.data.photos.image_table import parse_times
-from p2p_recon.data.photos.listing import SPLIT_OF, tested_split
+from p2p_recon.data.times import parse_times
+from p2p_recon.data.splits import leaves_out_val, SPLIT_OF, tested_split
 from p2p_recon.data.splits import (
     classes_of_path,
     content_ids,
@@ -39,7 +40,8 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
     ids = ids_of(examples, rows, settings)
     if "domain" in examples.columns:
         notes.append(f"{examples.title} has domains, which only data.domains: all would use")
-    if not (has_own_split := is_test is not None):
+    has_own_split = is_test is not None
+    if is_test is None:
         clients = None if "time" in examples.columns else examples.columns.get("client")
         is_test = last_rows(labels, ids, clients, settings)
         if len(untrained := np.setdiff1d(labels, labels[~is_test])):
@@ -49,7 +51,6 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
                 f"rows in {examples.title}",
                 key="data.test_per_class",
             )
-    assert is_test is not None
     notes += _held_back_notes(examples, labels >= len(names) - settings.base_classes, is_test)
     return Dataset(
         title=examples.title,
@@ -96,11 +97,9 @@ def _units(examples: Examples) -> Literal["same", "mixed", "unknown"]:
 def without_val(examples: Examples, settings: Data) -> tuple[Examples, Integers]:
     """Leave out the `val` rows, unless they are tested. Return the others, and their numbers."""
     rows = np.arange(len(examples.inputs))
-    if "split" not in examples.columns or settings.trains_on_val:
+    if "split" not in examples.columns or not leaves_out_val(splits := _splits(examples), settings):
         return examples, rows
-    splits = _splits(examples)
-    if tested_split(set(splits.tolist())) == "val" or not (is_val := splits == "val").any():
-        return examples, rows
+    is_val = splits == "val"
     note = f"{counted(int(is_val.sum()), 'val row')} left out, since there are test rows"
     return examples.only(rows[~is_val], note), rows[~is_val]
 
@@ -163,7 +162,7 @@ def given_split(examples: Examples, labels: NDArray[Any]) -> NDArray[np.bool_] |
     if "split" not in examples.columns:
         return None
     splits = _splits(examples)
-    is_test: NDArray[np.bool_] = splits == tested_split(set(splits.tolist()))
+    is_test: NDArray[np.bool_] = splits == tested_split(splits)
     for use, is_used in (("test", is_test), ("training", ~is_test)):
         if (is_lacking := ~np.isin(labels, labels[is_used])).any():
             row = int(is_lacking.argmax())
@@ -190,7 +189,7 @@ def observation_log(examples: Examples, is_test: NDArray[np.bool_] | None) -> Ob
     times_us = None
     if "time" in given:
         texts, firsts, places = np.unique(given["time"], return_index=True, return_inverse=True)
-        where = (examples.place(row, "time") for row in rows[firsts].tolist())
+        where = [examples.place(row, "time") for row in rows[firsts].tolist()]
         times_us = np.array(parse_times(texts.tolist(), where), np.int64)[places]
     return ObservationLog(rows, given.get("client"), times_us) if given else None
 

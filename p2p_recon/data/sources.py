@@ -11,9 +11,13 @@ from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_text
 from p2p_recon.core.streams import random_keys
-from p2p_recon.data.archives import source_error
+from p2p_recon.data.archives import located, source_error
 from p2p_recon.data.examples import Examples, of_arrays, read_examples
-from p2p_recon.data.photos.decoding import Resizing
+from p2p_recon.data.photos.decoding import SIDE, Resizing
+from p2p_recon.data import omniglot
+from p2p_recon.data.domains import load_domains
+from p2p_recon.data.mini_imagenet import load_mini_imagenet
+from p2p_recon.data.photos.source import load_photos
 from p2p_recon.data.rows import dataset_of
 from p2p_recon.data.splits import last_of_each_class, places_in_class
 from p2p_recon.scenario.data import SOURCE_KEY, Data
@@ -37,51 +41,32 @@ def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
 
 def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
     if settings.domains is not None:
-        from p2p_recon.data.domains import load_domains
-
         return load_domains(settings, resizing)
     if settings.source == "glyphs":
-        from p2p_recon.data.glyphs import load_glyphs
+        from p2p_recon.data.glyphs import load_glyphs  # This imports matplotlib, which is slow.
 
         return load_glyphs()
     if settings.source == "omniglot":
-        from p2p_recon.data import omniglot
-
         return omniglot.load_omniglot(settings.image_size or omniglot.SIDE)
     if settings.source == "mini-imagenet":
-        from p2p_recon.data.mini_imagenet import SIDE, load_mini_imagenet
-
         return load_mini_imagenet(settings.split, settings.image_size or SIDE)
     if settings.source == "cifar100":
         return _cifar100(settings, resizing)
-    if settings.has_embeddings or settings.has_rows:
-        return dataset_of(
-            _spambase(settings) if settings.source == "spambase" else read_examples(settings),
-            settings,
-        )
+    if settings.source == "spambase":
+        return dataset_of(_spambase(settings), settings)
+    if settings.has_rows:
+        return dataset_of(read_examples(settings), settings)
     path = Path(settings.source)
     if not (settings.is_table or path.is_dir() or path.suffix.lower() == ".zip"):
         cause = "must be a folder or a .zip of images, or a .csv, .parquet or .npz file"
         raise source_error(f"{path}: a path {cause}")
-    from p2p_recon.data.photos.source import load_photos
-
     return load_photos(settings, resizing)
-
-
-def _located(name: str, files: Sequence[str], what: str) -> Path:
-    if (path := find_data([name, ""], files)) is None:
-        cause = f"{name} is not on this machine, and isn't downloaded. Put {what} in"
-        raise source_error(f"{cause} {where_to_put(name)}")
-    return path
 
 
 def _cifar100(settings: Data, resizing: Resizing | None) -> Dataset:
     """Load CIFAR-100 (Krizhevsky, 2009) from image files, since its usual files are pickles."""
-    from p2p_recon.data.photos.source import load_photos
-
-    path = _located(
-        "cifar100", ["cifar100.zip", "train"], "its train/CLASS/IMAGE and test/CLASS/IMAGE"
-    )
+    what = "its train/CLASS/IMAGE and test/CLASS/IMAGE"
+    path = located("cifar100", ["cifar100", ""], ["cifar100.zip", "train"], what)
     side = CIFAR_SIDE if resizing else settings.image_size or CIFAR_SIDE
     update = {"source": str(path.parent if path.is_dir() else path), "image_size": side}
     return replace(load_photos(settings.model_copy(update=update), None), title="CIFAR-100")
@@ -89,15 +74,14 @@ def _cifar100(settings: Data, resizing: Resizing | None) -> Dataset:
 
 def _spambase(settings: Data) -> Examples:
     """Read Spambase (Hopkins et al., 1999), with or without a header. The label is last."""
-    path = _located("spambase", ["spambase.data", "spambase.csv"], "spambase.data")
+    path = located("spambase", ["spambase", ""], ["spambase.data", "spambase.csv"], "spambase.data")
     try:
         lines = read_text(path, max_bytes=10**7, key=SOURCE_KEY).splitlines()
         rows = np.loadtxt(lines[any(map(str.isalpha, lines[0])) :], delimiter=",", ndmin=2)
     except (ValueError, IndexError) as error:
         raise source_error(f"not Spambase: {error}", path) from None
-    return of_arrays(
-        {"features": rows[:, :-1], "labels": rows[:, -1]}, settings, "Spambase", str(path)
-    )
+    arrays = {"features": rows[:, :-1], "labels": rows[:, -1]}
+    return of_arrays(arrays, settings, "Spambase", str(path))
 
 
 def resplit(dataset: Dataset, scenario: Scenario) -> Dataset:

@@ -1,5 +1,6 @@
 """Numbering a source's classes and examples, and choosing the rows that are tested."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,23 @@ from numpy.typing import ArrayLike, NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.errors import InputError
+from p2p_recon.scenario.data import Data
+
+SPLITS = ("train", "val", "test")
+SPLIT_OF = {split: split for split in SPLITS}
+SPLIT_OF |= {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
-def classes_of_path(given: ArrayLike, settings: Any) -> tuple[NDArray[Any], Integers]:
+def tested_split(splits: Container[str | None]) -> str:
+    return "test" if "test" in splits else "val"
+
+
+def leaves_out_val(splits: Container[str | None], settings: Data) -> bool:
+    """`val` is tested on if there is no `test`, and otherwise left out."""
+    return "val" in splits and "test" in splits and not settings.trains_on_val
+
+
+def classes_of_path(given: ArrayLike, settings: Data) -> tuple[NDArray[Any], Integers]:
     """Return the classes' names, with the base classes last, and each row's label."""
     names, ranks = np.unique(given, return_inverse=True)
     if (base := settings.base_classes) >= len(names):

@@ -1,8 +1,15 @@
 """How versions 0.1 and 0.2 read data, where no key says so. Their unfinished runs depend on it."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
 
 from p2p_recon.scenario.data import Data
+
+PER_IMAGE = "per-image"
+"""Runs of version 0.1 have this for their `data.white_level`."""
+IMAGENET_PIXELS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+"""Under `backbone.preprocessing: square`, a model with no processor got this mean and deviation."""
 
 
 class EarlierData(Data):
@@ -10,6 +17,13 @@ class EarlierData(Data):
     tests_each_client: ClassVar[bool] = False
     follows_frames_in_pairs: ClassVar[bool] = False
     redraws: ClassVar[bool] = False
+
+
+def levels_by_brightest(levels: NDArray[Any], mode: str) -> NDArray[Any]:
+    """Bring a deep image to 8 bits by guessing its range from its brightest pixel."""
+    if levels.max() > 255:
+        return levels // 256
+    return levels * 255 if mode == "F" and levels.max() <= 1 else levels
 
 
 def as_read_earlier(settings: Data) -> Data:

@@ -112,8 +112,8 @@ def test_a_flat_folder_with_three_lists_gives_the_same_set_zipped_or_not(folder,
         ("filename,label\n", "val.csv lists no image"),
         ("filename,label\nn100.JPG,n1\nother.jpg,n1", "line 3: 'other.jpg' is not among"),
         ("filename,label\nn000.JPG,n1", "line 2: 'n000.JPG' is listed twice"),
-        ("n100.JPG,n1\nn101.JPG,n1,n2", "line 2: expected a filename and a label"),
-        ("filename,label\nn100.JPG", "line 2: expected a filename and a label"),
+        ("n100.JPG,n1\nn101.JPG,n1,n2", "line 2: has more than 2 cells"),
+        ("filename,label\nn100.JPG", "line 2: has no label"),
     ],
 )
 def test_a_damaged_list_is_named(folder, text, message):

@@ -1,4 +1,4 @@
-"""This module decodes image files to RGB of one size, and gives each image an id."""
+"""Decoding image files to RGB of one size, and giving each image an id."""
 
 import io
 import warnings
@@ -17,8 +17,10 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory, usable_cores
 from p2p_recon.core.units import format_bytes
 from p2p_recon.data.archives import File, source_error
+from p2p_recon.migrations.earlier_data import PER_IMAGE, levels_by_brightest
 from p2p_recon.scenario.data import Data
 
+SIDE = 84
 MAX_PIXELS = 178_000_000
 """This limit is just under the size at which Pillow itself refuses."""
 
@@ -32,13 +34,11 @@ _MOST_THREADS = 8
 
 MOST_DIFFERING_BITS = 4
 """Copies differ in at most this many of 64 bits. benchmarks/perceptual.py measures other values."""
-_SIDE, _FREQUENCIES = 32, 8
+_HASH_SIDE, _FREQUENCIES = 32, 8
 
 
 class UnreadableImageError(Exception):
     """An image can't be read, and the message says why."""
-
-    pass
 
 
 class Resizing(NamedTuple):
@@ -57,7 +57,6 @@ class Decoded(NamedTuple):
     ids: Ids
     hashes: Ids
     """These are perceptual hashes, if `data.ids` asks for them."""
-
     skipped: dict[str, str]
     """These files could not be read, each for the reason given."""
 
@@ -116,10 +115,8 @@ def _in_8_bits(image: Image.Image, white: float | str | None, has_16_bits: bool)
     """One scale serves all images, or two greys that are nearly alike could come far apart."""
     levels = np.nan_to_num(np.asarray(image))
     top = float(levels.max())
-    if white == "per-image":
-        levels = (
-            levels // 256 if top > 255 else levels * (255 if image.mode == "F" and top <= 1 else 1)
-        )
+    if white == PER_IMAGE:
+        levels = levels_by_brightest(levels, image.mode)
     elif white is None and has_16_bits:
         levels = levels // 256
     elif white is None and (image.mode != "F" or top > 1):
@@ -136,6 +133,14 @@ def _in_colour(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def benchmark_image(content: bytes, mode: str, name: str) -> Image.Image:
+    """Open an image of a published set as its papers do, with no turning and no white ground."""
+    try:
+        return Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]).convert(mode)
+    except (OSError, SyntaxError, Image.DecompressionBombError):
+        raise source_error(f"{name} is not a readable image") from None
 
 
 def middle_square(image: Image.Image, side: int) -> Images:
@@ -157,9 +162,7 @@ def decode_all(
     """Decode files to middle squares, or by `resizing`. `place_of` says where one was listed."""
     height, width, resize = resizing or (side, side, lambda image: middle_square(image, side))
     if 2 * (size := len(files) * 3 * height * width) > (free := free_memory()):
-        cause = (
-            f"{len(files):,} images of {height} pixels need twice {format_bytes(size)} of memory"
-        )
+        cause = f"{len(files):,} images of {height} pixels need twice {format_bytes(size)} of memory"
         raise InputError(f"{cause}, and {format_bytes(free)} is free", key="data.image_size")
 
     def decode(file: File) -> tuple[Images, int, int] | str:
@@ -198,9 +201,9 @@ def perceptual_hash(image: Image.Image) -> int:
 
     It has a bit for each of the lowest frequencies: whether that is stronger than their median.
     """
-    grey = np.asarray(image.convert("L").resize((_SIDE, _SIDE), Image.Resampling.LANCZOS), float)
+    grey = image.convert("L").resize((_HASH_SIDE, _HASH_SIDE), Image.Resampling.LANCZOS)
     # A flat image's frequencies are nothing but rounding errors.
-    lowest = dctn(grey)[:_FREQUENCIES, :_FREQUENCIES].round(3)
+    lowest = dctn(np.asarray(grey, float))[:_FREQUENCIES, :_FREQUENCIES].round(3)
     return int.from_bytes(np.packbits(lowest > np.median(lowest)).tobytes())
 
 

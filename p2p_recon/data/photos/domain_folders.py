@@ -1,4 +1,4 @@
-"""This module finds each image's domain and class in a folder, a zip, or one zip per domain.
+"""Finding each image's domain and class in a folder, a zip, or one zip per domain.
 
 Images lie at DOMAIN/CLASS/IMAGE. Folders round those three levels are looked through, as is the
 `images` that Office-31 has under each domain. A `train` and a `test` there give the split, and so
@@ -13,10 +13,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.core.files import decode_text
+from p2p_recon.core.files import text_of
+from p2p_recon.scenario.data import SOURCE_KEY
 from p2p_recon.data.archives import File, composed, content_of, list_files, source_error
 from p2p_recon.data.photos.decoding import is_common_image
-from p2p_recon.data.photos.listing import SPLITS, tested_split
+from p2p_recon.data.splits import SPLITS, tested_split
 
 TEST_LIST = "_test.txt"
 
@@ -56,7 +57,6 @@ def class_of(name: str) -> str:
 
 def _read(path: Path, depth: int) -> Layout:
     """Read one folder or zip. At a `depth` of 2, a domain with no folder gets an empty name."""
-
     found = list_files(path, lambda at: is_common_image(at) or at.name.endswith(TEST_LIST))
     lists = {
         composed(at.name): content_of(found[at], path) for at in found if not is_common_image(at)
@@ -120,11 +120,8 @@ def split_by_folder(names: list[str]) -> NDArray[np.bool_] | None:
 
 def split_by_list(path: Path, content: bytes, names: list[str]) -> NDArray[np.bool_]:
     """Mark the listed images for testing. A line is a path, and perhaps a class's number."""
-    try:
-        listed, text = set(), unicodedata.normalize("NFC", decode_text(content))
-    except UnicodeDecodeError:
-        raise source_error(f"{path}: not UTF-8; save it as UTF-8") from None
-    for line in text.splitlines():
+    listed = set()
+    for line in composed(text_of(content, path, key=SOURCE_KEY)).splitlines():
         words = line.strip().replace("\\", "/").rsplit(maxsplit=1)
         listed.add(words[0] if words and words[-1].isdecimal() else " ".join(words))
     is_test = np.array([name in listed for name in names])

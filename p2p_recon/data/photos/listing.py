@@ -1,4 +1,4 @@
-"""This module lists images at CLASS/IMAGE in a folder or a zip. A class may have inner folders."""
+"""Listing images at CLASS/IMAGE in a folder or a zip. A class may have inner folders."""
 
 from collections import Counter
 from collections.abc import Set
@@ -8,31 +8,21 @@ from typing import NamedTuple
 from p2p_recon.core.units import counted
 from p2p_recon.data.archives import File, composed, list_files, source_error
 from p2p_recon.data.photos.decoding import is_image
+from p2p_recon.data.splits import SPLIT_OF
 
-SPLITS = ("train", "val", "test")
-SPLIT_OF = {split: split for split in SPLITS}
-SPLIT_OF |= {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
 class ListedImage(NamedTuple):
-    """A listed image is what a folder or a table says of an image before it is read."""
+    """What a folder or a table says of an image, whose name is its path from the source."""
 
     name: str
-    """The name is the image's path from the source."""
-
     file: File
     label: str
     place: str
     """Messages point to this folder, or to this table and line."""
-
     split: str | None = None
     client: str | None = None
     time_us: int | None = None
-
-
-def tested_split(splits: set[str | None]) -> str:
-    """`val` is tested on if there is no `test`, and otherwise left out."""
-    return "test" if "test" in splits else "val"
 
 
 def list_class_folders(path: Path) -> tuple[list[ListedImage], list[str]]:

@@ -1,4 +1,4 @@
-"""This module makes a data set of a folder, a zip or a table of images."""
+"""Making a data set of a folder, a zip or a table of images."""
 
 from collections import Counter
 from dataclasses import replace
@@ -11,20 +11,20 @@ from p2p_recon.core.arrays import Integers
 from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.units import counted
 from p2p_recon.data.archives import source_error
-from p2p_recon.data.photos.decoding import Resizing, decode_all, shared_ids
+from p2p_recon.data.photos.decoding import SIDE, Resizing, decode_all, shared_ids
 from p2p_recon.data.photos.image_table import list_table
-from p2p_recon.data.photos.listing import ListedImage, list_class_folders, tested_split
+from p2p_recon.data.photos.listing import ListedImage, list_class_folders
+from p2p_recon.data.splits import leaves_out_val, tested_split
 from p2p_recon.data.splits import classes_of_path, last_share_of_each, places_in_class
 from p2p_recon.scenario.data import Data
 
-SIDE = 84
 
 
 def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     path = Path(settings.source)
     listed, notes = (list_table if settings.is_table else list_class_folders)(path)
     splits = Counter(each.split for each in listed)
-    if splits["val"] and splits["test"] and not settings.trains_on_val:
+    if leaves_out_val(splits, settings):
         listed = [each for each in listed if each.split != "val"]
         notes.append(f"{counted(splits['val'], 'val image')} left out, since there are test images")
     # Too few classes are refused here, before the slow decoding.
@@ -32,13 +32,13 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     firsts = {each.name: each for each in reversed(listed)}
     files = {each.name: each.file for each in listed}
     side = settings.image_size or SIDE
-    decoded = decode_all(files, side, settings, lambda at: firsts[at].place, resizing)
+    decoded = decode_all(files, side, settings, lambda name: firsts[name].place, resizing)
     if not (listed := [each for each in listed if each.name not in decoded.skipped]):
         name, cause = next(iter(decoded.skipped.items()))
         raise source_error(f"{path} has no readable image; of {name}, {cause}")
 
     tested = tested_split({each.split for each in listed})
-    examples = list(dict.fromkeys((at.name, at.label, at.split == tested) for at in listed))
+    examples = list(dict.fromkeys((each.name, each.label, each.split == tested) for each in listed))
     names, given_labels, is_test = map(np.array, zip(*examples, strict=True))
     class_names, labels = classes_of_path(given_labels, settings)
     if is_test.all():
