@@ -31,15 +31,15 @@ class Sheet(NamedTuple):
     def place(self, row: int) -> str:
         return f"{self.path}, line {self.lines[row]}"
 
-    def only(self, rows: NDArray[np.bool_] | slice) -> "Sheet":
-        return self._replace(
-            cells=self.cells[rows], widths=self.widths[rows], lines=self.lines[rows]
-        )
+    def only(self, is_kept: NDArray[np.bool_]) -> "Sheet":
+        cells = self.cells.T.compress(is_kept, axis=1).T  # Each column stays together in memory.
+        return self._replace(cells=cells, widths=self.widths[is_kept], lines=self.lines[is_kept])
 
 
 def read_sheet(path: Path, text: str) -> Sheet:
     if "\0" in text:
         raise source_error("is not text; save it as CSV in UTF-8", path)
+    text = text if text.endswith("\n") else f"{text}\n"
     top = text.split("\n", 2 * MOST_TITLE_ROWS)[: 2 * MOST_TITLE_ROWS]
     delimiter = commonest_delimiter(top, "\t;|,", once_per_line=True)
     # pyarrow takes a quote that follows a space for part of the text.
@@ -65,9 +65,9 @@ def _grid(path: Path, text: str, delimiter: str, usual: int) -> tuple[NDArray[An
     widths, texts = np.full(len(table) + len(others), usual), defaultdict(list)
     for row in others:
         widths[row.number - 1] = row.actual_columns
-        texts[row.actual_columns].append(row.text)
+        texts[row.actual_columns].append(f"{row.text}\n")
     tables = {usual: table}
-    tables |= {width: _parsed("\n".join(texts[width]), delimiter, width)[0] for width in texts}
+    tables |= {width: _parsed("".join(texts[width]), delimiter, width)[0] for width in texts}
     if len(widths) * max(tables) > _MOST_CELLS:
         raise source_error(f"has {len(widths):,} rows, of up to {max(tables):,} cells", path)
     cells = np.full((len(widths), max(tables)), "", object, order="F")
@@ -90,10 +90,10 @@ def _parsed(text: str, delimiter: str, width: int) -> tuple[Any, list[Any]]:
 
     content, names = text.encode(), list(map(str, range(width)))
     table = csv.read_csv(
-        io.BytesIO(content if content.endswith(b"\n") else content + b"\n"),
+        io.BytesIO(content),
         csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
         csv.ParseOptions(
-            delimiter,
+            delimiter=delimiter,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from p2p_recon.core.arrays import Ids, Images
-from p2p_recon.core.cache import cache_folder, find_data, where_to_put
+from p2p_recon.core.cache import cache_folder, find_data
 from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream
@@ -26,7 +26,6 @@ from p2p_recon.data.archives import download_failed, downloading, located, sourc
 from p2p_recon.data.array_files import ArraysInFile
 from p2p_recon.data.columns import as_column, as_labels
 from p2p_recon.data.examples import read_examples
-from p2p_recon.data.splits import leaves_out_val
 from p2p_recon.data.photos.decoding import Resizing, decode_all
 from p2p_recon.data.photos.domain_folders import (
     TEST_LIST,
@@ -44,7 +43,12 @@ from p2p_recon.data.rows import (
     observation_log,
     without_val,
 )
-from p2p_recon.data.splits import content_ids, last_of_each_class, last_share_of_each
+from p2p_recon.data.splits import (
+    content_ids,
+    last_of_each_class,
+    last_share_of_each,
+    leaves_out_val,
+)
 from p2p_recon.scenario.data import MAX_STAGES, Data
 
 _STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30
@@ -190,17 +194,15 @@ _STYLES: dict[str, tuple[Callable[[Image.Image], Image.Image], bool]] = {
 
 
 def _glyph_styles() -> DomainSource:
-    from p2p_recon.data.glyphs import distort, letter_drawings
+    from p2p_recon.data.glyphs import distorted, letter_drawings
 
     drawings = dict(itertools.islice(letter_drawings().items(), _STYLE_CLASSES))
     per_class = _STYLE_TRAIN_PER_CLASS + _STYLE_TEST_PER_CLASS
 
     def read(name: str) -> Domain:
-        (restyle, is_inverted), rng, pictures = _STYLES[name], Stream(0, "style", name), []
-        for faces in drawings.values():
-            styled = list(map(restyle, faces))
-            pictures += [distort(styled[rng.below(len(styled))], rng) for _ in range(per_class)]
-        images = np.stack(pictures)[:, None]
+        (restyle, is_inverted), rng = _STYLES[name], Stream(0, "style", name)
+        styled = (list(map(restyle, faces)) for faces in drawings.values())
+        images = np.concatenate([distorted(faces, per_class, rng) for faces in styled])
         images = np.invert(images) if is_inverted else images
         labels = np.repeat(np.arange(_STYLE_CLASSES), per_class)
         names = np.array([f"{name}/{row}" for row in range(len(labels))])

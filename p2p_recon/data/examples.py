@@ -40,9 +40,7 @@ from p2p_recon.scenario.data import (
 
 MAX_STORED_BYTES = 200_000_000
 """A run folder keeps a copy of data from Python up to this size."""
-_ROW_NUMBERS = (
-    "numbers or names of the rows; data.id_column makes rows of one id one example, and"
-)
+_ROW_NUMBERS = "numbers or names of the rows; data.id_column makes rows of one id one example, and"
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,7 +270,9 @@ def _name_of_inputs(arrays: Mapping[str, Any]) -> str:
 
 def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str) -> Examples:
     name = _name_of_inputs(arrays)
-    roles = {"label": "labels"} | roles_among([key for key in arrays if key != name], settings, where)
+    roles = {"label": "labels"} | roles_among(
+        [key for key in arrays if key != name], settings, where
+    )
     for wanted in (name, roles["label"]):
         if wanted in settings.ignore_columns:
             raise InputError(f"{wanted!r} is needed from {title}", key="data.ignore_columns")

@@ -85,7 +85,9 @@ class Table:
         cause = (
             f"holds {value!r:.40}, which is not a number; data.ignore_columns leaves a column out"
         )
-        return source_error(f"{self.place(row)}, column {name!r} {cause if str(value) else 'is empty'}")
+        return source_error(
+            f"{self.place(row)}, column {name!r} {cause if str(value) else 'is empty'}"
+        )
 
     def _index_note(self, title: str) -> list[str]:
         """pandas and R write their row numbers first, with no name."""
@@ -105,7 +107,7 @@ class _TextTable(Table):
         filled = map(np.flatnonzero, sheet.cells[:MOST_TITLE_ROWS])
         headers = [(row, columns[-1] + 1) for row, columns in enumerate(filled) if len(columns) > 1]
         if not headers:
-            raise source_error("needs a header, and then a row of two or more cells each", path)
+            raise source_error("needs a header, and then two or more cells per example", path)
         first, width = headers[0]
         is_body = (sheet.cells[:, :width] != sheet.cells[first, :width]).any(axis=1)
         is_body[:first] = False
@@ -126,18 +128,23 @@ class _TextTable(Table):
         """Labels such as 3 and 3.0 are integers, and those such as 007 stay text."""
         texts, places = np.unique(cells := self.column(name), return_inverse=True)
         found = [re.fullmatch(r"(0|-?[1-9]\d{0,17})([.,]0+)?", text) for text in texts.tolist()]
-        return np.array([int(whole[1]) for whole in found if whole])[places] if all(found) else cells
+        return (
+            np.array([int(whole[1]) for whole in found if whole])[places] if all(found) else cells
+        )
 
     def _numbers(self, names: list[str]) -> Floats:
         columns = [self._body.cells[:, self._number_of(name)] for name in names]
-        with_commas = (cell for cells in columns if "," in "".join(cells) for cell in cells)
+        with_commas = (cell for cells in columns if "," in "".join(cells.tolist()) for cell in cells)
         is_decimal_comma = any(map(DECIMAL_COMMA.fullmatch, with_commas))
         numbers = np.empty((len(columns[0]), len(names)), np.float32)
         for number, (name, cells) in enumerate(zip(names, columns, strict=True)):
             values = None if is_decimal_comma else _if_plain(cells)
             if values is None:
                 values = np.array(
-                    [self._number(cell, row, name, is_decimal_comma) for row, cell in enumerate(cells)]
+                    [
+                        self._number(cell, row, name, is_decimal_comma)
+                        for row, cell in enumerate(cells)
+                    ]
                 )
             numbers[:, number] = as_float32(values)
         return numbers
@@ -147,7 +154,9 @@ class _TextTable(Table):
         text = _TRUTHS.get(cell.lower(), re.sub(r"(?<=\d)[ \xa0\u202f](?=\d{3}\b)", "", cell))
         if re.fullmatch(r"[-+]?\d+\.\d+" if is_decimal_comma else r"[-+]?\d{1,3},\d{3}", text):
             cause = f"holds {cell}, which may have a decimal mark or a mark of thousands"
-            raise source_error(f"{self.place(row)}, column {name!r} {cause}; save numbers as 1234.5")
+            raise source_error(
+                f"{self.place(row)}, column {name!r} {cause}; save numbers as 1234.5"
+            )
         number = to_number(text.replace(".", "").replace(",", ".") if is_decimal_comma else text)
         if number is None:
             raise self._no_number(cell, row, name)
@@ -186,8 +195,9 @@ def is_missing(value: object) -> bool:
 
 
 def _if_plain(cells: NDArray[Any]) -> Floats | None:
+    """Convert a whole column at once, if it can be. Python would read 1_0 as 10."""
     try:
-        return None if "_" in "".join(cells) else cells.astype(float)  # Python would read 1_0.
+        return None if "_" in "".join(cells.tolist()) else cells.astype(float)
     except ValueError:
         return None
 
@@ -205,7 +215,9 @@ def _check_shape(header: list[str], body: Sheet) -> None:
         which = f"cell {width + 1} is beyond the last column, {header[-1]!r}"
         if count < width:
             which = f"it has no column {header[count]!r}"
-        raise source_error(f"has {count} cells, and the header has {width}: {which}", body.place(row))
+        raise source_error(
+            f"has {count} cells, and the header has {width}: {which}", body.place(row)
+        )
 
 
 def _is_an_example(header: list[str], body: Sheet) -> bool:

@@ -1,4 +1,4 @@
-"""This module renders letters, which make a data set that needs no download.
+"""Rendered letters, which make a data set that needs no download.
 
 A class is a letter. An example is that letter in one of the faces that matplotlib ships, turned,
 sheared, scaled and moved at random. The set is the same for every run.
@@ -50,12 +50,12 @@ def load_glyphs() -> Dataset:
     drawings = letter_drawings()
     letters = list(drawings)
     per_class = TRAIN_PER_CLASS + TEST_PER_CLASS
-    pictures = []
-    for letter in letters:
-        rng = Stream(0, "glyph", ord(letter))
-        for _ in range(per_class):
-            pictures.append(distort(drawings[letter][rng.below(len(_FACES))], rng))
-    images = np.stack(pictures)[:, None]
+    images = np.concatenate(
+        [
+            distorted(drawings[letter], per_class, Stream(0, "glyph", ord(letter)))
+            for letter in letters
+        ]
+    )
     labels = np.repeat(np.arange(len(letters)), per_class)
     return Dataset(
         title="glyphs (rendered letters)",
@@ -96,7 +96,11 @@ def _draw(letter: str, font: ImageFont.FreeTypeFont) -> Image.Image:
     return canvas
 
 
-def distort(drawing: Image.Image, rng: Stream) -> Images:
+def distorted(faces: list[Image.Image], count: int, rng: Stream) -> Images:
+    return np.stack([_distort(faces[rng.below(len(faces))], rng) for _ in range(count)])[:, None]
+
+
+def _distort(drawing: Image.Image, rng: Stream) -> Images:
     def within(limit: float) -> float:
         return limit * (rng.below(2001) - 1000) / 1000
 

@@ -5,25 +5,18 @@ classes, in the order of `classes.txt`. The last sixth of a class's images by na
 which is 100 of the full set's 600.
 """
 
-import io
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from p2p_recon.core.arrays import Images
-from p2p_recon.core.cache import find_data, where_to_put
-from p2p_recon.core.cells import TableError, commonest_delimiter, split_rows
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_text, text_of
 from p2p_recon.data.archives import located, read_files, source_error
 from p2p_recon.data.photos.decoding import SIDE, benchmark_image, middle_square
 from p2p_recon.data.photos.image_table import Records, read_records
-from p2p_recon.data.splits import SPLITS
-from p2p_recon.data.splits import content_ids, last_of_each_class
+from p2p_recon.data.splits import SPLITS, content_ids, last_of_each_class
 from p2p_recon.scenario.data import SOURCE_KEY
 
 TEST_SHARE = 6
@@ -159,8 +152,9 @@ def _listed(parts: dict[str, Records], images: dict[PurePosixPath, bytes]) -> li
         by_file.setdefault(name.name.lower(), []).append(name)
     photos: dict[PurePosixPath, Photo] = {}
     part_of: dict[str, str] = {}
-    for part, place in [(part, place) for part in parts for place in parts[part]]:
-        file, label = parts[part][place]["path"], parts[part][place]["label"]
+    rows = [(part, *row) for part, records in parts.items() for row in records.items()]
+    for part, place, cells in rows:
+        file, label = cells["path"], cells["label"]
         found = by_file.get(PurePosixPath(file.replace("\\", "/")).name.lower())
         if not found or (name := found[0]) in photos:
             cause = "is listed twice" if found else "is not among the images"

@@ -4,7 +4,6 @@ As in Federated Reconnaissance, `images_background` holds the base classes and `
 the field classes. The last 5 by name of a character's 20 drawings are for testing.
 """
 
-import io
 import tempfile
 from collections import Counter
 from pathlib import Path, PurePosixPath
@@ -13,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from p2p_recon.core.arrays import Images
-from p2p_recon.core.cache import cache_folder, find_data, where_to_put
+from p2p_recon.core.cache import cache_folder, find_data
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.data.archives import download_failed, downloading, read_files, source_error
 from p2p_recon.data.photos.decoding import benchmark_image

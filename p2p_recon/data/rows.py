@@ -17,15 +17,17 @@ from p2p_recon.data.archives import source_error
 from p2p_recon.data.examples import Examples
 from p2p_recon.data.inputs import inputs_as
 from p2p_recon.data.items import Redrawer
-from p2p_recon.data.times import parse_times
-from p2p_recon.data.splits import leaves_out_val, SPLIT_OF, tested_split
 from p2p_recon.data.splits import (
+    SPLIT_OF,
     classes_of_path,
     content_ids,
     last_of_each_class,
     last_share_of_each,
+    leaves_out_val,
     places_in_class,
+    tested_split,
 )
+from p2p_recon.data.times import parse_times
 from p2p_recon.scenario.data import Data
 
 _ROWS_AT_ONCE = 8192

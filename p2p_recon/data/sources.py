@@ -1,22 +1,20 @@
 """From the keys of `data` to a data set."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from p2p_recon.core.cache import find_data, where_to_put
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_text
 from p2p_recon.core.streams import random_keys
-from p2p_recon.data.archives import located, source_error
-from p2p_recon.data.examples import Examples, of_arrays, read_examples
-from p2p_recon.data.photos.decoding import SIDE, Resizing
 from p2p_recon.data import omniglot
+from p2p_recon.data.archives import located, source_error
 from p2p_recon.data.domains import load_domains
+from p2p_recon.data.examples import Examples, of_arrays, read_examples
 from p2p_recon.data.mini_imagenet import load_mini_imagenet
+from p2p_recon.data.photos.decoding import SIDE, Resizing
 from p2p_recon.data.photos.source import load_photos
 from p2p_recon.data.rows import dataset_of
 from p2p_recon.data.splits import last_of_each_class, places_in_class

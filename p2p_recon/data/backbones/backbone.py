@@ -1,4 +1,4 @@
-"""This module embeds images with a frozen network on one device."""
+"""Embedding images with a frozen network on one device."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""This module chooses torch's device, and limits how much of the machine it may take."""
+"""Choosing torch's device, and limiting how much of the machine it may take."""
 
 import random
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""This module builds one client's whole classifier as a torch module, which can be exported."""
+"""One client's whole classifier as a torch module, which can be exported."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -20,15 +20,11 @@ LOWEST = float(np.finfo(np.float32).min)
 
 
 class _Pixels(nn.Module):
-    """This layer turns bytes into numbers from 0 to 1."""
-
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return images.float() / 255
 
 
 class _Scaled(nn.Module):
-    """This layer is a `Scaling`."""
-
     centre: torch.Tensor
     deviation: torch.Tensor
 
@@ -72,7 +68,7 @@ class _Mixture(nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         features = [layers(inputs).flatten(1) for layers in self.layers]
-        logits = [head(features[at]) for head, at in zip(self.heads, self._reads, strict=True)]
+        logits = [head(features[n]) for head, n in zip(self.heads, self._reads, strict=True)]
         terms = torch.stack(logits[: self._count]).log_softmax(dim=2)
         if gates := logits[self._count :]:
             terms = terms - functional.softplus(-torch.stack(gates))
@@ -140,9 +136,8 @@ def classifier_module(
             centre, axes = projection
             layers["projection"] = _Affine(axes, np.zeros(len(axes)), centre)
         if isinstance(head, Classifier) and len(head.models) == 1:
-            layers["hidden" if "backbone" in layers or not settings else "backbone"] = layers_of(
-                own
-            )
+            name = "hidden" if "backbone" in layers or not settings else "backbone"
+            layers[name] = layers_of(own)
             head = Rule.of_model(head.models[0])
         if isinstance(head, nn.Sequential):
             layers |= head.named_children()

@@ -1,4 +1,4 @@
-"""This module says what torch would compute on, and avoids importing it, which takes seconds."""
+"""What torch would compute on. Where it can, this avoids importing torch, which takes seconds."""
 
 import ctypes
 import json

@@ -1,8 +1,6 @@
-"""This module builds untrained networks, and moves weights in and out of any network.
+"""Building conv4, a quicker conv3 and ResNet-18, and moving weights in and out of any network."""
 
-The networks are conv4 of prototypical networks, a quicker conv3, and ResNet-18.
-"""
-
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,10 +20,7 @@ _WRAPPERS = ("", "module.", "model.", "backbone.", "1.")
 
 
 def build_network(settings: Backbone, channels: int) -> nn.Sequential:
-    """Build a network that embeds images.
-
-    Its first layer is a convolution, and its last flattens.
-    """
+    """Build a network whose first layer is a convolution, and whose last flattens."""
     if settings.name == "conv3":
         layers = _conv3(channels)
     elif settings.name == "resnet18":
@@ -96,6 +91,13 @@ def loaded_network(settings: Backbone, weights: Arrays) -> nn.Sequential:
     return network
 
 
+def given_module(settings: Backbone) -> nn.Module:
+    if not isinstance(settings.module, nn.Module):
+        cause = f"{settings.name} was a module in Python, whose code isn't stored; give it again"
+        raise InputError(cause, key="backbone.name")
+    return copy.deepcopy(settings.module)
+
+
 def as_input(images: Images, device: str) -> torch.Tensor:
     """Convert images to a tensor from 0 to 1. Embeddings pass as they are."""
     if images.ndim == 2:
@@ -118,10 +120,7 @@ def load_weights(module: nn.Module, weights: Arrays, prefix: str = "") -> None:
 
 
 def load_weights_file(network: nn.Module, settings: Backbone) -> nn.Module:
-    """Load a user's weights, never from a pickle.
-
-    Spare tensors, as of a classifier, are ignored.
-    """
+    """Load a user's weights, never from a pickle. Spare tensors, as of a head, are ignored."""
     path, wanted = settings.weights, network.state_dict()
     given = _read_safetensors(str(path))
     prefix = max(_WRAPPERS, key=lambda each: sum(each + name in given for name in wanted))

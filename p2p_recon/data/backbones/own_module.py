@@ -1,6 +1,5 @@
 """A user's backbone, applied to the user's tensors as they are."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import nn
 
 from p2p_recon.core.dataset import Dataset, TensorType
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.backbones.networks import load_weights_file
+from p2p_recon.data.backbones.networks import given_module, load_weights_file
 from p2p_recon.data.backbones.preprocessing import first_line
 from p2p_recon.scenario.data import Backbone
 
@@ -24,10 +23,7 @@ class _Rows(nn.Module):
 
 
 def embedder(settings: Backbone) -> nn.Sequential:
-    if settings.module is None:
-        cause = f"{settings.name} was a module in Python, whose code isn't stored; give it again"
-        raise InputError(cause, key="backbone.name")
-    module = copy.deepcopy(settings.module)
+    module = given_module(settings)
     if settings.weights is not None:
         load_weights_file(module, settings)
     return nn.Sequential(module, _Rows()).cpu().float().eval().requires_grad_(False)

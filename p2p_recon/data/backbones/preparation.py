@@ -1,4 +1,4 @@
-"""This module makes and caches the pretrained weights, and every image's reference embedding.
+"""Making and caching the pretrained weights, and every image's reference embedding.
 
 Only making them imports torch, so a run that finds both in the cache starts seconds sooner.
 """
@@ -61,9 +61,8 @@ def pretrained_weights(
 
         turns = dataset.quarter_turns
         episodes = Episodes(images, labels, settings.pretraining, quarter_turns=turns)
-        title = (
-            f"Training {settings.name} on all classes" if joint else f"Pretraining {settings.name}"
-        )
+        name = settings.name
+        title = f"Training {name} on all classes" if joint else f"Pretraining {name}"
         with progress.bar(title) as update, torch_threads(threads):
             return pretrain(episodes, settings, device, update, checkpoint)
 

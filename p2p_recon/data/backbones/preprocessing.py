@@ -1,4 +1,4 @@
-"""This module loads a pretrained model's library, and prepares images as that library does.
+"""Loading a pretrained model's library, and preparing images as that library does.
 
 The preparation is split in two. Resizing and cropping give bytes, which a data set can hold. The
 rest is one affine map of each pixel, which becomes the network's first layer. A library's settings
@@ -18,12 +18,11 @@ from PIL import Image
 from p2p_recon.core.arrays import Floats, Images
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.data.photos.decoding import Resizing
+from p2p_recon.migrations.earlier_data import IMAGENET_PIXELS
 from p2p_recon.scenario.data import TIMM, TORCHVISION, Backbone
 
 FORMAT = 1
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PIXEL_STEPS = ("do_rescale", "do_normalize", "do_flip_channel_order", "include_top")
-_OR_SQUARE = "set backbone.preprocessing: square to take middle squares"
 
 KEY = "backbone.name"
 
@@ -47,9 +46,8 @@ def find_preprocessing(settings: Backbone, side: int | None) -> str:
             preset = torchvision_weights(settings).transforms()
             scale = (side or preset.crop_size[0]) / preset.crop_size[0]
             library, config = "torchvision", {"interpolation": preset.interpolation.value}
-            config |= {
-                at: round(getattr(preset, at)[0] * scale) for at in ("resize_size", "crop_size")
-            }
+            for key in ("resize_size", "crop_size"):
+                config[key] = round(getattr(preset, key)[0] * scale)
         elif settings.name.startswith(TIMM):
             library, config = "timm", _timm_config(settings.name.removeprefix(TIMM))
         elif hasattr(processor := _needed_processor(settings), "data_config"):
@@ -68,13 +66,10 @@ def resizing_of(preprocessing: str) -> Resizing:
         resize = _RESIZERS[stored["library"]](stored["config"])
         wide, tall = (resize(_probe_image(*size)).shape for size in ((300, 420), (420, 300)))
     except (TypeError, ValueError, LookupError) as error:
-        cause = f"its preprocessing can't be used: {first_line(error)}; {_OR_SQUARE}"
-        raise InputError(cause, key=KEY) from None
+        raise InputError(f"its preprocessing can't be used: {first_line(error)}", key=KEY) from None
     if wide != tall:
-        cause = (
-            f"its image processor gives images of any shape, which can't be batched; {_OR_SQUARE}"
-        )
-        raise InputError(cause, key=KEY)
+        cause = "its image processor gives images of any shape, which can't be batched"
+        raise InputError(f"{cause}; save one that crops, and set backbone.weights", key=KEY)
     return Resizing(wide[1], wide[2], resize)
 
 
@@ -95,10 +90,9 @@ def _timm_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Images]:
 def _torchvision_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Images]:
     from torchvision import transforms
 
-    resize = transforms.Resize(
-        config["resize_size"], transforms.InterpolationMode(config["interpolation"])
-    )
-    steps = [resize, transforms.CenterCrop(config["crop_size"]), transforms.PILToTensor()]
+    mode = transforms.InterpolationMode(config["interpolation"])
+    steps = [transforms.Resize(config["resize_size"], mode)]
+    steps += [transforms.CenterCrop(config["crop_size"]), transforms.PILToTensor()]
     return lambda image: transforms.Compose(steps)(image).numpy()
 
 
@@ -117,8 +111,7 @@ def _needed_processor(settings: Backbone) -> Any:
     if (processor := _load_processor(settings)) is None:
         raise InputError(
             f"{settings.weights or settings.name} has no preprocessor_config.json, so nothing says "
-            "which size and scale its pixels have. Save the model's image processor beside it; "
-            f"or {_OR_SQUARE}, with ImageNet's mean and deviation",
+            "which size and scale its pixels have. Save the model's image processor beside it",
             key=KEY if settings.weights is None else "backbone.weights",
         )
     return processor
@@ -129,7 +122,7 @@ def _processor_config(processor: Any, side: int | None) -> dict[str, Any]:
     if side:
         scale = side / _resized_by(processor, _probe_image(300, 300)).shape[1]
         for name in (name for name in ("size", "crop_size") if isinstance(config.get(name), dict)):
-            config[name] = {key: round(at * scale) for key, at in config[name].items() if at}
+            config[name] = {key: round(n * scale) for key, n in config[name].items() if n}
     return config
 
 
@@ -152,7 +145,7 @@ def _resized_by(processor: Any, image: Image.Image) -> Images:
 def processor_pixel_map(settings: Backbone) -> PixelMap:
     """Measure the map on a picture, since processors scale and swap channels in many ways."""
     if (processor := _load_processor(settings)) is None:
-        return PixelMap.normalising(*_IMAGENET)
+        return PixelMap.normalising(*IMAGENET_PIXELS)
     if timm := getattr(processor, "data_config", None):
         return PixelMap.normalising(timm["mean"], timm["std"])
     probe = _probe_image(300, 420)
@@ -194,7 +187,7 @@ def loading(settings: Backbone, *, downloads: bool) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Each library, the hub's client and the network have their kinds.
-        advice = "; with no network, give backbone.weights" * downloads
+        advice = "; with no network, give backbone.weights" if downloads else ""
         cause = f"{settings.name} can't be loaded: {first_line(error)}{advice}"
         raise InputError(cause, key=KEY) from None
 

@@ -1,10 +1,9 @@
-"""This module loads frozen networks from torchvision, timm, Hugging Face or a user's module.
+"""Frozen networks from torchvision, timm, Hugging Face or a user's module.
 
 Each is wrapped to take pixels from 0 to 1 and give a row per image. Its arrays are all that is
 needed to make it again with no download.
 """
 
-import copy
 import json
 from typing import Any, NamedTuple
 
@@ -15,7 +14,12 @@ from torch import nn
 from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.errors import InputError
 from p2p_recon.data.archives import downloading
-from p2p_recon.data.backbones.networks import load_weights, load_weights_file, weights_of
+from p2p_recon.data.backbones.networks import (
+    given_module,
+    load_weights,
+    load_weights_file,
+    weights_of,
+)
 from p2p_recon.data.backbones.preprocessing import (
     KEY,
     PixelMap,
@@ -26,6 +30,7 @@ from p2p_recon.data.backbones.preprocessing import (
     processor_pixel_map,
     torchvision_weights,
 )
+from p2p_recon.migrations.earlier_models import PooledOrFirstToken
 from p2p_recon.scenario.data import PRETRAINED_SIDE, PYTHON, TIMM, TORCHVISION, Backbone
 
 _CONFIG, _PREPROCESSING = "config", "preprocessing"
@@ -66,7 +71,7 @@ def stored_preprocessing(weights: Arrays) -> str | None:
 def own_weights(weights: Arrays) -> Arrays:
     """Return a frozen network's weights under the keys that its library or its class gives them."""
     prefix = "1.model." if _CONFIG in weights else "1."
-    return {at.removeprefix(prefix): each for at, each in weights.items() if at.startswith(prefix)}
+    return {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}
 
 
 def restored(settings: Backbone, weights: Arrays) -> nn.Sequential:
@@ -83,7 +88,7 @@ def _find(settings: Backbone, stored: Arrays | None) -> _Model:
     name, downloads = settings.name, stored is None and settings.weights is None
     with loading(settings, downloads=downloads):
         if name.startswith(PYTHON):
-            return _from_python(settings)
+            return _Model(given_module(settings))
         if name.startswith(TORCHVISION):
             return _from_torchvision(settings, downloads)
         if name.startswith(TIMM):
@@ -101,13 +106,6 @@ def _wrapped(found: _Model, channels: int) -> nn.Sequential:
     return network.float().cpu().eval().requires_grad_(False)
 
 
-def _from_python(settings: Backbone) -> _Model:
-    if settings.module is None:
-        cause = f"{settings.name} was a module in Python, whose code isn't stored; give it again"
-        raise InputError(cause, key=KEY)
-    return _Model(copy.deepcopy(settings.module))
-
-
 def _from_torchvision(settings: Backbone, downloads: bool) -> _Model:
     from torchvision import models
 
@@ -123,7 +121,7 @@ def _from_torchvision(settings: Backbone, downloads: bool) -> _Model:
     if name.startswith("squeezenet"):
         network.classifier = nn.AdaptiveAvgPool2d(1)
     else:
-        *_, last = (at for at, layer in network.named_modules() if isinstance(layer, nn.Linear))
+        *_, last = (key for key, layer in network.named_modules() if isinstance(layer, nn.Linear))
         owner, _, attribute = last.rpartition(".")
         setattr(network.get_submodule(owner), attribute, nn.Identity())
     scaling = weights.transforms()
@@ -138,17 +136,12 @@ def _from_timm(name: str, downloads: bool) -> _Model:
 
 
 class _Pooled(nn.Module):
-    """This module gives a model's pooled output, or else its first token, as version 0.1 did."""
-
-    def __init__(self, model: Any, has_pooler: bool = True) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model, self._has_pooler = getattr(model, "vision_model", model), has_pooler
+        self.model = getattr(model, "vision_model", model)
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        output = self.model(pixel_values=pixels)
-        pooled = getattr(output, "pooler_output", None) if self._has_pooler else None
-        rows: torch.Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled
-        return rows
+    def forward(self, pixels: torch.Tensor) -> Any:
+        return self.model(pixel_values=pixels).pooler_output
 
 
 class _BeforeClassifier(nn.Module):
@@ -158,9 +151,8 @@ class _BeforeClassifier(nn.Module):
         super().__init__()
         self.model, model.classifier = model, nn.Identity()
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        rows: torch.Tensor = self.model(pixel_values=pixels).logits
-        return rows
+    def forward(self, pixels: torch.Tensor) -> Any:
+        return self.model(pixel_values=pixels).logits
 
 
 def _from_hugging_face(settings: Backbone) -> _Model:
@@ -170,7 +162,7 @@ def _from_hugging_face(settings: Backbone) -> _Model:
     if vision.main_input_name != "pixel_values":
         raise InputError(f"{settings.name} is not a model of images", key=KEY)
     network: nn.Module
-    if has_pooler := _gives_pooled_output(vision) and not any("pooler" in at for at in missing):
+    if has_pooler := _gives_pooled_output(vision) and not any("pooler" in key for key in missing):
         network = _Pooled(model)
     else:
         if type(model.config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
@@ -183,9 +175,8 @@ def _from_hugging_face(settings: Backbone) -> _Model:
             )
         network = _BeforeClassifier(model)
         # The classifier's own norm starts as no change, so it needs no weights.
-        missing = [
-            at for at in missing if at in model.state_dict() and not _is_added_norm(model, at)
-        ]
+        kept = model.state_dict()
+        missing = [key for key in missing if key in kept and not _is_added_norm(model, key)]
     if missing:
         raise InputError(f"{source} has no weights for {missing[0]}", key=KEY)
     layers = model.config.to_dict() | {"_name_or_path": ""}
@@ -195,10 +186,7 @@ def _from_hugging_face(settings: Backbone) -> _Model:
 
 
 def _classifier_of(config: Any) -> Any:
-    """Return the classifier's class.
-
-    A distilled model has several, and the first is the plain one.
-    """
+    """A distilled model has several classes of classifier, and the first is the plain one."""
     found = optional("transformers").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
     return found[0] if isinstance(found, tuple) else found
 
@@ -238,4 +226,6 @@ def _from_config(stored: Arrays) -> _Model:
     if config.get("reads_classifier"):
         return _Model(_BeforeClassifier(_classifier_of(layers)(layers)))
     model = transformers.AutoModel.from_config(layers, trust_remote_code=False)
-    return _Model(_Pooled(model, config["has_pooler"]))
+    if "reads_classifier" not in config:
+        return _Model(PooledOrFirstToken(model, config["has_pooler"]))
+    return _Model(_Pooled(model))

@@ -162,7 +162,9 @@ def decode_all(
     """Decode files to middle squares, or by `resizing`. `place_of` says where one was listed."""
     height, width, resize = resizing or (side, side, lambda image: middle_square(image, side))
     if 2 * (size := len(files) * 3 * height * width) > (free := free_memory()):
-        cause = f"{len(files):,} images of {height} pixels need twice {format_bytes(size)} of memory"
+        cause = (
+            f"{len(files):,} images of {height} pixels need twice {format_bytes(size)} of memory"
+        )
         raise InputError(f"{cause}, and {format_bytes(free)} is free", key="data.image_size")
 
     def decode(file: File) -> tuple[Images, int, int] | str:

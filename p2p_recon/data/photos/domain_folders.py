@@ -5,7 +5,6 @@ Images lie at DOMAIN/CLASS/IMAGE. Folders round those three levels are looked th
 does a list, DOMAIN_test.txt, as DomainNet has.
 """
 
-import unicodedata
 from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
@@ -14,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.files import text_of
-from p2p_recon.scenario.data import SOURCE_KEY
 from p2p_recon.data.archives import File, composed, content_of, list_files, source_error
 from p2p_recon.data.photos.decoding import is_common_image
 from p2p_recon.data.splits import SPLITS, tested_split
+from p2p_recon.scenario.data import SOURCE_KEY
 
 TEST_LIST = "_test.txt"
 

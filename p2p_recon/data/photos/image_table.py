@@ -75,8 +75,10 @@ def read_records(path: Path, text: str) -> tuple[Records, list[str]]:
         names, width = sheet.cells[header].tolist(), sheet.widths[header]
         if unread := [name for n, name in enumerate(names) if name and n not in columns.values()]:
             shown = ", ".join(map(repr, unread))[:200]
-            notes.append(f"{path.name}: passed over {shown}; it may have {', '.join(_COLUMN_NAMES)}")
-        sheet = sheet.only(slice(header + 1, None))
+            notes.append(
+                f"{path.name}: passed over {shown}; it may have {', '.join(_COLUMN_NAMES)}"
+            )
+        sheet = sheet.only(sheet.lines > sheet.lines[header])
     for row, cells in enumerate(sheet.cells.tolist()):
         if cells[0].startswith("#") and not any(is_image(PurePosixPath(cell)) for cell in cells):
             continue

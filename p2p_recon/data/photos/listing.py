@@ -11,7 +11,6 @@ from p2p_recon.data.photos.decoding import is_image
 from p2p_recon.data.splits import SPLIT_OF
 
 
-
 class ListedImage(NamedTuple):
     """What a folder or a table says of an image, whose name is its path from the source."""
 

@@ -14,10 +14,14 @@ from p2p_recon.data.archives import source_error
 from p2p_recon.data.photos.decoding import SIDE, Resizing, decode_all, shared_ids
 from p2p_recon.data.photos.image_table import list_table
 from p2p_recon.data.photos.listing import ListedImage, list_class_folders
-from p2p_recon.data.splits import leaves_out_val, tested_split
-from p2p_recon.data.splits import classes_of_path, last_share_of_each, places_in_class
+from p2p_recon.data.splits import (
+    classes_of_path,
+    last_share_of_each,
+    leaves_out_val,
+    places_in_class,
+    tested_split,
+)
 from p2p_recon.scenario.data import Data
-
 
 
 def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
