@@ -56,7 +56,7 @@ def read_sheet(path: Path, text: str) -> Sheet:
         first = sheet.lines[row] - 1
         if "\n" in re.sub(quoted, "", "\n".join(lines[first : first + breaks[row] + 1])):
             raise source_error("a quote is never closed", sheet.place(row))
-    return sheet.only(cells.astype(bool).any(axis=1))
+    return sheet.only(np.any(cells.astype(bool), axis=1))
 
 
 def _grid(path: Path, text: str, delimiter: str, usual: int) -> tuple[NDArray[Any], Integers]:

@@ -98,8 +98,8 @@ class Examples:
 def read_examples(settings: Data) -> Examples:
     source = settings.source
     if isinstance(source, InMemory):
-        key = type(settings), settings.label_column, settings.id_column, settings.ignore_columns
-        key += settings.features, settings.image_size, settings.inputs
+        columns = settings.label_column, settings.id_column, settings.ignore_columns
+        key = type(settings), columns, settings.features, settings.image_size, settings.inputs
         if key not in source.converted:
             examples = _of_object(source.given, settings, f"the {source[len(PYTHON) :]}")
             examples = replace(examples, title="data from Python")

@@ -134,7 +134,9 @@ class _TextTable(Table):
 
     def _numbers(self, names: list[str]) -> Floats:
         columns = [self._body.cells[:, self._number_of(name)] for name in names]
-        with_commas = (cell for cells in columns if "," in "".join(cells.tolist()) for cell in cells)
+        with_commas = (
+            cell for cells in columns if "," in "".join(cells.tolist()) for cell in cells
+        )
         is_decimal_comma = any(map(DECIMAL_COMMA.fullmatch, with_commas))
         numbers = np.empty((len(columns[0]), len(names)), np.float32)
         for number, (name, cells) in enumerate(zip(names, columns, strict=True)):

@@ -157,7 +157,7 @@ def test_what_has_no_pooling_or_no_preprocessing_is_refused(photos, tmp_path):
     model = transformers.ViTModel(transformers.ViTConfig(**TINY_VIT))
     model.save_pretrained(tmp_path / "bare")
     scenario = on(photos, "mine/tiny", tmp_path / "bare", image_size=32)
-    with pytest.raises(InputError, match=r"no preprocessor_config\.json.*preprocessing: square"):
+    with pytest.raises(InputError, match=r"no preprocessor_config\.json.*Save the model's image proc"):
         run(scenario)
     assert run(scenario.replace({"backbone.preprocessing": "square"})).summary["exact"]["means"]
 

@@ -129,7 +129,7 @@ def _header(sheet: Sheet) -> tuple[int | None, dict[str, int]]:
                 cause = "has both a date and a time; join them in one column, time"
                 raise source_error(cause, sheet.place(row))
             return row, columns
-    first = next((cells for cells in top if not cells[0].startswith("#")), [])
+    first: list[str] = next((cells for cells in top if not cells[0].startswith("#")), [])
     images = [column for column, cell in enumerate(first) if is_image(PurePosixPath(cell))]
     if images and len(first) >= 2 and not any(first[2:]):
         return None, {"path": images[0], "label": 1 - images[0]}
