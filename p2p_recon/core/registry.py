@@ -63,7 +63,7 @@ _PROTOCOLS = {
 VARIANTS: dict[str, dict[str | None, str]] = {
     "central": {
         "weights": "families.incremental.model_star:UpdateClient",
-        "rounds": "families.incremental.model_star:CheckOutClient",
+        "rounds": "families.domains.round_star:CheckOutClient",
         "gradients": "families.sgd.fedavg:FedAvgClient",
     },
     "push-sum": {"rounds": "families.domains.rounds:MixingClient"},

@@ -8,6 +8,7 @@ from p2p_recon.core.state import State
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.sgd.alone import LoneTrainer
+from p2p_recon.families.sgd.fedavg import FedAvgAggregator, FedAvgClient
 from p2p_recon.families.sgd.gossip_learning import GossipLearningPeer
 from p2p_recon.families.sgd.interface import Timetable
 from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, SyncPeer, patience_of
@@ -74,6 +75,19 @@ class _Lone(LoneTrainer, _Sync):
             super().restore(state)
 
 
+class _FedAvgAggregator(FedAvgAggregator):
+    def _deadline_us(self, step: Step) -> int:
+        return step.now_us + wait_us(self.setup, step, self.compressor.size() + HEADER_BYTES)
+
+
+class _FedAvgClient(FedAvgClient, _Sync):
+    aggregator = _FedAvgAggregator
+
+    def _patience_us(self, step: Step) -> int:
+        there, back = (each.size() + HEADER_BYTES for each in (self.compressor, self._downlink))
+        return wait_us(self.setup, step, there, there, back)
+
+
 class _GossipLearning(GossipLearningPeer, _Sgd):
     def _is_on(self, step: Step) -> bool:
         can_send = bool(step.links) and can_ever_send(self.setup, step, self._size)
@@ -88,6 +102,7 @@ class _GossipLearning(GossipLearningPeer, _Sgd):
 
 EARLIER_PEERS = {
     LoneTrainer: _Lone,
+    FedAvgClient: _FedAvgClient,
     GossipLearningPeer: _GossipLearning,
     SyncPeer: _Sync,
     SgdPeer: _Sgd,

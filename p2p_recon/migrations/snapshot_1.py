@@ -1,6 +1,6 @@
 """Reads the snapshots in a checkpoint of format 1, where each class laid out its own state.
 
-Each function returns today's state for an old one. A user's peer still lays out its own.
+Each function turns an old state into that of 0.2. A user's peer still lays out its own.
 """
 
 import dataclasses
@@ -18,13 +18,13 @@ from p2p_recon.core.state import State, state_of
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.families.domains.round_learner import TaskData
-from p2p_recon.families.incremental import model_star
 from p2p_recon.families.incremental.model_learner import ModelLearner
-from p2p_recon.families.incremental.model_star import Delivery
-from p2p_recon.families.prototypes import central, ledger
+from p2p_recon.families.prototypes import ledger
 from p2p_recon.families.prototypes.records import Table
 from p2p_recon.families.prototypes.thrifty import spreading
 from p2p_recon.families.prototypes.thrifty.slots import FEWEST_SLOTS, unpack_slots
+
+_DELIVERY = "incarnation sends on_the_way"
 
 
 def upgraded_host(old: list[Any], host: Host) -> tuple[State, list[Any]]:
@@ -77,6 +77,10 @@ def _record(kind: Any, values: Sequence[Any]) -> dict[str, Any]:
     return record | ({"retry": _record(Retry, record["retry"])} if "retry" in record else {})
 
 
+def _with_retry(names: str, values: Sequence[Any]) -> dict[str, Any]:
+    return _named(names, values[:-1]) | {"retry": _record(Retry, values[-1])}
+
+
 def _rows(packed: bytes, dtype: str, width: int) -> Floats:
     return np.frombuffer(packed, dtype).reshape(-1, width)
 
@@ -101,7 +105,7 @@ def _learner(old: State, slot: PeerSlot) -> dict[str, Any]:
     learner: Any = slot.learner
     width = learner.setup.dimension
     if isinstance(learner, ModelLearner):
-        exemplars = dataclasses.asdict(learner.exemplars.plus(old.get("memory", ())))
+        exemplars = dataclasses.asdict(learner._exemplars.plus(old.get("memory", ())))
         model = _model(old["model"], learner.model) if old else dataclasses.asdict(learner.model)
         missions = old["numbers"][2] if "unacknowledged" in old else 0
         return {"model": model, "exemplars": exemplars, "missions": missions}
@@ -113,7 +117,7 @@ def _learner(old: State, slot: PeerSlot) -> dict[str, Any]:
             work = _record(TaskData, [task, inputs, np.array(labels, np.int64), seed])
         values = _named("identity is_carried_over", method["identity"])
         for name in ("pool", "earlier", "heads"):
-            like = learner.new_head() if name == "heads" and name in method else learner.initial
+            like = learner.new_head() if name == "heads" and name in method else learner._initial
             values[name] = {at: _model(each, like) for at, each in method.get(name, ())}
         matches = dict(method.get("matches", ()))
         return values | {"counts": np.array(old["counts"]), "work": work, "matches": matches}
@@ -205,14 +209,14 @@ def _aggregator(old: State, slot: PeerSlot) -> dict[str, Any]:
         "_means": {label: means[label] for label, _ in old["counted"]},
         "_counted": dict(old["counted"]),
         "_published": {label: each for label, *each in old["published"]},
-        "_clients": {at: _record(central._Subscriber, each) for at, *each in old["clients"]},
+        "_clients": {at: _with_retry("revision incarnation", each) for at, *each in old["clients"]},
         "_revision": max((each[1] for each in old["published"]), default=0),
         "_bytes_sent": old["bytes_sent"],
     }
 
 
 def _update_client(old: State, slot: PeerSlot) -> dict[str, Any]:
-    values = {"_queue": old["unacknowledged"], "_delivery": _record(Delivery, old["delivery"])}
+    values = {"_queue": old["unacknowledged"], "_delivery": _with_retry(_DELIVERY, old["delivery"])}
     return values | _named("_their_incarnation _revision", old["numbers"][:2])
 
 
@@ -220,8 +224,10 @@ def _averager(old: State, slot: PeerSlot) -> dict[str, Any]:
     names = "_revision _deadline_us _last_averaged _has_late_update"
     return _named(names, old["numbers"] + old["late"]) | {
         "_clients": {
-            at: _record(model_star._Client, [_record(Delivery, delivery), *numbers])
-            for at, delivery, *numbers in old["clients"]
+            at: _named(
+                "delivery incarnation revision taken", [_with_retry(_DELIVERY, delivery), *rest]
+            )
+            for at, delivery, *rest in old["clients"]
         },
         "_updates": [(at, _model(each, slot.setup.learner.model)) for at, each in old["updates"]],
         "_offered": old["offered"],
@@ -234,7 +240,7 @@ def _check_out_client(old: State, slot: PeerSlot) -> dict[str, Any]:
     return _named("_awaited _tries _retry", [*numbers, _record(Retry, retry)]) | {
         "round": old["round"],
         "_queue": [old["update"]] if old["update"] else [],
-        "_delivery": _record(Delivery, old["delivery"]),
+        "_delivery": _with_retry(_DELIVERY, old["delivery"]),
     }
 
 

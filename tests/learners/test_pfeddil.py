@@ -101,7 +101,7 @@ def test_the_auxiliary_head_tells_mnist_from_unseen_digits():
 def test_step_1_the_match_is_the_heads_mean_output_on_the_task(shifted):
     client = one_client(shifted, "pfeddil")
     method, work = client.meet("a"), client.work("b")
-    weights, (*row, bias) = method.pool[0].weights, method.heads[0].head[0]
+    weights, (*row, bias) = method._pool[0].weights, method.heads[0].head[0]
     inputs = (work.inputs - work.inputs.mean(1, keepdims=True)) / work.inputs.std(1, keepdims=True)
     hidden = np.maximum(0, inputs @ weights["1.weight"].T + weights["1.bias"])
     method.begin(work)
@@ -111,12 +111,12 @@ def test_step_1_the_match_is_the_heads_mean_output_on_the_task(shifted):
 @pytest.mark.parametrize(("threshold", "pool"), [(0, {3}), (0.5, {1, 3}), (1, {0, 1, 3})])
 def test_step_2_a_task_that_matches_goes_on_with_that_model(shifted, threshold, pool):
     method = one_client(shifted, "pfeddil", **{"lambda": threshold}).meet("a", "b", "twin")
-    assert method.pool.keys() == method.heads.keys() == pool
+    assert method._pool.keys() == method.heads.keys() == pool
 
 
 def test_step_3_pulls_are_the_sum_of_weighted_squared_distances(shifted):
     client = one_client(shifted, "disjoint")
-    pool, work = client.meet("a", "b").pool, client.work("c")
+    pool, work = client.meet("a", "b")._pool, client.work("c")
     pulls = [(0.3, pool[0]), (0.05, pool[1])]
 
     def by_autograd(batch):
@@ -140,7 +140,7 @@ def test_step_3_pulls_are_the_sum_of_weighted_squared_distances(shifted):
 
 def test_step_3_migration_holds_a_model_near_those_that_match(shifted):
     def moved(name):
-        pool = one_client(shifted, name, strength=1, **{"lambda": 1}).meet("a", "twin").pool
+        pool = one_client(shifted, name, strength=1, **{"lambda": 1}).meet("a", "twin")._pool
         return distance(pool[0], pool[3])
 
     assert moved("pfeddil") < moved("pfeddil-no-migration") / 3
@@ -151,14 +151,15 @@ def test_a_prediction_mixes_the_models_by_their_normalised_auxiliary_outputs(shi
     client = one_client(shifted, name)
     method, inputs = client.meet("a", "b", "c"), client.work("b", test=True).inputs
     claims = []
-    for identity, model in method.pool.items():
+    for identity, model in method._pool.items():
         head = method.heads[identity]
         assert bool(head.weights) == (name == "pfeddil-no-shared-layers")
         layers = replace(model, weights=head.weights or model.weights)
         claims.append(expit(head.logits(features_of(layers, inputs, client.initial_model))))
     shares = 1 / 3 if name.endswith("correlation") else claims / np.sum(claims, axis=0)
     each = [
-        softmax(logits_of(model, inputs, client.initial_model), 1) for model in method.pool.values()
+        softmax(logits_of(model, inputs, client.initial_model), 1)
+        for model in method._pool.values()
     ]
     expected = np.sum(shares * np.array(each), axis=0)
     assert softmax(client.logits("b"), axis=1) == pytest.approx(expected, abs=1e-5)
@@ -184,8 +185,8 @@ def test_source_only_stops_and_fedavg_goes_on(shifted):
 @pytest.mark.parametrize(("name", "is_untouched"), [("disjoint", True), ("sharing", False)])
 def test_a_later_domain_moves_the_front_layers_of_sharing_only(shifted, name, is_untouched):
     client = one_client(shifted, name)
-    head, before = client.meet("a").pool[0].head, client.logits("a")
-    assert client.meet("b").pool[0].head is head
+    head, before = client.meet("a")._pool[0].head, client.logits("a")
+    assert client.meet("b")._pool[0].head is head
     assert np.array_equal(client.logits("a"), before) == is_untouched
     assert min(client.accuracy("a"), client.accuracy("b")) > 0.9
 
@@ -204,8 +205,8 @@ def test_dann_reverses_the_gradient_and_sends_its_discriminator(shifted):
     (output := linear(torch.tensor([[5.0, 7.0, 0.0]]), reversal(features, 0.5))).backward()
     assert (output.item(), features.grad.tolist()) == (31, [[-2.5, -3.5]])
     method, name = one_client(shifted, "dann").meet("a"), "parts.discriminator.0.weight"
-    sent = method.initial.unpack(method.model.pack(Codecs(Float32)), Codecs(Float32))
-    assert not np.allclose(sent.weights[name], method.initial.weights[name])
+    sent = method._initial.unpack(method.model.pack(Codecs(Float32)), Codecs(Float32))
+    assert not np.allclose(sent.weights[name], method._initial.weights[name])
 
 
 def test_fedcils_replay_keeps_a_domain_that_it_forgets_without(shifted):
@@ -222,10 +223,10 @@ def test_fedcils_replay_keeps_a_domain_that_it_forgets_without(shifted):
 def test_a_method_goes_on_from_its_plain_state(shifted, name):
     one, other = one_client(shifted, name), one_client(shifted, name)
     one.meet("a", rounds=1).begin(work := one.work("b"))
-    one.method.work = work
+    one.method._work = work
     other.method.restore(msgpack.unpackb(msgpack.packb(one.method.state())))
     one.method.adopt(one.method.learn(work, 1, 0))
-    other.method.adopt(other.method.learn(other.method.work, 1, 0))
+    other.method.adopt(other.method.learn(other.method._work, 1, 0))
     assert np.array_equal(one.logits("a"), other.logits("a"))
 
 

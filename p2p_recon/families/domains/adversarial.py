@@ -78,7 +78,7 @@ class FedCil(FedAvg):
         strength: Strength = listed(10.0)
 
     def parts(self) -> nn.ModuleDict:
-        first = nn.Linear(_NOISE + len(self.initial.classes), _HIDDEN)
+        first = nn.Linear(_NOISE + len(self._initial.classes), _HIDDEN)
         last = nn.Linear(_HIDDEN, math.prod(self.initial_model.input_shape))
         pixels = [nn.Sigmoid()] if self.initial_model.has_images else []
         shaped = nn.Unflatten(1, self.initial_model.input_shape)
@@ -86,7 +86,7 @@ class FedCil(FedAvg):
         return nn.ModuleDict({"generator": generator, "critic": nn.Linear(self.width, 1)})
 
     def begin(self, work: TaskData) -> bool:
-        self.earlier = dict(self.pool)
+        self.earlier = dict(self._pool)
         return True
 
     def train(self, work: TaskData, job: TrainingJob) -> Model:
@@ -128,7 +128,7 @@ class FedCil(FedAvg):
         return self.with_parts(super().train(work, job), parts)
 
     def draw(self, generator: nn.Module, labels: torch.Tensor) -> torch.Tensor:
-        classes = functional.one_hot(labels, len(self.initial.classes)) * _NOISE**0.5
+        classes = functional.one_hot(labels, len(self._initial.classes)) * _NOISE**0.5
         drawn: torch.Tensor = generator(
             torch.cat([classes, classes.new_empty(len(labels), _NOISE).normal_()], dim=1)
         )
@@ -137,7 +137,7 @@ class FedCil(FedAvg):
     def _replay(
         self, count: int, seed: int
     ) -> tuple[torch.Tensor, torch.Tensor] | tuple[None, None]:
-        if (old := self.earlier.get(self.identity)) is None:
+        if (old := self.earlier.get(self._identity)) is None:
             return None, None
         with seeded_torch(seed, self.initial_model.device), torch.no_grad():
             labels = torch.randint(len(old.classes), (count,), device=self.initial_model.device)

@@ -68,8 +68,8 @@ class FedAvg(RoundLearner):
             setup.options,
             replace(setup.prepared, device=setup.device),
         )
-        self.width, self.earlier = self.initial.head.shape[1] - 1, {}
-        self.initial = self.with_parts(self.initial, self._new_parts())
+        self.width, self.earlier = self._initial.head.shape[1] - 1, {}
+        self._initial = self.with_parts(self._initial, self._new_parts())
 
     @classmethod
     def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
@@ -187,14 +187,14 @@ class Disjoint(FedAvg):
         learning_rate: LearningRate = listed(0.03)
 
     def begin(self, work: TaskData) -> bool:
-        latest, self.identity = self.model, work.task.domain
-        self.pool.setdefault(self.identity, latest)
+        latest, self._identity = self.model, work.task.domain
+        self._pool.setdefault(self._identity, latest)
         return True
 
     def logits(self, queries: Queries) -> Floats:
         """Score each query with its domain's model, or the latest if that domain is unmet."""
         logits = super().logits(queries)
-        for domain, model in self.pool.items():
+        for domain, model in self._pool.items():
             rows = np.flatnonzero(queries.domains == domain)
             logits[rows] = model.logits(self.features(self.front_for(model), queries)[rows])
         return logits
@@ -202,7 +202,7 @@ class Disjoint(FedAvg):
     def final_classifier(self, known: Prototypes) -> Classifier:
         by_domain = {
             domain: replace(model, weights=self.front_for(model).weights)
-            for domain, model in self.pool.items()
+            for domain, model in self._pool.items()
         }
         return Classifier([self.model], by_domain=by_domain)
 
@@ -219,7 +219,7 @@ class Sharing(Disjoint):
         learning_rate: LearningRate = listed(0.1)
 
     def begin(self, work: TaskData) -> bool:
-        front, self.identity = self.model, work.task.domain
+        front, self._identity = self.model, work.task.domain
         self.adopt(replace(front, head=self.model.head))
         return True
 

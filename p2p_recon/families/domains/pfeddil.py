@@ -96,18 +96,18 @@ class PFedDil(FedAvg):
         self.heads, self.matches = {}, {}
 
     def begin(self, work: TaskData) -> bool:
-        self.matches = {identity: self.match(identity, work) for identity in self.pool}
-        self.earlier, model = dict(self.pool), self.model
-        self.identity, self.is_carried_over = work.task.domain, False
-        if self.identity in self.pool:
+        self.matches = {identity: self.match(identity, work) for identity in self._pool}
+        self.earlier, model = dict(self._pool), self.model
+        self._identity, self._is_carried_over = work.task.domain, False
+        if self._identity in self._pool:
             return True
         head = self.new_head()
         if (best := selected(self.matches, self.settings.threshold)) is not None:
-            model, head, self.is_carried_over = self.pool.pop(best), self.heads.pop(best), True
+            model, head, self._is_carried_over = self._pool.pop(best), self.heads.pop(best), True
         elif any(self.matches.values()):
-            model = self.pool[max(self.matches, key=self.matches.__getitem__)]
+            model = self._pool[max(self.matches, key=self.matches.__getitem__)]
         self.adopt(model)
-        self.heads[self.identity] = head if len(work) else doubtful(head)
+        self.heads[self._identity] = head if len(work) else doubtful(head)
         return True
 
     def match(self, identity: int, work: TaskData) -> float:
@@ -117,7 +117,7 @@ class PFedDil(FedAvg):
         return float(expit(self.heads[identity].logits(features)).mean())
 
     def train(self, work: TaskData, job: TrainingJob) -> Model:
-        head = self.heads[self.identity]
+        head = self.heads[self._identity]
         row = torch.tensor(head.head, device=self.initial_model.device, requires_grad=True)
 
         def penalty(batch: TrainingBatch) -> torch.Tensor:
@@ -127,7 +127,7 @@ class PFedDil(FedAvg):
             penalty=penalty, companions=partial(self.some_decoys, work), parameters=[row]
         )
         model = self.migrate(work, job)
-        self.heads[self.identity] = replace(head, head=as_array(row))
+        self.heads[self._identity] = replace(head, head=as_array(row))
         return model
 
     def migrate(self, work: TaskData, job: TrainingJob) -> Model:
@@ -141,31 +141,31 @@ class PFedDil(FedAvg):
         """Refit the auxiliary head, since the layers under it have been averaged meanwhile."""
         if len(work):
             rows = np.random.default_rng(work.seed).permutation(len(work))[:MOST_FITTED]
-            layers = self.layers_under_head(self.identity)
+            layers = self.layers_under_head(self._identity)
             both = (
                 features_of(layers, at[rows], self.initial_model)
                 for at in (work.inputs, self.decoys(work))
             )
-            self.heads[self.identity] = refitted(self.heads[self.identity], *both)
+            self.heads[self._identity] = refitted(self.heads[self._identity], *both)
 
     def logits(self, queries: Queries) -> Floats:
         """Mix the models' predictions for each input, by their normalised claims on it."""
-        if len(self.pool) < 2:
+        if len(self._pool) < 2:
             return super().logits(queries)
         terms = [
             log_softmax(model.logits(self.features(model, queries)), axis=1)
             + self.claim(at, queries)
-            for at, model in self.pool.items()
+            for at, model in self._pool.items()
         ]
         return logsumexp(terms, axis=0)
 
     def final_classifier(self, known: Prototypes) -> Classifier:
-        if len(self.pool) < 2:
+        if len(self._pool) < 2:
             return super().final_classifier(known)
         gates = [
-            replace(self.heads[at], weights=self.layers_under_head(at).weights) for at in self.pool
+            replace(self.heads[at], weights=self.layers_under_head(at).weights) for at in self._pool
         ]
-        return Classifier(list(self.pool.values()), gates)
+        return Classifier(list(self._pool.values()), gates)
 
     def claim(self, identity: int, queries: Queries) -> Floats:
         """Return the logarithm of the auxiliary head's output."""
@@ -176,10 +176,10 @@ class PFedDil(FedAvg):
         return self.matches
 
     def layers_under_head(self, identity: int) -> Model:
-        return self.pool[identity]
+        return self._pool[identity]
 
     def new_head(self) -> Model:
-        return new_head(self.initial)
+        return new_head(self._initial)
 
 
 class NoMigration(PFedDil):
@@ -211,7 +211,7 @@ class NoSharedLayers(PFedDil):
     """Each auxiliary head has a whole network of its own, which only its client trains."""
 
     def new_head(self) -> Model:
-        return replace(super().new_head(), weights=self.initial.weights)
+        return replace(super().new_head(), weights=self._initial.weights)
 
     def layers_under_head(self, identity: int) -> Model:
         return self.heads[identity]
@@ -224,7 +224,7 @@ class NoSharedLayers(PFedDil):
         own = job._replace(
             labels=0 * job.labels, penalty=penalty, companions=partial(self.some_decoys, work)
         )
-        self.heads[self.identity] = train(
-            self.heads[self.identity], own, self.settings, self.initial_model
+        self.heads[self._identity] = train(
+            self.heads[self._identity], own, self.settings, self.initial_model
         )
         return self.migrate(work, job)

@@ -50,22 +50,22 @@ class RoundLearner(Learner):
             "head": "own-covariance",
         },
     )
-    initial: Model
-    pool: Saved[dict[int, Model]]
-    identity: Saved[int]
+    _initial: Model
+    _pool: Saved[dict[int, Model]]
+    _identity: Saved[int]
     """This is the identity of the model that is being trained."""
-    is_carried_over: Saved[bool]
+    _is_carried_over: Saved[bool]
     """If true, the model had another identity, so no average from before this task replaces it."""
-    counts: Saved[Integers]
+    _counts: Saved[Integers]
     """This is the number of examples of each class that the client has seen for itself."""
-    work: Saved[TaskData | None]
+    _work: Saved[TaskData | None]
     """This holds the current task's examples, and is None between tasks."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
-        self.initial, self.pool, self.work = setup.prepared.model, {}, None
-        self.identity, self.is_carried_over = 0, False
-        self.counts = np.zeros(setup.classes, np.int64)
+        self._initial, self._pool, self._work = setup.prepared.model, {}, None
+        self._identity, self._is_carried_over = 0, False
+        self._counts = np.zeros(setup.classes, np.int64)
 
     @classmethod
     def prepare(cls, deployment: Deployment) -> InitialModel:
@@ -81,10 +81,10 @@ class RoundLearner(Learner):
 
     @property
     def model(self) -> Model:
-        return self.pool.get(self.identity, self.initial)
+        return self._pool.get(self._identity, self._initial)
 
     def adopt(self, model: Model) -> None:
-        self.pool[self.identity] = model
+        self._pool[self._identity] = model
 
     def begin(self, work: TaskData) -> bool:
         """Choose the model for a task that has just come. Return False to skip the task."""
@@ -98,9 +98,9 @@ class RoundLearner(Learner):
         """End a task, once its last average has come."""
 
     def close_task(self) -> None:
-        if self.work is not None:
-            self.finish(self.work)
-        self.work = None
+        if self._work is not None:
+            self.finish(self._work)
+        self._work = None
 
     def observe(self, mission: Mission, known: Callable[[], Prototypes]) -> Mission:
         assert mission.task is not None
@@ -108,12 +108,12 @@ class RoundLearner(Learner):
         seed = derive_seed(self.setup.seed, "task", self.setup.address, mission.task.stage)
         inputs = mission.embeddings if mission.images is None else mission.images
         if self.begin(work := TaskData(mission.task, inputs, mission.classes, seed)):
-            self.counts += np.bincount(work.labels, minlength=len(self.counts))
-            self.work = work
+            self._counts += np.bincount(work.labels, minlength=len(self._counts))
+            self._work = work
         return mission
 
     def summarise(self, table: Prototypes) -> Prototypes:
-        return without_means(np.arange(self.setup.classes), self.counts.copy())
+        return without_means(np.arange(self.setup.classes), self._counts.copy())
 
     def pool_size(self, known: Prototypes) -> int:
-        return max(1, len(self.pool))
+        return max(1, len(self._pool))

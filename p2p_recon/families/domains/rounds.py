@@ -69,7 +69,7 @@ class RoundClient(ModelPeer):
 
     @cached_property
     def model_bytes(self) -> int:
-        return len(wire.encode(self.pack(self.learner.initial))) + HEADER_BYTES
+        return len(wire.encode(self.pack(self.learner._initial))) + HEADER_BYTES
 
     @abstractmethod
     def on_round(self, step: Step, is_active: bool) -> None:
@@ -83,13 +83,15 @@ class RoundClient(ModelPeer):
         """Handle one of a round's ticks, which count from 0."""
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        if self.learner.work is not None:
+        if self.learner._work is not None:
             self.round = -1
-            self._keep_time(step, self.learner.work)
+            self._keep_time(step, self.learner._work)
 
     def on_timer(self, step: Step, tag: int) -> None:
         """Advance the timetable. A timer's tag is its stage plus 1, since a beat's tag is 0."""
-        if (work := self.learner.work) is not None and tag == 1 + work.task.stage:
+        if not tag:
+            super().on_timer(step, tag)
+        elif (work := self.learner._work) is not None and tag == 1 + work.task.stage:
             self._keep_time(step, work)
 
     def _keep_time(self, step: Step, work: TaskData) -> None:
@@ -110,23 +112,22 @@ class RoundClient(ModelPeer):
             step.set_timer(schedule.start_us(stage, number) + self.ticks_us[tick], 1 + stage)
 
     def learn(self) -> Model:
-        work = cast(TaskData, self.learner.work)
+        work = cast(TaskData, self.learner._work)
         seed = derive_seed(work.seed, self.round)
         model = self.learner.learn(work, seed, self.round / self.schedule.rounds)
-        check_trained(model, self.learner.initial, self.learner, "learn")
+        check_trained(model, self.learner._initial, self.learner, "learn")
         return model
 
 
 class MixingClient(RoundClient):
     """This peer averages models with its neighbours by push-sum, several times in each round."""
 
-    messages = MESSAGES
-
     @dataclass(frozen=True)
     class Options:
         training_time_us: int = setting("learner.training_time")
         mixes: int = setting("learner.mixes")
 
+    messages = MESSAGES
     needs_two_way_links, ignores = False, (*ModelPeer.ignores, "every_us")
     _held: Saved[dict[int, tuple[float, Model]]]
     _taken: Saved[set[tuple[int, int]]]
@@ -142,8 +143,8 @@ class MixingClient(RoundClient):
 
     def on_round(self, step: Step, is_active: bool) -> None:
         self._held = {}
-        if is_active and self.learner.work is not None:
-            self._hold(self.learner.identity, float(len(self.learner.work)), self.learn())
+        if is_active and self.learner._work is not None:
+            self._hold(self.learner._identity, float(len(self.learner._work)), self.learn())
 
     def on_closing(self, step: Step) -> None:
         """Keep the task open, so that the last round's weights go on mixing."""
@@ -179,14 +180,11 @@ class MixingClient(RoundClient):
         share = MESSAGES.decode(payload)
         self._hold(share.identity, share.weight, self.unpack(share.model))
 
-    def is_sound(self, payload: bytes) -> bool:
-        return MESSAGES.is_sound(payload, self.setup)
-
     def _hold(self, identity: int, weight: float, model: Model) -> None:
         if old := self._held.get(identity):
             weight, model = weight + old[0], weighted_mean([old, (weight, model)])
         self._held[identity] = weight, model
-        if identity == self.learner.identity and self.learner.work is not None:
+        if identity == self.learner._identity and self.learner._work is not None:
             self.learner.adopt(model)
 
 

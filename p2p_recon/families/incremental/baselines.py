@@ -129,7 +129,7 @@ class Icarl(Lower):
         return replace(super().prepare(deployment), exemplars=memory.plus(offered))
 
     def train(self, model: Model, mission: Mission, seed: int) -> Model:
-        kept_images, kept_labels = as_examples(self.exemplars.kept, self.initial_model.input_shape)
+        kept_images, kept_labels = as_examples(self._exemplars.kept, self.initial_model.input_shape)
         images = np.concatenate([cast(Images, mission.images), kept_images])
         model = model.with_classes(labels := np.append(mission.classes, kept_labels))
         taught = torch.tensor(
@@ -139,7 +139,7 @@ class Icarl(Lower):
         return self.fit(model, images, labels, seed, penalty)
 
     def merge(self, updates: Sequence[Model], seed: int) -> Model:
-        images, labels = as_examples(self.exemplars.kept, self.initial_model.input_shape)
+        images, labels = as_examples(self._exemplars.kept, self.initial_model.input_shape)
         job = TrainingJob(images, labels, self.setup.options.server_steps, seed)
         return train(super().merge(updates, seed), job, self.setup.options, self.initial_model)
 

@@ -67,15 +67,15 @@ class ModelLearner(Learner):
     traits = Traits(("classes",), ("weights", "embeddings"), {"gossip.protocol": "central"})
     model: Saved[Model]
     """The learner predicts with this model. A protocol replaces it with a merged one."""
-    exemplars: Saved[ExemplarMemory]
-    missions: Saved[int]
-    update: tuple[Model, list[Exemplar]]
+    _exemplars: Saved[ExemplarMemory]
+    _missions: Saved[int]
+    _update: tuple[Model, list[Exemplar]]
     """The latest mission gave this to share: a model that counts only it, and new exemplars."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
-        self.model, self.exemplars = setup.prepared.model, setup.prepared.exemplars
-        self.missions = 0
+        self.model, self._exemplars = setup.prepared.model, setup.prepared.exemplars
+        self._missions = 0
 
     @classmethod
     def prepare(cls, deployment: Deployment) -> InitialModel:
@@ -93,22 +93,24 @@ class ModelLearner(Learner):
         """Return the aggregator's next model, given its clients' updates."""
         return average(updates, self.model)
 
-    def seed_of(self, number: int) -> int:
+    def _seed_of(self, number: int) -> int:
         setup = self.setup
         return derive_seed(setup.seed, "training", setup.address, setup.incarnation, number)
 
     def observe(self, mission: Mission, known: Callable[[], Prototypes]) -> Mission | None:
         if not len(mission.ids):
             return None
-        self.missions += 1
-        start, before = self.model.with_classes(mission.classes), self.exemplars
-        model = self.train(start, mission, self.seed_of(self.missions))
+        self._missions += 1
+        start, before = self.model.with_classes(mission.classes), self._exemplars
+        model = self.train(start, mission, self._seed_of(self._missions))
         check_trained(model, start, self, "train")
         seen = np.bincount(model.classes.searchsorted(mission.classes), None, len(model.classes))
         self.model = replace(model, counts=model.counts + seen)
         if mission.images is not None:
-            self.exemplars = before.plus(exemplars_of(mission.classes, mission.ids, mission.images))
-        self.update = replace(model, counts=seen), self.exemplars.beyond(before)
+            self._exemplars = before.plus(
+                exemplars_of(mission.classes, mission.ids, mission.images)
+            )
+        self._update = replace(model, counts=seen), self._exemplars.beyond(before)
         return mission
 
     def summarise(self, table: Prototypes) -> Prototypes:

@@ -1,19 +1,18 @@
 """`central`: the star of Federated Reconnaissance, made exact under reshares, loss and crashes.
 
-This file carries means. The same star carries a learner's models by the rules of `model_star.py`,
-gossip SGD's by those of `sgd/fedavg.py`, and a scatter matrix by those of `central_scatter.py`.
+Means come down as the revisions of `families/star.py`. Uploads have no number, since two clients
+may see one example: the ids tell what is new, and a receipt is the acknowledgement.
 
 Invariants:
 - The aggregator merges an uploaded mean only if every example in it is new. Its receipt names the
   examples that it now has, and the client uploads the mean of the rest, if any are left. So a lost,
   repeated or overtaken message changes no count.
-- Every message names its sender's incarnation. One that has lost its memory speaks until it is
-  answered, and the other side then starts over with it.
+- A side that has lost its memory speaks until it is answered.
 - Clients are sent a class as it stood when it was last published, encoded once for all of them.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, islice
 from typing import Any, ClassVar, NamedTuple
 
@@ -22,7 +21,7 @@ import numpy as np
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.messages import Label, Messages, Number, PackedIds
-from p2p_recon.core.peer import PATIENCE, Beat, Peer, PeerSetup, Retry, Step, has_total
+from p2p_recon.core.peer import PATIENCE, PeerSetup, Step
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
@@ -30,6 +29,7 @@ from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.pacing import Growth, growth_needed
 from p2p_recon.families.prototypes.records import Batch, Table
 from p2p_recon.families.prototypes.table import Prototypes, SeenExamples
+from p2p_recon.families.star import UNASKED, Parcel, Publisher, Subscriber, Subscription
 
 _UNGREETED = -1
 _THRIFT = 2.5
@@ -73,19 +73,13 @@ class MergedAck(NamedTuple):
     incarnation: Number
     revision: Number
 
+    @property
+    def question(self) -> int:
+        return UNASKED
+
 
 TO_AGGREGATOR = Messages({5: Upload, 8: MergedAck})
 TO_CLIENT = Messages({6: Receipt, 7: Merged})
-
-
-@dataclass(slots=True)
-class _Subscriber:
-    """This holds what the aggregator knows of one client."""
-
-    revision: int
-    """The client has every class as it stood at this revision, or newer."""
-    incarnation: int = 0
-    retry: Retry = field(default_factory=Retry)
 
 
 class _Published(NamedTuple):
@@ -96,61 +90,40 @@ class _Published(NamedTuple):
     mean: bytes
 
 
-class Aggregator(Peer):
+class Aggregator(Publisher):
     """This merges its clients' batches by the learner's rule, and publishes the means."""
 
-    messages, sends_whole_vectors = TO_CLIENT, True
-    receives: ClassVar[Messages] = TO_AGGREGATOR
+    messages, receives, acknowledgement = TO_CLIENT, TO_AGGREGATOR, MergedAck
+    sends_whole_vectors, sends_long_messages = True, False
     _means: Saved[dict[int, Floats]]
     _counted: Saved[dict[int, set[int]]]
     _published: Saved[dict[int, _Published]]
-    _clients: Saved[dict[int, _Subscriber]]
-    _revision: Saved[int]
     _bytes_sent: Saved[int]
-    _beat: Saved[Beat]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._means, self._counted, self._published, self._clients = {}, {}, {}, {}
-        self._revision = self._bytes_sent = 0
+        self._means, self._counted, self._published = {}, {}, {}
+        self._codec, self._bytes_sent = setup.codec, 0
         self._grown: set[int] = set()
         """The last upload has added to these classes."""
-        self._codec, self._beat = setup.codec, Beat(setup)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
-        new = _Subscriber(_UNGREETED if self.setup.incarnation else 0)
-        self._clients.setdefault(neighbour, new).retry.answered()
-        self._update(step, neighbour)
+        if self.setup.incarnation:  # The client must learn to upload everything again.
+            self._clients.setdefault(neighbour, Subscription(_UNGREETED))
+        super().on_link_up(step, neighbour)
 
-    def on_timer(self, step: Step, tag: int) -> None:
-        self._beat.fired()
-        for address in step.links:
-            self._update(step, address)
-
-    def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        message = self.receives.decode(payload)
-        if message.incarnation > self._clients[sender].incarnation:
-            self._clients[sender] = _Subscriber(0, message.incarnation)
-        client = self._clients[sender]
-        if isinstance(message, MergedAck):
-            client.revision = max(client.revision, message.revision)
-            client.retry.answered()
-        else:
-            # A client that uploads has not spent its total, however long it has been silent.
-            client.retry.unanswered = min(client.retry.unanswered, PATIENCE - 1)
-            self._grown.clear()
-            counted = self._merge_upload(step, message)
-            for label in dict.fromkeys(each.label for each in counted):
-                if label in self._grown:
-                    self._publish_if_grown(step, label)
-            payload = TO_CLIENT.encode(Receipt(self.setup.incarnation, counted))
-            step.send(sender, payload, ids=sum(len(each.ids) for each in counted))
-            self._bytes_sent += self.setup.packets.cost(len(payload))
-        if client.revision != self._revision:
-            self._beat.request(step)
-
-    def is_sound(self, payload: bytes) -> bool:
-        return self.receives.is_sound(payload, self.setup)
+    def _read(self, step: Step, sender: int, message: Any, size: int) -> None:
+        # A client that uploads has not spent its total, however long it has been silent.
+        retry = self._clients[sender].delivery.retry
+        retry.unanswered = min(retry.unanswered, PATIENCE - 1)
+        self._grown.clear()
+        counted = self._merge_upload(step, message)
+        for label in dict.fromkeys(each.label for each in counted):
+            if label in self._grown:
+                self._publish_if_grown(step, label)
+        payload = TO_CLIENT.encode(Receipt(self.setup.incarnation, counted))
+        step.send(sender, payload, ids=sum(len(each.ids) for each in counted))
+        self._bytes_sent += self.setup.packets.cost(len(payload))
 
     def _merge_upload(self, step: Step, upload: Any) -> tuple[Counted, ...]:
         return tuple(self._merge(step, Batch(*batch)) for batch in upload.batches)
@@ -183,30 +156,17 @@ class Aggregator(Peer):
         mean = self._codec.encode(self._means[label])
         self._published[label] = _Published(self._revision, count, mean)
 
-    def _update(self, step: Step, address: int) -> None:
-        client = self._clients[address]
-        is_spent = has_total(self.setup) and client.retry.is_hopeless
-        if client.revision == self._revision or is_spent:
-            return
-        self._beat.request(step)
-        if client.retry.take_turn(step, address):
-            since = max(0, client.revision)
-            changed = {
-                label: each
-                for label, each in sorted(self._published.items())
-                if each.revision > since
-            }
-            means = b"".join(each.mean for each in changed.values())
-            table = Table(tuple(changed), tuple(at.examples for at in changed.values()), means)
-            merged = Merged(self.setup.incarnation, since, self._revision, table)
-            payload, vectors = self._packed(merged)
-            step.send(address, payload, vectors=vectors)
-            client.retry.expect_answer(step, address, len(payload))
-            self._bytes_sent += self.setup.packets.cost(len(payload))
+    def _news_since(self, since: int) -> Parcel:
+        published = sorted(self._published.items())
+        changed = {label: each for label, each in published if each.revision > since}
+        means = b"".join(each.mean for each in changed.values())
+        table = Table(tuple(changed), tuple(each.examples for each in changed.values()), means)
+        parcel = self._packed(Merged(self.setup.incarnation, since, self._revision, table))
+        self._bytes_sent += self.setup.packets.cost(len(parcel.payload))
+        return parcel
 
-    def _packed(self, merged: Merged) -> tuple[bytes, int]:
-        """Return a payload, and its bytes of vectors."""
-        return TO_CLIENT.encode(merged), len(merged.table.means)
+    def _packed(self, merged: Merged) -> Parcel:
+        return Parcel(TO_CLIENT.encode(merged), len(merged.table.means))
 
     def known_classes(self) -> Iterable[int]:
         return self._means
@@ -216,94 +176,74 @@ class Aggregator(Peer):
         return Prototypes.of_rows(rows, self.setup.dimension)
 
 
-class CentralClient(Peer):
+class CentralClient(Subscriber):
     """This uploads its examples' means until it has a receipt, and adopts what is published."""
 
-    messages, sends_whole_vectors = TO_AGGREGATOR, True
-
     Options = Growth
-
     traits = Traits(
         needs=("means",),
         gives=("batches", "merge rule"),
         variants=(f"{__name__}_scatter:ScatterClient",),
     )
     aggregator, ignores = Aggregator, ("exchange", "fanout")
-    receives: ClassVar[Messages] = TO_CLIENT
+    messages, receives = TO_AGGREGATOR, TO_CLIENT
+    news: ClassVar[tuple[type[Any], ...]] = (Merged,)
+    sends_whole_vectors = True
     _seen: Saved[SeenExamples]
     _unreceipted: Saved[dict[int, set[int]]]
     _merged: Saved[dict[int, tuple[Floats, int]]]
     _is_known: Saved[bool]
     """If true, the aggregator knows of this incarnation."""
-    _their_incarnation: Saved[int]
-    _revision: Saved[int]
-    _retry: Saved[Retry]
-    _beat: Saved[Beat]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._seen, self._unreceipted, self._merged = SeenExamples(setup._embeddings), {}, {}
-        self._is_known = setup.incarnation == 0
-        self._revision = self._their_incarnation = 0
-        self._codec, self._retry, self._beat = setup.codec, Retry(), Beat(setup)
+        self._codec, self._is_known = setup.codec, setup.incarnation == 0
 
     @classmethod
     def memory_needed(cls, size: RunSize) -> float:
         return size.clients * size.classes * (4 * size.dimension + 250)
-
-    def on_link_up(self, step: Step, neighbour: int) -> None:
-        self._retry.answered()
-        self._upload(step)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         for label, ids in self._seen.add(mission).items():
             self._unreceipted.setdefault(label, set()).update(ids)
         self._keep_talking(step)
 
-    def on_timer(self, step: Step, tag: int) -> None:
-        self._beat.fired()
-        self._upload(step)
-
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        self._read(step, sender, self.receives.decode(payload))
+        super().on_message(step, sender, payload)
         self._keep_talking(step)
 
-    def _read(self, step: Step, sender: int, message: Any) -> None:
-        if message.incarnation > self._their_incarnation:
-            self._their_incarnation, self._revision = message.incarnation, 0
-            self._merged, self._unreceipted = {}, self._seen.ids()
-        match message:
-            case Receipt(_, receipts):
-                self._retry.answered()
-                self._is_known = True
-                for label, ids in receipts:
-                    if left := self._unreceipted.pop(label, set()) - set(wire.unpack_ids(ids)):
-                        self._unreceipted[label] = left
-            case Merged(_, since, revision, table):
-                for label, row in Table(*table).prototypes(self._codec).rows().items():
-                    if not self._adopt_if_larger(self._merged, label, row):
-                        step.count_duplicate(self._codec.size)
-                if since <= self._revision:
-                    self._revision = max(self._revision, revision)
-                answer = TO_AGGREGATOR.encode(MergedAck(self.setup.incarnation, self._revision))
-                step.send(sender, answer)
+    def _start_over(self, other: int) -> None:
+        self._merged, self._unreceipted = {}, self._seen.ids()
 
-    def is_sound(self, payload: bytes) -> bool:
-        return self.receives.is_sound(payload, self.setup)
+    def _read(self, step: Step, sender: int, message: Receipt, size: int) -> None:
+        self._delivery.answered()
+        self._is_known = True
+        for label, ids in message.batches:
+            if left := self._unreceipted.pop(label, set()) - set(wire.unpack_ids(ids)):
+                self._unreceipted[label] = left
 
-    def _upload(self, step: Step) -> None:
+    def _adopt(self, step: Step, news: Any, size: int, *, follows_on: bool) -> None:
+        for label, row in Table(*news.table).prototypes(self._codec).rows().items():
+            if not self._adopt_if_larger(self._merged, label, row):
+                step.count_duplicate(self._codec.size)
+
+    def _acknowledgement(self, question: int) -> MergedAck:
+        return MergedAck(self.setup.incarnation, self._revision)
+
+    def _speak(self, step: Step) -> None:
         for aggregator in step.links:
-            if self._has_news(step) and self._retry.take_turn(step, aggregator):
-                batches = tuple(
-                    Batch(
-                        label, wire.pack_ids(ids), self._codec.encode(self._seen.mean(label, ids))
-                    )
-                    for label, ids in self._affordable(step)
-                )
-                (payload, vectors), ids = self._packed(batches), sum(len(at.ids) for at in batches)
-                step.send(aggregator, payload, vectors=vectors, ids=ids)
-                self._retry.expect_answer(step, aggregator, len(payload))
+            if self._has_news(step):
+                self._deliver(step, aggregator, self._delivery, partial(self._upload, step))
         self._keep_talking(step)
+
+    def _upload(self, step: Step) -> Parcel:
+        batches = tuple(
+            Batch(label, wire.pack_ids(ids), self._codec.encode(self._seen.mean(label, ids)))
+            for label, ids in self._affordable(step)
+        )
+        payload, vectors = self._packed(batches)
+        return Parcel(payload, vectors, sum(len(batch.ids) for batch in batches))
 
     def _packed(self, batches: tuple[Batch, ...]) -> tuple[bytes, int]:
         """Return an upload's payload, and its bytes of vectors."""
@@ -312,7 +252,7 @@ class CentralClient(Peer):
 
     def _sizes(self, counts: list[int]) -> list[int]:
         """Return the most bytes that an upload takes, up to each batch of so many examples."""
-        sizes = (self._codec.size + wire.ID_BYTES * at + _UPLOAD_OVERHEAD for at in counts)
+        sizes = (self._codec.size + wire.ID_BYTES * count + _UPLOAD_OVERHEAD for count in counts)
         return list(accumulate(sizes))
 
     def known_classes(self) -> Iterable[int]:

@@ -9,9 +9,8 @@ Invariants:
 """
 
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.messages import Messages, Number
@@ -35,6 +34,7 @@ from p2p_recon.families.prototypes.scatter import (
     unpack_root,
 )
 from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon.families.star import Parcel
 
 _PAUSE, _PAUSE_BEATS = 1, 5
 """The timer with this tag fires when there has been no upload for so many beats."""
@@ -78,7 +78,7 @@ class ScatterAggregator(Aggregator):
     """This aggregator also sums its clients' scatter, and publishes that."""
 
     messages = Aggregator.messages | Messages({36: MergedWithScatter}, names={36: "merged"})
-    receives = Messages({35: GroupUpload, 8: MergedAck})
+    receives = Messages({35: GroupUpload, 8: MergedAck}, names={35: "upload"})
     _scatter: Saved[ScatterSum]
     _matrix: Saved[tuple[int, int, bytes]]
     """This is the revision at which the matrix was last published, its freedom and its root."""
@@ -138,12 +138,12 @@ class ScatterAggregator(Aggregator):
         )
         return freedom > published and (freedom >= 2 * published or (has_paused and ends_exact))
 
-    def _packed(self, merged: Merged) -> tuple[bytes, int]:
+    def _packed(self, merged: Merged) -> Parcel:
         revision, freedom, root = self._matrix
         if revision <= merged.since:
             return super()._packed(merged)
-        payload = ScatterClient.receives.encode(MergedWithScatter(*merged, freedom, root))
-        return payload, len(merged.table.means) + len(root)
+        payload = self.messages.encode(MergedWithScatter(*merged, freedom, root))
+        return Parcel(payload, len(merged.table.means) + len(root))
 
     def prototypes(self) -> Prototypes:
         return replace(super().prototypes(), scatter=self._scatter.total())
@@ -152,10 +152,9 @@ class ScatterAggregator(Aggregator):
 class ScatterClient(CentralClient):
     """This client uploads its batches' scatter with them, and adopts the published matrix."""
 
-    messages = Messages({35: GroupUpload, 8: MergedAck}, names={35: "upload"})
     traits = Traits(needs=("means",), gives=("batches", "merge rule", "scatter"))
-    aggregator = ScatterAggregator
-    receives = Messages({6: Receipt, 7: Merged, 36: MergedWithScatter})
+    aggregator, news = ScatterAggregator, (Merged, MergedWithScatter)
+    messages, receives = ScatterAggregator.receives, ScatterAggregator.messages
     _matrix: Saved[tuple[int, int, bytes]]
     """This is the aggregator's incarnation, and the freedom and the root that it sent."""
     _was_turned_down: Saved[bool]
@@ -165,32 +164,35 @@ class ScatterClient(CentralClient):
         self._matrix, self._was_turned_down = (0, 0, b""), False
         self._unpacked = setup.shared(root_reader)
 
-    def _read(self, step: Step, sender: int, message: Any) -> None:
-        self._matrix = max(self._matrix, (message.incarnation, 0, b""))
-        if isinstance(message, MergedWithScatter):
-            self._matrix = max(self._matrix, (message.incarnation, message.freedom, message.root))
-            message = Merged(*message[:4])
-        super()._read(step, sender, message)
-        if isinstance(message, Receipt):
-            is_left = any(label in self._unreceipted for label, _ in message.batches)
-            self._was_turned_down = is_left
+    def _start_over(self, other: int) -> None:
+        super()._start_over(other)
+        self._matrix = self._their_incarnation, 0, b""
+
+    def _read(self, step: Step, sender: int, message: Receipt, size: int) -> None:
+        super()._read(step, sender, message, size)
+        self._was_turned_down = any(label in self._unreceipted for label, _ in message.batches)
+
+    def _adopt(self, step: Step, news: Any, size: int, *, follows_on: bool) -> None:
+        super()._adopt(step, news, size, follows_on=follows_on)
+        if isinstance(news, MergedWithScatter):
+            self._matrix = max(self._matrix, (news.incarnation, news.freedom, news.root))
 
     def _packed(self, batches: tuple[Batch, ...]) -> tuple[bytes, int]:
         groups = []
-        for each in [(at,) for at in batches] if self._was_turned_down else [batches]:
+        for each in [(batch,) for batch in batches] if self._was_turned_down else [batches]:
             examples = ((label, wire.unpack_ids(ids)) for label, ids, _ in each)
             scatter = self._seen.scatter(examples, self.setup.dimension)
             groups.append(Group(each, pack_root(scatter, self._codec)))
-        payload = ScatterAggregator.receives.encode(GroupUpload(self.setup.incarnation, (*groups,)))
-        return payload, len(batches) * self._codec.size + sum(len(at.root) for at in groups)
+        payload = self.messages.encode(GroupUpload(self.setup.incarnation, (*groups,)))
+        return payload, len(batches) * self._codec.size + sum(len(group.root) for group in groups)
 
     def _sizes(self, counts: list[int]) -> list[int]:
-        freedoms = np.array(counts, int) - 1
+        freedoms = [count - 1 for count in counts]
         if self._was_turned_down:
-            roots = np.cumsum([root_size(at, self._codec) + 8 for at in freedoms.tolist()])
+            roots = list(accumulate(root_size(each, self._codec) + 8 for each in freedoms))
         else:
-            roots = np.array([root_size(at, self._codec) + 8 for at in freedoms.cumsum().tolist()])
-        return [size + int(root) for size, root in zip(super()._sizes(counts), roots, strict=True)]
+            roots = [root_size(total, self._codec) + 8 for total in accumulate(freedoms)]
+        return [size + root for size, root in zip(super()._sizes(counts), roots, strict=True)]
 
     def prototypes(self) -> Prototypes:
         scatter = self._unpacked(*self._matrix[1:])

@@ -3,6 +3,8 @@
 Each round, clients train from the aggregator's model and send how theirs changed. The aggregator
 adds the mean change, weighted by examples, and answers with its model.
 
+The model is the only acknowledgement, and nothing is sent again, since a round lasts one beat.
+
 Invariant: the aggregator takes no update twice, and averages at most once on each beat.
 
 Departures from the paper:
@@ -25,9 +27,7 @@ from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.families.sgd.compression import Compressor
-from p2p_recon.families.sgd.interface import timetable_of
 from p2p_recon.families.sgd.peers import (
-    HEADER_BYTES,
     Received,
     RoundModel,
     SgdPeer,
@@ -37,13 +37,14 @@ from p2p_recon.families.sgd.peers import (
     overtime_us,
     stream_of,
 )
-from p2p_recon.migrations import earlier_rounds
+from p2p_recon.families.star import Collector
 
 
 class Update(NamedTuple):
     """This message holds the change in a client's weights. With no examples, it holds no bytes."""
 
-    round: Number
+    number: Number
+    """This is the client's round."""
     examples: Number
     change: bytes
 
@@ -52,35 +53,27 @@ TO_AGGREGATOR = Messages({43: Update})
 
 
 def _downlink(peer: SgdPeer) -> Compressor:
-    codecs = peer.setup.codecs
-    dense = Codecs(Float32) if peer.compressor.is_sparse or codecs is None else codecs
+    dense = Codecs(Float32) if peer.compressor.is_sparse else peer.setup.codecs
     return compressor_of(peer.setup, dense, peer.setup.options.error_feedback)
 
 
-class FedAvgAggregator(SgdPeer):
-    messages = SyncPeer.messages
-    charts_counters = False
+class FedAvgAggregator(Collector, SgdPeer):
+    messages, receives = SyncPeer.messages, TO_AGGREGATOR
     _updates: Saved[dict[int, Update]]
-    _taken: Saved[dict[int, int]]
-    """This holds the round of each client's latest update."""
-    _averages: Saved[int]
     _averaged_beat: Saved[int]
     _downlink: Saved[Compressor]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self._updates, self._averages, self._downlink = {}, 0, _downlink(self)
-        self._taken, self._averaged_beat = {}, -1
+        self._updates, self._averaged_beat, self._downlink = {}, -1, _downlink(self)
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
-        self._taken.pop(neighbour, None)  # It may have lost count of the rounds.
+        self._start_over(neighbour)  # It may have lost count of the rounds.
 
-    def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        update = TO_AGGREGATOR.decode(payload)
-        if update.round <= self._taken.get(sender, 0):
-            step.count_duplicate(len(payload))
-            return
-        self._taken[sender] = update.round
+    def _acknowledge(self, step: Step, client: int, question: int) -> None:
+        """Leave that to the next average."""
+
+    def _merge(self, step: Step, sender: int, update: Update) -> None:
         if step.now_us // self.setup.every_us == self._averaged_beat:
             return  # Alone in an average, one late change would have the weight of the whole fleet.
         if not self._updates and step.links:
@@ -90,12 +83,8 @@ class FedAvgAggregator(SgdPeer):
             self.on_timer(step, self._averages)
 
     def _deadline_us(self, step: Step) -> int:
-        setup = self.setup
-        if (timetable := timetable_of(setup)) is None:
-            size = self.compressor.size() + HEADER_BYTES
-            return step.now_us + earlier_rounds.wait_us(setup, step, size)
-        beat_us = step.now_us - step.now_us % setup.every_us
-        return beat_us + timetable.trips_us[0] + overtime_us(setup, timetable)
+        beat_us = step.now_us - step.now_us % self.setup.every_us
+        return beat_us + self._timetable.trips_us[0] + overtime_us(self.setup, self._timetable)
 
     def on_timer(self, step: Step, tag: int) -> None:
         if tag != self._averages:
@@ -107,20 +96,17 @@ class FedAvgAggregator(SgdPeer):
                 weights = weights + examples / total * self.compressor.unpack(change, None)
         self.learner.adopt(weights)
         self._averages, self._averaged_beat = self._averages + 1, step.now_us // self.setup.every_us
-        packed, rounds = self._downlink.pack_model(weights), {each.round for _, each in updates}
+        packed, rounds = self._downlink.pack_model(weights), {each.number for _, each in updates}
         answers = {each: SyncPeer.messages.encode(RoundModel(each, 0, packed)) for each in rounds}
         for client, update in updates:
             if client in step.links:
-                step.send(client, answers[update.round], vectors=len(packed))
+                step.send(client, answers[update.number], vectors=len(packed))
 
     def is_sound(self, payload: bytes) -> bool:
-        if not TO_AGGREGATOR.is_sound(payload, self.setup):
+        if not super().is_sound(payload):
             return False
         _, examples, change = TO_AGGREGATOR.decode(payload)
         return not examples or self.compressor.is_sound(change)
-
-    def counters(self) -> dict[str, float]:
-        return {"averages": self._averages}
 
 
 class FedAvgClient(SyncPeer):
@@ -154,12 +140,6 @@ class FedAvgClient(SyncPeer):
 
     def message_kind(self, payload: bytes) -> str:
         return TO_AGGREGATOR.name_of(payload)
-
-    def _patience_us(self, step: Step) -> int:
-        if timetable_of(self.setup) is not None:
-            return super()._patience_us(step)
-        there, back = (each.size() + HEADER_BYTES for each in (self.compressor, self._downlink))
-        return earlier_rounds.wait_us(self.setup, step, there, there, back)
 
     def _read(self, sender: int, messages: list[RoundModel]) -> Received:
         return Received(self._downlink.unpack(messages[-1].weights, None), 0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.learner import BaseLearner
-from p2p_recon.core.peer import Peer, PeerSetup
+from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.workload import Mission
 
@@ -87,9 +87,3 @@ class Timetable(NamedTuple):
     """A client can wait this much longer than that, and still be in time for the next beat."""
     owed_rounds: int = 0
     """A client that waits for whole beats goes on until this round, even past the planned end."""
-
-
-def timetable_of(setup: PeerSetup) -> Timetable | None:
-    """Return the timetable, which a run that began with version 0.2 lacks."""
-    timetable: Timetable | None = setup.terms
-    return timetable
