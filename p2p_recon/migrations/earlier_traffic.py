@@ -17,3 +17,6 @@ def add_earlier_counts(traffic: Traffic, state_of_host: State) -> None:
     traffic.contents["vectors"] += counts._vector_bytes
     traffic.contents["ids"] += counts._id_bytes
     traffic.messages["delivered"] += counts._delivered
+    # Nothing was counted of packets, or of the causes of drops that came with them.
+    traffic.waste = Traffic().waste | traffic.waste
+    traffic.drops = Traffic().drops | traffic.drops
