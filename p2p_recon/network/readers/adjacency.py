@@ -6,15 +6,11 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from p2p_recon.core.cells import Row, are_numbers, are_whole, to_number, to_whole
+from p2p_recon.core.cells import to_number, to_whole
 from p2p_recon.core.errors import InputError
 from p2p_recon.network.readers.graph_file import GraphFile
-from p2p_recon.network.readers.headers import (
-    MAX_TITLE_ROWS,
-    is_named_header,
-    note_titles,
-    table_rows,
-)
+from p2p_recon.network.readers.headers import MAX_TITLE_ROWS, is_named_header, note_titles
+from p2p_recon.network.readers.table_rows import Row, are_numbers, are_whole, table_rows
 from p2p_recon.network.readers.text_file import IF_EDGES, quote
 
 _WORDS = {"": 0, "-": 0, "nan": 0, "inf": 0, "false": 0, "true": 1}

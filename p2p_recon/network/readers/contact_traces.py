@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from p2p_recon.core.cells import Row, to_number
+from p2p_recon.core.cells import to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.headers import Column, note_titles
+from p2p_recon.network.readers.table_rows import Row
 from p2p_recon.network.readers.text_file import Contact, bracketed_times, quote
 
 SOCIOPATTERNS_SLOT_S = 20

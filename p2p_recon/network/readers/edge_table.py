@@ -2,21 +2,20 @@
 
 import re
 
-from p2p_recon.core.cells import Row, are_numbers, to_whole
+from p2p_recon.core.cells import to_whole
 from p2p_recon.network.readers.adjacency import find_matrix, read_matrix
 from p2p_recon.network.readers.contact_traces import is_connection, read_contacts, read_one_events
 from p2p_recon.network.readers.graph_file import GraphFile, plain_name, quantity_named
 from p2p_recon.network.readers.headers import (
-    SPREADSHEET_ERROR,
     find_roles,
     names_both_ends,
     note_titles,
     position_roles,
-    table_rows,
     take_header,
 )
 from p2p_recon.network.readers.layouts import check_no_sections, choose_columns
 from p2p_recon.network.readers.positions import find_bounds, read_positions
+from p2p_recon.network.readers.table_rows import SPREADSHEET_ERROR, Row, are_numbers, table_rows
 from p2p_recon.network.readers.text_file import quote
 
 _KONECT_KINDS = (["sym"], ["asym"], ["bip"])

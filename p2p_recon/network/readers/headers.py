@@ -4,29 +4,9 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from p2p_recon.core.cells import (
-    Row,
-    TableError,
-    are_numbers,
-    column_of,
-    is_number,
-    loose_cells,
-    sniff_rows,
-    to_number,
-)
 from p2p_recon.network.readers.graph_file import TIME_UNIT, GraphFile, plain_name
+from p2p_recon.network.readers.table_rows import Row, are_numbers, column_of, is_number
 from p2p_recon.network.readers.text_file import quote
-
-SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?](?![^\s,;]))"
-_COLOUR = r"#[0-9a-fA-F]{6}\b"
-_COMMENT_LINE = re.compile(rf'\s*(?:(?!{SPREADSHEET_ERROR})#|"?%|"# |//|"?sep=.\W*$)')
-# A # starts a comment only after numbers or between spaces, since `Gate #4` is a name.
-_TRAILING_COMMENT = re.compile(
-    rf'^([-+\d.eE\s,;"]++)(?!{SPREADSHEET_ERROR}|{_COLOUR})#.*'
-    r'|^((?:[^"#{]|"[^"]*"|\{[^}]*\})++)(?<=\s)#\s.*'
-)
-_DICTIONARY_START = re.compile(r"""\{['"}]""")
-_ITEM = re.compile(r"""['"]([^'"]+)['"]: *(?:np\.\w+\()?(?:['"]([^'"]*)['"]|([^,})]+))""")
 
 _NODE = r"(?:node|vertex|host|user|peer|client|device|person|id)"
 # These are in order of preference, since `start` and `end` may as well name nodes.
@@ -57,43 +37,6 @@ _POSITION_NAMES = {
 MAX_TITLE_ROWS = 30
 _SAMPLE_ROWS = 20
 _USUAL_LETTERS = (["u", "v"], ["i", "j"])
-
-
-def table_rows(file: GraphFile) -> tuple[list[Row], list[Row]]:
-    """Return the rows without trailing empty cells, and the comments above as rows of words."""
-    lines: dict[int, str] = {}
-    comments = []
-    items = {}
-    for number, text in file.lines():
-        if _COMMENT_LINE.match(text):
-            if not lines:
-                comments.append(Row(number, loose_cells(text.lstrip("#%/ \t"))))
-            continue
-        if "#" in text:
-            text = _TRAILING_COMMENT.sub(r"\1\2", text)
-        if text.rstrip().endswith("}") and (match := _DICTIONARY_START.search(text)):
-            items[number] = {key: a or b for key, a, b in _ITEM.findall(text, match.start())}
-            text = text[: match.start()]
-        lines[number] = text
-    rows = []
-    try:
-        for number, cells, _ in sniff_rows(lines):
-            while cells and not cells[-1]:
-                cells.pop()
-            if len(cells) == 1 and are_numbers(loose := loose_cells(cells[0])):
-                cells = loose  # This line is separated unlike the rest.
-            if cells:
-                rows.append(Row(number, cells, items.get(number)))
-    except TableError as error:
-        raise file.error("a quote is out of place or never closed", error.line) from None
-    return _without_empty_columns(rows), comments
-
-
-def _without_empty_columns(rows: list[Row]) -> list[Row]:
-    if not any("" in row.cells for row in rows):
-        return rows
-    used = {column for row in rows for column, cell in enumerate(row.cells) if cell}
-    return [row._replace(cells=[c for i, c in enumerate(row.cells) if i in used]) for row in rows]
 
 
 class Column(NamedTuple):
@@ -274,5 +217,5 @@ def _recurs(row: Row, others: list[Row], cells: int = 2) -> bool:
 def _heads_numbers(row: Row, below: list[Row]) -> bool:
     """Tell whether a word of the row stands over a column of numbers."""
     sample = below[-_SAMPLE_ROWS:]
-    worded = (place for place, cell in enumerate(row.cells) if to_number(cell) is None)
+    worded = (place for place, cell in enumerate(row.cells) if not is_number(cell))
     return bool(sample) and any(are_numbers(column_of(sample, place)) for place in worded)

@@ -10,20 +10,13 @@ import re
 from bisect import bisect_right
 from itertools import pairwise
 
-from p2p_recon.core.cells import (
-    Row,
-    are_numbers,
-    are_whole,
-    column_of,
-    is_number,
-    to_number,
-    to_whole,
-)
+from p2p_recon.core.cells import to_number, to_whole
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.units import UNIX_SECONDS_FROM
 from p2p_recon.network.readers.contact_traces import STATES, is_slotted
 from p2p_recon.network.readers.graph_file import GraphFile, plain_name, quantity_named
 from p2p_recon.network.readers.headers import find_roles, names_both_ends
+from p2p_recon.network.readers.table_rows import Row, are_numbers, are_whole, column_of, is_number
 from p2p_recon.network.readers.text_file import IF_EDGES, quote
 
 _LAYOUTS = {

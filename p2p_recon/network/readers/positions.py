@@ -8,12 +8,13 @@ import re
 
 import numpy as np
 
-from p2p_recon.core.cells import Row, are_numbers, to_number
+from p2p_recon.core.cells import to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.motion import linked_in_range, sample_times
 from p2p_recon.network.raw_graph import EARTH_RADIUS_M
 from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.headers import MAX_TITLE_ROWS, Column
+from p2p_recon.network.readers.table_rows import Row, are_numbers
 from p2p_recon.network.readers.text_file import quote
 
 Waypoint = tuple[float, float, float, float]

@@ -87,9 +87,10 @@ def read_gexf(file: GraphFile) -> None:
     for edge in graph.iter("edge"):
         ends, line = _ends(file, edge), _line_of(edge)
         is_one_way = edge.get("type", graph.get("defaultedgetype")) == "directed"
-        weight = {} if to_number(edge.get("weight", 1)) == 1 else {"weight": edge.get("weight")}
+        weight = {} if to_number(edge.get("weight", 1)) == 1 else {"weight": edge.attrib["weight"]}
         spells = file.while_present(*ends, _spells(file, edge))
         values = _timed_values(file, edge, titles)
+        parts: list[tuple[Contact | None, list[tuple[str, str]]]]
         parts = [part for spell in spells for part in file.pieces(spell, values)]
         for span, holding in parts or [(None, [value for _, value in values])]:
             is_timed |= span != ALWAYS
