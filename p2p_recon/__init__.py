@@ -12,20 +12,28 @@ if TYPE_CHECKING:
     from p2p_recon.core.classifier import Classifier, Rule
     from p2p_recon.core.codec import Codec
     from p2p_recon.core.errors import InputError, RunError
+    from p2p_recon.core.messages import Label, Messages, Number, Vector, in_batches, within
     from p2p_recon.core.model import Model
-    from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
+    from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
     from p2p_recon.core.plugins import Traits, option
+    from p2p_recon.core.run_size import RunSize
     from p2p_recon.core.scoring import Logits, Metric
-    from p2p_recon.core.state import Saved
+    from p2p_recon.core.state import Saved, Stateful
+    from p2p_recon.core.streams import Stream
+    from p2p_recon.core.units import FOREVER
     from p2p_recon.core.workload import Mission, Workload
     from p2p_recon.families.domains.round_learner import RoundLearner
     from p2p_recon.families.incremental.model_learner import ModelLearner
     from p2p_recon.families.prototypes.fault_check import check_protocol
     from p2p_recon.families.prototypes.head import Head
     from p2p_recon.families.prototypes.learner import Learner
+    from p2p_recon.families.prototypes.ledger import LedgerPeer
+    from p2p_recon.families.prototypes.pacing import Growth, tables_left
+    from p2p_recon.families.prototypes.scatter import ScatterMatrix
     from p2p_recon.families.prototypes.table import Prototypes
     from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
     from p2p_recon.runner.api import Result, Scenario, open_run, run
+    from p2p_recon.scenario.fields import Duration
     from p2p_recon.sweep.api import SweepResult, open_sweep, run_sweep
 
 # By default torch's threads spin while they wait for each other, which on a machine with other
@@ -34,59 +42,83 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __version__ = "0.3.0"
 __all__ = [
+    "FOREVER",
     "Beat",
     "Classifier",
     "Codec",
+    "Duration",
+    "Growth",
     "Head",
     "InputError",
+    "Label",
     "Learner",
+    "LedgerPeer",
     "Logits",
+    "Messages",
     "Metric",
     "Mission",
     "Model",
     "ModelLearner",
+    "Number",
     "Peer",
     "PeerSetup",
     "Prototypes",
     "Result",
+    "Retry",
     "RoundLearner",
     "Rule",
     "RunError",
+    "RunSize",
     "Saved",
+    "ScatterMatrix",
     "Scenario",
     "SgdPeer",
+    "Stateful",
     "Step",
+    "Stream",
     "SweepResult",
     "SyncPeer",
     "Traits",
+    "Vector",
     "Workload",
     "check_protocol",
+    "in_batches",
     "open_run",
     "open_sweep",
     "option",
     "run",
     "run_sweep",
+    "tables_left",
+    "within",
 ]
 
 _HOMES = {
     "core.classifier": ("Classifier", "Rule"),
     "core.codec": ("Codec",),
     "core.errors": ("InputError", "RunError"),
-    "core.scoring": ("Logits", "Metric"),
+    "core.messages": ("Label", "Messages", "Number", "Vector", "in_batches", "within"),
     "core.model": ("Model",),
-    "core.peer": ("Beat", "Peer", "PeerSetup", "Step"),
+    "core.peer": ("Beat", "Peer", "PeerSetup", "Step", "Retry"),
     "core.plugins": ("Traits", "option"),
-    "families.prototypes.table": ("Prototypes",),
-    "core.state": ("Saved",),
+    "core.run_size": ("RunSize",),
+    "core.scoring": ("Logits", "Metric"),
+    "core.state": ("Saved", "Stateful"),
+    "core.streams": ("Stream",),
+    "core.units": ("FOREVER",),
     "core.workload": ("Mission", "Workload"),
-    "runner.api": ("Result", "Scenario", "open_run", "run"),
+    "families.domains.round_learner": ("RoundLearner",),
+    "families.incremental.model_learner": ("ModelLearner",),
     "families.prototypes.fault_check": ("check_protocol",),
-    "sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
     "families.prototypes.head": ("Head",),
     "families.prototypes.learner": ("Learner",),
-    "families.incremental.model_learner": ("ModelLearner",),
-    "families.domains.round_learner": ("RoundLearner",),
+    "families.prototypes.ledger": ("LedgerPeer",),
+    "families.prototypes.pacing": ("Growth", "tables_left"),
+    "families.prototypes.scatter": ("ScatterMatrix",),
+    "families.prototypes.table": ("Prototypes",),
     "families.sgd.peers": ("SgdPeer", "SyncPeer"),
+    "runner.api": ("Result", "Scenario", "open_run", "run"),
+    "scenario.fields": ("Duration",),
+    "sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
 }
 
 if not TYPE_CHECKING:

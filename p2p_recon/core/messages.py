@@ -26,8 +26,6 @@ Check: TypeAlias = Callable[[Any, "PeerSetup"], bool]
 
 VERSION = 1
 ID_BYTES = 8
-RELAY_BYTES = 1_400
-"""What is relayed at once goes in messages of about this size, so the next hop can start early."""
 MAX_COUNT = 2**53
 """Counts stop growing here, where a double still holds them exactly."""
 MAX_MAGNITUDE = 1e18
@@ -60,26 +58,8 @@ def decode(payload: bytes) -> tuple[Any, ...]:
     return message[1:]
 
 
-_KIND_NAMES = {
-    1: "offer want data ack upload receipt merged merged-ack table shares pull relay tail",
-    14: "hello have remind pass fetch block gather update update-ack model model-ack ask",
-    26: "check-out checked-out check-in model-share bundle status seen request matrix",
-    35: "upload merged claim again receipt",
-    40: "round-model change aged-model update",
-}
-_NAME_OF = {
-    bytes([kind]): name.encode()
-    for first, names in _KIND_NAMES.items()
-    for kind, name in enumerate(names.split(), first)
-}
 _KIND_STARTS = {0xDC: 4, 0xDD: 6}
 """These are msgpack's codes for an array of over 15 fields, whose length takes more bytes."""
-
-
-def kind_of(payload: bytes) -> bytes:
-    """Name a built-in message's kind, without unpacking the rest."""
-    place = _KIND_STARTS.get(payload[0], 2)
-    return _NAME_OF.get(payload[place : place + 1], b"")
 
 
 def in_batches(

@@ -27,7 +27,6 @@ BeatUse: TypeAlias = Literal["none", "news", "always"]
 """A protocol has no beat, sets it while it has news, or speaks on every one."""
 ALL_GOSSIP_KEYS = ("every_us", "codec", "budget", "growth", "exchange", "fanout")
 """A protocol that sends nothing ignores these."""
-_UNDESCRIBED = Messages({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +61,6 @@ class PeerSetup:
     packets: Packets = NO_PACKETS
     """This says what a message costs beyond its payload, and whether there is broadcast."""
     began_with: str = "0.3"
-    """The run began under this version, and goes on with what `auto` meant then."""
     missions_end_us: int = FOREVER
     """No mission comes after this time."""
     terms: Any = None
@@ -74,13 +72,18 @@ class PeerSetup:
         """Return the codec for one prototype."""
         return self.codecs[self.dimension]
 
-    def shared(self, make: Callable[[Codec], T]) -> T:
-        """Return one object for all the peers of a Host, to save memory and work.
+    @property
+    def has_total(self) -> bool:
+        """Say whether peers can run out of bytes for good."""
+        return self.budget is not None and not self.budget.is_rate
+
+    def shared(self, make: Callable[["PeerSetup"], T]) -> T:
+        """Return one `make(setup)` for all the peers of a process, to save memory and work.
 
         It must tell no peer any news. If it has `state` and `restore`, checkpoints hold it.
         """
         if make not in self.host_cache:
-            self.host_cache[make] = make(self.codec)
+            self.host_cache[make] = make(self)
         shared: T = self.host_cache[make]
         return shared
 
@@ -94,6 +97,10 @@ class LinkView:
     bandwidth_bit_s: int
     free_at_us: int = 0
     """The bytes sent so far will have left by this time."""
+
+    def sending_us(self, size: int) -> int:
+        """Return the time that so many bytes take to leave."""
+        return 8 * size * SECOND_US // self.bandwidth_bit_s
 
 
 Outgoing: TypeAlias = tuple[int, bytes, int, int]
@@ -110,6 +117,7 @@ class Step:
     budget_left: float = math.inf
     """The peer can send this many bytes now, headers included. Each `send` lowers it."""
     messages: list[Outgoing] = field(default_factory=list)
+    """These have been sent in this step."""
     timers: list[tuple[int, int]] = field(default_factory=list)
     duplicate_bytes: int = 0
     _packets: Packets | None = None
@@ -185,13 +193,15 @@ class Peer(Plugin, Stateful):
     """If true, no message shorter than a vector brings a class, which makes a trace quicker."""
     messages: ClassVar[Messages]
     """If a class sets this, it needs no `is_sound` or `message_kind` of its own."""
-    _messages: ClassVar[Messages] = _UNDESCRIBED
+    _messages: ClassVar[Messages] = Messages({})
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
         # A protocol may use the name for something else.
         if isinstance(messages := getattr(cls, "messages", None), Messages):
             cls._messages = messages
+            if cls.is_sound is Peer.is_sound:
+                cls.is_sound = Peer._fits_its_type  # type: ignore[method-assign]
 
     @classmethod
     def use_of_beats(cls, options: Any) -> BeatUse:
@@ -225,7 +235,10 @@ class Peer(Plugin, Stateful):
 
     def is_sound(self, payload: bytes) -> bool:
         """Screen a message in a run with faulty clients. One that isn't sound is dropped."""
-        return self._messages is _UNDESCRIBED or self._messages.is_sound(payload, self.setup)
+        return True
+
+    def _fits_its_type(self, payload: bytes) -> bool:
+        return self._messages.is_sound(payload, self.setup)
 
     def message_kind(self, payload: bytes) -> str:
         """Name the kind of a message that this peer has sent, for `evaluation.trace`."""
@@ -254,8 +267,8 @@ class Beat(Stateful):
 
     is_set: Saved[bool]
 
-    def __init__(self, setup: PeerSetup) -> None:
-        self._every_us = setup.every_us
+    def __init__(self, setup: PeerSetup, tag: int = 0) -> None:
+        self._every_us, self._tag = setup.every_us, tag
         self._phase_us = Stream(setup.seed, "phase", setup.address).below(setup.every_us)
         self.is_set = False
 
@@ -264,7 +277,7 @@ class Beat(Stateful):
         if not self.is_set:
             self.is_set = True
             since_last_us = (step.now_us - self._phase_us) % self._every_us
-            step.set_timer(step.now_us - since_last_us + self._every_us)
+            step.set_timer(step.now_us - since_last_us + self._every_us, self._tag)
 
     def fired(self) -> None:
         """Allow the next beat to be requested. Call this from `on_timer`."""
@@ -274,7 +287,6 @@ class Beat(Stateful):
 EAGER_TRIES = 3
 LONGEST_WAIT_BEATS = 8
 PATIENCE = 10
-"""After this many unanswered tries, a peer assumes that the other has spent its budget."""
 
 
 @dataclass(slots=True)
@@ -303,6 +315,7 @@ class Retry:
 
     @property
     def is_hopeless(self) -> bool:
+        """Say whether so many tries went unanswered that the other may have spent its budget."""
         return self.unanswered >= PATIENCE
 
     def expect_answer(self, step: Step, neighbour: int, size: int = 0) -> None:
@@ -310,9 +323,11 @@ class Retry:
         link = step.links[neighbour]
         # A tenth more allows for the time that two short messages take to send.
         self.answer_due_us = step.now_us + link.round_trip_us * 11 // 10
-        self.answer_due_us += 8 * size * SECOND_US // link.bandwidth_bit_s
+        if size:
+            self.answer_due_us += link.sending_us(size)
 
     def answered(self) -> None:
+        """Start again from the first try."""
         self.unanswered = self.beats_to_skip = self.answer_due_us = 0
 
 

@@ -13,7 +13,6 @@ from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, cast, get_args,
 import msgpack
 import numpy as np
 
-from p2p_recon.core.plugins import is_built_in
 from p2p_recon.migrations.earlier_names import with_todays_names
 
 T = TypeVar("T")
@@ -27,10 +26,14 @@ _MUTABLE = list, dict, set, deque, bytearray, np.ndarray, np.random.Generator
 
 
 class Stateful:
-    """A stateful object's `Saved` attributes can be written out, and put back into a new one."""
+    """This is the base of a helper object, whose `Saved` attributes a checkpoint holds.
+
+    Its owner declares it as `Saved[Helper]`, and makes it in `__init__`. It is restored in place.
+    """
 
     __slots__ = ()
     _saved_types: ClassVar[dict[str, Any]] = {}
+    _declared: ClassVar[set[str]]
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -45,6 +48,7 @@ class Stateful:
                 hint = "would be shared by all clients; give it its value in __init__"
                 raise TypeError(f"{cls.__name__}.{name} {hint}")
         cls._saved_types = marked
+        cls._declared = {name for base in cls.__mro__ for name in inspect.get_annotations(base)}
 
     def state(self) -> State | None:
         """Return the `Saved` attributes as plain data."""
@@ -75,18 +79,24 @@ class Stateful:
                 setattr(self, name, value)
 
 
-def check_saving(owner: Stateful, new: Stateful) -> None:
-    """Refuse a user's object if `new`, made from the same setup, wouldn't carry on as it does."""
-    kind, state = type(owner), owner.state()
-    declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
-    for base in filter(is_built_in, kind.__mro__):  # What a built-in base sets is its own concern.
-        if initialiser := vars(base).get("__init__"):
-            declared.update(initialiser.__code__.co_names)
-    for name in sorted(vars(owner).keys() - declared):
+def saved_state(owner: Stateful) -> State | None:
+    """Return an object's state, even if it has an attribute of its own that is called `state`."""
+    return type(owner).state(owner)
+
+
+def check_declared(owner: Stateful) -> None:
+    """Refuse an attribute of which the class doesn't say whether it is saved."""
+    kind = type(owner)
+    for name in sorted(vars(owner).keys() - kind._declared):
         if not isinstance(getattr(kind, name, None), cached_property):
             raise TypeError(f"{kind.__name__}.{name} isn't declared, as Saved[...] or not")
+
+
+def check_restoring(new: Stateful, state: State) -> None:
+    """Refuse a state that a new object from the same setup can't take back."""
+    kind = type(new)
     try:
-        new.restore(cast(State, state))
+        new.restore(state)
     except ValueError as error:
         places = [each["loc"][0] for each in getattr(error, "errors", list)()]
         parts, names, _ = _description_of(cast(Any, kind))
@@ -145,8 +155,8 @@ def _is_part(kind: Any) -> bool:
 
 def _state_of_part(part: Any) -> Any:
     if isinstance(part, dict):
-        return [each.state() for each in part.values()]
-    return None if part is None else part.state()
+        return [saved_state(each) for each in part.values()]
+    return None if part is None else saved_state(part)
 
 
 def _restore_part(part: Any, state: Any) -> None:

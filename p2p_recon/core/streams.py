@@ -20,7 +20,10 @@ def derive_seed(seed: int, *name: str | int) -> int:
 
 
 class Stream(Stateful):
-    """A stream gives the random numbers of one seed and name."""
+    """A stream gives the random numbers of one seed and name, and can be `Saved`.
+
+    Give each peer and purpose its own, as in `Stream(setup.seed, "targets", setup.address)`.
+    """
 
     __slots__ = ("_key", "draws")
     draws: Saved[int]
@@ -43,6 +46,7 @@ class Stream(Stateful):
         return (bits >> 11) / 2**53
 
     def chance(self, probability: float) -> bool:
+        """Return true with this probability."""
         if not probability:
             self.draws += 1  # This keeps later draws the same as with a small probability.
             return False

@@ -15,7 +15,7 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import Knowledge
 from p2p_recon.core.peer import LinkView, Step
 from p2p_recon.core.plugins import Plugin
-from p2p_recon.core.state import Saved, Stateful
+from p2p_recon.core.state import Saved, Stateful, saved_state
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER
 from p2p_recon.core.workload import Mission
@@ -134,7 +134,7 @@ class PeerSlot(Stateful):
             self._past_counters = self.counters()
             self.incarnation, self.born_at_output = self.incarnation + 1, self.outputs
             self.start_afresh()
-        elif (state := self.peer.state()) is not None:
+        elif (state := saved_state(self.peer)) is not None:
             self.peer = self.spec.kind(self.setup)
             self.peer.restore(msgpack.unpackb(msgpack.packb(state), strict_map_key=False))
 

@@ -4,6 +4,7 @@ Peers hold much the same things, and the compressor's long window stores those a
 """
 
 import io
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import is_built_in
-from p2p_recon.core.state import check_saving
+from p2p_recon.core.state import check_declared, check_restoring, saved_state
 from p2p_recon.engine.events import CONTENT, KIND, MESSAGE, Event
 from p2p_recon.engine.host import Host
 from p2p_recon.migrations.earlier_traffic import add_earlier_counts
@@ -22,6 +23,8 @@ from p2p_recon.migrations.earlier_traffic import add_earlier_counts
 FORMAT = 2
 """A snapshot begins with this number, but one of format 1 begins with its Host's state."""
 _WINDOW_BITS = 27
+_MOST_TRIED = 3
+"""So many objects of each class are restored on trial. All would double a checkpoint's cost."""
 _EVENT_BYTES, _BYTES_AT_ONCE = 100, 2**20
 """Events are packed a few at a time, since each message holds its own copy of a model there."""
 
@@ -52,15 +55,20 @@ def snapshot_of(host: Host) -> bytes:
 def _parts(host: Host, pack: Any) -> Iterator[Any]:
     yield FORMAT
     yield host.state(), [at.state() if hasattr(at, "state") else None for at in host.cache.values()]
+    tried = Counter[type]()
     for slot in host.slots.values():
-        if (state := slot.peer.state()) is None:
-            raise StatelessPeerError(
-                f"{type(slot.peer).__name__} has no Saved attribute or method state"
-            )
-        for owner, base in ((slot.peer, Peer), (slot.learner, BaseLearner)):
-            if not is_built_in(kind := type(owner)) and kind.state is base.state:
-                check_saving(owner, kind(slot.setup if base is Peer else owner.setup))
-        yield slot.state(), slot.learner.state(), state
+        peer, learner = saved_state(slot.peer), saved_state(slot.learner)
+        if peer is None:
+            cause = "has no Saved attribute or method state"
+            raise StatelessPeerError(f"{type(slot.peer).__name__} {cause}")
+        for owner, base, state in ((slot.peer, Peer, peer), (slot.learner, BaseLearner, learner)):
+            if state and (kind := type(owner)).state is base.state:
+                if not is_built_in(kind):
+                    check_declared(owner)
+                tried[kind] += 1
+                if tried[kind] <= _MOST_TRIED:
+                    check_restoring(kind(slot.setup if base is Peer else owner.setup), state)
+        yield slot.state(), learner, peer
     events, size = [], 0
     for event in host.queue:
         events.append(event)

@@ -10,8 +10,6 @@ from collections import deque
 
 import numpy as np
 
-from p2p_recon.core.messages import kind_of
-from p2p_recon.core.plugins import is_built_in
 from p2p_recon.engine.host_spec import TraceSpec
 from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.network.link import CORRUPTED, CUT_OFF, LOST, MALFORMED, OTHER_BACKBONE, Fate
@@ -45,8 +43,8 @@ class Tracer:
         self._spec, self._slots = spec, slots
         self._records: deque[bytes] = deque()
         self._known: dict[int, set[int]] = {address: set() for address in slots}
-        self._has_own_kinds = not all(is_built_in(slot.spec.kind) for slot in slots.values())
-        self.least_bytes = 0 if self._has_own_kinds else spec.vector_bytes
+        are_whole = all(slot.spec.kind.sends_whole_vectors for slot in slots.values())
+        self.least_bytes = spec.vector_bytes if are_whole else 0
         """A shorter message can't bring a class."""
 
     def take(self) -> bytes:
@@ -60,11 +58,7 @@ class Tracer:
         return is_theirs and from_us <= now_us < until_us
 
     def _kind(self, slot: PeerSlot, payload: bytes) -> bytes:
-        return (
-            str(slot.peer.message_kind(payload)).encode()
-            if self._has_own_kinds
-            else kind_of(payload)
-        )
+        return str(slot.peer.message_kind(payload)).encode()
 
     def note_sent(
         self,

@@ -23,6 +23,8 @@ from p2p_recon.engine.timing import (
     timing_of,
 )
 from p2p_recon.families.family import Family
+from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
+from p2p_recon.migrations.earlier_thrifty import EarlierThriftyPeer
 from p2p_recon.scenario.schema import Scenario
 
 
@@ -50,7 +52,7 @@ class EarlierFamily(Family):
     """This comes before a run's own family, and keeps what its checkpoints depend on."""
 
     kind_of_test_set = EarlierTestSet
-    earlier_peers: ClassVar[Mapping[Any, type]] = {}
+    earlier_peers: ClassVar[Mapping[Any, type]] = {ThriftyPeer: EarlierThriftyPeer}
     """A protocol keeps the rules of the class that is given for the first of its bases here."""
 
     def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:

@@ -1,15 +1,16 @@
-"""What `thrifty`'s options came to until version 0.2, which a run that began then goes on with."""
+"""How `thrifty` goes on in a run that began with version 0.2 or before."""
 
 import math
-from typing import Any
+from dataclasses import replace
 
-from p2p_recon.core.peer import PeerSetup
+from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.streams import Stream
+from p2p_recon.families.prototypes.thrifty.holding import Holding
+from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
+from p2p_recon.families.prototypes.thrifty.settings import Settings
 
-VERSIONS = "0.1", "0.2"
 
-
-def values_of(setup: PeerSetup) -> dict[str, Any]:
+def _settings_of(setup: PeerSetup) -> Settings:
     headers = min(1, 3 * setup.packets.header / setup.codec.size)
     usual = {
         "slots": 4096,
@@ -17,23 +18,34 @@ def values_of(setup: PeerSetup) -> dict[str, Any]:
         "hold": max(0.09 * headers, 0.005 if setup.packets.broadcast else 0),
         "stagger": 16 if setup.terms.wants_scatter else 0,
     }
-    given = {name: getattr(setup.options, name, "auto") for name in usual}
-    values = usual | {name: value for name, value in given.items() if value != "auto"}
-    slots = values.pop("slots")
-    return values | {
-        "capacity": slots,
-        "short_ids": slots,
-        "quiet": 0,
-        "least_gain": 0.1,
-        "is_earlier": True,
-    }
+    values = usual | {name: each for name, each in vars(setup.options).items() if each != "auto"}
+    return Settings(
+        capacity=values["slots"],
+        short_ids=values["slots"],
+        growth=setup.options.growth,
+        steady_growth=values["growth"],
+        hold=values["hold"],
+        quiet=0,
+        stagger=values["stagger"],
+        least_gain=0.1,
+        exact_after_us=setup.options.exact_after,
+        repairs=False,
+        kept_headers=0,
+        falls_silent=False,
+    )
 
 
-def is_early(
-    setup: PeerSetup, share: float, label: int, count: int, examples: int, has_parent: bool
-) -> bool:
-    """Say whether publishing must wait, when this share of the stagger has passed."""
-    if share >= 1 or count:
-        return share < (1 if has_parent else 0.75)
-    draw = 1 - Stream(setup.seed, "stagger", setup.address, label).uniform()
-    return 2 * share < 1 - math.log(examples / draw, 65_536)
+class EarlierThriftyPeer(ThriftyPeer):
+    def __init__(self, setup: PeerSetup) -> None:
+        super().__init__(replace(setup, options=_settings_of(setup)))
+
+    def _is_early(self, step: Step, label: int, holding: Holding) -> bool:
+        """The stagger was counted in beats, and held back later versions too."""
+        setup, stagger = self.setup, self._settings.stagger
+        if not stagger:
+            return False
+        share = step.now_us / (stagger * setup.every_us)
+        if share >= 1 or holding.version.count:
+            return share < (0.75 if holding.parent is None else 1)
+        draw = 1 - Stream(setup.seed, "stagger", setup.address, label).uniform()
+        return 2 * share < 1 - math.log(holding.unpublished / draw, 65_536)

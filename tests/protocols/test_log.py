@@ -9,14 +9,8 @@ from helpers import codec_of
 from p2p_recon import Scenario, run
 from p2p_recon.core import messages as wire
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.families.prototypes.log import (
-    EntryStore,
-    Log,
-    contribution_key,
-    pack_body,
-    pack_keys,
-    patch_key,
-)
+from p2p_recon.families.prototypes.entries import contribution_key, pack_body, pack_keys, patch_key
+from p2p_recon.families.prototypes.entry_store import EntryStore, Log
 from p2p_recon.families.prototypes.records import Batch
 from p2p_recon.scenario.schema import MAX_CLIENTS
 

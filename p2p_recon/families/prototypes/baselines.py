@@ -5,13 +5,13 @@ most news to that neighbour: classes that it may lack, then those whose weight h
 """
 
 import math
-from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.codec import Codec
 from p2p_recon.core.messages import MAX_COUNT, Labels, Messages
 from p2p_recon.core.peer import Beat, BeatUse, Peer, PeerSetup, Step, can_ever_send
 from p2p_recon.core.run_size import RunSize
@@ -24,8 +24,6 @@ from p2p_recon.families.prototypes.table import Prototypes
 _ROW_OVERHEAD, _TABLE_OVERHEAD = 12, 16
 _HALF_SPENT_BEATS = 60
 """A total is half spent after this many beats, two thirds after twice as many, and so on."""
-
-
 _LEAST_WEIGHT = 1e-30
 """Weights stop here, or a client that is never answered would halve them to 0 and forget."""
 
@@ -54,7 +52,7 @@ class Pull(NamedTuple):
 
 
 class TablePeer(Peer):
-    """This peer keeps a mean and a weight per class. A subclass says how to merge a neighbour's."""
+    """This peer keeps a mean and a weight per class. By default it adds a neighbour's to them."""
 
     Options = Selection.Options
     messages = Messages({9: Rows, 11: Pull}, names={9: "table"})
@@ -65,6 +63,8 @@ class TablePeer(Peer):
     """This holds, per neighbour and class, the weight that it has and when we last sent the row."""
     _selection: Saved[Selection]
     _beat: Saved[Beat]
+    codec: Codec
+    _growth: float | Literal["auto"]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
@@ -89,12 +89,9 @@ class TablePeer(Peer):
     def read(self, message: Any) -> Prototypes:
         return Table(*message.table).prototypes(self.codec)
 
-    @abstractmethod
     def merge(self, rows: Prototypes) -> None:
         """Take in a neighbour's rows."""
-
-    def learn(self, mission: Mission) -> None:
-        self.absorb(Prototypes.of_examples(mission.classes, mission.embeddings))
+        self.absorb(rows)
 
     def absorb(self, rows: Prototypes) -> None:
         """Add the weights, and move each mean by the new weight's share."""
@@ -107,7 +104,7 @@ class TablePeer(Peer):
         self._keep_talking(step)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        self.learn(mission)
+        self.absorb(Prototypes.of_examples(mission.classes, mission.embeddings))
         self._keep_talking(step)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
@@ -199,9 +196,6 @@ class NaivePeer(TablePeer):
     falls silent.
     """
 
-    def merge(self, rows: Prototypes) -> None:
-        self.absorb(rows)
-
 
 class AveragePeer(TablePeer):
     """Gossip learning: neighbours average their means, each weighted by its age.
@@ -236,6 +230,3 @@ class PushSumPeer(TablePeer):
         weights: Any = np.frombuffer(message.weights, dtype="<f4")
         classes = np.array(message.classes, np.int64)
         return Prototypes(classes, self.codec.decode(message.means), weights)
-
-    def merge(self, rows: Prototypes) -> None:
-        self.absorb(rows)

@@ -9,15 +9,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from p2p_recon.core import messages as wire
 from p2p_recon.core.messages import Messages, Number, PackedIds
 from p2p_recon.core.peer import BeatUse, PeerSetup, Step, can_ever_send
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.log import LogPeer, Numbers, are_entries
+from p2p_recon.families.prototypes.entries import are_entries
+from p2p_recon.families.prototypes.entry_store import Numbers
+from p2p_recon.families.prototypes.log import LogPeer
 from p2p_recon.families.prototypes.pacing import Selection, growth_needed
 
 _THRIFT = 0.2
+_RELAY_BYTES = 1_400
+"""Entries are relayed in messages of about this size, so the next hop can start early."""
 _MOST_IN_A_TAIL = 8_000
 _PULL_BYTES = 12
 
@@ -89,7 +92,9 @@ class FloodPeer(LogPeer):
 
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()
-        for other in self._selection.pick([at for at in step.links if not step.is_sending(at)]):
+        for other in self._selection.pick(
+            [link for link in step.links if not step.is_sending(link)]
+        ):
             step.send(other, MESSAGES.encode(TailRequest(*self._cursors.get(other, (0, 0)))))
         self._keep_pulling(step)
 
@@ -112,7 +117,7 @@ class FloodPeer(LogPeer):
             return
         others = self._selection.pick([other for other in step.links if other != sender])
         is_broadcast = self.setup.packets.broadcast and len(others) > 1
-        for entries in self._batches(start, wire.RELAY_BYTES):
+        for entries in self._batches(start, _RELAY_BYTES):
             relay = Relay(self.log.keys(entries), self.log.bodies(entries))
             self.send_entries(
                 step, None if is_broadcast else others, MESSAGES.encode(relay), entries

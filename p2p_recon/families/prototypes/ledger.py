@@ -17,14 +17,9 @@ from p2p_recon.core.peer import PATIENCE, PeerSetup, Retry, Step
 from p2p_recon.core.state import Saved
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.log import (
-    KEY_TYPE,
-    EntryStore,
-    LogPeer,
-    Mask,
-    Numbers,
-    are_entries,
-)
+from p2p_recon.families.prototypes.entries import KEY_TYPE, are_entries
+from p2p_recon.families.prototypes.entry_store import EntryStore, Mask, Numbers
+from p2p_recon.families.prototypes.log import LogPeer
 
 MAX_OFFER = 1024
 """One exchange covers at most this many log entries, which bounds the size of a message."""
@@ -117,14 +112,18 @@ class _Neighbour:
 
 
 class LedgerPeer(LogPeer):
-    """This peer reconciles its log with each neighbour's."""
+    """This is the protocol `ledger`, which reconciles its log with each neighbour's.
+
+    Another protocol can run one inside itself, and tell its timer apart by `beat_tag`.
+    """
 
     messages = MESSAGES
     ignores = ("growth", "exchange", "fanout")
     _neighbours: Saved[dict[int, _Neighbour]]
+    _has_total: bool
 
-    def __init__(self, setup: PeerSetup) -> None:
-        super().__init__(setup)
+    def __init__(self, setup: PeerSetup, beat_tag: int = 0) -> None:
+        super().__init__(setup, beat_tag)
         self._neighbours = {}
         self._has_total = setup.budget is not None and not setup.budget.is_refilled
 

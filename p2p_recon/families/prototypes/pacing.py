@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from p2p_recon.core.peer import PeerSetup, Step, has_total
+from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import listed
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
@@ -23,11 +23,13 @@ _CLASS_OVERHEAD = 16
 def tables_left(setup: PeerSetup, bytes_left: float, classes_known: int) -> float:
     """Count how many more times every class could be received. A total saves for unseen classes."""
     tables = bytes_left / (setup.classes * (setup.codec.size + _CLASS_OVERHEAD))
-    return tables - (1 - classes_known / setup.classes if has_total(setup) else 0)
+    return tables - (1 - classes_known / setup.classes if setup.has_total else 0)
 
 
 @dataclass(frozen=True)
 class Growth:
+    """A protocol's `Options` extend these to take `gossip.growth` as the built-ins do."""
+
     growth: Ratio | Literal["auto"] = listed(
         "auto",
         "A class is sent again once its count has grown by this share. More saves bytes, and "

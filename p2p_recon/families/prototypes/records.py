@@ -6,7 +6,6 @@ import numpy as np
 
 from p2p_recon.core.codec import Codec
 from p2p_recon.core.messages import (
-    MAX_MAGNITUDE,
     Count,
     Label,
     Labels,
@@ -15,16 +14,10 @@ from p2p_recon.core.messages import (
     are_vectors,
 )
 from p2p_recon.core.peer import PeerSetup
-from p2p_recon.families.prototypes.scatter import root_size, unpack_root
+from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.table import Prototypes
 
-
-def is_root(packed: bytes, freedom: int, codec: Codec) -> bool:
-    """Say whether these bytes are the root of a scatter matrix with these degrees of freedom."""
-    if len(packed) != root_size(freedom, codec):
-        return False
-    with np.errstate(all="ignore"):
-        return bool((np.abs(unpack_root(packed, freedom, codec).values) <= MAX_MAGNITUDE).all())
+is_root = ScatterMatrix.is_sound
 
 
 class Batch(NamedTuple):

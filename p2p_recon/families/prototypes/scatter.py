@@ -15,6 +15,8 @@ import xxhash
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codec
+from p2p_recon.core.messages import MAX_MAGNITUDE
+from p2p_recon.core.peer import PeerSetup
 from p2p_recon.core.state import Saved, Stateful
 
 _LONGEST_ROOT = 4
@@ -47,6 +49,51 @@ class ScatterMatrix:
     def key(self) -> bytes:
         """Equal matrices have equal keys, if they are held in the same form."""
         return xxhash.xxh3_128_digest(np.ascontiguousarray(self.values).data, seed=self.freedom)
+
+    def pack(self, codec: Codec) -> bytes:
+        """Pack a root's diagonal in float32, and then the rest, cut into vectors for the codec.
+
+        The diagonal is far larger than the rest, and would take up most of a codec's range.
+        """
+        rows = min(self.freedom, dimension := codec.dimension)
+        if not rows:
+            return b""
+        root = triangular(self.values)
+        if len(root) > rows:  # Offsets from means that others share have more rows than freedom.
+            # Columns of one length keep the choice of rows from depending on a feature's unit.
+            sizes = np.linalg.norm(root, axis=0)
+            _, lengths, axes = np.linalg.svd(root / np.where(sizes, sizes, 1), full_matrices=False)
+            root = triangular(lengths[:rows, None] * axes[:rows] * sizes)
+        above = root[_above_diagonal(rows, dimension)]
+        padded = np.pad(above, (0, -len(above) % dimension))
+        return root.diagonal().astype("<f4").tobytes() + codec.encode(padded)
+
+    @classmethod
+    def unpack(cls, packed: bytes, freedom: int, codec: Codec) -> Self:
+        rows = min(freedom, dimension := codec.dimension)
+        root, is_above = np.zeros((rows, dimension), np.float32), _above_diagonal(rows, dimension)
+        root[is_above] = codec.decode(packed[4 * rows :]).ravel()[: np.count_nonzero(is_above)]
+        np.fill_diagonal(root, np.frombuffer(packed, "<f4", rows))
+        return cls(freedom, root)
+
+    @classmethod
+    def reader(cls, setup: PeerSetup) -> Callable[[int, bytes], Self]:
+        """Return a function of freedom and bytes, which unpacks once for peers that share it."""
+        return lru_cache(8)(lambda freedom, packed: cls.unpack(packed, freedom, setup.codec))
+
+    @staticmethod
+    def packed_size(freedom: int, codec: Codec) -> int:
+        rows = min(freedom, dimension := codec.dimension)
+        above = rows * dimension - rows * (rows + 1) // 2
+        return 4 * rows + -(-above // dimension) * codec.size
+
+    @classmethod
+    def is_sound(cls, packed: bytes, freedom: int, codec: Codec) -> bool:
+        """Say whether these bytes are a packed matrix with these degrees of freedom."""
+        if len(packed) != cls.packed_size(freedom, codec):
+            return False
+        with np.errstate(all="ignore"):
+            return bool((np.abs(cls.unpack(packed, freedom, codec).values) <= MAX_MAGNITUDE).all())
 
 
 def contrasts(examples: Floats) -> Floats:
@@ -94,39 +141,7 @@ def _above_diagonal(rows: int, dimension: int) -> Any:
 
 
 def root_size(freedom: int, codec: Codec) -> int:
-    """Return the bytes of a packed root."""
-    rows = min(freedom, dimension := codec.dimension)
-    above = rows * dimension - rows * (rows + 1) // 2
-    return 4 * rows + -(-above // dimension) * codec.size
+    return ScatterMatrix.packed_size(freedom, codec)
 
 
-def pack_root(scatter: ScatterMatrix, codec: Codec) -> bytes:
-    """Pack the diagonal in float32, and then the rest, cut into vectors for the codec.
-
-    The diagonal is far larger than the rest, and would take up most of a codec's range.
-    """
-    rows = min(scatter.freedom, dimension := codec.dimension)
-    if not rows:
-        return b""
-    root = triangular(scatter.values)
-    if len(root) > rows:  # Offsets from means that others share have more rows than freedom.
-        # Columns of one length keep the choice of rows from depending on a feature's unit.
-        sizes = np.linalg.norm(root, axis=0)
-        _, lengths, axes = np.linalg.svd(root / np.where(sizes, sizes, 1), full_matrices=False)
-        root = triangular(lengths[:rows, None] * axes[:rows] * sizes)
-    above = root[_above_diagonal(rows, dimension)]
-    padded = np.pad(above, (0, -len(above) % dimension))
-    return root.diagonal().astype("<f4").tobytes() + codec.encode(padded)
-
-
-def unpack_root(packed: bytes, freedom: int, codec: Codec) -> ScatterMatrix:
-    rows = min(freedom, dimension := codec.dimension)
-    root, is_above = np.zeros((rows, dimension), np.float32), _above_diagonal(rows, dimension)
-    root[is_above] = codec.decode(packed[4 * rows :]).ravel()[: np.count_nonzero(is_above)]
-    np.fill_diagonal(root, np.frombuffer(packed, "<f4", rows))
-    return ScatterMatrix(freedom, root)
-
-
-def root_reader(codec: Codec) -> Callable[[int, bytes], ScatterMatrix]:
-    """Return a function of freedom and bytes, which unpacks once for all peers that share it."""
-    return lru_cache(8)(lambda freedom, packed: unpack_root(packed, freedom, codec))
+pack_root, unpack_root, root_reader = ScatterMatrix.pack, ScatterMatrix.unpack, ScatterMatrix.reader

@@ -22,7 +22,7 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.messages import Messages, Number
-from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step, has_total
+from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
@@ -95,7 +95,7 @@ class SgdPeer(Peer):
     def can_pay(self, step: Step, size: int) -> bool:
         """Say whether the budget allows these bytes now. A total is spread over the rounds."""
         setup = self.setup
-        if size > step.room or not (size and setup.budget and has_total(setup)):
+        if size > step.room or not (size and setup.budget and setup.has_total):
             return size <= step.room
         # Clients drift apart between sendings, so the last one is kept for the last round.
         beats = setup.training_end_us // setup.every_us
@@ -300,10 +300,8 @@ class SyncPeer(SgdPeer):
         cost = self.setup.packets.cost(self.compressor.size() + HEADER_BYTES)
         size = self._sendings(step, targets) * cost
         if targets and not any(map(step.is_sending, targets)) and self.can_pay(step, size):
-            self._degree, self._sent = (
-                len(targets),
-                (step.now_us // self.setup.every_us, self._round),
-            )
+            self._degree = len(targets)
+            self._sent = step.now_us // self.setup.every_us, self._round
             self._send_round(step, targets)
             self._await_models(step)
         else:

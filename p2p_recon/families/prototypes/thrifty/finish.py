@@ -9,17 +9,11 @@ Invariants:
 - The timer is set just while there are examples to log. So a run falls silent.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from p2p_recon.core.peer import PeerSetup, Step
-from p2p_recon.core.state import Saved, Stateful
-from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.ledger import LedgerPeer
-from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon import LedgerPeer, Mission, PeerSetup, Prototypes, Saved, Stateful, Step
 from p2p_recon.families.prototypes.thrifty.holding import Holdings
 
 QUIET, LEDGER_BEAT = 2, 3
@@ -36,15 +30,9 @@ class Finisher(Stateful):
     """The quiet spell ends at this time, unless a new version comes first."""
 
     def __init__(self, setup: PeerSetup, holdings: Holdings, quiet_us: int) -> None:
-        self.ledger = LedgerPeer(replace(setup, options=LedgerPeer.Options()))
+        self.ledger = LedgerPeer(replace(setup, options=LedgerPeer.Options()), LEDGER_BEAT)
         self._holdings, self._quiet_us = holdings, quiet_us
         self._unlogged, self._due_us = set(), 0
-
-    def run(self, handler: Callable[..., None], step: Step, *arguments: Any) -> None:
-        """Call one of the ledger's handlers, and keep its beat apart from the peer's own."""
-        timers = len(step.timers)
-        handler(step, *arguments)
-        step.timers[timers:] = [(at_us, LEDGER_BEAT) for at_us, _ in step.timers[timers:]]
 
     def note_examples(self, step: Step, labels: list[int]) -> None:
         self.note_news(step)
@@ -58,11 +46,11 @@ class Finisher(Stateful):
 
     def on_timer(self, step: Step, tag: int) -> None:
         if tag == LEDGER_BEAT:
-            self.run(self.ledger.on_timer, step, 0)
+            self.ledger.on_timer(step, tag)
         elif step.now_us < self._due_us:
             step.set_timer(self._due_us, QUIET)
         else:
-            self.run(self.ledger.on_mission, step, self._take_unlogged())
+            self.ledger.on_mission(step, self._take_unlogged())
 
     def _take_unlogged(self) -> Mission:
         """Return all the client's examples of those classes. The log skips any that it has."""

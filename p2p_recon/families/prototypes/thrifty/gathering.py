@@ -14,12 +14,12 @@ from typing import Any
 
 import xxhash
 
-from p2p_recon.core.peer import Retry
-from p2p_recon.core.state import Saved, Stateful
+from p2p_recon import Retry, Saved, Stateful
 from p2p_recon.families.prototypes.thrifty.holding import Holdings
-from p2p_recon.families.prototypes.thrifty.pace import AGAIN, CLAIM, GATHER, RECEIPT, Turn
+from p2p_recon.families.prototypes.thrifty.messages import AGAIN, CLAIM, GATHER, RECEIPT
 from p2p_recon.families.prototypes.thrifty.settings import Settings
 from p2p_recon.families.prototypes.thrifty.slots import pack, unpack
+from p2p_recon.families.prototypes.thrifty.turn import Turn
 from p2p_recon.families.prototypes.thrifty.versions import Block
 
 KINDS = GATHER, CLAIM, AGAIN, RECEIPT
@@ -98,7 +98,7 @@ class Gatherer(Stateful):
             holding.take_into_pool(block, wanted)
             return
         turn.step.count_duplicate(block.size)
-        if not self._settings.is_earlier:
+        if self._settings.repairs:
             self._claim(turn, child, label, wanted)
 
     def _claim(self, turn: Turn, child: int, label: int, ids: set[int]) -> None:

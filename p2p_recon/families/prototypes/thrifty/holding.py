@@ -11,12 +11,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator
 
-from p2p_recon.core.arrays import Floats
 from p2p_recon.families.prototypes.thrifty.slots import pack, slots_in
-from p2p_recon.families.prototypes.thrifty.versions import Block, Version, Versions
+from p2p_recon.families.prototypes.thrifty.versions import Block, Floats, Version, Versions
 
 _SAVED_AS_BLOCKS = PlainSerializer(lambda version: version.state)
-_SHARED_AGAIN = PlainValidator(lambda state, info: Versions.of(info.context.setup).restored(*state))
+_SHARED_AGAIN = PlainValidator(
+    lambda state, info: info.context.setup.shared(Versions).restored(*state)
+)
 _ShortIds = Annotated[
     set[int], BeforeValidator(lambda ids: slots_in(ids) if isinstance(ids, int) else ids)
 ]
@@ -116,10 +117,8 @@ class Holding:
             return set()
         wanted -= self.pool_slots
         if self.version.versions.repairs:
-            sources = self.sources
-            wanted = {
-                at for at in wanted - self.handed_on if sources.setdefault(at, child) == child
-            }
+            wanted -= self.handed_on
+            wanted = {each for each in wanted if self.sources.setdefault(each, child) == child}
         return wanted
 
     def take_into_pool(self, block: Block, ids: set[int]) -> None:
@@ -197,3 +196,9 @@ class Holdings(dict[int, Holding]):
 
     def __missing__(self, label: int) -> Holding:
         return self.setdefault(label, Holding(self._versions.empty))
+
+    def known(self) -> list[int]:
+        return [label for label, holding in self.items() if holding.version.count or holding.own]
+
+    def with_unpublished(self) -> list[int]:
+        return [label for label, holding in self.items() if holding.unpublished]

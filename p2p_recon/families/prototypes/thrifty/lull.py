@@ -4,25 +4,19 @@ While missions go on, a lull must be as long as the run before it, so that a gap
 seldom mistaken for one. Once they are over, a few beats will do.
 """
 
-from p2p_recon.core.peer import PeerSetup, Step
-from p2p_recon.core.state import Saved, Stateful
-from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import FOREVER, SECOND_US
+from p2p_recon import FOREVER, PeerSetup, Saved, Stateful, Step, Stream
 from p2p_recon.families.prototypes.thrifty.outbox import MOST_HELD_BEATS
 
 LULL = 5
 """This is the tag of the timer."""
 _A_CHILDS_LULLS = 8
-_BITS_AN_ID = 32
+_BYTES_AN_ID = 4
 
 
 def exchange_us(setup: PeerSetup, step: Step) -> int:
     """Return the time to fetch every class over the slowest link, or a beat if that is shorter."""
-    bits = 8 * setup.classes * setup.codec.size
-    times_us = (
-        link.round_trip_us + bits * SECOND_US // link.bandwidth_bit_s
-        for link in step.links.values()
-    )
+    size = setup.classes * setup.codec.size
+    times_us = (link.round_trip_us + link.sending_us(size) for link in step.links.values())
     return min(setup.every_us, max(times_us, default=setup.every_us))
 
 
@@ -85,6 +79,6 @@ class Lull(Stateful):
         is_brief = is_brief and not self._has_seen_loss
         unit_us = exchange_us(setup, step) if is_brief else setup.every_us
         # All the ids may be queued on one link.
-        bits = _BITS_AN_ID * setup.classes * setup.terms.largest_class
-        sending_us = (bits * SECOND_US // link.bandwidth_bit_s for link in step.links.values())
+        size = _BYTES_AN_ID * setup.classes * setup.terms.largest_class
+        sending_us = (link.sending_us(size) for link in step.links.values())
         return max(1, round(self._length * unit_us) + max(sending_us, default=0))

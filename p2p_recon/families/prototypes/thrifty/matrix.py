@@ -17,15 +17,21 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats
-from p2p_recon.core.messages import Messages, Number, within
-from p2p_recon.core.peer import Beat, PeerSetup, Retry, Step, has_total
-from p2p_recon.core.state import Saved, Stateful
-from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import SECOND_US
-from p2p_recon.families.prototypes.records import is_root
-from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, root_reader, root_size
+from p2p_recon import (
+    Beat,
+    Messages,
+    Number,
+    PeerSetup,
+    Retry,
+    Saved,
+    ScatterMatrix,
+    Stateful,
+    Step,
+    Stream,
+    within,
+)
 from p2p_recon.families.prototypes.thrifty.holding import Holding, Holdings
+from p2p_recon.families.prototypes.thrifty.versions import Floats
 
 MATRIX_BEAT = 4
 """This is the tag of the timer."""
@@ -49,6 +55,10 @@ class Status(NamedTuple):
     offer: Number
     """The sender can send a matrix with these degrees of freedom."""
 
+    @property
+    def tree(self) -> tuple[int, int]:
+        return self.round, self.priority
+
 
 class Seen(NamedTuple):
     serial: Number
@@ -70,11 +80,10 @@ class Matrix(NamedTuple):
     root: bytes
 
     def is_consistent(self, setup: PeerSetup) -> bool:
-        return is_root(self.root, self.freedom, setup.codec)
+        return ScatterMatrix.is_sound(self.root, self.freedom, setup.codec)
 
 
-_KINDS = {31: Status, 32: Seen, 33: Request, 34: Matrix}
-KINDS, MESSAGES = frozenset(_KINDS), Messages(_KINDS)
+MESSAGES = Messages({31: Status, 32: Seen, 33: Request, 34: Matrix})
 _WHOLE = 0, 0
 _FRAMING = 32
 
@@ -109,9 +118,9 @@ class MatrixSharer(Stateful):
 
     def __init__(self, setup: PeerSetup, holdings: Holdings) -> None:
         self._setup, self._holdings, self._codec = setup, holdings, setup.codec
-        self._read = setup.shared(root_reader)
-        self._size = root_size(setup.dimension, self._codec) + _FRAMING
-        self._neighbours, self._matrix, self._beat = {}, (0, b""), Beat(setup)
+        self._read = setup.shared(ScatterMatrix.reader)
+        self._size = ScatterMatrix.packed_size(setup.dimension, self._codec) + _FRAMING
+        self._neighbours, self._matrix, self._beat = {}, (0, b""), Beat(setup, MATRIX_BEAT)
         self._bytes_sent = 0
         self._own: ScatterMatrix | None = None
         self._join((0, 0), None, CLOSED)
@@ -142,7 +151,7 @@ class MatrixSharer(Stateful):
             return
         counts = (each.version.count for each in self._holdings.values())
         freedom, dimension = sum(count - 1 for count in counts if count), self._setup.dimension
-        due = sum(freedom >= dimension * GROWTH**at for at in range(LAST_ROUND))
+        due = sum(freedom >= dimension * GROWTH**power for power in range(LAST_ROUND))
         offers = (each.heard.offer for each in self._neighbours.values())
         if due <= last or freedom < 2 * max([self._matrix[0], *offers]):
             return
@@ -160,7 +169,9 @@ class MatrixSharer(Stateful):
                 if serial > neighbour.heard.serial:
                     neighbour.heard = message
                     if (number, priority) > self._tree:
-                        self._join((number, priority), sender, CLOSED * (phase == CLOSED))
+                        self._join(
+                            (number, priority), sender, CLOSED if phase == CLOSED else JOINED
+                        )
             case Seen(serial):
                 neighbour.seen = max(neighbour.seen, serial)
                 if not neighbour.asked:
@@ -203,20 +214,21 @@ class MatrixSharer(Stateful):
     def _act(self, step: Step) -> None:
         if not self._neighbours.keys() <= step.links.keys():
             return  # Several links have gone at once, and the news of the others is still to come.
-        heeded = {at: each for at, each in self._neighbours.items() if not self._is_lost(each)}
+        heeded = {key: each for key, each in self._neighbours.items() if not self._is_lost(each)}
         if self._phase != CLOSED:
             self._gather(step, heeded)
         if heeded and not any(each.asked == _WHOLE for each in heeded.values()):
-            best = max(heeded, key=lambda at: heeded[at].heard.offer)
+            best = max(heeded, key=lambda address: heeded[address].heard.offer)
             is_better = heeded[best].heard.offer > _WORTH_FETCHING * self._matrix[0]
             if is_better and not heeded[best].asked:
                 self._ask(step, best, _WHOLE)
         # Closing waits for the fetch, or the children would see no matrix and begin a new round.
-        parent = self._parent is not None and self._neighbours[self._parent].heard[1:4]
+        above = None if self._parent is None else self._neighbours[self._parent].heard
+        has_closed = above is not None and above.tree == self._tree and above.phase == CLOSED
         is_fetching = any(each.asked == _WHOLE for each in heeded.values())
-        if self._phase != CLOSED and parent == (*self._tree, CLOSED) and not is_fetching:
+        if self._phase != CLOSED and has_closed and not is_fetching:
             self._join(self._tree, self._parent, CLOSED)
-        offer = self._matrix[0] * self._can_pay(step, len(self._matrix[1]))
+        offer = self._matrix[0] if self._can_pay(step, len(self._matrix[1])) else 0
         for address, neighbour in self._neighbours.items():
             news = (*self._tree, self._phase, address == self._parent, offer)
             if news != neighbour.told[1:]:
@@ -226,17 +238,17 @@ class MatrixSharer(Stateful):
                     neighbour.retry.expect_answer(step, address)
         if not self._beat.is_set and any(map(self._waits_for, self._neighbours.values())):
             self._beat.request(step)
-            step.timers[-1] = step.timers[-1][0], MATRIX_BEAT
 
     def _gather(self, step: Step, heeded: dict[int, _Neighbour]) -> None:
-        statuses = [each.heard for each in heeded.values()]
-        if all(at[1:3] == self._tree and (at.phase or not at.is_child) for at in statuses):
+        heard = {address: each.heard for address, each in heeded.items()}
+        in_tree = {address: each for address, each in heard.items() if each.tree == self._tree}
+        below = {address: each.phase for address, each in in_tree.items() if each.is_child}
+        if len(in_tree) == len(heard) and JOINED not in below.values():
             self._phase = READY
         is_the_root = self._parent not in heeded
         if self._phase != READY or not (is_the_root or self._is_asked):
             return
-        children = (at for at, each in heeded.items() if each.heard[1:5] == (*self._tree, READY, 1))
-        awaited = [at for at in children if at not in self._sums]
+        awaited = [child for child in below if below[child] == READY and child not in self._sums]
         for address in awaited:
             if not heeded[address].asked:
                 self._ask(step, address, self._tree)
@@ -245,7 +257,7 @@ class MatrixSharer(Stateful):
         parts = [self._contribution(), *(self._read(*each) for each in self._sums.values())]
         roots = np.concatenate([each.values for each in parts])
         total = ScatterMatrix(sum(each.freedom for each in parts), roots)
-        packed = total.freedom, pack_root(total, self._codec)
+        packed = total.freedom, total.pack(self._codec)
         if is_the_root:
             self._matrix = max(self._matrix, packed, key=lambda each: each[0])
             self._join(self._tree, None, CLOSED)
@@ -266,8 +278,8 @@ class MatrixSharer(Stateful):
             freedom, root = 0, b""
         step.send(to, MESSAGES.encode(Matrix(*tree, freedom, root)), vectors=len(root))
         link, self._bytes_sent = step.links[to], self._bytes_sent + len(root)
-        sending_us = 8 * len(root) * SECOND_US // link.bandwidth_bit_s
-        self._neighbours[to].answered_by_us = step.now_us + sending_us + link.round_trip_us
+        arrival_us = step.now_us + link.sending_us(len(root))
+        self._neighbours[to].answered_by_us = arrival_us + link.round_trip_us
 
     def _can_pay(self, step: Step, size: int) -> bool:
         """Say whether a matrix fits the half of a total that matrices may use. A rate pays all."""
@@ -284,7 +296,7 @@ class MatrixSharer(Stateful):
 
     def _is_lost(self, neighbour: _Neighbour) -> bool:
         """Say whether a silent neighbour is taken to have spent its total."""
-        return has_total(self._setup) and neighbour.retry.is_hopeless
+        return self._setup.has_total and neighbour.retry.is_hopeless
 
     def _waits_for(self, neighbour: _Neighbour) -> bool:
         is_unanswered = bool(neighbour.asked) or neighbour.seen < neighbour.told.serial

@@ -7,18 +7,16 @@ growth, which matters less, shares its packets. What is overtaken while it waits
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from p2p_recon.core import messages as wire
-from p2p_recon.core.packets import EVERYONE
-from p2p_recon.core.peer import PeerSetup, Step
-from p2p_recon.core.state import Saved, Stateful
-from p2p_recon.families.prototypes.thrifty.pace import (
+from p2p_recon import Messages, PeerSetup, Saved, Stateful, Step, in_batches
+from p2p_recon.families.prototypes.thrifty.messages import (
     BLOCK,
     BUNDLE,
+    EVERYONE,
     HAVE,
     RANK_KINDS,
-    Turn,
-    sizes_of,
+    RELAY_BYTES,
 )
+from p2p_recon.families.prototypes.thrifty.turn import Turn, sizes_of
 
 HELD = 1
 """This is the tag of the timer for what is held."""
@@ -46,9 +44,8 @@ class Outbox(Stateful):
     def __init__(self, setup: PeerSetup, share: float, end_us: int) -> None:
         self._packets, self._share = setup.packets, share
         self.is_broadcast = setup.packets.broadcast
-        self._most_bytes = int(
-            self._packets.room(self._packets.mtu or wire.RELAY_BYTES + self._packets.header)
-        )
+        packet_bytes = setup.packets.mtu or RELAY_BYTES + setup.packets.header
+        self._most_bytes = int(setup.packets.room(packet_bytes))
         self._longest_us = MOST_HELD_BEATS * setup.every_us
         self._end_us = end_us
         self._held, self._due_us, self._heard_us = {}, {}, {}
@@ -91,7 +88,7 @@ class Outbox(Stateful):
             due_us = step.now_us + self.hold_us(step, row[0])
             self._due_us[to] = min(due_us, self._due_us.get(to, due_us))
         self.send_due(step, is_needed)
-        for due_us in {at for to, at in self._due_us.items() if at != before.get(to)}:
+        for due_us in {due for to, due in self._due_us.items() if due != before.get(to)}:
             step.set_timer(due_us, HELD)
 
     def send_due(self, step: Step, is_needed: IsNeeded) -> None:
@@ -104,9 +101,7 @@ class Outbox(Stateful):
                     # Of a class's ranks, only the latest is worth telling.
                     name = row[0] if kind in RANK_KINDS else row
                     rows[EVERYONE if is_for_all else neighbour, kind, name] = row
-            for batch in wire.in_batches(
-                rows.items(), lambda at: _size_of(at[1]), self._most_bytes
-            ):
+            for batch in in_batches(rows.items(), lambda item: _size_of(item[1]), self._most_bytes):
                 self._send(step, to, batch)
 
     def _send(self, step: Step, to: int, rows: list[tuple[tuple[int, int, object], Row]]) -> None:
@@ -118,10 +113,10 @@ class Outbox(Stateful):
             vectors, ids = vectors + row_vector, ids + row_ids
         fields: list[Any] = []
         for (reader, kind), values in parts.items():
-            fields += reader, wire.encode(kind, *values)
+            fields += reader, Messages.pack(kind, *values)
         if len(parts) == 1 and fields[0] != EVERYONE:
             to = fields[0]  # The link tries a message for one neighbour again if it is lost.
-        payload = fields[1] if len(parts) == 1 else wire.encode(BUNDLE, *fields)
+        payload = fields[1] if len(parts) == 1 else Messages.pack(BUNDLE, *fields)
         if to == EVERYONE:
             step.broadcast(payload, vectors=vectors, ids=ids)
         else:

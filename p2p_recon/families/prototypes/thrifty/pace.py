@@ -1,21 +1,10 @@
-"""What `thrifty` sends, and how much of it the budget allows. The constants were found by trial."""
+"""How freely `thrifty` acts, given its budget. The constants were found by trial."""
 
 import math
-from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from typing import NamedTuple
 
-from p2p_recon.core import messages as wire
-from p2p_recon.core.messages import Label, Messages, Number, Vector, within
-from p2p_recon.core.packets import EVERYONE
-from p2p_recon.core.peer import PeerSetup, Step
-from p2p_recon.families.prototypes.pacing import tables_left
-from p2p_recon.families.prototypes.thrifty.settings import (
-    LEAST_GAIN_UNDER_A_BUDGET,
-    Settings,
-    settings_of,
-)
-from p2p_recon.families.prototypes.thrifty.slots import MARKS, is_packed
-from p2p_recon.families.prototypes.thrifty.versions import Block
+from p2p_recon import PeerSetup, Step, tables_left
+from p2p_recon.families.prototypes.thrifty.settings import LEAST_GAIN_UNDER_A_BUDGET, Settings
 
 _THRIFT, _THRIFT_UNDER_A_RATE = 2, 1
 """This growth is needed with one table left. A rate has no reason to save for later."""
@@ -30,76 +19,6 @@ _KEPT_FOR_CONTROL = 0.03
 """This share of a total is kept for requests, since a peer that can't ask gets nothing more."""
 _HEAVY_LOAD, _LOAD_SLACK_VECTORS = 1.3, 20
 _RELUCTANCE, _AMPLE_TABLES = 0.5, 10
-
-
-class Hello(NamedTuple):
-    """This message holds a hash of the sender's ranks, with which a contact begins."""
-
-    digest: Number
-
-
-class Rank(NamedTuple):
-    """This is one class's version, named by its count of examples and a mark that hashes them."""
-
-    label: Label
-    size: Annotated[int, lambda size, setup: 0 <= size <= settings_of(setup).capacity]
-    mark: Annotated[int, within(0, MARKS - 1)]
-
-
-class RankedBlock(NamedTuple):
-    """This message holds a block, and the rank that it makes of the sender's version."""
-
-    label: Label
-    size: Annotated[int, lambda size, setup: 0 <= size <= settings_of(setup).capacity]
-    mark: Annotated[int, within(0, MARKS - 1)]
-    slots: Annotated[bytes, lambda packed, setup: is_packed(packed, settings_of(setup).capacity)]
-    mean: Vector
-
-
-_ShortIds = Annotated[bytes, lambda packed, setup: is_packed(packed, settings_of(setup).short_ids)]
-
-
-class Gathered(NamedTuple):
-    """This message holds examples that the version lacks, on their way to where it came from."""
-
-    label: Label
-    short_ids: _ShortIds
-    mean: Vector
-
-
-class Claimed(NamedTuple):
-    """This message names the examples of an overlapping block that nobody else has brought."""
-
-    label: Label
-    short_ids: _ShortIds
-
-
-class Receipt(NamedTuple):
-    """This message says that a gathered block has come, by a hash of its short ids."""
-
-    label: Label
-    digest: Number
-
-
-class Part(NamedTuple):
-    """This is one message in a bundle. It is for the neighbour that it names, or with −1 all."""
-
-    to: Annotated[int, within(EVERYONE)]
-    message: Annotated[bytes, lambda message, setup: _PARTS.is_sound(message, setup)]
-
-
-HELLO, HAVE, REMIND, PASS, FETCH, BLOCK, GATHER = range(14, 21)
-BUNDLE, CLAIM, AGAIN, RECEIPT = 30, 37, 38, 39
-KINDS = frozenset([*range(HELLO, GATHER + 1), BUNDLE, CLAIM, AGAIN, RECEIPT])
-RANK_KINDS = HAVE, REMIND, PASS, FETCH
-_RANKS = dict.fromkeys(RANK_KINDS, Rank)
-_ROWS: dict[int, Any] = _RANKS | {BLOCK: RankedBlock, GATHER: Gathered, RECEIPT: Receipt}
-_ROWS |= dict.fromkeys((CLAIM, AGAIN), Claimed)
-_NAMES = {HAVE: "have", REMIND: "remind", PASS: "pass", FETCH: "fetch", BLOCK: "block"}
-_NAMES |= {GATHER: "gather", BUNDLE: "bundle", CLAIM: "claim", AGAIN: "again"}
-_PARTS = Messages({}, rows=_ROWS)
-MESSAGES = Messages({HELLO: Hello}, rows=_ROWS | {BUNDLE: Part}, names=_NAMES)
-"""Rows are packed and read as flat tuples, since making a record of each would be slow."""
 
 
 class Pace(NamedTuple):
@@ -127,15 +46,15 @@ class Pace(NamedTuple):
 
 
 def pace_without_budget(settings: Settings) -> Pace:
-    return Pace(settings.growth, settings.growth, least_gain=settings.least_gain)
+    return Pace(settings.steady_growth, settings.steady_growth, least_gain=settings.least_gain)
 
 
 def pace_of(
-    setup: PeerSetup, step: Step, sent: int, received: int, classes_known: int, *, is_earlier: bool
+    setup: PeerSetup, settings: Settings, step: Step, sent: int, received: int, classes_known: int
 ) -> Pace:
     budget = setup.budget
     assert budget is not None
-    kept = _KEPT_FOR_CONTROL * budget.amount + (0 if is_earlier else 2 * setup.packets.header)
+    kept = _KEPT_FOR_CONTROL * budget.amount + settings.kept_headers * setup.packets.header
     room = step.room - (0 if budget.is_rate else kept)
     byte_us = budget.time_for(1) if budget.is_refilled else 0
 
@@ -144,8 +63,8 @@ def pace_of(
         own_tables = tables_left(setup, step.budget_left / load, classes_known)
         if own_tables < _AMPLE_TABLES:
             reluctance = _RELUCTANCE / own_tables if own_tables > 0 else math.inf
-    if setup.options.growth != "auto":
-        return Pace(setup.options.growth, setup.options.growth, room, byte_us, True, reluctance)
+    if settings.growth != "auto":
+        return Pace(settings.growth, settings.growth, room, byte_us, True, reluctance)
 
     # What the fleet sends, it receives; and unlike sending, receiving is alike for everyone.
     tables = tables_left(setup, budget.bytes_by(step.now_us) - received, classes_known)
@@ -156,73 +75,3 @@ def pace_of(
     if budget.is_rate or tables > _LAST_TABLES:
         return Pace(min(price, _MOST_GROWTH), price, room, byte_us, True, reluctance)
     return Pace(_LAST_GROWTH if tables > 0 else math.inf, price, room, byte_us, False, reluctance)
-
-
-_BLOCK_OVERHEAD = 16
-"""A block has at most this many bytes of framing."""
-
-
-class Turn:
-    """A turn tracks one input to a peer: what it may spend, what changed, and what to send."""
-
-    __slots__ = ("_blocks", "_notes", "_room", "changed", "classes", "pace", "step")
-
-    def __init__(self, step: Step, pace: Pace) -> None:
-        self.step, self.pace, self._room = step, pace, pace.room
-        self.classes: set[int] = set()
-        """These are the classes that the input touched."""
-        self.changed: set[int] = set()
-        """These are the classes that have a new version."""
-        self._notes: dict[tuple[int, int], tuple[int, ...]] = {}
-        self._blocks: dict[tuple[int, int], list[tuple[Any, ...]]] = {}
-
-    def has_room_for(self, size: int) -> bool:
-        return size + _BLOCK_OVERHEAD <= self._room
-
-    def set_aside(self, size: float) -> None:
-        """Reserve bytes under a rate, so as not to announce more than can soon be sent."""
-        self._room -= size
-
-    def note(self, neighbour: int, kind: int, label: int, rank: int) -> None:
-        row = label, rank // MARKS, rank % MARKS
-        if (earlier := self._notes.setdefault((neighbour, kind), row)) is not row:
-            self._notes[neighbour, kind] = earlier + row
-
-    def send_block(self, neighbour: int, label: int, block: Block, rank: int) -> None:
-        self.send_row(neighbour, BLOCK, (label, rank // MARKS, rank % MARKS, *block))
-
-    def send_row(self, neighbour: int, kind: int, row: tuple[Any, ...]) -> None:
-        self._room -= _size_of(row) + _BLOCK_OVERHEAD
-        self._blocks.setdefault((neighbour, kind), []).append(row)
-
-    def rows(self) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
-        """Give what is queued, as a neighbour, a kind and a row, for it to be sent later."""
-        for to, notes in self._notes.items():
-            yield from ((*to, notes[at : at + 3]) for at in range(0, len(notes), 3))
-        for to, rows in self._blocks.items():
-            yield from ((*to, row) for row in rows)
-
-    def end(self) -> None:
-        """Send all that is queued, in few messages, with the short ones first."""
-        for (neighbour, kind), notes in self._notes.items():
-            self.step.send(neighbour, wire.encode(kind, *notes))
-        for (neighbour, kind), rows in self._blocks.items():
-            batches = wire.in_batches(rows, _size_of, wire.RELAY_BYTES) if rows[1:] else [rows]
-            for batch in batches:
-                fields: tuple[Any, ...] = ()
-                ids = vectors = 0
-                for row in batch:
-                    row_ids, row_vector = sizes_of(row)
-                    fields, ids, vectors = fields + row, ids + row_ids, vectors + row_vector
-                self.step.send(neighbour, wire.encode(kind, *fields), vectors=vectors, ids=ids)
-
-
-def sizes_of(row: tuple[Any, ...]) -> tuple[int, int]:
-    """Return a row's bytes of ids, and of a vector."""
-    if isinstance(row[-2], bytes):
-        return len(row[-2]), len(row[-1])
-    return len(row[-1]) if isinstance(row[-1], bytes) else 0, 0
-
-
-def _size_of(row: tuple[Any, ...]) -> int:
-    return sum(sizes_of(row))

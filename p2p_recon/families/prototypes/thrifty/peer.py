@@ -11,52 +11,53 @@ import math
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import Field
 
-from p2p_recon.core import messages as wire
-from p2p_recon.core.packets import EVERYONE
-from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step, has_total
-from p2p_recon.core.plugins import Traits, option
-from p2p_recon.core.run_size import RunSize
-from p2p_recon.core.state import Saved
-from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import FOREVER, format_duration, parse_duration
-from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.ledger import LedgerPeer
-from p2p_recon.families.prototypes.pacing import Growth
-from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon import (
+    FOREVER,
+    Beat,
+    Duration,
+    Growth,
+    LedgerPeer,
+    Messages,
+    Mission,
+    Peer,
+    PeerSetup,
+    Prototypes,
+    RunSize,
+    Saved,
+    Step,
+    Stream,
+    Traits,
+    option,
+)
 from p2p_recon.families.prototypes.thrifty import gathering, matrix
 from p2p_recon.families.prototypes.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
 from p2p_recon.families.prototypes.thrifty.holding import Holding, Holdings
 from p2p_recon.families.prototypes.thrifty.lull import LULL, Lull, exchange_us
-from p2p_recon.families.prototypes.thrifty.outbox import HELD, Outbox
-from p2p_recon.families.prototypes.thrifty.pace import (
+from p2p_recon.families.prototypes.thrifty.messages import (
     BLOCK,
     BUNDLE,
+    EVERYONE,
     FETCH,
     HELLO,
-    KINDS,
     MESSAGES,
     RANK_KINDS,
     REMIND,
     Hello,
-    Turn,
-    pace_of,
-    pace_without_budget,
 )
-from p2p_recon.families.prototypes.thrifty.settings import QUIET_BEATS, settings_of
+from p2p_recon.families.prototypes.thrifty.outbox import HELD, Outbox
+from p2p_recon.families.prototypes.thrifty.pace import Pace, pace_of, pace_without_budget
+from p2p_recon.families.prototypes.thrifty.settings import QUIET_BEATS, Settings, settings_of
 from p2p_recon.families.prototypes.thrifty.slots import FEWEST_SLOTS, MOST_SLOTS, rank_from
 from p2p_recon.families.prototypes.thrifty.spreading import Spreader
+from p2p_recon.families.prototypes.thrifty.turn import Turn
 from p2p_recon.families.prototypes.thrifty.versions import Versions
-from p2p_recon.migrations import earlier_thrifty as earlier_settings
 
 _SHORTEST_MESSAGE = 6
 _STAGGER = 6
 """This tag, plus a class, is that of the timer for the end of the class's stagger."""
 _WITH_RANKS = *RANK_KINDS, BLOCK
-_Duration = Annotated[
-    int, Field(gt=0), BeforeValidator(parse_duration), PlainSerializer(format_duration)
-]
 
 
 class ThriftyPeer(Peer):
@@ -78,7 +79,7 @@ class ThriftyPeer(Peer):
             QUIET_BEATS,
             "What is left is published after a lull of so many beats, or with 0 never.",
         )
-        exact_after: _Duration | None = option(
+        exact_after: Annotated[Duration, Field(gt=0)] | None = option(
             None, "After this long with no mission or new version, finish exact, as `ledger` does."
         )
 
@@ -98,14 +99,18 @@ class ThriftyPeer(Peer):
     _outbox: Saved[Outbox | None]
     finisher: Saved[Finisher | None]
     _sharer: Saved[matrix.MatrixSharer | None]
+    _settings: Settings
+    _steady_pace: Pace | None
+    _falls_silent: bool
+    _end_us: int
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._settings = settings = settings_of(setup)
-        self._holdings = holdings = Holdings(Versions.of(setup))
-        self._spreader = Spreader(holdings, setup.classes, gives_up=has_total(setup))
+        self._holdings = holdings = Holdings(setup.shared(Versions))
+        self._spreader = Spreader(holdings, setup.classes, gives_up=setup.has_total)
         self._steady_pace = None if setup.budget else pace_without_budget(settings)
-        self._falls_silent = has_total(setup) and not settings.is_earlier
+        self._falls_silent = setup.has_total and settings.falls_silent
         self._for_next_beat = set()
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
@@ -120,7 +125,7 @@ class ThriftyPeer(Peer):
                 setup, settings.hold, self._end_us
             )
         self._spreader.fetcher.merges_until_us = self._end_us
-        quiet_us = getattr(setup.options, "exact_after", None)
+        quiet_us = settings.exact_after_us
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
         self.finishes_exact = self.finisher is not None
         self._sharer = matrix.MatrixSharer(setup, holdings) if setup.terms.wants_scatter else None
@@ -141,10 +146,10 @@ class ThriftyPeer(Peer):
             self._outbox.met_us = step.now_us
         if step.now_us:
             step.send(neighbour, MESSAGES.encode(Hello(self._spreader.digest())))
-        self._for_next_beat.update(at for at, each in self._holdings.items() if each.unpublished)
+        self._for_next_beat.update(self._holdings.with_unpublished())
         self._keep_talking(step)
         if self.finisher:
-            self.finisher.run(self.finisher.ledger.on_link_up, step, neighbour)
+            self.finisher.ledger.on_link_up(step, neighbour)
         if self._sharer:
             self._sharer.on_link_up(step, neighbour)
 
@@ -154,7 +159,7 @@ class ThriftyPeer(Peer):
             self._outbox.forget(neighbour)
         self._keep_talking(step)
         if self.finisher:
-            self.finisher.run(self.finisher.ledger.on_link_down, step, neighbour)
+            self.finisher.ledger.on_link_down(step, neighbour)
         if self._sharer:
             self._sharer.on_link_down(step, neighbour)
 
@@ -180,7 +185,7 @@ class ThriftyPeer(Peer):
         if self._lull and tag == LULL:
             self._lull.fired(step, is_waiting=self._spreader.has_work)
             turn = self._begin(step)
-            turn.classes.update(at for at, each in self._holdings.items() if each.unpublished)
+            turn.classes.update(self._holdings.with_unpublished())
             self._finish(turn, is_late=False, is_lull=True)
             return
         if tag >= _STAGGER:
@@ -199,7 +204,7 @@ class ThriftyPeer(Peer):
             return
         turn = self._begin(step)
         turn.classes, self._for_next_beat = self._for_next_beat, set()
-        has_told = self._outbox and any(at.just_told for at in self._spreader.neighbours.values())
+        has_told = self._outbox and self._spreader.has_just_told
         self._spreader.on_beat(turn)
         self._gatherer.on_beat(turn)
         if self._outbox:
@@ -210,15 +215,15 @@ class ThriftyPeer(Peer):
             self._outbox.await_answers(step, turn.classes)
 
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
-        message = wire.decode(payload)
+        message = Messages.unpack(payload)
         if self._steady_pace is None:
             hearers = len(step.links) if self.setup.packets.broadcast else 1
             self._bytes_received += self.setup.packets.cost(len(payload)) // hearers
-        if self._sharer and message[0] in matrix.KINDS:
+        if self._sharer and message[0] in matrix.MESSAGES:
             self._sharer.on_message(step, sender, payload)
             return
-        if self.finisher and message[0] not in KINDS:
-            self.finisher.run(self.finisher.ledger.on_message, step, sender, payload)
+        if self.finisher and message[0] not in MESSAGES:
+            self.finisher.ledger.on_message(step, sender, payload)
             return
         self._spreader.neighbours[sender].retry.answered()
         turn = self._begin(step)
@@ -240,11 +245,11 @@ class ThriftyPeer(Peer):
         elif message[0] == BUNDLE:
             for to, part in zip(message[1::2], message[2::2], strict=True):
                 if to in (EVERYONE, self.setup.address):
-                    self._read(turn, sender, wire.decode(part))
+                    self._read(turn, sender, Messages.unpack(part))
                 else:
                     turn.step.count_duplicate(len(part))
         else:
-            raise wire.WireError("not a message of the thrifty protocol")
+            raise ValueError("not a message of the thrifty protocol")
 
     def _is_still_needed(self, neighbour: int, kind: int, row: tuple[Any, ...]) -> bool:
         """Say whether a row that was held has been overtaken by nothing since."""
@@ -264,9 +269,8 @@ class ThriftyPeer(Peer):
     def _begin(self, step: Step) -> Turn:
         if self._steady_pace is not None:
             return Turn(step, self._steady_pace)
-        traffic = self._bytes_sent, self._bytes_received
-        known, is_earlier = len(self._holdings), self._settings.is_earlier
-        turn = Turn(step, pace_of(self.setup, step, *traffic, known, is_earlier=is_earlier))
+        so_far = self._bytes_sent, self._bytes_received, len(self._holdings)
+        turn = Turn(step, pace_of(self.setup, self._settings, step, *so_far))
         if self._outbox:
             turn.set_aside(self._outbox.size)
         if self._sharer:
@@ -353,11 +357,6 @@ class ThriftyPeer(Peer):
         that a rare class doesn't wait much longer than a common one.
         """
         setup, count, stagger = self.setup, holding.version.count, self._settings.stagger
-        if stagger and self._settings.is_earlier:
-            share, has_parent = step.now_us / (stagger * setup.every_us), holding.parent is not None
-            return earlier_settings.is_early(
-                setup, share, label, count, holding.unpublished, has_parent
-            )
         if count or not stagger:
             return False
         draw = -math.log(1 - Stream(setup.seed, "stagger", setup.address, label).uniform())
@@ -373,15 +372,14 @@ class ThriftyPeer(Peer):
             self._beat.request(step)
 
     def prototypes(self) -> Prototypes:
-        holdings = self._holdings.items()
-        rows = {at: each.row() for at, each in holdings if each.version.count or each.own}
+        rows = {label: self._holdings[label].row() for label in self._holdings.known()}
         table = Prototypes.of_rows(rows, self.setup.dimension)
         if self._sharer:
             table = replace(table, scatter=self._sharer.scatter())
         return self.finisher.improved(table) if self.finisher else table
 
     def known_classes(self) -> list[int]:
-        known = [at for at, each in self._holdings.items() if each.version.count or each.own]
+        known = self._holdings.known()
         return [*known, *self.finisher.ledger.known_classes()] if self.finisher else known
 
     def counters(self) -> dict[str, int]:

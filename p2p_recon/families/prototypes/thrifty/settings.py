@@ -1,10 +1,9 @@
 """What `thrifty`'s options come to in one run. docs/thrifty.md says how `auto` was chosen."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from p2p_recon.core.peer import PeerSetup
+from p2p_recon import PeerSetup
 from p2p_recon.families.prototypes.thrifty.slots import FEWEST_SLOTS, MOST_SLOTS
-from p2p_recon.migrations import earlier_thrifty as earlier_settings
 
 QUIET_BEATS = 8
 _STAGGER = 16
@@ -22,22 +21,28 @@ class Settings(NamedTuple):
     """A class has this many slots."""
     short_ids: int
     """An example is gathered under its id modulo this, which is a multiple of the capacity."""
-    growth: float
+    growth: float | Literal["auto"]
+    steady_growth: float
     """This applies where there is no budget."""
     hold: float
     quiet: float
     stagger: float
     least_gain: float
     """This much growth is always fetched, and is published once all is quiet."""
-    is_earlier: bool = False
-    """If true, the run began under version 0.2 or before, whose rules it keeps."""
+    exact_after_us: int | None
+    repairs: bool = True
+    """If true, the examples of a block that overlaps are claimed, and asked for again."""
+    kept_headers: int = 2
+    """Under a budget, blocks leave room for so many headers."""
+    falls_silent: bool = True
+    """If true, a peer that has spent its total does nothing more."""
 
 
 def settings_of(setup: PeerSetup) -> Settings:
-    if setup.began_with in earlier_settings.VERSIONS:
-        return Settings(**earlier_settings.values_of(setup))
+    if isinstance(setup.options, Settings):
+        return setup.options
 
-    def given(name: str, otherwise: float) -> Any:
+    def given(name: str, otherwise: float | None) -> Any:
         value = getattr(setup.options, name, "auto")
         return otherwise if value == "auto" else value
 
@@ -50,9 +55,11 @@ def settings_of(setup: PeerSetup) -> Settings:
         capacity=capacity,
         # Some two examples of a class then share a short id in at most one class of 32.
         short_ids=capacity * (capacity // _SLOTS_AN_EXAMPLE),
-        growth=given("growth", _GROWTH),
+        growth=setup.options.growth,
+        steady_growth=given("growth", _GROWTH),
         hold=given("hold", hold),
         quiet=given("quiet", QUIET_BEATS),
         stagger=given("stagger", _STAGGER if setup.missions_end_us == 0 else 0),
         least_gain=LEAST_GAIN_UNDER_A_BUDGET if setup.budget else _LEAST_GAIN,
+        exact_after_us=given("exact_after", None),
     )

@@ -11,13 +11,13 @@ from typing import Any
 
 import xxhash
 
-from p2p_recon.core.peer import Retry
-from p2p_recon.core.state import Saved, Stateful
-from p2p_recon.core.units import FOREVER
+from p2p_recon import FOREVER, Retry, Saved, Stateful
 from p2p_recon.families.prototypes.thrifty.holding import Holdings
+from p2p_recon.families.prototypes.thrifty.messages import BLOCK, FETCH, HAVE, PASS, REMIND
 from p2p_recon.families.prototypes.thrifty.outbox import Outbox
-from p2p_recon.families.prototypes.thrifty.pace import BLOCK, FETCH, HAVE, PASS, REMIND, Pace, Turn
+from p2p_recon.families.prototypes.thrifty.pace import Pace
 from p2p_recon.families.prototypes.thrifty.slots import MARKS, rank_from
+from p2p_recon.families.prototypes.thrifty.turn import Turn
 from p2p_recon.families.prototypes.thrifty.versions import Block, Version
 
 _FORGETTING = 0.15
@@ -73,7 +73,9 @@ class Fetcher(Stateful):
         """Later, the best rival replaces the others, so that a class has one publisher."""
 
     def forget(self, supplier: int) -> None:
-        self.pending = {at: each for at, each in self.pending.items() if each.supplier != supplier}
+        self.pending = {
+            label: fetch for label, fetch in self.pending.items() if fetch.supplier != supplier
+        }
 
     def ask_again(self, turn: Turn, *, gives_up: bool) -> None:
         for label, fetch in list(self.pending.items()):
@@ -98,7 +100,8 @@ class Fetcher(Stateful):
         if fetch is None:
             fetch = _Fetch(max(offers, key=offers.__getitem__), Retry())
         else:
-            fetch.supplier = min((at for at in offers if at > fetch.supplier), default=min(offers))
+            later = (address for address in offers if address > fetch.supplier)
+            fetch.supplier = min(later, default=min(offers))
         self.pending[label] = fetch
         size = 0
         for each in self.pending.values():
@@ -191,6 +194,10 @@ class Spreader(Stateful):
         )
         return bool(self.fetcher.pending) or any(waited_for)
 
+    @property
+    def has_just_told(self) -> bool:
+        return any(each.just_told for each in self.neighbours.values())
+
     def _is_hopeless(self, retry: Retry) -> bool:
         return self._gives_up and retry.is_hopeless
 
@@ -205,10 +212,10 @@ class Spreader(Stateful):
     def on_ranks(self, turn: Turn, sender: int, message: tuple[Any, ...]) -> None:
         """Handle a message: its kind, then rows of a class, a count, a mark and perhaps a block."""
         kind, neighbour, is_answer = message[0], self.neighbours[sender], False
-        at, content, told = 1, neighbour.content, neighbour.told
-        while at < len(message):
-            label, rank = message[at], rank_from(message[at + 1], message[at + 2])
-            at += 3
+        index, content, told = 1, neighbour.content, neighbour.told
+        while index < len(message):
+            label, rank = message[index], rank_from(message[index + 1], message[index + 2])
+            index += 3
             holding = self._holdings[label]
             if content[label] < holding.version.rank == told[label]:
                 is_answer = True
@@ -225,8 +232,8 @@ class Spreader(Stateful):
                     holding.best_offer = rank
                 neighbour.wants.pop(label, None)
             if kind == BLOCK:
-                block = Block(message[at], message[at + 1])
-                at += 2
+                block = Block(message[index], message[index + 1])
+                index += 2
                 if self.fetcher.receive(turn, sender, label, rank, block):
                     self.note_change(turn, label)
             elif kind == REMIND:

@@ -7,14 +7,13 @@ counted twice.
 
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Floats
-from p2p_recon.core.codec import Codec
-from p2p_recon.core.peer import PeerSetup
-from p2p_recon.families.prototypes.thrifty.settings import Settings, settings_of
+from p2p_recon import Codec, PeerSetup
+from p2p_recon.families.prototypes.thrifty.settings import settings_of
 from p2p_recon.families.prototypes.thrifty.slots import (
     MARKS,
     bytes_of,
@@ -25,6 +24,7 @@ from p2p_recon.families.prototypes.thrifty.slots import (
     unpack_slots,
 )
 
+Floats: TypeAlias = NDArray[np.floating[Any]]
 _MOST_REMEMBERED_BYTES = 100_000_000
 
 
@@ -77,7 +77,11 @@ class Version:
     def lacking(self, short_ids: Iterable[int]) -> set[int]:
         """Return those of some examples whose slots are free."""
         bitmap, capacity = self._bitmap, self.versions.capacity
-        return {at for at in short_ids if not bitmap[at % capacity >> 3] >> (at % capacity & 7) & 1}
+        return {
+            each
+            for each in short_ids
+            if not bitmap[(slot := each % capacity) >> 3] >> (slot & 7) & 1
+        }
 
     def slots_for(self, short_ids: set[int]) -> list[int]:
         """Return as many free slots as examples: their own, and spare ones where some share."""
@@ -111,22 +115,15 @@ class Version:
 class Versions:
     """This works out what a block makes of a version, once for all the peers that ask."""
 
-    def __init__(self, codec: Codec, settings: Settings) -> None:
-        self.codec, self.capacity, self.short_ids = codec, settings.capacity, settings.short_ids
-        self.repairs, capacity = not settings.is_earlier, settings.capacity
+    def __init__(self, setup: PeerSetup) -> None:
+        self.codec, settings = setup.codec, settings_of(setup)
+        self.capacity, self.short_ids = settings.capacity, settings.short_ids
+        self.repairs = settings.repairs
         self.empty = Version(self, 0, 0.0, Block(b"", b""), 0)
-        most = _MOST_REMEMBERED_BYTES // (2_000 + capacity // 4 + 24 * codec.dimension)
+        most = _MOST_REMEMBERED_BYTES // (2_000 + self.capacity // 4 + 24 * setup.dimension)
         self.after = lru_cache(most)(self._after)
         self.restored = lru_cache(most)(self._restored)
-        self._slots_of = lru_cache(most // 4)(lambda packed: unpack_slots(packed, capacity))
-
-    @classmethod
-    def of(cls, setup: PeerSetup) -> "Versions":
-        """Return the one that all the peers of a Host share."""
-        if cls not in setup.host_cache:
-            setup.host_cache[cls] = cls(setup.codec, settings_of(setup))
-        versions: Versions = setup.host_cache[cls]
-        return versions
+        self._slots_of = lru_cache(most // 4)(lambda packed: unpack_slots(packed, self.capacity))
 
     def _restored(
         self, slots: bytes, total: bytes, last_slots: bytes, mean: bytes, base_rank: int
