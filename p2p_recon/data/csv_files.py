@@ -41,7 +41,7 @@ def read_sheet(path: Path, text: str) -> Sheet:
         raise source_error("is not text; save it as CSV in UTF-8", path)
     text = text if text.endswith("\n") else f"{text}\n"
     top = text.split("\n", 2 * MOST_TITLE_ROWS)[: 2 * MOST_TITLE_ROWS]
-    delimiter = commonest_delimiter(top, "\t;|,", once_per_line=True)
+    delimiter = commonest_delimiter(top)
     # pyarrow takes a quote that follows a space for part of the text.
     text = re.sub(rf'([{delimiter}\n]) +(?="[^"])', r"\1", text) if ' "' in text else text
     cells, widths = _grid(path, text, delimiter, max(line.count(delimiter) for line in top) + 1)

@@ -74,7 +74,7 @@ def table_rows(file: TextFile) -> tuple[list[Row], list[Row]]:
 def _split(file: TextFile, numbers: list[int], texts: list[str]) -> Iterator[tuple[int, list[str]]]:
     """Split numbered lines at whatever separates their cells: a delimiter, or else spaces."""
     sample = [re.sub(_GROUP, "x", text.strip()) for text in texts[:_SAMPLE_LINES]]
-    delimiter = commonest_delimiter(sample, "\t;|,", once_per_line=True)
+    delimiter = commonest_delimiter(sample)
     body = sample[len(sample) // 2 :]
     if all(len(cells) <= 2 and are_numbers(cells) for cells in map(_LOOSE_CELL.findall, texts)):
         yield from zip(numbers, map(_LOOSE_CELL.findall, texts), strict=True)

@@ -122,8 +122,10 @@ class TextFile:
     def time(self, value: object, line: int | None, unit: str = "") -> float:
         """Convert a number in `unit`, a duration such as 90s, or an ISO date to seconds."""
         if (number := to_number(value)) is not None and abs(number) < _LARGEST_TIME:
-            usual = "ms" if number >= units.UNIX_MILLISECONDS_FROM else "s"
-            unit = unit or self.option("time_unit") or usual
+            if not unit:
+                self.used_keys.add("time_unit")
+                usual = "ms" if number >= units.UNIX_MILLISECONDS_FROM else "s"
+                unit = self.options.time_unit or usual
             return number * _microseconds_in(f"1{unit}") / units.SECOND_US
         with suppress(ValueError):
             return units.parse_duration(value) / units.SECOND_US
