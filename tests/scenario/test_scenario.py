@@ -23,7 +23,7 @@ missions: {classes: 5, examples: 5, every: 10s, reshare: 0.0}
 topology: {generator: watts_strogatz, k: 4, p: 0.2}
 network: {latency: 20ms, bandwidth: 1Mbit/s, loss: 0.0}
 gossip: {protocol: ledger, every: auto, codec: float32, budget: null}
-runtime: {engine: ray, clock: virtual, actors: auto}
+runtime: {engine: auto, clock: virtual, actors: auto}
 """
 
 
