@@ -19,7 +19,6 @@ CASES = [
     ("run", True, 0),
     ("run", False, 0),
     (f"run {LOCAL}", False, 0),
-    ("run four-clients", False, 0),
     ("run --set clients.gpu_fraction=1", False, 2),
     ("run omniglot", True, 0),
     ("run omniglot", False, 0),

@@ -3,17 +3,21 @@
 A test fails while they differ.
 """
 
+import ast
+import inspect
 from collections.abc import Iterator
 from dataclasses import Field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from p2p_recon.core.registry import LEFT_NULL, Kind
-from p2p_recon.scenario.fields import Section
+from p2p_recon.scenario.fields import Section, key_of
 from p2p_recon.scenario.options import Chosen, other_spelling
 from p2p_recon.scenario.schema import OpenSection, Scenario
 
 PAGE = Path(__file__).with_name("scenarios.md")
+ONLY_IN_STORED_RUNS = ("backbone.preprocessing",)
 HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
 
 
@@ -29,21 +33,33 @@ def declarations(kind: Kind) -> dict[str, list[Field[Any]]]:
     return found
 
 
-def row(key: str, default: object, description: str | None) -> str:
+def meanings(section: type[Section]) -> dict[str, str]:
+    """Return the docstring that follows each field."""
+    found = {}
+    for base in (base for base in section.__mro__ if issubclass(base, Section)):
+        body = next(ast.iter_child_nodes(ast.parse(inspect.getsource(base))))
+        for statement, following in pairwise(ast.iter_child_nodes(body)):
+            match statement, following:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = " ".join(text.split())
+    return found
+
+
+def row(key: str, default: object, description: str) -> str:
     return f"| `{key}` | `{'null' if default is None else default}` | {description} |\n"
 
 
 def rows(section: Section, prefix: str = "") -> Iterator[str]:
-    values = section.model_dump()
-    for name, field in type(section).model_fields.items():
-        key = prefix + (field.alias or name)
+    values, described = section.model_dump(), meanings(type(section))
+    for name in type(section).model_fields:
+        key = prefix + key_of(name)
         if isinstance(inner := getattr(section, name), Section):
             yield from rows(inner, f"{key}.")
-        elif item := type(section).layout()[field.alias or name]:
-            for each, about in item.model_fields.items():
-                yield f"| `{key}[].{about.alias or each}` | | {about.description} |\n"
-        else:
-            yield row(key, values.get(name), field.description)
+        elif item := type(section).layout()[key_of(name)]:
+            for each, meaning in meanings(item).items():
+                yield f"| `{key}[].{key_of(each)}` | | {meaning} |\n"
+        elif key not in ONLY_IN_STORED_RUNS:
+            yield row(key, values.get(name), described[name])
     if isinstance(section, OpenSection):
         declared = declarations(section.plugins)
         for key in (prefix + name for name in section.plugins.listed):

@@ -29,7 +29,6 @@ from p2p_recon import (
     option,
     run,
 )
-from p2p_recon.core.plugins import plugin_failure
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -54,22 +53,15 @@ def with_options(options, **given):
     return {"evaluation.metrics": kind, "evaluation.metric_options.Mine": given}, seen
 
 
-def test_a_released_peer_needs_no_setup_and_may_have_options_of_its_own(blobs):
-    class Old(Quiet):
+def test_an_option_with_no_default_must_be_given(blobs):
+    class Wide(Quiet):
         @dataclass
         class Options:
             width: int
 
-        def __init__(self, setup):
-            self.setup = self.Options(setup.dimension)
-
-    class Reads(Old):
-        def __init__(self, setup):
-            print(setup.options.width)
-
-    assert run(small(blobs, gossip={"protocol": Old})).summary["settled"]
-    with pytest.raises(RunError, match=r"gossip.options.width: Field required"):
-        run(small(blobs, gossip={"protocol": Reads}))
+    with pytest.raises(InputError, match=r"gossip.options.width: Field required"):
+        small(blobs, gossip={"protocol": Wide})
+    assert run(small(blobs, gossip={"protocol": Wide, "width": 3})).summary["settled"]
 
 
 def counting(self, *_):
@@ -252,6 +244,5 @@ def test_a_wrong_signature_is_one_message(blobs):
         def on_mission(self, mission):
             pass
 
-    with pytest.raises(TypeError) as caught:
-        run(small(blobs, gossip={"protocol": Short}))
-    assert plugin_failure(caught.value).startswith("Short.on_mission must take the arguments")
+    with pytest.raises(InputError, match=r"Short.on_mission must take .*: self, step, mission"):
+        small(blobs, gossip={"protocol": Short})

@@ -1,7 +1,7 @@
 """The names of the built-in classes, which are imported on first use."""
 
 import pkgutil
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Kind(NamedTuple):
@@ -17,6 +17,10 @@ class Kind(NamedTuple):
     """The section takes these options of built-in classes even when another class is chosen."""
     common: str | None = None
     """This class's options are always filled in, since peers' setups and estimates read them."""
+
+    @property
+    def default(self) -> str:
+        return next(iter(self.built_in))
 
     @property
     def group(self) -> str:
@@ -76,6 +80,8 @@ VARIANTS: dict[str, dict[str | None, str]] = {
 """These protocols have another class for a learner that shares this, or with None anything else."""
 SHARED = frozenset({"means", "weights", "rounds", "gradients"})
 """These words say what a learner shares, which its protocol must carry."""
+CARRIED_BY = {"means": "prototypes"}
+"""A protocol that needs this word must have this method, by which its peers are scored."""
 FAMILIES = {
     ("gradients",): "families.sgd.family:SgdFamily",
     ("means", "domains"): "families.domains.family:DomainMeansFamily",
@@ -117,6 +123,7 @@ _HEADS = {
     "lda": "families.prototypes.heads.second_order:Lda",
     "ridge": "families.prototypes.heads.second_order:Ridge",
 }
+PretrainingLoss = Literal["prototypical", "classification", "oml"]
 _CODECS = {
     "float32": "core.codec:Float32",
     "float16": "core.codec:Float16",
@@ -181,6 +188,14 @@ IMPLIED: dict[tuple[str, str], dict[str, object]] = {
     ("missions.skew", "popularity"): {"missions.reshare": 0.3},
 }
 """A key with this value implies these defaults."""
+NEEDED_BY = {
+    "data.domains": ("domain data",),
+    "gossip.projection": ("means", "classes"),
+    "gossip.variance": ("means",),
+    "gossip.merge": ("contributions",),
+    "privacy": ("means", "classes"),
+}
+"""A run that sets one of these keys needs these words."""
 NEEDS = {
     "means": ("a learner that shares prototypes", LEARNERS.key),
     "weights": ("a learner that trains a model at each mission", LEARNERS.key),

@@ -160,7 +160,7 @@ def _with_plain_numbers(name: object) -> object:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def as_lines(rows: list[tuple[str, str]]) -> str:

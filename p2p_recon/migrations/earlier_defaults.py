@@ -13,9 +13,6 @@ from p2p_recon.scenario.fields import value_at, with_value
 
 EARLIER = ("0.1", "0.2")
 
-PREPARATION_IN_0_1 = {"backbone.preprocessing": "square", "data.white_level": "per-image"}
-"""Version 0.1 treated a pretrained model's inputs, and image files, as these keys say."""
-
 _KEYS: dict[str, object] = {
     "network.header": 0,
     "gossip.every": "1s",

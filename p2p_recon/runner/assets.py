@@ -46,7 +46,7 @@ def load_data(scenario: Scenario) -> Dataset:
     if not data.has_image_files and (side := dataset.inputs.shape[-1]) < resizing.width:
         notes += (
             f"images of {side} pixels are enlarged to the {resizing.width} that {backbone.name} "
-            "takes; backbone.preprocessing: square leaves them as they are, which is quicker",
+            "takes; a smaller data.image_size is quicker",
         )
     return replace(
         dataset, preprocessing=preprocessing, awaits_resizing=not data.has_image_files, notes=notes

@@ -158,7 +158,8 @@ def _finished(
         )
     for note in unchecked_code_notes(plan):
         progress.note(f"Note: {note}")
-        record.summary["notes"] += [note] * (note not in record.summary["notes"])
+        if note not in record.summary["notes"]:
+            record.summary["notes"].append(note)
     if not (folder / "report.html").exists():
         write_report(folder, record)
     _remove_checkpoint(folder)
@@ -195,8 +196,8 @@ def _differences(keys: Any, stored: Any, key: str = "") -> Iterator[tuple[str, A
             yield from _differences(keys[name], stored[name], f"{key}.{name}".lstrip("."))
     elif keys != stored and key not in _FREE_TO_CHANGE:
         are_data = (os.sep in str(at) or str(at).startswith(PYTHON) for at in (keys, stored))
-        is_moved = key in _PATHS and all(are_data)
-        yield from [] if is_moved else [(key, keys, stored)]
+        if not (key in _PATHS and all(are_data)):
+            yield key, keys, stored
 
 
 def _plain_keys(scenario: Scenario) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from p2p_recon.engine.plan import Plan
 from p2p_recon.families.family import Family
 from p2p_recon.migrations.earlier_defaults import ALWAYS_STORED
 from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES, TEST_SHARE
-from p2p_recon.scenario.fields import setting_at
+from p2p_recon.scenario.fields import key_of, setting_at
 from p2p_recon.scenario.plugins import choose
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR
 
@@ -22,11 +22,10 @@ def unused_key_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
     defaults, _ = choose({"began_with": plan.scenario.began_with})
     implied = [traits_of(each.kind).defaults for each in plan.plugins]
     for section, find in _SECTIONS.items():
-        fields = type(setting_at(defaults, section)).model_fields
         of_family = family.unused_options(plan) if section == "learner" else ()
         for names, why in (*find(plan, dataset), *of_family):
             for name in names:
-                key = f"{section}.{(name in fields and fields[name].alias) or name}"
+                key = f"{section}.{key_of(name)}"
                 usual = [ALWAYS_STORED.get(key, setting_at(defaults, key))]
                 usual += (each[key] for each in implied if key in each)
                 if setting_at(plan.scenario, key) not in (None, *usual):
@@ -47,8 +46,9 @@ def _data(plan: Plan, dataset: Dataset) -> _Unused:
     if data.test_share is not None:
         yield ("test_per_class",), "beside data.test_share"
     if not data.has_rows:
-        keys = ("label_column", "id_column", "ignore_columns") + ("inputs",) * (not data.is_table)
-        yield keys, f"to {dataset.title}"
+        yield ("label_column", "id_column", "ignore_columns"), f"to {dataset.title}"
+    if not (data.has_rows or data.is_table):
+        yield ("inputs",), f"to {dataset.title}"
     if not data.has_image_files:
         yield ("unreadable", "white_level"), f"to {dataset.title}"
 
@@ -57,14 +57,12 @@ def _backbone(plan: Plan, dataset: Dataset) -> _Unused:
     backbone = plan.scenario.backbone
     if plan.scenario.data.has_embeddings and not (dataset.tensors and backbone.module is not None):
         name = () if dataset.domains is not None and backbone.name == "conv3" else ("name",)
-        keys = (*name, "weights", "preprocessing", "last_channels", "pooled")
+        keys = (*name, "weights", "last_channels", "pooled")
         yield keys, f"since {dataset.title} holds embeddings"
     if plan.takes_pixels and not (dataset.domains is not None and backbone.name == "conv3"):
         yield ("name", "weights", "last_channels", "pooled"), "since the model is given pixels"
     if backbone.name != "conv4":
         yield ("pooled",), f"to {backbone.name}"
-    if not backbone.is_from_library:
-        yield ("preprocessing",), f"to {backbone.name}"
 
 
 def _pretraining(plan: Plan, dataset: Dataset) -> _Unused:

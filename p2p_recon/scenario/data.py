@@ -27,6 +27,8 @@ from p2p_recon.core.cells import to_number
 from p2p_recon.core.errors import suggest
 from p2p_recon.core.files import decode_text
 from p2p_recon.core.global_seeds import seeded_globally
+from p2p_recon.core.registry import PretrainingLoss
+from p2p_recon.migrations.earlier_images import PerImage
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed, as_list
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16
@@ -41,78 +43,47 @@ HEAD = "head."
 
 
 class Pretraining(Section):
-    loss: Literal["prototypical", "classification", "oml"] = Field(
-        default="prototypical",
-        description="The pretraining loss. `prototypical` is that of Federated Reconnaissance. "
-        "`classification` trains a linear head over all base classes, and learns mini-ImageNet far "
-        "sooner. `oml` meta-trains for [OML](learners.md#oml).",
-    )
-    episodes: int = Field(
-        default=300,
-        ge=0,
-        le=10**7,
-        description="The number of optimiser steps. More give a better backbone; 0 keeps random "
-        "weights.",
-    )
-    classes: int = Field(default=20, ge=2, description="The base classes per episode.")
-    min_shots: int = Field(
-        default=1,
-        ge=1,
-        description="The fewest support examples, and query examples, per class in an episode.",
-    )
-    max_shots: int = Field(
-        default=5,
-        ge=1,
-        description="The most support examples, and query examples, per class. Setting it to "
-        "`min_shots` turns k-shot augmentation off.",
-    )
-    batch: int | None = Field(
-        default=None,
-        ge=2,
-        le=65_536,
-        description="With the `classification` loss, each step takes this many shuffled images in "
-        "place of an episode.",
-    )
-    first_classes: int | None = Field(
-        default=None,
-        ge=2,
-        description="Pretraining uses only this many of the base classes; `null` uses all.",
-    )
-    augment: Literal["none", "photos", "drawings"] = Field(
-        default="none",
-        description="The image augmentation. `photos` crops and mirrors; `drawings` turns, shears "
-        "and moves.",
-    )
-    crop: int | None = Field(
-        default=None,
-        ge=CONV4_STRIDE,
-        le=MAX_SIDE,
-        description="The side of the augmented images, in pixels. Smaller ones train faster.",
-    )
-    dropout: Annotated[Fraction, Field(lt=1)] = Field(
-        default=0.2, description="The dropout rate on the embedding."
-    )
-    optimiser: Literal["adam", "sgd"] = Field(
-        default="adam", description="The optimiser. `sgd` has Nesterov momentum of 0.9."
-    )
-    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="The peak learning rate.")
-    weight_decay: float = Field(default=0.0, ge=0, le=1, description="The L2 penalty.")
-    schedule: Literal["halves", "tenths", "cosine"] = Field(
-        default="halves",
-        description="The learning rate falls in steps with `halves` or `tenths`. With `cosine` it "
-        "warms up and then falls to 0.",
-    )
-    halve_every: int = Field(
-        default=2000,
-        ge=1,
-        description="The episodes between falls of the learning rate, with the schedule `halves` "
-        "or `tenths`.",
-    )
-    seed: Seed = Field(
-        default=0,
-        description="The seed of pretraining. It is separate from the run's, so that runs share a "
-        "backbone.",
-    )
+    loss: PretrainingLoss = "prototypical"
+    """The pretraining loss. `prototypical` is that of Federated Reconnaissance. `classification`
+    trains a linear head over all base classes, and learns mini-ImageNet far sooner. `oml`
+    meta-trains for [OML](learners.md#oml).
+    """
+    episodes: int = Field(default=300, ge=0, le=10**7)
+    """The number of optimiser steps. More give a better backbone; 0 keeps random weights."""
+    classes: int = Field(default=20, ge=2)
+    """The base classes per episode."""
+    min_shots: int = Field(default=1, ge=1)
+    """The fewest support examples, and query examples, per class in an episode."""
+    max_shots: int = Field(default=5, ge=1)
+    """The most support examples, and query examples, per class. Setting it to `min_shots` turns
+    k-shot augmentation off.
+    """
+    batch: int | None = Field(default=None, ge=2, le=65_536)
+    """With the `classification` loss, each step takes this many shuffled images in place of an
+    episode.
+    """
+    first_classes: int | None = Field(default=None, ge=2)
+    """Pretraining uses only this many of the base classes; `null` uses all."""
+    augment: Literal["none", "photos", "drawings"] = "none"
+    """The image augmentation. `photos` crops and mirrors; `drawings` turns, shears and moves."""
+    crop: int | None = Field(default=None, ge=CONV4_STRIDE, le=MAX_SIDE)
+    """The side of the augmented images, in pixels. Smaller ones train faster."""
+    dropout: Annotated[Fraction, Field(lt=1)] = 0.2
+    """The dropout rate on the embedding."""
+    optimiser: Literal["adam", "sgd"] = "adam"
+    """The optimiser. `sgd` has Nesterov momentum of 0.9."""
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    """The peak learning rate."""
+    weight_decay: float = Field(default=0.0, ge=0, le=1)
+    """The L2 penalty."""
+    schedule: Literal["halves", "tenths", "cosine"] = "halves"
+    """The learning rate falls in steps with `halves` or `tenths`. With `cosine` it warms up and
+    then falls to 0.
+    """
+    halve_every: int = Field(default=2000, ge=1)
+    """The episodes between falls of the learning rate, with the schedule `halves` or `tenths`."""
+    seed: Seed = 0
+    """The seed of pretraining. It is separate from the run's, so that runs share a backbone."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -128,39 +99,22 @@ class Pretraining(Section):
 
 
 class Backbone(Section):
-    name: str = Field(
-        default="conv4",
-        description="The network that embeds images: `conv4`, `conv3` or `resnet18`, from random "
-        "weights; or a frozen, [pretrained](data.md#backbones) `torchvision/NAME`, `timm/NAME` or "
-        "Hugging Face `OWNER/NAME`. It is unused with an `.npz` source.",
-    )
-    weights: str | None = Field(
-        default=None,
-        min_length=1,
-        description="A `.safetensors` file of the backbone's weights, in place of pretraining or a "
-        "download. For a Hugging Face model, give its folder.",
-    )
-    preprocessing: Literal["library", "square"] = Field(
-        default="library",
-        description="How images are prepared for a pretrained model. `library` [resizes and "
-        "crops](data.md#preprocessing) as the model's library does; `square` takes each image's "
-        "middle square.",
-    )
-    module: Any = Field(
-        default=None,
-        exclude=True,
-        description="Any `nn.Module`, given from Python in place of a name.",
-    )
-    last_channels: int = Field(
-        default=CONV4_WIDTH,
-        ge=1,
-        le=4096,
-        description="The number of channels in conv4's fourth block.",
-    )
-    pooled: bool = Field(
-        default=False,
-        description="Whether conv4's last feature map is averaged to one number per channel.",
-    )
+    name: str = "conv4"
+    """The network that embeds images: `conv4`, `conv3` or `resnet18`, from random weights; or a
+    frozen, [pretrained](data.md#backbones) `torchvision/NAME`, `timm/NAME` or Hugging Face
+    `OWNER/NAME`. It is unused with an `.npz` source.
+    """
+    weights: str | None = Field(default=None, min_length=1)
+    """A `.safetensors` file of the backbone's weights, in place of pretraining or a download. For a
+    Hugging Face model, give its folder.
+    """
+    preprocessing: Literal["library", "square"] = "library"  # Only stored runs have `square`.
+    module: Any = Field(default=None, exclude=True)
+    """Any `nn.Module`, given from Python in place of a name."""
+    last_channels: int = Field(default=CONV4_WIDTH, ge=1, le=4096)
+    """The number of channels in conv4's fourth block."""
+    pooled: bool = False
+    """Whether conv4's last feature map is averaged to one number per channel."""
     pretraining: Pretraining = Pretraining()
 
     @model_validator(mode="before")
@@ -178,10 +132,9 @@ class Backbone(Section):
         if name not in _OURS and not re.fullmatch(rf"\w[\w.-]*/\w[\w.-]*|{PYTHON}.+", name):
             others = f"{TORCHVISION}resnet50", f"{TIMM}resnet18.a1_in1k", "facebook/dinov2-small"
             hint = suggest(name, (*_OURS, *others))
-            saved = ", or any such OWNER/NAME. A saved model's path goes in backbone.weights" * (
-                "/" in name
-            )
-            raise ValueError(f"must be a backbone's name; {hint}{saved}")
+            if "/" in name:
+                hint += ", or any such OWNER/NAME. A saved model's path goes in backbone.weights"
+            raise ValueError(f"must be a backbone's name; {hint}")
         return name
 
     @model_validator(mode="after")
@@ -444,129 +397,83 @@ class Data(Section):
     follows_frames_in_pairs: ClassVar[bool] = True
     redraws: ClassVar[bool] = True
 
-    source: Annotated[str, PlainValidator(_check_source), PlainSerializer(str)] = Field(
-        default="glyphs",
-        description="`glyphs` (rendered letters), `omniglot`, `mini-imagenet`, `cifar100`, "
-        "`spambase`, or a path. A path is [your images](own-data.md) in a folder, a zip or a CSV "
-        "file, or [your arrays or table](own-arrays.md) in an `.npz`, CSV or Parquet file. From "
-        "Python it may be the data itself. With [domains](domains.md#data), it may also be "
-        "`digits`, `office31` or `domainnet`.",
-    )
-    inputs: Literal["auto", "vectors", "images", "tensors"] = Field(
-        default="auto",
-        description="Whether your arrays are flattened to vectors, read as images, or given to "
-        "your model as they are. `auto` [looks](own-arrays.md#inputs).",
-    )
-    label_column: str | None = Field(
-        default=None,
-        description="The column of a table, or the array, that holds the labels. `null` takes one "
-        "called `label`, `labels`, `class`, `target`, `targets` or `y`.",
-    )
-    ignore_columns: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
-        default=(), description="The columns of a table, or the arrays, to leave out."
-    )
-    id_column: str | None = Field(
-        default=None,
-        description="The column of a table, or the array, whose equal values mark [one example]"
-        "(own-arrays.md#examples). With `null`, each row is an example of its own.",
-    )
-    features: Literal["auto", "all"] = Field(
-        default="auto",
-        description="`auto` leaves [row numbers and ids](own-arrays.md#features) out of a table's "
-        "features, and `all` keeps them.",
-    )
-    standardise: bool | Literal["auto"] = Field(
-        default="auto",
-        description="Whether your features get a mean of 0 and a deviation of 1 before peers see "
-        "them. `auto` does that for [mixed units](own-arrays.md#units). Gossip SGD has its own "
-        "option.",
-    )
-    resplit: bool = Field(
-        default=False,
-        description="Whether the field classes' test examples are [drawn anew]"
-        "(own-arrays.md#the-split) for each `seed`.",
-    )
-    domains: Annotated[tuple[str, ...] | Literal["all"] | None, BeforeValidator(_as_domains)] = (
-        Field(
-            default=None,
-            description="The [domains](domains.md) that clients meet, in order, or `all`. With "
-            "`null` they meet new classes instead.",
-        )
-    )
-    base_classes: int = Field(
-        default=20,
-        ge=0,
-        description="With your own data, this many classes, the first in sorted order, are known "
-        "from the start.",
-    )
-    test_per_class: int = Field(
-        default=20,
-        ge=0,
-        description="With your own data, this many examples at the end of each class are kept for "
-        "testing.",
-    )
-    test_share: Annotated[Fraction, Field(lt=1)] | None = Field(
-        default=None,
-        description="With your own data, this share at the end of each class is kept for testing, "
-        "in place of `test_per_class`. With domains it is 20% if neither is given.",
-    )
-    unreadable: Literal["refuse", "skip"] = Field(
-        default="refuse",
-        description="Whether an unreadable image in your own data ends the run, or is named and "
-        "left out.",
-    )
-    ids: Literal["auto", "content", "perceptual"] = Field(
-        default="auto",
-        description="With `content`, equal inputs are one example. `auto` is that for image files, "
-        "while each row of an array or a table is its own. With "
-        "[`perceptual`](own-data.md#copies), a resized or recompressed image is a copy too.",
-    )
-    field_classes: int | None = Field(
-        default=None,
-        ge=1,
-        description="The run uses only this many field classes, from the first; `null` uses all.",
-    )
-    field_examples: int | None = Field(
-        default=None,
-        ge=1,
-        description="The run uses only this many training examples per field class, from the "
-        "first; `null` uses all.",
-    )
-    test_examples: int | None = Field(
-        default=None,
-        ge=1,
-        description="The run uses only this many test examples per class, from the first; `null` "
-        "uses all.",
-    )
-    split: Literal["halves", "standard"] = Field(
-        default="halves",
-        description="How mini-ImageNet's classes are split. `standard` takes its train classes as "
-        "base classes, and its test classes as field classes.",
-    )
-    image_size: int | None = Field(
-        default=None,
-        ge=CONV4_STRIDE,
-        le=MAX_SIDE,
-        description="The side of an image in pixels. `null` is a pretrained model's own size; or "
-        "else 84, but 28 for Omniglot, 32 for digits, 128 for folders of domains, and 224 for a "
-        "module from Python.",
-    )
-    white_level: Annotated[float, Field(gt=0)] | Literal["per-image"] | None = Field(
-        default=None,
-        description="The level that is white in grey images of [over 8 bits](own-data.md#images); "
-        "`null` is 65535, or 1 for floats.",
-    )
-    hold_out: int = Field(
-        default=0,
-        ge=0,
-        description="For [tuning](data.md#tuning), this many base classes stand in for the field "
-        "classes.",
-    )
-    validation: Annotated[Fraction, Field(lt=1)] = Field(
-        default=0.0,
-        description="For tuning with domains, this share of the training examples stands in for "
-        "the test examples.",
-    )
+    source: Annotated[str, PlainValidator(_check_source), PlainSerializer(str)] = "glyphs"
+    """`glyphs` (rendered letters), `omniglot`, `mini-imagenet`, `cifar100`, `spambase`, or a path.
+    A path is [your images](own-data.md) in a folder, a zip or a CSV file, or [your arrays or
+    table](own-arrays.md) in an `.npz`, CSV or Parquet file. From Python it may be the data itself.
+    With [domains](domains.md#data), it may also be `digits`, `office31` or `domainnet`.
+    """
+    inputs: Literal["auto", "vectors", "images", "tensors"] = "auto"
+    """Whether your arrays are flattened to vectors, read as images, or given to your model as they
+    are. `auto` [looks](own-arrays.md#inputs).
+    """
+    label_column: str | None = None
+    """The column of a table, or the array, that holds the labels. `null` takes one called `label`,
+    `labels`, `class`, `target`, `targets` or `y`.
+    """
+    ignore_columns: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    """The columns of a table, or the arrays, to leave out."""
+    id_column: str | None = None
+    """The column of a table, or the array, whose equal values mark [one
+    example](own-arrays.md#examples). With `null`, each row is an example of its own.
+    """
+    features: Literal["auto", "all"] = "auto"
+    """`auto` leaves [row numbers and ids](own-arrays.md#features) out of a table's features, and
+    `all` keeps them.
+    """
+    standardise: bool | Literal["auto"] = "auto"
+    """Whether your features get a mean of 0 and a deviation of 1 before peers see them. `auto` does
+    that for [mixed units](own-arrays.md#units). Gossip SGD has its own option.
+    """
+    resplit: bool = False
+    """Whether the field classes' test examples are [drawn anew](own-arrays.md#the-split) for each
+    `seed`.
+    """
+    domains: Annotated[tuple[str, ...] | Literal["all"] | None, BeforeValidator(_as_domains)] = None
+    """The [domains](domains.md) that clients meet, in order, or `all`. With `null` they meet new
+    classes instead.
+    """
+    base_classes: int = Field(default=20, ge=0)
+    """With your own data, this many classes, the first in sorted order, are known from the start.
+    """
+    test_per_class: int = Field(default=20, ge=0)
+    """With your own data, this many examples at the end of each class are kept for testing."""
+    test_share: Annotated[Fraction, Field(lt=1)] | None = None
+    """With your own data, this share at the end of each class is kept for testing, in place of
+    `test_per_class`. With domains it is 20% if neither is given.
+    """
+    unreadable: Literal["refuse", "skip"] = "refuse"
+    """Whether an unreadable image in your own data ends the run, or is named and left out."""
+    ids: Literal["auto", "content", "perceptual"] = "auto"
+    """With `content`, equal inputs are one example. `auto` is that for image files, while each row
+    of an array or a table is its own. With [`perceptual`](own-data.md#copies), a resized or
+    recompressed image is a copy too.
+    """
+    field_classes: int | None = Field(default=None, ge=1)
+    """The run uses only this many field classes, from the first; `null` uses all."""
+    field_examples: int | None = Field(default=None, ge=1)
+    """The run uses only this many training examples per field class, from the first; `null` uses
+    all.
+    """
+    test_examples: int | None = Field(default=None, ge=1)
+    """The run uses only this many test examples per class, from the first; `null` uses all."""
+    split: Literal["halves", "standard"] = "halves"
+    """How mini-ImageNet's classes are split. `standard` takes its train classes as base classes,
+    and its test classes as field classes.
+    """
+    image_size: int | None = Field(default=None, ge=CONV4_STRIDE, le=MAX_SIDE)
+    """The side of an image in pixels. `null` is a pretrained model's own size; or else 84, but 28
+    for Omniglot, 32 for digits, 128 for folders of domains, and 224 for a module from Python.
+    """
+    white_level: Annotated[float, Field(gt=0)] | PerImage | None = None
+    """The level that is white in grey images of [over 8 bits](own-data.md#images); `null` is 65535,
+    or 1 for floats.
+    """
+    hold_out: int = Field(default=0, ge=0)
+    """For [tuning](data.md#tuning), this many base classes stand in for the field classes."""
+    validation: Annotated[Fraction, Field(lt=1)] = 0.0
+    """For tuning with domains, this share of the training examples stands in for the test examples.
+    """
 
     @model_validator(mode="after")
     def _check_source_has_keys(self) -> Self:

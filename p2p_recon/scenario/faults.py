@@ -48,47 +48,32 @@ def _names_in(given: object) -> list[str]:
 
 
 class Fault(SparseSection):
-    kind: str = Field(
-        description="The kind of fault. [Network faults](network.md#faults) are `partition`, "
-        "`offline`, `crash`, `join`, `slow` and `churn`. [Client faults](bad-peers.md) are "
-        "`wrong_labels`, `noisy_vectors`, `inflated_counts`, `garbled_messages` and "
-        "`other_backbone`."
-    )
-    clients: list[str] | str | None = Field(
-        default=None,
-        description="The clients affected: a list of names, a random share such as `25%`, `all` or "
-        "`aggregator`.",
-    )
-    groups: list[list[str]] | int | None = Field(
-        default=None,
-        description="The sides of a partition: lists of names, or a number of equal blocks.",
-    )
-    at_us: Duration = Field(default=typed("0s"), alias="at", description="When the fault begins.")
-    until_us: Duration | None = Field(
-        default=None,
-        alias="until",
-        description="The time at which the fault ends; `null` is never, or for churn the last "
-        "mission.",
-    )
-    memory: Literal["kept", "lost"] | None = Field(
-        default=None,
-        description="Whether a crashed client's memory is `kept` or `lost`. With churn, setting "
-        "this makes each absence a crash.",
-    )
-    factor: float | None = Field(
-        default=None,
-        gt=0,
-        le=1e6,
-        description="The multiplier of a client's slowness, noise or counts.",
-    )
-    share: Annotated[Fraction, Field(gt=0)] | None = Field(
-        default=None,
-        description="The share of the time that churn keeps a client away, or the share of labels "
-        "or messages that are spoilt.",
-    )
-    downtime_us: Period | None = Field(
-        default=None, alias="downtime", description="The mean length of one absence under churn."
-    )
+    kind: str
+    """The kind of fault. [Network faults](network.md#faults) are `partition`, `offline`, `crash`,
+    `join`, `slow` and `churn`. [Client faults](bad-peers.md) are `wrong_labels`, `noisy_vectors`,
+    `inflated_counts`, `garbled_messages` and `other_backbone`.
+    """
+    clients: list[str] | str | None = None
+    """The clients affected: a list of names, a random share such as `25%`, `all` or `aggregator`.
+    """
+    groups: list[list[str]] | int | None = None
+    """The sides of a partition: lists of names, or a number of equal blocks."""
+    at_us: Duration = typed("0s")
+    """When the fault begins."""
+    until_us: Duration | None = None
+    """The time at which the fault ends; `null` is never, or for churn the last mission."""
+    memory: Literal["kept", "lost"] | None = None
+    """Whether a crashed client's memory is `kept` or `lost`. With churn, setting this makes each
+    absence a crash.
+    """
+    factor: float | None = Field(default=None, gt=0, le=1e6)
+    """The multiplier of a client's slowness, noise or counts."""
+    share: Annotated[Fraction, Field(gt=0)] | None = None
+    """The share of the time that churn keeps a client away, or the share of labels or messages that
+    are spoilt.
+    """
+    downtime_us: Period | None = None
+    """The mean length of one absence under churn."""
 
     @model_validator(mode="before")
     @classmethod

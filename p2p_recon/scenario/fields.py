@@ -1,5 +1,6 @@
 """The building blocks of the schema: a section of keys, and the kinds of value."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args
 
@@ -30,19 +31,30 @@ class KeyProblemError(ValueError):
         self.key = key
 
 
+def key_of(field: str) -> str:
+    """Return the key that users write for a field, whose name may end in its unit."""
+    return re.sub(r"_(us|bit_s|m_s|m)$", "", field)
+
+
 class Section(BaseModel):
-    """A section is an immutable group of scenario keys, which refuses unknown ones with a hint."""
+    """A section is an immutable group of scenario keys, which refuses unknown ones with a hint.
+
+    A field's docstring is its entry in docs/scenarios.md.
+    """
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False
+        alias_generator=key_of,
+        frozen=True,
+        extra="forbid",
+        validate_default=True,
+        allow_inf_nan=False,
     )
 
     @classmethod
     def layout(cls) -> dict[str, type["Section"] | None]:
         """Map each key, as users write it, to the kind of section that it holds, if any."""
         return {
-            field.alias or name: _section_in(field.annotation)
-            for name, field in cls.model_fields.items()
+            key_of(name): _section_in(field.annotation) for name, field in cls.model_fields.items()
         }
 
     @model_validator(mode="before")
@@ -59,7 +71,7 @@ class Section(BaseModel):
             if key not in known and cls.model_config["extra"] == "forbid":
                 raise KeyProblemError(key, f"unknown key; {cls.hint(str(key))}")
         wholes = (
-            at.alias or name for name, at in cls.model_fields.items() if _is_whole(at.annotation)
+            key_of(name) for name, field in cls.model_fields.items() if _is_whole(field.annotation)
         )
         return given | {key: units.spelt_out(given[key]) for key in wholes if key in given}
 
@@ -148,6 +160,7 @@ Speed = Annotated[
 ]
 Ratio = Annotated[float, BeforeValidator(units.parse_ratio)]
 Fraction = Annotated[float, BeforeValidator(units.parse_fraction)]
+Count = Annotated[int, Field(ge=1)]
 Epochs = Annotated[int, Field(ge=1, le=10_000)]
 BatchSize = Annotated[int, Field(ge=2, le=65_536)]
 LearningRate = Annotated[float, Field(gt=0, le=10)]

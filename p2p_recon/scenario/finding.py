@@ -9,7 +9,7 @@ from typing import Any
 
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.plugins import traits_of
-from p2p_recon.core.registry import METRICS, PROTOCOLS, Kind
+from p2p_recon.core.registry import CARRIED_BY, METRICS, PROTOCOLS, Kind
 from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.fields import as_list, value_at
 
@@ -18,7 +18,7 @@ def given_in(document: dict[str, Any], kind: Kind) -> list[Any]:
     """Return the names or classes that a document gives for one interface."""
     if kind is METRICS:
         return list(as_list(value_at(document, kind.key)))
-    return [value_at(document, kind.key, next(iter(kind.built_in)))]
+    return [value_at(document, kind.key, kind.default)]
 
 
 def names_a_module(given: object) -> bool:
@@ -38,8 +38,9 @@ def find_class(kind: Kind, given: Any) -> Any:
         )
         raise InputError(cause, key=kind.key)
     missing = sorted(found.__abstractmethods__)  # type: ignore[attr-defined]
-    if kind is PROTOCOLS and "means" in traits_of(found).needs and not hasattr(found, "prototypes"):
-        missing.append("prototypes")
+    if kind is PROTOCOLS:
+        needed = (CARRIED_BY[word] for word in traits_of(found).needs if word in CARRIED_BY)
+        missing += (name for name in needed if not hasattr(found, name))
     if missing:
         raise InputError(f"{found.__name__} lacks the method {', '.join(missing)}", key=kind.key)
     _check_overrides(kind, found)

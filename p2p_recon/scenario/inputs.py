@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from p2p_recon.migrations.earlier_data import as_read_earlier
 from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.scenario.data import CONV4_STRIDE, Backbone, Data, InMemory, first_input
-from p2p_recon.scenario.fields import setting_at
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
@@ -19,16 +18,17 @@ def with_data_settled(scenario: Scenario, plugins: Plugins, *, is_auto: bool) ->
     data: Data = scenario.data
     kind, options = plugins.learner.kind, plugins.learner.options
     is_trained_on = kind.kind_of_input(scenario, options) == "raw"
+    has_own_model = "learner.model" in plugins.learner.code()
     if scenario.began_with in EARLIER:
         data = as_read_earlier(data)
-    elif is_auto and data.has_rows and (inputs := _chosen(scenario, is_trained_on)):
+    elif is_auto and data.has_rows and (inputs := _chosen(scenario, is_trained_on, has_own_model)):
         data = data.model_copy(update={"inputs": inputs})
     elif data.inputs == "tensors" and not (is_trained_on or scenario.backbone.module is not None):
         data = data.model_copy(update={"inputs": "vectors"})
     return scenario.model_copy(update={"data": data})
 
 
-def _chosen(scenario: Scenario, is_trained_on: bool) -> str | None:
+def _chosen(scenario: Scenario, is_trained_on: bool, has_own_model: bool) -> str | None:
     """Return None for tables, Pillow images, and images that are to be resized."""
     data, backbone = scenario.data, scenario.backbone
     name, first = first_input(data.source)
@@ -37,7 +37,7 @@ def _chosen(scenario: Scenario, is_trained_on: bool) -> str | None:
     if backbone.module is not None:
         is_for_pixels = _may_be_an_image(first) and not _takes(backbone.module, first)
         return "images" if is_for_pixels else "tensors"
-    if is_trained_on and setting_at(scenario, "learner.model") not in (None, "linear", "mlp"):
+    if is_trained_on and has_own_model:
         return "vectors" if first.ndim == 1 and first.dtype == np.float32 else "tensors"
     if first.ndim == 1 or data.has_embeddings:
         return "vectors"

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -26,7 +25,8 @@ from p2p_recon.core.registry import (
 )
 from p2p_recon.core.user_code import importing_afresh, sources_under
 from p2p_recon.core.user_imports import sources_used
-from p2p_recon.migrations.earlier_defaults import EARLIER, PREPARATION_IN_0_1, version_of
+from p2p_recon.migrations.earlier_defaults import EARLIER, version_of
+from p2p_recon.migrations.earlier_images import preparation_in, preparation_in_0_1
 from p2p_recon.scenario.data import (
     NAMED_SOURCES,
     PYTHON,
@@ -345,21 +345,15 @@ def read_stored_scenario(folder: Path) -> RawScenario:
 
 def as_stored(raw: RawScenario, stored: dict[str, Any]) -> RawScenario:
     """Give a scenario the defaults of the stored run with the keys `stored`."""
-    # Version 0.2 may have resumed a run of version 0.1, and stored these with their old values.
-    kept = [
-        Change(key, value)
-        for key, value in PREPARATION_IN_0_1.items()
-        if value_at(stored, key) == value and value_at(raw.document, key) is None
-    ]
-    return as_begun(raw.with_changes(kept), version_of(stored))
+    return as_begun(_with_defaults(raw, preparation_in(stored)), version_of(stored))
 
 
 def as_begun(raw: RawScenario, version: str) -> RawScenario:
     """Give a scenario the defaults of a version. Keys that it gives stay."""
     raw = raw.with_changes([Change("began_with", version)])
-    if version != "0.1":
-        return raw
-    scenario = raw.checked()
-    applies = scenario.backbone.is_from_library, scenario.data.has_image_files
-    keys = (key for key in compress(PREPARATION_IN_0_1, applies) if not value_at(raw.document, key))
-    return raw.with_changes([Change(key, PREPARATION_IN_0_1[key]) for key in keys])
+    return _with_defaults(raw, preparation_in_0_1(raw.checked())) if version == "0.1" else raw
+
+
+def _with_defaults(raw: RawScenario, defaults: Mapping[str, object]) -> RawScenario:
+    missing = (key for key in defaults if value_at(raw.document, key) is None)
+    return raw.with_changes([Change(key, defaults[key]) for key in missing])

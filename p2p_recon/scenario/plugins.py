@@ -1,9 +1,11 @@
 """From a scenario's keys to its plug-ins, and whether they fit."""
 
 import dataclasses
+import json
 import pkgutil
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import Any, TypeAlias, cast
 
 from p2p_recon.core.errors import InputError, suggest
@@ -13,6 +15,7 @@ from p2p_recon.core.registry import (
     LEARNERS,
     LEFT_NULL,
     METRICS,
+    NEEDED_BY,
     NEEDS,
     PROTOCOLS,
     SHARED,
@@ -27,6 +30,7 @@ from p2p_recon.migrations.earlier_defaults import (
     with_earlier_keys,
     with_earlier_options,
 )
+from p2p_recon.migrations.earlier_images import refuse_in_a_new_run
 from p2p_recon.scenario.fields import setting_at, value_at, with_value
 from p2p_recon.scenario.finding import find_class, given_in
 from p2p_recon.scenario.options import (
@@ -77,6 +81,7 @@ def choose(
     `leftovers` are the keys of options that were meant for a plug-in which has been replaced. They
     are dropped if the new one doesn't take them. There are `Plugins` only if every class was found.
     """
+    refuse_in_a_new_run(given)
     document, chosen = _with_classes(given, find)
     found = [each for each in chosen if each.kind]
     try:
@@ -176,59 +181,44 @@ def _variant(name: str, protocol: type, learner: type, wanted: Collection[str]) 
 
 
 def check_fit(scenario: Scenario, plugins: Plugins) -> None:
-    """Refuse a run in which a plug-in or a key needs what nothing gives."""
+    """Refuse a run in which a plug-in or a key needs what nothing gives, or two conflict."""
     of_keys = {
         "domain labels": scenario.data.domains is not None,
         "domain data": plugins.give("domains"),
         "variance": scenario.gossip.variance,
         "trainable backbone": not scenario.backbone.is_frozen,
     }
-    needs = [(at.key, at.name, word) for at in plugins for word in traits_of(at.kind).needs]
+    needs = [(each.key, each.name, word) for each in plugins for word in traits_of(each.kind).needs]
     for key, who, word in (*needs, *_needs_of_keys(scenario)):
-        if not (of_keys.get(word) or plugins.give(word)):
-            what, decider = NEEDS.get(word, (f"something that gives {word!r}", key))
-            given = {None: "null", False: "false"}.get(
-                value := setting_at(scenario, decider), name_of(value)
-            )
-            cause = f"{who} needs {what}" + f", but {decider} is {given}" * (decider != key)
-            if PROTOCOLS.key in (key, decider) and (
-                others := _protocols_for(plugins.learner, word)
-            ):
-                cause += f"; try {' or '.join(others)}"
-            is_deciders = key == LEARNERS.key or (word in of_keys and word != "domain data")
-            raise InputError(cause, key=decider if is_deciders else key)
-    own = plugins.learner.kind.conflicts(scenario) or ()
-    for key, cause in (*own, *_conflicts(scenario, plugins)):
+        if of_keys.get(word) or plugins.give(word):
+            continue
+        what, decider = NEEDS.get(word, (f"something that gives {word!r}", key))
+        cause = f"{who} needs {what}"
+        if decider != key:
+            value = setting_at(scenario, decider)
+            cause += f", but {decider} is {name_of(value) if value else json.dumps(value)}"
+        if PROTOCOLS.key in (key, decider) and (others := _protocols_for(plugins.learner, word)):
+            cause += f"; try {' or '.join(others)}"
+        is_deciders = key == LEARNERS.key or (word in of_keys and word != "domain data")
+        raise InputError(cause, key=decider if is_deciders else key)
+    for key, cause in _conflicts(scenario, plugins):
         raise InputError(cause, key=key)
 
 
 def _needs_of_keys(scenario: Scenario) -> Iterator[tuple[str, str, str]]:
     """Give each key that is set, what to call it, and a word that it needs."""
-    gossip = scenario.gossip
-    for key, is_set, words in (
-        ("data.domains", scenario.data.domains is not None, ["domain data"]),
-        ("gossip.projection", gossip.projection is not None, ["means", "classes"]),
-        ("gossip.variance", gossip.variance, ["means"]),
-        ("gossip.merge", gossip.merge == "robust", ["contributions"]),
-        ("privacy", scenario.privacy.is_on, ["means", "classes"]),
-    ):
-        yield from ((key, "it", word) for word in words if is_set)
+    is_on = {"privacy": scenario.privacy.is_on, "gossip.merge": scenario.gossip.merge != "mean"}
+    for key, words in NEEDED_BY.items():
+        if is_on.get(key, setting_at(scenario, key)):
+            yield from ((key, "it", word) for word in words)
     for number, fault in enumerate(scenario.faults):
         if fault.kind in ("noisy_vectors", "other_backbone"):
             yield f"faults.{number}.kind", fault.kind, "embeddings"
 
 
 def _conflicts(scenario: Scenario, plugins: Plugins) -> Iterator[tuple[str, str]]:
-    if scenario.privacy.is_on and scenario.gossip.variance:
-        yield "gossip.variance", "can't be used with privacy, since it tells more than a mean does"
-    if plugins.head.kind.reads_scatter:
-        for key, is_set, reason in (
-            ("privacy", scenario.privacy.is_on, "it doesn't cover the scatter matrix"),
-            ("gossip.variance", scenario.gossip.variance, "the scatter matrix has the variances"),
-            ("gossip.merge", scenario.gossip.merge == "robust", "the scatter matrix isn't robust"),
-        ):
-            if is_set:
-                yield key, f"can't be used with the head {plugins.head.name}, since {reason}"
+    for each in (plugins.learner, plugins.head):
+        yield from each.kind.conflicts(scenario) or ()
     peer = plugins.protocol.kind
     screens = all(
         at.is_sound is not PROTOCOLS.base.is_sound for at in (peer, peer.aggregator or peer)
@@ -243,8 +233,10 @@ def _protocols_for(learner: Chosen, word: str) -> list[str]:
     """List the built-in protocols that carry this learner and give the traits asked of them."""
     needed = {word, *traits_of(learner.kind).needs}
     wanted = {each for each in needed if NEEDS.get(each, ("", ""))[1] == PROTOCOLS.key}
-    kinds = {
-        at: _variant(at, PROTOCOLS.built_in_class(at), learner.kind, wanted)
-        for at in PROTOCOLS.built_in
-    }
-    return [name for name, kind in kinds.items() if kind and wanted <= set(traits_of(kind).gives)]
+    names = []
+    for name in PROTOCOLS.built_in:
+        with suppress(ImportError):  # Its family's folder may have been deleted.
+            kind = _variant(name, PROTOCOLS.built_in_class(name), learner.kind, wanted)
+            if kind and wanted <= set(traits_of(kind).gives):
+                names.append(name)
+    return names

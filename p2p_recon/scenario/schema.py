@@ -16,9 +16,10 @@ from pydantic import (
 )
 
 from p2p_recon.core.packets import Packets
-from p2p_recon.core.registry import IMPLIED, LEARNERS, PROTOCOLS, WORKLOADS, Kind
+from p2p_recon.core.registry import CODECS, HEADS, IMPLIED, LEARNERS, PROTOCOLS, WORKLOADS, Kind
 from p2p_recon.core.units import BudgetField, text_of
 from p2p_recon.migrations.earlier_defaults import with_earlier_keys
+from p2p_recon.migrations.earlier_images import takes_squares
 from p2p_recon.scenario.data import (
     DOMAIN_SOURCES,
     PRETRAINED_SIDE,
@@ -49,6 +50,7 @@ from p2p_recon.scenario.fields import (
     typed,
     value_at,
     with_value,
+    without,
 )
 from p2p_recon.scenario.topology import TopologySettings
 
@@ -92,90 +94,63 @@ class OpenSection(Section):
 class LearnerSettings(OpenSection):
     plugins = LEARNERS
 
-    name: PluginName = Field(
-        default="prototypes",
-        description="One of the [learners](learners.md), one of those for [domains](domains.md), "
-        "a method of [gossip SGD](gossip-sgd.md), or [your own](plugins.md#learner).",
-    )
-    options: OptionValues = Field(
-        default={}, description="The [options](plugins.md#options) of the learner."
-    )
-    training_time_us: Duration = Field(
-        default=typed("0s"),
-        alias="training_time",
-        description="The simulated time that one training takes.",
-    )
-    wait_us: Duration = Field(
-        default=typed("30s"),
-        alias="wait",
-        description="How long after one client's weights the aggregator waits for the others'.",
-    )
-    mixes: int = Field(
-        default=4,
-        ge=1,
-        le=1000,
-        description="With [no server](domains.md#with-no-server), clients share their models this "
-        "many times per round. More bring them closer, and cost bytes.",
-    )
+    name: PluginName = LEARNERS.default
+    """One of the [learners](learners.md), one of those for [domains](domains.md), a method of
+    [gossip SGD](gossip-sgd.md), or [your own](plugins.md#learner).
+    """
+    options: OptionValues = Field(default={})
+    """The [options](plugins.md#options) of the learner."""
+    training_time_us: Duration = typed("0s")
+    """The simulated time that one training takes."""
+    wait_us: Duration = typed("30s")
+    """How long after one client's weights the aggregator waits for the others'."""
+    mixes: int = Field(default=4, ge=1, le=1000)
+    """With [no server](domains.md#with-no-server), clients share their models this many times per
+    round. More bring them closer, and cost bytes.
+    """
 
 
 class Missions(OpenSection):
     plugins = WORKLOADS
 
-    every_us: Period = Field(
-        default=typed("10s"),
-        alias="every",
-        description="A client's mean time between missions, ±50%; or the time between rounds. With "
-        "static data and prototypes, regret is averaged over this time.",
-    )
-    mode: PluginName = Field(
-        default="staggered",
-        description="The workload. With `staggered`, each client has missions at its own times. "
-        "With [`rounds`](results.md#rounds), all clients have their missions at once. With "
-        "[`domains`](domains.md), each has one per domain. With [`static`](#static-data), each "
-        "holds its data from the start. It can also be [your own workload](plugins.md#workload).",
-    )
-    options: OptionValues = Field(
-        default={}, description="The [options](plugins.md#options) of the workload."
-    )
-    active: Annotated[Fraction, Field(gt=0)] = Field(
-        default=1.0,
-        description="The share of the clients that train in each round, in a run with domains or "
-        "of `fedavg`.",
-    )
+    every_us: Period = typed("10s")
+    """A client's mean time between missions, ±50%; or the time between rounds. With static data and
+    prototypes, regret is averaged over this time.
+    """
+    mode: PluginName = WORKLOADS.default
+    """The workload. With `staggered`, each client has missions at its own times. With
+    [`rounds`](results.md#rounds), all clients have their missions at once. With
+    [`domains`](domains.md), each has one per domain. With [`static`](#static-data), each holds its
+    data from the start. It can also be [your own workload](plugins.md#workload).
+    """
+    options: OptionValues = Field(default={})
+    """The [options](plugins.md#options) of the workload."""
+    active: Annotated[Fraction, Field(gt=0)] = 1.0
+    """The share of the clients that train in each round, in a run with domains or of `fedavg`."""
 
 
 _LEAST_NOISE = 1e-100
 
 
 class Privacy(Section):
-    min_examples: int = Field(
-        default=1,
-        ge=1,
-        description="[No vector leaves](privacy.md#a-least-number-of-examples) a client unless it "
-        "averages at least this many examples. A higher number holds more examples back.",
-    )
-    noise: float = Field(
-        default=0.0,
-        ge=0,
-        le=1e4,
-        description="The standard deviation of the [Gaussian noise](privacy.md#noise) on each sum "
-        "of clipped embeddings, in units of `clip`.",
-    )
-    clip: Annotated[float, Field(gt=0, le=1e15)] | Literal["auto"] | None = Field(
-        default=None,
-        description="The farthest that an embedding may lie from the base classes' centre. `auto` "
-        "is their examples' median distance. `null` clips nothing, or with noise is `auto`.",
-    )
-    delta: Annotated[Fraction, Field(ge=1e-30, lt=1)] = Field(
-        default=1e-5, description="The δ at which the summary gives ε."
-    )
-    seed: Annotated[int, Field(ge=0, lt=2**256)] | None = Field(
-        default=None,
-        exclude=True,
-        description="A secret that makes the noise [repeatable](privacy.md#repeating-a-run), and "
-        "is never stored. With `null`, the operating system gives one.",
-    )
+    min_examples: int = Field(default=1, ge=1)
+    """[No vector leaves](privacy.md#a-least-number-of-examples) a client unless it averages at
+    least this many examples. A higher number holds more examples back.
+    """
+    noise: float = Field(default=0.0, ge=0, le=1e4)
+    """The standard deviation of the [Gaussian noise](privacy.md#noise) on each sum of clipped
+    embeddings, in units of `clip`.
+    """
+    clip: Annotated[float, Field(gt=0, le=1e15)] | Literal["auto"] | None = None
+    """The farthest that an embedding may lie from the base classes' centre. `auto` is their
+    examples' median distance. `null` clips nothing, or with noise is `auto`.
+    """
+    delta: Annotated[Fraction, Field(ge=1e-30, lt=1)] = 1e-5
+    """The δ at which the summary gives ε."""
+    seed: Annotated[int, Field(ge=0, lt=2**256)] | None = Field(default=None, exclude=True)
+    """A secret that makes the noise [repeatable](privacy.md#repeating-a-run), and is never stored.
+    With `null`, the operating system gives one.
+    """
 
     @field_validator("noise")
     @classmethod
@@ -195,77 +170,47 @@ FORMAT = 1
 MAX_CLIENTS = 1_000_000
 
 
-_IMPLIED_IF_NULL = ("data", "image_size"), ("privacy", "clip")
-
-
 class Clients(Section):
-    count: int = Field(default=6, ge=1, le=MAX_CLIENTS, description="The number of clients.")
-    gpu_fraction: Fraction | Literal["auto"] = Field(
-        default="auto",
-        description="The share of a GPU, and of its memory, for each client actor or sweep cell. "
-        "`auto` divides the free GPUs, if clients train or embed; 0 uses none.",
-    )
+    count: int = Field(default=6, ge=1, le=MAX_CLIENTS)
+    """The number of clients."""
+    gpu_fraction: Fraction | Literal["auto"] = "auto"
+    """The share of a GPU, and of its memory, for each client actor or sweep cell. `auto` divides
+    the free GPUs, if clients train or embed; 0 uses none.
+    """
 
 
 class Network(Section):
-    latency_us: Duration = Field(
-        default=typed("20ms"),
-        alias="latency",
-        description="The one-way delay of a link; 0 is taken as 1us.",
-    )
-    jitter_us: Duration = Field(
-        default=typed("0s"),
-        alias="jitter",
-        description="Each message gets a uniform extra delay of up to this, which reorders "
-        "messages.",
-    )
-    bandwidth_bit_s: Bandwidth = Field(
-        default=typed("1Mbit/s"),
-        alias="bandwidth",
-        description="The bandwidth of each link in each direction. Messages queue for it.",
-    )
-    loss: Fraction = Field(
-        default=0.0,
-        description="The chance that a message is dropped, or with `mtu` each packet of it.",
-    )
-    burst_us: Duration = Field(
-        default=typed("0s"),
-        alias="burst",
-        description="The mean length of a burst in which a link loses everything. `loss` is then "
-        "the bursts' share of the time; 0 loses messages one by one.",
-    )
-    repeat: Fraction = Field(
-        default=0.0, description="The chance that a link makes a second copy of a message."
-    )
-    reorder: Fraction = Field(
-        default=0.0, description="The chance that a message is held back, for others to overtake."
-    )
-    reorder_delay_us: Duration = Field(
-        default=typed("1s"),
-        alias="reorder_delay",
-        description="The longest that a reordered message is held back.",
-    )
-    corrupt: Fraction = Field(
-        default=0.0, description="The chance that bytes of a message are changed on the way."
-    )
-    header: Annotated[ByteCount, Field(le=10**6)] = Field(
-        default=28,
-        description="The bytes that are added to each [packet](network.md#packets). 28 is UDP and "
-        "IPv4's.",
-    )
-    mtu: Annotated[ByteCount, Field(ge=1)] | None = Field(
-        default=None,
-        description="The largest packet, with its header. A longer message is cut into several; "
-        "`null` cuts none.",
-    )
-    retries: int = Field(
-        default=0, ge=0, le=100, description="The most times that a link sends a lost packet again."
-    )
-    broadcast: bool = Field(
-        default=False,
-        description="Whether a client has [one radio](network.md#broadcast), whose one sending can "
-        "reach all its neighbours.",
-    )
+    latency_us: Duration = typed("20ms")
+    """The one-way delay of a link; 0 is taken as 1us."""
+    jitter_us: Duration = typed("0s")
+    """Each message gets a uniform extra delay of up to this, which reorders messages."""
+    bandwidth_bit_s: Bandwidth = typed("1Mbit/s")
+    """The bandwidth of each link in each direction. Messages queue for it."""
+    loss: Fraction = 0.0
+    """The chance that a message is dropped, or with `mtu` each packet of it."""
+    burst_us: Duration = typed("0s")
+    """The mean length of a burst in which a link loses everything. `loss` is then the bursts' share
+    of the time; 0 loses messages one by one.
+    """
+    repeat: Fraction = 0.0
+    """The chance that a link makes a second copy of a message."""
+    reorder: Fraction = 0.0
+    """The chance that a message is held back, for others to overtake."""
+    reorder_delay_us: Duration = typed("1s")
+    """The longest that a reordered message is held back."""
+    corrupt: Fraction = 0.0
+    """The chance that bytes of a message are changed on the way."""
+    header: Annotated[ByteCount, Field(le=10**6)] = 28
+    """The bytes that are added to each [packet](network.md#packets). 28 is UDP and IPv4's."""
+    mtu: Annotated[ByteCount, Field(ge=1)] | None = None
+    """The largest packet, with its header. A longer message is cut into several; `null` cuts none.
+    """
+    retries: int = Field(default=0, ge=0, le=100)
+    """The most times that a link sends a lost packet again."""
+    broadcast: bool = False
+    """Whether a client has [one radio](network.md#broadcast), whose one sending can reach all its
+    neighbours.
+    """
 
     @model_validator(mode="after")
     def _check_room_for_a_payload(self) -> Self:
@@ -283,46 +228,34 @@ class Network(Section):
 class Gossip(OpenSection):
     plugins = PROTOCOLS
 
-    protocol: PluginName = Field(
-        default="ledger",
-        description="One of the [protocols](protocols.md), or [your own](own-protocol.md) as "
-        "`module:Class`. `central` ignores `topology`.",
-    )
-    options: OptionValues = Field(
-        default={}, description="The [options](plugins.md#options) of the protocol."
-    )
-    every_us: PeriodOrAuto = Field(
-        default="auto",
-        alias="every",
-        description="How often a peer with news speaks. Shorter lowers regret and costs bytes. "
-        "[`auto`](protocols.md#choosing-the-beat) is 1 s, or longer in a long run or where a round "
-        "of gossip SGD needs it.",
-    )
-    codec: PluginName = Field(
-        default="float32",
-        description="How [vectors travel](budgets.md#codecs): `float32`, `float16`, `int8`, "
-        "`int4` or [your own](plugins.md#codec). Fewer bits are less precise. Gossip SGD also has "
-        "[`top-k` and `random-k`](gossip-sgd.md#codecs).",
-    )
-    codec_options: OptionValues = Field(
-        default={}, description="The [options](plugins.md#options) of the codec."
-    )
-    projection: int | None = Field(
-        default=None,
-        ge=1,
-        description="Embeddings are reduced to this many principal components of the base classes; "
-        "`null` keeps all.",
-    )
-    variance: bool = Field(
-        default=False,
-        description="Whether each class's [variance](learners.md#variance) is sent too, at twice "
-        "the bytes.",
-    )
-    budget: BudgetField | None = Field(
-        default=None,
-        description="What a client [may send](budgets.md): a total such as `200kB` or `10 floors`, "
-        "or a rate such as `2kB/s`. `null` is no cap.",
-    )
+    protocol: PluginName = PROTOCOLS.default
+    """One of the [protocols](protocols.md), or [your own](own-protocol.md) as `module:Class`.
+    `central` ignores `topology`.
+    """
+    options: OptionValues = Field(default={})
+    """The [options](plugins.md#options) of the protocol."""
+    every_us: PeriodOrAuto = "auto"
+    """How often a peer with news speaks. Shorter lowers regret and costs bytes.
+    [`auto`](protocols.md#choosing-the-beat) is 1 s, or longer in a long run or where a round of
+    gossip SGD needs it.
+    """
+    codec: PluginName = CODECS.default
+    """How [vectors travel](budgets.md#codecs): `float32`, `float16`, `int8`, `int4` or [your
+    own](plugins.md#codec). Fewer bits are less precise. Gossip SGD also has [`top-k` and
+    `random-k`](gossip-sgd.md#codecs).
+    """
+    codec_options: OptionValues = Field(default={})
+    """The [options](plugins.md#options) of the codec."""
+    projection: int | None = Field(default=None, ge=1)
+    """Embeddings are reduced to this many principal components of the base classes; `null` keeps
+    all.
+    """
+    variance: bool = False
+    """Whether each class's [variance](learners.md#variance) is sent too, at twice the bytes."""
+    budget: BudgetField | None = None
+    """What a client [may send](budgets.md): a total such as `200kB` or `10 floors`, or a rate such
+    as `2kB/s`. `null` is no cap.
+    """
 
 
 def _as_names(given: Any) -> Any:
@@ -332,56 +265,37 @@ def _as_names(given: Any) -> Any:
 
 
 class Evaluation(Section):
-    points: int = Field(
-        default=20,
-        ge=1,
-        le=10_000,
-        description="The number of evaluations during the missions. More make the regret more "
-        "precise.",
-    )
-    sample: Annotated[int, Field(ge=2)] | Literal["all", "auto"] = Field(
-        default="auto",
-        description="The number of clients [drawn](results.md#large-fleets) for each evaluation "
-        "but the last. `auto` takes all of a fleet of up to 200, and otherwise 50. In "
-        "gossip SGD it is 20 unless given.",
-    )
-    every_round: int = Field(
-        default=1,
-        ge=1,
-        description="With [rounds](results.md#rounds) or domains, one round in this many is "
-        "evaluated, and so is the last.",
-    )
-    base: bool = Field(
-        default=True,
-        description="With `false`, base classes are neither tested nor among the answers. "
-        "In gossip SGD it is `false` unless given.",
-    )
-    cross_entropy: bool = Field(
-        default=False, description="Whether the cross-entropy is measured too, which takes longer."
-    )
-    metrics: Annotated[tuple[PluginName, ...], BeforeValidator(as_list)] = Field(
-        default=(),
-        description="Further [metrics](plugins.md#metric) to measure: `classes-known`, "
-        "`worst-class` or your own.",
-    )
-    metric_options: OptionValues = Field(
-        default={},
-        description="The [options](plugins.md#options) of the metrics, under each one's name.",
-    )
-    trace: bool = Field(
-        default=False,
-        description="Whether every message is [recorded](watching.md#the-trace), and when each "
-        "client learns of each class.",
-    )
-    trace_clients: Annotated[tuple[str, ...], BeforeValidator(_as_names)] | None = Field(
-        default=None, description="If set, only messages from or to these clients are recorded."
-    )
-    trace_from_us: Duration = Field(
-        default=typed("0s"), alias="trace_from", description="No earlier message is recorded."
-    )
-    trace_until_us: Duration | None = Field(
-        default=None, alias="trace_until", description="If set, no later message is recorded."
-    )
+    points: int = Field(default=20, ge=1, le=10_000)
+    """The number of evaluations during the missions. More make the regret more precise."""
+    sample: Annotated[int, Field(ge=2)] | Literal["all", "auto"] = "auto"
+    """The number of clients [drawn](results.md#large-fleets) for each evaluation but the last.
+    `auto` takes all of a fleet of up to 200, and otherwise 50. In gossip SGD it is 20 unless given.
+    """
+    every_round: int = Field(default=1, ge=1)
+    """With [rounds](results.md#rounds) or domains, one round in this many is evaluated, and so is
+    the last.
+    """
+    base: bool = True
+    """With `false`, base classes are neither tested nor among the answers. In gossip SGD it is
+    `false` unless given.
+    """
+    cross_entropy: bool = False
+    """Whether the cross-entropy is measured too, which takes longer."""
+    metrics: Annotated[tuple[PluginName, ...], BeforeValidator(as_list)] = ()
+    """Further [metrics](plugins.md#metric) to measure: `classes-known`, `worst-class` or your own.
+    """
+    metric_options: OptionValues = Field(default={})
+    """The [options](plugins.md#options) of the metrics, under each one's name."""
+    trace: bool = False
+    """Whether every message is [recorded](watching.md#the-trace), and when each client learns of
+    each class.
+    """
+    trace_clients: Annotated[tuple[str, ...], BeforeValidator(_as_names)] | None = None
+    """If set, only messages from or to these clients are recorded."""
+    trace_from_us: Duration = typed("0s")
+    """No earlier message is recorded."""
+    trace_until_us: Duration | None = None
+    """If set, no later message is recorded."""
 
     @model_validator(mode="after")
     def _check_the_trace(self) -> Self:
@@ -394,76 +308,55 @@ class Evaluation(Section):
 
 
 class Runtime(Section):
-    engine: Literal["auto", "ray", "local"] = Field(
-        default="auto",
-        description="`ray` runs actors; `local` runs in this process, without Ray. "
-        "[`auto`](clusters.md) uses Ray only where there is a reason to.",
-    )
-    clock: Literal["virtual", "wall"] = Field(
-        default="virtual",
-        description="The `virtual` clock is repeatable; on the `wall` clock, clients run "
-        "concurrently in real time.",
-    )
-    actors: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
-        default="auto",
-        description="The number of Ray actors that run the clients. [`auto`](clusters.md#actors) "
-        "is one per client up to 16 clients, and otherwise at most one per CPU.",
-    )
-    memory: Size | None = Field(
-        default=None,
-        description="A run that [would need more](clusters.md#memory) memory than this is refused. "
-        "`null` is the machine's free memory, or the cluster's memory.",
-    )
-    checkpoint_every_us: Period | None = Field(
-        default=typed("5min"),
-        alias="checkpoint_every",
-        description="The real time between [checkpoints](checkpoints.md), on the virtual clock; "
-        "`null` makes none.",
-    )
-    cluster_wait_us: Duration = Field(
-        default=typed("5min"),
-        alias="cluster_wait",
-        description="The real time that a cluster is given to [find room](clusters.md#actors), "
-        "as by scaling up.",
-    )
-    speed: float = Field(
-        default=1.0,
-        gt=0,
-        le=1e6,
-        description="The simulated seconds per real second, on the wall clock.",
-    )
-    until_us: Duration | None = Field(
-        default=None,
-        alias="until",
-        description="When an unsettled run ends; `null` is ten minutes after the last mission, "
-        "contact or fault.",
-    )
+    engine: Literal["auto", "ray", "local"] = "auto"
+    """`ray` runs actors; `local` runs in this process, without Ray. [`auto`](clusters.md) uses Ray
+    only where there is a reason to.
+    """
+    clock: Literal["virtual", "wall"] = "virtual"
+    """The `virtual` clock is repeatable; on the `wall` clock, clients run concurrently in real
+    time.
+    """
+    actors: Annotated[int, Field(ge=1)] | Literal["auto"] = "auto"
+    """The number of Ray actors that run the clients. [`auto`](clusters.md#actors) is one per client
+    up to 16 clients, and otherwise at most one per CPU.
+    """
+    memory: Size | None = None
+    """A run that [would need more](clusters.md#memory) memory than this is refused. `null` is the
+    machine's free memory, or the cluster's memory.
+    """
+    checkpoint_every_us: Period | None = typed("5min")
+    """The real time between [checkpoints](checkpoints.md), on the virtual clock; `null` makes none.
+    """
+    cluster_wait_us: Duration = typed("5min")
+    """The real time that a cluster is given to [find room](clusters.md#actors), as by scaling up.
+    """
+    speed: float = Field(default=1.0, gt=0, le=1e6)
+    """The simulated seconds per real second, on the wall clock."""
+    until_us: Duration | None = None
+    """When an unsettled run ends; `null` is ten minutes after the last mission, contact or fault.
+    """
 
 
 class Scenario(Section):
     """A scenario holds every key of one run, checked and with its defaults filled in."""
 
-    format: int = Field(default=FORMAT, ge=1, description="The version of this file format.")
-    began_with: Annotated[Literal["0.1", "0.2", "0.3"], BeforeValidator(str)] = Field(
-        default="0.3",
-        description="The version of p2p-recon that a stored run began with, whose defaults it "
-        "[keeps](checkpoints.md#after-an-upgrade). It is set for you.",
-    )
-    seed: Seed = Field(
-        default=0,
-        description="The seed that decides the missions, the graph, the timers and the faults.",
-    )
+    format: int = Field(default=FORMAT, ge=1)
+    """The version of this file format."""
+    began_with: Annotated[Literal["0.1", "0.2", "0.3"], BeforeValidator(str)] = "0.3"
+    """The version of p2p-recon that a stored run began with, whose defaults it
+    [keeps](checkpoints.md#after-an-upgrade). It is set for you.
+    """
+    seed: Seed = 0
+    """The seed that decides the missions, the graph, the timers and the faults."""
     data: Data = Data()
     backbone: Backbone = Backbone()
     learner: LearnerSettings = LearnerSettings()
-    head: PluginName = Field(
-        default="nearest-mean",
-        description="How prototypes classify: one of the [heads](learners.md#heads), or "
-        "[your own](plugins.md#head).",
-    )
-    head_options: OptionValues = Field(
-        default={}, description="The [options](plugins.md#options) of the head."
-    )
+    head: PluginName = HEADS.default
+    """How prototypes classify: one of the [heads](learners.md#heads), or [your
+    own](plugins.md#head).
+    """
+    head_options: OptionValues = Field(default={})
+    """The [options](plugins.md#options) of the head."""
     clients: Clients = Clients()
     missions: Missions = Missions()
     topology: TopologySettings = TopologySettings()
@@ -525,9 +418,9 @@ def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
 def with_implied_keys(given: dict[str, Any]) -> dict[str, Any]:
     """Add the defaults that other keys imply, such as those of domains. Given keys stay."""
     given = with_earlier_keys(given)
-    for name, key in _IMPLIED_IF_NULL:
-        if isinstance(section := given.get(name), dict) and section.get(key, 0) is None:
-            given = given | {name: {at: section[at] for at in section if at != key}}
+    for key in ("data.image_size", "privacy.clip"):
+        if value_at(given, key, 0) is None:  # For these, null asks for whatever is implied.
+            given = without(given, key)
     for key, value in _implied_by(given).items():
         if value is not None:
             given = with_value(given, key, value, overwrite=False)
@@ -562,9 +455,8 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
     elif names_images(str(as_source(data.get("source", "glyphs")))) and not data.get(
         "label_column"
     ):
-        is_square = "/" in str(backbone.get("name")) and backbone.get("preprocessing") == "square"
-        has_module = backbone.get("module") is not None
-        implied["data.image_size"] = PRETRAINED_SIDE if is_square or has_module else None
+        is_large = backbone.get("module") is not None or takes_squares(given)
+        implied["data.image_size"] = PRETRAINED_SIDE if is_large else None
     return implied
 
 

@@ -65,69 +65,46 @@ def _check_encoding(name: str) -> str:
 class FileOptions(Section):
     """These keys of `topology` say how a file is read."""
 
-    format: FileFormat | None = Field(
-        default=None, description="The file's format; `null` detects it."
-    )
-    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = Field(
-        default=None,
-        description="The encoding of the file's [text](topology-files.md#text), such as "
-        "`windows-1251`.",
-    )
-    header: bool | None = Field(
-        default=None,
-        description="Whether a table's first row holds names or counts; `null` detects it.",
-    )
-    columns: Annotated[list[str], BeforeValidator(_split_names)] | None = Field(
-        default=None,
-        description="Names for a table's columns, in order, such as `[time, source, target]`.",
-    )
-    slot: Period | None = Field(
-        default=None,
-        description="The length of a contact whose row gives only one time, at which it ends; "
-        "SocioPatterns uses 20s.",
-    )
-    time_unit: TimeUnit | None = Field(
-        default=None, description="The unit of contact times that have none; `null` is seconds."
-    )
-    latency_unit: TimeUnit | None = Field(
-        default=None,
-        description="The unit of the file's latencies that have none. It makes a matrix's entries "
-        "latencies.",
-    )
-    bandwidth_unit: Annotated[str, AfterValidator(_check_rate)] | None = Field(
-        default=None,
-        description="The unit of the file's bandwidths that have none, such as `Mbit/s`. It makes "
-        "a matrix's entries bandwidths.",
-    )
-    nested_ups: bool | None = Field(
-        default=None,
-        description="Whether each `up` of a link needs a `down` of its own. `false` ignores a "
-        "second `up`, as The ONE does; `null` does so only where it has no `down`.",
-    )
-    negative_ids: bool | None = Field(
-        default=None,
-        description="Whether a table's negative ids are nodes. `null` says yes, unless they only "
-        "ever come second in a trace's pairs, as a scanner's markers do.",
-    )
-    coordinates: Literal["metres", "degrees"] | None = Field(
-        default=None,
-        description="What a table's [positions](topology-files.md#positions) are in. `null` is "
-        "metres, and refuses a file that looks like degrees.",
-    )
-    range_m: Distance | None = Field(
-        default=None, alias="range", description="How far a moving client's radio reaches."
-    )
-    every_us: Period | None = Field(
-        default=None,
-        alias="every",
-        description="How often moving clients' positions, or a function of time, are sampled.",
-    )
-    duration_us: Duration | None = Field(
-        default=None,
-        alias="duration",
-        description="The time at which a moving topology stops changing. `null` is a file's last "
-        "move; or else `runtime.until`, or ten minutes.",
-    )
+    format: FileFormat | None = None
+    """The file's format; `null` detects it."""
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    """The encoding of the file's [text](topology-files.md#text), such as `windows-1251`."""
+    header: bool | None = None
+    """Whether a table's first row holds names or counts; `null` detects it."""
+    columns: Annotated[list[str], BeforeValidator(_split_names)] | None = None
+    """Names for a table's columns, in order, such as `[time, source, target]`."""
+    slot: Period | None = None
+    """The length of a contact whose row gives only one time, at which it ends; SocioPatterns uses
+    20s.
+    """
+    time_unit: TimeUnit | None = None
+    """The unit of contact times that have none; `null` is seconds."""
+    latency_unit: TimeUnit | None = None
+    """The unit of the file's latencies that have none. It makes a matrix's entries latencies."""
+    bandwidth_unit: Annotated[str, AfterValidator(_check_rate)] | None = None
+    """The unit of the file's bandwidths that have none, such as `Mbit/s`. It makes a matrix's
+    entries bandwidths.
+    """
+    nested_ups: bool | None = None
+    """Whether each `up` of a link needs a `down` of its own. `false` ignores a second `up`, as The
+    ONE does; `null` does so only where it has no `down`.
+    """
+    negative_ids: bool | None = None
+    """Whether a table's negative ids are nodes. `null` says yes, unless they only ever come second
+    in a trace's pairs, as a scanner's markers do.
+    """
+    coordinates: Literal["metres", "degrees"] | None = None
+    """What a table's [positions](topology-files.md#positions) are in. `null` is metres, and refuses
+    a file that looks like degrees.
+    """
+    range_m: Distance | None = None
+    """How far a moving client's radio reaches."""
+    every_us: Period | None = None
+    """How often moving clients' positions, or a function of time, are sampled."""
+    duration_us: Duration | None = None
+    """The time at which a moving topology stops changing. `null` is a file's last move; or else
+    `runtime.until`, or ten minutes.
+    """
 
 
 _SAMPLING = {"every": "1s", "duration": None}
@@ -171,35 +148,24 @@ def generator_name(given: object) -> str:
 class _Sources(SparseSection):
     """These keys of `topology` say where the graph comes from, and apply to any graph."""
 
-    generator: str | None = Field(
-        default=None, description="How to make the graph; see [Topologies](topologies.md)."
-    )
-    file: str | None = Field(
-        default=None,
-        description="A graph or a contact trace, in place of a generator. It sets the clients.",
-    )
-    links: Any = Field(
-        default=None,
-        exclude=True,
-        description="The links, in place of a generator or a file: a list of `[a, b]` or `[a, b, "
-        "start, end]`. From Python, it can also be a networkx graph or a function of time.",
-    )
-    directed: bool | None = Field(
-        default=None, description="Whether edges go one way only; `null` is as the source says."
-    )
-    attributes: bool | None = Field(
-        default=None,
-        description="With `false`, the source's latencies, bandwidths, losses and coordinates are "
-        "ignored.",
-    )
-    min_contact_us: Duration | None = Field(
-        default=None, alias="min_contact", description="Shorter contacts are lengthened to this."
-    )
-    per_contact: bool | None = Field(
-        default=None,
-        description="With `false`, a link has the best latency, bandwidth and loss of its "
-        "contacts. Otherwise [each keeps its own](topology-files.md#a-links-values-over-time).",
-    )
+    generator: str | None = None
+    """How to make the graph; see [Topologies](topologies.md)."""
+    file: str | None = None
+    """A graph or a contact trace, in place of a generator. It sets the clients."""
+    links: Any = Field(default=None, exclude=True)
+    """The links, in place of a generator or a file: a list of `[a, b]` or `[a, b, start, end]`.
+    From Python, it can also be a networkx graph or a function of time.
+    """
+    directed: bool | None = None
+    """Whether edges go one way only; `null` is as the source says."""
+    attributes: bool | None = None
+    """With `false`, the source's latencies, bandwidths, losses and coordinates are ignored."""
+    min_contact_us: Duration | None = None
+    """Shorter contacts are lengthened to this."""
+    per_contact: bool | None = None
+    """With `false`, a link has the best latency, bandwidth and loss of its contacts. Otherwise
+    [each keeps its own](topology-files.md#a-links-values-over-time).
+    """
 
     @field_validator("links")
     @classmethod
@@ -211,37 +177,30 @@ class _Sources(SparseSection):
 
 
 class TopologySettings(FileOptions, _Sources):
-    k: int | None = Field(default=None, ge=2, description="Neighbours per client before rewiring.")
-    p: Fraction | None = Field(
-        default=None,
-        description="The generator's probability, such as that of a link or of rewiring one.",
-    )
-    d: int | None = Field(default=None, ge=0, description="The degree of every client.")
-    m: int | None = Field(default=None, ge=1, description="Links made by each new client.")
-    radius: float | None = Field(
-        default=None,
-        ge=0,
-        description="The range of a link in a `random_geometric` graph, in the unit square.",
-    )
-    width: int | None = Field(default=None, ge=1, description="Clients per row of the grid.")
-    children: int | None = Field(default=None, ge=1, description="Children per tree node.")
-    clusters: int | None = Field(default=None, ge=1, description="The number of equal groups.")
-    bridges: int | None = Field(
-        default=None, ge=0, description="The number of links from each cluster to the next."
-    )
-    area_m: Annotated[Distance, Field(gt=0)] | None = Field(
-        default=None, alias="area", description="The side of the square that clients move in."
-    )
-    speed_m_s: Speed | None = Field(
-        default=None,
-        alias="speed",
-        description="The speed of a moving client, ±50% on each trip between waypoints.",
-    )
-    pause_us: Duration | None = Field(
-        default=None,
-        alias="pause",
-        description="The time that a moving client waits at each waypoint.",
-    )
+    k: int | None = Field(default=None, ge=2)
+    """Neighbours per client before rewiring."""
+    p: Fraction | None = None
+    """The generator's probability, such as that of a link or of rewiring one."""
+    d: int | None = Field(default=None, ge=0)
+    """The degree of every client."""
+    m: int | None = Field(default=None, ge=1)
+    """Links made by each new client."""
+    radius: float | None = Field(default=None, ge=0)
+    """The range of a link in a `random_geometric` graph, in the unit square."""
+    width: int | None = Field(default=None, ge=1)
+    """Clients per row of the grid."""
+    children: int | None = Field(default=None, ge=1)
+    """Children per tree node."""
+    clusters: int | None = Field(default=None, ge=1)
+    """The number of equal groups."""
+    bridges: int | None = Field(default=None, ge=0)
+    """The number of links from each cluster to the next."""
+    area_m: Annotated[Distance, Field(gt=0)] | None = None
+    """The side of the square that clients move in."""
+    speed_m_s: Speed | None = None
+    """The speed of a moving client, ±50% on each trip between waypoints."""
+    pause_us: Duration | None = None
+    """The time that a moving client waits at each waypoint."""
 
     @model_validator(mode="before")
     @classmethod

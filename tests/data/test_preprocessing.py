@@ -159,7 +159,8 @@ def test_what_has_no_pooling_or_no_preprocessing_is_refused(photos, tmp_path):
     scenario = on(photos, "mine/tiny", tmp_path / "bare", image_size=32)
     with pytest.raises(InputError, match=r"no preprocessor_config\.json.*Save the model's image proc"):
         run(scenario)
-    assert run(scenario.replace({"backbone.preprocessing": "square"})).summary["exact"]["means"]
+    stored = scenario.replace({"began_with": "0.2", "backbone.preprocessing": "square"})
+    assert run(stored).summary["exact"]["means"]
 
     saved(tmp_path / "free", model, transformers.BitImageProcessor(do_center_crop=False))
     with pytest.raises(InputError, match="images of any shape"):

@@ -26,7 +26,8 @@ def colours(tmp_path_factory):
 
 def named(source, name, weights=None, side=32):
     backbone = {"module": None, "name": name, "weights": weights, "preprocessing": "square"}
-    return on_pictures(source, backbone=backbone, data={"image_size": side})
+    # Middle squares, which only a stored run can ask for, need no library to compare with.
+    return on_pictures(source, backbone=backbone, data={"image_size": side}, began_with="0.3")
 
 
 def assert_embeds_as(scenario, embed):
@@ -103,7 +104,7 @@ def test_a_pickle_is_never_opened_and_a_wrong_name_gets_a_hint(colours, tmp_path
 def test_middle_squares_are_larger_for_a_pretrained_backbone():
     for name, side in (("conv4", None), ("timm/resnet18", 224), ("facebook/dinov2-small", 224)):
         backbone = {"name": name, "preprocessing": "square"}
-        keys = Scenario(data={"source": "photos"}, backbone=backbone).to_dict()
+        keys = Scenario(data={"source": "photos"}, backbone=backbone, began_with="0.2").to_dict()
         assert keys["data"]["image_size"] == side
 
 

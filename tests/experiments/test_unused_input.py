@@ -23,7 +23,7 @@ OTHER_VALUES = {
         },
         **{"resplit": True, "id_column": "labels"},
     },
-    "backbone": {"name": "resnet18", "preprocessing": "square", "last_channels": 8, "pooled": True},
+    "backbone": {"name": "resnet18", "last_channels": 8, "pooled": True},
     "backbone.pretraining": {
         **{"loss": "oml", "episodes": 1, "classes": 2, "min_shots": 2, "max_shots": 2, "batch": 2},
         **{"first_classes": 2, "augment": "photos", "crop": 16, "dropout": 0, "optimiser": "sgd"},
@@ -88,7 +88,7 @@ def test_every_key_is_tried():
         for key in (keys if isinstance(keys, dict) and section != "topology" else ())
         if f"{section}.{key}" not in KEYS
     }
-    others = {"source", "domains", "weights", "pretraining"}
+    others = {"source", "domains", "weights", "pretraining", "preprocessing"}
     assert untried == NOT_FOR_RESULTS | OVER_AUTO | OF_PLUGINS | others
 
 

@@ -52,7 +52,7 @@ def load(tmp_path):
     ],
 )
 def test_the_defaults_however_they_are_saved(load, saved):
-    assert load(saved).model_dump() == Scenario().model_dump()
+    assert load(saved).model_dump() == RawScenario().checked().model_dump()
 
 
 @pytest.mark.parametrize(

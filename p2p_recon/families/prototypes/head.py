@@ -1,13 +1,13 @@
 """The `Head` interface, which classifies with a table of prototypes."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.classifier import Directions, Rule
-from p2p_recon.core.plugins import Plugin
+from p2p_recon.core.plugins import Plugin, name_of
 from p2p_recon.core.scoring import Answers, Queries
 from p2p_recon.data.space import Moments
 from p2p_recon.families.prototypes.table import Prototypes
@@ -62,6 +62,21 @@ class Head(Plugin):
 
     def prepare(self, tables: Collection[Prototypes]) -> None:
         """Do at once any work that classifying with each of these tables would repeat."""
+
+    @classmethod
+    def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
+        """Give each scenario key that it can't work with, and the reason."""
+        gossip, is_private, name = scenario.gossip, scenario.privacy.is_on, name_of(scenario.head)
+        if is_private and gossip.variance:
+            cause = "can't be used with privacy, since it tells more than a mean does"
+            yield "gossip.variance", cause
+        for key, is_set, reason in (
+            ("privacy", is_private, "it doesn't cover the scatter matrix"),
+            ("gossip.variance", gossip.variance, "the scatter matrix has the variances"),
+            ("gossip.merge", gossip.merge == "robust", "the scatter matrix isn't robust"),
+        ):
+            if is_set and cls.reads_scatter:
+                yield key, f"can't be used with the head {name}, since {reason}"
 
     @classmethod
     def data_problem(cls, base_labels: Integers, dimension: int) -> str | None:
