@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Integers
-from p2p_recon.core.cells import commonest_delimiter
+from p2p_recon.core.cell_text import commonest_delimiter
 from p2p_recon.data.archives import source_error
 
 MOST_TITLE_ROWS = 10

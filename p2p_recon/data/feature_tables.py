@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.cells import DECIMAL_COMMA, to_number, to_whole
+from p2p_recon.core.cell_text import DECIMAL_COMMA, to_number, to_whole
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import read_text
 from p2p_recon.data.archives import source_error

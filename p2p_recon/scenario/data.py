@@ -23,7 +23,7 @@ from pydantic import (
     model_validator,
 )
 
-from p2p_recon.core.cells import to_number
+from p2p_recon.core.cell_text import to_number
 from p2p_recon.core.errors import suggest
 from p2p_recon.core.files import decode_text
 from p2p_recon.core.global_seeds import seeded_globally

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from p2p_recon.core.cells import to_number, to_whole
+from p2p_recon.core.cell_text import to_number, to_whole
 from p2p_recon.core.errors import InputError
 from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.headers import MAX_TITLE_ROWS, is_named_header, note_titles

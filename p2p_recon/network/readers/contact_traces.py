@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from p2p_recon.core.cells import to_number
+from p2p_recon.core.cell_text import to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.headers import Column, note_titles

@@ -2,7 +2,7 @@
 
 import re
 
-from p2p_recon.core.cells import to_whole
+from p2p_recon.core.cell_text import to_whole
 from p2p_recon.network.readers.adjacency import find_matrix, read_matrix
 from p2p_recon.network.readers.contact_traces import is_connection, read_contacts, read_one_events
 from p2p_recon.network.readers.graph_file import GraphFile, plain_name, quantity_named

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from p2p_recon.core.cells import to_whole
+from p2p_recon.core.cell_text import to_whole
 from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.text_file import MAX_NODES, MAX_ROWS
 

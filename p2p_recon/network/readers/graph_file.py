@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import networkx as nx
 
 from p2p_recon.core import units
-from p2p_recon.core.cells import to_number, to_whole
+from p2p_recon.core.cell_text import to_number, to_whole
 from p2p_recon.network.raw_graph import RawGraph, check_graph_fits
 from p2p_recon.network.readers.text_file import MAX_NODES, MAX_ROWS, Contact, TextFile, quote
 from p2p_recon.scenario.topology import FileOptions

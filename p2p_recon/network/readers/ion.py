@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from p2p_recon.core.cells import to_number
+from p2p_recon.core.cell_text import to_number
 from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.text_file import Contact, quote
 

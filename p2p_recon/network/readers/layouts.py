@@ -10,7 +10,7 @@ import re
 from bisect import bisect_right
 from itertools import pairwise
 
-from p2p_recon.core.cells import to_number, to_whole
+from p2p_recon.core.cell_text import to_number, to_whole
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.units import UNIX_SECONDS_FROM
 from p2p_recon.network.readers.contact_traces import STATES, is_slotted

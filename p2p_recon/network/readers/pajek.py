@@ -7,7 +7,7 @@ import math
 import re
 from typing import NamedTuple
 
-from p2p_recon.core.cells import to_number, to_whole
+from p2p_recon.core.cell_text import to_number, to_whole
 from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.table_rows import are_numbers
 from p2p_recon.network.readers.text_file import ALWAYS, Contact, quote

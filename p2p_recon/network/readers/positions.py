@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from p2p_recon.core.cells import to_number
+from p2p_recon.core.cell_text import to_number
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.motion import linked_in_range, sample_times
 from p2p_recon.network.raw_graph import EARTH_RADIUS_M

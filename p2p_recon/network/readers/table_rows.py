@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from p2p_recon.core.cells import commonest_delimiter, to_number, to_whole
+from p2p_recon.core.cell_text import commonest_delimiter, to_number, to_whole
 from p2p_recon.network.readers.text_file import TextFile
 
 SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?](?![^\s,;]))"

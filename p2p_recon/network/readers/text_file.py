@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from p2p_recon.core import units
-from p2p_recon.core.cells import to_number
+from p2p_recon.core.cell_text import to_number
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_bytes, text_of
 from p2p_recon.scenario.topology import FileOptions

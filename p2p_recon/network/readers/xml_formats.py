@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from p2p_recon.core.cells import to_number
+from p2p_recon.core.cell_text import to_number
 from p2p_recon.network.readers.graph_file import GraphFile, edge_attributes, quantity_named
 from p2p_recon.network.readers.text_file import (
     ALWAYS,
