@@ -38,11 +38,9 @@ class Plugin(ABC):
         self.setup = setup
 
 
-def option(default: Any, description: str = "", *, key: str | None = None) -> Any:
+def option(default: Any, description: str = "") -> Any:
     """Declare a field of `Options`."""
     metadata = {"description": description}
-    if key:
-        metadata["section"], metadata["name"] = key.split(".")
     if default.__hash__ is None:
         return dataclasses.field(default_factory=partial(deepcopy, default), metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)

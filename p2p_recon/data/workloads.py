@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from scipy.special import gammaincinv, softmax
 
 from p2p_recon.core.arrays import Floats, Integers
@@ -22,7 +22,7 @@ from p2p_recon.core.streams import Stream, random_keys
 from p2p_recon.core.units import counted
 from p2p_recon.core.workload import PlannedMission, RoundEvaluation, Workload
 from p2p_recon.scenario.data import SOURCE_KEY
-from p2p_recon.scenario.fields import Fraction
+from p2p_recon.scenario.fields import Count, Fraction
 
 T = TypeVar("T")
 
@@ -75,9 +75,7 @@ class Skew(Shares):
     skew: Literal["none", "region", "dirichlet", "popularity", "classes", "sizes"] = listed(
         "none", "How clients come to [see different things](#skew)."
     )
-    classes: PositiveInt = listed(
-        5, "Field classes per mission, or per client with the skew `classes`."
-    )
+    classes: Count = listed(5, "Field classes per mission, or per client with the skew `classes`.")
     regions: Annotated[int, Field(ge=1, le=100)] = listed(
         4,
         "With the skew `region`, the graph is cut into this many parts, each with its own classes.",
@@ -92,11 +90,11 @@ class Staggered(Workload):
 
     @dataclass(frozen=True)
     class Options(Skew):
-        examples: PositiveInt = listed(5, "Examples per class in a mission.")
+        examples: Count = listed(5, "Examples per class in a mission.")
         reshare: Fraction = listed(
             0.0, "The chance that a drawn example is one that some client has already seen."
         )
-        count: PositiveInt | None = listed(
+        count: Count | None = listed(
             None, "The most missions per client; `null` goes on until the data ends."
         )
         zipf: Annotated[float, Field(ge=0, le=10)] = listed(

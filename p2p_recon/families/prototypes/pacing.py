@@ -9,13 +9,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import PositiveInt
-
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import listed
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream
-from p2p_recon.scenario.fields import Ratio
+from p2p_recon.scenario.fields import Count, Ratio
 
 _CLASS_OVERHEAD = 16
 
@@ -62,7 +60,7 @@ class Selection(Stateful):
             "Whether a baseline protocol sends to the neighbours that it picks, asks them, or "
             "both.",
         )
-        fanout: PositiveInt | Literal["all", "auto"] = listed(
+        fanout: Count | Literal["all", "auto"] = listed(
             "auto",
             "The number of neighbours that a baseline protocol picks at once. `auto` is `all` for"
             " `flood`, and otherwise 1.",

@@ -12,8 +12,6 @@ Departures from the paper:
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import PositiveInt
-
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import listed
@@ -21,6 +19,7 @@ from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.families.sgd.compression import Compressor
 from p2p_recon.families.sgd.peers import Received, SyncPeer, Trip, stream_of
+from p2p_recon.scenario.fields import Count
 
 
 def _fanout(options: Any, degree: int) -> int:
@@ -32,7 +31,7 @@ def _fanout(options: Any, degree: int) -> int:
 class EpidemicPeer(SyncPeer):
     @dataclass(frozen=True)
     class Options(SyncPeer.Options):
-        fanout: PositiveInt | Literal["all", "auto"] = listed(
+        fanout: Count | Literal["all", "auto"] = listed(
             "auto", "For `epidemic`, `auto` is log₂ of the clients."
         )
 

@@ -23,7 +23,6 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs, Float32
 from p2p_recon.core.messages import Messages, Number
 from p2p_recon.core.peer import PeerSetup, Step
-from p2p_recon.core.plugins import option
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.families.sgd.compression import Compressor
@@ -38,6 +37,7 @@ from p2p_recon.families.sgd.peers import (
     stream_of,
 )
 from p2p_recon.families.star import Collector
+from p2p_recon.scenario.schema import setting
 
 
 class Update(NamedTuple):
@@ -112,7 +112,7 @@ class FedAvgAggregator(Collector, SgdPeer):
 class FedAvgClient(SyncPeer):
     @dataclass(frozen=True)
     class Options(SyncPeer.Options):
-        active: float = option(1.0, key="missions.active")
+        active: float = setting("missions.active")
 
     charts_counters = False
     aggregator = FedAvgAggregator
