@@ -157,3 +157,13 @@ def test_memory_stays_flat_while_messages_are_lost(protocol, network):
         tracemalloc.stop()
     assert host.traffic.drops["lost"] > 100
     assert used[1] - used[0] < 30_000
+
+
+def test_any_protocol_may_promise_an_exact_finish():
+    class Promises(NeverPatches):
+        delivers_everything, is_finishing = False, True
+
+    assert check_protocol(Promises, 20)["seeds"] == 20
+    Promises.finishes_exact = True
+    with pytest.raises(AssertionError, match="doesn't finish class"):
+        check_protocol(Promises, 20)
