@@ -18,7 +18,7 @@ import p2p_recon
 from p2p_recon.core.codec import Codecs, Int4, Int8
 from p2p_recon.core.progress import Progress
 from p2p_recon.families.prototypes.heads.second_order import LEAST_SHRINKAGE, auto_shrinkage
-from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, unpack_root
+from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.results.report import style
 from p2p_recon.runner.assets import make_assets
 from p2p_recon.runner.pipeline import planned
@@ -163,7 +163,7 @@ def candidates(data):
         top, codec = 2 ** (bits - 1) - 1, Codecs(kind)[side]
         rounded = np.rint(covariance / scales * top) / top * scales
         show(f"correlations in {bits} bits", rounded, side * (side - 1) * bits / 16 + 4 * side)
-        root = unpack_root(packed := pack_root(whole, codec), whole.freedom, codec)
+        root = ScatterMatrix.unpack(packed := whole.pack(codec), whole.freedom, codec)
         show(f"root in {bits} bits", root.matrix() / whole.freedom, len(packed))
 
 

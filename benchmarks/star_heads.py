@@ -6,7 +6,7 @@ import msgpack
 import numpy as np
 
 import p2p_recon
-from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, unpack_root
+from p2p_recon.families.prototypes.scatter import ScatterMatrix
 
 DEADLINE_US = 5_000_000
 
@@ -22,7 +22,9 @@ class Server(p2p_recon.Peer):
         classes, counts, means, root = msgpack.unpackb(payload)
         self.batches += zip(classes, counts, self.setup.codec.decode(means), strict=True)
         if root:
-            self.scatter += unpack_root(root, sum(counts) - len(counts), self.setup.codec).matrix()
+            self.scatter += ScatterMatrix.unpack(
+                root, sum(counts) - len(counts), self.setup.codec
+            ).matrix()
 
     def on_timer(self, step, tag):
         labels, sizes, means = map(np.array, zip(*self.batches, strict=True))
@@ -64,7 +66,7 @@ class Client(p2p_recon.Peer):
         root = b""
         if self.setup.options.method == "fed3r":
             classes = (mission.embeddings[mission.classes == at] for at in table.classes)
-            root = pack_root(ScatterMatrix.of_classes(classes, codec.dimension), codec)
+            root = ScatterMatrix.of_classes(classes, codec.dimension).pack(codec)
         fields = table.classes.tolist(), table.counts.tolist(), codec.encode(table.means), root
         step.broadcast(msgpack.packb(fields))
 

@@ -60,7 +60,6 @@ class PeerSetup:
     """In gossip SGD, no round begins after this time."""
     packets: Packets = NO_PACKETS
     """This says what a message costs beyond its payload, and whether there is broadcast."""
-    began_with: str = "0.3"
     missions_end_us: int = FOREVER
     """No mission comes after this time."""
     terms: Any = None
@@ -238,11 +237,11 @@ class Peer(Plugin, Stateful):
         return True
 
     def _fits_its_type(self, payload: bytes) -> bool:
-        return self._messages.is_sound(payload, self.setup)
+        return type(self)._messages.is_sound(payload, self.setup)
 
     def message_kind(self, payload: bytes) -> str:
         """Name the kind of a message that this peer has sent, for `evaluation.trace`."""
-        return self._messages.name_of(payload)
+        return type(self)._messages.name_of(payload)
 
     def counters(self) -> Mapping[str, float]:
         """Return numbers by name, which the results give summed over all peers."""
@@ -329,11 +328,6 @@ class Retry:
     def answered(self) -> None:
         """Start again from the first try."""
         self.unanswered = self.beats_to_skip = self.answer_due_us = 0
-
-
-def has_total(setup: PeerSetup) -> bool:
-    """Say whether peers can run out of bytes for good."""
-    return setup.budget is not None and not setup.budget.is_rate
 
 
 def can_ever_send(setup: PeerSetup, step: Step, size: int) -> bool:

@@ -112,7 +112,6 @@ def host_specs(
         pacing_span_us=plan.paced_over_us,
         training_end_us=plan.training_end_us,
         terms=terms,
-        began_with=scenario.began_with,
         missions_end_us=plan.missions[-1].time_us if has_last_mission else FOREVER,
         packets=scenario.network.packets,
     )

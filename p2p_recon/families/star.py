@@ -20,7 +20,7 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from p2p_recon.core.messages import Messages, Number, within
-from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step, can_ever_send, has_total
+from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step, can_ever_send
 from p2p_recon.core.state import Saved
 
 UNASKED = 0
@@ -203,7 +203,7 @@ class Publisher(StarPeer):
         client = self._clients[address]
         if client.revision == self._revision:
             return
-        if not (has_total(self.setup) and client.delivery.retry.is_hopeless):
+        if not (self.setup.has_total and client.delivery.retry.is_hopeless):
             self._beat.request(step)
             news = partial(self._news_since, max(0, client.revision))
             number = self._revision if self.sends_long_messages else None

@@ -15,6 +15,10 @@ def with_todays_names(values: dict[str, Any], wanted: Collection[str]) -> dict[s
     for old in _MADE_PRIVATE:
         if (name := f"_{old}") in wanted and name not in values and old in values:
             values[name] = values[old]
+    for holding in values.get("_holdings", {}).values() if "_spreader" in wanted else ():
+        for name in ("handed_on", "pool_slots"):  # Until version 0.2, thrifty's sets were bitmaps.
+            if isinstance(bits := holding[name], int):
+                holding[name] = [slot for slot in range(bits.bit_length()) if bits >> slot & 1]
     return _in_one_star(values, set(wanted))
 
 

@@ -3,7 +3,7 @@
 There a client waits by its own links, and trains only when it can send or has new examples.
 """
 
-from p2p_recon.core.peer import PeerSetup, Step, can_ever_send, has_total
+from p2p_recon.core.peer import PeerSetup, Step, can_ever_send
 from p2p_recon.core.state import State
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.core.workload import Mission
@@ -28,7 +28,7 @@ class _Sgd(SgdPeer):
     def can_pay(self, step: Step, size: int) -> bool:
         """Spread a total budget only with `gossip.every: auto`."""
         setup = self.setup
-        if not (size and setup.budget and has_total(setup) and setup.pacing_span_us):
+        if not (size and setup.budget and setup.has_total and setup.pacing_span_us):
             return size <= step.room
         kept = setup.budget.amount * (1 - step.now_us / setup.pacing_span_us)
         return max(size, kept) <= step.room

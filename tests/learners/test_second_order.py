@@ -16,7 +16,7 @@ import p2p_recon
 from p2p_recon.core.codec import Codecs, Float32, Int4, Int8
 from p2p_recon.families.prototypes.fault_check import FaultCheck, plan_trial
 from p2p_recon.families.prototypes.heads import second_order
-from p2p_recon.families.prototypes.scatter import ScatterMatrix, pack_root, root_size, unpack_root
+from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.thrifty.matrix import MatrixSharer
 
 DIMENSION, CLASSES = 12, 8
@@ -162,7 +162,7 @@ def test_a_root_that_is_cut_short_keeps_the_same_part_in_any_units():
     codec, units = Codecs(Float32)[6], np.geomspace(1e-3, 1e3, 6)
     offsets = np.random.default_rng(0).normal(size=(5, 6))
     plain, scaled = (
-        unpack_root(pack_root(ScatterMatrix(3, each), codec), 3, codec).matrix()
+        ScatterMatrix.unpack(ScatterMatrix(3, each).pack(codec), 3, codec).matrix()
         for each in (offsets, offsets * units)
     )
     np.testing.assert_allclose(scaled / np.outer(units, units), plain, atol=1e-4)
@@ -291,12 +291,12 @@ def test_a_packed_root_gives_the_scatter_and_no_negative_variance(sizes, dimensi
     classes = [rng.normal(3, 1, (size, dimension)) * (np.arange(dimension) != 1) for size in sizes]
     expected = sum((each - each.mean(0)).T @ (each - each.mean(0)) for each in classes)
     scatter = ScatterMatrix.of_classes(classes, dimension)
-    packed = pack_root(scatter, codec)
+    packed = scatter.pack(codec)
     assert (scatter.freedom, len(packed)) == (
         sum(sizes) - len(sizes),
-        root_size(scatter.freedom, codec),
+        ScatterMatrix.packed_size(scatter.freedom, codec),
     )
-    found = unpack_root(packed, scatter.freedom, codec).matrix()
+    found = ScatterMatrix.unpack(packed, scatter.freedom, codec).matrix()
     assert np.abs(found - expected).max() <= 30 * kind.precision * np.trace(expected)
     assert np.linalg.eigvalsh(found).min() >= -1e-9
 

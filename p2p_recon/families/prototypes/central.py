@@ -20,6 +20,7 @@ import numpy as np
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats
+from p2p_recon.core.codec import Codec
 from p2p_recon.core.messages import Label, Messages, Number, PackedIds
 from p2p_recon.core.peer import PATIENCE, PeerSetup, Step
 from p2p_recon.core.plugins import Traits
@@ -99,13 +100,15 @@ class Aggregator(Publisher):
     _counted: Saved[dict[int, set[int]]]
     _published: Saved[dict[int, _Published]]
     _bytes_sent: Saved[int]
+    _codec: Codec
+    _grown: set[int]
+    """The last upload has added to these classes."""
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._means, self._counted, self._published = {}, {}, {}
         self._codec, self._bytes_sent = setup.codec, 0
-        self._grown: set[int] = set()
-        """The last upload has added to these classes."""
+        self._grown = set()
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         if self.setup.incarnation:  # The client must learn to upload everything again.
@@ -194,6 +197,7 @@ class CentralClient(Subscriber):
     _merged: Saved[dict[int, tuple[Floats, int]]]
     _is_known: Saved[bool]
     """If true, the aggregator knows of this incarnation."""
+    _codec: Codec
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)

@@ -8,6 +8,7 @@ Invariants:
   for growth too, it is also published once uploads pause, and so the star ends exact.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -25,13 +26,10 @@ from p2p_recon.families.prototypes.central import (
     MergedAck,
     Receipt,
 )
-from p2p_recon.families.prototypes.records import Batch, Table, is_root
+from p2p_recon.families.prototypes.records import Batch, Table
 from p2p_recon.families.prototypes.scatter import (
+    ScatterMatrix,
     ScatterSum,
-    pack_root,
-    root_reader,
-    root_size,
-    unpack_root,
 )
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.families.star import Parcel
@@ -52,7 +50,7 @@ class Group(NamedTuple):
     root: bytes
 
     def is_consistent(self, setup: PeerSetup) -> bool:
-        return is_root(self.root, _freedom(self.batches), setup.codec)
+        return ScatterMatrix.is_sound(self.root, _freedom(self.batches), setup.codec)
 
 
 class GroupUpload(NamedTuple):
@@ -71,7 +69,7 @@ class MergedWithScatter(NamedTuple):
     root: bytes
 
     def is_consistent(self, setup: PeerSetup) -> bool:
-        return is_root(self.root, self.freedom, setup.codec)
+        return ScatterMatrix.is_sound(self.root, self.freedom, setup.codec)
 
 
 class ScatterAggregator(Aggregator):
@@ -97,7 +95,9 @@ class ScatterAggregator(Aggregator):
                 step.count_duplicate(len(root) + sum(batch.size for batch in batches))
                 receipts += counted
                 continue
-            self._scatter.add(unpack_root(root, _freedom(rows), self._codec).values, _freedom(rows))
+            self._scatter.add(
+                ScatterMatrix.unpack(root, _freedom(rows), self._codec).values, _freedom(rows)
+            )
             for batch in batches:
                 if count := len(self._counted.get(batch.label, ())):
                     mean, added = self._codec.decode(batch.mean)[0], 1 + _freedom([batch])
@@ -122,7 +122,7 @@ class ScatterAggregator(Aggregator):
         if self._is_due(step, has_paused):
             self._revision += 1
             scatter = self._scatter.total()
-            self._matrix = self._revision, scatter.freedom, pack_root(scatter, self._codec)
+            self._matrix = self._revision, scatter.freedom, scatter.pack(self._codec)
             self._beat.request(step)
         if tag != _PAUSE:
             super().on_timer(step, tag)
@@ -131,7 +131,7 @@ class ScatterAggregator(Aggregator):
         freedom, published = self._scatter.freedom, self._matrix[1]
         if budget := self.setup.budget:
             left = budget.bytes_by(step.now_us) - self._bytes_sent / max(1, len(self._clients))
-            if left < _BUDGET_IN_MATRICES * root_size(freedom, self._codec):
+            if left < _BUDGET_IN_MATRICES * ScatterMatrix.packed_size(freedom, self._codec):
                 return False
         ends_exact = self.setup.options.growth == 0 or (
             self.setup.options.growth == "auto" and not budget
@@ -158,11 +158,12 @@ class ScatterClient(CentralClient):
     _matrix: Saved[tuple[int, int, bytes]]
     """This is the aggregator's incarnation, and the freedom and the root that it sent."""
     _was_turned_down: Saved[bool]
+    _unpacked: Callable[[int, bytes], ScatterMatrix]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
         self._matrix, self._was_turned_down = (0, 0, b""), False
-        self._unpacked = setup.shared(root_reader)
+        self._unpacked = setup.shared(ScatterMatrix.reader)
 
     def _start_over(self, other: int) -> None:
         super()._start_over(other)
@@ -182,16 +183,20 @@ class ScatterClient(CentralClient):
         for each in [(batch,) for batch in batches] if self._was_turned_down else [batches]:
             examples = ((label, wire.unpack_ids(ids)) for label, ids, _ in each)
             scatter = self._seen.scatter(examples, self.setup.dimension)
-            groups.append(Group(each, pack_root(scatter, self._codec)))
+            groups.append(Group(each, scatter.pack(self._codec)))
         payload = self.messages.encode(GroupUpload(self.setup.incarnation, (*groups,)))
         return payload, len(batches) * self._codec.size + sum(len(group.root) for group in groups)
 
     def _sizes(self, counts: list[int]) -> list[int]:
         freedoms = [count - 1 for count in counts]
         if self._was_turned_down:
-            roots = list(accumulate(root_size(each, self._codec) + 8 for each in freedoms))
+            roots = list(
+                accumulate(ScatterMatrix.packed_size(each, self._codec) + 8 for each in freedoms)
+            )
         else:
-            roots = [root_size(total, self._codec) + 8 for total in accumulate(freedoms)]
+            roots = [
+                ScatterMatrix.packed_size(total, self._codec) + 8 for total in accumulate(freedoms)
+            ]
         return [size + root for size, root in zip(super()._sizes(counts), roots, strict=True)]
 
     def prototypes(self) -> Prototypes:

@@ -128,17 +128,6 @@ class Log:
     entry's very bytes.
     """
 
-    __slots__ = (
-        "_counted_up_to",
-        "_counts",
-        "_held",
-        "_is_counted",
-        "_order",
-        "_shared",
-        "size",
-        "store",
-    )
-
     def __init__(self, store: EntryStore) -> None:
         self.store = self._shared = store
         self.size = self._counted_up_to = 0

@@ -27,7 +27,7 @@ from p2p_recon.families.prototypes.ledger import LEAST_DATA_BYTES
 from p2p_recon.families.prototypes.plain_means import MeanReferences
 from p2p_recon.families.prototypes.privacy import GaussianMechanism, epsilon, opaque_ids
 from p2p_recon.families.prototypes.records import Terms
-from p2p_recon.families.prototypes.scatter import root_size
+from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.stored import prototype_arrays, rule_arrays
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.scenario.plugins import Plugins
@@ -90,7 +90,7 @@ class PrototypeFamily(JudgedByPrototypes):
             # A log has a root for each mission.
             roots = held if plugins.give("contributions") else [np.unique(np.concatenate(held))]
             freedom = statistics.median_low(len(rows) - len(set(labels[rows])) for rows in roots)
-            if (size := root_size(freedom, codec)) > codec.size:
+            if (size := ScatterMatrix.packed_size(freedom, codec)) > codec.size:
                 return NeededMessage("scatter matrix", size)
         if plan.scenario.gossip.budget or plugins.give("one push") or not plugins.give("batches"):
             return NeededMessage("prototype", codec.size)

@@ -14,10 +14,7 @@ from p2p_recon.core.messages import (
     are_vectors,
 )
 from p2p_recon.core.peer import PeerSetup
-from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.table import Prototypes
-
-is_root = ScatterMatrix.is_sound
 
 
 class Batch(NamedTuple):

@@ -138,10 +138,3 @@ def triangular(root: Floats) -> Floats:
 @lru_cache(maxsize=64)
 def _above_diagonal(rows: int, dimension: int) -> Any:
     return np.arange(rows)[:, None] < np.arange(dimension)
-
-
-def root_size(freedom: int, codec: Codec) -> int:
-    return ScatterMatrix.packed_size(freedom, codec)
-
-
-pack_root, unpack_root, root_reader = ScatterMatrix.pack, ScatterMatrix.unpack, ScatterMatrix.reader

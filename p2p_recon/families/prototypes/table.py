@@ -52,11 +52,8 @@ class Prototypes:
     def joined(self, other: "Prototypes") -> "Prototypes":
         """Return these rows followed by the other's, as a head puts base and field classes."""
         means = np.concatenate([self.means, other.means])
-        classes, counts = (
-            np.append(self.classes, other.classes),
-            np.append(self.counts, other.counts),
-        )
-        return Prototypes(classes, means, counts)
+        classes = np.append(self.classes, other.classes)
+        return Prototypes(classes, means, np.append(self.counts, other.counts))
 
     def rows(self) -> dict[int, tuple[Floats, int]]:
         means_and_counts = zip(self.means, self.counts.tolist(), strict=True)
@@ -123,14 +120,16 @@ class SeenExamples(Stateful):
         kept = self._embeddings[label][example]
         return cast(Floats, self._table)[kept] if isinstance(kept, int) else kept
 
+    def _stacked(self, label: int, ids: Iterable[int]) -> Floats:
+        return np.array([self.embedding(label, example) for example in ids])
+
     def mean(self, label: int, ids: Iterable[int]) -> Floats:
-        mean: Floats = np.mean([self.embedding(label, at) for at in ids], axis=0, dtype=np.float64)
+        mean: Floats = np.mean(self._stacked(label, ids), axis=0, dtype=np.float64)
         return mean
 
     def scatter(self, batches: Iterable[tuple[int, Iterable[int]]], width: int) -> ScatterMatrix:
         """Return the scatter of some batches, each a class and its ids, about their own means."""
-        examples = (np.array([self.embedding(label, at) for at in ids]) for label, ids in batches)
-        return ScatterMatrix.of_classes(examples, width)
+        return ScatterMatrix.of_classes((self._stacked(*batch) for batch in batches), width)
 
     def whole_scatter(self, width: int) -> ScatterMatrix:
         self._whole = self._whole or self.scatter(sorted(self._embeddings.items()), width)

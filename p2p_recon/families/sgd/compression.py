@@ -20,8 +20,9 @@ from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream, random_keys
 
-Part: TypeAlias = slice | Integers | None
-"""A part picks some of a model's weights. None stands for all of them."""
+Part: TypeAlias = slice | Integers
+"""A part picks some of a model's weights."""
+WHOLE = slice(None)
 Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
 SEEDS, _SEED_BYTES = 2**32, 4
 
@@ -139,34 +140,34 @@ class Compressor(Stateful):
         """Return the number of weights in a model, buffers included."""
         return len(self._initial)
 
-    def size(self, part: Part = None) -> int:
+    def size(self, part: Part = WHOLE) -> int:
         codecs, buffers = self._layout(part)
         return sum(codec.size for codec in codecs) + 4 * buffers
 
-    def pack_model(self, weights: Floats, part: Part = None) -> bytes:
+    def pack_model(self, weights: Floats, part: Part = WHOLE) -> bytes:
         """Pack weights. A sparse codec takes those that changed most since they were last sent."""
         if not (self.is_sparse and self._feeds_back):
             return self.pack_change(weights, part)
         if self._memory is None:
             self._memory = self._initial.copy()
-        values, sent = _picked(weights, part), _picked(self._memory, part)
+        values, sent = weights[part], self._memory[part]
         packed = self._packed(values, values - sent, part)
-        self._memory[_index(part)] = self.unpack(packed, sent, part)
+        self._memory[part] = self.unpack(packed, sent, part)
         return packed
 
-    def pack_change(self, change: Floats, part: Part = None) -> bytes:
+    def pack_change(self, change: Floats, part: Part = WHOLE) -> bytes:
         """Pack a vector, together with whatever earlier messages have left out."""
-        values = _picked(change, part)
+        values = change[part]
         if not self._feeds_back:
             return self._packed(values, values, part)
         if self._memory is None:
             self._memory = np.zeros_like(change)
-        values = values + _picked(self._memory, part)
+        values = values + self._memory[part]
         packed = self._packed(values, values, part)
-        self._memory[_index(part)] = values - self.unpack(packed, None, part)
+        self._memory[part] = values - self.unpack(packed, None, part)
         return packed
 
-    def unpack(self, packed: bytes, rest: Floats | None, part: Part = None) -> Floats:
+    def unpack(self, packed: bytes, rest: Floats | None, part: Part = WHOLE) -> Floats:
         """Return the numbers of a part. Any that weren't sent are those of `rest`, or zeros."""
         if self._is_exact:
             return np.frombuffer(packed, Float32.dtype)
@@ -174,7 +175,7 @@ class Compressor(Stateful):
         values[np.isinf(values)] = np.nan  # NaN goes through sums without a warning.
         return values
 
-    def is_sound(self, packed: bytes, part: Part = None) -> bool:
+    def is_sound(self, packed: bytes, part: Part = WHOLE) -> bool:
         try:
             is_whole = len(packed) == self.size(part)
             return is_whole and bool((abs(self.unpack(packed, None, part)) <= MAX_MAGNITUDE).all())
@@ -184,7 +185,7 @@ class Compressor(Stateful):
     def _layout(self, part: Part) -> tuple[list[Codec], int]:
         """Return a codec for each tensor in a part, and the count of its buffers' numbers."""
         sizes, total = self._sizes, len(self._initial)
-        if part is not None:
+        if part is not WHOLE:
             ends = (places := np.arange(total)[part]).searchsorted(np.cumsum(sizes))
             sizes, total = np.diff(ends, prepend=0).tolist(), len(places)
         return [self._codecs[size] for size in sizes if size], total - sum(sizes)
@@ -208,18 +209,9 @@ class Compressor(Stateful):
             with np.errstate(all="ignore"):
                 if isinstance(codec, Sparse):
                     size, (places, values) = codec.dimension, codec.read(own)
-                    pieces.append(
-                        np.zeros(size, np.float32) if rest is None else rest[:size].copy()
-                    )
+                    unsent = np.zeros(size, np.float32) if rest is None else rest[:size].copy()
+                    pieces.append(unsent)
                     pieces[-1][places] = values
                 else:
                     pieces.append(codec.decode(own)[0])
         return np.concatenate([*pieces, np.frombuffer(packed[start:], Float32.dtype)])
-
-
-def _index(part: Part) -> slice | Integers:
-    return slice(None) if part is None else part
-
-
-def _picked(vector: Floats, part: Part) -> Floats:
-    return vector if part is None else vector[part]

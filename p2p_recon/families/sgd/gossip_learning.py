@@ -28,6 +28,7 @@ from p2p_recon.core.streams import Stream
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.sgd.compression import (
     SEEDS,
+    WHOLE,
     Compressor,
     Part,
     Share,
@@ -57,7 +58,7 @@ def _part_of(options: Any, size: int, number: int) -> Part:
     if options.sample < 1:
         return random_places(number, count_of(options.sample, size), size)
     count = min(options.partitions, size)
-    return slice(number % count, None, count) if count > 1 else None
+    return slice(number % count, None, count) if count > 1 else WHOLE
 
 
 class GossipLearningPeer(SgdPeer):
@@ -190,10 +191,10 @@ class GossipLearningPeer(SgdPeer):
         weights, ages, useful = self.learner.weights.copy(), self._ages.copy(), []
         for age, number, packed in self._waiting.values():
             part, partition = self._part(number), number % len(ages)
-            total, index = age + ages[partition], slice(None) if part is None else part
+            total = age + ages[partition]
             share = age / total if total and self.setup.options.weighting == "age" else 0.5
-            own = weights[index]
-            weights[index] = own + share * (self.compressor.unpack(packed, own, part) - own)
+            own = weights[part]
+            weights[part] = own + share * (self.compressor.unpack(packed, own, part) - own)
             if age >= ages[partition]:
                 ages[partition] = age
                 useful.append(partition)

@@ -9,19 +9,15 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 import numpy as np
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator
 
-from p2p_recon.families.prototypes.thrifty.slots import pack, slots_in
+from p2p_recon.families.prototypes.thrifty.slots import pack
 from p2p_recon.families.prototypes.thrifty.versions import Block, Floats, Version, Versions
 
 _SAVED_AS_BLOCKS = PlainSerializer(lambda version: version.state)
 _SHARED_AGAIN = PlainValidator(
     lambda state, info: info.context.setup.shared(Versions).restored(*state)
 )
-_ShortIds = Annotated[
-    set[int], BeforeValidator(lambda ids: slots_in(ids) if isinstance(ids, int) else ids)
-]
-"""Checkpoints until version 0.2 have these as bitmaps."""
 
 
 @dataclass(slots=True, eq=False)
@@ -40,11 +36,11 @@ class Holding:
     parent: int | None = None
     own: dict[int, dict[int, Floats]] = field(default_factory=dict)
     """The client's own embeddings are kept by short id and id, as a winning rival may lack them."""
-    lacking: _ShortIds = field(default_factory=set)
+    lacking: set[int] = field(default_factory=set)
     """These examples of the client's own have free slots in the version."""
-    handed_on: _ShortIds = field(default_factory=set)
+    handed_on: set[int] = field(default_factory=set)
     """The parent has been sent these examples, or a claim to them, since the version changed."""
-    pool_slots: _ShortIds = field(default_factory=set)
+    pool_slots: set[int] = field(default_factory=set)
     """These are the short ids of the examples that others have handed on to this peer."""
     pool_total: Floats | float = 0.0
     only_pooled: Block | None = None
