@@ -20,17 +20,10 @@ class ObservationLog(NamedTuple):
     times_us: Integers | None
 
     def only(self, is_kept: NDArray[np.bool_]) -> "ObservationLog":
-        clients, times_us = self.clients, self.times_us
-        return ObservationLog(
-            self.rows[is_kept],
-            None if clients is None else clients[is_kept],
-            None if times_us is None else times_us[is_kept],
-        )
+        return self._make(None if column is None else column[is_kept] for column in self)
 
 
 class TensorType(NamedTuple):
-    """This is the shape and the type of one of a user's tensors."""
-
     shape: tuple[int, ...]
     dtype: str
 
@@ -44,8 +37,6 @@ class Redraw(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A data set holds labelled inputs, one per row, split into training and test."""
-
     title: str
     inputs: NDArray[Any]
     """These are images of uint8, or float32 vectors [n, d], or a user's tensors of any shape."""
@@ -136,13 +127,10 @@ class Dataset:
         columns = ["inputs", "ids", "names", "labels", "is_test"]
         columns += [] if self.domains is None else ["domains"]
         kept = {name: getattr(self, name)[rows] for name in columns}
-        observation_log = self.observation_log and self.observation_log.only(
-            np.isin(self.observation_log.rows, rows)
-        )
-        observation_log = observation_log and observation_log._replace(
-            rows=rows.searchsorted(observation_log.rows)
-        )
-        return replace(self, **kept, observation_log=observation_log)
+        if (log := self.observation_log) is not None:
+            log = log.only(np.isin(log.rows, rows))
+            log = log._replace(rows=rows.searchsorted(log.rows))
+        return replace(self, **kept, observation_log=log)
 
     def leaks(self) -> list[tuple[Any, Any]]:
         """Pair the name of each test row that training has too, in any class, with its copy's."""

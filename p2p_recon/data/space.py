@@ -48,7 +48,7 @@ class Scaling(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """A projection maps embeddings onto their first principal components."""
+    """This maps embeddings onto the directions in which they vary most, as PCA does."""
 
     centre: Floats
     axes: Floats
@@ -56,7 +56,6 @@ class Projection(NamedTuple):
 
     @classmethod
     def fit(cls, examples: Floats, dimension: int) -> Self:
-        """Find the examples' principal components, the directions in which they vary most."""
         import scipy.linalg  # Actors only apply a projection, and start sooner without this.
 
         centre = examples.mean(axis=0, dtype=np.float64)
@@ -117,9 +116,8 @@ def fit_space(scenario: Scenario, dataset: Dataset, embeddings: Floats, *, scale
     gossip, base = scenario.gossip, dataset.training_rows(field=False)
     space = Space(scaling=_scaling(scenario, dataset, embeddings) if scales else None)
     if gossip.projection is not None:
-        space = space._replace(
-            projection=Projection.fit(space(embeddings[base]), gossip.projection)
-        )
+        examples = space(embeddings[base])
+        space = space._replace(projection=Projection.fit(examples, gossip.projection))
     if gossip.variance:
         # Fitting only keeps the squares' precision, and gives away nothing about any class.
         examples = embeddings[base if len(base) else dataset.training_rows(field=True)]

@@ -26,6 +26,7 @@ from p2p_recon.scenario.fields import Count, Fraction
 
 T = TypeVar("T")
 
+MAX_OBSERVATIONS = 10_000_000
 MAX_DRAWS = 10_000_000
 """This limits parties × classes, and with domains also clients × stages × rounds."""
 
@@ -53,8 +54,6 @@ def shuffled(items: Sequence[T], rng: Stream) -> list[T]:
     left = list(items)
     return [rng.take(left) for _ in items]
 
-
-MAX_OBSERVATIONS = 10_000_000
 
 _Unseen: TypeAlias = dict[int, list[int]]
 """This holds the rows that no one has seen, by class."""
@@ -133,21 +132,27 @@ class Staggered(Workload):
         """
         options, rows, clients = self.setup.options, self.setup.rows, self.setup.clients
         labels, classes = self.setup.labels[rows], self.setup.dataset.field_classes
-        rng = Stream(self.setup.seed, "skew")
         if options.skew == "dirichlet":
             if clients * classes > MAX_DRAWS:
                 cause = f"dirichlet is limited to {MAX_DRAWS:,} clients × classes"
                 raise InputError(cause, key="missions.skew")
+            rng = Stream(self.setup.seed, "skew")
             return shared_out(rows, labels, clients, options.alpha, rng), range(clients)
         if options.skew not in ("none", "popularity", "region"):
             raise InputError(f"{options.skew} needs missions.mode: static", key="missions.skew")
         if options.skew != "region":
             return [rows], [0] * clients
-        if (count := options.regions) > min(clients, classes):
-            cause = f"is {count}, but each needs one of the {counted(clients, 'client')}"
+        homes, regions = self._regions()
+        return _split_by(rows, homes[labels], options.regions), regions
+
+    def _regions(self) -> tuple[Integers, list[int]]:
+        """Return the region of each class, and that of each client."""
+        setup, classes = self.setup, self.setup.dataset.field_classes
+        if (count := setup.options.regions) > min(setup.clients, classes):
+            cause = f"is {count}, but each needs one of the {counted(setup.clients, 'client')}"
             raise InputError(f"{cause} and of the {classes} field classes", key="missions.regions")
-        homes = np.array(shuffled(range(classes), rng)) % count
-        return (rows[homes[labels] == at] for at in range(count)), self.setup.regions(count)
+        homes = np.array(shuffled(range(classes), Stream(setup.seed, "skew"))) % count
+        return homes, setup.regions(count)
 
     def replayed(self, log: ObservationLog) -> list[PlannedMission]:
         """Turn a table's observations into missions, drawing any clients or times it lacks."""
@@ -159,8 +164,7 @@ class Staggered(Workload):
             rng = Stream(setup.seed, "observers")
             observers = [rng.below(setup.clients) for _ in log.rows]
         else:
-            number_of = {name: number for number, name in enumerate(setup.client_names)}
-            observers = [number_of[name] for name in log.clients.tolist()]
+            observers = _client_numbers(log, setup.client_names).tolist()
         if log.times_us is None:
             size = setup.options.classes * setup.options.examples
             timers = {client: self.times(client) for client in set(observers)}
@@ -175,7 +179,7 @@ class Staggered(Workload):
         seen: dict[tuple[int, int], list[int]] = {}
         for time_us, client, row in zip(times_us, observers, log.rows.tolist(), strict=True):
             seen.setdefault((time_us, client), []).append(row)
-        return [PlannedMission(*at, np.array(rows)) for at, rows in sorted(seen.items())]
+        return [PlannedMission(*key, np.array(rows)) for key, rows in sorted(seen.items())]
 
 
 class Rounds(Staggered):
@@ -227,10 +231,8 @@ class Static(Staggered):
             raise InputError(cause, key="missions.mode")
         if log is not None:
             return rows_by_client(log.only(np.isin(log.rows, setup.rows)), setup.client_names)
-        rows, rng = (
-            setup.rows[random_keys(len(setup.rows), setup.seed, "iid").argsort()],
-            Stream(setup.seed, "skew"),
-        )
+        rows = setup.rows[random_keys(len(setup.rows), setup.seed, "iid").argsort()]
+        rng = Stream(setup.seed, "skew")
         if skew == "popularity":
             raise InputError("popularity needs missions that come over time", key="missions.skew")
         if skew == "sizes":
@@ -243,9 +245,8 @@ class Static(Staggered):
         holders = self._holders(rng)
         parts: list[list[Integers]] = [[rows[:0]] for _ in range(setup.clients)]
         for label, own in enumerate(_split_by(rows, setup.labels[rows], len(holders))):
-            for client, part in zip(
-                holders[label], np.array_split(own, len(holders[label])), strict=True
-            ):
+            shares = np.array_split(own, len(holders[label]))
+            for client, part in zip(holders[label], shares, strict=True):
                 parts[client].append(part)
         return map(np.concatenate, parts)
 
@@ -253,24 +254,13 @@ class Static(Staggered):
         """Return the clients that share each class. Classes are dealt in turn, so all are held."""
         setup, classes = self.setup, self.setup.dataset.field_classes
         if setup.options.skew == "region":
-            dealt, region_of = self._dealt()
-            homes = {
-                label: at
-                for at, rows in enumerate(dealt)
-                for label in np.unique(setup.labels[rows])
-            }
-            return [
-                np.flatnonzero(np.equal(region_of, homes.get(at, 0))).tolist()
-                for at in range(classes)
-            ]
-        if not classes / setup.clients <= (count := setup.options.classes) <= classes:
-            cause = (
-                f"is {count}, but for {counted(setup.clients, 'client')} to hold {classes} classes"
-            )
-            least = math.ceil(classes / setup.clients)
-            raise InputError(
-                f"{cause} it must be from {least} to {classes}", key="missions.classes"
-            )
+            homes, regions = self._regions()
+            return [np.flatnonzero(np.equal(regions, home)).tolist() for home in homes]
+        least = math.ceil(classes / setup.clients)
+        if not least <= (count := setup.options.classes) <= classes:
+            cause = f"is {count}, but for {counted(setup.clients, 'client')} to hold {classes}"
+            cause += f" classes it must be from {least} to {classes}"
+            raise InputError(cause, key="missions.classes")
         holders: list[list[int]] = [[] for _ in range(classes)]
         deck: list[int] = []
         for client in range(setup.clients):
@@ -292,7 +282,7 @@ class Static(Staggered):
         self, missions: list[PlannedMission], last_us: int, rounds: int = 1
     ) -> list[int]:
         """Evaluate as if missions went on for `missions.every`, and then at each doubling."""
-        span = [PlannedMission(at, 0, self.setup.rows) for at in (0, self.setup.every_us)]
+        span = [PlannedMission(time_us, 0, self.setup.rows) for time_us in (0, self.setup.every_us)]
         doubled_us = [self.setup.every_us << power for power in range(3, 20)]
         return [*super().evaluation_times(span, last_us), *doubled_us]
 
@@ -305,10 +295,13 @@ def _split_by(rows: Integers, owners: Integers, count: int) -> list[Integers]:
 
 def rows_by_client(log: ObservationLog, names: list[str]) -> list[Integers]:
     """Return the rows that a table gives each client, by the client's number."""
+    return _split_by(log.rows, _client_numbers(log, names), len(names))
+
+
+def _client_numbers(log: ObservationLog, names: list[str]) -> Integers:
     given, places = np.unique(cast(NDArray[np.str_], log.clients), return_inverse=True)
     number_of = {name: number for number, name in enumerate(names)}
-    numbers = np.array([number_of[name] for name in given.tolist()], np.int64)
-    return _split_by(log.rows, numbers[places], len(names))
+    return np.array([number_of[name] for name in given.tolist()], np.int64)[places]
 
 
 def _by_class(rows: Integers, dataset: Dataset) -> _Unseen:

@@ -34,16 +34,17 @@ class Layout(NamedTuple):
 def read_layout(path: Path) -> Layout:
     domains, lists = _read(path, depth=3)
     zips = sorted(path.glob("[!.]*.[zZ][iI][pP]")) if path.is_dir() else []
-    parts = {at: _read(at, depth=2) for at in zips if not (domains and at.with_suffix("").is_dir())}
+    packed = [each for each in zips if not (domains and each.with_suffix("").is_dir())]
+    parts = {archive: _read(archive, depth=2) for archive in packed}
     loose, inner = set(domains), Counter(tuple(part.domains) for part in parts.values())
-    for at, part in parts.items():
+    for archive, part in parts.items():
         lists = part.lists | lists
         for name, files in part.domains.items():
             # Zips that each wrap their classes in a folder of one name are told apart by their own.
             is_unnamed = not name or inner[name,] > 1
-            if (domain := composed(at.stem) if is_unnamed else name) not in loose:
+            if (domain := composed(archive.stem) if is_unnamed else name) not in loose:
                 for image, file in files.items():
-                    _add(at, domains, domain, image, file)
+                    _add(archive, domains, domain, image, file)
     if not domains:
         raise source_error(f"{path} holds no DOMAIN/CLASS/IMAGE")
     _check_case(path, domains)
@@ -56,11 +57,10 @@ def class_of(name: str) -> str:
 
 def _read(path: Path, depth: int) -> Layout:
     """Read one folder or zip. At a `depth` of 2, a domain with no folder gets an empty name."""
-    found = list_files(path, lambda at: is_common_image(at) or at.name.endswith(TEST_LIST))
-    lists = {
-        composed(at.name): content_of(found[at], path) for at in found if not is_common_image(at)
-    }
-    places = {at: _place(at, depth) for at in found if is_common_image(at)}
+    found = list_files(path, lambda name: is_common_image(name) or name.name.endswith(TEST_LIST))
+    places = {name: _place(name, depth) for name in found if is_common_image(name)}
+    listed = (name for name in found if name not in places)
+    lists = {composed(name.name): content_of(found[name], path) for name in listed}
     usual = Counter(tuple(parts[:-3]) for parts, _ in places.values() if len(parts) > 2)
     domains: dict[str, Files] = {}
     for wrapping, _ in usual.most_common(1):
@@ -101,7 +101,7 @@ def _check_case(path: Path, domains: dict[str, Files]) -> None:
             homes.setdefault(name.casefold(), {}).setdefault(name, set()).add(domain)
     for _, spellings in sorted(homes.items()):
         if len(spellings) > 1 and not set.intersection(*spellings.values()):
-            both = " and ".join(f"{min(at)}/{name}" for name, at in sorted(spellings.items()))
+            both = " and ".join(f"{min(spellings[name])}/{name}" for name in sorted(spellings))
             cause = f"{path}: {both} differ only in case; spell them alike, or further apart"
             raise source_error(cause)
 
