@@ -124,6 +124,11 @@ _HEADS = {
     "ridge": "families.prototypes.heads.second_order:Ridge",
 }
 PretrainingLoss = Literal["prototypical", "classification", "oml"]
+LOSSES: dict[PretrainingLoss, str] = {
+    "prototypical": "data.backbones.pretraining:Prototypical",
+    "classification": "data.backbones.pretraining:Classification",
+    "oml": "families.incremental.oml_loss:OmlLoss",
+}
 _CODECS = {
     "float32": "core.codec:Float32",
     "float16": "core.codec:Float16",

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p2p_recon import run
-from p2p_recon.data.backbones.pretraining import Episode, oml_loss, prototypical_loss
+from p2p_recon.data.backbones.pretraining import Episode, Prototypical
+from p2p_recon.families.incremental.oml_loss import OmlLoss
 from p2p_recon.families.prototypes.ablations import SquaredStep
 from p2p_recon.families.prototypes.heads.nearest_mean import NearestMean
 from p2p_recon.families.prototypes.learner import Learner
@@ -46,7 +47,7 @@ def test_the_episode_loss_is_cross_entropy_over_negative_squared_distances():
     # Supports 0 and 2 with the query 1.5; supports 2 and 4 with the query 2.
     embeddings = torch.tensor([[0.0], [2.0], [1.5], [2.0], [4.0], [2.0]])
     expected = (np.log1p(np.exp(0.25 - 2.25)) + np.log(2)) / 2
-    loss = prototypical_loss(embeddings, Episode(None, None, support=2, queries=1))
+    loss = Prototypical()(embeddings, Episode(None, None, support=2, queries=1))
     assert loss.item() == pytest.approx(expected)
 
 
@@ -82,6 +83,6 @@ def test_omls_loss_and_gradient_are_those_of_plain_sgd_through_a_head():
             loss = torch.nn.functional.cross_entropy(head @ example, torch.tensor(label))
             head = head - 0.03 * torch.autograd.grad(loss, head, create_graph=True)[0]
     expected = torch.nn.functional.cross_entropy(embeddings[:, 3] @ head[:3].T, torch.arange(3))
-    found = oml_loss(embeddings.flatten(0, 1), Episode(None, None, support=3, queries=1))
+    found = OmlLoss()(embeddings.flatten(0, 1), Episode(None, None, support=3, queries=1))
     assert found.item() == pytest.approx(expected.item())
     torch.testing.assert_close(*(torch.autograd.grad(at, embeddings) for at in (found, expected)))

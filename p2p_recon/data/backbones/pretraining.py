@@ -1,8 +1,10 @@
-"""This module trains a backbone from random weights. An interrupted run resumes exactly."""
+"""Training a backbone from random weights. An interrupted run resumes exactly."""
 
 import math
+import pkgutil
 import statistics
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,6 +19,7 @@ from p2p_recon.core.cache import Entry
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.machine import reused_memory
 from p2p_recon.core.progress import Update, roughly
+from p2p_recon.core.registry import LOSSES
 from p2p_recon.core.streams import Stream, derive_seed
 from p2p_recon.data.backbones.device import seeded_torch
 from p2p_recon.data.backbones.networks import (
@@ -29,11 +32,8 @@ from p2p_recon.data.backbones.networks import (
 from p2p_recon.scenario.data import HEAD, Backbone, Pretraining
 
 SAVE_EVERY_S = 30.0
-OML_RATE, OML_OUTPUTS = 0.03, 1000
 MOMENTUM = 0.9
 _WARM_UP = 0.05
-_SPARSE_BIAS = -2.0
-"""OML needs embeddings that are mostly 0, and takes very long to find that out for itself."""
 _LEAST_CROP, _MOST_STRETCH = 0.55, 1.15
 """These limits are shares of a photo's side."""
 _TURN, _SHEAR, _ZOOM, _SHIFT = math.radians(12), 0.15, 0.12, 0.12
@@ -41,8 +41,6 @@ _TURN, _SHEAR, _ZOOM, _SHIFT = math.radians(12), 0.15, 0.12, 0.12
 
 
 class Episode(NamedTuple):
-    """An episode holds the examples that one step of pretraining sees."""
-
     images: Images
     """The images come class after class, each with its support and then its queries."""
     labels: Integers
@@ -53,10 +51,7 @@ class Episode(NamedTuple):
 
 
 class Episodes:
-    """This sampler draws each step's examples.
-
-    `quarter_turns` makes each turn a class of its own.
-    """
+    """This draws each step's examples. `quarter_turns` makes each turn a class of its own."""
 
     def __init__(
         self, images: Images, labels: Integers, settings: Pretraining, *, quarter_turns: bool
@@ -71,10 +66,7 @@ class Episodes:
         self.rng = Stream(settings.seed, "episodes")
 
     def draw(self, step: int) -> Episode:
-        """Draw a step's examples.
-
-        Steps must come in order, unless `rng.draws` is put back first.
-        """
+        """Steps must come in order, unless `rng.draws` is put back first."""
         return self._batch(step, size) if (size := self._settings.batch) else self._episode()
 
     def _episode(self) -> Episode:
@@ -148,15 +140,9 @@ class _Training:
         self._episodes, self._device = episodes, device
         self._recipe = recipe = settings.pretraining
         self._network = build_network(settings, episodes.channels).to(device)
-        if recipe.loss == "oml":
-            *_, norm = (at for at in self._network.modules() if isinstance(at, nn.BatchNorm2d))
-            nn.init.constant_(norm.bias, _SPARSE_BIAS)
-        self._head: nn.Module = nn.Identity()
-        self._is_averaged = bool(recipe.crop) and recipe.loss == "classification"
-        """A head on a small map's cells wouldn't fit the whole image's."""
-        if recipe.loss == "classification":
-            read = settings.model_copy(update={"pooled": settings.pooled or self._is_averaged})
-            self._head = nn.Linear(read.dimension(episodes.side), episodes.classes).to(device)
+        self._loss: Loss = pkgutil.resolve_name(f"p2p_recon.{LOSSES[recipe.loss]}")()
+        self._loss.prepare(self._network, settings, episodes)
+        self._head = self._loss.head.to(device)
         parameters = [*self._network.parameters(), *self._head.parameters()]
         self._optimiser = (
             torch.optim.Adam(parameters, weight_decay=recipe.weight_decay)
@@ -168,8 +154,11 @@ class _Training:
         self.done = 0
 
     def step(self) -> float:
-        self._optimiser.param_groups[0]["lr"] = learning_rate(self._recipe, self.done)
-        loss = self._loss(self._episodes.draw(self.done))
+        recipe, episode = self._recipe, self._episodes.draw(self.done)
+        self._optimiser.param_groups[0]["lr"] = learning_rate(recipe, self.done)
+        images = augmented(as_input(episode.images, self._device), recipe.augment, recipe.crop)
+        embeddings = self._loss.embeddings(self._network[:-1](images))
+        loss = self._loss(functional.dropout(embeddings, recipe.dropout), episode)
         if not math.isfinite(value := loss.item()):
             raise RunError(
                 f"pretraining diverged at episode {self.done + 1}; "
@@ -180,17 +169,6 @@ class _Training:
         self._optimiser.step()
         self.done += 1
         return value
-
-    def _loss(self, episode: Episode) -> torch.Tensor:
-        recipe = self._recipe
-        images = augmented(as_input(episode.images, self._device), recipe.augment, recipe.crop)
-        maps = self._network[:-1](images)
-        embeddings = maps.mean(dim=(2, 3)) if self._is_averaged else maps.flatten(1)
-        embeddings = functional.dropout(embeddings, recipe.dropout)
-        if recipe.loss == "classification":
-            truth = torch.tensor(episode.labels, device=self._device)
-            return functional.cross_entropy(self._head(embeddings), truth)
-        return (oml_loss if recipe.loss == "oml" else prototypical_loss)(embeddings, episode)
 
     def weights(self) -> Arrays:
         return weights_of(self._network) | weights_of(self._head, HEAD)
@@ -222,31 +200,47 @@ class _Training:
         self.done, self._episodes.rng.draws = state["place"].tolist()
 
 
-def prototypical_loss(embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
-    """Return the cross-entropy of a softmax over negative squared distances to support means."""
-    support, queries, truth = _support_and_queries(embeddings, episode)
-    distances = (queries[:, None] - support.mean(dim=1)).square().sum(dim=2)
-    return functional.cross_entropy(-distances, truth)
+class Loss(ABC):
+    """A loss of pretraining, which `core/registry.py` finds by its name."""
+
+    head: nn.Module = nn.Identity()
+    """This is trained with the network, and kept beside its weights."""
+
+    def prepare(self, network: nn.Module, settings: Backbone, episodes: Episodes) -> None:
+        """Make any head, or change how the untrained network starts."""
+
+    def embeddings(self, maps: torch.Tensor) -> torch.Tensor:
+        return maps.flatten(1)
+
+    @abstractmethod
+    def __call__(self, embeddings: torch.Tensor, episode: Episode) -> torch.Tensor: ...
 
 
-def oml_loss(embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
-    """Return the queries' cross-entropy once a zero linear head has had SGD on the support.
+class Classification(Loss):
+    def prepare(self, network: nn.Module, settings: Backbone, episodes: Episodes) -> None:
+        # A head on the cells of a crop's small map wouldn't fit the whole image's.
+        self._is_averaged = bool(settings.pretraining.crop)
+        read = settings.model_copy(update={"pooled": settings.pooled or self._is_averaged})
+        self.head = nn.Linear(read.dimension(episodes.side), episodes.classes)
 
-    Such a head is a sum of its steps, in order, each an error times an example. So its output needs
-    only the products of examples, and the gradient through all the steps is cheap.
-    """
-    support, queries, truth = _support_and_queries(embeddings, episode)
-    examples = support.flatten(0, 1)
-    targets = functional.one_hot(truth[:: episode.queries], max(OML_OUTPUTS, len(support)))
-    products = examples @ examples.T
-    steps = examples.new_zeros(0, targets.shape[1])
-    for number, row in enumerate(products):
-        error = targets[number // episode.support] - (row[:number] @ steps).softmax(dim=0)
-        steps = torch.cat([steps, OML_RATE * error[None]])
-    return functional.cross_entropy(queries @ examples.T @ steps[:, : len(support)], truth)
+    def embeddings(self, maps: torch.Tensor) -> torch.Tensor:
+        return maps.mean(dim=(2, 3)) if self._is_averaged else maps.flatten(1)
+
+    def __call__(self, embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
+        truth = torch.tensor(episode.labels, device=embeddings.device)
+        return functional.cross_entropy(self.head(embeddings), truth)
 
 
-def _support_and_queries(
+class Prototypical(Loss):
+    """The cross-entropy of a softmax over negative squared distances to the support's means."""
+
+    def __call__(self, embeddings: torch.Tensor, episode: Episode) -> torch.Tensor:
+        support, queries, truth = support_and_queries(embeddings, episode)
+        distances = (queries[:, None] - support.mean(dim=1)).square().sum(dim=2)
+        return functional.cross_entropy(-distances, truth)
+
+
+def support_and_queries(
     embeddings: torch.Tensor, episode: Episode
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Return the support by class, the queries, and the queries' places among the classes."""

@@ -18,11 +18,12 @@ from p2p_recon.core.plugins import Traits, listed
 from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
-from p2p_recon.data.backbones.pretraining import OML_OUTPUTS, OML_RATE
 from p2p_recon.families.incremental.model_learner import without_means
 from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.scenario.fields import LearningRate
+
+OML_RATE, OML_OUTPUTS = 0.03, 1000
 
 
 class Oml(Learner):
