@@ -107,7 +107,7 @@ def test_the_tutorial_does_what_it_says(tmp_path):
     )
     assert blocks("text", page)[-1] in printed
     ledger, thrifty = (read_summary(tmp_path / "runs" / name) for name in ("webcam", "thrifty"))
-    assert len({actor["pid"] for actor in ledger["actors"]}) == 12
+    assert [len(actor["clients"]) for actor in ledger["actors"]] == [12]
     assert ledger["exact"]["means"]
     assert ledger["accuracy"]["min"] > ledger["accuracy"]["isolated"] + 0.1
     assert thrifty["bytes_per_client"] < ledger["bytes_per_client"] / 3
