@@ -34,7 +34,8 @@ def time_once(arguments: str, cache: str, status: int) -> tuple[float, float | N
     with tempfile.TemporaryDirectory() as folder:
         for name, file in NETWORKS.items():
             path = Path(os.environ["P2P_RECON_DATA"], "topologies", file).absolute()
-            Path(folder, f"{name}.yaml").write_text(json.dumps({"topology": {"file": str(path)}}))
+            keys = {"topology": {"file": str(path)}, "runtime": {"engine": "ray"}}
+            Path(folder, f"{name}.yaml").write_text(json.dumps(keys))
         started = time.monotonic()
         done = subprocess.run(
             [sys.executable, "-m", "p2p_recon", *arguments.split()],
