@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.registry import CODECS
 from p2p_recon.core.streams import Stream
-from p2p_recon.families.sgd.compression import Compressor, Sparse
+from p2p_recon.families.sgd.compression import WHOLE, Compressor, Sparse
 
 
 def compressor(name, sizes, *, feeds_back=True, **options):
@@ -43,7 +43,7 @@ def test_with_error_feedback_the_changes_that_arrive_add_up_to_those_made(name):
 
 
 @pytest.mark.parametrize("name", ["float16", "int4", "random-k"])
-@pytest.mark.parametrize("part", [None, slice(1, None, 2), np.array([3, 9, 10, 20, 21])])
+@pytest.mark.parametrize("part", [WHOLE, slice(1, None, 2), np.array([3, 9, 10, 20, 21])])
 def test_buffers_arrive_exactly_and_spoil_no_tensors_scale(name, part):
     weights = np.concatenate([np.linspace(0, 1e-3, 10), np.linspace(5, 6, 10), [1e7, 1e7 + 1]])
     weights = weights.astype(np.float32)
