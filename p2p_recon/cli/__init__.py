@@ -14,6 +14,7 @@ from pathlib import Path
 from p2p_recon import __version__
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.plugins import plugin_failure
+from p2p_recon.core.registry import PROTOCOLS
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 
@@ -195,9 +196,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "protocol",
         nargs="?",
-        default="ledger",
+        default=PROTOCOLS.default,
         metavar="PROTOCOL",
-        help="a name, or module:Class (default: ledger)",
+        help="a name, or module:Class (default: %(default)s)",
     )
     check.add_argument(
         "--option", action="append", default=[], metavar="NAME=VALUE", help="set one of its options"

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from p2p_recon.results.explaining import explain
-from p2p_recon.results.folder import read_run_folder
+from p2p_recon.runner.stored_runs import read_run
 
 
 def main(options: Namespace) -> bool:
-    print(explain(read_run_folder(options.run.expanduser()), options.client, options.label))
+    record = read_run(options.run)
+    print(record.presenter.explain(record, options.client, options.label))
     return True

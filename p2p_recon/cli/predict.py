@@ -16,8 +16,8 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.data.archives import list_files
 from p2p_recon.data.new_inputs import holds_array
 from p2p_recon.data.photos.decoding import is_image
-from p2p_recon.results.folder import read_run_folder
-from p2p_recon.results.prediction import ClientClassifier, Prediction
+from p2p_recon.results.prediction import ClientClassifier, Prediction, open_classifier
+from p2p_recon.runner.stored_runs import read_run
 from p2p_recon.scenario.loading import read_stored_scenario
 
 
@@ -25,12 +25,13 @@ from p2p_recon.scenario.loading import read_stored_scenario
 def opened_classifier(options: Namespace) -> Iterator[ClientClassifier]:
     """Yield the classifier that the options choose. Errors name the folder, and notes follow."""
     folder = options.run.expanduser()
-    record = read_run_folder(folder)
+    record = read_run(folder)
     scenario = read_stored_scenario(folder).checked()
     try:
-        yield (classifier := ClientClassifier(record, scenario, options.client, options.domain))
+        yield (classifier := open_classifier(record, scenario, options.client, options.domain))
     except InputError as error:
-        raise InputError(f"{folder}: {'--' * (error.key in vars(options))}{error}") from None
+        dashes = "--" if error.key in vars(options) else ""
+        raise InputError(f"{folder}: {dashes}{error}") from None
     for note in classifier.notes:
         Progress().note(f"Note: {note}")
 
@@ -78,5 +79,5 @@ def _images_at(path: Path) -> list[Path]:
 
 
 def _as_json(place: dict[str, object], found: Prediction) -> dict[str, object]:
-    undefined = (at for at in ("distance", "threshold") if not math.isfinite(getattr(found, at)))
+    undefined = (key for key in ("distance", "threshold") if not math.isfinite(getattr(found, key)))
     return place | found._asdict() | dict.fromkeys(undefined)

@@ -28,7 +28,7 @@ def main(options: Namespace) -> bool:
     )
     seconds = record.summary["seconds"]
     rows = [
-        *summary_rows(record.summary),
+        *summary_rows(record),
         ("Took", f"{seconds['total']:.1f} s, of which {seconds['simulate']:.1f} s simulating"),
         ("Results", str(folder)),
     ]

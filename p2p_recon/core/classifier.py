@@ -47,7 +47,7 @@ class PackedClassifier(NamedTuple):
             return names
 
         models, gates, by_domain = classifier
-        by_name = {str(at): names_of(model) for at, model in (by_domain or {}).items()}
+        by_name = {str(domain): names_of(model) for domain, model in (by_domain or {}).items()}
         layout = {
             "models": list(map(names_of, models)),
             "gates": list(map(names_of, gates)),
@@ -66,7 +66,7 @@ class PackedClassifier(NamedTuple):
         return Classifier(
             list(map(model_of, self.layout["models"])),
             list(map(model_of, self.layout["gates"])),
-            by_domain and {int(at): model_of(names) for at, names in by_domain.items()},
+            by_domain and {int(key): model_of(names) for key, names in by_domain.items()},
         )
 
 
@@ -87,14 +87,6 @@ def within_cap(found: Mapping[int, PackedClassifier | None]) -> dict[int, Packed
     while stride <= max(found, default=0) and not fits(stride):
         stride *= 2
     return {client: None if client % stride else each for client, each in found.items()}
-
-
-def nearest_distances(queries: Floats, means: Floats) -> Floats:
-    centre = means.mean(axis=0, dtype=np.float64)
-    queries, means = queries - centre, means - centre
-    nearest = (np.square(means).sum(axis=1) - 2 * queries @ means.T).min(axis=1)
-    distances: Floats = np.sqrt(np.maximum(0, nearest + np.square(queries).sum(axis=1)))
-    return distances
 
 
 class Rule(NamedTuple):
@@ -128,19 +120,3 @@ class Rule(NamedTuple):
         if self.weights.shape[1] > centred.shape[1]:
             centred = np.hstack([centred, np.square(centred)])
         return centred @ self.weights.T + self.biases
-
-
-class Directions(NamedTuple):
-    """These are unit vectors from a centre. An input that points along none of them is unknown."""
-
-    centre: Floats
-    units: Floats
-    scales: Floats = np.ones(1)
-    """Each feature is multiplied by its scale, after the centre is subtracted."""
-
-    def distances(self, queries: Floats) -> Floats:
-        """Return 1 less the cosine with the nearest direction."""
-        centred = (queries - self.centre) * self.scales
-        lengths = np.linalg.norm(centred, axis=1)
-        found: Floats = 1 - (centred @ self.units.T).max(axis=1) / np.where(lengths, lengths, 1)
-        return found

@@ -90,6 +90,18 @@ FAMILIES = {
     (): "families.incremental.family:IncrementalFamily",
 }
 """A run belongs to the first family of which its plug-ins give every word."""
+PRESENTERS = {
+    "prototypes": "families.prototypes.report:PrototypePresenter",
+    "sgd": "families.sgd.report:SgdPresenter",
+    "incremental": "results.presenter:Presenter",
+    "domains": "families.domains.report:DomainPresenter",
+}
+"""These show what a run stored, by the name of its family."""
+DRAWN_ALIKE = (
+    *("thrifty", "central", "flood", "average", "push-sum", "ledger", "naive", "isolated"),
+    *("dpsgd", "gossip-learning", "epidemic", "choco", "fedavg"),
+)
+"""Each of these has the colour and the marker of its place here, in every sweep."""
 FAULT_CHECK = "families.prototypes.fault_check_command:main"
 _LEARNERS = {
     "prototypes": "families.prototypes.learner:Learner",

@@ -30,6 +30,8 @@ from p2p_recon.scenario.schema import Scenario
 class Family(Pacing, ABC):
     """A family holds no state. Where it says nothing, a run does what suits any method."""
 
+    name: ClassVar[str]
+    """A run stores this. It leads to the `Presenter` that has the family's sections of reports."""
     trains_in_the_driver: ClassVar[bool] = False
     """If true, `prepare` and the references may use the driver's GPU."""
     kind_of_test_set: ClassVar[type[TestSet]] = TestSet
@@ -101,7 +103,7 @@ class Family(Pacing, ABC):
 
     def summary(self, outcome: Outcome) -> dict[str, Any]:
         """Return the family's keys of summary.json."""
-        return {}
+        return {"family": self.name}
 
     def tables(self, outcome: Outcome) -> dict[str, Columns]:
         """Return the family's small tables, by name. A sweep keeps these too."""

@@ -75,7 +75,7 @@ def _metadata(classifier: ClientClassifier) -> dict[str, str]:
         "client": str(classifier.client),
         "classes": classifier.classes,
         "input": {"dtype": classifier.input_type, "shape": classifier.input_shape},
-        "features": classifier.record.summary.get("features"),
+        "features": classifier.record.summary["features"],
         "preprocessing": classifier.new_images.steps if classifier.has_images else [],
     }
     return {name: json.dumps(value) for name, value in values.items()}
@@ -104,15 +104,9 @@ def _tracing(classifier: ClientClassifier) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Each stage of each exporter has its own kinds.
-        if classifier.sgd_weights is not None:
-            cause = f"torch can't export the model: {first_line(error)}"
-            if "Constraints violated" in cause:
-                cause += ". It fixes the batch size, as len(x) does; write x.shape[0] instead"
-            raise InputError(cause, key="learner.model") from error
-        if not (classifier.has_images or classifier.embeds_tensors):
-            raise
-        cause = f"torch can't export {classifier.scenario.backbone.name}: {first_line(error)}"
-        raise InputError(cause, key="backbone") from error
+        if refusal := classifier.export_refusal(first_line(error)):
+            raise refusal from error
+        raise
     finally:
         logger.setLevel(level)
 
@@ -146,25 +140,8 @@ def _write_onnx(classifier: ClientClassifier, path: Path) -> None:
     path.write_bytes(program.model_proto.SerializeToString())
 
 
-def _write_backbone(classifier: ClientClassifier, path: Path) -> None:
-    """Write the backbone, or the model of gossip SGD, under its own library's or class's keys."""
-    from p2p_recon.data.backbones.networks import weights_of
-    from p2p_recon.data.backbones.pretrained import own_weights
-
-    if (whole := classifier.sgd_weights) is not None:
-        own = (name for name in whole if not name.startswith("convert."))
-        weights = {name.removeprefix("model."): whole[name] for name in own}
-    elif classifier.embeds_tensors:
-        weights = weights_of(classifier.module.get_submodule("backbone"))
-    elif not classifier.has_images:
-        raise InputError("a run on vectors has no backbone for .safetensors; use .onnx or .pt2")
-    elif classifier.scenario.backbone.is_frozen:
-        weights = own_weights(classifier.weights)
-    elif hasattr(classifier.module, "backbone"):
-        weights = weights_of(classifier.module.get_submodule("backbone"))
-    else:
-        raise InputError("that client mixes several backbones; use .onnx or .pt2")
-    path.write_bytes(safetensors.numpy.save(weights, {"format": "pt"}))
+def _write_weights(classifier: ClientClassifier, path: Path) -> None:
+    path.write_bytes(safetensors.numpy.save(classifier.own_weights(), {"format": "pt"}))
 
 
-_WRITERS = {".onnx": _write_onnx, ".pt2": _write_pt2, ".safetensors": _write_backbone}
+_WRITERS = {".onnx": _write_onnx, ".pt2": _write_pt2, ".safetensors": _write_weights}

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import filelock
 import numpy as np
@@ -26,6 +26,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import WriteError, replacing, write_text
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.checkpoint import BACKBONE, CHECKPOINT
+from p2p_recon.migrations.earlier_folders import listed_inputs, with_newer_keys
 from p2p_recon.network.topology import dump_graph, parse_graph
 from p2p_recon.results.record import (
     CLASSIFIERS,
@@ -36,32 +37,26 @@ from p2p_recon.results.record import (
     Record,
     is_in_job_copy,
 )
-from p2p_recon.scenario.loading import RawScenario, input_files
+
+if TYPE_CHECKING:
+    from p2p_recon.results.presenter import Presenter
 
 T = TypeVar("T")
 
 _LOCK = ".p2p-recon.lock"
-RUN_FILES = (
-    "scenario.yaml",
-    "summary.json",
-    "metrics.csv",
-    "clients.csv",
-    "knowledge.csv",
-    MESSAGES,
-    "observations.csv",
-    "links.csv",
-    "faults.csv",
-    "rounds.csv",
-    "domains.csv",
-    "prototypes.npz",
-    "spread.npz",
-    "graph.json",
-    BACKBONE,
-    PROJECTION,
-    CLASSIFIERS,
-    "report.html",
-    "sweep.json",
-)
+_TABLES = ("spread.npz", "metrics.csv", "observations.csv", "links.csv", "faults.csv")
+"""spread.npz is first, since it names the classes."""
+_OPTIONAL_TABLES = {
+    "rounds.csv": "evals",
+    "domains.csv": "domains",
+    "prototypes.npz": "exact",
+    "clients.csv": "has_clients_table",
+    "knowledge.csv": "trace",
+}
+"""A run has each of these if its summary has something under that key."""
+_ATTACHMENTS = (BACKBONE, PROJECTION, CLASSIFIERS)
+_DOCUMENTS = ("scenario.yaml", "summary.json", "graph.json", "report.html", "sweep.json")
+RUN_FILES = (*_DOCUMENTS, *_TABLES, *_OPTIONAL_TABLES, *_ATTACHMENTS, MESSAGES)
 
 
 def output_path(given: Path | None, name: str) -> Path:
@@ -145,24 +140,14 @@ def _numbered_folder(parent: Path, name: str) -> Path:
 
 
 def _column_files(summary: dict[str, Any]) -> list[str]:
-    """List the files that hold columns. spread.npz is first, since it names the classes."""
-    files = ["spread.npz", "metrics.csv", "observations.csv", "links.csv", "faults.csv"]
-    return (
-        files
-        + ["rounds.csv"] * bool(summary["evals"])
-        + ["domains.csv"] * bool(summary["domains"])
-        + ["prototypes.npz"] * bool(summary["exact"])
-        + ["clients.csv"] * summary["has_clients_table"]
-        + ["knowledge.csv"] * bool(summary["trace"])
-    )
+    return [*_TABLES, *(file for file, key in _OPTIONAL_TABLES.items() if summary[key])]
 
 
 def write_run_folder(folder: Path, record: Record) -> None:
     """Write every file of a run. summary.json marks it as whole, and only the report follows."""
     there = inputs_already_in(folder, record.attachments)
-    there |= (
-        {MESSAGES} if record.attachments.get(MESSAGES) == folder.absolute() / MESSAGES else set()
-    )
+    if record.attachments.get(MESSAGES) == folder.absolute() / MESSAGES:
+        there.add(MESSAGES)
     write_text(folder / "scenario.yaml", record.scenario_text)
     for name in _column_files(record.summary):
         columns = getattr(record, Path(name).stem)
@@ -172,9 +157,8 @@ def write_run_folder(folder: Path, record: Record) -> None:
             with replacing(folder / name) as scratch:
                 np.savez(scratch, **columns)
     write_text(folder / "graph.json", dump_graph(record.graph))
-    write_attachments(
-        folder, {at: each for at, each in record.attachments.items() if at not in there}
-    )
+    missing = {name: content for name, content in record.attachments.items() if name not in there}
+    write_attachments(folder, missing)
     summary = json.dumps(record.summary, indent=2, allow_nan=False)
     write_text(folder / "summary.json", summary + "\n")
     write_report(folder, record)
@@ -201,9 +185,10 @@ def keeping_results(folder: Path, remedy: str) -> Iterator[None]:
 
 def inputs_already_in(folder: Path, attachments: Mapping[str, bytes | Path]) -> set[str]:
     """Find the inputs that the folder has. One that differs may be the user's, so it is refused."""
-    wanted = [name for name in attachments if name.startswith(f"{INPUTS}/")]
+    wanted = list(filter(_is_an_input, attachments))
     there = {name for name in wanted if os.path.lexists(folder / name)}
-    there |= {INPUTS} if wanted and (folder / INPUTS).is_file() else set()
+    if wanted and (folder / INPUTS).is_file():
+        there.add(INPUTS)
     for name in sorted(there):
         if not _is_same(folder / name, attachments.get(name)):
             raise InputError(
@@ -231,45 +216,37 @@ def write_attachments(folder: Path, attachments: Mapping[str, bytes | Path]) -> 
                 scratch.write_bytes(content)
 
 
-def read_run_folder(folder: Path) -> Record:
-    if not (folder / "summary.json").is_file():
+def read_run_folder(folder: Path, presenter_of: Callable[[str], "Presenter"]) -> Record:
+    if not (path := folder / "summary.json").is_file():
         cause = "it has no summary.json" if folder.is_dir() else "no such folder"
         raise InputError(f"{folder}: not a finished run: {cause}")
-    summary = read_stored(folder / "summary.json", _read_summary)
-    parts: dict[str, Columns] = {
-        name: {} for name in ("rounds", "domains", "prototypes", "clients", "knowledge")
-    }
+    summary = read_stored(path, lambda _: with_newer_keys(read_versioned(path, FORMAT)))
+    presenter = read_stored(path, lambda _: presenter_of(summary["family"]))
+    tables: dict[str, Columns] = {Path(file).stem: {} for file in _OPTIONAL_TABLES}
     for path in map(folder.joinpath, _column_files(summary)):
         if path.suffix == ".npz":
-            parts[path.stem] = read_stored(path, _read_npz)
+            tables[path.stem] = read_stored(path, _read_npz)
         elif path.name == "metrics.csv":  # A user's column of numbers may be called `class`.
-            parts[path.stem] = read_stored(path, _read_csv, {})
+            tables[path.stem] = read_stored(path, _read_csv, {})
         else:
-            known = {"class": parts["spread"].get("classes", np.empty(0)).tolist()}
+            known = {"class": tables["spread"].get("classes", np.empty(0)).tolist()}
             known["domain"] = summary["domains"]["names"] if summary["domains"] else []
-            parts[path.stem] = read_stored(path, _read_csv, known)
-    names = BACKBONE, PROJECTION, CLASSIFIERS, *_input_names(folder, summary)
-    names += (MESSAGES,) * bool(summary["trace"])
+            tables[path.stem] = read_stored(path, _read_csv, known)
+    names = [*_ATTACHMENTS, *filter(_is_an_input, listed_inputs(folder, summary))]
+    if summary["trace"]:
+        names.append(MESSAGES)
     return Record(
         scenario_text=read_stored(folder / "scenario.yaml", _read_text),
         summary=summary,
+        presenter=presenter,
         graph=read_stored(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
-        attachments={at: folder.absolute() / at for at in names if (folder / at).exists()},
-        **parts,
+        attachments={name: folder.absolute() / name for name in names if (folder / name).exists()},
+        **tables,
     )
 
 
-def _input_names(folder: Path, summary: dict[str, Any]) -> list[str]:
-    """List a run's files under inputs/.
-
-    Version 0.1 kept no list: its scenario names the files, and any module there may be the run's.
-    """
-    if (names := summary.get("inputs")) is None:
-        paths = list(input_files(RawScenario.read(folder / "scenario.yaml").checked()).values())
-        if ":" in summary["protocol"]:
-            paths += (path.relative_to(folder) for path in folder.glob(f"{INPUTS}/**/*.py"))
-        names = [path.as_posix() for path in paths]
-    return [at for at in names if at.startswith(f"{INPUTS}/") and ".." not in Path(at).parts]
+def _is_an_input(name: str) -> bool:
+    return name.startswith(f"{INPUTS}/") and ".." not in Path(name).parts
 
 
 def read_stored(path: Path, reader: Callable[..., T], *arguments: object) -> T:
@@ -289,25 +266,6 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
         cause = f"format: {document['format']} is newer than format {newest}; upgrade p2p-recon"
         raise InputError(f"{path}: {cause}")
     return document
-
-
-def _read_summary(path: Path) -> dict[str, Any]:
-    return with_newer_keys(read_versioned(path, FORMAT))
-
-
-def with_newer_keys(summary: dict[str, Any]) -> dict[str, Any]:
-    """Fill in the keys that format 1 has gained since an older summary was written."""
-    later: dict[str, Any] = {"learner": "prototypes", "head": "nearest-mean", "evals": []}
-    later |= {"domains": None, "skipped": {}, "in_train_and_test": [], "privacy": None}
-    later |= {"digests": {}, "clients_faulty": [], "recoveries": {"resumes": 0, "rollbacks": 0}}
-    later |= dict.fromkeys(
-        ("workload", "input_shape", "features", "regret_error", "floor", "budget", "codec", "every")
-    )
-    later |= {"metrics": {}, "options": {}, "packets": None}
-    later |= {"has_clients_table": False, "trace": None}
-    later["cross_entropy"] = {"mean": None, "pooled": None}
-    later["accuracy"] = {"base": None, "field": None} | summary["accuracy"]
-    return later | summary | {"accuracy": later["accuracy"], "exact": summary["exact"]}
 
 
 def _read_npz(path: Path) -> Columns:
@@ -335,9 +293,9 @@ def _read_csv(path: Path, known: Mapping[str, list[Any]]) -> Columns:
         names, *cells = (row for row in csv.reader(file) if row)
     if not cells and not path.read_bytes().endswith(b"\n"):
         raise ValueError("it ends within its header")
-    by_name = {at[0].removeprefix("'"): at[1:] for at in zip(names, *cells, strict=True)}
+    by_name = {name.removeprefix("'"): rest for name, *rest in zip(names, *cells, strict=True)}
     # A class called 007 is text, which only a list of the classes can tell.
-    value_of = {name: {str(as_cell(at)): at for at in values} for name, values in known.items()}
+    value_of = {name: {str(as_cell(each)): each for each in known[name]} for name in known}
     return {
         name: np.array([value_of[name][cell] for cell in column])
         if name in known
@@ -346,7 +304,7 @@ def _read_csv(path: Path, known: Mapping[str, list[Any]]) -> Columns:
     }
 
 
-def _typed(cells: tuple[str, ...]) -> NDArray[Any]:
+def _typed(cells: list[str]) -> NDArray[Any]:
     with suppress(ValueError):
         return np.array([int(cell) for cell in cells])
     with suppress(ValueError):

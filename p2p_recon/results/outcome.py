@@ -12,9 +12,7 @@ from p2p_recon.core.arrays import Arrays, Integers
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.scoring import Point, total_counters
 from p2p_recon.core.units import FOREVER, SECOND_US, counted
-from p2p_recon.engine.ascent import (
-    Ascent,
-)
+from p2p_recon.engine.ascent import Ascent
 from p2p_recon.engine.clocks import Ending
 from p2p_recon.engine.host import HostResult
 from p2p_recon.engine.plan import Plan
@@ -97,6 +95,7 @@ class Outcome:
         return {
             "format": FORMAT,
             "version": __version__,
+            "family": None,
             "data": self.dataset.title,
             "protocol": plan.plugins.protocol.name,
             "learner": plan.plugins.learner.name,

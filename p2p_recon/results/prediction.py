@@ -11,24 +11,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
 import yaml
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
-from p2p_recon.core.classifier import Classifier, Rule, nearest_distances
+from p2p_recon.core.classifier import Classifier, Rule
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.units import parse_fraction, text_of
-from p2p_recon.core.user_code import importing_afresh
 from p2p_recon.data.new_images import NewImages
 from p2p_recon.data.new_inputs import as_array, as_tensors, as_vectors, holds_array, is_path
 from p2p_recon.data.space import Projection, Space
 from p2p_recon.engine.checkpoint import BACKBONE
 from p2p_recon.network.topology import names_in, no_such_client
 from p2p_recon.results.record import CLASSIFIERS, PROJECTION, Record
-from p2p_recon.results.stored_classifiers import StoredClassifiers
+from p2p_recon.results.stored_classifiers import StoredClassifiers, stored_arrays
 from p2p_recon.scenario.data import PYTHON
-from p2p_recon.scenario.finding import find_code, names_a_module
 from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.schema import Scenario
 
@@ -55,25 +52,34 @@ class Prediction(NamedTuple):
     """An input beyond this distance is unknown. It is infinite if none is."""
 
 
+def open_classifier(
+    record: Record, scenario: Scenario, client: object, domain: object, folders: Sequence[Path] = ()
+) -> "ClientClassifier":
+    """A user's code is looked for in `folders`, and never in the run's folder."""
+    stored = StoredClassifiers(record)
+    kind = record.presenter.classifier_kind(stored)
+    return kind(record, scenario, stored, client, domain, folders)
+
+
 class ClientClassifier:
-    """One client's final classifier, as a run's record has it."""
+    """This answers with one client's final models. A family that stores more has a subclass."""
 
     def __init__(
         self,
         record: Record,
         scenario: Scenario,
+        stored: StoredClassifiers,
         client: object,
-        domain: object = None,
-        folders: Sequence[Path] = (),
+        domain: object,
+        folders: Sequence[Path],
     ) -> None:
-        """Set up. A `learner.model` is looked for in `folders`, and never in the run's folder."""
         # What follows from the source's content is only in the scenario that the run stored.
         stored_data = yaml.safe_load(record.scenario_text).get("data") or {}
         scenario = replace_key(scenario, "data.inputs", stored_data.get("inputs", "auto"))
         self.record, self.scenario, self._folders = record, scenario, folders
         self.has_images = not scenario.data.has_embeddings
         self.notes: list[str] = []
-        self._stored = StoredClassifiers(_arrays(record, CLASSIFIERS) or {})
+        self._stored = stored
         self._embeds = self.has_images and not self._stored.about.get("takes_pixels")
         self._tensors = self._stored.tensors
         self.embeds_tensors = bool(self._tensors) and scenario.backbone.name.startswith(PYTHON)
@@ -83,27 +89,17 @@ class ClientClassifier:
         self.client = names_in(record.graph)[number]
         if number in record.summary["clients_faulty"]:
             self.notes.append("that client was faulty")
-        self._distances: Callable[[Floats], Floats] | None = None
-        self._usual_distances, self._usual_classes = (
-            self._stored.arrays.get("base_distances"),
-            "base",
-        )
-        self._head: Rule | Classifier
-        if self._stored.models:
-            self._head, labels = self._take_models(number, domain)
-        else:
-            self._domain_number(domain, is_needed=False)
-            self._head, labels = self._take_prototypes(number)
-        self.classes = sorted(self._stored.classes or self._names_with_prototypes)
+        self._head, labels = self._head_of(number, domain)
+        self.classes = sorted(stored.classes)
         place_of = {name: place for place, name in enumerate(self.classes)}
         self._columns: Integers = np.array([place_of.get(label, -1) for label in labels])
         if not (self._columns >= 0).any():
-            raise _knows_no_class()
+            raise knows_no_class()
 
     def _number_of(self, client: object) -> int:
         """Find a client among those that are stored. By default it is the first sound one."""
         record = self.record
-        if not (stored := list(self._stored.models) or self._clients_with_rules()):
+        if not (stored := self._stored_clients()):
             raise InputError(f"the run has no classifier stored: {self._why_none_is_stored()}")
         names = list(map(text_of, names_in(record.graph)[: record.summary["clients"]]))
         if client is None:
@@ -117,20 +113,14 @@ class ClientClassifier:
             raise InputError(cause, key="client")
         return names.index(name)
 
-    def _clients_with_rules(self) -> list[int]:
-        clients = self.record.prototypes.get("clients", np.empty(0)).tolist()
-        return [client for row, client in enumerate(clients) if self._stored.has_rule(row)]
+    def _stored_clients(self) -> list[int]:
+        return list(self._stored.models)
 
     def _why_none_is_stored(self) -> str:
-        learner, head = self.record.summary["learner"], self.record.summary["head"]
-        if not self._stored.arrays:
-            return (
-                f"it has no {CLASSIFIERS}, which would hold the models of {learner}; run it again"
-            )
-        own = "predicts by itself and has no method final_classifier"
-        if self.record.prototypes:
-            return f"{head} has no method rule, or its learner {own}"
-        return f"{learner} {own}"
+        learner = self.record.summary["learner"]
+        if self._stored.arrays:
+            return f"{learner} predicts by itself and has no method final_classifier"
+        return f"it has no {CLASSIFIERS}, which would hold the models of {learner}; run it again"
 
     def _domain_number(self, domain: object, *, is_needed: bool) -> int | None:
         learner = self.record.summary["learner"]
@@ -146,7 +136,7 @@ class ClientClassifier:
             raise InputError(f"no domain is called '{name}'; {suggest(name, names)}", key="domain")
         return names.index(name)
 
-    def _take_models(self, client: int, domain: object) -> tuple[Rule | Classifier, list[Any]]:
+    def _head_of(self, client: int, domain: object) -> tuple[Rule | Classifier, list[Any]]:
         """Return the head, and the class of each of its rows, or None if that takes no part."""
         classifier = self._stored.classifier(client)
         number = self._domain_number(domain, is_needed=classifier.by_domain is not None)
@@ -159,53 +149,21 @@ class ClientClassifier:
         head = classifier if others or first.weights else Rule.of_model(first)
         return head, list(map(competing.get, first.classes.tolist()))
 
-    def _take_prototypes(self, client: int) -> tuple[Rule, list[Any]]:
-        table = self.record.prototypes
-        row = table["clients"].tolist().index(client)
-        base_counts = table["base_counts"] * self.scenario.evaluation.base
-        if not len(known := np.append(table["counts"][row], base_counts).nonzero()[0]):
-            raise _knows_no_class()
-        means = np.concatenate([table["means"][row], table["base_means"]])[known]
-        if self._stored.scaling and self.scenario.gossip.projection is None:
-            means = self._stored.scaling(means)
-        self._distances = partial(nearest_distances, means=means)
-        if found := self._stored.directions(row):
-            self._distances, self._usual_distances = found[0].distances, found[1]
-            self._usual_classes = "known"
-        centred = means - (centre := means.mean(axis=0, dtype=np.float64))
-        rule = self._stored.rule(row) or Rule.nearest(known, centred, centred, centre)
-        if not self._stored.arrays:
-            self.notes.append(
-                f"the run has no {CLASSIFIERS}, so the nearest mean answers, and never unknown"
-            )
-        return rule, [self._names_with_prototypes[at] for at in rule.classes.tolist()]
-
-    @cached_property
-    def _names_with_prototypes(self) -> list[Any]:
-        table = self.record.prototypes
-        return [*table["classes"].tolist(), *table["base_classes"].tolist()]
-
     def threshold(self, unknown: object) -> float:
-        """Return the split conformal quantile, which a new base input passes with that chance."""
+        """Return the distance that this share of familiar inputs pass."""
         try:
             share = _USUAL_UNKNOWN if unknown is None else parse_fraction(unknown)
         except ValueError as error:
             raise InputError(str(error), key="unknown") from None
-        if self._distances is None:
-            if share and unknown is not None:
-                self.notes.append("nothing is called unknown: that needs prototypes")
-            return math.inf
-        if (distances := self._usual_distances) is None:
-            return math.inf
-        if beyond := min(len(distances), math.floor(round(share * (len(distances) + 1), 9))):
-            return float(distances[-beyond])
-        if share and (self.has_images or unknown is not None):
-            noun = "image" if self.has_images else "row"
-            self.notes.append(
-                f"no {noun} is called unknown: that needs {math.ceil(1 / share) - 1:,} test "
-                f"{noun}s of {self._usual_classes} classes, and the run had {len(distances):,}"
-            )
+        return self._threshold(share, is_asked=unknown is not None) if share else math.inf
+
+    def _threshold(self, share: float, *, is_asked: bool) -> float:
+        if is_asked:
+            self.notes.append("nothing is called unknown: that needs prototypes")
         return math.inf
+
+    def _distances(self, vectors: Floats) -> Floats:
+        return np.full(len(vectors), np.nan)
 
     def read(self, given: Any) -> Iterable[NDArray[Any]]:
         """Give each input in a file, an array or a list of those, as the run's own were."""
@@ -217,9 +175,9 @@ class ClientClassifier:
             return itertools.chain.from_iterable(map(self.read, given))
         if self._tensors:
             wanted = self._tensors._replace(dtype=self.input_type)
-            return as_tensors(given, wanted, self.record.summary.get("features"))
+            return as_tensors(given, wanted, self.record.summary["features"])
         if not self.has_images:
-            return as_vectors(given, self.input_shape[0], self.record.summary.get("features"))
+            return as_vectors(given, self.input_shape[0], self.record.summary["features"])
         if is_path(given) and not holds_array(path := Path(given).expanduser()):
             return [self.new_images.read(path)]
         return self.new_images.of_array(*as_array(given, "images"))
@@ -235,51 +193,39 @@ class ClientClassifier:
 
     def _classify(self, inputs: NDArray[Any]) -> tuple[Integers, Floats]:
         """Return each input's place in `classes`, and its distance to the nearest prototype."""
-        distances: Floats = np.full(len(inputs), np.nan)
         if isinstance(self._head, Classifier):
             from p2p_recon.data.backbones.exportable import scores_of
 
-            return scores_of(self.module, inputs).argmax(axis=1), distances
+            return scores_of(self.module, inputs).argmax(axis=1), np.full(len(inputs), np.nan)
         space = Space(self._projection, scaling=self._stored.scaling)
         vectors = space(self._embed(inputs) if self.has_images or self.embeds_tensors else inputs)
         scores = np.where(self._columns < 0, -np.inf, self._head.scores(vectors))
-        if self._distances is not None:
-            distances = self._distances(vectors)
-        return self._columns[scores.argmax(axis=1)], distances
+        return self._columns[scores.argmax(axis=1)], self._distances(vectors)
 
     @cached_property
     def input_shape(self) -> tuple[int, ...]:
         """This is the shape of one input, once it has been read."""
         if self.has_images:
             return self.new_images.shape
-        if self._tensors:
-            return self._tensors.shape
-        if self._stored.about:
-            return (self._stored.about["width"],)
-        if self._projection:
-            return self._projection.centre.shape
-        return self.record.prototypes["means"].shape[2:]
+        return self._tensors.shape if self._tensors else (self._stored.about["width"],)
 
     @property
     def input_type(self) -> str:
-        if not self._tensors:
-            return "uint8" if self.has_images else "float32"
-        # If the run only cast its tensors to floats for the model, any numbers will do.
-        divisor = None if self.embeds_tensors else (self.sgd_weights or {}).get("convert.divisor")
-        is_cast = divisor is not None and divisor == 1 and divisor.dtype.kind == "f"
-        return np.asarray(divisor).dtype.name if is_cast else self._tensors.dtype
+        if self._tensors:
+            return self._tensors.dtype
+        return "uint8" if self.has_images else "float32"
 
     @cached_property
     def new_images(self) -> NewImages:
         from p2p_recon.data.backbones.pretrained import stored_preprocessing
 
-        shape = self.record.summary.get("input_shape")
+        shape = self.record.summary["input_shape"]
         return NewImages(self.scenario.data, stored_preprocessing(self.weights), shape)
 
     @cached_property
     def weights(self) -> Arrays:
         """These are the arrays of the backbone that the run began with."""
-        return _arrays(self.record, BACKBONE) or {}
+        return stored_arrays(self.record, BACKBONE) or {}
 
     @cached_property
     def module(self) -> "nn.Sequential":
@@ -287,12 +233,11 @@ class ClientClassifier:
         from p2p_recon.data.backbones.exportable import classifier_module
 
         backbone = self.scenario.backbone if self._embeds else None
-        head = self._sgd_module or self._head
         return classifier_module(
             backbone,
             self.weights,
             self._projection,
-            head,
+            self._head_layers(),
             self._columns,
             self.classes,
             has_images=self.has_images,
@@ -306,42 +251,32 @@ class ClientClassifier:
 
         return embedder(self.scenario.backbone)
 
-    @cached_property
-    def sgd_weights(self) -> Arrays | None:
-        """These are the weights of the whole model, if the run was one of gossip SGD."""
-        first = self._head.models[0] if isinstance(self._head, Classifier) else None
-        return first.weights if first and not first.head.size else None
+    def _head_layers(self) -> "Rule | Classifier | nn.Sequential":
+        return self._head
 
-    @cached_property
-    def _sgd_module(self) -> "nn.Sequential | None":
-        if self.sgd_weights is None:
+    def own_weights(self) -> Arrays:
+        """Return the backbone's weights, under its own library's or class's keys."""
+        from p2p_recon.data.backbones.networks import weights_of
+        from p2p_recon.data.backbones.pretrained import own_weights
+
+        if not (self.has_images or self.embeds_tensors):
+            raise InputError("a run on vectors has no backbone for .safetensors; use .onnx or .pt2")
+        if self.scenario.backbone.is_frozen and not self.embeds_tensors:
+            return own_weights(self.weights)
+        if not hasattr(self.module, "backbone"):
+            raise InputError("that client mixes several backbones; use .onnx or .pt2")
+        return weights_of(self.module.get_submodule("backbone"))
+
+    def export_refusal(self, cause: str) -> InputError | None:
+        """Blame an exporter's failure on the layers that the user chose, if there are any."""
+        if not (self.has_images or self.embeds_tensors):
             return None
-        from p2p_recon.families.sgd.training.building import restored_module
-
-        settings, shape = self.scenario.learner, tuple(self._stored.about["model_input"])
-        is_as_given = self._tensors and not self.embeds_tensors
-        build = partial(
-            restored_module,
-            hidden=settings.hidden,
-            shape=shape,
-            classes=len(self._columns),
-            weights=self.sgd_weights,
-            example=np.ones((2, *shape), self.input_type) if is_as_given else None,
-        )
-        if not names_a_module(settings.model):
-            return build(settings.model)
-        with importing_afresh([*self._folders, Path.cwd()]):
-            try:
-                model = find_code("learner.model", settings.model)
-            except InputError as error:
-                hint = "A run folder's code is never imported, so start where your module is"
-                error.args = (f"{error}. {hint}, or export the weights as .safetensors",)
-                raise
-            return build(model)
+        name = self.scenario.backbone.name
+        return InputError(f"torch can't export {name}: {cause}", key="backbone")
 
     @cached_property
     def _projection(self) -> Projection | None:
-        arrays = _arrays(self.record, PROJECTION)
+        arrays = stored_arrays(self.record, PROJECTION)
         if arrays is None and self.scenario.gossip.projection is not None:
             raise InputError(f"can't classify: the run's {PROJECTION} is gone")
         return Projection(**arrays) if arrays else None
@@ -358,16 +293,5 @@ class ClientClassifier:
         return FrozenBackbone(self.scenario.backbone, self.weights, claim_device(0))
 
 
-def _knows_no_class() -> InputError:
+def knows_no_class() -> InputError:
     return InputError("knows no class at the end of the run; choose another", key="client")
-
-
-def _arrays(record: Record, name: str) -> Arrays | None:
-    if (content := record.attachments.get(name)) is None:
-        return None
-    try:
-        return safetensors.numpy.load(
-            content if isinstance(content, bytes) else content.read_bytes()
-        )
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{content!s}: damaged: {error}") from None

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from p2p_recon.core.arrays import Columns
 from p2p_recon.core.scoring import Point
 from p2p_recon.network.topology import Graph
+
+if TYPE_CHECKING:
+    from p2p_recon.results.presenter import Presenter
 
 FORMAT = TRACE_FORMAT = 1
 """These are the versions of the run folder's format, and of its trace's files."""
@@ -27,6 +30,7 @@ class Record:
 
     scenario_text: str
     summary: dict[str, Any]
+    presenter: "Presenter"
     metrics: Columns
     observations: Columns
     links: Columns
@@ -43,7 +47,7 @@ class Record:
     attachments: dict[str, bytes | Path]
     """These files are copied in as they are. The keys are their paths in the folder."""
     clients: Columns
-    """This table is empty in a run of version 0.1."""
+    """An older run's folder may lack this table."""
     knowledge: Columns
     """This table is empty if the run had no trace."""
     spool: object = None

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections import ChainMap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +11,14 @@ import numpy as np
 import safetensors.numpy
 
 from p2p_recon.core.arrays import Arrays, Columns, as_columns
-from p2p_recon.core.classifier import (
-    within_cap,
-)
+from p2p_recon.core.classifier import within_cap
 from p2p_recon.core.units import FOREVER, SECOND_US, format_bytes
 from p2p_recon.data.examples import MAX_STORED_BYTES, read_examples
 from p2p_recon.engine.checkpoint import BACKBONE
 from p2p_recon.engine.plan import Plan
 from p2p_recon.network.topology import dump_graph
 from p2p_recon.results.outcome import Outcome
+from p2p_recon.results.presenter import Presenter
 from p2p_recon.results.record import (
     CLASSIFIERS,
     INPUTS,
@@ -37,6 +37,7 @@ from p2p_recon.scenario.topology import TopologySettings
 class FamilyResults(NamedTuple):
     """This is a family's part of a record."""
 
+    presenter: Presenter
     summary: dict[str, Any]
     tables: dict[str, Columns]
     """These are fields of the record, by name."""
@@ -47,9 +48,7 @@ class FamilyResults(NamedTuple):
 def classifier_arrays(outcome: Outcome, rules: Arrays) -> Arrays:
     """Return classifiers.safetensors, which `StoredClassifiers` reads."""
     dataset = outcome.dataset
-    found = within_cap(
-        {at: each for host in outcome.hosts for at, each in host.classifiers.items()}
-    )
+    found = within_cap(ChainMap(*(host.classifiers for host in outcome.hosts)))
     packed = {client: each for client, each in sorted(found.items()) if each}
     has_base = outcome.plan.scenario.evaluation.base
     about = {
@@ -109,6 +108,7 @@ def make_record(
     record = Record(
         scenario_text=scenario.text,
         summary=outcome.summary(of_family.summary) | stored,
+        presenter=of_family.presenter,
         metrics=outcome.ascent.columns(),
         observations=_observations(outcome),
         links=_links(outcome),

@@ -17,10 +17,9 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines
 from p2p_recon.network.topology import by_name, names_in, topology_of
-from p2p_recon.results.explaining import explain
 from p2p_recon.results.export import export, export_fleet, is_of_the_fleet
-from p2p_recon.results.folder import read_run_folder, run_folder, write_run_folder
-from p2p_recon.results.prediction import ClientClassifier, Prediction
+from p2p_recon.results.folder import run_folder, write_run_folder
+from p2p_recon.results.prediction import ClientClassifier, Prediction, open_classifier
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.page import render_for_notebook
 from p2p_recon.results.report.plots import run_figure
@@ -28,6 +27,7 @@ from p2p_recon.results.report.summary import summary_rows
 from p2p_recon.results.trace_files import read_messages
 from p2p_recon.runner.in_folder import as_run_in, run_in_folder
 from p2p_recon.runner.pipeline import simulate
+from p2p_recon.runner.stored_runs import read_run
 from p2p_recon.scenario.loading import (
     RawScenario,
     dotted,
@@ -172,7 +172,7 @@ class Result:
 
     def explain(self, client: Hashable, label: Hashable) -> str:
         """Tell how a class came to a client, or where it stopped. It needs `evaluation.trace`."""
-        return explain(self._record, client, label)
+        return self._record.presenter.explain(self._record, client, label)
 
     def plot(self, kind: str = "ascent", *, beside: Mapping[str, "Result"] | None = None) -> Figure:
         """Draw a figure of the report, or a metric or a counter of yours against time.
@@ -237,7 +237,7 @@ class Result:
     def _classifier(self, client: object, domain: object) -> Iterator[ClientClassifier]:
         raw, checked = self.scenario._raw, self.scenario._checked
         folders = [] if raw.is_stored else [raw.folder]
-        yield (classifier := ClientClassifier(self._record, checked, client, domain, folders))
+        yield (classifier := open_classifier(self._record, checked, client, domain, folders))
         for note in classifier.notes:
             warnings.warn(note, stacklevel=4)
 
@@ -248,7 +248,8 @@ class Result:
         return made
 
     def __repr__(self) -> str:
-        return as_lines(summary_rows(self.summary) + [("Note", at) for at in self.summary["notes"]])
+        notes = [("Note", note) for note in self.summary["notes"]]
+        return as_lines(summary_rows(self._record) + notes)
 
     def _repr_html_(self) -> str:
         return render_for_notebook(self._record)
@@ -285,4 +286,4 @@ def run(
 def open_run(folder: PathLike) -> Result:
     """Read a run folder. That needs none of the run's inputs, and imports none of its code."""
     path = Path(folder).expanduser()
-    return Result(read_run_folder(path), Scenario()._take(read_stored_scenario(path)))
+    return Result(read_run(path), Scenario()._take(read_stored_scenario(path)))

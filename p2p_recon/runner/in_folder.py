@@ -31,13 +31,13 @@ from p2p_recon.engine.checkpoint import (
 from p2p_recon.results.folder import (
     RUN_FILES,
     output_path,
-    read_run_folder,
     run_folder,
     write_report,
     write_run_folder,
 )
 from p2p_recon.results.record import Record
 from p2p_recon.runner.pipeline import planned, simulate
+from p2p_recon.runner.stored_runs import read_run
 from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.fields import with_value
 from p2p_recon.scenario.loading import Loaded, RawScenario, as_stored, keys_of, read_stored_scenario
@@ -146,7 +146,7 @@ def _has_files(folder: Path) -> bool:
 def _finished(
     raw: RawScenario, loaded: Loaded, folder: Path, progress: Progress
 ) -> tuple[Record, Path]:
-    record = read_run_folder(folder)
+    record = read_run(folder)
     stored = _plain_keys(read_stored_scenario(folder).checked())
     for key, values in record.summary["options"].items():
         stored = with_value(stored, key, values)  # Without their class, they are only text.

@@ -49,6 +49,7 @@ from p2p_recon.runner.engines import engine_of_run
 from p2p_recon.runner.memory import Need, check_memory, check_room
 from p2p_recon.runner.notes import beat_notes, late_notes, plan_notes
 from p2p_recon.runner.resolving import resolve
+from p2p_recon.runner.stored_runs import presenter_of
 from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
 
 _QUICK_GRAPH_NODES = 10_000
@@ -77,7 +78,8 @@ def simulate(
         plan = replace(plan, scenario=replace_key(plan.scenario, "runtime.engine", engine))
         outcome = execute(plan, dataset, family, progress, checkpoints=checkpoints)
         tables, rules = family.stored_knowledge(outcome)
-        of_family = FamilyResults(family.summary(outcome), family.tables(outcome) | tables, rules)
+        tables |= family.tables(outcome)
+        of_family = FamilyResults(presenter_of(family.name), family.summary(outcome), tables, rules)
         return make_record(outcome, of_family, stored, digests, started)
 
 

@@ -20,7 +20,7 @@ from p2p_recon.results.report.plots import find_column
 from p2p_recon.runner.api import PathLike, Scenario, copied
 from p2p_recon.sweep.axes import Source, read_axes
 from p2p_recon.sweep.execution import run_grid
-from p2p_recon.sweep.figures import FIGURES, column_figure
+from p2p_recon.sweep.figures import column_figure, figures_of
 from p2p_recon.sweep.grid import Grid
 from p2p_recon.sweep.means import means_table, panels_of, results_table
 from p2p_recon.sweep.store import FAILED, SweepRecord, read_sweep
@@ -46,9 +46,9 @@ class SweepResult:
         The figures are `regret`, `accuracy`, `bytes`, `ascent`, `trend` and `domains`. A column
         with one of those names is `metric_NAME` or `counter_NAME` here.
         """
-        if kind in FIGURES:
-            return FIGURES[kind](self._panels)
-        return column_figure(self._panels, find_column(kind, self._record.extras, FIGURES))
+        if kind in (figures := figures_of(self._panels)):
+            return figures[kind]()
+        return column_figure(self._panels, find_column(kind, self._record.extras, figures))
 
     def __repr__(self) -> str:
         return overview(self._record, self._panels)

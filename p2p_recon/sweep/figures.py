@@ -18,10 +18,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from p2p_recon.core.arrays import Floats
+from p2p_recon.core.registry import DRAWN_ALIKE, LEARNERS
 from p2p_recon.core.units import format_bytes
 from p2p_recon.results.report import style
-from p2p_recon.results.report.plots import draw_matrix
-from p2p_recon.results.report.style import LineStyle, literal, message_figure, new_figure
+from p2p_recon.results.report.style import (
+    MAX_CURVES,
+    LineStyle,
+    literal,
+    message_figure,
+    new_figure,
+)
 from p2p_recon.sweep.columns import CONTENTS, USES
 from p2p_recon.sweep.grid import grouped
 from p2p_recon.sweep.means import (
@@ -31,32 +37,22 @@ from p2p_recon.sweep.means import (
     curves_in,
     estimate,
     having,
-    in_domains,
     names_of,
+    presenter_in,
     settings_in,
     varied_axes,
 )
 
-MAX_PANELS, MAX_CURVES = 12, 18
+MAX_PANELS = 12
 _MAX_POINTS, _MAX_ROWS, _MAX_NAME = 120, 40, 60
 _LOG_SCALE_RATIO = 100
 """An axis whose values span this ratio gets a logarithmic scale."""
 
-_PROTOCOL_STYLES = {
-    "thrifty": (style.BLUE, "o"),
-    "central": (style.ORANGE, "s"),
-    "flood": (style.GREEN, "^"),
-    "average": (style.PINK, "D"),
-    "push-sum": (style.SKY, "v"),
-    "ledger": ("#5e3c99", "p"),
-    "naive": ("#8c6d31", "X"),
-    "isolated": (style.RED, "P"),
-    "dpsgd": ("#b2182b", "h"),
-    "gossip-learning": ("#01665e", "<"),
-    "epidemic": ("#999933", ">"),
-    "choco": ("#882255", "d"),
-    "fedavg": ("#4d4d4d", "*"),
-}
+_COLOURS = (
+    *(style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, "#5e3c99", "#8c6d31"),
+    *(style.RED, "#b2182b", "#01665e", "#999933", "#882255", "#4d4d4d"),
+)
+_PROTOCOL_STYLES = dict(zip(DRAWN_ALIKE, zip(_COLOURS, "os^DvpXPh<>d*", strict=True), strict=True))
 _SPARES = tuple(zip(style.COLOURS, "osD^vP", strict=True))
 """Other methods take these, and then the rest, leaving out what a built-in one has in the sweep."""
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)))
@@ -286,7 +282,7 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
     if measure == "accuracy" and len(panel.by_model) > 1:
         each_pooled = [("pooled", panel.bound("pooled", at), _POOLED) for at in panel.by_model]
         bounds = [*each_pooled, bounds[1]]
-        suffixes = [*(f", {literal(at) or 'prototypes'}" for at in panel.by_model), ""]
+        suffixes = [*(f", {literal(at) or LEARNERS.default}" for at in panel.by_model), ""]
     for (name, (mean, margin), line_style), suffix in zip(bounds, suffixes, strict=True):
         if math.isnan(mean):
             continue
@@ -345,7 +341,7 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
         else:
             by_bytes.axhline(mean[-1], **line_style | {"marker": ""})
     bounds = _draw_references(panels, list(ascents), clock, scale, by_clock, by_bytes)
-    style.label_accuracy(by_clock, in_domains=in_domains(settings))
+    style.label_accuracy(by_clock, presenter_in(settings).accuracy_scope)
     style.tidy_axes(by_clock)
     if any(setting.bytes for setting in ascents):
         by_bytes.set(xscale="log", xlabel="Bytes sent per client")
@@ -378,7 +374,7 @@ def _draw_references(
             if seeds and all(clock in each and name in each for each in seeds):
                 x, _, (mean, _) = _over_seeds(seeds, clock, name)
                 (line,) = by_clock.plot(x / scale, mean, zorder=3, **line_style)
-            else:  # A cell of version 0.1 has only the final values.
+            else:  # An older cell has only the final values.
                 line = by_clock.axhline(final, zorder=3, **line_style)
             lines[f"{name} (reference)"] = line
     return lines
@@ -411,14 +407,13 @@ def numeric_axis(settings: Sequence[Setting]) -> str | None:
 
 
 def trend_figure(panels: Sequence[Panel]) -> Figure:
-    """Draw final accuracy, and the size of any pool, against the first axis of numbers."""
+    """Draw final accuracy, and any measures of the family's, against the first axis of numbers."""
     settings = settings_in(panels)
     if (axis := numeric_axis(settings)) is None:
         return message_figure("No axis has plain numbers for values")
     curves = grouped(settings, names_of(settings, without=axis).__getitem__)
-    measures = {"accuracy": "Final accuracy"}
-    if any(setting.mean("pool_size") > 1 for setting in settings):
-        measures["pool_size"] = "Pool size"
+    others = presenter_in(settings).trend_labels([setting.means for setting in settings])
+    measures = {"accuracy": "Final accuracy"} | others
     figure = _against_axis(panels, axis, measures, curves)
     figure.axes[0].yaxis.set_major_formatter(style.PERCENT)
     return figure
@@ -543,34 +538,16 @@ def _draw_shares(axes: Axes, settings: list[Setting], colours: dict[str, str]) -
     axes.spines[:].set_visible(False)
 
 
-def matrices_figure(panels: Sequence[Panel]) -> Figure:
-    """Draw a heat map per setting: the mean over seeds, of the stages that all of them finished."""
-    names = names_of(settings_in(panels))
-    found = {
-        at: [row.domains for row in at.rows if row.domains and row.domains["matrix"]]
-        for at in names
+def figures_of(panels: Sequence[Panel]) -> dict[str, Callable[[], Figure]]:
+    """Return a function that draws each figure of the report, by its name."""
+    names = names_of(settings := settings_in(panels))
+    details = [(names[setting], [row.details for row in setting.rows]) for setting in settings]
+    own = presenter_in(settings).sweep_figures()
+    return {
+        "regret": partial(tradeoff_figure, panels, "regret"),
+        "accuracy": partial(tradeoff_figure, panels, "accuracy"),
+        "bytes": partial(byte_split_figure, panels),
+        "ascent": partial(sweep_ascent_figure, panels),
+        "trend": partial(trend_figure, panels),
+        **{name: partial(draw, details) for name, draw in own.items()},
     }
-    drawn = [(names[at], seeds) for at, seeds in found.items() if seeds][:MAX_CURVES]
-    if not drawn:
-        return message_figure("No finished cell has domains")
-    columns = min(3, len(drawn))
-    rows = math.ceil(len(drawn) / columns)
-    figure = new_figure(3.9 * columns, 2.3 * rows)
-    for place, (name, seeds) in enumerate(drawn, 1):
-        stages, first = min(len(each["matrix"]) for each in seeds), seeds[0]
-        mean = np.array([each["matrix"][:stages] for each in seeds], dtype=float).mean(axis=0)
-        is_shared = all(each["sequence"] == first["sequence"] for each in seeds)
-        axes = figure.add_subplot(rows, columns, place)
-        draw_matrix(axes, mean, first["names"], first["sequence"] if is_shared else None)
-        style.set_heading(axes, name, 30)
-    return figure
-
-
-FIGURES: dict[str, Callable[[Sequence[Panel]], Figure]] = {
-    "regret": partial(tradeoff_figure, measure="regret"),
-    "accuracy": partial(tradeoff_figure, measure="accuracy"),
-    "bytes": byte_split_figure,
-    "ascent": sweep_ascent_figure,
-    "trend": trend_figure,
-    "domains": matrices_figure,
-}

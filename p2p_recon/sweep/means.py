@@ -14,7 +14,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from p2p_recon.core.arrays import Columns, Floats
+from p2p_recon.core.registry import PRESENTERS
 from p2p_recon.results.folder import write_csv
+from p2p_recon.results.presenter import Presenter
 from p2p_recon.sweep.columns import FACTS, MARGINS, MEASURES, VERSION, gain_of
 from p2p_recon.sweep.grid import grouped
 from p2p_recon.sweep.store import DONE, Row, SweepRecord
@@ -29,6 +31,12 @@ class Estimate(NamedTuple):
     margin: float
     """The margin is half the width of the 95% Student-t interval, or NaN with one seed."""
 
+    def text(self, scale: float = 100, sign: str = "") -> str:
+        if math.isnan(self.mean):
+            return "n/a"
+        margin = "" if math.isnan(self.margin) else f" ± {scale * self.margin:.2f}"
+        return f"{scale * self.mean:{sign}z.2f}{margin}"
+
 
 @dataclass(frozen=True, eq=False)
 class Setting:
@@ -41,8 +49,12 @@ class Setting:
         names = self.rows[0].values.keys() - FACTS
         return {name: estimate([row.values[name] for row in self.rows]) for name in names}
 
+    @cached_property
+    def means(self) -> dict[str, float]:
+        return {name: mean for name, (mean, _) in self.estimates.items()}
+
     def mean(self, name: str) -> float:
-        return self.estimates[name].mean
+        return self.means[name]
 
     @property
     def bytes(self) -> float:
@@ -185,8 +197,10 @@ def having(measure: str, settings: Iterable[Setting]) -> list[Setting]:
     return [setting for setting in settings if not math.isnan(setting.mean(measure))]
 
 
-def in_domains(settings: Sequence[Setting]) -> bool:
-    return any(setting.rows[0].domains for setting in settings)
+def presenter_in(settings: Iterable[Setting]) -> Presenter:
+    """Return the presenter of a sweep's family. Of several, one that needs accuracy first leads."""
+    found = (setting.rows[0].presenter for setting in settings)
+    return max(found, key=lambda presenter: presenter.compares_by_accuracy, default=Presenter())
 
 
 def varied_axes(settings: Sequence[Setting]) -> list[str]:
@@ -245,7 +259,7 @@ def panels_of(record: SweepRecord) -> list[Panel]:
     protocols = {name: {row.protocol for row in rows} for name, rows in by_learner.items()}
 
     def curve_of(row: Row) -> tuple[str, str]:
-        is_plain = row.learner in ("prototypes", "sgd")
+        is_plain = row.learner in PRESENTERS  # It is only its family's name.
         is_learner_enough = not is_plain and len(protocols[row.learner]) == 1
         method = row.learner.removeprefix("__main__:") if is_learner_enough else row.method
         is_projected = projections_vary and row.projection is not None

@@ -11,7 +11,7 @@ from matplotlib.text import Text
 
 from p2p_recon.core.units import byte_scale
 from p2p_recon.results.report.summary import printable
-from p2p_recon.sweep.means import Estimate, Panel, having, names_of, settings_in
+from p2p_recon.sweep.means import Panel, having, names_of, settings_in
 from p2p_recon.sweep.store import SweepRecord
 
 COLUMN_INCHES = 3.25
@@ -85,21 +85,15 @@ def _rows(panel: Panel, record: SweepRecord) -> Iterator[list[str]]:
     measures = {"accuracy": "Accuracy (%)", "regret": "Regret (points)"}
     measures = {name: title for name, title in measures.items() if having(name, settings)}
     headings = [text for name, title in measures.items() for text in (title, f"Δ {name}")]
-    is_mixed = len(record.versions) > 1
-    yield ["Setting", "Seeds", f"Sent per client ({unit})", *headings, *["Version"] * is_mixed]
+    version = ["Version"] if len(record.versions) > 1 else []
+    yield ["Setting", "Seeds", f"Sent per client ({unit})", *headings, *version]
     for setting, name in names_of(settings).items():
-        row = [name, str(len(setting.rows)), _cell(setting.estimates["bytes_per_client"], 1 / size)]
+        cells = [setting.estimates["bytes_per_client"].text(1 / size)]
         for measure in measures:
-            change = _cell(setting.difference(settings[0], measure), 100, "+")
-            row += [_cell(setting.estimates[measure], 100), change * (setting is not settings[0])]
-        yield row + [setting.versions] * is_mixed
-
-
-def _cell(estimate: Estimate, scale: float, sign: str = "") -> str:
-    if math.isnan(estimate.mean):
-        return "n/a"
-    margin = "" if math.isnan(estimate.margin) else f" ± {scale * estimate.margin:.2f}"
-    return f"{scale * estimate.mean:{sign}z.2f}{margin}".replace("-", "−")
+            change = setting.difference(settings[0], measure).text(sign="+")
+            cells += [setting.estimates[measure].text(), "" if setting is settings[0] else change]
+        row = [name, str(len(setting.rows)), *(cell.replace("-", "−") for cell in cells)]
+        yield [*row, setting.versions] if version else row
 
 
 _IN_LATEX = str.maketrans(

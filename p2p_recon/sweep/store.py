@@ -14,27 +14,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from p2p_recon.core.arrays import as_columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import write_text
 from p2p_recon.core.plugins import name_of
-from p2p_recon.core.scoring import mean_of_defined
+from p2p_recon.core.registry import LEARNERS
 from p2p_recon.engine.checkpoint import CHECKPOINT
 from p2p_recon.engine.plan import ResolvedScenario
+from p2p_recon.migrations.earlier_folders import with_newer_fields, with_newer_keys
 from p2p_recon.results.folder import (
     RUN_FILES,
     read_stored,
     read_versioned,
-    with_newer_keys,
     write_attachments,
     write_csv,
 )
+from p2p_recon.results.presenter import AscentPoint, Presenter
 from p2p_recon.results.report.summary import method_name
 from p2p_recon.results.rounds import Eval
-from p2p_recon.scenario.data import PYTHON, SOURCES_WITH_BASE_CLASSES, name_of_code
-from p2p_recon.scenario.fields import setting_at
+from p2p_recon.runner.choosing import family_of
+from p2p_recon.runner.stored_runs import presenter_of
+from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.columns import (
@@ -54,16 +54,6 @@ FORMAT = 1
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
 INDEX = "sweep.json"
-_INDEXED_FIELDS = (
-    "seed",
-    "protocol",
-    "codec",
-    "projection",
-    "learner",
-    "reference",
-    "merge",
-    "model",
-)
 _OWN_FILES = ("results.csv", "means.csv", "table.tex", "table.md", "cells", "figures")
 
 
@@ -77,15 +67,16 @@ class Row(NamedTuple):
     projection: int | None
     values: dict[str, Any]
     """The values have a key for each of `MEASURES` and `FACTS`, and for each extra column."""
-    learner: str = "prototypes"
+    learner: str = LEARNERS.default
     reference: str = ""
     ascent: dict[str, list[float]] | None = None
     """The ascent is accuracy as the run went on, as `_ascent_of` gives it."""
-    domains: dict[str, Any] | None = None
-    """These are the `domains` of the cell's summary."""
+    presenter: Presenter = Presenter()
+    details: Any = None
+    """This is what the presenter keeps of the cell's summary."""
     merge: str = "mean"
     model: str = ""
-    """In gossip SGD, this names the model of the cell and its references."""
+    """This names the cell's model, if its references are trained with it."""
 
     @property
     def method(self) -> str:
@@ -150,17 +141,13 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
     index["began_with"] = grid.began_with or cells[0].resolved.scenario.began_with
     write_text(folder / INDEX, json.dumps(index, indent=1) + "\n")
     inputs = {name: content for cell in cells for name, content in cell.inputs.items()}
-    write_attachments(
-        folder, {at: each for at, each in inputs.items() if not (folder / at).exists()}
-    )
+    missing = {name: content for name, content in inputs.items() if not (folder / name).exists()}
+    write_attachments(folder, missing)
 
 
 def _model_of(resolved: ResolvedScenario) -> str:
-    if not resolved.plugins.give("gradients"):
-        return ""
-    return (name_of_code(setting_at(resolved.scenario, "learner.model")) or "linear").removeprefix(
-        PYTHON
-    )
+    family = family_of(resolved.scenario, resolved.plugins)
+    return presenter_of(family.name).model_name(resolved.scenario)
 
 
 def _reference_of(scenario: Scenario) -> str:
@@ -229,23 +216,25 @@ def _read_record(path: Path) -> SweepRecord:
     index = read_versioned(path, FORMAT)
     axes = {axis["name"]: axis["is_setting"] for axis in index["axes"]}
     rows, notes, reported = [], [], []
-    for entry in index["cells"]:
+    for entry in map(with_newer_fields, index["cells"]):
         if not re.fullmatch("[0-9a-f]+", identity := entry["id"]):
             raise ValueError(f"{identity!r} is not a cell's id")
         values: dict[str, Any] = dict.fromkeys((*MEASURES, *FACTS))
         values |= {"cell": identity, "status": PENDING}
-        # An older index lacks the keys that have defaults in `Row`.
-        fields = {key: entry[key] for key in _INDEXED_FIELDS if key in entry}
+        fields = {key: value for key, value in entry.items() if key in Row._fields}
+        fields["labels"] = dict(zip(axes, entry["labels"], strict=True))
         if summary := finished_summary(path.parent, identity):
             values |= measures_of(summary) | {"status": DONE, VERSION: summary["version"]}
-            fields |= {"ascent": summary["cell"].get("ascent"), "domains": summary["domains"]}
+            fields["presenter"] = presenter = presenter_of(summary["family"])
+            fields["details"] = presenter.cell_details(summary)
+            fields["ascent"] = summary["cell"]["ascent"]
             notes += summary["notes"]
         elif (error := cell_folder(path.parent, identity) / "error.txt").is_file():
             cause = error.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
             values |= {"status": FAILED, "error": cause}
         values |= {name: math.nan for name in MEASURES if values[name] is None}
         reported.append(extras_of(summary) if summary else {})
-        rows.append(Row(dict(zip(axes, entry["labels"], strict=True)), values=values, **fields))
+        rows.append(Row(values=values, **fields))
     extras = name_columns({extra for own in reported for extra in own}, axes)
     for row, own in zip(rows, reported, strict=True):
         row.values.update({name: own.get(extra, math.nan) for name, extra in extras.items()})
@@ -255,23 +244,23 @@ def _read_record(path: Path) -> SweepRecord:
 def _ascent_of(result: Finished) -> dict[str, list[float | None]]:
     """List accuracies and bytes after each round's merge, or without rounds at each time."""
     metrics = {name: column.tolist() for name, column in result.metrics.items()}
-    rows: list[tuple[float, ...]]
-    merges = (each for each in result.evals if each.eval == 2)
-    rows = [(at.round, at.bytes_per_client, at.accuracy, at.time) for at in merges]
-    if (table := result.tables.get("domains")) and len(table["time"]):
-        rounds, rows = (table["stage"] - 1) * table["round"].max() + table["round"], []
-        for time, first in zip(*np.unique(table["time"], return_index=True), strict=True):
-            mean = mean_of_defined(*table["accuracy"][table["time"] == time])
-            rows.append(
-                (int(rounds[first]), float(table["bytes_per_client"][first]), mean, float(time))
-            )
-    names = "round" if rows else "time", "bytes", "accuracy"
-    by_time = (metrics[at] for at in ("time", "bytes_per_client", "accuracy_mean", "time"))
-    rows = [row for row in rows or zip(*by_time, strict=True) if not math.isnan(row[2])]
-    ascent = {name: [row[at] for row in rows] for at, name in enumerate(names)}
+    rounds = presenter_of(result.summary["family"]).round_points(result.tables) or [
+        AscentPoint(row.round, row.bytes_per_client, row.accuracy, row.time)
+        for row in result.evals
+        if row.eval == 2
+    ]
+    columns = (metrics[name] for name in ("time", "bytes_per_client", "accuracy_mean", "time"))
+    points = [
+        each for each in rounds or map(AscentPoint, *columns) if not math.isnan(each.accuracy)
+    ]
+    ascent = {
+        "round" if rounds else "time": [point.step for point in points],
+        "bytes": [point.bytes for point in points],
+        "accuracy": [point.accuracy for point in points],
+    }
     for name in ("pooled", "isolated"):
-        at_time = dict(zip(metrics["time"], metrics[f"accuracy_{name}"], strict=True))
-        ascent[name] = [at_time.get(row[3], metrics[f"accuracy_{name}"][-1]) for row in rows]
+        by_time = dict(zip(metrics["time"], values := metrics[f"accuracy_{name}"], strict=True))
+        ascent[name] = [by_time.get(point.time, values[-1]) for point in points]
     return {
         name: [None if math.isnan(each) else round(each, 6) for each in values]
         for name, values in ascent.items()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,19 @@ from p2p_recon.core.files import replacing, write_text
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.results.report.page import render
 from p2p_recon.results.report.plots import MAX_COLUMN_FIGURES
-from p2p_recon.results.report.style import as_svg, save
+from p2p_recon.results.report.style import MAX_CURVES, as_svg, save
 from p2p_recon.sweep import figures as plots
 from p2p_recon.sweep.columns import CONTENTS, USES
 from p2p_recon.sweep.means import (
     GAINS,
     Curve,
-    Estimate,
     Panel,
     Setting,
     curves_in,
     having,
-    in_domains,
     names_of,
     panels_of,
+    presenter_in,
     settings_in,
 )
 from p2p_recon.sweep.paper import at_column_width, paper_tables
@@ -43,14 +42,6 @@ _FINALS = {
     "Eval 0": "eval_0",
     "Eval 1": "eval_1",
     "Eval 2": "eval_2",
-    "Average": "average_accuracy",
-    "Own stage": "stage_accuracy",
-    "Forgetting": "forgetting",
-}
-_TO_CONVERGE = {
-    "Pool": ("pool_size", "{:.3g}".format),
-    "Rounds": ("rounds_to_converge", "{:.0f}".format),
-    "Bytes to converge": ("bytes_to_converge", format_bytes),
 }
 
 
@@ -83,38 +74,36 @@ def _bytes_needed_rows(panel: Panel) -> list[list[str]]:
 def _reached(curve: Curve) -> list[str]:
     best = (curve.best or curve.settings)[-1]
     sent = f"{format_bytes(best.bytes)} ({best.mean('floors'):,.1f}×)"
-    figures = (_with_margin(best.estimates[name]) for name in ("regret", "accuracy"))
+    figures = (best.estimates[name].text() for name in ("regret", "accuracy"))
     return [_best_gain(curve), sent, *figures]
 
 
 def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
     """Tabulate every setting's final figures. A column that no setting has is left out."""
     names = names_of(settings_in(panels))
-    has_one_part = any(at.rows[0].model for at in names) and not having("accuracy_base", names)
-    columns = [["At the end", *names.values()]]
-    for heading, measure in _FINALS.items():
-        estimates = [setting.estimates[measure] for setting in names]
-        is_repeat = measure == "accuracy_field" and (in_domains(list(names)) or has_one_part)
-        if not (is_repeat or all(math.isnan(mean) for mean, _ in estimates)):
+    presenter, columns = presenter_in(names), [["At the end", *names.values()]]
+    has_one_part = any(setting.rows[0].model for setting in names)
+    has_one_part &= not having("accuracy_base", names)
+    for heading, measure in {**_FINALS, **presenter.final_shares}.items():
+        is_repeat = measure == "accuracy_field" and (presenter.compares_by_accuracy or has_one_part)
+        if having(measure, names) and not is_repeat:
             scale = 1 if measure == "cross_entropy" else 100
-            columns.append([heading, *(_with_margin(each, scale) for each in estimates)])
-    for heading, (measure, form) in _TO_CONVERGE.items() if in_domains(list(names)) else ():
+            columns.append(
+                [heading, *(each.estimates[measure].text(scale) for each in names)]
+            )
+    for heading, (measure, form) in presenter.final_amounts.items():
         means = (setting.mean(measure) for setting in names)
         columns.append([heading, *("n/a" if math.isnan(mean) else form(mean) for mean in means)])
     columns.append(["Bytes per client", *(format_bytes(setting.bytes) for setting in names)])
     return list(map(list, zip(*columns, strict=True)))
 
 
-def _with_margin(estimate: Estimate, scale: int = 100) -> str:
-    margin = "" if math.isnan(estimate.margin) else f" ± {scale * estimate.margin:.2f}"
-    return _formatted(scale * estimate.mean, ".2f") + margin
-
-
 def _bytes_needed_text(curve: Curve, gain: float) -> str:
     if (need := curve.bytes_needed(gain)) is None:
         return "n/a" if _best_gain(curve) == "n/a" else "not reached"
     floors = need.bytes / curve.best[0].mean("floor")
-    return f"{'≤ ' * need.is_bound}{format_bytes(need.bytes)} ({floors:,.1f}×)"
+    text = f"{format_bytes(need.bytes)} ({floors:,.1f}×)"
+    return f"≤ {text}" if need.is_bound else text
 
 
 def _best_gain(curve: Curve) -> str:
@@ -132,8 +121,9 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
     """Describe a sweep's results as plain text."""
-    # A gain means little with domains, or between models that each have their own references.
-    by_accuracy = in_domains(settings_in(panels)) or any(len(at.by_model) > 1 for at in panels)
+    # A gain means little between models that each have their own references.
+    by_accuracy = any(len(panel.by_model) > 1 for panel in panels)
+    by_accuracy |= presenter_in(settings_in(panels)).compares_by_accuracy
     parts = [
         f"{panel.title}\n{aligned(_bytes_needed_rows(panel))}".lstrip()
         for panel in panels
@@ -149,29 +139,27 @@ def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
 
 
 def _first_few(lines: list[str], where: str) -> str:
-    more = len(lines) - _MAX_PRINTED
-    return "\n".join(lines[:_MAX_PRINTED]) + f"\nand {more:,} more, in {where}" * (more > 0)
+    if (more := len(lines) - _MAX_PRINTED) > 0:
+        lines = [*lines[:_MAX_PRINTED], f"and {more:,} more, in {where}"]
+    return "\n".join(lines)
 
 
 def write_report(folder: Path, record: SweepRecord) -> None:
     """Write report.html, and each of its figures as SVG and as PDF."""
     panels = panels_of(record)
-    is_empty = {
-        "trend": plots.numeric_axis(settings_in(panels)) is None,
-        "domains": not any(row.domains for row in record.rows),
-    }
+    drawings, presenter = plots.figures_of(panels), presenter_in(settings_in(panels))
     ((home := folder / "figures") / "column").mkdir(parents=True, exist_ok=True)
     for name, text in paper_tables(record, panels).items():
         write_text(folder / name, text)
     figures = {
-        name: _write_figure(home / name, draw(panels), fits_a_column=name in _FOR_A_COLUMN)
-        for name, draw in plots.FIGURES.items()
-        if not is_empty.get(name)
+        name: _write_figure(home / name, draw(), fits_a_column=name in _FOR_A_COLUMN)
+        for name, draw in drawings.items()
+        if name != "trend" or plots.numeric_axis(settings_in(panels))
     }
     extras = [name for name, extra in record.extras.items() if not extra.is_built_in]
     columns = {
         name: _write_figure(
-            home / _file_stem(name), plots.column_figure(panels, name), fits_a_column=True
+            home / _file_stem(name, drawings), plots.column_figure(panels, name), fits_a_column=True
         )
         for name in extras[:MAX_COLUMN_FIGURES]
     }
@@ -179,13 +167,14 @@ def write_report(folder: Path, record: SweepRecord) -> None:
     axes = [name for name in axes if name not in ("gossip.protocol", "gossip.codec")]
     failed = record.with_status(FAILED)
     html = render(
-        "sweep.html",
+        presenter.sweep_page,
         **_overview_values(record, panels),
         notes=_notes(record, panels),
         figures=figures,
+        by_accuracy=presenter.compares_by_accuracy,
         columns=columns,
         column_count=len(extras),
-        max_curves=plots.MAX_CURVES,
+        max_curves=MAX_CURVES,
         typical_gain=f"{GAINS[0]:.0%}",
         final_accuracy=_accuracy_rows(panels),
         failures=[[row.name, row.values["error"], f"cells/{row.values['cell']}"] for row in failed],
@@ -196,7 +185,7 @@ def write_report(folder: Path, record: SweepRecord) -> None:
 
 
 def notebook_html(record: SweepRecord, panels: Sequence[Panel]) -> str:
-    regret = as_svg(plots.FIGURES["regret"](panels))
+    regret = as_svg(plots.tradeoff_figure(panels, "regret"))
     return render("sweep_notebook.html", **_overview_values(record, panels), regret=regret)
 
 
@@ -206,10 +195,10 @@ def _overview_values(record: SweepRecord, panels: Sequence[Panel]) -> dict[str, 
     return {"name": record.name, "cell_counts": cell_counts(record), "bytes_needed": needed}
 
 
-def _file_stem(column: str) -> str:
+def _file_stem(column: str, taken: Iterable[str]) -> str:
     """Make a file name for any column: its own if that is safe, and otherwise one with a hash."""
     safe = re.sub("[^a-z0-9_]+", "_", column.lower())[:60]
-    if safe == column and column not in ("", *plots.FIGURES):
+    if safe == column and column not in ("", *taken):
         return column
     return f"{safe.strip('_') or 'column'}-{xxhash.xxh32_hexdigest(column.encode())}"
 
@@ -237,11 +226,7 @@ def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:
             "against those. Only accuracy shows what the projection itself loses. The bounds "
             "and the Pareto front are those of the settings with the most numbers."
         )
-    if any(row.model for row in record.rows):
-        notes.append(
-            "In gossip SGD each setting has its own pooled and isolated, so compare accuracies, "
-            "and not regrets or gains."
-        )
+    notes += dict.fromkeys(note for row in record.rows for note in row.presenter.sweep_notes)
     return notes + [f"In some cells: {note}" for note in record.notes[:_MAX_NOTES]]
 
 
@@ -252,7 +237,8 @@ def _setting_rows(panel: Panel, axes: list[str]) -> list[list[str]]:
     rows = [["Protocol", *axes, "Best of", *figures, "Version"]]
     for curve in panel.curves:
         for setting in sorted(curve.settings, key=lambda each: each.bytes):
-            rank = "all" if setting in panel.front else "protocol" * (setting in curve.best)
+            rank = "protocol" if setting in curve.best else ""
+            rank = "all" if setting in panel.front else rank
             labels = map(setting.rows[0].labels.__getitem__, axes)
             rows.append([curve.name, *labels, rank, *_numbers_of(setting), setting.versions])
     return rows
@@ -267,8 +253,8 @@ def _numbers_of(setting: Setting) -> list[str]:
         str(len(setting.rows)),
         format_bytes(setting.bytes),
         f"{setting.mean('floors'):,.1f}",
-        _with_margin(setting.estimates["regret"]),
+        setting.estimates["regret"].text(),
         _formatted(setting.gain, ".1%"),
-        _with_margin(setting.estimates["accuracy"]),
+        setting.estimates["accuracy"].text(),
         *shares,
     ]

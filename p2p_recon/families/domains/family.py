@@ -18,6 +18,8 @@ from p2p_recon.scenario.plugins import Plugins
 class _InStages(Family):
     """Results are also given by stage and by domain."""
 
+    name = "domains"
+
     def summary(self, outcome: Outcome) -> dict[str, Any]:
         return super().summary(outcome) | {"domains": _stages(outcome).summary()}
 

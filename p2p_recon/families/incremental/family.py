@@ -16,6 +16,8 @@ _PARAMETERS = {"conv4": 114_000, "conv3": 98_000, "resnet18": 11_200_000}
 
 
 class IncrementalFamily(JudgedByPrototypes):
+    name = "incremental"
+
     def memory(self, size: RunSize, plugins: Plugins) -> float:
         """Add each client's models, their copies elsewhere, and its exemplars."""
         if not plugins.learner.kind.takes_images:

@@ -65,6 +65,8 @@ class JudgedByPrototypes(Family):
 
 
 class PrototypeFamily(JudgedByPrototypes):
+    name = "prototypes"
+
     def memory(self, size: RunSize, plugins: Plugins) -> float:
         if plugins.give("single examples"):
             size = size._replace(examples_a_batch=1)
@@ -126,7 +128,7 @@ class PrototypeFamily(JudgedByPrototypes):
         scores, tables = outcome.ascent.latest_scores, outcome.knowledge
         exact = measure_exactness([tables[client] for client in scores], references.pooled(end_us))
         reach = describe_reach(outcome.plan, references, end_us, scores, tables)
-        return {"exact": exact._asdict(), "reach": reach}
+        return super().summary(outcome) | {"exact": exact._asdict(), "reach": reach}
 
     def stored_knowledge(self, outcome: Outcome) -> tuple[dict[str, Columns], Arrays]:
         references = cast(MeanReferences, outcome.references)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.classifier import Directions, Rule
+from p2p_recon.core.classifier import Rule
 from p2p_recon.core.plugins import Plugin, name_of
 from p2p_recon.core.scoring import Answers, Queries
 from p2p_recon.data.space import Moments
+from p2p_recon.families.prototypes.distances import Directions
 from p2p_recon.families.prototypes.table import Prototypes
 
 

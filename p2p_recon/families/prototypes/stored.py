@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from p2p_recon.core.arrays import Arrays, Columns, Integers
-from p2p_recon.core.classifier import MAX_CLASSIFIER_NUMBERS, Directions, nearest_distances
+from p2p_recon.core.classifier import MAX_CLASSIFIER_NUMBERS
 from p2p_recon.data.space import Scaling
+from p2p_recon.families.prototypes.distances import Directions, nearest_distances
 from p2p_recon.families.prototypes.exactness import on_classes
 from p2p_recon.families.prototypes.head import Head
 from p2p_recon.families.prototypes.learner import Learner
@@ -36,7 +37,8 @@ def rule_arrays(outcome: Outcome, references: MeanReferences, clients: Integers)
 
     distinct = list(dict.fromkeys(tables))
     size = sum(base.means.size + (each.clusters or each).means.size for each in distinct)
-    size *= 1 + head.reads_scatter  # Those heads also store directions.
+    if head.reads_scatter:  # Those heads also store directions.
+        size *= 2
     sample = distinct[:: max(1, math.ceil(size / MAX_CLASSIFIER_NUMBERS))]
     number_of = {table: number for number, table in enumerate(sample)}
     arrays["rule_of"] = np.array([number_of.get(table, -1) for table in tables])
@@ -76,7 +78,7 @@ def _direction_arrays(
 def prototype_arrays(outcome: Outcome, references: MeanReferences) -> Columns:
     everyone, base = outcome.knowledge, references.base
     pooled = references.pooled(outcome.ending.time_us)
-    tables = 1 + len(outcome.dataset.domain_names) * (everyone[0].clusters is not None)
+    tables = 1 if everyone[0].clusters is None else 1 + len(outcome.dataset.domain_names)
     stride = max(1, math.ceil(len(everyone) * tables * pooled.means.size / MAX_STORED_NUMBERS))
     clients = np.arange(0, len(everyone), stride)
     means = np.empty((len(clients), *pooled.means.shape), dtype=np.float32)
@@ -102,10 +104,9 @@ def prototype_arrays(outcome: Outcome, references: MeanReferences) -> Columns:
             table[f"{part}means"], variances = moments.split(table[f"{part}means"])
             variances[table[f"{part}counts"] == 0] = 0
             table[f"{part}variances"] = variances.astype(np.float32)
-    space = outcome.run.space
-    return (
-        _in_users_units(table, space.scaling) if space.scaling and not space.projection else table
-    )
+    if (space := outcome.run.space).scaling and not space.projection:
+        return _in_users_units(table, space.scaling)
+    return table
 
 
 def _in_users_units(table: Columns, scaling: Scaling) -> Columns:

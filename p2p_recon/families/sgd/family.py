@@ -35,6 +35,7 @@ _MANY_ROUNDS = 20_000
 
 
 class SgdFamily(Family):
+    name = "sgd"
     trains_in_the_driver = True
 
     def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:

@@ -61,7 +61,7 @@ class _Scene:
         for fault in self._summary["faults"]:
             span = np.minimum([fault["start"], fault["end"] or np.inf], record.summary["time"])
             ascent.axvspan(*span / self._scale, color="#000000", alpha=0.06, lw=0)
-        style.label_accuracy(ascent, in_domains=bool(record.domains))
+        style.label_accuracy(ascent, record.presenter.accuracy_scope)
         style.tidy_axes(ascent)
         ascent.legend(
             loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize=8

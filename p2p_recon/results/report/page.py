@@ -11,7 +11,6 @@ from p2p_recon.results.record import Record
 from p2p_recon.results.report.graph import traffic_figure
 from p2p_recon.results.report.plots import (
     MAX_COLUMN_FIGURES,
-    domains_figure,
     holdings_figure,
     run_figure,
     spread_figure,
@@ -19,18 +18,16 @@ from p2p_recon.results.report.plots import (
 )
 from p2p_recon.results.report.replay import Replay
 from p2p_recon.results.report.style import as_svg
-from p2p_recon.results.report.summary import (
-    method_of,
-    percent,
-    rounding_codec,
-    summary_rows,
-    title_of,
+from p2p_recon.results.report.summary import method_of, summary_rows, title_of
+
+_MAX_LINKS = 5
+
+_LOADERS = (
+    jinja2.PackageLoader("p2p_recon.results.report"),
+    jinja2.PackageLoader("p2p_recon", "families"),
 )
-
-_MAX_GROUPS, _MAX_NAMES, _MAX_LINKS = 1_000, 6, 5
-
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("p2p_recon.results.report"),
+    loader=jinja2.ChoiceLoader(_LOADERS),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
@@ -46,19 +43,19 @@ def render(template: str, **values: object) -> str:
 
 
 def render_report(record: Record) -> str:
-    summary, extras = record.summary, record.extra_columns
+    summary, extras, presenter = record.summary, record.extra_columns, record.presenter
     runs = [(method_of(summary), record)]
     return render(
-        "run.html",
+        presenter.run_page,
+        **presenter.page_values(record),
         **_overview(record),
         method=method_of(summary),
         title=title_of(summary),
-        domains=summary["domains"] and as_svg(domains_figure(record)),
+        figures={name: as_svg(draw(record)) for name, draw in presenter.run_figures().items()},
         columns={name: as_svg(time_figure(runs, name)) for name in extras[:MAX_COLUMN_FIGURES]},
         column_count=len(extras),
         replay=Replay(record) if record.clients else None,
-        holdings=summary.get("workload") == "static" and as_svg(holdings_figure(record)),
-        reach=_reach_rows(record),
+        holdings=summary["workload"] == "static" and as_svg(holdings_figure(record)),
         link_count=record.graph.number_of_edges(),
         busiest_links=_busiest_links(record),
         traffic=as_svg(traffic_figure(record)),
@@ -75,21 +72,7 @@ def _overview(record: Record) -> dict[str, Any]:
     """Gather what both the report and a notebook show."""
     has_accuracy = record.summary["accuracy"]["pooled"] is not None
     ascent = as_svg(run_figure(record, "ascent", {})) if has_accuracy else None
-    return {"summary": record.summary, "rows": summary_rows(record.summary), "ascent": ascent}
-
-
-def _reach_rows(record: Record) -> list[list[str]]:
-    names, codec, rows = names_in(record.graph), rounding_codec(record.summary), []
-    for group in record.summary["reach"][:_MAX_GROUPS]:
-        clients = group["clients"]
-        who = ", ".join(str(names[client]) for client in clients[:_MAX_NAMES])
-        who += f" and {len(clients) - _MAX_NAMES:,} more" * (len(clients) > _MAX_NAMES)
-        figures = f"{group['examples']:,}", percent(group["best"]), percent(group["accuracy"])
-        exact = "yes" if group["exact"] else "no"
-        if codec and group["exact_counts"] and not group["exact"]:
-            exact = f"in counts; {codec} rounds the means"
-        rows.append([str(group["component"]), who, *figures, exact])
-    return rows
+    return {"summary": record.summary, "rows": summary_rows(record), "ascent": ascent}
 
 
 def _busiest_links(record: Record) -> list[str]:

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from p2p_recon.core.arrays import Floats
@@ -23,7 +22,7 @@ from p2p_recon.results.report.summary import method_of, title_of
 _COLOURS = (style.BLUE, style.GREEN, style.PINK, style.SKY)
 MAX_COLUMN_FIGURES = 12
 """A report draws at most this many of a user's metrics and counters."""
-_MAX_NAMED_FAULTS, _MAX_NAMED_DOMAINS, _MAX_NAMED_CLASSES = 6, 12, 30
+_MAX_NAMED_FAULTS, _MAX_NAMED_CLASSES = 6, 30
 _SPREAD_TITLES = {
     "known": "Clients that have heard of it",
     "held": "Its examples that the mean client has",
@@ -42,7 +41,7 @@ def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figur
         "traffic": traffic_figure,
         "spread": spread_figure,
         "holdings": holdings_figure,
-        "domains": domains_figure,
+        **record.presenter.run_figures(),
     }
     if kind not in figures:
         return time_figure(runs, find_column(kind, record.extra_columns, ["ascent", *figures]))
@@ -61,7 +60,7 @@ def find_column(kind: str, columns: Collection[str], figures: Iterable[str]) -> 
 
 def time_figure(runs: Runs, column: str) -> Figure:
     """Draw a user's metric or counter against time, for each run that has values of it."""
-    drawn = [(name, at.metrics) for name, at in runs if column in at.metrics]
+    drawn = [(name, record.metrics) for name, record in runs if column in record.metrics]
     if not any(np.isfinite(metrics[column]).any() for _, metrics in drawn):
         return style.message_figure(f"No value was measured for {column}")
     figure = new_figure(7.2, 3.6, title_of(runs[0][1].summary))
@@ -79,7 +78,7 @@ def _ascent_figure(runs: Runs) -> Figure:
     """Draw accuracy against time and against bytes, with the first run's pooled and isolated."""
     figure = new_figure(10, 4.1, title_of(runs[0][1].summary))
     by_time, by_bytes = figure.subplots(1, 2, sharey=True)
-    style.label_accuracy(by_time, in_domains=bool(runs[0][1].summary["domains"]))
+    style.label_accuracy(by_time, runs[0][1].presenter.accuracy_scope)
     last_s = max(record.metrics["time"][-1] for _, record in runs)
     scale_s = style.label_time(by_time, last_s)
     _draw_accuracy(by_time, runs, [record.metrics["time"] / scale_s for _, record in runs])
@@ -105,7 +104,8 @@ def _draw_accuracy(axes: Axes, runs: Runs, xs: list[Floats]) -> None:
         if is_sampled := (error > 0).any():
             named = "95% interval of a sample" if record is runs[0][1] else ""
             axes.vlines(x, mean - error, mean + error, color=colour, lw=1, label=named)
-        label = f"worst to best {'sampled ' * int(is_sampled)}client" if len(runs) == 1 else None
+        label = "worst to best sampled client" if is_sampled else "worst to best client"
+        label = label if len(runs) == 1 else ""
         axes.fill_between(x, worst, best, color=colour, alpha=0.18, lw=0, label=label)
     x, metrics = xs[0], runs[0][1].metrics
     marker = "_" if len(x) == 1 else ""
@@ -139,58 +139,6 @@ def _mark_faults(axes: Axes, runs: Runs, last_s: float, scale_s: float) -> None:
             x, side = (span[0], "left") if start < 0.55 * last_s else (span[1], "right")
             text = f" {literal(what[:48])} "
             axes.text(x, height + 0.005, text, size=8, ha=side, va="bottom", transform=along_time)
-
-
-def domains_figure(record: Record) -> Figure:
-    """Draw the accuracy on each domain, after each stage and round by round."""
-    found, rows = record.summary["domains"], record.domains
-    if not found:
-        raise InputError("this run has no domains", key="kind")
-    if not found["matrix"]:
-        return style.message_figure("No stage was finished", 10)
-    figure = new_figure(10, 4.2)
-    heat, curves = figure.subplots(1, 2, width_ratios=(4, 5))
-    draw_matrix(heat, found["matrix"], found["names"], found["sequence"])
-    heat.set_title("Accuracy after each stage", size=11)
-    rounds = rows["round"].max()
-    for name, line in zip(found["names"][:_MAX_NAMED_DOMAINS], style.line_styles(), strict=False):
-        own = rows["domain"] == name
-        done = (rows["stage"][own] - 1) * rounds + rows["round"][own]
-        label = style.legend_text(name[:30])
-        curves.plot(done, rows["accuracy"][own], marker=".", label=label, **line)
-    for stage in range(1, len(found["matrix"])):
-        curves.axvline(stage * rounds, color=style.GREY, lw=0.8)
-    curves.set(xlabel="Round", xlim=(0, None), ylim=(0, 1.02))
-    curves.locator_params("x", integer=True)
-    curves.set_title("Accuracy round by round", size=11)
-    curves.yaxis.set_major_formatter(style.PERCENT)
-    curves.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    style.tidy_axes(curves)
-    return figure
-
-
-def draw_matrix(axes: Axes, matrix: Any, names: list[str], sequence: list[str] | None) -> None:
-    """Draw a heat map with a row per stage, and frame the domain that all clients met in it."""
-    values = 100 * np.array(matrix, dtype=float)
-    axes.imshow(values, vmin=0, vmax=100, cmap="viridis", aspect="auto")
-    axes.set(xlabel="Tested on", ylabel="After stage")
-    if max(values.shape) > _MAX_NAMED_DOMAINS:
-        return
-    labels = [literal(name[:14]) for name in names]
-    is_crowded = len(names) * max(map(len, labels)) > 32
-    axes.set_xticks(
-        range(len(names)), labels, rotation=35 * is_crowded, ha="right" if is_crowded else "center"
-    )
-    stages = [str(stage + 1) for stage in range(len(values))]
-    for stage, name in enumerate((sequence or [])[: len(values)]):
-        stages[stage] += f": {literal(name[:14])}"
-        corner = names.index(name) - 0.47, stage - 0.47
-        axes.add_patch(Rectangle(corner, 0.94, 0.94, fill=False, color=style.RED, lw=1.5))
-    axes.set_yticks(range(len(values)), stages)
-    for (stage, column), value in np.ndenumerate(values):
-        text = "" if np.isnan(value) else f"{value:.{int(len(names) < 8)}f}"
-        ink = "black" if value > 55 else "white"
-        axes.text(column, stage, text, ha="center", va="center", size=9, color=ink)
 
 
 def spread_figure(record: Record) -> Figure:

@@ -20,6 +20,8 @@ from p2p_recon.results.report.summary import printable
 BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
 BLACK, RED, ORANGE, GREY = "#222222", "#d55e00", "#e69f00", "#999999"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+MAX_CURVES = 18
+"""A figure tells at most so many lines or settings apart."""
 PERCENT = FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%")
 _SAVING: Any = {"svg.hashsalt": "p2p-recon", "pdf.fonttype": 42}
 """PDFs get TrueType fonts, since publishers refuse matplotlib's default, Type 3."""
@@ -88,8 +90,7 @@ def bytes_text(size: float) -> str:
     return f"{size / scale:g} {unit}"
 
 
-def label_accuracy(axes: Axes, *, in_domains: bool) -> None:
-    scope = "over all domains" if in_domains else "on the classes seen so far"
+def label_accuracy(axes: Axes, scope: str) -> None:
     axes.set_ylabel(f"Accuracy {scope}")
     axes.yaxis.set_major_formatter(PERCENT)
 

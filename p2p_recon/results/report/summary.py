@@ -1,10 +1,11 @@
 """A summary in words, for the terminal and for the report."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
+from p2p_recon.core.registry import LEARNERS
 from p2p_recon.core.units import counted, format_bytes
-
-Rows: TypeAlias = list[tuple[str, str]]
+from p2p_recon.results.presenter import Rows
+from p2p_recon.results.record import Record
 
 
 def title_of(summary: dict[str, Any]) -> str:
@@ -17,7 +18,7 @@ def method_of(summary: dict[str, Any]) -> str:
 
 def method_name(learner: str, protocol: str) -> str:
     """Name a learner and its protocol. The default learner goes without saying."""
-    return protocol if learner in ("prototypes", protocol) else f"{learner} over {protocol}"
+    return protocol if learner in (LEARNERS.default, protocol) else f"{learner} over {protocol}"
 
 
 def printable(text: object) -> str:
@@ -25,15 +26,16 @@ def printable(text: object) -> str:
     return "".join(filter(str.isprintable, str(text)))
 
 
-def summary_rows(summary: dict[str, Any]) -> Rows:
+def summary_rows(record: Record) -> Rows:
     """List the rows of a run's summary table, each as a heading and a text."""
+    summary, presenter = record.summary, record.presenter
     accuracy, examples = summary["accuracy"], summary["examples"]
     state = "settled" if summary["settled"] else "not settled; out of time"
     mean, worst, pooled, isolated = (
         percent(accuracy[key]) for key in ("mean", "min", "pooled", "isolated")
     )
     parts = f"; base {percent(accuracy['base'])}, field {percent(accuracy['field'])}"
-    parts *= accuracy["base"] is not None
+    parts = "" if accuracy["base"] is None else parts
     clients = counted(summary["clients"], "client")
     stopped = summary["clients"] - summary["clients_running"]
     absent = f", with {counted(stopped, 'client')} not running" if stopped else ""
@@ -42,15 +44,14 @@ def summary_rows(summary: dict[str, Any]) -> Rows:
         ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time{absent}"),
         ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated}){parts}"),
         *((f"Eval {row['eval']}", _eval_text(row)) for row in summary["evals"]),
-        *_domain_rows(summary["domains"]),
+        *presenter.accuracy_rows(summary),
         *_loss_rows(summary),
         *(("Metric", _metric_text(*each)) for each in summary["metrics"].items()),
         ("Regret", _regret_text(summary)),
         ("Examples", "{distinct:,} distinct, in {observed:,} observations".format(**examples)),
-        *([("Exact", _exactness(summary))] if summary["exact"] else []),
-        *_privacy_rows(summary["privacy"]),
+        *presenter.example_rows(summary),
         *_faulty_rows(summary),
-        *_reach_rows(summary),
+        *presenter.network_rows(summary),
         ("Traffic", _traffic_text(summary)),
         *_packet_rows(summary),
         *_spending_rows(summary),
@@ -66,7 +67,7 @@ def percent(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{fraction:.1%}"
 
 
-def _points(fraction: float | None) -> str:
+def points(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.2f} points"
 
 
@@ -76,23 +77,6 @@ def _eval_text(row: dict[str, Any]) -> str:
     if row["cross_entropy"] is not None:
         parts.append(f"cross-entropy {row['cross_entropy']:.3f}")
     return f"{percent(row['accuracy'])} {when.format(row['round'])} ({', '.join(parts)})"
-
-
-def _domain_rows(found: dict[str, Any] | None) -> Rows:
-    if not found or not found["matrix"]:
-        return []
-    finals = zip(found["names"], map(percent, found["matrix"][-1]), strict=True)
-    stages = f"{percent(found['average_accuracy'])} on the domains met so far, "
-    stages += f"{percent(found['stage_accuracy'])} on each stage's own; "
-    converged = counted(found["rounds_to_converge"], "round")
-    if found["bytes_to_converge"] is not None:
-        converged += f" over the stages; {format_bytes(found['bytes_to_converge'])} per client"
-    return [
-        ("Domains", ", ".join(map(" ".join, finals))),
-        ("Stages", f"{stages}forgetting {_points(found['forgetting'])}"),
-        ("Pool", "n/a" if found["pool_size"] is None else f"{found['pool_size']:.3g} per client"),
-        ("Converged", converged),
-    ]
 
 
 def _loss_rows(summary: dict[str, Any]) -> Rows:
@@ -108,10 +92,10 @@ def _metric_text(name: str, value: float | None) -> str:
 
 
 def _regret_text(summary: dict[str, Any]) -> str:
-    text = _points(summary["regret"])
+    text = points(summary["regret"])
     if error := summary["regret_error"]:
         text += f" ± {100 * error:.2f} from sampling the clients"
-    return f"{text} (isolated {_points(summary['isolated_regret'])})"
+    return f"{text} (isolated {points(summary['isolated_regret'])})"
 
 
 def _traffic_text(summary: dict[str, Any]) -> str:
@@ -124,9 +108,7 @@ def _traffic_text(summary: dict[str, Any]) -> str:
 def _packet_rows(summary: dict[str, Any]) -> Rows:
     if not (packets := summary["packets"]):
         return []
-    return [
-        ("Packets", f"{packets['sent']:,} in all, of which {packets['retries']:,} were retries")
-    ]
+    return [("Packets", "{sent:,} in all, of which {retries:,} were retries".format(**packets))]
 
 
 def _spending_rows(summary: dict[str, Any]) -> Rows:
@@ -146,70 +128,13 @@ def _spending_rows(summary: dict[str, Any]) -> Rows:
     return rows
 
 
-def _privacy_rows(found: dict[str, Any] | None) -> Rows:
-    if not found:
-        return []
-    rows = []
-    if (least := found["min_examples"]) > 1:
-        text = f"no vector has under {least} examples behind it. That kept back "
-        text += f"{found['withheld']:,} of {found['withheld'] + found['released']:,}"
-        if again := found["released_again"]:
-            text += f", and left {again:,} that are in several batches unpatched"
-        rows.append(("Privacy", text))
-    if found["clip"] is not None:
-        text = f"{found['clipped']:.0%} of the embeddings were clipped, to {found['clip']:.3g}"
-        if found["epsilon"] is not None:
-            bound = f"ε = {found['epsilon']:.3g} at δ = {found['delta']:g}"
-            if found["most_releases"] > 1:
-                bound += f" for an example in {found['most_releases']} batches, and "
-                bound += f"{found['epsilon_once']:.3g} for one in a single batch"
-            text = f"{bound}; {text}"
-        rows.append(("Noise" if found["noise"] else "Clipping", text))
-    return rows
-
-
 def _faulty_rows(summary: dict[str, Any]) -> Rows:
     if not (faulty := len(summary["clients_faulty"])):
         return []
-    judged = "; accuracy and exactness are the others'" * (faulty < summary["clients"])
+    judged = "; accuracy and exactness are the others'" if faulty < summary["clients"] else ""
     return [("Faulty", counted(faulty, "client") + judged)]
 
 
 def _recovery_rows(found: dict[str, int]) -> Rows:
     parts = [counted(count, name[:-1]) for name, count in found.items() if count]
     return [("Recovered", f"by {' and '.join(parts)}")] if parts else []
-
-
-def _reach_rows(summary: dict[str, Any]) -> Rows:
-    """Say what was in reach, if the network kept some example from some client."""
-    groups, distinct = summary["reach"], summary["examples"]["distinct"]
-    if all(group["examples"] == distinct for group in groups):
-        return []
-    bests = sorted(group["best"] for group in groups if group["best"] is not None) or [None]
-    best = " to ".join(dict.fromkeys([percent(bests[0]), percent(bests[-1])]))
-    clients = sum(len(group["clients"]) for group in groups)
-    codec = rounding_codec(summary)
-    key, have = ("exact_counts", "have exact counts") if codec else ("exact", "are exact")
-    exact = sum(len(group["clients"]) for group in groups if group[key])
-    components = len({group["component"] for group in groups})
-    text = f"at best {best}, in {counted(components, 'component')}; "
-    text += f"{exact:,} of {clients:,} clients {have} on what could reach them"
-    return [("In reach", text + f", and {codec} rounds their means" * bool(codec))]
-
-
-def rounding_codec(summary: dict[str, Any]) -> str | None:
-    """Return the run's codec, if it may keep means from being exact."""
-    codec: str | None = summary["codec"]
-    return codec if codec != "float32" and summary["bytes"]["sent"] else None
-
-
-def _exactness(summary: dict[str, Any]) -> str:
-    exact, codec = summary["exact"], rounding_codec(summary)
-    error, excess = exact["largest_mean_error"], exact["largest_count_excess"]
-    if exact["counts"] and exact["means"]:
-        return f"yes: every count equals pooled, and every mean is within {error:.1e}"
-    rounding = f"; {codec} {'' if exact['counts'] else 'also '}rounds them" if codec else ""
-    counts = "counts equal pooled" if exact["counts"] else "some counts fall short of pooled"
-    if excess:
-        counts = f"counts up to {excess:.3g} too high"
-    return f"no: {counts}; means off by up to {error:.2g} of their length{rounding}"

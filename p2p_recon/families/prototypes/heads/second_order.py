@@ -14,11 +14,12 @@ from pydantic import Field
 from scipy.linalg import lapack
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.classifier import Directions, Rule
+from p2p_recon.core.classifier import Rule
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.scoring import UNKNOWN, Answers
 from p2p_recon.data.space import centre_of
+from p2p_recon.families.prototypes.distances import Directions
 from p2p_recon.families.prototypes.head import HeadSetup
 from p2p_recon.families.prototypes.heads.covariance import CovarianceHead, logits_of
 from p2p_recon.families.prototypes.heads.deviations import Scaling, ScalingOptions

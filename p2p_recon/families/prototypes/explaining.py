@@ -27,8 +27,6 @@ class _Change(NamedTuple):
 
 def explain(record: Record, client: object, label: object) -> str:
     check_traced(record)
-    if not record.prototypes:
-        raise InputError(f"{record.summary['learner']} keeps no prototypes, so no class travels")
     names = list(map(text_of, names_in(record.graph)))
     if (name := text_of(client)) not in names:
         raise no_such_client(name, names_in(record.graph)[: record.summary["clients"]], "client")
@@ -42,7 +40,7 @@ def explain(record: Record, client: object, label: object) -> str:
     return "\n".join(map(printable, _Story(record, wanted).lines(names.index(name))))
 
 
-def _at(time: float) -> str:
+def _seconds(time: float) -> str:
     return f"{time:,.3f} s"
 
 
@@ -66,11 +64,11 @@ class _Story:
             return
         first = self._changes[0]
         finder = self._who(first.client)
-        yield f"Class {self._label} was first seen by {finder} at {_at(first.time)}."
+        yield f"Class {self._label} was first seen by {finder} at {_seconds(first.time)}."
         own = [each for each in self._changes if each.client == client]
         if own:
             yield from self._route(own[0])
-            yield from (f"At {_at(each.time)}, {self._told(each)}." for each in own[1:])
+            yield from (f"At {_seconds(each.time)}, {self._told(each)}." for each in own[1:])
         else:
             yield f"It never reached {self._who(client)}."
         if not own or own[-1].event == "forgot":
@@ -86,24 +84,26 @@ class _Story:
         """Follow each sender back to when it learnt of the class itself."""
         route = [last]
         while (hop := route[-1]).source != hop.client:
-            earlier = (at for at in self._changes if at.client == hop.source and at.time < hop.time)
+            before = (each for each in self._changes if each.time < hop.time)
+            earlier = (each for each in before if each.client == hop.source)
             if not (gains := [each for each in earlier if each.event != "forgot"]):
                 break
             route.append(gains[-1])
         if not (hops := sum(each.source != each.client for each in route)):
-            yield f"At {_at(last.time)}, {self._told(last)}, before any message brought it."
+            yield f"At {_seconds(last.time)}, {self._told(last)}, before any message brought it."
             return
-        yield f"It reached {self._who(last.client)} at {_at(last.time)}, by {counted(hops, 'hop')}:"
+        arrival = f"{self._who(last.client)} at {_seconds(last.time)}"
+        yield f"It reached {arrival}, by {counted(hops, 'hop')}:"
         messages = self._messages({(each.source, each.client) for each in route})
         for hop in reversed(route):
             carriers = (
-                f" ({at['kind'] or 'message'} of {format_bytes(at['bytes'])}, "
-                f"sent at {_at(at['sent'])})"
-                for at in messages
-                if (at["sender"], at["receiver"], at["arrived"])
+                f" ({row['kind'] or 'message'} of {format_bytes(row['bytes'])}, "
+                f"sent at {_seconds(row['sent'])})"
+                for row in messages
+                if (row["sender"], row["receiver"], row["arrived"])
                 == (hop.source, hop.client, hop.time)
             )
-            yield f"  {_at(hop.time):>14}  {self._told(hop)}{next(carriers, '')}"
+            yield f"  {_seconds(hop.time):>14}  {self._told(hop)}{next(carriers, '')}"
 
     def _messages(self, links: set[tuple[int, int]]) -> list[dict[str, Any]]:
         found = []
@@ -117,24 +117,22 @@ class _Story:
 
     def _where_it_stopped(self, client: int) -> Iterator[str]:
         latest = {each.client: each for each in self._changes}
-        holders = {at: each for at, each in latest.items() if each.event != "forgot"}
+        holders = {peer: each for peer, each in latest.items() if each.event != "forgot"}
         clients = self._record.summary["clients"]
-        count = sum(at < clients for at in holders)
+        count = sum(peer < clients for peer in holders)
         yield f"In the end {count:,} of {counted(clients, 'client')} knew it."
         if not holders:
             return
         try:
-            path: Any = nx.multi_source_dijkstra(self._record.graph, holders, client, weight=None)[
-                1
-            ]
+            found: Any = nx.multi_source_dijkstra(self._record.graph, holders, client, weight=None)
         except nx.NetworkXNoPath:
             yield f"No chain of links leads from any of them to {self._who(client)}."
             return
-        holder, following = path[:2]
+        hops, (holder, following, *_) = found
         since = holders[holder].time
         yield (
-            f"It stopped at {self._who(holder)}, {counted(len(path) - 1, 'hop')} away, "
-            f"which had it from {_at(since)}. The next on the way is {self._who(following)}."
+            f"It stopped at {self._who(holder)}, {counted(hops, 'hop')} away, "
+            f"which had it from {_seconds(since)}. The next on the way is {self._who(following)}."
         )
         (spans,) = uptimes(self._record, [(holder, following)])
         ended = self._record.summary["time"]
@@ -142,7 +140,7 @@ class _Story:
             yield "Their link was never up after that."
             return
         if later[-1] <= ended:
-            yield f"Their link went down for good at {_at(later[-1])}."
+            yield f"Their link went down for good at {_seconds(later[-1])}."
         messages = self._messages({(holder, following)})
         fates = Counter(
             each["fate"].replace("_", " ") for each in messages if each["sent"] >= since

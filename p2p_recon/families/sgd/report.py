@@ -1,0 +1,92 @@
+"""How a stored run of gossip SGD is shown, and how its weights become a model again."""
+
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from p2p_recon.core.arrays import Arrays
+from p2p_recon.core.classifier import Classifier
+from p2p_recon.core.errors import InputError
+from p2p_recon.core.user_code import importing_afresh
+from p2p_recon.results.prediction import ClientClassifier
+from p2p_recon.results.presenter import Presenter
+from p2p_recon.results.stored_classifiers import StoredClassifiers
+from p2p_recon.scenario.data import PYTHON, name_of_code
+from p2p_recon.scenario.fields import setting_at
+from p2p_recon.scenario.finding import find_code, names_a_module
+from p2p_recon.scenario.schema import Scenario
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class SgdPresenter(Presenter):
+    sweep_notes = (
+        "In gossip SGD each setting has its own pooled and isolated, so compare accuracies, "
+        "and not regrets or gains.",
+    )
+
+    def model_name(self, scenario: Scenario) -> str:
+        name = name_of_code(setting_at(scenario, "learner.model"))
+        return (name or "linear").removeprefix(PYTHON)
+
+    def classifier_kind(self, stored: StoredClassifiers) -> type[ClientClassifier]:
+        """A user's learner may have stored layers and a head, in place of one whole network."""
+        firsts = (stored.classifier(client).models[0] for client in stored.models)
+        first = next(firsts, None)
+        return TrainedNetwork if first and not first.head.size else ClientClassifier
+
+
+class TrainedNetwork(ClientClassifier):
+    """This answers with the whole model that a client trained."""
+
+    @cached_property
+    def _state(self) -> Arrays:
+        return cast(Classifier, self._head).models[0].weights
+
+    @property
+    def input_type(self) -> str:
+        """If the run only cast its tensors to floats for the model, any numbers will do."""
+        divisor = self._state.get("convert.divisor") if self._takes_tensors else None
+        if divisor is not None and divisor == 1 and divisor.dtype.kind == "f":
+            return divisor.dtype.name
+        return super().input_type
+
+    @property
+    def _takes_tensors(self) -> bool:
+        return bool(self._tensors) and not self.embeds_tensors
+
+    def _head_layers(self) -> "nn.Sequential":
+        from p2p_recon.families.sgd.training.building import restored_module
+
+        given = setting_at(self.scenario, "learner.model")
+        shape = tuple(self._stored.about["model_input"])
+        build = partial(
+            restored_module,
+            hidden=setting_at(self.scenario, "learner.hidden"),
+            shape=shape,
+            classes=len(self._columns),
+            weights=self._state,
+            example=np.ones((2, *shape), self.input_type) if self._takes_tensors else None,
+        )
+        if not names_a_module(given):
+            return build(given)
+        with importing_afresh([*self._folders, Path.cwd()]):
+            try:
+                model = find_code("learner.model", given)
+            except InputError as error:
+                hint = "A run folder's code is never imported, so start where your module is"
+                error.args = (f"{error}. {hint}, or export the weights as .safetensors",)
+                raise
+            return build(model)
+
+    def own_weights(self) -> Arrays:
+        own = (name for name in self._state if not name.startswith("convert."))
+        return {name.removeprefix("model."): self._state[name] for name in own}
+
+    def export_refusal(self, cause: str) -> InputError:
+        if "Constraints violated" in cause:
+            cause += ". It fixes the batch size, as len(x) does; write x.shape[0] instead"
+        return InputError(f"torch can't export the model: {cause}", key="learner.model")
