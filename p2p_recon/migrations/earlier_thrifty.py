@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.streams import Stream
@@ -12,7 +13,7 @@ from p2p_recon.families.prototypes.thrifty.settings import Settings
 
 def _settings_of(setup: PeerSetup) -> Settings:
     headers = min(1, 3 * setup.packets.header / setup.codec.size)
-    usual = {
+    usual: dict[str, Any] = {
         "slots": 4096,
         "growth": 0.6 + headers * 0.55,
         "hold": max(0.09 * headers, 0.005 if setup.packets.broadcast else 0),

@@ -193,8 +193,10 @@ class Holdings(dict[int, Holding]):
     def __missing__(self, label: int) -> Holding:
         return self.setdefault(label, Holding(self._versions.empty))
 
-    def known(self) -> list[int]:
-        return [label for label, holding in self.items() if holding.version.count or holding.own]
 
-    def with_unpublished(self) -> list[int]:
-        return [label for label, holding in self.items() if holding.unpublished]
+def known_in(holdings: dict[int, Holding]) -> list[int]:
+    return [label for label, holding in holdings.items() if holding.version.count or holding.own]
+
+
+def unpublished_in(holdings: dict[int, Holding]) -> list[int]:
+    return [label for label, holding in holdings.items() if holding.unpublished]

@@ -33,7 +33,12 @@ from p2p_recon import (
 )
 from p2p_recon.families.prototypes.thrifty import gathering, matrix
 from p2p_recon.families.prototypes.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
-from p2p_recon.families.prototypes.thrifty.holding import Holding, Holdings
+from p2p_recon.families.prototypes.thrifty.holding import (
+    Holding,
+    Holdings,
+    known_in,
+    unpublished_in,
+)
 from p2p_recon.families.prototypes.thrifty.lull import LULL, Lull, exchange_us
 from p2p_recon.families.prototypes.thrifty.messages import (
     BLOCK,
@@ -146,7 +151,7 @@ class ThriftyPeer(Peer):
             self._outbox.met_us = step.now_us
         if step.now_us:
             step.send(neighbour, MESSAGES.encode(Hello(self._spreader.digest())))
-        self._for_next_beat.update(self._holdings.with_unpublished())
+        self._for_next_beat.update(unpublished_in(self._holdings))
         self._keep_talking(step)
         if self.finisher:
             self.finisher.ledger.on_link_up(step, neighbour)
@@ -185,7 +190,7 @@ class ThriftyPeer(Peer):
         if self._lull and tag == LULL:
             self._lull.fired(step, is_waiting=self._spreader.has_work)
             turn = self._begin(step)
-            turn.classes.update(self._holdings.with_unpublished())
+            turn.classes.update(unpublished_in(self._holdings))
             self._finish(turn, is_late=False, is_lull=True)
             return
         if tag >= _STAGGER:
@@ -372,14 +377,14 @@ class ThriftyPeer(Peer):
             self._beat.request(step)
 
     def prototypes(self) -> Prototypes:
-        rows = {label: self._holdings[label].row() for label in self._holdings.known()}
+        rows = {label: self._holdings[label].row() for label in known_in(self._holdings)}
         table = Prototypes.of_rows(rows, self.setup.dimension)
         if self._sharer:
             table = replace(table, scatter=self._sharer.scatter())
         return self.finisher.improved(table) if self.finisher else table
 
     def known_classes(self) -> list[int]:
-        known = self._holdings.known()
+        known = known_in(self._holdings)
         return [*known, *self.finisher.ledger.known_classes()] if self.finisher else known
 
     def counters(self) -> dict[str, int]:
