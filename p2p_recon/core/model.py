@@ -1,9 +1,8 @@
-"""Models and exemplars as plain arrays: what gradient methods hold, send and average."""
+"""A model as plain arrays, which learners hold and send, and which a run stores."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -63,33 +62,3 @@ class Model:
     def learnt(self) -> list[str]:
         """List the names of the tensors that travel: all but batch norm's counters."""
         return sorted(name for name, array in self.weights.items() if array.dtype.kind == "f")
-
-
-def weighted_mean(parts: Sequence[tuple[float, Model]]) -> Model:
-    """Average models that have the same classes."""
-    total, (_, first) = sum(weight for weight, _ in parts), parts[0]
-    if len(parts) == 1:
-        return first
-
-    def mean(arrays: list[Floats]) -> Floats:
-        terms = (
-            np.float32(weight / total) * at for (weight, _), at in zip(parts, arrays, strict=True)
-        )
-        return reduce(operator.iadd, terms)
-
-    weights = {name: mean([model.weights[name] for _, model in parts]) for name in first.learnt}
-    return replace(first, weights=first.weights | weights, head=mean([at.head for _, at in parts]))
-
-
-def average(updates: Sequence[Model], old: Model) -> Model:
-    """Average the updates equally. Each head row averages those that have it, or is kept."""
-    classes = np.unique(np.concatenate([model.classes for model in (old, *updates)]))
-    old, *whole = (model.with_classes(classes) for model in (old, *updates))
-    holders = np.sum([np.isin(classes, model.classes) for model in updates], axis=0)[:, None]
-    weights = {
-        name: np.asarray(np.mean([model.weights[name] for model in updates], axis=0), array.dtype)
-        for name, array in old.weights.items()
-    }
-    means = np.sum([model.head for model in whole], axis=0) / np.maximum(1, holders)
-    head = np.where(holders > 0, means, old.head).astype(np.float32)
-    return Model(weights, classes, head, old.counts + sum(model.counts for model in whole))

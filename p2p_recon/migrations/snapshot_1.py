@@ -13,12 +13,9 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs, Float32
 from p2p_recon.core.model import Model
 from p2p_recon.core.peer import LinkView, Retry
-from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.state import State, state_of
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.slot import PeerSlot
-from p2p_recon.families.domains.round_learner import TaskData
-from p2p_recon.families.incremental.model_learner import ModelLearner
 from p2p_recon.families.prototypes import ledger
 from p2p_recon.families.prototypes.records import Table
 from p2p_recon.families.prototypes.thrifty import spreading
@@ -57,7 +54,7 @@ def upgraded_slot(old: list[Any], slot: PeerSlot) -> tuple[State, State, State]:
         bytes_from=bytes_from,
         byte_budget=budget and state_of(**_named("_sent _promised alarm_us waiting", budget)),
     )
-    if not is_built_in(slot.spec.kind):
+    if not slot.spec.kind.__module__.startswith("p2p_recon."):
         return state, state_of(), peer
     learner = _learner(peer, slot)
     peer = peer.get("carrier", peer)
@@ -104,7 +101,7 @@ def _learner(old: State, slot: PeerSlot) -> dict[str, Any]:
     """Extract a learner's state, which format 1 stored as part of its peer's."""
     learner: Any = slot.learner
     width = learner.setup.dimension
-    if isinstance(learner, ModelLearner):
+    if "_exemplars" in learner._saved_types:
         exemplars = dataclasses.asdict(learner._exemplars.plus(old.get("memory", ())))
         model = _model(old["model"], learner.model) if old else dataclasses.asdict(learner.model)
         missions = old["numbers"][2] if "unacknowledged" in old else 0
@@ -114,7 +111,9 @@ def _learner(old: State, slot: PeerSlot) -> dict[str, Any]:
         if work:
             task, (content, dtype, shape), labels, seed = work
             inputs = np.frombuffer(content, dtype).reshape(shape)
-            work = _record(TaskData, [task, inputs, np.array(labels, np.int64), seed])
+            work = _named(
+                "task inputs labels seed", [task, inputs, np.array(labels, np.int64), seed]
+            )
         values = _named("identity is_carried_over", method["identity"])
         for name in ("pool", "earlier", "heads"):
             like = learner.new_head() if name == "heads" and name in method else learner._initial

@@ -11,7 +11,8 @@ from PIL import Image
 
 from p2p_recon import Scenario, open_run, run, run_sweep
 from p2p_recon.core.codec import Codecs, Float32
-from p2p_recon.core.model import Model, average
+from p2p_recon.core.model import Model
+from p2p_recon.families.incremental.averaging import average
 from p2p_recon.families.incremental.baselines import distillation
 from p2p_recon.families.incremental.exemplars import Exemplar, ExemplarMemory
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import nn
@@ -12,12 +11,18 @@ from p2p_recon.core.arrays import Integers
 from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import listed
 from p2p_recon.data.backbones.device import seeded_torch
-from p2p_recon.families.domains.fedavg import FedAvg, Strength
+from p2p_recon.families.domains.fedavg import FedAvg, Strength, half
 from p2p_recon.families.domains.pfeddil import binary_loss
 from p2p_recon.families.domains.round_learner import TaskData
-from p2p_recon.families.incremental.training import TrainingBatch, TrainingJob, linear, network_of
+from p2p_recon.families.incremental.training import (
+    TEMPERATURE,
+    TrainingBatch,
+    TrainingJob,
+    linear,
+    network_of,
+)
 
-_DISCRIMINATOR_HIDDEN = 64
+_DOMAIN_HIDDEN = 64
 
 
 class Dann(FedAvg):
@@ -31,26 +36,18 @@ class Dann(FedAvg):
         strength: Strength = listed(0.01)
 
     def parts(self) -> nn.ModuleDict:
-        layers = (
-            nn.Linear(self.width, _DISCRIMINATOR_HIDDEN),
-            nn.ReLU(),
-            nn.Linear(_DISCRIMINATOR_HIDDEN, 1),
-        )
+        layers = nn.Linear(self.width, _DOMAIN_HIDDEN), nn.ReLU(), nn.Linear(_DOMAIN_HIDDEN, 1)
         return nn.ModuleDict({"discriminator": nn.Sequential(*layers)})
 
     def train(self, work: TaskData, job: TrainingJob) -> Model:
-        parts = self.parts_of(self.model)
+        parts, strength = self.parts_of(self.model), self.settings.strength
 
         def penalty(batch: TrainingBatch) -> torch.Tensor:
-            own, other = (
-                reversal(at, self.settings.strength) for at in (batch.features, batch.companions)
-            )
+            own, other = reversal(batch.features, strength), reversal(batch.companions, strength)
             return binary_loss(parts["discriminator"](own), parts["discriminator"](other))
 
-        job = job._replace(
-            penalty=penalty,
-            companions=partial(self.some_decoys, work),
-            parameters=list(parts.parameters()),
+        job = self.with_decoys(
+            work, job._replace(penalty=penalty, parameters=[*parts.parameters()])
         )
         return self.with_parts(super().train(work, job), parts)
 
@@ -62,7 +59,6 @@ def reversal(features: torch.Tensor, strength: float) -> torch.Tensor:
 
 _NOISE, _HIDDEN = 32, 128
 _GENERATOR_RATE, _GENERATOR_BETAS = 1e-3, (0.5, 0.999)
-TEMPERATURE = 2
 
 
 class FedCil(FedAvg):
@@ -98,9 +94,6 @@ class FedCil(FedAvg):
         labels = torch.tensor(work.labels, device=self.initial_model.device)
         replay, taught = self._replay(len(work), job.seed)
 
-        def half(rows: Integers) -> Integers:
-            return rows[: (len(rows) + 1) // 2]
-
         def companions(rows: Integers) -> torch.Tensor:
             with torch.no_grad():
                 fakes = self.draw(generator, labels[half(rows)])
@@ -129,9 +122,8 @@ class FedCil(FedAvg):
 
     def draw(self, generator: nn.Module, labels: torch.Tensor) -> torch.Tensor:
         classes = functional.one_hot(labels, len(self._initial.classes)) * _NOISE**0.5
-        drawn: torch.Tensor = generator(
-            torch.cat([classes, classes.new_empty(len(labels), _NOISE).normal_()], dim=1)
-        )
+        noise = classes.new_empty(len(labels), _NOISE).normal_()
+        drawn: torch.Tensor = generator(torch.cat([classes, noise], dim=1))
         return drawn.contiguous(memory_format=torch.channels_last) if drawn.ndim == 4 else drawn
 
     def _replay(
@@ -142,7 +134,6 @@ class FedCil(FedAvg):
         with seeded_torch(seed, self.initial_model.device), torch.no_grad():
             labels = torch.randint(len(old.classes), (count,), device=self.initial_model.device)
             replay = self.draw(self.parts_of(old)["generator"], labels)
-            features = torch.cat(
-                list(map(network_of(old, self.initial_model).eval(), torch.split(replay, 256)))
-            )
+            network = network_of(old, self.initial_model).eval()
+            features = torch.cat([network(part) for part in torch.split(replay, 256)])
             return replay, (linear(replay.new_tensor(old.head), features) / TEMPERATURE).softmax(1)

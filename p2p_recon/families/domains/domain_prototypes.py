@@ -61,7 +61,10 @@ class DomainPrototypes(Learner):
         if mission.task is None or not len(mission.ids):
             return None
         tables = self._tables(known())
-        matches = {at: overlap(mission.classes, mission.embeddings, tables[at]) for at in tables}
+        matches = {
+            identity: overlap(mission.classes, mission.embeddings, table)
+            for identity, table in tables.items()
+        }
         # With nothing known, λ = 0 still puts every client's task in one table.
         best = selected(matches or {0: 0.0}, self.setup.options.threshold)
         first = self.setup.classes * (mission.task.domain if best is None else best)
@@ -72,8 +75,8 @@ class DomainPrototypes(Learner):
         identities, classes = np.divmod(held.classes, self.setup.classes)
         masks = {identity: identities == identity for identity in np.unique(identities).tolist()}
         return {
-            at: Prototypes(classes[own], held.means[own], held.counts[own])
-            for at, own in masks.items()
+            identity: Prototypes(classes[own], held.means[own], held.counts[own])
+            for identity, own in masks.items()
         }
 
     def summarise(self, table: Prototypes) -> Prototypes:
@@ -113,17 +116,13 @@ def overlap(labels: Integers, embeddings: Floats, known: Prototypes) -> float:
     is_evaluated = (own.counts[rows] > 1) & np.isin(labels, known.classes)
     if not is_evaluated.any():
         return 0.0
-    examples, rows, theirs = (
-        embeddings[is_evaluated],
-        rows[is_evaluated],
-        known.classes.searchsorted(labels[is_evaluated]),
-    )
+    examples, rows = embeddings[is_evaluated], rows[is_evaluated]
+    theirs = known.classes.searchsorted(labels[is_evaluated])
     counts, to_own = own.counts[rows], np.square(examples - own.means[rows]).sum(axis=1)
     spread = (to_own * counts / (counts - 1)).mean()
     to_own = to_own * np.square(counts / (counts - 1)) - spread / (counts - 1)
-    to_theirs = (
-        np.square(examples - known.means[theirs]).sum(axis=1) - spread / known.counts[theirs]
-    )
+    to_theirs = np.square(examples - known.means[theirs]).sum(axis=1)
+    to_theirs = to_theirs - spread / known.counts[theirs]
     return min(1.0, 2 * float(np.mean(to_theirs <= to_own)))
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import nn
@@ -39,6 +38,10 @@ _PARTS = "parts."
 Strength = Annotated[float, Field(ge=0, le=1000)]
 
 
+def half(rows: Integers) -> Integers:
+    return rows[: (len(rows) + 1) // 2]
+
+
 class FedAvg(RoundLearner):
     """FedAvg (McMahan et al., 2017) trains one model on whatever domain has come.
 
@@ -64,10 +67,8 @@ class FedAvg(RoundLearner):
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
-        self.settings, self.initial_model = (
-            setup.options,
-            replace(setup.prepared, device=setup.device),
-        )
+        self.settings = setup.options
+        self.initial_model = replace(setup.prepared, device=setup.device)
         self.width, self.earlier = self._initial.head.shape[1] - 1, {}
         self._initial = self.with_parts(self._initial, self._new_parts())
 
@@ -79,11 +80,8 @@ class FedAvg(RoundLearner):
     @classmethod
     def prepare(cls, deployment: Deployment) -> InitialModel:
         """Draw the layers as torch draws a linear layer's: evenly within ±1/√inputs."""
-        dataset, weights, backbone = (
-            deployment.dataset,
-            deployment.weights,
-            deployment.scenario.backbone,
-        )
+        dataset, weights = deployment.dataset, deployment.weights
+        backbone = deployment.scenario.backbone
         rng = np.random.default_rng(backbone.pretraining.seed)
 
         def layer(outputs: int, inputs: int) -> Floats:
@@ -98,9 +96,9 @@ class FedAvg(RoundLearner):
         return InitialModel(model, dataset.inputs.shape[1:], backbone=backbone)
 
     def predict(self, known: Prototypes, queries: Queries) -> Answers:
-        """Predict. An aggregator has no auxiliary heads, so it uses its latest average."""
-        method = FedAvg if self.setup.is_aggregator else type(self)
-        return Logits(known.classes, method.logits(self, queries))
+        if self.setup.is_aggregator:  # It has no auxiliary heads, so it uses its latest average.
+            return Logits(known.classes, FedAvg.logits(self, queries))
+        return Logits(known.classes, self.logits(queries))
 
     def final_classifier(self, known: Prototypes) -> Classifier:
         weights = self.model.weights
@@ -129,9 +127,10 @@ class FedAvg(RoundLearner):
         inputs = cast(Images, queries.inputs)
         return queries.remembered(model.key, lambda: features_of(model, inputs, self.initial_model))
 
-    def some_decoys(self, work: TaskData, rows: Integers) -> torch.Tensor:
-        """Return decoys for half of the batch, which trains nearly as well for less work."""
-        return as_input(self.decoys(work)[rows[: (len(rows) + 1) // 2]], self.initial_model.device)
+    def with_decoys(self, work: TaskData, job: TrainingJob) -> TrainingJob:
+        """Add decoys for half of each batch, which trains nearly as well for less work."""
+        decoys, device = self.decoys(work), self.initial_model.device
+        return job._replace(companions=lambda rows: as_input(decoys[half(rows)], device))
 
     def parts(self) -> nn.ModuleDict:
         """Build any other networks that travel with the model."""

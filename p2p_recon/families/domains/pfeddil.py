@@ -9,7 +9,6 @@ An auxiliary head gives the chance that an input is from its model's task, and n
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -42,12 +41,6 @@ MOST_FITTED = 500
 _ITERATIONS = 30
 _DOUBT = -2.0
 """A head with no example gives this logit, so its model answers only if no other claims to."""
-
-
-def new_head(like: Model) -> Model:
-    """Make an auxiliary head, the same for every client so that all pull shared layers one way."""
-    row = np.random.default_rng(0).uniform(-1, 1, (1, width := like.head.shape[1])) / width**0.5
-    return Model({}, np.zeros(1, np.int64), row.astype(np.float32), np.zeros(1, np.int64))
 
 
 def binary_loss(own: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -123,17 +116,15 @@ class PFedDil(FedAvg):
         def penalty(batch: TrainingBatch) -> torch.Tensor:
             return binary_loss(linear(row, batch.features), linear(row, batch.companions))
 
-        job = job._replace(
-            penalty=penalty, companions=partial(self.some_decoys, work), parameters=[row]
-        )
+        job = self.with_decoys(work, job._replace(penalty=penalty, parameters=[row]))
         model = self.migrate(work, job)
         self.heads[self._identity] = replace(head, head=as_array(row))
         return model
 
     def migrate(self, work: TaskData, job: TrainingJob) -> Model:
         pulls = [
-            (self.settings.strength * rho, self.earlier[at])
-            for at, rho in self.intensities().items()
+            (self.settings.strength * rho, self.earlier[identity])
+            for identity, rho in self.intensities().items()
         ]
         return super().train(work, job._replace(pulls=pulls))
 
@@ -142,11 +133,9 @@ class PFedDil(FedAvg):
         if len(work):
             rows = np.random.default_rng(work.seed).permutation(len(work))[:MOST_FITTED]
             layers = self.layers_under_head(self._identity)
-            both = (
-                features_of(layers, at[rows], self.initial_model)
-                for at in (work.inputs, self.decoys(work))
-            )
-            self.heads[self._identity] = refitted(self.heads[self._identity], *both)
+            own = features_of(layers, work.inputs[rows], self.initial_model)
+            decoys = features_of(layers, self.decoys(work)[rows], self.initial_model)
+            self.heads[self._identity] = refitted(self.heads[self._identity], own, decoys)
 
     def logits(self, queries: Queries) -> Floats:
         """Mix the models' predictions for each input, by their normalised claims on it."""
@@ -154,8 +143,8 @@ class PFedDil(FedAvg):
             return super().logits(queries)
         terms = [
             log_softmax(model.logits(self.features(model, queries)), axis=1)
-            + self.claim(at, queries)
-            for at, model in self._pool.items()
+            + self.claim(identity, queries)
+            for identity, model in self._pool.items()
         ]
         return logsumexp(terms, axis=0)
 
@@ -163,7 +152,8 @@ class PFedDil(FedAvg):
         if len(self._pool) < 2:
             return super().final_classifier(known)
         gates = [
-            replace(self.heads[at], weights=self.layers_under_head(at).weights) for at in self._pool
+            replace(self.heads[identity], weights=self.layers_under_head(identity).weights)
+            for identity in self._pool
         ]
         return Classifier(list(self._pool.values()), gates)
 
@@ -179,7 +169,10 @@ class PFedDil(FedAvg):
         return self._pool[identity]
 
     def new_head(self) -> Model:
-        return new_head(self._initial)
+        """Make an auxiliary head, the same for every client so that all pull the layers one way."""
+        width, one_class = self.width + 1, np.zeros(1, np.int64)
+        row = np.random.default_rng(0).uniform(-1, 1, (1, width)) / width**0.5
+        return Model({}, one_class, row.astype(np.float32), one_class)
 
 
 class NoMigration(PFedDil):
@@ -221,10 +214,7 @@ class NoSharedLayers(PFedDil):
             return binary_loss(batch.logits, batch.head(batch.companions))
 
         # With one class the cross-entropy is 0, which leaves the penalty.
-        own = job._replace(
-            labels=0 * job.labels, penalty=penalty, companions=partial(self.some_decoys, work)
-        )
-        self.heads[self._identity] = train(
-            self.heads[self._identity], own, self.settings, self.initial_model
-        )
+        own = self.with_decoys(work, job._replace(labels=0 * job.labels, penalty=penalty))
+        head = self.heads[self._identity]
+        self.heads[self._identity] = train(head, own, self.settings, self.initial_model)
         return self.migrate(work, job)

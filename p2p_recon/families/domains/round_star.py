@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from p2p_recon.core.messages import Count, Messages, Number
-from p2p_recon.core.model import Model, weighted_mean
+from p2p_recon.core.model import Model
 from p2p_recon.core.peer import PeerSetup, Retry, Step, can_ever_send
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission, TaskSchedule
 from p2p_recon.families.domains.round_learner import RoundLearner
 from p2p_recon.families.domains.rounds import HEADER_BYTES, Identity, RoundClient, WholeModel
+from p2p_recon.families.incremental.averaging import weighted_mean
 from p2p_recon.families.incremental.model_peer import ModelPeer, PackedModel
 from p2p_recon.families.star import (
     Ask,

@@ -20,13 +20,14 @@ from xxhash import xxh32_intdigest
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.messages import Messages, Number
-from p2p_recon.core.model import Model, weighted_mean
+from p2p_recon.core.model import Model
 from p2p_recon.core.peer import ALL_GOSSIP_KEYS, PeerSetup, Step
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream, derive_seed
 from p2p_recon.core.workload import Mission, TaskSchedule
 from p2p_recon.families.domains.round_learner import RoundLearner, TaskData
+from p2p_recon.families.incremental.averaging import weighted_mean
 from p2p_recon.families.incremental.model_learner import check_trained
 from p2p_recon.families.incremental.model_peer import ModelPeer, PackedModel
 from p2p_recon.scenario.schema import setting
@@ -138,7 +139,7 @@ class MixingClient(RoundClient):
         ready_us, parts = setup.options.training_time_us, setup.options.mixes + 1
         left_us = self.schedule.every_us - ready_us
         # At the last tick, the last mix's messages have had time to come.
-        self.ticks_us = sorted({0, *(ready_us + at * left_us // parts for at in range(parts))})
+        self.ticks_us = sorted({0, *(ready_us + mix * left_us // parts for mix in range(parts))})
         self._held, self._taken = {}, set()
 
     def on_round(self, step: Step, is_active: bool) -> None:
@@ -164,9 +165,8 @@ class MixingClient(RoundClient):
             if step.budget_left < len(free) * cost:  # Neighbours then take turns.
                 rng = Stream(self.setup.seed, "turns", self.setup.address, step.now_us, identity)
                 free = [rng.take(free) for _ in range(int(step.budget_left) // cost)]
-            share = ModelShare(
-                identity, max(_LEAST_WEIGHT, weight / (len(free) + 1)), self.pack(model)
-            )
+            weight = max(_LEAST_WEIGHT, weight / (len(free) + 1))
+            share = ModelShare(identity, weight, self.pack(model))
             payload = MESSAGES.encode(share)
             for neighbour in free:
                 step.send(neighbour, payload, vectors=share.model.size)

@@ -53,50 +53,39 @@ class Stages:
         *planned, last = zip(points, of_clients, strict=True)
         by_time = {point.time: (point, scores) for point, scores in planned}
         rounds = schedule.evaluated_rounds(plan.scenario.evaluation.every_round)
+
+        def after(stage: int, number: int) -> _Evaluation:
+            time = schedule.end_us(stage, number) / SECOND_US
+            point, scores = by_time.get(time, last)
+            return self._evaluation(number, point._replace(time=time), scores)
+
         # A fleet that has fallen silent stays as it is. A stage that was cut short is left out.
-        ends_us = map(schedule.end_us, range(schedule.stages))
-        whole = [
-            at
-            for at, end_us in enumerate(ends_us)
-            if (is_quiet and not plan.missions_cut) or end_us / SECOND_US <= last[0].time
-        ]
+        end = math.inf if is_quiet and not plan.missions_cut else last[0].time
         self._evaluations = [
-            [
-                self._evaluation(each, schedule.end_us(stage, each) / SECOND_US, by_time, last)
-                for each in rounds
-            ]
-            for stage in whole
+            [after(stage, number) for number in rounds]
+            for stage in range(schedule.stages)
+            if schedule.end_us(stage) / SECOND_US <= end
         ]
 
-    def _evaluation(
-        self, number: int, time: float, by_time: dict[float, Any], last: Any
-    ) -> _Evaluation:
-        point, scores = by_time.get(time, last)
-        marks: dict[int, Score] = scores
+    def _evaluation(self, number: int, point: Point, scores: dict[int, Score]) -> _Evaluation:
         by_place = [
-            [score.by_domain[at] for at in self._orders[client]] for client, score in marks.items()
+            [score.by_domain[domain] for domain in self._orders[client]]
+            for client, score in scores.items()
         ]
         return _Evaluation(
             min(number + 1, self._rounds),
-            point._replace(time=time),
-            mean_of_defined(*(score.pool for score in marks.values())),
-            _column_means([score.by_domain for score in marks.values()], len(self._names)),
+            point,
+            mean_of_defined(*(score.pool for score in scores.values())),
+            _column_means([score.by_domain for score in scores.values()], len(self._names)),
             _column_means(by_place, len(self._orders[0])),
         )
 
     def rows(self) -> list[DomainRow]:
         return [
-            DomainRow(
-                evaluation.point.time,
-                stage,
-                evaluation.round,
-                evaluation.point.bytes_per_client,
-                name,
-                accuracy,
-            )
+            DomainRow(point.time, stage, number, point.bytes_per_client, name, accuracy)
             for stage, evaluations in enumerate(self._evaluations, 1)
-            for evaluation in evaluations
-            for name, accuracy in zip(self._names, evaluation.by_domain.tolist(), strict=True)
+            for number, point, _, by_domain, _ in evaluations
+            for name, accuracy in zip(self._names, by_domain.tolist(), strict=True)
         ]
 
     def summary(self) -> dict[str, Any]:
@@ -106,33 +95,30 @@ class Stages:
             max(row[place] for row in places[place:-1]) - places[-1][place]
             for place in range(len(places) - 1)
         ]
-        near = (at for at in self._points if at.accuracy_mean >= final.accuracy_mean - NEAR)
+        near = (each for each in self._points if each.accuracy_mean >= final.accuracy_mean - NEAR)
+        rounds = sum(map(_rounds_to_converge, range(len(ends)), self._evaluations))
         is_shared = all(order == self._orders[0] for order in self._orders)
         return {
             "names": list(self._names),
-            "sequence": [self._names[at] for at in self._orders[0]] if is_shared else None,
+            "sequence": [self._names[domain] for domain in self._orders[0]] if is_shared else None,
             "matrix": [end.by_domain.tolist() for end in ends],
             "pool_sizes": [end.pool for end in ends],
             "pool_size": ends[-1].pool if ends else math.nan,
             "average_accuracy": mean_of_defined(
-                *(mean_of_defined(*row[: at + 1]) for at, row in enumerate(places))
+                *(mean_of_defined(*row[: stage + 1]) for stage, row in enumerate(places))
             ),
-            "stage_accuracy": mean_of_defined(*(row[at] for at, row in enumerate(places))),
+            "stage_accuracy": mean_of_defined(*(row[stage] for stage, row in enumerate(places))),
             "forgetting": mean_of_defined(*forgotten),
-            "rounds_to_converge": sum(map(_rounds_to_converge, range(len(ends)), self._evaluations))
-            if ends
-            else math.nan,
+            "rounds_to_converge": rounds if ends else math.nan,
             "bytes_to_converge": next((point.bytes_per_client for point in near), math.nan),
         }
 
 
 def _rounds_to_converge(stage: int, evaluations: list[_Evaluation]) -> int:
     enough = evaluations[-1].by_place[stage] - NEAR
-    return next(
-        (evaluation for evaluation in evaluations if evaluation.by_place[stage] >= enough),
-        evaluations[-1],
-    ).round
+    rounds = (each.round for each in evaluations if each.by_place[stage] >= enough)
+    return next(rounds, evaluations[-1].round)
 
 
 def _column_means(rows: list[Any], columns: int) -> Floats:
-    return np.array([mean_of_defined(*(row[at] for row in rows)) for at in range(columns)])
+    return np.array([mean_of_defined(*(row[index] for row in rows)) for index in range(columns)])

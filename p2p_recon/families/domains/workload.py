@@ -88,9 +88,8 @@ class Domains(Workload):
         if (log := setup.dataset.observation_log) is not None:
             held = rows_by_client(log.only(np.isin(log.rows, setup.rows)), setup.client_names)
             for stage, client in rows_of:
-                rows_of[stage, client] = held[client][
-                    domains[held[client]] == orders[client][stage]
-                ]
+                own = held[client]
+                rows_of[stage, client] = own[domains[own] == orders[client][stage]]
         for stage in range(self.schedule.stages):
             start_us, active = self.schedule.start_us(stage), self._active_rounds(stage)
             for client, order in enumerate(orders):
@@ -110,4 +109,8 @@ class Domains(Workload):
         self, missions: list[PlannedMission], last_us: int, rounds: int = 1
     ) -> list[int]:
         schedule, evaluated = self.schedule, self.schedule.evaluated_rounds(self.setup.every_round)
-        return [schedule.end_us(stage, at) for stage in range(schedule.stages) for at in evaluated]
+        return [
+            schedule.end_us(stage, number)
+            for stage in range(schedule.stages)
+            for number in evaluated
+        ]

@@ -20,6 +20,7 @@ from p2p_recon.core.workload import Mission
 from p2p_recon.families.incremental.exemplars import ExemplarMemory, as_examples, exemplars_of
 from p2p_recon.families.incremental.model_learner import InitialModel, ModelLearner
 from p2p_recon.families.incremental.training import (
+    TEMPERATURE,
     Penalty,
     SgdOptions,
     TrainingJob,
@@ -30,8 +31,6 @@ from p2p_recon.families.incremental.training import (
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.scenario.data import HEAD
 from p2p_recon.scenario.fields import Epochs
-
-TEMPERATURE = 2
 
 
 class Lower(ModelLearner):

@@ -1,21 +1,29 @@
 """The labelled images that iCaRL keeps for replay."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
 from p2p_recon.core.arrays import Ids, Images, Integers
+from p2p_recon.core.messages import Number, within
+from p2p_recon.core.peer import PeerSetup
 from p2p_recon.core.streams import derive_seed
 
 
 class Exemplar(NamedTuple):
     """An exemplar is a labelled image that is kept for replay."""
 
-    label: int
-    id: int
+    label: Number
+    id: Annotated[int, within(0, 2**64 - 1)]
     pixels: bytes
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        classes = max(setup.classes, setup.learner.model.classes.max(initial=0) + 1)
+        shape = setup.learner.setup.prepared.input_shape
+        return bool(self.label < classes and len(self.pixels) == math.prod(shape))
 
 
 def exemplars_of(labels: Integers, ids: Ids, images: Images) -> list[Exemplar]:

@@ -11,12 +11,13 @@ from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import Deployment, LearnerSetup
-from p2p_recon.core.model import Model, average
+from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.scoring import Answers, Logits, Queries
 from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Mission
+from p2p_recon.families.incremental.averaging import average
 from p2p_recon.families.incremental.exemplars import Exemplar, ExemplarMemory, exemplars_of
 from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.table import Prototypes
@@ -44,6 +45,10 @@ def without_means(classes: Integers, counts: Integers) -> Prototypes:
     return Prototypes(classes, np.empty((len(classes), 0)), counts)
 
 
+def _shapes(model: Model) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(array) for name, array in model.weights.items()}
+
+
 def check_trained(model: object, start: Model, learner: Learner, method: str) -> None:
     """Refuse a model that peers couldn't exchange, which may come from a user's code."""
     who = f"{type(learner).__name__}.{method}"
@@ -51,8 +56,7 @@ def check_trained(model: object, start: Model, learner: Learner, method: str) ->
         raise RunError(f"{who} must give a Model, not {type(model).__name__}")
     if np.shape(model.head) != (shape := (len(model.classes), *start.head.shape[1:])):
         raise RunError(f"{who} must give a Model whose head has the shape {shape}")
-    found, wanted = ({at: np.shape(it.weights[at]) for at in it.weights} for it in (model, start))
-    if found != wanted:
+    if (found := _shapes(model)) != (wanted := _shapes(start)):
         cause = f"a Model whose weights have the shapes {wanted}, as the one from prepare has"
         raise RunError(f"{who} must give {cause}, not {found}")
 

@@ -5,13 +5,12 @@ exemplars that came since the last one that the client acknowledged. A client th
 memory says so with an empty update, and is sent everything again.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 from p2p_recon.core import messages as wire
-from p2p_recon.core.messages import Messages, Number, within
+from p2p_recon.core.messages import Messages, Number
 from p2p_recon.core.model import Model
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import Traits
@@ -34,17 +33,6 @@ from p2p_recon.scenario.schema import setting
 _DEADLINE = 1
 
 
-class SentExemplar(NamedTuple):
-    label: Number
-    id: Annotated[int, within(0, 2**64 - 1)]
-    pixels: bytes
-
-    def is_consistent(self, setup: PeerSetup) -> bool:
-        classes = max(setup.classes, setup.learner.model.classes.max(initial=0) + 1)
-        shape = setup.learner.setup.prepared.input_shape
-        return bool(self.label < classes and len(self.pixels) == math.prod(shape))
-
-
 class Update(NamedTuple):
     """This is a client's result of one mission, trained from the average `trained_from`."""
 
@@ -52,7 +40,7 @@ class Update(NamedTuple):
     number: Number
     trained_from: Number
     model: PackedModel | None
-    exemplars: tuple[SentExemplar, ...]
+    exemplars: tuple[Exemplar, ...]
 
 
 class Average(NamedTuple):
@@ -62,7 +50,7 @@ class Average(NamedTuple):
     since: Number
     revision: Number
     model: PackedModel
-    exemplars: tuple[SentExemplar, ...]
+    exemplars: tuple[Exemplar, ...]
 
 
 class AverageAck(NamedTuple):
@@ -75,7 +63,7 @@ _TO_AVERAGER = Messages({21: Update, 24: AverageAck, 25: Ask}, names={24: "model
 _TO_UPDATER = Messages({22: UpdateAck, 23: Average, 25: Ask}, names={23: "model"})
 
 
-def _parcel(payload: bytes, model: PackedModel, exemplars: Sequence[SentExemplar]) -> Parcel:
+def _parcel(payload: bytes, model: PackedModel, exemplars: Sequence[Exemplar]) -> Parcel:
     pixels = sum(len(each.pixels) for each in exemplars)
     return Parcel(payload, model.size + pixels, wire.ID_BYTES * len(exemplars))
 
@@ -136,7 +124,7 @@ class Averager(Collector, Publisher, ModelPeer):
 
     def _news_since(self, since: int) -> Parcel:
         model, kept = self.pack(self.learner.model), self.learner._exemplars.kept
-        new = tuple(SentExemplar(*each) for each in kept if self._added_in.get(each[:2], 0) > since)
+        new = tuple(each for each in kept if self._added_in.get(each[:2], 0) > since)
         message = Average(self.setup.incarnation, since, self._revision, model, new)
         return _parcel(_TO_UPDATER.encode(message), model, new)
 
@@ -161,7 +149,7 @@ class UpdateClient(Uploader, Subscriber, ModelPeer):
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         (model, exemplars), number = self.learner._update, self.learner._missions
-        packed, sent = self.pack(model), tuple(map(SentExemplar._make, exemplars))
+        packed, sent = self.pack(model), tuple(exemplars)
         update = Update(self.setup.incarnation, number, self._revision, packed, sent)
         ready_us = step.now_us + self.setup.options.training_time_us
         self._enqueue(number, ready_us, _parcel(_TO_AVERAGER.encode(update), packed, sent))

@@ -15,7 +15,7 @@ from torch.nn import functional
 from p2p_recon.core.arrays import Floats, Images, Integers
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.machine import reused_memory
-from p2p_recon.core.model import Model, weighted_mean
+from p2p_recon.core.model import Model
 from p2p_recon.core.plugins import listed
 from p2p_recon.data.backbones.backbone import FrozenBackbone
 from p2p_recon.data.backbones.device import seeded_torch
@@ -27,9 +27,12 @@ from p2p_recon.data.backbones.networks import (
     weights_of,
 )
 from p2p_recon.data.backbones.pretraining import MOMENTUM
+from p2p_recon.families.incremental.averaging import weighted_mean
 from p2p_recon.families.incremental.model_learner import InitialModel
 from p2p_recon.scenario.fields import BatchSize, Epochs, LearningRate, WeightDecay
 
+TEMPERATURE = 2
+"""Distillation divides both models' logits by this."""
 EPOCHS_A_RATE = 30
 """The learning rate falls to a tenth after this many epochs."""
 

@@ -94,8 +94,7 @@ class SgdSettings:
 
     @property
     def standardises(self) -> bool:
-        is_built_in = self.model in BUILT_IN_MODELS
-        return is_built_in if self.standardise == "auto" else self.standardise
+        return self.model in BUILT_IN_MODELS if self.standardise == "auto" else self.standardise
 
 
 class Sgd(GradientLearner):
@@ -135,10 +134,9 @@ class Sgd(GradientLearner):
         if Trainer not in cache:
             if network.device != setup.device:
                 network = tried(network, setup.device)
-            is_alone = setup.host_cache is None
-            cache[Trainer] = Trainer(
-                replace(network, clients=1) if is_alone else network, setup.device
-            )
+            if setup.host_cache is None:
+                network = replace(network, clients=1)
+            cache[Trainer] = Trainer(network, setup.device)
         self._trainer, self.options = cache[Trainer], setup.options
         self.initial = _read_only(network.initial)
         self.sizes = network.sizes[: len(network.parameters)]
@@ -278,10 +276,8 @@ class Sgd(GradientLearner):
 
     def _begin(self, start: Floats, scales: Sequence[float]) -> None:
         self._catch_up()  # Every training draws its batches, whether or not its result is read.
-        self._training, self._trained = (
-            self._trainer.begin(self.setup.address, self, start, scales),
-            None,
-        )
+        self._training = self._trainer.begin(self.setup.address, self, start, scales)
+        self._trained = None
         self._steps += len(scales)
 
     @property

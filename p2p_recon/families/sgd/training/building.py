@@ -93,10 +93,7 @@ def _check_scores(module: nn.Module, rows: NDArray[Any], classes: int, device: s
     """Score some rows, which also gives lazy layers their shapes. Each layer keeps its mode."""
     modes = {layer: layer.training for layer in module.modules()}
     try:
-        with (
-            torch.no_grad(),
-            blaming(_KEY, f"an input of the shape {list(rows.shape)}"),
-        ):
+        with torch.no_grad(), blaming(_KEY, f"an input of the shape {list(rows.shape)}"):
             scores = scores_of(module.to(device).eval()(as_tensor(rows, device)))
     finally:
         module.cpu().train()

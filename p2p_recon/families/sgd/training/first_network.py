@@ -4,7 +4,6 @@ from functools import partial
 from typing import cast
 
 import numpy as np
-import torch
 
 from p2p_recon.core.learner import Deployment
 from p2p_recon.core.streams import derive_seed
@@ -15,6 +14,7 @@ from p2p_recon.families.sgd.training.network import Network
 from p2p_recon.families.sgd.training.optimiser import optimiser_of, own_rate
 from p2p_recon.families.sgd.training.trial import TRIAL_EXAMPLES
 from p2p_recon.migrations.earlier_defaults import EARLIER
+from p2p_recon.migrations.earlier_optimisers import earlier_optimiser
 
 
 def network_of(deployment: Deployment) -> Network:
@@ -33,22 +33,15 @@ def network_of(deployment: Deployment) -> Network:
         )
     if options.standardises:
         cast(Standardise, module.standardise).fit(dataset.inputs, rows, module[:-2])
-    optimiser = options.optimiser
-    if optimiser == "adamw" and scenario.began_with in EARLIER:
-        optimiser = partial(torch.optim.AdamW, lr=options.learning_rate)  # It kept its own decay.
-    rate = options.learning_rate
-    if scenario.learner.learning_rate is None and scenario.began_with not in EARLIER:
+    optimiser, rate = options.optimiser, options.learning_rate
+    if scenario.began_with in EARLIER:
+        optimiser = earlier_optimiser(optimiser, rate)
+    elif scenario.learner.learning_rate is None:
         rate = own_rate(optimiser) or rate
     make, penalty = optimiser_of(optimiser, rate, options.momentum, options.weight_decay)
-    notes = []
-    if (
-        isinstance(convert := module[0], Convert)
-        and convert.reshapes_or_scales
-        and not dataset.has_images
-    ):
-        notes.append(
-            f"the model gets the inputs as {convert.describe()}, since it refuses them as given"
-        )
+    notes, first = [], module[0]
+    if isinstance(first, Convert) and first.reshapes_or_scales and not dataset.has_images:
+        notes = [f"the model gets the inputs as {first.describe()}, since it refuses them as given"]
     return Network(
         module=module,
         classes=classes,

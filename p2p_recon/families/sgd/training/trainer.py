@@ -49,14 +49,11 @@ _TESTED_AT_ONCE = 2**19
 class Client(Protocol):
     """This is what the trainer reads of a client."""
 
+    rng: np.random.Generator
+    optimiser: ClientOptimiser | None
+
     @property
     def batch_size(self) -> int: ...
-
-    @property
-    def rng(self) -> np.random.Generator: ...
-
-    @property
-    def optimiser(self) -> ClientOptimiser | None: ...
 
     def next_batch(self) -> Batch: ...
 
@@ -85,10 +82,8 @@ class Trainer:
         self.network, self.device = network, device
         self._waiting = defaultdict[int, dict[int, dict[int, Training]]](lambda: defaultdict(dict))
         """This holds the pending trainings by the rows of their pass, their place and address."""
-        self._module, self._loss = (
-            copied(network.module).to(device).eval(),
-            loss_on(network, device),
-        )
+        self._module = copied(network.module).to(device).eval()
+        self._loss = loss_on(network, device)
         self._tensors = network.tensors(self._module)
         self._parameters = self._tensors[: len(network.parameters)]
         self._batched = BatchedPass(network, self._module, self._loss)
@@ -144,7 +139,7 @@ class Trainer:
     def run_alone(self, training: Training) -> None:
         """Run a training in plain torch, which takes any module."""
         client = training.client
-        self._load(self._stacked([training.weights])[0])
+        self.loaded(training.weights)
         with self._working(is_training=True):
             for scale in training.scales:
                 inputs, labels = (as_tensor(each, self.device) for each in client.next_batch())
@@ -271,7 +266,10 @@ class Trainer:
 
     def loaded(self, weights: Floats) -> nn.Module:
         """Return the shared module, with these weights until its next use."""
-        self._load(self._stacked([weights])[0])
+        parts = self._stacked([weights])[0].split_with_sizes(self.network.sizes)
+        with torch.no_grad():
+            for tensor, part in zip(self._tensors, parts, strict=True):
+                tensor.copy_(like(tensor, part).view_as(tensor))
         return self._module
 
     def _stacked(self, models: Sequence[Floats]) -> torch.Tensor:
@@ -285,9 +283,3 @@ class Trainer:
         unoptimised = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
         with torch.no_grad(), deterministic_cudnn(), unoptimised:
             yield
-
-    def _load(self, weights: torch.Tensor) -> None:
-        parts = weights.split_with_sizes(self.network.sizes)
-        with torch.no_grad():
-            for tensor, part in zip(self._tensors, parts, strict=True):
-                tensor.copy_(like(tensor, part).view_as(tensor))
