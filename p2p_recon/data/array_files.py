@@ -46,12 +46,13 @@ def read_npy(path: Path) -> NDArray[Any]:
 
 
 @contextmanager
-def _reading(path: Path, name: str = "array") -> Iterator[None]:
+def _reading(path: Path, name: str = "") -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, MemoryError, SyntaxError, TokenError, *ZIP_ERRORS) as error:
         cause = f"not a readable {path.suffix}: {error}"
         if "allow_pickle" in str(error):
-            cause = f"'{name}' holds Python objects, which are never unpickled; convert it "
-            cause += f"first, with numpy.array({name}.tolist())"
+            cause = "holds Python objects, which are never unpickled"
+            if name:
+                cause = f"'{name}' {cause}; convert it first, with numpy.array({name}.tolist())"
         raise source_error(cause, path) from None
