@@ -49,7 +49,9 @@ def read_npy(path: Path) -> NDArray[Any]:
 def _reading(path: Path, name: str = "") -> Iterator[None]:
     try:
         yield
-    except (OSError, KeyError, MemoryError, SyntaxError, TokenError, *ZIP_ERRORS) as error:
+    except OSError as error:
+        raise source_error(f"can't be read: {error.strerror or error}", path) from None
+    except (KeyError, MemoryError, SyntaxError, TokenError, *ZIP_ERRORS) as error:
         cause = f"not a readable {path.suffix}: {error}"
         if "allow_pickle" in str(error):
             cause = "holds Python objects, which are never unpickled"
