@@ -63,10 +63,6 @@ def name_of(given: object) -> str:
     return f"{given.__module__}:{given.__qualname__}" if isinstance(given, type) else str(given)
 
 
-def is_built_in(plugin: type) -> bool:
-    return plugin.__module__.startswith("p2p_recon.")
-
-
 class Culprit(NamedTuple):
     """This names the user's method in which an error arose, with the user's frames from there."""
 

@@ -14,7 +14,6 @@ import numpy as np
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import Peer
-from p2p_recon.core.plugins import is_built_in
 from p2p_recon.core.state import check_declared, check_restoring, saved_state
 from p2p_recon.engine.events import CONTENT, KIND, MESSAGE, Event
 from p2p_recon.engine.host import Host
@@ -63,8 +62,7 @@ def _parts(host: Host, pack: Any) -> Iterator[Any]:
             raise StatelessPeerError(f"{type(slot.peer).__name__} {cause}")
         for owner, base, state in ((slot.peer, Peer, peer), (slot.learner, BaseLearner, learner)):
             if state and (kind := type(owner)).state is base.state:
-                if not is_built_in(kind):
-                    check_declared(owner)
+                check_declared(owner)
                 tried[kind] += 1
                 if tried[kind] <= _MOST_TRIED:
                     check_restoring(kind(slot.setup if base is Peer else owner.setup), state)

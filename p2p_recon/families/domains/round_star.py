@@ -76,11 +76,13 @@ class RoundServer(Collector, ModelPeer):
     """This holds each client's latest request, and which attempt at it was served."""
     _averaged: Saved[dict[int, tuple[int, int]]]
     """This holds the round of each identity's latest average, and the examples behind it."""
+    learner: RoundLearner
+    schedule: TaskSchedule
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.learner: RoundLearner = setup.learner
-        self.schedule: TaskSchedule = setup.learner.setup.schedule
+        self.learner = setup.learner
+        self.schedule = setup.learner.setup.schedule
         self._updates, self._served, self._averaged = [], {}, {}
 
     def _read(self, step: Step, sender: int, message: Any, size: int) -> None:

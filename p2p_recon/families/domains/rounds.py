@@ -59,14 +59,17 @@ class RoundClient(ModelPeer):
 
     traits = Traits(needs=("rounds",))
     round: Saved[int]
+    learner: RoundLearner
+    schedule: TaskSchedule
+    ticks_us: list[int]
+    """`on_tick` is called at these times after a round's start."""
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.learner: RoundLearner = setup.learner
-        self.schedule: TaskSchedule = setup.learner.setup.schedule
+        self.learner = setup.learner
+        self.schedule = setup.learner.setup.schedule
         self.round = -1
         self.ticks_us = [0]
-        """`on_tick` is called at these times after a round's start."""
 
     @cached_property
     def model_bytes(self) -> int:

@@ -80,10 +80,11 @@ class Averager(Collector, Publisher, ModelPeer):
     _deadline_us: Saved[int]
     _last_averaged: Saved[int]
     _has_late_update: Saved[bool]
+    learner: ModelLearner
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.learner: ModelLearner = setup.learner
+        self.learner = setup.learner
         self._updates, self._offered, self._added_in = [], [], {}
         self._deadline_us, self._last_averaged, self._has_late_update = 0, 0, False
 
@@ -132,6 +133,8 @@ class Averager(Collector, Publisher, ModelPeer):
 class UpdateClient(Uploader, Subscriber, ModelPeer):
     """This uploads what its learner made of each mission, and adopts each average that comes."""
 
+    learner: ModelLearner
+
     @dataclass(frozen=True)
     class Options:
         training_time_us: int = setting("learner.training_time")
@@ -142,7 +145,7 @@ class UpdateClient(Uploader, Subscriber, ModelPeer):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.learner: ModelLearner = setup.learner
+        self.learner = setup.learner
         if setup.incarnation:
             empty = Update(setup.incarnation, 0, 0, None, ())
             self._enqueue(0, 0, Parcel(_TO_AVERAGER.encode(empty)))
