@@ -7,7 +7,7 @@ from typing import Annotated, Any, cast
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch.nn import functional
 
 from p2p_recon.core.arrays import Images, Integers
@@ -30,7 +30,7 @@ from p2p_recon.families.incremental.training import (
 )
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.scenario.data import HEAD
-from p2p_recon.scenario.fields import Epochs
+from p2p_recon.scenario.fields import Count, Epochs
 
 
 class Lower(ModelLearner):
@@ -113,7 +113,7 @@ class Icarl(Lower):
     @dataclass(frozen=True)
     class Options(Lower.Options):
         epochs: Epochs = listed(30)
-        exemplars: PositiveInt = listed(
+        exemplars: Count = listed(
             4000, "The number of images that `icarl` keeps, shared evenly among classes."
         )
         server_steps: Annotated[int, Field(ge=0, le=10**6)] = listed(
