@@ -52,8 +52,10 @@ def with_older_results(folder: Path, cells: list[Cell], progress: Progress) -> l
                 older.setdefault(keys, []).append((home, summary))
     kept, versions, digests = [], [], dict[Hashable, str]()
 
-    def stands_for(cell: Cell, home: Path, about: dict[str, Any]) -> bool:
-        if not (about["code"] == cell.code if "code" in about else _has_same_files(home, cell)):
+    def stands_for(cell: Cell, home: Path, summary: dict[str, Any]) -> bool:
+        about = summary["cell"]
+        has_own_hash = "code" in about and summary["version"][:3] not in EARLIER
+        if about.get("code") != cell.code and (has_own_hash or not _has_same_files(home, cell)):
             return False
         if (data := data_of(cell)) not in digests:  # A scenario names its data only by a path.
             with cell.point.locating_errors():
@@ -63,7 +65,7 @@ def with_older_results(folder: Path, cells: list[Cell], progress: Progress) -> l
     for cell in cells:
         if older and not cell.unknown and not store.finished_summary(folder, cell.id):
             for home, summary in older.get(_comparable(yaml.safe_load(cell.scenario_text)), []):
-                if stands_for(cell, home, summary["cell"]):
+                if stands_for(cell, home, summary):
                     cell = replace(cell, id=home.name)
                     versions.append(summary["version"])
                     break
@@ -85,9 +87,9 @@ def _comparable(keys: dict[str, Any]) -> str:
         if isinstance(name := value_at(keys, kind.key), str) and name in kind.built_in:
             keys = with_earlier_options(keys, kind.key, name)
             options = getattr(kind.built_in_class(name), "Options", None)
-            usual = {at.name: _typed(at.default) for at in fields(options)} if options else {}
+            usual = {each.name: _typed(each.default) for each in fields(options)} if options else {}
             given = (value_at(keys, kind.options_key) or {}).items()
-            changed = {at: _typed(value) for at, value in given if _typed(value) != usual.get(at)}
+            changed = {key: _typed(each) for key, each in given if _typed(each) != usual.get(key)}
             keys = with_value(keys, kind.options_key, changed)
     return json.dumps(
         keys | {"began_with": keys["began_with"] in EARLIER}, sort_keys=True, default=str
@@ -104,8 +106,17 @@ def _typed(value: object) -> object:
 
 
 def _has_same_files(home: Path, cell: Cell) -> bool:
-    """Compare the user's modules with a cell's copies. Version 0.1 kept no hash of any weights."""
-    copies = {
-        at.relative_to(home).as_posix(): at.read_bytes() for at in home.glob("inputs/**/*.py")
-    }
-    return copies == cell.sources and cell.resolved.scenario.backbone.weights is None
+    """Compare the user's modules with a cell's copies, since its hash can't be made again.
+
+    Version 0.1 kept no hash, and 0.2 hashed values too. They copied only the modules that were
+    loaded from the sweep's folder, so any other must be older than the cell. Weights have no copy.
+    """
+    paths = home.glob("inputs/**/*.py")
+    copies = {path.relative_to(home).as_posix(): path.read_bytes() for path in paths}
+    finished = (home / "summary.json").stat().st_mtime
+    edited = (path for path in cell.code_files if path.stat().st_mtime > finished)
+    return (
+        copies == cell.sources
+        and all(path.read_bytes() in copies.values() for path in edited)
+        and cell.resolved.scenario.backbone.weights is None
+    )

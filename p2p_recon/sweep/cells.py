@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from p2p_recon.results.record import is_in_job_copy
 from p2p_recon.runner.resolving import resolve
 from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory, name_of_code
 from p2p_recon.scenario.fields import as_list, setting_at
-from p2p_recon.scenario.finding import find_class, given_in
+from p2p_recon.scenario.finding import find_class, given_in, names_a_module
 from p2p_recon.scenario.loading import (
     Loaded,
     RawScenario,
@@ -36,7 +36,7 @@ from p2p_recon.scenario.loading import (
     replace_key,
 )
 from p2p_recon.scenario.topology import TopologySettings
-from p2p_recon.sweep.code_digest import code_digest, own_digest, plugin_digest
+from p2p_recon.sweep.code_digest import file_digest, files_behind, own_digest, plugin_modules
 from p2p_recon.sweep.grid import Grid, GridPoint
 
 _ID_DIGITS = 16
@@ -61,6 +61,7 @@ class Cell:
     """This holds what cells share, by paths in the sweep's folder."""
     code: str
     """This hashes the user's code and any file of weights, but nothing of p2p-recon's own."""
+    code_files: list[Path]
 
 
 @contextmanager
@@ -82,7 +83,7 @@ def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:
     given = {cell.resolved.scenario.gossip.protocol: cell.protocol for cell in cells}
     shared = {name for name, count in Counter(given.values()).items() if count > 1}
     axes = [axis.name for axis in grid.axes if "gossip.protocol" in axis.keys]
-    labels = {at.resolved.scenario.gossip.protocol: at.point.labels for at in reversed(cells)}
+    labels = {cell.resolved.scenario.gossip.protocol: cell.point.labels for cell in reversed(cells)}
     return [
         replace(cell, protocol=labels[cell.resolved.scenario.gossip.protocol][axes[-1]])
         if cell.protocol in shared
@@ -97,16 +98,16 @@ class _Maker:
     def __init__(self, stack: ExitStack, folders: list[Path]) -> None:
         self._stack, self._folders = stack, folders
         self._digest, self._in_memory = cache(digest_of_files), cache(_digest_and_copy)
-        self._code_digests: dict[tuple[object, object], str | None] = {}
+        self._files = cache(partial(files_behind, stale=loaded_outside([*folders, Path.cwd()])))
         self._imported: dict[tuple[str, ...], tuple[dict[str, type], dict[str, bytes]]] = {}
-        self._own_digest, self._stale = own_digest(), loaded_outside([*folders, Path.cwd()])
+        self._own_digest, self._file_digest = own_digest(), cache(file_digest)
         self._numbers: dict[int, int] = {}
         self._alike: dict[str, ResolvedScenario] = {}
         self._graphs: dict[str, bytes] = {}
 
     def cell(self, point: GridPoint) -> Cell:
         with point.naming_errors():
-            scenario, plugins, sources = self._loaded(point.raw)
+            scenario, plugins, sources = loaded = self._loaded(point.raw)
         with point.locating_errors():
             resolved = resolve(replace_key(scenario, "runtime.engine", "local"), plugins)
             stored = named = resolved.scenario
@@ -142,33 +143,37 @@ class _Maker:
         # A graph or a function from Python has done its work, and might not reach a worker.
         light = replace_key(resolved.scenario, "topology.links", None)
         resolved = replace(resolved, scenario=light, given=alike.given, topology=alike.topology)
-        digest, objects = [], dict[str, object]()
-        for kind in KINDS:
-            chosen = (each for each in plugins if each.key == kind.key)
-            for each, given in zip(chosen, as_list(setting_at(scenario, kind.key)), strict=True):
-                if (given, each.kind) not in self._code_digests:
-                    found = plugin_digest(kind, given, each.kind, sources, self._stale)
-                    self._code_digests[given, each.kind] = found
-                digest.append(self._code_digests[given, each.kind])
-                objects |= {f"the {kind.noun} {each.name}": each.kind} if digest[-1] is None else {}
-        for key, code in plugins.learner.code().items():
-            if (
-                isinstance(given := setting_at(scenario, key), str)
-                and (given, key) not in self._code_digests
-            ):
-                home = given.partition(":")[0]
-                self._code_digests[given, key] = code_digest(code, [home], sources, self._stale)
-            digest.append(self._code_digests[given, key] if isinstance(given, str) else None)
-            objects |= {f"the {key} {name_of_code(given)}": code} if digest[-1] is None else {}
-        sources = {f"inputs/{name}": source for name, source in sources.items()}
-        protocol, module = plugins.protocol.name, scenario.backbone.module
-        objects |= {} if module is None else {"a backbone from Python": module}
-        numbers = [self._numbers.setdefault(id(at), len(self._numbers)) for at in objects.values()]
-        identity = _hash_of([self._own_digest, keys, digest, numbers, scenario.privacy.seed])
-        unknown = " and ".join(objects) or None
-        users = _hash_of([list(filter(None, digest)), keys["backbone"]["weights"]])
-        text = dump_scenario(stored)
-        return Cell(identity, unknown, protocol, point, resolved, text, sources, inputs, users)
+        files, objects = self._code_of(loaded)
+        digests = list(map(self._file_digest, files))
+        numbers = [
+            self._numbers.setdefault(id(code), len(self._numbers)) for code in objects.values()
+        ]
+        return Cell(
+            id=_hash_of([self._own_digest, keys, digests, numbers, scenario.privacy.seed]),
+            unknown=" and ".join(objects) or None,
+            protocol=plugins.protocol.name,
+            point=point,
+            resolved=resolved,
+            scenario_text=dump_scenario(stored),
+            sources={f"inputs/{name}": source for name, source in sources.items()},
+            inputs=inputs,
+            code=_hash_of([digests, keys["backbone"]["weights"]]),
+            code_files=files,
+        )
+
+    def _code_of(self, loaded: Loaded) -> tuple[list[Path], dict[str, object]]:
+        """Return the files of a cell's code, and by description any objects that have none."""
+        files: list[Path] = []
+        objects: dict[str, object] = {}
+        beside = [path.partition("/")[0] for path in sorted(loaded.sources)]
+        for description, given, code, modules in _outside_code(loaded):
+            if names_a_module(given):
+                modules = [given.partition(":")[0], *modules]
+            if isinstance(given, str) and (found := self._files((*modules, *beside))) is not None:
+                files += found
+            else:
+                objects[description] = code
+        return files, objects
 
     def _loaded(self, raw: RawScenario) -> Loaded:
         """Load a scenario, importing once the modules that several cells name."""
@@ -182,6 +187,21 @@ class _Maker:
             lambda kind, given: classes[given] if given in paths else find_class(kind, given)
         )
         return found._replace(sources=sources)
+
+
+def _outside_code(loaded: Loaded) -> Iterator[tuple[str, Any, object, list[str]]]:
+    """Yield what isn't built in: its description, how it was given, the code, and its modules."""
+    scenario, plugins, _ = loaded
+    for kind in KINDS:
+        chosen = (each for each in plugins if each.key == kind.key)
+        for each, given in zip(chosen, as_list(setting_at(scenario, kind.key)), strict=True):
+            if given not in kind.built_in:
+                yield f"the {kind.noun} {each.name}", given, each.kind, plugin_modules(each.kind)
+    for key, code in plugins.learner.code().items():
+        given = setting_at(scenario, key)
+        yield f"the {key} {name_of_code(given)}", given, code, []
+    if (module := scenario.backbone.module) is not None:
+        yield "a backbone from Python", module, module, []
 
 
 def _digest_and_copy(settings: Data) -> tuple[str, bytes | None]:

@@ -441,19 +441,15 @@ def test_classes_of_one_name_get_a_cell_and_a_curve_each_and_are_never_reused(ra
 
 HEADER = 28
 LOUD = """
-import os
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
 class Loud(IsolatedPeer):
-    size = int(os.environ.get("LOUDNESS", 1))
     def on_mission(self, step, mission):
         import elsewhere
-        step.send(min(step.links), bytes(self.size * elsewhere.FACTOR))
+        step.send(min(step.links), bytes(elsewhere.FACTOR))
 """
 
 
-def test_a_named_protocol_is_known_by_all_that_it_imports_and_by_its_values(
-    ran, study, tmp_path, monkeypatch
-):
+def test_a_named_protocol_is_known_by_all_that_it_imports(ran, study, tmp_path, monkeypatch):
     def sent():
         (row,) = sweep("base: base.yaml\naxes: {gossip.protocol: [loud:Loud]}")
         return float(row["bytes_per_client"]), len(ran())
@@ -462,11 +458,10 @@ def test_a_named_protocol_is_known_by_all_that_it_imports_and_by_its_values(
     (library := tmp_path.with_name(f"{tmp_path.name}-library")).mkdir()
     monkeypatch.syspath_prepend(library)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    for factor, loudness, runs in ((1, 1, 1), (1, 1, 0), (30, 1, 1), (30, 2, 1), (1, 1, 0)):
+    for factor, runs in ((1, 1), (1, 0), (30, 1), (1, 0)):
         (library / "elsewhere.py").write_text(f"FACTOR = {factor}")
-        monkeypatch.setenv("LOUDNESS", str(loudness))
         sys.modules.pop("elsewhere", None)
-        assert sent() == (2 * (factor * loudness + HEADER), runs)
+        assert sent() == (2 * (factor + HEADER), runs)
     # A module that the program has loaded may no longer be what its file says.
     monkeypatch.setattr(importlib.import_module("elsewhere"), "FACTOR", 7)
     assert sent() == (2 * (7 + HEADER), 1)
@@ -474,29 +469,50 @@ def test_a_named_protocol_is_known_by_all_that_it_imports_and_by_its_values(
 
 
 @pytest.mark.parametrize(
-    "size",
+    ("size", "is_known"),
     [
-        "def made(n): return lambda self: n\nsize = made(int(os.environ['N']))",
-        "def size(self, n=int(os.environ['N'])): return n",
-        "@dataclasses.dataclass\nclass Box: n: int\nBOX = Box(int(os.environ['N']))\n"
-        "def size(self): return BOX.n",
-        "helper = importlib.import_module('helper')\ndef size(self): return helper.size()",
+        ("from helper import size as inner\ndef size(self): return inner()", True),
+        ("def size(self): return importlib.import_module('helper').size()", True),
+        ("def size(self): return importlib.import_module('HELPER'.lower()).size()", False),
+        (
+            "from importlib import import_module as f\nsize = lambda _: f('helper').size()",
+            False,
+        ),
     ],
-    ids=["closure", "default", "object", "import_module"],
+    ids=["statement", "literal", "computed", "renamed"],
 )
-def test_a_value_from_outside_the_module_is_part_of_the_cell(ran, study, monkeypatch, size):
+def test_an_edit_to_an_imported_module_never_leaves_a_stale_cell(ran, study, size, is_known):
     (study / "loud.py").write_text(
-        "import dataclasses, importlib, os, struct\n"
+        "import importlib\n"
         "from p2p_recon.families.prototypes.isolated import IsolatedPeer\n"
-        f"{size}\nWORDS, HEAD = {{'a', 'b', 'c'}}, struct.Struct('<i')\n"
+        f"{size}\n"
         "def on_mission(self, step, _): step.send(min(step.links), bytes(self.size()))\n"
         "Loud = type('Loud', (IsolatedPeer,), {'size': size, 'on_mission': on_mission})"
     )
-    for number, runs in ((10, [0]), (10, []), (500, [0])):
-        monkeypatch.setenv("N", str(number))
+    for number, runs in ((10, [0]), (10, [] if is_known else [0]), (500, [0])):
         (study / "helper.py").write_text(f"def size(): return {number}")
         (row,) = sweep("base: base.yaml\naxes: {gossip.protocol: [loud:Loud]}")
         assert (float(row["bytes_per_client"]), ran()) == (2 * (number + HEADER), runs)
+
+
+@pytest.mark.parametrize("edited", ["loud.py", "elsewhere.py"])
+def test_a_cell_of_0_2_is_kept_until_its_code_is_edited(ran, study, edited):
+    """That version hashed values, and copied no module that a method imports."""
+    (study / "loud.py").write_text(LOUD)
+    (study / "elsewhere.py").write_text("FACTOR = 1\n")
+    text = "base: base.yaml\naxes: {gossip.protocol: [loud:Loud], began_with: ['0.2']}"
+    sweep(text)
+    (path,) = Path().rglob("cells/*/summary.json")
+    summary = json.loads(path.read_text()) | {"version": "0.2.0"}
+    summary["cell"] |= {"id": "0", "code": "another"}
+    path.write_text(json.dumps(summary))
+    path.parent.rename(path.parent.with_name("0"))
+    ran()
+    assert (sweep(text)[0]["cell"], ran()) == ("0", [])
+    with (study / edited).open("a") as file:
+        file.write("FACTOR = 2\n")
+    sweep(text)
+    assert ran() == [0]
 
 
 def test_modules_that_differ_only_in_code_get_a_cell_each(tmp_path):
