@@ -19,8 +19,7 @@ from p2p_recon.network.readers.graph_file import GraphFile
 from p2p_recon.network.readers.text_file import ALWAYS
 from p2p_recon.network.readers.xml_formats import read_gexf
 from p2p_recon.network.topology import Topology, topology_from
-from p2p_recon.scenario.loading import replace_key
-from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.schema import Scenario, replace_key
 from p2p_recon.scenario.topology import FileOptions
 
 _GAP = r"[ \t,;]+"

@@ -26,8 +26,7 @@ from p2p_recon.network.topology import names_in, no_such_client
 from p2p_recon.results.record import CLASSIFIERS, PROJECTION, Record
 from p2p_recon.results.stored_classifiers import StoredClassifiers, stored_arrays
 from p2p_recon.scenario.data import PYTHON
-from p2p_recon.scenario.loading import replace_key
-from p2p_recon.scenario.schema import Scenario
+from p2p_recon.scenario.schema import Scenario, replace_key
 
 if TYPE_CHECKING:
     from torch import nn

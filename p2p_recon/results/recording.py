@@ -30,7 +30,8 @@ from p2p_recon.results.record import (
 )
 from p2p_recon.results.rounds import Eval
 from p2p_recon.scenario.data import SOURCE_KEY, InMemory
-from p2p_recon.scenario.loading import dump_scenario, input_files, replace_key
+from p2p_recon.scenario.loading import dump_scenario, input_files
+from p2p_recon.scenario.schema import replace_key
 from p2p_recon.scenario.topology import TopologySettings
 
 

@@ -50,7 +50,8 @@ from p2p_recon.runner.memory import Need, check_memory, check_room
 from p2p_recon.runner.notes import beat_notes, late_notes, plan_notes
 from p2p_recon.runner.resolving import resolve
 from p2p_recon.runner.stored_runs import presenter_of
-from p2p_recon.scenario.loading import Loaded, RawScenario, replace_key
+from p2p_recon.scenario.loading import Loaded, RawScenario
+from p2p_recon.scenario.schema import replace_key
 
 _QUICK_GRAPH_NODES = 10_000
 """A larger graph takes a while to generate, so memory is checked before that too."""

@@ -13,9 +13,8 @@ from p2p_recon.engine.plan import ResolvedScenario
 from p2p_recon.network.fault_schedule import peers_named
 from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
 from p2p_recon.scenario.data import Data
-from p2p_recon.scenario.loading import replace_key
 from p2p_recon.scenario.plugins import Plugins, check_fit
-from p2p_recon.scenario.schema import MAX_CLIENTS, Scenario
+from p2p_recon.scenario.schema import MAX_CLIENTS, Scenario, replace_key
 
 
 def _roster(data: Data) -> list[str]:

@@ -40,8 +40,7 @@ from p2p_recon.scenario.finding import find_class, find_without_importing, given
 from p2p_recon.scenario.inputs import with_data_settled
 from p2p_recon.scenario.options import other_spelling
 from p2p_recon.scenario.plugins import Finder, Plugins, choose
-from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario
-from p2p_recon.scenario.schema import replace_key as replace_key
+from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario, replace_key
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
 

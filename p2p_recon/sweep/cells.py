@@ -27,14 +27,8 @@ from p2p_recon.runner.resolving import resolve
 from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory, name_of_code
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.finding import find_class, given_in, names_a_module
-from p2p_recon.scenario.loading import (
-    Loaded,
-    RawScenario,
-    as_begun,
-    dump_scenario,
-    input_files,
-    replace_key,
-)
+from p2p_recon.scenario.loading import Loaded, RawScenario, as_begun, dump_scenario, input_files
+from p2p_recon.scenario.schema import replace_key
 from p2p_recon.scenario.topology import TopologySettings
 from p2p_recon.sweep.code_digest import file_digest, files_behind, own_digest, plugin_modules
 from p2p_recon.sweep.grid import Grid, GridPoint

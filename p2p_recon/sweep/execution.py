@@ -17,8 +17,7 @@ from p2p_recon.engine.plan import ResolvedScenario
 from p2p_recon.migrations.earlier_sweeps import as_begun_in, with_older_results
 from p2p_recon.results.folder import locked
 from p2p_recon.runner.engines import engine_of_sweep
-from p2p_recon.scenario.loading import replace_key
-from p2p_recon.scenario.schema import Runtime
+from p2p_recon.scenario.schema import Runtime, replace_key
 from p2p_recon.sweep import store
 from p2p_recon.sweep.cells import Cell, checked_cells
 from p2p_recon.sweep.grid import Grid, cell_name

@@ -20,7 +20,7 @@ from p2p_recon.results.rounds import Eval
 from p2p_recon.runner.assets import PretrainedAssets
 from p2p_recon.runner.choosing import family_of
 from p2p_recon.runner.pipeline import execute
-from p2p_recon.scenario.loading import replace_key
+from p2p_recon.scenario.schema import replace_key
 
 
 class CellInputs(NamedTuple):

@@ -40,8 +40,9 @@ from p2p_recon.families.prototypes.family import PrototypeFamily
 from p2p_recon.families.prototypes.table import Prototypes
 from p2p_recon.network.link import LINK_DROPS, frame_defect
 from p2p_recon.network.topology import build_topology
-from p2p_recon.scenario.loading import RawScenario, replace_key
+from p2p_recon.scenario.loading import RawScenario
 from p2p_recon.scenario.plugins import check_fit
+from p2p_recon.scenario.schema import replace_key
 
 T = TypeVar("T")
 
