@@ -1,12 +1,12 @@
 """Data sets that show the same classes in several conditions, or domains.
 
-The sources are rendered letters in four styles, sets of digits, folders of photographs, and an
-`.npz` of embeddings.
+The sources are rendered letters in four styles, sets of digits, folders of photographs, and a
+user's rows.
 """
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -74,28 +74,15 @@ class Domain(NamedTuple):
     clients: NDArray[np.str_] | None = None
 
 
-class DomainSource(NamedTuple):
-    """A source names its domains, in its own order, and reads one when it is asked to."""
-
-    title: str
-    names: Sequence[str]
-    read: Callable[[str], Domain]
-    notes: tuple[str, ...] = ()
-    fields: Mapping[str, Any] = MappingProxyType({})
-    """These fields of the `Dataset` describe its inputs."""
-
-
 def load_domains(settings: Data, resizing: Resizing | None) -> Dataset:
-    source = _source(settings, resizing)
-    wanted = settings.domains if isinstance(settings.domains, tuple) else source.names
-    if len(wanted) > MAX_STAGES:
-        cause = f"{source.title} has {len(wanted):,}, over the limit of {MAX_STAGES}; name some"
-        raise InputError(cause, key="data.domains")
-    for name in wanted:
-        if name not in source.names:
-            cause = f"{source.title} has no domain {name!r}; {suggest(name, source.names)}"
-            raise InputError(cause, key="data.domains")
-    dataset = _joined(source, {name: source.read(name) for name in dict.fromkeys(wanted)}, settings)
+    if settings.source == "glyphs":
+        dataset = _glyph_styles(settings)
+    elif settings.source == "digits":
+        dataset = _digit_sets(settings)
+    elif settings.has_rows:
+        dataset = _examples_by_domain(settings)
+    else:
+        dataset = _image_folders(settings, resizing)
     if not settings.validation:
         return dataset
     kept = dataset.with_rows(np.flatnonzero(~dataset.is_test))
@@ -103,8 +90,18 @@ def load_domains(settings: Data, resizing: Resizing | None) -> Dataset:
     return replace(kept, title=f"{kept.title}, for validation", is_test=is_test)
 
 
-def _joined(source: DomainSource, domains: Mapping[str, Domain], settings: Data) -> Dataset:
-    title, parts = source.title, list(domains.values())
+def _joined(title: str, names: list[str], read: Callable[[str], Domain], settings: Data) -> Dataset:
+    """Read only the domains that the settings choose among `names`, and join them."""
+    wanted = settings.domains if isinstance(settings.domains, tuple) else names
+    if len(wanted) > MAX_STAGES:
+        cause = f"{title} has {len(wanted):,}, over the limit of {MAX_STAGES}; name some"
+        raise InputError(cause, key="data.domains")
+    for name in wanted:
+        if name not in names:
+            cause = f"{title} has no domain {name!r}; {suggest(name, names)}"
+            raise InputError(cause, key="data.domains")
+    domains = {name: read(name) for name in dict.fromkeys(wanted)}
+    parts = list(domains.values())
     classes = np.concatenate([part.classes for part in parts])
     class_names, labels = np.unique(classes, return_inverse=True)
     if len(class_names) < 2:
@@ -123,10 +120,8 @@ def _joined(source: DomainSource, domains: Mapping[str, Domain], settings: Data)
         domains=np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts]),
         domain_names=tuple(domains),
         has_own_split=all(part.is_test is not None for part in parts),
-        notes=source.notes,
         observation_log=log,
         skipped={name: why for part in parts for name, why in part.skipped.items()},
-        **source.fields,
     )
 
 
@@ -140,17 +135,7 @@ def _split(name: str, domain: Domain, settings: Data) -> NDArray[np.bool_]:
     return is_test
 
 
-def _source(settings: Data, resizing: Resizing | None) -> DomainSource:
-    if settings.source == "glyphs":
-        return _glyph_styles()
-    if settings.source == "digits":
-        return _digit_sets(settings.image_size)
-    if settings.has_rows:
-        return _examples_by_domain(settings)
-    return _image_folders(settings, resizing)
-
-
-def _examples_by_domain(settings: Data) -> DomainSource:
+def _examples_by_domain(settings: Data) -> Dataset:
     examples, numbers = without_val(read_examples(settings), settings)
     if (domains := examples.columns.get("domain")) is None:
         raise source_error(f"{examples.title} has no array or column 'domain' or 'domains'")
@@ -171,8 +156,8 @@ def _examples_by_domain(settings: Data) -> DomainSource:
 
     names = np.unique(domains).tolist()
     names = sorted(names, key=int) if all(re.fullmatch(r"-?\d+", n) for n in names) else names
-    fields = described(examples, ids, numbers, settings)
-    return DomainSource(examples.title, names, read, examples.notes, fields)
+    dataset = _joined(examples.title, names, read, settings)
+    return replace(dataset, notes=examples.notes, **described(examples, ids, numbers, settings))
 
 
 def _outline(drawing: Image.Image) -> Image.Image:
@@ -193,7 +178,7 @@ _STYLES: dict[str, tuple[Callable[[Image.Image], Image.Image], bool]] = {
 """A style says what is done to a drawing, and whether it is then dark on light."""
 
 
-def _glyph_styles() -> DomainSource:
+def _glyph_styles(settings: Data) -> Dataset:
     from p2p_recon.data.glyphs import distorted, letter_drawings
 
     drawings = dict(itertools.islice(letter_drawings().items(), _STYLE_CLASSES))
@@ -209,14 +194,14 @@ def _glyph_styles() -> DomainSource:
         is_test = last_of_each_class(labels, _STYLE_TEST_PER_CLASS)
         return Domain(images, content_ids(images), names, np.array(list(drawings))[labels], is_test)
 
-    return DomainSource("glyph styles (rendered letters)", list(_STYLES), read)
+    return _joined("glyph styles (rendered letters)", list(_STYLES), read, settings)
 
 
-def _digit_sets(side: int | None) -> DomainSource:
+def _digit_sets(settings: Data) -> Dataset:
     """FEMNIST's digits come from the same forms as EMNIST's, and stand in if they are at hand."""
     second = "femnist" if _find_digits("femnist") and not _find_digits("emnist") else "emnist"
-    read = partial(_read_digits, side=side or DIGIT_SIDE)
-    return DomainSource("digits", ["mnist", second, "usps", "svhn"], read)
+    read = partial(_read_digits, side=settings.image_size or DIGIT_SIDE)
+    return _joined("digits", ["mnist", second, "usps", "svhn"], read, settings)
 
 
 def _find_digits(name: str) -> Path | None:
@@ -273,7 +258,7 @@ def _resized_digit(pixels: NDArray[np.uint8], side: int) -> Images:
     return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
 
 
-def _image_folders(settings: Data, resizing: Resizing | None) -> DomainSource:
+def _image_folders(settings: Data, resizing: Resizing | None) -> Dataset:
     title, path = Path(settings.source).name, Path(settings.source)
     if settings.source in _NAMED:
         title, folders = _NAMED[settings.source]
@@ -298,4 +283,4 @@ def _image_folders(settings: Data, resizing: Resizing | None) -> DomainSource:
             decoded.images, decoded.ids, np.array(names), classes, is_test, decoded.skipped
         )
 
-    return DomainSource(title, sorted(layout.domains), read)
+    return _joined(title, sorted(layout.domains), read, settings)
