@@ -15,7 +15,7 @@ from p2p_recon.engine.ray.cluster import can_join_ray
 from p2p_recon.scenario.schema import Runtime
 
 LARGE_FLEET = 20_000
-"""On two actors, 10,000 clients were slower than in one process, and 100,000 kept both busy."""
+"""On two actors, 10,000 clients were no quicker than one process, and 100,000 kept both busy."""
 MANY_CELLS = 16
 
 
