@@ -222,7 +222,7 @@ def read_run_folder(folder: Path, presenter_of: Callable[[str], "Presenter"]) ->
         raise InputError(f"{folder}: not a finished run: {cause}")
     summary = read_stored(path, lambda _: with_newer_keys(read_versioned(path, FORMAT)))
     presenter = read_stored(path, lambda _: presenter_of(summary["family"]))
-    tables: dict[str, Columns] = {Path(file).stem: {} for file in _OPTIONAL_TABLES}
+    tables: dict[str, Columns] = {}
     for path in map(folder.joinpath, _column_files(summary)):
         if path.suffix == ".npz":
             tables[path.stem] = read_stored(path, _read_npz)

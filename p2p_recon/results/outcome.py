@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from p2p_recon import __version__
-from p2p_recon.core.arrays import Arrays, Integers
+from p2p_recon.core.arrays import Arrays, Columns, Integers, as_columns
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.scoring import Point, total_counters
 from p2p_recon.core.units import FOREVER, SECOND_US, counted
@@ -73,6 +73,11 @@ class Outcome:
             evals_of(self.plan, self.ascent.points, self.ascent.scores) if self.plan.evals else []
         )
 
+    def tables(self) -> dict[str, Columns]:
+        """Return the tables that a sweep's cell keeps too."""
+        rounds = as_columns(Eval._fields, self.evals) if self.evals else {}
+        return {"metrics": self.ascent.columns(), "rounds": rounds}
+
     @property
     def floor(self) -> int:
         return self.dataset.floor_bytes(self.run.dimension)
@@ -108,8 +113,8 @@ class Outcome:
             "every": plan.every_us / SECOND_US,
             "clients": plan.clients,
             "clients_running": sum(
-                plan.fault_schedule.is_running(at, self.ending.time_us)
-                for at in plan.fault_schedule.unevaluated
+                plan.fault_schedule.is_running(client, self.ending.time_us)
+                for client in plan.fault_schedule.unevaluated
             )
             + len(scores),
             "clients_faulty": sorted(plan.fault_schedule.faulty),
@@ -133,9 +138,11 @@ class Outcome:
                 for row in {each.eval: each for each in self.evals}.values()
             ],
             "domains": None,
-            "regret": _mean([at.accuracy_pooled - at.accuracy_mean for at in during]),
-            "regret_error": _error_of_mean([at.sampling_error for at in during]),
-            "isolated_regret": _mean([at.accuracy_pooled - at.accuracy_isolated for at in during]),
+            "regret": _mean([row.accuracy_pooled - row.accuracy_mean for row in during]),
+            "regret_error": _error_of_mean([row.sampling_error for row in during]),
+            "isolated_regret": _mean(
+                [row.accuracy_pooled - row.accuracy_isolated for row in during]
+            ),
             "exact": None,
             "reach": [],
             "examples": {
@@ -147,7 +154,9 @@ class Outcome:
             "privacy": None,
             "recoveries": self.recoveries,
             "metrics": _defined(self.ascent.measures[-1]),
-            "counters": _defined(total_counters(at for host in self.hosts for at in host.counters)),
+            "counters": _defined(
+                total_counters(each for host in self.hosts for each in host.counters)
+            ),
             "messages": self.traffic.messages,
             "bytes": self.traffic.bytes,
             "drops": self.traffic.drops,

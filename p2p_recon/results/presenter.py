@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 from p2p_recon.core.arrays import Columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.results.prediction import ClientClassifier
-from p2p_recon.results.record import Record
+from p2p_recon.results.record import Record, rows_of
 from p2p_recon.results.stored_classifiers import StoredClassifiers
 from p2p_recon.results.trace_files import check_traced
 from p2p_recon.scenario.schema import Scenario
@@ -77,8 +77,11 @@ class Presenter:
         return ""
 
     def round_points(self, tables: dict[str, Columns]) -> list[AscentPoint]:
-        """Return a cell's ascent, if the family's own tables have its rounds."""
-        return []
+        """Return a cell's ascent after each round's merge, or nothing if it had no rounds."""
+        if not (table := tables["rounds"]):
+            return []
+        rows = rows_of(table, "eval", "round", "bytes_per_client", "accuracy", "time")
+        return [AscentPoint(*point) for kind, *point in rows if kind == 2]
 
     def cell_details(self, summary: Summary) -> Any:
         """Return what `sweep_figures` need of a cell."""

@@ -1,6 +1,7 @@
 """All that a finished run leaves, as plain data: the same in memory as read from its folder."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,21 +36,17 @@ class Record:
     observations: Columns
     links: Columns
     faults: Columns
-    rounds: Columns
-    """This table is empty if the run had no rounds."""
-    domains: Columns
-    """This table is empty if the run had no domains."""
-    prototypes: Columns
-    """This table is empty if the learner keeps no prototypes."""
     spread: Columns
     graph: Graph
     """The nodes are numbered, as `Topology.numbered_graph` gives them."""
     attachments: dict[str, bytes | Path]
     """These files are copied in as they are. The keys are their paths in the folder."""
-    clients: Columns
-    """An older run's folder may lack this table."""
-    knowledge: Columns
-    """This table is empty if the run had no trace."""
+    # Each of these is empty if the run has no such file.
+    rounds: Columns = field(default_factory=dict)
+    domains: Columns = field(default_factory=dict)
+    prototypes: Columns = field(default_factory=dict)
+    clients: Columns = field(default_factory=dict)
+    knowledge: Columns = field(default_factory=dict)
     spool: object = None
     """While this lasts, so does the messages.csv of a run that has no folder."""
 
@@ -57,6 +54,10 @@ class Record:
     def extra_columns(self) -> list[str]:
         """List the columns of metrics.csv that hold a user's metrics and counters."""
         return [name for name in self.metrics if name not in Point._fields]
+
+
+def rows_of(table: Columns, *names: str) -> Iterator[tuple[Any, ...]]:
+    return zip(*(table[name].tolist() for name in names), strict=True)
 
 
 def is_in_job_copy(path: Path) -> bool:

@@ -28,7 +28,6 @@ from p2p_recon.results.record import (
     Record,
     is_in_job_copy,
 )
-from p2p_recon.results.rounds import Eval
 from p2p_recon.scenario.data import SOURCE_KEY, InMemory
 from p2p_recon.scenario.loading import dump_scenario, input_files
 from p2p_recon.scenario.schema import replace_key
@@ -110,19 +109,17 @@ def make_record(
         scenario_text=scenario.text,
         summary=outcome.summary(of_family.summary) | stored,
         presenter=of_family.presenter,
-        metrics=outcome.ascent.columns(),
         observations=_observations(outcome),
         links=_links(outcome),
         faults=_faults(outcome.plan),
-        rounds=as_columns(Eval._fields, outcome.evals) if outcome.evals else {},
-        domains=of_family.tables.get("domains", {}),
-        prototypes=of_family.tables.get("prototypes", {}),
         spread=_spread(outcome),
         graph=outcome.plan.topology.numbered_graph(),
         attachments=attachments,
         clients=outcome.ascent.client_columns(),
         knowledge=knowledge,
         spool=outcome.spool,
+        **outcome.tables(),
+        **of_family.tables,
     )
     record.summary["seconds"]["total"] = round(time.monotonic() - started, 3)
     return record
@@ -131,7 +128,7 @@ def make_record(
 def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
     """Gather the scenario and the plug-ins' `sources`. Large data is copied only if need be."""
     scenario = plan.scenario
-    inputs: dict[str, bytes | Path] = {f"{INPUTS}/{at}": each for at, each in sources.items()}
+    inputs: dict[str, bytes | Path] = {f"{INPUTS}/{name}": code for name, code in sources.items()}
     for key, path in input_files(scenario).items():
         if key == SOURCE_KEY and scenario.privacy.is_on:
             continue

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from p2p_recon.core.arrays import Columns
 from p2p_recon.core.units import SECOND_US, text_of
 from p2p_recon.network.topology import names_in
-from p2p_recon.results.record import Record
+from p2p_recon.results.record import Record, rows_of
 from p2p_recon.results.trace_files import check_traced, message_blocks
 
 FORMAT = 2
@@ -21,12 +20,8 @@ def write_trace_events(record: Record, path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.write(f'{{"otherData": {{"p2p-recon format": {FORMAT}}}, "traceEvents": [')
         for number, event in enumerate(_events(record)):
-            file.write(f"{',' * bool(number)}\n{json.dumps(event)}")
+            file.write((",\n" if number else "\n") + json.dumps(event))
         file.write("\n]}\n")
-
-
-def _rows(table: Columns, *names: str) -> Iterator[tuple[Any, ...]]:
-    return zip(*(table[name].tolist() for name in names), strict=True)
 
 
 def _event(phase: str, name: str, peer: int, time: float, **fields: Any) -> dict[str, Any]:
@@ -39,20 +34,19 @@ def _events(record: Record) -> Iterator[dict[str, Any]]:
     names, clients = list(map(text_of, names_in(record.graph))), record.summary["clients"]
     yield _event("M", "process_name", 0, 0, args={"name": record.summary["protocol"]})
     for peer, name in enumerate(names):
-        yield _event(
-            "M", "thread_name", peer, 0, args={"name": "client " * (peer < clients) + name}
-        )
-    for time, mean, pooled in _rows(record.metrics, "time", "accuracy_mean", "accuracy_pooled"):
+        title = f"client {name}" if peer < clients else name
+        yield _event("M", "thread_name", peer, 0, args={"name": title})
+    for time, mean, pooled in rows_of(record.metrics, "time", "accuracy_mean", "accuracy_pooled"):
         if not math.isnan(mean + pooled):
             yield _event("C", "accuracy", 0, time, args={"mean": mean, "pooled": pooled})
     for number, fault in enumerate(record.summary["faults"]):
         end = record.summary["time"] if fault["end"] is None else fault["end"]
         for phase, time in (("b", fault["start"]), ("e", max(end, fault["start"]))):
             yield _event(phase, fault["what"], 0, time, cat="fault", id=number)
-    for time, peer, label, event in _rows(record.knowledge, "time", "client", "class", "event"):
+    for time, peer, label, event in rows_of(record.knowledge, "time", "client", "class", "event"):
         yield _event("i", f"{event} class {label}", peer, time, cat="knowledge", s="t")
     columns = "sent", "arrived", "sender", "receiver", "bytes", "fate", "kind"
-    rows = (row for block in message_blocks(record) for row in _rows(block, *columns))
+    rows = (row for block in message_blocks(record) for row in rows_of(block, *columns))
     for number, (sent, arrived, sender, receiver, size, fate, kind) in enumerate(rows):
         name, to = kind or "message", names[receiver] if receiver >= 0 else "everyone"
         about = {"from": names[sender], "to": to, "bytes": size, "fate": fate}

@@ -163,9 +163,10 @@ def message_blocks(record: Record, step: int = 1) -> Iterator[Columns]:
 
 def _columns_of(path: Path, lines: list[str]) -> Columns:
     cells: list[Any] = list(zip(*filter(None, csv.reader(lines)), strict=True))
-    cells[1] = [cell or "nan" for cell in cells[1]]
-    cells[6] = [cell.removeprefix("'") for cell in cells[6]]
-    return {at: np.array(each, kind) for at, each, kind in zip(COLUMNS, cells, _TYPES, strict=True)}
+    arrived, kind = COLUMNS.index("arrived"), COLUMNS.index("kind")
+    cells[arrived] = [cell or "nan" for cell in cells[arrived]]
+    cells[kind] = [cell.removeprefix("'") for cell in cells[kind]]
+    return dict(zip(COLUMNS, map(np.array, cells, _TYPES), strict=True))
 
 
 def read_messages(record: Record, step: int = 1) -> Columns:

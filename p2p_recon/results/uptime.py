@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.network.link import ALWAYS, Span, union, without
-from p2p_recon.results.record import Record
+from p2p_recon.results.record import Record, rows_of
 
 Spans: TypeAlias = list[tuple[float, float]]
 """These spans are in seconds. One that never ends has infinity for its end."""
@@ -20,17 +20,14 @@ def _span(start: float, end: float | None) -> Span:
 
 
 def _in_seconds(spans: Iterable[Span]) -> Spans:
-    return [(at / SECOND_US, math.inf if end == FOREVER else end / SECOND_US) for at, end in spans]
-
-
-def _faults(record: Record) -> Iterator[tuple[Any, ...]]:
-    names = "fault", "kind", "client", "start", "end", "side"
-    return zip(*(record.faults[name].tolist() for name in names), strict=True)
+    return [
+        (start / SECOND_US, math.inf if end == FOREVER else end / SECOND_US) for start, end in spans
+    ]
 
 
 def _absences(record: Record) -> defaultdict[int, list[Span]]:
     found = defaultdict(list)
-    for _, kind, peer, start, end, _ in _faults(record):
+    for kind, peer, start, end in rows_of(record.faults, "kind", "client", "start", "end"):
         if kind in _ABSENCES:
             found[peer].append(_span(start, end))
     return found
@@ -45,7 +42,8 @@ def uptimes(record: Record, links: Iterable[tuple[int, int]]) -> Iterator[Spans]
     """Yield when each of these links could carry messages."""
     away = _absences(record)
     sides: defaultdict[tuple[int, Span], dict[int, float]] = defaultdict(dict)
-    for fault, kind, peer, start, end, side in _faults(record):
+    columns = "fault", "kind", "client", "start", "end", "side"
+    for fault, kind, peer, start, end, side in rows_of(record.faults, *columns):
         if kind == "partition":
             sides[fault, _span(start, end)][peer] = side
     for one, other in links:

@@ -1,5 +1,6 @@
 """The `axes` of a sweep: what each one may be, and what that changes in the scenario."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -99,19 +100,19 @@ def _unnested(axes: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _axis(name: str, values: object, source: Source) -> Axis:
-    at, is_key = f"axes.{name}", name.partition(".")[0] in Scenario.layout()
+    where, is_key = f"axes.{name}", name.partition(".")[0] in Scenario.layout()
     if isinstance(values, Mapping):
         if name in RESERVED and not is_key:
-            raise source.refusal(at, "is a column of results.csv; give the axis another name")
+            raise source.refusal(where, "is a column of results.csv; give the axis another name")
         choices = [
-            Choice(str(label), _changes(name, value, f"{at}.{label}", source))
+            Choice(str(label), _changes(name, value, f"{where}.{label}", source))
             for label, value in values.items()
         ]
     elif not is_key:
         hint = suggest(name, _all_keys(Scenario))
         hint = hint if hint.endswith("?") else "expected one such as gossip.budget"
         cause = f"not a scenario key, nor named variants such as {{clean: {{}}}}; {hint}"
-        raise source.refusal(at, cause)
+        raise source.refusal(where, cause)
     elif isinstance(values, Iterable) and not isinstance(values, str):
         values = map(as_source, values) if name == SOURCE_KEY else values
         listed = [(_label(value, index), value) for index, value in enumerate(values)]
@@ -125,26 +126,26 @@ def _axis(name: str, values: object, source: Source) -> Axis:
         choices = [
             Choice(
                 f"{label} {index + 1}" if label in shared else label,
-                _changes(name, value, f"{at}.{index}", source),
+                _changes(name, value, f"{where}.{index}", source),
             )
             for index, (label, value) in enumerate(listed)
         ]
     else:
-        raise source.refusal(at, f"must be a list of values, such as [{_label(values, 0)}]")
+        raise source.refusal(where, f"must be a list of values, such as [{_label(values, 0)}]")
     if not choices:
-        raise source.refusal(at, "has no values")
+        raise source.refusal(where, "has no values")
     seen = set()
     for index, (label, _) in enumerate(choices):
         if label in seen:
-            raise source.refusal(f"{at}.{index}", f"{label} is listed twice")
+            raise source.refusal(f"{where}.{index}", f"{label} is listed twice")
         seen.add(label)
     axis = Axis(name, choices)
     for key in _WHOLE_SWEEP.keys() & axis.keys:
-        raise source.refusal(at, f"can't change {key}; {_WHOLE_SWEEP[key]}")
+        raise source.refusal(where, f"can't change {key}; {_WHOLE_SWEEP[key]}")
     return axis
 
 
-def _changes(name: str, value: object, at: str, source: Source) -> list[Change]:
+def _changes(name: str, value: object, where: str, source: Source) -> list[Change]:
     """Return one choice's changes: a value of the axis's key, or a variant that names its keys."""
 
     def located(keys: Mapping[str, Any], place_of: Callable[[str], str]) -> list[Change]:
@@ -156,10 +157,10 @@ def _changes(name: str, value: object, at: str, source: Source) -> list[Change]:
     if name.partition(".")[0] in Scenario.layout():
         heads = {str(key).partition(".")[0] for key in value} if isinstance(value, Mapping) else ()
         if not heads or not set(heads) <= Scenario.layout().keys() - _keys_of(name).keys():
-            return located({name: value}, lambda key: at + key.removeprefix(name))
+            return located({name: value}, lambda key: where + key.removeprefix(name))
     if not isinstance(value, Mapping | None):
-        raise source.refusal(at, "a variant must hold keys, such as {network.loss: 10%}")
-    return located(value or {}, lambda key: f"{at}.{key}")
+        raise source.refusal(where, "a variant must hold keys, such as {network.loss: 10%}")
+    return located(value or {}, lambda key: f"{where}.{key}")
 
 
 def _keys_of(key: str) -> dict[str, type[Section] | None]:
@@ -195,6 +196,4 @@ def _label(value: object, index: int) -> str:
         return f"graph {index + 1}"
     if isinstance(value, os.PathLike):
         return str(os.fspath(value))
-    return (
-        str(value).lower() if isinstance(value, bool) else "null" if value is None else str(value)
-    )
+    return json.dumps(value) if isinstance(value, bool | None) else str(value)

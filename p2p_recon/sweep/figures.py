@@ -84,7 +84,10 @@ def _curve_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
     """Give each curve a style, by its name. Its codec or other variant sets the dashes."""
     curves, styles = curves_in(panels), _protocol_styles(panels)
     variants = list(dict.fromkeys(curve.variant for curve in curves))
-    return {at.name: styles[at.protocol] | _dashes(variants.index(at.variant)) for at in curves}
+    return {
+        curve.name: styles[curve.protocol] | _dashes(variants.index(curve.variant))
+        for curve in curves
+    }
 
 
 def _protocol_styles(panels: Sequence[Panel]) -> dict[str, LineStyle]:
@@ -137,9 +140,9 @@ class _BytesAxis(NamedTuple):
 
     @classmethod
     def of(cls, settings: Sequence[Setting]) -> Self:
-        sent = [at.bytes for at in settings if at.bytes] or [settings[0].mean("floor")]
+        sent = [each.bytes for each in settings if each.bytes] or [settings[0].mean("floor")]
         # A logarithmic axis can't show an interval that reaches nothing, so that one runs off it.
-        intervals = (at.estimates["bytes_per_client"] for at in settings)
+        intervals = (setting.estimates["bytes_per_client"] for setting in settings)
         sent += [end for mean, half in intervals for end in (mean - half, mean + half) if end > 0]
         ratio = max(sent) / min(sent)
         margin = max(ratio**0.06, (4 / ratio) ** 0.5)
@@ -190,8 +193,8 @@ def _legend(
     curves = curves_in(panels)
     if measure not in _LABELS:
         curves = [curve for curve in curves if having(measure, curve.settings)]
-    legend = {at.name: Line2D([], [], ms=6, lw=1.8, **styles[at.name]) for at in curves}
-    if measure == "regret" and any(at.bytes for panel in panels for at in panel.front):
+    legend = {curve.name: Line2D([], [], ms=6, lw=1.8, **styles[curve.name]) for curve in curves}
+    if measure == "regret" and any(each.bytes for panel in panels for each in panel.front):
         legend["Pareto front"] = Line2D([], [], **_FRONT)
     if any(len(curve.best_by(measure)) < len(having(measure, curve.settings)) for curve in curves):
         legend["other settings"] = Line2D([], [], marker="o", color=_DARK_GREY, **_FAINT)
@@ -225,7 +228,8 @@ def _set_ticks(axis: Axis, span: _BytesAxis, unit: float, text_of: Callable[[flo
     def multiples(steps: Sequence[int]) -> list[float]:
         return [step * power for power in powers for step in steps if low <= step * power <= high]
 
-    choices = map(multiples, ((1, 2, 3, 5), (1, 2, 5), (1, 3))[high > 10 * low :])
+    steps = [(1, 2, 5), (1, 3)]
+    choices = map(multiples, steps if high > 10 * low else [(1, 2, 3, 5), *steps])
     major = next((ticks for ticks in choices if len(ticks) <= 6), multiples([1]))
     ticks = {tick * unit: text_of(tick) for tick in major[:: math.ceil(len(major) / 7) or 1]}
     ticks |= {} if span.zero is None else {span.zero: "0"}
@@ -240,7 +244,7 @@ def _draw_curve(
     best = curve.best_by(measure)
     others = [setting for setting in curve.settings if setting not in best]
     dots = {key: value for key, value in line_style.items() if key != "linestyle"}
-    axes.plot(span.x(others), [at.mean(measure) for at in others], **dots, **_FAINT)
+    axes.plot(span.x(others), [setting.mean(measure) for setting in others], **dots, **_FAINT)
     silent = [setting for setting in best if not setting.bytes]
     for part in filter(None, (silent, best[len(silent) :])):
         y, y_margin = np.transpose([setting.estimates[measure] for setting in part])
@@ -263,12 +267,14 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
     else:
         pooled, isolated = panel.bound("pooled"), panel.bound("isolated")
         axes.yaxis.set_major_formatter(style.PERCENT)
-    is_mixed = measure == "accuracy" and not math.isnan(panel.bound("accuracy_base").mean)
-    is_own = measure == "regret" and len(panel.by_model) > 1
-    label = _LABELS[measure] + ", mean of base and field" * is_mixed
-    axes.set_ylabel(label + ",\neach against its own pooled" * is_own)
+    label = _LABELS[measure]
+    if measure == "accuracy" and not math.isnan(panel.bound("accuracy_base").mean):
+        label += ", mean of base and field"
+    if measure == "regret" and len(panel.by_model) > 1:
+        label += ",\neach against its own pooled"
+    axes.set_ylabel(label)
     means = [pooled[0], isolated[0], *(setting.mean(measure) for setting in panel.settings)]
-    drawn = (at.estimates[measure] for curve in panel.curves for at in curve.best_by(measure))
+    drawn = (each.estimates[measure] for curve in panel.curves for each in curve.best_by(measure))
     means += [
         end for mean, half in (pooled, isolated, *drawn) for end in (mean - half, mean + half)
     ]
@@ -280,9 +286,9 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
     bounds = [("pooled", pooled, _POOLED), ("isolated", isolated, _ISOLATED)]
     suffixes = [""] * len(bounds)
     if measure == "accuracy" and len(panel.by_model) > 1:
-        each_pooled = [("pooled", panel.bound("pooled", at), _POOLED) for at in panel.by_model]
+        each_pooled = [("pooled", panel.bound("pooled", name), _POOLED) for name in panel.by_model]
         bounds = [*each_pooled, bounds[1]]
-        suffixes = [*(f", {literal(at) or LEARNERS.default}" for at in panel.by_model), ""]
+        suffixes = [*(f", {literal(name) or LEARNERS.default}" for name in panel.by_model), ""]
     for (name, (mean, margin), line_style), suffix in zip(bounds, suffixes, strict=True):
         if math.isnan(mean):
             continue
@@ -305,7 +311,9 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
     if measure == "regret" and len(panel.floors) == 1 and isolated[0] > 0:
         gains = (0, 0.25, 0.5, 0.75, 0.9, 1)
         right = axes.secondary_yaxis("right")
-        right.set_yticks([isolated[0] * (1 - at) for at in gains], [f"{at:.0%}" for at in gains])
+        right.set_yticks(
+            [isolated[0] * (1 - gain) for gain in gains], [f"{gain:.0%}" for gain in gains]
+        )
         right.set_ylabel("Share of the gain", size=9, color=_DARK_GREY)
         right.tick_params(labelsize=9, colors=_DARK_GREY)
 
@@ -316,11 +324,11 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
     names = names_of(settings)
     if len(settings) > MAX_CURVES:
         settings = [curve.typical for curve in panels[0].curves][:MAX_CURVES]
-    ascents = {at: each for at in settings if (each := _ascents_of(at))}
+    ascents = {setting: each for setting in settings if (each := _ascents_of(setting))}
     if not ascents:
         return message_figure("No finished cell has measured accuracy")
     clock = next(iter(next(iter(ascents.values()))[0]))
-    ascents = {at: each for at, each in ascents.items() if clock in each[0]}
+    ascents = {setting: each for setting, each in ascents.items() if clock in each[0]}
     figure = new_figure(10, 3.9 + 0.12 * len(ascents))
     by_clock, by_bytes = figure.subplots(1, 2, sharey=True)
     by_clock.set_xlabel("Round")
@@ -401,7 +409,7 @@ def numeric_axis(settings: Sequence[Setting]) -> str | None:
     """Find the first axis that varies and whose values are plain numbers."""
     for name in varied_axes(settings):
         with suppress(ValueError):
-            if all(math.isfinite(float(at.rows[0].labels[name])) for at in settings):
+            if all(math.isfinite(float(each.rows[0].labels[name])) for each in settings):
                 return name
     return None
 
@@ -426,15 +434,19 @@ def column_figure(panels: Sequence[Panel], column: str) -> Figure:
     curve has several settings, and is a point per setting if none has.
     """
     curves = curves_in(panels)
-    protocols = {at: curve.protocol for curve in curves for at in having(column, curve.settings)}
+    protocols = {
+        each: curve.protocol for curve in curves for each in having(column, curve.settings)
+    }
     if not protocols:
         return message_figure(f"No finished cell has measured {column}")
     axis, styles = numeric_axis(list(protocols)), _protocol_styles(panels)
     if axis is None and any(len(having(column, curve.settings)) > 1 for curve in curves):
-        return tradeoff_figure([at for at in panels if having(column, at.settings)], column)
+        return tradeoff_figure([each for each in panels if having(column, each.settings)], column)
     names = names_of(settings_in(panels), without=axis)
     if axis is None:
-        return _point_figure(column, {at: (names[at], styles[of]) for at, of in protocols.items()})
+        return _point_figure(
+            column, {each: (names[each], styles[of]) for each, of in protocols.items()}
+        )
     lines = grouped(protocols, names.__getitem__)
     return _against_axis(panels, axis, {column: style.wrapped(column, 32)}, lines)
 
@@ -465,12 +477,12 @@ def _against_axis(
     drawn = list(zip(curves.items(), styles, strict=True))[:MAX_CURVES]
     title = _left_out(len(curves), MAX_CURVES)
     figure = new_figure(4.4 + 2.8 * len(labels), 4 + 0.12 * len(drawn), title)
-    x = {at: float(at.rows[0].labels[axis]) for own in curves.values() for at in own}
+    x = {each: float(each.rows[0].labels[axis]) for own in curves.values() for each in own}
     lines: dict[str, Artist] = {}
     for place, (measure, label) in enumerate(labels.items(), 1):
         axes = figure.add_subplot(1, len(labels), place, xlabel=literal(axis), ylabel=label)
         for (name, own), line_style in drawn:
-            points = np.transpose(sorted((x[at], *at.estimates[measure]) for at in own))
+            points = np.transpose(sorted((x[each], *each.estimates[measure]) for each in own))
             x_values, means, margins = points
             lines[name] = axes.errorbar(x_values, means, margins, capsize=3, **line_style)[0]
         if 0 < _LOG_SCALE_RATIO * min(x.values()) <= max(x.values()):
@@ -492,15 +504,13 @@ def byte_split_figure(panels: Sequence[Panel]) -> Figure:
     shown = [
         (panel.title, sending)
         for panel in panels[:MAX_PANELS]
-        if (sending := {at.name: at.typical for at in panel.curves if at.typical.bytes})
+        if (sending := {each.name: each.typical for each in panel.curves if each.typical.bytes})
     ]
     if not shown:
         return message_figure("No bytes were sent")
-    unused = [
-        at
-        for at in CONTENTS[3:]
-        if not any(each.mean(f"bytes_{at}") for each in settings_in(panels))
-    ]
+    unused = set(CONTENTS[3:])
+    for setting in settings_in(panels):
+        unused -= {part for part in unused if setting.mean(f"bytes_{part}")}
     heights = [len(settings) for _, settings in shown]
     figure = new_figure(9.5, 0.3 * sum(heights) + 0.45 * len(shown) + 0.75)
     grid = figure.subplots(
@@ -523,14 +533,14 @@ def byte_split_figure(panels: Sequence[Panel]) -> Figure:
 
 
 def _draw_shares(axes: Axes, settings: list[Setting], colours: dict[str, str]) -> None:
-    sizes = np.array([[at.mean(f"bytes_{part}") for at in settings] for part in colours])
+    sizes = np.array([[each.mean(f"bytes_{part}") for each in settings] for part in colours])
     shares = sizes / sizes.sum(axis=0)
     for index, (part, colour) in enumerate(colours.items()):
         start, label = shares[:index].sum(axis=0), part.replace("_", " ")
         bars = axes.barh(
             range(len(settings)), shares[index], 0.75, start, color=colour, label=label
         )
-        texts = [f"{share:.0%}" * bool(share >= _MIN_LABELLED_SHARE) for share in shares[index]]
+        texts = [f"{share:.0%}" if share >= _MIN_LABELLED_SHARE else "" for share in shares[index]]
         ink = style.BLACK if index else "white"
         axes.bar_label(bars, texts, label_type="center", size=8.5, color=ink)
     axes.set(xlim=(0, 1), xticks=[])

@@ -68,7 +68,7 @@ class Grid:
         base = _base(document.get("base"), path, source).changed(changes, "--set")
         axes = read_axes(document.get("axes"), source)
         for axis, (key, _) in product(axes, changes):
-            if all(any(is_within(key, at.key) for at in each.changes) for each in axis.choices):
+            if all(any(is_within(key, own.key) for own in each.changes) for each in axis.choices):
                 cause = f"overrides {key} in every cell, so --set {key} would do nothing"
                 raise source.refusal(f"axes.{axis.name}", cause)
         if seeds is None:
@@ -94,7 +94,7 @@ class Grid:
     def points(self) -> Iterator[GridPoint]:
         """Yield every point. The first axis changes slowest, and the seed fastest."""
         for choices, seed in product(product(*(axis.choices for axis in self.axes)), self.seeds):
-            labels = {axis.name: at.label for axis, at in zip(self.axes, choices, strict=True)}
+            labels = {axis.name: each.label for axis, each in zip(self.axes, choices, strict=True)}
             changes = [change for choice in choices for change in choice.changes]
             yield GridPoint(labels, seed, self.base.with_changes([*changes, Change("seed", seed)]))
 
@@ -139,7 +139,7 @@ def _seeds(given: object, first: int, source: Source) -> list[int]:
         text = str(value).strip()
         if not (text.isdecimal() and len(text) <= 20 and least <= int(text) <= most):
             cause = f"must be a whole number from {least} to {most:,} (got {text[:40]!r})"
-            raise source.refusal(key, cause + ", or a list of seeds" * (key == "seeds"))
+            raise source.refusal(key, f"{cause}, or a list of seeds" if key == "seeds" else cause)
         return int(text)
 
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):

@@ -159,7 +159,7 @@ class Panel:
     @cached_property
     def by_model(self) -> dict[str, list[Setting]]:
         """Group the settings with the longest vectors by model. Prototypes have no name there."""
-        longest = (at for at in self.settings if at.mean("floor") == max(self.floors))
+        longest = (each for each in self.settings if each.mean("floor") == max(self.floors))
         return grouped(longest, lambda setting: setting.rows[0].model)
 
     @cached_property
@@ -180,7 +180,9 @@ def _bound(settings: list[Setting], name: str) -> Estimate:
     """Count each seed once. In gossip SGD each setting has its own pooled, so take the best."""
     if settings[0].rows[0].model:
         settings = [max(settings, key=lambda setting: np.nan_to_num(setting.mean("pooled")))]
-    by_seed = grouped((row for at in settings for row in at.rows), lambda row: row.seed).values()
+    by_seed = grouped(
+        (row for each in settings for row in each.rows), lambda row: row.seed
+    ).values()
     return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
 
 
@@ -205,7 +207,7 @@ def presenter_in(settings: Iterable[Setting]) -> Presenter:
 
 def varied_axes(settings: Sequence[Setting]) -> list[str]:
     labels = [setting.rows[0].labels for setting in settings]
-    return [name for name in next(iter(labels), ()) if len({at[name] for at in labels}) > 1]
+    return [name for name in next(iter(labels), ()) if len({own[name] for own in labels}) > 1]
 
 
 def names_of(settings: Sequence[Setting], without: str | None = None) -> dict[Setting, str]:
@@ -263,9 +265,13 @@ def panels_of(record: SweepRecord) -> list[Panel]:
         is_learner_enough = not is_plain and len(protocols[row.learner]) == 1
         method = row.learner.removeprefix("__main__:") if is_learner_enough else row.method
         is_projected = projections_vary and row.projection is not None
-        parts = [row.model] * (models_vary and bool(row.model))
-        parts += [row.codec] * codecs_vary + [f"{row.projection} numbers"] * is_projected
-        return method, ", ".join(parts + [row.merge] * (row.merge != "mean"))
+        parts = (
+            row.model if models_vary else "",
+            row.codec if codecs_vary else "",
+            f"{row.projection} numbers" if is_projected else "",
+            row.merge if row.merge != "mean" else "",
+        )
+        return method, ", ".join(filter(None, parts))
 
     def settings_of(rows: list[Row]) -> list[Setting]:
         return list(map(Setting, grouped(rows, lambda row: tuple(row.labels.values())).values()))
@@ -278,7 +284,8 @@ def panels_of(record: SweepRecord) -> list[Panel]:
             curves = [
                 Curve(*key, settings_of(own)) for key, own in grouped(alike, curve_of).items()
             ]
-            panels.append(Panel(", ".join(title + [reference] * (len(references) > 1)), curves))
+            parts = [*title, reference] if len(references) > 1 else title
+            panels.append(Panel(", ".join(parts), curves))
     return panels
 
 
@@ -315,7 +322,7 @@ def means_table(record: SweepRecord) -> Columns:
         for name in names:
             yield name, np.array([setting.mean(name) for setting in settings])
             if name in margins:
-                yield margins[name], np.array([at.estimates[name].margin for at in settings])
+                yield margins[name], np.array([each.estimates[name].margin for each in settings])
 
     return {
         **_axis_columns(record, firsts),

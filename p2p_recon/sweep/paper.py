@@ -110,11 +110,9 @@ def _latex(caption: str, rows: list[list[str]]) -> str:
         " & ".join(printable(cell).translate(_IN_LATEX) for cell in row) + r" \\" for row in rows
     )
     lines = [
-        *(
-            r"\begin{table*}",
-            r"\centering",
-            rf"\caption{{{printable(caption).translate(_IN_LATEX)}}}",
-        ),
+        r"\begin{table*}",
+        r"\centering",
+        rf"\caption{{{printable(caption).translate(_IN_LATEX)}}}",
         rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
         *(r"\end{tabular}", r"\end{table*}"),
@@ -128,4 +126,5 @@ def _markdown(title: str, rows: list[list[str]]) -> str:
 
     header, *body = (f"| {' | '.join(map(plain, row))} |" for row in rows)
     rule = "|---|" + "--:|" * (len(rows[0]) - 1)
-    return f"**{plain(title)}**\n\n" * bool(title) + "\n".join([header, rule, *body]) + "\n\n"
+    heading = f"**{plain(title)}**\n\n" if title else ""
+    return heading + "\n".join([header, rule, *body]) + "\n\n"

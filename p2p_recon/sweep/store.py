@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from p2p_recon.core.arrays import as_columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import write_text
 from p2p_recon.core.plugins import name_of
@@ -31,7 +30,6 @@ from p2p_recon.results.folder import (
 )
 from p2p_recon.results.presenter import AscentPoint, Presenter
 from p2p_recon.results.report.summary import method_name
-from p2p_recon.results.rounds import Eval
 from p2p_recon.runner.choosing import family_of
 from p2p_recon.runner.stored_runs import presenter_of
 from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES
@@ -169,18 +167,11 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
     if isinstance(result, Failure):
         write_text(home / "error.txt", f"{result.cause}\n\n{result.details}")
         return
-    write_csv(home / "metrics.csv", result.metrics)
-    if result.evals:
-        write_csv(home / "rounds.csv", as_columns(Eval._fields, result.evals))
     for name, table in result.tables.items():
-        write_csv(home / f"{name}.csv", table)
-    about = {
-        "format": FORMAT,
-        "id": cell.id,
-        "data": data,
-        "code": cell.code,
-        "ascent": _ascent_of(result),
-    }
+        if table:
+            write_csv(home / f"{name}.csv", table)
+    about: dict[str, Any] = {"format": FORMAT, "id": cell.id, "data": data, "code": cell.code}
+    about["ascent"] = _ascent_of(result)
     summary = result.summary | {"cell": about}
     write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
 
@@ -243,16 +234,11 @@ def _read_record(path: Path) -> SweepRecord:
 
 def _ascent_of(result: Finished) -> dict[str, list[float | None]]:
     """List accuracies and bytes after each round's merge, or without rounds at each time."""
-    metrics = {name: column.tolist() for name, column in result.metrics.items()}
-    rounds = presenter_of(result.summary["family"]).round_points(result.tables) or [
-        AscentPoint(row.round, row.bytes_per_client, row.accuracy, row.time)
-        for row in result.evals
-        if row.eval == 2
-    ]
+    metrics = {name: column.tolist() for name, column in result.tables["metrics"].items()}
+    rounds = presenter_of(result.summary["family"]).round_points(result.tables)
     columns = (metrics[name] for name in ("time", "bytes_per_client", "accuracy_mean", "time"))
-    points = [
-        each for each in rounds or map(AscentPoint, *columns) if not math.isnan(each.accuracy)
-    ]
+    points = rounds or list(map(AscentPoint, *columns))
+    points = [point for point in points if not math.isnan(point.accuracy)]
     ascent = {
         "round" if rounds else "time": [point.step for point in points],
         "bytes": [point.bytes for point in points],

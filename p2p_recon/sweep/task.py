@@ -16,7 +16,6 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import ResolvedScenario, make_plan
-from p2p_recon.results.rounds import Eval
 from p2p_recon.runner.assets import PretrainedAssets
 from p2p_recon.runner.choosing import family_of
 from p2p_recon.runner.pipeline import execute
@@ -35,10 +34,7 @@ class Finished(NamedTuple):
     """This holds what a cell gave."""
 
     summary: dict[str, Any]
-    metrics: Columns
-    evals: list[Eval]
     tables: dict[str, Columns]
-    """These are its family's, by name."""
 
 
 class Failure(NamedTuple):
@@ -72,4 +68,4 @@ def run_cell(cell_inputs: CellInputs, resolved: ResolvedScenario) -> Finished | 
         said += [f"in {culprit.method}"] if (culprit := culprit_of(error)) else []
         return Failure(" ".join(", ".join(said).split()), traceback.format_exc())
     summary["seconds"]["total"] = round(time.monotonic() - started, 3)
-    return Finished(summary, outcome.ascent.columns(), outcome.evals, family.tables(outcome))
+    return Finished(summary, outcome.tables() | family.tables(outcome))

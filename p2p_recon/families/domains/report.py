@@ -56,7 +56,7 @@ class DomainPresenter(PrototypePresenter):
 
     def round_points(self, tables: dict[str, Columns]) -> list[AscentPoint]:
         if not len(times := (table := tables["domains"])["time"]):
-            return []
+            return super().round_points(tables)
         rounds = (table["stage"] - 1) * table["round"].max() + table["round"]
         return [
             AscentPoint(

@@ -22,9 +22,9 @@ def write_animation(record: Record, path: Path) -> None:
     if not record.clients or np.isnan(record.clients["accuracy"].astype(float)).all():
         raise InputError("the run has no accuracies in a clients.csv, so there is nothing to draw")
     scene = _Scene(record)
-    first, *rest = map(scene.frame, np.linspace(0, record.summary["time"], FRAMES))
-    palette = rest[len(rest) // 2].quantize(128, Image.Quantize.MAXCOVERAGE)
-    first, *rest = (at.quantize(palette=palette, dither=Image.Dither.NONE) for at in (first, *rest))
+    frames = list(map(scene.frame, np.linspace(0, record.summary["time"], FRAMES)))
+    palette = frames[FRAMES // 2].quantize(128, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     durations = [_FRAME_MS] * len(rest) + [_LAST_FRAME_MS]
     first.save(path, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
 
@@ -82,7 +82,7 @@ class _Scene:
         self._dots.set(offsets=places, array=accuracies)
         self._messages.set_offsets(self._in_flight(time, places))
         faults = self._summary["faults"]
-        now = [at["what"] for at in faults if at["start"] <= time < (at["end"] or np.inf)]
+        now = [each["what"] for each in faults if each["start"] <= time < (each["end"] or np.inf)]
         self._title.set_text(style.wrapped(", ".join([f"{time:,.0f} s", *now[:2]]), 50))
         self._cursor.set_xdata([time / self._scale])
         self._canvas.draw()  # type: ignore[no-untyped-call]
@@ -94,7 +94,7 @@ class _Scene:
         for peer, rows in zip(
             peers, np.split(np.arange(len(table["peer"])), starts[1:]), strict=True
         ):
-            places[peer] = [np.interp(time, table["time"][rows], table[at][rows]) for at in "xy"]
+            places[peer] = [np.interp(time, table["time"][rows], table[key][rows]) for key in "xy"]
         return places
 
     def _in_flight(self, time: float, places: Floats) -> Floats:

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.units import byte_scale
 from p2p_recon.network.topology import Graph, names_in
-from p2p_recon.results.record import Record
+from p2p_recon.results.record import Record, rows_of
 from p2p_recon.results.report import style
 from p2p_recon.results.report.style import literal, new_figure
 
@@ -50,8 +50,7 @@ def traffic_figure(record: Record) -> Figure:
         return style.message_figure(f"Over {limits} are too many to draw", 10)
     by_link: Counter[tuple[int, int]] = Counter()
     by_peer = np.zeros(len(graph))
-    columns = (links[key].tolist() for key in ("source", "target", "bytes_sent"))
-    for source, target, sent in zip(*columns, strict=True):
+    for source, target, sent in rows_of(links, "source", "target", "bytes_sent"):
         by_link[min(source, target), max(source, target)] += sent
         by_peer[source] += sent
     edges = sorted(by_link, key=by_link.__getitem__)  # The busiest are drawn on top.
@@ -63,10 +62,10 @@ def traffic_figure(record: Record) -> Figure:
     lines = _draw_links(axes, places, edges)
     lines.set_linewidth((0.5 + 3.5 * loads / loads.max(initial=1)) * _width_scale(len(edges)))
     dots = _draw_nodes(axes, graph, places)
-    has_aggregator = len(graph) > clients
+    senders = "a client or the aggregator" if len(graph) > clients else "a client"
     for drawn, sizes, shade, label in (
         (lines, loads, "Oranges", "Sent over a link, both ways"),
-        (dots, by_peer, "Blues", "Sent by a client" + " or the aggregator" * has_aggregator),
+        (dots, by_peer, "Blues", f"Sent by {senders}"),
     ):
         unit, scale = byte_scale(most := sizes.max(initial=1))
         colours = ListedColormap(matplotlib.colormaps[shade](np.linspace(0.2, 1, 64)))

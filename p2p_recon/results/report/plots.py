@@ -188,6 +188,7 @@ def holdings_figure(record: Record) -> Figure:
         axes.set_yticks(range(len(classes)), labels, size=8)
     if clients <= _MAX_NAMED_CLASSES:
         labels = [literal(str(names[client])[-20:]) for client in range(clients)]
-        axes.set_xticks(range(clients), labels, size=8, rotation=90 * (max(map(len, labels)) > 3))
+        rotation = 90 if max(map(len, labels)) > 3 else 0
+        axes.set_xticks(range(clients), labels, size=8, rotation=rotation)
     figure.colorbar(mesh, label="Examples", ticks=MaxNLocator(integer=True))
     return figure

@@ -10,7 +10,6 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Columns, Floats
 from p2p_recon.core.units import counted, text_of
@@ -21,14 +20,9 @@ from p2p_recon.results.report.summary import printable
 from p2p_recon.results.trace_files import read_messages
 from p2p_recon.results.uptime import absences, uptimes
 
-MAX_CLIENTS, MAX_MESSAGES, MAX_SCORES, MAX_KNOWLEDGE, MAX_SPANS = (
-    1000,
-    100_000,
-    36_000,
-    80_000,
-    25_000,
-)
-_MAX_NAME = 60
+MAX_CLIENTS, MAX_MESSAGES, MAX_SCORES = 1000, 100_000, 36_000
+MAX_KNOWLEDGE, MAX_SPANS, _MAX_NAME = 80_000, 25_000, 60
+_TABLES = ("positions", "links", "absences", "scores", "knowledge", "messages")
 
 
 class Replay:
@@ -50,10 +44,8 @@ class Replay:
 
     def _chosen_peers(self) -> list[int]:
         """Of too many clients, take a piece of the graph that hangs together."""
-        graph, clients = (
-            self._record.graph.to_undirected(as_view=True),
-            self._record.summary["clients"],
-        )
+        graph = self._record.graph.to_undirected(as_view=True)
+        clients = self._record.summary["clients"]
         if clients <= MAX_CLIENTS:
             return list(range(len(graph)))
         self.notes.append(
@@ -144,7 +136,7 @@ class Replay:
         columns = {name: table[name][rows] for name in ("sent", "arrived")}
         for name in self.labels:
             labels, numbers = np.unique(table[name][rows], return_inverse=True)
-            self.labels[name] = [_name(at.replace("_", " ")) for at in labels.tolist()]
+            self.labels[name] = [_name(label.replace("_", " ")) for label in labels.tolist()]
             columns[name] = numbers.astype(np.min_scalar_type(len(labels)))
         return columns | {
             "sender": sender[rows].astype(np.uint16),
@@ -154,23 +146,13 @@ class Replay:
 
     def document(self) -> dict[str, Any]:
         """Return all of it as plain data."""
-        summary, names, metrics = (
-            self._record.summary,
-            names_in(self._record.graph),
-            self._record.metrics,
-        )
+        summary, metrics = self._record.summary, self._record.metrics
+        names = names_in(self._record.graph)
         rows = np.unique(np.linspace(0, len(metrics["time"]) - 1, 1000).round().astype(int))
         curve = {name: metrics[f"accuracy_{name}"] for name in ("mean", "pooled", "isolated")}
-        tables = {
-            "curve": {
-                at: each[rows].astype(float)
-                for at, each in (curve | {"time": metrics["time"]}).items()
-            },
-            **{
-                at: getattr(self, at)
-                for at in ("positions", "links", "absences", "scores", "knowledge", "messages")
-            },
-        }
+        curve["time"] = metrics["time"]
+        tables = {"curve": {name: column[rows].astype(float) for name, column in curve.items()}}
+        tables |= {name: getattr(self, name) for name in _TABLES}
         return {
             "end": summary["time"],
             "names": [_name(names[peer]) for peer in self.peers],
@@ -178,10 +160,7 @@ class Replay:
             "classes": self.classes,
             "labels": self.labels,
             "faults": summary["faults"],
-            "tables": {
-                name: {at: _packed(column) for at, column in table.items()}
-                for name, table in tables.items()
-            },
+            "tables": {name: _packed(table) for name, table in tables.items()},
         }
 
 
@@ -189,6 +168,9 @@ def _name(name: object) -> str:
     return printable(text_of(name))[:_MAX_NAME]
 
 
-def _packed(column: NDArray[Any]) -> list[str]:
-    content = column.astype(column.dtype.newbyteorder("<")).tobytes()
-    return [column.dtype.name, base64.b64encode(content).decode()]
+def _packed(table: Columns) -> dict[str, list[str]]:
+    packed = {}
+    for name, column in table.items():
+        content = column.astype(column.dtype.newbyteorder("<")).tobytes()
+        packed[name] = [column.dtype.name, base64.b64encode(content).decode()]
+    return packed
