@@ -13,7 +13,6 @@ import p2p_recon
 from p2p_recon import InputError, RunError, open_run
 from p2p_recon.cli import main
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
-from p2p_recon.results import recording
 
 
 def plain_accuracy(source, own_rows, all_rows):
@@ -88,7 +87,7 @@ def test_the_report_is_one_file_and_users_text_stays_text(tmp_path):
 
 
 def test_a_large_run_stores_a_stated_sample_of_clients(tmp_path, blobs, monkeypatch):
-    monkeypatch.setattr(recording, "MAX_STORED_NUMBERS", 4 * 8 * 8)
+    monkeypatch.setattr("p2p_recon.families.prototypes.stored.MAX_STORED_NUMBERS", 4 * 8 * 8)
     run(tmp_path / "run", blobs)
     stored = np.load(tmp_path / "run/prototypes.npz")
     assert stored["clients"].tolist() == [0, 2, 4, 6]
@@ -191,3 +190,19 @@ def test_a_report_says_when_it_leaves_columns_out(tmp_path, blobs):
     report = (result.save(tmp_path / "b") / "report.html").read_text(encoding="utf-8")
     assert report.count("<img") == 3 + 12
     assert "the first 12 of 13 columns" in report
+
+
+@pytest.mark.usefixtures("without_report")
+@pytest.mark.parametrize(
+    ("family", "learner"), [("prototypes", {}), ("sgd", {"name": "dpsgd", "rounds": 2})]
+)
+def test_a_folder_that_names_no_family_opens_as_its_own(blobs, tmp_path, family, learner):
+    result = run(small(blobs, learner=learner), out=tmp_path)
+    summary = json.loads((path := tmp_path / "summary.json").read_text())
+    assert summary.pop("family") == family
+    path.write_text(json.dumps(summary))
+    opened = open_run(tmp_path)
+    assert (opened.summary["family"], repr(opened)) == (family, repr(result))
+    path.write_text(json.dumps(summary | {"family": "os:system"}))
+    with pytest.raises(InputError, match=r"summary\.json: damaged"):
+        open_run(tmp_path)
