@@ -197,7 +197,7 @@ def test_a_report_says_when_it_leaves_columns_out(tmp_path, blobs):
     ("family", "learner"), [("prototypes", {}), ("sgd", {"name": "dpsgd", "rounds": 2})]
 )
 def test_a_folder_that_names_no_family_opens_as_its_own(blobs, tmp_path, family, learner):
-    result = run(small(blobs, learner=learner), out=tmp_path)
+    result = p2p_recon.run(small(blobs, learner=learner), out=tmp_path)
     summary = json.loads((path := tmp_path / "summary.json").read_text())
     assert summary.pop("family") == family
     path.write_text(json.dumps(summary))
