@@ -1,18 +1,25 @@
-"""Finding a data set on this machine, and listing and reading its folder or its zip."""
+"""Finding a data set on this machine, and reading its folder, its zip or its numpy file.
+
+Nothing is ever unpickled.
+"""
 
 import lzma
 import os
+import re
 import socket
 import sys
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from tokenize import TokenError
+from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from p2p_recon.core.cache import find_data, where_to_put
 from p2p_recon.core.errors import InputError
@@ -25,13 +32,14 @@ MAX_EXPANSION, _HARMLESS_BYTES = 100, 100_000_000
 
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
-
+_HIDDEN = re.compile(r"(^|/)(\.|__MACOSX|@eaDir)")
+"""This finds hidden files, macOS's metadata, and a Synology disk's thumbnails."""
 _DOWNLOAD_TIMEOUT_S = 20
+
+MAX_ARRAY_BYTES = 4_000_000_000
 
 
 class File(NamedTuple):
-    """A file lies on disk or in a zip, and is read only when it is needed."""
-
     place: Path | zipfile.ZipInfo
     archive: zipfile.ZipFile | None = None
 
@@ -54,7 +62,6 @@ class File(NamedTuple):
 
 
 def source_error(cause: str, place: str | Path | None = None) -> InputError:
-    """Make an error that blames `data.source`, and names the file or line if one is given."""
     return InputError(cause if place is None else f"{place}: {cause}", key=SOURCE_KEY)
 
 
@@ -78,7 +85,7 @@ def list_files(
     except (OSError, *ZIP_ERRORS) as error:
         raise source_error(f"{path} can't be read: {error}") from None
     named = ((PurePosixPath(name), file) for name, file in found.items())
-    return {name: file for name, file in named if not _is_system_file(name) and is_wanted(name)}
+    return {name: file for name, file in named if is_wanted(name) and not _HIDDEN.search(str(name))}
 
 
 def read_files(
@@ -93,11 +100,6 @@ def content_of(file: File, home: Path) -> bytes:
         return file.read()
     except OSError as error:
         raise source_error(f"{home} can't be read: {error}") from None
-
-
-def _is_system_file(name: PurePosixPath) -> bool:
-    """Recognise hidden files, macOS's metadata, and a Synology disk's thumbnails."""
-    return any(part.startswith((".", "__MACOSX", "@eaDir")) for part in name.parts)
 
 
 def _members(archive: zipfile.ZipFile, most_bytes: int, packed_bytes: int) -> dict[str, File]:
@@ -171,6 +173,58 @@ def downloading() -> Iterator[None]:
         socket.setdefaulttimeout(usual_timeout)
 
 
-def download_failed(name: str, error: Exception, advice: str, folder: str) -> InputError:
-    cause = f"{name} is not on this machine, and downloading it failed ({error})"
-    return source_error(f"{cause}. {advice} in {where_to_put(folder)}")
+@contextmanager
+def downloading_data(name: str, advice: str, folder: str) -> Iterator[None]:
+    """If the download fails, say where to put the data set by hand."""
+    try:
+        with downloading():
+            yield
+    except (OSError, RuntimeError) as error:
+        cause = f"{name} is not on this machine, and downloading it failed ({error})"
+        raise source_error(f"{cause}. {advice} in {where_to_put(folder)}") from None
+
+
+class ArraysInFile(Mapping[str, NDArray[Any]]):
+    """The arrays of an `.npz` file, each read when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with _reading(path), zipfile.ZipFile(path) as archive:
+            self._names = [member.removesuffix(".npy") for member in archive.namelist()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._names:
+            cause = f"has no array '{name}', only {self._names}; save it with"
+            raise source_error(f"{cause} numpy.savez(path, {name}=..., ...)", self._path)
+        with _reading(self._path, name), zipfile.ZipFile(self._path) as archive:
+            if archive.getinfo(f"{name}.npy").file_size > MAX_ARRAY_BYTES:
+                cause = f"'{name}' is over the limit of {MAX_ARRAY_BYTES:,} bytes"
+                raise source_error(cause, self._path)
+            with archive.open(f"{name}.npy") as member:
+                return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def read_npy(path: Path) -> NDArray[Any]:
+    with _reading(path), path.open("rb") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+@contextmanager
+def _reading(path: Path, name: str = "") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise source_error(f"can't be read: {error.strerror or error}", path) from None
+    except (KeyError, MemoryError, SyntaxError, TokenError, *ZIP_ERRORS) as error:
+        cause = f"not a readable {path.suffix}: {error}"
+        if "allow_pickle" in str(error):
+            cause = "holds Python objects, which are never unpickled"
+            if name:
+                cause = f"'{name}' {cause}; convert it first, with numpy.array({name}.tolist())"
+        raise source_error(cause, path) from None

@@ -1,8 +1,4 @@
-"""Data sets that show the same classes in several conditions, or domains.
-
-The sources are rendered letters in four styles, sets of digits, folders of photographs, and a
-user's rows.
-"""
+"""Data sets that show the same classes in several domains: letters, digits, photos or rows."""
 
 import itertools
 import re
@@ -17,38 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
-from p2p_recon.core.arrays import Ids, Images
+from p2p_recon.core.arrays import Ids
 from p2p_recon.core.cache import cache_folder, find_data
 from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.streams import Stream
-from p2p_recon.data.archives import download_failed, downloading, located, source_error
-from p2p_recon.data.array_files import ArraysInFile
+from p2p_recon.data import rows, splits
+from p2p_recon.data.archives import ArraysInFile, downloading_data, located, source_error
 from p2p_recon.data.columns import as_column, as_labels
 from p2p_recon.data.examples import read_examples
+from p2p_recon.data.photos import domain_folders
 from p2p_recon.data.photos.decoding import Resizing, decode_all
-from p2p_recon.data.photos.domain_folders import (
-    TEST_LIST,
-    class_of,
-    read_layout,
-    split_by_folder,
-    split_by_list,
-    split_of,
-)
-from p2p_recon.data.rows import (
-    described,
-    given_split,
-    ids_of,
-    last_rows,
-    observation_log,
-    without_val,
-)
-from p2p_recon.data.splits import (
-    content_ids,
-    last_of_each_class,
-    last_share_of_each,
-    leaves_out_val,
-)
 from p2p_recon.scenario.data import MAX_STAGES, Data
 
 _STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30
@@ -86,7 +61,7 @@ def load_domains(settings: Data, resizing: Resizing | None) -> Dataset:
     if not settings.validation:
         return dataset
     kept = dataset.with_rows(np.flatnonzero(~dataset.is_test))
-    is_test = last_share_of_each(kept.cells, settings.validation)
+    is_test = splits.last_share_of_each(kept.cells, settings.validation)
     return replace(kept, title=f"{kept.title}, for validation", is_test=is_test)
 
 
@@ -129,14 +104,14 @@ def _split(name: str, domain: Domain, settings: Data) -> NDArray[np.bool_]:
     if domain.is_test is not None:
         return domain.is_test
     labels = np.unique(domain.classes, return_inverse=True)[1]
-    if (is_test := last_rows(labels, domain.ids, domain.clients, settings)).all():
+    if (is_test := rows.last_rows(labels, domain.ids, domain.clients, settings)).all():
         cause = f"{settings.test_per_class} leaves nothing to learn the domain {name!r} from"
         raise InputError(cause, key="data.test_per_class")
     return is_test
 
 
 def _examples_by_domain(settings: Data) -> Dataset:
-    examples, numbers = without_val(read_examples(settings), settings)
+    examples, numbers = rows.without_val(read_examples(settings), settings)
     if (domains := examples.columns.get("domain")) is None:
         raise source_error(f"{examples.title} has no array or column 'domain' or 'domains'")
     if (is_empty := domains == "").any():
@@ -145,19 +120,20 @@ def _examples_by_domain(settings: Data) -> Dataset:
         cause = f"{examples.title} gives times, and domains have a timetable of their own"
         raise InputError(f"{cause}; leave one of them out", key="data.ignore_columns")
     labels, clients = examples.columns["label"], examples.columns.get("client")
-    observation_log(examples, is_test := given_split(examples, labels))
-    ids = ids_of(examples, numbers, settings)
+    rows.observation_log(examples, is_test := rows.given_split(examples, labels))
+    ids = rows.ids_of(examples, numbers, settings)
 
     def read(name: str) -> Domain:
-        inputs = examples.inputs[rows := np.flatnonzero(domains == name)]
-        own_split = None if is_test is None else is_test[rows]
-        holders = None if clients is None else clients[rows]
-        return Domain(inputs, ids[rows], numbers[rows], labels[rows], own_split, clients=holders)
+        inputs = examples.inputs[own := np.flatnonzero(domains == name)]
+        own_split = None if is_test is None else is_test[own]
+        holders = None if clients is None else clients[own]
+        return Domain(inputs, ids[own], numbers[own], labels[own], own_split, clients=holders)
 
     names = np.unique(domains).tolist()
     names = sorted(names, key=int) if all(re.fullmatch(r"-?\d+", n) for n in names) else names
     dataset = _joined(examples.title, names, read, settings)
-    return replace(dataset, notes=examples.notes, **described(examples, ids, numbers, settings))
+    fields = rows.described(examples, ids, numbers, settings)
+    return replace(dataset, notes=examples.notes, **fields)
 
 
 def _outline(drawing: Image.Image) -> Image.Image:
@@ -182,7 +158,7 @@ def _glyph_styles(settings: Data) -> Dataset:
     from p2p_recon.data.glyphs import distorted, letter_drawings
 
     drawings = dict(itertools.islice(letter_drawings().items(), _STYLE_CLASSES))
-    per_class = _STYLE_TRAIN_PER_CLASS + _STYLE_TEST_PER_CLASS
+    letters, per_class = np.array(list(drawings)), _STYLE_TRAIN_PER_CLASS + _STYLE_TEST_PER_CLASS
 
     def read(name: str) -> Domain:
         (restyle, is_inverted), rng = _STYLES[name], Stream(0, "style", name)
@@ -191,8 +167,8 @@ def _glyph_styles(settings: Data) -> Dataset:
         images = np.invert(images) if is_inverted else images
         labels = np.repeat(np.arange(_STYLE_CLASSES), per_class)
         names = np.array([f"{name}/{row}" for row in range(len(labels))])
-        is_test = last_of_each_class(labels, _STYLE_TEST_PER_CLASS)
-        return Domain(images, content_ids(images), names, np.array(list(drawings))[labels], is_test)
+        is_test = splits.last_of_each_class(labels, _STYLE_TEST_PER_CLASS)
+        return Domain(images, splits.content_ids(images), names, letters[labels], is_test)
 
     return _joined("glyph styles (rendered letters)", list(_STYLES), read, settings)
 
@@ -212,14 +188,15 @@ def _read_digits(name: str, side: int) -> Domain:
     path, images, ids, names, labels = _find_digits(name), [], [], [], []
     for part in ("train", "test"):
         given, classes = _stored_digits(path, part) if path else _downloaded_digits(name, part)
-        images += [_resized_digit(image, side) for image in given]
-        ids.append(content_ids(np.ascontiguousarray(given)))
+        for pixels in given:
+            image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
+            images.append(np.asarray(image.convert("RGB")).transpose(2, 0, 1))
+        ids.append(splits.content_ids(np.ascontiguousarray(given)))
         names += [f"{name}/{part}/{row}" for row in range(len(given))]
         labels.append(classes)
     is_test = np.arange(len(images)) >= len(labels[0])
-    return Domain(
-        np.stack(images), np.concatenate(ids), np.array(names), np.concatenate(labels), is_test
-    )
+    classes = np.concatenate(labels)
+    return Domain(np.stack(images), np.concatenate(ids), np.array(names), classes, is_test)
 
 
 def _stored_digits(path: Path, part: str) -> _Digits:
@@ -237,25 +214,16 @@ def _downloaded_digits(name: str, part: str) -> _Digits:
     from torchvision import datasets
 
     root = str(cache_folder() / "digits")
-    try:
-        with downloading():
-            if name == "svhn":
-                found = datasets.SVHN(root, split=part, download=True)
-                return found.data.transpose(0, 2, 3, 1), found.labels
-            kind = getattr(datasets, name.upper())
-            extra = {"split": "digits"} if name == "emnist" else {}
-            found = kind(root, train=part == "train", download=True, **extra)
-    except (OSError, RuntimeError) as error:
-        advice = f"Put {name}.npz, with train_images, train_labels, test_images and test_labels,"
-        raise download_failed(name.upper(), error, advice, "digits") from None
+    advice = f"Put {name}.npz, with train_images, train_labels, test_images and test_labels,"
+    with downloading_data(name.upper(), advice, "digits"):
+        if name == "svhn":
+            found = datasets.SVHN(root, split=part, download=True)
+            return found.data.transpose(0, 2, 3, 1), found.labels
+        extra = {"split": "digits"} if name == "emnist" else {}
+        found = getattr(datasets, name.upper())(root, train=part == "train", download=True, **extra)
     images = np.asarray(found.data)
     # EMNIST's files hold each image column by column.
     return images.transpose(0, 2, 1) if name == "emnist" else images, np.asarray(found.targets)
-
-
-def _resized_digit(pixels: NDArray[np.uint8], side: int) -> Images:
-    image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
-    return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
 
 
 def _image_folders(settings: Data, resizing: Resizing | None) -> Dataset:
@@ -264,23 +232,23 @@ def _image_folders(settings: Data, resizing: Resizing | None) -> Dataset:
         title, folders = _NAMED[settings.source]
         what = "its DOMAIN/CLASS/IMAGE folders, or zips of them,"
         path = located(title, [""], [*folders, f"{settings.source}.zip"], what)
-    layout, side = read_layout(path), settings.image_size or PHOTO_SIDE
+    layout, side = domain_folders.read_layout(path), settings.image_size or PHOTO_SIDE
 
     def read(domain: str) -> Domain:
         own = sorted(layout.domains[domain].items(), key=lambda each: each[0].split("/"))
-        listed, splits = layout.lists.get(domain + TEST_LIST), {split_of(name) for name, _ in own}
-        if leaves_out_val(splits if listed is None else {*splits, "test"}, settings):
-            own = [(name, file) for name, file in own if split_of(name) != "val"]
+        test_list = domain + domain_folders.TEST_LIST
+        listed = layout.lists.get(test_list)
+        found = {domain_folders.split_of(name) for name, _ in own}
+        if splits.leaves_out_val(found if listed is None else {*found, "test"}, settings):
+            own = [(name, file) for name, file in own if domain_folders.split_of(name) != "val"]
         files = {f"{domain}/{name}": file for name, file in own}
-        decoded = decode_all(files, side, settings, lambda _: path, resizing)
-        if not (names := decoded.names):
+        names, images, ids, _, skipped = decode_all(files, side, settings, lambda _: path, resizing)
+        if not names:
             raise source_error(f"{path}: {domain} has no readable image")
-        is_test = split_by_folder([name.partition("/")[2] for name in names])
+        is_test = domain_folders.split_by_folder([name.partition("/")[2] for name in names])
         if listed is not None:
-            is_test = split_by_list(path / (domain + TEST_LIST), listed, names)
-        classes = np.array(list(map(class_of, names)))
-        return Domain(
-            decoded.images, decoded.ids, np.array(names), classes, is_test, decoded.skipped
-        )
+            is_test = domain_folders.split_by_list(path / test_list, listed, names)
+        classes = np.array(list(map(domain_folders.class_of, names)))
+        return Domain(images, ids, np.array(names), classes, is_test, skipped)
 
     return _joined(title, sorted(layout.domains), read, settings)

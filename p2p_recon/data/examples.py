@@ -19,13 +19,11 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Columns, Integers
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import digest
-from p2p_recon.data.archives import source_error
-from p2p_recon.data.array_files import ArraysInFile
-from p2p_recon.data.columns import as_column, checked, roles_among
+from p2p_recon.data.archives import ArraysInFile, source_error
+from p2p_recon.data.columns import NAMES_ROWS, as_column, checked, numbers_rows, roles_among
 from p2p_recon.data.feature_tables import Table, column_named, open_table
 from p2p_recon.data.inputs import inputs_as
 from p2p_recon.data.items import RandomRows, read_items
-from p2p_recon.data.row_numbers import names_rows, numbers_rows
 from p2p_recon.scenario.data import (
     INPUT_NAMES,
     PYTHON,
@@ -45,8 +43,6 @@ _ROW_NUMBERS = "numbers or names of the rows; data.id_column makes rows of one i
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Inputs with their labels and any optional columns, as a source gave them."""
-
     title: str
     inputs: NDArray[Any]
     columns: Columns
@@ -90,9 +86,8 @@ class Examples:
 
     @property
     def digest(self) -> str:
-        return digest(
-            {"inputs": self.inputs, "features": np.array(self.features or ""), **self.columns}
-        )
+        features = np.array(self.features or "")
+        return digest({"inputs": self.inputs, "features": features, **self.columns})
 
 
 def read_examples(settings: Data) -> Examples:
@@ -103,7 +98,8 @@ def read_examples(settings: Data) -> Examples:
         if key not in source.converted:
             examples = _of_object(source.given, settings, f"the {source[len(PYTHON) :]}")
             examples = replace(examples, title="data from Python")
-            source.converted[key] = _without_row_numbers(examples, settings)
+            # A train and a test set are joined first, since their rows' numbers often run on.
+            source.converted[key] = _without(examples, settings, numbers_rows, _ROW_NUMBERS)
         return cast(Examples, source.converted[key])
     if source.startswith(PYTHON):
         cause = f"was a {source[len(PYTHON) :]} in Python, which this folder has no copy of"
@@ -112,11 +108,6 @@ def read_examples(settings: Data) -> Examples:
         examples = of_arrays(ArraysInFile(Path(source)), settings, Path(source).name, source)
     else:
         examples = _of_table(open_table(Path(source)), settings, Path(source).name)
-    return _without_row_numbers(examples, settings)
-
-
-def _without_row_numbers(examples: Examples, settings: Data) -> Examples:
-    """This comes after a train and a test set are joined, since their numbers often run on."""
     return _without(examples, settings, numbers_rows, _ROW_NUMBERS)
 
 
@@ -179,7 +170,7 @@ def _choose_columns(
         notes.append(f"{title}: {', '.join(used)} obeyed, and not among the features")
     if settings.features == "all":
         indexes = table.own_index
-    elif indexes := [name for name in names if name in table.index or names_rows(name)]:
+    elif indexes := [name for name in names if name in table.index or NAMES_ROWS.fullmatch(name)]:
         notes.append(_left_out(title, indexes, _ROW_NUMBERS))
     return [name for name in names if name not in indexes], roles, tuple(notes)
 
@@ -241,12 +232,10 @@ def _joined(parts: dict[str, Examples], role: str) -> Examples:
             raise source_error(cause)
     sizes = [len(each.inputs) for each in sets]
     starts = [0, *itertools.accumulate(sizes[:-1])]
-    columns = {
-        name: np.concatenate(
-            [each.columns.get(name, np.full(len(each.inputs), "")) for each in sets]
-        )
-        for name in dict.fromkeys(name for each in sets for name in each.columns)
-    }
+    columns = {}
+    for name in dict.fromkeys(name for each in sets for name in each.columns):
+        pieces = [each.columns.get(name, np.full(len(each.inputs), "")) for each in sets]
+        columns[name] = np.concatenate(pieces)
     columns[role] = np.repeat(list(parts), sizes)
 
     def place(row: int, role: str) -> str:
@@ -270,9 +259,8 @@ def _name_of_inputs(arrays: Mapping[str, Any]) -> str:
 
 def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str) -> Examples:
     name = _name_of_inputs(arrays)
-    roles = {"label": "labels"} | roles_among(
-        [key for key in arrays if key != name], settings, where
-    )
+    others = [key for key in arrays if key != name]
+    roles = {"label": "labels"} | roles_among(others, settings, where)
     for wanted in (name, roles["label"]):
         if wanted in settings.ignore_columns:
             raise InputError(f"{wanted!r} is needed from {title}", key="data.ignore_columns")

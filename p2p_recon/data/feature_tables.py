@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,7 @@ class Table:
 
     def __init__(self, frame: Any, title: str) -> None:
         own = getattr(getattr(frame, "index", None), "names", ())
-        self.own_index = [
-            name for name in own if isinstance(name, str) and name not in frame.columns
-        ]
+        self.own_index = [key for key in own if isinstance(key, str) and key not in frame.columns]
         stored = getattr(getattr(frame, "schema", None), "pandas_metadata", None) or {}
         self.index = [*self.own_index, *stored.get("index_columns", ())]
         """These columns are pandas' index, in memory or as a Parquet file keeps it."""
@@ -82,12 +81,11 @@ class Table:
         return self.header.index(name)
 
     def _no_number(self, value: object, row: int, name: str) -> InputError:
-        cause = (
-            f"holds {value!r:.40}, which is not a number; data.ignore_columns leaves a column out"
-        )
-        return source_error(
-            f"{self.place(row)}, column {name!r} {cause if str(value) else 'is empty'}"
-        )
+        cell = f"{self.place(row)}, column {name!r}"
+        cause = "which is not a number; data.ignore_columns leaves a column out"
+        if not str(value):
+            return source_error(f"{cell} is empty")
+        return source_error(f"{cell} holds {value!r:.40}, {cause}")
 
     def _index_note(self, title: str) -> list[str]:
         """pandas and R write their row numbers first, with no name."""
@@ -128,58 +126,46 @@ class _TextTable(Table):
         """Labels such as 3 and 3.0 are integers, and those such as 007 stay text."""
         texts, places = np.unique(cells := self.column(name), return_inverse=True)
         found = [re.fullmatch(r"(0|-?[1-9]\d{0,17})([.,]0+)?", text) for text in texts.tolist()]
-        return (
-            np.array([int(whole[1]) for whole in found if whole])[places] if all(found) else cells
-        )
+        wholes = [int(whole[1]) for whole in found if whole]
+        return np.array(wholes)[places] if all(found) else cells
 
     def _numbers(self, names: list[str]) -> Floats:
         columns = [self._body.cells[:, self._number_of(name)] for name in names]
-        with_commas = (
-            cell for cells in columns if "," in "".join(cells.tolist()) for cell in cells
-        )
-        is_decimal_comma = any(map(DECIMAL_COMMA.fullmatch, with_commas))
+        with_commas = (cells for cells in columns if "," in "".join(cells.tolist()))
+        is_decimal_comma = any(map(DECIMAL_COMMA.fullmatch, itertools.chain(*with_commas)))
         numbers = np.empty((len(columns[0]), len(names)), np.float32)
         for number, (name, cells) in enumerate(zip(names, columns, strict=True)):
             values = None if is_decimal_comma else _if_plain(cells)
             if values is None:
-                values = np.array(
-                    [
-                        self._number(cell, row, name, is_decimal_comma)
-                        for row, cell in enumerate(cells)
-                    ]
-                )
+                read = partial(self._number, name, is_decimal_comma)
+                values = np.array([read(row, cell) for row, cell in enumerate(cells)])
             numbers[:, number] = as_float32(values)
         return numbers
 
-    def _number(self, cell: str, row: int, name: str, is_decimal_comma: bool) -> float:
+    def _number(self, name: str, is_decimal_comma: bool, row: int, cell: str) -> float:
         """A file that has any decimal comma has them throughout, so a point can't be one too."""
         text = _TRUTHS.get(cell.lower(), re.sub(r"(?<=\d)[ \xa0\u202f](?=\d{3}\b)", "", cell))
         if re.fullmatch(r"[-+]?\d+\.\d+" if is_decimal_comma else r"[-+]?\d{1,3},\d{3}", text):
-            cause = f"holds {cell}, which may have a decimal mark or a mark of thousands"
-            raise source_error(
-                f"{self.place(row)}, column {name!r} {cause}; save numbers as 1234.5"
-            )
+            cause = "which may have a decimal mark or a mark of thousands; save numbers as 1234.5"
+            raise source_error(f"{self.place(row)}, column {name!r} holds {cell}, {cause}")
         number = to_number(text.replace(".", "").replace(",", ".") if is_decimal_comma else text)
         if number is None:
             raise self._no_number(cell, row, name)
         return number
 
 
-def open_table(given: Any, title: str = "the data frame") -> Table:
-    """Open a path or a data frame."""
-    if not isinstance(given, Path):
-        return Table(given, title)
-    if given.suffix.lower() != ".parquet":
-        return _TextTable(given)
+def open_table(path: Path) -> Table:
+    if path.suffix.lower() != ".parquet":
+        return _TextTable(path)
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.read_table(given)
+        table = pyarrow.parquet.read_table(path)
     except (OSError, pyarrow.ArrowException) as error:
-        raise source_error(f"not a readable Parquet file: {error}", given) from None
+        raise source_error(f"not a readable Parquet file: {error}", path) from None
     # pandas stores an index that isn't a range as a column.
     unnamed = [name for name in table.column_names if name.startswith("__index_level_")]
-    return Table(table.drop_columns(unnamed), str(given))
+    return Table(table.drop_columns(unnamed), str(path))
 
 
 def column_named(name: str, header: Sequence[str], title: str, key: str = SOURCE_KEY) -> str:
@@ -217,9 +203,8 @@ def _check_shape(header: list[str], body: Sheet) -> None:
         which = f"cell {width + 1} is beyond the last column, {header[-1]!r}"
         if count < width:
             which = f"it has no column {header[count]!r}"
-        raise source_error(
-            f"has {count} cells, and the header has {width}: {which}", body.place(row)
-        )
+        cause = f"has {count} cells, and the header has {width}: {which}"
+        raise source_error(cause, body.place(row))
 
 
 def _is_an_example(header: list[str], body: Sheet) -> bool:

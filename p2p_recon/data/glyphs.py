@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont
+from PIL.Image import Resampling, Transform
 
 from p2p_recon.core.arrays import Images
 from p2p_recon.core.dataset import Dataset
@@ -37,26 +38,16 @@ def letter_drawings() -> dict[str, list[Image.Image]]:
     """Draw each letter in every face. The letters are in a shuffled order that never changes."""
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
     paths = [str(folder / f"{face}.ttf") for face in _FACES]
-    fonts = [
-        ImageFont.truetype(path, size=_CANVAS * 2 // 3, layout_engine=ImageFont.Layout.BASIC)
-        for path in paths
-    ]
-    drawings = _distinct_letters(paths, fonts)
+    drawings = _distinct_letters(paths)
     unsplit, split = list(drawings), Stream(0, "glyph split")
     return {letter: drawings[letter] for letter in [split.take(unsplit) for _ in drawings]}
 
 
 def load_glyphs() -> Dataset:
-    drawings = letter_drawings()
-    letters = list(drawings)
-    per_class = TRAIN_PER_CLASS + TEST_PER_CLASS
-    images = np.concatenate(
-        [
-            distorted(drawings[letter], per_class, Stream(0, "glyph", ord(letter)))
-            for letter in letters
-        ]
-    )
-    labels = np.repeat(np.arange(len(letters)), per_class)
+    drawings, per_class = letter_drawings(), TRAIN_PER_CLASS + TEST_PER_CLASS
+    streams = {letter: Stream(0, "glyph", ord(letter)) for letter in drawings}
+    images = np.concatenate([distorted(drawings[key], per_class, streams[key]) for key in drawings])
+    labels = np.repeat(np.arange(len(drawings)), per_class)
     return Dataset(
         title="glyphs (rendered letters)",
         inputs=images,
@@ -64,15 +55,15 @@ def load_glyphs() -> Dataset:
         names=np.arange(len(images)),
         labels=labels,
         is_test=last_of_each_class(labels, TEST_PER_CLASS),
-        class_names=np.array(letters),
+        class_names=np.array(list(drawings)),
         field_classes=FIELD_CLASSES,
     )
 
 
-def _distinct_letters(
-    paths: list[str], fonts: list[ImageFont.FreeTypeFont]
-) -> dict[str, list[Image.Image]]:
+def _distinct_letters(paths: list[str]) -> dict[str, list[Image.Image]]:
     """Draw the plain letters that every face has, less twins such as Latin A and Greek Alpha."""
+    size, engine = _CANVAS * 2 // 3, ImageFont.Layout.BASIC
+    fonts = [ImageFont.truetype(path, size, layout_engine=engine) for path in paths]
     codes = set.intersection(*(set(FT2Font(path).get_charmap()) for path in paths))
     drawings: dict[str, list[Image.Image]] = {}
     shapes: set[bytes] = set()
@@ -110,7 +101,5 @@ def _distort(drawing: Image.Image, rng: Stream) -> Images:
     centre = np.full(2, _CANVAS / 2)
     offset = centre - linear @ centre + [within(4), within(4)]
     affine = np.column_stack([linear, offset]).ravel().tolist()
-    warped = drawing.transform(
-        drawing.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR
-    )
+    warped = drawing.transform(drawing.size, Transform.AFFINE, affine, Resampling.BILINEAR)
     return np.asarray(warped.reduce(_CANVAS // SIDE))

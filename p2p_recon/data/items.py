@@ -1,6 +1,6 @@
 """Sources that give one item at a time, as a torch `Dataset` does, and their random transforms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.global_seeds import seeded_globally
 from p2p_recon.data.archives import source_error
+from p2p_recon.data.inputs import inputs_as
 from p2p_recon.scenario.data import is_loader
 from p2p_recon.scenario.fields import as_list
 
@@ -72,28 +73,21 @@ def read_items(given: Any, title: str) -> tuple[Any, dict[str, list[Any]], bool]
 def _differs_when_read_again(source: Any, items: list[Any]) -> bool:
     def content(item: Any) -> list[bytes]:
         parts = item.values() if isinstance(item, Mapping) else as_list(item)
-        arrays = (
-            part.detach().cpu().float() if hasattr(part, "detach") else part for part in parts
-        )
+        arrays = (x.detach().cpu().float() if hasattr(x, "detach") else x for x in parts)
         return [np.asarray(part).tobytes() for part in arrays if hasattr(part, "size")]
 
-    return any(
-        content(source[row]) != content(item) for row, item in enumerate(items[:_READ_TWICE])
-    )
+    firsts = enumerate(items[:_READ_TWICE])
+    return any(content(source[row]) != content(item) for row, item in firsts)
 
 
 class Redrawer:
     """This is the `Redraw` of a data set that has random rows."""
 
     def __init__(
-        self,
-        parts: Sequence[RandomRows],
-        ids: Ids,
-        rows: Integers,
-        convert: Callable[[list[Any]], NDArray[Any]],
+        self, parts: Sequence[RandomRows], ids: Ids, rows: Integers, kind: str, side: int
     ) -> None:
-        """`rows` has the source's row of each id, and `convert` makes inputs of what it gives."""
-        self._parts, self._convert = parts, convert
+        """`rows` has the source's row of each id. `kind` and `side` are those of the inputs."""
+        self._parts, self._kind, self._side = parts, kind, side
         self._ids, firsts = np.unique(ids, return_index=True)
         self._rows = rows[firsts]
 
@@ -103,7 +97,8 @@ class Redrawer:
         with seeded_globally(seed):
             for part in self._parts:
                 if (is_own := (part.first <= rows) & (rows < part.first + len(part.source))).any():
-                    drawn = self._convert(list(map(part.input, rows[is_own].tolist())))
+                    given = list(map(part.input, rows[is_own].tolist()))
+                    drawn, _ = inputs_as(self._kind, given, "a new draw", "inputs", self._side)
                     if drawn.shape[2:] != inputs.shape[2:] or drawn.shape[1] > inputs.shape[1]:
                         cause = f"gave the shape {list(inputs.shape[1:])}, and then"
                         raise source_error(f"its transform {cause} {list(drawn.shape[1:])}")

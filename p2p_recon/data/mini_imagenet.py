@@ -15,7 +15,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import read_text, text_of
 from p2p_recon.data.archives import located, read_files, source_error
 from p2p_recon.data.photos.decoding import SIDE, benchmark_image, middle_square
-from p2p_recon.data.photos.image_table import Records, read_records
+from p2p_recon.data.photos.listing import Records, read_records
 from p2p_recon.data.splits import SPLITS, content_ids, last_of_each_class
 from p2p_recon.scenario.data import SOURCE_KEY
 
@@ -50,10 +50,8 @@ def load_mini_imagenet(split: str = "halves", side: int = SIDE) -> Dataset:
         base, field = (_classes_of(part, order, found, folder) for part in ("train", "test"))
     class_names = field + base
     label_of = {name: label for label, name in enumerate(class_names)}
-    photos = sorted(
-        (photo for photo in found if photo.label in label_of),
-        key=lambda photo: (label_of[photo.label], photo.file),
-    )
+    photos = [photo for photo in found if photo.label in label_of]
+    photos.sort(key=lambda photo: (label_of[photo.label], photo.file))
     labels = np.array([label_of[photo.label] for photo in photos])
     sizes = np.bincount(labels)
     if len(order) < 2 or sizes.min() < TEST_SHARE:

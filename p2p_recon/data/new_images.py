@@ -43,7 +43,7 @@ class NewImages:
             side = settings.image_size or _SIDES.get(settings.source, usual_side)
             is_array = settings.source not in NAMED_SOURCES and not settings.has_image_files
             shape = input_shape if is_array and input_shape else (3, side, side)
-            self.steps, self._side = _steps_of_source(settings, *shape), max(shape[1:])
+            self.steps, self._side = _steps_of_source(settings, shape), max(shape[1:])
         if preprocessing:
             stored, self._resizing = json.loads(preprocessing), resizing_of(preprocessing)
             self.steps.append({"step": stored["library"], "config": stored["config"]})
@@ -92,9 +92,8 @@ class NewImages:
         return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
-def _steps_of_source(
-    settings: Data, channels: int, height: int, width: int
-) -> list[dict[str, Any]]:
+def _steps_of_source(settings: Data, shape: Sequence[int]) -> list[dict[str, Any]]:
+    channels, height, width = shape
     is_drawing, size = settings.source in ("glyphs", "omniglot"), (width, height)
     convert = {"step": "convert", "mode": "L" if is_drawing or channels == 1 else "RGB"}
     if settings.source == "digits":

@@ -1,5 +1,6 @@
 """Reading the arrays and tables that a finished run is asked to classify."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -14,10 +15,10 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.dataset import TensorType
 from p2p_recon.core.errors import InputError
 from p2p_recon.data import inputs
-from p2p_recon.data.array_files import ArraysInFile, read_npy
-from p2p_recon.data.feature_tables import column_named, open_table
+from p2p_recon.data.archives import ArraysInFile, read_npy
+from p2p_recon.data.columns import NAMES_ROWS
+from p2p_recon.data.feature_tables import Table, column_named, open_table
 from p2p_recon.data.inputs import MAX_MAGNITUDE
-from p2p_recon.data.row_numbers import names_rows
 from p2p_recon.scenario.data import INPUT_NAMES
 
 _TABLES = (".csv", ".tsv", ".txt", ".parquet")
@@ -76,8 +77,8 @@ def as_tensors(given: Any, wanted: TensorType, features: list[str] | None) -> ND
 def _read(given: Any, features: list[str] | None, kind: str) -> tuple[NDArray[Any], str]:
     path = Path(given).expanduser() if is_path(given) else None
     if hasattr(given, "columns") or (path and path.suffix.lower() in _TABLES):
-        table = open_table(path or given)
-        wanted = features or [name for name in table.named_columns() if not names_rows(name)]
+        table = open_table(path) if path else Table(given, "the data frame")
+        wanted = features or itertools.filterfalse(NAMES_ROWS.fullmatch, table.named_columns())
         names = [column_named(name, table.header, table.title) for name in wanted]
         return table.features(names)[1], str(path or "the table")
     if path and not holds_array(path):

@@ -6,15 +6,14 @@ the field classes. The last 5 by name of a character's 20 drawings are for testi
 
 import tempfile
 from collections import Counter
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from p2p_recon.core.arrays import Images
 from p2p_recon.core.cache import cache_folder, find_data
 from p2p_recon.core.dataset import Dataset
-from p2p_recon.data.archives import download_failed, downloading, read_files, source_error
+from p2p_recon.data.archives import downloading_data, read_files, source_error
 from p2p_recon.data.photos.decoding import benchmark_image
 from p2p_recon.data.splits import content_ids, last_of_each_class
 
@@ -30,9 +29,11 @@ def load_omniglot(side: int = SIDE) -> Dataset:
     characters = [name.rpartition("/")[0] for name in files]
     numbers = {character: number for number, character in enumerate(dict.fromkeys(characters))}
     labels = np.array([numbers[character] for character in characters])
+    drawings = (benchmark_image(files[name], "L", f"Omniglot's {name}") for name in files)
+    small = (drawing.resize((side, side), Image.Resampling.BOX) for drawing in drawings)
     return Dataset(
         title="Omniglot",
-        inputs=np.stack([_decode(*file, side) for file in files.items()])[:, None],
+        inputs=np.stack([np.asarray(ImageOps.invert(each)) for each in small])[:, None],
         ids=content_ids(list(files.values())),
         names=np.array(list(files)),
         labels=labels,
@@ -50,22 +51,20 @@ def _found(part: str) -> Path:
     from torchvision.datasets import Omniglot
 
     target = cache_folder() / "omniglot" / f"{part}.zip"
-    try:
+    advice = (
+        f"Take {BASE_PART}.zip and {FIELD_PART}.zip from the python folder of "
+        "github.com/brendenlake/omniglot; put them, or their unzipped folders,"
+    )
+    with downloading_data(f"Omniglot's {part}", advice, "omniglot"):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch, downloading():
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             Omniglot(scratch, background=part == BASE_PART, download=True)
             return Path(scratch, Omniglot.folder, target.name).replace(target)
-    except (OSError, RuntimeError) as error:
-        advice = (
-            f"Take {BASE_PART}.zip and {FIELD_PART}.zip from the python folder of "
-            "github.com/brendenlake/omniglot; put them, or their unzipped folders,"
-        )
-        raise download_failed(f"Omniglot's {part}", error, advice, "omniglot") from None
 
 
 def _read_part(path: Path, part: str) -> dict[str, bytes]:
     """Return the drawings in order, as `part/alphabet/character/file`, whatever wraps them."""
-    found = read_files(path, _is_drawing, MAX_ZIP_BYTES)
+    found = read_files(path, lambda name: name.match("*/*/*.[pP][nN][gG]"), MAX_ZIP_BYTES)
     files = {"/".join((part, *name.parts[-3:])): content for name, content in found.items()}
     if not files:
         raise source_error(f"{path} holds no ALPHABET/CHARACTER/*.png")
@@ -74,12 +73,3 @@ def _read_part(path: Path, part: str) -> dict[str, bytes]:
             cause = f"{path} is incomplete: {character} has {drawings} of its 20 drawings"
             raise source_error(cause)
     return dict(sorted(files.items()))
-
-
-def _is_drawing(name: PurePosixPath) -> bool:
-    return name.suffix.lower() == ".png" and len(name.parts) >= 3
-
-
-def _decode(name: str, content: bytes, side: int) -> Images:
-    drawing = benchmark_image(content, "L", f"Omniglot's {name}")
-    return np.asarray(ImageOps.invert(drawing.resize((side, side), Image.Resampling.BOX)))

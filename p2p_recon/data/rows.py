@@ -1,9 +1,7 @@
 """From a user's rows to a data set: which are one example, which are tested, and who sees them."""
 
 import re
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,21 +11,11 @@ from p2p_recon.core.dataset import Dataset, ObservationLog, TensorType
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import digest, random_keys
 from p2p_recon.core.units import counted
+from p2p_recon.data import splits
 from p2p_recon.data.archives import source_error
+from p2p_recon.data.columns import parse_times
 from p2p_recon.data.examples import Examples
-from p2p_recon.data.inputs import inputs_as
 from p2p_recon.data.items import Redrawer
-from p2p_recon.data.splits import (
-    SPLIT_OF,
-    classes_of_path,
-    content_ids,
-    last_of_each_class,
-    last_share_of_each,
-    leaves_out_val,
-    places_in_class,
-    tested_split,
-)
-from p2p_recon.data.times import parse_times
 from p2p_recon.scenario.data import Data
 
 _ROWS_AT_ONCE = 8192
@@ -37,7 +25,7 @@ _UNFAIR = 1.5
 
 def dataset_of(examples: Examples, settings: Data) -> Dataset:
     examples, rows = without_val(examples, settings)
-    names, labels = classes_of_path(examples.columns["label"], settings)
+    names, labels = splits.classes_of_path(examples.columns["label"], settings)
     notes, is_test = list(examples.notes), given_split(examples, labels)
     ids = ids_of(examples, rows, settings)
     if "domain" in examples.columns:
@@ -47,13 +35,17 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
         clients = None if "time" in examples.columns else examples.columns.get("client")
         is_test = last_rows(labels, ids, clients, settings)
         if len(untrained := np.setdiff1d(labels, labels[~is_test])):
-            raise InputError(
-                f"{settings.test_per_class} leaves nothing to learn class "
-                f"{names[untrained[0]].item()!r} from: it has {(labels == untrained[0]).sum()} "
-                f"rows in {examples.title}",
-                key="data.test_per_class",
-            )
-    notes += _held_back_notes(examples, labels >= len(names) - settings.base_classes, is_test)
+            name, size = names[untrained[0]].item(), (labels == untrained[0]).sum()
+            cause = f"{settings.test_per_class} leaves nothing to learn class {name!r} from"
+            cause += f": it has {size} rows in {examples.title}"
+            raise InputError(cause, key="data.test_per_class")
+    field_classes = len(names) - settings.base_classes
+    if examples.columns.keys() & {"client", "time"}:
+        unseen = "and no client sees them"
+        if not has_own_split and (tested := is_test.sum()):
+            notes.append(f"{tested:,} rows are kept for testing, {unseen}; a split would say which")
+        if known := (~is_test & (labels >= field_classes)).sum():
+            notes.append(f"{known:,} rows are of base classes, {unseen}")
     return Dataset(
         title=examples.title,
         inputs=examples.inputs,
@@ -62,7 +54,7 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
         labels=labels,
         is_test=is_test,
         class_names=names,
-        field_classes=len(names) - settings.base_classes,
+        field_classes=field_classes,
         observation_log=observation_log(examples, is_test if has_own_split else None),
         notes=tuple(notes),
         has_own_split=has_own_split,
@@ -71,37 +63,29 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
 
 
 def described(examples: Examples, ids: Ids, rows: Integers, settings: Data) -> dict[str, Any]:
-    """Return the fields of a `Dataset` that describe these examples' inputs."""
     inputs = examples.inputs
-    fields: dict[str, Any] = {"feature_names": examples.features, "units": _units(examples)}
+    fields: dict[str, Any] = {"feature_names": examples.features, "units": "same"}
+    if inputs.ndim == 2 and not examples.has_one_unit:
+        # Names that differ only in a number, as `pixel1` and `pixel2` do, say nothing of units.
+        stems = {re.sub(r"\d+", "", name) for name in examples.features or ()}
+        fields["units"] = "mixed" if len(stems) > 1 else "unknown"
     if settings.ids != "content":
         fields["content_digest"] = digest({"inputs": inputs})
     if settings.inputs == "tensors":
         fields["tensors"] = TensorType(inputs.shape[1:], inputs.dtype.name)
     if examples.random:
-        convert = partial(_converted, kind=settings.kind_of_inputs, side=inputs.shape[-1])
-        fields["redraw"] = Redrawer(examples.random, ids, rows, convert)
+        kind, side = settings.kind_of_inputs, inputs.shape[-1]
+        fields["redraw"] = Redrawer(examples.random, ids, rows, kind, side)
     return fields
-
-
-def _converted(given: list[Any], kind: str, side: int) -> NDArray[Any]:
-    return inputs_as(kind, given, "a new draw", "inputs", side)[0]
-
-
-def _units(examples: Examples) -> Literal["same", "mixed", "unknown"]:
-    """Names that differ only in a number, as `pixel1` and `pixel2` do, say nothing of units."""
-    if examples.has_one_unit or examples.inputs.ndim != 2:
-        return "same"
-    stems = {re.sub(r"\d+", "", name) for name in examples.features or ()}
-    return "mixed" if len(stems) > 1 else "unknown"
 
 
 def without_val(examples: Examples, settings: Data) -> tuple[Examples, Integers]:
     """Leave out the `val` rows, unless they are tested. Return the others, and their numbers."""
     rows = np.arange(len(examples.inputs))
-    if "split" not in examples.columns or not leaves_out_val(splits := _splits(examples), settings):
+    given = _splits(examples) if "split" in examples.columns else np.array([], str)
+    if not splits.leaves_out_val(given, settings):
         return examples, rows
-    is_val = splits == "val"
+    is_val = given == "val"
     note = f"{counted(int(is_val.sum()), 'val row')} left out, since there are test rows"
     return examples.only(rows[~is_val], note), rows[~is_val]
 
@@ -111,10 +95,12 @@ def ids_of(examples: Examples, rows: Integers, settings: Data) -> Ids:
     if settings.ids == "content":
         # Adding 0 turns −0 into 0, so that equal rows get equal ids.
         parts = np.split(examples.inputs, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
-        return np.concatenate([content_ids(part + 0) for part in parts])
+        return np.concatenate([splits.content_ids(part + 0) for part in parts])
     ids = random_keys(int(rows[-1]) + 1, 0, "rows")[rows]
     if (given := examples.columns.get("id")) is not None:
-        ids[given != ""] = content_ids([text.encode() for text in given[given != ""].tolist()])
+        ids[given != ""] = splits.content_ids(
+            [text.encode() for text in given[given != ""].tolist()]
+        )
     return ids
 
 
@@ -125,11 +111,12 @@ def last_rows(
 
     A table that is sorted by client would lose its last clients, so there each gives its share.
     """
-    last: Callable[[Integers], NDArray[np.bool_]] = (
-        partial(last_of_each_class, count=settings.test_per_class)
-        if settings.test_share is None
-        else partial(last_share_of_each, share=settings.test_share)
-    )
+
+    def last(labels: Integers) -> NDArray[np.bool_]:
+        if settings.test_share is None:
+            return splits.last_of_each_class(labels, settings.test_per_class)
+        return splits.last_share_of_each(labels, settings.test_share)
+
     firsts = order = np.arange(len(labels))
     if settings.id_column:
         pairs = np.stack([labels.astype(np.uint64), ids], axis=1)
@@ -141,7 +128,7 @@ def last_rows(
         holders = np.unique(clients[order], return_inverse=True)[1]
         if (np.bincount(holders, taken) / np.bincount(holders)).max() > _UNFAIR * taken.mean():
             groups = np.unique(holders * (labels.max() + 1) + labels[order], return_inverse=True)[1]
-            shares = (places_in_class(groups) + 0.5) / np.bincount(groups)[groups]
+            shares = (splits.places_in_class(groups) + 0.5) / np.bincount(groups)[groups]
             order = order[shares.argsort(kind="stable")]
             is_test[order] = last(labels[order])
     return is_test[firsts]
@@ -150,40 +137,35 @@ def last_rows(
 def _splits(examples: Examples) -> NDArray[np.str_]:
     column = examples.columns["split"]
     texts, firsts, places = np.unique(column, return_index=True, return_inverse=True)
-    splits = [SPLIT_OF.get(text.lower()) for text in texts.tolist()]
-    if None in splits:
-        row = int(firsts[splits.index(None)])
-        raise source_error(
-            f"{examples.place(row, 'split')} must be train, val or test, not {column[row].item()!r}"
-        )
-    return np.array(splits)[places]
+    found = [splits.SPLIT_OF.get(text.lower()) for text in texts.tolist()]
+    if None in found:
+        row = int(firsts[found.index(None)])
+        cause = f"must be train, val or test, not {column[row].item()!r}"
+        raise source_error(f"{examples.place(row, 'split')} {cause}")
+    return np.array(found)[places]
 
 
 def given_split(examples: Examples, labels: NDArray[Any]) -> NDArray[np.bool_] | None:
     """Return which rows are for testing, if the examples say. Every class needs some."""
     if "split" not in examples.columns:
         return None
-    splits = _splits(examples)
-    is_test: NDArray[np.bool_] = splits == tested_split(splits)
+    given = _splits(examples)
+    is_test: NDArray[np.bool_] = given == splits.tested_split(given)
     for use, is_used in (("test", is_test), ("training", ~is_test)):
         if (is_lacking := ~np.isin(labels, labels[is_used])).any():
             row = int(is_lacking.argmax())
             name = examples.columns["label"][row].item()
             cause = f"the class {name!r} begins here, and has no {use} example"
-            raise source_error(
-                f"{examples.place(row, 'split')}: {cause}; give it one, or leave it out"
-            )
+            place = examples.place(row, "split")
+            raise source_error(f"{cause}; give it one, or leave it out", place)
     return is_test
 
 
 def observation_log(examples: Examples, is_test: NDArray[np.bool_] | None) -> ObservationLog | None:
     """Every row that isn't known to be for testing must have each of these columns that exists."""
     rows = np.arange(len(examples.inputs)) if is_test is None else np.flatnonzero(~is_test)
-    given = {
-        role: examples.columns[role][rows]
-        for role in ("client", "time")
-        if role in examples.columns
-    }
+    columns = examples.columns
+    given = {role: columns[role][rows] for role in ("client", "time") if role in columns}
     for role, column in given.items():
         if (is_empty := column == "").any():
             cause = "is empty, which only a row whose split is test may be"
@@ -194,19 +176,3 @@ def observation_log(examples: Examples, is_test: NDArray[np.bool_] | None) -> Ob
         where = [examples.place(row, "time") for row in rows[firsts].tolist()]
         times_us = np.array(parse_times(texts.tolist(), where), np.int64)[places]
     return ObservationLog(rows, given.get("client"), times_us) if given else None
-
-
-def _held_back_notes(
-    examples: Examples, is_base: NDArray[np.bool_], is_test: NDArray[np.bool_]
-) -> list[str]:
-    if not examples.columns.keys() & {"client", "time"}:
-        return []
-    notes = []
-    if "split" not in examples.columns and (tested := is_test.sum()):
-        notes.append(
-            f"{tested:,} rows are kept for testing, and no client sees them; "
-            "a split would say which"
-        )
-    if known := (is_base & ~is_test).sum():
-        notes.append(f"{known:,} rows are of base classes, and no client sees them")
-    return notes

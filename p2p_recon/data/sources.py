@@ -34,7 +34,13 @@ def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
             cause = f"is {count}, but {dataset.title} has {dataset.field_classes}"
             raise InputError(cause, key="data.field_classes")
         dataset = dataset.with_field_classes(count)
-    return _with_fewer_examples(dataset, settings)
+    if settings.field_examples is None and settings.test_examples is None:
+        return dataset
+    is_field = dataset.labels < dataset.field_classes
+    most = np.where(is_field, settings.field_examples or np.inf, np.inf)
+    most[dataset.is_test] = settings.test_examples or np.inf
+    places = places_in_class(2 * dataset.cells + dataset.is_test)
+    return dataset.with_rows(np.flatnonzero(places < most))
 
 
 def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
@@ -119,13 +125,3 @@ def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:
         field_classes=held_out,
         observation_log=None,
     )
-
-
-def _with_fewer_examples(dataset: Dataset, settings: Data) -> Dataset:
-    if settings.field_examples is None and settings.test_examples is None:
-        return dataset
-    is_field = dataset.labels < dataset.field_classes
-    most = np.where(is_field, settings.field_examples or np.inf, np.inf)
-    most[dataset.is_test] = settings.test_examples or np.inf
-    places = places_in_class(2 * dataset.cells + dataset.is_test)
-    return dataset.with_rows(np.flatnonzero(places < most))

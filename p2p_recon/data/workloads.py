@@ -115,7 +115,10 @@ class Staggered(Workload):
         expected_observations(options, dataset, clients)
         kind = _ZipfSampler if options.skew == "popularity" else _Sampler
         sampler, (dealt, party_of) = kind(options, dataset, self.setup.seed), self._dealt()
-        unseen_by = [_by_class(rows, dataset) for rows in dealt]
+        unseen_by: list[_Unseen] = [{} for _ in dealt]
+        for unseen, rows in zip(unseen_by, dealt, strict=True):
+            for row, label in zip(rows.tolist(), dataset.labels[rows].tolist(), strict=True):
+                unseen.setdefault(label, []).append(row)
         timers = list(map(self.times, range(clients)))
         due = sorted((next(timer), client, 1) for client, timer in enumerate(timers))
         while due:
@@ -125,7 +128,7 @@ class Staggered(Workload):
                 if number != options.count:
                     heapq.heappush(due, (next(timers[client]), client, number + 1))
 
-    def _dealt(self) -> tuple[Iterable[Integers], Sequence[int]]:
+    def _dealt(self) -> tuple[list[Integers], Sequence[int]]:
         """Return the rows that each party is the first to see, and each client's party.
 
         A party is a client, a region, or the whole fleet.
@@ -137,11 +140,11 @@ class Staggered(Workload):
                 cause = f"dirichlet is limited to {MAX_DRAWS:,} clients × classes"
                 raise InputError(cause, key="missions.skew")
             rng = Stream(self.setup.seed, "skew")
-            return shared_out(rows, labels, clients, options.alpha, rng), range(clients)
-        if options.skew not in ("none", "popularity", "region"):
-            raise InputError(f"{options.skew} needs missions.mode: static", key="missions.skew")
-        if options.skew != "region":
+            return list(shared_out(rows, labels, clients, options.alpha, rng)), range(clients)
+        if options.skew in ("none", "popularity"):
             return [rows], [0] * clients
+        if options.skew != "region":
+            raise InputError(f"{options.skew} needs missions.mode: static", key="missions.skew")
         homes, regions = self._regions()
         return _split_by(rows, homes[labels], options.regions), regions
 
@@ -294,7 +297,6 @@ def _split_by(rows: Integers, owners: Integers, count: int) -> list[Integers]:
 
 
 def rows_by_client(log: ObservationLog, names: list[str]) -> list[Integers]:
-    """Return the rows that a table gives each client, by the client's number."""
     return _split_by(log.rows, _client_numbers(log, names), len(names))
 
 
@@ -302,13 +304,6 @@ def _client_numbers(log: ObservationLog, names: list[str]) -> Integers:
     given, places = np.unique(cast(NDArray[np.str_], log.clients), return_inverse=True)
     number_of = {name: number for number, name in enumerate(names)}
     return np.array([number_of[name] for name in given.tolist()], np.int64)[places]
-
-
-def _by_class(rows: Integers, dataset: Dataset) -> _Unseen:
-    unseen: _Unseen = {}
-    for row, label in zip(rows.tolist(), dataset.labels[rows].tolist(), strict=True):
-        unseen.setdefault(label, []).append(row)
-    return unseen
 
 
 def expected_observations(settings: Any, dataset: Dataset, clients: int) -> float:
@@ -321,11 +316,9 @@ def expected_observations(settings: Any, dataset: Dataset, clients: int) -> floa
     by_data = examples / (1 - settings.reshare) if settings.reshare < 1 else np.inf
     by_count = (settings.count or np.inf) * clients * settings.classes * settings.examples
     if min(by_data, by_count) > MAX_OBSERVATIONS:
-        raise InputError(
-            f"with reshare {settings.reshare} the missions would pass the limit of "
-            f"{MAX_OBSERVATIONS:,} observations; set a count that ends them sooner",
-            key="missions.count",
-        )
+        cause = f"with reshare {settings.reshare} the missions would pass the limit of"
+        cause += f" {MAX_OBSERVATIONS:,} observations; set a count that ends them sooner"
+        raise InputError(cause, key="missions.count")
     return min(by_data, by_count)
 
 
@@ -388,6 +381,5 @@ class _ZipfSampler(_Sampler):
 
     def _take(self, items: list[int]) -> int:
         last = len(items) - 1
-        return items.pop(
-            bisect_right(self._totals, self._rng.uniform() * self._totals[last], hi=last)
-        )
+        drawn = self._rng.uniform() * self._totals[last]
+        return items.pop(bisect_right(self._totals, drawn, hi=last))

@@ -246,7 +246,7 @@ class ClientClassifier:
 
     @cached_property
     def _embedder(self) -> "nn.Sequential":
-        from p2p_recon.data.backbones.own_module import embedder
+        from p2p_recon.data.backbones.backbone import embedder
 
         return embedder(self.scenario.backbone)
 

@@ -32,7 +32,7 @@ def load_data(scenario: Scenario) -> Dataset:
     """Load the data set, with its images as the backbone takes them."""
     data, backbone = scenario.data, scenario.backbone
     if data.inputs == "tensors" and backbone.name.startswith(PYTHON):
-        from p2p_recon.data.backbones.own_module import embedded
+        from p2p_recon.data.backbones.backbone import embedded
 
         return embedded(load_dataset(data), backbone, drivers_device(scenario))
     if not scenario.uses_library_preprocessing:

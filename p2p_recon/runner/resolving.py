@@ -8,7 +8,7 @@ from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import name_of
 from p2p_recon.core.units import counted, text_of
 from p2p_recon.data.examples import clients_in
-from p2p_recon.data.photos.image_table import logged_clients
+from p2p_recon.data.photos.listing import logged_clients
 from p2p_recon.engine.plan import ResolvedScenario
 from p2p_recon.network.fault_schedule import peers_named
 from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible

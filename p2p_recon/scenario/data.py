@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import xxhash
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 from pydantic import (
     BeforeValidator,
@@ -32,11 +33,11 @@ from p2p_recon.migrations.earlier_images import PerImage
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed, as_list
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16
-CONV3_WIDTH, RESNET_WIDTH = 128, 512
+CONV3_WIDTH = 128
 TIMM, TORCHVISION, PYTHON = "timm/", "torchvision/", "python:"
 PRETRAINED_SIDE = 224
-_USUAL_PRETRAINED_WIDTH = 2048
-_OURS = ("conv4", "conv3", "resnet18")
+_WIDTHS, _USUAL_PRETRAINED_WIDTH = {"conv3": CONV3_WIDTH, "resnet18": 512}, 2048
+_OURS = ("conv4", *_WIDTHS)
 MAX_SIDE = 1024
 HEAD = "head."
 """This prefixes the names of the linear head's weights, which a classification loss leaves."""
@@ -88,9 +89,8 @@ class Pretraining(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.max_shots < self.min_shots:
-            raise KeyProblemError(
-                "max_shots", f"{self.max_shots} is less than min_shots, {self.min_shots}"
-            )
+            cause = f"{self.max_shots} is less than min_shots, {self.min_shots}"
+            raise KeyProblemError("max_shots", cause)
         if self.batch and self.loss != "classification":
             raise KeyProblemError("batch", f"the {self.loss} loss needs episodes; leave it out")
         if self.crop and self.augment == "none":
@@ -124,7 +124,7 @@ class Backbone(Section):
             return given
         if not hasattr(module, "state_dict") or isinstance(module, type):
             raise KeyProblemError("module", "must be an instance of nn.Module, given from Python")
-        return given | {"name": f"{PYTHON}{type(module).__name__}-{_digest_of(module)}"}
+        return given | {"name": name_of_code(module)}
 
     @field_validator("name")
     @classmethod
@@ -149,7 +149,6 @@ class Backbone(Section):
 
     @property
     def is_from_library(self) -> bool:
-        """Say whether the backbone comes from torchvision, timm or transformers."""
         return self.is_frozen and not self.name.startswith(PYTHON)
 
     @property
@@ -159,28 +158,22 @@ class Backbone(Section):
     def dimension(self, side: int) -> int:
         """Return an embedding's length. For a frozen backbone this guesses, to spare loading it."""
         if self.name != "conv4":
-            return {"conv3": CONV3_WIDTH, "resnet18": RESNET_WIDTH}.get(
-                self.name, _USUAL_PRETRAINED_WIDTH
-            )
+            return _WIDTHS.get(self.name, _USUAL_PRETRAINED_WIDTH)
         return self.last_channels * (1 if self.pooled else (side // CONV4_STRIDE) ** 2)
-
-
-def _digest_of(module: Any) -> str:
-    """Hash a module's layers and weights, so that sweeps and checkpoints can tell modules apart."""
-    hasher = xxhash.xxh3_64(re.sub(r" at 0x\w+", "", repr(module)).encode())
-    for tensor in module.state_dict().values():
-        if hasattr(tensor, "numpy") and not hasattr(tensor, "materialize"):  # It may be lazy.
-            hasher.update(tensor.detach().cpu().float().numpy().tobytes())
-    return hasher.hexdigest()
 
 
 def name_of_code(given: Any) -> str | None:
     """Return what a stored scenario calls a model, a loss or an optimiser."""
     if given is None or isinstance(given, str):
         return given
-    if hasattr(given, "state_dict") and not isinstance(given, type):
-        return f"{PYTHON}{type(given).__name__}-{_digest_of(given)}"
-    return PYTHON + getattr(given, "__qualname__", type(given).__name__)
+    if isinstance(given, type) or not hasattr(given, "state_dict"):
+        return PYTHON + getattr(given, "__qualname__", type(given).__name__)
+    # Sweeps and checkpoints tell modules apart by a hash of their layers and weights.
+    hasher = xxhash.xxh3_64(re.sub(r" at 0x\w+", "", repr(given)).encode())
+    for tensor in given.state_dict().values():
+        if hasattr(tensor, "numpy") and not hasattr(tensor, "materialize"):  # It may be lazy.
+            hasher.update(tensor.detach().cpu().float().numpy().tobytes())
+    return f"{PYTHON}{type(given).__name__}-{hasher.hexdigest()}"
 
 
 def code(*names: str | None) -> GetPydanticSchema:
@@ -189,9 +182,8 @@ def code(*names: str | None) -> GetPydanticSchema:
     def check(given: Any) -> Any:
         if callable(given) or given in names or (isinstance(given, str) and ":" in given):
             return given
-        raise ValueError(
-            f"must be module:callable, or a name; {suggest(str(given), filter(None, names))}"
-        )
+        hint = suggest(str(given), filter(None, names))
+        raise ValueError(f"must be module:callable, or a name; {hint}")
 
     kind: Any = Annotated[Any, PlainValidator(check), PlainSerializer(name_of_code)]
     return GetPydanticSchema(lambda _, handler: handler.generate_schema(kind))
@@ -326,10 +318,8 @@ def _first_in_npz(path: str) -> tuple[str, NDArray[Any] | None]:
     lower = {name.lower(): name for name in column_names(path)}
     name = next(each for each in INPUT_NAMES if each in lower)
     with zipfile.ZipFile(path) as archive, archive.open(f"{lower[name]}.npy") as member:
-        is_short = np.lib.format.read_magic(member) == (1, 0)
-        read = (
-            np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
-        )
+        is_short = npy.read_magic(member) == (1, 0)
+        read = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
         (_, *shape), _, dtype = read(member)
         first = np.frombuffer(member.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
     is_numbers = first.ndim and first.size and dtype.kind in "biuf"
@@ -491,9 +481,8 @@ class Data(Section):
             raise KeyProblemError("source", f"has no domains; try {others} or a folder")
         elif self.hold_out:
             raise KeyProblemError("hold_out", "domains have no base classes; use data.validation")
-        if self.ids == "perceptual" and (
-            self.domains or self.has_rows or self.source in NAMED_SOURCES
-        ):
+        is_own_images = not (self.domains or self.has_rows or self.source in NAMED_SOURCES)
+        if self.ids == "perceptual" and not is_own_images:
             raise KeyProblemError("ids", "perceptual is for your own images, without domains")
         if self.id_column and self.ids != "auto":
             raise KeyProblemError("id_column", f"can't be given beside data.ids: {self.ids}")
@@ -517,7 +506,6 @@ class Data(Section):
 
     @property
     def kind_of_inputs(self) -> str:
-        """This is what `inputs` comes to."""
         if self.inputs == "tensors":
             return self.inputs
         return "vectors" if self.has_embeddings else "images"

@@ -7,16 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from p2p_recon.core import units
 from p2p_recon.core.errors import suggest
-from p2p_recon.core.units import text_of
-from p2p_recon.scenario.fields import (
-    Duration,
-    Fraction,
-    KeyProblemError,
-    Period,
-    SparseSection,
-    typed,
-    with_defaults,
-)
+from p2p_recon.scenario import fields
 
 AGGREGATOR, EVERYONE = "aggregator", "all"
 
@@ -44,10 +35,10 @@ KIND_DEFAULTS: dict[str, dict[str, Any]] = {
 def _names_in(given: object) -> list[str]:
     if isinstance(given, str | dict) or not isinstance(given, Iterable):
         return []
-    return sorted(map(text_of, given))
+    return sorted(map(units.text_of, given))
 
 
-class Fault(SparseSection):
+class Fault(fields.SparseSection):
     kind: str
     """The kind of fault. [Network faults](network.md#faults) are `partition`, `offline`, `crash`,
     `join`, `slow` and `churn`. [Client faults](bad-peers.md) are `wrong_labels`, `noisy_vectors`,
@@ -58,9 +49,9 @@ class Fault(SparseSection):
     """
     groups: list[list[str]] | int | None = None
     """The sides of a partition: lists of names, or a number of equal blocks."""
-    at_us: Duration = typed("0s")
+    at_us: fields.Duration = fields.typed("0s")
     """When the fault begins."""
-    until_us: Duration | None = None
+    until_us: fields.Duration | None = None
     """The time at which the fault ends; `null` is never, or for churn the last mission."""
     memory: Literal["kept", "lost"] | None = None
     """Whether a crashed client's memory is `kept` or `lost`. With churn, setting this makes each
@@ -68,11 +59,11 @@ class Fault(SparseSection):
     """
     factor: float | None = Field(default=None, gt=0, le=1e6)
     """The multiplier of a client's slowness, noise or counts."""
-    share: Annotated[Fraction, Field(gt=0)] | None = None
+    share: Annotated[fields.Fraction, Field(gt=0)] | None = None
     """The share of the time that churn keeps a client away, or the share of labels or messages that
     are spoilt.
     """
-    downtime_us: Period | None = None
+    downtime_us: fields.Period | None = None
     """The mean length of one absence under churn."""
 
     @model_validator(mode="before")
@@ -84,13 +75,13 @@ class Fault(SparseSection):
         kind = str(given.pop("kind", "")).replace("-", "_")
         if kind not in KIND_DEFAULTS:
             cause = f"unknown kind '{kind}'" if kind else "is missing"
-            raise KeyProblemError("kind", f"{cause}; {suggest(kind, KIND_DEFAULTS)}")
+            raise fields.KeyProblemError("kind", f"{cause}; {suggest(kind, KIND_DEFAULTS)}")
         defaults = KIND_DEFAULTS[kind]
         refusal = f"not a setting of {kind}, which takes {', '.join(defaults)}"
-        filled = with_defaults(given, defaults, refusal)
+        filled = fields.with_defaults(given, defaults, refusal)
         for key in ("clients", "at"):
             if key in filled and filled[key] is None:
-                raise KeyProblemError(key, f"is missing, and {kind} needs it")
+                raise fields.KeyProblemError(key, f"is missing, and {kind} needs it")
         return {"kind": kind, **filled}
 
     @field_validator("clients", mode="before")
@@ -116,15 +107,16 @@ class Fault(SparseSection):
     @model_validator(mode="after")
     def _check_values(self) -> Self:
         if self.kind == "churn" and self.share == 1:
-            raise KeyProblemError("share", "must be less than 1")
+            raise fields.KeyProblemError("share", "must be less than 1")
         if self.kind != "noisy_vectors" and (self.factor or 1) < 1:
-            raise KeyProblemError("factor", "must be greater than or equal to 1")
+            raise fields.KeyProblemError("factor", "must be greater than or equal to 1")
         if self.kind == "other_backbone" and self.at_us:
-            raise KeyProblemError("at", "must be 0, since a client has one backbone for a run")
+            cause = "must be 0, since a client has one backbone for a run"
+            raise fields.KeyProblemError("at", cause)
         is_of_missions = self.kind in MISCONDUCT and self.kind != "garbled_messages"
         if is_of_missions and AGGREGATOR in (self.clients, *(self.clients or ())):
-            raise KeyProblemError("clients", f"an aggregator can't have {self.kind}")
+            raise fields.KeyProblemError("clients", f"an aggregator can't have {self.kind}")
         if self.until_us is not None and self.until_us <= self.at_us:
-            start = units.format_duration(self.at_us)
-            raise KeyProblemError("until", f"is a time, not a length, and must come after {start}")
+            cause = "is a time, not a length, and must come after"
+            raise fields.KeyProblemError("until", f"{cause} {units.format_duration(self.at_us)}")
         return self

@@ -1,8 +1,8 @@
 """The building blocks of the schema: a section of keys, and the kinds of value."""
 
 import re
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -12,7 +12,6 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
-    SerializerFunctionWrapHandler,
     ValidationError,
     model_serializer,
     model_validator,
@@ -53,9 +52,8 @@ class Section(BaseModel):
     @classmethod
     def layout(cls) -> dict[str, type["Section"] | None]:
         """Map each key, as users write it, to the kind of section that it holds, if any."""
-        return {
-            key_of(name): _section_in(field.annotation) for name, field in cls.model_fields.items()
-        }
+        fields = cls.model_fields
+        return {key_of(name): _section_in(fields[name].annotation) for name in fields}
 
     @model_validator(mode="before")
     @classmethod
@@ -70,9 +68,8 @@ class Section(BaseModel):
         for key in given:
             if key not in known and cls.model_config["extra"] == "forbid":
                 raise KeyProblemError(key, f"unknown key; {cls.hint(str(key))}")
-        wholes = (
-            key_of(name) for name, field in cls.model_fields.items() if _is_whole(field.annotation)
-        )
+        fields = cls.model_fields
+        wholes = (key_of(name) for name in fields if _is_whole(fields[name].annotation))
         return given | {key: units.spelt_out(given[key]) for key in wholes if key in given}
 
     @classmethod
@@ -95,7 +92,7 @@ class SparseSection(Section):
     """Each use of this section takes only a few of its keys, and is written without the rest."""
 
     @model_serializer(mode="wrap")
-    def _without_unused_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _without_unused_keys(self, serialize: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
         return {key: value for key, value in serialize(self).items() if value is not None}
 
 
@@ -204,7 +201,6 @@ def first_problem(error: ValidationError, path: list[str]) -> InputError:
 
 
 def value_at(document: Any, key: str, default: Any = None) -> Any:
-    """Return what a document has at a dotted key."""
     for part in key.split("."):
         if not isinstance(document, dict) or part not in document:
             return default

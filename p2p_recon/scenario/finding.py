@@ -33,10 +33,8 @@ def find_class(kind: Kind, given: Any) -> Any:
         return None  # The schema reports this mistake.
     found = _imported(kind, given) if isinstance(given, str) else given
     if not (isinstance(found, type) and issubclass(found, kind.base)):
-        cause = (
-            f"{found!r} is not a subclass of p2p_recon.{kind.base.__name__.removeprefix('Base')}"
-        )
-        raise InputError(cause, key=kind.key)
+        base = kind.base.__name__.removeprefix("Base")
+        raise InputError(f"{found!r} is not a subclass of p2p_recon.{base}", key=kind.key)
     missing = sorted(found.__abstractmethods__)  # type: ignore[attr-defined]
     if kind is PROTOCOLS:
         needed = (CARRIED_BY[word] for word in traits_of(found).needs if word in CARRIED_BY)

@@ -9,32 +9,16 @@ from typing import Any, NamedTuple, Self
 
 import yaml
 
+from p2p_recon.core import registry
 from p2p_recon.core.cache import find_data
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.core.plugins import name_of
-from p2p_recon.core.registry import (
-    KINDS,
-    LEARNERS,
-    METRICS,
-    PROTOCOLS,
-    SILENT,
-    WORKLOADS,
-    Kind,
-    shorthand,
-)
 from p2p_recon.core.user_code import importing_afresh, sources_under
 from p2p_recon.core.user_imports import sources_used
 from p2p_recon.migrations.earlier_defaults import EARLIER, version_of
 from p2p_recon.migrations.earlier_images import preparation_in, preparation_in_0_1
-from p2p_recon.scenario.data import (
-    NAMED_SOURCES,
-    PYTHON,
-    SOURCE_KEY,
-    InMemory,
-    as_source,
-    implied_by_source,
-)
+from p2p_recon.scenario.data import NAMED_SOURCES, PYTHON, InMemory, as_source, implied_by_source
 from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value, without
 from p2p_recon.scenario.finding import find_class, find_without_importing, given_in, names_a_module
 from p2p_recon.scenario.inputs import with_data_settled
@@ -58,9 +42,8 @@ class Change(NamedTuple):
 
 
 class Loaded(NamedTuple):
-    """This holds a checked scenario, with absolute paths and its options' defaults filled in."""
-
     scenario: Scenario
+    """Its paths are absolute, and its options' defaults are filled in."""
     plugins: Plugins
     sources: dict[str, bytes]
     """These are the user's files that were read for the plug-ins, by their relative paths."""
@@ -89,37 +72,27 @@ class RawScenario:
         return cls(document or {}, path, path.parent.absolute(), lines)
 
     def changed(self, changes: Sequence[tuple[str, Any]], by: str) -> Self:
-        """Return a copy with these dotted keys set."""
         place = f"{self.path} with {by}" if self.path else ""
         return self.with_changes([Change(key, value, place) for key, value in changes])
 
     def with_changes(self, changes: Sequence[Change]) -> Self:
-        document = _without_replaced_topology(self.document, {at.key: at.value for at in changes})
-        leftovers, new = set(self.leftovers), {each.key: each.value for each in changes}
-        replaced = [
-            kind
-            for kind in KINDS
-            if (old := value_at(document, kind.key)) and new.get(kind.key, old) != old
-        ]
+        new = {change.key: change.value for change in changes}
+        document = _without_replaced_topology(self.document, new)
+        old = {kind.key: value_at(document, kind.key) for kind in registry.KINDS}
+        changed = {key for key, name in old.items() if name and new.get(key, name) != name}
         if _replaces_shorthand(document, new):
-            replaced.append(PROTOCOLS)
-            if value_at(document, PROTOCOLS.key) != SILENT:
-                document = without(document, PROTOCOLS.key)
-        for kind in replaced:
-            leftovers.update(_options_given(document, kind))
+            changed.add(registry.PROTOCOLS.key)
+            if old[registry.PROTOCOLS.key] != registry.SILENT:
+                document = without(document, registry.PROTOCOLS.key)
+        kinds = (kind for kind in registry.KINDS if kind.key in changed)
+        given = self.leftovers.union(*(_options_given(document, kind) for kind in kinds))
+        leftovers = frozenset(key for key in given if not any(is_within(key, top) for top in new))
         for key in filter(None, map(other_spelling, new)):
             document = without(document, key)
         for change in changes:
             document = with_value(document, change.key, change.value)
-        return replace(
-            self,
-            document=document,
-            changes=(*self.changes, *changes),
-            leftovers=frozenset(
-                at for at in leftovers if not any(is_within(at, key) for key in new)
-            ),
-            is_stored=False,
-        )
+        changes = *self.changes, *changes
+        return type(self)(document, self.path, self.folder, self.lines, changes, leftovers)
 
     def checked(self) -> Scenario:
         """Check all that can be checked without importing a user's module."""
@@ -141,7 +114,7 @@ class RawScenario:
 
     def module_paths(self) -> tuple[str, ...]:
         """Return the plug-ins and other code that are given as `module:name`."""
-        given = [each for kind in KINDS for each in given_in(self.document, kind)]
+        given = [each for kind in registry.KINDS for each in given_in(self.document, kind)]
         given += (value_at(self.document, key) for key in CODE_KEYS)
         return tuple(filter(names_a_module, given))
 
@@ -170,14 +143,14 @@ class RawScenario:
 
     def _with_source_described(self) -> dict[str, Any]:
         """Add the keys that follow from the data's own columns."""
-        document = self.document
-        if not isinstance(source := value_at(document, SOURCE_KEY), str) or source in NAMED_SOURCES:
+        document, source = self.document, value_at(self.document, "data.source")
+        if not isinstance(source, str) or source in NAMED_SOURCES:
             return document
-        if not source.startswith(PYTHON):
-            source = str(self._find(SOURCE_KEY, Path(source))) if source else source
+        if source and not source.startswith(PYTHON):
+            source = str(self._find("data.source", Path(source)))
         implied = implied_by_source(source)
-        ignored = as_list(value_at(document, "data.ignore_columns"))
-        if value_at(document, WORKLOADS.key) or "domain" in (str(at).lower() for at in ignored):
+        ignored = [str(name).lower() for name in as_list(value_at(document, "data.ignore_columns"))]
+        if value_at(document, registry.WORKLOADS.key) or "domain" in ignored:
             implied.pop("data.domains", None)
         for key, value in implied.items():
             if value and value_at(document, key, "auto") == "auto":
@@ -231,7 +204,6 @@ def find_scenario(given: str, folder: Path = Path()) -> Path:
 
 
 def is_within(key: str, section: str) -> bool:
-    """Say whether a dotted key is `section`, or lies under it."""
     return f"{key}.".startswith(f"{section}.")
 
 
@@ -271,24 +243,24 @@ def dump_scenario(scenario: Scenario) -> str:
 def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
     """Return every key with its default filled in, and any objects that were given from Python."""
     keys: dict[str, Any] = scenario.model_dump(by_alias=True, mode="json", exclude={"format"})
-    if with_classes and scenario.began_with not in EARLIER:
-        del keys["began_with"]
-    for kind in KINDS if with_classes else ():
-        given = setting_at(scenario, kind.key)
-        keys = with_value(keys, kind.key, list(given) if kind is METRICS else given)
-    for key in CODE_KEYS if with_classes else ():
-        if callable(code := setting_at(scenario, key)):
-            keys = with_value(keys, key, code)
     if with_classes:
+        if scenario.began_with not in EARLIER:
+            del keys["began_with"]
+        for kind in registry.KINDS:
+            given = setting_at(scenario, kind.key)
+            keys = with_value(keys, kind.key, list(given) if kind is registry.METRICS else given)
+        for key in CODE_KEYS:
+            if callable(code := setting_at(scenario, key)):
+                keys = with_value(keys, key, code)
         keys["privacy"]["seed"] = scenario.privacy.seed
+        if isinstance(scenario.data.source, InMemory):
+            keys["data"]["source"] = scenario.data.source.given
     if scenario.backbone.module is not None:
         keys["backbone"]["module"] = scenario.backbone.module
     if scenario.topology.links is not None:
         keys["topology"]["links"] = scenario.topology.links
-    if isinstance(source := scenario.data.source, InMemory) and with_classes:
-        keys["data"]["source"] = source.given
     may_name_clients = scenario.data.is_table or scenario.data.has_rows
-    is_npz = source.lower().endswith(".npz") and with_classes
+    is_npz = scenario.data.source.lower().endswith(".npz") and with_classes
     is_implied = not scenario.topology.generator or (may_name_clients and not is_npz)
     if is_implied and "count" not in scenario.clients.model_fields_set:
         del keys["clients"]["count"]  # The topology or the data's table gives the count.
@@ -296,15 +268,13 @@ def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
 
 
 def input_files(scenario: Scenario) -> dict[str, Path]:
-    """Return the user's files that the scenario names, by key."""
-    files = {}
-    if scenario.data.source not in NAMED_SOURCES and not scenario.data.source.startswith(PYTHON):
-        files["data.source"] = Path(scenario.data.source)
-    if scenario.backbone.weights is not None:
-        files["backbone.weights"] = Path(scenario.backbone.weights)
-    if scenario.topology.file is not None:
-        files["topology.file"] = Path(scenario.topology.file)
-    return files
+    source = scenario.data.source
+    paths = {
+        "data.source": None if source in NAMED_SOURCES or source.startswith(PYTHON) else source,
+        "backbone.weights": scenario.backbone.weights,
+        "topology.file": scenario.topology.file,
+    }
+    return {key: Path(path) for key, path in paths.items() if path is not None}
 
 
 def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -326,19 +296,20 @@ def _without_replaced_topology(document: dict[str, Any], changes: dict[str, Any]
 
 def _replaces_shorthand(document: dict[str, Any], changes: dict[str, Any]) -> bool:
     """Say whether the learner changes, from or to a name that always stands for a protocol."""
-    old = name_of(value_at(document, LEARNERS.key))
-    new = name_of(changes.get(LEARNERS.key, old))
-    return new != old and any(shorthand(name, None, has_model=False) for name in (old, new))
+    old = name_of(value_at(document, registry.LEARNERS.key))
+    new = name_of(changes.get(registry.LEARNERS.key, old))
+    meanings = (registry.shorthand(name, None, has_model=False) for name in (old, new))
+    return new != old and any(meanings)
 
 
-def _options_given(document: dict[str, Any], kind: Kind) -> Iterator[str]:
+def _options_given(document: dict[str, Any], kind: registry.Kind) -> Iterator[str]:
     for key in {kind.options_key, kind.options_key.removesuffix(".options")}:
         if isinstance(values := value_at(document, key), dict):
             yield from (f"{key}.{name}" for name in values)
 
 
 def read_stored_scenario(folder: Path) -> RawScenario:
-    raw = replace(RawScenario.read(folder / "scenario.yaml"), is_stored=True)
+    raw = RawScenario.read(folder / "scenario.yaml")
     return replace(as_stored(raw, raw.document), is_stored=True)
 
 

@@ -23,8 +23,6 @@ from p2p_recon.scenario.schema import CODE_KEYS, OPEN_SECTIONS, Scenario
 
 
 class Chosen(NamedTuple):
-    """This is one plug-in of a run."""
-
     key: str
     name: str
     kind: Any
@@ -51,10 +49,8 @@ class Chosen(NamedTuple):
 
     def listed(self) -> dict[str, Any]:
         """Return the values of those options, by their keys."""
-        fields = self.fields()
-        return {
-            key: getattr(self.options, fields[name].name) for name, key in self.places().items()
-        }
+        fields, places = self.fields(), self.places()
+        return {key: getattr(self.options, fields[name].name) for name, key in places.items()}
 
     def stored(self) -> dict[str, Any]:
         """Return the values that are kept under `options_key`, as plain data."""

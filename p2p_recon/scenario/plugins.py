@@ -25,11 +25,7 @@ from p2p_recon.core.registry import (
     Kind,
     shorthand,
 )
-from p2p_recon.migrations.earlier_defaults import (
-    defaults_of,
-    with_earlier_keys,
-    with_earlier_options,
-)
+from p2p_recon.migrations import earlier_defaults
 from p2p_recon.migrations.earlier_images import refuse_in_a_new_run
 from p2p_recon.scenario.fields import setting_at, value_at, with_value
 from p2p_recon.scenario.finding import find_class, given_in
@@ -47,8 +43,6 @@ Finder: TypeAlias = Callable[[Kind, Any], Any]
 
 @dataclasses.dataclass(frozen=True)
 class Plugins:
-    """These are the classes that a run is made of, with their options."""
-
     learner: Chosen
     protocol: Chosen
     head: Chosen
@@ -57,9 +51,8 @@ class Plugins:
     metrics: tuple[Chosen, ...]
 
     def __iter__(self) -> Iterator[Chosen]:
-        return iter(
-            (self.learner, self.protocol, self.head, self.codec, self.workload, *self.metrics)
-        )
+        yield from (self.learner, self.protocol, self.head, self.codec, self.workload)
+        yield from self.metrics
 
     def give(self, trait: str) -> bool:
         return any(trait in traits_of(each.kind).gives for each in self)
@@ -109,16 +102,16 @@ def choose(
 
 def _with_classes(given: dict[str, Any], find: Finder) -> tuple[dict[str, Any], list[Chosen]]:
     """Find each class, and add the defaults that it implies, which may choose later classes."""
-    document, meant = _with_shorthand(with_earlier_keys(given))
+    document, meant = _with_shorthand(earlier_defaults.with_earlier_keys(given))
     chosen = []
     for kind in KINDS:
         if kind is WORKLOADS:
             document = with_implied_keys(document)
         for name in given_in(document, kind):
             own = meant if meant and kind is LEARNERS else name
-            document = with_earlier_options(document, kind.key, name_of(own))
+            document = earlier_defaults.with_earlier_options(document, kind.key, name_of(own))
             if found := find(kind, own):
-                for key, value in defaults_of(traits_of(found), document).items():
+                for key, value in earlier_defaults.defaults_of(traits_of(found), document).items():
                     document = with_value(document, key, value, overwrite=False)
             key = f"{kind.options_key}.{_short(name)}" if kind is METRICS else kind.options_key
             chosen.append(Chosen(kind.key, name_of(name), found, key))
@@ -220,9 +213,8 @@ def _conflicts(scenario: Scenario, plugins: Plugins) -> Iterator[tuple[str, str]
     for each in (plugins.learner, plugins.head):
         yield from each.kind.conflicts(scenario) or ()
     peer = plugins.protocol.kind
-    screens = all(
-        at.is_sound is not PROTOCOLS.base.is_sound for at in (peer, peer.aggregator or peer)
-    )
+    kinds = peer, peer.aggregator or peer
+    screens = all(kind.is_sound is not PROTOCOLS.base.is_sound for kind in kinds)
     for number, fault in enumerate(scenario.faults):
         if fault.kind == "garbled_messages" and not screens:
             cause = f"{plugins.protocol.name} needs a method is_sound, to drop garbled_messages"

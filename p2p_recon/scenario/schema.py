@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -20,6 +21,7 @@ from p2p_recon.core.registry import CODECS, HEADS, IMPLIED, LEARNERS, PROTOCOLS,
 from p2p_recon.core.units import BudgetField, text_of
 from p2p_recon.migrations.earlier_defaults import with_earlier_keys
 from p2p_recon.migrations.earlier_images import takes_squares
+from p2p_recon.scenario import fields
 from p2p_recon.scenario.data import (
     DOMAIN_SOURCES,
     PRETRAINED_SIDE,
@@ -31,27 +33,6 @@ from p2p_recon.scenario.data import (
     names_images,
 )
 from p2p_recon.scenario.faults import Fault
-from p2p_recon.scenario.fields import (
-    Bandwidth,
-    ByteCount,
-    Duration,
-    Fraction,
-    KeyProblemError,
-    OptionValues,
-    Period,
-    PeriodOrAuto,
-    PluginName,
-    Section,
-    Seed,
-    Size,
-    as_list,
-    first_problem,
-    setting_at,
-    typed,
-    value_at,
-    with_value,
-    without,
-)
 from p2p_recon.scenario.topology import TopologySettings
 
 CODE_KEYS = "learner.model", "learner.loss", "learner.optimiser"
@@ -71,7 +52,7 @@ _OptionValue = Annotated[
 ]
 
 
-class OpenSection(Section):
+class OpenSection(fields.Section):
     """This section names a plug-in, and its other keys are options, which `choose` checks."""
 
     model_config = ConfigDict(extra="allow")
@@ -83,26 +64,26 @@ class OpenSection(Section):
         def __getattr__(self, option: str) -> Any: ...
 
     @classmethod
-    def own_keys(cls) -> dict[str, type[Section] | None]:
+    def own_keys(cls) -> dict[str, type[fields.Section] | None]:
         return super().layout()
 
     @classmethod
-    def layout(cls) -> dict[str, type[Section] | None]:
+    def layout(cls) -> dict[str, type[fields.Section] | None]:
         return cls.own_keys() | dict.fromkeys(cls.plugins.listed)
 
 
 class LearnerSettings(OpenSection):
     plugins = LEARNERS
 
-    name: PluginName = LEARNERS.default
+    name: fields.PluginName = LEARNERS.default
     """One of the [learners](learners.md), one of those for [domains](domains.md), a method of
     [gossip SGD](gossip-sgd.md), or [your own](plugins.md#learner).
     """
-    options: OptionValues = Field(default={})
+    options: fields.OptionValues = Field(default={})
     """The [options](plugins.md#options) of the learner."""
-    training_time_us: Duration = typed("0s")
+    training_time_us: fields.Duration = fields.typed("0s")
     """The simulated time that one training takes."""
-    wait_us: Duration = typed("30s")
+    wait_us: fields.Duration = fields.typed("30s")
     """How long after one client's weights the aggregator waits for the others'."""
     mixes: int = Field(default=4, ge=1, le=1000)
     """With [no server](domains.md#with-no-server), clients share their models this many times per
@@ -113,26 +94,26 @@ class LearnerSettings(OpenSection):
 class Missions(OpenSection):
     plugins = WORKLOADS
 
-    every_us: Period = typed("10s")
+    every_us: fields.Period = fields.typed("10s")
     """A client's mean time between missions, ±50%; or the time between rounds. With static data and
     prototypes, regret is averaged over this time.
     """
-    mode: PluginName = WORKLOADS.default
+    mode: fields.PluginName = WORKLOADS.default
     """The workload. With `staggered`, each client has missions at its own times. With
     [`rounds`](results.md#rounds), all clients have their missions at once. With
     [`domains`](domains.md), each has one per domain. With [`static`](#static-data), each holds its
     data from the start. It can also be [your own workload](plugins.md#workload).
     """
-    options: OptionValues = Field(default={})
+    options: fields.OptionValues = Field(default={})
     """The [options](plugins.md#options) of the workload."""
-    active: Annotated[Fraction, Field(gt=0)] = 1.0
+    active: Annotated[fields.Fraction, Field(gt=0)] = 1.0
     """The share of the clients that train in each round, in a run with domains or of `fedavg`."""
 
 
 _LEAST_NOISE = 1e-100
 
 
-class Privacy(Section):
+class Privacy(fields.Section):
     min_examples: int = Field(default=1, ge=1)
     """[No vector leaves](privacy.md#a-least-number-of-examples) a client unless it averages at
     least this many examples. A higher number holds more examples back.
@@ -145,7 +126,7 @@ class Privacy(Section):
     """The farthest that an embedding may lie from the base classes' centre. `auto` is their
     examples' median distance. `null` clips nothing, or with noise is `auto`.
     """
-    delta: Annotated[Fraction, Field(ge=1e-30, lt=1)] = 1e-5
+    delta: Annotated[fields.Fraction, Field(ge=1e-30, lt=1)] = 1e-5
     """The δ at which the summary gives ε."""
     seed: Annotated[int, Field(ge=0, lt=2**256)] | None = Field(default=None, exclude=True)
     """A secret that makes the noise [repeatable](privacy.md#repeating-a-run), and is never stored.
@@ -156,9 +137,8 @@ class Privacy(Section):
     @classmethod
     def _check_noise(cls, noise: float) -> float:
         if 0 < noise < _LEAST_NOISE:
-            raise ValueError(
-                f"must be 0, or at least {_LEAST_NOISE:g}; ε would be too large to work out"
-            )
+            cause = "ε would be too large to work out"
+            raise ValueError(f"must be 0, or at least {_LEAST_NOISE:g}; {cause}")
         return noise
 
     @property
@@ -170,39 +150,39 @@ FORMAT = 1
 MAX_CLIENTS = 1_000_000
 
 
-class Clients(Section):
+class Clients(fields.Section):
     count: int = Field(default=6, ge=1, le=MAX_CLIENTS)
     """The number of clients."""
-    gpu_fraction: Fraction | Literal["auto"] = "auto"
+    gpu_fraction: fields.Fraction | Literal["auto"] = "auto"
     """The share of a GPU, and of its memory, for each client actor or sweep cell. `auto` divides
     the free GPUs, if clients train or embed; 0 uses none.
     """
 
 
-class Network(Section):
-    latency_us: Duration = typed("20ms")
+class Network(fields.Section):
+    latency_us: fields.Duration = fields.typed("20ms")
     """The one-way delay of a link; 0 is taken as 1us."""
-    jitter_us: Duration = typed("0s")
+    jitter_us: fields.Duration = fields.typed("0s")
     """Each message gets a uniform extra delay of up to this, which reorders messages."""
-    bandwidth_bit_s: Bandwidth = typed("1Mbit/s")
+    bandwidth_bit_s: fields.Bandwidth = fields.typed("1Mbit/s")
     """The bandwidth of each link in each direction. Messages queue for it."""
-    loss: Fraction = 0.0
+    loss: fields.Fraction = 0.0
     """The chance that a message is dropped, or with `mtu` each packet of it."""
-    burst_us: Duration = typed("0s")
+    burst_us: fields.Duration = fields.typed("0s")
     """The mean length of a burst in which a link loses everything. `loss` is then the bursts' share
     of the time; 0 loses messages one by one.
     """
-    repeat: Fraction = 0.0
+    repeat: fields.Fraction = 0.0
     """The chance that a link makes a second copy of a message."""
-    reorder: Fraction = 0.0
+    reorder: fields.Fraction = 0.0
     """The chance that a message is held back, for others to overtake."""
-    reorder_delay_us: Duration = typed("1s")
+    reorder_delay_us: fields.Duration = fields.typed("1s")
     """The longest that a reordered message is held back."""
-    corrupt: Fraction = 0.0
+    corrupt: fields.Fraction = 0.0
     """The chance that bytes of a message are changed on the way."""
-    header: Annotated[ByteCount, Field(le=10**6)] = 28
+    header: Annotated[fields.ByteCount, Field(le=10**6)] = 28
     """The bytes that are added to each [packet](network.md#packets). 28 is UDP and IPv4's."""
-    mtu: Annotated[ByteCount, Field(ge=1)] | None = None
+    mtu: Annotated[fields.ByteCount, Field(ge=1)] | None = None
     """The largest packet, with its header. A longer message is cut into several; `null` cuts none.
     """
     retries: int = Field(default=0, ge=0, le=100)
@@ -215,9 +195,8 @@ class Network(Section):
     @model_validator(mode="after")
     def _check_room_for_a_payload(self) -> Self:
         if self.mtu is not None and self.mtu <= self.header:
-            raise KeyProblemError(
-                "mtu", f"must be more than the {self.header:,} bytes of network.header"
-            )
+            cause = f"must be more than the {self.header:,} bytes of network.header"
+            raise fields.KeyProblemError("mtu", cause)
         return self
 
     @property
@@ -228,23 +207,23 @@ class Network(Section):
 class Gossip(OpenSection):
     plugins = PROTOCOLS
 
-    protocol: PluginName = PROTOCOLS.default
+    protocol: fields.PluginName = PROTOCOLS.default
     """One of the [protocols](protocols.md), or [your own](own-protocol.md) as `module:Class`.
     `central` ignores `topology`.
     """
-    options: OptionValues = Field(default={})
+    options: fields.OptionValues = Field(default={})
     """The [options](plugins.md#options) of the protocol."""
-    every_us: PeriodOrAuto = "auto"
+    every_us: fields.PeriodOrAuto = "auto"
     """How often a peer with news speaks. Shorter lowers regret and costs bytes.
     [`auto`](protocols.md#choosing-the-beat) is 1 s, or longer in a long run or where a round of
     gossip SGD needs it.
     """
-    codec: PluginName = CODECS.default
+    codec: fields.PluginName = CODECS.default
     """How [vectors travel](budgets.md#codecs): `float32`, `float16`, `int8`, `int4` or [your
     own](plugins.md#codec). Fewer bits are less precise. Gossip SGD also has [`top-k` and
     `random-k`](gossip-sgd.md#codecs).
     """
-    codec_options: OptionValues = Field(default={})
+    codec_options: fields.OptionValues = Field(default={})
     """The [options](plugins.md#options) of the codec."""
     projection: int | None = Field(default=None, ge=1)
     """Embeddings are reduced to this many principal components of the base classes; `null` keeps
@@ -264,7 +243,7 @@ def _as_names(given: Any) -> Any:
     return [text_of(each) for each in given] if isinstance(given, list | tuple | range) else given
 
 
-class Evaluation(Section):
+class Evaluation(fields.Section):
     points: int = Field(default=20, ge=1, le=10_000)
     """The number of evaluations during the missions. More make the regret more precise."""
     sample: Annotated[int, Field(ge=2)] | Literal["all", "auto"] = "auto"
@@ -281,10 +260,10 @@ class Evaluation(Section):
     """
     cross_entropy: bool = False
     """Whether the cross-entropy is measured too, which takes longer."""
-    metrics: Annotated[tuple[PluginName, ...], BeforeValidator(as_list)] = ()
+    metrics: Annotated[tuple[fields.PluginName, ...], BeforeValidator(fields.as_list)] = ()
     """Further [metrics](plugins.md#metric) to measure: `classes-known`, `worst-class` or your own.
     """
-    metric_options: OptionValues = Field(default={})
+    metric_options: fields.OptionValues = Field(default={})
     """The [options](plugins.md#options) of the metrics, under each one's name."""
     trace: bool = False
     """Whether every message is [recorded](watching.md#the-trace), and when each client learns of
@@ -292,22 +271,22 @@ class Evaluation(Section):
     """
     trace_clients: Annotated[tuple[str, ...], BeforeValidator(_as_names)] | None = None
     """If set, only messages from or to these clients are recorded."""
-    trace_from_us: Duration = typed("0s")
+    trace_from_us: fields.Duration = fields.typed("0s")
     """No earlier message is recorded."""
-    trace_until_us: Duration | None = None
+    trace_until_us: fields.Duration | None = None
     """If set, no later message is recorded."""
 
     @model_validator(mode="after")
     def _check_the_trace(self) -> Self:
-        for key in ("trace_clients", "trace_from_us", "trace_until_us"):
-            if getattr(self, key) and not self.trace:
-                raise KeyProblemError(key.removesuffix("_us"), "needs evaluation.trace: true")
+        for key in ("trace_clients", "trace_from", "trace_until"):
+            if not self.trace and fields.setting_at(self, key):
+                raise fields.KeyProblemError(key, "needs evaluation.trace: true")
         if self.trace_until_us is not None and self.trace_until_us <= self.trace_from_us:
-            raise KeyProblemError("trace_until", "must be later than evaluation.trace_from")
+            raise fields.KeyProblemError("trace_until", "must be later than evaluation.trace_from")
         return self
 
 
-class Runtime(Section):
+class Runtime(fields.Section):
     engine: Literal["auto", "ray", "local"] = "auto"
     """`ray` runs actors; `local` runs in this process, without Ray. [`auto`](clusters.md) uses Ray
     only where there is a reason to.
@@ -320,42 +299,40 @@ class Runtime(Section):
     """The number of Ray actors that run the clients. [`auto`](clusters.md#actors) is one per client
     up to 16 clients, and otherwise at most one per CPU.
     """
-    memory: Size | None = None
+    memory: fields.Size | None = None
     """A run that [would need more](clusters.md#memory) memory than this is refused. `null` is the
     machine's free memory, or the cluster's memory.
     """
-    checkpoint_every_us: Period | None = typed("5min")
+    checkpoint_every_us: fields.Period | None = fields.typed("5min")
     """The real time between [checkpoints](checkpoints.md), on the virtual clock; `null` makes none.
     """
-    cluster_wait_us: Duration = typed("5min")
+    cluster_wait_us: fields.Duration = fields.typed("5min")
     """The real time that a cluster is given to [find room](clusters.md#actors), as by scaling up.
     """
     speed: float = Field(default=1.0, gt=0, le=1e6)
     """The simulated seconds per real second, on the wall clock."""
-    until_us: Duration | None = None
+    until_us: fields.Duration | None = None
     """When an unsettled run ends; `null` is ten minutes after the last mission, contact or fault.
     """
 
 
-class Scenario(Section):
-    """A scenario holds every key of one run, checked and with its defaults filled in."""
-
+class Scenario(fields.Section):
     format: int = Field(default=FORMAT, ge=1)
     """The version of this file format."""
     began_with: Annotated[Literal["0.1", "0.2", "0.3"], BeforeValidator(str)] = "0.3"
     """The version of p2p-recon that a stored run began with, whose defaults it
     [keeps](checkpoints.md#after-an-upgrade). It is set for you.
     """
-    seed: Seed = 0
+    seed: fields.Seed = 0
     """The seed that decides the missions, the graph, the timers and the faults."""
     data: Data = Data()
     backbone: Backbone = Backbone()
     learner: LearnerSettings = LearnerSettings()
-    head: PluginName = HEADS.default
+    head: fields.PluginName = HEADS.default
     """How prototypes classify: one of the [heads](learners.md#heads), or [your
     own](plugins.md#head).
     """
-    head_options: OptionValues = Field(default={})
+    head_options: fields.OptionValues = Field(default={})
     """The [options](plugins.md#options) of the head."""
     clients: Clients = Clients()
     missions: Missions = Missions()
@@ -381,7 +358,7 @@ class Scenario(Section):
     @classmethod
     def _check_faults_are_listed(cls, given: object) -> object:
         if isinstance(given, dict) and (number := next(iter(map(str, given)), "")).isdecimal():
-            raise KeyProblemError(number, "there is no such fault; they are counted from 0")
+            raise fields.KeyProblemError(number, "there is no such fault; they are counted from 0")
         if not isinstance(given, list | tuple | None):
             raise ValueError("must be a list, such as [{kind: partition, at: 10s, until: 1min}]")
         return given or ()
@@ -405,7 +382,7 @@ def setting(key: str) -> Any:
     """Give a field of `Options` the value of one of the scenario's own keys."""
     section, _, name = key.partition(".")
     metadata = {"name": name, "section": section}
-    return dataclasses.field(default=setting_at(Scenario(), key), metadata=metadata)
+    return dataclasses.field(default=fields.setting_at(Scenario(), key), metadata=metadata)
 
 
 def replace_key(scenario: Scenario, key: str, value: object) -> Scenario:
@@ -419,11 +396,11 @@ def with_implied_keys(given: dict[str, Any]) -> dict[str, Any]:
     """Add the defaults that other keys imply, such as those of domains. Given keys stay."""
     given = with_earlier_keys(given)
     for key in ("data.image_size", "privacy.clip"):
-        if value_at(given, key, 0) is None:  # For these, null asks for whatever is implied.
-            given = without(given, key)
+        if fields.value_at(given, key, 0) is None:  # For these, null asks for whatever is implied.
+            given = fields.without(given, key)
     for key, value in _implied_by(given).items():
         if value is not None:
-            given = with_value(given, key, value, overwrite=False)
+            given = fields.with_value(given, key, value, overwrite=False)
     return given
 
 
@@ -432,18 +409,18 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
         section if isinstance(section := given.get(key), dict) else {}
         for key in ("data", "missions", "backbone", "privacy")
     )
-    implied: dict[str, object] = {
-        "privacy.clip": "auto" if _is_positive(privacy.get("noise")) else None,
-    }
+    implied: dict[str, object] = {}
+    with suppress(TypeError, ValueError, OverflowError):  # The schema words such a mistake.
+        if float(privacy.get("noise", 0)) > 0:
+            implied["privacy.clip"] = "auto"
     for (key, value), defaults in IMPLIED.items():
-        if value_at(given, key) == value:
+        if fields.value_at(given, key) == value:
             implied |= defaults
-    if data.get("source") == "spambase":
-        implied |= {
-            "data.base_classes": 0,
-            "data.test_share": None if "test_per_class" in data else 0.1,
-        }
-    has_domains = data.get("domains") is not None or data.get("source") in DOMAIN_SOURCES
+    source = str(as_source(data.get("source", "glyphs")))
+    if source == "spambase":
+        share = None if "test_per_class" in data else 0.1
+        implied |= {"data.base_classes": 0, "data.test_share": share}
+    has_domains = data.get("domains") is not None or source in DOMAIN_SOURCES
     if has_domains or missions.get("mode") == "domains":
         implied |= {
             "data.domains": "all",
@@ -452,35 +429,21 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
             "missions.mode": "domains",
             "missions.every": "1min",
         }
-    elif names_images(str(as_source(data.get("source", "glyphs")))) and not data.get(
-        "label_column"
-    ):
+    elif names_images(source) and not data.get("label_column"):
         is_large = backbone.get("module") is not None or takes_squares(given)
         implied["data.image_size"] = PRETRAINED_SIDE if is_large else None
     return implied
 
 
-def _is_positive(given: Any) -> bool:
-    try:
-        return float(given) > 0
-    except (TypeError, ValueError, OverflowError):
-        return False
-
-
 def check_scenario(document: dict[str, Any]) -> Scenario:
-    """Check a document against the schema, and tell its first problem in plain words."""
     try:
         return Scenario.model_validate(document)
     except ValidationError as error:
-        raise first_problem(error, _keys_in(error.errors()[0]["loc"])) from None
-
-
-def _keys_in(location: tuple[int | str, ...]) -> list[str]:
-    keys, section = [], Scenario.layout()
-    for part in location:
-        if isinstance(part, str):
-            if part not in section:
-                break
-            section = inner.layout() if (inner := section[part]) else {}
-        keys.append(str(part))
-    return keys
+        keys, section = [], Scenario.layout()
+        for part in error.errors()[0]["loc"]:
+            if isinstance(part, str):
+                if part not in section:  # pydantic goes on to name a union's branches.
+                    break
+                section = inner.layout() if (inner := section[part]) else {}
+            keys.append(str(part))
+        raise fields.first_problem(error, keys) from None

@@ -10,35 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from p2p_recon.core.errors import suggest
 from p2p_recon.core.units import parse_bandwidth
-from p2p_recon.scenario.fields import (
-    Distance,
-    Duration,
-    Fraction,
-    KeyProblemError,
-    Period,
-    Section,
-    SparseSection,
-    Speed,
-    with_defaults,
-)
+from p2p_recon.scenario import fields
 
-FileFormat = Literal[
-    "edges",
-    "matrix",
-    "gml",
-    "graphml",
-    "gexf",
-    "pajek",
-    "mtx",
-    "json",
-    "dot",
-    "sociopatterns",
-    "one",
-    "haggle",
-    "ion",
-    "ns2",
-    "positions",
-]
+_GraphFormat = Literal["edges", "matrix", "gml", "graphml", "gexf", "pajek", "mtx", "json", "dot"]
+_TraceFormat = Literal["sociopatterns", "one", "haggle", "ion", "ns2", "positions"]
 TimeUnit = Literal["us", "ms", "s", "min", "h", "d"]
 
 
@@ -62,10 +37,10 @@ def _check_encoding(name: str) -> str:
     return name
 
 
-class FileOptions(Section):
+class FileOptions(fields.Section):
     """These keys of `topology` say how a file is read."""
 
-    format: FileFormat | None = None
+    format: Literal[_GraphFormat, _TraceFormat] | None = None
     """The file's format; `null` detects it."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
     """The encoding of the file's [text](topology-files.md#text), such as `windows-1251`."""
@@ -73,7 +48,7 @@ class FileOptions(Section):
     """Whether a table's first row holds names or counts; `null` detects it."""
     columns: Annotated[list[str], BeforeValidator(_split_names)] | None = None
     """Names for a table's columns, in order, such as `[time, source, target]`."""
-    slot: Period | None = None
+    slot: fields.Period | None = None
     """The length of a contact whose row gives only one time, at which it ends; SocioPatterns uses
     20s.
     """
@@ -97,11 +72,11 @@ class FileOptions(Section):
     """What a table's [positions](topology-files.md#positions) are in. `null` is metres, and refuses
     a file that looks like degrees.
     """
-    range_m: Distance | None = None
+    range_m: fields.Distance | None = None
     """How far a moving client's radio reaches."""
-    every_us: Period | None = None
+    every_us: fields.Period | None = None
     """How often moving clients' positions, or a function of time, are sampled."""
-    duration_us: Duration | None = None
+    duration_us: fields.Duration | None = None
     """The time at which a moving topology stops changing. `null` is a file's last move; or else
     `runtime.until`, or ten minutes.
     """
@@ -145,7 +120,7 @@ def generator_name(given: object) -> str:
     return _SPELLINGS.get(name, name)
 
 
-class _Sources(SparseSection):
+class _Sources(fields.SparseSection):
     """These keys of `topology` say where the graph comes from, and apply to any graph."""
 
     generator: str | None = None
@@ -160,7 +135,7 @@ class _Sources(SparseSection):
     """Whether edges go one way only; `null` is as the source says."""
     attributes: bool | None = None
     """With `false`, the source's latencies, bandwidths, losses and coordinates are ignored."""
-    min_contact_us: Duration | None = None
+    min_contact_us: fields.Duration | None = None
     """Shorter contacts are lengthened to this."""
     per_contact: bool | None = None
     """With `false`, a link has the best latency, bandwidth and loss of its contacts. Otherwise
@@ -179,7 +154,7 @@ class _Sources(SparseSection):
 class TopologySettings(FileOptions, _Sources):
     k: int | None = Field(default=None, ge=2)
     """Neighbours per client before rewiring."""
-    p: Fraction | None = None
+    p: fields.Fraction | None = None
     """The generator's probability, such as that of a link or of rewiring one."""
     d: int | None = Field(default=None, ge=0)
     """The degree of every client."""
@@ -195,11 +170,11 @@ class TopologySettings(FileOptions, _Sources):
     """The number of equal groups."""
     bridges: int | None = Field(default=None, ge=0)
     """The number of links from each cluster to the next."""
-    area_m: Annotated[Distance, Field(gt=0)] | None = None
+    area_m: Annotated[fields.Distance, Field(gt=0)] | None = None
     """The side of the square that clients move in."""
-    speed_m_s: Speed | None = None
+    speed_m_s: fields.Speed | None = None
     """The speed of a moving client, ±50% on each trip between waypoints."""
-    pause_us: Duration | None = None
+    pause_us: fields.Duration | None = None
     """The time that a moving client waits at each waypoint."""
 
     @model_validator(mode="before")
@@ -211,14 +186,14 @@ class TopologySettings(FileOptions, _Sources):
         given = {key: value for key, value in given.items() if value is not None}
         if "file" in given:
             keys = {"file": None, **_ANY_GRAPH, **dict.fromkeys(FileOptions.layout())}
-            return with_defaults(given, keys, "can't be used with topology.file")
+            return fields.with_defaults(given, keys, "can't be used with topology.file")
         if "links" in given:
             keys = {"links": None, **_ANY_GRAPH, **(_SAMPLING if callable(given["links"]) else {})}
-            return with_defaults(given, keys, "can't be used with these topology.links")
+            return fields.with_defaults(given, keys, "can't be used with these topology.links")
         name = generator_name(given.pop("generator", DEFAULT_GENERATOR))
         if name not in GENERATOR_DEFAULTS:
             hint = suggest(name, GENERATOR_DEFAULTS)
-            raise KeyProblemError("generator", f"unknown generator '{name}'; {hint}")
+            raise fields.KeyProblemError("generator", f"unknown generator '{name}'; {hint}")
         defaults = GENERATOR_DEFAULTS[name]
         refusal = f"not a setting of {name}, which takes {', '.join(defaults) or 'no settings'}"
-        return {"generator": name, **with_defaults(given, defaults, refusal)}
+        return {"generator": name, **fields.with_defaults(given, defaults, refusal)}

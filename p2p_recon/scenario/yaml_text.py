@@ -37,9 +37,9 @@ def parse_yaml(text: str, where: str) -> tuple[Any, dict[str, int]]:
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag == f"{_STANDARD_TAG}null" else node.value
         if isinstance(node, yaml.SequenceNode):
-            items = {(*path, str(index)): item for index, item in enumerate(node.value)}
-            lines.update({".".join(at): item.start_mark.line + 1 for at, item in items.items()})
-            return [convert(item, at) for at, item in items.items()]
+            for index, item in enumerate(node.value):
+                lines[".".join((*path, str(index)))] = item.start_mark.line + 1
+            return [convert(item, (*path, str(index))) for index, item in enumerate(node.value)]
         mapping = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):

@@ -1,6 +1,7 @@
-"""Embedding images with a frozen network on one device."""
+"""Embedding images with a frozen network, and a user's tensors with their own module."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,8 +9,11 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from p2p_recon.core.arrays import Arrays, Floats, Images
+from p2p_recon.core.dataset import Dataset, TensorType
+from p2p_recon.core.errors import InputError
 from p2p_recon.data.backbones.device import full_precision_cudnn
-from p2p_recon.data.backbones.networks import loaded_network
+from p2p_recon.data.backbones.networks import given_module, load_weights_file, loaded_network
+from p2p_recon.data.backbones.preprocessing import first_line
 from p2p_recon.data.backbones.pretrained import restored
 from p2p_recon.scenario.data import Backbone
 
@@ -17,6 +21,8 @@ _CPU_BATCH_PIXELS = {"conv4": 1 << 16, "conv3": 1 << 17}
 """conv4's first block makes 256 bytes of each pixel, and those should stay in the cache."""
 _CUDA_BATCH_PIXELS = 1 << 20
 """This size needs few launches, yet fits an actor that has a fraction of a GPU."""
+
+_NUMBERS_AT_ONCE = 1 << 20
 
 
 class FrozenBackbone:
@@ -67,3 +73,36 @@ class _PoolAndRectify(nn.Module):
         height, width = (side - side % 2 for side in maps.shape[2:])
         rows = torch.maximum(maps[:, :, 0:height:2, :width], maps[:, :, 1:height:2, :width])
         return torch.maximum(rows[..., 0::2], rows[..., 1::2]).relu_()
+
+
+class _Rows(nn.Module):
+    """This layer makes a vector of float32 of whatever a module gives for each input."""
+
+    def forward(self, outputs: torch.Tensor) -> torch.Tensor:
+        return outputs.flatten(1).float()
+
+
+def embedder(settings: Backbone) -> nn.Sequential:
+    module = given_module(settings)
+    if settings.weights is not None:
+        load_weights_file(module, settings)
+    return nn.Sequential(module, _Rows()).cpu().float().eval().requires_grad_(False)
+
+
+def embedded(dataset: Dataset, settings: Backbone, device: str) -> Dataset:
+    """Replace the tensors with their embeddings. No batch has one row, which may be squeezed."""
+    network, inputs = embedder(settings).to(device), dataset.inputs
+    inputs = inputs.astype(np.float32, copy=False) if inputs.dtype.kind == "f" else inputs
+    batches = np.array_split(inputs, max(1, min(len(inputs) // 2, inputs.size // _NUMBERS_AT_ONCE)))
+    try:
+        with torch.no_grad():
+            parts = [network(torch.tensor(each, device=device)).cpu().numpy() for each in batches]
+    except Exception as error:  # A user's module may raise anything.
+        given = f"{inputs.dtype} {['n', *inputs.shape[1:]]}".replace("'", "")
+        raise InputError(f"can't embed {given}: {first_line(error)}", key="backbone") from error
+    if len(embeddings := np.concatenate(parts)) != len(inputs):
+        raise InputError(f"{settings.name} must give a row for each input", key="backbone")
+    if not np.isfinite(embeddings).all():
+        raise InputError(f"{settings.name} gives NaN or infinity", key="backbone")
+    tensors = TensorType(inputs.shape[1:], inputs.dtype.name)
+    return replace(dataset, inputs=embeddings, tensors=tensors, units="same", redraw=None)

@@ -7,7 +7,6 @@ import platform
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def describe_torch(device: str) -> dict[str, str]:
         "features": np.show_config("dicts").get("SIMD Extensions"),
         "override": os.environ.get("ATEN_CPU_CAPABILITY"),
     }
-    return cast(dict[str, str], json.loads(cached("hardware", key, make)["json"].tobytes()))
+    return dict(json.loads(cached("hardware", key, make)["json"].tobytes()))
 
 
 def _ask_torch(device: str) -> dict[str, str]:

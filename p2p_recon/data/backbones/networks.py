@@ -24,7 +24,10 @@ def build_network(settings: Backbone, channels: int) -> nn.Sequential:
     if settings.name == "conv3":
         layers = _conv3(channels)
     elif settings.name == "resnet18":
-        layers = _resnet18(channels)
+        from torchvision.models import resnet18
+
+        _, *inner, _ = resnet18().children()
+        layers = [nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False), *inner]
     else:
         layers = _conv4(channels, settings.last_channels)
         layers += [nn.AdaptiveAvgPool2d(1)] if settings.pooled else []
@@ -76,13 +79,6 @@ def dense_network(inputs: int, hidden: int) -> nn.Sequential:
     return nn.Sequential(norm, nn.Linear(inputs, hidden), nn.ReLU())
 
 
-def _resnet18(channels: int) -> list[nn.Module]:
-    from torchvision.models import resnet18
-
-    _, *layers, _ = resnet18().children()
-    return [nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False), *layers]
-
-
 def loaded_network(settings: Backbone, weights: Arrays) -> nn.Sequential:
     """Build a network with these weights, and leave out any linear head among them."""
     with torch.random.fork_rng(devices=[]):  # The calling program's draws stay its own.
@@ -121,8 +117,18 @@ def load_weights(module: nn.Module, weights: Arrays, prefix: str = "") -> None:
 
 def load_weights_file(network: nn.Module, settings: Backbone) -> nn.Module:
     """Load a user's weights, never from a pickle. Spare tensors, as of a head, are ignored."""
-    path, wanted = settings.weights, network.state_dict()
-    given = _read_safetensors(str(path))
+    path, wanted = str(settings.weights), network.state_dict()
+    if Path(path).is_dir():
+        cause = f"{path} is a folder, which suits only a Hugging Face backbone.name, OWNER/NAME"
+        raise InputError(cause, key="backbone.weights")
+    try:
+        given = safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"{path}: not a .safetensors file ({error}). A .pt or .pth is a pickle, which is never "
+            "opened; save the model with safetensors.torch.save_model(model, path)",
+            key="backbone.weights",
+        ) from None
     prefix = max(_WRAPPERS, key=lambda each: sum(each + name in given for name in wanted))
     for name, tensor in wanted.items():
         found = given.get(prefix + name)
@@ -135,17 +141,3 @@ def load_weights_file(network: nn.Module, settings: Backbone) -> nn.Module:
         wanted[name] = found
     network.load_state_dict(wanted)
     return network
-
-
-def _read_safetensors(path: str) -> Mapping[str, torch.Tensor]:
-    if Path(path).is_dir():
-        cause = f"{path} is a folder, which suits only a Hugging Face backbone.name, OWNER/NAME"
-        raise InputError(cause, key="backbone.weights")
-    try:
-        return safetensors.torch.load_file(path)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(
-            f"{path}: not a .safetensors file ({error}). A .pt or .pth is a pickle, which is never "
-            "opened; save the model with safetensors.torch.save_model(model, path)",
-            key="backbone.weights",
-        ) from None

@@ -41,7 +41,9 @@ def pretrained_weights(
     rows = dataset.training_rows(field=False)
     if joint:
         growth, rows = (~dataset.is_test).sum() / len(rows), np.flatnonzero(~dataset.is_test)
-        settings = _with_more_episodes(settings, growth)
+        recipe = settings.pretraining
+        steps = {key: round(growth * getattr(recipe, key)) for key in ("episodes", "halve_every")}
+        settings = settings.model_copy(update={"pretraining": recipe.model_copy(update=steps)})
     labels = dataset.labels[rows] - (0 if joint else dataset.field_classes)
     if (first := settings.pretraining.first_classes) is not None:
         rows, labels = rows[labels < first], labels[labels < first]
@@ -59,9 +61,8 @@ def pretrained_weights(
         from p2p_recon.data.backbones.device import torch_threads
         from p2p_recon.data.backbones.pretraining import Episodes, pretrain
 
-        turns = dataset.quarter_turns
+        name, turns = settings.name, dataset.quarter_turns
         episodes = Episodes(images, labels, settings.pretraining, quarter_turns=turns)
-        name = settings.name
         title = f"Training {name} on all classes" if joint else f"Pretraining {name}"
         with progress.bar(title) as update, torch_threads(threads):
             return pretrain(episodes, settings, device, update, checkpoint)
@@ -104,23 +105,14 @@ def _as_model_takes(dataset: Dataset) -> Callable[[Images], Images]:
     return lambda images: np.stack([resize(as_picture(pixels)) for pixels in images])
 
 
-def _with_more_episodes(settings: Backbone, factor: float) -> Backbone:
-    recipe = settings.pretraining
-    steps = {key: round(factor * getattr(recipe, key)) for key in ("episodes", "halve_every")}
-    return settings.model_copy(update={"pretraining": recipe.model_copy(update=steps)})
-
-
 def embed_all(
     dataset: Dataset, settings: Backbone, weights: Arrays, device: str, progress: Progress
 ) -> Floats:
     """Embed every image. An interrupted run goes on from what it had embedded."""
     images = dataset.inputs
-    key = {
-        "weights": digest(weights),
-        "images": digest({"images": images}),
-        **_numeric_environment(device),
-    }
-    key |= {"pooled": settings.pooled} | ({"name": settings.name} if settings.is_frozen else {})
+    key: dict[str, object] = {"weights": digest(weights), "images": digest({"images": images})}
+    key |= _numeric_environment(device) | {"pooled": settings.pooled}
+    key |= {"name": settings.name} if settings.is_frozen else {}
     unfinished = Entry("unfinished", key)
 
     def make() -> Arrays:

@@ -9,6 +9,7 @@ import importlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -23,7 +24,6 @@ from p2p_recon.scenario.data import TIMM, TORCHVISION, Backbone
 
 FORMAT = 1
 _PIXEL_STEPS = ("do_rescale", "do_normalize", "do_flip_channel_order", "include_top")
-
 KEY = "backbone.name"
 
 
@@ -49,8 +49,20 @@ def find_preprocessing(settings: Backbone, side: int | None) -> str:
             for key in ("resize_size", "crop_size"):
                 config[key] = round(getattr(preset, key)[0] * scale)
         elif settings.name.startswith(TIMM):
-            library, config = "timm", _timm_config(settings.name.removeprefix(TIMM))
-        elif hasattr(processor := _needed_processor(settings), "data_config"):
+            timm, name = optional("timm"), settings.name.removeprefix(TIMM)
+            if not timm.is_model(name) or not (trained := timm.get_pretrained_cfg(name)):
+                cause = f"timm has no {name}; timm.list_pretrained() has its names"
+                raise InputError(cause, key=KEY)
+            library = "timm"
+            config = timm.data.resolve_data_config(pretrained_cfg=trained.to_dict())
+        elif (processor := _load_processor(settings)) is None:
+            raise InputError(
+                f"{settings.weights or settings.name} has no preprocessor_config.json, so nothing "
+                "says which size and scale its pixels have. Save the model's image processor "
+                "beside it",
+                key=KEY if settings.weights is None else "backbone.weights",
+            )
+        elif hasattr(processor, "data_config"):
             library, config = "timm", dict(processor.data_config)  # transformers wraps timm.
         else:
             library, config = "transformers", _processor_config(processor, side)
@@ -63,7 +75,7 @@ def resizing_of(preprocessing: str) -> Resizing:
     if stored["format"] > FORMAT:
         raise InputError(f"its preprocessing is newer than format {FORMAT}; upgrade p2p-recon")
     try:
-        resize = _RESIZERS[stored["library"]](stored["config"])
+        resize = _resizer(stored["library"], stored["config"])
         wide, tall = (resize(_probe_image(*size)).shape for size in ((300, 420), (420, 300)))
     except (TypeError, ValueError, LookupError) as error:
         raise InputError(f"its preprocessing can't be used: {first_line(error)}", key=KEY) from None
@@ -73,27 +85,26 @@ def resizing_of(preprocessing: str) -> Resizing:
     return Resizing(wide[1], wide[2], resize)
 
 
-def _timm_config(name: str) -> dict[str, Any]:
-    timm = optional("timm")
-    if not timm.is_model(name) or not (trained := timm.get_pretrained_cfg(name)):
-        raise InputError(f"timm has no {name}; timm.list_pretrained() has its names", key=KEY)
-    config: dict[str, Any] = timm.data.resolve_data_config(pretrained_cfg=trained.to_dict())
-    return config
+def _resizer(library: str, config: dict[str, Any]) -> Callable[[Image.Image], Images]:
+    if library == "transformers":
+        transformers = optional("transformers")
+        kind: Any = getattr(transformers, config["image_processor_type"], None)
+        if transformers.ImageProcessingMixin not in getattr(kind, "__mro__", ()):
+            raise InputError(f"transformers has no {config['image_processor_type']}", key=KEY)
+        return partial(_resized_by, kind.from_dict(config))
+    if library == "timm":
+        config = config | {"input_size": tuple(config["input_size"])}
+        transform = optional("timm").data.create_transform(**config, normalize=False)
+    elif library == "torchvision":
+        from torchvision import transforms
 
-
-def _timm_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Images]:
-    config = config | {"input_size": tuple(config["input_size"])}
-    transform = optional("timm").data.create_transform(**config, normalize=False)
+        mode = transforms.InterpolationMode(config["interpolation"])
+        steps = [transforms.Resize(config["resize_size"], mode)]
+        steps += [transforms.CenterCrop(config["crop_size"]), transforms.PILToTensor()]
+        transform = transforms.Compose(steps)
+    else:
+        raise KeyError(library)
     return lambda image: transform(image).numpy()
-
-
-def _torchvision_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Images]:
-    from torchvision import transforms
-
-    mode = transforms.InterpolationMode(config["interpolation"])
-    steps = [transforms.Resize(config["resize_size"], mode)]
-    steps += [transforms.CenterCrop(config["crop_size"]), transforms.PILToTensor()]
-    return lambda image: transforms.Compose(steps)(image).numpy()
 
 
 def _load_processor(settings: Backbone) -> Any:
@@ -107,16 +118,6 @@ def _load_processor(settings: Backbone) -> Any:
         return None
 
 
-def _needed_processor(settings: Backbone) -> Any:
-    if (processor := _load_processor(settings)) is None:
-        raise InputError(
-            f"{settings.weights or settings.name} has no preprocessor_config.json, so nothing says "
-            "which size and scale its pixels have. Save the model's image processor beside it",
-            key=KEY if settings.weights is None else "backbone.weights",
-        )
-    return processor
-
-
 def _processor_config(processor: Any, side: int | None) -> dict[str, Any]:
     config: dict[str, Any] = json.loads(processor.to_json_string())
     if side:
@@ -124,15 +125,6 @@ def _processor_config(processor: Any, side: int | None) -> dict[str, Any]:
         for name in (name for name in ("size", "crop_size") if isinstance(config.get(name), dict)):
             config[name] = {key: round(n * scale) for key, n in config[name].items() if n}
     return config
-
-
-def _processor_resizer(config: dict[str, Any]) -> Callable[[Image.Image], Images]:
-    transformers = optional("transformers")
-    kind: Any = getattr(transformers, config["image_processor_type"], None)
-    if transformers.ImageProcessingMixin not in getattr(kind, "__mro__", ()):
-        raise InputError(f"transformers has no {config['image_processor_type']}", key=KEY)
-    processor = kind.from_dict(config)
-    return lambda image: _resized_by(processor, image)
 
 
 def _resized_by(processor: Any, image: Image.Image) -> Images:
@@ -163,13 +155,6 @@ def _probe_image(height: int, width: int) -> Image.Image:
     """Make a picture so coarse that shrinking keeps its range, and so pale that nothing clips."""
     colours = np.random.default_rng(0).integers(32, 224, (6, 6, 3), np.uint8)
     return Image.fromarray(colours).resize((width, height), Image.Resampling.BILINEAR)
-
-
-_RESIZERS = {
-    "torchvision": _torchvision_resizer,
-    "timm": _timm_resizer,
-    "transformers": _processor_resizer,
-}
 
 
 def optional(library: str) -> Any:

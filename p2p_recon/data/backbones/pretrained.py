@@ -14,12 +14,7 @@ from torch import nn
 from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.errors import InputError
 from p2p_recon.data.archives import downloading
-from p2p_recon.data.backbones.networks import (
-    given_module,
-    load_weights,
-    load_weights_file,
-    weights_of,
-)
+from p2p_recon.data.backbones import networks
 from p2p_recon.data.backbones.preprocessing import (
     KEY,
     PixelMap,
@@ -48,7 +43,7 @@ def fetched(settings: Backbone, shape: tuple[int, ...], preprocessing: str | Non
     """Fetch a model's arrays. `shape` is that of an image as the network will get it."""
     found = _find(settings, None)
     if settings.weights is not None and not found.config:
-        load_weights_file(found.network, settings)
+        networks.load_weights_file(found.network, settings)
     network = _wrapped(found, channels=shape[0])
     try:
         with torch.inference_mode():
@@ -59,7 +54,7 @@ def fetched(settings: Backbone, shape: tuple[int, ...], preprocessing: str | Non
     if len(rows) != 2:
         raise InputError(f"{settings.name} must give a row for each image", key=KEY)
     texts = {_CONFIG: found.config, _PREPROCESSING: preprocessing}
-    return weights_of(network) | {
+    return networks.weights_of(network) | {
         name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items() if text
     }
 
@@ -77,7 +72,7 @@ def own_weights(weights: Arrays) -> Arrays:
 def restored(settings: Backbone, weights: Arrays) -> nn.Sequential:
     network = _wrapped(_find(settings, weights), channels=weights["0.weight"].shape[1])
     try:
-        load_weights(network, weights)
+        networks.load_weights(network, weights)
     except (KeyError, RuntimeError) as error:
         cause = f"the stored weights don't fit this {settings.name}: {first_line(error)}"
         raise InputError(cause, key=KEY) from None
@@ -88,11 +83,14 @@ def _find(settings: Backbone, stored: Arrays | None) -> _Model:
     name, downloads = settings.name, stored is None and settings.weights is None
     with loading(settings, downloads=downloads):
         if name.startswith(PYTHON):
-            return _Model(given_module(settings))
+            return _Model(networks.given_module(settings))
         if name.startswith(TORCHVISION):
             return _from_torchvision(settings, downloads)
         if name.startswith(TIMM):
-            return _from_timm(name.removeprefix(TIMM), downloads)
+            timm = optional("timm")
+            network = timm.create_model(name[len(TIMM) :], pretrained=downloads, num_classes=0)
+            config = timm.data.resolve_model_data_config(network)
+            return _Model(network, PixelMap.normalising(config["mean"], config["std"]))
         return _from_hugging_face(settings) if stored is None else _from_config(stored)
 
 
@@ -116,23 +114,14 @@ def _from_torchvision(settings: Backbone, downloads: bool) -> _Model:
     with downloading():
         network = models.get_model(name, weights=weights if downloads else None, **options)
     if is_inception:
-        for unused in ("aux1", "aux2", "AuxLogits"):
-            setattr(network, unused, None)
+        network.aux1 = network.aux2 = network.AuxLogits = None
     if name.startswith("squeezenet"):
         network.classifier = nn.AdaptiveAvgPool2d(1)
     else:
         *_, last = (key for key, layer in network.named_modules() if isinstance(layer, nn.Linear))
-        owner, _, attribute = last.rpartition(".")
-        setattr(network.get_submodule(owner), attribute, nn.Identity())
+        network.set_submodule(last, nn.Identity())
     scaling = weights.transforms()
     return _Model(network, PixelMap.normalising(scaling.mean, scaling.std))
-
-
-def _from_timm(name: str, downloads: bool) -> _Model:
-    timm = optional("timm")
-    network = timm.create_model(name, pretrained=downloads, num_classes=0)
-    config = timm.data.resolve_model_data_config(network)
-    return _Model(network, PixelMap.normalising(config["mean"], config["std"]))
 
 
 class _Pooled(nn.Module):

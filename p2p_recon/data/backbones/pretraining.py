@@ -6,7 +6,7 @@ import statistics
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,14 +21,8 @@ from p2p_recon.core.machine import reused_memory
 from p2p_recon.core.progress import Update, roughly
 from p2p_recon.core.registry import LOSSES
 from p2p_recon.core.streams import Stream, derive_seed
+from p2p_recon.data.backbones import networks
 from p2p_recon.data.backbones.device import seeded_torch
-from p2p_recon.data.backbones.networks import (
-    as_arrays,
-    as_input,
-    build_network,
-    load_weights,
-    weights_of,
-)
 from p2p_recon.scenario.data import HEAD, Backbone, Pretraining
 
 SAVE_EVERY_S = 30.0
@@ -57,9 +51,7 @@ class Episodes:
         self, images: Images, labels: Integers, settings: Pretraining, *, quarter_turns: bool
     ) -> None:
         self._images, self._labels, self._settings = images, labels, settings
-        self._rows_of = [
-            np.flatnonzero(labels == each).tolist() for each in range(labels.max() + 1)
-        ]
+        self._rows_of = [np.flatnonzero(labels == n).tolist() for n in range(labels.max() + 1)]
         self.turns = 4 if quarter_turns else 1
         self.classes = len(self._rows_of) * self.turns
         self.channels, self.side = images.shape[1:3]
@@ -134,36 +126,30 @@ def learning_rate(settings: Pretraining, step: int) -> float:
 
 
 class _Training:
-    """A training holds the network, head and optimiser, and can be saved between steps."""
-
     def __init__(self, episodes: Episodes, settings: Backbone, device: str) -> None:
         self._episodes, self._device = episodes, device
         self._recipe = recipe = settings.pretraining
-        self._network = build_network(settings, episodes.channels).to(device)
+        self._network = networks.build_network(settings, episodes.channels).to(device)
         self._loss: Loss = pkgutil.resolve_name(f"p2p_recon.{LOSSES[recipe.loss]}")()
         self._loss.prepare(self._network, settings, episodes)
         self._head = self._loss.head.to(device)
         parameters = [*self._network.parameters(), *self._head.parameters()]
-        self._optimiser = (
-            torch.optim.Adam(parameters, weight_decay=recipe.weight_decay)
-            if recipe.optimiser == "adam"
-            else torch.optim.SGD(
-                parameters, momentum=MOMENTUM, nesterov=True, weight_decay=recipe.weight_decay
-            )
-        )
+        sgd = partial(torch.optim.SGD, momentum=MOMENTUM, nesterov=True)
+        optimiser = torch.optim.Adam if recipe.optimiser == "adam" else sgd
+        self._optimiser = optimiser(parameters, weight_decay=recipe.weight_decay)
         self.done = 0
 
     def step(self) -> float:
         recipe, episode = self._recipe, self._episodes.draw(self.done)
         self._optimiser.param_groups[0]["lr"] = learning_rate(recipe, self.done)
-        images = augmented(as_input(episode.images, self._device), recipe.augment, recipe.crop)
+        images = augmented(
+            networks.as_input(episode.images, self._device), recipe.augment, recipe.crop
+        )
         embeddings = self._loss.embeddings(self._network[:-1](images))
         loss = self._loss(functional.dropout(embeddings, recipe.dropout), episode)
         if not math.isfinite(value := loss.item()):
-            raise RunError(
-                f"pretraining diverged at episode {self.done + 1}; "
-                "lower backbone.pretraining.learning_rate"
-            )
+            cause = f"pretraining diverged at episode {self.done + 1}"
+            raise RunError(f"{cause}; lower backbone.pretraining.learning_rate")
         self._optimiser.zero_grad()
         torch.autograd.backward(loss)
         self._optimiser.step()
@@ -171,7 +157,7 @@ class _Training:
         return value
 
     def weights(self) -> Arrays:
-        return weights_of(self._network) | weights_of(self._head, HEAD)
+        return networks.weights_of(self._network) | networks.weights_of(self._head, HEAD)
 
     def state(self) -> Arrays:
         tensors = {
@@ -183,11 +169,11 @@ class _Training:
         if self._device == "cuda":
             tensors["random.cuda"] = torch.cuda.get_rng_state()
         place = np.array([self.done, self._episodes.rng.draws])
-        return self.weights() | as_arrays(tensors) | {"place": place}
+        return self.weights() | networks.as_arrays(tensors) | {"place": place}
 
     def restore(self, state: Arrays) -> None:
-        load_weights(self._network, state)
-        load_weights(self._head, state, HEAD)
+        networks.load_weights(self._network, state)
+        networks.load_weights(self._head, state, HEAD)
         optimiser = self._optimiser.state_dict()
         for key, array in state.items():
             if key.startswith("optimiser."):

@@ -81,34 +81,33 @@ def upright(
         content = file.read()
     except OSError as error:
         raise UnreadableImageError(error.strerror or str(error)) from None
-    too_large = f"it is over the limit of {MAX_PIXELS:,} pixels"
     try:
         Image.init()
         formats = [name for name in _FORMATS if name in Image.OPEN]
         image: Image.Image = Image.open(io.BytesIO(content), formats=formats)
-        if image.width * image.height <= MAX_PIXELS:
-            if side:
-                image.draft("RGB", (2 * side, 2 * side))
-            turned = ImageOps.exif_transpose(image)
-            if image.mode.startswith(("I", "F")):
-                has_16_bits = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
-                turned = _in_8_bits(turned, white_level, has_16_bits and image.mode != "F")
-            return _in_colour(turned), xxhash.xxh3_64_intdigest(content)
-    except Image.DecompressionBombError:
-        pass
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if side:
+            image.draft("RGB", (2 * side, 2 * side))
+        turned = ImageOps.exif_transpose(image)
+        if image.mode.startswith(("I", "F")):
+            has_16_bits = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
+            turned = _in_8_bits(turned, white_level, has_16_bits and image.mode != "F")
+        if turned.has_transparency_data:
+            ground = Image.new("RGBA", turned.size, "white")
+            turned = Image.alpha_composite(ground, turned.convert("RGBA"))
+        return turned.convert("RGB"), xxhash.xxh3_64_intdigest(content)
     except UnreadableImageError:
         raise
+    except Image.DecompressionBombError:
+        cause = f"it is over the limit of {MAX_PIXELS:,} pixels"
     except UnidentifiedImageError:
-        raise UnreadableImageError(_why_unknown(content)) from None
+        cause = "it is not in a known format" if content else "it is empty"
+        if content[4:10] in (b"ftyphe", b"ftypmi"):
+            cause = "it is HEIC; export it as JPEG"
     except Exception as error:  # Each of Pillow's decoders has its own kinds.
-        raise UnreadableImageError(f"it is damaged: {error}") from None
-    raise UnreadableImageError(too_large)
-
-
-def _why_unknown(content: bytes) -> str:
-    if content[4:10] in (b"ftyphe", b"ftypmi"):
-        return "it is HEIC; export it as JPEG"
-    return "it is not in a known format" if content else "it is empty"
+        cause = f"it is damaged: {error}"
+    raise UnreadableImageError(cause)
 
 
 def _in_8_bits(image: Image.Image, white: float | str | None, has_16_bits: bool) -> Image.Image:
@@ -129,12 +128,6 @@ def _in_8_bits(image: Image.Image, white: float | str | None, has_16_bits: bool)
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
 
 
-def _in_colour(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
 def benchmark_image(content: bytes, mode: str, name: str) -> Image.Image:
     """Open an image of a published set as its papers do, with no turning and no white ground."""
     try:
@@ -148,7 +141,6 @@ def middle_square(image: Image.Image, side: int) -> Images:
 
 
 def as_picture(pixels: Images) -> Image.Image:
-    """Convert one image of a data set to an RGB picture."""
     return Image.fromarray(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0))
 
 
@@ -162,10 +154,9 @@ def decode_all(
     """Decode files to middle squares, or by `resizing`. `place_of` says where one was listed."""
     height, width, resize = resizing or (side, side, lambda image: middle_square(image, side))
     if 2 * (size := len(files) * 3 * height * width) > (free := free_memory()):
-        cause = (
-            f"{len(files):,} images of {height} pixels need twice {format_bytes(size)} of memory"
-        )
-        raise InputError(f"{cause}, and {format_bytes(free)} is free", key="data.image_size")
+        cause = f"{len(files):,} images of {height} pixels need twice {format_bytes(size)}"
+        cause += f" of memory, and {format_bytes(free)} is free"
+        raise InputError(cause, key="data.image_size")
 
     def decode(file: File) -> tuple[Images, int, int] | str:
         try:
@@ -190,8 +181,7 @@ def decode_all(
                     skipped[name] = found
                 else:
                     cause = f"{place_of(name)}: {name} is not a readable image: {found}"
-                    advice = "data.unreadable: skip leaves such files out"
-                    raise source_error(f"{cause}. {advice}")
+                    raise source_error(f"{cause}. data.unreadable: skip leaves such files out")
         finally:
             pool.shutdown(cancel_futures=True)
     count = len(names)

@@ -25,10 +25,9 @@ Files: TypeAlias = dict[str, File]
 
 
 class Layout(NamedTuple):
-    """A layout holds each domain's images, and each list of test images by its file's name."""
-
     domains: dict[str, Files]
     lists: dict[str, bytes]
+    """These list the test images, and are keyed by their files' names."""
 
 
 def read_layout(path: Path) -> Layout:

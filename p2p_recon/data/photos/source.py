@@ -10,29 +10,22 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Integers
 from p2p_recon.core.dataset import Dataset, ObservationLog
 from p2p_recon.core.units import counted
+from p2p_recon.data import splits
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.photos.decoding import SIDE, Resizing, decode_all, shared_ids
-from p2p_recon.data.photos.image_table import list_table
-from p2p_recon.data.photos.listing import ListedImage, list_class_folders
-from p2p_recon.data.splits import (
-    classes_of_path,
-    last_share_of_each,
-    leaves_out_val,
-    places_in_class,
-    tested_split,
-)
+from p2p_recon.data.photos.listing import ListedImage, list_class_folders, list_table
 from p2p_recon.scenario.data import Data
 
 
 def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     path = Path(settings.source)
     listed, notes = (list_table if settings.is_table else list_class_folders)(path)
-    splits = Counter(each.split for each in listed)
-    if leaves_out_val(splits, settings):
+    sizes = Counter(each.split for each in listed)
+    if splits.leaves_out_val(sizes, settings):
         listed = [each for each in listed if each.split != "val"]
-        notes.append(f"{counted(splits['val'], 'val image')} left out, since there are test images")
+        notes.append(f"{counted(sizes['val'], 'val image')} left out, since there are test images")
     # Too few classes are refused here, before the slow decoding.
-    classes_of_path([each.label for each in listed], settings)
+    splits.classes_of_path([each.label for each in listed], settings)
     firsts = {each.name: each for each in reversed(listed)}
     files = {each.name: each.file for each in listed}
     side = settings.image_size or SIDE
@@ -41,10 +34,10 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
         name, cause = next(iter(decoded.skipped.items()))
         raise source_error(f"{path} has no readable image; of {name}, {cause}")
 
-    tested = tested_split({each.split for each in listed})
+    tested = splits.tested_split({each.split for each in listed})
     examples = list(dict.fromkeys((each.name, each.label, each.split == tested) for each in listed))
     names, given_labels, is_test = map(np.array, zip(*examples, strict=True))
-    class_names, labels = classes_of_path(given_labels, settings)
+    class_names, labels = splits.classes_of_path(given_labels, settings)
     if is_test.all():
         raise source_error(f"{path} has only {tested} images, and none to train on")
     if not (has_own_split := bool(is_test.any())):
@@ -75,7 +68,10 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
         field_classes=len(class_names) - settings.base_classes,
         has_own_split=has_own_split,
     )
-    log = _observation_log(listed, {each: row for row, each in enumerate(examples)}, dataset, notes)
+    row_of = {each: row for row, each in enumerate(examples)}
+    logged = [each for each in listed if each.split != tested]
+    seen = np.array([row_of[each.name, each.label, False] for each in logged])
+    log = _observation_log(logged, seen, dataset, notes)
     return replace(dataset, observation_log=log, notes=tuple(notes), skipped=decoded.skipped)
 
 
@@ -83,7 +79,7 @@ def _split(
     labels: Integers, class_names: NDArray[np.str_], settings: Data, notes: list[str]
 ) -> NDArray[np.bool_]:
     if settings.test_share is not None:
-        return last_share_of_each(labels, settings.test_share)
+        return splits.last_share_of_each(labels, settings.test_share)
     sizes = np.bincount(labels)
     is_small = sizes <= settings.test_per_class
     if is_small.any():
@@ -93,21 +89,15 @@ def _split(
             "data.test_share suits classes of any size"
         )
     tested = np.where(is_small, sizes // 2, settings.test_per_class)
-    is_test: NDArray[np.bool_] = places_in_class(labels) >= (sizes - tested)[labels]
+    is_test: NDArray[np.bool_] = splits.places_in_class(labels) >= (sizes - tested)[labels]
     return is_test
 
 
 def _observation_log(
-    listed: list[ListedImage],
-    row_of: dict[tuple[str, str, bool], int],
-    dataset: Dataset,
-    notes: list[str],
+    logged: list[ListedImage], rows: Integers, dataset: Dataset, notes: list[str]
 ) -> ObservationLog | None:
-    tested = tested_split({each.split for each in listed})
-    logged = [each for each in listed if each.split != tested]
     if logged[0].client is None and logged[0].time_us is None:
         return None
-    rows = np.array([row_of[each.name, each.label, False] for each in logged])
     if taken := dataset.is_test[rows].sum():
         notes.append(
             f"{taken:,} of the table's observations are kept for testing, and not replayed; "
