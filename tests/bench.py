@@ -11,7 +11,7 @@ from p2p_recon.core.peer import LinkView, PeerSetup, Step
 from p2p_recon.core.registry import CODECS
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.learner import Learner
-from p2p_recon.families.prototypes.records import Terms
+from p2p_recon.families.prototypes.table import Terms
 
 CLASSES, DIMENSION = 4, 2
 INSTANT_LINK = LinkView(round_trip_us=0, bandwidth_bit_s=10**15)

@@ -105,8 +105,8 @@ DRAWN_ALIKE = (
 FAULT_CHECK = "families.prototypes.fault_check_command:main"
 _LEARNERS = {
     "prototypes": "families.prototypes.learner:Learner",
-    "stored": "families.prototypes.ablations:Stored",
-    "squared-step": "families.prototypes.ablations:SquaredStep",
+    "stored": "families.prototypes.learner:Stored",
+    "squared-step": "families.prototypes.learner:SquaredStep",
     "icarl": "families.incremental.baselines:Icarl",
     "lower": "families.incremental.baselines:Lower",
     "upper": "families.incremental.baselines:Upper",

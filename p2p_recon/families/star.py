@@ -52,8 +52,6 @@ class Parcel(NamedTuple):
 
 @dataclass(slots=True)
 class Delivery:
-    """A delivery gets one message after another across a link."""
-
     sends: int = 0
     on_the_way: int | None = None
     """This is the number of a long message that may still come."""
@@ -66,8 +64,6 @@ class Delivery:
 
 
 class StarPeer(Peer):
-    """This is either end of the exchange."""
-
     receives: ClassVar[Messages]
     """These are the other end's `messages`. A peer's own are those that it sends."""
 
@@ -148,8 +144,6 @@ class Collector(StarPeer):
 
 @dataclass(slots=True)
 class Subscription:
-    """This holds what a publisher knows of one client."""
-
     revision: int = 0
     """The client has acknowledged this revision."""
     incarnation: int = 0
@@ -157,8 +151,6 @@ class Subscription:
 
 
 class Publisher(StarPeer):
-    """This aggregator sends each client what it lacks of the latest revision."""
-
     acknowledgement: ClassVar[type[Any]]
     """This kind of message has a client's `revision`, and the `question` that it answers."""
     sends_long_messages: ClassVar[bool] = True
@@ -234,10 +226,9 @@ class Client(StarPeer):
 
 
 class _Queued(NamedTuple):
-    """This holds an update that hasn't been acknowledged, and when its training is over."""
-
     number: int
     ready_us: int
+    """The update's training is over at this time."""
     parcel: Parcel
 
 

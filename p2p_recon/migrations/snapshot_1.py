@@ -17,7 +17,7 @@ from p2p_recon.core.state import State, state_of
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.families.prototypes import ledger
-from p2p_recon.families.prototypes.records import Table
+from p2p_recon.families.prototypes.table import Table
 from p2p_recon.families.prototypes.thrifty import spreading
 from p2p_recon.families.prototypes.thrifty.slots import FEWEST_SLOTS, unpack_slots
 

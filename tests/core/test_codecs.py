@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import p2p_recon
 from p2p_recon.core.codec import Codec
-from p2p_recon.families.prototypes.heads.nearest_mean import NearestMean
+from p2p_recon.families.prototypes.head import HeadSetup
+from p2p_recon.families.prototypes.heads.nearest_mean import NearestMeanHead
 from p2p_recon.families.prototypes.table import Prototypes
 
 
@@ -119,9 +120,10 @@ def test_long_prototypes_that_share_their_distances_classify_as_plain_distances_
     )
     rng = np.random.default_rng(0)
     queries, means = rng.normal(size=(600, 300)), rng.normal(size=(20, 300))
-    test_set = NearestMean(queries, Prototypes.of_rows({}, 300))
+    base = Prototypes.of_rows({}, 300)
+    head = NearestMeanHead(HeadSetup(queries, base.means, base.classes, base))
     for size in (1, 5, 5, 12, 1, 20, 7):
         rows = rng.permutation(20)[:size]
         nearest = np.linalg.norm(queries[:, None] - means[rows], axis=2).argmin(axis=1)
         table = Prototypes(np.arange(size), means[rows], np.ones(size, int))
-        assert test_set.classify(table).tolist() == nearest.tolist()
+        assert head.classify(table).tolist() == nearest.tolist()

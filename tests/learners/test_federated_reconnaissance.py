@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from p2p_recon import run
 from p2p_recon.data.backbones.pretraining import Episode, Prototypical
 from p2p_recon.families.incremental.oml_loss import OmlLoss
-from p2p_recon.families.prototypes.ablations import SquaredStep
-from p2p_recon.families.prototypes.heads.nearest_mean import NearestMean
-from p2p_recon.families.prototypes.learner import Learner
+from p2p_recon.families.prototypes.head import HeadSetup
+from p2p_recon.families.prototypes.heads.nearest_mean import NearestMeanHead
+from p2p_recon.families.prototypes.learner import Learner, SquaredStep
 from p2p_recon.families.prototypes.table import Prototypes
 
 
@@ -40,7 +40,8 @@ def test_the_prediction_is_the_nearest_of_all_known_prototypes(offset):
         Prototypes.of_examples(rows, means[rows]) for rows in np.split(np.arange(9), [5])
     )
     nearest = np.linalg.norm(points[:, None] - means, axis=2).argmin(axis=1)
-    assert NearestMean(points, base).classify(field).tolist() == nearest.tolist()
+    head = NearestMeanHead(HeadSetup(points, base.means, base.classes, base))
+    assert head.classify(field).tolist() == nearest.tolist()
 
 
 def test_the_episode_loss_is_cross_entropy_over_negative_squared_distances():

@@ -11,7 +11,7 @@ from p2p_recon.core import messages as wire
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.families.prototypes.entries import contribution_key, pack_body, pack_keys, patch_key
 from p2p_recon.families.prototypes.entry_store import EntryStore, Log
-from p2p_recon.families.prototypes.records import Batch
+from p2p_recon.families.prototypes.table import Batch
 from p2p_recon.scenario.schema import MAX_CLIENTS
 
 CODEC = codec_of("float32", 3)
@@ -62,7 +62,7 @@ def test_a_log_adds_up_to_its_own_entries_whatever_others_hold_and_in_any_order(
     assert log.keys(log.between(0, log.size)) == pack_keys(some)
     assert log.held().sum() == len(some)
     assert table.classes.tolist() == list(expected)
-    assert log.classes_known() == len(expected)
+    assert log.classes() == set(expected)
     for label, (mean, count) in table.rows().items():
         assert count == log.count(label) == expected[label][1]
         np.testing.assert_allclose(mean, expected[label][0], atol=1e-12)

@@ -5,7 +5,9 @@ most news to that neighbour: classes that it may lack, then those whose weight h
 """
 
 import math
-from typing import Any, Literal, NamedTuple
+from collections import defaultdict
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +20,7 @@ from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.pacing import Selection
-from p2p_recon.families.prototypes.records import Table
-from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon.families.prototypes.table import Prototypes, Table
 
 _ROW_OVERHEAD, _TABLE_OVERHEAD = 12, 16
 _HALF_SPENT_BEATS = 60
@@ -64,13 +65,13 @@ class TablePeer(Peer):
     _selection: Saved[Selection]
     _beat: Saved[Beat]
     codec: Codec
-    _growth: float | Literal["auto"]
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.codec, self._growth = setup.codec, setup.options.growth
+        self.codec = setup.codec
         self.means = np.zeros((setup.classes, setup.dimension))
-        self.weights, self._told = np.zeros(setup.classes), {}
+        self.weights = np.zeros(setup.classes)
+        self._told = defaultdict(partial(np.zeros, (2, setup.classes)))
         self._selection, self._beat = Selection(setup, usual_fanout=1), Beat(setup)
 
     @classmethod
@@ -82,7 +83,6 @@ class TablePeer(Peer):
         return "always"
 
     def give(self, classes: Integers) -> tuple[Any, ...]:
-        """Return the message that carries these rows."""
         rows = Prototypes(classes, self.means[classes], self.weights[classes].astype(np.int64))
         return Rows(Table.of(rows, self.codec))
 
@@ -90,7 +90,6 @@ class TablePeer(Peer):
         return Table(*message.table).prototypes(self.codec)
 
     def merge(self, rows: Prototypes) -> None:
-        """Take in a neighbour's rows."""
         self.absorb(rows)
 
     def absorb(self, rows: Prototypes) -> None:
@@ -111,9 +110,12 @@ class TablePeer(Peer):
         message = self.messages.decode(payload)
         if type(message) is not Pull:
             rows = self.read(message)
-            step.count_duplicate(self._count_held(rows) * self.codec.size)
+            # For lack of ids, a duplicate is a mean that we hold, to the codec's precision.
+            gaps = np.abs(self.means[rows.classes] - rows.means).max(axis=1)
+            is_held = gaps <= self.codec.precision * np.ptp(rows.means, axis=1)
+            step.count_duplicate(int(is_held.sum()) * self.codec.size)
             self.merge(rows)
-            weights = self._told_to(sender)[0]
+            weights = self._told[sender][0]
             weights[rows.classes] = np.maximum(weights[rows.classes], rows.counts)
         elif sender in step.links and not step.is_sending(sender):
             self._send_rows(step, sender)
@@ -131,14 +133,8 @@ class TablePeer(Peer):
                 step.send(other, self.messages.encode(Pull()))
         self._keep_talking(step)
 
-    def _count_held(self, rows: Prototypes) -> int:
-        """Count the means that we hold already, to the codec's precision, for lack of ids."""
-        gaps = np.abs(self.means[rows.classes] - rows.means).max(axis=1)
-        return int((gaps <= self.codec.precision * np.ptp(rows.means, axis=1)).sum())
-
     def _send_rows(self, step: Step, neighbour: int) -> None:
-        classes = self._news_for(neighbour)
-        told = self._told_to(neighbour)
+        classes, told = self._news_for(neighbour), self._told[neighbour]
         if len(classes) > (most := self._rows_affordable(step)):
             staleness = told[1, classes], told[0, classes] / self.weights[classes]
             classes = np.sort(classes[np.lexsort(staleness)[: int(most)]])
@@ -147,21 +143,16 @@ class TablePeer(Peer):
             step.send(neighbour, payload, vectors=len(classes) * self.codec.size)
             told[0, classes], told[1, classes] = self.weights[classes], step.now_us
 
-    def _told_to(self, neighbour: int) -> Floats:
-        if neighbour not in self._told:
-            self._told[neighbour] = np.zeros((2, self.setup.classes))
-        return self._told[neighbour]
-
     def _news_for(self, neighbour: int) -> Integers:
-        if self._growth == "auto" or neighbour not in self._told:
+        if (growth := self.setup.options.growth) == "auto" or neighbour not in self._told:
             return np.flatnonzero(self.weights)
-        return np.flatnonzero(self.weights > self._told[neighbour][0] * (1 + self._growth))
+        return np.flatnonzero(self.weights > self._told[neighbour][0] * (1 + growth))
 
     def _rows_affordable(self, step: Step) -> float:
         budget, room = self.setup.budget, step.room
         if budget is None:
             return math.inf
-        if not budget.is_rate and self._growth == "auto":
+        if not budget.is_rate and self.setup.options.growth == "auto":
             if span_us := self.setup.pacing_span_us:
                 # Early bytes lower the regret for longer, so half go in the first quarter.
                 room -= budget.amount * max(0, 1 - math.sqrt(step.now_us / span_us))

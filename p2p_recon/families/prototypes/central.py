@@ -28,8 +28,7 @@ from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.pacing import Growth, growth_needed
-from p2p_recon.families.prototypes.records import Batch, Table
-from p2p_recon.families.prototypes.table import Prototypes, SeenExamples
+from p2p_recon.families.prototypes.table import Batch, Prototypes, SeenExamples, Table
 from p2p_recon.families.star import UNASKED, Parcel, Publisher, Subscriber, Subscription
 
 _UNGREETED = -1
@@ -41,8 +40,6 @@ _UPLOAD_OVERHEAD = 12
 
 
 class Upload(NamedTuple):
-    """This message holds batches of a client's examples that have no receipt yet."""
-
     incarnation: Number
     batches: tuple[Batch, ...]
 
@@ -55,8 +52,6 @@ class Counted(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """A receipt tells a client which of its uploaded examples the aggregator has counted."""
-
     incarnation: Number
     batches: tuple[Counted, ...]
 
@@ -84,8 +79,6 @@ TO_CLIENT = Messages({6: Receipt, 7: Merged})
 
 
 class _Published(NamedTuple):
-    """This is a class as it stood at one revision."""
-
     revision: int
     examples: int
     mean: bytes
@@ -229,7 +222,9 @@ class CentralClient(Subscriber):
 
     def _adopt(self, step: Step, news: Any, size: int, *, follows_on: bool) -> None:
         for label, row in Table(*news.table).prototypes(self._codec).rows().items():
-            if not self._adopt_if_larger(self._merged, label, row):
+            if label not in self._merged or row[1] > self._merged[label][1]:
+                self._merged[label] = row
+            else:
                 step.count_duplicate(self._codec.size)
 
     def _acknowledgement(self, question: int) -> MergedAck:
@@ -246,13 +241,11 @@ class CentralClient(Subscriber):
             Batch(label, wire.pack_ids(ids), self._codec.encode(self._seen.mean(label, ids)))
             for label, ids in self._affordable(step)
         )
-        payload, vectors = self._packed(batches)
-        return Parcel(payload, vectors, sum(len(batch.ids) for batch in batches))
+        return self._packed(batches)._replace(ids=sum(len(batch.ids) for batch in batches))
 
-    def _packed(self, batches: tuple[Batch, ...]) -> tuple[bytes, int]:
-        """Return an upload's payload, and its bytes of vectors."""
+    def _packed(self, batches: tuple[Batch, ...]) -> Parcel:
         payload = TO_AGGREGATOR.encode(Upload(self.setup.incarnation, batches))
-        return payload, len(batches) * self._codec.size
+        return Parcel(payload, len(batches) * self._codec.size)
 
     def _sizes(self, counts: list[int]) -> list[int]:
         """Return the most bytes that an upload takes, up to each batch of so many examples."""
@@ -266,16 +259,9 @@ class CentralClient(Subscriber):
         # A client can't tell which of its examples a merged mean holds, so it never adds the two.
         rows = dict(self._merged)
         for label, row in self._seen.rows().items():
-            self._adopt_if_larger(rows, label, row)
+            if label not in rows or row[1] > rows[label][1]:
+                rows[label] = row
         return Prototypes.of_rows(rows, self.setup.dimension)
-
-    @staticmethod
-    def _adopt_if_larger(
-        rows: dict[int, tuple[Floats, int]], label: int, row: tuple[Floats, int]
-    ) -> bool:
-        if is_larger := label not in rows or row[1] > rows[label][1]:
-            rows[label] = row
-        return is_larger
 
     def _affordable(self, step: Step) -> list[tuple[int, list[int]]]:
         """List the uploads that fit the budget, saving some for the acks that stop resends."""
@@ -297,9 +283,8 @@ class CentralClient(Subscriber):
 
     def _has_news(self, step: Step) -> bool:
         """Say whether it has anything to tell that it can pay for now."""
-        return bool(self._affordable(step)) or (
-            not self._is_known and step.room >= _UPLOAD_OVERHEAD
-        )
+        can_greet = not self._is_known and step.room >= _UPLOAD_OVERHEAD
+        return can_greet or bool(self._affordable(step))
 
     def _keep_talking(self, step: Step) -> None:
         budget = self.setup.budget

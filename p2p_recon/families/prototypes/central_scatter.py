@@ -8,7 +8,7 @@ Invariants:
   for growth too, it is also published once uploads pause, and so the star ends exact.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -18,20 +18,9 @@ from p2p_recon.core.messages import Messages, Number
 from p2p_recon.core.peer import PeerSetup, Step
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.state import Saved
-from p2p_recon.families.prototypes.central import (
-    Aggregator,
-    CentralClient,
-    Counted,
-    Merged,
-    MergedAck,
-    Receipt,
-)
-from p2p_recon.families.prototypes.records import Batch, Table
-from p2p_recon.families.prototypes.scatter import (
-    ScatterMatrix,
-    ScatterSum,
-)
-from p2p_recon.families.prototypes.table import Prototypes
+from p2p_recon.families.prototypes import central
+from p2p_recon.families.prototypes.scatter import ScatterMatrix, ScatterSum
+from p2p_recon.families.prototypes.table import Batch, Prototypes, Table
 from p2p_recon.families.star import Parcel
 
 _PAUSE, _PAUSE_BEATS = 1, 5
@@ -72,11 +61,11 @@ class MergedWithScatter(NamedTuple):
         return ScatterMatrix.is_sound(self.root, self.freedom, setup.codec)
 
 
-class ScatterAggregator(Aggregator):
+class ScatterAggregator(central.Aggregator):
     """This aggregator also sums its clients' scatter, and publishes that."""
 
-    messages = Aggregator.messages | Messages({36: MergedWithScatter}, names={36: "merged"})
-    receives = Messages({35: GroupUpload, 8: MergedAck}, names={35: "upload"})
+    messages = central.TO_CLIENT | Messages({36: MergedWithScatter}, names={36: "merged"})
+    receives = Messages({35: GroupUpload, 8: central.MergedAck}, names={35: "upload"})
     _scatter: Saved[ScatterSum]
     _matrix: Saved[tuple[int, int, bytes]]
     """This is the revision at which the matrix was last published, its freedom and its root."""
@@ -86,8 +75,8 @@ class ScatterAggregator(Aggregator):
         super().__init__(setup)
         self._scatter, self._matrix, self._pause_at_us = ScatterSum(setup.dimension), (0, 0, b""), 0
 
-    def _merge_upload(self, step: Step, upload: Any) -> tuple[Counted, ...]:
-        receipts: list[Counted] = []
+    def _merge_upload(self, step: Step, upload: Any) -> tuple[central.Counted, ...]:
+        receipts: list[central.Counted] = []
         for rows, root in upload.groups:
             batches = [Batch(*row) for row in rows]
             counted = list(map(self._counted_of, batches))
@@ -95,23 +84,19 @@ class ScatterAggregator(Aggregator):
                 step.count_duplicate(len(root) + sum(batch.size for batch in batches))
                 receipts += counted
                 continue
-            self._scatter.add(
-                ScatterMatrix.unpack(root, _freedom(rows), self._codec).values, _freedom(rows)
-            )
+            scatter = ScatterMatrix.unpack(root, _freedom(rows), self._codec)
+            self._scatter.add(scatter.values, scatter.freedom)
             for batch in batches:
                 if count := len(self._counted.get(batch.label, ())):
                     mean, added = self._codec.decode(batch.mean)[0], 1 + _freedom([batch])
                     self._scatter.join(self._means[batch.label], count, mean, added)
                 receipts.append(self._merge(step, batch))
         if self._scatter.freedom > self._matrix[1]:
-            self._await_pause(step)
+            due_us = step.now_us + _PAUSE_BEATS * self.setup.every_us
+            if not self._pause_at_us:
+                step.set_timer(due_us, _PAUSE)
+            self._pause_at_us = due_us
         return tuple(receipts)
-
-    def _await_pause(self, step: Step) -> None:
-        due_us = step.now_us + _PAUSE_BEATS * self.setup.every_us
-        if not self._pause_at_us:
-            step.set_timer(due_us, _PAUSE)
-        self._pause_at_us = due_us
 
     def on_timer(self, step: Step, tag: int) -> None:
         has_paused = tag == _PAUSE and step.now_us >= self._pause_at_us
@@ -133,12 +118,11 @@ class ScatterAggregator(Aggregator):
             left = budget.bytes_by(step.now_us) - self._bytes_sent / max(1, len(self._clients))
             if left < _BUDGET_IN_MATRICES * ScatterMatrix.packed_size(freedom, self._codec):
                 return False
-        ends_exact = self.setup.options.growth == 0 or (
-            self.setup.options.growth == "auto" and not budget
-        )
+        growth = self.setup.options.growth
+        ends_exact = growth == 0 or (growth == "auto" and not budget)
         return freedom > published and (freedom >= 2 * published or (has_paused and ends_exact))
 
-    def _packed(self, merged: Merged) -> Parcel:
+    def _packed(self, merged: central.Merged) -> Parcel:
         revision, freedom, root = self._matrix
         if revision <= merged.since:
             return super()._packed(merged)
@@ -149,11 +133,11 @@ class ScatterAggregator(Aggregator):
         return replace(super().prototypes(), scatter=self._scatter.total())
 
 
-class ScatterClient(CentralClient):
+class ScatterClient(central.CentralClient):
     """This client uploads its batches' scatter with them, and adopts the published matrix."""
 
     traits = Traits(needs=("means",), gives=("batches", "merge rule", "scatter"))
-    aggregator, news = ScatterAggregator, (Merged, MergedWithScatter)
+    aggregator, news = ScatterAggregator, (central.Merged, MergedWithScatter)
     messages, receives = ScatterAggregator.receives, ScatterAggregator.messages
     _matrix: Saved[tuple[int, int, bytes]]
     """This is the aggregator's incarnation, and the freedom and the root that it sent."""
@@ -169,7 +153,7 @@ class ScatterClient(CentralClient):
         super()._start_over(other)
         self._matrix = self._their_incarnation, 0, b""
 
-    def _read(self, step: Step, sender: int, message: Receipt, size: int) -> None:
+    def _read(self, step: Step, sender: int, message: central.Receipt, size: int) -> None:
         super()._read(step, sender, message, size)
         self._was_turned_down = any(label in self._unreceipted for label, _ in message.batches)
 
@@ -178,25 +162,24 @@ class ScatterClient(CentralClient):
         if isinstance(news, MergedWithScatter):
             self._matrix = max(self._matrix, (news.incarnation, news.freedom, news.root))
 
-    def _packed(self, batches: tuple[Batch, ...]) -> tuple[bytes, int]:
+    def _packed(self, batches: tuple[Batch, ...]) -> Parcel:
         groups = []
         for each in [(batch,) for batch in batches] if self._was_turned_down else [batches]:
             examples = ((label, wire.unpack_ids(ids)) for label, ids, _ in each)
             scatter = self._seen.scatter(examples, self.setup.dimension)
             groups.append(Group(each, scatter.pack(self._codec)))
         payload = self.messages.encode(GroupUpload(self.setup.incarnation, (*groups,)))
-        return payload, len(batches) * self._codec.size + sum(len(group.root) for group in groups)
+        roots = sum(len(group.root) for group in groups)
+        return Parcel(payload, len(batches) * self._codec.size + roots)
 
     def _sizes(self, counts: list[int]) -> list[int]:
+        def size_of(freedom: int) -> int:
+            return ScatterMatrix.packed_size(freedom, self._codec) + 8
+
         freedoms = [count - 1 for count in counts]
+        roots: Iterable[int] = map(size_of, accumulate(freedoms))
         if self._was_turned_down:
-            roots = list(
-                accumulate(ScatterMatrix.packed_size(each, self._codec) + 8 for each in freedoms)
-            )
-        else:
-            roots = [
-                ScatterMatrix.packed_size(total, self._codec) + 8 for total in accumulate(freedoms)
-            ]
+            roots = accumulate(map(size_of, freedoms))
         return [size + root for size, root in zip(super()._sizes(counts), roots, strict=True)]
 
     def prototypes(self) -> Prototypes:

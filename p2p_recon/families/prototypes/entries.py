@@ -18,8 +18,8 @@ import xxhash
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Integers
 from p2p_recon.core.peer import PeerSetup
-from p2p_recon.families.prototypes.records import Batch
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
+from p2p_recon.families.prototypes.table import Batch
 
 Key: TypeAlias = int
 Example: TypeAlias = tuple[int, int]
@@ -31,7 +31,7 @@ _CLIENT_BITS, _SEQUENCE_BITS = 20, 24
 
 
 def contribution_key(client: int, incarnation: int, sequence: int) -> Key:
-    """Build a contribution's key. The limits on clients and observations prevent overflow."""
+    """The limits on clients and observations prevent overflow."""
     return (incarnation << _SEQUENCE_BITS | sequence) << _CLIENT_BITS | client
 
 
@@ -62,7 +62,6 @@ def split_bodies(joined: bytes) -> Iterator[bytes]:
 
 
 def are_entries(keys: bytes, bodies: bytes, setup: PeerSetup) -> bool:
-    """Say whether a message's keys and bodies are sound entries."""
     try:
         read = [msgpack.unpackb(body, use_list=False) for body in split_bodies(bodies)]
     except (ValueError, TypeError, msgpack.UnpackException):
@@ -100,9 +99,5 @@ class Entry:
         fields = iter(read)
         self.rows = [Batch(*row) for row in zip(fields, fields, fields, strict=True)]
         self.labels = frozenset(row.label for row in self.rows if key >= 0)
-        self.claims: frozenset[Example] = frozenset(
-            (row.label, example)
-            for row in self.rows
-            for example in wire.unpack_ids(row.ids)
-            if key >= 0
-        )
+        claims = ((row.label, each) for row in self.rows for each in wire.unpack_ids(row.ids))
+        self.claims: frozenset[Example] = frozenset(claims if key >= 0 else ())

@@ -10,11 +10,7 @@ from numpy.typing import NDArray
 from p2p_recon.core import messages as wire
 from p2p_recon.core.codec import Codec
 from p2p_recon.core.peer import PeerSetup
-from p2p_recon.families.prototypes.entries import (
-    KEY_TYPE,
-    Entry,
-    split_bodies,
-)
+from p2p_recon.families.prototypes.entries import KEY_TYPE, Entry, split_bodies
 from p2p_recon.families.prototypes.sums import SecondMoments, Sums
 from p2p_recon.families.prototypes.table import Prototypes
 
@@ -93,16 +89,9 @@ class EntryStore:
             claimants.append(entry)
         self._sums = None
 
-    def copy_with(self, numbers: Numbers) -> Self:
-        """Return a store with the same numbering that holds only these entries."""
-        copy = type(self)(self.codec)
-        copy._number(self.keys[: len(self._sorted_keys)])
-        for number in numbers.tolist():
-            copy.add(number, self.bodies[number])
-        return copy
-
-    def state(self) -> list[Any]:
-        bodies = [(number, self.bodies[number]) for number in self.entries]
+    def state(self, only: Iterable[int] | None = None) -> list[Any]:
+        """Return the whole numbering, and the bodies of all entries or of `only` these."""
+        bodies = [(each, self.bodies[each]) for each in (self.entries if only is None else only)]
         return [self.keys[: len(self._sorted_keys)].tobytes(), bodies]
 
     def restore(self, state: list[Any]) -> None:
@@ -130,7 +119,8 @@ class Log:
 
     def __init__(self, store: EntryStore) -> None:
         self.store = self._shared = store
-        self.size = self._counted_up_to = 0
+        self.size = self._counted_up_to = self._listed_up_to = 0
+        self._classes: set[int] = set()
         self._counts: dict[int, int] = {}
         """These count each class's examples in the log, as far as `count` has read it."""
         self._is_counted = np.zeros(0, np.bool_)
@@ -183,15 +173,18 @@ class Log:
         return new, duplicate_bytes
 
     def _enter(self, numbers: Numbers, bodies: bytes) -> None:
-        """Add to the store those of these entries that it lacks."""
         held, given = self.held(), zip(numbers.tolist(), split_bodies(bodies), strict=True)
         new = [(number, body) for number, body in given if not held[number]]
         if any(self.store.bodies[number] not in (b"", body) for number, body in new):
             # Two holders' patches can differ in their last bits. This peer keeps the one it got.
-            self.store = self.store.copy_with(self.between(0, self.size))
+            self._use_own_store(self.store.state(self.between(0, self.size).tolist()))
         for number, body in new:
             if number not in self.store.entries:
                 self.store.add(number, body)
+
+    def _use_own_store(self, state: list[Any]) -> None:
+        self.store = EntryStore(self.store.codec)
+        self.store.restore(state)
 
     def claims(self, label: int, example: int) -> int:
         held, of_class = self.held(), self.store.claimants.get(label, {})
@@ -211,12 +204,12 @@ class Log:
         self._counted_up_to = self.size
         return counts.get(label, 0)
 
-    def classes_known(self) -> int:
-        held = self.held()
-        return sum(
-            any(held[entry.number] for each in of_class.values() for entry in each)
-            for of_class in self.store.claimants.values()
-        )
+    def classes(self) -> set[int]:
+        entries = self.store.entries
+        for number in self.between(self._listed_up_to, self.size).tolist():
+            self._classes |= entries[number].labels
+        self._listed_up_to = self.size
+        return self._classes
 
     def prototypes(self, is_robust: bool = False, with_scatter: bool = False) -> Prototypes:
         moments = self.store.moments if with_scatter else None
@@ -233,7 +226,6 @@ class Log:
     def restore(self, state: list[Any]) -> None:
         order = np.frombuffer(state[0], "<i4")
         if state[1] is not None:
-            self.store = EntryStore(self.store.codec)
-            self.store.restore(state[1])
+            self._use_own_store(state[1])
         self.held()[order] = True
         self._order[: len(order)], self.size = order, len(order)

@@ -5,7 +5,7 @@ Links are taken as instant and lossless for that, so no protocol can do better. 
 never changes, it is the client's component.
 """
 
-from collections import deque
+from collections import OrderedDict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +20,6 @@ TOLERANCE = 1e-5
 
 
 class Exactness(NamedTuple):
-    """This compares the clients' final prototypes with pooled."""
-
     counts: bool
     means: bool
     largest_count_excess: int
@@ -60,19 +58,16 @@ def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
     """Return each peer's reach, as a bit for each of the plan's missions."""
     known = dict.fromkeys(plan.links, 0)
     linked: dict[int, set[int]] = {peer: set() for peer in plan.links}
-    with_news: deque[int] = deque()
-    queued: set[int] = set()
+    with_news: OrderedDict[int, None] = OrderedDict()
 
     def tell(peer: int, missions: int) -> None:
         if missions & ~known[peer]:
             known[peer] |= missions
-            if peer not in queued:
-                queued.add(peer)
-                with_news.append(peer)
+            with_news[peer] = None
 
     def spread() -> None:
         while with_news:
-            queued.remove(peer := with_news.popleft())
+            peer, _ = with_news.popitem(last=False)
             for neighbour in linked[peer]:
                 tell(neighbour, known[peer])
 

@@ -45,8 +45,6 @@ def _seconds(time: float) -> str:
 
 
 class _Story:
-    """This tells of one class."""
-
     def __init__(self, record: Record, label: str) -> None:
         self._record, self._label, self._names = record, label, names_in(record.graph)
         table = record.knowledge
@@ -142,14 +140,11 @@ class _Story:
         if later[-1] <= ended:
             yield f"Their link went down for good at {_seconds(later[-1])}."
         messages = self._messages({(holder, following)})
-        fates = Counter(
-            each["fate"].replace("_", " ") for each in messages if each["sent"] >= since
-        )
-        listed = ", ".join(f"{count:,} {fate}" for fate, count in fates.most_common())
-        yield (
-            f"Of the messages on that link since then, the trace has {listed}."
-            if fates
-            else "The trace has no message on that link since then."
-        )
+        if fates := Counter(each["fate"] for each in messages if each["sent"] >= since):
+            listed = ", ".join(f"{count:,} {fate}" for fate, count in fates.most_common())
+            listed = listed.replace("_", " ")
+            yield f"Of the messages on that link since then, the trace has {listed}."
+        else:
+            yield "The trace has no message on that link since then."
         if self._record.summary["trace"]["is_limited"]:
             yield "The trace was limited to some clients or times, so there may have been more."

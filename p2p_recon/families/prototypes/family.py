@@ -26,9 +26,9 @@ from p2p_recon.families.prototypes.exactness import describe_reach, measure_exac
 from p2p_recon.families.prototypes.ledger import LEAST_DATA_BYTES
 from p2p_recon.families.prototypes.plain_means import MeanReferences
 from p2p_recon.families.prototypes.privacy import GaussianMechanism, epsilon, opaque_ids
-from p2p_recon.families.prototypes.records import Terms
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.stored import prototype_arrays, rule_arrays
+from p2p_recon.families.prototypes.table import Terms
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.scenario.plugins import Plugins
 
@@ -55,10 +55,8 @@ class JudgedByPrototypes(Family):
             vectors = self.space(resolved.scenario, dataset, embeddings)(embeddings)
             largest, limits = float(np.abs(vectors).max()), np.finfo(np.float16)
             if not float(limits.smallest_normal) <= largest <= float(limits.max):
-                cause = (
-                    f"float16 can't hold embeddings that reach {largest:.3g}; int8 scales itself"
-                )
-                raise InputError(cause, key="gossip.codec")
+                cause = f"float16 can't hold embeddings that reach {largest:.3g}"
+                raise InputError(f"{cause}; int8 scales itself", key="gossip.codec")
 
     def references(self, run: ReadyRun) -> MeanReferences:
         return MeanReferences(run, partial(self.test_set, run))
@@ -119,9 +117,8 @@ class PrototypeFamily(JudgedByPrototypes):
     def terms(self, plan: Plan, dataset: Dataset) -> Terms:
         head, labels = plan.plugins.head.kind, dataset.labels[dataset.training_rows(field=True)]
         largest = int(np.bincount(labels, minlength=1).max())
-        return Terms(
-            head.reads_contributions, head.reads_scatter, plan.scenario.privacy.is_on, largest
-        )
+        is_private = plan.scenario.privacy.is_on
+        return Terms(head.reads_contributions, head.reads_scatter, is_private, largest)
 
     def summary(self, outcome: Outcome) -> dict[str, Any]:
         references, end_us = cast(MeanReferences, outcome.references), outcome.ending.time_us

@@ -13,7 +13,7 @@ examples that no client remembers, since no peer can take a mean apart again.
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -208,21 +208,16 @@ class Checker:
             # An exact protocol may weigh a repeated example twice until its patch comes.
             is_finishing = self._slots[peer].peer.is_finishing
             if not (self._plan.protocol.delivers_everything or is_finishing):
-                self._check_plain(peer, held)
+                weights = held.means * held.counts[:, None]
+                if (np.minimum(np.abs(weights), np.abs(weights - 1)) > _PRESENT).any():
+                    cause = f"its examples weigh {np.round(weights, 4).tolist()}"
+                    raise InvariantError(f"peer {peer} has a mean that isn't plain: {cause}")
         for label, count, most in zip(held.classes, held.counts, possible.sum(axis=1), strict=True):
             if count > most:
                 raise InvariantError(
                     f"peer {peer} counts {count} examples of class {label}, "
                     f"but can have only {most} distinct ones"
                 )
-
-    @staticmethod
-    def _check_plain(peer: int, held: Prototypes) -> None:
-        """Check that each example in a mean weighs 1 ÷ count, for lack of an exact end."""
-        weights = held.means * held.counts[:, None]
-        if (np.minimum(np.abs(weights), np.abs(weights - 1)) > _PRESENT).any():
-            cause = f"its examples weigh {np.round(weights, 4).tolist()}"
-            raise InvariantError(f"peer {peer} has a mean that isn't plain: {cause}")
 
     def note_survivors(self) -> None:
         """Record the examples that survive in each component. Call this after the last fault."""
@@ -247,7 +242,9 @@ class Checker:
         for clients, survived in self._survivors if self._is_exact else []:
             if not self._plan.protocol.delivers_everything:
                 for client in clients:
-                    self._check_classes(client, survived)
+                    known = _table_of(self._slots[client]).classes.tolist()
+                    if missing := {row // EXAMPLES for row in survived}.difference(known):
+                        raise InvariantError(f"client {client} ends without class {min(missing)}")
                     if self._slots[client].peer.finishes_exact:
                         self._check_finished(client, self._seen_in(clients))
                 continue
@@ -257,11 +254,6 @@ class Checker:
                     raise InvariantError(f"clients {clients[0]} and {client} end apart")
             only_counted += self._check_means(clients) if clients else 0
         return only_counted
-
-    def _check_classes(self, client: int, survived: Rows) -> None:
-        known = _table_of(self._slots[client]).classes.tolist()
-        if missing := {row // EXAMPLES for row in survived}.difference(known):
-            raise InvariantError(f"client {client} ends without class {min(missing)}")
 
     def _check_finished(self, client: int, remembered: Rows) -> None:
         means, counts = on_classes(_table_of(self._slots[client]), np.arange(CLASSES))
@@ -321,9 +313,6 @@ _PATIENCE_US = 3_600 * SECOND_US
 _LOOK_EVERY_US = 30 * SECOND_US
 _REPEAT_EVERY = 10
 
-_NO_SCORER = cast(Scorer, None)
-"""The check makes no evaluation."""
-
 
 def check_protocol(
     protocol: type[Peer] | str,
@@ -363,8 +352,6 @@ def describe_failure(seed: int, error: Exception) -> str:
 
 @dataclass(frozen=True)
 class FaultCheck:
-    """This is one protocol, and what is demanded of it."""
-
     protocol: type[Peer]
     exact: bool
     settle: bool
@@ -376,9 +363,9 @@ class FaultCheck:
 
     def try_seed(self, seed: int, tell: Callable[[str], None] | None = None) -> Counter[str]:
         """Run one seed, and count what it met. `tell` gets a line for each event."""
-        plan = plan_trial(self.scenario(seed), self.protocol, self.options)
-        host, events, only_counted = self._play(plan, tell)
-        if seed % _REPEAT_EVERY == 0 and self.traces(seed) != _traces(host):
+        plan, host, events, only_counted = self._play(seed, tell)
+        traces = [slot.trace for slot in host.slots.values()]
+        if seed % _REPEAT_EVERY == 0 and self.traces(seed) != traces:
             cause = "two runs differ; does the protocol use a clock or a random state of its own?"
             raise InvariantError(cause)
         met = Counter({"seeds": 1, "events": events, "classes exact in count only": only_counted})
@@ -389,10 +376,10 @@ class FaultCheck:
 
     def traces(self, seed: int) -> list[int]:
         """Return a hash of each peer's events."""
-        plan = plan_trial(self.scenario(seed), self.protocol, self.options)
-        return _traces(self._play(plan, None)[0])
+        return [slot.trace for slot in self._play(seed, None)[1].slots.values()]
 
-    def _play(self, plan: Plan, tell: Callable[[str], None] | None) -> tuple[Host, int, int]:
+    def _play(self, seed: int, tell: Callable[[str], None] | None) -> tuple[Plan, Host, int, int]:
+        plan = plan_trial(self.scenario(seed), self.protocol, self.options)
         host = trial_host(plan)
         checker, events = Checker(plan, host, exact=self.exact), 0
 
@@ -412,30 +399,22 @@ class FaultCheck:
         checker.note_survivors()
         for end_us in range(healed_us + _LOOK_EVERY_US, healed_us + _PATIENCE_US, _LOOK_EVERY_US):
             run_until(end_us)
-            if host.queue.next_us == math.inf or (not self.settle and _passes(checker)):
+            if host.queue.next_us == math.inf:
                 break
+            if not self.settle:
+                with suppress(InvariantError):  # There may still be time to pass.
+                    return plan, host, events, checker.at_end()
         if self.settle and host.queue.first():
             raise InvariantError("the peers still talk an hour after the last fault")
-        return host, events, checker.at_end()
+        return plan, host, events, checker.at_end()
 
 
 def trial_host(plan: Plan) -> Host:
     inputs_of = mission_inputs_of(plan.missions, UNIT_VECTORS, UNIT_VECTORS.inputs)
     terms = PrototypeFamily().terms(plan, UNIT_VECTORS)
     (spec,) = host_specs(plan, [list(plan.links)], UNIT_VECTORS, EXAMPLES, inputs_of, terms)
-    return Host(replace(spec, evaluations_us=[]), Equipment(_NO_SCORER))
-
-
-def _passes(checker: Checker) -> bool:
-    try:
-        checker.at_end()
-    except InvariantError:
-        return False
-    return True
-
-
-def _traces(host: Host) -> list[int]:
-    return [slot.trace for slot in host.slots.values()]
+    # The check makes no evaluation, and so needs no scorer.
+    return Host(replace(spec, evaluations_us=[]), Equipment(cast(Scorer, None)))
 
 
 def _describe_event(event: Event, host: Host) -> str:

@@ -16,29 +16,23 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import usable_cores
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import counted
-from p2p_recon.families.prototypes.fault_check import (
-    FaultCheck,
-    InvariantError,
-    describe_failure,
-    loaded_check,
-)
+from p2p_recon.families.prototypes import fault_check
 from p2p_recon.scenario.loading import parse_overrides
 
 _MOST_FAILURES = 5
 _SEEDS_A_TASK = 25
 
-_Loader = Callable[[], AbstractContextManager[FaultCheck]]
+_Loader = Callable[[], AbstractContextManager[fault_check.FaultCheck]]
 """Each process loads the protocol for itself, since a user's class can't be sent to it."""
-_Verdict = tuple[Counter[str], dict[int, str]]
-"""This is what some seeds met, and how any of them failed."""
 
 
 def main(options: Namespace) -> bool:
     name, own = options.protocol, dict(parse_overrides(options.option, "--option"))
-    load = partial(loaded_check, name, own, options.exact, options.settle, options.packets)
-    with load() as fault_check:
+    demands = options.exact, options.settle, options.packets
+    load = partial(fault_check.loaded_check, name, own, *demands)
+    with load() as check:
         if options.seed is not None:
-            return _replay(fault_check, options.seed)
+            return _replay(check, options.seed)
     if options.seeds < 1:
         raise InputError("--seeds: must be at least 1")
     seeds = range(options.seeds)
@@ -65,23 +59,24 @@ def main(options: Namespace) -> bool:
     return True
 
 
-def _try_seeds(load: _Loader, seeds: range) -> _Verdict:
+def _try_seeds(load: _Loader, seeds: range) -> tuple[Counter[str], dict[int, str]]:
+    """Return what some seeds met, and how any of them failed."""
     met: Counter[str] = Counter()
     failures = {}
-    with load() as fault_check:
+    with load() as check:
         for seed in seeds:
             try:
-                met.update(fault_check.try_seed(seed))
+                met.update(check.try_seed(seed))
             except Exception as error:
-                failures[seed] = describe_failure(seed, error)
+                failures[seed] = fault_check.describe_failure(seed, error)
             if len(failures) == _MOST_FAILURES:
                 break
     return met, failures
 
 
 def _traces(load: _Loader, seeds: range) -> list[list[int]]:
-    with load() as fault_check:
-        return list(map(fault_check.traces, seeds))
+    with load() as check:
+        return list(map(check.traces, seeds))
 
 
 def _replay_command(options: Namespace, seed: int) -> str:
@@ -93,17 +88,17 @@ def _replay_command(options: Namespace, seed: int) -> str:
     return shlex.join(["p2p-recon", "check", options.protocol, *flags, "--seed", str(seed)])
 
 
-def _replay(fault_check: FaultCheck, seed: int) -> bool:
+def _replay(check: fault_check.FaultCheck, seed: int) -> bool:
     if not 0 <= seed < 2**64:
         raise InputError("--seed: must be from 0 to 2⁶⁴ − 1")
-    scenario = fault_check.scenario(seed)
+    scenario = check.scenario(seed)
     print(yaml.safe_dump(scenario, sort_keys=False, default_flow_style=None))
     try:
-        fault_check.try_seed(seed, tell=print)
+        check.try_seed(seed, tell=print)
     except Exception as error:
-        if not isinstance(error, InvariantError):
+        if not isinstance(error, fault_check.InvariantError):
             traceback.print_exc()
-        print(describe_failure(seed, error))
+        print(fault_check.describe_failure(seed, error))
         return False
     print(f"seed {seed} passed")
     return True

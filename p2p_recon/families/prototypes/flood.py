@@ -84,17 +84,15 @@ class FloodPeer(LogPeer):
         self._keep_pulling(step)
 
     def on_mission(self, step: Step, mission: Mission) -> None:
-        start, known = self.log.size, self.log.classes_known()
-        self.contribute(
-            mission, growth_needed(self.setup, step, _THRIFT, self._bytes_received, known)
-        )
+        start, known = self.log.size, len(self.log.classes())
+        growth = growth_needed(self.setup, step, _THRIFT, self._bytes_received, known)
+        self.contribute(mission, growth)
         self._push(step, start, None)
 
     def on_timer(self, step: Step, tag: int) -> None:
         self._beat.fired()
-        for other in self._selection.pick(
-            [link for link in step.links if not step.is_sending(link)]
-        ):
+        free = [other for other in step.links if not step.is_sending(other)]
+        for other in self._selection.pick(free):
             step.send(other, MESSAGES.encode(TailRequest(*self._cursors.get(other, (0, 0)))))
         self._keep_pulling(step)
 
@@ -116,12 +114,10 @@ class FloodPeer(LogPeer):
         if not self._selection.pushes or start == self.log.size:
             return
         others = self._selection.pick([other for other in step.links if other != sender])
-        is_broadcast = self.setup.packets.broadcast and len(others) > 1
+        to = None if self.setup.packets.broadcast and len(others) > 1 else others
         for entries in self._batches(start, _RELAY_BYTES):
             relay = Relay(self.log.keys(entries), self.log.bodies(entries))
-            self.send_entries(
-                step, None if is_broadcast else others, MESSAGES.encode(relay), entries
-            )
+            self.send_entries(step, to, MESSAGES.encode(relay), entries)
 
     def _answer(self, step: Step, sender: int, cursor: int) -> None:
         entries = next(iter(self._batches(cursor, _MOST_IN_A_TAIL)), None)

@@ -1,17 +1,43 @@
-"""The `Head` interface, which classifies with a table of prototypes."""
+"""The `Head` interface, which classifies with a table of prototypes, and tells unknown inputs."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.classifier import Rule
 from p2p_recon.core.plugins import Plugin, name_of
 from p2p_recon.core.scoring import Answers, Queries
 from p2p_recon.data.space import Moments
-from p2p_recon.families.prototypes.distances import Directions
 from p2p_recon.families.prototypes.table import Prototypes
+
+
+def nearest_distances(queries: Floats, means: Floats) -> Floats:
+    """Return how far each input is from all that is known, which decides if it is unknown."""
+    centre = means.mean(axis=0, dtype=np.float64)
+    queries, means = queries - centre, means - centre
+    nearest = (np.square(means).sum(axis=1) - 2 * queries @ means.T).min(axis=1)
+    distances: Floats = np.sqrt(np.maximum(0, nearest + np.square(queries).sum(axis=1)))
+    return distances
+
+
+class Directions(NamedTuple):
+    """These are unit vectors from a centre. An input that points along none of them is unknown."""
+
+    centre: Floats
+    units: Floats
+    scales: Floats = np.ones(1)
+    """Each feature is multiplied by its scale, after the centre is subtracted."""
+
+    def distances(self, queries: Floats) -> Floats:
+        """Return 1 less the cosine with the nearest direction."""
+        centred = (queries - self.centre) * self.scales
+        lengths = np.linalg.norm(centred, axis=1)
+        found: Floats = 1 - (centred @ self.units.T).max(axis=1) / np.where(lengths, lengths, 1)
+        return found
 
 
 class HeadSetup(NamedTuple):

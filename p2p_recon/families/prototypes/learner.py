@@ -1,18 +1,20 @@
-"""The `Learner` interface, whose default is to keep a mean for each class."""
+"""The `Learner` interface, whose default is to keep a mean for each class, and its ablations."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.learner import BaseLearner
+from p2p_recon.core.learner import BaseLearner, LearnerSetup
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import Traits, traits_of
 from p2p_recon.core.scoring import Answers
+from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.head import HeadQueries
 from p2p_recon.families.prototypes.table import Prototypes
@@ -59,7 +61,7 @@ class Learner(BaseLearner):
             raise RunError(f"{type(peer).__name__}.prototypes must give {flaw}")
         if (known := self.summarise(table)) is table:
             return table
-        width = setup.dimension * ("means" in traits_of(type(self)).gives)
+        width = setup.dimension if "means" in traits_of(type(self)).gives else 0
         if flaw := _flaw_in(known, setup.classes, width):
             raise RunError(f"{type(self).__name__}.summarise must give {flaw}")
         return known
@@ -78,15 +80,17 @@ class Learner(BaseLearner):
         return Prototypes.of_rows({}, self.setup.dimension)
 
 
+def _are_integers_for(rows: NDArray[Any], *columns: NDArray[Any]) -> bool:
+    return all(each.dtype.kind in "iu" and each.shape == (len(rows),) for each in columns)
+
+
 def _checked(told: object, given: Mission, learner: Learner) -> Mission:
     """Return a changed mission with the types that peers rely on, or refuse it."""
     who = f"{type(learner).__name__}.observe must give a Mission"
     if not isinstance(told, Mission):
         raise RunError(f"{who} or None, not {type(told).__name__}")
     classes, ids, vectors = map(np.asarray, (told.classes, told.ids, told.embeddings))
-    if not all(
-        each.dtype.kind in "iu" and each.shape == (len(vectors),) for each in (classes, ids)
-    ):
+    if not _are_integers_for(vectors, classes, ids):
         raise RunError(f"{who} with an integer class and id for each embedding")
     if vectors.shape[1:] != given.embeddings.shape[1:] or not np.isfinite(vectors).all():
         raise RunError(f"{who} with finite embeddings of {given.embeddings.shape[1]} numbers")
@@ -106,9 +110,7 @@ def _flaw_in(held: object, count: int, dimension: int) -> str | None:
     classes, means, counts = held.classes, held.means, held.counts
     if not all(isinstance(each, np.ndarray) for each in (classes, means, counts)):
         return "numpy arrays"
-    if not all(
-        each.dtype.kind in "iu" and each.shape == (len(means),) for each in (classes, counts)
-    ):
+    if not _are_integers_for(means, classes, counts):
         return "an integer class and an integer count for each mean"
     if means.shape[1:] != (dimension,):
         return f"means of the shape (classes, {dimension}), not {means.shape}"
@@ -117,3 +119,38 @@ def _flaw_in(held: object, count: int, dimension: int) -> str | None:
     if min(counts.tolist(), default=0) < 0 or not np.isfinite(means).all():
         return "finite means, and no count below 0"
     return None
+
+
+class Stored(Learner):
+    """This is Federated Reconnaissance's second variant, which sends and keeps every embedding."""
+
+    traits = Traits(
+        ("batches",), ("means", "embeddings", "single examples"), {"gossip.protocol": "central"}
+    )
+    _stored: Saved[dict[int, list[Floats]]]
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        self._stored = {}
+
+    def batches(self, ids: list[int]) -> list[list[int]]:
+        return [[example] for example in ids]
+
+    def merge_mean(self, label: int, old: Floats, count: int, mean: Floats, added: int) -> Floats:
+        self._stored.setdefault(label, []).append(mean)
+        merged: Floats = np.mean(self._stored[label], axis=0, dtype=np.float64)
+        return merged
+
+
+class SquaredStep(Learner):
+    """This ablation merges as the code published with Federated Reconnaissance does.
+
+    There a client first moves its copy of a prototype by n/(k+n) of the way to its batch's mean.
+    The server then takes that for the batch's mean, and moves by the same share of that way.
+    """
+
+    traits = Stored.traits._replace(needs=("merge rule",), gives=("means", "embeddings"))
+
+    def merge_mean(self, label: int, old: Floats, count: int, mean: Floats, added: int) -> Floats:
+        moved = super().merge_mean(label, old, count, mean, added)
+        return super().merge_mean(label, old, count, moved, added)

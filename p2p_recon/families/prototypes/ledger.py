@@ -50,8 +50,6 @@ class Want(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """This message holds some of the entries that were wanted."""
-
     sender_incarnation: Number
     receiver_incarnation: Number
     keys: PackedIds
@@ -89,8 +87,6 @@ class _Payload(bytes):
 
 @dataclass(slots=True)
 class _Neighbour:
-    """This says how far our log has got to one neighbour, and its log to us."""
-
     incarnation: int = 0
     is_up: bool = True
     knows_us: bool = True

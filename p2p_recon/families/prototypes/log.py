@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from p2p_recon.core import messages as wire
-from p2p_recon.core.codec import Codec
 from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits, listed
 from p2p_recon.core.run_size import RunSize
@@ -21,8 +20,7 @@ from p2p_recon.families.prototypes.entries import (
     patch_key,
 )
 from p2p_recon.families.prototypes.entry_store import EntryStore, Log, Numbers
-from p2p_recon.families.prototypes.records import Batch
-from p2p_recon.families.prototypes.table import Prototypes, SeenExamples
+from p2p_recon.families.prototypes.table import Batch, Prototypes, SeenExamples
 
 
 class LogPeer(Peer):
@@ -54,21 +52,16 @@ class LogPeer(Peer):
     _contributions: Saved[int]
     _patches: Saved[int]
     _beat: Saved[Beat]
-    _codec: Codec
     _maybe_unclaimed: dict[int, list[int]]
     """Claims only grow, so an example that was found claimed is not looked at again."""
-    _classes: set[int]
-    """These are the classes in the log, as far as `known_classes` has read it."""
-    _read_up_to: int
 
     def __init__(self, setup: PeerSetup, beat_tag: int = 0) -> None:
         super().__init__(setup)
         self.log = Log(setup.shared(EntryStore.of))
-        self._codec = setup.codec
         self._seen = SeenExamples(setup._embeddings)
         self._watched, self._held_back, self._beat = set(), set(), Beat(setup, beat_tag)
-        self._sequence = self._contributions = self._patches = self._read_up_to = 0
-        self._maybe_unclaimed, self._classes = {}, set()
+        self._sequence = self._contributions = self._patches = 0
+        self._maybe_unclaimed = {}
 
     @classmethod
     def memory_needed(cls, size: RunSize) -> float:
@@ -105,7 +98,7 @@ class LogPeer(Peer):
             unclaimed = self._unclaimed(label)
             if unclaimed and (not count or len(unclaimed) >= growth * count):
                 for ids in self.setup.learner.batches(unclaimed):
-                    mean = self._codec.encode(self._seen.mean(label, ids))
+                    mean = self.setup.codec.encode(self._seen.mean(label, ids))
                     rows.append(Batch(label, wire.pack_ids(ids), mean))
             elif unclaimed:
                 self._held_back.add(label)
@@ -124,7 +117,7 @@ class LogPeer(Peer):
             return map(pack_body, wire.in_batches(rows, lambda row: row.size, MOST_BUNDLED_BYTES))
         batches = ((row.label, wire.unpack_ids(row.ids)) for row in rows)
         scatter = self._seen.scatter(batches, self.setup.dimension)
-        return [pack_body(rows, scatter.pack(self._codec))]
+        return [pack_body(rows, scatter.pack(self.setup.codec))]
 
     def _candidates(self, label: int) -> list[int]:
         if label not in self._maybe_unclaimed:
@@ -162,7 +155,7 @@ class LogPeer(Peer):
             if self.log.claims(label, example) < 2:
                 continue
             self._watched.remove((label, example))
-            embedding = self._codec.encode(self._seen.embedding(label, example))
+            embedding = self.setup.codec.encode(self._seen.embedding(label, example))
             patch = pack_body([Batch(label, wire.pack_ids([example]), embedding)])
             new, _ = self.log.extend(pack_keys([patch_key(label, example)]), patch)
             self._patches += len(new)
@@ -173,16 +166,11 @@ class LogPeer(Peer):
         return self._merged()
 
     def known_classes(self) -> set[int]:
-        entries = self.log.store.entries
-        for number in self.log.between(self._read_up_to, self.log.size).tolist():
-            self._classes |= entries[number].labels
-        self._read_up_to = self.log.size
-        return self._classes
+        return self.log.classes()
 
     def _merged(self) -> Prototypes:
-        merged = self.log.prototypes(
-            self.setup.options.merge == "robust", self.setup.terms.wants_scatter
-        )
+        is_robust = self.setup.options.merge == "robust"
+        merged = self.log.prototypes(is_robust, self.setup.terms.wants_scatter)
         if not self._held_back:
             return merged
         rows = merged.rows()

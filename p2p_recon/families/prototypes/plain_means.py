@@ -1,22 +1,67 @@
-"""Pooled and isolated as plain means over distinct examples."""
+"""Pooled and isolated as plain means over distinct examples, and the scoring of tables."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import xxhash
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.scoring import Queries, Score
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun, References
-from p2p_recon.engine.test_set import TestSet
+from p2p_recon.engine.scorer import Scorer
+from p2p_recon.engine.test_set import TestSet, TestSums
 from p2p_recon.families.prototypes.head import HeadQueries, HeadSetup
 from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.scatter import ScatterSum, contrasts
-from p2p_recon.families.prototypes.scoring import TableScorer
 from p2p_recon.families.prototypes.table import Prototypes, Residuals
+
+
+def _digest(table: Prototypes) -> bytes:
+    hasher = xxhash.xxh3_128()
+    offsets = (each.offsets for each in table.residuals)
+    for column in (table.classes, table.counts, table.means, *offsets):
+        hasher.update(column.tobytes())
+    hasher.update(table.scatter.key if table.scatter else b"")
+    parts = filter(None, (table.contributions, table.clusters))
+    return hasher.digest() + b"".join(map(_digest, parts))
+
+
+class TableScorer(Scorer):
+    """This scores clients by their tables, and those with equal tables only once."""
+
+    def __init__(self, test_set: TestSet, queries: HeadQueries, *, asks_the_head: bool) -> None:
+        """Set up. Unless the learner only `asks_the_head`, equal tables may answer differently."""
+        super().__init__(test_set)
+        self.head, self._queries, self._asks_the_head = queries.head, queries, asks_the_head
+
+    def mark_table(self, table: Prototypes) -> TestSums:
+        return self.test_set.mark(self._queries.classify(table))
+
+    def distinct(self, known: Iterable[Prototypes]) -> Iterator[Prototypes]:
+        """Make equal tables one object, which they stay when they are pickled."""
+        by_digest: dict[bytes, Prototypes] = {}
+        return (by_digest.setdefault(_digest(table), table) for table in known)
+
+    def scores(
+        self, clients: Sequence[tuple[BaseLearner, Any]], time_us: int, *, with_answers: bool
+    ) -> Iterator[tuple[Score, Integers | None]]:
+        if not self._asks_the_head:
+            return super().scores(clients, time_us, with_answers=with_answers)
+        firsts: dict[Prototypes, BaseLearner] = {}
+        for learner, table in clients:
+            firsts.setdefault(table, learner)
+        self.head.prepare(firsts)
+        distinct = [(learner, table) for table, learner in firsts.items()]
+        found = super().scores(distinct, time_us, with_answers=with_answers)
+        by_table = dict(zip(firsts, found, strict=True))
+        return (by_table[table] for _, table in clients)
+
 
 _ROWS_AT_ONCE = 16_384
 
@@ -45,26 +90,21 @@ class _PlainMeans:
             self._forget()
         added, head = missions[len(self._missions) :], plan.plugins.head.kind
         self._missions = list(missions)
-        is_by_mission = head.reads_contributions or head.reads_residuals
-        groups = [[number] for number in added] if is_by_mission else [added] * bool(added)
-        parts = [
-            self._first_seen(np.concatenate([plan.missions[at].rows for at in each]))
-            for each in groups
-        ]
-        for rows in parts if is_by_mission else ():
-            self._contributions.append(
-                Prototypes.of_examples(self._labels[rows], self._embeddings[rows])
-            )
-            if head.reads_residuals and len(rows):
-                self._residuals.append(
-                    Residuals.of_examples(self._labels[rows], self._embeddings[rows])
-                )
+        parts = [plan.missions[number].rows for number in added]
+        if head.reads_contributions or head.reads_residuals:
+            parts = list(map(self._first_seen, parts))
+            for rows in parts:
+                examples = self._labels[rows], self._embeddings[rows]
+                self._contributions.append(Prototypes.of_examples(*examples))
+                if head.reads_residuals and len(rows):
+                    self._residuals.append(Residuals.of_examples(*examples))
+        elif parts:
+            parts = [self._first_seen(np.concatenate(parts))]
         if parts:
             self._add_up(np.concatenate(parts), head.reads_scatter)
         table = Prototypes.of_rows(self._means, self._embeddings.shape[1])
-        if columns := [(at.classes, at.means, at.counts) for at in self._contributions]:
-            classes, batch_means, counts = map(np.concatenate, zip(*columns, strict=True))
-            table = replace(table, contributions=Prototypes(classes, batch_means, counts))
+        if self._contributions:
+            table = replace(table, contributions=Prototypes.joined(*self._contributions))
         scatter = self._scatter.total() if head.reads_scatter else None
         return replace(table, residuals=tuple(self._residuals), scatter=scatter)
 
@@ -82,9 +122,8 @@ class _PlainMeans:
         for label, own in zip(labels.tolist(), np.split(rows, starts[1:]), strict=False):
             total = self._sums.get(label, np.zeros(1))
             for start in range(0, len(own), _ROWS_AT_ONCE):
-                total = total + self._embeddings[own[start : start + _ROWS_AT_ONCE]].sum(
-                    0, np.float64
-                )
+                block = self._embeddings[own[start : start + _ROWS_AT_ONCE]]
+                total = total + block.sum(axis=0, dtype=np.float64)
             mean, count = self._means.get(label, (total, 0))
             if with_scatter:
                 self._scatter.add(contrasts(examples := self._embeddings[own]), len(own) - 1)
@@ -105,9 +144,7 @@ class MeanReferences(References):
         labels, examples = dataset.labels[rows], vectors[rows]
         self.base = Prototypes.of_examples(labels, examples)
         embeddings = vectors[test, : run.dimension]
-        competing = (
-            self.base if settings.base else _PlainMeans(labels, labels, vectors).learn(plan, [])
-        )
+        competing = self.base if settings.base else Prototypes.of_rows({}, vectors.shape[1])
         known = embeddings, examples, labels, competing, space.moments
         setup = HeadSetup(*known, settings.cross_entropy, bool(plan.evals), head.options)
         inputs, asks_the_head = None, plan.learner.predict is Learner.predict

@@ -9,7 +9,7 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.classifier import Rule
-from p2p_recon.families.prototypes.distances import Directions, nearest_distances
+from p2p_recon.families.prototypes.head import Directions, nearest_distances
 from p2p_recon.results.prediction import ClientClassifier, knows_no_class
 from p2p_recon.results.record import CLASSIFIERS
 

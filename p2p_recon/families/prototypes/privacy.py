@@ -7,9 +7,10 @@ Whatever any protocol sends is worked out from those means, and so reveals no mo
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from p2p_recon.core.arrays import Floats, Ids
 from p2p_recon.core.dataset import Dataset
@@ -29,11 +30,6 @@ _DECIDE_RELEASES: dict[str, Any] = {
     "gossip": {"projection"},
 }
 _PATHS = {"data": {"source"}}
-
-
-class _Batch(NamedTuple):
-    ids: list[int]
-    mean: Floats
 
 
 def opaque_ids(dataset: Dataset, scenario: Scenario) -> Ids:
@@ -70,14 +66,11 @@ class GaussianMechanism:
         return {client: list(self._of_client(client, own)) for client, own in inputs_of.items()}
 
     def _of_client(self, client: int, inputs_of: list[MissionInput]) -> Iterator[MissionInput]:
-        rng = np.random.default_rng(
-            np.random.SeedSequence(self._secret, spawn_key=(client, self._release))
-        )
-        since_us = -1
+        seed = np.random.SeedSequence(self._secret, spawn_key=(client, self._release))
+        rng, since_us = np.random.default_rng(seed), -1
         for time_us, classes, ids, vectors, _ in inputs_of:
-            if (
-                born_us := self._plan.fault_schedule.remembers_from_us(client, time_us)
-            ) != since_us:
+            born_us = self._plan.fault_schedule.remembers_from_us(client, time_us)
+            if born_us != since_us:
                 since_us, known = born_us, set[tuple[int, int]]()
                 waiting: dict[int, dict[int, Floats]] = {}
             for label, example, vector in zip(classes.tolist(), ids.tolist(), vectors, strict=True):
@@ -85,18 +78,20 @@ class GaussianMechanism:
                     known.add((label, example))
                     self._seen.add((label, example))
                     waiting.setdefault(label, {})[example] = vector
-            ready = [at for at, own in waiting.items() if len(own) >= self._settings.min_examples]
-            batches = [self._batch(label, waiting.pop(label), rng) for label in ready]
-            sizes = np.array([len(batch.ids) for batch in batches], np.intp)
+            least = self._settings.min_examples
+            ready = [label for label, own in waiting.items() if len(own) >= least]
+            batches = {label: waiting.pop(label) for label in ready}
+            means = [self._release_mean(*batch, rng) for batch in batches.items()]
+            sizes = np.array(list(map(len, batches.values())), np.intp)
             # A mission that releases nothing is still an event, so that the run lasts until it.
             yield MissionInput(
                 time_us,
                 np.array(ready, np.int64).repeat(sizes),
-                np.array([each for batch in batches for each in batch.ids], np.uint64),
-                np.array([batch.mean for batch in batches], np.float32).repeat(sizes, axis=0),
+                np.array([each for batch in batches.values() for each in batch], np.uint64),
+                np.array(means, np.float32).repeat(sizes, axis=0),
             )
 
-    def _batch(self, label: int, examples: dict[int, Floats], rng: np.random.Generator) -> _Batch:
+    def _release_mean(self, label: int, examples: dict[int, Floats], rng: Generator) -> Floats:
         self._releases.update((label, example) for example in examples)
         self._sizes.append(len(examples))
         offsets = np.array(list(examples.values())) - self._centre
@@ -107,7 +102,8 @@ class GaussianMechanism:
             self._clipped += int((lengths > self._clip).sum())
             total = (offsets * self._clip / np.maximum(lengths, self._clip)).sum(axis=0)
             total += rng.normal(0, self._settings.noise * self._clip, len(total))
-        return _Batch(list(examples), self._centre + total / len(examples))
+        mean: Floats = self._centre + total / len(examples)
+        return mean
 
     def summary(self) -> dict[str, Any]:
         settings = self._settings

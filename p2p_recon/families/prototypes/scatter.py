@@ -89,7 +89,6 @@ class ScatterMatrix:
 
     @classmethod
     def is_sound(cls, packed: bytes, freedom: int, codec: Codec) -> bool:
-        """Say whether these bytes are a packed matrix with these degrees of freedom."""
         if len(packed) != cls.packed_size(freedom, codec):
             return False
         with np.errstate(all="ignore"):

@@ -7,9 +7,8 @@ import numpy as np
 from p2p_recon.core.arrays import Arrays, Columns, Integers
 from p2p_recon.core.classifier import MAX_CLASSIFIER_NUMBERS
 from p2p_recon.data.space import Scaling
-from p2p_recon.families.prototypes.distances import Directions, nearest_distances
 from p2p_recon.families.prototypes.exactness import on_classes
-from p2p_recon.families.prototypes.head import Head
+from p2p_recon.families.prototypes.head import Directions, Head, nearest_distances
 from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.plain_means import MeanReferences
 from p2p_recon.families.prototypes.table import Prototypes

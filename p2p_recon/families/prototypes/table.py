@@ -1,12 +1,15 @@
-"""A table of prototypes, and the examples behind it."""
+"""A table of prototypes, the examples behind it, and the records in which both travel."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, cast
+from typing import Annotated, Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.codec import Codec
+from p2p_recon.core.messages import Count, Label, Labels, PackedIds, Vector, are_vectors
+from p2p_recon.core.peer import PeerSetup
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
 
@@ -49,11 +52,11 @@ class Prototypes:
             np.array([rows[label][1] for label in classes], dtype=np.int64),
         )
 
-    def joined(self, other: "Prototypes") -> "Prototypes":
-        """Return these rows followed by the other's, as a head puts base and field classes."""
-        means = np.concatenate([self.means, other.means])
-        classes = np.append(self.classes, other.classes)
-        return Prototypes(classes, means, np.append(self.counts, other.counts))
+    def joined(self, *others: "Prototypes") -> "Prototypes":
+        """Return these rows followed by the others', as a head puts base and field classes."""
+        columns = ((each.classes, each.means, each.counts) for each in (self, *others))
+        classes, means, counts = map(np.concatenate, zip(*columns, strict=True))
+        return Prototypes(classes, means, counts)
 
     def rows(self) -> dict[int, tuple[Floats, int]]:
         means_and_counts = zip(self.means, self.counts.tolist(), strict=True)
@@ -99,9 +102,8 @@ class SeenExamples(Stateful):
         """Keep a mission's examples. Return the ids that are new to this client, by class."""
         new: dict[int, list[int]] = {}
         kept = mission.embeddings if mission._rows is None else mission._rows.tolist()
-        for label, example, each in zip(
-            mission.classes.tolist(), mission.ids.tolist(), kept, strict=True
-        ):
+        rows = zip(mission.classes.tolist(), mission.ids.tolist(), kept, strict=True)
+        for label, example, each in rows:
             of_class = self._embeddings.setdefault(label, {})
             if example not in of_class:
                 of_class[example] = each
@@ -139,7 +141,51 @@ class SeenExamples(Stateful):
         return {label: set(of_class) for label, of_class in self._embeddings.items()}
 
     def rows(self) -> dict[int, tuple[Floats, int]]:
-        """Return the mean and the count of each class."""
         for label in self._embeddings.keys() - self._means.keys():
             self._means[label] = self.mean(label, self._embeddings[label])
         return {label: (self._means[label], len(ids)) for label, ids in self._embeddings.items()}
+
+
+class Batch(NamedTuple):
+    """A batch is some examples of one class, as their ids and their mean."""
+
+    label: Label
+    ids: Annotated[PackedIds, lambda packed, _: len(packed) > 0]
+    mean: Vector
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) + len(self.mean)
+
+
+class Table(NamedTuple):
+    """A table holds some prototypes as they travel."""
+
+    classes: Labels
+    counts: tuple[Count, ...]
+    means: bytes
+
+    @classmethod
+    def of(cls, rows: Prototypes, codec: Codec) -> Self:
+        return cls(rows.classes.tolist(), rows.counts.tolist(), codec.encode(rows.means))
+
+    def prototypes(self, codec: Codec) -> Prototypes:
+        classes, counts = np.array(self.classes, np.int64), np.array(self.counts, np.int64)
+        return Prototypes(classes, codec.decode(self.means), counts)
+
+    def is_consistent(self, setup: PeerSetup) -> bool:
+        rows = len(self.classes)
+        return rows == len(self.counts) and are_vectors(self.means, setup.codec, rows)
+
+
+class Terms(NamedTuple):
+    """This is `setup.terms` in a run of prototypes."""
+
+    wants_contributions: bool = False
+    """If true, the head reads the `contributions` of the peer's prototypes."""
+    wants_scatter: bool = False
+    """If true, the head reads the `scatter` of the peer's prototypes."""
+    is_private: bool = False
+    """If true, missions hold batches' means in place of embeddings, as with `privacy`."""
+    largest_class: int = 0
+    """No field class has more training examples than this, so short ids can be sized for it."""

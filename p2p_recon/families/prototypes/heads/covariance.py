@@ -4,18 +4,18 @@ Covariances within classes are shrunk towards a sphere, since there are few exam
 Each feature is first measured in its own deviation, so that the sphere favours no unit.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.classifier import Rule
-from p2p_recon.core.plugins import Traits
+from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.scoring import UNKNOWN, Answers, Logits
 from p2p_recon.core.streams import digest
 from p2p_recon.data.space import centre_of
 from p2p_recon.families.prototypes.head import Head, HeadSetup
-from p2p_recon.families.prototypes.heads.deviations import Scaling, ScalingOptions
 from p2p_recon.families.prototypes.heads.nearest_mean import NearestMeanHead
 from p2p_recon.families.prototypes.table import Prototypes, Residuals
 
@@ -24,6 +24,51 @@ LEAST_SHRINKAGE = 0.2
 WHITE_VARIANCE = 0.5
 """Whitening gives this variance, so that a negative squared distance is a log density."""
 _BLOCK_ROWS = 4096
+COSINE_SCALE = 10
+"""Logits are cosines times this. It changes the cross-entropy, and no prediction."""
+_QUERIES_AT_ONCE, _MOST_ANSWERS = 4096, 64
+_LEAST_SCATTER = 0.05
+"""Scatter is at least this share of that between classes, since reshares may not differ."""
+_SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
+"""A class's variance keeps this share of the average one, and more while it has few examples."""
+_ROUNDING = 2 * np.finfo(np.float32).eps
+
+
+@dataclass(frozen=True)
+class ScalingOptions:
+    standardise: bool = option(
+        True, "Whether each feature is measured in its own deviation within classes."
+    )
+
+
+class Scaling:
+    """This gives each feature a factor, from variances that the client itself has estimated."""
+
+    def __init__(self, setup: HeadSetup) -> None:
+        self.is_on: bool = getattr(setup.options, "standardise", True)
+        largest = np.abs(setup.queries).max(axis=0, initial=0).astype(np.float64)
+        self._noise = np.square(_ROUNDING * largest)
+        """A variance up to this is only the rounding of a constant."""
+
+    def of_variances(self, variances: Floats) -> Floats:
+        """Return 1 over each deviation, or 0 for a feature that doesn't vary."""
+        if not self.is_on:
+            return np.ones(len(self._noise))
+        scales: Floats = np.where(variances > self._noise, variances, np.inf) ** -0.5
+        return scales
+
+    def completed(self, scales: Floats, means: Floats) -> Floats:
+        """Measure a feature that varies in no class by how the classes' means differ."""
+        if scales.all() or not len(means):
+            return scales
+        return np.where(scales > 0, scales, self.of_variances(means.var(axis=0, dtype=np.float64)))
+
+    def applied(self, covariance: Floats, scales: Floats) -> NDArray[np.float64]:
+        """Return the scaled features' covariance. Those that don't vary count as independent."""
+        scaled: NDArray[np.float64] = covariance * scales * scales[:, None]
+        if self.is_on:
+            np.fill_diagonal(scaled, 1)
+        return scaled
 
 
 def shrinkage(dimension: int, freedom: int) -> float:
@@ -50,15 +95,6 @@ def shrunk_solve(offsets: Floats, freedom: int, variance: float, vectors: Floats
     inner = np.linalg.solve(rows @ rows.T + sphere * np.eye(count), rows @ vectors.T)
     solved: Floats = (vectors - inner.T @ rows) / sphere  # This is Woodbury's identity.
     return solved
-
-
-COSINE_SCALE = 10
-"""Logits are cosines times this. It changes the cross-entropy, and no prediction."""
-_QUERIES_AT_ONCE, _MOST_ANSWERS = 4096, 64
-_LEAST_SCATTER = 0.05
-"""Scatter is at least this share of that between classes, since reshares may not differ."""
-_SHARED_VARIANCE, _EXAMPLES_OF_TRUST = 0.3, 5
-"""A class's variance keeps this share of the average one, and more while it has few examples."""
 
 
 class _Whitening:

@@ -19,6 +19,11 @@ from p2p_recon.families.prototypes.table import Prototypes
 
 MOST_TABLES, MOST_BYTES = 64, 128_000_000
 _SCORES_AT_ONCE = 1 << 17
+MAX_REMEMBERED_BYTES = 128_000_000
+_WORTH_REMEMBERING = 256
+"""Below this dimension, a prototype's scores are quicker to work out than to look up."""
+_MOST_PREPARED, _MANY_CLASSES = 1_000, 100
+_BLOCK_ROWS = 512  # This keeps a block of distances in the processor's cache.
 
 
 class _Scored(NamedTuple):
@@ -102,74 +107,84 @@ class IncrementalNearest:
         return nearest, scores
 
 
-MAX_REMEMBERED_BYTES = 128_000_000
-_WORTH_REMEMBERING = 256
-"""Below this dimension, a prototype's scores are quicker to work out than to look up."""
-_MOST_PREPARED, _MANY_CLASSES = 1_000, 100
-_BLOCK_ROWS = 512  # This keeps a block of distances in the processor's cache.
+class NearestMeanHead(Head):
+    """This head answers with the nearest prototype. A logit is a negative squared distance.
 
+    A subclass measures that distance after a map of the space.
+    """
 
-class NearestMean:
-    """This classifies fixed queries. Base prototypes never change, so they are scored once."""
+    has_plain_rule = True
 
-    def __init__(self, embeddings: Floats, base: Prototypes, changes_little: bool = False) -> None:
-        """Set up. `changes_little` says that most tables will be much like an earlier one."""
+    def __init__(self, setup: HeadSetup) -> None:
+        self._dimension, self._base = setup.queries.shape[1], setup.base
+        self._wants_logits, self._changes_little = setup.wants_logits, setup.changes_little
         # Centring keeps float32 accurate for embeddings that lie far from the origin.
-        self._centre = centre_of(embeddings)
-        self._embeddings = (embeddings - self._centre).astype(np.float32)
+        mapped = self.map(setup.queries)
+        self._centre, self._mapped_centre = centre_of(setup.queries), centre_of(mapped)
+        self._embeddings = (mapped - self._mapped_centre).astype(np.float32)
+        self._is_wide = mapped.shape[1] >= _WORTH_REMEMBERING
         self._remembered: dict[bytes, Floats] = {}
-        self._changes_little = changes_little
         self._incremental: IncrementalNearest | None = None
-        self._base_means = base.means
-        self._base_classes, self._base_scores = self._nearest(base)
+        # Base prototypes never change, so they are scored once.
+        self._base_means = self._placed(setup.base)
+        self._base_classes, self._base_scores = self._nearest(setup.base.classes, self._base_means)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_remembered": {}, "_incremental": None}
 
-    def classify(self, field: Prototypes) -> Integers:
-        if self._changes_little and len(field.classes) >= _MANY_CLASSES:
+    def map(self, vectors: Floats) -> Floats:
+        return vectors
+
+    def linear_rule(self, classes: Integers, means: Floats) -> Rule:
+        return Rule.nearest(classes, means - self._centre, means - self._centre, self._centre)
+
+    def rule(self, field: Prototypes) -> Rule:
+        table = self._base.joined(field)
+        return self.linear_rule(table.classes, table.means[:, : self._dimension])
+
+    def prepare(self, tables: Collection[Prototypes]) -> None:
+        """Read the queries once for the new means of a few tables, and not once for each."""
+        if self._is_wide and 0 < sum(len(table.classes) for table in tables) <= _MOST_PREPARED:
+            self._products(np.concatenate([self._placed(table) for table in tables]))
+
+    def classify(self, field: Prototypes) -> Answers:
+        means = self._placed(field)
+        if self._wants_logits:
+            return Logits(np.append(self._base.classes, field.classes), self._logits(means))
+        if self._changes_little and len(means) >= _MANY_CLASSES:
             self._incremental = self._incremental or IncrementalNearest(self._embeddings)
-            classes, scores = self._incremental(field.classes, self._centred(field.means))
+            classes, scores = self._incremental(field.classes, means)
         else:
-            classes, scores = self._nearest(field)
+            classes, scores = self._nearest(field.classes, means)
         return np.where(scores > self._base_scores, classes, self._base_classes)
 
-    def logits(self, field: Prototypes) -> Floats:
+    def _placed(self, table: Prototypes) -> Floats:
+        mapped = self.map(table.means[:, : self._dimension])
+        placed: Floats = (mapped - self._mapped_centre).astype(np.float32, order="C")
+        return placed
+
+    def _logits(self, field_means: Floats) -> Floats:
         """Return negative squared distances, base classes first, up to a constant per query."""
-        means = self._centred(np.concatenate([self._base_means, field.means]))
-        is_wide = len(means) and means.shape[1] >= _WORTH_REMEMBERING
+        means = np.concatenate([self._base_means, field_means])
+        is_wide = self._is_wide and len(means)
         products = np.stack(self._products(means)).T if is_wide else self._embeddings @ means.T
         logits: Floats = 2 * products - np.square(means).sum(axis=1)
         return logits
 
-    def gains_by_preparing(self, rows: int) -> bool:
-        return len(self._centre) >= _WORTH_REMEMBERING and 0 < rows <= _MOST_PREPARED
-
-    def prepare(self, means: Floats) -> None:
-        """Read the queries once for the new means of a few tables, and not once for each."""
-        self._products(self._centred(means))
-
-    def _centred(self, means: Floats) -> Floats:
-        centred: Floats = (means - self._centre).astype(np.float32, order="C")
-        return centred
-
-    def _nearest(self, prototypes: Prototypes) -> tuple[Integers, Floats]:
+    def _nearest(self, labels: Integers, means: Floats) -> tuple[Integers, Floats]:
         """Return each query's nearest class, and a score that rises as the distance falls."""
         classes = np.full(len(self._embeddings), UNKNOWN)
         scores = np.full(len(self._embeddings), -np.inf, dtype=np.float32)
-        if not len(prototypes.classes):
+        if not len(labels):
             return classes, scores
-        means = self._centred(prototypes.means)
         half_norms = np.square(means).sum(axis=1) / 2
-        is_wide = means.shape[1] >= _WORTH_REMEMBERING
-        products = np.stack(self._products(means)).T if is_wide else None
+        products = np.stack(self._products(means)).T if self._is_wide else None
         for start in range(0, len(classes), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
             block = self._embeddings[rows] @ means.T if products is None else products[rows]
             block = np.subtract(block, half_norms, order="C")
             best = block.argmax(axis=1)
-            classes[rows] = prototypes.classes[best]
-            scores[rows] = block[np.arange(len(best)), best]
+            classes[rows], scores[rows] = labels[best], block[np.arange(len(best)), best]
         return classes, scores
 
     def _products(self, means: Floats) -> list[Floats]:
@@ -183,41 +198,3 @@ class NearestMean:
             products = means[[*new, new[0]]] @ self._embeddings.T
             remembered.update(zip(row_of, products, strict=False))
         return [remembered[key] for key in keys]
-
-
-class NearestMeanHead(Head):
-    """This head answers with the nearest prototype. A logit is a negative squared distance.
-
-    A subclass measures that distance after a map of the space.
-    """
-
-    has_plain_rule = True
-
-    def __init__(self, setup: HeadSetup) -> None:
-        self._dimension, self._wants_logits = setup.queries.shape[1], setup.wants_logits
-        self._given_base, self._base = setup.base, self._mapped(setup.base)
-        self._centre = centre_of(setup.queries)
-        self._nearest = NearestMean(self.map(setup.queries), self._base, setup.changes_little)
-
-    def map(self, vectors: Floats) -> Floats:
-        return vectors
-
-    def linear_rule(self, classes: Integers, means: Floats) -> Rule:
-        return Rule.nearest(classes, means - self._centre, means - self._centre, self._centre)
-
-    def _mapped(self, table: Prototypes) -> Prototypes:
-        return Prototypes(table.classes, self.map(table.means[:, : self._dimension]), table.counts)
-
-    def prepare(self, tables: Collection[Prototypes]) -> None:
-        if self._nearest.gains_by_preparing(sum(len(table.classes) for table in tables)):
-            self._nearest.prepare(np.concatenate([self._mapped(each).means for each in tables]))
-
-    def classify(self, field: Prototypes) -> Answers:
-        if not self._wants_logits:
-            return self._nearest.classify(self._mapped(field))
-        classes = np.append(self._base.classes, field.classes)
-        return Logits(classes, self._nearest.logits(self._mapped(field)))
-
-    def rule(self, field: Prototypes) -> Rule:
-        table = self._given_base.joined(field)
-        return self.linear_rule(table.classes, table.means[:, : self._dimension])

@@ -7,7 +7,7 @@ evaluations share it.
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -19,10 +19,13 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.core.plugins import Traits, option
 from p2p_recon.core.scoring import UNKNOWN, Answers
 from p2p_recon.data.space import centre_of
-from p2p_recon.families.prototypes.distances import Directions
-from p2p_recon.families.prototypes.head import HeadSetup
-from p2p_recon.families.prototypes.heads.covariance import CovarianceHead, logits_of
-from p2p_recon.families.prototypes.heads.deviations import Scaling, ScalingOptions
+from p2p_recon.families.prototypes.head import Directions, HeadSetup
+from p2p_recon.families.prototypes.heads.covariance import (
+    CovarianceHead,
+    Scaling,
+    ScalingOptions,
+    logits_of,
+)
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.table import Prototypes
 
@@ -43,17 +46,6 @@ class _Factor(NamedTuple):
     share: float
     """This share of that covariance is the sphere's."""
     scales: Floats
-
-    @classmethod
-    def of(cls, covariance: Floats, share: float, scales: Floats) -> Self:
-        shrunk, variance = (1 - share) * covariance, np.trace(covariance) / len(covariance)
-        shrunk.flat[:: len(shrunk) + 1] += share * variance
-        upper, failure = lapack.dpotrf(shrunk.T, clean=False, overwrite_a=True)
-        if failure:  # Subtracting a patch that a codec has rounded can leave a negative variance.
-            variances, axes = np.linalg.eigh(covariance)
-            variances = (1 - share) * variances.clip(0) + max(share, _ROUNDING) * variance
-            upper = np.linalg.qr(np.sqrt(variances)[:, None] * axes.T, mode="r")
-        return cls(upper, share, scales)
 
     def solve(self, rows: Floats) -> Floats:
         """Multiply each scaled row by the inverse of the covariance."""
@@ -103,10 +95,6 @@ class _SecondOrderHead(CovarianceHead):
         return Directions(centre, _of_length_one(weights), factor.scales) if weights.any() else None
 
     def _table_and_factor(self, field: Prototypes) -> tuple[Prototypes, _Factor]:
-        table, factor = self.setup.base.joined(field), self._factor_for(field)
-        return table, factor._replace(scales=self._scaling.completed(factor.scales, table.means))
-
-    def _factor_for(self, field: Prototypes) -> _Factor:
         if field.scatter is None and len(field.classes):
             raise RunError("this head needs tables with their scatter, but a peer's had none")
         scatter = field.scatter or ScatterMatrix.of_classes([], self._dimension)
@@ -114,7 +102,8 @@ class _SecondOrderHead(CovarianceHead):
         while len(self._factors) * found.upper.nbytes > _MOST_REMEMBERED_BYTES:
             del self._factors[next(iter(self._factors))]
         self._factors[scatter.key] = found
-        return found
+        table = self.setup.base.joined(field)
+        return table, found._replace(scales=self._scaling.completed(found.scales, table.means))
 
     def _factorised(self, scatter: ScatterMatrix) -> _Factor:
         matrix, freedom = scatter.matrix(), scatter.freedom + self._base_freedom
@@ -124,7 +113,15 @@ class _SecondOrderHead(CovarianceHead):
         covariance = self._scaling.applied(covariance, scales)
         if freedom <= 0 or (variance := np.trace(covariance) / self._dimension) <= 0:
             return _Factor(np.eye(self._dimension), 0.0, scales)
-        return _Factor.of(covariance, self._shrinkage(freedom, variance), scales)
+        share = self._shrinkage(freedom, variance)
+        shrunk = (1 - share) * covariance
+        shrunk.flat[:: len(shrunk) + 1] += share * variance
+        upper, failure = lapack.dpotrf(shrunk.T, clean=False, overwrite_a=True)
+        if failure:  # Subtracting a patch that a codec has rounded can leave a negative variance.
+            variances, axes = np.linalg.eigh(covariance)
+            variances = (1 - share) * variances.clip(0) + max(share, _ROUNDING) * variance
+            upper = np.linalg.qr(np.sqrt(variances)[:, None] * axes.T, mode="r")
+        return _Factor(upper, share, scales)
 
     @abstractmethod
     def _shrinkage(self, freedom: int, variance: float) -> float: ...

@@ -21,8 +21,6 @@ QUIET, LEDGER_BEAT = 2, 3
 
 
 class Finisher(Stateful):
-    """This runs a `ledger` peer beside the versions, and gives it examples when all is quiet."""
-
     ledger: Saved[LedgerPeer]
     _unlogged: Saved[set[int]]
     """The client has seen examples of these classes since it last wrote to the log."""

@@ -15,12 +15,11 @@ from typing import Any
 import xxhash
 
 from p2p_recon import Retry, Saved, Stateful
-from p2p_recon.families.prototypes.thrifty.holding import Holdings
+from p2p_recon.families.prototypes.thrifty.holding import Block, Holdings
 from p2p_recon.families.prototypes.thrifty.messages import AGAIN, CLAIM, GATHER, RECEIPT
 from p2p_recon.families.prototypes.thrifty.settings import Settings
 from p2p_recon.families.prototypes.thrifty.slots import pack, unpack
 from p2p_recon.families.prototypes.thrifty.turn import Turn
-from p2p_recon.families.prototypes.thrifty.versions import Block
 
 KINDS = GATHER, CLAIM, AGAIN, RECEIPT
 
@@ -40,8 +39,6 @@ def _digest_of(block: Block) -> int:
 
 
 class Gatherer(Stateful):
-    """This hands examples on to a peer's parents, and takes them from its children."""
-
     __slots__ = ("_holdings", "_receipts_from_us", "_settings", "unanswered")
     unanswered: Saved[dict[int, _Unanswered]]
 

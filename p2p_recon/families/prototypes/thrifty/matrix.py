@@ -30,8 +30,7 @@ from p2p_recon import (
     Stream,
     within,
 )
-from p2p_recon.families.prototypes.thrifty.holding import Holding, Holdings
-from p2p_recon.families.prototypes.thrifty.versions import Floats
+from p2p_recon.families.prototypes.thrifty.holding import Floats, Holding, Holdings
 
 MATRIX_BEAT = 4
 """This is the tag of the timer."""
@@ -101,8 +100,6 @@ class _Neighbour:
 
 
 class MatrixSharer(Stateful):
-    """This is one peer's part in gathering and spreading the matrix."""
-
     _neighbours: Saved[dict[int, _Neighbour]]
     _tree: Saved[tuple[int, int]]
     """A tree is named by its round and its root's priority. The higher of two survives."""
@@ -164,14 +161,12 @@ class MatrixSharer(Stateful):
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         neighbour = self._neighbours[sender]
         match message := MESSAGES.decode(payload):
-            case Status(serial, number, priority, phase):
+            case Status(serial, phase=phase):
                 step.send(sender, MESSAGES.encode(Seen(serial)))
                 if serial > neighbour.heard.serial:
                     neighbour.heard = message
-                    if (number, priority) > self._tree:
-                        self._join(
-                            (number, priority), sender, CLOSED if phase == CLOSED else JOINED
-                        )
+                    if message.tree > self._tree:
+                        self._join(message.tree, sender, CLOSED if phase == CLOSED else JOINED)
             case Seen(serial):
                 neighbour.seen = max(neighbour.seen, serial)
                 if not neighbour.asked:

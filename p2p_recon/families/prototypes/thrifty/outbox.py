@@ -30,8 +30,6 @@ IsNeeded: TypeAlias = Callable[[int, int, tuple[Any, ...]], bool]
 
 
 class Outbox(Stateful):
-    """This holds rows of messages until they are due, and sends them in bundles."""
-
     _held: Saved[dict[int, list[tuple[int, int, Row]]]]
     """This holds each row's neighbour and kind, under that neighbour or else under everyone."""
     _due_us: Saved[dict[int, int]]

@@ -32,37 +32,20 @@ from p2p_recon import (
     option,
 )
 from p2p_recon.families.prototypes.thrifty import gathering, matrix
+from p2p_recon.families.prototypes.thrifty import messages as wire
 from p2p_recon.families.prototypes.thrifty.finish import LEDGER_BEAT, QUIET, Finisher
-from p2p_recon.families.prototypes.thrifty.holding import (
-    Holding,
-    Holdings,
-    known_in,
-    unpublished_in,
-)
+from p2p_recon.families.prototypes.thrifty.holding import Holding, Holdings, Versions
 from p2p_recon.families.prototypes.thrifty.lull import LULL, Lull, exchange_us
-from p2p_recon.families.prototypes.thrifty.messages import (
-    BLOCK,
-    BUNDLE,
-    EVERYONE,
-    FETCH,
-    HELLO,
-    MESSAGES,
-    RANK_KINDS,
-    REMIND,
-    Hello,
-)
 from p2p_recon.families.prototypes.thrifty.outbox import HELD, Outbox
-from p2p_recon.families.prototypes.thrifty.pace import Pace, pace_of, pace_without_budget
 from p2p_recon.families.prototypes.thrifty.settings import QUIET_BEATS, Settings, settings_of
 from p2p_recon.families.prototypes.thrifty.slots import FEWEST_SLOTS, MOST_SLOTS, rank_from
 from p2p_recon.families.prototypes.thrifty.spreading import Spreader
-from p2p_recon.families.prototypes.thrifty.turn import Turn
-from p2p_recon.families.prototypes.thrifty.versions import Versions
+from p2p_recon.families.prototypes.thrifty.turn import Pace, Turn, pace_of
 
 _SHORTEST_MESSAGE = 6
 _STAGGER = 6
 """This tag, plus a class, is that of the timer for the end of the class's stagger."""
-_WITH_RANKS = *RANK_KINDS, BLOCK
+_WITH_RANKS = *wire.RANK_KINDS, wire.BLOCK
 
 
 class ThriftyPeer(Peer):
@@ -88,7 +71,7 @@ class ThriftyPeer(Peer):
             None, "After this long with no mission or new version, finish exact, as `ledger` does."
         )
 
-    messages = MESSAGES | matrix.MESSAGES | LedgerPeer.messages
+    messages = wire.MESSAGES | matrix.MESSAGES | LedgerPeer.messages
     charts_counters, sends_whole_vectors = False, True
     traits = Traits(needs=("means",), gives=("scatter",))
     delivers_everything, ignores = False, ("exchange", "fanout")
@@ -114,21 +97,19 @@ class ThriftyPeer(Peer):
         self._settings = settings = settings_of(setup)
         self._holdings = holdings = Holdings(setup.shared(Versions))
         self._spreader = Spreader(holdings, setup.classes, gives_up=setup.has_total)
-        self._steady_pace = None if setup.budget else pace_without_budget(settings)
+        growth, least_gain = settings.steady_growth, settings.least_gain
+        self._steady_pace = None if setup.budget else Pace(growth, growth, least_gain=least_gain)
         self._falls_silent = setup.has_total and settings.falls_silent
         self._for_next_beat = set()
         self._bytes_sent = self._bytes_received = self._versions = 0
         self._beat = Beat(setup)
         self._lull = Lull(setup, settings.quiet) if settings.quiet else None
         self._end_us = setup.missions_end_us if self._lull else FOREVER
-        self._gatherer = gathering.Gatherer(
-            holdings, settings, FOREVER if setup.budget else self._end_us
-        )
-        self._outbox = None
-        if settings.hold or setup.packets.broadcast:
-            self._outbox = self._spreader.fetcher.outbox = Outbox(
-                setup, settings.hold, self._end_us
-            )
+        receipts_from_us = FOREVER if setup.budget else self._end_us
+        self._gatherer = gathering.Gatherer(holdings, settings, receipts_from_us)
+        holds = settings.hold or setup.packets.broadcast
+        self._outbox = Outbox(setup, settings.hold, self._end_us) if holds else None
+        self._spreader.fetcher.outbox = self._outbox
         self._spreader.fetcher.merges_until_us = self._end_us
         quiet_us = settings.exact_after_us
         self.finisher = Finisher(setup, holdings, quiet_us) if quiet_us else None
@@ -150,8 +131,8 @@ class ThriftyPeer(Peer):
         if self._outbox:
             self._outbox.met_us = step.now_us
         if step.now_us:
-            step.send(neighbour, MESSAGES.encode(Hello(self._spreader.digest())))
-        self._for_next_beat.update(unpublished_in(self._holdings))
+            step.send(neighbour, wire.MESSAGES.encode(wire.Hello(self._spreader.digest())))
+        self._for_next_beat.update(self._unpublished())
         self._keep_talking(step)
         if self.finisher:
             self.finisher.ledger.on_link_up(step, neighbour)
@@ -180,29 +161,29 @@ class ThriftyPeer(Peer):
             self._sharer.on_mission()
         if self.finisher and labels:
             self.finisher.note_examples(step, labels)
-        self._finish(turn, is_late=False)
+        self._finish(turn)
 
     def on_timer(self, step: Step, tag: int) -> None:
         if self._outbox and tag == HELD:
             self._outbox.send_due(step, self._is_still_needed)
             self._count_sent(step)
-            return
-        if self._lull and tag == LULL:
+        elif self._lull and tag == LULL:
             self._lull.fired(step, is_waiting=self._spreader.has_work)
             turn = self._begin(step)
-            turn.classes.update(unpublished_in(self._holdings))
-            self._finish(turn, is_late=False, is_lull=True)
-            return
-        if tag >= _STAGGER:
-            (turn := self._begin(step)).classes.add(tag - _STAGGER)
-            self._finish(turn, is_late=False)
-            return
-        if self.finisher and tag in (QUIET, LEDGER_BEAT):
+            turn.classes.update(self._unpublished())
+            self._finish(turn, is_lull=True)
+        elif tag >= _STAGGER:
+            turn = self._begin(step)
+            turn.classes.add(tag - _STAGGER)
+            self._finish(turn)
+        elif self.finisher and tag in (QUIET, LEDGER_BEAT):
             self.finisher.on_timer(step, tag)
-            return
-        if self._sharer and tag == matrix.MATRIX_BEAT:
+        elif self._sharer and tag == matrix.MATRIX_BEAT:
             self._sharer.on_timer(step)
-            return
+        else:
+            self._on_beat(step)
+
+    def _on_beat(self, step: Step) -> None:
         self._beat.fired()
         if self._outbox and not self._outbox.allows_a_beat(step):
             self._keep_talking(step)
@@ -213,9 +194,10 @@ class ThriftyPeer(Peer):
         self._spreader.on_beat(turn)
         self._gatherer.on_beat(turn)
         if self._outbox:
-            for label in {row[0] for _, kind, row in turn.rows() if kind in (REMIND, FETCH)}:
+            asks = wire.REMIND, wire.FETCH
+            for label in {row[0] for _, kind, row in turn.rows() if kind in asks}:
                 self._outbox.hurry(step, label)
-        self._finish(turn, is_late=False)
+        self._finish(turn)
         if self._outbox and (has_told or any(turn.rows())):
             self._outbox.await_answers(step, turn.classes)
 
@@ -227,7 +209,7 @@ class ThriftyPeer(Peer):
         if self._sharer and message[0] in matrix.MESSAGES:
             self._sharer.on_message(step, sender, payload)
             return
-        if self.finisher and message[0] not in MESSAGES:
+        if self.finisher and message[0] not in wire.MESSAGES:
             self.finisher.ledger.on_message(step, sender, payload)
             return
         self._spreader.neighbours[sender].retry.answered()
@@ -238,18 +220,18 @@ class ThriftyPeer(Peer):
     def _read(self, turn: Turn, sender: int, message: tuple[Any, ...]) -> None:
         if message[0] in _WITH_RANKS:
             self._spreader.on_ranks(turn, sender, message)
-            if self._outbox and message[0] == REMIND:
+            if self._outbox and message[0] == wire.REMIND:
                 for label in message[1::3]:
                     self._outbox.hurry(turn.step, label)
         elif message[0] in gathering.KINDS:
             self._gatherer.on_message(turn, sender, message)
             if self._lull:
                 self._lull.note_news(turn.step)
-        elif message[0] == HELLO:
+        elif message[0] == wire.HELLO:
             self._spreader.on_hello(turn, sender, message[1])
-        elif message[0] == BUNDLE:
+        elif message[0] == wire.BUNDLE:
             for to, part in zip(message[1::2], message[2::2], strict=True):
-                if to in (EVERYONE, self.setup.address):
+                if to in (wire.EVERYONE, self.setup.address):
                     self._read(turn, sender, Messages.unpack(part))
                 else:
                     turn.step.count_duplicate(len(part))
@@ -258,18 +240,18 @@ class ThriftyPeer(Peer):
 
     def _is_still_needed(self, neighbour: int, kind: int, row: tuple[Any, ...]) -> bool:
         """Say whether a row that was held has been overtaken by nothing since."""
-        if kind == FETCH:
+        if kind == wire.FETCH:
             fetch = self._spreader.fetcher.pending.get(row[0])
             return fetch is not None and fetch.supplier == neighbour
         offer = self._spreader.neighbours[neighbour].offers[row[0]]
-        return kind != BLOCK or offer < rank_from(row[1], row[2])
+        return kind != wire.BLOCK or offer < rank_from(row[1], row[2])
 
     def is_sound(self, payload: bytes) -> bool:
         if self.finisher and self.finisher.ledger.is_sound(payload):
             return True
         if self._sharer and matrix.MESSAGES.is_sound(payload, self.setup):
             return True
-        return MESSAGES.is_sound(payload, self.setup)
+        return wire.MESSAGES.is_sound(payload, self.setup)
 
     def _begin(self, step: Step) -> Turn:
         if self._steady_pace is not None:
@@ -282,7 +264,7 @@ class ThriftyPeer(Peer):
             turn.set_aside(self._sharer.reserve(step))
         return turn
 
-    def _finish(self, turn: Turn, *, is_late: bool, is_lull: bool = False) -> None:
+    def _finish(self, turn: Turn, *, is_late: bool = False, is_lull: bool = False) -> None:
         """Act on the touched classes, smallest first. With `is_late`, news waits for the beat."""
         if self._falls_silent and turn.step.room < _SHORTEST_MESSAGE:
             return
@@ -376,15 +358,21 @@ class ThriftyPeer(Peer):
         if not self._beat.is_set and (is_waiting or self._spreader.has_work):
             self._beat.request(step)
 
+    def _unpublished(self) -> list[int]:
+        return [label for label, holding in self._holdings.items() if holding.unpublished]
+
+    def _known(self) -> list[int]:
+        return [label for label, each in self._holdings.items() if each.version.count or each.own]
+
     def prototypes(self) -> Prototypes:
-        rows = {label: self._holdings[label].row() for label in known_in(self._holdings)}
+        rows = {label: self._holdings[label].row() for label in self._known()}
         table = Prototypes.of_rows(rows, self.setup.dimension)
         if self._sharer:
             table = replace(table, scatter=self._sharer.scatter())
         return self.finisher.improved(table) if self.finisher else table
 
     def known_classes(self) -> list[int]:
-        known = known_in(self._holdings)
+        known = self._known()
         return [*known, *self.finisher.ledger.known_classes()] if self.finisher else known
 
     def counters(self) -> dict[str, int]:

@@ -23,12 +23,6 @@ def slots_in(slots: int) -> list[int]:
     return found
 
 
-def set_of(slots: Sequence[int]) -> int:
-    bits = np.zeros(max(slots, default=0) + 1, np.bool_)
-    bits[np.asarray(slots, np.intp)] = True
-    return int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")
-
-
 def rank_of(slots: int) -> int:
     """Rank a set by its size, and among sets of one size by a mark that hashes it."""
     return slots.bit_count() * MARKS + xxhash.xxh3_64_intdigest(bytes_of(slots)) % MARKS
@@ -69,7 +63,10 @@ def unpack(packed: bytes, space: int) -> list[int]:
 
 
 def unpack_slots(packed: bytes, capacity: int = FEWEST_SLOTS) -> int:
-    return set_of(unpack(packed, capacity))
+    slots = unpack(packed, capacity)
+    bits = np.zeros(max(slots, default=0) + 1, np.bool_)
+    bits[np.asarray(slots, np.intp)] = True
+    return int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")
 
 
 def most_bytes(count: int, space: int) -> int:

@@ -12,15 +12,19 @@ from typing import Any
 import xxhash
 
 from p2p_recon import FOREVER, Retry, Saved, Stateful
-from p2p_recon.families.prototypes.thrifty.holding import Holdings
+from p2p_recon.families.prototypes.thrifty.holding import Block, Holdings, Version
 from p2p_recon.families.prototypes.thrifty.messages import BLOCK, FETCH, HAVE, PASS, REMIND
 from p2p_recon.families.prototypes.thrifty.outbox import Outbox
-from p2p_recon.families.prototypes.thrifty.pace import Pace
 from p2p_recon.families.prototypes.thrifty.slots import MARKS, rank_from
-from p2p_recon.families.prototypes.thrifty.turn import Turn
-from p2p_recon.families.prototypes.thrifty.versions import Block, Version
+from p2p_recon.families.prototypes.thrifty.turn import Pace, Turn
 
 _FORGETTING = 0.15
+_SUPPLIERS_LOAD = 3
+"""A supplier may be serving others too, so its answers may take so many times as long."""
+_WORTH_PUSHING = 0.1
+"""A push of a wholly new class may be expected to waste at most this, at the price of bytes."""
+_SURELY_NEWS = 0.88
+"""One push in vain takes a neighbour's `news_rate` below this."""
 
 
 @dataclass(slots=True)
@@ -43,18 +47,9 @@ class Neighbour:
     """These classes were announced since our last beat, so it is too soon for a reminder."""
     retry: Retry = field(default_factory=Retry)
 
-    def record_news(self, was_news: bool) -> None:
-        self.news_rate += _FORGETTING * (was_news - self.news_rate)
-
-
-_SUPPLIERS_LOAD = 3
-"""A supplier may be serving others too, so its answers may take so many times as long."""
-
 
 @dataclass(slots=True)
 class _Fetch:
-    """This is a request for one class that hasn't been answered."""
-
     supplier: int
     retry: Retry
 
@@ -149,15 +144,7 @@ def is_worth_fetching(turn: Turn, version: Version, rank: int) -> bool:
     return version.last_count >= price * count
 
 
-_WORTH_PUSHING = 0.1
-"""A push of a wholly new class may be expected to waste at most this, at the price of bytes."""
-_SURELY_NEWS = 0.88
-"""One push in vain takes a neighbour's `news_rate` below this."""
-
-
 class Spreader(Stateful):
-    """This gets each version to every peer about once, by announcing it and serving fetches."""
-
     __slots__ = ("_classes", "_gives_up", "_holdings", "fetcher", "may_be_wanted", "neighbours")
     neighbours: Saved[dict[int, Neighbour]]
     fetcher: Saved[Fetcher]
@@ -239,7 +226,8 @@ class Spreader(Stateful):
             elif kind == REMIND:
                 told[label] = 0
         if is_answer:
-            neighbour.record_news(kind in (FETCH, PASS))
+            was_news = kind in (FETCH, PASS)
+            neighbour.news_rate += _FORGETTING * (was_news - neighbour.news_rate)
 
     def on_beat(self, turn: Turn) -> None:
         self.fetcher.ask_again(turn, gives_up=self._gives_up)
