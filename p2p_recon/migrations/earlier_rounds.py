@@ -10,8 +10,7 @@ from p2p_recon.core.workload import Mission
 from p2p_recon.families.sgd.alone import LoneTrainer
 from p2p_recon.families.sgd.fedavg import FedAvgAggregator, FedAvgClient
 from p2p_recon.families.sgd.gossip_learning import GossipLearningPeer
-from p2p_recon.families.sgd.interface import Timetable
-from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, SyncPeer, patience_of
+from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, SyncPeer, Timetable, patience_of
 
 
 def wait_us(setup: PeerSetup, step: Step, *sizes: int) -> int:

@@ -5,18 +5,13 @@ from functools import partial
 
 from p2p_recon.core.units import FOREVER
 from p2p_recon.engine.references import ReadyRun
-from p2p_recon.engine.timing import (
-    GRACE_US,
-    Outline,
-    Timing,
-)
+from p2p_recon.engine.timing import GRACE_US, Outline, Timing
+from p2p_recon.families.sgd.beats import USUAL_ROUNDS
+from p2p_recon.families.sgd.client import Sgd
 from p2p_recon.families.sgd.family import SgdFamily
-from p2p_recon.families.sgd.interface import GradientLearner
 from p2p_recon.families.sgd.trained_references import TrainedReferences
 from p2p_recon.migrations.earlier_rounds import EARLIER_PEERS
 from p2p_recon.migrations.earlier_runs import EarlierFamily
-
-_USUAL_ROUNDS = 100
 
 
 class _FittedReferences(TrainedReferences):
@@ -28,10 +23,10 @@ class _FittedReferences(TrainedReferences):
     def _keeps_pace(self, time_us: int) -> bool:
         return False
 
-    def _set_schedule(self, learner: GradientLearner, address: int) -> None:
+    def _set_schedule(self, learner: Sgd, address: int) -> None:
         """A schedule ran on."""
 
-    def _trained_alone(self, missions_of: dict[int, list[int]]) -> list[GradientLearner]:
+    def _trained_alone(self, missions_of: dict[int, list[int]]) -> list[Sgd]:
         learners = super()._trained_alone(missions_of)
         for learner in learners:
             learner.fit()
@@ -48,7 +43,7 @@ class EarlierSgdFamily(EarlierFamily, SgdFamily):
         """Count `learner.rounds` in beats, and keep regret to the time of the missions."""
         scenario, from_us = outline.scenario, timing.regret_end_us
         rounds, until_us = scenario.learner.rounds, scenario.runtime.until_us
-        end_us = outline.last_mission_us + (rounds or _USUAL_ROUNDS) * timing.every_us
+        end_us = outline.last_mission_us + (rounds or USUAL_ROUNDS) * timing.every_us
         if rounds is not None:
             end_us = min(end_us, FOREVER if until_us is None else until_us)
         else:

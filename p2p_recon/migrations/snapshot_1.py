@@ -22,6 +22,7 @@ from p2p_recon.families.prototypes.thrifty import spreading
 from p2p_recon.families.prototypes.thrifty.slots import FEWEST_SLOTS, unpack_slots
 
 _DELIVERY = "incarnation sends on_the_way"
+_HOLDING = "version best_offer parent own own_slots handed_on pool_slots pool_total only_pooled"
 
 
 def upgraded_host(old: list[Any], host: Host) -> tuple[State, list[Any]]:
@@ -40,17 +41,16 @@ def upgraded_slot(old: list[Any], slot: PeerSlot) -> tuple[State, State, State]:
     """Return the states of a slot, its learner and its peer."""
     ((*life, past), numbers, outgoing, views, bytes_from, budget), peer = old
     links = slot.spec.links
+
+    def view(link: Any, free_us: int) -> dict[str, Any]:
+        return _record(LinkView, [link.round_trip_us, link.network.bandwidth_bit_s, free_us])
+
     state = state_of(
         **_named("incarnation is_running overdue_tags", life),
         **_named("outputs born_at_output trace _prompt_timers", numbers),
         _past_counters=[item for counters in past for item in counters.items()],
         outgoing=outgoing,
-        _views={
-            at: _record(
-                LinkView, [links[at].round_trip_us, links[at].network.bandwidth_bit_s, free_us]
-            )
-            for at, free_us in views.items()
-        },
+        _views={key: view(links[key], free_us) for key, free_us in views.items()},
         bytes_from=bytes_from,
         byte_budget=budget and state_of(**_named("_sent _promised alarm_us waiting", budget)),
     )
@@ -70,7 +70,7 @@ def _named(names: str, values: Sequence[Any]) -> dict[str, Any]:
 
 def _record(kind: Any, values: Sequence[Any]) -> dict[str, Any]:
     """Name a dataclass's fields, which format 1 stored as a list with any `Retry` last."""
-    record = dict(zip((at.name for at in dataclasses.fields(kind)), values, strict=True))
+    record = dict(zip((field.name for field in dataclasses.fields(kind)), values, strict=True))
     return record | ({"retry": _record(Retry, record["retry"])} if "retry" in record else {})
 
 
@@ -93,6 +93,10 @@ def _seen(old: list[Any]) -> State:
     return state_of(_embeddings=embeddings)
 
 
+def _model_of(slot: PeerSlot, packed: Any) -> dict[str, Any]:
+    return _model(packed, slot.setup.learner.model)
+
+
 def _selection(old: State) -> State:
     return state_of(rng=state_of(draws=old["draws"]))
 
@@ -111,20 +115,18 @@ def _learner(old: State, slot: PeerSlot) -> dict[str, Any]:
         if work:
             task, (content, dtype, shape), labels, seed = work
             inputs = np.frombuffer(content, dtype).reshape(shape)
-            work = _named(
-                "task inputs labels seed", [task, inputs, np.array(labels, np.int64), seed]
-            )
+            work = {"task": task, "inputs": inputs, "labels": np.int64(labels), "seed": seed}
         values = _named("identity is_carried_over", method["identity"])
         for name in ("pool", "earlier", "heads"):
             like = learner.new_head() if name == "heads" and name in method else learner._initial
-            values[name] = {at: _model(each, like) for at, each in method.get(name, ())}
+            values[name] = {key: _model(each, like) for key, each in method.get(name, ())}
         matches = dict(method.get("matches", ()))
         return values | {"counts": np.array(old["counts"]), "work": work, "matches": matches}
     if "head" in old:
         return {"_head": _rows(old["head"], "<f4", width), "_counts": np.array(old["counts"])}
     return {
-        "_residuals": [(_rows(at, "<f4", width), free) for at, free in old.get("residuals", ())],
-        "_stored": {at: list(_rows(each, "<f4", width)) for at, each in old.get("stored", ())},
+        "_residuals": [(_rows(own, "<f4", width), free) for own, free in old.get("residuals", ())],
+        "_stored": {key: list(_rows(each, "<f4", width)) for key, each in old.get("stored", ())},
     }
 
 
@@ -148,17 +150,15 @@ def _ledger(old: State, slot: PeerSlot) -> dict[str, Any]:
 
 def _flood(old: State, slot: PeerSlot) -> dict[str, Any]:
     cursors = {address: cursor for address, *cursor in old["cursors"]}
-    values = _named(
-        "_bytes_received _cursors _selection", [old["received"], cursors, _selection(old)]
-    )
-    return _log(old) | values
+    values = {"_bytes_received": old["received"], "_selection": _selection(old)}
+    return _log(old) | values | {"_cursors": cursors}
 
 
 def _table(old: State, slot: PeerSlot) -> dict[str, Any]:
     return {
         "means": _rows(old["table"][0], "<f8", slot.setup.dimension),
         "weights": np.frombuffer(old["table"][1]),
-        "_told": {at: _rows(told, "<f8", slot.setup.classes) for at, told in old["told"]},
+        "_told": {key: _rows(told, "<f8", slot.setup.classes) for key, told in old["told"]},
         "_selection": _selection(old),
     }
 
@@ -171,17 +171,14 @@ def _thrifty(old: State, slot: PeerSlot) -> dict[str, Any]:
             own.setdefault(example % FEWEST_SLOTS, {})[example] = np.frombuffer(packed, "<f4")
         slots = sum(1 << each for each in own), handed_on and unpack_slots(handed_on)
         pool = (unpack_slots(pool[0]), np.frombuffer(pool[1]), pool[2]) if pool else (0, 0.0, None)
-        names = (
-            "version best_offer parent own own_slots handed_on pool_slots pool_total only_pooled"
-        )
-        holdings[label] = _named(names, [version, best_offer, parent, own, *slots, *pool])
+        holdings[label] = _named(_HOLDING, [version, best_offer, parent, own, *slots, *pool])
     neighbours, pending = old["spreader"]
     spreader = state_of(
         neighbours={
-            at: _record(spreading.Neighbour, [*each[:4], dict(each[4]), *each[5:]])
-            for at, each in neighbours
+            key: _record(spreading.Neighbour, [*each[:4], dict(each[4]), *each[5:]])
+            for key, each in neighbours
         },
-        fetcher=state_of(pending={at: _record(spreading._Fetch, each) for at, *each in pending}),
+        fetcher=state_of(pending={key: _record(spreading._Fetch, each) for key, *each in pending}),
         may_be_wanted=True,
     )
     values = {"_holdings": holdings, "_spreader": spreader, "_for_next_beat": old["next_beat"]}
@@ -208,7 +205,9 @@ def _aggregator(old: State, slot: PeerSlot) -> dict[str, Any]:
         "_means": {label: means[label] for label, _ in old["counted"]},
         "_counted": dict(old["counted"]),
         "_published": {label: each for label, *each in old["published"]},
-        "_clients": {at: _with_retry("revision incarnation", each) for at, *each in old["clients"]},
+        "_clients": {
+            key: _with_retry("revision incarnation", each) for key, *each in old["clients"]
+        },
         "_revision": max((each[1] for each in old["published"]), default=0),
         "_bytes_sent": old["bytes_sent"],
     }
@@ -223,14 +222,14 @@ def _averager(old: State, slot: PeerSlot) -> dict[str, Any]:
     names = "_revision _deadline_us _last_averaged _has_late_update"
     return _named(names, old["numbers"] + old["late"]) | {
         "_clients": {
-            at: _named(
+            key: _named(
                 "delivery incarnation revision taken", [_with_retry(_DELIVERY, delivery), *rest]
             )
-            for at, delivery, *rest in old["clients"]
+            for key, delivery, *rest in old["clients"]
         },
-        "_updates": [(at, _model(each, slot.setup.learner.model)) for at, each in old["updates"]],
+        "_updates": [(key, _model_of(slot, each)) for key, each in old["updates"]],
         "_offered": old["offered"],
-        "_added_in": {(label, example): at for label, example, at in old["added"]},
+        "_added_in": {(label, example): revision for label, example, revision in old["added"]},
     }
 
 
@@ -244,16 +243,12 @@ def _check_out_client(old: State, slot: PeerSlot) -> dict[str, Any]:
 
 
 def _round_server(old: State, slot: PeerSlot) -> dict[str, Any]:
-    updates = [
-        (*fields, _model(each, slot.setup.learner.model)) for *fields, each in old["updates"]
-    ]
+    updates = [(*fields, _model_of(slot, each)) for *fields, each in old["updates"]]
     return _named("_taken _served _averaged _averages _updates", [*old["books"], updates])
 
 
 def _mixing_client(old: State, slot: PeerSlot) -> dict[str, Any]:
-    held = {
-        at: (weight, _model(each, slot.setup.learner.model)) for at, weight, each in old["held"]
-    }
+    held = {key: (weight, _model_of(slot, each)) for key, weight, each in old["held"]}
     return {"round": old["round"], "_held": held}
 
 

@@ -22,7 +22,7 @@ from p2p_recon.families.incremental.training import (
     network_of,
 )
 
-_DOMAIN_HIDDEN = 64
+_DOMAIN_HIDDEN, _NOISE, _HIDDEN = 64, 32, 128
 
 
 class Dann(FedAvg):
@@ -46,19 +46,13 @@ class Dann(FedAvg):
             own, other = reversal(batch.features, strength), reversal(batch.companions, strength)
             return binary_loss(parts["discriminator"](own), parts["discriminator"](other))
 
-        job = self.with_decoys(
-            work, job._replace(penalty=penalty, parameters=[*parts.parameters()])
-        )
-        return self.with_parts(super().train(work, job), parts)
+        job = job._replace(penalty=penalty, parameters=[*parts.parameters()])
+        return self.with_parts(super().train(work, self.with_decoys(work, job)), parts)
 
 
 def reversal(features: torch.Tensor, strength: float) -> torch.Tensor:
     """Return the same numbers, whose gradient is multiplied by −strength."""
     return (1 + strength) * features.detach() - strength * features
-
-
-_NOISE, _HIDDEN = 32, 128
-_GENERATOR_RATE, _GENERATOR_BETAS = 1e-3, (0.5, 0.999)
 
 
 class FedCil(FedAvg):
@@ -88,9 +82,7 @@ class FedCil(FedAvg):
     def train(self, work: TaskData, job: TrainingJob) -> Model:
         parts = self.parts_of(self.model)
         generator, critic = parts["generator"], parts["critic"]
-        optimiser = torch.optim.Adam(
-            generator.parameters(), _GENERATOR_RATE, _GENERATOR_BETAS, fused=True
-        )
+        optimiser = torch.optim.Adam(generator.parameters(), 1e-3, betas=(0.5, 0.999), fused=True)
         labels = torch.tensor(work.labels, device=self.initial_model.device)
         replay, taught = self._replay(len(work), job.seed)
 
@@ -116,7 +108,7 @@ class FedCil(FedAvg):
             return loss
 
         job = job._replace(
-            penalty=penalty, companions=companions, parameters=list(critic.parameters())
+            penalty=penalty, companions=companions, parameters=[*critic.parameters()]
         )
         return self.with_parts(super().train(work, job), parts)
 

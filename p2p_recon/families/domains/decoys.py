@@ -16,7 +16,6 @@ _IMAGES_AT_ONCE = 512
 
 
 def decoys_of(inputs: NDArray[Any], seed: int) -> NDArray[Any]:
-    """Make a decoy for each image or embedding."""
     with seeded_torch(seed, "cpu"):
         if inputs.ndim == 2:
             return _disturbed(torch.tensor(inputs)).numpy()

@@ -21,17 +21,10 @@ class _InStages(Family):
     name = "domains"
 
     def summary(self, outcome: Outcome) -> dict[str, Any]:
-        return super().summary(outcome) | {"domains": _stages(outcome).summary()}
+        return super().summary(outcome) | {"domains": Stages(outcome).summary()}
 
     def tables(self, outcome: Outcome) -> dict[str, Columns]:
-        return {"domains": as_columns(DomainRow._fields, _stages(outcome).rows())}
-
-
-def _stages(outcome: Outcome) -> Stages:
-    names, ascent = outcome.dataset.domain_names, outcome.ascent
-    return Stages(
-        outcome.plan, names, ascent.points, ascent.clients_scores, outcome.ending.is_quiet
-    )
+        return {"domains": as_columns(DomainRow._fields, Stages(outcome).rows())}
 
 
 class DomainMeansFamily(_InStages, PrototypeFamily):

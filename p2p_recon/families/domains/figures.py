@@ -17,7 +17,6 @@ _MAX_NAMED_DOMAINS = 12
 
 
 def domains_figure(record: Record) -> Figure:
-    """Draw the accuracy on each domain, after each stage and round by round."""
     found, rows = record.summary["domains"], record.domains
     if not found["matrix"]:
         return style.message_figure("No stage was finished", 10)

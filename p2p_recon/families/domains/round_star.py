@@ -20,13 +20,7 @@ from p2p_recon.families.domains.round_learner import RoundLearner
 from p2p_recon.families.domains.rounds import HEADER_BYTES, Identity, RoundClient, WholeModel
 from p2p_recon.families.incremental.averaging import weighted_mean
 from p2p_recon.families.incremental.model_peer import ModelPeer, PackedModel
-from p2p_recon.families.star import (
-    Ask,
-    Collector,
-    Parcel,
-    UpdateAck,
-    Uploader,
-)
+from p2p_recon.families.star import Ask, Collector, Parcel, UpdateAck, Uploader
 from p2p_recon.scenario.schema import setting
 
 
@@ -47,8 +41,6 @@ class CheckedOut(NamedTuple):
 
 
 class CheckIn(NamedTuple):
-    """A client hands in the model that it trained in one round, with its count of examples."""
-
     number: Number
     identity: Identity
     examples: Count
@@ -81,8 +73,7 @@ class RoundServer(Collector, ModelPeer):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.learner = setup.learner
-        self.schedule = setup.learner.setup.schedule
+        self.learner, self.schedule = setup.learner, setup.learner.setup.schedule
         self._updates, self._served, self._averaged = [], {}, {}
 
     def _read(self, step: Step, sender: int, message: Any, size: int) -> None:
@@ -176,9 +167,8 @@ class CheckOutClient(RoundClient, Uploader):
         if self.round == self.schedule.rounds:
             learner.close_task()
             return
-        update = CheckIn(
-            number, learner._identity, len(learner._work or ()), self.pack(self.learn())
-        )
+        examples = len(learner._work or ())
+        update = CheckIn(number, learner._identity, examples, self.pack(self.learn()))
         self._queue.clear()  # An earlier round's update is of no more use.
         ready_us = step.now_us + self.setup.options.training_time_us
         self._enqueue(number, ready_us, Parcel(_TO_SERVER.encode(update), update.model.size))
@@ -190,14 +180,13 @@ class CheckOutClient(RoundClient, Uploader):
             self._beat.request(step)
             if self._retry.take_turn(step, aggregator):
                 self._tries += 1
-                request = CheckOut(
-                    self._awaited, self._tries, self.learner._identity, self._earliest()
-                )
+                request = CheckOut(self._awaited, self._tries, *self._wanted())
                 step.send(aggregator, _TO_SERVER.encode(request))
                 self._retry.expect_answer(step, aggregator, self.model_bytes)
 
-    def _earliest(self) -> int:
-        """Return the round of the oldest average that it wants."""
-        if self.learner._work is None or not self.learner._is_carried_over:
-            return 0
-        return self.schedule.number_at(self.schedule.start_us(self.learner._work.task.stage))
+    def _wanted(self) -> tuple[int, int]:
+        """Return the identity that it wants an average of, and the oldest round that will do."""
+        learner, start_us = self.learner, self.schedule.start_us
+        if learner._work is None or not learner._is_carried_over:
+            return learner._identity, 0
+        return learner._identity, self.schedule.number_at(start_us(learner._work.task.stage))

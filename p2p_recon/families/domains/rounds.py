@@ -66,10 +66,8 @@ class RoundClient(ModelPeer):
 
     def __init__(self, setup: PeerSetup) -> None:
         super().__init__(setup)
-        self.learner = setup.learner
-        self.schedule = setup.learner.setup.schedule
-        self.round = -1
-        self.ticks_us = [0]
+        self.learner, self.schedule = setup.learner, setup.learner.setup.schedule
+        self.round, self.ticks_us = -1, [0]
 
     @cached_property
     def model_bytes(self) -> int:
@@ -124,8 +122,6 @@ class RoundClient(ModelPeer):
 
 
 class MixingClient(RoundClient):
-    """This peer averages models with its neighbours by push-sum, several times in each round."""
-
     @dataclass(frozen=True)
     class Options:
         training_time_us: int = setting("learner.training_time")
@@ -192,8 +188,6 @@ class MixingClient(RoundClient):
 
 
 class LoneClient(RoundClient):
-    """This client follows the timetable of rounds, and adopts whatever it has trained."""
-
     needs_two_way_links, ignores = False, ALL_GOSSIP_KEYS
 
     def on_round(self, step: Step, is_active: bool) -> None:

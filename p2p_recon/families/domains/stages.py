@@ -8,7 +8,7 @@ import numpy as np
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.scoring import Point, Score, mean_of_defined
 from p2p_recon.core.units import SECOND_US
-from p2p_recon.engine.plan import Plan
+from p2p_recon.results.outcome import Outcome
 
 NEAR = 0.01
 """A method has converged once it is within this of where it ends."""
@@ -37,20 +37,12 @@ class _Evaluation(NamedTuple):
 
 
 class Stages:
-    """This arranges the evaluations of a run with domains by stage, and summarises them."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        names: tuple[str, ...],
-        points: list[Point],
-        of_clients: list[dict[int, Score]],
-        is_quiet: bool,
-    ) -> None:
+    def __init__(self, outcome: Outcome) -> None:
+        plan, names, points = outcome.plan, outcome.dataset.domain_names, outcome.ascent.points
         assert plan.schedule is not None
         schedule, self._names, self._orders = plan.schedule, names, plan.schedule.orders
         self._rounds, self._points = schedule.rounds, points
-        *planned, last = zip(points, of_clients, strict=True)
+        *planned, last = zip(points, outcome.ascent.clients_scores, strict=True)
         by_time = {point.time: (point, scores) for point, scores in planned}
         rounds = schedule.evaluated_rounds(plan.scenario.evaluation.every_round)
 
@@ -60,7 +52,7 @@ class Stages:
             return self._evaluation(number, point._replace(time=time), scores)
 
         # A fleet that has fallen silent stays as it is. A stage that was cut short is left out.
-        end = math.inf if is_quiet and not plan.missions_cut else last[0].time
+        end = math.inf if outcome.ending.is_quiet and not plan.missions_cut else last[0].time
         self._evaluations = [
             [after(stage, number) for number in rounds]
             for stage in range(schedule.stages)

@@ -69,9 +69,8 @@ class Domains(Workload):
         if options.order == "shuffled":
             rng = Stream(setup.seed, "order")
             orders = [shuffled(order, rng) for order in orders]
-        self.schedule = TaskSchedule(
-            len(dealt[0]), options.rounds, setup.every_us, len(names), orders
-        )
+        stages = len(dealt[0])
+        self.schedule = TaskSchedule(stages, options.rounds, setup.every_us, len(names), orders)
 
     def missions(self) -> Iterator[PlannedMission]:
         """Give a mission for each client and stage. It may have no rows."""

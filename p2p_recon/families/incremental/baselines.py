@@ -50,15 +50,15 @@ class Lower(ModelLearner):
 
     @classmethod
     def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
-        name, backbone, at = scenario.learner.name, scenario.backbone, "backbone.pretraining"
+        name, backbone, key = scenario.learner.name, scenario.backbone, "backbone.pretraining"
         if backbone.weights is not None:
             yield "backbone.weights", f"{name} starts from a head, which only pretraining leaves"
         if backbone.pretraining.loss != "classification":
-            yield f"{at}.loss", f"{name} starts from a head, which only classification leaves"
+            yield f"{key}.loss", f"{name} starts from a head, which only classification leaves"
         if backbone.pretraining.crop and backbone.name == "conv4" and not backbone.pooled:
-            yield f"{at}.crop", f"leaves a head that {name} can use only with backbone.pooled"
+            yield f"{key}.crop", f"leaves a head that {name} can use only with backbone.pooled"
         if backbone.pretraining.first_classes:
-            yield f"{at}.first_classes", f"{name} needs a head for every base class"
+            yield f"{key}.first_classes", f"{name} needs a head for every base class"
         if scenario.data.has_embeddings:
             yield "learner.name", f"{name} trains on images, and the data holds embeddings"
 
@@ -78,21 +78,12 @@ class Lower(ModelLearner):
         return replace(cast(InitialModel, self.setup.prepared), device=self.setup.device)
 
     def train(self, model: Model, mission: Mission, seed: int) -> Model:
-        return self.fit(model, cast(Images, mission.images), mission.classes, seed)
+        job = self._job(cast(Images, mission.images), mission.classes, seed)
+        return train(model, job, self.setup.options, self.initial_model)
 
-    def fit(
-        self,
-        model: Model,
-        images: Images,
-        labels: Integers,
-        seed: int,
-        penalty: Penalty | None = None,
-    ) -> Model:
-        options = self.setup.options
-        job = TrainingJob(
-            images, labels, steps_in(options.epochs, len(labels), options), seed, penalty
-        )
-        return train(model, job, options, self.initial_model)
+    def _job(self, images: Images, labels: Integers, seed: int) -> TrainingJob:
+        steps = steps_in(self.setup.options.epochs, len(labels), self.setup.options)
+        return TrainingJob(images, labels, steps, seed)
 
     def predict(self, known: Prototypes, queries: Queries) -> Answers:
         work_out = partial(logits_of, self.model, cast(Images, queries.inputs), self.initial_model)
@@ -131,11 +122,11 @@ class Icarl(Lower):
         kept_images, kept_labels = as_examples(self._exemplars.kept, self.initial_model.input_shape)
         images = np.concatenate([cast(Images, mission.images), kept_images])
         model = model.with_classes(labels := np.append(mission.classes, kept_labels))
-        taught = torch.tensor(
-            logits_of(self.model, images, self.initial_model), device=self.setup.device
-        )
+        logits = logits_of(self.model, images, self.initial_model)
+        taught = torch.tensor(logits, device=self.setup.device)
         penalty = distillation(taught, model.classes.searchsorted(self.model.classes))
-        return self.fit(model, images, labels, seed, penalty)
+        job = self._job(images, labels, seed)._replace(penalty=penalty)
+        return train(model, job, self.setup.options, self.initial_model)
 
     def merge(self, updates: Sequence[Model], seed: int) -> Model:
         images, labels = as_examples(self._exemplars.kept, self.initial_model.input_shape)

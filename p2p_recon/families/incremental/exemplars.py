@@ -14,8 +14,6 @@ from p2p_recon.core.streams import derive_seed
 
 
 class Exemplar(NamedTuple):
-    """An exemplar is a labelled image that is kept for replay."""
-
     label: Number
     id: Annotated[int, within(0, 2**64 - 1)]
     pixels: bytes

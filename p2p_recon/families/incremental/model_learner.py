@@ -111,9 +111,8 @@ class ModelLearner(Learner):
         seen = np.bincount(model.classes.searchsorted(mission.classes), None, len(model.classes))
         self.model = replace(model, counts=model.counts + seen)
         if mission.images is not None:
-            self._exemplars = before.plus(
-                exemplars_of(mission.classes, mission.ids, mission.images)
-            )
+            offered = exemplars_of(mission.classes, mission.ids, mission.images)
+            self._exemplars = before.plus(offered)
         self._update = replace(model, counts=seen), self._exemplars.beyond(before)
         return mission
 

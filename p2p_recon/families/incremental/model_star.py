@@ -117,9 +117,9 @@ class Averager(Collector, Publisher, ModelPeer):
         self._added_in |= {each[:2]: self._revision for each in learner._exemplars.beyond(before)}
         updates = [model for _, model in sorted(self._updates, key=lambda each: each[0])]
         # A late update knows nothing of those in the last average, so they count again.
-        earlier = [replace(learner.model, counts=0 * learner.model.counts)] * self._last_averaged
-        seed = learner._seed_of(self._revision)
-        learner.model = learner.merge(updates + earlier * self._has_late_update, seed)
+        repeats = self._last_averaged if self._has_late_update else 0
+        earlier = [replace(learner.model, counts=0 * learner.model.counts)] * repeats
+        learner.model = learner.merge(updates + earlier, learner._seed_of(self._revision))
         self._last_averaged, self._has_late_update = len(updates), False
         self._updates, self._offered = [], []
 

@@ -27,8 +27,6 @@ OML_RATE, OML_OUTPUTS = 0.03, 1000
 
 
 class Oml(Learner):
-    """This learner trains a linear head on each example once, in order, and shares nothing."""
-
     @dataclass(frozen=True)
     class Options:
         learning_rate: LearningRate = listed(OML_RATE)

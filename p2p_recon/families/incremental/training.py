@@ -31,10 +31,10 @@ from p2p_recon.families.incremental.averaging import weighted_mean
 from p2p_recon.families.incremental.model_learner import InitialModel
 from p2p_recon.scenario.fields import BatchSize, Epochs, LearningRate, WeightDecay
 
-TEMPERATURE = 2
-"""Distillation divides both models' logits by this."""
+TEMPERATURE = 2  # Distillation divides both models' logits by this.
 EPOCHS_A_RATE = 30
 """The learning rate falls to a tenth after this many epochs."""
+_NESTEROV = partial(torch.optim.SGD, momentum=MOMENTUM, nesterov=True, fused=True)
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,6 @@ class SgdOptions:
 
 
 class TrainingBatch(NamedTuple):
-    """This holds what a method's own term of the loss can read."""
-
     network: nn.Module
     head: Callable[[torch.Tensor], torch.Tensor]
     rows: Integers
@@ -65,15 +63,12 @@ class TrainingBatch(NamedTuple):
     features: torch.Tensor
     logits: torch.Tensor
     companions: torch.Tensor
-    """These are the features of the job's companions."""
 
 
 Penalty: TypeAlias = Callable[[TrainingBatch], torch.Tensor]
 
 
 class TrainingJob(NamedTuple):
-    """This holds some steps of SGD on some examples, and what a method adds to their loss."""
-
     images: Images
     """On a frozen backbone, `images` holds embeddings."""
     labels: Integers
@@ -106,15 +101,10 @@ def train(
         network.train(len(truth) > 1)
         head = torch.tensor(model.head, device=device, requires_grad=True)
         classify = partial(linear, head)
-        add_pulls = _pulling(job.pulls, network, head)
+        pull = sum(weight for weight, _ in job.pulls)
+        anchors = _anchors(weighted_mean(job.pulls), network, head) if pull else []
         parameters = [*network.parameters(), head, *job.parameters]
-        optimiser = torch.optim.SGD(
-            parameters,
-            momentum=MOMENTUM,
-            nesterov=True,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
+        optimiser = _NESTEROV(parameters, weight_decay=settings.weight_decay)
         for epoch, rows in itertools.islice(_batches(job, settings), job.steps):
             optimiser.param_groups[0]["lr"] = rate * 0.1 ** (epoch // EPOCHS_A_RATE)
             inputs = as_input(job.images[rows], device)
@@ -123,12 +113,13 @@ def train(
             features, companions = network(inputs).tensor_split([len(rows)])
             loss = functional.cross_entropy(logits := classify(features), truth[rows])
             if job.penalty:
-                loss = loss + job.penalty(
-                    TrainingBatch(network, classify, rows, features, logits, companions)
-                )
+                batch = TrainingBatch(network, classify, rows, features, logits, companions)
+                loss = loss + job.penalty(batch)
             optimiser.zero_grad()
             torch.autograd.backward(loss)
-            add_pulls()
+            for parameter, anchor in anchors:  # The pulls add up to one, to their weighted mean.
+                assert parameter.grad is not None
+                parameter.grad.add_(parameter.detach() - anchor, alpha=2 * pull)
             if job.longest_gradient:
                 nn.utils.clip_grad_norm_(parameters, job.longest_gradient, foreach=True)
             optimiser.step()
@@ -137,22 +128,9 @@ def train(
     return replace(model, weights=model.weights | weights_of(network), head=as_array(head))
 
 
-def _pulling(
-    pulls: Sequence[tuple[float, Model]], network: nn.Module, head: torch.Tensor
-) -> Callable[[], None]:
-    """Return a function that adds the pulls' gradient, as one pull to their weighted mean."""
-    if not (total := sum(weight for weight, _ in pulls)):
-        return lambda: None
-    mean = weighted_mean(pulls)
+def _anchors(mean: Model, network: nn.Module, head: torch.Tensor) -> list[tuple[torch.Tensor, ...]]:
     pairs = [(each, mean.weights[name]) for name, each in network.named_parameters()]
-    anchors = [(each, each.new_tensor(array)) for each, array in (*pairs, (head, mean.head))]
-
-    def add() -> None:
-        for parameter, anchor in anchors:
-            assert parameter.grad is not None
-            parameter.grad.add_(parameter.detach() - anchor, alpha=2 * total)
-
-    return add
+    return [(each, each.new_tensor(array)) for each, array in (*pairs, (head, mean.head))]
 
 
 def _batches(job: TrainingJob, settings: SgdOptions) -> Iterator[tuple[int, Integers]]:

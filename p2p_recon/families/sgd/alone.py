@@ -8,8 +8,6 @@ from p2p_recon.families.sgd.peers import Received, SyncPeer
 
 
 class LoneTrainer(SyncPeer):
-    """This peer goes through the rounds of gossip SGD, and sends to nobody."""
-
     @dataclass(frozen=True)
     class Options:
         """There is nothing to choose."""

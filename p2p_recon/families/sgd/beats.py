@@ -7,9 +7,6 @@ clock ends, with a beat of the user's choice, may have a shorter one.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs
@@ -26,9 +23,8 @@ from p2p_recon.engine.timing import (
     rounded_down,
 )
 from p2p_recon.families.sgd.compression import Compressor
-from p2p_recon.families.sgd.interface import Timetable
-from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, Trip, patience_of
-from p2p_recon.scenario.schema import Network, Scenario
+from p2p_recon.families.sgd.peers import HEADER_BYTES, SgdPeer, Timetable, Trip, patience_of
+from p2p_recon.scenario.schema import Network
 
 USUAL_ROUNDS = 100
 MOST_AUTO_ROUNDS = 2_000
@@ -37,29 +33,9 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 _LATER_EVALUATIONS_A_DOUBLING = 4
 
 
-class ModelShape(NamedTuple):
-    """These are a model's flat weights, and the sizes of the trained tensors that come first."""
-
-    initial: Floats
-    sizes: Sequence[int]
-
-
-ONE_WEIGHT = ModelShape(np.zeros(1, np.float32), (1,))
-"""A plan is timed with this until the learner has prepared its model."""
-
-
-def expected_training_end_us(scenario: Scenario, last_mission_us: int) -> int:
-    """Say when training ends if the beat needn't be lengthened, before any link is known."""
-    rounds, every_us = scenario.learner.rounds, scenario.gossip.every_us
-    if rounds is None and scenario.runtime.until_us is not None:
-        return scenario.runtime.until_us
-    every_us = USUAL_BEAT_US if every_us == "auto" else every_us
-    return last_mission_us + (rounds or USUAL_ROUNDS) * every_us
-
-
-def sgd_timing(outline: Outline, weights: ModelShape) -> Timing:
+def sgd_timing(outline: Outline, initial: Floats, sizes: Sequence[int]) -> Timing:
     scenario, patience = outline.scenario, patience_of(outline.plugins.protocol.options)
-    trips_us = _trips_us(outline, weights)
+    trips_us = _trips_us(outline, initial, sizes)
     round_us = sum(trips_us) + _training_us(outline, sum(trips_us), patience) + 1
     every_us = _beat_us(outline, round_us)
     end_us = _training_end_us(outline, every_us)
@@ -89,11 +65,11 @@ def sgd_timing(outline: Outline, weights: ModelShape) -> Timing:
     )
 
 
-def _trips_us(outline: Outline, weights: ModelShape) -> tuple[int, ...]:
+def _trips_us(outline: Outline, initial: Floats, sizes: Sequence[int]) -> tuple[int, ...]:
     """Return the longest that each of a round's messages takes, one after another."""
     protocol, codec = outline.plugins.protocol, outline.plugins.codec
     codecs = Codecs(codec.kind, codec.options)
-    compressor = Compressor(codecs, *weights, Stream(0, "codec"), feeds_back=False)
+    compressor = Compressor(codecs, initial, sizes, Stream(0, "codec"), feeds_back=False)
     kind = protocol.kind if issubclass(protocol.kind, SgdPeer) else SgdPeer
     trips = kind.trips(protocol.options, compressor, max(map(len, outline.links.values())))
     conditions = {

@@ -16,6 +16,7 @@ Departures from the paper:
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -31,22 +32,19 @@ from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.families.sgd.compression import Compressor, Share
 from p2p_recon.families.sgd.dpsgd import pull_of_neighbours
-from p2p_recon.families.sgd.interface import GradientLearner
 from p2p_recon.families.sgd.peers import Patience, Received, SyncPeer, compressor_of
 
 _NUMBERS_TRIED, _MOST_TRIALS = 5_000, 16
 
 
-def stable_gamma(codecs: Codecs, learner: GradientLearner) -> float:
+def stable_gamma(codecs: Codecs, initial: Floats, sizes: Sequence[int]) -> float:
     """Return a step that the public copies can keep up with, from a trial of the codec on noise.
 
     If the codec keeps the share δ of a vector's squared length, that is δ ÷ (2 − δ). It is at most
     twice the share of the numbers that are sent, since a sparse codec comes to each one so seldom.
     """
-    rng, size = np.random.default_rng(0), sum(learner.sizes)
-    compressor = Compressor(
-        codecs, learner.initial[:size], learner.sizes, Stream(0, "trial"), False
-    )
+    rng, size = np.random.default_rng(0), sum(sizes)
+    compressor = Compressor(codecs, initial[:size], sizes, Stream(0, "trial"), False)
     trials = min(math.ceil(_NUMBERS_TRIED / size), _MOST_TRIALS)
     noise = rng.standard_normal((trials, size), np.float32)
     sent = np.array([compressor.unpack(compressor.pack_change(row), None) for row in noise])
@@ -103,7 +101,7 @@ class ChocoPeer(SyncPeer):
         self._up_to_date, self._to_ask, self._asked, self._repairs = set(), set(), set(), 0
         self.gamma = setup.options.gamma
         if setup.options.gamma == "auto":
-            self.gamma = stable_gamma(setup.codecs, self.learner)
+            self.gamma = stable_gamma(setup.codecs, self.learner.initial, self.learner.sizes)
 
     def _send_round(self, step: Step, targets: list[int]) -> None:
         incarnation, number, public = self._own

@@ -1,4 +1,8 @@
-"""`sgd`: a client's examples and model in gossip SGD. The protocol says when it trains."""
+"""`sgd`: a client's examples and model in gossip SGD. The protocol says when it trains.
+
+A training's result is worked out only when it is first read. By then other clients of the Host have
+begun theirs, and all are worked out together. So read a result no sooner than it is needed.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,15 +17,14 @@ from scipy.special import log_softmax
 from p2p_recon.core.arrays import Floats, Ids, Integers
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.learner import Counts, Deployment, LearnerSetup
+from p2p_recon.core.learner import BaseLearner, Counts, Deployment, LearnerSetup
 from p2p_recon.core.model import Model
 from p2p_recon.core.peer import Peer
-from p2p_recon.core.plugins import listed, option
+from p2p_recon.core.plugins import Traits, listed, option
 from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.sgd.interface import GradientLearner
 from p2p_recon.families.sgd.training.building import BUILT_IN_MODELS
 from p2p_recon.families.sgd.training.example_store import ExampleStore
 from p2p_recon.families.sgd.training.first_network import network_of
@@ -97,18 +100,26 @@ class SgdSettings:
         return self.model in BUILT_IN_MODELS if self.standardise == "auto" else self.standardise
 
 
-class Sgd(GradientLearner):
-    charts_counters = False
+class Sgd(BaseLearner):
+    """Weights are flat float32 arrays. They are shared without copying, and so are read-only."""
+
+    charts_counters, takes_images = False, True
     Options = SgdSettings
-    traits = GradientLearner.traits._replace(
+    traits = Traits(
+        needs=("classes",),
+        gives=("gradients",),
         defaults={
             "gossip.protocol": "dpsgd",
             "evaluation.sample": 20,
             "evaluation.base": False,
             "data.base_classes": 0,
-        }
+        },
     )
     options: SgdSettings
+    initial: Floats
+    sizes: Sequence[int]
+    """These are the sizes of the trained parameters, which come first. Buffers follow them."""
+    training_time_us: int
     rng: Saved[np.random.Generator]
     optimiser: Saved[ClientOptimiser | None]
     _inputs: Saved[NDArray[Any] | None]
@@ -242,6 +253,7 @@ class Sgd(GradientLearner):
         return _read_only(self._weights)
 
     def adopt(self, weights: Floats | None = None) -> None:
+        """Predict with these weights from now on, or by default with `trained`, left unread."""
         if weights is not None and np.shape(weights) != self.initial.shape:
             wanted = f"a flat array of {len(self.initial):,} weights"
             raise RunError(f"a peer must give {wanted}, not the shape {np.shape(weights)}")
@@ -249,6 +261,7 @@ class Sgd(GradientLearner):
         self._adopted = self._training if self._weights is None else None
 
     def train(self, start: Floats, age: int | None = None) -> int:
+        """Begin a training and return its steps. The rate decays by `age`, the steps behind it."""
         options, age = self.options, self._steps if age is None else age
         steps = self._steps_in(options.epochs * self.examples) if options.epochs else options.steps
         if not self.examples:
@@ -266,6 +279,7 @@ class Sgd(GradientLearner):
             self.adopt()
 
     def repeat_schedule(self, trainings: int, clients: int) -> None:
+        """Have a reference with so many clients' examples restart its schedule as one's ends."""
         epochs = self.options.epochs
         steps = self._steps_in(epochs * self.examples) // clients if epochs else self.options.steps
         if self.optimiser:
@@ -290,8 +304,8 @@ class Sgd(GradientLearner):
             self._trained, self._training = self._trainer.result(self._training), None
 
     def has_diverged(self) -> bool:
-        """A model has also diverged if it fits its own examples far worse than it did untrained."""
-        if super().has_diverged():
+        """A finite model has diverged if it fits its own examples far worse than when untrained."""
+        if not np.isfinite(self.weights).all():
             return True
         if not self.examples:
             return False

@@ -21,7 +21,6 @@ from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.streams import Stream, random_keys
 
 Part: TypeAlias = slice | Integers
-"""A part picks some of a model's weights."""
 WHOLE = slice(None)
 Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
 SEEDS, _SEED_BYTES = 2**32, 4
@@ -62,7 +61,6 @@ class Sparse(Codec):
         return values.astype(self._dtype).tobytes()
 
     def read(self, packed: bytes) -> tuple[Integers, Floats]:
-        """Return the places and the values of one packed vector."""
         start = len(packed) - self.count * self._dtype.itemsize
         return self.places(packed[:start]), np.frombuffer(packed, self._dtype, offset=start)
 
@@ -131,14 +129,9 @@ class Compressor(Stateful):
     ) -> None:
         self._codecs, self._initial, self._rng, self._memory = codecs, initial, rng, None
         self._is_exact, self.is_sparse = codecs.kind is Float32, issubclass(codecs.kind, Sparse)
-        self._feeds_back = feeds_back and not self._is_exact
+        self._feeds_back, self.count = feeds_back and not self._is_exact, len(initial)
         is_whole = self.is_sparse or codecs.kind in (Float32, Float16)
         self._sizes = [sum(sizes)] if is_whole else sizes
-
-    @property
-    def count(self) -> int:
-        """Return the number of weights in a model, buffers included."""
-        return len(self._initial)
 
     def size(self, part: Part = WHOLE) -> int:
         codecs, buffers = self._layout(part)
@@ -210,8 +203,8 @@ class Compressor(Stateful):
                 if isinstance(codec, Sparse):
                     size, (places, values) = codec.dimension, codec.read(own)
                     unsent = np.zeros(size, np.float32) if rest is None else rest[:size].copy()
+                    unsent[places] = values
                     pieces.append(unsent)
-                    pieces[-1][places] = values
                 else:
                     pieces.append(codec.decode(own)[0])
         return np.concatenate([*pieces, np.frombuffer(packed[start:], Float32.dtype)])

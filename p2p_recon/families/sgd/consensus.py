@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from p2p_recon.core.learner import Knowledge
 from p2p_recon.core.scoring import Score
 from p2p_recon.engine.scorer import Scorer
 from p2p_recon.engine.test_set import TestSums
-from p2p_recon.families.sgd.interface import GradientLearner
+from p2p_recon.families.sgd.client import Sgd
 
 MOST_COMPARED_WEIGHTS = 10_000
 """The distance between larger models is estimated from this many evenly spaced weights."""
@@ -27,28 +27,6 @@ class WeightSpread(NamedTuple):
     squares: float
     """This is the sum of the clients' squared distances from their mean."""
 
-    @classmethod
-    def of(cls, models: Sequence[Floats]) -> Self:
-        finite = [each for each in models if np.isfinite(each).all()]
-        if not finite:
-            return cls(0, len(models), np.empty(0), 0.0)
-        stride = math.ceil(len(finite[0]) / MOST_COMPARED_WEIGHTS)
-        scale = math.sqrt(len(finite[0]) / len(finite[0][::stride]))
-        mean = np.divide(sum(each[::stride].astype(np.float64) for each in finite), len(finite))
-        squares = sum(float(np.square(each[::stride] - mean).sum()) for each in finite)
-        return cls(len(finite), len(models) - len(finite), scale * mean, scale**2 * squares)
-
-    @staticmethod
-    def columns(parts: Sequence["WeightSpread"]) -> dict[str, float]:
-        """Return the root mean square distance from the mean model, and the diverged clients."""
-        distance, sound = math.nan, [part for part in parts if part.clients]
-        if clients := sum(part.clients for part in sound):
-            mean = sum(part.clients * part.mean for part in sound) / clients
-            between = (part.clients * np.square(part.mean - mean).sum() for part in sound)
-            distance = math.sqrt((sum(part.squares for part in sound) + sum(between)) / clients)
-        diverged = sum(part.diverged for part in parts)
-        return {"consensus_distance": distance, "clients_diverged": diverged}
-
 
 class WeightScorer(Scorer):
     def _score(self, sums: TestSums, time_us: int, known: Knowledge) -> Score:
@@ -56,10 +34,25 @@ class WeightScorer(Scorer):
         is_finite = len(sums.answered) or math.isnan(score.cross_entropy)
         return score if is_finite else score._replace(cross_entropy=math.inf)
 
-    def fleet_part(self, learners: Sequence[GradientLearner]) -> WeightSpread:
-        spread = WeightSpread.of([each.weights[: sum(each.sizes)] for each in learners])
-        return spread._replace(diverged=sum(each.has_diverged() for each in learners))
+    def fleet_part(self, learners: Sequence[Sgd]) -> WeightSpread:
+        models = (each.weights[: sum(each.sizes)] for each in learners)
+        finite = [each for each in models if np.isfinite(each).all()]
+        diverged = sum(each.has_diverged() for each in learners)
+        if not finite:
+            return WeightSpread(0, diverged, np.empty(0), 0.0)
+        stride = math.ceil(len(finite[0]) / MOST_COMPARED_WEIGHTS)
+        scale = math.sqrt(len(finite[0]) / len(finite[0][::stride]))
+        mean = np.divide(sum(each[::stride].astype(np.float64) for each in finite), len(finite))
+        squares = sum(float(np.square(each[::stride] - mean).sum()) for each in finite)
+        return WeightSpread(len(finite), diverged, scale * mean, scale**2 * squares)
 
     def fleet_columns(self, parts: Sequence[Sequence[Any]]) -> dict[str, float]:
-        spreads = (WeightSpread._make(part) for part in parts)
-        return WeightSpread.columns([each._replace(mean=np.asarray(each.mean)) for each in spreads])
+        """Return the root mean square distance from the mean model, and the diverged clients."""
+        spreads = list(map(WeightSpread._make, parts))
+        sound = [part._replace(mean=np.asarray(part.mean)) for part in spreads if part.clients]
+        distance, diverged = math.nan, sum(part.diverged for part in spreads)
+        if clients := sum(part.clients for part in sound):
+            mean = sum(part.clients * part.mean for part in sound) / clients
+            between = (part.clients * np.square(part.mean - mean).sum() for part in sound)
+            distance = math.sqrt((sum(part.squares for part in sound) + sum(between)) / clients)
+        return {"consensus_distance": distance, "clients_diverged": diverged}

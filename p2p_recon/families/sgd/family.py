@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
+
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.dataset import Dataset
@@ -15,16 +17,10 @@ from p2p_recon.data.space import Space, fit_space
 from p2p_recon.engine.deliverable import NeededMessage
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun
-from p2p_recon.engine.timing import Outline, Timing
+from p2p_recon.engine.timing import USUAL_BEAT_US, Outline, Timing
 from p2p_recon.families.family import Family
-from p2p_recon.families.sgd.beats import (
-    ONE_WEIGHT,
-    ModelShape,
-    expected_training_end_us,
-    sgd_timing,
-)
+from p2p_recon.families.sgd.beats import USUAL_ROUNDS, sgd_timing
 from p2p_recon.families.sgd.compression import Compressor
-from p2p_recon.families.sgd.model_memory import memory_of_models
 from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
 from p2p_recon.families.sgd.trained_references import MOST_TRAINED_ALONE, TrainedReferences
 from p2p_recon.results.outcome import Outcome
@@ -32,6 +28,12 @@ from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
 _MANY_ROUNDS = 20_000
+_MODELS_A_CLIENT = 6
+"""These are its weights before and after a training, a codec's memory, and its messages."""
+_SAVED_A_CLIENT = 2
+"""Equal models compress to one, which leaves a checkpoint with about this many for each client."""
+_CHECKPOINTS_AT_ONCE = 3
+"""A checkpoint is held as snapshots, and twice more while it is written."""
 
 
 class SgdFamily(Family):
@@ -39,15 +41,20 @@ class SgdFamily(Family):
     trains_in_the_driver = True
 
     def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:
-        return expected_training_end_us(scenario, last_mission_us)
+        """Assume that the beat needn't be lengthened, since no link is known yet."""
+        rounds, every_us = scenario.learner.rounds, scenario.gossip.every_us
+        if rounds is None and scenario.runtime.until_us is not None:
+            return scenario.runtime.until_us
+        every_us = USUAL_BEAT_US if every_us == "auto" else every_us
+        return last_mission_us + (rounds or USUAL_ROUNDS) * every_us
 
     def timing(self, outline: Outline) -> Timing:
-        return sgd_timing(outline, ONE_WEIGHT)
+        """Time a model of one weight, until the learner has prepared its own."""
+        return sgd_timing(outline, np.zeros(1, np.float32), (1,))
 
     def memory(self, size: RunSize, plugins: Plugins) -> float:
-        return float(
-            super().memory(size, plugins) + size.observations * size.dataset.inputs[0].nbytes
-        )
+        inputs: int = size.observations * size.dataset.inputs[0].nbytes
+        return super().memory(size, plugins) + inputs
 
     def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
         if plan.plugins.learner.options.model != "mlp":
@@ -61,8 +68,8 @@ class SgdFamily(Family):
         return fit_space(scenario, dataset, embeddings, scales=False)
 
     def retimed(self, plan: Plan, prepared: Any) -> Plan:
-        weights = ModelShape(prepared.initial, prepared.sizes[: len(prepared.parameters)])
-        return replace(plan, **vars(sgd_timing(plan.outline, weights)))
+        sizes = prepared.sizes[: len(prepared.parameters)]
+        return replace(plan, **vars(sgd_timing(plan.outline, prepared.initial, sizes)))
 
     def needed_message(self, run: ReadyRun) -> NeededMessage | None:
         plan, network, protocol = run.plan, run.prepared, run.plan.protocol
@@ -75,15 +82,18 @@ class SgdFamily(Family):
         return NeededMessage("model", trip.size, is_for_all and plan.scenario.network.broadcast)
 
     def model_memory(self, run: ReadyRun, *, has_checkpoints: bool) -> float:
-        plan, has_references = run.plan, run.plan.plugins.learner.options.reference_epochs
-        has_copies = issubclass(plan.protocol, SgdPeer) and plan.protocol.copies_neighbours
-        return memory_of_models(
-            run.prepared,
-            plan.clients,
-            copies=sum(map(len, plan.links.values())) if has_copies else 0,
-            references=min(plan.clients, MOST_TRAINED_ALONE) + 1 if has_references else 0,
-            has_checkpoints=has_checkpoints,
-        )
+        plan, network, clients = run.plan, run.prepared, run.plan.clients
+        model, optimiser = network.initial.nbytes, network.optimiser_bytes
+        saved = _SAVED_A_CLIENT * model + optimiser
+        size: int = clients * (_MODELS_A_CLIENT * model + optimiser)
+        size += 4 * network.activations * min(network.batch, round(clients * network.even_share))
+        if issubclass(plan.protocol, SgdPeer) and plan.protocol.copies_neighbours:
+            size += sum(map(len, plan.links.values())) * model
+        if plan.plugins.learner.options.reference_epochs:
+            size += (min(clients, MOST_TRAINED_ALONE) + 1) * saved
+        if has_checkpoints:
+            size += _CHECKPOINTS_AT_ONCE * clients * saved
+        return size
 
     def model_notes(self, run: ReadyRun) -> Iterator[str]:
         plan, options = run.plan, run.plan.plugins.learner.options

@@ -14,7 +14,7 @@ Invariants:
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -28,7 +28,9 @@ from p2p_recon.core.state import Saved
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.sgd.compression import Compressor
-from p2p_recon.families.sgd.interface import GradientLearner, Timetable
+
+if TYPE_CHECKING:
+    from p2p_recon.families.sgd.client import Sgd
 
 HEADER_BYTES = 24
 """This is the most that a message has beside its weights."""
@@ -44,13 +46,23 @@ class Trip(NamedTuple):
     """The sender addresses this many neighbours one by one, which takes longer on one radio."""
 
 
+class Timetable(NamedTuple):
+    """This tells a peer of gossip SGD how a round was fitted into a beat."""
+
+    trips_us: tuple[int, ...]
+    """A round's messages, one after another, take at most these times on any link."""
+    spare_us: int
+    """A client can wait this much longer than that, and still be in time for the next beat."""
+    owed_rounds: int = 0
+    """A client that waits for whole beats goes on until this round, even past the planned end."""
+
+
 def compressor_of(setup: PeerSetup, codecs: Codecs, feeds_back: bool) -> Compressor:
     rng = Stream(setup.seed, "codec", setup.address, setup.incarnation)
     return Compressor(codecs, setup.learner.initial, setup.learner.sizes, rng, feeds_back)
 
 
 def stream_of(setup: PeerSetup) -> Stream:
-    """Return the stream for a method's own choices."""
     return Stream(setup.seed, "peer", setup.address, setup.incarnation)
 
 
@@ -68,7 +80,7 @@ class SgdPeer(Peer):
     ignores: ClassVar[tuple[str, ...]] = ("growth", "exchange", "fanout")
     copies_neighbours: ClassVar[bool] = False
     """If true, a peer holds a model for each neighbour, which the memory estimate counts."""
-    learner: GradientLearner
+    learner: "Sgd"
     compressor: Saved[Compressor]
     _timetable: Timetable
 
@@ -105,8 +117,6 @@ class SgdPeer(Peer):
 
 
 class RoundModel(NamedTuple):
-    """This message holds a client's weights in one of its rounds."""
-
     round: Number
     degree: Number
     weights: bytes
@@ -191,7 +201,6 @@ class SyncPeer(SgdPeer):
         return list(step.links)
 
     def _outgoing(self) -> Floats:
-        """Return the weights to send: by default, those that have just been trained."""
         return self.learner.trained
 
     @abstractmethod

@@ -40,8 +40,6 @@ class SgdPresenter(Presenter):
 
 
 class TrainedNetwork(ClientClassifier):
-    """This answers with the whole model that a client trained."""
-
     @cached_property
     def _state(self) -> Arrays:
         return cast(Classifier, self._head).models[0].weights

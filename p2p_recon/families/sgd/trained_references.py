@@ -15,8 +15,8 @@ from p2p_recon.core.units import FOREVER
 from p2p_recon.core.workload import Mission
 from p2p_recon.engine.references import ReadyRun, References
 from p2p_recon.engine.test_set import TestSet, TestSums
+from p2p_recon.families.sgd.client import Sgd
 from p2p_recon.families.sgd.consensus import WeightScorer
-from p2p_recon.families.sgd.interface import GradientLearner
 
 MOST_TRAINED_ALONE = 50
 """In gossip SGD, isolated's accuracy is the mean over at most this many evenly spaced clients."""
@@ -26,9 +26,7 @@ _MOST_POOLED_STEPS, _FEWEST_POOLED_TRAININGS = 5_000, 4
 
 @dataclass
 class _Trained:
-    """This is a reference's learner, with the missions and the trainings that are behind it."""
-
-    learner: GradientLearner
+    learner: Sgd
     missions: list[int]
     trainings: int
 
@@ -85,7 +83,7 @@ class TrainedReferences(References):
             if address == self._pooled_address:
                 setup = setup._replace(host_cache=None)
             start_us = plan.missions[missions[0]].time_us if missions else 0
-            learner = cast(type[GradientLearner], plan.learner)(setup)
+            learner = cast(type[Sgd], plan.learner)(setup)
             trained = _Trained(learner, [], self._trainings_by(address, start_us))
         if added := [plan.missions[number].rows for number in missions[len(trained.missions) :]]:
             rows = np.concatenate(added)
@@ -98,11 +96,11 @@ class TrainedReferences(References):
         trained.missions, self._trained[address] = missions, trained
         return trained
 
-    def _set_schedule(self, learner: GradientLearner, address: int) -> None:
+    def _set_schedule(self, learner: Sgd, address: int) -> None:
         clients = self._plan.clients if address == self._pooled_address else 1
         learner.repeat_schedule(self._plan.rounds_by(FOREVER), clients)
 
-    def _train(self, missions_of: dict[int, list[int]], until_us: int) -> list[GradientLearner]:
+    def _train(self, missions_of: dict[int, list[int]], until_us: int) -> list[Sgd]:
         """Train a learner at each address on its missions, in turns, so that they share steps."""
         group = {address: self._observing(address, own) for address, own in missions_of.items()}
         due = {
@@ -116,7 +114,7 @@ class TrainedReferences(References):
                 each.trainings += 1
         return [each.learner for each in group.values()]
 
-    def _marks(self, learner: GradientLearner) -> TestSums:
+    def _marks(self, learner: Sgd) -> TestSums:
         return self.test_set.mark(learner.predict(None, self.test_set.queries))
 
     def _pooled_score(self, time_us: int) -> Score:
@@ -142,7 +140,7 @@ class TrainedReferences(References):
         hits = (self._marks(learner).hits for learner in self._trained_alone(missions_of))
         return dict(zip(missions_of, hits, strict=True))
 
-    def _trained_alone(self, missions_of: dict[int, list[int]]) -> list[GradientLearner]:
+    def _trained_alone(self, missions_of: dict[int, list[int]]) -> list[Sgd]:
         return self._train(missions_of, self._alone_until_us)
 
     def _left_out(self, time_us: int) -> set[int]:

@@ -66,8 +66,6 @@ def like(kind: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 
 
 class BatchedPass:
-    """This runs a module with other weights in each place of a batch."""
-
     def __init__(self, network: Network, module: nn.Module, loss: Loss) -> None:
         self._network, self._module, self._loss = network, module, loss
         self._usual = dict(zip(network.shapes, network.tensors(module), strict=True))

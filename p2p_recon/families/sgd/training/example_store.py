@@ -11,8 +11,6 @@ Columns: TypeAlias = tuple[NDArray[Any], ...]
 
 
 class ExampleStore:
-    """This holds inputs, labels and ids in arrays that have room to spare."""
-
     def __init__(self) -> None:
         self._keys = set[tuple[int, int]]()
         self._columns: Columns = ()

@@ -13,8 +13,7 @@ from p2p_recon.families.sgd.training.layers import Convert, Standardise
 from p2p_recon.families.sgd.training.network import Network
 from p2p_recon.families.sgd.training.optimiser import optimiser_of, own_rate
 from p2p_recon.families.sgd.training.trial import TRIAL_EXAMPLES
-from p2p_recon.migrations.earlier_defaults import EARLIER
-from p2p_recon.migrations.earlier_optimisers import earlier_optimiser
+from p2p_recon.migrations.earlier_defaults import EARLIER, earlier_optimiser
 
 
 def network_of(deployment: Deployment) -> Network:

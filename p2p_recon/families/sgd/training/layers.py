@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 AS_GIVEN, ONE_CHANNEL, CHANNELS_FIRST, FLAT = range(4)
+_LAYOUT_WORDS = "", " with one channel", " with the channels first", " vectors"
 _MOST_SCALING_NUMBERS = 10_000_000
 
 
@@ -50,9 +51,7 @@ class Convert(nn.Module):
         text = str(self.divisor.dtype).removeprefix("torch.")
         if self._divides:
             text += " from 0 to 1"
-        return (
-            text + ("", " with one channel", " with the channels first", " vectors")[self._layout]
-        )
+        return text + _LAYOUT_WORDS[self._layout]
 
 
 def layouts_of(shape: tuple[int, ...]) -> Iterator[tuple[int, tuple[int, ...]]]:
@@ -101,7 +100,5 @@ def scores_of(output: Any) -> torch.Tensor:
 
 
 class Scores(nn.Module):
-    """This layer turns a model's output into float32 scores of the shape [n, classes]."""
-
     def forward(self, output: Any) -> torch.Tensor:
         return scores_of(output).float()

@@ -68,10 +68,6 @@ class Network:
         return [shape.numel() for shape in self.shapes.values()]
 
     @cached_property
-    def trainable(self) -> int:
-        return sum(self.sizes[: len(self.parameters)])
-
-    @cached_property
     def initial(self) -> Floats:
         weights = torch.cat([each.detach().flatten().float() for each in self.tensors(self.module)])
         return weights.numpy()
@@ -109,7 +105,6 @@ class Network:
         return [named[name] for name in self.shapes]
 
     def set_mode(self, module: nn.Module, *, is_training: bool) -> None:
-        """Put a copy of the module in training or in eval mode."""
         module.train(is_training)
         for name, layer in module.named_modules():
             if name in self.resting:

@@ -67,8 +67,7 @@ class ClientOptimiser:
         self._steps += 1
 
     @property
-    def size(self) -> int:
-        """Return the bytes of the optimiser's state."""
+    def nbytes(self) -> int:
         values = (each for state in self._optimiser.state.values() for each in state.values())
         return sum(each.nbytes for each in values if isinstance(each, torch.Tensor))
 

@@ -47,8 +47,6 @@ _TESTED_AT_ONCE = 2**19
 
 
 class Client(Protocol):
-    """This is what the trainer reads of a client."""
-
     rng: np.random.Generator
     optimiser: ClientOptimiser | None
 
@@ -190,7 +188,8 @@ class Trainer:
                 trainings = {place: each for place, each in trainings.items() if each.is_pending}
                 gradients = self._batched.gradients(parts, self._batches(trainings, size, width))
                 if self.network.optimiser is None:
-                    self._descend(parts, gradients, trainings, step)
+                    scales = {place: each.scales[step] for place, each in trainings.items()}
+                    self._descend(parts, gradients, scales)
                 for place, training in trainings.items():
                     if optimiser := training.client.optimiser:
                         self._step_in(place, parts, gradients, optimiser, training.scales[step])
@@ -214,16 +213,12 @@ class Trainer:
         )
 
     def _descend(
-        self,
-        parts: list[torch.Tensor],
-        gradients: Gradients,
-        trainings: dict[int, Training],
-        step: int,
+        self, parts: list[torch.Tensor], gradients: Gradients, scales: dict[int, float]
     ) -> None:
         """Take a step of plain SGD in every place at once."""
-        network, scales = self.network, np.zeros(len(parts[0]), np.float32)
-        scales[list(trainings)] = [each.scales[step] for each in trainings.values()]
-        factors = torch.from_numpy(scales).to(self.device)
+        network, by_place = self.network, np.zeros(len(parts[0]), np.float32)
+        by_place[list(scales)] = list(scales.values())
+        factors = torch.from_numpy(by_place).to(self.device)
         for part, gradient in zip(parts, gradients, strict=False):
             if gradient is None:
                 continue

@@ -45,7 +45,8 @@ def tried(network: Network, device: str) -> Network:
         with blaming("learner.optimiser" if network.optimiser else "learner.model", "a step"):
             client = _TrialClient(network.sample, np.random.default_rng(0), trainer.new_optimiser())
             trainer.run_alone(Training(0, client, network.initial, [1]))
-        network = replace(network, optimiser_bytes=client.optimiser.size if client.optimiser else 0)
+        if client.optimiser:
+            network = replace(network, optimiser_bytes=client.optimiser.nbytes)
         if cause := cause or _why_not_together(network, device):
             note = f"clients train one at a time, since {cause}"
             return replace(network, notes=(*network.notes, note))
@@ -149,7 +150,7 @@ def _why_not_together(network: Network, device: str) -> str | None:
             for training in trainings.values():
                 trainer.run_alone(training)
         rows = np.stack([each.weights for each in trainings.values()])
-        return np.split(rows, [network.trainable], axis=1)
+        return np.split(rows, [sum(network.sizes[: len(network.parameters)])], axis=1)
 
     try:
         with warnings.catch_warnings():
