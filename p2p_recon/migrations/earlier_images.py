@@ -21,10 +21,8 @@ _UPGRADES = {
 def refuse_in_a_new_run(document: dict[str, Any]) -> None:
     for key, value in _IN_0_1.items():
         if value_at(document, key) == value and "began_with" not in document:
-            cause = (
-                f"{value} has been removed; {_UPGRADES[key]}. A stored run still resumes with it"
-            )
-            raise InputError(cause, key=key)
+            cause = f"{value} has been removed; {_UPGRADES[key]}"
+            raise InputError(f"{cause}. A stored run still resumes with it", key=key)
 
 
 def takes_squares(document: dict[str, Any]) -> bool:

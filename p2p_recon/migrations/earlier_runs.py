@@ -9,19 +9,11 @@ from typing import Any, ClassVar, cast
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.scoring import mean_of_defined
 from p2p_recon.core.units import SECOND_US
+from p2p_recon.engine import timing as beats
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun
 from p2p_recon.engine.test_set import TestSet, TestSums
-from p2p_recon.engine.timing import (
-    Outline,
-    Timing,
-    affordable_beats,
-    beat_us,
-    exchange_us,
-    least_beat_us,
-    linked_us,
-    timing_of,
-)
+from p2p_recon.engine.timing import Outline, Timing, timing_of
 from p2p_recon.families.family import Family
 from p2p_recon.families.prototypes.thrifty.peer import ThriftyPeer
 from p2p_recon.migrations.earlier_thrifty import EarlierThriftyPeer
@@ -31,11 +23,12 @@ from p2p_recon.scenario.schema import Scenario
 def _beat_us(outline: Outline) -> int:
     use, links, end_us = outline.use_of_beats, outline.links, outline.missions_end_us
     if outline.scenario.gossip.every_us != "auto" or use == "none" or not any(links.values()):
-        return beat_us(outline)
-    paced_us = linked_us(links, end_us) // affordable_beats(outline.budget, end_us)
+        return beats.beat_us(outline)
+    paced_us = beats.linked_us(links, end_us) // beats.affordable_beats(outline.budget, end_us)
     if use == "news" and outline.budget is None:
         paced_us = min(paced_us, SECOND_US)
-    every_us = max(paced_us, min(exchange_us(links), SECOND_US), 2 * least_beat_us(outline), 1)
+    least_us = max(min(beats.exchange_us(links), SECOND_US), 2 * beats.least_beat_us(outline), 1)
+    every_us = max(paced_us, least_us)
     return round(every_us, 2 - len(str(every_us)))
 
 
@@ -85,7 +78,6 @@ class EarlierFamily(Family):
 
 def as_earlier(kind: type[Family]) -> type[Family]:
     if kind.trains_in_the_driver:
-        return cast(
-            type[Family], pkgutil.resolve_name(f"{__package__}.earlier_sgd:EarlierSgdFamily")
-        )
+        name = f"{__package__}.earlier_sgd:EarlierSgdFamily"
+        return cast(type[Family], pkgutil.resolve_name(name))
     return type(kind.__name__, (EarlierFamily, kind), {})

@@ -115,7 +115,8 @@ def _learner(old: State, slot: PeerSlot) -> dict[str, Any]:
         if work:
             task, (content, dtype, shape), labels, seed = work
             inputs = np.frombuffer(content, dtype).reshape(shape)
-            work = {"task": task, "inputs": inputs, "labels": np.int64(labels), "seed": seed}
+            labels = np.array(labels, np.int64)
+            work = {"task": task, "inputs": inputs, "labels": labels, "seed": seed}
         values = _named("identity is_carried_over", method["identity"])
         for name in ("pool", "earlier", "heads"):
             like = learner.new_head() if name == "heads" and name in method else learner._initial
@@ -219,14 +220,13 @@ def _update_client(old: State, slot: PeerSlot) -> dict[str, Any]:
 
 
 def _averager(old: State, slot: PeerSlot) -> dict[str, Any]:
+    def client(delivery: list[Any], *rest: int) -> dict[str, Any]:
+        fields = _with_retry(_DELIVERY, delivery), *rest
+        return _named("delivery incarnation revision taken", fields)
+
     names = "_revision _deadline_us _last_averaged _has_late_update"
     return _named(names, old["numbers"] + old["late"]) | {
-        "_clients": {
-            key: _named(
-                "delivery incarnation revision taken", [_with_retry(_DELIVERY, delivery), *rest]
-            )
-            for key, delivery, *rest in old["clients"]
-        },
+        "_clients": {address: client(*fields) for address, *fields in old["clients"]},
         "_updates": [(key, _model_of(slot, each)) for key, each in old["updates"]],
         "_offered": old["offered"],
         "_added_in": {(label, example): revision for label, example, revision in old["added"]},

@@ -18,24 +18,18 @@ MAX_ABSENCES = 1_000_000
 
 
 class Stop(NamedTuple):
-    """A stop is a span in which a peer doesn't run."""
-
     start_us: int
     end_us: int
     loses_memory: bool
 
 
 class Slowdown(NamedTuple):
-    """A slowdown is a span in which a peer is slower by a factor."""
-
     start_us: int
     end_us: int
     factor: float
 
 
 class Garbling(NamedTuple):
-    """A garbling is a span in which a peer garbles a share of its messages."""
-
     start_us: int
     end_us: int
     share: float
@@ -76,8 +70,6 @@ class FaultSchedule:
         stops: defaultdict[int, list[Stop]] = defaultdict(list)
         self.garblings: dict[int, list[Garbling]] = {}
         self.other_backbones: set[int] = set()
-        """These clients have another backbone."""
-
         faulty: set[int] = set()
         for fault, _, spans_of, _ in self.faults:
             for peer, spans in spans_of.items():

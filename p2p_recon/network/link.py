@@ -57,8 +57,6 @@ def _complement(spans: tuple[Span, ...]) -> tuple[Span, ...]:
 
 
 class LinkSpec(NamedTuple):
-    """A link's settings say how it behaves and when it is up."""
-
     network: Network
     """These are the scenario's settings, with the edge's own values in place."""
     round_trip_us: int

@@ -138,9 +138,8 @@ def _contacts_in_range(
     # A pair's changes are in order of time, so they are starts and ends by turns.
     order = pairs.argsort(kind="stable")
     contacts: dict[tuple[int, int], Contacts] = {}
-    for pair, (start, end) in zip(
-        pairs[order[::2]].tolist(), when[order].reshape(-1, 2).tolist(), strict=True
-    ):
+    spans = when[order].reshape(-1, 2).tolist()
+    for pair, (start, end) in zip(pairs[order[::2]].tolist(), spans, strict=True):
         contacts.setdefault(divmod(pair, clients), []).append((start, end))
     return contacts
 

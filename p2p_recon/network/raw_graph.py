@@ -49,7 +49,6 @@ class RawGraph:
     graph: nx.MultiDiGraph[Any]
     """Each edge points the way that the file wrote it."""
     is_directed: bool = False
-    """This is true if the file says that its edges go one way only."""
     notes: list[str] = field(default_factory=list)
     deferred_error: InputError | None = None
     """This error leaves the counts valid, but must be fixed before a run uses the edges' values."""

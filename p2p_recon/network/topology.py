@@ -82,7 +82,6 @@ class Topology:
         ]
 
     def with_aggregator(self) -> "Topology":
-        """Return a topology that links the same clients only to an aggregator."""
         hub = len(self.names)
         star: Graph = nx.empty_graph(hub + 1)
         star.add_edges_from((client, hub) for client in range(hub))

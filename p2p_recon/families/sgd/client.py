@@ -25,9 +25,8 @@ from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.sgd.training.building import BUILT_IN_MODELS
+from p2p_recon.families.sgd.training.building import BUILT_IN_MODELS, network_of
 from p2p_recon.families.sgd.training.example_store import ExampleStore
-from p2p_recon.families.sgd.training.first_network import network_of
 from p2p_recon.families.sgd.training.network import Batch, Network
 from p2p_recon.families.sgd.training.optimiser import ClientOptimiser
 from p2p_recon.families.sgd.training.trainer import Trainer, Training
@@ -328,7 +327,7 @@ class Sgd(BaseLearner):
         counts = np.bincount(self._labels)
         return Counts(counts.nonzero()[0], counts[counts > 0])
 
-    def predict(self, known: Counts, queries: Queries) -> Answers:
+    def predict(self, known: Counts | None, queries: Queries) -> Answers:
         weights, inputs = self.weights, cast(NDArray[Any], queries.inputs)
         if not (queries.count and np.isfinite(weights).all()):
             return np.full(queries.count, UNKNOWN)

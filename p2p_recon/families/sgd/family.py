@@ -53,8 +53,8 @@ class SgdFamily(Family):
         return sgd_timing(outline, np.zeros(1, np.float32), (1,))
 
     def memory(self, size: RunSize, plugins: Plugins) -> float:
-        inputs: int = size.observations * size.dataset.inputs[0].nbytes
-        return super().memory(size, plugins) + inputs
+        inputs = size.observations * size.dataset.inputs[0].nbytes
+        return float(super().memory(size, plugins) + inputs)
 
     def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
         if plan.plugins.learner.options.model != "mlp":
@@ -85,7 +85,7 @@ class SgdFamily(Family):
         plan, network, clients = run.plan, run.prepared, run.plan.clients
         model, optimiser = network.initial.nbytes, network.optimiser_bytes
         saved = _SAVED_A_CLIENT * model + optimiser
-        size: int = clients * (_MODELS_A_CLIENT * model + optimiser)
+        size = clients * (_MODELS_A_CLIENT * model + optimiser)
         size += 4 * network.activations * min(network.batch, round(clients * network.even_share))
         if issubclass(plan.protocol, SgdPeer) and plan.protocol.copies_neighbours:
             size += sum(map(len, plan.links.values())) * model
@@ -93,7 +93,7 @@ class SgdFamily(Family):
             size += (min(clients, MOST_TRAINED_ALONE) + 1) * saved
         if has_checkpoints:
             size += _CHECKPOINTS_AT_ONCE * clients * saved
-        return size
+        return float(size)
 
     def model_notes(self, run: ReadyRun) -> Iterator[str]:
         plan, options = run.plan, run.plan.plugins.learner.options

@@ -26,8 +26,6 @@ _IF_MEASURED = (
 
 
 class Matrix(NamedTuple):
-    """A matrix is a table split into its titles, its labels and its rows of entries."""
-
     titles: list[Row]
     rows: list[Row]
     row_labels: list[str] | None = None

@@ -173,9 +173,8 @@ def read_one_events(file: GraphFile, rows: list[Row]) -> None:
         elif not events and not is_connection(row) and to_number(row.cells[0]) is None:
             note_titles(file, [row])
         else:
-            raise file.error(
-                f"expected an event such as '0 CONN 1 2 up' (got {quote(row)})", row.line
-            )
+            cause = f"expected an event such as '0 CONN 1 2 up' (got {quote(row)})"
+            raise file.error(cause, row.line)
     file.format = "one"
     address = _addresses(file, [host for row in events for host in row.cells[2:4]])
     pairs = [(address[row.cells[2]], address[row.cells[3]]) for row in events]

@@ -91,8 +91,6 @@ class _Subgraph:
 
 @dataclass
 class _Visitor:
-    """The visitor adds a file's statements to its graph, in order."""
-
     file: GraphFile
     names: dict[str, str]
     blocks: dict[str, re.Match[str]]

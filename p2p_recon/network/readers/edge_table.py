@@ -93,10 +93,8 @@ def _take_count_line(file: GraphFile, rows: list[Row]) -> list[Row]:
     if (base := _first_id(ids, nodes)) is not None:
         file.add_numbered_nodes(base, nodes, first.line)
     elif not file.options.header and nodes not in (len(names), len(body)):
-        cause = (
-            f"counts {nodes:,} nodes, but the edges name others; `topology.header: true` skips it"
-        )
-        raise file.error(cause, first.line)
+        cause = f"counts {nodes:,} nodes, but the edges name others"
+        raise file.error(f"{cause}; `topology.header: true` skips it", first.line)
     if len(counts) == 2 and not _counts_edges(counts[1], body):
         file.note(f"line {first.line} counts {counts[1]:,} edges, but {len(body):,} follow")
     return body
@@ -148,7 +146,10 @@ def _add_edge_rows(file: GraphFile, names: list[str], rows: list[Row]) -> None:
     contacts, timed = read_contacts(file, roles, rows, pairs)
     values = {name: place for place, name in enumerate(names) if quantity_named(name)}
     direction = _direction_column(names, rows)
-    _note_ignored(file, names, rows, {*ends, *timed, *values.values(), direction})
+    used, labels = {*ends, *timed, *values.values(), direction}, dict(enumerate(names))
+    places = range(max(len(row.cells) for row in rows))
+    if ignored := [labels.get(place) or str(place + 1) for place in places if place not in used]:
+        file.note(f"ignored columns: {', '.join(ignored)[:200]}")
     sentinels = _sentinel_ids(file, pairs, is_trace=bool(contacts))
     for index, (row, pair) in enumerate(zip(rows, pairs, strict=True)):
         if not sentinels.isdisjoint(pair):
@@ -168,9 +169,8 @@ def _check_nodes(file: GraphFile, rows: list[Row], pairs: list[tuple[str, str]])
     """Refuse what would pass for a node's name, but is a gap, a slip or a measurement."""
     words = {name for pair in pairs for name in pair if not name.isdecimal()}
     words = {name for name in words if to_whole(name) is None}
-    worded = [
-        (row, pair) for row, pair in zip(rows, pairs, strict=True) if words.intersection(pair)
-    ]
+    listed = zip(rows, pairs, strict=True)
+    worded = [(row, pair) for row, pair in listed if words.intersection(pair)]
     for row, pair in worded:
         if any(map(_NO_NODE.fullmatch, pair)):
             raise file.error(f"expected two nodes, as in '0 1' (got {quote(row)})", row.line)
@@ -222,13 +222,3 @@ def _direction_column(names: list[str], rows: list[Row]) -> int | None:
         if plain_name(name) == "type" and any(r.cell(place).lower() in _DIRECTIONS for r in rows):
             return place
     return None
-
-
-def _note_ignored(
-    file: GraphFile, names: list[str], rows: list[Row], used: set[int | None]
-) -> None:
-    width = max(len(row.cells) for row in rows)
-    labels = dict(enumerate(names))
-    ignored = [labels.get(place) or str(place + 1) for place in range(width) if place not in used]
-    if ignored:
-        file.note(f"ignored columns: {', '.join(ignored)[:200]}")

@@ -44,8 +44,6 @@ class _Edge(NamedTuple):
 
 
 class GraphFile(TextFile):
-    """This file takes the nodes and edges that a reader finds in it, and makes a `RawGraph`."""
-
     def __init__(self, path: Path, options: FileOptions) -> None:
         super().__init__(path, options)
         self.format, self.lacks_slot = "edges", False
@@ -111,7 +109,8 @@ class GraphFile(TextFile):
             check_graph_fits(len(keys), len(self._edges) + len(self._contacts), len(listed))
         except ValueError as error:
             raise self.error(str(error)) from None
-        if ignored := sorted(name for name in self._attribute_names if not _is_read(name)):
+        unknown = (name for name in self._attribute_names if not quantity_named(name))
+        if ignored := sorted(key for key in unknown if not _STRUCTURE.fullmatch(plain_name(key))):
             self.note(f"ignored the edge attributes {', '.join(ignored)[:200]}")
         graph: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
         graph.add_nodes_from((key, self.nodes.get(name, {})) for name, key in keys.items())
@@ -166,11 +165,6 @@ def quantity_named(name: str) -> tuple[str, str] | None:
                 unit = unit.replace("b", "B")
             return quantity, "%" if quantity == "loss" and unit else unit
     return None
-
-
-def _is_read(name: str) -> bool:
-    """Tell whether an edge's attribute is understood, or could not matter to a run."""
-    return bool(quantity_named(name) or _STRUCTURE.fullmatch(plain_name(name)))
 
 
 def _node_attributes(file: GraphFile, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -62,7 +62,6 @@ def position_roles(names: list[str]) -> dict[str, Column] | None:
 
 
 def _find(names: list[str], patterns: dict[str, str]) -> dict[str, Column]:
-    """Find, for each role, the first column whose name fits its pattern."""
     found: dict[str, Column] = {}
     for role, pattern in patterns.items():
         for place, name in enumerate(names):

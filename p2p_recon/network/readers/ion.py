@@ -14,8 +14,6 @@ _EXAMPLE = "a contact +0 +600 1 2 125000"
 
 
 class Entry(NamedTuple):
-    """An entry is one contact or range of a plan."""
-
     tail: str
     head: str
     span: Contact

@@ -28,8 +28,6 @@ _SAMPLE_LINES = 200
 
 
 class Row(NamedTuple):
-    """A row holds a table's cells, and the number of the line on which they start."""
-
     line: int
     cells: list[str]
     items: dict[str, str] | None = None

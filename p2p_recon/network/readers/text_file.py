@@ -41,8 +41,6 @@ ALWAYS: Contact = (-math.inf, math.inf)
 
 
 class TextFile:
-    """This holds one file's text and options, and the errors and notes about it."""
-
     def __init__(self, path: Path, options: FileOptions) -> None:
         self.path, self.options = path, options
         self.deferred_error: InputError | None = None
@@ -161,7 +159,6 @@ class TextFile:
 
 
 def quote(text: object) -> str:
-    """Quote a piece of a file, cut short enough for a message."""
     return repr(str(text)[:60])
 
 

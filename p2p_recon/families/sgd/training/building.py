@@ -1,4 +1,4 @@
-"""From `learner.model` to a module that takes the data's rows."""
+"""From `learner.model` to the network that every client starts with."""
 
 import copy
 import copyreg
@@ -8,14 +8,17 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.learner import Deployment
+from p2p_recon.core.streams import derive_seed
 from p2p_recon.data.backbones.device import seeded_everything
 from p2p_recon.families.sgd.training.layers import (
     AS_GIVEN,
@@ -27,6 +30,9 @@ from p2p_recon.families.sgd.training.layers import (
     layouts_of,
     scores_of,
 )
+from p2p_recon.families.sgd.training.network import TRIAL_EXAMPLES, Network
+from p2p_recon.families.sgd.training.optimiser import optimiser_of, own_rate
+from p2p_recon.migrations.earlier_defaults import EARLIER, earlier_optimiser
 
 BUILT_IN_MODELS = None, "linear", "mlp"
 _KEY = "learner.model"
@@ -45,29 +51,21 @@ def blaming(key: str, doing: str) -> Iterator[None]:
         raise InputError(f"{doing} raised {type(error).__name__}: {said}", key=key) from error
 
 
-def build_module(
-    make: Callable[[tuple[int, ...]], nn.Module],
-    rows: NDArray[Any],
-    classes: int,
-    *,
-    are_pixels: bool,
-    standardises: bool,
-    device: str,
-) -> nn.Sequential:
-    """Return the model for rows of a shape as `model`, after any `convert` and `standardise`.
+def _fitted_module(deployment: Deployment, rows: NDArray[Any], classes: int) -> nn.Sequential:
+    """Return the model for rows like these as `model`, after any `convert` and `standardise`.
 
     The model gets the rows as they are. Only pixels, and rows that it refuses, are converted.
     """
-    refusals = []
+    options, are_pixels, refusals = deployment.options, deployment.dataset.has_images, []
     for layout, shape in layouts_of(rows.shape[1:]):
-        model = make(shape)
+        model = new_model(options.model, options.hidden, classes, shape)
         for convert in _conversions(as_tensor(rows), model, layout, are_pixels):
             layers: dict[str, nn.Module] = {"convert": convert} if convert else {}
-            if standardises:
+            if options.standardises:
                 layers["standardise"] = Standardise(shape)
             module = nn.Sequential(OrderedDict(layers | {"model": model}))
             try:
-                _check_scores(module, rows, classes, device)
+                _check_scores(module, rows, classes, deployment.device)
             except InputError as refusal:
                 refusals.append(refusal)
             else:
@@ -125,7 +123,7 @@ def new_model(given: Any, hidden: int, classes: int, shape: tuple[int, ...]) -> 
     return model.float() if types & {torch.float16, torch.bfloat16} else model
 
 
-def resting_layers(module: nn.Sequential) -> frozenset[str]:
+def _resting_layers(module: nn.Sequential) -> frozenset[str]:
     """Name the layers that the user has put in eval mode to keep them so.
 
     A model that is in eval mode as a whole has only been loaded or tested. Its frozen layers rest.
@@ -140,7 +138,7 @@ def resting_layers(module: nn.Sequential) -> frozenset[str]:
     return frozenset(name for name, layer in module.named_modules() if layer in resting)
 
 
-def loss_of(given: Any) -> Any:
+def _loss_of(given: Any) -> Any:
     """Return a user's loss, or None for the cross-entropy."""
     if given == "cross-entropy":
         return None
@@ -203,3 +201,40 @@ def restored_module(
     with blaming(_KEY, "loading the run's weights"):
         module.load_state_dict(state)
     return module
+
+
+def network_of(deployment: Deployment) -> Network:
+    """Build the model on some real training rows, with its loss and its optimiser."""
+    dataset, options, scenario = deployment.dataset, deployment.options, deployment.scenario
+    classes, rows = len(dataset.class_names), np.flatnonzero(~dataset.is_test)
+    sample = rows[np.linspace(0, len(rows) - 1, TRIAL_EXAMPLES).astype(int)]
+    with seeded_everything(derive_seed(scenario.seed, "model"), deployment.device):
+        module = _fitted_module(deployment, dataset.inputs[sample], classes)
+    if options.standardises:
+        cast(Standardise, module.standardise).fit(dataset.inputs, rows, module[:-2])
+    optimiser, rate = options.optimiser, options.learning_rate
+    if scenario.began_with in EARLIER:
+        optimiser = earlier_optimiser(optimiser, rate)
+    elif scenario.learner.learning_rate is None:
+        rate = own_rate(optimiser) or rate
+    make, penalty = optimiser_of(optimiser, rate, options.momentum, options.weight_decay)
+    notes, first = [], module[0]
+    if isinstance(first, Convert) and first.reshapes_or_scales and not dataset.has_images:
+        notes = [f"the model gets the inputs as {first.describe()}, since it refuses them as given"]
+    trained = {name: each.shape for name, each in module.named_parameters() if each.requires_grad}
+    return Network(
+        module=module,
+        classes=classes,
+        parameters=trained,
+        resting=_resting_layers(module),
+        loss=_loss_of(options.loss),
+        optimiser=make,
+        learning_rate=options.learning_rate,
+        penalty=penalty,
+        batch=options.batch,
+        clients=scenario.clients.count,
+        even_share=len(dataset.training_rows(field=True)) / scenario.clients.count,
+        redraw=dataset.redraw,
+        sample=(dataset.inputs[sample], dataset.labels[sample]),
+        notes=tuple(notes),
+    )

@@ -18,6 +18,7 @@ from p2p_recon.families.sgd.training.optimiser import MakeOptimiser
 
 Loss: TypeAlias = Callable[[Any, torch.Tensor], torch.Tensor]
 Batch: TypeAlias = tuple[NDArray[Any], Integers]
+TRIAL_EXAMPLES = 5
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,11 +14,10 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.data.backbones.device import seeded_everything
 from p2p_recon.families.sgd.training.building import blaming, copied
 from p2p_recon.families.sgd.training.layers import as_tensor, scores_of
-from p2p_recon.families.sgd.training.network import Batch, Network, loss_on
+from p2p_recon.families.sgd.training.network import TRIAL_EXAMPLES, Batch, Network, loss_on
 from p2p_recon.families.sgd.training.optimiser import ClientOptimiser
 from p2p_recon.families.sgd.training.trainer import Trainer, Training
 
-TRIAL_EXAMPLES = 5
 _TOLERANCE = 1e-3
 _HIGH_RATE = 1e6
 """At this rate the trained weights are the gradient's multiples, however small that is."""
