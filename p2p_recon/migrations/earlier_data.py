@@ -1,6 +1,6 @@
 """How versions 0.1 and 0.2 read data, where no key says so. Their unfinished runs depend on it."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from numpy.typing import NDArray
 
@@ -22,7 +22,7 @@ class EarlierData(Data):
 def levels_by_brightest(levels: NDArray[Any], mode: str) -> NDArray[Any]:
     """Bring a deep image to 8 bits by guessing its range from its brightest pixel."""
     if levels.max() > 255:
-        return levels // 256
+        return cast(NDArray[Any], levels // 256)
     return levels * 255 if mode == "F" and levels.max() <= 1 else levels
 
 
