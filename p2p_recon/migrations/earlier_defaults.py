@@ -4,7 +4,6 @@ The key `began_with` names the version. It is set when something stored is opene
 """
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -75,13 +74,6 @@ def defaults_of(traits: Traits, document: dict[str, Any]) -> Mapping[str, object
         kept = {key: value for key, value in traits.defaults.items() if key not in later}
         return kept | {"learner.weight_decay": 0}  # It was 0 with `adamw` too.
     return traits.defaults
-
-
-def earlier_optimiser(given: Any, rate: float) -> Any:
-    """No optimiser of gossip SGD had its own rate, and `adamw` had its own decay."""
-    import torch
-
-    return partial(torch.optim.AdamW, lr=rate) if given == "adamw" else given
 
 
 def as_hashed_in_0_3(keys: dict[str, Any]) -> str:

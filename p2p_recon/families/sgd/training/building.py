@@ -32,7 +32,8 @@ from p2p_recon.families.sgd.training.layers import (
 )
 from p2p_recon.families.sgd.training.network import TRIAL_EXAMPLES, Network
 from p2p_recon.families.sgd.training.optimiser import optimiser_of, own_rate
-from p2p_recon.migrations.earlier_defaults import EARLIER, earlier_optimiser
+from p2p_recon.migrations.earlier_defaults import EARLIER
+from p2p_recon.migrations.earlier_optimisers import earlier_optimiser
 
 BUILT_IN_MODELS = None, "linear", "mlp"
 _KEY = "learner.model"
