@@ -12,14 +12,14 @@ START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
 """Events of one instant run in this order, so a peer is running whenever it hears of a link."""
 PLANNED = (START, LINKS, STOP, MISSION)
 Event: TypeAlias = tuple[int, int, int, int, int, Any]
-"""An event is a plain tuple, since a named one is slow to make and to pickle."""
+"""An event is (time, kind, source, the source's count of outputs, receiver, content).
+
+It is a plain tuple, since a named one is slow to make and to pickle.
+"""
 TIME: Final = 0
 KIND: Final = 1
-SOURCE: Final = 2
-NUMBER: Final = 3
 RECEIVER: Final = 4
 CONTENT: Final = 5
-"""These are an event's parts. Its number counts the outputs of its source."""
 
 
 class EventQueue:

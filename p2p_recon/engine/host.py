@@ -26,39 +26,20 @@ from p2p_recon.core.peer import Step
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.evaluator import Evaluator, PartialMetrics
-from p2p_recon.engine.events import (
-    KIND,
-    MESSAGE,
-    MISSION,
-    NUMBER,
-    PAID,
-    RECEIVER,
-    TIME,
-    TIMER,
-    Event,
-    EventQueue,
-)
+from p2p_recon.engine.events import KIND, MESSAGE, PAID, RECEIVER, TIME, TIMER, Event, EventQueue
 from p2p_recon.engine.host_spec import Equipment, HostSpec
 from p2p_recon.engine.sender import Sender
 from p2p_recon.engine.slot import PeerSlot
-from p2p_recon.engine.trace import RECEIVED, SAW, Tracer
+from p2p_recon.engine.trace import Tracer
 from p2p_recon.engine.traffic import Traffic
 from p2p_recon.network.link import MALFORMED, OTHER_BACKBONE, Frame, frame_defect, least_delay_us
 
-_GAINS = {MISSION: SAW, MESSAGE: RECEIVED, TIMER: RECEIVED}
-"""A peer can learn of a class in these events."""
-
-
 _trace_record = struct.Struct("<4q").pack
-
-
 Report: TypeAlias = PartialMetrics | bytes
 """A Host reports its part of each evaluation, and the records of any trace."""
 
 
 class HostResult(NamedTuple):
-    """This holds what a Host has to tell at the end of a run."""
-
     reports: list[Report]
     """These were not yet taken, and include the final evaluation."""
     traffic: Traffic
@@ -70,14 +51,13 @@ class HostResult(NamedTuple):
 
 
 class Host(Stateful):
-    """A Host runs the events of some peers, in order of time."""
-
     last_event_us: Saved[int]
     evaluator: Saved[Evaluator]
     traffic: Saved[Traffic]
 
     def __init__(self, spec: HostSpec, equipment: Equipment) -> None:
         self._spec, self.cache, self.last_event_us = spec, equipment.cache, 0
+        self._screens = spec.screens
         self._packets = None if spec.packets == NO_PACKETS else spec.packets
         self.slots = {peer.address: PeerSlot(peer, spec, equipment) for peer in spec.peers}
         self.evaluator, self.traffic = Evaluator(spec, self.slots, equipment.scorer), Traffic()
@@ -117,19 +97,20 @@ class Host(Stateful):
 
     def _is_void(self, event: Event) -> bool:
         """Say whether an event is a timer of an incarnation that is gone."""
-        return event[KIND] == TIMER and event[NUMBER] <= self.slots[event[RECEIVER]].born_at_output
+        _, kind, _, number, address, _ = event
+        return kind == TIMER and number <= self.slots[address].born_at_output
 
     def _run(self, events: list[Event]) -> None:
         """Run and empty a heap of one peer's events. Popping frees each message once it is read."""
         slot, tracer = self.slots[events[0][RECEIVER]], self.tracer
-        budget = slot.byte_budget
+        budget, packets = slot.byte_budget, self._packets
         while events:
             now_us, kind, source, number, address, content = heappop(events)
             if kind == TIMER and number <= slot.born_at_output:
                 continue
             if now_us > self.last_event_us:
                 self.last_event_us = now_us
-            step = Step(now_us, slot.links, inf, [], [], 0, self._packets)
+            step = Step(now_us, slot.links, inf, [], [], 0, packets)
             if budget:
                 self.sender.settle(slot, budget, step, kind, content)
                 if kind == PAID:
@@ -137,10 +118,13 @@ class Host(Stateful):
             try:
                 if kind == MESSAGE:
                     detail = self._deliver(slot, step, source, number, content)
+                elif kind == TIMER and slot.is_running:
+                    slot.peer.on_timer(step, content)
+                    detail = 0
                 else:
                     detail = slot.handle(step, kind, content)
                 if tracer and (kind < MESSAGE or detail >= tracer.least_bytes):
-                    tracer.note_classes(slot, now_us, source, _GAINS.get(kind))
+                    tracer.note_classes(slot, now_us, source, kind)
             except Exception as error:
                 error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")
                 raise
@@ -150,14 +134,18 @@ class Host(Stateful):
                     due_us = slot.timer_due_us(now_us, due_us)
                 slot.outputs += 1
                 self.queue.add_own((due_us, TIMER, address, slot.outputs, address, tag))
-            if step.messages or (budget and step.timers):
-                self.sender.send(slot, step)
+            if self._screens and slot.spec.garblings:
+                slot.garble(step)
+            if budget and (step.messages or step.timers):
+                self.sender.pay_for(slot, budget, step)
+            elif step.messages:
+                self.sender.transmit(slot, now_us, step.messages)
 
     def _deliver(self, slot: PeerSlot, step: Step, source: int, number: int, frame: Frame) -> int:
         """Give a peer a message and return its size, or drop it and return -1."""
         payload, down_at_us, checksum, is_repeat = frame
         size = self._packets.cost(len(payload)) if self._packets else len(payload)
-        may_be_unsound = checksum is not None or step.now_us >= down_at_us or self._spec.screens
+        may_be_unsound = checksum is not None or step.now_us >= down_at_us or self._screens
         if may_be_unsound and (cause := self._defect(slot, step.now_us, source, frame)):
             self.traffic.count_dropped(cause, size)
             if self.tracer:
@@ -173,7 +161,7 @@ class Host(Stateful):
 
     def _defect(self, slot: PeerSlot, now_us: int, source: int, frame: Frame) -> str | None:
         """Say why a message that has arrived must be dropped, if it must."""
-        if (defect := frame_defect(frame, now_us)) or not self._spec.screens:
+        if (defect := frame_defect(frame, now_us)) or not self._screens:
             return defect
         (payload, *_), others = frame, self._spec.other_backbones
         if (source in others) != (slot.spec.address in others):

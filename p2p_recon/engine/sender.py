@@ -16,8 +16,6 @@ from p2p_recon.network.link import Fate
 
 
 class Sender:
-    """This sends the messages of one Host's peers, and counts them."""
-
     def __init__(
         self,
         packets: Packets,
@@ -27,25 +25,20 @@ class Sender:
         tracer: Tracer | None,
     ) -> None:
         self._packets, self._own_peers, self._queue = packets, own_peers, queue
+        self._header = packets.header
         self._traffic, self._tracer = traffic, tracer
         self._sends_whole = not (packets.mtu or packets.retries or packets.broadcast)
         self.outbox: list[Event] = []
         """These are messages for peers on other Hosts."""
 
-    def send(self, slot: PeerSlot, step: Step) -> None:
-        if slot.spec.garblings:
-            slot.garble(step)
-        if (budget := slot.byte_budget) is None:
-            self._transmit(slot, step.now_us, step.messages)
-            return
+    def pay_for(self, slot: PeerSlot, budget: ByteBudget, step: Step) -> None:
+        """Queue a step's messages behind the budget, and send those that it has paid for."""
         for message in step.messages:
             if (paid_us := budget.admit(message)) is None:
                 self.withhold(slot, step.now_us, message)
             elif paid_us > step.now_us:
-                neighbour, *_ = message
-                for view in (
-                    slot.links.values() if self._packets.broadcast else [slot.links[neighbour]]
-                ):
+                to, *_ = message
+                for view in slot.links.values() if self._packets.broadcast else [slot.links[to]]:
                     view.free_at_us = max(view.free_at_us, paid_us)
         self._release(slot, budget, step.now_us)
 
@@ -70,7 +63,7 @@ class Sender:
 
     def _release(self, slot: PeerSlot, budget: ByteBudget, now_us: int) -> None:
         """Send what the budget has paid for, and come back when it pays for more."""
-        self._transmit(slot, now_us, budget.take_paid(now_us))
+        self.transmit(slot, now_us, budget.take_paid(now_us))
         if budget.alarm_us <= now_us:
             budget.alarm_us = inf
         if budget.next_us < budget.alarm_us:
@@ -78,13 +71,13 @@ class Sender:
             slot.outputs += 1
             self._queue.add_own((int(budget.next_us), PAID, address, slot.outputs, address, None))
 
-    def _transmit(self, slot: PeerSlot, now_us: int, messages: list[Outgoing]) -> None:
+    def transmit(self, slot: PeerSlot, now_us: int, messages: list[Outgoing]) -> None:
         slowness = slot.slowness(now_us) if slot.spec.slowdowns else 1
         if not self._sends_whole:
             for message in messages:
                 self._transmit_packets(slot, now_us, message, slowness)
             return
-        header, traffic = self._packets.header, self._traffic
+        header, traffic = self._header, self._traffic
         for neighbour, payload, vectors, ids in messages:
             link = slot.outgoing[neighbour]
             if now_us >= link.down_at_us:

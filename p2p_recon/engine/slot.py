@@ -74,15 +74,14 @@ class PeerSlot(Stateful):
         """Make a learner and a peer that know nothing."""
         host, equipment = self._host, self._equipment
         own = {"address": self.spec.address, "incarnation": self.incarnation}
-        self.learner = host.learner(
-            host.learner_setup(
-                **own,
-                prepared=equipment.prepared,
-                device=equipment.device,
-                is_aggregator=not self.spec.is_client,
-                host_cache=equipment.cache,
-            )
+        learner_setup = host.learner_setup(
+            **own,
+            prepared=equipment.prepared,
+            device=equipment.device,
+            is_aggregator=not self.spec.is_client,
+            host_cache=equipment.cache,
         )
+        self.learner = host.learner(learner_setup)
         self.setup = host.peer_setup(
             **own,
             classes=self.learner.table_size,
@@ -99,9 +98,8 @@ class PeerSlot(Stateful):
             for start_us, end_us in link.uptime:
                 changes[start_us].append((neighbour, end_us))
                 changes[end_us].append((neighbour, None))
-        yield from (
-            (time_us, LINKS, each) for time_us, each in changes.items() if time_us != FOREVER
-        )
+        changes.pop(FOREVER, None)
+        yield from ((time_us, LINKS, each) for time_us, each in changes.items())
         for start_us, end_us, loses_memory in self.spec.stops:
             yield start_us, STOP, loses_memory
             if end_us < FOREVER:
@@ -110,10 +108,8 @@ class PeerSlot(Stateful):
             yield mission.time_us, MISSION, number
 
     def handle(self, step: Step, kind: int, content: Any) -> int:
-        """Handle any event but a message, and return what the peer's hash takes of its content."""
-        if kind == TIMER and self.is_running:
-            self.peer.on_timer(step, content)
-        elif kind == TIMER:
+        """Handle one of the rarer events, and return what the peer's hash takes of its content."""
+        if kind == TIMER:  # The peer is stopped.
             self.overdue_tags.append(content)
         elif kind == MISSION:
             return self._observe(step, self.spec.missions[content])
@@ -155,12 +151,9 @@ class PeerSlot(Stateful):
     def final_classifier(self, known: Knowledge) -> Classifier | None:
         """Return the learner's models, unless a subclass has its own way to predict."""
         kind = type(self.learner)
-        nearest = next(
-            vars(base)
-            for base in kind.__mro__
-            if vars(base).keys() & {"predict", "final_classifier"}
-        )
-        if "final_classifier" not in nearest:
+        names = {"predict", "final_classifier"}
+        nearest = next(base for base in kind.__mro__ if vars(base).keys() & names)
+        if "final_classifier" not in vars(nearest):
             return None
         if not isinstance(found := self.learner.final_classifier(known), Classifier | None):
             cause = f"must give a Classifier or None, not {type(found).__name__}"
@@ -197,19 +190,15 @@ class PeerSlot(Stateful):
 
     def timer_due_us(self, now_us: int, at_us: int) -> int:
         """Return when a timer fires: never in the past, and later for a slow client."""
-        if at_us <= now_us:
-            self._count_prompt_timer(now_us)
+        if at_us <= now_us:  # Too many timers that are due already would stop the clock.
+            when_us, count = self._prompt_timers
+            self._prompt_timers = now_us, count + 1 if when_us == now_us else 1
+            if count > MAX_TIMERS_AN_INSTANT:
+                raise RunError(
+                    f"{self.spec.kind.__name__} keeps setting timers that are due already; "
+                    "set_timer takes a time, such as step.now_us + delay"
+                )
         return max(now_us, at_us) + round((self.slowness(now_us) - 1) * self.setup.every_us)
-
-    def _count_prompt_timer(self, now_us: int) -> None:
-        """Count a timer that is due already, and refuse so many that the clock would stop."""
-        when_us, count = self._prompt_timers
-        self._prompt_timers = now_us, count + 1 if when_us == now_us else 1
-        if count > MAX_TIMERS_AN_INSTANT:
-            raise RunError(
-                f"{self.spec.kind.__name__} keeps setting timers that are due already; "
-                "set_timer takes a time, such as step.now_us + delay"
-            )
 
     @property
     def is_evaluated(self) -> bool:
@@ -219,10 +208,8 @@ class PeerSlot(Stateful):
         """Spoil some of the step's messages that carry vectors."""
         setup, spells = self.setup, self.spec.garblings
         shares = (share for start, end, share in spells if start <= step.now_us < end)
-        share, rng = (
-            max(shares, default=0),
-            Stream(setup.seed, "garbling", setup.address, self.trace),
-        )
+        share = max(shares, default=0)
+        rng = Stream(setup.seed, "garbling", setup.address, self.trace)
         for index, (neighbour, payload, vectors, ids) in enumerate(step.messages):
             if vectors and rng.chance(share):
                 payload = garbled(payload, min(vectors, setup.codec.size), rng)
@@ -242,9 +229,8 @@ def numbers_of(given: object, owner: Plugin, method: str) -> dict[str, int | flo
     numbers: dict[str, int | float] = {}
     for name, value in given.items():
         try:
-            numbers[str(name)] = (
-                int(value) if isinstance(value, Integral | np.bool_) else float(value)
-            )
+            is_whole = isinstance(value, Integral | np.bool_)
+            numbers[str(name)] = int(value) if is_whole else float(value)
         except (TypeError, ValueError):
             raise RunError(f"{who} must give numbers, but {name!r} is {value!r:.60}") from None
     return numbers

@@ -10,6 +10,7 @@ from collections import deque
 
 import numpy as np
 
+from p2p_recon.engine.events import MESSAGE, MISSION, TIMER
 from p2p_recon.engine.host_spec import TraceSpec
 from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.network.link import CORRUPTED, CUT_OFF, LOST, MALFORMED, OTHER_BACKBONE, Fate
@@ -23,6 +24,8 @@ _FATE_OF = {LOST: 1, CUT_OFF: 2, CORRUPTED: 5, MALFORMED: 6, OTHER_BACKBONE: 7}
 ORIGINAL, COPY, REVISION, KNOWLEDGE = range(4)
 EVENTS = ("saw", "received", "forgot")
 SAW, RECEIVED, FORGOT = range(3)
+_GAINS = {MISSION: SAW, MESSAGE: RECEIVED, TIMER: RECEIVED}
+"""A peer can learn of a class in these events."""
 KIND_BYTES = 22
 
 RECORD = np.dtype(
@@ -37,8 +40,6 @@ _pack = struct.Struct(f"<qqiiIIqBB{KIND_BYTES}s").pack
 
 
 class Tracer:
-    """This keeps one Host's records until the driver takes them."""
-
     def __init__(self, spec: TraceSpec, slots: dict[int, PeerSlot]) -> None:
         self._spec, self._slots = spec, slots
         self._records: deque[bytes] = deque()
@@ -49,8 +50,7 @@ class Tracer:
 
     def take(self) -> bytes:
         """Hand over the records so far. This is safe while another thread adds to them."""
-        records = self._records
-        return b"".join([records.popleft() for _ in range(len(records))])
+        return b"".join([self._records.popleft() for _ in range(len(self._records))])
 
     def _is_wanted(self, now_us: int, sender: int, receiver: int) -> bool:
         clients, from_us, until_us, *_ = self._spec
@@ -97,10 +97,10 @@ class Tracer:
         fate = IN_FLIGHT if cause is None else _FATE_OF[cause]
         self._records.append(_pack(0, 0, sender, 0, 0, 0, number, fate, REVISION, b""))
 
-    def note_classes(self, slot: PeerSlot, now_us: int, source: int, gain: int | None) -> None:
+    def note_classes(self, slot: PeerSlot, now_us: int, source: int, kind: int) -> None:
         """Note the classes that a peer has learnt of, or forgotten, in the event just past."""
         address, first_seen_us = slot.spec.address, self._spec.first_seen_us
-        known = self._known[address]
+        known, gain = self._known[address], _GAINS.get(kind)
         may_gain = gain is not None and len(known) < bisect_right(first_seen_us, now_us)
         if (not may_gain and slot.is_running) or (now := self._classes_of(slot)) == known:
             return
@@ -115,6 +115,4 @@ class Tracer:
         self._known = {address: self._classes_of(slot) for address, slot in self._slots.items()}
 
     def _classes_of(self, slot: PeerSlot) -> set[int]:
-        if not self._spec.first_seen_us:
-            return set()
-        return set(slot.learner.classes_of(slot.peer))
+        return set(slot.learner.classes_of(slot.peer) if self._spec.first_seen_us else ())

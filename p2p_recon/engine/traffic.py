@@ -24,7 +24,6 @@ class Traffic(Stateful):
         self.messages = dict.fromkeys(FATES, 0)
         self.bytes = dict.fromkeys(FATES, 0)
         self.drops = dict.fromkeys((*LINK_DROPS, *REFUSALS), 0)
-        """This counts the dropped messages, by cause."""
         self.contents = {"vectors": 0, "ids": 0}
         """This counts the bytes sent that are vectors and ids. The rest are control."""
         self.waste = {"duplicate_bytes": 0, "withheld_messages": 0, "withheld_bytes": 0}
