@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from p2p_recon.engine.driver import Driver
-from p2p_recon.engine.fleet import ActorDiedError
+from p2p_recon.engine.worker import ActorDiedError
 
 
 @contextmanager

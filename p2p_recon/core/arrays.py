@@ -11,10 +11,7 @@ Integers: TypeAlias = NDArray[np.int64]
 Ids: TypeAlias = NDArray[np.uint64]
 Images: TypeAlias = NDArray[np.uint8]
 """Images have the shape [n, channels, height, width]."""
-
-
 Arrays: TypeAlias = dict[str, NDArray[Any]]
-
 Columns: TypeAlias = dict[str, NDArray[Any]]
 
 

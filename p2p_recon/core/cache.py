@@ -18,13 +18,12 @@ from p2p_recon.core.files import replacing
 from p2p_recon.core.streams import digest
 
 FORMAT = 1
-CACHE_VARIABLE = "P2P_RECON_CACHE"
+CACHE_VARIABLE, DATA_VARIABLE = "P2P_RECON_CACHE", "P2P_RECON_DATA"
 
 
 def cache_folder() -> Path:
-    return Path(
-        os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("p2p-recon")
-    ).expanduser()
+    folder = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("p2p-recon")
+    return Path(folder).expanduser()
 
 
 class Entry:
@@ -45,13 +44,11 @@ class Entry:
             return None
 
     def store(self, arrays: Arrays) -> None:
-        stored = safetensors.numpy.save(
-            arrays, {"key": self._description, "digest": digest(arrays)}
-        )
+        metadata = {"key": self._description, "digest": digest(arrays)}
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self._path) as scratch:
-                scratch.write_bytes(stored)
+                scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
         except OSError as error:
             warnings.warn(f"not cached ({error}); set {CACHE_VARIABLE} to a folder", stacklevel=1)
 
@@ -66,9 +63,6 @@ def cached(kind: str, key: dict[str, Any], make: Callable[[], Arrays]) -> Arrays
     if (arrays := entry.load()) is None:
         entry.store(arrays := make())
     return arrays
-
-
-DATA_VARIABLE = "P2P_RECON_DATA"
 
 
 def find_data(folders: Sequence[str], names: Sequence[str]) -> Path | None:

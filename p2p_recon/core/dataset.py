@@ -20,7 +20,8 @@ class ObservationLog(NamedTuple):
     times_us: Integers | None
 
     def only(self, is_kept: NDArray[np.bool_]) -> "ObservationLog":
-        return self._make(None if column is None else column[is_kept] for column in self)
+        columns: list[Any] = [None if column is None else column[is_kept] for column in self]
+        return ObservationLog(*columns)
 
 
 class TensorType(NamedTuple):
@@ -106,9 +107,8 @@ class Dataset:
         """Return a number for each row, which it shares with the other rows of its example."""
         order = np.lexsort((self.ids, self.labels))
         numbers = np.zeros(len(order), np.int64)
-        numbers[order[1:]] = np.cumsum(
-            (np.diff(self.ids[order]) != 0) | (np.diff(self.labels[order]) != 0)
-        )
+        is_new = (np.diff(self.ids[order]) != 0) | (np.diff(self.labels[order]) != 0)
+        numbers[order[1:]] = np.cumsum(is_new)
         return numbers
 
     @property

@@ -28,10 +28,8 @@ def read_bytes(path: Path, *, max_bytes: int, key: str | None = None) -> bytes:
 
 def decode_text(raw: bytes, encoding: str = "utf-8", errors: str = "strict") -> str:
     """Decode text, making every line end a newline. A byte-order mark overrules the encoding."""
-    text: str
-    text, _ = webencodings.decode(
-        raw, webencodings.Encoding(encoding, codecs.lookup(encoding)), errors
-    )
+    known = webencodings.Encoding(encoding, codecs.lookup(encoding))
+    text: str = webencodings.decode(raw, known, errors)[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import psutil
 from threadpoolctl import ThreadpoolController
@@ -40,9 +41,8 @@ def free_memory() -> float:
 def blas_threads(most: int) -> AbstractContextManager[object]:
     """Limit BLAS's threads, since it counts the machine's cores and ignores a container's quota."""
     pools = ThreadpoolController().select(user_api="blas")
-    limit: AbstractContextManager[object]
-    limit = pools.limit(limits=min([most, *(pool["num_threads"] for pool in pools.info())]))
-    return limit
+    threads = min([most, *(pool["num_threads"] for pool in pools.info())])
+    return cast(AbstractContextManager[object], pools.limit(limits=threads))
 
 
 @contextmanager
@@ -75,7 +75,6 @@ def reused_memory() -> Iterator[None]:
 
 @contextmanager
 def environment(variables: dict[str, str]) -> Iterator[None]:
-    """Set environment variables within this context."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

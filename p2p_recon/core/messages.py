@@ -30,6 +30,8 @@ MAX_COUNT = 2**53
 """Counts stop growing here, where a double still holds them exactly."""
 MAX_MAGNITUDE = 1e18
 """The square of any number in a vector must fit in float32."""
+_KIND_STARTS = {0xDC: 4, 0xDD: 6}
+"""These are msgpack's codes for an array of over 15 fields, whose length takes more bytes."""
 
 
 class WireError(ValueError):
@@ -56,10 +58,6 @@ def decode(payload: bytes) -> tuple[Any, ...]:
     if message[0] != VERSION:
         raise WireError(f"version {message[0]!r}, where {VERSION} was expected")
     return message[1:]
-
-
-_KIND_STARTS = {0xDC: 4, 0xDD: 6}
-"""These are msgpack's codes for an array of over 15 fields, whose length takes more bytes."""
 
 
 def in_batches(

@@ -136,10 +136,8 @@ class Step:
         A message that is over `budget_left` waits for a rate, and is withheld under a total.
         """
         if neighbour not in self.links:
-            cause = (
-                f"a peer sent to {neighbour!r} with no link to it; step.links has those that are up"
-            )
-            raise RunError(cause)
+            hint = "step.links has those that are up"
+            raise RunError(f"a peer sent to {neighbour!r} with no link to it; {hint}")
         self._add(neighbour, payload, vectors, ids)
 
     def broadcast(self, payload: bytes, *, vectors: int = 0, ids: int = 0) -> None:

@@ -168,8 +168,7 @@ def _restore_part(part: Any, state: Any) -> None:
 
 
 def _pack(value: object) -> bytes:
-    packed: bytes = msgpack.packb(value, default=as_plain)
-    return packed
+    return cast(bytes, msgpack.packb(value, default=as_plain))
 
 
 def _unpack(packed: bytes) -> Any:

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import PlainSerializer, PlainValidator
 
 SECOND_US = 1_000_000
+FOREVER = 2**62
 
 _DURATIONS_US = {"d": 86_400 * SECOND_US, "h": 3_600 * SECOND_US, "min": 60 * SECOND_US}
 _DURATIONS_US |= {"s": SECOND_US, "ms": 1_000, "us": 1}
@@ -97,7 +98,7 @@ def parse_bandwidth(value: object) -> int:
 def parse_size(value: object) -> int:
     """Parse a size into bytes."""
     number, unit = split_quantity(value, "16GB")
-    bits = bits_in(unit, per_second=False) if unit else None
+    bits = bits_in(unit, per_second=False)
     if bits is None or number * bits < 8:
         raise ValueError("must be a size with its unit, such as 16GB")
     return int(number * bits / 8)
@@ -179,7 +180,6 @@ def parse_date(text: str) -> tuple[float, bool]:
 
 
 _EXAMPLES = "200kB, 2kB/s or 10 floors"
-_MOST_BITS = 10**15
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,12 +237,9 @@ def parse_budget(value: object) -> Budget:
         budget = Budget(int(number * bits) // 8, "bytes")
     else:
         raise ValueError(f"has an unknown unit; expected a value such as {_EXAMPLES}")
-    if budget.amount > _MOST_BITS:
+    if budget.amount > _LARGEST:
         raise ValueError("is too large; null sets no cap")
     return budget
 
 
 BudgetField = Annotated[Budget, PlainValidator(parse_budget), PlainSerializer(str)]
-
-
-FOREVER = 2**62

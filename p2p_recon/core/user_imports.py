@@ -86,9 +86,8 @@ def _file_of(name: str) -> Path | None:
     if spec is None:
         return None
     if spec.submodule_search_locations is None:
-        return (
-            Path(spec.origin) if spec.origin and spec.origin.endswith(".py") and not inner else None
-        )
+        origin = spec.origin or ""
+        return Path(origin) if origin.endswith(".py") and not inner else None
     places = [Path(folder, *inner) for folder in spec.submodule_search_locations]
     files = (path for place in places for path in (place / "__init__.py", Path(f"{place}.py")))
     bare = (place / "__init__.py" for place in places if place.is_dir())

@@ -1,1 +1,1 @@
-"""The plan of a run, the event loop, the clocks, and Ray, which only `ray_*` modules import."""
+"""The plan of a run, the event loop, the clocks, and Ray, which only the package `ray` imports."""

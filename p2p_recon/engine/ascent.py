@@ -34,8 +34,6 @@ class Spread(NamedTuple):
 
 
 class Ascent:
-    """This puts the Hosts' parts of each evaluation together, beside the references."""
-
     def __init__(self, references: References, plan: Plan, hosts: int) -> None:
         self._references, self._hosts, self._clients = references, hosts, plan.clients
         started = time.monotonic()
@@ -49,7 +47,6 @@ class Ascent:
         self.scores: list[tuple[Score, Score]] = []
         """This holds the clients' mean score and the aggregator's score, at each point."""
         self.measures: list[dict[str, float]] = []
-        """These are the metrics' values at each point."""
         self._counters: list[dict[str, float]] = []
         self._metrics = metrics_of(
             plan.plugins.metrics, references.field_classes, references.scorer

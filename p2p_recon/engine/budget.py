@@ -10,10 +10,9 @@ from p2p_recon.core.units import Budget
 
 
 class ByteBudget(Stateful):
-    """This enforces a client's budget in the engine. It outlasts a loss of memory.
+    """Messages wait here, in order, until a rate has paid for them. Under a total none ever waits.
 
-    Messages wait here, in order, until a rate has paid for them. Under a total none ever waits.
-    Invariant: the bytes sent by any time are at most the budget's bytes by that time.
+    The bytes sent by any time are at most the budget's by that time, even after a loss of memory.
     """
 
     __slots__ = ("_budget", "_packets", "_promised", "_sent", "alarm_us", "waiting")

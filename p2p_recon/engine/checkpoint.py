@@ -22,7 +22,6 @@ from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.evaluator import PartialMetrics
 from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.plan import Plan
-from p2p_recon.engine.worker import Shared
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.finding import names_a_module
 from p2p_recon.scenario.schema import CODE_KEYS
@@ -35,19 +34,16 @@ tests/stored has format 1 checkpoints of each protocol and learner, which must g
 """
 
 
-@dataclass(frozen=True)
+@dataclass
 class Checkpoint:
     """A checkpoint holds an unfinished run. With no snapshots, it only names a folder's run."""
 
     keys: dict[str, Any]
     """These are the scenario's keys, less any objects from Python."""
-
     folder: str
     """The user's plug-in modules are looked for in this folder."""
-
     digests: dict[str, str] = field(default_factory=dict)
     """These hash what the keys name but don't hold, such as the data."""
-
     hosts: list[list[int]] = field(default_factory=list)
     snapshots: list[bytes] = field(default_factory=list)
     tallies: list[PartialMetrics] = field(default_factory=list)
@@ -161,9 +157,8 @@ def _links_digest(plan: Plan) -> str:
         for target, (network, _, uptime, changes) in links.items():
             values = network.latency_us, network.bandwidth_bit_s, network.loss
             for start_us, own in changes:
-                hasher.update(
-                    f"{start_us} {own.latency_us} {own.bandwidth_bit_s} {own.loss}".encode()
-                )
+                changed = f"{start_us} {own.latency_us} {own.bandwidth_bit_s} {own.loss}"
+                hasher.update(changed.encode())
             spans = [list(map(int, span)) for span in uptime]
             hasher.update(f"{source} {target} {values} {spans}".encode())
     return hasher.hexdigest()
@@ -176,10 +171,6 @@ class CheckpointManager:
         self.latest, self.folder, self._progress = latest, folder, progress
         self.notes: list[str] = []
         self._unwritten_weights: Arrays | None = None
-
-    @property
-    def is_lasting(self) -> bool:
-        return self.folder is not None
 
     def layout(self, plan: Plan) -> Layout | None:
         """Return any checkpoint's layout, which a run keeps whatever CPUs there are now."""
@@ -208,19 +199,12 @@ class CheckpointManager:
 
     def _note_digests(self, digests: dict[str, str]) -> None:
         check_digests(digests, self.latest.digests, self.folder)
-        self.latest = replace(self.latest, digests=self.latest.digests | digests)
+        self.latest.digests |= digests
 
     def note_weights(self, weights: Arrays | None) -> None:
         if self.folder is not None and weights is not None:
             self._note_digests({"backbone": digest(weights)})
             self._unwritten_weights = weights
-
-    def note_shared(self, shared: Shared) -> None:
-        self.latest = replace(self.latest, names_rows=shared.embeddings is not None)
-
-    def count(self, recovery: str) -> None:
-        counts = self.latest.recoveries
-        self.latest = replace(self.latest, recoveries=counts | {recovery: counts[recovery] + 1})
 
     def keep(self, **parts: Any) -> None:
         """Update and write the checkpoint. A full disk only warns, as it may be cleared."""

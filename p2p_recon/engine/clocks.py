@@ -7,13 +7,12 @@ from typing import NamedTuple, TypeAlias
 
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.engine.events import Windows
-from p2p_recon.engine.fleet import Fleet
 from p2p_recon.engine.host import Report
 from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.timing import GRACE_US
 from p2p_recon.engine.wall_clock import WallStatus
-from p2p_recon.engine.worker import MessageBatch, Worker
+from p2p_recon.engine.worker import Fleet, MessageBatch, Worker
 
 Observer: TypeAlias = Callable[[int, list[Report]], None]
 """An observer is told the time, and the reports that have come in since its last call."""
@@ -23,9 +22,8 @@ _LEAST_GRACE_S = 10
 
 
 class Ending(NamedTuple):
-    """An ending says when a run ended, and whether its peers had fallen silent."""
-
     is_quiet: bool
+    """If true, the peers had fallen silent."""
     time_us: int
     worst_lag_us: int | None = None
 
@@ -47,9 +45,8 @@ def run_virtual(
         end_us = windows.end_us(start_us)
         busy = [host for host, time_us in enumerate(next_us) if time_us < end_us]
         left_s = pause_at - time.monotonic()
-        reports = fleet.call(
-            Worker.advance, {host: (end_us, waiting.pop(host, []), left_s) for host in busy}
-        )
+        calls = {host: (end_us, waiting.pop(host, []), left_s) for host in busy}
+        reports = fleet.call(Worker.advance, calls)
         is_paused = time.monotonic() >= pause_at
         for host, (time_us, _, _) in reports.items():
             next_us[host] = time_us
@@ -73,17 +70,17 @@ def run_lockstep(
         host: ([each for each in hosts if each != host], windows, interval_s) for host in hosts
     }
     fleet.call(Worker.prepare_lockstep, calls)
-    fleet.call_all(Worker.start_lockstep)
+    fleet.call_all(Worker.start)
     while True:
         time.sleep(min(_LOCKSTEP_POLL_EVERY_S, interval_s))
-        answers = fleet.call_all(Worker.poll_lockstep)
-        start_us = min(start_us for start_us, _, _ in answers)
-        observe(int(min(start_us, windows.until_us)), [one for *_, each in answers for one in each])
+        answers = fleet.call_all(Worker.poll)
+        start_us = min(start_us for (start_us, _), _ in answers)
+        observe(int(min(start_us, windows.until_us)), [one for _, each in answers for one in each])
         if start_us == math.inf:
             return Ending(True, max(fleet.call_all(Worker.last_event_us)))
         if start_us > windows.until_us:
             return Ending(False, windows.until_us)
-        if all(is_paused for _, is_paused, _ in answers):
+        if all(is_paused for (_, is_paused), _ in answers):
             return None
 
 
@@ -97,7 +94,7 @@ def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
     runtime = plan.scenario.runtime
     deadline_us = math.inf if runtime.until_us is None else runtime.until_us
     fleet.call_all(Worker.prepare_wall, runtime.speed, deadline_us)
-    fleet.call_all(Worker.start_wall)
+    fleet.call_all(Worker.start)
     started = time.monotonic()
 
     def poll() -> tuple[int, list[WallStatus]]:

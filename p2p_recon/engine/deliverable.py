@@ -29,7 +29,8 @@ class NeededMessage(NamedTuple):
 def check_deliverable(plan: Plan, message: NeededMessage) -> None:
     """Refuse a run in which the message is hopeless on every link, and none can expect one."""
     end_us = plan.training_end_us or plan.until_us
-    links = [link for own in plan.links.values() for link in own.values() if _is_live(link, end_us)]
+    every_link = (link for own in plan.links.values() for link in own.values())
+    links = [link for link in every_link if link.uptime[0][0] <= end_us and link.network.loss < 1]
     retries = 0 if message.is_broadcast else plan.scenario.network.retries
     best: tuple[float, Network] | None = None
     for link in links:
@@ -46,10 +47,6 @@ def check_deliverable(plan: Plan, message: NeededMessage) -> None:
         raise _always_lost(message, *best, plan.scenario.network)
     if links:
         raise _always_cut_off(message, links, plan.scenario.network)
-
-
-def _is_live(link: LinkSpec, end_us: int) -> bool:
-    return link.uptime[0][0] <= end_us and link.network.loss < 1
 
 
 def _always_lost(

@@ -13,12 +13,11 @@ from p2p_recon.engine.ascent import Ascent
 from p2p_recon.engine.checkpoint import CheckpointManager
 from p2p_recon.engine.clocks import Ending, run_lockstep, run_virtual, run_wall, windows_of
 from p2p_recon.engine.evaluator import PartialMetrics
-from p2p_recon.engine.fleet import ActorDiedError, Fleet
 from p2p_recon.engine.host import HostResult, Report
 from p2p_recon.engine.host_spec import HostSpec
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import References
-from p2p_recon.engine.worker import Shared, Worker
+from p2p_recon.engine.worker import ActorDiedError, Fleet, Shared, Worker
 
 MOST_ROLLBACKS_IN_A_ROW = 3
 """Rollbacks with no checkpoint between are limited, or running out of memory would loop."""
@@ -36,8 +35,6 @@ class TraceSpool(Protocol):
 
 
 class Simulation(NamedTuple):
-    """This holds what came of driving a fleet to its end."""
-
     ascent: Ascent
     ending: Ending
     hosts: list[HostResult]
@@ -47,8 +44,6 @@ class Simulation(NamedTuple):
 
 @dataclass
 class Driver:
-    """The driver moves a fleet through time, and gathers its evaluations."""
-
     fleet: Fleet
     plan: Plan
     references: References
@@ -60,6 +55,7 @@ class Driver:
     _time_us = 0
 
     def drive(self, specs: list[HostSpec], shared: Shared, has_images: bool) -> Simulation:
+        self.checkpoints.latest.names_rows = shared.embeddings is not None
         while True:
             try:
                 ascent = Ascent(self.references, self.plan, len(self.fleet.layout.hosts))
@@ -74,7 +70,7 @@ class Driver:
                 if self._rollbacks_in_a_row > MOST_ROLLBACKS_IN_A_ROW:
                     cause = f"gave up after {MOST_ROLLBACKS_IN_A_ROW} rollbacks in a row"
                     raise RunError(f"{cause}: {error}") from None
-                self.checkpoints.count("rollbacks")
+                self.checkpoints.latest.recoveries["rollbacks"] += 1
                 time_s = self.checkpoints.latest.time_us / SECOND_US
                 self.progress.note(f"A Ray actor died; all roll back to {time_s:,.1f} s")
 
@@ -115,7 +111,7 @@ class Driver:
 
     def _interval_s(self) -> float:
         runtime = self.plan.scenario.runtime
-        is_of_use = self.checkpoints.is_lasting or runtime.engine == "ray"
+        is_of_use = self.checkpoints.folder or runtime.engine == "ray"
         every_us = runtime.checkpoint_every_us
         return every_us / SECOND_US if every_us and is_of_use else math.inf
 
@@ -146,18 +142,16 @@ class Driver:
             text = counted(layout.client_hosts, "client actor")
             if layout.client_hosts < plan.clients:
                 text += f", shared by {plan.clients:,} clients"
-            text += " and an aggregator" if plan.aggregator is not None else ""
+            if plan.aggregator is not None:
+                text += " and an aggregator"
         if plan.learner.takes_images:
             text += ", each with a network of its own"
         elif has_images:
             embeds = first["device"] is not None
             text += ", embedding their own images" if embeds else ", on cached embeddings"
-        text += (
-            f", with {first['gpu_fraction']:g} GPU each"
-            if first["gpu_fraction"]
-            else ", with no GPU"
-        )
-        if first["gpu_fraction"] and first["device"] == "cpu":
+        share = first["gpu_fraction"]
+        text += f", with {share:g} GPU each" if share else ", with no GPU"
+        if share and first["device"] == "cpu":
             text += " (torch finds no CUDA device, so they embed on the CPU)"
         return f"{text}, on the {runtime.clock} clock"
 

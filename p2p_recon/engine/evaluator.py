@@ -21,13 +21,10 @@ from p2p_recon.scenario.options import Chosen
 
 
 class PartialMetrics(NamedTuple):
-    """This is one Host's part of one evaluation."""
-
     time_us: int
     bytes_sent: int
     running: int
     scores: dict[int, Score]
-    """These are the scores of the running clients that were evaluated."""
     holders: Floats
     """This counts, per field class, the evaluated clients that have heard of it."""
     held: Floats
@@ -37,7 +34,6 @@ class PartialMetrics(NamedTuple):
     measures: dict[int, list[dict[str, float]]]
     """This holds what each metric gave for each evaluated client."""
     counters: list[tuple[str, float]]
-    """These are the counters of every peer, whose class charts them."""
     of_fleet: Sequence[Any] | None = None
     """This is what `Scorer.fleet_part` gave."""
     clients: Mapping[int, Sequence[int]] = {}
@@ -45,19 +41,15 @@ class PartialMetrics(NamedTuple):
 
 
 def metrics_of(chosen: Iterable[Chosen], classes: int, scorer: Scorer) -> list[Metric]:
-    return [
-        each.kind(MetricSetup(classes, scorer.test_set.labels, each.options)) for each in chosen
-    ]
+    labels = scorer.test_set.labels
+    return [each.kind(MetricSetup(classes, labels, each.options)) for each in chosen]
 
 
 class Evaluator(Stateful):
-    """This makes one Host's part of each planned evaluation."""
-
     _times_us: Saved[deque[int]]
 
     def __init__(self, spec: HostSpec, slots: dict[int, PeerSlot], scorer: Scorer) -> None:
-        self._scorer, self._samples = scorer, spec.samples
-        self._classes = spec.classes
+        self._scorer, self._samples, self._classes = scorer, spec.samples, spec.classes
         self._metrics = metrics_of(spec.metrics, self._classes, scorer)
         self._counted = [slot for slot in slots.values() if _charts_counters(slot)]
         self._clients = {address: slot for address, slot in slots.items() if slot.spec.is_client}
@@ -75,10 +67,9 @@ class Evaluator(Stateful):
     def catch_up(self, time_us: int, bytes_sent: int) -> None:
         """Make the evaluations due before this time. They can wait, as only events change peers."""
         while self.next_us < time_us:
-            due_us, started = self._times_us.popleft(), time.monotonic()
-            chosen = self._clients.keys() & self._samples[due_us] if self._samples else None
-            tables = self._tables(self._clients if chosen is None else chosen)
-            self._done.append(self._evaluate(due_us, bytes_sent, tables, started))
+            due_us, clients = self._times_us.popleft(), self._clients.keys()
+            chosen = clients & self._samples[due_us] if self._samples else clients
+            self._evaluate(due_us, bytes_sent, chosen)
 
     def take_metrics(self) -> list[PartialMetrics]:
         """Hand over the finished evaluations. This is safe while another thread evaluates."""
@@ -87,17 +78,12 @@ class Evaluator(Stateful):
     def finish(self, end_us: int, bytes_sent: int) -> dict[int, Knowledge]:
         """Evaluate every client, and return their tables."""
         self.catch_up(end_us, bytes_sent)
-        started, tables = time.monotonic(), self._tables(self._clients)
-        self._done.append(self._evaluate(end_us, bytes_sent, tables, started))
-        return tables
+        return self._evaluate(end_us, bytes_sent, self._clients)
 
-    def _tables(self, clients: Collection[int]) -> dict[int, Knowledge]:
-        known = self._scorer.distinct(self._clients[client].knowledge() for client in clients)
-        return dict(zip(clients, known, strict=True))
-
-    def _evaluate(
-        self, time_us: int, bytes_sent: int, tables: dict[int, Knowledge], started: float
-    ) -> PartialMetrics:
+    def _evaluate(self, time_us: int, sent: int, chosen: Collection[int]) -> dict[int, Knowledge]:
+        started = time.monotonic()
+        known = self._scorer.distinct(self._clients[client].knowledge() for client in chosen)
+        tables = dict(zip(chosen, known, strict=True))
         scores, measures, (holders, held) = {}, {}, np.zeros((2, self._classes))
         slots = {each: slot for each in tables if (slot := self._clients[each]).is_evaluated}
         clients = [(slot.learner, tables[address]) for address, slot in slots.items()]
@@ -121,21 +107,22 @@ class Evaluator(Stateful):
                 counters += slot.counters()
         running = len(self._clients) - sum(not slot.is_evaluated for slot in self._stoppable)
         of_fleet = self._scorer.fleet_part([slots[address].learner for address in sorted(slots)])
-        seconds = time.monotonic() - started
-        return PartialMetrics(
+        part = PartialMetrics(
             time_us,
-            bytes_sent,
+            sent,
             running,
             scores,
             holders,
             held,
             aggregator,
-            seconds,
+            time.monotonic() - started,
             measures,
             counters,
             of_fleet,
             {address: _totals(slot, tables[address]) for address, slot in slots.items()},
         )
+        self._done.append(part)
+        return tables
 
 
 def _totals(slot: PeerSlot, table: Knowledge) -> tuple[int, int, int]:

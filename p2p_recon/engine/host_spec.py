@@ -25,8 +25,6 @@ from p2p_recon.scenario.options import Chosen
 
 @dataclass(frozen=True, eq=False)
 class PeerSpec:
-    """This is one peer's part of the plan."""
-
     address: int
     kind: type[Peer]
     is_client: bool
@@ -66,8 +64,6 @@ def _trace_spec(plan: Plan, dataset: Dataset, codecs: Codecs, dimension: int) ->
 
 @dataclass(frozen=True, eq=False)
 class HostSpec:
-    """This is one Host's part of the plan."""
-
     peers: list[PeerSpec]
     learner: type[BaseLearner]
     peer_setup: Callable[..., PeerSetup]
@@ -79,7 +75,6 @@ class HostSpec:
     metrics: tuple[Chosen, ...]
     samples: dict[int, set[int]] | None
     other_backbones: frozenset[int]
-    """These are the clients that have another backbone."""
     screens: bool
     """If true, some peer of the run can send malformed messages, so all are screened."""
     trace: TraceSpec | None
@@ -115,7 +110,6 @@ def host_specs(
         missions_end_us=plan.missions[-1].time_us if has_last_mission else FOREVER,
         packets=scenario.network.packets,
     )
-
     learner_setup = partial(
         LearnerSetup,
         seed=scenario.seed,

@@ -1,4 +1,4 @@
-"""Which peers share a Host."""
+"""Which peers share a Host, and so how far Hosts may run independently."""
 
 import math
 from collections.abc import Iterator
@@ -27,8 +27,6 @@ _SHORTEST_WINDOW_US = 1_000
 
 @dataclass(frozen=True)
 class Layout:
-    """A layout says which peers share a Host, and so how far Hosts may run independently."""
-
     hosts: list[list[int]]
     """These are the peers of each Host. The clients' Hosts come first."""
     client_hosts: int

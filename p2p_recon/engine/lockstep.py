@@ -15,10 +15,7 @@ from p2p_recon.engine.host import Host
 
 
 class WindowBatch(NamedTuple):
-    """One Host sends this to another before each window."""
-
-    number: int
-    """This is the number of the window that the batch comes before."""
+    window: int
     earliest_us: float
     """This is the earliest time of the sender's own events, and of all that it has just sent."""
     messages: list[Event]
@@ -27,8 +24,6 @@ class WindowBatch(NamedTuple):
 
 
 class Lockstep:
-    """This runs one Host's windows, each once every other Host's batch for it has come."""
-
     def __init__(
         self,
         host: Host,
@@ -36,44 +31,44 @@ class Lockstep:
         windows: Windows,
         take_outbox: Callable[[], dict[int, list[Event]]],
         post: Callable[[int, WindowBatch], None],
-        interval_s: float = math.inf,
+        interval_s: float,
     ) -> None:
         self._host, self._others, self._windows = host, others, windows
         self._take_outbox, self._post = take_outbox, post
         self._batches: defaultdict[int, list[WindowBatch]] = defaultdict(list)
-        self._number = -1
+        self._window = -1
         self._earliest_us: float = 0
         self._start_us: float = 0
         self._failure: Exception | None = None
         self._pause_at = time.monotonic() + interval_s
-        self._asks_for_pause = self.is_paused = False
+        self._asks_for_pause = self._is_paused = False
 
     def start(self) -> None:
         self._write()
         self._run_windows()
 
     def receive(self, batch: WindowBatch) -> None:
-        self._batches[batch.number].append(batch)
+        self._batches[batch.window].append(batch)
         try:
             self._run_windows()
         except Exception as error:  # The sender waits for no answer, so the driver must be told.
             self._failure = error
 
-    def start_us(self) -> float:
-        """Return the last window's start: past `until_us` at the end, or infinite if quiet."""
+    def status(self) -> tuple[float, bool]:
+        """Return the last window's start, which is infinite if all is quiet, and any pause."""
         if self._failure:
             raise self._failure
-        return self._start_us
+        return self._start_us, self._is_paused
 
     def _run_windows(self) -> None:
-        while len(self._batches.get(self._number, ())) == len(self._others):
+        while len(self._batches.get(self._window, ())) == len(self._others):
             self._start_us = self._earliest_us
-            self.is_paused = self._asks_for_pause
-            for batch in self._batches.pop(self._number):
+            self._is_paused = self._asks_for_pause
+            for batch in self._batches.pop(self._window):
                 self._host.queue.messages += batch.messages
                 self._start_us = min(self._start_us, batch.earliest_us)
-                self.is_paused |= batch.asks_for_pause
-            if self._start_us <= self._windows.until_us and not self.is_paused:
+                self._is_paused |= batch.asks_for_pause
+            if self._start_us <= self._windows.until_us and not self._is_paused:
                 self._host.run_before(self._windows.end_us(self._start_us), self._pause_at)
                 self._asks_for_pause = time.monotonic() >= self._pause_at
                 self._write()
@@ -81,12 +76,9 @@ class Lockstep:
     def _write(self) -> None:
         first_sent_us = min((each[TIME] for each in self._host.sender.outbox), default=math.inf)
         self._earliest_us = min(self._host.queue.next_us, first_sent_us)
-        self._number += 1
+        self._window += 1
         batches = self._take_outbox()
         for other in self._others:
-            self._post(
-                other,
-                WindowBatch(
-                    self._number, self._earliest_us, batches.get(other, []), self._asks_for_pause
-                ),
-            )
+            messages = batches.get(other, [])
+            batch = WindowBatch(self._window, self._earliest_us, messages, self._asks_for_pause)
+            self._post(other, batch)

@@ -32,23 +32,18 @@ def checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integers
             rows = np.asarray(rows).astype(np.int64, casting="same_kind" if len(rows) else "unsafe")
             mission = PlannedMission(operator.index(time_us), operator.index(client), rows, task)
         except (TypeError, ValueError):
-            raise refusal(
-                "missions", f"integers (time_us, client, rows), not {given!r:.80}"
-            ) from None
+            wanted = "integers (time_us, client, rows)"
+            raise refusal("missions", f"{wanted}, not {given!r:.80}") from None
         if rows.ndim != 1 or not (0 <= time_us < FOREVER and 0 <= client < setup.clients):
-            wanted = (
-                f"a time from 0, a client from 0 to {setup.clients - 1} and a flat list of rows"
-            )
-            raise refusal("missions", f"{wanted}, not {given!r:.80}")
+            wanted = f"a time from 0, a client from 0 to {setup.clients - 1}"
+            raise refusal("missions", f"{wanted} and a flat list of rows, not {given!r:.80}")
         if (size := size + max(1, len(rows))) > 2 * MAX_OBSERVATIONS:
             raise refusal("missions", f"at most {MAX_OBSERVATIONS:,} observations")
         missions.append(mission)
     if not missions:
         raise refusal("missions", "at least one mission")
-    seen, test_rows = (
-        np.concatenate([each.rows for each in missions]),
-        np.asarray(workload.test_rows()),
-    )
+    seen = np.concatenate([each.rows for each in missions])
+    test_rows = np.asarray(workload.test_rows())
     if len(strays := seen[~np.isin(seen, setup.rows)]):
         raise refusal("missions", f"only rows that setup.rows has, and not {strays[0]}")
     is_rows = test_rows.ndim == 1 and test_rows.dtype.kind in "iu"
@@ -79,7 +74,6 @@ class MissionInput(NamedTuple):
     ids: Ids
     inputs: NDArray[Any]
     """These are the mission's images, its vectors, or the numbers of its rows."""
-
     task: Task | None = None
 
 

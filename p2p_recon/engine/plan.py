@@ -4,6 +4,8 @@ That is the topology, the missions, the links and their faults, the timing, and 
 evaluation. The protocol has no say in the missions.
 """
 
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -15,6 +17,7 @@ from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import BeatUse, Peer
+from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import text_of
 from p2p_recon.core.workload import (
     PlannedMission,
@@ -24,7 +27,6 @@ from p2p_recon.core.workload import (
     WorkloadSetup,
 )
 from p2p_recon.engine.missions import checked_missions, given_at_each_start
-from p2p_recon.engine.sampling import draw_samples
 from p2p_recon.engine.timing import GRACE_US, Outline, Pacing, Timing, contacts_of
 from p2p_recon.network.fault_schedule import FaultSchedule
 from p2p_recon.network.link import last_change_us
@@ -33,6 +35,8 @@ from p2p_recon.network.regions import regions_of
 from p2p_recon.network.topology import Topology, build_topology
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
+
+_MOST_UNSAMPLED, _USUAL_SAMPLE = 200, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +82,6 @@ class ResolvedScenario:
 
 @dataclass(frozen=True, eq=False)
 class Plan(Timing, ResolvedScenario):
-    """This holds all that is known of a run before it starts."""
-
     fault_schedule: FaultSchedule
     links: Links
     schedule: TaskSchedule | None
@@ -132,15 +134,14 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
     churn_end_us = max(end_us, pacing.work_end_us(scenario, last_mission_us))
     fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, churn_end_us)
     links = link_specs(resolved.topology, scenario.network, fault_schedule)
-    uptimes = (
-        span for each in links.values() for link in each.values() for span in link.uptime[-1:]
-    )
+    every_link = (link for own in links.values() for link in own.values())
+    uptimes = (span for link in every_link for span in link.uptime[-1:])
     last_us = max(end_us, fault_schedule.last_change_us, last_change_us(uptimes))
     until_us = scenario.runtime.until_us
     if until_us is None:
-        learner = scenario.learner
-        training_us = (learner.training_time_us + learner.wait_us) * resolved.learner.takes_images
-        until_us = last_us + training_us + GRACE_US
+        until_us = last_us + GRACE_US
+        if resolved.learner.takes_images:
+            until_us += scenario.learner.training_time_us + scenario.learner.wait_us
     if workload.holds_data:
         drawn = given_at_each_start(drawn, fault_schedule)
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
@@ -219,3 +220,29 @@ def _workload(resolved: ResolvedScenario, dataset: Dataset) -> Workload:
         every_round=scenario.evaluation.every_round,
     )
     return cast(Workload, chosen.kind(setup))
+
+
+def draw_samples(
+    scenario: Scenario, times_us: list[int], is_running: Callable[[int, int], bool]
+) -> dict[int, set[int]] | None:
+    """Draw running clients afresh for each time, so that the evaluations' errors cancel."""
+    size, clients = scenario.evaluation.sample, scenario.clients.count
+    if size == "auto":
+        size = _USUAL_SAMPLE if clients > _MOST_UNSAMPLED else "all"
+    if size == "all" or size >= clients:
+        return None
+    samples = {}
+    for time_us in times_us:
+        drawn = _shuffled(clients, Stream(scenario.seed, "sample", time_us))
+        running = (client for client in drawn if is_running(client, time_us))
+        samples[time_us] = set(itertools.islice(running, size))
+    return samples
+
+
+def _shuffled(count: int, rng: Stream) -> Iterator[int]:
+    """Shuffle a range lazily, by Fisher and Yates, at no cost for the part that isn't read."""
+    moved: dict[int, int] = {}
+    for last in reversed(range(count)):
+        place = rng.below(last + 1)
+        yield moved.get(place, place)
+        moved[place] = moved.get(last, last)

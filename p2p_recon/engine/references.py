@@ -22,8 +22,6 @@ from p2p_recon.engine.test_set import TestSums
 
 
 class ReadyRun(NamedTuple):
-    """This is a run that has all that it needs to begin."""
-
     plan: Plan
     dataset: Dataset
     vectors: Floats
@@ -41,19 +39,15 @@ class ReadyRun(NamedTuple):
     @property
     def test_rows(self) -> Integers:
         rows, dataset = self.plan.test_rows, self.dataset
-        return rows[
-            (dataset.labels[rows] < dataset.field_classes) | self.plan.scenario.evaluation.base
-        ]
+        is_field = dataset.labels[rows] < dataset.field_classes
+        return rows[is_field | self.plan.scenario.evaluation.base]
 
 
 class ReferenceScores(NamedTuple):
-    """These are the references at one time."""
-
     pooled: Score
     isolated_accuracy: float
     """This is the mean accuracy of the running clients, had they sent no messages."""
     pooled_counts: Integers
-    """This is the pooled count of each field class."""
 
 
 class References(ABC):
@@ -81,9 +75,8 @@ class References(ABC):
         """Return the time and the class of each distinct example, in order of time."""
         missions, dataset = self._plan.missions, self._dataset
         rows = np.concatenate([np.empty(0, np.int64), *(each.rows for each in missions)])
-        times_us = np.repeat(
-            [each.time_us for each in missions], [len(each.rows) for each in missions]
-        )
+        sizes = [len(each.rows) for each in missions]
+        times_us = np.repeat([each.time_us for each in missions], sizes)
         firsts = np.sort(np.unique(self._examples[rows], return_index=True)[1])
         return times_us[firsts], dataset.labels[rows[firsts]]
 
@@ -118,13 +111,10 @@ class References(ABC):
         return bisect_right(self._plan.missions, time_us, key=lambda mission: mission.time_us)
 
     def _isolated_accuracy(self, time_us: int) -> float:
-        plan, fault_schedule = self._plan, self._plan.fault_schedule
-        stopped = self._left_out(time_us)
+        plan, faults, stopped = self._plan, self._plan.fault_schedule, self._left_out(time_us)
         if not (running := plan.clients - len(stopped - {plan.aggregator})):
             return math.nan
-        since_us = {
-            peer: fault_schedule.remembers_from_us(peer, time_us) for peer in fault_schedule.stops
-        }
+        since_us = {peer: faults.remembers_from_us(peer, time_us) for peer in faults.stops}
         missions_of: dict[int, list[int]] = {}
         for number, (at_us, client, *_) in enumerate(plan.missions[: self._missions_by(time_us)]):
             if client not in stopped and at_us >= since_us.get(client, 0):

@@ -23,11 +23,10 @@ class Scorer:
         self, clients: Sequence[tuple[BaseLearner, Any]], time_us: int, *, with_answers: bool
     ) -> Iterator[tuple[Score, Integers | None]]:
         """Give the score of each learner with its knowledge, and if asked its predictions."""
+        queries = self.test_set.queries
         for learner, known in clients:
-            queries = self.test_set.queries
-            sums = self.test_set.mark(
-                queries.checked(learner.predict(known, queries), learner, "predict")
-            )
+            answers = queries.checked(learner.predict(known, queries), learner, "predict")
+            sums = self.test_set.mark(answers)
             score = self._score(sums, time_us, known)._replace(pool=learner.pool_size(known))
             yield score, sums.predictions if with_answers else None
 

@@ -53,7 +53,8 @@ def snapshot_of(host: Host) -> bytes:
 
 def _parts(host: Host, pack: Any) -> Iterator[Any]:
     yield FORMAT
-    yield host.state(), [at.state() if hasattr(at, "state") else None for at in host.cache.values()]
+    cached = [each.state() if hasattr(each, "state") else None for each in host.cache.values()]
+    yield host.state(), cached
     tried = Counter[type]()
     for slot in host.slots.values():
         peer, learner = saved_state(slot.peer), saved_state(slot.learner)
@@ -108,11 +109,8 @@ def restore(host: Host, snapshot: bytes) -> None:
         if host.tracer:
             host.tracer.catch_up()
         payloads: dict[bytes, bytes] = {}
-        host.queue.reset(
-            _sharing(event, payloads)
-            for packed in parts
-            for event in msgpack.unpackb(packed, use_list=False)
-        )
+        events = (event for packed in parts for event in msgpack.unpackb(packed, use_list=False))
+        host.queue.reset(_sharing(event, payloads) for event in events)
     except (ValueError, TypeError, LookupError, StopIteration, zstandard.ZstdError) as error:
         raise RunError(f"the checkpoint doesn't fit this protocol or learner: {error!r}") from error
 

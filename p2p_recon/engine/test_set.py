@@ -21,8 +21,6 @@ class TestSums(NamedTuple):
 
 
 class TestSet:
-    """This holds the labelled test examples, and turns a client's answers into its score."""
-
     def __init__(
         self,
         queries: Queries,
@@ -32,7 +30,7 @@ class TestSet:
         wants_loss: bool = False,
         domains: int = 0,
     ) -> None:
-        """Set up. `first_seen_us` is when anyone first sees each field class, or infinity."""
+        """`first_seen_us` is when anyone first sees each field class, or infinity."""
         self.queries, self._wants_loss = queries, wants_loss
         self.labels, self._first_seen_us = labels, first_seen_us
         self._classes = max(len(first_seen_us), labels.max(initial=-1) + 1)
@@ -105,6 +103,5 @@ class TestSet:
         totals, sizes = (
             np.atleast_2d(each)[:, classes].sum(axis=1).tolist() for each in (sums, self._sizes)
         )
-        return [
-            total / size if size else math.nan for total, size in zip(totals, sizes, strict=True)
-        ]
+        pairs = zip(totals, sizes, strict=True)
+        return [total / size if size else math.nan for total, size in pairs]

@@ -5,7 +5,7 @@ A family whose beat must fit a round has a `Pacing` of its own.
 
 import statistics
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.peer import BeatUse
@@ -53,8 +53,7 @@ class Outline(NamedTuple):
     @property
     def use_of_beats(self) -> BeatUse:
         protocol = self.plugins.protocol
-        use: BeatUse = protocol.kind.use_of_beats(protocol.options)
-        return use
+        return cast(BeatUse, protocol.kind.use_of_beats(protocol.options))
 
     @property
     def news_end_us(self) -> int:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
@@ -27,8 +28,6 @@ class WallStatus(NamedTuple):
 
 
 class WallLoop:
-    """This runs a Host's events on a thread, each when the wall clock reaches it."""
-
     def __init__(
         self, host: Host, speed: float, until_us: float, flush_outbox: Callable[[], int]
     ) -> None:
@@ -89,13 +88,11 @@ class WallLoop:
         self._posted += self._flush_outbox()
 
     def _take_inbox(self, wait_s: float) -> None:
-        try:
+        with suppress(Empty):
             while (messages := self._inbox.get(timeout=wait_s)) is not None:
                 self._host.queue.messages += messages
                 self._received += 1
                 wait_s = 0
-        except Empty:
-            pass
 
     def _publish(self) -> None:
         # This is one assignment, so that a poll from another thread never sees half an event.

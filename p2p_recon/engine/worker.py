@@ -1,25 +1,34 @@
-"""A Worker holds one Host for the driver. A Ray actor is a Worker in a process of its own."""
+"""A Worker holds one Host for the driver, and a fleet has a Worker for each Host.
+
+A local fleet has them all in this process. A Ray actor is a Worker in a process of its own.
+"""
 
 import math
 import os
 import time
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from p2p_recon.core.arrays import Arrays, Floats
+from p2p_recon.core.errors import InputError, RunError
+from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.space import Space
 from p2p_recon.engine.events import RECEIVER, TIME, Event, Windows
 from p2p_recon.engine.host import Host, HostResult, Report
 from p2p_recon.engine.host_spec import Embed, Equipment, HostSpec
-from p2p_recon.engine.lockstep import Lockstep, WindowBatch
+from p2p_recon.engine.layout import Layout, lay_out
+from p2p_recon.engine.lockstep import Lockstep
+from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.scorer import Scorer
 from p2p_recon.engine.snapshot import StatelessPeerError, restore, snapshot_of
-from p2p_recon.engine.wall_clock import WallLoop, WallStatus
+from p2p_recon.engine.wall_clock import WallLoop
 from p2p_recon.scenario.data import Backbone
 
+T = TypeVar("T")
 MessageBatch: TypeAlias = Any
 """A batch is one window's messages from one Host to another, as `Worker.wrap` gives them."""
 WindowReport: TypeAlias = tuple[float, list[tuple[int, int, MessageBatch]], list[Report]]
@@ -36,21 +45,18 @@ class Shared:
     """These embed every row, if missions name rows. With None, missions hold images or vectors."""
     backbone: tuple[Backbone, Arrays, Space] | None = None
     prepared: Any = None
-    """This holds what the learner has prepared for its clients."""
 
 
 class Worker:
-    """This is one Host as the driver sees it, on either clock."""
-
     _host: Host
     _host_of: dict[int, int]
-    _lockstep: Lockstep
-    _wall: WallLoop
+    _clock: Lockstep | WallLoop
+    """This runs the Host, unless the driver calls `advance` for each window."""
+    _wall: WallLoop | None = None
     torch_threads: int | None = None
 
     def __init__(self, gpu_fraction: float, workers: Sequence[Any] = ()) -> None:
-        self._gpu_fraction = gpu_fraction
-        self._workers = workers
+        self._gpu_fraction, self._workers = gpu_fraction, workers
 
     def load(self, spec: HostSpec, shared: Shared) -> dict[str, Any]:
         """Build the Host and its backbone, and say where they are."""
@@ -83,12 +89,11 @@ class Worker:
     ) -> WindowReport:
         """Take the batches, and run the events before `end_us` on the virtual clock."""
         host = self._host
-        for messages in self.unwrap(batches):
-            host.queue.messages += messages
+        for batch in batches:
+            host.queue.messages += self.unwrap(batch)
         host.run_before(end_us, time.monotonic() + most_s)
-        sent = [
-            (to, min(batch)[TIME], self.wrap(batch)) for to, batch in self._take_outbox().items()
-        ]
+        outbox = self._take_outbox()
+        sent = [(to, min(batch)[TIME], self.wrap(batch)) for to, batch in outbox.items()]
         return host.queue.next_us, sent, host.take_reports()
 
     def snapshot(self) -> bytes | str:
@@ -104,44 +109,32 @@ class Worker:
     def wrap(self, messages: list[Event]) -> MessageBatch:
         return messages
 
-    def unwrap(self, batches: list[MessageBatch]) -> list[list[Event]]:
-        return batches
+    def unwrap(self, batch: MessageBatch) -> list[Event]:
+        return cast(list[Event], batch)
 
     def prepare_lockstep(self, others: list[int], windows: Windows, interval_s: float) -> None:
-        self._lockstep = Lockstep(
-            self._host, others, windows, self._take_outbox, self.post_batch, interval_s
+        self._clock = Lockstep(
+            self._host, others, windows, self._take_outbox, self.post, interval_s
         )
 
-    def start_lockstep(self) -> None:
-        self._lockstep.start()
-
-    def post_batch(self, host: int, batch: WindowBatch) -> None:
-        self._workers[host].receive_batch(batch)
-
-    def receive_batch(self, batch: WindowBatch) -> None:
-        self._lockstep.receive(batch)
-
-    def poll_lockstep(self) -> tuple[float, bool, list[Report]]:
-        return self._lockstep.start_us(), self._lockstep.is_paused, self._host.take_reports()
-
     def prepare_wall(self, speed: float, until_us: float) -> None:
-        self._wall = WallLoop(self._host, speed, until_us, self._flush_outbox)
+        self._clock = self._wall = WallLoop(self._host, speed, until_us, self._flush_outbox)
 
-    def start_wall(self) -> None:
-        self._wall.start()
+    def start(self) -> None:
+        self._clock.start()
 
-    def receive(self, messages: list[Event]) -> None:
-        """Take messages that another Worker sends directly, on the wall clock."""
-        self._wall.receive(messages)
+    def post(self, host: int, batch: Any) -> None:
+        """Send a batch straight to another Worker's clock."""
+        self._workers[host].receive(batch)
 
-    def post(self, host: int, messages: list[Event]) -> None:
-        self._workers[host].receive(messages)
+    def receive(self, batch: Any) -> None:
+        self._clock.receive(batch)
 
-    def poll(self) -> tuple[WallStatus, list[Report]]:
-        return self._wall.status(), self._host.take_reports()
+    def poll(self) -> tuple[Any, list[Report]]:
+        return self._clock.status(), self._host.take_reports()
 
     def stop_wall(self) -> None:
-        if hasattr(self, "_wall"):
+        if self._wall:
             self._wall.stop()
 
     def next_us(self) -> float:
@@ -172,3 +165,53 @@ def _embedder(settings: Backbone, weights: Arrays, space: Space, device: str) ->
 
     backbone = FrozenBackbone(settings, weights, device)
     return lambda images: space(backbone(images))
+
+
+class ActorDiedError(RunError):
+    """A Worker is gone, so the run must roll back to its last checkpoint."""
+
+
+class Fleet(ABC):
+    layout: Layout
+    has_gpu: bool
+    """This says whether the clients' Workers hold shares of a GPU."""
+
+    @abstractmethod
+    def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
+        """Call a method of some Workers, each with its own arguments, and wait for all."""
+
+    def call_all(self, method: Callable[..., T], *arguments: Any) -> list[T]:
+        calls = dict.fromkeys(range(len(self.layout.hosts)), arguments)
+        return list(self.call(method, calls).values())
+
+    def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
+        calls = {host: (spec, shared) for host, spec in enumerate(specs)}
+        return list(self.call(Worker.load, calls).values())
+
+
+class LocalFleet(Fleet):
+    def __init__(self, plan: Plan, layout: Layout | None, *, has_images: bool) -> None:
+        self.layout = layout or lay_out(plan, cpus=1)
+        gpu_fraction = _gpu_fraction(plan, self.layout.runs_networks(plan, has_images))
+        self.has_gpu = gpu_fraction > 0
+        self._workers: list[Worker] = []
+        self._workers += [Worker(gpu_fraction, self._workers) for _ in self.layout.hosts]
+
+    def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
+        return {host: method(self._workers[host], *arguments) for host, arguments in calls.items()}
+
+    def close(self) -> None:
+        self.call_all(Worker.stop_wall)
+
+
+def _gpu_fraction(plan: Plan, needs_backbone: bool) -> float:
+    """Return the whole process's share of the GPU, since all its Hosts have one memory cap."""
+    asked = plan.scenario.clients.gpu_fraction
+    if asked == 0 or (asked == "auto" and not needs_backbone):
+        return 0.0
+    if asked == "auto":
+        return float(has_gpu())
+    if not has_gpu():
+        cause = f"is {asked}, but this machine has no GPU; use auto or 0"
+        raise InputError(cause, key="clients.gpu_fraction")
+    return asked

@@ -1,4 +1,4 @@
-"""What is made before deployment: the data set, the backbone's weights and the embeddings."""
+"""What is made before deployment, which a sweep's cells share: data, weights and embeddings."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,8 +19,6 @@ from p2p_recon.scenario.schema import Scenario
 
 
 class PretrainedAssets(NamedTuple):
-    """These assets are made before deployment, and shared by a sweep's cells that can use them."""
-
     embeddings: Floats
     """This is the driver's own embedding of every row."""
     weights: Arrays | None = None

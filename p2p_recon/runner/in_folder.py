@@ -79,23 +79,18 @@ def run_in_folder(
                     if start.snapshots
                     else f"There is no checkpoint in {folder}, so the run starts from the beginning"
                 )
-            checkpoints, started = (
-                CheckpointManager(start, folder, progress),
-                started - start.simulate_s,
-            )
+            checkpoints = CheckpointManager(start, folder, progress)
             try:
                 if start.snapshots:
-                    checkpoints.count("resumes")
+                    start.recoveries["resumes"] += 1
                 else:
                     write_checkpoint(folder / CHECKPOINT, start)
-                write_run_folder(
-                    folder, record := simulate(raw, loaded, progress, started, checkpoints)
-                )
+                record = simulate(raw, loaded, progress, started - start.simulate_s, checkpoints)
+                write_run_folder(folder, record)
             except BaseException as error:
                 # Before the first checkpoint, a named folder still remembers its scenario.
-                is_paused = (
-                    isinstance(error, KeyboardInterrupt) and keys["runtime"]["clock"] == "virtual"
-                )
+                is_virtual = keys["runtime"]["clock"] == "virtual"
+                is_paused = is_virtual and isinstance(error, KeyboardInterrupt)
                 if checkpoints.latest.snapshots or _has_files(folder) or (is_paused and given):
                     progress.note(f"The unfinished run is in {folder}; --resume goes on with it")
                 else:
@@ -153,9 +148,8 @@ def _finished(
     _check_same(raw, _plain_keys(loaded.scenario), stored, folder)
     with raw.locating():
         plan, dataset = planned(loaded)
-        check_digests(
-            input_digests(plan, dataset, loaded.sources), record.summary["digests"], folder
-        )
+        digests = input_digests(plan, dataset, loaded.sources)
+        check_digests(digests, record.summary["digests"], folder)
     for note in unchecked_code_notes(plan):
         progress.note(f"Note: {note}")
         if note not in record.summary["notes"]:
@@ -195,7 +189,7 @@ def _differences(keys: Any, stored: Any, key: str = "") -> Iterator[tuple[str, A
         for name in (name for name in keys if name in stored):
             yield from _differences(keys[name], stored[name], f"{key}.{name}".lstrip("."))
     elif keys != stored and key not in _FREE_TO_CHANGE:
-        are_data = (os.sep in str(at) or str(at).startswith(PYTHON) for at in (keys, stored))
+        are_data = (os.sep in text or text.startswith(PYTHON) for text in map(str, (keys, stored)))
         if not (key in _PATHS and all(are_data)):
             yield key, keys, stored
 
@@ -205,6 +199,6 @@ def _plain_keys(scenario: Scenario) -> dict[str, Any]:
     keys["backbone"].pop("module", None)
     links = keys["topology"].pop("links", None)
     with suppress(TypeError):  # Only a file's links, which are lists of text, can be stored.
-        if isinstance(links, list) and all(type(at) is str for link in links for at in link):
+        if isinstance(links, list) and all(type(end) is str for link in links for end in link):
             keys["topology"]["links"] = list(map(list, links))
     return keys

@@ -19,6 +19,7 @@ from p2p_recon.scenario.schema import CODE_KEYS
 _MOST_NAMED = 20
 _EARLY, _MOSTLY_SPENT = 0.25, 0.75
 _NEARLY_BLACK = 32
+_NO_COPY = "a run folder has no copy of its code"
 
 
 def plan_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
@@ -30,11 +31,9 @@ def plan_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
         notes.append("the star's links to its aggregator are used, and not the topology's")
     for kind in KINDS:
         if any(isinstance(each, type) for each in as_list(setting_at(scenario, kind.key))):
-            notes.append(
-                f"the {kind.noun} was given as a class, so a run folder has no copy of its code"
-            )
+            notes.append(f"the {kind.noun} was given as a class, so {_NO_COPY}")
     notes += (
-        f"{key} was given from Python, so a run folder has no copy of its code"
+        f"{key} was given from Python, so {_NO_COPY}"
         for key in CODE_KEYS
         if callable(setting_at(scenario, key))
     )

@@ -21,7 +21,6 @@ from p2p_recon.data.sources import resplit
 from p2p_recon.engine.checkpoint import Checkpoint, CheckpointManager, input_digests
 from p2p_recon.engine.deliverable import check_deliverable
 from p2p_recon.engine.driver import Driver
-from p2p_recon.engine.fleet import Fleet, LocalFleet
 from p2p_recon.engine.host_spec import host_specs
 from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.missions import MissionInputs
@@ -29,7 +28,7 @@ from p2p_recon.engine.plan import Plan, make_plan
 from p2p_recon.engine.references import ReadyRun
 from p2p_recon.engine.scorer import Scorer
 from p2p_recon.engine.tampering import check_range
-from p2p_recon.engine.worker import Shared
+from p2p_recon.engine.worker import Fleet, LocalFleet, Shared
 from p2p_recon.families.family import Family
 from p2p_recon.network.topology import expected_links
 from p2p_recon.results.folder import inputs_already_in
@@ -124,11 +123,10 @@ def execute(
         assets = assets or make_assets(plan, dataset, progress, checkpoints.weights())
         checkpoints.note_weights(assets.weights)
         run = _ready(plan, dataset, family, assets, stack)
-        _check_ready(run, family, has_folder=checkpoints.is_lasting)
+        _check_ready(run, family, has_folder=checkpoints.folder is not None)
         plan, references = run.plan, family.references(run)
         embeds = fleet.has_gpu and fleet.layout.runs_networks(plan, has_images)
         shared = _shared(run, fleet.layout, assets.weights if embeds else None, references.scorer)
-        checkpoints.note_shared(shared)
         tell([*beat_notes(plan), *family.model_notes(run)])
         inputs_of, of_missions = _mission_inputs(run, family, shared)
         terms = family.terms(plan, run.dataset)
@@ -200,10 +198,8 @@ def _mission_inputs(
     run: ReadyRun, family: Family, shared: Shared
 ) -> tuple[MissionInputs, dict[str, Any]]:
     if not run.plan.changes_vectors:
-        names_rows = shared.embeddings is not None
-        return family.missions(
-            run, np.arange(len(run.vectors)) if names_rows else run.dataset.inputs
-        )
+        inputs = run.dataset.inputs if shared.embeddings is None else np.arange(len(run.vectors))
+        return family.missions(run, inputs)
     inputs_of, about = family.missions(run, run.vectors)
     check_range(inputs_of, run.plan.scenario.gossip.codec)
     return inputs_of, about

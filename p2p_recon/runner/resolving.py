@@ -54,16 +54,14 @@ def resolve(scenario: Scenario, plugins: Plugins) -> ResolvedScenario:
     else:
         given = build_topology(scenario)
         _check_links(given, scenario, protocol)
-    source = settings.file or "topology.links"
-    if len(given.names) > MAX_CLIENTS:
-        cause = (
-            f"{source} has {len(given.names):,} nodes, over the limit of {MAX_CLIENTS:,} clients"
-        )
+    source, nodes = settings.file or "topology.links", len(given.names)
+    if nodes > MAX_CLIENTS:
+        cause = f"{source} has {nodes:,} nodes, over the limit of {MAX_CLIENTS:,} clients"
         raise InputError(cause, key="topology")
-    if has_count and count != len(given.names):
-        cause = f"is {count}, but {source} has {len(given.names)} nodes; leave the count out"
+    if has_count and count != nodes:
+        cause = f"is {count}, but {source} has {nodes} nodes; leave the count out"
         raise InputError(cause, key="clients.count")
-    scenario = replace_key(scenario, "clients.count", len(given.names))
+    scenario = replace_key(scenario, "clients.count", nodes)
     given = _with_roster_names(given, scenario, roster)
     topology = given.with_aggregator() if protocol.aggregator else given
     traced = None

@@ -7,7 +7,7 @@ import pytest
 from helpers import BASE_CLASSES, TEST_PER_CLASS, planned, sightings, small
 
 import p2p_recon
-from p2p_recon.engine.sampling import draw_samples
+from p2p_recon.engine.plan import draw_samples
 from p2p_recon.scenario.schema import Scenario
 
 

@@ -22,13 +22,13 @@ def run_by_slow_post(scenario, monkeypatch):
         for _ in range(rng.randrange(40)):
             if bag:
                 worker, batch = bag.pop(rng.randrange(len(bag)))
-                worker.receive_batch(batch)
+                worker.receive(batch)
 
     def post(sender, host, batch):
         bag.append((sender._workers[host], batch))
 
     monkeypatch.setattr(Layout, "runs_in_lockstep", lambda *_: True)
-    monkeypatch.setattr(Worker, "post_batch", post)
+    monkeypatch.setattr(Worker, "post", post)
     monkeypatch.setattr(clocks.time, "sleep", deliver_some)
     return p2p_recon.run(scenario).summary
 

@@ -364,7 +364,7 @@ def test_when_an_actor_is_killed_all_roll_back_to_the_same_run(
     def killing(fleet, method, arguments):
         """In the first leg that follows two checkpoints, or else in the very first."""
         calls[name := method.__name__] += 1
-        if name in ("advance", "poll_lockstep") and calls["snapshot"] >= 2 * has_checkpoints:
+        if name in ("advance", "poll") and calls["snapshot"] >= 2 * has_checkpoints:
             calls["chances"] += 1
             if calls["chances"] == 1:
                 os.kill(pids[-1], signal.SIGKILL)

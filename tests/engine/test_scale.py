@@ -79,7 +79,7 @@ def test_a_large_fleet_takes_cached_embeddings_and_ends_as_with_its_own_backbone
     )
     shared = p2p_recon.run(scenario, progress=True)
     assert "on cached embeddings" in capsys.readouterr().err
-    monkeypatch.setattr("p2p_recon.engine.fleet.has_gpu", lambda: True)
+    monkeypatch.setattr("p2p_recon.engine.worker.has_gpu", lambda: True)
     own = p2p_recon.run(scenario.replace({"runtime.actors": 17}), progress=True)
     assert "embedding their own images" in capsys.readouterr().err
     assert own.summary["actors"][0]["device"] is not None

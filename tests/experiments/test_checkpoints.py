@@ -26,8 +26,8 @@ from p2p_recon import InputError, RunError, Scenario, open_run, run
 from p2p_recon.cli import main
 from p2p_recon.engine.checkpoint import read_checkpoint
 from p2p_recon.engine.events import MESSAGE
-from p2p_recon.engine.fleet import ActorDiedError
 from p2p_recon.engine.snapshot import snapshot_of
+from p2p_recon.engine.worker import ActorDiedError
 from p2p_recon.results.folder import locked
 
 pytestmark = pytest.mark.usefixtures("without_report")

@@ -17,25 +17,12 @@ from p2p_recon.core.plugins import plugin_failure
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.user_imports import SentModules
 from p2p_recon.engine.events import CONTENT, Event
-from p2p_recon.engine.fleet import ActorDiedError, Fleet
 from p2p_recon.engine.host_spec import HostSpec
 from p2p_recon.engine.layout import Layout, lay_out
-from p2p_recon.engine.lockstep import WindowBatch
 from p2p_recon.engine.plan import Plan
-from p2p_recon.engine.ray.resources import (
-    LEAST_GPU,
-    MOST_CPU,
-    cluster_cpus,
-    cpu_share,
-    free_gpus,
-    free_share,
-    gpu_share,
-    grow_to,
-    only_reserved_gpus,
-    reserved,
-)
+from p2p_recon.engine.ray import resources
 from p2p_recon.engine.ray.shipping import sending_code, unsendable
-from p2p_recon.engine.worker import MessageBatch, Shared, Worker
+from p2p_recon.engine.worker import ActorDiedError, Fleet, MessageBatch, Shared, Worker
 
 T = TypeVar("T")
 
@@ -68,7 +55,7 @@ class ActorWorker(Worker):
     def connect(self, workers: list[Any], modules: SentModules) -> None:
         """Set the process up for the rest of its life, before any of a user's code arrives."""
         self._workers, self._settings = workers, ExitStack()
-        self._settings.enter_context(only_reserved_gpus())
+        self._settings.enter_context(resources.only_reserved_gpus())
         self._settings.enter_context(modules.importable())
         gc.set_threshold(*RARE_COLLECTIONS)
 
@@ -88,20 +75,17 @@ class ActorWorker(Worker):
             return messages
         return ray.put(messages)
 
-    def unwrap(self, batches: list[MessageBatch]) -> list[list[Event]]:
-        return [ray.get(each) if isinstance(each, ray.ObjectRef) else each for each in batches]
+    def unwrap(self, batch: MessageBatch) -> list[Event]:
+        return super().unwrap(ray.get(batch) if isinstance(batch, ray.ObjectRef) else batch)
 
-    def post(self, host: int, messages: list[Event]) -> None:
-        self._workers[host].receive.remote(messages)
-
-    def post_batch(self, host: int, batch: WindowBatch) -> None:
+    def post(self, host: int, batch: Any) -> None:
         whole = pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)
         size = LARGEST_INLINE_ARGUMENT if len(whole) <= LARGEST_INLINE_CALL else len(whole)
         pieces = (whole[start : start + size] for start in range(0, len(whole), size))
         self._workers[host].receive_pieces.remote(*pieces)
 
     def receive_pieces(self, *pieces: bytes) -> None:
-        self.receive_batch(pickle.loads(b"".join(pieces)))
+        self.receive(pickle.loads(b"".join(pieces)))
 
 
 _ACTOR_CLASS: Any = ray.remote(ActorWorker)
@@ -114,12 +98,8 @@ class RayFleet(Fleet):
     def __init__(
         self, group: PlacementGroup, bundles: list[dict[str, float]], plan: Plan, layout: Layout
     ) -> None:
-        self._group, self._bundles, self._plugins, self.layout = (
-            group,
-            bundles,
-            plan.plugins,
-            layout,
-        )
+        self._group, self._bundles = group, bundles
+        self._plugins, self.layout = plan.plugins, layout
         self._is_connected = plan.scenario.runtime.clock == "wall" or layout.runs_in_lockstep(plan)
         """If true, the actors can call each other."""
         self.has_gpu = any("GPU" in bundle for bundle in bundles)
@@ -182,15 +162,15 @@ def ray_fleet(
 ) -> Iterator[Fleet]:
     """Reserve every actor's resources, all or none, in a Ray session that is open."""
     wait_us = plan.scenario.runtime.cluster_wait_us
-    grow_to([{"CPU": MOST_CPU}], wait_us, progress)
-    layout = layout or lay_out(plan, cluster_cpus())
+    resources.grow_to([{"CPU": resources.MOST_CPU}], wait_us, progress)
+    layout = layout or lay_out(plan, resources.cluster_cpus())
     gpu = _clients_gpu_share(plan, layout, progress, has_images)
-    cpu = cpu_share(len(layout.hosts), ray.cluster_resources().get("CPU", 0))
+    cpu = resources.cpu_share(len(layout.hosts), ray.cluster_resources().get("CPU", 0))
     bundles = [
         {"CPU": cpu, "GPU": gpu} if gpu and host < layout.client_hosts else {"CPU": cpu}
         for host in range(len(layout.hosts))
     ]
-    with reserved(bundles, wait_us, progress) as group:
+    with resources.reserved(bundles, wait_us, progress) as group:
         yield RayFleet(group, bundles, plan, layout)
 
 
@@ -199,7 +179,8 @@ def _clients_gpu_share(plan: Plan, layout: Layout, progress: Progress, has_image
     if asked == 0 or (asked == "auto" and not layout.runs_networks(plan, has_images)):
         return 0.0
     if asked == "auto":
-        return free_share(actors, free_gpus(), progress)
-    if asked >= LEAST_GPU:
-        grow_to([{"GPU": asked}] * actors, plan.scenario.runtime.cluster_wait_us, progress)
-    return gpu_share(asked, actors)
+        return resources.free_share(actors, resources.free_gpus(), progress)
+    if asked >= resources.LEAST_GPU:
+        wait_us = plan.scenario.runtime.cluster_wait_us
+        resources.grow_to([{"GPU": asked}] * actors, wait_us, progress)
+    return resources.gpu_share(asked, actors)

@@ -19,8 +19,11 @@ from p2p_recon.engine.ray.internals import can_grow
 
 _GRAINS = 10_000
 """Ray counts resources in ten-thousandths."""
-
 MOST_CPU, LEAST_GPU = 0.25, 1 / _GRAINS
+_LEAST_USEFUL = 0.1
+"""Less of a GPU than this has too little memory to be worth sharing out."""
+OWN_RAY_WAIT_S = 8
+_SETTLING_S = _POLL_S = 2
 
 
 def cpu_share(actors: int, cpus: float) -> float:
@@ -34,26 +37,20 @@ def cpu_share(actors: int, cpus: float) -> float:
 
 def gpu_share(asked: float, actors: int) -> float:
     """Round a share that the scenario gives to Ray's precision, or refuse it if it can't fit."""
-    if not (gpus := cluster_gpus()):
+    gpus, grains = cluster_gpus(), math.floor(round(asked * _GRAINS, 6))
+    if not gpus:
         cause = f"is {asked}, but Ray has no GPU; use auto or 0"
-        raise InputError(cause, key="clients.gpu_fraction")
-    grains = math.floor(round(asked * _GRAINS, 6))
-    if not grains:
+    elif not grains:
         cause = f"is {asked}, below Ray's least share of {LEAST_GPU}"
-        raise InputError(cause, key="clients.gpu_fraction")
-    if grains / _GRAINS > (largest := equal_share(actors, gpus, gpus)):
-        raise InputError(
+    elif grains / _GRAINS > (largest := equal_share(actors, gpus, gpus)):
+        cause = (
             f"{actors} actors of {asked} don't fit on {counted(gpus, 'GPU')}: a fraction "
             f"can't span GPUs, so there is room for {gpus * (_GRAINS // grains)}. "
-            f"Use auto, at most {largest}, or fewer runtime.actors",
-            key="clients.gpu_fraction",
+            f"Use auto, at most {largest}, or fewer runtime.actors"
         )
-    return grains / _GRAINS
-
-
-_LEAST_USEFUL = 0.1
-"""Less of a GPU than this has too little memory to be worth sharing out."""
-_SETTLING_S = 2
+    else:
+        return grains / _GRAINS
+    raise InputError(cause, key="clients.gpu_fraction")
 
 
 def equal_share(holders: int, free: float, gpus: int) -> float:
@@ -98,10 +95,6 @@ def only_reserved_gpus() -> AbstractContextManager[None]:
     return environment({} if ray.get_gpu_ids() else hidden)
 
 
-OWN_RAY_WAIT_S = 8
-_POLL_S = 2
-
-
 @contextmanager
 def reserved(
     bundles: list[dict[str, float]], wait_us: int, progress: Progress
@@ -141,9 +134,8 @@ def _no_room(bundles: list[dict[str, float]], wait_s: float) -> InputError:
     lacking = "CPU" if not needs["GPU"] or free.get("CPU", 0) < needs["CPU"] else "GPU"
     cause = f"Ray could not place {needs['CPU']:g} CPU and {needs['GPU']:g} GPU in {wait_s:g} s: "
     if totals.get(lacking):
-        cause += (
-            f"other work leaves {free.get(lacking, 0):g} of its {totals[lacking]:g} {lacking}s free"
-        )
+        left = free.get(lacking, 0)
+        cause += f"other work leaves {left:g} of its {totals[lacking]:g} {lacking}s free"
     else:
         cause += f"it has no {lacking}, and added no node"
     if can_grow():

@@ -26,8 +26,6 @@ _TASK_POLL_S = 1.0
 
 
 class Call(NamedTuple):
-    """This holds a task's two arguments, and the share of a GPU that it reserves."""
-
     shared: object
     """This is large, and is stored once for all the calls that have it."""
     own: object
