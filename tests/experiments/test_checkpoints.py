@@ -193,7 +193,7 @@ def test_before_its_first_checkpoint_a_folder_knows_its_scenario_and_deletes_not
 
     scenario = small(blobs, topology=[("a", "b"), ("b", "c")])
     with monkeypatch.context() as patch:
-        patch.setattr("p2p_recon.runner.assets.make_assets", interrupt)
+        patch.setattr("p2p_recon.runner.pipeline.make_assets", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(scenario, out=tmp_path)
     for name in ("links.csv", ".20260301-notes"):

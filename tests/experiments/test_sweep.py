@@ -279,7 +279,7 @@ def test_images_are_loaded_once_and_embedded_once_a_backbone(blobs, monkeypatch)
     pixels = np.tile(128 + 20 * dataset.inputs, 98).reshape(-1, 1, 28, 28)
     dataset = replace(dataset, inputs=pixels.clip(0, 255).astype(np.uint8))
     calls, make_assets = [], preparing.make_assets
-    monkeypatch.setattr("p2p_recon.runner.assets.load_data", lambda settings: dataset)
+    monkeypatch.setattr("p2p_recon.runner.pipeline.load_data", lambda settings: dataset)
     monkeypatch.setattr(preparing, "load_data", lambda _: calls.append("load") or dataset)
     monkeypatch.setattr(
         preparing, "make_assets", lambda *a: calls.append("embed") or make_assets(*a)
