@@ -1,69 +1,21 @@
-"""A workload's missions: checking them, fitting them to the faults, and what each one holds."""
+"""What each mission holds, and what faulty clients make of it before any protocol has a say."""
 
-import operator
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Ids, Integers
+from p2p_recon.core.arrays import Floats, Ids, Integers
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.registry import WORKLOADS
-from p2p_recon.core.units import FOREVER
-from p2p_recon.core.workload import PlannedMission, Task, Workload
+from p2p_recon.core.messages import MAX_MAGNITUDE
+from p2p_recon.core.plugins import name_of
+from p2p_recon.core.streams import derive_seed
+from p2p_recon.core.workload import PlannedMission, Task
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
-from p2p_recon.network.fault_schedule import FaultSchedule
-from p2p_recon.scenario.data import SOURCE_KEY
-
-
-def checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integers]:
-    """Check and return a workload's missions, in order of time, and its test rows."""
-    setup, name, missions, size = workload.setup, type(workload).__name__, [], 0
-    if not len(setup.rows):
-        raise InputError(f"{setup.dataset.title} has no field class to train on", key=SOURCE_KEY)
-
-    def refusal(method: str, wanted: str) -> InputError:
-        return InputError(f"{name}.{method} must give {wanted}", key=WORKLOADS.key)
-
-    for given in workload.missions() or ():
-        try:
-            time_us, client, rows, task = PlannedMission(*given)
-            rows = np.asarray(rows).astype(np.int64, casting="same_kind" if len(rows) else "unsafe")
-            mission = PlannedMission(operator.index(time_us), operator.index(client), rows, task)
-        except (TypeError, ValueError):
-            wanted = "integers (time_us, client, rows)"
-            raise refusal("missions", f"{wanted}, not {given!r:.80}") from None
-        if rows.ndim != 1 or not (0 <= time_us < FOREVER and 0 <= client < setup.clients):
-            wanted = f"a time from 0, a client from 0 to {setup.clients - 1}"
-            raise refusal("missions", f"{wanted} and a flat list of rows, not {given!r:.80}")
-        if (size := size + max(1, len(rows))) > 2 * MAX_OBSERVATIONS:
-            raise refusal("missions", f"at most {MAX_OBSERVATIONS:,} observations")
-        missions.append(mission)
-    if not missions:
-        raise refusal("missions", "at least one mission")
-    seen = np.concatenate([each.rows for each in missions])
-    test_rows = np.asarray(workload.test_rows())
-    if len(strays := seen[~np.isin(seen, setup.rows)]):
-        raise refusal("missions", f"only rows that setup.rows has, and not {strays[0]}")
-    is_rows = test_rows.ndim == 1 and test_rows.dtype.kind in "iu"
-    if not (is_rows and np.all((test_rows >= 0) & (test_rows < len(setup.labels)))):
-        raise refusal("test_rows", f"a flat array of rows from 0 to {len(setup.labels) - 1}")
-    if len(leaked := test_rows[np.isin(test_rows, seen)]):
-        raise refusal("test_rows", f"no row that a mission holds, such as {leaked[0]}")
-    return sorted(missions, key=lambda mission: mission.time_us), test_rows
-
-
-def given_at_each_start(drawn: list[PlannedMission], faults: FaultSchedule) -> list[PlannedMission]:
-    """Put off each mission until its client runs, and repeat it after each loss of memory."""
-    missions = []
-    for mission in drawn:
-        if faults.is_running(mission.client, mission.time_us):
-            missions.append(mission)
-        for start_us, end_us, loses_memory in faults.stops.get(mission.client, ()):
-            if mission.time_us < end_us < FOREVER and (loses_memory or start_us <= mission.time_us):
-                missions.append(mission._replace(time_us=end_us))
-    return sorted(missions, key=lambda mission: mission.time_us)
+from p2p_recon.engine.plan import Plan
 
 
 class MissionInput(NamedTuple):
@@ -90,3 +42,64 @@ def mission_inputs_of(
         seen = MissionInput(time_us, dataset.labels[rows], dataset.ids[rows], inputs[rows], task)
         inputs_of.setdefault(client, []).append(seen)
     return inputs_of
+
+
+def tampered(inputs_of: MissionInputs, plan: Plan, classes: int, vectors: Floats) -> MissionInputs:
+    """Apply faults in the scenario's order. `vectors`, one per row, set the noise's scale."""
+    inputs_of, seed = dict(inputs_of), plan.scenario.seed
+    for number, (fault, (start_us, end_us), spans_of, _) in enumerate(plan.fault_schedule.faults):
+        if fault.kind == "wrong_labels":
+            change = partial(_wrong_labels, fault.share or 0, classes)
+        elif fault.kind == "noisy_vectors":
+            deviation = (fault.factor or 0) * np.sqrt(vectors.var(axis=0).mean())
+            change = partial(_noisy_vectors, deviation)
+        elif fault.kind == "inflated_counts":
+            own = (each for client in spans_of for each in inputs_of.get(client, ()))
+            if (fault.factor or 1) * sum(len(each.ids) for each in own) > MAX_OBSERVATIONS:
+                cause = f"inflated_counts would pass the limit of {MAX_OBSERVATIONS:,} observations"
+                raise InputError(cause, key="faults")
+            change = partial(_inflated_counts, fault.factor or 1)
+        elif fault.kind == "other_backbone":
+            change = partial(_other_backbone)
+        else:
+            continue
+        for client in spans_of.keys() & inputs_of.keys():
+            inputs_of[client] = missions = list(inputs_of[client])
+            for index, seen in enumerate(missions):
+                if start_us <= seen.time_us < end_us:
+                    rng = np.random.default_rng(derive_seed(seed, "fault", number, client, index))
+                    missions[index] = change(seen, rng)
+    return inputs_of
+
+
+def _wrong_labels(share: float, classes: int, seen: MissionInput, rng: Generator) -> MissionInput:
+    """Take a class for the next, so that faulty clients agree."""
+    return seen._replace(classes=(seen.classes + (rng.random(len(seen.ids)) < share)) % classes)
+
+
+def _noisy_vectors(deviation: float, seen: MissionInput, rng: Generator) -> MissionInput:
+    """Add one offset per class, which the class's mean therefore keeps."""
+    present, rows = np.unique(seen.classes, return_inverse=True)
+    offsets = rng.normal(0, deviation, (len(present), seen.inputs.shape[1]))
+    return seen._replace(inputs=(seen.inputs + offsets[rows]).astype(np.float32))
+
+
+def _inflated_counts(factor: float, seen: MissionInput, rng: Generator) -> MissionInput:
+    """Invent ids for copies of examples."""
+    rows = np.resize(np.arange(len(seen.ids)), round(factor * len(seen.ids)))
+    ids = np.concatenate([seen.ids, rng.bit_generator.random_raw(len(rows) - len(seen.ids))])
+    return seen._replace(classes=seen.classes[rows], ids=ids, inputs=seen.inputs[rows])
+
+
+def _other_backbone(seen: MissionInput, rng: Generator) -> MissionInput:
+    """Roll the vectors' axes, to mimic an equally good backbone whose axes mean other things."""
+    return seen._replace(inputs=np.roll(seen.inputs, 1, axis=1))
+
+
+def check_range(inputs_of: MissionInputs, codec: object) -> None:
+    """Refuse vectors that noise has taken beyond the codec's range."""
+    seen = (each.inputs for own in inputs_of.values() for each in own)
+    largest = max((float(np.abs(vectors).max(initial=0)) for vectors in seen), default=0)
+    if not largest <= (float(np.finfo(np.float16).max) if codec == "float16" else MAX_MAGNITUDE):
+        cause = f"{name_of(codec)} can't carry vectors that reach {largest:.3g} with their noise"
+        raise InputError(cause, key="gossip.codec")

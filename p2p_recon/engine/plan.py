@@ -5,20 +5,23 @@ evaluation. The protocol has no say in the missions.
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
 import networkx as nx
+import numpy as np
 
 from p2p_recon.core.arrays import Integers
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import BeatUse, Peer
+from p2p_recon.core.registry import WORKLOADS
 from p2p_recon.core.streams import Stream
-from p2p_recon.core.units import text_of
+from p2p_recon.core.units import FOREVER, text_of
 from p2p_recon.core.workload import (
     PlannedMission,
     RoundEvaluation,
@@ -26,13 +29,14 @@ from p2p_recon.core.workload import (
     Workload,
     WorkloadSetup,
 )
-from p2p_recon.engine.missions import checked_missions, given_at_each_start
+from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.engine.timing import GRACE_US, Outline, Pacing, Timing, contacts_of
 from p2p_recon.network.fault_schedule import FaultSchedule
 from p2p_recon.network.link import last_change_us
 from p2p_recon.network.link_specs import Links, link_specs
 from p2p_recon.network.regions import regions_of
 from p2p_recon.network.topology import Topology, build_topology
+from p2p_recon.scenario.data import SOURCE_KEY
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
@@ -129,7 +133,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
     scenario = resolved.scenario
     _check_pretraining(resolved, dataset)
     workload = _workload(resolved, dataset)
-    drawn, test_rows = checked_missions(workload)
+    drawn, test_rows = _checked_missions(workload)
     end_us, last_mission_us = workload.end_us(drawn), drawn[-1].time_us
     churn_end_us = max(end_us, pacing.work_end_us(scenario, last_mission_us))
     fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, churn_end_us)
@@ -143,7 +147,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
         if resolved.learner.takes_images:
             until_us += scenario.learner.training_time_us + scenario.learner.wait_us
     if workload.holds_data:
-        drawn = given_at_each_start(drawn, fault_schedule)
+        drawn = _given_at_each_start(drawn, fault_schedule)
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if fault_schedule.is_running(each.client, each.time_us)]
     last_us, evals = min(last_us, until_us), workload.round_evaluations(missions)
@@ -246,3 +250,54 @@ def _shuffled(count: int, rng: Stream) -> Iterator[int]:
         place = rng.below(last + 1)
         yield moved.get(place, place)
         moved[place] = moved.get(last, last)
+
+
+def _checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integers]:
+    """Check and return a workload's missions, in order of time, and its test rows."""
+    setup, name, missions, size = workload.setup, type(workload).__name__, [], 0
+    if not len(setup.rows):
+        raise InputError(f"{setup.dataset.title} has no field class to train on", key=SOURCE_KEY)
+
+    def refusal(method: str, wanted: str) -> InputError:
+        return InputError(f"{name}.{method} must give {wanted}", key=WORKLOADS.key)
+
+    for given in workload.missions() or ():
+        try:
+            time_us, client, rows, task = PlannedMission(*given)
+            rows = np.asarray(rows).astype(np.int64, casting="same_kind" if len(rows) else "unsafe")
+            mission = PlannedMission(operator.index(time_us), operator.index(client), rows, task)
+        except (TypeError, ValueError):
+            wanted = "integers (time_us, client, rows)"
+            raise refusal("missions", f"{wanted}, not {given!r:.80}") from None
+        if rows.ndim != 1 or not (0 <= time_us < FOREVER and 0 <= client < setup.clients):
+            wanted = f"a time from 0, a client from 0 to {setup.clients - 1}"
+            raise refusal("missions", f"{wanted} and a flat list of rows, not {given!r:.80}")
+        if (size := size + max(1, len(rows))) > 2 * MAX_OBSERVATIONS:
+            raise refusal("missions", f"at most {MAX_OBSERVATIONS:,} observations")
+        missions.append(mission)
+    if not missions:
+        raise refusal("missions", "at least one mission")
+    seen = np.concatenate([each.rows for each in missions])
+    test_rows = np.asarray(workload.test_rows())
+    if len(strays := seen[~np.isin(seen, setup.rows)]):
+        raise refusal("missions", f"only rows that setup.rows has, and not {strays[0]}")
+    is_rows = test_rows.ndim == 1 and test_rows.dtype.kind in "iu"
+    if not (is_rows and np.all((test_rows >= 0) & (test_rows < len(setup.labels)))):
+        raise refusal("test_rows", f"a flat array of rows from 0 to {len(setup.labels) - 1}")
+    if len(leaked := test_rows[np.isin(test_rows, seen)]):
+        raise refusal("test_rows", f"no row that a mission holds, such as {leaked[0]}")
+    return sorted(missions, key=lambda mission: mission.time_us), test_rows
+
+
+def _given_at_each_start(
+    drawn: list[PlannedMission], faults: FaultSchedule
+) -> list[PlannedMission]:
+    """Put off each mission until its client runs, and repeat it after each loss of memory."""
+    missions = []
+    for mission in drawn:
+        if faults.is_running(mission.client, mission.time_us):
+            missions.append(mission)
+        for start_us, end_us, loses_memory in faults.stops.get(mission.client, ()):
+            if mission.time_us < end_us < FOREVER and (loses_memory or start_us <= mission.time_us):
+                missions.append(mission._replace(time_us=end_us))
+    return sorted(missions, key=lambda mission: mission.time_us)

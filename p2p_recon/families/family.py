@@ -16,10 +16,9 @@ from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.scoring import Queries
 from p2p_recon.data.space import Space, fit_space
 from p2p_recon.engine.deliverable import NeededMessage
-from p2p_recon.engine.missions import MissionInputs, mission_inputs_of
+from p2p_recon.engine.missions import MissionInputs, mission_inputs_of, tampered
 from p2p_recon.engine.plan import Plan, ResolvedScenario
 from p2p_recon.engine.references import ReadyRun, References
-from p2p_recon.engine.tampering import tampered
 from p2p_recon.engine.test_set import TestSet
 from p2p_recon.engine.timing import Pacing
 from p2p_recon.results.outcome import Outcome

@@ -13,7 +13,7 @@ from p2p_recon.core.units import counted
 from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.plan import ResolvedScenario
-from p2p_recon.runner.choosing import family_of
+from p2p_recon.runner.resolving import family_of
 from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.schema import Scenario
 

@@ -11,7 +11,7 @@ from p2p_recon.core.units import format_bytes
 from p2p_recon.data.workloads import expected_observations
 from p2p_recon.engine.ray.cluster import can_join_ray
 from p2p_recon.results.record import MAX_STORED_NUMBERS
-from p2p_recon.runner.choosing import family_of
+from p2p_recon.runner.resolving import family_of
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 

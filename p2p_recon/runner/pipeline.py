@@ -23,11 +23,10 @@ from p2p_recon.engine.deliverable import check_deliverable
 from p2p_recon.engine.driver import Driver
 from p2p_recon.engine.host_spec import host_specs
 from p2p_recon.engine.layout import Layout
-from p2p_recon.engine.missions import MissionInputs
+from p2p_recon.engine.missions import MissionInputs, check_range
 from p2p_recon.engine.plan import Plan, make_plan
 from p2p_recon.engine.references import ReadyRun
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.engine.tampering import check_range
 from p2p_recon.engine.worker import Fleet, LocalFleet, Shared
 from p2p_recon.families.family import Family
 from p2p_recon.network.topology import expected_links
@@ -43,11 +42,10 @@ from p2p_recon.runner.assets import (
     load_data,
     make_assets,
 )
-from p2p_recon.runner.choosing import family_of
 from p2p_recon.runner.engines import engine_of_run
 from p2p_recon.runner.memory import Need, check_memory, check_room
 from p2p_recon.runner.notes import beat_notes, late_notes, plan_notes
-from p2p_recon.runner.resolving import resolve
+from p2p_recon.runner.resolving import family_of, resolve
 from p2p_recon.runner.stored_runs import presenter_of
 from p2p_recon.scenario.loading import Loaded, RawScenario
 from p2p_recon.scenario.schema import replace_key

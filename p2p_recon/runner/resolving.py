@@ -1,20 +1,31 @@
-"""Checking a scenario against its plug-ins and its topology, before any data is loaded."""
+"""A scenario's family, and its checks against plug-ins and topology, before any data is loaded."""
 
+import pkgutil
 from dataclasses import replace
 from pathlib import Path
 
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import name_of
+from p2p_recon.core.registry import FAMILIES
 from p2p_recon.core.units import counted, text_of
 from p2p_recon.data.examples import clients_in
 from p2p_recon.data.photos.listing import logged_clients
 from p2p_recon.engine.plan import ResolvedScenario
+from p2p_recon.families.family import Family
+from p2p_recon.migrations.earlier_defaults import EARLIER
+from p2p_recon.migrations.earlier_runs import as_earlier
 from p2p_recon.network.fault_schedule import peers_named
 from p2p_recon.network.topology import Topology, build_topology, sorted_if_possible
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.plugins import Plugins, check_fit
 from p2p_recon.scenario.schema import MAX_CLIENTS, Scenario, replace_key
+
+
+def family_of(scenario: Scenario, plugins: Plugins) -> Family:
+    path = next(path for words, path in FAMILIES.items() if all(map(plugins.give, words)))
+    kind: type[Family] = pkgutil.resolve_name(f"p2p_recon.{path}")
+    return as_earlier(kind)() if scenario.began_with in EARLIER else kind()
 
 
 def _roster(data: Data) -> list[str]:

@@ -14,8 +14,7 @@ from p2p_recon.core.cache import find_data
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.core.plugins import name_of
-from p2p_recon.core.user_code import importing_afresh, sources_under
-from p2p_recon.core.user_imports import sources_used
+from p2p_recon.core.user_code import importing_afresh, sources_under, sources_used
 from p2p_recon.migrations.earlier_defaults import EARLIER, version_of
 from p2p_recon.migrations.earlier_images import preparation_in, preparation_in_0_1
 from p2p_recon.scenario.data import NAMED_SOURCES, PYTHON, InMemory, as_source, implied_by_source

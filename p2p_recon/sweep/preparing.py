@@ -9,8 +9,8 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import make_plan
 from p2p_recon.runner.assets import check_embeddings, load_data, make_assets
-from p2p_recon.runner.choosing import family_of
 from p2p_recon.runner.memory import check_memory
+from p2p_recon.runner.resolving import family_of
 from p2p_recon.scenario.data import NAMED_SOURCES
 from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.grid import grouped

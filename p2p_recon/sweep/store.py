@@ -30,7 +30,7 @@ from p2p_recon.results.folder import (
 )
 from p2p_recon.results.presenter import AscentPoint, Presenter
 from p2p_recon.results.report.summary import method_name
-from p2p_recon.runner.choosing import family_of
+from p2p_recon.runner.resolving import family_of
 from p2p_recon.runner.stored_runs import presenter_of
 from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES
 from p2p_recon.scenario.schema import Scenario

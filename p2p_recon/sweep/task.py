@@ -17,8 +17,8 @@ from p2p_recon.data.backbones.hardware import has_gpu
 from p2p_recon.data.sources import resplit
 from p2p_recon.engine.plan import ResolvedScenario, make_plan
 from p2p_recon.runner.assets import PretrainedAssets
-from p2p_recon.runner.choosing import family_of
 from p2p_recon.runner.pipeline import execute
+from p2p_recon.runner.resolving import family_of
 from p2p_recon.scenario.schema import replace_key
 
 

@@ -8,8 +8,7 @@ import pytest
 from helpers import save_scenario
 
 import p2p_recon
-from p2p_recon.core.user_code import importing_afresh
-from p2p_recon.core.user_imports import SentModules, sources_reached
+from p2p_recon.core.user_code import SentModules, importing_afresh, sources_reached
 from p2p_recon.engine.ray.resources import cpu_share, equal_share
 
 

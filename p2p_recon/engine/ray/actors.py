@@ -15,7 +15,7 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.core.machine import RARE_COLLECTIONS
 from p2p_recon.core.plugins import plugin_failure
 from p2p_recon.core.progress import Progress
-from p2p_recon.core.user_imports import SentModules
+from p2p_recon.core.user_code import SentModules
 from p2p_recon.engine.events import CONTENT, Event
 from p2p_recon.engine.host_spec import HostSpec
 from p2p_recon.engine.layout import Layout, lay_out

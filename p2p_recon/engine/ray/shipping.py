@@ -17,8 +17,15 @@ from typing import Any
 import ray.cloudpickle
 
 from p2p_recon.core.errors import InputError
-from p2p_recon.core.user_code import folder_of, is_users_file, modules_under, searched_folders
-from p2p_recon.core.user_imports import SentModules, imports_of, sources_reached
+from p2p_recon.core.user_code import (
+    SentModules,
+    folder_of,
+    imports_of,
+    is_users_file,
+    modules_under,
+    searched_folders,
+    sources_reached,
+)
 from p2p_recon.scenario.options import Chosen
 
 _CLOUDPICKLE: Any = ray.cloudpickle
