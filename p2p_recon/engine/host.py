@@ -182,6 +182,7 @@ class Host(Stateful):
             for message in slot.byte_budget.waiting if slot.byte_budget else ():
                 self.sender.withhold(slot, end_us, message)
             self.traffic.count_slot(slot)
+        self.sender.count_headers()
         for _, kind, source, number, _, content in self.queue:
             if kind == MESSAGE:
                 payload, *_ = content

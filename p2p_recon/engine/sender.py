@@ -61,6 +61,12 @@ class Sender:
         if self._tracer:
             self._tracer.note_withheld(slot, now_us, to, payload, size)
 
+    def count_headers(self) -> None:
+        """Count a packet for each message that was sent whole. Once, at the end, is quicker."""
+        if self._sends_whole and self._header:
+            sent = self._traffic.messages["sent"]
+            self._traffic.waste.update(packets=sent, header_bytes=sent * self._header)
+
     def _release(self, slot: PeerSlot, budget: ByteBudget, now_us: int) -> None:
         """Send what the budget has paid for, and come back when it pays for more."""
         self.transmit(slot, now_us, budget.take_paid(now_us))
@@ -77,15 +83,12 @@ class Sender:
             for message in messages:
                 self._transmit_packets(slot, now_us, message, slowness)
             return
-        header, traffic = self._header, self._traffic
+        traffic = self._traffic
         for neighbour, payload, vectors, ids in messages:
             link = slot.outgoing[neighbour]
             if now_us >= link.down_at_us:
                 continue  # On the wall clock, the news of a contact's end can be behind.
-            traffic.bytes["sent"] += (size := len(payload) + header)
-            if header:
-                traffic.waste["packets"] += 1
-                traffic.waste["header_bytes"] += header
+            traffic.bytes["sent"] += (size := len(payload) + self._header)
             if vectors or ids:
                 traffic.contents["vectors"] += int(vectors)
                 traffic.contents["ids"] += int(ids)
