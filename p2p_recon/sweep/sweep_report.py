@@ -88,9 +88,7 @@ def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
         is_repeat = measure == "accuracy_field" and (presenter.compares_by_accuracy or has_one_part)
         if having(measure, names) and not is_repeat:
             scale = 1 if measure == "cross_entropy" else 100
-            columns.append(
-                [heading, *(each.estimates[measure].text(scale) for each in names)]
-            )
+            columns.append([heading, *(each.estimates[measure].text(scale) for each in names)])
     for heading, (measure, form) in presenter.final_amounts.items():
         means = (setting.mean(measure) for setting in names)
         columns.append([heading, *("n/a" if math.isnan(mean) else form(mean) for mean in means)])

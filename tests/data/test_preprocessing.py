@@ -157,7 +157,9 @@ def test_what_has_no_pooling_or_no_preprocessing_is_refused(photos, tmp_path):
     model = transformers.ViTModel(transformers.ViTConfig(**TINY_VIT))
     model.save_pretrained(tmp_path / "bare")
     scenario = on(photos, "mine/tiny", tmp_path / "bare", image_size=32)
-    with pytest.raises(InputError, match=r"no preprocessor_config\.json.*Save the model's image proc"):
+    with pytest.raises(
+        InputError, match=r"no preprocessor_config\.json.*Save the model's image proc"
+    ):
         run(scenario)
     stored = scenario.replace({"began_with": "0.2", "backbone.preprocessing": "square"})
     assert run(stored).summary["exact"]["means"]

@@ -313,9 +313,7 @@ def test_names_are_the_same_in_any_encoding(tmp_path, raw, options):
 
 def test_a_file_that_is_not_utf_8_is_refused_unless_an_earlier_version_began_the_run(tmp_path):
     (path := tmp_path / "g.csv").write_bytes("Cœur,Évry\n".encode() + "Évry,Šid".encode("cp1252"))
-    with pytest.raises(
-        InputError, match=r"g\.csv, line 2: not UTF-8; .*topology\.encoding"
-    ):
+    with pytest.raises(InputError, match=r"g\.csv, line 2: not UTF-8; .*topology\.encoding"):
         Scenario(topology={"file": path}).graph()
     earlier = Scenario(topology={"file": path}, began_with="0.2")
     assert set(earlier.graph()) == {"Cœur", "Évry", "Šid"}
