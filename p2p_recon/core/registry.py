@@ -233,3 +233,9 @@ NEEDS = {
     "trainable backbone": ("a backbone that isn't frozen", "backbone.name"),
 }
 """This maps each word that built-in plug-ins need to its meaning and the key that decides it."""
+
+ROUTINE_COUNTERS = (
+    *("contributions", "patches", "versions", "averages"),
+    *("steps", "rounds", "timeouts", "repairs"),
+)
+"""These count a method's own workings, so a sweep draws no figure of them."""

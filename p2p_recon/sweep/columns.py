@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Set
 from typing import Any, Literal, NamedTuple
 
+from p2p_recon.core.registry import ROUTINE_COUNTERS
+
 CONTENTS = ("vectors", "ids", "control", "headers", "retries")
 USES = ("useful", "duplicate", "dropped", "in_flight")
 EVALS = ("eval_0", "eval_1", "eval_2")
@@ -45,10 +47,6 @@ MARGINS = {"bytes_per_client": "bytes_ci"} | {
 """means.csv gives the intervals of these measures, in the columns that they map to."""
 RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
 """No axis may have the name of another column."""
-_BUILT_IN_COUNTERS = (
-    *("contributions", "patches", "versions", "averages"),
-    *("steps", "rounds", "timeouts", "repairs"),
-)
 
 
 class Extra(NamedTuple):
@@ -58,8 +56,8 @@ class Extra(NamedTuple):
     name: str
 
     @property
-    def is_built_in(self) -> bool:
-        return self.kind == "counter" and self.name in _BUILT_IN_COUNTERS
+    def is_routine(self) -> bool:
+        return self.kind == "counter" and self.name in ROUTINE_COUNTERS
 
 
 def extras_of(summary: dict[str, Any]) -> dict[Extra, float]:

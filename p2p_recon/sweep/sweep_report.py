@@ -154,7 +154,7 @@ def write_report(folder: Path, record: SweepRecord) -> None:
         for name, draw in drawings.items()
         if name != "trend" or plots.numeric_axis(settings_in(panels))
     }
-    extras = [name for name, extra in record.extras.items() if not extra.is_built_in]
+    extras = [name for name, extra in record.extras.items() if not extra.is_routine]
     columns = {
         name: _write_figure(
             home / _file_stem(name, drawings), plots.column_figure(panels, name), fits_a_column=True
