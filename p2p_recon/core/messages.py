@@ -10,7 +10,19 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
+from functools import cache
+from types import NoneType, UnionType
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    TypeAlias,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import msgpack
 import numpy as np
@@ -30,6 +42,7 @@ MAX_COUNT = 2**53
 """Counts stop growing here, where a double still holds them exactly."""
 MAX_MAGNITUDE = 1e18
 """The square of any number in a vector must fit in float32."""
+_PLAIN_TYPES = int, float, bool, str, bytes, tuple, NoneType
 _KIND_STARTS = {0xDC: 4, 0xDD: 6}
 """These are msgpack's codes for an array of over 15 fields, whose length takes more bytes."""
 
@@ -106,6 +119,9 @@ class Messages:
         records = self._kinds | self._rows
         if wrong := [kind for kind in records if kind not in range(128)]:
             raise ValueError(f"a kind of message is a number from 0 to 127, not {wrong[0]!r}")
+        for record in records.values():
+            _check_type(record, record.__name__)
+        self._nested = {kind for kind, record in kinds.items() if _has_inner_records(record)}
         self._headers = {record: (VERSION, kind) for kind, record in kinds.items()}
         self._names = {
             kind: names.get(kind) or re.sub(r"(?<=[a-z])(?=[A-Z])", "-", record.__name__).lower()
@@ -131,10 +147,12 @@ class Messages:
         return _pack(self._headers[type(message)] + message)
 
     def decode(self, payload: bytes) -> Any:
-        """Return the record in these bytes, unchecked. Records inside it are plain tuples."""
+        """Return the record in these bytes, unchecked."""
         message = decode(payload)
         if message[0] not in self._kinds:
             raise WireError(f"kind {message[0]} is not a message for this peer")
+        if message[0] in self._nested:
+            return _typed(self._kinds[message[0]], message[1:])
         return tuple.__new__(self._kinds[message[0]], message[1:])
 
     def is_sound(self, payload: bytes, setup: PeerSetup) -> bool:
@@ -147,6 +165,49 @@ class Messages:
             return are_rows(self._rows[kind], tuple(fields), setup)
         is_known = type(kind) is int and kind in self._kinds
         return is_known and _fits(self._kinds[kind], tuple(fields), setup)
+
+
+@cache
+def _field_types(record: Any) -> dict[str, Any]:
+    return get_type_hints(record, include_extras=True)
+
+
+def _parts(kind: Any) -> tuple[Any, ...]:
+    """Return the types within a record, a tuple, a union or an annotated type."""
+    if get_origin(kind) is None and hasattr(kind, "_fields"):
+        return tuple(_field_types(kind).values())
+    return get_args(kind)[:1] if get_origin(kind) in (Annotated, tuple) else get_args(kind)
+
+
+def _check_type(kind: Any, field: str) -> None:
+    """Refuse a type that no honest message could fit."""
+    origin = get_origin(kind)
+    if origin in (Annotated, Union, UnionType) or (origin is tuple and ... in get_args(kind)):
+        for part in _parts(kind):
+            _check_type(part, field)
+    elif hasattr(kind, "_fields"):
+        for name, part in _field_types(kind).items():
+            _check_type(part, f"{kind.__name__}.{name}")
+    elif kind not in _PLAIN_TYPES:
+        advice = "use int, float, bool, str, bytes, None, tuple[X, ...] or another named tuple"
+        raise TypeError(f"{field} can't travel as {kind}; {advice}")
+
+
+def _has_inner_records(kind: Any) -> bool:
+    return any(hasattr(part, "_fields") or _has_inner_records(part) for part in _parts(kind))
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    """Give the tuples within an unpacked value their records' types."""
+    if type(value) is not tuple:
+        return value
+    if get_origin(kind) is tuple:
+        return tuple(_typed(get_args(kind)[0], each) for each in value)
+    if get_origin(kind) is None and hasattr(kind, "_fields"):
+        is_whole = len(value) == len(kind._fields)
+        return tuple.__new__(kind, map(_typed, _parts(kind), value)) if is_whole else value
+    readings = (_typed(part, value) for part in _parts(kind))
+    return next((each for each in readings if each is not value), value)
 
 
 def are_rows(record: Any, fields: Any, setup: PeerSetup) -> bool:
@@ -172,7 +233,7 @@ def _fits(kind: Any, value: Any, setup: PeerSetup) -> bool:
     return (
         type(value) is tuple
         and len(value) == len(kind._fields)
-        and all(map(_fits, kind.__annotations__.values(), value, itertools.repeat(setup)))
+        and all(map(_fits, _field_types(kind).values(), value, itertools.repeat(setup)))
         and (not hasattr(kind, "is_consistent") or kind(*value).is_consistent(setup))
     )
 

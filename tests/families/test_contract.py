@@ -92,3 +92,43 @@ def test_a_subclass_may_use_plain_names_for_its_own_attributes(tmp_path, without
     assert "checkpoint" not in capsys.readouterr().err.replace("from a checkpoint", "")
     assert careless.summary["fingerprint"] == plain.summary["fingerprint"]
     assert set(careless.messages["kind"]) == {"round-model"}
+
+
+class Row(NamedTuple):
+    label: "p2p_recon.Label"
+    weight: float
+
+
+def test_records_inside_a_message_come_back_as_records():
+    class Rows(NamedTuple):
+        rows: tuple[Row, ...]
+        best: Row | None
+
+    messages, rows = Messages({1: Rows}), (Row(0, 0.5), Row(1, 2.0))
+    found = messages.decode(payload := messages.encode(Rows(rows, rows[1])))
+    assert [row.weight for row in (*found.rows, found.best)] == [0.5, 2.0, 2.0]
+    assert messages.decode(messages.encode(Rows((), None))) == ((), None)
+    assert [messages.is_sound(payload, PeerSetup(0, 0, n, 1, 1)) for n in (2, 1)] == [True, False]
+
+
+@pytest.mark.parametrize("kind", [list[int], dict[int, int], tuple[int, int], np.ndarray])
+def test_a_type_that_cannot_travel_is_refused(kind):
+    with pytest.raises(TypeError, match=r"Mine\.x can't travel"):
+        Messages({1: NamedTuple("Mine", [("x", tuple[kind, ...])])})
+
+
+def test_the_fault_check_finds_honest_messages_that_would_be_screened_out():
+    class Seen(NamedTuple):
+        example: p2p_recon.Number
+
+    class Teller(p2p_recon.Peer):
+        messages = Messages({1: Seen})
+
+        def on_mission(self, step, mission):
+            step.broadcast(self.messages.encode(Seen(int(mission.ids[0]))))
+
+        def prototypes(self):
+            return p2p_recon.Prototypes.of_rows({}, self.setup.dimension)
+
+    with pytest.raises(AssertionError, match="'seen' doesn't fit"):
+        check_protocol(Teller, 5, exact=False)

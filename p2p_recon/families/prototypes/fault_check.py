@@ -195,6 +195,7 @@ class Checker:
             within_reach.flat[self._rows_seen[time_us, peer]] = True
         elif kind == MESSAGE and not frame_defect(content, time_us):
             within_reach |= self._within_reach[source]
+            _check_fields(self._slots[peer], content[0])
         elif kind == STOP and content:
             within_reach[:] = False
         held = _table_of(self._slots[peer])
@@ -434,3 +435,12 @@ def _describe_event(event: Event, host: Host) -> str:
 
 def _table_of(slot: PeerSlot) -> Prototypes:
     return cast(Prototypes, slot.knowledge())
+
+
+def _check_fields(slot: PeerSlot, payload: bytes) -> None:
+    """Where their types screen messages, a run with faulty clients would drop one that fails."""
+    if type(slot.peer).is_sound is Peer._fits_its_type and not slot.peer.is_sound(payload):
+        kind = slot.peer.message_kind(payload)
+        raise InvariantError(
+            f"an honest message of the kind {kind!r} doesn't fit its fields' types"
+        )
