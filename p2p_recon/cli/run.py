@@ -12,9 +12,8 @@ from p2p_recon.scenario.loading import RawScenario, dotted, find_scenario, parse
 def main(options: Namespace) -> bool:
     changes = parse_overrides(options.set)
     raw, out = _stored_run(options.scenario, options.out) if options.resume else (None, options.out)
-    raw = (raw or _scenario(options.scenario, dict(dotted(dict(changes))))).changed(
-        changes, "--set"
-    )
+    raw = raw or _scenario(options.scenario, dict(dotted(dict(changes))))
+    raw = raw.changed(changes, "--set")
     raw.with_files_found()  # A mistake is told before the slow imports.
 
     from p2p_recon.core.progress import Progress

@@ -45,8 +45,8 @@ def export(classifier: ClientClassifier, path: Path, key: str) -> None:
     if suffix not in _WRITERS:
         suffixes = ", ".join([*_WRITERS, *_FLEET_WRITERS])
         raise InputError(f"{path} must end in one of: {suffixes}", key=key)
-    for library in ("onnx", "onnxscript") if suffix == ".onnx" else ():
-        if importlib.util.find_spec(library) is None:
+    for library in ("onnx", "onnxscript"):
+        if suffix == ".onnx" and importlib.util.find_spec(library) is None:
             raise InputError(f"{path} needs {library}: pip install 'p2p-recon[export]'", key=key)
     with _writing(path, key) as scratch:
         _WRITERS[suffix](classifier, scratch)

@@ -191,9 +191,8 @@ def inputs_already_in(folder: Path, attachments: Mapping[str, bytes | Path]) -> 
         there.add(INPUTS)
     for name in sorted(there):
         if not _is_same(folder / name, attachments.get(name)):
-            raise InputError(
-                f"{folder} already holds another {name}; move it or pick another folder"
-            )
+            remedy = "move it or pick another folder"
+            raise InputError(f"{folder} already holds another {name}; {remedy}")
     return there
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -20,14 +20,24 @@ from p2p_recon.engine.references import ReadyRun, References
 from p2p_recon.engine.traffic import Traffic, total_traffic
 from p2p_recon.network.fault_schedule import PlannedFault
 from p2p_recon.results.record import FORMAT
-from p2p_recon.results.rounds import Eval, evals_of
 from p2p_recon.results.trace_files import Spool
+
+
+class Eval(NamedTuple):
+    """This is a row of rounds.csv: one of Federated Reconnaissance's three evaluations."""
+
+    round: int
+    eval: int
+    time: float
+    bytes_per_client: float
+    accuracy: float
+    accuracy_base: float
+    accuracy_field: float
+    cross_entropy: float
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """This holds everything that a finished simulation holds."""
-
     run: ReadyRun
     weights: Arrays | None
     references: References
@@ -69,9 +79,22 @@ class Outcome:
 
     @cached_property
     def evals(self) -> list[Eval]:
-        return (
-            evals_of(self.plan, self.ascent.points, self.ascent.scores) if self.plan.evals else []
-        )
+        """Return the rows of rounds.csv. With no aggregator, the clients' mean stands in for it."""
+        if not self.plan.evals:
+            return []
+        *planned, last = zip(self.ascent.points, self.ascent.scores, strict=True)
+        by_time = {point.time: (point, scores) for point, scores in planned}
+        rows = []
+        for number, kind, time_us in self.plan.evals:
+            found = last if time_us is None else by_time.get(time_us / SECOND_US, last)
+            point, (clients, aggregator) = found
+            if kind == 1:
+                score = clients._replace(field=clients.known_field)
+            else:
+                score = clients if self.plan.aggregator is None else aggregator
+            measures = score.accuracy, score.base, score.field, score.cross_entropy
+            rows.append(Eval(number, kind, point.time, point.bytes_per_client, *measures))
+        return rows
 
     def tables(self) -> dict[str, Columns]:
         """Return the tables that a sweep's cell keeps too."""
@@ -97,6 +120,9 @@ class Outcome:
         plan, points, scores = self.plan, self.ascent.points, self.ascent.latest_scores
         during = self._points_of_regret()
         final, lag_us = points[-1], self.ending.worst_lag_us
+        faults, waste = plan.fault_schedule, self.traffic.waste
+        running = (faults.is_running(client, self.ending.time_us) for client in faults.unevaluated)
+        packets = {"sent": waste["packets"], "retries": waste["retries"]}
         return {
             "format": FORMAT,
             "version": __version__,
@@ -112,12 +138,8 @@ class Outcome:
             "features": self.dataset.feature_names,
             "every": plan.every_us / SECOND_US,
             "clients": plan.clients,
-            "clients_running": sum(
-                plan.fault_schedule.is_running(client, self.ending.time_us)
-                for client in plan.fault_schedule.unevaluated
-            )
-            + len(scores),
-            "clients_faulty": sorted(plan.fault_schedule.faulty),
+            "clients_running": len(scores) + sum(running),
+            "clients_faulty": sorted(faults.faulty),
             "settled": self.ending.is_quiet and not plan.missions_cut,
             "time": final.time,
             "fingerprint": self.fingerprint(),
@@ -160,15 +182,13 @@ class Outcome:
             "messages": self.traffic.messages,
             "bytes": self.traffic.bytes,
             "drops": self.traffic.drops,
-            "packets": {"sent": waste["packets"], "retries": waste["retries"]}
-            if (waste := self.traffic.waste)["packets"]
-            else None,
+            "packets": packets if packets["sent"] else None,
             "bytes_per_client": final.bytes_per_client,
             "floor": self.floor,
             "bytes_by_content": self.traffic.bytes_by_content(),
             "bytes_by_use": self.traffic.bytes_by_use(),
             "budget": self._spending(),
-            "faults": [self._describe(planned) for planned in plan.fault_schedule.faults],
+            "faults": [self._describe(planned) for planned in faults.faults],
             "notes": self.notes,
             "worst_lag": None if lag_us is None else lag_us / SECOND_US,
             "seconds": {
@@ -191,10 +211,9 @@ class Outcome:
 
     def _spending(self) -> dict[str, int | None]:
         budget, sent = self.plan.scenario.gossip.budget, self.traffic.bytes_sent_by()
+        allowed = budget.with_floor(self.floor).bytes_by(self.ending.time_us) if budget else None
         return {
-            "allowed": budget.with_floor(self.floor).bytes_by(self.ending.time_us)
-            if budget
-            else None,
+            "allowed": allowed,
             "most_sent": max(sent[client] for client in range(self.plan.clients)),
             "withheld_messages": self.traffic.waste["withheld_messages"],
             "withheld_bytes": self.traffic.waste["withheld_bytes"],

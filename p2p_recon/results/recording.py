@@ -35,8 +35,6 @@ from p2p_recon.scenario.topology import TopologySettings
 
 
 class FamilyResults(NamedTuple):
-    """This is a family's part of a record."""
-
     presenter: Presenter
     summary: dict[str, Any]
     tables: dict[str, Columns]
@@ -140,11 +138,8 @@ def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
     if scenario.topology.links is not None:
         name = f"{INPUTS}/topology.json"
         inputs[name] = dump_graph(plan.given.numbered_graph()).encode()
-        scenario = scenario.model_copy(
-            update={
-                "topology": TopologySettings(file=name, per_contact=scenario.topology.per_contact)
-            }
-        )
+        copied = TopologySettings(file=name, per_contact=scenario.topology.per_contact)
+        scenario = scenario.model_copy(update={"topology": copied})
     notes: tuple[str, ...] = ()
     if isinstance(scenario.data.source, InMemory):
         examples = read_examples(scenario.data)
@@ -152,9 +147,12 @@ def scenario_to_store(plan: Plan, sources: dict[str, bytes]) -> StoredScenario:
             inputs[name := f"{INPUTS}/data.npz"] = content
             scenario = replace_key(scenario, SOURCE_KEY, name)
         else:
-            cause = f"is over {format_bytes(MAX_STORED_BYTES)}"
-            cause = "has a random transform" if examples.random else cause
-            cause = "is private" if scenario.privacy.is_on else cause
+            if scenario.privacy.is_on:
+                cause = "is private"
+            elif examples.random:
+                cause = "has a random transform"
+            else:
+                cause = f"is over {format_bytes(MAX_STORED_BYTES)}"
             notes = (
                 f"the data {cause}, so a run folder has no copy; to repeat the run, give the same "
                 "data again as data.source",

@@ -17,10 +17,9 @@ from p2p_recon.results.record import CLASSIFIERS, PROJECTION, Record
 def stored_arrays(record: Record, name: str) -> Arrays | None:
     if (content := record.attachments.get(name)) is None:
         return None
+    stored = content if isinstance(content, bytes) else content.read_bytes()
     try:
-        return safetensors.numpy.load(
-            content if isinstance(content, bytes) else content.read_bytes()
-        )
+        return safetensors.numpy.load(stored)
     except safetensors.SafetensorError as error:
         raise InputError(f"{content!s}: damaged: {error}") from None
 

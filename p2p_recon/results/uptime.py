@@ -15,8 +15,8 @@ _ABSENCES = ("offline", "crash", "join", "churn")
 
 
 def _span(start: float, end: float | None) -> Span:
-    is_endless = end is None or math.isnan(end)
-    return round(start * SECOND_US), FOREVER if is_endless else round((end or 0) * SECOND_US)
+    end_us = FOREVER if end is None or math.isnan(end) else round(end * SECOND_US)
+    return round(start * SECOND_US), end_us
 
 
 def _in_seconds(spans: Iterable[Span]) -> Spans:

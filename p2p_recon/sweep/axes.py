@@ -52,8 +52,6 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Axis:
-    """An axis is one thing that a sweep varies, with the choices that it takes."""
-
     name: str
     choices: list[Choice]
 
@@ -86,14 +84,9 @@ def _unnested(axes: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
     for name, values in axes.items():
         key = f"{prefix}{name}"
         is_options = any(is_within(key, kind.options_key) for kind in KINDS)
-        if (
-            isinstance(values, Mapping)
-            and values
-            and (
-                values.keys() <= _keys_of(key).keys()
-                or (is_options and all(isinstance(each, list | tuple) for each in values.values()))
-            )
-        ):
+        inner = values if isinstance(values, Mapping) else {}
+        has_lists = all(isinstance(each, list | tuple) for each in inner.values())
+        if inner and (inner.keys() <= _keys_of(key).keys() or (is_options and has_lists)):
             yield from _unnested(values, f"{key}.")
         else:
             yield key, values

@@ -38,8 +38,6 @@ _ID_DIGITS = 16
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """A cell is one checked run of a sweep."""
-
     id: str
     unknown: str | None
     """This names any object whose code the id doesn't cover."""
@@ -63,13 +61,8 @@ def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
     """Yield a grid's checked cells, keeping a user's plug-ins loaded within this context."""
     with ExitStack() as stack:
         maker = _Maker(stack, [grid.folder, grid.base.folder])
-        points = (_as_begun(point, grid.began_with) for point in grid.points())
-        yield _with_distinct_names([maker.cell(point) for point in points], grid)
-
-
-def _as_begun(point: GridPoint, version: str | None) -> GridPoint:
-    with point.naming_errors():
-        return point._replace(raw=as_begun(point.raw, version)) if version else point
+        cells = [maker.cell(point, grid.began_with) for point in grid.points()]
+        yield _with_distinct_names(cells, grid)
 
 
 def _with_distinct_names(cells: list[Cell], grid: Grid) -> list[Cell]:
@@ -99,8 +92,10 @@ class _Maker:
         self._alike: dict[str, ResolvedScenario] = {}
         self._graphs: dict[str, bytes] = {}
 
-    def cell(self, point: GridPoint) -> Cell:
+    def cell(self, point: GridPoint, began_with: str | None) -> Cell:
         with point.naming_errors():
+            if began_with:
+                point = point._replace(raw=as_begun(point.raw, began_with))
             scenario, plugins, sources = loaded = self._loaded(point.raw)
         with point.locating_errors():
             resolved = resolve(replace_key(scenario, "runtime.engine", "local"), plugins)
@@ -123,11 +118,8 @@ class _Maker:
             graph = dump_graph(resolved.given.numbered_graph()).encode()
             name = f"inputs/{_short_hash(graph)}/topology.json"
             inputs[name] = self._graphs.setdefault(name, graph)
-            update = {
-                "topology": TopologySettings(
-                    file=f"../../{name}", per_contact=stored.topology.per_contact
-                )
-            }
+            copied = TopologySettings(file=f"../../{name}", per_contact=stored.topology.per_contact)
+            update = {"topology": copied}
             stored, named = stored.model_copy(update=update), named.model_copy(update=update)
         keys = named.model_dump(mode="json", exclude={"runtime": {"cluster_wait_us"}})
         wired = [keys["topology"], keys["clients"], keys["runtime"], keys["seed"]]

@@ -99,8 +99,12 @@ def _run(jobs: list[Job], runtime: Runtime, folder: Path, progress: Progress) ->
                     failed += 1
                     name = cell_name(cell.point.labels, cell.point.seed)
                     progress.note(f"Failed: {name}: {result.cause}")
-            status = f"{done:,}/{len(jobs):,}" + (f", {failed:,} failed" if failed else "")
-            update(done / len(jobs), status + (f", {roughly(left_s)} left" if left_s else ""))
+            status = f"{done:,}/{len(jobs):,}"
+            if failed:
+                status += f", {failed:,} failed"
+            if left_s:
+                status += f", {roughly(left_s)} left"
+            update(done / len(jobs), status)
 
 
 def _in_process(jobs: list[Job]) -> Arrivals:

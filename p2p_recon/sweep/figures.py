@@ -21,17 +21,12 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.registry import DRAWN_ALIKE, LEARNERS
 from p2p_recon.core.units import format_bytes
 from p2p_recon.results.report import style
-from p2p_recon.results.report.style import (
-    MAX_CURVES,
-    LineStyle,
-    literal,
-    message_figure,
-    new_figure,
-)
+from p2p_recon.results.report.style import LineStyle, literal, message_figure, new_figure
 from p2p_recon.sweep.columns import CONTENTS, USES
 from p2p_recon.sweep.grid import grouped
 from p2p_recon.sweep.means import (
     Curve,
+    Estimate,
     Panel,
     Setting,
     curves_in,
@@ -176,7 +171,8 @@ def tradeoff_figure(panels: Sequence[Panel], measure: str) -> Figure:
         for curve in reversed(panel.curves):  # The first curve is drawn on top.
             _draw_curve(axes, curve, measure, span, styles[curve.name])
         if measure == "regret":
-            _draw_front(axes, panel, span)
+            front = [setting for setting in panel.front if setting.bytes]
+            axes.plot(span.x(front), [each.mean("regret") for each in front], zorder=0.6, **_FRONT)
         if measure in _LABELS:
             _draw_bounds(axes, panel, measure, span)
         else:
@@ -232,7 +228,8 @@ def _set_ticks(axis: Axis, span: _BytesAxis, unit: float, text_of: Callable[[flo
     choices = map(multiples, steps if high > 10 * low else [(1, 2, 3, 5), *steps])
     major = next((ticks for ticks in choices if len(ticks) <= 6), multiples([1]))
     ticks = {tick * unit: text_of(tick) for tick in major[:: math.ceil(len(major) / 7) or 1]}
-    ticks |= {} if span.zero is None else {span.zero: "0"}
+    if span.zero is not None:
+        ticks[span.zero] = "0"
     axis.set_ticks(list(ticks), list(ticks.values()))
     axis.set_ticks([tick * unit for tick in multiples(range(1, 10))], minor=True)
     axis.set_minor_formatter(NullFormatter())
@@ -254,15 +251,10 @@ def _draw_curve(
         axes.plot(span.x(part), y, ms=6, lw=1.8, zorder=3, **line_style)
 
 
-def _draw_front(axes: Axes, panel: Panel, span: _BytesAxis) -> None:
-    front = [setting for setting in panel.front if setting.bytes]
-    axes.plot(span.x(front), [setting.mean("regret") for setting in front], zorder=0.6, **_FRONT)
-
-
 def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> None:
     """Draw pooled and isolated, and fit the y axis to them and to every interval that is drawn."""
     if measure == "regret":
-        pooled, isolated = (0.0, math.nan), panel.bound("isolated_regret")
+        pooled, isolated = Estimate(0.0, math.nan), panel.bound("isolated_regret")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{round(100 * gap, 4):zg}"))
     else:
         pooled, isolated = panel.bound("pooled"), panel.bound("isolated")
@@ -273,7 +265,7 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
     if measure == "regret" and len(panel.by_model) > 1:
         label += ",\neach against its own pooled"
     axes.set_ylabel(label)
-    means = [pooled[0], isolated[0], *(setting.mean(measure) for setting in panel.settings)]
+    means = [pooled.mean, isolated.mean, *(setting.mean(measure) for setting in panel.settings)]
     drawn = (each.estimates[measure] for curve in panel.curves for each in curve.best_by(measure))
     means += [
         end for mean, half in (pooled, isolated, *drawn) for end in (mean - half, mean + half)
@@ -308,12 +300,11 @@ def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> No
             size=9,
             color=line_style["color"],
         )
-    if measure == "regret" and len(panel.floors) == 1 and isolated[0] > 0:
+    if measure == "regret" and len(panel.floors) == 1 and isolated.mean > 0:
         gains = (0, 0.25, 0.5, 0.75, 0.9, 1)
         right = axes.secondary_yaxis("right")
-        right.set_yticks(
-            [isolated[0] * (1 - gain) for gain in gains], [f"{gain:.0%}" for gain in gains]
-        )
+        regrets = [isolated.mean * (1 - gain) for gain in gains]
+        right.set_yticks(regrets, [f"{gain:.0%}" for gain in gains])
         right.set_ylabel("Share of the gain", size=9, color=_DARK_GREY)
         right.tick_params(labelsize=9, colors=_DARK_GREY)
 
@@ -322,8 +313,8 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
     """Draw accuracy as the runs go on. Of too many settings, only typical ones are drawn."""
     settings = settings_in(panels)
     names = names_of(settings)
-    if len(settings) > MAX_CURVES:
-        settings = [curve.typical for curve in panels[0].curves][:MAX_CURVES]
+    if len(settings) > style.MAX_CURVES:
+        settings = [curve.typical for curve in panels[0].curves][: style.MAX_CURVES]
     ascents = {setting: each for setting in settings if (each := _ascents_of(setting))}
     if not ascents:
         return message_figure("No finished cell has measured accuracy")
@@ -444,9 +435,8 @@ def column_figure(panels: Sequence[Panel], column: str) -> Figure:
         return tradeoff_figure([each for each in panels if having(column, each.settings)], column)
     names = names_of(settings_in(panels), without=axis)
     if axis is None:
-        return _point_figure(
-            column, {each: (names[each], styles[of]) for each, of in protocols.items()}
-        )
+        rows = {each: (names[each], styles[protocol]) for each, protocol in protocols.items()}
+        return _point_figure(column, rows)
     lines = grouped(protocols, names.__getitem__)
     return _against_axis(panels, axis, {column: style.wrapped(column, 32)}, lines)
 
@@ -474,8 +464,8 @@ def _against_axis(
 ) -> Figure:
     """Draw measures side by side against an axis of numbers. `labels` maps each to its y label."""
     styles = _line_styles(panels, [own[0] for own in curves.values()])
-    drawn = list(zip(curves.items(), styles, strict=True))[:MAX_CURVES]
-    title = _left_out(len(curves), MAX_CURVES)
+    drawn = list(zip(curves.items(), styles, strict=True))[: style.MAX_CURVES]
+    title = _left_out(len(curves), style.MAX_CURVES)
     figure = new_figure(4.4 + 2.8 * len(labels), 4 + 0.12 * len(drawn), title)
     x = {each: float(each.rows[0].labels[axis]) for own in curves.values() for each in own}
     lines: dict[str, Artist] = {}
@@ -493,7 +483,6 @@ def _against_axis(
 
 
 def _add_legend(figure: Figure, lines: dict[str, Artist]) -> None:
-    """Add a legend with as many columns as fit."""
     longest = min(_MAX_NAME, max(map(len, lines)))
     columns = max(1, int(11 * figure.get_figwidth()) // (longest + 8))
     style.legend_below(figure, [(name[:_MAX_NAME], line) for name, line in lines.items()], columns)
@@ -508,7 +497,7 @@ def byte_split_figure(panels: Sequence[Panel]) -> Figure:
     ]
     if not shown:
         return message_figure("No bytes were sent")
-    unused = set(CONTENTS[3:])
+    unused = {"headers", "retries"}
     for setting in settings_in(panels):
         unused -= {part for part in unused if setting.mean(f"bytes_{part}")}
     heights = [len(settings) for _, settings in shown]
@@ -537,10 +526,9 @@ def _draw_shares(axes: Axes, settings: list[Setting], colours: dict[str, str]) -
     shares = sizes / sizes.sum(axis=0)
     for index, (part, colour) in enumerate(colours.items()):
         start, label = shares[:index].sum(axis=0), part.replace("_", " ")
-        bars = axes.barh(
-            range(len(settings)), shares[index], 0.75, start, color=colour, label=label
-        )
-        texts = [f"{share:.0%}" if share >= _MIN_LABELLED_SHARE else "" for share in shares[index]]
+        widths = shares[index]
+        bars = axes.barh(range(len(settings)), widths, 0.75, start, color=colour, label=label)
+        texts = [f"{share:.0%}" if share >= _MIN_LABELLED_SHARE else "" for share in widths]
         ink = style.BLACK if index else "white"
         axes.bar_label(bars, texts, label_type="center", size=8.5, color=ink)
     axes.set(xlim=(0, 1), xticks=[])

@@ -38,7 +38,6 @@ class GridPoint(NamedTuple):
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
-        """Add this cell's name to an InputError."""
         try:
             yield
         except InputError as error:
@@ -48,8 +47,6 @@ class GridPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """A grid is a base scenario, with the axes and the seeds to run it over."""
-
     name: str
     base: RawScenario
     axes: list[Axis]

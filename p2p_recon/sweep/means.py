@@ -25,8 +25,6 @@ GAINS = (0.9, 0.95, 0.99)
 
 
 class Estimate(NamedTuple):
-    """An estimate is a mean over seeds, with its confidence interval."""
-
     mean: float
     margin: float
     """The margin is half the width of the 95% Student-t interval, or NaN with one seed."""
@@ -122,9 +120,8 @@ class Curve:
                 if below is None or not below.bytes or math.isnan(below.gain):
                     return BytesNeeded(setting.bytes, is_bound=True)
                 share = (gain - below.gain) / (setting.gain - below.gain)
-                return BytesNeeded(
-                    below.bytes * (setting.bytes / below.bytes) ** share, is_bound=False
-                )
+                between = below.bytes * (setting.bytes / below.bytes) ** share
+                return BytesNeeded(between, is_bound=False)
             below = setting
         return None
 
@@ -152,9 +149,8 @@ class Panel:
 
         A projection has its own pooled, and so has each model of gossip SGD.
         """
-        return max(
-            self.by_model.values(), key=lambda own: np.nan_to_num(_bound(own, "pooled").mean)
-        )
+        groups = self.by_model.values()
+        return max(groups, key=lambda own: np.nan_to_num(_bound(own, "pooled").mean))
 
     @cached_property
     def by_model(self) -> dict[str, list[Setting]]:
@@ -180,9 +176,8 @@ def _bound(settings: list[Setting], name: str) -> Estimate:
     """Count each seed once. In gossip SGD each setting has its own pooled, so take the best."""
     if settings[0].rows[0].model:
         settings = [max(settings, key=lambda setting: np.nan_to_num(setting.mean("pooled")))]
-    by_seed = grouped(
-        (row for each in settings for row in each.rows), lambda row: row.seed
-    ).values()
+    rows = (row for setting in settings for row in setting.rows)
+    by_seed = grouped(rows, lambda row: row.seed).values()
     return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
 
 
@@ -195,7 +190,6 @@ def curves_in(panels: Sequence[Panel]) -> list[Curve]:
 
 
 def having(measure: str, settings: Iterable[Setting]) -> list[Setting]:
-    """Keep the settings that have a value of this measure."""
     return [setting for setting in settings if not math.isnan(setting.mean(measure))]
 
 
@@ -223,9 +217,8 @@ def names_of(settings: Sequence[Setting], without: str | None = None) -> dict[Se
 
 
 def _is_bare(label: str) -> bool:
-    return label in ("true", "false", "null", "auto") or (
-        label[:1].isdecimal() and " " not in label
-    )
+    is_number = label[:1].isdecimal() and " " not in label
+    return is_number or label in ("true", "false", "null", "auto")
 
 
 def estimate(values: Iterable[float]) -> Estimate:
@@ -280,10 +273,10 @@ def panels_of(record: SweepRecord) -> list[Panel]:
     by_problem = grouped(record.with_status(DONE), lambda row: tuple(map(row.labels.get, problem)))
     for labels, rows in by_problem.items():
         title = [f"{name}: {label}" for name, label in zip(problem, labels, strict=True)]
-        for reference, alike in (references := grouped(rows, lambda row: row.reference)).items():
-            curves = [
-                Curve(*key, settings_of(own)) for key, own in grouped(alike, curve_of).items()
-            ]
+        references = grouped(rows, lambda row: row.reference)
+        for reference, alike in references.items():
+            by_curve = grouped(alike, curve_of)
+            curves = [Curve(*key, settings_of(own)) for key, own in by_curve.items()]
             parts = [*title, reference] if len(references) > 1 else title
             panels.append(Panel(", ".join(parts), curves))
     return panels

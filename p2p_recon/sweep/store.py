@@ -56,8 +56,6 @@ _OWN_FILES = ("results.csv", "means.csv", "table.tex", "table.md", "cells", "fig
 
 
 class Row(NamedTuple):
-    """A row holds what a sweep's folder knows about one cell."""
-
     labels: dict[str, str]
     seed: int
     protocol: str

@@ -82,8 +82,8 @@ def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
     """Tabulate every setting's final figures. A column that no setting has is left out."""
     names = names_of(settings_in(panels))
     presenter, columns = presenter_in(names), [["At the end", *names.values()]]
-    has_one_part = any(setting.rows[0].model for setting in names)
-    has_one_part &= not having("accuracy_base", names)
+    has_models = any(setting.rows[0].model for setting in names)
+    has_one_part = has_models and not having("accuracy_base", names)
     for heading, measure in {**_FINALS, **presenter.final_shares}.items():
         is_repeat = measure == "accuracy_field" and (presenter.compares_by_accuracy or has_one_part)
         if having(measure, names) and not is_repeat:
@@ -118,7 +118,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
-    """Describe a sweep's results as plain text."""
     # A gain means little between models that each have their own references.
     by_accuracy = any(len(panel.by_model) > 1 for panel in panels)
     by_accuracy |= presenter_in(settings_in(panels)).compares_by_accuracy
@@ -146,7 +145,8 @@ def write_report(folder: Path, record: SweepRecord) -> None:
     """Write report.html, and each of its figures as SVG and as PDF."""
     panels = panels_of(record)
     drawings, presenter = plots.figures_of(panels), presenter_in(settings_in(panels))
-    ((home := folder / "figures") / "column").mkdir(parents=True, exist_ok=True)
+    home = folder / "figures"
+    (home / "column").mkdir(parents=True, exist_ok=True)
     for name, text in paper_tables(record, panels).items():
         write_text(folder / name, text)
     figures = {
@@ -188,7 +188,6 @@ def notebook_html(record: SweepRecord, panels: Sequence[Panel]) -> str:
 
 
 def _overview_values(record: SweepRecord, panels: Sequence[Panel]) -> dict[str, Any]:
-    """Gather what both the report and a notebook show."""
     needed = [(panel.title, _bytes_needed_rows(panel)) for panel in panels]
     return {"name": record.name, "cell_counts": cell_counts(record), "bytes_needed": needed}
 
@@ -237,7 +236,7 @@ def _setting_rows(panel: Panel, axes: list[str]) -> list[list[str]]:
         for setting in sorted(curve.settings, key=lambda each: each.bytes):
             rank = "protocol" if setting in curve.best else ""
             rank = "all" if setting in panel.front else rank
-            labels = map(setting.rows[0].labels.__getitem__, axes)
+            labels = [setting.rows[0].labels[axis] for axis in axes]
             rows.append([curve.name, *labels, rank, *_numbers_of(setting), setting.versions])
     return rows
 

@@ -31,8 +31,6 @@ class CellInputs(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """This holds what a cell gave."""
-
     summary: dict[str, Any]
     tables: dict[str, Columns]
 

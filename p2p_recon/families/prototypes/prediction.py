@@ -31,8 +31,10 @@ class PrototypeClassifier(ClientClassifier):
         self._domain_number(domain, is_needed=False)
         table, arrays = self.record.prototypes, self._stored.arrays
         row = table["clients"].tolist().index(client)
-        base_counts = table["base_counts"] * self.scenario.evaluation.base
-        if not len(known := np.append(table["counts"][row], base_counts).nonzero()[0]):
+        counts = table["counts"][row]
+        if self.scenario.evaluation.base:
+            counts = np.append(counts, table["base_counts"])
+        if not len(known := np.flatnonzero(counts)):
             raise knows_no_class()
         means = np.concatenate([table["means"][row], table["base_means"]])[known]
         if self._stored.scaling and self.scenario.gossip.projection is None:

@@ -31,8 +31,9 @@ class PrototypePresenter(Presenter):
         return {"reach": _reach_table(record)}
 
     def explain(self, record: Record, client: object, label: object) -> str:
-        tell = explain if record.prototypes else super().explain
-        return tell(record, client, label)
+        if record.prototypes:
+            return explain(record, client, label)
+        return super().explain(record, client, label)
 
     def classifier_kind(self, stored: StoredClassifiers) -> type[ClientClassifier]:
         return PrototypeClassifier if stored.has_only_prototypes else ClientClassifier

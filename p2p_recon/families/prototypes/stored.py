@@ -95,9 +95,8 @@ def prototype_arrays(outcome: Outcome, references: MeanReferences) -> Columns:
         "base_counts": base.counts,
     }
     if everyone[0].clusters is not None:
-        table |= _by_domain(
-            outcome, pooled, [everyone[client].clusters or pooled for client in clients]
-        )
+        clusters = [everyone[client].clusters or pooled for client in clients]
+        table |= _by_domain(outcome, pooled, clusters)
     if moments := outcome.run.space.moments:
         for part in ("", "base_"):
             table[f"{part}means"], variances = moments.split(table[f"{part}means"])

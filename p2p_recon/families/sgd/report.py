@@ -34,8 +34,7 @@ class SgdPresenter(Presenter):
 
     def classifier_kind(self, stored: StoredClassifiers) -> type[ClientClassifier]:
         """A user's learner may have stored layers and a head, in place of one whole network."""
-        firsts = (stored.classifier(client).models[0] for client in stored.models)
-        first = next(firsts, None)
+        first = next((stored.classifier(client).models[0] for client in stored.models), None)
         return TrainedNetwork if first and not first.head.size else ClientClassifier
 
 
