@@ -4,6 +4,7 @@ A classifier that is linear in the embedding is applied with numpy, so vectors t
 """
 
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -11,20 +12,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 import yaml
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
-from p2p_recon.core.classifier import Classifier, Rule
+from p2p_recon.core.classifier import Classifier, PackedClassifier, Rule
+from p2p_recon.core.dataset import TensorType
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.units import parse_fraction, text_of
 from p2p_recon.data.new_images import NewImages
 from p2p_recon.data.new_inputs import as_array, as_tensors, as_vectors, holds_array, is_path
-from p2p_recon.data.space import Projection, Space
+from p2p_recon.data.space import Projection, Scaling, Space
 from p2p_recon.engine.checkpoint import BACKBONE
+from p2p_recon.migrations.earlier_folders import classifiers_about
 from p2p_recon.network.topology import names_in, no_such_client
 from p2p_recon.results.record import CLASSIFIERS, PROJECTION, Record
-from p2p_recon.results.stored_classifiers import StoredClassifiers, stored_arrays
 from p2p_recon.scenario.data import PYTHON
 from p2p_recon.scenario.schema import Scenario, replace_key
 
@@ -49,6 +52,50 @@ class Prediction(NamedTuple):
 
     threshold: float
     """An input beyond this distance is unknown. It is infinite if none is."""
+
+
+def stored_arrays(record: Record, name: str) -> Arrays | None:
+    if (content := record.attachments.get(name)) is None:
+        return None
+    stored = content if isinstance(content, bytes) else content.read_bytes()
+    try:
+        return safetensors.numpy.load(stored)
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{content!s}: damaged: {error}") from None
+
+
+class StoredClassifiers:
+    """These are the contents of classifiers.safetensors, which a run may have lost."""
+
+    def __init__(self, record: Record) -> None:
+        self.arrays = stored_arrays(record, CLASSIFIERS) or {}
+        if "about" in self.arrays:
+            self.about = json.loads(self.arrays["about"].tobytes())
+        else:
+            self.about = classifiers_about(record.prototypes, stored_arrays(record, PROJECTION))
+        self.classes: list[Any] = self.about.get("classes", [])
+        """These are the names of all the data's classes, by number."""
+        self.models = {int(key): layout for key, layout in self.about.get("models", {}).items()}
+        """Each stored client of a learner with models has its `PackedClassifier.layout` here."""
+        self.has_only_prototypes = bool(record.prototypes) and not self.models
+
+    @property
+    def tensors(self) -> TensorType | None:
+        stored = self.about.get("tensors")
+        return TensorType(tuple(stored[0]), stored[1]) if stored else None
+
+    @property
+    def scaling(self) -> Scaling | None:
+        if "scaling.centre" not in self.arrays:
+            return None
+        return Scaling(*(self.arrays[f"scaling.{name}"] for name in Scaling._fields))
+
+    def classifier(self, client: int) -> Classifier:
+        parts: dict[str, Arrays] = {}
+        for path, array in self.arrays.items():
+            name, _, key = path.partition("/")
+            parts.setdefault(name, {})[key] = array
+        return PackedClassifier(self.models[client], parts).unpacked()
 
 
 def open_classifier(

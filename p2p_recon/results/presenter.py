@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from p2p_recon.core.arrays import Columns
 from p2p_recon.core.errors import InputError
-from p2p_recon.results.prediction import ClientClassifier
+from p2p_recon.results.prediction import ClientClassifier, StoredClassifiers
 from p2p_recon.results.record import Record, rows_of
-from p2p_recon.results.stored_classifiers import StoredClassifiers
 from p2p_recon.results.trace_files import check_traced
 from p2p_recon.scenario.schema import Scenario
 

@@ -6,11 +6,10 @@ from p2p_recon.core.units import counted
 from p2p_recon.families.prototypes.explaining import explain
 from p2p_recon.families.prototypes.prediction import PrototypeClassifier
 from p2p_recon.network.topology import names_in
-from p2p_recon.results.prediction import ClientClassifier
+from p2p_recon.results.prediction import ClientClassifier, StoredClassifiers
 from p2p_recon.results.presenter import Presenter, Rows, Summary
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.summary import percent
-from p2p_recon.results.stored_classifiers import StoredClassifiers
 
 _MAX_GROUPS, _MAX_NAMES = 1_000, 6
 

@@ -10,9 +10,8 @@ from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.user_code import importing_afresh
-from p2p_recon.results.prediction import ClientClassifier
+from p2p_recon.results.prediction import ClientClassifier, StoredClassifiers
 from p2p_recon.results.presenter import Presenter
-from p2p_recon.results.stored_classifiers import StoredClassifiers
 from p2p_recon.scenario.data import PYTHON, name_of_code
 from p2p_recon.scenario.fields import setting_at
 from p2p_recon.scenario.finding import find_code, names_a_module
