@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test install constraints lowest
+.PHONY: demo docs test quick install constraints lowest
 
 demo: install
 	$(BIN)/p2p-recon run
@@ -23,6 +23,10 @@ test: install docs
 	$(BIN)/pytest -m ray; on_ray=$$?; \
 	wait $$others; rest=$$?; cat $$P2P_RECON_TEST_FOLDER/log; \
 	test $$on_ray = 0 -a $$rest = 0
+
+quick: install
+	$(BIN)/pytest -m "not ray" -n 2 tests/core tests/scenario tests/network tests/migrations \
+		tests/families/prototypes tests/families/sgd tests/conformance/test_*_rules.py
 
 install: .venv/installed
 

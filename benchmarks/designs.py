@@ -11,11 +11,12 @@ class AdoptAndAdd(ThriftyPeer):
 
     def _begin(self, step):
         turn = super()._begin(step)
-        turn.pace = turn.pace._replace(growth=0, gathers=False, reluctance=self.setup.growth)
+        growth = self.setup.options.growth
+        turn.pace = turn.pace._replace(growth=0, gathers=False, reluctance=growth)
         return turn
 
-    def _finish(self, turn, *, is_late):
-        super()._finish(turn, is_late=False)
+    def _finish(self, turn, *, is_late=False, is_lull=False):
+        super()._finish(turn, is_lull=is_lull)
 
 
 class AlwaysPush(ThriftyPeer):

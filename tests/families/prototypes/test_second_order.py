@@ -308,8 +308,8 @@ class ScatterCheck(FaultCheck):
     def scenario(self, seed):
         return super().scenario(seed) | {"head": "lda"}
 
-    def _play(self, plan, tell):
-        host, *counts = super()._play(plan, tell)
+    def _play(self, *arguments):
+        plan, host, *counts = super()._play(*arguments)
         for slot in host.slots.values():
             table = slot.knowledge()
             matrix, weights = table.scatter.matrix(), table.means * table.counts[:, None]
@@ -319,7 +319,7 @@ class ScatterCheck(FaultCheck):
                 expected = np.diag(weights.sum(axis=0)) - table.means.T @ weights
                 assert np.abs(matrix - expected).max() < 1e-4
                 assert table.scatter.freedom == table.counts.sum() - len(table.counts)
-        return host, *counts
+        return plan, host, *counts
 
 
 @pytest.mark.parametrize("protocol", ["ledger", "central", "thrifty"])
