@@ -26,7 +26,8 @@ test: install docs
 
 quick: install
 	$(BIN)/pytest -m "not ray" -n 2 tests/core tests/scenario tests/network tests/migrations \
-		tests/families/prototypes tests/families/sgd tests/conformance/test_*_rules.py
+		tests/families/prototypes tests/families/sgd tests/conformance/test_*_rules.py \
+		-k "not fault and not limits"
 
 install: .venv/installed
 
