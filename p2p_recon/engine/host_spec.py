@@ -90,7 +90,7 @@ def host_specs(
 ) -> list[HostSpec]:
     """Cut the plan into each Host's part. `dimension` is a prototype's."""
     scenario, faults, plugins = plan.scenario, plan.fault_schedule, plan.plugins
-    gossip, codecs = scenario.gossip, Codecs(plugins.codec.kind, plugins.codec.options)
+    gossip, codecs = scenario.gossip, plugins.codecs()
     width = 2 * dimension if gossip.variance else dimension
     has_last_mission = plan.missions and not plan.missions_cut
     peer_setup = partial(

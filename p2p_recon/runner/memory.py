@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from p2p_recon.core.codec import Codecs
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.machine import free_memory
@@ -56,7 +55,7 @@ def check_room(scenario: Scenario, plugins: Plugins, need: Need) -> None:
 
 def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: float) -> Need:
     """Estimate memory, less what a user's protocol keeps. `links` counts a two-way link once."""
-    clients, gossip, codec = scenario.clients.count, scenario.gossip, plugins.codec
+    clients, gossip = scenario.clients.count, scenario.gossip
     dimension = (gossip.projection or dataset.dimension(scenario.backbone)) * (1 + gossip.variance)
     observations = expected_observations(scenario.missions, dataset, clients)
     classes = min(dataset.field_classes, observations)
@@ -64,7 +63,7 @@ def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: floa
     driver += 4 * min(clients * classes * dimension, MAX_STORED_NUMBERS)
     hosts = clients * _HOST_CLIENT + links * _HOST_LINK
     hosts += observations * (_HOST_OBSERVATION + 4 * dimension)
-    vector_bytes = Codecs(codec.kind, codec.options)[dimension].size if plugins.give("means") else 0
+    vector_bytes = plugins.codecs()[dimension].size if plugins.give("means") else 0
     size = RunSize(
         scenario,
         dataset,

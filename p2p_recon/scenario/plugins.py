@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias, cast
 
+from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.plugins import name_of, traits_of
 from p2p_recon.core.registry import (
@@ -53,6 +54,9 @@ class Plugins:
     def __iter__(self) -> Iterator[Chosen]:
         yield from (self.learner, self.protocol, self.head, self.codec, self.workload)
         yield from self.metrics
+
+    def codecs(self) -> Codecs:
+        return Codecs(self.codec.kind, self.codec.options)
 
     def give(self, trait: str) -> bool:
         return any(trait in traits_of(each.kind).gives for each in self)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from p2p_recon.core.codec import Codecs
 from p2p_recon.core.plugins import traits_of
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.engine.deliverable import NeededMessage
@@ -54,6 +53,5 @@ class IncrementalFamily(JudgedByPrototypes):
     def needed_message(self, run: ReadyRun) -> NeededMessage | None:
         if not isinstance(run.prepared, InitialModel):
             return None
-        codec = run.plan.plugins.codec
-        *_, tensors = run.prepared.model.pack(Codecs(codec.kind, codec.options))
+        *_, tensors = run.prepared.model.pack(run.plan.plugins.codecs())
         return NeededMessage("model", sum(map(len, tensors)))

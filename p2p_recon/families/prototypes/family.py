@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Columns, Floats, Ids
-from p2p_recon.core.codec import Codecs
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.messages import ID_BYTES
@@ -84,7 +83,7 @@ class PrototypeFamily(JudgedByPrototypes):
         plan, labels, plugins = run.plan, run.dataset.labels, run.plan.plugins
         if not plan.missions:
             return None
-        codec = Codecs(plugins.codec.kind, plugins.codec.options)[run.vectors.shape[1]]
+        codec = plugins.codecs()[run.vectors.shape[1]]
         held = [mission.rows for mission in plan.missions]
         if plugins.head.kind.reads_scatter:
             # A log has a root for each mission.

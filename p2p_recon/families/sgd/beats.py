@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.codec import Codecs
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.timing import (
@@ -67,8 +66,8 @@ def sgd_timing(outline: Outline, initial: Floats, sizes: Sequence[int]) -> Timin
 
 def _trips_us(outline: Outline, initial: Floats, sizes: Sequence[int]) -> tuple[int, ...]:
     """Return the longest that each of a round's messages takes, one after another."""
-    protocol, codec = outline.plugins.protocol, outline.plugins.codec
-    codecs = Codecs(codec.kind, codec.options)
+    protocol = outline.plugins.protocol
+    codecs = outline.plugins.codecs()
     compressor = Compressor(codecs, initial, sizes, Stream(0, "codec"), feeds_back=False)
     kind = protocol.kind if issubclass(protocol.kind, SgdPeer) else SgdPeer
     trips = kind.trips(protocol.options, compressor, max(map(len, outline.links.values())))

@@ -8,7 +8,6 @@ from typing import Any, cast
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.codec import Codecs
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.streams import Stream
@@ -75,7 +74,7 @@ class SgdFamily(Family):
         plan, network, protocol = run.plan, run.prepared, run.plan.protocol
         if not issubclass(protocol, SgdPeer):
             return None
-        codecs = Codecs(plan.plugins.codec.kind, plan.plugins.codec.options)
+        codecs = plan.plugins.codecs()
         compressor = Compressor(codecs, network.initial, network.sizes, Stream(0, "codec"), False)
         trip = max(protocol.trips(plan.plugins.protocol.options, compressor, degree=2))
         is_for_all = issubclass(protocol, SyncPeer) and trip.copies == 1 and not protocol.aggregator
