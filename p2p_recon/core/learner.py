@@ -94,6 +94,11 @@ class BaseLearner(Plugin, Stateful):
         """Return the number of rows that the protocol carries, each as if it were a class."""
         return self.setup.classes
 
+    @property
+    def has_classifier(self) -> bool:
+        """Say whether it has all that it needs to predict. An aggregator without has no score."""
+        return True
+
     @abstractmethod
     def take_mission(self, mission: Mission, peer: Peer) -> Mission | None:
         """Learn from a mission, and return what the peer is told of it, if anything."""

@@ -54,7 +54,11 @@ class Evaluator(Stateful):
         self._metrics = metrics_of(spec.metrics, self._classes, scorer)
         self._counted = [slot for slot in slots.values() if _charts_counters(slot)]
         self._clients = {address: slot for address, slot in slots.items() if slot.spec.is_client}
-        self._aggregators = [slot for slot in slots.values() if not slot.spec.is_client]
+        self._aggregators = [
+            slot
+            for slot in slots.values()
+            if not slot.spec.is_client and slot.learner.has_classifier
+        ]
         self._stoppable = [
             slot for slot in self._clients.values() if slot.spec.stops or not slot.spec.is_evaluated
         ]

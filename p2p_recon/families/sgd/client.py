@@ -4,6 +4,7 @@ A training's result is worked out only when it is first read. By then other clie
 begun theirs, and all are worked out together. So read a result no sooner than it is needed.
 """
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.workload import Mission
+from p2p_recon.families.sgd.private_layers import LayerNames, SharedWeights
 from p2p_recon.families.sgd.training.building import BUILT_IN_MODELS, network_of
 from p2p_recon.families.sgd.training.example_store import ExampleStore
 from p2p_recon.families.sgd.training.network import Batch, Network
@@ -93,6 +95,15 @@ class SgdSettings:
         "The epochs, at a falling rate, that end the training of pooled. "
         "0 leaves both references out.",
     )
+    private: LayerNames = option(
+        (), "The layers that never travel: names, patterns such as `head.*`, or `normalisation`."
+    )
+    fine_tune: Annotated[int, Field(ge=0, le=10_000)] = option(
+        0, "The epochs that a copy of the model trains on a client's examples, before it is scored."
+    )
+    fine_tune_scale: Annotated[float, Field(gt=0, le=1e6)] = option(
+        1.0, "The factor of the learning rate in fine-tuning."
+    )
 
     @property
     def standardises(self) -> bool:
@@ -100,7 +111,10 @@ class SgdSettings:
 
 
 class Sgd(BaseLearner):
-    """Weights are flat float32 arrays. They are shared without copying, and so are read-only."""
+    """Weights are flat float32 arrays. They are shared without copying, and so are read-only.
+
+    What a peer reads and gives leaves out the private layers. The client keeps whole weights.
+    """
 
     charts_counters, takes_images = False, True
     Options = SgdSettings
@@ -117,7 +131,7 @@ class Sgd(BaseLearner):
     options: SgdSettings
     initial: Floats
     sizes: Sequence[int]
-    """These are the sizes of the trained parameters, which come first. Buffers follow them."""
+    """These are the sizes of the shared parameters, which come first. Buffers follow them."""
     training_time_us: int
     rng: Saved[np.random.Generator]
     optimiser: Saved[ClientOptimiser | None]
@@ -134,7 +148,10 @@ class Sgd(BaseLearner):
     _trained: Saved[Floats | None]
     _adopted: Training | None = None
     _training: Training | None = None
+    _tuned: Floats | None = None
+    """This is the fine-tuned copy, until the weights or the examples change."""
     _trainer: Trainer
+    _shared: SharedWeights
     _store: ExampleStore | None = None
 
     def __init__(self, setup: LearnerSetup) -> None:
@@ -147,9 +164,10 @@ class Sgd(BaseLearner):
             if setup.host_cache is None:
                 network = replace(network, clients=1)
             cache[Trainer] = Trainer(network, setup.device)
+            cache[SharedWeights] = SharedWeights(network, setup.options.private)
         self._trainer, self.options = cache[Trainer], setup.options
-        self.initial = _read_only(network.initial)
-        self.sizes = network.sizes[: len(network.parameters)]
+        self._shared = cache[SharedWeights]
+        self.initial, self.sizes = self._shared.initial, self._shared.sizes
         slowdown = self.options.slowdowns[setup.address % len(self.options.slowdowns)]
         self.training_time_us = round(slowdown * self.options.training_time_us)
         seed = derive_seed(setup.seed, "training", setup.address, setup.incarnation)
@@ -158,7 +176,7 @@ class Sgd(BaseLearner):
         self._inputs, self._ids = None, np.empty(0, np.uint64)
         self._labels = self._unread = np.empty(0, np.int64)
         self._steps = self._fitted = 0
-        self._weights = self._trained = self.initial
+        self._weights = self._trained = _read_only(self._trainer.network.initial)
 
     @classmethod
     def kind_of_input(cls, scenario: Any, options: Any) -> Literal["embeddings", "raw"]:
@@ -193,7 +211,7 @@ class Sgd(BaseLearner):
                 "them, so it will forget them; leave evaluation.base out to test only the field "
                 "classes"
             )
-            module = base._trainer.loaded(base.weights).cpu()
+            module = base._trainer.loaded(base._whole_weights).cpu()
             return replace(network, module=module, notes=(*network.notes, note))
         if len(rows) and scenario.data.source not in SOURCES_WITH_BASE_CLASSES:
             note = (
@@ -226,7 +244,7 @@ class Sgd(BaseLearner):
                 self._store.add(self._inputs, self._labels, self._ids)
         held = self.examples
         self._inputs, self._labels, self._ids = self._store.add(inputs, labels, ids)
-        self._unread = self._unread[:0]
+        self._unread, self._tuned = self._unread[:0], None
         if held > _MOST_SHUFFLED_AT_A_MISSION and not self.options.epochs:
             # The next mission may end this pass after one training, so only that much is drawn.
             count = min(self.examples, self.options.steps * self.batch_size)
@@ -247,6 +265,10 @@ class Sgd(BaseLearner):
 
     @property
     def weights(self) -> Floats:
+        return self._shared.of(self._whole_weights)
+
+    @property
+    def _whole_weights(self) -> Floats:
         if self._weights is None:
             self._weights, self._adopted = self._trainer.result(cast(Training, self._adopted)), None
         return _read_only(self._weights)
@@ -256,8 +278,34 @@ class Sgd(BaseLearner):
         if weights is not None and np.shape(weights) != self.initial.shape:
             wanted = f"a flat array of {len(self.initial):,} weights"
             raise RunError(f"a peer must give {wanted}, not the shape {np.shape(weights)}")
-        self._weights = self._trained if weights is None else np.asarray(weights, np.float32).view()
-        self._adopted = self._training if self._weights is None else None
+        self._weights = self._trained if weights is None else self._with_private(weights)
+        self._adopted, self._tuned = self._training if self._weights is None else None, None
+
+    def _with_private(self, shared: Floats) -> Floats:
+        """Add the private layers as the latest training left them."""
+        if self._shared.is_whole:
+            return np.asarray(shared, np.float32).view()
+        self._catch_up()
+        return self._shared.put_into(cast(Floats, self._trained), shared)
+
+    @property
+    def scored_weights(self) -> Floats:
+        """Return the whole weights that the client answers with, after any fine-tuning."""
+        if not (self.options.fine_tune and self.examples):
+            return self._whole_weights
+        if self._tuned is None:
+            self._tuned = self._fine_tuned()
+        return self._tuned
+
+    def _fine_tuned(self) -> Floats:
+        """Train a copy with a stream and an optimiser of its own, so that nothing else changes."""
+        start, address, twin = self._whole_weights, self.setup.address, copy.copy(self)
+        twin.rng = np.random.default_rng(derive_seed(self.setup.seed, "fine-tuning", address))
+        twin.optimiser, twin._unread = self._trainer.new_optimiser(), self._unread[:0]
+        steps = self._steps_in(self.options.fine_tune * self.examples)
+        training = Training(address, twin, start, [self.options.fine_tune_scale] * steps)
+        self._trainer.run_alone(training)
+        return training.weights
 
     def train(self, start: Floats, age: int | None = None) -> int:
         """Begin a training and return its steps. The rate decays by `age`, the steps behind it."""
@@ -265,7 +313,8 @@ class Sgd(BaseLearner):
         steps = self._steps_in(options.epochs * self.examples) if options.epochs else options.steps
         if not self.examples:
             steps = 0
-        self._begin(start, [1 / (1 + options.decay * (age + step)) for step in range(steps)])
+        scales = [1 / (1 + options.decay * (age + step)) for step in range(steps)]
+        self._begin(self._with_private(start), scales)
         return steps
 
     def fit(self) -> None:
@@ -274,7 +323,7 @@ class Sgd(BaseLearner):
             epochs = self.options.reference_epochs or SgdSettings.reference_epochs
             steps = self._steps_in(epochs * (self.examples - self._fitted))
             steps, self._fitted = max(steps, FEWEST_FITTING_STEPS), self.examples
-            self._begin(self.weights, np.linspace(1, 0, steps, endpoint=False).tolist())
+            self._begin(self._whole_weights, np.linspace(1, 0, steps, endpoint=False).tolist())
             self.adopt()
 
     def repeat_schedule(self, trainings: int, clients: int) -> None:
@@ -296,7 +345,7 @@ class Sgd(BaseLearner):
     @property
     def trained(self) -> Floats:
         self._catch_up()
-        return _read_only(cast(Floats, self._trained))
+        return self._shared.of(cast(Floats, self._trained))
 
     def _catch_up(self) -> None:
         if self._training is not None:
@@ -304,12 +353,13 @@ class Sgd(BaseLearner):
 
     def has_diverged(self) -> bool:
         """A finite model has diverged if it fits its own examples far worse than when untrained."""
-        if not np.isfinite(self.weights).all():
+        weights, initial = self.scored_weights, self._trainer.network.initial
+        if not np.isfinite(weights).all():
             return True
         if not self.examples:
             return False
-        loss, limit = self._own_loss(self.weights), _MOST_LOSS_GROWTH * _LEAST_FIRST_LOSS
-        return not (loss <= limit or loss <= _MOST_LOSS_GROWTH * self._own_loss(self.initial))
+        loss, limit = self._own_loss(weights), _MOST_LOSS_GROWTH * _LEAST_FIRST_LOSS
+        return not (loss <= limit or loss <= _MOST_LOSS_GROWTH * self._own_loss(initial))
 
     def _own_loss(self, weights: Floats) -> float:
         rows = np.arange(0, self.examples, math.ceil(self.examples / _JUDGED_EXAMPLES))
@@ -320,15 +370,19 @@ class Sgd(BaseLearner):
 
     def state(self) -> State | None:
         self._catch_up()
-        self._weights = self.weights
+        self._weights = self._whole_weights
         return super().state()
 
     def knowledge_of(self, peer: Peer | None = None) -> Counts:
         counts = np.bincount(self._labels)
         return Counts(counts.nonzero()[0], counts[counts > 0])
 
+    @property
+    def has_classifier(self) -> bool:
+        return self._shared.is_whole or not self.setup.is_aggregator
+
     def predict(self, known: Counts | None, queries: Queries) -> Answers:
-        weights, inputs = self.weights, cast(NDArray[Any], queries.inputs)
+        weights, inputs = self.scored_weights, cast(NDArray[Any], queries.inputs)
         if not (queries.count and np.isfinite(weights).all()):
             return np.full(queries.count, UNKNOWN)
         logits = self._trainer.test_logits(weights, inputs)
@@ -339,7 +393,7 @@ class Sgd(BaseLearner):
     def final_classifier(self, known: Counts) -> Classifier | None:
         """Give the whole module's weights, under a head that has no columns."""
         classes = np.arange(self._trainer.network.classes)
-        weights = self._trainer.network.state_dict(self.weights)
+        weights = self._trainer.network.state_dict(self.scored_weights)
         return Classifier([Model(weights, classes, np.empty((len(classes), 0)), 0 * classes)])
 
     def counters(self) -> dict[str, float]:

@@ -21,6 +21,7 @@ from p2p_recon.families.family import Family
 from p2p_recon.families.sgd.beats import USUAL_ROUNDS, sgd_timing
 from p2p_recon.families.sgd.compression import Compressor
 from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
+from p2p_recon.families.sgd.private_layers import SharedWeights
 from p2p_recon.families.sgd.trained_references import MOST_TRAINED_ALONE, TrainedReferences
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.scenario.plugins import Plugins
@@ -58,6 +59,8 @@ class SgdFamily(Family):
     def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
         if plan.plugins.learner.options.model != "mlp":
             yield ("hidden",), "unless learner.model is mlp"
+        if not plan.plugins.learner.options.fine_tune:
+            yield ("fine_tune_scale",), "without learner.options.fine_tune"
 
     def plan_notes(self, plan: Plan) -> Iterator[str]:
         if plan.scenario.head != "nearest-mean":
@@ -67,15 +70,16 @@ class SgdFamily(Family):
         return fit_space(scenario, dataset, embeddings, scales=False)
 
     def retimed(self, plan: Plan, prepared: Any) -> Plan:
-        sizes = prepared.sizes[: len(prepared.parameters)]
-        return replace(plan, **vars(sgd_timing(plan.outline, prepared.initial, sizes)))
+        shared = SharedWeights(prepared, plan.plugins.learner.options.private)
+        return replace(plan, **vars(sgd_timing(plan.outline, shared.initial, shared.sizes)))
 
     def needed_message(self, run: ReadyRun) -> NeededMessage | None:
         plan, network, protocol = run.plan, run.prepared, run.plan.protocol
         if not issubclass(protocol, SgdPeer):
             return None
         codecs = plan.plugins.codecs()
-        compressor = Compressor(codecs, network.initial, network.sizes, Stream(0, "codec"), False)
+        shared = SharedWeights(network, plan.plugins.learner.options.private)
+        compressor = Compressor(codecs, shared.initial, shared.sizes, Stream(0, "codec"), False)
         trip = max(protocol.trips(plan.plugins.protocol.options, compressor, degree=2))
         is_for_all = issubclass(protocol, SyncPeer) and trip.copies == 1 and not protocol.aggregator
         return NeededMessage("model", trip.size, is_for_all and plan.scenario.network.broadcast)
@@ -88,6 +92,8 @@ class SgdFamily(Family):
         size += 4 * network.activations * min(network.batch, round(clients * network.even_share))
         if issubclass(plan.protocol, SgdPeer) and plan.protocol.copies_neighbours:
             size += sum(map(len, plan.links.values())) * model
+        if plan.plugins.learner.options.fine_tune:
+            size += clients * model
         if plan.plugins.learner.options.reference_epochs:
             size += (min(clients, MOST_TRAINED_ALONE) + 1) * saved
         if has_checkpoints:

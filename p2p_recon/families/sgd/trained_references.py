@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -81,7 +81,8 @@ class TrainedReferences(References):
         ):
             setup = self._setup._replace(address=address)
             if address == self._pooled_address:
-                setup = setup._replace(host_cache=None)
+                # Pooled is one model of all the examples, so it has none to be fine-tuned on.
+                setup = setup._replace(host_cache=None, options=replace(setup.options, fine_tune=0))
             start_us = plan.missions[missions[0]].time_us if missions else 0
             learner = cast(type[Sgd], plan.learner)(setup)
             trained = _Trained(learner, [], self._trainings_by(address, start_us))
