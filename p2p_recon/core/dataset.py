@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Ids, Integers
+from p2p_recon.core.measures import ACCURACY, Measure
 from p2p_recon.core.streams import digest
+from p2p_recon.core.tasks import LearningTask
 
 
 class ObservationLog(NamedTuple):
@@ -73,6 +75,23 @@ class Dataset:
     """This is a hash of the inputs, where the ids don't depend on them."""
     units: Literal["same", "mixed", "unknown"] = "same"
     """This is what the source says of its features' units. A table's named columns are mixed."""
+    task: LearningTask | None = None
+    """This is None for classification. With any other task, `labels` number the rows' strata."""
+    targets: Floats | None = None
+    """With a task, each row has a target for each of `target_names`."""
+    target_names: tuple[Any, ...] = ()
+
+    @property
+    def measure(self) -> Measure:
+        return self.task.measure if self.task else ACCURACY
+
+    @property
+    def outputs(self) -> int:
+        """Return how many numbers a model gives for each row."""
+        return len(self.target_names or self.class_names)
+
+    def targets_of(self, rows: Integers) -> Floats | None:
+        return None if self.targets is None else self.targets[rows]
 
     @property
     def has_images(self) -> bool:
@@ -93,7 +112,7 @@ class Dataset:
 
     def floor_bytes(self, dimension: int) -> int:
         """Return the bytes for a client to receive each field prototype, at a byte per number."""
-        return self.field_classes * dimension
+        return (len(self.target_names) or self.field_classes) * dimension
 
     def training_rows(self, *, field: bool) -> Integers:
         return np.flatnonzero(~self.is_test & ((self.labels < self.field_classes) == field))
@@ -120,12 +139,14 @@ class Dataset:
     def digest(self) -> str:
         """Return a hash that tells one copy of a data set from another."""
         content = {"content": np.array(self.content_digest)} if self.content_digest else {}
+        content |= {} if self.targets is None else {"targets": self.targets}
         return digest({"ids": self.ids, "labels": self.cells, "is_test": self.is_test} | content)
 
     def with_rows(self, rows: Integers) -> Self:
         """Return a data set of only these rows, which must be in rising order."""
         columns = ["inputs", "ids", "names", "labels", "is_test"]
         columns += [] if self.domains is None else ["domains"]
+        columns += [] if self.targets is None else ["targets"]
         kept = {name: getattr(self, name)[rows] for name in columns}
         if (log := self.observation_log) is not None:
             log = log.only(np.isin(log.rows, rows))

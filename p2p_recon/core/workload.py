@@ -75,6 +75,8 @@ class Mission:
     """With domains, this is the client's part in the stage that begins."""
     _rows: Integers | None = None
     """Where the embeddings are in the Host's array, so that they needn't be kept twice."""
+    targets: Floats | None = None
+    """In regression or a multi-label task, each example has a row here. `classes` are strata."""
 
 
 class RoundEvaluation(NamedTuple):

@@ -27,6 +27,7 @@ class MissionInput(NamedTuple):
     inputs: NDArray[Any]
     """These are the mission's images, its vectors, or the numbers of its rows."""
     task: Task | None = None
+    targets: Floats | None = None
 
 
 MissionInputs: TypeAlias = dict[int, list[MissionInput]]
@@ -39,7 +40,8 @@ def mission_inputs_of(
     """Gather each client's missions. `inputs` has the image, vector or number of every row."""
     inputs_of: MissionInputs = {}
     for time_us, client, rows, task in missions:
-        seen = MissionInput(time_us, dataset.labels[rows], dataset.ids[rows], inputs[rows], task)
+        columns = dataset.labels[rows], dataset.ids[rows], inputs[rows]
+        seen = MissionInput(time_us, *columns, task, dataset.targets_of(rows))
         inputs_of.setdefault(client, []).append(seen)
     return inputs_of
 
@@ -88,6 +90,7 @@ def _inflated_counts(factor: float, seen: MissionInput, rng: Generator) -> Missi
     """Invent ids for copies of examples."""
     rows = np.resize(np.arange(len(seen.ids)), round(factor * len(seen.ids)))
     ids = np.concatenate([seen.ids, rng.bit_generator.random_raw(len(rows) - len(seen.ids))])
+    seen = seen._replace(targets=None if seen.targets is None else seen.targets[rows])
     return seen._replace(classes=seen.classes[rows], ids=ids, inputs=seen.inputs[rows])
 
 

@@ -136,10 +136,10 @@ class PeerSlot(Stateful):
 
     def _observe(self, step: Step, seen: MissionInput) -> int:
         """Give a mission to the learner, and then to the peer if the learner passes it on."""
-        (_, classes, ids, inputs, task), embed = seen, self._equipment.embed
+        (_, classes, ids, inputs, task, targets), embed = seen, self._equipment.embed
         embeddings = embed(inputs) if embed and len(ids) else np.empty((len(ids), 0))
         rows = None if self._equipment.embeddings is None else inputs
-        mission = Mission(classes, ids, embeddings, None if embed else inputs, task, rows)
+        mission = Mission(classes, ids, embeddings, None if embed else inputs, task, rows, targets)
         if (told := self.learner.take_mission(mission, self.peer)) is None:
             return 0
         self.peer.on_mission(step, told)

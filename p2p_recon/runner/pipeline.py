@@ -157,6 +157,8 @@ def _heading(plan: Plan, dataset: Dataset) -> str:
     held = f"{dataset.base_classes} base and {dataset.field_classes} field classes"
     if plan.schedule:
         held = f"{dataset.field_classes} classes in {', '.join(dataset.domain_names)}"
+    if task := dataset.task:
+        held = f"{task.name}, with {counted(dataset.outputs, task.noun)}"
     work = f"{counted(len(plan.missions), 'mission')} for {counted(plan.clients, 'client')}"
     return f"{dataset.title}: {held}; {work}"
 

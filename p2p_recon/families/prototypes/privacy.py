@@ -68,7 +68,7 @@ class GaussianMechanism:
     def _of_client(self, client: int, inputs_of: list[MissionInput]) -> Iterator[MissionInput]:
         seed = np.random.SeedSequence(self._secret, spawn_key=(client, self._release))
         rng, since_us = np.random.default_rng(seed), -1
-        for time_us, classes, ids, vectors, _ in inputs_of:
+        for time_us, classes, ids, vectors, *_ in inputs_of:
             born_us = self._plan.fault_schedule.remembers_from_us(client, time_us)
             if born_us != since_us:
                 since_us, known = born_us, set[tuple[int, int]]()
