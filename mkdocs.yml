@@ -55,6 +55,7 @@ nav:
       - Limit and compress traffic: budgets.md
       - Limit what clients reveal: privacy.md
       - Watch a run, and find out why: watching.md
+      - Log a run while it goes on: logging.md
       - Run a sweep: sweeps.md
       - Resume a run: checkpoints.md
       - Run on Ray, clusters and GPUs: clusters.md

@@ -95,6 +95,13 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="go on from the checkpoint in --out, or else from this scenario's latest in runs/",
     )
+    run.add_argument(
+        "--callback",
+        action="append",
+        default=[],
+        metavar="MODULE:CALLABLE",
+        help="call this with each row of metrics.csv, as a dict, while the run goes on",
+    )
 
     sweep = add_command(
         "sweep",

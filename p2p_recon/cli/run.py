@@ -1,11 +1,17 @@
 """`p2p-recon run` runs or resumes a scenario, and prints its summary."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import bundled_folder
+from p2p_recon.core.user_code import importing_afresh
+from p2p_recon.engine.callbacks import Callbacks
 from p2p_recon.results.folder import output_path
+from p2p_recon.scenario.finding import find_code, names_a_module
 from p2p_recon.scenario.loading import RawScenario, dotted, find_scenario, parse_overrides
 
 
@@ -22,9 +28,10 @@ def main(options: Namespace) -> bool:
     from p2p_recon.runner.in_folder import run_in_folder
 
     name = raw.path.stem if raw.path else "run"
-    record, folder = run_in_folder(
-        raw, out, name, "--out", Progress(), options.started, resume=options.resume
-    )
+    with _imported_callbacks(options.callback, raw.folder) as callbacks:
+        record, folder = run_in_folder(
+            raw, out, name, "--out", Progress(), options.started, callbacks, resume=options.resume
+        )
     seconds = record.summary["seconds"]
     rows = [
         *summary_rows(record),
@@ -35,6 +42,14 @@ def main(options: Namespace) -> bool:
         rows.append(("Report", str(report)))
     print(as_lines(rows))
     return True
+
+
+@contextmanager
+def _imported_callbacks(paths: list[str], folder: Path) -> Iterator[Callbacks]:
+    if not all(map(names_a_module, paths)):
+        raise InputError("must be module:callable, such as logger:log", key="--callback")
+    with importing_afresh([folder, Path.cwd()]) if paths else nullcontext():
+        yield Callbacks(find_code("--callback", path) for path in paths)
 
 
 def _stored_run(given: str | None, out: Path | None) -> tuple[RawScenario | None, Path | None]:

@@ -79,6 +79,11 @@ class Ascent:
         if partial_metrics.time_us not in self._without_spread_us:
             self.spread.append(self._spread(parts))
 
+    @property
+    def incomplete_us(self) -> list[int]:
+        """List the times of the evaluations that some Hosts have reported, but not all."""
+        return list(self._partial)
+
     def _add_clients(self, parts: list[PartialMetrics]) -> None:
         totals = {client: own for part in parts for client, own in part.clients.items()}
         time_s, unknown = parts[0].time_us / SECOND_US, [math.nan] * 3
@@ -96,12 +101,12 @@ class Ascent:
                 columns[name] = columns[name].astype(np.int64)
         return columns
 
-    def columns(self) -> Columns:
-        """Return metrics.csv. A counter gives way to any other column that has its name."""
-        columns = as_columns(Point._fields, self.points)
+    def columns(self, since: int = 0) -> Columns:
+        """Return metrics.csv from a row on. A counter gives way to any column that has its name."""
+        columns = as_columns(Point._fields, self.points[since:])
         for rows, prefix in ((self.measures, "metric_"), (self._counters, "counter_")):
-            for name in sorted({name for row in rows for name in row}):
-                values = np.array([row.get(name, math.nan) for row in rows], np.float64)
+            for name in sorted(set().union(*rows)):
+                values = np.array([row.get(name, math.nan) for row in rows[since:]], np.float64)
                 columns[prefix + name if name in columns else name] = values
         return columns
 

@@ -15,7 +15,10 @@ from p2p_recon.engine.wall_clock import WallStatus
 from p2p_recon.engine.worker import Fleet, MessageBatch, Worker
 
 Observer: TypeAlias = Callable[[int, list[Report]], None]
-"""An observer is told the time, and the reports that have come in since its last call."""
+"""An observer is told the time, and the reports that have come in since its last call.
+
+On the virtual clock, every Host has run all of its events before that time.
+"""
 _PROGRESS_STEPS = 500
 _POLL_EVERY_S, _LOCKSTEP_POLL_EVERY_S = 0.1, 0.25
 _LEAST_GRACE_S = 10
@@ -50,11 +53,11 @@ def run_virtual(
         is_paused = time.monotonic() >= pause_at
         for host, (time_us, _, _) in reports.items():
             next_us[host] = time_us
-        for _, batches, news in reports.values():
+        for _, batches, _ in reports.values():
             for host, arrival_us, batch in batches:
                 waiting.setdefault(host, []).append(batch)
                 next_us[host] = min(next_us[host], arrival_us)
-            observe(int(start_us), news)
+        observe(int(start_us), [one for _, _, news in reports.values() for one in news])
     if start_us == math.inf:
         return Ending(True, max(fleet.call_all(Worker.last_event_us)))
     fleet.call(Worker.advance, {host: (0, batches) for host, batches in waiting.items()})

@@ -10,6 +10,7 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.core.progress import Progress, Update
 from p2p_recon.core.units import SECOND_US, counted, format_bytes
 from p2p_recon.engine.ascent import Ascent
+from p2p_recon.engine.callbacks import Callbacks
 from p2p_recon.engine.checkpoint import CheckpointManager
 from p2p_recon.engine.clocks import Ending, run_lockstep, run_virtual, run_wall, windows_of
 from p2p_recon.engine.evaluator import PartialMetrics
@@ -50,6 +51,7 @@ class Driver:
     checkpoints: CheckpointManager
     progress: Progress
     spool: TraceSpool | None
+    callbacks: Callbacks
 
     _rollbacks_in_a_row = 0
     _time_us = 0
@@ -78,14 +80,20 @@ class Driver:
         fleet, plan, latest = self.fleet, self.plan, self.checkpoints.latest
         started, tallies = time.monotonic() - latest.simulate_s, list[PartialMetrics]()
 
-        def observe(time_us: int, reports: Sequence[Report]) -> None:
-            self._time_us = time_us
+        def take(reports: Sequence[Report]) -> None:
             for report in reports:
                 if isinstance(report, PartialMetrics):
                     tallies.append(report)
                     ascent.add(report)
                 elif self.spool:
                     self.spool.append(report)
+
+        def observe(time_us: int, reports: Sequence[Report]) -> None:
+            self._time_us = time_us
+            take(reports)
+            if self.callbacks:
+                take(self._overdue_reports(ascent))
+                self._tell_callbacks(ascent)
             update(min(0.99, time_us / max(1, plan.last_planned_us)), _status(time_us, ascent))
 
         if self.spool:
@@ -97,6 +105,8 @@ class Driver:
         else:
             run_interval = run_lockstep if fleet.layout.runs_in_lockstep(plan) else run_virtual
             interval_s, windows = self._interval_s(), windows_of(plan, fleet.layout)
+            if self.callbacks:  # One window could otherwise hold the whole run.
+                windows = windows._replace(stops_us=plan.evaluations_us)
             while (found := run_interval(fleet, observe, windows, interval_s)) is None:
                 if not self._checkpoint(tallies, started):
                     interval_s = math.inf
@@ -108,6 +118,20 @@ class Driver:
         observe(ending.time_us, [report for host in hosts for report in host.reports])
         hosts = [host._replace(reports=[]) for host in hosts]
         return Simulation(ascent, ending, hosts, actors, simulate_s)
+
+    def _overdue_reports(self, ascent: Ascent) -> list[Report]:
+        """Collect the rest of any evaluations that have begun, since an idle Host puts them off.
+
+        One that no Host has begun is left alone, since the run may settle before it.
+        """
+        if not (past_us := [each for each in ascent.incomplete_us if each < self._time_us]):
+            return []
+        answers = self.fleet.call_all(Worker.evaluate_before, max(past_us) + 1)
+        return [report for reports in answers for report in reports]
+
+    def _tell_callbacks(self, ascent: Ascent) -> None:
+        if len(ascent.points) > self.callbacks.rows_given:
+            self.callbacks.give(ascent.columns(since=self.callbacks.rows_given))
 
     def _interval_s(self) -> float:
         runtime = self.plan.scenario.runtime

@@ -1,8 +1,9 @@
 """Events, and the queue that puts them in order."""
 
 import time
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import chain
 from math import inf
@@ -96,6 +97,10 @@ class Windows(NamedTuple):
 
     length_us: int
     until_us: int
+    stops_us: Sequence[int] = ()
+    """No window goes past one of these times, which are in order."""
 
     def end_us(self, start_us: float) -> int:
-        return min(int(start_us) + self.length_us, self.until_us + 1)
+        index = bisect_left(self.stops_us, start_us)
+        last_us = self.stops_us[index] if index < len(self.stops_us) else self.until_us
+        return min(int(start_us) + self.length_us, last_us + 1, self.until_us + 1)

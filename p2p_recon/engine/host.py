@@ -95,6 +95,10 @@ class Host(Stateful):
             self._run([(max(event[TIME], clock_us), *event[KIND:])])
         return event
 
+    def evaluate_before(self, time_us: int) -> None:
+        """Make the evaluations before a time. No event before it may be left to run."""
+        self.evaluator.catch_up(time_us, self.traffic.bytes["sent"])
+
     def _is_void(self, event: Event) -> bool:
         """Say whether an event is a timer of an incarnation that is gone."""
         _, kind, _, number, address, _ = event

@@ -38,6 +38,7 @@ class WallLoop:
         self._failure: BaseException | None = None
         self._is_stopping = self._has_stopped = False
         self._handled = self._posted = self._received = self._worst_lag_us = 0
+        self._evaluate_before_us = 0
         self._planned_left = sum(
             kind in PLANNED and due_us <= until_us for due_us, kind, *_ in host.queue
         )
@@ -48,6 +49,11 @@ class WallLoop:
 
     def receive(self, messages: list[Event]) -> None:
         self._inbox.put(messages)
+
+    def evaluate_before(self, time_us: int) -> None:
+        """Have the thread make the evaluations before a time, even if it has no event to run."""
+        self._evaluate_before_us = time_us
+        self._inbox.put(None)
 
     def status(self) -> WallStatus:
         if self._failure:
@@ -75,6 +81,7 @@ class WallLoop:
                     wait_s = 0
                 elif queue.next_us <= self._until_us:
                     wait_s = min(wait_s, (queue.next_us - clock_us) / self._us_per_second)
+                self._host.evaluate_before(int(min(self._evaluate_before_us, queue.next_us)))
                 self._publish()
                 self._take_inbox(wait_s)
         except Exception as error:

@@ -133,6 +133,11 @@ class Worker:
     def poll(self) -> tuple[Any, list[Report]]:
         return self._clock.status(), self._host.take_reports()
 
+    def evaluate_before(self, time_us: int) -> list[Report]:
+        """Make evaluations that would wait for the Host's next event, and hand over what is new."""
+        (self._wall or self._host).evaluate_before(time_us)
+        return self._host.take_reports()
+
     def stop_wall(self) -> None:
         if self._wall:
             self._wall.stop()

@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from p2p_recon.core.arrays import Columns
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import as_lines
+from p2p_recon.engine.callbacks import Callback, Callbacks
 from p2p_recon.network.topology import by_name, names_in, topology_of
 from p2p_recon.results.export import export, export_fleet, is_of_the_fleet
 from p2p_recon.results.folder import run_folder, write_run_folder
@@ -261,25 +262,31 @@ def run(
     out: PathLike | None = None,
     progress: bool = False,
     resume: bool = False,
+    callbacks: Iterable[Callback] | None = None,
 ) -> Result:
     """Run a scenario, a scenario file or a bundled one. It writes a run folder only to `out`.
 
     With `resume`, it goes on from the checkpoint there, if there is one. A Ray session that is open
     is used and left open. Raises InputError for bad input, and RunError if the run can't go on.
+
+    Each of `callbacks` gets every row of metrics.csv, as a dict, while the run goes on. After a
+    resume they get the earlier rows too.
     """
-    started = time.monotonic()
+    started, told = time.monotonic(), Callbacks(() if callbacks is None else callbacks)
     if not isinstance(scenario, Scenario):
         scenario = Scenario.load(scenario)
     raw, shown = scenario._raw, Progress(quiet=not progress)
     if out is not None:
-        record, folder = run_in_folder(raw, Path(out), "run", "out", shown, started, resume=resume)
+        record, folder = run_in_folder(
+            raw, Path(out), "run", "out", shown, started, told, resume=resume
+        )
         if resume:
             scenario = Scenario()._take(as_run_in(folder, raw))
     elif resume:
         raise InputError("needs out, the folder of the run", key="resume")
     else:
         with raw.loaded() as loaded:
-            record = simulate(raw, loaded, shown, started)
+            record = simulate(raw, loaded, shown, started, told)
     return Result(record, scenario)
 
 

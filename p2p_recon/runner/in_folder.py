@@ -17,6 +17,7 @@ from p2p_recon.core.files import remove_scratch_files
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.registry import KINDS, METRICS
 from p2p_recon.core.units import SECOND_US
+from p2p_recon.engine.callbacks import Callbacks
 from p2p_recon.engine.checkpoint import (
     CHECKPOINT,
     SPOOL,
@@ -58,6 +59,7 @@ def run_in_folder(
     option: str,
     progress: Progress,
     started: float,
+    callbacks: Callbacks,
     *,
     resume: bool,
 ) -> tuple[Record, Path]:
@@ -68,7 +70,9 @@ def run_in_folder(
     with raw.loaded() as loaded:
         keys = _plain_keys(loaded.scenario)
         if resume and out and (output_path(out, name) / "summary.json").exists():
-            return _finished(raw, loaded, output_path(out, name), progress)
+            record, folder = _finished(raw, loaded, output_path(out, name), progress)
+            callbacks.give(record.metrics)
+            return record, folder
         with run_folder(out, name, option, may_be_unfinished=True) as folder:
             start = Checkpoint(keys, str(raw.folder))
             if (folder / CHECKPOINT).exists():
@@ -85,7 +89,8 @@ def run_in_folder(
                     start.recoveries["resumes"] += 1
                 else:
                     write_checkpoint(folder / CHECKPOINT, start)
-                record = simulate(raw, loaded, progress, started - start.simulate_s, checkpoints)
+                started -= start.simulate_s
+                record = simulate(raw, loaded, progress, started, callbacks, checkpoints)
                 write_run_folder(folder, record)
             except BaseException as error:
                 # Before the first checkpoint, a named folder still remembers its scenario.

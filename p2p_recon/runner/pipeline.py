@@ -18,6 +18,7 @@ from p2p_recon.core.plugins import naming_plugins
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.units import counted
 from p2p_recon.data.sources import resplit
+from p2p_recon.engine.callbacks import Callbacks
 from p2p_recon.engine.checkpoint import Checkpoint, CheckpointManager, input_digests
 from p2p_recon.engine.deliverable import check_deliverable
 from p2p_recon.engine.driver import Driver
@@ -61,6 +62,7 @@ def simulate(
     loaded: Loaded,
     progress: Progress,
     started: float,
+    callbacks: Callbacks,
     checkpoints: CheckpointManager | None = None,
 ) -> Record:
     with rare_collections(), raw.locating(), naming_plugins():
@@ -74,7 +76,7 @@ def simulate(
             inputs_already_in(checkpoints.folder, stored.inputs)  # A clash is told before the run.
         engine = engine_of_run(plan, dataset.has_images, progress)
         plan = replace(plan, scenario=replace_key(plan.scenario, "runtime.engine", engine))
-        outcome = execute(plan, dataset, family, progress, checkpoints=checkpoints)
+        outcome = execute(plan, dataset, family, progress, None, checkpoints, callbacks)
         tables, rules = family.stored_knowledge(outcome)
         tables |= family.tables(outcome)
         of_family = FamilyResults(presenter_of(family.name), family.summary(outcome), tables, rules)
@@ -102,6 +104,7 @@ def execute(
     progress: Progress,
     assets: PretrainedAssets | None = None,
     checkpoints: CheckpointManager | None = None,
+    callbacks: Callbacks | None = None,
 ) -> Outcome:
     """Run a plan on its engine. A sweep gives the `assets` that its cells share."""
     checkpoints = checkpoints or CheckpointManager(Checkpoint({}, ""), None, progress)
@@ -130,7 +133,9 @@ def execute(
         terms = family.terms(plan, run.dataset)
         specs = host_specs(plan, fleet.layout.hosts, run.dataset, run.dimension, inputs_of, terms)
         spool = Spool(checkpoints.folder) if plan.scenario.evaluation.trace else None
-        driver = Driver(fleet, plan, references, checkpoints, progress, spool)
+        driver = Driver(
+            fleet, plan, references, checkpoints, progress, spool, callbacks or Callbacks()
+        )
         ascent, ending, hosts, actors, simulate_s = driver.drive(
             specs, shared, run.dataset.has_images
         )
