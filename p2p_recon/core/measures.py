@@ -76,6 +76,8 @@ MEASURES = {each.key: each for each in (ACCURACY, R2, F1)}
 
 
 def _renamed(named: Mapping[str, T], words: dict[str, str], own: Collection[str]) -> dict[str, T]:
+    if not words:
+        return dict(named)
     return {
         name if name in own else "_".join(words.get(word, word) for word in name.split("_")): value
         for name, value in named.items()

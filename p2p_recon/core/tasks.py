@@ -198,7 +198,10 @@ def _numbers_in(cells: NDArray[Any], place: Place) -> Floats:
     rule = "that may be a decimal mark or a mark of thousands, so save numbers as 1234.5"
     _refuse(np.array([bool(unclear.fullmatch(text)) for text in texts])[places], cells, place, rule)
     numbers: Floats = np.array(
-        [to_number(text.replace(".", "").replace(",", ".") if has_commas else text) for text in texts],
+        [
+            to_number(text.replace(".", "").replace(",", ".") if has_commas else text)
+            for text in texts
+        ],
         float,
     )[places]
     return numbers

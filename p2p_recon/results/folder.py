@@ -28,6 +28,12 @@ from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.checkpoint import BACKBONE, CHECKPOINT
 from p2p_recon.migrations.earlier_folders import listed_inputs, with_newer_keys
 from p2p_recon.network.topology import dump_graph, parse_graph
+from p2p_recon.results.public_names import (
+    internal_summary,
+    internal_table,
+    public_summary,
+    public_table,
+)
 from p2p_recon.results.record import (
     CLASSIFIERS,
     FORMAT,
@@ -150,7 +156,7 @@ def write_run_folder(folder: Path, record: Record) -> None:
         there.add(MESSAGES)
     write_text(folder / "scenario.yaml", record.scenario_text)
     for name in _column_files(record.summary):
-        columns = getattr(record, Path(name).stem)
+        columns = public_table(getattr(record, Path(name).stem), record.summary)
         if name.endswith(".csv"):
             write_csv(folder / name, columns)
         else:
@@ -159,7 +165,7 @@ def write_run_folder(folder: Path, record: Record) -> None:
     write_text(folder / "graph.json", dump_graph(record.graph))
     missing = {name: content for name, content in record.attachments.items() if name not in there}
     write_attachments(folder, missing)
-    summary = json.dumps(record.summary, indent=2, allow_nan=False)
+    summary = json.dumps(public_summary(record.summary), indent=2, allow_nan=False)
     write_text(folder / "summary.json", summary + "\n")
     write_report(folder, record)
 
@@ -220,6 +226,7 @@ def read_run_folder(folder: Path, presenter_of: Callable[[str], "Presenter"]) ->
         cause = "it has no summary.json" if folder.is_dir() else "no such folder"
         raise InputError(f"{folder}: not a finished run: {cause}")
     summary = read_stored(path, lambda _: with_newer_keys(read_versioned(path, FORMAT)))
+    summary = read_stored(path, lambda _: internal_summary(summary))
     presenter = read_stored(path, lambda _: presenter_of(summary["family"]))
     tables: dict[str, Columns] = {}
     for path in map(folder.joinpath, _column_files(summary)):
@@ -240,7 +247,7 @@ def read_run_folder(folder: Path, presenter_of: Callable[[str], "Presenter"]) ->
         presenter=presenter,
         graph=read_stored(folder / "graph.json", lambda path: parse_graph(_read_text(path))),
         attachments={name: folder.absolute() / name for name in names if (folder / name).exists()},
-        **tables,
+        **{name: internal_table(table, summary) for name, table in tables.items()},
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from p2p_recon.core.arrays import Columns
+from p2p_recon.core.measures import Measure, measure_of
 from p2p_recon.core.scoring import Point
 from p2p_recon.network.topology import Graph
 
@@ -49,6 +50,16 @@ class Record:
     knowledge: Columns = field(default_factory=dict)
     spool: object = None
     """While this lasts, so does the messages.csv of a run that has no folder."""
+
+    @property
+    def measure(self) -> Measure:
+        """Return what the summary and the tables call accuracy until they are made public."""
+        return measure_of(self.summary)
+
+    @property
+    def has_classes(self) -> bool:
+        """Say whether the run classified. If not, its tables' classes are only strata."""
+        return not self.summary.get("targets")
 
     @property
     def extra_columns(self) -> list[str]:

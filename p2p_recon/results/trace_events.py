@@ -38,13 +38,14 @@ def _events(record: Record) -> Iterator[dict[str, Any]]:
         yield _event("M", "thread_name", peer, 0, args={"name": title})
     for time, mean, pooled in rows_of(record.metrics, "time", "accuracy_mean", "accuracy_pooled"):
         if not math.isnan(mean + pooled):
-            yield _event("C", "accuracy", 0, time, args={"mean": mean, "pooled": pooled})
+            yield _event("C", record.measure.key, 0, time, args={"mean": mean, "pooled": pooled})
     for number, fault in enumerate(record.summary["faults"]):
         end = record.summary["time"] if fault["end"] is None else fault["end"]
         for phase, time in (("b", fault["start"]), ("e", max(end, fault["start"]))):
             yield _event(phase, fault["what"], 0, time, cat="fault", id=number)
+    noun = "class" if record.has_classes else "stratum"
     for time, peer, label, event in rows_of(record.knowledge, "time", "client", "class", "event"):
-        yield _event("i", f"{event} class {label}", peer, time, cat="knowledge", s="t")
+        yield _event("i", f"{event} {noun} {label}", peer, time, cat="knowledge", s="t")
     columns = "sent", "arrived", "sender", "receiver", "bytes", "fate", "kind"
     rows = (row for block in message_blocks(record) for row in rows_of(block, *columns))
     for number, (sent, arrived, sender, receiver, size, fate, kind) in enumerate(rows):

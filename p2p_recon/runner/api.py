@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -21,6 +21,7 @@ from p2p_recon.network.topology import by_name, names_in, topology_of
 from p2p_recon.results.export import export, export_fleet, is_of_the_fleet
 from p2p_recon.results.folder import run_folder, write_run_folder
 from p2p_recon.results.prediction import ClientClassifier, Prediction, open_classifier
+from p2p_recon.results.public_names import public_summary, public_table
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.page import render_for_notebook
 from p2p_recon.results.report.plots import run_figure
@@ -148,17 +149,18 @@ class Result:
     def __init__(self, record: Record, scenario: Scenario) -> None:
         self._record = record
         self.scenario = scenario
-        self.summary: dict[str, Any] = record.summary
-        self.metrics: Columns = record.metrics
-        self.clients: Columns = record.clients
-        self.knowledge: Columns = record.knowledge
-        self.observations: Columns = record.observations
-        self.links: Columns = record.links
-        self.faults: Columns = record.faults
-        self.rounds: Columns = record.rounds
-        self.domains: Columns = record.domains
-        self.prototypes: Columns = record.prototypes
-        self.spread: Columns = record.spread
+        public = partial(public_table, summary=record.summary)
+        self.summary: dict[str, Any] = public_summary(record.summary)
+        self.metrics: Columns = public(record.metrics)
+        self.clients: Columns = public(record.clients)
+        self.knowledge: Columns = public(record.knowledge)
+        self.observations: Columns = public(record.observations)
+        self.links: Columns = public(record.links)
+        self.faults: Columns = public(record.faults)
+        self.rounds: Columns = public(record.rounds)
+        self.domains: Columns = public(record.domains)
+        self.prototypes: Columns = public(record.prototypes)
+        self.spread: Columns = public(record.spread)
         self.names: list[Hashable] = names_in(record.graph)
 
     @cached_property

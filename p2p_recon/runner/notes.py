@@ -98,7 +98,7 @@ def _data_notes(dataset: Dataset, settings: Data) -> list[str]:
         tested, trained = leaks[0]
         note = (
             f"both train and test have {counted(len(leaks), 'example')}, which flatters the "
-            f"accuracy: {tested} is tested on, and is a copy of {trained}"
+            f"{dataset.measure.name}: {tested} is tested on, and is a copy of {trained}"
         )
         notes.append(f"{note}. summary.json has them all" if len(leaks) > 1 else note)
     return [*dataset.notes, *notes]

@@ -43,8 +43,9 @@ class SweepResult:
     def plot(self, kind: str = "regret") -> Figure:
         """Draw a figure of the report, or the column of a metric or a counter.
 
-        The figures are `regret`, `accuracy`, `bytes`, `ascent`, `trend` and `domains`. A column
-        with one of those names is `metric_NAME` or `counter_NAME` here.
+        The figures are `regret`, `accuracy`, `bytes`, `ascent`, `trend` and `domains`. Another
+        task has `r2` or `f1` for `accuracy`. A column with one of those names is `metric_NAME` or
+        `counter_NAME` here.
         """
         if kind in (figures := figures_of(self._panels)):
             return figures[kind]()

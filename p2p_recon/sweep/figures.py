@@ -32,6 +32,7 @@ from p2p_recon.sweep.means import (
     curves_in,
     estimate,
     having,
+    measure_in,
     names_of,
     presenter_in,
     settings_in,
@@ -157,7 +158,7 @@ def tradeoff_figure(panels: Sequence[Panel], measure: str) -> Figure:
     """Draw a measure against the bytes that were sent. For regret, this is the main figure."""
     panels = panels[:MAX_PANELS]
     if not having(measure, settings_in(panels)):
-        return message_figure(f"No finished cell has measured {measure}")
+        return message_figure(measure_in(panels).worded(f"No finished cell has measured {measure}"))
     styles = _curve_styles(panels)
     legend = _legend(panels, styles, measure)
     longest = max(map(len, legend))
@@ -253,13 +254,15 @@ def _draw_curve(
 
 def _draw_bounds(axes: Axes, panel: Panel, measure: str, span: _BytesAxis) -> None:
     """Draw pooled and isolated, and fit the y axis to them and to every interval that is drawn."""
+    shown = measure_in([panel])
     if measure == "regret":
         pooled, isolated = Estimate(0.0, math.nan), panel.bound("isolated_regret")
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{round(100 * gap, 4):zg}"))
+        ticks = FuncFormatter(lambda gap, _: f"{round(shown.scale * gap, 6):zg}")
     else:
         pooled, isolated = panel.bound("pooled"), panel.bound("isolated")
-        axes.yaxis.set_major_formatter(style.PERCENT)
-    label = _LABELS[measure]
+        ticks = style.ticks_of(shown)
+    axes.yaxis.set_major_formatter(ticks)
+    label = shown.worded(_LABELS[measure])
     if measure == "accuracy" and not math.isnan(panel.bound("accuracy_base").mean):
         label += ", mean of base and field"
     if measure == "regret" and len(panel.by_model) > 1:
@@ -317,7 +320,7 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
         settings = [curve.typical for curve in panels[0].curves][: style.MAX_CURVES]
     ascents = {setting: each for setting in settings if (each := _ascents_of(setting))}
     if not ascents:
-        return message_figure("No finished cell has measured accuracy")
+        return message_figure(f"No finished cell has measured {measure_in(panels).name}")
     clock = next(iter(next(iter(ascents.values()))[0]))
     ascents = {setting: each for setting, each in ascents.items() if clock in each[0]}
     figure = new_figure(10, 3.9 + 0.12 * len(ascents))
@@ -333,14 +336,15 @@ def sweep_ascent_figure(panels: Sequence[Panel]) -> Figure:
         # Lines that coincide have their markers at different places, so that both show.
         line_style = line_style | {"ms": 5, "lw": 1.5, "markevery": (0.037 * len(lines) % 0.2, 0.2)}
         (lines[setting],) = by_clock.plot(x / scale, mean, **line_style)
-        low, high = np.clip([mean - margin, mean + margin], 0, 1)
+        low, high = np.clip([mean - margin, mean + margin], measure_in(panels).least, 1)
         by_clock.fill_between(x / scale, low, high, color=line_style["color"], alpha=0.15, lw=0)
         if sent.any():
             by_bytes.plot(sent[sent > 0], mean[sent > 0], **line_style)
         else:
             by_bytes.axhline(mean[-1], **line_style | {"marker": ""})
     bounds = _draw_references(panels, list(ascents), clock, scale, by_clock, by_bytes)
-    style.label_accuracy(by_clock, presenter_in(settings).accuracy_scope)
+    style.label_accuracy(by_clock, presenter_in(settings).accuracy_scope, measure_in(panels))
+    style.cut_off_low_scores(by_clock, by_clock.dataLim.ymax)
     style.tidy_axes(by_clock)
     if any(setting.bytes for setting in ascents):
         by_bytes.set(xscale="log", xlabel="Bytes sent per client")
@@ -412,9 +416,9 @@ def trend_figure(panels: Sequence[Panel]) -> Figure:
         return message_figure("No axis has plain numbers for values")
     curves = grouped(settings, names_of(settings, without=axis).__getitem__)
     others = presenter_in(settings).trend_labels([setting.means for setting in settings])
-    measures = {"accuracy": "Final accuracy"} | others
+    measures = {"accuracy": f"Final {measure_in(panels).name}"} | others
     figure = _against_axis(panels, axis, measures, curves)
-    figure.axes[0].yaxis.set_major_formatter(style.PERCENT)
+    figure.axes[0].yaxis.set_major_formatter(style.ticks_of(measure_in(panels)))
     return figure
 
 
@@ -543,7 +547,7 @@ def figures_of(panels: Sequence[Panel]) -> dict[str, Callable[[], Figure]]:
     own = presenter_in(settings).sweep_figures()
     return {
         "regret": partial(tradeoff_figure, panels, "regret"),
-        "accuracy": partial(tradeoff_figure, panels, "accuracy"),
+        measure_in(panels).key: partial(tradeoff_figure, panels, "accuracy"),
         "bytes": partial(byte_split_figure, panels),
         "ascent": partial(sweep_ascent_figure, panels),
         "trend": partial(trend_figure, panels),

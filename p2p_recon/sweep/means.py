@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from p2p_recon.core.arrays import Columns, Floats
+from p2p_recon.core.measures import ACCURACY, Measure
 from p2p_recon.core.registry import PRESENTERS
 from p2p_recon.results.folder import write_csv
 from p2p_recon.results.presenter import Presenter
@@ -29,11 +30,14 @@ class Estimate(NamedTuple):
     margin: float
     """The margin is half the width of the 95% Student-t interval, or NaN with one seed."""
 
-    def text(self, scale: float = 100, sign: str = "") -> str:
+    def text(self, scale: float = 100, sign: str = "", digits: int = 2) -> str:
         if math.isnan(self.mean):
             return "n/a"
-        margin = "" if math.isnan(self.margin) else f" ± {scale * self.margin:.2f}"
-        return f"{scale * self.mean:{sign}z.2f}{margin}"
+        margin = "" if math.isnan(self.margin) else f" ± {scale * self.margin:.{digits}f}"
+        return f"{scale * self.mean:{sign}z.{digits}f}{margin}"
+
+    def text_of(self, measure: Measure, sign: str = "") -> str:
+        return self.text(measure.scale, sign, measure.digits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +61,10 @@ class Setting:
     @property
     def bytes(self) -> float:
         return self.mean("bytes_per_client")
+
+    def text(self, name: str) -> str:
+        """Write the estimate of a column that is in the units of the task's measure."""
+        return self.estimates[name].text_of(self.rows[0].measure)
 
     @property
     def versions(self) -> str:
@@ -199,6 +207,10 @@ def presenter_in(settings: Iterable[Setting]) -> Presenter:
     return max(found, key=lambda presenter: presenter.compares_by_accuracy, default=Presenter())
 
 
+def measure_in(panels: Sequence[Panel]) -> Measure:
+    return panels[0].settings[0].rows[0].measure if panels else ACCURACY
+
+
 def varied_axes(settings: Sequence[Setting]) -> list[str]:
     labels = [setting.rows[0].labels for setting in settings]
     return [name for name in next(iter(labels), ()) if len({own[name] for own in labels}) > 1]
@@ -295,7 +307,7 @@ def results_table(record: SweepRecord) -> Columns:
 
     # Without a type, numpy would round the largest seeds to floats.
     seed_type = np.int64 if all(row.seed < 2**63 for row in rows) else np.uint64
-    return {
+    table = {
         **_axis_columns(record, rows),
         "seed": np.array([row.seed for row in rows], dtype=seed_type),
         **columns(*MEASURES, "settled"),
@@ -303,6 +315,7 @@ def results_table(record: SweepRecord) -> Columns:
         **_protocol_column(record, rows),
         **columns(*record.extras),
     }
+    return _public(table, record)
 
 
 def means_table(record: SweepRecord) -> Columns:
@@ -317,7 +330,7 @@ def means_table(record: SweepRecord) -> Columns:
             if name in margins:
                 yield margins[name], np.array([each.estimates[name].margin for each in settings])
 
-    return {
+    table = {
         **_axis_columns(record, firsts),
         "seeds": np.array([len(setting.rows) for setting in settings]),
         **dict(means(MEASURES, MARGINS)),
@@ -326,6 +339,12 @@ def means_table(record: SweepRecord) -> Columns:
         **_protocol_column(record, firsts),
         **dict(means(record.extras, {name: f"{name}_ci" for name in record.extras})),
     }
+    return _public(table, record)
+
+
+def _public(table: Columns, record: SweepRecord) -> Columns:
+    extras = (name + end for name in record.extras for end in ("", "_ci"))
+    return record.measure.outward(table, {*record.axes, *extras})
 
 
 def _axis_columns(record: SweepRecord, rows: Sequence[Row]) -> Columns:

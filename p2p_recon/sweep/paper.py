@@ -85,13 +85,14 @@ def _rows(panel: Panel, record: SweepRecord) -> Iterator[list[str]]:
     measures = {"accuracy": "Accuracy (%)", "regret": "Regret (points)"}
     measures = {name: title for name, title in measures.items() if having(name, settings)}
     headings = [text for name, title in measures.items() for text in (title, f"Δ {name}")]
+    headings = list(map(record.measure.worded, headings))
     version = ["Version"] if len(record.versions) > 1 else []
     yield ["Setting", "Seeds", f"Sent per client ({unit})", *headings, *version]
     for setting, name in names_of(settings).items():
         cells = [setting.estimates["bytes_per_client"].text(1 / size)]
         for measure in measures:
-            change = setting.difference(settings[0], measure).text(sign="+")
-            cells += [setting.estimates[measure].text(), "" if setting is settings[0] else change]
+            change = setting.difference(settings[0], measure).text_of(record.measure, "+")
+            cells += [setting.text(measure), "" if setting is settings[0] else change]
         row = [name, str(len(setting.rows)), *(cell.replace("-", "−") for cell in cells)]
         yield [*row, setting.versions] if version else row
 
@@ -101,7 +102,7 @@ _IN_LATEX = str.maketrans(
     | {each: f"{{{each}}}" for each in "[]*"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"±": r"$\pm$", "−": "$-$", "Δ": r"$\Delta$"}
+    | {"±": r"$\pm$", "−": "$-$", "Δ": r"$\Delta$", "²": "$^2$"}
 )
 
 

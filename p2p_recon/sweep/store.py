@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import write_text
+from p2p_recon.core.measures import ACCURACY, Measure, measure_of
 from p2p_recon.core.plugins import name_of
 from p2p_recon.core.registry import LEARNERS
 from p2p_recon.engine.checkpoint import CHECKPOINT
@@ -29,6 +30,7 @@ from p2p_recon.results.folder import (
     write_csv,
 )
 from p2p_recon.results.presenter import AscentPoint, Presenter
+from p2p_recon.results.public_names import internal_summary, public_summary, public_table
 from p2p_recon.results.report.summary import method_name
 from p2p_recon.runner.resolving import family_of
 from p2p_recon.runner.stored_runs import presenter_of
@@ -38,6 +40,7 @@ from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.columns import (
     FACTS,
     MEASURES,
+    RESERVED,
     VERSION,
     Extra,
     extras_of,
@@ -73,6 +76,7 @@ class Row(NamedTuple):
     merge: str = "mean"
     model: str = ""
     """This names the cell's model, if its references are trained with it."""
+    measure: Measure = ACCURACY
 
     @property
     def method(self) -> str:
@@ -94,6 +98,11 @@ class SweepRecord:
     notes: list[str]
     extras: dict[str, Extra] = field(default_factory=dict)
     """The keys are the columns of every metric and counter that any cell has."""
+
+    @property
+    def measure(self) -> Measure:
+        """Return the one measure of the finished cells."""
+        return next((row.measure for row in self.with_status(DONE)), ACCURACY)
 
     @property
     def versions(self) -> list[str]:
@@ -167,10 +176,10 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
         return
     for name, table in result.tables.items():
         if table:
-            write_csv(home / f"{name}.csv", table)
+            write_csv(home / f"{name}.csv", public_table(table, result.summary))
     about: dict[str, Any] = {"format": FORMAT, "id": cell.id, "data": data, "code": cell.code}
     about["ascent"] = _ascent_of(result)
-    summary = result.summary | {"cell": about}
+    summary = public_summary(result.summary | {"cell": about})
     write_text(home / "summary.json", json.dumps(summary, indent=2) + "\n")
 
 
@@ -187,7 +196,7 @@ def finished_summary(folder: Path, identity: str) -> dict[str, Any] | None:
     """Read a cell's summary. A missing or damaged one gives None, so the cell is run again."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = (cell_folder(folder, identity) / "summary.json").read_bytes()
-        summary = with_newer_keys(json.loads(stored))
+        summary = internal_summary(with_newer_keys(json.loads(stored)))
         if (summary["cell"]["format"], summary["cell"]["id"]) == (FORMAT, identity):
             measures_of(summary)  # This raises if a key is missing.
             return summary
@@ -215,6 +224,7 @@ def _read_record(path: Path) -> SweepRecord:
         if summary := finished_summary(path.parent, identity):
             values |= measures_of(summary) | {"status": DONE, VERSION: summary["version"]}
             fields["presenter"] = presenter = presenter_of(summary["family"])
+            fields["measure"] = measure_of(summary)
             fields["details"] = presenter.cell_details(summary)
             fields["ascent"] = summary["cell"]["ascent"]
             notes += summary["notes"]
@@ -224,7 +234,8 @@ def _read_record(path: Path) -> SweepRecord:
         values |= {name: math.nan for name in MEASURES if values[name] is None}
         reported.append(extras_of(summary) if summary else {})
         rows.append(Row(values=values, **fields))
-    extras = name_columns({extra for own in reported for extra in own}, axes)
+    taken = {name for row in rows for name in row.measure.outward(dict.fromkeys(RESERVED))}
+    extras = name_columns({extra for own in reported for extra in own}, [*axes, *taken])
     for row, own in zip(rows, reported, strict=True):
         row.values.update({name: own.get(extra, math.nan) for name, extra in extras.items()})
     return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)), extras)

@@ -24,6 +24,7 @@ from p2p_recon.sweep.means import (
     Setting,
     curves_in,
     having,
+    measure_in,
     names_of,
     panels_of,
     presenter_in,
@@ -63,6 +64,7 @@ def _bytes_needed_rows(panel: Panel) -> list[list[str]]:
     if panel.front and not any(curve.bytes_needed(GAINS[0]) for curve in panel.curves):
         title = f"None reaches {GAINS[0]:.0%} of the gain"
         header = [title, "Best gain", "Bytes per client", "Regret, points", "Accuracy, %"]
+        header = list(map(measure_in([panel]).worded, header))
         return [header] + [[curve.name, *_reached(curve)] for curve in panel.curves]
     header = ["Bytes per client for", *(f"{gain:.0%} of the gain" for gain in GAINS), "Best gain"]
     return [header] + [
@@ -74,7 +76,7 @@ def _bytes_needed_rows(panel: Panel) -> list[list[str]]:
 def _reached(curve: Curve) -> list[str]:
     best = (curve.best or curve.settings)[-1]
     sent = f"{format_bytes(best.bytes)} ({best.mean('floors'):,.1f}×)"
-    figures = (best.estimates[name].text() for name in ("regret", "accuracy"))
+    figures = map(best.text, ("regret", "accuracy"))
     return [_best_gain(curve), sent, *figures]
 
 
@@ -87,8 +89,13 @@ def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
     for heading, measure in {**_FINALS, **presenter.final_shares}.items():
         is_repeat = measure == "accuracy_field" and (presenter.compares_by_accuracy or has_one_part)
         if having(measure, names) and not is_repeat:
-            scale = 1 if measure == "cross_entropy" else 100
-            columns.append([heading, *(each.estimates[measure].text(scale) for each in names)])
+            texts = [
+                each.estimates[measure].text(1)
+                if measure == "cross_entropy"
+                else each.text(measure)
+                for each in names
+            ]
+            columns.append([measure_in(panels).worded(heading), *texts])
     for heading, (measure, form) in presenter.final_amounts.items():
         means = (setting.mean(measure) for setting in names)
         columns.append([heading, *("n/a" if math.isnan(mean) else form(mean) for mean in means)])
@@ -149,8 +156,9 @@ def write_report(folder: Path, record: SweepRecord) -> None:
     (home / "column").mkdir(parents=True, exist_ok=True)
     for name, text in paper_tables(record, panels).items():
         write_text(folder / name, text)
+    narrow = record.measure.outward(dict.fromkeys(_FOR_A_COLUMN))
     figures = {
-        name: _write_figure(home / name, draw(), fits_a_column=name in _FOR_A_COLUMN)
+        name: _write_figure(home / name, draw(), fits_a_column=name in narrow)
         for name, draw in drawings.items()
         if name != "trend" or plots.numeric_axis(settings_in(panels))
     }
@@ -169,6 +177,7 @@ def write_report(folder: Path, record: SweepRecord) -> None:
         **_overview_values(record, panels),
         notes=_notes(record, panels),
         figures=figures,
+        measure=record.measure,
         by_accuracy=presenter.compares_by_accuracy,
         columns=columns,
         column_count=len(extras),
@@ -231,6 +240,7 @@ def _setting_rows(panel: Panel, axes: list[str]) -> list[list[str]]:
     """Tabulate every setting of a panel, under a header."""
     parts = [part.replace("_", " ").capitalize() for part in (*CONTENTS, *USES)]
     figures = ["Seeds", "Bytes", "Floors", "Regret, points", "Gain", "Accuracy, %", *parts]
+    figures = list(map(measure_in([panel]).worded, figures))
     rows = [["Protocol", *axes, "Best of", *figures, "Version"]]
     for curve in panel.curves:
         for setting in sorted(curve.settings, key=lambda each: each.bytes):
@@ -250,8 +260,8 @@ def _numbers_of(setting: Setting) -> list[str]:
         str(len(setting.rows)),
         format_bytes(setting.bytes),
         f"{setting.mean('floors'):,.1f}",
-        setting.estimates["regret"].text(),
+        setting.text("regret"),
         _formatted(setting.gain, ".1%"),
-        setting.estimates["accuracy"].text(),
+        setting.text("accuracy"),
         *shares,
     ]

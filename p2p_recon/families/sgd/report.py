@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class SgdPresenter(Presenter):
     sweep_notes = (
-        "In gossip SGD each setting has its own pooled and isolated, so compare accuracies, "
+        "In gossip SGD each setting has its own pooled and isolated, so compare final scores, "
         "and not regrets or gains.",
     )
 

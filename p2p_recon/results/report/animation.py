@@ -42,11 +42,14 @@ class _Scene:
         fleet.update_datalim(np.column_stack([positions["x"], positions["y"]]))
         self._messages = fleet.scatter([], [], s=7, c=style.BLACK, lw=0, zorder=2)
         accuracies = self._replay.scores["accuracy"]
-        shades = {"vmin": np.nanmin(accuracies), "vmax": np.nanmax(accuracies), "cmap": "viridis"}
+        measure, best = record.measure, np.nanmax(accuracies)
+        worst = min(best, max(np.nanmin(accuracies), style.LOWEST_SHOWN))
+        shades = {"vmin": worst, "vmax": best, "cmap": "viridis"}
         size = min(110, 4_500 / count**0.9)
         self._dots = fleet.scatter([], [], size, [], ec=style.BLACK, lw=0.5, zorder=3, **shades)
         self._dots.set_cmap(self._dots.get_cmap().with_extremes(bad="white"))
-        figure.colorbar(self._dots, label="A client's accuracy", format=style.PERCENT, shrink=0.8)
+        title = f"A client's {measure.name}"
+        figure.colorbar(self._dots, label=title, format=style.ticks_of(measure), shrink=0.8)
         fleet.set(aspect="equal", frame_on=False, xticks=[], yticks=[])
         self._title = fleet.set_title(" ", size=10)
         self._scale = style.label_time(ascent, record.summary["time"])
@@ -61,7 +64,8 @@ class _Scene:
         for fault in self._summary["faults"]:
             span = np.minimum([fault["start"], fault["end"] or np.inf], record.summary["time"])
             ascent.axvspan(*span / self._scale, color="#000000", alpha=0.06, lw=0)
-        style.label_accuracy(ascent, record.presenter.accuracy_scope)
+        style.label_accuracy(ascent, record.presenter.accuracy_scope, measure)
+        style.cut_off_low_scores(ascent, ascent.dataLim.ymax)
         style.tidy_axes(ascent)
         ascent.legend(
             loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize=8

@@ -59,7 +59,7 @@ def render_report(record: Record) -> str:
         link_count=record.graph.number_of_edges(),
         busiest_links=_busiest_links(record),
         traffic=as_svg(traffic_figure(record)),
-        spread=as_svg(spread_figure(record)),
+        spread=record.has_classes and as_svg(spread_figure(record)),
         scenario_text=record.scenario_text,
     )
 
@@ -72,7 +72,8 @@ def _overview(record: Record) -> dict[str, Any]:
     """Gather what both the report and a notebook show."""
     has_accuracy = record.summary["accuracy"]["pooled"] is not None
     ascent = as_svg(run_figure(record, "ascent", {})) if has_accuracy else None
-    return {"summary": record.summary, "rows": summary_rows(record), "ascent": ascent}
+    values = {"summary": record.summary, "rows": summary_rows(record), "ascent": ascent}
+    return values | {"measure": record.measure, "has_classes": record.has_classes}
 
 
 def _busiest_links(record: Record) -> list[str]:

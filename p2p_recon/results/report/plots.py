@@ -22,7 +22,7 @@ from p2p_recon.results.report.summary import method_of, title_of
 _COLOURS = (style.BLUE, style.GREEN, style.PINK, style.SKY)
 MAX_COLUMN_FIGURES = 12
 """A report draws at most this many of a user's metrics and counters."""
-_MAX_NAMED_FAULTS, _MAX_NAMED_CLASSES = 6, 30
+_MAX_NAMED_FAULTS, _MAX_NAMED_CLASSES, _MAX_NAME = 6, 30, 28
 _SPREAD_TITLES = {
     "known": "Clients that have heard of it",
     "held": "Its examples that the mean client has",
@@ -36,6 +36,8 @@ def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figur
     """Draw the figure that `Result.plot` was asked for."""
     runs = [(method_of(record.summary), record), *beside.items()]
     if kind == "ascent":
+        if any(other.measure != record.measure for other in beside.values()):
+            raise InputError(f"must be runs that measure {record.measure.name}", key="beside")
         return _ascent_figure(runs)
     figures = {
         "traffic": traffic_figure,
@@ -78,10 +80,11 @@ def _ascent_figure(runs: Runs) -> Figure:
     """Draw accuracy against time and against bytes, with the first run's pooled and isolated."""
     figure = new_figure(10, 4.1, title_of(runs[0][1].summary))
     by_time, by_bytes = figure.subplots(1, 2, sharey=True)
-    style.label_accuracy(by_time, runs[0][1].presenter.accuracy_scope)
+    style.label_accuracy(by_time, runs[0][1].presenter.accuracy_scope, runs[0][1].measure)
     last_s = max(record.metrics["time"][-1] for _, record in runs)
     scale_s = style.label_time(by_time, last_s)
     _draw_accuracy(by_time, runs, [record.metrics["time"] / scale_s for _, record in runs])
+    style.cut_off_low_scores(by_time, by_time.dataLim.ymax)
     _mark_faults(by_time, runs, last_s, scale_s)
     sent = [record.metrics["bytes_per_client"] for _, record in runs]
     if most := max(each[-1] for each in sent):
@@ -141,6 +144,10 @@ def _mark_faults(axes: Axes, runs: Runs, last_s: float, scale_s: float) -> None:
             axes.text(x, height + 0.005, text, size=8, ha=side, va="bottom", transform=along_time)
 
 
+def _row_title(record: Record) -> str:
+    return "Class" if record.has_classes else "Stratum"
+
+
 def spread_figure(record: Record) -> Figure:
     """Draw how each class spread through the clients over time."""
     spread = record.spread
@@ -158,9 +165,9 @@ def spread_figure(record: Record) -> Figure:
         mesh = axes.pcolormesh(*cells, vmin=0, vmax=1, cmap="viridis", rasterized=True)
         axes.set_title(title, size=11)
     panels[0].invert_yaxis()
-    panels[0].set_ylabel("Class, in order of first observation")
+    panels[0].set_ylabel(f"{_row_title(record)}, in order of first observation")
     if len(classes) <= _MAX_NAMED_CLASSES:
-        names = [literal(str(name)[-20:]) for name in classes[order].tolist()]
+        names = [literal(str(name)[-_MAX_NAME:]) for name in classes[order].tolist()]
         panels[0].set_yticks(range(len(classes)), names, size=7)
     figure.colorbar(mesh, ax=panels, format=style.PERCENT)
     return figure
@@ -178,13 +185,13 @@ def holdings_figure(record: Record) -> Figure:
     counts = np.zeros((len(classes), clients), np.int32)
     np.add.at(counts, (rows[firsts], seen["client"][firsts]), 1)
     figure = new_figure(10, 4)
-    axes = figure.add_subplot(xlabel="Client", ylabel="Class")
+    axes = figure.add_subplot(xlabel="Client", ylabel=_row_title(record))
     cells = np.arange(clients + 1) - 0.5, np.arange(len(classes) + 1) - 0.5
     mesh = axes.pcolormesh(*cells, np.ma.masked_equal(counts, 0), vmin=0, rasterized=True)
     axes.invert_yaxis()
     axes.locator_params(integer=True)
     if len(classes) <= _MAX_NAMED_CLASSES:
-        labels = [literal(str(name)[-20:]) for name in classes.tolist()]
+        labels = [literal(str(name)[-_MAX_NAME:]) for name in classes.tolist()]
         axes.set_yticks(range(len(classes)), labels, size=8)
     if clients <= _MAX_NAMED_CLASSES:
         labels = [literal(str(names[client])[-20:]) for client in range(clients)]

@@ -87,26 +87,31 @@ class Replay:
         return np.array(rows[:: step or 1], np.float64).reshape(-1, width)
 
     def _scores(self) -> Columns:
-        table = self._record.clients
+        table, worded = self._record.clients, self._record.measure.worded
         is_shown = self._number[table["client"].astype(int)] >= 0
         times = np.unique(table["time"])
         if (step := math.ceil(is_shown.sum() / MAX_SCORES)) > 1:
-            self.notes.append(f"Clients' accuracies are from one evaluation in {step:,}.")
+            self.notes.append(worded(f"Clients' accuracies are from one evaluation in {step:,}."))
             is_shown &= np.isin(table["time"], times[::-step])
         metrics = self._record.metrics
         if (metrics["clients_evaluated"] < metrics["clients_running"]).any():
             self.notes.append(
                 "Only a sample of the clients was tested each time, so a client keeps its last "
-                "accuracy, or has none. evaluation.sample: all tests them all."
+                f"{self._record.measure.name}, or has none. evaluation.sample: all tests them all."
             )
         columns = {name: table[name][is_shown].astype(np.float64) for name in table}
         columns["peer"] = self._number[columns.pop("client").astype(int)].astype(np.uint16)
         columns["classes"] = columns["classes"].astype(np.float32)
+        if not self._record.has_classes:
+            del columns["classes"]
         return columns
 
     def _knowledge(self) -> Columns:
-        if not (table := self._record.knowledge):
-            self.notes.append("With evaluation.trace: true, messages and classes are shown too.")
+        table, has_classes = self._record.knowledge, self._record.has_classes
+        if not table:
+            shown = "messages and classes" if has_classes else "messages"
+            self.notes.append(f"With evaluation.trace: true, {shown} are shown too.")
+        if not (table and has_classes):
             return {}
         is_shown = self._number[table["client"].astype(int)] >= 0
         names, labels = np.unique(table["class"][is_shown], return_inverse=True)
@@ -153,7 +158,16 @@ class Replay:
         curve["time"] = metrics["time"]
         tables = {"curve": {name: column[rows].astype(float) for name, column in curve.items()}}
         tables |= {name: getattr(self, name) for name in _TABLES}
+        tables["scores"] = {
+            "score" if name == "accuracy" else name: column for name, column in self.scores.items()
+        }
+        measure = self._record.measure
         return {
+            "measure": {
+                "name": measure.name,
+                "title": measure.title,
+                "percent": measure.is_percent,
+            },
             "end": summary["time"],
             "names": [_name(names[peer]) for peer in self.peers],
             "clients": sum(peer < summary["clients"] for peer in self.peers),

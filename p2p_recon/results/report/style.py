@@ -14,12 +14,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from p2p_recon.core.measures import ACCURACY, Measure
 from p2p_recon.core.units import byte_scale
 from p2p_recon.results.report.summary import printable
 
 BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
 BLACK, RED, ORANGE, GREY = "#222222", "#d55e00", "#e69f00", "#999999"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+LOWEST_SHOWN = -1.0
 MAX_CURVES = 18
 """A figure tells at most so many lines or settings apart."""
 PERCENT = FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%")
@@ -90,9 +92,19 @@ def bytes_text(size: float) -> str:
     return f"{size / scale:g} {unit}"
 
 
-def label_accuracy(axes: Axes, scope: str) -> None:
-    axes.set_ylabel(f"Accuracy {scope}")
-    axes.yaxis.set_major_formatter(PERCENT)
+def ticks_of(measure: Measure) -> FuncFormatter:
+    return PERCENT if measure.is_percent else FuncFormatter(lambda value, _: f"{value:z.6g}")
+
+
+def label_accuracy(axes: Axes, scope: str, measure: Measure = ACCURACY) -> None:
+    axes.set_ylabel(f"Accuracy {scope}" if measure == ACCURACY else measure.title)
+    axes.yaxis.set_major_formatter(ticks_of(measure))
+
+
+def cut_off_low_scores(axes: Axes, best: float) -> None:
+    """Keep an untrained model's R², which can be far below 0, from flattening the curves."""
+    if axes.get_ylim()[0] < LOWEST_SHOWN < best:
+        axes.set_ylim(LOWEST_SHOWN, best + 0.05 * (best - LOWEST_SHOWN))
 
 
 def label_time(axes: Axes, last_s: float) -> float:

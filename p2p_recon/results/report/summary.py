@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from p2p_recon.core.measures import Measure
 from p2p_recon.core.registry import LEARNERS
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.results.presenter import Rows
@@ -28,11 +29,11 @@ def printable(text: object) -> str:
 
 def summary_rows(record: Record) -> Rows:
     """List the rows of a run's summary table, each as a heading and a text."""
-    summary, presenter = record.summary, record.presenter
+    summary, presenter, measure = record.summary, record.presenter, record.measure
     accuracy, examples = summary["accuracy"], summary["examples"]
     state = "settled" if summary["settled"] else "not settled; out of time"
     mean, worst, pooled, isolated = (
-        percent(accuracy[key]) for key in ("mean", "min", "pooled", "isolated")
+        measure.text(accuracy[key]) for key in ("mean", "min", "pooled", "isolated")
     )
     parts = f"; base {percent(accuracy['base'])}, field {percent(accuracy['field'])}"
     parts = "" if accuracy["base"] is None else parts
@@ -42,15 +43,18 @@ def summary_rows(record: Record) -> Rows:
     rows = [
         ("Run", f"{method_of(summary)}, {clients}, {summary['data']}"),
         ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time{absent}"),
-        ("Accuracy", f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated}){parts}"),
-        *((f"Eval {row['eval']}", _eval_text(row)) for row in summary["evals"]),
+        (
+            measure.title,
+            f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated}){parts}",
+        ),
+        *((f"Eval {row['eval']}", _eval_text(row, record)) for row in summary["evals"]),
         *presenter.accuracy_rows(summary),
         *_loss_rows(summary),
         *(("Metric", _metric_text(*each)) for each in summary["metrics"].items()),
-        ("Regret", _regret_text(summary)),
+        ("Regret", _regret_text(summary, measure)),
         ("Examples", "{distinct:,} distinct, in {observed:,} observations".format(**examples)),
         *presenter.example_rows(summary),
-        *_faulty_rows(summary),
+        *_faulty_rows(summary, measure),
         *presenter.network_rows(summary),
         ("Traffic", _traffic_text(summary)),
         *_packet_rows(summary),
@@ -71,8 +75,10 @@ def points(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.2f} points"
 
 
-def _eval_text(row: dict[str, Any]) -> str:
+def _eval_text(row: dict[str, Any], record: Record) -> str:
     when = ("before deployment", "in round {}, before merging", "after round {}")[row["eval"]]
+    if not record.has_classes:
+        return f"{record.measure.text(row['accuracy'])} {when.format(row['round'])}"
     parts = [f"{part} {percent(row[f'accuracy_{part}'])}" for part in ("base", "field")]
     if row["cross_entropy"] is not None:
         parts.append(f"cross-entropy {row['cross_entropy']:.3f}")
@@ -91,11 +97,11 @@ def _metric_text(name: str, value: float | None) -> str:
     return f"{printable(name)}: {'n/a' if value is None else format(value, '.6g')}"
 
 
-def _regret_text(summary: dict[str, Any]) -> str:
-    text = points(summary["regret"])
+def _regret_text(summary: dict[str, Any], measure: Measure) -> str:
+    text = measure.gap(summary["regret"])
     if error := summary["regret_error"]:
-        text += f" ± {100 * error:.2f} from sampling the clients"
-    return f"{text} (isolated {points(summary['isolated_regret'])})"
+        text += f" ± {measure.scale * error:.{measure.digits}f} from sampling the clients"
+    return f"{text} (isolated {measure.gap(summary['isolated_regret'])})"
 
 
 def _traffic_text(summary: dict[str, Any]) -> str:
@@ -128,10 +134,12 @@ def _spending_rows(summary: dict[str, Any]) -> Rows:
     return rows
 
 
-def _faulty_rows(summary: dict[str, Any]) -> Rows:
+def _faulty_rows(summary: dict[str, Any], measure: Measure) -> Rows:
     if not (faulty := len(summary["clients_faulty"])):
         return []
-    judged = "; accuracy and exactness are the others'" if faulty < summary["clients"] else ""
+    judged = (
+        f"; {measure.name} and exactness are the others'" if faulty < summary["clients"] else ""
+    )
     return [("Faulty", counted(faulty, "client") + judged)]
 
 

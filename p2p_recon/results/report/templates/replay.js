@@ -86,11 +86,13 @@ function rangeOf(...columns) {
       if (value > high) high = value;
     }
   }
+  // An untrained model's R² can be far below 0, which would flatten the rest.
+  if (high > -1) low = Math.max(low, -1);
   return low < high ? [low, high] : [0, 1];
 }
 
-const accuracyRange = rangeOf(scores.accuracy);
-const curveRange = rangeOf(scores.accuracy, curve.mean, curve.pooled, curve.isolated);
+const scoreRange = rangeOf(scores.score);
+const curveRange = rangeOf(scores.score, curve.mean, curve.pooled, curve.isolated);
 const [wide, high] = [positions.x, positions.y].map((axis) =>
   axis.reduce((most, value) => Math.max(most, value), 0),
 );
@@ -127,9 +129,14 @@ function speeds() {
   return [all, Math.max(brisk ?? all.at(-1), all.findLast((speed) => speed <= slowest) ?? 0)];
 }
 
-const state = { time: 0, isPlaying: false, speed: 1, colour: "accuracy", peer: -1, places: [] };
+const state = { time: 0, isPlaying: false, speed: 1, colour: "score", peer: -1, places: [] };
 
-const percent = (share) => (Number.isNaN(share) ? "n/a" : `${(100 * share).toFixed(1)}%`);
+function scoreText(score) {
+  if (Number.isNaN(score)) return "n/a";
+  if (run.measure.percent) return `${(100 * score).toFixed(1)}%`;
+  return score > -10 ? score.toFixed(3) : score.toPrecision(2);
+}
+
 const whole = (number) => (Number.isNaN(number) ? "n/a" : number.toLocaleString("en-US"));
 const titleOf = (peer) => (peer < run.clients ? `Client ${run.names[peer]}` : "The aggregator");
 
@@ -164,10 +171,10 @@ function knownBy(peer, label) {
 
 function colourOf(peer) {
   if (state.colour === "classes") return shade(knownBy(peer, -1) / run.classes.length);
-  if (state.colour !== "accuracy") return knownBy(peer, Number(state.colour)) ? BLUE : "#fff";
-  const accuracy = scores.accuracy[latest(scoresOf[peer], scores.time, state.time)];
-  const [low, top] = accuracyRange;
-  return accuracy >= 0 ? shade((accuracy - low) / (top - low)) : "#fff";
+  if (state.colour !== "score") return knownBy(peer, Number(state.colour)) ? BLUE : "#fff";
+  const score = scores.score[latest(scoresOf[peer], scores.time, state.time)];
+  const [low, top] = scoreRange;
+  return Number.isFinite(score) ? shade((score - low) / (top - low)) : "#fff";
 }
 
 const isNow = (start, end) => start <= state.time && state.time < (end ?? Infinity);
@@ -294,20 +301,23 @@ function drawCurve() {
   const { left, right, top, bottom } = CURVE_MARGIN;
   const [low, most] = curveRange;
   const x = (time) => left + (width - left - right) * Math.min(1, time / (run.end || 1));
-  const y = (share) => top + ((height - top - bottom) * (most - share)) / (most - low);
+  const y = (share) =>
+    top + ((height - top - bottom) * (most - Math.max(low, share))) / (most - low);
   const line = (rows, times, values) =>
-    rows.filter((row) => values[row] >= 0).map((row) => [x(times[row]), y(values[row])]);
+    rows
+      .filter((row) => Number.isFinite(values[row]))
+      .map((row) => [x(times[row]), y(values[row])]);
   pen.fillStyle = "#0000000f";
   for (const { start, end } of run.faults) {
     pen.fillRect(x(start), top, x(end ?? run.end) - x(start), y(low) - top);
   }
   Object.assign(pen, { fillStyle: INK, textAlign: "right", textBaseline: "middle" });
   for (const share of [low, (low + most) / 2, most])
-    pen.fillText(percent(share), left - 4, y(share));
+    pen.fillText(scoreText(share), left - 4, y(share));
   pen.fillText(clock(run.end), width - right, height - 8);
   pen.fillText("0", left + 3, height - 8);
   const rows = [...curve.time.keys()];
-  const own = line(scoresOf[state.peer] ?? [], scores.time, scores.accuracy);
+  const own = line(scoresOf[state.peer] ?? [], scores.time, scores.score);
   for (const [colour, thickness, points, dashes] of [
     [INK, 1, line(rows, curve.time, curve.pooled), [5, 3]],
     ["#666", 1.5, line(rows, curve.time, curve.isolated), [1.5, 3]],
@@ -325,7 +335,10 @@ function describeFleet() {
   const row = latest([...curve.time.keys()], curve.time, state.time);
   const parts = [`At ${clock(state.time)}`];
   if (row !== undefined) {
-    parts.push(`mean accuracy ${percent(curve.mean[row])}`, `pooled ${percent(curve.pooled[row])}`);
+    parts.push(
+      `mean ${run.measure.name} ${scoreText(curve.mean[row])}`,
+      `pooled ${scoreText(curve.pooled[row])}`,
+    );
   }
   if (state.colour >= 0) {
     const peers = [...run.names.keys()].slice(0, run.clients);
@@ -341,9 +354,10 @@ function describePeer(peer) {
   const title = titleOf(peer) + (isAway(peer) ? ", now down or offline" : "");
   const row = latest(scoresOf[peer], scores.time, state.time);
   if (row === undefined) return `${title}, not tested so far.`;
+  const classes = scores.classes ? `; ${whole(scores.classes[row])} classes` : "";
   return (
-    `${title}, as tested at ${clock(scores.time[row])}: accuracy ${percent(scores.accuracy[row])}` +
-    `; ${whole(scores.classes[row])} classes; ${whole(scores.bytes_sent[row])} bytes sent` +
+    `${title}, as tested at ${clock(scores.time[row])}: ${run.measure.name} ` +
+    `${scoreText(scores.score[row])}${classes}; ${whole(scores.bytes_sent[row])} bytes sent` +
     `; ${whole(scores.bytes_received[row])} received.`
   );
 }
@@ -373,7 +387,7 @@ function listMessages(peer) {
 function showKey() {
   const isOneClass = state.colour >= 0;
   const [low, top] = {
-    accuracy: [`White is untested. ${percent(accuracyRange[0])}`, percent(accuracyRange[1])],
+    score: [`White is untested. ${scoreText(scoreRange[0])}`, scoreText(scoreRange[1])],
     classes: ["No class", `All ${run.classes.length}`],
   }[state.colour] ?? ["A filled client knows the class, and a white one doesn't.", ""];
   element("low").textContent = low;
@@ -457,7 +471,7 @@ function start() {
   state.speed = usualSpeed;
   const ofClasses = run.classes.map((name, label) => [`Class ${name}`, label]);
   const colours = [
-    ["Accuracy", "accuracy"],
+    [run.measure.title, "score"],
     ...(ofClasses.length ? [["Classes known", "classes"]] : []),
   ];
   const peers = run.names.map((_, peer) => [titleOf(peer), peer]);
