@@ -25,6 +25,11 @@ class ObservationLog(NamedTuple):
         columns: list[Any] = [None if column is None else column[is_kept] for column in self]
         return ObservationLog(*columns)
 
+    def within(self, rows: Integers) -> "ObservationLog":
+        """Return the log of a data set of only these rows, which must be in rising order."""
+        log = self.only(np.isin(self.rows, rows))
+        return log._replace(rows=rows.searchsorted(log.rows))
+
 
 class TensorType(NamedTuple):
     shape: tuple[int, ...]
@@ -49,6 +54,7 @@ class Dataset:
     """The source calls each row by this name, which is a number or a relative path."""
     labels: Integers
     is_test: NDArray[np.bool_]
+    """These rows are kept from training. They include any validation rows."""
     class_names: NDArray[Any]
     field_classes: int
     """Labels below this are field classes, and the rest are base classes."""
@@ -58,6 +64,10 @@ class Dataset:
     """This gives each row's domain. With domains there are no base classes."""
     domain_names: tuple[str, ...] = ()
     observation_log: ObservationLog | None = None
+    validation_rows: Integers = field(default_factory=lambda: np.empty(0, np.int64))
+    """These rows of `is_test` are scored apart from the others, to choose settings on."""
+    owners: ObservationLog | None = None
+    """This lists each row that names a client, whether or not it is kept from training."""
     notes: tuple[str, ...] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
     """This maps each unreadable image to the reason that it was skipped."""
@@ -114,6 +124,10 @@ class Dataset:
         """Return the bytes for a client to receive each field prototype, at a byte per number."""
         return (len(self.target_names) or self.field_classes) * dimension
 
+    @property
+    def is_validation(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(len(self.labels)), self.validation_rows)
+
     def training_rows(self, *, field: bool) -> Integers:
         return np.flatnonzero(~self.is_test & ((self.labels < self.field_classes) == field))
 
@@ -140,6 +154,7 @@ class Dataset:
         """Return a hash that tells one copy of a data set from another."""
         content = {"content": np.array(self.content_digest)} if self.content_digest else {}
         content |= {} if self.targets is None else {"targets": self.targets}
+        content |= {"validation": self.validation_rows} if len(self.validation_rows) else {}
         return digest({"ids": self.ids, "labels": self.cells, "is_test": self.is_test} | content)
 
     def with_rows(self, rows: Integers) -> Self:
@@ -148,10 +163,13 @@ class Dataset:
         columns += [] if self.domains is None else ["domains"]
         columns += [] if self.targets is None else ["targets"]
         kept = {name: getattr(self, name)[rows] for name in columns}
-        if (log := self.observation_log) is not None:
-            log = log.only(np.isin(log.rows, rows))
-            log = log._replace(rows=rows.searchsorted(log.rows))
-        return replace(self, **kept, observation_log=log)
+        return replace(
+            self,
+            **kept,
+            observation_log=self.observation_log and self.observation_log.within(rows),
+            validation_rows=np.flatnonzero(self.is_validation[rows]),
+            owners=self.owners and self.owners.within(rows),
+        )
 
     def leaks(self) -> list[tuple[Any, Any]]:
         """Pair the name of each test row that training has too, in any class, with its copy's."""

@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -32,7 +33,7 @@ Answers: TypeAlias = Integers | Logits
 
 @dataclass(frozen=True, eq=False)
 class Queries:
-    """This holds the test examples without their labels, as a learner is asked about them."""
+    """This holds the test examples, and then any validation examples, without their labels."""
 
     count: int
     inputs: NDArray[Any] | None = None
@@ -76,10 +77,18 @@ class Score(NamedTuple):
     known_field: float = math.nan
     """This is the accuracy on the field classes that this client has heard of."""
     cross_entropy: float = math.nan
-    """This averages the losses on the rows that `base` and `field` are measured on."""
+    """This is set only if `evaluation.cross_entropy` asks for it."""
     pool: float = math.nan
     by_domain: tuple[float, ...] = ()
     """These are the accuracies in each domain, whose mean is `field`."""
+    loss: float = math.nan
+    """This is the learner's own loss, or the cross-entropy on the rows of `base` and `field`."""
+    train_loss: float = math.nan
+    validation_loss: float = math.nan
+    validation_accuracy: float = math.nan
+    local_accuracy: float = math.nan
+    """This is the accuracy on the client's own test rows."""
+    validation_local_accuracy: float = math.nan
 
     @property
     def accuracy(self) -> float:
@@ -88,6 +97,18 @@ class Score(NamedTuple):
     @property
     def accuracy_on_known(self) -> float:
         return mean_of_defined(self.base, self.known_field)
+
+
+NO_SCORE = Score(math.nan, math.nan)
+
+
+def mean_score(scores: Collection[Score]) -> Score:
+    """Average each measure over the clients that have it, as some may know no field class."""
+    by_measure = zip(*scores or [NO_SCORE], strict=True)
+    columns: dict[str, Any] = dict(zip(Score._fields, by_measure, strict=True))
+    by_domain = starmap(mean_of_defined, zip(*columns.pop("by_domain"), strict=True))
+    means = {name: mean_of_defined(*column) for name, column in columns.items()}
+    return Score(**means, by_domain=tuple(by_domain))
 
 
 def mean_of_defined(*values: float) -> float:
@@ -115,6 +136,19 @@ class Point(NamedTuple):
     clients_evaluated: int
     cross_entropy: float
     cross_entropy_pooled: float
+    loss_train: float
+    loss_validation: float
+    loss_test: float
+    loss_pooled: float
+    loss_isolated: float
+    validation_accuracy: float
+    validation_local_accuracy: float
+    local_accuracy_mean: float
+    local_accuracy_p10: float
+    local_accuracy_std: float
+    local_accuracy_pooled: float
+    local_accuracy_isolated: float
+    local_accuracy_isolated_p10: float
 
 
 class MetricSetup(NamedTuple):

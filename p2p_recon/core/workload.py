@@ -137,7 +137,7 @@ class Workload(Plugin):
 
     def test_rows(self) -> Integers:
         """Return the rows that clients are tested on. No mission may hold any of them."""
-        return np.flatnonzero(self.setup.dataset.is_test)
+        return np.flatnonzero(self.setup.dataset.is_test & ~self.setup.dataset.is_validation)
 
     def round_evaluations(self, missions: list[PlannedMission]) -> list[RoundEvaluation]:
         """Return the evaluations for rounds.csv, if missions come in rounds."""

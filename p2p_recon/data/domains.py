@@ -96,6 +96,7 @@ def _joined(title: str, names: list[str], read: Callable[[str], Domain], setting
         domain_names=tuple(domains),
         has_own_split=all(part.is_test is not None for part in parts),
         observation_log=log,
+        owners=log,
         skipped={name: why for part in parts for name, why in part.skipped.items()},
     )
 

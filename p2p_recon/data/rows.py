@@ -57,9 +57,15 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
         field_classes=field_classes,
         observation_log=observation_log(examples, is_test if has_own_split else None),
         notes=tuple(notes),
+        owners=owners_of(examples),
         has_own_split=has_own_split,
         **described(examples, ids, rows, settings),
     )
+
+
+def owners_of(examples: Examples) -> ObservationLog | None:
+    clients = examples.columns.get("client")
+    return None if clients is None else ObservationLog(np.arange(len(clients)), clients, None)
 
 
 def described(examples: Examples, ids: Ids, rows: Integers, settings: Data) -> dict[str, Any]:

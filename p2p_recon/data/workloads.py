@@ -40,7 +40,7 @@ def shared_out(
         places = shuffled(np.flatnonzero(labels == label).tolist(), rng)
         ends = np.cumsum(dirichlet(alpha, parties, rng))[:-1] * len(places)
         owners[places] = ends.searchsorted(np.arange(len(places)) + rng.uniform())
-    return iter(_split_by(rows, owners, parties))
+    return iter(split_by(rows, owners, parties))
 
 
 def dirichlet(alpha: float, count: int, rng: Stream) -> Floats:
@@ -146,7 +146,7 @@ class Staggered(Workload):
         if options.skew != "region":
             raise InputError(f"{options.skew} needs missions.mode: static", key="missions.skew")
         homes, regions = self._regions()
-        return _split_by(rows, homes[labels], options.regions), regions
+        return split_by(rows, homes[labels], options.regions), regions
 
     def _regions(self) -> tuple[Integers, list[int]]:
         """Return the region of each class, and that of each client."""
@@ -247,7 +247,7 @@ class Static(Staggered):
             return np.array_split(rows, setup.clients)
         holders = self._holders(rng)
         parts: list[list[Integers]] = [[rows[:0]] for _ in range(setup.clients)]
-        for label, own in enumerate(_split_by(rows, setup.labels[rows], len(holders))):
+        for label, own in enumerate(split_by(rows, setup.labels[rows], len(holders))):
             shares = np.array_split(own, len(holders[label]))
             for client, part in zip(holders[label], shares, strict=True):
                 parts[client].append(part)
@@ -290,14 +290,14 @@ class Static(Staggered):
         return [*super().evaluation_times(span, last_us), *doubled_us]
 
 
-def _split_by(rows: Integers, owners: Integers, count: int) -> list[Integers]:
+def split_by(rows: Integers, owners: Integers, count: int) -> list[Integers]:
     """Return each owner's rows, in their order."""
     order = owners.argsort(kind="stable")
     return np.split(rows[order], owners[order].searchsorted(np.arange(1, count)))
 
 
 def rows_by_client(log: ObservationLog, names: list[str]) -> list[Integers]:
-    return _split_by(log.rows, _client_numbers(log, names), len(names))
+    return split_by(log.rows, _client_numbers(log, names), len(names))
 
 
 def _client_numbers(log: ObservationLog, names: list[str]) -> Integers:

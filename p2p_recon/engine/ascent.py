@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from itertools import starmap
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +11,24 @@ from scipy.special import stdtrit
 
 from p2p_recon.core.arrays import Columns, Floats, as_columns
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.scoring import Point, Score, mean_of_defined, total_counters
+from p2p_recon.core.scoring import (
+    NO_SCORE,
+    Point,
+    Score,
+    mean_of_defined,
+    mean_score,
+    total_counters,
+)
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.engine.evaluator import PartialMetrics, metrics_of
 from p2p_recon.engine.plan import Plan
-from p2p_recon.engine.references import References
+from p2p_recon.engine.references import LocalReferences, References
 from p2p_recon.engine.slot import numbers_of
 
 MAX_SPREAD_TIMES = 500
 CLIENT_COLUMNS = ("time", "client", "accuracy", "bytes_sent", "bytes_received", "classes")
-_NO_SCORE = Score(math.nan, math.nan)
+LOCAL_COLUMNS = ("local_accuracy", "local_accuracy_isolated")
+"""clients.csv has these too, if any client has rows of its own."""
 
 
 class Spread(NamedTuple):
@@ -40,6 +48,9 @@ class Ascent:
         # References are worked out first, so that the driver takes no CPU from a wall-clock run.
         for time_us in plan.evaluations_us:
             references.at(time_us)
+            chosen = plan.samples[time_us] if plan.samples else range(plan.clients)
+            is_evaluated = partial(plan.fault_schedule.is_evaluated, time_us=time_us)
+            references.local_at(time_us, filter(is_evaluated, chosen))
         stride = len(plan.evaluations_us) // MAX_SPREAD_TIMES + 1
         self._without_spread_us = set(plan.evaluations_us) - set(plan.evaluations_us[::stride])
         self._partial: dict[int, list[PartialMetrics]] = {}
@@ -52,6 +63,9 @@ class Ascent:
             plan.plugins.metrics, references.field_classes, references.scorer
         )
         self.spread: list[Spread] = []
+        self._client_columns = CLIENT_COLUMNS + (
+            LOCAL_COLUMNS if references.scorer.exam.own else ()
+        )
         self._client_rows: list[Floats] = []
         self.latest_scores: dict[int, Score] = {}
         self._has_domains = plan.schedule is not None
@@ -69,10 +83,11 @@ class Ascent:
         self.latest_scores = dict(sorted(each for part in parts for each in part.scores.items()))
         if self._has_domains:
             self.clients_scores.append(self.latest_scores)
-        aggregator = next((part.aggregator for part in parts if part.aggregator), _NO_SCORE)
-        self.scores.append((_mean_score(list(self.latest_scores.values())), aggregator))
-        self.points.append(self._point(parts, *self.scores[-1]))
-        self._add_clients(parts)
+        aggregator = next((part.aggregator for part in parts if part.aggregator), NO_SCORE)
+        self.scores.append((mean_score(self.latest_scores.values()), aggregator))
+        local = self._references.local_at(partial_metrics.time_us, self.latest_scores)
+        self.points.append(self._point(parts, *self.scores[-1], local))
+        self._add_clients(parts, local)
         self.measures.append(self._combined(parts))
         self._counters.append(total_counters(each for part in parts for each in part.counters))
         self.seconds += max(part.seconds for part in parts)
@@ -84,18 +99,27 @@ class Ascent:
         """List the times of the evaluations that some Hosts have reported, but not all."""
         return list(self._partial)
 
-    def _add_clients(self, parts: list[PartialMetrics]) -> None:
+    def _add_clients(self, parts: list[PartialMetrics], local: dict[int, LocalReferences]) -> None:
         totals = {client: own for part in parts for client, own in part.clients.items()}
         time_s, unknown = parts[0].time_us / SECOND_US, [math.nan] * 3
         rows = [
             (time_s, client, score.accuracy, *totals.get(client, unknown))
             for client, score in self.latest_scores.items()
         ]
-        self._client_rows.append(np.reshape(rows, (-1, len(CLIENT_COLUMNS))))
+        if self._client_columns != CLIENT_COLUMNS:
+            rows = [
+                (
+                    *row,
+                    score.local_accuracy,
+                    local[client].isolated if client in local else math.nan,
+                )
+                for row, (client, score) in zip(rows, self.latest_scores.items(), strict=True)
+            ]
+        self._client_rows.append(np.reshape(rows, (-1, len(self._client_columns))))
 
     def client_columns(self) -> Columns:
         """Return clients.csv. Totals are missing for the times before a format 1 checkpoint."""
-        columns = dict(zip(CLIENT_COLUMNS, np.concatenate(self._client_rows).T, strict=True))
+        columns = dict(zip(self._client_columns, np.concatenate(self._client_rows).T, strict=True))
         for name in ("client", *CLIENT_COLUMNS[3:]):
             if not np.isnan(columns[name]).any():
                 columns[name] = columns[name].astype(np.int64)
@@ -126,12 +150,22 @@ class Ascent:
                 combined |= numbers_of({name: value}, metric, "combine")
         return combined
 
-    def _point(self, parts: list[PartialMetrics], mean: Score, aggregator: Score) -> Point:
+    def _point(
+        self,
+        parts: list[PartialMetrics],
+        mean: Score,
+        aggregator: Score,
+        local: dict[int, LocalReferences],
+    ) -> Point:
         time_us, sent = parts[0].time_us, sum(part.bytes_sent for part in parts)
         running, evaluated = sum(part.running for part in parts), len(self.latest_scores)
-        scores = list(self.latest_scores.values()) or [_NO_SCORE]
+        scores = list(self.latest_scores.values()) or [NO_SCORE]
         accuracies = np.array([score.accuracy for score in scores])
         moment = self._references.at(time_us)
+        # A checkpoint of an earlier version has no local scores, and then the references have none.
+        owners = [each for each in local if not math.isnan(self.latest_scores[each].local_accuracy)]
+        own = [self.latest_scores[client].local_accuracy for client in owners]
+        alone = [local[client].isolated for client in owners]
         return Point(
             time_us / SECOND_US,
             sent,
@@ -142,7 +176,7 @@ class Ascent:
             mean.base,
             mean.field,
             moment.pooled.accuracy,
-            moment.isolated_accuracy,
+            moment.isolated.accuracy,
             statistics.fmean(score.accuracy_on_known for score in scores),
             aggregator.accuracy,
             _sampling_error(accuracies[:evaluated], running),
@@ -150,6 +184,19 @@ class Ascent:
             evaluated,
             mean.cross_entropy,
             moment.pooled.cross_entropy,
+            mean.train_loss,
+            mean.validation_loss,
+            mean.loss,
+            moment.pooled.loss,
+            moment.isolated.loss,
+            mean.validation_accuracy,
+            mean.validation_local_accuracy,
+            mean.local_accuracy,
+            _worst_decile(own),
+            float(np.std(own)) if own else math.nan,
+            mean_of_defined(*(local[client].pooled for client in owners)),
+            mean_of_defined(*alone),
+            _worst_decile(alone),
         )
 
     def _spread(self, parts: list[PartialMetrics]) -> Spread:
@@ -160,12 +207,8 @@ class Ascent:
         return Spread(parts[0].time_us / SECOND_US, known, held)
 
 
-def _mean_score(scores: list[Score]) -> Score:
-    """Average each measure over the clients that have it, as some may know no field class."""
-    columns = zip(*(score[:-1] for score in scores or [_NO_SCORE]), strict=True)
-    base, field, known, loss, pool = (mean_of_defined(*column) for column in columns)
-    by_domain = starmap(mean_of_defined, zip(*(score.by_domain for score in scores), strict=True))
-    return Score(base, field, known, loss, pool, tuple(by_domain))
+def _worst_decile(accuracies: list[float]) -> float:
+    return float(np.percentile(accuracies, 10)) if accuracies else math.nan
 
 
 def _sampling_error(sample: Floats, population: int) -> float:

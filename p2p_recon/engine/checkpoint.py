@@ -88,7 +88,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def _partial_metrics(stored: list[Any]) -> PartialMetrics:
     def score(parts: list[Any]) -> Score:
-        return Score._make([*parts[:-1], tuple(parts[-1])])
+        found = Score(*parts)  # An earlier version's score lacks the last measures.
+        return found._replace(by_domain=tuple(found.by_domain))
 
     # Format 1 had no metrics, counters, weights or clients' totals.
     partial_metrics = PartialMetrics._make([*stored, *[{}, [], None, {}][len(stored) - 8 :]])

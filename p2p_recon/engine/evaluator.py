@@ -41,9 +41,8 @@ class PartialMetrics(NamedTuple):
 
 
 def metrics_of(chosen: Iterable[Chosen], classes: int, scorer: Scorer) -> list[Metric]:
-    return [
-        each.kind(MetricSetup(classes, scorer.test_set.labels, each.options)) for each in chosen
-    ]
+    labels = scorer.exam.test.test_set.labels
+    return [each.kind(MetricSetup(classes, labels, each.options)) for each in chosen]
 
 
 class Evaluator(Stateful):

@@ -29,6 +29,7 @@ from p2p_recon.core.workload import (
     Workload,
     WorkloadSetup,
 )
+from p2p_recon.data.own_rows import own_rows
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.engine.timing import GRACE_US, Outline, Pacing, Timing, contacts_of
 from p2p_recon.network.fault_schedule import FaultSchedule
@@ -90,6 +91,8 @@ class Plan(Timing, ResolvedScenario):
     links: Links
     schedule: TaskSchedule | None
     test_rows: Integers
+    own_rows: dict[int, Integers]
+    """These are the test rows and validation rows of each client that has some of its own."""
     missions: list[PlannedMission]
     missions_missed: int
     """This counts the missions that fall while their client isn't running."""
@@ -134,6 +137,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
     _check_pretraining(resolved, dataset)
     workload = _workload(resolved, dataset)
     drawn, test_rows = _checked_missions(workload)
+    own = own_rows(workload.setup, drawn, test_rows, deals=False)
     end_us, last_mission_us = workload.end_us(drawn), drawn[-1].time_us
     churn_end_us = max(end_us, pacing.work_end_us(scenario, last_mission_us))
     fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, churn_end_us)
@@ -176,6 +180,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
         links=links,
         schedule=workload.schedule,
         test_rows=test_rows,
+        own_rows=own,
         missions=missions,
         missions_missed=len(in_time) - len(missions),
         missions_cut=len(drawn) - len(in_time),

@@ -4,9 +4,10 @@ They share no state with the peers, and come from the driver's own data, so they
 independently. This module says which missions each has had. A family says what it makes of them.
 """
 
-import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,11 +15,11 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.dataset import Dataset
-from p2p_recon.core.scoring import Score
+from p2p_recon.core.scoring import NO_SCORE, Score
 from p2p_recon.data.space import Space
+from p2p_recon.engine.exam import Attempt, Marks
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.engine.test_set import TestSums
 
 
 class ReadyRun(NamedTuple):
@@ -38,37 +39,67 @@ class ReadyRun(NamedTuple):
 
     @property
     def test_rows(self) -> Integers:
-        rows, dataset = self.plan.test_rows, self.dataset
-        is_field = dataset.labels[rows] < dataset.field_classes
+        rows = self.plan.test_rows
+        return self._competing(rows[~np.isin(rows, self.dataset.validation_rows)])
+
+    @property
+    def query_rows(self) -> Integers:
+        """Return the rows that models answer: the test rows, and then any validation rows."""
+        return np.append(self.test_rows, self._competing(self.dataset.validation_rows))
+
+    def _competing(self, rows: Integers) -> Integers:
+        is_field = self.dataset.labels[rows] < self.dataset.field_classes
         return rows[is_field | self.plan.scenario.evaluation.base]
 
 
 class ReferenceScores(NamedTuple):
     pooled: Score
-    isolated_accuracy: float
-    """This is the mean accuracy of the running clients, had they sent no messages."""
+    isolated: Score
+    """This is the mean score of the running clients, had they sent no messages."""
     pooled_counts: Integers
+
+
+class LocalReferences(NamedTuple):
+    """These are the references' accuracies on one client's own test rows."""
+
+    pooled: float
+    isolated: float
+
+
+@dataclass(slots=True)
+class _Alone:
+    """This is what some missions let one client answer, and its latest score."""
+
+    missions: list[int]
+    marks: Marks
+    own_marks: list[Any]
+    score: Score = NO_SCORE
+    classes_seen: int = -1
 
 
 class References(ABC):
     """These are the pooled and isolated references, which are worked out once for each time."""
 
+    _is_wanted = True
+
     def __init__(self, run: ReadyRun, scorer: Scorer) -> None:
         self._plan, self._dataset, self.scorer = run.plan, run.dataset, scorer
-        self.field_classes, self.test_set = run.dataset.field_classes, scorer.test_set
+        self.field_classes, self._exam = run.dataset.field_classes, scorer.exam
         self._examples = run.dataset.example_numbers()
         self._scores: dict[tuple[int, ...], ReferenceScores] = {}
-        self._hits_alone: dict[int, tuple[list[int], Floats]] = {}
-        """This holds each isolated client's missions, and what they let it classify."""
+        self._local: dict[tuple[int, ...], dict[int, LocalReferences]] = {}
+        self._latest_pooled: tuple[tuple[int, ...], Attempt | None] = (), None
+        self._marked_alone: dict[int, _Alone] = {}
         stops = (stop for each in run.plan.fault_schedule.stops.values() for stop in each)
         self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
 
     @abstractmethod
-    def _pooled_score(self, time_us: int) -> Score: ...
+    def _pooled_attempt(self, time_us: int) -> Attempt | None:
+        """Return what one learner of all the missions answers, unless it has diverged."""
 
     @abstractmethod
-    def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
-        """Return what each of these clients classifies correctly, from these missions alone."""
+    def _attempts_alone(self, missions_of: dict[int, list[int]]) -> Iterable[Attempt]:
+        """Give what each of these clients answers, from these missions alone."""
 
     @cached_property
     def _first_sightings(self) -> tuple[Integers, Integers]:
@@ -89,20 +120,52 @@ class References(ABC):
     def at(self, time_us: int) -> ReferenceScores:
         done = self._done_by(time_us)
         if done not in self._scores:
-            pooled, isolated = self._pooled_score(time_us), self._isolated_accuracy(time_us)
+            attempt = self._pooled_at(time_us)
+            pooled = self._exam.score(self._exam.mark(attempt), time_us) if attempt else NO_SCORE
+            isolated = self._isolated_score(time_us)
             self._scores[done] = ReferenceScores(pooled, isolated, self.pooled_counts(time_us))
         return self._scores[done]
+
+    def local_at(self, time_us: int, clients: Iterable[int]) -> dict[int, LocalReferences]:
+        """Return the references of each of these clients that has rows of its own."""
+        if not (exam := self._exam).own:
+            return {}
+        owners = sorted(exam.own.keys() & clients)
+        found = self._local.setdefault(self._done_by(time_us), {})
+        if lacking := [client for client in owners if client not in found]:
+            attempt, scores = self._pooled_at(time_us), self._scores_alone(lacking, time_us)
+            for client, alone in zip(lacking, scores, strict=True):
+                pooled = NO_SCORE
+                if attempt:
+                    pooled = exam.with_local(
+                        pooled, exam.mark_own(attempt, client), client, time_us
+                    )
+                found[client] = LocalReferences(pooled.local_accuracy, alone.local_accuracy)
+        return {client: found[client] for client in owners}
+
+    def _isolated_score(self, time_us: int) -> Score:
+        clients = sorted(set(range(self._plan.clients)) - self._left_out(time_us))
+        if not (clients and self._is_wanted):
+            return NO_SCORE
+        scores = self._scores_alone(clients, time_us)
+        marks = [self._marked_alone[client].marks.test for client in clients]
+        return self._exam.test.test_set.averaged(marks, scores, time_us)
+
+    def _pooled_at(self, time_us: int) -> Attempt | None:
+        if self._is_wanted and (done := self._done_by(time_us)) != self._latest_pooled[0]:
+            self._latest_pooled = done, self._pooled_attempt(time_us)
+        return self._latest_pooled[1]
 
     def _done_by(self, time_us: int) -> tuple[int, ...]:
         """Count what has happened by a time. Times with equal counts have equal references."""
         return self._missions_by(time_us), bisect_right(self._stop_edges_us, time_us)
 
     @cached_property
-    def _idle_hits(self) -> Floats:
-        return self._hits_with({-1: []})[-1]
+    def _idle_attempt(self) -> Attempt:
+        return next(iter(self._attempts_alone({-1: []})))
 
     def _left_out(self, time_us: int) -> set[int]:
-        """Return the peers that don't count in isolated's accuracy at this time."""
+        """Return the peers that don't count in isolated's score at this time."""
         faults = self._plan.fault_schedule
         stopped = {peer for peer in faults.stops if not faults.is_running(peer, time_us)}
         return stopped | faults.unevaluated
@@ -110,22 +173,36 @@ class References(ABC):
     def _missions_by(self, time_us: int) -> int:
         return bisect_right(self._plan.missions, time_us, key=lambda mission: mission.time_us)
 
-    def _isolated_accuracy(self, time_us: int) -> float:
-        plan, faults, stopped = self._plan, self._plan.fault_schedule, self._left_out(time_us)
-        if not (running := plan.clients - len(stopped - {plan.aggregator})):
-            return math.nan
+    def _remembered_missions(self, clients: list[int], time_us: int) -> dict[int, list[int]]:
+        plan, faults = self._plan, self._plan.fault_schedule
         since_us = {peer: faults.remembers_from_us(peer, time_us) for peer in faults.stops}
-        missions_of: dict[int, list[int]] = {}
+        missions_of: dict[int, list[int]] = {client: [] for client in clients}
         for number, (at_us, client, *_) in enumerate(plan.missions[: self._missions_by(time_us)]):
-            if client not in stopped and at_us >= since_us.get(client, 0):
-                missions_of.setdefault(client, []).append(number)
-        changed = {
-            client: missions
-            for client, missions in missions_of.items()
-            if client not in self._hits_alone or self._hits_alone[client][0] != missions
-        }
-        for client, own_hits in self._hits_with(changed).items():
-            self._hits_alone[client] = missions_of[client], own_hits
-        hits = self._idle_hits * (running - len(missions_of))
-        hits += sum(self._hits_alone[client][1] for client in missions_of)
-        return self.test_set.score(TestSums(hits / running), time_us).accuracy
+            if client in missions_of and at_us >= since_us.get(client, 0):
+                missions_of[client].append(number)
+        return missions_of
+
+    def _scores_alone(self, clients: list[int], time_us: int) -> list[Score]:
+        """Score each client as if it had sent no messages. Only what has changed is worked out."""
+        if not self._is_wanted:
+            return [NO_SCORE] * len(clients)
+        exam, marked, changed = self._exam, self._marked_alone, {}
+        idle = _Alone([], exam.mark(self._idle_attempt), [])
+        for client, missions in self._remembered_missions(clients, time_us).items():
+            if client in marked and marked[client].missions == missions:
+                continue
+            if missions:
+                changed[client] = missions
+            elif client in exam.own:
+                marked[client] = _Alone([], idle.marks, exam.mark_own(self._idle_attempt, client))
+            else:
+                marked[client] = idle
+        for client, attempt in zip(changed, self._attempts_alone(changed), strict=True):
+            own_marks = exam.mark_own(attempt, client)
+            marked[client] = _Alone(changed[client], exam.mark(attempt), own_marks)
+        seen = int(np.count_nonzero(self.pooled_counts(time_us)))
+        for client in clients:
+            if (alone := marked[client]).classes_seen != seen:
+                score, alone.classes_seen = exam.score(alone.marks, time_us), seen
+                alone.score = exam.with_local(score, alone.own_marks, client, time_us)
+        return [marked[client].score for client in clients]

@@ -3,35 +3,47 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from p2p_recon.core.arrays import Integers
+from numpy.typing import NDArray
+
 from p2p_recon.core.learner import BaseLearner, Knowledge
 from p2p_recon.core.scoring import Score
-from p2p_recon.engine.test_set import TestSet, TestSums
+from p2p_recon.engine.exam import Attempt, Exam
 
 
 class Scorer:
-    """Every Host has one of these, which asks each learner to classify the test set."""
+    """Every Host has one of these, which asks each learner to answer the exam's queries."""
 
-    def __init__(self, test_set: TestSet) -> None:
-        self.test_set = test_set
+    def __init__(self, exam: Exam) -> None:
+        self.exam = exam
 
     def distinct(self, known: Iterable[Any]) -> Iterator[Knowledge]:
         """Give each client's knowledge in turn. Equal ones may become one object."""
         return iter(known)
 
+    def attempt(self, learner: Any, known: Knowledge) -> Attempt:
+        queries = self.exam.queries
+        answers = queries.checked(learner.predict(known, queries), learner, "predict")
+        return Attempt(answers, known.classes)
+
     def scores(
         self, clients: Sequence[tuple[BaseLearner, Any]], time_us: int, *, with_answers: bool
-    ) -> Iterator[tuple[Score, Integers | None]]:
+    ) -> Iterator[tuple[Score, NDArray[Any] | None]]:
         """Give the score of each learner with its knowledge, and if asked its predictions."""
-        queries = self.test_set.queries
         for learner, known in clients:
-            answers = queries.checked(learner.predict(known, queries), learner, "predict")
-            sums = self.test_set.mark(answers)
-            score = self._score(sums, time_us, known)._replace(pool=learner.pool_size(known))
-            yield score, sums.predictions if with_answers else None
+            yield from self._scores_alike([learner], known, time_us, with_answers)
 
-    def _score(self, sums: TestSums, time_us: int, known: Knowledge) -> Score:
-        return self.test_set.score(sums, time_us, known.classes)
+    def _scores_alike(
+        self, learners: Sequence[BaseLearner], known: Knowledge, time_us: int, with_answers: bool
+    ) -> Iterator[tuple[Score, NDArray[Any] | None]]:
+        """Score learners that all answer as the first does. Only their own rows differ."""
+        exam, attempt = self.exam, self.attempt(learners[0], known)
+        score = exam.score(exam.mark(attempt), time_us)._replace(pool=learners[0].pool_size(known))
+        predictions = None
+        if with_answers:
+            predictions = exam.test.test_set.predictions(exam.test.part_of(attempt.answers))
+        for client in (each.setup.address for each in learners):
+            own_marks = exam.mark_own(attempt, client)
+            yield exam.with_local(score, own_marks, client, time_us), predictions
 
     def fleet_part(self, learners: Sequence[Any]) -> Sequence[Any] | None:
         """Return one Host's part of any measures of the whole fleet, as plain data."""

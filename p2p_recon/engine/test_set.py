@@ -1,13 +1,38 @@
-"""The test set, which turns a client's answers into its score."""
+"""A test set turns a model's answers to some rows into its score on them."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
-from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries, Score, mean_of_defined
+from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Score, mean_of_defined, mean_score
+
+
+class BaseTestSet(ABC):
+    """A run has one for its test rows, one for any validation rows, and one for a client's own."""
+
+    labels: NDArray[Any]
+    """These are the right answers, as a loss takes them."""
+
+    @abstractmethod
+    def mark(self, answers: Answers) -> Any:
+        """Return what `score` needs of the answers. It is kept for each client, so it is small."""
+
+    @abstractmethod
+    def score(self, marks: Any, time_us: int, known: Integers | None = None) -> Score:
+        """Return the measure and the loss, which may change when a class is first seen."""
+
+    @abstractmethod
+    def predictions(self, answers: Answers) -> NDArray[Any]:
+        """Return the answers as a `Metric` gets them."""
+
+    def averaged(self, marks: Sequence[Any], scores: Sequence[Score], time_us: int) -> Score:
+        """Return the mean score of several models, given the marks and the score of each."""
+        return mean_score(scores)
 
 
 class TestSums(NamedTuple):
@@ -15,59 +40,65 @@ class TestSums(NamedTuple):
 
     hits: Floats
     losses: Floats | None = None
-    predictions: Integers | None = None
     answered: Integers = np.empty(0, np.int64)
     """These classes have logits. The other classes' `losses` mean nothing."""
 
 
-class TestSet:
+class TestSet(BaseTestSet):
+    """This measures the accuracy, and if asked the cross-entropy."""
+
     def __init__(
         self,
-        queries: Queries,
         labels: Integers,
+        domains: Integers | None,
         first_seen_us: Floats,
+        shape: tuple[int, int],
         *,
-        wants_loss: bool = False,
-        domains: int = 0,
+        wants_loss: bool,
     ) -> None:
-        """`first_seen_us` is when anyone first sees each field class, or infinity."""
-        self.queries, self._wants_loss = queries, wants_loss
-        self.labels, self._first_seen_us = labels, first_seen_us
-        self._classes = max(len(first_seen_us), labels.max(initial=-1) + 1)
+        """Set up. `shape` counts the domains, and the classes that compete.
+
+        `first_seen_us` is when anyone first sees each field class, or infinity.
+        """
+        self.labels, self._first_seen_us, self._wants_loss = labels, first_seen_us, wants_loss
+        self._classes = shape[1]
         self._base = np.arange(len(first_seen_us), self._classes)
         self._cells, self._shape = labels, [self._classes]
-        if queries.domains is not None:
-            self._cells = labels + self._classes * queries.domains
-            self._shape = [domains, self._classes]
+        if domains is not None:
+            self._cells, self._shape = labels + self._classes * domains, list(shape)
         self._sizes = self._sums(np.ones(len(labels)))
 
     def _sums(self, values: NDArray[Any]) -> Floats:
         sums = np.bincount(self._cells, values, math.prod(self._shape))
         return sums.astype(np.float64).reshape(self._shape)
 
-    def mark(self, answers: Answers) -> TestSums:
-        if isinstance(answers, Logits):
-            return self._mark_logits(answers)
-        knows_nothing = self._wants_loss and (answers == UNKNOWN).all()
-        losses = np.zeros(self._shape) if knows_nothing else None
-        return TestSums(self._sums(answers == self.labels), losses, answers)
-
-    def _mark_logits(self, logits: Logits) -> TestSums:
-        classes, values = logits
-        if not self._base.size:  # A trained network still has outputs for the base classes.
+    def _competing(self, answers: Answers) -> Answers:
+        """Drop the outputs that a trained network has for base classes that aren't tested."""
+        if not isinstance(answers, Logits):
+            return answers
+        classes, values = answers
+        if not self._base.size:
             is_field = classes < len(self._first_seen_us)
             classes, values = classes[is_field], values[:, is_field]
-        if not classes.size:
-            return self.mark(np.full(len(self.labels), UNKNOWN))
-        best = classes[values.argmax(axis=1)]
+        return Logits(classes, values) if classes.size else np.full(len(self.labels), UNKNOWN)
+
+    def predictions(self, answers: Answers) -> Integers:
+        return _best(self._competing(answers))
+
+    def mark(self, answers: Answers) -> TestSums:
+        best = _best(answers := self._competing(answers))
+        hits = self._sums(best == self.labels)
         if not self._wants_loss:
-            return self.mark(best)
+            return TestSums(hits)
+        if not isinstance(answers, Logits):
+            return TestSums(hits, np.zeros(self._shape) if (best == UNKNOWN).all() else None)
+        classes, values = answers
         values = values - values.max(axis=1, keepdims=True)
         columns = np.zeros(max(self._classes, classes.max() + 1), dtype=np.intp)
         columns[classes] = np.arange(len(classes))
         of_truth = values[np.arange(len(values)), columns[self.labels]]
         losses = np.log(np.exp(values).sum(axis=1)) - of_truth
-        return TestSums(self._sums(best == self.labels), self._sums(losses), best, classes)
+        return TestSums(hits, self._sums(losses), classes)
 
     def score(self, marks: TestSums, time_us: int, known: Integers | None = None) -> Score:
         seen, hits = (self._first_seen_us <= time_us).nonzero()[0], marks.hits
@@ -77,7 +108,13 @@ class TestSet:
             on_known, loss = self._share(hits, known), self._loss(marks, seen, known)
         by_domain = tuple(self._shares(hits, seen)) if hits.ndim > 1 else ()
         base, field = self._share(hits, self._base), self._share(hits, seen)
-        return Score(base, field, on_known, loss, by_domain=by_domain)
+        return Score(base, field, on_known, by_domain=by_domain, loss=loss)
+
+    def averaged(self, marks: Sequence[TestSums], scores: Sequence[Score], time_us: int) -> Score:
+        """Average the hits, which are whole, so that no client's rounding enters the accuracy."""
+        hits = sum((each.hits for each in marks), np.zeros(self._shape)) / len(marks)
+        mean = self.score(TestSums(hits), time_us)
+        return mean_score(scores)._replace(base=mean.base, field=mean.field)
 
     def _loss(self, marks: TestSums, seen: Integers, known: Integers) -> float:
         """Return the cross-entropy on the rows that the accuracy covers, weighted as that is.
@@ -105,3 +142,9 @@ class TestSet:
         )
         pairs = zip(totals, sizes, strict=True)
         return [total / size if size else math.nan for total, size in pairs]
+
+
+def _best(answers: Answers) -> Integers:
+    return (
+        answers.classes[answers.values.argmax(axis=1)] if isinstance(answers, Logits) else answers
+    )

@@ -4,22 +4,23 @@ The methods are in the order in which `runner/pipeline.py` calls them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Arrays, Columns, Floats
+from p2p_recon.core.arrays import Arrays, Columns, Floats, Integers
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.scoring import Queries
 from p2p_recon.data.space import Space, fit_space
 from p2p_recon.engine.deliverable import NeededMessage
+from p2p_recon.engine.exam import Exam
 from p2p_recon.engine.missions import MissionInputs, mission_inputs_of, tampered
 from p2p_recon.engine.plan import Plan, ResolvedScenario
 from p2p_recon.engine.references import ReadyRun, References
-from p2p_recon.engine.test_set import TestSet
+from p2p_recon.engine.test_set import BaseTestSet, TestSet
 from p2p_recon.engine.timing import Pacing
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.scenario.plugins import Plugins
@@ -33,6 +34,8 @@ class Family(Pacing, ABC):
     """A run stores this. It leads to the `Presenter` that has the family's sections of reports."""
     trains_in_the_driver: ClassVar[bool] = False
     """If true, `prepare` and the references may use the driver's GPU."""
+    always_measures_loss: ClassVar[bool] = False
+    """If false, only `evaluation.cross_entropy` has the loss measured."""
     kind_of_test_set: ClassVar[type[TestSet]] = TestSet
 
     def memory(self, size: RunSize, plugins: Plugins) -> float:
@@ -70,17 +73,30 @@ class Family(Pacing, ABC):
         """Give the notes that need the prepared model, or the final timing."""
         yield from ()
 
-    def test_set(self, run: ReadyRun, queries: Queries) -> TestSet:
+    def test_sets(self, run: ReadyRun) -> Callable[[Integers], BaseTestSet]:
+        """Return what makes the test set of any rows of the data set."""
         dataset, settings = run.dataset, run.plan.scenario.evaluation
         first_seen_us = np.full(dataset.field_classes, np.inf)
         for mission in reversed(run.plan.missions):
             first_seen_us[dataset.labels[mission.rows]] = mission.time_us
-        return self.kind_of_test_set(
-            queries,
-            dataset.labels[run.test_rows],
+        classes = max(dataset.field_classes, dataset.labels[run.query_rows].max(initial=-1) + 1)
+        return lambda rows: self.kind_of_test_set(
+            dataset.labels[rows],
+            None if dataset.domains is None else dataset.domains[rows],
             first_seen_us,
-            wants_loss=settings.cross_entropy,
-            domains=len(dataset.domain_names),
+            (len(dataset.domain_names), classes),
+            wants_loss=settings.cross_entropy or self.always_measures_loss,
+        )
+
+    def exam(self, run: ReadyRun, queries: Queries) -> Exam:
+        """Return the exam whose `queries` are the run's `query_rows`."""
+        return Exam(
+            queries,
+            run.query_rows,
+            len(run.test_rows),
+            run.plan.own_rows,
+            self.test_sets(run),
+            tells_cross_entropy=run.plan.scenario.evaluation.cross_entropy,
         )
 
     @abstractmethod

@@ -19,6 +19,9 @@ def with_newer_keys(summary: dict[str, Any]) -> dict[str, Any]:
     later |= {"metrics": {}, "options": {}, "packets": None}
     later |= {"has_clients_table": False, "trace": None}
     later["cross_entropy"] = {"mean": None, "pooled": None}
+    later |= {"validation": None, "local_accuracy": None}
+    entropy = summary.get("cross_entropy", later["cross_entropy"])
+    later["loss"] = entropy | {"isolated": None, "train": None}
     summary = later | summary | {"accuracy": {"base": None, "field": None} | summary["accuracy"]}
     if "cell" in summary:
         summary["cell"] = {"ascent": None} | summary["cell"]

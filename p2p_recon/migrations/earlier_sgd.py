@@ -140,7 +140,7 @@ class EarlierSgdFamily(EarlierFamily, SgdFamily):
     }
 
     def references(self, run: ReadyRun) -> TrainedReferences:
-        return _FittedReferences(run, partial(self.test_set, run))
+        return _FittedReferences(run, partial(self.exam, run))
 
     def _with_training(self, timing: Timing, outline: Outline) -> Timing:
         """Count `learner.rounds` in beats, and keep regret to the time of the missions."""

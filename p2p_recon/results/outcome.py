@@ -155,6 +155,14 @@ class Outcome:
                 "mean": _defined(final.cross_entropy),
                 "pooled": _defined(final.cross_entropy_pooled),
             },
+            "loss": {
+                "mean": _defined(final.loss_test),
+                "pooled": _defined(final.loss_pooled),
+                "isolated": _defined(final.loss_isolated),
+                "train": _defined(final.loss_train),
+            },
+            "validation": _defined(self._validation(final)),
+            "local_accuracy": _defined(self._local_accuracy(final)),
             "evals": [
                 {key: _defined(value) for key, value in row._asdict().items()}
                 for row in {each.eval: each for each in self.evals}.values()
@@ -198,6 +206,25 @@ class Outcome:
             "actors": self.actors,
             **self.of_missions,
             **_defined(of_family),
+        }
+
+    def _validation(self, final: Point) -> dict[str, float] | None:
+        if self.references.scorer.exam.validation is None:
+            return None
+        return {
+            "accuracy": final.validation_accuracy,
+            "loss": final.loss_validation,
+            "local_accuracy": final.validation_local_accuracy,
+        }
+
+    def _local_accuracy(self, final: Point) -> dict[str, float] | None:
+        if not any(test for test, _ in self.references.scorer.exam.own.values()):
+            return None
+        names = "mean", "p10", "std", "pooled", "isolated", "isolated_p10"
+        scores = self.ascent.latest_scores.values()
+        clients = sum(not math.isnan(score.local_accuracy) for score in scores)
+        return {name: getattr(final, f"local_accuracy_{name}") for name in names} | {
+            "clients": clients
         }
 
     def _points_of_regret(self) -> list[Point]:

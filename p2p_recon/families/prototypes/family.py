@@ -58,7 +58,7 @@ class JudgedByPrototypes(Family):
                 raise InputError(f"{cause}; int8 scales itself", key="gossip.codec")
 
     def references(self, run: ReadyRun) -> MeanReferences:
-        return MeanReferences(run, partial(self.test_set, run))
+        return MeanReferences(run, partial(self.exam, run))
 
 
 class PrototypeFamily(JudgedByPrototypes):

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.scoring import Queries, Score
+from p2p_recon.engine.exam import Attempt, Exam
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun, References
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.engine.test_set import TestSet, TestSums
 from p2p_recon.families.prototypes.head import HeadQueries, HeadSetup
 from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.scatter import ScatterSum, contrasts
@@ -35,13 +36,13 @@ def _digest(table: Prototypes) -> bytes:
 class TableScorer(Scorer):
     """This scores clients by their tables, and those with equal tables only once."""
 
-    def __init__(self, test_set: TestSet, queries: HeadQueries, *, asks_the_head: bool) -> None:
+    def __init__(self, exam: Exam, queries: HeadQueries, *, asks_the_head: bool) -> None:
         """Set up. Unless the learner only `asks_the_head`, equal tables may answer differently."""
-        super().__init__(test_set)
+        super().__init__(exam)
         self.head, self._queries, self._asks_the_head = queries.head, queries, asks_the_head
 
-    def mark_table(self, table: Prototypes) -> TestSums:
-        return self.test_set.mark(self._queries.classify(table))
+    def attempt_with(self, table: Prototypes) -> Attempt:
+        return Attempt(self._queries.classify(table), table.classes)
 
     def distinct(self, known: Iterable[Prototypes]) -> Iterator[Prototypes]:
         """Make equal tables one object, which they stay when they are pickled."""
@@ -50,17 +51,18 @@ class TableScorer(Scorer):
 
     def scores(
         self, clients: Sequence[tuple[BaseLearner, Any]], time_us: int, *, with_answers: bool
-    ) -> Iterator[tuple[Score, Integers | None]]:
+    ) -> Iterator[tuple[Score, NDArray[Any] | None]]:
         if not self._asks_the_head:
             return super().scores(clients, time_us, with_answers=with_answers)
-        firsts: dict[Prototypes, BaseLearner] = {}
+        holders: dict[Prototypes, list[BaseLearner]] = {}
         for learner, table in clients:
-            firsts.setdefault(table, learner)
-        self.head.prepare(firsts)
-        distinct = [(learner, table) for table, learner in firsts.items()]
-        found = super().scores(distinct, time_us, with_answers=with_answers)
-        by_table = dict(zip(firsts, found, strict=True))
-        return (by_table[table] for _, table in clients)
+            holders.setdefault(table, []).append(learner)
+        self.head.prepare(holders)
+        by_table = {
+            table: iter(list(self._scores_alike(learners, table, time_us, with_answers)))
+            for table, learners in holders.items()
+        }
+        return (next(by_table[table]) for _, table in clients)
 
 
 _ROWS_AT_ONCE = 16_384
@@ -137,10 +139,10 @@ class MeanReferences(References):
 
     scorer: TableScorer
 
-    def __init__(self, run: ReadyRun, make_test_set: Callable[[Queries], TestSet]) -> None:
+    def __init__(self, run: ReadyRun, make_exam: Callable[[Queries], Exam]) -> None:
         plan, dataset, vectors, space, *_ = run
         settings, head = plan.scenario.evaluation, plan.plugins.head
-        rows, test = dataset.distinct(dataset.training_rows(field=False)), run.test_rows
+        rows, test = dataset.distinct(dataset.training_rows(field=False)), run.query_rows
         labels, examples = dataset.labels[rows], vectors[rows]
         self.base = Prototypes.of_examples(labels, examples)
         embeddings = vectors[test, : run.dimension]
@@ -152,7 +154,7 @@ class MeanReferences(References):
             inputs = dataset.inputs[test] if plan.learner.takes_images else embeddings
         domains = None if dataset.domains is None else dataset.domains[test]
         queries = HeadQueries(len(test), inputs, domains, head=head.kind(setup))
-        scorer = TableScorer(make_test_set(queries), queries, asks_the_head=asks_the_head)
+        scorer = TableScorer(make_exam(queries), queries, asks_the_head=asks_the_head)
         super().__init__(run, scorer)
         self._new_means = partial(_PlainMeans, dataset.labels, self._examples, vectors)
         self._pooled = self._new_means()
@@ -165,15 +167,12 @@ class MeanReferences(References):
         return self._new_means().learn(self._plan, numbers)
 
     def score(self, table: Prototypes, time_us: int) -> Score:
-        return self.test_set.score(self.scorer.mark_table(table), time_us, table.classes)
+        return self._exam.score(self._exam.mark(self.scorer.attempt_with(table)), time_us)
 
-    def _pooled_score(self, time_us: int) -> Score:
-        return self.score(self.pooled(time_us), time_us)
+    def _pooled_attempt(self, time_us: int) -> Attempt:
+        return self.scorer.attempt_with(self.pooled(time_us))
 
-    def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
-        tables = {
-            client: self._alone[client].learn(self._plan, own)
-            for client, own in missions_of.items()
-        }
-        self.scorer.head.prepare(tables.values())
-        return {client: self.scorer.mark_table(table).hits for client, table in tables.items()}
+    def _attempts_alone(self, missions_of: dict[int, list[int]]) -> Iterable[Attempt]:
+        tables = [self._alone[client].learn(self._plan, own) for client, own in missions_of.items()]
+        self.scorer.head.prepare(tables)
+        return map(self.scorer.attempt_with, tables)

@@ -8,9 +8,9 @@ import numpy as np
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.learner import Knowledge
-from p2p_recon.core.scoring import Score
+from p2p_recon.core.scoring import Logits
+from p2p_recon.engine.exam import Attempt
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.engine.test_set import TestSums
 from p2p_recon.families.sgd.client import Sgd
 
 MOST_COMPARED_WEIGHTS = 10_000
@@ -29,10 +29,9 @@ class WeightSpread(NamedTuple):
 
 
 class WeightScorer(Scorer):
-    def _score(self, sums: TestSums, time_us: int, known: Knowledge) -> Score:
-        score = super()._score(sums, time_us, known)
-        is_finite = len(sums.answered) or math.isnan(score.cross_entropy)
-        return score if is_finite else score._replace(cross_entropy=math.inf)
+    def attempt(self, learner: Sgd, known: Knowledge) -> Attempt:
+        attempt = super().attempt(learner, known)
+        return attempt._replace(has_diverged=not isinstance(attempt.answers, Logits))
 
     def fleet_part(self, learners: Sequence[Sgd]) -> WeightSpread:
         models = (each.weights[: sum(each.sizes)] for each in learners)

@@ -38,7 +38,7 @@ _CHECKPOINTS_AT_ONCE = 3
 
 class SgdFamily(Family):
     name = "sgd"
-    trains_in_the_driver = True
+    trains_in_the_driver = always_measures_loss = True
 
     def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:
         """Assume that the beat needn't be lengthened, since no link is known yet."""
@@ -118,7 +118,7 @@ class SgdFamily(Family):
             yield from plan.protocol.graph_notes(is_complete)
 
     def references(self, run: ReadyRun) -> TrainedReferences:
-        return TrainedReferences(run, partial(self.test_set, run))
+        return TrainedReferences(run, partial(self.exam, run))
 
     def terms(self, plan: Plan, dataset: Dataset) -> Any:
         return plan.timetable

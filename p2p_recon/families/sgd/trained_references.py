@@ -1,25 +1,23 @@
 """Pooled and isolated in gossip SGD."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats
 from p2p_recon.core.learner import LearnerSetup
 from p2p_recon.core.scoring import Queries, Score
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.units import FOREVER
 from p2p_recon.core.workload import Mission
+from p2p_recon.engine.exam import Attempt, Exam
 from p2p_recon.engine.references import ReadyRun, References
-from p2p_recon.engine.test_set import TestSet, TestSums
 from p2p_recon.families.sgd.client import Sgd
 from p2p_recon.families.sgd.consensus import WeightScorer
 
 MOST_TRAINED_ALONE = 50
-"""In gossip SGD, isolated's accuracy is the mean over at most this many evenly spaced clients."""
+"""On the whole test set, isolated is the mean over at most this many evenly spaced clients."""
 _MOST_POOLED_STEPS, _FEWEST_POOLED_TRAININGS = 5_000, 4
 """Pooled takes all the fleet's batches, up to so many steps or so many trainings a round."""
 
@@ -39,11 +37,11 @@ class TrainedReferences(References):
     trained for longer than either.
     """
 
-    def __init__(self, run: ReadyRun, make_test_set: Callable[[Queries], TestSet]) -> None:
-        plan, dataset, test = run.plan, run.dataset, run.test_rows
+    def __init__(self, run: ReadyRun, make_exam: Callable[[Queries], Exam]) -> None:
+        plan, dataset, test = run.plan, run.dataset, run.query_rows
         domains = None if dataset.domains is None else dataset.domains[test]
         queries = Queries(len(test), dataset.inputs[test], domains)
-        super().__init__(run, WeightScorer(make_test_set(queries)))
+        super().__init__(run, WeightScorer(make_exam(queries)))
         options, seed = plan.plugins.learner.options, derive_seed(plan.scenario.seed, "references")
         shape, device = (self.field_classes, run.dimension), run.device
         self._setup = LearnerSetup(0, seed, *shape, 0, options, run.prepared, device, host_cache={})
@@ -115,39 +113,33 @@ class TrainedReferences(References):
                 each.trainings += 1
         return [each.learner for each in group.values()]
 
-    def _marks(self, learner: Sgd) -> TestSums:
-        return self.test_set.mark(learner.predict(None, self.test_set.queries))
+    def _attempt(self, learner: Sgd) -> Attempt:
+        return self.scorer.attempt(learner, learner.knowledge_of())
 
-    def _pooled_score(self, time_us: int) -> Score:
-        if not self._is_wanted:
-            return Score(math.nan, math.nan)
+    def _pooled_attempt(self, time_us: int) -> Attempt | None:
         count, missions = self._missions_by(time_us), self._plan.missions
         next_us = missions[count].time_us if count < len(missions) else FOREVER
         (learner,) = self._train({self._pooled_address: list(range(count))}, next_us)
         learner.fit()
         if learner.has_diverged():
             self.has_diverged = True
-            return Score(math.nan, math.nan)
-        classes = self.pooled_counts(time_us).nonzero()[0]
-        return self.test_set.score(self._marks(learner), time_us, classes)
+            return None
+        return self._attempt(learner)
 
-    def _isolated_accuracy(self, time_us: int) -> float:
+    def _scores_alone(self, clients: list[int], time_us: int) -> list[Score]:
         until_us = time_us if self._keeps_pace(time_us) else FOREVER
         if until_us != self._alone_until_us:
-            self._alone_until_us, self._hits_alone = until_us, {}
-        return super()._isolated_accuracy(time_us)
+            self._alone_until_us, self._marked_alone = until_us, {}
+        return super()._scores_alone(clients, time_us)
 
-    def _hits_with(self, missions_of: dict[int, list[int]]) -> dict[int, Floats]:
-        hits = (self._marks(learner).hits for learner in self._trained_alone(missions_of))
-        return dict(zip(missions_of, hits, strict=True))
+    def _attempts_alone(self, missions_of: dict[int, list[int]]) -> Iterable[Attempt]:
+        return map(self._attempt, self._trained_alone(missions_of))
 
     def _trained_alone(self, missions_of: dict[int, list[int]]) -> list[Sgd]:
         return self._train(missions_of, self._alone_until_us)
 
     def _left_out(self, time_us: int) -> set[int]:
         clients, sample = self._plan.clients, self._plan.scenario.evaluation.sample
-        if not self._is_wanted:
-            return set(range(clients))
         trained = _evenly_spaced(range(clients), MOST_TRAINED_ALONE)
         if self._keeps_pace(time_us) and isinstance(sample, int):
             trained = _evenly_spaced(trained, sample)  # It then costs what testing the fleet does.
