@@ -177,6 +177,7 @@ LEARNERS = Kind(
     listed=(
         *("model", "loss", "optimiser", "rounds", "epochs", "batch", "learning_rate"),
         *("weight_decay", "exemplars", "server_steps", "lambda", "strength", "hidden"),
+        *("scheduler", "transform"),
     ),
 )
 HEADS = Kind("head", "families.prototypes.head:Head", "head", "head_options", _HEADS)

@@ -35,7 +35,9 @@ from p2p_recon.scenario.data import (
 from p2p_recon.scenario.faults import Fault
 from p2p_recon.scenario.topology import TopologySettings
 
-CODE_KEYS = "learner.model", "learner.loss", "learner.optimiser"
+CODE_KEYS = tuple(
+    f"learner.{name}" for name in ("model", "loss", "optimiser", "scheduler", "transform")
+)
 """These keys may name a user's code, or from Python hold it."""
 
 

@@ -34,7 +34,7 @@ from p2p_recon.families.sgd.training.optimiser import ClientOptimiser
 from p2p_recon.families.sgd.training.trainer import Trainer, Training
 from p2p_recon.families.sgd.training.trial import tried
 from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES, code
-from p2p_recon.scenario.fields import BatchSize, Epochs, LearningRate, WeightDecay, Width, as_list
+from p2p_recon.scenario.fields import Epochs, LearningRate, WeightDecay, Width, as_list
 from p2p_recon.scenario.schema import setting
 
 FEWEST_FITTING_STEPS = 100
@@ -55,6 +55,16 @@ class SgdSettings:
     optimiser: Annotated[Any, code("sgd", "adam", "adamw")] = listed(
         "sgd", "The optimiser of gossip SGD: `sgd`, `adam`, `adamw`, or your own `module:callable`."
     )
+    scheduler: Annotated[Any, code(None)] = listed(
+        None,
+        "In gossip SGD, a function from an optimiser to a torch "
+        "[scheduler](sgd-models.md#schedulers), or its `module:callable`.",
+    )
+    transform: Annotated[Any, code(None)] = listed(
+        None,
+        "In gossip SGD, a function that [changes each training batch](sgd-models.md#transforms), "
+        "or its `module:callable`.",
+    )
     hidden: Width = listed(256, "In gossip SGD it is that of `mlp`.")
     rounds: Annotated[int, Field(ge=1, le=10**7)] | None = listed(
         None,
@@ -63,7 +73,7 @@ class SgdSettings:
         "for at least 100.",
     )
     epochs: Epochs | None = listed(None, "In gossip SGD, `null` is a single step.")
-    batch: BatchSize = listed(64)
+    batch: Annotated[int, Field(ge=1, le=65_536)] = listed(64, "In gossip SGD it may be 1.")
     learning_rate: LearningRate = listed(
         0.1, "In gossip SGD it is 0.1, or an [adaptive optimiser's own](sgd-models.md)."
     )
@@ -75,6 +85,9 @@ class SgdSettings:
         1, "The steps in one training, unless `learner.epochs` is given."
     )
     momentum: Annotated[float, Field(ge=0, lt=1)] = option(0.0, "The momentum of `sgd`.")
+    max_grad_norm: Annotated[float, Field(gt=0, le=1e15)] | None = option(
+        None, "A step's gradient is scaled down to at most this L2 norm."
+    )
     decay: Annotated[float, Field(ge=0, le=1e6)] = option(
         0.0, "The learning rate is divided by 1 + this × the steps behind a model."
     )
@@ -205,6 +218,8 @@ class Sgd(BaseLearner):
             seed = derive_seed(scenario.seed, "base")
             base = cls(LearnerSetup(0, seed, network.classes, 0, 0, options, network, device))
             base._add(dataset.inputs[rows], dataset.labels[rows], dataset.ids[rows])
+            if options.scheduler:
+                base.repeat_schedule(options.rounds or FEWEST_FITTING_STEPS, network.clients)
             base.fit()
             note = (
                 "the model starts trained on the base classes, and clients have no example of "

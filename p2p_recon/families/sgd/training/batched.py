@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -11,8 +11,9 @@ from torch.func import functional_call
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from p2p_recon.families.sgd.training.layers import Convert, Standardise, scores_of
-from p2p_recon.families.sgd.training.network import Loss, Network
+from p2p_recon.families.sgd.training.layers import Convert, Standardise
+from p2p_recon.families.sgd.training.network import Network
+from p2p_recon.families.sgd.training.objective import Objective
 
 IGNORED = -100
 """A row with this label adds nothing to the loss."""
@@ -20,6 +21,7 @@ Gradients: TypeAlias = Sequence[torch.Tensor | None]
 """Each parameter has a gradient, or None if the loss doesn't depend on it."""
 _ACTIVATIONS = nn.ReLU, nn.LeakyReLU, nn.GELU, nn.Tanh, nn.Sigmoid
 _WITHOUT_WEIGHTS = Convert, Standardise, nn.Flatten, *_ACTIVATIONS
+_REQUIRES_GRAD = cast(Any, torch.Tensor.requires_grad).__get__
 _DROPOUTS: dict[Any, int | None] = {
     functional.dropout: None,
     functional.dropout1d: -1,
@@ -32,9 +34,14 @@ _DROPOUTS: dict[Any, int | None] = {
 class Batches(NamedTuple):
     """This holds one step's examples, the first dimension being the place. Some may be empty."""
 
-    inputs: torch.Tensor
-    labels: torch.Tensor
+    inputs: Any
+    labels: Any
     rngs: Sequence[np.random.Generator | None]
+
+    @property
+    def places(self) -> list[int]:
+        """These places aren't empty."""
+        return [place for place, rng in enumerate(self.rngs) if rng is not None]
 
 
 class OwnDropout(TorchFunctionMode):
@@ -60,27 +67,61 @@ class OwnDropout(TorchFunctionMode):
         return inputs.mul_(factors) if kwargs["inplace"] else inputs * factors
 
 
+class _Trained(TorchFunctionMode):
+    """In `vmap` no tensor admits to `requires_grad`, by which a loss may pick its parameters."""
+
+    def __init__(self, parameters: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._ids = set(map(id, parameters))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func == _REQUIRES_GRAD and id(args[0]) in self._ids:
+            return True
+        return func(*args, **kwargs or {})
+
+
+def clipped(gradients: Gradients, most: float, places: int = 1) -> Gradients:
+    """Scale gradients as `clip_grad_norm_` would. Several places are along the first dimension."""
+    rows = [each.to_dense().reshape(places, -1) for each in gradients if each is not None]
+    norms = torch.stack([each.norm(dim=1) for each in rows], dim=1).norm(dim=1)
+    factors = (most / (norms + 1e-6)).clamp(max=1)
+    if places == 1:
+        return [each if each is None else each * factors[0] for each in gradients]
+    return [
+        each if each is None else each * factors.view(-1, *[1] * (each.ndim - 1))
+        for each in gradients
+    ]
+
+
 def like(kind: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """Give values a tensor's type. A counter such as batch norm's has been averaged as a float."""
     return (values if kind.is_floating_point() else values.round()).to(kind.dtype)
 
 
 class BatchedPass:
-    def __init__(self, network: Network, module: nn.Module, loss: Loss) -> None:
-        self._network, self._module, self._loss = network, module, loss
+    def __init__(self, network: Network, module: nn.Module, objective: Objective) -> None:
+        self._network, self._objective = network, objective
         self._usual = dict(zip(network.shapes, network.tensors(module), strict=True))
         self._dense_layers = _dense_layers(module, network)
-        names = {id(tensor): name for name, tensor in self._usual.items()}
+        replaced = [*self._usual.values(), *objective.start_tensors]
+        numbers = {id(tensor): number for number, tensor in enumerate(replaced)}
         self._uses = {
-            use: names[id(tensor)]
-            for prefix, layer in module.named_modules()
+            use: numbers[id(tensor)]
+            for prefix, layer in objective.named_modules()
             for listed in (layer.named_parameters, layer.named_buffers)
             for use, tensor in listed(prefix, recurse=False, remove_duplicate=False)
-            if id(tensor) in names
+            if id(tensor) in numbers
         }
         """A tied weight is replaced in each layer that has it, but a layer with two names once."""
 
-    def gradients(self, parts: list[torch.Tensor], batches: Batches) -> Gradients:
+    def starts(self, parts: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Copy the weights that the places begin with, if the loss reads those."""
+        pairs = zip(self._objective.start_tensors, parts, strict=False)
+        return [like(usual, part).clone() for usual, part in pairs]
+
+    def gradients(
+        self, parts: list[torch.Tensor], starts: list[torch.Tensor], batches: Batches
+    ) -> Gradients:
         """Return the gradients at these weights of each place, and update the buffers in them."""
         network = self._network
         tensors = {
@@ -90,27 +131,34 @@ class BatchedPass:
         parameters = [tensors[name].requires_grad_() for name in network.parameters]
         tensors |= {name: tensors[name].clone() for name in network.buffers}
         with torch.enable_grad():
-            losses = (self._dense_scores if self._dense_layers else self._mapped)(tensors, batches)
-            if network.loss is None:
+            if self._dense_layers:
+                losses = self._dense_scores(tensors, batches)
+            else:
+                losses = self._mapped([*tensors.values(), *starts], batches)
+            if network.has_plain_loss:
                 losses = functional.cross_entropy(losses.mT, batches.labels, reduction="none")
                 losses = losses.sum(dim=1) / (batches.labels != IGNORED).sum(dim=1)
             gradients = torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
         for name, part in zip(network.buffers, parts[len(parameters) :], strict=True):
-            part.copy_(tensors[name].detach())
-        return gradients
+            part[batches.places] = tensors[name].detach()[batches.places].to(part.dtype)
+        most = network.max_grad_norm
+        return clipped(gradients, most, len(batches.rngs)) if most else gradients
 
-    def _mapped(self, tensors: dict[str, torch.Tensor], batches: Batches) -> torch.Tensor:
-        """Return each place's scores, or its loss if that is a user's."""
+    def _mapped(self, tensors: list[torch.Tensor], batches: Batches) -> torch.Tensor:
+        """Return each place's scores, or its loss if that isn't the plain one."""
+        network, objective = self._network, self._objective
 
-        def forward(inputs: torch.Tensor, labels: torch.Tensor, place: Any, *own: Any) -> Any:
-            named = dict(zip(tensors, own, strict=True))
-            used = {use: named[name] for use, name in self._uses.items()}
-            with OwnDropout(batches.rngs, place) if self._network.is_random else nullcontext():
-                output = functional_call(self._module, used, inputs, tie_weights=False)
-            return scores_of(output) if self._network.loss is None else self._loss(output, labels)
+        def forward(inputs: Any, labels: Any, place: Any, *own: Any) -> Any:
+            used = {use: own[number] for use, number in self._uses.items()}
+            batch = (inputs,) if network.has_plain_loss else (inputs, labels)
+            with (
+                OwnDropout(batches.rngs, place) if network.is_random else nullcontext(),
+                _Trained(own[: len(network.parameters)]) if objective.reads else nullcontext(),
+            ):
+                return functional_call(objective, used, batch, tie_weights=False)
 
-        places = torch.arange(len(batches.rngs), device=batches.labels.device)
-        return torch.as_tensor(torch.vmap(forward)(*batches[:2], places, *tensors.values()))
+        places = torch.arange(len(batches.rngs), device=tensors[0].device)
+        return torch.as_tensor(torch.vmap(forward)(*batches[:2], places, *tensors))
 
     def _dense_scores(self, tensors: dict[str, torch.Tensor], batches: Batches) -> torch.Tensor:
         """Apply a stack of dense layers by batched products, which spares `vmap`'s overhead."""
@@ -122,7 +170,7 @@ class BatchedPass:
                 values = bias[:, None].baddbmm(rows, weight.mT).view(*values.shape[:-1], -1)
             else:
                 values = layer(values)
-        return values.view(*batches.labels.shape, -1)
+        return torch.as_tensor(values.view(*batches.labels.shape, -1))
 
 
 def _dense_layers(module: nn.Module, network: Network) -> list[tuple[str, nn.Module]]:
@@ -136,4 +184,4 @@ def _dense_layers(module: nn.Module, network: Network) -> list[tuple[str, nn.Mod
         for part in ("weight", "bias")
     ]
     are_known = all(type(layer) in (nn.Linear, *_WITHOUT_WEIGHTS) for _, layer in layers)
-    return layers if are_known and network.loss is None and wanted == list(network.shapes) else []
+    return layers if are_known and network.has_plain_loss and wanted == list(network.shapes) else []

@@ -7,7 +7,7 @@ import io
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -18,8 +18,10 @@ from torch import nn
 from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.learner import Deployment
+from p2p_recon.core.parts import map_parts
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.data.backbones.device import seeded_everything
+from p2p_recon.families.sgd.training.blame import blaming
 from p2p_recon.families.sgd.training.layers import (
     AS_GIVEN,
     FLAT,
@@ -29,6 +31,7 @@ from p2p_recon.families.sgd.training.layers import (
     as_tensor,
     layouts_of,
     scores_of,
+    spread_if_taken,
 )
 from p2p_recon.families.sgd.training.network import TRIAL_EXAMPLES, Network
 from p2p_recon.families.sgd.training.optimiser import optimiser_of, own_rate
@@ -39,19 +42,6 @@ BUILT_IN_MODELS = None, "linear", "mlp"
 _KEY = "learner.model"
 
 
-@contextmanager
-def blaming(key: str, doing: str) -> Iterator[None]:
-    """Turn an error in a user's model, loss or optimiser into one that names its key."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        lines = str(error).strip().splitlines() or [""]
-        said = lines[-1 if "TorchScript" in lines[0] else 0][:300]
-        raise InputError(f"{doing} raised {type(error).__name__}: {said}", key=key) from error
-
-
 def _fitted_module(deployment: Deployment, rows: NDArray[Any], classes: int) -> nn.Sequential:
     """Return the model for rows like these as `model`, after any `convert` and `standardise`.
 
@@ -60,7 +50,8 @@ def _fitted_module(deployment: Deployment, rows: NDArray[Any], classes: int) -> 
     options, are_pixels, refusals = deployment.options, deployment.dataset.has_images, []
     for layout, shape in layouts_of(rows.shape[1:]):
         model = new_model(options.model, options.hidden, classes, shape)
-        for convert in _conversions(as_tensor(rows), model, layout, are_pixels):
+        spread_if_taken(model, inputs := as_tensor(rows))
+        for convert in _conversions(inputs, model, layout, are_pixels):
             layers: dict[str, nn.Module] = {"convert": convert} if convert else {}
             if options.standardises:
                 layers["standardise"] = Standardise(shape)
@@ -76,9 +67,12 @@ def _fitted_module(deployment: Deployment, rows: NDArray[Any], classes: int) -> 
 
 
 def _conversions(
-    rows: torch.Tensor, model: nn.Module, layout: int, are_pixels: bool
+    rows: Any, model: nn.Module, layout: int, are_pixels: bool
 ) -> Iterator[Convert | None]:
     """Yield what may be done to the rows, beginning with the least."""
+    if not isinstance(rows, torch.Tensor):
+        yield None  # Inputs of several parts stay as they are.
+        return
     if not are_pixels:
         yield None if layout == AS_GIVEN else Convert(rows.dtype, layout=layout)
         if not rows.is_floating_point():
@@ -91,8 +85,11 @@ def _conversions(
 def _check_scores(module: nn.Module, rows: NDArray[Any], classes: int, device: str) -> None:
     """Score some rows, which also gives lazy layers their shapes. Each layer keeps its mode."""
     modes = {layer: layer.training for layer in module.modules()}
+    given = f"an input of the shape {list(rows.shape)}"
+    if rows.dtype.names:
+        given = f"the input {map_parts(lambda part: f'{part.dtype} {list(part.shape)}', rows)}"
     try:
-        with torch.no_grad(), blaming(_KEY, f"an input of the shape {list(rows.shape)}"):
+        with torch.no_grad(), blaming(_KEY, given):
             scores = scores_of(module.to(device).eval()(as_tensor(rows, device)))
     finally:
         module.cpu().train()
@@ -139,11 +136,11 @@ def _resting_layers(module: nn.Sequential) -> frozenset[str]:
     return frozenset(name for name, layer in module.named_modules() if layer in resting)
 
 
-def _loss_of(given: Any) -> Any:
-    """Return a user's loss, or None for the cross-entropy."""
-    if given == "cross-entropy":
+def _own(given: Any, name: str) -> Any:
+    """Return a user's loss or transform, or None if there is none."""
+    if not callable(given):
         return None
-    with blaming("learner.loss", "making the loss"):
+    with blaming(f"learner.{name}", f"making the {name}"):
         return given() if isinstance(given, type) else copy.deepcopy(given)
 
 
@@ -196,6 +193,7 @@ def restored_module(
         layers["standardise"] = Standardise(shape)
     with seeded_everything(0, "cpu"):
         layers |= {"model": new_model(given, hidden, classes, shape), "scores": Scores()}
+        spread_if_taken(layers["model"], inputs)
         module = nn.Sequential(OrderedDict(layers)).cpu().eval()
         with torch.no_grad(), suppress(Exception):  # A model may refuse made-up rows.
             module(inputs)  # Lazy layers take shape.
@@ -209,6 +207,9 @@ def network_of(deployment: Deployment) -> Network:
     dataset, options, scenario = deployment.dataset, deployment.options, deployment.scenario
     classes, rows = len(dataset.class_names), np.flatnonzero(~dataset.is_test)
     sample = rows[np.linspace(0, len(rows) - 1, TRIAL_EXAMPLES).astype(int)]
+    if dataset.inputs.dtype.names and options.standardises:
+        cause = "can't be true for inputs of several parts"
+        raise InputError(cause, key="learner.options.standardise")
     with seeded_everything(derive_seed(scenario.seed, "model"), deployment.device):
         module = _fitted_module(deployment, dataset.inputs[sample], classes)
     if options.standardises:
@@ -218,7 +219,13 @@ def network_of(deployment: Deployment) -> Network:
         optimiser = earlier_optimiser(optimiser, rate)
     elif scenario.learner.learning_rate is None:
         rate = own_rate(optimiser) or rate
-    make, penalty = optimiser_of(optimiser, rate, options.momentum, options.weight_decay)
+    make, penalty = optimiser_of(
+        optimiser,
+        rate,
+        options.momentum,
+        options.weight_decay,
+        is_scheduled=options.scheduler is not None,
+    )
     notes, first = [], module[0]
     if isinstance(first, Convert) and first.reshapes_or_scales and not dataset.has_images:
         notes = [f"the model gets the inputs as {first.describe()}, since it refuses them as given"]
@@ -228,8 +235,11 @@ def network_of(deployment: Deployment) -> Network:
         classes=classes,
         parameters=trained,
         resting=_resting_layers(module),
-        loss=_loss_of(options.loss),
+        loss=_own(options.loss, "loss"),
+        transform=_own(options.transform, "transform"),
         optimiser=make,
+        scheduler=options.scheduler,
+        max_grad_norm=options.max_grad_norm,
         learning_rate=options.learning_rate,
         penalty=penalty,
         batch=options.batch,

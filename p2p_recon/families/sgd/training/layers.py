@@ -1,7 +1,9 @@
 """The fixed layers that stand before and after a model, where its inputs or scores need them."""
 
+import inspect
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,34 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from p2p_recon.core.parts import map_parts
+
 AS_GIVEN, ONE_CHANNEL, CHANNELS_FIRST, FLAT = range(4)
 _LAYOUT_WORDS = "", " with one channel", " with the channels first", " vectors"
 _MOST_SCALING_NUMBERS = 10_000_000
 
 
-def as_tensor(inputs: NDArray[Any], device: str = "cpu") -> torch.Tensor:
-    """Copy an array, since a model may change its inputs in place."""
-    return torch.from_numpy(np.array(inputs, order="C")).to(device)
+def as_tensor(inputs: NDArray[Any], device: str = "cpu") -> Any:
+    """Copy an array, which a model may change in place. Several parts give a tuple or a dict."""
+    return map_parts(lambda part: torch.from_numpy(np.array(part, order="C")).to(device), inputs)
+
+
+def spread_if_taken(model: nn.Module, inputs: Any) -> None:
+    """Have a model get the parts of such inputs as arguments of their own, if it takes them so."""
+    if isinstance(inputs, tuple | dict):
+        args, kwargs = _spread(model, (inputs,), {})
+        with suppress(TypeError, ValueError):
+            inspect.signature(model.forward).bind(*args, **kwargs)
+            model.register_forward_pre_hook(_spread, with_kwargs=True)
+
+
+def _spread(model: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    match args:
+        case [Mapping() as parts]:
+            return (), {**parts, **kwargs}
+        case [tuple() as parts]:
+            return parts, kwargs
+    return args, kwargs
 
 
 class Convert(nn.Module):

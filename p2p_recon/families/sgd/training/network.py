@@ -14,9 +14,9 @@ from torch import nn
 from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.dataset import Redraw
 from p2p_recon.families.sgd.training.layers import scores_of
-from p2p_recon.families.sgd.training.optimiser import MakeOptimiser
+from p2p_recon.families.sgd.training.optimiser import MakeOptimiser, MakeScheduler
 
-Loss: TypeAlias = Callable[[Any, torch.Tensor], torch.Tensor]
+Loss: TypeAlias = Callable[..., torch.Tensor]
 Batch: TypeAlias = tuple[NDArray[Any], Integers]
 TRIAL_EXAMPLES = 5
 
@@ -36,7 +36,10 @@ class Network:
     """These layers stay in eval mode during training."""
     loss: Loss | None
     """None is the cross-entropy."""
+    transform: Callable[..., Any] | None
     optimiser: MakeOptimiser | None
+    scheduler: MakeScheduler | None
+    max_grad_norm: float | None
     learning_rate: float
     penalty: float
     """This much of each weight is added to its gradient."""
@@ -59,6 +62,11 @@ class Network:
     """A step keeps this many numbers for each example."""
     optimiser_bytes: int = 0
     notes: tuple[str, ...] = ()
+
+    @property
+    def has_plain_loss(self) -> bool:
+        """Whether the loss is the default one, on labels that no transform can have changed."""
+        return self.loss is None and self.transform is None
 
     @cached_property
     def shapes(self) -> dict[str, torch.Size]:
@@ -117,4 +125,4 @@ def loss_on(network: Network, device: str) -> Loss:
     if (loss := network.loss) is None:
         return lambda output, labels: nn.functional.cross_entropy(scores_of(output), labels)
     own = copy.deepcopy(loss).to(device) if isinstance(loss, nn.Module) else loss
-    return lambda output, labels: own(output, labels).mean()
+    return lambda output, labels, **read: own(output, labels, **read).mean()

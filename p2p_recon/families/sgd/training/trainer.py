@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
+from torch.utils._pytree import tree_map
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.data.backbones.device import deterministic_cudnn, seeded_everything
@@ -27,11 +28,13 @@ from p2p_recon.families.sgd.training.batched import (
     Batches,
     Gradients,
     OwnDropout,
+    clipped,
     like,
 )
 from p2p_recon.families.sgd.training.building import copied
 from p2p_recon.families.sgd.training.layers import as_tensor, scores_of
-from p2p_recon.families.sgd.training.network import Batch, Network, loss_on
+from p2p_recon.families.sgd.training.network import Batch, Network
+from p2p_recon.families.sgd.training.objective import Objective
 from p2p_recon.families.sgd.training.optimiser import ClientOptimiser
 
 LARGEST_WEIGHT = 1e18
@@ -43,7 +46,7 @@ _FEWEST_PLACES, _USUAL_PLACES = 4, 8
 _SMALL_SHARE = 16
 """Beyond the usual places, a pass takes only one part in this many of its numbers."""
 _FEWEST_PADDED_ROWS = 64
-_TESTED_AT_ONCE = 2**19
+_TESTED_AT_ONCE, _PARTED_ROWS_AT_ONCE = 2**19, 64
 
 
 class Client(Protocol):
@@ -81,17 +84,17 @@ class Trainer:
         self._waiting = defaultdict[int, dict[int, dict[int, Training]]](lambda: defaultdict(dict))
         """This holds the pending trainings by the rows of their pass, their place and address."""
         self._module = copied(network.module).to(device).eval()
-        self._loss = loss_on(network, device)
+        self._objective = Objective(network, self._module, device)
         self._tensors = network.tensors(self._module)
         self._parameters = self._tensors[: len(network.parameters)]
-        self._batched = BatchedPass(network, self._module, self._loss)
+        self._batched = BatchedPass(network, self._module, self._objective)
         self._last_scored: tuple[Floats, NDArray[Any], Floats] | None = None
 
     def new_optimiser(self) -> ClientOptimiser | None:
         if self.network.optimiser is None:
             return None
         self.loaded(self.network.initial)  # An optimiser may note where it starts from.
-        return ClientOptimiser(self.network.optimiser, self._parameters)
+        return ClientOptimiser(self.network.optimiser, self.network.scheduler, self._parameters)
 
     def begin(
         self, address: int, client: Client, weights: Floats, scales: Sequence[float]
@@ -138,13 +141,16 @@ class Trainer:
         """Run a training in plain torch, which takes any module."""
         client = training.client
         self.loaded(training.weights)
+        if self._objective.start_tensors:
+            self._load(self._objective.start_tensors, training.weights)
         with self._working(is_training=True):
             for scale in training.scales:
-                inputs, labels = (as_tensor(each, self.device) for each in client.next_batch())
+                batch = self._objective.prepared(*client.next_batch(), client.rng)
                 with torch.enable_grad(), self._own_draws(client.rng):
-                    loss = self._loss(self._module(inputs), labels)
+                    loss = self._objective(*batch)
                     gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
-                self._step(client.optimiser, gradients, scale)
+                most = self.network.max_grad_norm
+                self._step(client.optimiser, clipped(gradients, most) if most else gradients, scale)
         if self.network.buffers:  # A layer may have replaced its buffer.
             self._tensors = self.network.tensors(self._module)
         training.end(torch.cat([each.detach().flatten().float() for each in self._tensors]))
@@ -183,16 +189,24 @@ class Trainer:
         columns = weights.split_with_sizes(self.network.sizes, 1)
         shapes = self.network.shapes.values()
         parts = [part.view(width, *shape) for part, shape in zip(columns, shapes, strict=True)]
+        network, starts = self.network, self._batched.starts(parts)
         with self._working(is_training=True):
             for step in range(max(len(each.scales) for each in trainings.values())):
                 trainings = {place: each for place, each in trainings.items() if each.is_pending}
-                gradients = self._batched.gradients(parts, self._batches(trainings, size, width))
-                if self.network.optimiser is None:
-                    scales = {place: each.scales[step] for place, each in trainings.items()}
-                    self._descend(parts, gradients, scales)
+                scales = {place: each.scales[step] for place, each in trainings.items()}
+                if network.transform is None:
+                    passes = [self._batches(trainings, size, width)]
+                else:
+                    passes = self._transformed(trainings, width)
+                for batches in passes:
+                    gradients = self._batched.gradients(parts, starts, batches)
+                    if network.optimiser is None and network.transform is None:
+                        self._descend(parts, gradients, scales)
+                        continue
+                    for place in batches.places:
+                        optimiser = trainings[place].client.optimiser
+                        self._step_in(place, parts, gradients, optimiser, scales[place])
                 for place, training in trainings.items():
-                    if optimiser := training.client.optimiser:
-                        self._step_in(place, parts, gradients, optimiser, training.scales[step])
                     if step + 1 == len(training.scales):
                         training.end(weights[place])
 
@@ -208,9 +222,22 @@ class Trainer:
         empty = [place for place in range(width) if place not in drawn]
         inputs[empty], labels[empty] = inputs[first], labels[first]
         rngs = [trainings[place].client.rng if place in drawn else None for place in range(width)]
-        return Batches(
-            torch.from_numpy(inputs).to(self.device), torch.from_numpy(labels).to(self.device), rngs
-        )
+        return Batches(as_tensor(inputs, self.device), as_tensor(labels, self.device), rngs)
+
+    def _transformed(self, trainings: dict[int, Training], width: int) -> list[Batches]:
+        """Gather the transformed batches. Each shape among them needs a pass of its own."""
+        by_shape = defaultdict[str, dict[int, Any]](dict)
+        for place, training in trainings.items():
+            batch = self._objective.prepared(*training.client.next_batch(), training.client.rng)
+            batch = tree_map(lambda each: torch.as_tensor(each, device=self.device), batch)
+            by_shape[str(tree_map(lambda each: (each.shape, each.dtype), batch))][place] = batch
+        passes, places = [], range(width)
+        for drawn in by_shape.values():
+            filled = [drawn.get(place, drawn[min(drawn)]) for place in places]
+            inputs, labels = tree_map(lambda *each: torch.stack(each), *filled)
+            rngs = [trainings[place].client.rng if place in drawn else None for place in places]
+            passes.append(Batches(inputs, labels, rngs))
+        return passes
 
     def _descend(
         self, parts: list[torch.Tensor], gradients: Gradients, scales: dict[int, float]
@@ -232,10 +259,10 @@ class Trainer:
         place: int,
         parts: list[torch.Tensor],
         gradients: Gradients,
-        optimiser: ClientOptimiser,
+        optimiser: ClientOptimiser | None,
         scale: float,
     ) -> None:
-        """Let a client's optimiser step its place, by way of the shared module."""
+        """Step one client's place, by way of the shared module."""
         pairs = [(each, part[place]) for each, part in zip(self._parameters, parts, strict=False)]
         for parameter, own in pairs:
             parameter.copy_(own)
@@ -244,13 +271,18 @@ class Trainer:
             own.copy_(parameter)
 
     def logits(self, weights: Floats, inputs: NDArray[Any]) -> Floats:
-        module, size = self.loaded(weights), max(1, _TESTED_AT_ONCE // inputs[0].size)
-        batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
+        module, batches = self.loaded(weights), (inputs[rows] for rows in self._in_batches(inputs))
         is_steady = self.network.can_batch and not self.network.is_random
         draws = nullcontext() if is_steady else seeded_everything(0, self.device)
         with self._working(is_training=False), draws:
             scores = [scores_of(module(as_tensor(batch, self.device))) for batch in batches]
         return torch.cat(scores).float().numpy(force=True)
+
+    def _in_batches(self, inputs: NDArray[Any]) -> list[slice]:
+        """Cut rows for testing. A few tokens may stand for very many activations."""
+        size = max(1, _TESTED_AT_ONCE // inputs[0].size)
+        size = _PARTED_ROWS_AT_ONCE if inputs.dtype.names else size
+        return [slice(start, start + size) for start in range(0, len(inputs), size)]
 
     def test_logits(self, weights: Floats, inputs: NDArray[Any]) -> Floats:
         """Score the test inputs. The clients of a star have one model, which is scored once."""
@@ -261,11 +293,14 @@ class Trainer:
 
     def loaded(self, weights: Floats) -> nn.Module:
         """Return the shared module, with these weights until its next use."""
+        self._load(self._tensors, weights)
+        return self._module
+
+    def _load(self, tensors: list[torch.Tensor], weights: Floats) -> None:
         parts = self._stacked([weights])[0].split_with_sizes(self.network.sizes)
         with torch.no_grad():
-            for tensor, part in zip(self._tensors, parts, strict=True):
+            for tensor, part in zip(tensors, parts, strict=True):
                 tensor.copy_(like(tensor, part).view_as(tensor))
-        return self._module
 
     def _stacked(self, models: Sequence[Floats]) -> torch.Tensor:
         return torch.from_numpy(self.network.valid(np.array(models, np.float32))).to(self.device)

@@ -1,5 +1,6 @@
 """A trial step before the run. It refuses what can't train, and finds the quickest sound way."""
 
+import copy
 import random
 import warnings
 from dataclasses import dataclass, replace
@@ -12,9 +13,11 @@ from torch import nn
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
 from p2p_recon.data.backbones.device import seeded_everything
-from p2p_recon.families.sgd.training.building import blaming, copied
+from p2p_recon.families.sgd.training.blame import blaming
+from p2p_recon.families.sgd.training.building import copied
 from p2p_recon.families.sgd.training.layers import as_tensor, scores_of
-from p2p_recon.families.sgd.training.network import TRIAL_EXAMPLES, Batch, Network, loss_on
+from p2p_recon.families.sgd.training.network import TRIAL_EXAMPLES, Batch, Network
+from p2p_recon.families.sgd.training.objective import Objective
 from p2p_recon.families.sgd.training.optimiser import ClientOptimiser
 from p2p_recon.families.sgd.training.trainer import Trainer, Training
 
@@ -40,6 +43,9 @@ def tried(network: Network, device: str) -> Network:
         raise InputError("has no parameter to train", key="learner.model")
     with seeded_everything(0, device), torch.enable_grad():
         network, cause = _after_a_pass(replace(network, device=device, can_batch=False), device)
+        if network.batch < network.fewest_rows:
+            cause = "must be 2 or more: a step on one example fails, as it may with batch norm"
+            raise InputError(cause, key="learner.batch")
         trainer = Trainer(network, device)
         with blaming("learner.optimiser" if network.optimiser else "learner.model", "a step"):
             client = _TrialClient(network.sample, np.random.default_rng(0), trainer.new_optimiser())
@@ -49,7 +55,7 @@ def tried(network: Network, device: str) -> Network:
         if cause := cause or _why_not_together(network, device):
             note = f"clients train one at a time, since {cause}"
             return replace(network, notes=(*network.notes, note))
-        can_pad = network.loss is None and not (network.is_random or network.buffers)
+        can_pad = network.has_plain_loss and not (network.is_random or network.buffers)
         return replace(network, can_batch=True, can_pad=can_pad and _has_own_rows(network, device))
 
 
@@ -62,7 +68,9 @@ def _in_training(network: Network, device: str) -> nn.Module:
 def _after_a_pass(network: Network, device: str) -> tuple[Network, str | None]:
     """Return the network with what one pass shows of it, and any reason not to batch it."""
     module, sizes = _in_training(network, device), list[int]()
-    inputs, labels = (as_tensor(each, device) for each in network.sample)
+    objective = Objective(network, module, device)
+    with blaming("learner.transform", "a batch"):
+        batch = objective.prepared(*network.sample, np.random.default_rng(0))
     weights = {each.untyped_storage().data_ptr() for each in module.parameters()}
 
     def count(tensor: torch.Tensor) -> torch.Tensor:
@@ -71,21 +79,22 @@ def _after_a_pass(network: Network, device: str) -> tuple[Network, str | None]:
         return tensor
 
     before = _draws(device)
+    of_model = "learner.model" if network.transform is None else "learner.transform"
     with (
-        blaming("learner.model", "training"),
+        blaming(of_model, "training"),
         torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor),
     ):
-        scores = scores_of(output := module(inputs))
-    after = _draws(device)
+        scores = objective(copy.deepcopy(batch[0]))
     if not scores.requires_grad:
         raise InputError("must give scores that have gradients, in training", key="learner.model")
-    loss = loss_on(network, device)
-    with blaming("learner.model" if network.loss is None else "learner.loss", "a step"):
-        torch.autograd.backward(loss(output, labels))
-    with torch.no_grad():
-        output = module(as_tensor(network.sample[0], device))
-    if loss(output, labels).requires_grad:
-        cause = "must read no parameter, since each client has its own; see learner.weight_decay"
+    with blaming(of_model if network.loss is None else "learner.loss", "a step"):
+        torch.autograd.backward(objective(*copy.deepcopy(batch)))
+    after = _draws(device)
+    for parameter in module.parameters():
+        parameter.requires_grad_(False)
+    if network.loss is not None and objective(*batch).requires_grad:
+        cause = "must read no parameter from outside, since each client has its own"
+        cause += "; write it as loss(output, labels, model)"
         raise InputError(cause, key="learner.loss")
     now = dict(module.named_buffers())
     changed = {
@@ -96,9 +105,9 @@ def _after_a_pass(network: Network, device: str) -> tuple[Network, str | None]:
     network = replace(
         network,
         buffers=changed,
-        fewest_rows=1 if _takes_one_row(network, module, device) else 2,
+        fewest_rows=1 if _takes_one_row(network, objective) else 2,
         is_random=after != before,
-        activations=max(sum(sizes), inputs.numel()) // len(labels),
+        activations=max(sum(sizes), network.sample[0].size) // len(network.sample[0]),
     )
     return network, None if after[1:] == before[1:] else "the model draws from random or numpy"
 
@@ -110,11 +119,11 @@ def _draws(device: str) -> tuple[Any, ...]:
     return [each.tolist() for each in states], random.getstate(), list(keys), position
 
 
-def _takes_one_row(network: Network, module: nn.Module, device: str) -> bool:
+def _takes_one_row(network: Network, objective: Objective) -> bool:
     """Say whether a step can be on one example, which batch norm for one refuses."""
-    inputs, labels = (as_tensor(each[:1], device) for each in network.sample)
+    inputs, labels = network.sample
     try:
-        loss_on(network, device)(module(inputs), labels)
+        objective(*objective.prepared(inputs[:1], labels[:1], np.random.default_rng(0)))
     except Exception:
         return False
     return True
@@ -136,6 +145,7 @@ def _has_own_rows(network: Network, device: str) -> bool:
 
 def _why_not_together(network: Network, device: str) -> str | None:
     plain = replace(network, optimiser=None, learning_rate=_HIGH_RATE, penalty=0, can_batch=True)
+    plain = replace(plain, max_grad_norm=None)
     inputs, labels = network.sample
 
     def outcome(*, is_together: bool) -> list[Floats]:
