@@ -107,6 +107,7 @@ _LEARNERS = {
     "prototypes": "families.prototypes.learner:Learner",
     "stored": "families.prototypes.learner:Stored",
     "squared-step": "families.prototypes.learner:SquaredStep",
+    "personal-prototypes": "families.prototypes.personal:PersonalPrototypes",
     "icarl": "families.incremental.baselines:Icarl",
     "lower": "families.incremental.baselines:Lower",
     "upper": "families.incremental.baselines:Upper",
