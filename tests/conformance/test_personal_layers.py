@@ -180,14 +180,14 @@ def drawing(keys=None, **options):
     return scenario("dpsgd", model, own | (keys or {}), private="normalisation", **options)
 
 
-def test_fine_tuning_disturbs_nothing_and_depends_on_no_earlier_evaluation():
+def test_fine_tuning_disturbs_nothing_and_depends_on_neither_evaluations_nor_hosts():
     usual, tuned = run(drawing()), run(drawing(fine_tune=1))
     np.testing.assert_array_equal(*(each.metrics["consensus_distance"] for each in (usual, tuned)))
     for key in ("bytes", "counters", "fingerprint"):
         assert usual.summary[key] == tuned.summary[key]
     assert not torch.equal(weights_of(usual), weights_of(tuned))
-    rarely = run(drawing({"evaluation.points": 1}, fine_tune=1))
-    assert torch.equal(weights_of(rarely), weights_of(tuned))
+    apart = run(drawing({"evaluation.points": 1, "runtime.actors": 3}, fine_tune=1))
+    assert torch.equal(weights_of(apart), weights_of(tuned))
 
 
 def test_both_resume_to_the_same_weights(tmp_path):

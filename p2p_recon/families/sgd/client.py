@@ -176,10 +176,10 @@ class Sgd(BaseLearner):
                 network = tried(network, setup.device)
             if setup.host_cache is None:
                 network = replace(network, clients=1)
-            cache[Trainer] = Trainer(network, setup.device)
-            cache[SharedWeights] = SharedWeights(network, setup.options.private)
-        self._trainer, self.options = cache[Trainer], setup.options
-        self._shared = cache[SharedWeights]
+            # They are one entry, since a checkpoint counts the cache's entries.
+            shared = SharedWeights(network, setup.options.private)
+            cache[Trainer] = Trainer(network, setup.device), shared
+        (self._trainer, self._shared), self.options = cache[Trainer], setup.options
         self.initial, self.sizes = self._shared.initial, self._shared.sizes
         slowdown = self.options.slowdowns[setup.address % len(self.options.slowdowns)]
         self.training_time_us = round(slowdown * self.options.training_time_us)
