@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from p2p_recon.core.units import FOREVER
     from p2p_recon.core.workload import Mission, Workload
     from p2p_recon.families.domains.round_learner import RoundLearner
+    from p2p_recon.families.fault_check import check_protocol
     from p2p_recon.families.incremental.model_learner import ModelLearner
-    from p2p_recon.families.prototypes.fault_check import check_protocol
     from p2p_recon.families.prototypes.head import Head
     from p2p_recon.families.prototypes.learner import Learner
     from p2p_recon.families.prototypes.ledger import LedgerPeer
@@ -107,8 +107,8 @@ _HOMES = {
     "core.units": ("FOREVER",),
     "core.workload": ("Mission", "Workload"),
     "families.domains.round_learner": ("RoundLearner",),
+    "families.fault_check": ("check_protocol",),
     "families.incremental.model_learner": ("ModelLearner",),
-    "families.prototypes.fault_check": ("check_protocol",),
     "families.prototypes.head": ("Head",),
     "families.prototypes.learner": ("Learner",),
     "families.prototypes.ledger": ("LedgerPeer",),

@@ -219,7 +219,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     seeds.add_argument("--seed", type=int, help="replay this one, and print every event")
     for promise, waiver in (
-        ("exact", "demand only that counts stay within what was seen"),
+        ("exact", "don't demand exact counts, or weights that agree and stay near their hull"),
         ("settle", "don't demand that the peers fall silent"),
     ):
         check.add_argument(f"--no-{promise}", dest=promise, action="store_false", help=waiver)

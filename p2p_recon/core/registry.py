@@ -102,7 +102,11 @@ DRAWN_ALIKE = (
     *("dpsgd", "gossip-learning", "epidemic", "choco", "fedavg"),
 )
 """Each of these has the colour and the marker of its place here, in every sweep."""
-FAULT_CHECK = "families.prototypes.fault_check_command:main"
+FAULT_CHECKS = {
+    "means": "families.prototypes.fault_check:PrototypeCheck",
+    "gradients": "families.sgd.fault_check:SgdCheck",
+}
+"""A protocol that needs this word has this fault check."""
 _LEARNERS = {
     "prototypes": "families.prototypes.learner:Learner",
     "stored": "families.prototypes.learner:Stored",

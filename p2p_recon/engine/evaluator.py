@@ -41,8 +41,10 @@ class PartialMetrics(NamedTuple):
 
 
 def metrics_of(chosen: Iterable[Chosen], classes: int, scorer: Scorer) -> list[Metric]:
-    labels = scorer.exam.test.test_set.labels
-    return [each.kind(MetricSetup(classes, labels, each.options)) for each in chosen]
+    return [
+        each.kind(MetricSetup(classes, scorer.exam.test.test_set.labels, each.options))
+        for each in chosen
+    ]
 
 
 class Evaluator(Stateful):

@@ -11,7 +11,8 @@ import p2p_recon
 from p2p_recon.core import machine
 from p2p_recon.data.sources import load_dataset
 from p2p_recon.engine.layout import lay_out
-from p2p_recon.families.prototypes.fault_check import draw_scenario, plan_trial, trial_host
+from p2p_recon.families.fault_scenarios import draw_scenario
+from p2p_recon.families.prototypes.fault_check import plan_trial, trial_host
 from p2p_recon.network.topology import expected_links, generate
 from p2p_recon.runner import memory
 from p2p_recon.scenario.topology import TopologySettings

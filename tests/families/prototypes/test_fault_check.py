@@ -11,7 +11,7 @@ from helpers import PROTOCOLS
 from p2p_recon import check_protocol
 from p2p_recon.cli import main
 from p2p_recon.core.peer import Retry
-from p2p_recon.families.prototypes import fault_check as running
+from p2p_recon.families import fault_check as running
 from p2p_recon.families.prototypes import ledger
 from p2p_recon.families.prototypes.fault_check import plan_trial, trial_host
 from p2p_recon.families.prototypes.isolated import IsolatedPeer

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import p2p_recon
 from p2p_recon.core.codec import Codecs, Float32, Int4, Int8
-from p2p_recon.families.prototypes.fault_check import FaultCheck, plan_trial
+from p2p_recon.families.prototypes.fault_check import PrototypeCheck, plan_trial
 from p2p_recon.families.prototypes.heads import second_order
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.thrifty.matrix import MatrixSharer
@@ -302,24 +302,24 @@ def test_a_packed_root_gives_the_scatter_and_no_negative_variance(sizes, dimensi
 
 
 @dataclass(frozen=True)
-class ScatterCheck(FaultCheck):
+class ScatterCheck(PrototypeCheck):
     """With unit vectors for examples, the scatter that goes with any means is known."""
 
     def scenario(self, seed):
         return super().scenario(seed) | {"head": "lda"}
 
     def _play(self, *arguments):
-        plan, host, *counts = super()._play(*arguments)
-        for slot in host.slots.values():
+        trial, only_counted = super()._play(*arguments)
+        for slot in trial.host.slots.values():
             table = slot.knowledge()
             matrix, weights = table.scatter.matrix(), table.means * table.counts[:, None]
             assert np.linalg.eigvalsh(matrix).min() > -1e-4
             is_even = np.abs(weights - weights.round()).max(initial=0) < 1e-4
-            if plan.protocol.delivers_everything and is_even and slot.links:
+            if trial.plan.protocol.delivers_everything and is_even and slot.links:
                 expected = np.diag(weights.sum(axis=0)) - table.means.T @ weights
                 assert np.abs(matrix - expected).max() < 1e-4
                 assert table.scatter.freedom == table.counts.sum() - len(table.counts)
-        return plan, host, *counts
+        return trial, only_counted
 
 
 @pytest.mark.parametrize("protocol", ["ledger", "central", "thrifty"])

@@ -1,0 +1,105 @@
+"""The small, hostile scenarios of the fault check, one for each seed."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from p2p_recon.core.dataset import Dataset
+from p2p_recon.core.peer import Peer
+from p2p_recon.core.streams import Stream
+from p2p_recon.data.splits import content_ids
+
+T = TypeVar("T")
+
+CLASSES, EXAMPLES, MOST_CLIENTS = 2, 12, 6
+_FAULTY_MS = 20_000
+
+_EMBEDDINGS = np.tile(np.eye(EXAMPLES, dtype=np.float32), (CLASSES, 1))
+UNIT_VECTORS = Dataset(
+    title="unit vectors",
+    inputs=_EMBEDDINGS,
+    ids=content_ids(_EMBEDDINGS),
+    names=np.arange(CLASSES * EXAMPLES),
+    labels=np.repeat(np.arange(CLASSES), EXAMPLES),
+    is_test=np.zeros(CLASSES * EXAMPLES, dtype=np.bool_),
+    class_names=np.arange(CLASSES),
+    field_classes=CLASSES,
+)
+
+
+class Choices(Stream):
+    def pick(self, *choices: T) -> T:
+        return choices[self.below(len(choices))]
+
+    def spell(self, longest_ms: int = 8_000) -> tuple[str, str]:
+        start_ms = self.below(_FAULTY_MS)
+        return f"{start_ms}ms", f"{start_ms + 1 + self.below(longest_ms)}ms"
+
+
+def draw_scenario(seed: int, protocol: type[Peer], packets: bool = False) -> dict[str, Any]:
+    rng = Choices(seed, "trial")
+    clients = 2 + rng.below(MOST_CLIENTS - 1)
+    is_one_way = not protocol.needs_two_way_links and seed % 5 == 4
+    return {
+        "seed": seed,
+        "missions": {
+            "classes": rng.pick(1, 2),
+            "examples": rng.pick(2, 3, 5),
+            "every": f"{rng.pick(300, 1000, 2000) * clients}ms",
+            "reshare": rng.pick(0, 0.3, 0.6),
+        },
+        "topology": {"links": _draw_links(rng, clients), "directed": is_one_way},
+        "network": {
+            "latency": rng.pick("0s", "20ms", "400ms"),
+            "jitter": rng.pick("0s", "50ms", "1500ms"),
+            "bandwidth": rng.pick("2kbit/s", "20kbit/s", "1Mbit/s"),
+            "loss": rng.pick(0, 0.1, 0.4),
+            "burst": rng.pick("0s", "2s"),
+            "repeat": rng.pick(0, 0.3),
+            "reorder": rng.pick(0, 0.3),
+            "reorder_delay": "4s",
+            "corrupt": rng.pick(0, 0.1),
+            **(_draw_packets(Choices(seed, "packets")) if packets else {}),
+        },
+        "faults": [_draw_fault(rng, clients, protocol) for _ in range(1 + rng.below(5))],
+        "gossip": {"every": rng.pick("500ms", "1s", "3s")},
+    }
+
+
+def _draw_packets(rng: Choices) -> dict[str, Any]:
+    """Cut messages only on links that retry, or at a high loss a long one would never arrive."""
+    retries, costs = rng.pick(0, 3), {"header": rng.pick(0, 28), "broadcast": rng.chance(0.5)}
+    return costs | {"retries": retries, "mtu": rng.pick(None, 128) if retries else None}
+
+
+def _draw_links(rng: Choices, clients: int) -> list[list[Any]]:
+    """Draw a tree that is up in the end, and other links that may not be."""
+    tree = [(rng.below(client), client) for client in range(1, clients)]
+    others = [(rng.below(clients), rng.below(clients)) for _ in range(rng.below(2 * clients))]
+    links: list[list[Any]] = []
+    for pair in tree + others:
+        if rng.chance(0.6):
+            links.append([*pair])
+            continue
+        for start, end in (rng.spell(4_000) for _ in range(4)):
+            links.append([*pair, start, start if rng.chance(0.2) else end])
+        if pair in tree:
+            links.append([*pair, rng.spell()[1], None])
+    return links
+
+
+def _draw_fault(rng: Choices, clients: int, protocol: type[Peer]) -> dict[str, Any]:
+    start, end = rng.spell()
+    spell, one = {"at": start, "until": end}, {"clients": [rng.below(clients)]}
+    crash = {"kind": "crash", "memory": rng.pick("kept", "lost", "lost")}
+    churn = {"kind": "churn", "share": 0.3, "downtime": "1s"}
+    return rng.pick(
+        {"kind": "partition", "groups": rng.pick(2, 3), **spell},
+        {"kind": "offline", **one, **spell},
+        {"kind": "join", **one, "at": start},
+        {"kind": "slow", **one, **spell},
+        {**crash, **one, **spell},
+        {**crash, **one, "at": start},
+        {**crash, "clients": "aggregator" if protocol.aggregator else "50%", **spell},
+        {**churn, "memory": rng.pick(None, "kept", "lost"), **spell},
+    )
