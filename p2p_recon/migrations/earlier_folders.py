@@ -18,6 +18,7 @@ def with_newer_keys(summary: dict[str, Any]) -> dict[str, Any]:
     )
     later |= {"metrics": {}, "options": {}, "packets": None}
     later |= {"has_clients_table": False, "trace": None}
+    later |= {"task": "classification", "measure": "accuracy", "targets": None}
     later["cross_entropy"] = {"mean": None, "pooled": None}
     later |= {"validation": None, "local_accuracy": None}
     entropy = summary.get("cross_entropy", later["cross_entropy"])

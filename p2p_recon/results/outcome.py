@@ -11,6 +11,7 @@ from p2p_recon import __version__
 from p2p_recon.core.arrays import Arrays, Columns, Integers, as_columns
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.scoring import Point, total_counters
+from p2p_recon.core.tasks import CLASSIFICATION
 from p2p_recon.core.units import FOREVER, SECOND_US, counted
 from p2p_recon.engine.ascent import Ascent
 from p2p_recon.engine.clocks import Ending
@@ -128,6 +129,9 @@ class Outcome:
             "version": __version__,
             "family": None,
             "data": self.dataset.title,
+            "task": self.dataset.task.name if self.dataset.task else CLASSIFICATION,
+            "measure": self.dataset.measure.key,
+            "targets": list(self.dataset.target_names) or None,
             "protocol": plan.plugins.protocol.name,
             "learner": plan.plugins.learner.name,
             "head": plan.plugins.head.name,
