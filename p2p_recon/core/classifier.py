@@ -26,6 +26,8 @@ class Classifier(NamedTuple):
     """Each model may have a gate with one row, whose sigmoid is its weight in the mixture."""
     by_domain: Mapping[int, Model] | None = None
     """If the client must be told each input's domain, these answer for the domains that it met."""
+    frozen: Arrays | None = None
+    """Every model also has these weights. All clients have the same, so they are stored once."""
 
 
 class PackedClassifier(NamedTuple):
@@ -46,13 +48,16 @@ class PackedClassifier(NamedTuple):
                 parts[name] = shared.setdefault(name, part)
             return names
 
-        models, gates, by_domain = classifier
+        models, gates, by_domain, frozen = classifier
         by_name = {str(domain): names_of(model) for domain, model in (by_domain or {}).items()}
         layout = {
             "models": list(map(names_of, models)),
             "gates": list(map(names_of, gates)),
             "by_domain": None if by_domain is None else by_name,
         }
+        if frozen:
+            layout["frozen"] = name = digest(frozen)
+            parts[name] = shared.setdefault(name, frozen)
         return cls(layout, parts)
 
     def unpacked(self) -> Classifier:
@@ -60,6 +65,8 @@ class PackedClassifier(NamedTuple):
 
         def model_of(names: list[str]) -> Model:
             weights, top = self.parts.get(names[0], {}), self.parts[names[1]]
+            if "frozen" in self.layout:
+                weights = self.parts[self.layout["frozen"]] | weights
             return Model(weights, top["classes"], top["head"], np.zeros_like(top["classes"]))
 
         by_domain = self.layout["by_domain"]
@@ -79,7 +86,12 @@ def within_cap(found: Mapping[int, PackedClassifier | None]) -> dict[int, Packed
 
     def fits(stride: int) -> bool:
         sample = [each for client, each in found.items() if client % stride == 0]
-        parts = {name: part for each in sample if each for name, part in each.parts.items()}
+        parts = {
+            name: part
+            for each in filter(None, sample)
+            for name, part in each.parts.items()
+            if name != each.layout.get("frozen")  # Leaving clients out wouldn't spare these.
+        }
         size = sum(array.size for part in parts.values() for array in part.values())
         return all(sample) and size <= MAX_CLASSIFIER_NUMBERS
 

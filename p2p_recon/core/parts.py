@@ -10,6 +10,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_OF_A_TOKENIZER = "input_ids", "attention_mask", "token_type_ids", "position_ids"
+
+
+def has_parts(given: Any) -> bool:
+    """Say whether one example's input is a dict, or a tuple with an array or a tensor in it."""
+    if isinstance(given, tuple):
+        return any(getattr(each, "ndim", 0) for each in given)
+    return isinstance(given, Mapping) or (isinstance(given, np.void) and bool(given.dtype.names))
+
+
+def with_tokens_gathered(columns: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Put what a Hugging Face tokenizer gave under `inputs`, beside the other keys."""
+    if _OF_A_TOKENIZER[0] not in list(columns):
+        return columns
+    others = dict(columns)
+    tokens = {name: others.pop(name) for name in _OF_A_TOKENIZER if name in others}
+    return others | {"inputs": tokens}
+
+
+def type_of(rows: NDArray[Any]) -> Any:
+    """Return the type of an array as plain data, which `numpy.dtype` takes."""
+    if (names := rows.dtype.names) is None:
+        return rows.dtype.name
+    formats = [f"{rows[name].shape[1:] or ''}{rows[name].dtype.name}" for name in names]
+    return {"names": list(names), "formats": formats}
+
 
 def joined(parts: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
     """Make one array of parts that have the same number of rows."""

@@ -179,7 +179,8 @@ def as_plain(value: object) -> object:
     """Return what msgpack writes in place of a value that it doesn't know."""
     match value:
         case np.ndarray() if not value.dtype.hasobject:
-            return msgpack.ExtType(_ARRAY, _pack((value.dtype.str, value.shape, value.tobytes())))
+            dtype = value.dtype.descr if value.dtype.names else value.dtype.str
+            return msgpack.ExtType(_ARRAY, _pack((dtype, value.shape, value.tobytes())))
         case np.generic():
             return value.item()
         case set() | frozenset() | deque():
@@ -200,4 +201,5 @@ def _from_extension(code: int, packed: bytes) -> object:
         rng.bit_generator.state = _unpack(packed)
         return rng
     dtype, shape, content = _unpack(packed)
+    dtype = dtype if isinstance(dtype, str) else list(dtype)
     return np.frombuffer(content, dtype).reshape(shape).copy()

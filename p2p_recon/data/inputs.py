@@ -1,6 +1,6 @@
 """From a user's arrays to what a run takes: vectors, images, or the tensors as they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from p2p_recon.core.arrays import Floats, Images
+from p2p_recon.core.parts import has_parts, joined
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.photos.decoding import SIDE, as_picture, middle_square
 from p2p_recon.scenario.data import CONV4_STRIDE
+from p2p_recon.scenario.fields import as_list
 
 MAX_MAGNITUDE = 1e15
 """Squared distances must fit in float32."""
@@ -24,10 +26,46 @@ def inputs_as(
     kind: str, given: Any, where: str, name: str, side: int | None
 ) -> tuple[NDArray[Any], tuple[str, ...]]:
     """Return the inputs as the `kind` that `data.inputs` names, and any notes."""
+    if (parts := parts_in(given, f"{where}, {name!r}")) is not None:
+        if kind != "tensors":
+            cause = f"the inputs have the parts {list(parts)!r:.200}, which only a learner.model of"
+            raise source_error(f"{cause} your own takes, in gossip SGD; join them into one", where)
+        return _as_parts(parts, where), ()
     if kind == "images":
         return _as_images(given, where, name, side)
     tensors = _as_tensors(given, where, name)
     return tensors if kind == "tensors" else as_float32(tensors.reshape(len(tensors), -1)), ()
+
+
+def parts_in(given: Any, what: str) -> dict[str, Any] | None:
+    """Return the column of each part, if these are inputs of several parts."""
+    if isinstance(given, Mapping):
+        return {str(name): column for name, column in given.items()}
+    if isinstance(given, np.ndarray) and given.dtype.names:
+        return {name: given[name] for name in given.dtype.names}
+    if not (isinstance(given, list | tuple) and given and has_parts(given[0])):
+        return None
+    rows = [row if isinstance(row, Mapping) else dict(enumerate(as_list(row))) for row in given]
+    for number, row in enumerate(rows):
+        if row.keys() != rows[0].keys():
+            cause = f"has the parts {list(row)!r:.99}, and row 0 has {list(rows[0])!r:.99}"
+            raise source_error(f"{what}, row {number} {cause}")
+    return {str(name): [row[name] for row in rows] for name in rows[0]}
+
+
+def _as_parts(parts: dict[str, Any], where: str) -> NDArray[Any]:
+    arrays = {name: as_array(part, f"{where}, the part {name!r}") for name, part in parts.items()}
+    for name, array in arrays.items():
+        if not (array.ndim and array.size and array.dtype.kind in "biuf"):
+            found = f"{array.dtype} {list(array.shape)}"
+            raise source_error(f"the part {name!r} must be rows of numbers, not {found}", where)
+        check_finite(
+            array.reshape(len(array), -1),
+            lambda row, _, name=name: f"{where}: row {row} of the part {name!r}",  # type: ignore[misc]
+        )
+    if len(set((sizes := {name: len(each) for name, each in arrays.items()}).values())) != 1:
+        raise source_error(f"the parts must have the same number of rows, not {sizes}", where)
+    return joined(arrays)
 
 
 def as_array(given: Any, what: str) -> NDArray[Any]:

@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from p2p_recon import __version__
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.files import replacing
+from p2p_recon.core.parts import map_parts
 from p2p_recon.results.folder import RUN_FILES
 from p2p_recon.results.prediction import ClientClassifier
 from p2p_recon.results.record import Record
@@ -81,12 +84,18 @@ def _metadata(classifier: ClientClassifier) -> dict[str, str]:
     return {name: json.dumps(value) for name, value in values.items()}
 
 
+def _example(classifier: ClientClassifier) -> NDArray[Any]:
+    return np.ones((2, *classifier.input_shape), classifier.input_type)
+
+
 def _program(classifier: ClientClassifier) -> Any:
     import torch
 
-    example = torch.ones(2, *classifier.input_shape, dtype=getattr(torch, classifier.input_type))
+    rows = _example(classifier)
+    example = map_parts(lambda part: torch.tensor(part.copy()), rows)
+    shapes = map_parts(lambda _: {0: torch.export.Dim.DYNAMIC}, rows)
     return torch.export.export(
-        classifier.module, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
+        classifier.module, (example,), dynamic_shapes=(shapes,), strict=False
     )
 
 
@@ -128,9 +137,9 @@ def _write_onnx(classifier: ClientClassifier, path: Path) -> None:
     with _tracing(classifier):
         program: Any = torch.onnx.export(
             _program(classifier),
-            input_names=["input"],
+            input_names=list(_example(classifier).dtype.names or ["input"]),
             output_names=["scores"],
-            dynamic_shapes=({0: "n"},),
+            dynamic_shapes=(map_parts(lambda _: {0: "n"}, _example(classifier)),),
             dynamo=True,
             verbose=False,
         )

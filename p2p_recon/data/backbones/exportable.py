@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.classifier import Classifier, Rule
+from p2p_recon.core.parts import map_parts
 from p2p_recon.data.backbones.networks import dense_network, load_weights, loaded_network
 from p2p_recon.data.backbones.pretrained import restored
 from p2p_recon.data.space import Projection, Scaling
@@ -156,5 +157,5 @@ def scores_of(module: nn.Module, inputs: Floats) -> Floats:
     """Apply a module. A lone input is doubled, since a user's model may squeeze its output."""
     batch = np.concatenate([inputs, inputs]) if len(inputs) == 1 else inputs
     with torch.inference_mode():
-        scores: Floats = module(torch.tensor(batch)).numpy()
+        scores: Floats = module(map_parts(lambda part: torch.tensor(part.copy()), batch)).numpy()
     return scores[: len(inputs)]

@@ -409,7 +409,10 @@ class Sgd(BaseLearner):
         """Give the whole module's weights, under a head that has no columns."""
         classes = np.arange(self._trainer.network.classes)
         weights = self._trainer.network.state_dict(self.scored_weights)
-        return Classifier([Model(weights, classes, np.empty((len(classes), 0)), 0 * classes)])
+        frozen = self._trainer.network.frozen
+        weights = {name: each for name, each in weights.items() if name not in frozen}
+        model = Model(weights, classes, np.empty((len(classes), 0)), 0 * classes)
+        return Classifier([model], frozen=frozen)
 
     def counters(self) -> dict[str, float]:
         return {"steps": self._steps}

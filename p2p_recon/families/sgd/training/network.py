@@ -102,6 +102,13 @@ class Network:
         return state
 
     @cached_property
+    def frozen(self) -> Arrays:
+        """These are the entries of the state that are parameters, and aren't trained."""
+        named = self.module.named_parameters(remove_duplicate=False)
+        names = (name for name, each in named if not each.requires_grad and name in self._state)
+        return {name: self._state[name][1] for name in names}
+
+    @cached_property
     def _state(self) -> dict[str, tuple[int | None, NDArray[Any]]]:
         """Give each entry of the state its place among the tensors that travel, and its value."""
         places = {id(each): place for place, each in enumerate(self.tensors(self.module))}
