@@ -1,7 +1,7 @@
 """The data set: labelled inputs, a row each, split into training and test."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
@@ -34,6 +34,18 @@ class ObservationLog(NamedTuple):
 class TensorType(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
+
+
+class Encoding(NamedTuple):
+    """This says how a row of the source becomes features. A run stores it, as JSON."""
+
+    columns: list[str] | None
+    categories: dict[str, list[str]]
+    """Each of these columns becomes one feature for each of its categories."""
+    fills: list[float] | None = None
+    """Each column has this in place of a missing cell. A category is given by its place."""
+    header: list[str] | None = None
+    """These are the names that a table with no header was given, with `label` for its labels."""
 
 
 class Redraw(Protocol):
@@ -72,6 +84,9 @@ class Dataset:
     skipped: Mapping[str, str] = field(default_factory=dict)
     """This maps each unreadable image to the reason that it was skipped."""
     feature_names: list[str] | None = None
+    encoding: Encoding | None = None
+    encoder: "Callable[[Dataset, Integers], Dataset] | None" = None
+    """This fits `encoding` to some training rows, and returns the data set with its new inputs."""
     has_own_split: bool = False
     """If true, a user's source says which rows are for testing."""
     preprocessing: str | None = None

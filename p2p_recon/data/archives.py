@@ -226,5 +226,8 @@ def _reading(path: Path, name: str = "") -> Iterator[None]:
         if "allow_pickle" in str(error):
             cause = "holds Python objects, which are never unpickled"
             if name:
-                cause = f"'{name}' {cause}; convert it first, with numpy.array({name}.tolist())"
+                cause = (
+                    f"'{name}' {cause}. If it is a dict of arrays, use numpy.savez(path, **{name})."
+                    f" If it is one array, convert it with numpy.array({name}.tolist())"
+                )
         raise source_error(cause, path) from None

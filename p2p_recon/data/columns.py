@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from datetime import timedelta
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,11 +9,13 @@ from numpy.typing import NDArray
 
 from p2p_recon.core import units
 from p2p_recon.core.arrays import Columns, Floats
+from p2p_recon.core.cell_text import DECIMAL_COMMA
 from p2p_recon.core.errors import InputError
-from p2p_recon.data.archives import composed, source_error
-from p2p_recon.data.feature_tables import column_named, is_missing
+from p2p_recon.data.archives import source_error
+from p2p_recon.data.feature_tables import as_texts, column_named
 from p2p_recon.data.inputs import as_array
-from p2p_recon.scenario.data import LABEL_NAMES, Data
+from p2p_recon.scenario.data import Data
+from p2p_recon.scenario.formats import LABEL_NAMES
 
 _OPTIONAL = {role: [role] for role in ("split", "client", "domain", "time")}
 _OPTIONAL["domain"].append("domains")
@@ -73,7 +73,7 @@ def as_column(given: Any, rows: int, where: str, name: str) -> NDArray[Any]:
 
 
 def checked(columns: Columns, place: Callable[[int, str], str]) -> Columns:
-    texts = {role: _texts(column) for role, column in columns.items() if role != "label"}
+    texts = {role: as_texts(column) for role, column in columns.items() if role != "label"}
     return {"label": as_labels(columns["label"], lambda row: place(row, "label")), **texts}
 
 
@@ -81,7 +81,7 @@ def as_labels(column: NDArray[Any], place: Callable[[int], str]) -> NDArray[Any]
     """Return integers if every label is a whole number, and otherwise text."""
     if column.dtype.kind in "iub":
         return column.astype(np.int64) if column.dtype.kind == "b" else column
-    texts = _texts(column)
+    texts = as_texts(column)
     is_text = np.full(len(column), column.dtype.kind in "SU")
     if column.dtype.kind == "O":
         is_text = np.array([isinstance(each, str | bytes) for each in column])
@@ -92,28 +92,6 @@ def as_labels(column: NDArray[Any], place: Callable[[int], str]) -> NDArray[Any]
         found = texts[row].item() or "missing"
         raise source_error(f"{place(row)} is {found}; labels must be whole numbers or text")
     return texts if is_text.any() else texts.astype(np.int64)
-
-
-def _texts(column: NDArray[Any]) -> NDArray[np.str_]:
-    if column.dtype.kind == "O":
-        return np.array(list(map(_text, column)))
-    values, places = np.unique(column, return_inverse=True)
-    return np.array(list(map(_text, values)))[places]
-
-
-def _text(value: Any) -> str:
-    """A missing value turns a column of integers into floats, so 3.0 is written as 3."""
-    if is_missing(value):
-        return ""
-    if isinstance(value, np.timedelta64 | timedelta):
-        return f"{np.timedelta64(value) // np.timedelta64(1, 'us')}us"
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    elif hasattr(value, "detach"):
-        value = value.item()
-    if isinstance(value, Real | np.bool_) and abs(float(value)) < 2**53 and float(value) % 1 == 0:
-        return str(int(float(value)))
-    return composed(str(value))
 
 
 def numbers_rows(name: str, values: Floats) -> bool:
@@ -152,6 +130,7 @@ def parse_times(texts: Sequence[str], places: Sequence[str]) -> list[int]:
 
 
 def _parse_time(text: str, place: str) -> tuple[str, int]:
+    text = text.replace(",", ".") if DECIMAL_COMMA.fullmatch(text) else text
     try:
         if _DATE.match(text):
             seconds, has_zone = units.parse_date(text)

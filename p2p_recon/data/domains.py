@@ -112,7 +112,7 @@ def _split(name: str, domain: Domain, settings: Data) -> NDArray[np.bool_]:
 
 
 def _examples_by_domain(settings: Data) -> Dataset:
-    examples, numbers = rows.without_val(read_examples(settings), settings)
+    examples, numbers = rows.usable(read_examples(settings), settings)
     if (domains := examples.columns.get("domain")) is None:
         raise source_error(f"{examples.title} has no array or column 'domain' or 'domains'")
     if (is_empty := domains == "").any():

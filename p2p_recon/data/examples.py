@@ -1,4 +1,4 @@
-"""A user's own examples, a row each: in memory, in an `.npz` file or in a table.
+"""A user's own examples, a row each: in memory, or in a file of arrays or a table.
 
 Every such source becomes `Examples`, whose optional columns say how to split the rows, who holds
 them, which domain they are of, and when they are seen.
@@ -7,9 +7,10 @@ them, which domain they are of, and when they are seen.
 import bisect
 import io
 import itertools
+import json
 import zipfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,22 +20,25 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Columns, Integers
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import digest
+from p2p_recon.core.units import counted
 from p2p_recon.data.archives import ArraysInFile, source_error
 from p2p_recon.data.columns import NAMES_ROWS, as_column, checked, numbers_rows, roles_among
-from p2p_recon.data.feature_tables import Table, column_named, open_table
-from p2p_recon.data.inputs import inputs_as
+from p2p_recon.data.encoding import Categories, coded, recoded
+from p2p_recon.data.feature_tables import Table, column_named
+from p2p_recon.data.inputs import as_array, inputs_as
 from p2p_recon.data.items import RandomRows, read_items
-from p2p_recon.scenario.data import (
-    INPUT_NAMES,
+from p2p_recon.data.row_files import open_rows
+from p2p_recon.scenario.data import Data
+from p2p_recon.scenario.formats import INPUT_NAMES, Format, arrays_by_split, format_of
+from p2p_recon.scenario.in_memory import (
     PYTHON,
-    Data,
     InMemory,
-    column_names,
+    Parts,
     is_frame,
     is_inputs_and_labels,
-    is_one_for_each_client,
-    is_pair,
+    parts_of,
 )
+from p2p_recon.scenario.peeking import column_names
 
 MAX_STORED_BYTES = 200_000_000
 """A run folder keeps a copy of data from Python up to this size."""
@@ -54,6 +58,14 @@ class Examples:
     has_one_unit: bool = False
     """This is true of inputs that the source calls embeddings, and of bytes."""
     random: tuple[RandomRows, ...] = ()
+    categories: Categories = field(default_factory=dict)
+    """Each of these features is a place in its list. A missing cell of any feature is NaN."""
+    header: list[str] | None = None
+    """This is the `Encoding.header` of a table that has none of its own."""
+
+    @property
+    def stored_categories(self) -> dict[str, NDArray[Any]]:
+        return {"category_names": np.array(json.dumps(self.categories))} if self.categories else {}
 
     def only(self, rows: Integers, note: str) -> "Examples":
         return replace(
@@ -76,6 +88,7 @@ class Examples:
         if settings.id_column:
             arrays[settings.id_column] = arrays.pop("id")
         arrays |= {"feature_names": np.array(self.features)} if self.features else {}
+        arrays |= self.stored_categories
         if sum(each.nbytes for each in arrays.values()) > MAX_STORED_BYTES:
             return None
         with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
@@ -87,28 +100,75 @@ class Examples:
     @property
     def digest(self) -> str:
         features = np.array(self.features or "")
-        return digest({"inputs": self.inputs, "features": features, **self.columns})
+        arrays = {"inputs": self.inputs, "features": features}
+        return digest(arrays | self.columns | self.stored_categories)
 
 
 def read_examples(settings: Data) -> Examples:
     source = settings.source
     if isinstance(source, InMemory):
         columns = settings.label_column, settings.id_column, settings.ignore_columns
-        key = type(settings), columns, settings.features, settings.image_size, settings.inputs
+        key: tuple[Any, ...] = (
+            type(settings),
+            columns,
+            settings.features,
+            settings.image_size,
+            settings.inputs,
+        )
+        key = *key, settings.categories, settings.missing
         if key not in source.converted:
             examples = _of_object(source.given, settings, f"the {source[len(PYTHON) :]}")
-            examples = replace(examples, title="data from Python")
+            examples = _with_notes(replace(examples, title="data from Python"), settings)
             # A train and a test set are joined first, since their rows' numbers often run on.
             source.converted[key] = _without(examples, settings, numbers_rows, _ROW_NUMBERS)
         return cast(Examples, source.converted[key])
     if source.startswith(PYTHON):
         cause = f"was a {source[len(PYTHON) :]} in Python, which this folder has no copy of"
         raise source_error(f"{cause}; give the same data again, as data.source")
-    if source.lower().endswith(".npz"):
-        examples = of_arrays(ArraysInFile(Path(source)), settings, Path(source).name, source)
-    else:
-        examples = _of_table(open_table(Path(source)), settings, Path(source).name)
+    examples = _with_notes(_of_file(Path(source), settings), settings)
     return _without(examples, settings, numbers_rows, _ROW_NUMBERS)
+
+
+def _format(settings: Data) -> Format:
+    return (
+        settings.format if settings.format != "auto" else format_of(Path(settings.source)) or "csv"
+    )
+
+
+def _of_file(path: Path, settings: Data) -> Examples:
+    known = [*filter(None, [settings.label_column, settings.id_column]), *settings.ignore_columns]
+    rows = open_rows(path, kind := _format(settings), settings.header, known)
+    if isinstance(rows, Table):
+        return _of_table(rows, settings, path.name)
+    if by_split := arrays_by_split(rows):
+        parts = {
+            split: of_arrays(
+                {plain: rows[name] for plain, name in names.items()},
+                settings,
+                path.name,
+                f"{path}, {split}",
+            )
+            for split, names in by_split.items()
+        }
+        return _joined(parts, "split")
+    examples = of_arrays(rows, settings, path.name, str(path))
+    if kind == "libsvm" and path.with_name(f"{path.name}.t").exists():
+        note = (
+            f"{path.name}.t isn't read; to test on it, give a folder that holds just the two files"
+        )
+        return replace(examples, notes=(*examples.notes, note))
+    return examples
+
+
+def _with_notes(examples: Examples, settings: Data) -> Examples:
+    notes = []
+    if examples.categories:
+        notes.append(f"{', '.join(map(repr, examples.categories)):.200} one-hot encoded")
+    if settings.missing in ("mean", "median") and examples.inputs.dtype.kind == "f":
+        gaps = np.isnan(examples.inputs).reshape(len(examples.inputs), -1)
+        if count := int(gaps[~gaps.all(axis=1)].sum()):
+            notes.append(f"{counted(count, 'missing cell')} filled from the training rows")
+    return replace(examples, notes=(*examples.notes, *(f"{examples.title}: {n}" for n in notes)))
 
 
 def _without(
@@ -117,7 +177,10 @@ def _without(
     """Leave out the features whose name and values `is_one` picks, unless that is all of them."""
     if settings.features == "all" or len(names := examples.features or []) < 2:
         return examples
-    is_out = np.array(list(map(is_one, names, examples.inputs.T)))
+    columns = zip(names, examples.inputs.T, strict=True)
+    is_out = np.array(
+        [name not in examples.categories and is_one(name, each) for name, each in columns]
+    )
     if is_out.all() or not is_out.any():
         return examples
     note = _left_out(examples.title, list(itertools.compress(names, is_out)), why)
@@ -136,7 +199,7 @@ def _left_out(title: str, names: list[str], why: str) -> str:
 
 def clients_in(settings: Data) -> set[str]:
     """Return the clients that the data names. Only a table that has any is read for this."""
-    if not isinstance(settings.source, InMemory):
+    if not isinstance(settings.source, InMemory) and _format(settings) not in ("leaf", "arff"):
         names = column_names(settings.source)
         if not any(name.lower().startswith("client") for name in names):
             return set()
@@ -160,12 +223,16 @@ def _choose_columns(
     left_out = [column_named(name, header, where, "data.ignore_columns") for name in ignored]
     names = [name for name in header if name not in ("", *left_out)]
     roles = roles_among(names, settings, where, has_label=has_label)
+    notes = list(table.notes)
     if has_label and "label" not in roles:
-        cause = f"{where}: set data.label_column to the column of labels, among {header!r:.200}"
-        raise InputError(cause, key="data.label_column")
+        if (last := table.usual_label) is None or last not in names or last in roles.values():
+            cause = f"{where}: set data.label_column to the column of labels, among {header!r:.200}"
+            raise InputError(cause, key="data.label_column")
+        roles["label"] = last
+        notes.append(f"{title}: the last column, {last!r}, is taken for the labels")
     if has_label:
         _check_id_column(roles, names, settings, where)
-    names, notes = [name for name in names if name not in roles.values()], list(table.notes)
+    names = [name for name in names if name not in roles.values()]
     if used := [repr(name) for role, name in roles.items() if role != "label"]:
         notes.append(f"{title}: {', '.join(used)} obeyed, and not among the features")
     if settings.features == "all":
@@ -175,23 +242,58 @@ def _choose_columns(
     return [name for name in names if name not in indexes], roles, tuple(notes)
 
 
+def _features(
+    table: Table, names: list[str], settings: Data
+) -> tuple[list[str], NDArray[Any], Categories]:
+    if isinstance(asked := settings.categories, bool):
+        chosen = list(filter(table.is_text, names))
+    else:
+        chosen = [
+            column_named(name, table.header, table.title, "data.categories") for name in asked
+        ]
+    chosen = [name for name in names if name in chosen or name in table.declared]
+    features, inputs, categories = coded(
+        table, names, chosen, has_gaps=settings.missing != "refuse"
+    )
+    # A model may look tokens up. Float32 holds whole numbers exactly up to this size.
+    if (
+        settings.inputs == "tensors"
+        and not chosen
+        and table.has_integers(names)
+        and np.abs(inputs).max() <= 2**24
+    ):
+        return features, inputs.astype(np.int64), categories
+    return features, inputs, categories
+
+
 def _of_table(table: Table, settings: Data, title: str) -> Examples:
     names, roles, notes = _choose_columns(table, settings, title, has_label=True)
-    _, inputs = table.features(names)
+    features, inputs, categories = _features(table, names, settings)
     columns = {role: table.column(name) for role, name in roles.items()}
-    columns["label"] = table.labels(roles["label"])
+    rows = np.arange(len(inputs))
+    if settings.missing != "refuse" and (is_gap := table.gaps(roles["label"])).any():
+        # A row with no label borrows one, and loses its features. It is then left out, and the
+        # other rows keep their numbers.
+        inputs, rows[is_gap] = np.where(is_gap[:, None], np.float32("nan"), inputs), is_gap.argmin()
+    columns["label"] = table.labels(roles["label"], rows)
+    header = ["label" if name == roles["label"] else name for name in table.header]
 
     def place(row: int, role: str) -> str:
         return f"{table.place(row)}, column {roles[role]!r}"
 
     has_one_unit = all(name.lower().startswith("embedding") for name in names)
-    return Examples(title, inputs, checked(columns, place), place, names, notes, has_one_unit)
+    examples = Examples(
+        title, inputs, checked(columns, place), place, features, notes, has_one_unit
+    )
+    return replace(examples, categories=categories, header=None if table.has_header else header)
 
 
-def _of_object(given: Any, settings: Data, title: str, *, is_whole: bool = True) -> Examples:
-    """Read data from Python. Two data sets are a train and a test set if they are the whole."""
+def _of_object(given: Any, settings: Data, title: str, within: str = "") -> Examples:
+    """Read data from Python. `within` is the role of the parts that this is one of."""
     if is_frame(given):
         return _of_table(Table(given, title), settings, title)
+    if parts := parts_of(given, within):
+        return _of_parts(parts, settings, title if within else "")
     if isinstance(given, Mapping):
         return of_arrays({str(name): each for name, each in given.items()}, settings, title, title)
     if is_inputs_and_labels(given):
@@ -200,18 +302,6 @@ def _of_object(given: Any, settings: Data, title: str, *, is_whole: bool = True)
         # A frame that is given beside its own labels often has them still.
         why = "a copy of the labels;"
         return _without(examples, settings, lambda _, column: np.array_equal(column, labels), why)
-    if is_one_for_each_client(given) and not (is_whole and is_pair(given)):
-        parts = {
-            str(client): _of_object(each, settings, f"the data of client {client}")
-            for client, each in enumerate(given)
-        }
-        return _joined(parts, "client")
-    if is_pair(given):
-        halves = {
-            split: _of_object(each, settings, f"the {split} set", is_whole=False)
-            for split, each in zip(("train", "test"), given, strict=True)
-        }
-        return _joined(halves | {"test": replace(halves["test"], random=())}, "split")
     if hasattr(given, "dtype") or not (hasattr(given, "__getitem__") or hasattr(given, "__iter__")):
         wanted = "a dict of arrays with their labels, a data frame, a Dataset, or a train and test"
         raise source_error(f"must be a name, a path, {wanted} pair, not a {type(given).__name__}")
@@ -222,6 +312,23 @@ def _of_object(given: Any, settings: Data, title: str, *, is_whole: bool = True)
     return replace(examples, random=(RandomRows(0, source, _name_of_inputs(columns)),))
 
 
+def _of_parts(parts: Parts, settings: Data, whole: str) -> Examples:
+    if parts.is_ambiguous:
+        raise source_error(
+            "these two sets could be two clients, or a train and a test set. For two clients, give "
+            "dict(enumerate(sets)). Otherwise give {'train': sets[0], 'test': sets[1]}"
+        )
+    read = {}
+    for name, each in parts.sets.items():
+        title = f"the data of client {name}" if parts.role == "client" else f"the {name} set"
+        read[name] = _of_object(
+            each, settings, f"{title} in {whole}" if whole else title, parts.role
+        )
+        if parts.role == "split" and name != "train":
+            read[name] = replace(read[name], random=())
+    return _joined(read, parts.role)
+
+
 def _joined(parts: dict[str, Examples], role: str) -> Examples:
     """Join some sets, whose keys become the column `role`."""
     first, *others = sets = list(parts.values())
@@ -230,6 +337,9 @@ def _joined(parts: dict[str, Examples], role: str) -> Examples:
             one, two = (each.features or list(each.inputs.shape[1:]) for each in (first, other))
             cause = f"{first.title} has the inputs {one!s:.99}, and {other.title} {two!s:.99}"
             raise source_error(cause)
+        if unlike := sorted(first.categories.keys() ^ other.categories.keys()):
+            cause = f"{unlike[0]!r} holds text in only one of {first.title} and {other.title}"
+            raise InputError(f"{cause}; list the columns by name", key="data.categories")
     sizes = [len(each.inputs) for each in sets]
     starts = [0, *itertools.accumulate(sizes[:-1])]
     columns = {}
@@ -248,8 +358,15 @@ def _joined(parts: dict[str, Examples], role: str) -> Examples:
         for start, each in zip(starts, sets, strict=True)
         for rows in each.random
     )
-    inputs = np.concatenate([each.inputs for each in sets])
-    return replace(first, inputs=inputs, columns=columns, place=place, random=random)
+    known = {
+        name: sorted({text for each in sets for text in each.categories[name]})
+        for name in first.categories
+    }
+    names = first.features or []
+    inputs = np.concatenate([recoded(each.inputs, names, each.categories, known) for each in sets])
+    return replace(
+        first, inputs=inputs, columns=columns, place=place, random=random, categories=known
+    )
 
 
 def _name_of_inputs(arrays: Mapping[str, Any]) -> str:
@@ -267,6 +384,7 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
         if wanted not in list(arrays) and not isinstance(arrays, ArraysInFile):
             raise source_error(f"{title} needs the key {wanted!r}, and has {list(arrays)!r:.200}")
     given, features, found = arrays[name], None, dict[str, Any]()
+    categories = _stored_categories(arrays, where)
     if is_frame(given):
         table = Table(given, f"{where}, {name!r}")
         if settings.follows_frames_in_pairs:
@@ -274,9 +392,9 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
             roles, found = own | roles, {key: table.column(key) for key in own.values()}
         else:
             names, notes = table.named_columns(), tuple(table.notes)
-        features, inputs = table.features(names)
+        features, inputs, categories = _features(table, names, settings)
     else:
-        inputs, notes = inputs_as(settings.kind_of_inputs, given, where, name, settings.image_size)
+        inputs, notes = _inputs(given, settings, where, name)
     _check_id_column(roles, [*arrays, *(features or ())], settings, where)
     if "feature_names" in list(arrays) and np.shape(arrays["feature_names"]) == inputs.shape[1:]:
         features = features or list(map(str, arrays["feature_names"]))
@@ -284,7 +402,7 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
         role: as_column(found[key] if key in found else arrays[key], len(inputs), where, key)
         for role, key in roles.items()
     }
-    used = name, "feature_names", *roles.values(), *settings.ignore_columns
+    used = name, "feature_names", "category_names", *roles.values(), *settings.ignore_columns
     if unread := [repr(key) for key in arrays if key not in used]:
         notes += (f"{title}: ignored the arrays {', '.join(unread)[:200]}",)
 
@@ -292,4 +410,37 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
         return f"{where}: row {row} of {roles[role]!r}"
 
     has_one_unit = name.lower() == "embeddings" or "uint8" in str(getattr(given, "dtype", ""))
-    return Examples(title, inputs, checked(columns, place), place, features, notes, has_one_unit)
+    examples = Examples(
+        title, inputs, checked(columns, place), place, features, notes, has_one_unit
+    )
+    return replace(examples, categories=categories)
+
+
+def _inputs(
+    given: Any, settings: Data, where: str, name: str
+) -> tuple[NDArray[Any], tuple[str, ...]]:
+    """Convert an array, and keep its NaNs if `data.missing` sees to those."""
+    kind, gaps = settings.kind_of_inputs, None
+    if (
+        settings.missing != "refuse"
+        and kind != "images"
+        and "float" in str(getattr(given, "dtype", ""))
+    ):
+        gaps = np.isnan(given := as_array(given, where))
+        given = np.where(gaps, 0, given)
+    inputs, notes = inputs_as(kind, given, where, name, settings.image_size)
+    if gaps is not None:
+        inputs[gaps.reshape(inputs.shape)] = np.nan
+    return inputs, notes
+
+
+def _stored_categories(arrays: Mapping[str, Any], where: str) -> Categories:
+    """Read what `Examples.as_npz` wrote."""
+    if not {"category_names", "feature_names"} <= set(arrays):
+        return {}
+    try:
+        return dict(json.loads(str(arrays["category_names"])))
+    except (ValueError, TypeError):
+        raise source_error(
+            "'category_names' is kept for a run's own copy; rename it", where
+        ) from None

@@ -1,10 +1,9 @@
-"""Tables of features with a row per example: CSV files, Parquet files and data frames."""
+"""Tables of features with a row per example. This is what frames and every such file share."""
 
-import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import timedelta
 from decimal import Decimal
-from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.cell_text import DECIMAL_COMMA, to_number, to_whole
+from p2p_recon.core.cell_text import to_number, to_whole
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.files import read_text
-from p2p_recon.data.archives import source_error
-from p2p_recon.data.csv_files import MOST_TITLE_ROWS, Sheet, read_sheet
+from p2p_recon.data.archives import composed, source_error
 from p2p_recon.data.inputs import as_array, as_float32, check_finite
 from p2p_recon.scenario.data import SOURCE_KEY
 
 MAX_BYTES = 500_000_000
-_TRUTHS = {"true": "1", "false": "0"}
+"""This is the limit for a file of text."""
+TRUTHS = {"true": "1", "false": "0"}
+NO_NUMBER = frozenset(("", "?", "na", "n/a", "#n/a", "nan", "null", "none"))
+"""These mark a missing number. Among categories only the first two do, as NA may be a name."""
+MISSING_ADVICE = "data.missing: drop leaves such rows out, and mean or median fills such cells"
+_WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0+)?")
 
 
 class Table:
     """A frame of pandas, polars or Arrow. A column may hold a whole vector in each row."""
+
+    declared: Collection[str] = ()
+    """The file itself says that these columns hold categories."""
+    usual_label: str | None = None
+    """This column holds the labels if no name says so."""
+    has_header = True
 
     def __init__(self, frame: Any, title: str) -> None:
         own = getattr(getattr(frame, "index", None), "names", ())
@@ -42,50 +50,98 @@ class Table:
             raise source_error("has no rows", title)
         self.notes = self._index_note(title)
 
+    def __len__(self) -> int:
+        return len(self._frame)
+
     def place(self, row: int) -> str:
         return f"{self.title}, row {row}"
 
     def column(self, name: str) -> NDArray[Any]:
         return np.asarray(self._frame[self._keys[self._number_of(name)]].to_numpy())
 
-    def labels(self, name: str) -> NDArray[Any]:
-        return self.column(name)
+    def labels(self, name: str, rows: Any = slice(None)) -> NDArray[Any]:
+        return self.column(name)[rows]  # type: ignore[no-any-return]
 
     def named_columns(self) -> list[str]:
         return [name for name in self.header if name and name not in self.index]
 
-    def features(self, names: list[str]) -> tuple[list[str], Floats]:
-        """Return each feature's name and the numbers, all of which must be finite."""
+    def categories(self, name: str) -> NDArray[np.str_]:
+        """Return a column as text, which is empty where it is missing. 3.0 is written as 3."""
+        texts, places = np.unique(as_texts(self.column(name)), return_inverse=True)
+        plain = [whole[1] if (whole := _WHOLE.fullmatch(text)) else text for text in texts.tolist()]
+        return np.array(["" if text == "?" else text for text in plain])[places]
+
+    def is_text(self, name: str) -> bool:
+        """Say whether most of a column's cells are text, so that a typing error doesn't count."""
+        cells = self.column(name)[:: len(self) // 1000 + 1].tolist()
+        filled = [cell for cell in cells if not is_no_number(cell)]
+        return 2 * sum(isinstance(cell, str) and is_word(cell) for cell in filled) > len(filled)
+
+    def gaps(self, name: str) -> NDArray[np.bool_]:
+        if self.is_text(name):
+            return np.equal(self.categories(name), "")
+        return np.array(list(map(is_no_number, self.column(name).tolist())))
+
+    def has_integers(self, names: list[str]) -> bool:
+        return all(np.asarray(self.column(name)[0]).dtype.kind in "iu" for name in names)
+
+    def features(self, names: list[str], *, has_gaps: bool = False) -> tuple[list[str], Floats]:
+        """Return each feature's name and the numbers. With `has_gaps`, a missing one is NaN."""
         if not names:
             raise source_error("has no column of features", self.title)
-        numbers = self._numbers(names)
+        numbers = self._numbers(names, has_gaps)
         names = names * (numbers.shape[1] // len(names))
-        check_finite(numbers, lambda row, column: f"{self.place(row)}, column {names[column]!r}")
+        if not has_gaps and (is_gap := np.isnan(numbers)).any():
+            row, column = divmod(int(is_gap.argmax()), len(names))
+            raise source_error(f"{self._cell(row, names[column])} holds NaN; {MISSING_ADVICE}")
+        known = np.where(np.isnan(numbers), 0, numbers) if has_gaps else numbers
+        check_finite(known, lambda row, column: self._cell(row, names[column]))
         return names, numbers
 
-    def _numbers(self, names: list[str]) -> Floats:
+    def _numbers(self, names: list[str], has_gaps: bool) -> Floats:
         if len(names) == 1 and np.ndim((vectors := self.column(names[0]))[0]):
             return as_float32(as_array(list(vectors), f"{self.title}, column {names[0]!r}"))
-        numbers = np.empty((len(self._frame), len(names)), np.float32)
+        numbers = np.empty((len(self), len(names)), np.float32)
         for number, name in enumerate(names):
             values = self.column(name)
-            for row, value in enumerate(values.tolist() if values.dtype.kind not in "biuf" else ()):
-                if values.dtype.kind in "mM" or not isinstance(value, Real | Decimal):
-                    raise self._no_number("" if is_missing(value) else values[row], row, name)
+            if values.dtype.kind in "mM":
+                raise self._no_number(values[0], 0, name)
+            if values.dtype.kind not in "biuf":
+                cells = enumerate(values.tolist())
+                values = np.array([self._value(name, has_gaps, *cell) for cell in cells])
             numbers[:, number] = as_float32(values)
         return numbers
+
+    def _value(self, name: str, has_gaps: bool, row: int, value: Any) -> float:
+        if isinstance(value, Real | Decimal):
+            return float(value)
+        if has_gaps and is_no_number(value):
+            return np.nan
+        # pandas reads a column that has a question mark as text.
+        if isinstance(value, str) and "," not in value and (number := to_number(value)) is not None:
+            return number
+        raise self._no_number("" if is_missing(value) else value, row, name)
 
     def _number_of(self, name: str) -> int:
         if self.header.count(name) > 1:
             raise source_error(f"two columns are called {name!r}", self.title)
         return self.header.index(name)
 
+    def _cell(self, row: int, name: str) -> str:
+        return f"{self.place(row)}, column {name!r}"
+
     def _no_number(self, value: object, row: int, name: str) -> InputError:
-        cell = f"{self.place(row)}, column {name!r}"
-        cause = "which is not a number; data.ignore_columns leaves a column out"
+        cell = self._cell(row, name)
         if not str(value):
-            return source_error(f"{cell} is empty")
-        return source_error(f"{cell} holds {value!r:.40}, {cause}")
+            return source_error(f"{cell} is empty; {MISSING_ADVICE}")
+        advice = "data.ignore_columns leaves a column out"
+        if is_no_number(value):
+            advice = MISSING_ADVICE
+        elif self.is_text(name):
+            advice = f"data.categories: true encodes the columns of text, and {advice}"
+        elif isinstance(value, str):
+            advice = f"mend it, or name the column in data.categories; {advice}"
+        return source_error(f"{cell} holds {value!r:.40}, which is not a number; {advice}")
 
     def _index_note(self, title: str) -> list[str]:
         """pandas and R write their row numbers first, with no name."""
@@ -97,66 +153,7 @@ class Table:
         raise source_error("the first column has no name; name it, or remove it", title)
 
 
-class _TextTable(Table):
-    """A CSV file, whose header may have a title above it and may recur."""
-
-    def __init__(self, path: Path) -> None:
-        sheet = read_sheet(path, read_text(path, max_bytes=MAX_BYTES, key=SOURCE_KEY))
-        filled = map(np.flatnonzero, sheet.cells[:MOST_TITLE_ROWS])
-        headers = [(row, columns[-1] + 1) for row, columns in enumerate(filled) if len(columns) > 1]
-        if not headers:
-            raise source_error("needs a header, and then two or more cells per example", path)
-        first, width = headers[0]
-        is_body = (sheet.cells[:, :width] != sheet.cells[first, :width]).any(axis=1)
-        is_body[:first] = False
-        self.header, self.title = sheet.cells[first, :width].tolist(), sheet.place(first)
-        self._body, self.index, self.own_index = sheet.only(is_body), [], []
-        _check_shape(self.header, self._body)
-        self.notes = self._index_note(path.name)
-        if "" in self.header[1:]:
-            self.notes.append(f"{path.name}: a column with no name is left out")
-
-    def place(self, row: int) -> str:
-        return self._body.place(row)
-
-    def column(self, name: str) -> NDArray[Any]:
-        return self._body.cells[:, self._number_of(name)].astype(str)
-
-    def labels(self, name: str) -> NDArray[Any]:
-        """Labels such as 3 and 3.0 are integers, and those such as 007 stay text."""
-        texts, places = np.unique(cells := self.column(name), return_inverse=True)
-        found = [re.fullmatch(r"(0|-?[1-9]\d{0,17})([.,]0+)?", text) for text in texts.tolist()]
-        wholes = [int(whole[1]) for whole in found if whole]
-        return np.array(wholes)[places] if all(found) else cells
-
-    def _numbers(self, names: list[str]) -> Floats:
-        columns = [self._body.cells[:, self._number_of(name)] for name in names]
-        with_commas = (cells for cells in columns if "," in "".join(cells.tolist()))
-        is_decimal_comma = any(map(DECIMAL_COMMA.fullmatch, itertools.chain(*with_commas)))
-        numbers = np.empty((len(columns[0]), len(names)), np.float32)
-        for number, (name, cells) in enumerate(zip(names, columns, strict=True)):
-            values = None if is_decimal_comma else _if_plain(cells)
-            if values is None:
-                read = partial(self._number, name, is_decimal_comma)
-                values = np.array([read(row, cell) for row, cell in enumerate(cells)])
-            numbers[:, number] = as_float32(values)
-        return numbers
-
-    def _number(self, name: str, is_decimal_comma: bool, row: int, cell: str) -> float:
-        """A file that has any decimal comma has them throughout, so a point can't be one too."""
-        text = _TRUTHS.get(cell.lower(), re.sub(r"(?<=\d)[ \xa0\u202f](?=\d{3}\b)", "", cell))
-        if re.fullmatch(r"[-+]?\d+\.\d+" if is_decimal_comma else r"[-+]?\d{1,3},\d{3}", text):
-            cause = "which may have a decimal mark or a mark of thousands; save numbers as 1234.5"
-            raise source_error(f"{self.place(row)}, column {name!r} holds {cell}, {cause}")
-        number = to_number(text.replace(".", "").replace(",", ".") if is_decimal_comma else text)
-        if number is None:
-            raise self._no_number(cell, row, name)
-        return number
-
-
-def open_table(path: Path) -> Table:
-    if path.suffix.lower() != ".parquet":
-        return _TextTable(path)
+def read_parquet(path: Path) -> Table:
     import pyarrow.parquet
 
     try:
@@ -182,37 +179,41 @@ def is_missing(value: object) -> bool:
     return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
 
 
-def _if_plain(cells: NDArray[Any]) -> Floats | None:
-    """Convert a whole column at once, if it can be. Python would read 1_0 as 10."""
-    try:
-        return None if "_" in "".join(cells.tolist()) else cells.astype(float)
-    except ValueError:
-        return None
+def is_no_number(value: object) -> bool:
+    return value.strip().lower() in NO_NUMBER if isinstance(value, str) else is_missing(value)
 
 
-def _check_shape(header: list[str], body: Sheet) -> None:
-    if _is_an_example(header, body):
-        cause = f"has no header: it begins {body.delimiter.join(header)!r:.60}; add a line of names"
-        raise source_error(f"{cause}, with the labels' column called label", body.path)
-    if not len(body.cells):
-        raise source_error("has a header, but no rows", body.path)
-    width = len(header)
-    is_wrong = (body.widths < width) | body.cells[:, width:].astype(bool).any(axis=1)
-    if is_wrong.any():
-        count = body.widths[row := int(is_wrong.argmax())]
-        which = f"cell {width + 1} is beyond the last column, {header[-1]!r}"
-        if count < width:
-            which = f"it has no column {header[count]!r}"
-        cause = f"has {count} cells, and the header has {width}: {which}"
-        raise source_error(cause, body.place(row))
+def is_word(cell: str) -> bool:
+    """Say whether a cell is text, and neither a number in any spelling nor the mark of a gap."""
+    is_number = to_number(re.sub(r"[, \xa0\u202f]", "", cell)) is not None or cell.lower() in TRUTHS
+    return not (is_number or is_no_number(cell))
 
 
-def _is_an_example(header: list[str], body: Sheet) -> bool:
-    """Tell an example from a header. Names may be numbers, such as 0, 1, 2 or wavelengths."""
-    numbers = [to_number(cell.replace(",", ".")) for cell in header]
-    found = [number for number in numbers if number is not None]
-    texts = [column for column, number in enumerate(numbers) if number is None and header[column]]
-    if not texts:
-        return len(found) < 2 or any(later != one + 1 for one, later in itertools.pairwise(found))
-    # A label recurs in its column, and a column's name doesn't.
-    return len(found) >= len(texts) and any(header[each] in body.cells[:, each] for each in texts)
+def whole_if_all(cells: NDArray[np.str_]) -> NDArray[Any]:
+    """Labels such as 3 and 3.0 are integers, and those such as 007 stay text."""
+    texts, places = np.unique(cells, return_inverse=True)
+    found = list(map(_WHOLE.fullmatch, texts.tolist()))
+    wholes = [int(whole[1]) for whole in found if whole]
+    return np.array(wholes)[places] if all(found) else cells
+
+
+def as_texts(column: NDArray[Any]) -> NDArray[np.str_]:
+    if column.dtype.kind == "O":
+        return np.array(list(map(_text, column)))
+    values, places = np.unique(column, return_inverse=True)
+    return np.array(list(map(_text, values)))[places]
+
+
+def _text(value: Any) -> str:
+    """A missing value turns a column of integers into floats, so 3.0 is written as 3."""
+    if is_missing(value):
+        return ""
+    if isinstance(value, np.timedelta64 | timedelta):
+        return f"{np.timedelta64(value) // np.timedelta64(1, 'us')}us"
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    elif hasattr(value, "detach"):
+        value = value.item()
+    if isinstance(value, Real | np.bool_) and abs(float(value)) < 2**53 and float(value) % 1 == 0:
+        return str(int(float(value)))
+    return composed(str(value))

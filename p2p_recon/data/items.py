@@ -10,8 +10,8 @@ from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.global_seeds import seeded_globally
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.inputs import inputs_as
-from p2p_recon.scenario.data import is_loader
 from p2p_recon.scenario.fields import as_list
+from p2p_recon.scenario.in_memory import is_loader
 
 _READ_TWICE = 8
 """This many items are read again, to find a transform that has a generator of its own."""

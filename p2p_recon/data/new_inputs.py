@@ -12,16 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
-from p2p_recon.core.dataset import TensorType
+from p2p_recon.core.dataset import Encoding, TensorType
 from p2p_recon.core.errors import InputError
 from p2p_recon.data import inputs
 from p2p_recon.data.archives import ArraysInFile, read_npy
 from p2p_recon.data.columns import NAMES_ROWS
-from p2p_recon.data.feature_tables import Table, column_named, open_table
+from p2p_recon.data.encoding import coded, encoded
+from p2p_recon.data.feature_tables import MISSING_ADVICE, Table, as_texts, column_named
 from p2p_recon.data.inputs import MAX_MAGNITUDE
-from p2p_recon.scenario.data import INPUT_NAMES
-
-_TABLES = (".csv", ".tsv", ".txt", ".parquet")
+from p2p_recon.data.libsvm_files import read_libsvm
+from p2p_recon.data.row_files import open_rows
+from p2p_recon.scenario.formats import INPUT_NAMES, arrays_by_split, format_of
 
 
 def is_path(given: object) -> bool:
@@ -55,36 +56,85 @@ def as_array(given: Any, name: str) -> tuple[NDArray[Any], str]:
     if (path := Path(given).expanduser()).suffix.lower() == ".npy":
         return read_npy(path), str(path)
     if name not in list(arrays := ArraysInFile(path)):
-        name = next((key for key in arrays if key.lower() in INPUT_NAMES), name)
+        by_split = arrays_by_split(arrays)
+        stored = by_split.get("test") or by_split.get("train") or {key: key for key in arrays}
+        name = next((stored[key] for key in stored if key.lower() in INPUT_NAMES), name)
     return arrays[name], f"{path}: '{name}'"
 
 
-def as_vectors(given: Any, width: int, features: list[str] | None) -> Floats:
-    """Return rows of `width` finite numbers. `features` names the columns to take of a table."""
-    rows, place = _read(given, features, "vectors")
+def as_vectors(given: Any, width: int, encoding: Encoding) -> Floats:
+    """Return rows of `width` finite numbers. The encoding says what to take of a table."""
+    rows, place = _read(given, encoding, "vectors")
     if rows.ndim > 2 and math.prod(rows.shape[1:]) == width:  # The run's own were flattened too.
         rows = rows.reshape(len(rows), width)
     return _checked(rows, TensorType((width,), "float32"), place)
 
 
-def as_tensors(given: Any, wanted: TensorType, features: list[str] | None) -> NDArray[Any]:
+def as_tensors(given: Any, wanted: TensorType, encoding: Encoding) -> NDArray[Any]:
     """Return rows of the shape and the type that the run's own had."""
-    rows, place = _read(given, features, "tensors")
+    rows, place = _read(given, encoding, "tensors")
     return _checked(rows, wanted, place)
 
 
 @_without_key()
-def _read(given: Any, features: list[str] | None, kind: str) -> tuple[NDArray[Any], str]:
-    path = Path(given).expanduser() if is_path(given) else None
-    if hasattr(given, "columns") or (path and path.suffix.lower() in _TABLES):
-        table = open_table(path) if path else Table(given, "the data frame")
-        wanted = features or itertools.filterfalse(NAMES_ROWS.fullmatch, table.named_columns())
-        names = [column_named(name, table.header, table.title) for name in wanted]
-        return table.features(names)[1], str(path or "the table")
-    if path and not holds_array(path):
+def _read(given: Any, encoding: Encoding, kind: str) -> tuple[NDArray[Any], str]:
+    if hasattr(given, "columns"):
+        return _of_table(Table(given, "the data frame"), encoding), "the table"
+    if not is_path(given) and encoding.categories and (table := _as_table(given, encoding)):
+        return _of_table(table, encoding._replace(header=None)), "the rows"
+    if not is_path(given) or holds_array(path := Path(given).expanduser()):
+        array, place = as_array(given, "embeddings")
+        return _filled(array, encoding), place
+    names = encoding.columns or []
+    if (found := format_of(path) or (encoding.header and "csv")) is None:
         cause = f"the run was on {kind}, so give an .npy, an .npz, or a CSV or Parquet table"
-        raise InputError(f"{path}: {cause}")
-    return as_array(given, "embeddings")
+        raise InputError(f"{path}: {cause}, or a file of ARFF, LIBSVM or LEAF's JSON")
+    if found == "libsvm":
+        indexes = names if all(map(str.isdecimal, names)) else None
+        return _filled(read_libsvm(path, indexes)["features"], encoding), str(path)
+    rows = open_rows(path, found or "csv", False if encoding.header else "auto", names)
+    if isinstance(rows, Table):
+        return _of_table(rows, encoding), str(path)
+    return _filled(rows["x"], encoding), str(path)
+
+
+def _as_table(given: Any, encoding: Encoding) -> Table | None:
+    """Make a table of rows that have a cell for each of the source's features."""
+    import pyarrow
+
+    cells, names = np.atleast_2d(np.array(given, object)), encoding.columns or []
+    if cells.shape[1:] != (len(names),):
+        return None
+    return Table(pyarrow.table(list(map(as_texts, cells.T)), names), "the rows")
+
+
+def _of_table(table: Table, encoding: Encoding) -> Floats:
+    if encoding.header:
+        unlabelled = [name for name in encoding.header if name != "label"]
+        layouts = {
+            len(each): each for each in (encoding.columns or [], unlabelled, encoding.header)
+        }
+        if len(table.header) not in layouts:
+            cause = f"has {len(table.header)} columns, and the run's had {len(encoding.header)}"
+            raise InputError(f"{table.title}: {cause}, with its labels")
+        table.header = layouts[len(table.header)]
+    wanted = encoding.columns or itertools.filterfalse(NAMES_ROWS.fullmatch, table.named_columns())
+    found = {column_named(name, table.header, table.title): name for name in wanted}
+    categorical = [name for name in found if found[name] in encoding.categories]
+    try:
+        _, numbers, known = coded(table, list(found), categorical, has_gaps=bool(encoding.fills))
+    except InputError as error:
+        advice = "the run filled no cells, so give them all"
+        error.args = (str(error).replace(MISSING_ADVICE, advice),)
+        raise
+    return encoded(numbers, {found[name]: texts for name, texts in known.items()}, encoding)
+
+
+def _filled(rows: NDArray[Any], encoding: Encoding) -> NDArray[Any]:
+    fills = encoding.fills or []
+    if encoding.categories or rows.dtype.kind != "f" or not fills or rows.size % len(fills):
+        return rows
+    return encoded(rows.reshape(-1, len(fills)), {}, encoding).reshape(rows.shape)
 
 
 def _checked(rows: NDArray[Any], wanted: TensorType, place: str) -> NDArray[Any]:

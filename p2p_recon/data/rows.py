@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
-from p2p_recon.core.dataset import Dataset, ObservationLog, TensorType
+from p2p_recon.core.dataset import Dataset, Encoding, ObservationLog, TensorType
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.streams import digest, random_keys
 from p2p_recon.core.units import counted
 from p2p_recon.data import splits
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.columns import parse_times
+from p2p_recon.data.encoding import Encoder
 from p2p_recon.data.examples import Examples
 from p2p_recon.data.items import Redrawer
 from p2p_recon.scenario.data import Data
@@ -24,7 +25,7 @@ _UNFAIR = 1.5
 
 
 def dataset_of(examples: Examples, settings: Data) -> Dataset:
-    examples, rows = without_val(examples, settings)
+    examples, rows = usable(examples, settings)
     names, labels = splits.classes_of_path(examples.columns["label"], settings)
     notes, is_test = list(examples.notes), given_split(examples, labels)
     ids = ids_of(examples, rows, settings)
@@ -76,13 +77,34 @@ def described(examples: Examples, ids: Ids, rows: Integers, settings: Data) -> d
         stems = {re.sub(r"\d+", "", name) for name in examples.features or ()}
         fields["units"] = "mixed" if len(stems) > 1 else "unknown"
     if settings.ids != "content":
-        fields["content_digest"] = digest({"inputs": inputs})
+        fields["content_digest"] = digest({"inputs": inputs} | examples.stored_categories)
+    if examples.header:
+        fields["encoding"] = Encoding(examples.features, {}, header=examples.header)
+    if examples.categories or settings.missing in ("mean", "median"):
+        names, categories = examples.features, examples.categories
+        fields["encoder"] = Encoder(inputs, rows, names, categories, settings.missing)
     if settings.inputs == "tensors":
         fields["tensors"] = TensorType(inputs.shape[1:], inputs.dtype.name)
     if examples.random:
         kind, side = settings.kind_of_inputs, inputs.shape[-1]
         fields["redraw"] = Redrawer(examples.random, ids, rows, kind, side)
     return fields
+
+
+def usable(examples: Examples, settings: Data) -> tuple[Examples, Integers]:
+    """Leave out the rows that take no part. Return the others, and their numbers in the source."""
+    complete = np.arange(len(examples.inputs))
+    if settings.missing != "refuse" and examples.inputs.dtype.kind == "f":
+        gaps = np.isnan(examples.inputs).reshape(len(complete), -1)
+        is_out = gaps.any(axis=1) if settings.missing == "drop" else gaps.all(axis=1)
+        if is_out.all():
+            cause = f"leaves no row of {examples.title}; fill cells, or set data.ignore_columns"
+            raise InputError(cause, key="data.missing")
+        if is_out.any():
+            note = f"{counted(int(is_out.sum()), 'row')} with missing cells left out"
+            examples = examples.only(complete := complete[~is_out], f"{examples.title}: {note}")
+    examples, rows = without_val(examples, settings)
+    return examples, complete[rows]
 
 
 def without_val(examples: Examples, settings: Data) -> tuple[Examples, Integers]:

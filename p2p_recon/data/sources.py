@@ -18,7 +18,7 @@ from p2p_recon.data.photos.decoding import SIDE, Resizing
 from p2p_recon.data.photos.source import load_photos
 from p2p_recon.data.rows import dataset_of
 from p2p_recon.data.splits import last_of_each_class, places_in_class
-from p2p_recon.scenario.data import SOURCE_KEY, Data
+from p2p_recon.scenario.data import PYTHON, SOURCE_KEY, Data
 from p2p_recon.scenario.schema import Scenario
 
 CIFAR_SIDE, _HELD_OUT_SHARE = 32, 6
@@ -26,7 +26,13 @@ CIFAR_SIDE, _HELD_OUT_SHARE = 32, 6
 
 def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
     """Load a data set. `resizing` applies to image files, and not to sets of a fixed small size."""
-    dataset = _load_source(settings, resizing)
+    dataset = _chosen_rows(_load_source(settings, resizing), settings)
+    if dataset.encoder is None:
+        return dataset
+    return dataset.encoder(dataset, np.flatnonzero(~dataset.is_test))
+
+
+def _chosen_rows(dataset: Dataset, settings: Data) -> Dataset:
     if settings.hold_out:
         dataset = _for_tuning(dataset, settings.hold_out)
     if (count := settings.field_classes) is not None:
@@ -62,7 +68,8 @@ def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
         return dataset_of(read_examples(settings), settings)
     path = Path(settings.source)
     if not (settings.is_table or path.is_dir() or path.suffix.lower() == ".zip"):
-        cause = "must be a folder or a .zip of images, or a .csv, .parquet or .npz file"
+        cause = "must be a folder or a .zip of images, or a file of rows: CSV, Parquet, .npz, ARFF,"
+        cause += " LIBSVM or LEAF's JSON. For a file whose name doesn't tell, set data.format"
         raise source_error(f"{path}: a path {cause}")
     return load_photos(settings, resizing)
 
@@ -89,6 +96,21 @@ def _spambase(settings: Data) -> Examples:
 
 
 def resplit(dataset: Dataset, scenario: Scenario) -> Dataset:
+    """Return the data set with this scenario's split, and any encoding fitted to that."""
+    dataset, is_private = _split_anew(dataset, scenario), scenario.privacy.is_on
+    if dataset.encoder is None or not (scenario.data.resplit or is_private):
+        return dataset
+    key = "data.categories" if dataset.encoding and dataset.encoding.categories else "data.missing"
+    if dataset.tensors and scenario.backbone.name.startswith(PYTHON):
+        raise InputError("can't be fitted before a backbone, with data.resplit or privacy", key=key)
+    rows = dataset.training_rows(field=False) if is_private else np.flatnonzero(~dataset.is_test)
+    if not len(rows):
+        cause = "under privacy, this is fitted on the base classes, which alone are public"
+        raise InputError(f"{cause}; set data.base_classes, or prepare the table yourself", key=key)
+    return dataset.encoder(dataset, rows)
+
+
+def _split_anew(dataset: Dataset, scenario: Scenario) -> Dataset:
     """Draw each field class's test rows anew if that is asked for, as many as before.
 
     Base classes keep theirs, since a backbone has been pretrained on the rest.

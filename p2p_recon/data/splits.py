@@ -10,10 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.errors import InputError
 from p2p_recon.scenario.data import Data
-
-SPLITS = ("train", "val", "test")
-SPLIT_OF = {split: split for split in SPLITS}
-SPLIT_OF |= {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+from p2p_recon.scenario.formats import SPLIT_OF as SPLIT_OF
+from p2p_recon.scenario.formats import SPLITS as SPLITS
 
 
 def tested_split(splits: Container[str | None]) -> str:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.classifier import Classifier, PackedClassifier, Rule
-from p2p_recon.core.dataset import TensorType
+from p2p_recon.core.dataset import Encoding, TensorType
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.units import parse_fraction, text_of
 from p2p_recon.data.new_images import NewImages
@@ -121,7 +121,8 @@ class ClientClassifier:
     ) -> None:
         # What follows from the source's content is only in the scenario that the run stored.
         stored_data = yaml.safe_load(record.scenario_text).get("data") or {}
-        scenario = replace_key(scenario, "data.inputs", stored_data.get("inputs", "auto"))
+        for key in ("inputs", "format"):
+            scenario = replace_key(scenario, f"data.{key}", stored_data.get(key, "auto"))
         self.record, self.scenario, self._folders = record, scenario, folders
         self.has_images = not scenario.data.has_embeddings
         self.notes: list[str] = []
@@ -221,9 +222,9 @@ class ClientClassifier:
             return itertools.chain.from_iterable(map(self.read, given))
         if self._tensors:
             wanted = self._tensors._replace(dtype=self.input_type)
-            return as_tensors(given, wanted, self.record.summary["features"])
+            return as_tensors(given, wanted, self.encoding)
         if not self.has_images:
-            return as_vectors(given, self.input_shape[0], self.record.summary["features"])
+            return as_vectors(given, self.input_shape[0], self.encoding)
         if is_path(given) and not holds_array(path := Path(given).expanduser()):
             return [self.new_images.read(path)]
         return self.new_images.of_array(*as_array(given, "images"))
@@ -254,6 +255,11 @@ class ClientClassifier:
         if self.has_images:
             return self.new_images.shape
         return self._tensors.shape if self._tensors else (self._stored.about["width"],)
+
+    @property
+    def encoding(self) -> Encoding:
+        stored = self._stored.about.get("encoding")
+        return Encoding(**stored) if stored else Encoding(self.record.summary["features"], {})
 
     @property
     def input_type(self) -> str:

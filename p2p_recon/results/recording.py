@@ -55,6 +55,7 @@ def classifier_arrays(outcome: Outcome, rules: Arrays) -> Arrays:
         "width": None if len(outcome.input_shape) > 1 else dataset.inputs.shape[1],
         "model_input": dataset.inputs.shape[1:],
         "tensors": dataset.tensors,
+        "encoding": dataset.encoding and dataset.encoding._asdict(),
         "takes_pixels": outcome.plan.takes_pixels,
         "models": {client: each.layout for client, each in packed.items()},
     }

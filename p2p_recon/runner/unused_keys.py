@@ -11,6 +11,8 @@ from p2p_recon.families.family import Family
 from p2p_recon.migrations.earlier_defaults import ALWAYS_STORED
 from p2p_recon.scenario.data import SOURCES_WITH_BASE_CLASSES, TEST_SHARE
 from p2p_recon.scenario.fields import key_of, setting_at
+from p2p_recon.scenario.formats import format_by_name
+from p2p_recon.scenario.in_memory import PYTHON
 from p2p_recon.scenario.plugins import choose
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR
 
@@ -52,7 +54,13 @@ def _of_data(plan: Plan, dataset: Dataset) -> _Unused:
     if data.test_share is not None:
         yield "data", ["test_per_class"], "beside data.test_share"
     if not data.has_rows:
-        yield "data", ["label_column", "id_column", "ignore_columns"], to_data
+        yield "data", ["label_column", "id_column", "ignore_columns", "format"], to_data
+    if format_by_name(data.source) or data.source.startswith(PYTHON) or not data.has_rows:
+        yield "data", ["header"], to_data
+    if not (dataset.encoding and dataset.encoding.categories):
+        yield "data", ["categories"], to_data
+    if not (data.has_rows and any("missing cell" in note for note in dataset.notes)):
+        yield "data", ["missing"], f"{to_data}, which has no missing cell"
     if not (data.has_rows or data.is_table):
         yield "data", ["inputs"], to_data
     if not data.has_image_files:

@@ -1,19 +1,9 @@
 """The keys of `backbone` and `data`: the network, its pretraining, and the data set."""
 
-import importlib
-import math
-import os
 import re
-import zipfile
-from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 import xxhash
-from numpy.lib import format as npy
-from numpy.typing import NDArray
 from pydantic import (
     BeforeValidator,
     Field,
@@ -24,17 +14,19 @@ from pydantic import (
     model_validator,
 )
 
-from p2p_recon.core.cell_text import to_number
 from p2p_recon.core.errors import suggest
-from p2p_recon.core.files import decode_text
-from p2p_recon.core.global_seeds import seeded_globally
 from p2p_recon.core.registry import PretrainingLoss
 from p2p_recon.migrations.earlier_images import PerImage
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed, as_list
+from p2p_recon.scenario.formats import TEXT_TABLES, Format, format_by_name
+from p2p_recon.scenario.in_memory import PYTHON as PYTHON
+from p2p_recon.scenario.in_memory import InMemory as InMemory
+from p2p_recon.scenario.in_memory import as_source as as_source
+from p2p_recon.scenario.peeking import implied_by_source
 
 CONV4_WIDTH, CONV4_STRIDE = 64, 16
 CONV3_WIDTH = 128
-TIMM, TORCHVISION, PYTHON = "timm/", "torchvision/", "python:"
+TIMM, TORCHVISION = "timm/", "torchvision/"
 PRETRAINED_SIDE = 224
 _WIDTHS, _USUAL_PRETRAINED_WIDTH = {"conv3": CONV3_WIDTH, "resnet18": 512}, 2048
 _OURS = ("conv4", *_WIDTHS)
@@ -193,43 +185,8 @@ SOURCE_KEY = "data.source"
 DOMAIN_SOURCES = ("digits", "office31", "domainnet")
 SOURCES_WITH_BASE_CLASSES = ("glyphs", "omniglot", "mini-imagenet")
 NAMED_SOURCES = (*SOURCES_WITH_BASE_CLASSES, *DOMAIN_SOURCES, "cifar100", "spambase")
-INPUT_NAMES = ("embeddings", "features", "x", "data", "inputs", "images", "image", "img")
-LABEL_NAMES = ("labels", "label", "class", "target", "targets", "y")
-_TEXT_TABLES = (".csv", ".tsv", ".txt")
-_NAMES_AN_IMAGE = re.compile(r"\.(jpe?g|png|gif|bmp|webp|tiff?|heic)\b", re.IGNORECASE)
 MAX_STAGES = 100
 TEST_SHARE = 0.2
-
-
-class InMemory(str):
-    """Data that is given from Python. As text, it is what a stored scenario calls that."""
-
-    given: Any
-    converted: dict[object, Any]
-    """This keeps the data once it has been read, since a `Dataset` is slow to go through."""
-
-    def __new__(cls, given: Any) -> Self:
-        source = super().__new__(cls, f"{PYTHON}{type(given).__name__}")
-        source.given, source.converted = given, {}
-        return source
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def __ne__(self, other: object) -> bool:
-        return self is not other
-
-    __hash__ = object.__hash__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A sweep's workers are sent the data once, and not with each scenario."""
-        return str, (str(self),)
-
-
-def as_source(given: Any) -> Any:
-    if isinstance(given, os.PathLike):
-        return os.fspath(given)
-    return given if isinstance(given, str | int | float | None) else InMemory(given)
 
 
 def _check_source(given: Any) -> Any:
@@ -240,130 +197,9 @@ def _check_source(given: Any) -> Any:
     return source
 
 
-def is_frame(given: object) -> bool:
-    return hasattr(given, "columns")
-
-
-def is_pair(given: Any) -> bool:
-    return isinstance(given, list | tuple) and len(given) == 2
-
-
-def is_loader(given: object) -> bool:
-    return hasattr(given, "batch_sampler") and hasattr(given, "dataset")
-
-
-def is_inputs_and_labels(given: Any) -> bool:
-    """Tell `(inputs, labels)` from a train set and a test set."""
-    if not is_pair(given) or hasattr(given[1], "dtype"):
-        return is_pair(given)
-    if is_frame(given[1]):
-        return len(given[1].columns) == 1
-    first = next(iter(given[1]), 0) if isinstance(given[1], list) else ()
-    return not (isinstance(first, tuple | Mapping) or _is_a_data_set(first))
-
-
-def _is_a_data_set(given: object) -> bool:
-    is_plain = isinstance(given, list | tuple | Mapping | str | bytes) or hasattr(given, "dtype")
-    return is_frame(given) or is_loader(given) or (hasattr(given, "__getitem__") and not is_plain)
-
-
-def is_one_for_each_client(given: Any) -> bool:
-    return isinstance(given, list | tuple) and bool(given) and all(map(_is_a_data_set, given))
-
-
-def _names_in_frame(frame: Any) -> list[str]:
-    return list(map(str, getattr(frame, "column_names", None) or frame.columns))
-
-
-def _first_example(given: Any) -> tuple[list[str], str, Any]:
-    """Return the names of the columns of data in memory, its inputs' name, and the first input."""
-    if is_frame(given):
-        return _names_in_frame(given), "", None
-    if is_inputs_and_labels(given):
-        given = {"inputs": given[0]}
-    elif is_pair(given) or is_one_for_each_client(given):
-        return _first_example(given[0])
-    elif is_loader(given):
-        given = given.dataset
-    if is_arrays := isinstance(given, Mapping):
-        item = given
-    else:
-        with seeded_globally(0):  # A look mustn't move the generators of the user's program.
-            item = next(iter(given))
-        if not isinstance(item, Mapping):
-            return [], "inputs", item[0]
-    lower = {str(name).lower(): name for name in item}
-    value = item[lower[name := next(each for each in INPUT_NAMES if each in lower)]]
-    if is_frame(value):
-        return [*lower, *_names_in_frame(value)], name, None
-    if name == "embeddings" or hasattr(value, "toarray"):
-        return list(lower), name, None
-    return list(lower), name, next(iter(value)) if is_arrays else value
-
-
-def first_input(source: str) -> tuple[str, NDArray[Any] | None]:
-    """Look at a source's first input, if that is an array, and return its name too."""
-    with suppress(Exception):  # The reader words whatever is wrong.
-        if not isinstance(source, InMemory):
-            return _first_in_npz(source)
-        _, name, first = _first_example(source.given)
-        if hasattr(first, "detach"):
-            first = (first.float() if "bfloat" in str(first.dtype) else first).detach().cpu()
-        if not hasattr(first, "convert") and (array := np.asarray(first)).dtype.kind in "biuf":
-            return name, array if array.ndim and array.size else None
-    return "", None
-
-
-def _first_in_npz(path: str) -> tuple[str, NDArray[Any] | None]:
-    lower = {name.lower(): name for name in column_names(path)}
-    name = next(each for each in INPUT_NAMES if each in lower)
-    with zipfile.ZipFile(path) as archive, archive.open(f"{lower[name]}.npy") as member:
-        is_short = npy.read_magic(member) == (1, 0)
-        read = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
-        (_, *shape), _, dtype = read(member)
-        first = np.frombuffer(member.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-    is_numbers = first.ndim and first.size and dtype.kind in "biuf"
-    return name, first if is_numbers and name != "embeddings" else None
-
-
-def column_names(path: str) -> list[str]:
-    """Look into a file for the names of its arrays or columns. Its reader words any problem."""
-    with suppress(Exception):
-        if path.lower().endswith(".npz"):
-            with zipfile.ZipFile(path) as archive:
-                return [member.removesuffix(".npy") for member in archive.namelist()]
-        if path.lower().endswith(".parquet"):
-            return list(importlib.import_module("pyarrow.parquet").read_schema(path).names)
-        if path.lower().endswith(_TEXT_TABLES):
-            with Path(path).open("rb") as file:
-                top = decode_text(file.read(1 << 20), errors="replace").split("\n", 12)[:12]
-            return [cell.strip(' "\xa0') for line in top for cell in re.split("[,;\t|]", line)]
-    return []
-
-
-def implied_by_source(source: str) -> dict[str, object]:
-    """Return the keys that follow from what a source holds. A path must be absolute."""
-    names, kind = column_names(source), None
-    if isinstance(source, InMemory):
-        first = None
-        with suppress(Exception):  # The reader words whatever is wrong.
-            names, _, first = _first_example(source.given)
-        is_picture = hasattr(first, "convert") or (first is not None and np.ndim(first) > 1)
-        kind = "images" if is_picture else "vectors"
-    lower = {name.lower() for name in names}
-    if source.lower().endswith(".npz") and "images" in lower and not lower & set(INPUT_NAMES[:5]):
-        kind = "images"
-    elif source.lower().endswith(_TEXT_TABLES):
-        if "path" in lower or any(map(_NAMES_AN_IMAGE.search, names)):
-            return {}
-        is_numbers = 2 * sum(to_number(name) is not None for name in names) > len(names)
-        kind = "vectors" if lower & set(LABEL_NAMES) or is_numbers else None
-    return {"data.inputs": kind, "data.domains": "all" if "domain" in lower else None}
-
-
 def names_images(source: str) -> bool:
     """Say whether a source may be the path of a user's image files."""
-    is_rows = source.startswith(PYTHON) or source.lower().endswith((".npz", ".parquet"))
+    is_rows = source.startswith(PYTHON) or format_by_name(source)
     return source not in NAMED_SOURCES and not is_rows
 
 
@@ -380,6 +216,14 @@ def _as_domains(given: object) -> object:
     return given if given is None or given == "all" else as_sequence(given)
 
 
+def _as_columns(given: object) -> object:
+    return given if given is True else as_list(None if given is False else given)
+
+
+ColumnName = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+"""YAML reads a column's number as an integer."""
+
+
 class Data(Section):
     # No key sets these. `EarlierData` has their values in earlier versions.
     trains_on_val: ClassVar[bool] = False
@@ -390,20 +234,35 @@ class Data(Section):
     source: Annotated[str, PlainValidator(_check_source), PlainSerializer(str)] = "glyphs"
     """`glyphs` (rendered letters), `omniglot`, `mini-imagenet`, `cifar100`, `spambase`, or a path.
     A path is [your images](own-data.md) in a folder, a zip or a CSV file, or [your arrays or
-    table](own-arrays.md) in an `.npz`, CSV or Parquet file. From Python it may be the data itself.
-    With [domains](domains.md#data), it may also be `digits`, `office31` or `domainnet`.
+    table](own-arrays.md) in [a file](data-files.md): `.npz`, CSV, Parquet, ARFF, LIBSVM or LEAF's
+    JSON. From Python it may be the data itself. With [domains](domains.md#data), it may also be
+    `digits`, `office31` or `domainnet`.
+    """
+    format: Literal["auto", Format] = "auto"
+    """The [format](data-files.md) of your file of rows. `auto` goes by its name and first lines."""
+    header: bool | Literal["auto"] = "auto"
+    """Whether a text table's first row [names its columns](data-files.md#tables-with-no-header).
+    `auto` looks, and asks if the row could be either.
+    """
+    categories: Annotated[tuple[ColumnName, ...] | bool, BeforeValidator(_as_columns)] = ()
+    """The columns of a table that hold [categories](data-files.md#categories), which are one-hot
+    encoded. `true` takes every column of text.
+    """
+    missing: Literal["refuse", "drop", "mean", "median"] = "refuse"
+    """What is done about a [missing cell](data-files.md#missing-cells). `drop` leaves its row out.
+    `mean` and `median` fill it from the training rows.
     """
     inputs: Literal["auto", "vectors", "images", "tensors"] = "auto"
     """Whether your arrays are flattened to vectors, read as images, or given to your model as they
     are. `auto` [looks](own-arrays.md#inputs).
     """
-    label_column: str | None = None
+    label_column: ColumnName | None = None
     """The column of a table, or the array, that holds the labels. `null` takes one called `label`,
     `labels`, `class`, `target`, `targets` or `y`.
     """
-    ignore_columns: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    ignore_columns: Annotated[tuple[ColumnName, ...], BeforeValidator(as_list)] = ()
     """The columns of a table, or the arrays, to leave out."""
-    id_column: str | None = None
+    id_column: ColumnName | None = None
     """The column of a table, or the array, whose equal values mark [one
     example](own-arrays.md#examples). With `null`, each row is an example of its own.
     """
@@ -493,7 +352,9 @@ class Data(Section):
     @property
     def has_rows(self) -> bool:
         """Whether the source is a user's arrays or table of features."""
-        if not self.source.lower().endswith(_TEXT_TABLES):
+        if self.format != "auto":
+            return self.source not in NAMED_SOURCES
+        if not self.source.lower().endswith(TEXT_TABLES):
             return self.source not in NAMED_SOURCES and not names_images(self.source)
         return bool(self.label_column) if self.inputs == "auto" else self.inputs != "images"
 
@@ -519,5 +380,5 @@ class Data(Section):
     @property
     def is_table(self) -> bool:
         """Whether the source is a table that lists image files."""
-        is_listed = self.source.lower().endswith(_TEXT_TABLES) and not self.has_rows
+        is_listed = self.source.lower().endswith(TEXT_TABLES) and not self.has_rows
         return self.domains is None and is_listed

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from p2p_recon.migrations.earlier_data import as_read_earlier
 from p2p_recon.migrations.earlier_defaults import EARLIER
-from p2p_recon.scenario.data import CONV4_STRIDE, Backbone, Data, InMemory, first_input
+from p2p_recon.scenario.data import CONV4_STRIDE, Backbone, Data, InMemory
+from p2p_recon.scenario.fields import setting_at
+from p2p_recon.scenario.peeking import first_input, holds_tokens
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
@@ -32,6 +34,8 @@ def _chosen(scenario: Scenario, is_trained_on: bool, has_own_model: bool) -> str
     """Return None for tables, Pillow images, and images that are to be resized."""
     data, backbone = scenario.data, scenario.backbone
     name, first = first_input(data.source)
+    if first is None and is_trained_on and has_own_model and _takes_tokens(scenario):
+        return "tensors"
     if not isinstance(first, np.ndarray) or data.image_size:
         return None
     if backbone.module is not None:
@@ -48,6 +52,14 @@ def _chosen(scenario: Scenario, is_trained_on: bool, has_own_model: bool) -> str
     has_own_backbone = backbone not in (Backbone(), Backbone(name="conv3"))
     is_declared = name.startswith("im") or has_own_backbone or not isinstance(data.source, InMemory)
     return "images" if is_declared or _looks_like_a_photograph(first) else "vectors"
+
+
+def _takes_tokens(scenario: Scenario) -> bool:
+    """Say whether a table's integers are tokens, which mustn't become floats."""
+    model = setting_at(scenario, "learner.model")
+    layers = model.modules() if hasattr(model, "modules") and not isinstance(model, type) else ()
+    has_embedding = any(hasattr(layer, "num_embeddings") for layer in layers)
+    return scenario.data.has_embeddings and (has_embedding or holds_tokens(scenario.data.source))
 
 
 def _sides(first: NDArray[Any]) -> tuple[int, ...]:

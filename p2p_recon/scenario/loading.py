@@ -17,11 +17,12 @@ from p2p_recon.core.plugins import name_of
 from p2p_recon.core.user_code import importing_afresh, sources_under, sources_used
 from p2p_recon.migrations.earlier_defaults import EARLIER, version_of
 from p2p_recon.migrations.earlier_images import preparation_in, preparation_in_0_1
-from p2p_recon.scenario.data import NAMED_SOURCES, PYTHON, InMemory, as_source, implied_by_source
+from p2p_recon.scenario.data import NAMED_SOURCES, PYTHON, InMemory, as_source
 from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value, without
 from p2p_recon.scenario.finding import find_class, find_without_importing, given_in, names_a_module
 from p2p_recon.scenario.inputs import with_data_settled
 from p2p_recon.scenario.options import other_spelling
+from p2p_recon.scenario.peeking import implied_by_source
 from p2p_recon.scenario.plugins import Finder, Plugins, choose
 from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario, replace_key
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name

@@ -74,7 +74,9 @@ def _with_assets(
     with neediest.point.locating_errors():
         assets = make_assets(neediest.resolved, dataset, progress)
     embedded = CellInputs(replace(dataset, inputs=assets.embeddings, redraw=None))
-    whole = CellInputs(dataset, None if neediest.resolved.takes_pixels else assets)
+    # An encoding may be fitted again to a cell's own split.
+    is_own = neediest.resolved.takes_pixels or dataset.encoder is not None
+    whole = CellInputs(dataset, None if is_own else assets)
     for cell in cells:
         with cell.point.locating_errors():
             check_embeddings(cell.resolved, dataset, assets.embeddings)

@@ -116,7 +116,7 @@ def test_with_only_clients_or_only_times_the_rest_is_drawn(table):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("a,b\n1,2\n", "needs a header with the columns path and label"),
+        ("file,kind\na,b\n", "needs a header with the columns path and label"),
         ("path,label\n", "lists no image"),
         ("path,label,label\nred/00.png,a,b\n", "line 1: two columns are called label"),
         (PLAIN + "red/00.png,\n", "line 22: has no label"),

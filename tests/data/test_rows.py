@@ -107,12 +107,10 @@ def test_features_that_only_look_like_ids_stay():
     assert result.summary["features"] == list("abcd")
 
 
-@pytest.mark.parametrize("label", ["oak", "1"])
-def test_a_table_with_no_header_is_refused(label, tmp_path):
-    (path := tmp_path / "t.csv").write_text(f"4.9,0.5,{label}\n0.1,3,0\n4.2,0.1,{label}\n")
-    for keys in ({}, {"label_column": label}):
-        with pytest.raises(InputError, match="has no header"):
-            run(static(path, data=keys))
+def test_a_table_with_no_header_asks_for_its_labels(tmp_path):
+    (path := tmp_path / "t.csv").write_text("4.9,0.5,oak\n0.1,3,elm\n4.2,0.1,oak\n")
+    with pytest.raises(InputError, match="has no header, so its columns are called 1 to 3"):
+        run(static(path, data={"label_column": "oak"}))
 
 
 WITH_VAL = np.where(np.arange(120) % 4 == 2, "val", SPLIT)

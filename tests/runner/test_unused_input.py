@@ -22,6 +22,7 @@ OTHER_VALUES = {
             "ignore_columns": ["labels"],
         },
         **{"resplit": True, "id_column": "labels"},
+        **{"format": "arff", "header": False, "categories": True, "missing": "mean"},
     },
     "backbone": {"name": "resnet18", "last_channels": 8, "pooled": True},
     "backbone.pretraining": {
