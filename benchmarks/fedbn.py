@@ -17,7 +17,7 @@ from p2p_recon import Scenario, run
 
 SETS = {"MNIST": "mnist", "FEMNIST": "femnist_digits", "USPS": "usps", "SVHN": "svhn"}
 GROUP, TRAINED, SCORED, SIDE = 2, 192, 450, 16
-TUNING_SEED, SEEDS, RATES = 100, (0, 1, 2), (0.03, 0.1, 0.3, 1, 3)
+TUNING_SEED, SEEDS, RATES = 100, (0, 1, 2), (0.03, 0.1, 0.3, 1, 3, 10)
 METHODS = {
     "FedBN": {"learner.options.private": "normalisation"},
     "dpsgd": {},

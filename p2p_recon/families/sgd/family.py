@@ -59,8 +59,6 @@ class SgdFamily(Family):
     def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
         if plan.plugins.learner.options.model != "mlp":
             yield ("hidden",), "unless learner.model is mlp"
-        if not plan.plugins.learner.options.fine_tune:
-            yield ("fine_tune_scale",), "without learner.options.fine_tune"
 
     def plan_notes(self, plan: Plan) -> Iterator[str]:
         if plan.scenario.head != "nearest-mean":

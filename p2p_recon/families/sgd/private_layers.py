@@ -24,7 +24,7 @@ _MOST_LISTED = 30
 
 
 def _names(given: object) -> list[object]:
-    """YAML reads the name of a layer of `nn.Sequential` as a number."""
+    """A layer of `nn.Sequential` may be given by its number."""
     return [str(each) if type(each) is int else each for each in as_list(given)]
 
 
