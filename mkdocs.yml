@@ -48,6 +48,7 @@ nav:
       - Predict and export: predict.md
       - Gossip SGD: gossip-sgd.md
       - Models and optimisers in gossip SGD: sgd-models.md
+      - Personalisation: personalisation.md
       - Use it from Python: python.md
       - Choose a topology: topologies.md
       - Simulate bad links and faults: network.md

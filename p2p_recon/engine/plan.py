@@ -137,7 +137,7 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
     _check_pretraining(resolved, dataset)
     workload = _workload(resolved, dataset)
     drawn, test_rows = _checked_missions(workload)
-    own = own_rows(workload.setup, drawn, test_rows, deals=False)
+    own = own_rows(workload.setup, drawn, test_rows, deals=scenario.evaluation.local)
     end_us, last_mission_us = workload.end_us(drawn), drawn[-1].time_us
     churn_end_us = max(end_us, pacing.work_end_us(scenario, last_mission_us))
     fault_schedule = FaultSchedule(scenario.faults, resolved.topology, scenario.seed, churn_end_us)

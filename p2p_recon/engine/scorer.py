@@ -1,5 +1,6 @@
 """How clients are scored. A family has a subclass where it can share work, or measures more."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -36,14 +37,20 @@ class Scorer:
         self, learners: Sequence[BaseLearner], known: Knowledge, time_us: int, with_answers: bool
     ) -> Iterator[tuple[Score, NDArray[Any] | None]]:
         """Score learners that all answer as the first does. Only their own rows differ."""
-        exam, attempt = self.exam, self.attempt(learners[0], known)
-        score = exam.score(exam.mark(attempt), time_us)._replace(pool=learners[0].pool_size(known))
+        exam, first = self.exam, learners[0]
+        attempt = self.attempt(first, known)
+        score = exam.score(exam.mark(attempt), time_us)
+        score = score._replace(pool=first.pool_size(known), train_loss=self.training_loss(first))
         predictions = None
         if with_answers:
             predictions = exam.test.test_set.predictions(exam.test.part_of(attempt.answers))
         for client in (each.setup.address for each in learners):
             own_marks = exam.mark_own(attempt, client)
             yield exam.with_local(score, own_marks, client, time_us), predictions
+
+    def training_loss(self, learner: Any) -> float:
+        """Return a learner's loss on its own training examples, if it keeps them."""
+        return math.nan
 
     def fleet_part(self, learners: Sequence[Any]) -> Sequence[Any] | None:
         """Return one Host's part of any measures of the whole fleet, as plain data."""

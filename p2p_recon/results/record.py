@@ -64,7 +64,11 @@ class Record:
     @property
     def extra_columns(self) -> list[str]:
         """List the columns of metrics.csv that hold a user's metrics and counters."""
-        return [name for name in self.metrics if name not in Point._fields]
+        users = {*self.summary["metrics"], *self.summary["counters"]}
+        # In an earlier version's run, a user's column may have a name that is now taken.
+        is_earlier = not self.metrics.keys() >= set(Point._fields)
+        own = set(Point._fields) - (users if is_earlier else set())
+        return [name for name in self.metrics if name not in own]
 
 
 def rows_of(table: Columns, *names: str) -> Iterator[tuple[Any, ...]]:

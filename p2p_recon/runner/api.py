@@ -181,8 +181,9 @@ class Result:
         """Draw a figure of the report, or a metric or a counter of yours against time.
 
         The figures are `ascent`, `traffic`, `spread`, `holdings` and `domains`. A column with one
-        of those names is `metric_NAME` or `counter_NAME` here. `beside` adds other runs, under the
-        names that it gives them, to the ascent or to a column.
+        of those names is `metric_NAME` or `counter_NAME` here. `loss` and `local` are figures too,
+        unless a column of yours has the name. `beside` adds other runs, under the names that it
+        gives them, to those two, the ascent or a column.
         """
         others = {name: other._record for name, other in (beside or {}).items()}
         return run_figure(self._record, kind, others)

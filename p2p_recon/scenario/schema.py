@@ -261,7 +261,13 @@ class Evaluation(fields.Section):
     `false` unless given.
     """
     cross_entropy: bool = False
-    """Whether the cross-entropy is measured too, which takes longer."""
+    """Whether the cross-entropy is measured too, which takes longer. Gossip SGD always measures
+    its [loss](results.md#loss).
+    """
+    local: bool = False
+    """Whether each client is dealt [test rows of its own mix](personalisation.md) of classes. Test
+    rows that name a client are its own in any case.
+    """
     metrics: Annotated[tuple[fields.PluginName, ...], BeforeValidator(fields.as_list)] = ()
     """Further [metrics](plugins.md#metric) to measure: `classes-known`, `worst-class` or your own.
     """

@@ -17,6 +17,14 @@ OF_DOMAINS = (
     "rounds_to_converge",
     "bytes_to_converge",
 )
+LOSSES = ("loss_train", "loss_validation", "loss_test")
+OF_OTHER_ROWS = (
+    "validation_accuracy",
+    "validation_local_accuracy",
+    "local_accuracy",
+    "local_accuracy_p10",
+    "local_accuracy_isolated",
+)
 MEASURES = (
     "regret",
     "accuracy",
@@ -36,13 +44,16 @@ MEASURES = (
     "cross_entropy",
     *EVALS,
     *OF_DOMAINS,
+    *LOSSES,
+    *OF_OTHER_ROWS,
 )
 """These columns hold numbers, which are NaN where they are undefined."""
 VERSION = "p2p_recon_version"
 FACTS = ("settled", "fingerprint", "status", "error", VERSION, "cell")
 _ACCURACIES = ("accuracy", "accuracy_base", "accuracy_field", *EVALS)
 MARGINS = {"bytes_per_client": "bytes_ci"} | {
-    name: f"{name}_ci" for name in ("regret", "cross_entropy", *_ACCURACIES, *OF_DOMAINS[:3])
+    name: f"{name}_ci"
+    for name in ("regret", "cross_entropy", *_ACCURACIES, *OF_DOMAINS[:3], *LOSSES, *OF_OTHER_ROWS)
 }
 """means.csv gives the intervals of these measures, in the columns that they map to."""
 RESERVED = ("seed", "seeds", "front", *MEASURES, *FACTS, *MARGINS.values())
@@ -92,6 +103,7 @@ def gain_of(regret: float | None, isolated_regret: float | None) -> float | None
 
 def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
     accuracy, parts = summary["accuracy"], summary["bytes_by_content"] | summary["bytes_by_use"]
+    validation, local = summary["validation"] or {}, summary["local_accuracy"] or {}
     return {
         **{key: summary[key] for key in ("regret", "isolated_regret", "bytes_per_client", "floor")},
         "accuracy": accuracy["mean"],
@@ -106,6 +118,14 @@ def measures_of(summary: dict[str, Any]) -> dict[str, Any]:
         "accuracy_base": accuracy["base"],
         "accuracy_field": accuracy["field"],
         "cross_entropy": summary["cross_entropy"]["mean"],
+        "loss_train": summary["loss"]["train"],
+        "loss_validation": validation.get("loss"),
+        "loss_test": summary["loss"]["mean"],
+        "validation_accuracy": validation.get("accuracy"),
+        "validation_local_accuracy": validation.get("local_accuracy"),
+        "local_accuracy": local.get("mean"),
+        "local_accuracy_p10": local.get("p10"),
+        "local_accuracy_isolated": local.get("isolated"),
         **dict.fromkeys(EVALS),
         **{f"eval_{row['eval']}": row["accuracy"] for row in summary["evals"]},
         **{name: summary["domains"] and summary["domains"][name] for name in OF_DOMAINS},

@@ -39,7 +39,12 @@ _FINALS = {
     "Accuracy, %": "accuracy",
     "Base": "accuracy_base",
     "Field": "accuracy_field",
+    "Local accuracy": "local_accuracy",
+    "Local, worst decile": "local_accuracy_p10",
+    "Local, training alone": "local_accuracy_isolated",
+    "Validation accuracy": "validation_accuracy",
     "Cross-entropy": "cross_entropy",
+    "Test loss": "loss_test",
     "Eval 0": "eval_0",
     "Eval 1": "eval_1",
     "Eval 2": "eval_2",
@@ -88,10 +93,12 @@ def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
     has_one_part = has_models and not having("accuracy_base", names)
     for heading, measure in {**_FINALS, **presenter.final_shares}.items():
         is_repeat = measure == "accuracy_field" and (presenter.compares_by_accuracy or has_one_part)
+        if measure == "loss_test":
+            is_repeat = all(each.mean(measure) == each.mean("cross_entropy") for each in names)
         if having(measure, names) and not is_repeat:
             texts = [
                 each.estimates[measure].text(1)
-                if measure == "cross_entropy"
+                if measure in ("cross_entropy", "loss_test")
                 else each.text(measure)
                 for each in names
             ]

@@ -38,7 +38,7 @@ from p2p_recon.scenario.fields import Epochs, LearningRate, WeightDecay, Width, 
 from p2p_recon.scenario.schema import setting
 
 FEWEST_FITTING_STEPS = 100
-_MOST_SHUFFLED_AT_A_MISSION = 4096
+_MOST_SHUFFLED_AT_A_MISSION, _MOST_IN_TRAINING_LOSS = 4096, 256
 _JUDGED_EXAMPLES, _MOST_LOSS_GROWTH, _LEAST_FIRST_LOSS = 64, 4, 2.0
 
 
@@ -382,6 +382,22 @@ class Sgd(BaseLearner):
         with np.errstate(all="ignore"):
             logs = log_softmax(logits.astype(np.float64), axis=1)
         return -float(logs[np.arange(len(rows)), self._labels[rows]].mean())
+
+    @property
+    def has_own_loss(self) -> bool:
+        return self._trainer.network.loss is not None
+
+    def loss_on(self, inputs: NDArray[Any], labels: NDArray[Any]) -> float:
+        """Return the mean loss, on any rows, of the model that the client answers with."""
+        return self._trainer.mean_loss(self.scored_weights, inputs, labels)
+
+    def training_loss(self) -> float:
+        """Return the loss on its own examples, or on an evenly spaced sample of many."""
+        if self._inputs is None:
+            return math.nan
+        count = min(self.examples, _MOST_IN_TRAINING_LOSS)
+        rows = np.arange(count) * self.examples // count
+        return self.loss_on(self._inputs[rows], self._labels[rows])
 
     def state(self) -> State | None:
         self._catch_up()

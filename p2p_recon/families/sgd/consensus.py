@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats
 from p2p_recon.core.learner import Knowledge
@@ -31,7 +32,18 @@ class WeightSpread(NamedTuple):
 class WeightScorer(Scorer):
     def attempt(self, learner: Sgd, known: Knowledge) -> Attempt:
         attempt = super().attempt(learner, known)
-        return attempt._replace(has_diverged=not isinstance(attempt.answers, Logits))
+        attempt = attempt._replace(has_diverged=not isinstance(attempt.answers, Logits))
+        if not learner.has_own_loss:
+            return attempt
+        inputs = cast(NDArray[Any], self.exam.queries.inputs)
+        test, validation = (
+            learner.loss_on(inputs[each.places], each.test_set.labels) if each else math.nan
+            for each in (self.exam.test, self.exam.validation)
+        )
+        return attempt._replace(losses=(test, validation))
+
+    def training_loss(self, learner: Sgd) -> float:
+        return learner.training_loss()
 
     def fleet_part(self, learners: Sequence[Sgd]) -> WeightSpread:
         models = (each.weights[: sum(each.sizes)] for each in learners)

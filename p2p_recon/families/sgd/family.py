@@ -1,5 +1,6 @@
 """The family of gossip SGD, whose timing and references follow from the model that it trains."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -93,7 +94,7 @@ class SgdFamily(Family):
         if plan.plugins.learner.options.fine_tune:
             size += clients * model
         if plan.plugins.learner.options.reference_epochs:
-            size += (min(clients, MOST_TRAINED_ALONE) + 1) * saved
+            size += (min(clients, MOST_TRAINED_ALONE + len(plan.own_rows)) + 1) * saved
         if has_checkpoints:
             size += _CHECKPOINTS_AT_ONCE * clients * saved
         return float(size)
@@ -126,6 +127,11 @@ class SgdFamily(Family):
             yield "pooled diverged, so there is no regret"
         points = outcome.ascent.points
         counts = [int(row["clients_diverged"]) for row in outcome.ascent.measures]
+        if math.isnan(points[-1].loss_test) and not math.isnan(points[-1].accuracy_mean):
+            yield (
+                "no loss is reported, since learner.loss fails on many rows at once, in eval mode "
+                "or without gradients"
+            )
         if counts[-1]:
             first = next(point for point, count in zip(points, counts, strict=True) if count)
             yield (

@@ -17,6 +17,7 @@ from p2p_recon.results.report.plots import (
     time_figure,
 )
 from p2p_recon.results.report.replay import Replay
+from p2p_recon.results.report.score_plots import has_values, local_figure, loss_figure
 from p2p_recon.results.report.style import as_svg
 from p2p_recon.results.report.summary import method_of, summary_rows, title_of
 
@@ -53,6 +54,8 @@ def render_report(record: Record) -> str:
         title=title_of(summary),
         figures={name: as_svg(draw(record)) for name, draw in presenter.run_figures().items()},
         columns={name: as_svg(time_figure(runs, name)) for name in extras[:MAX_COLUMN_FIGURES]},
+        loss=has_values(record, "loss_test") and as_svg(loss_figure(runs)),
+        local=has_values(record, "local_accuracy_mean") and as_svg(local_figure(runs)),
         column_count=len(extras),
         replay=Replay(record) if record.clients else None,
         holdings=summary["workload"] == "static" and as_svg(holdings_figure(record)),

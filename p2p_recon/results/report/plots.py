@@ -1,8 +1,7 @@
 """A run's figures. Its traffic is drawn in graph.py."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,10 +15,10 @@ from p2p_recon.network.topology import names_in
 from p2p_recon.results.record import Record
 from p2p_recon.results.report import style
 from p2p_recon.results.report.graph import traffic_figure
+from p2p_recon.results.report.score_plots import Runs, local_figure, loss_figure
 from p2p_recon.results.report.style import literal, new_figure
 from p2p_recon.results.report.summary import method_of, title_of
 
-_COLOURS = (style.BLUE, style.GREEN, style.PINK, style.SKY)
 MAX_COLUMN_FIGURES = 12
 """A report draws at most this many of a user's metrics and counters."""
 _MAX_NAMED_FAULTS, _MAX_NAMED_CLASSES, _MAX_NAME = 6, 30, 28
@@ -28,8 +27,7 @@ _SPREAD_TITLES = {
     "held": "Its examples that the mean client has",
 }
 
-Runs: TypeAlias = Sequence[tuple[str, Record]]
-"""Each run comes with its name in the legend."""
+_OF_SCORES = {"loss": loss_figure, "local": local_figure}
 
 
 def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figure:
@@ -39,6 +37,8 @@ def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figur
         if any(other.measure != record.measure for other in beside.values()):
             raise InputError(f"must be runs that measure {record.measure.name}", key="beside")
         return _ascent_figure(runs)
+    if kind in _OF_SCORES and kind not in record.extra_columns:
+        return _OF_SCORES[kind](runs)
     figures = {
         "traffic": traffic_figure,
         "spread": spread_figure,
@@ -46,7 +46,9 @@ def run_figure(record: Record, kind: str, beside: Mapping[str, Record]) -> Figur
         **record.presenter.run_figures(),
     }
     if kind not in figures:
-        return time_figure(runs, find_column(kind, record.extra_columns, ["ascent", *figures]))
+        return time_figure(
+            runs, find_column(kind, record.extra_columns, ["ascent", *_OF_SCORES, *figures])
+        )
     if beside:
         raise InputError("only the ascent and a metric can show other runs", key="beside")
     return figures[kind](record)
@@ -68,7 +70,7 @@ def time_figure(runs: Runs, column: str) -> Figure:
     figure = new_figure(7.2, 3.6, title_of(runs[0][1].summary))
     axes = figure.add_subplot(ylabel=style.wrapped(column, 32))
     scale_s = style.label_time(axes, max(metrics["time"][-1] for _, metrics in drawn))
-    for (_, metrics), colour in zip(drawn, itertools.cycle(_COLOURS)):
+    for (_, metrics), colour in zip(drawn, itertools.cycle(style.RUN_COLOURS)):
         axes.plot(metrics["time"] / scale_s, metrics[column], "o-", color=colour, ms=3)
     axes.set_xlim(left=0)
     style.tidy_axes(axes)
@@ -99,7 +101,7 @@ def _ascent_figure(runs: Runs) -> Figure:
 
 
 def _draw_accuracy(axes: Axes, runs: Runs, xs: list[Floats]) -> None:
-    for (name, record), x, colour in zip(runs, xs, itertools.cycle(_COLOURS)):
+    for (name, record), x, colour in zip(runs, xs, itertools.cycle(style.RUN_COLOURS)):
         mean, worst, best = (record.metrics[f"accuracy_{key}"] for key in ("mean", "min", "max"))
         size = 3.5 if len(x) < 60 else 2
         axes.plot(x, mean, "o-", color=colour, ms=size, label=f"{literal(name)}: mean")

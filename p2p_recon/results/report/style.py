@@ -21,6 +21,7 @@ from p2p_recon.results.report.summary import printable
 BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
 BLACK, RED, ORANGE, GREY = "#222222", "#d55e00", "#e69f00", "#999999"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+RUN_COLOURS = (BLUE, GREEN, PINK, SKY)
 LOWEST_SHOWN = -1.0
 MAX_CURVES = 18
 """A figure tells at most so many lines or settings apart."""

@@ -49,7 +49,9 @@ def summary_rows(record: Record) -> Rows:
         ),
         *((f"Eval {row['eval']}", _eval_text(row, record)) for row in summary["evals"]),
         *presenter.accuracy_rows(summary),
+        *_local_rows(summary, measure),
         *_loss_rows(summary),
+        *_validation_rows(summary, measure),
         *(("Metric", _metric_text(*each)) for each in summary["metrics"].items()),
         ("Regret", _regret_text(summary, measure)),
         ("Examples", "{distinct:,} distinct, in {observed:,} observations".format(**examples)),
@@ -85,12 +87,48 @@ def _eval_text(row: dict[str, Any], record: Record) -> str:
     return f"{percent(row['accuracy'])} {when.format(row['round'])} ({', '.join(parts)})"
 
 
-def _loss_rows(summary: dict[str, Any]) -> Rows:
-    mean, pooled = (summary["cross_entropy"][key] for key in ("mean", "pooled"))
-    if mean is None or summary["evals"]:
+def _local_rows(summary: dict[str, Any], measure: Measure) -> Rows:
+    if not (local := summary["local_accuracy"]):
         return []
-    reference = "n/a" if pooled is None else f"{pooled:.3f}"
-    return [("Cross-entropy", f"{mean:.3f} (pooled {reference})")]
+    text = {name: measure.text(value) for name, value in local.items()}
+    fleet = "{mean} on each client's own test rows (worst decile {p10}, ".format(**text)
+    fleet += f"deviation {measure.gap(local['std'])}, pooled {text['pooled']})"
+    if local["clients"] != summary["clients"]:
+        fleet += f"; {local['clients']:,} of {counted(summary['clients'], 'client')} scored"
+    alone = "{isolated} for the same clients and rows (worst decile {isolated_p10})".format(**text)
+    return [(f"Local {measure.name}", fleet), ("Training alone", alone)]
+
+
+def _loss_text(loss: float | None) -> str:
+    return "n/a" if loss is None else format(loss, ".3f" if 0.1 <= abs(loss) < 1e4 else ".3g")
+
+
+def _loss_rows(summary: dict[str, Any]) -> Rows:
+    """Give the loss, and the cross-entropy if that was asked for and is another number."""
+    loss, entropy, rows = summary["loss"], summary["cross_entropy"], []
+    if entropy["mean"] is not None and not summary["evals"]:
+        rows.append(("Cross-entropy", loss if loss["mean"] == entropy["mean"] else entropy))
+    if loss["mean"] != entropy["mean"]:
+        rows.append(("Test loss", loss))
+
+    def text(values: dict[str, float | None]) -> str:
+        mean, pooled, isolated, train = map(values.get, ("mean", "pooled", "isolated", "train"))
+        alone = "" if isolated is None else f", isolated {_loss_text(isolated)}"
+        training = "" if train is None else f"; {_loss_text(train)} on training rows"
+        return f"{_loss_text(mean)} (pooled {_loss_text(pooled)}{alone}){training}"
+
+    return [(heading, text(values)) for heading, values in rows]
+
+
+def _validation_rows(summary: dict[str, Any], measure: Measure) -> Rows:
+    if not (found := summary["validation"]):
+        return []
+    parts = [f"{measure.name} {measure.text(found['accuracy'])}"]
+    if found["local_accuracy"] is not None:
+        parts.append(f"local {measure.name} {measure.text(found['local_accuracy'])}")
+    if found["loss"] is not None:
+        parts.append(f"loss {_loss_text(found['loss'])}")
+    return [("Validation", ", ".join(parts))]
 
 
 def _metric_text(name: str, value: float | None) -> str:

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,6 +48,8 @@ _SMALL_SHARE = 16
 """Beyond the usual places, a pass takes only one part in this many of its numbers."""
 _FEWEST_PADDED_ROWS = 64
 _TESTED_AT_ONCE, _PARTED_ROWS_AT_ONCE = 2**19, 64
+_MOST_ROWS_OF_A_LOSS = 4096
+"""A loss may compare every row of a batch with every other."""
 
 
 class Client(Protocol):
@@ -272,15 +275,40 @@ class Trainer:
 
     def logits(self, weights: Floats, inputs: NDArray[Any]) -> Floats:
         module, batches = self.loaded(weights), (inputs[rows] for rows in self._in_batches(inputs))
-        is_steady = self.network.can_batch and not self.network.is_random
-        draws = nullcontext() if is_steady else seeded_everything(0, self.device)
-        with self._working(is_training=False), draws:
+        with self._testing():
             scores = [scores_of(module(as_tensor(batch, self.device))) for batch in batches]
         return torch.cat(scores).float().numpy(force=True)
 
-    def _in_batches(self, inputs: NDArray[Any]) -> list[slice]:
+    def mean_loss(self, weights: Floats, inputs: NDArray[Any], labels: NDArray[Any]) -> float:
+        """Return the loss in eval mode. It is NaN with no rows, and infinite if not finite."""
+        if not len(inputs):
+            return math.nan
+        self.loaded(weights)
+        total = 0.0
+        with self._testing():
+            for rows in self._in_batches(inputs, _MOST_ROWS_OF_A_LOSS):
+                try:
+                    _, loss = self._tested_objective.tested(inputs[rows], labels[rows])
+                except Exception:  # A user's loss may need gradients, or a training's outputs.
+                    return math.nan
+                total += float(loss) * len(labels[rows])
+        return total / len(inputs) if math.isfinite(total) else math.inf
+
+    @cached_property
+    def _tested_objective(self) -> Objective:
+        """This has its own copy of a loss that is a module, whose state training depends on."""
+        return Objective(self.network, self._module, self.device)
+
+    @contextmanager
+    def _testing(self) -> Iterator[None]:
+        is_steady = self.network.can_batch and not self.network.is_random
+        draws = nullcontext() if is_steady else seeded_everything(0, self.device)
+        with self._working(is_training=False), draws:
+            yield
+
+    def _in_batches(self, inputs: NDArray[Any], most: int = _TESTED_AT_ONCE) -> list[slice]:
         """Cut rows for testing. A few tokens may stand for very many activations."""
-        size = max(1, _TESTED_AT_ONCE // inputs[0].size)
+        size = min(most, max(1, _TESTED_AT_ONCE // inputs[0].size))
         size = _PARTED_ROWS_AT_ONCE if inputs.dtype.names else size
         return [slice(start, start + size) for start in range(0, len(inputs), size)]
 
