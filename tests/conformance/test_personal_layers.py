@@ -154,6 +154,9 @@ def test_a_fine_tuned_copy_is_scored_and_stored():
             train(model.train(), client, torch.optim.SGD(model.parameters(), RATE / 2))
     assert_equal(result, rows_of(models))
     assert result.summary["accuracy"]["mean"] == pytest.approx(accuracy_of(models))
+    inputs, labels = held(-1)
+    losses = [nn.functional.cross_entropy(model(inputs), labels).item() for model in models]
+    assert result.summary["loss"]["mean"] == pytest.approx(np.mean(losses), abs=1e-5)
 
 
 def test_isolated_is_fine_tuned_too_and_pooled_is_not():
