@@ -50,7 +50,7 @@ class PackedClassifier(NamedTuple):
 
         models, gates, by_domain, frozen = classifier
         by_name = {str(domain): names_of(model) for domain, model in (by_domain or {}).items()}
-        layout = {
+        layout: dict[str, Any] = {
             "models": list(map(names_of, models)),
             "gates": list(map(names_of, gates)),
             "by_domain": None if by_domain is None else by_name,

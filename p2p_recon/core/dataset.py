@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Ids, Integers
@@ -33,7 +34,8 @@ class ObservationLog(NamedTuple):
 
 class TensorType(NamedTuple):
     shape: tuple[int, ...]
-    dtype: str
+    dtype: Any
+    """This is a name, or for inputs of several parts their `names` and `formats`."""
 
 
 class Encoding(NamedTuple):
@@ -124,6 +126,8 @@ class Dataset:
 
     def flattened(self) -> Floats:
         """Return each row as a vector of float32, without a copy where that is possible."""
+        if self.inputs.dtype.names:
+            return structured_to_unstructured(self.inputs, np.dtype(np.float32))
         return self.inputs.reshape(len(self.inputs), -1).astype(np.float32, copy=False)
 
     def dimension(self, backbone: Any) -> int:

@@ -29,6 +29,11 @@ def with_tokens_gathered(columns: Mapping[str, Any]) -> Mapping[str, Any]:
     return others | {"inputs": tokens}
 
 
+def shape_of(rows: NDArray[Any]) -> Any:
+    """Return a row's shape as a list, or that of each of its parts."""
+    return map_parts(lambda part: list(part.shape[1:]), rows)
+
+
 def type_of(rows: NDArray[Any]) -> Any:
     """Return the type of an array as plain data, which `numpy.dtype` takes."""
     if (names := rows.dtype.names) is None:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Columns, Integers
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.parts import shape_of, with_tokens_gathered
 from p2p_recon.core.streams import digest
 from p2p_recon.core.units import counted
 from p2p_recon.data.archives import ArraysInFile, source_error
@@ -333,8 +334,8 @@ def _joined(parts: dict[str, Examples], role: str) -> Examples:
     """Join some sets, whose keys become the column `role`."""
     first, *others = sets = list(parts.values())
     for other in others:
-        if first.inputs.shape[1:] != other.inputs.shape[1:] or first.features != other.features:
-            one, two = (each.features or list(each.inputs.shape[1:]) for each in (first, other))
+        one, two = (each.features or shape_of(each.inputs) for each in (first, other))
+        if first.inputs.shape[1:] != other.inputs.shape[1:] or one != two:
             cause = f"{first.title} has the inputs {one!s:.99}, and {other.title} {two!s:.99}"
             raise source_error(cause)
         if unlike := sorted(first.categories.keys() ^ other.categories.keys()):
@@ -375,7 +376,7 @@ def _name_of_inputs(arrays: Mapping[str, Any]) -> str:
 
 
 def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str) -> Examples:
-    name = _name_of_inputs(arrays)
+    name = _name_of_inputs(arrays := with_tokens_gathered(arrays))
     others = [key for key in arrays if key != name]
     roles = {"label": "labels"} | roles_among(others, settings, where)
     for wanted in (name, roles["label"]):

@@ -30,7 +30,7 @@ def inputs_as(
         if kind != "tensors":
             cause = f"the inputs have the parts {list(parts)!r:.200}, which only a learner.model of"
             raise source_error(f"{cause} your own takes, in gossip SGD; join them into one", where)
-        return _as_parts(parts, where), ()
+        return as_parts(parts, where), ()
     if kind == "images":
         return _as_images(given, where, name, side)
     tensors = _as_tensors(given, where, name)
@@ -53,16 +53,13 @@ def parts_in(given: Any, what: str) -> dict[str, Any] | None:
     return {str(name): [row[name] for row in rows] for name in rows[0]}
 
 
-def _as_parts(parts: dict[str, Any], where: str) -> NDArray[Any]:
+def as_parts(parts: dict[str, Any], where: str) -> NDArray[Any]:
     arrays = {name: as_array(part, f"{where}, the part {name!r}") for name, part in parts.items()}
     for name, array in arrays.items():
         if not (array.ndim and array.size and array.dtype.kind in "biuf"):
             found = f"{array.dtype} {list(array.shape)}"
             raise source_error(f"the part {name!r} must be rows of numbers, not {found}", where)
-        check_finite(
-            array.reshape(len(array), -1),
-            lambda row, _, name=name: f"{where}: row {row} of the part {name!r}",  # type: ignore[misc]
-        )
+        _as_tensors(array.reshape(len(array), -1), where, name)
     if len(set((sizes := {name: len(each) for name, each in arrays.items()}).values())) != 1:
         raise source_error(f"the parts must have the same number of rows, not {sizes}", where)
     return joined(arrays)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.global_seeds import seeded_globally
+from p2p_recon.core.parts import shape_of, with_tokens_gathered
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.inputs import inputs_as
 from p2p_recon.scenario.fields import as_list
@@ -27,7 +28,7 @@ class RandomRows(NamedTuple):
 
     def input(self, row: int) -> Any:
         item = self.source[row - self.first]
-        return item[self.key if isinstance(item, Mapping) else 0]
+        return with_tokens_gathered(item)[self.key] if isinstance(item, Mapping) else item[0]
 
 
 def _without_loader(loader: Any, title: str) -> Any:
@@ -63,8 +64,10 @@ def read_items(given: Any, title: str) -> tuple[Any, dict[str, list[Any]], bool]
             global_state() != before or _differs_when_read_again(source, items)
         )
     if not items or not all(isinstance(item, Mapping) or len(as_list(item)) == 2 for item in items):
-        raise source_error(f"{title} must give pairs of an input and a label, or dicts")
+        advice = "an input of several parts is a tuple or a dict, as in ((a, b), label)"
+        raise source_error(f"{title} must give pairs of an input and a label, or dicts; {advice}")
     if isinstance(items[0], Mapping):
+        items = list(map(with_tokens_gathered, items))
         return source, {name: [item[name] for item in items] for name in items[0]}, is_random
     inputs, labels = map(list, zip(*items, strict=True))
     return source, {"inputs": inputs, "labels": labels}, is_random
@@ -72,9 +75,11 @@ def read_items(given: Any, title: str) -> tuple[Any, dict[str, list[Any]], bool]
 
 def _differs_when_read_again(source: Any, items: list[Any]) -> bool:
     def content(item: Any) -> list[bytes]:
-        parts = item.values() if isinstance(item, Mapping) else as_list(item)
-        arrays = (x.detach().cpu().float() if hasattr(x, "detach") else x for x in parts)
-        return [np.asarray(part).tobytes() for part in arrays if hasattr(part, "size")]
+        if isinstance(item, Mapping | list | tuple):
+            parts = item.values() if isinstance(item, Mapping) else item
+            return [each for part in parts for each in content(part)]
+        array = item.detach().cpu().float() if hasattr(item, "detach") else item
+        return [np.asarray(array).tobytes()] if hasattr(array, "size") else []
 
     firsts = enumerate(items[:_READ_TWICE])
     return any(content(source[row]) != content(item) for row, item in firsts)
@@ -99,8 +104,9 @@ class Redrawer:
                 if (is_own := (part.first <= rows) & (rows < part.first + len(part.source))).any():
                     given = list(map(part.input, rows[is_own].tolist()))
                     drawn, _ = inputs_as(self._kind, given, "a new draw", "inputs", self._side)
-                    if drawn.shape[2:] != inputs.shape[2:] or drawn.shape[1] > inputs.shape[1]:
-                        cause = f"gave the shape {list(inputs.shape[1:])}, and then"
-                        raise source_error(f"its transform {cause} {list(drawn.shape[1:])}")
+                    old, new = shape_of(inputs), shape_of(drawn)
+                    is_grey = isinstance(new, list) and new[1:] == old[1:] and new < old
+                    if new != old and not is_grey:
+                        raise source_error(f"its transform gave the shape {old}, and then {new}")
                     fresh[is_own] = drawn
         return fresh

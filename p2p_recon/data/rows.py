@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.dataset import Dataset, Encoding, ObservationLog, TensorType
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.parts import type_of
 from p2p_recon.core.streams import digest, random_keys
 from p2p_recon.core.units import counted
 from p2p_recon.data import splits
@@ -84,7 +85,7 @@ def described(examples: Examples, ids: Ids, rows: Integers, settings: Data) -> d
         names, categories = examples.features, examples.categories
         fields["encoder"] = Encoder(inputs, rows, names, categories, settings.missing)
     if settings.inputs == "tensors":
-        fields["tensors"] = TensorType(inputs.shape[1:], inputs.dtype.name)
+        fields["tensors"] = TensorType(inputs.shape[1:], type_of(inputs))
     if examples.random:
         kind, side = settings.kind_of_inputs, inputs.shape[-1]
         fields["redraw"] = Redrawer(examples.random, ids, rows, kind, side)
@@ -123,6 +124,8 @@ def ids_of(examples: Examples, rows: Integers, settings: Data) -> Ids:
     if settings.ids == "content":
         # Adding 0 turns −0 into 0, so that equal rows get equal ids.
         parts = np.split(examples.inputs, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        if examples.inputs.dtype.names:
+            return splits.content_ids([row.tobytes() for row in examples.inputs])
         return np.concatenate([splits.content_ids(part + 0) for part in parts])
     ids = random_keys(int(rows[-1]) + 1, 0, "rows")[rows]
     if (given := examples.columns.get("id")) is not None:

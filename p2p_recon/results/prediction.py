@@ -262,7 +262,7 @@ class ClientClassifier:
         return Encoding(**stored) if stored else Encoding(self.record.summary["features"], {})
 
     @property
-    def input_type(self) -> str:
+    def input_type(self) -> Any:
         if self._tensors:
             return self._tensors.dtype
         return "uint8" if self.has_images else "float32"

@@ -52,7 +52,7 @@ def classifier_arrays(outcome: Outcome, rules: Arrays) -> Arrays:
     about = {
         "classes": dataset.class_names.tolist(),
         "competing": len(dataset.class_names) if has_base else dataset.field_classes,
-        "width": None if len(outcome.input_shape) > 1 else dataset.inputs.shape[1],
+        "width": dataset.inputs.shape[1] if len(outcome.input_shape) == 1 else None,
         "model_input": dataset.inputs.shape[1:],
         "tensors": dataset.tensors,
         "encoding": dataset.encoding and dataset.encoding._asdict(),

@@ -10,7 +10,7 @@ from p2p_recon.migrations.earlier_data import as_read_earlier
 from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.scenario.data import CONV4_STRIDE, Backbone, Data, InMemory
 from p2p_recon.scenario.fields import setting_at
-from p2p_recon.scenario.peeking import first_input, holds_tokens
+from p2p_recon.scenario.peeking import PARTS, first_input, holds_tokens
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
@@ -34,7 +34,8 @@ def _chosen(scenario: Scenario, is_trained_on: bool, has_own_model: bool) -> str
     """Return None for tables, Pillow images, and images that are to be resized."""
     data, backbone = scenario.data, scenario.backbone
     name, first = first_input(data.source)
-    if first is None and is_trained_on and has_own_model and _takes_tokens(scenario):
+    is_kept = first is None and is_trained_on and has_own_model
+    if is_kept and (name == PARTS or _takes_tokens(scenario)):
         return "tensors"
     if not isinstance(first, np.ndarray) or data.image_size:
         return None

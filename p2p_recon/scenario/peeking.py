@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.cell_text import to_number
 from p2p_recon.core.global_seeds import seeded_globally
+from p2p_recon.core.parts import has_parts, with_tokens_gathered
 from p2p_recon.scenario.formats import (
     INPUT_NAMES,
     LABEL_NAMES,
@@ -32,6 +33,8 @@ from p2p_recon.scenario.in_memory import (
     parts_of,
 )
 
+PARTS = "parts"
+"""This stands for the name of inputs that have several parts."""
 _NAMES_AN_IMAGE = re.compile(r"\.(jpe?g|png|gif|bmp|webp|tiff?|heic)\b", re.IGNORECASE)
 _NAMES_FILES = re.compile(r"(file|image).?(path|name)?|example")
 
@@ -56,14 +59,16 @@ def _first_example(given: Any) -> tuple[list[str], str, Any]:
         with seeded_globally(0):  # A look mustn't move the generators of the user's program.
             item = next(iter(given))
         if not isinstance(item, Mapping):
-            return [], "inputs", item[0]
+            return ([], PARTS, None) if has_parts(item[0]) else ([], "inputs", item[0])
+    item = with_tokens_gathered(item)
     lower = {str(name).lower(): name for name in item}
     value = item[lower[name := next(each for each in INPUT_NAMES if each in lower)]]
     if is_frame(value):
         return [*lower, *_names_in_frame(value)], name, None
     if name == "embeddings" or hasattr(value, "toarray"):
         return list(lower), name, None
-    return list(lower), name, next(iter(value)) if is_arrays else value
+    first = next(iter(value)) if is_arrays and not isinstance(value, Mapping) else value
+    return (list(lower), PARTS, None) if has_parts(first) else (list(lower), name, first)
 
 
 def first_input(source: str) -> tuple[str, NDArray[Any] | None]:
@@ -72,6 +77,8 @@ def first_input(source: str) -> tuple[str, NDArray[Any] | None]:
         if not isinstance(source, InMemory):
             return _first_in_npz(source)
         _, name, first = _first_example(source.given)
+        if name == PARTS:
+            return name, None
         if hasattr(first, "detach"):
             first = (first.float() if "bfloat" in str(first.dtype) else first).detach().cpu()
         if not hasattr(first, "convert") and (array := np.asarray(first)).dtype.kind in "biuf":
@@ -81,12 +88,16 @@ def first_input(source: str) -> tuple[str, NDArray[Any] | None]:
 
 def _first_in_npz(path: str) -> tuple[str, NDArray[Any] | None]:
     lower = {name.lower(): stored for name, stored in _arrays_in_npz(path).items()}
+    if with_tokens_gathered(lower) is not lower:
+        return PARTS, None
     name = next(each for each in INPUT_NAMES if each in lower)
     with zipfile.ZipFile(path) as archive, archive.open(f"{lower[name]}.npy") as member:
         is_short = npy.read_magic(member) == (1, 0)
         read = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
         (_, *shape), _, dtype = read(member)
         first = np.frombuffer(member.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+    if dtype.names:
+        return PARTS, None
     is_numbers = first.ndim and first.size and dtype.kind in "biuf"
     return name, first if is_numbers and name != "embeddings" else None
 

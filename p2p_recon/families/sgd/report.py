@@ -2,7 +2,7 @@
 
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class TrainedNetwork(ClientClassifier):
         return cast(Classifier, self._head).models[0].weights
 
     @property
-    def input_type(self) -> str:
+    def input_type(self) -> Any:
         """If the run only cast its tensors to floats for the model, any numbers will do."""
         divisor = self._state.get("convert.divisor") if self._takes_tensors else None
         if divisor is not None and divisor == 1 and divisor.dtype.kind == "f":
