@@ -48,6 +48,8 @@ nav:
       - Predict and export: predict.md
       - Gossip SGD: gossip-sgd.md
       - Models and optimisers in gossip SGD: sgd-models.md
+      - Text, Hugging Face models and LoRA: text.md
+      - Coming from Flower: from-flower.md
       - Personalisation: personalisation.md
       - Use it from Python: python.md
       - Choose a topology: topologies.md
