@@ -25,6 +25,7 @@ from p2p_recon.sweep.grid import Grid
 from p2p_recon.sweep.means import means_table, panels_of, results_table
 from p2p_recon.sweep.store import FAILED, SweepRecord, read_sweep
 from p2p_recon.sweep.sweep_report import cell_counts, notebook_html, overview, write_report
+from p2p_recon.sweep.tuning import read_tuning
 
 
 class SweepResult:
@@ -66,6 +67,8 @@ def run_sweep(
     out: PathLike | None = None,
     progress: bool = False,
     rerun_older: bool = False,
+    tune: str | Iterable[str] | None = None,
+    tune_by: str | None = None,
 ) -> SweepResult:
     """Run a `Scenario` over axes and seeds, or run a sweep file or a bundled sweep.
 
@@ -73,8 +76,11 @@ def run_sweep(
     run. With `rerun_older`, so are those that another version of p2p-recon finished. Bad input
     raises InputError before any cell starts. A cell that fails gives a warning, and a row that says
     why.
+
+    `tune` names axes whose values are chosen on validation rows, by the task's measure or by
+    `tune_by`. Figures and printed tables then show only the chosen settings' test results.
     """
-    grid, shown = _grid(base, axes, seeds), Progress(quiet=not progress)
+    grid, shown = _grid(base, axes, seeds, tune, tune_by), Progress(quiet=not progress)
     folder = None if out is None else output_path(Path(out), grid.name)
     if folder is None:
         with tempfile.TemporaryDirectory() as scratch:
@@ -95,13 +101,24 @@ def open_sweep(folder: PathLike) -> SweepResult:
     return SweepResult(read_sweep(path), path)
 
 
-def _grid(base: Scenario | PathLike, axes: Mapping[str, Any] | None, seeds: object) -> Grid:
+def _grid(
+    base: Scenario | PathLike,
+    axes: Mapping[str, Any] | None,
+    seeds: object,
+    tune: object,
+    tune_by: object,
+) -> Grid:
     if isinstance(base, Scenario):
         source = Source(None, {})
-        return Grid.of("sweep", base._raw, read_axes(copied(axes), source), seeds, source)
+        read = read_axes(copied(axes), source)
+        return Grid.of(
+            "sweep", base._raw, read, seeds, source, read_tuning(tune, tune_by, read, source)
+        )
     if axes is not None:
         cause = "a sweep file has its own; to vary a scenario file, give Scenario.load(path)"
         raise InputError(cause, key="axes")
+    if tune is not None or tune_by is not None:
+        raise InputError("belongs in the sweep file, with any tune_by", key="tune")
     return Grid.read(find_file("sweep", os.fspath(base)), seeds=seeds)
 
 

@@ -46,7 +46,7 @@ def run_grid(
                 "A class that is named as module:Class can resume"
             )
         # Jobs run seed by seed, so that a sweep that is cut short has whole curves.
-        jobs = list(prepared(cells, finished, progress))
+        jobs = list(prepared(cells, finished, grid.tuning, progress))
         jobs.sort(key=lambda job: grid.seeds.index(job.cell.point.seed))
         for job in jobs:
             store.clear_cell(folder, job.cell.id)
@@ -71,7 +71,7 @@ def dry_run_cells(
     with checked_cells(grid) as cells:
         store.check_folder(folder, option)
         cells = cells if rerun_older else with_older_results(folder, cells, progress)
-        jobs = prepared(cells, _finished(folder, cells), progress, embed=False)
+        jobs = prepared(cells, _finished(folder, cells), grid.tuning, progress, embed=False)
         to_run = {job.cell.id for job in jobs}
     return [(cell, cell.id in to_run) for cell in cells]
 

@@ -14,13 +14,14 @@ from p2p_recon.scenario.loading import MAX_BYTES, Change, RawScenario, find_scen
 from p2p_recon.scenario.schema import Scenario
 from p2p_recon.scenario.yaml_text import parse_yaml
 from p2p_recon.sweep.axes import Axis, Source, read_axes
+from p2p_recon.sweep.tuning import Tuning, read_tuning
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 FORMAT = 1
 MAX_CELLS = 10_000
-_KEYS = ("format", "base", "axes", "seeds")
+_KEYS = ("format", "base", "axes", "seeds", "tune", "tune_by")
 
 
 class GridPoint(NamedTuple):
@@ -55,6 +56,7 @@ class Grid:
     """Paths and modules in the axes are relative to this folder."""
     began_with: str | None = None
     """If an earlier version began the sweep's folder, every cell has that version's defaults."""
+    tuning: Tuning | None = None
 
     @classmethod
     def read(cls, path: Path, changes: Sequence[tuple[str, Any]] = (), seeds: Any = None) -> Self:
@@ -68,15 +70,23 @@ class Grid:
             if all(any(is_within(key, own.key) for own in each.changes) for each in axis.choices):
                 cause = f"overrides {key} in every cell, so --set {key} would do nothing"
                 raise source.refusal(f"axes.{axis.name}", cause)
+        tuning = read_tuning(document.get("tune"), document.get("tune_by"), axes, source)
         if seeds is None:
             if isinstance(document.get("seeds"), list) and "seed" in dict(changes):
                 raise source.refusal("seeds", "are listed, so --set seed would do nothing")
-            return cls.of(path.stem, base, axes, document.get("seeds"), source)
-        return replace(cls.of(path.stem, base, axes, seeds, Source(None, {})), folder=source.folder)
+            return cls.of(path.stem, base, axes, document.get("seeds"), source, tuning)
+        grid = cls.of(path.stem, base, axes, seeds, Source(None, {}), tuning)
+        return replace(grid, folder=source.folder)
 
     @classmethod
     def of(
-        cls, name: str, base: RawScenario, axes: list[Axis], seeds: object, source: Source
+        cls,
+        name: str,
+        base: RawScenario,
+        axes: list[Axis],
+        seeds: object,
+        source: Source,
+        tuning: Tuning | None,
     ) -> Self:
         # The seed is checked alone, since the rest of the base may be sound only with the axes.
         first = RawScenario({"seed": base.document.get("seed", 0)})
@@ -86,7 +96,7 @@ class Grid:
             sizes = " × ".join(f"{len(axis.choices):,}" for axis in axes)
             cause = f"{sizes} values × {len(listed):,} seeds make {cells:,} cells"
             raise source.refusal("axes", f"{cause}, over the limit of {MAX_CELLS:,}")
-        return cls(name, base, axes, listed, source.folder)
+        return cls(name, base, axes, listed, source.folder, tuning=tuning)
 
     def points(self) -> Iterator[GridPoint]:
         """Yield every point. The first axis changes slowest, and the seed fastest."""

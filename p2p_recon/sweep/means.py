@@ -4,8 +4,8 @@ results.csv has a row per cell, and means.csv has a row per setting.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -18,9 +18,11 @@ from p2p_recon.core.measures import ACCURACY, Measure
 from p2p_recon.core.registry import PRESENTERS
 from p2p_recon.results.folder import write_csv
 from p2p_recon.results.presenter import Presenter
+from p2p_recon.sweep.choosing import as_reported
 from p2p_recon.sweep.columns import FACTS, MARGINS, MEASURES, VERSION, gain_of
 from p2p_recon.sweep.grid import grouped
 from p2p_recon.sweep.store import DONE, Row, SweepRecord
+from p2p_recon.sweep.tuning import CHOSEN
 
 GAINS = (0.9, 0.95, 0.99)
 
@@ -217,15 +219,25 @@ def varied_axes(settings: Sequence[Setting]) -> list[str]:
 
 
 def names_of(settings: Sequence[Setting], without: str | None = None) -> dict[Setting, str]:
-    """Name each setting by the axes that vary. A bare value, such as 5, gets its axis's name."""
+    """Name each setting by the axes that vary, and by what was chosen for it.
+
+    `without` an axis, the settings along it share a name, which therefore tells no choice.
+    """
     axes = [name for name in varied_axes(settings) if name != without]
 
     def name_of(row: Row) -> str:
-        labels = ((name.rpartition(".")[2], row.labels[name]) for name in axes)
-        parts = [f"{name} {label}" if _is_bare(label) else label for name, label in labels]
-        return ", ".join(parts) or row.method
+        name = _labels_text({name: row.labels[name] for name in axes}) or row.method
+        return f"{name} ({_labels_text(row.chosen)})" if row.chosen and not without else name
 
     return {setting: name_of(setting.rows[0]) for setting in settings}
+
+
+def _labels_text(labels: Mapping[str, str]) -> str:
+    """Join labels. A bare value, such as 5, gets its axis's name."""
+    return ", ".join(
+        f"{name.rpartition('.')[2]} {label}" if _is_bare(label) else label
+        for name, label in labels.items()
+    )
 
 
 def _is_bare(label: str) -> bool:
@@ -256,7 +268,11 @@ def pareto_front(settings: Sequence[Setting], measure: str = "regret") -> list[S
 
 
 def panels_of(record: SweepRecord) -> list[Panel]:
-    """Arrange the finished cells into panels, curves and settings, in the order of the axes."""
+    """Arrange the finished cells into panels, curves and settings, in the order of the axes.
+
+    Of a tuned sweep, only the chosen cells are taken.
+    """
+    record = as_reported(record)
     problem = [name for name, is_setting in record.axes.items() if not is_setting]
     problem = [name for name in problem if len({row.labels[name] for row in record.rows}) > 1]
     codecs_vary = len({row.codec for row in record.rows}) > 1
@@ -313,15 +329,15 @@ def results_table(record: SweepRecord) -> Columns:
         **columns(*MEASURES, "settled"),
         **{name: np.array([row.values[name] or "" for row in rows]) for name in FACTS[1:]},
         **_protocol_column(record, rows),
+        **_chosen_column(record, rows),
         **columns(*record.extras),
     }
     return _public(table, record)
 
 
 def means_table(record: SweepRecord) -> Columns:
-    panels = panels_of(record)
-    settings = settings_in(panels)
-    on_front = {setting for panel in panels for setting in panel.front}
+    settings = settings_in(panels_of(replace(record, tuning=None)))
+    on_front = {_place(each.rows[0]) for panel in panels_of(record) for each in panel.front}
     firsts = [setting.rows[0] for setting in settings]
 
     def means(names: Iterable[str], margins: dict[str, str]) -> Iterator[tuple[str, Floats]]:
@@ -335,8 +351,9 @@ def means_table(record: SweepRecord) -> Columns:
         "seeds": np.array([len(setting.rows) for setting in settings]),
         **dict(means(MEASURES, MARGINS)),
         "gain": np.array([setting.gain for setting in settings]),
-        "front": np.array([setting in on_front for setting in settings]),
+        "front": np.array([_place(row) in on_front for row in firsts]),
         **_protocol_column(record, firsts),
+        **_chosen_column(record, firsts),
         **dict(means(record.extras, {name: f"{name}_ci" for name in record.extras})),
     }
     return _public(table, record)
@@ -349,6 +366,18 @@ def _public(table: Columns, record: SweepRecord) -> Columns:
 
 def _axis_columns(record: SweepRecord, rows: Sequence[Row]) -> Columns:
     return {name: np.array([row.labels[name] for row in rows], str) for name in record.axes}
+
+
+def _place(row: Row) -> frozenset[tuple[str, str]]:
+    """Return what tells a cell's setting from the others, whether or not it has been chosen."""
+    return frozenset({**row.labels, **row.chosen}.items())
+
+
+def _chosen_column(record: SweepRecord, rows: Sequence[Row]) -> Columns:
+    if record.tuning is None:
+        return {}
+    chosen = set(map(_place, as_reported(record).rows))
+    return {CHOSEN: np.array([_place(row) in chosen for row in rows], np.bool_)}
 
 
 def _protocol_column(record: SweepRecord, rows: Sequence[Row]) -> Columns:

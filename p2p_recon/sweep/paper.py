@@ -11,6 +11,7 @@ from matplotlib.text import Text
 
 from p2p_recon.core.units import byte_scale
 from p2p_recon.results.report.summary import printable
+from p2p_recon.sweep.choosing import how_chosen
 from p2p_recon.sweep.means import Panel, having, names_of, settings_in
 from p2p_recon.sweep.store import SweepRecord
 
@@ -71,11 +72,12 @@ def paper_tables(record: SweepRecord, panels: Sequence[Panel]) -> dict[str, str]
         "Means over seeds, with 95% Student-t intervals. Δ is the difference from the first "
         f"row, paired by seed. Made by p2p-recon {' and '.join(record.versions)}."
     )
+    about = f"{how_chosen(record)} {about}".lstrip()
     latex = "".join(_latex(f"{title}. {about}".lstrip(". "), rows) for title, rows in tables)
     markdown = "".join(_markdown(title, rows) for title, rows in tables)
     return {
         "table.tex": f"% This needs the package booktabs.\n{latex}",
-        "table.md": f"{markdown}{about}\n",
+        "table.md": f"{markdown}{_in_markdown(about)}\n",
     }
 
 
@@ -121,11 +123,12 @@ def _latex(caption: str, rows: list[list[str]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _markdown(title: str, rows: list[list[str]]) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))
+def _in_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))
 
-    header, *body = (f"| {' | '.join(map(plain, row))} |" for row in rows)
+
+def _markdown(title: str, rows: list[list[str]]) -> str:
+    header, *body = (f"| {' | '.join(map(_in_markdown, row))} |" for row in rows)
     rule = "|---|" + "--:|" * (len(rows[0]) - 1)
-    heading = f"**{plain(title)}**\n\n" if title else ""
+    heading = f"**{_in_markdown(title)}**\n\n" if title else ""
     return heading + "\n".join([header, rule, *body]) + "\n\n"

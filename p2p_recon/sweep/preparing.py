@@ -15,6 +15,7 @@ from p2p_recon.scenario.data import NAMED_SOURCES
 from p2p_recon.sweep.cells import Cell
 from p2p_recon.sweep.grid import grouped
 from p2p_recon.sweep.task import CellInputs
+from p2p_recon.sweep.tuning import Tuning
 
 
 class Job(NamedTuple):
@@ -25,26 +26,39 @@ class Job(NamedTuple):
 
 
 def prepared(
-    cells: Sequence[Cell], finished: dict[str, str], progress: Progress, *, embed: bool = True
+    cells: Sequence[Cell],
+    finished: dict[str, str],
+    tuning: Tuning | None,
+    progress: Progress,
+    *,
+    embed: bool = True,
 ) -> Iterator[Job]:
     """Check and yield the cells still to run. `finished` has the others' `data`, by id.
 
     Data that no unfinished cell needs is not loaded, if the cells' ids cover all of its content.
+    With `tuning`, finished cells are checked too, since they may have run without it.
     """
     distinct = (same[0] for same in grouped(cells, lambda cell: cell.id).values())
     for group in grouped(distinct, data_of).values():
         data = group[0].resolved.scenario.data
         is_hashed = data.source not in NAMED_SOURCES and not data.is_table
-        if not (is_hashed and all(cell.id in finished for cell in group)):
-            yield from _prepared_on_one_source(group, finished, progress, embed)
+        if tuning or not (is_hashed and all(cell.id in finished for cell in group)):
+            yield from _prepared_on_one_source(group, finished, tuning, progress, embed)
 
 
 def _prepared_on_one_source(
-    cells: list[Cell], finished: dict[str, str], progress: Progress, embed: bool
+    cells: list[Cell],
+    finished: dict[str, str],
+    tuning: Tuning | None,
+    progress: Progress,
+    embed: bool,
 ) -> Iterator[Job]:
     with cells[0].point.locating_errors():
         dataset = load_data(cells[0].resolved.scenario)
     data = dataset.digest
+    for cell in cells:
+        if tuning and finished.get(cell.id) == data:
+            _check(cell, dataset, tuning)
     cells = [cell for cell in cells if finished.get(cell.id) != data]
     if not cells:
         return
@@ -52,18 +66,24 @@ def _prepared_on_one_source(
         progress.note(f"Note: {dataset.title} has changed, so {stale:,} finished cells run again")
     with progress.bar(f"Checking the cells on {dataset.title}") as update:
         for number, cell in enumerate(cells, 1):
-            with cell.point.locating_errors():
-                resolved = cell.resolved
-                links = resolved.topology.graph.number_of_edges()
-                check_memory(resolved.scenario, resolved.plugins, dataset, links)
-                family = family_of(resolved.scenario, resolved.plugins)
-                make_plan(resolved, resplit(dataset, resolved.scenario), family)
+            _check(cell, dataset, tuning)
             update(number / len(cells), f"{number:,}/{len(cells):,}")
     for group in grouped(cells, _backbone_of).values():
         if embed or not dataset.has_images:
             yield from _with_assets(group, dataset, data, progress)
         else:
             yield from (Job(cell, CellInputs(dataset), data) for cell in group)
+
+
+def _check(cell: Cell, dataset: Dataset, tuning: Tuning | None) -> None:
+    with cell.point.locating_errors():
+        resolved = cell.resolved
+        links = resolved.topology.graph.number_of_edges()
+        check_memory(resolved.scenario, resolved.plugins, dataset, links)
+        family = family_of(resolved.scenario, resolved.plugins)
+        plan = make_plan(resolved, dataset := resplit(dataset, resolved.scenario), family)
+        if tuning:
+            tuning.check(plan, dataset, always_measures_loss=family.always_measures_loss)
 
 
 def _with_assets(

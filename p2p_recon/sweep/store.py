@@ -8,7 +8,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,6 +49,7 @@ from p2p_recon.sweep.columns import (
 )
 from p2p_recon.sweep.grid import Grid, cell_name
 from p2p_recon.sweep.task import Failure, Finished
+from p2p_recon.sweep.tuning import CHOSEN, Tuning
 
 FORMAT = 1
 """This is the version of the sweep folder's format."""
@@ -77,6 +78,8 @@ class Row(NamedTuple):
     model: str = ""
     """This names the cell's model, if its references are trained with it."""
     measure: Measure = ACCURACY
+    chosen: Mapping[str, str] = {}
+    """Once a cell has been chosen, the labels of the tuned axes are here and not in `labels`."""
 
     @property
     def method(self) -> str:
@@ -98,6 +101,7 @@ class SweepRecord:
     notes: list[str]
     extras: dict[str, Extra] = field(default_factory=dict)
     """The keys are the columns of every metric and counter that any cell has."""
+    tuning: Tuning | None = None
 
     @property
     def measure(self) -> Measure:
@@ -144,6 +148,7 @@ def write_index(folder: Path, grid: Grid, cells: Sequence[Cell]) -> None:
     axes = [{"name": axis.name, "is_setting": axis.is_setting} for axis in grid.axes]
     index = {"format": FORMAT, "name": grid.name, "axes": axes, "cells": entries}
     index["began_with"] = grid.began_with or cells[0].resolved.scenario.began_with
+    index["tuning"] = grid.tuning and grid.tuning._asdict()
     write_text(folder / INDEX, json.dumps(index, indent=1) + "\n")
     inputs = {name: content for cell in cells for name, content in cell.inputs.items()}
     missing = {name: content for name, content in inputs.items() if not (folder / name).exists()}
@@ -235,10 +240,15 @@ def _read_record(path: Path) -> SweepRecord:
         reported.append(extras_of(summary) if summary else {})
         rows.append(Row(values=values, **fields))
     taken = {name for row in rows for name in row.measure.outward(dict.fromkeys(RESERVED))}
+    tuning = Tuning(**index["tuning"]) if index.get("tuning") else None
+    if tuning:
+        if not set(tuning.axes) <= axes.keys():
+            raise ValueError(f"{tuning.axes} are not all axes")
+        taken.add(CHOSEN)
     extras = name_columns({extra for own in reported for extra in own}, [*axes, *taken])
     for row, own in zip(rows, reported, strict=True):
         row.values.update({name: own.get(extra, math.nan) for name, extra in extras.items()})
-    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)), extras)
+    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)), extras, tuning)
 
 
 def _ascent_of(result: Finished) -> dict[str, list[float | None]]:

@@ -16,6 +16,7 @@ from p2p_recon.results.report.page import render
 from p2p_recon.results.report.plots import MAX_COLUMN_FIGURES
 from p2p_recon.results.report.style import MAX_CURVES, as_svg, save
 from p2p_recon.sweep import figures as plots
+from p2p_recon.sweep.choosing import as_reported, choices, criterion, how_chosen
 from p2p_recon.sweep.columns import CONTENTS, USES
 from p2p_recon.sweep.means import (
     GAINS,
@@ -110,6 +111,32 @@ def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
     return list(map(list, zip(*columns, strict=True)))
 
 
+def _choice_rows(record: SweepRecord) -> list[list[str]]:
+    """Tabulate what was chosen, with the figure that decided it and that figure on test rows."""
+    if (tuning := record.tuning) is None:
+        return []
+    others = [name for name in record.axes if name not in tuning.axes]
+    rows = [[*others, *tuning.axes, f"Validation {criterion(record)}", f"Test {criterion(record)}"]]
+    for labels, best in choices(record):
+        if not best:
+            rows.append([*labels.values(), *["none"] * len(tuning.axes), "n/a", "n/a"])
+            continue
+        setting, columns = Setting(best), (tuning.column, tuning.test_column)
+        figures = (
+            setting.estimates[name].text(1, digits=4) if tuning.is_by_loss else setting.text(name)
+            for name in columns
+        )
+        rows.append([*labels.values(), *(best[0].labels[name] for name in tuning.axes), *figures])
+    return rows
+
+
+def _tuning_text(record: SweepRecord) -> str:
+    if all(best for _, best in choices(record)):
+        return how_chosen(record)
+    cause = "every setting has a seed that diverged, failed or is still to run"
+    return f"{how_chosen(record)} Where none is chosen, {cause}."
+
+
 def _bytes_needed_text(curve: Curve, gain: float) -> str:
     if (need := curve.bytes_needed(gain)) is None:
         return "n/a" if _best_gain(curve) == "n/a" else "not reached"
@@ -143,6 +170,8 @@ def overview(record: SweepRecord, panels: Sequence[Panel]) -> str:
     has_one_each = all(len(curve.settings) == 1 for curve in curves_in(panels))
     if by_accuracy or (panels and has_one_each) or not all(panel.front for panel in panels):
         parts.append(aligned(_accuracy_rows(panels)))
+    if record.tuning:
+        parts.append(f"{_tuning_text(record)}\n{aligned(_choice_rows(record))}")
     notes = [f"Note: in some cells, {note}" for note in record.notes]
     failures = [f"Failed: {row.name}: {row.values['error']}" for row in record.with_status(FAILED)]
     parts += [_first_few(notes, "the cells' summaries"), _first_few(failures, "results.csv")]
@@ -176,7 +205,7 @@ def write_report(folder: Path, record: SweepRecord) -> None:
         )
         for name in extras[:MAX_COLUMN_FIGURES]
     }
-    axes = [name for name, is_setting in record.axes.items() if is_setting]
+    axes = [name for name, is_setting in as_reported(record).axes.items() if is_setting]
     axes = [name for name in axes if name not in ("gossip.protocol", "gossip.codec")]
     failed = record.with_status(FAILED)
     html = render(
@@ -205,7 +234,13 @@ def notebook_html(record: SweepRecord, panels: Sequence[Panel]) -> str:
 
 def _overview_values(record: SweepRecord, panels: Sequence[Panel]) -> dict[str, Any]:
     needed = [(panel.title, _bytes_needed_rows(panel)) for panel in panels]
-    return {"name": record.name, "cell_counts": cell_counts(record), "bytes_needed": needed}
+    return {
+        "name": record.name,
+        "cell_counts": cell_counts(record),
+        "bytes_needed": needed,
+        "how_chosen": _tuning_text(record),
+        "choices": _choice_rows(record),
+    }
 
 
 def _file_stem(column: str, taken: Iterable[str]) -> str:
