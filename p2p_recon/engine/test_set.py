@@ -123,13 +123,15 @@ class TestSet(BaseTestSet):
         """
         if marks.losses is None:
             return math.nan
-        count = max(1, len(np.union1d(marks.answered, np.append(seen, self._base))))
-        kept_share = max(1, len(marks.answered)) / count
-        losses = np.where(
-            np.isin(np.arange(self._classes), marks.answered),
-            marks.losses - self._sizes * math.log(kept_share),
-            self._sizes * math.log(count),
-        )
+        losses = marks.losses
+        if not np.array_equal(marks.answered, np.arange(self._classes)):
+            count = max(1, len(np.union1d(marks.answered, np.append(seen, self._base))))
+            kept_share = max(1, len(marks.answered)) / count
+            losses = np.where(
+                np.isin(np.arange(self._classes), marks.answered),
+                losses - self._sizes * math.log(kept_share),
+                self._sizes * math.log(count),
+            )
         return mean_of_defined(self._share(losses, self._base), self._share(losses, seen))
 
     def _share(self, sums: Floats, classes: Integers) -> float:
