@@ -63,6 +63,7 @@ nav:
       - Resume a run: checkpoints.md
       - Run on Ray, clusters and GPUs: clusters.md
       - Your own protocol: own-protocol.md
+      - Your own method of gossip SGD: own-sgd-protocol.md
       - Your own learner, head, codec, workload or metric: plugins.md
   - Reference:
       - Glossary: glossary.md

@@ -16,6 +16,7 @@ import pytest
 import ray
 import sgd_helpers
 import torch
+from callback_checks import assert_rows_come_early
 from helpers import (
     assert_balanced,
     assert_exact,
@@ -385,6 +386,10 @@ def test_when_an_actor_is_killed_all_roll_back_to_the_same_run(
     assert found["recoveries"]["rollbacks"] == 1
     assert len(set(pids)) == 4
     assert lasting(found) == lasting(p2p_recon.run(scenario).summary)
+
+
+def test_callbacks_get_rows_while_actors_run_in_lockstep(blobs, tmp_path):
+    assert_rows_come_early(blobs, tmp_path, {"engine": "ray", "actors": 2})
 
 
 @pytest.mark.parametrize("kind", ["OutOfMemoryError", "NodeDiedError"])

@@ -1,24 +1,18 @@
 """Callbacks get the rows of metrics.csv while the run goes on, once each."""
 
 import math
-import time
 import traceback
 
 import numpy as np
 import pytest
+from callback_checks import assert_are_the_rows, assert_rows_come_early
 from helpers import CHECKOUT, read_csv, save_scenario, small
 from interruptions import always_rolling_back, interrupted, lasting
 
-from p2p_recon import InputError, Metric, run
+from p2p_recon import InputError, run
 from p2p_recon.cli import main
 
 pytestmark = pytest.mark.usefixtures("without_report")
-
-
-def assert_are_the_rows(rows, metrics):
-    assert all(type(value) in (int, float) for row in rows for value in row.values())
-    assert all(list(row) == list(metrics) for row in rows)
-    np.testing.assert_equal({name: [row[name] for row in rows] for name in metrics}, metrics)
 
 
 def test_rows_are_those_of_the_file_and_change_nothing(blobs, tmp_path):
@@ -39,39 +33,11 @@ def test_rows_are_those_of_the_file_and_change_nothing(blobs, tmp_path):
         {"until": "1000h"},
         {"actors": 4},
         {"actors": 4, "clock": "wall", "speed": 20},
-        pytest.param({"engine": "ray", "actors": 2}, marks=pytest.mark.ray),
     ],
-    ids=["one long window", "an idle host", "wall clock", "lockstep"],
+    ids=["one long window", "an idle host", "wall clock"],
 )
 def test_rows_come_during_the_run_even_if_a_host_is_idle(blobs, tmp_path, runtime):
-    """Clients leave a mark when they are evaluated, so a callback can see how far they are."""
-    mark, is_ray = tmp_path / "mark", "engine" in runtime
-
-    class Marks(Metric):
-        def measure(self, view):
-            if view.time_us > 15e6:
-                mark.touch()
-            elif is_ray:
-                time.sleep(0.01)  # The driver polls four times a second.
-            return {}
-
-    count, rows, early = 20 if is_ray else 4, [], []
-    scenario = small(
-        blobs,
-        clients={"count": count},
-        missions={"count": 5, "reshare": 0.9},
-        faults=[{"kind": "crash", "clients": [0], "at": "1s"}],
-        evaluation={"metrics": [Marks], "points": 8},
-        runtime=runtime,
-    )
-    result = run(scenario, callbacks=[rows.append, lambda row: mark.exists() or early.append(row)])
-    assert mark.exists()
-    assert any(row["time"] > 2 for row in early)
-    assert_are_the_rows(rows, result.metrics)
-    if "clock" not in runtime:
-        np.testing.assert_equal(
-            result.metrics, run(scenario.replace(runtime={"engine": "local"})).metrics
-        )
+    assert_rows_come_early(blobs, tmp_path, runtime)
 
 
 def test_a_rollback_repeats_no_row(blobs):

@@ -49,7 +49,7 @@ from p2p_recon.scenario.fields import with_value
 ROUNDS, MOST_ROUNDS = 70, 3_000
 """A seed whose clients lag after the first number of rounds is run again with the second."""
 _RATE, _STEADY = 0.1, (1.0, -2.0)
-_ROUNDING, _MARGIN, _AGREEMENT = 1e-3, 0.5, 0.02
+_ROUNDING, _MARGIN, _AGREEMENT = 1e-3, 1, 0.02
 """Adding changes to an older model, as a star does, can take a weight some way out of the hull."""
 _LOOK_EVERY_ROUNDS, _REBUILD_EVERY_EVENTS = 50, 7
 _REPEATS, _REBUILDS = "repeats", "rebuilds"

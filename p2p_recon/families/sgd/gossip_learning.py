@@ -125,7 +125,8 @@ class GossipLearningPeer(SgdPeer):
         if (message.age, message.part) in heard:
             step.count_duplicate(len(payload))
             return
-        self._heard[sender] = [*heard, (message.age, message.part)][-_REMEMBERED:]
+        most = _REMEMBERED + self.setup.options.tokens  # Saved tokens are spent in bursts.
+        self._heard[sender] = [*heard, (message.age, message.part)][-most:]
         self._waiting[sender] = message
         self._merge_and_train(step)
 

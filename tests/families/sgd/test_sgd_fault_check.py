@@ -20,8 +20,12 @@ Push = names["Push"]
 
 @pytest.mark.parametrize("method", [*METHODS, Push])
 def test_the_built_in_methods_and_the_manuals_pass(method):
-    met = check_protocol(method, 4, packets=True) | check_protocol(method, [4, 5])
+    met = check_protocol(method, [0, 3], packets=True) | check_protocol(method, [2, 4, 5])
     assert met["messages lost"] + met["messages cut off"] > 0
+
+
+def test_a_burst_of_tokens_does_not_hide_a_repeat():
+    assert check_protocol("gossip-learning", [6, 16], options={"tokens": 20})["seeds"] == 2
 
 
 def test_the_manuals_method_learns_what_no_client_could_alone():
