@@ -46,7 +46,8 @@ def _without_key() -> Iterator[None]:
 def as_array(given: Any, name: str) -> tuple[NDArray[Any], str]:
     """Read an array, a tensor, an .npy or an .npz, and say what messages call it.
 
-    Of an .npz this takes the array `name`, or else any that is named as inputs are.
+    Of an .npz this takes the array `name`, or else any that is named as inputs are. Of
+    several splits it takes the last.
     """
     if not is_path(given):
         try:
@@ -57,7 +58,7 @@ def as_array(given: Any, name: str) -> tuple[NDArray[Any], str]:
         return read_npy(path), str(path)
     if name not in list(arrays := ArraysInFile(path)):
         by_split = arrays_by_split(arrays)
-        stored = by_split.get("test") or by_split.get("train") or {key: key for key in arrays}
+        stored = [*by_split.values()][-1] if by_split else {key: key for key in arrays}
         name = next((stored[key] for key in stored if key.lower() in INPUT_NAMES), name)
     return arrays[name], f"{path}: '{name}'"
 

@@ -24,6 +24,8 @@ from p2p_recon.core.workload import PlannedMission, RoundEvaluation, Workload
 from p2p_recon.scenario.data import SOURCE_KEY
 from p2p_recon.scenario.fields import Count, Fraction
 
+_UNTIMED = " in its column 'time'. Rename that if it is a feature, or set data.ignore_columns: time"
+
 T = TypeVar("T")
 
 MAX_OBSERVATIONS = 10_000_000
@@ -193,7 +195,7 @@ class Rounds(Staggered):
 
     def replayed(self, log: ObservationLog) -> list[PlannedMission]:
         if log.times_us is not None:
-            cause = f"can't be rounds, since {self.setup.dataset.title} gives times"
+            cause = f"can't be rounds, since {self.setup.dataset.title} gives times{_UNTIMED}"
             raise InputError(cause, key="missions.mode")
         return super().replayed(log)
 
@@ -230,7 +232,7 @@ class Static(Staggered):
     def _partition(self) -> Iterable[Integers]:
         setup, skew = self.setup, self.setup.options.skew
         if (log := setup.dataset.observation_log) is not None and log.times_us is not None:
-            cause = f"can't be static, since {setup.dataset.title} gives times"
+            cause = f"can't be static, since {setup.dataset.title} gives times{_UNTIMED}"
             raise InputError(cause, key="missions.mode")
         if log is not None:
             return rows_by_client(log.only(np.isin(log.rows, setup.rows)), setup.client_names)

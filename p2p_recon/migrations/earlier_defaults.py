@@ -45,6 +45,15 @@ _OPTIONS: dict[tuple[str, str], dict[str, object]] = {
 }
 """This maps a plug-in's key and name to the defaults that it implied until version 0.2."""
 
+_LATER_DATA: list[tuple[str, object]] = [
+    ("task", "classification"),
+    ("format", "auto"),
+    ("header", "auto"),
+    ("categories", []),
+    ("missing", "refuse"),
+]
+"""These keys came after `privacy.seed`. At these values they leave its noise as it was."""
+
 
 def version_of(stored: dict[str, Any]) -> str:
     """Tell which version began a run. A run stores every key, so one that it lacks came later."""
@@ -80,7 +89,8 @@ def as_hashed_in_0_3(keys: dict[str, Any]) -> str:
     """Write a scenario's keys as version 0.3 did, so that `privacy.seed` gives the same noise."""
     names = "classes examples every_us mode options reshare count skew regions zipf order alpha"
     usual = {name: ALWAYS_STORED.get(f"missions.{name}") for name in [*names.split(), "rounds"]}
-    return to_json(keys | {"missions": usual | keys["missions"]}).decode()
+    data = {key: value for key, value in keys["data"].items() if (key, value) not in _LATER_DATA}
+    return to_json(keys | {"data": data, "missions": usual | keys["missions"]}).decode()
 
 
 def _with_defaults(document: dict[str, Any], defaults: dict[str, object]) -> dict[str, Any]:

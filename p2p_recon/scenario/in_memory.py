@@ -119,8 +119,10 @@ def _named_parts(given: dict[str, Any]) -> Parts | None:
         return Parts("split", sets)
     if len({SPLIT_OF.get(name.lower()) for name in given} - {None}) == len(given) > 0:
         return Parts("split", {SPLIT_OF[name.lower()]: each for name, each in given.items()})
-    inputs = [each for name, each in given.items() if name.lower() in INPUT_NAMES]
-    if not given or not all(_is_a_data_set(each) and not is_frame(each) for each in inputs):
+    if not given or any(is_frame(given[name]) for name in given if name.lower() in INPUT_NAMES):
         return None
-    is_set = (_is_a_part(each) or isinstance(each, Mapping | tuple) for each in given.values())
+    is_set = (
+        _is_a_part(each) or isinstance(each, Mapping) or (isinstance(each, tuple) and is_pair(each))
+        for each in given.values()
+    )
     return Parts("client", given) if all(is_set) else None
