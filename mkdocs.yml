@@ -45,6 +45,7 @@ nav:
   - How-to guides:
       - Use your own images: own-data.md
       - Use your own arrays and tables: own-arrays.md
+      - Data files: data-files.md
       - Predict and export: predict.md
       - Gossip SGD: gossip-sgd.md
       - Models and optimisers in gossip SGD: sgd-models.md
