@@ -25,6 +25,7 @@ from p2p_recon.core.plugins import Traits, listed, option
 from p2p_recon.core.scoring import UNKNOWN, Answers, Logits, Queries
 from p2p_recon.core.state import Saved, State
 from p2p_recon.core.streams import derive_seed
+from p2p_recon.core.tasks import TASKS
 from p2p_recon.core.workload import Mission
 from p2p_recon.families.sgd.private_layers import LayerNames, SharedWeights
 from p2p_recon.families.sgd.training.building import BUILT_IN_MODELS, network_of
@@ -38,6 +39,8 @@ from p2p_recon.scenario.fields import Epochs, LearningRate, WeightDecay, Width, 
 from p2p_recon.scenario.schema import setting
 
 FEWEST_FITTING_STEPS = 100
+_CROSS_ENTROPY = "cross-entropy"
+_LOSS_NAMES = _CROSS_ENTROPY, *(task.loss_name for task in TASKS.values())
 _MOST_SHUFFLED_AT_A_MISSION, _MOST_IN_TRAINING_LOSS = 4096, 256
 _JUDGED_EXAMPLES, _MOST_LOSS_GROWTH, _LEAST_FIRST_LOSS = 64, 4, 2.0
 
@@ -49,8 +52,10 @@ class SgdSettings:
         "The [model](gossip-sgd.md#the-model) of gossip SGD: `linear`, `mlp`, "
         "`module:callable`, or from Python an `nn.Module`. `null` is `linear`.",
     )
-    loss: Annotated[Any, code("cross-entropy")] = listed(
-        "cross-entropy", "The loss of gossip SGD: `cross-entropy`, or your own `module:callable`."
+    loss: Annotated[Any, code(*_LOSS_NAMES)] = listed(
+        _CROSS_ENTROPY,
+        "The loss of gossip SGD: `cross-entropy`, or your own `module:callable`. For another "
+        "[task](tasks.md) it is `mse` or `binary-cross-entropy`, unless you give your own.",
     )
     optimiser: Annotated[Any, code("sgd", "adam", "adamw")] = listed(
         "sgd", "The optimiser of gossip SGD: `sgd`, `adam`, `adamw`, or your own `module:callable`."
@@ -101,7 +106,8 @@ class SgdSettings:
     )
     standardise: bool | Literal["auto"] = option(
         "auto",
-        "Whether inputs get a mean of 0 and a deviation of 1. `auto` is the built-in models'.",
+        "Whether inputs, and the [targets](tasks.md#units) of `mse`, get a mean of 0 and a "
+        "deviation of 1. `auto` is the built-in models'.",
     )
     reference_epochs: Annotated[int, Field(ge=0, le=10_000)] = option(
         20,
@@ -133,7 +139,7 @@ class Sgd(BaseLearner):
     Options = SgdSettings
     traits = Traits(
         needs=("classes",),
-        gives=("gradients",),
+        gives=("gradients", "targets"),
         defaults={
             "gossip.protocol": "dpsgd",
             "evaluation.sample": 20,
@@ -151,6 +157,7 @@ class Sgd(BaseLearner):
     _inputs: Saved[NDArray[Any] | None]
     _labels: Saved[Integers]
     _ids: Saved[Ids]
+    _targets: Saved[Floats | None]
     _unread: Saved[Integers]
     """These rows are left of the current pass over the examples, in their shuffled order."""
     _steps: Saved[int]
@@ -186,7 +193,7 @@ class Sgd(BaseLearner):
         seed = derive_seed(setup.seed, "training", setup.address, setup.incarnation)
         self.rng = np.random.default_rng(seed)
         self.optimiser = self._trainer.new_optimiser()
-        self._inputs, self._ids = None, np.empty(0, np.uint64)
+        self._inputs, self._targets, self._ids = None, None, np.empty(0, np.uint64)
         self._labels = self._unread = np.empty(0, np.int64)
         self._steps = self._fitted = 0
         self._weights = self._trained = _read_only(self._trainer.network.initial)
@@ -200,6 +207,10 @@ class Sgd(BaseLearner):
     @classmethod
     def conflicts(cls, scenario: Any) -> Iterator[tuple[str, str]]:
         learner = scenario.learner
+        task = scenario.data.learning_task
+        usual = task.loss_name if task else _CROSS_ENTROPY
+        if learner.loss in _LOSS_NAMES and learner.loss != usual:
+            yield "learner.loss", f"doesn't suit data.task: {scenario.data.task}; use {usual}"
         if learner.options.get("momentum") and learner.optimiser != "sgd":
             yield "learner.options.momentum", "is sgd's; give your optimiser its own"
         if learner.options.get("steps", 1) != 1 and learner.epochs:
@@ -248,17 +259,21 @@ class Sgd(BaseLearner):
         if not len(mission.ids):
             return None
         self._catch_up()  # A training that has begun doesn't see the new examples.
-        self._add(cast(NDArray[Any], mission.images), mission.classes, mission.ids)
+        self._add(cast(NDArray[Any], mission.images), mission.classes, mission.ids, mission.targets)
         return mission
 
-    def _add(self, inputs: NDArray[Any], labels: Integers, ids: Ids) -> None:
+    def _add(
+        self, inputs: NDArray[Any], labels: Integers, ids: Ids, targets: Floats | None = None
+    ) -> None:
         """Keep the examples that are new. One that is seen again counts once."""
+        held_targets, new_targets = ([] if it is None else [it] for it in (self._targets, targets))
         if self._store is None:
             self._store = ExampleStore()
             if self._inputs is not None:  # These come from a checkpoint.
-                self._store.add(self._inputs, self._labels, self._ids)
+                self._store.add(self._inputs, self._labels, self._ids, *held_targets)
         held = self.examples
-        self._inputs, self._labels, self._ids = self._store.add(inputs, labels, ids)
+        columns = self._store.add(inputs, labels, ids, *new_targets)
+        self._inputs, self._labels, self._ids, self._targets = (*columns, None)[:4]
         self._unread, self._tuned = self._unread[:0], None
         if held > _MOST_SHUFFLED_AT_A_MISSION and not self.options.epochs:
             # The next mission may end this pass after one training, so only that much is drawn.
@@ -276,7 +291,18 @@ class Sgd(BaseLearner):
         inputs = self._inputs[rows]
         if redraw := self._trainer.network.redraw:
             inputs = redraw(inputs, self._ids[rows], int(self.rng.integers(2**63)))
-        return inputs, self._labels[rows]
+        return inputs, self._truths[rows]
+
+    @property
+    def _truths(self) -> NDArray[Any]:
+        """Return what the loss compares the outputs with."""
+        return self._labels if self._targets is None else self._targets
+
+    def _scaled(self, scales: Sequence[float]) -> Sequence[float]:
+        """Apply any rate that the task has chosen for batches of this client's size."""
+        if (targets := self._trainer.network.targets) is None:
+            return scales
+        return [targets.step_scale(self.batch_size) * scale for scale in scales]
 
     @property
     def weights(self) -> Floats:
@@ -318,7 +344,9 @@ class Sgd(BaseLearner):
         twin.rng = np.random.default_rng(derive_seed(self.setup.seed, "fine-tuning", address))
         twin.optimiser, twin._unread = self._trainer.new_optimiser(), self._unread[:0]
         steps = self._steps_in(self.options.fine_tune * self.examples)
-        training = Training(address, twin, start, [self.options.fine_tune_scale] * steps)
+        training = Training(
+            address, twin, start, self._scaled([self.options.fine_tune_scale] * steps)
+        )
         self._trainer.run_alone(training)
         return training.weights
 
@@ -353,7 +381,7 @@ class Sgd(BaseLearner):
 
     def _begin(self, start: Floats, scales: Sequence[float]) -> None:
         self._catch_up()  # Every training draws its batches, whether or not its result is read.
-        self._training = self._trainer.begin(self.setup.address, self, start, scales)
+        self._training = self._trainer.begin(self.setup.address, self, start, self._scaled(scales))
         self._trained = None
         self._steps += len(scales)
 
@@ -379,6 +407,8 @@ class Sgd(BaseLearner):
     def _own_loss(self, weights: Floats) -> float:
         rows = np.arange(0, self.examples, math.ceil(self.examples / _JUDGED_EXAMPLES))
         logits = self._trainer.logits(weights, cast(NDArray[Any], self._inputs)[rows])
+        if targets := self._trainer.network.targets:
+            return targets.mean_loss(logits, self._truths[rows])
         with np.errstate(all="ignore"):
             logs = log_softmax(logits.astype(np.float64), axis=1)
         return -float(logs[np.arange(len(rows)), self._labels[rows]].mean())
@@ -397,7 +427,7 @@ class Sgd(BaseLearner):
             return math.nan
         count = min(self.examples, _MOST_IN_TRAINING_LOSS)
         rows = np.arange(count) * self.examples // count
-        return self.loss_on(self._inputs[rows], self._labels[rows])
+        return self.loss_on(self._inputs[rows], self._truths[rows])
 
     def state(self) -> State | None:
         self._catch_up()

@@ -1,14 +1,14 @@
 """The family of gossip SGD, whose timing and references follow from the model that it trains."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from p2p_recon.core.arrays import Floats
+from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.streams import Stream
@@ -17,12 +17,14 @@ from p2p_recon.data.space import Space, fit_space
 from p2p_recon.engine.deliverable import NeededMessage
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun
+from p2p_recon.engine.test_set import BaseTestSet
 from p2p_recon.engine.timing import USUAL_BEAT_US, Outline, Timing
 from p2p_recon.families.family import Family
 from p2p_recon.families.sgd.beats import USUAL_ROUNDS, sgd_timing
 from p2p_recon.families.sgd.compression import Compressor
 from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
 from p2p_recon.families.sgd.private_layers import SharedWeights
+from p2p_recon.families.sgd.target_test_set import TargetTestSet
 from p2p_recon.families.sgd.trained_references import MOST_TRAINED_ALONE, TrainedReferences
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.scenario.plugins import Plugins
@@ -115,6 +117,12 @@ class SgdFamily(Family):
         if issubclass(plan.protocol, SgdPeer):
             is_complete = all(len(own) == plan.clients - 1 for own in plan.links.values())
             yield from plan.protocol.graph_notes(is_complete)
+
+    def test_sets(self, run: ReadyRun) -> Callable[[Integers], BaseTestSet]:
+        task, targets = run.dataset.task, run.dataset.targets
+        if task is None or targets is None:
+            return super().test_sets(run)
+        return lambda rows: TargetTestSet(task, targets[rows])
 
     def references(self, run: ReadyRun) -> TrainedReferences:
         return TrainedReferences(run, partial(self.exam, run))

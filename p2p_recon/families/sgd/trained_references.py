@@ -87,10 +87,8 @@ class TrainedReferences(References):
         if added := [plan.missions[number].rows for number in missions[len(trained.missions) :]]:
             rows = np.concatenate(added)
             no_embeddings = np.empty((len(rows), 0))
-            mission = Mission(
-                dataset.labels[rows], dataset.ids[rows], no_embeddings, dataset.inputs[rows]
-            )
-            trained.learner.take_mission(mission)
+            columns = dataset.labels[rows], dataset.ids[rows], no_embeddings, dataset.inputs[rows]
+            trained.learner.take_mission(Mission(*columns, targets=dataset.targets_of(rows)))
         self._set_schedule(trained.learner, address)
         trained.missions, self._trained[address] = missions, trained
         return trained

@@ -16,16 +16,19 @@ from numpy.typing import NDArray
 from torch import nn
 
 from p2p_recon.core.arrays import Arrays
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.learner import Deployment
 from p2p_recon.core.parts import map_parts
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.data.backbones.device import seeded_everything
+from p2p_recon.data.space import Scaling
 from p2p_recon.families.sgd.training.blame import blaming
 from p2p_recon.families.sgd.training.layers import (
     AS_GIVEN,
     FLAT,
     Convert,
+    OwnUnits,
     Scores,
     Standardise,
     as_tensor,
@@ -35,6 +38,7 @@ from p2p_recon.families.sgd.training.layers import (
 )
 from p2p_recon.families.sgd.training.network import TRIAL_EXAMPLES, Network
 from p2p_recon.families.sgd.training.optimiser import optimiser_of, own_rate
+from p2p_recon.families.sgd.training.targets import ModelTargets, SteadyRate
 from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.migrations.earlier_optimisers import earlier_optimiser
 
@@ -57,7 +61,7 @@ def _fitted_module(deployment: Deployment, rows: NDArray[Any], classes: int) -> 
                 layers["standardise"] = Standardise(shape)
             module = nn.Sequential(OrderedDict(layers | {"model": model}))
             try:
-                _check_scores(module, rows, classes, deployment.device)
+                _check_scores(module, rows, deployment.dataset, deployment.device)
             except InputError as refusal:
                 refusals.append(refusal)
             else:
@@ -82,7 +86,7 @@ def _conversions(
     yield Convert(torch.float64 if is_double else torch.float32, 255 if are_images else 1, layout)
 
 
-def _check_scores(module: nn.Module, rows: NDArray[Any], classes: int, device: str) -> None:
+def _check_scores(module: nn.Module, rows: NDArray[Any], dataset: Dataset, device: str) -> None:
     """Score some rows, which also gives lazy layers their shapes. Each layer keeps its mode."""
     modes = {layer: layer.training for layer in module.modules()}
     given = f"an input of the shape {list(rows.shape)}"
@@ -95,9 +99,14 @@ def _check_scores(module: nn.Module, rows: NDArray[Any], classes: int, device: s
         module.cpu().train()
         for layer, is_training in modes.items():
             layer.training = is_training
-    if scores.shape != (len(rows), classes):
+    width, shapes = dataset.outputs, [(len(rows), dataset.outputs)]
+    wanted = f"a score for each of {width} classes"
+    if dataset.task:
+        wanted = f"a number for each target of data.task: {dataset.task.name}, which is {width}"
+        shapes += [(1, len(rows))] if width == 1 else []  # The model has squeezed its one output.
+    if scores.shape not in shapes:
         cause = f"for {len(rows)} inputs gives {list(scores.shape)}"
-        raise InputError(f"must give a score for each of {classes} classes, but {cause}", key=_KEY)
+        raise InputError(f"must give {wanted}, but {cause}", key=_KEY)
 
 
 def new_model(given: Any, hidden: int, classes: int, shape: tuple[int, ...]) -> nn.Module:
@@ -192,7 +201,8 @@ def restored_module(
     if "standardise.mean" in state:
         layers["standardise"] = Standardise(shape)
     with seeded_everything(0, "cpu"):
-        layers |= {"model": new_model(given, hidden, classes, shape), "scores": Scores()}
+        layers |= {"model": new_model(given, hidden, classes, shape), "scores": Scores(classes)}
+        layers |= {"own_units": OwnUnits(classes)} if "own_units.centre" in state else {}
         spread_if_taken(layers["model"], inputs)
         module = nn.Sequential(OrderedDict(layers)).cpu().eval()
         with torch.no_grad(), suppress(Exception):  # A model may refuse made-up rows.
@@ -202,10 +212,27 @@ def restored_module(
     return module
 
 
+def _targets_for(
+    module: nn.Sequential, deployment: Deployment, rows: NDArray[Any]
+) -> ModelTargets | None:
+    """A user's loss may depend on the targets' units, so only the task's own has them scaled."""
+    dataset, options, scaling, rate = deployment.dataset, deployment.options, None, None
+    if (task := dataset.task) is None or dataset.targets is None:
+        return None
+    if options.standardises and not callable(options.loss):
+        scaling = Scaling.fit(dataset.targets[rows]) if task.has_units else None
+        is_open = options.optimiser == "sgd" and deployment.scenario.learner.learning_rate is None
+        if is_open and options.model in BUILT_IN_MODELS:
+            rate = SteadyRate.fit(module, dataset.inputs[rows], task, options.learning_rate)
+    is_double = any(each.dtype == torch.float64 for each in module.parameters())
+    dtype = torch.float64 if is_double else torch.float32
+    return ModelTargets(task, scaling, (dataset.outputs,), dtype, rate)
+
+
 def network_of(deployment: Deployment) -> Network:
     """Build the model on some real training rows, with its loss and its optimiser."""
     dataset, options, scenario = deployment.dataset, deployment.options, deployment.scenario
-    classes, rows = len(dataset.class_names), np.flatnonzero(~dataset.is_test)
+    classes, rows = dataset.outputs, np.flatnonzero(~dataset.is_test)
     sample = rows[np.linspace(0, len(rows) - 1, TRIAL_EXAMPLES).astype(int)]
     if dataset.inputs.dtype.names and options.standardises:
         cause = "can't be true for inputs of several parts"
@@ -229,6 +256,9 @@ def network_of(deployment: Deployment) -> Network:
     notes, first = [], module[0]
     if isinstance(first, Convert) and first.reshapes_or_scales and not dataset.has_images:
         notes = [f"the model gets the inputs as {first.describe()}, since it refuses them as given"]
+    targets = _targets_for(module, deployment, rows)
+    if targets and targets.rate and (steady := targets.rate.at(options.batch)) != rate:
+        notes.append(f"learner.learning_rate is {steady:.2g} here, to suit the inputs and targets")
     trained = {name: each.shape for name, each in module.named_parameters() if each.requires_grad}
     return Network(
         module=module,
@@ -236,6 +266,7 @@ def network_of(deployment: Deployment) -> Network:
         parameters=trained,
         resting=_resting_layers(module),
         loss=_own(options.loss, "loss"),
+        targets=targets,
         transform=_own(options.transform, "transform"),
         optimiser=make,
         scheduler=options.scheduler,
@@ -246,6 +277,9 @@ def network_of(deployment: Deployment) -> Network:
         clients=scenario.clients.count,
         even_share=len(dataset.training_rows(field=True)) / scenario.clients.count,
         redraw=dataset.redraw,
-        sample=(dataset.inputs[sample], dataset.labels[sample]),
+        sample=(
+            dataset.inputs[sample],
+            (dataset.labels if dataset.targets is None else dataset.targets)[sample],
+        ),
         notes=tuple(notes),
     )

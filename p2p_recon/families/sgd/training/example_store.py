@@ -15,15 +15,15 @@ class ExampleStore:
         self._keys = set[tuple[int, int]]()
         self._columns: Columns = ()
 
-    def add(self, inputs: NDArray[Any], labels: Integers, ids: Ids) -> Columns:
-        """Keep the examples that are new, and return the inputs, labels and ids of all."""
+    def add(self, inputs: NDArray[Any], labels: Integers, ids: Ids, *more: NDArray[Any]) -> Columns:
+        """Keep the examples that are new, and return these columns of all."""
         start, new = len(self._keys), []
         for row, key in enumerate(zip(labels.tolist(), ids.tolist(), strict=True)):
             if key not in self._keys:
                 self._keys.add(key)
                 new.append(row)
         end, rows = len(self._keys), slice(None) if len(new) == len(ids) else new
-        added = inputs[rows], labels[rows], ids[rows]
+        added = tuple(column[rows] for column in (inputs, labels, ids, *more))
         if not self._columns:
             self._columns = added  # They are full, so they are never written to.
         elif new:

@@ -122,5 +122,25 @@ def scores_of(output: Any) -> torch.Tensor:
 
 
 class Scores(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self._width = width
+
     def forward(self, output: Any) -> torch.Tensor:
-        return scores_of(output).float()
+        scores = scores_of(output).float()
+        return scores.reshape(-1, 1) if self._width == 1 else scores
+
+
+class OwnUnits(nn.Module):
+    """This layer gives outputs the targets' units, if the model learnt them standardised."""
+
+    centre: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+
+    def forward(self, outputs: torch.Tensor) -> torch.Tensor:
+        return outputs * self.deviation + self.centre

@@ -11,13 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from p2p_recon.core.arrays import Arrays, Floats, Integers
+from p2p_recon.core.arrays import Arrays, Floats
 from p2p_recon.core.dataset import Redraw
 from p2p_recon.families.sgd.training.layers import scores_of
 from p2p_recon.families.sgd.training.optimiser import MakeOptimiser, MakeScheduler
+from p2p_recon.families.sgd.training.targets import ModelTargets
 
 Loss: TypeAlias = Callable[..., torch.Tensor]
-Batch: TypeAlias = tuple[NDArray[Any], Integers]
+Batch: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
+"""A batch has inputs, and their labels or targets."""
 TRIAL_EXAMPLES = 5
 
 
@@ -35,7 +37,9 @@ class Network:
     resting: frozenset[str]
     """These layers stay in eval mode during training."""
     loss: Loss | None
-    """None is the cross-entropy."""
+    """None is the task's own loss."""
+    targets: ModelTargets | None
+    """This is None for classification."""
     transform: Callable[..., Any] | None
     optimiser: MakeOptimiser | None
     scheduler: MakeScheduler | None
@@ -65,8 +69,8 @@ class Network:
 
     @property
     def has_plain_loss(self) -> bool:
-        """Whether the loss is the default one, on labels that no transform can have changed."""
-        return self.loss is None and self.transform is None
+        """Whether the loss is the cross-entropy, on labels that no transform can have changed."""
+        return self.loss is None and self.transform is None and self.targets is None
 
     @cached_property
     def shapes(self) -> dict[str, torch.Size]:
@@ -99,7 +103,7 @@ class Network:
             if values.dtype != usual.dtype and usual.dtype.kind != "f":
                 values = np.nan_to_num(values).round()
             state[name] = np.asarray(values, usual.dtype)
-        return state
+        return state | (self.targets.state() if self.targets else {})
 
     @cached_property
     def frozen(self) -> Arrays:
@@ -129,7 +133,11 @@ class Network:
 
 def loss_on(network: Network, device: str) -> Loss:
     """Return the function from the model's output and the labels to one number."""
-    if (loss := network.loss) is None:
+    loss, targets = network.loss, network.targets
+    if loss is None and targets:
+        return targets.loss_on(device)
+    if loss is None:
         return lambda output, labels: nn.functional.cross_entropy(scores_of(output), labels)
     own = copy.deepcopy(loss).to(device) if isinstance(loss, nn.Module) else loss
-    return lambda output, labels, **read: own(output, labels, **read).mean()
+    suited = targets.for_own_loss if targets else lambda labels: labels
+    return lambda output, labels, **read: own(output, suited(labels), **read).mean()

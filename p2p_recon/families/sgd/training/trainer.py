@@ -218,7 +218,7 @@ class Trainer:
         drawn = {place: each.client.next_batch() for place, each in trainings.items()}
         first = next(iter(drawn))
         inputs = np.empty((width, size, *drawn[first][0].shape[1:]), drawn[first][0].dtype)
-        labels = np.full((width, size), IGNORED)
+        labels = np.full((width, size, *drawn[first][1].shape[1:]), IGNORED, drawn[first][1].dtype)
         for place, (rows, own_labels) in drawn.items():
             inputs[place, : len(rows)], inputs[place, len(rows) :] = rows, rows[0]
             labels[place, : len(rows)] = own_labels
@@ -277,12 +277,19 @@ class Trainer:
         module, batches = self.loaded(weights), (inputs[rows] for rows in self._in_batches(inputs))
         with self._testing():
             scores = [scores_of(module(as_tensor(batch, self.device))) for batch in batches]
-        return torch.cat(scores).float().numpy(force=True)
+        if (targets := self.network.targets) is None:
+            return torch.cat(scores).float().numpy(force=True)
+        outputs = torch.cat([each.reshape(-1, self.network.classes) for each in scores])
+        return targets.in_own_units(outputs.float().numpy(force=True))
 
     def mean_loss(self, weights: Floats, inputs: NDArray[Any], labels: NDArray[Any]) -> float:
         """Return the loss in eval mode. It is NaN with no rows, and infinite if not finite."""
         if not len(inputs):
             return math.nan
+        if (targets := self.network.targets) and self.network.loss is None:
+            with np.errstate(all="ignore"):  # It is in the user's units, unlike that of training.
+                mean = float(targets.task.losses(self.logits(weights, inputs), labels).mean())
+            return mean if math.isfinite(mean) else math.inf
         self.loaded(weights)
         total = 0.0
         with self._testing():

@@ -42,6 +42,7 @@ def tried(network: Network, device: str) -> Network:
     if not network.parameters:
         raise InputError("has no parameter to train", key="learner.model")
     with seeded_everything(0, device), torch.enable_grad():
+        network = _with_target_shape(network, device)
         network, cause = _after_a_pass(replace(network, device=device, can_batch=False), device)
         if network.batch < network.fewest_rows:
             cause = "must be 2 or more: a step on one example fails, as it may with batch norm"
@@ -63,6 +64,28 @@ def _in_training(network: Network, device: str) -> nn.Module:
     module = copied(network.module).to(device)
     network.set_mode(module, is_training=True)
     return module
+
+
+def _with_target_shape(network: Network, device: str) -> Network:
+    """Choose whether a user's loss gets a single target as [n] or as [n, 1].
+
+    The wrong one would set every output against every target, and so would take any number of them.
+    """
+    if network.targets is None or network.loss is None or network.classes > 1:
+        return network
+    module, (inputs, targets) = copied(network.module).to(device).eval(), network.sample
+
+    def takes(network: Network, count: int) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                Objective(network, module, device).tested(inputs, targets[:count])
+        except Exception:
+            return False
+        return True
+
+    choices = [replace(network, targets=replace(network.targets, shape=it)) for it in ((1,), ())]
+    working = [each for each in choices if takes(each, len(targets))] or choices
+    return next((each for each in working if not takes(each, len(targets) - 2)), working[0])
 
 
 def _after_a_pass(network: Network, device: str) -> tuple[Network, str | None]:
