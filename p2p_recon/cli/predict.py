@@ -1,8 +1,6 @@
 """`p2p-recon predict` classifies images or vectors with what a client of a finished run knows."""
 
 import json
-import math
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +14,7 @@ from p2p_recon.core.progress import Progress
 from p2p_recon.data.archives import list_files
 from p2p_recon.data.new_inputs import holds_array
 from p2p_recon.data.photos.decoding import is_image
-from p2p_recon.results.prediction import ClientClassifier, Prediction, open_classifier
+from p2p_recon.results.prediction import ClientClassifier, open_classifier
 from p2p_recon.runner.stored_runs import read_run
 from p2p_recon.scenario.loading import read_stored_scenario
 
@@ -55,19 +53,16 @@ def main(options: Namespace) -> bool:
             except InputError as error:
                 refusals.append(str(error))
 
-    found = list(classifier.predict(inputs(), threshold))
+    found = zip(places, classifier.predict(inputs(), threshold), strict=True)
     if options.json:
-        print(json.dumps(list(map(_as_json, places, found)), indent=2, default=str))
+        answers = [place | classifier.as_json(answer) for place, answer in found]
+        print(json.dumps(answers, indent=2, default=str))
     else:
-        sys.stdout.writelines(map(_as_line, places, found))
+        for place, answer in found:
+            print(":".join(map(str, place.values())), classifier.as_text(answer), sep="\t")
     if refusals:
         raise InputError("\n".join(dict.fromkeys(refusals)))
     return True
-
-
-def _as_line(place: dict[str, object], found: Prediction) -> str:
-    answer = f"unknown\t(nearest: {found.nearest})" if found.label is None else found.label
-    return f"{':'.join(map(str, place.values()))}\t{answer}\n"
 
 
 def _images_at(path: Path) -> list[Path]:
@@ -76,8 +71,3 @@ def _images_at(path: Path) -> list[Path]:
     if not (names := sorted(list_files(path, is_image))):
         raise InputError(f"{path}: a folder with no image")
     return [path / name for name in names]
-
-
-def _as_json(place: dict[str, object], found: Prediction) -> dict[str, object]:
-    undefined = (key for key in ("distance", "threshold") if not math.isfinite(getattr(found, key)))
-    return place | found._asdict() | dict.fromkeys(undefined)

@@ -76,7 +76,7 @@ def _metadata(classifier: ClientClassifier) -> dict[str, str]:
         "format": FORMAT,
         "version": __version__,
         "client": str(classifier.client),
-        "classes": classifier.classes,
+        **classifier.output_names,
         "input": {"dtype": classifier.input_type, "shape": classifier.input_shape},
         "features": classifier.record.summary["features"],
         "preprocessing": classifier.new_images.steps if classifier.has_images else [],

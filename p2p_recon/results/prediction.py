@@ -20,6 +20,7 @@ from p2p_recon.core.arrays import Arrays, Floats, Integers
 from p2p_recon.core.classifier import Classifier, PackedClassifier, Rule
 from p2p_recon.core.dataset import Encoding, TensorType
 from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.tasks import TASKS
 from p2p_recon.core.units import parse_fraction, text_of
 from p2p_recon.data.new_images import NewImages
 from p2p_recon.data.new_inputs import as_array, as_tensors, as_vectors, holds_array, is_path
@@ -73,6 +74,7 @@ class StoredClassifiers:
             self.about = json.loads(self.arrays["about"].tobytes())
         else:
             self.about = classifiers_about(record.prototypes, stored_arrays(record, PROJECTION))
+        self.task = TASKS.get(self.about.get("task", ""))
         self.classes: list[Any] = self.about.get("classes", [])
         """These are the names of all the data's classes, by number."""
         self.models = {int(key): layout for key, layout in self.about.get("models", {}).items()}
@@ -191,7 +193,7 @@ class ClientClassifier:
             classifier = Classifier([own])
         first, *others = classifier.models
         if not all(np.isfinite(each).all() for each in first.weights.values()):
-            raise InputError("has diverged to NaN, so it can't classify", key="client")
+            raise InputError("has diverged to NaN, so it can't predict", key="client")
         competing = dict(enumerate(self._stored.classes[: self._stored.about["competing"]]))
         head = classifier if others or first.weights else Rule.of_model(first)
         return head, list(map(competing.get, first.classes.tolist()))
@@ -229,14 +231,37 @@ class ClientClassifier:
             return [self.new_images.read(path)]
         return self.new_images.of_array(*as_array(given, "images"))
 
-    def predict(self, inputs: Iterable[NDArray[Any]], threshold: float) -> Iterator[Prediction]:
+    def predict(self, inputs: Iterable[NDArray[Any]], threshold: float) -> Any:
+        """Return an answer for each input. A classifier gives a list of `Prediction`."""
+        found = []
+        for batch in self._batches(inputs):
+            places, distances = self._classify(batch)
+            for place, distance in zip(places.tolist(), distances.tolist(), strict=True):
+                name = self.classes[place]
+                label = None if distance > threshold else name
+                found.append(Prediction(label, name, distance, threshold))
+        return found
+
+    def _batches(self, inputs: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
         is_large = self.has_images or self._tensors
         unread, size = iter(inputs), _IMAGES_AT_ONCE if is_large else _VECTORS_AT_ONCE
         while batch := list(itertools.islice(unread, size)):
-            places, distances = self._classify(np.stack(batch))
-            for place, distance in zip(places.tolist(), distances.tolist(), strict=True):
-                name = self.classes[place]
-                yield Prediction(None if distance > threshold else name, name, distance, threshold)
+            yield np.stack(batch)
+
+    def as_text(self, found: Any) -> str:
+        """Write one of the answers of `predict` for a line of output."""
+        return f"unknown\t(nearest: {found.nearest})" if found.label is None else str(found.label)
+
+    def as_json(self, found: Any) -> dict[str, Any]:
+        undefined = (
+            key for key in Prediction._fields[2:] if not math.isfinite(getattr(found, key))
+        )
+        return dict(found._asdict()) | dict.fromkeys(undefined)
+
+    @property
+    def output_names(self) -> dict[str, Any]:
+        """Say what the columns of `module` stand for, in an exported file's metadata."""
+        return {"classes": self.classes}
 
     def _classify(self, inputs: NDArray[Any]) -> tuple[Integers, Floats]:
         """Return each input's place in `classes`, and its distance to the nearest prototype."""

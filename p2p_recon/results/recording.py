@@ -59,6 +59,9 @@ def classifier_arrays(outcome: Outcome, rules: Arrays) -> Arrays:
         "takes_pixels": outcome.plan.takes_pixels,
         "models": {client: each.layout for client, each in packed.items()},
     }
+    if dataset.task:
+        outputs = dataset.outputs
+        about |= {"task": dataset.task.name, "classes": list(range(outputs)), "competing": outputs}
     arrays: Arrays = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
     if scaling := outcome.run.space.scaling:
         arrays |= {f"scaling.{name}": each for name, each in scaling._asdict().items()}

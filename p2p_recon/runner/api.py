@@ -20,7 +20,7 @@ from p2p_recon.engine.callbacks import Callback, Callbacks
 from p2p_recon.network.topology import by_name, names_in, topology_of
 from p2p_recon.results.export import export, export_fleet, is_of_the_fleet
 from p2p_recon.results.folder import run_folder, write_run_folder
-from p2p_recon.results.prediction import ClientClassifier, Prediction, open_classifier
+from p2p_recon.results.prediction import ClientClassifier, open_classifier
 from p2p_recon.results.public_names import public_summary, public_table
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.page import render_for_notebook
@@ -196,7 +196,7 @@ class Result:
         unknown: float | str | None = None,
         domain: str | None = None,
         images: Any = None,
-    ) -> list[Prediction]:
+    ) -> Any:
         """Classify new inputs with the final knowledge of a client, by default a sound one.
 
         After a run on vectors or tensors, `inputs` is an array, a tensor, a data frame or a file,
@@ -206,11 +206,14 @@ class Result:
         Each answer has a `label`, which is None for unknown; the `nearest` class; the `distance` to
         the nearest class; and the `threshold` on that, which the share `unknown` of familiar test
         examples would pass. That share is 5% by default.
+
+        After regression the answers are one array of values, [n] or [n, targets]. After a
+        multi-label task they are one array of 0 and 1, [n, labels].
         """
         with self._classifier(client, domain) as classifier:
             threshold = classifier.threshold(unknown)
             given = classifier.read(images if inputs is None else inputs)
-            return list(classifier.predict(given, threshold))
+            return classifier.predict(given, threshold)
 
     def model(self, client: Hashable | None = None, *, domain: str | None = None) -> "nn.Module":
         """Return a client's whole classifier as a new torch module, in eval mode.
@@ -218,6 +221,8 @@ class Result:
         It takes float32 vectors [n, d], uint8 images [n, channels, height, width], or tensors like
         the run's own, and gives a score for each of its `classes`, which are sorted. Its `backbone`
         is the run's network, and after gossip SGD its `model` is the one that was trained.
+
+        After another task, it gives a value or a logit for each of its `targets`.
         """
         with self._classifier(client, domain) as classifier:
             return classifier.module

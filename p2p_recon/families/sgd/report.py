@@ -1,14 +1,17 @@
 """How a stored run of gossip SGD is shown, and how its weights become a model again."""
 
+from collections.abc import Iterable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.errors import InputError
+from p2p_recon.core.tasks import LearningTask
 from p2p_recon.core.user_code import importing_afresh
 from p2p_recon.results.prediction import ClientClassifier, StoredClassifiers
 from p2p_recon.results.presenter import Presenter
@@ -33,6 +36,8 @@ class SgdPresenter(Presenter):
 
     def classifier_kind(self, stored: StoredClassifiers) -> type[ClientClassifier]:
         """A user's learner may have stored layers and a head, in place of one whole network."""
+        if stored.task:
+            return TargetNetwork
         first = next((stored.classifier(client).models[0] for client in stored.models), None)
         return TrainedNetwork if first and not first.head.size else ClientClassifier
 
@@ -86,3 +91,36 @@ class TrainedNetwork(ClientClassifier):
         if "Constraints violated" in cause:
             cause += ". It fixes the batch size, as len(x) does; write x.shape[0] instead"
         return InputError(f"torch can't export the model: {cause}", key="learner.model")
+
+
+class TargetNetwork(TrainedNetwork):
+    """After regression or a multi-label task, the network's outputs are the answers."""
+
+    @property
+    def _task(self) -> LearningTask:
+        return cast(LearningTask, self._stored.task)
+
+    @cached_property
+    def module(self) -> "nn.Sequential":
+        module: Any = super().module
+        del module.by_class, module.classes
+        module.targets = list(self.record.summary["targets"])
+        return cast("nn.Sequential", module)
+
+    def predict(self, inputs: Iterable[NDArray[Any]], threshold: float) -> NDArray[Any]:
+        from p2p_recon.data.backbones.exportable import scores_of
+
+        outputs = [scores_of(self.module, batch) for batch in self._batches(inputs)]
+        none = np.empty((0, len(self.classes)), np.float32)
+        return self._task.answers(np.concatenate([none, *outputs]))
+
+    def as_text(self, found: NDArray[Any]) -> str:
+        (parts,) = self.as_json(found).values()
+        return "\t".join(map(str, parts))
+
+    def as_json(self, found: NDArray[Any]) -> dict[str, Any]:
+        return self._task.spelt_out(found, self.record.summary["targets"])
+
+    @property
+    def output_names(self) -> dict[str, Any]:
+        return {key: self.record.summary[key] for key in ("task", "targets")}
