@@ -42,6 +42,8 @@ SGD_METHODS = {
     "choco": "families.sgd.choco:ChocoPeer",
 }
 """These are protocols. As a learner's name, each stands for the learner `sgd` over it."""
+TASK_LEARNER = "sgd"
+"""This is the default learner of every task but classification."""
 SILENT = "isolated"
 """This protocol sends nothing, so it may take the place of any that a learner's name stands for."""
 
@@ -215,6 +217,7 @@ NEEDED_BY = {
     "data.domains": ("domain data",),
     "gossip.projection": ("means", "classes"),
     "gossip.variance": ("means",),
+    "evaluation.cross_entropy": ("class labels",),
     "gossip.merge": ("contributions",),
     "privacy": ("means", "classes"),
 }
@@ -234,6 +237,7 @@ NEEDS = {
     "classes": ("missions of new classes beside base classes", WORKLOADS.key),
     "domains": ("one domain after another", WORKLOADS.key),
     "domain data": ("missions.mode: domains or static", WORKLOADS.key),
+    "class labels": ("classification", "data.task"),
     "domain labels": ("data with domains, named or as all", "data.domains"),
     "variance": ("each class's variance", "gossip.variance"),
     "trainable backbone": ("a backbone that isn't frozen", "backbone.name"),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.errors import RunError
-from p2p_recon.core.plugins import Plugin
+from p2p_recon.core.plugins import Plugin, Traits
 
 UNKNOWN = -1
 """A client that knows no class gives this answer."""
@@ -154,8 +154,8 @@ class Point(NamedTuple):
 class MetricSetup(NamedTuple):
     classes: int
     """This is the number of field classes. They count from 0, and base classes follow them."""
-    labels: Integers
-    """This is the true class of each test example."""
+    labels: NDArray[Any]
+    """This is the true class of each test example, or for another task its row of targets."""
     options: Any = None
 
 
@@ -166,8 +166,8 @@ class ClientView(NamedTuple):
     address: int
     prototypes: Any
     """This is the client's `Prototypes`, or for a model just its `classes` and `counts`."""
-    predictions: Integers
-    """This is the class that the client gives each test example, or −1 for none."""
+    predictions: NDArray[Any]
+    """The client gives each test example a class, −1 for none, or a row of targets."""
     peer: Any
     learner: Any
 
@@ -189,12 +189,16 @@ class Metric(Plugin):
 class ClassesKnown(Metric):
     """This metric counts the field classes of which a client has an example."""
 
+    traits = Traits(needs=("class labels",))
+
     def measure(self, client: ClientView) -> Mapping[str, float]:
         return {"classes_known": int(np.count_nonzero(client.prototypes.counts))}
 
 
 class WorstClass(Metric):
     """This metric finds a client's accuracy on the tested class that it gets wrong most often."""
+
+    traits = Traits(needs=("class labels",))
 
     def measure(self, client: ClientView) -> Mapping[str, float]:
         sizes = np.bincount(labels := self.setup.labels)

@@ -132,7 +132,8 @@ class MultiLabel(LearningTask):
         """Take a column of 0 and 1 for each label, or else cells that name the rows' labels."""
         if cells.dtype.kind in "biuf":
             flags = cells.astype(float)
-            has_names = cells.dtype.kind in "iu" and len(names) == 1 and flags.max() > 1
+            has_names = len(names) == 1 and flags.max() > 1 and not (flags % 1).any()
+            cells = cells.astype(np.int64) if has_names else cells
         else:
             texts, places = np.unique(cells, return_inverse=True)
             found = [_TRUTHS.get(text.lower(), math.nan) for text in texts.tolist()]

@@ -21,6 +21,7 @@ _OPTIONAL = {role: [role] for role in ("split", "client", "domain", "time")}
 _OPTIONAL["domain"].append("domains")
 _CLIENT_ID = re.compile(r"client.?id", re.IGNORECASE)
 
+TASK_ADVICE = "To predict numbers or sets of labels, set data.task to regression or multi-label"
 NAMES_ROWS = re.compile(r"unnamed: ?\d+(\.\d+)*|__index_level_\d+__|_?id|uuid", re.IGNORECASE)
 """Such a name alone tells that a column is no feature."""
 _IF_WHOLE = re.compile(r"(?i:.*[\W_]id|idx|index|level_\d|row.?id)|.*[a-z](Id|ID)")
@@ -43,7 +44,9 @@ def roles_among(
     names = [name for name in names if name not in settings.ignore_columns]
     roles, wanted = {}, dict(_OPTIONAL)
     if has_label and settings.label_column:
-        roles["label"] = column_named(settings.label_column, names, title, "data.label_column")
+        for number, name in enumerate(settings.label_columns):
+            role = f"label {number}" if number else "label"
+            roles[role] = column_named(name, names, title, "data.label_column")
     elif has_label:
         wanted = {"label": list(LABEL_NAMES), **wanted}
     if settings.id_column and settings.id_column.lower() in map(str.lower, names):
@@ -62,18 +65,28 @@ def roles_among(
     return roles
 
 
+def label_names(roles: dict[str, str]) -> list[str]:
+    """List the columns that hold labels or targets."""
+    return [name for role, name in roles.items() if role.startswith("label")]
+
+
 def as_column(given: Any, rows: int, where: str, name: str) -> NDArray[Any]:
     if isinstance(given, list | tuple):
         plain = [cell.item() if getattr(cell, "shape", 0) in ((), (1,)) else cell for cell in given]
         given = np.array(plain, object)
     if (column := as_array(given, where)).shape not in ((rows,), (rows, 1)):
         cause = f"'{name}' has shape {list(column.shape)}, but there are {rows} rows"
+        if column.shape[:1] == (rows,):
+            cause += "; for several targets, set data.task to regression or multi-label"
         raise source_error(cause, where)
     return column.ravel()
 
 
 def checked(columns: Columns, place: Callable[[int, str], str]) -> Columns:
+    """A grid of targets is left for its task to read."""
     texts = {role: as_texts(column) for role, column in columns.items() if role != "label"}
+    if columns["label"].ndim > 1:
+        return {"label": columns["label"], **texts}
     return {"label": as_labels(columns["label"], lambda row: place(row, "label")), **texts}
 
 
@@ -90,7 +103,8 @@ def as_labels(column: NDArray[Any], place: Callable[[int], str]) -> NDArray[Any]
     if (is_bad := (texts == "") | ~(is_text | is_whole)).any():
         row = int(is_bad.argmax())
         found = texts[row].item() or "missing"
-        raise source_error(f"{place(row)} is {found}; labels must be whole numbers or text")
+        cause = f"{place(row)} is {found}; labels must be whole numbers or text"
+        raise source_error(f"{cause}. {TASK_ADVICE}" if texts[row] else cause)
     return texts if is_text.any() else texts.astype(np.int64)
 
 

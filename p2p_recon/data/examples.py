@@ -23,12 +23,20 @@ from p2p_recon.core.parts import shape_of, with_tokens_gathered
 from p2p_recon.core.streams import digest
 from p2p_recon.core.units import counted
 from p2p_recon.data.archives import ArraysInFile, source_error
-from p2p_recon.data.columns import NAMES_ROWS, as_column, checked, numbers_rows, roles_among
+from p2p_recon.data.columns import (
+    NAMES_ROWS,
+    as_column,
+    checked,
+    label_names,
+    numbers_rows,
+    roles_among,
+)
 from p2p_recon.data.encoding import Categories, coded, recoded
 from p2p_recon.data.feature_tables import Table, column_named
 from p2p_recon.data.inputs import as_array, inputs_as
 from p2p_recon.data.items import RandomRows, read_items
 from p2p_recon.data.row_files import open_rows
+from p2p_recon.data.targets import by_label_column, cells_of
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.formats import INPUT_NAMES, Format, arrays_by_split, format_of
 from p2p_recon.scenario.in_memory import (
@@ -51,7 +59,10 @@ class Examples:
     title: str
     inputs: NDArray[Any]
     columns: Columns
-    """The `label` column holds integers or text. The others hold text, empty if missing."""
+    """The `label` column holds integers or text. The others hold text, empty if missing.
+
+    For a task with targets, `label` is a grid of numbers or text that is still to be read.
+    """
     place: Callable[[int, str], str]
     """This says where a row's cell in one of `columns` is, for a message."""
     features: list[str] | None = None
@@ -63,6 +74,7 @@ class Examples:
     """Each of these features is a place in its list. A missing cell of any feature is NaN."""
     header: list[str] | None = None
     """This is the `Encoding.header` of a table that has none of its own."""
+    target_names: list[Any] | None = None
 
     @property
     def stored_categories(self) -> dict[str, NDArray[Any]]:
@@ -85,7 +97,8 @@ class Examples:
         if name == "features" and (self.has_one_unit or not settings.standardise):
             name = "embeddings"
         arrays = {name: self.inputs} | self.columns
-        arrays[settings.label_column or "labels"] = arrays.pop("label")
+        arrays |= by_label_column(arrays.pop("label"), settings)
+        arrays |= {"target_names": np.array(self.target_names)} if self.target_names else {}
         if settings.id_column:
             arrays[settings.id_column] = arrays.pop("id")
         arrays |= {"feature_names": np.array(self.features)} if self.features else {}
@@ -116,7 +129,7 @@ def read_examples(settings: Data) -> Examples:
             settings.image_size,
             settings.inputs,
         )
-        key = *key, settings.categories, settings.missing
+        key = *key, settings.task, settings.categories, settings.missing
         if key not in source.converted:
             examples = _of_object(source.given, settings, f"the {source[len(PYTHON) :]}")
             examples = _with_notes(replace(examples, title="data from Python"), settings)
@@ -137,7 +150,7 @@ def _format(settings: Data) -> Format:
 
 
 def _of_file(path: Path, settings: Data) -> Examples:
-    known = [*filter(None, [settings.label_column, settings.id_column]), *settings.ignore_columns]
+    known = [*filter(None, [*settings.label_columns, settings.id_column]), *settings.ignore_columns]
     rows = open_rows(path, kind := _format(settings), settings.header, known)
     if isinstance(rows, Table):
         return _of_table(rows, settings, path.name)
@@ -234,7 +247,7 @@ def _choose_columns(
     if has_label:
         _check_id_column(roles, names, settings, where)
     names = [name for name in names if name not in roles.values()]
-    if used := [repr(name) for role, name in roles.items() if role != "label"]:
+    if used := [repr(name) for name in roles.values() if name not in label_names(roles)]:
         notes.append(f"{title}: {', '.join(used)} obeyed, and not among the features")
     if settings.features == "all":
         indexes = table.own_index
@@ -270,14 +283,19 @@ def _features(
 def _of_table(table: Table, settings: Data, title: str) -> Examples:
     names, roles, notes = _choose_columns(table, settings, title, has_label=True)
     features, inputs, categories = _features(table, names, settings)
-    columns = {role: table.column(name) for role, name in roles.items()}
-    rows = np.arange(len(inputs))
-    if settings.missing != "refuse" and (is_gap := table.gaps(roles["label"])).any():
-        # A row with no label borrows one, and loses its features. It is then left out, and the
-        # other rows keep their numbers.
-        inputs, rows[is_gap] = np.where(is_gap[:, None], np.float32("nan"), inputs), is_gap.argmin()
-    columns["label"] = table.labels(roles["label"], rows)
-    header = ["label" if name == roles["label"] else name for name in table.header]
+    labels, target_names, rows = label_names(roles), None, np.arange(len(inputs))
+    columns = {role: table.column(name) for role, name in roles.items() if name not in labels}
+    if settings.learning_task:
+        given = {name: table.column(name) for name in labels}
+        columns["label"], target_names = cells_of(given, len(inputs), table.title)
+    else:
+        if settings.missing != "refuse" and (is_gap := table.gaps(roles["label"])).any():
+            # A row with no label borrows one, and loses its features. It is then left out, and
+            # the other rows keep their numbers.
+            inputs = np.where(is_gap[:, None], np.float32("nan"), inputs)
+            rows[is_gap] = is_gap.argmin()
+        columns["label"] = table.labels(roles["label"], rows)
+    header = ["label" if name in labels else name for name in table.header]
 
     def place(row: int, role: str) -> str:
         return f"{table.place(row)}, column {roles[role]!r}"
@@ -286,7 +304,12 @@ def _of_table(table: Table, settings: Data, title: str) -> Examples:
     examples = Examples(
         title, inputs, checked(columns, place), place, features, notes, has_one_unit
     )
-    return replace(examples, categories=categories, header=None if table.has_header else header)
+    return replace(
+        examples,
+        categories=categories,
+        target_names=target_names,
+        header=None if table.has_header else header,
+    )
 
 
 def _of_object(given: Any, settings: Data, title: str, within: str = "") -> Examples:
@@ -298,11 +321,17 @@ def _of_object(given: Any, settings: Data, title: str, within: str = "") -> Exam
     if isinstance(given, Mapping):
         return of_arrays({str(name): each for name, each in given.items()}, settings, title, title)
     if is_inputs_and_labels(given):
-        arrays = {"inputs": given[0], settings.label_column or "labels": given[1]}
+        arrays = {"inputs": given[0], **by_label_column(given[1], settings)}
         labels = (examples := of_arrays(arrays, settings, title, title)).columns["label"]
         # A frame that is given beside its own labels often has them still.
-        why = "a copy of the labels;"
-        return _without(examples, settings, lambda _, column: np.array_equal(column, labels), why)
+        labels = labels.astype(np.float32) if labels.dtype.kind == "f" else labels
+        copies = np.atleast_2d(labels.T)
+
+        def is_a_copy(name: str, column: NDArray[Any]) -> bool:
+            is_named_so = name in (examples.target_names or ())
+            return is_named_so or any(np.array_equal(column, each) for each in copies)
+
+        return _without(examples, settings, is_a_copy, "a copy of the labels;")
     if hasattr(given, "dtype") or not (hasattr(given, "__getitem__") or hasattr(given, "__iter__")):
         wanted = "a dict of arrays with their labels, a data frame, a Dataset, or a train and test"
         raise source_error(f"must be a name, a path, {wanted} pair, not a {type(given).__name__}")
@@ -338,6 +367,9 @@ def _joined(parts: dict[str, Examples], role: str) -> Examples:
         if first.inputs.shape[1:] != other.inputs.shape[1:] or one != two:
             cause = f"{first.title} has the inputs {one!s:.99}, and {other.title} {two!s:.99}"
             raise source_error(cause)
+        if first.target_names != other.target_names:
+            cause = f"{first.title} has the targets {first.target_names!s:.99}"
+            raise source_error(f"{cause}, and {other.title} {other.target_names!s:.99}")
         if unlike := sorted(first.categories.keys() ^ other.categories.keys()):
             cause = f"{unlike[0]!r} holds text in only one of {first.title} and {other.title}"
             raise InputError(f"{cause}; list the columns by name", key="data.categories")
@@ -399,11 +431,19 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
     _check_id_column(roles, [*arrays, *(features or ())], settings, where)
     if "feature_names" in list(arrays) and np.shape(arrays["feature_names"]) == inputs.shape[1:]:
         features = features or list(map(str, arrays["feature_names"]))
+    targets, target_names = label_names(roles) if settings.learning_task else [], None
     columns = {
         role: as_column(found[key] if key in found else arrays[key], len(inputs), where, key)
         for role, key in roles.items()
+        if key not in targets
     }
-    used = name, "feature_names", "category_names", *roles.values(), *settings.ignore_columns
+    used = [name, "feature_names", "category_names", *roles.values(), *settings.ignore_columns]
+    if targets:
+        cells = cells_of({key: arrays[key] for key in targets}, len(inputs), where)
+        columns["label"], target_names = cells
+        if "target_names" in list(arrays) and len(arrays["target_names"]) == len(target_names):
+            target_names = np.asarray(arrays["target_names"]).tolist()
+            used.append("target_names")
     if unread := [repr(key) for key in arrays if key not in used]:
         notes += (f"{title}: ignored the arrays {', '.join(unread)[:200]}",)
 
@@ -414,7 +454,7 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
     examples = Examples(
         title, inputs, checked(columns, place), place, features, notes, has_one_unit
     )
-    return replace(examples, categories=categories)
+    return replace(examples, categories=categories, target_names=target_names)
 
 
 def _inputs(

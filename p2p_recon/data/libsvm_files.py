@@ -41,11 +41,10 @@ def read_libsvm(path: Path, indexes: list[str] | None = None) -> dict[str, NDArr
 
 
 def _labels(rows: list[tuple[float, ...]]) -> NDArray[Any]:
-    """Return one label for each row, or else a column of 0 and 1 for each label."""
+    """Return one label for each row, or else a set of them."""
     if all(len(row) == 1 for row in rows):
         return np.array(rows).ravel()
-    known = sorted({label for row in rows for label in row})
-    return np.array([np.isin(known, row) for row in rows], np.int64)
+    return np.array(list(map(set, rows)))
 
 
 def _parsed(path: Path) -> tuple[Any, list[tuple[float, ...]]]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Ids, Integers
+from p2p_recon.core.cell_text import to_number
 from p2p_recon.core.dataset import Dataset, Encoding, ObservationLog, TensorType
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.parts import type_of
@@ -14,22 +15,23 @@ from p2p_recon.core.streams import digest, random_keys
 from p2p_recon.core.units import counted
 from p2p_recon.data import splits
 from p2p_recon.data.archives import source_error
-from p2p_recon.data.columns import parse_times
+from p2p_recon.data.columns import TASK_ADVICE, parse_times
 from p2p_recon.data.encoding import Encoder
 from p2p_recon.data.examples import Examples
 from p2p_recon.data.items import Redrawer
+from p2p_recon.data.targets import Cells, lacks_a_target, read_targets, strata_of
 from p2p_recon.scenario.data import Data
 
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE, _MANY_CLASSES = 8192, 20
 _UNFAIR = 1.5
 """The last rows aren't the test set if a client would give over this many times its share."""
 
 
 def dataset_of(examples: Examples, settings: Data) -> Dataset:
     examples, rows = usable(examples, settings)
-    names, labels = splits.classes_of_path(examples.columns["label"], settings)
-    notes, is_test = list(examples.notes), given_split(examples, labels)
     ids = ids_of(examples, rows, settings)
+    names, labels, of_task = _labels_of(examples, ids, settings)
+    notes, is_test = list(examples.notes), given_split(examples, labels)
     if "domain" in examples.columns:
         notes.append(f"{examples.title} has domains, which only data.domains: all would use")
     has_own_split = is_test is not None
@@ -40,6 +42,8 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
             name, size = names[untrained[0]].item(), (labels == untrained[0]).sum()
             cause = f"{settings.test_per_class} leaves nothing to learn class {name!r} from"
             cause += f": it has {size} rows in {examples.title}"
+            if names.dtype.kind in "iu" and 2 * len(untrained) > len(names) > _MANY_CLASSES:
+                cause += f". {TASK_ADVICE}"
             raise InputError(cause, key="data.test_per_class")
     field_classes = len(names) - settings.base_classes
     if examples.columns.keys() & {"client", "time"}:
@@ -62,7 +66,28 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
         owners=owners_of(examples),
         has_own_split=has_own_split,
         **described(examples, ids, rows, settings),
+        **of_task,
     )
+
+
+def _labels_of(
+    examples: Examples, ids: Ids, settings: Data
+) -> tuple[NDArray[Any], Integers, dict[str, Any]]:
+    """Return the names of the classes or strata, each row's number, and any fields of a task."""
+    given, place = examples.columns["label"], lambda row: examples.place(row, "label")
+    if task := settings.learning_task:
+        targets = read_targets(Cells(given, examples.target_names or []), task, place)
+        fields = {"task": task, "targets": targets.values, "target_names": tuple(targets.names)}
+        return *strata_of(targets, task, ids), fields
+    is_open = settings.doubts_fractional_labels and "task" not in settings.model_fields_set
+    if is_open and given.dtype.kind == "U":
+        numbers = {text: to_number(text) for text in np.unique(given).tolist()}
+        fractions = [text for text, number in numbers.items() if number and number % 1]
+        if fractions and None not in numbers.values():
+            row = int(np.isin(given, fractions).argmax())
+            advice = "to predict such numbers, set it to regression, or else to classification"
+            raise InputError(f"{place(row)} is {given[row]}; {advice}", key="data.task")
+    return *splits.classes_of_path(given, settings), {}
 
 
 def owners_of(examples: Examples) -> ObservationLog | None:
@@ -98,6 +123,8 @@ def usable(examples: Examples, settings: Data) -> tuple[Examples, Integers]:
     if settings.missing != "refuse" and examples.inputs.dtype.kind == "f":
         gaps = np.isnan(examples.inputs).reshape(len(complete), -1)
         is_out = gaps.any(axis=1) if settings.missing == "drop" else gaps.all(axis=1)
+        if task := settings.learning_task:
+            is_out |= lacks_a_target(examples.columns["label"], task)
         if is_out.all():
             cause = f"leaves no row of {examples.title}; fill cells, or set data.ignore_columns"
             raise InputError(cause, key="data.missing")
@@ -183,12 +210,17 @@ def given_split(examples: Examples, labels: NDArray[Any]) -> NDArray[np.bool_] |
     given = _splits(examples)
     is_test: NDArray[np.bool_] = given == splits.tested_split(given)
     for use, is_used in (("test", is_test), ("training", ~is_test)):
-        if (is_lacking := ~np.isin(labels, labels[is_used])).any():
+        if examples.target_names:  # Strata only deal rows, so one may be all on one side.
+            if not is_used.any():
+                raise source_error(f"{examples.title} has no {use} example")
+        elif (is_lacking := ~np.isin(labels, labels[is_used])).any():
             row = int(is_lacking.argmax())
             name = examples.columns["label"][row].item()
             cause = f"the class {name!r} begins here, and has no {use} example"
             place = examples.place(row, "split")
-            raise source_error(f"{cause}; give it one, or leave it out", place)
+            cause += "; give it one, or leave it out"
+            is_numbers = isinstance(name, int) and len(np.unique(labels)) > _MANY_CLASSES
+            raise source_error(f"{cause}. {TASK_ADVICE}" if is_numbers else cause, place)
     return is_test
 
 

@@ -50,6 +50,11 @@ def _chosen_rows(dataset: Dataset, settings: Data) -> Dataset:
 
 
 def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
+    if settings.learning_task and not settings.has_rows:
+        cause = (
+            f"{settings.task} needs arrays or a table with targets, which {settings.source} lacks"
+        )
+        raise InputError(f"{cause}. In a table, data.label_column names them", key="data.task")
     if settings.domains is not None:
         return load_domains(settings, resizing)
     if settings.source == "glyphs":

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from p2p_recon.core.errors import RunError
+from p2p_recon.core.measures import Measure
 from p2p_recon.core.progress import Progress, Update
+from p2p_recon.core.scoring import Point
 from p2p_recon.core.units import SECOND_US, counted, format_bytes
 from p2p_recon.engine.ascent import Ascent
 from p2p_recon.engine.callbacks import Callbacks
@@ -94,7 +96,10 @@ class Driver:
             if self.callbacks:
                 take(self._overdue_reports(ascent))
                 self._tell_callbacks(ascent)
-            update(min(0.99, time_us / max(1, plan.last_planned_us)), _status(time_us, ascent))
+            update(
+                min(0.99, time_us / max(1, plan.last_planned_us)),
+                _status(time_us, ascent, self.references.measure),
+            )
 
         if self.spool:
             self.spool.go_back_to(latest.trace_bytes)
@@ -131,7 +136,9 @@ class Driver:
 
     def _tell_callbacks(self, ascent: Ascent) -> None:
         if len(ascent.points) > self.callbacks.rows_given:
-            self.callbacks.give(ascent.columns(since=self.callbacks.rows_given))
+            columns = ascent.columns(since=self.callbacks.rows_given)
+            users = columns.keys() - Point._fields
+            self.callbacks.give(self.references.measure.outward(columns, users))
 
     def _interval_s(self) -> float:
         runtime = self.plan.scenario.runtime
@@ -180,9 +187,10 @@ class Driver:
         return f"{text}, on the {runtime.clock} clock"
 
 
-def _status(time_us: int, ascent: Ascent) -> str:
+def _status(time_us: int, ascent: Ascent, measure: Measure) -> str:
     status = f"{time_us / SECOND_US:,.1f} s"
     if ascent.points and not math.isnan((point := ascent.points[-1]).accuracy_mean):
-        status += f": {point.accuracy_mean:.1%}, pooled {point.accuracy_pooled:.1%}"
+        status += f": {measure.text(point.accuracy_mean)}"
+        status += f", pooled {measure.text(point.accuracy_pooled)}"
         status += f", {format_bytes(point.bytes_per_client)} per client"
     return status

@@ -85,7 +85,7 @@ class References(ABC):
     def __init__(self, run: ReadyRun, scorer: Scorer) -> None:
         self._plan, self._dataset, self.scorer = run.plan, run.dataset, scorer
         self.field_classes, self._exam = run.dataset.field_classes, scorer.exam
-        self._examples = run.dataset.example_numbers()
+        self.measure, self._examples = run.dataset.measure, run.dataset.example_numbers()
         self._scores: dict[tuple[int, ...], ReferenceScores] = {}
         self._local: dict[tuple[int, ...], dict[int, LocalReferences]] = {}
         self._latest_pooled: tuple[tuple[int, ...], Attempt | None] = (), None

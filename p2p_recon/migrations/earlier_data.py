@@ -17,6 +17,7 @@ class EarlierData(Data):
     tests_each_client: ClassVar[bool] = False
     follows_frames_in_pairs: ClassVar[bool] = False
     redraws: ClassVar[bool] = False
+    doubts_fractional_labels: ClassVar[bool] = False
 
 
 def levels_by_brightest(levels: NDArray[Any], mode: str) -> NDArray[Any]:

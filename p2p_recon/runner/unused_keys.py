@@ -47,7 +47,8 @@ def _of_data(plan: Plan, dataset: Dataset) -> _Unused:
     if has_domains and data.base_classes:
         yield "data", ["base_classes"], "with domains, which have none"
     if dataset.has_own_split or has_own_base:
-        share = [] if has_domains and data.test_share == TEST_SHARE else ["test_share"]
+        is_implied = (has_domains or dataset.task) and data.test_share == TEST_SHARE
+        share = [] if is_implied else ["test_share"]
         yield "data", ["test_per_class", *share], f"{to_data}, which has its own split"
     if has_own_base:
         yield "data", ["base_classes"], f"{to_data}, which has its own split"

@@ -16,6 +16,7 @@ from pydantic import (
 
 from p2p_recon.core.errors import suggest
 from p2p_recon.core.registry import PretrainingLoss
+from p2p_recon.core.tasks import TASKS, LearningTask
 from p2p_recon.migrations.earlier_images import PerImage
 from p2p_recon.scenario.fields import Fraction, KeyProblemError, Section, Seed, as_list
 from p2p_recon.scenario.formats import TEXT_TABLES, Format, format_by_name
@@ -224,12 +225,21 @@ ColumnName = Annotated[str, BeforeValidator(lambda name: str(name) if type(name)
 """YAML reads a column's number as an integer."""
 
 
+def _one_or_several(given: Any) -> Any:
+    if not isinstance(given, list | tuple):
+        return given
+    if len(set(map(str, given))) < len(given):
+        raise ValueError("names a column twice")
+    return tuple(given) if len(given) > 1 else next(iter(given), None)
+
+
 class Data(Section):
     # No key sets these. `EarlierData` has their values in earlier versions.
     trains_on_val: ClassVar[bool] = False
     tests_each_client: ClassVar[bool] = True
     follows_frames_in_pairs: ClassVar[bool] = True
     redraws: ClassVar[bool] = True
+    doubts_fractional_labels: ClassVar[bool] = True
 
     source: Annotated[str, PlainValidator(_check_source), PlainSerializer(str)] = "glyphs"
     """`glyphs` (rendered letters), `omniglot`, `mini-imagenet`, `cifar100`, `spambase`, or a path.
@@ -238,6 +248,8 @@ class Data(Section):
     JSON. From Python it may be the data itself. With [domains](domains.md#data), it may also be
     `digits`, `office31` or `domainnet`.
     """
+    task: Literal["classification", "regression", "multi-label"] = "classification"
+    """What is [to be predicted](tasks.md): a class, one or more numbers, or a set of labels."""
     format: Literal["auto", Format] = "auto"
     """The [format](data-files.md) of your file of rows. `auto` goes by its name and first lines."""
     header: bool | Literal["auto"] = "auto"
@@ -256,9 +268,11 @@ class Data(Section):
     """Whether your arrays are flattened to vectors, read as images, or given to your model as they
     are. `auto` [looks](own-arrays.md#inputs).
     """
-    label_column: ColumnName | None = None
+    label_column: Annotated[
+        ColumnName | tuple[ColumnName, ...] | None, BeforeValidator(_one_or_several)
+    ] = None
     """The column of a table, or the array, that holds the labels. `null` takes one called `label`,
-    `labels`, `class`, `target`, `targets` or `y`.
+    `labels`, `class`, `target`, `targets` or `y`. Several [targets](tasks.md) are given as a list.
     """
     ignore_columns: Annotated[tuple[ColumnName, ...], BeforeValidator(as_list)] = ()
     """The columns of a table, or the arrays, to leave out."""
@@ -348,6 +362,30 @@ class Data(Section):
         if self.image_size and (self.source == "glyphs" or self.has_embeddings):
             raise KeyProblemError("image_size", f"{self.source} can't be resized")
         return self
+
+    @model_validator(mode="after")
+    def _check_the_task(self) -> Self:
+        if self.learning_task is None:
+            if len(self.label_columns) > 1:
+                cause = "lists several columns, so set data.task to regression or multi-label"
+                raise KeyProblemError("label_column", cause)
+            return self
+        for key in ("domains", "field_classes", "hold_out"):
+            if getattr(self, key):
+                raise KeyProblemError(key, f"is for classification, and data.task is {self.task}")
+        if self.base_classes and "base_classes" in self.model_fields_set:
+            raise KeyProblemError("base_classes", f"must be 0, since data.task is {self.task}")
+        return self
+
+    @property
+    def learning_task(self) -> LearningTask | None:
+        """Return the task, unless it is classification, which has no targets."""
+        return TASKS.get(self.task)
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        given = self.label_column
+        return (given,) if isinstance(given, str) else given or ()
 
     @property
     def has_rows(self) -> bool:

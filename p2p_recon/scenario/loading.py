@@ -14,6 +14,7 @@ from p2p_recon.core.cache import find_data
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.files import bundled_files, find_bundled, find_file, read_text
 from p2p_recon.core.plugins import name_of
+from p2p_recon.core.tasks import TASKS
 from p2p_recon.core.user_code import importing_afresh, sources_under, sources_used
 from p2p_recon.migrations.earlier_defaults import EARLIER, version_of
 from p2p_recon.migrations.earlier_images import preparation_in, preparation_in_0_1
@@ -150,7 +151,8 @@ class RawScenario:
             source = str(self._find("data.source", Path(source)))
         implied = implied_by_source(source)
         ignored = [str(name).lower() for name in as_list(value_at(document, "data.ignore_columns"))]
-        if value_at(document, registry.WORKLOADS.key) or "domain" in ignored:
+        has_targets = str(value_at(document, "data.task")) in TASKS
+        if value_at(document, registry.WORKLOADS.key) or "domain" in ignored or has_targets:
             implied.pop("data.domains", None)
         for key, value in implied.items():
             if value and value_at(document, key, "auto") == "auto":

@@ -21,13 +21,16 @@ from p2p_recon.core.registry import (
     PROTOCOLS,
     SHARED,
     SILENT,
+    TASK_LEARNER,
     VARIANTS,
     WORKLOADS,
     Kind,
     shorthand,
 )
+from p2p_recon.core.tasks import TASKS
 from p2p_recon.migrations import earlier_defaults
 from p2p_recon.migrations.earlier_images import refuse_in_a_new_run
+from p2p_recon.scenario.data import TEST_SHARE
 from p2p_recon.scenario.fields import setting_at, value_at, with_value
 from p2p_recon.scenario.finding import find_class, given_in
 from p2p_recon.scenario.options import (
@@ -38,6 +41,8 @@ from p2p_recon.scenario.options import (
 )
 from p2p_recon.scenario.schema import Scenario, check_scenario, replace_key, with_implied_keys
 
+_NEVER_DECIDE = "domain data", "class labels"
+"""If one of these words is lacking, the key that needs it is at fault."""
 Finder: TypeAlias = Callable[[Kind, Any], Any]
 """A finder returns the class that a scenario gives, or None if it isn't to be loaded yet."""
 
@@ -106,7 +111,7 @@ def choose(
 
 def _with_classes(given: dict[str, Any], find: Finder) -> tuple[dict[str, Any], list[Chosen]]:
     """Find each class, and add the defaults that it implies, which may choose later classes."""
-    document, meant = _with_shorthand(earlier_defaults.with_earlier_keys(given))
+    document, meant = _with_shorthand(_with_task(earlier_defaults.with_earlier_keys(given)))
     chosen = []
     for kind in KINDS:
         if kind is WORKLOADS:
@@ -127,10 +132,22 @@ def _with_classes(given: dict[str, Any], find: Finder) -> tuple[dict[str, Any], 
     return document, [learner, protocol._replace(kind=variant), head, *others]
 
 
+def _with_task(document: dict[str, Any]) -> dict[str, Any]:
+    """Add the defaults that a task with targets implies."""
+    if task := TASKS.get(str(value_at(document, "data.task"))):
+        defaults: dict[str, object] = {LEARNERS.key: TASK_LEARNER, "learner.loss": task.loss_name}
+        if value_at(document, "data.test_per_class") is None:
+            defaults["data.test_share"] = TEST_SHARE
+        for key, value in defaults.items():
+            document = with_value(document, key, value, overwrite=False)
+    return document
+
+
 def _with_shorthand(document: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
     """If the learner's name stands for a protocol too, add that, and return the learner meant."""
     name = name_of(value_at(document, LEARNERS.key))
     has_model = value_at(document, "learner.model") is not None
+    has_model |= str(value_at(document, "data.task")) in TASKS
     if not (meant := shorthand(name, value_at(document, WORKLOADS.key), has_model=has_model)):
         return document, None
     learner, protocol = meant
@@ -179,7 +196,11 @@ def _variant(name: str, protocol: type, learner: type, wanted: Collection[str]) 
 
 def check_fit(scenario: Scenario, plugins: Plugins) -> None:
     """Refuse a run in which a plug-in or a key needs what nothing gives, or two conflict."""
+    if scenario.data.learning_task and not plugins.give("targets"):
+        cause = f"is {scenario.data.task}, but the learner {plugins.learner.name} only classifies"
+        raise InputError(f"{cause}; use learner.name: {TASK_LEARNER}", key="data.task")
     of_keys = {
+        "class labels": scenario.data.learning_task is None,
         "domain labels": scenario.data.domains is not None,
         "domain data": plugins.give("domains"),
         "variance": scenario.gossip.variance,
@@ -196,7 +217,7 @@ def check_fit(scenario: Scenario, plugins: Plugins) -> None:
             cause += f", but {decider} is {name_of(value) if value else json.dumps(value)}"
         if PROTOCOLS.key in (key, decider) and (others := _protocols_for(plugins.learner, word)):
             cause += f"; try {' or '.join(others)}"
-        is_deciders = key == LEARNERS.key or (word in of_keys and word != "domain data")
+        is_deciders = key == LEARNERS.key or (word in of_keys and word not in _NEVER_DECIDE)
         raise InputError(cause, key=decider if is_deciders else key)
     for key, cause in _conflicts(scenario, plugins):
         raise InputError(cause, key=key)
@@ -211,6 +232,8 @@ def _needs_of_keys(scenario: Scenario) -> Iterator[tuple[str, str, str]]:
     for number, fault in enumerate(scenario.faults):
         if fault.kind in ("noisy_vectors", "other_backbone"):
             yield f"faults.{number}.kind", fault.kind, "embeddings"
+        elif fault.kind == "wrong_labels":
+            yield f"faults.{number}.kind", fault.kind, "class labels"
 
 
 def _conflicts(scenario: Scenario, plugins: Plugins) -> Iterator[tuple[str, str]]:
