@@ -16,6 +16,7 @@ from typing import Any
 
 import xxhash
 
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.registry import KINDS
 from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
@@ -62,6 +63,9 @@ def checked_cells(grid: Grid) -> Iterator[list[Cell]]:
     with ExitStack() as stack:
         maker = _Maker(stack, [grid.folder, grid.base.folder])
         cells = [maker.cell(point, grid.began_with) for point in grid.points()]
+        if len(tasks := {cell.resolved.scenario.data.task for cell in cells}) > 1:
+            cause = f"is {' and '.join(sorted(tasks))}, whose measures differ; run a sweep for each"
+            raise InputError(cause, key="data.task")
         yield _with_distinct_names(cells, grid)
 
 
