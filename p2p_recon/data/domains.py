@@ -240,7 +240,7 @@ def _image_folders(settings: Data, resizing: Resizing | None) -> Dataset:
         test_list = domain + domain_folders.TEST_LIST
         listed = layout.lists.get(test_list)
         found = {domain_folders.split_of(name) for name, _ in own}
-        if splits.leaves_out_val(found if listed is None else {*found, "test"}, settings):
+        if splits.keeps_val_apart(found if listed is None else {*found, "test"}, settings):
             own = [(name, file) for name, file in own if domain_folders.split_of(name) != "val"]
         files = {f"{domain}/{name}": file for name, file in own}
         names, images, ids, _, skipped = decode_all(files, side, settings, lambda _: path, resizing)

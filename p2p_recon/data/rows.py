@@ -31,7 +31,8 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
     examples, rows = usable(examples, settings)
     ids = ids_of(examples, rows, settings)
     names, labels, of_task = _labels_of(examples, ids, settings)
-    notes, is_test = list(examples.notes), given_split(examples, labels)
+    is_val = val_rows(examples, settings)
+    notes, is_test = list(examples.notes), given_split(examples, labels, is_val)
     if "domain" in examples.columns:
         notes.append(f"{examples.title} has domains, which only data.domains: all would use")
     has_own_split = is_test is not None
@@ -63,6 +64,7 @@ def dataset_of(examples: Examples, settings: Data) -> Dataset:
         field_classes=field_classes,
         observation_log=observation_log(examples, is_test if has_own_split else None),
         notes=tuple(notes),
+        validation_rows=np.flatnonzero(is_val),
         owners=owners_of(examples),
         has_own_split=has_own_split,
         **described(examples, ids, rows, settings),
@@ -135,15 +137,25 @@ def usable(examples: Examples, settings: Data) -> tuple[Examples, Integers]:
     return examples, complete[rows]
 
 
+def val_rows(examples: Examples, settings: Data) -> NDArray[np.bool_]:
+    """Mark the `val` rows, unless they are the ones that are tested."""
+    if "split" in examples.columns and splits.keeps_val_apart(given := _splits(examples), settings):
+        return np.isin(given, "val")
+    return np.zeros(len(examples.inputs), np.bool_)
+
+
 def without_val(examples: Examples, settings: Data) -> tuple[Examples, Integers]:
-    """Leave out the `val` rows, unless they are tested. Return the others, and their numbers."""
-    rows = np.arange(len(examples.inputs))
-    given = _splits(examples) if "split" in examples.columns else np.array([], str)
-    if not splits.leaves_out_val(given, settings):
+    """Leave out the `val` rows that can't be used. Return the others, and their numbers."""
+    rows, labels = np.arange(len(examples.inputs)), examples.columns["label"]
+    is_out, why = val_rows(examples, settings), "there are test rows"
+    if settings.learning_task:
         return examples, rows
-    is_val = given == "val"
-    note = f"{counted(int(is_val.sum()), 'val row')} left out, since there are test rows"
-    return examples.only(rows[~is_val], note), rows[~is_val]
+    if settings.domains is None and is_out.any():
+        is_out, why = ~np.isin(labels, labels[~is_out]), "no other row has the class"
+    if not is_out.any():
+        return examples, rows
+    note = f"{counted(int(is_out.sum()), 'val row')} left out, since {why}"
+    return examples.only(rows[~is_out], note), rows[~is_out]
 
 
 def ids_of(examples: Examples, rows: Integers, settings: Data) -> Ids:
@@ -203,13 +215,15 @@ def _splits(examples: Examples) -> NDArray[np.str_]:
     return np.array(found)[places]
 
 
-def given_split(examples: Examples, labels: NDArray[Any]) -> NDArray[np.bool_] | None:
-    """Return which rows are for testing, if the examples say. Every class needs some."""
+def given_split(
+    examples: Examples, labels: NDArray[Any], is_val: NDArray[np.bool_] | bool = False
+) -> NDArray[np.bool_] | None:
+    """Return which rows are kept from training, if the examples say. Every class needs a test."""
     if "split" not in examples.columns:
         return None
     given = _splits(examples)
     is_test: NDArray[np.bool_] = given == splits.tested_split(given)
-    for use, is_used in (("test", is_test), ("training", ~is_test)):
+    for use, is_used in (("test", is_test), ("training", ~(is_test | is_val))):
         if examples.target_names:  # Strata only deal rows, so one may be all on one side.
             if not is_used.any():
                 raise source_error(f"{examples.title} has no {use} example")
@@ -221,7 +235,7 @@ def given_split(examples: Examples, labels: NDArray[Any]) -> NDArray[np.bool_] |
             cause += "; give it one, or leave it out"
             is_numbers = isinstance(name, int) and len(np.unique(labels)) > _MANY_CLASSES
             raise source_error(f"{cause}. {TASK_ADVICE}" if is_numbers else cause, place)
-    return is_test
+    return is_test | is_val
 
 
 def observation_log(examples: Examples, is_test: NDArray[np.bool_] | None) -> ObservationLog | None:

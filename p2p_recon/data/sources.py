@@ -17,7 +17,7 @@ from p2p_recon.data.mini_imagenet import load_mini_imagenet
 from p2p_recon.data.photos.decoding import SIDE, Resizing
 from p2p_recon.data.photos.source import load_photos
 from p2p_recon.data.rows import dataset_of
-from p2p_recon.data.splits import last_of_each_class, places_in_class
+from p2p_recon.data.splits import last_of_each_class, last_share_of_each, places_in_class
 from p2p_recon.scenario.data import PYTHON, SOURCE_KEY, Data
 from p2p_recon.scenario.schema import Scenario
 
@@ -27,6 +27,8 @@ CIFAR_SIDE, _HELD_OUT_SHARE = 32, 6
 def load_dataset(settings: Data, resizing: Resizing | None = None) -> Dataset:
     """Load a data set. `resizing` applies to image files, and not to sets of a fixed small size."""
     dataset = _chosen_rows(_load_source(settings, resizing), settings)
+    if settings.validation and settings.domains is None:
+        dataset = _with_validation(dataset, settings.validation)
     if dataset.encoder is None:
         return dataset
     return dataset.encoder(dataset, np.flatnonzero(~dataset.is_test))
@@ -45,8 +47,22 @@ def _chosen_rows(dataset: Dataset, settings: Data) -> Dataset:
     is_field = dataset.labels < dataset.field_classes
     most = np.where(is_field, settings.field_examples or np.inf, np.inf)
     most[dataset.is_test] = settings.test_examples or np.inf
-    places = places_in_class(2 * dataset.cells + dataset.is_test)
+    places = places_in_class(3 * dataset.cells + dataset.is_test + dataset.is_validation)
     return dataset.with_rows(np.flatnonzero(places < most))
+
+
+def _with_validation(dataset: Dataset, share: float) -> Dataset:
+    """Keep a share of each class's training examples for validation, with all their copies."""
+    if len(dataset.validation_rows):
+        cause = f"can't be used with {dataset.title}, which has val rows of its own"
+        raise InputError(cause, key="data.validation")
+    rows = dataset.distinct(np.flatnonzero(~dataset.is_test))
+    rows = rows[dataset.ids[rows].argsort(kind="stable")]  # This shuffles them across clients.
+    chosen = dataset.ids[rows[last_share_of_each(dataset.labels[rows], share)]]
+    is_val = ~dataset.is_test & np.isin(dataset.ids, chosen)
+    return replace(
+        dataset, is_test=dataset.is_test | is_val, validation_rows=np.flatnonzero(is_val)
+    )
 
 
 def _load_source(settings: Data, resizing: Resizing | None) -> Dataset:
@@ -125,7 +141,7 @@ def _split_anew(dataset: Dataset, scenario: Scenario) -> Dataset:
     if dataset.observation_log is not None and dataset.has_own_split:
         cause = f"can't be used with {dataset.title}, whose test rows have no client or time"
         raise InputError(cause, key="data.resplit")
-    rows = np.flatnonzero(dataset.labels < dataset.field_classes)
+    rows = np.flatnonzero((dataset.labels < dataset.field_classes) & ~dataset.is_validation)
     cells, is_test = dataset.cells[rows], dataset.is_test.copy()
     drawn = rows[np.lexsort((random_keys(len(rows), scenario.seed, "split"), cells))]
     is_test[drawn] = dataset.is_test[rows[cells.argsort(kind="stable")]]
@@ -151,4 +167,5 @@ def _for_tuning(dataset: Dataset, held_out: int) -> Dataset:
         class_names=np.roll(dataset.class_names[dataset.field_classes :], held_out),
         field_classes=held_out,
         observation_log=None,
+        owners=None,
     )

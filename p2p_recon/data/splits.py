@@ -18,8 +18,8 @@ def tested_split(splits: Container[str | None]) -> str:
     return "test" if "test" in splits else "val"
 
 
-def leaves_out_val(splits: Container[str | None], settings: Data) -> bool:
-    """`val` is tested on if there is no `test`, and otherwise left out."""
+def keeps_val_apart(splits: Container[str | None], settings: Data) -> bool:
+    """`val` is tested on if there is no `test`, and is otherwise neither tested nor trained on."""
     return "val" in splits and "test" in splits and not settings.trains_on_val
 
 

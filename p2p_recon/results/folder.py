@@ -57,6 +57,7 @@ _OPTIONAL_TABLES = {
     "domains.csv": "domains",
     "prototypes.npz": "exact",
     "clients.csv": "has_clients_table",
+    "own_rows.csv": "local_accuracy",
     "knowledge.csv": "trace",
 }
 """A run has each of these if its summary has something under that key."""

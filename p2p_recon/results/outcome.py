@@ -67,6 +67,10 @@ class Outcome:
     def pooled_counts(self) -> Integers:
         return self.references.pooled_counts(self.ending.time_us)
 
+    @property
+    def has_own_test_rows(self) -> bool:
+        return any(test for test, _ in self.references.scorer.exam.own.values())
+
     @cached_property
     def traffic(self) -> Traffic:
         parts = [host.traffic for host in self.hosts]
@@ -222,7 +226,7 @@ class Outcome:
         }
 
     def _local_accuracy(self, final: Point) -> dict[str, float] | None:
-        if not any(test for test, _ in self.references.scorer.exam.own.values()):
+        if not self.has_own_test_rows:
             return None
         names = "mean", "p10", "std", "pooled", "isolated", "isolated_p10"
         scores = self.ascent.latest_scores.values()

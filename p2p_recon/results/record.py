@@ -47,6 +47,7 @@ class Record:
     domains: Columns = field(default_factory=dict)
     prototypes: Columns = field(default_factory=dict)
     clients: Columns = field(default_factory=dict)
+    own_rows: Columns = field(default_factory=dict)
     knowledge: Columns = field(default_factory=dict)
     spool: object = None
     """While this lasts, so does the messages.csv of a run that has no folder."""

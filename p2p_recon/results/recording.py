@@ -112,6 +112,7 @@ def make_record(
         summary=outcome.summary(of_family.summary) | stored,
         presenter=of_family.presenter,
         observations=_observations(outcome),
+        own_rows=_own_rows(outcome),
         links=_links(outcome),
         faults=_faults(outcome.plan),
         spread=_spread(outcome),
@@ -173,6 +174,19 @@ def _observations(outcome: Outcome) -> Columns:
         "client": np.repeat([mission.client for mission in missions], sizes),
         "class": dataset.class_names[dataset.labels[rows]],
         "example": dataset.names[rows],
+    }
+
+
+def _own_rows(outcome: Outcome) -> Columns:
+    if not outcome.has_own_test_rows:
+        return {}
+    dataset, own = outcome.dataset, outcome.plan.own_rows
+    clients = np.repeat(list(own), [len(each) for each in own.values()])
+    is_scored = np.isin(rows := np.concatenate(list(own.values())), outcome.run.query_rows)
+    return {
+        "client": clients[is_scored],
+        "split": np.where(dataset.is_validation[rows[is_scored]], "val", "test"),
+        "example": dataset.names[rows[is_scored]],
     }
 
 

@@ -140,10 +140,10 @@ class Result:
     """A result holds a finished run, from `run` or `open_run`.
 
     `summary` is the run folder's summary.json. `metrics`, `clients`, `messages`, `knowledge`,
-    `observations`, `links`, `faults`, `rounds`, `domains`, `prototypes` and `spread` are its files
-    of those names, each a dict of numpy arrays, which is empty if the run has no such file. They
-    give clients by number, and `names[number]` is what the topology calls one. An aggregator is
-    last.
+    `observations`, `own_rows`, `links`, `faults`, `rounds`, `domains`, `prototypes` and `spread`
+    are its files of those names, each a dict of numpy arrays, which is empty if the run has no such
+    file. They give clients by number, and `names[number]` is what the topology calls one. An
+    aggregator is last.
     """
 
     def __init__(self, record: Record, scenario: Scenario) -> None:
@@ -155,6 +155,7 @@ class Result:
         self.clients: Columns = public(record.clients)
         self.knowledge: Columns = public(record.knowledge)
         self.observations: Columns = public(record.observations)
+        self.own_rows: Columns = record.own_rows
         self.links: Columns = public(record.links)
         self.faults: Columns = public(record.faults)
         self.rounds: Columns = public(record.rounds)

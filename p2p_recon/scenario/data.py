@@ -335,7 +335,8 @@ class Data(Section):
     hold_out: int = Field(default=0, ge=0)
     """For [tuning](data.md#tuning), this many base classes stand in for the field classes."""
     validation: Annotated[Fraction, Field(lt=1)] = 0.0
-    """For tuning with domains, this share of the training examples stands in for the test examples.
+    """This share of the training examples is kept as [validation rows](results.md#validation-rows).
+    With domains, it stands in for the test examples.
     """
 
     @model_validator(mode="after")
@@ -343,8 +344,6 @@ class Data(Section):
         if self.split != "halves" and self.source != "mini-imagenet":
             raise KeyProblemError("split", "only mini-imagenet has two splits")
         if self.domains is None:
-            if self.validation:
-                raise KeyProblemError("validation", "applies only with data.domains")
             if self.test_share and self.source in SOURCES_WITH_BASE_CLASSES:
                 raise KeyProblemError("test_share", "applies only to a path, or with data.domains")
             if self.source in DOMAIN_SOURCES:

@@ -1,6 +1,5 @@
 """Making a data set of a folder, a zip or a table of images."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,10 +19,12 @@ from p2p_recon.scenario.data import Data
 def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
     path = Path(settings.source)
     listed, notes = (list_table if settings.is_table else list_class_folders)(path)
-    sizes = Counter(each.split for each in listed)
-    if splits.leaves_out_val(sizes, settings):
-        listed = [each for each in listed if each.split != "val"]
-        notes.append(f"{counted(sizes['val'], 'val image')} left out, since there are test images")
+    has_val = splits.keeps_val_apart({each.split for each in listed}, settings)
+    if has_val:
+        known = {each.label for each in listed if each.split != "val"}
+        if strays := sum(each.label not in known for each in listed):
+            listed = [each for each in listed if each.label in known]
+            notes.append(f"{counted(strays, 'val image')} left out, since no other has the class")
     # Too few classes are refused here, before the slow decoding.
     splits.classes_of_path([each.label for each in listed], settings)
     firsts = {each.name: each for each in reversed(listed)}
@@ -35,8 +36,11 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
         raise source_error(f"{path} has no readable image; of {name}, {cause}")
 
     tested = splits.tested_split({each.split for each in listed})
-    examples = list(dict.fromkeys((each.name, each.label, each.split == tested) for each in listed))
-    names, given_labels, is_test = map(np.array, zip(*examples, strict=True))
+    held_out = {tested, "val"} if has_val else {tested}
+    keys = [(it.name, it.label, it.split if it.split in held_out else "train") for it in listed]
+    row_of = {key: row for row, key in enumerate(dict.fromkeys(keys))}
+    names, given_labels, uses = map(np.array, zip(*row_of, strict=True))
+    is_test = uses != "train"
     class_names, labels = splits.classes_of_path(given_labels, settings)
     if is_test.all():
         raise source_error(f"{path} has only {tested} images, and none to train on")
@@ -66,13 +70,19 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
         is_test=is_test,
         class_names=class_names,
         field_classes=len(class_names) - settings.base_classes,
+        validation_rows=np.flatnonzero(is_test & (uses != tested)),
+        owners=_owners(listed, [row_of[key] for key in keys]),
         has_own_split=has_own_split,
     )
-    row_of = {each: row for row, each in enumerate(examples)}
-    logged = [each for each in listed if each.split != tested]
-    seen = np.array([row_of[each.name, each.label, False] for each in logged])
+    logged = [each for each in listed if each.split not in held_out]
+    seen = np.array([row_of[each.name, each.label, "train"] for each in logged])
     log = _observation_log(logged, seen, dataset, notes)
     return replace(dataset, observation_log=log, notes=tuple(notes), skipped=decoded.skipped)
+
+
+def _owners(listed: list[ListedImage], rows: list[int]) -> ObservationLog | None:
+    clients = np.array([each.client or "" for each in listed])
+    return ObservationLog(np.array(rows), clients, None) if (clients != "").any() else None
 
 
 def _split(

@@ -136,10 +136,7 @@ class SgdFamily(Family):
         points = outcome.ascent.points
         counts = [int(row["clients_diverged"]) for row in outcome.ascent.measures]
         if math.isnan(points[-1].loss_test) and not math.isnan(points[-1].accuracy_mean):
-            yield (
-                "no loss is reported, since learner.loss fails on many rows at once, in eval mode "
-                "or without gradients"
-            )
+            yield "no loss is reported, since learner.loss fails in eval mode or on many rows"
         if counts[-1]:
             first = next(point for point, count in zip(points, counts, strict=True) if count)
             yield (

@@ -296,7 +296,7 @@ class Trainer:
             for rows in self._in_batches(inputs, _MOST_ROWS_OF_A_LOSS):
                 try:
                     _, loss = self._tested_objective.tested(inputs[rows], labels[rows])
-                except Exception:  # A user's loss may need gradients, or a training's outputs.
+                except Exception:  # A user's loss may need outputs that only training has.
                     return math.nan
                 total += float(loss) * len(labels[rows])
         return total / len(inputs) if math.isfinite(total) else math.inf
