@@ -213,7 +213,7 @@ def write_report(folder: Path, record: SweepRecord) -> None:
         **_overview_values(record, panels),
         notes=_notes(record, panels),
         figures=figures,
-        measure=record.measure,
+        measure=measure_in(panels),
         by_accuracy=presenter.compares_by_accuracy,
         columns=columns,
         column_count=len(extras),

@@ -10,7 +10,9 @@ from p2p_recon.cli import main
 SPLIT = np.repeat(["train", "val", "test"], 80)
 LABELS = np.arange(240) % 2
 _RNG = np.random.default_rng(0)
-ROWS = _RNG.normal(size=(240, 2)) + 3 * LABELS[:, None] * (SPLIT[:, None] != [["test", "val"]])
+ROWS = _RNG.normal(0, 5, (240, 2)) + 10 * (LABELS[:, None] - 0.5) * (
+    SPLIT[:, None] != ["test", "val"]
+)
 """Both features tell the class in training, only `a` in validation, and only `b` in the test."""
 FEATURES = {"only b": {"data.ignore_columns": ["a"]}, "only a": {"data.ignore_columns": ["b"]}}
 
@@ -52,9 +54,9 @@ def test_the_best_on_validation_is_reported_though_another_tests_better(base, tm
 
 def test_a_diverged_setting_never_wins(base):
     """A huge step classifies well, but its loss on the client's own examples has blown up."""
-    keys = {"name": "dpsgd", "rounds": 1, "options": {"reference_epochs": 0}}
+    keys = {"name": "dpsgd", "rounds": 1, "options": {"reference_epochs": 0, "standardise": False}}
     base = base.replace(learner=keys, data={"ignore_columns": ["b"]})
-    axes = {"learner.learning_rate": [1e6, 1e-9]}
+    axes = {"learner.learning_rate": [10, 1e-9]}
     table = run_sweep(base, axes, [0, 1, 2], tune=list(axes)).table
     is_huge = table["learner.learning_rate"] == table["learner.learning_rate"][0]
     assert table["clients_diverged"][is_huge].any()
@@ -62,7 +64,7 @@ def test_a_diverged_setting_never_wins(base):
         table["validation_accuracy"][is_huge].mean() > table["validation_accuracy"][~is_huge].mean()
     )
     assert table["chosen"].tolist() == (~is_huge).tolist()
-    hopeless = run_sweep(base, {"learner.learning_rate": [1e6]}, [0, 1, 2], tune=list(axes))
+    hopeless = run_sweep(base, {"learner.learning_rate": [10]}, [0, 1, 2], tune=list(axes))
     assert "Where none is chosen" in repr(hopeless)
 
 
