@@ -73,8 +73,27 @@ def as_vectors(given: Any, width: int, encoding: Encoding) -> Floats:
 
 def as_tensors(given: Any, wanted: TensorType, encoding: Encoding) -> NDArray[Any]:
     """Return rows of the shape and the type that the run's own had."""
+    if (dtype := np.dtype(wanted.dtype)).names:
+        return _as_parts(given, dtype)
     rows, place = _read(given, encoding, "tensors")
     return _checked(rows, wanted, place)
+
+
+@_without_key()
+def _as_parts(given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Read a dict, a tuple or an .npz with an array for each part, or a list of single inputs."""
+    if is_path(given):
+        given = ArraysInFile(Path(given).expanduser())
+    elif isinstance(given, tuple):
+        given = dict(enumerate(given))
+    names, found = list(dtype.names or ()), inputs.parts_in(given, "the inputs") or {}
+    if not found.keys() >= set(names):
+        raise InputError(f"the inputs must have the parts {names}, not {list(found)!r:.200}")
+    parts = {}
+    for name in names:
+        place, wanted = f"the part {name!r}", TensorType(dtype[name].shape, dtype[name].base.name)
+        parts[name] = _checked(inputs.as_array(found[name], place), wanted, place)
+    return inputs.as_parts(parts, "the inputs")
 
 
 @_without_key()
