@@ -92,7 +92,8 @@ def check_finite(features: NDArray[Any], place: Callable[[int, int], str]) -> No
         row = int(is_sound.argmin())
         column = int((np.abs(features[row].astype(float)) <= MAX_MAGNITUDE).argmin())
         cause = f"holds NaN, infinity or a number beyond ±{MAX_MAGNITUDE:g}"
-        raise source_error(f"{place(row, column)} {cause}")
+        advice = "; data.missing drops or fills NaN" if np.isnan(features[row, column]) else ""
+        raise source_error(f"{place(row, column)} {cause}{advice}")
 
 
 def _as_tensors(given: Any, where: str, name: str) -> NDArray[Any]:

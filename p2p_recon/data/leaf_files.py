@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,13 @@ from p2p_recon.scenario.formats import leaf_files
 
 def read_leaf(path: Path) -> dict[str, NDArray[Any]]:
     """Return the arrays. A user who has only test rows is no client, so those rows name none."""
+    stats = (each.stat() for files in leaf_files(path).values() for each in files if each.exists())
+    return _read(path, tuple((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats))
+
+
+@lru_cache(maxsize=1)
+def _read(path: Path, version: object) -> dict[str, NDArray[Any]]:
+    """JSON is slow to parse, and each cell of a sweep asks for the clients' names."""
     files = leaf_files(path)
     found = [(split, *user) for split in files for file in files[split] for user in _users(file)]
     if not found:

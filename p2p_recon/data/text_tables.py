@@ -182,11 +182,14 @@ def _is_a_header(cells: list[str], body: Sheet, known: Collection[str], place: s
     names = {name.lower() for name in (*LABEL_NAMES, *known)}
     if any(word.lower() in names for word in unique.values()):
         return True
-    if any(_is_numbers(sample[:, column]) for column in unique):
-        return True
-    if words and not numbers and len(unique) == len(words):
-        return True
     steps = set(np.diff(numbers).tolist())
+    is_above_numbers = any(_is_numbers(sample[:, column]) for column in unique)
+    if not numbers and (is_above_numbers or len(unique) == len(words) > 0):
+        return True
+    # A spoilt cell of an example is a word above numbers too.
+    is_ordered = all(step > 0 for step in steps) or all(step < 0 for step in steps)
+    if is_above_numbers and is_ordered and len(unique) == len(words):
+        return True
     is_counting = steps == {1} and numbers[0] in (0, 1) and not words
     if is_counting and (len(numbers) >= _FEWEST_NUMBERED or "." in "".join(sample.flat)):
         return True
@@ -195,7 +198,7 @@ def _is_a_header(cells: list[str], body: Sheet, known: Collection[str], place: s
         is_example = len(unique) < len(words) if numbers else not unique
     else:
         is_example = not (is_counting or is_rising)
-    if is_example:
+    if is_example and not is_above_numbers:
         return False
     cause = f"{place}: {body.delimiter.join(cells)!r:.60} could be a header or an example"
     raise InputError(f"{cause}; set data.header to true or false", key="data.header")

@@ -239,6 +239,7 @@ def test_an_arrays_nans_are_filled():
         ("t.json", "[1]", "must be laid out as LEAF's"),
         ("t.json", '{"user_data": {"u": {"x": ["To be"], "y": [","]}}}', "user 'u': x holds text"),
         ("t.json", '{"user_data": {"u": {"x": [[1]], "y": []}}}', "x and y, of one length"),
+        ("t.csv", "#DIV/0!,2,1,ash\n" + csv(header=False), "could be a header or an example"),
         ("t.xyz", csv(), "set data.format"),
     ],
 )
