@@ -21,9 +21,9 @@ from p2p_recon.core.streams import Stream
 from p2p_recon.data import rows, splits
 from p2p_recon.data.archives import ArraysInFile, downloading_data, located, source_error
 from p2p_recon.data.columns import as_column, as_labels
-from p2p_recon.data.examples import read_examples
 from p2p_recon.data.photos import domain_folders
 from p2p_recon.data.photos.decoding import Resizing, decode_all
+from p2p_recon.data.reading import read_examples
 from p2p_recon.scenario.data import MAX_STAGES, Data
 
 _STYLE_CLASSES, _STYLE_TRAIN_PER_CLASS, _STYLE_TEST_PER_CLASS = 10, 80, 30

@@ -12,10 +12,12 @@ from p2p_recon.core.streams import random_keys
 from p2p_recon.data import omniglot
 from p2p_recon.data.archives import located, source_error
 from p2p_recon.data.domains import load_domains
-from p2p_recon.data.examples import Examples, of_arrays, read_examples
+from p2p_recon.data.examples import Examples
+from p2p_recon.data.features import of_arrays
 from p2p_recon.data.mini_imagenet import load_mini_imagenet
 from p2p_recon.data.photos.decoding import SIDE, Resizing
 from p2p_recon.data.photos.source import load_photos
+from p2p_recon.data.reading import read_examples
 from p2p_recon.data.rows import dataset_of
 from p2p_recon.data.splits import last_of_each_class, last_share_of_each, places_in_class
 from p2p_recon.scenario.data import PYTHON, SOURCE_KEY, Data

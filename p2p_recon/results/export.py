@@ -81,6 +81,8 @@ def _metadata(classifier: ClientClassifier) -> dict[str, str]:
         "features": classifier.record.summary["features"],
         "preprocessing": classifier.new_images.steps if classifier.has_images else [],
     }
+    if (encoding := classifier.encoding).categories or encoding.fills:
+        values["encoding"] = encoding._asdict()
     return {name: json.dumps(value) for name, value in values.items()}
 
 

@@ -13,7 +13,8 @@ import safetensors.numpy
 from p2p_recon.core.arrays import Arrays, Columns, as_columns
 from p2p_recon.core.classifier import within_cap
 from p2p_recon.core.units import FOREVER, SECOND_US, format_bytes
-from p2p_recon.data.examples import MAX_STORED_BYTES, read_examples
+from p2p_recon.data.examples import MAX_STORED_BYTES
+from p2p_recon.data.reading import read_examples
 from p2p_recon.engine.checkpoint import BACKBONE
 from p2p_recon.engine.plan import Plan
 from p2p_recon.network.topology import dump_graph

@@ -9,8 +9,8 @@ from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import name_of
 from p2p_recon.core.registry import FAMILIES
 from p2p_recon.core.units import counted, text_of
-from p2p_recon.data.examples import clients_in
 from p2p_recon.data.photos.listing import logged_clients
+from p2p_recon.data.reading import clients_in
 from p2p_recon.engine.plan import ResolvedScenario
 from p2p_recon.families.family import Family
 from p2p_recon.migrations.earlier_defaults import EARLIER

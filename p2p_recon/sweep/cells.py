@@ -20,7 +20,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.registry import KINDS
 from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
-from p2p_recon.data.examples import read_examples
+from p2p_recon.data.reading import read_examples
 from p2p_recon.engine.plan import ResolvedScenario
 from p2p_recon.network.topology import dump_graph
 from p2p_recon.results.record import is_in_job_copy

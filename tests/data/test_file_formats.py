@@ -197,7 +197,9 @@ def test_a_split_that_is_drawn_anew_is_encoded_anew_also_in_a_sweep():
 
 
 def test_under_privacy_only_the_base_classes_decide_the_encoding():
-    scenario = static(GAPPY, categories=True, missing="mean").replace(privacy={"min_examples": 2}, clients={"count": 1})
+    scenario = static(GAPPY, categories=True, missing="mean").replace(
+        privacy={"min_examples": 2}, clients={"count": 1}
+    )
     with pytest.raises(InputError, match=r"data\.categories: under privacy"):
         run(scenario)
     public = plainly_encoded(GAPPY, TRAIN & (Y == 0))
@@ -247,6 +249,33 @@ def test_what_cannot_be_read_is_named(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
         run(static(tmp_path / name))
+
+
+def trained(source, task, **data):
+    learner = {"name": "dpsgd", "model": "linear", "rounds": 3, "options": {"reference_epochs": 0}}
+    scenario = static(source, task=task, test_share=0.25, **data)
+    return run(scenario.replace(learner=learner, clients={"count": 2}))
+
+
+@pytest.mark.parametrize("form", ["arff", "libsvm", "multi-label libsvm"])
+def test_a_file_gives_the_same_targets_as_arrays_do(form, tmp_path):
+    task, targets, path = "regression", (X @ [1, -2, 0.5]).round(2), tmp_path / "rows"
+    if form == "arff":
+        rows = csv(FRAME.assign(label=targets), header=False) + "1,2,3,?\n"
+        path.write_text(arff(rows, "@attribute height real\n"))
+    else:
+        if form == "multi-label libsvm":
+            task, targets = "multi-label", (X > 0.5).astype(int)
+        dump_svmlight_file(X, targets, str(path), multilabel=task == "multi-label")
+    ours, plain = trained(path, task, missing="drop"), trained((X, targets), task)
+    inputs = torch.tensor(X, dtype=torch.float32)
+    torch.testing.assert_close(ours.model()(inputs), plain.model()(inputs))
+    assert len(ours.predict(path if "libsvm" in form else FRAME)) == 60
+
+
+def test_pairs_that_could_be_examples_or_clients_are_asked_about():
+    with pytest.raises(InputError, match="could hold an example or a client in each pair"):
+        trained([(np.ones((3, 4, 4)), np.ones(3))] * 9, "regression")
 
 
 def data_set(rows):
