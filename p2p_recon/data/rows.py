@@ -196,7 +196,8 @@ def last_rows(
     is_test[order] = taken = last(labels[order])
     if clients is not None and settings.tests_each_client:
         holders = np.unique(clients[order], return_inverse=True)[1]
-        if (np.bincount(holders, taken) / np.bincount(holders)).max() > _UNFAIR * taken.mean():
+        fair = min(_UNFAIR * taken.mean(), (1 + taken.mean()) / 2)  # No client may give all.
+        if (np.bincount(holders, taken) / np.bincount(holders)).max() > fair:
             groups = np.unique(holders * (labels.max() + 1) + labels[order], return_inverse=True)[1]
             shares = (splits.places_in_class(groups) + 0.5) / np.bincount(groups)[groups]
             order = order[shares.argsort(kind="stable")]

@@ -218,7 +218,9 @@ def _as_domains(given: object) -> object:
 
 
 def _as_columns(given: object) -> object:
-    return given if given is True else as_list(None if given is False else given)
+    """Our YAML reader leaves `true` and `false` as text."""
+    word = str(given).lower()
+    return word == "true" or as_list(None if word == "false" else given)
 
 
 ColumnName = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]

@@ -215,7 +215,7 @@ def test_dropped_rows_are_those_that_pandas_drops_and_the_rest_keep_their_number
     result = run(static(path, missing="drop"))
     assert_is_nearest_centroid(result, X[kept.index], Y[kept.index], train)
     assert sorted(result.observations["example"]) == kept.index[train].tolist()
-    with pytest.raises(InputError, match="line 4, column 'b' holds 'NA'.*the run filled no cells"):
+    with pytest.raises(InputError, match=r"line 4, column 'b' holds 'NA'.*the run filled no cells"):
         result.predict(path)
 
 
@@ -292,6 +292,12 @@ def test_each_client_may_have_its_own_train_and_test_set(make, count):
         assert_is_nearest_centroid(result := run(static(source, test_per_class=1)), labels=Y)
         sizes = [(rows & TRAIN).sum() for rows in own]
         assert np.bincount(result.observations["client"]).tolist() == sizes
+
+
+def test_no_client_loses_all_its_rows_to_a_large_test_set():
+    thirds = [data_set(np.arange(60) // 20 == client) for client in range(3)]
+    held = np.bincount(run(static(thirds, test_per_class=14)).observations["client"])
+    assert held.tolist() == pytest.approx([6, 6, 6], abs=1)
 
 
 def test_a_list_of_two_is_asked_about_and_either_answer_works():
