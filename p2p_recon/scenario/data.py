@@ -342,6 +342,23 @@ class Data(Section):
     """
 
     @model_validator(mode="after")
+    def _check_the_task(self) -> Self:
+        if self.learning_task is None:
+            if len(self.label_columns) > 1:
+                cause = "lists several columns, so set data.task to regression or multi-label"
+                raise KeyProblemError("label_column", cause)
+            return self
+        if self.source in NAMED_SOURCES:
+            cause = f"{self.task} needs your own data.source, since {self.source} has only classes"
+            raise KeyProblemError("task", cause)
+        for key in ("domains", "field_classes", "hold_out"):
+            if getattr(self, key):
+                raise KeyProblemError(key, f"is for classification, and data.task is {self.task}")
+        if self.base_classes and "base_classes" in self.model_fields_set:
+            raise KeyProblemError("base_classes", f"must be 0, since data.task is {self.task}")
+        return self
+
+    @model_validator(mode="after")
     def _check_source_has_keys(self) -> Self:
         if self.split != "halves" and self.source != "mini-imagenet":
             raise KeyProblemError("split", "only mini-imagenet has two splits")
@@ -362,20 +379,6 @@ class Data(Section):
             raise KeyProblemError("id_column", f"can't be given beside data.ids: {self.ids}")
         if self.image_size and (self.source == "glyphs" or self.has_embeddings):
             raise KeyProblemError("image_size", f"{self.source} can't be resized")
-        return self
-
-    @model_validator(mode="after")
-    def _check_the_task(self) -> Self:
-        if self.learning_task is None:
-            if len(self.label_columns) > 1:
-                cause = "lists several columns, so set data.task to regression or multi-label"
-                raise KeyProblemError("label_column", cause)
-            return self
-        for key in ("domains", "field_classes", "hold_out"):
-            if getattr(self, key):
-                raise KeyProblemError(key, f"is for classification, and data.task is {self.task}")
-        if self.base_classes and "base_classes" in self.model_fields_set:
-            raise KeyProblemError("base_classes", f"must be 0, since data.task is {self.task}")
         return self
 
     @property

@@ -44,6 +44,10 @@ def is_frame(given: object) -> bool:
     return hasattr(given, "columns")
 
 
+def names_in_frame(frame: Any) -> list[str]:
+    return list(map(str, getattr(frame, "column_names", None) or frame.columns))
+
+
 def is_pair(given: Any) -> bool:
     return isinstance(given, list | tuple) and len(given) == 2
 
@@ -57,7 +61,9 @@ def is_inputs_and_labels(given: Any) -> bool:
     if not is_pair(given) or hasattr(given[1], "dtype"):
         return is_pair(given)
     if is_frame(given[1]):
-        return len(given[1].columns) == 1
+        first, second = (set(names_in_frame(each)) if is_frame(each) else set() for each in given)
+        has_targets = (first or hasattr(given[0], "dtype")) and first.isdisjoint(second)
+        return len(second) == 1 or bool(has_targets and given[0].shape[0] == len(given[1]))
     first = next(iter(given[1]), 0) if isinstance(given[1], list) else ()
     return not (isinstance(first, tuple | Mapping) or _is_a_part(first))
 

@@ -30,6 +30,7 @@ from p2p_recon.scenario.in_memory import (
     is_frame,
     is_inputs_and_labels,
     is_loader,
+    names_in_frame,
     parts_of,
 )
 
@@ -39,14 +40,10 @@ _NAMES_AN_IMAGE = re.compile(r"\.(jpe?g|png|gif|bmp|webp|tiff?|heic)\b", re.IGNO
 _NAMES_FILES = re.compile(r"(file|image).?(path|name)?|example")
 
 
-def _names_in_frame(frame: Any) -> list[str]:
-    return list(map(str, getattr(frame, "column_names", None) or frame.columns))
-
-
 def _first_example(given: Any) -> tuple[list[str], str, Any]:
     """Return the names of the columns of data in memory, its inputs' name, and the first input."""
     if is_frame(given):
-        return _names_in_frame(given), "", None
+        return names_in_frame(given), "", None
     if parts := parts_of(given):
         return _first_example(next(iter(parts.sets.values())))
     if is_inputs_and_labels(given):
@@ -64,7 +61,7 @@ def _first_example(given: Any) -> tuple[list[str], str, Any]:
     lower = {str(name).lower(): name for name in item}
     value = item[lower[name := next(each for each in INPUT_NAMES if each in lower)]]
     if is_frame(value):
-        return [*lower, *_names_in_frame(value)], name, None
+        return [*lower, *names_in_frame(value)], name, None
     if name == "embeddings" or hasattr(value, "toarray"):
         return list(lower), name, None
     first = next(iter(value)) if is_arrays and not isinstance(value, Mapping) else value

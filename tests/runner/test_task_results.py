@@ -12,6 +12,7 @@ from torch.utils.data import TensorDataset
 import p2p_recon
 from p2p_recon import InputError, Scenario, run
 from p2p_recon.cli import main
+from p2p_recon.sweep.paper import paper_tables
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 3)).round(3)
@@ -24,7 +25,7 @@ COLUMNS = {"u": X[:, 0], "v": X[:, 1], "w": X[:, 2], "price": Y[:, 0], "rent": Y
 def scenario(source, task="regression", **data):
     return Scenario(
         data={"source": source, **({"task": task} if task else {}), **data},
-        learner={"rounds": 5, "options": {"reference_epochs": 0}},
+        learner={"name": "dpsgd", "rounds": 10, "options": {"reference_epochs": 0}},
         clients={"count": 3},
         topology="ring",
         missions={"mode": "static"},
@@ -106,7 +107,7 @@ def test_targets_with_no_task_get_advice(tmp_path):
         (path, {"label_column": ["price", "rent"]}),
     ]:
         with pytest.raises(InputError, match=r"data\.task"):
-            run(scenario(source, None, **keys).replace({"learner.name": "dpsgd"}))
+            run(scenario(source, None, **keys))
 
 
 def test_a_skew_gives_clients_other_ranges_of_the_target():
@@ -118,9 +119,9 @@ def test_a_skew_gives_clients_other_ranges_of_the_target():
 
 
 def all_text(folder):
-    """Return the names and the text of a folder's results, with the pictures in its pages."""
-    paths = [path for path in folder.rglob("*") if path.suffix in (".csv", ".html", ".tex", ".md")]
-    text = "".join(path.read_text() for path in paths) + " ".join(map(str, folder.rglob("*.svg")))
+    """Return the text of a folder's results, with the pictures in its report."""
+    paths = [path for path in folder.rglob("*") if path.suffix in (".csv", ".html")]
+    text = "".join(path.read_text() for path in paths)
     pictures = re.findall(r"svg\+xml;base64,([^\"]*)", text)
     return text + "".join(base64.b64decode(picture).decode() for picture in pictures)
 
@@ -147,13 +148,16 @@ def test_a_run_folder_names_the_measure_and_predicts_in_own_units(tmp_path, caps
     np.testing.assert_allclose(values, result.predict(X[:2]), rtol=1e-6)
 
 
-def test_a_sweep_names_the_measure(tmp_path):
-    given = scenario((X, FLAGS), "multi-label").replace({"learner.options.reference_epochs": 1})
-    sweep = p2p_recon.run_sweep(given, {"learner.name": ["dpsgd", "fedavg"]}, 1, out=tmp_path)
+def test_a_sweep_names_the_measure():
+    given = scenario((X, FLAGS), "multi-label")
+    sweep = p2p_recon.run_sweep(given, {"learner.name": ["dpsgd", "fedavg"]}, 1)
     assert sweep.table["f1"][0] == run(given).summary["f1"]["mean"]
-    assert {"f1", "f1_ci"} <= p2p_recon.open_sweep(tmp_path).means.keys()
-    assert "accura" not in (all_text(tmp_path) + repr(sweep)).lower()
-    assert f"{sweep.table['f1'][0]:.4f}" in (tmp_path / "table.tex").read_text()
+    assert {"f1", "f1_ci"} <= sweep.means.keys()
+    latex = paper_tables(sweep._record, sweep._panels)["table.tex"]
+    assert f"{sweep.table['f1'][0]:.4f}" in latex
+    labels = [sweep.plot(kind).axes[0].get_ylabel() for kind in ("f1", "ascent")]
+    assert labels == ["Final F1", "F1"]
+    assert "accura" not in "".join([latex, repr(sweep), *sweep.table, *sweep.means]).lower()
 
 
 def test_a_sweep_has_one_measure():
