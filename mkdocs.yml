@@ -49,6 +49,7 @@ nav:
       - Predict and export: predict.md
       - Gossip SGD: gossip-sgd.md
       - Models and optimisers in gossip SGD: sgd-models.md
+      - Regression and multi-label tasks: tasks.md
       - Text, Hugging Face models and LoRA: text.md
       - Coming from Flower: from-flower.md
       - Personalisation: personalisation.md

@@ -38,6 +38,12 @@ class Estimate(NamedTuple):
         margin = "" if math.isnan(self.margin) else f" ± {scale * self.margin:.{digits}f}"
         return f"{scale * self.mean:{sign}z.{digits}f}{margin}"
 
+    def loss_text(self) -> str:
+        """Keep the digits of a loss in any unit."""
+        if math.isnan(self.mean) or 0.1 <= abs(self.mean) < 1e4:
+            return self.text(1)
+        return f"{self.mean:.3g}" + ("" if math.isnan(self.margin) else f" ± {self.margin:.2g}")
+
     def text_of(self, measure: Measure, sign: str = "") -> str:
         return self.text(measure.scale, sign, measure.digits)
 

@@ -98,7 +98,7 @@ def _accuracy_rows(panels: Sequence[Panel]) -> list[list[str]]:
             is_repeat = all(each.mean(measure) == each.mean("cross_entropy") for each in names)
         if having(measure, names) and not is_repeat:
             texts = [
-                each.estimates[measure].text(1)
+                each.estimates[measure].loss_text()
                 if measure in ("cross_entropy", "loss_test")
                 else each.text(measure)
                 for each in names
