@@ -36,6 +36,7 @@ from p2p_recon.results.folder import (
     write_report,
     write_run_folder,
 )
+from p2p_recon.results.public_names import public_table
 from p2p_recon.results.record import Record
 from p2p_recon.runner.pipeline import planned, simulate
 from p2p_recon.runner.stored_runs import read_run
@@ -71,7 +72,7 @@ def run_in_folder(
         keys = _plain_keys(loaded.scenario)
         if resume and out and (output_path(out, name) / "summary.json").exists():
             record, folder = _finished(raw, loaded, output_path(out, name), progress)
-            callbacks.give(record.metrics)
+            callbacks.give(public_table(record.metrics, record.summary))
             return record, folder
         with run_folder(out, name, option, may_be_unfinished=True) as folder:
             start = Checkpoint(keys, str(raw.folder))

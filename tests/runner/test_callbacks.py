@@ -9,7 +9,7 @@ from callback_checks import assert_are_the_rows, assert_rows_come_early
 from helpers import CHECKOUT, read_csv, save_scenario, small
 from interruptions import always_rolling_back, interrupted, lasting
 
-from p2p_recon import InputError, run
+from p2p_recon import InputError, Scenario, run
 from p2p_recon.cli import main
 
 pytestmark = pytest.mark.usefixtures("without_report")
@@ -62,6 +62,21 @@ def test_an_error_keeps_the_checkpoint_and_a_resume_gives_every_row(blobs, tmp_p
         result = run(scenario, out=out, resume=True, callbacks=[(rows := []).append])
         assert result.summary["recoveries"]["resumes"] == 1
         assert_are_the_rows(rows, run(scenario).metrics)
+
+
+def test_rows_have_the_name_of_the_tasks_measure(tmp_path):
+    inputs = np.random.default_rng(0).normal(size=(60, 2))
+    scenario = Scenario(
+        data={"source": (inputs, inputs.sum(axis=1)), "task": "regression"},
+        missions={"mode": "static"},
+        learner={"name": "dpsgd", "rounds": 2, "options": {"reference_epochs": 0}},
+        evaluation={"points": 2},
+        runtime={"engine": "local"},
+    )
+    for _ in ("new", "finished"):
+        run(scenario, out=tmp_path / "run", resume=True, callbacks=[(rows := []).append])
+        assert list(rows[0]) == list(read_csv(tmp_path / "run/metrics.csv")[0])
+        assert "r2_mean" in rows[0]
 
 
 @pytest.mark.parametrize("given", [print, "mine:log", [3]])
