@@ -147,6 +147,10 @@ class Dataset:
     def is_validation(self) -> NDArray[np.bool_]:
         return np.isin(np.arange(len(self.labels)), self.validation_rows)
 
+    @property
+    def test_rows(self) -> Integers:
+        return np.flatnonzero(self.is_test & ~self.is_validation)
+
     def training_rows(self, *, field: bool) -> Integers:
         return np.flatnonzero(~self.is_test & ((self.labels < self.field_classes) == field))
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from p2p_recon.core.arrays import Floats, Ids, Images, Integers
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.plugins import Plugin, Traits
@@ -137,7 +135,7 @@ class Workload(Plugin):
 
     def test_rows(self) -> Integers:
         """Return the rows that clients are tested on. No mission may hold any of them."""
-        return np.flatnonzero(self.setup.dataset.is_test & ~self.setup.dataset.is_validation)
+        return self.setup.dataset.test_rows
 
     def round_evaluations(self, missions: list[PlannedMission]) -> list[RoundEvaluation]:
         """Return the evaluations for rounds.csv, if missions come in rounds."""

@@ -240,7 +240,7 @@ def test_a_resumed_run_has_the_same_scores(tmp_path):
 def test_a_sweep_has_the_runs_scores(tmp_path):
     summary = run(base := scenario(keys={"evaluation.cross_entropy": True})).summary
     axes = {"gossip.protocol": ["ledger", "isolated"]}
-    found = run_sweep(base, axes, seeds=1, out=tmp_path).results
+    found = run_sweep(base, axes, seeds=1, out=tmp_path).table
     local = summary["local_accuracy"]
     assert found["local_accuracy"].tolist() == pytest.approx([local["mean"], local["isolated"]])
     assert found["loss_test"].tolist() == pytest.approx(

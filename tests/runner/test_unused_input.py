@@ -66,6 +66,7 @@ OTHER_VALUES = {
         "every_round": 2,
         "base": False,
         "cross_entropy": True,
+        "local": True,
         "metrics": ["worst-class"],
     },
     "runtime": {"speed": 2, "until": "3s", "cluster_wait": "1s"},

@@ -23,7 +23,7 @@ def rule_arrays(outcome: Outcome, references: MeanReferences, clients: Integers)
     """Clients with one table have one rule. The nearest mean's follows from the prototypes."""
     dataset, head = outcome.dataset, references.scorer.head
     base, dimension = references.base, outcome.run.dimension
-    tested = np.flatnonzero(dataset.is_test & (dataset.labels >= dataset.field_classes))
+    tested = dataset.test_rows[dataset.labels[dataset.test_rows] >= dataset.field_classes]
     queries = outcome.run.vectors[tested[:: 1 + len(tested) // _MOST_CALIBRATING], :dimension]
     means = base.means[:, :dimension]
     distances = nearest_distances(queries, means) if len(tested) else np.empty(0)
@@ -67,7 +67,7 @@ def _direction_arrays(
     known = head.setup.base.classes
     if not outcome.plan.scenario.privacy.is_on:  # Each distance is made from one example.
         known = np.append(table.classes, known)
-    tested = np.flatnonzero(dataset.is_test & np.isin(dataset.labels, known))
+    tested = dataset.test_rows[np.isin(dataset.labels[dataset.test_rows], known)]
     found = Directions(*(np.ascontiguousarray(each, np.float32) for each in found))
     distances = found.distances(outcome.run.vectors[tested[:: 1 + len(tested) // _MOST_EACH]])
     parts = found._asdict() | {"distances": np.sort(distances).astype(np.float32)}
