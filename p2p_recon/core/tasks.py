@@ -97,7 +97,8 @@ class Regression(LearningTask):
         found, strata = np.unique(edges.searchsorted(first), return_inverse=True)
         parts = (first[strata == number] for number in range(len(found)))
         names = [
-            f"{place}: {part.min():.4g} to {part.max():.4g}" for place, part in enumerate(parts)
+            f"{place}: {_short(part.min())} to {_short(part.max())}"
+            for place, part in enumerate(parts)
         ]
         return strata, names
 
@@ -180,6 +181,11 @@ class MultiLabel(LearningTask):
 
 TASKS: dict[str, LearningTask] = {each.name: each for each in (Regression(), MultiLabel())}
 """These are the tasks that have targets."""
+
+
+def _short(number: float) -> str:
+    """Round to four digits, with no exponent below a million."""
+    return format(float(f"{number:.4g}"), "g")
 
 
 def _refuse(is_bad: NDArray[np.bool_], cells: NDArray[Any], place: Place, rule: str) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from p2p_recon.core.arrays import Columns, Floats
 from p2p_recon.core.units import counted, text_of
+from p2p_recon.engine.ascent import CLIENT_COLUMNS
 from p2p_recon.network.topology import names_in
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.graph import layout
@@ -99,7 +100,7 @@ class Replay:
                 "Only a sample of the clients was tested each time, so a client keeps its last "
                 f"{self._record.measure.name}, or has none. evaluation.sample: all tests them all."
             )
-        columns = {name: table[name][is_shown].astype(np.float64) for name in table}
+        columns = {name: table[name][is_shown].astype(np.float64) for name in CLIENT_COLUMNS}
         columns["peer"] = self._number[columns.pop("client").astype(int)].astype(np.uint16)
         columns["classes"] = columns["classes"].astype(np.float32)
         if not self._record.has_classes:
