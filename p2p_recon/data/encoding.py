@@ -61,7 +61,7 @@ def encoded(numbers: Floats, categories: Categories, encoding: Encoding) -> Floa
     names = encoding.columns or []
     numbers = recoded(numbers, names, categories, encoding.categories)
     if encoding.fills is not None:
-        numbers = np.where(np.isnan(numbers), np.float32(encoding.fills), numbers)
+        numbers = np.where(np.isnan(numbers), np.array(encoding.fills, np.float32), numbers)
     if not encoding.categories:
         return numbers
     columns = [

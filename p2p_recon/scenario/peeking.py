@@ -123,7 +123,7 @@ def column_names(path: str) -> list[str]:
 
 def holds_tokens(source: str) -> bool:
     """Say whether a source is a frame with a whole vector of integers in each row."""
-    given = getattr(source, "given", None)
+    given: Any = getattr(source, "given", None)
     while parts := parts_of(given):
         given = next(iter(parts.sets.values()))
     with suppress(Exception):
@@ -136,7 +136,8 @@ def holds_tokens(source: str) -> bool:
 
 def implied_by_source(source: str) -> dict[str, object]:
     """Return the keys that follow from what a source holds. A path must be absolute."""
-    names, kind, found = [], None, None
+    names: list[str] = []
+    kind, found = None, None
     if isinstance(source, InMemory):
         first = None
         with suppress(Exception):
