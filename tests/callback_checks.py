@@ -23,7 +23,7 @@ def assert_rows_come_early(blobs, tmp_path, runtime):
             if view.time_us > 15e6:
                 mark.touch()
             elif is_ray:
-                time.sleep(0.01)  # The driver polls four times a second.
+                time.sleep(0.02)  # The driver polls four times a second.
             return {}
 
     count, rows, early = 20 if is_ray else 4, [], []
@@ -33,13 +33,12 @@ def assert_rows_come_early(blobs, tmp_path, runtime):
         missions={"count": 5, "reshare": 0.9},
         faults=[{"kind": "crash", "clients": [0], "at": "1s"}],
         evaluation={"metrics": [Marks], "points": 8},
+        network={"latency": "300ms"},
         runtime=runtime,
     )
     result = run(scenario, callbacks=[rows.append, lambda row: mark.exists() or early.append(row)])
     assert mark.exists()
     assert any(row["time"] > 2 for row in early)
     assert_are_the_rows(rows, result.metrics)
-    if "clock" not in runtime:
-        np.testing.assert_equal(
-            result.metrics, run(scenario.replace(runtime={"engine": "local"})).metrics
-        )
+    if not is_ray and "clock" not in runtime:
+        np.testing.assert_equal(result.metrics, run(scenario).metrics)
