@@ -76,7 +76,11 @@ def _labels_of(
     examples: Examples, ids: Ids, settings: Data
 ) -> tuple[NDArray[Any], Integers, dict[str, Any]]:
     """Return the names of the classes or strata, each row's number, and any fields of a task."""
-    given, place = examples.columns["label"], lambda row: examples.place(row, "label")
+
+    def place(row: int) -> str:
+        return examples.place(row, "label")
+
+    given = examples.columns["label"]
     if task := settings.learning_task:
         targets = read_targets(Cells(given, examples.target_names or []), task, place)
         fields = {"task": task, "targets": targets.values, "target_names": tuple(targets.names)}

@@ -61,9 +61,11 @@ def is_inputs_and_labels(given: Any) -> bool:
     if not is_pair(given) or hasattr(given[1], "dtype"):
         return is_pair(given)
     if is_frame(given[1]):
-        first, second = (set(names_in_frame(each)) if is_frame(each) else set() for each in given)
-        has_targets = (first or hasattr(given[0], "dtype")) and first.isdisjoint(second)
-        return len(second) == 1 or bool(has_targets and given[0].shape[0] == len(given[1]))
+        features, others = (
+            set(names_in_frame(each)) if is_frame(each) else set() for each in given
+        )
+        has_targets = (features or hasattr(given[0], "dtype")) and features.isdisjoint(others)
+        return len(others) == 1 or bool(has_targets and given[0].shape[0] == len(given[1]))
     first = next(iter(given[1]), 0) if isinstance(given[1], list) else ()
     return not (isinstance(first, tuple | Mapping) or _is_a_part(first))
 

@@ -273,7 +273,8 @@ class Sgd(BaseLearner):
                 self._store.add(self._inputs, self._labels, self._ids, *held_targets)
         held = self.examples
         columns = self._store.add(inputs, labels, ids, *new_targets)
-        self._inputs, self._labels, self._ids, self._targets = (*columns, None)[:4]
+        self._inputs, self._labels, self._ids = columns[:3]
+        self._targets = columns[3] if new_targets else None
         self._unread, self._tuned = self._unread[:0], None
         if held > _MOST_SHUFFLED_AT_A_MISSION and not self.options.epochs:
             # The next mission may end this pass after one training, so only that much is drawn.

@@ -87,8 +87,9 @@ class ModelTargets:
     def mean_loss(self, outputs: Floats, targets: Floats) -> float:
         """Return the task's loss in the units that the model learns, from those of the user."""
         with np.errstate(all="ignore"):
-            pair = map(self.scaling, (outputs, targets)) if self.scaling else (outputs, targets)
-            return float(self.task.losses(*pair).mean())
+            if self.scaling:
+                outputs, targets = self.scaling(outputs), self.scaling(targets)
+            return float(self.task.losses(outputs, targets).mean())
 
     def step_scale(self, batch: int) -> float:
         """Return the factor of the usual learning rate, for a step on so many examples."""
