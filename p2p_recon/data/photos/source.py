@@ -70,7 +70,7 @@ def load_photos(settings: Data, resizing: Resizing | None) -> Dataset:
         is_test=is_test,
         class_names=class_names,
         field_classes=len(class_names) - settings.base_classes,
-        validation_rows=np.flatnonzero(is_test & (uses != tested)),
+        validation_rows=np.flatnonzero((uses == "val") & has_val),
         owners=_owners(listed, [row_of[key] for key in keys]),
         has_own_split=has_own_split,
     )
