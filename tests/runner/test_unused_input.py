@@ -90,7 +90,7 @@ def test_every_key_is_tried():
         for key in (keys if isinstance(keys, dict) and section != "topology" else ())
         if f"{section}.{key}" not in KEYS
     }
-    others = {"source", "domains", "weights", "pretraining", "preprocessing"}
+    others = {"source", "task", "domains", "weights", "pretraining", "preprocessing"}
     assert untried == NOT_FOR_RESULTS | OVER_AUTO | OF_PLUGINS | others
 
 
