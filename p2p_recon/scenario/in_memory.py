@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from p2p_recon.scenario.formats import INPUT_NAMES, SPLIT_OF, arrays_by_split
@@ -20,6 +21,12 @@ class InMemory(str):
         source = super().__new__(cls, f"{PYTHON}{type(given).__name__}")
         source.given, source.converted = given, {}
         return source
+
+    @cached_property
+    def as_train_and_test(self) -> "InMemory":
+        """Return the data with a list of two sets taken as a train and a test set."""
+        parts = parts_of(self.given) if isinstance(self.given, list) else None
+        return InMemory(tuple(self.given)) if parts and parts.is_ambiguous else self
 
     def __eq__(self, other: object) -> bool:
         return self is other

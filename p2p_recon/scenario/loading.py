@@ -149,6 +149,8 @@ class RawScenario:
             return document
         if source and not source.startswith(PYTHON):
             source = str(self._find("data.source", Path(source)))
+        if isinstance(source, InMemory) and value_at(document, "clients.count") not in (None, 2):
+            document = with_value(document, "data.source", source := source.as_train_and_test)
         implied = implied_by_source(source)
         ignored = [str(name).lower() for name in as_list(value_at(document, "data.ignore_columns"))]
         has_targets = str(value_at(document, "data.task")) in TASKS

@@ -305,6 +305,7 @@ def test_a_list_of_two_is_asked_about_and_either_answer_works():
     with pytest.raises(InputError, match="could be two clients, or a train and a test set"):
         run(static(sets))
     assert_is_nearest_centroid(run(static({"train": sets[0], "test": sets[1]})), labels=Y)
+    assert_is_nearest_centroid(run(static(sets).replace(clients={"count": 3})), labels=Y)
     clients = run(static(dict(enumerate(sets)), test_per_class=0))
     assert np.bincount(clients.observations["client"]).tolist() == [45, 15]
 

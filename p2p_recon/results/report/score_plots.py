@@ -24,8 +24,8 @@ _LINEAR_RANGE = 20
 
 def has_values(record: Record, column: str) -> bool:
     """Say whether a column has any number. An earlier version's run may lack the column."""
-    values = [] if column in record.extra_columns else record.metrics.get(column, [])
-    return bool(np.isfinite(values).any())
+    is_stored = column in record.metrics and column not in record.extra_columns
+    return is_stored and bool(np.isfinite(record.metrics[column]).any())
 
 
 def _against_time(axes: Axes, runs: Runs, lines: list[tuple[Record, str, str, Any]]) -> None:
