@@ -8,7 +8,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,6 @@ from p2p_recon.core.cell_text import DECIMAL_COMMA, to_number
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.measures import F1, R2, Measure
 from p2p_recon.core.units import counted
-
-if TYPE_CHECKING:
-    import torch
 
 CLASSIFICATION = "classification"
 MAX_LABELS, MAX_TARGET = 10_000, 1e15
@@ -59,8 +56,8 @@ class LearningTask(ABC):
         """Group like rows, and name each group. Skews deal strata as they would deal classes."""
 
     @abstractmethod
-    def loss(self, outputs: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
-        """Return the mean loss, to train on."""
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        """Return the mean loss of torch tensors, to train on."""
 
     @abstractmethod
     def losses(self, outputs: Floats, targets: Floats) -> Floats:
@@ -102,7 +99,7 @@ class Regression(LearningTask):
         ]
         return strata, names
 
-    def loss(self, outputs: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
+    def loss(self, outputs: Any, targets: Any) -> Any:
         return (outputs - targets).square().mean()
 
     def losses(self, outputs: Floats, targets: Floats) -> Floats:
@@ -155,10 +152,8 @@ class MultiLabel(LearningTask):
         names = [*(f"rarest: {name}" for name in targets.names), "no label"]
         return strata, [names[number] for number in found]
 
-    def loss(self, outputs: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
-        from torch.nn import functional
-
-        return functional.binary_cross_entropy_with_logits(outputs, targets.to(outputs.dtype))
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        return (outputs.logaddexp(outputs.new_zeros(())) - targets * outputs).mean()
 
     def losses(self, outputs: Floats, targets: Floats) -> Floats:
         logits = outputs.astype(float)
