@@ -25,6 +25,7 @@ NO_NUMBER = frozenset(("", "?", "na", "n/a", "#n/a", "nan", "null", "none"))
 """These mark a missing number. Among categories only the first two do, as NA may be a name."""
 MISSING_ADVICE = "data.missing: drop leaves such rows out, and mean or median fills such cells"
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0+)?")
+AS_NUMPY_WRITES = re.compile(r"-?\d\.\d{18}e[-+]\d\d")
 
 
 class Table:
@@ -68,7 +69,7 @@ class Table:
     def categories(self, name: str) -> NDArray[np.str_]:
         """Return a column as text, which is empty where it is missing. 3.0 is written as 3."""
         texts, places = np.unique(as_texts(self.column(name)), return_inverse=True)
-        plain = [whole[1] if (whole := _WHOLE.fullmatch(text)) else text for text in texts.tolist()]
+        plain = [text if (whole := _whole(text)) is None else str(whole) for text in texts.tolist()]
         return np.array(["" if text == "?" else text for text in plain])[places]
 
     def is_text(self, name: str) -> bool:
@@ -192,9 +193,22 @@ def is_word(cell: str) -> bool:
 def whole_if_all(cells: NDArray[np.str_]) -> NDArray[Any]:
     """Labels such as 3 and 3.0 are integers, and those such as 007 stay text."""
     texts, places = np.unique(cells, return_inverse=True)
-    found = list(map(_WHOLE.fullmatch, texts.tolist()))
-    wholes = [int(whole[1]) for whole in found if whole]
-    return np.array(wholes)[places] if all(found) else cells
+    wholes = list(map(_whole, texts.tolist()))
+    return cells if None in wholes else np.array(wholes)[places]
+
+
+def as_names(column: NDArray[Any]) -> NDArray[np.str_]:
+    """Write whole numbers plainly. With a gap among them, pandas writes 3 as 3.0, and R has NA."""
+    texts, places = np.unique(as_texts(column), return_inverse=True)
+    wholes = ["" if is_no_number(text) else _whole(text) for text in texts.tolist()]
+    is_numbered = None not in wholes and set(wholes) != {""}
+    return (np.array(list(map(str, wholes))) if is_numbered else texts)[places]
+
+
+def _whole(text: str) -> int | None:
+    if found := _WHOLE.fullmatch(text):
+        return int(found[1])
+    return to_whole(text) if AS_NUMPY_WRITES.fullmatch(text) else None
 
 
 def as_texts(column: NDArray[Any]) -> NDArray[np.str_]:

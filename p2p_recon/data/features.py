@@ -21,7 +21,7 @@ from p2p_recon.data.columns import (
 )
 from p2p_recon.data.encoding import Categories, coded
 from p2p_recon.data.examples import Examples
-from p2p_recon.data.feature_tables import Table, column_named
+from p2p_recon.data.feature_tables import Table, as_names, column_named
 from p2p_recon.data.inputs import as_array, inputs_as
 from p2p_recon.data.targets import cells_of
 from p2p_recon.scenario.data import Data
@@ -119,6 +119,8 @@ def of_table(table: Table, settings: Data, title: str) -> Examples:
     features, inputs, categories = _features(table, names, settings)
     labels, target_names, rows = label_names(roles), None, np.arange(len(inputs))
     columns = {role: table.column(name) for role, name in roles.items() if name not in labels}
+    if "client" in columns:
+        columns["client"] = as_names(columns["client"])
     if settings.missing != "refuse" and (is_gap := np.any(list(map(table.gaps, labels)), 0)).any():
         # A row with no label borrows one, and loses its features. It is then left out, and the
         # other rows keep their numbers.

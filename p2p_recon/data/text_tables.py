@@ -17,6 +17,7 @@ from p2p_recon.core.files import read_text
 from p2p_recon.data.archives import source_error
 from p2p_recon.data.csv_files import MOST_TITLE_ROWS, Sheet, read_sheet
 from p2p_recon.data.feature_tables import (
+    AS_NUMPY_WRITES,
     MAX_BYTES,
     TRUTHS,
     Table,
@@ -51,6 +52,8 @@ class TextTable(Table):
         is_body = (sheet.cells[:, :width] != sheet.cells[first, :width]).any(axis=1)
         is_body[:first] = False
         self._body, self.index, self.own_index = sheet.only(is_body), [], []
+        if any(map(AS_NUMPY_WRITES.fullmatch, self._body.cells[:1].flat)):
+            names[0] = names[0].removeprefix("# ")  # numpy writes its header as a comment.
         if header == "auto":
             header = _is_a_header(names, self._body, known, self.title)
         self.header, self.has_header, self.notes = names, bool(header), []

@@ -114,6 +114,9 @@ def _grid(
         return Grid.of(
             "sweep", base._raw, read, seeds, source, read_tuning(tune, tune_by, read, source)
         )
+    if not isinstance(base, str | os.PathLike):
+        kind = type(base).__name__
+        raise InputError(f"must be a Scenario or a sweep file's path, not {kind}", key="base")
     if axes is not None:
         cause = "a sweep file has its own; to vary a scenario file, give Scenario.load(path)"
         raise InputError(cause, key="axes")

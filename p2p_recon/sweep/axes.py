@@ -108,7 +108,7 @@ def _axis(name: str, values: object, source: Source) -> Axis:
         raise source.refusal(where, cause)
     elif isinstance(values, Iterable) and not isinstance(values, str):
         values = map(as_source, values) if name == SOURCE_KEY else values
-        listed = [(_label(value, index), value) for index, value in enumerate(values)]
+        listed = [(_label(name, value, index), value) for index, value in enumerate(values)]
         # Different classes may have one name. A value that is given twice is refused below.
         firsts = dict(reversed(listed))
         shared = {
@@ -124,7 +124,8 @@ def _axis(name: str, values: object, source: Source) -> Axis:
             for index, (label, value) in enumerate(listed)
         ]
     else:
-        raise source.refusal(where, f"must be a list of values, such as [{_label(values, 0)}]")
+        example = _label(name, values, 0)
+        raise source.refusal(where, f"must be a list of values, such as [{example}]")
     if not choices:
         raise source.refusal(where, "has no values")
     seen = set()
@@ -172,21 +173,24 @@ def _all_keys(section: type[Section]) -> Iterator[str]:
             yield from (f"{key}.{rest}" for rest in _all_keys(inner))
 
 
-def _label(value: object, index: int) -> str:
-    """Label a value as it was typed. A graph or a function has no text, so it gets a number."""
+def _label(axis: str, value: object, index: int) -> str:
+    """Label a value as it was typed. A graph or a lambda has no text, so it gets a number."""
     if isinstance(value, Mapping):
-        pairs = (f"{key}: {_label(inner, index)}" for key, inner in value.items())
+        pairs = (f"{key}: {_label(axis, inner, index)}" for key, inner in value.items())
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(_label(inner, index) for inner in value)}]"
+        return f"[{', '.join(_label(axis, inner, index) for inner in value)}]"
     if isinstance(value, type):
         return value.__name__
     if isinstance(value, InMemory):
         return f"data {index + 1}"
     if hasattr(value, "state_dict"):
         return f"{type(value).__name__} {index + 1}"
-    if hasattr(value, "adjacency") or callable(value):
+    if hasattr(value, "adjacency") or (callable(value) and is_within(axis, "topology")):
         return f"graph {index + 1}"
+    if callable(value):
+        name = getattr(value, "__name__", "")
+        return name if name.isidentifier() else f"function {index + 1}"
     if isinstance(value, os.PathLike):
         return str(os.fspath(value))
     return json.dumps(value) if isinstance(value, bool | None) else str(value)

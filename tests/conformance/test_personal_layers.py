@@ -199,3 +199,8 @@ def test_both_resume_to_the_same_weights(tmp_path):
         run(given, out=tmp_path / "run")
     resumed = run(given, out=tmp_path / "run", resume=True)
     assert torch.equal(weights_of(resumed), weights_of(run(given)))
+
+
+def test_a_scale_without_fine_tuning_is_refused():
+    with pytest.raises(InputError, match="fine_tune_scale needs fine_tune"):
+        run(scenario("dpsgd", small_network(), fine_tune_scale=0.1))

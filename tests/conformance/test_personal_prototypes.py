@@ -62,3 +62,11 @@ def test_a_clients_own_means_are_in_checkpoints(tmp_path):
         run(scenario(), out=tmp_path / "run")
     resumed = run(scenario(), out=tmp_path / "run", resume=True)
     np.testing.assert_array_equal(resumed.prototypes["means"], run(scenario()).prototypes["means"])
+
+
+@pytest.mark.parametrize("keys", [{}, {"gossip.codec": "int8"}])
+def test_exactness_is_that_of_the_shared_table(keys):
+    plain = run(scenario("prototypes", keys)).summary["exact"]
+    summary = run(scenario(keys=keys, own_classes=True)).summary
+    assert summary["exact"] == plain
+    assert plain["means"] == summary["reach"][0]["exact"] == (not keys)

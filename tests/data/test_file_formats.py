@@ -331,3 +331,23 @@ def test_a_time_may_have_a_decimal_comma(tmp_path):
     (path := tmp_path / "t.csv").write_text(f"split;client;time;label;a\n{rows}")
     result = run(static(path, base_classes=0).replace({"missions.mode": "staggered"}))
     assert result.observations["time"].tolist() == [0, 2.5]
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_what_numpy_saves_by_default_has_whole_labels_and_plain_names(tmp_path, delimiter):
+    path, header = tmp_path / "rows.txt", delimiter.join(["a", "b", "c", "label"])
+    np.savetxt(path, np.c_[X, 5 * Y], delimiter=delimiter, header=header)
+    result = run(static(path))
+    assert result.summary["features"] == ["a", "b", "c"]
+    assert answers(result, FRAME) == assert_is_nearest_centroid(result, labels=5 * Y)
+
+
+@pytest.mark.parametrize("gap", ["", "NA"])
+def test_a_gap_among_numbered_clients_changes_no_name(tmp_path, gap):
+    clients = np.where(np.arange(60) < 55, np.array([2, 10])[np.arange(60) % 2], np.nan)
+    frame = FRAME.assign(client=clients, split=np.where(TRAIN, "train", "test"))
+    (path := tmp_path / "rows.csv").write_text(csv(frame, na_rep=gap))
+    scenario = Scenario(
+        data={"source": path}, missions={"mode": "static"}, runtime={"engine": "local"}
+    )
+    assert run(scenario).names == ["2", "10"]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from helpers import read_csv
 
 from p2p_recon import InputError, Scenario, open_sweep, run_sweep
@@ -103,3 +104,18 @@ def test_what_cannot_be_tuned_is_refused_before_any_cell(base, tmp_path, changes
     with pytest.raises(InputError, match=message):
         run_sweep(base.replace(changes), {"view": FEATURES}, **keys)
     assert not (tmp_path / "sweep/cells").exists()
+
+
+def test_functions_are_labelled_by_their_names(base):
+    def adam(parameters):
+        return torch.optim.Adam(parameters)
+
+    axes = {"learner.optimiser": [adam, lambda parameters: torch.optim.SGD(parameters, lr=0.1)]}
+    learner = {"name": "dpsgd", "rounds": 1, "options": {"reference_epochs": 0}}
+    sweep = run_sweep(base.replace(learner=learner), axes, tune="learner.optimiser")
+    assert sweep.table["learner.optimiser"].tolist() == ["adam", "function 2"]
+
+
+def test_a_dict_is_no_base():
+    with pytest.raises(InputError, match="base: must be a Scenario"):
+        run_sweep({"seed": 1}, {"network.loss": [0, 0.1]})

@@ -42,7 +42,8 @@ def measure_exactness(clients: list[Prototypes], pooled: Prototypes) -> Exactnes
     lengths = np.linalg.norm(pooled.means, axis=1)
     lengths[lengths == 0] = 1
     counts_agree, excess, error = bool(clients), 0, float(not clients)
-    for prototypes in set(clients):  # Clients with equal tables have one object.
+    # Clients with equal tables have one object.
+    for prototypes in {table.shared or table for table in clients}:
         means, counts = on_classes(prototypes, pooled.classes)
         counts_agree &= np.array_equal(counts, pooled.counts)
         counts_agree &= bool(counts.sum() == prototypes.counts.sum())

@@ -58,4 +58,4 @@ class PersonalPrototypes(Learner):
 
         # Contributions move with their class, since a head may read their spread about its mean.
         parts = table.contributions and moved(table.contributions)
-        return replace(moved(table), contributions=parts)
+        return replace(moved(table), contributions=parts, shared=table)

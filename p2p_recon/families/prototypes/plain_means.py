@@ -29,7 +29,7 @@ def _digest(table: Prototypes) -> bytes:
     for column in (table.classes, table.counts, table.means, *offsets):
         hasher.update(column.tobytes())
     hasher.update(table.scatter.key if table.scatter else b"")
-    parts = filter(None, (table.contributions, table.clusters))
+    parts = filter(None, (table.contributions, table.clusters, table.shared))
     return hasher.digest() + b"".join(map(_digest, parts))
 
 

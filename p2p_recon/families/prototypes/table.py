@@ -29,6 +29,8 @@ class Prototypes:
     """These give the spread in each mission that the client saw itself. Some heads read them."""
     scatter: ScatterMatrix | None = None
     """This is the spread of examples about their classes' means. Some heads read it."""
+    shared: "Prototypes | None" = None
+    """This is the protocol's table, if the client has personalised it. Exactness is of that."""
 
     @classmethod
     def of_examples(cls, classes: Integers | Sequence[int], embeddings: Floats) -> Self:

@@ -124,6 +124,10 @@ class SgdSettings:
         1.0, "The factor of the learning rate in fine-tuning."
     )
 
+    def __post_init__(self) -> None:
+        if self.fine_tune_scale != 1 and not self.fine_tune:
+            raise ValueError("fine_tune_scale needs fine_tune, the number of epochs")
+
     @property
     def standardises(self) -> bool:
         return self.model in BUILT_IN_MODELS if self.standardise == "auto" else self.standardise
