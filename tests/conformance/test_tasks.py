@@ -117,13 +117,28 @@ def house_prices():
     return sizes * np.logspace(-2, 4, 40), prices
 
 
-@pytest.mark.parametrize("data", [house_prices(), datasets.load_diabetes(return_X_y=True)])
+def precise_readings():
+    """The noise is so low that even the features' weakest directions matter. One is repeated."""
+    rng = np.random.default_rng(2)
+    readings = rng.normal(size=(1500, 20)) @ rng.normal(size=(20, 20)) + rng.normal(size=(1500, 1))
+    targets = readings @ rng.normal(size=20) + 0.1 * rng.normal(size=1500)
+    return np.c_[readings, readings[:, 0]], targets
+
+
+@pytest.mark.parametrize(
+    "data", [house_prices(), precise_readings(), datasets.load_diabetes(return_X_y=True)]
+)
 def test_linear_regression_ends_within_5_percent_of_least_squares(data):
     (inputs, targets), cut = data, len(data[0]) * 3 // 4
     train, test = (inputs[:cut], targets[:cut]), (inputs[cut:], targets[cut:])
     keys = {"source": (train, test), "task": "regression"}
     result = p2p_recon.run(
-        p2p_recon.Scenario(data=keys, learner={"name": "dpsgd"}, runtime={"engine": "local"})
+        p2p_recon.Scenario(
+            data=keys,
+            learner={"name": "dpsgd"},
+            evaluation={"points": 5},
+            runtime={"engine": "local"},
+        )
     )
     least_squares = linear_model.LinearRegression().fit(*train).predict(test[0])
     best = metrics.mean_squared_error(test[1], least_squares)

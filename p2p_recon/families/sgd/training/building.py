@@ -199,7 +199,8 @@ def restored_module(
         layers["convert"] = Convert(divisor.dtype, int(divisor), int(state["convert.layout"]))
         shape = tuple(layers["convert"](inputs).shape[1:])
     if "standardise.mean" in state:
-        layers["standardise"] = Standardise(shape)
+        layers["standardise"] = standardise = Standardise(shape)
+        standardise.whitening = state.get("standardise.whitening")
     with seeded_everything(0, "cpu"):
         layers |= {"model": new_model(given, hidden, classes, shape), "scores": Scores(classes)}
         layers |= {"own_units": OwnUnits(classes)} if "own_units.centre" in state else {}
@@ -223,6 +224,9 @@ def _targets_for(
         scaling = Scaling.fit(dataset.targets[rows]) if task.has_units else None
         is_open = options.optimiser == "sgd" and deployment.scenario.learner.learning_rate is None
         if is_open and options.model in BUILT_IN_MODELS:
+            # Least squares' answer is the same for whitened inputs, and SGD finds it far sooner.
+            if task.has_units and options.model != "mlp" and options.standardise == "auto":
+                cast(Standardise, module.standardise).whiten(dataset.inputs, rows, module[:-2])
             rate = SteadyRate.fit(module, dataset.inputs[rows], task, options.learning_rate)
     is_double = any(each.dtype == torch.float64 for each in module.parameters())
     dtype = torch.float64 if is_double else torch.float32
@@ -257,6 +261,11 @@ def network_of(deployment: Deployment) -> Network:
     if isinstance(first, Convert) and first.reshapes_or_scales and not dataset.has_images:
         notes = [f"the model gets the inputs as {first.describe()}, since it refuses them as given"]
     targets = _targets_for(module, deployment, rows)
+    if "standardise.whitening" in module.state_dict():
+        notes.append(
+            "the features are whitened with all the training rows' covariance, for no bytes; "
+            "learner.options.standardise: true only scales them"
+        )
     if targets and targets.rate and (steady := targets.rate.at(options.batch)) != rate:
         notes.append(f"learner.learning_rate is {steady:.2g} here, to suit the inputs and targets")
     trained = {name: each.shape for name, each in module.named_parameters() if each.requires_grad}

@@ -16,6 +16,7 @@ from p2p_recon.core.parts import map_parts
 AS_GIVEN, ONE_CHANNEL, CHANNELS_FIRST, FLAT = range(4)
 _LAYOUT_WORDS = "", " with one channel", " with the channels first", " vectors"
 _MOST_SCALING_NUMBERS = 10_000_000
+_MOST_WHITENED_FEATURES, _ROWS_PER_WHITENED_FEATURE, _LEAST_VARIANCE = 1000, 10, 1e-6
 
 
 def as_tensor(inputs: NDArray[Any], device: str = "cpu") -> Any:
@@ -92,11 +93,14 @@ class Standardise(nn.Module):
 
     mean: torch.Tensor
     deviation: torch.Tensor
+    whitening: torch.Tensor | None
+    """If this is set, the scaled features are multiplied by it, and are then uncorrelated."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(shape[0], *[1] * len(shape[1:])))
         self.register_buffer("deviation", torch.ones_like(self.mean))
+        self.register_buffer("whitening", None)
 
     def fit(self, inputs: NDArray[Any], rows: NDArray[Any], before: nn.Module) -> None:
         """Take the statistics of these rows, as they come from the layers `before`."""
@@ -106,8 +110,22 @@ class Standardise(nn.Module):
         self.mean.view(-1).copy_(mean)
         self.deviation.view(-1).copy_(deviation.where(deviation > 0, 1))
 
+    def whiten(self, inputs: NDArray[Any], rows: NDArray[Any], before: nn.Module) -> None:
+        """Add ZCA whitening, if the rows are vectors and are enough to tell their covariance."""
+        most = min(_MOST_WHITENED_FEATURES, len(rows) // _ROWS_PER_WHITENED_FEATURE)
+        if self.mean.ndim > 1 or not 1 < len(self.mean) <= most:
+            return
+        stride = math.ceil(len(rows) * inputs[0].size / _MOST_SCALING_NUMBERS)
+        sample = self(before(as_tensor(inputs[rows[::stride]]))).double()
+        variances, axes = torch.linalg.eigh(sample.T @ sample / len(sample))
+        # No row trains the weights along an empty direction, so it mustn't be stretched.
+        stretches = variances.where(variances > _LEAST_VARIANCE, 1).rsqrt()
+        # Rounding keeps the last bits, which vary with threads, out of the matrix.
+        self.whitening = (axes * stretches @ axes.T).round(decimals=5).float()
+
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return (inputs - self.mean) / self.deviation
+        scaled = (inputs - self.mean) / self.deviation
+        return scaled if self.whitening is None else scaled @ self.whitening
 
 
 def scores_of(output: Any) -> torch.Tensor:
