@@ -170,6 +170,13 @@ def test_a_model_that_diverges_scores_worst():
     assert any("diverged" in note for note in result.summary["notes"])
 
 
+def test_an_own_model_that_diverges_on_large_units_gets_advice_that_works():
+    raw = scenario("regression", 1e6 * Y, model=nn.Sequential(nn.Linear(5, 4), nn.Linear(4, 3)))
+    assert any("standardised" in note for note in p2p_recon.run(raw).summary["notes"])
+    mended = p2p_recon.run(raw.replace({"learner.options.standardise": True}))
+    assert not any("diverged" in note for note in mended.summary["notes"])
+
+
 def test_a_resumed_run_ends_the_same(tmp_path):
     keys = {"missions.mode": "staggered", "missions.examples": 1, "learner.batch": 4}
     wanted = scenario("regression", Y, learning_rate=None).replace(keys)

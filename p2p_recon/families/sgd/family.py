@@ -139,9 +139,12 @@ class SgdFamily(Family):
             yield "no loss is reported, since learner.loss fails in eval mode or on many rows"
         if counts[-1]:
             first = next(point for point, count in zip(points, counts, strict=True) if count)
+            task, advice = outcome.dataset.task, "a lower learner.learning_rate"
+            if task and task.has_units and not outcome.plan.plugins.learner.options.standardises:
+                advice += ", or inputs and targets that are standardised"
             yield (
                 f"training diverged by {first.time:,.1f} s. At the end that holds for "
-                f"{counted(counts[-1], 'client')}; try a lower learner.learning_rate"
+                f"{counted(counts[-1], 'client')}; try {advice}"
             )
         if outcome.plan.training_end_us and outcome.plan.sends and not points[-1].bytes:
             yield (

@@ -71,7 +71,8 @@ class ModelTargets:
 
         def loss(output: Any, targets: torch.Tensor) -> torch.Tensor:
             outputs = scores_of(output).reshape(targets.shape)
-            return self.task.loss(outputs, (targets - centre) / deviation)
+            mean: torch.Tensor = self.task.loss(outputs, (targets - centre) / deviation)
+            return mean
 
         return loss
 
