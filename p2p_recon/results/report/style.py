@@ -20,6 +20,10 @@ from p2p_recon.results.report.summary import printable
 
 BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
 BLACK, RED, ORANGE, GREY = "#222222", "#d55e00", "#e69f00", "#999999"
+BLANK = "#eeeeee"
+"""This shows where a heat map has no value."""
+ON_LIGHT, ON_DARK = "#010101", "#fefefe"
+"""These are for text on a coloured cell. Unlike black and white, they stay in a dark theme."""
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 RUN_COLOURS = (BLUE, GREEN, PINK, SKY)
 LOWEST_SHOWN = -1.0
