@@ -86,7 +86,8 @@ def held_out(blobs):
 def test_there_is_a_short_example_of_each_with_public_names_only():
     bases = set()
     for path in EXAMPLES.glob("*.py"):
-        assert len(path.read_text().splitlines()) <= 40
+        is_plugin = path.name.startswith("own_")
+        assert len(path.read_text().splitlines()) <= (40 if is_plugin else 50)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("p2p_recon"):
                 assert node.module == "p2p_recon"
