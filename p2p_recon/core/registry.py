@@ -95,7 +95,7 @@ FAMILIES = {
 PRESENTERS = {
     "prototypes": "families.prototypes.report:PrototypePresenter",
     "sgd": "families.sgd.report:SgdPresenter",
-    "incremental": "results.presenter:Presenter",
+    "incremental": "families.incremental.report:IncrementalPresenter",
     "domains": "families.domains.report:DomainPresenter",
 }
 """These show what a run stored, by the name of its family."""

@@ -112,7 +112,7 @@ class Evaluator(Stateful):
             with suppress(Exception):  # A counter may have no value until the end, as a ratio has.
                 counters += slot.counters()
         running = len(self._clients) - sum(not slot.is_evaluated for slot in self._stoppable)
-        of_fleet = self._scorer.fleet_part([slots[address].learner for address in sorted(slots)])
+        of_fleet = self._scorer.fleet_part([slots[address] for address in sorted(slots)], time_us)
         part = PartialMetrics(
             time_us,
             sent,

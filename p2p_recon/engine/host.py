@@ -157,6 +157,7 @@ class Host(Stateful):
             return -1
         self.traffic.messages["delivered"] += 1
         slot.bytes_from[source] += size
+        slot.heard_at_us[source] = step.now_us
         slot.peer.on_message(step, source, payload)
         if is_repeat or step.duplicate_bytes > 0:
             duplicate = size if is_repeat else min(step.duplicate_bytes, size)

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from p2p_recon.core.learner import BaseLearner, Knowledge
 from p2p_recon.core.scoring import Score
 from p2p_recon.engine.exam import Attempt, Exam
+
+if TYPE_CHECKING:
+    from p2p_recon.engine.slot import PeerSlot
 
 
 class Scorer:
@@ -52,7 +55,7 @@ class Scorer:
         """Return a learner's loss on its own training examples, if it keeps them."""
         return math.nan
 
-    def fleet_part(self, learners: Sequence[Any]) -> Sequence[Any] | None:
+    def fleet_part(self, slots: Sequence["PeerSlot"], time_us: int) -> Sequence[Any] | None:
         """Return one Host's part of any measures of the whole fleet, as plain data."""
         return None
 

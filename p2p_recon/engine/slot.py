@@ -41,6 +41,8 @@ class PeerSlot(Stateful):
     _views: Saved[dict[int, LinkView]]
     bytes_from: Saved[dict[int, int]]
     """These are the bytes that were delivered, by sender."""
+    heard_at_us: Saved[dict[int, int]]
+    """This holds when each sender's latest message reached this incarnation."""
     outputs: Saved[int]
     """This counts the timers and messages so far, which orders those of one instant."""
     trace: Saved[int]
@@ -72,6 +74,7 @@ class PeerSlot(Stateful):
 
     def start_afresh(self) -> None:
         """Make a learner and a peer that know nothing."""
+        self.heard_at_us = {}
         host, equipment = self._host, self._equipment
         own = {"address": self.spec.address, "incarnation": self.incarnation}
         learner_setup = host.learner_setup(

@@ -36,6 +36,19 @@ class Presenter:
     sweep_page: ClassVar[str] = "sweep.html"
     """A family's own templates extend these, and are named by their paths under families/."""
     accuracy_scope: ClassVar[str] = "on the classes seen so far"
+    pooled_words: ClassVar[str] = "pooled"
+    isolated_words: ClassVar[str] = "isolated"
+    """These name the references in the sentence that opens a report."""
+    column_labels: ClassVar[Mapping[str, str]] = {}
+    """These columns of metrics.csv are the family's and not a user's. Each has its axis's label."""
+
+    def troubles(self, summary: Summary) -> list[str]:
+        """Return a clause for each thing that went wrong, with which a report then opens."""
+        return []
+
+    def spread_titles(self, record: Record) -> Mapping[str, str]:
+        """Give a title to each array of spread.npz that tells how classes travelled in this run."""
+        return {}
 
     def accuracy_rows(self, summary: Summary) -> Rows:
         """Return the rows that follow the accuracy."""

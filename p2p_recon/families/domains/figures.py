@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 from p2p_recon.results.presenter import CellDetails
 from p2p_recon.results.record import Record
 from p2p_recon.results.report import style
+from p2p_recon.results.report.gaps import broken
 from p2p_recon.results.report.style import literal, new_figure
 
 _MAX_NAMED_DOMAINS = 12
@@ -29,7 +30,8 @@ def domains_figure(record: Record) -> Figure:
         own = rows["domain"] == name
         done = (rows["stage"][own] - 1) * rounds + rows["round"][own]
         label = style.legend_text(name[:30])
-        curves.plot(done, rows["accuracy"][own], marker=".", label=label, **line)
+        points = (broken(record, each, rows["time"][own]) for each in (done, rows["accuracy"][own]))
+        curves.plot(*points, marker=".", label=label, **line)
     for stage in range(1, len(found["matrix"])):
         curves.axvline(stage * rounds, color=style.GREY, lw=0.8)
     curves.set(xlabel="Round", xlim=(0, None), ylim=(0, 1.02))
@@ -59,7 +61,7 @@ def _draw_matrix(axes: Axes, matrix: Any, names: list[str], sequence: list[str] 
     axes.set_yticks(range(len(values)), stages)
     for (stage, column), value in np.ndenumerate(values):
         text = "" if np.isnan(value) else f"{value:.{int(len(names) < 8)}f}"
-        ink = "black" if value > 55 else "white"
+        ink = style.ON_LIGHT if value > 45 else style.ON_DARK
         axes.text(column, stage, text, ha="center", va="center", size=9, color=ink)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from p2p_recon.core.arrays import Columns
 from p2p_recon.core.scoring import mean_of_defined
 from p2p_recon.core.units import counted, format_bytes
-from p2p_recon.families.prototypes.report import PrototypePresenter
+from p2p_recon.families.prototypes.report import OF_PROTOTYPES, PrototypePresenter
 from p2p_recon.results.presenter import AscentPoint, CellDetails, Rows, Summary
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.summary import percent, points
@@ -33,8 +33,9 @@ class DomainPresenter(PrototypePresenter):
     }
 
     def accuracy_rows(self, summary: Summary) -> Rows:
+        references = [] if summary["exact"] else [OF_PROTOTYPES]
         if not (found := summary["domains"])["matrix"]:
-            return []
+            return references
         finals = zip(found["names"], map(percent, found["matrix"][-1]), strict=True)
         stages = f"{percent(found['average_accuracy'])} on the domains met so far, "
         stages += f"{percent(found['stage_accuracy'])} on each stage's own; "
@@ -43,6 +44,7 @@ class DomainPresenter(PrototypePresenter):
         if found["bytes_to_converge"] is not None:
             converged += f" over the stages; {format_bytes(found['bytes_to_converge'])} per client"
         return [
+            *references,
             ("Domains", ", ".join(map(" ".join, finals))),
             ("Stages", f"{stages}forgetting {points(found['forgetting'])}"),
             ("Pool", pool),

@@ -1,5 +1,6 @@
 """What a report says of prototypes: how exact they are, what was in reach, and privacy."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from p2p_recon.core.units import counted
@@ -12,12 +13,23 @@ from p2p_recon.results.record import Record
 from p2p_recon.results.report.summary import percent
 
 _MAX_GROUPS, _MAX_NAMES = 1_000, 6
+OF_PROTOTYPES = "References", "pooled and isolated are plain prototypes, and not the run's model"
 
 
 class PrototypePresenter(Presenter):
     """A family that builds on this may have runs with no prototypes, of which this says nothing."""
 
     run_page = "prototypes/run.html"
+    pooled_words = "prototypes of all the examples pooled"
+    isolated_words = "prototypes of each client's own"
+
+    def spread_titles(self, record: Record) -> Mapping[str, str]:
+        if not record.summary["exact"]:
+            return {}
+        return {
+            "known": "Clients that have heard of it",
+            "held": "Its examples that the mean client has",
+        }
 
     def example_rows(self, summary: Summary) -> Rows:
         exact = [("Exact", _exactness(summary))] if summary["exact"] else []

@@ -1,4 +1,4 @@
-"""Scoring in gossip SGD, which also measures how far apart the clients' weights are."""
+"""Scoring in gossip SGD, which also measures consensus distance and staleness."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from p2p_recon.core.learner import Knowledge
 from p2p_recon.core.scoring import Logits
 from p2p_recon.engine.exam import Attempt
 from p2p_recon.engine.scorer import Scorer
+from p2p_recon.engine.slot import PeerSlot
 from p2p_recon.families.sgd.client import Sgd
 
 MOST_COMPARED_WEIGHTS = 10_000
@@ -27,6 +28,10 @@ class WeightSpread(NamedTuple):
     mean: Floats
     squares: float
     """This is the sum of the clients' squared distances from their mean."""
+    neighbours: int = 0
+    """This counts the pairs of a client and a neighbour that it has heard from."""
+    stale_rounds: int = 0
+    """This sums, over those pairs, the whole rounds since the latest message arrived."""
 
 
 class WeightScorer(Scorer):
@@ -45,7 +50,16 @@ class WeightScorer(Scorer):
     def training_loss(self, learner: Sgd) -> float:
         return learner.training_loss()
 
-    def fleet_part(self, learners: Sequence[Sgd]) -> WeightSpread:
+    def fleet_part(self, slots: Sequence[PeerSlot], time_us: int) -> WeightSpread:
+        ages = [
+            max(0, time_us - heard_us) // slot.setup.every_us
+            for slot in slots
+            for heard_us in slot.heard_at_us.values()
+        ]
+        spread = self._spread([cast(Sgd, slot.learner) for slot in slots])
+        return spread._replace(neighbours=len(ages), stale_rounds=sum(ages))
+
+    def _spread(self, learners: Sequence[Sgd]) -> WeightSpread:
         models = (each.weights[: sum(each.sizes)] for each in learners)
         finite = [each for each in models if np.isfinite(each).all()]
         diverged = sum(each.has_diverged() for each in learners)
@@ -58,12 +72,18 @@ class WeightScorer(Scorer):
         return WeightSpread(len(finite), diverged, scale * mean, scale**2 * squares)
 
     def fleet_columns(self, parts: Sequence[Sequence[Any]]) -> dict[str, float]:
-        """Return the root mean square distance from the mean model, and the diverged clients."""
-        spreads = list(map(WeightSpread._make, parts))
+        """Return the consensus distance, the diverged clients, and the mean staleness."""
+        spreads = [WeightSpread(*part) for part in parts]
         sound = [part._replace(mean=np.asarray(part.mean)) for part in spreads if part.clients]
         distance, diverged = math.nan, sum(part.diverged for part in spreads)
         if clients := sum(part.clients for part in sound):
             mean = sum(part.clients * part.mean for part in sound) / clients
             between = (part.clients * np.square(part.mean - mean).sum() for part in sound)
             distance = math.sqrt((sum(part.squares for part in sound) + sum(between)) / clients)
-        return {"consensus_distance": distance, "clients_diverged": diverged}
+        pairs = sum(part.neighbours for part in spreads)
+        staleness = sum(part.stale_rounds for part in spreads) / pairs if pairs else math.nan
+        return {
+            "consensus_distance": distance,
+            "clients_diverged": diverged,
+            "staleness_rounds": staleness,
+        }

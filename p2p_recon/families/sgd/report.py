@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,11 @@ from p2p_recon.core.arrays import Arrays
 from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.tasks import LearningTask
+from p2p_recon.core.units import counted
 from p2p_recon.core.user_code import importing_afresh
 from p2p_recon.results.prediction import ClientClassifier, StoredClassifiers
-from p2p_recon.results.presenter import Presenter
+from p2p_recon.results.presenter import Presenter, Summary
+from p2p_recon.results.record import Record
 from p2p_recon.scenario.data import PYTHON, name_of_code
 from p2p_recon.scenario.fields import setting_at
 from p2p_recon.scenario.finding import find_code, names_a_module
@@ -25,10 +27,31 @@ if TYPE_CHECKING:
 
 
 class SgdPresenter(Presenter):
+    run_page = "sgd/run.html"
+    pooled_words = "one model trained on all the examples pooled"
+    isolated_words = "clients that train alone"
+    column_labels: ClassVar = {
+        "consensus_distance": "Consensus distance",
+        "staleness_rounds": "Staleness (rounds)",
+        "clients_diverged": "Clients that have diverged",
+    }
     sweep_notes = (
         "In gossip SGD each setting has its own pooled and isolated, so compare final scores, "
         "and not regrets or gains.",
     )
+
+    def troubles(self, summary: Summary) -> list[str]:
+        diverged = int(summary["metrics"].get("clients_diverged") or 0)
+        return [f"training diverged on {counted(diverged, 'client')}"] if diverged else []
+
+    def page_values(self, record: Record) -> dict[str, Any]:
+        from p2p_recon.results.report.page import column_figures  # `predict` draws nothing.
+
+        stored = {name: record.metrics.get(name, np.empty(0)) for name in self.column_labels}
+        if not stored["clients_diverged"].any():
+            del stored["clients_diverged"]
+        drawn = [name for name, values in stored.items() if np.isfinite(values).any()]
+        return {"curves": column_figures(record, drawn)}
 
     def model_name(self, scenario: Scenario) -> str:
         name = name_of_code(setting_at(scenario, "learner.model"))

@@ -24,6 +24,7 @@ _MAX_LABELLED = 50
 _MAX_AS_VECTORS = 3_000
 _MAX_FOR_SPRINGS = 350
 _PIVOTS = 50
+_KEY: dict[str, Any] = {"location": "bottom", "shrink": 0.6, "aspect": 30, "pad": 0.02}
 _ARROW: dict[str, Any] = {"width": 0.001, "headwidth": 9, "headlength": 12, "headaxislength": 10}
 
 
@@ -57,7 +58,7 @@ def traffic_figure(record: Record) -> Figure:
     loads = np.array([by_link[edge] for edge in edges], dtype=float)
     places = layout(graph)
     wide, high = np.ptp(places, axis=0)
-    figure = new_figure(10, 3.5 if len(graph) < 3 or 2 * high < wide else 6)
+    figure = new_figure(10, 4.5 if len(graph) < 3 or 2 * high < wide else 7)
     axes = figure.subplots()
     lines = _draw_links(axes, places, edges)
     lines.set_linewidth((0.5 + 3.5 * loads / loads.max(initial=1)) * _width_scale(len(edges)))
@@ -68,9 +69,10 @@ def traffic_figure(record: Record) -> Figure:
         (dots, by_peer, "Blues", f"Sent by {senders}"),
     ):
         unit, scale = byte_scale(most := sizes.max(initial=1))
-        colours = ListedColormap(matplotlib.colormaps[shade](np.linspace(0.2, 1, 64)))
+        # The ends of each scale are left out, since they vanish on white or in the dark.
+        colours = ListedColormap(matplotlib.colormaps[shade](np.linspace(0.25, 0.8, 64)))
         drawn.set(array=sizes / scale, cmap=colours, norm=Normalize(0, most / scale))
-        figure.colorbar(drawn, ax=axes, label=f"{label} ({unit})", shrink=0.8, pad=0.01)
+        figure.colorbar(drawn, ax=axes, label=f"{label} ({unit})", **_KEY)
     return figure
 
 

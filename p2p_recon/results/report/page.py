@@ -1,14 +1,18 @@
 """The HTML templates of reports, and a run's report.html."""
 
 import base64
+from collections.abc import Callable
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.network.topology import names_in
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.graph import traffic_figure
+from p2p_recon.results.report.outcome import outcome_sentence
+from p2p_recon.results.report.page_figures import PageFigure, for_page
 from p2p_recon.results.report.plots import (
     MAX_COLUMN_FIGURES,
     holdings_figure,
@@ -22,6 +26,8 @@ from p2p_recon.results.report.style import as_svg
 from p2p_recon.results.report.summary import method_of, summary_rows, title_of
 
 _MAX_LINKS = 5
+_MAX_SMALL_GRAPH = 20
+"""A graph of up to so many nodes needs no wide drawing."""
 
 _LOADERS = (
     jinja2.PackageLoader("p2p_recon.results.report"),
@@ -44,39 +50,50 @@ def render(template: str, **values: object) -> str:
 
 
 def render_report(record: Record) -> str:
-    summary, extras, presenter = record.summary, record.extra_columns, record.presenter
+    summary, presenter = record.summary, record.presenter
+    extras = [name for name in record.extra_columns if name not in presenter.column_labels]
     runs = [(method_of(summary), record)]
     return render(
         presenter.run_page,
         **presenter.page_values(record),
-        **_overview(record),
+        **_overview(record, for_page),
         method=method_of(summary),
         title=title_of(summary),
-        figures={name: as_svg(draw(record)) for name, draw in presenter.run_figures().items()},
-        columns={name: as_svg(time_figure(runs, name)) for name in extras[:MAX_COLUMN_FIGURES]},
-        loss=has_values(record, "loss_test") and as_svg(loss_figure(runs)),
-        local=has_values(record, "local_accuracy_mean") and as_svg(local_figure(runs)),
+        figures={name: for_page(draw(record)) for name, draw in presenter.run_figures().items()},
+        columns=column_figures(record, extras[:MAX_COLUMN_FIGURES]),
+        loss=has_values(record, "loss_test") and for_page(loss_figure(runs), is_small=True),
+        local=has_values(record, "local_accuracy_mean") and for_page(local_figure(runs)),
         column_count=len(extras),
         replay=Replay(record) if record.clients else None,
-        holdings=summary["workload"] == "static" and as_svg(holdings_figure(record)),
+        holdings=summary["workload"] == "static" and for_page(holdings_figure(record)),
         link_count=record.graph.number_of_edges(),
         busiest_links=_busiest_links(record),
-        traffic=as_svg(traffic_figure(record)),
-        spread=record.has_classes and as_svg(spread_figure(record)),
+        traffic=for_page(traffic_figure(record), is_small=len(record.graph) <= _MAX_SMALL_GRAPH),
+        spread=presenter.spread_titles(record) and for_page(spread_figure(record)),
         scenario_text=record.scenario_text,
     )
 
 
+def column_figures(record: Record, columns: list[str]) -> dict[str, PageFigure]:
+    runs = [(method_of(record.summary), record)]
+    return {name: for_page(time_figure(runs, name), is_small=True) for name in columns}
+
+
 def render_for_notebook(record: Record) -> str:
-    return render("run_notebook.html", **_overview(record))
+    return render("run_notebook.html", **_overview(record, as_svg))
 
 
-def _overview(record: Record) -> dict[str, Any]:
+def _overview(record: Record, drawn: Callable[[Figure], object]) -> dict[str, Any]:
     """Gather what both the report and a notebook show."""
-    has_accuracy = record.summary["accuracy"]["pooled"] is not None
-    ascent = as_svg(run_figure(record, "ascent", {})) if has_accuracy else None
-    values = {"summary": record.summary, "rows": summary_rows(record), "ascent": ascent}
-    return values | {"measure": record.measure, "has_classes": record.has_classes}
+    has_scores = has_values(record, "accuracy_mean") or has_values(record, "accuracy_pooled")
+    return {
+        "summary": record.summary,
+        "outcome": outcome_sentence(record),
+        "rows": summary_rows(record),
+        "ascent": has_scores and drawn(run_figure(record, "ascent", {})),
+        "measure": record.measure,
+        "has_classes": record.has_classes,
+    }
 
 
 def _busiest_links(record: Record) -> list[str]:

@@ -14,6 +14,7 @@ from p2p_recon.core.units import byte_scale
 from p2p_recon.network.topology import names_in
 from p2p_recon.results.record import Record
 from p2p_recon.results.report import style
+from p2p_recon.results.report.gaps import broken, outages
 from p2p_recon.results.report.graph import traffic_figure
 from p2p_recon.results.report.score_plots import Runs, local_figure, loss_figure
 from p2p_recon.results.report.style import literal, new_figure
@@ -22,11 +23,10 @@ from p2p_recon.results.report.summary import method_of, title_of
 MAX_COLUMN_FIGURES = 12
 """A report draws at most this many of a user's metrics and counters."""
 _MAX_NAMED_FAULTS, _MAX_NAMED_CLASSES, _MAX_NAME = 6, 30, 28
-_SPREAD_TITLES = {
-    "known": "Clients that have heard of it",
-    "held": "Its examples that the mean client has",
-}
+_LETTER_WIDTH = 0.02
+"""A letter of a fault's name takes at most this share of a panel's width."""
 
+_OF_CLIENTS = "mean", "min", "max"
 _OF_SCORES = {"loss": loss_figure, "local": local_figure}
 
 
@@ -64,14 +64,16 @@ def find_column(kind: str, columns: Collection[str], figures: Iterable[str]) -> 
 
 def time_figure(runs: Runs, column: str) -> Figure:
     """Draw a user's metric or counter against time, for each run that has values of it."""
-    drawn = [(name, record.metrics) for name, record in runs if column in record.metrics]
-    if not any(np.isfinite(metrics[column]).any() for _, metrics in drawn):
+    drawn = [(name, record) for name, record in runs if column in record.metrics]
+    if not any(np.isfinite(record.metrics[column]).any() for _, record in drawn):
         return style.message_figure(f"No value was measured for {column}")
     figure = new_figure(7.2, 3.6, title_of(runs[0][1].summary))
-    axes = figure.add_subplot(ylabel=style.wrapped(column, 32))
-    scale_s = style.label_time(axes, max(metrics["time"][-1] for _, metrics in drawn))
-    for (_, metrics), colour in zip(drawn, itertools.cycle(style.RUN_COLOURS)):
-        axes.plot(metrics["time"] / scale_s, metrics[column], "o-", color=colour, ms=3)
+    label = runs[0][1].presenter.column_labels.get(column, column)
+    axes = figure.add_subplot(ylabel=style.wrapped(label, 32))
+    scale_s = style.label_time(axes, max(record.metrics["time"][-1] for _, record in drawn))
+    for (_, record), colour in zip(drawn, itertools.cycle(style.RUN_COLOURS)):
+        times, values = (broken(record, record.metrics[name]) for name in ("time", column))
+        axes.plot(times / scale_s, values, "o-", color=colour, ms=3)
     axes.set_xlim(left=0)
     style.tidy_axes(axes)
     style.legend_below(figure, zip((name for name, _ in drawn), axes.lines, strict=True), 3)
@@ -101,22 +103,29 @@ def _ascent_figure(runs: Runs) -> Figure:
 
 
 def _draw_accuracy(axes: Axes, runs: Runs, xs: list[Floats]) -> None:
-    for (name, record), x, colour in zip(runs, xs, itertools.cycle(style.RUN_COLOURS)):
-        mean, worst, best = (record.metrics[f"accuracy_{key}"] for key in ("mean", "min", "max"))
+    for (name, record), all_x, colour in zip(runs, xs, itertools.cycle(style.RUN_COLOURS)):
+        metrics, x = record.metrics, broken(record, all_x)
+        mean, worst, best = (broken(record, metrics[f"accuracy_{key}"]) for key in _OF_CLIENTS)
         size = 3.5 if len(x) < 60 else 2
         axes.plot(x, mean, "o-", color=colour, ms=size, label=f"{literal(name)}: mean")
-        error = record.metrics.get("sampling_error", 0 * mean)
-        if is_sampled := (error > 0).any():
+        error = broken(record, metrics.get("sampling_error", 0 * all_x))
+        if (error > 0).any():
             named = "95% interval of a sample" if record is runs[0][1] else ""
             axes.vlines(x, mean - error, mean + error, color=colour, lw=1, label=named)
+        is_sampled = np.any(
+            metrics.get("clients_evaluated", np.inf) < metrics.get("clients_running", 0)
+        )
         label = "worst to best sampled client" if is_sampled else "worst to best client"
         label = label if len(runs) == 1 else ""
-        axes.fill_between(x, worst, best, color=colour, alpha=0.18, lw=0, label=label)
-    x, metrics = xs[0], runs[0][1].metrics
+        axes.fill_between(x, worst, best, color=colour, alpha=0.25, lw=0, label=label)
+    x, first = xs[0], runs[0][1]
     marker = "_" if len(x) == 1 else ""
-    pooled, isolated = metrics["accuracy_pooled"], metrics["accuracy_isolated"]
-    axes.plot(x, pooled, f"{marker}--", color=style.BLACK, lw=1.2, label="pooled")
-    axes.plot(x, isolated, f"{marker}:", color=style.RED, lw=2, label="isolated")
+    pooled, isolated = first.metrics["accuracy_pooled"], first.metrics["accuracy_isolated"]
+    label = "pooled" if np.isfinite(pooled).any() else ""
+    axes.plot(x, pooled, f"{marker}--", color=style.BLACK, lw=1.2, label=label)
+    label = "isolated" if np.isfinite(isolated).any() else ""
+    points = broken(first, x), broken(first, isolated)
+    axes.plot(*points, f"{marker}:", color=style.RED, lw=2, label=label)
     axes.set_xlim(left=0)
     style.tidy_axes(axes)
 
@@ -133,17 +142,19 @@ def _mark_faults(axes: Axes, runs: Runs, last_s: float, scale_s: float) -> None:
         return
     lanes = min(len(faults), _MAX_NAMED_FAULTS)
     low, high = axes.get_ylim()
-    axes.set_ylim(low, low + (high - low) / (1 - 0.07 * lanes))
+    axes.set_ylim(low, low + (high - low) / (1 - 0.09 * lanes))
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(1, high)])
     along_time = axes.get_xaxis_transform()
     for lane, (start, end, what) in enumerate(sorted(faults)):
-        span, height = (start / scale_s, end / scale_s), 0.94 - 0.07 * lane
+        span, height = (start / scale_s, end / scale_s), 0.92 - 0.09 * lane
         axes.axvspan(*span, color=style.ORANGE, alpha=0.16 / len(faults) ** 0.5, lw=0, zorder=0)
         if lane < lanes:
             axes.plot(span, [height] * 2, "|-", color=style.ORANGE, transform=along_time)
-            x, side = (span[0], "left") if start < 0.55 * last_s else (span[1], "right")
-            text = f" {literal(what[:48])} "
-            axes.text(x, height + 0.005, text, size=8, ha=side, va="bottom", transform=along_time)
+            text = what[:48]
+            x = max(0, min(start / last_s / 1.05, 1 - _LETTER_WIDTH * len(text))) + 0.01
+            axes.text(
+                x, height + 0.01, literal(text), size=9, va="bottom", transform=axes.transAxes
+            )
 
 
 def _row_title(record: Record) -> str:
@@ -152,26 +163,36 @@ def _row_title(record: Record) -> str:
 
 def spread_figure(record: Record) -> Figure:
     """Draw how each class spread through the clients over time."""
-    spread = record.spread
+    spread, titles = record.spread, record.presenter.spread_titles(record)
     times, classes = spread["times"], spread["classes"]
+    if not titles:
+        return style.message_figure("This method sends models, so no class spreads", 10)
     if not len(classes):
         return style.message_figure("No class was seen", 10)
-    figure = new_figure(10, 4)
-    panels = figure.subplots(1, 2, sharey=True)
+    figure = new_figure(10, 4.4)
+    panels = figure.subplots(1, len(titles), sharey=True, squeeze=False)[0]
     order = np.argsort(np.isnan(spread["known"]).sum(axis=0), kind="stable")
-    start = max(0, times[0] - np.ptp(times[:2]) / 2) if len(times) > 1 else 0
-    edges = np.concatenate([[start], (times[:-1] + times[1:]) / 2, [max(times[-1], 1e-6)]])
-    for axes, (name, title) in zip(panels, _SPREAD_TITLES.items(), strict=True):
+    # A colour starts at its evaluation, so that nothing shows before it happened.
+    edges = np.append(times, max(1.02 * times[-1], 1e-6))
+    for axes, (name, title) in zip(panels, titles.items(), strict=True):
         scale_s = style.label_time(axes, times[-1])
         cells = edges / scale_s, np.arange(len(classes) + 1) - 0.5, spread[name][:, order].T
         mesh = axes.pcolormesh(*cells, vmin=0, vmax=1, cmap="viridis", rasterized=True)
-        axes.set_title(title, size=11)
+        for start, end in outages(record):
+            until = edges[min(times.searchsorted(end), len(times))]
+            axes.axvspan(start / scale_s, until / scale_s, color=style.BLANK, lw=0)
+        on_top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.plot(
+            times / scale_s, 0 * times + 1, ls="", marker=2, color=style.BLACK, ms=4, **on_top
+        )
+        axes.set(xlim=(0, edges[-1] / scale_s), facecolor=style.BLANK)
+        axes.set_title(title, size=11, pad=9)
     panels[0].invert_yaxis()
     panels[0].set_ylabel(f"{_row_title(record)}, in order of first observation")
     if len(classes) <= _MAX_NAMED_CLASSES:
         names = [literal(str(name)[-_MAX_NAME:]) for name in classes[order].tolist()]
-        panels[0].set_yticks(range(len(classes)), names, size=7)
-    figure.colorbar(mesh, ax=panels, format=style.PERCENT)
+        panels[0].set_yticks(range(len(classes)), names, size=8)
+    figure.colorbar(mesh, ax=panels, format=style.PERCENT, aspect=30)
     return figure
 
 
@@ -187,7 +208,7 @@ def holdings_figure(record: Record) -> Figure:
     counts = np.zeros((len(classes), clients), np.int32)
     np.add.at(counts, (rows[firsts], seen["client"][firsts]), 1)
     figure = new_figure(10, 4)
-    axes = figure.add_subplot(xlabel="Client", ylabel=_row_title(record))
+    axes = figure.add_subplot(xlabel="Client", ylabel=_row_title(record), facecolor=style.BLANK)
     cells = np.arange(clients + 1) - 0.5, np.arange(len(classes) + 1) - 0.5
     mesh = axes.pcolormesh(*cells, np.ma.masked_equal(counts, 0), vmin=0, rasterized=True)
     axes.invert_yaxis()

@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from p2p_recon.results.record import Record
 from p2p_recon.results.report import style
+from p2p_recon.results.report.gaps import broken
 from p2p_recon.results.report.summary import title_of
 
 Runs: TypeAlias = Sequence[tuple[str, Record]]
@@ -33,8 +35,10 @@ def _against_time(axes: Axes, runs: Runs, lines: list[tuple[Record, str, str, An
     scale_s = style.label_time(axes, max(record.metrics["time"][-1] for _, record in runs))
     for record, column, name, look in lines:
         if has_values(record, column):
-            times = record.metrics["time"] / scale_s
-            axes.plot(times, record.metrics[column], label=style.literal(name), **look)
+            points = record.metrics["time"] / scale_s, record.metrics[column]
+            if not column.endswith("pooled"):
+                points = broken(record, points[0]), broken(record, points[1])
+            axes.plot(*points, label=style.literal(name), **look)
     axes.set_xlim(left=0)
     style.tidy_axes(axes)
 
@@ -58,6 +62,8 @@ def loss_figure(runs: Runs) -> Figure:
     _against_time(axes := figure.add_subplot(ylabel="Mean loss"), runs, lines)
     if 0 < _LINEAR_RANGE * axes.dataLim.ymin < axes.dataLim.ymax:
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
 
@@ -74,23 +80,24 @@ def local_figure(runs: Runs) -> Figure:
         lines.append((record, "local_accuracy_p10", "worst decile", {"color": colour, "lw": 0.8}))
         if has_values(record, "local_accuracy_isolated"):
             table = record.clients
-            is_last = table["time"] == table["time"][-1]
+            is_last = table["time"] == record.metrics["time"][-1]
             alone, own = (table[f"local_accuracy{end}"][is_last] for end in ("_isolated", ""))
-            by_client.scatter(alone, own, 18, colour, alpha=0.6, lw=0)
+            if is_last.any():
+                by_client.scatter(alone, own, 18, colour, alpha=0.6, lw=0)
     lines.append((first, "local_accuracy_pooled", "pooled", _POOLED))
-    lines.append((first, "local_accuracy_isolated", "training alone", _ISOLATED))
+    lines.append((first, "local_accuracy_isolated", "isolated", _ISOLATED))
     _against_time(by_time, runs, lines)
     by_time.set_ylabel(f"{measure.title} on a client's own test rows")
     style.cut_off_low_scores(by_time, by_time.dataLim.ymax)
     if by_client.collections:
         ends = sorted([*by_client.get_xlim(), *by_client.get_ylim()])[::3]
         by_client.plot(ends, ends, color=style.GREY, lw=0.8, zorder=0)
-        by_client.set(xlabel="Each client, training alone", ylabel="The same client in the run")
+        by_client.set(xlabel="Each client, isolated", ylabel="The same client in the run")
         style.tidy_axes(by_client)
         for axis in (by_client.xaxis, by_client.yaxis):
             axis.set_major_formatter(style.ticks_of(measure))
     else:
-        style.show_message(by_client, "No client trained alone")
+        style.show_message(by_client, "No client has a final score beside isolated")
     by_time.yaxis.set_major_formatter(style.ticks_of(measure))
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure

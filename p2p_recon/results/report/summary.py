@@ -60,6 +60,7 @@ def summary_rows(record: Record) -> Rows:
         *presenter.network_rows(summary),
         ("Traffic", _traffic_text(summary)),
         *_packet_rows(summary),
+        *_trace_rows(summary["trace"]),
         *_spending_rows(summary),
         *_recovery_rows(summary["recoveries"]),
     ]
@@ -153,6 +154,13 @@ def _packet_rows(summary: dict[str, Any]) -> Rows:
     if not (packets := summary["packets"]):
         return []
     return [("Packets", "{sent:,} in all, of which {retries:,} were retries".format(**packets))]
+
+
+def _trace_rows(trace: dict[str, Any] | None) -> Rows:
+    if not (trace and trace["is_limited"]):
+        return []
+    kept = counted(trace["messages"], "message")
+    return [("Trace", f"limited by client or time, to {kept}; the traffic counts them all")]
 
 
 def _spending_rows(summary: dict[str, Any]) -> Rows:
