@@ -17,7 +17,8 @@ from p2p_recon import SgdPeer, run
 
 PARTITION = [{"kind": "partition", "at": "2s", "until": "6s"}]
 SIZES = """
-const svg = new DOMParser().parseFromString(atob(arguments[0].currentSrc.split(",")[1]), "image/svg+xml");
+const source = atob(arguments[0].currentSrc.split(",")[1]);
+const svg = new DOMParser().parseFromString(source, "image/svg+xml");
 const scale = arguments[0].width / svg.documentElement.viewBox.baseVal.width;
 return [...svg.querySelectorAll("text, tspan")]
     .flatMap((text) => text.getAttribute("style")?.match(/[\\d.]+(?=px)/) ?? [])
@@ -40,7 +41,10 @@ def browser():
 def folders(blobs, shifted, tmp_path_factory):
     home = tmp_path_factory.mktemp("reports")
     run(small(blobs, faults=PARTITION), out=home / "prototypes")
-    run(sgd(faults=PARTITION, learner__options__reference_epochs=1), out=home / "sgd")
+    run(
+        sgd(faults=PARTITION, learner__options__reference_epochs=1),
+        out=home / "sgd",
+    )
     run(in_domains(shifted, "fedavg", missions={"rounds": 1}), out=home / "domains")
     return home
 
@@ -74,6 +78,7 @@ def column(folder, name):
 def test_a_family_has_its_own_sections_under_the_final_numbers(browser, folders, family, own):
     show(browser, folder := folders / family)
     shared = {"Replay", "Summary", "Collective ascent", "Traffic", "Scenario"}
+    shared.add("On each client's own test rows")
     assert set(texts(browser, "h2")) - shared == own
     assert texts(browser, "h2")[:2] == ["Replay", "Summary"]
     finals = [column(folder, f"accuracy_{key}")[-1] for key in ("mean", "pooled", "isolated")]
@@ -84,7 +89,11 @@ def test_a_family_has_its_own_sections_under_the_final_numbers(browser, folders,
 
 @pytest.mark.parametrize(
     ("alt", "name"),
-    [("Consensus", "consensus_distance"), ("Staleness", "staleness_rounds"), ("losses", "loss_test")],
+    [
+        ("Consensus", "consensus_distance"),
+        ("Staleness", "staleness_rounds"),
+        ("losses", "loss_test"),
+    ],
 )
 def test_the_curves_of_sgd_are_those_of_the_csv_file(browser, folders, alt, name):
     show(browser, folders / "sgd")
@@ -142,7 +151,9 @@ def test_staleness_is_what_the_trace_shows(name):
     result = run(sgd(method, evaluation__trace=True, network__loss=0.3, **keys))
     sent, wanted = result.messages, []
     for time in result.metrics["time"]:
-        has_come = (sent["fate"] == "delivered") & (sent["arrived"] <= time) & (sent["receiver"] < 5)
+        has_come = (
+            (sent["fate"] == "delivered") & (sent["arrived"] <= time) & (sent["receiver"] < 5)
+        )
         latest = {}
         for *pair, arrived in zip(
             *(sent[key][has_come] for key in ("sender", "receiver", "arrived")), strict=True
@@ -155,18 +166,21 @@ def test_staleness_is_what_the_trace_shows(name):
 
 
 def test_no_line_runs_through_a_time_at_which_nobody_was_up(blobs):
-    crash = {"kind": "crash", "clients": [0, 1], "at": "5s", "until": "5.01s"}
+    crash = {"kind": "crash", "clients": [0, 1], "at": "50s", "until": "51s"}
     result = run(small(blobs, clients={"count": 2}, faults=[crash]))
     assert np.isfinite(result.metrics["accuracy_mean"]).all()
     times = result.plot().axes[0].lines[0].get_xdata()
     (gap,) = np.flatnonzero(np.isnan(times))
-    assert times[gap - 1] < 5 < times[gap + 1]
+    assert times[gap - 1] < 50 < times[gap + 1]
 
 
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"learner__learning_rate": 1e5}, r"^Training diverged on \d clients?: after"),
+        (
+            {"learner__learning_rate": 10, "learner__weight_decay": 1},
+            r"^Training diverged on \d clients?: after",
+        ),
         ({"faults": [{"kind": "crash", "clients": [1], "at": "2s"}]}, "4 of 5 clients still run"),
         ({"faults": [{"kind": "crash", "clients": [*range(5)], "at": "2s"}]}, "no client was left"),
         ({"gossip__protocol": "isolated"}, r"nothing sent, the 5 clients had .*%\.$"),

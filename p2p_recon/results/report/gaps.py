@@ -1,4 +1,4 @@
-"""The times at which no client was running, through which no figure draws."""
+"""The times at which no client was running or tested, which figures leave empty."""
 
 from collections import Counter, defaultdict
 from itertools import pairwise
@@ -8,6 +8,7 @@ import numpy as np
 from p2p_recon.core.arrays import Floats
 from p2p_recon.results.record import Record, rows_of
 
+_LONG_WAIT = 4
 _STOPS = ("crash", "join", "churn")
 
 
@@ -40,3 +41,14 @@ def broken(record: Record, values: Floats, times: Floats | None = None) -> Float
         if 0 < (place := times.searchsorted(start)) < len(times) and times[place] >= end
     ]
     return np.insert(values.astype(float), places, np.nan)
+
+
+def unobserved(record: Record, times: Floats) -> list[tuple[float, float]]:
+    """Return when an evaluation's result no longer stands, after an outage or a long wait."""
+    usual = np.quantile(np.diff(times), 0.9)
+    waits = [(one + usual, two) for one, two in pairwise(times) if two - one > _LONG_WAIT * usual]
+    return waits + [
+        (start, times[min(times.searchsorted(end), len(times) - 1)])
+        for start, end in outages(record)
+        if start < times[-1]
+    ]

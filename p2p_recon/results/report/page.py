@@ -26,8 +26,8 @@ from p2p_recon.results.report.style import as_svg
 from p2p_recon.results.report.summary import method_of, summary_rows, title_of
 
 _MAX_LINKS = 5
-_MAX_SMALL_GRAPH = 20
-"""A graph of up to so many nodes needs no wide drawing."""
+_DRAWN_WIDE = range(25, 500)
+"""A graph with fewer links needs no wide drawing, and one with more is a tangle at any size."""
 
 _LOADERS = (
     jinja2.PackageLoader("p2p_recon.results.report"),
@@ -52,7 +52,7 @@ def render(template: str, **values: object) -> str:
 def render_report(record: Record) -> str:
     summary, presenter = record.summary, record.presenter
     extras = [name for name in record.extra_columns if name not in presenter.column_labels]
-    runs = [(method_of(summary), record)]
+    runs, link_count = [(method_of(summary), record)], record.graph.number_of_edges()
     return render(
         presenter.run_page,
         **presenter.page_values(record),
@@ -66,9 +66,9 @@ def render_report(record: Record) -> str:
         column_count=len(extras),
         replay=Replay(record) if record.clients else None,
         holdings=summary["workload"] == "static" and for_page(holdings_figure(record)),
-        link_count=record.graph.number_of_edges(),
+        link_count=link_count,
         busiest_links=_busiest_links(record),
-        traffic=for_page(traffic_figure(record), is_small=len(record.graph) <= _MAX_SMALL_GRAPH),
+        traffic=for_page(traffic_figure(record), is_small=link_count not in _DRAWN_WIDE),
         spread=presenter.spread_titles(record) and for_page(spread_figure(record)),
         scenario_text=record.scenario_text,
     )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.text import Text
@@ -63,8 +64,10 @@ def for_page(figure: Figure, *, is_small: bool = False) -> PageFigure:
 
 
 def _themed_svg(figure: Figure) -> str:
-    with matplotlib.rc_context(_TEXT_AS_TEXT):
-        style.save(figure, text := io.StringIO(), "svg")
+    figure.set_dpi(style.DPI)
+    with style.saving(), matplotlib.rc_context(_TEXT_AS_TEXT):
+        # `savefig` would go through the whole figure twice.
+        FigureCanvasSVG(figure).print_svg(text := io.StringIO(), metadata=style.UNDATED)
     return text.getvalue().replace("</svg>", f"{_THEME}</svg>")
 
 
@@ -106,6 +109,8 @@ def _fit_panel(axes: Axes, panels: list[Axes]) -> int:
     sharing = (each for each in panels if axes.get_shared_y_axes().joined(axes, each))
     axes.set_ylabel(axes.get_ylabel() or next(sharing, axes).get_ylabel())
     axes.tick_params(labelleft=True)
+    if axes.get_adjustable() == "datalim":
+        axes.autoscale()  # The wide drawing has stretched its limits.
     _break(axes.yaxis.label, 30)
     _break(axes.xaxis.label, 44)
     lines = 0

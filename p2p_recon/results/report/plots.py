@@ -14,7 +14,7 @@ from p2p_recon.core.units import byte_scale
 from p2p_recon.network.topology import names_in
 from p2p_recon.results.record import Record
 from p2p_recon.results.report import style
-from p2p_recon.results.report.gaps import broken, outages
+from p2p_recon.results.report.gaps import broken, unobserved
 from p2p_recon.results.report.graph import traffic_figure
 from p2p_recon.results.report.score_plots import Runs, local_figure, loss_figure
 from p2p_recon.results.report.style import literal, new_figure
@@ -178,8 +178,7 @@ def spread_figure(record: Record) -> Figure:
         scale_s = style.label_time(axes, times[-1])
         cells = edges / scale_s, np.arange(len(classes) + 1) - 0.5, spread[name][:, order].T
         mesh = axes.pcolormesh(*cells, vmin=0, vmax=1, cmap="viridis", rasterized=True)
-        for start, end in outages(record):
-            until = edges[min(times.searchsorted(end), len(times))]
+        for start, until in unobserved(record, edges):
             axes.axvspan(start / scale_s, until / scale_s, color=style.BLANK, lw=0)
         on_top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(

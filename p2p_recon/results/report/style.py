@@ -5,6 +5,7 @@ import itertools
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -30,6 +31,8 @@ LOWEST_SHOWN = -1.0
 MAX_CURVES = 18
 """A figure tells at most so many lines or settings apart."""
 PERCENT = FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%")
+DPI = 150
+UNDATED = {"Date": None, "Creator": None}
 _SAVING: Any = {"svg.hashsalt": "p2p-recon", "pdf.fonttype": 42}
 """PDFs get TrueType fonts, since publishers refuse matplotlib's default, Type 3."""
 
@@ -130,12 +133,17 @@ def show_message(axes: Axes, text: str) -> None:
     axes.text(0.5, 0.5, wrapped(text, 80), ha="center", transform=axes.transAxes)
 
 
-def save(figure: Figure, file: Path | io.StringIO, kind: str) -> None:
-    """Save a figure. The same figure always gives the same SVG."""
-    metadata = {"Date": None, "Creator": None} if kind == "svg" else None
+@contextmanager
+def saving() -> Iterator[None]:
     with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(file, format=kind, dpi=150, metadata=metadata)
+        yield
+
+
+def save(figure: Figure, file: Path | io.StringIO, kind: str) -> None:
+    """Save a figure. The same figure always gives the same SVG."""
+    with saving():
+        figure.savefig(file, format=kind, dpi=DPI, metadata=UNDATED if kind == "svg" else None)
 
 
 def as_svg(figure: Figure) -> str:

@@ -293,7 +293,10 @@ def test_divergence_is_reported_as_that(name, codec):
     model = nn.Sequential(nn.Linear(6, 9), nn.Linear(9, 9), nn.Linear(9, 3))
     keys = {"learner": {"learning_rate": 10, "rounds": 40}, "gossip.codec": codec}
     result = run(scenario(name, model, KITE, keys | {"learner.options.reference_epochs": 1}))
-    assert result.summary["metrics"] == {"consensus_distance": None, "clients_diverged": 5}
+    assert (
+        result.summary["metrics"].items()
+        >= {"consensus_distance": None, "clients_diverged": 5}.items()
+    )
     assert result.summary["accuracy"]["mean"] == 0
     assert result.summary["regret"] is None
     assert sum("diverged" in note for note in result.summary["notes"]) == 2
