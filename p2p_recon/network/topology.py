@@ -57,6 +57,8 @@ class Topology:
     """This error must be fixed before a run, though the graph can be described."""
     lacks_slot: bool = False
     """This is true if the deferred error is that nothing says how long contacts last."""
+    captions: dict[int, str] = field(default_factory=dict)
+    """Labels that can't be names, since some are missing or repeated, still serve in drawings."""
 
     @classmethod
     def without_links(cls, clients: int) -> Self:
@@ -85,7 +87,7 @@ class Topology:
         hub = len(self.names)
         star: Graph = nx.empty_graph(hub + 1)
         star.add_edges_from((client, hub) for client in range(hub))
-        return Topology(star, self.names, "a star round the aggregator")
+        return Topology(star, self.names, "a star round the aggregator", captions=self.captions)
 
     def numbered_graph(self) -> Graph:
         """Return a copy with a `name` on each node, and edges in seconds and bits per second."""
@@ -94,6 +96,11 @@ class Topology:
             graph.add_node(node, name=self.name_of(node), **self.graph.nodes[node])
         for source, target, values in sorted(self.graph.edges(data=True)):
             graph.add_edge(source, target, **_in_users_units(values))
+        return graph
+
+    def captioned_graph(self) -> Graph:
+        """Return the numbered graph, with a `caption` on each node that has one."""
+        nx.set_node_attributes(graph := self.numbered_graph(), self.captions, "caption")
         return graph
 
 
@@ -191,7 +198,8 @@ def read_topology(path: Path, settings: TopologySettings, reader: Reader | None 
         return replace(topology, names=labels)
     if any(labels):
         topology.notes.append("labels are missing or repeated, so clients are named by their ids")
-    return topology
+    captions = {node: text_of(label) for node, label in enumerate(labels) if label is not None}
+    return replace(topology, captions=captions)
 
 
 def motion_end_us(scenario: Scenario) -> int | None:

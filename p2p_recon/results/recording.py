@@ -117,7 +117,7 @@ def make_record(
         links=_links(outcome),
         faults=_faults(outcome.plan),
         spread=_spread(outcome),
-        graph=outcome.plan.topology.numbered_graph(),
+        graph=outcome.plan.topology.captioned_graph(),
         attachments=attachments,
         clients=outcome.ascent.client_columns(),
         knowledge=knowledge,

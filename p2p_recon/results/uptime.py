@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
+import yaml
+
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.network.link import ALWAYS, Span, union, without
 from p2p_recon.results.record import Record, rows_of
+from p2p_recon.scenario.faults import AGGREGATOR
 
 Spans: TypeAlias = list[tuple[float, float]]
 """These spans are in seconds. One that never ends has infinity for its end."""
@@ -36,6 +39,19 @@ def _absences(record: Record) -> defaultdict[int, list[Span]]:
 def absences(record: Record) -> dict[int, Spans]:
     """Return when each peer was down or offline."""
     return {peer: _in_seconds(union(spans)) for peer, spans in _absences(record).items()}
+
+
+def stops(record: Record) -> dict[int, list[tuple[float, bool]]]:
+    """Return when each peer crashed, and whether it lost its memory then."""
+    faults = yaml.safe_load(record.scenario_text).get("faults") or []
+    if len(record.graph) == record.summary["clients"]:
+        # faults.csv doesn't number the faults of an aggregator that the run doesn't have.
+        faults = [fault for fault in faults if fault.get("clients") != AGGREGATOR]
+    found = defaultdict(list)
+    for fault, peer, start in rows_of(record.faults, "fault", "client", "start"):
+        if memory := faults[fault].get("memory"):
+            found[peer].append((start, memory == "lost"))
+    return found
 
 
 def uptimes(record: Record, links: Iterable[tuple[int, int]]) -> Iterator[Spans]:

@@ -10,6 +10,7 @@ import numpy as np
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.units import counted, format_bytes, text_of
 from p2p_recon.network.topology import names_in, no_such_client
+from p2p_recon.results.hops import previous_hops
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.summary import printable
 from p2p_recon.results.trace_files import check_traced, message_blocks
@@ -51,6 +52,7 @@ class _Story:
         rows = np.flatnonzero(table["class"].astype(str) == label)
         columns = (table[name][rows].tolist() for name in _Change._fields)
         self._changes = list(map(_Change._make, zip(*columns, strict=True)))
+        self._previous = previous_hops({name: column[rows] for name, column in table.items()})
 
     def _who(self, peer: int) -> str:
         is_client = peer < self._record.summary["clients"]
@@ -80,13 +82,9 @@ class _Story:
 
     def _route(self, last: _Change) -> Iterator[str]:
         """Follow each sender back to when it learnt of the class itself."""
-        route = [last]
-        while (hop := route[-1]).source != hop.client:
-            before = (each for each in self._changes if each.time < hop.time)
-            earlier = (each for each in before if each.client == hop.source)
-            if not (gains := [each for each in earlier if each.event != "forgot"]):
-                break
-            route.append(gains[-1])
+        route, row = [last], self._changes.index(last)
+        while (row := self._previous[row]) >= 0:
+            route.append(self._changes[row])
         if not (hops := sum(each.source != each.client for each in route)):
             yield f"At {_seconds(last.time)}, {self._told(last)}, before any message brought it."
             return

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
+from numpy.typing import NDArray
 from PIL import Image
 
 from p2p_recon.core.arrays import Floats
@@ -15,7 +16,7 @@ from p2p_recon.results.report.replay import Replay
 
 FRAMES, _FRAME_MS, _LAST_FRAME_MS = 120, 90, 1500
 _FRAMES_A_MESSAGE = 3
-"""A message is drawn for at least so many frames, or it would never be seen."""
+"""While its link is up, a message is drawn for at least so many frames, so that it is seen."""
 
 
 def write_animation(record: Record, path: Path) -> None:
@@ -41,7 +42,7 @@ class _Scene:
         fleet.add_collection(self._links)
         fleet.update_datalim(np.column_stack([positions["x"], positions["y"]]))
         self._messages = fleet.scatter([], [], s=7, c=style.BLACK, lw=0, zorder=2)
-        accuracies = self._replay.scores["accuracy"]
+        accuracies = self._replay.scores["score"]
         measure, best = record.measure, np.nanmax(accuracies)
         worst = min(best, max(np.nanmin(accuracies), style.LOWEST_SHOWN))
         shades = {"vmin": worst, "vmax": best, "cmap": "viridis"}
@@ -51,9 +52,13 @@ class _Scene:
         title = f"A client's {measure.name}"
         figure.colorbar(self._dots, label=title, format=style.ticks_of(measure), shrink=0.8)
         fleet.set(aspect="equal", frame_on=False, xticks=[], yticks=[])
+        remarks = [self._replay.limits, "A hollow client is down, or has no current test."]
+        if self._replay.messages:
+            remarks.append("Dots are delivered messages, slowed down.")
+        fleet.set_xlabel(style.wrapped(" ".join(remarks).strip(), 72), size=7)
         self._title = fleet.set_title(" ", size=10)
-        self._scale = style.label_time(ascent, record.summary["time"])
-        times = record.metrics["time"] / self._scale
+        ascent.set_xlabel("Simulated time (s)")
+        times = record.metrics["time"]
         for name, label, colour, dashes in (
             ("pooled", "All examples pooled", style.BLACK, "--"),
             ("mean", f"Gossip ({record.summary['protocol']})", style.BLUE, "-"),
@@ -63,7 +68,7 @@ class _Scene:
             ascent.plot(times, values, dashes, color=colour, label=style.legend_text(label))
         for fault in self._summary["faults"]:
             span = np.minimum([fault["start"], fault["end"] or np.inf], record.summary["time"])
-            ascent.axvspan(*span / self._scale, color="#000000", alpha=0.06, lw=0)
+            ascent.axvspan(*span, color="#000000", alpha=0.06, lw=0)
         style.label_accuracy(ascent, record.presenter.accuracy_scope, measure)
         style.cut_off_low_scores(ascent, ascent.dataLim.ymax)
         style.tidy_axes(ascent)
@@ -81,14 +86,17 @@ class _Scene:
         ends = np.stack([places[links["one"][is_up]], places[links["other"][is_up]]], axis=1)
         self._links.set_segments(list(ends))
         accuracies, rows = np.full(len(places), np.nan), scores["time"] <= time
-        accuracies[scores["peer"][rows]] = scores["accuracy"][rows]
+        rows &= time < scores["until"]
+        accuracies[scores["peer"][rows]] = scores["score"][rows]
         accuracies[away["peer"][(away["start"] <= time) & (time < away["end"])]] = np.nan
         self._dots.set(offsets=places, array=accuracies)
-        self._messages.set_offsets(self._in_flight(time, places))
+        linked = np.zeros((len(places), len(places)), bool)
+        linked[links["one"][is_up], links["other"][is_up]] = True
+        self._messages.set_offsets(self._in_flight(time, places, linked | linked.T))
         faults = self._summary["faults"]
         now = [each["what"] for each in faults if each["start"] <= time < (each["end"] or np.inf)]
-        self._title.set_text(style.wrapped(", ".join([f"{time:,.0f} s", *now[:2]]), 50))
-        self._cursor.set_xdata([time / self._scale])
+        self._title.set_text(style.wrapped(", ".join([f"{time:,.1f} s", *now[:2]]), 50))
+        self._cursor.set_xdata([time])
         self._canvas.draw()  # type: ignore[no-untyped-call]
         return Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
 
@@ -101,12 +109,14 @@ class _Scene:
             places[peer] = [np.interp(time, table["time"][rows], table[key][rows]) for key in "xy"]
         return places
 
-    def _in_flight(self, time: float, places: Floats) -> Floats:
+    def _in_flight(self, time: float, places: Floats, linked: NDArray[np.bool_]) -> Floats:
         if not (table := self._replay.messages):
             return np.empty((0, 2))
         least = _FRAMES_A_MESSAGE * self._summary["time"] / FRAMES or 1
-        shares = (time - table["sent"]) / np.maximum(table["arrived"] - table["sent"], least)
-        rows = (shares > 0) & (shares < 1)
+        shares = (time - table["sent"]) / np.maximum(table["ended"] - table["sent"], least)
+        is_delivered = np.array(self._replay.labels["fate"], str)[table["fate"]] == "delivered"
+        rows = (shares > 0) & (shares < 1) & is_delivered
+        rows &= (time < table["ended"]) | linked[table["sender"], table["receiver"]]
         start, end = places[table["sender"][rows]], places[table["receiver"][rows]]
         flying: Floats = start + shares[rows, None] * (end - start)
         return flying
