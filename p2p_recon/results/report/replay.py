@@ -54,7 +54,7 @@ class Replay:
         )
         self._limits = trace_limits(record)
         self.limits = printable(self._limits.sentence)
-        self._knows_classes = bool(record.prototypes)
+        self._knows_classes = bool(record.presenter.spread_titles(record))
         trace = record.summary["trace"]
         self._message_step = max(1, math.ceil(trace["messages"] / MAX_MESSAGES)) if trace else 1
         self.classes: list[str] = []
@@ -132,7 +132,7 @@ class Replay:
 
     def _knowledge(self) -> Columns:
         if not (table := self._record.knowledge):
-            shown = "messages and classes" if self._record.prototypes else "messages"
+            shown = "messages and classes" if self._knows_classes else "messages"
             self.notes.append(f"With evaluation.trace: true, {shown} are shown too.")
         if not (table and self._knows_classes):
             return {}
