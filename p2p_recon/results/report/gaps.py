@@ -48,7 +48,7 @@ def unobserved(record: Record, times: Floats) -> list[tuple[float, float]]:
     usual = np.quantile(np.diff(times), 0.9)
     waits = [(one + usual, two) for one, two in pairwise(times) if two - one > _LONG_WAIT * usual]
     return waits + [
-        (start, times[min(times.searchsorted(end), len(times) - 1)])
+        (start, times[min(int(times.searchsorted(end)), len(times) - 1)])
         for start, end in outages(record)
         if start < times[-1]
     ]

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator
-from matplotlib.transforms import offset_copy
+from matplotlib.transforms import ScaledTranslation
 
 from p2p_recon.results.report import style
 
@@ -67,7 +67,8 @@ def _themed_svg(figure: Figure) -> str:
     figure.set_dpi(style.DPI)
     with style.saving(), matplotlib.rc_context(_TEXT_AS_TEXT):
         # `savefig` would go through the whole figure twice.
-        FigureCanvasSVG(figure).print_svg(text := io.StringIO(), metadata=style.UNDATED)
+        canvas: Any = FigureCanvasSVG(figure)
+        canvas.print_svg(text := io.StringIO(), metadata=style.UNDATED)
     return text.getvalue().replace("</svg>", f"{_THEME}</svg>")
 
 
@@ -120,9 +121,9 @@ def _fit_panel(axes: Axes, panels: list[Axes]) -> int:
             lines += _break(text, 38 if is_title else _LETTERS_A_LINE)
     if old := axes.get_legend():
         handles, options, rows = _reflowed(old)
-        below = offset_copy(axes.transAxes, axes.figure, y=-0.45 if axes.get_xlabel() else 0)
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-        axes.legend(handles=handles, **place, **options)
+        drop = ScaledTranslation(0, -0.45 if axes.get_xlabel() else 0, axes.figure.dpi_scale_trans)
+        options |= {"bbox_to_anchor": (0.5, 0), "bbox_transform": axes.transAxes + drop}
+        axes.legend(handles=handles, loc="upper center", **options)
         lines += rows + 1
     return lines
 

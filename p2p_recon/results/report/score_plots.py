@@ -35,9 +35,9 @@ def _against_time(axes: Axes, runs: Runs, lines: list[tuple[Record, str, str, An
     scale_s = style.label_time(axes, max(record.metrics["time"][-1] for _, record in runs))
     for record, column, name, look in lines:
         if has_values(record, column):
-            points = record.metrics["time"] / scale_s, record.metrics[column]
+            points: list[Any] = [record.metrics["time"] / scale_s, record.metrics[column]]
             if not column.endswith("pooled"):
-                points = broken(record, points[0]), broken(record, points[1])
+                points = [broken(record, each) for each in points]
             axes.plot(*points, label=style.literal(name), **look)
     axes.set_xlim(left=0)
     style.tidy_axes(axes)
