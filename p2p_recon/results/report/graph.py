@@ -100,8 +100,10 @@ def _draw_nodes(axes: Axes, graph: Graph, places: Floats) -> PathCollection:
                 literal(str(name)[:24]), (x, y), (0, 10), textcoords="offset points"
             )
             label.set(size=8, ha="center", bbox=backing)
-    axes.margins(0.06, 0.12 if len(graph) <= _MAX_LABELLED else 0.06)
-    axes.set_aspect("equal", adjustable="datalim")
+    centre, room = places.mean(axis=0), 0.1 * np.ptp(places, axis=0).max()
+    axes.update_datalim([centre - room, centre + room])  # Nodes in a line would have no room.
+    axes.margins(0.06)
+    axes.set_aspect("equal")
     axes.set_axis_off()
     return dots
 

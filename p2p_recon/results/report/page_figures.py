@@ -110,8 +110,6 @@ def _fit_panel(axes: Axes, panels: list[Axes]) -> int:
     sharing = (each for each in panels if axes.get_shared_y_axes().joined(axes, each))
     axes.set_ylabel(axes.get_ylabel() or next(sharing, axes).get_ylabel())
     axes.tick_params(labelleft=True)
-    if axes.get_adjustable() == "datalim":
-        axes.autoscale()  # The wide drawing has stretched its limits.
     _break(axes.yaxis.label, 30)
     _break(axes.xaxis.label, 44)
     lines = 0

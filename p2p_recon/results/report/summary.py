@@ -160,7 +160,9 @@ def _trace_rows(trace: dict[str, Any] | None) -> Rows:
     if not (trace and trace["is_limited"]):
         return []
     kept = counted(trace["messages"], "message")
-    return [("Trace", f"limited by client or time, to {kept}; the traffic counts them all")]
+    return [
+        ("Trace", f"limited by client or time, to {kept}; the traffic above counts every message")
+    ]
 
 
 def _spending_rows(summary: dict[str, Any]) -> Rows:
