@@ -66,6 +66,13 @@ class Setting:
     def mean(self, name: str) -> float:
         return self.means[name]
 
+    def values(self, name: str) -> list[float]:
+        """List the value of each seed that has one."""
+        return [row.values[name] for row in self.rows if not math.isnan(row.values[name])]
+
+    def spread(self, name: str) -> Estimate:
+        return spread(self.values(name))
+
     @property
     def bytes(self) -> float:
         return self.mean("bytes_per_client")
@@ -166,7 +173,7 @@ class Panel:
         A projection has its own pooled, and so has each model of gossip SGD.
         """
         groups = self.by_model.values()
-        return max(groups, key=lambda own: np.nan_to_num(_bound(own, "pooled").mean))
+        return max(groups, key=lambda own: np.nan_to_num(estimate(_bound(own, "pooled")).mean))
 
     @cached_property
     def by_model(self) -> dict[str, list[Setting]]:
@@ -183,18 +190,24 @@ class Panel:
         """Return the settings' floors, of which each projection has its own."""
         return {setting.mean("floor") for setting in self.settings}
 
-    def bound(self, name: str, model: str | None = None) -> Estimate:
-        """Estimate a measure of pooled or isolated: by default, that of the best model."""
+    def shares(self, name: str) -> bool:
+        """Say whether a measure of pooled or isolated is the same in every setting."""
+        rows = (row for setting in having(name, self.settings) for row in setting.rows)
+        by_seed = grouped(rows, lambda row: row.seed).values()
+        return not any(np.ptp([row.values[name] for row in own]) > 1e-4 for own in by_seed)
+
+    def bound(self, name: str, model: str | None = None) -> list[float]:
+        """List each seed's measure of pooled or isolated: by default, that of the best model."""
         return _bound(self.comparable if model is None else self.by_model[model], name)
 
 
-def _bound(settings: list[Setting], name: str) -> Estimate:
+def _bound(settings: list[Setting], name: str) -> list[float]:
     """Count each seed once. In gossip SGD each setting has its own pooled, so take the best."""
     if settings[0].rows[0].model:
         settings = [max(settings, key=lambda setting: np.nan_to_num(setting.mean("pooled")))]
     rows = (row for setting in settings for row in setting.rows)
     by_seed = grouped(rows, lambda row: row.seed).values()
-    return estimate([estimate([row.values[name] for row in each]).mean for each in by_seed])
+    return [estimate([row.values[name] for row in each]).mean for each in by_seed]
 
 
 def settings_in(panels: Sequence[Panel]) -> list[Setting]:
@@ -257,6 +270,18 @@ def estimate(values: Iterable[float]) -> Estimate:
         return Estimate(float(known[0]) if len(known) else math.nan, math.nan)
     margin = stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known))
     return Estimate(float(known.mean()), float(margin))
+
+
+def spread(values: Iterable[float]) -> Estimate:
+    """Return a mean and the margin that figures draw about it.
+
+    The interval of two seeds is 13 times as wide as the gap between them, and hides everything
+    else. So their margin reaches just to the seeds themselves.
+    """
+    known = [value for value in values if not math.isnan(value)]
+    if len(known) == 2:
+        return Estimate(sum(known) / 2, abs(known[0] - known[1]) / 2)
+    return estimate(known)
 
 
 def pareto_front(settings: Sequence[Setting], measure: str = "regret") -> list[Setting]:

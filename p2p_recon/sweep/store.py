@@ -55,7 +55,7 @@ FORMAT = 1
 """This is the version of the sweep folder's format."""
 
 DONE, FAILED, PENDING = "done", "failed", "pending"
-INDEX = "sweep.json"
+INDEX, CELL_PAGE = "sweep.json", "cell.html"
 _OWN_FILES = ("results.csv", "means.csv", "table.tex", "table.md", "cells", "figures")
 
 
@@ -80,6 +80,7 @@ class Row(NamedTuple):
     measure: Measure = ACCURACY
     chosen: Mapping[str, str] = {}
     """Once a cell has been chosen, the labels of the tuned axes are here and not in `labels`."""
+    notes: Sequence[str] = ()
 
     @property
     def method(self) -> str:
@@ -189,7 +190,7 @@ def write_cell(folder: Path, cell: Cell, result: Finished | Failure, data: str) 
 
 
 def clear_cell(folder: Path, identity: str) -> None:
-    for name in ("summary.json", "error.txt"):
+    for name in ("summary.json", "error.txt", CELL_PAGE):
         (cell_folder(folder, identity) / name).unlink(missing_ok=True)
 
 
@@ -218,7 +219,7 @@ def read_sweep(folder: Path) -> SweepRecord:
 def _read_record(path: Path) -> SweepRecord:
     index = read_versioned(path, FORMAT)
     axes = {axis["name"]: axis["is_setting"] for axis in index["axes"]}
-    rows, notes, reported = [], [], []
+    rows, reported = [], []
     for entry in map(with_newer_fields, index["cells"]):
         if not re.fullmatch("[0-9a-f]+", identity := entry["id"]):
             raise ValueError(f"{identity!r} is not a cell's id")
@@ -232,7 +233,7 @@ def _read_record(path: Path) -> SweepRecord:
             fields["measure"] = measure_of(summary)
             fields["details"] = presenter.cell_details(summary)
             fields["ascent"] = summary["cell"]["ascent"]
-            notes += summary["notes"]
+            fields["notes"] = summary["notes"]
         elif (error := cell_folder(path.parent, identity) / "error.txt").is_file():
             cause = error.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
             values |= {"status": FAILED, "error": cause}
@@ -248,7 +249,8 @@ def _read_record(path: Path) -> SweepRecord:
     extras = name_columns({extra for own in reported for extra in own}, [*axes, *taken])
     for row, own in zip(rows, reported, strict=True):
         row.values.update({name: own.get(extra, math.nan) for name, extra in extras.items()})
-    return SweepRecord(index["name"], axes, rows, list(dict.fromkeys(notes)), extras, tuning)
+    notes = list(dict.fromkeys(note for row in rows for note in row.notes))
+    return SweepRecord(index["name"], axes, rows, notes, extras, tuning)
 
 
 def _ascent_of(result: Finished) -> dict[str, list[float | None]]:
@@ -264,8 +266,8 @@ def _ascent_of(result: Finished) -> dict[str, list[float | None]]:
         "accuracy": [point.accuracy for point in points],
     }
     for name in ("pooled", "isolated"):
-        by_time = dict(zip(metrics["time"], values := metrics[f"accuracy_{name}"], strict=True))
-        ascent[name] = [by_time.get(point.time, values[-1]) for point in points]
+        by_time = dict(zip(metrics["time"], metrics[f"accuracy_{name}"], strict=True))
+        ascent[name] = [by_time.get(point.time, math.nan) for point in points]
     return {
         name: [None if math.isnan(each) else round(each, 6) for each in values]
         for name, values in ascent.items()

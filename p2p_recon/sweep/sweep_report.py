@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 from matplotlib.figure import Figure
@@ -13,9 +14,11 @@ from p2p_recon import __version__
 from p2p_recon.core.files import replacing, write_text
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.results.report.page import render
+from p2p_recon.results.report.page_figures import PageFigure, for_page
 from p2p_recon.results.report.plots import MAX_COLUMN_FIGURES
 from p2p_recon.results.report.style import MAX_CURVES, as_svg, save
 from p2p_recon.sweep import figures as plots
+from p2p_recon.sweep.cell_pages import cell_list, write_cell_pages
 from p2p_recon.sweep.choosing import as_reported, choices, criterion, how_chosen
 from p2p_recon.sweep.columns import CONTENTS, USES
 from p2p_recon.sweep.means import (
@@ -31,7 +34,7 @@ from p2p_recon.sweep.means import (
     presenter_in,
     settings_in,
 )
-from p2p_recon.sweep.paper import at_column_width, paper_tables
+from p2p_recon.sweep.paper import paper_tables
 from p2p_recon.sweep.store import DONE, FAILED, PENDING, SweepRecord
 
 _MAX_PRINTED, _MAX_NOTES = 5, 20
@@ -50,6 +53,13 @@ _FINALS = {
     "Eval 1": "eval_1",
     "Eval 2": "eval_2",
 }
+
+
+class _Written(NamedTuple):
+    """A figure is shown on the page, and its files are linked by their paths in the folder."""
+
+    picture: PageFigure
+    links: dict[str, str]
 
 
 def cell_counts(record: SweepRecord) -> str:
@@ -185,42 +195,51 @@ def _first_few(lines: list[str], where: str) -> str:
 
 
 def write_report(folder: Path, record: SweepRecord) -> None:
-    """Write report.html, and each of its figures as SVG and as PDF."""
+    """Write report.html, each of its figures as SVG and as PDF, and the cells' pages."""
     panels = panels_of(record)
     drawings, presenter = plots.figures_of(panels), presenter_in(settings_in(panels))
-    home = folder / "figures"
-    (home / "column").mkdir(parents=True, exist_ok=True)
+    (folder / "figures/column").mkdir(parents=True, exist_ok=True)
     for name, text in paper_tables(record, panels).items():
         write_text(folder / name, text)
     narrow = record.measure.outward(dict.fromkeys(_FOR_A_COLUMN))
     figures = {
-        name: _write_figure(home / name, draw(), fits_a_column=name in narrow)
+        name: _write_figure(folder, name, draw, fits_a_column=name in narrow)
         for name, draw in drawings.items()
         if name != "trend" or plots.numeric_axis(settings_in(panels))
     }
     extras = [name for name, extra in record.extras.items() if not extra.is_routine]
     columns = {
         name: _write_figure(
-            home / _file_stem(name, drawings), plots.column_figure(panels, name), fits_a_column=True
+            folder,
+            _file_stem(name, drawings),
+            partial(plots.column_figure, panels, name),
+            fits_a_column=True,
         )
         for name in extras[:MAX_COLUMN_FIGURES]
     }
     axes = [name for name, is_setting in as_reported(record).axes.items() if is_setting]
     axes = [name for name in axes if name not in ("gossip.protocol", "gossip.codec")]
-    failed = record.with_status(FAILED)
+    settings = settings_in(panels)
+    has_models = any(setting.rows[0].model for setting in settings)
+    write_cell_pages(folder, record)
     html = render(
         presenter.sweep_page,
         **_overview_values(record, panels),
+        **cell_list(record),
         notes=_notes(record, panels),
+        cell_notes=record.notes[:_MAX_NOTES],
+        note_count=len(record.notes),
         figures=figures,
         measure=measure_in(panels),
-        by_accuracy=presenter.compares_by_accuracy,
+        by_accuracy=presenter.compares_by_accuracy or has_models,
+        has_models=has_models,
+        has_evals=bool(having("eval_2", settings)),
+        seed_counts={len(setting.rows) for setting in settings},
         columns=columns,
         column_count=len(extras),
         max_curves=MAX_CURVES,
         typical_gain=f"{GAINS[0]:.0%}",
         final_accuracy=_accuracy_rows(panels),
-        failures=[[row.name, row.values["error"], f"cells/{row.values['cell']}"] for row in failed],
         setting_axes=axes,
         settings=[(panel.title, _setting_rows(panel, axes)) for panel in panels],
     )
@@ -251,21 +270,30 @@ def _file_stem(column: str, taken: Iterable[str]) -> str:
     return f"{safe.strip('_') or 'column'}-{xxhash.xxh32_hexdigest(column.encode())}"
 
 
-def _write_figure(stem: Path, figure: Figure, *, fits_a_column: bool = False) -> str:
-    """Write a figure as SVG and as PDF, perhaps also at a column's width, and return the SVG."""
-    write_text(stem.with_suffix(".svg"), svg := as_svg(figure))
-    figure.set_layout_engine("none")  # The SVG has laid the figure out already.
-    with replacing(stem.with_suffix(".pdf")) as scratch:
-        save(figure, scratch, "pdf")
+def _write_figure(
+    folder: Path, stem: str, draw: Callable[[], Figure], *, fits_a_column: bool
+) -> _Written:
+    """Write a figure's files, perhaps also at a column's width, and draw it for the page."""
+    links = _write_files(folder, f"figures/{stem}", figure := draw())
     if fits_a_column:
-        _write_figure(stem.parent / "column" / stem.name, at_column_width(figure))
-    return svg
+        narrow = _write_files(folder, f"figures/column/{stem}", plots.at_column_width(draw()))
+        links |= {f"{kind} for a column": path for kind, path in narrow.items()}
+    return _Written(for_page(figure), links)
+
+
+def _write_files(folder: Path, stem: str, figure: Figure) -> dict[str, str]:
+    svg, pdf = f"{stem}.svg", f"{stem}.pdf"
+    write_text(folder / svg, as_svg(figure))
+    figure.set_layout_engine("none")  # The SVG has laid the figure out already.
+    with replacing(folder / pdf) as scratch:
+        save(figure, scratch, "pdf")
+    return {"PDF": pdf, "SVG": svg}
 
 
 def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:
     notes, seeds = [], len({row.seed for row in record.rows})
     if any(len(setting.rows) < seeds for setting in settings_in(panels)):
-        notes.append("Some means are over fewer seeds than others; the last table says which.")
+        notes.append("Some means are over fewer seeds than others; “Every setting” says which.")
     if len(panels) > plots.MAX_PANELS:
         notes.append(f"Figures show the first {plots.MAX_PANELS} of {len(panels):,} panels.")
     if any(len(panel.floors) > 1 for panel in panels):
@@ -275,7 +303,7 @@ def _notes(record: SweepRecord, panels: list[Panel]) -> list[str]:
             "and the Pareto front are those of the settings with the most numbers."
         )
     notes += dict.fromkeys(note for row in record.rows for note in row.presenter.sweep_notes)
-    return notes + [f"In some cells: {note}" for note in record.notes[:_MAX_NOTES]]
+    return notes
 
 
 def _setting_rows(panel: Panel, axes: list[str]) -> list[list[str]]:

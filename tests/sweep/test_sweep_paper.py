@@ -1,8 +1,14 @@
 """What a sweep gives a paper: one style a method, whole intervals, tables, and lasting cells."""
 
+import itertools
 import json
 import math
+import os
 import re
+import shutil
+import subprocess
+import unicodedata
+import warnings
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,8 +16,9 @@ import pytest
 from helpers import read_csv, save_blobs, small
 
 from p2p_recon import SweepResult, __version__, run_sweep
-from p2p_recon.sweep import cells
+from p2p_recon.sweep import cells, latex
 from p2p_recon.sweep.columns import FACTS, MEASURES, VERSION
+from p2p_recon.sweep.figures import at_column_width
 from p2p_recon.sweep.paper import paper_tables
 from p2p_recon.sweep.store import Row, SweepRecord
 
@@ -64,11 +71,112 @@ def test_column_figures_are_a_column_wide_with_legible_text(swept):
 
 
 def test_a_wide_interval_is_drawn_whole():
-    result = made_up(flood=[0.01, 0.09], central=[0.02, 0.021])
-    low, high = result.plot().axes[0].get_ylim()
-    margin = 12.7062 * 0.04  # From a table of t.
+    figure = made_up(flood=[0.01, 0.05, 0.09], central=[0.02, 0.021, 0.02]).plot()
+    low, high = figure.axes[0].get_ylim()
+    margin = 4.302653 * 0.04 / math.sqrt(3)  # From a table of t.
     assert low < 0.05 - margin
     assert high > 0.05 + margin
+    assert figure.legends[0].get_title().get_text() == "Bars: 95% intervals"
+
+
+def test_two_seeds_are_drawn_as_themselves():
+    result = made_up(flood=[0.01, 0.09])
+    figure = result.plot()
+    (bar,) = figure.axes[0].containers[0].lines[2][1].get_segments()
+    assert bar[:, 1] == pytest.approx([0.01, 0.09])
+    assert "from one seed to the other" in figure.legends[0].get_title().get_text()
+    rows = [
+        row._replace(ascent={"time": [1, 2], "bytes": [1, 2], "accuracy": accuracies})
+        for row, accuracies in zip(result._record.rows, ([0.2, 0.5], [0.4, 0.6]), strict=True)
+    ]
+    figure = SweepResult(SweepRecord("made up", {"way": True}, rows, []), None).plot("ascent")
+    corners = figure.axes[0].collections[0].get_paths()[0].vertices.round(9).tolist()
+    assert set(map(tuple, corners)) == {(1, 0.2), (1, 0.4), (2, 0.5), (2, 0.6)}
+
+
+@pytest.mark.parametrize("sizes", [(900, 2_500), (150, 40_000), (0, 3, 4e9)])
+def test_no_labels_overprint(sizes):
+    """One bad setting squeezes the scale of the gain."""
+    (first,) = made_up(flood=[0.01])._record.rows
+    rows = [
+        first._replace(
+            labels={"way": str(10.0 ** (3 * place))},
+            values=first.values | {"bytes_per_client": size, "regret": 0.4 / 20**place},
+            ascent={"time": [1, 2], "bytes": [size / 2, size], "accuracy": [0.2, 0.4]},
+        )
+        for place, size in enumerate(sizes)
+    ]
+    result = SweepResult(SweepRecord("made up", {"way": True}, rows, []), None)
+    for kind in ("regret", "ascent", "trend"):
+        figure = at_column_width(result.plot(kind))
+        figure.draw_without_rendering()
+        for axes in (each for top in figure.axes for each in (top, *top.child_axes)):
+            for axis in (axes.xaxis, axes.yaxis):
+                labels = filter(lambda label: label.get_text(), axis.get_ticklabels(which="both"))
+                boxes = [label.get_window_extent() for label in labels]
+                assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+            assert axes.get_xscale() != "log" or not axes.get_xlabel() or len(axes.get_xticks()) > 1
+
+
+def needs(*programs):
+    if lacking := [name for name in programs if not shutil.which(name)]:
+        is_required = os.environ.get("P2P_RECON_TEST_TEX") == "required"
+        (pytest.fail if is_required else pytest.skip)(f"needs {', '.join(lacking)}")
+
+
+def text_in(pdf):
+    found = subprocess.run(["pdftotext", "-layout", pdf, "-"], capture_output=True, check=True)
+    return unicodedata.normalize("NFC", found.stdout.decode())
+
+
+def compiled(result, folder):
+    """Compile table.tex just as its comment says, and return the engine and the PDF's text."""
+    needs("pdflatex", "xelatex", "pdftotext")
+    table = paper_tables(result._record, result._panels)["table.tex"]
+    engine = re.match(r"% Compile with (\w+),", table)[1]
+    lines = [r"\documentclass{article}", *re.findall("^%   (.*)", table, re.MULTILINE)]
+    lines.append(r"\begin{document}\input{table}\end{document}")
+    (folder / "table.tex").write_text(table, encoding="utf-8")
+    (folder / "paper.tex").write_text("\n".join(lines), encoding="utf-8")
+    command = [engine, "-interaction=nonstopmode", "-no-shell-escape", "paper"]
+    done = subprocess.run(command, cwd=folder, capture_output=True)
+    log = (folder / "paper.log").read_text(errors="replace")
+    assert done.returncode == 0, log
+    assert not re.search("Missing character|Overfull|too large", log)
+    return engine, text_in(folder / "paper.pdf")
+
+
+SPECIAL = ["[a] & 5% #1 {b}", r"*\input{x} $y_1^2$ ~", "<a|b> \"c\" 'd' !` e--f", "λ ≤ 3, Zürich"]
+
+
+def test_the_table_compiles_with_pdflatex_if_its_letters_allow(tmp_path):
+    signs = [letter for letter in map(chr, range(0xA1, 0x2300)) if latex._escaped(letter)]
+    names = ["".join(signs[start : start + 10]) for start in range(0, len(signs), 10)]
+    names = [name.translate(dict.fromkeys(map(ord, latex._IN_T1))) for name in names]
+    result = made_up(**{name: [0.01, 0.02] for name in (*SPECIAL, *names)})
+    engine, text = compiled(result, tmp_path)
+    assert engine == "pdflatex"
+    for part in ("[a] & 5% #1 {b}", r"*\input{x}", '<a|b> "c"', "e--f", "λ ≤ 3", "1.50 ± 6.35"):
+        assert part in text
+    assert "Continued" in text
+
+
+def test_japanese_names_are_set_in_the_table_and_in_figures(tmp_path):
+    result = made_up(**{name: [0.01, 0.02] for name in (*SPECIAL, "東京のデータ ≤ 5")})
+    engine, text = compiled(result, tmp_path)
+    assert engine == "xelatex"
+    for part in (
+        "東京のデータ",
+        "[a] & 5% #1 {b}",
+        r"*\input{x} $y_1^2$ ~",
+        "'d' !` e--f",
+        "Zürich",
+    ):
+        assert part in text
+    with warnings.catch_warnings(action="error"):  # matplotlib warns of each glyph that it lacks.
+        for kind in ("png", "pdf"):
+            at_column_width(result.plot()).savefig(tmp_path / f"regret.{kind}")
+    assert "東京のデータ" in text_in(tmp_path / "regret.pdf")
 
 
 def test_if_none_reaches_the_first_gain_the_table_says_what_each_does():

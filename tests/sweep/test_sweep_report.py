@@ -1,6 +1,5 @@
 """A sweep's statistics against figures worked by hand, and its report."""
 
-import base64
 import json
 import math
 import re
@@ -189,10 +188,8 @@ axes:
     assert "load: &lt;b&gt;$\\frac$" in html
     assert "ValueError: &lt;script&gt;" in html
     assert not re.search("<script|https?:", html)
-    pictures = [base64.b64decode(each) for each in re.findall('base64,(.*?)"', html)]
-    for name, picture in zip(("regret", "accuracy", "ascent", "bytes"), pictures, strict=True):
-        assert Path(f"moved/figures/{name}.svg").read_bytes() == picture
-        assert ElementTree.fromstring(picture).tag.endswith("svg")
+    for name in ("regret", "accuracy", "ascent", "bytes"):
+        assert ElementTree.parse(f"moved/figures/{name}.svg").getroot().tag.endswith("svg")
         pdf = Path(f"moved/figures/{name}.pdf").read_bytes()
         assert b"/FontFile2" in pdf
         assert b"/Type3" not in pdf

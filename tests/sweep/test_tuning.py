@@ -45,6 +45,7 @@ def test_the_best_on_validation_is_reported_though_another_tests_better(base, tm
     assert len(read_csv(out / "results.csv")) == 8
     chosen, other = (f"{100 * table['accuracy'][rows].mean():.2f}" for rows in (is_a, ~is_a))
     files = [(out / name).read_text() for name in ("table.tex", "table.md", "report.html")]
+    files[-1] = files[-1].partition("Every cell")[0]
     for text in (*files, repr(sweep), repr(open_sweep(out))):
         assert "view were chosen by the mean accuracy on the validation rows" in text
         assert "ledger (only a)" in text

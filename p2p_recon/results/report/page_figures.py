@@ -91,6 +91,7 @@ def _narrowed(figure: Figure) -> Figure:
     for text in figure.findobj(Text):
         text.set_fontsize(max(_LEAST_POINTS, float(text.get_fontsize())))
     lines += 2 * len(figure.texts)
+    figure.set_layout_engine("constrained")
     figure.set_size_inches(_NARROW_INCHES, sum(heights) + _LINE_INCHES * lines)
     return figure
 
@@ -102,6 +103,7 @@ def _inches_for(axes: Axes, whole: float) -> float:
     if not axes.axison:
         return min(whole, _NARROW_INCHES + 1)
     rows = len(axes.get_yticks()) if isinstance(axes.yaxis.get_major_locator(), FixedLocator) else 0
+    rows *= max((label.get_text().count("\n") + 1 for label in axes.get_yticklabels()), default=1)
     return max(min(whole, _PANEL_INCHES), 1 + _LINE_INCHES * rows)
 
 

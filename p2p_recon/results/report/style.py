@@ -12,11 +12,13 @@ from typing import Any, TypeAlias
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from p2p_recon.core.measures import ACCURACY, Measure
 from p2p_recon.core.units import byte_scale
+from p2p_recon.results.report.fonts import add_missing_fonts
 from p2p_recon.results.report.summary import printable
 
 BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
@@ -45,6 +47,10 @@ class _NotebookFigure(Figure):
 
     def _repr_svg_(self) -> str:
         return as_svg(self)
+
+    def draw(self, renderer: RendererBase) -> None:
+        add_missing_fonts(self)  # A user's own `savefig` also comes through here.
+        super().draw(renderer)
 
 
 def new_figure(width: float, height: float, title: str = "") -> Figure:

@@ -1,0 +1,38 @@
+"""A sweep's figures. Each is drawn from the panels of its finished cells."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from p2p_recon.sweep.figures.ascent import ascent_figure
+from p2p_recon.sweep.figures.byte_split import byte_split_figure
+from p2p_recon.sweep.figures.column_width import at_column_width
+from p2p_recon.sweep.figures.styles import MAX_PANELS
+from p2p_recon.sweep.figures.tradeoff import tradeoff_figure
+from p2p_recon.sweep.figures.trend import column_figure, numeric_axis, trend_figure
+from p2p_recon.sweep.means import Panel, measure_in, names_of, presenter_in, settings_in
+
+__all__ = [
+    "MAX_PANELS",
+    "at_column_width",
+    "column_figure",
+    "figures_of",
+    "numeric_axis",
+    "tradeoff_figure",
+]
+
+
+def figures_of(panels: Sequence[Panel]) -> dict[str, Callable[[], Figure]]:
+    """Return a function that draws each figure of the report, by its name."""
+    names = names_of(settings := settings_in(panels))
+    details = [(names[setting], [row.details for row in setting.rows]) for setting in settings]
+    own = presenter_in(settings).sweep_figures()
+    return {
+        "regret": partial(tradeoff_figure, panels, "regret"),
+        measure_in(panels).key: partial(tradeoff_figure, panels, "accuracy"),
+        "bytes": partial(byte_split_figure, panels),
+        "ascent": partial(ascent_figure, panels),
+        "trend": partial(trend_figure, panels),
+        **{name: partial(draw, details) for name, draw in own.items()},
+    }
