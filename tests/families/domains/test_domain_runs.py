@@ -228,7 +228,8 @@ def test_a_sweep_has_the_measures_and_puts_every_learner_on_one_plot(shifted, tm
     assert result.table["pool_size"].tolist() == [1, 3, 1, 3]
     assert len(set(result.table["pooled"])) == 1
     assert result.means["forgetting"][0] > result.means["forgetting"][1] + 0.3
-    assert len(result.plot("ascent").axes[1].lines) - 2 == len(result.plot("domains").axes) == 4
+    assert len(result.plot("ascent").axes[1].lines) == 3 * 4  # Each has its pooled and isolated.
+    assert len(result.plot("domains").axes) == 4
     assert [axes.get_ylabel() for axes in result.plot("trend").axes][1] == "Pool size"
     assert "Bytes to converge" in repr(result)
     assert (tmp_path / "figures/domains.pdf").exists()
