@@ -7,6 +7,7 @@ import yaml
 from p2p_recon.core.units import SECOND_US, parse_duration, text_of
 from p2p_recon.network.topology import names_in
 from p2p_recon.results.record import Record
+from p2p_recon.results.time_unit import TimeUnit
 
 _MAX_NAMED = 6
 
@@ -17,8 +18,7 @@ class TraceLimits(NamedTuple):
     start: float
     end: float | None
 
-    @property
-    def sentence(self) -> str:
+    def sentence(self, unit: TimeUnit) -> str:
         """Say what the trace is limited to, or nothing if it is whole."""
         parts = []
         if self.peers is not None:
@@ -28,9 +28,9 @@ class TraceLimits(NamedTuple):
                 listed += f" and {len(names) - _MAX_NAMED:,} more"
             noun = "client" if len(names) == 1 else "clients"
             parts.append(f"from or to {noun} {listed}" if names else "of no client")
-        times = [f"from {self.start:,.3f} s"] if self.start else []
+        times = [f"from {unit.text(self.start, 3)}"] if self.start else []
         if self.end is not None:
-            times.append(f"until {self.end:,.3f} s")
+            times.append(f"until {unit.text(self.end, 3)}")
         if times:
             parts.append(f"sent {' '.join(times)}")
         return f"The trace has only the messages {', '.join(parts)}." if parts else ""

@@ -16,11 +16,13 @@ from selenium.webdriver.support.ui import Select, WebDriverWait
 
 import p2p_recon
 from p2p_recon.core.measures import ACCURACY, R2
+from p2p_recon.network import motion
 from p2p_recon.results.report import animation, replay
 from p2p_recon.runner.stored_runs import read_run
 
 NASTY = "z</script><img src=x onerror=alert(1)>"
 ORANGE, PINK, PAPER, INK = "#e69f00", "#c2187a", "#ffffff", "#222222"
+BLUE = "#0072b2"
 # This notes the shapes of each canvas's latest picture, so the page needs no hook for tests.
 SPY = """
 const pens = CanvasRenderingContext2D.prototype;
@@ -237,6 +239,33 @@ def test_a_crash_breaks_the_curve_but_only_a_loss_of_memory_the_colour(opened, b
         page.seek(time)
         assert sum(each["colour"] == ORANGE for each in page.drawn("lines", "curve")) == 2
         assert (page.drawn("discs")[-1]["colour"] == PAPER) == is_hollow
+
+
+def test_the_mean_has_a_gap_where_all_were_down_between_two_evaluations(opened, blobs):
+    faults = [{"kind": "crash", "clients": "all", "at": "10.01s", "until": "10.02s"}]
+    page = opened(small(blobs, faults=faults, evaluation={"points": 12}))
+    times = [float(row["time"]) for row in page.rows("metrics") if row["accuracy_mean"]]
+    assert len(times) == len(page.rows("metrics"))
+    lines = [each["points"] for each in page.drawn("lines", "curve") if each["colour"] == BLUE]
+    before = sum(time < 10.01 for time in times)
+    assert list(map(len, lines)) == [before, len(times) - before]
+
+
+def test_a_long_run_has_one_unit_of_time(opened, blobs):
+    evaluation = {"trace": True, "trace_from": "90s", "points": 2}
+    scenario = small(blobs, topology=[[0, 1, "20min", "30min"]], evaluation=evaluation)
+    page = opened(scenario, "t=1500&client=0")
+    assert page["status"].text.startswith("At 25.000 min")
+    sent = [float(row["sent"]) for row in page.rows("messages") if float(row["sent"]) <= 1500]
+    assert 60 * float(page.messages()[0][0]) == pytest.approx(sent[-1], abs=1e-3)
+    assert not re.search(r"[\d,] s\b", page.browser.find_element("tag name", "body").text)
+    assert p2p_recon.open_run(page.folder).plot().axes[0].get_xlabel() == "Simulated time (min)"
+    scene = animation._Scene(read_run(page.folder))
+    scene.frame(1500)
+    assert (scene._title.get_text(), *scene._cursor.get_xdata()) == ("25.0 min", 25)
+    for typed, time in (("12.5", 750), ("30s", 30)):
+        page["typed"].send_keys(Keys.CONTROL, "a", Keys.NULL, typed, Keys.ENTER)
+        assert page.time == pytest.approx(time)
 
 
 def test_a_limited_trace_says_so_wherever_it_shows(opened, towns):
@@ -460,6 +489,18 @@ def test_a_large_run_is_sampled_and_says_so(opened, blobs, monkeypatch):
     for said in ("Of 9 clients", "messages, one in", "one evaluation in", "can be followed"):
         assert said in text
     assert page["details"].text.startswith("The aggregator")
+
+
+def test_tables_at_their_limits_stay_under_the_stated_size(eventful):
+    shown = replay.Replay(read_run(eventful))
+    limits = {"messages": replay.MAX_MESSAGES, "scores": replay.MAX_SCORES}
+    limits |= {"knowledge": replay.MAX_KNOWLEDGE, "positions": motion._MOST_DRAWN_POSITIONS}
+    limits |= {"links": replay.MAX_SPANS, "absences": replay.MAX_SPANS}
+    size = 0
+    for name, rows in limits.items():
+        full = {key: np.resize(column, rows) for key, column in getattr(shown, name).items()}
+        size += sum(len(text) for _, text in replay._packed(full).values())
+    assert size < 10e6
 
 
 def test_a_run_of_the_release_has_a_report_without_it(opened, tmp_path):

@@ -12,6 +12,7 @@ from p2p_recon.core.arrays import Floats
 from p2p_recon.core.errors import InputError
 from p2p_recon.results.record import Record
 from p2p_recon.results.report import style
+from p2p_recon.results.report.gaps import broken
 from p2p_recon.results.report.replay import Replay
 
 FRAMES, _FRAME_MS, _LAST_FRAME_MS = 120, 90, 1500
@@ -57,18 +58,20 @@ class _Scene:
             remarks.append("Dots are delivered messages, slowed down.")
         fleet.set_xlabel(style.wrapped(" ".join(remarks).strip(), 72), size=7)
         self._title = fleet.set_title(" ", size=10)
-        ascent.set_xlabel("Simulated time (s)")
-        times = record.metrics["time"]
+        scale_s = style.label_time(ascent, record.summary["time"])
         for name, label, colour, dashes in (
             ("pooled", "All examples pooled", style.BLACK, "--"),
             ("mean", f"Gossip ({record.summary['protocol']})", style.BLUE, "-"),
             ("isolated", "No messages", style.GREY, ":"),
         ):
-            values = record.metrics[f"accuracy_{name}"]
-            ascent.plot(times, values, dashes, color=colour, label=style.legend_text(label))
+            times, values = record.metrics["time"], record.metrics[f"accuracy_{name}"]
+            if name != "pooled":
+                times, values = broken(record, times), broken(record, values)
+            text = style.legend_text(label)
+            ascent.plot(times / scale_s, values, dashes, color=colour, label=text)
         for fault in self._summary["faults"]:
             span = np.minimum([fault["start"], fault["end"] or np.inf], record.summary["time"])
-            ascent.axvspan(*span, color="#000000", alpha=0.06, lw=0)
+            ascent.axvspan(*span / scale_s, color="#000000", alpha=0.06, lw=0)
         style.label_accuracy(ascent, record.presenter.accuracy_scope, measure)
         style.cut_off_low_scores(ascent, ascent.dataLim.ymax)
         style.tidy_axes(ascent)
@@ -95,8 +98,10 @@ class _Scene:
         self._messages.set_offsets(self._in_flight(time, places, linked | linked.T))
         faults = self._summary["faults"]
         now = [each["what"] for each in faults if each["start"] <= time < (each["end"] or np.inf)]
-        self._title.set_text(style.wrapped(", ".join([f"{time:,.1f} s", *now[:2]]), 50))
-        self._cursor.set_xdata([time])
+        self._title.set_text(
+            style.wrapped(", ".join([self._replay.unit.text(time, 1), *now[:2]]), 50)
+        )
+        self._cursor.set_xdata([time / self._replay.unit.seconds])
         self._canvas.draw()  # type: ignore[no-untyped-call]
         return Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
 

@@ -2,6 +2,7 @@
 
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.results.record import Record
+from p2p_recon.results.time_unit import time_unit
 
 
 def outcome_sentence(record: Record) -> str:
@@ -11,7 +12,8 @@ def outcome_sentence(record: Record) -> str:
         troubles.append("time ran out before the run settled")
     sent = f"{format_bytes(summary['bytes_per_client'])} sent per client"
     sent = sent if summary["bytes"]["sent"] else "nothing sent"
-    text = f"after {summary['time']:,.1f} s of simulated time, with {sent}, {_result(record)}."
+    time = time_unit(summary["time"]).text(summary["time"], 1)
+    text = f"after {time} of simulated time, with {sent}, {_result(record)}."
     if troubles:
         text = f"{', and '.join(troubles)}: {text}"
     return text[0].upper() + text[1:]

@@ -24,6 +24,7 @@ from p2p_recon.results.report.replay import Replay
 from p2p_recon.results.report.score_plots import has_values, local_figure, loss_figure
 from p2p_recon.results.report.style import as_svg
 from p2p_recon.results.report.summary import method_of, summary_rows, title_of
+from p2p_recon.results.time_unit import time_unit
 
 _MAX_LINKS = 5
 _DRAWN_WIDE = range(25, 500)
@@ -89,7 +90,7 @@ def _overview(record: Record, drawn: Callable[[Figure], object]) -> dict[str, An
     return {
         "summary": record.summary,
         "outcome": outcome_sentence(record),
-        "rows": summary_rows(record),
+        "rows": summary_rows(record, time_unit(record.summary["time"])),
         "ascent": has_scores and drawn(run_figure(record, "ascent", {})),
         "measure": record.measure,
         "has_classes": record.has_classes,

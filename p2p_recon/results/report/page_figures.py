@@ -118,7 +118,7 @@ def _fit_panel(axes: Axes, panels: list[Axes]) -> int:
     for text in axes.get_children():
         is_title = isinstance(text, Text) and text not in axes.texts
         if isinstance(text, Text) and (is_title or not axes.has_data()):
-            lines += _break(text, 38 if is_title else _LETTERS_A_LINE)
+            lines += _break(text, 30 if is_title else _LETTERS_A_LINE)
     if old := axes.get_legend():
         handles, options, rows = _reflowed(old)
         drop = ScaledTranslation(0, -0.45 if axes.get_xlabel() else 0, axes.figure.dpi_scale_trans)

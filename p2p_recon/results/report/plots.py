@@ -75,6 +75,8 @@ def time_figure(runs: Runs, column: str) -> Figure:
         times, values = (broken(record, record.metrics[name]) for name in ("time", column))
         axes.plot(times / scale_s, values, "o-", color=colour, ms=3)
     axes.set_xlim(left=0)
+    if not axes.dataLim.intervaly.any():  # Zeros alone would get an axis of negative values.
+        axes.set_ylim(-0.04, 1)
     style.tidy_axes(axes)
     style.legend_below(figure, zip((name for name, _ in drawn), axes.lines, strict=True), 3)
     return figure

@@ -1,6 +1,6 @@
 """What the replay in report.html shows, as the tables that templates/replay/*.js read.
 
-Each table has a limit, which keeps the page under 10 MB. What is left out is said in a note.
+Each table has a limit, which keeps them all under 10 MB. What is left out is said in a note.
 """
 
 import base64
@@ -21,9 +21,11 @@ from p2p_recon.network.topology import names_in
 from p2p_recon.results.hops import previous_hops
 from p2p_recon.results.record import Record
 from p2p_recon.results.report.freshness import ENDINGS, freshness
+from p2p_recon.results.report.gaps import outages
 from p2p_recon.results.report.graph import layout
 from p2p_recon.results.report.style import LOWEST_SHOWN
 from p2p_recon.results.report.summary import printable
+from p2p_recon.results.time_unit import time_unit
 from p2p_recon.results.trace_files import read_messages
 from p2p_recon.results.trace_limits import trace_limits
 from p2p_recon.results.uptime import absences, uptimes
@@ -53,7 +55,8 @@ class Replay:
             record.graph.subgraph(self.peers), dict(zip(self.peers, itertools.count()))
         )
         self._limits = trace_limits(record)
-        self.limits = printable(self._limits.sentence)
+        self.unit = time_unit(record.summary["time"])
+        self.limits = printable(self._limits.sentence(self.unit))
         self._knows_classes = bool(record.presenter.spread_titles(record))
         trace = record.summary["trace"]
         self._message_step = max(1, math.ceil(trace["messages"] / MAX_MESSAGES)) if trace else 1
@@ -215,6 +218,7 @@ class Replay:
         curve |= {"time": metrics["time"], "tested": metrics["clients_evaluated"]}
         curve["running"] = metrics["clients_running"]
         tables = {"curve": {name: column[rows].astype(float) for name, column in curve.items()}}
+        tables["outages"] = {"start": np.array([start for start, _ in outages(self._record)])}
         tables |= {name: getattr(self, name) for name in _TABLES}
         return {
             "measure": {
@@ -223,6 +227,7 @@ class Replay:
                 "percent": measure.is_percent,
             },
             "opening": self._opening(),
+            "unit": self.unit._asdict(),
             "end": summary["time"],
             "names": [_name(names[peer]) for peer in self.peers],
             "captions": [_name(captions.get(peer, "")) for peer in self.peers],

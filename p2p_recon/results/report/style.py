@@ -20,6 +20,7 @@ from p2p_recon.core.measures import ACCURACY, Measure
 from p2p_recon.core.units import byte_scale
 from p2p_recon.results.report.fonts import add_missing_fonts
 from p2p_recon.results.report.summary import printable
+from p2p_recon.results.time_unit import time_unit
 
 BLUE, GREEN, PINK, SKY = "#0072b2", "#009e73", "#cc79a7", "#56b4e9"
 BLACK, RED, ORANGE, GREY = "#222222", "#d55e00", "#e69f00", "#999999"
@@ -123,10 +124,9 @@ def cut_off_low_scores(axes: Axes, best: float) -> None:
 
 def label_time(axes: Axes, last_s: float) -> float:
     """Label the x axis in a unit that suits, and return the seconds in one of it."""
-    scales = {"days": 86_400, "h": 3_600, "min": 60}
-    unit = next((unit for unit, scale in scales.items() if last_s >= 10 * scale), "s")
-    axes.set_xlabel(f"Simulated time ({unit})")
-    return scales.get(unit, 1)
+    unit = time_unit(last_s)
+    axes.set_xlabel(f"Simulated time ({unit.name})")
+    return unit.seconds
 
 
 def tidy_axes(axes: Axes) -> None:

@@ -7,6 +7,7 @@ from p2p_recon.core.registry import LEARNERS
 from p2p_recon.core.units import counted, format_bytes
 from p2p_recon.results.presenter import Rows
 from p2p_recon.results.record import Record
+from p2p_recon.results.time_unit import SECONDS, TimeUnit
 
 
 def title_of(summary: dict[str, Any]) -> str:
@@ -27,7 +28,7 @@ def printable(text: object) -> str:
     return "".join(filter(str.isprintable, str(text)))
 
 
-def summary_rows(record: Record) -> Rows:
+def summary_rows(record: Record, unit: TimeUnit = SECONDS) -> Rows:
     """List the rows of a run's summary table, each as a heading and a text."""
     summary, presenter, measure = record.summary, record.presenter, record.measure
     accuracy, examples = summary["accuracy"], summary["examples"]
@@ -42,7 +43,7 @@ def summary_rows(record: Record) -> Rows:
     absent = f", with {counted(stopped, 'client')} not running" if stopped else ""
     rows = [
         ("Run", f"{method_of(summary)}, {clients}, {summary['data']}"),
-        ("Ended", f"{state} at {summary['time']:,.1f} s of simulated time{absent}"),
+        ("Ended", f"{state} at {unit.text(summary['time'], 1)} of simulated time{absent}"),
         (
             measure.title,
             f"{mean} (worst client {worst}, pooled {pooled}, isolated {isolated}){parts}",

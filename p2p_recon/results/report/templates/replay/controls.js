@@ -6,7 +6,7 @@ import { drawFleet } from "./fleet.js";
 import { showHover, showPanel } from "./panel.js";
 import { state } from "./state.js";
 import { clamp, element, run } from "./tables.js";
-import { clock, parseTime, seconds, titleOf, whole } from "./text.js";
+import { clock, inUnit, parseTime, titleOf, whole } from "./text.js";
 import { nextEvent, pastIdleTime, previousEvent, speeds } from "./timeline.js";
 import { bounded, extent, listenToGestures, moved, showing } from "./viewport.js";
 
@@ -20,7 +20,7 @@ function show(changes = {}) {
   element("time").value = state.time;
   element("time").ariaValueText = clock(state.time);
   if ("time" in changes) {
-    element("typed").value = seconds(state.time);
+    element("typed").value = inUnit(state.time);
     element("typed").setCustomValidity("");
   }
   element("client").value = state.peer;
@@ -94,7 +94,7 @@ function onKey(event) {
 }
 
 function onTypedTime({ target }) {
-  const time = parseTime(target.value);
+  const time = parseTime(target.value, run.unit.name);
   if (!Number.isNaN(time)) return pauseAt(time);
   target.setCustomValidity("Type a time such as 12.5, 300ms, 20min or 2h.");
   target.reportValidity();

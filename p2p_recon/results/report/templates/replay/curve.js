@@ -2,7 +2,7 @@
 
 import { begin, stroke, theme } from "./canvas.js";
 import { state } from "./state.js";
-import { clamp, curve, element, rangeOf, run, scores, scoresOf } from "./tables.js";
+import { clamp, curve, element, outages, rangeOf, run, scores, scoresOf } from "./tables.js";
 import { clock, scoreText } from "./text.js";
 
 const PADDING = { left: 52, right: 8, top: 8, bottom: 24 };
@@ -22,6 +22,9 @@ function unbroken(rows, values, leadsTo) {
 
 const isNextTest = (before, row) =>
   run.endings[scores.ending[before]] === "ran on" && scores.time[row] <= scores.until[before];
+
+const hasNoOutage = (before, row) =>
+  !outages.start.some((start) => curve.time[before] < start && start <= curve.time[row]);
 
 export function drawCurve() {
   const [pen, width, height] = begin(element("curve"));
@@ -44,10 +47,10 @@ export function drawCurve() {
   const rows = [...curve.time.keys()];
   const own = lines(scoresOf[state.peer] ?? [], scores.time, scores.score, isNextTest);
   stroke(pen, theme.ink, 1, lines(rows, curve.time, curve.pooled), [5, 3]);
-  stroke(pen, theme.muted, 1.5, lines(rows, curve.time, curve.isolated), [1.5, 3]);
-  stroke(pen, theme.mean, 2, lines(rows, curve.time, curve.mean));
+  stroke(pen, theme.muted, 1.5, lines(rows, curve.time, curve.isolated, hasNoOutage), [1.5, 3]);
+  stroke(pen, theme.mean, 2, lines(rows, curve.time, curve.mean, hasNoOutage));
   stroke(pen, theme.chosen, 1.5, own);
-  stroke(pen, theme.failed, 1, [curveRange.map((score) => [x(state.time), y(score)])]);
+  stroke(pen, theme.muted, 1, [curveRange.map((score) => [x(state.time), y(score)])]);
   pen.fillStyle = theme.chosen;
   for (const [across, down] of own.flat()) pen.fillRect(across - 2, down - 2, 4, 4);
 }

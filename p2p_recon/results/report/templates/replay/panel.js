@@ -26,7 +26,7 @@ import {
   scores,
   sentTimes,
 } from "./tables.js";
-import { captionOf, clock, scoreText, seconds, titleOf, who, whole } from "./text.js";
+import { captionOf, clock, inUnit, scoreText, titleOf, who, whole } from "./text.js";
 
 const LISTED_MESSAGES = 12;
 
@@ -94,7 +94,7 @@ function listMessages(peer) {
     const other = sender === peer ? `to ${captionOf(receiver)}` : `from ${captionOf(sender)}`;
     const line = document.createElement("tr");
     for (const text of [
-      seconds(sentTimes[row]),
+      inUnit(sentTimes[row]),
       sender === receiver ? "to all" : other,
       run.labels.kind[messages.kind[row]],
       whole(messages.bytes[row]),

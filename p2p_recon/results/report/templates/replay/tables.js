@@ -26,6 +26,7 @@ function table(name) {
 }
 
 export const curve = table("curve");
+export const outages = table("outages");
 export const positions = table("positions");
 export const links = table("links");
 export const absences = table("absences");

@@ -2,7 +2,7 @@
 
 import { run } from "./tables.js";
 
-const SECONDS_IN = { us: 1e-6, ms: 1e-3, s: 1, min: 60, h: 3600, d: 86400 };
+const SECONDS_IN = { us: 1e-6, ms: 1e-3, s: 1, min: 60, h: 3600, d: 86400, days: 86400 };
 
 /** Round as Python does. `toFixed` differs only on an exact half, which it rounds away from 0. */
 function fixed(number, digits) {
@@ -23,13 +23,19 @@ export function scoreText(score) {
 }
 
 export const whole = (number) => (Number.isNaN(number) ? "n/a" : number.toLocaleString("en-US"));
-export const seconds = (time) => fixed(time, 3).replace(/\B(?=(\d{3})+\.)/g, ",");
-export const clock = (time) => `${seconds(time)} s`;
+
+/** Write seconds in the page's unit, with enough digits to tell milliseconds apart. */
+export function inUnit(time) {
+  const text = fixed(time / run.unit.seconds, 3 + Math.ceil(Math.log10(run.unit.seconds)));
+  return text.replace(/(\.\d{3}\d*?)0+$/, "$1").replace(/\B(?=(\d{3})+\.)/g, ",");
+}
+
+export const clock = (time) => `${inUnit(time)} ${run.unit.name}`;
 
 /** Read a time such as `1,200.5` or `20min` as seconds, or as NaN if it is none. */
-export function parseTime(text) {
-  const form = /^([1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?|[\d.]+(?:e-?\d+)?) *(us|ms|s|min|h|d)?$/;
-  const [, number = "none", unit = "s"] = form.exec(text.trim()) ?? [];
+export function parseTime(text, usualUnit = "s") {
+  const form = /^([1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?|[\d.]+(?:e-?\d+)?) *(us|ms|s|min|h|d|days)?$/;
+  const [, number = "none", unit = usualUnit] = form.exec(text.trim()) ?? [];
   return Number(number.replaceAll(",", "")) * SECONDS_IN[unit];
 }
 
