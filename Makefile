@@ -9,17 +9,16 @@ demo: install
 docs: install
 	$(BIN)/mkdocs build --strict
 
-test: install docs
+test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
-# The tests on Ray leave a core idle much of the time, and the others run in those gaps. They
-# outlast the tests on Ray, and then need both cores.
+# mypy and the tests on Ray leave a core idle much of the time, and the other tests run in those
+# gaps. They outlast the tests on Ray, and then need both cores. One of them builds the manual.
 	export P2P_RECON_TEST_FOLDER=$$(mktemp -d); \
 	trap 'kill $$others 2>/dev/null; rm -rf "$$P2P_RECON_TEST_FOLDER"' EXIT; trap 'exit 1' INT TERM; \
 	nice -n 19 $(BIN)/pytest -m "not ray" -n 2 --dist loadfile --no-loadscope-reorder \
 		-p no:cacheprovider >$$P2P_RECON_TEST_FOLDER/log 2>&1 & others=$$!; \
+	$(BIN)/mypy && $(BIN)/lint-imports --no-cache || exit; \
 	$(BIN)/pytest -m ray; on_ray=$$?; \
 	wait $$others; rest=$$?; cat $$P2P_RECON_TEST_FOLDER/log; \
 	test $$on_ray = 0 -a $$rest = 0
