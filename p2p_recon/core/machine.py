@@ -7,6 +7,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import cast
 
@@ -40,9 +41,15 @@ def free_memory() -> float:
 
 def blas_threads(most: int) -> AbstractContextManager[object]:
     """Limit BLAS's threads, since it counts the machine's cores and ignores a container's quota."""
-    pools = ThreadpoolController().select(user_api="blas")
+    pools = _blas_pools(len(sys.modules))
     threads = min([most, *(pool["num_threads"] for pool in pools.info())])
     return cast(AbstractContextManager[object], pools.limit(limits=threads))
+
+
+@lru_cache(maxsize=1)
+def _blas_pools(module_count: int) -> ThreadpoolController:
+    """Search the loaded libraries, which is slow, only when an import may have added one."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager

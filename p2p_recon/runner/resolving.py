@@ -1,6 +1,7 @@
 """A scenario's family, and its checks against plug-ins and topology, before any data is loaded."""
 
 import pkgutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,7 +52,9 @@ def _with_roster_names(topology: Topology, scenario: Scenario, roster: list[str]
     return replace(topology, names=list(roster))
 
 
-def resolve(scenario: Scenario, plugins: Plugins) -> ResolvedScenario:
+def resolve(
+    scenario: Scenario, plugins: Plugins, build: Callable[[Scenario], Topology] = build_topology
+) -> ResolvedScenario:
     check_fit(scenario, plugins)
     settings, protocol = scenario.topology, plugins.protocol.kind
     roster = _roster(scenario.data)
@@ -59,11 +62,11 @@ def resolve(scenario: Scenario, plugins: Plugins) -> ResolvedScenario:
         scenario = replace_key(scenario, "clients.count", len(roster))
     count, has_count = scenario.clients.count, "count" in scenario.clients.model_fields_set
     if protocol.aggregator:
-        given = None if settings.generator else build_topology(scenario)
+        given = None if settings.generator else build(scenario)
         if given is None or (has_count and count != len(given.names)):
             given = Topology.without_links(count)
     else:
-        given = build_topology(scenario)
+        given = build(scenario)
         _check_links(given, scenario, protocol)
     source, nodes = settings.file or "topology.links", len(given.names)
     if nodes > MAX_CLIENTS:

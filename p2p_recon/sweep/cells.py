@@ -22,14 +22,14 @@ from p2p_recon.core.user_code import loaded_outside
 from p2p_recon.data.archives import digest_of_files
 from p2p_recon.data.reading import read_examples
 from p2p_recon.engine.plan import ResolvedScenario
-from p2p_recon.network.topology import dump_graph
+from p2p_recon.network.topology import Topology, build_topology, dump_graph
 from p2p_recon.results.record import is_in_job_copy
 from p2p_recon.runner.resolving import resolve
 from p2p_recon.scenario.data import SOURCE_KEY, Data, InMemory, name_of_code
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.finding import find_class, given_in, names_a_module
 from p2p_recon.scenario.loading import Loaded, RawScenario, as_begun, dump_scenario, input_files
-from p2p_recon.scenario.schema import replace_key
+from p2p_recon.scenario.schema import Scenario, replace_key
 from p2p_recon.scenario.topology import TopologySettings
 from p2p_recon.sweep.code_digest import file_digest, files_behind, own_digest, plugin_modules
 from p2p_recon.sweep.grid import Grid, GridPoint
@@ -95,6 +95,7 @@ class _Maker:
         self._numbers: dict[int, int] = {}
         self._alike: dict[str, ResolvedScenario] = {}
         self._graphs: dict[str, bytes] = {}
+        self._topologies: dict[tuple[str, str | None], Topology] = {}
 
     def cell(self, point: GridPoint, began_with: str | None) -> Cell:
         with point.naming_errors():
@@ -102,7 +103,8 @@ class _Maker:
                 point = point._replace(raw=as_begun(point.raw, began_with))
             scenario, plugins, sources = loaded = self._loaded(point.raw)
         with point.locating_errors():
-            resolved = resolve(replace_key(scenario, "runtime.engine", "local"), plugins)
+            local = replace_key(scenario, "runtime.engine", "local")
+            resolved = resolve(local, plugins, self._topology)
             stored = named = resolved.scenario
             inputs: dict[str, bytes | Path] = {}
             for key, path in input_files(stored).items():
@@ -150,6 +152,14 @@ class _Maker:
             code=_hash_of([digests, keys["backbone"]["weights"]]),
             code_files=files,
         )
+
+    def _topology(self, scenario: Scenario) -> Topology:
+        if scenario.topology.file is None:
+            return build_topology(scenario)
+        key = scenario.topology.model_dump_json(exclude_unset=True), scenario.began_with
+        if key not in self._topologies:
+            self._topologies[key] = build_topology(scenario)
+        return self._topologies[key]
 
     def _code_of(self, loaded: Loaded) -> tuple[list[Path], dict[str, object]]:
         """Return the files of a cell's code, and by description any objects that have none."""
