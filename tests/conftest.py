@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,18 @@ from p2p_recon.data import glyphs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# With torch loaded, a full garbage collection takes half a second.
+gc.set_threshold(50_000, 10, 10)
+
+
+def pytest_collection_modifyitems(items):
+    """Put short files last, so that workers who take a file at a time finish together."""
+    items.sort(key=lambda item: item.path.parent.name in ("network", "scenario"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported is never garbage.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,9 +43,18 @@ def _glyphs_rendered_once():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _blank_figures(request):
+    """Make figures, pages and files as usual, but draw nothing unless a test is marked `draws`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("draws"):
+            patch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
+        yield
+
+
 @pytest.fixture
 def without_report(monkeypatch):
-    """Drawing it takes longer than a small run does."""
+    """Making it takes longer than a small run does."""
     monkeypatch.setattr("p2p_recon.results.report.page.render_report", lambda record: "")
 
 

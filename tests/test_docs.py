@@ -114,6 +114,7 @@ def test_the_tutorial_does_what_it_says(tmp_path):
 
 
 @pytest.mark.parametrize("script", sorted(CHECKOUT.glob("topologies/*.py")), ids=lambda at: at.stem)
+@pytest.mark.draws
 def test_the_gallerys_scripts_end_exact_and_draw(tmp_path, monkeypatch, capsys, script):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))

@@ -98,6 +98,7 @@ def test_a_client_has_its_data_when_it_joins_and_after_it_loses_its_memory():
     assert set(result.observations["time"][result.observations["client"] == 3]) == {5}
 
 
+@pytest.mark.draws
 def test_the_report_shows_who_holds_what(tmp_path):
     result = run(scenario := static(skew="dirichlet", alpha=0.3), out=tmp_path / "out")
     (drawn,) = result.plot("holdings").axes[0].collections

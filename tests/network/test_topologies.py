@@ -169,6 +169,7 @@ def test_the_description_agrees_with_networkx(seed):
     assert facts["diameter"] == nx.diameter(largest)
 
 
+@pytest.mark.draws
 def test_the_command_says_what_it_did_to_a_file_and_draws_it(tmp_path, capsys):
     (file := tmp_path / "$a$.dot").write_text('digraph { a -> b; a -> b; b -> b; "$^$" -> d; e }')
     facts = facts_of(capsys, file)

@@ -15,6 +15,8 @@ from PIL import Image
 import p2p_recon
 from p2p_recon import SgdPeer, run
 
+pytestmark = pytest.mark.draws
+
 PARTITION = [{"kind": "partition", "at": "2s", "until": "6s"}]
 SIZES = """
 const source = atob(arguments[0].currentSrc.split(",")[1]);

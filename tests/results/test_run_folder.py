@@ -69,6 +69,7 @@ def test_the_stored_scenario_repeats_the_run(tmp_path, blobs, topology):
     assert len(json.loads((moved / "graph.json").read_text())["nodes"]) == first["clients"]
 
 
+@pytest.mark.draws
 def test_the_report_is_one_file_and_users_text_stays_text(tmp_path):
     source = tmp_path / "<script>$^$&.npz"
     labels = np.repeat(["=1+1", 'a,"b"\nc', "'x"], 8)
@@ -160,6 +161,7 @@ def with_columns(folder, blobs, columns, **summary):
     return open_run(folder)
 
 
+@pytest.mark.draws
 def test_a_further_column_is_plotted_against_time_and_final_values_are_shown(tmp_path, blobs):
     odd = '"><script>$\\frac$'
     columns = {odd: lambda time: time / 2, "spread": math.sqrt, "'=1": abs, "class": lambda _: ""}
@@ -185,6 +187,7 @@ def test_a_further_column_is_plotted_against_time_and_final_values_are_shown(tmp
     assert "<script>" not in report + result._repr_html_()
 
 
+@pytest.mark.draws
 def test_a_report_says_when_it_leaves_columns_out(tmp_path, blobs):
     result = with_columns(tmp_path / "a", blobs, {f"column {n}": abs for n in range(13)})
     report = (result.save(tmp_path / "b") / "report.html").read_text(encoding="utf-8")

@@ -276,6 +276,7 @@ def test_each_arrow_in_perfetto_joins_the_two_ends_of_one_message(blobs, tmp_pat
     )
 
 
+@pytest.mark.draws
 def test_the_animation_moves(chain, tmp_path, monkeypatch):
     monkeypatch.setattr(animation, "FRAMES", 4)
     assert main(["export", str(chain), "--out", str(tmp_path / "run.gif")]) == 0

@@ -128,6 +128,7 @@ def test_a_folder_that_is_not_whole_is_refused_by_name(tmp_path, blobs):
         open_run(tmp_path)
 
 
+@pytest.mark.draws
 def test_plots_and_the_notebook_form_show_the_run(blobs):
     name = "<script>$^$"
     faults = [{"kind": "offline", "clients": [name], "at": "5s", "until": "9s"}]

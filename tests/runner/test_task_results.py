@@ -14,6 +14,8 @@ from p2p_recon import InputError, Scenario, run
 from p2p_recon.cli import main
 from p2p_recon.sweep.paper import paper_tables
 
+pytestmark = pytest.mark.draws
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 3)).round(3)
 Y = (X @ RNG.normal(size=(3, 2)) * 1000 + 5000).round(1)

@@ -23,6 +23,8 @@ from p2p_recon.cli import main
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
 from p2p_recon.sweep.cell_pages import write_cell_pages
 
+pytestmark = pytest.mark.draws
+
 AWKWARD = """it's "a" $(touch made) <b>%41 #?"""
 SVG = "{http://www.w3.org/2000/svg}"
 

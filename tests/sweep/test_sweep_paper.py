@@ -43,6 +43,7 @@ def swept(blobs, tmp_path_factory):
     return run_sweep(small(blobs), AXES, 2, out=tmp_path_factory.mktemp("swept"))
 
 
+@pytest.mark.draws
 def test_a_method_has_one_colour_and_marker_in_every_figure(swept):
     looks = {"flood": set(), "central": set()}
     for kind in ("regret", "accuracy", "ascent", "trend"):
@@ -54,6 +55,7 @@ def test_a_method_has_one_colour_and_marker_in_every_figure(swept):
     assert looks["flood"] != looks["central"]
 
 
+@pytest.mark.draws
 def test_the_ascent_has_pooled_and_isolated_as_they_rise(swept):
     ends = [line.get_ydata()[[0, -1]] for line in swept.plot("ascent").axes[0].lines[-2:]]
     for name, (first, last) in zip(("pooled", "isolated"), ends, strict=True):
@@ -70,6 +72,7 @@ def test_column_figures_are_a_column_wide_with_legible_text(swept):
         assert b"/MediaBox [ 0 0 234 " in (swept.folder / f"figures/column/{name}.pdf").read_bytes()
 
 
+@pytest.mark.draws
 def test_a_wide_interval_is_drawn_whole():
     figure = made_up(flood=[0.01, 0.05, 0.09], central=[0.02, 0.021, 0.02]).plot()
     low, high = figure.axes[0].get_ylim()
@@ -79,6 +82,7 @@ def test_a_wide_interval_is_drawn_whole():
     assert figure.legends[0].get_title().get_text() == "Bars: 95% intervals"
 
 
+@pytest.mark.draws
 def test_two_seeds_are_drawn_as_themselves():
     result = made_up(flood=[0.01, 0.09])
     figure = result.plot()
@@ -95,6 +99,7 @@ def test_two_seeds_are_drawn_as_themselves():
 
 
 @pytest.mark.parametrize("sizes", [(900, 2_500), (150, 40_000), (0, 3, 4e9)])
+@pytest.mark.draws
 def test_no_labels_overprint(sizes):
     """One bad setting squeezes the scale of the gain."""
     (first,) = made_up(flood=[0.01])._record.rows
@@ -161,6 +166,7 @@ def test_the_table_compiles_with_pdflatex_if_its_letters_allow(tmp_path):
     assert "Continued" in text
 
 
+@pytest.mark.draws
 def test_japanese_names_are_set_in_the_table_and_in_figures(tmp_path):
     result = made_up(**{name: [0.01, 0.02] for name in (*SPECIAL, "東京のデータ ≤ 5")})
     engine, text = compiled(result, tmp_path)

@@ -18,7 +18,7 @@ from p2p_recon.results.report.style import as_svg
 from p2p_recon.sweep.columns import FACTS, MEASURES, VERSION
 from p2p_recon.sweep.store import Row, SweepRecord
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.draws, pytest.mark.filterwarnings("error")]
 
 
 def row(protocol, sent, regret, seed=0, load="clean", codec="int8", projection=None, **more):

@@ -191,6 +191,7 @@ def test_pfeddil_trains_inside_a_ray_actor(shifted):
     assert summary["actors"][0]["device"] in ("cpu", "cuda")
 
 
+@pytest.mark.draws
 def test_the_measures_follow_from_the_matrix_and_the_folder_opens(shifted, tmp_path):
     result = run(in_domains(shifted, "fedavg", learner={"learning_rate": 0.01}), out=tmp_path)
     found, rows, metrics = result.summary["domains"], result.domains, result.metrics
@@ -221,6 +222,7 @@ def test_a_stage_that_is_cut_short_is_left_out(shifted, tmp_path, until, stages)
     assert (summary["settled"], len(summary["domains"]["matrix"])) == (False, stages)
 
 
+@pytest.mark.draws
 def test_a_sweep_has_the_measures_and_puts_every_learner_on_one_plot(shifted, tmp_path):
     axes = {"learner.name": ["pfeddil", "domain-prototypes"], "learner.lambda": [0, 1]}
     run_sweep(in_domains(shifted, "pfeddil"), axes, out=tmp_path)
