@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from p2p_recon.core.model import Model
     from p2p_recon.core.peer import Beat, Peer, PeerSetup, Retry, Step
     from p2p_recon.core.plugins import Traits, option
+    from p2p_recon.core.retraction import Retraction
     from p2p_recon.core.run_size import RunSize
     from p2p_recon.core.scoring import Logits, Metric
     from p2p_recon.core.state import Saved, Stateful
@@ -64,6 +65,7 @@ __all__ = [
     "PeerSetup",
     "Prototypes",
     "Result",
+    "Retraction",
     "Retry",
     "RoundLearner",
     "Rule",
@@ -100,6 +102,7 @@ _HOMES = {
     "core.model": ("Model",),
     "core.peer": ("Beat", "Peer", "PeerSetup", "Step", "Retry"),
     "core.plugins": ("Traits", "option"),
+    "core.retraction": ("Retraction",),
     "core.run_size": ("RunSize",),
     "core.scoring": ("Logits", "Metric"),
     "core.state": ("Saved", "Stateful"),

@@ -10,6 +10,7 @@ from p2p_recon.core.classifier import Classifier
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.plugins import Plugin
+from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.scoring import Answers
 from p2p_recon.core.state import Stateful
 from p2p_recon.core.workload import Mission, TaskSchedule
@@ -32,6 +33,7 @@ class LearnerSetup(NamedTuple):
     is_aggregator: bool = False
     host_cache: dict[object, Any] | None = None
     """The learners of one Host share this, to save work. It must tell none of them any news."""
+    forget_after_us: int | None = None
 
 
 class Deployment(NamedTuple):
@@ -102,6 +104,12 @@ class BaseLearner(Plugin, Stateful):
     @abstractmethod
     def take_mission(self, mission: Mission, peer: Peer) -> Mission | None:
         """Learn from a mission, and return what the peer is told of it, if anything."""
+
+    def on_retraction(self, retraction: Retraction) -> None:
+        """Drop what the learner itself keeps of these sightings. Its peer is told next."""
+
+    def expire(self, now_us: int) -> None:
+        """Drop what has reached `setup.forget_after_us`, before a mission or an evaluation."""
 
     @abstractmethod
     def knowledge_of(self, peer: Peer) -> Knowledge:

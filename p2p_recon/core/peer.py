@@ -16,6 +16,7 @@ from p2p_recon.core.errors import RunError
 from p2p_recon.core.messages import Messages
 from p2p_recon.core.packets import EVERYONE, NO_PACKETS, Packets
 from p2p_recon.core.plugins import Plugin, Traits
+from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved, State, Stateful
 from p2p_recon.core.streams import Stream
@@ -64,6 +65,10 @@ class PeerSetup:
     """No mission comes after this time."""
     terms: Any = None
     """This is what the run's family tells its peers."""
+    forget_after_us: int | None = None
+    """A sighting stops counting once it has this age."""
+    last_planned_us: int = FOREVER
+    """No mission, retraction, or change of a link or a fault comes after this time."""
     _embeddings: Floats | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -223,6 +228,15 @@ class Peer(Plugin, Stateful):
 
     def on_mission(self, step: Step, mission: Mission) -> None:
         """Handle the examples that the client has just seen."""
+
+    def on_retraction(self, step: Step, retraction: Retraction) -> None:
+        """Take sightings back, and pass that on. This needs the trait `retractions`."""
+
+    def expire(self, now_us: int) -> None:
+        """Drop what has reached `setup.forget_after_us`, before the peer's knowledge is read.
+
+        A peer should also call this as each event begins, so that evaluations change nothing.
+        """
 
     def on_timer(self, step: Step, tag: int) -> None:
         """Handle a timer that has fallen due."""

@@ -58,6 +58,11 @@ def traits_of(plugin: type) -> Traits:
     return next(each for each in found if isinstance(each, Traits))
 
 
+def declares(plugin: type, word: str) -> bool:
+    """Say whether a class itself gives a word. What its parent could do, it may have undone."""
+    return isinstance(own := vars(plugin).get("traits"), Traits) and word in own.gives
+
+
 def name_of(given: object) -> str:
     """Return a plug-in's name as a file writes it. From Python, `given` may be the class."""
     return f"{given.__module__}:{given.__qualname__}" if isinstance(given, type) else str(given)

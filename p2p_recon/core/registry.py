@@ -233,6 +233,7 @@ NEEDS = {
     "contributions": ("a protocol that keeps each client's contributions", PROTOCOLS.key),
     "scatter": ("a protocol that shares a scatter matrix", PROTOCOLS.key),
     "batches": ("a protocol that sends the learner's batches", PROTOCOLS.key),
+    "retractions": ("a protocol that can take sightings back", PROTOCOLS.key),
     "merge rule": ("an aggregator that merges by the learner's rule", PROTOCOLS.key),
     "classes": ("missions of new classes beside base classes", WORKLOADS.key),
     "domains": ("one domain after another", WORKLOADS.key),

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -75,6 +76,22 @@ class Mission:
     """Where the embeddings are in the Host's array, so that they needn't be kept twice."""
     targets: Floats | None = None
     """In regression or a multi-label task, each example has a row here. `classes` are strata."""
+    time_us: int = 0
+    """This is the time of the sightings. On the wall clock, the step's can be a little later."""
+
+
+class Period(NamedTuple):
+    """From its start until the next, a period says what rows are called and which are tested."""
+
+    start_us: int
+    labels: Integers
+    """This is the class of every row of the data set."""
+    test_rows: Integers
+
+
+def period_at(periods: Sequence[Sequence[Any]], time_us: int) -> int:
+    """Return the place of the last item that has started. Each begins with its start."""
+    return bisect_right(periods, time_us, key=lambda period: period[0]) - 1
 
 
 class RoundEvaluation(NamedTuple):
@@ -136,6 +153,13 @@ class Workload(Plugin):
     def test_rows(self) -> Integers:
         """Return the rows that clients are tested on. No mission may hold any of them."""
         return self.setup.dataset.test_rows
+
+    def drift(self) -> Iterable[Sequence[Any]]:
+        """Give `(time_us, labels, test_rows)` for each change of the world, in any order.
+
+        From then on, every row has its class in `labels`, and clients are tested on those rows.
+        """
+        return ()
 
     def round_evaluations(self, missions: list[PlannedMission]) -> list[RoundEvaluation]:
         """Return the evaluations for rounds.csv, if missions come in rounds."""

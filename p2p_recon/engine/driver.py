@@ -116,7 +116,9 @@ class Driver:
                 if not self._checkpoint(tallies, started):
                     interval_s = math.inf
             ending = found
-        if plan.missions_cut:
+        # What is held depends on the time, so a run that forgets lasts as long as was asked.
+        is_timed = plan.scenario.gossip.forget_after_us and plan.scenario.runtime.until_us
+        if plan.missions_cut or is_timed:
             ending = ending._replace(time_us=plan.until_us)
         hosts = fleet.call_all(Worker.result, ending.time_us)
         simulate_s = time.monotonic() - started

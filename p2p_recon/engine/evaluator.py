@@ -88,6 +88,8 @@ class Evaluator(Stateful):
 
     def _evaluate(self, time_us: int, sent: int, chosen: Collection[int]) -> dict[int, Knowledge]:
         started = time.monotonic()
+        for slot in (*map(self._clients.__getitem__, chosen), *self._aggregators):
+            slot.expire(time_us)
         known = self._scorer.distinct(self._clients[client].knowledge() for client in chosen)
         tables = dict(zip(chosen, known, strict=True))
         scores, measures, (holders, held) = {}, {}, np.zeros((2, self._classes))

@@ -9,9 +9,9 @@ from itertools import chain
 from math import inf
 from typing import Any, Final, NamedTuple, TypeAlias
 
-START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID = range(7)
+START, LINKS, STOP, MISSION, MESSAGE, TIMER, PAID, RETRACTION = range(8)
 """Events of one instant run in this order, so a peer is running whenever it hears of a link."""
-PLANNED = (START, LINKS, STOP, MISSION)
+PLANNED = (START, LINKS, STOP, MISSION, RETRACTION)
 Event: TypeAlias = tuple[int, int, int, int, int, Any]
 """An event is (time, kind, source, the source's count of outputs, receiver, content).
 

@@ -26,7 +26,17 @@ from p2p_recon.core.peer import Step
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.evaluator import Evaluator, PartialMetrics
-from p2p_recon.engine.events import KIND, MESSAGE, PAID, RECEIVER, TIME, TIMER, Event, EventQueue
+from p2p_recon.engine.events import (
+    KIND,
+    MESSAGE,
+    PAID,
+    PLANNED,
+    RECEIVER,
+    TIME,
+    TIMER,
+    Event,
+    EventQueue,
+)
 from p2p_recon.engine.host_spec import Equipment, HostSpec
 from p2p_recon.engine.sender import Sender
 from p2p_recon.engine.slot import PeerSlot
@@ -127,7 +137,7 @@ class Host(Stateful):
                     detail = 0
                 else:
                     detail = slot.handle(step, kind, content)
-                if tracer and (kind < MESSAGE or detail >= tracer.least_bytes):
+                if tracer and (kind in PLANNED or detail >= tracer.least_bytes):
                     tracer.note_classes(slot, now_us, source, kind)
             except Exception as error:
                 error.add_note(f"in peer {address}, at {now_us / SECOND_US} s of simulated time")

@@ -1,6 +1,6 @@
 """What a Host is given to run: its part of the plan, and its equipment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -14,6 +14,7 @@ from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.learner import BaseLearner, LearnerSetup
 from p2p_recon.core.packets import Packets
 from p2p_recon.core.peer import Peer, PeerSetup
+from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.units import FOREVER
 from p2p_recon.engine.missions import MissionInput, MissionInputs
 from p2p_recon.engine.plan import Plan
@@ -35,6 +36,8 @@ class PeerSpec:
     garblings: list[Garbling]
     is_evaluated: bool
     """If true, the peer counts in the clients' accuracy while it runs."""
+    retractions: Sequence[tuple[int, Retraction]] = ()
+    """The peer is told each of these at the time beside it."""
 
 
 class TraceSpec(NamedTuple):
@@ -51,7 +54,7 @@ class TraceSpec(NamedTuple):
 def _trace_spec(plan: Plan, dataset: Dataset, codecs: Codecs, dimension: int) -> TraceSpec:
     settings, first_us = plan.scenario.evaluation, np.full(dataset.field_classes, FOREVER)
     for mission in reversed(plan.missions):
-        first_us[dataset.labels[mission.rows]] = mission.time_us
+        first_us[plan.sightings.labels_of(mission)] = mission.time_us
     has_means = plan.plugins.give("means")
     return TraceSpec(
         plan.traced_peers,
@@ -109,6 +112,8 @@ def host_specs(
         terms=terms,
         missions_end_us=plan.missions[-1].time_us if has_last_mission else FOREVER,
         packets=scenario.network.packets,
+        forget_after_us=gossip.forget_after_us,
+        last_planned_us=plan.last_planned_us,
     )
     learner_setup = partial(
         LearnerSetup,
@@ -117,6 +122,7 @@ def host_specs(
         dimension=width,
         options=plugins.learner.options,
         schedule=plan.schedule,
+        forget_after_us=gossip.forget_after_us,
     )
     trace = _trace_spec(plan, dataset, codecs, width) if scenario.evaluation.trace else None
 
@@ -132,6 +138,7 @@ def host_specs(
             faults.slowdowns.get(address, []),
             faults.garblings.get(address, []),
             is_evaluated=address not in faults.unevaluated,
+            retractions=plan.tellings.get(address, ()),
         )
 
     return [

@@ -13,7 +13,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.messages import MAX_MAGNITUDE
 from p2p_recon.core.plugins import name_of
 from p2p_recon.core.streams import derive_seed
-from p2p_recon.core.workload import PlannedMission, Task
+from p2p_recon.core.workload import Task
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
 from p2p_recon.engine.plan import Plan
 
@@ -34,13 +34,12 @@ MissionInputs: TypeAlias = dict[int, list[MissionInput]]
 """This lists each client's missions in order of time."""
 
 
-def mission_inputs_of(
-    missions: list[PlannedMission], dataset: Dataset, inputs: NDArray[Any]
-) -> MissionInputs:
+def mission_inputs_of(plan: Plan, dataset: Dataset, inputs: NDArray[Any]) -> MissionInputs:
     """Gather each client's missions. `inputs` has the image, vector or number of every row."""
     inputs_of: MissionInputs = {}
-    for time_us, client, rows, task in missions:
-        columns = dataset.labels[rows], dataset.ids[rows], inputs[rows]
+    for mission in plan.missions:
+        time_us, client, rows, task = mission
+        columns = plan.sightings.labels_of(mission), dataset.ids[rows], inputs[rows]
         seen = MissionInput(time_us, *columns, task, dataset.targets_of(rows))
         inputs_of.setdefault(client, []).append(seen)
     return inputs_of

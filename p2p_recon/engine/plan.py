@@ -14,7 +14,7 @@ from typing import cast
 import networkx as nx
 import numpy as np
 
-from p2p_recon.core.arrays import Integers
+from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.learner import BaseLearner
@@ -31,6 +31,16 @@ from p2p_recon.core.workload import (
 )
 from p2p_recon.data.own_rows import own_rows
 from p2p_recon.data.workloads import MAX_OBSERVATIONS
+from p2p_recon.engine.drift import periods_of
+from p2p_recon.engine.retractions import (
+    PlannedRetraction,
+    Tellings,
+    plan_retractions,
+    put_off,
+    tellings_of,
+    with_retractions,
+)
+from p2p_recon.engine.sightings import Sightings
 from p2p_recon.engine.timing import GRACE_US, Outline, Pacing, Timing, contacts_of
 from p2p_recon.network.fault_schedule import FaultSchedule
 from p2p_recon.network.link import last_change_us
@@ -101,6 +111,10 @@ class Plan(Timing, ResolvedScenario):
     evals: list[RoundEvaluation]
     """These are the evaluations for rounds.csv. Without rounds there are none."""
     outline: Outline
+    retractions: list[PlannedRetraction]
+    """These are the retractions that `runtime.until` leaves time for, in order of time."""
+    tellings: Tellings
+    sightings: Sightings
 
     @cached_property
     def samples(self) -> dict[int, set[int]] | None:
@@ -137,6 +151,10 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
     _check_pretraining(resolved, dataset)
     workload = _workload(resolved, dataset)
     drawn, test_rows = _checked_missions(workload)
+    periods = periods_of(workload, drawn, test_rows)
+    if len(periods) > 1:
+        test_rows = np.unique(np.concatenate([period.test_rows for period in periods]))
+    retractions = plan_retractions(scenario, resolved.topology, dataset)
     own = own_rows(workload.setup, drawn, test_rows, deals=scenario.evaluation.local)
     end_us, last_mission_us = workload.end_us(drawn), drawn[-1].time_us
     churn_end_us = max(end_us, pacing.work_end_us(scenario, last_mission_us))
@@ -145,13 +163,16 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
     every_link = (link for own in links.values() for link in own.values())
     uptimes = (span for link in every_link for span in link.uptime[-1:])
     last_us = max(end_us, fault_schedule.last_change_us, last_change_us(uptimes))
-    until_us = scenario.runtime.until_us
+    last_us = max([last_us, *(each.time_us + (each.label is not None) for each in retractions)])
+    until_us, forget_after_us = scenario.runtime.until_us, scenario.gossip.forget_after_us
+    if until_us and forget_after_us:
+        last_us = until_us
     if until_us is None:
         until_us = last_us + GRACE_US
         if resolved.learner.takes_images:
             until_us += scenario.learner.training_time_us + scenario.learner.wait_us
     if workload.holds_data:
-        drawn = _given_at_each_start(drawn, fault_schedule)
+        drawn = _given_at_each_start(drawn, fault_schedule, retractions, dataset.ids)
     in_time = [mission for mission in drawn if mission.time_us <= until_us]
     missions = [each for each in in_time if fault_schedule.is_running(each.client, each.time_us)]
     last_us, evals = min(last_us, until_us), workload.round_evaluations(missions)
@@ -173,6 +194,9 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
         regret_end_us=workload.regret_end_us(missions),
         has_rounds=bool(evals or workload.schedule),
     )
+    retractions = [each for each in retractions if each.time_us <= until_us]
+    sightings = Sightings(missions, dataset.ids, periods, [], [], forget_after_us)
+    sightings = with_retractions(sightings, retractions, fault_schedule, until_us)
     return Plan(
         **vars(resolved),
         **vars(pacing.timing(outline)),
@@ -181,11 +205,14 @@ def make_plan(resolved: ResolvedScenario, dataset: Dataset, pacing: Pacing) -> P
         schedule=workload.schedule,
         test_rows=test_rows,
         own_rows=own,
-        missions=missions,
+        missions=sightings.missions,
         missions_missed=len(in_time) - len(missions),
         missions_cut=len(drawn) - len(in_time),
         evals=evals,
         outline=outline,
+        retractions=retractions,
+        tellings=tellings_of(retractions, sightings, fault_schedule, resolved.topology),
+        sightings=sightings,
     )
 
 
@@ -295,14 +322,11 @@ def _checked_missions(workload: Workload) -> tuple[list[PlannedMission], Integer
 
 
 def _given_at_each_start(
-    drawn: list[PlannedMission], faults: FaultSchedule
+    drawn: list[PlannedMission], faults: FaultSchedule, withdrawn: list[PlannedRetraction], ids: Ids
 ) -> list[PlannedMission]:
     """Put off each mission until its client runs, and repeat it after each loss of memory."""
-    missions = []
+    missions: list[PlannedMission] = []
     for mission in drawn:
-        if faults.is_running(mission.client, mission.time_us):
-            missions.append(mission)
-        for start_us, end_us, loses_memory in faults.stops.get(mission.client, ()):
-            if mission.time_us < end_us < FOREVER and (loses_memory or start_us <= mission.time_us):
-                missions.append(mission._replace(time_us=end_us))
+        for start_us in faults.starts_us(mission.client, mission.time_us):
+            missions += put_off(mission, start_us, withdrawn, ids)
     return sorted(missions, key=lambda mission: mission.time_us)

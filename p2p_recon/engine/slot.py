@@ -20,7 +20,7 @@ from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER
 from p2p_recon.core.workload import Mission
 from p2p_recon.engine.budget import ByteBudget
-from p2p_recon.engine.events import LINKS, MISSION, START, STOP, TIMER
+from p2p_recon.engine.events import LINKS, MISSION, RETRACTION, START, STOP, TIMER
 from p2p_recon.engine.host_spec import Equipment, HostSpec, PeerSpec
 from p2p_recon.engine.missions import MissionInput
 from p2p_recon.network.link import ChangingLink, Link, garbled
@@ -109,6 +109,8 @@ class PeerSlot(Stateful):
                 yield end_us, START, None
         for number, mission in enumerate(self.spec.missions):
             yield mission.time_us, MISSION, number
+        for number, (time_us, _) in enumerate(self.spec.retractions):
+            yield time_us, RETRACTION, number
 
     def handle(self, step: Step, kind: int, content: Any) -> int:
         """Handle one of the rarer events, and return what the peer's hash takes of its content."""
@@ -116,6 +118,10 @@ class PeerSlot(Stateful):
             self.overdue_tags.append(content)
         elif kind == MISSION:
             return self._observe(step, self.spec.missions[content])
+        elif kind == RETRACTION:
+            _, retraction = self.spec.retractions[content]
+            self.learner.on_retraction(retraction)
+            self.peer.on_retraction(step, retraction)
         elif kind == LINKS:
             self._change_links(step, content)
         elif kind == STOP:
@@ -139,14 +145,21 @@ class PeerSlot(Stateful):
 
     def _observe(self, step: Step, seen: MissionInput) -> int:
         """Give a mission to the learner, and then to the peer if the learner passes it on."""
-        (_, classes, ids, inputs, task, targets), embed = seen, self._equipment.embed
+        (time_us, classes, ids, inputs, task, targets), embed = seen, self._equipment.embed
         embeddings = embed(inputs) if embed and len(ids) else np.empty((len(ids), 0))
         rows = None if self._equipment.embeddings is None else inputs
-        mission = Mission(classes, ids, embeddings, None if embed else inputs, task, rows, targets)
+        images = None if embed else inputs
+        mission = Mission(classes, ids, embeddings, images, task, rows, targets, time_us)
+        self.expire(step.now_us)
         if (told := self.learner.take_mission(mission, self.peer)) is None:
             return 0
         self.peer.on_mission(step, told)
         return xxh3_64_intdigest(classes.tobytes() + ids.tobytes()) >> 1
+
+    def expire(self, now_us: int) -> None:
+        if self.setup.forget_after_us:
+            self.learner.expire(now_us)
+            self.peer.expire(now_us)
 
     def knowledge(self) -> Knowledge:
         return self.learner.knowledge_of(self.peer)

@@ -129,7 +129,7 @@ def trial_plan(
 
 def host_arguments(plan: Plan, terms: Any, prepared: Any = None) -> tuple[HostSpec, Equipment]:
     """Return what makes one Host of all the peers. It makes no evaluation, so it has no scorer."""
-    inputs_of = mission_inputs_of(plan.missions, UNIT_VECTORS, UNIT_VECTORS.inputs)
+    inputs_of = mission_inputs_of(plan, UNIT_VECTORS, UNIT_VECTORS.inputs)
     (spec,) = host_specs(plan, [list(plan.links)], UNIT_VECTORS, EXAMPLES, inputs_of, terms)
     return replace(spec, evaluations_us=[]), Equipment(cast(Scorer, None), prepared=prepared)
 

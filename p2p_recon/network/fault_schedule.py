@@ -107,6 +107,20 @@ class FaultSchedule:
     def is_running(self, peer: int, time_us: int) -> bool:
         return not any(start <= time_us < end for start, end, _ in self.stops.get(peer, ()))
 
+    def runs_from_us(self, peer: int, time_us: int) -> int:
+        """Return the first moment from a time on at which a peer runs, which may be FOREVER."""
+        stops = self.stops.get(peer, ())
+        return next((end for start, end, _ in stops if start <= time_us < end), time_us)
+
+    def starts_us(self, peer: int, time_us: int) -> list[int]:
+        """Say when to give a peer something of this time: once it runs, and after each wipe."""
+        wiped = (end for _, end, wipes in self.stops.get(peer, ()) if wipes and time_us < end)
+        return sorted({self.runs_from_us(peer, time_us), *wiped} - {FOREVER})
+
+    def absences_after(self, peer: int, time_us: int) -> list[Span]:
+        """List the spans in which a peer is offline or down, less those that are over by a time."""
+        return [span for span in self._outages.get(peer, ()) if time_us < span[1]]
+
     def is_evaluated(self, peer: int, time_us: int) -> bool:
         return peer not in self.unevaluated and self.is_running(peer, time_us)
 
@@ -128,7 +142,7 @@ def _plan_fault(
     span = fault.at_us, fault.until_us or FOREVER
     if fault.groups is not None:
         return PlannedFault(fault, span, {}, _sides(fault.groups, f"{key}.groups", topology))
-    peers = _chosen(fault.clients or [], f"{key}.clients", topology, rng)
+    peers = chosen_peers(fault.clients or [], f"{key}.clients", topology, rng)
     if fault.kind == "join":
         span = 0, fault.at_us
     if fault.share is None or fault.downtime_us is None:
@@ -152,7 +166,7 @@ def _churn(span: Span, share: float, downtime_us: int, rng: Stream) -> Iterator[
         time_us, is_away = time_us + length_us, not is_away
 
 
-def _chosen(clients: list[str] | str, key: str, topology: Topology, rng: Stream) -> list[int]:
+def chosen_peers(clients: list[str] | str, key: str, topology: Topology, rng: Stream) -> list[int]:
     everyone = list(range(len(topology.names)))
     if clients == EVERYONE:
         return everyone

@@ -74,6 +74,7 @@ class Scenario:
         topology: "TopologyLike | None" = None,
         network: Keys | None = None,
         faults: Sequence[Keys] | None = None,
+        retractions: Sequence[Keys] | None = None,
         gossip: Keys | None = None,
         privacy: Keys | None = None,
         evaluation: Keys | None = None,

@@ -7,6 +7,7 @@ from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.registry import KINDS
 from p2p_recon.core.units import FOREVER, SECOND_US, counted, format_bytes, format_duration
 from p2p_recon.engine.plan import Plan
+from p2p_recon.engine.retractions import retraction_notes
 from p2p_recon.engine.timing import USUAL_BEAT_US, contacts_of
 from p2p_recon.families.family import Family
 from p2p_recon.network.topology import motion_end_us
@@ -27,6 +28,7 @@ def plan_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
     notes = [f"topology: {note}" for note in plan.topology.notes] + plan.fault_schedule.notes
     notes += _data_notes(dataset, scenario.data) + unused_key_notes(plan, dataset, family)
     notes += family.plan_notes(plan)
+    notes += retraction_notes(scenario, plan.retractions, plan.sightings, dataset)
     if plan.aggregator is not None and not scenario.topology.generator:
         notes.append("the star's links to its aggregator are used, and not the topology's")
     for kind in KINDS:

@@ -25,7 +25,7 @@ from p2p_recon.scenario.inputs import with_data_settled
 from p2p_recon.scenario.options import other_spelling
 from p2p_recon.scenario.peeking import implied_by_source
 from p2p_recon.scenario.plugins import Finder, Plugins, choose
-from p2p_recon.scenario.schema import CODE_KEYS, Scenario, check_scenario, replace_key
+from p2p_recon.scenario.schema import CODE_KEYS, LISTS, Scenario, check_scenario, replace_key
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
 from p2p_recon.scenario.yaml_text import parse_yaml
 
@@ -174,8 +174,8 @@ class RawScenario:
     def _place_of(self, key: str) -> str:
         if change := self._change_of(key):
             return change.place
-        # A fault that lacks a key has no line for it, but its first key has one.
-        item = key.rpartition(".")[0] if key.startswith("faults.") else key
+        # An item of a list that lacks a key has no line for it, but its first key has one.
+        item = key.rpartition(".")[0] if key.count(".") and key.split(".")[0] in LISTS else key
         lines = [line for known, line in self.lines.items() if known.startswith(f"{item}.")]
         if line := self.lines.get(key, min(lines, default=None)):
             return f"{self.path}, line {line}"

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 
 from p2p_recon.core.codec import Codecs
 from p2p_recon.core.errors import InputError, suggest
-from p2p_recon.core.plugins import name_of, traits_of
+from p2p_recon.core.plugins import Plugin, declares, name_of, traits_of
 from p2p_recon.core.registry import (
     KINDS,
     LEARNERS,
@@ -27,6 +27,7 @@ from p2p_recon.core.registry import (
     Kind,
     shorthand,
 )
+from p2p_recon.core.retraction import RETRACTIONS
 from p2p_recon.core.tasks import TASKS
 from p2p_recon.migrations import earlier_defaults
 from p2p_recon.migrations.earlier_images import refuse_in_a_new_run
@@ -43,6 +44,7 @@ from p2p_recon.scenario.schema import Scenario, check_scenario, replace_key, wit
 
 _NEVER_DECIDE = "domain data", "class labels"
 """If one of these words is lacking, the key that needs it is at fault."""
+_RETRACTING_KEYS = "retractions", "gossip.forget_after"
 Finder: TypeAlias = Callable[[Kind, Any], Any]
 """A finder returns the class that a scenario gives, or None if it isn't to be loaded yet."""
 
@@ -127,8 +129,10 @@ def _with_classes(given: dict[str, Any], find: Finder) -> tuple[dict[str, Any], 
     learner, protocol, head, *others = chosen
     variant = None
     if learner.kind and protocol.kind and head.kind:
-        variant = _variant(protocol.name, protocol.kind, learner.kind, traits_of(head.kind).needs)
-        variant = variant or protocol.kind
+        wanted = {*traits_of(head.kind).needs}
+        if any(value_at(document, key) for key in _RETRACTING_KEYS):
+            wanted.add(RETRACTIONS)
+        variant = _variant(protocol.name, protocol.kind, learner.kind, wanted) or protocol.kind
     return document, [learner, protocol._replace(kind=variant), head, *others]
 
 
@@ -184,7 +188,10 @@ def _short(given: object) -> str:
 def _variant(name: str, protocol: type, learner: type, wanted: Collection[str]) -> type | None:
     """Return the protocol's class that carries what this learner shares, and gives most wanted."""
     gives = set(traits_of(learner).gives)
-    others = traits_of(protocol).variants
+    # A parent's variant would lack the subclass's own code.
+    parents = (base for base in protocol.__bases__ if issubclass(base, Plugin))
+    inherited = {each for base in parents for each in traits_of(base).variants}
+    others = [each for each in traits_of(protocol).variants if each not in inherited]
     kinds = [protocol, *(pkgutil.resolve_name(it) if isinstance(it, str) else it for it in others)]
     if fitting := [kind for kind in kinds if SHARED.intersection(traits_of(kind).needs) <= gives]:
         return max(fitting, key=lambda kind: len({*wanted} & {*traits_of(kind).gives}))
@@ -199,6 +206,8 @@ def check_fit(scenario: Scenario, plugins: Plugins) -> None:
     if scenario.data.learning_task and not plugins.give("targets"):
         cause = f"is {scenario.data.task}, but the learner {plugins.learner.name} only classifies"
         raise InputError(f"{cause}; use learner.name: {TASK_LEARNER}", key="data.task")
+    for key in (key for key in _RETRACTING_KEYS if setting_at(scenario, key)):
+        _check_can_retract(scenario, plugins, key)
     of_keys = {
         "class labels": scenario.data.learning_task is None,
         "domain labels": scenario.data.domains is not None,
@@ -221,6 +230,22 @@ def check_fit(scenario: Scenario, plugins: Plugins) -> None:
         raise InputError(cause, key=decider if is_deciders else key)
     for key, cause in _conflicts(scenario, plugins):
         raise InputError(cause, key=key)
+
+
+def _check_can_retract(scenario: Scenario, plugins: Plugins, key: str) -> None:
+    if scenario.privacy.is_on:
+        cause = "can't go with privacy, since the means before and after give away what was between"
+        raise InputError(cause, key=key)
+    others = {
+        LEARNERS.key: [LEARNERS.default],
+        PROTOCOLS.key: _protocols_for(plugins.learner, RETRACTIONS),
+    }
+    for each in (plugins.learner, plugins.protocol):
+        if not declares(each.kind, RETRACTIONS):
+            cause = f"{each.key} is {each.name}, which can't take a sighting back"
+            advice = f"try {' or '.join(others[each.key])}"
+            own = f"a class of your own must give the trait {RETRACTIONS!r}"
+            raise InputError(f"{cause}; {advice}, or {own}", key=key)
 
 
 def _needs_of_keys(scenario: Scenario) -> Iterator[tuple[str, str, str]]:

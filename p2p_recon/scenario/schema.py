@@ -12,6 +12,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -33,6 +34,7 @@ from p2p_recon.scenario.data import (
     names_images,
 )
 from p2p_recon.scenario.faults import Fault
+from p2p_recon.scenario.retractions import RetractionSettings
 from p2p_recon.scenario.topology import TopologySettings
 
 CODE_KEYS = tuple(
@@ -237,6 +239,10 @@ class Gossip(OpenSection):
     """What a client [may send](budgets.md): a total such as `200kB` or `10 floors`, or a rate such
     as `2kB/s`. `null` is no cap.
     """
+    forget_after_us: fields.Period | None = None
+    """The age at which a sighting [stops counting](retractions.md#forgetting) and is dropped;
+    `null` is never.
+    """
 
 
 def _as_names(given: Any) -> Any:
@@ -324,6 +330,13 @@ class Runtime(fields.Section):
     """
 
 
+LISTS = {
+    "faults": ("fault", "{kind: partition, at: 10s, until: 1min}"),
+    "retractions": ("retraction", "{at: 30s, clients: [3]}"),
+}
+"""These keys hold lists. Each has a noun for its items, and an example of one."""
+
+
 class Scenario(fields.Section):
     format: int = Field(default=FORMAT, ge=1)
     """The version of this file format."""
@@ -347,6 +360,7 @@ class Scenario(fields.Section):
     topology: TopologySettings = TopologySettings()
     network: Network = Network()
     faults: tuple[Fault, ...] = ()
+    retractions: tuple[RetractionSettings, ...] = ()
     gossip: Gossip = Gossip()
     privacy: Privacy = Privacy()
     evaluation: Evaluation = Evaluation()
@@ -362,13 +376,16 @@ class Scenario(fields.Section):
     def _fill_in_what_is_implied(cls, given: Any) -> Any:
         return with_implied_keys(given) if isinstance(given, dict) else given
 
-    @field_validator("faults", mode="before")
+    @field_validator(*LISTS, mode="before")
     @classmethod
-    def _check_faults_are_listed(cls, given: object) -> object:
+    def _check_is_a_list(cls, given: object, about: ValidationInfo) -> object:
+        noun, example = LISTS[str(about.field_name)]
         if isinstance(given, dict) and (number := next(iter(map(str, given)), "")).isdecimal():
-            raise fields.KeyProblemError(number, "there is no such fault; they are counted from 0")
+            raise fields.KeyProblemError(
+                number, f"there is no such {noun}; they are counted from 0"
+            )
         if not isinstance(given, list | tuple | None):
-            raise ValueError("must be a list, such as [{kind: partition, at: 10s, until: 1min}]")
+            raise ValueError(f"must be a list, such as [{example}]")
         return given or ()
 
     @field_validator("format")

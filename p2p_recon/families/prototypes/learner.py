@@ -23,7 +23,7 @@ from p2p_recon.families.prototypes.table import Prototypes
 class Learner(BaseLearner):
     """A learner turns one client's examples into knowledge. By default it keeps class means."""
 
-    traits = Traits(gives=("means", "batch means", "embeddings"))
+    traits = Traits(gives=("means", "batch means", "embeddings", "retractions"))
 
     def observe(self, mission: Mission, known: Callable[[], Prototypes]) -> Mission | None:
         """Learn from a mission, and return what the peer is told of it, if anything.
@@ -98,6 +98,7 @@ def _checked(told: object, given: Mission, learner: Learner) -> Mission:
         raise RunError(f"{who} with classes from 0 to {learner.table_size - 1}")
     return replace(
         told,
+        time_us=given.time_us,
         classes=classes.astype(np.int64),
         ids=ids.astype(np.uint64),
         embeddings=vectors.astype(given.embeddings.dtype),
