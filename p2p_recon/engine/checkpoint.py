@@ -22,6 +22,7 @@ from p2p_recon.data.archives import digest_of_files
 from p2p_recon.engine.evaluator import PartialMetrics
 from p2p_recon.engine.layout import Layout
 from p2p_recon.engine.plan import Plan
+from p2p_recon.scenario.data import holds_code
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.finding import names_a_module
 from p2p_recon.scenario.schema import CODE_KEYS
@@ -133,7 +134,7 @@ def unchecked_code_notes(plan: Plan) -> list[str]:
     ] + [
         f"{key} was given from Python, and is taken to be what this run began with"
         for key in CODE_KEYS
-        if callable(setting_at(plan.scenario, key))
+        if holds_code(setting_at(plan.scenario, key))
     ]
 
 

@@ -13,7 +13,7 @@ from p2p_recon.families.family import Family
 from p2p_recon.network.topology import motion_end_us
 from p2p_recon.results.outcome import Outcome
 from p2p_recon.runner.unused_keys import unused_key_notes
-from p2p_recon.scenario.data import NAMED_SOURCES, Data
+from p2p_recon.scenario.data import NAMED_SOURCES, Data, holds_code
 from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.schema import CODE_KEYS
 
@@ -37,7 +37,7 @@ def plan_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
     notes += (
         f"{key} was given from Python, so {_NO_COPY}"
         for key in CODE_KEYS
-        if callable(setting_at(scenario, key))
+        if holds_code(setting_at(scenario, key))
     )
     has_contacts = any("contacts" in edge for *_, edge in plan.topology.graph.edges(data=True))
     last_mission_s = plan.regret_end_us / SECOND_US

@@ -155,8 +155,15 @@ class Backbone(Section):
         return self.last_channels * (1 if self.pooled else (side // CONV4_STRIDE) ** 2)
 
 
-def name_of_code(given: Any) -> str | None:
-    """Return what a stored scenario calls a model, a loss or an optimiser."""
+def holds_code(given: object) -> bool:
+    """Say whether a key's value is an object from Python, or a list that has one."""
+    return any(map(callable, as_list(given)))
+
+
+def name_of_code(given: Any) -> Any:
+    """Return what a stored scenario calls a model, a loss or an optimiser, or a list of them."""
+    if isinstance(given, list | tuple):
+        return list(map(name_of_code, given))
     if given is None or isinstance(given, str):
         return given
     if isinstance(given, type) or not hasattr(given, "state_dict"):
@@ -169,10 +176,19 @@ def name_of_code(given: Any) -> str | None:
     return f"{PYTHON}{type(given).__name__}-{hasher.hexdigest()}"
 
 
-def code(*names: str | None) -> GetPydanticSchema:
+def code(*names: str | None, may_be_a_list: bool = False) -> GetPydanticSchema:
     """Annotate a key that takes one of these names, `module:callable`, or the callable itself."""
 
     def check(given: Any) -> Any:
+        if not isinstance(given, list | tuple):
+            return check_one(given)
+        if not may_be_a_list:
+            raise ValueError("can't be a list here, since all of this learner's clients have one")
+        if not given:
+            raise ValueError("can't be an empty list")
+        return list(map(check_one, given))
+
+    def check_one(given: Any) -> Any:
         if callable(given) or given in names or (isinstance(given, str) and ":" in given):
             return given
         hint = suggest(str(given), filter(None, names))

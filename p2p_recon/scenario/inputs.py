@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from p2p_recon.migrations.earlier_data import as_read_earlier
 from p2p_recon.migrations.earlier_defaults import EARLIER
 from p2p_recon.scenario.data import CONV4_STRIDE, Backbone, Data, InMemory
-from p2p_recon.scenario.fields import setting_at
+from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.peeking import PARTS, first_input, holds_tokens
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
@@ -57,8 +57,9 @@ def _chosen(scenario: Scenario, is_trained_on: bool, has_own_model: bool) -> str
 
 def _takes_tokens(scenario: Scenario) -> bool:
     """Say whether a table's integers are tokens, which mustn't become floats."""
-    model = setting_at(scenario, "learner.model")
-    layers = model.modules() if hasattr(model, "modules") and not isinstance(model, type) else ()
+    models = as_list(setting_at(scenario, "learner.model"))
+    built = (each for each in models if hasattr(each, "modules") and not isinstance(each, type))
+    layers = (layer for each in built for layer in each.modules())
     has_embedding = any(hasattr(layer, "num_embeddings") for layer in layers)
     return scenario.data.has_embeddings and (has_embedding or holds_tokens(scenario.data.source))
 

@@ -18,7 +18,7 @@ from p2p_recon.core.tasks import TASKS
 from p2p_recon.core.user_code import importing_afresh, sources_under, sources_used
 from p2p_recon.migrations.earlier_defaults import EARLIER, version_of
 from p2p_recon.migrations.earlier_images import preparation_in, preparation_in_0_1
-from p2p_recon.scenario.data import NAMED_SOURCES, PYTHON, InMemory, as_source
+from p2p_recon.scenario.data import NAMED_SOURCES, PYTHON, InMemory, as_source, holds_code
 from p2p_recon.scenario.fields import as_list, setting_at, value_at, with_value, without
 from p2p_recon.scenario.finding import find_class, find_without_importing, given_in, names_a_module
 from p2p_recon.scenario.inputs import with_data_settled
@@ -116,7 +116,7 @@ class RawScenario:
     def module_paths(self) -> tuple[str, ...]:
         """Return the plug-ins and other code that are given as `module:name`."""
         given = [each for kind in registry.KINDS for each in given_in(self.document, kind)]
-        given += (value_at(self.document, key) for key in CODE_KEYS)
+        given += (each for key in CODE_KEYS for each in as_list(value_at(self.document, key)))
         return tuple(filter(names_a_module, given))
 
     @contextmanager
@@ -254,7 +254,7 @@ def keys_of(scenario: Scenario, *, with_classes: bool = True) -> dict[str, Any]:
             given = setting_at(scenario, kind.key)
             keys = with_value(keys, kind.key, list(given) if kind is registry.METRICS else given)
         for key in CODE_KEYS:
-            if callable(code := setting_at(scenario, key)):
+            if holds_code(code := setting_at(scenario, key)):
                 keys = with_value(keys, key, code)
         keys["privacy"]["seed"] = scenario.privacy.seed
         if isinstance(scenario.data.source, InMemory):

@@ -17,7 +17,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.units import spelt_out
-from p2p_recon.scenario.fields import first_problem, setting_at, value_at, with_value
+from p2p_recon.scenario.data import holds_code
+from p2p_recon.scenario.fields import as_list, first_problem, setting_at, value_at, with_value
 from p2p_recon.scenario.finding import find_code, names_a_module
 from p2p_recon.scenario.schema import CODE_KEYS, OPEN_SECTIONS, Scenario
 
@@ -63,15 +64,22 @@ class Chosen(NamedTuple):
 
     def code(self) -> dict[str, Any]:
         """Return the model, the loss and the optimiser that are a user's, by scenario key."""
-        return {key: each for key, each in self.listed().items() if callable(each)}
+        return {key: each for key, each in self.listed().items() if holds_code(each)}
 
     def with_code_imported(self) -> "Chosen":
         found = {
-            name: find_code(key, given)
+            name: _imported(key, given)
             for name, key in self.places().items()
-            if key in CODE_KEYS and names_a_module(given := getattr(self.options, name))
+            if key in CODE_KEYS
+            if any(map(names_a_module, as_list(given := getattr(self.options, name))))
         }
         return self._replace(options=dataclasses.replace(self.options, **found)) if found else self
+
+
+def _imported(key: str, given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return [_imported(key, each) for each in given]
+    return find_code(key, given) if names_a_module(given) else given
 
 
 def other_spelling(key: str) -> str | None:

@@ -30,6 +30,7 @@ from p2p_recon.scenario.data import (
     Backbone,
     Data,
     as_source,
+    holds_code,
     name_of_code,
     names_images,
 )
@@ -52,7 +53,7 @@ def _as_number(given: Any) -> Any:
 _OptionValue = Annotated[
     Any,
     BeforeValidator(_as_number),
-    PlainSerializer(lambda value: name_of_code(value) if callable(value) else value),
+    PlainSerializer(lambda value: name_of_code(value) if holds_code(value) else value),
 ]
 
 

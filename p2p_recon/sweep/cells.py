@@ -197,9 +197,12 @@ def _outside_code(loaded: Loaded) -> Iterator[tuple[str, Any, object, list[str]]
         for each, given in zip(chosen, as_list(setting_at(scenario, kind.key)), strict=True):
             if given not in kind.built_in:
                 yield f"the {kind.noun} {each.name}", given, each.kind, plugin_modules(each.kind)
-    for key, code in plugins.learner.code().items():
-        given = setting_at(scenario, key)
-        yield f"the {key} {name_of_code(given)}", given, code, []
+    for key, found in plugins.learner.code().items():
+        pairs = zip(as_list(setting_at(scenario, key)), as_list(found), strict=True)
+        for place, (given, code) in enumerate(pairs):
+            if callable(code):  # Two functions of a list may have one name.
+                where = f"{key}.{place}" if place else key
+                yield f"the {where} {name_of_code(given)}", given, code, []
     if (module := scenario.backbone.module) is not None:
         yield "a backbone from Python", module, module, []
 

@@ -26,6 +26,7 @@ from p2p_recon.core.user_code import (
     searched_folders,
     sources_reached,
 )
+from p2p_recon.scenario.fields import as_list
 from p2p_recon.scenario.options import Chosen
 
 _CLOUDPICKLE: Any = ray.cloudpickle
@@ -39,7 +40,8 @@ copyreg.pickle(
 @contextmanager
 def sending_code(plugins: Iterable[Chosen], others: Iterable[object]) -> Iterator[SentModules]:
     """Make Ray send the code of these plug-ins and objects, and yield what that code imports."""
-    chosen = (part for each in plugins for part in (each.kind, *each.code().values()))
+    given = (part for each in plugins for part in (each.kind, *each.code().values()))
+    chosen = (part for each in given for part in as_list(each) if callable(part))
     parts = {id(part): part for part in (*chosen, *others)}.values()
     homes = {home for each in _definitions(parts) for home in _homes(each)}
     beside = [folder for home in sorted(homes) if (folder := folder_of(home))]

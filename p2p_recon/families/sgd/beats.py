@@ -33,8 +33,17 @@ _LATER_EVALUATIONS_A_DOUBLING = 4
 
 
 def sgd_timing(outline: Outline, initial: Floats, sizes: Sequence[int]) -> Timing:
+    protocol, codecs = outline.plugins.protocol, outline.plugins.codecs()
+    compressor = Compressor(codecs, initial, sizes, Stream(0, "codec"), feeds_back=False)
+    kind = protocol.kind if issubclass(protocol.kind, SgdPeer) else SgdPeer
+    degree = max(map(len, outline.links.values()))
+    return round_timing(outline, kind.trips(protocol.options, compressor, degree))
+
+
+def round_timing(outline: Outline, trips: Sequence[Trip]) -> Timing:
+    """Time rounds that each have a training and these messages."""
     scenario, patience = outline.scenario, patience_of(outline.plugins.protocol.options)
-    trips_us = _trips_us(outline, initial, sizes)
+    trips_us = _trips_us(outline, trips)
     round_us = sum(trips_us) + _training_us(outline, sum(trips_us), patience) + 1
     every_us = _beat_us(outline, round_us)
     end_us = _training_end_us(outline, every_us)
@@ -64,13 +73,8 @@ def sgd_timing(outline: Outline, initial: Floats, sizes: Sequence[int]) -> Timin
     )
 
 
-def _trips_us(outline: Outline, initial: Floats, sizes: Sequence[int]) -> tuple[int, ...]:
+def _trips_us(outline: Outline, trips: Sequence[Trip]) -> tuple[int, ...]:
     """Return the longest that each of a round's messages takes, one after another."""
-    protocol = outline.plugins.protocol
-    codecs = outline.plugins.codecs()
-    compressor = Compressor(codecs, initial, sizes, Stream(0, "codec"), feeds_back=False)
-    kind = protocol.kind if issubclass(protocol.kind, SgdPeer) else SgdPeer
-    trips = kind.trips(protocol.options, compressor, max(map(len, outline.links.values())))
     conditions = {
         (link.round_trip_us + 2 * (own.latency_us - link.network.latency_us), own)
         for links in outline.links.values()

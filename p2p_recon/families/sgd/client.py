@@ -223,10 +223,14 @@ class Sgd(BaseLearner):
             yield "learner.options.inputs", f"pixels would leave {scenario.backbone.name} unused"
 
     @classmethod
-    def prepare(cls, deployment: Deployment) -> Network:
+    def _network_of(cls, deployment: Deployment) -> Network:
+        return network_of(deployment)
+
+    @classmethod
+    def prepare(cls, deployment: Deployment) -> Any:
         """Make the one model that all start from. It is trained on any base classes' examples."""
         dataset, scenario, device = deployment.dataset, deployment.scenario, deployment.device
-        network = tried(network_of(deployment), device)
+        network = tried(cls._network_of(deployment), device)
         rows = dataset.training_rows(field=False)
         if len(rows) and scenario.evaluation.base:
             options = replace(deployment.options, reference_epochs=SgdSettings.reference_epochs)
@@ -384,9 +388,14 @@ class Sgd(BaseLearner):
     def _steps_in(self, examples: int) -> int:
         return math.ceil(examples / min(self.options.batch, max(1, self.examples)))
 
+    @property
+    def _number(self) -> int:
+        """Number the client among those that share its trainer."""
+        return self.setup.address
+
     def _begin(self, start: Floats, scales: Sequence[float]) -> None:
         self._catch_up()  # Every training draws its batches, whether or not its result is read.
-        self._training = self._trainer.begin(self.setup.address, self, start, self._scaled(scales))
+        self._training = self._trainer.begin(self._number, self, start, self._scaled(scales))
         self._trained = None
         self._steps += len(scales)
 

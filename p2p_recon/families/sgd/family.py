@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -22,11 +21,13 @@ from p2p_recon.engine.timing import USUAL_BEAT_US, Outline, Timing
 from p2p_recon.families.family import Family
 from p2p_recon.families.sgd.beats import USUAL_ROUNDS, sgd_timing
 from p2p_recon.families.sgd.compression import Compressor
+from p2p_recon.families.sgd.consensus import WeightScorer
 from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
 from p2p_recon.families.sgd.private_layers import SharedWeights
 from p2p_recon.families.sgd.target_test_set import TargetTestSet
 from p2p_recon.families.sgd.trained_references import MOST_TRAINED_ALONE, TrainedReferences
 from p2p_recon.results.outcome import Outcome
+from p2p_recon.scenario.fields import as_list
 from p2p_recon.scenario.plugins import Plugins
 from p2p_recon.scenario.schema import Scenario
 
@@ -41,7 +42,9 @@ _CHECKPOINTS_AT_ONCE = 3
 
 class SgdFamily(Family):
     name = "sgd"
+    sent: ClassVar[str] = "model"
     trains_in_the_driver = always_measures_loss = True
+    kind_of_scorer: ClassVar[type[WeightScorer]] = WeightScorer
 
     def work_end_us(self, scenario: Scenario, last_mission_us: int) -> int:
         """Assume that the beat needn't be lengthened, since no link is known yet."""
@@ -60,7 +63,7 @@ class SgdFamily(Family):
         return float(super().memory(size, plugins) + inputs)
 
     def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
-        if plan.plugins.learner.options.model != "mlp":
+        if "mlp" not in as_list(plan.plugins.learner.options.model):
             yield ("hidden",), "unless learner.model is mlp"
 
     def plan_notes(self, plan: Plan) -> Iterator[str]:
@@ -125,7 +128,7 @@ class SgdFamily(Family):
         return lambda rows: TargetTestSet(task, targets[rows])
 
     def references(self, run: ReadyRun) -> TrainedReferences:
-        return TrainedReferences(run, partial(self.exam, run))
+        return TrainedReferences(run, lambda queries: self.kind_of_scorer(self.exam(run, queries)))
 
     def terms(self, plan: Plan, dataset: Dataset) -> Any:
         return plan.timetable
@@ -148,6 +151,6 @@ class SgdFamily(Family):
             )
         if outcome.plan.training_end_us and outcome.plan.sends and not points[-1].bytes:
             yield (
-                "no model was sent: that needs a beat within learner.rounds at which a client has "
-                "a link, has ended its training, and has the budget"
+                f"no {self.sent} was sent: that needs a beat within learner.rounds at which a "
+                "client has a link, has ended its training, and has the budget"
             )

@@ -18,7 +18,7 @@ from p2p_recon.results.prediction import ClientClassifier, StoredClassifiers
 from p2p_recon.results.presenter import Presenter, Summary
 from p2p_recon.results.record import Record
 from p2p_recon.scenario.data import PYTHON, name_of_code
-from p2p_recon.scenario.fields import setting_at
+from p2p_recon.scenario.fields import as_list, setting_at
 from p2p_recon.scenario.finding import find_code, names_a_module
 from p2p_recon.scenario.schema import Scenario
 
@@ -54,8 +54,8 @@ class SgdPresenter(Presenter):
         return {"curves": column_figures(record, drawn)}
 
     def model_name(self, scenario: Scenario) -> str:
-        name = name_of_code(setting_at(scenario, "learner.model"))
-        return (name or "linear").removeprefix(PYTHON)
+        models = as_list(setting_at(scenario, "learner.model")) or ["linear"]
+        return ", ".join(str(name_of_code(each)).removeprefix(PYTHON) for each in models)
 
     def classifier_kind(self, stored: StoredClassifiers) -> type[ClientClassifier]:
         """A user's learner may have stored layers and a head, in place of one whole network."""
@@ -82,16 +82,23 @@ class TrainedNetwork(ClientClassifier):
     def _takes_tensors(self) -> bool:
         return bool(self._tensors) and not self.embeds_tensors
 
+    @property
+    def _given_model(self) -> Any:
+        return setting_at(self.scenario, "learner.model")
+
+    @property
+    def _outputs(self) -> int:
+        return len(self._columns)
+
     def _head_layers(self) -> "nn.Sequential":
         from p2p_recon.families.sgd.training.building import restored_module
 
-        given = setting_at(self.scenario, "learner.model")
-        shape = tuple(self._stored.about["model_input"])
+        given, shape = self._given_model, tuple(self._stored.about["model_input"])
         build = partial(
             restored_module,
             hidden=setting_at(self.scenario, "learner.hidden"),
             shape=shape,
-            classes=len(self._columns),
+            classes=self._outputs,
             weights=self._state,
             example=np.ones((2, *shape), self.input_type) if self._takes_tensors else None,
         )

@@ -11,10 +11,10 @@ from p2p_recon.core.scoring import Queries, Score
 from p2p_recon.core.streams import derive_seed
 from p2p_recon.core.units import FOREVER
 from p2p_recon.core.workload import Mission
-from p2p_recon.engine.exam import Attempt, Exam
+from p2p_recon.engine.exam import Attempt
 from p2p_recon.engine.references import ReadyRun, References
+from p2p_recon.engine.scorer import Scorer
 from p2p_recon.families.sgd.client import Sgd
-from p2p_recon.families.sgd.consensus import WeightScorer
 
 MOST_TRAINED_ALONE = 50
 """On the whole test set, isolated is the mean over at most this many evenly spaced clients."""
@@ -37,11 +37,11 @@ class TrainedReferences(References):
     trained for longer than either.
     """
 
-    def __init__(self, run: ReadyRun, make_exam: Callable[[Queries], Exam]) -> None:
+    def __init__(self, run: ReadyRun, make_scorer: Callable[[Queries], Scorer]) -> None:
         plan, dataset, test = run.plan, run.dataset, run.query_rows
         domains = None if dataset.domains is None else dataset.domains[test]
         queries = Queries(len(test), dataset.inputs[test], domains)
-        super().__init__(run, WeightScorer(make_exam(queries)))
+        super().__init__(run, make_scorer(queries))
         options, seed = plan.plugins.learner.options, derive_seed(plan.scenario.seed, "references")
         shape, device = (self.field_classes, run.dimension), run.device
         self._setup = LearnerSetup(0, seed, *shape, 0, options, run.prepared, device, host_cache={})

@@ -66,6 +66,8 @@ class Network:
     """A step keeps this many numbers for each example."""
     optimiser_bytes: int = 0
     notes: tuple[str, ...] = ()
+    set_by_clients: tuple[str, ...] = ()
+    """Each client gives these buffers its own values, so they are among the flat weights too."""
 
     @property
     def has_plain_loss(self) -> bool:

@@ -30,7 +30,7 @@ class Objective(nn.Module):
         self.after_transform = nn.Sequential(*before[count:])
         self.reads = [
             each.name
-            for each in _parameters_of(network.loss)[2:]
+            for each in _parameters_of(getattr(network.loss, "__wrapped__", network.loss))[2:]
             if each.name in _READABLE and (each.default is each.empty or each.default is None)
         ]
         self._transforms_labels = _takes_labels(network.transform)

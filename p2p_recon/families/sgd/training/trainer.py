@@ -9,7 +9,7 @@ shapes of a pass, and its address decides its place there. An empty place repeat
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -273,10 +273,16 @@ class Trainer:
         for parameter, own in pairs:
             own.copy_(parameter)
 
-    def logits(self, weights: Floats, inputs: NDArray[Any]) -> Floats:
+    def outputs(
+        self, weights: Floats, inputs: NDArray[Any], part_of: Callable[[Any], torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """Return a part of the model's output in eval mode, for each batch of these inputs."""
         module, batches = self.loaded(weights), (inputs[rows] for rows in self._in_batches(inputs))
         with self._testing():
-            scores = [scores_of(module(as_tensor(batch, self.device))) for batch in batches]
+            return [part_of(module(as_tensor(batch, self.device))) for batch in batches]
+
+    def logits(self, weights: Floats, inputs: NDArray[Any]) -> Floats:
+        scores = self.outputs(weights, inputs, scores_of)
         if (targets := self.network.targets) is None:
             return torch.cat(scores).float().numpy(force=True)
         outputs = torch.cat([each.reshape(-1, self.network.classes) for each in scores])

@@ -123,7 +123,7 @@ def _after_a_pass(network: Network, device: str) -> tuple[Network, str | None]:
     changed = {
         name: each.shape
         for name, each in network.module.named_buffers()
-        if not torch.equal(each, now[name].cpu())
+        if name in network.set_by_clients or not torch.equal(each, now[name].cpu())
     }
     network = replace(
         network,
