@@ -159,6 +159,7 @@ def test_ids_say_nothing_of_the_content_and_copies_still_count_once():
     assert noised(with_copy).prototypes["counts"][0].tolist() == [19, 20, 20, 20]
 
 
+@pytest.mark.draws
 def test_no_folder_holds_the_secret_or_a_raw_row(tmp_path, without_report):
     secret = 0xC0FFEE_C0FFEE_C0FFEE
     result = noised(SECRET_ROWS, tmp_path / "run", seed=secret)
