@@ -24,11 +24,12 @@ class Kind:
 
 
 class Bench:
-    def __init__(self, kinds, links, codec="float32", **settings):
+    def __init__(self, kinds, links, codec="float32", classes=CLASSES, **settings):
         codecs = Codecs(CODECS.built_in_class(codec))
+        self._classes = classes
         self._settings = {"codecs": codecs, "terms": Terms(), **settings}
         self.peers = [kind(self._setup(address)) for address, kind in enumerate(kinds)]
-        self._now_us = 0
+        self.now_us = 0
         self.links = set()
         self.flying = []
         self.timers = set()
@@ -37,7 +38,8 @@ class Bench:
             self.set_link(*link, up=True)
 
     def _setup(self, address, incarnation=0):
-        setup = PeerSetup(address, 0, CLASSES, DIMENSION, 1_000_000, incarnation, **self._settings)
+        sizes = self._classes, DIMENSION, 1_000_000
+        setup = PeerSetup(address, 0, *sizes, incarnation, **self._settings)
         options = SimpleNamespace(
             growth=setup.growth, exchange=setup.exchange, fanout=setup.fanout, merge="mean", quiet=0
         )
@@ -47,8 +49,8 @@ class Bench:
         return [other for other in range(len(self.peers)) if {address, other} in self.links]
 
     def _call(self, address, method, *arguments):
-        self._now_us += 1
-        step = Step(self._now_us, dict.fromkeys(self._neighbours(address), INSTANT_LINK))
+        self.now_us += 1
+        step = Step(self.now_us, dict.fromkeys(self._neighbours(address), INSTANT_LINK))
         getattr(self.peers[address], method)(step, *arguments)
         for neighbour, payload, *_ in step.messages:
             self.flying.append((address, neighbour, payload))
@@ -66,10 +68,14 @@ class Bench:
     def see(self, address, examples):
         """Each example is (class, id, embedding)."""
         classes, ids, embeddings = zip(*examples, strict=True)
-        mission = Mission(
-            np.array(classes), np.array(ids, np.uint64), np.array(embeddings, np.float32)
-        )
-        self._call(address, "on_mission", mission)
+        columns = np.array(classes), np.array(ids, np.uint64), np.array(embeddings, np.float32)
+        self._call(address, "on_mission", Mission(*columns, time_us=self.now_us + 1))
+
+    def tell(self, address, retraction):
+        self._call(address, "on_retraction", retraction)
+
+    def replace(self, address, means):
+        self._call(address, "replace", means)
 
     def beat(self, address):
         self.timers.remove(address)

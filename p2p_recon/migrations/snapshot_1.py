@@ -16,7 +16,7 @@ from p2p_recon.core.peer import LinkView, Retry
 from p2p_recon.core.state import State, state_of
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.slot import PeerSlot
-from p2p_recon.families.prototypes import ledger
+from p2p_recon.families.prototypes.reconciliation import Neighbour
 from p2p_recon.families.prototypes.table import Table
 from p2p_recon.families.prototypes.thrifty import spreading
 from p2p_recon.families.prototypes.thrifty.slots import FEWEST_SLOTS, unpack_slots
@@ -145,7 +145,7 @@ def _ledger(old: State, slot: PeerSlot) -> dict[str, Any]:
     for address, (*counts, awaited, holds, retry) in old["neighbours"]:
         awaited = None if awaited is None else np.array(awaited, np.intp)
         holds = np.unpackbits(np.frombuffer(holds, np.uint8)).astype(np.bool_)
-        neighbours[address] = _record(ledger._Neighbour, [*counts, awaited, holds, retry])
+        neighbours[address] = _record(Neighbour, [*counts, awaited, retry]) | {"holds": holds}
     return _log(old) | {"_neighbours": neighbours}
 
 

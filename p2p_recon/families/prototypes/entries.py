@@ -9,11 +9,12 @@ batches' scatter. So whoever holds a mean also holds the scatter about it.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgpack
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Integers
@@ -24,6 +25,8 @@ from p2p_recon.families.prototypes.table import Batch
 Key: TypeAlias = int
 Example: TypeAlias = tuple[int, int]
 """An example is identified by its class and its id."""
+Numbers: TypeAlias = NDArray[np.signedinteger[Any]]
+"""These stand for some entries, within one Host."""
 KEY_TYPE = np.dtype("<i8")
 MOST_BUNDLED_BYTES = 2_000
 """A mission's contributions share entries up to this size, since most work is done by the entry."""

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from p2p_recon.core import messages as wire
 from p2p_recon.core.codec import Codec
 from p2p_recon.core.peer import PeerSetup
-from p2p_recon.families.prototypes.entries import KEY_TYPE, Entry, split_bodies
+from p2p_recon.families.prototypes.entries import KEY_TYPE, Entry, Numbers, split_bodies
 from p2p_recon.families.prototypes.sums import SecondMoments, Sums
 from p2p_recon.families.prototypes.table import Prototypes
 
-Numbers: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Column = TypeVar("Column", bound=NDArray[Any])
 
@@ -134,6 +133,9 @@ class Log:
 
     def between(self, start: int, end: int) -> Numbers:
         return self._order[start:end].astype(np.intp)
+
+    def end_after(self, start: int, most: int) -> int:
+        return min(self.size, start + most)
 
     def keys(self, numbers: Numbers) -> bytes:
         return self.store.keys[numbers].tobytes()

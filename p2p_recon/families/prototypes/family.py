@@ -22,9 +22,9 @@ from p2p_recon.engine.references import ReadyRun
 from p2p_recon.engine.timing import contacts_of
 from p2p_recon.families.family import Family
 from p2p_recon.families.prototypes.exactness import describe_reach, measure_exactness
-from p2p_recon.families.prototypes.ledger import LEAST_DATA_BYTES
 from p2p_recon.families.prototypes.plain_means import MeanReferences
 from p2p_recon.families.prototypes.privacy import GaussianMechanism, epsilon, opaque_ids
+from p2p_recon.families.prototypes.reconciliation import LEAST_DATA_BYTES
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.stored import prototype_arrays, rule_arrays
 from p2p_recon.families.prototypes.table import Terms

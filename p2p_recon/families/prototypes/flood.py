@@ -13,8 +13,7 @@ from p2p_recon.core.messages import Messages, Number, PackedIds
 from p2p_recon.core.peer import BeatUse, PeerSetup, Step, can_ever_send
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
-from p2p_recon.families.prototypes.entries import are_entries
-from p2p_recon.families.prototypes.entry_store import Numbers
+from p2p_recon.families.prototypes.entries import Numbers, are_entries
 from p2p_recon.families.prototypes.log import LogPeer
 from p2p_recon.families.prototypes.pacing import Selection, growth_needed
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.peer import Beat, Peer, PeerSetup, Step
-from p2p_recon.core.plugins import Traits, listed
+from p2p_recon.core.plugins import Traits
 from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.state import Saved
 from p2p_recon.core.units import SECOND_US
@@ -14,12 +13,14 @@ from p2p_recon.core.workload import Mission
 from p2p_recon.families.prototypes.entries import (
     MOST_BUNDLED_BYTES,
     Example,
+    Numbers,
     contribution_key,
     pack_body,
     pack_keys,
     patch_key,
 )
-from p2p_recon.families.prototypes.entry_store import EntryStore, Log, Numbers
+from p2p_recon.families.prototypes.entry_store import EntryStore, Log
+from p2p_recon.families.prototypes.robust import Merge
 from p2p_recon.families.prototypes.table import Batch, Prototypes, SeenExamples
 
 
@@ -32,13 +33,8 @@ class LogPeer(Peer):
     """
 
     @dataclass(frozen=True)
-    class Options:
-        merge: Literal["mean", "robust"] = listed(
-            "mean",
-            "How `ledger` and `flood` merge contributions. "
-            "[`robust`](bad-peers.md#the-robust-merge) withstands faulty clients, but is not "
-            "exact.",
-        )
+    class Options(Merge):
+        """The protocol takes `merge`."""
 
     charts_counters, sends_whole_vectors = False, True
     traits = Traits(needs=("means",), gives=("contributions", "batches", "scatter"))

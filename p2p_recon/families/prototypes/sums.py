@@ -10,6 +10,7 @@ from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.codec import Codec
 from p2p_recon.families.prototypes.entries import Entry, client_of
+from p2p_recon.families.prototypes.robust import robust_means
 from p2p_recon.families.prototypes.scatter import ScatterMatrix
 from p2p_recon.families.prototypes.table import Prototypes
 
@@ -146,39 +147,3 @@ class SecondMoments:
             rows = np.concatenate([means, root])
             self._parts[number] = rows if 4 * len(rows) < codec.dimension else rows.T @ rows
         return self._parts[number]
-
-
-_STEPS = 30
-_SMOOTHING = 1e-6
-"""This share of the median distance keeps a step finite where the estimate meets a point."""
-
-
-def robust_means(contributions: Prototypes, origins: Integers) -> Floats:
-    """Return the means of `gossip.merge: robust`: the geometric median of each class's clients.
-
-    No client weighs more than the median one, whatever count it claims. So while fewer than a
-    quarter of a class's clients are faulty, they hold under half of its weight, and can move it
-    only so far (Pillutla, Kakade and Harchaoui, 2022).
-    """
-    rows = []
-    for label in np.unique(contributions.classes):
-        own = contributions.classes == label
-        counts, clients = contributions.counts[own], np.unique(origins[own], return_inverse=True)[1]
-        weights = np.bincount(clients, counts)
-        means = np.zeros((len(weights), contributions.means.shape[1]))
-        np.add.at(means, clients, contributions.means[own] * (counts / weights[clients])[:, None])
-        most = np.quantile(weights, 0.5, method="lower")
-        rows.append(geometric_median(means, np.minimum(weights, most)))
-    return np.reshape(rows, (len(rows), contributions.means.shape[1]))
-
-
-def geometric_median(points: Floats, weights: Floats) -> Floats:
-    """Run Weiszfeld's steps from each coordinate's median, which no outlier can drag away."""
-    estimate: Floats = np.median(points, axis=0)
-    for _ in range(_STEPS):
-        distances = np.linalg.norm(points - estimate, axis=1)
-        if not (least := _SMOOTHING * np.median(distances)):
-            break
-        pulls = weights / np.maximum(distances, least)
-        estimate = pulls @ points / pulls.sum()
-    return estimate

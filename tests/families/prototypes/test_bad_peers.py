@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from p2p_recon import InputError, Peer, run
 from p2p_recon.engine import slot
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
-from p2p_recon.families.prototypes.sums import geometric_median, robust_means
+from p2p_recon.families.prototypes.robust import geometric_median, robust_means
 from p2p_recon.families.prototypes.table import Prototypes
 
 PROTOCOLS = "ledger", "thrifty", "central", "flood", "push-sum", "average"

@@ -12,7 +12,7 @@ from p2p_recon import check_protocol
 from p2p_recon.cli import main
 from p2p_recon.core.peer import Retry
 from p2p_recon.families import fault_check as running
-from p2p_recon.families.prototypes import ledger
+from p2p_recon.families.prototypes import reconciliation
 from p2p_recon.families.prototypes.fault_check import plan_trial, trial_host
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
 from p2p_recon.families.prototypes.ledger import LedgerPeer
@@ -29,9 +29,9 @@ def test_the_exact_protocols_pass_every_kind_of_fault(protocol, seeds):
 
 
 def test_the_ledger_passes_when_offers_and_data_have_to_be_split(monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_OFFER", 3)
-    monkeypatch.setattr(ledger, "LEAST_DATA_BYTES", 100)
-    monkeypatch.setattr(ledger, "MOST_DATA_BYTES", 100)
+    monkeypatch.setattr(reconciliation, "MAX_OFFER", 3)
+    monkeypatch.setattr(reconciliation, "LEAST_DATA_BYTES", 100)
+    monkeypatch.setattr(reconciliation, "MOST_DATA_BYTES", 100)
     assert check_protocol("ledger", range(300, 360))["seeds"] == 60
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from bench import CLASSES, DIMENSION, Bench, Kind
 
-from p2p_recon.families.prototypes import ledger
+from p2p_recon.families.prototypes import reconciliation
 from p2p_recon.families.prototypes.baselines import NaivePeer
 from p2p_recon.families.prototypes.central import Aggregator, CentralClient
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
@@ -137,7 +137,7 @@ def counts_of(examples):
 
 @pytest.mark.parametrize("seed", range(150))
 def test_ledger_counts_what_it_holds_after_every_event_and_settles_on_pooled(seed, monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_OFFER", [1024, 5][seed % 2])
+    monkeypatch.setattr(reconciliation, "MAX_OFFER", [1024, 5][seed % 2])
     chaos = Chaos(LedgerPeer, seed)
     for phase in (chaos.play(), chaos.heal()):
         for _ in phase:
