@@ -14,11 +14,18 @@ from helpers import read_csv, save_scenario, small
 from p2p_recon import InputError, SweepResult, __version__, open_sweep, run_sweep
 from p2p_recon.cli import main
 from p2p_recon.families.prototypes.isolated import IsolatedPeer
+from p2p_recon.results.report import style
 from p2p_recon.results.report.style import as_svg
 from p2p_recon.sweep.columns import FACTS, MEASURES, VERSION
 from p2p_recon.sweep.store import Row, SweepRecord
 
 pytestmark = [pytest.mark.draws, pytest.mark.filterwarnings("error")]
+
+
+@pytest.fixture
+def quick_pdfs(monkeypatch):
+    """Embedding a TrueType font takes as long as drawing a figure does."""
+    monkeypatch.setitem(style._SAVING, "pdf.fonttype", 3)
 
 
 def row(protocol, sent, regret, seed=0, load="clean", codec="int8", projection=None, **more):
@@ -202,6 +209,7 @@ class Counting(IsolatedPeer):
         return {"quarters": 0.25, "seconds": 2, "lost": math.nan}
 
 
+@pytest.mark.usefixtures("quick_pdfs")
 def test_counters_get_columns_and_only_a_users_get_figures(tmp_path, blobs):
     axes = {"gossip.protocol": ["ledger", Counting], "clients.count": [2, 5]}
     ran = run_sweep(small(blobs, missions={"count": 2}), axes, out=tmp_path)
@@ -286,6 +294,7 @@ def test_no_metric_or_counter_takes_the_place_of_another_column(reporting):
     assert result.plot("metric_trend").axes[0].get_ylabel() == "trend"
 
 
+@pytest.mark.usefixtures("quick_pdfs")
 def test_any_name_gets_a_figure_of_its_own_up_to_a_stated_limit(reporting, tmp_path):
     names = ["", "$\\frac$", "../up", '"><script>', "=1+1", "A", "a", "a\nb", "b" * 300, "trend"]
     names += ["y", "z", "zz"]
