@@ -17,6 +17,7 @@ from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.engine.host_spec import HostSpec
 from p2p_recon.engine.scorer import Scorer
 from p2p_recon.engine.slot import PeerSlot, numbers_of
+from p2p_recon.engine.trace import Tracer
 from p2p_recon.scenario.options import Chosen
 
 
@@ -50,7 +51,10 @@ def metrics_of(chosen: Iterable[Chosen], classes: int, scorer: Scorer) -> list[M
 class Evaluator(Stateful):
     _times_us: Saved[deque[int]]
 
-    def __init__(self, spec: HostSpec, slots: dict[int, PeerSlot], scorer: Scorer) -> None:
+    def __init__(
+        self, spec: HostSpec, slots: dict[int, PeerSlot], scorer: Scorer, tracer: Tracer | None
+    ) -> None:
+        self._tracer = tracer
         self._scorer, self._samples, self._classes = scorer, spec.samples, spec.classes
         self._metrics = metrics_of(spec.metrics, self._classes, scorer)
         self._counted = [slot for slot in slots.values() if _charts_counters(slot)]
@@ -90,6 +94,8 @@ class Evaluator(Stateful):
         started = time.monotonic()
         for slot in (*map(self._clients.__getitem__, chosen), *self._aggregators):
             slot.expire(time_us)
+            if self._tracer:
+                self._tracer.note_expiry(slot, time_us)
         known = self._scorer.distinct(self._clients[client].knowledge() for client in chosen)
         tables = dict(zip(chosen, known, strict=True))
         scores, measures, (holders, held) = {}, {}, np.zeros((2, self._classes))

@@ -70,8 +70,9 @@ class Host(Stateful):
         self._screens = spec.screens
         self._packets = None if spec.packets == NO_PACKETS else spec.packets
         self.slots = {peer.address: PeerSlot(peer, spec, equipment) for peer in spec.peers}
-        self.evaluator, self.traffic = Evaluator(spec, self.slots, equipment.scorer), Traffic()
         self.tracer = Tracer(spec.trace, self.slots) if spec.trace else None
+        self.evaluator = Evaluator(spec, self.slots, equipment.scorer, self.tracer)
+        self.traffic = Traffic()
         self.queue = EventQueue()
         self.queue.reset(
             (time_us, kind, address, number, address, content)

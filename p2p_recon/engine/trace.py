@@ -10,6 +10,8 @@ from collections import deque
 
 import numpy as np
 
+from p2p_recon.core.plugins import declares
+from p2p_recon.core.retraction import RETRACTIONS
 from p2p_recon.engine.events import MESSAGE, MISSION, TIMER
 from p2p_recon.engine.host_spec import TraceSpec
 from p2p_recon.engine.slot import PeerSlot
@@ -47,6 +49,8 @@ class Tracer:
         are_whole = all(slot.spec.kind.sends_whole_vectors for slot in slots.values())
         self.least_bytes = spec.vector_bytes if are_whole else 0
         """A shorter message can't bring a class."""
+        self._can_forget = any(declares(slot.spec.kind, RETRACTIONS) for slot in slots.values())
+        """If true, a class can go in any event. Otherwise it goes only with a peer's memory."""
 
     def take(self) -> bytes:
         """Hand over the records so far. This is safe while another thread adds to them."""
@@ -102,13 +106,19 @@ class Tracer:
         address, first_seen_us = slot.spec.address, self._spec.first_seen_us
         known, gain = self._known[address], _GAINS.get(kind)
         may_gain = gain is not None and len(known) < bisect_right(first_seen_us, now_us)
-        if (not may_gain and slot.is_running) or (now := self._classes_of(slot)) == known:
+        may_change = may_gain or self._can_forget or not slot.is_running
+        if not may_change or (now := self._classes_of(slot)) == known:
             return
         for label in sorted(known ^ now):
             event = FORGOT if label in known else gain or SAW
             record = now_us, now_us, source, address, 0, 0, label, event
             self._records.append(_pack(*record, KNOWLEDGE, b""))
         self._known[address] = now
+
+    def note_expiry(self, slot: PeerSlot, now_us: int) -> None:
+        """Note the classes that a peer has forgotten as it is evaluated."""
+        if slot.setup.forget_after_us:
+            self.note_classes(slot, now_us, slot.spec.address, TIMER)
 
     def catch_up(self) -> None:
         """Take what the peers of a restored Host know as noted already."""

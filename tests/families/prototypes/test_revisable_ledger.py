@@ -5,6 +5,7 @@ import random
 import msgpack
 import numpy as np
 import pytest
+import xxhash
 from bench import Bench
 
 from p2p_recon import Prototypes, Retraction
@@ -219,7 +220,8 @@ def test_an_endless_stream_takes_bounded_memory():
     # A client that was away all along is offered only what is left.
     sent = len(bench.sent)
     bench.set_link(2, 3, up=True), bench.settle()
-    assert len(bench.sent) - sent <= 5 and bench.table(3)
+    assert len(bench.sent) - sent <= 5
+    assert bench.table(3)
 
 
 def test_a_withdrawal_that_a_later_one_covers_is_dropped():
@@ -257,3 +259,13 @@ def test_an_unsound_entry_is_screened_out(body):
     sound, peer = msgpack.packb([1, 53, 0, 5, b""]), line().peers[0]
     assert peer.is_sound(msgpack.packb([1, 50, 0, 0, [sound]]))
     assert not peer.is_sound(msgpack.packb([1, 50, 0, 0, [sound, msgpack.packb(body)]]))
+
+
+def test_an_entry_is_the_documented_bytes():
+    bench = line(2)
+    bench.see(0, [A, B]), bench.settle()
+    ids, mean = np.array([1, 2], "<u8").tobytes(), np.array([3, 0], "<f4").tobytes()
+    key = xxhash.xxh3_64_intdigest(msgpack.packb([0, 3, [[0, ids]]])).to_bytes(8, "little")
+    offer, _, data, _ = (msgpack.unpackb(payload) for _, _, payload in bench.sent)
+    assert offer == [1, 1, 0, 0, 1, 1, key]
+    assert data == [1, 50, 0, 0, [msgpack.packb([1, 51, 0, 3, [[0, ids, mean]], b""])]]

@@ -1,0 +1,122 @@
+"""Whole runs of `ledger` with retractions and `forget_after`."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import zstandard
+from helpers import assert_holds, sightings, small
+from interruptions import always_rolling_back
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from p2p_recon import run
+from p2p_recon.engine import worker
+
+HOSTILE = {"network": {"loss": 0.2, "repeat": 0.1, "jitter": "60ms"}}
+
+
+def fleet(blobs, **changes):
+    missions = {"classes": 3, "examples": 4, "every": "2s", "reshare": 0.4}
+    retractions = [{"at": "4s", "clients": [0]}, {"at": "5s", "examples": list(range(0, 396, 9))}]
+    scenario = small(blobs, clients={"count": 5}, missions=missions, retractions=retractions)
+    return scenario.replace(**changes)
+
+
+def left_in(result):
+    return {
+        (label, row)
+        for time, client, label, row in sightings(result)
+        if not (client == 0 and time <= 4) and not (row % 9 == 0 and time <= 5)
+    }
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"head": "scatter"},
+        {"gossip.budget": "2kB/s"},
+        {"gossip.budget": "200kB"},
+        {"faults": [{"kind": "garbled_messages", "clients": [1], "until": "6s"}]},
+    ],
+)
+def test_every_client_ends_with_what_is_left(blobs, changes):
+    result = run(fleet(blobs, **HOSTILE).replace(changes))
+    assert result.summary["settled"]
+    for client in range(5):
+        assert_holds(result, client, left_in(result), blobs)
+
+
+def test_a_run_settles_within_a_total_that_is_too_small(blobs):
+    summary = run(fleet(blobs, **HOSTILE).replace({"gossip.budget": "2kB"})).summary
+    assert summary["settled"]
+    assert not summary["exact"]["counts"]
+    assert summary["bytes"]["sent"] <= 5 * 2_000
+
+
+def test_lda_is_scikit_learns_on_the_rows_that_are_left(blobs):
+    changes = {"head": "lda", "head_options": {"shrinkage": 0.05}, "data.base_classes": 0}
+    result = run(fleet(blobs, **HOSTILE).replace(changes))
+    labels, rows = np.transpose(sorted(left_in(result)))
+    examples = np.load(blobs)["embeddings"][rows].astype(float)
+    classes = [examples[labels == label] for label in np.unique(labels)]
+    units = np.sqrt(sum(len(each) * each.var(axis=0) for each in classes))
+    model = LinearDiscriminantAnalysis("lsqr", 0.05).fit(examples / units, labels)
+    new = np.random.default_rng(1).normal(0, 1.5, (2_000, 8)).astype(np.float32)
+    expected = (model.decision_function(new / units) - np.log(model.priors_)).argmax(axis=1)
+    for client in (0, 4):
+        answers = result.predict(new, client=client, unknown=0)
+        assert answers == model.classes_[expected].tolist()
+
+
+@pytest.mark.parametrize("head", ["nearest-mean", "lda"])
+def test_withdrawn_vectors_are_gone_from_the_next_checkpoint(blobs, tmp_path, monkeypatch, head):
+    snapshots, snapshot_of = [], worker.snapshot_of
+
+    def noted(host):
+        snapshot = snapshot_of(host)
+        plain = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(snapshot)).read()
+        snapshots.append((host.last_event_us / 1e6, plain))
+        return snapshot
+
+    changes = {"head": head, "missions.reshare": 0, "runtime.until": "12s"}
+    scenario = fleet(blobs).replace(changes | {"retractions": [{"at": "4s", "clients": [0]}]})
+    whole = run(scenario)
+    monkeypatch.setattr(worker, "snapshot_of", noted)
+    with always_rolling_back(20):
+        resumed = run(scenario, out=tmp_path)
+    assert resumed.summary["fingerprint"] == whole.summary["fingerprint"]
+    assert resumed.prototypes["means"].tobytes() == whole.prototypes["means"].tobytes()
+
+    batches, embeddings = {}, np.load(blobs)["embeddings"]
+    for time, client, label, row in sightings(whole):
+        if client == 0 and time < 2:
+            batches.setdefault(label, []).append(embeddings[row])
+    means = [np.mean(each, axis=0, dtype=float).astype("<f4") for each in batches.values()]
+    secrets = [each.tobytes() for each in (*means, *np.vstack([*batches.values()]))]
+    before = [plain for time, plain in snapshots if time < 4][-1]
+    after = next(plain for time, plain in snapshots if time > 7)
+    assert all(each in before for each in secrets)
+    assert not any(each in after for each in secrets)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"retractions": [{"at": "30s", "clients": "all"}]},
+        {"retractions": [], "gossip.forget_after": "30s", "runtime.until": "60s"},
+    ],
+)
+def test_the_trace_tells_when_a_class_went(blobs, changes):
+    result = run(fleet(blobs).replace(changes | {"evaluation.trace": True}))
+    assert set(result.messages["kind"]) == {"offer", "want", "data", "ack"}
+    story = result.explain(3, result.observations["class"][0])
+    assert "client 3 forgot it" in story
+    assert "In the end 0 of 5 clients knew it" in story
+
+
+def test_it_imports_no_heavy_library():
+    code = "import sys, p2p_recon.families.prototypes.revisable.ledger; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"torch", "ray", "scipy", "matplotlib"}.isdisjoint(modules)
