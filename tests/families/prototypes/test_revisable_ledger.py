@@ -1,6 +1,7 @@
 """`ledger` with retractions and `forget_after`, against plain numpy on the sightings that count."""
 
 import random
+from dataclasses import replace
 
 import msgpack
 import numpy as np
@@ -10,7 +11,6 @@ from bench import Bench
 
 from p2p_recon import Prototypes, Retraction
 from p2p_recon.families.prototypes import reconciliation
-from p2p_recon.families.prototypes.revisable.client_log import ClientLog
 from p2p_recon.families.prototypes.revisable.ledger import RevisableLedger
 from p2p_recon.families.prototypes.table import Terms
 
@@ -236,8 +236,10 @@ def test_the_robust_merge_withstands_a_faulty_client():
     for client in range(5):
         bench.see(client, [(0, client, [1, 1] if client else [900, 900])])
     bench.settle()
-    robust = ClientLog(bench.peers[0].setup, is_robust=True)
-    robust.restore(bench.peers[0].log.state())
+    robust = RevisableLedger(
+        replace(bench.peers[0].setup, options=RevisableLedger.Options("robust"))
+    )
+    robust.restore(bench.peers[0].state())
     assert robust.prototypes().means.tolist() == [[1, 1]]
 
 

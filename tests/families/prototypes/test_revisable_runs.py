@@ -67,7 +67,7 @@ def test_lda_is_scikit_learns_on_the_rows_that_are_left(blobs):
     expected = (model.decision_function(new / units) - np.log(model.priors_)).argmax(axis=1)
     for client in (0, 4):
         answers = result.predict(new, client=client, unknown=0)
-        assert answers == model.classes_[expected].tolist()
+        assert [each.label for each in answers] == model.classes_[expected].tolist()
 
 
 @pytest.mark.parametrize("head", ["nearest-mean", "lda"])
