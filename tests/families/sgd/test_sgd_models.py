@@ -262,9 +262,9 @@ def test_a_sweep_draws_prototypes_beside_gradients_and_notices_an_edited_model(s
         return result, [row["cell"] for row in read_csv(study / "s/results.csv")]
 
     result, first = cells()
-    (axes,) = result.plot("accuracy").axes
-    names = {text.get_text() for text in axes.texts}
-    assert {"pooled, prototypes", "pooled, mine:net"} <= names
+    (legend,) = result.plot("accuracy").legends
+    names = {text.get_text().lstrip("\N{ZERO WIDTH SPACE}") for text in legend.texts}
+    assert {"best pooled, prototypes", "best pooled, mine:net"} <= names
     assert np.isfinite(result.means["regret"]).all()
     assert cells()[1] == first
     (study / "mine.py").write_text(MINE.format(width=5))
