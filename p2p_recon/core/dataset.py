@@ -10,6 +10,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Ids, Integers
+from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.measures import ACCURACY, Measure
 from p2p_recon.core.streams import digest
 from p2p_recon.core.tasks import LearningTask
@@ -138,6 +139,13 @@ class Dataset:
     @property
     def base_classes(self) -> int:
         return len(self.class_names) - self.field_classes
+
+    def field_class(self, name: str, key: str) -> int:
+        """Return the label of a class that a scenario names under a key."""
+        names = list(map(str, self.class_names[: self.field_classes].tolist()))
+        if name not in names:
+            raise InputError(f"{name!r} is no field class; {suggest(name, names)}", key=key)
+        return names.index(name)
 
     def floor_bytes(self, dimension: int) -> int:
         """Return the bytes for a client to receive each field prototype, at a byte per number."""

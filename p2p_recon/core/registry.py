@@ -161,6 +161,7 @@ _WORKLOADS = {
     "rounds": "data.workloads:Rounds",
     "domains": "families.domains.workload:Domains",
     "static": "data.workloads:Static",
+    "stream": "data.stream:Streaming",
 }
 _METRICS = {
     "classes-known": "core.scoring:ClassesKnown",
@@ -237,7 +238,7 @@ NEEDS = {
     "merge rule": ("an aggregator that merges by the learner's rule", PROTOCOLS.key),
     "classes": ("missions of new classes beside base classes", WORKLOADS.key),
     "domains": ("one domain after another", WORKLOADS.key),
-    "domain data": ("missions.mode: domains or static", WORKLOADS.key),
+    "domain data": ("missions.mode: domains, static or stream", WORKLOADS.key),
     "class labels": ("classification", "data.task"),
     "domain labels": ("data with domains, named or as all", "data.domains"),
     "variance": ("each class's variance", "gossip.variance"),

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,8 @@ class Evaluator(Stateful):
     ) -> None:
         self._tracer = tracer
         self._scorer, self._samples, self._classes = scorer, spec.samples, spec.classes
-        self._metrics = metrics_of(spec.metrics, self._classes, scorer)
+        self._new_metrics = partial(metrics_of, spec.metrics, self._classes, scorer)
+        self._metrics, self._metrics_from_us = self._new_metrics(), scorer.exam.start_us
         self._counted = [slot for slot in slots.values() if _charts_counters(slot)]
         self._clients = {address: slot for address, slot in slots.items() if slot.spec.is_client}
         self._aggregators = [
@@ -92,6 +94,9 @@ class Evaluator(Stateful):
 
     def _evaluate(self, time_us: int, sent: int, chosen: Collection[int]) -> dict[int, Knowledge]:
         started = time.monotonic()
+        self._scorer.exam.move_to(time_us)
+        if self._scorer.exam.start_us != self._metrics_from_us:  # The right answers have changed.
+            self._metrics, self._metrics_from_us = self._new_metrics(), self._scorer.exam.start_us
         for slot in (*map(self._clients.__getitem__, chosen), *self._aggregators):
             slot.expire(time_us)
             if self._tracer:

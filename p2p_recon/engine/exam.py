@@ -5,12 +5,13 @@ A model answers all the queries once. Each test set then marks its part of those
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from p2p_recon.core.arrays import Integers
 from p2p_recon.core.scoring import NO_SCORE, Answers, Logits, Queries, Score
+from p2p_recon.core.workload import period_at
 from p2p_recon.engine.test_set import BaseTestSet
 
 
@@ -50,32 +51,62 @@ class Paper(NamedTuple):
         return self.test_set.mark(self.part_of(answers))
 
 
-class Exam:
-    def __init__(
-        self,
-        queries: Queries,
+class Sitting(NamedTuple):
+    """From a time on, these test sets mark the answers. There are several in a run that drifts."""
+
+    start_us: int
+    test: Paper
+    validation: Paper | None
+    own: dict[int, tuple[Paper | None, Paper | None]]
+    """This holds the test rows and the validation rows of each client that has either."""
+
+    @classmethod
+    def of(
+        cls,
+        start_us: int,
         rows: Integers,
         tested: int,
         own_rows: Mapping[int, Integers],
         test_set_of: Callable[[Integers], BaseTestSet],
-        *,
-        tells_cross_entropy: bool,
-    ) -> None:
-        """`rows` are the queries' rows in the data set. The first `tested` are the test rows."""
-        self.queries, self._tells_cross_entropy = queries, tells_cross_entropy
+        asked: Integers | None = None,
+    ) -> Self:
+        """`rows` are the queries' rows in the data set. The first `tested` are the test rows.
+
+        With `asked`, only those rows count. If it has no validation row, then all of those do.
+        """
+        test: slice | Integers = slice(tested)
+        validation: slice | Integers = slice(tested, None)
+        is_asked = np.ones(len(rows), np.bool_) if asked is None else np.isin(rows, asked)
+        is_asked[validation] |= not is_asked[validation].any()
+        if not is_asked.all():
+            places = np.flatnonzero(is_asked)
+            test, validation = places[places < tested], places[places >= tested]
 
         def paper(places: slice | Integers) -> Paper | None:
             return Paper(places, test_set_of(rows[places])) if len(rows[places]) else None
 
-        self.test = Paper(slice(tested), test_set_of(rows[:tested]))
-        self.validation = paper(slice(tested, None))
-        self.own: dict[int, tuple[Paper | None, Paper | None]] = {}
-        """This holds the test rows and the validation rows of each client that has either."""
+        papers = {}
         place_of = {row: place for place, row in enumerate(rows.tolist())} if own_rows else {}
         for client, own in own_rows.items():
             places = np.array([place_of[row] for row in own.tolist() if row in place_of], np.int64)
             if len(places):
-                self.own[client] = paper(places[places < tested]), paper(places[places >= tested])
+                places = places[is_asked[places]]
+                papers[client] = paper(places[places < tested]), paper(places[places >= tested])
+        return cls(start_us, Paper(test, test_set_of(rows[test])), paper(validation), papers)
+
+
+class Exam:
+    def __init__(
+        self, queries: Queries, sittings: list[Sitting], *, tells_cross_entropy: bool
+    ) -> None:
+        self.queries, self._tells_cross_entropy = queries, tells_cross_entropy
+        self._sittings = sittings
+        self.move_to(0)
+
+    def move_to(self, time_us: int) -> None:
+        """Take up the test sets of a time. Marks are of use only until `start_us` changes."""
+        sitting = self._sittings[period_at(self._sittings, time_us)]
+        self.start_us, self.test, self.validation, self.own = sitting
 
     def mark(self, attempt: Attempt) -> Marks:
         validation = self.validation and self.validation.mark(attempt.answers)

@@ -74,7 +74,7 @@ class _Alone:
     marks: Marks
     own_marks: list[Any]
     score: Score = NO_SCORE
-    classes_seen: int = -1
+    classes_seen: bytes | None = None
 
 
 class References(ABC):
@@ -90,6 +90,7 @@ class References(ABC):
         self._local: dict[tuple[int, ...], dict[int, LocalReferences]] = {}
         self._latest_pooled: tuple[tuple[int, ...], Attempt | None] = (), None
         self._marked_alone: dict[int, _Alone] = {}
+        self._marked_from_us = 0
         stops = (stop for each in run.plan.fault_schedule.stops.values() for stop in each)
         self._stop_edges_us = sorted(time_us for stop in stops for time_us in stop[:2])
 
@@ -112,7 +113,9 @@ class References(ABC):
         return times_us[firsts], dataset.labels[rows[firsts]]
 
     def pooled_counts(self, time_us: int) -> Integers:
-        """Count the distinct examples of each field class that have been seen by a time."""
+        """Count the distinct examples of each field class that count at a time."""
+        if self._plan.sightings.can_change:
+            return self._plan.sightings.counts_at(time_us, self.field_classes)
         times_us, labels = self._first_sightings
         seen = labels[: times_us.searchsorted(time_us, "right")]
         return np.bincount(seen, minlength=self.field_classes)
@@ -120,6 +123,7 @@ class References(ABC):
     def at(self, time_us: int) -> ReferenceScores:
         done = self._done_by(time_us)
         if done not in self._scores:
+            self._move_to(time_us)
             attempt = self._pooled_at(time_us)
             pooled = self._exam.score(self._exam.mark(attempt), time_us) if attempt else NO_SCORE
             isolated = self._isolated_score(time_us)
@@ -133,6 +137,7 @@ class References(ABC):
         owners = sorted(exam.own.keys() & clients)
         found = self._local.setdefault(self._done_by(time_us), {})
         if lacking := [client for client in owners if client not in found]:
+            self._move_to(time_us)
             attempt, scores = self._pooled_at(time_us), self._scores_alone(lacking, time_us)
             for client, alone in zip(lacking, scores, strict=True):
                 pooled = NO_SCORE
@@ -142,6 +147,11 @@ class References(ABC):
                     )
                 found[client] = LocalReferences(pooled.local_accuracy, alone.local_accuracy)
         return {client: found[client] for client in owners}
+
+    def _move_to(self, time_us: int) -> None:
+        self._exam.move_to(time_us)
+        if self._exam.start_us != self._marked_from_us:
+            self._marked_from_us, self._marked_alone = self._exam.start_us, {}
 
     def _isolated_score(self, time_us: int) -> Score:
         clients = sorted(set(range(self._plan.clients)) - self._left_out(time_us))
@@ -158,7 +168,9 @@ class References(ABC):
 
     def _done_by(self, time_us: int) -> tuple[int, ...]:
         """Count what has happened by a time. Times with equal counts have equal references."""
-        return self._missions_by(time_us), bisect_right(self._stop_edges_us, time_us)
+        seen = self._plan.sightings
+        changes = int(seen.changes_us.searchsorted(time_us, "right")) if seen.can_change else 0
+        return self._missions_by(time_us), bisect_right(self._stop_edges_us, time_us), changes
 
     @cached_property
     def _idle_attempt(self) -> Attempt:
@@ -200,7 +212,7 @@ class References(ABC):
         for client, attempt in zip(changed, self._attempts_alone(changed), strict=True):
             own_marks = exam.mark_own(attempt, client)
             marked[client] = _Alone(changed[client], exam.mark(attempt), own_marks)
-        seen = int(np.count_nonzero(self.pooled_counts(time_us)))
+        seen = (self.pooled_counts(time_us) > 0).tobytes()
         for client in clients:
             if (alone := marked[client]).classes_seen != seen:
                 score, alone.classes_seen = exam.score(alone.marks, time_us), seen

@@ -10,7 +10,7 @@ import numpy as np
 
 from p2p_recon.core.arrays import Ids, Integers
 from p2p_recon.core.dataset import Dataset
-from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.errors import InputError
 from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, counted, format_duration
@@ -56,17 +56,10 @@ def plan_retractions(
             cause = f"the data in use has no row {name!r}; its rows go from {first!r} to {last!r}"
             raise InputError(f"{cause}, as observations.csv names them", key=f"{key}.examples")
         rows = np.unique(np.array([row_of[name] for name in given.examples or ()], np.int64))
-        label = None if given.label is None else field_class(dataset, given.label, f"{key}.label")
+        label = None if given.label is None else dataset.field_class(given.label, f"{key}.label")
         ids = np.unique(dataset.ids[rows])
         planned.append(PlannedRetraction(number, given.at_us, clients, rows, ids, label))
     return sorted(planned, key=lambda each: each.time_us)
-
-
-def field_class(dataset: Dataset, name: str, key: str) -> int:
-    names = list(map(str, dataset.class_names[: dataset.field_classes].tolist()))
-    if name not in names:
-        raise InputError(f"{name!r} is no field class; {suggest(name, names)}", key=key)
-    return names.index(name)
 
 
 def put_off(

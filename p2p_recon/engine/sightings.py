@@ -99,6 +99,36 @@ class Sightings:
         """Mark the sightings that count at a time."""
         return (self.columns.times_us <= time_us) & (time_us < self.ends_us)
 
+    def left_of(
+        self, missions: list[int], retractions: Sequence[Retraction], time_us: int
+    ) -> Integers:
+        """Return the places of what someone holds who knows only these missions and retractions."""
+        places = np.flatnonzero(np.isin(self.columns.missions, missions))
+        left: Integers = places[time_us < self.ends_under(retractions, places)]
+        return left
+
+    def counts_at(self, time_us: int, classes: int) -> Integers:
+        """Count each class's distinct examples among the sightings that count at a time."""
+        examples = np.unique(self.examples[self.count_at(time_us)])
+        return np.bincount(examples // len(self.ids), minlength=classes)
+
+    @cached_property
+    def changes_us(self) -> Integers:
+        """Return, in order, the times at which a sighting stops counting or a period begins."""
+        return np.unique(np.append(self.ends_us, [each.start_us for each in self.periods]))
+
+    @cached_property
+    def gaps(self) -> Integers:
+        """Return a row (class, start, end) for each span in which a class has no example left."""
+        gaps = [np.empty((0, 3), np.int64)]
+        for label in np.unique(self.labels).tolist() if self.can_change else ():
+            is_own = self.labels == label
+            starts_us = np.maximum.accumulate(self.ends_us[is_own])
+            ends_us = np.append(self.columns.times_us[is_own][1:], FOREVER)
+            spans = np.stack([np.full(len(ends_us), label), starts_us, ends_us], axis=1)
+            gaps.append(spans[starts_us < ends_us])
+        return np.concatenate(gaps)
+
     def of_examples(self, ids: Ids, until_us: int) -> Integers:
         """Return the places of these examples' sightings up to a time, void or not."""
         _, times_us, _, rows = self.columns

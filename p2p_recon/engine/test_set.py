@@ -55,13 +55,15 @@ class TestSet(BaseTestSet):
         shape: tuple[int, int],
         *,
         wants_loss: bool,
+        gaps: Integers,
     ) -> None:
         """Set up. `shape` counts the domains, and the classes that compete.
 
-        `first_seen_us` is when anyone first sees each field class, or infinity.
+        `first_seen_us` is when anyone first sees each field class, or infinity. Each row of `gaps`
+        is a class, and the start and the end of a time in which it has no example and isn't tested.
         """
         self.labels, self._first_seen_us, self._wants_loss = labels, first_seen_us, wants_loss
-        self._classes = shape[1]
+        self._classes, self._gaps = shape[1], gaps
         self._base = np.arange(len(first_seen_us), self._classes)
         self._cells, self._shape = labels, [self._classes]
         if domains is not None:
@@ -101,10 +103,14 @@ class TestSet(BaseTestSet):
         return TestSums(hits, self._sums(losses), classes)
 
     def score(self, marks: TestSums, time_us: int, known: Integers | None = None) -> Score:
-        seen, hits = (self._first_seen_us <= time_us).nonzero()[0], marks.hits
+        is_seen = self._first_seen_us <= time_us
+        if len(self._gaps):
+            labels, starts_us, ends_us = self._gaps.T
+            is_seen[labels[(starts_us <= time_us) & (time_us < ends_us)]] = False
+        seen, hits = is_seen.nonzero()[0], marks.hits
         on_known = loss = math.nan
         if known is not None:
-            known = known[self._first_seen_us[known] <= time_us]  # `upper` knows them all.
+            known = known[is_seen[known]]  # `upper` knows them all.
             on_known, loss = self._share(hits, known), self._loss(marks, seen, known)
         by_domain = tuple(self._shares(hits, seen)) if hits.ndim > 1 else ()
         base, field = self._share(hits, self._base), self._share(hits, seen)

@@ -5,6 +5,7 @@ The methods are in the order in which `runner/pipeline.py` calls them.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from p2p_recon.core.run_size import RunSize
 from p2p_recon.core.scoring import Queries
 from p2p_recon.data.space import Space, fit_space
 from p2p_recon.engine.deliverable import NeededMessage
-from p2p_recon.engine.exam import Exam
+from p2p_recon.engine.exam import Exam, Sitting
 from p2p_recon.engine.missions import MissionInputs, mission_inputs_of, tampered
 from p2p_recon.engine.plan import Plan, ResolvedScenario
 from p2p_recon.engine.references import ReadyRun, References
@@ -78,7 +79,7 @@ class Family(Pacing, ABC):
         dataset, settings = run.dataset, run.plan.scenario.evaluation
         first_seen_us = np.full(dataset.field_classes, np.inf)
         for mission in reversed(run.plan.missions):
-            first_seen_us[dataset.labels[mission.rows]] = mission.time_us
+            first_seen_us[run.plan.sightings.labels_of(mission)] = mission.time_us
         classes = max(dataset.field_classes, dataset.labels[run.query_rows].max(initial=-1) + 1)
         return lambda rows: self.kind_of_test_set(
             dataset.labels[rows],
@@ -86,18 +87,17 @@ class Family(Pacing, ABC):
             first_seen_us,
             (len(dataset.domain_names), classes),
             wants_loss=settings.cross_entropy or self.always_measures_loss,
+            gaps=run.plan.sightings.gaps,
         )
 
     def exam(self, run: ReadyRun, queries: Queries) -> Exam:
         """Return the exam whose `queries` are the run's `query_rows`."""
-        return Exam(
-            queries,
-            run.query_rows,
-            len(run.test_rows),
-            run.plan.own_rows,
-            self.test_sets(run),
-            tells_cross_entropy=run.plan.scenario.evaluation.cross_entropy,
-        )
+        plan, sittings = run.plan, []
+        rows = run.query_rows, len(run.test_rows), plan.own_rows
+        for start_us, labels, asked in (periods := plan.sightings.periods):
+            test_sets = self.test_sets(run._replace(dataset=replace(run.dataset, labels=labels)))
+            sittings.append(Sitting.of(start_us, *rows, test_sets, asked if periods[1:] else None))
+        return Exam(queries, sittings, tells_cross_entropy=plan.scenario.evaluation.cross_entropy)
 
     @abstractmethod
     def references(self, run: ReadyRun) -> References:

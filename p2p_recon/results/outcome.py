@@ -18,6 +18,7 @@ from p2p_recon.engine.clocks import Ending
 from p2p_recon.engine.host import HostResult
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun, References
+from p2p_recon.engine.retractions import PlannedRetraction
 from p2p_recon.engine.traffic import Traffic, total_traffic
 from p2p_recon.network.fault_schedule import PlannedFault
 from p2p_recon.results.record import FORMAT
@@ -127,6 +128,7 @@ class Outcome:
         final, lag_us = points[-1], self.ending.worst_lag_us
         faults, waste = plan.fault_schedule, self.traffic.waste
         running = (faults.is_running(client, self.ending.time_us) for client in faults.unevaluated)
+        forget_after_us = plan.scenario.gossip.forget_after_us
         packets = {"sent": waste["packets"], "retries": waste["retries"]}
         return {
             "format": FORMAT,
@@ -205,6 +207,9 @@ class Outcome:
             "bytes_by_use": self.traffic.bytes_by_use(),
             "budget": self._spending(),
             "faults": [self._describe(planned) for planned in faults.faults],
+            "retractions": list(map(self._describe_retraction, plan.retractions)),
+            "forget_after": forget_after_us and forget_after_us / SECOND_US,
+            "drift": [period.start_us / SECOND_US for period in plan.sightings.periods[1:]],
             "notes": self.notes,
             "worst_lag": None if lag_us is None else lag_us / SECOND_US,
             "seconds": {
@@ -240,7 +245,9 @@ class Outcome:
         # A fleet that has settled stays as it is.
         settled = self.ascent.points[-1] if self.ending.is_quiet else None
         points = (
-            by_time.get(time_us / SECOND_US, settled) for time_us in self.plan.regret_times_us
+            by_time.get(time_us / SECOND_US, settled)
+            for time_us in self.plan.regret_times_us
+            if not self.plan.sightings.can_change or self.references.pooled_counts(time_us).any()
         )
         return [point for point in points if point and point.clients_evaluated]
 
@@ -272,6 +279,18 @@ class Outcome:
         end = None if end_us == FOREVER else end_us / SECOND_US
         text = what.get(fault.kind, f"{who} with {fault.kind.replace('_', ' ')}")
         return {"what": text, "start": start_us / SECOND_US, "end": end}
+
+    def _describe_retraction(self, planned: PlannedRetraction) -> dict[str, Any]:
+        _, time_us, clients, rows, _, label = planned
+        name = None if label is None else self.dataset.class_names.tolist()[label]
+        what = f"{counted(len(clients), 'client')} withdraw"
+        if len(clients) == 1:
+            what = f"client {self.plan.topology.names[clients[0]]} withdraws"
+        elif not clients:
+            verb = "withdrawn" if label is None else f"relabelled as {name}"
+            what = f"{counted(len(rows), 'example')} {verb}"
+        about = {"clients": clients, "examples": self.dataset.names[rows].tolist(), "label": name}
+        return {"what": what, "at": time_us / SECOND_US} | about
 
 
 def _defined(value: Any) -> Any:

@@ -63,6 +63,14 @@ class Record:
         return not self.summary.get("targets")
 
     @property
+    def incidents(self) -> list[dict[str, Any]]:
+        """List the faults, and like them each retraction and drift, which ends as it starts."""
+        instants = [(each["what"], each["at"]) for each in self.summary["retractions"]]
+        instants += [("drift", time) for time in self.summary["drift"] if time]
+        marks = ({"what": what, "start": time, "end": time} for what, time in instants)
+        return [*self.summary["faults"], *marks]
+
+    @property
     def extra_columns(self) -> list[str]:
         """List the columns of metrics.csv that hold a user's metrics and counters."""
         users = {*self.summary["metrics"], *self.summary["counters"]}

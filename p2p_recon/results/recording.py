@@ -173,7 +173,7 @@ def _observations(outcome: Outcome) -> Columns:
     return {
         "time": np.repeat([mission.time_us / SECOND_US for mission in missions], sizes),
         "client": np.repeat([mission.client for mission in missions], sizes),
-        "class": dataset.class_names[dataset.labels[rows]],
+        "class": dataset.class_names[outcome.plan.sightings.labels],
         "example": dataset.names[rows],
     }
 
@@ -216,7 +216,7 @@ def _faults(plan: Plan) -> Columns:
 
 def _spread(outcome: Outcome) -> Columns:
     times, known, held = (np.array(each) for each in zip(*outcome.ascent.spread, strict=True))
-    classes = outcome.pooled_counts.nonzero()[0]
+    classes = np.unique(outcome.plan.sightings.labels)
     return {
         "times": times,
         "classes": outcome.dataset.class_names[classes],

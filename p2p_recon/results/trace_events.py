@@ -39,7 +39,7 @@ def _events(record: Record) -> Iterator[dict[str, Any]]:
     for time, mean, pooled in rows_of(record.metrics, "time", "accuracy_mean", "accuracy_pooled"):
         if not math.isnan(mean + pooled):
             yield _event("C", record.measure.key, 0, time, args={"mean": mean, "pooled": pooled})
-    for number, fault in enumerate(record.summary["faults"]):
+    for number, fault in enumerate(record.incidents):
         end = record.summary["time"] if fault["end"] is None else fault["end"]
         for phase, time in (("b", fault["start"]), ("e", max(end, fault["start"]))):
             yield _event(phase, fault["what"], 0, time, cat="fault", id=number)

@@ -27,9 +27,11 @@ from p2p_recon.scenario.peeking import implied_by_source
 from p2p_recon.scenario.plugins import Finder, Plugins, choose
 from p2p_recon.scenario.schema import CODE_KEYS, LISTS, Scenario, check_scenario, replace_key
 from p2p_recon.scenario.topology import DEFAULT_GENERATOR, GENERATOR_DEFAULTS, generator_name
-from p2p_recon.scenario.yaml_text import parse_yaml
+from p2p_recon.scenario.yaml_text import MAX_VALUES, parse_yaml
 
 MAX_BYTES = 100_000
+_STORED_LIMITS = 100_000_000, 1_100_000
+"""A run from Python can withdraw more rows than a file may list, and its folder must open."""
 
 
 class Change(NamedTuple):
@@ -66,8 +68,8 @@ class RawScenario:
     """If true, this is a stored run's scenario. It has every key, so it opens without plug-ins."""
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        document, lines = parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
+    def read(cls, path: Path, max_bytes: int = MAX_BYTES, max_values: int = MAX_VALUES) -> Self:
+        document, lines = parse_yaml(read_text(path, max_bytes=max_bytes), str(path), max_values)
         if not isinstance(document, dict | None):
             raise InputError(f"{path}: must hold keys, such as 'clients: {{count: 6}}'")
         return cls(document or {}, path, path.parent.absolute(), lines)
@@ -313,7 +315,7 @@ def _options_given(document: dict[str, Any], kind: registry.Kind) -> Iterator[st
 
 
 def read_stored_scenario(folder: Path) -> RawScenario:
-    raw = RawScenario.read(folder / "scenario.yaml")
+    raw = RawScenario.read(folder / "scenario.yaml", *_STORED_LIMITS)
     return replace(as_stored(raw, raw.document), is_stored=True)
 
 

@@ -10,6 +10,9 @@ from p2p_recon.core import units
 from p2p_recon.scenario import fields
 from p2p_recon.scenario.faults import AGGREGATOR, EVERYONE
 
+MAX_NAMES = 200_000
+"""All of a scenario's retractions together name at most this many clients and rows."""
+
 
 def _texts(given: Any) -> list[str]:
     """Return names as a scenario writes them. One name stands for a list of one."""

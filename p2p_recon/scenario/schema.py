@@ -35,7 +35,7 @@ from p2p_recon.scenario.data import (
     names_images,
 )
 from p2p_recon.scenario.faults import Fault
-from p2p_recon.scenario.retractions import RetractionSettings
+from p2p_recon.scenario.retractions import MAX_NAMES, RetractionSettings
 from p2p_recon.scenario.topology import TopologySettings
 
 CODE_KEYS = tuple(
@@ -107,7 +107,8 @@ class Missions(OpenSection):
     """The workload. With `staggered`, each client has missions at its own times. With
     [`rounds`](results.md#rounds), all clients have their missions at once. With
     [`domains`](domains.md), each has one per domain. With [`static`](#static-data), each holds its
-    data from the start. It can also be [your own workload](plugins.md#workload).
+    data from the start. A [`stream`](retractions.md#streams) is of any length, and can drift. It
+    can also be [your own workload](plugins.md#workload).
     """
     options: fields.OptionValues = Field(default={})
     """The [options](plugins.md#options) of the workload."""
@@ -388,6 +389,13 @@ class Scenario(fields.Section):
         if not isinstance(given, list | tuple | None):
             raise ValueError(f"must be a list, such as [{example}]")
         return given or ()
+
+    @field_validator("retractions")
+    @classmethod
+    def _check_size(cls, items: tuple[RetractionSettings, ...]) -> tuple[RetractionSettings, ...]:
+        if sum(len(each.examples or each.clients or ()) for each in items) > MAX_NAMES:
+            raise ValueError(f"may name at most {MAX_NAMES:,} clients and rows in all")
+        return items
 
     @field_validator("format")
     @classmethod

@@ -19,7 +19,7 @@ _ODD_SPACE = re.compile(r"(?m)^[ \xa0]+|(?<=[:,])[ \t\xa0]+|(?<=\S)[ \t]+(?=#)")
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
-def parse_yaml(text: str, where: str) -> tuple[Any, dict[str, int]]:
+def parse_yaml(text: str, where: str, most: int = MAX_VALUES) -> tuple[Any, dict[str, int]]:
     """Return the document and the line of each dotted key. `where` names the text in errors."""
     lines: dict[str, int] = {}
     values = 0
@@ -30,8 +30,8 @@ def parse_yaml(text: str, where: str) -> tuple[Any, dict[str, int]]:
     def convert(node: yaml.Node, path: tuple[str, ...]) -> Any:
         nonlocal values
         values += 1
-        if len(path) > MAX_DEPTH or values > MAX_VALUES:
-            raise refuse(node, f"over the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values")
+        if len(path) > MAX_DEPTH or values > most:
+            raise refuse(node, f"over the limit of {MAX_DEPTH} levels or {most:,} values")
         if not node.tag.startswith(_STANDARD_TAG) or "python/" in node.tag:
             raise refuse(node, f"the tag {node.tag} is not allowed")
         if isinstance(node, yaml.ScalarNode):

@@ -1,16 +1,19 @@
 """How the clients' final prototypes compare with pooled, and with all that could reach them.
 
-A client's *reach* is the most that it could know: the missions with a time-respecting path to it.
-Links are taken as instant and lossless for that, so no protocol can do better. On a graph that
-never changes, it is the client's component.
+A client's *reach* is the most that it could know: the missions and retractions with a
+time-respecting path to it. Links are taken as instant and lossless for that, so no protocol can do
+better. On a graph that never changes, it is the client's component.
 """
 
+from bisect import bisect_left
 from collections import OrderedDict
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from p2p_recon.core.arrays import Floats, Integers
+from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.scoring import Score
 from p2p_recon.engine.plan import Plan
 from p2p_recon.families.prototypes.plain_means import MeanReferences
@@ -52,11 +55,11 @@ def measure_exactness(clients: list[Prototypes], pooled: Prototypes) -> Exactnes
     return Exactness(counts_agree, error <= TOLERANCE, excess, error)
 
 
-_DOWN, _WIPE, _UP, _MISSION = range(4)
+_DOWN, _WIPE, _UP, _NEWS = range(4)
 
 
-def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
-    """Return each peer's reach, as a bit for each of the plan's missions."""
+def reachable_news(plan: Plan, end_us: int) -> dict[int, int]:
+    """Return each peer's reach, as a bit for each of the plan's missions and then each telling."""
     known = dict.fromkeys(plan.links, 0)
     linked: dict[int, set[int]] = {peer: set() for peer in plan.links}
     with_news: OrderedDict[int, None] = OrderedDict()
@@ -78,7 +81,7 @@ def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
         if kind == _UP:
             linked[peer].add(other)
             tell(other, known[peer])
-        elif kind == _MISSION:
+        elif kind == _NEWS:
             tell(peer, 1 << other)
         else:
             spread()  # Spreading can wait until something is about to be taken away.
@@ -90,8 +93,45 @@ def reachable_missions(plan: Plan, end_us: int) -> dict[int, int]:
     return known
 
 
+def _tellings(plan: Plan) -> list[tuple[int, int, Retraction]]:
+    return [(client, *each) for client, own in plan.tellings.items() for each in own]
+
+
+def _news_in(plan: Plan, reach: int) -> tuple[list[int], list[Retraction]]:
+    """Return the missions and the retractions that some bits stand for."""
+    numbers = [number for number, bit in enumerate(reversed(f"{reach:b}")) if bit == "1"]
+    cut, tellings = bisect_left(numbers, first := len(plan.missions)), _tellings(plan)
+    return numbers[:cut], list({tellings[number - first][2] for number in numbers[cut:]})
+
+
+def stale_clients(plan: Plan, end_us: int, tables: list[Prototypes], pooled: Integers) -> list[int]:
+    """List the clients that may end with something withdrawn. `pooled` counts each class."""
+    if not plan.retractions:
+        return []
+    seen, known = plan.sightings, reachable_news(plan, end_us)
+    is_withdrawn = seen.ends_us < seen.ends_under([])
+    is_touched = np.bincount(seen.labels[is_withdrawn], minlength=len(pooled)) > 0
+
+    @cache
+    def is_uninformed(reach: int) -> bool:
+        return bool(is_withdrawn[seen.left_of(*_news_in(plan, reach), end_us)].any())
+
+    def is_behind(table: Prototypes) -> bool:
+        """Tell a client that the news could have reached, but hasn't. Faults also raise counts."""
+        is_over = (table.counts > pooled[table.classes]) & is_touched[table.classes]
+        return bool(is_over.any()) and not plan.fault_schedule.faulty
+
+    return [
+        client
+        for client, table in enumerate(tables)
+        if len(table.classes) and (is_uninformed(known[client]) or is_behind(table))
+    ]
+
+
 def _changes(plan: Plan) -> list[tuple[int, int, int, int]]:
-    changes = [(each.time_us, _MISSION, each.client, bit) for bit, each in enumerate(plan.missions)]
+    changes = [(each.time_us, _NEWS, each.client, bit) for bit, each in enumerate(plan.missions)]
+    for bit, (client, time_us, _) in enumerate(_tellings(plan), len(changes)):
+        changes.append((time_us, _NEWS, client, bit))
     for source, links in plan.links.items():
         for target, link in links.items():
             for start_us, end_us in link.uptime:
@@ -109,15 +149,14 @@ def describe_reach(
     prototypes: list[Prototypes],
 ) -> list[dict[str, Any]]:
     """Describe the clients that are running at the end, grouped by component and reach."""
-    known = reachable_missions(plan, end_us)
+    known = reachable_news(plan, end_us)
     groups: dict[tuple[int, int], list[int]] = {}
     for number, peers in enumerate(plan.components):
         for client in sorted(peers & scores.keys()):
             groups.setdefault((number, known[client]), []).append(client)
     rows = []
-    for (component, missions), clients in groups.items():
-        bits = enumerate(reversed(f"{missions:b}"))
-        best = references.of_missions([number for number, bit in bits if bit == "1"])
+    for (component, reach), clients in groups.items():
+        best = references.of_news(*_news_in(plan, reach), end_us)
         exactness = measure_exactness([prototypes[client] for client in clients], best)
         rows.append(
             {

@@ -14,14 +14,15 @@ from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.messages import ID_BYTES
 from p2p_recon.core.run_size import RunSize
-from p2p_recon.core.units import FOREVER
+from p2p_recon.core.units import FOREVER, counted
 from p2p_recon.engine.deliverable import NeededMessage
 from p2p_recon.engine.missions import MissionInputs
 from p2p_recon.engine.plan import Plan, ResolvedScenario
 from p2p_recon.engine.references import ReadyRun
 from p2p_recon.engine.timing import contacts_of
 from p2p_recon.families.family import Family
-from p2p_recon.families.prototypes.exactness import describe_reach, measure_exactness
+from p2p_recon.families.prototypes.exactness import describe_reach, measure_exactness, stale_clients
+from p2p_recon.families.prototypes.live_means import LiveReferences
 from p2p_recon.families.prototypes.plain_means import MeanReferences
 from p2p_recon.families.prototypes.privacy import GaussianMechanism, epsilon, opaque_ids
 from p2p_recon.families.prototypes.reconciliation import LEAST_DATA_BYTES
@@ -58,7 +59,8 @@ class JudgedByPrototypes(Family):
                 raise InputError(f"{cause}; int8 scales itself", key="gossip.codec")
 
     def references(self, run: ReadyRun) -> MeanReferences:
-        return MeanReferences(run, partial(self.exam, run))
+        kind = LiveReferences if run.plan.sightings.can_change else MeanReferences
+        return kind(run, partial(self.exam, run))
 
 
 class PrototypeFamily(JudgedByPrototypes):
@@ -119,6 +121,14 @@ class PrototypeFamily(JudgedByPrototypes):
         is_private = plan.scenario.privacy.is_on
         return Terms(head.reads_contributions, head.reads_scatter, is_private, largest)
 
+    def late_notes(self, outcome: Outcome) -> Iterator[str]:
+        if stale := _stale_clients(outcome):
+            yield (
+                f"a retraction hasn't reached {counted(len(stale), 'client')} by the end, such as "
+                f"client {outcome.plan.topology.names[stale[0]]}; the run stores no prototypes of "
+                "theirs, since those may hold what was withdrawn"
+            )
+
     def summary(self, outcome: Outcome) -> dict[str, Any]:
         references, end_us = cast(MeanReferences, outcome.references), outcome.ending.time_us
         scores, tables = outcome.ascent.latest_scores, outcome.knowledge
@@ -128,7 +138,16 @@ class PrototypeFamily(JudgedByPrototypes):
 
     def stored_knowledge(self, outcome: Outcome) -> tuple[dict[str, Columns], Arrays]:
         references = cast(MeanReferences, outcome.references)
-        prototypes = prototype_arrays(outcome, references)
+        tables = list(outcome.knowledge)
+        for client in _stale_clients(outcome):
+            tables[client] = references.of_news([], [], 0)
+        prototypes = prototype_arrays(outcome, references, tables)
+        tables = [tables[client] for client in prototypes["clients"]]
         has_models = any(host.classifiers for host in outcome.hosts)
-        rules = {} if has_models else rule_arrays(outcome, references, prototypes["clients"])
+        rules = {} if has_models else rule_arrays(outcome, references, tables)
         return {"prototypes": prototypes}, rules
+
+
+def _stale_clients(outcome: Outcome) -> list[int]:
+    end_us = outcome.ending.time_us
+    return stale_clients(outcome.plan, end_us, outcome.knowledge, outcome.pooled_counts)

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.learner import BaseLearner
+from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.scoring import Queries, Score
 from p2p_recon.engine.exam import Attempt, Exam
-from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.references import ReadyRun, References
 from p2p_recon.engine.scorer import Scorer
-from p2p_recon.families.prototypes.head import HeadQueries, HeadSetup
+from p2p_recon.families.prototypes.head import Head, HeadQueries, HeadSetup
 from p2p_recon.families.prototypes.learner import Learner
 from p2p_recon.families.prototypes.scatter import ScatterSum, contrasts
 from p2p_recon.families.prototypes.table import Prototypes, Residuals
@@ -68,11 +68,19 @@ class TableScorer(Scorer):
 _ROWS_AT_ONCE = 16_384
 
 
-class _PlainMeans:
+class PlainMeans:
     """Sums over distinct examples, which are kept up as missions are added."""
 
-    def __init__(self, labels: Integers, examples: Integers, embeddings: Floats) -> None:
-        """`examples` has one number for all the rows that are the same example."""
+    def __init__(
+        self,
+        head: type[Head],
+        rows_of: Callable[[list[int]], list[Integers]],
+        labels: Integers,
+        examples: Integers,
+        embeddings: Floats,
+    ) -> None:
+        """`rows_of` gives each mission's rows. `examples` is equal for the rows of one example."""
+        self._head, self._rows_of = head, rows_of
         self._labels, self._examples, self._embeddings = labels, examples, embeddings
         self._forget()
 
@@ -86,13 +94,13 @@ class _PlainMeans:
         self._residuals: list[Residuals] = []
         self._scatter = ScatterSum(self._embeddings.shape[1])
 
-    def learn(self, plan: Plan, missions: list[int]) -> Prototypes:
+    def learn(self, missions: list[int]) -> Prototypes:
         """Learn from just these missions. It is quick if they begin with those of the last call."""
         if missions[: len(self._missions)] != self._missions:
             self._forget()
-        added, head = missions[len(self._missions) :], plan.plugins.head.kind
+        added, head = missions[len(self._missions) :], self._head
         self._missions = list(missions)
-        parts = [plan.missions[number].rows for number in added]
+        parts = self._rows_of(added)
         if head.reads_contributions or head.reads_residuals:
             parts = list(map(self._first_seen, parts))
             for rows in parts:
@@ -156,23 +164,34 @@ class MeanReferences(References):
         queries = HeadQueries(len(test), inputs, domains, head=head.kind(setup))
         scorer = TableScorer(make_exam(queries), queries, asks_the_head=asks_the_head)
         super().__init__(run, scorer)
-        self._new_means = partial(_PlainMeans, dataset.labels, self._examples, vectors)
+        self._new_means = self._maker_of_means(run)
         self._pooled = self._new_means()
-        self._alone: defaultdict[int, _PlainMeans] = defaultdict(self._new_means)
+        self._alone: defaultdict[int, PlainMeans] = defaultdict(self._new_means)
+
+    def _maker_of_means(self, run: ReadyRun) -> Callable[[], PlainMeans]:
+        def rows_of(missions: list[int]) -> list[Integers]:
+            return [run.plan.missions[number].rows for number in missions]
+
+        table = run.dataset.labels, self._examples, run.vectors
+        return partial(PlainMeans, run.plan.plugins.head.kind, rows_of, *table)
 
     def pooled(self, time_us: int) -> Prototypes:
-        return self._pooled.learn(self._plan, list(range(self._missions_by(time_us))))
+        return self._pooled.learn(list(range(self._missions_by(time_us))))
 
-    def of_missions(self, numbers: list[int]) -> Prototypes:
-        return self._new_means().learn(self._plan, numbers)
+    def of_news(
+        self, missions: list[int], retractions: Sequence[Retraction], time_us: int
+    ) -> Prototypes:
+        """Return the table, at a time, of someone who knows just these missions and retractions."""
+        return self._new_means().learn(missions)
 
     def score(self, table: Prototypes, time_us: int) -> Score:
+        self._exam.move_to(time_us)
         return self._exam.score(self._exam.mark(self.scorer.attempt_with(table)), time_us)
 
     def _pooled_attempt(self, time_us: int) -> Attempt:
         return self.scorer.attempt_with(self.pooled(time_us))
 
     def _attempts_alone(self, missions_of: dict[int, list[int]]) -> Iterable[Attempt]:
-        tables = [self._alone[client].learn(self._plan, own) for client, own in missions_of.items()]
+        tables = [self._alone[client].learn(own) for client, own in missions_of.items()]
         self.scorer.head.prepare(tables)
         return map(self.scorer.attempt_with, tables)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from p2p_recon.core.arrays import Arrays, Columns, Integers
+from p2p_recon.core.arrays import Arrays, Columns
 from p2p_recon.core.classifier import MAX_CLASSIFIER_NUMBERS
 from p2p_recon.data.space import Scaling
 from p2p_recon.families.prototypes.exactness import on_classes
@@ -19,7 +19,7 @@ _MOST_CALIBRATING, _MOST_EACH = 10_000, 2_000
 """So many test examples set the threshold of unknown: for a run, or for each client's own head."""
 
 
-def rule_arrays(outcome: Outcome, references: MeanReferences, clients: Integers) -> Arrays:
+def rule_arrays(outcome: Outcome, references: MeanReferences, tables: list[Prototypes]) -> Arrays:
     """Clients with one table have one rule. The nearest mean's follows from the prototypes."""
     dataset, head = outcome.dataset, references.scorer.head
     base, dimension = references.base, outcome.run.dimension
@@ -28,7 +28,6 @@ def rule_arrays(outcome: Outcome, references: MeanReferences, clients: Integers)
     means = base.means[:, :dimension]
     distances = nearest_distances(queries, means) if len(tested) else np.empty(0)
     arrays: Arrays = {"base_distances": np.sort(distances).astype(np.float32)}
-    tables = [outcome.knowledge[client] for client in clients]
     learner = outcome.plan.learner
     is_plain = learner.predict is Learner.predict
     if head.has_plain_rule and is_plain:
@@ -74,9 +73,10 @@ def _direction_arrays(
     return {f"{number}.directions.{name}": each for name, each in parts.items()}
 
 
-def prototype_arrays(outcome: Outcome, references: MeanReferences) -> Columns:
-    everyone, base = outcome.knowledge, references.base
-    pooled = references.pooled(outcome.ending.time_us)
+def prototype_arrays(
+    outcome: Outcome, references: MeanReferences, everyone: list[Prototypes]
+) -> Columns:
+    base, pooled = references.base, references.pooled(outcome.ending.time_us)
     tables = 1 if everyone[0].clusters is None else 1 + len(outcome.dataset.domain_names)
     stride = max(1, math.ceil(len(everyone) * tables * pooled.means.size / MAX_STORED_NUMBERS))
     clients = np.arange(0, len(everyone), stride)

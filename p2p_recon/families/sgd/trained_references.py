@@ -84,10 +84,11 @@ class TrainedReferences(References):
             start_us = plan.missions[missions[0]].time_us if missions else 0
             learner = cast(type[Sgd], plan.learner)(setup)
             trained = _Trained(learner, [], self._trainings_by(address, start_us))
-        if added := [plan.missions[number].rows for number in missions[len(trained.missions) :]]:
-            rows = np.concatenate(added)
+        if added := [plan.missions[number] for number in missions[len(trained.missions) :]]:
+            rows = np.concatenate([each.rows for each in added])
+            labels = np.concatenate(list(map(plan.sightings.labels_of, added)))
             no_embeddings = np.empty((len(rows), 0))
-            columns = dataset.labels[rows], dataset.ids[rows], no_embeddings, dataset.inputs[rows]
+            columns = labels, dataset.ids[rows], no_embeddings, dataset.inputs[rows]
             trained.learner.take_mission(Mission(*columns, targets=dataset.targets_of(rows)))
         self._set_schedule(trained.learner, address)
         trained.missions, self._trained[address] = missions, trained

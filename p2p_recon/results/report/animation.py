@@ -69,7 +69,10 @@ class _Scene:
                 times, values = broken(record, times), broken(record, values)
             text = style.legend_text(label)
             ascent.plot(times / scale_s, values, dashes, color=colour, label=text)
-        for fault in self._summary["faults"]:
+        for fault in record.incidents:
+            if fault["start"] == fault["end"]:
+                ascent.axvline(fault["start"] / scale_s, color="#000000", alpha=0.3, lw=1)
+                continue
             span = np.minimum([fault["start"], fault["end"] or np.inf], record.summary["time"])
             ascent.axvspan(*span / scale_s, color="#000000", alpha=0.06, lw=0)
         style.label_accuracy(ascent, record.presenter.accuracy_scope, measure)

@@ -135,10 +135,10 @@ def _draw_accuracy(axes: Axes, runs: Runs, xs: list[Floats]) -> None:
 def _mark_faults(axes: Axes, runs: Runs, last_s: float, scale_s: float) -> None:
     """Shade the time of each fault, and name it on a line of its own above the curves."""
     faults = {
-        (fault["start"], min(last_s, fault["end"] or last_s), fault["what"])
+        (each["start"], last_s if each["end"] is None else min(last_s, each["end"]), each["what"])
         for _, record in runs
-        for fault in record.summary["faults"]
-        if fault["start"] < last_s
+        for each in record.incidents
+        if each["start"] < last_s or each["start"] == each["end"] == last_s > 0
     }
     if not faults:
         return
@@ -150,6 +150,8 @@ def _mark_faults(axes: Axes, runs: Runs, last_s: float, scale_s: float) -> None:
     for lane, (start, end, what) in enumerate(sorted(faults)):
         span, height = (start / scale_s, end / scale_s), 0.92 - 0.09 * lane
         axes.axvspan(*span, color=style.ORANGE, alpha=0.16 / len(faults) ** 0.5, lw=0, zorder=0)
+        if start == end:
+            axes.axvline(span[0], color=style.ORANGE, alpha=0.6, lw=1, zorder=0)
         if lane < lanes:
             axes.plot(span, [height] * 2, "|-", color=style.ORANGE, transform=along_time)
             text = what[:48]
@@ -173,7 +175,7 @@ def spread_figure(record: Record) -> Figure:
         return style.message_figure("No class was seen", 10)
     figure = new_figure(10, 4.4)
     panels = figure.subplots(1, len(titles), sharey=True, squeeze=False)[0]
-    order = np.argsort(np.isnan(spread["known"]).sum(axis=0), kind="stable")
+    order = np.argsort(np.isnan(spread["known"]).cumprod(axis=0).sum(axis=0), kind="stable")
     # A colour starts at its evaluation, so that nothing shows before it happened.
     edges = np.append(times, max(1.02 * times[-1], 1e-6))
     for axes, (name, title) in zip(panels, titles.items(), strict=True):

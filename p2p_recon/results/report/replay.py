@@ -237,7 +237,7 @@ class Replay:
             "labels": self.labels,
             "events": EVENTS,
             "endings": ENDINGS,
-            "faults": summary["faults"],
+            "faults": self._record.incidents,
             "trace": self._trace(),
             "tables": {name: _packed(table) for name, table in tables.items()},
         }

@@ -56,6 +56,7 @@ def summary_rows(record: Record, unit: TimeUnit = SECONDS) -> Rows:
         *(("Metric", _metric_text(*each)) for each in summary["metrics"].items()),
         ("Regret", _regret_text(summary, measure)),
         ("Examples", "{distinct:,} distinct, in {observed:,} observations".format(**examples)),
+        *_withdrawal_rows(summary, unit),
         *presenter.example_rows(summary),
         *_faulty_rows(summary, measure),
         *presenter.network_rows(summary),
@@ -87,6 +88,17 @@ def _eval_text(row: dict[str, Any], record: Record) -> str:
     if row["cross_entropy"] is not None:
         parts.append(f"cross-entropy {row['cross_entropy']:.3f}")
     return f"{percent(row['accuracy'])} {when.format(row['round'])} ({', '.join(parts)})"
+
+
+def _withdrawal_rows(summary: dict[str, Any], unit: TimeUnit) -> Rows:
+    rows, retractions = [], summary["retractions"]
+    if retractions:
+        named = [f"{each['what']} at {unit.text(each['at'], 1)}" for each in retractions[:3]]
+        more = [f"and {len(retractions) - 3:,} more"] if retractions[3:] else []
+        rows.append(("Retractions", printable("; ".join(named + more))))
+    if age := summary["forget_after"]:
+        rows.append(("Forgetting", f"only sightings younger than {unit.text(age, 1)} count"))
+    return rows
 
 
 def _local_rows(summary: dict[str, Any], measure: Measure) -> Rows:

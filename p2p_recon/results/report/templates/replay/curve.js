@@ -36,7 +36,9 @@ export function drawCurve() {
     unbroken(rows, values, leadsTo).map((own) => own.map((row) => [x(times[row]), y(values[row])]));
   Object.assign(pen, { fillStyle: theme.ink, globalAlpha: 0.08 });
   for (const { start, end } of run.faults) {
-    pen.fillRect(x(start), top, x(end ?? run.end) - x(start), y(low) - top);
+    const isInstant = start === end;
+    pen.globalAlpha = isInstant ? 0.4 : 0.08;
+    pen.fillRect(x(start), top, isInstant ? 1.5 : x(end ?? run.end) - x(start), y(low) - top);
   }
   Object.assign(pen, { globalAlpha: 1, textAlign: "right", textBaseline: "middle" });
   for (const score of [low, (low + most) / 2, most]) {

@@ -46,7 +46,8 @@ function describeFleet() {
     const count = clients.filter((peer) => knownBy(peer, label)).length;
     parts.push(`${whole(count)} of ${whole(run.clients)} know class ${run.classes[label]}`);
   }
-  parts.push(...run.faults.filter(({ start, end }) => isNow(start, end)).map(({ what }) => what));
+  const faults = run.faults.filter(({ start, end }) => isNow(start, end) || start === state.time);
+  parts.push(...faults.map(({ what }) => what));
   if (!isTracedNow()) parts.push("messages aren't traced at this time");
   return `${parts.join("; ")}.`;
 }
