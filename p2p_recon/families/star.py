@@ -281,13 +281,16 @@ class Subscriber(Client):
     def _acknowledgement(self, question: int) -> tuple[Any, ...]:
         """Return the message that names the client's revision."""
 
+    def _follows_on(self, news: Any) -> bool:
+        return bool(news.since <= self._revision < news.revision)
+
     def on_message(self, step: Step, sender: int, payload: bytes) -> None:
         message = self.receives.decode(payload)
         if message.incarnation > self._their_incarnation:
             self._their_incarnation, self._revision = message.incarnation, 0
             self._start_over(sender)
         if isinstance(message, self.news):
-            follows_on = message.since <= self._revision < message.revision
+            follows_on = self._follows_on(message)
             self._adopt(step, message, len(payload), follows_on=follows_on)
             if follows_on:
                 self._revision = message.revision

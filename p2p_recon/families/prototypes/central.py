@@ -31,7 +31,7 @@ from p2p_recon.families.prototypes.pacing import Growth, growth_needed
 from p2p_recon.families.prototypes.table import Batch, Prototypes, SeenExamples, Table
 from p2p_recon.families.star import UNASKED, Parcel, Publisher, Subscriber, Subscription
 
-_UNGREETED = -1
+UNGREETED = -1
 _THRIFT = 2.5
 _KEPT_FOR_ACKS = 0.1
 _ACKS_AHEAD = 32
@@ -105,7 +105,7 @@ class Aggregator(Publisher):
 
     def on_link_up(self, step: Step, neighbour: int) -> None:
         if self.setup.incarnation:  # The client must learn to upload everything again.
-            self._clients.setdefault(neighbour, Subscription(_UNGREETED))
+            self._clients.setdefault(neighbour, Subscription(UNGREETED))
         super().on_link_up(step, neighbour)
 
     def _read(self, step: Step, sender: int, message: Any, size: int) -> None:
@@ -172,6 +172,12 @@ class Aggregator(Publisher):
         return Prototypes.of_rows(rows, self.setup.dimension)
 
 
+def room_for_uploads(setup: PeerSetup, step: Step) -> float:
+    if (budget := setup.budget) is None:
+        return step.room
+    return step.room - (_ACKS_AHEAD if budget.is_rate else _KEPT_FOR_ACKS * budget.amount)
+
+
 class CentralClient(Subscriber):
     """This uploads its examples' means until it has a receipt, and adopts what is published."""
 
@@ -179,7 +185,10 @@ class CentralClient(Subscriber):
     traits = Traits(
         needs=("means",),
         gives=("batches", "merge rule"),
-        variants=(f"{__name__}_scatter:ScatterClient",),
+        variants=(
+            f"{__name__}_scatter:ScatterClient",
+            f"{__package__}.revisable.central:RevisableClient",
+        ),
     )
     aggregator, ignores = Aggregator, ("exchange", "fanout")
     messages, receives = TO_AGGREGATOR, TO_CLIENT
@@ -269,7 +278,7 @@ class CentralClient(Subscriber):
         classes = sorted(self._unreceipted.items())
         if budget is None:
             return [(label, batch) for label, ids in classes for batch in batches(sorted(ids))]
-        room = step.room - (_ACKS_AHEAD if budget.is_rate else _KEPT_FOR_ACKS * budget.amount)
+        room = room_for_uploads(self.setup, step)
         # Examples pile up once the budget is spent, and must not be sorted again at each mission.
         if room < self._sizes([1])[0]:
             return []

@@ -113,3 +113,7 @@ class Entry:
         """These are the examples whose vectors can't be read from it, as only a mean has them."""
         self.vector_bytes = sum(len(row.mean) for _, row in rows) + len(self.root)
         self.id_bytes = sum(len(row.ids) for _, row in rows) + wire.ID_BYTES * len(self.withdrawn)
+
+    @property
+    def is_withdrawal(self) -> bool:
+        return bool(self.rank % 2)

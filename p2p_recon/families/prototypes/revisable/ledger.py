@@ -67,13 +67,17 @@ class RevisableLedger(Reconciler[ClientLog, _Neighbour]):
 
     @classmethod
     def memory_needed(cls, size: RunSize) -> float:
-        """Estimate the bytes of the entries that are young enough, and of each client's index."""
+        return cls.memory_of_entries(size, holders=size.clients)
+
+    @staticmethod
+    def memory_of_entries(size: RunSize, holders: int) -> float:
+        """Estimate the bytes of the entries that are young enough, and of each holder's index."""
         missions, examples = size.scenario.missions, float(size.observations)
         if window_us := size.scenario.gossip.forget_after_us:
             each = missions.examples * missions.classes * (1 + window_us / missions.every_us)
             examples = min(examples, size.clients * each)
         entries = examples * min(1, 1 / size.examples_a_batch + missions.reshare)
-        an_entry = 2 * size.vector_bytes + _SHARED_BYTES_AN_ENTRY + size.clients * _BYTES_A_HOLDER
+        an_entry = 2 * size.vector_bytes + _SHARED_BYTES_AN_ENTRY + holders * _BYTES_A_HOLDER
         return entries * an_entry + examples * (4 * size.dimension + _SHARED_BYTES_AN_EXAMPLE)
 
     def expire(self, now_us: int) -> None:
