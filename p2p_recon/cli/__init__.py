@@ -213,6 +213,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--packets", action="store_true", help="give the links headers, retries and broadcast"
     )
+    check.add_argument(
+        "--retractions", action="store_true", help="also withdraw, relabel and forget sightings"
+    )
     seeds = check.add_mutually_exclusive_group()
     seeds.add_argument(
         "--seeds", type=int, default=200, metavar="N", help="how many (default: 200)"

@@ -109,6 +109,7 @@ FAULT_CHECKS = {
     "gradients": "families.sgd.fault_check:SgdCheck",
 }
 """A protocol that needs this word has this fault check."""
+RETRACTION_CHECK = "families.prototypes.retraction_check:RetractionCheck"
 _LEARNERS = {
     "prototypes": "families.prototypes.learner:Learner",
     "stored": "families.prototypes.learner:Stored",

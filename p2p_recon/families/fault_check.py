@@ -12,10 +12,11 @@ import networkx as nx
 
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.peer import Peer
-from p2p_recon.core.plugins import culprit_of, name_of, traits_of
-from p2p_recon.core.registry import FAULT_CHECKS, shorthand
+from p2p_recon.core.plugins import culprit_of, declares, name_of, traits_of
+from p2p_recon.core.registry import FAULT_CHECKS, RETRACTION_CHECK, shorthand
+from p2p_recon.core.retraction import RETRACTIONS
 from p2p_recon.core.units import FOREVER, SECOND_US
-from p2p_recon.engine.events import LINKS, MESSAGE, MISSION, START, STOP, Event
+from p2p_recon.engine.events import LINKS, MESSAGE, MISSION, RETRACTION, START, STOP, Event
 from p2p_recon.engine.host import Host
 from p2p_recon.engine.host_spec import Equipment, HostSpec, host_specs
 from p2p_recon.engine.missions import mission_inputs_of
@@ -62,18 +63,30 @@ class FaultCheck(ABC):
 
 @contextmanager
 def loaded_check(
-    protocol: type[Peer] | str, options: Any, exact: bool, settle: bool, packets: bool
+    protocol: type[Peer] | str,
+    options: Any,
+    exact: bool,
+    settle: bool,
+    packets: bool,
+    retractions: bool,
 ) -> Iterator[FaultCheck]:
     """Yield a protocol's fault check, keeping any user's module loaded within this context."""
     document: dict[str, Any] = {"gossip": {"protocol": protocol, "options": options}}
     if meant := shorthand(name_of(protocol), None, has_model=True):
         document["learner"], document["gossip"]["protocol"] = {"name": meant[0]}, meant[1]
+    if retractions:  # This chooses the protocol's variant.
+        document["retractions"] = [{"at": "0s", "clients": [0]}]
     with RawScenario(document).loaded() as loaded:
         needs = traits_of(kind := loaded.plugins.protocol.kind).needs
         path = next((FAULT_CHECKS[word] for word in needs if word in FAULT_CHECKS), None)
         if path is None:
             cause = "carries neither prototypes nor the weights of gossip SGD, so it has no check"
             raise InputError(f"{name_of(protocol)} {cause}", key="protocol")
+        if retractions:
+            if "means" not in needs or not declares(kind, RETRACTIONS):
+                cause = f"is no protocol of prototypes that gives the trait {RETRACTIONS!r}"
+                raise InputError(f"{name_of(protocol)} {cause}", key="retractions")
+            path = RETRACTION_CHECK
         yield pkgutil.resolve_name(f"p2p_recon.{path}")(kind, exact, settle, options, packets)
 
 
@@ -85,18 +98,21 @@ def check_protocol(
     settle: bool = True,
     options: Mapping[str, Any] | None = None,
     packets: bool = False,
+    retractions: bool = False,
 ) -> dict[str, int]:
     """Put a protocol through seeded faults, and return how many of each kind it met.
 
     `seeds` is a number of them, or the seeds themselves. With `exact=False`, counts need only stay
     within what was seen, and weights need not agree or stay near their hull. With `settle=False`,
     the peers need not fall silent. `options` are the values of the protocol's `Options`. With
-    `packets`, links have headers, retries and broadcast.
+    `packets`, links have headers, retries and broadcast. With `retractions`, sightings are also
+    withdrawn, relabelled and forgotten.
 
     Raises AssertionError at the first seed that fails, which fails in the same way alone.
     """
     met: Counter[str] = Counter()
-    with loaded_check(protocol, dict(options or {}), exact, settle, packets) as check:
+    demands = exact, settle, packets, retractions
+    with loaded_check(protocol, dict(options or {}), *demands) as check:
         for seed in seeds if isinstance(seeds, Iterable) else range(seeds):
             try:
                 met.update(check.try_seed(int(seed)))
@@ -170,6 +186,10 @@ class Trial:
             what = f"{len(content[0])} bytes from {source} {frame_defect(content, time_us) or ''}"
         elif kind == LINKS:
             what = f"links now to {sorted(slot.links)}"
+        elif kind == RETRACTION:
+            _, (time_at_us, client, ids) = slot.spec.retractions[content]
+            whose = f"{len(ids)} ids" if ids else f"client {client}"
+            what = f"retracts {whose} to {time_at_us / SECOND_US:g} s"
         elif kind == STOP:
             what = f"stops, memory {'lost' if content else 'kept'}"
         else:

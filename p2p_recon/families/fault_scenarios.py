@@ -66,6 +66,30 @@ def draw_scenario(seed: int, protocol: type[Peer], packets: bool = False) -> dic
     }
 
 
+def draw_retractions(scenario: dict[str, Any]) -> dict[str, Any]:
+    """Add retractions to a drawn scenario, or an age at which to forget, or both."""
+    rng = Choices(scenario["seed"], "retractions")
+    clients = 1 + max(max(link[:2]) for link in scenario["topology"]["links"])
+    age = rng.pick(None, None, None, "3s", "10s", "20s", "40s")
+    retractions = [_draw_retraction(rng, clients) for _ in range(rng.below(4) + (age is None))]
+    gossip = scenario["gossip"] | {"forget_after": age}
+    return scenario | {"gossip": gossip, "retractions": retractions}
+
+
+def _draw_retraction(rng: Choices, clients: int) -> dict[str, Any]:
+    """Draw a time that is often among the missions, and now and then just that of one."""
+    time_ms = rng.below(rng.pick(3_000, 10_000, _FAULTY_MS + 5_000))
+    rows = sorted({rng.below(CLASSES * EXAMPLES) for _ in range(rng.pick(1, 2, 4))})
+    what: dict[str, Any] = rng.pick(
+        {"clients": [rng.below(clients)]},
+        {"clients": rng.pick([rng.below(clients)], "50%")},
+        {"examples": rows},
+        {"examples": rows},
+        {"examples": rows, "label": rng.below(CLASSES)},
+    )
+    return {"at": f"{time_ms - time_ms % rng.pick(1, 300, 1_000)}ms", **what}
+
+
 def _draw_packets(rng: Choices) -> dict[str, Any]:
     """Cut messages only on links that retry, or at a high loss a long one would never arrive."""
     retries, costs = rng.pick(0, 3), {"header": rng.pick(0, 28), "broadcast": rng.chance(0.5)}

@@ -13,7 +13,7 @@ examples that no client remembers, since no peer can take a mean apart again.
 import math
 from collections import Counter
 from contextlib import suppress
-from typing import Any, TypeAlias, cast
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 
@@ -70,8 +70,11 @@ class Checker:
             within_reach |= self._within_reach[source]
         elif kind == STOP and content:
             within_reach[:] = False
+        self._check_table(peer)
+
+    def _check_table(self, peer: int) -> None:
         held = _table_of(self._slots[peer])
-        possible = within_reach[held.classes]
+        possible = self._within_reach[peer][held.classes]
         if self._is_exact:
             is_present = held.means > _PRESENT
             if (is_present & ~possible).any():
@@ -102,7 +105,7 @@ class Checker:
             clients = [peer for peer in component if peer != plan.aggregator]
             self._survivors.append((clients, survived))
 
-    def at_end(self) -> int:
+    def at_end(self) -> Counter[str]:
         """Check the final state, and count the classes of which only the count could be exact."""
         only_counted = 0
         for clients, survived in self._survivors if self._is_exact else []:
@@ -119,7 +122,7 @@ class Checker:
                 if np.abs(self._means_of(client) - self._means_of(clients[0])).max() > TOLERANCE:
                     raise InvariantError(f"clients {clients[0]} and {client} end apart")
             only_counted += self._check_means(clients) if clients else 0
-        return only_counted
+        return Counter({"classes exact in count only": only_counted})
 
     def _check_finished(self, client: int, remembered: Rows) -> None:
         means, counts = on_classes(_table_of(self._slots[client]), np.arange(CLASSES))
@@ -180,20 +183,22 @@ _REPEAT_EVERY = 10
 
 
 class PrototypeCheck(FaultCheck):
+    checker: ClassVar[type[Checker]] = Checker
+
     def try_seed(self, seed: int, tell: Tell = None) -> Counter[str]:
-        trial, only_counted = self._play(seed, tell)
+        trial, met = self._play(seed, tell)
         traces = [slot.trace for slot in trial.host.slots.values()]
         if seed % _REPEAT_EVERY == 0 and self.traces(seed) != traces:
             raise InvariantError(UNREPEATABLE)
-        return Counter({**trial.met(), "classes exact in count only": only_counted})
+        return Counter({**trial.met(), **met})
 
     def traces(self, seed: int) -> list[int]:
         return [slot.trace for slot in self._play(seed, None)[0].host.slots.values()]
 
-    def _play(self, seed: int, tell: Tell) -> tuple[Trial, int]:
+    def _play(self, seed: int, tell: Tell) -> tuple[Trial, Counter[str]]:
         plan = plan_trial(self.scenario(seed), self.protocol, self.options)
         host = trial_host(plan)
-        checker = Checker(plan, host, exact=self.exact)
+        checker = self.checker(plan, host, exact=self.exact)
         trial = Trial(plan, host, checker.after_event, _counts_text, tell)
         healed_us = plan.last_planned_us
         trial.run_until(healed_us)
