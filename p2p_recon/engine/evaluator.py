@@ -58,7 +58,8 @@ class Evaluator(Stateful):
         self._tracer = tracer
         self._scorer, self._samples, self._classes = scorer, spec.samples, spec.classes
         self._new_metrics = partial(metrics_of, spec.metrics, self._classes, scorer)
-        self._metrics, self._metrics_from_us = self._new_metrics(), scorer.exam.start_us
+        self._metrics = self._new_metrics()
+        self._metrics_from_us = scorer.exam.start_us if scorer else 0  # A fault check has none.
         self._counted = [slot for slot in slots.values() if _charts_counters(slot)]
         self._clients = {address: slot for address, slot in slots.items() if slot.spec.is_client}
         self._aggregators = [
