@@ -58,7 +58,8 @@ def assert_holds(result, client, examples):
     for name, mean, count in zip(
         table["classes"], table["means"][client], table["counts"][client], strict=True
     ):
-        assert count == len(rows := [row for label, row in examples if label == name])
+        rows = [row for label, row in examples if label == name]
+        assert count == len(rows)
         if rows:
             np.testing.assert_allclose(mean, VECTORS[rows].mean(axis=0), atol=1e-5)
 
@@ -88,7 +89,8 @@ def test_everyone_ends_at_the_plain_mean_of_what_is_left(protocol):
     for client in range(5):
         assert_holds(result, client, examples)
     summary = result.summary
-    assert summary["exact"]["means"] and [group["exact"] for group in summary["reach"]] == [True]
+    assert summary["exact"]["means"]
+    assert [group["exact"] for group in summary["reach"]] == [True]
     assert summary["examples"]["distinct"] == len(examples)
     for time, pooled in zip(result.metrics["time"], result.metrics["accuracy_pooled"], strict=True):
         assert pooled == pytest.approx(accuracy_of(left(result, MIXED, time=time)))
@@ -122,7 +124,8 @@ def test_a_run_ends_with_what_is_young_enough(protocol):
     keys = {"gossip.protocol": protocol, "gossip.forget_after": "30s", "runtime.until": "50s"}
     result = run(scenario(keys, network={"loss": 0}))
     assert result.summary["time"] == 50
-    assert 0 < len(examples := left(result, age=30)) < len(left(result))
+    examples = left(result, age=30)
+    assert 0 < len(examples) < len(left(result))
     for client in range(5):
         assert_holds(result, client, examples)
 
@@ -135,7 +138,8 @@ def test_a_client_that_has_left_for_good_is_unlearned_and_not_stored(protocol, f
     for client in (0, 1, 3, 4):
         assert_holds(result, client, left(result, retractions))
     if fault["kind"] == "crash":
-        assert not result.prototypes["counts"][2].any() and not result.prototypes["means"][2].any()
+        assert not result.prototypes["counts"][2].any()
+        assert not result.prototypes["means"][2].any()
         assert any("hasn't reached 1 client" in note for note in result.summary["notes"])
 
 
@@ -157,7 +161,8 @@ def test_a_side_that_never_hears_of_a_retraction_is_exact_on_what_reached_it():
     result = run(scenario(faults=faults, retractions=[{"at": "70s", "clients": [0]}]))
     reach = {tuple(group["clients"]): group for group in result.summary["reach"]}
     assert reach[2, 3, 4]["examples"] == TRAINED > reach[0, 1]["examples"]
-    assert reach[2, 3, 4]["exact"] and reach[0, 1]["exact"]
+    assert reach[2, 3, 4]["exact"]
+    assert reach[0, 1]["exact"]
     assert not result.summary["exact"]["counts"]
     assert result.prototypes["counts"].any(axis=1).tolist() == [True, True, False, False, False]
 
@@ -174,7 +179,8 @@ def test_a_run_that_is_rebuilt_from_every_checkpoint_is_the_same_run(protocol):
     with always_rolling_back(60):
         found = run(given)
     assert found.summary["recoveries"]["rollbacks"] >= 3
-    assert lasting(found.summary) == lasting((whole := run(given)).summary)
+    whole = run(given)
+    assert lasting(found.summary) == lasting(whole.summary)
     np.testing.assert_equal(found.metrics, whole.metrics)
     np.testing.assert_equal(found.prototypes, whole.prototypes)
 
@@ -197,7 +203,8 @@ def test_a_class_that_loses_every_example_is_not_tested_stored_or_answered(tmp_p
 def test_a_run_may_end_with_nothing(head):
     result = run(scenario(head=head, retractions=[{"at": "60s", "clients": "all"}]))
     assert result.summary["examples"]["distinct"] == result.prototypes["means"].size == 0
-    assert result.summary["accuracy"]["mean"] is None and result.summary["regret"] is not None
+    assert result.summary["accuracy"]["mean"] is None
+    assert result.summary["regret"] is not None
     assert "5 clients withdraw" in repr(result)
     with pytest.raises(InputError, match="knows no class"):
         result.predict(VECTORS)
@@ -296,7 +303,8 @@ def test_a_stream_moves_on_to_another_domain(shifted):
     seen, times, pooled = result.observations, *map(result.metrics.get, ("time", "accuracy_pooled"))
     domains = np.load(shifted)["domains"][seen["example"]]
     np.testing.assert_equal(domains, np.where(seen["time"] < 20, "a", "b"))
-    assert (pooled[(times < 20) | (times > 28)] == 1).all() and pooled.min() < 0.9
+    assert (pooled[(times < 20) | (times > 28)] == 1).all()
+    assert pooled.min() < 0.9
 
 
 class Reversing(Workload):
