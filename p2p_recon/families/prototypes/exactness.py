@@ -109,7 +109,7 @@ def stale_clients(plan: Plan, end_us: int, tables: list[Prototypes], pooled: Int
     if not plan.retractions:
         return []
     seen, known = plan.sightings, reachable_news(plan, end_us)
-    is_withdrawn = seen.ends_us < seen.ends_under([])
+    is_withdrawn = (seen.ends_us <= end_us) & (end_us < seen.ends_under([]))
     is_touched = np.bincount(seen.labels[is_withdrawn], minlength=len(pooled)) > 0
 
     @cache
