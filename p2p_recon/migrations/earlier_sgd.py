@@ -5,7 +5,6 @@ There a client waits by its own links, and trains only when it can send or has n
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 from p2p_recon.core.peer import PeerSetup, Step, can_ever_send
@@ -140,7 +139,7 @@ class EarlierSgdFamily(EarlierFamily, SgdFamily):
     }
 
     def references(self, run: ReadyRun) -> TrainedReferences:
-        return _FittedReferences(run, partial(self.exam, run))
+        return _FittedReferences(run, lambda queries: self.kind_of_scorer(self.exam(run, queries)))
 
     def _with_training(self, timing: Timing, outline: Outline) -> Timing:
         """Count `learner.rounds` in beats, and keep regret to the time of the missions."""
