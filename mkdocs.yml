@@ -53,6 +53,7 @@ nav:
       - Text, Hugging Face models and LoRA: text.md
       - Coming from Flower: from-flower.md
       - Personalisation: personalisation.md
+      - FedProto: fedproto.md
       - Take back, forget and follow a drift: retractions.md
       - Use it from Python: python.md
       - Choose a topology: topologies.md

@@ -67,7 +67,9 @@ _PROTOCOLS = {
     **SGD_METHODS,
 }
 VARIANTS: dict[str, dict[str | None, str]] = {
+    "ledger": {"changing means": "families.sgd.fedproto.peers:OverLedger"},
     "central": {
+        "changing means": "families.sgd.fedproto.peers:OverStar",
         "weights": "families.incremental.model_star:UpdateClient",
         "rounds": "families.domains.round_star:CheckOutClient",
         "gradients": "families.sgd.fedavg:FedAvgClient",
@@ -76,16 +78,18 @@ VARIANTS: dict[str, dict[str | None, str]] = {
     "isolated": {
         "rounds": "families.domains.rounds:LoneClient",
         "gradients": "families.sgd.alone:LoneTrainer",
+        "changing means": "families.sgd.fedproto.peers:Rounds",
         None: "families.incremental.model_peer:SilentPeer",
     },
 }
 """These protocols have another class for a learner that shares this, or with None anything else."""
-SHARED = frozenset({"means", "weights", "rounds", "gradients"})
+SHARED = frozenset({"means", "weights", "rounds", "gradients", "changing means"})
 """These words say what a learner shares, which its protocol must carry."""
 CARRIED_BY = {"means": "prototypes"}
 """A protocol that needs this word must have this method, by which its peers are scored."""
 FAMILIES = {
     ("gradients",): "families.sgd.family:SgdFamily",
+    ("changing means",): "families.sgd.fedproto.family:FedProtoFamily",
     ("means", "domains"): "families.domains.family:DomainMeansFamily",
     ("domains",): "families.domains.family:DomainModelsFamily",
     ("means",): "families.prototypes.family:PrototypeFamily",
@@ -95,6 +99,7 @@ FAMILIES = {
 PRESENTERS = {
     "prototypes": "families.prototypes.report:PrototypePresenter",
     "sgd": "families.sgd.report:SgdPresenter",
+    "fedproto": "families.sgd.fedproto.report:FedProtoPresenter",
     "incremental": "families.incremental.report:IncrementalPresenter",
     "domains": "families.domains.report:DomainPresenter",
 }
@@ -132,6 +137,7 @@ _LEARNERS = {
     "sharing": "families.domains.fedavg:Sharing",
     "disjoint": "families.domains.fedavg:Disjoint",
     **dict.fromkeys(("sgd", *SGD_METHODS), "families.sgd.client:Sgd"),
+    "fedproto": "families.sgd.fedproto.learner:FedProto",
 }
 _HEADS = {
     "nearest-mean": "families.prototypes.heads.nearest_mean:NearestMeanHead",
@@ -225,7 +231,7 @@ NEEDED_BY = {
 }
 """A run that sets one of these keys needs these words."""
 NEEDS = {
-    "means": ("a learner that shares prototypes", LEARNERS.key),
+    "means": ("a learner that shares prototypes of fixed embeddings", LEARNERS.key),
     "weights": ("a learner that trains a model at each mission", LEARNERS.key),
     "rounds": ("a learner that trains models in rounds", LEARNERS.key),
     "gradients": ("a learner of gossip SGD, such as sgd", LEARNERS.key),

@@ -30,7 +30,7 @@ for command in sys.argv[2:]:
     ("deleted", "changes"),
     [
         (("sgd", "incremental", "domains"), {"gossip__protocol": "central"}),
-        (("incremental", "domains"), {"learner": {"name": "dpsgd", "rounds": 30}}),
+        (("incremental", "domains", "sgd/fedproto"), {"learner": {"name": "dpsgd", "rounds": 30}}),
     ],
     ids=["prototypes", "dpsgd"],
 )

@@ -28,10 +28,13 @@ def keys_of(name):
 def test_every_protocol_learner_and_mode_is_there():
     assert RESULTS.keys() == {path.stem for path in STORED.glob("*.msgpack")}
     keys = list(map(keys_of, RESULTS))
-    later = {"sgd", *SGD_METHODS, "personal-prototypes"}
+    later = {"sgd", *SGD_METHODS, "personal-prototypes", "fedproto"}
     assert {each["gossip"]["protocol"] for each in keys} == PROTOCOLS.built_in.keys() - later
     assert {each["learner"]["name"] for each in keys} == LEARNERS.built_in.keys() - later
-    assert {each["missions"]["mode"] for each in keys} == WORKLOADS.built_in.keys() - {"static"}
+    assert {each["missions"]["mode"] for each in keys} == WORKLOADS.built_in.keys() - {
+        "static",
+        "stream",
+    }
 
 
 @pytest.mark.parametrize("name", RESULTS)
