@@ -88,7 +88,8 @@ def with_retractions(
     for time_us, ids, _ in relabelled:
         places = seen.of_examples(ids, time_us)
         places = places[seen.ends_under(plain, places) > time_us]
-        clients, rows, again = seen.columns.clients[places], seen.columns.rows[places], []
+        clients, rows = seen.columns.clients[places], seen.columns.rows[places]
+        again: list[PlannedMission] = []
         for client in np.unique(clients).tolist():
             mission = PlannedMission(time_us + 1, client, np.unique(rows[clients == client]))
             if (start_us := faults.runs_from_us(client, time_us + 1)) <= until_us:
