@@ -94,3 +94,21 @@ def test_a_client_that_is_cut_off_drops_a_class_that_has_wholly_expired(wait_us,
     bench.beat(0), bench.deliver_all(), bench.beat(HUB), bench.deliver_all()
     bench.peers[1].expire(bench.now_us + wait_us)
     assert bench.table(1) == left
+
+
+def test_memory_is_bounded_on_an_endless_stream():
+    bench, sizes = star(forget_after_us=200), []
+    for turn in range(1, 201):
+        bench.see(turn % HUB, [(turn % 4, turn + each, [turn, each]) for each in (0, 4, 1000)])
+        if turn % 5 == 0:
+            bench.tell(0, Retraction(bench.now_us, ids=(turn,)))
+        for address in (*range(HUB), HUB):
+            bench.timers.add(address)
+            bench.beat(address)
+            while bench.flying:
+                bench.timers.clear(), bench.deliver()
+        bench.timers.clear()
+        if turn in (20, 200):
+            sizes.append(np.array([len(msgpack.packb(peer.state())) for peer in bench.peers]))
+    assert bench.table(1)
+    assert sizes[1].sum() < 1.2 * sizes[0].sum()

@@ -1,4 +1,4 @@
-"""Whole runs of `ledger` with retractions and `forget_after`."""
+"""Whole runs of `ledger` and `central` with retractions and `forget_after`."""
 
 import io
 import subprocess
@@ -15,6 +15,7 @@ from p2p_recon import run
 from p2p_recon.engine import worker
 
 HOSTILE = {"network": {"loss": 0.2, "repeat": 0.1, "jitter": "60ms"}}
+under_both = pytest.mark.parametrize("protocol", ["ledger", "central"])
 
 
 def fleet(blobs, **changes):
@@ -24,11 +25,12 @@ def fleet(blobs, **changes):
     return scenario.replace(**changes)
 
 
-def left_in(result):
+def left_in(result, window=np.inf):
     return {
         (label, row)
         for time, client, label, row in sightings(result)
         if not (client == 0 and time <= 4) and not (row % 9 == 0 and time <= 5)
+        if result.summary["time"] - time < window
     }
 
 
@@ -41,8 +43,11 @@ def left_in(result):
         {"faults": [{"kind": "garbled_messages", "clients": [1], "until": "6s"}]},
     ],
 )
-def test_every_client_ends_with_what_is_left(blobs, changes):
-    result = run(fleet(blobs, **HOSTILE).replace(changes))
+@under_both
+def test_every_client_ends_with_what_is_left(blobs, changes, protocol):
+    if protocol == "central" and "head" in changes:
+        changes = {}  # A star keeps no contributions.
+    result = run(fleet(blobs, **HOSTILE, gossip={"protocol": protocol}).replace(changes))
     assert result.summary["settled"]
     for client in range(5):
         assert_holds(result, client, left_in(result), blobs)
@@ -55,10 +60,25 @@ def test_a_run_settles_within_a_total_that_is_too_small(blobs):
     assert summary["bytes"]["sent"] <= 5 * 2_000
 
 
-def test_lda_is_scikit_learns_on_the_rows_that_are_left(blobs):
+@pytest.mark.parametrize("until", [None, "10.93s"])
+def test_a_star_ends_with_just_what_is_young_enough(blobs, until):
+    changes = {"gossip.protocol": "central", "gossip.forget_after": "6s", "gossip.every": "200ms"}
+    changes |= {"runtime.until": until, "missions.count": 4, "head": "lda"}
+    result = run(fleet(blobs, retractions=[]).replace(changes))
+    young = {each[2:] for each in sightings(result) if result.summary["time"] - each[0] < 6}
+    assert 0 < len(young) < len({each[2:] for each in sightings(result)})
+    for client in range(5):
+        assert_holds(result, client, young, blobs)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "window"), [("ledger", None), ("central", None), ("central", 9)]
+)
+def test_lda_is_scikit_learns_on_the_rows_that_are_left(blobs, protocol, window):
     changes = {"head": "lda", "head_options": {"shrinkage": 0.05}, "data.base_classes": 0}
-    result = run(fleet(blobs, **HOSTILE).replace(changes))
-    labels, rows = np.transpose(sorted(left_in(result)))
+    changes |= {"gossip.protocol": protocol, "gossip.forget_after": window and f"{window}s"}
+    result = run(fleet(blobs, **HOSTILE).replace(changes | {"gossip.every": "200ms"}))
+    labels, rows = np.transpose(sorted(left_in(result, window or np.inf)))
     examples = np.load(blobs)["embeddings"][rows].astype(float)
     classes = [examples[labels == label] for label in np.unique(labels)]
     units = np.sqrt(sum(len(each) * each.var(axis=0) for each in classes))
@@ -71,7 +91,10 @@ def test_lda_is_scikit_learns_on_the_rows_that_are_left(blobs):
 
 
 @pytest.mark.parametrize("head", ["nearest-mean", "lda"])
-def test_withdrawn_vectors_are_gone_from_the_next_checkpoint(blobs, tmp_path, monkeypatch, head):
+@under_both
+def test_withdrawn_vectors_are_gone_from_the_next_checkpoint(
+    blobs, tmp_path, monkeypatch, head, protocol
+):
     snapshots, snapshot_of = [], worker.snapshot_of
 
     def noted(host):
@@ -81,6 +104,7 @@ def test_withdrawn_vectors_are_gone_from_the_next_checkpoint(blobs, tmp_path, mo
         return snapshot
 
     changes = {"head": head, "missions.reshare": 0, "runtime.until": "12s"}
+    changes["gossip.protocol"] = protocol
     scenario = fleet(blobs).replace(changes | {"retractions": [{"at": "4s", "clients": [0]}]})
     whole = run(scenario)
     monkeypatch.setattr(worker, "snapshot_of", noted)

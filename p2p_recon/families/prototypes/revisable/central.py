@@ -131,7 +131,11 @@ class RevisableClient(Subscriber):
     def _adopt(self, step: Step, news: Merged, size: int, *, follows_on: bool) -> None:
         if not follows_on:
             step.count_duplicate(size)
+            if self._whole_from == NEVER:  # Answering these could keep the link busy on each beat.
+                self._speak(step)
             return
+        if not news.since:  # A whole table doesn't list the classes that have gone.
+            self._outlook = Outlook(self.setup)
         withdrawals = list(map(self.log.read, news.withdrawals))
         for entry in withdrawals:
             self.log.add(entry)
