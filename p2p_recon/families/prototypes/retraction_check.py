@@ -173,7 +173,7 @@ class RetractionChecker(Checker):
             remembered = _union(each.seen for each in memories)
             for client in clients:
                 self._remembered[client] = self._rows(self._memories[client].seen & alive)
-            due, excused = self._rows(remembered & alive), set()
+            due, excused = self._rows(remembered & alive), set[int]()
             for peer in (peer for peer in component if not self._is_copy(peer)):
                 for row, sightings in self._memories[peer].held:
                     if not sightings & ~alive:
