@@ -63,7 +63,8 @@ class FedProtoFamily(SgdFamily):
             )
             size += as_if_all * network.clients / plan.clients
         held = plan.clients if plan.aggregator is None and plan.sends else 2
-        return size + plan.clients * held * networks[0].classes * _vector_bytes(plan, networks)
+        table: int = networks[0].classes * _vector_bytes(plan, networks)
+        return size + plan.clients * held * table
 
     def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
         yield from super().unused_options(plan)

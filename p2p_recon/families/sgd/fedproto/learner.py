@@ -136,7 +136,7 @@ class FedProto(Sgd):
 
     def knowledge_of(self, peer: Peer | None = None) -> Known:
         own = super().knowledge_of()
-        return Known(own.classes, own.counts, peer and cast(Any, peer).prototypes())
+        return Known(own.classes, own.counts, cast(Any, peer).prototypes() if peer else None)
 
     @property
     def has_classifier(self) -> bool:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
-from p2p_recon.core.peer import ALL_GOSSIP_KEYS, BeatUse, Peer, PeerSetup, Step
+from p2p_recon.core.peer import BeatUse, Peer, PeerSetup, Step
 from p2p_recon.core.plugins import Traits
 from p2p_recon.core.state import Saved
 from p2p_recon.core.workload import Mission
@@ -34,7 +34,8 @@ class Rounds(Peer):
     """This peer has its learner train once for each beat. By itself it is `isolated`."""
 
     traits, charts_counters = Traits(needs=("changing means",)), False
-    needs_two_way_links, ignores = False, ALL_GOSSIP_KEYS[1:]
+    needs_two_way_links = False
+    ignores: ClassVar[tuple[str, ...]] = ("codec", "budget", "growth", "exchange", "fanout")
     _learner: "FedProto"
     _is_idle: Saved[bool]
     _rounds: Saved[int]
