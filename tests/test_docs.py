@@ -206,6 +206,7 @@ def test_the_site_loads_nothing_from_the_network(site):
                 "families/domains/*",
                 "families/incremental/*",
                 "families/sgd/*",
+                "families/sgd/fedproto/*",
                 "families/sgd/training/*",
                 "migrations/earlier_models.py",
                 "migrations/earlier_optimisers.py",
