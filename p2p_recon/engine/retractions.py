@@ -56,6 +56,14 @@ def plan_retractions(
             cause = f"the data in use has no row {name!r}; its rows go from {first!r} to {last!r}"
             raise InputError(f"{cause}, as observations.csv names them", key=f"{key}.examples")
         rows = np.unique(np.array([row_of[name] for name in given.examples or ()], np.int64))
+        is_base = (dataset.labels[rows] >= dataset.field_classes) & ~dataset.is_test[rows]
+        if is_base.any():
+            raise InputError(
+                f"row {dataset.names[rows[is_base][0]]} is of a base class, which every client "
+                "knows from the start, so it can't be withdrawn; remove it from the source, or "
+                "lower data.base_classes",
+                key=f"{key}.examples",
+            )
         label = None if given.label is None else dataset.field_class(given.label, f"{key}.label")
         ids = np.unique(dataset.ids[rows])
         planned.append(PlannedRetraction(number, given.at_us, clients, rows, ids, label))
@@ -154,7 +162,13 @@ def retraction_notes(
         if clients and not np.isin(observers[times_us <= time_us], clients).any():
             yield f"retractions.{number} does nothing: its clients have seen nothing {by_then}"
         known = seen.ids[seen_rows[seen.of_examples(ids, time_us)]]
-        if len(unseen := rows[~np.isin(seen.ids[rows], known)]):
+        is_tested = dataset.is_test[rows] & ~np.isin(seen.ids[rows], seen.ids[seen_rows])
+        if len(tested := rows[is_tested]):
+            yield (
+                f"retractions.{number} names {counted(len(tested), 'held-out row')}, such as "
+                f"{dataset.names[tested[0]]}; no client learns from those, so none is taken back"
+            )
+        if len(unseen := rows[~is_tested & ~np.isin(seen.ids[rows], known)]):
             later = "a later sighting " + ("counts" if label is None else "has the new label")
             yield (
                 f"retractions.{number}: nobody has seen {counted(len(unseen), 'row')} {by_then}, "

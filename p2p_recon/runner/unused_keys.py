@@ -24,6 +24,10 @@ def unused_key_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
     notes: dict[str, str] = {}
     defaults, _ = choose({"began_with": plan.scenario.began_with})
     implied = [traits_of(each.kind).defaults for each in plan.plugins]
+    implied += (
+        {key: each.fields()[name].default for name, key in each.places().items()}
+        for each in plan.plugins
+    )
     unused = chain(
         _of_data(plan, dataset),
         _of_backbone(plan, dataset),

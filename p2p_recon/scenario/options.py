@@ -16,6 +16,7 @@ import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from p2p_recon.core.errors import InputError, suggest
+from p2p_recon.core.registry import WORKLOADS
 from p2p_recon.core.units import spelt_out
 from p2p_recon.scenario.data import holds_code
 from p2p_recon.scenario.fields import as_list, first_problem, setting_at, value_at, with_value
@@ -146,8 +147,19 @@ def _with_unlisted_options_nested(
         elif key in leftovers:
             del keys[name]
         else:
-            raise InputError(f"unknown key; {schema.hint(str(name), fields)}", key=key)
+            hint = _workload_hint(plugin, name) or schema.hint(str(name), fields)
+            raise InputError(f"unknown key; {hint}", key=key)
     return document | {section: keys | {"options": nested}}
+
+
+def _workload_hint(plugin: Chosen, option: str) -> str | None:
+    """Name the built-in workloads that take an option which the chosen one doesn't."""
+    takers = [
+        name
+        for name in (WORKLOADS.built_in if plugin.key == WORKLOADS.key else ())
+        if option in plugin._replace(kind=WORKLOADS.built_in_class(name)).fields()
+    ]
+    return f"it needs {plugin.key}: {' or '.join(takers)}" if takers else None
 
 
 def _refuse_both(given: Any, key: str, nested_key: str) -> None:

@@ -112,6 +112,7 @@ def test_isolated_is_each_network_alone_with_its_own_means():
     assert_networks(result, networks)
     found = result.summary["accuracy"]
     assert (found["mean"], found["isolated"]) == pytest.approx((alone, alone))
+    assert not any("lambda" in note for note in result.summary["notes"])
     assert found["pooled"] > 0.8
 
 

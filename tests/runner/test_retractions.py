@@ -195,7 +195,9 @@ def test_a_class_that_loses_every_example_is_not_tested_stored_or_answered(tmp_p
     assert {each.nearest for each in result.predict(VECTORS)} == {"ant", "cat", "dog"}
     assert "forgot it" in result.explain(0, "bee")
     assert result.summary["retractions"][0]["examples"] == retractions[0]["examples"].tolist()
-    assert "40 examples withdrawn" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    for words in ("40 examples withdrawn", "Both references leave", "Fixed upright"):
+        assert words in page
     assert run(result.scenario).summary["fingerprint"] == result.summary["fingerprint"]
 
 
@@ -216,6 +218,28 @@ def test_a_run_that_withdraws_more_rows_than_a_file_may_list_opens(tmp_path):
     result = run(scenario({"gossip.protocol": "isolated"}, retractions=retractions))
     assert any("nobody has seen" in note for note in result.summary["notes"])
     assert open_run(result.save(tmp_path / "out")).summary == result.summary
+
+
+def test_a_row_of_a_base_class_is_refused():
+    retractions = [{"at": "9s", "examples": [1, 4]}]
+    with pytest.raises(InputError, match=r"retractions\.0\.examples: row 4 is of a base class"):
+        run(scenario({"data.base_classes": 1}, retractions=retractions))
+
+
+def test_a_test_row_is_not_said_to_count_later():
+    notes = run(scenario(retractions=[{"at": "9s", "examples": [TRAINED]}])).summary["notes"]
+    (note,) = (note for note in notes if note.startswith("retractions"))
+    assert f"1 held-out row, such as {TRAINED}" in note
+
+
+def test_a_note_says_that_all_is_forgotten():
+    result = run(scenario({"gossip.forget_after": "1s", "runtime.until": "5min"}))
+    assert any("younger than gossip.forget_after" in note for note in result.summary["notes"])
+
+
+def test_drift_without_a_stream_names_the_mode():
+    with pytest.raises(InputError, match=r"it needs missions\.mode: stream"):
+        scenario({"missions.drift": [{"at": "5s", "swap": ["ant", "bee"]}]})
 
 
 class Mine(Learner):

@@ -58,6 +58,7 @@ OTHER_VALUES = {
             "variance": True,
         },
         **{"merge": "robust", "budget": "100B", "growth": 1, "exchange": "both", "fanout": 1},
+        **{"forget_after": "1s"},
     },
     "privacy": {"min_examples": 2, "noise": 1, "clip": 1, "delta": 0.1, "seed": 1},
     "evaluation": {

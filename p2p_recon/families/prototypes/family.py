@@ -122,6 +122,11 @@ class PrototypeFamily(JudgedByPrototypes):
         return Terms(head.reads_contributions, head.reads_scatter, is_private, largest)
 
     def late_notes(self, outcome: Outcome) -> Iterator[str]:
+        if outcome.plan.scenario.gossip.forget_after_us and not outcome.pooled_counts.any():
+            yield (
+                "no sighting that counts is younger than gossip.forget_after at the end; a longer "
+                "window, or missions.mode: stream, keeps some"
+            )
         if stale := _stale_clients(outcome):
             yield (
                 f"a retraction hasn't reached {counted(len(stale), 'client')} by the end, such as "

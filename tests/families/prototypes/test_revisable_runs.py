@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import zstandard
-from helpers import assert_holds, sightings, small
+from helpers import BASE_CLASSES, assert_holds, sightings, small
 from interruptions import always_rolling_back
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
@@ -20,7 +20,9 @@ under_both = pytest.mark.parametrize("protocol", ["ledger", "central"])
 
 def fleet(blobs, **changes):
     missions = {"classes": 3, "examples": 4, "every": "2s", "reshare": 0.4}
-    retractions = [{"at": "4s", "clients": [0]}, {"at": "5s", "examples": list(range(0, 396, 9))}]
+    labels = np.load(blobs)["labels"]
+    rows = [row for row in range(0, 396, 9) if labels[row] in np.unique(labels)[BASE_CLASSES:]]
+    retractions = [{"at": "4s", "clients": [0]}, {"at": "5s", "examples": rows}]
     scenario = small(blobs, clients={"count": 5}, missions=missions, retractions=retractions)
     return scenario.replace(**changes)
 
