@@ -1,0 +1,1 @@
+"""Links over real sockets, between nodes that share a key."""
