@@ -13,6 +13,22 @@ MAX_CLASSIFIER_NUMBERS = 50_000_000
 """A run with more numbers in its distinct classifiers stores an evenly spaced sample of clients."""
 
 
+class Prediction(NamedTuple):
+    """A client's answer for one image or one vector."""
+
+    label: Any
+    """This is the class, or None for unknown."""
+
+    nearest: Any
+    """This is the best of the classes that the client knows."""
+
+    distance: float
+    """This is how far the input is from the nearest class, or NaN if a model answers."""
+
+    threshold: float
+    """An input beyond this distance is unknown. It is infinite if none is."""
+
+
 class Classifier(NamedTuple):
     """The models that a client answers with, in a form that needs none of its learner's code.
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from p2p_recon.core.arrays import Floats, Ids
+from p2p_recon.core.arrays import Floats, Ids, Integers
+from p2p_recon.core.classifier import Prediction
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.peer import Peer
+from p2p_recon.core.workload import Mission
 
 CLASSES = 2**53
 """A class is a hash of its label, below this number."""
@@ -51,6 +53,10 @@ class OnDevice(ABC):
     def start(self, address: int, width: int) -> tuple[BaseLearner, Peer]:
         """Make a learner and a peer that know nothing. Equal arguments give equal ones."""
 
+    def mission(self, classes: Integers, examples: Examples, time_us: int) -> Mission:
+        """Return what the learner is given of some examples."""
+        return Mission(classes, examples.ids, examples.vectors, time_us=time_us)
+
     @abstractmethod
     def check_can_retract(self) -> None:
         """Raise InputError, by key, if the learner or the protocol can't take examples back."""
@@ -69,5 +75,5 @@ class OnDevice(ABC):
         vectors: Floats,
         labels: Mapping[int, str],
         unknown: float | str | None,
-    ) -> list[Any]:
+    ) -> list[Prediction]:
         """Answer as `Result.predict` does, among the classes in `labels`, which isn't empty."""

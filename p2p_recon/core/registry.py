@@ -96,6 +96,11 @@ FAMILIES = {
     (): "families.incremental.family:IncrementalFamily",
 }
 """A run belongs to the first family of which its plug-ins give every word."""
+ON_DEVICES = {
+    ("gradients",): "families.sgd.on_device:SgdOnDevice",
+    ("means",): "families.prototypes.on_device:PrototypesOnDevice",
+}
+"""These families run on a node, by their words in `FAMILIES`."""
 PRESENTERS = {
     "prototypes": "families.prototypes.report:PrototypePresenter",
     "sgd": "families.sgd.report:SgdPresenter",

@@ -63,9 +63,10 @@ def as_array(given: Any, name: str) -> tuple[NDArray[Any], str]:
     return arrays[name], f"{path}: '{name}'"
 
 
-def as_vectors(given: Any, width: int, encoding: Encoding) -> Floats:
-    """Return rows of `width` finite numbers. The encoding says what to take of a table."""
+def as_vectors(given: Any, width: int | None, encoding: Encoding) -> Floats:
+    """Return rows of `width` finite numbers, or of any. The encoding says how to read a table."""
     rows, place = _read(given, encoding, "vectors")
+    width = width or max((1, *rows.shape[-1:]))
     if rows.ndim > 2 and math.prod(rows.shape[1:]) == width:  # The run's own were flattened too.
         rows = rows.reshape(len(rows), width)
     return _checked(rows, TensorType((width,), "float32"), place)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -17,7 +17,7 @@ import yaml
 from numpy.typing import NDArray
 
 from p2p_recon.core.arrays import Arrays, Floats, Integers
-from p2p_recon.core.classifier import Classifier, PackedClassifier, Rule
+from p2p_recon.core.classifier import Classifier, PackedClassifier, Prediction, Rule
 from p2p_recon.core.dataset import Encoding, TensorType
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.tasks import TASKS
@@ -37,22 +37,6 @@ if TYPE_CHECKING:
 
 _IMAGES_AT_ONCE, _VECTORS_AT_ONCE = 64, 4096
 _USUAL_UNKNOWN = 0.05
-
-
-class Prediction(NamedTuple):
-    """A client's answer for one image or one vector."""
-
-    label: Any
-    """This is the class, or None for unknown."""
-
-    nearest: Any
-    """This is the best of the classes that the client knows."""
-
-    distance: float
-    """This is how far the input is from the nearest class, or NaN if a model answers."""
-
-    threshold: float
-    """An input beyond this distance is unknown. It is infinite if none is."""
 
 
 def stored_arrays(record: Record, name: str) -> Arrays | None:

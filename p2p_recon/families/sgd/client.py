@@ -449,8 +449,7 @@ class Sgd(BaseLearner):
         return super().state()
 
     def knowledge_of(self, peer: Peer | None = None) -> Counts:
-        counts = np.bincount(self._labels)
-        return Counts(counts.nonzero()[0], counts[counts > 0])
+        return Counts(*np.unique(self._labels, return_counts=True))
 
     @property
     def has_classifier(self) -> bool:

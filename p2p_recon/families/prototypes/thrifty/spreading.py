@@ -6,8 +6,9 @@ Invariants:
 - A peer fetches a class from one neighbour at a time, and asks until the block comes.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import xxhash
 
@@ -25,6 +26,10 @@ _WORTH_PUSHING = 0.1
 """A push of a wholly new class may be expected to waste at most this, at the price of bytes."""
 _SURELY_NEWS = 0.88
 """One push in vain takes a neighbour's `news_rate` below this."""
+_MOST_LISTED_CLASSES = 2**24
+
+Ranks: TypeAlias = list[int] | defaultdict[int, int]
+"""This has a rank for each class. A list is quicker, but can't hold classes that are hashes."""
 
 
 @dataclass(slots=True)
@@ -33,11 +38,11 @@ class Neighbour:
 
     news_rate: float
     """This is the recent share of our announcements that were news to the neighbour."""
-    offers: list[int]
+    offers: Ranks
     """The neighbour can send us this rank of each class."""
-    content: list[int]
+    content: Ranks
     """This is the highest rank of each class that the neighbour has said it doesn't need."""
-    told: list[int]
+    told: Ranks
     """This is the highest rank of each class that we have said we don't need."""
     wants: dict[int, int] = field(default_factory=dict)
     """This maps each class that the neighbour is waiting for to the rank that it has."""
@@ -159,8 +164,11 @@ class Spreader(Stateful):
 
     def meet(self, address: int, links: int) -> None:
         held = {label for label, holding in self._holdings.items() if holding.version.rank}
-        offers, content, told = ([0] * self._classes for _ in range(3))
+        offers, content, told = (self._no_ranks() for _ in range(3))
         self.neighbours[address] = Neighbour(1 / max(1, links - 1), offers, content, told, {}, held)
+
+    def _no_ranks(self) -> Ranks:
+        return [0] * self._classes if self._classes <= _MOST_LISTED_CLASSES else defaultdict(int)
 
     def part(self, address: int) -> None:
         del self.neighbours[address]
