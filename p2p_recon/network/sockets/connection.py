@@ -80,7 +80,7 @@ class _Rate:
 
 
 class Connection:
-    """Whole messages in both directions. `OSError` means that the connection is lost."""
+    """Whole messages in both directions. `ConnectionError` means that it is lost."""
 
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, limits: Limits
@@ -116,6 +116,8 @@ class Connection:
                 raise RefusedError("it has another key than this node") from None
             except ssl.SSLError:
                 raise RefusedError("what answers there is no node") from None
+            except OSError as error:
+                raise ConnectionError from error
             self._protocol = client = ClientProtocol(parse_uri("wss://fleet"), max_size=size)
             client.send_request(client.connect())
             self._flush()
@@ -182,8 +184,11 @@ class Connection:
         while not self._events:
             if self._protocol.parser_exc or self._protocol.handshake_exc:
                 raise RefusedError("it sent a message that is malformed or too large")
-            async with asyncio.timeout(self._limits.silence_s):
-                data = await self._reader.read(_CHUNK_BYTES)
+            try:
+                async with asyncio.timeout(self._limits.silence_s):
+                    data = await self._reader.read(_CHUNK_BYTES)
+            except OSError as error:
+                raise ConnectionError from error
             if not data:
                 raise ConnectionResetError
             await self._bytes.spend(len(data))

@@ -182,16 +182,17 @@ class Mesh:
         task.add_done_callback(lambda task: tcp.abort())
 
     async def _redial(self, host: str, port: int) -> None:
-        link, pause_s = _Link(format_address(host, port)), _FIRST_REDIAL_S
-        while link.session != self._session:
-            began = time.monotonic()
-            if link.identity not in self._up:
-                with suppress(OSError):
-                    async with asyncio.timeout(_CONNECT_S):
-                        streams = await asyncio.open_connection(host, port)
-                    connection = Connection(*streams, self._limits)
-                    await asyncio.wait([self._spawn(self._run(link, connection, dialled=True))])
-            while link.identity is not None and link.identity in self._up:
+        pause_s = _FIRST_REDIAL_S
+        while True:
+            link, began = _Link(format_address(host, port)), time.monotonic()
+            with suppress(OSError):
+                async with asyncio.timeout(_CONNECT_S):
+                    streams = await asyncio.open_connection(host, port)
+                connection = Connection(*streams, self._limits)
+                await asyncio.wait([self._spawn(self._run(link, connection, dialled=True))])
+            if link.session == self._session:
+                return
+            if link.identity is not None and link.identity in self._up:
                 await asyncio.wait([self._up[link.identity].task])
             if time.monotonic() - began > self._limits.redial_s:
                 pause_s = _FIRST_REDIAL_S
@@ -208,7 +209,7 @@ class Mesh:
                 await self._carry(link, connection, *agreed)
         except RefusedError as error:
             self._report(link.where, str(error))
-        except OSError as error:
+        except (ConnectionError, TimeoutError) as error:
             _log.debug("The link with %s is lost: %r", link.where, error)
         except Exception:
             _log.exception("The link with %s ended in an error.", link.where)
@@ -260,7 +261,8 @@ class Mesh:
         try:
             self._handler.on_link_up(identity, hello)
             while True:
-                self._handler.on_message(identity, await connection.receive())
+                payload = await connection.receive()
+                self._handler.on_message(identity, payload)
         finally:
             if self._up.get(identity) is up:
                 del self._up[identity]
