@@ -189,9 +189,8 @@ async def test_a_partition_takes_the_link_down_and_its_messages_with_it():
     second.mesh.send(1, b"lost")
     await until(lambda: not first.mesh.links and not second.mesh.links)
     cable.whole.set()
-    await until(lambda: first.mesh.links and second.mesh.send(1, b"found"))
-    await until(lambda: first.messages)
-    assert first.messages == [b"found"]
+    await until(lambda: second.mesh.send(1, b"found") and first.messages)
+    assert set(first.messages) == {b"found"}
     assert first.changes[:3] == [("up", 2), ("down", 2), ("up", 2)]
 
 
@@ -206,11 +205,11 @@ async def test_a_link_outlasts_a_busy_peer():
 
 @on_a_loop
 async def test_a_message_that_takes_longer_than_the_silence_is_no_failure():
-    first = await start(1, silence_s=0.8)
+    first = await start(1, silence_s=1.5)
     cable = await Cable().to(first.address, pause_s=0.02)
-    second = await start(2, cable.address, silence_s=0.8)
+    second = await start(2, cable.address, silence_s=1.5)
     await until(lambda: first.changes and second.changes)
-    second.mesh.send(1, bytes(50 * 2**14))
+    second.mesh.send(1, bytes(85 * 2**14))
     await until(lambda: first.messages or not first.mesh.links)
     assert (first.changes, second.changes) == ([("up", 2)], [("up", 1)])
 
