@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from p2p_recon.families.prototypes.scatter import ScatterMatrix
     from p2p_recon.families.prototypes.table import Prototypes
     from p2p_recon.families.sgd.peers import SgdPeer, SyncPeer
+    from p2p_recon.node.api import Node
     from p2p_recon.runner.api import Result, Scenario, open_run, run
     from p2p_recon.scenario.fields import Duration
     from p2p_recon.sweep.api import SweepResult, open_sweep, run_sweep
@@ -60,6 +61,7 @@ __all__ = [
     "Mission",
     "Model",
     "ModelLearner",
+    "Node",
     "Number",
     "Peer",
     "PeerSetup",
@@ -119,6 +121,7 @@ _HOMES = {
     "families.prototypes.scatter": ("ScatterMatrix",),
     "families.prototypes.table": ("Prototypes",),
     "families.sgd.peers": ("SgdPeer", "SyncPeer"),
+    "node.api": ("Node",),
     "runner.api": ("Result", "Scenario", "open_run", "run"),
     "scenario.fields": ("Duration",),
     "sweep.api": ("SweepResult", "open_sweep", "run_sweep"),
