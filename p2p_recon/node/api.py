@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
+from p2p_recon.core.classifier import Prediction
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.on_device import Examples
 from p2p_recon.network.sockets import keys
@@ -77,22 +78,22 @@ class Node:
         Once this returns, they are on the disk. If it raises, nothing has changed.
         """
         ids, vectors = self._read(inputs)
-        if texts := as_labels(labels, len(ids)):
-            given = Learn(texts, ids.astype("<u8").tobytes(), vectors.astype("<f4").tobytes())
-            self._call(lambda: self._runtime.command(given))
+        texts = as_labels(labels, len(ids))
+        given = Learn(texts, ids.astype("<u8").tobytes(), vectors.astype("<f4").tobytes())
+        self._call(lambda: self._runtime.command(given))
 
     def retract(self, inputs: Any) -> None:
         """Take these examples back from the whole fleet, whoever saw them, under any label."""
         self._method.check_can_retract()
-        if ids := self._read(inputs).ids.astype("<u8").tobytes():
-            self._call(lambda: self._runtime.command(Retract(ids)))
+        ids = self._read(inputs).ids.astype("<u8").tobytes()
+        self._call(lambda: self._runtime.command(Retract(ids)))
 
     def retract_all(self) -> None:
         """Take back all that this node has been shown. What other nodes were shown stays."""
         self._method.check_can_retract()
         self._call(lambda: self._runtime.command(Retract(None)))
 
-    def predict(self, inputs: Any, *, unknown: float | str | None = None) -> list[Any]:
+    def predict(self, inputs: Any, *, unknown: float | str | None = None) -> list[Prediction]:
         """Classify inputs with what the node knows now, and answer as `Result.predict` does."""
         runtime = self._runtime
         vectors = self._method.read(inputs, runtime.device.width).vectors

@@ -8,6 +8,7 @@ Invariants:
 - A label's text travels before the first message that could hold its class.
 """
 
+import math
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,14 +20,14 @@ import msgpack
 import numpy as np
 
 from p2p_recon.core.arrays import Floats
+from p2p_recon.core.classifier import Prediction
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.learner import BaseLearner
 from p2p_recon.core.messages import Messages, in_batches, unpack_ids, within
-from p2p_recon.core.on_device import OnDevice
+from p2p_recon.core.on_device import Examples, OnDevice
 from p2p_recon.core.peer import LinkView, Peer, Step
 from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.state import saved_state
-from p2p_recon.core.workload import Mission
 from p2p_recon.node.labels import MAX_LABELS, is_label
 
 VERSION = 1
@@ -206,7 +207,7 @@ class Device:
         classes = np.array([class_of[label] for label in given.labels], np.int64)
         ids = np.frombuffer(given.ids, "<u8")
         learner, peer = self._current()
-        mission = Mission(classes, ids, vectors.copy(), time_us=self.now_us)
+        mission = self._method.mission(classes, Examples(ids, vectors.copy()), self.now_us)
         if (told := learner.take_mission(mission, peer)) is not None:
             peer.on_mission(step, told)
 
@@ -268,12 +269,13 @@ class Device:
         named = known.keys() & self._labels.keys()
         return dict(sorted((self._labels[number], known[number]) for number in named))
 
-    def predict(self, now_us: int, vectors: Floats, unknown: float | str | None) -> list[Any]:
-        labels = {self._method.class_of(label): label for label in self.counts(now_us)}
-        if not labels:
-            raise InputError("the node knows no class yet")
+    def predict(
+        self, now_us: int, vectors: Floats, unknown: float | str | None
+    ) -> list[Prediction]:
         self._check_width(vectors)
-        return self._method.predict(*self._current(now_us), vectors, labels, unknown)
+        if not self._labels:
+            return [Prediction(None, None, math.inf, math.inf)] * len(vectors)
+        return self._method.predict(*self._current(now_us), vectors, self._labels, unknown)
 
     def snapshot(self) -> bytes | None:
         """Return the whole state, or None if the peer doesn't say what it must keep."""
@@ -282,11 +284,18 @@ class Device:
             return None
         state = {"now_us": self.now_us, "width": self.width, "parts": parts, "timers": self.timers}
         state |= {"labels": self._labels, "widths": self.widths, "links": list(self.links)}
+        state["shared"] = [it.state() if hasattr(it, "state") else None for it in self._shared()]
         return bytes(msgpack.packb(state))
+
+    def _shared(self) -> list[Any]:
+        return list(self._parts[1].setup.host_cache.values()) if self._parts else []
 
     def _restore(self, state: dict[str, Any]) -> None:
         if state["width"]:
             self._start(state["width"])
+        for part, saved in zip(self._shared(), state["shared"], strict=False):
+            if hasattr(part, "restore"):
+                part.restore(saved)
         for part, saved in zip(self._parts or (), state["parts"], strict=True):
             part.restore(saved)
         self.now_us, self._labels, self.widths = state["now_us"], state["labels"], state["widths"]
