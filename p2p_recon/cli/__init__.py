@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from p2p_recon import __version__
+from p2p_recon.cli.node_options import add_node_commands
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.plugins import plugin_failure
 from p2p_recon.core.registry import PROTOCOLS
@@ -226,4 +227,7 @@ def _parser() -> argparse.ArgumentParser:
         ("settle", "don't demand that the peers fall silent"),
     ):
         check.add_argument(f"--no-{promise}", dest=promise, action="store_false", help=waiver)
+
+    purpose = "run a node on a real network, teach it and ask it"
+    add_node_commands(add_command("node", purpose, "run alice --key-file fleet.key"))
     return parser

@@ -65,7 +65,7 @@ def _check_id_column(roles: dict[str, str], names: list[str], settings: Data, ti
         column_named(settings.id_column, names, title, "data.id_column")
 
 
-def _choose_columns(
+def choose_columns(
     table: Table, settings: Data, title: str, *, has_label: bool
 ) -> tuple[list[str], dict[str, str], tuple[str, ...]]:
     """Return a table's features, its other columns by their roles, and notes."""
@@ -115,7 +115,7 @@ def _features(
 
 
 def of_table(table: Table, settings: Data, title: str) -> Examples:
-    names, roles, notes = _choose_columns(table, settings, title, has_label=True)
+    names, roles, notes = choose_columns(table, settings, title, has_label=True)
     features, inputs, categories = _features(table, names, settings)
     labels, target_names, rows = label_names(roles), None, np.arange(len(inputs))
     columns = {role: table.column(name) for role, name in roles.items() if name not in labels}
@@ -167,7 +167,7 @@ def of_arrays(arrays: Mapping[str, Any], settings: Data, title: str, where: str)
     if is_frame(given):
         table = Table(given, f"{where}, {name!r}")
         if settings.follows_frames_in_pairs:
-            names, own, notes = _choose_columns(table, settings, table.title, has_label=False)
+            names, own, notes = choose_columns(table, settings, table.title, has_label=False)
             roles, found = own | roles, {key: table.column(key) for key in own.values()}
         else:
             names, notes = table.named_columns(), tuple(table.notes)
