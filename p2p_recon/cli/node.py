@@ -22,7 +22,8 @@ def main(options: Namespace) -> bool:
     try:
         {action.__name__: action for action in actions}[f"_{options.action}"](options)
     except (InputError, RunError) as error:
-        error.args = (_shown(error),)
+        # The readers of files blame a key that a node doesn't have.
+        error.args = (_shown(error).removeprefix("data.source: "),)
         raise
     return True
 

@@ -16,7 +16,7 @@ from p2p_recon.data.columns import as_column, as_labels, numbers_rows, roles_amo
 from p2p_recon.data.examples import Examples
 from p2p_recon.data.feature_tables import Table
 from p2p_recon.data.features import ROW_NUMBERS, choose_columns, without
-from p2p_recon.data.new_inputs import as_array, holds_array, without_key
+from p2p_recon.data.new_inputs import as_array, holds_array
 from p2p_recon.data.photos.decoding import is_image
 from p2p_recon.data.row_files import open_rows
 from p2p_recon.scenario.data import Data
@@ -34,7 +34,6 @@ class Batch(NamedTuple):
     """The rows came from this file."""
 
 
-@without_key()
 def read_batches(
     paths: Sequence[Path], overrides: Sequence[str], *, to_learn: bool = False, label: Any = None
 ) -> list[Batch]:
@@ -102,10 +101,12 @@ def _rows_in(path: Path, settings: Data, needs_labels: bool) -> tuple[Any, dict[
     table = open_rows(path, format_of(path) or "csv", settings.header, known)
     if not isinstance(table, Table):
         raise InputError(f"{path}: a node reads rows from CSV, Parquet, ARFF, .npy and .npz files")
-    has_label = bool(table.usual_label) or "label" in roles_among(table.header, settings, str(path))
-    names, roles, notes = choose_columns(
-        table, settings, path.name, has_label=has_label or needs_labels
-    )
+    label = roles_among(table.header, settings, str(path)).get("label", table.usual_label)
+    is_axis = label in ("y", "Y") and not {"x", "X"}.isdisjoint(table.header)
+    has_label = needs_labels or bool(settings.label_column or (label and not is_axis))
+    names, roles, notes = choose_columns(table, settings, path.name, has_label=has_label)
+    if has_label and not needs_labels:
+        notes += (f"{path.name}: {roles['label']!r} is left out, as a column of labels",)
     names, rows = table.features(names)
     examples = Examples(path.name, rows, {}, lambda row, role: table.place(row), names, notes)
     examples = without(examples, settings, numbers_rows, ROW_NUMBERS)

@@ -34,7 +34,7 @@ def holds_array(path: Path) -> bool:
 
 
 @contextmanager
-def without_key() -> Iterator[None]:
+def _without_key() -> Iterator[None]:
     """The readers blame `data.source`, which these inputs are no part of."""
     try:
         yield
@@ -42,7 +42,7 @@ def without_key() -> Iterator[None]:
         raise InputError(str(error).removeprefix(f"{error.key}: ")) from None
 
 
-@without_key()
+@_without_key()
 def as_array(given: Any, name: str) -> tuple[NDArray[Any], str]:
     """Read an array, a tensor, an .npy or an .npz, and say what messages call it.
 
@@ -80,7 +80,7 @@ def as_tensors(given: Any, wanted: TensorType, encoding: Encoding) -> NDArray[An
     return _checked(rows, wanted, place)
 
 
-@without_key()
+@_without_key()
 def _as_parts(given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Read a dict, a tuple or an .npz with an array for each part, or a list of single inputs."""
     if is_path(given):
@@ -97,7 +97,7 @@ def _as_parts(given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return inputs.as_parts(parts, "the inputs")
 
 
-@without_key()
+@_without_key()
 def _read(given: Any, encoding: Encoding, kind: str) -> tuple[NDArray[Any], str]:
     if hasattr(given, "columns"):
         return _of_table(Table(given, "the data frame"), encoding), "the table"
