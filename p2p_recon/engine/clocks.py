@@ -73,7 +73,7 @@ def run_lockstep(
         host: ([each for each in hosts if each != host], windows, interval_s) for host in hosts
     }
     fleet.call(Worker.prepare_lockstep, calls)
-    fleet.call_all(Worker.start)
+    fleet.start()
     while True:
         time.sleep(min(_LOCKSTEP_POLL_EVERY_S, interval_s))
         answers = fleet.call_all(Worker.poll)
@@ -97,7 +97,7 @@ def run_wall(fleet: Fleet, plan: Plan, observe: Observer) -> Ending:
     runtime = plan.scenario.runtime
     deadline_us = math.inf if runtime.until_us is None else runtime.until_us
     fleet.call_all(Worker.prepare_wall, runtime.speed, deadline_us)
-    fleet.call_all(Worker.start)
+    fleet.start()
     started = time.monotonic()
 
     def poll() -> tuple[int, list[WallStatus]]:

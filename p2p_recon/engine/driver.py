@@ -171,6 +171,8 @@ class Driver:
         plan, layout, runtime = self.plan, self.fleet.layout, self.plan.scenario.runtime
         if runtime.engine == "local":
             text = "Clients run in this process"
+        elif runtime.engine == "sockets":
+            text = "Each peer runs in a process of its own, over TLS on loopback"
         else:
             text = counted(layout.client_hosts, "client actor")
             if layout.client_hosts < plan.clients:

@@ -64,7 +64,7 @@ def lay_out(plan: Plan, cpus: int) -> Layout:
         return _on_hosts(plan, runtime.actors)
     if runtime.engine == "local":
         return Layout([list(plan.links)], 1, plan.clients)
-    if plan.clients <= SMALL_FLEET:
+    if plan.clients <= SMALL_FLEET or runtime.engine == "sockets":
         return _on_hosts(plan, plan.clients)
     if runtime.clock == "wall":
         return _on_hosts(plan, max(1, cpus))

@@ -1,5 +1,6 @@
 """A thread that runs one Host's events as real time reaches them."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -39,13 +40,20 @@ class WallLoop:
         self._is_stopping = self._has_stopped = False
         self._handled = self._posted = self._received = self._worst_lag_us = 0
         self._evaluate_before_us = 0
+        self._started = math.inf
         self._planned_left = sum(
             kind in PLANNED and due_us <= until_us for due_us, kind, *_ in host.queue
         )
         self._publish()
 
-    def start(self) -> None:
+    def start(self, at: float | None = None) -> None:
+        """Count time from now, or from the reading `at` of this machine's monotonic clock."""
+        self._started = time.monotonic() if at is None else at
         self._thread.start()
+
+    @property
+    def clock_us(self) -> int:
+        return int(max(0, time.monotonic() - self._started) * self._us_per_second)
 
     def receive(self, messages: list[Event]) -> None:
         self._inbox.put(messages)
@@ -71,11 +79,10 @@ class WallLoop:
         self._has_stopped = True
 
     def _run(self) -> None:
-        queue, started = self._host.queue, time.monotonic()
+        queue = self._host.queue
         try:
             while not self._is_stopping:
-                clock_us = int((time.monotonic() - started) * self._us_per_second)
-                wait_s = _LONGEST_SLEEP_S
+                clock_us, wait_s = self.clock_us, _LONGEST_SLEEP_S
                 if queue.next_us <= min(clock_us, self._until_us):
                     self._step(clock_us)
                     wait_s = 0

@@ -193,6 +193,9 @@ class Fleet(ABC):
         calls = {host: (spec, shared) for host, spec in enumerate(specs)}
         return list(self.call(Worker.load, calls).values())
 
+    def start(self) -> None:
+        self.call_all(Worker.start)
+
 
 class LocalFleet(Fleet):
     def __init__(self, plan: Plan, layout: Layout | None, *, has_images: bool) -> None:

@@ -28,8 +28,8 @@ def engine_of_sweep(runtime: Runtime, cells: Sequence[ResolvedScenario], progres
 
 
 def _engine(runtime: Runtime, gains_from_ray: Callable[[], bool], progress: Progress) -> str:
-    if runtime.engine == "local":
-        return "local"
+    if not runtime.may_use_ray:
+        return runtime.engine
     if find_spec("ray") is None:
         if runtime.engine == "ray":
             raise InputError("is ray, which isn't installed; use auto", key="runtime.engine")

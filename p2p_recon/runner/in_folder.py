@@ -70,6 +70,10 @@ def run_in_folder(
         raw = as_run_in(output_path(out, name), raw)
     with raw.loaded() as loaded:
         keys = _plain_keys(loaded.scenario)
+        if resume and loaded.scenario.runtime.engine == "sockets":
+            with raw.locating():
+                cause = "is sockets, which takes no checkpoints, so a run can't be resumed"
+                raise InputError(cause, key="runtime.engine")
         if resume and out and (output_path(out, name) / "summary.json").exists():
             record, folder = _finished(raw, loaded, output_path(out, name), progress)
             callbacks.give(public_table(record.metrics, record.summary))

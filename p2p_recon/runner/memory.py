@@ -17,6 +17,7 @@ from p2p_recon.scenario.schema import Scenario
 # These are bytes, fitted to benchmarks/settling.py at 1,000 clients and more.
 _DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
 _HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
+_PROCESS, _PROCESS_WITH_TORCH = 100e6, 450e6
 
 
 class Need(NamedTuple):
@@ -33,7 +34,7 @@ def check_memory(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: 
 
 
 def check_room(scenario: Scenario, plugins: Plugins, need: Need) -> None:
-    given, may_use_ray = scenario.runtime.memory, scenario.runtime.engine != "local"
+    given, may_use_ray = scenario.runtime.memory, scenario.runtime.may_use_ray
     size, room, where = sum(need), free_memory(), "this machine has {} free"
     if given is not None:
         room, where = given, "runtime.memory is {}"
@@ -63,6 +64,10 @@ def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: floa
     driver += 4 * min(clients * classes * dimension, MAX_STORED_NUMBERS)
     hosts = clients * _HOST_CLIENT + links * _HOST_LINK
     hosts += observations * (_HOST_OBSERVATION + 4 * dimension)
+    if scenario.runtime.engine == "sockets":  # Each process has Python, and a copy of the data.
+        trains = plugins.learner.kind.takes_images
+        data = dataset.inputs.nbytes if trains else 4 * len(dataset.labels) * dimension
+        hosts += clients * ((_PROCESS_WITH_TORCH if trains else _PROCESS) + 2 * data)
     vector_bytes = plugins.codecs()[dimension].size if plugins.give("means") else 0
     size = RunSize(
         scenario,

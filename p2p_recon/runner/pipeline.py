@@ -28,6 +28,7 @@ from p2p_recon.engine.missions import MissionInputs, check_range
 from p2p_recon.engine.plan import Plan, make_plan
 from p2p_recon.engine.references import ReadyRun
 from p2p_recon.engine.scorer import Scorer
+from p2p_recon.engine.sockets.refusals import check_fits_sockets
 from p2p_recon.engine.worker import Fleet, LocalFleet, Shared
 from p2p_recon.families.family import Family
 from p2p_recon.network.topology import expected_links
@@ -91,6 +92,8 @@ def planned(loaded: Loaded) -> tuple[Plan, Dataset]:
         links = count if is_star else expected_links(scenario.topology, count)
         check_memory(scenario, plugins, dataset, links)
     resolved = resolve(scenario, plugins)
+    if scenario.runtime.engine == "sockets":
+        check_fits_sockets(resolved)
     dataset = dataset or load_data(scenario)
     check_memory(resolved.scenario, plugins, dataset, resolved.topology.graph.number_of_edges())
     dataset = resplit(dataset, scenario)
@@ -215,6 +218,10 @@ def _open_fleet(
 ) -> Fleet:
     if plan.scenario.runtime.engine == "local":
         return stack.enter_context(closing(LocalFleet(plan, layout, has_images=has_images)))
+    if plan.scenario.runtime.engine == "sockets":
+        from p2p_recon.engine.sockets.fleet import socket_fleet
+
+        return stack.enter_context(socket_fleet(plan))
     from p2p_recon.engine.ray.actors import ray_fleet
     from p2p_recon.engine.ray.session import ray_session
 

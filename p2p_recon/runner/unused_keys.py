@@ -151,5 +151,5 @@ def _of_running(plan: Plan, dataset: Dataset) -> _Unused:
         yield "runtime", ["speed"], "on the virtual clock"
     elif runtime.checkpoint_every_us:
         yield "runtime", ["checkpoint_every_us"], "on the wall clock, which has no checkpoints"
-    if runtime.engine == "local":
+    if not runtime.may_use_ray:
         yield "runtime", ["cluster_wait_us"], "without Ray"

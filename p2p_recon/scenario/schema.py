@@ -303,13 +303,14 @@ class Evaluation(fields.Section):
 
 
 class Runtime(fields.Section):
-    engine: Literal["auto", "ray", "local"] = "auto"
+    engine: Literal["auto", "ray", "local", "sockets"] = "auto"
     """`ray` runs actors; `local` runs in this process, without Ray. [`auto`](clusters.md) uses Ray
-    only where there is a reason to.
+    only where there is a reason to. [`sockets`](sockets.md) runs a process for each client, over
+    real connections.
     """
     clock: Literal["virtual", "wall"] = "virtual"
     """The `virtual` clock is repeatable; on the `wall` clock, clients run concurrently in real
-    time.
+    time. With the engine `sockets` it is `wall`.
     """
     actors: Annotated[int, Field(ge=1)] | Literal["auto"] = "auto"
     """The number of Ray actors that run the clients. [`auto`](clusters.md#actors) is one per client
@@ -330,6 +331,10 @@ class Runtime(fields.Section):
     until_us: fields.Duration | None = None
     """When an unsettled run ends; `null` is ten minutes after the last mission, contact or fault.
     """
+
+    @property
+    def may_use_ray(self) -> bool:
+        return self.engine in ("auto", "ray")
 
 
 LISTS = {
@@ -447,6 +452,8 @@ def _implied_by(given: dict[str, Any]) -> dict[str, object]:
     with suppress(TypeError, ValueError, OverflowError):  # The schema words such a mistake.
         if float(privacy.get("noise", 0)) > 0:
             implied["privacy.clip"] = "auto"
+    if fields.value_at(given, "runtime.engine") == "sockets":
+        implied["runtime.clock"] = "wall"
     for (key, value), defaults in IMPLIED.items():
         if fields.value_at(given, key) == value:
             implied |= defaults

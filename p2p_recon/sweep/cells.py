@@ -103,6 +103,9 @@ class _Maker:
                 point = point._replace(raw=as_begun(point.raw, began_with))
             scenario, plugins, sources = loaded = self._loaded(point.raw)
         with point.locating_errors():
+            if scenario.runtime.engine == "sockets":
+                cause = "is sockets, whose results aren't repeatable, so a sweep can't use it"
+                raise InputError(f"{cause}; use auto", key="runtime.engine")
             local = replace_key(scenario, "runtime.engine", "local")
             resolved = resolve(local, plugins, self._topology)
             stored = named = resolved.scenario

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar, cast
 
 import ray
+import ray.cloudpickle
 from ray import exceptions
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
@@ -21,7 +22,7 @@ from p2p_recon.engine.host_spec import HostSpec
 from p2p_recon.engine.layout import Layout, lay_out
 from p2p_recon.engine.plan import Plan
 from p2p_recon.engine.ray import resources
-from p2p_recon.engine.ray.shipping import sending_code, unsendable
+from p2p_recon.engine.shipping import sending_code, unsendable
 from p2p_recon.engine.worker import ActorDiedError, Fleet, MessageBatch, Shared, Worker
 
 T = TypeVar("T")
@@ -112,7 +113,7 @@ class RayFleet(Fleet):
         if self._is_used:
             self._start_afresh()
         self._is_used = True
-        with sending_code(self._plugins, [shared.prepared]) as modules:
+        with sending_code(ray.cloudpickle, self._plugins, [shared.prepared]) as modules:
             self.call_all(ActorWorker.connect, self._actors if self._is_connected else [], modules)
             try:
                 return super().load(specs, cast(Shared, ray.put(shared)))

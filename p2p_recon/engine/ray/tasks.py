@@ -14,7 +14,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.user_code import SentModules
 from p2p_recon.engine.ray.resources import cluster_cpus, free_gpus, free_share, only_reserved_gpus
-from p2p_recon.engine.ray.shipping import unsendable
+from p2p_recon.engine.shipping import unsendable
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""Sending a user's code to Ray's workers, which may have none of its files.
+"""Sending a user's code to other processes, which may have none of its files.
 
 Classes and functions travel by value, as the driver has them. A module that one of them imports
 while it runs travels as source, with all that it imports. No module travels in both ways, since a
@@ -14,8 +14,6 @@ from contextlib import contextmanager, suppress
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-import ray.cloudpickle
-
 from p2p_recon.core.errors import InputError
 from p2p_recon.core.user_code import (
     SentModules,
@@ -29,8 +27,6 @@ from p2p_recon.core.user_code import (
 from p2p_recon.scenario.fields import as_list
 from p2p_recon.scenario.options import Chosen
 
-_CLOUDPICKLE: Any = ray.cloudpickle
-
 # A dataclass that is sent by value would get a copy of this marker, and seem to have more defaults.
 copyreg.pickle(
     type(dataclasses.MISSING), lambda _: (pkgutil.resolve_name, ("dataclasses:MISSING",))
@@ -38,36 +34,42 @@ copyreg.pickle(
 
 
 @contextmanager
-def sending_code(plugins: Iterable[Chosen], others: Iterable[object]) -> Iterator[SentModules]:
-    """Make Ray send the code of these plug-ins and objects, and yield what that code imports."""
+def sending_code(
+    cloudpickle: Any, plugins: Iterable[Chosen], others: Iterable[object]
+) -> Iterator[SentModules]:
+    """Make `cloudpickle` send these plug-ins' and objects' code, and yield what that imports.
+
+    The library is an argument, since Ray has a copy of its own.
+    """
     given = (part for each in plugins for part in (each.kind, *each.code().values()))
     chosen = (part for each in given for part in as_list(each) if callable(part))
     parts = {id(part): part for part in (*chosen, *others)}.values()
-    homes = {home for each in _definitions(parts) for home in _homes(each)}
+    homes = {home for each in _definitions(cloudpickle, parts) for home in _homes(each)}
     beside = [folder for home in sorted(homes) if (folder := folder_of(home))]
     loaded = {name for name, module in modules_under(beside).items() if module.__name__ == name}
-    with _by_value(loaded):
-        imported = {name for each in _definitions(parts) for name in _late_imports(each)}
+    with _by_value(cloudpickle, loaded):
+        met = _definitions(cloudpickle, parts)
+        imported = {name for each in met for name in _late_imports(each)}
     folders = list(dict.fromkeys([*searched_folders(), *beside]))
     sources = sources_reached(imported, folders)
-    with _by_value(loaded - sources.keys()):
+    with _by_value(cloudpickle, loaded - sources.keys()):
         yield SentModules(sources, folders)
 
 
 def unsendable(error: Exception) -> InputError:
     """Word a failure to pickle. Ray wraps its cause in a report of many lines."""
     return InputError(
-        "a plug-in, a model or a Dataset with a random transform can't be pickled for Ray's "
-        f"workers: {error.__cause__ or error}; use local",
+        "a plug-in, a model or a Dataset with a random transform can't be pickled for other "
+        f"processes: {error.__cause__ or error}; use local",
         key="runtime.engine",
     )
 
 
-def _definitions(parts: Iterable[object]) -> list[type | FunctionType]:
-    """Return the classes and functions that Ray would meet as it pickles these."""
+def _definitions(cloudpickle: Any, parts: Iterable[object]) -> list[type | FunctionType]:
+    """Return the classes and functions that cloudpickle would meet as it pickles these."""
     met = []
 
-    class Watcher(_CLOUDPICKLE.CloudPickler):  # type: ignore[misc]
+    class Watcher(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, value: object) -> object:
             if isinstance(value, type | FunctionType):
                 met.append(value)
@@ -94,12 +96,12 @@ def _late_imports(defined: type | FunctionType) -> Iterable[str]:
 
 
 @contextmanager
-def _by_value(names: set[str]) -> Iterator[None]:
-    modules = [sys.modules[name] for name in names - _CLOUDPICKLE.list_registry_pickle_by_value()]
+def _by_value(cloudpickle: Any, names: set[str]) -> Iterator[None]:
+    modules = [sys.modules[name] for name in names - cloudpickle.list_registry_pickle_by_value()]
     for module in modules:
-        _CLOUDPICKLE.register_pickle_by_value(module)
+        cloudpickle.register_pickle_by_value(module)
     try:
         yield
     finally:
         for module in modules:
-            _CLOUDPICKLE.unregister_pickle_by_value(module)
+            cloudpickle.unregister_pickle_by_value(module)
