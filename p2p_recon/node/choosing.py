@@ -46,6 +46,7 @@ def method_for(given: Any) -> OnDevice:
             cause = f"{plugins.protocol.name} needs an aggregator, and all nodes are equals"
             raise InputError(cause, key=PROTOCOLS.key)
         check_fit(scenario, plugins)
+        _check_backbone(scenario.backbone)
         source = whole.data.source if whole.data.source in NAMED_SOURCES else _PHOTOGRAPHS
         data = whole.data.model_copy(update={"source": source, "format": "auto"})
         kind = pkgutil.resolve_name(f"p2p_recon.{ON_DEVICES[words]}")
@@ -67,7 +68,7 @@ def _raw_scenario(given: Any) -> RawScenario:
 
 def _refusals(scenario: Scenario) -> Iterator[tuple[str, str]]:
     """Give each key that is set and that no node can honour, with the reason."""
-    data, gossip, backbone = scenario.data, scenario.gossip, scenario.backbone
+    data, gossip = scenario.data, scenario.gossip
     unfitted = "a node has no data set to fit it to"
     for key, is_set, cause in (
         ("privacy", scenario.privacy.is_on, "a node would send its means with no such protection"),
@@ -81,6 +82,11 @@ def _refusals(scenario: Scenario) -> Iterator[tuple[str, str]]:
     ):
         if is_set:
             yield key, f"can't be used on a node: {cause}"
+
+
+def _check_backbone(backbone: Backbone) -> None:
+    """The default backbone stands for none, as it does in a run on vectors."""
     if backbone.is_pretrained_here and backbone != Backbone():
         advice = "give a file, or a pretrained backbone.name such as timm/resnet18.a1_in1k"
-        yield "backbone.weights", f"is missing, and a node can't pretrain {backbone.name}; {advice}"
+        cause = f"is missing, and a node can't pretrain {backbone.name}; {advice}"
+        raise InputError(cause, key="backbone.weights")

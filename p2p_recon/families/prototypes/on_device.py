@@ -11,7 +11,6 @@ from p2p_recon.core.messages import are_vectors
 from p2p_recon.core.on_device import Examples
 from p2p_recon.core.peer import Peer
 from p2p_recon.core.scoring import UNKNOWN, Logits
-from p2p_recon.core.state import saved_state
 from p2p_recon.families.on_device import FamilyOnDevice
 from p2p_recon.families.prototypes.head import HeadQueries, HeadSetup, nearest_distances
 from p2p_recon.families.prototypes.learner import Learner
@@ -27,13 +26,10 @@ class PrototypesOnDevice(FamilyOnDevice):
             cause = f"{learner.name} prepares from a data set, and a node has none"
             raise InputError(cause, key=learner.key)
         try:
-            _, peer = self.start(0, 1)
+            self.start(0, 1)
         except MemoryError:
             cause = "keeps a row for every class, and a node has no list of classes"
             raise InputError(f"{protocol.name} {cause}", key=protocol.key) from None
-        if saved_state(peer) is None:
-            cause = "has no Saved attribute or method state, so a node couldn't store what it knows"
-            raise InputError(f"{protocol.name} {cause}", key=protocol.key)
 
     def _agreed(self) -> dict[str, Any]:
         return {"head": self.plugins.head.name.rpartition(":")[2]}
