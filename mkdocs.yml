@@ -67,6 +67,7 @@ nav:
       - Resume a run: checkpoints.md
       - Run on Ray, clusters and GPUs: clusters.md
       - Run nodes on real devices: nodes.md
+      - Choose what a node runs: node-methods.md
       - Keep a fleet of nodes secure: node-security.md
       - Your own protocol: own-protocol.md
       - Your own method of gossip SGD: own-sgd-protocol.md

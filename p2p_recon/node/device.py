@@ -4,7 +4,7 @@ Invariants:
 - The same inputs at the same times give the same outputs. So a journal of inputs restores it.
 - Its time rises with every input, and is later than the sending of every frame that it has read.
   So whatever it does is stamped later than all that it has heard of, whatever the clocks say.
-- The peer has a link only while both ends have the same width, and sees only sound messages.
+- The peer has a link only while both ends have, or will take, one width. It sees sound messages.
 - A label's text travels before the first message that could hold its class.
 """
 
@@ -180,7 +180,14 @@ class Device:
 
     def _start(self, width: int) -> None:
         self._parts, self.width = self._method.start(self._identity, width), width
-        self._tell(self.widths, Greeting(width, is_answer=False))
+
+    def _take_width(self, step: Step, width: int, giver: int | None = None) -> None:
+        """A neighbour with no width will take this one, so the peer's first news reaches it."""
+        self._start(width)
+        for neighbour, theirs in self.widths.items():
+            self._tell([neighbour], Greeting(width, is_answer=neighbour == giver))
+            if theirs is None:
+                self._join(step, neighbour)
 
     def _current(self, now_us: int = 0) -> tuple[BaseLearner, Peer]:
         assert self._parts
@@ -202,7 +209,7 @@ class Device:
         if len(self._labels.keys() | class_of.values()) > MAX_LABELS:
             raise InputError(f"a fleet can have at most {MAX_LABELS:,} labels")
         if self.width is None:
-            self._start(vectors.shape[1])
+            self._take_width(step, vectors.shape[1])
         self._add_labels(class_of)
         classes = np.array([class_of[label] for label in given.labels], np.int64)
         ids = np.frombuffer(given.ids, "<u8")
@@ -230,17 +237,21 @@ class Device:
 
     def _meet(self, step: Step, neighbour: int, greeting: Greeting) -> None:
         """A greeting that is no answer begins the contact afresh, as its sender may have to."""
+        is_awaited = self.widths[neighbour] is None and greeting.width in (None, self.width)
         self.widths[neighbour] = greeting.width
-        if not greeting.is_answer or greeting.width != self.width:
+        if not is_awaited and (not greeting.is_answer or greeting.width != self.width):
             self._leave(step, neighbour)
         if self.width is None and greeting.width:
-            self._start(greeting.width)
+            self._take_width(step, greeting.width, neighbour)
         elif not greeting.is_answer:
             self._tell([neighbour], Greeting(self.width, is_answer=True))
         if self.width and self.width == greeting.width and neighbour not in self.links:
-            self.links[neighbour] = LinkView(_ROUND_TRIP_US, _BANDWIDTH_BIT_S)
-            self._tell_labels([neighbour], self._labels.values())
-            self._current()[1].on_link_up(step, neighbour)
+            self._join(step, neighbour)
+
+    def _join(self, step: Step, neighbour: int) -> None:
+        self.links[neighbour] = LinkView(_ROUND_TRIP_US, _BANDWIDTH_BIT_S)
+        self._tell_labels([neighbour], self._labels.values())
+        self._current()[1].on_link_up(step, neighbour)
 
     def _leave(self, step: Step, neighbour: int) -> None:
         if self.links.pop(neighbour, None):

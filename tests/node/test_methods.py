@@ -1,13 +1,15 @@
 """What each family does on a device, with no sockets and a clock that the test moves."""
 
 import runpy
+import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from p2p_recon import InputError, Scenario, SyncPeer
+from p2p_recon import InputError, Node, Scenario, SyncPeer
 from p2p_recon.node.choosing import method_for
 from p2p_recon.node.device import Device, Learn, LinkUp, Memory, Message, Timer
 
@@ -24,7 +26,7 @@ class Line:
         self.method, self.now_us = method_for(scenario), 1_800_000_000_000_000
         self.devices = {each: Device(self.method, each, Memory(None, [])) for each in ADDRESSES}
         self.frames = []
-        for one, other in zip(ADDRESSES, ADDRESSES[1:], strict=False):
+        for one, other in pairwise(ADDRESSES):
             self.give(one, LinkUp(other))
             self.give(other, LinkUp(one))
         self.wait(0)
@@ -213,3 +215,20 @@ def test_a_photograph_is_one_example_as_a_file_in_a_folder_or_as_an_array(tmp_pa
     assert other.read([tmp_path / "1.png"], 4).ids.tolist() == [ids[1]]
     assert method.shared_settings == method_with(0)[1].shared_settings
     assert method.shared_settings["backbone.weights"] != other.shared_settings["backbone.weights"]
+
+
+def test_two_nodes_with_different_labels_both_recognise_both_over_sockets(tmp_path):
+    key, scenario = Node.new_key(), {"learner.name": "dpsgd", "gossip.every": "50ms"}
+    examples, queries, deadline = blobs(1), blobs(2, 1)[:2, 0], time.monotonic() + 60
+    with (
+        Node(tmp_path / "a", key=key, scenario=scenario) as a,
+        Node(tmp_path / "b", key=key, scenario=scenario, peers=[a.address]) as b,
+    ):
+        a.learn(examples[0], "cat")
+        b.learn(examples[1], "dog")
+        while [it.label for node in (a, b) for it in node.predict(queries)] != ["cat", "dog"] * 2:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        with pytest.raises(InputError, match="can't take an example back"):
+            a.retract(examples[0])
+        assert a.status()["errors"] == b.status()["errors"] == 0

@@ -4,6 +4,7 @@ A model can't have an output for each class of an open list. So it is trained, a
 towards a fixed random code of each label, and the nearest code answers.
 """
 
+import threading
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,8 @@ from p2p_recon.families.sgd.training.network import TRIAL_EXAMPLES
 from p2p_recon.scenario.fields import value_at
 
 CODE_BITS = 64
+_SEEDING = threading.Lock()
+"""The nodes of one process share torch's generator, which draws the first weights."""
 
 
 def codes_of(classes: Integers) -> Floats:
@@ -80,7 +83,12 @@ class SgdOnDevice(FamilyOnDevice):
         # Nothing tells how long a message takes, so it is given half a beat, and a quarter more.
         waits_beats = patience_of(self.plugins.protocol.options) >= 1
         timetable = Timetable((self.every_us // 2,), FOREVER if waits_beats else self.every_us // 4)
-        prepared = self.plugins.learner.kind.prepare(deployment)
+        try:
+            with _SEEDING:
+                prepared = self.plugins.learner.kind.prepare(deployment)
+        except InputError as error:
+            error.args = (f"{error}. On a node, a model gives a code of {CODE_BITS} numbers",)
+            raise
         return self._make(address, width, timetable, options, prepared)
 
     def _rate(self, width: int) -> float:
