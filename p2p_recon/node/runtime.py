@@ -174,10 +174,13 @@ class Runtime:
         self.now_us()  # The clock runs on from the time of a faster neighbour.
         self._note(INPUT, packed, outputs)
         self._plan_snapshot()
-        self._totals.update(unsound=outputs.is_unsound, errors=outputs.error is not None)
-        if outputs.error and _text(outputs.error) != self._last_error:
-            self._last_error = _text(outputs.error)
-            _log.error("The input %s failed.", type(given).__name__, exc_info=outputs.error)
+        self._totals["unsound"] += outputs.is_unsound
+        is_refused = isinstance(given, Learn | Retract) and isinstance(outputs.error, InputError)
+        if (error := outputs.error) and not is_refused:
+            self._totals["errors"] += 1
+            if _text(error) != self._last_error:
+                _log.error("The input %s failed.", type(given).__name__, exc_info=error)
+            self._last_error = _text(error)
         return outputs
 
     def _send(self, outputs: Outputs) -> None:
@@ -224,8 +227,10 @@ class Runtime:
     def _set_alarm(self) -> None:
         now, timers = time.monotonic(), self.device.timers
         due = now + (timers[0][0] - self.now_us()) / SECOND_US if timers else math.inf
-        if self._stale or self._disk_error:
-            due = max(due if not self._stale else now, self._retry_at)
+        if self._disk_error:
+            due = max(due, self._retry_at)
+        if self._stale:
+            due = min(due, self._retry_at)
         if self._alarm:
             self._alarm.cancel()
         if (due := min(due, self._save_at)) < math.inf:
