@@ -42,6 +42,7 @@ nav:
   - Home: index.md
   - Tutorial:
       - From photographs to a classifier: tutorial.md
+      - Two nodes teach each other: node-tutorial.md
   - How-to guides:
       - Use your own images: own-data.md
       - Use your own arrays and tables: own-arrays.md

@@ -55,6 +55,8 @@ def method_for(given: Any) -> OnDevice:
 
 
 def _raw_scenario(given: Any) -> RawScenario:
+    if isinstance(given, RawScenario):
+        return given
     if isinstance(given, str | os.PathLike):
         return RawScenario.read(find_scenario(os.fspath(given)))
     if isinstance(given, Mapping | None):

@@ -89,7 +89,7 @@ def test_bad_input_is_named_and_changes_nothing(folder, capsys):
         (["gone.jpg"], "gone.jpg: no such file"),
         (["deep"], "its classes are unclear"),
         (["deep/1.png"], "give --label"),
-        (["deep/1.png", "--label", "cat"], "1.png"),
+        (["deep/1.png", "--label", "cat"], "backbone.name"),
         (["two.npy", "--set", "data.categories=true"], "data.categories"),
     ):
         assert said in failure(capsys, 2, "learn", folder, *arguments)
