@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.special import gammaincinv, softmax
 
 from p2p_recon.core.arrays import Floats, Integers
 from p2p_recon.core.dataset import Dataset, ObservationLog
@@ -47,6 +46,8 @@ def shared_out(
 
 def dirichlet(alpha: float, count: int, rng: Stream) -> Floats:
     """Draw Dirichlet shares, with Gamma(α) as Gamma(α + 1) × U^(1/α) in logs against underflow."""
+    from scipy.special import gammaincinv, softmax
+
     first, second = np.reshape([rng.uniform() or 0.5 for _ in range(2 * count)], (2, count))
     shares: Floats = softmax(np.log(gammaincinv(alpha + 1, first)) + np.log(second) / alpha)
     return shares

@@ -181,7 +181,7 @@ node = Node(sys.argv[1], key=input(), peers=[sys.argv[2]], record=sys.argv[3])
 while not node.counts():
     pass
 node.predict(numpy.ones((1, 8)))
-assert not {"torch", "ray"} & sys.modules.keys()
+assert not {"torch", "ray", "scipy"} & sys.modules.keys()
 for number in range(1, 10**6):
     node.learn(numpy.full((2, 8), [[number], [-number]]), "mug")
     print(number, flush=True)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 from PIL import Image, ImageOps, UnidentifiedImageError
-from scipy.fft import dctn
 
 from p2p_recon.core.arrays import Ids, Images, Integers
 from p2p_recon.core.errors import InputError
@@ -193,6 +192,8 @@ def perceptual_hash(image: Image.Image) -> int:
 
     It has a bit for each of the lowest frequencies: whether that is stronger than their median.
     """
+    from scipy.fft import dctn
+
     grey = image.convert("L").resize((_HASH_SIDE, _HASH_SIDE), Image.Resampling.LANCZOS)
     # A flat image's frequencies are nothing but rounding errors.
     lowest = dctn(np.asarray(grey, float))[:_FREQUENCIES, :_FREQUENCIES].round(3)

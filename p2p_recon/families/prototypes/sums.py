@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from p2p_recon.core import messages as wire
 from p2p_recon.core.arrays import Floats, Integers
@@ -30,6 +29,8 @@ class Sums:
     def __init__(
         self, entries: list[Entry], claimants: dict[int, dict[int, list[Entry]]], codec: Codec
     ) -> None:
+        from scipy.sparse import csr_array
+
         self._remembered: dict[bytes, Prototypes] = {}
         self._classes = np.array(sorted(claimants), dtype=np.int64)
 
