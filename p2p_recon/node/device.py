@@ -27,7 +27,7 @@ from p2p_recon.core.messages import Messages, in_batches, unpack_ids, within
 from p2p_recon.core.on_device import Examples, OnDevice
 from p2p_recon.core.peer import LinkView, Peer, Step
 from p2p_recon.core.retraction import Retraction
-from p2p_recon.core.state import saved_state
+from p2p_recon.core.state import Stateful, saved_state
 from p2p_recon.node.labels import MAX_LABELS, is_label
 
 VERSION = 1
@@ -290,13 +290,17 @@ class Device:
 
     def snapshot(self) -> bytes | None:
         """Return the whole state, or None if the peer doesn't say what it must keep."""
-        parts = list(map(saved_state, self._parts or ()))
+        parts = list(map(saved_state, self._stateful()))
         if None in parts:
             return None
-        state = {"now_us": self.now_us, "width": self.width, "parts": parts, "timers": self.timers}
+        state: dict[str, Any] = {"now_us": self.now_us, "width": self.width}
+        state |= {"parts": parts, "timers": self.timers}
         state |= {"labels": self._labels, "widths": self.widths, "links": list(self.links)}
         state["shared"] = [it.state() if hasattr(it, "state") else None for it in self._shared()]
         return bytes(msgpack.packb(state))
+
+    def _stateful(self) -> Iterable[Stateful]:
+        return self._parts or ()
 
     def _shared(self) -> list[Any]:
         return list(self._parts[1].setup.host_cache.values()) if self._parts else []
@@ -307,7 +311,7 @@ class Device:
         for part, saved in zip(self._shared(), state["shared"], strict=False):
             if hasattr(part, "restore"):
                 part.restore(saved)
-        for part, saved in zip(self._parts or (), state["parts"], strict=True):
+        for part, saved in zip(self._stateful(), state["parts"], strict=True):
             part.restore(saved)
         self.now_us, self._labels, self.widths = state["now_us"], state["labels"], state["widths"]
         self.timers = list(map(tuple, state["timers"]))

@@ -176,11 +176,11 @@ class Runtime:
         self._plan_snapshot()
         self._totals["unsound"] += outputs.is_unsound
         is_refused = isinstance(given, Learn | Retract) and isinstance(outputs.error, InputError)
-        if (error := outputs.error) and not is_refused:
+        if outputs.error and not is_refused:
             self._totals["errors"] += 1
-            if _text(error) != self._last_error:
-                _log.error("The input %s failed.", type(given).__name__, exc_info=error)
-            self._last_error = _text(error)
+            if (text := _text(outputs.error)) != self._last_error:
+                _log.error("The input %s failed.", type(given).__name__, exc_info=outputs.error)
+            self._last_error = text
         return outputs
 
     def _send(self, outputs: Outputs) -> None:
