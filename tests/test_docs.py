@@ -79,7 +79,7 @@ def test_every_command_in_the_docs_has_real_flags_names_and_keys(monkeypatch):
     )
     assert len(lines) > 30
     for line in lines:
-        options = _parser().parse_args(shlex.split(line, comments=True))
+        options = _parser().parse_args(shlex.split(line.partition(" &")[0], comments=True))
         given = getattr(options, "scenario", None) or getattr(options, "sweep", None) or "demo"
         is_users = given.endswith(".yaml") and "/" not in given
         if options.command == "run":

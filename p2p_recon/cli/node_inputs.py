@@ -42,7 +42,8 @@ def read_batches(
         if key not in _TABLE_KEYS:
             raise InputError(f"--set {key}: is no key of a table; {suggest(key, _TABLE_KEYS)}")
     needs_labels = to_learn and label is None
-    batches, images = [], []
+    batches: list[Batch] = []
+    images: list[Path] = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
