@@ -67,6 +67,7 @@ nav:
       - Run a sweep: sweeps.md
       - Resume a run: checkpoints.md
       - Run on Ray, clusters and GPUs: clusters.md
+      - Run over real sockets: sockets.md
       - Run nodes on real devices: nodes.md
       - Choose what a node runs: node-methods.md
       - Keep a fleet of nodes secure: node-security.md
