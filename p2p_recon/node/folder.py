@@ -24,10 +24,12 @@ DATABASE = "node.sqlite"
 def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], here: str, there: str) -> str:
     """Describe the settings that differ, which may be none."""
     ours, theirs = msgpack.unpackb(msgpack.packb([ours, theirs]))  # Tuples are stored as lists.
+    keys = [key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)]
+    # Another protocol has other options, which would bury the cause.
+    shared = [key for key in keys if key in ours and key in theirs]
     return "; ".join(
         f"{key!s:.80} is {ours.get(key)!r:.80} {here} and {theirs.get(key)!r:.80} {there}"
-        for key in sorted(ours.keys() | theirs.keys(), key=str)
-        if ours.get(key) != theirs.get(key)
+        for key in sorted(shared or keys, key=str)
     )
 
 
