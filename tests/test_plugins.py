@@ -221,7 +221,7 @@ def test_a_learner_with_an_undeclared_attribute_gets_no_checkpoint(blobs, tmp_pa
 
 @pytest.mark.ray
 def test_they_run_on_actors_by_name_and_as_a_notebooks_classes(blobs, study):
-    sources = "\n".join(path.read_text() for path in sorted(study.glob("*.py")))
+    sources = "\n".join(path.read_text() for path in sorted(study.glob("own_*.py")))
     program = f"""{sources}
 import json, os, p2p_recon, ray
 from p2p_recon.engine.ray.session import ray_session

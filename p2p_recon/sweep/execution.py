@@ -112,12 +112,9 @@ def _in_process(jobs: list[Job]) -> Arrivals:
 
 
 def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progress) -> Arrivals:
-    from ray import cloudpickle
-
     from p2p_recon.engine.ray.resources import cluster_cpus, grow_to
     from p2p_recon.engine.ray.session import ray_session
-    from p2p_recon.engine.ray.tasks import Call, run_tasks
-    from p2p_recon.engine.shipping import sending_code
+    from p2p_recon.engine.ray.tasks import Call, run_tasks, sending_to_tasks
 
     session = stack.enter_context(ray_session())
     grow_to([{"CPU": 1}], runtime.cluster_wait_us, progress)
@@ -125,7 +122,7 @@ def _on_ray(stack: ExitStack, jobs: list[Job], runtime: Runtime, progress: Progr
     cells = [job.cell.resolved for job in jobs]
     plugins = (each for cell in cells for each in cell.plugins)
     redraws = (job.cell_inputs.dataset.redraw for job in jobs)
-    modules = stack.enter_context(sending_code(cloudpickle, plugins, redraws))
+    modules = stack.enter_context(sending_to_tasks(plugins, redraws))
     calls = [
         Call(job.cell_inputs, _for_worker(job.cell.resolved, share), share)
         for job, share in zip(jobs, _gpu_shares(cells, progress), strict=True)

@@ -4,6 +4,7 @@ import math
 import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import ray
@@ -14,9 +15,11 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.progress import Progress
 from p2p_recon.core.user_code import SentModules
 from p2p_recon.engine.ray.resources import cluster_cpus, free_gpus, free_share, only_reserved_gpus
-from p2p_recon.engine.shipping import unsendable
+from p2p_recon.engine.shipping import sending_code, unsendable
 
 T = TypeVar("T")
+sending_to_tasks = partial(sending_code, ray.cloudpickle)
+"""Ray has a cloudpickle of its own, which must be the one that is told what to send."""
 
 _QUEUED_A_CPU = 2
 """This many tasks per CPU keep every CPU busy, and give a cluster a reason to grow."""
