@@ -3,6 +3,8 @@
 A call goes over a pair of sockets with no name, so nobody else can connect to it or read the key.
 """
 
+import io
+import marshal
 import os
 import pickle
 import signal
@@ -13,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
+from types import CodeType
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -31,6 +34,14 @@ from p2p_recon.network.sockets.keys import new_key
 T = TypeVar("T")
 
 _LINKING_S, _LINKING_POLL_S, _START_IN_S = 60, 0.02, 0.1
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        """Keep the file names of a user's code for its tracebacks. cloudpickle drops them."""
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 class SocketFleet(Fleet):
@@ -92,11 +103,11 @@ class SocketFleet(Fleet):
     def call(self, method: Callable[..., T], calls: Mapping[int, tuple[Any, ...]]) -> dict[int, T]:
         for host, arguments in calls.items():
             try:
-                call = cloudpickle.dumps((method.__name__, arguments))
+                _Pickler(call := io.BytesIO()).dump((method.__name__, arguments))
             except (TypeError, pickle.PicklingError) as error:
                 raise unsendable(error) from None
             with suppress(OSError):  # A death is found when the answer is read.
-                self._controls[host].send_bytes(call)
+                self._controls[host].send_bytes(call.getbuffer())
         waiting: dict[Any, int] = {self._controls[host]: host for host in calls}
         answers = {}
         while waiting:
