@@ -86,6 +86,8 @@ def _send(options: Namespace, batch: Any, **arguments: Any) -> Any:
     is_flat = batch.file and batch.inputs.ndim == 2  # It would be taken for one grey image.
     if is_flat and ask(options.folder, "status")["settings"].get("backbone.name"):
         raise InputError(f"{batch.file}: holds vectors, and {options.folder} takes images")
+    if batch.columns:
+        arguments["columns"] = batch.columns
     try:
         return ask(options.folder, options.action, batch.inputs, **arguments)
     except InputError as error:
@@ -142,6 +144,7 @@ def _status(options: Namespace) -> None:
     _print_rows(
         ("Node", f"{status['identity']} on {status['address']}"),
         ("Width", status["width"] or "not yet known"),
+        ("Columns", f"{', '.join(status['columns']):.200}"),
         ("Links", ", ".join(map(str, status["links"])) or "none"),
         *(("Refused", f"{where}: {reason}") for where, reason in status["refusals"].items()),
         ("Messages", _listed(status["messages"])),

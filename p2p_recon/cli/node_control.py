@@ -81,12 +81,15 @@ def control_server(node: "Node", folder: Path) -> Iterator[socketserver.BaseServ
 def _answer(node: "Node", line: bytes, array: bytes) -> tuple[str, Any]:
     import numpy as np
 
+    from p2p_recon.data.new_inputs import NamedRows
+
     methods: Any = node.learn, node.predict, node.retract, node.retract_all, node.status
     try:
         action, arguments = json.loads(line)
         method = {each.__name__: each for each in methods}[action]
         if array:
-            arguments["inputs"] = np.load(io.BytesIO(array), allow_pickle=False)
+            rows = np.load(io.BytesIO(array), allow_pickle=False)
+            arguments["inputs"] = NamedRows(rows, tuple(arguments.pop("columns", ())))
     except (ValueError, TypeError, KeyError, EOFError):
         return "refused", "the request is cut short, or is no request"
     try:

@@ -32,6 +32,8 @@ class Batch(NamedTuple):
     labels: list[Any] | None
     file: Path | None = None
     """The rows came from this file."""
+    columns: Sequence[str] = ()
+    """These are the features' names, if the file has any."""
 
 
 def read_batches(
@@ -51,14 +53,14 @@ def read_batches(
             images += _images_at(path, needs_labels)
             continue
         settings = RawScenario().changed([("data.source", "rows.csv"), *changes], "").checked().data
-        rows, columns = _rows_in(path, settings, needs_labels)
+        rows, features, columns = _rows_in(path, settings, needs_labels)
         labels = _labels(path, columns["label"]) if needs_labels else np.full(len(rows), label)
         if to_learn and "split" in columns:
             splits = [SPLIT_OF.get(str(cell).lower()) for cell in columns["split"]]
             is_kept = np.array([split not in ("val", "test") for split in splits])
             rows, labels = rows[is_kept], labels[is_kept]
             Progress().note(f"Note: {path}: its test and val rows are left out")
-        batches.append(Batch(rows, labels.tolist() if to_learn else None, path))
+        batches.append(Batch(rows, labels.tolist() if to_learn else None, path, features))
     if images:
         names = [path.absolute().parent.name if needs_labels else label for path in images]
         batches.append(Batch(images, names if to_learn else None))
@@ -84,8 +86,10 @@ def _images_at(path: Path, needs_labels: bool) -> Iterator[Path]:
     yield from ((path.resolve() if path.name == ".." else path) / name for name in names)
 
 
-def _rows_in(path: Path, settings: Data, needs_labels: bool) -> tuple[Any, dict[str, Any]]:
-    """Return the rows, and the other columns by their roles."""
+def _rows_in(
+    path: Path, settings: Data, needs_labels: bool
+) -> tuple[Any, list[str], dict[str, Any]]:
+    """Return the rows, their features' names, and the other columns by their roles."""
     if holds_array(path):
         rows = as_array(path, "embeddings")[0]
         arrays: Any = ArraysInFile(path) if path.suffix.lower() == ".npz" else {}
@@ -95,9 +99,11 @@ def _rows_in(path: Path, settings: Data, needs_labels: bool) -> tuple[Any, dict[
         if needs_labels and "label" not in roles:
             raise InputError(f"{path}: has no array called 'labels'; save one, or give --label")
         named = roles.items()
-        return rows, {
-            role: as_column(arrays[key], len(rows), str(path), key) for role, key in named
-        }
+        return (
+            rows,
+            [],
+            {role: as_column(arrays[key], len(rows), str(path), key) for role, key in named},
+        )
     known = [*settings.label_columns, *settings.ignore_columns]
     table = open_rows(path, format_of(path) or "csv", settings.header, known)
     if not isinstance(table, Table):
@@ -113,4 +119,7 @@ def _rows_in(path: Path, settings: Data, needs_labels: bool) -> tuple[Any, dict[
     examples = without(examples, settings, numbers_rows, ROW_NUMBERS)
     for note in examples.notes:
         Progress().note(f"Note: {note}")
-    return examples.inputs, {role: table.labels(name) for role, name in roles.items()}
+    # A column of whole vectors gives its name to every feature.
+    is_named = table.has_header and len(set(names)) == len(names)
+    features = list(examples.features or ()) if is_named else []
+    return examples.inputs, features, {role: table.labels(name) for role, name in roles.items()}

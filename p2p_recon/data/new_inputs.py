@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,12 @@ from p2p_recon.data.inputs import MAX_MAGNITUDE
 from p2p_recon.data.libsvm_files import read_libsvm
 from p2p_recon.data.row_files import open_rows
 from p2p_recon.scenario.formats import INPUT_NAMES, arrays_by_split, format_of
+
+
+class NamedRows(NamedTuple):
+    rows: Any
+    columns: tuple[str, ...] = ()
+    """A table with a header has a name for each feature."""
 
 
 def is_path(given: object) -> bool:
@@ -70,6 +76,20 @@ def as_vectors(given: Any, width: int | None, encoding: Encoding) -> Floats:
     if rows.ndim > 2 and math.prod(rows.shape[1:]) == width:  # The run's own were flattened too.
         rows = rows.reshape(len(rows), width)
     return _checked(rows, TensorType((width,), "float32"), place)
+
+
+@_without_key()
+def with_names(given: Any) -> NamedRows:
+    """Read a data frame or a table's file. Any other input comes back as it is, with no names."""
+    table: object = None
+    if hasattr(given, "columns"):
+        table = Table(given, "the data frame")
+    elif is_path(given) and (kind := format_of(Path(given))) in ("csv", "parquet", "arff"):
+        table = open_rows(Path(given).expanduser(), kind, "auto", [])
+    if not isinstance(table, Table):
+        return NamedRows(given)
+    rows, names = _of_table(table, Encoding(None, {})), tuple(_features_of(table))
+    return NamedRows(rows, names if table.has_header and len(names) == rows.shape[1] else ())
 
 
 def as_tensors(given: Any, wanted: TensorType, encoding: Encoding) -> NDArray[Any]:
@@ -129,6 +149,10 @@ def _as_table(given: Any, encoding: Encoding) -> Table | None:
     return Table(pyarrow.table(list(map(as_texts, cells.T)), names), "the rows")
 
 
+def _features_of(table: Table) -> Iterator[str]:
+    return itertools.filterfalse(NAMES_ROWS.fullmatch, table.named_columns())
+
+
 def _of_table(table: Table, encoding: Encoding) -> Floats:
     if encoding.header:
         unlabelled = [name for name in encoding.header if name != "label"]
@@ -139,7 +163,7 @@ def _of_table(table: Table, encoding: Encoding) -> Floats:
             cause = f"has {len(table.header)} columns, and the run's had {len(encoding.header)}"
             raise InputError(f"{table.title}: {cause}, with its labels")
         table.header = layouts[len(table.header)]
-    wanted = encoding.columns or itertools.filterfalse(NAMES_ROWS.fullmatch, table.named_columns())
+    wanted = encoding.columns or _features_of(table)
     found = {column_named(name, table.header, table.title): name for name in wanted}
     categorical = [name for name in found if found[name] in encoding.categories]
     try:

@@ -11,8 +11,10 @@ from typing import Any, Self, TypeAlias, TypeVar
 from p2p_recon.core.classifier import Prediction
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.on_device import Examples
+from p2p_recon.data.new_inputs import NamedRows, with_names
 from p2p_recon.network.sockets import keys
 from p2p_recon.node.choosing import method_for
+from p2p_recon.node.columns import Columns, in_order
 from p2p_recon.node.device import Learn, Retract
 from p2p_recon.node.folder import Folder
 from p2p_recon.node.labels import as_labels
@@ -77,16 +79,18 @@ class Node:
 
         Once this returns, they are on the disk. If it raises, nothing has changed.
         """
-        ids, vectors = self._read(inputs)
+        rows, columns = self._in_order(inputs)
+        ids, vectors = self._read(rows)
         texts = as_labels(labels, len(ids))
-        given = Learn(texts, ids.astype("<u8").tobytes(), vectors.astype("<f4").tobytes())
-        self._call(lambda: self._runtime.command(given))
+        given = Learn(texts, ids.astype("<u8").tobytes(), vectors.astype("<f4").tobytes(), columns)
+        self._call(lambda: self._runtime.command(given), columns)
 
     def retract(self, inputs: Any) -> None:
         """Take these examples back from the whole fleet, whoever saw them, under any label."""
         self._method.check_can_retract()
-        ids = self._read(inputs).ids.astype("<u8").tobytes()
-        self._call(lambda: self._runtime.command(Retract(ids)))
+        rows, columns = self._in_order(inputs)
+        ids = self._read(rows).ids.astype("<u8").tobytes()
+        self._call(lambda: self._runtime.command(Retract(ids)), columns)
 
     def retract_all(self) -> None:
         """Take back all that this node has been shown. What other nodes were shown stays."""
@@ -96,8 +100,11 @@ class Node:
     def predict(self, inputs: Any, *, unknown: float | str | None = None) -> list[Prediction]:
         """Classify inputs with what the node knows now, and answer as `Result.predict` does."""
         runtime = self._runtime
-        vectors = self._method.read(inputs, runtime.device.width).vectors
-        return self._call(lambda: runtime.device.predict(runtime.now_us(), vectors, unknown))
+        rows, columns = self._in_order(inputs)
+        vectors = self._method.read(rows, runtime.device.width).vectors
+        return self._call(
+            lambda: runtime.device.predict(runtime.now_us(), vectors, unknown), columns
+        )
 
     def counts(self) -> dict[str, int]:
         """Return the number of distinct examples of each label that the node knows of."""
@@ -130,6 +137,12 @@ class Node:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _in_order(self, inputs: Any) -> NamedRows:
+        if not isinstance(inputs, NamedRows):
+            takes_images = self._method.settings.get("backbone.name")
+            inputs = NamedRows(inputs) if takes_images else with_names(inputs)
+        return in_order(inputs, self._runtime.device.columns)
+
     def _read(self, inputs: Any) -> Examples:
         found = self._method.read(inputs, self._runtime.device.width)
         if len(found.ids) > MAX_EXAMPLES or found.vectors.nbytes > MAX_BYTES:
@@ -137,8 +150,10 @@ class Node:
             raise InputError(f"one call takes at most {most}; give them in parts")
         return found
 
-    def _call(self, function: Callable[[], T]) -> T:
+    def _call(self, function: Callable[[], T], columns: Columns = ()) -> T:
         async def call() -> T:
+            if self._runtime.device.clashes(columns):
+                raise InputError("the fleet's columns were set while the table was read; try again")
             return function()
 
         with self._lock:

@@ -5,6 +5,7 @@ Invariants:
 - Its time rises with every input, and is later than the sending of every frame that it has read.
   So whatever it does is stamped later than all that it has heard of, whatever the clocks say.
 - The peer has a link only while both ends have, or will take, one width. It sees sound messages.
+- The columns' names travel before any news of a table. The peer has no link where they clash.
 - A label's text travels before the first message that could hold its class.
 """
 
@@ -28,6 +29,7 @@ from p2p_recon.core.on_device import Examples, OnDevice
 from p2p_recon.core.peer import LinkView, Peer, Step
 from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.state import Stateful, saved_state
+from p2p_recon.node.columns import Columns, are_columns
 from p2p_recon.node.labels import MAX_LABELS, is_label
 
 VERSION = 1
@@ -45,6 +47,10 @@ _HEADER = struct.Struct("<q?")
 class Greeting(NamedTuple):
     width: Annotated[int, within(1, MAX_WIDTH)] | None
     is_answer: bool
+    columns: Columns
+
+    def is_consistent(self, _: object) -> bool:
+        return len(self.columns) in (0, self.width) and are_columns(self.columns)
 
 
 class Labels(NamedTuple):
@@ -82,6 +88,7 @@ class Learn(NamedTuple):
     labels: list[str]
     ids: bytes
     vectors: bytes
+    columns: Columns = ()
 
 
 class Retract(NamedTuple):
@@ -113,6 +120,8 @@ class Memory(NamedTuple):
 class Outputs:
     frames: list[tuple[int, bytes]] = field(default_factory=list)
     timers: list[tuple[int, int]] = field(default_factory=list)
+    columns: dict[int, Columns] = field(default_factory=dict)
+    """A neighbour has just told these names."""
     is_unsound: bool = False
     error: Exception | None = None
 
@@ -121,6 +130,7 @@ class Device:
     def __init__(self, method: OnDevice, identity: int, memory: Memory) -> None:
         self._method, self._identity, self.now_us = method, identity, 0
         self.width: int | None = None
+        self.columns: Columns = ()
         self._parts: tuple[BaseLearner, Peer] | None = None
         self._labels: dict[int, str] = {}
         self.timers: list[tuple[int, int]] = []
@@ -156,7 +166,7 @@ class Device:
         match given:
             case LinkUp(neighbour):
                 self.widths[neighbour] = None
-                self._tell([neighbour], Greeting(self.width, is_answer=False))
+                self._greet([neighbour], is_answer=False)
             case LinkDown(neighbour):
                 del self.widths[neighbour]
                 self._leave(step, neighbour)
@@ -185,9 +195,19 @@ class Device:
         """A neighbour with no width will take this one, so the peer's first news reaches it."""
         self._start(width)
         for neighbour, theirs in self.widths.items():
-            self._tell([neighbour], Greeting(width, is_answer=neighbour == giver))
+            self._greet([neighbour], is_answer=neighbour == giver)
             if theirs is None:
                 self._join(step, neighbour)
+
+    def _take_columns(self, columns: Columns) -> None:
+        """Names may come after the width. An answer tells them, and ends no link."""
+        if columns and not self.columns:
+            self.columns = columns
+            if self.width:
+                self._greet(self.widths, is_answer=True)
+
+    def clashes(self, columns: Columns) -> bool:
+        return bool(columns and self.columns) and columns != self.columns
 
     def _current(self, now_us: int = 0) -> tuple[BaseLearner, Peer]:
         assert self._parts
@@ -208,6 +228,7 @@ class Device:
         class_of = {label: self._method.class_of(label) for label in dict.fromkeys(given.labels)}
         if len(self._labels.keys() | class_of.values()) > MAX_LABELS:
             raise InputError(f"a fleet can have at most {MAX_LABELS:,} labels")
+        self._take_columns(tuple(given.columns))
         if self.width is None:
             self._take_width(step, vectors.shape[1])
         self._add_labels(class_of)
@@ -239,12 +260,18 @@ class Device:
         """A greeting that is no answer begins the contact afresh, as its sender may have to."""
         is_awaited = self.widths[neighbour] is None and greeting.width in (None, self.width)
         self.widths[neighbour] = greeting.width
+        self._outputs.columns[neighbour] = greeting.columns
+        if self.clashes(greeting.columns):
+            self._leave(step, neighbour)
+            return
+        if self.width in (None, greeting.width):
+            self._take_columns(greeting.columns)
         if not is_awaited and (not greeting.is_answer or greeting.width != self.width):
             self._leave(step, neighbour)
         if self.width is None and greeting.width:
             self._take_width(step, greeting.width, neighbour)
         elif not greeting.is_answer:
-            self._tell([neighbour], Greeting(self.width, is_answer=True))
+            self._greet([neighbour], is_answer=True)
         if self.width and self.width == greeting.width and neighbour not in self.links:
             self._join(step, neighbour)
 
@@ -266,6 +293,9 @@ class Device:
                     self._labels[number] = text
                     new.append(text)
         self._tell_labels([each for each in self.links if each != sender], new)
+
+    def _greet(self, neighbours: Iterable[int], *, is_answer: bool) -> None:
+        self._tell(neighbours, Greeting(self.width, is_answer, self.columns))
 
     def _tell_labels(self, neighbours: list[int], texts: Iterable[str]) -> None:
         for batch in in_batches(texts, len, _LABEL_CHARACTERS_A_MESSAGE):
@@ -294,7 +324,7 @@ class Device:
         if None in parts:
             return None
         state: dict[str, Any] = {"now_us": self.now_us, "width": self.width}
-        state |= {"parts": parts, "timers": self.timers}
+        state |= {"parts": parts, "timers": self.timers, "columns": self.columns}
         state |= {"labels": self._labels, "widths": self.widths, "links": list(self.links)}
         state["shared"] = [it.state() if hasattr(it, "state") else None for it in self._shared()]
         return bytes(msgpack.packb(state))
@@ -314,5 +344,5 @@ class Device:
         for part, saved in zip(self._stateful(), state["parts"], strict=True):
             part.restore(saved)
         self.now_us, self._labels, self.widths = state["now_us"], state["labels"], state["widths"]
-        self.timers = list(map(tuple, state["timers"]))
+        self.timers, self.columns = list(map(tuple, state["timers"])), tuple(state["columns"])
         self.links = {each: LinkView(_ROUND_TRIP_US, _BANDWIDTH_BIT_S) for each in state["links"]}

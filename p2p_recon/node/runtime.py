@@ -11,15 +11,18 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgpack
+import xxhash
 
 from p2p_recon.core.errors import InputError, RunError
 from p2p_recon.core.files import WriteError
 from p2p_recon.core.on_device import OnDevice
 from p2p_recon.core.units import SECOND_US
 from p2p_recon.network.sockets.mesh import Mesh
+from p2p_recon.node.columns import Columns
 from p2p_recon.node.device import (
     VERSION,
     Device,
@@ -40,6 +43,7 @@ _RETRY_S, _REFUSAL_SHOWN_S = 1, 120
 _SNAPSHOT_BYTES_A_SECOND = 100_000
 """A larger state is written less often, which spares a flash card."""
 _LEAST_JOURNAL_BYTES = 10_000_000
+_COLUMNS = "the list of columns"
 
 _log = logging.getLogger(__package__)
 
@@ -106,6 +110,7 @@ class Runtime:
             "identity": self._folder.identity,
             "address": self.mesh.address,
             "width": self.device.width,
+            "columns": list(self.device.columns),
             "settings": dict(self._method.settings),
             "links": sorted(self.mesh.links),
             "refusals": {where: reason for where, (_, reason) in self._recent_refusals().items()},
@@ -120,8 +125,9 @@ class Runtime:
 
     def judge(self, identity: int, hello: dict[str, Any]) -> str | None:
         ours, theirs = self.mesh.hello, hello
-        if None in (ours["width"], theirs.get("width")):
-            theirs = theirs | {"width": ours["width"]}
+        for key in ("width", _COLUMNS):
+            if None in (ours[key], theirs.get(key)):
+                theirs = theirs | {key: ours[key]}
         return differences(ours, theirs, "on one node", "on the other") or None
 
     def on_link_up(self, identity: int, hello: dict[str, Any]) -> None:
@@ -159,7 +165,8 @@ class Runtime:
             self._note(kind, msgpack.packb(memory))
 
     def _set_hello(self) -> None:
-        own = {"the nodes' version": VERSION, "width": self.device.width}
+        own: dict[str, Any] = {"the nodes' version": VERSION, "width": self.device.width}
+        own[_COLUMNS] = _summary(self.device.columns)
         self.mesh.hello = {**self._method.shared_settings, **own}
 
     def _take(self, given: Input) -> Outputs:
@@ -192,7 +199,8 @@ class Runtime:
                 self._retry_at = time.monotonic() + _RETRY_S
         self._set_hello()
         for neighbour, width in self.device.widths.items():
-            if reason := self.judge(neighbour, self.mesh.hello | {"width": width}):
+            told = {"width": width, _COLUMNS: _summary(outputs.columns.get(neighbour, ()))}
+            if reason := self.judge(neighbour, self.mesh.hello | told):
                 self.mesh.refuse(neighbour, reason)
 
     def _note(self, kind: str, content: bytes, outputs: Outputs | None = None) -> None:
@@ -255,6 +263,13 @@ class Runtime:
             self._plan_snapshot()
         except Exception:
             _log.exception("The node's state can't be saved, so its journal is kept.")
+
+
+@lru_cache(2)
+def _summary(columns: Columns) -> str | None:
+    """A hello is short, so it has the first names and a hash of them all."""
+    digest = xxhash.xxh3_64_hexdigest(msgpack.packb(columns))
+    return f"{', '.join(columns):.50} (hash {digest})" if columns else None
 
 
 def _text(error: Exception) -> str:

@@ -58,21 +58,25 @@ def test_only_the_owner_has_the_key_and_the_socket(key, folder, capsys):
     assert "no node is running" in failure(capsys, 1, "status", "other")
 
 
-def test_a_node_learns_answers_and_takes_back(folder):
-    Path("a.csv").write_text("id;a;b;Label\n7;0;1,5;cat\n8;0;2,5;cat\n9;9;9;dog\n")
+def test_a_node_learns_answers_and_takes_back(folder, capsys):
+    Path("a.csv").write_text("id;x;y;Label\n7;0;1,5;cat\n8;0;2,5;cat\n9;9;9;dog\n")
     Path("b.csv").write_text("x,y,kind,split\n0,1.5,cat,train\n8,9,dog,train\n5,5,ant,test\n")
-    Path("c.csv").write_text("x,y\n3,6\n9,9\n")
+    Path("c.csv").write_text("y,x\n6,3\n9,9\n")
     np.savez("d.npz", x=[[-9, -9]], y=[3])
-    assert node("learn", folder, "a.csv") == "Learnt 3 examples of cat, dog\n"
+    printed = node("learn", folder, "a.csv", "--set", "data.label_column=Label")
+    assert printed == "Learnt 3 examples of cat, dog\n"
     node("learn", folder, "b.csv", "--set", "data.label_column=kind")
     node("learn", folder, "d.npz")
     assert status(folder)["counts"] == {"cat": 2, "dog": 2, "3": 1}
     assert node("predict", folder, "c.csv") == "c.csv:0\tcat\nc.csv:1\tdog\n"
     first, _ = json.loads(node("predict", folder, "c.csv", "--json"))
     assert (first["row"], first["nearest"], first["distance"]) == (0, "cat", pytest.approx(5))
-    node("retract", folder, "a.csv")
+    Path("turned.csv").write_text("y,x\n1.5,0\n2.5,0\n9,9\n")
+    node("retract", folder, "turned.csv")
     assert status(folder)["counts"] == {"dog": 1, "3": 1}
     assert "dog: 1 example" in node("status", folder)
+    Path("other.csv").write_text("x,z,label\n1,2,cat\n")
+    assert "lacks ['y'] and also has ['z']" in failure(capsys, 2, "learn", folder, "other.csv")
 
 
 def test_bad_input_is_named_and_changes_nothing(folder, capsys):

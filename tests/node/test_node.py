@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import msgpack
 import numpy as np
+import pandas as pd
 import pytest
 
 from p2p_recon import InputError, Node, Peer, Prototypes, RunError, Saved, Scenario
@@ -105,6 +106,57 @@ def test_other_settings_and_later_widths_are_told_and_kept_apart(start):
     apart = b if "wide" in blank.counts() else a
     until(lambda: is_told("width", blank, apart))
     assert (a.counts(), b.counts(), other.counts()) == ({"wide": 1}, {"narrow": 1}, {})
+
+
+def test_columns_are_matched_by_name_on_every_node_and_after_a_restart(start, tmp_path):
+    table = pd.DataFrame(ROWS, columns=[*"abcdefgh"])
+    turned = table[[*"cabhgfed"]]
+    turned[2:6].to_csv(tmp_path / "turned.csv")
+    a = start("a", record=tmp_path / "a.record")
+    b = start("b", a)
+    a.learn(pd.DataFrame(ROWS[:1]).iloc[:, ::-1], "mug")
+    until(b.counts)
+    a.learn(table[:4], "mug")
+    until(lambda: b.counts() == {"mug": 4})
+    b.learn(tmp_path / "turned.csv", "mug")
+    until(lambda: a.counts() == {"mug": 6})
+    assert_mean(a, "mug", ROWS[:6])
+    b.close()
+    a.close()
+    assert Node.replay(tmp_path / "a.record", QUICK).difference is None
+    b = start("b")
+    for other in (table.rename(columns={"a": "z"}), table.assign(z=1), table[[*"abc"]]):
+        for call in (b.predict, b.retract, lambda rows: b.learn(rows, "pen")):
+            with pytest.raises(InputError, match=r"the fleet's columns, but .*'[zd]'"):
+                call(other)
+    assert (b.counts(), b.status()["columns"]) == ({"mug": 6}, [*"abcdefgh"])
+    distances = np.linalg.norm(ROWS - ROWS[:6].mean(axis=0), axis=1)
+    assert [each.distance for each in b.predict(turned)] == pytest.approx(distances, rel=1e-3)
+    b.retract(turned[1:6])
+    assert_mean(b, "mug", ROWS[:1])
+
+
+@pytest.mark.parametrize("has_width", [False, True])
+def test_nodes_that_began_with_other_columns_are_told_and_kept_apart(start, has_width):
+    def are_told(*nodes):
+        return all("columns" in str(node.status()["refusals"]) for node in nodes)
+
+    a, b, late = start("a"), start("b"), start("late")
+    between = start("between", a, b)
+    if has_width:
+        between.learn(ROWS[:1, :2], "old")
+        until(lambda: a.counts() and b.counts())
+    until(lambda: len(between.status()["links"]) == 2)
+    with stalled(between):
+        a.learn(pd.DataFrame({"x": [1], "y": [2]}), "a")
+        b.learn(pd.DataFrame({"y": [2], "x": [1]}), "b")
+    until(lambda: between.counts().keys() & {"a", "b"})
+    until(lambda: are_told(between, b if "a" in between.counts() else a))
+    late.learn(pd.DataFrame({"x": [1], "z": [2]}), "late")
+    late.close()
+    late = start("late", a)
+    until(lambda: are_told(late))
+    assert all(len(node.counts().keys() - {"old"}) == 1 for node in (a, b, between, late))
 
 
 @contextmanager
