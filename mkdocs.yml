@@ -40,37 +40,51 @@ plugins:
 
 nav:
   - Home: index.md
-  - Tutorial:
+  - Tutorials:
       - From photographs to a classifier: tutorial.md
       - Two nodes teach each other: node-tutorial.md
-  - How-to guides:
+  - Your data:
       - Use your own images: own-data.md
       - Use your own arrays and tables: own-arrays.md
       - Data files: data-files.md
-      - Predict and export: predict.md
+  - Prototypes:
+      - Protocols: protocols.md
+      - The thrifty protocol: thrifty.md
+      - Learners and heads: learners.md
+      - LDA and ridge by gossip: second-order.md
+      - Take back, forget and follow a drift: retractions.md
+      - Limit what clients reveal: privacy.md
+  - Training networks:
       - Gossip SGD: gossip-sgd.md
       - Models and optimisers in gossip SGD: sgd-models.md
       - Regression and multi-label tasks: tasks.md
       - Text, Hugging Face models and LoRA: text.md
       - Coming from Flower: from-flower.md
+  - Clients that differ:
       - Personalisation: personalisation.md
       - FedProto: fedproto.md
-      - Take back, forget and follow a drift: retractions.md
-      - Use it from Python: python.md
+      - Domains: domains.md
+  - The network:
       - Choose a topology: topologies.md
       - Simulate bad links and faults: network.md
       - Simulate faulty clients: bad-peers.md
       - Limit and compress traffic: budgets.md
-      - Limit what clients reveal: privacy.md
-      - Watch a run, and find out why: watching.md
+  - Running:
+      - Use it from Python: python.md
       - Log a run while it goes on: logging.md
       - Run a sweep: sweeps.md
       - Resume a run: checkpoints.md
       - Run on Ray, clusters and GPUs: clusters.md
       - Run over real sockets: sockets.md
+  - After a run:
+      - Results: results.md
+      - Watch a run, and find out why: watching.md
+      - Predict and export: predict.md
+  - Real devices:
       - Run nodes on real devices: nodes.md
       - Choose what a node runs: node-methods.md
       - Keep a fleet of nodes secure: node-security.md
+  - Your code:
       - Your own protocol: own-protocol.md
       - Your own method of gossip SGD: own-sgd-protocol.md
       - Your own learner, head, codec, workload or metric: plugins.md
@@ -78,18 +92,12 @@ nav:
       - Glossary: glossary.md
       - Scenarios: scenarios.md
       - Data and backbones: data.md
-      - Learners and heads: learners.md
-      - Domains: domains.md
       - Topology files: topology-files.md
-      - Results: results.md
       - Wire format: wire-format.md
       - API reference: api.md
-  - Explanation:
-      - Protocols: protocols.md
-      - The thrifty protocol: thrifty.md
-      - LDA and ridge by gossip: second-order.md
+      - Architecture: architecture.md
+  - Measurements:
       - Performance: performance.md
       - "Federated Reconnaissance: results": paper.md
       - "pFedDIL: results": pfeddil.md
       - "Gossip SGD: results": gossip-sgd-results.md
-      - Architecture: architecture.md

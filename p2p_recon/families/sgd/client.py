@@ -49,7 +49,7 @@ _JUDGED_EXAMPLES, _MOST_LOSS_GROWTH, _LEAST_FIRST_LOSS = 64, 4, 2.0
 class SgdSettings:
     model: Annotated[Any, code("linear", "mlp", None)] = listed(
         None,
-        "The [model](gossip-sgd.md#the-model) of gossip SGD: `linear`, `mlp`, "
+        "The [model](sgd-models.md#the-model) of gossip SGD: `linear`, `mlp`, "
         "`module:callable`, or from Python an `nn.Module`. `null` is `linear`.",
     )
     loss: Annotated[Any, code(*_LOSS_NAMES)] = listed(
