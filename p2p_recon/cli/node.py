@@ -132,7 +132,7 @@ def _retract(options: Namespace) -> None:
         return
     for batch in _batches(options):
         _send(options, batch)
-        print(f"Took back {counted(len(batch.inputs), 'example')}")
+        print(f"Took back {counted(len(batch.inputs), 'example')}, if known to the fleet")
 
 
 def _status(options: Namespace) -> None:

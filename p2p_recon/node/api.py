@@ -42,12 +42,12 @@ class Node:
         *,
         key: str,
         listen: str | None = None,
-        peers: Iterable[str] = (),
+        peers: Iterable[str] | None = (),
         scenario: Any = None,
         record: PathLike | None = None,
     ) -> None:
         key, self._method = keys.check_key(key), method_for(scenario)
-        peers, settings = [peers] if isinstance(peers, str) else peers, self._method.settings
+        peers, settings = [peers] if isinstance(peers, str) else peers or (), self._method.settings
         self._lock, self._is_open = threading.Lock(), True
         with ExitStack() as undo:
             stored = undo.enter_context(closing(Folder(_path(folder), settings)))

@@ -22,6 +22,8 @@ def is_label(text: str) -> bool:
 
 def as_labels(given: Any, examples: int) -> list[str]:
     """Return a text for each example, given a label for each or one for all."""
+    if hasattr(given, "columns"):  # To iterate over a frame gives the names of its columns.
+        raise InputError('the labels are a table; give one of its columns, as in table["label"]')
     if hasattr(given, "tolist"):
         given = given.tolist()
     if isinstance(given, str | bytes | Mapping | Set) or not isinstance(given, Iterable):

@@ -19,6 +19,7 @@ from p2p_recon.node.folder import Database
 
 START, RESTORE, INPUT = "start", "restore", "input"
 """A start holds the device's memory. So does a restore, which undoes a command that failed."""
+_SQLITE = b"SQLite format 3\0"
 
 
 class Replay(NamedTuple):
@@ -116,6 +117,11 @@ def _contacts_in(path: Path) -> Iterator[tuple[int, int, int, int]]:
 
 
 def write_contacts(records: Iterable[Path], path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_SQLITE)) == _SQLITE:
+                cause = "is a record or another database, which the contacts would overwrite"
+                raise InputError(f"{path}: {cause}; name a CSV file")
     contacts = sorted(contact for record in records for contact in _contacts_in(record))
     if not contacts:
         raise InputError("the records hold no contact")
