@@ -17,20 +17,45 @@ from p2p_recon.data.columns import (
     as_column,
     checked,
     label_names,
+    numbers_rows,
     roles_among,
 )
 from p2p_recon.data.encoding import Categories, coded
 from p2p_recon.data.examples import Examples
-from p2p_recon.data.feature_tables import Table, as_names, column_named
+from p2p_recon.data.feature_tables import Table, as_names, as_texts, column_named
 from p2p_recon.data.inputs import as_array, inputs_as
-from p2p_recon.data.targets import cells_of
+from p2p_recon.data.targets import cells_of, lacks_a_target
 from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.formats import INPUT_NAMES
-from p2p_recon.scenario.in_memory import (
-    is_frame,
-)
+from p2p_recon.scenario.in_memory import is_frame
 
 ROW_NUMBERS = "numbers or names of the rows; data.id_column makes rows of one id one example, and"
+
+
+def without_row_numbers(examples: Examples, settings: Data) -> Examples:
+    def is_one(name: str, column: NDArray[Any]) -> bool:
+        return name not in examples.categories and numbers_rows(name, column)
+
+    return without(examples, settings, is_one, ROW_NUMBERS)
+
+
+def without_labels(examples: Examples, settings: Data) -> Examples:
+    """A frame that is given beside its own labels often has them still."""
+    labels = examples.columns["label"]
+    copies = np.atleast_2d((labels.astype(np.float32) if labels.dtype.kind == "f" else labels).T)
+
+    def is_a_copy(name: str, column: NDArray[Any]) -> bool:
+        # Unrelated frames share the numbers that pandas gives to columns with no name.
+        if name in (examples.target_names or ()) and not name.isdecimal():
+            return True
+        if name in examples.categories:
+            texts = np.array([*examples.categories[name], ""])
+            texts = texts[np.nan_to_num(column, nan=-1).astype(int)]
+            return any(np.array_equal(texts, as_texts(each)) for each in copies)
+        is_numeric = copies.dtype.kind != "U"
+        return is_numeric and any(np.array_equal(column, each, equal_nan=True) for each in copies)
+
+    return without(examples, settings, is_a_copy, "a copy of the labels;")
 
 
 def without(
@@ -40,16 +65,16 @@ def without(
     if settings.features == "all" or len(names := examples.features or []) < 2:
         return examples
     columns = zip(names, examples.inputs.T, strict=True)
-    is_out = np.array(
-        [name not in examples.categories and is_one(name, each) for name, each in columns]
-    )
+    is_out = np.array([is_one(name, each) for name, each in columns])
     if is_out.all() or not is_out.any():
         return examples
     note = _left_out(examples.title, list(itertools.compress(names, is_out)), why)
+    kept = list(itertools.compress(names, ~is_out))
     return replace(
         examples,
         inputs=np.ascontiguousarray(examples.inputs[:, ~is_out]),
-        features=list(itertools.compress(names, ~is_out)),
+        features=kept,
+        categories={name: texts for name, texts in examples.categories.items() if name in kept},
         notes=(*examples.notes, note),
     )
 
@@ -114,6 +139,13 @@ def _features(
     return features, inputs, categories
 
 
+def _unlabelled(table: Table, labels: list[str], settings: Data) -> NDArray[np.bool_]:
+    if task := settings.learning_task:
+        given = {name: table.column(name) for name in labels}
+        return lacks_a_target(cells_of(given, len(table), table.title).values, task)
+    return table.gaps(labels[0])
+
+
 def of_table(table: Table, settings: Data, title: str) -> Examples:
     names, roles, notes = choose_columns(table, settings, title, has_label=True)
     features, inputs, categories = _features(table, names, settings)
@@ -121,7 +153,7 @@ def of_table(table: Table, settings: Data, title: str) -> Examples:
     columns = {role: table.column(name) for role, name in roles.items() if name not in labels}
     if "client" in columns:
         columns["client"] = as_names(columns["client"])
-    if settings.missing != "refuse" and (is_gap := np.any(list(map(table.gaps, labels)), 0)).any():
+    if settings.missing != "refuse" and (is_gap := _unlabelled(table, labels, settings)).any():
         # A row with no label borrows one, and loses its features. It is then left out, and the
         # other rows keep their numbers.
         inputs = np.where(is_gap[:, None], np.float32("nan"), inputs)

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2p_recon.core.units import counted
 from p2p_recon.data.archives import source_error
-from p2p_recon.data.columns import (
-    numbers_rows,
-)
 from p2p_recon.data.examples import Examples, joined
 from p2p_recon.data.feature_tables import Table
-from p2p_recon.data.features import ROW_NUMBERS, name_of_inputs, of_arrays, of_table, without
+from p2p_recon.data.features import (
+    name_of_inputs,
+    of_arrays,
+    of_table,
+    without_labels,
+    without_row_numbers,
+)
 from p2p_recon.data.items import RandomRows, read_items
 from p2p_recon.data.row_files import open_rows
 from p2p_recon.data.targets import by_label_column
@@ -43,13 +45,13 @@ def read_examples(settings: Data) -> Examples:
             examples = _of_object(source.given, settings, f"the {source[len(PYTHON) :]}")
             examples = _with_notes(replace(examples, title="data from Python"), settings)
             # A train and a test set are joined first, since their rows' numbers often run on.
-            source.converted[key] = without(examples, settings, numbers_rows, ROW_NUMBERS)
+            source.converted[key] = without_row_numbers(examples, settings)
         return cast(Examples, source.converted[key])
     if source.startswith(PYTHON):
         cause = f"was a {source[len(PYTHON) :]} in Python, which this folder has no copy of"
         raise source_error(f"{cause}; give the same data again, as data.source")
     examples = _with_notes(_of_file(Path(source), settings), settings)
-    return without(examples, settings, numbers_rows, ROW_NUMBERS)
+    return without_row_numbers(examples, settings)
 
 
 def clients_in(settings: Data) -> set[str]:
@@ -100,16 +102,7 @@ def _of_object(given: Any, settings: Data, title: str, within: str = "") -> Exam
         return of_arrays({str(name): each for name, each in given.items()}, settings, title, title)
     if is_inputs_and_labels(given):
         arrays = {"inputs": given[0], **by_label_column(given[1], settings)}
-        labels = (examples := of_arrays(arrays, settings, title, title)).columns["label"]
-        # A frame that is given beside its own labels often has them still.
-        labels = labels.astype(np.float32) if labels.dtype.kind == "f" else labels
-        copies = np.atleast_2d(labels.T)
-
-        def is_a_copy(name: str, column: NDArray[Any]) -> bool:
-            is_named_so = name in (examples.target_names or ())
-            return is_named_so or any(np.array_equal(column, each) for each in copies)
-
-        return without(examples, settings, is_a_copy, "a copy of the labels;")
+        return without_labels(of_arrays(arrays, settings, title, title), settings)
     if hasattr(given, "dtype") or not (hasattr(given, "__getitem__") or hasattr(given, "__iter__")):
         wanted = "a dict of arrays with their labels, a data frame, a Dataset, or a train and test"
         raise source_error(f"must be a name, a path, {wanted} pair, not a {type(given).__name__}")

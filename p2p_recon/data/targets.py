@@ -76,9 +76,9 @@ def lacks_a_target(cells: NDArray[Any], task: LearningTask) -> NDArray[np.bool_]
     """Mark the rows with a missing cell. An empty list of labels isn't missing."""
     if cells.dtype.kind != "U":
         return np.asarray(np.isnan(cells).any(axis=1))
-    is_gap = np.isin(np.strings.lower(cells), list(NO_NUMBER))
     could_list_labels = not task.has_units and cells.shape[1] == 1
-    return np.asarray(is_gap.any(axis=1) & (not could_list_labels))
+    marks = ["?"] if could_list_labels else list(NO_NUMBER)
+    return np.asarray(np.isin(np.strings.lower(cells), marks).any(axis=1))
 
 
 def read_targets(cells: Cells, task: LearningTask, place_of_first: Callable[[int], str]) -> Targets:

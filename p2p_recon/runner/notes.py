@@ -103,7 +103,22 @@ def _data_notes(dataset: Dataset, settings: Data) -> list[str]:
             f"{dataset.measure.name}: {tested} is tested on, and is a copy of {trained}"
         )
         notes.append(f"{note}. summary.json has them all" if len(leaks) > 1 else note)
+    if strangers := _only_tested(dataset):
+        names = ", ".join(map(repr, strangers[:_MOST_NAMED]))
+        notes.append(
+            f"no training row names {counted(len(strangers), 'client')} that other rows do: "
+            f"{names}{', ...' if len(strangers) > _MOST_NAMED else ''}. If a name is misspelt, "
+            "it has become a client with no data"
+        )
     return [*dataset.notes, *notes]
+
+
+def _only_tested(dataset: Dataset) -> list[str]:
+    """List the clients that only test rows and validation rows name."""
+    if (log := dataset.owners) is None or log.clients is None:
+        return []
+    trained = log.clients[~dataset.is_test[log.rows]]
+    return sorted(set(log.clients.tolist()) - {"", *trained.tolist()})
 
 
 def beat_notes(plan: Plan) -> Iterator[str]:

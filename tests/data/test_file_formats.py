@@ -1,6 +1,7 @@
 """Data as people keep it. Each run is compared with scikit-learn or pandas."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -351,3 +352,18 @@ def test_a_gap_among_numbered_clients_changes_no_name(tmp_path, gap):
         data={"source": path}, missions={"mode": "static"}, runtime={"engine": "local"}
     )
     assert run(scenario).names == ["2", "10"]
+
+
+def test_labels_that_a_frame_still_has_are_not_encoded_as_a_feature():
+    frame = FRAME.rename(columns={"label": "tree"})
+    result = run(static((frame, frame.tree), categories=True))
+    assert result.summary["features"] == [*"abc"]
+    assert_is_nearest_centroid(result)
+
+
+def test_a_client_that_only_test_rows_name_is_named_in_a_note():
+    clients = np.where(np.arange(60) % 2, "ann", "bob")
+    clients[59] = "anm"
+    result = run(static(FRAME.assign(client=clients, split=np.where(TRAIN, "train", "test"))))
+    (note,) = (note for note in result.summary["notes"] if "no training row" in note)
+    assert re.findall("'(.*?)'", note) == ["anm"]

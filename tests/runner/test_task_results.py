@@ -165,3 +165,27 @@ def test_a_sweep_names_the_measure():
 def test_a_sweep_has_one_measure():
     with pytest.raises(InputError, match=r"data\.task"):
         p2p_recon.run_sweep(scenario((X, FLAGS)), {"data.task": ["regression", "multi-label"]}, 1)
+
+
+def test_a_row_with_no_label_is_kept_when_cells_are_filled(tmp_path):
+    tags = dict(zip("uvw", X.T, strict=True)) | {"tags": ["|".join(row) for row in TAGS]}
+    given = scenario(table(tmp_path / "tags.csv", tags), "multi-label", label_column="tags")
+    plain, filled = run(given), run(given.replace({"data.missing": "mean"}))
+    assert [] in TAGS
+    np.testing.assert_array_equal(filled.observations["example"], plain.observations["example"])
+
+
+def test_only_a_true_copy_of_the_targets_is_left_out_of_a_frame():
+    import pandas as pd
+
+    unnamed = run(scenario((pd.DataFrame(X), pd.DataFrame(Y[:, 0]))))
+    assert unnamed.summary["features"] == ["0", "1", "2"]
+    frame = pd.DataFrame(COLUMNS).drop(columns="rent")
+    frame.loc[7, "price"] = np.nan
+    assert run(scenario((frame, frame.price), missing="mean")).summary["features"] == [*"uvw"]
+
+
+def test_weight_decay_is_not_moved_to_whitened_features():
+    plain = scenario((X, Y))
+    for given, is_whitened in (plain, True), (plain.replace({"learner.weight_decay": 0.1}), False):
+        assert any("whitened" in note for note in run(given).summary["notes"]) == is_whitened

@@ -225,7 +225,9 @@ def _targets_for(
         is_open = options.optimiser == "sgd" and deployment.scenario.learner.learning_rate is None
         if is_open and options.model in BUILT_IN_MODELS:
             # Least squares' answer is the same for whitened inputs, and SGD finds it far sooner.
-            if task.has_units and options.model != "mlp" and options.standardise == "auto":
+            # Ridge regression's is not.
+            is_linear = task.has_units and options.model != "mlp"
+            if is_linear and not options.weight_decay and options.standardise == "auto":
                 cast(Standardise, module.standardise).whiten(dataset.inputs, rows, module[:-2])
             rate = SteadyRate.fit(module, dataset.inputs[rows], task, options.learning_rate)
     is_double = any(each.dtype == torch.float64 for each in module.parameters())
