@@ -173,7 +173,7 @@ class Panel:
         A projection has its own pooled, and so has each model of gossip SGD.
         """
         groups = self.by_model.values()
-        return max(groups, key=lambda own: np.nan_to_num(estimate(_bound(own, "pooled")).mean))
+        return max(groups, key=lambda own: _rank(estimate(_bound(own, "pooled")).mean))
 
     @cached_property
     def by_model(self) -> dict[str, list[Setting]]:
@@ -201,10 +201,15 @@ class Panel:
         return _bound(self.comparable if model is None else self.by_model[model], name)
 
 
+def _rank(score: float) -> float:
+    """Put a missing score below any other, even a negative R²."""
+    return -math.inf if math.isnan(score) else score
+
+
 def _bound(settings: list[Setting], name: str) -> list[float]:
     """Count each seed once. In gossip SGD each setting has its own pooled, so take the best."""
     if settings[0].rows[0].model:
-        settings = [max(settings, key=lambda setting: np.nan_to_num(setting.mean("pooled")))]
+        settings = [max(settings, key=lambda setting: _rank(setting.mean("pooled")))]
     rows = (row for setting in settings for row in setting.rows)
     by_seed = grouped(rows, lambda row: row.seed).values()
     return [estimate([row.values[name] for row in each]).mean for each in by_seed]
