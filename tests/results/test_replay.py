@@ -257,7 +257,7 @@ def test_a_long_run_has_one_unit_of_time(opened, blobs):
     page = opened(scenario, "t=1500&client=0")
     assert page["status"].text.startswith("At 25.000 min")
     sent = [float(row["sent"]) for row in page.rows("messages") if float(row["sent"]) <= 1500]
-    assert 60 * float(page.messages()[0][0]) == pytest.approx(sent[-1], abs=1e-3)
+    assert page.messages()[0][0] == f"{sent[-1] / 60:.3f}"
     assert not re.search(r"[\d,] s\b", page.browser.find_element("tag name", "body").text)
     assert p2p_recon.open_run(page.folder).plot().axes[0].get_xlabel() == "Simulated time (min)"
     scene = animation._Scene(read_run(page.folder))

@@ -24,11 +24,9 @@ export function scoreText(score) {
 
 export const whole = (number) => (Number.isNaN(number) ? "n/a" : number.toLocaleString("en-US"));
 
-/** Write seconds in the page's unit, with enough digits to tell milliseconds apart. */
-export function inUnit(time) {
-  const text = fixed(time / run.unit.seconds, 3 + Math.ceil(Math.log10(run.unit.seconds)));
-  return text.replace(/(\.\d{3}\d*?)0+$/, "$1").replace(/\B(?=(\d{3})+\.)/g, ",");
-}
+/** Write seconds in the page's unit. This is `TimeUnit.text` with three decimals. */
+export const inUnit = (time) =>
+  fixed(time / run.unit.seconds, 3).replace(/\B(?=(\d{3})+\.)/g, ",");
 
 export const clock = (time) => `${inUnit(time)} ${run.unit.name}`;
 
