@@ -1,8 +1,9 @@
 """How clients are scored. A family has a subclass where it can share work, or measures more."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import NDArray
 
@@ -19,6 +20,12 @@ class Scorer:
 
     def __init__(self, exam: Exam) -> None:
         self.exam = exam
+
+    def for_a_host(self) -> Self:
+        """Hosts of one process may be at different times, so each moves an exam of its own."""
+        own = copy.copy(self)
+        own.exam = copy.copy(self.exam)
+        return own
 
     def distinct(self, known: Iterable[Any]) -> Iterator[Knowledge]:
         """Give each client's knowledge in turn. Equal ones may become one object."""

@@ -71,7 +71,7 @@ class Worker:
             device = self._claim_device()
             embed = _embedder(*shared.backbone, device)
         equipment = Equipment(
-            shared.scorer, embed, shared.embeddings, shared.prepared, device or "cpu"
+            shared.scorer.for_a_host(), embed, shared.embeddings, shared.prepared, device or "cpu"
         )
         self._host, self._host_of = Host(spec, equipment), shared.host_of
         return {"clients": clients, "pid": os.getpid(), "device": device, **self.resources()}
