@@ -113,17 +113,22 @@ def test_a_script_runs_its_own_class_and_no_process_outlives_it(tmp_path, blobs)
         assert "True" not in driver.communicate(timeout=30)[0]
 
 
-def test_a_death_is_told_with_the_clients_name(blobs):
+@pytest.mark.parametrize(
+    ("sent", "fate"), [(signal.SIGKILL, r"died \(signal 9"), (signal.SIGSTOP, "stayed stopped")]
+)
+def test_a_death_or_a_stop_is_told_with_the_clients_name(blobs, monkeypatch, sent, fate):
+    monkeypatch.setattr("p2p_recon.engine.sockets.fleet._CHECK_EVERY_S", 0.02)
+
     class Dying(p2p_recon.Peer):
         def on_mission(self, step, mission):
             if self.setup.address == 1:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), sent)
 
         def prototypes(self):
             return p2p_recon.Prototypes.of_examples([], np.empty((0, self.setup.dimension)))
 
     before = psutil.Process().children()
-    with pytest.raises(p2p_recon.RunError, match=r"process of client 1 died \(signal 9"):
+    with pytest.raises(p2p_recon.RunError, match=f"process of client 1 {fate}"):
         p2p_recon.run(pair(blobs, {"gossip.protocol": Dying}))
     assert set(psutil.Process().children()) <= set(before)
 

@@ -10,6 +10,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +21,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 import networkx as nx
+import psutil
 
 from p2p_recon.core.errors import RunError
 from p2p_recon.core.user_code import searched_folders
@@ -34,6 +36,8 @@ from p2p_recon.network.sockets.keys import new_key
 T = TypeVar("T")
 
 _LINKING_S, _LINKING_POLL_S, _START_IN_S = 60, 0.02, 0.1
+_STOPPED_CHECKS, _CHECK_EVERY_S = 10, 1.0
+"""Checks are counted, and not seconds, so that a job that is suspended whole goes on."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -75,6 +79,21 @@ class SocketFleet(Fleet):
                 )
             self._processes.append(stack.enter_context(process))
             stack.callback(process.kill)
+        self._stopped, is_over = set[int](), threading.Event()
+        stack.callback(is_over.set)
+        threading.Thread(target=self._kill_stopped, args=(is_over,), daemon=True).start()
+
+    def _kill_stopped(self, is_over: threading.Event) -> None:
+        """Kill a process that stays stopped, since a call to it would wait for ever."""
+        checks = [0] * len(self._processes)
+        while not is_over.wait(_CHECK_EVERY_S):
+            for host, process in enumerate(self._processes):
+                with suppress(psutil.Error):
+                    is_stopped = psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+                    checks[host] = checks[host] + 1 if is_stopped else 0
+                if checks[host] >= _STOPPED_CHECKS:
+                    self._stopped.add(host)
+                    process.kill()
 
     def load(self, specs: list[HostSpec], shared: Shared) -> list[dict[str, Any]]:
         with sending_code(cloudpickle, self._plan.plugins, [shared.prepared]) as modules:
@@ -127,7 +146,8 @@ class SocketFleet(Fleet):
         code, name = process.wait(), self._plan.topology.name_of(peer)
         who = "the aggregator" if peer == self._plan.aggregator else f"client {name}"
         how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
-        return RunError(f"the process of {who} died ({how}), so the run can't go on")
+        fate = "stayed stopped" if host in self._stopped else f"died ({how})"
+        return RunError(f"the process of {who} {fate}, so the run can't go on")
 
 
 @contextmanager
