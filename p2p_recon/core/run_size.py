@@ -19,6 +19,8 @@ class RunSize(NamedTuple):
     dimension: int
     vector_bytes: int
     examples_a_batch: int
+    repeats: float = 0
+    """A stream that outlasts its data has so many sightings beyond `observations`."""
 
     @property
     def table_bytes(self) -> float:

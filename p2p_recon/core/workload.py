@@ -140,6 +140,13 @@ class Workload(Plugin):
     def missions(self) -> Iterable[Sequence[Any]]:
         """Give `(time_us, client, rows)` for each mission, in any order."""
 
+    @classmethod
+    def _expected_sightings(
+        cls, options: Any, every_us: int, clients: int, dataset: Dataset
+    ) -> float | None:
+        """Estimate the sightings, for the check of memory, unless they end with the data."""
+        return None
+
     def end_us(self, missions: list[PlannedMission]) -> int:
         """Return when the clients' work ends."""
         if self.schedule is None:

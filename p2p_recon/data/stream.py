@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from p2p_recon.core.arrays import Integers
+from p2p_recon.core.dataset import Dataset
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.plugins import Traits, listed, option
 from p2p_recon.core.streams import Stream
@@ -47,6 +48,18 @@ class Streaming(Staggered):
         drift: tuple[Change, ...] = option((), "The changes of labels or of the domain.")
 
     traits = Traits(gives=("classes", "domain data"))
+
+    @classmethod
+    def _expected_sightings(
+        cls, options: Any, every_us: int, clients: int, dataset: Dataset
+    ) -> float | None:
+        if (log := dataset.observation_log) is not None and log.times_us is not None:
+            return None
+        size = min(options.classes, dataset.field_classes) * options.examples
+        if (sightings := float(clients * size * options.duration / every_us)) > MAX_OBSERVATIONS:
+            cause = f"is so long that it would pass the limit of {MAX_OBSERVATIONS:,} observations"
+            raise InputError(cause, key="missions.options.duration")
+        return sightings
 
     @cached_property
     def _changes(self) -> list[tuple[str, Change]]:
@@ -104,10 +117,7 @@ class Streaming(Staggered):
 
     def _due(self) -> list[tuple[int, int]]:
         setup, options = self.setup, self.setup.options
-        size = min(options.classes, setup.dataset.field_classes) * options.examples
-        if setup.clients * size * options.duration / setup.every_us > MAX_OBSERVATIONS:
-            cause = f"is so long that it would pass the limit of {MAX_OBSERVATIONS:,} observations"
-            raise InputError(cause, key="missions.options.duration")
+        self._expected_sightings(options, setup.every_us, setup.clients, setup.dataset)
         due = sorted(
             (time_us, client)
             for client in range(setup.clients)

@@ -17,6 +17,7 @@ from p2p_recon.scenario.schema import Scenario
 # These are bytes, fitted to benchmarks/settling.py at 1,000 clients and more.
 _DRIVER_CLIENT, _DRIVER_LINK, _DRIVER_OBSERVATION = 2_000, 1_500, 400
 _HOST_CLIENT, _HOST_LINK, _HOST_OBSERVATION = 3_000, 3_000, 600
+_DRIVER_REPEAT, _HOST_REPEAT = 100, 50
 _PROCESS, _PROCESS_WITH_TORCH = 100e6, 450e6
 
 
@@ -43,13 +44,15 @@ def check_room(scenario: Scenario, plugins: Plugins, need: Need) -> None:
 
         room, where = cluster_memory(), "the Ray cluster has {}"
     if size > room:
-        cluster_advice = ", or a larger cluster" if may_use_ray else ""
+        advice = ", or a larger cluster" if may_use_ray else ""
+        if "duration" in plugins.workload.fields():
+            advice += ", or a shorter missions.duration"
         anyway = "set" if given is None else "raise"
         raise InputError(
             f"{scenario.clients.count:,} clients with {plugins.protocol.name} would need "
             f"about {format_bytes(size)} of memory, {format_bytes(need.driver)} of it in the "
             f"driver, but {where.format(format_bytes(room))}. Use fewer clients, links or "
-            f"numbers{cluster_advice}; or {anyway} runtime.memory to try anyway",
+            f"numbers{advice}; or {anyway} runtime.memory to try anyway",
             key="clients.count" if scenario.topology.generator else "topology",
         )
 
@@ -59,10 +62,14 @@ def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: floa
     clients, gossip = scenario.clients.count, scenario.gossip
     dimension = (gossip.projection or dataset.dimension(scenario.backbone)) * (1 + gossip.variance)
     observations = expected_observations(scenario.missions, dataset, clients)
+    workload, every_us = plugins.workload, scenario.missions.every_us
+    sightings = workload.kind._expected_sightings(workload.options, every_us, clients, dataset)
+    observations = min(observations, sightings or observations)
+    repeats = sightings - observations if sightings else 0
     classes = min(dataset.field_classes, observations)
     driver = clients * _DRIVER_CLIENT + links * _DRIVER_LINK + observations * _DRIVER_OBSERVATION
-    driver += 4 * min(clients * classes * dimension, MAX_STORED_NUMBERS)
-    hosts = clients * _HOST_CLIENT + links * _HOST_LINK
+    driver += 4 * min(clients * classes * dimension, MAX_STORED_NUMBERS) + repeats * _DRIVER_REPEAT
+    hosts = clients * _HOST_CLIENT + links * _HOST_LINK + repeats * _HOST_REPEAT
     hosts += observations * (_HOST_OBSERVATION + 4 * dimension)
     if scenario.runtime.engine == "sockets":  # Each process has Python, and a copy of the data.
         trains = plugins.learner.kind.takes_images
@@ -79,5 +86,6 @@ def estimate(scenario: Scenario, plugins: Plugins, dataset: Dataset, links: floa
         dimension,
         vector_bytes,
         scenario.missions.examples,
+        repeats,
     )
     return Need(driver, hosts + family_of(scenario, plugins).memory(size, plugins))

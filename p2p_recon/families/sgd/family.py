@@ -59,7 +59,9 @@ class SgdFamily(Family):
         return sgd_timing(outline, np.zeros(1, np.float32), (1,))
 
     def memory(self, size: RunSize, plugins: Plugins) -> float:
-        inputs = size.observations * size.dataset.inputs[0].nbytes
+        # A repeat is in its mission, and in its client's store until that has every row.
+        kept = min(size.repeats, (size.clients - 1) * size.observations)
+        inputs = (size.observations + size.repeats + kept) * size.dataset.inputs[0].nbytes
         return float(super().memory(size, plugins) + inputs)
 
     def unused_options(self, plan: Plan) -> Iterator[tuple[tuple[str, ...], str]]:
