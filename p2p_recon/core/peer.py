@@ -232,6 +232,10 @@ class Peer(Plugin, Stateful):
     def on_retraction(self, step: Step, retraction: Retraction) -> None:
         """Take sightings back, and pass that on. This needs the trait `retractions`."""
 
+    def may_hold(self, retraction: Retraction) -> bool:
+        """Say whether this may still hold something void, so that the run stores none of it."""
+        return False
+
     def expire(self, now_us: int) -> None:
         """Drop what has reached `setup.forget_after_us`, before the peer's knowledge is read.
 

@@ -23,6 +23,7 @@ from p2p_recon.core.classifier import PackedClassifier, within_cap
 from p2p_recon.core.learner import Knowledge
 from p2p_recon.core.packets import NO_PACKETS
 from p2p_recon.core.peer import Step
+from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.state import Saved, Stateful
 from p2p_recon.core.units import FOREVER, SECOND_US
 from p2p_recon.engine.evaluator import Evaluator, PartialMetrics
@@ -58,6 +59,8 @@ class HostResult(NamedTuple):
     counters: list[tuple[str, float]]
     traces: dict[int, int]
     """Each peer has a hash of the times, sources, lengths and example ids of its events."""
+    unheeded: dict[int, set[Retraction]]
+    """Each client may still hold something that these retractions void."""
 
 
 class Host(Stateful):
@@ -212,4 +215,9 @@ class Host(Stateful):
             if (found := self.slots[client].final_classifier(known))
         }
         reports, traffic = self.take_reports(), self.traffic
-        return HostResult(reports, traffic, knowledge, within_cap(classifiers), counters, traces)
+        unheeded = {
+            client: set(filter(self.slots[client].peer.may_hold, self._spec.retractions))
+            for client in knowledge
+        }
+        stored = within_cap(classifiers)
+        return HostResult(reports, traffic, knowledge, stored, counters, traces, unheeded)

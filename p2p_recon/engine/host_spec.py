@@ -81,6 +81,8 @@ class HostSpec:
     screens: bool
     """If true, some peer of the run can send malformed messages, so all are screened."""
     trace: TraceSpec | None
+    retractions: Sequence[Retraction] = ()
+    """These are all that any peer of the run is told."""
 
 
 def host_specs(
@@ -125,6 +127,7 @@ def host_specs(
         forget_after_us=gossip.forget_after_us,
     )
     trace = _trace_spec(plan, dataset, codecs, width) if scenario.evaluation.trace else None
+    told = list(dict.fromkeys(each for own in plan.tellings.values() for _, each in own))
 
     def peer_spec(address: int) -> PeerSpec:
         is_client = address != plan.aggregator
@@ -155,6 +158,7 @@ def host_specs(
             frozenset(faults.other_backbones),
             screens=bool(faults.faulty or faults.garblings),
             trace=trace,
+            retractions=told,
         )
         for addresses in hosts
     ]

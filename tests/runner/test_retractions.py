@@ -1,6 +1,7 @@
 """Retractions, forgetting and drift from end to end, against numpy and scikit-learn."""
 
 import re
+from time import sleep
 
 import numpy as np
 import pytest
@@ -154,6 +155,18 @@ def test_static_data_does_not_come_back_after_a_crash(memory):
         assert_holds(
             result, client, [*zip(seen["class"][kept], seen["example"][kept], strict=True)]
         )
+
+
+@pytest.mark.parametrize(("protocol", "budget"), [("ledger", "1000B"), ("central", "300B")])
+def test_a_spent_budget_leaves_nothing_withdrawn_in_what_is_stored(protocol, budget):
+    holders = np.arange(len(LABELS)) // 4 % 5
+    marked = np.column_stack([VECTORS, holders == 1])
+    source = {"inputs": marked, "labels": LABELS, "client": holders}
+    keys = {"data.source": source, "data.standardise": False, "missions.mode": "static"}
+    keys |= {"gossip.protocol": protocol, "gossip.budget": budget}
+    result = run(scenario(keys, retractions=[{"at": "60s", "clients": [1]}]))
+    assert not result.prototypes["means"][..., -1].any()
+    assert any("a retraction hasn't reached" in note for note in result.summary["notes"])
 
 
 def test_a_side_that_never_hears_of_a_retraction_is_exact_on_what_reached_it():
@@ -318,6 +331,38 @@ def test_after_a_swap_the_test_set_has_the_new_labels_and_forgetting_recovers():
         assert pooled == pytest.approx(accuracy_of(left(result, age=15, time=time), truth))
     assert result.summary["metrics"]["worst_class"] > 0.6
     assert result.summary["accuracy"]["mean"] > run(given).summary["accuracy"]["mean"] + 0.1
+
+
+def test_on_the_wall_clock_each_host_marks_by_its_own_period():
+    class Slow(Learner):
+        def predict(self, known, queries):
+            sleep(0.005)  # Other Hosts go on to later evaluations meanwhile.
+            return super().predict(known, queries)
+
+    turn = dict(zip(NAMES.tolist(), np.roll(NAMES, 1).tolist(), strict=True))
+    drift = [{"at": f"{second}s", "labels": turn} for second in range(1, 20)]
+    keys = {"learner.name": Slow, "gossip.protocol": "isolated", "evaluation.points": 20}
+    keys |= {"runtime.clock": "wall", "runtime.speed": 100, "runtime.actors": 3}
+    missions = {"mode": "stream", "every": "2s", "duration": "20s", "drift": drift}
+    metrics = run(scenario(missions=missions).replace(keys)).metrics
+    np.testing.assert_allclose(metrics["accuracy_mean"], metrics["accuracy_isolated"])
+
+
+def test_a_long_stream_is_refused_if_its_sightings_would_not_fit():
+    given = scenario(missions={"mode": "stream", "duration": "10s"})
+    given = given.replace({"runtime.memory": "20MB", "runtime.until": "10s"})
+    run(given)
+    with pytest.raises(InputError, match=r"would need about .* a shorter missions\.duration"):
+        run(given.replace({"missions.duration": "6h", "runtime.until": None}))
+
+
+def test_thrifty_has_slots_for_the_rows_that_drift_into_a_class():
+    source = np.arange(2400, dtype=np.float32)[:, None], np.arange(2400) % 8
+    drift = [{"at": "0s", "labels": dict.fromkeys(range(1, 8), 0)}]
+    missions = {"mode": "stream", "duration": "60s", "examples": 40, "drift": drift}
+    keys = {"data.source": source, "gossip.protocol": "thrifty", "gossip.growth": 0}
+    result = run(scenario(missions=missions).replace(keys))
+    assert result.prototypes["counts"].sum(axis=1).min() > 0.97 * len(left(result))
 
 
 def test_a_stream_moves_on_to_another_domain(shifted):

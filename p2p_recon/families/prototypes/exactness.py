@@ -104,17 +104,27 @@ def _news_in(plan: Plan, reach: int) -> tuple[list[int], list[Retraction]]:
     return numbers[:cut], list({tellings[number - first][2] for number in numbers[cut:]})
 
 
-def stale_clients(plan: Plan, end_us: int, tables: list[Prototypes], pooled: Integers) -> list[int]:
+def stale_clients(
+    plan: Plan,
+    end_us: int,
+    tables: list[Prototypes],
+    pooled: Integers,
+    unheeded: dict[int, set[Retraction]],
+) -> list[int]:
     """List the clients that may end with something withdrawn. `pooled` counts each class."""
     if not plan.retractions:
         return []
     seen, known = plan.sightings, reachable_news(plan, end_us)
     is_withdrawn = (seen.ends_us <= end_us) & (end_us < seen.ends_under([]))
     is_touched = np.bincount(seen.labels[is_withdrawn], minlength=len(pooled)) > 0
+    # All that a faulty client sends may be refused, and then so are its retractions.
+    refused = {each for client, _, each in _tellings(plan) if client in plan.fault_schedule.faulty}
 
     @cache
-    def is_uninformed(reach: int) -> bool:
-        return bool(is_withdrawn[seen.left_of(*_news_in(plan, reach), end_us)].any())
+    def is_uninformed(reach: int, late: frozenset[Retraction]) -> bool:
+        missions, retractions = _news_in(plan, reach)
+        heeded = [each for each in retractions if each not in late]
+        return bool(is_withdrawn[seen.left_of(missions, heeded, end_us)].any())
 
     def is_behind(table: Prototypes) -> bool:
         """Tell a client that the news could have reached, but hasn't. Faults also raise counts."""
@@ -124,7 +134,8 @@ def stale_clients(plan: Plan, end_us: int, tables: list[Prototypes], pooled: Int
     return [
         client
         for client, table in enumerate(tables)
-        if len(table.classes) and (is_uninformed(known[client]) or is_behind(table))
+        if len(table.classes)
+        if is_uninformed(known[client], frozenset(unheeded[client] - refused)) or is_behind(table)
     ]
 
 

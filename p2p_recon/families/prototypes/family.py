@@ -118,6 +118,9 @@ class PrototypeFamily(JudgedByPrototypes):
     def terms(self, plan: Plan, dataset: Dataset) -> Terms:
         head, labels = plan.plugins.head.kind, dataset.labels[dataset.training_rows(field=True)]
         largest = int(np.bincount(labels, minlength=1).max())
+        if len(plan.sightings.periods) > 1:  # A class also gains the rows that drift into it.
+            counts = plan.sightings.counts_at(plan.until_us, dataset.field_classes)
+            largest = max(largest, int(counts.max()))
         is_private = plan.scenario.privacy.is_on
         return Terms(head.reads_contributions, head.reads_scatter, is_private, largest)
 
@@ -154,5 +157,6 @@ class PrototypeFamily(JudgedByPrototypes):
 
 
 def _stale_clients(outcome: Outcome) -> list[int]:
-    end_us = outcome.ending.time_us
-    return stale_clients(outcome.plan, end_us, outcome.knowledge, outcome.pooled_counts)
+    plan, end_us = outcome.plan, outcome.ending.time_us
+    unheeded = {client: own for host in outcome.hosts for client, own in host.unheeded.items()}
+    return stale_clients(plan, end_us, outcome.knowledge, outcome.pooled_counts, unheeded)

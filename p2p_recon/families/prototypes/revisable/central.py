@@ -96,6 +96,11 @@ class RevisableClient(Subscriber):
         self._drop_table()
         self._keep_talking(step)
 
+    def may_hold(self, retraction: Retraction) -> bool:
+        if self._outlook.classes:  # A withdrawal comes with the first table that follows it.
+            return not self.log.has_heard(retraction)
+        return self.log.holds_any_of(retraction)
+
     def replace(self, step: Step, means: Prototypes) -> None:
         """Publish class means in place of all that this client has published."""
         self.expire(step.now_us)

@@ -72,11 +72,13 @@ class RevisableLedger(Reconciler[ClientLog, _Neighbour]):
     @staticmethod
     def memory_of_entries(size: RunSize, holders: int) -> float:
         """Estimate the bytes of the entries that are young enough, and of each holder's index."""
-        missions, examples = size.scenario.missions, float(size.observations)
+        missions, examples = size.scenario.missions, size.observations + size.repeats
         if window_us := size.scenario.gossip.forget_after_us:
             each = missions.examples * missions.classes * (1 + window_us / missions.every_us)
             examples = min(examples, size.clients * each)
-        entries = examples * min(1, 1 / size.examples_a_batch + missions.reshare)
+        singles = max(0, examples - size.observations)  # Each repeat is an entry of its own.
+        examples -= singles
+        entries = singles + examples * min(1, 1 / size.examples_a_batch + missions.reshare)
         an_entry = 2 * size.vector_bytes + _SHARED_BYTES_AN_ENTRY + holders * _BYTES_A_HOLDER
         return entries * an_entry + examples * (4 * size.dimension + _SHARED_BYTES_AN_EXAMPLE)
 
@@ -104,6 +106,9 @@ class RevisableLedger(Reconciler[ClientLog, _Neighbour]):
         self.expire(step.now_us)
         self.log.withdraw(retraction)
         self._announce(step)
+
+    def may_hold(self, retraction: Retraction) -> bool:
+        return self.log.holds_any_of(retraction)
 
     def replace(self, step: Step, means: Prototypes) -> None:
         """Publish class means in place of all that this client has published."""

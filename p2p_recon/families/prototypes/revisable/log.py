@@ -68,6 +68,22 @@ class RevisableLog:
         if ids := wire.pack_ids(sorted(set(retraction.ids))):
             self.write(Withdrawal(None, retraction.time_us, ids))
 
+    def has_heard(self, retraction: Retraction) -> bool:
+        """Say whether all that a retraction voids is void here."""
+        time_us, client, ids = retraction
+        return time_us <= self._forgotten_us or (
+            (client is None or self._least_ranks.get(client, 0) > 2 * time_us)
+            and all(self._withdrawn_us.get(each, -1) >= time_us for each in ids)
+        )
+
+    def holds_any_of(self, retraction: Retraction) -> bool:
+        time_us, client, ids = retraction
+        if self.has_heard(retraction):
+            return False
+        named = frozenset(ids)
+        earlier = (each for each in self.entries.values() if each.rows and each.time_us <= time_us)
+        return any(each.origin == client or not named.isdisjoint(each.ids) for each in earlier)
+
     def expire(self, now_us: int) -> None:
         if self._setup.forget_after_us is None:
             return
