@@ -12,10 +12,10 @@ import numpy as np
 from p2p_recon.core.errors import InputError, suggest
 from p2p_recon.core.progress import Progress
 from p2p_recon.data.archives import ArraysInFile, list_files
-from p2p_recon.data.columns import as_column, as_labels, numbers_rows, roles_among
+from p2p_recon.data.columns import as_column, as_labels, roles_among
 from p2p_recon.data.examples import Examples
 from p2p_recon.data.feature_tables import Table
-from p2p_recon.data.features import ROW_NUMBERS, choose_columns, without
+from p2p_recon.data.features import choose_columns, without_row_numbers
 from p2p_recon.data.new_inputs import as_array, holds_array
 from p2p_recon.data.photos.decoding import is_image
 from p2p_recon.data.row_files import open_rows
@@ -116,7 +116,7 @@ def _rows_in(
         notes += (f"{path.name}: {roles['label']!r} is left out, as a column of labels",)
     names, rows = table.features(names)
     examples = Examples(path.name, rows, {}, lambda row, role: table.place(row), names, notes)
-    examples = without(examples, settings, numbers_rows, ROW_NUMBERS)
+    examples = without_row_numbers(examples, settings)
     for note in examples.notes:
         Progress().note(f"Note: {note}")
     # A column of whole vectors gives its name to every feature.

@@ -29,14 +29,14 @@ from p2p_recon.scenario.data import Data
 from p2p_recon.scenario.formats import INPUT_NAMES
 from p2p_recon.scenario.in_memory import is_frame
 
-ROW_NUMBERS = "numbers or names of the rows; data.id_column makes rows of one id one example, and"
+_ROW_NUMBERS = "numbers or names of the rows; data.id_column makes rows of one id one example, and"
 
 
 def without_row_numbers(examples: Examples, settings: Data) -> Examples:
     def is_one(name: str, column: NDArray[Any]) -> bool:
         return name not in examples.categories and numbers_rows(name, column)
 
-    return without(examples, settings, is_one, ROW_NUMBERS)
+    return _without(examples, settings, is_one, _ROW_NUMBERS)
 
 
 def without_labels(examples: Examples, settings: Data) -> Examples:
@@ -55,10 +55,10 @@ def without_labels(examples: Examples, settings: Data) -> Examples:
         is_numeric = copies.dtype.kind != "U"
         return is_numeric and any(np.array_equal(column, each, equal_nan=True) for each in copies)
 
-    return without(examples, settings, is_a_copy, "a copy of the labels;")
+    return _without(examples, settings, is_a_copy, "a copy of the labels;")
 
 
-def without(
+def _without(
     examples: Examples, settings: Data, is_one: Callable[[str, NDArray[Any]], bool], why: str
 ) -> Examples:
     """Leave out the features whose name and values `is_one` picks, unless that is all of them."""
@@ -116,7 +116,7 @@ def choose_columns(
     if settings.features == "all":
         indexes = table.own_index
     elif indexes := [name for name in names if name in table.index or NAMES_ROWS.fullmatch(name)]:
-        notes.append(_left_out(title, indexes, ROW_NUMBERS))
+        notes.append(_left_out(title, indexes, _ROW_NUMBERS))
     return [name for name in names if name not in indexes], roles, tuple(notes)
 
 
