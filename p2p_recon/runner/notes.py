@@ -29,6 +29,11 @@ def plan_notes(plan: Plan, dataset: Dataset, family: Family) -> list[str]:
     notes += _data_notes(dataset, scenario.data) + unused_key_notes(plan, dataset, family)
     notes += family.plan_notes(plan)
     notes += retraction_notes(scenario, plan.retractions, plan.sightings, dataset)
+    if (drift_us := plan.sightings.periods[-1].start_us) > plan.outline.last_mission_us:
+        notes.append(
+            f"the drift at {format_duration(drift_us)} follows the last mission, so nobody learns "
+            "of it, and it changes the test only if the run lasts until then"
+        )
     if plan.aggregator is not None and not scenario.topology.generator:
         notes.append("the star's links to its aggregator are used, and not the topology's")
     for kind in KINDS:

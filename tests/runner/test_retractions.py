@@ -365,6 +365,12 @@ def test_thrifty_has_slots_for_the_rows_that_drift_into_a_class():
     assert result.prototypes["counts"].sum(axis=1).min() > 0.97 * len(left(result))
 
 
+def test_a_note_says_that_a_drift_follows_the_last_mission():
+    drift = [{"at": "5min", "swap": ["ant", "bee"]}]
+    result = run(scenario(missions={"mode": "stream", "duration": "10s", "drift": drift}))
+    assert any("follows the last mission" in note for note in result.summary["notes"])
+
+
 def test_a_stream_moves_on_to_another_domain(shifted):
     missions = {"mode": "stream", "duration": "40s", "drift": [{"at": "20s", "domain": "b"}]}
     data = {"source": shifted, "domains": ["a", "b"]}
