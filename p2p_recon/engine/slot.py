@@ -58,7 +58,7 @@ class PeerSlot(Stateful):
         self.incarnation = self.outputs = self.trace = self.born_at_output = 0
         self.overdue_tags, self._prompt_timers, self._past_counters = [], (0, 0), []
         self.start_afresh()
-        setup = self.setup
+        setup, self.heard_at_us = self.setup, {}
         self.is_running, self._views, self.bytes_from = True, {}, defaultdict(int)
         self.links = MappingProxyType(self._views)
         """This holds what the peer may know of the links that are up."""
@@ -74,7 +74,6 @@ class PeerSlot(Stateful):
 
     def start_afresh(self) -> None:
         """Make a learner and a peer that know nothing."""
-        self.heard_at_us = {}
         host, equipment = self._host, self._equipment
         own = {"address": self.spec.address, "incarnation": self.incarnation}
         learner_setup = host.learner_setup(
@@ -138,6 +137,7 @@ class PeerSlot(Stateful):
         if loses_memory:
             self._past_counters = self.counters()
             self.incarnation, self.born_at_output = self.incarnation + 1, self.outputs
+            self.heard_at_us = {}
             self.start_afresh()
         elif (state := saved_state(self.peer)) is not None:
             self.peer = self.spec.kind(self.setup)
