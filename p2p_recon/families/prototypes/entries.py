@@ -39,8 +39,8 @@ def contribution_key(client: int, incarnation: int, sequence: int) -> Key:
     A node's address is too long for a key, so its hash says where the node's sequence begins.
     """
     if client >> _CLIENT_BITS:
-        first: int = xxhash.xxh3_64_intdigest(wire.pack_ids([client, incarnation]))
-        return ((first + sequence) << _CLIENT_BITS | client % 2**_CLIENT_BITS) % 2**63
+        first = xxhash.xxh3_64_intdigest(wire.pack_ids([client, incarnation]))
+        return ((first + sequence) << _CLIENT_BITS | client % (1 << _CLIENT_BITS)) % 2**63
     return (incarnation << _SEQUENCE_BITS | sequence) << _CLIENT_BITS | client
 
 
