@@ -39,14 +39,17 @@ def without_row_numbers(examples: Examples, settings: Data) -> Examples:
     return _without(examples, settings, is_one, _ROW_NUMBERS)
 
 
-def without_labels(examples: Examples, settings: Data) -> Examples:
-    """A frame that is given beside its own labels often has them still."""
+def without_labels(examples: Examples, settings: Data, series_name: object) -> Examples:
+    """A frame that is given beside its own labels often has them still.
+
+    A series keeps its column's name through a transform, such as a logarithm.
+    """
     labels = examples.columns["label"]
     copies = np.atleast_2d((labels.astype(np.float32) if labels.dtype.kind == "f" else labels).T)
 
     def is_a_copy(name: str, column: NDArray[Any]) -> bool:
         # Unrelated frames share the numbers that pandas gives to columns with no name.
-        if name in (examples.target_names or ()) and not name.isdecimal():
+        if name in (series_name, *(examples.target_names or ())) and not name.isdecimal():
             return True
         if name in examples.categories:
             texts = np.array([*examples.categories[name], ""])

@@ -102,7 +102,8 @@ def _of_object(given: Any, settings: Data, title: str, within: str = "") -> Exam
         return of_arrays({str(name): each for name, each in given.items()}, settings, title, title)
     if is_inputs_and_labels(given):
         arrays = {"inputs": given[0], **by_label_column(given[1], settings)}
-        return without_labels(of_arrays(arrays, settings, title, title), settings)
+        series_name = getattr(given[1], "name", None) if settings.learning_task else None
+        return without_labels(of_arrays(arrays, settings, title, title), settings, series_name)
     if hasattr(given, "dtype") or not (hasattr(given, "__getitem__") or hasattr(given, "__iter__")):
         wanted = "a dict of arrays with their labels, a data frame, a Dataset, or a train and test"
         raise source_error(f"must be a name, a path, {wanted} pair, not a {type(given).__name__}")

@@ -75,6 +75,8 @@ def read_tuning(given: object, by: object, axes: Sequence[Axis], source: Source)
             raise source.refusal("tune", f"{name} is not an axis; {suggest(name, names)}")
     if by is not None and by not in _CRITERIA:
         raise source.refusal("tune_by", f"is {by}; {suggest(str(by), _CRITERIA)}")
+    if by == _LOSS and "learner.loss" in tuned:
+        raise source.refusal("tune_by", "can't be loss while learner.loss is tuned; leave it out")
     if CHOSEN in names:
         cause = "is a column of a tuned sweep's results.csv; give the axis another name"
         raise source.refusal(f"axes.{CHOSEN}", cause)

@@ -189,3 +189,12 @@ def test_weight_decay_is_not_moved_to_whitened_features():
     plain = scenario((X, Y))
     for given, is_whitened in (plain, True), (plain.replace({"learner.weight_decay": 0.1}), False):
         assert any("whitened" in note for note in run(given).summary["notes"]) == is_whitened
+
+
+def test_a_transformed_target_is_not_among_the_features():
+    import pandas as pd
+
+    frame = pd.DataFrame(COLUMNS).drop(columns="rent")
+    summary = run(scenario((frame, np.cbrt(frame.price)))).summary
+    assert summary["features"] == ["u", "v", "w"]
+    assert any("'price' left out" in note for note in summary["notes"])

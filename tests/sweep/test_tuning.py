@@ -120,3 +120,9 @@ def test_functions_are_labelled_by_their_names(base):
 def test_a_dict_is_no_base():
     with pytest.raises(InputError, match="base: must be a Scenario"):
         run_sweep({"seed": 1}, {"network.loss": [0, 0.1]})
+
+
+def test_unlike_losses_are_not_compared(base):
+    axes = {"learner.loss": ["cross-entropy", torch.nn.MultiMarginLoss()]}
+    with pytest.raises(InputError, match="tune_by: can't be loss"):
+        run_sweep(base.replace(learner={"name": "dpsgd"}), axes, tune=list(axes), tune_by="loss")
