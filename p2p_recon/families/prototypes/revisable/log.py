@@ -32,6 +32,8 @@ class RevisableLog:
         self._order: list[Key] = []
         self._by_class: dict[int, set[Entry]] = {}
         self._by_origin: dict[int | None, set[Entry]] = {}
+        self._with_batches: set[Entry] = set()
+        """A long stream is mostly singles, which a search for batches must not go through."""
 
         self._forgotten_us = -1
         """Entries up to this time are void."""
@@ -106,6 +108,8 @@ class RevisableLog:
         self.entries[entry.key], self.positions[entry.key] = entry, position
         self._order.append(entry.key)
         self._by_origin.setdefault(entry.origin, set()).add(entry)
+        if entry.batched:
+            self._with_batches.add(entry)
         for label in entry.rows:
             self._by_class.setdefault(label, set()).add(entry)
             self._class_means.pop(label, None)
@@ -120,6 +124,7 @@ class RevisableLog:
     def _drop(self, entry: Entry) -> None:
         del self._order[self._index(self.positions[entry.key])]
         del self.entries[entry.key], self.positions[entry.key]
+        self._with_batches.discard(entry)
         self._by_origin[entry.origin].remove(entry)
         if not self._by_origin[entry.origin]:
             del self._by_origin[entry.origin]
@@ -151,7 +156,7 @@ class RevisableLog:
     def batched(self, label: int, ids: Collection[int]) -> Iterator[tuple[Entry, int]]:
         """Give, in no order, each entry that has one of these examples in a batch, with its id."""
         wanted = frozenset(ids)
-        for entry in self._by_class.get(label, ()):
+        for entry in self._by_class.get(label, set()) & self._with_batches:
             if not wanted.isdisjoint(entry.ids):
                 shared = wanted & entry.ids
                 yield from ((entry, each) for each in shared if (label, each) in entry.batched)
