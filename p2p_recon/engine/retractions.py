@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from p2p_recon.core.errors import InputError
 from p2p_recon.core.retraction import Retraction
 from p2p_recon.core.streams import Stream
 from p2p_recon.core.units import FOREVER, counted, format_duration
-from p2p_recon.core.workload import PlannedMission
+from p2p_recon.core.workload import Period, PlannedMission, period_at
 from p2p_recon.engine.sightings import Relabelling, Sightings
 from p2p_recon.network.fault_schedule import FaultSchedule, chosen_peers
 from p2p_recon.network.topology import Topology
@@ -83,12 +83,28 @@ def put_off(
     yield mission._replace(time_us=time_us, rows=rows)
 
 
+def _followed(planned: PlannedRetraction, label: int, periods: list[Period]) -> dict[int, int]:
+    """Return a new label in each period. In a later drift it goes with the rest of its class."""
+    first = period_at(periods, planned.time_us)
+    labels = {first: label}
+    for place, (before, after) in enumerate(pairwise(periods[first:]), first):
+        found = np.unique(after.labels[before.labels == labels[place]])
+        if len(found) != 1:
+            raise InputError(
+                f"can't be followed through the drift at {format_duration(after.start_us)}, which "
+                "splits that class or finds no other row in it; relabel after the drift",
+                key=f"retractions.{planned.number}.label",
+            )
+        labels[place + 1] = int(found[0])
+    return labels
+
+
 def with_retractions(
     seen: Sightings, planned: list[PlannedRetraction], faults: FaultSchedule, until_us: int
 ) -> Sightings:
     """Add the retractions. Whoever holds a relabelled example sees it again, once it runs."""
     relabelled = [
-        Relabelling(each.time_us, each.ids, each.label)
+        Relabelling(each.time_us, each.ids, _followed(each, each.label, seen.periods))
         for each in planned
         if each.label is not None
     ]

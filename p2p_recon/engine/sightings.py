@@ -15,11 +15,12 @@ from p2p_recon.core.workload import Period, PlannedMission, period_at
 
 
 class Relabelling(NamedTuple):
-    """After this time, these examples are seen in this class."""
+    """After this time, these examples are seen in another class."""
 
     time_us: int
     ids: Ids
-    label: int
+    labels: dict[int, int]
+    """This holds the class in each period from then on, as a drift may rename it."""
 
 
 class Columns(NamedTuple):
@@ -52,10 +53,11 @@ class Sightings:
 
     def labels_of(self, mission: PlannedMission) -> Integers:
         """Return the classes that a mission's rows have at its time."""
-        labels = self.periods[period_at(self.periods, mission.time_us)].labels[mission.rows]
-        for time_us, ids, label in self.relabellings:
+        period = period_at(self.periods, mission.time_us)
+        labels = self.periods[period].labels[mission.rows]
+        for time_us, ids, given in self.relabellings:
             if time_us < mission.time_us:
-                labels[np.isin(self.ids[mission.rows], ids)] = label
+                labels[np.isin(self.ids[mission.rows], ids)] = given[period]
         return labels
 
     @cached_property

@@ -333,6 +333,40 @@ def test_after_a_swap_the_test_set_has_the_new_labels_and_forgetting_recovers():
     assert result.summary["accuracy"]["mean"] > run(given).summary["accuracy"]["mean"] + 0.1
 
 
+def test_a_relabelled_row_follows_only_the_later_drifts():
+    drift = [{"at": "10s", "swap": ["ant", "dog"]}, {"at": "20s", "swap": ["dog", "bee"]}]
+    drift += [{"at": "30s", "labels": {"bee": "cat"}}]
+    retractions = [{"at": "10s", "examples": list(range(0, TRAINED, 3)), "label": "dog"}]
+    missions = {"mode": "stream", "duration": "40s", "drift": drift}
+    result = run(scenario(missions=missions, retractions=retractions))
+    seen = result.observations
+    is_relabelled = (seen["example"] % 3 == 0) & (seen["time"] > 10)
+    periods = np.digitize(seen["time"][is_relabelled], [20, 30])
+    assert set(periods) == {0, 1, 2}
+    np.testing.assert_equal(seen["class"][is_relabelled], np.array(["dog", "bee", "cat"])[periods])
+    assert_holds(result, 0, left(result, retractions))
+
+
+def test_a_label_that_cannot_be_followed_through_a_drift_is_refused():
+    drift = [{"at": "5s", "labels": {"dog": "cat"}}, {"at": "20s", "swap": ["dog", "bee"]}]
+    retractions = [{"at": "10s", "examples": [0], "label": "dog"}]
+    with pytest.raises(InputError, match=r"retractions\.0\.label: .* the drift at 20"):
+        run(scenario(missions={"mode": "stream", "drift": drift}, retractions=retractions))
+
+
+@pytest.mark.parametrize(
+    ("domains", "message"),
+    [("all", "ignore_columns: .* gives times"), (None, "drift.0: there is no domain 'b'")],
+)
+def test_a_table_with_times_cannot_drift_to_a_domain(domains, message):
+    rows = np.arange(len(LABELS))
+    source = {"inputs": VECTORS, "labels": LABELS, "time": rows // 8}
+    source |= {"domain": np.where(rows // 4 % 2, "b", "a")} if domains else {}
+    missions = {"mode": "stream", "drift": [{"at": "10s", "domain": "b"}]}
+    with pytest.raises(InputError, match=message):
+        run(scenario({"data.source": source, "data.domains": domains}, missions=missions))
+
+
 def test_on_the_wall_clock_each_host_marks_by_its_own_period():
     class Slow(Learner):
         def predict(self, known, queries):
