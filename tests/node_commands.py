@@ -2,9 +2,11 @@
 
 import io
 import json
+import signal
 import subprocess
 import time
 from contextlib import redirect_stdout
+from functools import partial
 
 from helpers import command
 
@@ -23,6 +25,8 @@ def status(folder):
 
 
 def launch(stack, words, **options):
+    # A shell makes its background jobs, such as these tests, ignore Ctrl-C.
+    options["preexec_fn"] = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     process = subprocess.Popen(words, stdout=subprocess.PIPE, text=True, **options)
     stack.enter_context(process)
     stack.callback(process.kill)

@@ -195,7 +195,8 @@ def test_a_sweep_puts_every_learner_on_one_plot():
     result = run_sweep(scenario("prototypes", learner=QUICK), axes)
     (axes,) = [each for each in result.plot("accuracy").axes if each.get_ylabel()]
     legend = [text.get_text()[1:] for text in axes.figure.legends[0].texts]
-    assert legend == ["ledger", "icarl", "lower", "upper"]
+    assert legend[:4] == ["ledger", "icarl", "lower", "upper"]
+    assert legend[4:] == ["pooled (reference)", "isolated (reference)"]
     assert len(set(result.table["pooled"])) == 1
     sent = result.table["bytes_per_client"]
     assert sent[1] > sent[2] > 100 * sent[0] > sent[3] == 0

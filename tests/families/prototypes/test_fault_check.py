@@ -1,5 +1,6 @@
 """The fault campaign passes the exact protocols, and catches each kind of mistake."""
 
+import gc
 import random
 import re
 import tracemalloc
@@ -152,6 +153,7 @@ def test_memory_stays_flat_while_messages_are_lost(protocol, network):
     try:
         for end_us in (300 * 10**6, 3_000 * 10**6):
             host.run_before(end_us)
+            gc.collect()
             used.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
