@@ -25,8 +25,7 @@ export function scoreText(score) {
 export const whole = (number) => (Number.isNaN(number) ? "n/a" : number.toLocaleString("en-US"));
 
 /** Write seconds in the page's unit. This is `TimeUnit.text` with three decimals. */
-export const inUnit = (time) =>
-  fixed(time / run.unit.seconds, 3).replace(/\B(?=(\d{3})+\.)/g, ",");
+export const inUnit = (time) => fixed(time / run.unit.seconds, 3).replace(/\B(?=(\d{3})+\.)/g, ",");
 
 export const clock = (time) => `${inUnit(time)} ${run.unit.name}`;
 
