@@ -70,6 +70,8 @@ def as_array(given: Any, what: str) -> NDArray[Any]:
     if hasattr(given, "detach"):
         given = given.detach().cpu()
         return np.asarray(given.float() if "bfloat" in str(given.dtype) else given)
+    if isinstance(given, np.ma.MaskedArray) and given.dtype.kind in "biuf" and given.mask.any():
+        return np.where(given.mask, np.nan, given.data)  # What lies under a mask is no value.
     if not isinstance(given, list | tuple):
         return np.asarray(given.toarray() if hasattr(given, "toarray") else given)
     rows = [as_array(row, what) if hasattr(row, "detach") else np.asarray(row) for row in given]

@@ -367,3 +367,14 @@ def test_a_client_that_only_test_rows_name_is_named_in_a_note():
     result = run(static(FRAME.assign(client=clients, split=np.where(TRAIN, "train", "test"))))
     (note,) = (note for note in result.summary["notes"] if "no training row" in note)
     assert re.findall("'(.*?)'", note) == ["anm"]
+
+
+def test_a_masked_cell_is_missing():
+    is_masked = np.zeros(X.shape, bool)
+    is_masked[3, 1] = True
+    masked = np.ma.masked_array(np.where(is_masked, -9999, X), is_masked)
+    with pytest.raises(InputError, match=r"row 3 .* data\.missing"):
+        run(static((masked, TREES)))
+    dropped = run(static((masked, TREES), missing="drop"))
+    kept = ~is_masked.any(axis=1)
+    assert_is_nearest_centroid(dropped, X[kept], TREES[kept], TRAIN[kept])
